@@ -1,0 +1,60 @@
+"""Errors. The class says who can act: the user, the model or a retry."""
+
+from typing import Literal
+
+
+class TreadleError(Exception):
+    """A failure with a cause and, where there is one, a next step."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}\n  {self.hint}" if self.hint else self.message
+
+
+class UsageError(TreadleError):
+    """The request or the configuration is wrong, and the user can mend it."""
+
+
+class SessionBusy(UsageError):
+    """Another runner holds the session."""
+
+
+class AtCapacity(TreadleError):
+    """The runner is full and the caller chose not to queue."""
+
+
+class StoreError(TreadleError):
+    """The store cannot be read or written. What was committed is still there."""
+
+
+class ToolError(TreadleError):
+    """A call failed in a way that the model can act on. The text becomes the call's result."""
+
+
+class UnknownOutcome(TreadleError):
+    """An effect may or may not have happened, and only a person can say."""
+
+
+Fault = Literal["transient", "quota", "auth", "overflow", "refused"]
+
+
+class ModelError(TreadleError):
+    """A provider gave no reply. `fault` says whether asking again, or differently, can help."""
+
+    def __init__(
+        self,
+        fault: Fault,
+        message: str,
+        hint: str = "",
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message, hint)
+        self.fault = fault
+        self.status = status
+        self.retry_after = retry_after

@@ -1,0 +1,230 @@
+"""The events of a session's log. Stored logs hold them, so a field is never removed or renamed."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from treadle.core.content import Image, Part, Text, ToolCall, Usage, Value
+from treadle.core.grant import Action, RunSettings
+
+Ending = Literal["completed", "failed", "stopped"]
+Pause = Literal["waiting", "limit", "queued"]
+Status = Ending | Pause | Literal["running", "interrupted"]
+
+
+class Event(Struct, frozen=True, tag_field="type"):
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class RunStarted(Event, frozen=True, tag="run_started"):
+    settings: RunSettings
+    # After a provider's failure the work goes on in a new run, with the old one's counts.
+    continues: bool = False
+
+
+class SettingsChanged(Event, frozen=True, tag="settings_changed"):
+    settings: RunSettings
+    reason: str = ""
+
+
+class Message(Event, frozen=True, tag="message"):
+    text: str
+    images: tuple[Image, ...] = ()
+    source: Literal["user", "runtime"] = "user"
+    # A message that only informs waits in the history until something else needs a reply.
+    needs_reply: bool = True
+
+
+class Reply(Event, frozen=True, tag="reply"):
+    """One whole reply of the model: a step."""
+
+    model: str
+    parts: tuple[Part, ...]
+    usage: Usage = Usage()
+    # "length" is the token limit; "pause" asks to be called again with nothing added.
+    stop: Literal["end", "length", "refusal", "pause"] = "end"
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+
+class Intent(Event, frozen=True, tag="intent"):
+    """Committed before an effect. With no result after it, the effect may have happened."""
+
+    call: str
+    action: Action
+    # The home whose disk knows whether the effect began.
+    home: str
+    # Random. It names what the call starts, such as a keeper's folder.
+    key: str
+
+
+class ToolResult(Event, frozen=True, tag="tool_result"):
+    call: str
+    text: str
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+    # For people; the model is not sent it.
+    diff: str = ""
+    # The resolved paths whose content the model now knows, with their hashes.
+    seen: dict[str, str] = {}
+
+
+class ImagesDropped(Event, frozen=True, tag="images_dropped"):
+    """The provider refused the history's images, so a note stands in for each from here on."""
+
+    reason: str
+
+
+class Question(Event, frozen=True, tag="question"):
+    id: str
+    kind: Literal["approval", "unknown-outcome", "ask", "limit"]
+    text: str
+    options: tuple[str, ...] = ()
+    call: str | None = None
+    action: Action | None = None
+    # Which limit was reached: a field of `Limits`, or "wakeups".
+    limit: str | None = None
+
+
+class Answered(Event, frozen=True, tag="answered"):
+    question: str
+    answer: str
+
+
+class JobStarted(Event, frozen=True, tag="job_started"):
+    """A command or a child session goes on beside the conversation."""
+
+    id: str
+    kind: Literal["command", "agent"]
+    label: str
+    # A keeper's key, or a child's session and run. An ending names it.
+    key: str
+    call: str
+    home: str = ""
+    # A service does not hold the run open, and is stopped when the run ends.
+    service: bool = False
+
+
+class JobEnded(Event, frozen=True, tag="job_ended"):
+    """Committed with the result or message that tells the model, so it hears exactly once."""
+
+    id: str
+    outcome: str
+
+
+class Noted(Event, frozen=True, tag="noted"):
+    """A feature's own fact. The state keeps each topic's latest value; None forgets the topic."""
+
+    topic: str
+    value: Any = None
+    # What front ends show, so that they need not know the feature.
+    text: str = ""
+
+
+class Parked(Event, frozen=True, tag="parked"):
+    status: Pause
+
+
+class Resumed(Event, frozen=True, tag="resumed"):
+    """A runner drives the run again. The time since the event before does not count."""
+
+
+class Closing(Event, frozen=True, tag="closing"):
+    """The run ends early, once its open calls and jobs are settled."""
+
+    status: Literal["failed", "stopped"]
+    text: str = ""
+    # True for a provider's failure, after which `resume` goes on.
+    resumable: bool = False
+    spare_jobs: bool = False
+
+
+class RunEnded(Event, frozen=True, tag="run_ended"):
+    status: Ending
+    text: str = ""
+    resumable: bool = False
+
+
+class Forked(Event, frozen=True, tag="forked"):
+    """The events before this one are a copy. Nothing that was open in them is inherited."""
+
+    origin: str
+
+
+class Foreign(Event, frozen=True, tag="foreign"):
+    """An event of a type that this version does not know. It is kept, and changes no state."""
+
+    fields: dict[str, Any]
+
+    @property
+    def type(self) -> str:
+        return str(self.fields.get("type"))
+
+
+class Record(Value, frozen=True):
+    """An event with its place. `seq` is None for what is only shown live."""
+
+    session: str
+    seq: int | None
+    at: float
+    event: Event
+
+    @property
+    def type(self) -> str:
+        return self.event.type
+
+    def to_dict(self) -> dict[str, Any]:
+        """The record as one flat object, as `--json` prints it."""
+        event = self.event
+        fields = event.fields if isinstance(event, Foreign) else msgspec.to_builtins(event)
+        place = {"session": self.session, "seq": self.seq, "at": self.at}
+        return {"type": self.type, **place, **fields}
+
+
+Turn = Message | Reply | ToolResult
+"""An entry of the history that the model is sent."""
+
+Stored = (
+    Turn
+    | RunStarted
+    | SettingsChanged
+    | Intent
+    | ImagesDropped
+    | Question
+    | Answered
+    | JobStarted
+    | JobEnded
+    | Noted
+    | Parked
+    | Resumed
+    | Closing
+    | RunEnded
+    | Forked
+)
+
+_decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Stored)
+_KNOWN_TYPES = frozenset(kind.__struct_config__.tag for kind in Stored.__args__)
+
+
+def encode_event(event: Event) -> bytes:
+    return msgspec.json.encode(event.fields if isinstance(event, Foreign) else event)
+
+
+def decode_event(body: bytes) -> Event:
+    """Raises `msgspec.DecodeError` for anything but a well-formed event."""
+    try:
+        return _decoder.decode(body)
+    except msgspec.ValidationError:
+        fields = msgspec.json.decode(body, type=dict[str, Any])
+        if not isinstance(fields.get("type"), str) or fields["type"] in _KNOWN_TYPES:
+            raise
+        return Foreign(fields)

@@ -1,0 +1,1 @@
+"""The tools that a model can call, one module each. `base` says what a tool is."""

@@ -1,0 +1,96 @@
+"""What a tool is.
+
+A call goes: `parse`, `plan`, the grant's check, the intent's commit, `run`, the result's commit.
+A runner that finds an intent with no result calls `recover`, or `abort` if the run is stopping.
+Any of them raises `ToolError` to give the model an error that it can act on.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+
+from treadle.core.content import Image, ToolSpec, Value
+from treadle.core.errors import ToolError, UnknownOutcome
+from treadle.core.events import Event, Intent
+from treadle.core.grant import Action
+from treadle.core.state import State
+from treadle.jobs.keepers import Keepers
+from treadle.tools.schema import parameters_of
+
+Args = TypeVar("Args")
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What one call may use."""
+
+    session: str
+    call: str
+    # To read, never to change: a tool changes the state through `Outcome.events`.
+    state: State
+    cwd: Path
+    # The environment for commands, without the providers' keys.
+    env: Mapping[str, str]
+    keepers: Keepers
+    # Shows output to whoever watches, before the call has a result.
+    show: Callable[[str], None]
+    # Set while a message waits for the model. A call that only waits should then return.
+    steered: asyncio.Event
+
+
+class Outcome(Value, frozen=True):
+    text: str
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+    diff: str = ""
+    seen: dict[str, str] = {}
+    # Committed in one transaction with the result.
+    events: tuple[Event, ...] = ()
+
+
+class Tool(ABC, Generic[Args]):
+    name: str
+    description: str
+    arguments: type[Args]
+    # It changes nothing: it needs no intent, runs again after a crash, and `read-only` offers it.
+    read_only = False
+
+    @property
+    def concurrent(self) -> bool:
+        """Whether it may run together with neighbouring calls that say the same."""
+        return self.read_only
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, parameters_of(self.arguments))
+
+    def parse(self, arguments: str) -> Args:
+        try:
+            return msgspec.json.decode(arguments.strip() or "{}", type=self.arguments, strict=False)
+        except msgspec.ValidationError as error:
+            raise ToolError(f"Wrong arguments for {self.name}: {error}. Nothing ran.") from None
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ToolError(f"The arguments are not valid JSON: {error}. Nothing ran.") from None
+
+    @abstractmethod
+    async def plan(self, args: Args, context: Context) -> Action:
+        """Says what the call would do, and does none of it."""
+
+    @abstractmethod
+    async def run(self, args: Args, intent: Intent, context: Context) -> Outcome:
+        """Does it. Cancellation means that the runner lets go, not that the effect should stop."""
+
+    async def recover(self, args: Args, intent: Intent, context: Context) -> Outcome:
+        """Finishes a call whose effect may have begun, and never repeats the effect."""
+        raise UnknownOutcome("it was cut off while it ran")
+
+    async def abort(self, args: Args, intent: Intent, context: Context) -> Outcome:
+        """Ends a call whose effect may have begun, starts nothing, and says what happened."""
+        text = "The run was stopped during this call. It may or may not have taken effect."
+        return Outcome(text, is_error=True)

@@ -1,0 +1,41 @@
+"""JSON Schemas for tools' arguments, as short as they can be: each is sent with every request."""
+
+from typing import Any
+
+import msgspec
+
+
+def parameters_of(arguments: type[Any]) -> dict[str, Any]:
+    schema = msgspec.json.schema(arguments)
+    definitions = schema.pop("$defs", {})
+    parameters: dict[str, Any] = _compact(schema, definitions, ())
+    parameters.pop("description", None)
+    return parameters
+
+
+def _compact(node: Any, definitions: dict[str, Any], trail: tuple[str, ...]) -> Any:
+    """Inlines references, and drops titles, empty defaults and the null of optional fields."""
+    if isinstance(node, list):
+        return [_compact(item, definitions, trail) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = dict(node)
+    if reference := node.pop("$ref", None):
+        name = reference.rpartition("/")[2]
+        if name in trail:
+            return {"type": "object"}
+        return _compact(definitions[name] | node, definitions, (*trail, name))
+    choices = [choice for choice in node.get("anyOf", ()) if choice != {"type": "null"}]
+    if len(choices) == 1 and "default" in node:
+        del node["anyOf"]
+        return _compact(choices[0] | node, definitions, trail)
+
+    compact: dict[str, Any] = {}
+    for key, value in node.items():
+        if key == "properties":
+            compact[key] = {name: _compact(item, definitions, trail) for name, item in value.items()}
+        elif key in ("items", "prefixItems", "anyOf", "additionalProperties"):
+            compact[key] = _compact(value, definitions, trail)
+        elif key != "title" and (value or key not in ("default", "required")):
+            compact[key] = value
+    return compact
