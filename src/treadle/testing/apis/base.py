@@ -1,0 +1,64 @@
+"""What the server needs from a wire API."""
+
+import base64
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from treadle.testing.request import Message
+from treadle.testing.turns import Turn, Usage
+
+Json = dict[str, Any]
+
+MODEL = "scripted"
+SIGNATURE = base64.b64encode(b"scripted signature").decode()
+
+
+class CutPoint:
+    """A place in a stream where a part is half sent. A cut stream ends at the last one."""
+
+
+Event = Json | CutPoint
+
+
+class Prompt(NamedTuple):
+    system: str
+    tools: list[str]
+    messages: list[Message]
+
+
+@dataclass(frozen=True)
+class Api:
+    name: str
+    path_ending: str
+    read: Callable[[Json], Prompt]
+    stream: Callable[[Turn, Usage], Iterable[Event]]
+    error: Callable[[int, str, str | None], Json]
+    overflow: str
+    names_events: bool = False
+    terminator: bytes = b""
+
+
+def in_halves(text: str, event: Callable[[str], Json]) -> Iterator[Event]:
+    """Stream a text as two events, so that a client has to join them."""
+    if text:
+        middle = len(text) // 2
+        yield event(text[:middle])
+        yield CutPoint()
+        yield event(text[middle:])
+
+
+def parts_of(content: str | list[Json] | None) -> list[Json]:
+    """Content as a list of parts, for the APIs that also allow a bare string."""
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return content or []
+
+
+def text_of(parts: Iterable[Json]) -> str:
+    return "\n".join(part["text"] for part in parts if "text" in part)
+
+
+def image_of(data: str) -> bytes:
+    """The bytes of an image, from base64 or a data URL."""
+    return base64.b64decode(data.rpartition(",")[2], validate=True)

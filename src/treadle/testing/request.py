@@ -1,0 +1,98 @@
+"""A request as a test sees it, whichever API carried it, and the rules that a history obeys."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from treadle.testing.turns import Call
+
+
+class Refusal(Exception):
+    """A request that gets a 400, and why."""
+
+    def __init__(self, reason: str, code: str | None = None) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Message:
+    """One message of a history. Each tool result is a message, with the `call_id` it answers."""
+
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    images: tuple[bytes, ...] = ()
+    call_id: str = ""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One request that the scripted model received."""
+
+    api: str
+    path: str
+    headers: Mapping[str, str] = field(repr=False)
+    body: dict[str, Any] = field(repr=False)
+    system: str = field(repr=False)
+    tools: list[str]
+    messages: list[Message]
+
+    @property
+    def step(self) -> int:
+        """How many replies the history holds, which is this request's place in a script."""
+        return sum(message.role == "assistant" for message in self.messages)
+
+    @property
+    def text(self) -> str:
+        """The system prompt and every message's text, joined by newlines."""
+        return "\n".join([self.system, *(message.text for message in self.messages)])
+
+    @property
+    def first(self) -> str:
+        """The text of the first user message."""
+        return next((message.text for message in self.messages if message.role == "user"), "")
+
+    @property
+    def last(self) -> str:
+        """The text of the last message."""
+        return self.messages[-1].text
+
+    @property
+    def tool_results(self) -> list[str]:
+        """The text of every tool result, oldest first."""
+        return [message.text for message in self.messages if message.role == "tool"]
+
+
+def check_history(messages: Sequence[Message]) -> None:
+    """Refuse a history unless each call is well formed and has one result, right after it."""
+    if not messages:
+        raise Refusal("the request has no messages")
+    seen: set[str] = set()
+    unanswered: list[str] = []
+    for message in messages:
+        if message.role == "tool":
+            if message.call_id not in unanswered:
+                raise Refusal(f"the result for {message.call_id!r} answers no open tool call")
+            unanswered.remove(message.call_id)
+        elif unanswered:
+            break
+        for call in message.calls:
+            if call.id in seen:
+                raise Refusal(f"two tool calls have the id {call.id!r}")
+            if json_object(call.arguments) is None:
+                raise Refusal(f"the arguments of {call.id!r} are not a JSON object")
+            seen.add(call.id)
+            unanswered.append(call.id)
+    if unanswered:
+        raise Refusal(f"the tool call {unanswered[0]!r} is not followed by its result")
+
+
+def json_object(text: str | bytes) -> dict[str, Any] | None:
+    """The object that the text holds, if it is strict JSON in strict UTF-8."""
+    try:
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError):
+        return None
