@@ -1,8 +1,14 @@
 """JSON Schemas for tools' arguments, as short as they can be: each is sent with every request."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+
+NonEmpty = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class Arguments(msgspec.Struct, forbid_unknown_fields=True):
+    """The base of a tool's arguments. A misspelt name is an error, never silently dropped."""
 
 
 def parameters_of(arguments: type[Any]) -> dict[str, Any]:
@@ -30,10 +36,21 @@ def _compact(node: Any, definitions: dict[str, Any], trail: tuple[str, ...]) -> 
         del node["anyOf"]
         return _compact(choices[0] | node, definitions, trail)
 
+    # Some providers need a type beside an enum.
+    if "enum" in node and all(isinstance(choice, str) for choice in node["enum"]):
+        node["type"] = "string"
+    # `parse` enforces these, and a model learns nothing from them.
+    if node.get("additionalProperties") is False:
+        del node["additionalProperties"]
+    if node.get("minLength") == 1:
+        del node["minLength"]
+
     compact: dict[str, Any] = {}
     for key, value in node.items():
         if key == "properties":
-            compact[key] = {name: _compact(item, definitions, trail) for name, item in value.items()}
+            compact[key] = {
+                name: _compact(item, definitions, trail) for name, item in value.items()
+            }
         elif key in ("items", "prefixItems", "anyOf", "additionalProperties"):
             compact[key] = _compact(value, definitions, trail)
         elif key != "title" and (value or key not in ("default", "required")):

@@ -1,0 +1,160 @@
+"""What the tools that change files share: planning, applying and recovering.
+
+A tool only says how each file's content is revised. The intent holds each file's hash before and
+after, so the disk alone tells how far an interrupted call came.
+"""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from treadle.core.errors import ToolError, UnknownOutcome
+from treadle.core.events import Intent
+from treadle.core.grant import Action, FileChange
+from treadle.tools.base import Args, Context, Outcome, Tool
+from treadle.workspace import diff, files, saving
+
+
+class Revision(NamedTuple):
+    # As the model gave it.
+    path: str
+    # From the old content to the new, with no effects. None means that there is no file.
+    revise: Callable[[bytes | None], bytes | None]
+
+
+class ChangingTool(Tool[Args]):
+    @abstractmethod
+    def revisions(self, args: Args, context: Context) -> Sequence[Revision]:
+        """One for each file, in the order of writing. It must not depend on what is on disk."""
+
+    @abstractmethod
+    def report(self, args: Args, changes: Sequence[FileChange], context: Context) -> Outcome:
+        """What the model is told once every change has landed, and what it has now seen."""
+
+    async def plan(self, args: Args, context: Context) -> Action:
+        return await asyncio.to_thread(self._plan, args, context)
+
+    async def run(self, args: Args, intent: Intent, context: Context) -> Outcome:
+        return await _to_the_end(lambda: self._apply(args, intent, context, landed=()))
+
+    async def recover(self, args: Args, intent: Intent, context: Context) -> Outcome:
+        def finish() -> Outcome:
+            return self._apply(args, intent, context, _landed(intent))
+
+        return await _to_the_end(finish)
+
+    async def abort(self, args: Args, intent: Intent, context: Context) -> Outcome:
+        changes = intent.action.changes
+        try:
+            landed = await asyncio.to_thread(_landed, intent)
+        except UnknownOutcome as unknown:
+            text = f"The run was stopped. This call may or may not have taken effect: {unknown}"
+            return Outcome(text, is_error=True)
+        if len(landed) == len(changes):
+            return self.report(args, changes, context)
+        return Outcome(f"The run was stopped. {_progress(landed)}", is_error=True)
+
+    def _plan(self, args: Args, context: Context) -> Action:
+        revisions = self.revisions(args, context)
+        changes: dict[str, FileChange] = {}
+        diffs = []
+        for revision in revisions:
+            path = files.resolve(context.cwd, revision.path)
+            if revision.path.endswith("/"):
+                raise ToolError(f"{revision.path} names a directory. Name a file.")
+            if path in changes:
+                raise ToolError(f"{revision.path} is named twice. Change each file once.")
+            with files.explained("change", revision.path):
+                before = files.load(path)
+                after = revision.revise(before)
+                if before is not None and after != before:
+                    saving.check_writable(path)
+            files.check_size(path, len(after or b""))
+            changes[path] = FileChange(path, files.version(before), files.version(after))
+            diffs.append(diff.unified(revision.path, before, after))
+        summary = ", ".join(revision.path for revision in revisions)
+        return Action(self.name, summary, changes=tuple(changes.values()), diff="".join(diffs))
+
+    def _apply(
+        self, args: Args, intent: Intent, context: Context, landed: Sequence[FileChange]
+    ) -> Outcome:
+        changes = intent.action.changes
+        done = list(landed)
+        diffs = []
+        try:
+            # Every file is checked before the first is written.
+            pending = [
+                (revision.path, change, *_contents(revision, change))
+                for revision, change in zip(self.revisions(args, context), changes, strict=True)
+                if change not in landed
+            ]
+            for name, change, before, after in pending:
+                if before != after:
+                    with files.explained("write", name):
+                        saving.save(change.path, after, intent.key)
+                done.append(change)
+                diffs.append(diff.unified(name, before, after))
+        except ToolError as error:
+            if not done:
+                raise
+            raise ToolError(f"{error} {_progress(done)}") from None
+        return replace(self.report(args, changes, context), diff="".join(diffs))
+
+
+def _contents(revision: Revision, change: FileChange) -> tuple[bytes | None, bytes | None]:
+    """The content before and after, provided that it is still the change that was planned."""
+    with files.explained("change", revision.path):
+        before = files.load(change.path)
+        unmoved = files.resolve(Path("/"), change.path) == change.path
+        if unmoved and files.version(before) == change.before:
+            after = revision.revise(before)
+            if files.version(after) == change.after:
+                return before, after
+    raise ToolError(f"{revision.path} changed just before this call ran. Read it again.")
+
+
+def _landed(intent: Intent) -> list[FileChange]:
+    """The changes that an interrupted call made. Clears away its scratch files."""
+    landed, doubts = [], []
+    for change in intent.action.changes:
+        try:
+            with files.explained("read", change.path):
+                now = files.version(files.load(change.path))
+        except ToolError as error:
+            now, doubt = "unreadable", str(error)
+        else:
+            doubt = f"{change.path} is neither as it was before the change nor as it should be."
+        intact = now in (change.before, change.after)
+        backup = saving.tidy(change.path, intent.key, intact=intact)
+        if not intact:
+            doubts.append(f"{doubt} Its earlier content is in {backup}." if backup else doubt)
+        elif now == change.after:
+            saving.sync_folder(Path(change.path).parent)
+            landed.append(change)
+    if doubts:
+        raise UnknownOutcome(" ".join(doubts))
+    return landed
+
+
+def _progress(landed: Sequence[FileChange]) -> str:
+    if not landed:
+        return "This call changed nothing."
+    return f"This call changed only {', '.join(change.path for change in landed)}."
+
+
+async def _to_the_end(work: Callable[[], Outcome]) -> Outcome:
+    """Holds a cancellation back until the work is done: whoever comes next finds the disk still."""
+    future = asyncio.get_running_loop().run_in_executor(None, work)
+    cancelled = None
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled:
+        raise cancelled from future.exception()
+    return future.result()

@@ -1,0 +1,133 @@
+"""`read`: a page of a text file, or an image."""
+
+import asyncio
+import io
+import os
+import re
+import shlex
+from typing import Annotated, BinaryIO
+
+from msgspec import Meta
+
+from treadle.core.content import Image
+from treadle.core.errors import ToolError
+from treadle.core.events import Intent
+from treadle.core.grant import Action
+from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.bounds import MAX_BYTES, MAX_LINES, head
+from treadle.tools.schema import Arguments, NonEmpty
+from treadle.workspace import files, text
+
+# Up to this size, reading takes less time than handing the work to a thread.
+INLINE_BYTES = 128_000
+CHUNK_BYTES = 1 << 20
+# How far into a file `offset` can reach.
+MAX_SKIPPED_BYTES = 256_000_000
+# In base64 this stays under 5 MB, the lowest of the providers' limits.
+MAX_IMAGE_BYTES = 3_700_000
+IMAGE_SIGNATURE = re.compile(
+    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a.{0,64}\x00)"
+    rb"|(?P<webp>RIFF....WEBPVP8)",
+    re.DOTALL,
+)
+
+
+class ReadArguments(Arguments):
+    path: NonEmpty
+    offset: Annotated[int, Meta(ge=0, description="First line, from 1")] | None = None
+    limit: Annotated[int, Meta(ge=1, description="Number of lines")] | None = None
+
+
+class Read(Tool[ReadArguments]):
+    name = "read"
+    description = (
+        f"Read a text file (up to {MAX_LINES} lines or {MAX_BYTES // 1000} KB a call) "
+        "or view a png, jpeg, gif or webp image."
+    )
+    arguments = ReadArguments
+    read_only = True
+
+    async def plan(self, args: ReadArguments, context: Context) -> Action:
+        path = files.resolve(context.cwd, args.path)
+        return Action(self.name, args.path, read_only=True, reads=(path,))
+
+    async def run(self, args: ReadArguments, intent: Intent, context: Context) -> Outcome:
+        (path,) = intent.action.reads
+        with files.explained("read", args.path):
+            status = files.inspect(path)
+            if status.st_size <= INLINE_BYTES:
+                return _read(args, path, status)
+            return await asyncio.to_thread(_read, args, path, status)
+
+
+def _read(args: ReadArguments, path: str, status: os.stat_result) -> Outcome:
+    if status.st_size > files.MAX_FILE_BYTES:
+        with open(path, "rb", opener=files.opener) as file:
+            return _present(args, file, status.st_size, {path: files.stamp(status)})
+    data = files.contents(path)
+    return _present(args, io.BytesIO(data), len(data), {path: files.digest(data)})
+
+
+def _present(args: ReadArguments, file: BinaryIO, size: int, seen: dict[str, str]) -> Outcome:
+    start = file.read(text.SNIFF_BYTES)
+    file.seek(0)
+    if signature := IMAGE_SIGNATURE.match(start):
+        if size > MAX_IMAGE_BYTES:
+            raise ToolError(
+                f"{args.path} is an image of {size:,} bytes, and the limit is {MAX_IMAGE_BYTES:,}. "
+                "Make a smaller copy with bash, and read that."
+            )
+        image = Image(f"image/{signature.lastgroup}", file.read())
+        return Outcome(f"{args.path} is an image.", images=(image,), seen=seen)
+    if text.is_binary(start):
+        said = (
+            f"[{args.path} is binary, or text in UTF-16: {size:,} bytes. "
+            "Look into it with bash: file, xxd, strings or iconv.]"
+        )
+        return Outcome(said, is_error=True, seen=seen)
+    return Outcome(_page(args, file, size) if size else "[The file is empty.]", seen=seen)
+
+
+def _page(args: ReadArguments, file: BinaryIO, size: int) -> str:
+    first = args.offset or 1
+    _skip_lines(file, first - 1, size)
+    position = file.tell()
+    # A CRLF is shown as one byte, so a full page can take more than MAX_BYTES of the file.
+    rest = text.shown(file.read(2 * MAX_BYTES))
+    page = head(rest, max_lines=min(args.limit or MAX_LINES, MAX_LINES))
+    if page == rest:
+        return page
+    if not page.endswith("\n"):
+        command = f"tail -c +{position + len(page.encode()) + 1} {_for_shell(args.path)}"
+        return (
+            f"{page}\n\n[Line {first} is cut. For more of it, use bash: "
+            f"{command} | head -c {MAX_BYTES}. For the next line, use offset={first + 1}.]"
+        )
+    following = first + page.count("\n")
+    return (
+        f"{page}\n[Lines {first}-{following - 1} of a file of {size:,} bytes. "
+        f"Continue with offset={following}.]"
+    )
+
+
+def _for_shell(path: str) -> str:
+    return shlex.quote(os.path.join(".", os.path.expanduser(path)))
+
+
+def _skip_lines(file: BinaryIO, count: int, size: int) -> None:
+    """Moves to the start of line `count + 1`, which has to exist."""
+    passed, chunk = 0, b""
+    while passed < count and (more := file.read(CHUNK_BYTES)):
+        chunk = more
+        if file.tell() > MAX_SKIPPED_BYTES:
+            raise ToolError(
+                f"Line {count + 1} is not in the first {MAX_SKIPPED_BYTES:,} bytes. "
+                "Reach further with bash: tail or sed."
+            )
+        found = chunk.count(b"\n")
+        if passed + found >= count:
+            file.seek(-len(chunk.split(b"\n", count - passed)[-1]), os.SEEK_CUR)
+        passed += found
+    if file.tell() >= size:
+        total = passed + (not chunk.endswith(b"\n"))
+        raise ToolError(f"The offset is past the end: the last line is {total}.")

@@ -1,0 +1,52 @@
+"""`write`: creates a file, or replaces the whole of one."""
+
+from collections.abc import Sequence
+
+from treadle.core.errors import ToolError
+from treadle.core.grant import FileChange
+from treadle.tools.base import Context, Outcome
+from treadle.tools.changing import ChangingTool, Revision
+from treadle.tools.schema import Arguments, NonEmpty
+from treadle.workspace import files, text
+
+
+class WriteArguments(Arguments):
+    path: NonEmpty
+    content: str
+
+
+class Write(ChangingTool[WriteArguments]):
+    name = "write"
+    description = "Create a file, with its folders, or replace all of one. To change part of a file, use edit."
+    arguments = WriteArguments
+
+    def revisions(self, args: WriteArguments, context: Context) -> Sequence[Revision]:
+        seen = context.state.seen.get(files.resolve(context.cwd, args.path))
+
+        def revise(old: bytes | None) -> bytes:
+            if old is None:
+                return args.content.encode()
+            new = text.rewrite(old, args.content)
+            if new != old and seen not in (None, files.digest(old)):
+                raise ToolError(
+                    f"{args.path} has changed since you last saw it, and writing would lose that "
+                    "change. Read it again first."
+                )
+            return new
+
+        return [Revision(args.path, revise)]
+
+    def report(
+        self, args: WriteArguments, changes: Sequence[FileChange], context: Context
+    ) -> Outcome:
+        (change,) = changes
+        assert change.after
+        if change.before is None:
+            said = f"Created {args.path}."
+        elif change.before == change.after:
+            said = f"{args.path} already has this content. Its line endings are kept."
+        elif change.path in context.state.seen:
+            said = f"Wrote {args.path}."
+        else:
+            said = f"Wrote {args.path}. This replaced an existing file that you had not read."
+        return Outcome(said, seen={change.path: change.after})

@@ -1,0 +1,89 @@
+"""Unified diffs for people: bounded, and quick however large or repetitive the files are.
+
+`difflib` alone can take minutes. So one linear pass finds the hunks, by looking for the nearest
+place where the two sides agree again, and `difflib` only refines hunks of a modest size.
+"""
+
+import io
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+from treadle.workspace import text
+
+CONTEXT = 3
+# This many equal lines end a hunk, so two hunks never share their context.
+AGREEMENT = 2 * CONTEXT + 1
+MAX_HUNK_LINES = 20_000
+MAX_REFINED_LINES = 1000
+MAX_DIFF_CHARS = 50_000
+
+
+def unified(name: str, before: bytes | None, after: bytes | None) -> str:
+    if before == after:
+        return ""
+    if text.is_binary(before or b"") or text.is_binary(after or b""):
+        return f"Binary file {name} differs\n"
+    old, new = (io.StringIO(text.shown(data or b"")).readlines() for data in (before, after))
+    diff = io.StringIO()
+    diff.write(f"--- {'/dev/null' if before is None else name}\n")
+    diff.write(f"+++ {'/dev/null' if after is None else name}\n")
+    for line in _lines(old, new):
+        room = MAX_DIFF_CHARS - diff.tell()
+        if len(line) > room:
+            diff.write(f"{line[: max(room, 0)]}\n[The rest of the diff is not shown.]\n")
+            break
+        diff.write(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
+    return diff.getvalue()
+
+
+def _lines(old: list[str], new: list[str]) -> Iterator[str]:
+    i = j = 0
+    while i < len(old) or j < len(new):
+        if i < len(old) and j < len(new) and old[i] == new[j]:
+            i, j = i + 1, j + 1
+            continue
+        old_end, new_end = _next_agreement(old, new, i, j)
+        above, below = old[max(0, i - CONTEXT) : i], old[old_end : old_end + CONTEXT]
+        old_range = _range(i - len(above), old_end + len(below))
+        new_range = _range(j - len(above), new_end + len(below))
+        yield f"@@ -{old_range} +{new_range} @@\n"
+        yield from _marked(" ", above)
+        yield from _refined(old[i:old_end], new[j:new_end])
+        yield from _marked(" ", below)
+        i, j = old_end, new_end
+
+
+def _next_agreement(old: list[str], new: list[str], i: int, j: int) -> tuple[int, int]:
+    """The nearest positions from which the sides agree for a while, or else their ends."""
+    in_old: dict[tuple[str, ...], int] = {}
+    in_new: dict[tuple[str, ...], int] = {}
+    for step in range(MAX_HUNK_LINES):
+        old_run = tuple(old[i + step : i + step + AGREEMENT])
+        new_run = tuple(new[j + step : j + step + AGREEMENT])
+        in_old.setdefault(old_run, i + step)
+        in_new.setdefault(new_run, j + step)
+        for run in sorted((old_run, new_run), key=len, reverse=True):
+            if run in in_old and run in in_new:
+                return in_old[run], in_new[run]
+    return len(old), len(new)
+
+
+def _refined(old: list[str], new: list[str]) -> Iterator[str]:
+    if len(old) + len(new) > MAX_REFINED_LINES:
+        yield from _marked("-", old)
+        yield from _marked("+", new)
+        return
+    for tag, i, old_end, j, new_end in SequenceMatcher(None, old, new).get_opcodes():
+        if tag == "equal":
+            yield from _marked(" ", old[i:old_end])
+        else:
+            yield from _marked("-", old[i:old_end])
+            yield from _marked("+", new[j:new_end])
+
+
+def _marked(mark: str, lines: list[str]) -> Iterator[str]:
+    return (mark + line for line in lines)
+
+
+def _range(start: int, end: int) -> str:
+    return f"{start + 1},{end - start}" if end > start else f"{start},0"

@@ -1,0 +1,138 @@
+"""Between a file's bytes and the text that the model sees. No I/O.
+
+The model sees UTF-8 with LF and no byte-order mark, and writes the same. What it cannot see is put
+back when its text goes into a file.
+"""
+
+import re
+from bisect import bisect_left
+from codecs import BOM_UTF8
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from treadle.core.errors import ToolError
+
+# As in git, a NUL this near the start means that a file is not text.
+SNIFF_BYTES = 8000
+MAX_PLACES = 10
+MAX_QUOTED_CHARS = 2000
+WORD = re.compile(r"\w+")
+
+
+def is_binary(data: bytes) -> bool:
+    return b"\0" in data[:SNIFF_BYTES]
+
+
+def shown(data: bytes) -> str:
+    return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+
+
+def rewrite(old: bytes, content: str) -> bytes:
+    """`content` in the style of the file that it replaces. Content that has a CRLF means it."""
+    if is_binary(old) or "\r\n" in content:
+        return content.encode()
+    mark = BOM_UTF8 if old.startswith(BOM_UTF8) else b""
+    content = content.removeprefix("\ufeff") if mark else content
+    return mark + _restyle(content, old.removeprefix(mark), _usual_ending(old))
+
+
+class _Span(NamedTuple):
+    start: int
+    end: int
+    number: int
+    new_text: str
+
+
+def replace(data: bytes, edits: Sequence[tuple[str, str]]) -> bytes:
+    """Makes every (old text, new text) edit, each matched against the original, or raises."""
+    pieces = data.split(b"\r\n")
+    plain = b"\n".join(pieces)
+    # The offsets in `plain` of the line feeds that lost a carriage return.
+    shortened = [end - 1 for end in accumulate(len(piece) + 1 for piece in pieces[:-1])]
+
+    spans = []
+    for number, (old_text, new_text) in enumerate(edits, 1):
+        needle = old_text.replace("\r\n", "\n").encode()
+        start = _locate(plain, needle, f"Edit {number}")
+        start, end = (at + bisect_left(shortened, at) for at in (start, start + len(needle)))
+        spans.append(_Span(start, end, number, new_text.replace("\r\n", "\n")))
+    spans.sort()
+    for first, second in pairwise(spans):
+        if second.start < first.end:
+            raise ToolError(f"Edits {first.number} and {second.number} overlap. Make them one.")
+
+    usual = _usual_ending(data)
+    parts, done = [], 0
+    for span in spans:
+        old = data[span.start : span.end]
+        ending = _usual_ending(old) if b"\n" in old else usual
+        parts += [data[done : span.start], _restyle(span.new_text, old, ending)]
+        done = span.end
+    return b"".join([*parts, data[done:]])
+
+
+def _usual_ending(data: bytes) -> bytes:
+    return b"\r\n" if data.count(b"\r\n") * 2 > data.count(b"\n") else b"\n"
+
+
+def _restyle(text: str, old: bytes, ending: bytes) -> bytes:
+    """Encodes `text`. A line that `old` has too keeps its bytes; others end in `ending`."""
+    originals: defaultdict[str, deque[bytes]] = defaultdict(deque)
+    for original in old.split(b"\n")[:-1]:
+        originals[original.removesuffix(b"\r").decode(errors="replace")].append(original + b"\n")
+    *lines, last = text.split("\n")
+    encoded = [
+        same.popleft() if (same := originals.get(line)) else line.encode() + ending
+        for line in lines
+    ]
+    old_last = old.rpartition(b"\n")[2]
+    encoded.append(old_last if old_last.decode(errors="replace") == last else last.encode())
+    return b"".join(encoded)
+
+
+def _locate(plain: bytes, needle: bytes, label: str) -> int:
+    if not needle:
+        if plain.removeprefix(BOM_UTF8):
+            raise ToolError(f"{label}: old_text is empty. Quote the text beside the place.")
+        return len(plain)
+    places: list[int] = []
+    at = -1
+    while len(places) <= MAX_PLACES and (at := plain.find(needle, at + 1)) >= 0:
+        places.append(at)
+    if not places:
+        raise ToolError(f"{label}: old_text is not in the file. {_near_match(plain, needle)}")
+    if len(places) > 1:
+        lines = ", ".join(str(plain.count(b"\n", 0, at) + 1) for at in places[:MAX_PLACES])
+        more = " and more" if len(places) > MAX_PLACES else ""
+        raise ToolError(
+            f"{label}: old_text matches more than once, at lines {lines}{more}. "
+            "Include enough of the text around it to match once."
+        )
+    return places[0]
+
+
+def _near_match(plain: bytes, needle: bytes) -> str:
+    lines = shown(plain).split("\n")
+    wanted = needle.decode().strip("\n").split("\n")
+    start = _likeliest_start(lines, wanted)
+    if start is None:
+        return "Nothing like it is either. Read the file again."
+    quoted = "\n".join(lines[start : start + len(wanted)])[:MAX_QUOTED_CHARS]
+    caution = " (\ufffd may be a byte that is not UTF-8: edit around it)" * ("\ufffd" in quoted)
+    return f"The nearest text, from line {start + 1}, is{caution}:\n{quoted}"
+
+
+def _likeliest_start(lines: list[str], wanted: list[str]) -> int | None:
+    """Each rare word that a line shares with a wanted line votes for where the passage begins."""
+    offsets = {word: offset for offset, line in enumerate(wanted) for word in WORD.findall(line)}
+    starts = defaultdict(list)
+    for number, line in enumerate(lines):
+        for word in offsets.keys() & WORD.findall(line):
+            starts[word].append(max(0, number - offsets[word]))
+    votes: defaultdict[int, float] = defaultdict(float)
+    for word, places in sorted(starts.items()):
+        for start in places:
+            votes[start] += len(word) / len(places)
+    return max(sorted(votes), key=votes.__getitem__, default=None)
