@@ -42,6 +42,8 @@ class Context:
     show: Callable[[str], None]
     # Set while a message waits for the model. A call that only waits should then return.
     steered: asyncio.Event
+    # Whether the content at a resolved path must not be shown. It may be called from a thread.
+    hidden: Callable[[str], bool] = lambda path: False
 
 
 class Outcome(Value, frozen=True):

@@ -43,7 +43,7 @@ def inspect(path: str) -> os.stat_result:
 
 
 def opener(path: str, flags: int) -> int:
-    """For `open`: a link or pipe that has just taken the file's place is not followed or awaited."""
+    """For `open`: a link or pipe that just took the file's place is not followed or awaited."""
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
 
 

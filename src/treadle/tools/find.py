@@ -1,0 +1,38 @@
+"""`find`: the files whose paths match a glob."""
+
+from treadle.core.events import Intent
+from treadle.core.grant import Action
+from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.looking import listing, look, printable, relative
+from treadle.tools.schema import Arguments, NonEmpty
+from treadle.workspace import files, search
+from treadle.workspace.globs import Glob
+
+
+class FindArguments(Arguments):
+    pattern: NonEmpty
+    path: str | None = None
+
+
+class Find(Tool[FindArguments]):
+    name = "find"
+    description = "Find files by glob, such as *.py or src/**/test_*. Skips ignored files."
+    arguments = FindArguments
+    read_only = True
+
+    async def plan(self, args: FindArguments, context: Context) -> Action:
+        return look(self.name, context.cwd, args.path, args.pattern)
+
+    async def run(self, args: FindArguments, intent: Intent, context: Context) -> Outcome:
+        (root,) = intent.action.reads
+        cwd = files.resolve(context.cwd, ".")
+        glob = Glob(args.pattern)
+
+        def wanted(path: str) -> bool:
+            return glob.matches(relative(path, root), relative(path, cwd))
+
+        with files.explained("search", args.path or "."):
+            found = await search.names(root, wanted, context.env)
+        rows = [printable(relative(hit.path, cwd)) for hit in found.hits]
+        empty = "No files match. Ignored files are not listed."
+        return listing(rows, empty=empty, rest="Narrow the search.", caveat=found.caveat)

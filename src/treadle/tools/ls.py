@@ -1,0 +1,42 @@
+"""`ls`: the entries of one folder."""
+
+import asyncio
+import os
+
+from treadle.core.events import Intent
+from treadle.core.grant import Action
+from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.looking import listing, look, printable
+from treadle.tools.schema import Arguments
+from treadle.workspace import files
+
+
+class LsArguments(Arguments):
+    path: str | None = None
+
+
+class Ls(Tool[LsArguments]):
+    name = "ls"
+    description = "List a folder. Folders end in / and links in @."
+    arguments = LsArguments
+    read_only = True
+
+    async def plan(self, args: LsArguments, context: Context) -> Action:
+        return look(self.name, context.cwd, args.path)
+
+    async def run(self, args: LsArguments, intent: Intent, context: Context) -> Outcome:
+        (folder,) = intent.action.reads
+        with files.explained("list", args.path or "."):
+            rows = await asyncio.to_thread(_entries, folder)
+        return listing(rows, empty="The folder is empty.", rest="Use find with a glob.")
+
+
+def _entries(folder: str) -> list[str]:
+    with os.scandir(folder) as entries:
+        return sorted(printable(entry.name) + _mark(entry) for entry in entries)
+
+
+def _mark(entry: os.DirEntry[str]) -> str:
+    if entry.is_symlink():
+        return "@"
+    return "/" if entry.is_dir() else ""

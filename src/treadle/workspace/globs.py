@@ -1,0 +1,66 @@
+"""Globs over relative paths.
+
+They are matched here and not by the search program, because `rg --glob` overrides ignore files and
+git's pathspecs have no braces.
+"""
+
+import re
+from fnmatch import fnmatchcase
+
+from treadle.core.errors import ToolError
+
+MAX_GLOB_CHARS = 1000
+MAX_ALTERNATIVES = 100
+BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+
+
+class Glob:
+    """`*`, `?`, `[a-z]`, `{a,b}`, `**` and a leading `!`. With no slash, it fits at any depth."""
+
+    def __init__(self, pattern: str) -> None:
+        if len(pattern) > MAX_GLOB_CHARS:
+            raise ToolError(f"The glob is longer than {MAX_GLOB_CHARS} characters.")
+        self._negated = pattern.startswith("!")
+        self._choices = [_segments(choice) for choice in _expand(pattern.removeprefix("!"))]
+
+    def matches(self, *spellings: str) -> bool:
+        """Whether it fits a file, whose path may be spelt from more than one folder."""
+        paths = [spelling.split("/") for spelling in set(spellings)]
+        fits = any(_fits(segments, names) for segments in self._choices for names in paths)
+        return fits != self._negated
+
+
+def _expand(pattern: str) -> list[str]:
+    pending, done = [pattern], []
+    while pending:
+        choice = pending.pop()
+        if braces := BRACES.search(choice):
+            before, after = choice[: braces.start()], choice[braces.end() :]
+            pending += [before + option + after for option in braces[1].split(",")]
+        else:
+            done.append(choice)
+        if len(pending) + len(done) > MAX_ALTERNATIVES:
+            raise ToolError(f"The glob has more than {MAX_ALTERNATIVES} alternatives.")
+    return done
+
+
+def _segments(pattern: str) -> list[str]:
+    segments = [segment for segment in pattern.split("/") if segment not in ("", ".")]
+    if "/" not in pattern.rstrip("/"):
+        segments.insert(0, "**")
+    if pattern.endswith("/"):
+        segments.append("**")
+    return segments
+
+
+def _fits(segments: list[str], names: list[str]) -> bool:
+    # Each number of names that the segments so far can account for.
+    reached = {0}
+    for segment in segments:
+        if segment == "**":
+            reached = set(range(min(reached), len(names) + 1))
+        else:
+            reached = {n + 1 for n in reached if n < len(names) and fnmatchcase(names[n], segment)}
+        if not reached:
+            return False
+    return len(names) in reached

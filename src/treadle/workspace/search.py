@@ -1,0 +1,155 @@
+"""Searching a tree with `rg`, or with `git grep` where there is none.
+
+Both include dotfiles, and skip `.git`, links and whatever the ignore files name.
+"""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, NamedTuple
+
+from treadle.core.errors import ToolError
+
+MAX_HITS = 500
+MAX_SECONDS = 30.0
+# Room for the longest path and for more of a line than anyone is shown.
+MAX_RECORD_BYTES = 10_000
+MAX_COMPLAINT_BYTES = 1000
+
+RG = ("--no-config", "--null", "--hidden", "--no-require-git", "--glob=!.git")
+# A repository's configuration must neither start a program nor change the output's form.
+GIT = ("-c", "core.fsmonitor=false", "grep", "--no-index", "--null", "--no-color", "--no-full-name")
+# A line break in a name would make one file's lines look like another's.
+BROKEN_NAME = "*\n*"
+MATCH = re.compile(rb"([^\0]+)\0(\d+)[:\0](.*)", re.DOTALL)
+
+
+class Hit(NamedTuple):
+    # Resolved.
+    path: str
+    line: int = 0
+    content: bytes = b""
+
+
+class Found(NamedTuple):
+    hits: list[Hit]
+    # Why there may be more.
+    caveat: str
+
+
+Wanted = Callable[[str], bool]
+
+
+async def names(folder: str, wanted: Wanted, env: Mapping[str, str]) -> Found:
+    """The wanted files under a folder."""
+    if rg := _which("rg", env):
+        command = [rg, *RG, "--files"]
+    else:
+        # `ls-files` needs a repository. The files that lack an impossible text are all of them.
+        command = [_git(env), *GIT, "--exclude-standard", "--files-without-match", "-E", "-e", "a^"]
+
+    def hits(output: IO[bytes]) -> Iterator[Hit]:
+        return (Hit(_joined(folder, name)) for name in _records(output, b"\0"))
+
+    return await _run(command, folder, env, hits, wanted)
+
+
+async def lines(path: str, pattern: str, wanted: Wanted, env: Mapping[str, str]) -> Found:
+    """The lines that match a regular expression, in one file or the wanted ones under a folder."""
+    if "\0" in pattern or "\n" in pattern:
+        raise ToolError("The pattern has a NUL or a line break. A match lies within one line.")
+    folder, name = (path, "") if os.path.isdir(path) else os.path.split(path)
+    if rg := _which("rg", env):
+        command = [rg, *RG, "--line-number", "--with-filename", "--crlf", f"--glob=!{BROKEN_NAME}"]
+        command += ["-e", pattern, "--", f"./{name}"]
+    else:
+        # (*ANYCRLF) lets `$` match before a CRLF.
+        command = [_git(env), *GIT, "-nIP", "--no-column", "-e", f"(*ANYCRLF){pattern}"]
+        if name:
+            command += ["--", f":(literal){name}"]
+        else:
+            command += ["--exclude-standard", "--", ".", f":(exclude){BROKEN_NAME}"]
+
+    def hits(output: IO[bytes]) -> Iterator[Hit]:
+        for record in _records(output, b"\n"):
+            if match := MATCH.match(record):
+                yield Hit(path if name else _joined(folder, match[1]), int(match[2]), match[3])
+
+    return await _run(command, folder, env, hits, wanted)
+
+
+def _which(program: str, env: Mapping[str, str]) -> str | None:
+    found = shutil.which(program, path=env.get("PATH", os.defpath))
+    # The program starts in the searched folder, which must not get to supply it.
+    return found and os.path.abspath(found)
+
+
+def _git(env: Mapping[str, str]) -> str:
+    if git := _which("git", env):
+        return git
+    raise ToolError("Searching needs rg or git, and neither is on PATH. Use bash.")
+
+
+def _joined(folder: str, name: bytes) -> str:
+    return os.path.join(folder, os.fsdecode(name.removeprefix(b"./")))
+
+
+def _records(output: IO[bytes], separator: bytes) -> Iterator[bytes]:
+    """Splits a stream in bounded memory: a very long record loses its end."""
+    rest = b""
+    while chunk := output.read(1 << 16):
+        *whole, rest = (rest + chunk).split(separator)
+        rest = rest[:MAX_RECORD_BYTES]
+        yield from (record[:MAX_RECORD_BYTES] for record in whole)
+
+
+async def _run(
+    command: list[str],
+    folder: str,
+    env: Mapping[str, str],
+    parse: Callable[[IO[bytes]], Iterator[Hit]],
+    wanted: Wanted,
+) -> Found:
+    hits: list[Hit] = []
+
+    def collect(process: subprocess.Popen[bytes]) -> str:
+        assert process.stdout
+        with process:
+            for hit in parse(process.stdout):
+                if not wanted(hit.path):
+                    continue
+                if len(hits) == MAX_HITS:
+                    process.kill()
+                    return f"There are more than these {MAX_HITS}. Narrow the search."
+                hits.append(hit)
+        return ""
+
+    with tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(
+            command,
+            bufsize=0,
+            cwd=folder,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+        )
+        try:
+            async with asyncio.timeout(MAX_SECONDS):
+                caveat = await asyncio.to_thread(collect, process)
+        except TimeoutError:
+            caveat = f"The search was stopped after {MAX_SECONDS:g} seconds. Narrow it."
+        finally:
+            process.kill()
+        errors.seek(0)
+        complaint = errors.read(MAX_COMPLAINT_BYTES).decode(errors="replace").strip()
+    # Status 1 only means that nothing matched.
+    if not caveat and process.returncode not in (0, 1):
+        if not hits:
+            raise ToolError(f"The search failed: {complaint}")
+        caveat = f"Part of the search failed: {complaint}"
+    return Found(sorted(hits), caveat)
