@@ -3,23 +3,19 @@
 import asyncio
 import socket
 import threading
-import zlib
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import replace
 from typing import Self
 
-import msgspec
 from aiohttp import web
 
-from treadle.testing.apis import chat, gemini, messages, responses
-from treadle.testing.apis.base import MODEL, Api, CutPoint, Json
+from treadle.testing.apis import api_at, chat, gemini
+from treadle.testing.apis.base import MODEL, Api
 from treadle.testing.request import Refusal, Request, check_history, json_object
 from treadle.testing.script import Entry, Responder, Script
-from treadle.testing.turns import Failure, Turn, Usage
+from treadle.testing.stream import encode, tokens_in
+from treadle.testing.turns import Failure, Turn
 
-APIS = (chat.API, messages.API, responses.API, gemini.API)
-BYTES_PER_TOKEN = 4
 BACKLOG = 1024
 SHUTDOWN_SECONDS = 0.01
 
@@ -76,7 +72,7 @@ class ScriptedModel:
         await runner.cleanup()
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
-        api = next((api for api in APIS if http.path.endswith(api.path_ending)), None)
+        api = api_at(http.path)
         if api is None:
             self.refusals.append(reason := f"no API is served at {http.path}")
             return web.json_response(chat.error(404, reason, None), status=404)
@@ -93,10 +89,10 @@ class ScriptedModel:
         if isinstance(answer, Failure):
             body = api.error(answer.status, answer.message, answer.code)
             return web.json_response(body, status=answer.status, headers=answer.headers)
-        return await _send(http, answer, _encode(api, answer, raw))
+        return await _send(http, answer, encode(api, answer, raw))
 
     def _check_size(self, api: Api, raw: bytes) -> None:
-        tokens = _tokens(raw)
+        tokens = tokens_in(raw)
         if self.context_window is not None and tokens > self.context_window:
             reason = api.overflow.format(tokens=tokens, window=self.context_window)
             raise Refusal(reason, code="context_length_exceeded")
@@ -137,34 +133,6 @@ async def _consult(function: Responder, request: Request) -> Turn | Failure:
 
     threading.Thread(target=run, daemon=True).start()
     return await asyncio.wrap_future(outcome)
-
-
-def _tokens(data: bytes) -> int:
-    return max(1, len(data) // BYTES_PER_TOKEN)
-
-
-def _encode(api: Api, turn: Turn, raw: bytes) -> list[bytes]:
-    """The server-sent events of a reply, as far as they are sent."""
-    # Ids come from the request: the same when it is repeated, and new in every other turn.
-    calls = tuple(
-        replace(call, id=call.id or f"call_{zlib.crc32(raw):08x}_{index}")
-        for index, call in enumerate(turn.calls)
-    )
-    written = turn.reasoning + turn.text + "".join(call.arguments for call in calls)
-    usage = turn.usage or Usage(_tokens(raw), _tokens(written.encode()), cached_tokens=0)
-    frames: list[bytes] = []
-    cut_point = 0
-    for event in api.stream(replace(turn, calls=calls), usage):
-        if isinstance(event, CutPoint):
-            cut_point = len(frames)
-        else:
-            frames.append(_frame(api, event))
-    return frames[:cut_point] if turn.cut else [*frames, api.terminator]
-
-
-def _frame(api: Api, event: Json) -> bytes:
-    name = f"event: {event['type']}\n" if api.names_events else ""
-    return b"%bdata: %b\n\n" % (name.encode(), msgspec.json.encode(event))
 
 
 async def _send(http: web.BaseRequest, turn: Turn, frames: list[bytes]) -> web.StreamResponse:

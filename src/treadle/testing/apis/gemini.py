@@ -20,6 +20,8 @@ from treadle.testing.apis.base import (
 from treadle.testing.request import Message, json_object
 from treadle.testing.turns import Call, Turn, Usage
 
+# Gemini takes either base64 alphabet, and Google's SDK sends the URL-safe one.
+FROM_URL_SAFE = str.maketrans("-_", "+/")
 FINISH_REASONS = {"stop": "STOP", "length": "MAX_TOKENS"}
 ERROR_STATUSES = {
     400: "INVALID_ARGUMENT",
@@ -52,7 +54,9 @@ def _reply(parts: list[Json], called: Counter[str]) -> Message:
         for part in parts
         if (call := part.get("functionCall"))
     )
-    return Message("assistant", text_of(part for part in parts if not part.get("thought")), calls)
+    # A client may send a reply back in the pieces in which it was streamed.
+    text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
+    return Message("assistant", text, calls)
 
 
 def _inputs(parts: list[Json], answered: Counter[str]) -> Iterator[Message]:
@@ -79,7 +83,8 @@ def _result_text(response: Json) -> str:
 
 
 def _images(parts: list[Json]) -> tuple[bytes, ...]:
-    return tuple(image_of(part["inlineData"]["data"]) for part in parts if "inlineData" in part)
+    images = (part["inlineData"]["data"] for part in parts if "inlineData" in part)
+    return tuple(image_of(data.translate(FROM_URL_SAFE)) for data in images)
 
 
 def stream(turn: Turn, usage: Usage) -> Iterator[Event]:

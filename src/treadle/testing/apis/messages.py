@@ -85,7 +85,7 @@ def stream(turn: Turn, usage: Usage) -> Iterator[Event]:
 
 
 def _opening(usage: Usage) -> Json:
-    message = {
+    message: Json = {
         "id": "msg_scripted",
         "type": "message",
         "role": "assistant",
