@@ -1,0 +1,94 @@
+"""How each contestant is started. Given the server's URL, a function here returns the command."""
+
+import compileall
+import json
+import os
+import sys
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import treadle
+from bench import install
+from bench.place import BYTECODE, PROGRAMS, Command
+
+PI = "1.10.0"
+PYDANTIC_AI = "2.82.0"
+
+PROMPT = "Read data.txt until you are told to stop."
+# No contestant compacts or stops early: every request carries the whole history.
+CONTEXT_WINDOW = 100_000_000
+MAX_STEPS = 1_000_000
+IN_FLIGHT = 256
+TREADLE_CONFIG = f"""\
+[providers.openai-chat]
+max_requests = {IN_FLIGHT}
+models.scripted.context_window = {CONTEXT_WINDOW}
+"""
+
+# The contestants that have been used so far.
+versions: dict[str, str] = {}
+
+
+def treadle_run(url: str, *options: str) -> Command:
+    _prepare_treadle()
+    model = ["--model", "openai-chat/scripted", "--base-url", url, "--mode", "full"]
+    limits = ["--max-steps", str(MAX_STEPS), "--context-window", str(CONTEXT_WINDOW)]
+    return Command(
+        [Path(sys.executable).with_name("treadle"), "run", *model, *limits, *options, PROMPT]
+    )
+
+
+def treadle_library(url: str, sessions: int = 1) -> Command:
+    return treadle_program("treadle_sessions.py", url, PROMPT, str(sessions))
+
+
+def treadle_program(name: str, *arguments: str) -> Command:
+    _prepare_treadle()
+    return Command(
+        [sys.executable, PROGRAMS / name, *arguments],
+        home_files={".treadle/config.toml": TREADLE_CONFIG},
+    )
+
+
+@cache
+def _prepare_treadle() -> None:
+    """Compile the modules that load on first use, which a warm-up run may not reach."""
+    versions["Treadle"] = version("treadle")
+    sys.pycache_prefix = str(BYTECODE)
+    compileall.compile_dir(Path(treadle.__file__).parent, quiet=1)
+
+
+def pi(url: str) -> Command:
+    commands = install.npm_package("@earendil-works/pi-coding-agent", PI)
+    node = install.node()
+    versions["pi"] = f"{PI} on Node.js {'.'.join(map(str, install.node_version(node)))}"
+    provider = {
+        "baseUrl": url,
+        "api": "openai-completions",
+        "apiKey": "dummy",
+        "models": [{"id": "scripted", "contextWindow": CONTEXT_WINDOW}],
+    }
+    settings = {"compaction": {"enabled": False}, "enableInstallTelemetry": False}
+    return Command(
+        [node, commands / "pi", "--provider", "mock", "--model", "scripted", "-p", PROMPT],
+        env={
+            "PATH": os.pathsep.join([str(node.parent), os.defpath]),
+            "PI_OFFLINE": "1",
+            "PI_TELEMETRY": "0",
+            "PI_SKIP_VERSION_CHECK": "1",
+        },
+        home_files={
+            ".pi/agent/models.json": json.dumps({"providers": {"mock": provider}}),
+            ".pi/agent/settings.json": json.dumps(settings),
+        },
+    )
+
+
+def pydantic_ai(url: str, sessions: int = 1) -> Command:
+    python = install.python_package("pydantic-ai-slim", PYDANTIC_AI, extras="[openai]")
+    versions["pydantic-ai"] = PYDANTIC_AI
+    return Command(
+        [python, PROGRAMS / "pydantic_ai_sessions.py", url, PROMPT, str(sessions)],
+        env={"PYDANTIC_AI_NO_VERSION_CHECK": "1"},
+    )

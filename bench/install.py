@@ -1,0 +1,70 @@
+"""Installs the peers in the user's cache directory, outside the project's environment."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "treadle-bench"
+NODE = (22, 19)
+
+
+class BenchError(Exception):
+    """Why a figure cannot be had."""
+
+
+def python_package(name: str, version: str, extras: str = "") -> Path:
+    """The Python of an environment that holds this package."""
+
+    def build(folder: Path) -> None:
+        _call(sys.executable, "-m", "venv", folder)
+        _call(folder / "bin/python", "-m", "pip", "install", "-q", f"{name}{extras}=={version}")
+
+    return _once(f"{name}-{version}-{sys.implementation.cache_tag}", build) / "bin/python"
+
+
+def npm_package(name: str, version: str) -> Path:
+    """The folder that holds this package's commands."""
+
+    def build(folder: Path) -> None:
+        path = os.pathsep.join([str(node().parent), os.environ["PATH"]])
+        _call("env", f"PATH={path}", "npm", "install", "--prefix", folder, f"{name}@{version}")
+
+    return _once(f"{name.rpartition('/')[2]}-{version}", build) / "node_modules/.bin"
+
+
+def node() -> Path:
+    """The machine's Node.js if it is new enough, or else conda-forge's."""
+    if (found := shutil.which("node")) and node_version(Path(found)) >= NODE:
+        return Path(found)
+
+    def build(folder: Path) -> None:
+        if not shutil.which("micromamba"):
+            raise BenchError(f"install Node.js {NODE[0]}.{NODE[1]} or newer, or micromamba")
+        _call("micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", f"nodejs={NODE[0]}")
+
+    return _once(f"node-{NODE[0]}", build) / "bin/node"
+
+
+def node_version(program: Path) -> tuple[int, ...]:
+    printed = subprocess.check_output([program, "--version"], text=True)
+    return tuple(int(number) for number in printed.lstrip("v").split(".")[:2])
+
+
+def _once(name: str, build: Callable[[Path], None]) -> Path:
+    """The mark is written last, so an installation that was cut short starts afresh."""
+    folder = CACHE / name
+    if not (folder / "installed").exists():
+        print(f"installing {folder}", file=sys.stderr)
+        shutil.rmtree(folder, ignore_errors=True)
+        CACHE.mkdir(parents=True, exist_ok=True)
+        build(folder)
+        (folder / "installed").touch()
+    return folder
+
+
+def _call(*command: str | Path) -> None:
+    if subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode:
+        raise BenchError(f"this failed: {' '.join(map(str, command))}")
