@@ -5,6 +5,7 @@ after, so the disk alone tells how far an interrupted call came.
 """
 
 import asyncio
+import threading
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,6 +18,9 @@ from treadle.core.events import Intent
 from treadle.core.grant import Action, FileChange
 from treadle.tools.base import Args, Context, Outcome, Tool
 from treadle.workspace import diff, files, saving
+
+# Held from checking a file to saving it, so that two sessions of one runner lose no change.
+_APPLYING = threading.Lock()
 
 
 class Revision(NamedTuple):
@@ -147,8 +151,13 @@ def _progress(landed: Sequence[FileChange]) -> str:
 
 
 async def _to_the_end(work: Callable[[], Outcome]) -> Outcome:
-    """Holds a cancellation back until the work is done: whoever comes next finds the disk still."""
-    future = asyncio.get_running_loop().run_in_executor(None, work)
+    """Holds a cancellation back until the work is done, so the next runner finds a still disk."""
+
+    def alone() -> Outcome:
+        with _APPLYING:
+            return work()
+
+    future = asyncio.get_running_loop().run_in_executor(None, alone)
     cancelled = None
     while not future.done():
         try:

@@ -26,13 +26,9 @@ class Find(Tool[FindArguments]):
     async def run(self, args: FindArguments, intent: Intent, context: Context) -> Outcome:
         (root,) = intent.action.reads
         cwd = files.resolve(context.cwd, ".")
-        glob = Glob(args.pattern)
-
-        def wanted(path: str) -> bool:
-            return glob.matches(relative(path, root), relative(path, cwd))
-
+        glob = Glob(args.pattern, root, cwd)
         with files.explained("search", args.path or "."):
-            found = await search.names(root, wanted, context.env)
+            found = await search.names(root, glob.matches, context.env)
         rows = [printable(relative(hit.path, cwd)) for hit in found.hits]
         empty = "No files match. Ignored files are not listed."
         return listing(rows, empty=empty, rest="Narrow the search.", caveat=found.caveat)

@@ -35,16 +35,15 @@ class Grep(Tool[GrepArguments]):
     async def run(self, args: GrepArguments, intent: Intent, context: Context) -> Outcome:
         (root,) = intent.action.reads
         cwd = files.resolve(context.cwd, ".")
-        glob = Glob(args.glob or "*")
+        folder = root if os.path.isdir(root) else os.path.dirname(root)
+        glob = Glob(args.glob or "*", folder, cwd)
 
         @cache
         def wanted(path: str) -> bool:
-            return glob.matches(relative(path, root), relative(path, cwd)) and not context.hidden(
-                path
-            )
+            return glob.matches(path) and not context.hidden(path)
 
         with files.explained("search", args.path or "."):
-            if not os.path.isdir(root):
+            if root != folder:
                 files.inspect(root)
             found = await search.lines(root, args.pattern, wanted, context.env)
         rows = [

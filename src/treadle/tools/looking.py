@@ -15,7 +15,7 @@ def look(tool: str, cwd: Path, path: str | None, pattern: str = "") -> Action:
     return Action(tool, summary, read_only=True, reads=(files.resolve(cwd, path or "."),))
 
 
-def relative(path: str, folder: str | Path) -> str:
+def relative(path: str, folder: str) -> str:
     """The path from `folder`, or the whole of it if it lies outside."""
     return path.removeprefix(os.path.join(folder, ""))
 

@@ -21,6 +21,8 @@ from treadle.workspace import files, text
 # Up to this size, reading takes less time than handing the work to a thread.
 INLINE_BYTES = 128_000
 CHUNK_BYTES = 1 << 20
+# In place of the hash of a file too large to read through. It equals no later version.
+UNHASHED = "unhashed"
 # How far into a file `offset` can reach.
 MAX_SKIPPED_BYTES = 256_000_000
 # In base64 this stays under 5 MB, the lowest of the providers' limits.
@@ -63,7 +65,7 @@ class Read(Tool[ReadArguments]):
 def _read(args: ReadArguments, path: str, status: os.stat_result) -> Outcome:
     if status.st_size > files.MAX_FILE_BYTES:
         with open(path, "rb", opener=files.opener) as file:
-            return _present(args, file, status.st_size, {path: files.stamp(status)})
+            return _present(args, file, status.st_size, {path: UNHASHED})
     data = files.contents(path)
     return _present(args, io.BytesIO(data), len(data), {path: files.digest(data)})
 
@@ -93,21 +95,26 @@ def _page(args: ReadArguments, file: BinaryIO, size: int) -> str:
     _skip_lines(file, first - 1, size)
     position = file.tell()
     # A CRLF is shown as one byte, so a full page can take more than MAX_BYTES of the file.
-    rest = text.shown(file.read(2 * MAX_BYTES))
+    rest = text.shown(file.read(2 * MAX_BYTES), from_start=position == 0)
     page = head(rest, max_lines=min(args.limit or MAX_LINES, MAX_LINES))
-    if page == rest:
-        return page
-    if not page.endswith("\n"):
-        command = f"tail -c +{position + len(page.encode()) + 1} {_for_shell(args.path)}"
-        return (
-            f"{page}\n\n[Line {first} is cut. For more of it, use bash: "
-            f"{command} | head -c {MAX_BYTES}. For the next line, use offset={first + 1}.]"
+    notes = []
+    if text.UNDECODED in page:
+        notes.append(text.UNDECODED_NOTE)
+    if page != rest and page.endswith("\n"):
+        following = first + page.count("\n")
+        notes.append(
+            f"Lines {first}-{following - 1} of a file of {size:,} bytes. "
+            f"Continue with offset={following}."
         )
-    following = first + page.count("\n")
-    return (
-        f"{page}\n[Lines {first}-{following - 1} of a file of {size:,} bytes. "
-        f"Continue with offset={following}.]"
-    )
+    elif page != rest:
+        # An undecoded byte counts as one, so that the command skips nothing.
+        end = position + len(page.replace(text.UNDECODED, "?").encode())
+        notes.append(
+            f"Line {first} is cut. For more of it, use bash: "
+            f"tail -c +{end + 1} {_for_shell(args.path)} | head -c {MAX_BYTES}. "
+            f"For the next line, use offset={first + 1}."
+        )
+    return f"{page}\n[{' '.join(notes)}]" if notes else page
 
 
 def _for_shell(path: str) -> str:

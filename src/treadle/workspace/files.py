@@ -76,8 +76,3 @@ def digest(data: bytes) -> str:
 def version(data: bytes | None) -> str | None:
     """A file's hash as a `FileChange` has it."""
     return None if data is None else digest(data)
-
-
-def stamp(status: os.stat_result) -> str:
-    """Stands in for the hash of a file that is too large to read through."""
-    return f"stat:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"

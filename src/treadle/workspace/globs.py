@@ -1,9 +1,10 @@
-"""Globs over relative paths.
+"""Globs over resolved paths.
 
 They are matched here and not by the search program, because `rg --glob` overrides ignore files and
 git's pathspecs have no braces.
 """
 
+import os
 import re
 from fnmatch import fnmatchcase
 
@@ -17,16 +18,20 @@ BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 class Glob:
     """`*`, `?`, `[a-z]`, `{a,b}`, `**` and a leading `!`. With no slash, it fits at any depth."""
 
-    def __init__(self, pattern: str) -> None:
+    def __init__(self, pattern: str, *folders: str) -> None:
+        """The pattern may be absolute, or start from any of the folders."""
         if len(pattern) > MAX_GLOB_CHARS:
             raise ToolError(f"The glob is longer than {MAX_GLOB_CHARS} characters.")
         self._negated = pattern.startswith("!")
-        self._choices = [_segments(choice) for choice in _expand(pattern.removeprefix("!"))]
+        pattern = pattern.removeprefix("!")
+        self._choices = [_segments(choice) for choice in _expand(pattern)]
+        self._starts = {os.path.join(folder, "") for folder in folders}
+        if pattern.startswith("/"):
+            self._starts.add("/")
 
-    def matches(self, *spellings: str) -> bool:
-        """Whether it fits a file, whose path may be spelt from more than one folder."""
-        paths = [spelling.split("/") for spelling in set(spellings)]
-        fits = any(_fits(segments, names) for segments in self._choices for names in paths)
+    def matches(self, path: str) -> bool:
+        spellings = [path[len(at) :].split("/") for at in self._starts if path.startswith(at)]
+        fits = any(_fits(segments, names) for segments in self._choices for names in spellings)
         return fits != self._negated
 
 

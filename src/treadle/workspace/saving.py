@@ -1,11 +1,12 @@
 """Changing one file so that neither a crash nor a full disk loses its content.
 
 The new content is written beside the file, synced and renamed over it. Where a rename would change
-more than the content (other hard links, an owner that we cannot give), the file is overwritten in
-place, with a backup beside it meanwhile. Both scratch names derive from the caller's key, so
-whoever recovers from a crash can find them.
+more than the content (other hard links, an owner that we cannot give, a mount), the file is
+overwritten in place, with a backup beside it meanwhile. Both scratch names derive from the
+caller's key, so whoever recovers from a crash can find them.
 """
 
+import errno
 import os
 import shutil
 from contextlib import suppress
@@ -15,6 +16,8 @@ from treadle.core.errors import ToolError
 from treadle.workspace import files
 
 PRIVATE = 0o600
+# The owner cannot be given (EINVAL in a user namespace), or the file is a mount point (EBUSY).
+IRREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.EBUSY)
 
 
 def check_writable(path: str) -> None:
@@ -36,7 +39,9 @@ def save(path: str, data: bytes | None, key: str) -> None:
     else:
         try:
             _replace(target, data, key, existing=True)
-        except PermissionError:
+        except OSError as error:
+            if error.errno not in IRREPLACEABLE:
+                raise
             _overwrite(target, data, key)
     sync_folder(target.parent)
 

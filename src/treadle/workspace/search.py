@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import IO, NamedTuple
 
 from treadle.core.errors import ToolError
@@ -20,7 +21,6 @@ MAX_SECONDS = 30.0
 MAX_RECORD_BYTES = 10_000
 MAX_COMPLAINT_BYTES = 1000
 
-RG = ("--no-config", "--null", "--hidden", "--no-require-git", "--glob=!.git")
 # A repository's configuration must neither start a program nor change the output's form.
 GIT = ("-c", "core.fsmonitor=false", "grep", "--no-index", "--null", "--no-color", "--no-full-name")
 # A line break in a name would make one file's lines look like another's.
@@ -46,8 +46,8 @@ Wanted = Callable[[str], bool]
 
 async def names(folder: str, wanted: Wanted, env: Mapping[str, str]) -> Found:
     """The wanted files under a folder."""
-    if rg := _which("rg", env):
-        command = [rg, *RG, "--files"]
+    if rg := _rg(folder, env):
+        command = [*rg, "--files"]
     else:
         # `ls-files` needs a repository. The files that lack an impossible text are all of them.
         command = [_git(env), *GIT, "--exclude-standard", "--files-without-match", "-E", "-e", "a^"]
@@ -63,8 +63,8 @@ async def lines(path: str, pattern: str, wanted: Wanted, env: Mapping[str, str])
     if "\0" in pattern or "\n" in pattern:
         raise ToolError("The pattern has a NUL or a line break. A match lies within one line.")
     folder, name = (path, "") if os.path.isdir(path) else os.path.split(path)
-    if rg := _which("rg", env):
-        command = [rg, *RG, "--line-number", "--with-filename", "--crlf", f"--glob=!{BROKEN_NAME}"]
+    if rg := _rg(folder, env):
+        command = [*rg, "--line-number", "--with-filename", "--crlf", f"--glob=!{BROKEN_NAME}"]
         command += ["-e", pattern, "--", f"./{name}"]
     else:
         # (*ANYCRLF) lets `$` match before a CRLF.
@@ -86,6 +86,16 @@ def _which(program: str, env: Mapping[str, str]) -> str | None:
     found = shutil.which(program, path=env.get("PATH", os.defpath))
     # The program starts in the searched folder, which must not get to supply it.
     return found and os.path.abspath(found)
+
+
+def _rg(folder: str, env: Mapping[str, str]) -> list[str] | None:
+    if not (rg := _which("rg", env)):
+        return None
+    command = [rg, "--no-config", "--null", "--hidden", "--glob=!.git"]
+    if any(os.path.exists(above / ".git") for above in Path(folder, ".git").parents):
+        return command
+    # Alone, --no-require-git obeys every .gitignore above, such as a `*` in the home folder.
+    return [*command, "--no-require-git", "--no-ignore-parent"]
 
 
 def _git(env: Mapping[str, str]) -> str:

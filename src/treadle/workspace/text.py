@@ -18,6 +18,8 @@ from treadle.core.errors import ToolError
 SNIFF_BYTES = 8000
 MAX_PLACES = 10
 MAX_QUOTED_CHARS = 2000
+UNDECODED = "\ufffd"
+UNDECODED_NOTE = f"{UNDECODED} may stand for bytes that are not UTF-8: edit around it."
 WORD = re.compile(r"\w+")
 
 
@@ -25,17 +27,19 @@ def is_binary(data: bytes) -> bool:
     return b"\0" in data[:SNIFF_BYTES]
 
 
-def shown(data: bytes) -> str:
-    return data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+def shown(data: bytes, *, from_start: bool = True) -> str:
+    return data.decode("utf-8-sig" if from_start else "utf-8", "replace").replace("\r\n", "\n")
 
 
 def rewrite(old: bytes, content: str) -> bytes:
     """`content` in the style of the file that it replaces. Content that has a CRLF means it."""
-    if is_binary(old) or "\r\n" in content:
+    if is_binary(old):
         return content.encode()
     mark = BOM_UTF8 if old.startswith(BOM_UTF8) else b""
-    content = content.removeprefix("\ufeff") if mark else content
-    return mark + _restyle(content, old.removeprefix(mark), _usual_ending(old))
+    body = old.removeprefix(mark)
+    new = content.encode() if "\r\n" in content else _restyle(content, body, _usual_ending(old))
+    # Content that brings a mark of its own does not get a second.
+    return new if new.startswith(mark) and not body.startswith(mark) else mark + new
 
 
 class _Span(NamedTuple):
@@ -120,8 +124,17 @@ def _near_match(plain: bytes, needle: bytes) -> str:
     if start is None:
         return "Nothing like it is either. Read the file again."
     quoted = "\n".join(lines[start : start + len(wanted)])[:MAX_QUOTED_CHARS]
-    caution = " (\ufffd may be a byte that is not UTF-8: edit around it)" * ("\ufffd" in quoted)
-    return f"The nearest text, from line {start + 1}, is{caution}:\n{quoted}"
+    return f"{_hard_to_see(quoted, wanted)}The nearest text, from line {start + 1}, is:\n{quoted}"
+
+
+def _hard_to_see(quoted: str, wanted: list[str]) -> str:
+    if UNDECODED in quoted:
+        return f"{UNDECODED_NOTE} "
+    if "\r" in quoted:
+        return "The file has carriage returns with no line feed: write each as \\r. "
+    if "".join("".join(wanted).split()) in "".join(quoted.split()):
+        return "Only whitespace differs, perhaps at the ends of lines. "
+    return ""
 
 
 def _likeliest_start(lines: list[str], wanted: list[str]) -> int | None:
