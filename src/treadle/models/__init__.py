@@ -1,0 +1,1 @@
+"""Talking to models: providers and keys, the wire APIs, retries and prices."""

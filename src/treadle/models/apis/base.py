@@ -1,0 +1,178 @@
+"""What every wire API provides: a way to write a request and a way to read the stream."""
+
+import json
+from abc import ABC, abstractmethod
+from base64 import b64encode
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.core.content import Image, Part, ToolCall, Usage, Value
+from treadle.core.errors import ModelError
+from treadle.core.events import Event, Reply
+from treadle.core.live import Fragment
+from treadle.models.codec import Json, encode, well_formed
+from treadle.models.faults import stream_error
+from treadle.models.profiles import Quirks
+from treadle.models.request import Request
+from treadle.models.sse import EventReader
+
+Show = Callable[[Event], None]
+Stop = Literal["end", "length", "refusal", "pause"]
+
+CUT_SHORT = "the stream ended before the reply did"
+# For the models that take a number of tokens to think in, and not a level.
+THINKING_BUDGETS = {
+    "off": 0,
+    "minimal": 1024,
+    "low": 2048,
+    "medium": 8192,
+    "high": 16384,
+    "max": 24576,
+}
+_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+class Outcome(Value, frozen=True):
+    """A tool's result, with the call as it stands on the wire."""
+
+    call: ToolCall
+    text: str
+    is_error: bool
+    images: tuple[Image, ...]
+
+
+class Inputs(Value, frozen=True):
+    """Everything between two replies: the results of the calls, then what was said."""
+
+    outcomes: list[Outcome]
+    said: list[str | Image]
+
+    def said_with_tool_images(self) -> list[str | Image]:
+        """What was said, for an API whose tool results cannot hold images."""
+        shown: list[str | Image] = []
+        for outcome in self.outcomes:
+            if outcome.images:
+                shown += [f"From the {outcome.call.name} call above:", *outcome.images]
+        return shown + self.said
+
+
+class StreamParser(ABC):
+    """Builds one reply from a stream's bytes, and shows its text as it comes."""
+
+    def __init__(self, show: Show) -> None:
+        self._show = show
+        self._events = EventReader()
+        # None until the stream has said how the reply ends.
+        self.stop: Stop | None = None
+        self.usage: Usage | None = None
+        # The stream's last event has come.
+        self.done = False
+
+    @abstractmethod
+    def take(self, event: Json) -> None:
+        """Add one event to the reply."""
+
+    @abstractmethod
+    def parts(self) -> Sequence[Part]:
+        """The reply so far."""
+
+    def whole(self) -> bool:
+        """Whether the stream may end here."""
+        return self.done
+
+    def feed(self, piece: bytes) -> None:
+        for data in self._events.feed(piece):
+            self._read(data, "the stream holds an event that cannot be read")
+
+    def finish(self, model: str) -> Reply:
+        """The reply, once the stream has ended. Half a reply is an error."""
+        for data in self._events.close():
+            self._read(data, CUT_SHORT)
+        try:
+            if not self.whole():
+                raise ModelError("transient", CUT_SHORT)
+            parts = tuple(map(_with_arguments, self.parts()))
+            reply = Reply(model, parts, self.usage or Usage(estimated=True), self.stop or "end")
+            # The round trip proves that the log can store the reply and read it back.
+            return msgspec.json.decode(encode(reply), type=Reply)
+        except _MISSHAPEN as error:
+            raise ModelError("transient", f"the reply cannot be read: {error}") from None
+
+    def show(self, kind: Literal["text", "thinking"], text: str) -> None:
+        if text:
+            self._show(Fragment(kind, text if text.isascii() else well_formed(text)))
+
+    def _read(self, data: str, complaint: str) -> None:
+        if data == "[DONE]":
+            self.end_marked()
+            return
+        try:
+            # Unlike msgspec, json accepts half a surrogate pair, and the rest may come next.
+            event = json.loads(data)
+            if event.get("error") or event.get("type") == "error":
+                raise stream_error(event.get("error") or event)
+            self.take(event)
+        except _MISSHAPEN:
+            raise ModelError("transient", complaint) from None
+
+    def end_marked(self) -> None:  # noqa: B027
+        """`[DONE]` has come. Gateways add it to any API, and only one gives it a meaning."""
+
+
+class WireApi(ABC):
+    """One API's format, for one model. Writing is pure: equal input gives equal bytes."""
+
+    parser: ClassVar[Callable[[Show], StreamParser]]
+    # The field of the body that holds the history.
+    history_field: ClassVar[str]
+    call_id: ClassVar[str] = r"[A-Za-z0-9_-]{1,64}"
+    key_header: ClassVar[str] = "Authorization"
+    headers: ClassVar[tuple[tuple[str, str], ...]] = ()
+    # Set where the API demands a limit.
+    default_max_output: ClassVar[int | None] = None
+
+    def __init__(self, model: str, quirks: Quirks) -> None:
+        self.model = model
+        self.quirks = quirks
+
+    @abstractmethod
+    def path(self, base: str) -> str:
+        """The endpoint's path and any query, given the base URL's path."""
+
+    @abstractmethod
+    def options(self, request: Request) -> Json:
+        """The body without its history."""
+
+    @abstractmethod
+    def reply(self, parts: Sequence[Part]) -> list[Json]:
+        """A reply as entries of the history. It has text or a call, and all in it is legal."""
+
+    @abstractmethod
+    def inputs(self, inputs: Inputs, last: bool) -> list[Json]:
+        """What follows a reply, as entries of the history. `last` says that they end it."""
+
+    def opening(self, system: str) -> list[Json]:
+        """The entries that come before the history's own."""
+        return []
+
+
+def base64_of(image: Image) -> str:
+    return b64encode(image.data).decode()
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{base64_of(image)}"
+
+
+def count(fields: Json | None, name: str) -> int:
+    """A number of tokens, which a provider may leave out or set to null."""
+    return max(0, int((fields or {}).get(name) or 0))
+
+
+def _with_arguments(part: Part) -> Part:
+    if isinstance(part, ToolCall) and not part.arguments.strip():
+        return replace(part, arguments="{}")
+    return part

@@ -1,0 +1,160 @@
+"""Google's Gemini API."""
+
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from treadle.core.content import Image, Opaque, Part, Text, Thinking, ToolCall, Usage
+from treadle.core.errors import ModelError
+from treadle.core.grant import Think
+from treadle.models.apis.base import (
+    THINKING_BUDGETS,
+    Inputs,
+    Outcome,
+    Show,
+    Stop,
+    StreamParser,
+    WireApi,
+    base64_of,
+    count,
+)
+from treadle.models.codec import Json, encode, json_object, present
+from treadle.models.request import Request
+
+SIGNATURE = "thoughtSignature"
+# Gemini 3 refuses an unsigned call. This is the documented mark for one that it did not write.
+UNSIGNED = "skip_thought_signature_validator"
+# Every other reason names a filter.
+STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length"}
+FAILURES = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "OTHER")
+LEVELS = {"off": "MINIMAL", "max": "HIGH"}
+# These take a budget for thinking, not a level, and do not check signatures.
+BEFORE_3 = ("gemini-1", "gemini-2")
+
+
+class GeminiParser(StreamParser):
+    def __init__(self, show: Show) -> None:
+        super().__init__(show)
+        self._parts: list[Json] = []
+
+    def take(self, event: Json) -> None:
+        if usage := event.get("usageMetadata"):
+            written = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
+            cached = count(usage, "cachedContentTokenCount")
+            self.usage = Usage(count(usage, "promptTokenCount"), cached, written)
+        if blocked := (event.get("promptFeedback") or {}).get("blockReason"):
+            raise ModelError("refused", f"the prompt was blocked: {blocked}")
+        for candidate in (event.get("candidates") or [])[:1]:
+            for part in (candidate.get("content") or {}).get("parts") or []:
+                self._add(part)
+            if (reason := candidate.get("finishReason")) in FAILURES:
+                raise ModelError("transient", f"the reply broke off: {reason}")
+            if reason:
+                self.stop = STOPS.get(reason, "refusal")
+
+    def whole(self) -> bool:
+        return self.stop is not None
+
+    def parts(self) -> list[Part]:
+        return [_part(part) for part in self._parts]
+
+    def _add(self, part: Json) -> None:
+        """Pieces of text join up. A signature ends its part, so that no two share one."""
+        if "text" not in part:
+            self._parts.append(part)
+            return
+        self.show("thinking" if part.get("thought") else "text", part["text"])
+        last = self._parts[-1] if self._parts else {}
+        same_kind = "text" in last and bool(last.get("thought")) == bool(part.get("thought"))
+        if same_kind and SIGNATURE not in last and SIGNATURE not in part:
+            last["text"] += part["text"]
+        elif part["text"] or SIGNATURE in part:
+            self._parts.append(part)
+
+
+def _part(part: Json) -> Part:
+    native = present(**{SIGNATURE: part.get(SIGNATURE)})
+    if call := part.get("functionCall"):
+        arguments = encode(call.get("args") or {}).decode()
+        native |= present(has_id=bool(call.get("id")) or None)
+        return ToolCall(call["name"], arguments, "", call.get("id") or "", native or None)
+    if "text" in part:
+        return (Thinking if part.get("thought") else Text)(part["text"], native or None)
+    return Opaque(part)
+
+
+class GeminiApi(WireApi):
+    parser = GeminiParser
+    history_field = "contents"
+    key_header = "x-goog-api-key"
+
+    def path(self, base: str) -> str:
+        model = quote(self.model.removeprefix("models/"), safe="")
+        return f"{base or '/v1beta'}/models/{model}:streamGenerateContent?alt=sse"
+
+    def options(self, request: Request) -> Json:
+        tools = [
+            {"name": each.name, "description": each.description}
+            | {"parametersJsonSchema": each.parameters}
+            for each in request.tools
+        ]
+        forbidden = {"functionCallingConfig": {"mode": "NONE"}}
+        return present(
+            systemInstruction={"parts": [{"text": request.system}]} if request.system else None,
+            tools=[{"functionDeclarations": tools}] if tools else None,
+            toolConfig=forbidden if tools and not request.use_tools else None,
+        ) | {
+            "generationConfig": present(
+                maxOutputTokens=request.max_output,
+                thinkingConfig=request.think and self._thinking(request.think),
+            )
+        }
+
+    def reply(self, parts: Sequence[Part]) -> list[Json]:
+        written = list(filter(None, map(_reply_part, parts)))
+        # Of parallel calls, only the first is signed.
+        first = next((part for part in written if "functionCall" in part), None)
+        if first and not self.model.startswith(BEFORE_3):
+            first.setdefault(SIGNATURE, UNSIGNED)
+        return [{"role": "model", "parts": written}]
+
+    def inputs(self, inputs: Inputs, last: bool) -> list[Json]:
+        # The turn that answers the calls holds their responses and nothing else.
+        responses = [_response(outcome) for outcome in inputs.outcomes]
+        said = [_input(piece) for piece in inputs.said_with_tool_images()]
+        return [{"role": "user", "parts": parts} for parts in (responses, said) if parts]
+
+    def _thinking(self, level: Think) -> Json:
+        config: Json = {"includeThoughts": level != "off"}
+        if self.model.startswith(BEFORE_3):
+            return config | {"thinkingBudget": THINKING_BUDGETS[level]}
+        return config | {"thinkingLevel": LEVELS.get(level, level.upper())}
+
+
+def _reply_part(part: Part) -> Json | None:
+    signed = present(**{SIGNATURE: (part.native or {}).get(SIGNATURE)})
+    match part:
+        case Text() if part.text or signed:
+            return {"text": part.text} | signed
+        case Thinking() if signed:
+            return {"text": part.text, "thought": True} | signed
+        case ToolCall():
+            return {"functionCall": _named(part) | {"args": json_object(part.arguments)}} | signed
+        case Opaque():
+            return part.native
+    return None
+
+
+def _named(call: ToolCall) -> Json:
+    """Only a call that came with an id goes back with one, as Vertex knows no such field."""
+    return present(id=(call.native or {}).get("has_id") and call.wire_id, name=call.name)
+
+
+def _response(outcome: Outcome) -> Json:
+    response = {"error" if outcome.is_error else "output": outcome.text}
+    return {"functionResponse": _named(outcome.call) | {"response": response}}
+
+
+def _input(piece: str | Image) -> Json:
+    if isinstance(piece, str):
+        return {"text": piece}
+    return {"inlineData": {"mimeType": piece.media_type, "data": base64_of(piece)}}

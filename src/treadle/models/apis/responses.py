@@ -1,0 +1,157 @@
+"""OpenAI's Responses API, used without state on the server."""
+
+from collections.abc import Sequence
+
+from treadle.core.content import Image, Opaque, Part, Text, Thinking, ToolCall, Usage
+from treadle.models.apis.base import Inputs, Outcome, Show, StreamParser, WireApi, count, data_url
+from treadle.models.codec import Json, present
+from treadle.models.faults import stream_error
+from treadle.models.request import Request
+
+# The API refuses a smaller output limit, and a longer cache key.
+MIN_OUTPUT_TOKENS = 16
+MAX_CACHE_KEY_CHARS = 64
+# Asking these for encrypted reasoning is an error.
+WITHOUT_REASONING = ("gpt-3", "gpt-4", "chatgpt-")
+
+
+class ResponsesParser(StreamParser):
+    """Deltas are only shown. The reply is made of the items as each is when done."""
+
+    def __init__(self, show: Show) -> None:
+        super().__init__(show)
+        self._items: list[Json] = []
+
+    def take(self, event: Json) -> None:
+        match event.get("type", "").removeprefix("response."):
+            case "output_text.delta" | "refusal.delta":
+                self.show("text", event["delta"])
+            case "reasoning_text.delta" | "reasoning_summary_text.delta":
+                self.show("thinking", event["delta"])
+            case "reasoning_summary_part.added" if event.get("summary_index"):
+                self.show("thinking", "\n\n")
+            case "output_item.done":
+                self._items.append(event["item"])
+            case "failed":
+                raise stream_error(event["response"].get("error") or "the response failed")
+            case "completed" | "incomplete" as ending:
+                self._end(event["response"], ending)
+
+    def parts(self) -> list[Part]:
+        return [_part(item) for item in self._items]
+
+    def _end(self, response: Json, ending: str) -> None:
+        self.done = True
+        # An item that the token limit cut short may be listed here alone.
+        self._items += (response.get("output") or [])[len(self._items) :]
+        contents = [each for item in self._items for each in item.get("content") or []]
+        reason = (response.get("incomplete_details") or {}).get("reason")
+        if reason == "content_filter" or any("refusal" in each for each in contents):
+            self.stop = "refusal"
+        elif "incomplete" in (ending, response.get("status")):
+            self.stop = "length"
+        usage = response.get("usage") or {}
+        details = usage.get("input_tokens_details")
+        self.usage = Usage(
+            input_tokens=count(usage, "input_tokens"),
+            cached_tokens=count(details, "cached_tokens"),
+            cache_write_tokens=count(details, "cache_write_tokens"),
+            output_tokens=count(usage, "output_tokens"),
+        )
+
+
+def _part(item: Json) -> Part:
+    match item["type"]:
+        case "message":
+            text = "".join(each.get("text") or each.get("refusal", "") for each in item["content"])
+            return Text(text, present(id=item.get("id"), phase=item.get("phase")))
+        case "reasoning":
+            pieces = item.get("summary") or item.get("content") or []
+            native = present(**item | {"status": None}) | {"summary": item.get("summary") or []}
+            return Thinking("\n\n".join(piece["text"] for piece in pieces), native)
+        case "function_call":
+            arguments, call_id = item.get("arguments") or "", item.get("call_id") or ""
+            return ToolCall(item["name"], arguments, "", call_id, present(id=item.get("id")))
+    return Opaque(item)
+
+
+class ResponsesApi(WireApi):
+    parser = ResponsesParser
+    history_field = "input"
+
+    def path(self, base: str) -> str:
+        return f"{base}/responses"
+
+    def options(self, request: Request) -> Json:
+        # Strict is the default here, and it forbids optional arguments.
+        tools = [
+            {
+                "type": "function",
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": tool.parameters,
+                "strict": False,
+            }
+            for tool in request.tools
+        ]
+        reasons = not self.model.startswith(WITHOUT_REASONING)
+        effort = {"effort": request.think, "summary": "auto"}
+        reasoning = {"effort": "none"} if request.think == "off" else effort
+        return present(
+            model=self.model,
+            stream=True,
+            store=False,
+            instructions=request.system,
+            tools=tools,
+            include=["reasoning.encrypted_content"] if reasons else None,
+            reasoning=reasoning if reasons and request.think else None,
+            prompt_cache_key=request.cache_key[:MAX_CACHE_KEY_CHARS],
+            tool_choice="none" if tools and not request.use_tools else None,
+            max_output_tokens=request.max_output and max(request.max_output, MIN_OUTPUT_TOKENS),
+        )
+
+    def reply(self, parts: Sequence[Part]) -> list[Json]:
+        # An item's id ties it to the reasoning before it, so the two go back together or not at all.
+        linked = all(_replayable(part) for part in parts if isinstance(part, Thinking))
+        items = [_item(part, linked) for part in parts if linked or not isinstance(part, Thinking)]
+        while items[-1].get("type") == "reasoning":
+            items.pop()
+        return items
+
+    def inputs(self, inputs: Inputs, last: bool) -> list[Json]:
+        items = [_output(outcome) for outcome in inputs.outcomes]
+        if inputs.said:
+            items.append({"role": "user", "content": [_input(piece) for piece in inputs.said]})
+        return items
+
+
+def _replayable(thinking: Thinking) -> bool:
+    """With nothing stored on the server, an id alone refers to nothing."""
+    return bool((thinking.native or {}).keys() & {"encrypted_content", "content"})
+
+
+def _item(part: Part, linked: bool) -> Json:
+    native = part.native or {}
+    id = native.get("id") if linked else None
+    match part:
+        case Text():
+            content = [{"type": "output_text", "text": part.text, "annotations": []}]
+            body = {"id": id, "status": "completed", "content": content}
+            message = present(type="message", role="assistant", phase=native.get("phase"))
+            return message | (body if id else {"content": part.text})
+        case ToolCall():
+            call = {"call_id": part.wire_id, "name": part.name, "arguments": part.arguments}
+            return present(type="function_call", id=id) | call
+    return native
+
+
+def _output(outcome: Outcome) -> Json:
+    pieces = [_input(outcome.text), *map(_input, outcome.images)]
+    output = pieces if outcome.images else outcome.text
+    return {"type": "function_call_output", "call_id": outcome.call.wire_id, "output": output}
+
+
+def _input(piece: str | Image) -> Json:
+    if isinstance(piece, str):
+        return {"type": "input_text", "text": piece}
+    return {"type": "input_image", "image_url": data_url(piece), "detail": "auto"}

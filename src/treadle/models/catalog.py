@@ -1,0 +1,144 @@
+"""The providers that one runner can reach, and the way from a model's name to a `Model`."""
+
+import re
+from collections.abc import Mapping
+from difflib import get_close_matches
+
+from treadle.core.content import Value
+from treadle.core.errors import UsageError
+from treadle.core.provider import ProviderConfig
+from treadle.models.address import EXAMPLE_URL, is_loopback, parse_base_url, proxy_for
+from treadle.models.keys import MIN_SECRET_CHARS
+from treadle.models.model import Model
+from treadle.models.profiles import PROFILES
+from treadle.models.provider import Provider
+from treadle.models.transport import Transport
+
+DEFAULT_MAX_REQUESTS = 256
+
+_ALIASES = {"gemini": "google"}
+
+
+class ProviderRow(Value, frozen=True):
+    """A line of `treadle models`."""
+
+    provider: str
+    api: str
+    base_url: str | None
+    # The variable that holds the key or would, or "key_command". Empty if no key is used.
+    key_source: str
+    key_set: bool
+    # Nothing is missing from the set-up. No server is asked.
+    usable: bool
+    # Full names, as `--model` takes them.
+    default: str | None
+    models: tuple[str, ...]
+
+
+class Models:
+    """Its models share connections and, provider by provider, a limit and a back-off."""
+
+    def __init__(
+        self,
+        providers: Mapping[str, ProviderConfig],
+        env: Mapping[str, str],
+        *,
+        max_requests: int = DEFAULT_MAX_REQUESTS,
+    ) -> None:
+        self._env = env
+        self._transport = Transport(max_requests)
+        built_in = {_spelling(name): name for name in PROFILES}
+        configs = dict.fromkeys(PROFILES, ProviderConfig())
+        configs |= {built_in.get(_spelling(name), name): each for name, each in providers.items()}
+        self._providers = {
+            _spelling(name): Provider(name, config, env, max_requests)
+            for name, config in configs.items()
+        }
+        # The environment variables that hold keys, which commands must not inherit.
+        self.secret_names = frozenset(
+            name
+            for provider in self._providers.values()
+            for name in provider.key.names + provider.profile.key_envs
+        )
+
+    def default(self) -> str:
+        """The first model of the first provider that has a key, or else that needs none."""
+        rows = sorted(self.usable(), key=lambda row: not row.key_set)
+        for row in rows:
+            if row.default and (row.key_set or row.usable):
+                return row.default
+        raise UsageError(
+            "no model is named, and no API key is set",
+            "Set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, or name a local model, as in"
+            " --model ollama/qwen3.\n  `treadle models` lists the providers;"
+            " `treadle demo` needs no key.",
+        )
+
+    def open(self, name: str, base_url: str | None = None) -> Model:
+        """A model for one session to talk to. Nothing is sent yet."""
+        provider, id = self._find(name)
+        base_url = base_url or provider.base_url
+        if not base_url:
+            raise UsageError(
+                f"the provider {provider.name} has no base URL",
+                f"Give --base-url, such as {EXAMPLE_URL}, or set its `base_url` in the config.",
+            )
+        url = parse_base_url(base_url)
+        if provider.lacks_key and not is_loopback(url):
+            raise UsageError(
+                f"no API key for {provider.name}",
+                f"Set {provider.key.source}, or choose another model with --model.",
+            )
+        provider.check()
+        return Model(provider, id, url, proxy_for(url, self._env), self._transport)
+
+    def usable(self) -> list[ProviderRow]:
+        return [self._row(provider) for provider in self._providers.values()]
+
+    def secrets(self) -> set[str]:
+        """Every key known so far. A `key_command` adds its own when it has run."""
+        values = {self._env.get(name, "").strip() for name in self.secret_names}
+        secrets = {value for value in values if len(value) >= MIN_SECRET_CHARS}
+        return secrets.union(*(provider.secrets() for provider in self._providers.values()))
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    def _find(self, name: str) -> tuple[Provider, str]:
+        prefix, slash, id = name.strip().partition("/")
+        provider = self._providers.get(_spelling(prefix))
+        if provider and id and id.isprintable():
+            return provider, id
+        if slash and not provider:
+            near = get_close_matches(_spelling(prefix), self._providers, n=1)
+            guess = f"Did you mean {self._providers[near[0]].name}? " if near else ""
+            raise UsageError(
+                f"there is no provider named {prefix!r}", f"{guess}`treadle models` lists them all."
+            )
+        known = [model for each in self._providers.values() for model in each.models]
+        example = get_close_matches(name, known, n=1, cutoff=0)[0]
+        raise UsageError(
+            f"{name!r} is not a model's full name", f"Write it as PROVIDER/NAME, such as {example}."
+        )
+
+    def _row(self, provider: Provider) -> ProviderRow:
+        try:
+            self.open(f"{provider.name}/any")
+            usable = True
+        except UsageError:
+            usable = False
+        return ProviderRow(
+            provider=provider.name,
+            api=provider.api_name,
+            base_url=provider.base_url,
+            key_source=provider.key.source,
+            key_set=provider.key.available,
+            usable=usable,
+            default=next(iter(provider.models), None),
+            models=provider.models,
+        )
+
+
+def _spelling(name: str) -> str:
+    """One spelling for `llama.cpp`, `llama-cpp` and `LlamaCpp`."""
+    return _ALIASES.get(name.lower()) or re.sub(r"[-_.]", "", name.lower())

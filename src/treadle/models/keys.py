@@ -1,0 +1,93 @@
+"""A provider's API key, from a variable or from a command."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from subprocess import DEVNULL, PIPE
+
+from treadle.core.errors import ModelError, UsageError
+
+COMMAND_SECONDS = 60
+# Shorter values are placeholders such as "none", and redacting those would mangle ordinary text.
+MIN_SECRET_CHARS = 8
+REDACTED = "[redacted]"
+
+
+class Key:
+    def __init__(self, env: Mapping[str, str], names: tuple[str, ...], command: str | None) -> None:
+        self.names = names
+        self.command = command
+        self._env = env
+        self._variable = next((name for name in names if env.get(name, "").strip()), None)
+        self._value = "" if command or not self._variable else env[self._variable].strip()
+        self._running = asyncio.Lock()
+        # Every value that this key has had. One that was replaced may still be valid.
+        self.known = {env[name].strip() for name in names if name in env}
+
+    @property
+    def available(self) -> bool:
+        return bool(self.command or self._variable)
+
+    @property
+    def source(self) -> str:
+        """Where the key comes from, or would."""
+        return "key_command" if self.command else self._variable or " or ".join(self.names)
+
+    def check(self) -> None:
+        if self._value and not _well_formed(self._value):
+            raise UsageError(
+                f"{self.source} holds a line break or another character that no key has",
+                "Set it to the key alone.",
+            )
+
+    async def get(self) -> str:
+        """The key, or "" if there is none. Requests that need it at once share one command."""
+        if self.command:
+            async with self._running:
+                self._value = self._value or await self._run(self.command)
+                self.known.add(self._value)
+        return self._value
+
+    def expire(self, value: str) -> None:
+        """Have the command run again, unless another request has already replaced this value."""
+        if self.command and value == self._value:
+            self._value = ""
+
+    async def _run(self, command: str) -> str:
+        process = await asyncio.create_subprocess_shell(
+            command, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, env=self._env, process_group=0
+        )
+        try:
+            async with asyncio.timeout(COMMAND_SECONDS):
+                output, _ = await process.communicate()
+        except BaseException as error:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+            if isinstance(error, TimeoutError):
+                raise _command_failed(f"took more than {COMMAND_SECONDS} s") from None
+            raise
+        value = output.decode(errors="replace").strip()
+        if process.returncode:
+            raise _command_failed(f"exited with status {process.returncode}")
+        if not _well_formed(value):
+            raise _command_failed("did not print a key on a line of its own")
+        return value
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    # Longest first, so that a secret that contains another goes whole.
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, REDACTED)
+    return text
+
+
+def _well_formed(value: str) -> bool:
+    return bool(value) and value.isascii() and value.isprintable()
+
+
+def _command_failed(how: str) -> ModelError:
+    # What the command printed stays out of the error, as it may hold the key.
+    return ModelError("auth", f"key_command {how}", "Run the command in a shell to see why.")

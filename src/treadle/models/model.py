@@ -1,0 +1,131 @@
+"""One model, as one session talks to it."""
+
+import asyncio
+from itertools import count
+from urllib.parse import SplitResult
+
+from msgspec.structs import replace
+
+from treadle.core.content import Usage
+from treadle.core.errors import ModelError
+from treadle.core.events import Reply
+from treadle.core.live import Retrying
+from treadle.core.provider import ModelConfig
+from treadle.models.address import endpoint, proxy_secrets
+from treadle.models.apis.base import Show
+from treadle.models.codec import encode
+from treadle.models.facts import Facts, look_up
+from treadle.models.faults import tidy
+from treadle.models.keys import redact
+from treadle.models.provider import Provider
+from treadle.models.request import Request
+from treadle.models.retries import Retries, concerns_everyone
+from treadle.models.transcript import BYTES_PER_TOKEN, Transcript
+from treadle.models.transport import Route, Transport
+
+
+class Model:
+    def __init__(
+        self,
+        provider: Provider,
+        id: str,
+        base_url: SplitResult,
+        proxy: str | None,
+        transport: Transport,
+    ) -> None:
+        self.name = f"{provider.name}/{id}"
+        self._provider = provider
+        self._transport = transport
+        self._api = provider.api(id, provider.profile.quirks)
+        self._route = Route(endpoint(base_url, self._api), proxy, provider.stall_seconds)
+        self._gate = provider.gate(base_url.netloc)
+        self._transcript = Transcript(self.name, self._api)
+        config = provider.config.models.get(id, ModelConfig())
+        self._config = replace(config, max_output=config.max_output or self._api.default_max_output)
+        self._facts: asyncio.Future[Facts] | None = None
+
+    async def facts(self) -> Facts:
+        """For a built-in hosted provider, the first call in a process loads the price table."""
+        return await asyncio.shield(self._seek_facts())
+
+    def estimate_input(self, request: Request) -> int:
+        return self._transcript.estimate(request)
+
+    async def complete(self, request: Request, show: Show) -> Reply:
+        """One whole reply, after as many attempts as it is worth. Raises `ModelError`."""
+        limits = filter(None, [request.max_output, self._config.max_output])
+        body = self._transcript.body(replace(request, max_output=min(limits, default=None)))
+        retries = Retries(self._provider.max_retries)
+        attempts = count(1)
+        while True:
+            try:
+                reply = await self._attempt(body, show)
+            except ModelError as error:
+                told = self._for_the_user(error, request)
+                seconds = retries.delay(error, self._gate.reached)
+                if seconds is None:
+                    raise told from None
+                if concerns_everyone(error):
+                    self._gate.close_for(seconds, told.message)
+                show(Retrying(next(attempts), seconds, told.message))
+            else:
+                return replace(reply, usage=await self._settled_usage(request, reply))
+            await asyncio.sleep(seconds)
+
+    async def _attempt(self, body: list[bytes], show: Show) -> Reply:
+        key = self._provider.key
+        value = await key.get()
+        try:
+            return await self._exchange(body, value, show)
+        except ModelError as error:
+            if error.fault != "auth" or not key.command:
+                raise
+            # A command's key is usually a token that expires.
+            key.expire(value)
+            if (renewed := await key.get()) == value:
+                raise
+        return await self._exchange(body, renewed, show)
+
+    async def _exchange(self, body: list[bytes], key: str, show: Show) -> Reply:
+        parser = type(self._api).parser(show)
+        headers = self._provider.headers(key)
+        async with self._gate.passage(show, self._transport.slots):
+            await self._transport.post(self._route, headers, body, parser, self._on_response)
+        return parser.finish(self.name)
+
+    def _on_response(self) -> None:
+        self._gate.reached = True
+        # The price table loads while the model writes.
+        self._seek_facts()
+
+    def _seek_facts(self) -> asyncio.Future[Facts]:
+        if self._facts is None:
+            loop = asyncio.get_running_loop()
+            query = (self._config, self._provider.profile.price_id, self._api.model)
+            if self._provider.profile.price_id:
+                self._facts = loop.run_in_executor(None, look_up, *query)
+            else:
+                self._facts = loop.create_future()
+                self._facts.set_result(look_up(*query))
+        return self._facts
+
+    async def _settled_usage(self, request: Request, reply: Reply) -> Usage:
+        usage = reply.usage
+        if not usage.tokens:
+            written = len(encode(reply.parts)) // BYTES_PER_TOKEN
+            usage = Usage(self.estimate_input(request), output_tokens=written, estimated=True)
+        if usage.cost_usd is not None and not self._config.price:
+            return usage
+        return replace(usage, cost_usd=(await self.facts()).cost(usage))
+
+    def _for_the_user(self, error: ModelError, request: Request) -> ModelError:
+        """The error with the model's name and a next step, and without any secret."""
+        fault = error.fault
+        # Too many bytes: dropping the images mends that if there are any, and otherwise compaction.
+        if error.status == 413 and not self._transcript.images(request.history):
+            fault = "overflow"
+        secrets = self._provider.secrets() | proxy_secrets(self._route.proxy)
+        status = f" (HTTP {error.status})" if error.status else ""
+        message = f"{self.name}: {tidy(redact(error.message, secrets))}{status}"
+        hint = error.hint or self._provider.hint(error)
+        return ModelError(fault, message, hint, status=error.status, retry_after=error.retry_after)

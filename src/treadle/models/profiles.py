@@ -1,0 +1,143 @@
+"""The built-in providers, and how each departs from the API that it speaks."""
+
+from collections.abc import Callable
+
+from treadle.core.content import Value
+from treadle.core.grant import Think
+from treadle.models.codec import Json
+
+
+def _effort(level: Think) -> str:
+    """The nearest of the levels that compatible servers have in common."""
+    return {"off": "none", "minimal": "low", "max": "high"}.get(level, level)
+
+
+def _think_by_effort(level: Think) -> Json:
+    return {"reasoning_effort": _effort(level)}
+
+
+def _think_by_object(level: Think) -> Json:
+    return {"reasoning": {"effort": {"off": "none", "max": "xhigh"}.get(level, level)}}
+
+
+def _think_by_switch(level: Think) -> Json:
+    return {"thinking": {"type": "disabled" if level == "off" else "enabled"}}
+
+
+def _think_by_template(level: Think) -> Json:
+    return {"chat_template_kwargs": {"enable_thinking": level != "off"}}
+
+
+class Quirks(Value, frozen=True):
+    """How a Chat Completions server differs from OpenAI's."""
+
+    max_output_field: str = "max_completion_tokens"
+    think: Callable[[Think], Json] = _think_by_effort
+    # The pattern of a legal call id, where it is narrower than the API's.
+    call_id: str | None = None
+    accepts_stream_options: bool = True
+    # A reply with calls has to carry `reasoning_content`, if only an empty one.
+    requires_reasoning: bool = False
+    # A user's message cannot come straight after a tool's.
+    requires_reply_to_tools: bool = False
+    # Models whose names begin so cache only up to a `cache_control` mark.
+    marks_cache_for: tuple[str, ...] = ()
+
+
+class Profile(Value, frozen=True):
+    api: str
+    base_url: str | None = None
+    # The first that is set holds the key.
+    key_envs: tuple[str, ...] = ()
+    key_optional: bool = False
+    # Some good choices. The first is the default; any other name works too.
+    models: tuple[str, ...] = ()
+    # The provider's id in the `genai-prices` table.
+    price_id: str | None = None
+    # A server on the user's own machine can read a long prompt for many silent minutes.
+    stall_seconds: float = 300
+    quirks: Quirks = Quirks()
+
+
+def _local(port: int, key_env: str, think: Callable[[Think], Json]) -> Profile:
+    return Profile(
+        "openai-chat",
+        f"http://127.0.0.1:{port}/v1",
+        (key_env,),
+        key_optional=True,
+        stall_seconds=1800,
+        quirks=Quirks("max_tokens", think),
+    )
+
+
+# With no model named, the first provider here whose key is set is chosen.
+PROFILES: dict[str, Profile] = {
+    "anthropic": Profile(
+        "anthropic",
+        "https://api.anthropic.com/v1",
+        ("ANTHROPIC_API_KEY",),
+        models=("claude-sonnet-5-5", "claude-opus-5-5", "claude-haiku-5-5"),
+        price_id="anthropic",
+    ),
+    "openai": Profile(
+        "openai",
+        "https://api.openai.com/v1",
+        ("OPENAI_API_KEY",),
+        models=("gpt-6.2-sol", "gpt-6.3-astra", "gpt-6-luna"),
+        price_id="openai",
+    ),
+    "google": Profile(
+        "google",
+        "https://generativelanguage.googleapis.com/v1beta",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        models=("gemini-3.8-flash", "gemini-3.1-pro-preview"),
+        price_id="google",
+    ),
+    "openrouter": Profile(
+        "openai-chat",
+        "https://openrouter.ai/api/v1",
+        ("OPENROUTER_API_KEY",),
+        models=("anthropic/claude-sonnet-4.6",),
+        price_id="openrouter",
+        quirks=Quirks("max_tokens", _think_by_object, marks_cache_for=("anthropic/",)),
+    ),
+    "deepseek": Profile(
+        "openai-chat",
+        "https://api.deepseek.com/v1",
+        ("DEEPSEEK_API_KEY",),
+        models=("deepseek-v4-pro", "deepseek-flash"),
+        price_id="deepseek",
+        quirks=Quirks("max_tokens", _think_by_switch, requires_reasoning=True),
+    ),
+    "xai": Profile(
+        "openai-chat",
+        "https://api.x.ai/v1",
+        ("XAI_API_KEY",),
+        models=("grok-4.7",),
+        price_id="x-ai",
+    ),
+    "mistral": Profile(
+        "openai-chat",
+        "https://api.mistral.ai/v1",
+        ("MISTRAL_API_KEY",),
+        models=("mistral-medium-latest",),
+        price_id="mistral",
+        quirks=Quirks(
+            "max_tokens",
+            call_id=r"[A-Za-z0-9]{9}",
+            accepts_stream_options=False,
+            requires_reply_to_tools=True,
+        ),
+    ),
+    "groq": Profile(
+        "openai-chat",
+        "https://api.groq.com/openai/v1",
+        ("GROQ_API_KEY",),
+        models=("openai/gpt-oss-120b",),
+        price_id="groq",
+    ),
+    "ollama": _local(11434, "OLLAMA_API_KEY", _think_by_effort),
+    "vllm": _local(8000, "VLLM_API_KEY", _think_by_template),
+    "llama.cpp": _local(8080, "LLAMA_API_KEY", _think_by_template),
+    "openai-chat": Profile("openai-chat", key_envs=("TREADLE_API_KEY",), key_optional=True),
+}

@@ -1,0 +1,84 @@
+"""A provider: its profile, with the user's config over it, and what its models share."""
+
+import re
+from collections.abc import Mapping
+
+from treadle.core.errors import ModelError, UsageError
+from treadle.core.provider import ProviderConfig
+from treadle.models.apis import APIS
+from treadle.models.gate import Gate
+from treadle.models.keys import MIN_SECRET_CHARS, Key
+from treadle.models.profiles import PROFILES, Profile
+
+DEFAULT_MAX_RETRIES = 6
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
+
+
+class Provider:
+    def __init__(
+        self, name: str, config: ProviderConfig, env: Mapping[str, str], max_requests: int
+    ) -> None:
+        profile = PROFILES.get(name) or Profile("openai-chat", key_optional=not config.key_env)
+        self.name = name
+        self.config = config
+        self.profile = profile
+        self.api_name = config.api or profile.api
+        self.api = APIS[self.api_name]
+        self.base_url = config.base_url or profile.base_url
+        self.models = tuple(
+            f"{name}/{id}" for id in dict.fromkeys([*profile.models, *config.models])
+        )
+        self.stall_seconds = config.stall_seconds or profile.stall_seconds
+        self.max_retries = DEFAULT_MAX_RETRIES if config.max_retries is None else config.max_retries
+        key_envs = (config.key_env,) if config.key_env else profile.key_envs
+        self.key = Key(env, key_envs, config.key_command)
+        self._max_requests = config.max_requests or max_requests
+        self._gates: dict[str, Gate] = {}
+
+    @property
+    def lacks_key(self) -> bool:
+        return not (self.key.available or self.profile.key_optional)
+
+    def gate(self, host: str) -> Gate:
+        """`--base-url` can point one provider at several servers, and each has its own limits."""
+        if host not in self._gates:
+            self._gates[host] = Gate(self._max_requests)
+        return self._gates[host]
+
+    def check(self) -> None:
+        """Refuse a key or a header that cannot be sent."""
+        self.key.check()
+        for name, value in self.headers("key").items():
+            if not (_HEADER_NAME.fullmatch(name) and value.isprintable()):
+                raise UsageError(
+                    f"the header {name!r} of the provider {self.name} cannot be sent",
+                    "Its name has to be one word, and its value one line.",
+                )
+
+    def headers(self, key: str) -> dict[str, str]:
+        headers = dict(self.api.headers)
+        if key:
+            name = (self.config.key_header or self.api.key_header).lower()
+            headers[name] = f"Bearer {key}" if name == "authorization" else key
+        return headers | {name.lower(): value for name, value in self.config.headers.items()}
+
+    def secrets(self) -> set[str]:
+        values = set(self.key.known)
+        for name, value in self.config.headers.items():
+            if _SECRET_HEADER.search(name):
+                values.add(value.strip().rpartition(" ")[2])
+        return {value for value in values if len(value) >= MIN_SECRET_CHARS}
+
+    def hint(self, error: ModelError) -> str:
+        """What the user can do about an error that asking again did not mend."""
+        if error.fault == "auth":
+            if self.key.available:
+                return f"Check the key from {self.key.source}."
+            return f"Set {self.key.source or 'key_env for the provider in the config'}."
+        if error.fault == "quota":
+            return "Add credit or raise the account's limit, or choose another model."
+        if error.status == 404 or 300 <= (error.status or 0) < 400:
+            return "Check the model's name and the base URL."
+        return ""

@@ -1,0 +1,22 @@
+"""What a model is asked, in no provider's format."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from treadle.core.content import ToolSpec
+from treadle.core.events import Turn
+from treadle.core.grant import Think
+
+
+class Request(Struct, frozen=True):
+    system: str
+    tools: Sequence[ToolSpec]
+    # A list may grow between requests and change in no other way. A rewrite is a new list.
+    history: list[Turn]
+    think: Think | None = None
+    max_output: int | None = None
+    # Requests with one key are routed to one prompt cache, where the API can do that.
+    cache_key: str = ""
+    # False forbids calls but still sends the definitions, which are part of the cached prefix.
+    use_tools: bool = True

@@ -1,0 +1,44 @@
+"""Whether a failed request is sent again, and how soon."""
+
+import random
+
+from treadle.core.errors import ModelError
+from treadle.models.transport import Unreachable
+
+FIRST_DELAY_SECONDS = 0.5
+MAX_DELAY_SECONDS = 60
+# An address that has never answered is more likely wrong than down.
+MAX_RETRIES_IF_NEVER_REACHED = 2
+# A stated wait this long is a reset time. A shorter one counts as a retry, or it could spin.
+MIN_RESET_SECONDS = 1
+MAX_WAIT_SECONDS = 25 * 3600
+
+
+class Retries:
+    """The patience of one request."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._used = 0
+        self._waited = 0.0
+
+    def delay(self, error: ModelError, reached: bool) -> float | None:
+        """The seconds to wait before the next attempt, or None to give up."""
+        stated = error.retry_after
+        limited = error.status == 429 or error.fault == "quota"
+        resets = limited and stated is not None and stated >= MIN_RESET_SECONDS
+        limit = self._limit
+        if isinstance(error, Unreachable) and not reached:
+            limit = min(limit, MAX_RETRIES_IF_NEVER_REACHED)
+        if not (resets or error.fault == "transient") or self._used >= limit:
+            return None
+        backoff = min(FIRST_DELAY_SECONDS * 2 ** min(self._used, 16), MAX_DELAY_SECONDS)
+        seconds: float = backoff * random.uniform(0.75, 1) if stated is None else stated
+        self._used += not resets
+        self._waited += seconds
+        return seconds if self._waited <= MAX_WAIT_SECONDS else None
+
+
+def concerns_everyone(error: ModelError) -> bool:
+    """Whether the provider asked for fewer requests, as opposed to failing this one."""
+    return error.status in (429, 503, 529) or error.retry_after is not None

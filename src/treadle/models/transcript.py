@@ -1,0 +1,161 @@
+"""A session's history as one API's bytes.
+
+Everything up to the latest reply is encoded once and kept, so a request costs the same however
+long the history is, and begins with the very bytes of the one before. Whatever the log holds, what
+is written here is a history that the API accepts.
+"""
+
+import operator
+import re
+import zlib
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from treadle.core.content import Image, Part, Text, ToolCall
+from treadle.core.events import Message, Reply, ToolResult, Turn
+from treadle.models.apis.base import Inputs, Outcome, WireApi
+from treadle.models.codec import Json, encode, json_object
+from treadle.models.request import Request
+
+BYTES_PER_TOKEN = 4
+TOKENS_PER_IMAGE = 1600
+# Kept bytes are sent block by block, so that no request copies the whole history.
+BLOCK_BYTES = 128 * 1024
+MAX_NAME_CHARS = 64
+
+NO_TEXT = "(empty)"
+GO_ON = Message("Continue.", source="runtime")
+
+_NOTICE_TAG = re.compile(r"<(?=[\s/]{0,8}runtime[-_ ]notice)", re.IGNORECASE)
+_ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
+
+
+class Transcript:
+    def __init__(self, model: str, api: WireApi) -> None:
+        self._model = model
+        self._api = api
+        self._legal_id = re.compile(api.quirks.call_id or api.call_id)
+        self._source: list[Turn] | None = None
+        self._forget()
+
+    def body(self, request: Request) -> list[bytes]:
+        """The request's JSON, in pieces. Options come last, as they alone differ from the prefix."""
+        rest = self._catch_up(request.history)
+        if not rest and not self._paused():
+            rest = [GO_ON]
+        opening = _entries(self._api.opening(request.system))
+        ending = _entries(self._api.inputs(self._inputs(rest), last=True)) if rest else b""
+        pieces = [piece for piece in (opening, *self._blocks, ending) if piece]
+        pieces[0] = b'{"%b":[%b' % (self._api.history_field.encode(), pieces[0][1:])
+        pieces[-1] += b"]," + encode(self._api.options(request))[1:]
+        return pieces
+
+    def estimate(self, request: Request) -> int:
+        """About how many tokens the request is. An image counts as an image, not as its bytes."""
+        size = sum(map(len, self.body(request)))
+        images = self.images(request.history)
+        size -= sum(len(image.data) for image in images) * 4 // 3
+        return size // BYTES_PER_TOKEN + len(images) * TOKENS_PER_IMAGE
+
+    def images(self, history: list[Turn]) -> list[Image]:
+        rest = self._catch_up(history)
+        return self._images + _images_in(rest)
+
+    def _forget(self) -> None:
+        self._kept: list[Turn] = []
+        # Each entry in a block has a comma before it.
+        self._blocks: list[bytes] = []
+        self._images: list[Image] = []
+        self._wire_ids: set[str] = set()
+        # The latest reply's calls as they stand on the wire, by our id.
+        self._calls: dict[str, ToolCall] = {}
+
+    def _catch_up(self, history: list[Turn]) -> list[Turn]:
+        """Keep everything up to the latest reply, and return the turns after it."""
+        if history is not self._source:
+            shared = all(map(operator.is_, self._kept, history))
+            if not shared or len(history) < len(self._kept):
+                self._forget()
+            self._source = history
+        rest: list[Turn] = []
+        for turn in history[len(self._kept) :]:
+            if isinstance(turn, Reply):
+                self._keep(rest, turn)
+                rest = []
+            else:
+                rest.append(turn)
+        return rest
+
+    def _keep(self, before: list[Turn], reply: Reply) -> None:
+        entries = self._api.inputs(self._inputs(before), last=False) if before else []
+        data = _entries(entries + self._api.reply(self._parts(reply)))
+        if self._blocks and len(self._blocks[-1]) < BLOCK_BYTES:
+            self._blocks[-1] += data
+        else:
+            self._blocks.append(data)
+        self._kept += [*before, reply]
+        self._images += _images_in(before)
+
+    def _paused(self) -> bool:
+        """Only a model that paused its own reply accepts a history that ends with a reply."""
+        last = self._kept[-1] if self._kept else None
+        return isinstance(last, Reply) and last.stop == "pause" and last.model == self._model
+
+    def _parts(self, reply: Reply) -> list[Part]:
+        self._calls = {}
+        own = reply.model == self._model
+        parts: list[Part] = []
+        for part in reply.parts:
+            if isinstance(part, ToolCall):
+                call = self._legal_call(part if own else replace(part, native=None))
+                self._calls[part.id] = call
+                parts.append(call)
+            elif own:
+                parts.append(part)
+            elif isinstance(part, Text):
+                parts.append(Text(part.text))
+        spoke = any(isinstance(part, Text) and part.text.strip() for part in parts)
+        if spoke or self._calls or (own and parts and reply.stop == "pause"):
+            return parts
+        # APIs refuse an empty reply, and reasoning that leads to nothing.
+        return [Text(NO_TEXT)]
+
+    def _legal_call(self, call: ToolCall) -> ToolCall:
+        wire_id = call.wire_id
+        while wire_id in self._wire_ids or not self._legal_id.fullmatch(wire_id):
+            # Nine letters and digits are legal everywhere.
+            wire_id = f"c{zlib.crc32(encode([call.id, wire_id])):08x}"
+        self._wire_ids.add(wire_id)
+        return replace(
+            call,
+            name=_ILLEGAL_IN_NAME.sub("_", call.name)[:MAX_NAME_CHARS] or "unnamed",
+            arguments="{}" if json_object(call.arguments) is None else call.arguments,
+            wire_id=wire_id,
+        )
+
+    def _inputs(self, turns: Sequence[Turn]) -> Inputs:
+        inputs = Inputs([], [])
+        for turn in turns:
+            if isinstance(turn, ToolResult):
+                call, text = self._calls[turn.call], _plain(turn.text)
+                inputs.outcomes.append(Outcome(call, text, turn.is_error, turn.images))
+            elif isinstance(turn, Message):
+                text = _plain(turn.text)
+                if turn.source == "runtime":
+                    text = f"<runtime-notice>\n{text}\n</runtime-notice>"
+                inputs.said.extend([text, *turn.images])
+        return inputs
+
+
+def _plain(text: str) -> str:
+    """Text that is not blank, which APIs refuse, and cannot pass for the runtime's own."""
+    return _NOTICE_TAG.sub("&lt;", text) if text.strip() else NO_TEXT
+
+
+def _entries(entries: list[Json]) -> bytes:
+    return b"".join(b"," + encode(entry) for entry in entries)
+
+
+def _images_in(turns: Sequence[Turn]) -> list[Image]:
+    return [image for turn in turns if not isinstance(turn, Reply) for image in turn.images]

@@ -1,0 +1,136 @@
+"""One HTTP exchange with a provider, over connections that every model shares."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING
+
+from treadle.core.content import Value
+from treadle.core.errors import ModelError
+from treadle.models.apis.base import StreamParser
+from treadle.models.faults import http_error
+
+if TYPE_CHECKING:
+    import aiohttp
+
+CONNECT_SECONDS = 30
+# After its last event, a response has this long to end, so that the connection can be used again.
+LINGER_SECONDS = 0.5
+MAX_ERROR_BYTES = 64 * 1024
+
+
+class Unreachable(ModelError):
+    """No connection could be made."""
+
+
+class Route(Value, frozen=True):
+    url: str
+    proxy: str | None
+    stall_seconds: float
+
+
+class Transport:
+    def __init__(self, max_requests: int) -> None:
+        # Each request in flight is one open file.
+        self.slots = asyncio.Semaphore(max_requests)
+        self._session: aiohttp.ClientSession | None = None
+
+    async def post(
+        self,
+        route: Route,
+        headers: dict[str, str],
+        body: list[bytes],
+        parser: StreamParser,
+        on_response: Callable[[], None],
+    ) -> None:
+        """Send the body and feed the response to the parser. Any failure is a `ModelError`."""
+        import aiohttp
+
+        length = {"Content-Length": str(sum(map(len, body)))}
+        try:
+            async with (
+                asyncio.timeout(route.stall_seconds) as stall,
+                # A redirect would carry the key to a host that the user did not name.
+                self._client().post(
+                    route.url,
+                    data=_one_by_one(body),
+                    headers=headers | length,
+                    proxy=route.proxy,
+                    allow_redirects=False,
+                ) as response,
+            ):
+                on_response()
+                await _check(response)
+                clock = asyncio.get_running_loop().time
+                async for piece in response.content.iter_any():
+                    parser.feed(piece)
+                    patience = LINGER_SECONDS if parser.done else route.stall_seconds
+                    stall.reschedule(clock() + patience)
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            if not parser.done:
+                raise _explain(error, route) from None
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+            self._session = None
+
+    def _client(self) -> "aiohttp.ClientSession":
+        import aiohttp
+
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                headers={"Content-Type": "application/json", "User-Agent": "treadle"},
+            )
+        return self._session
+
+
+async def _one_by_one(pieces: list[bytes]) -> AsyncIterator[bytes]:
+    for piece in pieces:
+        yield piece
+
+
+async def _check(response: "aiohttp.ClientResponse") -> None:
+    """Raise the error that a response stands for, unless it is a stream."""
+    kind = response.content_type
+    if response.status == 200 and kind not in ("application/json", "text/html"):
+        return
+    body = b""
+    async for piece in response.content.iter_any():
+        if len(body := body + piece) >= MAX_ERROR_BYTES:
+            break
+    text = body[:MAX_ERROR_BYTES].decode(errors="replace")
+    if response.status == 200 and '"error"' not in text:
+        raise ModelError(
+            "refused",
+            f"the server sent {kind}, not a stream of events",
+            "Check the base URL, and that the server can stream.",
+        )
+    headers = {name.lower(): value for name, value in response.headers.items()}
+    raise http_error(response.status, headers, text or response.reason or "")
+
+
+def _explain(error: Exception, route: Route) -> ModelError:
+    import aiohttp
+
+    match error:
+        case aiohttp.ClientHttpProxyError():
+            hint = "Check the proxy's URL and password in HTTPS_PROXY."
+            return Unreachable("transient", f"the proxy answered {error.status}", hint)
+        case aiohttp.ClientConnectorCertificateError():
+            hint = "If a proxy signs with its own authority, set SSL_CERT_FILE to its certificate."
+            return Unreachable("transient", str(error), hint)
+        case aiohttp.ClientConnectorError():
+            refused = isinstance(error.os_error, ConnectionRefusedError)
+            cause = "nothing is listening there" if refused else error.os_error
+            hint = "Check the base URL and any proxy, and that the server is running."
+            where = f"{error.host}:{error.port}"
+            return Unreachable("transient", f"cannot connect to {where}: {cause}", hint)
+        case aiohttp.ConnectionTimeoutError():
+            return Unreachable("transient", f"no connection within {CONNECT_SECONDS} s")
+        case TimeoutError():
+            hint = "If the model is only slow, raise the provider's `stall_seconds` in the config."
+            return ModelError("transient", f"silent for {route.stall_seconds:g} s", hint)
+    return ModelError("transient", f"the connection broke ({type(error).__name__})")
