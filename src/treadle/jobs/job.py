@@ -1,8 +1,219 @@
 """One command, as any process sees it through its folder."""
 
+import asyncio
+import codecs
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from treadle.core.errors import ToolError
+from treadle.jobs import folder as files
+from treadle.jobs import output
+from treadle.jobs.bell import Bell
+from treadle.jobs.facts import Exit, Facts, settle
+from treadle.jobs.launcher import Launch, Launcher
+from treadle.jobs.processes import GRACE_SECONDS, signal_lock_holders
+from treadle.jobs.ringing import ring
+
+__all__ = ["Chunk", "Exit", "Job", "Launch"]
+
+# A request can die with the helper or the keeper, so an unanswered one is repeated this often.
+REPEAT_SECONDS = 0.9
+MAX_REQUESTS = 30
+# Longer than a keeper tries. Past it, what still runs cannot be killed from here.
+STOP_SECONDS = 10.0
+# The most that a watcher is shown of each burst of output.
+MAX_SHOWN_BYTES = 50_000
+
+
+class Chunk(NamedTuple):
+    """A stretch of output. Its offsets count the bytes that the command wrote."""
+
+    text: str
+    # Later than the offset asked for, if the bytes between are no longer kept.
+    start: int
+    # Where to read next.
+    end: int
 
 
 class Job:
-    def __init__(self, folder: Path) -> None:
-        self.output_path = folder / "output"
+    def __init__(self, folder: Path, launcher: Launcher, bell: Bell) -> None:
+        self.key = folder.name
+        self.output_path = folder / files.OUTPUT
+        self._folder = str(folder)
+        self._launcher = launcher
+        self._bell = bell
+
+    def facts(self) -> Facts:
+        # In any other order, a command that finishes between two reads looks lost.
+        if not self._claimed():
+            return Facts()
+        alive = files.is_locked(self._path(files.KEEPER_LOCK))
+        held = files.is_locked(self._path(files.COMMAND_LOCK))
+        status = files.read_status(self._folder)
+        if status is None:
+            return Facts(True, alive, held)
+        fields = dict(zip(Exit.__struct_fields__, status, strict=True))
+        return Facts(True, alive, held, msgspec.convert(fields, Exit))
+
+    def age(self) -> float:
+        """Seconds since a keeper claimed the job, or 0 if none has."""
+        try:
+            return max(0, time.time() - os.stat(self._path(files.KEEPER_LOCK)).st_mtime)
+        except FileNotFoundError:
+            return 0
+
+    async def start(self, launch: Launch) -> None:
+        """Returns once the job is claimed, by anyone. Its `Exit` tells of a failure to start."""
+        with self._bell.listen(self.key) as listener:
+            requests, next_request = 0, 0.0
+            while not self._claimed():
+                if listener.failure or requests > MAX_REQUESTS:
+                    await self._forestall(listener.failure or "no keeper answered")
+                    return
+                if time.monotonic() >= next_request and not (requests and self._launcher.busy):
+                    requests, next_request = requests + 1, time.monotonic() + REPEAT_SECONDS
+                    try:
+                        self._launcher.request(self._folder, launch)
+                    except (OSError, UnicodeError) as error:
+                        listener.failure = str(error)
+                        continue
+                await listener.change()
+
+    async def wait(self, show: Callable[[str], None] | None = None) -> Exit | None:
+        """The command's ending, or None if it is lost: nothing runs, and nothing says how it went.
+
+        `show` gets the output as it comes. Cancelling this leaves the command running.
+        """
+        shown = 0
+        with self._bell.listen(self.key) as listener:
+            while True:
+                facts = self.facts()
+                if show:
+                    text, _, shown = self.tail(MAX_SHOWN_BYTES, after=shown)
+                    if text:
+                        show(text)
+                if settle(facts) != "watch":
+                    return facts.exit
+                await listener.change()
+
+    async def wait_gone(self) -> None:
+        """Returns when nothing of the job runs, not even what an exited shell left behind."""
+        with self._bell.listen(self.key) as listener:
+            while not self.facts().gone:
+                await listener.change()
+
+    async def wait_printed(self, text: str) -> bool:
+        """True once the output has held `text`, and False if the job is gone without it."""
+        wanted, searched, overlap = text.encode(), 0, b""
+        with self._bell.listen(self.key) as listener:
+            while True:
+                gone = self.facts().gone
+                start, data = output.read(self._folder, searched, output.TAIL_BYTES)
+                window = overlap + data if start == searched else data
+                if wanted in window:
+                    return True
+                searched, overlap = start + len(data), window[-len(wanted) :]
+                if data:
+                    await asyncio.sleep(0)
+                elif gone:
+                    return False
+                else:
+                    await listener.change()
+
+    async def stop(self) -> None:
+        """Ends all of the job's processes, or sees to it that none ever starts.
+
+        It returns when they are gone. If some cannot be killed it gives up, as `facts` then shows.
+        """
+        await self._forestall("it was stopped first")
+        began = time.monotonic()
+        with self._bell.listen(self.key) as listener:
+            while not (facts := self.facts()).gone:
+                waited = time.monotonic() - began
+                if waited > STOP_SECONDS:
+                    return
+                if facts.alive:
+                    with suppress(OSError):
+                        files.write_fifo(self._path(files.STOP), b".")
+                else:
+                    number = signal.SIGTERM if waited < GRACE_SECONDS else signal.SIGKILL
+                    lock = self._path(files.COMMAND_LOCK)
+                    await asyncio.to_thread(signal_lock_holders, lock, number)
+                await listener.change()
+
+    def send(self, text: str) -> None:
+        """Writes to the command's standard input, exactly as given, without waiting."""
+        data = text.encode(errors="replace")
+        try:
+            sent = files.write_fifo(self._path(files.INPUT), data)
+        except OSError:
+            raise ToolError(
+                "The command takes no input: it has ended, has closed its input, or was not "
+                "started in the background. Nothing was sent."
+            ) from None
+        if sent < len(data):
+            raise ToolError(
+                f"The command's input is full: only the first {sent} of {len(data)} bytes were "
+                "sent. Send the rest once it has read them."
+            )
+
+    def read(self, offset: int, max_bytes: int) -> Chunk:
+        """The output from `offset` on, as valid text."""
+        finished = self._output_is_whole()
+        start, data = output.read(self._folder, offset, max_bytes + 1)
+        return _decode(start, data[:max_bytes], final=finished and len(data) <= max_bytes)
+
+    def tail(self, max_bytes: int, after: int = 0) -> Chunk:
+        """The end of the output, as valid text, from no earlier than the offset `after`."""
+        finished = self._output_is_whole()
+        start, data = output.read(self._folder, -max_bytes, max_bytes)
+        cut = max(after - start, 0)
+        if start > after:
+            # The rest of a character whose beginning is cut off.
+            cut = len(data[:3]) - len(data[:3].lstrip(bytes(range(0x80, 0xC0))))
+        return _decode(start + cut, data[cut:], final=finished)
+
+    async def _forestall(self, reason: str) -> None:
+        """Takes the claim if it is open, so that a keeper on its way loses."""
+        if self._claimed():
+            return
+
+        def furnish(draft: str) -> None:
+            files.write_status(draft, "unstarted", None, False, reason)
+
+        try:
+            await asyncio.to_thread(files.claim, self._folder, furnish)
+        except OSError as error:
+            jobs = os.path.dirname(self._folder)
+            raise ToolError(
+                f"The command has not started, and {jobs} cannot be written: {error.strerror}."
+            ) from None
+        ring(self._folder)
+
+    def _output_is_whole(self) -> bool:
+        facts = self.facts()
+        return facts.gone or (facts.exit is not None and not facts.exit.leftovers)
+
+    def _claimed(self) -> bool:
+        # Only a missing folder means "never ran". Any other error is raised.
+        try:
+            os.stat(self._folder)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def _path(self, name: str) -> str:
+        return f"{self._folder}/{name}"
+
+
+def _decode(start: int, data: bytes, final: bool) -> Chunk:
+    """Unless `final`, a character that is not whole yet is left for the next read."""
+    text, used = codecs.utf_8_decode(data, "replace", final)
+    return Chunk(text.replace("\0", "\ufffd"), start, start + used)

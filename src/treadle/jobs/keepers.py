@@ -1,27 +1,59 @@
 """A runner's way to the jobs of one home."""
 
 import os
-from functools import cached_property
+import re
+from contextlib import suppress
 from pathlib import Path
 
+from treadle.core.errors import StoreError
+from treadle.jobs.bell import Bell
+from treadle.jobs.folder import sync
 from treadle.jobs.job import Job
+from treadle.jobs.launcher import Launcher
+
+HOME_ID = ".home"
+KEY = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 
 
 class Keepers:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    """It holds two descriptors and one helper process, whatever the number of jobs."""
 
-    @cached_property
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self._launcher = Launcher()
+        self._bell = Bell(self.folder)
+
+    @property
     def home(self) -> str:
-        """A random name for this folder. A missing claim means "never ran" only under it."""
-        name = self.folder / "home"
-        if not name.is_symlink():
+        """A random name for this folder. A missing claim means "never ran" only under it.
+
+        It is read each time, because a folder that was deleted has lost its claims too.
+        """
+        link = self.folder / HOME_ID
+        with suppress(FileNotFoundError):
+            return os.readlink(link)
+        try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            os.symlink(os.urandom(16).hex(), name)
-        return os.readlink(name)
+            # A link is made whole in one step, and only the first maker succeeds.
+            with suppress(FileExistsError):
+                os.symlink(os.urandom(16).hex(), link)
+            sync(str(self.folder))
+            sync(str(self.folder.parent))
+        except OSError as error:
+            raise StoreError(
+                f"cannot write to {self.folder}: {error.strerror}",
+                "Check its permissions and the disk's free space.",
+            ) from None
+        return os.readlink(link)
 
     def job(self, key: str) -> Job:
-        return Job(self.folder / key)
+        if not KEY.fullmatch(key):
+            raise StoreError(f"{key!r} is not the key of a job", "The session's log is damaged.")
+        # Asking for the name makes the folder.
+        _ = self.home
+        return Job(self.folder / key, self._launcher, self._bell)
 
     async def close(self) -> None:
         """Lets the fork helper go. Running commands go on."""
+        self._launcher.close()
+        self._bell.close()

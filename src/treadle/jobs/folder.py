@@ -1,0 +1,100 @@
+"""A job's folder, which is also its claim.
+
+A claimant fills a draft folder and renames it to the job's key. Only one rename can win, and the
+winner's locks are held before anyone can see them.
+"""
+
+import fcntl
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+# Locked for as long as the keeper lives. Its modification time is the time of the claim.
+KEEPER_LOCK = "keeper.lock"
+# Locked for as long as any process of the command keeps the descriptor that it inherited.
+COMMAND_LOCK = "command.lock"
+# A FIFO: any byte asks the keeper to stop the command.
+STOP = "stop"
+# A FIFO: the command's standard input, if it has one.
+INPUT = "input"
+OUTPUT = "output"
+STATUS = "status"
+
+
+def claim(folder: str, furnish: Callable[[str], None]) -> bool:
+    """Whether the caller won. `furnish` fills the draft, whose path it is given."""
+    # A power cut can leave a claim empty, and a rename would replace an empty folder.
+    if os.path.exists(folder):
+        return False
+    jobs = os.path.dirname(folder)
+    draft = f"{jobs}/.draft-{os.urandom(8).hex()}"
+    os.mkdir(draft, 0o700)
+    try:
+        furnish(draft)
+        os.rename(draft, folder)
+    except OSError:
+        for name in os.listdir(draft):
+            os.unlink(f"{draft}/{name}")
+        os.rmdir(draft)
+        if os.path.exists(folder):
+            return False
+        raise
+    # The claim reaches the disk first: after a power cut, no claim must mean "never ran".
+    sync(jobs)
+    return True
+
+
+def create(path: str) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
+
+
+def sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def lock(path: str) -> int:
+    descriptor = create(path)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    return descriptor
+
+
+def is_locked(path: str) -> bool:
+    """Probes with a shared lock, so that observers never take each other for a keeper."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def write_fifo(path: str, data: bytes) -> int:
+    """How much the FIFO took, without waiting. Raises `OSError` if nobody has it open."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+    try:
+        return os.write(descriptor, data)
+    except BlockingIOError:
+        return 0
+    finally:
+        os.close(descriptor)
+
+
+def write_status(folder: str, how: str, code: int | None, leftovers: bool, detail: str) -> None:
+    """One line, which counts only once it is whole."""
+    line = f"{how}\t{'' if code is None else code}\t{leftovers:d}\t{' '.join(detail.split())}\n"
+    with open(create(f"{folder}/{STATUS}"), "wb") as file:
+        file.write(line.encode(errors="replace"))
+
+
+def read_status(folder: str) -> tuple[str, int | None, bool, str] | None:
+    with suppress(FileNotFoundError, ValueError), open(f"{folder}/{STATUS}", "rb") as file:
+        line, _ = file.read().decode().split("\n")
+        how, code, leftovers, detail = line.split("\t")
+        return how, int(code) if code else None, leftovers == "1", detail
+    return None

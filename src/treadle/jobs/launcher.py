@@ -1,0 +1,98 @@
+"""A runner's end of the fork helper."""
+
+import asyncio
+import marshal
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+# The package's own `__init__` is passed over, so that the helper loads only what a keeper needs.
+BOOTSTRAP = """\
+import sys
+sys.modules["treadle"] = package = type(sys)("treadle")
+package.__path__ = sys.argv[1:]
+from treadle.jobs.helper import serve
+serve()"""
+# Some builds of Python cannot start without these. The helper gets no other variable.
+LOADER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """What to run. It reaches the keeper through a pipe, and is never written to disk."""
+
+    argv: Sequence[str]
+    cwd: Path | str
+    env: Mapping[str, str] = field(repr=False)
+    # Seconds until the keeper ends the command. It lapses when the command's first process exits.
+    timeout: float | None = None
+    # Whether `Job.send` feeds the standard input. Otherwise that is the null device.
+    stdin: bool = False
+
+
+class Launcher:
+    def __init__(self) -> None:
+        self._helper: subprocess.Popen[bytes] | None = None
+        self._unsent = bytearray()
+
+    def request(self, folder: str, launch: Launch) -> None:
+        """Asks for a keeper, without waiting. A request dies with the helper that had it."""
+        if self._helper is None or self._helper.poll() is not None:
+            self.close()
+            self._start()
+        argv = [os.fsencode(argument) for argument in launch.argv]
+        cwd = os.fsencode(os.path.abspath(launch.cwd))
+        env = {os.fsencode(name): os.fsencode(value) for name, value in launch.env.items()}
+        self._unsent += marshal.dumps((folder, argv, cwd, env, launch.timeout, launch.stdin))
+        self._flush()
+
+    @property
+    def busy(self) -> bool:
+        """Whether a living helper has yet to be handed some request."""
+        return bool(self._unsent) and self._helper is not None and self._helper.poll() is None
+
+    def close(self) -> None:
+        if self._helper is not None:
+            self._loop.remove_writer(self._pipe)
+            os.close(self._pipe)
+            self._unsent.clear()
+            self._helper.kill()
+            self._helper.wait()
+            self._helper = None
+
+    def _start(self) -> None:
+        package = str(Path(__file__).parents[1])
+        requests, pipe = os.pipe()
+        try:
+            self._helper = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-X", "utf8", "-c", BOOTSTRAP, package],
+                stdin=requests,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env={name: os.environ[name] for name in LOADER_VARIABLES if name in os.environ},
+                start_new_session=True,
+            )
+        except OSError:
+            os.close(pipe)
+            raise
+        finally:
+            os.close(requests)
+        os.set_blocking(pipe, False)
+        self._pipe = pipe
+        self._loop = asyncio.get_running_loop()
+
+    def _flush(self) -> None:
+        try:
+            del self._unsent[: os.write(self._pipe, self._unsent)]
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:
+            self._unsent.clear()
+        if self._unsent:
+            self._loop.add_writer(self._pipe, self._flush)
+        else:
+            self._loop.remove_writer(self._pipe)

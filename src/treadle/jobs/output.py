@@ -1,0 +1,92 @@
+"""A job's output file, which keeps the head and the tail of any amount of output.
+
+When the file is full it is replaced by its head, a line that counts what is left out, and its
+tail. Offsets count the bytes that the command wrote, so they hold across a replacement.
+"""
+
+import os
+from contextlib import suppress
+
+from treadle.jobs.folder import OUTPUT, create
+
+MAX_KEPT_BYTES = 10_000_000
+HEAD_BYTES = 1_000_000
+TAIL_BYTES = 1_000_000
+MAX_GAP_LINE = 400
+
+
+def _gap_prefix(folder: str) -> bytes:
+    # It names the job, so that a command may print another job's output file.
+    return f"\n[Bytes left out here by job {os.path.basename(folder)}: ".encode()
+
+
+class Writer:
+    def __init__(self, folder: str, descriptor: int) -> None:
+        self._folder = folder
+        self._descriptor = descriptor
+        self._size = 0
+        self._written = 0
+        # Why the output ends early. The command goes on regardless.
+        self.failure = ""
+
+    def write(self, data: bytes) -> None:
+        try:
+            while data and not self.failure:
+                if self._size >= MAX_KEPT_BYTES:
+                    self._drop_middle()
+                count = os.write(self._descriptor, data[: MAX_KEPT_BYTES - self._size])
+                self._size += count
+                self._written += count
+                data = data[count:]
+        except OSError as error:
+            self.failure = str(error.strerror)
+
+    def sync(self) -> None:
+        if self._size:
+            with suppress(OSError):
+                os.fsync(self._descriptor)
+
+    def _drop_middle(self) -> None:
+        head = os.pread(self._descriptor, HEAD_BYTES, 0)
+        gap = _gap_prefix(self._folder) + b"%d]\n" % (self._written - HEAD_BYTES - TAIL_BYTES)
+        tail = os.pread(self._descriptor, TAIL_BYTES, self._size - TAIL_BYTES)
+        path = f"{self._folder}/{OUTPUT}"
+        shorter = create(f"{path}.new")
+        with open(shorter, "wb", closefd=False) as file:
+            self._size = file.write(head + gap + tail)
+        os.rename(f"{path}.new", path)
+        os.close(self._descriptor)
+        self._descriptor = shorter
+
+
+def read(folder: str, offset: int, max_bytes: int) -> tuple[int, bytes]:
+    """The first unbroken stretch that is kept from `offset` on, after the offset where it starts.
+
+    A negative offset counts from the end.
+    """
+    try:
+        descriptor = os.open(f"{folder}/{OUTPUT}", os.O_RDONLY)
+    except FileNotFoundError:
+        return max(offset, 0), b""
+    try:
+        dropped, gap_size = _gap(folder, descriptor)
+        tail_start = HEAD_BYTES + dropped if dropped else 0
+        if offset < 0:
+            total = os.fstat(descriptor).st_size - gap_size + dropped
+            offset = max(total + offset, tail_start)
+        if dropped and offset < HEAD_BYTES:
+            return offset, os.pread(descriptor, min(max_bytes, HEAD_BYTES - offset), offset)
+        offset = max(offset, tail_start)
+        return offset, os.pread(descriptor, max_bytes, offset - dropped + gap_size)
+    finally:
+        os.close(descriptor)
+
+
+def _gap(folder: str, descriptor: int) -> tuple[int, int]:
+    """How many bytes are left out, and the size of the line that says so."""
+    prefix = _gap_prefix(folder)
+    line = os.pread(descriptor, MAX_GAP_LINE, HEAD_BYTES)
+    count, end, _ = line.removeprefix(prefix).partition(b"]\n")
+    if line.startswith(prefix) and count.isdigit():
+        return int(count), len(prefix + count + end)
+    return 0, 0

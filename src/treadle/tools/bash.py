@@ -1,0 +1,209 @@
+"""`bash`: runs a command as a job, and waits for it until it ends or moves to the background."""
+
+import asyncio
+import shutil
+from collections.abc import Coroutine
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from treadle.core.errors import ToolError, UnknownOutcome
+from treadle.core.events import Intent, JobStarted, Noted
+from treadle.core.grant import Action
+from treadle.jobs.facts import Exit, settle
+from treadle.jobs.job import Job, Launch
+from treadle.tools import bounds
+from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.schema import Arguments, NonEmpty
+
+FOREGROUND_SECONDS = 120.0
+STEER_AFTER_SECONDS = 2.0
+READY_SECONDS = 60.0
+# Linux refuses one argument of 128 KiB.
+MAX_COMMAND_BYTES = 130_000
+
+# Nobody is at a keyboard. Git's editor accepts the message as it stands; any other fails.
+UNATTENDED = {
+    "GIT_EDITOR": "true",
+    "GIT_SEQUENCE_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "EDITOR": "false",
+    "VISUAL": "false",
+    "PAGER": "cat",
+    "TERM": "dumb",
+}
+
+
+class BashArguments(Arguments):
+    command: NonEmpty
+    timeout: Annotated[float, Meta(description="Seconds until it is killed")] | None = None
+    background: bool = False
+    ready: Annotated[str, Meta(description="For a server: output to wait for")] | None = None
+
+
+class Bash(Tool[BashArguments]):
+    name = "bash"
+    description = (
+        "Run a command in a fresh shell in the working directory, with no terminal. Returns the "
+        "end of its output. With no timeout, a slow command becomes a background job."
+    )
+    arguments = BashArguments
+
+    def __init__(
+        self,
+        *,
+        foreground_seconds: float = FOREGROUND_SECONDS,
+        steer_after_seconds: float = STEER_AFTER_SECONDS,
+        ready_seconds: float = READY_SECONDS,
+    ) -> None:
+        self.foreground_seconds = foreground_seconds
+        self.steer_after_seconds = steer_after_seconds
+        self.ready_seconds = ready_seconds
+
+    async def plan(self, args: BashArguments, context: Context) -> Action:
+        if "\0" in args.command:
+            raise ToolError("A command cannot hold a NUL character. Nothing ran.")
+        if len(args.command.encode()) > MAX_COMMAND_BYTES:
+            raise ToolError(
+                f"The command is over {MAX_COMMAND_BYTES:,} bytes. Nothing ran. "
+                "Write it to a file and run that."
+            )
+        if args.timeout is not None and not args.timeout > 0:
+            raise ToolError("timeout must be more than 0 seconds, or left out. Nothing ran.")
+        return Action(self.name, args.command, command=args.command)
+
+    async def launch(self, args: BashArguments, intent: Intent, context: Context) -> Launch:
+        """What the keeper starts. A sandbox overrides this, and wraps what it returns."""
+        shell = shutil.which("bash", path=context.env.get("PATH")) or "/bin/sh"
+        return Launch(
+            # After `--`, a command that begins with a dash is not an option of the shell.
+            argv=(shell, "-c", "--", args.command),
+            cwd=context.cwd,
+            env={**context.env, **UNATTENDED, "PWD": str(context.cwd)},
+            timeout=args.timeout,
+            stdin=args.background or bool(args.ready),
+        )
+
+    async def run(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
+        job = context.keepers.job(intent.key)
+        elsewhere = intent.home != context.keepers.home
+        settlement = settle(job.facts(), began_elsewhere=elsewhere)
+        if settlement == "start":
+            await job.start(await self.launch(args, intent, context))
+        elif settlement == "ask" and elsewhere:
+            raise UnknownOutcome("it was started from another home, whose record is not here")
+
+        if args.ready:
+            return await self._serve(args.ready, job, args, intent, context)
+        if not args.background:
+            patience = self.foreground_seconds if args.timeout is None else None
+            await _first(job.wait(context.show), self._interruption(job, patience, context))
+        ending = _ending(job)
+        # A command that was asked for as a job is one, however quickly it ends.
+        if ending is None or (args.background and ending.how != "unstarted"):
+            return _as_job(job, "Running", args, intent, context)
+        if ending.leftovers and not job.facts().gone:
+            said = f"{ending}; what it left running goes on until this run ends,"
+            return _as_job(job, said, args, intent, context, service=True, is_error=not ending.ok)
+        return _result(job, ending)
+
+    async def recover(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
+        return await self.run(args, intent, context)
+
+    async def abort(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
+        job = context.keepers.job(intent.key)
+        # A claim taken here would say "never started" of what another home may have run.
+        if intent.home != context.keepers.home and not job.facts().claimed:
+            return await super().abort(args, intent, context)
+        await job.stop()
+        facts = job.facts()
+        if not facts.gone:
+            said = f"{facts.exit or 'not stopped'}; some of its processes cannot be killed"
+        elif facts.exit is None:
+            said = "it no longer runs, and its keeper recorded no ending: it may have finished"
+        else:
+            return _result(job, facts.exit)
+        return Outcome(_report(job, said)[0], is_error=True)
+
+    async def _serve(
+        self, ready: str, job: Job, args: BashArguments, intent: Intent, context: Context
+    ) -> Outcome:
+        """Waits for a service to print that it is ready."""
+        showing = asyncio.create_task(job.wait(context.show))
+        try:
+            interruption = self._interruption(job, self.ready_seconds, context)
+            printed = await _first(job.wait_printed(ready), interruption)
+        finally:
+            showing.cancel()
+        gone = job.facts().gone
+        ending = _ending(job)
+        if gone and ending is not None:
+            when = "after" if printed else "without"
+            said = f"{ending}; it ended {when} printing {ready!r}, and is not running"
+            return Outcome(_report(job, said)[0], is_error=not (printed and ending.ok))
+        said = "Ready, and running"
+        if not printed:
+            said = f"Not ready: {ready!r} has not appeared after {job.age():.0f} s. Still running"
+        return _as_job(job, said, args, intent, context, service=True, is_error=not printed)
+
+    async def _interruption(self, job: Job, patience: float | None, context: Context) -> None:
+        """Returns when the call should wait no longer. Ages count from the claim."""
+
+        async def steer() -> None:
+            await asyncio.sleep(self.steer_after_seconds - job.age())
+            await context.steered.wait()
+
+        await _first(steer(), timeout=None if patience is None else patience - job.age())
+
+
+async def _first(*waits: Coroutine[Any, Any, Any], timeout: float | None = None) -> Any:
+    """The result of whichever ends first, or None after `timeout`. The others are cancelled."""
+    tasks = [asyncio.create_task(wait) for wait in waits]
+    try:
+        await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        return next((task.result() for task in tasks if task.done()), None)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def _ending(job: Job) -> Exit | None:
+    """How the command ended, or None while it runs."""
+    facts = job.facts()
+    if settle(facts) in ("ask", "start"):
+        raise UnknownOutcome("it began, but its keeper was gone before it recorded an ending")
+    return facts.exit
+
+
+def _result(job: Job, ending: Exit) -> Outcome:
+    text, _ = _report(job, "" if ending.ok and not ending.detail else str(ending))
+    return Outcome(text or "[no output]", is_error=not ending.ok)
+
+
+def _as_job(
+    job: Job,
+    said: str,
+    args: BashArguments,
+    intent: Intent,
+    context: Context,
+    *,
+    service: bool = False,
+    is_error: bool = False,
+) -> Outcome:
+    call = context.call
+    promise = "" if service else ". You will be told when it ends"
+    text, shown = _report(job, f"{said} in the background as job {call}{promise}")
+    started = JobStarted(call, "command", args.command, intent.key, call, intent.home, service)
+    return Outcome(text, is_error, events=(started, Noted(f"job.{call}.offset", shown)))
+
+
+def _report(job: Job, said: str) -> tuple[str, int]:
+    """The end of the output with `said` under it, and the offset that it reaches."""
+    # More than fits, so that `bounds` makes the cut, between lines.
+    chunk = job.tail(2 * bounds.MAX_BYTES)
+    text = bounds.tail(chunk.text)
+    if chunk.start or text != chunk.text:
+        text = f"[The end of {chunk.end:,} bytes of output. More is in {job.output_path}]\n{text}"
+    if said:
+        text += f"[{said}]" if text.endswith("\n") or not text else f"\n[{said}]"
+    return text, chunk.end
