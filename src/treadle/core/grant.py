@@ -39,6 +39,8 @@ class RunSettings(Value, frozen=True):
     grant: Grant = Grant()
     # Names the account that the run spends from. A child has its root's.
     budget: str = ""
+    # A child wraps up at its step limit, and leaves the other limits to its root to ask about.
+    delegated: bool = False
     # Tools that the embedding program supplies, and has to supply again to resume.
     extra_tools: tuple[str, ...] = ()
     # What features were asked to do, under each feature's name.

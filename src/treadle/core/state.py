@@ -13,7 +13,7 @@ from treadle.core import events as ev
 from treadle.core.content import ToolCall
 from treadle.core.grant import RunSettings
 
-NOT_INHERITED = "This call belongs to the session that this one was forked from. It did not run here."
+NOT_INHERITED = "This call was still open when the session was forked. Its result is not known."
 
 
 class OpenCall(Struct):
@@ -38,14 +38,17 @@ class Job(Struct):
 class RunState(Struct):
     number: int
     settings: RunSettings
-    first_seq: int
     steps: int = 0
     # The time that runners have driven it.
     seconds: float = 0.0
     # Replies that only a job's ending called for, since the user last spoke.
     wakeups: int = 0
+    woken: bool = False
     needs_reply: bool = False
     last_reply: ev.Reply | None = None
+    # The latest reply's text, after that of the replies which the token limit cut just before it.
+    answer: str = ""
+    cut_replies: int = 0
     parked: ev.Pause | None = None
     closing: ev.Closing | None = None
     ended: ev.RunEnded | None = None
@@ -113,8 +116,7 @@ def apply(state: State, record: ev.Record) -> None:
             state.jobs[event.id] = Job(event, state.reply_count)
             state.open_jobs.append(event.id)
         case ev.JobEnded() if event.id in state.open_jobs:
-            state.jobs[event.id].outcome = event.outcome
-            state.open_jobs.remove(event.id)
+            _end_job(state, event)
         case ev.Noted(value=None):
             state.notes.pop(event.topic, None)
         case ev.Noted():
@@ -140,17 +142,23 @@ def apply(state: State, record: ev.Record) -> None:
 
 def _start_run(state: State, event: ev.RunStarted) -> None:
     before = state.latest
-    state.latest = RunState(before.number + 1 if before else 1, event.settings, state.seq)
+    state.latest = RunState(before.number + 1 if before else 1, event.settings)
     if before and event.continues:
-        state.run.steps, state.run.seconds = before.steps, before.seconds
-        state.run.needs_reply, state.run.last_reply = before.needs_reply, before.last_reply
+        state.latest = replace(
+            before,
+            number=before.number + 1,
+            settings=event.settings,
+            parked=None,
+            closing=None,
+            ended=None,
+        )
 
 
 def _add_message(state: State, message: ev.Message) -> None:
     run = state.run
     state.history.append(message)
     if message.source == "user":
-        run.wakeups = 0
+        run.wakeups, run.woken = 0, False
     run.needs_reply = run.needs_reply or message.needs_reply
 
 
@@ -163,7 +171,11 @@ def _add_reply(state: State, reply: ev.Reply) -> None:
     state.call_count += len(state.calls)
     state.reply_count += 1
     run.steps += 1
+    run.wakeups += run.woken
+    run.woken = False
     run.last_reply = reply
+    run.answer = (run.answer if run.cut_replies else "") + reply.text
+    run.cut_replies = run.cut_replies + 1 if reply.stop == "length" and not state.calls else 0
     run.needs_reply = bool(state.calls) or reply.stop == "pause"
 
 
@@ -174,6 +186,14 @@ def _add_result(state: State, result: ev.ToolResult) -> None:
     if len(results) == len(state.calls):
         state.history.extend(results)
         state.calls = {}
+
+
+def _end_job(state: State, event: ev.JobEnded) -> None:
+    job = state.jobs[event.id]
+    job.outcome = event.outcome
+    state.open_jobs.remove(event.id)
+    if not state.run.needs_reply and not job.started.service:
+        state.run.woken = True
 
 
 def _open_question(state: State, question: ev.Question) -> None:

@@ -1,0 +1,57 @@
+"""What can be posted to a session. Mailboxes store it, so a field is never removed or renamed."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from treadle.core.content import Image, Value
+from treadle.core.events import Message
+
+
+class Posted(Struct, frozen=True, tag_field="type"):
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class Say(Posted, frozen=True, tag="say"):
+    """Text for the model. It waits for a safe point or, with `after`, until the work is done."""
+
+    text: str
+    images: tuple[Image, ...] = ()
+    after: bool = False
+    source: Literal["user", "runtime"] = "user"
+
+    def message(self) -> Message:
+        return Message(self.text, self.images, self.source)
+
+
+class Answer(Posted, frozen=True, tag="answer"):
+    question: str
+    answer: str
+
+
+class Stop(Posted, frozen=True, tag="stop"):
+    # The run that it is meant for. It does nothing to a later one.
+    run: int
+    spare_jobs: bool = False
+
+
+class JobDone(Posted, frozen=True, tag="job_done"):
+    """A job's ending, on its way to the model."""
+
+    key: str
+    outcome: str
+    failed: bool = False
+    # The end of a failed command's output, or the beginning of a child's answer.
+    text: str = ""
+
+
+Body = Say | Answer | Stop | JobDone
+
+
+class Mail(Value, frozen=True):
+    id: int
+    key: str
+    at: float
+    body: Body

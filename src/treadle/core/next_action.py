@@ -1,0 +1,226 @@
+"""What happens next: the one decision of the runtime.
+
+A runner that has just loaded a log has nothing in flight, so it gets the same answer as the runner
+that died would have got before it began that work. Running and resuming differ in nothing else.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal
+
+from treadle.core.content import Value
+from treadle.core.mail import Answer, JobDone, Mail, Say, Stop
+from treadle.core.state import Job, State
+
+# Job endings that come within this time of the first make one notice.
+GATHER_SECONDS = 1.0
+MAX_WAKEUPS = 20
+
+# Names the work that is not a call: a request to the model, or the steps before an ending.
+TURN = "turn"
+# Why something is stuck, when the reason is not the name of a limit.
+QUESTION = "question"
+
+
+class Live(Value, frozen=True):
+    """What only the runner knows."""
+
+    now: float = 0.0
+    # The work in flight, by call id or TURN. The value says why it is stuck, if it is.
+    working: Mapping[str, str | None] = {}
+    # The children that cannot go on until a person acts, with the reason.
+    stuck_jobs: Mapping[str, str] = {}
+    # The tools whose calls may run side by side.
+    concurrent: Collection[str] = ()
+
+
+class Take(Value, frozen=True):
+    """Act on an answer or a stop."""
+
+    mail: Mail
+
+
+class Deliver(Value, frozen=True):
+    """Move texts and job endings into the log."""
+
+    mail: Sequence[Mail]
+
+
+class AskModel(Value, frozen=True):
+    # A child's one request past its step limit, in which it reports.
+    wrap_up: bool = False
+
+
+class RunCalls(Value, frozen=True):
+    """Bring these calls to a result or a question, from wherever the log left them."""
+
+    calls: Sequence[str]
+
+
+class AskLimit(Value, frozen=True):
+    limit: str
+
+
+class Wait(Value, frozen=True):
+    """Until something changes, or the time comes."""
+
+    until: float | None = None
+
+
+class Park(Value, frozen=True):
+    # QUESTION, or the name of a limit.
+    reason: str
+
+    @property
+    def status(self) -> Literal["waiting", "limit"]:
+        return "waiting" if self.reason == QUESTION else "limit"
+
+
+class Fail(Value, frozen=True):
+    text: str
+
+
+class Finish(Value, frozen=True):
+    """The model has nothing more to do: complete the run, unless a feature objects."""
+
+
+class Close(Value, frozen=True):
+    """Settle the open calls and jobs of a run that ends early, and end it."""
+
+
+class Done(Value, frozen=True):
+    pass
+
+
+Step = Take | Deliver | AskModel | RunCalls | AskLimit | Wait | Park | Fail | Finish | Close | Done
+
+
+def next_action(state: State, mail: Sequence[Mail], live: Live) -> Step:
+    run = state.run
+    if run.ended:
+        return Done()
+    for item in mail:
+        if isinstance(item.body, Answer | Stop):
+            return Take(item)
+    if run.closing:
+        return Wait() if live.working else Close()
+    if limit := open_limit(state):
+        return Wait() if live.working else Park(limit)
+
+    step = _work(state, mail, live)
+    if isinstance(step, Park) and step.reason != QUESTION and not run.settings.delegated:
+        return AskLimit(step.reason)
+    if isinstance(step, AskModel | RunCalls | Wait):
+        return _in_time(step, state, live.now)
+    return step
+
+
+def open_limit(state: State) -> str | None:
+    """The limit that the run is parked on."""
+    return next((question.limit for question in state.questions.values() if question.limit), None)
+
+
+def open_jobs(state: State) -> dict[str, Job]:
+    """The jobs whose ending the model has not been told, by key."""
+    return {state.jobs[id].started.key: state.jobs[id] for id in state.open_jobs}
+
+
+def _work(state: State, mail: Sequence[Mail], live: Live) -> Step:
+    run, limits = state.run, state.settings.grant.limits
+    if run.settings.delegated and run.needs_reply and run.steps > limits.steps:
+        return Fail(f"It reached its limit of {limits.steps} steps. {run.answer}".strip())
+    if TURN not in live.working and (calls := _ready_calls(state, live)):
+        return RunCalls(calls)
+    if live.working:
+        return _wait_for(list(live.working.values()))
+    if state.calls or state.questions:
+        return Park(QUESTION)
+
+    # This is a safe point: no stream or call is outstanding.
+    endings, held_until = _endings_to_tell(state, mail, live.now)
+    texts = [item for item in mail if isinstance(item.body, Say)]
+    steers = [item for item in texts if isinstance(item.body, Say) and not item.body.after]
+    if endings or steers:
+        return Deliver([*endings, *steers])
+    if run.needs_reply:
+        return _reply(state)
+    if held_until:
+        return Wait(held_until)
+    if awaited := [job for job in _unfinished(state, mail) if not job.started.service]:
+        return _wait_for([live.stuck_jobs.get(job.started.id) for job in awaited])
+    return Deliver(texts[:1]) if texts else Finish()
+
+
+def _reply(state: State) -> Step:
+    run = state.run
+    if run.steps >= run.settings.grant.limits.steps:
+        return AskModel(wrap_up=True) if run.settings.delegated else AskLimit("steps")
+    if run.woken and run.wakeups >= MAX_WAKEUPS:
+        return AskModel(wrap_up=True) if run.settings.delegated else AskLimit("wakeups")
+    return AskModel()
+
+
+def _ready_calls(state: State, live: Live) -> list[str]:
+    """Neighbouring concurrent calls run together; any other runs alone, and in its turn."""
+    batch = []
+    for call in state.calls.values():
+        if call.result:
+            continue
+        alone = call.call.name not in live.concurrent
+        if not (alone and batch):
+            batch.append(call)
+        if alone:
+            break
+    return [
+        call.call.id
+        for call in batch
+        if call.call.id not in live.working and not (call.question and call.answer is None)
+    ]
+
+
+def _wait_for(reasons: Sequence[str | None]) -> Step:
+    """Waits while anything can still make progress."""
+    if not all(reasons):
+        return Wait()
+    return Park(next((reason for reason in reasons if reason and reason != QUESTION), QUESTION))
+
+
+def _in_time(step: Step, state: State, now: float) -> Step:
+    run = state.run
+    allowed = run.settings.grant.limits.seconds
+    if allowed is None or run.settings.delegated:
+        return step
+    deadline = (now if run.parked else state.at) + allowed - run.seconds
+    if now >= deadline:
+        return AskLimit("seconds")
+    return Wait(min(deadline, step.until or deadline)) if isinstance(step, Wait) else step
+
+
+def _unfinished(state: State, mail: Sequence[Mail]) -> list[Job]:
+    ended = {item.body.key for item in mail if isinstance(item.body, JobDone)}
+    return [job for key, job in open_jobs(state).items() if key not in ended]
+
+
+def _endings_to_tell(
+    state: State, mail: Sequence[Mail], now: float
+) -> tuple[list[Mail], float | None]:
+    """The endings that are due, or else the time until which they wait for company."""
+    endings = [(item, item.body) for item in mail if isinstance(item.body, JobDone)]
+    if not endings:
+        return [], None
+    jobs = open_jobs(state)
+    # A call has already reported these. Delivering them only clears them away.
+    if told := [item for item, done in endings if done.key not in jobs]:
+        return told, None
+
+    others = [job for job in _unfinished(state, mail) if not job.started.service]
+    busy_teams = {job.step for job in others if job.started.kind == "agent"}
+    ready, urgent = [], False
+    for item, done in endings:
+        job = jobs[done.key]
+        is_child = job.started.kind == "agent"
+        urgent = urgent or (is_child and done.failed)
+        if not (is_child and not done.failed and job.step in busy_teams):
+            ready.append(item)
+    if ready and others and not urgent and now < (due := ready[0].at + GATHER_SECONDS):
+        return [], due
+    return ready, None

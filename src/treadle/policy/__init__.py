@@ -1,0 +1,1 @@
+"""Decides whether a call may run: at once, after asking, or not at all."""

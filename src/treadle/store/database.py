@@ -1,0 +1,64 @@
+"""What the rest of Treadle needs from a database."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Stale(Exception):
+    """The mailbox changed after a decision was made on it. Nothing was written: decide again."""
+
+
+class Tx(ABC):
+    """One transaction. Statements mark their parameters with `?`."""
+
+    @abstractmethod
+    def run(self, sql: str, *parameters: object) -> int:
+        """Returns the number of rows that changed."""
+
+    @abstractmethod
+    def all(self, sql: str, *parameters: object) -> list[Any]: ...
+
+    def one(self, sql: str, *parameters: object) -> Any:
+        """The first row, or None."""
+        return next(iter(self.all(sql, *parameters)), None)
+
+    @abstractmethod
+    def alive(self, holder: str | None) -> bool:
+        """Whether the runner with this id still exists."""
+
+    @abstractmethod
+    def ring(self) -> None:
+        """Tells this process's runner too, once the transaction is committed."""
+
+
+class Database(ABC):
+    # Called on the event loop after another process commits, or a transaction here rings.
+    on_change: Callable[[], None] | None = None
+
+    @property
+    @abstractmethod
+    def holder(self) -> str:
+        """This runner's id. It counts as alive until the database is closed."""
+
+    @abstractmethod
+    def write(
+        self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
+        """Commits all of `work` or none. Writes finish in the order in which they were asked for.
+
+        Cancelling the future does not take the write back.
+        """
+
+    @abstractmethod
+    async def read(
+        self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Runs `work` on one consistent view."""
+
+    @abstractmethod
+    async def close(self) -> None: ...

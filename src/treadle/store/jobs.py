@@ -1,0 +1,44 @@
+"""The jobs of all sessions, as their models know them."""
+
+import msgspec
+
+from treadle.core.content import Value
+from treadle.core.events import JobEnded, JobStarted
+from treadle.store.database import Tx
+from treadle.store.sessions import root_of, within
+
+_decoder = msgspec.json.Decoder(JobStarted)
+
+
+class JobRow(Value, frozen=True):
+    session: str
+    at: float
+    started: JobStarted
+    # None until the model has been told of the ending.
+    outcome: str | None
+
+
+def add(tx: Tx, session: str, at: float, job: JobStarted) -> None:
+    tx.run("DELETE FROM jobs WHERE session = ? AND id = ?", session, job.id)
+    body = msgspec.json.encode(job)
+    tx.run("INSERT INTO jobs VALUES (?, ?, ?, ?, NULL)", session, job.id, at, body)
+
+
+def end(tx: Tx, session: str, job: JobEnded) -> None:
+    tx.run("UPDATE jobs SET outcome = ? WHERE session = ? AND id = ?", job.outcome, session, job.id)
+
+
+def under(tx: Tx, top: str) -> list[JobRow]:
+    rows = _select(tx, "session IN (SELECT id FROM sessions WHERE root = ?)", root_of(top))
+    return [row for row in rows if within(row.session, top)]
+
+
+def all_open(tx: Tx) -> list[JobRow]:
+    return _select(tx, "outcome IS NULL")
+
+
+def _select(tx: Tx, condition: str, *parameters: object) -> list[JobRow]:
+    rows = tx.all(
+        f"SELECT session, at, body, outcome FROM jobs WHERE {condition} ORDER BY at", *parameters
+    )
+    return [JobRow(session, at, _decoder.decode(body), end) for session, at, body, end in rows]

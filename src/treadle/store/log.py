@@ -1,0 +1,124 @@
+"""A session's log, and the tables that follow from it."""
+
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from treadle.core import events as ev
+from treadle.core.errors import SessionBusy
+from treadle.core.grant import RunSettings
+from treadle.core.mail import Say
+from treadle.core.state import State, fold
+from treadle.store import jobs, mailbox, questions, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import Lease
+
+PAGE = 500
+
+
+def append(tx: Tx, lease: Lease, events: Sequence[ev.Event]) -> list[ev.Record]:
+    session = lease.session
+    row = tx.one("SELECT seq FROM sessions WHERE id = ? AND epoch = ?", *lease)
+    if row is None:
+        raise SessionBusy(f"another runner has taken over session {session}")
+    at = time.time()
+    records = [ev.Record(session, seq, at, event) for seq, event in enumerate(events, row[0] + 1)]
+    for record in records:
+        body = ev.encode_event(record.event)
+        tx.run("INSERT INTO events VALUES (?, ?, ?, ?)", session, record.seq, at, body)
+        _project(tx, record)
+    _update(tx, session, seq=row[0] + len(records), updated=at)
+    return records
+
+
+def open_run(
+    tx: Tx, lease: Lease, started: ev.RunStarted, message: ev.Message | None = None
+) -> None:
+    """Starts a run with the texts that have been waiting for it, and then `message`."""
+    events: list[ev.Event] = [started]
+    for item in mailbox.pending(tx, lease.session):
+        if isinstance(item.body, Say) and not (item.body.after and started.continues):
+            mailbox.take(tx, [item])
+            events.append(item.body.message())
+    append(tx, lease, [*events, message] if message else events)
+
+
+def read(tx: Tx, session: str, after: int = 0, limit: int = PAGE) -> list[ev.Record]:
+    records = []
+    rows = tx.all(
+        "SELECT seq, at, body FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?",
+        session,
+        after,
+        limit,
+    )
+    for expected, (seq, at, body) in enumerate(rows, after + 1):
+        if seq != expected:
+            raise sessions.damaged(session, f"event {expected} is missing")
+        try:
+            records.append(ev.Record(session, seq, at, ev.decode_event(body)))
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise sessions.damaged(session, f"event {seq} cannot be read ({error})") from None
+    return records
+
+
+def load(tx: Tx, session: str) -> State:
+    state = State()
+    while page := read(tx, session, state.seq):
+        fold(page, state)
+    # Without its last events a log could hide an intent, and an effect would be repeated.
+    (last,) = tx.one("SELECT seq FROM sessions WHERE id = ?", session)
+    if state.seq != last:
+        raise sessions.damaged(session, f"the log ends at event {state.seq}, not {last}")
+    return state
+
+
+def fork(tx: Tx, origin: sessions.SessionRow, id: str, kind: str, holder: str | None) -> Lease:
+    """Makes a session whose log begins with a copy of another's."""
+    sessions.create(tx, id, kind, origin.title, origin.id)
+    tx.run(
+        "INSERT INTO events SELECT ?, seq, at, body FROM events WHERE session = ? AND seq <= ?",
+        id,
+        origin.id,
+        origin.seq,
+    )
+    _update(tx, id, seq=origin.seq, run=origin.run, run_seq=origin.run_seq)
+    _record_settings(tx, id, origin.settings)
+    lease = sessions.acquire(tx, id, holder)
+    append(tx, lease, [ev.Forked(origin.id)])
+    return lease
+
+
+def _project(tx: Tx, record: ev.Record) -> None:
+    session, event = record.session, record.event
+    match event:
+        case ev.RunStarted():
+            tx.run("UPDATE sessions SET run = run + 1 WHERE id = ?", session)
+            _update(tx, session, status="running", text="", resumable=0, run_seq=record.seq)
+            _record_settings(tx, session, event.settings)
+        case ev.SettingsChanged():
+            _record_settings(tx, session, event.settings)
+        case ev.Parked():
+            _update(tx, session, status=event.status)
+        case ev.Resumed():
+            _update(tx, session, status="running")
+        case ev.Closing():
+            tx.run("DELETE FROM questions WHERE session = ?", session)
+        case ev.RunEnded():
+            resumable = int(event.resumable)
+            _update(tx, session, status=event.status, text=event.text, resumable=resumable)
+        case ev.Question():
+            questions.add(tx, session, record.at, event)
+        case ev.JobStarted():
+            jobs.add(tx, session, record.at, event)
+        case ev.JobEnded():
+            jobs.end(tx, session, event)
+
+
+def _record_settings(tx: Tx, session: str, settings: RunSettings) -> None:
+    _update(tx, session, cwd=settings.cwd, settings=msgspec.json.encode(settings))
+
+
+def _update(tx: Tx, session: str, **columns: object) -> None:
+    assignments = ", ".join(f"{name} = ?" for name in columns)
+    tx.run(f"UPDATE sessions SET {assignments} WHERE id = ?", *columns.values(), session)

@@ -1,0 +1,94 @@
+"""Each session's queue. Anyone may post; only the session's holder takes."""
+
+import os
+import time
+from collections.abc import Iterable
+
+import msgspec
+
+from treadle.core.mail import Body, Mail
+from treadle.store.database import Stale, Tx
+from treadle.store.sessions import damaged
+
+_decoder: msgspec.json.Decoder[Body] = msgspec.json.Decoder(Body)
+
+
+def new_key() -> str:
+    return os.urandom(8).hex()
+
+
+def post(tx: Tx, session: str, body: Body, key: str | None = None) -> bool:
+    """Returns False when the key has been used: the first message stands."""
+    tx.ring()
+    return 1 == tx.run(
+        "INSERT INTO mailbox (session, key, type, at, body) VALUES (?, ?, ?, ?, ?) "
+        "ON CONFLICT (session, key) DO NOTHING",
+        session,
+        key or new_key(),
+        body.type,
+        time.time(),
+        msgspec.json.encode(body),
+    )
+
+
+def pending(tx: Tx, session: str) -> list[Mail]:
+    rows = tx.all(
+        "SELECT id, key, at, body FROM mailbox WHERE session = ? AND state = 'pending' ORDER BY id",
+        session,
+    )
+    try:
+        return [Mail(id, key, at, _decoder.decode(body)) for id, key, at, body in rows]
+    except msgspec.DecodeError as error:
+        raise damaged(session, f"a message in its mailbox cannot be read ({error})") from None
+
+
+def pending_ids(tx: Tx, session: str) -> set[int]:
+    rows = tx.all("SELECT id FROM mailbox WHERE session = ? AND state = 'pending'", session)
+    return {id for (id,) in rows}
+
+
+def pending_ids_held_by(tx: Tx, holder: str) -> dict[str, set[int]]:
+    found: dict[str, set[int]] = {}
+    for session, id in tx.all(
+        "SELECT session, mailbox.id FROM mailbox CROSS JOIN sessions "
+        "WHERE state = 'pending' AND sessions.id = session AND holder = ?",
+        holder,
+    ):
+        found.setdefault(session, set()).add(id)
+    return found
+
+
+def awaiting_answer_delivery(tx: Tx, root: str) -> list[str]:
+    """The sessions of a tree that have been answered and have not yet noticed."""
+    rows = tx.all(
+        "SELECT session FROM sessions CROSS JOIN mailbox "
+        "WHERE root = ? AND session = sessions.id AND state = 'pending' AND type = 'answer'",
+        root,
+    )
+    return [session for (session,) in rows]
+
+
+def take(tx: Tx, mail: Iterable[Mail]) -> None:
+    for item in mail:
+        if not tx.run(
+            "UPDATE mailbox SET state = 'delivered', body = NULL "
+            "WHERE id = ? AND state = 'pending'",
+            item.id,
+        ):
+            raise Stale
+
+
+def withdraw(tx: Tx, session: str, key: str) -> bool:
+    """Takes a text back, and says whether that was in time."""
+    tx.ring()
+    return 1 == tx.run(
+        "UPDATE mailbox SET state = 'withdrawn', body = NULL "
+        "WHERE session = ? AND key = ? AND type = 'say' AND state = 'pending'",
+        session,
+        key,
+    )
+
+
+def was_withdrawn(tx: Tx, session: str, key: str) -> bool:
+    state = tx.one("SELECT state FROM mailbox WHERE session = ? AND key = ?", session, key)
+    return bool(state and state[0] == "withdrawn")

@@ -1,0 +1,169 @@
+"""The sessions' rows: finding them, and the lease that gives each to one runner."""
+
+import time
+from typing import Any, NamedTuple
+
+import msgspec
+
+from treadle.core.content import Value
+from treadle.core.errors import SessionBusy, StoreError, UsageError
+from treadle.core.events import Status
+from treadle.core.grant import RunSettings
+from treadle.store.database import Tx
+
+# Joins a parent's id and a job's into a child's. No name that a user gives has it.
+CHILD_MARK = "~"
+# A session of this kind answers a side question, and no listing shows it.
+CONSULT = "consult"
+TITLE_LENGTH = 80
+ENDINGS = ("completed", "failed", "stopped")
+
+
+class SessionRow(Value, frozen=True):
+    id: str
+    kind: str
+    parent: str | None
+    root: str
+    # The session that it was forked from.
+    origin: str | None
+    title: str
+    # The latest run's settings, status, closing text, number, and first event.
+    settings: RunSettings
+    status: Status
+    text: str
+    resumable: bool
+    run: int
+    run_seq: int
+    seq: int
+    created: float
+    updated: float
+    held: bool
+
+    @property
+    def finished(self) -> bool:
+        return self.status in ENDINGS
+
+    @property
+    def depth(self) -> int:
+        return self.id.count(CHILD_MARK)
+
+
+class Lease(NamedTuple):
+    session: str
+    epoch: int
+
+
+_COLUMNS = ", ".join([*SessionRow.__struct_fields__[:-1], "holder"])
+_settings = msgspec.json.Decoder(RunSettings)
+
+
+def within(session: str, top: str) -> bool:
+    """Whether `session` is `top` or one of its descendants."""
+    return session == top or session.startswith(top + CHILD_MARK)
+
+
+def root_of(session: str) -> str:
+    return session.partition(CHILD_MARK)[0]
+
+
+def select(tx: Tx, clauses: str, *parameters: object) -> list[SessionRow]:
+    rows = tx.all(f"SELECT {_COLUMNS} FROM sessions {clauses}", *parameters)
+    living = {holder for holder in {row[-1] for row in rows} if tx.alive(holder)}
+    return [_decode(row, row[-1] in living) for row in rows]
+
+
+def _decode(row: Any, held: bool) -> SessionRow:
+    settings, status, text, resumable = row[6:10]
+    if not held and status in ("running", "queued"):
+        status = "interrupted"
+    try:
+        settings = _settings.decode(settings)
+    except msgspec.DecodeError as error:
+        raise damaged(row[0], f"its settings cannot be read ({error})") from None
+    fields = (*row[:6], settings, status, text, bool(resumable), *row[10:-1], held)
+    return SessionRow(*fields)
+
+
+def damaged(session: str, fault: str) -> StoreError:
+    return StoreError(
+        f"session {session} is damaged: {fault}", "Restore the store from a backup."
+    )
+
+
+def get(tx: Tx, id: str) -> SessionRow | None:
+    return next(iter(select(tx, "WHERE id = ?", id)), None)
+
+
+def find(tx: Tx, prefix: str) -> SessionRow:
+    """The session with this id, or else the only one whose id begins so."""
+    prefix = prefix.encode(errors="replace").decode()
+    if exact := get(tx, prefix):
+        return exact
+    matches = [
+        row
+        for row in select(tx, "WHERE substr(id, 1, ?) = ? ORDER BY id", len(prefix), prefix)
+        if prefix and row.kind != CONSULT and row.depth == prefix.count(CHILD_MARK)
+    ]
+    if not matches:
+        raise UsageError(f"there is no session {prefix!r}", "`treadle sessions` lists them.")
+    if len(matches) > 1:
+        names = ", ".join(row.id for row in matches[:5])
+        raise UsageError(f"{len(matches)} sessions begin with {prefix!r}", f"Choose one: {names}")
+    return matches[0]
+
+
+def roots(tx: Tx, cwd: str | None = None, limit: int = 1_000_000) -> list[SessionRow]:
+    """The sessions that people started, the most recently active first."""
+    return select(
+        tx,
+        "WHERE parent IS NULL AND kind != ? AND cwd = coalesce(?, cwd) "
+        "ORDER BY updated DESC LIMIT ?",
+        CONSULT,
+        cwd,
+        limit,
+    )
+
+
+def tree(tx: Tx, top: str) -> list[SessionRow]:
+    rows = select(tx, "WHERE root = ? ORDER BY created", root_of(top))
+    return [row for row in rows if within(row.id, top)]
+
+
+def create(tx: Tx, id: str, kind: str, title: str, origin: str | None = None) -> None:
+    """The same transaction has to start the session's first run."""
+    now = time.time()
+    tx.run(
+        "INSERT INTO sessions (id, kind, parent, root, origin, title, created, updated) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        id,
+        kind,
+        id.rpartition(CHILD_MARK)[0] or None,
+        root_of(id),
+        origin,
+        " ".join(title[: 10 * TITLE_LENGTH].split())[:TITLE_LENGTH],
+        now,
+        now,
+    )
+
+
+def delete(tx: Tx, id: str) -> None:
+    """Removes all but what the session spent."""
+    tx.run("DELETE FROM sessions WHERE id = ?", id)
+    for table in ("events", "mailbox", "questions", "jobs"):
+        tx.run(f"DELETE FROM {table} WHERE session = ?", id)
+
+
+def acquire(tx: Tx, id: str, holder: str | None) -> Lease:
+    """With no holder, the lease lasts for this transaction."""
+    current, epoch = tx.one("SELECT holder, epoch FROM sessions WHERE id = ?", id)
+    if tx.alive(current):
+        raise SessionBusy(
+            f"session {id} is being run by another runner",
+            f"Follow it with `treadle show {id} --follow`, or use `treadle send` or `stop`.",
+        )
+    tx.run("UPDATE sessions SET holder = ?, epoch = ? WHERE id = ?", holder, epoch + 1, id)
+    return Lease(id, epoch + 1)
+
+
+def release(tx: Tx, lease: Lease) -> None:
+    tx.run("UPDATE sessions SET holder = NULL, epoch = epoch + 1 WHERE id = ? AND epoch = ?", *lease)

@@ -1,0 +1,87 @@
+"""What has been spent from each budget, and what is reserved for requests in flight."""
+
+import time
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.core.content import Usage, Value
+from treadle.store.database import Tx
+
+
+class Charge(Value, frozen=True):
+    """One request's cost. As a reservation, the most that it can come to."""
+
+    budget: str
+    session: str
+    project: str
+    model: str
+    usage: Usage
+
+
+_COUNTS = (
+    "requests",
+    "input_tokens",
+    "cached_tokens",
+    "cache_write_tokens",
+    "output_tokens",
+    "cost_usd",
+    "unpriced",
+    "estimated",
+)
+_ADD = (
+    f"INSERT INTO spend VALUES (?, ?, ?, ?, ?, {', '.join('?' * len(_COUNTS))}) "
+    "ON CONFLICT (budget, session, day, model) DO UPDATE SET "
+    + ", ".join(f"{name} = spend.{name} + excluded.{name}" for name in _COUNTS)
+)
+_SUMS = ", ".join(f"coalesce(sum({name}), 0)" for name in _COUNTS)
+
+
+def add(tx: Tx, charge: Charge) -> None:
+    usage = charge.usage
+    place = (charge.budget, charge.session, time.strftime("%Y-%m-%d"), charge.model, charge.project)
+    tokens = (usage.input_tokens, usage.cached_tokens, usage.cache_write_tokens)
+    cost = (usage.cost_usd or 0.0, int(usage.cost_usd is None), int(usage.estimated))
+    tx.run(_ADD, *place, 1, *tokens, usage.output_tokens, *cost)
+
+
+def total(tx: Tx, budget: str) -> Usage:
+    """The cost is unknown if that of any request is."""
+    row = tx.one(f"SELECT {_SUMS} FROM spend WHERE budget = ?", budget)
+    requests, input_tokens, cached, written, output, cost, unpriced, estimated = row
+    known = requests and not unpriced
+    return Usage(input_tokens, cached, output, cost if known else None, written, bool(estimated))
+
+
+def known_cost(tx: Tx, budget: str) -> float:
+    (cost,) = tx.one("SELECT coalesce(sum(cost_usd), 0) FROM spend WHERE budget = ?", budget)
+    return float(cost)
+
+
+def reserve(tx: Tx, id: str, holder: str, most: Charge) -> None:
+    body = msgspec.json.encode(most)
+    tx.run("INSERT INTO reservations VALUES (?, ?, ?, ?)", id, most.budget, holder, body)
+
+
+def release(tx: Tx, id: str) -> None:
+    tx.run("DELETE FROM reservations WHERE id = ?", id)
+
+
+def settle_at_estimate(tx: Tx, id: str) -> None:
+    """For a request that was cut off: the provider may have billed all of it."""
+    if row := tx.one("SELECT body FROM reservations WHERE id = ?", id):
+        most = msgspec.json.decode(row[0], type=Charge)
+        add(tx, replace(most, usage=replace(most.usage, estimated=True)))
+        release(tx, id)
+
+
+def reserved(tx: Tx, budget: str) -> list[Usage]:
+    """The reservations of living runners. Those of dead ones are settled on the way."""
+    living = []
+    rows = tx.all("SELECT id, holder, body FROM reservations WHERE budget = ?", budget)
+    for id, holder, body in rows:
+        if tx.alive(holder):
+            living.append(msgspec.json.decode(body, type=Charge).usage)
+        else:
+            settle_at_estimate(tx, id)
+    return living
