@@ -92,9 +92,11 @@ def write_status(folder: str, how: str, code: int | None, leftovers: bool, detai
         file.write(line.encode(errors="replace"))
 
 
-def read_status(folder: str) -> tuple[str, int | None, bool, str] | None:
+def read_status(folder: str) -> dict[str, object]:
+    """The fields of an `Exit`, or none of them."""
     with suppress(FileNotFoundError, ValueError), open(f"{folder}/{STATUS}", "rb") as file:
         line, _ = file.read().decode().split("\n")
         how, code, leftovers, detail = line.split("\t")
-        return how, int(code) if code else None, leftovers == "1", detail
-    return None
+        number = int(code) if code else None
+        return {"how": how, "code": number, "leftovers": leftovers == "1", "detail": detail}
+    return {}

@@ -56,11 +56,11 @@ class Job:
             return Facts()
         alive = files.is_locked(self._path(files.KEEPER_LOCK))
         held = files.is_locked(self._path(files.COMMAND_LOCK))
-        status = files.read_status(self._folder)
-        if status is None:
-            return Facts(True, alive, held)
-        fields = dict(zip(Exit.__struct_fields__, status, strict=True))
-        return Facts(True, alive, held, msgspec.convert(fields, Exit))
+        try:
+            ending = msgspec.convert(files.read_status(self._folder), Exit)
+        except msgspec.ValidationError:
+            ending = None
+        return Facts(True, alive, held, ending)
 
     def age(self) -> float:
         """Seconds since a keeper claimed the job, or 0 if none has."""
@@ -115,7 +115,7 @@ class Job:
         with self._bell.listen(self.key) as listener:
             while True:
                 gone = self.facts().gone
-                start, data = output.read(self._folder, searched, output.TAIL_BYTES)
+                start, data = output.read(self._folder, searched, output.MAX_KEPT_BYTES)
                 window = overlap + data if start == searched else data
                 if wanted in window:
                     return True

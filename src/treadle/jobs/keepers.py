@@ -30,7 +30,7 @@ class Keepers:
         It is read each time, because a folder that was deleted has lost its claims too.
         """
         link = self.folder / HOME_ID
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             return os.readlink(link)
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -41,6 +41,9 @@ class Writer:
         except OSError as error:
             self.failure = str(error.strerror)
 
+    def close(self) -> None:
+        os.close(self._descriptor)
+
     def sync(self) -> None:
         if self._size:
             with suppress(OSError):
@@ -55,7 +58,7 @@ class Writer:
         with open(shorter, "wb", closefd=False) as file:
             self._size = file.write(head + gap + tail)
         os.rename(f"{path}.new", path)
-        os.close(self._descriptor)
+        self.close()
         self._descriptor = shorter
 
 

@@ -17,8 +17,11 @@ def subreaper() -> Callable[[], bool]:
     """A function that makes its caller the parent of orphaned descendants, where that can be."""
     if sys.platform != "linux":
         return lambda: False
-    import ctypes
-
+    try:
+        import ctypes
+    except ImportError:
+        # Python was built without libffi.
+        return lambda: False
     prctl = ctypes.CDLL(None).prctl
     prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
     return lambda: bool(prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
