@@ -3,6 +3,7 @@ import os
 import shlex
 import signal
 import stat
+import subprocess
 import sys
 
 import pytest
@@ -195,6 +196,22 @@ async def test_a_dead_helper_is_replaced(start, project):
     await until(lambda: not runs(helper))
     await start("touch go", key="two")
     assert (await first.wait()).ok
+
+
+async def test_closing_leaves_no_process_of_the_helper(start, keepers, project):
+    job = await start(f"echo $PPID > keeper; {GATE}")
+    helper = ps("ppid", await pid_in(project / "keeper"))
+
+    def children():
+        listing = subprocess.check_output(["ps", "-A", "-o", "pid=", "-o", "ppid="], text=True)
+        return [pid for pid, parent in map(str.split, listing.splitlines()) if parent == helper]
+
+    # The job's keeper, and the one that waits for the next request.
+    await until(lambda: len(children()) == 2)
+    processes = [helper, *children()]
+    await job.stop()
+    await keepers.close()
+    await until(lambda: not any(map(runs, processes)))
 
 
 async def test_a_home_keeps_its_name_until_its_claims_are_lost(keepers, tmp_path):

@@ -1,4 +1,4 @@
-"""The fork helper: a bare interpreter that forks one keeper for each request on its input.
+"""The fork helper: a bare interpreter that always has one keeper waiting for the next request.
 
 A fork of it costs a fraction of a fresh Python, and holds nothing of the runner's.
 """
@@ -7,11 +7,9 @@ import gc
 import marshal
 import os
 import signal
-import sys
 
 from treadle.jobs.keeper import SURVIVED, Keeper
 from treadle.jobs.processes import subreaper
-from treadle.jobs.ringing import ring
 
 
 def serve() -> None:
@@ -22,21 +20,36 @@ def serve() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     # A collection in a keeper would copy every page that it shares with the helper.
     gc.freeze()
-    while True:
-        try:
-            folder, argv, cwd, env, timeout, has_input = marshal.load(sys.stdin.buffer)
-        except EOFError:
-            return
-        try:
-            if os.fork():
-                continue
-        except OSError as error:
-            ring(folder, failure=str(error))
-            continue
-        try:
-            os.setsid()
-            # The helper's output is the null device. A keeper must not hold the requests' pipe.
-            os.dup2(1, 0)
-            Keeper(folder, timeout, has_input, adopt()).keep(argv, cwd, env)
-        finally:
-            os._exit(0)
+    taken = True
+    while taken:
+        receipts, receipt = os.pipe()
+        if not os.fork():
+            try:
+                os.close(receipts)
+                os.setsid()
+                _keep_next(receipt, adopt())
+            finally:
+                os._exit(0)
+        os.close(receipt)
+        # With no receipt, the runner is gone or the next request's beginning is lost.
+        taken = bool(os.read(receipts, 1))
+        os.close(receipts)
+
+
+def _keep_next(receipt: int, adopts: bool) -> None:
+    folder, argv, cwd, env, timeout, has_input = marshal.loads(_read(int.from_bytes(_read(4))))
+    # The helper's output is the null device. A keeper must not hold the requests' pipe.
+    os.dup2(1, 0)
+    os.write(receipt, b".")
+    os.close(receipt)
+    Keeper(folder, timeout, has_input, adopts).keep(argv, cwd, env)
+
+
+def _read(count: int) -> bytes:
+    """Unbuffered, because what follows belongs to the next keeper."""
+    data = b""
+    while len(data) < count:
+        if not (more := os.read(0, count - len(data))):
+            raise EOFError
+        data += more
+    return data

@@ -46,7 +46,8 @@ class Launcher:
         argv = [os.fsencode(argument) for argument in launch.argv]
         cwd = os.fsencode(os.path.abspath(launch.cwd))
         env = {os.fsencode(name): os.fsencode(value) for name, value in launch.env.items()}
-        self._unsent += marshal.dumps((folder, argv, cwd, env, launch.timeout, launch.stdin))
+        request = marshal.dumps((folder, argv, cwd, env, launch.timeout, launch.stdin))
+        self._unsent += len(request).to_bytes(4) + request
         self._flush()
 
     @property

@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 
 # Where the command has its lock: above what scripts redirect, below what bash takes for itself.
@@ -61,7 +61,7 @@ class Family:
     def _groups(self) -> set[int]:
         """The groups of the keeper's children. A child that is not reaped keeps its id taken."""
         groups = {self.shell} if self.code is None or (self.alive and not self.adopts) else set()
-        for pid in _all_pids() if self.adopts else ():
+        for pid in _possible_children() if self.adopts else ():
             with suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb") as file:
                 _, parent, group, *_ = file.read().rpartition(b")")[2].split()
                 if int(parent) == os.getpid():
@@ -92,8 +92,15 @@ def _holds(pid: int, lock: str) -> bool:
         return b"WRITE" in file.read()
 
 
-def _all_pids() -> Iterator[int]:
-    return (int(name) for name in os.listdir("/proc") if name.isdigit())
+def _possible_children() -> list[int]:
+    """Every process, if the kernel was built without the list of children."""
+    with suppress(FileNotFoundError), open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:
+        return [int(pid) for pid in file.read().split()]
+    return _all_pids()
+
+
+def _all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
 def _signal_group(group: int, number: int) -> bool:
