@@ -34,9 +34,11 @@ _STATUS_OF_TYPE = {
     "invalid_prompt": 400,
     "invalid_image": 400,
 }
+_AMOUNT = re.compile(r"(\d++(?:\.\d++)?+) ?(ms|h|m|s|)(?:econds?|inutes?|ours?)?")
+_DURATION = re.compile(f"(?:{_AMOUNT.pattern})++")
 _WAIT_IN_BODY = re.compile(
     r'(?:"retrydelay": ?"|"resets_in_seconds": ?|(?:try again|retry) (?:in|after) )'
-    r"((?:[\d.]+ ?(?:ms|h|m|s)?)+)"
+    f"({_DURATION.pattern})(?![a-z])"
 )
 _SECONDS_IN = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600}
 # A number of seconds this large is a date, and one 1,000 times larger is a date in milliseconds.
@@ -47,23 +49,31 @@ def http_error(status: int, headers: Mapping[str, str], body: str) -> ModelError
     """The error that a response stands for. Header names are in lower case."""
     # Gemini wraps its error in a list.
     fields = json_object(body.strip().removeprefix("[").removesuffix("]"))
+    if status == 200:
+        if fields and fields.get("error"):
+            return stream_error(fields["error"])
+        hint = "Check the base URL, and that the server can stream."
+        return ModelError("refused", f"not a stream of events: {body}", hint)
     text = body.lower()
     fault = _fault(status, text)
-    match headers.get("x-should-retry"):
-        case "true" if fault == "refused":
+    match fault, headers.get("x-should-retry"):
+        case "refused", "true":
             fault = "transient"
-        case "false" if fault == "transient":
-            return ModelError("quota" if status == 429 else "refused", body, status=status)
+        case "transient", "false":
+            fault = "quota" if status == 429 else "refused"
     wait = _stated_wait(headers, text)
     if wait is None and status == 429 and fault == "transient":
         wait = _limit_reset(headers)
-    return ModelError(fault, _message(fields) if fields else body, status=status, retry_after=wait)
+    message = f"HTTP {status}: {_message(fields) if fields else body}"
+    return ModelError(fault, message, status=status, retry_after=wait)
 
 
 def stream_error(error: object) -> ModelError:
     """The error that an event in a 200 stream stands for."""
     fields = error if isinstance(error, dict) else {"message": str(error)}
-    return http_error(_status_of(fields), {}, encode(fields).decode())
+    status, text = _status_of(fields), encode(fields).decode().lower()
+    wait = _stated_wait({}, text)
+    return ModelError(_fault(status, text), _message(fields), status=status, retry_after=wait)
 
 
 def tidy(message: str) -> str:
@@ -133,8 +143,8 @@ def _limit_reset(headers: Mapping[str, str]) -> float | None:
 def _seconds_until(when: str) -> float | None:
     """Reads `7`, `1m30.5s`, a Unix time, an HTTP date or an ISO one."""
     when = when.strip()
-    if re.fullmatch(r"(\d++(\.\d++)?+ ?(ms|h|m|s)?)++", when):
-        amounts = re.findall(r"(\d+(?:\.\d+)?) ?(ms|h|m|s|)", when)
+    if _DURATION.fullmatch(when):
+        amounts = _AMOUNT.findall(when)
         seconds = float(sum(float(amount) * _SECONDS_IN[unit] for amount, unit in amounts))
         if seconds > _EPOCH * 1000:
             seconds /= 1000

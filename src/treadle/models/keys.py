@@ -10,8 +10,8 @@ from subprocess import DEVNULL, PIPE
 from treadle.core.errors import ModelError, UsageError
 
 COMMAND_SECONDS = 60
-# Shorter values are placeholders such as "none", and redacting those would mangle ordinary text.
-MIN_SECRET_CHARS = 8
+# Shorter values are placeholders such as "ollama", and redacting those would mangle ordinary text.
+MIN_SECRET_CHARS = 7
 REDACTED = "[redacted]"
 
 
@@ -63,7 +63,7 @@ class Key:
             async with asyncio.timeout(COMMAND_SECONDS):
                 output, _ = await process.communicate()
         except BaseException as error:
-            with suppress(ProcessLookupError):
+            with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
             if isinstance(error, TimeoutError):

@@ -87,7 +87,7 @@ class Model:
         return await self._exchange(body, renewed, show)
 
     async def _exchange(self, body: list[bytes], key: str, show: Show) -> Reply:
-        parser = type(self._api).parser(show)
+        parser = self._api.parser(show)
         headers = self._provider.headers(key)
         async with self._gate.passage(show, self._transport.slots):
             await self._transport.post(self._route, headers, body, parser, self._on_response)
@@ -125,7 +125,6 @@ class Model:
         if error.status == 413 and not self._transcript.images(request.history):
             fault = "overflow"
         secrets = self._provider.secrets() | proxy_secrets(self._route.proxy)
-        status = f" (HTTP {error.status})" if error.status else ""
-        message = f"{self.name}: {tidy(redact(error.message, secrets))}{status}"
+        message = f"{self.name}: {tidy(redact(error.message, secrets))}"
         hint = error.hint or self._provider.hint(error)
         return ModelError(fault, message, hint, status=error.status, retry_after=error.retry_after)

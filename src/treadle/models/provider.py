@@ -77,6 +77,8 @@ class Provider:
             if self.key.available:
                 return f"Check the key from {self.key.source}."
             return f"Set {self.key.source or 'key_env for the provider in the config'}."
+        if error.status == 429 and error.retry_after:
+            return f"The provider lifts its limit in {error.retry_after / 60:,.1f} minutes."
         if error.fault == "quota":
             return "Add credit or raise the account's limit, or choose another model."
         if error.status == 404 or 300 <= (error.status or 0) < 400:

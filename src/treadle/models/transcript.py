@@ -1,8 +1,8 @@
 """A session's history as one API's bytes.
 
 Everything up to the latest reply is encoded once and kept, so a request costs the same however
-long the history is, and begins with the very bytes of the one before. Whatever the log holds, what
-is written here is a history that the API accepts.
+long the history is, and begins with the very bytes of the one before. Whatever a model wrote,
+and whichever model wrote it, it goes back in a form that this API accepts.
 """
 
 import operator
@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from treadle.core.content import Image, Part, Text, ToolCall
+from treadle.core.content import Image, Part, Text, Thinking, ToolCall
 from treadle.core.events import Message, Reply, ToolResult, Turn
 from treadle.models.apis.base import Inputs, Outcome, WireApi
 from treadle.models.codec import Json, encode, json_object
@@ -40,7 +40,7 @@ class Transcript:
         self._forget()
 
     def body(self, request: Request) -> list[bytes]:
-        """The request's JSON, in pieces. Options come last, as they alone differ from the prefix."""
+        """The request's JSON, in pieces. The options may change, so they come last."""
         rest = self._catch_up(request.history)
         if not rest and not self._paused():
             rest = [GO_ON]
@@ -115,10 +115,12 @@ class Transcript:
                 parts.append(part)
             elif isinstance(part, Text):
                 parts.append(Text(part.text))
+        # APIs refuse reasoning that leads to nothing, and an empty reply.
+        while parts and isinstance(parts[-1], Thinking):
+            parts.pop()
         spoke = any(isinstance(part, Text) and part.text.strip() for part in parts)
         if spoke or self._calls or (own and parts and reply.stop == "pause"):
             return parts
-        # APIs refuse an empty reply, and reasoning that leads to nothing.
         return [Text(NO_TEXT)]
 
     def _legal_call(self, call: ToolCall) -> ToolCall:

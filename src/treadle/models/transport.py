@@ -59,12 +59,7 @@ class Transport:
                 ) as response,
             ):
                 on_response()
-                await _check(response)
-                clock = asyncio.get_running_loop().time
-                async for piece in response.content.iter_any():
-                    parser.feed(piece)
-                    patience = LINGER_SECONDS if parser.done else route.stall_seconds
-                    stall.reschedule(clock() + patience)
+                await _receive(response, parser, stall, route.stall_seconds)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             if not parser.done:
                 raise _explain(error, route) from None
@@ -92,24 +87,26 @@ async def _one_by_one(pieces: list[bytes]) -> AsyncIterator[bytes]:
         yield piece
 
 
-async def _check(response: "aiohttp.ClientResponse") -> None:
-    """Raise the error that a response stands for, unless it is a stream."""
-    kind = response.content_type
-    if response.status == 200 and kind not in ("application/json", "text/html"):
-        return
-    body = b""
-    async for piece in response.content.iter_any():
-        if len(body := body + piece) >= MAX_ERROR_BYTES:
-            break
+async def _receive(
+    response: "aiohttp.ClientResponse", parser: StreamParser, stall: asyncio.Timeout, seconds: float
+) -> None:
+    clock = asyncio.get_running_loop().time
+    piece = await response.content.readany()
+    # The body tells a stream from a document, as gateways get the content type wrong.
+    if response.status != 200 or piece.lstrip().startswith((b"{", b"[", b"<")):
+        raise await _failure(response, piece)
+    while piece:
+        parser.feed(piece)
+        stall.reschedule(clock() + (LINGER_SECONDS if parser.done else seconds))
+        piece = await response.content.readany()
+
+
+async def _failure(response: "aiohttp.ClientResponse", body: bytes) -> ModelError:
+    while len(body) < MAX_ERROR_BYTES and (piece := await response.content.readany()):
+        body += piece
     text = body[:MAX_ERROR_BYTES].decode(errors="replace")
-    if response.status == 200 and '"error"' not in text:
-        raise ModelError(
-            "refused",
-            f"the server sent {kind}, not a stream of events",
-            "Check the base URL, and that the server can stream.",
-        )
     headers = {name.lower(): value for name, value in response.headers.items()}
-    raise http_error(response.status, headers, text or response.reason or "")
+    return http_error(response.status, headers, text or response.reason or "")
 
 
 def _explain(error: Exception, route: Route) -> ModelError:

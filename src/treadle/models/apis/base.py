@@ -32,7 +32,7 @@ THINKING_BUDGETS = {
     "high": 16384,
     "max": 24576,
 }
-_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 class Outcome(Value, frozen=True):
@@ -61,6 +61,9 @@ class Inputs(Value, frozen=True):
 
 class StreamParser(ABC):
     """Builds one reply from a stream's bytes, and shows its text as it comes."""
+
+    # Gateways add `[DONE]` to any API's stream, and only one API gives it a meaning.
+    ends_with_mark = False
 
     def __init__(self, show: Show) -> None:
         self._show = show
@@ -107,7 +110,7 @@ class StreamParser(ABC):
 
     def _read(self, data: str, complaint: str) -> None:
         if data == "[DONE]":
-            self.end_marked()
+            self.done = self.done or self.ends_with_mark
             return
         try:
             # Unlike msgspec, json accepts half a surrogate pair, and the rest may come next.
@@ -118,14 +121,11 @@ class StreamParser(ABC):
         except _MISSHAPEN:
             raise ModelError("transient", complaint) from None
 
-    def end_marked(self) -> None:  # noqa: B027
-        """`[DONE]` has come. Gateways add it to any API, and only one gives it a meaning."""
-
 
 class WireApi(ABC):
     """One API's format, for one model. Writing is pure: equal input gives equal bytes."""
 
-    parser: ClassVar[Callable[[Show], StreamParser]]
+    parser: ClassVar[type[StreamParser]]
     # The field of the body that holds the history.
     history_field: ClassVar[str]
     call_id: ClassVar[str] = r"[A-Za-z0-9_-]{1,64}"

@@ -23,8 +23,14 @@ class _Call(Struct):
     arguments: list[str] = []
     native: Json | None = None
 
+    @property
+    def complete(self) -> bool:
+        return json_object("".join(self.arguments)) is not None
+
 
 class ChatParser(StreamParser):
+    ends_with_mark = True
+
     def __init__(self, show: Show) -> None:
         super().__init__(show)
         self._text: list[str] = []
@@ -48,15 +54,11 @@ class ChatParser(StreamParser):
         if usage:
             self.usage = _usage(usage)
 
-    def end_marked(self) -> None:
-        self.done = True
-
     def whole(self) -> bool:
         if self.stop:
             return True
         # Some servers never give a reason, and a gateway marks the end of a stream that it lost.
-        arguments = ("".join(call.arguments) or "{}" for call in self._calls)
-        intact = all(json_object(text) is not None for text in arguments)
+        intact = all(call.complete or not call.arguments for call in self._calls)
         return self.done and intact and bool(self._text or self._calls)
 
     def parts(self) -> list[Part]:
@@ -77,7 +79,8 @@ class ChatParser(StreamParser):
             self._add_detail(detail)
         self._refused = self._refused or bool(delta.get("refusal"))
         content = delta.get("content") or delta.get("refusal") or []
-        for piece in [{"text": content}] if isinstance(content, str) else content:
+        pieces: list[Json] = [{"text": content}] if isinstance(content, str) else content
+        for piece in pieces:
             for thought in piece.get("thinking") or []:
                 self._add_thinking("content", thought.get("text", ""))
             if text := piece.get("text"):
@@ -118,7 +121,7 @@ class ChatParser(StreamParser):
             # A new id with no name starts nothing: some servers make one up for every piece.
             same_id = call.id == id or not (id and call.id)
             if same_index and (same_id or (index is not None and not function.get("name"))):
-                if index is None and _starts_again(call, function):
+                if _starts_another(call, index, function):
                     break
                 call.id = call.id or id
                 return call
@@ -126,10 +129,13 @@ class ChatParser(StreamParser):
         return self._calls[-1]
 
 
-def _starts_again(call: _Call, function: Json) -> bool:
-    """Whether a piece with no index is a further call, as this one's arguments are complete."""
-    named = function.get("name") and function.get("arguments")
-    return bool(named) and json_object("".join(call.arguments)) is not None
+def _starts_another(call: _Call, index: int | None, function: Json) -> bool:
+    """Whether a piece begins a further call, where neither index nor id tells the two apart."""
+    if not (call.name and function.get("name")):
+        return False
+    if function["name"] != call.name:
+        return index is None or call.complete
+    return index is None and bool(function.get("arguments")) and call.complete
 
 
 def _usage(usage: Json) -> Usage:

@@ -21,7 +21,7 @@ from treadle.models.request import Request
 
 DEFAULT_MAX_OUTPUT = 32_000
 MIN_THINKING_BUDGET = 1024
-CACHE = {"type": "ephemeral"}
+CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 STOPS: dict[str, Stop] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -116,14 +116,13 @@ class MessagesApi(WireApi):
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
             for tool in request.tools
         ]
-        # This mark caches what sessions have in common; the one on the body follows the history.
-        system = _block(request.system) | {"cache_control": CACHE}
+        # This mark caches what sessions have in common.
+        system = _block(request.system) | CACHE_MARK
         return present(
             model=self.model,
             stream=True,
             system=[system] if request.system else None,
             tools=tools,
-            cache_control=CACHE,
             tool_choice={"type": "none"} if tools and not request.use_tools else None,
             max_tokens=max_output,
             **(self._thinking(request.think, max_output) if request.think else {}),
@@ -134,6 +133,9 @@ class MessagesApi(WireApi):
 
     def inputs(self, inputs: Inputs, last: bool) -> list[Json]:
         content = [*map(_result, inputs.outcomes), *map(_block, inputs.said)]
+        if last:
+            # A mark on the whole body would do, but Bedrock and Vertex behind a gateway refuse it.
+            content[-1] |= CACHE_MARK
         return [{"role": "user", "content": content}]
 
     def _thinking(self, level: Think, max_output: int) -> Json:

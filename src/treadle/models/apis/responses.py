@@ -111,12 +111,9 @@ class ResponsesApi(WireApi):
         )
 
     def reply(self, parts: Sequence[Part]) -> list[Json]:
-        # An item's id ties it to the reasoning before it, so the two go back together or not at all.
+        # An item's id ties it to the reasoning before it, so both go back or neither does.
         linked = all(_replayable(part) for part in parts if isinstance(part, Thinking))
-        items = [_item(part, linked) for part in parts if linked or not isinstance(part, Thinking)]
-        while items[-1].get("type") == "reasoning":
-            items.pop()
-        return items
+        return [_item(part, linked) for part in parts if linked or not isinstance(part, Thinking)]
 
     def inputs(self, inputs: Inputs, last: bool) -> list[Json]:
         items = [_output(outcome) for outcome in inputs.outcomes]
