@@ -148,6 +148,19 @@ async def test_a_request_goes_through_the_proxy(connect):
     assert request.headers["proxy-authorization"] == "Basic bWU6cHc="
 
 
+async def test_a_proxy_that_refuses_to_tunnel_is_named(connect):
+    async def refuse(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 407 Who?\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
+        env = {"HTTPS_PROXY": f"http://me:{KEY}@127.0.0.1:{proxy.sockets[0].getsockname()[1]}"}
+        with pytest.raises(ModelError, match="the proxy answered 407") as caught:
+            await Talk(connect("https://model.invalid/v1", env=env)).step()
+    assert KEY not in str(caught.value)
+
+
 def test_the_proxy_variables_are_read_as_other_tools_read_them():
     def proxy(url, **env):
         return proxy_for(parse_base_url(url), env)

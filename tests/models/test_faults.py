@@ -171,6 +171,16 @@ async def test_too_many_bytes_are_blamed_on_images_if_there_are_any(scripted, co
     assert (await failure_of(talk)).fault == "refused"
 
 
+async def test_a_refusal_that_comes_before_the_whole_body_is_sent_is_heard(connect):
+    # This server answers 413 as soon as it has read a megabyte.
+    async with serving(HELLO) as server:
+        talk = Talk(connect(server.url))
+        talk.history.append(Message("look", (Image("image/png", bytes(20_000_000)),)))
+        assert (await failure_of(talk)).status == 413
+        talk.history = [Message("never mind")]
+        assert (await talk.step()).text == "hello"
+
+
 async def test_a_server_that_is_not_running_is_reported_soon(connect):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
