@@ -80,9 +80,10 @@ async def test_text_streams_up_to_the_limit_and_usage_arrives(ask):
     assert reply.stop == "length" or reply.model == "openai/smol"
 
 
-async def test_cached_tokens_are_part_of_the_input(ask):
-    await ask(Message("Forget the last prompt."), max_output=1)
-    first, second = [(await ask(Message("Say hello."), max_output=1)).usage for _ in range(2)]
+async def test_cached_tokens_are_part_of_the_input(ask, request):
+    # The server caches every earlier prompt, whichever API brought it.
+    unheard = Message(f"Say {request.node.name}")
+    first, second = [(await ask(unheard, max_output=1)).usage for _ in range(2)]
     assert first.input_tokens == second.input_tokens
     assert first.cached_tokens < second.cached_tokens <= second.input_tokens
 
