@@ -1,1 +1,65 @@
-"""Treadle."""
+"""Treadle: a coding agent whose work survives a crash and never repeats a side effect.
+
+The names in `__all__`, and `treadle.testing`, are the public API. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from treadle.app.handles import Run, Session
+    from treadle.app.runner import Runner, run
+    from treadle.app.steering import Receipt
+    from treadle.core.content import Usage
+    from treadle.core.errors import (
+        AtCapacity,
+        SessionBusy,
+        StoreError,
+        ToolError,
+        TreadleError,
+        UsageError,
+    )
+    from treadle.core.events import Question, Record
+    from treadle.runtime.result import Result
+    from treadle.tools.function import tool
+
+__all__ = [
+    "AtCapacity",
+    "Question",
+    "Receipt",
+    "Record",
+    "Result",
+    "Run",
+    "Runner",
+    "Session",
+    "SessionBusy",
+    "StoreError",
+    "ToolError",
+    "TreadleError",
+    "Usage",
+    "UsageError",
+    "run",
+    "tool",
+]
+
+# Each is imported on first use, so that a command pays only for what it needs.
+_MODULES = {
+    "app.handles": ("Run", "Session"),
+    "app.runner": ("Runner", "run"),
+    "app.steering": ("Receipt",),
+    "core.content": ("Usage",),
+    "core.events": ("Question", "Record"),
+    "runtime.result": ("Result",),
+    "tools.function": ("tool",),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'treadle' has no attribute {name!r}")
+    module = next((module for module, names in _MODULES.items() if name in names), "core.errors")
+    return getattr(import_module(f"treadle.{module}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

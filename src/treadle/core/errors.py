@@ -23,6 +23,10 @@ class SessionBusy(UsageError):
     """Another runner holds the session."""
 
 
+class Settled(UsageError):
+    """The question has been answered already, or no longer matters."""
+
+
 class AtCapacity(TreadleError):
     """The runner is full and the caller chose not to queue."""
 

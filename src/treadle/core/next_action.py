@@ -9,7 +9,7 @@ from typing import Literal
 
 from treadle.core.content import Value
 from treadle.core.mail import Answer, JobDone, Mail, Say, Stop
-from treadle.core.state import Job, State
+from treadle.core.state import Job, OpenCall, State
 
 # Job endings that come within this time of the first make one notice.
 GATHER_SECONDS = 1.0
@@ -161,7 +161,7 @@ def _reply(state: State) -> Step:
 
 def _ready_calls(state: State, live: Live) -> list[str]:
     """Neighbouring concurrent calls run together; any other runs alone, and in its turn."""
-    batch = []
+    batch: list[OpenCall] = []
     for call in state.calls.values():
         if call.result:
             continue

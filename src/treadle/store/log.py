@@ -62,6 +62,19 @@ def read(tx: Tx, session: str, after: int = 0, limit: int = PAGE) -> list[ev.Rec
     return records
 
 
+def time_of(tx: Tx, session: str, seq: int) -> float:
+    row = tx.one("SELECT at FROM events WHERE session = ? AND seq = ?", session, seq)
+    return float(row[0]) if row else 0.0
+
+
+def last_before(tx: Tx, session: str, at: float) -> int:
+    """The number of the last event from before this time, or 0."""
+    row = tx.one(
+        "SELECT seq FROM events WHERE session = ? AND at < ? ORDER BY seq DESC LIMIT 1", session, at
+    )
+    return int(row[0]) if row else 0
+
+
 def load(tx: Tx, session: str) -> State:
     state = State()
     while page := read(tx, session, state.seq):

@@ -20,14 +20,17 @@ def new_key() -> str:
 def post(tx: Tx, session: str, body: Body, key: str | None = None) -> bool:
     """Returns False when the key has been used: the first message stands."""
     tx.ring()
-    return 1 == tx.run(
-        "INSERT INTO mailbox (session, key, type, at, body) VALUES (?, ?, ?, ?, ?) "
-        "ON CONFLICT (session, key) DO NOTHING",
-        session,
-        key or new_key(),
-        body.type,
-        time.time(),
-        msgspec.json.encode(body),
+    return (
+        tx.run(
+            "INSERT INTO mailbox (session, key, type, at, body) VALUES (?, ?, ?, ?, ?) "
+            "ON CONFLICT (session, key) DO NOTHING",
+            session,
+            key or new_key(),
+            body.type,
+            time.time(),
+            msgspec.json.encode(body),
+        )
+        == 1
     )
 
 
@@ -81,14 +84,18 @@ def take(tx: Tx, mail: Iterable[Mail]) -> None:
 def withdraw(tx: Tx, session: str, key: str) -> bool:
     """Takes a text back, and says whether that was in time."""
     tx.ring()
-    return 1 == tx.run(
-        "UPDATE mailbox SET state = 'withdrawn', body = NULL "
-        "WHERE session = ? AND key = ? AND type = 'say' AND state = 'pending'",
-        session,
-        key,
+    return (
+        tx.run(
+            "UPDATE mailbox SET state = 'withdrawn', body = NULL "
+            "WHERE session = ? AND key = ? AND type = 'say' AND state = 'pending'",
+            session,
+            key,
+        )
+        == 1
     )
 
 
-def was_withdrawn(tx: Tx, session: str, key: str) -> bool:
-    state = tx.one("SELECT state FROM mailbox WHERE session = ? AND key = ?", session, key)
-    return bool(state and state[0] == "withdrawn")
+def state_of(tx: Tx, session: str, key: str) -> str | None:
+    """One of "pending", "delivered" and "withdrawn", or None if the key has not been used."""
+    row = tx.one("SELECT state FROM mailbox WHERE session = ? AND key = ?", session, key)
+    return str(row[0]) if row else None

@@ -32,7 +32,9 @@ def add(tx: Tx, session: str, at: float, question: Question) -> None:
 
 def open_under(tx: Tx, top: str) -> list[Asked]:
     """The questions of a session and its descendants, oldest first."""
-    rows = tx.all("SELECT session, at, body FROM questions WHERE root = ? ORDER BY at", root_of(top))
+    rows = tx.all(
+        "SELECT session, at, body FROM questions WHERE root = ? ORDER BY at", root_of(top)
+    )
     return [
         Asked(session, at, _decoder.decode(body))
         for session, at, body in rows

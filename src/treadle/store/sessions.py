@@ -80,14 +80,12 @@ def _decode(row: Any, held: bool) -> SessionRow:
         settings = _settings.decode(settings)
     except msgspec.DecodeError as error:
         raise damaged(row[0], f"its settings cannot be read ({error})") from None
-    fields = (*row[:6], settings, status, text, bool(resumable), *row[10:-1], held)
+    fields: Any = (*row[:6], settings, status, text, bool(resumable), *row[10:-1], held)
     return SessionRow(*fields)
 
 
 def damaged(session: str, fault: str) -> StoreError:
-    return StoreError(
-        f"session {session} is damaged: {fault}", "Restore the store from a backup."
-    )
+    return StoreError(f"session {session} is damaged: {fault}", "Restore the store from a backup.")
 
 
 def get(tx: Tx, id: str) -> SessionRow | None:
@@ -166,4 +164,6 @@ def acquire(tx: Tx, id: str, holder: str | None) -> Lease:
 
 
 def release(tx: Tx, lease: Lease) -> None:
-    tx.run("UPDATE sessions SET holder = NULL, epoch = epoch + 1 WHERE id = ? AND epoch = ?", *lease)
+    tx.run(
+        "UPDATE sessions SET holder = NULL, epoch = epoch + 1 WHERE id = ? AND epoch = ?", *lease
+    )

@@ -7,7 +7,7 @@ Any of them raises `ToolError` to give the model an error that it can act on.
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -60,8 +60,21 @@ class Tool(ABC, Generic[Args]):
     name: str
     description: str
     arguments: type[Args]
-    # It changes nothing: it needs no intent, runs again after a crash, and `read-only` offers it.
+    # It changes nothing: it needs no intent, and runs again after a crash.
     read_only = False
+    # Cancelling a call loses nothing, because `recover` picks it up. A limit cuts only these off.
+    recoverable = False
+
+    UNSURE = "The run was stopped during this call. It may or may not have taken effect."
+
+    @property
+    def suits_read_only(self) -> bool:
+        """Whether `read-only` offers it. Each of its actions is still judged."""
+        return self.read_only
+
+    def granted_by(self, names: Collection[str] | None) -> bool:
+        """Whether a grant that lists these tools includes it. None lists them all."""
+        return names is None or self.name in names
 
     @property
     def concurrent(self) -> bool:
@@ -94,5 +107,4 @@ class Tool(ABC, Generic[Args]):
 
     async def abort(self, args: Args, intent: Intent, context: Context) -> Outcome:
         """Ends a call whose effect may have begun, starts nothing, and says what happened."""
-        text = "The run was stopped during this call. It may or may not have taken effect."
-        return Outcome(text, is_error=True)
+        return Outcome(self.UNSURE, is_error=True)

@@ -48,6 +48,7 @@ class Bash(Tool[BashArguments]):
         "end of its output. With no timeout, a slow command becomes a background job."
     )
     arguments = BashArguments
+    recoverable = True
 
     def __init__(
         self,

@@ -1,0 +1,1 @@
+"""Wires the parts into a Runner, and holds the operations that every front end shares."""

@@ -1,0 +1,94 @@
+"""What a program holds: a session, or one run of it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+
+from treadle.app import consulting, steering
+from treadle.app.steering import Receipt
+from treadle.core.events import Record, RunStarted
+from treadle.core.mail import Say
+from treadle.runtime.driver import Driver
+from treadle.runtime.result import Result
+from treadle.runtime.runtime import Runtime
+
+
+class Session:
+    """Any session of the home, whichever process runs it, or none."""
+
+    def __init__(self, runtime: Runtime, id: str) -> None:
+        self._runtime = runtime
+        self.id = id
+
+    async def send(self, text: str, *, after: bool = False, key: str | None = None) -> Receipt:
+        """Stores a message for the next safe point or, with `after`, for when the work is done.
+
+        Messages with one key land once.
+        """
+        return await steering.send(self._runtime, self.id, Say(text, after=after), key)
+
+    async def withdraw(self, key: str) -> bool:
+        """Takes a message back. False means that it has been read."""
+        return await self._runtime.db.write(steering.withdraw, self.id, key)
+
+    async def answer(self, answer: str, *, question: str | None = None) -> None:
+        """Settles a question of the session or of a child. With several open, name one."""
+        await steering.answer(self._runtime, self.id, answer, question)
+
+    async def stop(self) -> None:
+        """Ends the current run with its children and jobs, and returns when they have ended."""
+        await steering.stop(self._runtime, self.id)
+
+    async def consult(self, question: str) -> Result:
+        """Has a read-only copy of the session answer. The session itself is not changed."""
+        return await consulting.consult(self._runtime, self.id, question)
+
+
+class Run:
+    """One run. Iterate over it for its events and those of its children."""
+
+    def __init__(self, runtime: Runtime, run: Driver | Result, number: int, after: int) -> None:
+        self._runtime = runtime
+        self._run = run
+        self._number = number
+        self._after = after
+        self.session = Session(runtime, run.session if isinstance(run, Result) else run.session.id)
+
+    async def send(self, text: str, *, after: bool = False, key: str | None = None) -> Receipt:
+        """As `Session.send`. A message that comes too late for this run waits for the next."""
+        return await self.session.send(text, after=after, key=key)
+
+    async def withdraw(self, key: str) -> bool:
+        """As `Session.withdraw`."""
+        return await self.session.withdraw(key)
+
+    async def answer(self, answer: str, *, question: str | None = None) -> None:
+        """As `Session.answer`."""
+        await self.session.answer(answer, question=question)
+
+    async def stop(self) -> None:
+        """Ends this run if it has not ended, and never a later one."""
+        stopped = await steering.stop(self._runtime, self.session.id, run=self._number)
+        # A run that had parked has no driver left to say that it was stopped.
+        if stopped and (isinstance(self._run, Result) or self._run.task.done()):
+            self._run = stopped
+
+    async def wait(self) -> Result:
+        """How the run ended or parked. A failure is a result too."""
+        if isinstance(run := self._run, Result):
+            return run
+        await run.left()
+        return run.result()
+
+    async def __aiter__(self) -> AsyncIterator[Record]:
+        id, first = self.session.id, self._after + 1
+        over = asyncio.ensure_future(self.wait())
+        try:
+            async with aclosing(self._runtime.follow(id, self._after, over)) as records:
+                async for record in records:
+                    later = record.session == id and (record.seq or 0) > first
+                    if later and isinstance(record.event, RunStarted):
+                        return
+                    yield record
+        finally:
+            over.cancel()

@@ -1,0 +1,59 @@
+"""Sessions and jobs as plain objects, the same for the command line and every other front end."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from treadle.runtime import children
+from treadle.runtime.runtime import Runtime
+from treadle.store import jobs, sessions
+from treadle.store.sessions import SessionRow
+
+
+def timestamp(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")
+
+
+def describe_session(row: SessionRow) -> dict[str, Any]:
+    return {
+        "id": row.id,
+        "status": row.status,
+        "title": row.title,
+        "cwd": row.settings.cwd,
+        "model": row.settings.model,
+        "mode": row.settings.grant.mode,
+        "created": timestamp(row.created),
+        "updated": timestamp(row.updated),
+    }
+
+
+async def list_jobs(runtime: Runtime, session: str | None) -> list[dict[str, Any]]:
+    """All of one session's jobs or, with none named, those of any session that are still open."""
+    if session is None:
+        rows = await runtime.db.read(jobs.all_open)
+    else:
+        rows = await runtime.db.read(lambda tx: jobs.under(tx, sessions.find(tx, session).id))
+    return [await _describe_job(runtime, row) for row in rows]
+
+
+async def _describe_job(runtime: Runtime, row: jobs.JobRow) -> dict[str, Any]:
+    job, output, child = row.started, None, None
+    if job.kind == "agent":
+        child = children.session_of(job)
+        found = await runtime.db.read(sessions.get, child)
+        status: str = found.status if found else "lost"
+    else:
+        command = runtime.keepers.job(job.key)
+        facts, output = command.facts(), str(command.output_path)
+        runs = not facts.gone and (job.service or facts.exit is None)
+        status = "running" if runs else str(facts.exit or "lost")
+    return {
+        "session": row.session,
+        "id": job.id,
+        "kind": job.kind,
+        "label": job.label,
+        "status": row.outcome or status,
+        "service": job.service,
+        "started": timestamp(row.at),
+        "output": output,
+        "child": child,
+    }

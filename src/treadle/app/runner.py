@@ -1,0 +1,175 @@
+"""The library's way in."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+from treadle.app import starting
+from treadle.app.features import features_of
+from treadle.app.handles import Run, Session
+from treadle.app.listing import describe_session
+from treadle.app.starting import Supplies
+from treadle.core.errors import AtCapacity, UsageError
+from treadle.runtime.driver import Driver
+from treadle.runtime.result import Result, result_of
+from treadle.runtime.runtime import Runtime
+from treadle.settings import options as opt
+from treadle.settings.home import home_path, prepare
+from treadle.settings.reading import checked
+from treadle.store import sessions
+from treadle.store.sqlite import Sqlite
+from treadle.tools.base import Tool
+
+DEFAULT_CAPACITY = 256
+
+PathLike = str | os.PathLike[str]
+
+
+@asynccontextmanager
+async def open_runtime(
+    home: PathLike | None = None,
+    env: Mapping[str, str] | None = None,
+    capacity: int = DEFAULT_CAPACITY,
+) -> AsyncIterator[Runtime]:
+    env = dict(os.environ if env is None else env)
+    folder = prepare(Path(home).expanduser().absolute() if home else home_path(env))
+    runtime = Runtime(folder, Sqlite(folder), env, features_of, capacity)
+    try:
+        yield runtime
+    finally:
+        await runtime.close()
+
+
+class Runner:
+    """Drives sessions inside an `async with` block.
+
+    Leaving the block lets go of unfinished runs: their commands go on, and they can be resumed.
+    At most `capacity` sessions work at once. `env` replaces the process's environment.
+    """
+
+    def __init__(
+        self,
+        *,
+        home: PathLike | None = None,
+        env: Mapping[str, str] | None = None,
+        capacity: int = DEFAULT_CAPACITY,
+    ) -> None:
+        if capacity < 1:
+            raise UsageError(f"the capacity must be at least 1, not {capacity}")
+        self._arguments = (home, env, capacity)
+        self._exits = AsyncExitStack()
+        self._opened: Runtime | None = None
+        self._starting = 0
+
+    async def __aenter__(self) -> Self:
+        self._opened = await self._exits.enter_async_context(open_runtime(*self._arguments))
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._opened = None
+        await self._exits.aclose()
+
+    @property
+    def _runtime(self) -> Runtime:
+        if self._opened is None:
+            raise UsageError("the runner is not open", "Use it in an `async with` block.")
+        return self._opened
+
+    async def start(
+        self,
+        prompt: str,
+        *,
+        session: str | None = None,
+        cwd: PathLike | None = None,
+        extra_tools: Sequence[Tool[Any]] = (),
+        attended: bool = False,
+        queue: bool = True,
+        **options: Unpack[opt.Options],
+    ) -> Run:
+        """Stores the prompt and returns. `session` is created, or continued if it exists.
+
+        An `attended` run waits for the answer to a question; any other returns from `wait` with it.
+        With `queue=False`, a full runner raises `AtCapacity`.
+        """
+        runtime, given = self._runtime, opt.given(options, "start()")
+        if not queue and len(runtime.drivers) + self._starting >= runtime.slots.capacity:
+            raise AtCapacity(f"the runner is at its capacity of {runtime.slots.capacity}")
+        supplies = Supplies(_checked(extra_tools), attended=attended)
+        self._starting += 1
+        try:
+            driver = await starting.start(runtime, prompt, session, cwd, given, supplies)
+        finally:
+            self._starting -= 1
+        return run_of(driver)
+
+    async def resume(
+        self,
+        session: str,
+        *,
+        extra_tools: Sequence[Tool[Any]] = (),
+        attended: bool = False,
+        **limits: Unpack[opt.LimitOptions],
+    ) -> Run:
+        """Carries a run on with its recorded settings. A finished one gives its result again."""
+        given = checked(limits, opt.LimitOptions, "resume()")
+        supplies = Supplies(_checked(extra_tools), attended=attended)
+        return await resumed(self._runtime, session, given, supplies)
+
+    def session(self, id: str) -> Session:
+        """A handle on a session, by its id or a unique beginning of it."""
+        return Session(self._runtime, id)
+
+    async def sessions(self) -> list[dict[str, Any]]:
+        """The root sessions, newest first, as `treadle sessions --json` lists them."""
+        return [describe_session(row) for row in await self._runtime.db.read(sessions.roots)]
+
+
+async def resumed(
+    runtime: Runtime, session: str, limits: opt.LimitOptions, supplies: Supplies
+) -> Run:
+    row = await runtime.db.read(sessions.find, session)
+    if driver := await starting.resume(runtime, row, limits, supplies):
+        return run_of(driver, after=row.seq)
+    return Run(runtime, await runtime.db.read(result_of, row.id), row.run, row.seq)
+
+
+def run_of(driver: Driver, after: int | None = None) -> Run:
+    session = driver.session
+    after = session.row.run_seq - 1 if after is None else after
+    return Run(session.runtime, driver, session.row.run, after)
+
+
+def _checked(tools: Sequence[Tool[Any]]) -> Sequence[Tool[Any]]:
+    for tool in tools:
+        if not isinstance(tool, Tool):
+            raise UsageError(f"{tool!r} is not a tool", "Decorate the function with @treadle.tool.")
+    if len({tool.name for tool in tools}) < len(tools):
+        raise UsageError("two of the extra tools have one name", "Rename one of them.")
+    return tuple(tools)
+
+
+def run(
+    prompt: str,
+    *,
+    session: str | None = None,
+    cwd: PathLike | None = None,
+    extra_tools: Sequence[Tool[Any]] = (),
+    **options: Unpack[opt.Options],
+) -> Result:
+    """Runs a prompt until it ends or parks. In async code, use `Runner`."""
+
+    async def main() -> Result:
+        async with Runner() as runner:
+            started = await runner.start(
+                prompt, session=session, cwd=cwd, extra_tools=extra_tools, **options
+            )
+            return await started.wait()
+
+    if asyncio._get_running_loop():
+        raise UsageError(
+            "treadle.run() blocks", "In async code, use `async with treadle.Runner()`."
+        )
+    return asyncio.run(main())

@@ -1,0 +1,186 @@
+"""Starting a run and resuming one. Whatever can be refused is refused before anything is stored."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from treadle.app.features import check_tool_names
+from treadle.core import events as ev
+from treadle.core.errors import UsageError
+from treadle.core.grant import RunSettings
+from treadle.core.mail import Say
+from treadle.runtime import budget
+from treadle.runtime.driver import Driver
+from treadle.runtime.place import Place
+from treadle.runtime.questions import RETRY
+from treadle.runtime.runtime import Runtime
+from treadle.runtime.turns import with_model
+from treadle.settings import options as opt
+from treadle.store import log, mailbox, questions, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import Lease, SessionRow
+from treadle.tools.base import Tool
+
+MAX_TEXT_BYTES = 2_000_000
+NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,63}")
+
+
+class Supplies(NamedTuple):
+    """What the caller gives a run, and has to give again to resume it."""
+
+    extra_tools: Sequence[Tool[Any]] = ()
+    env: Mapping[str, str] | None = None
+    attended: bool = False
+
+
+def text_fault(text: str) -> str | None:
+    """Why this cannot be a prompt or a message."""
+    if not text.strip():
+        return "the text is empty"
+    if len(text) > MAX_TEXT_BYTES or len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
+        return f"the text is over {MAX_TEXT_BYTES:,} bytes; put it in a file and name that"
+    return None
+
+
+def new_id() -> str:
+    return os.urandom(4).hex()
+
+
+async def start(
+    runtime: Runtime,
+    prompt: str,
+    session: str | None,
+    cwd: str | os.PathLike[str] | None,
+    options: opt.Options,
+    supplies: Supplies,
+) -> Driver:
+    if fault := text_fault(prompt):
+        raise UsageError(f"cannot use this prompt: {fault}")
+    if session is not None and not NAME.fullmatch(session):
+        raise UsageError(
+            f"{session!r} cannot name a session", "Use up to 64 letters, digits, dots, - and _."
+        )
+    id = session or new_id()
+    before = await runtime.db.read(sessions.get, id) if session else None
+    directory = working_directory(cwd or (before.settings.cwd if before else "."))
+    place = runtime.place(directory, supplies.env, supplies.extra_tools, supplies.attended)
+    settings = await settings_for(place, directory, options, before)
+    message, holder = place.clean(ev.Message(prompt)), runtime.db.holder
+
+    def claim(tx: Tx) -> Lease:
+        row = sessions.get(tx, id)
+        if row is None:
+            sessions.create(tx, id, "chat", message.text)
+        elif not row.finished:
+            raise UsageError(
+                f"session {id} has an unfinished run ({row.status})",
+                f"Carry it on with `treadle resume {id}`, or end it with `treadle stop {id}`.",
+            )
+        lease = sessions.acquire(tx, id, holder)
+        log.open_run(tx, lease, ev.RunStarted(settings), message)
+        return lease
+
+    driver = await runtime.drive(claim, place, resumed=False)
+    assert driver
+    return driver
+
+
+async def settings_for(
+    place: Place, cwd: Path, given: opt.Options, before: SessionRow | None
+) -> RunSettings:
+    last = opt.carried_over(before.settings) if before else opt.Options()
+    options = opt.merged(place.config.options, last, opt.from_environment(place.env), given)
+    check_tool_names(
+        given.get("tools") or place.config.options.get("tools") or (), place.extra_tools
+    )
+    settings = opt.settings_from(options, str(cwd), options.get("model") or place.models.default())
+    extra = tuple(tool.name for tool in place.extra_tools)
+    settings = replace(settings, budget=os.urandom(8).hex(), extra_tools=extra)
+    await _check_models(place, settings)
+    return settings
+
+
+async def resume(
+    runtime: Runtime, row: SessionRow, limits: opt.LimitOptions, supplies: Supplies
+) -> Driver | None:
+    """None means that the run is over and nothing is left to do."""
+    if row.parent:
+        raise UsageError(f"{row.id} is a child session", f"Resume its root, {row.root}.")
+    if not await runtime.db.read(_has_work, row.id):
+        return None
+    directory = working_directory(row.settings.cwd)
+    place = runtime.place(directory, supplies.env, supplies.extra_tools, supplies.attended)
+    await _check_models(place, _with_limits(row.settings, limits))
+    await _check_tools(runtime, row, place)
+    holder = runtime.db.holder
+
+    def claim(tx: Tx) -> Lease | None:
+        if not _has_work(tx, row.id):
+            return None
+        lease = sessions.acquire(tx, row.id, holder)
+        _go_on(tx, lease, limits)
+        return lease
+
+    return await runtime.drive(claim, place, resumed=not row.finished)
+
+
+def _has_work(tx: Tx, id: str) -> bool:
+    row = sessions.find(tx, id)
+    unread = any(isinstance(item.body, Say) for item in mailbox.pending(tx, id))
+    return not row.finished or row.resumable or unread
+
+
+def _go_on(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
+    row = sessions.find(tx, lease.session)
+    settings = _with_limits(row.settings, limits)
+    if row.resumable:
+        log.open_run(tx, lease, ev.RunStarted(settings, continues=True))
+    elif row.finished:
+        log.open_run(tx, lease, ev.RunStarted(replace(settings, budget=os.urandom(8).hex())))
+    elif settings != row.settings:
+        # The time since the crash must not count.
+        resumed = [ev.Resumed()] if row.status == "running" else []
+        log.append(tx, lease, [*resumed, ev.SettingsChanged(settings)])
+    for asked in questions.open_under(tx, row.id):
+        if asked.question.limit:
+            questions.answer(tx, asked, RETRY)
+
+
+def _with_limits(settings: RunSettings, given: opt.LimitOptions) -> RunSettings:
+    limits = opt.limits_from(given, settings.grant.limits)
+    return replace(settings, grant=replace(settings.grant, limits=limits))
+
+
+async def _check_models(place: Place, settings: RunSettings) -> None:
+    for name in (settings.model, *settings.fallbacks):
+        chosen = with_model(settings, name)
+        await budget.check_priced(place.models.open(name, chosen.base_url), settings.grant.limits)
+
+
+async def _check_tools(runtime: Runtime, row: SessionRow, place: Place) -> None:
+    """A run goes on without its program's tools, unless that would lose a call to one."""
+    missing = set(row.settings.extra_tools) - {tool.name for tool in place.extra_tools}
+    if not missing:
+        return
+    for call in (await runtime.db.read(log.load, row.id)).calls.values():
+        if call.call.name in missing and not call.result and not call.intent:
+            raise UsageError(
+                f"session {row.id} is about to call {call.call.name}, which a program supplied",
+                "Resume it from that program, with the same `extra_tools`.",
+            )
+
+
+def working_directory(path: str | os.PathLike[str]) -> Path:
+    try:
+        directory = Path(path).expanduser().resolve(strict=True)
+        str(directory).encode()
+    except (OSError, ValueError, RuntimeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "its name cannot be used"
+        raise UsageError(f"cannot work in {os.fspath(path)!r}: {reason}") from None
+    if not directory.is_dir():
+        raise UsageError(f"cannot work in {os.fspath(path)!r}: it is not a directory")
+    return directory

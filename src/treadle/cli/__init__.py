@@ -1,0 +1,1 @@
+"""The `treadle` command, with one module for each group of commands."""

@@ -1,0 +1,86 @@
+"""Puts a run's questions to the person at the terminal."""
+
+import asyncio
+import os
+import sys
+import termios
+
+from treadle.app import steering
+from treadle.cli.progress import Progress
+from treadle.core.errors import UsageError
+from treadle.core.events import Question
+from treadle.runtime.runtime import Runtime
+from treadle.store import questions
+
+SHORTHANDS = {
+    "approval": {"y": "allow", "yes": "allow", "n": "deny", "no": "deny"},
+    "limit": {"y": "allow", "yes": "allow", "n": "deny", "no": "deny"},
+    "unknown-outcome": {"y": "done", "yes": "done", "n": "not-done", "no": "not-done"},
+}
+PROMPTS = {
+    "approval": "y, n, or a reason to deny",
+    "limit": "y or n",
+    "unknown-outcome": "y, n, or what to tell the model",
+    "ask": "your answer",
+}
+MAX_LINE_BYTES = 65_536
+
+
+def at_terminal() -> bool:
+    """A process in the background would be suspended if it read its terminal."""
+    try:
+        return sys.stderr.isatty() and os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
+
+
+async def ask_all(runtime: Runtime, session: str, progress: Progress) -> bool:
+    """Returns when no question is open, or with False when the input has ended."""
+    while open_now := await runtime.db.read(questions.open_under, session):
+        asked = open_now[0]
+        question = asked.question
+        progress.question(question, asked.session)
+        # What was typed before the question was shown is no answer to it.
+        termios.tcflush(0, termios.TCIFLUSH)
+        print(f"[{PROMPTS[question.kind]}] ", end="", file=sys.stderr, flush=True)
+        line = await _line_while_open(runtime, session, question)
+        if not line:
+            print(file=sys.stderr)
+        if line == "":
+            return False
+        if line and line.strip():
+            try:
+                await steering.answer(runtime, session, _meaning(line, question), question.id)
+            except UsageError as error:
+                progress.line(error.message, fg="red")
+    return True
+
+
+def _meaning(line: str, question: Question) -> str:
+    numbered = {str(number): option for number, option in enumerate(question.options, 1)}
+    return SHORTHANDS.get(question.kind, numbered).get(line.strip().lower(), line.strip())
+
+
+async def _line_while_open(runtime: Runtime, session: str, question: Question) -> str | None:
+    """None means that the question was settled from somewhere else."""
+    loop, lines = asyncio.get_running_loop(), []
+
+    def read() -> None:
+        loop.remove_reader(0)
+        try:
+            lines.append(os.read(0, MAX_LINE_BYTES).decode(errors="replace"))
+        except OSError:
+            lines.append("")
+        runtime.store_changed.fire()
+
+    loop.add_reader(0, read)
+    try:
+        while not lines:
+            still_open = await runtime.db.read(questions.open_under, session)
+            if all(asked.question.id != question.id for asked in still_open):
+                return None
+            if not lines:
+                await runtime.store_changed.wait(steering.HOLDER_SECONDS)
+    finally:
+        loop.remove_reader(0)
+    return lines[0]

@@ -1,0 +1,132 @@
+"""What the commands share: a runtime, flags, and ways to print."""
+
+import asyncio
+import functools
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar, get_args
+
+import click
+import msgspec
+
+from treadle.app.runner import open_runtime
+from treadle.app.starting import MAX_TEXT_BYTES
+from treadle.core.errors import UsageError
+from treadle.core.grant import DEFAULT_MAX_STEPS, Mode, Think
+from treadle.core.text import one_line
+from treadle.settings.options import Options, given
+
+F = TypeVar("F", bound=Callable[..., Any])
+MAX_CELL_WIDTH = 100
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def with_runtime(command: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
+    """Calls an async command with an open runtime first. It may return an exit code."""
+
+    @functools.wraps(command)
+    def call(**arguments: Any) -> None:
+        async def main() -> int | None:
+            async with open_runtime() as runtime:
+                return await command(runtime, **arguments)
+
+        try:
+            sys.exit(asyncio.run(main()))
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+    return call
+
+
+def flags(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator, listed in this order."""
+    return lambda command: functools.reduce(lambda so_far, add: add(so_far), options[::-1], command)
+
+
+def _comma_list(context: click.Context, flag: click.Parameter, text: str | None) -> Any:
+    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
+
+
+limit_flags = flags(
+    click.option(
+        "--max-steps",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help=f"Park after this many replies (default {DEFAULT_MAX_STEPS}).",
+    ),
+    click.option(
+        "--max-cost",
+        type=click.FloatRange(min=0, min_open=True),
+        metavar="USD",
+        help="Park before spending more than this.",
+    ),
+    click.option(
+        "--max-tokens",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Park before input plus output passes this.",
+    ),
+    click.option("--timeout", metavar="DURATION", help="Park after this long, as in 90s or 2h."),
+)
+
+# Each is named after a key of `Options`.
+run_flags = flags(
+    click.option("-m", "--model", metavar="PROVIDER/NAME", help="Also TREADLE_MODEL."),
+    click.option("--base-url", metavar="URL", help="Such as http://127.0.0.1:8080/v1."),
+    click.option(
+        "--fallback",
+        "fallbacks",
+        multiple=True,
+        metavar="PROVIDER/NAME",
+        help="A model that takes over after repeated faults. Repeatable.",
+    ),
+    click.option(
+        "--mode",
+        type=click.Choice(get_args(Mode), case_sensitive=False),
+        help="What runs without asking (default auto).",
+    ),
+    click.option("--tools", metavar="NAMES", callback=_comma_list, help="Such as read,bash."),
+    click.option(
+        "--think",
+        type=click.Choice(get_args(Think), case_sensitive=False),
+        help="How much the model reasons.",
+    ),
+    click.option(
+        "--context-window",
+        type=click.IntRange(min=1),
+        metavar="TOKENS",
+        help="The model's window, where Treadle does not know it.",
+    ),
+    limit_flags,
+)
+
+
+def options_from(values: dict[str, Any]) -> Options:
+    """The options that flags set. A repeatable flag that was left out is an empty tuple."""
+    return given({name: value for name, value in values.items() if value != ()}, "the flags")
+
+
+def text_or_stdin(argument: str) -> str:
+    if argument != "-":
+        return argument
+    try:
+        return sys.stdin.buffer.read(MAX_TEXT_BYTES + 4).decode("utf-8-sig", errors="replace")
+    except (AttributeError, OSError):
+        raise UsageError("standard input cannot be read", "Give the text as an argument.") from None
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], empty: str) -> None:
+    if not rows:
+        return click.echo(empty, err=True)
+    cells = [[one_line(str(cell), MAX_CELL_WIDTH) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for number, row in enumerate(cells):
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        click.secho(line.rstrip(), dim=True if number == 0 else None)
+    return None

@@ -1,0 +1,78 @@
+"""`sessions`, `show` and `jobs`: they read, and change nothing."""
+
+import asyncio
+import sys
+import time
+
+import click
+
+from treadle.app import listing
+from treadle.app.steering import HOLDER_SECONDS
+from treadle.cli.common import json_flag, print_json, print_table, with_runtime
+from treadle.cli.progress import Progress
+from treadle.runtime.result import result_of
+from treadle.runtime.runtime import Runtime
+from treadle.store import sessions as stored
+
+
+@click.command()
+@json_flag
+@with_runtime
+async def sessions(runtime: Runtime, as_json: bool) -> None:
+    """List the sessions, newest first."""
+    rows = await runtime.db.read(stored.roots)
+    if as_json:
+        return print_json([listing.describe_session(row) for row in rows])
+    return print_table(
+        ["SESSION", "STATUS", "ACTIVE", "PROJECT", "TITLE"],
+        [
+            [row.id, row.status, ago(row.updated), row.settings.cwd.rpartition("/")[2], row.title]
+            for row in rows
+        ],
+        empty='There are no sessions yet. Start one with: treadle run "…"',
+    )
+
+
+def ago(at: float) -> str:
+    seconds = time.time() - at
+    for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds >= size:
+            return f"{seconds // size:.0f}{unit} ago"
+    return "now"
+
+
+@click.command()
+@click.argument("session")
+@click.option("--follow", is_flag=True, help="Go on for as long as a runner drives it.")
+@click.option("--json", "as_json", is_flag=True, help="Print one event a line.")
+@with_runtime
+async def show(runtime: Runtime, session: str, follow: bool, as_json: bool) -> None:
+    """Show what a session has done."""
+    id = (await runtime.db.read(stored.find, session)).id
+
+    async def until_left() -> None:
+        while follow and (await runtime.db.read(stored.find, id)).held:
+            await runtime.store_changed.wait(HOLDER_SECONDS)
+
+    progress = Progress(sys.stdout, id)
+    async for record in runtime.follow(id, 0, asyncio.create_task(until_left())):
+        if not as_json:
+            progress.draw(record)
+        elif record.session == id:
+            print_json(record.to_dict())
+    if not as_json:
+        progress.closing(await runtime.db.read(result_of, id))
+
+
+@click.command()
+@click.argument("session", required=False)
+@json_flag
+@with_runtime
+async def jobs(runtime: Runtime, session: str | None, as_json: bool) -> None:
+    """List a session's background commands and children or, with no SESSION, all open ones."""
+    found = await listing.list_jobs(runtime, session)
+    if as_json:
+        return print_json(found)
+    columns = ("session", "id", "kind", "status", "label")
+    rows = [[job[column] for column in columns] for job in found]
+    return print_table([column.upper() for column in columns], rows, empty="There are no jobs.")

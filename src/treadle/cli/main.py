@@ -1,0 +1,55 @@
+"""The entry point. A command's module is imported only when that command is wanted."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from treadle.core.errors import TreadleError, UsageError
+from treadle.core.text import visible
+
+# Each command's module, in the order of `--help`.
+COMMANDS = {
+    "run": "running",
+    "resume": "running",
+    "answer": "steering",
+    "send": "steering",
+    "stop": "steering",
+    "consult": "steering",
+    "sessions": "looking",
+    "show": "looking",
+    "jobs": "looking",
+    "models": "setup",
+    "config": "setup",
+    "doctor": "setup",
+    "demo": "demo",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(
+            import_module(f"treadle.cli.{COMMANDS[cmd_name]}"), cmd_name
+        )
+        return command
+
+
+@click.group("treadle", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="treadle", message="treadle %(version)s")
+def treadle() -> None:
+    """A coding agent you can walk away from. Try `treadle demo`, which needs no key."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        treadle(prog_name="treadle")
+    except TreadleError as error:
+        click.echo(f"error: {visible(str(error))}", err=True)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,96 @@
+"""`run` and `resume`."""
+
+from typing import Any
+
+import click
+
+from treadle.app import starting
+from treadle.app.runner import resumed, run_of
+from treadle.app.starting import Supplies, working_directory
+from treadle.cli.asking import at_terminal
+from treadle.cli.common import (
+    flags,
+    limit_flags,
+    options_from,
+    run_flags,
+    text_or_stdin,
+    with_runtime,
+)
+from treadle.cli.watching import Signals, watch
+from treadle.core.errors import UsageError
+from treadle.runtime.runtime import Runtime
+from treadle.store import sessions
+
+json_lines_flag = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object a line, and last the result."
+)
+session_flags = flags(
+    click.option("--session", metavar="NAME", help="Create this session, or continue it."),
+    click.option(
+        "-c", "--continue", "latest", is_flag=True, help="Continue this directory's latest session."
+    ),
+    click.option("-C", "directory", metavar="DIR", help="Work in this directory."),
+)
+
+
+@click.command()
+@click.argument("prompt")
+@session_flags
+@run_flags
+@json_lines_flag
+@with_runtime
+async def run(
+    runtime: Runtime,
+    prompt: str,
+    session: str | None,
+    latest: bool,
+    directory: str | None,
+    as_json: bool,
+    **values: Any,
+) -> int:
+    """Work on PROMPT until it is done. `-` reads it from standard input.
+
+    The answer goes to standard output, and progress to standard error.
+    """
+    options, prompt = options_from(values), text_or_stdin(prompt)
+    session = await chosen_session(runtime, session, latest, directory)
+    attended, signals = at_terminal() and not as_json, Signals(runtime)
+    driver = await starting.start(
+        runtime, prompt, session, directory, options, Supplies(attended=attended)
+    )
+    return await watch(runtime, run_of(driver), signals, as_json, attended)
+
+
+@click.command()
+@click.argument("session", required=False)
+@limit_flags
+@json_lines_flag
+@with_runtime
+async def resume(runtime: Runtime, session: str | None, as_json: bool, **limits: Any) -> int:
+    """Carry on an unfinished run, with its recorded settings.
+
+    With no SESSION, this directory's latest unfinished one. A finished run prints its result again.
+    """
+    session = session or await _latest(runtime, ".", prefer_unfinished=True)
+    attended, signals = at_terminal() and not as_json, Signals(runtime)
+    going = await resumed(runtime, session, options_from(limits), Supplies(attended=attended))
+    return await watch(runtime, going, signals, as_json, attended)
+
+
+async def chosen_session(
+    runtime: Runtime, name: str | None, latest: bool, directory: str | None
+) -> str | None:
+    if name is not None and latest:
+        raise UsageError("--session and --continue both name a session", "Give one of them.")
+    return await _latest(runtime, directory or ".") if latest else name
+
+
+async def _latest(runtime: Runtime, directory: str, *, prefer_unfinished: bool = False) -> str:
+    cwd = working_directory(directory)
+    rows = await runtime.db.read(sessions.roots, str(cwd))
+    if not rows:
+        raise UsageError(
+            f"there is no session in {cwd}", "`treadle sessions` lists those of every directory."
+        )
+    unfinished = [row for row in rows if (not row.finished or row.resumable) and not row.held]
+    return (unfinished if prefer_unfinished and unfinished else rows)[0].id

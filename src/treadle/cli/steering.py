@@ -1,0 +1,95 @@
+"""`answer`, `send`, `stop` and `consult`: they work on a session whichever process runs it."""
+
+import asyncio
+import sys
+
+import click
+
+from treadle.app import consulting, steering
+from treadle.cli.common import json_flag, print_json, text_or_stdin, with_runtime
+from treadle.cli.progress import Progress
+from treadle.cli.watching import exit_code, print_answer
+from treadle.core.errors import UsageError
+from treadle.core.mail import Say
+from treadle.runtime.runtime import Runtime
+from treadle.store import jobs, sessions
+
+
+@click.command()
+@click.argument("session")
+@click.argument("text", metavar="ANSWER")
+@click.option("--question", metavar="ID", help="Which one, when several are open.")
+@with_runtime
+async def answer(runtime: Runtime, session: str, text: str, question: str | None) -> None:
+    """Answer a session's question.
+
+    An approval takes allow or deny; other text denies, with that reason. An unknown outcome takes
+    done, not-done or any text, and nothing is run again.
+    """
+    await steering.answer(runtime, session, text_or_stdin(text), question)
+    await _say_what_follows(runtime, session, "answered")
+
+
+@click.command()
+@click.argument("session")
+@click.argument("text")
+@click.option("--after", is_flag=True, help="Hold it until the current work is done.")
+@click.option("--key", metavar="KEY", help="Messages with one key land once.")
+@with_runtime
+async def send(runtime: Runtime, session: str, text: str, after: bool, key: str | None) -> None:
+    """Send a message to a session. Exit code 0 means that it is stored.
+
+    A live run reads it at its next safe point. Otherwise it waits for `resume` or the next run.
+    """
+    row = await runtime.db.read(sessions.find, session)
+    receipt = await steering.send(runtime, row.id, Say(text_or_stdin(text), after=after), key)
+    if not receipt.accepted:
+        raise UsageError(f"not sent: {receipt.reason}")
+    await _say_what_follows(runtime, row.id, "stored")
+
+
+async def _say_what_follows(runtime: Runtime, session: str, done: str) -> None:
+    row = await runtime.db.read(lambda tx: sessions.find(tx, sessions.find(tx, session).root))
+    click.echo(done if row.held else f"{done} · go on with: treadle resume {row.id}", err=True)
+
+
+@click.command()
+@click.argument("session", required=False)
+@click.option("--all", "everything", is_flag=True, help="Every unfinished session.")
+@with_runtime
+async def stop(runtime: Runtime, session: str | None, everything: bool) -> None:
+    """End a run, with its children and its jobs."""
+    if everything == bool(session):
+        raise UsageError("name one session, or give --all")
+    if session:
+        rows = [await runtime.db.read(sessions.find, session)]
+    else:
+        busy = {sessions.root_of(job.session) for job in await runtime.db.read(jobs.all_open)}
+        rows = await runtime.db.read(sessions.roots)
+        rows = [row for row in rows if not row.finished or row.id in busy]
+    results = await asyncio.gather(*(steering.stop(runtime, row.id) for row in rows))
+    for row, result in zip(rows, results, strict=True):
+        status = result.status if result else "stopped"
+        unchanged = row.finished and row.status == status
+        click.echo(f"{row.id}: {'had already ' if unchanged else ''}{status}", err=True)
+    if not rows:
+        click.echo("nothing is running", err=True)
+
+
+@click.command()
+@click.argument("session")
+@click.argument("question")
+@json_flag
+@with_runtime
+async def consult(runtime: Runtime, session: str, question: str, as_json: bool) -> int:
+    """Ask a side question of a read-only copy of a session, live or finished."""
+    result = await consulting.consult(runtime, session, text_or_stdin(question))
+    if as_json:
+        print_json(result.to_dict())
+    elif result.status == "completed":
+        print_answer(result)
+    else:
+        Progress(sys.stderr, result.session).line(
+            f"error: {result.text or result.status}", fg="red"
+        )
+    return exit_code(result, [])

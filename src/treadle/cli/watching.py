@@ -1,0 +1,103 @@
+"""Sees a run through in the foreground: its progress, its questions, signals and the exit code."""
+
+import asyncio
+import signal
+import sys
+
+from treadle.app.handles import Run
+from treadle.cli.asking import ask_all
+from treadle.cli.common import print_json
+from treadle.cli.progress import Progress
+from treadle.core import events as ev
+from treadle.core.text import plain
+from treadle.runtime.result import Result
+from treadle.runtime.runtime import Runtime
+
+EXIT_CODES = {"completed": 0, "failed": 1, "waiting": 3, "limit": 4, "stopped": 130}
+
+
+class Signals:
+    """Ctrl-C stops the run, and a second one lets go of it, as SIGTERM and SIGHUP do."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._run: Run | None = None
+        self.received: list[signal.Signals] = []
+        self._stopping: asyncio.Task[None] | None = None
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # Under nohup, a hang-up stays ignored.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, self._receive, number)
+
+    def apply_to(self, run: Run) -> None:
+        self._run = run
+        self._act()
+
+    def _receive(self, number: signal.Signals) -> None:
+        self.received.append(number)
+        self._act()
+
+    def _act(self) -> None:
+        if self._run is None or not self.received:
+            return
+        if self.received == [signal.SIGINT]:
+            self._stopping = asyncio.create_task(self._run.stop())
+        else:
+            if self._stopping:
+                self._stopping.cancel()
+            let_go(self._runtime)
+
+
+def let_go(runtime: Runtime) -> None:
+    for driver in runtime.drivers.values():
+        driver.let_go()
+
+
+async def watch(runtime: Runtime, run: Run, signals: Signals, as_json: bool, attended: bool) -> int:
+    """Returns the exit code."""
+    id = run.session.id
+    progress = Progress(sys.stderr, id)
+    signals.apply_to(run)
+
+    async def ask() -> bool:
+        if not (answered := await _ask_until_over(runtime, run, progress)):
+            let_go(runtime)
+        return answered
+
+    # A run that was parked already has no new event to announce its question.
+    attended = attended and await ask()
+    async for record in run:
+        if as_json:
+            print_json(record.to_dict())
+        else:
+            progress.draw(record)
+        if isinstance(record.event, ev.Question):
+            attended = attended and await ask()
+    result = await run.wait()
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print_answer(result, on_screen=progress.last_text)
+        progress.closing(result)
+    return exit_code(result, signals.received)
+
+
+async def _ask_until_over(runtime: Runtime, run: Run, progress: Progress) -> bool:
+    asking = asyncio.create_task(ask_all(runtime, run.session.id, progress))
+    over = asyncio.create_task(run.wait())
+    await asyncio.wait([asking, over], return_when=asyncio.FIRST_COMPLETED)
+    over.cancel()
+    return not asking.cancel() and asking.result()
+
+
+def print_answer(result: Result, on_screen: str = "") -> None:
+    if result.status != "completed" or not result.text:
+        return
+    if not sys.stdout.isatty():
+        print(result.text, flush=True)
+    elif not (sys.stderr.isatty() and result.text == on_screen):
+        print(plain(result.text), flush=True)
+
+
+def exit_code(result: Result, received: list[signal.Signals]) -> int:
+    return EXIT_CODES.get(result.status, 128 + (received[-1] if received else signal.SIGTERM))

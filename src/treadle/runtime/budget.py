@@ -1,0 +1,147 @@
+"""Every request to a model goes through here, so that a whole tree spends from one budget.
+
+Under a cap, the most that a request can cost is reserved in the store before it is sent. Requests
+that run side by side therefore cannot overshoot together.
+"""
+
+import asyncio
+import bisect
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from treadle.core.content import Usage
+from treadle.core.errors import UsageError
+from treadle.core.events import Event, Reply
+from treadle.core.grant import Limits
+from treadle.models.apis.base import Show
+from treadle.models.facts import Facts
+from treadle.models.model import Model
+from treadle.models.request import Request
+from treadle.runtime.session import Session
+from treadle.store import sessions, spend
+from treadle.store.database import Tx
+
+# The output that is reserved, unless the model or the request allows less.
+USUAL_OUTPUT = 16_000
+# With room for less than this, the budget counts as spent.
+LEAST_OUTPUT = 64
+# With room for less than this, a request waits for other reservations to settle.
+SCANT_OUTPUT = 4000
+# Another process's settlements and a raised limit are noticed this late at most.
+RECHECK_SECONDS = 0.5
+
+
+class Room(NamedTuple):
+    # The output that was reserved, or 0.
+    output: int
+    # The limit that leaves no room even once the others have settled.
+    spent: str | None = None
+
+
+def capped(limits: Limits) -> bool:
+    return limits.tokens is not None or limits.cost_usd is not None
+
+
+async def check_priced(model: Model, limits: Limits) -> None:
+    if limits.cost_usd is not None and not (await model.facts()).priced:
+        raise UsageError(
+            f"a cost limit needs a price, and none is known for {model.name}",
+            "Use --max-tokens, or give the model a `price` in the config.",
+        )
+
+
+async def complete(
+    session: Session,
+    model: Model,
+    request: Request,
+    record: Callable[[Reply], Sequence[Event]],
+    show: Show = lambda event: None,
+) -> Reply:
+    """Asks the model, then commits its cost together with the events that `record` makes."""
+    db, settings = session.runtime.db, session.state.settings
+    charge = spend.Charge(settings.budget, session.id, settings.cwd, model.name, Usage())
+    reservation = os.urandom(8).hex() if capped(await _limits(session)) else None
+
+    def settle(tx: Tx) -> None:
+        spend.add(tx, replace(charge, usage=reply.usage))
+        if reservation:
+            spend.release(tx, reservation)
+
+    sent = False
+    try:
+        if reservation:
+            output = await _reserve(session, model, request, charge, reservation)
+            request = replace(request, max_output=output)
+        sent = True
+        reply = await model.complete(request, show)
+        await session.commit(*record(reply), also=settle)
+    except BaseException as error:
+        if reservation:
+            cut_off = sent and isinstance(error, asyncio.CancelledError)
+            await db.write(spend.settle_at_estimate if cut_off else spend.release, reservation)
+        raise
+    finally:
+        if reservation:
+            session.runtime.budget_changed.fire()
+    return reply
+
+
+async def _limits(session: Session) -> Limits:
+    """Those of the root, which a resume may have changed since this child began."""
+    if not session.state.settings.delegated:
+        return session.state.settings.grant.limits
+    root = await session.runtime.db.read(sessions.find, session.row.root)
+    return root.settings.grant.limits
+
+
+async def _reserve(
+    session: Session, model: Model, request: Request, charge: spend.Charge, id: str
+) -> int:
+    db, facts = session.runtime.db, await model.facts()
+    output = min(filter(None, [request.max_output, facts.max_output, USUAL_OUTPUT]))
+    wanted = replace(charge, usage=Usage(model.estimate_input(request), output_tokens=output))
+
+    async def attempt() -> Room:
+        limits = await _limits(session)
+        await check_priced(model, limits)
+        return await db.write(_reserve_what_fits, id, db.holder, wanted, limits, facts)
+
+    room = await attempt()
+    if not room.output:
+        with session.idle(lambda: room.spent):
+            while not room.output:
+                await session.runtime.budget_changed.wait(RECHECK_SECONDS)
+                room = await attempt()
+                session.changed.fire()
+    return room.output
+
+
+def _reserve_what_fits(
+    tx: Tx, id: str, holder: str, wanted: spend.Charge, limits: Limits, facts: Facts
+) -> Room:
+    others = spend.reserved(tx, wanted.budget)
+    spent = replace(spend.total(tx, wanted.budget), cost_usd=spend.known_cost(tx, wanted.budget))
+
+    def most(output: int) -> Usage:
+        usage = replace(wanted.usage, output_tokens=output)
+        return replace(usage, cost_usd=facts.cost(usage))
+
+    def exceeded(usages: Sequence[Usage]) -> str | None:
+        if limits.tokens is not None and sum(each.tokens for each in usages) > limits.tokens:
+            return "tokens"
+        cost = sum(each.cost_usd or 0 for each in usages)
+        return "cost_usd" if limits.cost_usd is not None and cost > limits.cost_usd else None
+
+    full = wanted.usage.output_tokens
+    if limit := exceeded([spent, most(min(full, LEAST_OUTPUT))]):
+        return Room(0, limit)
+    output = bisect.bisect(
+        range(1, full + 1), False, key=lambda n: bool(exceeded([spent, *others, most(n)]))
+    )
+    if others and output < min(full, SCANT_OUTPUT):
+        return Room(0)
+    spend.reserve(tx, id, holder, replace(wanted, usage=most(output)))
+    return Room(output)

@@ -1,0 +1,162 @@
+"""Brings one tool call to its result or to a question, from wherever the log left it.
+
+The order is fixed: approval, intent committed, effect, result committed.
+"""
+
+import os
+from typing import Any
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.errors import SessionBusy, StoreError, ToolError, UnknownOutcome
+from treadle.core.grant import Action, Verdict
+from treadle.core.live import CallOutput, CallStarted
+from treadle.core.state import OpenCall
+from treadle.policy.modes import judge
+from treadle.runtime import questions
+from treadle.runtime.session import Session
+from treadle.tools.base import Context, Outcome, Tool
+
+CUT_OFF = (
+    "Your reply reached the token limit inside this call, so it did not run. Send less at once."
+)
+NOT_RUN = "The run ended before this call began. It did not run."
+STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
+
+
+async def perform(session: Session, call: OpenCall) -> None:
+    try:
+        outcome = await _advance(session, call)
+    except UnknownOutcome as unknown:
+        assert call.intent
+        outcome = questions.unknown_outcome(call.intent, unknown.message)
+    except (StoreError, SessionBusy):
+        raise
+    except Exception as error:
+        outcome = _failure(error)
+    if isinstance(outcome, ev.Question):
+        await session.commit(outcome)
+    else:
+        await _record(session, call, outcome)
+
+
+async def abort(session: Session, call: OpenCall) -> None:
+    """Gives a call of a run that ends early its result, and starts nothing."""
+    tool = session.equipment.known.get(call.call.name)
+    intent = call.intent
+    if intent is None:
+        outcome = Outcome(NOT_RUN, is_error=True)
+    elif tool is None or _began_elsewhere(session, intent):
+        outcome = Outcome(Tool.UNSURE, is_error=True)
+    else:
+        try:
+            args = tool.parse(call.call.arguments)
+            outcome = await tool.abort(args, intent, context_for(session, call.call.id))
+        except Exception as error:
+            outcome = Outcome(f"{Tool.UNSURE} {error}", is_error=True)
+    await _record(session, call, outcome)
+
+
+def context_for(session: Session, call: str) -> Context:
+    def show(text: str) -> None:
+        session.show(CallOutput(call, session.place.clean_text(text)))
+
+    return Context(
+        session=session.id,
+        call=call,
+        state=session.state,
+        cwd=session.cwd,
+        env=session.place.command_env,
+        keepers=session.runtime.keepers,
+        show=show,
+        steered=session.steered,
+    )
+
+
+async def _advance(session: Session, call: OpenCall) -> Outcome | ev.Question:
+    id, name = call.call.id, call.call.name
+    if settled := questions.settled_by_answer(call):
+        return settled
+    if call.intent:
+        return await _recover(session, call, call.intent)
+    if call.cut_off:
+        raise ToolError(CUT_OFF)
+    if (tool := session.equipment.offered.get(name)) is None:
+        names = ", ".join(session.equipment.offered) or "none"
+        raise ToolError(f"There is no tool named {name!r} in this session. The tools are: {names}.")
+
+    context = context_for(session, id)
+    args = tool.parse(call.call.arguments)
+    action = await tool.plan(args, context)
+    verdict = await _verdict(session, id, action)
+    if verdict.decision == "deny":
+        raise ToolError(f"Denied: {verdict.reason}. Nothing ran.")
+    if action.question:
+        return questions.from_the_model(id, action)
+    if verdict.decision == "ask" and not questions.approved(call, action):
+        return questions.approval(id, action, verdict.reason)
+
+    key = os.urandom(16).hex()
+    intent = ev.Intent(id, replace(action, diff=""), "", key)
+    if not action.read_only:
+        for feature in session.equipment.features:
+            await feature.before_effect(id, action)
+        intent = replace(intent, home=context.keepers.home)
+        await session.commit(intent)
+    _announce(session, intent)
+    return await _reviewed(session, intent, await tool.run(args, intent, context))
+
+
+async def _recover(session: Session, call: OpenCall, intent: ev.Intent) -> Outcome:
+    tool: Tool[Any] | None = session.equipment.known.get(call.call.name)
+    if tool is None:
+        raise UnknownOutcome("it was cut off, and its tool is not available here")
+    if _began_elsewhere(session, intent):
+        raise UnknownOutcome("it was begun from another home, whose files may not be these")
+    _announce(session, intent)
+    args = tool.parse(call.call.arguments)
+    outcome = await tool.recover(args, intent, context_for(session, intent.call))
+    return await _reviewed(session, intent, outcome)
+
+
+def _began_elsewhere(session: Session, intent: ev.Intent) -> bool:
+    return bool(intent.action.changes) and intent.home != session.runtime.keepers.home
+
+
+async def _verdict(session: Session, call: str, action: Action) -> Verdict:
+    verdicts = [judge(action, session.state.settings.grant.mode, session.cwd)]
+    for feature in session.equipment.features:
+        try:
+            if verdict := await feature.before_call(call, action):
+                verdicts.append(verdict)
+        except (StoreError, SessionBusy):
+            raise
+        except Exception as error:
+            verdicts.append(Verdict("ask", f"a check of it failed: {error}"))
+    return max(verdicts, key=lambda each: (STRICTNESS[each.decision], bool(each.reason)))
+
+
+def _announce(session: Session, intent: ev.Intent) -> None:
+    summary = session.place.clean_text(intent.action.summary)
+    session.show(CallStarted(intent.call, intent.action.tool, summary))
+
+
+async def _reviewed(session: Session, intent: ev.Intent, outcome: Outcome) -> Outcome:
+    for feature in session.equipment.features:
+        outcome = await feature.after_call(intent.call, intent.action, outcome)
+    return outcome
+
+
+def _failure(error: Exception) -> Outcome:
+    if isinstance(error, ToolError):
+        return Outcome(str(error), is_error=True)
+    said = f"The tool broke, perhaps after taking effect: {type(error).__name__}: {error}"
+    return Outcome(said, is_error=True)
+
+
+async def _record(session: Session, call: OpenCall, outcome: Outcome) -> None:
+    result = ev.ToolResult(
+        call.call.id, outcome.text, outcome.is_error, outcome.images, outcome.diff, outcome.seen
+    )
+    await session.commit(*outcome.events, result)

@@ -1,0 +1,258 @@
+"""Drives one session: asks `next_action`, does that, and asks again."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core import next_action as na
+from treadle.core.content import Usage
+from treadle.core.errors import SessionBusy, StoreError, TreadleError
+from treadle.core.mail import Answer, Mail, Say, Stop
+from treadle.runtime import calls, children, endings, jobs, questions, turns
+from treadle.runtime.result import Result
+from treadle.runtime.session import Session
+from treadle.runtime.work import Work
+from treadle.store import log, mailbox
+from treadle.store.database import Stale, Tx
+
+
+class Driver:
+    def __init__(self, session: Session, *, resumed: bool) -> None:
+        self.session = session
+        # Why the runner had to let go, if it had to.
+        self.error: TreadleError | None = None
+        self._resumed = resumed
+        self._work = Work(session.changed)
+        self._watchers = Work(session.changed)
+        self._watched: set[str] = set()
+        self._closing = False
+        self._parent: tuple[Session, str] | None = None
+        self._letting_go = False
+        self.task = asyncio.create_task(self._hold())
+
+    async def left(self) -> None:
+        """Returns when the runner no longer holds the session. Cancelling it changes nothing."""
+        await asyncio.wait([self.task])
+
+    def result(self) -> Result:
+        """How the run stood when the runner left it."""
+        result = self.session.result or Result(self.session.id, "interrupted", "", Usage())
+        return replace(result, status="failed", text=str(self.error)) if self.error else result
+
+    def let_go(self) -> None:
+        """Stops driving. Commands go on, and any runner can resume the run."""
+        self._letting_go = True
+        self.session.changed.fire()
+
+    def report_to(self, parent: Session | None, job: str) -> None:
+        """While a parent watches, a parked child waits in the runner for its answer."""
+        self._tell_parent(None)
+        self._parent = (parent, job) if parent else None
+        self.session.changed.fire()
+
+    async def _hold(self) -> None:
+        session = self.session
+        try:
+            session.state = await session.runtime.db.read(log.load, session.id)
+            if self._resumed and not session.state.run.parked:
+                await session.commit(ev.Resumed())
+            while not (session.result or self._letting_go):
+                await self._guarded_step()
+        except TreadleError as error:
+            self.error = error
+        except Exception as error:
+            self.error = TreadleError(f"Treadle itself failed: {error!r}", "Please report this.")
+            self.error.__cause__ = error
+        finally:
+            await self._wind_down()
+
+    async def _guarded_step(self) -> None:
+        """A fault in a feature or a set-up ends the run. Only the store's own faults cannot."""
+        try:
+            self._work.raise_failure()
+            self._watchers.raise_failure()
+            await self._step()
+        except Stale:
+            self.session.mail_is_stale = True
+        except Exception as error:
+            if self.session.state.run.closing or isinstance(error, StoreError | SessionBusy):
+                raise
+            text = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
+            await self._halt()
+            await self.session.commit(turns.provider_failure(text, self.session.state))
+
+    async def _step(self) -> None:
+        session, state = self.session, self.session.state
+        if session.mail_is_stale:
+            return await session.fetch_mail()
+        if state.run.closing and not self._closing:
+            return await self._begin_closing()
+        if not (session.equipment.ready or self._work.tasks or state.run.closing):
+            self._work.begin(na.TURN, session.equipment.open)
+        session.equipment.follow_settings()
+        step = na.next_action(state, session.mail, self._live())
+        if not isinstance(step, na.Take):
+            self._watch_jobs()
+        self._tell_parent(step.reason if isinstance(step, na.Park) else None)
+        if await self._take_turn(step):
+            await self._do(step)
+        return None
+
+    async def _do(self, step: na.Step) -> None:
+        session, state = self.session, self.session.state
+        match step:
+            case na.Take():
+                await self._take(step)
+            case na.Deliver(mail):
+                texts = [item.body.message() for item in mail if isinstance(item.body, Say)]
+                await self._consume(mail, [*jobs.told_endings(state, mail), *texts])
+            case na.AskModel(wrap_up):
+                self._work.begin(na.TURN, partial(turns.ask_model, session, wrap_up))
+            case na.RunCalls(ids):
+                for id in ids:
+                    self._work.begin(id, partial(calls.perform, session, state.calls[id]))
+            case na.AskLimit(limit):
+                await self._halt_at(limit)
+            case na.Wait(until):
+                await session.changed.wait(None if until is None else until - time.time())
+            case na.Park():
+                await self._park(step)
+            case na.Fail(text):
+                await session.commit(ev.Closing("failed", text))
+            case na.Finish():
+                self._work.begin(na.TURN, partial(endings.finish, session))
+            case na.Close():
+                self._work.begin(na.TURN, partial(endings.close, session))
+            case na.Done():
+                self.let_go()
+
+    def _live(self) -> na.Live:
+        session = self.session
+        working = {}
+        for name in self._work.tasks:
+            reasons = [stuck() for stuck in session.waits.get(name, ())]
+            working[name] = reasons[0] if reasons and all(reasons) else None
+        return na.Live(time.time(), working, session.stuck_jobs, session.equipment.concurrent)
+
+    async def _take_turn(self, step: na.Step) -> bool:
+        """Keeps the slot and the recorded status in line with the step. False: decide again."""
+        session, slots = self.session, self.session.runtime.slots
+        parked = session.state.run.parked
+        if isinstance(step, na.AskModel | na.RunCalls | na.Finish):
+            if not slots.ask(session.changed):
+                await (session.changed.wait() if parked == "queued" else self._mark("queued"))
+                return False
+        elif isinstance(step, na.Wait | na.Park):
+            # A session that only waits gives way, or a full runner could never run its children.
+            if all(name in session.waits for name in self._work.tasks):
+                slots.give_up(session.changed)
+            unmoved = na.open_limit(session.state) or not session.equipment.ready
+            if isinstance(step, na.Park) or unmoved:
+                return True
+        else:
+            return True
+        if parked:
+            await session.commit(ev.Resumed())
+        return not parked
+
+    async def _mark(self, status: ev.Pause) -> None:
+        await self.session.commit(ev.Parked(status))
+
+    async def _take(self, step: na.Take) -> None:
+        state, body = self.session.state, step.mail.body
+        events: list[ev.Event] = []
+        if isinstance(body, Answer):
+            events = questions.events_for(body, state)
+        elif isinstance(body, Stop) and body.run == state.run.number:
+            closing = state.run.closing
+            if closing is None or (closing.spare_jobs and not body.spare_jobs):
+                # No call may add a question or an intent after the closing.
+                await self._halt()
+                if self.session.result:
+                    return
+                events, self._closing = [ev.Closing("stopped", spare_jobs=body.spare_jobs)], False
+        await self._consume([step.mail], events)
+
+    async def _consume(self, mail: Sequence[Mail], events: list[ev.Event]) -> None:
+        await self.session.commit(*events, also=lambda tx: mailbox.take(tx, mail))
+
+    async def _halt(self) -> None:
+        await self._work.cancel()
+        await self.session.settled()
+
+    async def _begin_closing(self) -> None:
+        session, closing = self.session, self.session.state.run.closing
+        self._closing = True
+        await self._halt()
+        if closing and not closing.spare_jobs:
+            for job in na.open_jobs(session.state).values():
+                if job.started.kind == "agent":
+                    child = children.session_of(job.started)
+                    await session.runtime.db.write(children.post_stop, child)
+
+    async def _halt_at(self, limit: str) -> None:
+        """A limit parks the whole tree. Calls that could not be picked up again finish first."""
+        session, known = self.session, self.session.equipment.known
+        calls = session.state.calls
+        await self._work.cancel(
+            name
+            for name in self._work.tasks
+            if name not in calls or getattr(known.get(calls[name].call.name), "recoverable", False)
+        )
+        await session.settled()
+        if session.result:
+            return
+        await session.commit(questions.limit_reached(limit, session.state.settings.grant.limits))
+        await self._watchers.cancel()
+        self._watched.clear()
+        await session.runtime.let_go_of_children(session.id)
+
+    async def _park(self, step: na.Park) -> None:
+        session = self.session
+        recorded = session.state.run.parked == step.status
+        stays = self._parent if session.row.parent else session.place.attended
+        if stays:
+            return await (session.changed.wait() if recorded else self._mark(step.status))
+
+        def no_answer_on_its_way(tx: Tx) -> None:
+            if driven.intersection(mailbox.awaiting_answer_delivery(tx, session.id)):
+                raise Stale
+
+        driven = set(session.runtime.drivers)
+        events = [] if recorded else [ev.Parked(step.status)]
+        return await session.leave(*events, also=no_answer_on_its_way)
+
+    def _watch_jobs(self) -> None:
+        if na.open_limit(self.session.state):
+            return
+        for key, job in na.open_jobs(self.session.state).items():
+            if key not in self._watched:
+                self._watched.add(key)
+                self._watchers.begin(key, partial(jobs.watch, self.session, job.started))
+
+    def _tell_parent(self, reason: str | None) -> None:
+        if self._parent is None:
+            return
+        parent, job = self._parent
+        if parent.stuck_jobs.get(job) != reason:
+            parent.stuck_jobs.pop(job, None)
+            if reason:
+                parent.stuck_jobs[job] = reason
+            parent.changed.fire()
+
+    async def _wind_down(self) -> None:
+        session = self.session
+        await self._work.cancel()
+        await self._watchers.cancel()
+        await session.settled()
+        session.runtime.slots.give_up(session.changed)
+        if not session.result:
+            # A lease that cannot be freed now is freed when the runner closes.
+            with suppress(StoreError):
+                await session.let_go()
+        await session.equipment.close()

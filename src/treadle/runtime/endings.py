@@ -1,0 +1,77 @@
+"""The two ways to a run's one ending: the model has finished, or the run is closing early."""
+
+import asyncio
+
+from treadle.core import events as ev
+from treadle.core.mail import JobDone, Say
+from treadle.core.next_action import open_jobs
+from treadle.runtime import calls, children, jobs
+from treadle.runtime.session import Session
+from treadle.store import mailbox
+from treadle.store.database import Stale, Tx
+
+MAX_CONTINUATIONS = 2
+GO_ON = "Your reply reached the token limit. Go on from exactly where it was cut."
+
+
+async def finish(session: Session) -> None:
+    run = session.state.run
+    if run.last_reply and run.last_reply.stop == "refusal":
+        text = f"the model declined to go on. {run.answer}".strip()
+        return await session.commit(ev.Closing("failed", text))
+    if run.cut_replies > MAX_CONTINUATIONS:
+        text = f"the model's answer did not fit its token limit. It began:\n{run.answer}"
+        return await session.commit(ev.Closing("failed", text))
+    if run.cut_replies:
+        return await session.commit(ev.Message(GO_ON, source="runtime"))
+
+    for feature in session.equipment.features:
+        if events := await feature.before_ending():
+            await session.commit(*events)
+        if run.needs_reply or run.closing:
+            return None
+    if not _has_texts(session):
+        await jobs.stop_all(session, services_only=True)
+        await _end(session, ev.RunEnded("completed", run.answer))
+    return None
+
+
+async def close(session: Session) -> None:
+    state, closing = session.state, session.state.run.closing
+    assert closing
+    await session.equipment.open()
+    unsettled = [call for call in state.calls.values() if call.result is None]
+    await asyncio.gather(*(_abort(session, call.call.id) for call in unsettled))
+    await jobs.stop_all(session, services_only=closing.spare_jobs)
+    await _end(session, ev.RunEnded(closing.status, closing.text, closing.resumable))
+
+
+async def _abort(session: Session, id: str) -> None:
+    """A call that waits on a child of its own needs no intent, so the jobs show that it began."""
+    state = session.state
+    own = [job.started for job in open_jobs(state).values() if job.started.call == id]
+    if not own or state.calls[id].intent:
+        return await calls.abort(session, state.calls[id])
+    done = await jobs.stop(session, own[0])
+    result = ev.ToolResult(id, jobs.report(own[0], done), is_error=done.failed)
+    return await session.commit(ev.JobEnded(own[0].id, done.outcome), result)
+
+
+def _has_texts(session: Session) -> bool:
+    return any(isinstance(item.body, Say) for item in session.mail)
+
+
+async def _end(session: Session, ending: ev.RunEnded) -> None:
+    for feature in session.equipment.features:
+        await feature.at_ending(ending.status)
+    completes = ending.status == "completed"
+    if completes and not all(isinstance(item.body, JobDone) for item in session.mail):
+        raise Stale
+    untold = open_jobs(session.state)
+    spent = [m for m in session.mail if isinstance(m.body, JobDone) and m.body.key not in untold]
+
+    def tidy_and_tell(tx: Tx) -> None:
+        mailbox.take(tx, spent)
+        children.post_ending(tx, session, ending)
+
+    await session.leave(ending, also=tidy_and_tell)

@@ -1,0 +1,61 @@
+"""How anything above the runtime takes part in a run. The driver names no feature.
+
+A feature is made anew each time a runner takes a session, so it keeps nothing that matters in
+memory: its facts are `Noted` events, which it finds again in `session.state.notes`. A crash can cut
+any of these methods off, and the next runner then calls it again.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from treadle.core.events import Ending, Event, Record
+from treadle.core.grant import Action, Verdict
+from treadle.tools.base import Outcome, Tool
+
+if TYPE_CHECKING:
+    from treadle.runtime.session import Session
+
+
+class Feature:
+    def __init__(self, session: "Session") -> None:
+        self.session = session
+
+    async def open(self) -> None:
+        """Called before anything else, also when the run is only being stopped."""
+
+    def tools(self) -> Sequence[Tool[Any]]:
+        """One with the name of an earlier feature's tool takes its place."""
+        return ()
+
+    def prompt(self) -> str:
+        """An addition to the system prompt. A change in it costs the provider's cache."""
+        return ""
+
+    async def before_request(self) -> None:
+        """Called at a safe point, when the model is about to be asked."""
+
+    async def before_call(self, call: str, action: Action) -> Verdict | None:
+        """The strictest verdict stands. Called again after an approval or a crash."""
+        return None
+
+    async def before_effect(self, call: str, action: Action) -> None:
+        """The call is allowed, is not read-only, and its intent is about to be committed."""
+
+    async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
+        return outcome
+
+    async def before_ending(self) -> Sequence[Event]:
+        """The model has finished. A `Message` among these sends it back; `Closing` ends the run."""
+        return ()
+
+    async def at_ending(self, status: Ending) -> None:
+        """Nothing of the run is at work any more, and its ending is about to be committed."""
+
+    def observe(self, record: Record) -> None:
+        """Called with each event that is committed while the feature is open."""
+
+    async def close(self) -> None:
+        """The runner lets go of the session, whether or not its run has ended."""
+
+
+FeatureSource = Callable[["Session"], Sequence[Feature]]

@@ -1,0 +1,88 @@
+"""The events of a session and its descendants, for one reader.
+
+The run never waits for a reader. One that falls behind loses what is only shown live, and gets the
+stored events from the store, so those have no gap and no repeat.
+"""
+
+import heapq
+from collections import deque
+from collections.abc import AsyncIterator
+
+from treadle.core.events import Record
+from treadle.runtime.signal import Signal
+from treadle.store import log, sessions
+from treadle.store.database import Database, Tx
+
+MAX_QUEUED = 2000
+
+
+class Feed:
+    def __init__(self, db: Database, top: str, after: int) -> None:
+        self.top = top
+        self._db = db
+        # The last event that the reader has had, of each session.
+        self._cursors = {top: after}
+        self._after = after
+        # Each record comes with the number of its session's events that were stored before it.
+        self._queue: deque[tuple[int, Record]] = deque()
+        self._behind = True
+        self._ended = False
+        self._changed = Signal()
+
+    def offer(self, position: int, record: Record) -> None:
+        if not sessions.within(record.session, self.top):
+            return
+        if len(self._queue) >= MAX_QUEUED:
+            self._queue.clear()
+            self._behind = True
+        self._queue.append((position, record))
+        self._changed.fire()
+
+    def nudge(self) -> None:
+        """The store may have events that were not offered."""
+        self._behind = True
+        self._changed.fire()
+
+    def end(self) -> None:
+        """The reader gets what has happened so far, and then no more."""
+        self._ended = True
+        self._changed.fire()
+
+    async def records(self) -> AsyncIterator[Record]:
+        while True:
+            if self._behind:
+                self._behind = False
+                for record in await self._db.read(self._catch_up):
+                    self._behind = True
+                    self._cursors[record.session] = record.seq or 0
+                    yield record
+            elif self._queue:
+                if next_record := self._next_offered():
+                    yield next_record
+            elif self._ended:
+                return
+            else:
+                await self._changed.wait()
+
+    def _next_offered(self) -> Record | None:
+        position, record = self._queue[0]
+        cursor = self._cursors.get(record.session, 0)
+        if position > cursor:
+            self._behind = True
+            return None
+        self._queue.popleft()
+        if position < cursor:
+            return None
+        self._cursors[record.session] = record.seq or cursor
+        return record
+
+    def _catch_up(self, tx: Tx) -> list[Record]:
+        pages = []
+        for row in sessions.tree(tx, self.top):
+            if row.id not in self._cursors:
+                began = log.time_of(tx, self.top, self._after)
+                self._cursors[row.id] = log.last_before(tx, row.id, began)
+            if row.seq > self._cursors[row.id]:
+                pages.append(log.read(tx, row.id, self._cursors[row.id]))
+        # A clock can be set back, so the order within a session is never that of the times.
+        return list(heapq.merge(*pages, key=lambda record: record.at))

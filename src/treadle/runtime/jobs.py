@@ -1,0 +1,126 @@
+"""A session's jobs: watching them, waiting for them, stopping them, and telling of their endings.
+
+Each ending is posted to the mailbox under the job's key, so it arrives once however many runners
+see it. `JobEnded` is committed with the text that tells the model, so the model hears it once.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from treadle.core import events as ev
+from treadle.core.mail import JobDone, Mail
+from treadle.core.next_action import open_jobs
+from treadle.core.state import State
+from treadle.runtime import children
+from treadle.runtime.session import Session
+from treadle.store import mailbox
+from treadle.tools.bounds import head
+
+FAILURE_TAIL_BYTES = 2000
+REPORTS_BYTES = 16_384
+LABEL_BYTES = 200
+LOST = "lost: it no longer runs, and nothing recorded how it ended"
+ELSEWHERE = "lost: it was started from another home, whose record is not here"
+
+
+async def watch(session: Session, job: ev.JobStarted) -> None:
+    """Sees to it that the job goes on, and that its ending reaches the mailbox."""
+    if job.kind == "agent":
+        await children.keep_driven(session, job)
+    else:
+        done = session.place.clean(await _command_ending(session, job))
+        await session.runtime.db.write(mailbox.post, session.id, done, f"job:{job.key}")
+
+
+async def _command_ending(session: Session, started: ev.JobStarted) -> JobDone:
+    job = session.runtime.keepers.job(started.key)
+    if not job.facts().claimed:
+        return JobDone(started.key, ELSEWHERE, failed=True)
+    ending = await job.wait()
+    if started.service:
+        await job.wait_gone()
+    if ending and ending.ok:
+        return JobDone(started.key, str(ending))
+    return JobDone(started.key, str(ending or LOST), True, job.tail(FAILURE_TAIL_BYTES).text)
+
+
+def ending_of(session: Session, job: ev.JobStarted) -> JobDone | None:
+    """The job's ending, if it waits in the mailbox."""
+    bodies = (item.body for item in session.mail)
+    return next((b for b in bodies if isinstance(b, JobDone) and b.key == job.key), None)
+
+
+async def wait_for(
+    session: Session, job: ev.JobStarted, *, seconds: float | None = None, steerable: bool = False
+) -> JobDone | None:
+    """The ending of an open job. Whoever tells the model of it commits `JobEnded`."""
+    deadline = None if seconds is None else time.monotonic() + seconds
+    with session.idle(lambda: session.stuck_jobs.get(job.id)):
+        while not (done := ending_of(session, job)):
+            left = None if deadline is None else deadline - time.monotonic()
+            if (steerable and session.steered.is_set()) or (left is not None and left <= 0):
+                return None
+            await session.changed.wait(left)
+    return done
+
+
+async def stop(session: Session, job: ev.JobStarted) -> JobDone:
+    if job.kind == "agent":
+        await session.runtime.db.write(children.post_stop, children.session_of(job))
+    elif job.home == session.runtime.keepers.home:
+        command = session.runtime.keepers.job(job.key)
+        await command.stop()
+        if not command.facts().gone:
+            return JobDone(job.key, "not stopped: some of its processes cannot be killed", True)
+    done = await wait_for(session, job)
+    assert done
+    return done
+
+
+async def stop_all(session: Session, *, services_only: bool) -> None:
+    """Stops open jobs, and what finished ones left running. The model will be told."""
+    state, keepers = session.state, session.runtime.keepers
+    jobs = [job.started for job in open_jobs(state).values()]
+    jobs = [job for job in jobs if job.service or not services_only]
+    finished = [
+        keepers.job(job.started.key)
+        for job in state.jobs.values()
+        if job.outcome and job.started.kind == "command" and job.started.home == keepers.home
+    ]
+    await asyncio.gather(*(job.stop() for job in finished if not job.facts().gone))
+    if endings := await asyncio.gather(*(stop(session, job) for job in jobs)):
+        await session.commit(*notice(state, endings, needs_reply=False))
+
+
+def told_endings(state: State, mail: Sequence[Mail]) -> list[ev.Event]:
+    """The events that deliver the endings among this mail."""
+    jobs = open_jobs(state)
+    bodies = [item.body for item in mail]
+    endings = [body for body in bodies if isinstance(body, JobDone) and body.key in jobs]
+    awaited = any(not jobs[done.key].started.service for done in endings)
+    return notice(state, endings, needs_reply=awaited) if endings else []
+
+
+def notice(state: State, endings: Sequence[JobDone], *, needs_reply: bool) -> list[ev.Event]:
+    jobs = open_jobs(state)
+    pairs = [(jobs[done.key].started, done) for done in endings]
+    text = "\n\n".join(report(job, done, among=len(pairs)) for job, done in pairs)
+    ended = [ev.JobEnded(job.id, done.outcome) for job, done in pairs]
+    return [*ended, ev.Message(text, source="runtime", needs_reply=needs_reply)]
+
+
+def report(job: ev.JobStarted, done: JobDone, among: int = 1) -> str:
+    """What the model reads of one ending, when it is told of `among` at once."""
+    said = f"Job {job.id} ({label_of(job)}) ended: {done.outcome}."
+    if job.kind == "command":
+        return f"{said} Its output ends:\n{done.text}" if done.text else said
+    shown = head(done.text, min(children.REPORT_BYTES, REPORTS_BYTES // among))
+    if shown != done.text:
+        shown += f"\n[Cut. Read it all with the job tool: action output, id {job.id}.]"
+    return f"{said}\n{shown}".rstrip()
+
+
+def label_of(job: ev.JobStarted) -> str:
+    label = " ".join(job.label.split())
+    return label if (short := head(label, LABEL_BYTES)) == label else f"{short}…"

@@ -1,0 +1,55 @@
+"""What a run gets from the process that drives it. None of it is recorded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.grant import Action
+from treadle.models.catalog import Models
+from treadle.models.keys import redact
+from treadle.settings.config import Config
+from treadle.tools.base import Tool
+
+E = TypeVar("E")
+
+
+@dataclass(frozen=True)
+class Place:
+    config: Config
+    env: Mapping[str, str]
+    models: Models
+    extra_tools: Sequence[Tool[Any]] = ()
+    # Somebody is there to answer, so a parked run waits in the runner instead of leaving it.
+    attended: bool = False
+
+    @cached_property
+    def command_env(self) -> dict[str, str]:
+        """The environment without any key, under whatever name."""
+        secrets = self.models.secrets()
+        return {
+            name: value
+            for name, value in self.env.items()
+            if name not in self.models.secret_names and value.strip() not in secrets
+        }
+
+    def clean_text(self, text: str) -> str:
+        """Valid Unicode, without any key that is known."""
+        return redact(text.encode(errors="replace").decode(), self.models.secrets())
+
+    def clean(self, item: E) -> E:
+        """An event, message or action that is fit to be stored and shown."""
+        # The model is never shown a key, and its own words go back to it exactly as they were.
+        if isinstance(item, ev.Reply):
+            return item
+        changes: dict[str, Any] = {
+            name: cleaned
+            for name in ("text", "diff", "answer")
+            if (text := getattr(item, name, "")) and (cleaned := self.clean_text(text)) != text
+        }
+        if isinstance(action := getattr(item, "action", None), Action):
+            changes["action"] = self.clean(action)
+        return replace(item, **changes) if changes else item  # type: ignore[type-var]

@@ -1,0 +1,94 @@
+"""How each kind of question is put, and what its answer means."""
+
+import os
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.grant import Action, Limits
+from treadle.core.mail import Answer
+from treadle.core.next_action import MAX_WAKEUPS
+from treadle.core.state import OpenCall, State
+from treadle.tools.base import Outcome
+
+ALLOW, DENY = "allow", "deny"
+DONE, NOT_DONE = "done", "not-done"
+# What `resume` answers to a limit: go on if the limit now allows it, and otherwise ask again.
+RETRY = "retry"
+
+LIMIT_FLAGS = {
+    "steps": "--max-steps",
+    "tokens": "--max-tokens",
+    "cost_usd": "--max-cost",
+    "seconds": "--timeout",
+}
+
+
+def new_id() -> str:
+    return f"q{os.urandom(4).hex()}"
+
+
+def approval(call: str, action: Action, reason: str) -> ev.Question:
+    text = f"Allow {action}" + (f"\n({reason})" if reason else "")
+    return ev.Question(new_id(), "approval", text, (ALLOW, DENY), call, action)
+
+
+def unknown_outcome(intent: ev.Intent, reason: str) -> ev.Question:
+    text = f"Did this happen? {intent.action}\n(Treadle cannot tell: {reason.rstrip('.')}.)"
+    options = (DONE, NOT_DONE)
+    return ev.Question(new_id(), "unknown-outcome", text, options, intent.call, intent.action)
+
+
+def from_the_model(call: str, action: Action) -> ev.Question:
+    return ev.Question(new_id(), "ask", action.question or "", action.options, call)
+
+
+def limit_reached(name: str, limits: Limits) -> ev.Question:
+    if name == "wakeups":
+        text = f"Jobs have woken the run {MAX_WAKEUPS} times with no word from you. Go on?"
+    else:
+        value = getattr(limits, name)
+        shown = f"{value:g}" if isinstance(value, float) else value
+        text = f"The run has reached its limit ({LIMIT_FLAGS[name]} {shown}). Allow twice as much?"
+    return ev.Question(new_id(), "limit", text, (ALLOW, DENY), limit=name)
+
+
+def approved(call: OpenCall, action: Action) -> bool:
+    """An approval covers what was shown. The hashes in an action stand for its diff."""
+    shown = call.question.action if call.question else None
+    same = shown is not None and replace(shown, diff="") == replace(action, diff="")
+    return same and call.answer == ALLOW
+
+
+def settled_by_answer(call: OpenCall) -> Outcome | None:
+    """The call's result, if its answer means that nothing is to run."""
+    question, answer = call.question, call.answer
+    if question is None or answer is None:
+        return None
+    if question.kind == "ask":
+        return Outcome(answer)
+    if question.kind == "unknown-outcome":
+        meaning = {DONE: " (it did happen)", NOT_DONE: " (it did not happen)"}.get(answer, "")
+        said = "This call was cut off, and was not run again. Asked about it, the user answered"
+        return Outcome(f"{said}: {answer}{meaning}", is_error=answer == NOT_DONE)
+    if answer == ALLOW:
+        return None
+    reason = "" if answer == DENY else f" Their reason: {answer}"
+    return Outcome(f"The user denied this call, and it did not run.{reason}", is_error=True)
+
+
+def events_for(answer: Answer, state: State) -> list[ev.Event]:
+    """What an answer adds to the log: nothing, if its question is no longer open."""
+    question = state.questions.get(answer.question)
+    if question is None:
+        return []
+    events: list[ev.Event] = [ev.Answered(answer.question, answer.answer)]
+    if question.limit and answer.answer == DENY:
+        events.append(ev.Closing("stopped"))
+    elif question.limit in LIMIT_FLAGS and answer.answer == ALLOW:
+        assert question.limit
+        grant = state.settings.grant
+        doubled = {question.limit: 2 * getattr(grant.limits, question.limit)}
+        grant = replace(grant, limits=replace(grant.limits, **doubled))
+        events.append(ev.SettingsChanged(replace(state.settings, grant=grant)))
+    return events

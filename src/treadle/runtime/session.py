@@ -1,0 +1,171 @@
+"""A session that this runner holds: its state, its mail, and the one way to add to its log."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from treadle.core.events import Event, Record
+from treadle.core.mail import Mail, Say
+from treadle.core.state import State, apply
+from treadle.models.model import Model
+from treadle.runtime.equipment import Equipment
+from treadle.runtime.place import Place
+from treadle.runtime.result import Result, result_of
+from treadle.runtime.signal import Signal
+from treadle.store import log, mailbox, sessions
+from treadle.store.database import Stale, Tx
+from treadle.store.sessions import Lease, SessionRow
+
+if TYPE_CHECKING:
+    from treadle.runtime.runtime import Runtime
+
+# The call, or TURN, that the running task works on.
+current_work: ContextVar[str] = ContextVar("current_work", default="")
+
+# Says why a wait cannot end until a person acts, or None while it can.
+Stuck = Callable[[], str | None]
+
+
+class Session:
+    def __init__(self, runtime: "Runtime", row: SessionRow, lease: Lease, place: Place) -> None:
+        self.runtime = runtime
+        self.id = row.id
+        # As it was when the lease was taken.
+        self.row = row
+        self.place = place
+        self.state = State()
+        self.equipment = Equipment(self)
+        self.mail: list[Mail] = []
+        self.mail_is_stale = True
+        # Fires when the state, the mail or the work in flight has changed.
+        self.changed = Signal()
+        # Set while a text waits for a safe point.
+        self.steered = asyncio.Event()
+        # The children that are parked, by job id, with the reason.
+        self.stuck_jobs: dict[str, str] = {}
+        # What each piece of work is idly waiting for.
+        self.waits: dict[str, list[Stuck]] = {}
+        # Set once the lease has been given up.
+        self.result: Result | None = None
+        self._lease = lease
+        self._commits: set[asyncio.Future[Any]] = set()
+        self._models: dict[tuple[str, str | None], Model] = {}
+
+    @property
+    def cwd(self) -> Path:
+        return Path(self.state.settings.cwd)
+
+    @property
+    def model(self) -> Model:
+        return self.open_model(self.state.settings.model, self.state.settings.base_url)
+
+    def open_model(self, name: str, base_url: str | None) -> Model:
+        if (name, base_url) not in self._models:
+            self._models[name, base_url] = self.place.models.open(name, base_url)
+        return self._models[name, base_url]
+
+    async def commit(self, *events: Event, also: Callable[[Tx], object] | None = None) -> None:
+        """Appends the events and folds them. `also` joins their transaction, and runs first.
+
+        Once called, it happens even if the caller is cancelled.
+        """
+        cleaned = [self.place.clean(event) for event in events]
+
+        def work(tx: Tx) -> tuple[list[Record], set[int]]:
+            if also:
+                also(tx)
+            return log.append(tx, self._lease, cleaned), mailbox.pending_ids(tx, self.id)
+
+        await self._settle(self.runtime.db.write(work), lambda done: self._absorb(*done))
+
+    async def leave(self, *events: Event, also: Callable[[Tx], object] | None = None) -> None:
+        """Commits the last events and frees the lease. Raises `Stale` if there is new mail."""
+        cleaned = [self.place.clean(event) for event in events]
+        known = {item.id for item in self.mail}
+
+        def work(tx: Tx) -> tuple[list[Record], Result]:
+            if mailbox.pending_ids(tx, self.id) - known:
+                raise Stale
+            records = log.append(tx, self._lease, cleaned) if cleaned else []
+            if also:
+                also(tx)
+            sessions.release(tx, self._lease)
+            return records, result_of(tx, self.id)
+
+        def left(done: tuple[list[Record], Result]) -> None:
+            self.result = done[1]
+            self._absorb(done[0], known)
+
+        await self._settle(self.runtime.db.write(work), left)
+
+    async def let_go(self) -> None:
+        """Frees the lease and records nothing, as a crash would."""
+
+        def work(tx: Tx) -> Result:
+            sessions.release(tx, self._lease)
+            return result_of(tx, self.id)
+
+        self.result = await self.runtime.db.write(work)
+
+    async def settled(self) -> None:
+        """Waits for the commits of callers that were cancelled."""
+        if self._commits:
+            await asyncio.wait(self._commits)
+
+    def show(self, event: Event) -> None:
+        """Passes something to whoever watches, without storing it."""
+        self.runtime.publish(self.state.seq, Record(self.id, None, time.time(), event))
+
+    def compare_mail(self, pending: set[int]) -> None:
+        if pending != {item.id for item in self.mail}:
+            self.mail_is_stale = True
+            self.changed.fire()
+
+    async def fetch_mail(self) -> None:
+        self.mail_is_stale = False
+        self.mail = await self.runtime.db.read(mailbox.pending, self.id)
+        if any(isinstance(item.body, Say) and not item.body.after for item in self.mail):
+            self.steered.set()
+        else:
+            self.steered.clear()
+        self.changed.fire()
+
+    @contextmanager
+    def idle(self, stuck: Stuck) -> Iterator[None]:
+        """Marks the current work as only waiting: it needs no slot, and may park the run."""
+        waits = self.waits.setdefault(work := current_work.get(), [])
+        waits.append(stuck)
+        self.changed.fire()
+        try:
+            yield
+        finally:
+            waits.remove(stuck)
+            if not waits:
+                del self.waits[work]
+            self.changed.fire()
+
+    async def _settle(self, write: asyncio.Future[Any], then: Callable[[Any], None]) -> None:
+        def finished(_: object) -> None:
+            self._commits.discard(write)
+            if not write.exception():
+                then(write.result())
+
+        # Callbacks run in the order of the commits, and before the caller goes on.
+        self._commits.add(write)
+        write.add_done_callback(finished)
+        await asyncio.shield(write)
+
+    def _absorb(self, records: list[Record], pending: set[int]) -> None:
+        for record in records:
+            position = self.state.seq
+            apply(self.state, record)
+            self.runtime.publish(position, record)
+        for record in records:
+            for feature in self.equipment.features:
+                feature.observe(record)
+        self.compare_mail(pending)
+        self.changed.fire()

@@ -1,0 +1,79 @@
+"""One step: asks the model for its next reply, and decides what a failure to get one means."""
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.content import ToolCall
+from treadle.core.errors import ModelError
+from treadle.core.grant import RunSettings
+from treadle.core.state import State
+from treadle.models.request import Request
+from treadle.runtime import budget
+from treadle.runtime.session import Session
+from treadle.settings.options import provider_of
+
+WRAP_UP = ev.Message(
+    "You have reached your limit, and can call no more tools. "
+    "Report what you found, what you changed and what is left.",
+    source="runtime",
+)
+
+
+async def ask_model(session: Session, wrap_up: bool) -> None:
+    state = session.state
+    for feature in session.equipment.features:
+        await feature.before_request()
+    if wrap_up and state.history[-1] != WRAP_UP:
+        await session.commit(WRAP_UP)
+    request = replace(request_for(session), use_tools=not wrap_up)
+    try:
+        await budget.complete(
+            session, session.model, request, lambda reply: [_numbered(reply, state)], session.show
+        )
+    except ModelError as error:
+        await session.commit(_remedy(error, state))
+
+
+def request_for(session: Session) -> Request:
+    equipment, state = session.equipment, session.state
+    return Request(
+        equipment.system, equipment.specs, state.history, state.settings.think, cache_key=session.id
+    )
+
+
+def with_model(settings: RunSettings, model: str) -> RunSettings:
+    """The URL belongs to the provider, and the window to the model."""
+    if model == settings.model:
+        return settings
+    same_provider = provider_of(model) == provider_of(settings.model)
+    base_url = settings.base_url if same_provider else None
+    return replace(settings, model=model, base_url=base_url, context_window=None)
+
+
+def _numbered(reply: ev.Reply, state: State) -> ev.Reply:
+    """Gives each call an id of ours. Providers omit and reuse theirs."""
+    parts, count = [], state.call_count
+    for part in reply.parts:
+        if isinstance(part, ToolCall):
+            count += 1
+            part = replace(part, id=f"c{count}")
+        parts.append(part)
+    return replace(reply, parts=tuple(parts))
+
+
+def _remedy(error: ModelError, state: State) -> ev.Event:
+    settings = state.settings
+    unacceptable = error.fault == "refused" and error.status not in (403, 404)
+    if unacceptable and any(getattr(turn, "images", ()) for turn in state.history):
+        return ev.ImagesDropped(error.message)
+    if error.fault in ("transient", "quota") and settings.fallbacks:
+        fallback, *rest = settings.fallbacks
+        changed = replace(with_model(settings, fallback), fallbacks=tuple(rest))
+        return ev.SettingsChanged(changed, f"{error.message}; going on with {fallback}")
+    return provider_failure(str(error), state)
+
+
+def provider_failure(text: str, state: State) -> ev.Closing:
+    """A root keeps its jobs, for `resume` to collect. A child's failure goes to its parent."""
+    resumable = not state.settings.delegated
+    return ev.Closing("failed", text, resumable=resumable, spare_jobs=resumable)

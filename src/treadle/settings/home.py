@@ -1,0 +1,24 @@
+"""The folder that holds the config, the store and the jobs' output."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from treadle.core.errors import UsageError
+
+
+def home_path(env: Mapping[str, str]) -> Path:
+    return Path(env.get("TREADLE_HOME") or "~/.treadle").expanduser().absolute()
+
+
+def prepare(home: Path) -> Path:
+    """Makes the home if need be, and closes it to other users: logs hold code and its output."""
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if home.stat().st_mode & 0o077:
+            home.chmod(0o700)
+    except OSError as error:
+        raise UsageError(
+            f"cannot use {home} as Treadle's home: {error.strerror}",
+            "Set TREADLE_HOME to a folder of your own.",
+        ) from None
+    return home

@@ -1,0 +1,117 @@
+"""A run's options. Flags, keyword arguments and config files all use these names."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, TypedDict, cast
+
+from msgspec import Meta
+
+from treadle.core.errors import UsageError
+from treadle.core.grant import Grant, Limits, Mode, RunSettings, Think
+from treadle.settings.reading import checked
+
+Count = Annotated[int, Meta(gt=0, le=10**15)]
+Dollars = Annotated[float, Meta(gt=0, le=1e9)]
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "": 1}
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) *(ms|[smhd]|$) *")
+
+
+class LimitOptions(TypedDict, total=False):
+    max_steps: Count | None
+    max_tokens: Count | None
+    max_cost: Dollars | None
+    # Seconds, or a duration such as "15m".
+    timeout: float | str | None
+
+
+class Options(LimitOptions, total=False):
+    model: str | None
+    base_url: str | None
+    fallbacks: Sequence[str] | None
+    think: Think | None
+    context_window: Count | None
+    mode: Mode | None
+    tools: Sequence[str] | None
+
+
+# These are fields of `RunSettings`. Any other option is a feature's, and is recorded by its name.
+_CORE = {"model", "base_url", "fallbacks", "think", "context_window", "mode", "tools"}
+_CORE |= LimitOptions.__optional_keys__
+_VARIABLES = {"TREADLE_MODEL": "model", "TREADLE_BASE_URL": "base_url"}
+
+
+def given(values: Mapping[str, Any], source: str) -> Options:
+    """Checked options, without those that are None."""
+    return checked({k: v for k, v in values.items() if v is not None}, Options, source)
+
+
+def from_environment(env: Mapping[str, str]) -> Options:
+    values = {option: env.get(name, "").strip() or None for name, option in _VARIABLES.items()}
+    return given(values, "the environment")
+
+
+def carried_over(settings: RunSettings) -> Options:
+    """What a session's next run keeps of its last. Limits are for one run only."""
+    kept = Options(
+        model=settings.model,
+        base_url=settings.base_url,
+        think=settings.think,
+        context_window=settings.context_window,
+        mode=settings.grant.mode,
+        tools=settings.grant.tools,
+    )
+    return cast(Options, {name: value for name, value in kept.items() if value is not None})
+
+
+def merged(*layers: Options) -> Options:
+    """Later layers win. A URL or a window that was set beside one model is not used for another."""
+    result = Options()
+    for layer in layers:
+        before, after = result.get("model"), layer.get("model")
+        if before and after and before != after:
+            result.pop("context_window", None)
+            if provider_of(before) != provider_of(after):
+                result.pop("base_url", None)
+        result.update(layer)
+    return result
+
+
+def provider_of(model: str) -> str:
+    return model.partition("/")[0].strip().casefold()
+
+
+def settings_from(options: Options, cwd: str, model: str) -> RunSettings:
+    tools = options.get("tools")
+    return RunSettings(
+        cwd=cwd,
+        model=model,
+        base_url=options.get("base_url"),
+        think=options.get("think"),
+        context_window=options.get("context_window"),
+        fallbacks=tuple(options.get("fallbacks") or ()),
+        grant=Grant(
+            options.get("mode") or "auto",
+            None if tools is None else tuple(tools),
+            limits_from(options, Limits()),
+        ),
+        options={name: value for name, value in options.items() if name not in _CORE},
+    )
+
+
+def limits_from(options: LimitOptions, otherwise: Limits) -> Limits:
+    timeout = options.get("timeout")
+    return Limits(
+        steps=options.get("max_steps") or otherwise.steps,
+        tokens=options.get("max_tokens") or otherwise.tokens,
+        cost_usd=options.get("max_cost") or otherwise.cost_usd,
+        seconds=otherwise.seconds if timeout is None else seconds_in(timeout),
+    )
+
+
+def seconds_in(duration: float | str) -> float:
+    text = f"{duration:f}" if isinstance(duration, int | float) else duration.strip().lower()
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in _DURATION.findall(text))
+    if _DURATION.sub("", text) or seconds <= 0:
+        raise UsageError(f"{duration!r} is not a duration", "Write it as 90s, 15m, 2h or 1d.")
+    return seconds

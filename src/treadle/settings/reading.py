@@ -1,0 +1,104 @@
+"""Turns what a person wrote into checked values, with errors that say where to look."""
+
+import tomllib
+from collections.abc import Iterable
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from treadle.core.errors import UsageError
+
+T = TypeVar("T")
+MAX_FILE_BYTES = 1_000_000
+
+
+def read_text(path: Path) -> str:
+    """The text of a small file of the user's, with plain line endings."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+    except UnicodeError:
+        raise UsageError(f"{path} is not UTF-8 text", "Save it as UTF-8.") from None
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if len(text) > MAX_FILE_BYTES:
+        raise UsageError(f"{path} is over the limit of {MAX_FILE_BYTES:,} characters")
+    return text
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def checked(data: Any, kind: type[T], source: str) -> T:
+    """`data` as a `kind`. Keys and choices may be in any letter case; an unknown one is refused."""
+    try:
+        return msgspec.convert(respelt(data, kind, source), kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{source}: {str(error).replace('`$.', '`')}") from None
+
+
+def respelt(data: Any, kind: Any, source: str) -> Any:
+    """`data` with its keys and choices spelt as `kind` spells them."""
+    return _respell(data, _describe(kind), source, "")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    names = sorted(known)
+    if near := get_close_matches(word.lower(), names, n=1):
+        return f"Did you mean {near[0]}?"
+    return f"Choose from {', '.join(names)}."
+
+
+_describe = cache(inspect.type_info)
+
+
+def _respell(data: Any, kind: inspect.Type, source: str, place: str) -> Any:
+    match kind, data:
+        case inspect.Metadata(type=inner), _:
+            return _respell(data, inner, source, place)
+        case inspect.UnionType(types=choices), _:
+            for choice in choices:
+                data = _respell(data, choice, source, place)
+            return data
+        case ((inspect.StructType(fields=fields) | inspect.TypedDictType(fields=fields)), dict()):
+            return _respell_table(data, fields, source, place)
+        case inspect.DictType(value_type=inner), dict():
+            return {
+                key: _respell(value, inner, source, f"{place}{key}.") for key, value in data.items()
+            }
+        case inspect.CollectionType(item_type=inner), list():
+            return [_respell(item, inner, source, place) for item in data]
+        case inspect.LiteralType(values=values), str():
+            return _spelling(data, map(str, values), f"{source}: {place[:-1]} cannot be {data!r}")
+    return data
+
+
+def _respell_table(
+    data: dict[str, Any], fields: Iterable[inspect.Field], source: str, place: str
+) -> dict[str, Any]:
+    kinds = {field.encode_name: field.type for field in fields}
+    table = {}
+    for key, value in data.items():
+        name = _spelling(key, kinds, f"{source}: there is no setting {place}{key}")
+        if name in table:
+            raise UsageError(f"{source}: {place}{name} is set twice", "Keep one of the two.")
+        table[name] = _respell(value, kinds[name], source, f"{place}{name}.")
+    return table
+
+
+def _spelling(word: object, known: Iterable[str], complaint: str) -> str:
+    def plain(text: object) -> str:
+        return str(text).strip().casefold().replace("-", "_")
+
+    names = {plain(name): name for name in known}
+    if plain(word) not in names:
+        raise UsageError(complaint, suggestion(str(word), names.values()))
+    return names[plain(word)]
