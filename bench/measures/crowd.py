@@ -1,6 +1,7 @@
 """Peak memory for 1,000 sessions at once, with 256 requests in flight and 1,024 open files."""
 
 import asyncio
+import resource
 from contextlib import suppress
 from functools import partial
 
@@ -39,6 +40,9 @@ class Gate:
 
 async def measure(quick: bool) -> list[Row]:
     count, steps = (IN_FLIGHT, 2) if quick else (1000, 20)
+    # The server holds the other end of each socket, and macOS allows 256 files by default.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, OPEN_FILES), hard))
     await warm_up(treadle_library)
     gate = Gate(steps)
     contestant = partial(treadle_library, sessions=count)
