@@ -1,11 +1,17 @@
 """Every test has a scrubbed environment and a home of its own."""
 
+import asyncio
 import os
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+import treadle
+from tests.harness import Agent
+from treadle.jobs.keepers import Keepers
+from treadle.testing import ScriptedModel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,7 +41,69 @@ def home(tmp_path, monkeypatch):
     }
     for name, value in scrubbed.items():
         monkeypatch.setenv(name, value)
-    return user / ".treadle"
+    yield user / ".treadle"
+    if left := [path.name for path in user.glob(".treadle/jobs/[!.]*")]:
+        asyncio.run(_stop_jobs(user / ".treadle/jobs", left))
+
+
+async def _stop_jobs(folder, keys):
+    """Commands outlive their agent by design, and must not outlive their test."""
+    keepers = Keepers(folder)
+    await asyncio.gather(*(keepers.job(key).stop() for key in keys), return_exceptions=True)
+    await keepers.close()
+
+
+@pytest.fixture
+def configure(home):
+    """Writes the home's config."""
+
+    def write(text):
+        home.mkdir(exist_ok=True)
+        (home / "config.toml").write_text(text)
+
+    return write
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def agent(model, project, tmp_path):
+    """The command line, in real processes."""
+    (tmp_path / "output").mkdir()
+    agent = Agent(model, project, tmp_path / "output")
+    yield agent
+    agent.close()
+
+
+@pytest.fixture
+async def runner():
+    async with treadle.Runner() as runner:
+        yield runner
+
+
+@pytest.fixture
+def start(runner, model, project):
+    """Starts a run in this process, which is ten times cheaper than `agent`."""
+
+    async def start(prompt="go", **options):
+        usual = {"model": model.name, "base_url": model.url, "cwd": project, "mode": "full"}
+        return await runner.start(prompt, **(usual | {"session": "s"} | options))
+
+    return start
+
+
+@pytest.fixture
+def run(start):
+    """As `start`, and waits for the result."""
+
+    async def run(prompt="go", **options):
+        return await (await start(prompt, **options)).wait()
+
+    return run
 
 
 @pytest.fixture

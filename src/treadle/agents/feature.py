@@ -7,6 +7,7 @@ from typing import Any
 from treadle.agents.agent import Agent
 from treadle.agents.job import JobTool
 from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
 from treadle.tools.base import Tool
 
 
@@ -24,3 +25,7 @@ class Agents(Feature):
         if self.session.row.kind != "agent":
             return ""
         return Path(__file__).with_name("child.md").read_text().strip()
+
+
+def features(session: Session) -> list[Feature]:
+    return [Agents(session)]

@@ -33,7 +33,7 @@ async def consult(runtime: Runtime, session: str, question: str) -> Result:
     tools = tuple(name for name in TOOLS if granted is None or name in granted)
     settings = replace(
         origin.settings,
-        grant=Grant("read-only", tools, Limits(steps=MAX_STEPS)),
+        grant=Grant("read-only", tools, Limits(steps=MAX_STEPS), origin.settings.grant.rules),
         budget=os.urandom(8).hex(),
         delegated=True,
         extra_tools=(),

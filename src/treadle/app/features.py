@@ -1,11 +1,12 @@
 """Which features a session has. One that a run does not use is not even imported."""
 
 from collections.abc import Iterable, Sequence
+from importlib import import_module
 from typing import Any
 
-from treadle.agents.feature import Agents
 from treadle.core.errors import UsageError
 from treadle.runtime.feature import Feature
+from treadle.runtime.place import Place
 from treadle.runtime.session import Session
 from treadle.settings.reading import suggestion
 from treadle.store.sessions import CONSULT
@@ -20,7 +21,8 @@ from treadle.tools.read import Read
 from treadle.tools.write import Write
 
 BASIC_TOOLS: Sequence[Tool[Any]] = (Read(), Write(), Edit(), Bash(), Grep(), Find(), Ls(), Ask())
-TOOL_NAMES = (*(tool.name for tool in BASIC_TOOLS), "job", "agent")
+FEATURES_TOOLS = ("job", "agent", "todo", "history", "fetch", "search", "apply_patch")
+TOOL_NAMES = (*(tool.name for tool in BASIC_TOOLS), *FEATURES_TOOLS)
 
 
 class BasicTools(Feature):
@@ -29,14 +31,26 @@ class BasicTools(Feature):
 
 
 def features_of(session: Session) -> list[Feature]:
-    features: list[Feature] = [BasicTools(session)]
-    if session.row.kind != CONSULT:
-        features.append(Agents(session))
-    return features
+    config, settings = session.place.config, session.state.settings
+    works = session.row.kind != CONSULT
+    wanted = {
+        "agents.feature": works,
+        "runtime.compacting": True,
+        "runtime.knowledge": True,
+        "runtime.permissions": True,
+        "runtime.sandboxing": settings.grant.mode != "full",
+        "extensions.extra_tools": works,
+        "extensions.mcp.feature": works and config.mcp,
+        "extensions.hooks": config.hooks,
+        "extensions.plugins": works and config.plugins,
+    }
+    modules = [import_module(f"treadle.{name}") for name, on in wanted.items() if on]
+    return [BasicTools(session), *(each for m in modules for each in m.features(session))]
 
 
-def check_tool_names(names: Iterable[str], extra: Sequence[Tool[Any]]) -> None:
-    known = {*TOOL_NAMES, *(tool.name for tool in extra)}
+def check_tool_names(names: Iterable[str], place: Place) -> None:
+    """The tools of servers and plug-ins are not known until a run has opened them."""
+    known = {*TOOL_NAMES, *(tool.name for tool in place.extra_tools)}
     for name in names:
-        if name not in known:
+        if name not in known and not name.startswith("mcp__") and not place.config.plugins:
             raise UsageError(f"there is no tool named {name!r}", suggestion(name, known))

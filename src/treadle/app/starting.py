@@ -94,12 +94,11 @@ async def settings_for(
 ) -> RunSettings:
     last = opt.carried_over(before.settings) if before else opt.Options()
     options = opt.merged(place.config.options, last, opt.from_environment(place.env), given)
-    check_tool_names(
-        given.get("tools") or place.config.options.get("tools") or (), place.extra_tools
-    )
+    check_tool_names(given.get("tools") or place.config.options.get("tools") or (), place)
     settings = opt.settings_from(options, str(cwd), options.get("model") or place.models.default())
     extra = tuple(tool.name for tool in place.extra_tools)
-    settings = replace(settings, budget=os.urandom(8).hex(), extra_tools=extra)
+    grant = replace(settings.grant, rules=place.config.permissions)
+    settings = replace(settings, grant=grant, budget=os.urandom(8).hex(), extra_tools=extra)
     await _check_models(place, settings)
     return settings
 

@@ -86,6 +86,9 @@ run_flags = flags(
         type=click.Choice(get_args(Mode), case_sensitive=False),
         help="What runs without asking (default auto).",
     ),
+    click.option(
+        "--plan", is_flag=True, default=None, help="Stay read-only until you accept a plan."
+    ),
     click.option("--tools", metavar="NAMES", callback=_comma_list, help="Such as read,bash."),
     click.option(
         "--think",

@@ -19,11 +19,20 @@ class Limits(Value, frozen=True):
     seconds: float | None = None
 
 
+class Rules(Value, frozen=True):
+    """Patterns such as `bash(git status*)`. A deny beats an ask, which beats an allow."""
+
+    allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+
+
 class Grant(Value, frozen=True):
     mode: Mode = "auto"
     # None offers every tool that the mode allows.
     tools: tuple[str, ...] | None = None
     limits: Limits = Limits()
+    rules: Rules = Rules()
 
 
 class RunSettings(Value, frozen=True):
@@ -69,6 +78,8 @@ class Action(Value, frozen=True):
     changes: tuple[FileChange, ...] = ()
     command: str | None = None
     diff: str = ""
+    # Why the tool itself wants the user asked first, in every mode but `full`.
+    caution: str = ""
     # A call that only asks the user something. The answer is its result.
     question: str | None = None
     options: tuple[str, ...] = ()

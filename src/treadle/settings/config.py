@@ -10,10 +10,14 @@ from msgspec import Meta
 
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
-from treadle.core.grant import DEFAULT_MAX_STEPS
+from treadle.core.grant import DEFAULT_MAX_STEPS, Rules
 from treadle.core.provider import ProviderConfig
+from treadle.settings.hooks import Hook
+from treadle.settings.mcp import McpServer
 from treadle.settings.options import Count, Options, from_environment, merged
 from treadle.settings.reading import checked, read_toml, respelt
+from treadle.settings.sandbox import SandboxConfig
+from treadle.settings.search import SearchConfig
 
 FILE_NAME = "config.toml"
 PROJECT_FOLDER = ".treadle"
@@ -30,6 +34,12 @@ class AgentLimits(Value, frozen=True):
 class ConfigFile(Options, total=False):
     providers: dict[str, ProviderConfig]
     agents: AgentLimits
+    permissions: Rules
+    sandbox: SandboxConfig
+    mcp: dict[str, McpServer]
+    hooks: tuple[Hook, ...]
+    search: SearchConfig
+    plugins: tuple[str, ...]
 
 
 class Config(Value, frozen=True):
@@ -38,6 +48,12 @@ class Config(Value, frozen=True):
     origins: dict[str, tuple[Any, str]]
     providers: dict[str, ProviderConfig] = {}
     agents: AgentLimits = AgentLimits()
+    permissions: Rules = Rules()
+    sandbox: SandboxConfig = SandboxConfig()
+    mcp: dict[str, McpServer] = {}
+    hooks: tuple[Hook, ...] = ()
+    search: SearchConfig | None = None
+    plugins: tuple[str, ...] = ()
 
 
 def load(home: Path, cwd: Path) -> Config:

@@ -33,6 +33,7 @@ class Options(LimitOptions, total=False):
     context_window: Count | None
     mode: Mode | None
     tools: Sequence[str] | None
+    plan: bool | None
 
 
 # These are fields of `RunSettings`. Any other option is a feature's, and is recorded by its name.

@@ -1,0 +1,7 @@
+"""The `[sandbox]` table."""
+
+from treadle.core.content import Value
+
+
+class SandboxConfig(Value, frozen=True):
+    pass
