@@ -80,6 +80,8 @@ class Action(Value, frozen=True):
     diff: str = ""
     # Why the tool itself wants the user asked first, in every mode but `full`.
     caution: str = ""
+    # The command runs under the operating system's sandbox, which holds it to the mode.
+    confined: bool = False
     # A call that only asks the user something. The answer is its result.
     question: str | None = None
     options: tuple[str, ...] = ()
