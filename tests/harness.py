@@ -21,7 +21,7 @@ def until(condition, what="a condition"):
 
 
 class Process:
-    """One command. After `wait` it has `code`, `out`, `err` and, with --json, the result's fields."""
+    """One command. After `wait` it has `code`, `out`, `err` and, with --json, its result."""
 
     def __init__(self, argv, cwd, folder, env=None, stdin=None):
         self.cwd = cwd
