@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from difflib import get_close_matches
+from functools import cached_property
 
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
@@ -97,9 +98,17 @@ class Models:
 
     def secrets(self) -> set[str]:
         """Every key known so far. A `key_command` adds its own when it has run."""
+        fixed, renewing = self._secret_sources
+        return fixed.union(*(provider.secrets() for provider in renewing))
+
+    @cached_property
+    def _secret_sources(self) -> tuple[set[str], list[Provider]]:
+        """Every tool result is searched for keys, so those that cannot change are found once."""
+        providers = self._providers.values()
         values = {self._env.get(name, "").strip() for name in self.secret_names}
-        secrets = {value for value in values if len(value) >= MIN_SECRET_CHARS}
-        return secrets.union(*(provider.secrets() for provider in self._providers.values()))
+        fixed = {value for value in values if len(value) >= MIN_SECRET_CHARS}
+        fixed.update(*(provider.secrets() for provider in providers))
+        return fixed, [provider for provider in providers if provider.key.command]
 
     async def close(self) -> None:
         await self._transport.close()
