@@ -16,6 +16,7 @@ COMMANDS = {
     "send": "steering",
     "stop": "steering",
     "consult": "steering",
+    "compact": "compacting",
     "sessions": "looking",
     "show": "looking",
     "jobs": "looking",
@@ -28,15 +29,23 @@ COMMANDS = {
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return list(dict.fromkeys([*COMMANDS, *_from_plugins(ctx)]))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
-            return None
+            return _from_plugins(ctx).get(cmd_name)
         command: click.Command = getattr(
             import_module(f"treadle.cli.{COMMANDS[cmd_name]}"), cmd_name
         )
         return command
+
+
+def _from_plugins(ctx: click.Context) -> dict[str, click.Command]:
+    from treadle.cli.plugins import plugin_commands
+
+    if "plugins" not in ctx.meta:
+        ctx.meta["plugins"] = plugin_commands()
+    return dict(ctx.meta["plugins"])
 
 
 @click.group("treadle", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

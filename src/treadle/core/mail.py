@@ -47,7 +47,13 @@ class JobDone(Posted, frozen=True, tag="job_done"):
     text: str = ""
 
 
-Body = Say | Answer | Stop | JobDone
+class Compact(Posted, frozen=True, tag="compact"):
+    """Asks for a compaction before the next request, in whichever run that comes."""
+
+    focus: str = ""
+
+
+Body = Say | Answer | Stop | JobDone | Compact
 
 
 class Mail(Value, frozen=True):

@@ -3,7 +3,7 @@
 import asyncio
 
 from treadle.core import events as ev
-from treadle.core.mail import JobDone, Say
+from treadle.core.mail import Compact, JobDone, Say
 from treadle.core.next_action import open_jobs
 from treadle.runtime import calls, children, jobs
 from treadle.runtime.session import Session
@@ -65,7 +65,7 @@ async def _end(session: Session, ending: ev.RunEnded) -> None:
     for feature in session.equipment.features:
         await feature.at_ending(ending.status)
     completes = ending.status == "completed"
-    if completes and not all(isinstance(item.body, JobDone) for item in session.mail):
+    if completes and not all(isinstance(item.body, JobDone | Compact) for item in session.mail):
         raise Stale
     untold = open_jobs(session.state)
     spent = [m for m in session.mail if isinstance(m.body, JobDone) and m.body.key not in untold]

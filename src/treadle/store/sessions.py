@@ -147,7 +147,7 @@ def create(tx: Tx, id: str, kind: str, title: str, origin: str | None = None) ->
 def delete(tx: Tx, id: str) -> None:
     """Removes all but what the session spent."""
     tx.run("DELETE FROM sessions WHERE id = ?", id)
-    for table in ("events", "mailbox", "questions", "jobs"):
+    for table in ("events", "checkpoints", "mailbox", "questions", "jobs"):
         tx.run(f"DELETE FROM {table} WHERE session = ?", id)
 
 
