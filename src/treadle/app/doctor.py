@@ -6,14 +6,19 @@ import platform
 import shutil
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from treadle.app.starting import settings_for
 from treadle.core.errors import StoreError, TreadleError
 from treadle.jobs.job import Launch
+from treadle.jobs.sandbox.detection import Missing, detect
 from treadle.runtime.runtime import Runtime
 from treadle.settings import config
+from treadle.settings.instructions import read_instructions
 from treadle.settings.options import Options
+from treadle.settings.roles import list_roles
+from treadle.settings.skills import list_skills
+from treadle.settings.templates import list_templates
 
 LOW_DISK_BYTES = 500_000_000
 
@@ -59,13 +64,27 @@ async def _store(runtime: Runtime, cwd: Path) -> str:
 
 
 async def _config(runtime: Runtime, cwd: Path) -> str:
-    config.load(runtime.home, cwd)
+    if notice := config.untrusted_notice(config.load(runtime.home, cwd)):
+        raise Advisory(notice)
     return ", ".join(map(str, config.files(runtime.home, cwd))) or "no file, so the defaults apply"
+
+
+async def _project(runtime: Runtime, cwd: Path) -> str:
+    readers = {
+        "instruction files": read_instructions,
+        "skills": list_skills,
+        "templates": list_templates,
+        "roles": list_roles,
+    }
+    found: dict[str, Any] = {kind: read(runtime.home, cwd) for kind, read in readers.items()}
+    if problems := [problem for _, problems in found.values() for problem in problems]:
+        raise Advisory("\n  ".join(f"left out: {problem}" for problem in problems))
+    return ", ".join(f"{kind}: {len(items)}" for kind, (items, _) in found.items())
 
 
 async def _model(runtime: Runtime, cwd: Path) -> str:
     try:
-        return (await settings_for(runtime.place(cwd), cwd, Options(), None)).model
+        return (await settings_for(runtime.home, runtime.place(cwd), cwd, Options(), None)).model
     except TreadleError as error:
         raise Advisory(str(error)) from None
 
@@ -79,6 +98,15 @@ async def _keeper(runtime: Runtime, cwd: Path) -> str:
     if not (ending and ending.ok):
         raise TreadleError(f"a trial command did not succeed: {ending or 'it was lost'}")
     return "ran a command"
+
+
+async def _sandbox(runtime: Runtime, cwd: Path) -> str:
+    settings = config.load(runtime.home, cwd).sandbox
+    if not settings.enabled:
+        raise Advisory("turned off in the config, so commands run unconfined")
+    if isinstance(found := await asyncio.to_thread(detect), Missing):
+        raise (TreadleError if settings.required else Advisory)(str(found))
+    return f"{found.name} confined a command"
 
 
 def _program(name: str, otherwise: str) -> Callable[[Runtime, Path], Awaitable[str]]:
@@ -95,8 +123,10 @@ CHECKS = {
     "home": _home,
     "store": _store,
     "config": _config,
+    "project": _project,
     "model": _model,
     "keeper": _keeper,
+    "sandbox": _sandbox,
     "git": _program("git", "search needs ripgrep"),
     "ripgrep": _program("rg", "search uses git grep, which is slower"),
 }

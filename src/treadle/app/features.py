@@ -38,7 +38,7 @@ def features_of(session: Session) -> list[Feature]:
         "runtime.compacting": True,
         "runtime.knowledge": True,
         "runtime.permissions": True,
-        "runtime.sandboxing": settings.grant.mode != "full",
+        "runtime.sandboxing": True,
         "extensions.extra_tools": works,
         "extensions.mcp.feature": works and config.mcp,
         "extensions.hooks": config.hooks,

@@ -24,7 +24,8 @@ def session_of(job: ev.JobStarted) -> str:
 
 def inherited(parent: RunSettings) -> RunSettings:
     """The most that a child can have: its parent's grant and budget. Callers only narrow it."""
-    return replace(parent, delegated=True, options={})
+    binding = {"offline": True} if parent.options.get("offline") else {}
+    return replace(parent, delegated=True, options=binding)
 
 
 async def start(
