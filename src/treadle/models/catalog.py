@@ -1,7 +1,7 @@
 """The providers that one runner can reach, and the way from a model's name to a `Model`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from functools import cached_property
 
@@ -45,7 +45,9 @@ class Models:
         env: Mapping[str, str],
         *,
         max_requests: int = DEFAULT_MAX_REQUESTS,
+        other_keys: Iterable[str] = (),
     ) -> None:
+        """`other_keys` names the variables of other services, to be kept as secret as these."""
         self._env = env
         self._transport = Transport(max_requests)
         built_in = {_spelling(name): name for name in PROFILES}
@@ -60,7 +62,7 @@ class Models:
             name
             for provider in self._providers.values()
             for name in provider.key.names + provider.profile.key_envs
-        )
+        ).union(other_keys)
 
     def default(self) -> str:
         """The first model of the first provider that has a key, or else that needs none."""
