@@ -28,6 +28,8 @@ class Revision(NamedTuple):
     path: str
     # From the old content to the new, with no effects. None means that there is no file.
     revise: Callable[[bytes | None], bytes | None]
+    # The resolved path of a file whose owner and mode a new file takes.
+    like: str | None = None
 
 
 class ChangingTool(Tool[Args]):
@@ -92,14 +94,14 @@ class ChangingTool(Tool[Args]):
         try:
             # Every file is checked before the first is written.
             pending = [
-                (revision.path, change, *_contents(revision, change))
+                (revision, change, *_contents(revision, change))
                 for revision, change in zip(self.revisions(args, context), changes, strict=True)
                 if change not in landed
             ]
-            for name, change, before, after in pending:
+            for (name, _, like), change, before, after in pending:
                 if before != after:
                     with files.explained("write", name):
-                        saving.save(change.path, after, intent.key)
+                        saving.save(change.path, after, intent.key, like)
                 done.append(change)
                 diffs.append(diff.unified(name, before, after))
         except ToolError as error:

@@ -17,7 +17,7 @@ class WriteArguments(Arguments):
 
 class Write(ChangingTool[WriteArguments]):
     name = "write"
-    description = "Create a file, with its folders, or replace all of one. For a part, use edit."
+    description = "Create a file, with its folders, or replace all of one. Not for small edits."
     arguments = WriteArguments
 
     def revisions(self, args: WriteArguments, context: Context) -> Sequence[Revision]:

@@ -26,19 +26,19 @@ def check_writable(path: str) -> None:
         raise ToolError(f"{path} is read-only.")
 
 
-def save(path: str, data: bytes | None, key: str) -> None:
-    """Gives the file this content, or deletes it for None."""
+def save(path: str, data: bytes | None, key: str, like: str | None = None) -> None:
+    """Gives the file this content, or deletes it for None. A new file takes after `like`."""
     target = Path(path)
     if data is None:
         target.unlink()
     elif not target.exists():
         _make_folder(target.parent)
-        _replace(target, data, key, existing=False)
+        _replace(target, data, key, like=Path(like) if like else None)
     elif target.stat().st_nlink > 1:
         _overwrite(target, data, key)
     else:
         try:
-            _replace(target, data, key, existing=True)
+            _replace(target, data, key, like=target)
         except OSError as error:
             if error.errno not in IRREPLACEABLE:
                 raise
@@ -98,9 +98,9 @@ def _create(path: Path, data: bytes, mode: int, like: Path | None = None) -> Non
         os.close(descriptor)
 
 
-def _replace(target: Path, data: bytes, key: str, *, existing: bool) -> None:
+def _replace(target: Path, data: bytes, key: str, *, like: Path | None) -> None:
     staged = _scratch(target, key, "new")
-    _create(staged, data, PRIVATE if existing else 0o666, like=target if existing else None)
+    _create(staged, data, PRIVATE if like else 0o666, like)
     try:
         staged.replace(target)
     except OSError:

@@ -37,7 +37,7 @@ def rewrite(old: bytes, content: str) -> bytes:
         return content.encode()
     mark = BOM_UTF8 if old.startswith(BOM_UTF8) else b""
     body = old.removeprefix(mark)
-    new = content.encode() if "\r\n" in content else _restyle(content, body, _usual_ending(old))
+    new = content.encode() if "\r\n" in content else _restyle(content, body, usual_ending(old))
     # Content that brings a mark of its own does not get a second.
     return new if new.startswith(mark) and not body.startswith(mark) else mark + new
 
@@ -67,17 +67,17 @@ def replace(data: bytes, edits: Sequence[tuple[str, str]]) -> bytes:
         if second.start < first.end:
             raise ToolError(f"Edits {first.number} and {second.number} overlap. Make them one.")
 
-    usual = _usual_ending(data)
+    usual = usual_ending(data)
     parts, done = [], 0
     for span in spans:
         old = data[span.start : span.end]
-        ending = _usual_ending(old) if b"\n" in old else usual
+        ending = usual_ending(old) if b"\n" in old else usual
         parts += [data[done : span.start], _restyle(span.new_text, old, ending)]
         done = span.end
     return b"".join([*parts, data[done:]])
 
 
-def _usual_ending(data: bytes) -> bytes:
+def usual_ending(data: bytes) -> bytes:
     return b"\r\n" if data.count(b"\r\n") * 2 > data.count(b"\n") else b"\n"
 
 
@@ -106,7 +106,7 @@ def _locate(plain: bytes, needle: bytes, label: str) -> int:
     while len(places) <= MAX_PLACES and (at := plain.find(needle, at + 1)) >= 0:
         places.append(at)
     if not places:
-        raise ToolError(f"{label}: old_text is not in the file. {_near_match(plain, needle)}")
+        raise ToolError(f"{label}: old_text is not in the file. {near_match(plain, needle)}")
     if len(places) > 1:
         lines = ", ".join(str(plain.count(b"\n", 0, at) + 1) for at in places[:MAX_PLACES])
         more = " and more" if len(places) > MAX_PLACES else ""
@@ -117,7 +117,7 @@ def _locate(plain: bytes, needle: bytes, label: str) -> int:
     return places[0]
 
 
-def _near_match(plain: bytes, needle: bytes) -> str:
+def near_match(plain: bytes, needle: bytes) -> str:
     lines = shown(plain).split("\n")
     wanted = needle.decode().strip("\n").split("\n")
     start = _likeliest_start(lines, wanted)
