@@ -21,10 +21,12 @@ if TYPE_CHECKING:
     )
     from treadle.core.events import Question, Record
     from treadle.runtime.result import Result
+    from treadle.settings.plugins import Plugin
     from treadle.tools.function import tool
 
 __all__ = [
     "AtCapacity",
+    "Plugin",
     "Question",
     "Receipt",
     "Record",
@@ -50,6 +52,7 @@ _MODULES = {
     "core.content": ("Usage",),
     "core.events": ("Question", "Record"),
     "runtime.result": ("Result",),
+    "settings.plugins": ("Plugin",),
     "tools.function": ("tool",),
 }
 

@@ -19,8 +19,8 @@ from treadle.runtime.place import Place
 from treadle.runtime.session import Session
 from treadle.runtime.signal import Signal
 from treadle.runtime.slots import Slots
-from treadle.settings import config
-from treadle.store import mailbox, sessions
+from treadle.settings import config, plugins
+from treadle.store import mailbox, sessions, spend
 from treadle.store.database import Database, Tx
 from treadle.store.sessions import Lease
 from treadle.tools.base import Tool
@@ -70,10 +70,12 @@ class Runtime:
         With no directory, no config is read.
         """
         loaded = config.load(self.home, cwd) if cwd else config.Config({}, {})
-        key = msgspec.json.encode([loaded.providers, ascii(env)], order="deterministic")
+        providers = plugins.providers(loaded.plugins, loaded.providers)
+        other_keys = [loaded.search.key_env] if loaded.search else []
+        key = msgspec.json.encode([providers, other_keys, ascii(env)], order="deterministic")
         env = self.env if env is None else env
         if key not in self._models:
-            self._models[key] = Models(loaded.providers, env)
+            self._models[key] = Models(providers, env, other_keys=other_keys)
         return Place(loaded, env, self._models[key], extra_tools, attended)
 
     def shared(self, make: Callable[["Runtime"], T]) -> T:
@@ -86,8 +88,12 @@ class Runtime:
         """Commits `claim` and drives the session that it leased, if any."""
 
         def claimed(tx: Tx) -> tuple[sessions.SessionRow, Lease] | None:
-            lease = claim(tx)
-            return (sessions.find(tx, lease.session), lease) if lease else None
+            if (lease := claim(tx)) is None:
+                return None
+            row = sessions.find(tx, lease.session)
+            # A run that is only being stopped makes no request, and still reports what it spent.
+            spend.settle_orphans(tx, row.settings.budget)
+            return row, lease
 
         async def take() -> Driver | None:
             if (taken := await self.db.write(claimed)) is None:
@@ -114,14 +120,13 @@ class Runtime:
 
         return await self.drive(claim, place, resumed=True)
 
-    async def let_go_of_children(self, parent: str) -> None:
-        below = [
-            d for id, d in self.drivers.items() if id != parent and sessions.within(id, parent)
-        ]
-        for driver in below:
-            driver.let_go()
-        for driver in below:
-            await driver.left()
+    async def pause_children(self, parent: str) -> None:
+        """Returns when this runner drives none of a session's descendants."""
+        prefix = parent + sessions.CHILD_MARK
+        while below := [driver for id, driver in self.drivers.items() if id.startswith(prefix)]:
+            for driver in below:
+                driver.pause()
+            await asyncio.wait([driver.task for driver in below])
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """A short task that `close` waits for."""
