@@ -23,8 +23,8 @@ from treadle.store import jobs, sessions
 async def answer(runtime: Runtime, session: str, text: str, question: str | None) -> None:
     """Answer a session's question.
 
-    An approval takes allow or deny; other text denies, with that reason. An unknown outcome takes
-    done, not-done or any text, and nothing is run again.
+    An approval takes allow, always or deny; other text denies, with that reason. An unknown outcome
+    takes done, not-done or any text, and nothing is run again.
     """
     await steering.answer(runtime, session, text_or_stdin(text), question)
     await _say_what_follows(runtime, session, "answered")

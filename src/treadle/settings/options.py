@@ -34,11 +34,14 @@ class Options(LimitOptions, total=False):
     mode: Mode | None
     tools: Sequence[str] | None
     plan: bool | None
+    role: str | None
 
 
 # These are fields of `RunSettings`. Any other option is a feature's, and is recorded by its name.
 _CORE = {"model", "base_url", "fallbacks", "think", "context_window", "mode", "tools"}
 _CORE |= LimitOptions.__optional_keys__
+# A role's text is recorded under this name, so that a resume does not depend on its file.
+ROLE_PROMPT = "role_prompt"
 _VARIABLES = {"TREADLE_MODEL": "model", "TREADLE_BASE_URL": "base_url"}
 
 
@@ -59,7 +62,8 @@ def carried_over(settings: RunSettings) -> Options:
         base_url=settings.base_url,
         think=settings.think,
         context_window=settings.context_window,
-        mode=settings.grant.mode,
+        mode=settings.grant.after_plan or settings.grant.mode,
+        plan=True if settings.grant.after_plan else None,
         tools=settings.grant.tools,
     )
     return cast(Options, {name: value for name, value in kept.items() if value is not None})

@@ -72,6 +72,8 @@ class ChangingTool(Tool[Args]):
             path = files.resolve(context.cwd, revision.path)
             if revision.path.endswith("/"):
                 raise ToolError(f"{revision.path} names a directory. Name a file.")
+            if context.hidden(path):
+                raise ToolError(f"Denied: a rule forbids reading {revision.path}. Nothing ran.")
             if path in changes:
                 raise ToolError(f"{revision.path} is named twice. Change each file once.")
             with files.explained("change", revision.path):
