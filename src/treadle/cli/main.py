@@ -1,5 +1,6 @@
 """The entry point. A command's module is imported only when that command is wanted."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -62,3 +63,8 @@ def main() -> None:
     except TreadleError as error:
         click.echo(f"error: {visible(str(error))}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    except OSError as error:
+        click.echo(f"error: {visible(str(error))}", err=True)
+        # If it was standard output that failed, Python would try it again on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(1)
