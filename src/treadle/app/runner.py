@@ -84,6 +84,7 @@ class Runner:
         *,
         session: str | None = None,
         cwd: PathLike | None = None,
+        images: Sequence[PathLike | bytes] = (),
         extra_tools: Sequence[Tool[Any]] = (),
         attended: bool = False,
         queue: bool = True,
@@ -91,16 +92,17 @@ class Runner:
     ) -> Run:
         """Stores the prompt and returns. `session` is created, or continued if it exists.
 
+        `images` are the contents of image files, or their paths from `cwd`.
         An `attended` run waits for the answer to a question; any other returns from `wait` with it.
         With `queue=False`, a full runner raises `AtCapacity`.
         """
         runtime, given = self._runtime, opt.given(options, "start()")
-        if not queue and len(runtime.drivers) + self._starting >= runtime.slots.capacity:
+        if not queue and self._starting >= runtime.slots.free:
             raise AtCapacity(f"the runner is at its capacity of {runtime.slots.capacity}")
         supplies = Supplies(_checked(extra_tools), attended=attended)
         self._starting += 1
         try:
-            driver = await starting.start(runtime, prompt, session, cwd, given, supplies)
+            driver = await starting.start(runtime, prompt, session, cwd, given, supplies, images)
         finally:
             self._starting -= 1
         return run_of(driver)
@@ -156,6 +158,7 @@ def run(
     *,
     session: str | None = None,
     cwd: PathLike | None = None,
+    images: Sequence[PathLike | bytes] = (),
     extra_tools: Sequence[Tool[Any]] = (),
     **options: Unpack[opt.Options],
 ) -> Result:
@@ -164,7 +167,7 @@ def run(
     async def main() -> Result:
         async with Runner() as runner:
             started = await runner.start(
-                prompt, session=session, cwd=cwd, extra_tools=extra_tools, **options
+                prompt, session=session, cwd=cwd, images=images, extra_tools=extra_tools, **options
             )
             return await started.wait()
 

@@ -89,6 +89,7 @@ run_flags = flags(
     click.option(
         "--plan", is_flag=True, default=None, help="Stay read-only until you accept a plan."
     ),
+    click.option("--role", metavar="NAME", help="Take a prompt and settings from a role's file."),
     click.option("--tools", metavar="NAMES", callback=_comma_list, help="Such as read,bash."),
     click.option(
         "--think",

@@ -23,6 +23,8 @@ COMMANDS = {
     "jobs": "looking",
     "models": "setup",
     "config": "setup",
+    "trust": "trusting",
+    "skills": "skills",
     "doctor": "setup",
     "demo": "demo",
 }
