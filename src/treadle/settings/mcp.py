@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -33,38 +34,50 @@ class McpServer(Value, frozen=True):
     headers: dict[str, str] = {}
     # How a `url` is spoken to: streamable HTTP, or the protocol's earlier transport.
     transport: Literal["http", "sse"] = "http"
+    scopes: tuple[str, ...] | None = None
     # For an authorization server that does not let clients register themselves.
+    issuer: str | None = None
     client_id: str | None = None
     client_secret: str | None = None
+    redirect_uri: str | None = None
     enabled: bool = True
     start_timeout: Seconds = 30
     call_timeout: Seconds = 600
 
-    def resolved(self, env: Mapping[str, str], root: Path) -> "McpServer":
-        """Ready to connect to: each `${NAME}` filled in, and `cwd` absolute."""
+    def resolved(
+        self, root: Path, env: Mapping[str, str], without_keys: Mapping[str, str]
+    ) -> "McpServer":
+        """Ready to connect to, with each `${NAME}` filled in. Only `self.env` can name a key."""
         if bool(self.command) == bool(self.url):
             raise UsageError("it needs either a command or a url")
-        values = {**env, "workspaceFolder": str(root)}
-
-        def value_of(found: re.Match[str]) -> str:
-            name, default = found.groups()
-            if name not in values and default is None:
-                raise UsageError(f"it uses ${{{name}}}, which is not set")
-            return values.get(name) or default or ""
-
-        def fill(text: str) -> str:
-            return _VARIABLE.sub(value_of, text)
-
+        if self.client_id and not self.issuer:
+            raise UsageError("client_id needs the issuer with which it is registered")
+        folder = {"workspaceFolder": str(root)}
+        own = {name: _filled(value, {**env, **folder}) for name, value in self.env.items()}
+        fill = partial(_filled, values={**without_keys, **folder, **own})
         return replace(
             self,
             command=self.command and os.path.expanduser(fill(self.command)),
             args=tuple(map(fill, self.args)),
-            env={name: fill(value) for name, value in self.env.items()},
-            cwd=str(root / os.path.expanduser(fill(self.cwd or "."))) if self.command else None,
+            env=own,
+            cwd=str(root / os.path.expanduser(fill(self.cwd or "."))),
             url=self.url and fill(self.url),
             headers={name: fill(value) for name, value in self.headers.items()},
             client_secret=self.client_secret and fill(self.client_secret),
         )
+
+
+def _filled(text: str, values: Mapping[str, str]) -> str:
+    def value_of(found: re.Match[str]) -> str:
+        name, default = found.groups()
+        if name not in values and default is None:
+            raise UsageError(
+                f"it uses ${{{name}}}, which is not set",
+                "Set it. A provider's key counts only where the server's env names it.",
+            )
+        return values.get(name) or default or ""
+
+    return _VARIABLE.sub(value_of, text)
 
 
 def read_mcp_json(path: Path) -> dict[str, dict[str, Any]]:
@@ -103,6 +116,4 @@ def _table(entry: dict[str, Any]) -> dict[str, Any]:
         table["transport"] = "sse"
     if given.get("disabled") is True:
         table["enabled"] = False
-    if isinstance(oauth := given.get("oauth"), dict) and "clientId" in oauth:
-        table["client_id"] = oauth["clientId"]
     return table

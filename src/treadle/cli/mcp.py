@@ -1,0 +1,231 @@
+"""`mcp`: list, add and remove servers, sign in to them, and see what they offer."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+
+import click
+
+from treadle.app.starting import working_directory
+from treadle.cli.common import json_flag, print_json, print_table, with_runtime
+from treadle.core.errors import TreadleError, UsageError
+from treadle.core.text import plain, visible
+from treadle.extensions.mcp.content import unpack
+from treadle.extensions.mcp.editing import add_server, remove_server
+from treadle.extensions.mcp.offers import Json
+from treadle.extensions.mcp.pool import Pool, definition_of
+from treadle.extensions.mcp.server import Server
+from treadle.extensions.mcp.tools import tools_of
+from treadle.runtime.place import Place
+from treadle.runtime.runtime import Runtime
+from treadle.settings.config import FILE_NAME, PROJECT_FOLDER, project_root
+from treadle.settings.reading import suggestion
+
+NO_SERVERS = "Add one with `treadle mcp add`. A project's own need `treadle trust`."
+
+
+@click.group()
+def mcp() -> None:
+    """Manage MCP servers."""
+
+
+@mcp.command("list")
+@json_flag
+@with_runtime
+async def list_servers(runtime: Runtime, as_json: bool) -> None:
+    """Start each server, and say whether it works."""
+    place = _place(runtime)
+
+    async def examine(name: str) -> Json:
+        row = {"name": name, "status": "disabled", "tools": 0, "problem": None}
+        if not place.config.mcp[name].enabled:
+            return row
+        try:
+            tools = await _from_server(runtime, place, name, _tools)
+        except TreadleError as error:
+            return row | {"status": "failed", "problem": place.clean_text(str(error))}
+        return row | {"status": "ready", "tools": len(tools)}
+
+    rows = await asyncio.gather(*map(examine, sorted(place.config.mcp)))
+    if as_json:
+        return print_json(rows)
+    table = [[row["name"], row["status"], row["tools"]] for row in rows]
+    print_table(["SERVER", "STATUS", "TOOLS"], table, empty=f"No servers. {NO_SERVERS}")
+    for row in rows:
+        if row["problem"]:
+            _tell(f"{row['name']}: {row['problem']}")
+    return None
+
+
+@mcp.command()
+@click.argument("name")
+@click.argument("target", nargs=-1, required=True, metavar="URL | -- COMMAND [ARG]...")
+@click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="For a command. Repeatable.")
+@click.option("-H", "--header", multiple=True, metavar="NAME:VALUE", help="For a URL. Repeatable.")
+@click.option("--project", is_flag=True, help="Add it to this project, and not to your home.")
+@with_runtime
+async def add(
+    runtime: Runtime,
+    name: str,
+    target: tuple[str, ...],
+    env: tuple[str, ...],
+    header: tuple[str, ...],
+    project: bool,
+) -> None:
+    """Add a server to the config."""
+    is_url = target[0].lower().startswith(("http://", "https://"))
+    if not (name.strip() and target[0].strip()):
+        raise UsageError("a server needs a name, and a URL or a command")
+    if target[1:] if is_url else header:
+        raise UsageError("a URL takes no arguments, and a command no headers")
+    table = {
+        "url" if is_url else "command": target[0],
+        "args": list(target[1:]),
+        "env": _pairs(env, "="),
+        "headers": _pairs(header, ":"),
+    }
+    folder = project_root(working_directory(".")) / PROJECT_FOLDER if project else runtime.home
+    add_server(folder / FILE_NAME, name, {key: value for key, value in table.items() if value})
+    then = "Run `treadle trust` to use it." if project else "`treadle mcp list` tries it."
+    _tell(f"Added {name} to {folder / FILE_NAME}. {then}")
+
+
+@mcp.command()
+@click.argument("name")
+@with_runtime
+async def remove(runtime: Runtime, name: str) -> None:
+    """Remove a server from the project's config, or else from the home's."""
+    for folder in (project_root(working_directory(".")) / PROJECT_FOLDER, runtime.home):
+        if remove_server(folder / FILE_NAME, name):
+            return _tell(f"Removed {name} from {folder / FILE_NAME}.")
+    raise UsageError(
+        f"no {FILE_NAME} has a server named {name!r}", "If it is in .mcp.json, remove it there."
+    )
+
+
+@mcp.command()
+@click.argument("name")
+@with_runtime
+async def login(runtime: Runtime, name: str) -> None:
+    """Sign in to a server, in the browser."""
+    from treadle.extensions.mcp.oauth import sign_in
+
+    place = _place(runtime, name)
+    definition = definition_of(name, place, working_directory("."))
+    await sign_in(Server(name, definition, place.command_env, runtime.home))
+    _tell(f"Signed in to {name}.")
+
+
+@mcp.command()
+@click.argument("name")
+@with_runtime
+async def logout(runtime: Runtime, name: str) -> None:
+    """Forget a server's tokens, and revoke them where it allows."""
+    from treadle.extensions.mcp.oauth import sign_out
+
+    definition = definition_of(name, _place(runtime, name), working_directory("."))
+    await sign_out(definition, runtime.home)
+    _tell(f"Signed out of {name}.")
+
+
+@mcp.command()
+@click.argument("server", required=False)
+@json_flag
+@with_runtime
+async def tools(runtime: Runtime, server: str | None, as_json: bool) -> None:
+    """List tools, by the names that --tools and rules use."""
+    rows = await _from_each(runtime, server, _tools)
+    if as_json:
+        return print_json(rows)
+    table = [[row["name"], "yes" if row["read_only"] else "", row["description"]] for row in rows]
+    return print_table(["TOOL", "READ-ONLY", "DESCRIPTION"], table, empty="No tools.")
+
+
+@mcp.command()
+@click.argument("server", required=False)
+@json_flag
+@with_runtime
+async def prompts(runtime: Runtime, server: str | None, as_json: bool) -> None:
+    """List the servers' prompts."""
+    rows = await _from_each(runtime, server, _prompts)
+    if as_json:
+        return print_json(rows)
+    table = [[r["server"], r["name"], " ".join(r["arguments"]), r["description"]] for r in rows]
+    return print_table(["SERVER", "PROMPT", "ARGUMENTS", "DESCRIPTION"], table, empty="No prompts.")
+
+
+@mcp.command()
+@click.argument("server")
+@click.argument("name")
+@click.argument("arguments", nargs=-1, metavar="[NAME=VALUE]...")
+@with_runtime
+async def prompt(runtime: Runtime, server: str, name: str, arguments: tuple[str, ...]) -> None:
+    """Print a server's prompt, to pipe into `treadle run -`."""
+    values = _pairs(arguments, "=")
+    with runtime.shared(Pool).use(server, _place(runtime, server), working_directory(".")) as used:
+        result = await used.request(lambda link: link.prompt(name, values))
+        text, _ = unpack(message["content"] for message in result["messages"])
+        click.echo(plain(used.clean(text)))
+
+
+Lister = Callable[[Server], Awaitable[list[Json]]]
+
+
+async def _tools(server: Server) -> list[Json]:
+    found, warnings = tools_of(server)
+    for warning in warnings:
+        _tell(warning)
+    return [{"name": t.name, "read_only": t.read_only, "description": t.description} for t in found]
+
+
+async def _prompts(server: Server) -> list[Json]:
+    if not server.catalog.has_prompts:
+        return []
+    return [
+        {
+            "name": item["name"],
+            "arguments": [argument["name"] for argument in item.get("arguments", ())],
+            "description": item.get("description", ""),
+        }
+        for item in await server.request(lambda link: link.listed("prompts"))
+    ]
+
+
+async def _from_server(runtime: Runtime, place: Place, name: str, lister: Lister) -> list[Json]:
+    with runtime.shared(Pool).use(name, place, working_directory(".")) as server:
+        await server.link()
+        return [{"server": name} | row for row in await lister(server)]
+
+
+async def _from_each(runtime: Runtime, only: str | None, lister: Lister) -> list[Json]:
+    place = _place(runtime, only)
+    if only:
+        return await _from_server(runtime, place, only, lister)
+
+    async def or_warn(name: str) -> list[Json]:
+        try:
+            return await _from_server(runtime, place, name, lister)
+        except TreadleError as error:
+            _tell(place.clean_text(f"{name}: {error}"))
+            return []
+
+    names = [name for name, server in sorted(place.config.mcp.items()) if server.enabled]
+    return [row for rows in await asyncio.gather(*map(or_warn, names)) for row in rows]
+
+
+def _place(runtime: Runtime, name: str | None = None) -> Place:
+    place = runtime.place(working_directory("."))
+    if name is not None and name not in (known := place.config.mcp):
+        hint = suggestion(name, known) if known else NO_SERVERS
+        raise UsageError(f"there is no MCP server named {name!r}", hint)
+    return place
+
+
+def _pairs(items: Sequence[str], separator: str) -> dict[str, str]:
+    pairs = [item.partition(separator) for item in items]
+    if not all(key.strip() and found for key, found, _ in pairs):
+        raise UsageError(f"each value must be written as NAME{separator}VALUE")
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def _tell(text: str) -> None:
+    click.echo(visible(text), err=True)

@@ -1,0 +1,100 @@
+"""The ways to reach a server. Each tells `ended` when it learns that the server has gone."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, TextIO
+
+import anyio
+import httpx2
+from mcp.client.sse import sse_client
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from treadle.settings.mcp import McpServer
+
+STDERR_KEPT_BYTES = 4000
+# Room for several images in one result.
+MAX_EVENT_BYTES = 32_000_000
+
+
+@asynccontextmanager
+async def reach(
+    server: McpServer,
+    env: Mapping[str, str],
+    auth: httpx2.Auth | None,
+    stderr: bytearray,
+    ended: Callable[[], None],
+) -> AsyncIterator[Any]:
+    if server.command:
+        process = StdioServerParameters(
+            command=server.command, args=[*server.args], env={**env, **server.env}, cwd=server.cwd
+        )
+        with _keeping_tail(stderr) as pipe:
+            async with _watched(stdio_client(process, pipe), ended) as streams:
+                yield streams
+        return
+    assert server.url
+    if server.transport == "sse":
+        events = sse_client(
+            server.url,
+            server.headers,
+            server.start_timeout,
+            server.call_timeout,
+            auth=auth,
+            max_sse_event_size=MAX_EVENT_BYTES,
+        )
+        async with _watched(events, ended) as streams:
+            yield streams
+        return
+    timeout = httpx2.Timeout(server.start_timeout, read=None)
+    async with (
+        httpx2.AsyncClient(headers=server.headers, auth=auth, timeout=timeout) as http,
+        streamable_http_client(
+            server.url,
+            http_client=http,
+            max_sse_event_size=MAX_EVENT_BYTES,
+            keep_open_on_network_error=True,
+        ) as streams,
+    ):
+        yield streams
+
+
+@asynccontextmanager
+async def _watched(transport: Any, ended: Callable[[], None]) -> AsyncIterator[Any]:
+    """A death between calls must be noticed, or the next call would look cut off by it."""
+    send, receive = anyio.create_memory_object_stream[Any]()
+
+    async def relay() -> None:
+        with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            async for message in read:
+                await send.send(message)
+        send.close()
+        ended()
+
+    with send, receive:
+        async with transport as (read, write), anyio.create_task_group() as group:
+            group.start_soon(relay)
+            yield receive, write
+            group.cancel_scope.cancel()
+
+
+@contextmanager
+def _keeping_tail(tail: bytearray) -> Iterator[TextIO]:
+    """A pipe that is always drained, so that a talkative server fills neither it nor a disk."""
+    loop, (source, sink) = asyncio.get_running_loop(), os.pipe()
+    os.set_blocking(source, False)
+
+    def drain() -> None:
+        with suppress(BlockingIOError):
+            tail[:] = (tail + os.read(source, 1 << 16))[-STDERR_KEPT_BYTES:]
+
+    loop.add_reader(source, drain)
+    with open(sink, "w") as pipe:
+        try:
+            yield pipe
+        finally:
+            drain()
+            loop.remove_reader(source)
+            os.close(source)
