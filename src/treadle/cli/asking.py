@@ -9,6 +9,7 @@ from treadle.app import steering
 from treadle.cli.progress import Progress
 from treadle.core.errors import UsageError
 from treadle.core.events import Question
+from treadle.runtime.questions import ALWAYS
 from treadle.runtime.runtime import Runtime
 from treadle.store import questions
 
@@ -42,7 +43,7 @@ async def ask_all(runtime: Runtime, session: str, progress: Progress) -> bool:
         progress.question(question, asked.session)
         # What was typed before the question was shown is no answer to it.
         termios.tcflush(0, termios.TCIFLUSH)
-        print(f"[{PROMPTS[question.kind]}] ", end="", file=sys.stderr, flush=True)
+        print(f"[{_prompt(question)}] ", end="", file=sys.stderr, flush=True)
         line = await _line_while_open(runtime, session, question)
         if not line:
             print(file=sys.stderr)
@@ -56,7 +57,18 @@ async def ask_all(runtime: Runtime, session: str, progress: Progress) -> bool:
     return True
 
 
+def _offers_always(question: Question) -> bool:
+    return question.kind == "approval" and ALWAYS in question.options
+
+
+def _prompt(question: Question) -> str:
+    prompt = PROMPTS[question.kind]
+    return prompt.replace("y, ", "y, a for always, ") if _offers_always(question) else prompt
+
+
 def _meaning(line: str, question: Question) -> str:
+    if _offers_always(question) and line.strip().lower() == "a":
+        return ALWAYS
     numbered = {str(number): option for number, option in enumerate(question.options, 1)}
     return SHORTHANDS.get(question.kind, numbered).get(line.strip().lower(), line.strip())
 

@@ -1,6 +1,7 @@
 """What a run was started with, and what it is allowed to do."""
 
-from typing import Any, Literal
+import re
+from typing import Any, Literal, NamedTuple
 
 from treadle.core.content import Value
 
@@ -8,6 +9,9 @@ Mode = Literal["read-only", "ask", "auto", "full"]
 Think = Literal["off", "minimal", "low", "medium", "high", "max"]
 
 DEFAULT_MAX_STEPS = 1000
+MAX_RULE_CHARS = 900
+
+_RULE = re.compile(r"([\w*.-]+)\s*(?:\((.+)\))?")
 
 
 class Limits(Value, frozen=True):
@@ -19,12 +23,37 @@ class Limits(Value, frozen=True):
     seconds: float | None = None
 
 
+class Rule(NamedTuple):
+    """`tool`, or `tool(pattern)`. The tool's name is in lower case."""
+
+    tool: str
+    pattern: str | None
+
+    @classmethod
+    def parse(cls, text: str) -> "Rule":
+        if len(text) > MAX_RULE_CHARS:
+            raise ValueError(f"a rule is over the limit of {MAX_RULE_CHARS} characters")
+        found = _RULE.fullmatch(text.strip())
+        if found is None or (found[2] and not found[2].strip()) or "\0" in text:
+            raise ValueError(
+                f"{text!r} is not a rule: write TOOL or TOOL(PATTERN), as in bash(git status*)"
+            )
+        return cls(found[1].lower(), found[2] and found[2].strip())
+
+    def __str__(self) -> str:
+        return f"{self.tool}({self.pattern})" if self.pattern else self.tool
+
+
 class Rules(Value, frozen=True):
     """Patterns such as `bash(git status*)`. A deny beats an ask, which beats an allow."""
 
     allow: tuple[str, ...] = ()
     ask: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for text in (*self.allow, *self.ask, *self.deny):
+            Rule.parse(text)
 
 
 class Grant(Value, frozen=True):
@@ -33,6 +62,8 @@ class Grant(Value, frozen=True):
     tools: tuple[str, ...] | None = None
     limits: Limits = Limits()
     rules: Rules = Rules()
+    # Set in plan mode, where `mode` is read-only: the mode that an accepted plan brings.
+    after_plan: Mode | None = None
 
 
 class RunSettings(Value, frozen=True):
@@ -93,3 +124,5 @@ class Action(Value, frozen=True):
 class Verdict(Value, frozen=True):
     decision: Literal["allow", "ask", "deny"]
     reason: str = ""
+    # For a question: the allow rules that would settle it for good.
+    always: tuple[str, ...] = ()

@@ -10,11 +10,10 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, StoreError, ToolError, UnknownOutcome
-from treadle.core.grant import Action, Verdict
+from treadle.core.grant import Action
 from treadle.core.live import CallOutput, CallStarted
 from treadle.core.state import OpenCall
-from treadle.policy.modes import judge
-from treadle.runtime import questions
+from treadle.runtime import permissions, questions
 from treadle.runtime.session import Session
 from treadle.tools.base import Context, Outcome, Tool
 
@@ -22,7 +21,6 @@ CUT_OFF = (
     "Your reply reached the token limit inside this call, so it did not run. Send less at once."
 )
 NOT_RUN = "The run ended before this call began. It did not run."
-STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 
 
 async def perform(session: Session, call: OpenCall) -> None:
@@ -58,7 +56,7 @@ async def abort(session: Session, call: OpenCall) -> None:
     await _record(session, call, outcome)
 
 
-def context_for(session: Session, call: str) -> Context:
+def context_for(session: Session, call: str, allowed: Action | None = None) -> Context:
     def show(text: str) -> None:
         session.show(CallOutput(call, session.place.clean_text(text)))
 
@@ -71,6 +69,7 @@ def context_for(session: Session, call: str) -> Context:
         keepers=session.runtime.keepers,
         show=show,
         steered=session.steered,
+        hidden=permissions.policy_for(session).hider(allowed),
     )
 
 
@@ -89,13 +88,8 @@ async def _advance(session: Session, call: OpenCall) -> Outcome | ev.Question:
     context = context_for(session, id)
     args = tool.parse(call.call.arguments)
     action = await tool.plan(args, context)
-    verdict = await _verdict(session, id, action)
-    if verdict.decision == "deny":
-        raise ToolError(f"Denied: {verdict.reason}. Nothing ran.")
-    if action.question:
-        return questions.from_the_model(id, action)
-    if verdict.decision == "ask" and not questions.approved(call, action):
-        return questions.approval(id, action, verdict.reason)
+    if question := await _permit(session, call, action):
+        return question
 
     key = os.urandom(16).hex()
     intent = ev.Intent(id, replace(action, diff=""), "", key)
@@ -105,7 +99,25 @@ async def _advance(session: Session, call: OpenCall) -> Outcome | ev.Question:
         intent = replace(intent, home=context.keepers.home)
         await session.commit(intent)
     _announce(session, intent)
-    return await _reviewed(session, intent, await tool.run(args, intent, context))
+    outcome = await tool.run(args, intent, context_for(session, id, action))
+    return await _reviewed(session, intent, outcome)
+
+
+async def _permit(session: Session, call: OpenCall, action: Action) -> ev.Question | None:
+    """None lets the action run. A denial is raised."""
+    id = call.call.id
+    verdict = await permissions.verdict_on(session, id, action)
+    if verdict.decision == "deny":
+        raise ToolError(f"Denied: {verdict.reason}. Nothing ran.")
+    if action.question:
+        return questions.from_the_model(id, action)
+    if verdict.decision == "allow":
+        return None
+    if not (call.question and questions.approved(call, action)):
+        return questions.approval(id, action, verdict)
+    if call.answer == questions.ALWAYS and questions.offers(call.question, verdict.always):
+        await permissions.remember(session, verdict.always)
+    return None
 
 
 async def _recover(session: Session, call: OpenCall, intent: ev.Intent) -> Outcome:
@@ -122,19 +134,6 @@ async def _recover(session: Session, call: OpenCall, intent: ev.Intent) -> Outco
 
 def _began_elsewhere(session: Session, intent: ev.Intent) -> bool:
     return bool(intent.action.changes) and intent.home != session.runtime.keepers.home
-
-
-async def _verdict(session: Session, call: str, action: Action) -> Verdict:
-    verdicts = [judge(action, session.state.settings.grant.mode, session.cwd)]
-    for feature in session.equipment.features:
-        try:
-            if verdict := await feature.before_call(call, action):
-                verdicts.append(verdict)
-        except (StoreError, SessionBusy):
-            raise
-        except Exception as error:
-            verdicts.append(Verdict("ask", f"a check of it failed: {error}"))
-    return max(verdicts, key=lambda each: (STRICTNESS[each.decision], bool(each.reason)))
 
 
 def _announce(session: Session, intent: ev.Intent) -> None:

@@ -1,8 +1,100 @@
-"""Permission rules."""
+"""The verdict on a session's call: the rules in force, and what its features say."""
 
+from collections.abc import Sequence
+from difflib import get_close_matches
+from functools import partial
+
+from msgspec.structs import replace
+
+from treadle.core.errors import SessionBusy, StoreError, ToolError, UsageError
+from treadle.core.events import Noted
+from treadle.core.grant import Action, Rule, Rules, Verdict
+from treadle.policy.judging import UNSANDBOXED, Policy, strictest
+from treadle.policy.paths import READERS, WRITERS
+from treadle.runtime import questions
 from treadle.runtime.feature import Feature
+from treadle.runtime.planning import PlanMode
 from treadle.runtime.session import Session
+from treadle.settings import permissions as stored
+from treadle.store import questions as inbox
+from treadle.store.database import Tx
+
+MISSPELT = "misspelt_rules"
+
+
+def rules_for(session: Session) -> Rules:
+    """The recorded rules. Today's config can tighten them, and never loosens them."""
+    recorded, today = session.state.settings.grant.rules, session.place.config.permissions
+    if recorded == today:
+        return recorded
+    ask, deny = dict.fromkeys(recorded.ask + today.ask), dict.fromkeys(recorded.deny + today.deny)
+    return Rules(recorded.allow, tuple(ask), tuple(deny))
+
+
+def policy_for(session: Session, also_allow: Sequence[str] = ()) -> Policy:
+    rules = rules_for(session)
+    if also_allow:
+        rules = replace(rules, allow=(*rules.allow, *also_allow))
+    return Policy(session.state.settings.grant.mode, rules, session.cwd, session.runtime.home)
+
+
+async def verdict_on(session: Session, call: str, action: Action) -> Verdict:
+    """The strictest stands. A check that fails asks, and never allows."""
+    verdicts, by_rules = [], partial(_by_the_rules, session)
+    for check in (by_rules, *(feature.before_call for feature in session.equipment.features)):
+        try:
+            verdict = await check(call, action)
+        except (StoreError, SessionBusy):
+            raise
+        except Exception as error:
+            verdict = Verdict("ask", f"a check of it failed: {error}")
+        if verdict:
+            verdicts.append(verdict)
+    return strictest(verdicts)
+
+
+async def _by_the_rules(session: Session, call: str, action: Action) -> Verdict | None:
+    """The stored rules are read whenever they could matter, so a new one holds at once."""
+    verdict = policy_for(session).judge(action)
+    if verdict.decision == "ask" and (
+        known := stored.remembered(session.runtime.home, session.cwd)
+    ):
+        return policy_for(session, known).judge(action)
+    return verdict
+
+
+async def remember(session: Session, rules: Sequence[str]) -> None:
+    """Stores the rules, and settles the tree's open questions that offer the same ones."""
+    try:
+        stored.remember(session.runtime.home, session.cwd, rules)
+    except (OSError, UsageError) as error:
+        raise ToolError(f"The rule could not be stored, so nothing ran: {error}") from None
+
+    def settle(tx: Tx) -> None:
+        for asked in inbox.open_under(tx, session.row.root):
+            if questions.offers(asked.question, rules):
+                inbox.answer(tx, asked, questions.ALLOW)
+
+    await session.runtime.db.write(settle)
+
+
+class RuleSpelling(Feature):
+    async def before_request(self) -> None:
+        """A rule for a misspelt tool would do nothing, in silence."""
+        session = self.session
+        if session.state.run.steps or session.state.settings.delegated:
+            return
+        rules = rules_for(session)
+        named = {Rule.parse(text).tool for text in (*rules.allow, *rules.ask, *rules.deny)}
+        known = {*map(str.lower, session.equipment.known), *READERS, *WRITERS, UNSANDBOXED}
+        doubts = [
+            f"a rule names {name}, which is no tool here. Did you mean {near[0]}?"
+            for name in sorted(named - known)
+            if "*" not in name and (near := get_close_matches(name, known, n=1, cutoff=0.7))
+        ]
+        if doubts and doubts != session.state.notes.get(MISSPELT):
+            await session.commit(Noted(MISSPELT, doubts, "\n".join(doubts)))
 
 
 def features(session: Session) -> list[Feature]:
-    return []
+    return [RuleSpelling(session), PlanMode(session)]

@@ -1,17 +1,18 @@
 """How each kind of question is put, and what its answer means."""
 
 import os
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from treadle.core import events as ev
-from treadle.core.grant import Action, Limits
+from treadle.core.grant import Action, Limits, Verdict
 from treadle.core.mail import Answer
 from treadle.core.next_action import MAX_WAKEUPS
 from treadle.core.state import OpenCall, State
 from treadle.tools.base import Outcome
 
-ALLOW, DENY = "allow", "deny"
+ALLOW, ALWAYS, DENY = "allow", "always", "deny"
 DONE, NOT_DONE = "done", "not-done"
 # What `resume` answers to a limit: go on if the limit now allows it, and otherwise ask again.
 RETRY = "retry"
@@ -28,9 +29,21 @@ def new_id() -> str:
     return f"q{os.urandom(4).hex()}"
 
 
-def approval(call: str, action: Action, reason: str) -> ev.Question:
-    text = f"Allow {action}" + (f"\n({reason})" if reason else "")
-    return ev.Question(new_id(), "approval", text, (ALLOW, DENY), call, action)
+def approval(call: str, action: Action, verdict: Verdict) -> ev.Question:
+    text = f"Allow {action}" + (f"\n({verdict.reason})" if verdict.reason else "")
+    if not verdict.always:
+        return ev.Question(new_id(), "approval", text, (ALLOW, DENY), call, action)
+    text += _offer(verdict.always)
+    return ev.Question(new_id(), "approval", text, (ALLOW, ALWAYS, DENY), call, action)
+
+
+def offers(question: ev.Question, rules: Sequence[str]) -> bool:
+    """Whether these are the very rules that the question showed."""
+    return ALWAYS in question.options and question.text.endswith(_offer(rules))
+
+
+def _offer(rules: Sequence[str]) -> str:
+    return f"\n{ALWAYS} allows, in this project: {', '.join(rules)}"
 
 
 def unknown_outcome(intent: ev.Intent, reason: str) -> ev.Question:
@@ -57,7 +70,7 @@ def approved(call: OpenCall, action: Action) -> bool:
     """An approval covers what was shown. The hashes in an action stand for its diff."""
     shown = call.question.action if call.question else None
     same = shown is not None and replace(shown, diff="") == replace(action, diff="")
-    return same and call.answer == ALLOW
+    return same and call.answer in (ALLOW, ALWAYS)
 
 
 def settled_by_answer(call: OpenCall) -> Outcome | None:
@@ -71,7 +84,7 @@ def settled_by_answer(call: OpenCall) -> Outcome | None:
         meaning = {DONE: " (it did happen)", NOT_DONE: " (it did not happen)"}.get(answer, "")
         said = "This call was cut off, and was not run again. Asked about it, the user answered"
         return Outcome(f"{said}: {answer}{meaning}", is_error=answer == NOT_DONE)
-    if answer == ALLOW:
+    if answer in (ALLOW, ALWAYS):
         return None
     reason = "" if answer == DENY else f" Their reason: {answer}"
     return Outcome(f"The user denied this call, and it did not run.{reason}", is_error=True)

@@ -1,0 +1,82 @@
+"""The commands that `auto` asks about although no rule names them."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from treadle.policy.commands import SHELLS, Command, Word, after_options, has_flag
+from treadle.policy.paths import inside
+from treadle.policy.shell import path_of
+
+ELEVATORS = {"sudo", "doas", "su", "pkexec"}
+DELETERS = {"rm", "rmdir", "unlink", "shred"}
+DOWNLOADERS = {"curl", "wget"}
+MACHINE = re.compile(r"mkfs(\.\w+)?|wipefs|shutdown|reboot|poweroff|halt")
+INTERPRETERS = re.compile(r"python[\d.]*|perl|ruby|node|php")
+FORCED = ("--force", "--force-with-lease", "--mirror", "--delete", "--prune")
+
+
+class Danger(NamedTuple):
+    reason: str
+    # An allow rule lifts the question only if it spells this out. None: no rule does.
+    sign: str | None
+
+
+def danger_of(command: Command, workspace: Path, *, confined: bool) -> Danger | None:
+    program, words = command.program, command.essence
+    if program in ELEVATORS:
+        return Danger(f"{program} acts as another user", program)
+    if MACHINE.fullmatch(program):
+        return Danger(f"{program} affects the whole machine", program)
+    if [word.text for word in words[:2]] == ["git", "push"]:
+        refspecs = (word.text for word in words if word.text.startswith(("+", ":")))
+        if sign := has_flag(words, "fd", *FORCED) or next(refspecs, ""):
+            return Danger("it overwrites or deletes history on the remote", sign)
+    if _runs_its_input(command) and _is_fed_a_download(command):
+        return Danger("it runs a download", None)
+    for target in _deleted(command):
+        sign = "/".join(target.text.split("/")[: 1 + target.text.startswith("/")])
+        if path := path_of(target, command.cwd):
+            # Deleting a link leaves what it points to.
+            folder, name = os.path.split(path)
+            path = os.path.normpath(os.path.join(os.path.realpath(folder), name))
+            if not inside(path, workspace):
+                return Danger(f"it deletes {path}, outside the workspace", sign)
+            if program != "find" and path in (str(workspace), str(workspace / ".git")):
+                return Danger(f"it deletes {path}, with the project's history", sign)
+        elif target.text != "{}" and not confined and has_flag(words, "rR", "--recursive"):
+            return Danger("it deletes a folder that is not known until it runs", sign)
+    return None
+
+
+def _deleted(command: Command) -> list[Word]:
+    arguments = command.arguments
+    if command.program in DELETERS:
+        return [word for word in arguments if not word.text.startswith("-")]
+    deletes = Word("-delete") in arguments or any(c.program in DELETERS for c in command.inner)
+    if command.program != "find" or not deletes:
+        return []
+    paths = [word for word in arguments if word.text not in ("-H", "-L", "-P")]
+    tests = (n for n, word in enumerate(paths) if word.text.startswith(("-", "(", "!")))
+    return paths[: next(tests, None)] or [Word(".")]
+
+
+def _runs_its_input(command: Command) -> bool:
+    if command.program in {*SHELLS, "source", ".", "eval"}:
+        return True
+    script = after_options(command.arguments, "")[:1]
+    reads_code = not script or not script[0].known or command.arguments[0].text == "-"
+    return reads_code and bool(INTERPRETERS.fullmatch(command.program))
+
+
+def _is_fed_a_download(command: Command) -> bool:
+    pending, seen = list(command.sources), set()
+    while pending:
+        source = pending.pop()
+        if source.program in DOWNLOADERS:
+            return True
+        if id(source) not in seen:
+            seen.add(id(source))
+            pending += source.sources + source.inner
+    return False

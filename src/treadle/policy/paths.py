@@ -1,0 +1,134 @@
+"""Path patterns, and the places that are guarded without any rule. Every path is resolved."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from treadle.core.grant import Rule, Rules
+from treadle.settings.project import PROJECT_FOLDER, project_root
+from treadle.workspace.globs import Glob
+
+# A rule for any of these names covers every call that reads, or changes, a file.
+READERS = ("read",)
+WRITERS = ("write", "edit", "apply_patch")
+# What the model is sent to read in Treadle's home.
+OPEN_IN_HOME = ("jobs", "skills")
+
+MAX_ENTRIES_SEARCHED = 20_000
+NOT_SEARCHED = {".git", "node_modules", ".venv", "__pycache__"}
+_FIRST_WILD_NAME = re.compile(r"[^/]*[*?\[{]")
+
+
+def inside(path: str, folder: str | Path) -> bool:
+    return f"{path}/".startswith(os.path.join(folder, ""))
+
+
+class PathRule:
+    """A pattern covers what it matches and everything below that.
+
+    One that restricts is read widely: in any letter case, through the links that it names and, if
+    it has no slash, outside the project too. One that allows is read narrowly.
+    """
+
+    def __init__(self, rule: Rule, cwd: Path, *, restricts: bool) -> None:
+        self.rule = rule
+        self._fold = str.casefold if restricts else str
+        self._root = str(project_root(cwd))
+        pattern = os.path.expanduser(rule.pattern or "/")
+        floats = "/" not in pattern.rstrip("/") and pattern not in (".", "..")
+        wild = _FIRST_WILD_NAME.search(pattern)
+        cut = wild.start() if wild else len(pattern)
+        fixed, rest = pattern[:cut], pattern[cut:]
+        resolve = os.path.realpath if restricts or os.path.isabs(fixed) else os.path.normpath
+        # Where the part before the first wildcard leads.
+        self.bases = {resolve(os.path.join(start, fixed)) for start in (cwd, self._root)}
+        self._globs = [self._glob(rest, *self.bases)]
+        self._elsewhere = self._glob(f"**/{pattern}", "/") if floats and restricts else None
+        if floats:
+            self._globs.append(self._glob(f"**/{pattern}", self._root))
+        # The folders that have to be searched for what it covers.
+        self.searched = {self._root} if floats else self.bases if rest else set()
+
+    def covers(self, path: str) -> bool:
+        spelt = self._fold(f"{path}/")
+        if any(glob.matches(spelt) for glob in self._globs):
+            return True
+        elsewhere = None if inside(path, self._root) else self._elsewhere
+        return elsewhere is not None and elsewhere.matches(spelt)
+
+    def _glob(self, pattern: str, *folders: str) -> Glob:
+        return Glob(self._fold(f"./{pattern}/**"), *map(self._fold, folders))
+
+
+def path_rules(
+    texts: Iterable[str], tools: Iterable[str], cwd: Path, *, restricts: bool = True
+) -> list[PathRule]:
+    rules = map(Rule.parse, texts)
+    return [PathRule(rule, cwd, restricts=restricts) for rule in rules if rule.tool in tools]
+
+
+def pattern_for(path: str, cwd: Path) -> str:
+    """A pattern that covers just this path."""
+    root = project_root(cwd)
+    spelt = f"./{os.path.relpath(path, root)}" if inside(path, root) else path
+    return re.sub(r"[*?\[]", r"[\g<0>]", spelt).replace("{", "?")
+
+
+def guard(path: str, cwd: Path, home: Path, *, writing: bool) -> str:
+    """Why touching this path needs a question, if it does."""
+    home, folded = home.resolve(), path.casefold()
+
+    def under(folder: Path) -> bool:
+        return inside(folded, os.path.realpath(folder).casefold())
+
+    works_there = cwd != home and inside(str(cwd), home) and inside(path, cwd)
+    is_open = not writing and any(inside(path, home / name) for name in OPEN_IN_HOME)
+    if under(home) and not (works_there or is_open):
+        return f"{path} is in Treadle's home"
+    if not writing:
+        return ""
+    root = project_root(cwd)
+    names = folded.removeprefix(str(root).casefold()).split("/")
+    if ".git" in names or any(under(root / ".git" / name) for name in ("", "hooks", "config")):
+        return f"{path} is git's own, and can make it run programs"
+    if PROJECT_FOLDER in names or under(root / PROJECT_FOLDER):
+        return f"{path} is among the project's settings for Treadle"
+    return ""
+
+
+def denied(rules: Rules, cwd: Path) -> tuple[list[str], list[str]]:
+    """The existing paths that must not be read, and those that must not be written.
+
+    A folder stands for all that is in it. The search for wildcards and bare names is bounded, and
+    goes level by level, so what it misses lies deep in a very large tree.
+    """
+    with_pattern = [text for text in rules.deny if Rule.parse(text).pattern]
+    unreadable, unwritable = (
+        _existing(path_rules(with_pattern, tools, cwd)) for tools in (READERS, WRITERS)
+    )
+    return unreadable, unwritable
+
+
+def _existing(rules: list[PathRule]) -> list[str]:
+    found = {base for rule in rules if not rule.searched for base in rule.bases}
+    for top in {top for rule in rules for top in rule.searched}:
+        found.update(filter(None, islice(_search(top, rules), MAX_ENTRIES_SEARCHED)))
+    resolved = {os.path.realpath(path) for path in found if os.path.exists(path)}
+    return sorted(path for path in resolved if resolved.isdisjoint(map(str, Path(path).parents)))
+
+
+def _search(top: str, rules: list[PathRule]) -> Iterator[str | None]:
+    """For each entry, its path if a rule covers it and otherwise None."""
+    folders = deque([top])
+    while folders:
+        with suppress(OSError), os.scandir(folders.popleft()) as entries:
+            for entry in entries:
+                covered = any(rule.covers(entry.path) for rule in rules)
+                yield entry.path if covered else None
+                wanted = not covered and entry.name not in NOT_SEARCHED
+                if wanted and entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)

@@ -1,0 +1,252 @@
+"""Reads a shell line into its commands and the files that it redirects.
+
+The grammar is not bash itself. Wherever the two are known to differ, the line is called unclear.
+"""
+
+import os
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from treadle.policy.commands import Command, Unclear, Word, after_options, script_of, wrapped
+
+MAX_DEPTH = 100
+SUBSHELLS = {"subshell", "command_substitution", "process_substitution"}
+BUILTINS = {"declaration_command", "unset_command", "variable_assignment", "variable_assignments"}
+QUOTED = {"raw_string", "ansi_c_string", "comment", "heredoc_start", "heredoc_end"}
+NOT_FILES = re.compile(r"/dev/(null|zero|u?random|tty|std(in|out|err)|fd/\d+)")
+ASSIGNMENT = re.compile(r"\w+(\[.*\])?\+?=")
+# These are looked for in text whose escapes have been removed.
+SUBSTITUTION = re.compile(r"`|\$\((?!\()")
+BRACES = re.compile(r"\{[^{}]*(,|\.\.)")
+ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+ESCAPE_IN_STRING = re.compile(r'\\(?:\n|([$`"\\]))')
+
+
+class Redirection(NamedTuple):
+    target: Word
+    cwd: str | None
+    writes: bool
+
+
+@dataclass
+class Line:
+    # Those that wrappers start are in their `inner`.
+    commands: list[Command] = field(default_factory=list)
+    redirections: list[Redirection] = field(default_factory=list)
+    # Why these may not be all.
+    unclear: str = ""
+
+    @property
+    def every_command(self) -> list[Command]:
+        return [each for command in self.commands for each in command.tree()]
+
+
+def parse(text: str, cwd: str) -> Line:
+    line = Line()
+    _Reader(line, line.commands, cwd).read(text, [], 0)
+    return line
+
+
+def path_of(word: Word, cwd: str | None) -> str | None:
+    """The absolute path that a word names, with links not yet followed, where that can be told."""
+    text = re.sub(r"^\$(HOME|\{HOME\})(?=/|$)", "~", word.text)
+    text = re.sub(r"^\$(PWD|\{PWD\}|\(pwd\))(?=/|$)", ".", text)
+    if not word.known and (text == word.text or re.search("[$`{]", text)):
+        return None
+    text = os.path.expanduser(text)
+    return text if os.path.isabs(text) else cwd and os.path.join(cwd, text)
+
+
+@cache
+def _language() -> Language:
+    return Language(tree_sitter_bash.language())
+
+
+class _Reader:
+    def __init__(self, line: Line, commands: list[Command], cwd: str | None) -> None:
+        self._line, self._commands, self._cwd = line, commands, cwd
+
+    def read(self, text: str, piped: list[Command], depth: int) -> None:
+        self._source = text.encode()
+        # The tree owns the nodes, and lives until they have been visited.
+        tree = Parser(_language()).parse(self._source)
+        if tree.root_node.has_error:
+            self._doubt("it is not valid shell")
+        self._visit(tree.root_node, piped, [], depth)
+
+    def _doubt(self, reason: str) -> None:
+        self._line.unclear = self._line.unclear or reason
+
+    def _visit(self, node: Node, piped: list[Command], trailing: list[Node], depth: int) -> None:
+        """`trailing` are redirections of the node's last command, which hang above it."""
+        kind, children, cwd = node.type, node.named_children, self._cwd
+        if depth > MAX_DEPTH:
+            return self._doubt("it is nested too deeply")
+        self._check(node)
+        if kind == "command" or kind in BUILTINS:
+            return self._simple(node, piped, trailing, depth)
+        if kind == "redirected_statement" and (body := node.child_by_field_name("body")):
+            return self._visit(body, piped, [*children[1:], *trailing], depth + 1)
+        if kind == "file_redirect":
+            self._redirect(node)
+        elif kind == "for_statement" and (name := _text(children[0])).isupper():
+            self._commands.append(Command([Word(f"{name}=", known=False)], cwd, assignments=1))
+
+        began, hands_on = len(self._commands), kind in ("list", "pipeline", "negated_command")
+        for child in children:
+            if child.type == "heredoc_body" and _is_literal(node):
+                continue
+            # What came earlier still reaches a command, through the sources of its source.
+            feeds = kind == "pipeline" or (kind, child.type) == ("heredoc_redirect", "pipeline")
+            fed, began = self._commands[began:] if feeds else [], len(self._commands)
+            own = trailing if hands_on and child == children[-1] else []
+            self._visit(child, fed or piped, own, depth + 1)
+        for redirect in [] if hands_on else trailing:
+            self._visit(redirect, piped, [], depth + 1)
+        if kind in SUBSHELLS:
+            self._cwd = cwd
+        return None
+
+    def _check(self, node: Node) -> None:
+        """Looks for commands that the grammar has taken for plain text."""
+        if node.type == "command_substitution":
+            if _text(node).startswith("`") and "\\" in _text(node):
+                self._doubt("it has escapes inside backquotes")
+        elif node.type not in QUOTED and (node.child_count == 0 or node.type == "heredoc_body"):
+            plain = ESCAPE.sub("", "".join(self._gaps(node)))
+            if SUBSTITUTION.search(plain):
+                self._doubt("it has a substitution that cannot be read")
+            elif node.type == "word" and "\n" in plain:
+                self._doubt("it is not clear where a command ends")
+
+    def _gaps(self, node: Node) -> list[str]:
+        """The node's text around its children."""
+        inner = [at for child in node.children for at in child.byte_range]
+        edges = [node.start_byte, *inner, node.end_byte]
+        spans = zip(edges[::2], edges[1::2], strict=True)
+        return [self._source[start:end].decode(errors="replace") for start, end in spans]
+
+    def _simple(self, node: Node, piped: list[Command], trailing: list[Node], depth: int) -> None:
+        parts = [node] if node.type == "variable_assignment" else [*node.children]
+        redirects = [part for part in parts if part.type.endswith("_redirect")] + trailing
+        parts = [part for part in parts if part not in redirects]
+        for redirect in redirects:
+            parts += _stray_arguments(redirect)
+        parts.sort(key=lambda part: part.start_byte)
+        for before, after in pairwise(parts):
+            gap = self._source[before.end_byte : after.start_byte].replace(b"\\\n", b"")
+            if not gap or b"\n" in gap:
+                self._doubt("it is not clear where a word ends")
+
+        began, later = len(self._commands), [r for r in redirects if r.type == "heredoc_redirect"]
+        for part in node.named_children + trailing:
+            for each in part.named_children if part.type == "variable_assignment" else [part]:
+                if each not in later:
+                    self._visit(each, piped, [], depth + 1)
+        command = self._command([_word(part) for part in parts], piped + self._commands[began:])
+        command.stdin = next(filter(None, map(_stdin, redirects)), None)
+        self._commands.append(command)
+        self._follow(command, depth)
+        # The rest of the line hangs from a here-document.
+        for redirect in later:
+            self._visit(redirect, [command], [], depth + 1)
+
+    def _command(self, words: list[Word], sources: list[Command]) -> Command:
+        named = (n for n, word in enumerate(words) if not ASSIGNMENT.match(word.text))
+        return Command(words, self._cwd, next(named, len(words)), sources)
+
+    def _follow(self, command: Command, depth: int) -> None:
+        """Finds what the command runs in its turn, and where it leaves the shell."""
+        if depth > MAX_DEPTH:
+            return self._doubt("it is nested too deeply")
+        for name in command.words[command.assignments :][:1]:
+            if _is_computed(name):
+                self._doubt(f"the program {name.text} is not known until it runs")
+        if command.program in ("cd", "pushd", "popd"):
+            (target, *_) = after_options(command.arguments, "") or [Word("~")]
+            back = command.program == "popd" or Word("-") in command.arguments
+            self._cwd = None if back else path_of(target, self._cwd)
+        try:
+            for words in wrapped(command):
+                command.inner.append(inner := self._command(words, command.sources))
+                inner.stdin = command.stdin
+                self._follow(inner, depth + 1)
+            if script := script_of(command):
+                if not script.known:
+                    self._doubt(f"{command.program} runs text that is not known until then")
+                reader = _Reader(self._line, command.inner, self._cwd)
+                reader.read(script.text, command.sources, depth + 1)
+        except Unclear as unclear:
+            self._doubt(str(unclear))
+        return None
+
+    def _redirect(self, node: Node) -> None:
+        operator = next((child.type for child in node.children if not child.is_named), "")
+        target = node.child_by_field_name("destination")
+        if target is None or target.type == "process_substitution" or operator.endswith("-"):
+            return
+        word = _word(target)
+        duplicates = operator.endswith("&") and word.text.rstrip("-").isdigit()
+        if not duplicates and not NOT_FILES.fullmatch(word.text):
+            self._line.redirections.append(Redirection(word, self._cwd, ">" in operator))
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+def _is_computed(name: Word) -> bool:
+    """`"$VENV/bin/python"` names a program, and `$PYTHON` and `gi?` do not."""
+    last = os.path.basename(name.text)
+    if name.known:
+        return last != "[" and bool(re.search(r"[*?\[]", last))
+    return last == name.text or not re.fullmatch(r"[\w.+-]+", last)
+
+
+def _word(node: Node) -> Word:
+    text = _text(node)
+    match node.type:
+        case "command_name" | "concatenation" | "variable_assignment" if node.children:
+            parts = [_word(child) for child in node.children]
+            bare = "".join(_text(child) for child in node.children if child.type == "word")
+            known = all(part.known for part in parts) and not BRACES.search(ESCAPE.sub("", bare))
+            return Word("".join(part.text for part in parts), known)
+        case "raw_string":
+            return Word(text[1:-1])
+        case "ansi_c_string":
+            return Word(text[2:-1], "\\" not in text)
+        case "string":
+            known = all(child.type == "string_content" for child in node.named_children)
+            return Word(ESCAPE_IN_STRING.sub(r"\1", text[1:-1]), known)
+        case "word" | "number" | "variable_name":
+            return Word(ESCAPE.sub(lambda found: found[1].strip("\n"), text), not node.children)
+    return Word(text, known=not node.is_named and text != "$")
+
+
+def _stray_arguments(redirect: Node) -> list[Node]:
+    """In `git >log push`, the grammar gives `push` to the redirection."""
+    closes = any(child.type in (">&-", "<&-") for child in redirect.children)
+    strays = redirect.children_by_field_name("destination")[0 if closes else 1 :]
+    for nested in redirect.children_by_field_name("redirect"):
+        strays += _stray_arguments(nested)
+    return strays + redirect.children_by_field_name("argument")
+
+
+def _is_literal(heredoc: Node) -> bool:
+    starts = (_text(child) for child in heredoc.children if child.type == "heredoc_start")
+    return any(mark in start for start in starts for mark in "'\"\\")
+
+
+def _stdin(redirect: Node) -> Word | None:
+    if redirect.type == "herestring_redirect" and redirect.named_children:
+        return _word(redirect.named_children[-1])
+    for body in redirect.children:
+        if body.type == "heredoc_body":
+            return Word(_text(body), _is_literal(redirect) or not re.search(r"[$`\\]", _text(body)))
+    return None

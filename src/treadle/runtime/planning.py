@@ -1,0 +1,96 @@
+"""Plan mode: a run is read-only until the user accepts its plan.
+
+Its only fact is `Grant.after_plan`. To switch it on at any point, commit
+`SettingsChanged(planning(settings))`.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from treadle.core.events import Intent, SettingsChanged
+from treadle.core.grant import Action, RunSettings, Verdict
+from treadle.runtime.feature import Feature
+from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.schema import Arguments, NonEmpty
+
+
+def planning(settings: RunSettings) -> RunSettings:
+    grant = settings.grant
+    grant = replace(grant, mode="read-only", after_plan=grant.after_plan or grant.mode)
+    return replace(settings, grant=grant)
+
+
+def accepted(settings: RunSettings) -> RunSettings:
+    grant = settings.grant
+    grant = replace(grant, mode=grant.after_plan or grant.mode, after_plan=None)
+    options = {name: value for name, value in settings.options.items() if name != "plan"}
+    return replace(settings, grant=grant, options=options)
+
+
+class PlanArguments(Arguments):
+    plan: NonEmpty
+
+
+class SubmitPlan(Tool[PlanArguments]):
+    name = "submit_plan"
+    description = "Put your whole plan to the user, who accepts it or says what to change."
+    arguments = PlanArguments
+    # Its one effect is an event, which commits with its result.
+    read_only = True
+
+    @property
+    def concurrent(self) -> bool:
+        return False
+
+    def granted_by(self, names: object) -> bool:
+        return True
+
+    async def plan(self, args: PlanArguments, context: Context) -> Action:
+        return Action(self.name, args.plan, read_only=True)
+
+    async def run(self, args: PlanArguments, intent: Intent, context: Context) -> Outcome:
+        settings = accepted(context.state.settings)
+        change = SettingsChanged(settings, f"plan accepted; the mode is {settings.grant.mode}")
+        return Outcome("The user accepted the plan. Carry it out.", events=(change,))
+
+
+SUBMIT_PLAN = SubmitPlan()
+
+
+class PlanMode(Feature):
+    async def open(self) -> None:
+        settings = self.session.state.settings
+        if settings.options.get("plan") and not settings.grant.after_plan:
+            reason = "read-only until you accept a plan"
+            await self.session.commit(SettingsChanged(planning(settings), reason))
+
+    @property
+    def _owes_a_plan(self) -> bool:
+        settings = self.session.state.settings
+        return settings.grant.after_plan is not None and not settings.delegated
+
+    def tools(self) -> Sequence[Tool[Any]]:
+        return [SUBMIT_PLAN] if self._owes_a_plan else []
+
+    def prompt(self) -> str:
+        return Path(__file__).with_suffix(".md").read_text().strip() if self._owes_a_plan else ""
+
+    async def before_call(self, call: str, action: Action) -> Verdict | None:
+        grant = self.session.state.settings.grant
+        if action.tool == SUBMIT_PLAN.name:
+            return Verdict("ask", f"accepting the plan switches to the mode {grant.after_plan}")
+        if not action.read_only and grant.mode != "read-only" and self._an_ancestor_plans():
+            return Verdict("deny", "nothing may change until the user accepts a plan")
+        return None
+
+    def _an_ancestor_plans(self) -> bool:
+        """A child may have begun before plan mode did."""
+        session = self.session
+        while parent := session.runtime.drivers.get(session.row.parent or ""):
+            session = parent.session
+            if session.state.settings.grant.after_plan:
+                return True
+        return False
