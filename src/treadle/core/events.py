@@ -84,6 +84,26 @@ class ImagesDropped(Event, frozen=True, tag="images_dropped"):
     reason: str
 
 
+class Compacted(Event, frozen=True, tag="compacted"):
+    """The history becomes its `pinned` turns, then `text`, then its turns from `start` on."""
+
+    cause: Literal["full", "overflow", "asked"]
+    # The summary and the runtime's own facts, as the model reads them.
+    text: str
+    # The part of the text that a model wrote.
+    summary: str
+    # These three count places in the history as it stood.
+    pinned: tuple[int, ...]
+    start: int
+    # The turns that are too long to keep whole, with the characters that each may keep.
+    cuts: dict[int, int] = {}
+    # Finished jobs that the state no longer holds.
+    forgotten: tuple[str, ...] = ()
+    # Estimates of the next request, without the compaction and with it.
+    tokens_before: int = 0
+    tokens_after: int = 0
+
+
 class Question(Event, frozen=True, tag="question"):
     id: str
     kind: Literal["approval", "unknown-outcome", "ask", "limit"]
@@ -199,6 +219,7 @@ Stored = (
     | SettingsChanged
     | Intent
     | ImagesDropped
+    | Compacted
     | Question
     | Answered
     | JobStarted

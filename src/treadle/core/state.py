@@ -3,7 +3,7 @@
 `apply` changes the state in place, so an event costs the same however long the log is.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -14,6 +14,8 @@ from treadle.core.content import ToolCall
 from treadle.core.grant import RunSettings
 
 NOT_INHERITED = "This call was still open when the session was forked. Its result is not known."
+# A compaction forgets all but this many of the files last seen, and of those last changed.
+REMEMBERED_FILES = 1000
 
 
 class OpenCall(Struct):
@@ -49,6 +51,10 @@ class RunState(Struct):
     # The latest reply's text, after that of the replies which the token limit cut just before it.
     answer: str = ""
     cut_replies: int = 0
+    # Where the history holds the user's first message of this run.
+    request_at: int | None = None
+    # Compactions that an overflow forced since the latest reply.
+    overflows: int = 0
     parked: ev.Pause | None = None
     closing: ev.Closing | None = None
     ended: ev.RunEnded | None = None
@@ -67,7 +73,12 @@ class State(Struct):
     jobs: dict[str, Job] = {}
     # The ids of the jobs whose ending the model has not been told.
     open_jobs: list[str] = []
+    # Files by resolved path, the latest last, with the hash that the model knows or wrote.
     seen: dict[str, str] = {}
+    changed: dict[str, str | None] = {}
+    # The tokens of the latest reply and its request, or 0 if a compaction has come since.
+    billed: int = 0
+    compacted: ev.Compacted | None = None
     notes: dict[str, Any] = {}
 
     @property
@@ -123,6 +134,8 @@ def apply(state: State, record: ev.Record) -> None:
             state.notes[event.topic] = event.value
         case ev.ImagesDropped():
             state.history = [_without_images(turn, event.reason) for turn in state.history]
+        case ev.Compacted():
+            _compact(state, event)
         case ev.RunStarted():
             _start_run(state, event)
         case ev.SettingsChanged():
@@ -148,6 +161,7 @@ def _start_run(state: State, event: ev.RunStarted) -> None:
             before,
             number=before.number + 1,
             settings=event.settings,
+            overflows=0,
             parked=None,
             closing=None,
             ended=None,
@@ -159,6 +173,8 @@ def _add_message(state: State, message: ev.Message) -> None:
     state.history.append(message)
     if message.source == "user":
         run.wakeups, run.woken = 0, False
+        if run.request_at is None:
+            run.request_at = len(state.history) - 1
     run.needs_reply = run.needs_reply or message.needs_reply
 
 
@@ -170,7 +186,9 @@ def _add_reply(state: State, reply: ev.Reply) -> None:
         state.calls[last.id].cut_off = True
     state.call_count += len(state.calls)
     state.reply_count += 1
+    state.billed = reply.usage.tokens
     run.steps += 1
+    run.overflows = 0
     run.wakeups += run.woken
     run.woken = False
     run.last_reply = reply
@@ -180,12 +198,21 @@ def _add_reply(state: State, reply: ev.Reply) -> None:
 
 
 def _add_result(state: State, result: ev.ToolResult) -> None:
-    state.calls[result.call].result = result
-    state.seen.update(result.seen)
+    answered = state.calls[result.call]
+    answered.result = result
+    _put_last(state.seen, result.seen)
+    if answered.intent and not result.is_error:
+        _put_last(state.changed, {each.path: each.after for each in answered.intent.action.changes})
     results = [call.result for call in state.calls.values() if call.result]
     if len(results) == len(state.calls):
         state.history.extend(results)
         state.calls = {}
+
+
+def _put_last(files: dict[str, Any], latest: Mapping[str, Any]) -> None:
+    for path in latest:
+        files.pop(path, None)
+    files.update(latest)
 
 
 def _end_job(state: State, event: ev.JobEnded) -> None:
@@ -214,6 +241,43 @@ def _without_images(turn: ev.Turn, reason: str) -> ev.Turn:
     if isinstance(turn, ev.Reply) or not turn.images:
         return turn
     return replace(turn, images=(), text=f"{turn.text}\n[The image was left out: {reason}]")
+
+
+def _compact(state: State, event: ev.Compacted) -> None:
+    run = state.run
+    places = [*event.pinned, -1, *range(event.start, len(state.history))]
+    run.request_at = places.index(run.request_at) if run.request_at in places else None
+    run.overflows += event.cause == "overflow"
+    state.history = compacted_history(state.history, event)
+    state.compacted, state.billed = event, 0
+    state.seen = dict(list(state.seen.items())[-REMEMBERED_FILES:])
+    state.changed = dict(list(state.changed.items())[-REMEMBERED_FILES:])
+    for id in event.forgotten:
+        state.jobs.pop(id, None)
+    topics = tuple(f"job.{id}." for id in event.forgotten)
+    state.notes = {name: note for name, note in state.notes.items() if not name.startswith(topics)}
+
+
+def compacted_history(history: list[ev.Turn], event: ev.Compacted) -> list[ev.Turn]:
+    def kept(place: int) -> ev.Turn:
+        turn = history[place]
+        if place not in event.cuts or isinstance(turn, ev.Reply):
+            return turn
+        text = shortened(turn.text, event.cuts[place])
+        note = "\n[The image was left out to fit the context.]" if turn.images else ""
+        return replace(turn, text=text + note, images=())
+
+    summary = ev.Message(event.text, source="runtime", needs_reply=False)
+    return [*map(kept, event.pinned), summary, *map(kept, range(event.start, len(history)))]
+
+
+def shortened(text: str, length: int) -> str:
+    """Both ends of a text, `length` characters in all, around a note of what is missing."""
+    half = length // 2
+    note = f"\n[{len(text) - 2 * half:,} characters were left out to fit the context.]\n"
+    return (
+        text if len(text) <= length + len(note) else text[:half] + note + text[len(text) - half :]
+    )
 
 
 def _leave_origin(state: State) -> None:

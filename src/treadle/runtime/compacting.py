@@ -1,8 +1,92 @@
-"""Compaction."""
+"""When a session is compacted, and the two tools that carry its work across a compaction."""
 
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.core import events as ev
+from treadle.core.errors import ModelError
+from treadle.core.live import Notice
+from treadle.core.mail import Compact
+from treadle.runtime.compaction import sizes
+from treadle.runtime.compaction.compactor import Cause, Compactor, room_in
+from treadle.runtime.compaction.history import History
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
+from treadle.store import mailbox
+from treadle.tools import todo
+from treadle.tools.base import Tool
+
+# The history is compacted once it takes this share of its room.
+FULL_SHARE = 0.8
+# After a try that failed, the history grows by this share before the next.
+RETRY_SHARE = 0.1
+MAX_OVERFLOWS = 3
+
+
+class Compaction(Feature):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._retry_at = 0.0
+
+    def tools(self) -> Sequence[Tool[Any]]:
+        # The first compaction changes the cached prefix anyway.
+        return [History(self.session)] if self.session.state.compacted else []
+
+    def observe(self, record: ev.Record) -> None:
+        if isinstance(record.event, ev.Compacted):
+            self._retry_at = 0
+            self.session.equipment.rebuild()
+
+    async def before_request(self) -> None:
+        session = self.session
+        if asked := [item for item in session.mail if isinstance(item.body, Compact)]:
+            focuses = [item.body.focus for item in asked if isinstance(item.body, Compact)]
+            await self._try("asked", " ".join(focuses).strip())
+            await session.commit(also=lambda tx: mailbox.take(tx, asked))
+        # With no bill there has been no reply since the start, or since the last compaction.
+        elif session.state.billed and (window := await sizes.window_of(session)):
+            size, overhead = sizes.next_request(session), sizes.overhead(session)
+            room = room_in(window, overhead)
+            if size > max(overhead + room * FULL_SHARE, self._retry_at):
+                self._retry_at = size + room * RETRY_SHARE
+                await self._try("full")
+
+    async def after_overflow(self, error: ModelError) -> bool:
+        session, state = self.session, self.session.state
+        await sizes.learn_window(session, error)
+        # A first request that is too long is the user's to shorten.
+        has_past = state.reply_count or state.run.request_at
+        if has_past and state.run.overflows < MAX_OVERFLOWS and await compact(session, "overflow"):
+            return True
+        raise ModelError(
+            "overflow",
+            "the request does not fit the model's context, and compacting cannot mend that: "
+            f"{error.message}",
+            f"The system prompt and the tools take about {sizes.overhead(session):,} tokens. "
+            "Shorten the prompt, offer fewer --tools, or choose a model with a larger window.",
+        )
+
+    async def _try(self, cause: Cause, focus: str = "") -> None:
+        """The run goes on either way: a fault that lasts meets the next request too."""
+        try:
+            if not await compact(self.session, cause, focus) and cause == "asked":
+                self.session.show(Notice("not compacted: it would be no shorter"))
+        except ModelError as error:
+            self.session.show(Notice(f"not compacted: {error.message}"))
+
+
+class TodoList(Feature):
+    def tools(self) -> Sequence[Tool[Any]]:
+        return [todo.Todo(self.session.place.clean_text)]
+
+    def summary(self) -> str:
+        items = self.session.state.notes.get(todo.TOPIC)
+        return f"Your to-do list:\n{todo.checklist(items)}" if items else ""
+
+
+async def compact(session: Session, cause: Cause, focus: str = "") -> ev.Compacted | None:
+    return await Compactor(session, cause, await sizes.window_of(session), focus).run()
 
 
 def features(session: Session) -> list[Feature]:
-    return []
+    return [TodoList(session), Compaction(session)]

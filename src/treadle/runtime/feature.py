@@ -8,6 +8,7 @@ any of these methods off, and the next runner then calls it again.
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from treadle.core.errors import ModelError
 from treadle.core.events import Ending, Event, Record
 from treadle.core.grant import Action, Verdict
 from treadle.tools.base import Outcome, Tool
@@ -31,8 +32,16 @@ class Feature:
         """An addition to the system prompt. A change in it costs the provider's cache."""
         return ""
 
+    def summary(self) -> str:
+        """What the model must still know after a compaction. It follows the summary, uncut."""
+        return ""
+
     async def before_request(self) -> None:
         """Called at a safe point, when the model is about to be asked."""
+
+    async def after_overflow(self, error: ModelError) -> bool:
+        """The request was too long. True says that it is shorter now, and worth sending again."""
+        return False
 
     async def before_call(self, call: str, action: Action) -> Verdict | None:
         """The strictest verdict stands. Called again after an approval or a crash."""

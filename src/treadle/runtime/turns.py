@@ -25,13 +25,25 @@ async def ask_model(session: Session, wrap_up: bool) -> None:
         await feature.before_request()
     if wrap_up and state.history[-1] != WRAP_UP:
         await session.commit(WRAP_UP)
-    request = replace(request_for(session), use_tools=not wrap_up)
+    try:
+        await _ask(session, replace(request_for(session), use_tools=not wrap_up))
+    except ModelError as error:
+        await session.commit(_remedy(error, state))
+
+
+async def _ask(session: Session, request: Request) -> None:
+    """Commits a reply, or else makes room for the driver to ask again."""
+    state = session.state
     try:
         await budget.complete(
             session, session.model, request, lambda reply: [_numbered(reply, state)], session.show
         )
     except ModelError as error:
-        await session.commit(_remedy(error, state))
+        if error.fault == "overflow":
+            for feature in session.equipment.features:
+                if await feature.after_overflow(error):
+                    return
+        raise
 
 
 def request_for(session: Session) -> Request:

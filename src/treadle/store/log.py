@@ -1,6 +1,7 @@
 """A session's log, and the tables that follow from it."""
 
 import time
+import zlib
 from collections.abc import Sequence
 
 import msgspec
@@ -15,6 +16,8 @@ from treadle.store.database import Tx
 from treadle.store.sessions import Lease
 
 PAGE = 500
+# Raise it when the fold changes its meaning but not its shape: older checkpoints then lapse.
+FOLD_VERSION = 1
 
 
 def append(tx: Tx, lease: Lease, events: Sequence[ev.Event]) -> list[ev.Record]:
@@ -76,9 +79,7 @@ def last_before(tx: Tx, session: str, at: float) -> int:
 
 
 def load(tx: Tx, session: str) -> State:
-    state = State()
-    while page := read(tx, session, state.seq):
-        fold(page, state)
+    state = _fold_from_checkpoint(tx, session)
     # Without its last events a log could hide an intent, and an effect would be repeated.
     (last,) = tx.one("SELECT seq FROM sessions WHERE id = ?", session)
     if state.seq != last:
@@ -86,11 +87,45 @@ def load(tx: Tx, session: str) -> State:
     return state
 
 
+def _fold_from_checkpoint(tx: Tx, session: str) -> State:
+    state = _checkpoint(tx, session) or State()
+    while page := read(tx, session, state.seq):
+        fold(page, state)
+    return state
+
+
+def _checkpoint(tx: Tx, session: str) -> State | None:
+    row = tx.one("SELECT checksum, body FROM checkpoints WHERE session = ?", session)
+    if row is None:
+        return None
+    try:
+        state = msgspec.json.decode(row[1], type=State)
+    except (msgspec.DecodeError, UnicodeError):
+        return None
+    # A state that has gained or lost a field, at any depth, encodes to other bytes.
+    return state if zlib.crc32(msgspec.json.encode(state), FOLD_VERSION) == row[0] else None
+
+
+def _save_checkpoint(tx: Tx, session: str) -> None:
+    state = _fold_from_checkpoint(tx, session)
+    body = msgspec.json.encode(state)
+    checksum = zlib.crc32(body, FOLD_VERSION)
+    tx.run("DELETE FROM checkpoints WHERE session = ?", session)
+    tx.run("INSERT INTO checkpoints VALUES (?, ?, ?, ?)", session, state.seq, checksum, body)
+
+
 def fork(tx: Tx, origin: sessions.SessionRow, id: str, kind: str, holder: str | None) -> Lease:
     """Makes a session whose log begins with a copy of another's."""
     sessions.create(tx, id, kind, origin.title, origin.id)
     tx.run(
         "INSERT INTO events SELECT ?, seq, at, body FROM events WHERE session = ? AND seq <= ?",
+        id,
+        origin.id,
+        origin.seq,
+    )
+    tx.run(
+        "INSERT INTO checkpoints SELECT ?, seq, checksum, body FROM checkpoints "
+        "WHERE session = ? AND seq <= ?",
         id,
         origin.id,
         origin.seq,
@@ -126,6 +161,8 @@ def _project(tx: Tx, record: ev.Record) -> None:
             jobs.add(tx, session, record.at, event)
         case ev.JobEnded():
             jobs.end(tx, session, event)
+        case ev.Compacted():
+            _save_checkpoint(tx, session)
 
 
 def _record_settings(tx: Tx, session: str, settings: RunSettings) -> None:

@@ -29,6 +29,14 @@ CREATE TABLE sessions (
 );
 CREATE INDEX sessions_by_root ON sessions (root);
 
+-- The state as of a session's latest compaction. The log can always rebuild it.
+CREATE TABLE checkpoints (
+    session TEXT PRIMARY KEY,
+    seq INTEGER NOT NULL,
+    checksum BIGINT NOT NULL,
+    body BLOB NOT NULL
+);
+
 -- A row outlasts its delivery, so that its key still lands only once.
 CREATE TABLE mailbox (
     id INTEGER PRIMARY KEY AUTOINCREMENT,

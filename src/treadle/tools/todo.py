@@ -1,0 +1,62 @@
+"""`todo`: the model's plan, kept as a note that front ends draw and that outlasts compaction."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Literal
+
+import msgspec
+
+from treadle.core.errors import ToolError
+from treadle.core.events import Intent, Noted
+from treadle.core.grant import Action
+from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.schema import Arguments, NonEmpty
+
+TOPIC = "todo"
+MAX_ITEMS = 50
+MAX_ITEM_CHARS = 200
+MARKS = {"pending": "[ ]", "in_progress": "[>]", "done": "[x]"}
+
+
+class Item(Arguments):
+    text: NonEmpty
+    status: Literal["pending", "in_progress", "done"] = "pending"
+
+
+class TodoArguments(Arguments):
+    items: Annotated[list[Item], msgspec.Meta(max_length=MAX_ITEMS)]
+
+
+def checklist(items: Sequence[Mapping[str, str]]) -> str:
+    return "\n".join(f"{MARKS[item['status']]} {item['text']}" for item in items)
+
+
+class Todo(Tool[TodoArguments]):
+    name = "todo"
+    description = "Replace your to-do list. Keep one for work of many steps; the user sees it."
+    arguments = TodoArguments
+    read_only = True
+
+    def __init__(self, clean: Callable[[str], str]) -> None:
+        """`clean` makes a text fit to be stored."""
+        self._clean = clean
+
+    @property
+    def concurrent(self) -> bool:
+        return False
+
+    async def plan(self, args: TodoArguments, context: Context) -> Action:
+        if any(len(item.text) > MAX_ITEM_CHARS for item in args.items):
+            raise ToolError(f"Keep each item to {MAX_ITEM_CHARS} characters. Nothing changed.")
+        return Action(self.name, _progress(args.items), read_only=True)
+
+    async def run(self, args: TodoArguments, intent: Intent, context: Context) -> Outcome:
+        items = [
+            {"text": " ".join(self._clean(item.text).split()), "status": item.status}
+            for item in args.items
+        ]
+        noted = Noted(TOPIC, items or None, checklist(items))
+        return Outcome(f"Saved: {_progress(args.items)}.", events=(noted,))
+
+
+def _progress(items: Sequence[Item]) -> str:
+    return f"{sum(item.status == 'done' for item in items)} of {len(items)} done"
