@@ -1,8 +1,140 @@
-"""The sandbox."""
+"""The sandbox's part in a run: a `bash` that confines its commands, and tidying up after them."""
 
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from treadle.core.errors import ToolError
+from treadle.core.events import Ending, Intent, Noted
+from treadle.core.grant import Action
+from treadle.core.live import Notice
+from treadle.core.next_action import open_jobs
+from treadle.jobs.job import Launch
+from treadle.jobs.sandbox import repository
+from treadle.jobs.sandbox.detection import Missing
+from treadle.runtime import confinement
+from treadle.runtime.confinement import OUTPUTS, Sandboxes
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
+from treadle.settings.project import project_root
+from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.bash import Bash, BashArguments
+
+# Each costs a mount in every later command.
+MAX_READABLE_OUTPUTS = 10
+OUTSIDE = "it would run outside the sandbox"
+REDIRECTED = "[Removed .git/commondir, which would have given git another config and other hooks]"
+
+
+class SandboxedArguments(BashArguments):
+    unsandboxed: Annotated[bool, Meta(description="Ask the user to run it outside the sandbox")] = (
+        False
+    )
+
+
+class SandboxedBash(Bash):
+    arguments = SandboxedArguments
+
+    def __init__(self, sandbox: "Sandbox") -> None:
+        super().__init__()
+        self._sandbox = sandbox
+        self._session = sandbox.session
+
+    @property
+    def suits_read_only(self) -> bool:
+        return self._sandbox.active
+
+    async def plan(self, args: BashArguments, context: Context) -> Action:
+        action = await super().plan(args, context)
+        if not await confinement.applies(self._session):
+            return action
+        if not (isinstance(args, SandboxedArguments) and args.unsandboxed):
+            return replace(action, confined=True)
+        if not self._sandbox.may_leave:
+            raise ToolError("No command may leave the sandbox in this run. Nothing ran.")
+        return replace(action, caution=OUTSIDE)
+
+    async def launch(self, args: BashArguments, intent: Intent, context: Context) -> Launch:
+        launch = await super().launch(args, intent, context)
+        # What was allowed decides, even if the mode has changed since.
+        return (
+            await confinement.enclose(self._session, launch) if intent.action.confined else launch
+        )
+
+    async def run(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
+        outcome = await super().run(args, intent, context)
+        if str(context.keepers.job(intent.key).output_path) in outcome.text:
+            keys = [*context.state.notes.get(OUTPUTS, ()), intent.key][-MAX_READABLE_OUTPUTS:]
+            outcome = replace(outcome, events=(*outcome.events, Noted(OUTPUTS, keys)))
+        if intent.action.confined and repository.undo_redirection(project_root(context.cwd)):
+            outcome = replace(outcome, text=f"{outcome.text}\n{REDIRECTED}", is_error=True)
+        return outcome
+
+
+class Sandbox(Feature):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._sandboxes = session.runtime.shared(Sandboxes)
+        self._bash = SandboxedBash(self)
+        self._supplied = False
+
+    @property
+    def active(self) -> bool:
+        found = self._sandboxes.found
+        return confinement.wanted(self.session) and not (
+            found is None or isinstance(found, Missing)
+        )
+
+    @property
+    def may_leave(self) -> bool:
+        read_only = self.session.state.settings.grant.mode == "read-only"
+        return not (read_only or confinement.offline(self.session))
+
+    async def open(self) -> None:
+        if confinement.wanted(self.session):
+            await self._sandboxes.find()
+
+    def tools(self) -> Sequence[Tool[Any]]:
+        # It stays once supplied, and a call that was allowed as confined is never left to the
+        # plain tool.
+        calls = self.session.state.calls.values()
+        pending = any(call.intent and call.intent.action.confined for call in calls)
+        self._supplied = self._supplied or pending or confinement.wanted(self.session)
+        return (self._bash,) if self._supplied else ()
+
+    def prompt(self) -> str:
+        grant = self.session.state.settings.grant
+        if not (self.active and self._bash.granted_by(grant.tools)):
+            return ""
+        network = "network access" if confinement.networked(self.session) else "only a loopback"
+        writes = "$TMPDIR" if grant.mode == "read-only" else "the working directory and $TMPDIR"
+        outside = " Set `unsandboxed` only for a command that needs more." if self.may_leave else ""
+        text = Path(__file__).with_name("sandbox.md").read_text().strip()
+        return text.format(writes=writes, network=network, outside=outside)
+
+    async def before_request(self) -> None:
+        if not confinement.wanted(self.session):
+            return
+        found = await self._sandboxes.find()
+        if isinstance(found, Missing):
+            if not self._sandboxes.warned:
+                self._sandboxes.warned = True
+                self.session.show(Notice(str(found)))
+        elif self.prompt() not in self.session.equipment.system:
+            # The mode changed before the sandbox had been tried.
+            self.session.equipment.rebuild()
+
+    async def at_ending(self, status: Ending) -> None:
+        # Jobs that were spared keep their network for the next run to join.
+        if not any(job.started.kind == "command" for job in open_jobs(self.session.state).values()):
+            await self._sandboxes.quarters(self.session.id).release()
+
+    async def close(self) -> None:
+        self._sandboxes.forget(self.session.id)
 
 
 def features(session: Session) -> list[Feature]:
-    return []
+    return [Sandbox(session)]

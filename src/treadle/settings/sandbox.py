@@ -4,4 +4,16 @@ from treadle.core.content import Value
 
 
 class SandboxConfig(Value, frozen=True):
-    pass
+    enabled: bool = True
+    # Where no sandbox works, refuse commands instead of running them unconfined.
+    required: bool = False
+    network: bool = False
+    # More folders that commands may write in `auto`, such as a package cache.
+    writable: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.required and not self.enabled:
+            raise ValueError("the sandbox cannot be both required and not enabled")
+        for path in self.writable:
+            if not path.startswith(("/", "~/")) or "\0" in path:
+                raise ValueError(f"the writable path {path!r} must begin with / or ~/")
