@@ -14,11 +14,14 @@ from treadle.core.next_action import open_jobs
 from treadle.runtime import budget, children, jobs
 from treadle.runtime.session import Session
 from treadle.runtime.turns import with_model
+from treadle.settings.roles import list_roles, role_named, with_role
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
 
 # Names such as c7 are the ids of calls.
 NAME = re.compile(r"(?!c\d+$)[A-Za-z][A-Za-z0-9_-]{0,31}")
+# Every request carries the list.
+MAX_ROLES_LISTED = 30
 
 
 class AgentArguments(Arguments):
@@ -26,6 +29,7 @@ class AgentArguments(Arguments):
     read_only: bool = False
     background: bool = False
     model: str | None = None
+    role: str | None = None
     name: Annotated[str, Meta(description="A job id to keep it under")] | None = None
 
 
@@ -43,6 +47,10 @@ class Agent(Tool[AgentArguments]):
     def __init__(self, session: Session) -> None:
         self._session = session
         self._starting = asyncio.Lock()
+        self._roles = list_roles(session.runtime.home, session.cwd)
+        listed = [f"- {role.name}: {role.description}" for role in self._roles.items.values()]
+        if listed:
+            self.description = "\n".join([f"{self.description} Roles:", *listed[:MAX_ROLES_LISTED]])
 
     async def plan(self, args: AgentArguments, context: Context) -> Action:
         if args.name and not NAME.fullmatch(args.name):
@@ -71,10 +79,16 @@ class Agent(Tool[AgentArguments]):
 
     async def _settings(self, args: AgentArguments) -> RunSettings:
         settings = children.inherited(self._session.state.settings)
+        if args.role:
+            try:
+                settings = with_role(settings, role_named(self._roles, args.role))
+            except UsageError as error:
+                raise ToolError(f"That role cannot be used: {error}") from None
         if args.read_only:
             settings = replace(settings, grant=replace(settings.grant, mode="read-only"))
         if args.model:
             settings = with_model(settings, args.model)
+        if args.model or args.role:
             try:
                 model = self._session.open_model(settings.model, settings.base_url)
                 await budget.check_priced(model, settings.grant.limits)

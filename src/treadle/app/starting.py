@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from treadle.app.features import check_tool_names
+from treadle.app.prompts import ImageSource, expand, images_from
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
@@ -20,6 +21,7 @@ from treadle.runtime.questions import RETRY
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.turns import with_model
 from treadle.settings import options as opt
+from treadle.settings.roles import Role, list_roles, role_named, with_role
 from treadle.store import log, mailbox, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
@@ -52,13 +54,16 @@ def new_id() -> str:
 
 async def start(
     runtime: Runtime,
-    prompt: str,
+    prompt: str | ev.Message,
     session: str | None,
     cwd: str | os.PathLike[str] | None,
     options: opt.Options,
     supplies: Supplies,
+    images: Sequence[ImageSource] = (),
 ) -> Driver:
-    if fault := text_fault(prompt):
+    """A string is expanded as typed text is. A `Message` is taken as it is."""
+    typed = prompt if isinstance(prompt, str) else prompt.text
+    if fault := text_fault(typed):
         raise UsageError(f"cannot use this prompt: {fault}")
     if session is not None and not NAME.fullmatch(session):
         raise UsageError(
@@ -68,13 +73,18 @@ async def start(
     before = await runtime.db.read(sessions.get, id) if session else None
     directory = working_directory(cwd or (before.settings.cwd if before else "."))
     place = runtime.place(directory, supplies.env, supplies.extra_tools, supplies.attended)
-    settings = await settings_for(place, directory, options, before)
-    message, holder = place.clean(ev.Message(prompt)), runtime.db.holder
+    settings = await settings_for(runtime.home, place, directory, options, before)
+    if isinstance(prompt, str):
+        prompt = expand(prompt, runtime.home, directory, settings.grant)
+        if fault := text_fault(prompt.text):
+            raise UsageError(f"cannot use this prompt once it is expanded: {fault}")
+    message = place.clean(replace(prompt, images=prompt.images + images_from(images, directory)))
+    holder = runtime.db.holder
 
     def claim(tx: Tx) -> Lease:
         row = sessions.get(tx, id)
         if row is None:
-            sessions.create(tx, id, "chat", message.text)
+            sessions.create(tx, id, "chat", place.clean_text(typed))
         elif not row.finished:
             raise UsageError(
                 f"session {id} has an unfinished run ({row.status})",
@@ -90,17 +100,33 @@ async def start(
 
 
 async def settings_for(
-    place: Place, cwd: Path, given: opt.Options, before: SessionRow | None
+    home: Path, place: Place, cwd: Path, given: opt.Options, before: SessionRow | None
 ) -> RunSettings:
     last = opt.carried_over(before.settings) if before else opt.Options()
     options = opt.merged(place.config.options, last, opt.from_environment(place.env), given)
     check_tool_names(given.get("tools") or place.config.options.get("tools") or (), place)
-    settings = opt.settings_from(options, str(cwd), options.get("model") or place.models.default())
+    # A session that goes on has the role's settings already, with whatever flags overrode them.
+    name = given.get("role") if before else options.get("role")
+    role = _under_flags(role_named(list_roles(home, cwd), name), given) if name else None
+    model = options.get("model") or (role.model if role and role.trusted else None)
+    settings = opt.settings_from(options, str(cwd), model or place.models.default())
+    if role:
+        settings = with_role(settings, role, may_widen=True)
+        flagged = {key: options.get(key) for key in given.keys() & {"base_url", "context_window"}}
+        settings = replace(settings, **flagged)
+    elif before:
+        kept = {k: v for k, v in before.settings.options.items() if k in ("role", opt.ROLE_PROMPT)}
+        settings = replace(settings, options=settings.options | kept)
     extra = tuple(tool.name for tool in place.extra_tools)
     grant = replace(settings.grant, rules=place.config.permissions)
     settings = replace(settings, grant=grant, budget=os.urandom(8).hex(), extra_tools=extra)
     await _check_models(place, settings)
     return settings
+
+
+def _under_flags(role: Role, given: opt.Options) -> Role:
+    overridden: dict[str, Any] = dict.fromkeys(given.keys() & {"model", "tools", "mode", "think"})
+    return role._replace(**overridden)
 
 
 async def resume(

@@ -9,7 +9,7 @@ from treadle.cli.common import json_flag, print_json, print_table, with_runtime
 from treadle.core.text import visible
 from treadle.models.catalog import ProviderRow
 from treadle.runtime.runtime import Runtime
-from treadle.settings.config import FILE_NAME, effective
+from treadle.settings.config import FILE_NAME, effective, untrusted_notice
 
 STATUS_COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 
@@ -40,6 +40,8 @@ async def config(runtime: Runtime, as_json: bool) -> None:
     """Show the settings that apply in this directory, and where each comes from."""
     place = runtime.place(working_directory("."))
     values = effective(place.config, place.env)
+    if notice := untrusted_notice(place.config):
+        click.echo(f"warning: {notice}", err=True)
     if as_json:
         return print_json(
             {key: {"value": v, "source": source} for key, (v, source) in values.items()}

@@ -1,8 +1,84 @@
-"""Project knowledge."""
+"""Puts instructions, the list of skills and the role into the prompt, and says what is left out."""
 
+from collections.abc import Iterable
+from functools import cache
+from os.path import realpath
+from pathlib import Path
+
+from treadle.core.live import Notice
+from treadle.policy.judging import Policy
 from treadle.runtime.feature import Feature
+from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
+from treadle.settings.config import untrusted_notice
+from treadle.settings.instructions import read_instructions
+from treadle.settings.options import ROLE_PROMPT
+from treadle.settings.skills import Skill, list_skills
+
+# Every request carries the list.
+MAX_SKILL_LIST_CHARS = 30_000
+
+
+class Said(set[tuple[str, str]]):
+    """What each session's user has been told, so that a chat does not repeat it at every turn."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__()
+
+    async def close(self) -> None:
+        self.clear()
+
+
+class Knowledge(Feature):
+    """Files are read once for each drive: a change in mid-run would cost the provider's cache."""
+
+    async def open(self) -> None:
+        session = self.session
+        texts, unread = read_instructions(session.runtime.home, session.cwd)
+        skills, broken = list_skills(session.runtime.home, session.cwd)
+        grant = session.state.settings.grant
+        denied = Policy(grant.mode, grant.rules, session.cwd, session.runtime.home).hider()
+        texts = {path: text for path, text in texts.items() if not denied(realpath(path))}
+        lines, surplus = _skill_lines(s for s in skills.values() if not denied(realpath(s.path)))
+        quoted = [f'<instructions from="{path}">\n{texts[path]}\n</instructions>' for path in texts]
+        self._instructions = _section("instructions.md", quoted)
+        self._skills = _section("skills.md", lines)
+        if not session.state.settings.delegated:
+            self._say(untrusted_notice(session.place.config))
+            for problem in (*unread, *broken, *surplus):
+                self._say(f"Left out: {problem}")
+
+    def prompt(self) -> str:
+        skills = self._skills if "read" in self.session.equipment.offered else ""
+        role = self.session.state.settings.options.get(ROLE_PROMPT)
+        return "\n\n".join(filter(None, [self._instructions, skills, role]))
+
+    def _say(self, text: str) -> None:
+        if text and (self.session.id, text) not in (said := self.session.runtime.shared(Said)):
+            said.add((self.session.id, text))
+            self.session.show(Notice(text))
+
+
+def _skill_lines(skills: Iterable[Skill]) -> tuple[list[str], list[str]]:
+    listed = [f"- {s.name} ({s.path}): {s.description}" for s in skills if not s.manual]
+    size = 0
+    for count, line in enumerate(listed):
+        if (size := size + len(line)) > MAX_SKILL_LIST_CHARS:
+            over = (
+                f"{len(listed) - count} skills, past {MAX_SKILL_LIST_CHARS:,} characters of list."
+            )
+            return listed[:count], [f"{over} /NAME still loads one."]
+    return listed, []
+
+
+def _section(preface: str, parts: list[str]) -> str:
+    return "\n".join([_preface(preface), *parts]) if parts else ""
+
+
+@cache
+def _preface(name: str) -> str:
+    return Path(__file__).with_name(name).read_text().strip()
 
 
 def features(session: Session) -> list[Feature]:
-    return []
+    return [Knowledge(session)]

@@ -1,9 +1,10 @@
 """The config files: the home's, and over it the project's."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
@@ -12,18 +13,25 @@ from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.grant import DEFAULT_MAX_STEPS, Rules
 from treadle.core.provider import ProviderConfig
+from treadle.settings import trust
 from treadle.settings.hooks import Hook
-from treadle.settings.mcp import McpServer
-from treadle.settings.options import Count, Options, from_environment, merged
+from treadle.settings.mcp import McpServer, read_mcp_json
+from treadle.settings.options import Count, Options, from_environment, merged, seconds_in
+from treadle.settings.project import MCP_FILE
+from treadle.settings.project import PROJECT_FOLDER as PROJECT_FOLDER
+from treadle.settings.project import project_root as project_root
 from treadle.settings.reading import checked, read_toml, respelt
 from treadle.settings.sandbox import SandboxConfig
 from treadle.settings.search import SearchConfig
 
 FILE_NAME = "config.toml"
-PROJECT_FOLDER = ".treadle"
-# Whoever wrote the repository must not choose where code and keys go, or what runs unasked.
-HOME_ONLY = ("base_url", "providers", "mode")
-SECRET_KEY = re.compile(r"\.(headers|env)\.|\.key_command$")
+# A later file adds to these lists, and replaces any other.
+ACCUMULATED = {"permissions.allow", "permissions.ask", "permissions.deny", "hooks", "plugins"}
+SECRET_KEY = re.compile(r"\.(headers|env)\.|\.(key_command|client_secret)$|^hooks\.url$")
+# A URL's credentials and its query.
+URL_SECRET = re.compile(r"(?<=//)[^/]*(?=@)|(?<=\?).+")
+
+Table = dict[str, Any]
 
 
 class AgentLimits(Value, frozen=True):
@@ -54,56 +62,121 @@ class Config(Value, frozen=True):
     hooks: tuple[Hook, ...] = ()
     search: SearchConfig | None = None
     plugins: tuple[str, ...] = ()
+    # The names of what the project sets to no effect, because it is not trusted.
+    left_out: tuple[str, ...] = ()
 
 
 def load(home: Path, cwd: Path) -> Config:
-    options, origins = Options(), {}
-    tables: dict[str, Any] = {}
-    for path in files(home, cwd):
-        data = respelt(read_toml(path), ConfigFile, str(path))
-        values = checked(data, ConfigFile, str(path))
-        if path.parent != home and (refused := [key for key in HOME_ONLY if key in data]):
-            raise UsageError(
-                f"{path}: a project cannot set {refused[0]}", f"Move it to {home / FILE_NAME}."
-            )
-        own = {key: value for key, value in values.items() if key in Options.__optional_keys__}
-        options = merged(options, cast(Options, own))
-        tables = _overlay(tables, {key: value for key, value in data.items() if key not in own})
-        origins.update({name: (value, str(path)) for name, value in _leaves(data)})
-    return Config(options, origins, **cast(Any, checked(tables, ConfigFile, "the config")))
+    """The effective config. Of an untrusted project, it has only the rules that restrict."""
+    root, own = project_root(cwd), home / FILE_NAME
+    layers = {path: read_layer(path) for path in [own] if os.path.exists(path)}
+    left_out: list[str] = []
+    if theirs := project_files(home, root):
+        trusted = trust.is_trusted(home, root)
+        for path in theirs:
+            layers[path], dropped = (read_layer(path), []) if trusted else _restrictions(path)
+            left_out += dropped
+    return _combined(layers, tuple(left_out))
+
+
+def read_layer(path: Path) -> Table:
+    """One file's settings, checked, with their keys spelt as `ConfigFile` spells them."""
+    data = {"mcp": read_mcp_json(path)} if path.name == MCP_FILE else read_toml(path)
+    table: Table = respelt(data, ConfigFile, str(path))
+    if (timeout := checked(table, ConfigFile, str(path)).get("timeout")) is not None:
+        try:
+            seconds_in(timeout)
+        except UsageError as error:
+            raise UsageError(f"{path}: timeout: {error.message}", error.hint) from None
+    return table
+
+
+def project_files(home: Path, root: Path) -> list[Path]:
+    """Weakest first. In the user's own directory, `.treadle` is the home and not a project's."""
+    present = filter(os.path.exists, (root / MCP_FILE, root / PROJECT_FOLDER / FILE_NAME))
+    return [path for path in present if path != home.resolve() / FILE_NAME]
+
+
+def files(home: Path, cwd: Path) -> list[Path]:
+    return [*filter(os.path.exists, [home / FILE_NAME]), *project_files(home, project_root(cwd))]
 
 
 def effective(config: Config, env: Mapping[str, str]) -> dict[str, tuple[Any, str]]:
     """Each setting by its dotted name, with its value and its source. Secrets are left out."""
     defaults = {"mode": "auto", "max_steps": DEFAULT_MAX_STEPS}
-    defaults |= dict(_leaves(msgspec.to_builtins({"agents": AgentLimits()})))
+    tables = {"agents": AgentLimits(), "sandbox": SandboxConfig()}
+    defaults |= dict(leaves(msgspec.to_builtins(tables)))
     values = {key: (value, "default") for key, value in defaults.items()} | config.origins
-    values |= {key: (value, "environment") for key, value in from_environment(env).items()}
+    given = from_environment(env)
+    dropped = config.options.keys() - merged(config.options, given).keys()
+    values |= {key: (value, "environment") for key, value in given.items()}
     return {
-        key: ("(hidden)" if SECRET_KEY.search(key) else value, source)
+        key: (_masked(key, value), source)
         for key, (value, source) in sorted(values.items())
+        if key not in dropped
     }
 
 
-def files(home: Path, cwd: Path) -> list[Path]:
-    candidates = [home / FILE_NAME, project_root(cwd) / PROJECT_FOLDER / FILE_NAME]
-    return [path for path in dict.fromkeys(candidates) if path.exists()]
+def untrusted_notice(config: Config) -> str:
+    """Empty if nothing was left out."""
+    if not config.left_out:
+        return ""
+    return (
+        "This project is not trusted, or has changed since it was. "
+        f"Left out: {', '.join(config.left_out)}. `treadle trust` shows and enables them."
+    )
 
 
-def project_root(cwd: Path) -> Path:
-    """The top of the repository, or else the directory itself."""
-    return next((path for path in (cwd, *cwd.parents) if (path / ".git").exists()), cwd)
+def leaves(table: Table, place: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value that is not a table, by its dotted name."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from leaves(value, f"{place}{key}.")
+        else:
+            yield place + key, value
 
 
-def _overlay(below: Any, above: Any) -> Any:
-    if isinstance(below, dict) and isinstance(above, dict):
-        return below | {key: _overlay(below.get(key), value) for key, value in above.items()}
+def _restrictions(path: Path) -> tuple[Table, list[str]]:
+    """What an untrusted file may say, and the names of what else it says."""
+    if path.name == MCP_FILE:
+        return {}, [MCP_FILE]
+    table = read_layer(path)
+    rules = table.pop("permissions", {})
+    dropped = [*table, *(["permissions.allow"] if rules.get("allow") else [])]
+    return {"permissions": {key: rules[key] for key in ("ask", "deny") if key in rules}}, dropped
+
+
+def _combined(layers: dict[Path, Table], left_out: tuple[str, ...]) -> Config:
+    options = Options()
+    tables: Table = {}
+    sources: dict[str, list[str]] = {}
+    for path, layer in layers.items():
+        own = {key: value for key, value in layer.items() if key in Options.__optional_keys__}
+        options = merged(options, checked(own, Options, str(path)))
+        tables = _overlay(tables, {key: layer[key] for key in layer if key not in own}, "")
+        for name, _ in leaves(layer):
+            sources[name] = [*(sources.get(name, ()) if name in ACCUMULATED else ()), str(path)]
+    origins = {name: (value, ", ".join(sources[name])) for name, value in leaves(options | tables)}
+    values: Any = checked(tables, ConfigFile, " with ".join(map(str, layers))) if tables else {}
+    return Config(options, origins, left_out=left_out, **values)
+
+
+def _overlay(below: Any, above: Any, name: str) -> Any:
+    if name in ACCUMULATED and below:
+        return below + [item for item in above if item not in below]
+    # Half of one service and half of another would send the first's secrets to the second.
+    whole = name == "search" or name.startswith("mcp.")
+    if isinstance(below, dict) and isinstance(above, dict) and not whole:
+        place = f"{name}." if name else ""
+        return below | {key: _overlay(below.get(key), above[key], place + key) for key in above}
     return above
 
 
-def _leaves(table: dict[str, Any], place: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{place}{key}.")
-        else:
-            yield place + key, value
+def _masked(name: str, value: Any) -> Any:
+    if SECRET_KEY.search(name):
+        return "(hidden)"
+    if isinstance(value, dict):
+        return {key: _masked(f"{name}.{key}", each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_masked(name, each) for each in value]
+    return URL_SECRET.sub("(hidden)", value) if name.endswith("url") else value

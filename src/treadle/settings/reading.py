@@ -1,5 +1,6 @@
 """Turns what a person wrote into checked values, with errors that say where to look."""
 
+import stat
 import tomllib
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -19,12 +20,17 @@ MAX_FILE_BYTES = 1_000_000
 def read_text(path: Path) -> str:
     """The text of a small file of the user's, with plain line endings."""
     try:
+        # Opening a pipe or a terminal can wait for ever.
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise UsageError(f"{path} is not a regular file")
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_FILE_BYTES + 1)
     except UnicodeError:
         raise UsageError(f"{path} is not UTF-8 text", "Save it as UTF-8.") from None
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if "\0" in text:
+        raise UsageError(f"{path} is not UTF-8 text", "Save it as UTF-8.")
     if len(text) > MAX_FILE_BYTES:
         raise UsageError(f"{path} is over the limit of {MAX_FILE_BYTES:,} characters")
     return text
@@ -33,7 +39,7 @@ def read_text(path: Path) -> str:
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
 
 

@@ -1,0 +1,134 @@
+"""From what a user typed to the message that the model gets: `/name`, `@path` and images."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from treadle.core.content import Image
+from treadle.core.errors import ToolError, UsageError
+from treadle.core.events import Message
+from treadle.core.grant import Action, Grant
+from treadle.policy.judging import Policy
+from treadle.settings.skills import list_skills
+from treadle.settings.templates import list_templates
+from treadle.tools.bounds import MAX_BYTES
+from treadle.tools.read import IMAGE_SIGNATURE, MAX_IMAGE_BYTES
+from treadle.workspace import files, text
+
+MAX_ATTACHED = 20
+
+ImageSource = str | os.PathLike[str] | bytes
+
+_COMMAND = re.compile(r"\s*/([\w.-]+)(?:\s+(.*))?", re.DOTALL)
+_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
+# An e-mail address has a letter before its @. A decorator has a definition on the next line.
+_MENTION = re.compile(
+    r"""(?<![^\s(\["'])@(?:"([^"\n]{1,1024})"|((?:\\ |\S){1,1024}+))"""
+    r"(?![ \t\r]*\n[ \t]*(?:async def|def|class) )"
+)
+_PUNCTUATION = ".,;:!?)]\"'"
+
+
+def expand(prompt: str, home: Path, cwd: Path, grant: Grant) -> Message:
+    """Fills in a leading `/name`, and attaches the files that `@path` names.
+
+    What names no template, skill or file stays as it was typed. A file is attached only if the
+    grant lets `read` have it unasked.
+    """
+    prompt = _invoked(prompt, home, cwd)
+    parts, images = [prompt], []
+    policy = Policy(grant.mode, grant.rules, cwd, home)
+    for number, (path, name) in enumerate(_mentioned(prompt, cwd).items()):
+        if number == MAX_ATTACHED:
+            parts.append(f"[Only the first {MAX_ATTACHED} files are attached.]")
+            break
+        try:
+            verdict = policy.judge(Action("read", name, read_only=True, reads=(path,)))
+            if verdict.decision != "allow":
+                raise UsageError(verdict.reason)
+            data = _contents(path)
+            if IMAGE_SIGNATURE.match(data):
+                images.append(_image(data))
+            else:
+                parts.append(f'<file path="{name}">\n{_text(data)}\n</file>')
+        except UsageError as error:
+            parts.append(f"[{name} is not attached: {error.message}.]")
+    return Message("\n\n".join(parts), tuple(images))
+
+
+def images_from(sources: Sequence[ImageSource], cwd: Path) -> tuple[Image, ...]:
+    """Images that a program or a front end supplies, as their bytes or by their paths."""
+    if isinstance(sources, str | bytes | os.PathLike) or len(sources) > MAX_ATTACHED:
+        raise UsageError(f"give the images as a list of at most {MAX_ATTACHED}")
+    images = []
+    for number, source in enumerate(sources, 1):
+        try:
+            if not isinstance(source, bytes):
+                source = _contents(files.resolve(cwd, os.fspath(source)))
+            images.append(_image(source))
+        except (UsageError, ToolError) as error:
+            raise UsageError(f"cannot use image {number}: {error.message}") from None
+    return tuple(images)
+
+
+def _invoked(prompt: str, home: Path, cwd: Path) -> str:
+    if not (command := _COMMAND.fullmatch(prompt)):
+        return prompt
+    name, arguments = command[1].casefold(), (command[2] or "").strip()
+    templates = list_templates(home, cwd)
+    if template := templates.items.get(name):
+        return template.filled(arguments)
+    if skill := list_skills(home, cwd).items.get(name):
+        body = skill.body.replace("$ARGUMENTS", arguments)
+        loaded = f'<skill name="{skill.name}" folder="{skill.path.parent}">\n{body}\n</skill>'
+        return f"Use the skill {skill.name}. {arguments}".strip() + f"\n\n{loaded}"
+    for problem in templates.problems:
+        if f"/{name}.md" in problem.casefold():
+            raise UsageError(problem)
+    return prompt
+
+
+def _mentioned(prompt: str, cwd: Path) -> dict[str, str]:
+    """The name that was typed for each file, by its resolved path."""
+    found: dict[str, str] = {}
+    for quoted, bare in dict.fromkeys(_MENTION.findall(_CODE.sub(" ", prompt))):
+        for name in _readings(quoted or bare.replace("\\ ", " ")):
+            with suppress(ToolError):
+                if os.path.isfile(path := files.resolve(cwd, name)):
+                    found.setdefault(path, name)
+                    break
+    return found
+
+
+def _readings(word: str) -> Iterator[str]:
+    yield word
+    if (bare := word.rstrip(_PUNCTUATION).removesuffix("'s")) != word:
+        yield bare
+
+
+def _contents(path: str) -> bytes:
+    """Enough of the file to use it, or to tell that it is too large."""
+    try:
+        files.inspect(path)
+        with open(path, "rb", opener=files.opener) as file:
+            return file.read(MAX_IMAGE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+
+
+def _image(data: bytes) -> Image:
+    if not (signature := IMAGE_SIGNATURE.match(data)):
+        raise UsageError("it is not a png, jpeg, gif or webp image")
+    if len(data) > MAX_IMAGE_BYTES:
+        raise UsageError(f"it is an image of over {MAX_IMAGE_BYTES:,} bytes")
+    return Image(f"image/{signature.lastgroup}", data)
+
+
+def _text(data: bytes) -> str:
+    if text.is_binary(data):
+        raise UsageError("it is binary, or text in UTF-16")
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"it is over {MAX_BYTES:,} bytes, so read it in parts")
+    return text.shown(data).rstrip("\n")

@@ -1,0 +1,111 @@
+"""Which projects may configure Treadle. Trust is given to content, so a change takes it away."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+
+from treadle.core.errors import UsageError
+from treadle.settings.project import MCP_FILE, PROJECT_FOLDER, repository
+
+COVERED = (PROJECT_FOLDER, MCP_FILE, ".claude/agents")
+# Treadle only shows these to the model, and what the model then does is judged call by call.
+INERT = (f"{PROJECT_FOLDER}/skills", f"{PROJECT_FOLDER}/prompts")
+MAX_ENTRIES = 5000
+
+# The hash of each covered file, by its path from the project's root.
+Fingerprint = dict[str, str]
+
+
+def fingerprint(home: Path, root: Path) -> Fingerprint:
+    skipped = {home.resolve(), *(root / name for name in INERT)}
+    try:
+        walk = (path for name in COVERED for path in _walk(root / name, skipped))
+        entries = list(islice(walk, MAX_ENTRIES + 1))
+        if len(entries) > MAX_ENTRIES:
+            raise UsageError(
+                f"{root / PROJECT_FOLDER} has over {MAX_ENTRIES:,} files, too many to check",
+                "Move what Treadle does not run to another folder.",
+            )
+        return {_name(path, root): _hash(path) for path in entries if _counts(path)}
+    except OSError as error:
+        raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def is_trusted(home: Path, root: Path) -> bool:
+    checkouts = _recorded(home, root)
+    try:
+        return bool(checkouts) and fingerprint(home, root) in checkouts.values()
+    except UsageError:
+        return False
+
+
+def changes(home: Path, root: Path, now: Fingerprint) -> list[str]:
+    """The files that were added, edited or removed since the repository was last trusted."""
+    checkouts = _recorded(home, root)
+    before = checkouts.get(root.as_uri()) or next(iter(checkouts.values()), now)
+    return sorted({name for name, _ in before.items() ^ now.items()})
+
+
+def grant(home: Path, root: Path, reviewed: Fingerprint) -> None:
+    """Trusts the files as they were when the user saw them, whatever they are by now."""
+    record = _record(home, root)
+    draft = record.with_suffix(f".{os.getpid()}")
+    try:
+        record.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(msgspec.json.encode(_recorded(home, root) | {root.as_uri(): reviewed}))
+        draft.replace(record)
+    except OSError as error:
+        raise UsageError(f"cannot write {record}: {error.strerror}") from None
+
+
+def revoke(home: Path, root: Path) -> bool:
+    """Forgets the repository with all its worktrees. False means that it was never trusted."""
+    try:
+        _record(home, root).unlink()
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _record(home: Path, root: Path) -> Path:
+    return home / "trust" / f"{hashlib.sha256(bytes(repository(root))).hexdigest()}.json"
+
+
+def _recorded(home: Path, root: Path) -> dict[str, Fingerprint]:
+    try:
+        return msgspec.json.decode(_record(home, root).read_bytes(), type=dict[str, Fingerprint])
+    except (OSError, ValueError):
+        return {}
+
+
+def _walk(path: Path, skipped: set[Path]) -> Iterator[Path]:
+    """Links are followed, since a program would follow them."""
+    if path in skipped:
+        return
+    yield path
+    if path.is_dir():
+        for child in sorted(path.iterdir()):
+            yield from _walk(child, skipped)
+
+
+def _counts(path: Path) -> bool:
+    if not path.is_file() or path.name == ".DS_Store":
+        return False
+    if path.parent.name == "__pycache__" and path.suffix == ".pyc":
+        # Python writes these as it runs, and checks them against the source unless they have flags.
+        with path.open("rb") as file:
+            return file.read(8)[4:] != bytes(4)
+    return True
+
+
+def _name(path: Path, root: Path) -> str:
+    return bytes(path.relative_to(root)).decode(errors="backslashreplace")
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
