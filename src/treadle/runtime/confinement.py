@@ -127,7 +127,7 @@ def _layout(
         writable=_resolved(writable),
         protected=_resolved(protected),
         hidden=hidden,
-        readable=_resolved(outputs),
+        readable=_resolved([*outputs, session.runtime.home / "skills"]),
         needed=(*_resolved(needed), *needed),
         network=networked(session),
     )
