@@ -21,6 +21,7 @@ COMMANDS = {
     "sessions": "looking",
     "show": "looking",
     "jobs": "looking",
+    "mcp": "mcp",
     "models": "setup",
     "config": "setup",
     "trust": "trusting",
