@@ -135,6 +135,23 @@ async def test_the_config_opens_the_network_and_more_folders(configure, sh, conn
     assert (cache / "a").exists()
 
 
+@slow
+async def test_an_untrusted_project_cannot_loosen_the_sandbox(sh, project, connect):
+    (project / ".treadle").mkdir()
+    (project / ".treadle/config.toml").write_text("[sandbox]\nenabled = false\nnetwork = true")
+    assert "Connection refused" in await sh(connect)
+
+
+@slow
+async def test_a_timeout_ends_even_a_detached_process(run, model, home):
+    model.script(scripted("setsid sleep 600 & sleep 600", timeout=1), say("done"))
+    await run(mode="auto")
+    assert "timed out" in model.last_tool_result
+    keepers = Keepers(home / "jobs")
+    (folder,) = home.glob("jobs/*/status")
+    assert not keepers.job(folder.parent.name).facts().exit.leftovers
+
+
 async def test_git_commits_but_its_controls_and_the_projects_stay(sh, project):
     git(project, "init")
     (project / ".treadle").mkdir()
@@ -214,13 +231,13 @@ def test_a_resumed_run_rejoins_its_network_and_a_stop_ends_the_holder(agent, mod
 
 @slow
 async def test_a_holder_stays_while_used_then_leaves_and_is_replaced(home, monkeypatch):
-    monkeypatch.setattr(quarters, "IDLE_SECONDS", 0.7)
+    monkeypatch.setattr(quarters, "IDLE_SECONDS", 2)
     keepers, backend = Keepers(home / "jobs"), detection.detect()
     own = quarters.Quarters(home, "s", keepers)
     own.prepare()
     pid = await own.holder(backend)
     held, user = keepers.job(holders(home)[0].name), keepers.job("user")
-    await user.start(backend.wrap(Launch(("/bin/sleep", "3"), "/", {}), Layout(own.temp), pid))
+    await user.start(backend.wrap(Launch(("/bin/sleep", "7"), "/", {}), Layout(own.temp), pid))
     assert (await user.wait()).ok
     assert held.facts().alive
     await asyncio.wait_for(held.wait_gone(), 30)

@@ -1,6 +1,7 @@
 """The sandbox's part in a run: a `bash` that confines its commands, and tidying up after them."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,6 +28,11 @@ from treadle.tools.bash import Bash, BashArguments
 MAX_READABLE_OUTPUTS = 10
 OUTSIDE = "it would run outside the sandbox"
 REDIRECTED = "[Removed .git/commondir, which would have given git another config and other hooks]"
+
+
+@cache
+def _prompt() -> str:
+    return Path(__file__).with_name("sandbox.md").read_text().strip()
 
 
 class SandboxedArguments(BashArguments):
@@ -112,8 +118,7 @@ class Sandbox(Feature):
         network = "network access" if confinement.networked(self.session) else "only a loopback"
         writes = "$TMPDIR" if grant.mode == "read-only" else "the working directory and $TMPDIR"
         outside = " Set `unsandboxed` only for a command that needs more." if self.may_leave else ""
-        text = Path(__file__).with_name("sandbox.md").read_text().strip()
-        return text.format(writes=writes, network=network, outside=outside)
+        return _prompt().format(writes=writes, network=network, outside=outside)
 
     async def before_request(self) -> None:
         if not confinement.wanted(self.session):
