@@ -1,0 +1,95 @@
+"""`apply_patch`: adds, changes, moves and deletes files, in the format of OpenAI's Codex."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from treadle.core.errors import ToolError
+from treadle.core.grant import Action, FileChange
+from treadle.tools.base import Context, Outcome
+from treadle.tools.changing import ChangingTool, Revision
+from treadle.tools.schema import Arguments, NonEmpty
+from treadle.workspace import files, patch, text
+from treadle.workspace.patch import Section
+
+
+class PatchArguments(Arguments):
+    input: NonEmpty
+
+
+class ApplyPatch(ChangingTool[PatchArguments]):
+    name = "apply_patch"
+    description = (
+        "Change files. If any hunk fails, nothing is changed. Give enough context to match one "
+        "place.\n*** Begin Patch\n*** Add File: a\n+line\n*** Delete File: b\n*** Update File: c\n"
+        "*** Move to: d (optional)\n@@ an earlier line (optional)\n context\n-old\n+new\n"
+        "*** End Patch"
+    )
+    arguments = PatchArguments
+
+    async def plan(self, args: PatchArguments, context: Context) -> Action:
+        sections = patch.parse(args.input)
+        for section in sections:
+            # A path is resolved before it is changed, so the link's target would go instead.
+            named = os.path.join(context.cwd, os.path.expanduser(section.path))
+            if (section.verb == "Delete" or section.move_to) and os.path.islink(named):
+                raise ToolError(f"{section.path} is a link. Move or delete it with bash.")
+        # Moving a file is a way to read it, under a name that no rule covers.
+        moved = tuple(files.resolve(context.cwd, each.path) for each in sections if each.move_to)
+        return replace(await super().plan(args, context), reads=moved)
+
+    def revisions(self, args: PatchArguments, context: Context) -> Sequence[Revision]:
+        sections: dict[str, list[Section]] = {}
+        for section in patch.parse(args.input):
+            sections.setdefault(files.resolve(context.cwd, section.path), []).append(section)
+        revisions = []
+        for path, (first, *rest) in sections.items():
+            if any(each.move_to for each in (first, *rest)) and rest:
+                raise ToolError(f"{first.path} is moved, so the patch can name it only once.")
+            if first.move_to and files.resolve(context.cwd, first.move_to) != path:
+                # The copy lands first, so a crash between the two loses nothing.
+                revisions.append(Revision(first.move_to, partial(_moved, first, path), like=path))
+                revisions.append(Revision(first.path, lambda old: None))
+            else:
+                revisions.append(Revision(first.path, partial(_revised, [first, *rest])))
+        return revisions
+
+    def report(
+        self, args: PatchArguments, changes: Sequence[FileChange], context: Context
+    ) -> Outcome:
+        lines, seen = [], {}
+        for revision, change in zip(self.revisions(args, context), changes, strict=True):
+            verb = "Deleted" if not change.after else "Edited" if change.before else "Created"
+            lines.append(f"{verb} {revision.path}.")
+            if (
+                context.state.seen.get(change.path, change.before) != change.before
+                and change.before
+            ):
+                # The other change is still unseen, so `write` has to go on refusing to lose it.
+                lines[-1] += " It had also changed since you last saw it."
+            elif change.after:
+                seen[change.path] = change.after
+        return Outcome("\n".join(lines), seen=seen)
+
+
+def _moved(section: Section, source: str, there: bytes | None) -> bytes | None:
+    if there is not None:
+        raise ToolError(f"{section.move_to} already exists. Delete it first, in another patch.")
+    return _revised([section], files.load(source))
+
+
+def _revised(sections: Sequence[Section], data: bytes | None) -> bytes | None:
+    for section in sections:
+        if section.verb == "Add" and data is not None:
+            raise ToolError(f"{section.path} already exists. Update it, or delete it first.")
+        if section.verb != "Add" and data is None:
+            raise ToolError(f"{section.path} does not exist.")
+        if data and section.hunks and text.is_binary(data):
+            raise ToolError(f"{section.path} is binary, or text in UTF-16. Change it with bash.")
+        try:
+            data = None if section.verb == "Delete" else patch.apply(data or b"", section.hunks)
+        except ToolError as error:
+            raise ToolError(f"No file was changed. {section.path}: {error}") from None
+    return data
