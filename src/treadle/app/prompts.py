@@ -18,6 +18,8 @@ from treadle.tools.read import IMAGE_SIGNATURE, MAX_IMAGE_BYTES
 from treadle.workspace import files, text
 
 MAX_ATTACHED = 20
+# A pasted log can have any number of words that begin with @, and each costs a look at the disk.
+MAX_LOOKUPS = 1000
 
 ImageSource = str | os.PathLike[str] | bytes
 
@@ -93,7 +95,7 @@ def _invoked(prompt: str, home: Path, cwd: Path) -> str:
 def _mentioned(prompt: str, cwd: Path) -> dict[str, str]:
     """The name that was typed for each file, by its resolved path."""
     found: dict[str, str] = {}
-    for quoted, bare in dict.fromkeys(_MENTION.findall(_CODE.sub(" ", prompt))):
+    for quoted, bare in [*dict.fromkeys(_MENTION.findall(_CODE.sub(" ", prompt)))][:MAX_LOOKUPS]:
         for name in _readings(quoted or bare.replace("\\ ", " ")):
             with suppress(ToolError):
                 if os.path.isfile(path := files.resolve(cwd, name)):

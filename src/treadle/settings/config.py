@@ -94,7 +94,7 @@ def read_layer(path: Path) -> Table:
 def project_files(home: Path, root: Path) -> list[Path]:
     """Weakest first. In the user's own directory, `.treadle` is the home and not a project's."""
     present = filter(os.path.exists, (root / MCP_FILE, root / PROJECT_FOLDER / FILE_NAME))
-    return [path for path in present if path != home.resolve() / FILE_NAME]
+    return [path for path in present if path.parent.resolve() != home.resolve()]
 
 
 def files(home: Path, cwd: Path) -> list[Path]:

@@ -21,7 +21,7 @@ Fingerprint = dict[str, str]
 
 
 def fingerprint(home: Path, root: Path) -> Fingerprint:
-    skipped = {home.resolve(), *(root / name for name in INERT)}
+    skipped = {*(root / name for name in INERT), home.resolve(), home.parent.resolve() / home.name}
     try:
         walk = (path for name in COVERED for path in _walk(root / name, skipped))
         entries = list(islice(walk, MAX_ENTRIES + 1))
