@@ -94,7 +94,8 @@ class JobTool(Tool[JobArguments]):
         return "waiting for the user" if job.id in self._session.stuck_jobs else "running"
 
     async def _output(self, job: Job, done: JobDone | None) -> Outcome:
-        id, topic = job.started.id, f"job.{job.started.id}.offset"
+        # Kept by call, so that the answer to a follow-up is read from its beginning.
+        id, topic = job.started.id, f"job.{job.started.call}.offset"
         offset = self._session.state.notes.get(topic, 0)
         outcome = done.outcome if done else job.outcome
         if job.started.kind == "command":
@@ -144,8 +145,7 @@ class JobTool(Tool[JobArguments]):
             return Outcome(said, events=(JobEnded(job.id, done.outcome),))
         check_width(session)
         await children.follow_up(session, job, call, text)
-        said = f"Job {job.id} is at work again. You will get its report."
-        return Outcome(said, events=(Noted(f"job.{job.id}.offset"),))
+        return Outcome(f"Job {job.id} is at work again. You will get its report.")
 
 
 def _steer(tx: Tx, child: str, text: Say, call: str) -> bool:

@@ -1,6 +1,7 @@
 """A side question: a read-only fork answers it, and the session itself is left untouched."""
 
 import os
+from contextlib import aclosing
 
 from msgspec.structs import replace
 
@@ -8,9 +9,10 @@ from treadle.app.starting import new_id, text_fault, working_directory
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.grant import Grant, Limits
+from treadle.runtime.driver import Driver
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
-from treadle.store import log, sessions
+from treadle.store import log, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease
 
@@ -21,13 +23,14 @@ FRAMING = ev.Message(
     "The task itself goes on elsewhere, and is not yours to continue.",
     source="runtime",
 )
+NO_APPROVALS = "nobody is asked for approval during a side question"
 
 
 async def consult(runtime: Runtime, session: str, question: str) -> Result:
     if fault := text_fault(question):
         raise UsageError(f"cannot use this question: {fault}")
     origin = await runtime.db.read(sessions.find, session)
-    place = runtime.place(working_directory(origin.settings.cwd))
+    place = runtime.place(working_directory(origin.settings.cwd), attended=True)
     place.models.open(origin.settings.model, origin.settings.base_url)
     granted = origin.settings.grant.tools
     tools = tuple(name for name in TOOLS if granted is None or name in granted)
@@ -42,6 +45,7 @@ async def consult(runtime: Runtime, session: str, question: str) -> Result:
     id, holder, asked = f"consult-{new_id()}", runtime.db.holder, place.clean(ev.Message(question))
 
     def claim(tx: Tx) -> Lease:
+        _clear_abandoned(tx)
         lease = log.fork(tx, sessions.find(tx, origin.id), id, sessions.CONSULT, holder)
         log.append(tx, lease, [ev.RunStarted(settings), FRAMING, asked])
         return lease
@@ -49,9 +53,30 @@ async def consult(runtime: Runtime, session: str, question: str) -> Result:
     driver = await runtime.drive(claim, place, resumed=False)
     assert driver
     try:
-        await driver.left()
+        await _deny_approvals(runtime, driver)
     finally:
         driver.let_go()
         await driver.left()
         await runtime.db.write(sessions.delete, id)
     return replace(driver.result(), session=origin.id)
+
+
+async def _deny_approvals(runtime: Runtime, driver: Driver) -> None:
+    """Returns when the fork has ended. No listing shows it, so nobody else could answer."""
+    row = driver.session.row
+
+    def deny(tx: Tx) -> None:
+        for asked in questions.open_under(tx, row.id):
+            questions.answer(tx, asked, NO_APPROVALS)
+
+    async with aclosing(runtime.follow(row.id, row.seq, driver.task)) as records:
+        async for record in records:
+            if isinstance(record.event, ev.Question):
+                await runtime.db.write(deny)
+
+
+def _clear_abandoned(tx: Tx) -> None:
+    """A process that is killed during a side question leaves its fork behind."""
+    for row in sessions.select(tx, "WHERE kind = ?", sessions.CONSULT):
+        if row.status == "interrupted":
+            sessions.delete(tx, row.id)

@@ -70,7 +70,7 @@ class Run:
         """Ends this run if it has not ended, and never a later one."""
         stopped = await steering.stop(self._runtime, self.session.id, run=self._number)
         # A run that had parked has no driver left to say that it was stopped.
-        if stopped and (isinstance(self._run, Result) or self._run.task.done()):
+        if stopped and (await self.wait()).status != "completed":
             self._run = stopped
 
     async def wait(self) -> Result:

@@ -126,7 +126,8 @@ def open_jobs(state: State) -> dict[str, Job]:
 
 def _work(state: State, mail: Sequence[Mail], live: Live) -> Step:
     run, limits = state.run, state.settings.grant.limits
-    if run.settings.delegated and run.needs_reply and run.steps > limits.steps:
+    wrapped_up = run.settings.delegated and run.steps > limits.steps
+    if wrapped_up and (run.needs_reply or _awaited(state, mail)):
         return Fail(f"It reached its limit of {limits.steps} steps. {run.answer}".strip())
     if TURN not in live.working and (calls := _ready_calls(state, live)):
         return RunCalls(calls)
@@ -145,7 +146,7 @@ def _work(state: State, mail: Sequence[Mail], live: Live) -> Step:
         return _reply(state)
     if held_until:
         return Wait(held_until)
-    if awaited := [job for job in _unfinished(state, mail) if not job.started.service]:
+    if awaited := _awaited(state, mail):
         return _wait_for([live.stuck_jobs.get(job.started.id) for job in awaited])
     return Deliver(texts[:1]) if texts else Finish()
 
@@ -195,9 +196,11 @@ def _in_time(step: Step, state: State, now: float) -> Step:
     return Wait(min(deadline, step.until or deadline)) if isinstance(step, Wait) else step
 
 
-def _unfinished(state: State, mail: Sequence[Mail]) -> list[Job]:
+def _awaited(state: State, mail: Sequence[Mail]) -> list[Job]:
+    """The unfinished jobs that hold the run open."""
     ended = {item.body.key for item in mail if isinstance(item.body, JobDone)}
-    return [job for key, job in open_jobs(state).items() if key not in ended]
+    unfinished = (job for key, job in open_jobs(state).items() if key not in ended)
+    return [job for job in unfinished if not job.started.service]
 
 
 def _endings_to_tell(
@@ -212,7 +215,7 @@ def _endings_to_tell(
     if told := [item for item, done in endings if done.key not in jobs]:
         return told, None
 
-    others = [job for job in _unfinished(state, mail) if not job.started.service]
+    others = _awaited(state, mail)
     busy_teams = {job.step for job in others if job.started.kind == "agent"}
     ready, urgent = [], False
     for item, done in endings:

@@ -122,6 +122,7 @@ async def _reserve(
 def _reserve_what_fits(
     tx: Tx, id: str, holder: str, wanted: spend.Charge, limits: Limits, facts: Facts
 ) -> Room:
+    spend.settle_orphans(tx, wanted.budget)
     others = spend.reserved(tx, wanted.budget)
     spent = replace(spend.total(tx, wanted.budget), cost_usd=spend.known_cost(tx, wanted.budget))
 

@@ -33,6 +33,9 @@ class Driver:
         self._closing = False
         self._parent: tuple[Session, str] | None = None
         self._letting_go = False
+        self._pausing = False
+        # Its place in the queue is that of its arrival.
+        session.runtime.slots.ask(session.changed)
         self.task = asyncio.create_task(self._hold())
 
     async def left(self) -> None:
@@ -47,6 +50,11 @@ class Driver:
     def let_go(self) -> None:
         """Stops driving. Commands go on, and any runner can resume the run."""
         self._letting_go = True
+        self.session.changed.fire()
+
+    def pause(self) -> None:
+        """Lets go as soon as that leaves no call with an unknown outcome."""
+        self._pausing = True
         self.session.changed.fire()
 
     def report_to(self, parent: Session | None, job: str) -> None:
@@ -96,7 +104,9 @@ class Driver:
             self._work.begin(na.TURN, session.equipment.open)
         session.equipment.follow_settings()
         step = na.next_action(state, session.mail, self._live())
-        if not isinstance(step, na.Take):
+        if self._pausing and not isinstance(step, na.Take):
+            return await self._pause()
+        if not isinstance(step, na.Take | na.AskLimit):
             self._watch_jobs()
         self._tell_parent(step.reason if isinstance(step, na.Park) else None)
         if await self._take_turn(step):
@@ -189,6 +199,8 @@ class Driver:
         session, closing = self.session, self.session.state.run.closing
         self._closing = True
         await self._halt()
+        # A watcher's failure may be why the run closes, and closing needs every job's ending.
+        self._watched &= self._watchers.tasks.keys()
         if closing and not closing.spare_jobs:
             for job in na.open_jobs(session.state).values():
                 if job.started.kind == "agent":
@@ -197,20 +209,35 @@ class Driver:
 
     async def _halt_at(self, limit: str) -> None:
         """A limit parks the whole tree. Calls that could not be picked up again finish first."""
-        session, known = self.session, self.session.equipment.known
-        calls = session.state.calls
-        await self._work.cancel(
+        session = self.session
+        await self._drop_recoverable_work()
+        if session.result:
+            return
+        # After this commit, every child that a watcher was about to adopt has its driver.
+        await session.commit(questions.limit_reached(limit, session.state.settings.grant.limits))
+        await session.runtime.pause_children(session.id)
+
+    async def _pause(self) -> None:
+        if self._watchers.tasks or self._recoverable_work():
+            await self._drop_recoverable_work()
+        elif self._work.tasks:
+            await self.session.changed.wait()
+        else:
+            self.let_go()
+
+    def _recoverable_work(self) -> list[str]:
+        calls, known = self.session.state.calls, self.session.equipment.known
+        return [
             name
             for name in self._work.tasks
             if name not in calls or getattr(known.get(calls[name].call.name), "recoverable", False)
-        )
-        await session.settled()
-        if session.result:
-            return
-        await session.commit(questions.limit_reached(limit, session.state.settings.grant.limits))
+        ]
+
+    async def _drop_recoverable_work(self) -> None:
+        await self._work.cancel(self._recoverable_work())
         await self._watchers.cancel()
         self._watched.clear()
-        await session.runtime.let_go_of_children(session.id)
+        await self.session.settled()
 
     async def _park(self, step: na.Park) -> None:
         session = self.session

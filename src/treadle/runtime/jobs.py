@@ -115,10 +115,10 @@ def report(job: ev.JobStarted, done: JobDone, among: int = 1) -> str:
     said = f"Job {job.id} ({label_of(job)}) ended: {done.outcome}."
     if job.kind == "command":
         return f"{said} Its output ends:\n{done.text}" if done.text else said
-    shown = head(done.text, min(children.REPORT_BYTES, REPORTS_BYTES // among))
-    if shown != done.text:
-        shown += f"\n[Cut. Read it all with the job tool: action output, id {job.id}.]"
-    return f"{said}\n{shown}".rstrip()
+    cut = f"\n[Cut. Read it all with the job tool: action output, id {job.id}.]"
+    share = REPORTS_BYTES // among - len(f"{said}\n{cut}\n\n".encode())
+    shown = head(done.text, max(0, min(children.REPORT_BYTES, share)))
+    return f"{said}\n{shown}{cut if shown != done.text else ''}".rstrip()
 
 
 def label_of(job: ev.JobStarted) -> str:

@@ -12,13 +12,13 @@ class Slots:
         self._queue: dict[Signal, None] = {}
 
     @property
-    def full(self) -> bool:
-        return len(self._holders) >= self.capacity
+    def free(self) -> int:
+        return self.capacity - len(self._holders)
 
     def ask(self, session: Signal) -> bool:
         """Whether the session has a slot. If not, it is in the queue, and is woken with one."""
         if session not in self._holders:
-            if self.full:
+            if not self.free:
                 self._queue[session] = None
                 return False
             self._holders.add(session)
@@ -27,7 +27,7 @@ class Slots:
     def give_up(self, session: Signal) -> None:
         self._holders.discard(session)
         self._queue.pop(session, None)
-        if self._queue and not self.full:
+        if self._queue and self.free:
             first = next(iter(self._queue))
             del self._queue[first]
             self._holders.add(first)

@@ -75,13 +75,13 @@ def settle_at_estimate(tx: Tx, id: str) -> None:
         release(tx, id)
 
 
-def reserved(tx: Tx, budget: str) -> list[Usage]:
-    """The reservations of living runners. Those of dead ones are settled on the way."""
-    living = []
-    rows = tx.all("SELECT id, holder, body FROM reservations WHERE budget = ?", budget)
-    for id, holder, body in rows:
-        if tx.alive(holder):
-            living.append(msgspec.json.decode(body, type=Charge).usage)
-        else:
+def settle_orphans(tx: Tx, budget: str) -> None:
+    """Settles the reservations of runners that have died."""
+    for id, holder in tx.all("SELECT id, holder FROM reservations WHERE budget = ?", budget):
+        if not tx.alive(holder):
             settle_at_estimate(tx, id)
-    return living
+
+
+def reserved(tx: Tx, budget: str) -> list[Usage]:
+    rows = tx.all("SELECT body FROM reservations WHERE budget = ?", budget)
+    return [msgspec.json.decode(body, type=Charge).usage for (body,) in rows]

@@ -1,0 +1,89 @@
+import asyncio
+
+import pytest
+
+import treadle
+from tests.app.support import Held, events, next_event, requests
+from treadle.testing import call, fail, say
+
+THREE = call("agent", task="help") + call("agent", task="help") + call("agent", task="help")
+
+
+def output_limit(request):
+    return request.body.get("max_tokens") or request.body["max_completion_tokens"]
+
+
+def greedy(request):
+    """Spends all the output that it is allowed."""
+    return call("ls").with_usage(100, output_limit(request))
+
+
+@pytest.mark.parametrize("limit", [{"max_tokens": 40_000}, {"max_cost": 0.04}])
+async def test_parallel_children_cannot_overshoot_together(model, runner, run, configure, limit):
+    configure("providers.openai-chat.models.scripted.price = {input = 1, output = 1}")
+    model.script(THREE.with_usage(100, 10), say("done"))
+    model.script(greedy, say("helped"), when="help")
+    model.respond(lambda request: say("helped"), when="help")
+    result = await run(**limit)
+    assert result.status == "limit" and len(result.questions) == 1
+    assert 30_000 < result.usage.tokens <= 40_000 and not result.usage.estimated
+
+    again = await (await runner.resume("s")).wait()
+    assert (again.status, again.usage) == ("limit", result.usage)
+    await runner.session("s").answer("allow")
+    assert (await (await runner.resume("s")).wait()).text == "done"
+    assert requests(model, "go")[-1].text.count("helped") == 3
+
+
+async def test_a_request_blocked_only_by_reservations_waits(model, run):
+    model.script(THREE.with_usage(100, 10), say("done"))
+    model.script(say("helped").with_usage(100, 10).with_delay(0.02), when="help")
+    assert (await run(max_tokens=10_000)).text == "done"
+    assert all(4000 < output_limit(request) < 10_000 for request in model.requests)
+
+
+async def test_a_request_that_is_cut_off_settles_at_its_estimate(model, start):
+    model.script(held := Held(say("done")))
+    run = await start(max_tokens=5000)
+    await held.reached()
+    await run.stop()
+    held.release()
+    usage = (await run.wait()).usage
+    assert (usage.tokens, usage.estimated) == (5000, True)
+
+
+async def test_a_refused_request_frees_its_reservation(model, runner, run):
+    model.script(fail(401), say("done").with_usage(100, 10))
+    assert (await run(max_tokens=5000)).status == "failed"
+    assert (await (await runner.resume("s")).wait()).usage == treadle.Usage(100, 0, 10)
+
+
+async def test_a_cost_limit_needs_a_price(start):
+    with pytest.raises(treadle.UsageError, match="needs a price"):
+        await start(max_cost=1)
+
+
+async def test_a_reset_time_means_waiting_for_every_session(model, start):
+    model.script(fail(429, headers={"Retry-After": "7200"}), say("done"))
+    first = await start()
+    assert (await next_event(first, "retrying"))["seconds"] == 7200
+    second = await start(session="other")
+    assert "Waiting" in (await next_event(second, "notice"))["text"]
+    await asyncio.gather(first.stop(), second.stop())
+    assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        fail(500, headers={"Retry-After": "0"}, times=7),
+        fail(429, headers={"Retry-After": "7200"}),
+        fail(429, code="insufficient_quota"),
+    ],
+)
+async def test_a_fallback_takes_over_from_a_model_that_cannot_go_on(model, start, fault):
+    model.script(fault, say("done"))
+    run = await start(fallbacks=["openai-chat/spare"])
+    assert (await run.wait()).text == "done"
+    assert model.requests[-1].body["model"] == "spare"
+    assert len(await events(run, "settings_changed")) == 1
