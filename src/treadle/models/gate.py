@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from treadle.core.errors import ModelError
 from treadle.core.live import Notice
 from treadle.models.apis.base import Show
 
@@ -24,6 +25,10 @@ class Gate:
         """Let no request start for this long."""
         if (until := time.monotonic() + seconds) > self._opens_at:
             self._opens_at, self._reason = until, reason
+
+    def check_opens_within(self, seconds: float) -> None:
+        if self._opens_at - time.monotonic() > seconds:
+            raise ModelError("quota", self._reason)
 
     @asynccontextmanager
     async def passage(self, show: Show, overall: asyncio.Semaphore) -> AsyncIterator[None]:

@@ -58,12 +58,13 @@ class Model:
         retries = Retries(self._provider.max_retries)
         attempts = count(1)
         while True:
+            self._gate.check_opens_within(request.patience)
             try:
                 reply = await self._attempt(body, show)
             except ModelError as error:
                 told = self._for_the_user(error, request)
                 seconds = retries.delay(error, self._gate.reached)
-                if seconds is None:
+                if seconds is None or seconds > request.patience:
                     raise told from None
                 if concerns_everyone(error):
                     self._gate.close_for(seconds, told.message)

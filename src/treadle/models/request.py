@@ -1,5 +1,6 @@
 """What a model is asked, in no provider's format."""
 
+import math
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -20,3 +21,5 @@ class Request(Struct, frozen=True):
     cache_key: str = ""
     # False forbids calls but still sends the definitions, which are part of the cached prefix.
     use_tools: bool = True
+    # A longer wait for the provider fails the request, for a caller with another model to ask.
+    patience: float = math.inf

@@ -12,6 +12,9 @@ from treadle.runtime import budget
 from treadle.runtime.session import Session
 from treadle.settings.options import provider_of
 
+# A run that has a fallback model turns to it, and does not wait longer than this for a reset.
+FALLBACK_PATIENCE_SECONDS = 300
+
 WRAP_UP = ev.Message(
     "You have reached your limit, and can call no more tools. "
     "Report what you found, what you changed and what is left.",
@@ -34,6 +37,8 @@ async def ask_model(session: Session, wrap_up: bool) -> None:
 async def _ask(session: Session, request: Request) -> None:
     """Commits a reply, or else makes room for the driver to ask again."""
     state = session.state
+    if state.settings.fallbacks:
+        request = replace(request, patience=FALLBACK_PATIENCE_SECONDS)
     try:
         await budget.complete(
             session, session.model, request, lambda reply: [_numbered(reply, state)], session.show
