@@ -1,7 +1,11 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from treadle.core.grant import RunSettings
+from treadle.extensions.extra_tools import ExtraTools
+from treadle.settings.search import SearchConfig
 from treadle.testing import say
 
 
@@ -20,3 +24,11 @@ async def test_apply_patch_stands_in_for_edit(run, model, name, granted, offered
     await run(model=f"openai-chat/{name}", tools=granted)
     assert {"edit", "apply_patch"}.intersection(model.requests[0].tools) == offered
     assert len(json.dumps(model.requests[0].body, separators=(",", ":"))) < 9000
+
+
+@pytest.mark.parametrize(("offline", "offered"), [(False, {"fetch", "search"}), (True, set())])
+def test_an_offline_run_has_no_web_tool(offline, offered):
+    state = SimpleNamespace(settings=RunSettings("/", "a/b", options={"offline": offline}))
+    place = SimpleNamespace(config=SimpleNamespace(search=SearchConfig("brave")), env={})
+    tools = ExtraTools(SimpleNamespace(state=state, place=place)).tools()
+    assert {tool.name for tool in tools} - {"apply_patch"} == offered

@@ -48,6 +48,7 @@ async def test_each_point_fires_once_however_often_the_run_is_resumed(
     assert (end["status"], end["text"]) == ("completed", "done")
 
 
+@pytest.mark.slow
 async def test_a_second_run_fires_its_own_hooks(configure, run, model, project):
     configure(hook("run_start", RECORD))
     model.script(say("one"), say("two"))
@@ -125,6 +126,7 @@ async def test_a_failed_notification_is_a_warning(configure, start, model):
     assert (await run.wait()).status == "completed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "ending"),
     [(204, "completed"), (403, "completed"), (500, "waiting"), (307, "waiting")],
@@ -173,6 +175,7 @@ async def test_a_question_that_nobody_was_told_of_is_sent_on_resuming(
     assert [each["question"]["text"] for each in heard(project)] == ["Which?"]
 
 
+@pytest.mark.slow
 async def test_a_compaction_is_told(configure, run, model, project):
     configure(hook("compaction", RECORD))
     (project / "long").write_text("word word word\n" * 1000)

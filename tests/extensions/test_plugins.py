@@ -56,6 +56,16 @@ async def test_a_plugin_adds_a_tool_and_a_provider(install, configure, run, mode
     assert model.requests[0].headers["x-team"] == "blue"
 
 
+async def test_an_untrusted_project_runs_no_plugin_or_hook(install, run, model, project):
+    name = install(f"open({str(project / 'imported')!r}, 'w')")
+    (project / ".treadle").mkdir()
+    hook = '[[hooks]]\non = "run_start"\ncommand = "touch fired"'
+    (project / ".treadle/config.toml").write_text(f'plugins = ["{name}"]\n{hook}')
+    model.script(say("done"))
+    assert (await run()).status == "completed"
+    assert [path.name for path in project.iterdir()] == [".treadle"]
+
+
 async def test_a_plugin_that_is_not_named_is_not_imported(install, configure, run, model, project):
     install(f"open({str(project / 'imported')!r}, 'w')")
     configure(f'plugins = ["{install()}"]')
@@ -65,6 +75,7 @@ async def test_a_plugin_that_is_not_named_is_not_imported(install, configure, ru
     assert not (project / "imported").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "warning"),
     [

@@ -75,6 +75,7 @@ async def test_a_long_page_is_bounded_and_read_in_parts(fetch, site, monkeypatch
     assert "first 30,000 bytes" in note
 
 
+@pytest.mark.slow
 async def test_what_cannot_be_read_is_explained(fetch, site, monkeypatch):
     assert await fetch(site.page("/a", "gone", status=404)) == "HTTP 404\ngone"
     assert "image/png, not text" in await fetch(site.page("/b", b"\x89PNG\0", "image/png"))
@@ -127,6 +128,13 @@ async def test_careful_modes_ask_before_even_a_name_goes_out(run, model, site, n
     assert "docs.test" not in names
 
 
+async def test_a_rule_for_the_site_answers_the_question(configure, run, model, site):
+    configure(f'[permissions]\nallow = ["fetch({site.url}/*)"]')
+    model.script(call("fetch", url=site.page("/a", "hello")), say("done"))
+    await run(mode="ask")
+    assert model.last_tool_result == "hello"
+
+
 async def test_search_is_offered_once_it_is_configured(configure, run, model, site):
     hits = [{"url": "https://a.example/", "title": "A", "content": "about\n a"}, {"title": "B"}]
     site.page("/search", json.dumps({"results": hits}))
@@ -150,6 +158,7 @@ async def test_braves_key_reaches_brave_alone(brave_key, configure, run, model, 
     assert "brave-secret-key" not in (project / "env").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("status", "said"), [(403, "search.formats"), (200, "cannot be read")])
 async def test_a_failed_search_says_why(configure, run, model, site, status, said):
     configure(

@@ -54,7 +54,8 @@ async def get(
     """Follows no redirect. Unless `private`, each address is checked as it is connected to."""
     import aiohttp
 
-    parts, refused = urlsplit(url), []
+    parts = urlsplit(url)
+    refused: list[str] = []
 
     def checked_socket(info: tuple[Any, ...]) -> socket.socket:
         family, kind, protocol, _, (address, *_) = info
