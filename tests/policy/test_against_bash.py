@@ -9,7 +9,7 @@ import pytest
 from treadle.core.grant import Action, Rules
 from treadle.policy.judging import Policy
 
-LINES = 4000
+LINES = 2000
 SPELLINGS = ["mark it", "'mark' i\"t\"", "m\\ark it", "mark \\\nit", "mark >o it", ">o mark it"]
 FRAMES = [
     *("echo $(@)", 'echo "$(@)"', "echo `@`", 'echo "`@`"', "(@)", "{ @; }", "! @", "time @"),

@@ -69,6 +69,8 @@ UNCLEAR = [
     "$TOOL push",
     "{git,push}",
     "gi? push",
+    "time ! git push",
+    "! { git push; }",
     "gi\\\nt push",
     "true\n\\git push",
     "$'\\x67it' push",
@@ -83,6 +85,7 @@ UNCLEAR = [
     "echo `echo \\`git push\\``",
     "(" * 300 + "true" + " )" * 300,
     "env " * 300 + "true",
+    "true | " * 4000 + "true",
 ]
 ORDINARY = [
     "pytest -q 2>&1 | tail -n 20",
@@ -233,6 +236,17 @@ def test_other_tools_match_by_name_and_summary(judge):
     assert judge(call, deny=["mcp__git__*"]).decision == "deny"
     assert judge(call, deny=["mcp__git__push(*dev*)"]).decision == "allow"
     assert judge(call, "ask", allow=judge(call, "ask").always).decision == "allow"
+    risky = Action(call.tool, call.summary, caution="it can destroy data")
+    assert judge(risky, allow=["mcp__git__*"]).always == ("mcp__git__push",)
+    assert judge(risky, allow=["mcp__git__push"]).decision == "allow"
+
+
+def test_a_private_site_has_to_be_named_and_a_public_one_does_not(judge):
+    public = Action("fetch", "https://example.invalid", read_only=True)
+    assert judge(public).decision == "allow"
+    assert judge(public, "read-only").always == ("fetch(https://example.invalid/*)",)
+    assert judge(public, "ask", allow=["fetch"]).decision == "allow"
+    assert judge(public, deny=["fetch(https://example.invalid/*)"]).decision == "deny"
     page = Action("fetch", "http://localhost:1/a", read_only=True, caution="it is private")
     assert judge(page, allow=["fetch", "fetch(*)"]).always == ("fetch(http://localhost:1/*)",)
     assert judge(page, allow=["fetch(http://localhost:1/*)"]).decision == "allow"

@@ -26,7 +26,9 @@ ALLOW = Verdict("allow")
 STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 # Rules of this name, and no others, allow a command that its tool cautions against.
 UNSANDBOXED = "unsandboxed"
-_SITE = re.compile(r"https?://[^/?#\s]+/")
+# It changes nothing here, but a URL can carry data away.
+FETCH = "fetch"
+_SITE = re.compile(r"https?://([^/?#]+)/")
 
 
 def strictest(verdicts: Iterable[Verdict]) -> Verdict:
@@ -110,22 +112,35 @@ class Policy:
 
     def _call(self, action: Action) -> Iterator[Verdict]:
         tool, summary = action.tool, action.summary
+        if tool == FETCH:
+            summary = re.sub(r"^https?://[^/?#]+(?=[?#]|$)", r"\g<0>/", summary)
 
         def matching(decision: str) -> list[Rule]:
             named = self._named(decision, tool)
             by_path = (*READERS, *WRITERS)
-            return [r for r in named if r.tool not in by_path and matches(r.pattern, summary)]
+            return [
+                r
+                for r in named
+                if r.tool not in by_path
+                and any(matches(r.pattern, text) for text in {summary, action.summary})
+            ]
 
         yield from map(_denied_by, matching("deny"))
         yield from map(_asked_by, matching("ask"))
         allowed = matching("allow")
-        site = _SITE.match(f"{summary}/")
-        narrow = f"{exactly(site[0])}*" if site and site[0] in summary else exactly(summary)
+        site = _SITE.match(summary) if tool == FETCH else None
+        narrow = f"{exactly(site[0])}*" if site else None
         if action.caution:
-            if not any(rule.pattern in (narrow, exactly(summary)) for rule in allowed):
+            # The rule has to name the site, or else the tool, with no wildcard.
+            start = exactly(site[0]) if site else ""
+            if not any(
+                r.tool == tool.lower() and (r.pattern or "").startswith(start) for r in allowed
+            ):
                 yield ask(action.caution, tool, narrow)
+        elif site and self.mode in ("ask", "read-only") and not allowed:
+            yield ask(f"it sends this URL to {site[1]}", tool, narrow)
         elif self.mode == "ask" and not (allowed or action.read_only or action.changes):
-            yield ask("", tool, narrow if site else None)
+            yield ask("", tool, None)
 
     def _covering(self, decision: str, path: str, *, writing: bool) -> PathRule | None:
         return next((rule for rule in self._paths(decision, writing) if rule.covers(path)), None)

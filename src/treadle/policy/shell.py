@@ -16,9 +16,12 @@ from tree_sitter import Language, Node, Parser
 from treadle.policy.commands import Command, Unclear, Word, after_options, script_of, wrapped
 
 MAX_DEPTH = 100
+MAX_NODES = 5000
 SUBSHELLS = {"subshell", "command_substitution", "process_substitution"}
 BUILTINS = {"declaration_command", "unset_command", "variable_assignment", "variable_assignments"}
 QUOTED = {"raw_string", "ansi_c_string", "comment", "heredoc_start", "heredoc_end"}
+# After `time` or `!`, the grammar takes these for the names of programs.
+KEYWORDS = {"!", "{", "}", "if", "then", "fi", "do", "done", "case", "esac", "function"}
 NOT_FILES = re.compile(r"/dev/(null|zero|u?random|tty|std(in|out|err)|fd/\d+)")
 ASSIGNMENT = re.compile(r"\w+(\[.*\])?\+?=")
 # These are looked for in text whose escapes have been removed.
@@ -41,6 +44,8 @@ class Line:
     redirections: list[Redirection] = field(default_factory=list)
     # Why these may not be all.
     unclear: str = ""
+    # The size of what has been parsed, with the scripts inside it.
+    nodes: int = 0
 
     @property
     def every_command(self) -> list[Command]:
@@ -76,6 +81,10 @@ class _Reader:
         self._source = text.encode()
         # The tree owns the nodes, and lives until they have been visited.
         tree = Parser(_language()).parse(self._source)
+        self._line.nodes += tree.root_node.descendant_count
+        if self._line.nodes > MAX_NODES:
+            self._doubt("it is too long")
+            return
         if tree.root_node.has_error:
             self._doubt("it is not valid shell")
         self._visit(tree.root_node, piped, [], depth)
@@ -168,6 +177,8 @@ class _Reader:
         for name in command.words[command.assignments :][:1]:
             if _is_computed(name):
                 self._doubt(f"the program {name.text} is not known until it runs")
+            elif name.text in KEYWORDS:
+                self._doubt(f"it is not clear what {name.text} belongs to")
         if command.program in ("cd", "pushd", "popd"):
             (target, *_) = after_options(command.arguments, "") or [Word("~")]
             back = command.program == "popd" or Word("-") in command.arguments

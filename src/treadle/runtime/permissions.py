@@ -1,6 +1,6 @@
 """The verdict on a session's call: the rules in force, and what its features say."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from difflib import get_close_matches
 from functools import partial
 
@@ -40,8 +40,11 @@ def policy_for(session: Session, also_allow: Sequence[str] = ()) -> Policy:
 
 async def verdict_on(session: Session, call: str, action: Action) -> Verdict:
     """The strictest stands. A check that fails asks, and never allows."""
-    verdicts, by_rules = [], partial(_by_the_rules, session)
-    for check in (by_rules, *(feature.before_call for feature in session.equipment.features)):
+    checks: list[Callable[[str, Action], Awaitable[Verdict | None]]]
+    checks = [partial(_by_the_rules, session)]
+    checks += [feature.before_call for feature in session.equipment.features]
+    verdicts = []
+    for check in checks:
         try:
             verdict = await check(call, action)
         except (StoreError, SessionBusy):
