@@ -14,6 +14,7 @@ from treadle.jobs.sandbox.detection import Backend, Missing, detect
 from treadle.jobs.sandbox.layout import Layout, under
 from treadle.jobs.sandbox.quarters import Quarters
 from treadle.policy import paths
+from treadle.runtime.permissions import rules_for
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
 from treadle.settings.project import PROJECT_FOLDER, project_root
@@ -107,7 +108,7 @@ def _layout(
     grant, cwd = session.state.settings.grant, session.cwd.resolve()
     root = project_root(cwd)
     git = repository.git_folder(root)
-    unreadable, unwritable = paths.denied(grant.rules, cwd)
+    unreadable, unwritable = paths.denied(rules_for(session), cwd)
     hidden = _resolved([session.runtime.home, *unreadable])
     writable, protected = list(extra), [Path(path) for path in unwritable]
     if grant.mode != "read-only":

@@ -46,8 +46,6 @@ class Fetch(Tool[FetchArguments]):
         url, caution = _parsed(args.url), ""
         if web.is_private(url.raw_host or "") or _topic(url) in context.state.notes:
             caution = f"{url.raw_host} {PRIVATE}"
-        elif context.state.settings.grant.mode in ("ask", "read-only"):
-            caution = f"it sends this URL to {url.raw_host}"
         return Action(self.name, str(url), read_only=True, caution=caution)
 
     async def run(self, args: FetchArguments, intent: Intent, context: Context) -> Outcome:
