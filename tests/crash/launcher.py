@@ -11,6 +11,7 @@ import runpy
 import signal
 import sys
 import traceback
+from contextlib import suppress
 from importlib import import_module
 
 from treadle.cli.main import COMMANDS, main
@@ -78,7 +79,8 @@ def fork(request):
         traceback.print_exc()
         code = 1
     finally:
-        sys.stdout.flush()
+        with suppress(OSError):
+            sys.stdout.flush()
         os._exit(code)
 
 

@@ -3,7 +3,7 @@
 import os
 import shutil
 from contextlib import suppress
-from typing import Any, TextIO
+from typing import Any, TextIO, get_args
 
 import click
 import msgspec
@@ -33,11 +33,14 @@ class Progress:
         self._streamed = ""
         self._mid_line = False
         self._ticker = False
+        self._resumable = False
         # The text of the root's latest reply, all of which is on the screen.
         self.last_text = ""
 
     def draw(self, record: ev.Record) -> None:
         session, event = record.session, record.event
+        if session == self._root and record.seq:
+            self._resumable = not isinstance(event, ev.RunEnded) or event.resumable
         match event:
             case live.Fragment(kind="text") if session == self._root:
                 self._streamed += event.text
@@ -104,7 +107,9 @@ class Progress:
         if result.status == "failed":
             self.line(f"error: {result.text}", fg="red")
         way_on = f"treadle resume {id}"
-        if result.status in ("completed", "stopped"):
+        if result.status in ("running", "queued"):
+            way_on = f"treadle show {id} --follow"
+        elif result.status in get_args(ev.Ending) and not self._resumable:
             way_on = f"treadle run --session {id} …"
         self.line(f"{result.status} · {spent(result.usage)} · go on with: {way_on}", dim=True)
 

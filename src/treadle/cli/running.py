@@ -34,7 +34,8 @@ session_flags = flags(
 
 
 @click.command()
-@click.argument("prompt")
+# Read before the event loop starts, which would hold a Ctrl-C back until the input ends.
+@click.argument("prompt", callback=lambda context, argument, text: text_or_stdin(text))
 @session_flags
 @run_flags
 @json_lines_flag
@@ -52,7 +53,7 @@ async def run(
 
     The answer goes to standard output, and progress to standard error.
     """
-    options, prompt = options_from(values), text_or_stdin(prompt)
+    options = options_from(values)
     session = await chosen_session(runtime, session, latest, directory)
     attended, signals = at_terminal() and not as_json, Signals(runtime)
     driver = await starting.start(

@@ -33,6 +33,13 @@ class Signals:
         self._run = run
         self._act()
 
+    async def settled(self) -> None:
+        """A stop may have jobs left to end, or may have come just as the run parked."""
+        if self._stopping:
+            await asyncio.wait([self._stopping])
+            if not self._stopping.cancelled():
+                self._stopping.result()
+
     def _receive(self, number: signal.Signals) -> None:
         self.received.append(number)
         self._act()
@@ -73,6 +80,7 @@ async def watch(runtime: Runtime, run: Run, signals: Signals, as_json: bool, att
             progress.draw(record)
         if isinstance(record.event, ev.Question):
             attended = attended and await ask()
+    await signals.settled()
     result = await run.wait()
     if as_json:
         print_json(result.to_dict())

@@ -3,8 +3,11 @@
 import re
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-# Control characters, lone surrogates, and the marks that reorder what is displayed.
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Control characters, lone surrogates, and the marks that reorder text or carry it unseen.
+_ACTIVE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff"
+    "\u200b\u2028-\u202e\u2060-\u2069\U000e0000-\U000e007f]"
+)
 
 
 def visible(text: str) -> str:
@@ -18,5 +21,5 @@ def plain(text: str) -> str:
 
 
 def one_line(text: str, width: int = 100) -> str:
-    line = " ".join(visible(text[: 4 * width]).split())
+    line = " ".join(visible(word[: width + 1]) for word in text.split(maxsplit=width))
     return line if len(line) <= width else line[: width - 1] + "…"

@@ -1,8 +1,11 @@
 """The two ways to a run's one ending: the model has finished, or the run is closing early."""
 
 import asyncio
+from collections.abc import Awaitable
 
 from treadle.core import events as ev
+from treadle.core.errors import SessionBusy, StoreError
+from treadle.core.live import Notice
 from treadle.core.mail import Compact, JobDone, Say
 from treadle.core.next_action import open_jobs
 from treadle.runtime import calls, children, jobs
@@ -39,11 +42,23 @@ async def finish(session: Session) -> None:
 async def close(session: Session) -> None:
     state, closing = session.state, session.state.run.closing
     assert closing
-    await session.equipment.open()
+    await _regardless(session, session.equipment.open())
+    if not session.equipment.ready:
+        session.equipment.rebuild()
     unsettled = [call for call in state.calls.values() if call.result is None]
     await asyncio.gather(*(_abort(session, call.call.id) for call in unsettled))
     await jobs.stop_all(session, services_only=closing.spare_jobs)
     await _end(session, ev.RunEnded(closing.status, closing.text, closing.resumable))
+
+
+async def _regardless(session: Session, work: Awaitable[None]) -> None:
+    """A feature that keeps failing would otherwise leave a run that nothing can end."""
+    try:
+        await work
+    except (StoreError, SessionBusy, Stale):
+        raise
+    except Exception as error:
+        session.show(Notice(session.place.clean_text(f"while the run was ending: {error}")))
 
 
 async def _abort(session: Session, id: str) -> None:
@@ -62,9 +77,10 @@ def _has_texts(session: Session) -> bool:
 
 
 async def _end(session: Session, ending: ev.RunEnded) -> None:
-    for feature in session.equipment.features:
-        await feature.at_ending(ending.status)
     completes = ending.status == "completed"
+    for feature in session.equipment.features:
+        work = feature.at_ending(ending.status)
+        await (work if completes else _regardless(session, work))
     if completes and not all(isinstance(item.body, JobDone | Compact) for item in session.mail):
         raise Stale
     untold = open_jobs(session.state)

@@ -15,6 +15,8 @@ from treadle.settings.config import Config
 from treadle.tools.base import Tool
 
 E = TypeVar("E")
+# A shorter key may be a placeholder such as "lm-studio", which PATH can hold by chance.
+UNMISTAKABLE_CHARS = 20
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,13 @@ class Place:
     def command_env(self) -> dict[str, str]:
         """The environment without any key, under whatever name."""
         secrets = self.models.secrets()
+        unmistakable = [secret for secret in secrets if len(secret) >= UNMISTAKABLE_CHARS]
         return {
             name: value
             for name, value in self.env.items()
-            if name not in self.models.secret_names and value.strip() not in secrets
+            if name not in self.models.secret_names
+            and value.strip() not in secrets
+            and not any(secret in value for secret in unmistakable)
         }
 
     def clean_text(self, text: str) -> str:

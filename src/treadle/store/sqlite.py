@@ -16,6 +16,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Concatenate, NamedTuple
 
+import msgspec
+
 from treadle.core.errors import StoreError
 from treadle.store.database import Database, P, T, Tx
 from treadle.store.holders import Holders
@@ -25,6 +27,9 @@ FILE_NAME = "store.db"
 # SQLite tells no process of another's commit, so the writer asks this often.
 WATCH_SECONDS = 0.04
 BUSY_SECONDS = 60
+# SQLite checks the structure of its file, and not the bytes of a value.
+_GARBLED = (msgspec.DecodeError, UnicodeDecodeError)
+_FAULTS = (sqlite3.Error, *_GARBLED)
 
 
 class _Write(NamedTuple):
@@ -168,7 +173,7 @@ class Sqlite(Database):
                 raise
             except Exception as error:
                 tx.run("ROLLBACK TO work")
-                outcomes.append(self._explain(error) if isinstance(error, sqlite3.Error) else error)
+                outcomes.append(self._explain(error) if isinstance(error, _FAULTS) else error)
             tx.run("RELEASE work")
         tx.run("COMMIT")
         return outcomes
@@ -195,12 +200,12 @@ class Sqlite(Database):
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError) as error:
+        except (*_FAULTS, OSError) as error:
             raise self._explain(error) from error
 
     def _explain(self, error: Exception) -> StoreError:
         code = getattr(error, "sqlite_errorname", "")
-        if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        if isinstance(error, _GARBLED) or code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
             return StoreError(
                 f"{self.path} is damaged: {error}",
                 "Restore it from a backup, rescue it with sqlite3's `.recover`, or move it away.",
