@@ -133,3 +133,13 @@ async def test_the_next_run_goes_on_planning_for_the_real_mode(run, answer, mode
     await run("b", mode=None)
     await answer("allow")
     assert [path.name for path in project.iterdir()] == ["b"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["auto", "full"])
+async def test_commands_write_only_once_the_plan_is_accepted(run, answer, model, project, mode):
+    model.script(bash("touch early"), call("submit_plan", plan="Do it."))
+    model.script(bash("touch late"), say("done"))
+    await run(plan=True, mode=mode)
+    assert (await answer("allow")).status == "completed"
+    assert [path.name for path in project.iterdir()] == ["late"]
