@@ -62,7 +62,7 @@ def _save(path: Path, text: str, servers: dict[str, Any], others: dict[str, Any]
 
 def _servers(data: dict[str, Any]) -> dict[str, Any]:
     """Takes the servers out of `data`."""
-    servers = next((data.pop(key) for key in data if key.lower() == "mcp"), {})
+    servers: object = next((data.pop(key) for key in data if key.lower() == "mcp"), {})
     return servers if isinstance(servers, dict) else {}
 
 

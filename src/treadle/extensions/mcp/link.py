@@ -6,19 +6,27 @@ import math
 import warnings
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import anyio
 import msgspec
 from mcp import Client, types
-from mcp.client.oauth import AuthorizationRequiredError, OAuthError, UserAuth
+from mcp.client import MCPMessage, SendNext
+from mcp.client.oauth import (
+    AuthorizationRequiredError,
+    OAuthError,
+    PreRegistrationRequiredError,
+    UserAuth,
+)
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared import exceptions as errors
 
 from treadle.core.errors import ToolError
 from treadle.core.text import one_line
 from treadle.extensions.mcp import offers
+from treadle.extensions.mcp.naming import parameters_from
 from treadle.extensions.mcp.oauth import auth_for
 from treadle.extensions.mcp.offers import Catalog, Json, Notification, RemoteTool
 from treadle.extensions.mcp.transports import reach
@@ -58,6 +66,7 @@ class Link:
         self._client: Client
         self._auth: UserAuth | None = None
         self._stderr = bytearray()
+        self._left_out: dict[str, str] = {}
         self._scope = anyio.CancelScope()
         self._started = asyncio.Event()
         self._ended = asyncio.Event()
@@ -106,10 +115,11 @@ class Link:
         return list(items.values())
 
     async def refresh(self) -> None:
-        offered = self._client.server_capabilities
+        offered, self._left_out = self._client.server_capabilities, {}
         tools = await self.listed("tools") if offered.tools else []
         self.catalog = Catalog(
             msgspec.convert(tools, tuple[RemoteTool, ...]),
+            dict(self._left_out),
             self._client.instructions or "",
             has_resources=bool(offered.resources),
             has_prompts=bool(offered.prompts),
@@ -125,7 +135,7 @@ class Link:
                     pass
         except ListenNotSupportedError:
             for uri in resources:
-                await self._ask(lambda uri=uri: self._client.subscribe_resource(uri))  # type: ignore[misc]
+                await self._ask(partial(self._client.subscribe_resource, uri))
             await self._ended.wait()
         except (SubscriptionLost, errors.MCPError):
             return
@@ -160,6 +170,7 @@ class Link:
             client_info=types.Implementation(name="treadle", version=version("treadle")),
             mode="legacy" if definition.transport == "sse" else "auto",
             message_handler=self._heard,
+            middleware=[self._adapt_tools],
             read_timeout_seconds=definition.call_timeout,
             validate_tool_results=False,
             cache=None,
@@ -172,6 +183,21 @@ class Link:
             self._started.set()
             await self._ended.wait()
             group.cancel_scope.cancel()
+
+    async def _adapt_tools(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
+        """It comes before the SDK's check, which refuses a whole list over one tool."""
+        result = await call_next(message)
+        if message.method != "tools/list":
+            return result
+        usable = []
+        for tool in result["tools"]:
+            try:
+                adapted = tool | {"inputSchema": parameters_from(tool.get("inputSchema") or {})}
+                adapted.pop("outputSchema", None)
+                usable.append(_plain(types.Tool.model_validate(adapted)))
+            except ValueError as error:
+                self._left_out[str(tool.get("name"))] = str(error)
+        return result | {"tools": usable}
 
     async def _heard(self, message: Any) -> None:
         if isinstance(message, types.ServerNotification):
@@ -209,6 +235,9 @@ class Link:
             case AuthorizationRequiredError():
                 hint = f"The user can run `treadle mcp login {self._server.name}`."
                 return offers.Unavailable(f"it wants the user to sign in ({text})", hint)
+            case PreRegistrationRequiredError():
+                hint = f"Register one with {error.issuer}, and set issuer and client_id."
+                return offers.Unavailable("it does not let clients register themselves", hint)
             case OAuthError():
                 return offers.Unavailable(text)
             case errors.SessionNotFoundError():

@@ -58,7 +58,8 @@ def _fields(schema: Json, root: Json, depth: int) -> tuple[Json, set[str]]:
         raise ValueError("its schema refers to itself")
     if "object" not in schema.get("type", "object"):
         raise ValueError("its arguments are not an object")
-    properties, required = dict(schema.get("properties") or {}), set(schema.get("required") or ())
+    given, required = schema.get("properties") or {}, set(schema.get("required") or ())
+    properties = {name: {} if field is True else {**field} for name, field in given.items()}
     groups = {key: schema.get(key, ()) for key in _BRANCHES}
     if "$ref" in schema:
         groups["allOf"] = [*groups["allOf"], _target(schema["$ref"], root)]

@@ -23,6 +23,8 @@ class RemoteTool(Value, frozen=True, rename="camel"):
 
 class Catalog(Value, frozen=True):
     tools: tuple[RemoteTool, ...] = ()
+    # Tools that cannot be offered, with the reason.
+    left_out: dict[str, str] = {}
     instructions: str = ""
     has_resources: bool = False
     has_prompts: bool = False

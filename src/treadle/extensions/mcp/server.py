@@ -10,7 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from treadle.core.errors import ToolError
-from treadle.extensions.mcp.offers import Catalog, Disconnected, Notification, TimedOut, Unavailable
+from treadle.extensions.mcp.offers import (
+    Catalog,
+    Disconnected,
+    Notification,
+    TimedOut,
+    Unanswered,
+    Unavailable,
+)
 from treadle.models.keys import MIN_SECRET_CHARS, redact
 from treadle.settings.mcp import McpServer
 
@@ -25,7 +32,9 @@ Listener = Callable[[Notification], None]
 # A server that hung at its start is left alone this long, or every session would wait for it.
 HUNG_REST_SECONDS = 120
 RECONNECT_SECONDS = 5
-SECRET_NAME = re.compile("key|token|secret|passw|auth|cookie", re.IGNORECASE)
+SECRET_NAME = re.compile("(key|token|secret|password|authorization|cookie)$", re.IGNORECASE)
+# A shorter value may be a word such as "postgres", and redacting it would mangle ordinary files.
+MIN_CONFIGURED_SECRET_CHARS = 16
 
 
 class Server:
@@ -48,7 +57,7 @@ class Server:
         self._secrets: set[str] = set()
         self.keep_secret(definition.client_secret)
         for key, value in (*definition.env.items(), *definition.headers.items()):
-            if SECRET_NAME.search(key):
+            if SECRET_NAME.search(key) and len(value) >= MIN_CONFIGURED_SECRET_CHARS:
                 self.keep_secret(value.removeprefix("Bearer "))
 
     def keep_secret(self, *values: str | None) -> None:
@@ -92,7 +101,7 @@ class Server:
         self._listeners.append(listener)
         try:
             while True:
-                with suppress(Unavailable):
+                with suppress(Unavailable, Unanswered):
                     link = await self.link()
                     await (link.listen(resources) if resources else asyncio.wait([link.task]))
                 await asyncio.sleep(RECONNECT_SECONDS)

@@ -13,7 +13,7 @@ from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.core.text import one_line
 from treadle.extensions.mcp.content import outcome_of
-from treadle.extensions.mcp.naming import name_of, parameters_from
+from treadle.extensions.mcp.naming import name_of
 from treadle.extensions.mcp.offers import Json, RemoteTool, TimedOut, Unanswered, Unavailable
 from treadle.extensions.mcp.server import Server
 from treadle.tools.base import Context, Outcome, Tool
@@ -46,11 +46,10 @@ class Remote(ServerTool[Json]):
         self.read_only = tool.annotations.read_only_hint
         self._repeatable = self.read_only or tool.annotations.idempotent_hint
         self._tool = tool
-        self._parameters = parameters_from(tool.input_schema)
 
     @cached_property
     def spec(self) -> ToolSpec:
-        return ToolSpec(self.name, self.description, self._parameters)
+        return ToolSpec(self.name, self.description, self._tool.input_schema)
 
     async def plan(self, args: Json, context: Context) -> Action:
         destroys = self._tool.annotations.destructive_hint and not self.read_only
@@ -131,11 +130,10 @@ async def _listing(link: "Link") -> str:
 def tools_of(server: Server) -> tuple[list[Tool[Any]], list[str]]:
     """The server's tools in a fixed order, and a warning for each that cannot be offered."""
     tools: list[Tool[Any]] = [Resources(server)] if server.catalog.has_resources else []
-    warnings = []
-    for tool in server.catalog.tools:
-        try:
-            tools.append(Remote(server, tool))
-        except ValueError as error:
-            warnings.append(f"MCP tool {one_line(tool.name)} of {server.name} is left out: {error}")
+    tools += [Remote(server, tool) for tool in server.catalog.tools]
     by_name = {tool.name: tool for tool in tools}
+    warnings = [
+        f"MCP tool {one_line(name)} of {server.name} is left out: {one_line(reason)}"
+        for name, reason in server.catalog.left_out.items()
+    ]
     return [by_name[name] for name in sorted(by_name)], warnings
