@@ -6,6 +6,7 @@ import treadle
 from tests.app.support import Held, after, events, eventually, next_event, requests, user_texts
 from treadle.core.errors import TreadleError
 from treadle.runtime import children
+from treadle.runtime.feature import Feature
 from treadle.testing import bash, call, fail, say
 
 
@@ -198,6 +199,24 @@ async def test_a_limit_lets_a_childs_call_finish_that_could_not_be_picked_up(mod
     resumed = await runner.resume("s", extra_tools=[deploy], max_steps=9)
     assert (await resumed.wait()).status == "completed"
     assert requests(model, "help")[-1].tool_results == ["deployed"]
+
+
+async def test_a_limit_parks_a_tree_whose_child_is_still_setting_up(model, runner, start):
+    opening = asyncio.Event()
+
+    class Slow(Feature):
+        async def open(self):
+            if self.session.row.parent:
+                opening.set()
+                await asyncio.Event().wait()
+
+    usual = runner._runtime.features
+    runner._runtime.features = lambda session: [*usual(session), Slow(session)]
+    model.script(agent("help", background=True), held := Held(call("ls")))
+    run = await start(max_steps=2)
+    await opening.wait()
+    held.release()
+    assert (await run.wait()).status == "limit"
 
 
 async def test_a_run_still_ends_when_watching_a_child_fails(model, run, monkeypatch):

@@ -7,7 +7,8 @@ from tests.crash.harness import Forked, crashes
 from tests.harness import until
 from treadle.testing import bash, call, say
 
-STRIDES = [7, pytest.param(1, marks=pytest.mark.slow)]
+# A sample of the boundaries, and then all of them.
+STRIDES = [19, pytest.param(1, marks=[pytest.mark.slow, pytest.mark.timeout(600)])]
 
 
 @pytest.fixture

@@ -100,7 +100,7 @@ class Driver:
             return await session.fetch_mail()
         if state.run.closing and not self._closing:
             return await self._begin_closing()
-        if not (session.equipment.ready or self._work.tasks or state.run.closing):
+        if not (session.equipment.ready or self._work.tasks or state.run.closing or self._pausing):
             self._work.begin(na.TURN, session.equipment.open)
         session.equipment.follow_settings()
         step = na.next_action(state, session.mail, self._live())
