@@ -1,0 +1,282 @@
+"""Snapshots of a folder, as trees in a git store of our own.
+
+The store has its own config, index and refs, so nothing of the user's repository is obeyed or
+changed. Its index is only a cache of what has been hashed, which every session in the folder shares
+under one lock. Git keeps no more of a mode than its x bit, so the rest is in a file beside it.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import stat
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from treadle.workspace.git import Git, GitError, checkout_of, joined, locked
+
+MAX_FILE_BYTES = 20_000_000
+# These two count what is new to the store.
+MAX_FILES = 200_000
+MAX_BYTES = 2_000_000_000
+MAX_LISTING_SECONDS = 30
+# Git may compare whole seconds, so it can miss a second change this soon after the first.
+RACY_SECONDS = 1.1
+ALWAYS_IGNORED = ("__pycache__/", "node_modules/")
+EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
+# These outrank any .gitattributes, so bytes are stored as they are.
+ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
+CONFIG = {
+    "core.looseCompression": "1",
+    "core.fsync": "loose-object",
+    "core.fsyncMethod": "batch",
+    "core.protectNTFS": "false",
+}
+
+Hidden = Callable[[Path], bool]
+
+
+class Snapshot(Struct, frozen=True):
+    tree: str
+    # Names the record of modes and of what was left out.
+    facts: str
+
+
+@dataclass
+class Facts:
+    # The commonest mode, less its x bits, and those that differ. A folder's name ends in "/".
+    usual: int
+    modes: dict[str, int]
+    # The files that were left out, each with the reason.
+    skipped: dict[str, str]
+
+    def usual_mode(self, executable: bool) -> int:
+        return self.usual | (self.usual & 0o444) >> 2 if executable else self.usual
+
+
+@dataclass(frozen=True)
+class Store:
+    path: Path
+    # Paths count from `top`, whose ignore files apply. Only what is in `folder` is recorded.
+    top: Path
+    folder: Path
+
+    @property
+    def git(self) -> Git:
+        """For reading what is stored, which needs neither the lock nor the folder."""
+        env = {"GIT_DIR": str(self.path), "GIT_CONFIG_GLOBAL": os.devnull}
+        return Git(self.path, env | {"GIT_CONFIG_NOSYSTEM": "1"}, CONFIG)
+
+    def git_in(self, folder: Path) -> Git:
+        return replace(self.git, folder=folder, env={**self.git.env, "GIT_WORK_TREE": str(folder)})
+
+    @contextmanager
+    def locked(self) -> Iterator[Git]:
+        with locked(self.path / "lock") as lock:
+            # Whoever made this held our lock too, and so is dead.
+            (self.path / "index.lock").unlink(missing_ok=True)
+            if not (self.path / "info/attributes").exists():
+                _create(self, lock)
+            yield replace(self.git_in(self.top), locks=(lock,))
+
+    def facts(self, snapshot: Snapshot) -> Facts:
+        if not (self.path / "refs/snapshots" / snapshot.tree).exists():
+            raise GitError("the snapshot is not in this home: `treadle gc` may have freed it")
+        return Facts(**json.loads((self.path / "facts" / snapshot.facts).read_bytes()))
+
+
+def store_for(home: Path, folder: Path) -> Store:
+    top = checkout_of(folder) or folder
+    store = _store(home, top, folder)
+    if top != folder:
+        with store.locked() as git:
+            # A checkout that ignores the folder, as one of dotfiles may, has no say in it.
+            if git.text("check-ignore", "--no-index", f"{folder}/", ok=(0, 1)):
+                return _store(home, folder, folder)
+    return store
+
+
+def _store(home: Path, top: Path, folder: Path) -> Store:
+    name = hashlib.sha256(os.fsencode(f"{top}\0{folder}")).hexdigest()[:16]
+    return Store(home.resolve() / "snapshots" / name, top, folder)
+
+
+def _create(store: Store, lock: int) -> None:
+    for stale in store.path.glob("*.lock"):
+        stale.unlink()
+    replace(store.git, locks=(lock,)).run("init", "--quiet", "--bare", "--template=")
+    _write(store.path / "info/attributes", ATTRIBUTES)
+
+
+def take(store: Store, hidden: Hidden = lambda path: False) -> Snapshot:
+    """Records the folder as it is now. Raises `GitError` or `OSError` if it cannot."""
+    if store.folder in (Path.home().resolve(), Path("/")):
+        raise GitError(f"{store.folder} holds far more than a project")
+    with store.locked() as git:
+        began = time.time()
+        cache = _read_cache(store)
+        found = {path: _status(store.top, path) for path in _candidates(store, git, cache)}
+        present = {path: status for path, status in found.items() if status}
+        skipped = {
+            path: reason
+            for path, status in present.items()
+            if (reason := _reason_to_skip(store.top / path, status, hidden))
+        }
+        kept = {path: status for path, status in present.items() if path not in skipped}
+        if sum(status.st_size for status in kept.values()) > MAX_BYTES:
+            raise GitError(f"{store.folder} has over {MAX_BYTES:,} bytes that are not ignored")
+
+        facts = _facts(store.top, cache, found.keys(), kept, skipped)
+        recent = [path for path, status in kept.items() if status.st_ctime > began - RACY_SECONDS]
+        # This goes first: once the index is written, git no longer reports these files.
+        _write(store.path / "cache", json.dumps({**vars(facts), "recent": recent}))
+        if gone := found.keys() - kept.keys():
+            git.run("update-index", "-z", "--force-remove", "--stdin", input=joined(gone))
+        if kept:
+            adding = ("update-index", "-z", "--add", "--remove", "--replace", "--stdin")
+            git.run(*adding, input=joined(sorted(kept)))
+        return _keep(store, git.text("write-tree"), facts)
+
+
+def _read_cache(store: Store) -> dict[str, Any]:
+    try:
+        return dict(json.loads((store.path / "cache").read_bytes()))
+    except (FileNotFoundError, ValueError):
+        (store.path / "index").unlink(missing_ok=True)
+        return {}
+
+
+def _candidates(store: Store, git: Git, cache: dict[str, Any]) -> set[str]:
+    """The paths that may differ from the index."""
+    with ThreadPoolExecutor(1) as pool:
+        changed = pool.submit(git.fields, "diff-files", "-z", "--name-only")
+        paths = {*_new_files(store, git), *changed.result(), *cache.get("recent", ())}
+    paths |= {*_tracked_though_ignored(store, git), *cache.get("skipped", ())}
+    # Git lists only the name of a repository within, unless the index has something inside it.
+    entered: set[str] = set()
+    while inner := {path for path in paths if path.endswith("/")} - entered:
+        entered |= inner
+        marks = [f"{path}.treadle-mark" for path in inner]
+        entries = joined(f"100644 {EMPTY_BLOB}\t{mark}" for mark in marks)
+        git.run("update-index", "-z", "--replace", "--index-info", input=entries)
+        paths |= {*marks, *_new_files(store, git)}
+    return paths - entered
+
+
+def _new_files(store: Store, git: Git) -> list[str]:
+    options = [f"--exclude={pattern}" for pattern in ALWAYS_IGNORED]
+    if (private := store.top / ".git/info/exclude").is_file():
+        options.append(f"--exclude-from={private}")
+    listing = ("ls-files", "-z", "--others", "--exclude-standard", *options, *_scope(store))
+    paths = git.fields(*listing, seconds=MAX_LISTING_SECONDS)
+    if len(paths) > MAX_FILES:
+        raise GitError(f"{store.folder} has over {MAX_FILES:,} files that are not ignored")
+    return paths
+
+
+def _tracked_though_ignored(store: Store, git: Git) -> list[str]:
+    theirs, ours = store.top / ".git/index", store.path / "index"
+    if not theirs.is_file() or (ours.exists() and ours.stat().st_mtime > theirs.stat().st_mtime):
+        return []
+    reader = replace(git, env={**git.env, "GIT_INDEX_FILE": str(theirs)})
+    listing = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard", *_scope(store))
+    # A split or sparse index cannot be read apart from its repository.
+    return reader.fields(*listing, ok=(0, 128))
+
+
+def _scope(store: Store) -> list[str]:
+    home, scope = store.path.parents[1], [f":(literal){store.folder.relative_to(store.top)}"]
+    if home.is_relative_to(store.folder):
+        scope.append(f":(exclude,literal){home.relative_to(store.top)}")
+    return ["--", *scope]
+
+
+def _status(top: Path, path: str) -> os.stat_result | None:
+    """None for anything but a file or a link that is reached through no link."""
+    full = f"{top}/{path}"
+    with suppress(OSError):
+        status, parent = os.lstat(full), os.path.dirname(full)
+        is_file = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+        if is_file and os.path.realpath(parent) == parent:
+            return status
+    return None
+
+
+def _reason_to_skip(path: Path, status: os.stat_result, hidden: Hidden) -> str | None:
+    if status.st_size > MAX_FILE_BYTES:
+        return f"over {MAX_FILE_BYTES // 1_000_000} MB"
+    if stat.S_ISLNK(status.st_mode):
+        return None
+    if hidden(path):
+        return "a rule denies reading it"
+    return None if os.access(path, os.R_OK) else "it cannot be read"
+
+
+def _facts(
+    top: Path,
+    cache: dict[str, Any],
+    looked_at: Iterable[str],
+    kept: dict[str, os.stat_result],
+    skipped: dict[str, str],
+) -> Facts:
+    modes = {path: stat.S_IMODE(s.st_mode) for path, s in kept.items() if stat.S_ISREG(s.st_mode)}
+    commonest = Counter(mode & 0o666 for mode in modes.values()).most_common(1) or [(0o644, 0)]
+    facts = Facts(cache.get("usual", commonest[0][0]), cache.get("modes", {}), skipped)
+    for parent in {os.path.dirname(path) for path in kept}:
+        for folder in (Path(parent), *Path(parent).parents)[:-1]:
+            with suppress(OSError):
+                modes[f"{folder}/"] = stat.S_IMODE((top / folder).stat().st_mode)
+    for path in (*looked_at, *modes):
+        facts.modes.pop(path, None)
+    facts.modes |= {p: m for p, m in modes.items() if m != facts.usual_mode(bool(m & stat.S_IXUSR))}
+    return facts
+
+
+def _keep(store: Store, tree: str, facts: Facts) -> Snapshot:
+    """Both files are written anew, since `prune` goes by their age."""
+    text = json.dumps(vars(facts), sort_keys=True)
+    name = hashlib.sha256(text.encode()).hexdigest()[:32]
+    _write(store.path / "facts" / name, text)
+    _write(store.path / "refs/snapshots" / tree, f"{tree}\n")
+    return Snapshot(tree, name)
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(exist_ok=True)
+    # Git passes over a ref whose name ends like this.
+    draft = path.with_name("draft.lock")
+    with draft.open("w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def prune(home: Path, before: float) -> int:
+    """Frees the snapshots last taken before that time, and returns how many there were."""
+    count = 0
+    for path in sorted(home.glob("snapshots/*")):
+        store = Store(path, path, path)
+        with store.locked() as git:
+            refs = list(path.glob("refs/snapshots/*"))
+            old = [ref for ref in refs if ref.stat().st_mtime < before]
+            stale = [each for each in path.glob("facts/*") if each.stat().st_mtime < before]
+            count += len(old)
+            for each in (*old, *stale):
+                each.unlink()
+            if len(old) == len(refs):
+                (path / "cache").unlink(missing_ok=True)
+                (path / "index").unlink(missing_ok=True)
+                for objects in path.glob("objects/*"):
+                    shutil.rmtree(objects)
+            elif old:
+                git.run("prune", "--expire=now")
+    return count
