@@ -1,12 +1,24 @@
 """What scripts rely on: exit codes, the two output streams, and signals."""
 
+import os
 import signal
+from contextlib import suppress
+from functools import partial
 
 import pytest
 
+from tests.crash.harness import Forked
+from tests.harness import until
 from treadle.testing import bash, call, fail, say
 
 GATED = "touch began; until [ -e gate ]; do sleep 0.02; done; echo ran | tee -a effects"
+
+
+@pytest.fixture
+def agent(model, tmp_path):
+    with Forked(model, tmp_path) as agent:
+        yield agent
+    assert model.refusals == []
 
 
 def plainly(agent, *arguments, **options):
@@ -156,3 +168,41 @@ def test_output_that_cannot_be_written_is_an_error_and_loses_nothing(agent, mode
 def test_the_demo_checks_itself(agent):
     demo = agent.cli("demo")
     assert demo.code == 0 and "ok     the command ran once" in demo.out
+
+
+AT_A_TERMINAL = """
+import os, sys
+from treadle.cli.main import main
+
+os.login_tty(os.open(sys.argv.pop(1), os.O_RDWR))
+sys.stderr = open(2, "w", closefd=False)
+main()
+"""
+
+
+def test_a_person_at_a_terminal_approves_answers_and_presses_ctrl_c(agent, model):
+    asks = call("ask", question="Which?", options=["red", "blue"])
+    model.script(bash("touch allowed # \x1b[2K"), asks, bash("touch never"))
+    keyboard, terminal = os.openpty()
+    os.set_blocking(keyboard, False)
+    screen = bytearray()
+
+    def shows(text):
+        with suppress(BlockingIOError):
+            screen.extend(os.read(keyboard, 65_536))
+        return text in screen
+
+    settings = ["--model", model.name, "--base-url", model.url, "--mode", "ask"]
+    program = agent.write("terminal.py", AT_A_TERMINAL)
+    process = agent.spawn(program, os.ttyname(terminal), "run", *settings, "go")
+    for prompt, keys in [(b"deny] ", b"y\n"), (b"answer] ", b"2\n"), (b"deny] ", b"\x03")]:
+        process.when(partial(shows, prompt))
+        assert b"\x1b[2K" not in screen
+        screen.clear()
+        os.write(keyboard, keys)
+    until(lambda: shows(b"go on with"))
+    assert process.wait().code == 130 and b"\nstopping" in screen.replace(b"\x1b[2m", b"")
+    assert model.last_tool_result == "blue"
+    assert (agent.project / "allowed").exists() and not (agent.project / "never").exists()
+    os.close(keyboard)
+    os.close(terminal)

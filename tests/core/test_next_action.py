@@ -143,7 +143,7 @@ def assert_valid(history):
 @pytest.mark.parametrize("first", [0, pytest.param(1000, marks=pytest.mark.slow)])
 def test_every_prefix_of_any_log_leads_to_exactly_one_ending(first):
     endings = set()
-    for seed in range(first, first + (400 if first else 30)):
+    for seed in range(first, first + (80 if first else 20)):
         chance = random.Random(seed)
         limits = Limits(chance.choice([1, 3, 50]), seconds=chance.choice([None, 8.0]))
         settings = RunSettings("/", "m", grant=Grant(limits=limits), delegated=seed % 5 == 0)

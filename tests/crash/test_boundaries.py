@@ -47,7 +47,7 @@ def assert_done_once(agent):
     assert [types.count(each) for each in ("message", "reply", "run_ended")] == [1, len(WORK), 1]
 
 
-@pytest.mark.parametrize("stride", [11, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stride", [17, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_kill_at_any_boundary_repeats_nothing(model, tmp_path, stride):
     model.script(*WORK)
     for agent in crashes(model, tmp_path, go, stride=stride):

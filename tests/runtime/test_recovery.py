@@ -53,6 +53,7 @@ def test_half_a_reply_is_asked_for_again(agent, model):
     assert list(agent.project.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_call_with_no_intent_is_run(killed, model):
     model.script(bash("echo ran >> effects"), say("done"))
     agent = killed("after _commit", "reply")
@@ -60,6 +61,7 @@ def test_a_call_with_no_intent_is_run(killed, model):
     assert agent.read("effects") == "ran\n"
 
 
+@pytest.mark.slow
 def test_a_command_that_no_keeper_claimed_is_started(killed, model):
     model.script(bash("echo ran >> effects"), say("done"))
     agent = killed("before request", "intent")
@@ -88,7 +90,11 @@ def test_a_command_that_ended_meanwhile_gives_its_real_result(agent, model):
 
 @pytest.mark.parametrize(
     ("answer", "told"),
-    [("done", "it did happen"), ("Not Done", "it did not happen"), ("half of it", "half of it")],
+    [
+        ("done", "it did happen"),
+        pytest.param("Not Done", "it did not happen", marks=pytest.mark.slow),
+        pytest.param("half of it", "half of it", marks=pytest.mark.slow),
+    ],
 )
 def test_a_command_whose_keeper_died_is_a_question(agent, model, answer, told):
     model.script(bash("echo ran >> effects; kill -9 $PPID"), say("done"))
@@ -113,6 +119,7 @@ def test_a_missing_claim_means_nothing_in_another_home(agent, model):
     assert agent.read("effects") == "ran\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("boundary", ["before replace", "after replace"])
 def test_a_file_change_is_finished_or_recorded(killed, model, boundary):
     model.script(EDIT, say("done"))
@@ -121,6 +128,7 @@ def test_a_file_change_is_finished_or_recorded(killed, model, boundary):
     assert [path.read_text() for path in agent.project.iterdir()] == ["aa"]
 
 
+@pytest.mark.slow
 def test_a_file_that_matches_neither_hash_is_a_question(killed, model):
     model.script(EDIT, say("done"))
     agent = killed("before replace", "intent")

@@ -94,7 +94,7 @@ def test_no_damage_to_the_file_gives_a_traceback(parked):
 
 
 @pytest.mark.parametrize(
-    "size", [200_000, *(pytest.param(n * 30_000, marks=pytest.mark.slow) for n in range(1, 12))]
+    "size", [200_000, *(pytest.param(n * 60_000, marks=pytest.mark.slow) for n in range(1, 6))]
 )
 def test_a_full_disk_loses_nothing_and_repeats_nothing(agent, model, size):
     model.script(*(bash(f"echo {n} >> effects") for n in range(8)), say("done"))

@@ -18,7 +18,7 @@ from treadle.runtime.result import Result
 SHOWN_OUTPUT_LINES = 4
 SHOWN_DIFF_LINES = 40
 # What these return is the model's to read. Only their errors are shown.
-QUIET_TOOLS = ("read", "grep", "find", "ls", "edit", "write")
+QUIET_TOOLS = ("read", "grep", "find", "ls", "edit", "write", "ask")
 DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -111,7 +111,15 @@ class Progress:
             way_on = f"treadle show {id} --follow"
         elif result.status in get_args(ev.Ending) and not self._resumable:
             way_on = f"treadle run --session {id} …"
-        self.line(f"{result.status} · {spent(result.usage)} · go on with: {way_on}", dim=True)
+        # A command that wraps cannot be copied.
+        gap = "\n" if self._terminal else " · "
+        self.line(f"{result.status} · {spent(result.usage)}{gap}go on with: {way_on}", dim=True)
+
+    def stopping(self) -> None:
+        if self._terminal:
+            # The terminal has echoed ^C, perhaps after a prompt.
+            self._mid_line = not self._ticker
+            self.line("stopping; press Ctrl-C again to leave without waiting", dim=True)
 
     def _reply(self, session: str, reply: ev.Reply) -> None:
         self._calls.update({(session, call.id): call for call in reply.calls})

@@ -22,6 +22,7 @@ class Signals:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._run: Run | None = None
+        self._progress: Progress | None = None
         self.received: list[signal.Signals] = []
         self._stopping: asyncio.Task[None] | None = None
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -29,8 +30,8 @@ class Signals:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, self._receive, number)
 
-    def apply_to(self, run: Run) -> None:
-        self._run = run
+    def apply_to(self, run: Run, progress: Progress | None = None) -> None:
+        self._run, self._progress = run, progress
         self._act()
 
     async def settled(self) -> None:
@@ -48,6 +49,8 @@ class Signals:
         if self._run is None or not self.received:
             return
         if self.received == [signal.SIGINT]:
+            if self._progress:
+                self._progress.stopping()
             self._stopping = asyncio.create_task(self._run.stop())
         else:
             if self._stopping:
@@ -64,7 +67,7 @@ async def watch(runtime: Runtime, run: Run, signals: Signals, as_json: bool, att
     """Returns the exit code."""
     id = run.session.id
     progress = Progress(sys.stderr, id)
-    signals.apply_to(run)
+    signals.apply_to(run, progress)
 
     async def ask() -> bool:
         if not (answered := await _ask_until_over(runtime, run, progress)):
