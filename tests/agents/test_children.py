@@ -132,11 +132,12 @@ async def test_a_text_for_a_child_that_has_just_ended_is_not_lost_in_silence(mod
 
 async def test_a_parent_steers_a_working_child(model, start):
     send = call("job", action="send", id="c1", text="hurry") + call("job", action="wait")
-    model.script(agent("help", background=True), send, say("done"))
-    model.script(held := Held(say("one")), say("hurried"), when="help")
+    model.script(agent("help", background=True), sending := Held(send), say("done"))
+    model.script(held := Held(call("ls")), say("hurried"), when="help")
     run = await start()
+    await held.reached()
+    sending.release()
     await next_event(run, "tool_result", call="c2")
-    held.turn = call("ls")
     held.release()
     assert (await run.wait()).text == "done"
     assert user_texts(requests(model, "help")[-1]) == ["help", "hurry"]

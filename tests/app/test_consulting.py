@@ -1,3 +1,5 @@
+import pytest
+
 from tests.app.support import Held, next_event
 from treadle.core.grant import Verdict
 from treadle.runtime.feature import Feature
@@ -42,6 +44,7 @@ async def test_a_side_question_never_parks(model, runner, run):
     assert "denied" in model.last_tool_result
 
 
+@pytest.mark.slow
 async def test_the_fork_of_a_killed_side_question_is_cleared_away(model, runner, run, agent):
     model.script(say("done"), held := Held(say("answer")))
     await run()

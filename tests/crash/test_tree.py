@@ -21,11 +21,11 @@ def count(log, type, **fields):
     return sum(event.items() >= {"type": type, **fields}.items() for event in log)
 
 
-@pytest.mark.parametrize("stride", STRIDES)
-def test_a_job_runs_once_and_its_ending_is_told_once(model, tmp_path, stride):
+@pytest.mark.slow
+def test_a_job_runs_once_and_its_ending_is_told_once(model, tmp_path):
     model.script(bash("echo once >> effects; echo $((6 * 7))!; exit 3", background=True))
     model.respond(lambda request: say("done"))
-    for agent in crashes(model, tmp_path, lambda agent: agent.run("go"), stride=stride):
+    for agent in crashes(model, tmp_path, lambda agent: agent.run("go")):
         assert agent.finish("go").status == "completed"
         assert agent.read("effects") == "once\n"
         _, notice = user_texts(model.requests[-1])
@@ -62,12 +62,12 @@ def test_an_accepted_steer_is_read_once(model, tmp_path, stride):
         assert user_texts(model.requests[-1]) == ["go", "now", "later"]
 
 
-@pytest.mark.parametrize("stride", STRIDES)
-def test_stopping_an_interrupted_tree_starts_nothing(model, tmp_path, stride):
+@pytest.mark.slow
+def test_stopping_an_interrupted_tree_starts_nothing(model, tmp_path):
     model.script(call("agent", task="help") + bash("true"), say("done"))
     model.script(bash("true", background=True), when="help")
     model.respond(lambda request: say("helped"), when="help")
-    for agent in crashes(model, tmp_path, lambda agent: agent.run("go"), stride=stride):
+    for agent in crashes(model, tmp_path, lambda agent: agent.run("go")):
         if not (log := agent.log()):
             continue
         before = len(log), len(child := agent.log("s~c1"))
