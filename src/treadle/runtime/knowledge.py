@@ -6,8 +6,8 @@ from os.path import realpath
 from pathlib import Path
 
 from treadle.core.live import Notice
-from treadle.policy.judging import Policy
 from treadle.runtime.feature import Feature
+from treadle.runtime.permissions import policy_for
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
 from treadle.settings.config import untrusted_notice
@@ -36,8 +36,7 @@ class Knowledge(Feature):
         session = self.session
         texts, unread = read_instructions(session.runtime.home, session.cwd)
         skills, broken = list_skills(session.runtime.home, session.cwd)
-        grant = session.state.settings.grant
-        denied = Policy(grant.mode, grant.rules, session.cwd, session.runtime.home).hider()
+        denied = policy_for(session).hider()
         texts = {path: text for path, text in texts.items() if not denied(realpath(path))}
         lines, surplus = _skill_lines(s for s in skills.values() if not denied(realpath(s.path)))
         quoted = [f'<instructions from="{path}">\n{texts[path]}\n</instructions>' for path in texts]
