@@ -1,0 +1,45 @@
+"""Markdown in which text from a model, a tool or a file stays text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from treadle.core.text import plain, visible
+
+_ACTIVE = re.compile(r"[\\`*_\[\]<>|~&#!$]|^[-+=]|(?<=\d)[.)](?= |$)|:(?=//)|(?<=www)\.|@")
+
+
+def text(words: object) -> str:
+    """One line, with nothing in it that Markdown would obey."""
+    return _ACTIVE.sub(r"\\\g<0>", visible(" ".join(str(words).split())))
+
+
+def paragraphs(words: str) -> str:
+    """Prose that keeps its line breaks, and is wrapped by the front end."""
+    parts = re.split(r"\n\s*\n", plain(words).strip())
+    return "\n\n".join("  \n".join(map(text, part.split("\n"))) for part in parts)
+
+
+def code(words: object) -> str:
+    """For use outside tables, where a bar would end the cell."""
+    line = visible(" ".join(str(words).split()))
+    ticks = _longer_fence(line, 1)
+    return f"{ticks} {line} {ticks}" if "`" in line else f"`{line or ' '}`"
+
+
+def block(words: str) -> str:
+    words = plain(words).strip("\n")
+    fence = _longer_fence(words, 3)
+    return f"{fence}text\n{words}\n{fence}"
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [heads, ["---"] * len(heads), *([text(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def joined(*parts: str) -> str:
+    return "\n\n".join(part for part in parts if part)
+
+
+def _longer_fence(words: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", words))])

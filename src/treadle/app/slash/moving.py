@@ -1,0 +1,34 @@
+"""Finding one's way: /help, /new, /resume and /quit."""
+
+from pathlib import Path
+
+from treadle.app.slash import markdown as md
+from treadle.app.slash.desk import Desk, Outcome
+from treadle.app.slash.table import COMMANDS
+from treadle.store import sessions
+
+
+async def help(desk: Desk, arguments: str) -> Outcome:
+    lines = "\n".join(f"- `{each.usage}`: {each.summary}" for each in COMMANDS.values())
+    others = (
+        "`!command` runs a shell command and shows it to the model. `@path` attaches a file. "
+        "`/NAME` also starts a skill or a template."
+    )
+    return Outcome(md.joined(lines, others))
+
+
+async def new(desk: Desk, arguments: str) -> Outcome:
+    desk.session = None
+    return Outcome()
+
+
+async def resume(desk: Desk, arguments: str) -> Outcome:
+    if not arguments:
+        return Outcome(action="pick")
+    row = await desk.runtime.db.read(sessions.find, arguments)
+    desk.session, desk.cwd = row.id, Path(row.settings.cwd)
+    return Outcome()
+
+
+async def quit(desk: Desk, arguments: str) -> Outcome:
+    return Outcome(action="quit")
