@@ -8,6 +8,7 @@ from treadle.core.errors import UsageError
 from treadle.runtime.feature import Feature
 from treadle.runtime.place import Place
 from treadle.runtime.session import Session
+from treadle.settings.options import GOAL_OPTIONS
 from treadle.settings.reading import suggestion
 from treadle.store.sessions import CONSULT
 from treadle.tools.ask import Ask
@@ -43,6 +44,10 @@ def features_of(session: Session) -> list[Feature]:
         "extensions.mcp.feature": works and config.mcp,
         "extensions.hooks": config.hooks,
         "extensions.plugins": works and config.plugins,
+        "goals.judge": session.row.kind == "judge",
+        "goals.structured": "schema" in settings.options,
+        # The last to be asked before an ending, so that no other feature works after a pass.
+        "goals.feature": any(map(settings.options.get, GOAL_OPTIONS)),
     }
     modules = [import_module(f"treadle.{name}") for name, on in wanted.items() if on]
     return [BasicTools(session), *(each for m in modules for each in m.features(session))]

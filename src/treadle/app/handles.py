@@ -3,11 +3,15 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from typing import Any
+
+from msgspec.structs import replace
 
 from treadle.app import consulting, steering
 from treadle.app.steering import Receipt
 from treadle.core.events import Record, RunStarted
 from treadle.core.mail import Say
+from treadle.goals.output_types import decoded
 from treadle.runtime.driver import Driver
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
@@ -47,7 +51,15 @@ class Session:
 class Run:
     """One run. Iterate over it for its events and those of its children."""
 
-    def __init__(self, runtime: Runtime, run: Driver | Result, number: int, after: int) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        run: Driver | Result,
+        number: int,
+        after: int,
+        output_type: Any = None,
+    ) -> None:
+        self._output_type = output_type
         self._runtime = runtime
         self._run = run
         self._number = number
@@ -76,9 +88,19 @@ class Run:
     async def wait(self) -> Result:
         """How the run ended or parked. A failure is a result too."""
         if isinstance(run := self._run, Result):
-            return run
+            return self._typed(run)
         await run.left()
-        return run.result()
+        return self._typed(run.result())
+
+    def _typed(self, result: Result) -> Result:
+        if self._output_type is None or result.status != "completed":
+            return result
+        try:
+            return replace(result, value=decoded(result.text, self._output_type))
+        except ValueError as error:
+            # The run completed without this type.
+            text = f"the answer does not fit the output_type: {error}"
+            return replace(result, status="failed", text=text, value=None)
 
     async def __aiter__(self) -> AsyncIterator[Record]:
         id, first = self.session.id, self._after + 1

@@ -13,6 +13,7 @@ from treadle.app.handles import Run, Session
 from treadle.app.listing import describe_session
 from treadle.app.starting import Supplies
 from treadle.core.errors import AtCapacity, UsageError
+from treadle.goals.output_types import schema_of
 from treadle.runtime.driver import Driver
 from treadle.runtime.result import Result, result_of
 from treadle.runtime.runtime import Runtime
@@ -88,6 +89,7 @@ class Runner:
         extra_tools: Sequence[Tool[Any]] = (),
         attended: bool = False,
         queue: bool = True,
+        output_type: Any = None,
         **options: Unpack[opt.Options],
     ) -> Run:
         """Stores the prompt and returns. `session` is created, or continued if it exists.
@@ -95,11 +97,16 @@ class Runner:
         `images` are the contents of image files, or their paths from `cwd`.
         An `attended` run waits for the answer to a question; any other returns from `wait` with it.
         With `queue=False`, a full runner raises `AtCapacity`.
+        With an `output_type`, the result's `value` is one of that type.
         """
         runtime, given = self._runtime, opt.given(options, "start()")
+        if output_type is not None:
+            if "schema" in given:
+                raise UsageError("output_type and schema both describe the answer", "Give one.")
+            given["schema"] = schema_of(output_type)
         if not queue and self._starting >= runtime.slots.free:
             raise AtCapacity(f"the runner is at its capacity of {runtime.slots.capacity}")
-        supplies = Supplies(_checked(extra_tools), attended=attended)
+        supplies = Supplies(_checked(extra_tools), attended=attended, output_type=output_type)
         self._starting += 1
         try:
             driver = await starting.start(runtime, prompt, session, cwd, given, supplies, images)
@@ -113,11 +120,12 @@ class Runner:
         *,
         extra_tools: Sequence[Tool[Any]] = (),
         attended: bool = False,
+        output_type: Any = None,
         **limits: Unpack[opt.LimitOptions],
     ) -> Run:
         """Carries a run on with its recorded settings. A finished one gives its result again."""
         given = checked(limits, opt.LimitOptions, "resume()")
-        supplies = Supplies(_checked(extra_tools), attended=attended)
+        supplies = Supplies(_checked(extra_tools), attended=attended, output_type=output_type)
         return await resumed(self._runtime, session, given, supplies)
 
     def session(self, id: str) -> Session:
@@ -135,13 +143,15 @@ async def resumed(
     row = await runtime.db.read(sessions.find, session)
     if driver := await starting.resume(runtime, row, limits, supplies):
         return run_of(driver, after=row.seq)
-    return Run(runtime, await runtime.db.read(result_of, row.id), row.run, row.seq)
+    return Run(
+        runtime, await runtime.db.read(result_of, row.id), row.run, row.seq, supplies.output_type
+    )
 
 
 def run_of(driver: Driver, after: int | None = None) -> Run:
     session = driver.session
     after = session.row.run_seq - 1 if after is None else after
-    return Run(session.runtime, driver, session.row.run, after)
+    return Run(session.runtime, driver, session.row.run, after, session.place.output_type)
 
 
 def _checked(tools: Sequence[Tool[Any]]) -> Sequence[Tool[Any]]:
@@ -160,6 +170,7 @@ def run(
     cwd: PathLike | None = None,
     images: Sequence[PathLike | bytes] = (),
     extra_tools: Sequence[Tool[Any]] = (),
+    output_type: Any = None,
     **options: Unpack[opt.Options],
 ) -> Result:
     """Runs a prompt until it ends or parks. In async code, use `Runner`."""
@@ -167,7 +178,13 @@ def run(
     async def main() -> Result:
         async with Runner() as runner:
             started = await runner.start(
-                prompt, session=session, cwd=cwd, images=images, extra_tools=extra_tools, **options
+                prompt,
+                session=session,
+                cwd=cwd,
+                images=images,
+                extra_tools=extra_tools,
+                output_type=output_type,
+                **options,
             )
             return await started.wait()
 

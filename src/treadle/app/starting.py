@@ -1,5 +1,6 @@
 """Starting a run and resuming one. Whatever can be refused is refused before anything is stored."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -37,6 +38,7 @@ class Supplies(NamedTuple):
     extra_tools: Sequence[Tool[Any]] = ()
     env: Mapping[str, str] | None = None
     attended: bool = False
+    output_type: Any = None
 
 
 def text_fault(text: str) -> str | None:
@@ -72,7 +74,7 @@ async def start(
     id = session or new_id()
     before = await runtime.db.read(sessions.get, id) if session else None
     directory = working_directory(cwd or (before.settings.cwd if before else "."))
-    place = runtime.place(directory, supplies.env, supplies.extra_tools, supplies.attended)
+    place = _place(runtime, directory, supplies)
     settings = await settings_for(runtime.home, place, directory, options, before)
     if isinstance(prompt, str):
         prompt = expand(prompt, runtime.home, directory, settings.grant)
@@ -99,6 +101,11 @@ async def start(
     return driver
 
 
+def _place(runtime: Runtime, directory: Path, supplies: Supplies) -> Place:
+    place = runtime.place(directory, supplies.env, supplies.extra_tools, supplies.attended)
+    return dataclasses.replace(place, output_type=supplies.output_type)
+
+
 async def settings_for(
     home: Path, place: Place, cwd: Path, given: opt.Options, before: SessionRow | None
 ) -> RunSettings:
@@ -120,8 +127,20 @@ async def settings_for(
     extra = tuple(tool.name for tool in place.extra_tools)
     grant = replace(settings.grant, rules=place.config.permissions)
     settings = replace(settings, grant=grant, budget=os.urandom(8).hex(), extra_tools=extra)
+    _check_goals(settings)
     await _check_models(place, settings)
     return settings
+
+
+def _check_goals(settings: RunSettings) -> None:
+    if settings.options.keys() & opt.GOAL_OPTIONS:
+        from treadle.goals.terms import check_terms
+
+        check_terms(settings.options, Path(settings.cwd))
+    if "schema" in settings.options:
+        from treadle.goals.schemas import check_schema
+
+        check_schema(settings.options["schema"])
 
 
 def _under_flags(role: Role, given: opt.Options) -> Role:
@@ -138,7 +157,7 @@ async def resume(
     if not await runtime.db.read(_has_work, row.id):
         return None
     directory = working_directory(row.settings.cwd)
-    place = runtime.place(directory, supplies.env, supplies.extra_tools, supplies.attended)
+    place = _place(runtime, directory, supplies)
     await _check_models(place, _with_limits(row.settings, limits))
     await _check_tools(runtime, row, place)
     holder = runtime.db.holder

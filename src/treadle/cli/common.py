@@ -4,6 +4,7 @@ import asyncio
 import functools
 import sys
 from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import click
@@ -14,7 +15,8 @@ from treadle.app.starting import MAX_TEXT_BYTES
 from treadle.core.errors import UsageError
 from treadle.core.grant import DEFAULT_MAX_STEPS, Mode, Think
 from treadle.core.text import one_line
-from treadle.settings.options import Options, given
+from treadle.settings.options import DEFAULT_CHECK_SECONDS, Options, given, merged
+from treadle.settings.spec import Spec, read_schema, read_spec
 
 F = TypeVar("F", bound=Callable[..., Any])
 MAX_CELL_WIDTH = 100
@@ -70,6 +72,36 @@ limit_flags = flags(
     click.option("--timeout", metavar="DURATION", help="Park after this long, as in 90s or 2h."),
 )
 
+goal_flags = flags(
+    click.option(
+        "--until",
+        multiple=True,
+        metavar="COMMAND",
+        help="Complete only once this command succeeds. Repeatable.",
+    ),
+    click.option(
+        "--check-timeout",
+        metavar="DURATION",
+        help=f"Fail a check that takes longer (default {DEFAULT_CHECK_SECONDS // 60}m).",
+    ),
+    click.option("--goal", metavar="TEXT", help="Complete only once a judge finds this met."),
+    click.option(
+        "--protect",
+        multiple=True,
+        metavar="GLOB",
+        help="Complete only with these files as they were. Repeatable.",
+    ),
+    click.option(
+        "--schema",
+        metavar="FILE",
+        callback=lambda context, flag, name: None if name is None else read_schema(Path(name)),
+        help="Answer in JSON that fits this JSON Schema.",
+    ),
+)
+spec_flag = click.option(
+    "--spec", metavar="FILE", help="Take the prompt and options from a TOML file. Flags beat it."
+)
+
 # Each is named after a key of `Options`.
 run_flags = flags(
     click.option("-m", "--model", metavar="PROVIDER/NAME", help="Also TREADLE_MODEL."),
@@ -102,6 +134,7 @@ run_flags = flags(
         metavar="TOKENS",
         help="The model's window, where Treadle does not know it.",
     ),
+    goal_flags,
     limit_flags,
 )
 
@@ -109,6 +142,12 @@ run_flags = flags(
 def options_from(values: dict[str, Any]) -> Options:
     """The options that flags set. A repeatable flag that was left out is an empty tuple."""
     return given({name: value for name, value in values.items() if value != ()}, "the flags")
+
+
+def spec_under(path: str | None, values: dict[str, Any]) -> Spec:
+    """The file that --spec names, if it does, with the flags' options laid over its own."""
+    spec = Spec(Options()) if path is None else read_spec(Path(path))
+    return spec._replace(options=merged(spec.options, options_from(values)))
 
 
 def text_or_stdin(argument: str) -> str:

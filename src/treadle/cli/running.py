@@ -13,6 +13,8 @@ from treadle.cli.common import (
     limit_flags,
     options_from,
     run_flags,
+    spec_flag,
+    spec_under,
     text_or_stdin,
     with_runtime,
 )
@@ -35,14 +37,16 @@ session_flags = flags(
 
 @click.command()
 # Read before the event loop starts, which would hold a Ctrl-C back until the input ends.
-@click.argument("prompt", callback=lambda context, argument, text: text_or_stdin(text))
+@click.argument("prompt", required=False, callback=lambda _, __, text: text and text_or_stdin(text))
+@spec_flag
 @session_flags
 @run_flags
 @json_lines_flag
 @with_runtime
 async def run(
     runtime: Runtime,
-    prompt: str,
+    prompt: str | None,
+    spec: str | None,
     session: str | None,
     latest: bool,
     directory: str | None,
@@ -53,7 +57,15 @@ async def run(
 
     The answer goes to standard output, and progress to standard error.
     """
-    options = options_from(values)
+    given = spec_under(spec, values)
+    options, directory = given.options, directory or given.cwd
+    prompt = given.prompt if prompt is None else prompt
+    if prompt is None:
+        raise UsageError(
+            "there is no PROMPT", "Give it as an argument, or as `prompt` in a --spec."
+        )
+    if session is None and not latest:
+        session = given.session
     session = await chosen_session(runtime, session, latest, directory)
     attended, signals = at_terminal() and not as_json, Signals(runtime)
     driver = await starting.start(

@@ -29,7 +29,14 @@ def inherited(parent: RunSettings) -> RunSettings:
 
 
 async def start(
-    session: Session, id: str, call: str, task: str, settings: RunSettings, kind: str = "agent"
+    session: Session,
+    id: str,
+    call: str,
+    task: str,
+    settings: RunSettings,
+    kind: str = "agent",
+    *,
+    service: bool = False,
 ) -> ev.JobStarted:
     """Starts a run of the child `id`, which is made if it is new and must not be running.
 
@@ -38,7 +45,8 @@ async def start(
     child = f"{session.id}{sessions.CHILD_MARK}{id}"
     row = await session.runtime.db.read(sessions.get, child)
     task = session.place.clean_text(task)
-    job = ev.JobStarted(id, "agent", task[:1000], f"{child}#{row.run + 1 if row else 1}", call)
+    key = f"{child}#{row.run + 1 if row else 1}"
+    job = ev.JobStarted(id, "agent", task[:1000], key, call, service=service)
 
     def open_run(tx: Tx) -> None:
         if row is None:

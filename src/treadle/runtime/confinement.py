@@ -58,6 +58,11 @@ def offline(session: Session) -> bool:
     return bool(session.state.settings.options.get("offline"))
 
 
+def originals_folder(session: Session) -> Path:
+    """Copies of the run's protected files, from which its commands may restore them."""
+    return session.runtime.home / "originals" / session.row.root
+
+
 def networked(session: Session) -> bool:
     return session.place.config.sandbox.network and not offline(session)
 
@@ -128,7 +133,7 @@ def _layout(
         writable=_resolved(writable),
         protected=_resolved(protected),
         hidden=hidden,
-        readable=_resolved([*outputs, session.runtime.home / "skills"]),
+        readable=_resolved([*outputs, session.runtime.home / "skills", originals_folder(session)]),
         needed=(*_resolved(needed), *needed),
         network=networked(session),
     )

@@ -35,7 +35,10 @@ async def finish(session: Session) -> None:
             return None
     if not _has_texts(session):
         await jobs.stop_all(session, services_only=True)
-        await _end(session, ev.RunEnded("completed", run.answer))
+        answer = run.answer
+        for feature in session.equipment.features:
+            answer = feature.final_answer(answer)
+        await _end(session, ev.RunEnded("completed", answer))
     return None
 
 

@@ -57,6 +57,10 @@ class Feature:
         """The model has finished. A `Message` among these sends it back; `Closing` ends the run."""
         return ()
 
+    def final_answer(self, text: str) -> str:
+        """The text that a completed run ends with."""
+        return text
+
     async def at_ending(self, status: Ending) -> None:
         """Nothing of the run is at work any more, and its ending is about to be committed."""
 

@@ -27,6 +27,8 @@ class Place:
     extra_tools: Sequence[Tool[Any]] = ()
     # Somebody is there to answer, so a parked run waits in the runner instead of leaving it.
     attended: bool = False
+    # The program's type for the answer, whose own validators the recorded schema cannot hold.
+    output_type: Any = None
 
     @cached_property
     def command_env(self) -> dict[str, str]:

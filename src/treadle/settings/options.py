@@ -35,6 +35,11 @@ class Options(LimitOptions, total=False):
     tools: Sequence[str] | None
     plan: bool | None
     role: str | None
+    until: Sequence[str] | str | None
+    check_timeout: float | str | None
+    goal: str | None
+    protect: Sequence[str] | str | None
+    schema: dict[str, Any] | None
 
 
 # These are fields of `RunSettings`. Any other option is a feature's, and is recorded by its name.
@@ -42,6 +47,9 @@ _CORE = {"model", "base_url", "fallbacks", "think", "context_window", "mode", "t
 _CORE |= LimitOptions.__optional_keys__
 # A role's text is recorded under this name, so that a resume does not depend on its file.
 ROLE_PROMPT = "role_prompt"
+# Any of these has a run's work verified before it completes.
+GOAL_OPTIONS = frozenset({"until", "goal", "protect"})
+DEFAULT_CHECK_SECONDS = 1800
 _VARIABLES = {"TREADLE_MODEL": "model", "TREADLE_BASE_URL": "base_url"}
 
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import shutil
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -32,6 +33,15 @@ UNATTENDED = {
     "PAGER": "cat",
     "TERM": "dumb",
 }
+
+
+def shell_launch(
+    command: str, cwd: Path, env: Mapping[str, str], timeout: float | None, stdin: bool = False
+) -> Launch:
+    shell = shutil.which("bash", path=env.get("PATH")) or "/bin/sh"
+    # After `--`, a command that begins with a dash is not an option of the shell.
+    argv = (shell, "-c", "--", command)
+    return Launch(argv, cwd, {**env, **UNATTENDED, "PWD": str(cwd)}, timeout, stdin)
 
 
 class BashArguments(Arguments):
@@ -75,15 +85,8 @@ class Bash(Tool[BashArguments]):
 
     async def launch(self, args: BashArguments, intent: Intent, context: Context) -> Launch:
         """What the keeper starts. A sandbox overrides this, and wraps what it returns."""
-        shell = shutil.which("bash", path=context.env.get("PATH")) or "/bin/sh"
-        return Launch(
-            # After `--`, a command that begins with a dash is not an option of the shell.
-            argv=(shell, "-c", "--", args.command),
-            cwd=context.cwd,
-            env={**context.env, **UNATTENDED, "PWD": str(context.cwd)},
-            timeout=args.timeout,
-            stdin=args.background or bool(args.ready),
-        )
+        stdin = args.background or bool(args.ready)
+        return shell_launch(args.command, context.cwd, context.env, args.timeout, stdin)
 
     async def run(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
         job = context.keepers.job(intent.key)
