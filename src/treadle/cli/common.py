@@ -121,6 +121,9 @@ run_flags = flags(
     click.option(
         "--plan", is_flag=True, default=None, help="Stay read-only until you accept a plan."
     ),
+    click.option(
+        "--worktree", is_flag=True, default=None, help="Work on a branch, in a separate checkout."
+    ),
     click.option("--role", metavar="NAME", help="Take a prompt and settings from a role's file."),
     click.option("--tools", metavar="NAMES", callback=_comma_list, help="Such as read,bash."),
     click.option(

@@ -26,7 +26,13 @@ async def sessions(runtime: Runtime, as_json: bool) -> None:
     return print_table(
         ["SESSION", "STATUS", "ACTIVE", "PROJECT", "TITLE"],
         [
-            [row.id, row.status, ago(row.updated), row.settings.cwd.rpartition("/")[2], row.title]
+            [
+                row.id,
+                row.status,
+                ago(row.updated),
+                row.settings.project.rpartition("/")[2],
+                row.title,
+            ]
             for row in rows
         ],
         empty='There are no sessions yet. Start one with: treadle run "…"',

@@ -180,6 +180,25 @@ class Forked(Event, frozen=True, tag="forked"):
     origin: str
 
 
+class Rewound(Event, frozen=True, tag="rewound"):
+    """The conversation is again as it was after event `to`. Ids of calls keep counting.
+
+    The history becomes its first `kept` turns and then `turns`, so a fold never looks back.
+    """
+
+    to: int
+    # How many runs this takes back or, with `redo`, brings back.
+    runs: int
+    redo: bool
+    kept: int
+    turns: tuple[Message | Reply | ToolResult, ...]
+    # These are the state's fields of the same names.
+    seen: dict[str, str]
+    changed: dict[str, str | None]
+    billed: int
+    compacted: Compacted | None
+
+
 class Foreign(Event, frozen=True, tag="foreign"):
     """An event of a type that this version does not know. It is kept, and changes no state."""
 
@@ -230,6 +249,7 @@ Stored = (
     | Closing
     | RunEnded
     | Forked
+    | Rewound
 )
 
 _decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Stored)

@@ -85,6 +85,13 @@ class RunSettings(Value, frozen=True):
     extra_tools: tuple[str, ...] = ()
     # What features were asked to do, under each feature's name.
     options: dict[str, Any] = {}
+    # Set when `cwd` is in one of Treadle's worktrees: the same place in the user's own checkout.
+    checkout: str | None = None
+
+    @property
+    def project(self) -> str:
+        """The directory that the user knows the session by."""
+        return self.checkout or self.cwd
 
 
 class FileChange(Value, frozen=True):

@@ -151,6 +151,8 @@ def apply(state: State, record: ev.Record) -> None:
             state.run.ended = event
         case ev.Forked():
             _leave_origin(state)
+        case ev.Rewound():
+            _rewind(state, event)
 
 
 def _start_run(state: State, event: ev.RunStarted) -> None:
@@ -278,6 +280,13 @@ def shortened(text: str, length: int) -> str:
     return (
         text if len(text) <= length + len(note) else text[:half] + note + text[len(text) - half :]
     )
+
+
+def _rewind(state: State, event: ev.Rewound) -> None:
+    state.history = [*state.history[: event.kept], *event.turns]
+    state.seen, state.changed = dict(event.seen), dict(event.changed)
+    state.billed, state.compacted = event.billed, event.compacted
+    state.run.request_at = None
 
 
 def _leave_origin(state: State) -> None:

@@ -62,7 +62,7 @@ async def complete(
 ) -> Reply:
     """Asks the model, then commits its cost together with the events that `record` makes."""
     db, settings = session.runtime.db, session.state.settings
-    charge = spend.Charge(settings.budget, session.id, settings.cwd, model.name, Usage())
+    charge = spend.Charge(settings.budget, session.id, settings.project, model.name, Usage())
     reservation = os.urandom(8).hex() if capped(await _limits(session)) else None
 
     def settle(tx: Tx) -> None:

@@ -35,6 +35,7 @@ class Options(LimitOptions, total=False):
     tools: Sequence[str] | None
     plan: bool | None
     role: str | None
+    worktree: bool | None
     until: Sequence[str] | str | None
     check_timeout: float | str | None
     goal: str | None

@@ -161,12 +161,14 @@ def _project(tx: Tx, record: ev.Record) -> None:
             jobs.add(tx, session, record.at, event)
         case ev.JobEnded():
             jobs.end(tx, session, event)
+        case ev.Rewound():
+            _update(tx, session, resumable=0)
         case ev.Compacted():
             _save_checkpoint(tx, session)
 
 
 def _record_settings(tx: Tx, session: str, settings: RunSettings) -> None:
-    _update(tx, session, cwd=settings.cwd, settings=msgspec.json.encode(settings))
+    _update(tx, session, cwd=settings.project, settings=msgspec.json.encode(settings))
 
 
 def _update(tx: Tx, session: str, **columns: object) -> None:
