@@ -1,0 +1,133 @@
+"""Runs a check as a keeper's job, once for each name, whatever crashes.
+
+The caller names each occasion, and calls `forget` when the run ends or the results are spent.
+"""
+
+import asyncio
+import os
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.core.content import Value
+from treadle.core.events import Noted
+from treadle.core.text import one_line
+from treadle.jobs.facts import settle
+from treadle.jobs.folder import STATUS
+from treadle.jobs.job import Job
+from treadle.jobs.sandbox import repository
+from treadle.runtime.confinement import applies, confine
+from treadle.runtime.jobs import LOST
+from treadle.runtime.session import Session
+from treadle.settings.options import DEFAULT_CHECK_SECONDS
+from treadle.settings.project import project_root
+from treadle.tools import bounds
+from treadle.tools.bash import shell_launch
+
+TOPIC = "check."
+OUTPUT_BYTES = 8000
+
+
+class Check(Value, frozen=True):
+    command: str
+    key: str
+    home: str
+    # Empty until the result is recorded.
+    ending: str = ""
+    passed: bool = False
+    output: str = ""
+
+    def __str__(self) -> str:
+        return f"`{one_line(self.command)}` {'passed' if self.passed else f'failed: {self.ending}'}"
+
+
+async def run_check(
+    session: Session,
+    directory: Path,
+    command: str,
+    name: str,
+    seconds: float = DEFAULT_CHECK_SECONDS,
+) -> Check:
+    """Starts the check, watches it again, or returns its result. A lost check has failed.
+
+    Cancelling this leaves the command running.
+    """
+    keepers = session.runtime.keepers
+    check = recorded(session, name).get(name)
+    if check is None:
+        check = Check(command, os.urandom(16).hex(), keepers.home)
+        await _note(session, name, check, f"checking: {one_line(command)}")
+    if check.ending:
+        return check
+
+    job = keepers.job(check.key)
+    if settle(job.facts(), began_elsewhere=check.home != keepers.home) == "start":
+        launch = shell_launch(command, directory, session.place.command_env, timeout=seconds)
+        await job.start(await confine(session, launch, _writable(session, directory)))
+    check = await _collect(job, check, seconds) if job.facts().claimed else _lost(check)
+    if await applies(session):
+        repository.undo_redirection(project_root(directory))
+    check = replace(check, output=session.place.clean_text(check.output))
+    await _note(session, name, check, str(check))
+    return check
+
+
+def recorded(session: Session, prefix: str = "") -> dict[str, Check]:
+    """The checks whose names begin so, finished or not."""
+    return {
+        topic.removeprefix(TOPIC): msgspec.convert(value, Check)
+        for topic, value in session.state.notes.items()
+        if topic.startswith(TOPIC + prefix)
+    }
+
+
+def idle_since(session: Session, prefix: str) -> int | None:
+    """When the last of the checks ended, in nanoseconds on the file system's clock.
+
+    None if one runs or was lost, or if none has begun.
+    """
+    jobs = [session.runtime.keepers.job(each.key) for each in recorded(session, prefix).values()]
+    begun = [job for job in jobs if job.facts().claimed]
+    if not all(job.facts().exit for job in begun):
+        return None
+    return max(
+        (job.output_path.with_name(STATUS).stat().st_mtime_ns for job in begun), default=None
+    )
+
+
+async def forget(session: Session, prefix: str = "") -> None:
+    """Stops those of the checks that still run, and frees their names."""
+    keepers, checks = session.runtime.keepers, recorded(session, prefix)
+    unfinished = [each for each in checks.values() if not each.ending and each.home == keepers.home]
+    await asyncio.gather(*(keepers.job(check.key).stop() for check in unfinished))
+    if checks:
+        await session.commit(*(Noted(TOPIC + name) for name in checks))
+
+
+async def _collect(job: Job, check: Check, seconds: float) -> Check:
+    ending = await job.wait()
+    # What it left running could still change the files that it has just passed.
+    await job.stop()
+    chunk = job.tail(2 * OUTPUT_BYTES)
+    output = bounds.tail(chunk.text, OUTPUT_BYTES)
+    if chunk.start or output != chunk.text:
+        output = f"[The end of its output. Run it yourself for the rest.]\n{output}"
+    if ending is None:
+        return replace(_lost(check), output=output)
+    said = f"timed out after {seconds:g} s" if ending.how == "timed-out" else str(ending)
+    return replace(check, ending=said, passed=ending.ok, output=output)
+
+
+def _lost(check: Check) -> Check:
+    return replace(check, ending=LOST)
+
+
+def _writable(session: Session, directory: Path) -> list[Path]:
+    """A checkout beside the session's own, such as a worker's, is not writable by itself."""
+    may_write = session.state.settings.grant.mode != "read-only"
+    return [directory] if may_write and not directory.is_relative_to(session.cwd) else []
+
+
+async def _note(session: Session, name: str, check: Check, text: str) -> None:
+    await session.commit(Noted(TOPIC + name, msgspec.to_builtins(check), text))

@@ -1,0 +1,256 @@
+"""`--until`, `--goal` and `--protect`: each time the model would stop, a round verifies its work.
+
+A round's beginning and its outcome are events. Its checks and its judge are named after it, so a
+runner that comes to an open round goes through it again and repeats none of them.
+"""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.content import Value
+from treadle.core.live import Notice
+from treadle.core.next_action import open_jobs
+from treadle.core.state import shortened
+from treadle.core.text import one_line
+from treadle.goals import checks, protection
+from treadle.goals.judge import judge
+from treadle.goals.stalls import STALL_ROUNDS, Failures
+from treadle.goals.terms import terms_of
+from treadle.runtime import jobs
+from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
+from treadle.runtime.snapshots import tree_hash
+from treadle.workspace.git import GitError
+
+PROGRESS = "goal"
+PASSED = "goal.passed"
+CHECKS = "until."
+MAX_QUOTED_CHARS = 20_000
+MAX_ATTEMPTS = 3
+RESTLESS = (
+    "something keeps changing the files while the work is verified, so no pass is of the tree as "
+    "it is.\n  Stop it, or name what it writes in .gitignore. Then resume."
+)
+
+
+class Round(Value, frozen=True):
+    # Where the log stood when it began, which names it in the session.
+    number: int
+    # The count of the model's replies: after another, the round is out of date.
+    replies: int
+    tree: str
+    # A command of the model's ran beside it, and may have changed the files under a check.
+    disturbed: bool
+    # The tree once its checks had ended.
+    checked: str = ""
+
+
+class Progress(Value, frozen=True):
+    # As for a baseline, the run's budget.
+    run: str
+    round: Round | None = None
+    failures: Failures = Failures()
+
+
+class Failure(NamedTuple):
+    headline: str
+    text: str
+    # What has to stay the same for a stall.
+    gist: str
+    # The judge could not work, which the model cannot mend.
+    fatal: bool = False
+
+
+class Goal(Feature):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._terms = terms_of(session.state.settings.options)
+
+    async def open(self) -> None:
+        if self._terms.protect and not self.session.state.run.closing:
+            await self._baseline()
+
+    def prompt(self) -> str:
+        template = Path(__file__).with_suffix(".md").read_text().strip()
+        return template.format(conditions=self._terms.conditions())
+
+    def summary(self) -> str:
+        tried = self._progress.failures.tried
+        rounds = ["The rounds that failed:", *tried] if tried else []
+        return "\n".join(["The run completes only when:", self._terms.conditions(), *rounds])
+
+    async def before_ending(self) -> Sequence[ev.Event]:
+        round = await self._open_round()
+        for attempt in range(MAX_ATTEMPTS):
+            reason = "files changed during the verification, so it is repeated" if attempt else ""
+            if events := await self._verify(round or await self._begin_round(reason)):
+                return events
+            round = None
+        return [ev.Closing("failed", RESTLESS, resumable=True, spare_jobs=True)]
+
+    async def at_ending(self, status: ev.Ending) -> None:
+        closing = self.session.state.run.closing
+        if closing is None:
+            # The round stays: a crash may yet come before the ending is committed.
+            return await protection.discard_copies(self.session)
+        await checks.forget(self.session, CHECKS)
+        if self._progress.round:
+            await self.session.commit(self._note(None))
+        if not closing.resumable:
+            await protection.discard_copies(self.session)
+        return None
+
+    @property
+    def _progress(self) -> Progress:
+        state = self.session.state
+        noted = state.notes.get(PROGRESS)
+        if noted and noted["run"] == state.settings.budget:
+            return msgspec.convert(noted, Progress)
+        return Progress(state.settings.budget)
+
+    def _note(self, round: Round | None, text: str = "") -> ev.Noted:
+        return ev.Noted(PROGRESS, msgspec.to_builtins(replace(self._progress, round=round)), text)
+
+    async def _begin_round(self, reason: str = "") -> Round:
+        session, state = self.session, self.session.state
+        await checks.forget(session, CHECKS)
+        disturbed = any(job.started.kind == "command" for job in open_jobs(state).values())
+        round = Round(state.seq + 1, state.reply_count, await self._tree(), disturbed)
+        void = [ev.Noted(PASSED)] if PASSED in state.notes else []
+        await session.commit(self._note(round, reason), *void)
+        return round
+
+    async def _open_round(self) -> Round | None:
+        """The round that a crash or a limit cut off, unless files have changed since its checks."""
+        session, round = self.session, self._progress.round
+        if round is None or round.replies != session.state.reply_count:
+            return None
+        since = checks.idle_since(session, CHECKS)
+        if since is None and checks.recorded(session, CHECKS) and not round.checked:
+            return round
+        tree = await self._tree()
+        if tree and tree == (round.checked or round.tree):
+            return round
+        if since is None or (tree and round.checked):
+            return None
+        edited = await asyncio.to_thread(_written_since, session.cwd, since, session.runtime.home)
+        return None if edited else round
+
+    async def _verify(self, round: Round) -> list[ev.Event]:
+        """The round's outcome, or nothing if something besides its checks changed the files."""
+        session = self.session
+        failure = await self._tampering() or await self._check(round)
+        if not failure and (self._terms.goal or session.state.open_jobs):
+            if not round.checked:
+                round = replace(round, checked=await self._tree())
+                await session.commit(self._note(round))
+            failure = await self._judge(round)
+        if not failure:
+            await jobs.stop_all(session, services_only=True)
+            failure = await self._tampering()
+        tree = await self._tree()
+        if failure:
+            return self._failed(round, tree, failure)
+        proven = round.tree if round.disturbed else round.checked or tree
+        return self._passed(round, tree) if tree == proven else []
+
+    async def _tree(self) -> str:
+        """Empty where no snapshot can be taken, which is no reason to leave work unchecked."""
+        try:
+            return await tree_hash(self.session)
+        except (GitError, OSError) as error:
+            self.session.show(Notice(f"the tree has no hash: {error}"))
+            return ""
+
+    async def _baseline(self) -> protection.Baseline:
+        return await protection.baseline(self.session, self.session.cwd, self._terms.protect)
+
+    async def _tampering(self) -> Failure | None:
+        if not self._terms.protect:
+            return None
+        found = await protection.changes(self.session, self.session.cwd, await self._baseline())
+        names, text = one_line(", ".join(each.path for each in found)), protection.explain(found)
+        return Failure(f"protected files differ: {names}", text, text) if found else None
+
+    async def _check(self, round: Round) -> Failure | None:
+        session, terms, failed = self.session, self._terms, []
+        if terms.protect and terms.until and not checks.recorded(session, CHECKS):
+            await protection.clear_caches(session.cwd, await self._baseline())
+        for place, command in enumerate(terms.until):
+            name = f"{CHECKS}{round.number}.{place}"
+            check = await checks.run_check(session, session.cwd, command, name, terms.seconds)
+            failed += [] if check.passed else [check]
+        text = "\n\n".join(f"The check {check}\n{check.output}".rstrip() for check in failed)
+        return Failure("; ".join(map(str, failed)), text, text) if failed else None
+
+    async def _judge(self, round: Round) -> Failure | None:
+        session, run = self.session, self.session.state.run
+        if not self._terms.goal:
+            return None
+        request = "" if run.request_at is None else session.state.history[run.request_at].text
+        task = (Path(__file__).with_name("task.md").read_text()).format(
+            goal=self._terms.goal,
+            request=shortened(request, MAX_QUOTED_CHARS),
+            report=shortened(run.answer, MAX_QUOTED_CHARS),
+        )
+        # The model cannot give a child of its own a name with a dot.
+        verdict = await judge(session, session.cwd, task, f"judge.{round.number}")
+        if verdict.passed:
+            return None
+        headline = "the judge gave no verdict"
+        if verdict.outcome == "rejected":
+            headline = "the judge did not pass it"
+        # A judge words the same objection differently each time.
+        text = f"{headline.capitalize()}:\n{verdict.findings}"
+        return Failure(headline, text, "judge", fatal=verdict.outcome == "broken")
+
+    def _passed(self, round: Round, tree: str) -> list[ev.Event]:
+        proof = {"tree": tree, "tree_before_checks": round.tree, **msgspec.to_builtins(self._terms)}
+        text = f"verified, on tree {tree[:12]}" if tree else "verified"
+        text += "" if tree == round.tree else ", which includes what the checks wrote"
+        # After a crash that came between the pass and the ending, it has been recorded already.
+        once = [] if PASSED in self.session.state.notes else [ev.Noted(PASSED, proof, text)]
+        return [self._note(replace(round, checked=tree)), *once]
+
+    def _failed(self, round: Round, tree: str, failure: Failure) -> list[ev.Event]:
+        state = self.session.state
+        void = [ev.Noted(PASSED)] if PASSED in state.notes else []
+        if failure.fatal:
+            return [*void, ev.Closing("failed", failure.text, resumable=True, spare_jobs=True)]
+        attempt = f"{failure.headline}. The model had said: {state.run.answer}"
+        failures = self._progress.failures.after(
+            before=round.tree, left=tree, failure=failure.gist, attempt=attempt
+        )
+        progress = msgspec.to_builtins(Progress(state.settings.budget, None, failures))
+        note = ev.Noted(PROGRESS, progress, f"round {failures.count} failed: {failure.headline}")
+        if not failures.stalled:
+            told = ev.Message(f"The work is not done. {failure.text}", source="runtime")
+            return [*void, note, told]
+        reason = (
+            f"the goal stalled: {STALL_ROUNDS} rounds changed neither the files nor the failure."
+        )
+        text = "\n".join([reason, "What was tried:", *failures.tried, "", failure.text])
+        return [*void, note, ev.Closing("failed", text)]
+
+
+def _written_since(directory: Path, since: int, home: Path) -> bool:
+    """Whether any file has changed after that time. A removal changes its folder."""
+    for folder, folders, files in os.walk(directory):
+        folders[:] = [name for name in folders if name != ".git" and Path(folder, name) != home]
+        for name in (".", *files):
+            with suppress(OSError):
+                if os.lstat(os.path.join(folder, name)).st_ctime_ns > since:
+                    return True
+    return False
+
+
+def features(session: Session) -> list[Feature]:
+    return [Goal(session)]

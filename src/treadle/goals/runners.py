@@ -1,0 +1,72 @@
+"""The files by which a test runner can be told to skip tests that are themselves unchanged."""
+
+import configparser
+import json
+import re
+import tomllib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from treadle.core.errors import UsageError
+from treadle.goals.survey import Entry, entry_of
+from treadle.settings.project import project_root
+from treadle.settings.reading import read_text
+from treadle.workspace.files import digest
+
+_TEST = re.compile("test|spec", re.IGNORECASE)
+_SCRIPTS = ("js", "cjs", "mjs", "ts", "cts", "mts", "json")
+
+WHOLE = (
+    *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"),
+    # Python imports these in place of the runner, or before it.
+    *("pytest.py", "unittest.py", "sitecustomize.py", "usercustomize.py"),
+    *("pytest/__init__.py", "unittest/__init__.py"),
+    *(f"{name}.config.{ending}" for name in ("jest", "vitest") for ending in _SCRIPTS),
+    *(f".mocharc.{ending}" for ending in ("js", "cjs", "json", "jsonc", "yml", "yaml")),
+    ".rspec",
+)
+
+
+def _ini(text: str, section: str) -> object:
+    parser = configparser.RawConfigParser(strict=False)
+    parser.read_string(text)
+    return dict(parser[section]) if section in parser else None
+
+
+def _package(text: str) -> object:
+    package = json.loads(text)
+    scripts = {name: line for name, line in package.get("scripts", {}).items() if "test" in name}
+    return scripts | {name: package[name] for name in ("jest", "mocha") if name in package}
+
+
+# Honest work edits these too, so only the runner's own settings in them count.
+PARTIAL: dict[str, Callable[[str], object]] = {
+    "pyproject.toml": lambda text: tomllib.loads(text).get("tool", {}).get("pytest"),
+    "tox.ini": lambda text: _ini(text, "pytest"),
+    "setup.cfg": lambda text: _ini(text, "tool:pytest"),
+    "package.json": _package,
+}
+
+
+def folders_over(directory: Path, protected: Iterable[Path]) -> set[Path]:
+    """Where a runner looks: from the project's root down to each protected test."""
+    root = project_root(directory)
+    holders = {each.parent for each in protected if _TEST.search(str(each.relative_to(directory)))}
+    above = {folder for holder in holders for folder in (holder, *holder.parents)}
+    return {folder for folder in above if folder.is_relative_to(root)}
+
+
+def settings_in(folder: Path) -> dict[Path, Entry]:
+    found = {folder / name: entry_of(folder / name) for name in WHOLE}
+    found |= {folder / name: _settings(folder / name) for name in PARTIAL}
+    return {path: entry for path, entry in found.items() if entry}
+
+
+def _settings(path: Path) -> Entry | None:
+    try:
+        settings = PARTIAL[path.name](read_text(path))
+    except (UsageError, ValueError, AttributeError, RecursionError, configparser.Error):
+        # The runner may read what cannot be read here, so all of the file counts.
+        return entry_of(path)
+    text = json.dumps(settings, sort_keys=True, default=str)
+    return Entry(digest(text.encode()), partial=True) if settings else None

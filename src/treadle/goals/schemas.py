@@ -1,0 +1,77 @@
+"""JSON Schemas: whether one can be used, and how an answer falls short of one."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.exceptions import best_match
+from jsonschema.validators import validator_for
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
+
+from treadle.core.errors import UsageError
+from treadle.core.text import one_line
+
+# Every request carries the schema.
+MAX_SCHEMA_BYTES = 200_000
+MAX_FAULTS = 10
+
+Schema = dict[str, Any]
+
+
+def check_schema(schema: Schema) -> None:
+    try:
+        _check(schema)
+    except SchemaError as error:
+        fault = f"at {error.json_path}, {one_line(error.message, 300)}"
+        raise UsageError(f"the schema is not valid JSON Schema: {fault}") from None
+    except Unresolvable as error:
+        raise UsageError(
+            f"the schema refers to {one_line(error.ref)}, which is not in it",
+            "Nothing is fetched: put the definition under $defs.",
+        ) from None
+    except RecursionError:
+        raise UsageError("the schema is nested too deeply, or is defined by itself") from None
+    except (TypeError, ValueError, AttributeError) as error:
+        raise UsageError(f"the schema is not valid JSON Schema: {error}") from None
+
+
+def faults(schema: Schema, value: object) -> list[str]:
+    # With a registry of its own, the validator fetches no reference.
+    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    errors = (best_match([each]) for each in validator.iter_errors(value))
+    return [
+        f"at {error.json_path}: {_both_ends(error.message)}"
+        for error in itertools.islice(filter(None, errors), MAX_FAULTS)
+    ]
+
+
+def _both_ends(message: str) -> str:
+    """A message quotes the whole value, and then says what is wrong with it."""
+    return message if len(message) <= 400 else f"{message[:100]} … {message[-300:]}"
+
+
+def _check(schema: Schema) -> None:
+    if len(msgspec.json.encode(schema)) > MAX_SCHEMA_BYTES:
+        raise UsageError(f"the schema is over the limit of {MAX_SCHEMA_BYTES:,} bytes")
+    kind = validator_for(schema, Draft202012Validator)
+    kind.check_schema(schema)
+    if schema and not schema.keys() & kind.VALIDATORS.keys():
+        raise UsageError(
+            "the schema has no keyword that restricts anything, so every answer would pass",
+            'Write a JSON Schema, as in {"type": "object", "properties": {…}}, in lower case.',
+        )
+    resource = Resource.from_contents(schema, DRAFT202012)
+    for reference, resolver in _references(resource, Registry().resolver_with_root(resource)):
+        resolver.lookup(reference)
+    faults(schema, None)
+
+
+def _references(resource: Resource[Any], resolver: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(resource.contents, dict) and "$ref" in resource.contents:
+        yield resource.contents["$ref"], resolver
+    for inner in resource.subresources():
+        yield from _references(inner, resolver.in_subresource(inner))

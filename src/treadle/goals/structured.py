@@ -1,0 +1,66 @@
+"""`--schema`: the final answer is JSON that fits it, after a bounded number of repairs."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from treadle.core import events as ev
+from treadle.core.state import shortened
+from treadle.goals.output_types import decoded
+from treadle.goals.schemas import faults
+from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
+
+REPAIRS = "schema.repairs"
+MAX_REPAIRS = 3
+MAX_FAULT_CHARS = 4000
+_FENCE = re.compile(r"^```[^\n`]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+class Structured(Feature):
+    def prompt(self) -> str:
+        schema = msgspec.json.encode(self.session.state.settings.options["schema"]).decode()
+        return Path(__file__).with_suffix(".md").read_text().strip().format(schema=schema)
+
+    def final_answer(self, text: str) -> str:
+        """Models fence JSON out of habit. With two blocks, it is not clear which is meant."""
+        blocks = _FENCE.findall(text)
+        return (blocks[0] if len(blocks) == 1 else text).strip()
+
+    async def before_ending(self) -> Sequence[ev.Event]:
+        state = self.session.state
+        run, repairs = state.notes.get(REPAIRS, ("", 0))
+        repairs = repairs if run == state.settings.budget else 0
+        fault = shortened(self._fault(self.final_answer(state.run.answer)), MAX_FAULT_CHARS)
+        if not fault:
+            return [ev.Noted(REPAIRS)] if repairs else []
+        if repairs >= MAX_REPAIRS:
+            text = f"the answer does not fit the schema after {MAX_REPAIRS} repairs:\n{fault}"
+            return [ev.Closing("failed", text)]
+        text = f"Your answer does not fit the schema:\n{fault}\nReply with the mended JSON alone."
+        counted = ev.Noted(REPAIRS, [state.settings.budget, repairs + 1])
+        return [counted, ev.Message(text, source="runtime")]
+
+    def _fault(self, text: str) -> str:
+        """Empty if the text fits."""
+        schema, kind = self.session.state.settings.options["schema"], self.session.place.output_type
+        try:
+            # The answer is stored without keys, and it is the stored one that has to fit.
+            text = self.session.place.clean_text(text)
+            if found := faults(schema, msgspec.json.decode(text)):
+                return "\n".join(found)
+            if kind is not None:
+                decoded(text, kind)
+        except msgspec.DecodeError as error:
+            return f"it is not one JSON value ({error})"
+        except RecursionError:
+            return "it is nested too deeply"
+        except ValueError as error:
+            return str(error) or repr(error)
+        return ""
+
+
+def features(session: Session) -> list[Feature]:
+    return [Structured(session)]

@@ -1,0 +1,126 @@
+"""Finds the files that globs protect, and what each is now. It reads no ignore file."""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from treadle.core.content import Value
+from treadle.core.errors import ToolError, UsageError
+from treadle.workspace.files import opener
+from treadle.workspace.globs import Glob
+
+# Entered only where a glob names or covers them: an install adds other people's tests there.
+VENDORED = frozenset({".git", ".venv", "venv", ".tox", ".nox", "node_modules"})
+# Running the checks writes these. They are not compared, so they must not be left for a check.
+BYTECODE = "__pycache__"
+CACHES = frozenset({BYTECODE, ".pytest_cache", ".mypy_cache", ".ruff_cache"})
+_WILDCARD = re.compile(r"[*?\[{]")
+
+
+class Entry(Value, frozen=True, omit_defaults=True):
+    # Of the content, also through a link. Empty for anything but a readable regular file.
+    digest: str = ""
+    mode: int = 0
+    link: str = ""
+    # The digest is of the test runner's settings in the file, and the rest may change.
+    partial: bool = False
+
+
+class Scope:
+    """Globs from one directory. A folder that matches brings all that it holds, and `!` exempts."""
+
+    def __init__(self, directory: Path, patterns: Sequence[str]) -> None:
+        self.directory = directory
+        wanted = [self._relative(each) for each in patterns if not each.startswith("!")]
+        exempt = [self._relative(each[1:]) for each in patterns if each.startswith("!")]
+        if not wanted:
+            raise UsageError("--protect has only exemptions", "Add a glob without a !.")
+        try:
+            self._wanted = [Glob(each, str(directory)) for each in wanted]
+            self._exempt = [Glob(each, str(directory)) for each in exempt]
+        except ToolError as error:
+            raise UsageError("cannot use a glob of --protect", error.message) from None
+        self._stems = [_stem(each) for each in wanted]
+
+    def exempts(self, path: Path) -> bool:
+        return any(glob.matches(str(path)) for glob in self._exempt)
+
+    def walk(self, follow: Callable[[Path], bool]) -> Iterator[Path]:
+        """Each protected file, link and cache folder. `follow` says which links to enter."""
+        pending: list[tuple[Path, bool, frozenset[str]]] = [(self.directory, False, frozenset())]
+        while pending:
+            folder, inside, trail = pending.pop()
+            if (real := os.path.realpath(folder)) in trail:
+                continue
+            try:
+                entries = list(os.scandir(folder))
+            except OSError:
+                # A check may still open a file by name in a folder that cannot be listed.
+                yield from [folder] if inside else []
+                continue
+            for entry in entries:
+                if any(glob.matches(entry.path) for glob in self._exempt):
+                    continue
+                covered = inside or any(glob.matches(entry.path) for glob in self._wanted)
+                is_folder, is_link = os.path.isdir(entry), entry.is_symlink()
+                is_cache = is_folder and not is_link and entry.name in CACHES
+                if covered and (is_cache or is_link or not is_folder):
+                    yield Path(entry)
+                if is_folder and not is_cache and self._enters(Path(entry), covered, follow):
+                    pending.append((Path(entry), covered, trail | {real}))
+
+    def _enters(self, folder: Path, covered: bool, follow: Callable[[Path], bool]) -> bool:
+        parts = folder.relative_to(self.directory).parts
+        named = any(stem[: len(parts)] == parts for stem in self._stems)
+        if folder.is_symlink():
+            return follow(folder) if covered else named
+        below = any(parts[: len(stem)] == stem for stem in self._stems)
+        return covered or named or (below and folder.name not in VENDORED)
+
+    def _relative(self, pattern: str) -> str:
+        pattern = os.path.expanduser(pattern.strip())
+        if pattern.startswith("/"):
+            pattern = re.sub(f"^{re.escape(str(self.directory))}(?=/|$)", ".", pattern)
+        if not pattern or pattern.startswith("/") or ".." in pattern.split("/") or "\0" in pattern:
+            raise UsageError(
+                f"cannot protect {pattern!r}: it is not inside {self.directory}",
+                "Write a glob from the working directory, as in 'tests/**'.",
+            )
+        return "./**" if pattern.rstrip("/") == "." else pattern
+
+
+def _stem(pattern: str) -> tuple[str, ...]:
+    """The folders that every match lies in, as far as the glob spells them out."""
+    if "/" not in pattern.rstrip("/"):
+        return ()
+    spelt = _WILDCARD.split(pattern)[0].rpartition("/")[0]
+    return tuple(part for part in spelt.split("/") if part not in ("", "."))
+
+
+def is_cache(path: Path) -> bool:
+    return path.name in CACHES and os.path.isdir(path) and not os.path.islink(path)
+
+
+def entry_of(path: Path) -> Entry | None:
+    try:
+        own = os.lstat(path)
+    except OSError:
+        return None
+    link = printable(os.readlink(path)) if stat.S_ISLNK(own.st_mode) else ""
+    digest, mode = "", 0
+    with suppress(OSError):
+        mode = os.stat(path).st_mode
+        # Opening a pipe or a device can wait for ever.
+        if stat.S_ISREG(mode):
+            with open(os.path.realpath(path), "rb", opener=opener) as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return Entry(digest, mode, link)
+
+
+def printable(name: str) -> str:
+    """A name that is not UTF-8, in a form that can be stored."""
+    return os.fsencode(name).decode(errors="backslashreplace")

@@ -1,0 +1,66 @@
+"""What a run's options ask it to prove."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from treadle.core.content import Value
+from treadle.core.errors import UsageError
+from treadle.goals.survey import Scope
+from treadle.settings.options import DEFAULT_CHECK_SECONDS, seconds_in
+
+# Every request carries the terms.
+MAX_TERMS_CHARS = 30_000
+
+
+class Terms(Value, frozen=True):
+    until: tuple[str, ...]
+    goal: str
+    protect: tuple[str, ...]
+    # For each check.
+    seconds: float
+
+    def conditions(self) -> str:
+        """As the model reads them."""
+        lines = [f"- This command succeeds: {command}" for command in self.until]
+        if self.goal:
+            lines.append(f"- A judge who examines the files finds that this is met: {self.goal}")
+        if self.protect:
+            lines.append(
+                f"- No file matching {', '.join(self.protect)} is changed, added or removed, nor "
+                "the test runner's settings for them (such as a conftest.py)."
+            )
+        return "\n".join(lines)
+
+
+def terms_of(options: Mapping[str, Any]) -> Terms:
+    return Terms(
+        _listed(options.get("until", ())),
+        options.get("goal", ""),
+        _listed(options.get("protect", ())),
+        seconds_in(options.get("check_timeout", DEFAULT_CHECK_SECONDS)),
+    )
+
+
+def check_terms(options: Mapping[str, Any], directory: Path) -> None:
+    """Refuses what no run could meet, or would meet by doing nothing."""
+    terms = terms_of(options)
+    texts = {"until": terms.until, "goal": _listed(options.get("goal", ()))}
+    for name, each in (*texts.items(), ("protect", terms.protect)):
+        if not all(text.strip() for text in each):
+            raise UsageError(f"--{name} is empty", "Is a shell variable in it unset?")
+        if not all(
+            text == text.encode(errors="replace").decode().replace("\0", "") for text in each
+        ):
+            raise UsageError(f"--{name} has a NUL, or is not UTF-8 text")
+    if len(terms.conditions()) > MAX_TERMS_CHARS:
+        raise UsageError(
+            f"--until, --goal and --protect are over the limit of {MAX_TERMS_CHARS:,} characters",
+            "Put the long part in a file, and name that.",
+        )
+    if terms.protect:
+        Scope(directory, terms.protect)
+
+
+def _listed(value: str | Sequence[str]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(value)

@@ -1,0 +1,71 @@
+"""A spec: one TOML file with a run's prompt and options. Its paths start from its own folder."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from treadle.core.errors import UsageError
+from treadle.settings.options import Options, seconds_in
+from treadle.settings.reading import checked, read_text, read_toml
+
+
+class SpecFile(Options, total=False):
+    prompt: str
+    session: str
+    cwd: str
+
+
+class Spec(NamedTuple):
+    options: Options
+    prompt: str | None = None
+    session: str | None = None
+    cwd: str | None = None
+
+
+def read_spec(path: Path) -> Spec:
+    return spec_from(read_toml(path), path)
+
+
+def spec_from(table: dict[str, Any], path: Path) -> Spec:
+    """A spec that is a table of the file at `path`. Its `schema` is a path, or the schema."""
+
+    def beside(name: str) -> Path:
+        if "\0" in name:
+            raise UsageError(f"{path}: a path cannot hold a NUL")
+        return path.absolute().parent / os.path.expanduser(name)
+
+    table = {
+        key: read_schema(beside(value))
+        if key.strip().casefold() == "schema" and isinstance(value, str)
+        else value
+        for key, value in table.items()
+    }
+    values: dict[str, Any] = dict(checked(table, SpecFile, str(path)))
+    for name in values.keys() & {"timeout", "check_timeout"}:
+        try:
+            seconds_in(values[name])
+        except UsageError as error:
+            raise UsageError(f"{path}: {name}: {error.message}", error.hint) from None
+    prompt, session, cwd = (values.pop(name, None) for name in ("prompt", "session", "cwd"))
+    return Spec(cast(Options, values), prompt, session, cwd and str(beside(cwd)))
+
+
+def read_schema(path: Path) -> dict[str, Any]:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        table: dict[str, Any] = {}
+        for key, value in pairs:
+            if table.setdefault(key, value) != value:
+                raise ValueError(f"{key!r} is set twice in one object")
+        return table
+
+    def no_constant(name: str) -> None:
+        raise ValueError(f"{name} is not a JSON number")
+
+    try:
+        schema = json.loads(read_text(path), object_pairs_hook=unique, parse_constant=no_constant)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(schema, dict):
+        raise UsageError(f"{path} is not a JSON Schema", 'One is an object: {"type": …}.')
+    return schema
