@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from treadle.app.features import check_tool_names
 from treadle.app.prompts import ImageSource, expand, images_from
+from treadle.app.timeline import refuse_in_mid_undo
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
@@ -21,6 +22,7 @@ from treadle.runtime.place import Place
 from treadle.runtime.questions import RETRY
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.turns import with_model
+from treadle.runtime.worktrees import moved_to_worktree
 from treadle.settings import options as opt
 from treadle.settings.roles import Role, list_roles, role_named, with_role
 from treadle.store import log, mailbox, questions, sessions
@@ -54,6 +56,15 @@ def new_id() -> str:
     return os.urandom(4).hex()
 
 
+def checked_id(wanted: str | None) -> str:
+    """The id of a new session."""
+    if wanted is not None and not NAME.fullmatch(wanted):
+        raise UsageError(
+            f"{wanted!r} cannot name a session", "Use up to 64 letters, digits, dots, - and _."
+        )
+    return wanted or new_id()
+
+
 async def start(
     runtime: Runtime,
     prompt: str | ev.Message,
@@ -67,13 +78,9 @@ async def start(
     typed = prompt if isinstance(prompt, str) else prompt.text
     if fault := text_fault(typed):
         raise UsageError(f"cannot use this prompt: {fault}")
-    if session is not None and not NAME.fullmatch(session):
-        raise UsageError(
-            f"{session!r} cannot name a session", "Use up to 64 letters, digits, dots, - and _."
-        )
-    id = session or new_id()
-    before = await runtime.db.read(sessions.get, id) if session else None
-    directory = working_directory(cwd or (before.settings.cwd if before else "."))
+    before = await runtime.db.read(sessions.called, session) if session else None
+    id = before.id if before and not before.parent else checked_id(session)
+    directory = working_directory(cwd or (before.settings.project if before else "."))
     place = _place(runtime, directory, supplies)
     settings = await settings_for(runtime.home, place, directory, options, before)
     if isinstance(prompt, str):
@@ -81,6 +88,7 @@ async def start(
         if fault := text_fault(prompt.text):
             raise UsageError(f"cannot use this prompt once it is expanded: {fault}")
     message = place.clean(replace(prompt, images=prompt.images + images_from(images, directory)))
+    settings = await _placed(runtime.home, id, settings, options, before)
     holder = runtime.db.holder
 
     def claim(tx: Tx) -> Lease:
@@ -93,6 +101,8 @@ async def start(
                 f"Carry it on with `treadle resume {id}`, or end it with `treadle stop {id}`.",
             )
         lease = sessions.acquire(tx, id, holder)
+        if row:
+            refuse_in_mid_undo(tx, row)
         log.open_run(tx, lease, ev.RunStarted(settings), message)
         return lease
 
@@ -104,6 +114,21 @@ async def start(
 def _place(runtime: Runtime, directory: Path, supplies: Supplies) -> Place:
     place = runtime.place(directory, supplies.env, supplies.extra_tools, supplies.attended)
     return dataclasses.replace(place, output_type=supplies.output_type)
+
+
+async def _placed(
+    home: Path, id: str, settings: RunSettings, given: opt.Options, before: SessionRow | None
+) -> RunSettings:
+    """A session stays in the worktree that it began in, or out of any."""
+    if before is None:
+        wanted = settings.options.get("worktree")
+        return await moved_to_worktree(home, id, settings) if wanted else settings
+    last = before.settings
+    if last.checkout and settings.cwd not in (last.checkout, last.cwd):
+        raise UsageError(f"session {id} works in a worktree of {last.checkout}", "Leave out -C.")
+    if given.get("worktree") and not last.checkout:
+        raise UsageError(f"session {id} began without a worktree", "Start a new session for one.")
+    return replace(settings, cwd=last.cwd, checkout=last.checkout) if last.checkout else settings
 
 
 async def settings_for(
@@ -156,7 +181,7 @@ async def resume(
         raise UsageError(f"{row.id} is a child session", f"Resume its root, {row.root}.")
     if not await runtime.db.read(_has_work, row.id):
         return None
-    directory = working_directory(row.settings.cwd)
+    directory = working_directory(row.settings.project)
     place = _place(runtime, directory, supplies)
     await _check_models(place, _with_limits(row.settings, limits))
     await _check_tools(runtime, row, place)
@@ -180,6 +205,7 @@ def _has_work(tx: Tx, id: str) -> bool:
 
 def _go_on(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
     row = sessions.find(tx, lease.session)
+    refuse_in_mid_undo(tx, row)
     settings = _with_limits(row.settings, limits)
     if row.resumable:
         log.open_run(tx, lease, ev.RunStarted(settings, continues=True))

@@ -3,6 +3,7 @@
 import os
 import sys
 from importlib import import_module
+from keyword import iskeyword
 
 import click
 
@@ -21,6 +22,13 @@ COMMANDS = {
     "sessions": "looking",
     "show": "looking",
     "jobs": "looking",
+    "fork": "branches",
+    "name": "branches",
+    "export": "records",
+    "import": "records",
+    "replay": "records",
+    "stats": "upkeep",
+    "gc": "upkeep",
     "mcp": "mcp",
     "models": "setup",
     "config": "setup",
@@ -38,9 +46,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return _from_plugins(ctx).get(cmd_name)
-        command: click.Command = getattr(
-            import_module(f"treadle.cli.{COMMANDS[cmd_name]}"), cmd_name
-        )
+        module = import_module(f"treadle.cli.{COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name + "_" * iskeyword(cmd_name))
         return command
 
 

@@ -74,6 +74,8 @@ class Progress:
                 self.line(f"failed: {one_line(event.text)}", session, "red")
             case ev.Compacted(tokens_before=before, tokens_after=after):
                 self.line(f"compacted: about {before:,} tokens to {after:,}", session, dim=True)
+            case ev.Forked():
+                self.line(f"the above is a copy from {one_line(event.origin)}", session, dim=True)
             case ev.ImagesDropped():
                 self.line(f"the images were left out: {event.reason}", session, "yellow")
             case ev.SettingsChanged(reason=text) | ev.Noted(text=text) | live.Notice(text) if text:

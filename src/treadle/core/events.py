@@ -178,6 +178,8 @@ class Forked(Event, frozen=True, tag="forked"):
     """The events before this one are a copy. Nothing that was open in them is inherited."""
 
     origin: str
+    # The only notes that are kept. Any other may own or allow something that is the origin's.
+    keeps: tuple[str, ...] = ()
 
 
 class Rewound(Event, frozen=True, tag="rewound"):

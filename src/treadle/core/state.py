@@ -150,7 +150,7 @@ def apply(state: State, record: ev.Record) -> None:
         case ev.RunEnded():
             state.run.ended = event
         case ev.Forked():
-            _leave_origin(state)
+            _leave_origin(state, event)
         case ev.Rewound():
             _rewind(state, event)
 
@@ -289,7 +289,8 @@ def _rewind(state: State, event: ev.Rewound) -> None:
     state.run.request_at = None
 
 
-def _leave_origin(state: State) -> None:
+def _leave_origin(state: State, event: ev.Forked) -> None:
+    state.notes = {topic: note for topic, note in state.notes.items() if topic in event.keeps}
     for call in list(state.calls.values()):
         if call.result is None:
             _add_result(state, ev.ToolResult(call.call.id, NOT_INHERITED, is_error=True))

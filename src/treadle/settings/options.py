@@ -67,7 +67,8 @@ def from_environment(env: Mapping[str, str]) -> Options:
 def carried_over(settings: RunSettings) -> Options:
     """What a session's next run keeps of its last. Limits are for one run only."""
     kept = Options(
-        model=settings.model,
+        # A session that was imported with no model configured has none yet.
+        model=settings.model or None,
         base_url=settings.base_url,
         think=settings.think,
         context_window=settings.context_window,

@@ -92,10 +92,21 @@ def get(tx: Tx, id: str) -> SessionRow | None:
     return next(iter(select(tx, "WHERE id = ?", id)), None)
 
 
+def folded(text: str) -> str:
+    """The form in which names and searches are compared."""
+    return " ".join(text.encode(errors="replace").decode().replace("\0", " ").casefold().split())
+
+
+def called(tx: Tx, name: str) -> SessionRow | None:
+    """The session with this id, or else with this name."""
+    by_id = get(tx, name.encode(errors="replace").decode())
+    return by_id or next(iter(select(tx, "WHERE name = ?", folded(name))), None)
+
+
 def find(tx: Tx, prefix: str) -> SessionRow:
-    """The session with this id, or else the only one whose id begins so."""
+    """The session with this id or name, or else the only one whose id begins so."""
     prefix = prefix.encode(errors="replace").decode()
-    if exact := get(tx, prefix):
+    if exact := called(tx, prefix):
         return exact
     matches = [
         row
@@ -147,7 +158,7 @@ def create(tx: Tx, id: str, kind: str, title: str, origin: str | None = None) ->
 def delete(tx: Tx, id: str) -> None:
     """Removes all but what the session spent."""
     tx.run("DELETE FROM sessions WHERE id = ?", id)
-    for table in ("events", "checkpoints", "mailbox", "questions", "jobs"):
+    for table in ("events", "checkpoints", "said", "mailbox", "questions", "jobs"):
         tx.run(f"DELETE FROM {table} WHERE session = ?", id)
 
 
