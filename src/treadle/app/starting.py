@@ -73,6 +73,7 @@ async def start(
     options: opt.Options,
     supplies: Supplies,
     images: Sequence[ImageSource] = (),
+    preface: Sequence[Say] = (),
 ) -> Driver:
     """A string is expanded as typed text is. A `Message` is taken as it is."""
     typed = prompt if isinstance(prompt, str) else prompt.text
@@ -103,6 +104,8 @@ async def start(
         lease = sessions.acquire(tx, id, holder)
         if row:
             refuse_in_mid_undo(tx, row)
+        for say in preface:
+            mailbox.post(tx, id, say)
         log.open_run(tx, lease, ev.RunStarted(settings), message)
         return lease
 
@@ -199,7 +202,7 @@ async def resume(
 
 def _has_work(tx: Tx, id: str) -> bool:
     row = sessions.find(tx, id)
-    unread = any(isinstance(item.body, Say) for item in mailbox.pending(tx, id))
+    unread = any(isinstance(m.body, Say) and m.body.needs_reply for m in mailbox.pending(tx, id))
     return not row.finished or row.resumable or unread
 
 

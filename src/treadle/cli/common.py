@@ -13,7 +13,7 @@ import msgspec
 from treadle.app.runner import open_runtime
 from treadle.app.starting import MAX_TEXT_BYTES
 from treadle.core.errors import UsageError
-from treadle.core.grant import DEFAULT_MAX_STEPS, Mode, Think
+from treadle.core.grant import DEFAULT_MAX_STEPS, Mode, Think, Tier
 from treadle.core.text import one_line
 from treadle.settings.options import DEFAULT_CHECK_SECONDS, Options, given, merged
 from treadle.settings.spec import Spec, read_schema, read_spec
@@ -130,6 +130,11 @@ run_flags = flags(
         "--think",
         type=click.Choice(get_args(Think), case_sensitive=False),
         help="How much the model reasons.",
+    ),
+    click.option(
+        "--tier",
+        type=click.Choice(get_args(Tier), case_sensitive=False),
+        help="The provider's service tier.",
     ),
     click.option(
         "--context-window",

@@ -1,12 +1,15 @@
 """What a run was started with, and what it is allowed to do."""
 
 import re
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
+
+from msgspec.structs import replace
 
 from treadle.core.content import Value
 
 Mode = Literal["read-only", "ask", "auto", "full"]
 Think = Literal["off", "minimal", "low", "medium", "high", "max"]
+Tier = Literal["standard", "flex", "priority"]
 
 DEFAULT_MAX_STEPS = 1000
 MAX_RULE_CHARS = 900
@@ -65,6 +68,18 @@ class Grant(Value, frozen=True):
     # Set in plan mode, where `mode` is read-only: the mode that an accepted plan brings.
     after_plan: Mode | None = None
 
+    @property
+    def widest(self) -> Mode:
+        """The mode that it has, or will have once a plan is accepted."""
+        return self.after_plan or self.mode
+
+    def within(self, ceiling: Mode) -> "Grant":
+        def lower(mode: Mode) -> Mode:
+            return min(mode, ceiling, key=get_args(Mode).index)
+
+        after_plan = self.after_plan and lower(self.after_plan)
+        return replace(self, mode=lower(self.mode), after_plan=after_plan)
+
 
 class RunSettings(Value, frozen=True):
     """Recorded when a run starts, so that any runner resumes it in the same way."""
@@ -87,6 +102,8 @@ class RunSettings(Value, frozen=True):
     options: dict[str, Any] = {}
     # Set when `cwd` is in one of Treadle's worktrees: the same place in the user's own checkout.
     checkout: str | None = None
+    # The provider's service tier. None leaves it to the account's default.
+    tier: Tier | None = None
 
     @property
     def project(self) -> str:

@@ -52,7 +52,9 @@ async def start(
         if row is None:
             sessions.create(tx, child, kind, task)
         lease = sessions.acquire(tx, child, None)
-        log.open_run(tx, lease, ev.RunStarted(settings), ev.Message(task))
+        # The parent's mode may have been tightened since these settings were made.
+        grant = settings.grant.within(sessions.find(tx, session.id).settings.grant.widest)
+        log.open_run(tx, lease, ev.RunStarted(replace(settings, grant=grant)), ev.Message(task))
 
     await session.commit(job, also=open_run)
     return job

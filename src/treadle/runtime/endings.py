@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, StoreError
 from treadle.core.live import Notice
-from treadle.core.mail import Compact, JobDone, Say
+from treadle.core.mail import Change, Compact, JobDone, Say
 from treadle.core.next_action import open_jobs
 from treadle.runtime import calls, children, jobs
 from treadle.runtime.session import Session
@@ -85,6 +85,9 @@ async def _end(session: Session, ending: ev.RunEnded) -> None:
         work = feature.at_ending(ending.status)
         await (work if completes else _regardless(session, work))
     if completes and not all(isinstance(item.body, JobDone | Compact) for item in session.mail):
+        raise Stale
+    # Left unread, a change would override the flags of the next run.
+    if any(isinstance(item.body, Change) for item in session.mail):
         raise Stale
     untold = open_jobs(session.state)
     spent = [m for m in session.mail if isinstance(m.body, JobDone) and m.body.key not in untold]

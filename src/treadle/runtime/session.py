@@ -68,6 +68,11 @@ class Session:
             self._models[name, base_url] = self.place.models.open(name, base_url)
         return self._models[name, base_url]
 
+    async def renew(self, place: Place) -> None:
+        """Lets go of all that was made from the old place. No work may be in flight."""
+        await self.equipment.close()
+        self.place, self.equipment, self._models = place, Equipment(self), {}
+
     async def commit(self, *events: Event, also: Callable[[Tx], object] | None = None) -> None:
         """Appends the events and folds them. `also` joins their transaction, and runs first.
 
@@ -113,7 +118,7 @@ class Session:
 
     async def settled(self) -> None:
         """Waits for the commits of callers that were cancelled."""
-        if self._commits:
+        while self._commits:
             await asyncio.wait(self._commits)
 
     def show(self, event: Event) -> None:
@@ -128,7 +133,7 @@ class Session:
     async def fetch_mail(self) -> None:
         self.mail_is_stale = False
         self.mail = await self.runtime.db.read(mailbox.pending, self.id)
-        if any(isinstance(item.body, Say) and not item.body.after for item in self.mail):
+        if any(isinstance(item.body, Say) and item.body.urgent for item in self.mail):
             self.steered.set()
         else:
             self.steered.clear()

@@ -53,18 +53,19 @@ async def _ask(session: Session, request: Request) -> None:
 
 def request_for(session: Session) -> Request:
     equipment, state = session.equipment, session.state
+    think, tier = state.settings.think, state.settings.tier
     return Request(
-        equipment.system, equipment.specs, state.history, state.settings.think, cache_key=session.id
+        equipment.system, equipment.specs, state.history, think, cache_key=session.id, tier=tier
     )
 
 
 def with_model(settings: RunSettings, model: str) -> RunSettings:
-    """The URL belongs to the provider, and the window to the model."""
+    """The URL and the tier belong to the provider, and the window to the model."""
     if model == settings.model:
         return settings
-    same_provider = provider_of(model) == provider_of(settings.model)
-    base_url = settings.base_url if same_provider else None
-    return replace(settings, model=model, base_url=base_url, context_window=None)
+    if provider_of(model) != provider_of(settings.model):
+        settings = replace(settings, base_url=None, tier=None)
+    return replace(settings, model=model, context_window=None)
 
 
 def _numbered(reply: ev.Reply, state: State) -> ev.Reply:

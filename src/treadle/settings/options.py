@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypedDict, cast
 from msgspec import Meta
 
 from treadle.core.errors import UsageError
-from treadle.core.grant import Grant, Limits, Mode, RunSettings, Think
+from treadle.core.grant import Grant, Limits, Mode, RunSettings, Think, Tier
 from treadle.settings.reading import checked
 
 Count = Annotated[int, Meta(gt=0, le=10**15)]
@@ -30,6 +30,7 @@ class Options(LimitOptions, total=False):
     base_url: str | None
     fallbacks: Sequence[str] | None
     think: Think | None
+    tier: Tier | None
     context_window: Count | None
     mode: Mode | None
     tools: Sequence[str] | None
@@ -44,7 +45,7 @@ class Options(LimitOptions, total=False):
 
 
 # These are fields of `RunSettings`. Any other option is a feature's, and is recorded by its name.
-_CORE = {"model", "base_url", "fallbacks", "think", "context_window", "mode", "tools"}
+_CORE = {"model", "base_url", "fallbacks", "think", "tier", "context_window", "mode", "tools"}
 _CORE |= LimitOptions.__optional_keys__
 # A role's text is recorded under this name, so that a resume does not depend on its file.
 ROLE_PROMPT = "role_prompt"
@@ -71,6 +72,7 @@ def carried_over(settings: RunSettings) -> Options:
         model=settings.model or None,
         base_url=settings.base_url,
         think=settings.think,
+        tier=settings.tier,
         context_window=settings.context_window,
         mode=settings.grant.after_plan or settings.grant.mode,
         plan=True if settings.grant.after_plan else None,
@@ -80,7 +82,7 @@ def carried_over(settings: RunSettings) -> Options:
 
 
 def merged(*layers: Options) -> Options:
-    """Later layers win. A URL or a window that was set beside one model is not used for another."""
+    """Later layers win. A URL, window or tier set beside one model is not used for another."""
     result = Options()
     for layer in layers:
         before, after = result.get("model"), layer.get("model")
@@ -88,6 +90,7 @@ def merged(*layers: Options) -> Options:
             result.pop("context_window", None)
             if provider_of(before) != provider_of(after):
                 result.pop("base_url", None)
+                result.pop("tier", None)
         result.update(layer)
     return result
 
@@ -103,6 +106,7 @@ def settings_from(options: Options, cwd: str, model: str) -> RunSettings:
         model=model,
         base_url=options.get("base_url"),
         think=options.get("think"),
+        tier=options.get("tier"),
         context_window=options.get("context_window"),
         fallbacks=tuple(options.get("fallbacks") or ()),
         grant=Grant(

@@ -79,6 +79,7 @@ def with_role(settings: RunSettings, role: Role, *, may_widen: bool = False) -> 
         model=model,
         base_url=chosen.get("base_url"),
         context_window=chosen.get("context_window"),
+        tier=chosen.get("tier"),
         think=role.think or settings.think,
         grant=replace(settings.grant, mode=mode, tools=tools),
         options=settings.options | {"role": role.name, opt.ROLE_PROMPT: role.prompt},
