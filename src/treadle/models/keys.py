@@ -1,4 +1,4 @@
-"""A provider's API key, from a variable or from a command."""
+"""A provider's API key, from a variable, a command or the system's keyring."""
 
 import asyncio
 import os
@@ -13,26 +13,42 @@ COMMAND_SECONDS = 60
 # Shorter values are placeholders such as "ollama", and redacting those would mangle ordinary text.
 MIN_SECRET_CHARS = 7
 REDACTED = "[redacted]"
+KEYRING_SERVICE = "treadle"
 
 
 class Key:
-    def __init__(self, env: Mapping[str, str], names: tuple[str, ...], command: str | None) -> None:
+    def __init__(
+        self,
+        env: Mapping[str, str],
+        names: tuple[str, ...],
+        command: str | None,
+        account: str | None = None,
+    ) -> None:
+        """`account` names an entry of the keyring, which a command or a variable beats."""
         self.names = names
         self.command = command
         self._env = env
         self._variable = next((name for name in names if env.get(name, "").strip()), None)
         self._value = "" if command or not self._variable else env[self._variable].strip()
+        self._account = None if command or self._variable else account
         self._running = asyncio.Lock()
         # Every value that this key has had. One that was replaced may still be valid.
         self.known = {env[name].strip() for name in names if name in env}
 
     @property
     def available(self) -> bool:
-        return bool(self.command or self._variable)
+        return bool(self.fetched or self._variable)
+
+    @property
+    def fetched(self) -> bool:
+        """Whether the key is unknown until it is first needed, and may change after that."""
+        return bool(self.command or self._account)
 
     @property
     def source(self) -> str:
         """Where the key comes from, or would."""
+        if self._account:
+            return "keyring"
         return "key_command" if self.command else self._variable or " or ".join(self.names)
 
     def check(self) -> None:
@@ -44,16 +60,21 @@ class Key:
 
     async def get(self) -> str:
         """The key, or "" if there is none. Requests that need it at once share one command."""
-        if self.command:
+        if self.fetched:
             async with self._running:
-                self._value = self._value or await self._run(self.command)
+                self._value = self._value or await self._fetch()
                 self.known.add(self._value)
         return self._value
 
     def expire(self, value: str) -> None:
-        """Have the command run again, unless another request has already replaced this value."""
-        if self.command and value == self._value:
+        """Have the key fetched again, unless another request has already replaced this value."""
+        if self.fetched and value == self._value:
             self._value = ""
+
+    async def _fetch(self) -> str:
+        if self._account:
+            return await asyncio.to_thread(_from_keyring, self._account)
+        return await self._run(self.command or "")
 
     async def _run(self, command: str) -> str:
         process = await asyncio.create_subprocess_shell(
@@ -75,6 +96,35 @@ class Key:
         if not _well_formed(value):
             raise _command_failed("did not print a key on a line of its own")
         return value
+
+
+def keep_in_keyring(account: str, value: str) -> None:
+    """Blocks while the system asks the user to unlock the keyring."""
+    import keyring
+
+    if not _well_formed(value):
+        raise UsageError("that has a character that no key has", "Paste the key alone.")
+    try:
+        keyring.set_password(KEYRING_SERVICE, account, value)
+    # Backends pass on the errors of whatever they talk to.
+    except Exception as error:
+        raise UsageError(
+            f"this system has no keyring that takes the key ({type(error).__name__})"
+        ) from None
+
+
+def _from_keyring(account: str) -> str:
+    import keyring
+
+    hint = "Store it with F2 in `treadle`, or set the provider's key variable."
+    try:
+        value = (keyring.get_password(KEYRING_SERVICE, account) or "").strip()
+    except Exception as error:
+        reason = f"the keyring cannot be read ({type(error).__name__})"
+        raise ModelError("auth", reason, hint) from None
+    if not _well_formed(value):
+        raise ModelError("auth", f"the keyring has no key for {account}", hint)
+    return value
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
