@@ -14,7 +14,9 @@ from treadle.core.next_action import open_jobs
 from treadle.runtime import budget, children, jobs
 from treadle.runtime.session import Session
 from treadle.runtime.turns import with_model
+from treadle.runtime.worktrees import moved_to_worktree, worktree_for
 from treadle.settings.roles import list_roles, role_named, with_role
+from treadle.store.sessions import CHILD_MARK
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
 
@@ -31,6 +33,7 @@ class AgentArguments(Arguments):
     model: str | None = None
     role: str | None = None
     name: Annotated[str, Meta(description="A job id to keep it under")] | None = None
+    worktree: Annotated[bool, Meta(description="Work on a git branch, from HEAD")] = False
 
 
 class Agent(Tool[AgentArguments]):
@@ -62,10 +65,13 @@ class Agent(Tool[AgentArguments]):
     async def run(self, args: AgentArguments, intent: Intent, context: Context) -> Outcome:
         async with self._starting:
             job = await self._start(args, context.call)
+        where = self._whereabouts(job) if args.worktree else ""
         if args.background or not (done := await jobs.wait_for(self._session, job, steerable=True)):
-            return Outcome(f"Running in the background as job {job.id}. You will get its report.")
+            return Outcome(
+                f"Running in the background as job {job.id}. You will get its report.{where}"
+            )
         together = sum(call.call.name == self.name for call in context.state.calls.values())
-        text = jobs.report(job, done, among=together)
+        text = jobs.report(job, done, among=together) + where
         return Outcome(text, done.failed, events=(JobEnded(job.id, done.outcome),))
 
     async def _start(self, args: AgentArguments, call: str) -> JobStarted:
@@ -75,7 +81,22 @@ class Agent(Tool[AgentArguments]):
                 return earlier.started
             raise ToolError(f"There is already a job {id}. Send it a follow-up with the job tool.")
         check_width(session)
-        return await children.start(session, id, call, args.task, await self._settings(args))
+        settings = await self._settings(args)
+        if args.worktree:
+            settings = await self._in_worktree(f"{session.id}{CHILD_MARK}{id}", settings)
+        return await children.start(session, id, call, args.task, settings)
+
+    async def _in_worktree(self, child: str, settings: RunSettings) -> RunSettings:
+        if self._session.state.settings.grant.mode == "read-only":
+            raise ToolError("A read-only session cannot make a worktree. Leave that out.")
+        try:
+            return await moved_to_worktree(self._session.runtime.home, child, settings)
+        except UsageError as error:
+            raise ToolError(f"No helper was started: {error.message}.") from None
+
+    def _whereabouts(self, job: JobStarted) -> str:
+        branch = worktree_for(self._session.runtime.home, children.session_of(job)).branch
+        return f"\n\nIts work goes on the branch {branch}. `git merge {branch}` brings it in."
 
     async def _settings(self, args: AgentArguments) -> RunSettings:
         settings = children.inherited(self._session.state.settings)

@@ -1,12 +1,13 @@
-"""Running git for our own ends: with no prompt, no hook and none of the caller's GIT_ variables."""
+"""Running git for our own ends: with no prompt and no hook."""
 
 import fcntl
 import os
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from treadle.core.errors import UsageError
 
@@ -19,10 +20,17 @@ QUIET = {
     "maintenance.auto": "false",
     "submodule.recurse": "false",
 }
+# These say who the user is. Git's other variables could point it at another repository.
+PASSED_ON = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
 
 
 class GitError(UsageError):
     """Git is missing, or would not do what it was asked."""
+
+
+class Blob(NamedTuple):
+    mode: str
+    id: str
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ class Git:
     def run(
         self, *args: str, input: bytes = b"", ok: Sequence[int] = (0,), seconds: float | None = None
     ) -> subprocess.CompletedProcess[bytes]:
-        env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        env = {k: v for k, v in os.environ.items() if k[:4] != "GIT_" or k.startswith(PASSED_ON)}
         settings = QUIET | dict(self.config)
         env |= {"GIT_CONFIG_COUNT": str(len(settings)), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
         for place, (key, value) in enumerate(settings.items()):
@@ -61,6 +69,9 @@ class Git:
             raise GitError(f"git {args[0]} failed: {done.stderr.decode(errors='replace').strip()}")
         return done
 
+    def with_env(self, **variables: str) -> "Git":
+        return replace(self, env={**self.env, **variables})
+
     def text(self, *args: str, input: bytes = b"", ok: Sequence[int] = (0,)) -> str:
         return os.fsdecode(self.run(*args, input=input, ok=ok).stdout).removesuffix("\n")
 
@@ -77,8 +88,32 @@ def joined(fields: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{each}\0" for each in fields))
 
 
+def tree_changes(git: Git, old: str, new: str) -> dict[str, tuple[Blob | None, Blob | None]]:
+    """What each path that differs is in the two trees or commits."""
+    fields = git.fields("diff-tree", "-z", "-r", "--no-renames", old, new)
+    changes = {}
+    for line, path in zip(fields[::2], fields[1::2], strict=True):
+        old_mode, new_mode, old_id, new_id, kind = line.removeprefix(":").split()
+        before = None if kind == "A" else Blob(old_mode, old_id)
+        changes[path] = before, None if kind == "D" else Blob(new_mode, new_id)
+    return changes
+
+
 def checkout_of(folder: Path) -> Path | None:
-    return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+    folders = (folder, *folder.parents)
+    return next((each for each in folders if os.path.exists(each / ".git")), None)
+
+
+def write_whole(path: Path, text: str) -> None:
+    """For a folder that only the holder of a lock writes to."""
+    path.parent.mkdir(exist_ok=True)
+    # Git passes over a ref whose name ends like this.
+    draft = path.with_name("draft.lock")
+    with draft.open("w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
 
 
 @contextmanager

@@ -21,9 +21,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from treadle.workspace.git import Git, GitError, checkout_of, joined, locked
+from treadle.workspace.git import Git, GitError, checkout_of, joined, locked, write_whole
 
 MAX_FILE_BYTES = 20_000_000
+TOO_LARGE = f"over {MAX_FILE_BYTES // 1_000_000} MB"
 # These two count what is new to the store.
 MAX_FILES = 200_000
 MAX_BYTES = 2_000_000_000
@@ -41,7 +42,7 @@ CONFIG = {
     "core.protectNTFS": "false",
 }
 
-Hidden = Callable[[Path], bool]
+Hidden = Callable[[str], bool]
 
 
 class Snapshot(Struct, frozen=True):
@@ -76,7 +77,7 @@ class Store:
         return Git(self.path, env | {"GIT_CONFIG_NOSYSTEM": "1"}, CONFIG)
 
     def git_in(self, folder: Path) -> Git:
-        return replace(self.git, folder=folder, env={**self.git.env, "GIT_WORK_TREE": str(folder)})
+        return replace(self.git, folder=folder).with_env(GIT_WORK_TREE=str(folder))
 
     @contextmanager
     def locked(self) -> Iterator[Git]:
@@ -95,16 +96,16 @@ class Store:
 
 def store_for(home: Path, folder: Path) -> Store:
     top = checkout_of(folder) or folder
-    store = _store(home, top, folder)
+    store = store_at(home, top, folder)
     if top != folder:
         with store.locked() as git:
             # A checkout that ignores the folder, as one of dotfiles may, has no say in it.
             if git.text("check-ignore", "--no-index", f"{folder}/", ok=(0, 1)):
-                return _store(home, folder, folder)
+                return store_at(home, folder, folder)
     return store
 
 
-def _store(home: Path, top: Path, folder: Path) -> Store:
+def store_at(home: Path, top: Path, folder: Path) -> Store:
     name = hashlib.sha256(os.fsencode(f"{top}\0{folder}")).hexdigest()[:16]
     return Store(home.resolve() / "snapshots" / name, top, folder)
 
@@ -113,7 +114,8 @@ def _create(store: Store, lock: int) -> None:
     for stale in store.path.glob("*.lock"):
         stale.unlink()
     replace(store.git, locks=(lock,)).run("init", "--quiet", "--bare", "--template=")
-    _write(store.path / "info/attributes", ATTRIBUTES)
+    write_whole(store.path / "info/exclude", "\n".join(ALWAYS_IGNORED))
+    write_whole(store.path / "info/attributes", ATTRIBUTES)
 
 
 def take(store: Store, hidden: Hidden = lambda path: False) -> Snapshot:
@@ -123,12 +125,12 @@ def take(store: Store, hidden: Hidden = lambda path: False) -> Snapshot:
     with store.locked() as git:
         began = time.time()
         cache = _read_cache(store)
-        found = {path: _status(store.top, path) for path in _candidates(store, git, cache)}
+        found = {path: status_of(store.top, path) for path in _candidates(store, git, cache)}
         present = {path: status for path, status in found.items() if status}
         skipped = {
             path: reason
             for path, status in present.items()
-            if (reason := _reason_to_skip(store.top / path, status, hidden))
+            if (reason := _reason_to_skip(os.path.join(store.top, path), status, hidden))
         }
         kept = {path: status for path, status in present.items() if path not in skipped}
         if sum(status.st_size for status in kept.values()) > MAX_BYTES:
@@ -137,7 +139,7 @@ def take(store: Store, hidden: Hidden = lambda path: False) -> Snapshot:
         facts = _facts(store.top, cache, found.keys(), kept, skipped)
         recent = [path for path, status in kept.items() if status.st_ctime > began - RACY_SECONDS]
         # This goes first: once the index is written, git no longer reports these files.
-        _write(store.path / "cache", json.dumps({**vars(facts), "recent": recent}))
+        write_whole(store.path / "cache", json.dumps({**vars(facts), "recent": recent}))
         if gone := found.keys() - kept.keys():
             git.run("update-index", "-z", "--force-remove", "--stdin", input=joined(gone))
         if kept:
@@ -172,7 +174,7 @@ def _candidates(store: Store, git: Git, cache: dict[str, Any]) -> set[str]:
 
 
 def _new_files(store: Store, git: Git) -> list[str]:
-    options = [f"--exclude={pattern}" for pattern in ALWAYS_IGNORED]
+    options = []
     if (private := store.top / ".git/info/exclude").is_file():
         options.append(f"--exclude-from={private}")
     listing = ("ls-files", "-z", "--others", "--exclude-standard", *options, *_scope(store))
@@ -186,7 +188,7 @@ def _tracked_though_ignored(store: Store, git: Git) -> list[str]:
     theirs, ours = store.top / ".git/index", store.path / "index"
     if not theirs.is_file() or (ours.exists() and ours.stat().st_mtime > theirs.stat().st_mtime):
         return []
-    reader = replace(git, env={**git.env, "GIT_INDEX_FILE": str(theirs)})
+    reader = git.with_env(GIT_INDEX_FILE=str(theirs))
     listing = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard", *_scope(store))
     # A split or sparse index cannot be read apart from its repository.
     return reader.fields(*listing, ok=(0, 128))
@@ -199,7 +201,7 @@ def _scope(store: Store) -> list[str]:
     return ["--", *scope]
 
 
-def _status(top: Path, path: str) -> os.stat_result | None:
+def status_of(top: Path, path: str) -> os.stat_result | None:
     """None for anything but a file or a link that is reached through no link."""
     full = f"{top}/{path}"
     with suppress(OSError):
@@ -210,9 +212,9 @@ def _status(top: Path, path: str) -> os.stat_result | None:
     return None
 
 
-def _reason_to_skip(path: Path, status: os.stat_result, hidden: Hidden) -> str | None:
+def _reason_to_skip(path: str, status: os.stat_result, hidden: Hidden) -> str | None:
     if status.st_size > MAX_FILE_BYTES:
-        return f"over {MAX_FILE_BYTES // 1_000_000} MB"
+        return TOO_LARGE
     if stat.S_ISLNK(status.st_mode):
         return None
     if hidden(path):
@@ -244,20 +246,9 @@ def _keep(store: Store, tree: str, facts: Facts) -> Snapshot:
     """Both files are written anew, since `prune` goes by their age."""
     text = json.dumps(vars(facts), sort_keys=True)
     name = hashlib.sha256(text.encode()).hexdigest()[:32]
-    _write(store.path / "facts" / name, text)
-    _write(store.path / "refs/snapshots" / tree, f"{tree}\n")
+    write_whole(store.path / "facts" / name, text)
+    write_whole(store.path / "refs/snapshots" / tree, f"{tree}\n")
     return Snapshot(tree, name)
-
-
-def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(exist_ok=True)
-    # Git passes over a ref whose name ends like this.
-    draft = path.with_name("draft.lock")
-    with draft.open("w") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def prune(home: Path, before: float) -> int:

@@ -1,0 +1,139 @@
+"""`diff`, `undo` and `merge`."""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from treadle.app import merging, undoing
+from treadle.app.undoing import Changes, Request
+from treadle.cli.common import json_flag, print_json, with_runtime
+from treadle.cli.running import chosen_session
+from treadle.core.text import one_line, visible
+from treadle.runtime.runtime import Runtime
+
+MAX_LINES_LISTED = 50
+MAX_LINE_WIDTH = 200
+COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+session_argument = click.argument("session", required=False)
+
+
+@click.command()
+@session_argument
+@click.option("--last", is_flag=True, help="Only the last run's changes.")
+@click.option("--names", is_flag=True, help="List the files instead.")
+@json_flag
+@with_runtime
+async def diff(
+    runtime: Runtime, session: str | None, last: bool, names: bool, as_json: bool
+) -> None:
+    """Show what a session changed in the files, by any tool or command.
+
+    With no SESSION, this directory's latest. In a pipe, it is a patch for `git apply`.
+    """
+    found = await undoing.diff(runtime, await _chosen(runtime, session), 1 if last else None)
+    if as_json:
+        return print_json(_described(found) | {"patch": found.patch().decode(errors="replace")})
+    if not found.files:
+        click.echo("no changes", err=True)
+    elif names:
+        for path, change in found.files.items():
+            click.echo(f"{change.kind:<8}{one_line(_text(path), sys.maxsize)}")
+    elif sys.stdout.isatty():
+        for line in found.patch().decode(errors="replace").splitlines():
+            click.secho(visible(line), fg=COLOURS.get(line[:1]))
+    else:
+        click.echo(found.patch(binary=True), nl=False)
+    return _list_not_covered(found)
+
+
+@click.command()
+@session_argument
+@click.option("--runs", type=click.IntRange(min=1), metavar="N", help="Take back this many runs.")
+@click.option("--redo", is_flag=True, help="Take back the last undo.")
+@click.option("--keep-edits", is_flag=True, help="Leave files that were edited since as they are.")
+@json_flag
+@with_runtime
+async def undo(
+    runtime: Runtime,
+    session: str | None,
+    runs: int | None,
+    redo: bool,
+    keep_edits: bool,
+    as_json: bool,
+) -> None:
+    """Take back a session's last run: its files and its part of the conversation.
+
+    With no SESSION, this directory's latest. Each further undo goes one run further back.
+    """
+    if runs and redo:
+        raise click.UsageError("--redo takes back one undo, whatever its runs: leave out --runs.")
+    request = Request(runs or 1, redo, keep_edits)
+    request, done = await undoing.undo(runtime, await _chosen(runtime, session), request)
+    status = "redone" if request.redo else "undone"
+    if as_json:
+        return print_json({"status": status, **_described(done), "kept": _texts(done.edited)})
+    _list(f"{status}:", (f"run {run.number}: {run.prompt}" for run in done.runs))
+    _list("files:", (f"{change.kind} {path}" for path, change in done.files.items()))
+    _list("kept as you edited them:", sorted(done.edited))
+    _list_not_covered(done)
+    if not request.redo:
+        _list("whatever else these did is not reversed:", done.commands)
+    return None
+
+
+@click.command()
+@session_argument
+@json_flag
+@with_runtime
+async def merge(runtime: Runtime, session: str | None, as_json: bool) -> None:
+    """Bring the work in a session's worktree into your checkout.
+
+    With no SESSION, this directory's latest. A conflict changes nothing, and names the files.
+    """
+    done = await merging.merge(runtime, await _chosen(runtime, session))
+    if as_json:
+        status = "merged" if done.files else "unchanged"
+        where = {"status": status, "branch": done.branch, "into": str(done.into)}
+        return print_json(where | {"files": _texts(done.files), "left": _texts(done.left)})
+    if not done.files:
+        click.echo(f"{done.branch} has no changes to bring in", err=True)
+    _list(f"merged {done.branch} into {done.into}:", done.files)
+    return _list("still only in the worktree:", done.left)
+
+
+async def _chosen(runtime: Runtime, session: str | None) -> str:
+    return await chosen_session(runtime, session, session is None, None) or ""
+
+
+def _described(found: Changes) -> dict[str, Any]:
+    return {
+        "runs": [run.number for run in found.runs],
+        "files": [{"path": _text(path), "change": c.kind} for path, c in found.files.items()],
+        "not_covered": [{"path": _text(p), "reason": why} for p, why in found.not_covered.items()],
+        "commands": found.commands,
+    }
+
+
+def _text(path: str) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _texts(paths: Iterable[str]) -> list[str]:
+    return sorted(map(_text, paths))
+
+
+def _list_not_covered(found: Changes) -> None:
+    _list("not covered:", (f"{path} ({why})" for path, why in sorted(found.not_covered.items())))
+
+
+def _list(heading: str, lines: Iterable[str]) -> None:
+    if not (listed := list(lines)):
+        return
+    if (more := len(listed) - MAX_LINES_LISTED) > 0:
+        listed[MAX_LINES_LISTED:] = [f"and {more:,} more, which --json lists"]
+    shown = (f"  {one_line(_text(line), MAX_LINE_WIDTH)}" for line in listed)
+    click.echo("\n".join([visible(heading), *shown]), err=True)

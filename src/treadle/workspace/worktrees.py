@@ -1,0 +1,150 @@
+"""Separate checkouts in Treadle's home, each on a branch of its own.
+
+Each has a folder with the checkout, a lock, and a record that is written before anything is made.
+"""
+
+import json
+import shutil
+from collections.abc import Container, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from treadle.workspace import repository
+from treadle.workspace.git import Git, GitError, checkout_of, joined, locked, write_whole
+from treadle.workspace.repository import commit_id, open_checkout
+
+BRANCHES = "treadle/"
+
+
+@dataclass(frozen=True)
+class Worktree:
+    folder: Path
+
+    @classmethod
+    def named(cls, home: Path, name: str) -> "Worktree":
+        return cls(home.resolve() / "worktrees" / name)
+
+    @classmethod
+    def around(cls, home: Path, path: Path) -> "Worktree | None":
+        """The one that `path` is in."""
+        top = home.resolve() / "worktrees"
+        return cls(top / path.relative_to(top).parts[0]) if top in path.parents else None
+
+    @property
+    def path(self) -> Path:
+        return self.folder / "work"
+
+    @property
+    def branch(self) -> str:
+        return BRANCHES + self.folder.name
+
+    @property
+    def ready(self) -> bool:
+        return (self.folder / "ready").exists() and (self.path / ".git").exists()
+
+    @property
+    def origin(self) -> Path | None:
+        """The checkout that it was made from."""
+        with suppress(FileNotFoundError):
+            return Path(json.loads((self.folder / "origin").read_text()))
+        return None
+
+    @contextmanager
+    def git(self, folder: Path | None = None) -> Iterator[Git]:
+        with locked(self.folder / "lock") as lock:
+            yield open_checkout(folder or self.path, lock)
+
+
+def create(worktree: Worktree, directory: Path, start: str = "HEAD") -> Path:
+    """Makes it, or finishes making it, from the checkout around `directory`.
+
+    Returns the place in it that matches `directory`. One that was removed is made again.
+    """
+    if (top := checkout_of(directory)) is None:
+        raise GitError(f"a worktree needs a git repository, and {directory} is in none")
+    with worktree.git(top) as git:
+        if worktree.origin != top:
+            _claim(worktree, git)
+        if not worktree.ready:
+            _check_out(worktree, git, start)
+    place = worktree.path / directory.relative_to(top)
+    place.mkdir(parents=True, exist_ok=True)
+    return place
+
+
+def _claim(worktree: Worktree, git: Git) -> None:
+    another = "Give the session another name."
+    if git.run("check-ref-format", f"refs/heads/{worktree.branch}", ok=(0, 1)).returncode:
+        raise GitError(f"{worktree.branch} cannot name a branch", another)
+    if worktree.path.exists():
+        raise GitError(f"{worktree.path} is a worktree of {worktree.origin}", another)
+    if commit_id(git, f"refs/heads/{worktree.branch}"):
+        raise GitError(f"there is already a branch {worktree.branch}", another)
+    write_whole(worktree.folder / "origin", json.dumps(str(git.folder)))
+
+
+def _check_out(worktree: Worktree, git: Git, start: str) -> None:
+    if not commit_id(git, f"refs/heads/{worktree.branch}"):
+        if not (commit := commit_id(git, start)):
+            raise GitError(f"{git.folder} has no commit to start from", "Make a first commit.")
+        git.run("branch", "--no-track", worktree.branch, commit)
+    if not (worktree.folder / "ready").exists():
+        # Nobody has worked in one that was never ready.
+        shutil.rmtree(worktree.path, ignore_errors=True)
+    # Twice, since git may still list it, and as locked.
+    git.run("worktree", "add", "--force", "--force", str(worktree.path), worktree.branch)
+    write_whole(worktree.folder / "ready", "")
+
+
+def commit_all(worktree: Worktree, message: str) -> list[str]:
+    """Commits what is left to the branch. Returns the paths that it could not commit."""
+    with worktree.git() as git:
+        if repository.current_branch(git) != worktree.branch or repository.is_busy(git):
+            raise GitError(
+                f"{worktree.path} is off its branch {worktree.branch}, or in mid-merge",
+                "Put that right there with git.",
+            )
+        paths = repository.uncommitted(git)
+        left = {path for path in paths if path.endswith("/")} | repository.filtered(git, paths)
+        adding = ("update-index", "-z", "--add", "--remove", "--replace", "--stdin")
+        git.run(*adding, input=joined(path for path in paths if path not in left))
+        if git.run("diff-index", "--quiet", "--cached", "HEAD", ok=(0, 1)).returncode:
+            git.run("commit", "--quiet", "--file=-", input=message.replace("\0", "").encode())
+        return sorted(left)
+
+
+def remove_merged(home: Path, before: float, in_use: Container[Worktree] = ()) -> list[Worktree]:
+    """Removes those made before that time that hold no unmerged work, with their branches."""
+    every = [Worktree(folder) for folder in home.resolve().glob("worktrees/*")]
+    removed = []
+    # The longest names come first: a child's worktree may have been made from its parent's.
+    for each in sorted(every, key=lambda each: -len(each.folder.name)):
+        needed = any(other.ready and other.origin == each.path for other in every)
+        old = each.ready and (each.folder / "ready").stat().st_mtime < before
+        # What git cannot vouch for stays.
+        with suppress(GitError):
+            if old and each not in in_use and not needed and _remove_if_merged(each):
+                removed.append(each)
+    return removed
+
+
+def _remove_if_merged(worktree: Worktree) -> bool:
+    with worktree.git(worktree.origin) as origin:
+        own = open_checkout(worktree.path, *origin.locks)
+        tip = commit_id(own, "HEAD")
+        if not tip or repository.current_branch(own) != worktree.branch:
+            return False
+        holders = origin.text(
+            "for-each-ref", "--format=%(refname)", "--contains", tip, "refs/heads"
+        )
+        elsewhere = any(not ref.startswith(f"refs/heads/{BRANCHES}") for ref in holders.split())
+        if not (elsewhere or repository.is_ancestor(origin, tip, "HEAD")):
+            return False
+        if repository.uncommitted(own):
+            return False
+        # Without --force, git refuses one that has submodules, whose commits are only there.
+        origin.run("worktree", "remove", str(worktree.path))
+        origin.run("update-ref", "-d", f"refs/heads/{worktree.branch}", tip)
+        (worktree.folder / "ready").unlink()
+        return True
