@@ -1,11 +1,12 @@
 """What can be posted to a session. Mailboxes store it, so a field is never removed or renamed."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from treadle.core.content import Image, Value
 from treadle.core.events import Message
+from treadle.core.grant import Mode, Rules, Think, Tier
 
 
 class Posted(Struct, frozen=True, tag_field="type"):
@@ -21,9 +22,15 @@ class Say(Posted, frozen=True, tag="say"):
     images: tuple[Image, ...] = ()
     after: bool = False
     source: Literal["user", "runtime"] = "user"
+    needs_reply: bool = True
+
+    @property
+    def urgent(self) -> bool:
+        """A call that only waits gives way to it."""
+        return self.needs_reply and not self.after
 
     def message(self) -> Message:
-        return Message(self.text, self.images, self.source)
+        return Message(self.text, self.images, self.source, self.needs_reply)
 
 
 class Answer(Posted, frozen=True, tag="answer"):
@@ -53,7 +60,26 @@ class Compact(Posted, frozen=True, tag="compact"):
     focus: str = ""
 
 
-Body = Say | Answer | Stop | JobDone | Compact
+class Change(Posted, frozen=True, tag="change"):
+    """New settings for the run. None leaves one as it is. Making a change twice does no more."""
+
+    model: str | None = None
+    base_url: str | None = None
+    think: Think | Literal["default"] | None = None
+    tier: Tier | Literal["default"] | None = None
+    # Naming a mode ends plan mode.
+    mode: Mode | None = None
+    plan: bool | None = None
+    # What an ancestor's tightened mode leaves to this session.
+    ceiling: Mode | None = None
+    rules: Rules | None = None
+    # Features' options. None removes one.
+    options: dict[str, Any] = {}
+    # Reads the config, instructions and skills again. This waits until nothing is in flight.
+    reload: bool = False
+
+
+Body = Say | Answer | Stop | JobDone | Compact | Change
 
 
 class Mail(Value, frozen=True):

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from treadle.core.content import Value
-from treadle.core.mail import Answer, JobDone, Mail, Say, Stop
+from treadle.core.mail import Answer, Change, JobDone, Mail, Say, Stop
 from treadle.core.state import Job, OpenCall, State
 
 # Job endings that come within this time of the first make one notice.
@@ -34,7 +34,7 @@ class Live(Value, frozen=True):
 
 
 class Take(Value, frozen=True):
-    """Act on an answer or a stop."""
+    """Act on an answer, a stop or a change of settings."""
 
     mail: Mail
 
@@ -99,7 +99,7 @@ def next_action(state: State, mail: Sequence[Mail], live: Live) -> Step:
     if run.ended:
         return Done()
     for item in mail:
-        if isinstance(item.body, Answer | Stop):
+        if _is_due(item, live):
             return Take(item)
     if run.closing:
         return Wait() if live.working else Close()
@@ -122,6 +122,12 @@ def open_limit(state: State) -> str | None:
 def open_jobs(state: State) -> dict[str, Job]:
     """The jobs whose ending the model has not been told, by key."""
     return {state.jobs[id].started.key: state.jobs[id] for id in state.open_jobs}
+
+
+def _is_due(item: Mail, live: Live) -> bool:
+    if isinstance(item.body, Change):
+        return not (item.body.reload and live.working)
+    return isinstance(item.body, Answer | Stop)
 
 
 def _work(state: State, mail: Sequence[Mail], live: Live) -> Step:

@@ -23,3 +23,4 @@ class Request(Struct, frozen=True):
     use_tools: bool = True
     # A longer wait for the provider fails the request, for a caller with another model to ask.
     patience: float = math.inf
+    tier: str | None = None

@@ -12,8 +12,8 @@ from treadle.core import events as ev
 from treadle.core import next_action as na
 from treadle.core.content import Usage
 from treadle.core.errors import SessionBusy, StoreError, TreadleError
-from treadle.core.mail import Answer, Mail, Say, Stop
-from treadle.runtime import calls, children, endings, jobs, questions, turns
+from treadle.core.mail import Answer, Change, Mail, Say, Stop
+from treadle.runtime import adjusting, calls, children, endings, jobs, questions, turns
 from treadle.runtime.result import Result
 from treadle.runtime.session import Session
 from treadle.runtime.work import Work
@@ -116,6 +116,8 @@ class Driver:
     async def _do(self, step: na.Step) -> None:
         session, state = self.session, self.session.state
         match step:
+            case na.Take(Mail(body=Change() as change) as item):
+                await self._adjust(item, change)
             case na.Take():
                 await self._take(step)
             case na.Deliver(mail):
@@ -187,6 +189,24 @@ class Driver:
                     return
                 events, self._closing = [ev.Closing("stopped", spare_jobs=body.spare_jobs)], False
         await self._consume([step.mail], events)
+
+    async def _adjust(self, item: Mail, change: Change) -> None:
+        """The mail goes only once there is nothing left to change. So the change is made again if
+        work in flight commits settings that it derived from the old ones."""
+        session = self.session
+        await session.settled()
+        if session.result:
+            return
+        if event := adjusting.event_for(session.state.settings, change):
+            return await session.commit(event)
+
+        def take(tx: Tx) -> None:
+            mailbox.take(tx, [item])
+            adjusting.pass_down(tx, session.id, change)
+
+        if change.reload:
+            await adjusting.reload(session)
+        return await session.commit(also=take)
 
     async def _consume(self, mail: Sequence[Mail], events: list[ev.Event]) -> None:
         await self.session.commit(*events, also=lambda tx: mailbox.take(tx, mail))

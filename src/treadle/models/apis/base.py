@@ -32,6 +32,7 @@ THINKING_BUDGETS = {
     "high": 16384,
     "max": 24576,
 }
+OPENAI_TIERS = {"standard": "default", "flex": "flex", "priority": "priority"}
 _MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 

@@ -6,7 +6,16 @@ from msgspec import Struct
 
 from treadle.core.content import Image, Part, Text, Thinking, ToolCall, Usage
 from treadle.core.errors import ModelError
-from treadle.models.apis.base import Inputs, Show, Stop, StreamParser, WireApi, count, data_url
+from treadle.models.apis.base import (
+    OPENAI_TIERS,
+    Inputs,
+    Show,
+    Stop,
+    StreamParser,
+    WireApi,
+    count,
+    data_url,
+)
 from treadle.models.codec import Json, encode, json_object, present
 from treadle.models.faults import stream_error
 from treadle.models.request import Request
@@ -169,6 +178,7 @@ class ChatApi(WireApi):
             stream_options={"include_usage": True} if self.quirks.accepts_stream_options else None,
             tools=tools,
             tool_choice="none" if tools and not request.use_tools else None,
+            service_tier=request.tier and OPENAI_TIERS[request.tier],
             **{self.quirks.max_output_field: request.max_output},
             **(self.quirks.think(request.think) if request.think else {}),
         )

@@ -101,6 +101,7 @@ class GeminiApi(WireApi):
         return present(
             systemInstruction={"parts": [{"text": request.system}]} if request.system else None,
             tools=[{"functionDeclarations": tools}] if tools else None,
+            serviceTier=request.tier,
             toolConfig=forbidden if tools and not request.use_tools else None,
         ) | {
             "generationConfig": present(

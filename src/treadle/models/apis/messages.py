@@ -21,6 +21,8 @@ from treadle.models.request import Request
 
 DEFAULT_MAX_OUTPUT = 32_000
 MIN_THINKING_BUDGET = 1024
+# There is no flex tier, and "auto" uses priority capacity if the account has bought any.
+TIERS = {"standard": "standard_only", "flex": "standard_only", "priority": "auto"}
 CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 STOPS: dict[str, Stop] = {
     "max_tokens": "length",
@@ -125,6 +127,7 @@ class MessagesApi(WireApi):
             tools=tools,
             tool_choice={"type": "none"} if tools and not request.use_tools else None,
             max_tokens=max_output,
+            service_tier=request.tier and TIERS[request.tier],
             **(self._thinking(request.think, max_output) if request.think else {}),
         )
 

@@ -3,7 +3,16 @@
 from collections.abc import Sequence
 
 from treadle.core.content import Image, Opaque, Part, Text, Thinking, ToolCall, Usage
-from treadle.models.apis.base import Inputs, Outcome, Show, StreamParser, WireApi, count, data_url
+from treadle.models.apis.base import (
+    OPENAI_TIERS,
+    Inputs,
+    Outcome,
+    Show,
+    StreamParser,
+    WireApi,
+    count,
+    data_url,
+)
 from treadle.models.codec import Json, present
 from treadle.models.faults import stream_error
 from treadle.models.request import Request
@@ -105,6 +114,7 @@ class ResponsesApi(WireApi):
             tools=tools,
             include=["reasoning.encrypted_content"] if reasons else None,
             reasoning=reasoning if reasons and request.think else None,
+            service_tier=request.tier and OPENAI_TIERS[request.tier],
             prompt_cache_key=request.cache_key[:MAX_CACHE_KEY_CHARS],
             tool_choice="none" if tools and not request.use_tools else None,
             max_output_tokens=request.max_output and max(request.max_output, MIN_OUTPUT_TOKENS),

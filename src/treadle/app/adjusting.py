@@ -1,0 +1,77 @@
+"""Changes a session's settings, whether it is live, parked, finished or another process's."""
+
+import asyncio
+from contextlib import suppress
+from typing import NamedTuple
+
+from treadle.app.steering import HOLDER_SECONDS, place_of
+from treadle.app.timeline import refuse_in_mid_undo
+from treadle.core import events as ev
+from treadle.core.errors import SessionBusy, UsageError
+from treadle.core.grant import RunSettings
+from treadle.core.mail import Change
+from treadle.runtime import adjusting, budget
+from treadle.runtime.place import Place
+from treadle.runtime.runtime import Runtime
+from treadle.store import log, mailbox, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import SessionRow
+
+# How long the caller waits to see a live run take the change. It is stored either way.
+PATIENCE_SECONDS = 2.0
+
+
+class Adjusted(NamedTuple):
+    settings: RunSettings
+    # False while the change still waits in the mailbox.
+    taken: bool
+
+
+async def adjust(
+    runtime: Runtime, session: str, change: Change, place: Place | None = None
+) -> Adjusted:
+    """A request in flight finishes as it began. The session's next run keeps the change too."""
+    row = await runtime.db.read(sessions.find, session)
+    wanted = adjusting.changed(row.settings, change)
+    widens = change.mode and wanted.grant.within(row.settings.grant.mode) != wanted.grant
+    if row.parent and (widens or change.plan is not None):
+        raise UsageError(f"{row.id} is a child session, so its mode can only be tightened")
+    if change.model:
+        model = (place or place_of(runtime, row)).models.open(wanted.model, wanted.base_url)
+        await budget.check_priced(model, wanted.grant.limits)
+    key = f"change:{mailbox.new_key()}"
+    await runtime.db.write(_post, row.id, change, key)
+
+    async def taken() -> bool:
+        return await runtime.db.read(mailbox.state_of, row.id, key) != "pending"
+
+    with suppress(TimeoutError):
+        async with asyncio.timeout(0 if change.reload else PATIENCE_SECONDS):
+            while not await taken():
+                await runtime.store_changed.wait(HOLDER_SECONDS / 10)
+    return Adjusted(wanted, await taken())
+
+
+def append_unheld(tx: Tx, row: SessionRow, event: ev.Event) -> None:
+    """Adds to the log of a session that no runner holds, and leaves its status as it was."""
+    refuse_in_mid_undo(tx, row)
+    # The time since a crash must not count.
+    resumed = [ev.Resumed()] if row.status == "interrupted" else []
+    log.append(tx, sessions.acquire(tx, row.id, None), [*resumed, event])
+
+
+def _post(tx: Tx, id: str, change: Change, key: str) -> None:
+    row = sessions.find(tx, id)
+    if row.held and row.finished:
+        raise SessionBusy(f"session {id} is being compacted or undone", "Try again in a moment.")
+    mailbox.post(tx, id, change, key)
+    if row.held:
+        return
+    # A runner that died may have left earlier changes, and they come first.
+    for item in mailbox.pending(tx, id):
+        if isinstance(item.body, Change):
+            row = sessions.find(tx, id)
+            if event := adjusting.event_for(row.settings, item.body):
+                append_unheld(tx, row, event)
+            adjusting.pass_down(tx, id, item.body)
+            mailbox.take(tx, [item])
