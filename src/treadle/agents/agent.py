@@ -111,8 +111,7 @@ class Agent(Tool[AgentArguments]):
             settings = with_model(settings, args.model)
         if args.model or args.role:
             try:
-                model = self._session.open_model(settings.model, settings.base_url)
-                await budget.check_priced(model, settings.grant.limits)
+                await budget.check_model(self._session.place, settings)
             except UsageError as error:
                 raise ToolError(f"That model cannot be used: {error.message}.") from None
         return settings

@@ -8,6 +8,7 @@ from treadle.core.errors import UsageError
 from treadle.runtime.feature import Feature
 from treadle.runtime.place import Place
 from treadle.runtime.session import Session
+from treadle.settings.acp import is_agent
 from treadle.settings.options import GOAL_OPTIONS
 from treadle.settings.reading import suggestion
 from treadle.store.sessions import CONSULT
@@ -42,6 +43,7 @@ def features_of(session: Session) -> list[Feature]:
         "runtime.sandboxing": True,
         "extensions.extra_tools": works,
         "extensions.mcp.feature": works and config.mcp,
+        "extensions.acp.feature": config.acp or is_agent(settings.model),
         "extensions.hooks": config.hooks,
         "extensions.plugins": works and config.plugins,
         "goals.judge": session.row.kind == "judge",

@@ -24,6 +24,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.runtime.turns import with_model
 from treadle.runtime.worktrees import moved_to_worktree
 from treadle.settings import options as opt
+from treadle.settings.mcp import McpServer
 from treadle.settings.roles import Role, list_roles, role_named, with_role
 from treadle.store import log, mailbox, questions, sessions
 from treadle.store.database import Tx
@@ -41,6 +42,8 @@ class Supplies(NamedTuple):
     env: Mapping[str, str] | None = None
     attended: bool = False
     output_type: Any = None
+    # An editor's servers. One of the config's with the same name wins.
+    mcp: Mapping[str, McpServer] = {}
 
 
 def text_fault(text: str) -> str | None:
@@ -116,7 +119,8 @@ async def start(
 
 def _place(runtime: Runtime, directory: Path, supplies: Supplies) -> Place:
     place = runtime.place(directory, supplies.env, supplies.extra_tools, supplies.attended)
-    return dataclasses.replace(place, output_type=supplies.output_type)
+    config = replace(place.config, mcp={**supplies.mcp, **place.config.mcp})
+    return dataclasses.replace(place, config=config, output_type=supplies.output_type)
 
 
 async def _placed(
@@ -230,8 +234,7 @@ def _with_limits(settings: RunSettings, given: opt.LimitOptions) -> RunSettings:
 
 async def _check_models(place: Place, settings: RunSettings) -> None:
     for name in (settings.model, *settings.fallbacks):
-        chosen = with_model(settings, name)
-        await budget.check_priced(place.models.open(name, chosen.base_url), settings.grant.limits)
+        await budget.check_model(place, with_model(settings, name))
 
 
 async def _check_tools(runtime: Runtime, row: SessionRow, place: Place) -> None:

@@ -88,7 +88,7 @@ async def _advance(session: Session, call: OpenCall) -> Outcome | ev.Question:
     context = context_for(session, id)
     args = tool.parse(call.call.arguments)
     action = await tool.plan(args, context)
-    if question := await _permit(session, call, action):
+    if question := await permit(session, call, action):
         return question
 
     key = os.urandom(16).hex()
@@ -103,7 +103,7 @@ async def _advance(session: Session, call: OpenCall) -> Outcome | ev.Question:
     return await _reviewed(session, intent, outcome)
 
 
-async def _permit(session: Session, call: OpenCall, action: Action) -> ev.Question | None:
+async def permit(session: Session, call: OpenCall, action: Action) -> ev.Question | None:
     """None lets the action run. A denial is raised."""
     id = call.call.id
     verdict = await permissions.verdict_on(session, id, action)

@@ -14,6 +14,7 @@ from treadle.core.errors import UsageError
 from treadle.core.grant import DEFAULT_MAX_STEPS, Rules
 from treadle.core.provider import ProviderConfig
 from treadle.settings import trust
+from treadle.settings.acp import AcpAgent
 from treadle.settings.hooks import Hook
 from treadle.settings.mcp import McpServer, read_mcp_json
 from treadle.settings.options import Count, Options, from_environment, merged, seconds_in
@@ -45,6 +46,7 @@ class ConfigFile(Options, total=False):
     permissions: Rules
     sandbox: SandboxConfig
     mcp: dict[str, McpServer]
+    acp: dict[str, AcpAgent]
     hooks: tuple[Hook, ...]
     search: SearchConfig
     plugins: tuple[str, ...]
@@ -59,6 +61,7 @@ class Config(Value, frozen=True):
     permissions: Rules = Rules()
     sandbox: SandboxConfig = SandboxConfig()
     mcp: dict[str, McpServer] = {}
+    acp: dict[str, AcpAgent] = {}
     hooks: tuple[Hook, ...] = ()
     search: SearchConfig | None = None
     plugins: tuple[str, ...] = ()
@@ -165,7 +168,7 @@ def _overlay(below: Any, above: Any, name: str) -> Any:
     if name in ACCUMULATED and below:
         return below + [item for item in above if item not in below]
     # Half of one service and half of another would send the first's secrets to the second.
-    whole = name == "search" or name.startswith("mcp.")
+    whole = name == "search" or name.startswith(("mcp.", "acp."))
     if isinstance(below, dict) and isinstance(above, dict) and not whole:
         place = f"{name}." if name else ""
         return below | {key: _overlay(below.get(key), above[key], place + key) for key in above}
