@@ -34,6 +34,8 @@ class ProviderConfig(Value, frozen=True, forbid_unknown_fields=True):
     headers: dict[str, str] = {}
     key_env: str | None = None
     key_command: str | None = None
+    # The system's keyring holds the key, under the provider's name.
+    keyring: bool = False
     # The header that carries the key, where it is not the API's usual one.
     key_header: str | None = None
     max_requests: Count | None = None

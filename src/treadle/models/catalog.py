@@ -26,7 +26,7 @@ class ProviderRow(Value, frozen=True):
     provider: str
     api: str
     base_url: str | None
-    # The variable that holds the key or would, or "key_command". Empty if no key is used.
+    # The variable that holds the key or would, "key_command" or "keyring". Empty if no key is used.
     key_source: str
     key_set: bool
     # Nothing is missing from the set-up. No server is asked.
@@ -110,7 +110,7 @@ class Models:
         values = {self._env.get(name, "").strip() for name in self.secret_names}
         fixed = {value for value in values if len(value) >= MIN_SECRET_CHARS}
         fixed.update(*(provider.secrets() for provider in providers))
-        return fixed, [provider for provider in providers if provider.key.command]
+        return fixed, [provider for provider in providers if provider.key.fetched]
 
     async def close(self) -> None:
         await self._transport.close()

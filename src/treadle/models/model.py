@@ -79,7 +79,7 @@ class Model:
         try:
             return await self._exchange(body, value, show)
         except ModelError as error:
-            if error.fault != "auth" or not key.command:
+            if error.fault != "auth" or not key.fetched:
                 raise
             # A command's key is usually a token that expires.
             key.expire(value)

@@ -33,7 +33,7 @@ class Provider:
         self.stall_seconds = config.stall_seconds or profile.stall_seconds
         self.max_retries = DEFAULT_MAX_RETRIES if config.max_retries is None else config.max_retries
         key_envs = (config.key_env,) if config.key_env else profile.key_envs
-        self.key = Key(env, key_envs, config.key_command)
+        self.key = Key(env, key_envs, config.key_command, name if config.keyring else None)
         self._max_requests = config.max_requests or max_requests
         self._gates: dict[str, Gate] = {}
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from treadle.core.content import Usage, Value
 from treadle.store.database import Tx
+from treadle.store.sessions import CHILD_MARK
 
 
 class Charge(Value, frozen=True):
@@ -47,7 +48,17 @@ def add(tx: Tx, charge: Charge) -> None:
 
 def total(tx: Tx, budget: str) -> Usage:
     """The cost is unknown if that of any request is."""
-    row = tx.one(f"SELECT {_SUMS} FROM spend WHERE budget = ?", budget)
+    return _sum(tx, "budget = ?", budget)
+
+
+def total_under(tx: Tx, top: str) -> Usage:
+    """What a session and its descendants have spent, in all their runs."""
+    below = top + CHILD_MARK
+    return _sum(tx, "session = ? OR substr(session, 1, ?) = ?", top, len(below), below)
+
+
+def _sum(tx: Tx, condition: str, *parameters: object) -> Usage:
+    row = tx.one(f"SELECT {_SUMS} FROM spend WHERE {condition}", *parameters)
     requests, input_tokens, cached, written, output, cost, unpriced, estimated = row
     known = requests and not unpriced
     return Usage(input_tokens, cached, output, cost if known else None, written, bool(estimated))
