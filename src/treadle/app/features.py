@@ -36,6 +36,9 @@ def features_of(session: Session) -> list[Feature]:
     config, settings = session.place.config, session.state.settings
     works = session.row.kind != CONSULT
     wanted = {
+        # The first to open, since the others read the directory that it may have to make again.
+        "runtime.worktrees": works and settings.checkout,
+        "runtime.snapshots": works,
         "agents.feature": works,
         "runtime.compacting": True,
         "runtime.knowledge": True,
