@@ -1,0 +1,114 @@
+import math
+
+import pytest
+
+from tests.workspace.support import arm, commit, git, picture, write
+from treadle.workspace import merging, worktrees
+from treadle.workspace.git import GitError
+from treadle.workspace.merging import Conflict
+from treadle.workspace.repository import open_checkout
+from treadle.workspace.worktrees import Worktree
+
+LINES = "1\n2\n3\n4\n5\n"
+
+
+@pytest.fixture
+def tree(home, project):
+    commit(project, {"a": LINES, "b": "b\n", "c": "c\n", ".gitignore": "*.log\n"})
+    worktrees.create(made := Worktree.named(home, "s"), project)
+    return made
+
+
+def merge(project):
+    return merging.into_checkout(open_checkout(project), "treadle/s", "Merge")
+
+
+def test_a_merge_keeps_what_is_staged_unstaged_and_untracked(tree, project):
+    commit(tree.path, {"a": LINES.replace("1", "one"), "new": ""})
+    commit(project, {"a": LINES.replace("5", "five")})
+    write(project, {"b": "staged\n", "c": "unstaged\n", "d": ""})
+    git(project, "add", "b")
+    status = git(project, "status", "--porcelain")
+    assert merge(project) == ["a", "new"]
+    assert (project / "a").read_text() == "one\n2\n3\n4\nfive\n"
+    assert git(project, "status", "--porcelain") == status
+    assert git(project, "rev-parse", "HEAD^2") == git(tree.path, "rev-parse", "HEAD")
+    assert merge(project) == []
+
+
+@pytest.mark.parametrize(
+    ("theirs", "mine", "how"),
+    [
+        ("a", "a", "committed"),
+        ("a", "a", "unstaged"),
+        ("a", "a", "only staged"),
+        ("x.log", "x.log", "unstaged"),
+        ("x.log", "x.log/kept", "unstaged"),
+        ("x.log/new", "x.log", "unstaged"),
+    ],
+)
+def test_a_conflict_changes_nothing_and_names_the_file(tree, project, theirs, mine, how):
+    commit(tree.path, {theirs: "theirs\n", "b": "fine\n"})
+    (commit if how == "committed" else write)(project, {mine: "mine\n"})
+    if how == "only staged":
+        git(project, "add", "a")
+        write(project, {"a": LINES})
+    was = picture(project), git(project, "ls-files", "-s"), git(project, "rev-parse", "HEAD")
+    with pytest.raises(Conflict) as raised:
+        merge(project)
+    assert raised.value.paths == [theirs]
+    assert was == (picture(project), git(project, "ls-files", "-s"), git(project, "rev-parse", "@"))
+
+
+def test_a_merge_that_git_left_half_written_is_finished(tree, project):
+    git(tree.path, "rm", "-q", "c")
+    commit(tree.path, {"a": "new a\n", "b": "new b\n", "d/e": "e\n"})
+    write(project, {"a": "new a\n", "d/e": "e\n"})
+    (project / "b").unlink()
+    (project / "c").unlink()
+    merge(project)
+    assert picture(project) == picture(tree.path) and not git(project, "status", "--porcelain")
+
+
+def test_a_branch_takes_a_merge_once_with_no_checkout(tree, project):
+    commit(tree.path, {"b": "theirs\n"})
+    commit(project, {"c": "ours\n"})
+    git(project, "branch", "task")
+    first, again = (
+        merging.into_branch(open_checkout(project), "task", "treadle/s", "Merge") for _ in range(2)
+    )
+    assert first == again == git(project, "rev-parse", "task")
+    assert git(project, "show", "task:b") == "theirs" and (project / "b").read_text() == "b\n"
+
+
+def test_no_program_that_the_repository_names_is_run(home, project, tmp_path):
+    commit(project, {".gitattributes": "*.bin filter=x\n* diff=x\n", "a": "", "old.bin": "1"})
+    arm(project, trap := tmp_path / "ran")
+    worktrees.create(tree := Worktree.named(home, "s"), project)
+    write(tree.path, {"a": "new", "new.bin": "must not be committed raw"})
+    assert worktrees.commit_all(tree, "Work") == ["new.bin"]
+    assert merge(project) == ["a"] and not trap.exists()
+
+
+def test_nothing_is_committed_to_another_branch(tree):
+    git(tree.path, "switch", "-qc", "release")
+    with pytest.raises(GitError, match="off its branch"):
+        worktrees.commit_all(tree, "Work")
+
+
+def test_a_branch_of_the_users_is_not_taken_over(tree, home, project):
+    git(project, "branch", "treadle/mine")
+    for name, fault in (("mine", "already a branch"), ("a..b", "cannot name a branch")):
+        with pytest.raises(GitError, match=fault):
+            worktrees.create(Worktree.named(home, name), project)
+
+
+def test_only_worktrees_with_no_unmerged_work_are_removed(tree, home, project):
+    write(tree.path, {"new": ""})
+    assert worktrees.remove_merged(home, math.inf) == []
+    worktrees.commit_all(tree, "Work")
+    assert worktrees.remove_merged(home, math.inf) == []
+    merge(project)
+    assert worktrees.remove_merged(home, math.inf, {tree}) == worktrees.remove_merged(home, 0) == []
+    assert worktrees.remove_merged(home, math.inf) == [tree]
+    assert not tree.path.exists() and git(project, "branch") == "* main"
