@@ -1,6 +1,9 @@
 """Records the workspace before a run's first effect and after its last."""
 
 import asyncio
+import os
+import stat
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -50,11 +53,28 @@ async def tree_hash(session: Session) -> str:
     return (await _take(session, store)).tree
 
 
+def _left_out(session: Session) -> snapshots.Hidden:
+    """What the rules hide, and this process's own output, which grows with every event."""
+    hidden, outputs = policy_for(session).hider(), []
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+                outputs.append(status)
+
+    def left_out(path: str | Path) -> bool:
+        with suppress(OSError):
+            if any(os.path.samestat(os.lstat(path), output) for output in outputs):
+                return True
+        return hidden(str(path))
+
+    return left_out
+
+
 async def _take(session: Session, store: Store) -> Snapshot:
     slow = Notice("taking a snapshot of the files, for undo")
     timer = asyncio.get_running_loop().call_later(SLOW_SECONDS, session.show, slow)
     try:
-        return await asyncio.to_thread(snapshots.take, store, policy_for(session).hider())
+        return await asyncio.to_thread(snapshots.take, store, _left_out(session))
     finally:
         timer.cancel()
 
