@@ -97,6 +97,13 @@ def test_ignore_files_count_from_the_top_and_tracked_files_are_kept(home, projec
     assert recorded(store_for(home, project / "sub")) == {"sub/tracked.log", "sub/new"}
 
 
+def test_a_worktree_has_its_repositorys_excludes_and_its_own_index(home, project):
+    commit(project, {".gitignore": "*.log\n", "tracked.log": ""})
+    git(project, "worktree", "add", "-q", "linked")
+    write(project, {"linked/mine": "", ".git/info/exclude": "mine"})
+    assert recorded(store_for(home, project / "linked")) == {".gitignore", "tracked.log"}
+
+
 def test_a_checkout_that_ignores_the_whole_folder_has_no_say(home, project):
     commit(project, {".gitignore": "*\n"})
     write(project, {"work/a": ""})
@@ -158,14 +165,17 @@ def test_too_much_is_refused(home, project, monkeypatch):
         take(store_for(home, project))
 
 
-def test_pruning_frees_only_what_is_old(home, project):
+@pytest.mark.parametrize("pack_from", [0, 500])
+def test_pruning_frees_only_what_is_old(home, project, monkeypatch, pack_from):
+    monkeypatch.setattr(snapshots, "PACK_FROM_FILES", pack_from)
     write(project, {"a": "old"})
     old = take(store := store_for(home, project))
+    blob = store.git.text("rev-parse", f"{old.tree}:a")
     os.utime(store.path / "refs/snapshots" / old.tree, (0, 0))
     write(project, {"a": "new"})
     new = take(store)
     assert snapshots.prune(home, 1) == 1
-    assert store.git.run("cat-file", "-e", old.tree, ok=(0, 1)).returncode == 1
+    assert store.git.run("cat-file", "-e", blob, ok=(0, 1)).returncode == 1
     with pytest.raises(GitError, match="treadle gc"):
         store.facts(old)
     assert store.git.text("show", f"{new.tree}:a") == "new"

@@ -55,6 +55,7 @@ async def remove_merged_worktrees(runtime: Runtime, before: float) -> list[Path]
     """Spares those of unfinished sessions, and those made or used since that time."""
     rows = await runtime.db.read(sessions.select, "")
     active = [row for row in rows if row.held or not row.finished or row.updated >= before]
-    in_use = {Worktree.around(runtime.home, Path(row.settings.cwd)) for row in active}
+    around = (Worktree.around(runtime.home, Path(row.settings.cwd)) for row in active)
+    in_use = set(filter(None, around))
     removed = await asyncio.to_thread(worktrees.remove_merged, runtime.home, before, in_use)
     return [each.path for each in removed]

@@ -41,6 +41,9 @@ CONFIG = {
     "core.fsyncMethod": "batch",
     "core.protectNTFS": "false",
 }
+# With these, git streams every file into one pack instead of making and syncing an object for each.
+PACKING = {"core.bigFileThreshold": "1", "pack.compression": "1"}
+PACK_FROM_FILES = 500
 
 Hidden = Callable[[str], bool]
 
@@ -144,7 +147,8 @@ def take(store: Store, hidden: Hidden = lambda path: False) -> Snapshot:
             git.run("update-index", "-z", "--force-remove", "--stdin", input=joined(gone))
         if kept:
             adding = ("update-index", "-z", "--add", "--remove", "--replace", "--stdin")
-            git.run(*adding, input=joined(sorted(kept)))
+            writer = replace(git, config=CONFIG | PACKING) if len(kept) > PACK_FROM_FILES else git
+            writer.run(*adding, input=joined(sorted(kept)))
         return _keep(store, git.text("write-tree"), facts)
 
 
@@ -175,7 +179,7 @@ def _candidates(store: Store, git: Git, cache: dict[str, Any]) -> set[str]:
 
 def _new_files(store: Store, git: Git) -> list[str]:
     options = []
-    if (private := store.top / ".git/info/exclude").is_file():
+    if (private := _in_their_repository(store, "info/exclude")).is_file():
         options.append(f"--exclude-from={private}")
     listing = ("ls-files", "-z", "--others", "--exclude-standard", *options, *_scope(store))
     paths = git.fields(*listing, seconds=MAX_LISTING_SECONDS)
@@ -185,13 +189,22 @@ def _new_files(store: Store, git: Git) -> list[str]:
 
 
 def _tracked_though_ignored(store: Store, git: Git) -> list[str]:
-    theirs, ours = store.top / ".git/index", store.path / "index"
+    theirs, ours = _in_their_repository(store, "index"), store.path / "index"
     if not theirs.is_file() or (ours.exists() and ours.stat().st_mtime > theirs.stat().st_mtime):
         return []
     reader = git.with_env(GIT_INDEX_FILE=str(theirs))
     listing = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard", *_scope(store))
     # A split or sparse index cannot be read apart from its repository.
     return reader.fields(*listing, ok=(0, 128))
+
+
+def _in_their_repository(store: Store, name: str) -> Path:
+    folder = store.top / ".git"
+    if folder.is_file():
+        folder = store.top / os.fsdecode(folder.read_bytes()).removeprefix("gitdir:").strip()
+    # A worktree has an index of its own, and shares the rest.
+    shared = name != "index" and folder.parent.name == "worktrees"
+    return (folder.parents[1] if shared else folder) / name
 
 
 def _scope(store: Store) -> list[str]:
@@ -269,5 +282,6 @@ def prune(home: Path, before: float) -> int:
                 for objects in path.glob("objects/*"):
                     shutil.rmtree(objects)
             elif old:
+                git.run("repack", "-a", "-d", "-n", "--window=0", "--no-write-bitmap-index")
                 git.run("prune", "--expire=now")
     return count
