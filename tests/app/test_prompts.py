@@ -22,6 +22,15 @@ def test_a_named_file_is_attached_once(prompt, typed, project):
     assert typed(prompt).text == f'{prompt}\n\n<file path="a.py">\none\ntwo\n</file>'
 
 
+@pytest.mark.parametrize("name", ["prompts/leak.md", "skills/leak/SKILL.md"])
+def test_a_denied_file_is_no_template_or_skill(name, home, project):
+    secret = put(project / "private/notes.md", "---\ndescription: d\n---\nhunter2")
+    (link := project / ".treadle" / name).parent.mkdir(parents=True)
+    link.symlink_to(secret)
+    with pytest.raises(UsageError, match="deny rule"):
+        expand("/leak", home, project, Grant(rules=Rules(deny=("read(private/)",))))
+
+
 @pytest.mark.parametrize("prompt", ['@"my notes"', r"@my\ notes"])
 def test_a_name_can_have_spaces(prompt, typed, project):
     put(project / "my notes", "noted")

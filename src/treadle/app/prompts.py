@@ -39,9 +39,9 @@ def expand(prompt: str, home: Path, cwd: Path, grant: Grant) -> Message:
     What names no template, skill or file stays as it was typed. A file is attached only if the
     grant lets `read` have it unasked.
     """
-    prompt = _invoked(prompt, home, cwd)
-    parts, images = [prompt], []
     policy = Policy(grant.mode, grant.rules, cwd, home)
+    prompt = _invoked(prompt, policy)
+    parts, images = [prompt], []
     for number, (path, name) in enumerate(_mentioned(prompt, cwd).items()):
         if number == MAX_ATTACHED:
             parts.append(f"[Only the first {MAX_ATTACHED} files are attached.]")
@@ -75,14 +75,21 @@ def images_from(sources: Sequence[ImageSource], cwd: Path) -> tuple[Image, ...]:
     return tuple(images)
 
 
-def _invoked(prompt: str, home: Path, cwd: Path) -> str:
+def _check_readable(path: Path, policy: Policy) -> None:
+    if policy.hider()(os.path.realpath(path)):
+        raise UsageError(f"a deny rule forbids reading {path}")
+
+
+def _invoked(prompt: str, policy: Policy) -> str:
     if not (command := _COMMAND.fullmatch(prompt)):
         return prompt
     name, arguments = command[1].casefold(), (command[2] or "").strip()
-    templates = list_templates(home, cwd)
+    templates = list_templates(policy.home, policy.cwd)
     if template := templates.items.get(name):
+        _check_readable(template.path, policy)
         return template.filled(arguments)
-    if skill := list_skills(home, cwd).items.get(name):
+    if skill := list_skills(policy.home, policy.cwd).items.get(name):
+        _check_readable(skill.path, policy)
         body = skill.body.replace("$ARGUMENTS", arguments)
         loaded = f'<skill name="{skill.name}" folder="{skill.path.parent}">\n{body}\n</skill>'
         return f"Use the skill {skill.name}. {arguments}".strip() + f"\n\n{loaded}"

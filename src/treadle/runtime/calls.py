@@ -12,6 +12,7 @@ from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, StoreError, ToolError, UnknownOutcome
 from treadle.core.grant import Action
 from treadle.core.live import CallOutput, CallStarted
+from treadle.core.next_action import QUESTION
 from treadle.core.state import OpenCall
 from treadle.runtime import permissions, questions
 from treadle.runtime.session import Session
@@ -23,9 +24,10 @@ CUT_OFF = (
 NOT_RUN = "The run ended before this call began. It did not run."
 
 
-async def perform(session: Session, call: OpenCall) -> None:
+async def perform(session: Session, call: OpenCall, tool: Tool[Any] | None = None) -> None:
+    """`tool` stands in for the offered tool of the call's name."""
     try:
-        outcome = await _advance(session, call)
+        outcome = await _advance(session, call, tool)
     except UnknownOutcome as unknown:
         assert call.intent
         outcome = questions.unknown_outcome(call.intent, unknown.message)
@@ -37,6 +39,20 @@ async def perform(session: Session, call: OpenCall) -> None:
         await session.commit(outcome)
     else:
         await _record(session, call, outcome)
+
+
+async def perform_inner(session: Session, call: OpenCall, tool: Tool[Any] | None = None) -> None:
+    """Brings an inner call all the way to its result. A question parks the call around it."""
+
+    def stuck() -> str | None:
+        return QUESTION if call.question and call.answer is None else None
+
+    while call.result is None:
+        if stuck():
+            with session.idle(stuck):
+                while stuck():
+                    await session.changed.wait()
+        await perform(session, call, tool)
 
 
 async def abort(session: Session, call: OpenCall) -> None:
@@ -60,6 +76,7 @@ def context_for(session: Session, call: str, allowed: Action | None = None) -> C
     def show(text: str) -> None:
         session.show(CallOutput(call, session.place.clean_text(text)))
 
+    policy = permissions.policy_for(session)
     return Context(
         session=session.id,
         call=call,
@@ -69,11 +86,14 @@ def context_for(session: Session, call: str, allowed: Action | None = None) -> C
         keepers=session.runtime.keepers,
         show=show,
         steered=session.steered,
-        hidden=permissions.policy_for(session).hider(allowed),
+        hidden=policy.hider(allowed),
+        guarded=policy.asks_to_read,
     )
 
 
-async def _advance(session: Session, call: OpenCall) -> Outcome | ev.Question:
+async def _advance(
+    session: Session, call: OpenCall, tool: Tool[Any] | None
+) -> Outcome | ev.Question:
     id, name = call.call.id, call.call.name
     if settled := questions.settled_by_answer(call):
         return settled
@@ -81,7 +101,7 @@ async def _advance(session: Session, call: OpenCall) -> Outcome | ev.Question:
         return await _recover(session, call, call.intent)
     if call.cut_off:
         raise ToolError(CUT_OFF)
-    if (tool := session.equipment.offered.get(name)) is None:
+    if (tool := tool or session.equipment.offered.get(name)) is None:
         names = ", ".join(session.equipment.offered) or "none"
         raise ToolError(f"There is no tool named {name!r} in this session. The tools are: {names}.")
 
