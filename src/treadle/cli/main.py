@@ -12,6 +12,8 @@ from treadle.core.text import visible
 
 # Each command's module, in the order of `--help`.
 COMMANDS = {
+    "tui": "terminal",
+    "attach": "terminal",
     "run": "running",
     "resume": "running",
     "answer": "steering",
@@ -43,6 +45,13 @@ COMMANDS = {
 
 
 class Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """With no command, the arguments are those of `tui`."""
+        own = {name for option in self.get_params(ctx) for name in option.opts}
+        commandless = not args or (args[0].startswith("-") and args[0] not in own)
+        wanted = commandless and not ctx.resilient_parsing
+        return super().parse_args(ctx, ["tui", *args] if wanted else args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(dict.fromkeys([*COMMANDS, *_from_plugins(ctx)]))
 
@@ -65,7 +74,10 @@ def _from_plugins(ctx: click.Context) -> dict[str, click.Command]:
 @click.group("treadle", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="treadle", message="treadle %(version)s")
 def treadle() -> None:
-    """A coding agent you can walk away from. Try `treadle demo`, which needs no key."""
+    """A coding agent you can walk away from. Try `treadle demo`, which needs no key.
+
+    With no command, it opens the terminal UI.
+    """
 
 
 def main() -> None:

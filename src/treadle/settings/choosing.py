@@ -1,0 +1,45 @@
+"""Records the user's choice of model in the home's config, and leaves the rest as it was."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import tomlkit
+
+from treadle.core.errors import UsageError
+from treadle.settings.config import FILE_NAME, read_layer
+from treadle.settings.reading import read_text
+
+
+def save_choice(home: Path, model: str, provider: str, settings: Mapping[str, object]) -> None:
+    """`settings` go into the provider's table."""
+    path = (home / FILE_NAME).resolve()
+    before = read_layer(path) if path.exists() else {}
+    document = tomlkit.parse(read_text(path) if path.exists() else "")
+    if before.get("model") != model:
+        # They were set for the model that is being replaced.
+        _remove(document, "base_url", "context_window")
+    _remove(document, "model")
+    document["model"] = model
+    if settings:
+        providers = document.setdefault("providers", tomlkit.table(is_super_table=True))
+        providers.setdefault(provider, {}).update(settings)
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder, FILE_NAME)
+            draft.write_text(tomlkit.dumps(document), "utf-8")
+            read_layer(draft)
+            if path.exists():
+                shutil.copymode(path, draft)
+            draft.replace(path)
+    except (OSError, UsageError):
+        raise UsageError(
+            f"cannot change {path}", f'Set model = "{model}" in it yourself.'
+        ) from None
+
+
+def _remove(document: tomlkit.TOMLDocument, *keys: str) -> None:
+    for key in list(document):
+        if key.lower().replace("-", "_") in keys:
+            del document[key]

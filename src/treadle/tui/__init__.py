@@ -1,0 +1,1 @@
+"""The terminal UI. It draws events and posts to mailboxes, and holds no agent logic."""

@@ -1,0 +1,111 @@
+"""Choosing a session or a job, and looking at a command's output."""
+
+import time
+from pathlib import Path
+
+from rich.text import Text
+from textual.app import App
+from textual.binding import Binding
+
+from treadle.app.steering import place_of
+from treadle.core.errors import TreadleError
+from treadle.core.events import JobStarted
+from treadle.core.text import one_line, plain
+from treadle.runtime import children
+from treadle.runtime.runtime import Runtime
+from treadle.store import jobs, sessions
+from treadle.tui.dialogs import FRAME_LINES, Item, Picker, Prompt
+from treadle.tui.status import duration
+
+MAX_SESSIONS = 2000
+TAIL_BYTES = 16_000
+TAIL_SECONDS = 0.2
+BADGES = {
+    "running": "● green",
+    "queued": "○ green",
+    "waiting": "? yellow",
+    "limit": "? yellow",
+    "interrupted": "! magenta",
+    "failed": "✗ red",
+}
+
+
+async def pick_session(app: App[int], runtime: Runtime, cwd: Path) -> str | None:
+    """This directory's sessions come first."""
+    rows = await runtime.db.read(sessions.roots, None, MAX_SESSIONS)
+    rows.sort(key=lambda row: row.settings.project != str(cwd))
+    items = [Item(row.id, _session_label(row, cwd)) for row in rows]
+    return await app.push_screen_wait(Picker("Sessions", items))
+
+
+def _session_label(row: sessions.SessionRow, cwd: Path) -> Text:
+    where = "" if row.settings.project == str(cwd) else f"  {one_line(row.settings.project)}"
+    age = duration(time.time() - row.updated)
+    return Text.assemble(
+        _badge(row.status),
+        (f"{age:>4}  ", "dim"),
+        one_line(row.title),
+        (f"  {row.id}{where}", "dim"),
+    )
+
+
+def _badge(status: str) -> tuple[str, str]:
+    mark, style = BADGES.get(status, "· dim").split()
+    return f"{mark} {one_line(status, 11):<11} ", style
+
+
+async def pick_job(app: App[int], runtime: Runtime, root: str) -> str | None:
+    """Shows a command until the user leaves it. For a sub-agent, returns its session."""
+    rows = (await runtime.db.read(jobs.under, root))[::-1]
+    items = [
+        Item(
+            str(place),
+            Text.assemble(
+                _badge(row.outcome or "running"),
+                (f"{row.started.kind:<8}{row.started.id}  ", "dim"),
+                one_line(row.started.label),
+            ),
+        )
+        for place, row in enumerate(rows)
+    ]
+    if (chosen := await app.push_screen_wait(Picker("Jobs and sub-agents", items))) is None:
+        return None
+    job = rows[int(chosen)].started
+    if job.kind == "agent":
+        return children.session_of(job)
+    await app.push_screen_wait(Output(runtime, await runtime.db.read(sessions.find, root), job))
+    return None
+
+
+class Output(Prompt):
+    """The end of what a command has printed. A line that is typed goes to its input."""
+
+    BINDINGS = [Binding("ctrl+c", "stop", priority=True)]
+    HINT = "enter sends a line to its input · ctrl+c stops it · esc goes back"
+
+    def __init__(self, runtime: Runtime, row: sessions.SessionRow, job: JobStarted) -> None:
+        super().__init__(one_line(job.label))
+        self._job = runtime.keepers.job(job.key)
+        self._clean = place_of(runtime, row).clean_text
+        self._complaint = ""
+
+    def on_mount(self) -> None:
+        self.call_after_refresh(self._draw)
+        self.set_interval(TAIL_SECONDS, self._draw)
+
+    def chosen(self) -> str:
+        try:
+            self._job.send(self.input.value + "\n")
+            self.input.value = self._complaint = ""
+        except TreadleError as error:
+            self._complaint = error.message
+        return ""
+
+    def action_stop(self) -> None:
+        self.run_worker(self._job.stop())
+
+    def _draw(self) -> None:
+        lines = plain(self._clean(self._job.tail(TAIL_BYTES).text)).splitlines()
+        ending = one_line(self._complaint or str(self._job.facts().exit or ""))
+        shown = "\n".join(lines[-max(1, self.size.height - FRAME_LINES - 1) :])
+        self.body.update(Text.assemble(shown, "\n", (ending, "yellow")))

@@ -1,0 +1,265 @@
+"""The main screen: what each key does."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+from textual.actions import SkipAction
+
+from treadle.app import slash
+from treadle.core.errors import TreadleError, UsageError
+from treadle.core.text import one_line
+from treadle.settings import options as opt
+from treadle.tui import completion
+from treadle.tui.conversation import Entry
+from treadle.tui.history import History
+from treadle.tui.seat import is_command
+from treadle.tui.view import View
+
+QUIT_HINT = "ctrl+c again quits"
+ACTIONS = {
+    "enter": "enter",
+    "tab": "tab",
+    "alt+enter": "tab",
+    "up": "arrow(-1)",
+    "down": "arrow(1)",
+    "escape": "escape",
+    "ctrl+c": "interrupt",
+    "ctrl+d": "end_of_input",
+    "ctrl+g": "edit_outside",
+    "ctrl+o": "open_all",
+    "ctrl+r": "pick_session",
+    "ctrl+t": "pick_job",
+    "ctrl+y": "copy_answer",
+    "pageup": "page(-1)",
+    "pagedown": "page(1)",
+    "f1": "list_keys",
+    "f2": "choose_model",
+}
+
+
+class Chat(View):
+    def __init__(self, desk: slash.Desk) -> None:
+        super().__init__(desk)
+        self._history = History(desk.runtime.home / "history.jsonl")
+        self.composer.keys = ACTIONS
+        # The word that suggestions were last sought for, and the word that those on show are for.
+        self._suggested_for = self._offered_for = ""
+
+    async def on_mount(self) -> None:
+        await self.open(self.seat.desk.session)
+        self.attempt(self._check_model)
+
+    def on_text_selected(self) -> None:
+        if text := self.get_selected_text():
+            self._copy(text)
+
+    def on_text_area_changed(self) -> None:
+        word = completion.word_in(self.composer.before_cursor)
+        if word != self._suggested_for and not self._history.shows(self.composer.draft):
+            self._suggested_for = word
+            self.attempt(lambda: self._suggest(word), "suggest")
+
+    def action_enter(self) -> None:
+        composer = self.composer
+        if composer.before_cursor.endswith("\\"):
+            composer.replace_before_cursor(1, "\n")
+        elif not self._complete(unless_whole=True):
+            self._send(after=False)
+
+    def action_tab(self) -> None:
+        typing_a_word = completion.word_in(self.composer.before_cursor)
+        if not self._complete() and not typing_a_word and self.seat.unfinished:
+            self._send(after=True)
+
+    def action_arrow(self, by: int) -> None:
+        composer, watch = self.composer, self.seat.watch
+        if self.suggestions:
+            self.suggested = (self.suggested + by) % len(self.suggestions)
+        elif (asking := self.seat.asking) and asking.answers and not composer.text:
+            asking.highlighted = (asking.highlighted + by) % len(asking.answers)
+        elif by < 0 and not composer.text and watch and watch.standing.queued:
+            self.attempt(self._take_back)
+        elif composer.at_edge(by) and (text := self._history.step(-by, composer.draft)) is not None:
+            composer.draft = text
+        else:
+            raise SkipAction
+        self.draw()
+
+    def action_escape(self) -> None:
+        if self.suggestions:
+            self._offer([])
+        elif self.seat.child and not self.busy:
+            self.attempt(lambda: self.open(self.seat.desk.session))
+        else:
+            self._stop()
+
+    def action_interrupt(self) -> None:
+        if self.composer.text:
+            self.composer.clear()
+        elif self.flashing == QUIT_HINT:
+            self.app.exit(0)
+        else:
+            self._stop()
+            self.flash(QUIT_HINT)
+
+    def action_end_of_input(self) -> None:
+        if self.composer.text:
+            raise SkipAction
+        self.app.exit(0)
+
+    def action_edit_outside(self) -> None:
+        self.attempt(self.composer.edit_outside)
+
+    def action_open_all(self) -> None:
+        self.transcript.all_opened = not self.transcript.all_opened
+        self.transcript.redraw()
+
+    def action_page(self, by: int) -> None:
+        self.transcript.scroll_by(by * max(1, self.transcript.size.height - 2))
+
+    def action_copy_answer(self) -> None:
+        entries = self.transcript.conversation.entries
+        if answers := [entry.text for entry in entries if entry.kind == "answer"]:
+            self._copy(answers[-1])
+
+    def action_list_keys(self) -> None:
+        self.transcript.add(Entry("answer", Path(__file__).with_name("keys.md").read_text("utf-8")))
+        self.transcript.follow()
+
+    def action_pick_session(self) -> None:
+        self.attempt(self._pick_session)
+
+    def action_pick_job(self) -> None:
+        self.attempt(self._pick_job)
+
+    def action_choose_model(self) -> None:
+        self.attempt(self._choose_model)
+
+    def _send(self, after: bool) -> None:
+        text, images = self.composer.draft, self.composer.images
+        asking, watch = self.seat.asking, self.seat.watch
+        meant = self.composer.begun_at
+        if asking and not after and not is_command(text) and (not text or asking.predates(meant)):
+            if (answer := asking.answer_for(text)) is None:
+                return
+            self._hand_over(text, lambda: asking.settle(answer))
+        elif text.strip():
+            with suppress(TreadleError):
+                self._history.add(self.seat.place.clean_text(text))
+            self._hand_over(text, lambda: self._submit(text, images, after))
+        elif watch and not self.seat.child and not watch.standing.row.held:
+            self.attempt(watch.resume)
+        self.transcript.follow()
+
+    def _hand_over(self, text: str, work: Callable[[], Awaitable[object]]) -> None:
+        """Empties the composer. A text that is refused comes back to it."""
+
+        async def kept_on_failure() -> None:
+            try:
+                await work()
+            except TreadleError:
+                if not self.composer.text:
+                    self.composer.draft = text
+                raise
+
+        self.composer.clear()
+        self._offer([])
+        self.attempt(kept_on_failure, stoppable=is_command(text))
+
+    async def _submit(self, text: str, images: list[str], after: bool) -> None:
+        seat, before = self.seat, self.seat.desk.session
+        with self.waiting_for(one_line(text, 40) if is_command(text) else ""):
+            outcome = await seat.submit(text, images, after)
+        moved = seat.desk.session != before or (before and not seat.watch)
+        if moved or outcome.action == "reload":
+            await self.open(seat.desk.session)
+        if outcome.text or outcome.diff:
+            self.transcript.add(Entry("user", text))
+        if outcome.text:
+            self.transcript.add(Entry("answer", outcome.text))
+        if outcome.diff:
+            self.transcript.add(Entry("diff", diff=outcome.diff))
+        if outcome.draft and not self.composer.text:
+            self.composer.draft = outcome.draft
+        if outcome.action == "quit":
+            self.app.exit(0)
+        elif outcome.action == "pick":
+            await self._pick_session()
+        await self.learn_settings()
+
+    def _stop(self) -> None:
+        """A command that the user typed is given up first, and the run only after it."""
+        if self.workers.cancel_group(self, self.STOPPABLE):
+            self.transcript.add(Entry("note", "no longer waiting for the command"))
+        elif self.seat.unfinished:
+            self.attempt(self._stop_run)
+
+    async def _stop_run(self) -> None:
+        with self.waiting_for("stopping"):
+            await self.seat.stop()
+
+    async def _take_back(self) -> None:
+        if text := await self.seat.take_back():
+            self.composer.draft = "\n".join(filter(None, [text, self.composer.draft]))
+
+    async def _suggest(self, word: str) -> None:
+        self._offer(await completion.suggest(self.seat.desk, word) if word else [], word)
+
+    def _offer(self, suggestions: list[completion.Suggestion], word: str = "") -> None:
+        if not word:
+            self.workers.cancel_group(self, "suggest")
+        self.suggestions, self.suggested, self._offered_for = suggestions, 0, word
+        self.draw()
+
+    def _complete(self, *, unless_whole: bool = False) -> bool:
+        word = completion.word_in(self.composer.before_cursor)
+        if not self.suggestions or word != self._offered_for:
+            return False
+        chosen = self.suggestions[self.suggested].text
+        if unless_whole and chosen == word:
+            return False
+        self.composer.replace_before_cursor(len(word), chosen + " ")
+        self._offer([])
+        return True
+
+    def _copy(self, text: str) -> None:
+        self.app.copy_to_clipboard(text)
+        self.flash(f"copied {len(text):,} characters")
+
+    async def _pick_session(self) -> None:
+        from treadle.tui.browsing import pick_session
+
+        if chosen := await pick_session(self.app, self.seat.runtime, self.seat.desk.cwd):
+            await slash.submit(self.seat.desk, f"/resume {chosen}")
+            await self.open(chosen)
+
+    async def _pick_job(self) -> None:
+        from treadle.tui.browsing import pick_job
+
+        if not (watch := self.seat.watch):
+            self.flash("there are no jobs yet")
+        elif child := await pick_job(self.app, self.seat.runtime, watch.standing.row.root):
+            await self.open(child)
+
+    async def _check_model(self) -> None:
+        try:
+            await self.seat.preview()
+        except UsageError:
+            place, desk = self.seat.place, self.seat.desk
+            options = opt.merged(
+                place.config.options, opt.from_environment(place.env), desk.options
+            )
+            has_key = any(row.key_set for row in place.models.usable())
+            if self.seat.watch or options.get("model") or has_key:
+                raise
+            await self._choose_model()
+
+    async def _choose_model(self) -> None:
+        from treadle.tui.welcome import choose_model
+
+        desk = self.seat.desk
+        if model := await choose_model(self.app, desk.runtime, self.seat.place):
+            desk.options = opt.merged(desk.options, {"model": model})
+            self.transcript.add(Entry("note", f"{model} is now the default model"))
+            await self.seat.preview()

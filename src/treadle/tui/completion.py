@@ -1,0 +1,56 @@
+"""Suggestions for the `/command` or `@file` at the cursor."""
+
+import heapq
+import os
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from treadle.app import slash
+from treadle.core.errors import TreadleError
+from treadle.core.text import visible
+from treadle.workspace import search
+
+MAX_SUGGESTIONS = 50
+
+_WORD = re.compile(r"\A/[\w.-]*\Z|(?<!\S)@\S*\Z")
+
+
+class Suggestion(NamedTuple):
+    text: str
+    summary: str = ""
+
+
+def word_in(before_cursor: str) -> str:
+    """What could be completed, or ""."""
+    found = _WORD.search(before_cursor)
+    return found[0] if found else ""
+
+
+async def suggest(desk: slash.Desk, word: str) -> list[Suggestion]:
+    # Whatever is wrong is reported when the text is sent.
+    with suppress(TreadleError, OSError):
+        return await (_commands if word.startswith("/") else _files)(desk, word[1:].casefold())
+    return []
+
+
+async def _commands(desk: slash.Desk, typed: str) -> list[Suggestion]:
+    known = [(name.lstrip("/"), summary) for name, summary in await slash.completions(desk)]
+    known.sort(key=lambda each: (each[0] != typed, not each[0].startswith(typed)))
+    return [Suggestion(f"/{name}", summary) for name, summary in known if typed in name.casefold()]
+
+
+async def _files(desk: slash.Desk, typed: str) -> list[Suggestion]:
+    folder = os.path.join(desk.cwd, "")
+
+    def wanted(path: str) -> bool:
+        return typed in path.removeprefix(folder).casefold() and visible(path) == path
+
+    def rank(name: str) -> tuple[bool, int, str]:
+        return not os.path.basename(name).casefold().startswith(typed), len(name), name
+
+    found = await search.names(str(desk.cwd), wanted, desk.runtime.env)
+    names = heapq.nsmallest(
+        MAX_SUGGESTIONS, (h.path.removeprefix(folder) for h in found.hits), rank
+    )
+    return [Suggestion(f'@"{name}"' if " " in name else f"@{name}") for name in names]

@@ -1,0 +1,128 @@
+"""Where the user types."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from textual import events
+from textual.widgets import TextArea
+from textual.widgets.text_area import Edit, EditResult
+
+from treadle.core.errors import UsageError
+from treadle.core.text import one_line, visible
+
+MAX_INLINE_LINES = 12
+MAX_INLINE_CHARS = 2000
+NEWLINE_KEYS = ("shift+enter", "ctrl+j")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+
+
+class Composer(TextArea):
+    """A large paste or an image shows as a label, and deleting the label removes it."""
+
+    def __init__(self) -> None:
+        super().__init__(compact=True, highlight_cursor_line=False)
+        self.cursor_blink = False
+        # When the draft got its first character.
+        self.begun_at = 0.0
+        # The screen's action for each key that it takes. One that it skips edits as usual.
+        self.keys: dict[str, str] = {}
+        self._pastes: dict[str, str] = {}
+        self._images: dict[str, str] = {}
+
+    @property
+    def draft(self) -> str:
+        text = self.text
+        for label, pasted in reversed(self._pastes.items()):
+            text = text.replace(label, pasted)
+        return text
+
+    @draft.setter
+    def draft(self, text: str) -> None:
+        self.clear()
+        self.insert(self._shown_as(text))
+
+    @property
+    def images(self) -> list[str]:
+        draft = self.draft
+        return [path for label, path in self._images.items() if label in draft]
+
+    @property
+    def before_cursor(self) -> str:
+        return self.get_text_range((0, 0), self.cursor_location)
+
+    def replace_before_cursor(self, length: int, text: str) -> None:
+        row, column = self.cursor_location
+        self.replace(text, (row, column - length), (row, column), maintain_selection_offset=False)
+
+    def at_edge(self, direction: int) -> bool:
+        """Whether the cursor is on the first line (-1) or the last (1)."""
+        find = (
+            self.navigator.is_first_wrapped_line
+            if direction < 0
+            else self.navigator.is_last_wrapped_line
+        )
+        return find(self.cursor_location)
+
+    def edit(self, edit: Edit) -> EditResult:
+        if not self.text:
+            self.begun_at = time.monotonic()
+        return super().edit(edit)
+
+    async def on_key(self, event: events.Key) -> None:
+        """A binding would act out of turn, so that a fast Enter could split a message."""
+        if event.key in NEWLINE_KEYS:
+            self.replace("\n", *self.selection, maintain_selection_offset=False)
+        elif not (
+            event.key in self.keys and await self.app.run_action(self.keys[event.key], self.screen)
+        ):
+            return
+        event.prevent_default()
+        event.stop()
+
+    async def edit_outside(self) -> None:
+        """Blocks until the user's editor exits."""
+        editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "message.md")
+            path.write_text(self.draft, errors="replace")
+            with self.app.suspend():
+                status = subprocess.call(f"{editor} {shlex.quote(str(path))}", shell=True)
+            if status or not path.exists():
+                raise UsageError(f"{editor} failed, so the draft is as it was", "Check EDITOR.")
+            self.draft = path.read_text("utf-8-sig", errors="replace").rstrip("\n")
+
+    async def _on_paste(self, event: events.Paste) -> None:
+        event.prevent_default()
+        event.stop()
+        text = event.text.replace("\r\n", "\n").replace("\r", "\n")
+        if path := _dropped_image(text):
+            text = f"[image {len(self._images) + 1}: {one_line(os.path.basename(path))}]"
+            self._images[text] = path
+        self.replace(self._shown_as(text), *self.selection, maintain_selection_offset=False)
+
+    def _shown_as(self, text: str) -> str:
+        lines = text.count("\n") + 1
+        if lines <= MAX_INLINE_LINES and len(text) <= MAX_INLINE_CHARS and visible(text) == text:
+            return text
+        size = f"{lines:,} lines" if lines > 1 else f"{len(text):,} characters"
+        label = f"[text {len(self._pastes) + 1}: {size}]"
+        self._pastes[label] = text
+        return label
+
+
+def _dropped_image(text: str) -> str | None:
+    """A terminal pastes the path of a file that is dropped on it, quoted for a shell or not."""
+    if len(text) > MAX_INLINE_CHARS:
+        return None
+    readings = [text.strip()]
+    with suppress(ValueError):
+        readings.append(" ".join(shlex.split(text)))
+    for path in readings:
+        if path.lower().endswith(IMAGE_SUFFIXES) and os.path.isabs(path) and os.path.isfile(path):
+            return path
+    return None

@@ -1,0 +1,87 @@
+"""Screens that ask for one thing: an item of a list, or a line of text."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.screen import Screen
+from textual.widgets import Input, Static
+
+from treadle.core.text import plain
+
+# The title, the input with its rules, and the hint.
+FRAME_LINES = 6
+
+
+class Item(NamedTuple):
+    value: str
+    # Safe for a terminal. A search looks at all of it, even what does not fit.
+    label: Text
+
+
+class Prompt(Screen[str | None]):
+    """Esc gives None."""
+
+    BINDINGS = [Binding("escape,ctrl+c", "dismiss", priority=True)]
+    HINT = "enter accepts · esc goes back"
+
+    def __init__(self, title: str, value: str = "", *, secret: bool = False) -> None:
+        super().__init__()
+        self._heading = Static(Text(plain(title), "bold"), classes="heading")
+        self.input = Input(value, password=secret, compact=True)
+        self.input.cursor_blink = False
+        self.body = Static(classes="body")
+
+    def compose(self) -> ComposeResult:
+        yield from (self._heading, self.input, self.body, Static(Text(self.HINT, "dim")))
+
+    def on_input_submitted(self) -> None:
+        if value := self.chosen():
+            self.dismiss(value)
+
+    def chosen(self) -> str:
+        return self.input.value.strip()
+
+
+class Picker(Prompt):
+    BINDINGS = [Binding("up", "move(-1)"), Binding("down", "move(1)")]
+    HINT = "type to search · ↑ ↓ and enter choose · esc goes back"
+
+    def __init__(self, title: str, items: Sequence[Item]) -> None:
+        super().__init__(title)
+        self._items = items
+        self._highlighted = 0
+
+    @property
+    def matches(self) -> list[Item]:
+        words = self.input.value.casefold().split()
+        return [
+            item
+            for item in self._items
+            if all(word in item.label.plain.casefold() for word in words)
+        ]
+
+    def chosen(self) -> str:
+        return next((item.value for item in self.matches[self._highlighted :]), "")
+
+    def action_move(self, by: int) -> None:
+        matches = self.matches
+        self._highlighted = (self._highlighted + by) % max(1, len(matches))
+        room = max(1, self.size.height - FRAME_LINES)
+        first = max(0, self._highlighted - room + 1)
+        lines = [
+            Text.assemble(("▸ ", "cyan"), item.label, style="bold")
+            if place == self._highlighted
+            else Text.assemble("  ", item.label)
+            for place, item in enumerate(matches[first : first + room], first)
+        ]
+        self.body.update(Text("\n").join(lines) or Text("  nothing matches", "dim"))
+
+    def on_input_changed(self) -> None:
+        self._highlighted = 0
+        self.action_move(0)
+
+    def on_resize(self) -> None:
+        self.action_move(0)

@@ -1,0 +1,156 @@
+"""How each kind of entry looks, folded and opened."""
+
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+from textual.strip import Strip
+
+from treadle.core.text import one_line, plain, visible
+from treadle.tui.conversation import Entry
+from treadle.tui.lines import BLANK, clipped, wrapped
+
+if TYPE_CHECKING:
+    from treadle.tui.markdown import Document
+
+FOLDED_OUTPUT_LINES = 3
+FOLDED_LINES = 10
+FOLDED_LINE_CHARS = 1000
+# What these return is the model's to read. A folded row shows only their errors.
+QUIET_TOOLS = ("read", "grep", "find", "ls", "todo", "fetch", "search")
+MARKS = {
+    "waiting": ("◌", "dim"),
+    "running": ("○", "yellow"),
+    "done": ("●", "green"),
+    "failed": ("✗", "red"),
+}
+REMARKS = {
+    "user": ("❯ ", "bold"),  # noqa: RUF001
+    "note": ("· ", "dim"),
+    "warning": ("! ", "yellow"),
+    "error": ("✗ ", "red"),
+}
+DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+GREETING = "Close this window whenever you like: `treadle -c` picks up where it was."
+MARGIN = "  │ "
+
+
+class Drawing:
+    """One entry's lines at one width, drawn again only when the entry has changed."""
+
+    def __init__(self, entry: Entry, width: int) -> None:
+        self._entry = entry
+        self._width = width
+        self._drawn_from: object = None
+        self._lines: list[Strip] = []
+        self._document: Document | None = None
+
+    def lines(self, all_opened: bool) -> list[Strip]:
+        entry = self._entry
+        opened = entry.opened != all_opened
+        facts = (entry.text, entry.summary, entry.progress, opened)
+        if facts != self._drawn_from:
+            self._drawn_from, self._lines = facts, self._draw(opened)
+        return self._lines
+
+    def _draw(self, opened: bool) -> list[Strip]:
+        entry, width = self._entry, self._width
+        match entry.kind:
+            case "answer":
+                from treadle.tui.markdown import Document
+
+                self._document = self._document or Document(width)
+                return self._document.lines(plain(entry.text), entry.progress == "running")
+            case "thought":
+                return _thought(entry, width, opened)
+            case "call":
+                return _call(entry, width, opened)
+            case "diff":
+                return _diff(plain(entry.diff).splitlines(), width)
+            case "greeting":
+                title = Text.assemble(("treadle", "bold cyan"), "  ", one_line(entry.text, width))
+                return [BLANK, clipped(title, width), *wrapped(GREETING, "dim", width)]
+            case "question":
+                return _question(entry, width)
+        mark, style = REMARKS[entry.kind]
+        shown, hidden = _folded(plain(entry.text).strip().split("\n"), FOLDED_LINES, opened)
+        return wrapped("\n".join(shown), style, width, mark) + _more(hidden, "  ", width)
+
+
+def _thought(entry: Entry, width: int, opened: bool) -> list[Strip]:
+    if opened:
+        return wrapped(plain(entry.text).strip(), "dim italic", width, "▾ ")
+    lines = entry.text.strip().split("\n")
+    gist = lines[-1] if entry.progress == "running" else lines[0]
+    return [clipped(Text(f"▸ thinking: {one_line(gist, width)}", "dim italic"), width)]
+
+
+def _call(entry: Entry, width: int, opened: bool) -> list[Strip]:
+    summary = one_line(entry.summary, width)
+    title = Text.assemble(MARKS[entry.progress], " ", (one_line(entry.tool), "bold"), " ", summary)
+    changes = plain(entry.diff).splitlines()
+    if changes:
+        for sign, count in _counts(changes).items():
+            title.append(f" {sign}{count}", DIFF_STYLES[sign])
+    lines = [clipped(title, width)]
+    if opened and (title.cell_len > width or "\n" in entry.summary):
+        lines += wrapped(visible(entry.summary), "", width, "    ")
+    if changes:
+        # The row names the file already.
+        hunks = next((place for place, line in enumerate(changes) if line.startswith("@@")), -1)
+        shown, hidden = _folded(changes if opened else changes[hunks + 1 :], FOLDED_LINES, opened)
+        return lines + _diff(shown, width, MARGIN) + _more(hidden, MARGIN, width)
+    if entry.text.strip() and (
+        opened or entry.progress == "failed" or entry.tool not in QUIET_TOOLS
+    ):
+        lines += _output(entry, width, opened)
+    return lines
+
+
+def _output(entry: Entry, width: int, opened: bool) -> list[Strip]:
+    # A progress bar rewrites its line, and only its last state matters.
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in entry.text.strip("\n").split("\n")]
+    if opened:
+        return _in_margin(wrapped(plain("\n".join(lines)), "", width - len(MARGIN)), MARGIN)
+    from_end = entry.tool == "bash" or entry.progress == "running"
+    shown = lines[-FOLDED_OUTPUT_LINES:] if from_end else lines[:FOLDED_OUTPUT_LINES]
+    drawn = [clipped(Text(MARGIN + plain(line[: 4 * width]), "dim"), width) for line in shown]
+    more = _more(len(lines) - len(shown), MARGIN, width)
+    return more + drawn if from_end else drawn + more
+
+
+def _question(entry: Entry, width: int) -> list[Strip]:
+    """Whole and exact, whatever its length: this is what the user approves."""
+    diff = _diff(visible(entry.diff.replace("\r\n", "\n")).splitlines(), width)
+    text = wrapped(visible(entry.text), "bold", width - 2)
+    return [*diff, *([BLANK] if diff else []), *_in_margin(text, "┃ ", "yellow")]
+
+
+def _diff(lines: list[str], width: int, margin: str = "") -> list[Strip]:
+    drawn = []
+    for line in lines:
+        style = "bold" if line.startswith(("+++ ", "--- ")) else DIFF_STYLES.get(line[:1], "")
+        drawn += wrapped(line, style, width - len(margin))
+    return _in_margin(drawn, margin) if margin else drawn
+
+
+def _counts(diff: list[str]) -> dict[str, int]:
+    signs = [line[:1] for line in diff if not line.startswith(("+++ ", "--- "))]
+    return {sign: signs.count(sign) for sign in "+-"}
+
+
+def _in_margin(lines: list[Strip], margin: str, style: str = "dim") -> list[Strip]:
+    (edge,) = wrapped(margin, style, len(margin))
+    return [Strip.join([edge, line]) for line in lines]
+
+
+def _folded(lines: list[str], most: int, opened: bool) -> tuple[list[str], int]:
+    """The lines to show, and the number of those that are missing or cut."""
+    if opened:
+        return lines, 0
+    shown = [line[:FOLDED_LINE_CHARS] for line in lines[: most + (len(lines) == most + 1)]]
+    return shown, len(lines) - sum(a == b for a, b in zip(shown, lines, strict=False))
+
+
+def _more(count: int, margin: str, width: int) -> list[Strip]:
+    text = f"{margin}… {count:,} more line{'s' * (count > 1)}"
+    return [clipped(Text(text, "dim"), width)] if count else []

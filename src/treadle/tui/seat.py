@@ -1,0 +1,147 @@
+"""What the user is looking at and can do to it, apart from how it is drawn."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from treadle.app import slash, starting, steering
+from treadle.app.prompts import images_from
+from treadle.core.errors import TreadleError, UsageError
+from treadle.core.events import Question
+from treadle.core.grant import RunSettings
+from treadle.core.mail import Say
+from treadle.runtime.place import Place
+from treadle.runtime.questions import ALLOW, DENY, new_id
+from treadle.store import sessions
+from treadle.store.questions import Asked
+from treadle.tui.asking import Asking
+from treadle.tui.watch import Watch
+
+
+def is_command(text: str) -> bool:
+    return text.lstrip().startswith(("/", "!"))
+
+
+class Seat:
+    def __init__(self, desk: slash.Desk, changed: Callable[[], None]) -> None:
+        self.desk = desk
+        desk.confirm = self._confirm
+        self.runtime = desk.runtime
+        # The desk's session, or one of its descendants. None before the first prompt.
+        self.watch: Watch | None = None
+        self.window: int | None = None
+        self._changed = changed
+        self._next_settings: RunSettings | None = None
+        self._asked: Asking | None = None
+        self._confirming: list[Asking] = []
+        self._in_order = asyncio.Lock()
+
+    @property
+    def place(self) -> Place:
+        return self.runtime.place(self.desk.cwd)
+
+    @property
+    def child(self) -> str | None:
+        """The sub-agent that is being looked at."""
+        return self.watch.id if self.watch and self.watch.id != self.desk.session else None
+
+    @property
+    def unfinished(self) -> bool:
+        return bool(self.watch and not self.watch.standing.row.finished)
+
+    @property
+    def settings(self) -> RunSettings | None:
+        """Those of the run that is going on, or else of the next."""
+        row = self.watch.standing.row if self.watch else None
+        if row and (row.parent or not row.finished or not self._next_settings):
+            return row.settings
+        return self._next_settings
+
+    @property
+    def asking(self) -> Asking | None:
+        if self._confirming:
+            return self._confirming[0]
+        if not (self.watch and self.watch.standing.questions):
+            return None
+        asked = self.watch.standing.questions[0]
+        if self._asked is None or self._asked.question.id != asked.question.id:
+            action = asked.question.action
+            asker = asked.session.removeprefix(self.watch.id)[1:]
+            settle = partial(self._answer, asked)
+            self._asked = Asking(asked.question, settle, action.diff if action else "", asker)
+        return self._asked
+
+    async def open(self, session: str | None) -> None:
+        row = await self.runtime.db.read(sessions.called, session) if session else None
+        self.watch = await Watch.open(self.runtime, row.id, self.desk.supplies) if row else None
+        if row and not row.parent:
+            self.desk.session, self.desk.cwd = row.id, Path(row.settings.project)
+
+    async def preview(self) -> None:
+        """Raises whatever would keep the next run from starting."""
+        desk, self._next_settings = self.desk, None
+        self._next_settings = await starting.settings_for(
+            self.runtime.home, self.place, desk.cwd, desk.options, await desk.stored()
+        )
+
+    async def find_window(self) -> None:
+        """This may load the price table, so it waits until there is something to measure."""
+        if (settings := self.settings) and self.watch and self.watch.conversation.context_tokens:
+            self.window = settings.context_window
+            with suppress(TreadleError):
+                model = self.place.models.open(settings.model, settings.base_url)
+                self.window = self.window or (await model.facts()).context_window
+
+    async def submit(self, text: str, images: Sequence[str], after: bool) -> slash.Outcome:
+        if self.child and not is_command(text):
+            await self._steer_child(
+                self.child, Say(text, images_from(images, self.desk.cwd), after)
+            )
+            return slash.Outcome()
+        if is_command(text) and self.desk.session:
+            # A command may take long, and must not hold a steer back.
+            return await slash.submit(self.desk, text, images=images, after=after)
+        async with self._in_order:
+            return await slash.submit(self.desk, text, images=images, after=after)
+
+    async def take_back(self) -> str:
+        """The latest text that the model has not had, which it then never gets."""
+        if not (self.watch and self.watch.standing.queued):
+            return ""
+        key, say = self.watch.standing.queued.popitem()
+        if not await self.runtime.db.write(steering.withdraw, self.watch.id, key):
+            raise UsageError("too late: the model has that message")
+        return say.text
+
+    async def stop(self) -> None:
+        if self.watch:
+            row = self.watch.standing.row
+            await steering.stop(self.runtime, row.id, run=row.run, spare_jobs=not row.parent)
+
+    async def _steer_child(self, child: str, say: Say) -> None:
+        if not self.unfinished:
+            raise UsageError("this sub-agent has finished", "Esc goes back to its parent.")
+        if not (receipt := await steering.send(self.runtime, child, say, None)):
+            raise UsageError(f"cannot send this: {receipt.reason}")
+
+    async def _answer(self, asked: Asked, text: str) -> None:
+        await steering.answer(self.runtime, asked.session, text, asked.question.id)
+
+    async def _confirm(self, text: str, diff: str) -> bool:
+        agreed = asyncio.get_running_loop().create_future()
+
+        async def settle(answer: str) -> None:
+            if not agreed.done():
+                agreed.set_result(answer == ALLOW)
+
+        question = Question(new_id(), "approval", text, (ALLOW, DENY))
+        asking = Asking(question, settle, diff, "", look="confirmation")
+        self._confirming.append(asking)
+        self._changed()
+        try:
+            return bool(await agreed)
+        finally:
+            self._confirming.remove(asking)
+            self._changed()

@@ -1,0 +1,128 @@
+"""The lines around the composer: what is going on, what is on offer, and what it has cost."""
+
+import time
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from treadle.core.content import Usage
+from treadle.core.grant import RunSettings
+from treadle.core.text import one_line
+from treadle.tui.watch import Standing, Watch
+
+SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+SPINNER_SECONDS = 0.125
+SHOWN_TODO = 4
+SHOWN_QUEUED = 3
+SHOWN_CHOICES = 6
+MAX_CHARS = 300
+TODO_LOOKS = {"pending": ("□", "dim"), "in_progress": ("▶", "cyan"), "done": ("✓", "dim")}
+
+
+def todo_lines(items: Sequence[dict[str, str]]) -> list[Text]:
+    """The part of the list where the work is. A finished list takes no room."""
+    left = [place for place, item in enumerate(items) if item["status"] != "done"]
+    if not left:
+        return []
+    first = max(0, min(left[0] - 1, len(items) - SHOWN_TODO))
+    lines = []
+    for item in items[first : first + SHOWN_TODO]:
+        mark, style = TODO_LOOKS[item["status"]]
+        lines.append(Text(f"{mark} {one_line(item['text'], MAX_CHARS)}", style))
+    if len(items) > SHOWN_TODO:
+        lines.append(Text(f"  {len(items) - len(left)} of {len(items)} done", "dim"))
+    return lines
+
+
+def queued_lines(standing: Standing) -> list[Text]:
+    says = list(standing.queued.values())
+    lines = [
+        Text.assemble(
+            ("↳ follow-up " if say.after else "↳ steer ", "magenta"), one_line(say.text, MAX_CHARS)
+        )
+        for say in says[-SHOWN_QUEUED:]
+    ]
+    if len(says) > SHOWN_QUEUED:
+        lines.insert(0, Text(f"↳ {len(says) - SHOWN_QUEUED} more", "magenta"))
+    return lines
+
+
+def choice_lines(choices: Sequence[tuple[str, str]], highlighted: int) -> list[Text]:
+    first = max(0, highlighted - SHOWN_CHOICES + 1)
+    width = min(24, max((len(name) for name, _ in choices), default=0))
+    lines = []
+    for place, (name, summary) in enumerate(choices[first : first + SHOWN_CHOICES], first):
+        mark, style = ("▸ ", "bold cyan") if place == highlighted else ("  ", "")
+        name = mark + one_line(name, MAX_CHARS).ljust(width)
+        lines.append(Text.assemble((name, style), (f"  {one_line(summary, MAX_CHARS)}", "dim")))
+    return lines
+
+
+def activity(watch: Watch | None, busy: str, since: float) -> Text | None:
+    """`busy` names what the terminal itself is waiting for."""
+    hints = []
+    if watch:
+        row, jobs = watch.standing.row, len(watch.standing.jobs)
+        if row.status in ("running", "queued"):
+            busy = busy or ("working" if row.status == "running" else "queued")
+            hints += ["in another process"] * watch.elsewhere
+            hints.append("ctrl+c stops" if row.parent else "esc stops")
+        elif watch.fault or row.resumable or (row.finished and watch.standing.queued):
+            hints += ["enter goes on"] * (not row.parent)
+        hints += ["↑ takes back"] * bool(watch.standing.queued)
+        hints += [f"{jobs} job{'s' * (jobs > 1)} (ctrl+t)"] * bool(jobs)
+    if not busy:
+        return Text(" · ".join(hints), "dim") if hints else None
+    seconds = time.monotonic() - since
+    spinner = SPINNER[int(seconds / SPINNER_SECONDS) % len(SPINNER)]
+    rest = " · ".join([duration(seconds), *hints])
+    return Text.assemble((f"{spinner} {busy} ", "cyan"), (rest, "dim"))
+
+
+def status_line(
+    settings: RunSettings | None, window: int | None, watch: Watch | None, width: int
+) -> Text:
+    """The model's name gives way when there is no room for everything."""
+    if settings is None:
+        return Text("no model · F2 sets one up", "yellow")
+    mode = "plan" if settings.grant.after_plan or settings.options.get("plan") else None
+    rest = Text.assemble(" · ", (mode or settings.grant.mode, _mode_style(settings, mode)))
+    figures = (
+        _figures(watch.conversation.context_tokens, window, watch.standing.spent) if watch else ""
+    )
+    name = one_line(settings.model) + (f" ({settings.think})" if settings.think else "")
+    room = width - rest.cell_len - len(figures) - 2
+    line = Text(name if len(name) <= room else name.partition("/")[2])
+    line.truncate(max(room, 8), overflow="ellipsis")
+    line.append(rest).stylize("dim", 0, len(line) - len(rest) + 3)
+    return line.append(figures.rjust(width - line.cell_len), "dim")
+
+
+def _mode_style(settings: RunSettings, plan: str | None) -> str:
+    return "cyan" if plan else "yellow" if settings.grant.mode == "full" else "dim"
+
+
+def _figures(tokens: int, window: int | None, spent: Usage) -> str:
+    if not spent.input_tokens:
+        return ""
+    context = f"{tokens / window:.0%} of {_count(window)}" if window else _count(tokens)
+    cached = f"{spent.cached_tokens / spent.input_tokens:.0%} cached"
+    cost = (
+        "cost unknown"
+        if spent.cost_usd is None
+        else f"{'~' * spent.estimated}${spent.cost_usd:.2f}"
+    )
+    return f"context {context} · {cached} · {cost}"
+
+
+def _count(tokens: int) -> str:
+    if tokens >= 999_500:
+        return f"{tokens / 1e6:.3g}M"
+    return f"{tokens / 1000:.3g}k" if tokens >= 1000 else str(tokens)
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds >= size:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{max(0, int(seconds))}s"
