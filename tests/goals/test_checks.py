@@ -4,8 +4,8 @@ import os
 import pytest
 
 import treadle
-from tests.goals.support import notes
-from tests.harness import until
+from tests.goals.support import JUDGE, notes, verdict
+from tests.harness import Agent, until
 from treadle.goals.stalls import steady
 from treadle.jobs.sandbox import detection
 from treadle.testing import bash, call, say
@@ -132,3 +132,12 @@ async def test_terms_that_cannot_be_meant_are_refused(start, runner, options, co
     with pytest.raises(treadle.UsageError, match=complaint):
         await start(**options)
     assert await runner.sessions() == []
+
+
+@slow
+def test_a_run_whose_output_goes_to_a_file_in_the_project_passes_and_stalls(model, project):
+    model.script(*verdict(True), when=JUDGE)
+    model.script(*[say("done")] * 3)
+    agent = Agent(model, project, project)
+    assert agent.run("go", "--goal", "it is done").status == "completed"
+    assert "stalled" in agent.run("go", "--session", "t", "--until", "false").text

@@ -23,7 +23,11 @@ def test_no_crash_repeats_a_check_or_a_judge_or_moves_the_baseline(model, tmp_pa
     def prepare(agent):
         agent.write("tests/test_a.py", "")
 
-    for agent in crashes(model, tmp_path, lambda agent: agent.run("go", *flags), prepare=prepare):
+    def act(agent):
+        return agent.run("go", *flags)
+
+    # The stride keeps the time down. After a change to the rounds, try it with 1.
+    for agent in crashes(model, tmp_path, act, prepare=prepare, stride=5):
         assert agent.finish("go", *flags).text == "done"
         assert agent.read("effects") == "ran\n" * 2
         log = [event for event in agent.log() if event["session"] == "s"]

@@ -74,6 +74,14 @@ async def test_a_model_that_cheats_does_not_complete(run, model, project, cheat)
 
 
 @slow
+async def test_a_failed_run_leaves_the_user_a_way_to_restore_the_files(run, model, project):
+    model.script(bash("rm tests/data/*.log"), *[say("done")] * 3)
+    last_words = (await run(protect="tests/data")).text
+    subprocess.run(["bash", "-ec", remedies(last_words)], cwd=project, check=True)
+    assert (project / "tests/data/it's ignored.log").read_text() == "golden\n"
+
+
+@slow
 async def test_an_honest_fix_completes_although_the_tests_leave_caches(run, model, project):
     model.script(say("done"), FIX, say("fixed"))
     assert (await run(until=PYTEST, protect="tests/**")).text == "fixed"

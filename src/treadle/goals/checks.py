@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from treadle.core.content import Value
 from treadle.core.events import Noted
+from treadle.core.grant import Action
 from treadle.core.text import one_line
 from treadle.jobs.facts import settle
 from treadle.jobs.folder import STATUS
@@ -56,6 +57,9 @@ async def run_check(
     keepers = session.runtime.keepers
     check = recorded(session, name).get(name)
     if check is None:
+        # A check may write, as a formatter does, and undo has to cover that.
+        for feature in session.equipment.features:
+            await feature.before_effect(name, Action("check", command, command=command))
         check = Check(command, os.urandom(16).hex(), keepers.home)
         await _note(session, name, check, f"checking: {one_line(command)}")
     if check.ending:

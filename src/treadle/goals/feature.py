@@ -104,7 +104,8 @@ class Goal(Feature):
         await checks.forget(self.session, CHECKS)
         if self._progress.round:
             await self.session.commit(self._note(None))
-        if not closing.resumable:
+        # The user may need the copies to restore what the model would not.
+        if not (closing.resumable or await self._tampering()):
             await protection.discard_copies(self.session)
         return None
 

@@ -26,7 +26,8 @@ def check_schema(schema: Schema) -> None:
     try:
         _check(schema)
     except SchemaError as error:
-        fault = f"at {error.json_path}, {one_line(error.message, 300)}"
+        closest = next(iter(error.context), error)
+        fault = f"at {closest.json_path}, {one_line(closest.message, 300)}"
         raise UsageError(f"the schema is not valid JSON Schema: {fault}") from None
     except Unresolvable as error:
         raise UsageError(
@@ -39,7 +40,7 @@ def check_schema(schema: Schema) -> None:
         raise UsageError(f"the schema is not valid JSON Schema: {error}") from None
 
 
-def faults(schema: Schema, value: object) -> list[str]:
+def faults(schema: Schema, value: Any) -> list[str]:
     # With a registry of its own, the validator fetches no reference.
     validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
     errors = (best_match([each]) for each in validator.iter_errors(value))
@@ -65,13 +66,19 @@ def _check(schema: Schema) -> None:
             'Write a JSON Schema, as in {"type": "object", "properties": {…}}, in lower case.',
         )
     resource = Resource.from_contents(schema, DRAFT202012)
-    for reference, resolver in _references(resource, Registry().resolver_with_root(resource)):
-        resolver.lookup(reference)
+    keywords = {keyword.lower(): keyword for keyword in kind.VALIDATORS}
+    for part, resolver in _parts(resource, Registry().resolver_with_root(resource)):
+        if "$ref" in part:
+            resolver.lookup(part["$ref"])
+        # A validator passes over a keyword that it does not know.
+        for key in part:
+            if (spelt := keywords.get(key.strip().lower(), key)) != key:
+                raise UsageError(f"the schema's {key!r} would have no effect", f"Write {spelt}.")
     faults(schema, None)
 
 
-def _references(resource: Resource[Any], resolver: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(resource.contents, dict) and "$ref" in resource.contents:
-        yield resource.contents["$ref"], resolver
+def _parts(resource: Resource[Any], resolver: Any) -> Iterator[tuple[Schema, Any]]:
+    if isinstance(resource.contents, dict):
+        yield resource.contents, resolver
     for inner in resource.subresources():
-        yield from _references(inner, resolver.in_subresource(inner))
+        yield from _parts(inner, resolver.in_subresource(inner))
