@@ -1,0 +1,35 @@
+"""What a user is shown before trusting a project."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from treadle.core.text import visible
+from treadle.settings import config, trust
+
+
+class Review:
+    """What trust enables. Nothing is cut short or masked: the user must see what will run."""
+
+    def __init__(self, home: Path, root: Path) -> None:
+        # The hashes come first, so that an edit made meanwhile is never trusted unseen.
+        self.files = trust.fingerprint(home, root)
+        self.changed = trust.changes(home, root, self.files)
+        self.settings = {
+            str(path.relative_to(root)): dict(config.leaves(config.read_layer(path)))
+            for path in config.project_files(home, root)
+        }
+
+    def as_dict(self) -> dict[str, object]:
+        return {"files": list(self.files), "changed": self.changed, "settings": self.settings}
+
+    def lines(self) -> list[str]:
+        """No name or value can pass for a line of its own."""
+        return [visible(line).replace("\n", "\\n") for line in self._lines()]
+
+    def _lines(self) -> Iterator[str]:
+        for name in sorted({*self.files, *self.changed}):
+            change = "  (changed)" if name in self.files else "  (removed)"
+            yield name + (change if name in self.changed else "")
+            for key, value in self.settings.get(name, {}).items():
+                yield f"  {key} = {json.dumps(value, ensure_ascii=False)}"

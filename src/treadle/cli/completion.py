@@ -1,0 +1,66 @@
+"""`completion`: Tab completes commands, flags and session ids in bash, zsh and fish."""
+
+import asyncio
+import os
+
+import click
+from click.shell_completion import CompletionItem, get_completion_class
+
+from treadle.core.errors import TreadleError
+from treadle.core.text import one_line
+from treadle.settings.home import home_path
+from treadle.store import sessions
+from treadle.store.sqlite import FILE_NAME, Sqlite
+
+MAX_SESSIONS = 200
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print a script that makes Tab complete commands, flags and session ids.
+
+    \b
+    bash  In ~/.bashrc:  eval "$(treadle completion bash)"
+    zsh   In ~/.zshrc, after compinit:  eval "$(treadle completion zsh)"
+    fish  treadle completion fish > ~/.config/fish/completions/treadle.fish
+    """
+    writer = get_completion_class(shell)
+    assert writer
+    click.echo(writer(context.find_root().command, {}, "treadle", "_TREADLE_COMPLETE").source())
+
+
+def offer_sessions(command: click.Command) -> None:
+    """Every parameter called `session` completes, so that no command has to ask for it."""
+    for parameter in command.params:
+        if parameter.name == "session":
+            parameter.type = Sessions()
+    for below in getattr(command, "commands", {}).values():
+        offer_sessions(below)
+
+
+class Sessions(click.types.StringParamType):
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        try:
+            rows = asyncio.run(_stored())
+        except (TreadleError, OSError):
+            # An error would land in the middle of the line that is being typed.
+            return []
+        rows = [row for row in rows if row.id.startswith(incomplete)][:MAX_SESSIONS]
+        return [
+            CompletionItem(row.id, help=one_line(f"{row.status}: {row.title}", 60)) for row in rows
+        ]
+
+
+async def _stored() -> list[sessions.SessionRow]:
+    home = home_path(os.environ)
+    if not (home / FILE_NAME).exists():
+        return []
+    store = Sqlite(home)
+    try:
+        return await store.read(sessions.roots)
+    finally:
+        await store.close()
