@@ -31,6 +31,29 @@ async def test_a_denied_file_is_shown_by_no_file_tool(run, model, project, confi
     assert "hunter2" not in read + grep + edit
 
 
+async def test_a_failed_move_does_not_quote_a_denied_file(run, model, project, configure):
+    configure('[permissions]\ndeny = ["read(.env)"]')
+    (project / ".env").write_text("KEY=hunter2\n")
+    hunk = "*** Update File: .env\n*** Move to: open\n@@\n-KEY=hunter3\n+KEY="
+    model.script(call("apply_patch", input=f"*** Begin Patch\n{hunk}\n*** End Patch"), say("done"))
+    await run(tools=["apply_patch"])
+    assert model.last_tool_result == "Denied: a rule forbids reading .env. Nothing ran."
+
+
+async def test_a_failed_edit_does_not_quote_what_takes_a_question_to_read(
+    run, model, project, home, configure
+):
+    configure('# KEY=hunter2\n[permissions]\nask = ["read(keys)"]')
+    (project / "keys").write_text("# KEY=hunter2\n")
+    (project / "notes").write_text("# KEY=hunter1\n")
+    for path in ("keys", str(home / "config.toml"), "notes"):
+        model.script(call("edit", path=path, edits=[{"old_text": "# KEY=hunter3", "new_text": ""}]))
+    model.script(say("done"))
+    await run(mode="auto")
+    assert "hunter1" in model.last_tool_result
+    assert "hunter2" not in model.requests[-1].text
+
+
 async def test_a_search_skips_what_it_would_have_to_ask_for(
     run, answer, model, project, home, configure
 ):

@@ -4,11 +4,13 @@ An action is taken apart into what it does: the call, each file, each command. E
 an objection, and the strictest stands. So an allow rule for one part never excuses another.
 """
 
+import glob
 import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,6 +30,7 @@ STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 UNSANDBOXED = "unsandboxed"
 # It changes nothing here, but a URL can carry data away.
 FETCH = "fetch"
+MAX_GLOB_MATCHES = 1000
 _SITE = re.compile(r"https?://([^/?#]+)/")
 
 
@@ -82,6 +85,9 @@ class Policy:
             return near_home and any(self._guarded(path, writing=False))
 
         return lambda path: hidden(path) or unasked(path)
+
+    def asks_to_read(self, path: str) -> bool:
+        return self.judge(Action("read", path, read_only=True, reads=(path,))).decision == "ask"
 
     @cached_property
     def _real_home(self) -> Path:
@@ -211,7 +217,7 @@ class Policy:
                     yield _ask_about(command, danger.reason, kind)
             if command.program not in ("echo", "printf") and self._paths("deny", False):
                 named = (shell.path_of(word, command.cwd) for word in command.arguments)
-                for path in filter(os.path.exists, filter(None, named)):
+                for path in _existing(filter(None, named), expand=not action.confined):
                     yield from self._denials(os.path.realpath(path), writing=False)
         if line.unclear:
             yield self._doubt(f"the command cannot be checked: {line.unclear}", bool(denies))
@@ -258,6 +264,15 @@ class Policy:
             usual = (self.cwd, os.path.realpath("/tmp"), os.path.realpath(tempfile.gettempdir()))
             if strict or not (action.confined or any(paths.inside(path, at) for at in usual)):
                 yield ask(f"it writes to {path}", "write", paths.pattern_for(path, self.cwd))
+
+
+def _existing(named: Iterable[str], *, expand: bool) -> Iterator[str]:
+    """Under a sandbox `wc *` may run, because it fails on the denied files alone."""
+    for path in named:
+        if os.path.exists(path):
+            yield path
+        elif expand:
+            yield from islice(glob.iglob(path), MAX_GLOB_MATCHES)
 
 
 def _is_covered(command: "Command", allows: list[Rule]) -> bool:

@@ -44,6 +44,8 @@ class Context:
     steered: asyncio.Event
     # Whether the content at a resolved path must not be shown. It may be called from a thread.
     hidden: Callable[[str], bool] = lambda path: False
+    # Whether reading it takes a question.
+    guarded: Callable[[str], bool] = lambda path: False
 
 
 class Outcome(Value, frozen=True):

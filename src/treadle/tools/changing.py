@@ -66,14 +66,25 @@ class ChangingTool(Tool[Args]):
 
     def _plan(self, args: Args, context: Context) -> Action:
         revisions = self.revisions(args, context)
-        changes: dict[str, FileChange] = {}
-        diffs = []
-        for revision in revisions:
-            path = files.resolve(context.cwd, revision.path)
-            if revision.path.endswith("/"):
-                raise ToolError(f"{revision.path} names a directory. Name a file.")
+        paths = [files.resolve(context.cwd, revision.path) for revision in revisions]
+        # An error can quote a file before the call is judged, and one revision can read another's.
+        for revision, path in zip(revisions, paths, strict=True):
             if context.hidden(path):
                 raise ToolError(f"Denied: a rule forbids reading {revision.path}. Nothing ran.")
+        try:
+            return self._action(revisions, paths)
+        except ToolError:
+            for path in paths:
+                if path not in context.state.seen and context.guarded(path):
+                    raise ToolError(f"Nothing was changed. Read {path} first.") from None
+            raise
+
+    def _action(self, revisions: Sequence[Revision], paths: Sequence[str]) -> Action:
+        changes: dict[str, FileChange] = {}
+        diffs = []
+        for revision, path in zip(revisions, paths, strict=True):
+            if revision.path.endswith("/"):
+                raise ToolError(f"{revision.path} names a directory. Name a file.")
             if path in changes:
                 raise ToolError(f"{revision.path} is named twice. Change each file once.")
             with files.explained("change", revision.path):
