@@ -78,6 +78,14 @@ UNCLEAR = [
     "echo git push | sh -c sh",
     'sh -c "$LINE"',
     "env -S 'git push'",
+    "bash",
+    "echo one\rgit push",
+    "echo \f#; git push",
+    "\ufeff#; git push",
+    "echo \\ #; git push",
+    "echo a\\\n#; git push",
+    ": <<E\n E\n: '\nE\ngit push\n#'",
+    ": <<E\nE ; : '\nE\ngit push\n#'",
     "cat <<END\n`git push`\nEND",
     "cat <<-END\n\t$(git push)\n\tEND",
     "echo ${a:-`git push`}",
@@ -89,6 +97,8 @@ UNCLEAR = [
 ]
 ORDINARY = [
     "pytest -q 2>&1 | tail -n 20",
+    "# first\nbash --version # second\ntrue;# third",
+    "cat <<-END\n\ttext\n\tEND\ntrue",
     "git add -A && git commit -m 'git push --force; sudo'",
     "git commit -m \"$(cat <<'END'\nMend `x` and $(y)\nEND\n)\"",
     "cat > notes.md <<'END'\n`git push` $(git push)\nEND",
@@ -285,6 +295,32 @@ def test_guarded_places_open_only_to_a_rule_that_points_into_them(judge, project
     assert judge(reading(home / "config.toml"), allow=["read"]).decision == "ask"
     assert judge(reading(home / "jobs/1/output")).decision == "allow"
     assert judge(reading(home / "skills/a/SKILL.md")).decision == "allow"
+
+
+def test_a_wildcard_that_names_a_denied_file_is_denied_where_no_sandbox_hides_it(judge, project):
+    (project / ".env").touch()
+    deny = ("read(.env)",)
+    assert judge("cat .e*", "full", deny=deny).decision == "deny"
+    assert judge("cat *", "full", deny=deny).decision == "allow"
+    assert judge(command("cat .e*", confined=True), deny=deny).decision == "allow"
+
+
+def test_a_confined_command_tidies_its_own_temporary_folder_unasked(judge, project):
+    scratch = f"rm -rf /tmp/only-in-the-sandbox-{project.parent.name}"
+    assert judge(command(scratch, confined=True)).decision == "allow"
+    assert judge(scratch).decision == "ask"
+    for real in ("/tmp", project.parent, f"{project.parent}/*", "/no/such"):
+        assert judge(command(f"rm -rf {real}", confined=True)).decision == "ask"
+
+
+@pytest.mark.parametrize(
+    "pattern", ["*.{PEM,key}", "a/**", "**/b/", "a/*/", "{a/b,c}", "a/{b,c}/*.pem", "[a]", "B"]
+)
+def test_the_search_for_denied_paths_finds_what_the_rule_covers(project, pattern):
+    (project / "a/b").mkdir(parents=True)
+    (project / "a/b/x.pem").touch()
+    unreadable, _ = paths.denied(Rules(deny=(f"read({pattern})",)), project)
+    assert any(paths.inside(str(project / "a/b/x.pem"), path) for path in unreadable)
 
 
 def test_denied_lists_the_topmost_existing_paths(project, home):

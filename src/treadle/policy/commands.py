@@ -159,7 +159,8 @@ def script_of(command: Command) -> Word | None:
         return rest[0] if rest else None
     if rest and rest[0].text != "/dev/stdin" and not has_flag(options, "s"):
         return None
-    if command.stdin is None and command.sources:
+    # With no pipe, a shell in the background still runs the lines that the `job` tool sends.
+    if command.stdin is None and not has_flag(options, "", "--version", "--help"):
         raise Unclear(f"{program} runs whatever is piped to it")
     return command.stdin
 

@@ -1,5 +1,6 @@
 """The commands that `auto` asks about although no rule names them."""
 
+import glob
 import os
 import re
 from pathlib import Path
@@ -41,13 +42,19 @@ def danger_of(command: Command, workspace: Path, *, confined: bool) -> Danger | 
             # Deleting a link leaves what it points to.
             folder, name = os.path.split(path)
             path = os.path.normpath(os.path.join(os.path.realpath(folder), name))
-            if not inside(path, workspace):
+            if not inside(path, workspace) and not (confined and _is_scratch(path)):
                 return Danger(f"it deletes {path}, outside the workspace", sign)
             if program != "find" and path in (str(workspace), str(workspace / ".git")):
                 return Danger(f"it deletes {path}, with the project's history", sign)
         elif target.text != "{}" and not confined and has_flag(words, "rR", "--recursive"):
             return Danger("it deletes a folder that is not known until it runs", sign)
     return None
+
+
+def _is_scratch(path: str) -> bool:
+    """A sandbox has a /tmp of its own, but may show things from the machine's inside it."""
+    on_the_machine = os.path.lexists(path) or any(glob.iglob(path))
+    return inside(path, os.path.realpath("/tmp")) and not on_the_machine
 
 
 def _deleted(command: Command) -> list[Word]:

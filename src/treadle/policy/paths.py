@@ -52,6 +52,13 @@ class PathRule:
             self._globs.append(self._glob(f"**/{pattern}", self._root))
         # The folders that have to be searched for what it covers.
         self.searched = {self._root} if floats else self.bases if rest else set()
+        last = os.path.basename(os.path.normpath(pattern))
+        whole = last.count("{") == last.count("}") and last != ".."
+        self._last_name = Glob(self._fold(f"/{last if whole else '*'}"))
+
+    def begins_at(self, entry: os.DirEntry[str]) -> bool:
+        """As `covers`, for an entry whose folder is not covered. Its name alone rules most out."""
+        return self._last_name.matches(self._fold(f"/{entry.name}")) and self.covers(entry.path)
 
     def covers(self, path: str) -> bool:
         spelt = self._fold(f"{path}/")
@@ -104,7 +111,8 @@ def denied(rules: Rules, cwd: Path) -> tuple[list[str], list[str]]:
     """The existing paths that must not be read, and those that must not be written.
 
     A folder stands for all that is in it. The search for wildcards and bare names is bounded, and
-    goes level by level, so what it misses lies deep in a very large tree.
+    goes level by level, so what it misses lies deep in a very large tree. It is not
+    cached, because any command can make a file that a rule covers.
     """
     with_pattern = [text for text in rules.deny if Rule.parse(text).pattern]
     unreadable, unwritable = (
@@ -127,7 +135,7 @@ def _search(top: str, rules: list[PathRule]) -> Iterator[str | None]:
     while folders:
         with suppress(OSError), os.scandir(folders.popleft()) as entries:
             for entry in entries:
-                covered = any(rule.covers(entry.path) for rule in rules)
+                covered = any(rule.begins_at(entry) for rule in rules)
                 yield entry.path if covered else None
                 wanted = not covered and entry.name not in NOT_SEARCHED
                 if wanted and entry.is_dir(follow_symlinks=False):

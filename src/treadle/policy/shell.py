@@ -29,6 +29,8 @@ SUBSTITUTION = re.compile(r"`|\$\((?!\()")
 BRACES = re.compile(r"\{[^{}]*(,|\.\.)")
 ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 ESCAPE_IN_STRING = re.compile(r'\\(?:\n|([$`"\\]))')
+# The grammar skips these as it does spaces. To bash they are letters.
+FALSE_SPACE = re.compile("[\r\f\v]|^\ufeff")
 
 
 class Redirection(NamedTuple):
@@ -85,6 +87,8 @@ class _Reader:
         if self._line.nodes > MAX_NODES:
             self._doubt("it is too long")
             return
+        if FALSE_SPACE.search(text):
+            self._doubt("it has a carriage return or another invisible character")
         if tree.root_node.has_error:
             self._doubt("it is not valid shell")
         self._visit(tree.root_node, piped, [], depth)
@@ -127,12 +131,27 @@ class _Reader:
         if node.type == "command_substitution":
             if _text(node).startswith("`") and "\\" in _text(node):
                 self._doubt("it has escapes inside backquotes")
+        elif node.type == "comment":
+            before = self._source[: node.start_byte].decode(errors="replace")
+            before = ESCAPE.sub(lambda found: "" if found[1] == "\n" else "x", before)
+            if before[-1:] not in " \t\n;&|(":
+                self._doubt("it is not clear whether # begins a comment")
+        elif node.type == "heredoc_end":
+            if not self._is_whole_line(node):
+                self._doubt("it is not clear where a here-document ends")
         elif node.type not in QUOTED and (node.child_count == 0 or node.type == "heredoc_body"):
             plain = ESCAPE.sub("", "".join(self._gaps(node)))
             if SUBSTITUTION.search(plain):
                 self._doubt("it has a substitution that cannot be read")
             elif node.type == "word" and "\n" in plain:
                 self._doubt("it is not clear where a command ends")
+
+    def _is_whole_line(self, end: Node) -> bool:
+        """The grammar ends a here-document at any line that begins with its word."""
+        before = self._source[: end.start_byte].rpartition(b"\n")[2]
+        if end.parent and any(child.type == "<<-" for child in end.parent.children):
+            before = before.lstrip(b"\t")
+        return not before and self._source[end.end_byte : end.end_byte + 1] in b"\n"
 
     def _gaps(self, node: Node) -> list[str]:
         """The node's text around its children."""
