@@ -75,6 +75,12 @@ async def test_a_long_page_is_bounded_and_read_in_parts(fetch, site, monkeypatch
     assert "first 30,000 bytes" in note
 
 
+async def test_a_page_is_cut_after_too_many_tags(fetch, site, monkeypatch):
+    monkeypatch.setattr("treadle.tools.fetch.MAX_TAGS", 2)
+    page = site.page("/", "<p>one</p><p>two</p><p>three</p>", "text/html")
+    assert await fetch(page) == "one\n\ntwo\n[Only the first 2 tags were read.]"
+
+
 @pytest.mark.slow
 async def test_what_cannot_be_read_is_explained(fetch, site, monkeypatch):
     assert await fetch(site.page("/a", "gone", status=404)) == "HTTP 404\ngone"

@@ -5,7 +5,9 @@ be private is noted in the log, so the next call for it asks.
 """
 
 import asyncio
+import re
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urljoin
 
@@ -25,6 +27,10 @@ if TYPE_CHECKING:
 MAX_REDIRECTS = 5
 MAX_URL_CHARS = 8000
 MAX_ERROR_BYTES = 2000
+# Converting takes time by the tag, not by the byte.
+MAX_TAGS = 50_000
+MAX_PRIVATE_HOSTS = 50
+PRIVATE_HOSTS = "fetch.private"
 ACCEPT = "text/markdown, text/html;q=0.9, */*;q=0.8"
 HTML = ("text/html", "application/xhtml+xml")
 UNSEEN_TAGS = ("script", "style", "template", "svg")
@@ -44,7 +50,7 @@ class Fetch(Tool[FetchArguments]):
 
     async def plan(self, args: FetchArguments, context: Context) -> Action:
         url, caution = _parsed(args.url), ""
-        if web.is_private(url.raw_host or "") or _topic(url) in context.state.notes:
+        if web.is_private(url.raw_host or "") or url.raw_host in _private_hosts(context):
             caution = f"{url.raw_host} {PRIVATE}"
         return Action(self.name, str(url), read_only=True, caution=caution)
 
@@ -59,7 +65,8 @@ class Fetch(Tool[FetchArguments]):
                 )
             except web.PrivateAddress as address:
                 said = f"Not fetched: {url.host} ({address}) {PRIVATE}. Try again to ask the user."
-                return Outcome(said, is_error=True, events=(Noted(_topic(url), True),))
+                hosts = [*_private_hosts(context), url.raw_host][-MAX_PRIVATE_HOSTS:]
+                return Outcome(said, is_error=True, events=(Noted(PRIVATE_HOSTS, hosts),))
             if not got.location:
                 return _page(await asyncio.to_thread(_as_text, got, str(url)), got, args.offset)
             target = _parsed(got.location, base=str(url))
@@ -90,12 +97,15 @@ def _server(url: "URL") -> tuple[str | None, int | None]:
     return url.raw_host, None if url.is_default_port() else url.port
 
 
-def _topic(url: "URL") -> str:
-    return f"fetch.private.{url.raw_host}"
+def _private_hosts(context: Context) -> list[str]:
+    return list(context.state.notes.get(PRIVATE_HOSTS, ()))
 
 
 def _as_text(got: web.Response, url: str) -> str:
     if got.media_type in HTML:
+        if surplus := next(islice(re.finditer(rb"<[a-zA-Z]", got.body), MAX_TAGS, None), None):
+            text = _markdown(got._replace(body=got.body[: surplus.start()]), url)
+            return f"{text}\n[Only the first {MAX_TAGS:,} tags were read.]"
         return _markdown(got, url)
     if is_binary(got.body) or got.media_type == "application/pdf":
         raise ToolError(f"{url} (HTTP {got.status}) is {got.media_type}, not text.")
