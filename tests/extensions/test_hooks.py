@@ -7,6 +7,7 @@ import treadle
 from tests import website
 from tests.harness import until
 from treadle import UsageError
+from treadle.app.compacting import compact
 from treadle.settings import config
 from treadle.testing import bash, call, say
 
@@ -55,6 +56,14 @@ async def test_a_second_run_fires_its_own_hooks(configure, run, model, project):
     await run()
     await run()
     assert [each["run"] for each in heard(project)] == [1, 2]
+
+
+async def test_compacting_a_finished_run_starts_nothing(configure, run, runner, model, project):
+    model.script(say("done"))
+    await run()
+    configure(hook("run_start", RECORD))
+    await compact(runner._runtime, "s")
+    assert not (project / "heard").exists()
 
 
 async def test_status_2_refuses_only_the_calls_that_match(configure, run, model, project):

@@ -46,7 +46,8 @@ class Hooks(Feature):
 
     async def open(self) -> None:
         state = self.session.state
-        if state.run.closing:
+        # `treadle compact` opens a session whose run has ended.
+        if state.run.closing or not state.unfinished:
             return
         # The runner that asked may have died before it told anyone.
         for question in state.questions.values():
