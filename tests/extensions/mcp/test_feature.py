@@ -31,6 +31,7 @@ async def test_tools_on_two_pages_with_a_repeating_cursor_are_all_offered(config
     assert model.last_tool_result == "act ran"
 
 
+@pytest.mark.slow
 async def test_long_names_reach_their_own_tools_and_a_bad_schema_costs_one(configure, model, start):
     names = ["a." * 34 + "xy", "a." * 34 + "xz"]
     looped = tool("looped", schema={"type": "object", "$ref": "#/a", "a": {"$ref": "#/a"}})
@@ -88,6 +89,7 @@ async def test_a_server_gets_a_key_only_by_naming_it(configure, model, monkeypat
         ("args = []", "either a command or a url"),
     ],
 )
+@pytest.mark.slow
 async def test_a_broken_server_is_a_warning(configure, model, start, capfd, table, reason):
     configure(f"{small()}\n[mcp.broken]\n{table}")
     model.script(call("mcp__s__act"), say("done"))
@@ -106,6 +108,7 @@ async def test_a_server_that_hangs_is_waited_for_once(configure, model, start, p
     assert len(lines(project / "starts")) <= 1
 
 
+@pytest.mark.slow
 async def test_a_starting_server_does_not_hold_up_a_stop(configure, start, project):
     configure(small("mute", more="start_timeout = 3600"))
     run = await start()
@@ -114,6 +117,7 @@ async def test_a_starting_server_does_not_hold_up_a_stop(configure, start, proje
     assert (await run.wait()).status == "stopped"
 
 
+@pytest.mark.slow
 async def test_sessions_share_a_server_which_is_restarted(configure, model, run, project):
     configure(small())
     model.script(call("mcp__s__act"), say("done"))
@@ -125,6 +129,7 @@ async def test_sessions_share_a_server_which_is_restarted(configure, model, run,
     assert len(lines(project / "starts")) == 2
 
 
+@pytest.mark.slow
 async def test_a_death_between_calls_is_no_unknown_outcome(configure, model, run, project):
     configure(small())
     kill = bash("p=$(cat starts); kill -9 $p; while kill -0 $p; do sleep .01; done")
@@ -133,6 +138,7 @@ async def test_a_death_between_calls_is_no_unknown_outcome(configure, model, run
     assert lines(project / "effects") == ["act"]
 
 
+@pytest.mark.slow
 async def test_an_edit_reaches_the_next_run_and_spares_the_current(
     configure, model, start, project, monkeypatch
 ):
@@ -171,6 +177,7 @@ async def test_a_call_that_kills_its_server_is_repeated_only_if_safe(
     assert len(lines(project / "effects")) == effects
 
 
+@pytest.mark.slow
 async def test_a_call_that_times_out_has_an_unknown_outcome(configure, model, run):
     configure(small(more="call_timeout = 0.3"))
     model.script(call("mcp__s__act", hang=True), say("done"))
@@ -258,6 +265,7 @@ async def test_a_rule_sees_the_name_of_a_tool_that_was_looked_up(configure, mode
     assert not (project / "effects").exists()
 
 
+@pytest.mark.slow
 async def test_a_changed_tool_list_reaches_the_model(configure, model, run):
     configure(small())
     model.script(call("mcp__s__grow"), call("mcp__s__grown"), say("done"))

@@ -79,6 +79,7 @@ async def browse(url):
         await (await browser.get(url)).read()
 
 
+@pytest.mark.slow
 async def test_signing_in_refreshing_and_signing_out(site, home, model, start):
     from treadle.extensions.mcp.oauth import sign_in, sign_out
 
@@ -98,12 +99,14 @@ async def test_signing_in_refreshing_and_signing_out(site, home, model, start):
 
 
 @pytest.mark.parametrize(("fault", "status", "calls"), [(404, "completed", 2), (504, "waiting", 1)])
+@pytest.mark.slow
 async def test_only_a_refused_call_is_sent_again(site, model, run, fault, status, calls):
     site.faults.append(fault)
     model.script(call("mcp__s__act"), say("done"))
     assert ((await run()).status, site.calls) == (status, calls)
 
 
+@pytest.mark.slow
 async def test_a_call_that_reaches_nothing_is_an_ordinary_error(site, model, run):
     model.script(call("mcp__s__act"), say("done"))
     await run(session="a")
