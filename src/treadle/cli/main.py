@@ -40,6 +40,7 @@ COMMANDS = {
     "trust": "trusting",
     "skills": "skills",
     "doctor": "setup",
+    "completion": "completion",
     "demo": "demo",
 }
 
@@ -60,6 +61,10 @@ class Commands(click.Group):
             return _from_plugins(ctx).get(cmd_name)
         module = import_module(f"treadle.cli.{COMMANDS[cmd_name]}")
         command: click.Command = getattr(module, cmd_name + "_" * iskeyword(cmd_name))
+        if ctx.resilient_parsing:
+            from treadle.cli.completion import offer_sessions
+
+            offer_sessions(command)
         return command
 
 

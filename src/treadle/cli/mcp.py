@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import click
 
+from treadle.app.servers import try_servers
 from treadle.app.starting import working_directory
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
 from treadle.core.errors import TreadleError, UsageError
@@ -33,19 +34,7 @@ def mcp() -> None:
 @with_runtime
 async def list_servers(runtime: Runtime, as_json: bool) -> None:
     """Start each server, and say whether it works."""
-    place = _place(runtime)
-
-    async def examine(name: str) -> Json:
-        row = {"name": name, "status": "disabled", "tools": 0, "problem": None}
-        if not place.config.mcp[name].enabled:
-            return row
-        try:
-            tools = await _from_server(runtime, place, name, _tools)
-        except TreadleError as error:
-            return row | {"status": "failed", "problem": place.clean_text(str(error))}
-        return row | {"status": "ready", "tools": len(tools)}
-
-    rows = await asyncio.gather(*map(examine, sorted(place.config.mcp)))
+    rows = await try_servers(runtime, _place(runtime), working_directory("."), _tell)
     if as_json:
         return print_json(rows)
     table = [[row["name"], row["status"], row["tools"]] for row in rows]

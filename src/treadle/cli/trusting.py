@@ -1,16 +1,13 @@
 """`trust`: lets a project's own config, hooks, servers and plug-ins take effect."""
 
-import json
-from pathlib import Path
-
 import click
 
 from treadle.app.starting import working_directory
+from treadle.app.trusting import Review
 from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, with_runtime
 from treadle.core.text import visible
 from treadle.runtime.runtime import Runtime
-from treadle.settings import config
 from treadle.settings import trust as trusted
 from treadle.settings.project import project_root
 
@@ -36,7 +33,8 @@ async def trust(
         return 0
     review = Review(home, root)
     if not as_json:
-        review.show()
+        for line in review.lines():
+            click.echo(line)
     declined = False
     if review.files and not show and not trusted.is_trusted(home, root):
         asking = at_terminal() and not yes and not as_json
@@ -51,29 +49,6 @@ async def trust(
     else:
         _echo(f"{root} has nothing that needs trust.")
     return int(declined)
-
-
-class Review:
-    """What trust enables. Nothing is cut short or masked: the user must see what will run."""
-
-    def __init__(self, home: Path, root: Path) -> None:
-        # The hashes come first, so that an edit made meanwhile is never trusted unseen.
-        self.files = trusted.fingerprint(home, root)
-        self.changed = trusted.changes(home, root, self.files)
-        self.settings = {
-            str(path.relative_to(root)): dict(config.leaves(config.read_layer(path)))
-            for path in config.project_files(home, root)
-        }
-
-    def as_dict(self) -> dict[str, object]:
-        return {"files": list(self.files), "changed": self.changed, "settings": self.settings}
-
-    def show(self) -> None:
-        for name in sorted({*self.files, *self.changed}):
-            change = "  (changed)" if name in self.files else "  (removed)"
-            _echo(name + (change if name in self.changed else ""))
-            for key, value in self.settings.get(name, {}).items():
-                _echo(f"  {key} = {json.dumps(value, ensure_ascii=False)}")
 
 
 def _echo(line: str) -> None:

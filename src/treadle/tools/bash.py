@@ -127,7 +127,7 @@ class Bash(Tool[BashArguments]):
             said = "it no longer runs, and its keeper recorded no ending: it may have finished"
         else:
             return _result(job, facts.exit)
-        return Outcome(_report(job, said)[0], is_error=True)
+        return Outcome(report(job, said)[0], is_error=True)
 
     async def _serve(
         self, ready: str, job: Job, args: BashArguments, intent: Intent, context: Context
@@ -144,7 +144,7 @@ class Bash(Tool[BashArguments]):
         if gone and ending is not None:
             when = "after" if printed else "without"
             said = f"{ending}; it ended {when} printing {ready!r}, and is not running"
-            return Outcome(_report(job, said)[0], is_error=not (printed and ending.ok))
+            return Outcome(report(job, said)[0], is_error=not (printed and ending.ok))
         said = "Ready, and running"
         if not printed:
             said = f"Not ready: {ready!r} has not appeared after {job.age():.0f} s. Still running"
@@ -180,7 +180,7 @@ def _ending(job: Job) -> Exit | None:
 
 
 def _result(job: Job, ending: Exit) -> Outcome:
-    text, _ = _report(job, "" if ending.ok and not ending.detail else str(ending))
+    text, _ = report(job, "" if ending.ok and not ending.detail else str(ending))
     return Outcome(text or "[no output]", is_error=not ending.ok)
 
 
@@ -196,12 +196,12 @@ def _as_job(
 ) -> Outcome:
     call = context.call
     promise = "" if service else ". You will be told when it ends"
-    text, shown = _report(job, f"{said} in the background as job {call}{promise}")
+    text, shown = report(job, f"{said} in the background as job {call}{promise}")
     started = JobStarted(call, "command", args.command, intent.key, call, intent.home, service)
     return Outcome(text, is_error, events=(started, Noted(f"job.{call}.offset", shown)))
 
 
-def _report(job: Job, said: str) -> tuple[str, int]:
+def report(job: Job, said: str) -> tuple[str, int]:
     """The end of the output with `said` under it, and the offset that it reaches."""
     # More than fits, so that `bounds` makes the cut, between lines.
     chunk = job.tail(2 * bounds.MAX_BYTES)
