@@ -7,6 +7,7 @@ import time
 import click
 
 from treadle.app import listing
+from treadle.app.records import branches
 from treadle.app.steering import HOLDER_SECONDS
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
 from treadle.cli.progress import Progress
@@ -16,27 +17,45 @@ from treadle.store import sessions as stored
 
 
 @click.command()
+@click.option("--search", metavar="TEXT", help="Only those in which a turn holds all these words.")
+@click.option("--tree", is_flag=True, help="Put each fork under its origin.")
 @json_flag
 @with_runtime
-async def sessions(runtime: Runtime, as_json: bool) -> None:
+async def sessions(runtime: Runtime, search: str | None, tree: bool, as_json: bool) -> None:
     """List the sessions, newest first."""
-    rows = await runtime.db.read(stored.roots)
+    hits = {} if search is None else {h.row.id: h for h in await branches.find(runtime, search)}
+    rows = [hit.row for hit in hits.values()]
+    if search is None:
+        rows = await runtime.db.read(stored.roots)
+    placed = branches.lineage(rows) if tree else [(0, row) for row in rows]
     if as_json:
-        return print_json([listing.describe_session(row) for row in rows])
+        return print_json([_described(row, depth, hits.get(row.id), tree) for depth, row in placed])
+    none_yet = 'There are no sessions yet. Start one with: treadle run "…"'
     return print_table(
-        ["SESSION", "STATUS", "ACTIVE", "PROJECT", "TITLE"],
+        ["SESSION", "STATUS", "ACTIVE", "PROJECT", "MATCH" if hits else "TITLE"],
         [
             [
-                row.id,
+                f"{'│ ' * (depth - 1)}└ {row.id}" if depth else row.id,
                 row.status,
                 ago(row.updated),
                 row.settings.project.rpartition("/")[2],
-                row.title,
+                hits[row.id].excerpt if hits else row.title,
             ]
-            for row in rows
+            for depth, row in placed
         ],
-        empty='There are no sessions yet. Start one with: treadle run "…"',
+        empty=none_yet if search is None else "No session holds those words.",
     )
+
+
+def _described(
+    row: stored.SessionRow, depth: int, hit: branches.Hit | None, tree: bool
+) -> dict[str, object]:
+    described = listing.describe_session(row)
+    if tree:
+        described |= {"origin": row.origin, "depth": depth}
+    if hit:
+        described["match"] = {"session": hit.session, "seq": hit.seq, "text": hit.excerpt}
+    return described
 
 
 def ago(at: float) -> str:

@@ -11,7 +11,7 @@ from treadle.core.errors import SessionBusy
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
 from treadle.core.state import State, fold
-from treadle.store import jobs, mailbox, questions, sessions
+from treadle.store import jobs, mailbox, questions, search, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease
 
@@ -28,8 +28,7 @@ def append(tx: Tx, lease: Lease, events: Sequence[ev.Event]) -> list[ev.Record]:
     at = time.time()
     records = [ev.Record(session, seq, at, event) for seq, event in enumerate(events, row[0] + 1)]
     for record in records:
-        body = ev.encode_event(record.event)
-        tx.run("INSERT INTO events VALUES (?, ?, ?, ?)", session, record.seq, at, body)
+        _insert(tx, session, record)
         _project(tx, record)
     _update(tx, session, seq=row[0] + len(records), updated=at)
     return records
@@ -116,25 +115,52 @@ def _save_checkpoint(tx: Tx, session: str) -> None:
 
 def fork(tx: Tx, origin: sessions.SessionRow, id: str, kind: str, holder: str | None) -> Lease:
     """Makes a session whose log begins with a copy of another's."""
-    sessions.create(tx, id, kind, origin.title, origin.id)
-    tx.run(
-        "INSERT INTO events SELECT ?, seq, at, body FROM events WHERE session = ? AND seq <= ?",
-        id,
-        origin.id,
-        origin.seq,
-    )
-    tx.run(
-        "INSERT INTO checkpoints SELECT ?, seq, checksum, body FROM checkpoints "
-        "WHERE session = ? AND seq <= ?",
-        id,
-        origin.id,
-        origin.seq,
-    )
-    _update(tx, id, seq=origin.seq, run=origin.run, run_seq=origin.run_seq)
-    _record_settings(tx, id, origin.settings)
+    copy(tx, origin, id, kind, origin.seq)
     lease = sessions.acquire(tx, id, holder)
     append(tx, lease, [ev.Forked(origin.id)])
     return lease
+
+
+def copy(tx: Tx, origin: sessions.SessionRow, id: str, kind: str, last: int) -> None:
+    """Makes a session of another's events up to `last`. The same transaction appends `Forked`."""
+    sessions.create(tx, id, kind, origin.title, origin.id)
+    for table, columns in (("events", "at, body"), ("checkpoints", "checksum, body")):
+        tx.run(
+            f"INSERT INTO {table} SELECT ?, seq, {columns} FROM {table} "
+            "WHERE session = ? AND seq <= ?",
+            id,
+            origin.id,
+            last,
+        )
+    if kind != sessions.CONSULT:
+        search.copy(tx, origin.id, id, last)
+    _update(tx, id, seq=last, run=origin.run, run_seq=origin.run_seq)
+    _record_settings(tx, id, origin.settings)
+
+
+def restore(tx: Tx, id: str, records: Sequence[ev.Record]) -> None:
+    """Fills a new session with events from elsewhere. The same transaction appends `Forked`.
+
+    Their questions and jobs are not projected, so nobody can answer or collect them.
+    """
+    for record in records:
+        _insert(tx, id, record)
+    _update(tx, id, seq=len(records))
+    if any(isinstance(record.event, ev.Compacted) for record in records):
+        _save_checkpoint(tx, id)
+
+
+def describe_copy(tx: Tx, id: str, state: State) -> None:
+    """Has the row of a copied log say how its last run stands."""
+    ended = state.run.ended or ev.RunEnded("stopped")
+    _update(tx, id, run=state.run.number, run_seq=state.seq, status=ended.status, text=ended.text)
+
+
+def _insert(tx: Tx, session: str, record: ev.Record) -> None:
+    assert record.seq is not None
+    body = ev.encode_event(record.event)
+    tx.run("INSERT INTO events VALUES (?, ?, ?, ?)", session, record.seq, record.at, body)
+    search.add(tx, session, record.seq, search.text_of(record.event))
 
 
 def _project(tx: Tx, record: ev.Record) -> None:

@@ -14,6 +14,8 @@ CREATE TABLE sessions (
     root TEXT NOT NULL,
     origin TEXT,
     title TEXT NOT NULL,
+    -- A title that the user gave, in folded case. It finds the session as its id does.
+    name TEXT UNIQUE,
     cwd TEXT NOT NULL DEFAULT '',
     settings BLOB,
     status TEXT NOT NULL DEFAULT 'stopped',
@@ -36,6 +38,14 @@ CREATE TABLE checkpoints (
     checksum BIGINT NOT NULL,
     body BLOB NOT NULL
 );
+
+-- What a search reads, in folded case: a small part of the log. Row 0 is the session's name.
+CREATE TABLE said (
+    session TEXT NOT NULL,
+    seq INTEGER NOT NULL,
+    text TEXT NOT NULL
+);
+CREATE INDEX said_by_session ON said (session);
 
 -- A row outlasts its delivery, so that its key still lands only once.
 CREATE TABLE mailbox (

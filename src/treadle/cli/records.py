@@ -1,0 +1,115 @@
+"""`export`, `import` and `replay`."""
+
+import sys
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import click
+
+from treadle.app.records import exporting, importing, replaying
+from treadle.app.records.lines import MAX_FILE_BYTES
+from treadle.cli.branches import announce, new_id_flag
+from treadle.cli.common import json_flag, options_from, print_json, run_flags, with_runtime
+from treadle.cli.progress import Progress
+from treadle.core import events as ev
+from treadle.core.errors import UsageError
+from treadle.core.text import visible
+from treadle.runtime.result import result_of
+from treadle.runtime.runtime import Runtime
+from treadle.store import sessions
+
+FORMATS: dict[str, exporting.Format] = {
+    "jsonl": "jsonl",
+    "markdown": "md",
+    "md": "md",
+    "html": "html",
+}
+
+
+@click.command()
+@click.argument("session")
+@click.option(
+    "--format",
+    "chosen",
+    type=click.Choice(list(FORMATS), case_sensitive=False),
+    help="By default, what the file's name ends with, or else jsonl. For a gist, markdown.",
+)
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="A file.")
+@click.option("--gist", is_flag=True, help="Share it as a secret gist, through `gh`.")
+@click.option("--yes", is_flag=True, help="Share without asking.")
+@with_runtime
+async def export(
+    runtime: Runtime, session: str, chosen: str | None, output: Path | None, gist: bool, yes: bool
+) -> int:
+    """Write a session and its children, with secrets redacted."""
+    ending = output.suffix[1:].lower() if output else ""
+    format = FORMATS.get(chosen or ending, "md" if gist else "jsonl")
+    made = await exporting.export(runtime, session, format)
+    if output and str(output) != "-":
+        output.write_bytes(made.content)
+    elif not gist:
+        sys.stdout.buffer.write(made.content)
+        sys.stdout.buffer.flush()
+    if made.redactions:
+        click.echo(f"secrets redacted: {made.redactions}", err=True)
+    if gist:
+        if not (yes or _agrees_to_share(made)):
+            click.echo("nothing was shared", err=True)
+            return 1
+        click.echo(visible(await exporting.share(runtime, made)))
+    return 0
+
+
+def _agrees_to_share(made: exporting.Export) -> bool:
+    if not sys.stdin.isatty():
+        raise UsageError("there is no terminal to ask at, so nothing was shared", "Add --yes.")
+    return click.confirm(
+        f"{made.filename} ({len(made.content):,} bytes) holds the session's code and output, and "
+        "anyone with the link can read it. Upload it to GitHub?",
+        err=True,
+    )
+
+
+@click.command("import")
+@click.argument("file", type=click.File("rb"))
+@new_id_flag
+@click.option("-C", "cwd", default=".", metavar="DIR", help="Where the session works from now on.")
+@run_flags
+@json_flag
+@with_runtime
+async def import_(
+    runtime: Runtime, file: BinaryIO, id: str | None, cwd: str, as_json: bool, **values: Any
+) -> None:
+    """Make a session from Treadle's JSONL, or from a session file of pi or Claude Code.
+
+    It prints the new id. The session gets your model, mode and directory, never the file's.
+    """
+    data, source = file.read(MAX_FILE_BYTES + 1), Path(file.name).name
+    row = await importing.import_session(runtime, data, source, id, cwd, options_from(values))
+    announce(row, as_json)
+
+
+@click.command()
+@click.argument("session")
+@click.option(
+    "--speed",
+    type=click.FloatRange(min=0),
+    metavar="TIMES",
+    help="0 never pauses. The default is 1 at a terminal, and otherwise 0.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one event a line.")
+@with_runtime
+async def replay(runtime: Runtime, session: str, speed: float | None, as_json: bool) -> None:
+    """Play a session back. No model is asked and nothing runs."""
+    id = (await runtime.db.read(sessions.find, session)).id
+    progress = Progress(sys.stdout, id)
+    pace = float(sys.stdout.isatty()) if speed is None else speed
+    async for record in replaying.replay(runtime, id, pace):
+        if as_json:
+            print_json(record.to_dict())
+        elif isinstance(record.event, ev.Question):
+            progress.question(record.event, record.session)
+        else:
+            progress.draw(record)
+    if not as_json:
+        progress.closing(await runtime.db.read(result_of, id))
