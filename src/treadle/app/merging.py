@@ -51,11 +51,15 @@ def _merge(worktree: Worktree, into: Path, title: str) -> Merged:
     return Merged(branch, into, files, left)
 
 
-async def remove_merged_worktrees(runtime: Runtime, before: float) -> list[Path]:
+async def remove_merged_worktrees(
+    runtime: Runtime, before: float, dry_run: bool = False
+) -> list[Path]:
     """Spares those of unfinished sessions, and those made or used since that time."""
     rows = await runtime.db.read(sessions.select, "")
     active = [row for row in rows if row.held or not row.finished or row.updated >= before]
     around = (Worktree.around(runtime.home, Path(row.settings.cwd)) for row in active)
     in_use = set(filter(None, around))
-    removed = await asyncio.to_thread(worktrees.remove_merged, runtime.home, before, in_use)
+    removed = await asyncio.to_thread(
+        worktrees.remove_merged, runtime.home, before, in_use, dry_run
+    )
     return [each.path for each in removed]

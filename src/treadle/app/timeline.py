@@ -15,6 +15,8 @@ from treadle.store.sessions import SessionRow
 
 # Noted before an undo touches a file, and forgotten in the commit that rewinds the conversation.
 UNDOING = "undoing"
+# The notes that mirror what the model was told. Others, such as a kernel's, describe the world.
+REWOUND_TOPICS = ("todo", "input")
 
 
 @dataclass
@@ -59,6 +61,9 @@ def read(tx: Tx, row: SessionRow) -> Timeline:
                 runs[-1].spans[span.run] = span
             case ev.RunEnded():
                 runs[-1].ended = record.at
+            case ev.Forked():
+                # The runs so far, with their snapshots and notes, are the origin's.
+                line = Timeline()
             case ev.Rewound(redo=True) if line.undone:
                 line.standing += line.undone.pop()[1]
             case ev.Rewound():
@@ -79,7 +84,7 @@ def _add_effects(tx: Tx, child: str, runs: list[Run]) -> None:
 
 
 def rewinding(tx: Tx, session: str, to: int, runs: int, redo: bool) -> list[ev.Event]:
-    """The events that make the conversation, and the features' notes, as they were after `to`."""
+    """The events that make the conversation as it was after `to`."""
     now, then = log.load(tx, session), State()
     for record in _records(tx, session):
         if record.seq and record.seq > to:
@@ -91,8 +96,7 @@ def rewinding(tx: Tx, session: str, to: int, runs: int, redo: bool) -> list[ev.E
     rewound = ev.Rewound(
         to, runs, redo, kept, turns, then.seen, then.changed, then.billed, then.compacted
     )
-    topics = sorted({*now.notes, *then.notes} - {UNDOING, snapshots.TOPIC})
-    stale = [topic for topic in topics if now.notes.get(topic) != then.notes.get(topic)]
+    stale = [topic for topic in REWOUND_TOPICS if now.notes.get(topic) != then.notes.get(topic)]
     return [rewound, *(ev.Noted(topic, then.notes.get(topic)) for topic in stale)]
 
 

@@ -264,7 +264,7 @@ def _keep(store: Store, tree: str, facts: Facts) -> Snapshot:
     return Snapshot(tree, name)
 
 
-def prune(home: Path, before: float) -> int:
+def prune(home: Path, before: float, *, dry_run: bool = False) -> int:
     """Frees the snapshots last taken before that time, and returns how many there were."""
     count = 0
     for path in sorted(home.glob("snapshots/*")):
@@ -274,6 +274,8 @@ def prune(home: Path, before: float) -> int:
             old = [ref for ref in refs if ref.stat().st_mtime < before]
             stale = [each for each in path.glob("facts/*") if each.stat().st_mtime < before]
             count += len(old)
+            if dry_run:
+                continue
             for each in (*old, *stale):
                 each.unlink()
             if len(old) == len(refs):

@@ -114,7 +114,9 @@ def commit_all(worktree: Worktree, message: str) -> list[str]:
         return sorted(left)
 
 
-def remove_merged(home: Path, before: float, in_use: Container[Worktree] = ()) -> list[Worktree]:
+def remove_merged(
+    home: Path, before: float, in_use: Container[Worktree] = (), dry_run: bool = False
+) -> list[Worktree]:
     """Removes those made before that time that hold no unmerged work, with their branches."""
     every = [Worktree(folder) for folder in home.resolve().glob("worktrees/*")]
     removed = []
@@ -124,12 +126,12 @@ def remove_merged(home: Path, before: float, in_use: Container[Worktree] = ()) -
         old = each.ready and (each.folder / "ready").stat().st_mtime < before
         # What git cannot vouch for stays.
         with suppress(GitError):
-            if old and each not in in_use and not needed and _remove_if_merged(each):
+            if old and each not in in_use and not needed and _remove_if_merged(each, dry_run):
                 removed.append(each)
     return removed
 
 
-def _remove_if_merged(worktree: Worktree) -> bool:
+def _remove_if_merged(worktree: Worktree, dry_run: bool) -> bool:
     with worktree.git(worktree.origin) as origin:
         own = open_checkout(worktree.path, *origin.locks)
         tip = commit_id(own, "HEAD")
@@ -143,6 +145,8 @@ def _remove_if_merged(worktree: Worktree) -> bool:
             return False
         if repository.uncommitted(own):
             return False
+        if dry_run:
+            return True
         # Without --force, git refuses one that has submodules, whose commits are only there.
         origin.run("worktree", "remove", str(worktree.path))
         origin.run("update-ref", "-d", f"refs/heads/{worktree.branch}", tip)
