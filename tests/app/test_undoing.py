@@ -9,8 +9,9 @@ from treadle.app.compacting import compact
 from treadle.app.undoing import Request
 from treadle.core.errors import UsageError
 from treadle.core.events import Noted
-from treadle.store import log
+from treadle.store import log, sessions
 from treadle.testing import bash, call, say
+from treadle.tools import todo
 from treadle.workspace.merging import Conflict
 
 
@@ -68,13 +69,21 @@ async def test_undo_reaches_back_across_a_compaction(run, undo, runner, model, p
     await run("first")
     was = await state(runner)
     await run("second")
-    await runner._runtime.db.write(
-        lambda tx: log.append(tx, log.sessions.acquire(tx, "s", None), [Noted("later", 1)])
-    )
     assert (await compact(runner._runtime, "s")).summary
     await undo()
     now = await state(runner)
-    assert (now.history, now.compacted, now.notes) == (was.history, None, was.notes)
+    assert (now.history, now.compacted, now.seen) == (was.history, None, was.seen)
+
+
+async def test_the_todo_list_goes_back_and_facts_about_the_world_stay(run, undo, runner, model):
+    model.script(say("done"))
+    await run()
+    notes = [Noted(todo.TOPIC, ["later"]), Noted("kernel", "alive")]
+    await runner._runtime.db.write(
+        lambda tx: log.append(tx, sessions.acquire(tx, "s", None), notes)
+    )
+    await undo()
+    assert (await state(runner)).notes == {"kernel": "alive"}
 
 
 async def test_later_edits_are_refused_or_kept(shell, undo, runner, project):

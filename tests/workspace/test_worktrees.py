@@ -1,4 +1,5 @@
 import math
+import shutil
 
 import pytest
 
@@ -68,6 +69,17 @@ def test_a_merge_that_git_left_half_written_is_finished(tree, project):
     (project / "c").unlink()
     merge(project)
     assert picture(project) == picture(tree.path) and not git(project, "status", "--porcelain")
+
+
+def test_a_folder_that_became_a_link_is_committed_and_merged(home, project):
+    commit(project, {"d/e": "", "f/e": "other"})
+    worktrees.create(tree := Worktree.named(home, "s"), project)
+    for top in (tree.path, project):
+        shutil.rmtree(top / "d")
+        (top / "d").symlink_to("f")
+    git(tree.path, "init", "-q", "inner")
+    assert worktrees.commit_all(tree, "Work") == ["inner/"]
+    assert merge(project) == ["d", "d/e"] and not git(project, "status", "--porcelain")
 
 
 def test_a_branch_takes_a_merge_once_with_no_checkout(tree, project):

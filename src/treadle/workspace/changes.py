@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.workspace.git import Blob, joined, tree_changes
+from treadle.workspace.git import Blob, edited_tree, joined, tree_changes
 from treadle.workspace.snapshots import Facts, Snapshot, Store
 
 LINK, EXECUTABLE, PLAIN = "120000", "100755", "100644"
@@ -111,12 +111,7 @@ def combined(steps: Iterable[Mapping[str, Change]]) -> tuple[dict[str, Change], 
 
 def patch(store: Store, changes: Mapping[str, Change], *, binary: bool = False) -> bytes:
     """In git's format. With `binary`, `git apply` can make every file from it."""
-    trees = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for side in (0, 1):
-            git = store.git.with_env(GIT_INDEX_FILE=f"{scratch}/{side}")
-            entries = ((path, change[side]) for path, change in changes.items())
-            lines = joined(f"{e.blob.mode} {e.blob.id}\t{path}" for path, e in entries if e)
-            git.run("update-index", "-z", "--index-info", input=lines)
-            trees.append(git.text("write-tree"))
+    before = {path: change.before.blob for path, change in changes.items() if change.before}
+    after = {path: change.after.blob for path, change in changes.items() if change.after}
+    trees = (edited_tree(store.git, None, side) for side in (before, after))
     return store.git.run("diff-tree", "-p", "-M", *["--binary"] * binary, *trees).stdout

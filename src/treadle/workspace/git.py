@@ -3,6 +3,7 @@
 import fcntl
 import os
 import subprocess
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -97,6 +98,17 @@ def tree_changes(git: Git, old: str, new: str) -> dict[str, tuple[Blob | None, B
         before = None if kind == "A" else Blob(old_mode, old_id)
         changes[path] = before, None if kind == "D" else Blob(new_mode, new_id)
     return changes
+
+
+def edited_tree(git: Git, tree: str | None, edits: Mapping[str, Blob | None]) -> str:
+    """The id of that tree, or of an empty one, with these files put in or taken out."""
+    with tempfile.TemporaryDirectory() as scratch:
+        git = git.with_env(GIT_INDEX_FILE=f"{scratch}/index")
+        git.run("read-tree", tree or "--empty")
+        gone = joined(f"0 {tree}\t{path}" for path, blob in edits.items() if tree and not blob)
+        put = joined(f"{blob.mode} {blob.id}\t{path}" for path, blob in edits.items() if blob)
+        git.run("update-index", "-z", "--index-info", input=gone + put)
+        return git.text("write-tree")
 
 
 def checkout_of(folder: Path) -> Path | None:

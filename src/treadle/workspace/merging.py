@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from treadle.core.errors import TreadleError
 from treadle.workspace import repository
-from treadle.workspace.git import Blob, Git, GitError, joined, tree_changes
+from treadle.workspace.git import Blob, Git, GitError, edited_tree, joined, tree_changes
 from treadle.workspace.restoring import obstructed
 from treadle.workspace.snapshots import status_of
 
@@ -63,12 +63,15 @@ def into_checkout(git: Git, theirs: str, message: str) -> list[str]:
         raise Conflict(
             "these files need one of git's filters", special, f"Run `git merge {theirs}`."
         )
-    arrived = _check_files(git, changes)
-    git.run(
-        "update-index", "-z", "--add", "--remove", "--replace", "--stdin", input=joined(arrived)
-    )
+    done = _check_files(git, changes)
+    gone = {path for path in done if not changes[path][1]}
+    git.run("update-index", "-z", "--force-remove", "--stdin", input=joined(gone))
+    git.run("update-index", "-z", "--add", "--replace", "--stdin", input=joined({*done} - gone))
     git.run("update-index", "-q", "--ignore-submodules", "--refresh", ok=(0, 1))
-    git.run("read-tree", "-m", "-u", old, new)
+    # From the index, and not from HEAD, so that what is already done is no change at all.
+    staged = git.text("write-tree")
+    merged = edited_tree(git, staged, {path: blob for path, (_, blob) in changes.items()})
+    git.run("read-tree", "-m", "-u", staged, merged)
     git.run("update-ref", "-m", f"merge {theirs}", "HEAD", new, old)
     return list(changes)
 

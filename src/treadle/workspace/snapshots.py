@@ -5,6 +5,7 @@ changed. Its index is only a cache of what has been hashed, which every session 
 under one lock. Git keeps no more of a mode than its x bit, so the rest is in a file beside it.
 """
 
+import functools
 import hashlib
 import json
 import os
@@ -44,6 +45,8 @@ CONFIG = {
 # With these, git streams every file into one pack instead of making and syncing an object for each.
 PACKING = {"core.bigFileThreshold": "1", "pack.compression": "1"}
 PACK_FROM_FILES = 500
+# The time to write one pack grows with the square of its files.
+FILES_PER_PACK = 5000
 
 Hidden = Callable[[str], bool]
 
@@ -128,7 +131,8 @@ def take(store: Store, hidden: Hidden = lambda path: False) -> Snapshot:
     with store.locked() as git:
         began = time.time()
         cache = _read_cache(store)
-        found = {path: status_of(store.top, path) for path in _candidates(store, git, cache)}
+        resolve = functools.cache(os.path.realpath)
+        found = {p: status_of(store.top, p, resolve) for p in _candidates(store, git, cache)}
         present = {path: status for path, status in found.items() if status}
         skipped = {
             path: reason
@@ -145,11 +149,16 @@ def take(store: Store, hidden: Hidden = lambda path: False) -> Snapshot:
         write_whole(store.path / "cache", json.dumps({**vars(facts), "recent": recent}))
         if gone := found.keys() - kept.keys():
             git.run("update-index", "-z", "--force-remove", "--stdin", input=joined(gone))
-        if kept:
-            adding = ("update-index", "-z", "--add", "--remove", "--replace", "--stdin")
-            writer = replace(git, config=CONFIG | PACKING) if len(kept) > PACK_FROM_FILES else git
-            writer.run(*adding, input=joined(sorted(kept)))
+        _add(git, sorted(kept))
         return _keep(store, git.text("write-tree"), facts)
+
+
+def _add(git: Git, paths: list[str]) -> None:
+    if len(paths) > PACK_FROM_FILES:
+        git = replace(git, config=CONFIG | PACKING)
+    for start in range(0, len(paths), FILES_PER_PACK):
+        batch = joined(paths[start : start + FILES_PER_PACK])
+        git.run("update-index", "-z", "--add", "--remove", "--replace", "--stdin", input=batch)
 
 
 def _read_cache(store: Store) -> dict[str, Any]:
@@ -214,13 +223,15 @@ def _scope(store: Store) -> list[str]:
     return ["--", *scope]
 
 
-def status_of(top: Path, path: str) -> os.stat_result | None:
+def status_of(
+    top: Path, path: str, resolve: Callable[[str], str] = os.path.realpath
+) -> os.stat_result | None:
     """None for anything but a file or a link that is reached through no link."""
     full = f"{top}/{path}"
     with suppress(OSError):
         status, parent = os.lstat(full), os.path.dirname(full)
         is_file = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
-        if is_file and os.path.realpath(parent) == parent:
+        if is_file and resolve(parent) == parent:
             return status
     return None
 

@@ -107,8 +107,8 @@ def commit_all(worktree: Worktree, message: str) -> list[str]:
             )
         paths = repository.uncommitted(git)
         left = {path for path in paths if path.endswith("/")} | repository.filtered(git, paths)
-        adding = ("update-index", "-z", "--add", "--remove", "--replace", "--stdin")
-        git.run(*adding, input=joined(path for path in paths if path not in left))
+        wanted = joined([".", *(f":(exclude,literal){path}" for path in left)])
+        git.run("add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul", input=wanted)
         if git.run("diff-index", "--quiet", "--cached", "HEAD", ok=(0, 1)).returncode:
             git.run("commit", "--quiet", "--file=-", input=message.replace("\0", "").encode())
         return sorted(left)
