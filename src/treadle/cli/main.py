@@ -34,6 +34,7 @@ COMMANDS = {
     "replay": "records",
     "stats": "upkeep",
     "gc": "upkeep",
+    "acp": "acp",
     "mcp": "mcp",
     "models": "setup",
     "config": "setup",
