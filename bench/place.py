@@ -45,18 +45,22 @@ class Place:
         self.home.mkdir()
         self.work.mkdir()
 
-    async def run(self, command: Command) -> Used:
-        """Run to a successful end, with no input and an environment that holds nothing else."""
+    def furnish(self, command: Command) -> dict[str, str]:
+        """Writes the command's files, and returns an environment that holds nothing else."""
         for name, text in command.home_files.items():
             (self.home / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self.home / name).write_text(text)
-        folder = Path(tempfile.mkdtemp(dir=self.root))
         env = {"PATH": os.defpath, "HOME": str(self.home), "LANG": "C.UTF-8"}
+        return {**env, "PYTHONPYCACHEPREFIX": str(BYTECODE), **command.env}
+
+    async def run(self, command: Command) -> Used:
+        """Run to a successful end, with no input."""
+        folder = Path(tempfile.mkdtemp(dir=self.root))
         with open(folder / "output", "wb") as output:
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-IS", PROGRAMS / "meter.py", folder / "used", *command.words),
                 cwd=self.work,
-                env={**env, "PYTHONPYCACHEPREFIX": str(BYTECODE), **command.env},
+                env=self.furnish(command),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
