@@ -196,7 +196,7 @@ class Driver:
         session = self.session
         await session.settled()
         if session.result:
-            return
+            return None
         if event := adjusting.event_for(session.state.settings, change):
             return await session.commit(event)
 

@@ -3,14 +3,21 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from treadle.app.starting import Supplies
+from treadle.app.starting import Supplies, settings_for, working_directory
 from treadle.core.errors import UsageError
+from treadle.core.grant import RunSettings
+from treadle.core.mail import Say
+from treadle.runtime.place import Place
 from treadle.runtime.runtime import Runtime
-from treadle.settings.options import Options
+from treadle.settings.options import Options, carried_over, merged
 from treadle.store import sessions
 from treadle.store.sessions import SessionRow
+
+# A session that has none of these must not get them back from the config or the environment.
+_UNSET = ("base_url", "think", "tier", "plan")
+_KEPT = {*_UNSET, "model", "context_window", "mode", "tools", "role", "worktree"}
 
 
 async def _decline(question: str, diff: str) -> bool:
@@ -30,6 +37,34 @@ class Desk:
     supplies: Supplies = field(default_factory=Supplies)
     # Takes a question, as plain text, and a diff that may be empty.
     confirm: Callable[[str, str], Awaitable[bool]] = _decline
+    # Gets the output of a `!command` as it comes.
+    show: Callable[[str], None] | None = None
+    # What `!command` has to tell a session that does not exist yet.
+    preface: list[Say] = field(default_factory=list, repr=False)
+    # `options` as the session last got them.
+    _given: Options = field(default_factory=Options, repr=False)
+
+    @property
+    def home(self) -> Path:
+        return self.runtime.home
+
+    def place(self) -> Place:
+        supplies = self.supplies
+        return self.runtime.place(self.cwd, supplies.env, supplies.extra_tools)
+
+    def go_to(self, row: SessionRow) -> None:
+        """The session keeps its own model and mode."""
+        self.session, self.cwd = row.id, Path(row.settings.project)
+        self.preface, self._given = [], self.options.copy()
+
+    def choose(self, options: Options) -> None:
+        """For options that the session, if there is one, already has."""
+        self.options, self._given = self.options | options, self._given | options
+
+    def forget_plan(self) -> None:
+        """Once a session has it: one plan was asked for, not one in each session."""
+        self.options = self.options.copy()
+        self.options.pop("plan", None)
 
     async def stored(self) -> SessionRow | None:
         """A session may have its name before its first prompt."""
@@ -39,6 +74,33 @@ class Desk:
         if row := await self.stored():
             return row
         raise UsageError("there is no session yet", "Send a prompt first, or use /resume.")
+
+    async def workspace(self) -> Path:
+        """Where the session's files are, which may be a worktree."""
+        row = await self.stored()
+        return working_directory(row.settings.cwd if row else self.cwd)
+
+    def next_options(self, row: SessionRow | None) -> Options:
+        """An option that sessions keep is given once. From then on the session's own value wins,
+        since an accepted plan, a fallback or another front end may have changed it."""
+        if row is None:
+            return self.options
+        own: Any = dict.fromkeys(_UNSET) | carried_over(row.settings)
+        # A role may name tools that a flag could not.
+        own.pop("tools", None)
+        given: dict[str, Any] = dict(self._given)
+        new: Any = {
+            name: value
+            for name, value in self.options.items()
+            if name not in _KEPT or given.get(name) != value
+        }
+        return merged(own, new)
+
+    async def next_settings(self) -> RunSettings:
+        row = await self.stored()
+        if row and not row.finished:
+            return row.settings
+        return await settings_for(self.home, self.place(), self.cwd, self.next_options(row), row)
 
 
 @dataclass(frozen=True)

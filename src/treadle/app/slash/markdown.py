@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from treadle.core.text import plain, visible
 
+MAX_LISTED = 50
+
 _ACTIVE = re.compile(r"[\\`*_\[\]<>|~&#!$]|^[-+=]|(?<=\d)[.)](?= |$)|:(?=//)|(?<=www)\.|@")
 
 
@@ -14,7 +16,9 @@ def text(words: object) -> str:
 
 
 def paragraphs(words: str) -> str:
-    """Prose that keeps its line breaks, and is wrapped by the front end."""
+    """Prose is left for the front end to wrap. Anything indented keeps its shape."""
+    if re.search(r"^(?:[ \t]+\S|```)", words, re.MULTILINE):
+        return block(words)
     parts = re.split(r"\n\s*\n", plain(words).strip())
     return "\n\n".join("  \n".join(map(text, part.split("\n"))) for part in parts)
 
@@ -35,6 +39,14 @@ def block(words: str) -> str:
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [heads, ["---"] * len(heads), *([text(cell) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def listed(heading: str, items: Iterable[str]) -> str:
+    """Nothing at all, if there are no items."""
+    lines = [f"- {text(item)}" for item in items]
+    if (more := len(lines) - MAX_LISTED) > 0:
+        lines[MAX_LISTED:] = [f"- and {more:,} more"]
+    return "\n".join([f"{heading}\n", *lines]) if lines else ""
 
 
 def joined(*parts: str) -> str:

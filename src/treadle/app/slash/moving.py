@@ -1,7 +1,5 @@
 """Finding one's way: /help, /new, /resume and /quit."""
 
-from pathlib import Path
-
 from treadle.app.slash import markdown as md
 from treadle.app.slash.desk import Desk, Outcome
 from treadle.app.slash.table import COMMANDS
@@ -18,15 +16,14 @@ async def help(desk: Desk, arguments: str) -> Outcome:
 
 
 async def new(desk: Desk, arguments: str) -> Outcome:
-    desk.session = None
+    desk.session, desk.preface = None, []
     return Outcome()
 
 
 async def resume(desk: Desk, arguments: str) -> Outcome:
     if not arguments:
         return Outcome(action="pick")
-    row = await desk.runtime.db.read(sessions.find, arguments)
-    desk.session, desk.cwd = row.id, Path(row.settings.cwd)
+    desk.go_to(await desk.runtime.db.read(sessions.find, arguments))
     return Outcome()
 
 

@@ -1,8 +1,10 @@
 """Where a typed line goes."""
 
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 
 from treadle.app import starting, steering
@@ -11,7 +13,7 @@ from treadle.app.slash.desk import Desk, Outcome
 from treadle.app.slash.table import COMMANDS
 from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.mail import Say
-from treadle.settings.reading import suggestion
+from treadle.settings.options import Options
 from treadle.settings.skills import list_skills
 from treadle.settings.templates import list_templates
 from treadle.store.sessions import SessionRow
@@ -34,16 +36,42 @@ async def submit(
         if name in COMMANDS:
             return await COMMANDS[name].run(desk, typed[2] or "")
         known = [each for each, _ in await completions(desk)]
-        if name not in known and not Path("/", typed[1]).exists():
-            raise UsageError(f"there is no command /{typed[1][:80]}", suggestion(name, known))
+        if name not in known and not os.path.exists(f"/{typed[1]}"):
+            raise UsageError(f"there is no command /{typed[1][:80]}", _hint(name, known))
+    if text.startswith("!"):
+        from treadle.app.slash import shell
+
+        return await shell.run(desk, text[1:].strip())
+    return await say(desk, text, images=images, after=after, key=key)
+
+
+def _hint(name: str, known: list[str]) -> str:
+    near = get_close_matches(name[:80], known, n=1)
+    return f"Did you mean /{near[0]}?" if near else "/help lists them."
+
+
+async def say(
+    desk: Desk,
+    text: str,
+    *,
+    images: Sequence[ImageSource] = (),
+    after: bool = False,
+    key: str | None = None,
+    once: Options | None = None,
+) -> Outcome:
+    """`once` are options for the run that this starts, if it starts one."""
     row = await desk.stored()
     if row and not row.finished:
         return await _steer(desk, row, text, images, after, key)
-    cwd = row.settings.cwd if row else desk.cwd
+    if row and row.parent:
+        raise UsageError(f"{row.id} is a child session that has ended", f"Go on in {row.root}.")
+    cwd, options = None if row else desk.cwd, desk.next_options(row) | (once or Options())
+    preface = () if row else desk.preface
     driver = await starting.start(
-        desk.runtime, text, desk.session, cwd, desk.options, desk.supplies, images
+        desk.runtime, text, desk.session, cwd, options, desk.supplies, images, preface
     )
-    desk.session = driver.session.id
+    desk.forget_plan()
+    desk.go_to(driver.session.row)
     return Outcome()
 
 
@@ -56,9 +84,9 @@ async def _steer(
     key: str | None,
 ) -> Outcome:
     cwd = Path(row.settings.cwd)
-    message = expand(text, desk.runtime.home, cwd, row.settings.grant)
-    say = Say(message.text, message.images + images_from(images, cwd), after)
-    if not (receipt := await steering.send(desk.runtime, row.id, say, key)):
+    message = expand(text, desk.home, cwd, row.settings.grant)
+    steer = Say(message.text, message.images + images_from(images, cwd), after)
+    if not (receipt := await steering.send(desk.runtime, row.id, steer, key)):
         raise UsageError(f"cannot send this: {receipt.reason}")
     # The run may have lost its runner, or ended just before the text was stored.
     row = await desk.row()
@@ -71,8 +99,8 @@ async def _steer(
 async def completions(desk: Desk) -> list[tuple[str, str]]:
     """Commands, templates and skills, without the slash. Of two with one name, the first wins."""
     found = {command.name: command.summary for command in COMMANDS.values()}
-    for name, template in list_templates(desk.runtime.home, desk.cwd).items.items():
+    for name, template in list_templates(desk.home, desk.cwd).items.items():
         found.setdefault(name, template.description)
-    for name, skill in list_skills(desk.runtime.home, desk.cwd).items.items():
+    for name, skill in list_skills(desk.home, desk.cwd).items.items():
         found.setdefault(name, skill.description)
     return list(found.items())

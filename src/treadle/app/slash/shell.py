@@ -1,0 +1,66 @@
+"""`!command`: the user's own command. It has no sandbox and no key, and asks the model nothing."""
+
+import asyncio
+import os
+
+from treadle.app.adjusting import append_unheld
+from treadle.app.slash import markdown as md
+from treadle.app.slash.desk import Desk, Outcome
+from treadle.core.errors import UsageError
+from treadle.core.mail import Say
+from treadle.jobs.job import Job
+from treadle.runtime.place import Place
+from treadle.store import mailbox, sessions
+from treadle.store.database import Tx
+from treadle.tools.bash import MAX_COMMAND_BYTES, report, shell_launch
+
+# The keeper enforces it, so a command whose front end was killed does not run for ever.
+MAX_SECONDS = 3600.0
+
+
+async def run(desk: Desk, command: str) -> Outcome:
+    """Cancelling this stops the command. The model still learns what it had printed."""
+    if not command:
+        raise UsageError("write it as !COMMAND, such as !git status")
+    if "\0" in command or len(command.encode(errors="replace")) > MAX_COMMAND_BYTES:
+        raise UsageError(f"a command has up to {MAX_COMMAND_BYTES:,} bytes, and no NUL")
+    place, session = desk.place(), desk.session
+    launch = shell_launch(command, await desk.workspace(), place.command_env, MAX_SECONDS)
+    job = desk.runtime.keepers.job(f"user-{os.urandom(12).hex()}")
+
+    def show(text: str) -> None:
+        if desk.show:
+            desk.show(place.clean_text(text))
+
+    try:
+        await job.start(launch)
+        await job.wait(show)
+    finally:
+        ending = desk.runtime.spawn(_end(desk, session, place, job, command))
+        output = await asyncio.shield(ending)
+    return Outcome(md.block(f"$ {place.clean_text(command)}\n{output}"))
+
+
+async def _end(desk: Desk, session: str | None, place: Place, job: Job, command: str) -> str:
+    """No run owns what the shell leaves behind, so that is stopped too."""
+    await job.stop()
+    ending = job.facts().exit
+    said = "" if ending and ending.ok else str(ending or "its ending is not known")
+    if ending and ending.ok and ending.leftovers:
+        said = "what it left running was stopped"
+    output = place.clean_text(report(job, said)[0] or "[no output]")
+    told = f"The user ran this command themselves.\n$ {place.clean_text(command)}\n{output}"
+    say = Say(told, source="runtime", needs_reply=False)
+    if not (session and await desk.runtime.db.write(_add, session, say)):
+        desk.preface.append(say)
+    return output
+
+
+def _add(tx: Tx, session: str, say: Say) -> bool:
+    if (row := sessions.get(tx, session)) is None:
+        return False
+    if row.finished and not row.held:
+        append_unheld(tx, row, say.message())
+    else:
+        mailbox.post(tx, row.id, say)
+    return True

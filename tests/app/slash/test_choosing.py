@@ -1,0 +1,145 @@
+import threading
+
+import pytest
+
+from treadle.app import steering
+from treadle.core.errors import UsageError
+from treadle.core.mail import Change
+from treadle.store import mailbox, sessions
+from treadle.testing import bash, call, say
+
+
+async def test_a_run_in_another_runner_takes_a_new_model_and_keeps_it(user, other, model, gate):
+    model.script(bash(gate.command), say("done"), say("again"))
+    await user.type("go")
+    await user.until(gate.reached)
+    await other.type(f"/resume {user.desk.session}")
+    await other.type("/model openai-chat/second")
+    await other.type("/think HIGH")
+    gate.open()
+    await user.settled()
+    await user.chat("more")
+    sent = [(each.body["model"], each.body.get("reasoning_effort")) for each in model.requests]
+    assert sent[1:] == [("second", "high")] * 2 and sent[0][0] != "second"
+
+
+async def test_a_choice_beats_the_config_and_lasts_into_a_new_session(user, model, configure):
+    configure('think = "low"\n')
+    model.respond(lambda request: say("ok"))
+    await user.chat("one")
+    await user.type("/think default")
+    await user.type("/model openai-chat/second")
+    await user.chat("two")
+    await user.type("/new")
+    await user.chat("three")
+    assert [each.body.get("reasoning_effort") for each in model.requests] == ["low", None, None]
+    assert [each.body["model"] for each in model.requests[1:]] == ["second"] * 2
+
+
+async def test_a_choice_that_cannot_work_changes_nothing(user, model):
+    model.script(say("ok"))
+    before, options = (await user.chat("go")).settings, dict(user.desk.options)
+    for typed, said in {
+        "/model anthropic/claude": "no API key",
+        "/model nowhere/x": "no provider",
+        "/mode ful": "Did you mean full",
+        "/tier gold": "Choose from",
+    }.items():
+        with pytest.raises(UsageError, match=said):
+            await user.type(typed)
+    assert (await user.desk.row()).settings == before and user.desk.options == options
+
+
+@pytest.mark.parametrize(
+    ("provider", "tier", "field", "value"),
+    [
+        ("openai", "standard", "service_tier", "default"),
+        ("openai-chat", "flex", "service_tier", "flex"),
+        ("anthropic", "priority", "service_tier", "auto"),
+        ("google", "priority", "serviceTier", "priority"),
+    ],
+)
+async def test_the_tier_is_sent_as_each_api_names_it(user, model, provider, tier, field, value):
+    model.respond(lambda request: say("ok"))
+    await user.type(f"/model {provider}/scripted {model.url}")
+    await user.chat("one")
+    await user.type(f"/tier {tier}")
+    await user.chat("two")
+    assert [each.body.get(field) for each in model.requests] == [None, value]
+    await user.type(f"/model ollama/other {model.url}")
+    assert (await user.desk.next_settings()).tier is None
+
+
+async def test_a_parked_run_is_tightened_and_an_approval_no_longer_helps(user, model, project):
+    model.script(call("write", path="a", content="x"), say("done"))
+    await user.type("/mode ask")
+    assert (await user.chat("go")).status == "waiting"
+    await user.type("/mode read-only")
+    row = await user.desk.row()
+    assert (row.status, row.settings.grant.mode) == ("waiting", "read-only")
+    await steering.answer(user.desk.runtime, row.id, "allow", None)
+    await (await user.desk.runtime.adopt(row.id, user.desk.place())).left()
+    assert not (project / "a").exists() and len(model.requests) == 2
+
+
+async def test_a_change_that_a_dead_runner_left_unread_is_not_lost(user, model, gate, project):
+    model.script(bash(gate.command), call("write", path="a", content="x"), say("done"))
+    await user.type("go")
+    await user.until(gate.reached)
+    user.desk.runtime.drivers[user.desk.session].let_go()
+    await user.settled()
+    await user.desk.runtime.db.write(mailbox.post, user.desk.session, Change(mode="read-only"))
+    gate.open()
+    assert (await user.chat("on")).status == "completed"
+    assert not (project / "a").exists()
+
+
+@pytest.mark.parametrize("typed", ["/mode read-only", "/plan"])
+async def test_a_tightened_mode_binds_a_child_that_is_running(user, model, project, typed):
+    asked, go_on = threading.Event(), threading.Event()
+
+    def child(request):
+        asked.set()
+        go_on.wait(30)
+        return say("gave up") if request.step else call("write", path="a", content="x")
+
+    model.script(call("agent", task="the child's task"), say("done"), when="parent")
+    model.respond(child, when="child's")
+    await user.type("parent")
+    await user.until(asked.is_set)
+    await user.type(typed)
+    go_on.set()
+    assert (await user.settled()).status == "completed"
+    assert not (project / "a").exists()
+    assert any("gave up" in result for result in model.requests[-1].tool_results)
+
+
+async def test_a_child_cannot_be_given_more_than_it_has(user, model):
+    model.script(call("agent", task="the child's task", read_only=True), say("ok"), when="parent")
+    model.script(say("ok"), when="child's")
+    row = await user.chat("parent")
+    child = (await user.desk.runtime.db.read(sessions.tree, row.id))[1]
+    await user.type(f"/resume {child.id}")
+    for typed in ("/mode full", "/plan off"):
+        with pytest.raises(UsageError, match="only be tightened"):
+            await user.type(typed)
+
+
+async def test_an_accepted_plan_is_not_asked_for_again(user, model):
+    model.script(call("submit_plan", plan="do it"), say("done"), say("next"))
+    assert (await user.chat("/plan tidy up")).status == "waiting"
+    assert "plan, then full" in (await user.type("/mode")).text
+    await steering.answer(user.desk.runtime, user.desk.session, "allow", None)
+    await (await user.desk.runtime.adopt(user.desk.session, user.desk.place())).left()
+    await user.chat("more")
+    assert ["submit_plan" in each.tools for each in model.requests] == [True, False, False]
+
+
+async def test_a_change_that_races_the_ending_is_never_left_in_the_mailbox(user, model):
+    model.respond(lambda request: say("ok"))
+    for level in ("low", "high") * 4:
+        await user.type("go")
+        await user.type(f"/think {level}")
+        row = await user.settled()
+        assert (row.status, row.settings.think) == ("completed", level)
+        assert not await user.desk.runtime.db.read(mailbox.pending, row.id)
