@@ -1,7 +1,7 @@
 """The main screen: what each key does."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from textual.actions import SkipAction
@@ -169,12 +169,12 @@ class Chat(View):
 
     async def _submit(self, text: str, images: list[str], after: bool) -> None:
         seat, before = self.seat, self.seat.desk.session
-        with self.waiting_for(one_line(text, 40) if is_command(text) else ""):
+        with self.waiting_for(one_line(text, 40) if is_command(text) else ""), self._output(text):
             outcome = await seat.submit(text, images, after)
         moved = seat.desk.session != before or (before and not seat.watch)
         if moved or outcome.action == "reload":
             await self.open(seat.desk.session)
-        if outcome.text or outcome.diff:
+        if (outcome.text or outcome.diff) and not text.lstrip().startswith("!"):
             self.transcript.add(Entry("user", text))
         if outcome.text:
             self.transcript.add(Entry("answer", outcome.text))
@@ -188,15 +188,33 @@ class Chat(View):
             await self._pick_session()
         await self.learn_settings()
 
+    @contextmanager
+    def _output(self, text: str) -> Iterator[None]:
+        """Shows what a `!command` prints, until its outcome takes its place."""
+        entry = Entry("call", tool="!", summary=text.lstrip()[1:], progress="running")
+        conversation = self.transcript.conversation
+
+        def show(printed: str) -> None:
+            entry.append(printed)
+            self.transcript.changed()
+
+        if text.lstrip().startswith("!"):
+            self.seat.desk.show = show
+            self.transcript.add(entry)
+        try:
+            yield
+        finally:
+            conversation.entries = [each for each in conversation.entries if each is not entry]
+
     def _stop(self) -> None:
         """A command that the user typed is given up first, and the run only after it."""
         if self.workers.cancel_group(self, self.STOPPABLE):
-            self.transcript.add(Entry("note", "no longer waiting for the command"))
-        elif self.seat.unfinished:
+            self.transcript.add(Entry("note", "the command was cancelled"))
+        else:
             self.attempt(self._stop_run)
 
     async def _stop_run(self) -> None:
-        with self.waiting_for("stopping"):
+        with self.waiting_for("stopping" if self.seat.unfinished else ""):
             await self.seat.stop()
 
     async def _take_back(self) -> None:
@@ -232,7 +250,7 @@ class Chat(View):
 
         if chosen := await pick_session(self.app, self.seat.runtime, self.seat.desk.cwd):
             await slash.submit(self.seat.desk, f"/resume {chosen}")
-            await self.open(chosen)
+            await self.open(self.seat.desk.session)
 
     async def _pick_job(self) -> None:
         from treadle.tui.browsing import pick_job

@@ -18,7 +18,17 @@ PAGE_EVENTS = 80
 MAX_LIVE_CHARS = 20_000
 
 Kind = Literal[
-    "user", "answer", "thought", "call", "note", "warning", "error", "diff", "question", "greeting"
+    "user",
+    "answer",
+    "thought",
+    "call",
+    "aside",
+    "note",
+    "warning",
+    "error",
+    "diff",
+    "question",
+    "greeting",
 ]
 Progress = Literal["waiting", "running", "done", "failed"]
 
@@ -35,6 +45,10 @@ class Entry:
     # Set on the first entry of a message or a reply, where a page may begin.
     seq: int | None = None
     opened: bool = False
+
+    def append(self, printed: str) -> None:
+        """Of output that is still coming, only the end is kept."""
+        self.text = (self.text + printed)[-MAX_LIVE_CHARS:]
 
 
 @dataclass
@@ -69,13 +83,16 @@ class Conversation:
                 self._add_reply(event, record.seq)
             case ev.Message():
                 images = "".join(f"\n[{image.media_type}]" for image in event.images)
-                kind: Kind = "user" if event.source == "user" else "note"
+                kind: Kind = "user" if event.source == "user" else "aside"
                 self.entries.append(Entry(kind, event.text + images, seq=record.seq))
+            case ev.InnerCall():
+                self._calls[event.call.id] = _row(event.call)
+                self.entries.append(self._calls[event.call.id])
             case live.CallStarted(call, _, summary) | ev.Intent(call, Action(summary=summary)):
                 if entry := self._calls.get(call):
                     entry.summary, entry.progress = summary, "running"
             case live.CallOutput() if entry := self._calls.get(event.call):
-                entry.text = (entry.text + event.text)[-MAX_LIVE_CHARS:]
+                entry.append(event.text)
             case ev.ToolResult() if entry := self._calls.pop(event.call, None):
                 entry.text, entry.diff = event.text, event.diff
                 entry.progress = "failed" if event.is_error else "done"
@@ -126,10 +143,7 @@ class Conversation:
         self._drop_stream()
         thought = "\n\n".join(part.text for part in reply.parts if isinstance(part, Thinking))
         said = [Entry("thought", thought, opened=opened), Entry("answer", reply.text)]
-        self._calls = {
-            call.id: Entry("call", tool=call.name, summary=_argument(call), progress="waiting")
-            for call in reply.calls
-        }
+        self._calls = {call.id: _row(call) for call in reply.calls}
         added = [*(entry for entry in said if entry.text.strip()), *self._calls.values()]
         if added:
             added[0].seq = seq
@@ -142,7 +156,7 @@ class Conversation:
             self._children.pop(record.session, None)
         elif entry and entry.progress == "running" and isinstance(record.event, ev.Reply):
             steps = "".join(f"{call.name} {_argument(call)}\n" for call in record.event.calls)
-            entry.text = (entry.text + steps)[-MAX_LIVE_CHARS:]
+            entry.append(steps)
 
 
 def _remark(event: ev.Event) -> Entry | None:
@@ -161,6 +175,8 @@ def _remark(event: ev.Event) -> Entry | None:
             return Entry("note", f"compacted: about {before:,} tokens to {after:,}")
         case ev.Rewound(runs=runs, redo=redo):
             return Entry("note", f"{'redid' if redo else 'undid'} {runs} run{'s' * (runs > 1)}")
+        case ev.Concluded():
+            return Entry("answer", f"~~~json\n{event.text}\n~~~" if event.is_json else event.text)
         case ev.Forked():
             return Entry("note", f"forked from {event.origin}")
         case ev.Noted(topic=todo.TOPIC):
@@ -168,6 +184,10 @@ def _remark(event: ev.Event) -> Entry | None:
         case ev.SettingsChanged(reason=text) | ev.Noted(text=text) if text:
             return Entry("note", text)
     return None
+
+
+def _row(call: ToolCall) -> Entry:
+    return Entry("call", tool=call.name, summary=_argument(call), progress="waiting")
 
 
 def _argument(call: ToolCall) -> str:

@@ -61,7 +61,9 @@ class Drawing:
                 self._document = self._document or Document(width)
                 return self._document.lines(plain(entry.text), entry.progress == "running")
             case "thought":
-                return _thought(entry, width, opened)
+                return _one_row(entry, "thinking: ", "dim italic", width, opened)
+            case "aside":
+                return _one_row(entry, "", "dim", width, opened)
             case "call":
                 return _call(entry, width, opened)
             case "diff":
@@ -76,12 +78,12 @@ class Drawing:
         return wrapped("\n".join(shown), style, width, mark) + _more(hidden, "  ", width)
 
 
-def _thought(entry: Entry, width: int, opened: bool) -> list[Strip]:
+def _one_row(entry: Entry, label: str, style: str, width: int, opened: bool) -> list[Strip]:
     if opened:
-        return wrapped(plain(entry.text).strip(), "dim italic", width, "▾ ")
+        return wrapped(plain(entry.text).strip(), style, width, "▾ ")
     lines = entry.text.strip().split("\n")
     gist = lines[-1] if entry.progress == "running" else lines[0]
-    return [clipped(Text(f"▸ thinking: {one_line(gist, width)}", "dim italic"), width)]
+    return [clipped(Text(f"▸ {label}{one_line(gist, width)}", style), width)]
 
 
 def _call(entry: Entry, width: int, opened: bool) -> list[Strip]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from treadle.app import slash, starting, steering
+from treadle.app import slash, steering
 from treadle.app.prompts import images_from
 from treadle.core.errors import TreadleError, UsageError
 from treadle.core.events import Question
@@ -40,7 +40,7 @@ class Seat:
 
     @property
     def place(self) -> Place:
-        return self.runtime.place(self.desk.cwd)
+        return self.desk.place()
 
     @property
     def child(self) -> str | None:
@@ -81,10 +81,7 @@ class Seat:
 
     async def preview(self) -> None:
         """Raises whatever would keep the next run from starting."""
-        desk, self._next_settings = self.desk, None
-        self._next_settings = await starting.settings_for(
-            self.runtime.home, self.place, desk.cwd, desk.options, await desk.stored()
-        )
+        self._next_settings = await self.desk.next_settings()
 
     async def find_window(self) -> None:
         """This may load the price table, so it waits until there is something to measure."""
@@ -116,8 +113,10 @@ class Seat:
         return say.text
 
     async def stop(self) -> None:
-        if self.watch:
-            row = self.watch.standing.row
+        """It waits its turn, so that it also stops a run that is only just starting."""
+        async with self._in_order:
+            row = self.watch.standing.row if self.child and self.watch else await self.desk.stored()
+        if row and not row.finished:
             await steering.stop(self.runtime, row.id, run=row.run, spare_jobs=not row.parent)
 
     async def _steer_child(self, child: str, say: Say) -> None:

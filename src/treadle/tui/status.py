@@ -60,13 +60,13 @@ def choice_lines(choices: Sequence[tuple[str, str]], highlighted: int) -> list[T
 
 def activity(watch: Watch | None, busy: str, since: float) -> Text | None:
     """`busy` names what the terminal itself is waiting for."""
-    hints = []
+    hints = ["esc cancels"] if busy.startswith(("/", "!")) else []
     if watch:
         row, jobs = watch.standing.row, len(watch.standing.jobs)
         if row.status in ("running", "queued"):
-            busy = busy or ("working" if row.status == "running" else "queued")
             hints += ["in another process"] * watch.elsewhere
-            hints.append("ctrl+c stops" if row.parent else "esc stops")
+            hints += ["ctrl+c stops" if row.parent else "esc stops"] * (not busy)
+            busy = busy or ("working" if row.status == "running" else "queued")
         elif watch.fault or row.resumable or (row.finished and watch.standing.queued):
             hints += ["enter goes on"] * (not row.parent)
         hints += ["↑ takes back"] * bool(watch.standing.queued)

@@ -18,7 +18,7 @@ FRAME_SECONDS = 1 / 25
 KEPT_ENTRIES = 200
 WHEEL_LINES = 3
 # Neighbours of these kinds have no blank line between them.
-ROWS = ("call", "thought", "note", "warning")
+ROWS = ("call", "thought", "aside", "note", "warning")
 
 
 class Transcript(Widget):

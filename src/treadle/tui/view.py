@@ -128,7 +128,7 @@ class View(Screen[None]):
 
     def draw(self) -> None:
         asking = self.seat.asking
-        if self.transcript.question is not (entry := asking and asking.entry):
+        if self.transcript.question is not (entry := asking.entry if asking else None):
             self.transcript.question = entry
             self.transcript.redraw()
         self.composer.placeholder = self._placeholder()

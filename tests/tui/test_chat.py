@@ -1,0 +1,270 @@
+"""Typing, steering, answering and moving between sessions."""
+
+import asyncio
+import threading
+
+import pytest
+
+import treadle
+from treadle.testing import bash, call, fail, say, think
+from treadle.tui import conversation, transcript
+
+slow = pytest.mark.slow
+HOLD = "echo began; while [ ! -e go ]; do sleep 0.05; done"
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+
+
+@pytest.fixture
+def held(model):
+    """The model's first reply waits until this is set."""
+    release = threading.Event()
+    model.script(lambda request: release.wait(60) and say("first"))
+    model.respond(lambda request: say(f"heard {request.last}"))
+    yield release
+    release.set()
+
+
+async def test_keys_that_arrive_together_keep_their_order(terminal, model):
+    model.script(say("**done**"))
+    async with terminal() as user:
+        user.press(*"one", "ctrl+j", *"two\\", "enter", *"three", "enter", *"next")
+        await user.sees("done", "next")
+        assert model.requests[0].last == "one\ntwo\nthree"
+        assert user.chat.composer.text == "next"
+
+
+async def test_a_steer_comes_before_a_follow_up_and_either_can_be_taken_back(terminal, model, held):
+    async with terminal() as user:
+        user.send("go")
+        await user.until(lambda: model.requests and "Enter steers" in user.screen)
+        user.send("later", "tab")
+        user.send("now")
+        user.send("oops")
+        await user.sees("follow-up later", "steer now", "steer oops")
+        user.press("up")
+        await user.until(lambda: user.chat.composer.text == "oops")
+        held.set()
+        await user.sees("heard later")
+    assert [request.last for request in model.requests] == ["go", "now", "later"]
+
+
+async def test_an_approval_shows_the_diff_and_a_reason_denies(terminal, model, project):
+    model.script(
+        *[call("write", path="a.txt", content=f"{n}\n") for n in ("one", "two")], say("ok")
+    )
+    async with terminal(mode="ask") as user:
+        user.send("go")
+        await user.sees("+one", "Allow write: a.txt", "1. Allow once", "2. Always allow")
+        user.send("make it two")
+        await user.sees("+two", "1. Allow once")
+        assert "make it two" in model.last_tool_result
+        assert not (project / "a.txt").exists()
+        user.press("enter")
+        await user.idle("ok", "+1 -0")
+    assert (project / "a.txt").read_text() == "two\n"
+
+
+@slow
+async def test_a_draft_from_before_a_question_is_no_answer_to_it(terminal, model, project):
+    typed = threading.Event()
+    model.script(lambda request: typed.wait(60) and bash("touch made"), say("ok"))
+    async with terminal(mode="ask") as user:
+        user.send("go")
+        user.press("y")
+        await user.until(lambda: user.chat.composer.text == "y")
+        typed.set()
+        await user.sees("Allow once")
+        user.press("enter")
+        await user.until(lambda: user.chat.seat.watch.standing.queued)
+        assert user.chat.seat.asking
+    assert not (project / "made").exists()
+
+
+@slow
+async def test_escape_stops_the_run_and_spares_a_job_that_can_be_opened(terminal, model, project):
+    model.script(bash("echo up; read line; echo got $line", background=True), bash(HOLD))
+    async with terminal() as user:
+        user.send("go")
+        await user.sees("│ began")
+        user.press("escape")
+        await user.idle("stopped", "1 job")
+        user.press("ctrl+t")
+        await user.sees("Jobs and sub-agents", "running")
+        user.press("enter")
+        await user.sees("sends a line")
+        user.send("hello")
+        await user.sees("got hello")
+
+
+@slow
+async def test_a_sub_agent_is_opened_steered_and_asks_its_parent_s_user(terminal, model, project):
+    model.script(call("agent", task="CHILD"), say("all done"))
+    model.script(bash("touch made"), lambda request: say(f"heard {request.last}"), when="CHILD")
+    async with terminal(mode="ask") as user:
+        user.send("go")
+        await user.sees("Sub-agent", "touch made", "Allow once")
+        user.press("ctrl+t")
+        await user.sees("Jobs and sub-agents")
+        user.press("enter")
+        await user.sees("esc goes back", "CHILD", "Allow once")
+        user.send("be brief", "tab")
+        await user.until(lambda: user.chat.seat.watch.standing.queued)
+        model.script(lambda request: say(f"heard {request.last}"), when="CHILD")
+        user.press("enter")
+        await user.sees("heard be brief")
+        user.press("escape")
+        await user.idle("all done")
+    assert (project / "made").exists()
+
+
+@slow
+async def test_it_follows_another_runner_and_takes_over_from_it(terminal, model, project, start):
+    model.script(bash(HOLD + "; echo once >> effects"), say("finished"))
+    run = await start()
+    async with terminal() as user:
+        await user.sees("in another process", "○ bash")
+        run._runtime.drivers["s"].let_go()
+        await user.until(lambda: "s" in user.desk.runtime.drivers)
+        (project / "go").touch()
+        await user.idle("finished")
+    assert (project / "effects").read_text() == "once\n"
+
+
+@slow
+async def test_an_unknown_outcome_is_left_to_the_agent_by_default(terminal, model, project, start):
+    began = asyncio.Event()
+
+    @treadle.tool
+    async def deploy(service: str) -> str:
+        """Deploy."""
+        began.set()
+        await asyncio.Event().wait()
+
+    model.script(call("deploy", service="shop"), say("checked"))
+    run = await start(extra_tools=[deploy])
+    await began.wait()
+    run._runtime.drivers["s"].let_go()
+    async with terminal() as user:
+        await user.sees("deploy", "shop", "1. It happened", "2. It did not", "▸ 3. Let the agent")
+        user.press("enter")
+        await user.idle("checked")
+    assert "Check whether it happened" in model.last_tool_result
+
+
+@slow
+async def test_enter_goes_on_after_a_provider_s_failure(terminal, model):
+    model.script(fail(401, "bad key"), say("fine now"))
+    async with terminal() as user:
+        user.send("go")
+        await user.sees("bad key", "enter goes on")
+        user.press("enter")
+        await user.idle("fine now")
+
+
+@slow
+async def test_a_large_paste_and_a_dropped_image_are_sent_whole(terminal, model, tmp_path):
+    (image := tmp_path / "a shot.png").write_bytes(PNG)
+    model.script(say("seen"))
+    async with terminal() as user:
+        user.paste("line \x1b[2J\r\n" * 500)
+        user.paste(f"'{image}' ")
+        await user.sees("[text 1: 501 lines][image 1: a shot.png]")
+        user.press("enter")
+        await user.idle("seen", "more lines")
+        assert "\x1b" not in user.screen
+        assert "[image/png]" in user.chat.transcript.conversation.entries[0].text
+    assert model.requests[0].last.startswith("line \x1b[2J\n" * 500)
+
+
+@slow
+async def test_completion_history_and_a_refused_command(terminal, model, project):
+    (project / "my notes.txt").write_text("the secret plan")
+    model.script(say("read it"))
+    async with terminal() as user:
+        user.press(*"see @NOT")
+        await user.sees('▸ @"my notes.txt"')
+        user.press("tab", "enter")
+        await user.idle("read it")
+        assert "the secret plan" in model.requests[0].last
+        user.send("/nonesuch x")
+        await user.sees("there is no command /nonesuch")
+        assert user.chat.composer.text == "/nonesuch x"
+    async with terminal() as user:
+        user.press("up", "up")
+        await user.until(lambda: user.chat.composer.text == 'see @"my notes.txt" ')
+        user.press("ctrl+c", *"/hel")
+        await user.sees("▸ /help")
+
+
+@slow
+async def test_a_shell_command_shows_its_output_as_it_comes(terminal, model, project):
+    async with terminal() as user:
+        user.send("!" + HOLD + "; echo $((6 * 7))")
+        await user.sees("│ began")
+        (project / "go").touch()
+        await user.sees("42")
+    assert model.requests == []
+
+
+@slow
+async def test_the_picker_searches_and_opening_a_session_resumes_it(terminal, model, run):
+    model.script(say("about apples"), when="apples")
+    model.script(call("ask", question="Which pear?", options=["Bosc", "Anjou"]), when="pears")
+    model.respond(lambda request: say(f"took {request.tool_results[-1]}"), when="pears")
+    await run("pears", session="p")
+    await run("apples", session="a")
+    async with terminal(None) as user:
+        user.press("ctrl+r")
+        await user.sees("? waiting", "· completed")
+        user.press(*"PEAR")
+        await user.until(lambda: "apples" not in user.screen)
+        user.press("enter")
+        await user.sees("Which pear?", "2. Anjou")
+        user.press("down", "enter")
+        await user.idle("took Anjou")
+
+
+@slow
+async def test_a_long_session_opens_at_its_end_and_scrolls_to_its_start(
+    terminal, model, run, monkeypatch
+):
+    monkeypatch.setattr(conversation, "PAGE_EVENTS", 7)
+    monkeypatch.setattr(transcript, "KEPT_ENTRIES", 15)
+    items = [{"text": "an early item"}]
+    steps = [say(f"step {n}.") + call("ls") for n in range(40)]
+    model.script(call("todo", items=items), *steps, say("the end"))
+    await run("the start")
+    async with terminal() as user:
+        await user.sees("the end", "□ an early item")
+        shown, widgets = user.chat.transcript.conversation, len(user.chat.query("*"))
+        assert len(shown.entries) <= 30
+        await user.until(lambda: user.press("pageup") or "the start" in user.screen)
+        said = [entry.text for entry in shown.entries if entry.kind == "answer"]
+        assert said == [*(f"step {n}." for n in range(40)), "the end"]
+        assert all(entry.progress == "done" for entry in shown.entries)
+        assert len(user.chat.query("*")) == widgets
+
+
+@slow
+async def test_a_click_opens_a_row_and_a_drag_copies(terminal, model):
+    model.script(think("first line\nhidden line") + say("copy 日本語 this"))
+    async with terminal() as user:
+        user.send("go")
+        await user.idle("copy 日本語")
+        assert "hidden line" not in user.screen
+        await user.pilot.click("Transcript", (5, 2))
+        await user.sees("hidden line")
+        await user.pilot.mouse_down("Transcript", (5, 5))
+        await user.pilot.hover("Transcript", (30, 5))
+        await user.pilot.mouse_up("Transcript", (30, 5))
+        await user.until(lambda: user.app.clipboard)
+        assert user.app.clipboard == "日本語 this"
+
+
+@slow
+async def test_a_command_s_confirmation_is_asked_in_place(terminal):
+    async with terminal() as user:
+        agreed = asyncio.create_task(user.desk.confirm("Apply this?", "+a lesson"))
+        await user.sees("+a lesson", "Apply this?", "1. Yes")
+        user.send("n")
+        assert await agreed is False

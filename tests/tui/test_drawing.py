@@ -1,0 +1,126 @@
+"""What is on the screen."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from treadle.core import events as ev
+from treadle.core import live
+from treadle.core.content import Text
+from treadle.core.text import visible
+from treadle.testing import bash, call, say, think
+from treadle.tui.conversation import Conversation, Entry
+from treadle.tui.drawing import Drawing
+from treadle.tui.markdown import Document
+
+SNAPSHOTS = Path(__file__).with_name("snapshots")
+KINDS = ["user", "answer", "thought", "call", "aside", "error", "diff", "question"]
+PIECES = [
+    *("\n", "\n\n", "word ", "日本語", "# ", "- ", "1. ", "> ", "```", "`", "**", "    ", "\t"),
+    *("|a|b|\n", "|-|-|\n", "---", "\x1b]52;c;AA\x07", "\r", "&#x202e;", "[a](http://b)", "[/]"),
+]
+texts = st.lists(st.sampled_from(PIECES), max_size=20).map("".join)
+
+
+def drawn(entry, width=60, opened=True):
+    return "\n".join(line.text.rstrip() for line in Drawing(entry, width).lines(opened))
+
+
+async def matches(user, name):
+    """A snapshot that is deleted is written anew, by a run that fails."""
+    path = SNAPSHOTS / f"{name}.txt"
+    if not path.exists():
+        await user.pilot.pause(1)
+        path.write_text(user.screen)
+        pytest.fail(f"wrote {path.name}: look at it")
+    await user.until(lambda: user.screen == path.read_text())
+
+
+@pytest.mark.parametrize("colour", [True, pytest.param(False, marks=pytest.mark.slow)])
+async def test_a_conversation_at_80_by_24(terminal, model, project, monkeypatch, colour):
+    if not colour:
+        monkeypatch.setenv("NO_COLOR", "1")
+    (project / "a.py").write_text("x = 1\n")
+    items = [{"text": "Fix it", "status": "done"}, {"text": "確認する", "status": "in_progress"}]
+    edit = call("edit", path="a.py", edits=[{"old_text": "1", "new_text": "2"}])
+    turns = [
+        think("It is off by one.") + call("read", path="a.py"),
+        edit + call("todo", items=items) + bash("seq 9; exit 1"),
+        say("Now `x` is **2**:\n\n- 日本語\n- [red]text[/]"),
+    ]
+    model.script(*(turn.with_usage(900, 100, 450) for turn in turns))
+    async with terminal(context_window=100_000) as user:
+        user.send("fix it")
+        await user.idle("[red]text[/]")
+        await matches(user, "conversation")
+
+
+@pytest.mark.slow
+async def test_a_question_too_long_for_the_screen_says_so(terminal, model):
+    model.script(bash("rm first\n" + "true\n" * 30 + "echo \x1b[8mhidden").with_usage(900, 100))
+    async with terminal(mode="ask") as user:
+        user.send("go")
+        await user.sees("Allow once")
+        await matches(user, "question")
+        user.press("pageup", "pageup")
+        await user.sees("Allow bash: rm first")
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(KINDS), texts, st.integers(12, 40), st.booleans())
+def test_any_content_stays_inert_and_inside_the_width(kind, text, width, opened):
+    entry = Entry(kind, text, tool=text, summary=text, diff=text if len(text) % 2 else "")
+    for line in Drawing(entry, width).lines(opened):
+        assert line.cell_length <= width
+        assert visible(line.text) == line.text
+        assert not {"\n", "\t"} & set(line.text)
+        assert not any(style and (style.link or style.meta) for _, style, _ in line)
+
+
+@settings(max_examples=40)
+@given(texts, st.integers(1, 9))
+def test_a_reply_looks_the_same_however_it_was_streamed(text, step):
+    text, streamed = visible(text), Document(30)
+    for end in range(0, len(text), step):
+        streamed.lines(text[:end], growing=True)
+    assert streamed.lines(text, growing=False) == Document(30).lines(text, growing=False)
+
+
+@pytest.mark.parametrize(
+    ("source", "shown"),
+    [
+        ("a List<String> <b>b</b>", "a List<String> <b>b</b>"),
+        ("[here](http://a.example)", "here (http://a.example)"),
+        ("[a]: http://a.example", "[a]: http://a.example"),
+        ("&#x202e;x :smile: [@click=app.quit]y[/]", "\\u202ex :smile: [@click=app.quit]y[/]"),
+        ("```python\nif x:\n    y()\n```", "if x:\n    y()"),
+    ],
+)
+def test_markdown_hides_nothing(source, shown):
+    assert drawn(Entry("answer", source)) == shown
+
+
+def fold(*events):
+    records = [ev.Record("s", seq, 0, event) for seq, event in enumerate(events, 1)]
+    return Conversation.of("s", records)
+
+
+def test_a_retry_voids_what_was_streamed_and_unknown_events_are_harmless():
+    shown = fold(
+        live.Fragment("text", "half"),
+        live.Retrying(1, 2, "overloaded"),
+        ev.Foreign({"type": "new"}),
+        ev.ToolResult("unheard-of", "text"),
+        live.Fragment("text", "who"),
+        ev.Reply("m", (Text("whole"),)),
+    )
+    assert [entry.text for entry in shown.entries] == ["overloaded; trying again in 2 s", "whole"]
+
+
+def test_an_undo_leaves_what_stands_to_be_read_again():
+    shown = fold(
+        ev.Message("kept"), ev.Message("undone"), ev.Rewound(1, 1, False, 1, (), {}, {}, 0, None)
+    )
+    assert ([entry.text for entry in shown.entries], shown.after) == (["undid 1 run"], 1)
