@@ -15,12 +15,14 @@ from msgspec.structs import replace
 from treadle.core.content import Usage
 from treadle.core.errors import UsageError
 from treadle.core.events import Event, Reply
-from treadle.core.grant import Limits
+from treadle.core.grant import Limits, RunSettings
 from treadle.models.apis.base import Show
 from treadle.models.facts import Facts
 from treadle.models.model import Model
 from treadle.models.request import Request
+from treadle.runtime.place import Place
 from treadle.runtime.session import Session
+from treadle.settings import acp
 from treadle.store import sessions, spend
 from treadle.store.database import Tx
 
@@ -51,6 +53,15 @@ async def check_priced(model: Model, limits: Limits) -> None:
             f"a cost limit needs a price, and none is known for {model.name}",
             "Use --max-tokens, or give the model a `price` in the config.",
         )
+
+
+async def check_model(place: Place, settings: RunSettings) -> None:
+    """Refuses a model that cannot be used, or that cannot be held to the run's grant."""
+    if acp.is_agent(settings.model):
+        acp.agent_for(settings, place.config.acp, sandbox_required=place.config.sandbox.required)
+    else:
+        model = place.models.open(settings.model, settings.base_url)
+        await check_priced(model, settings.grant.limits)
 
 
 async def complete(

@@ -36,6 +36,13 @@ class Feature:
         """What the model must still know after a compaction. It follows the summary, uncut."""
         return ""
 
+    async def take_turn(self) -> bool:
+        """Called at a safe point, when a reply is due. True says that no model is to be asked.
+
+        The feature has then committed what stands in for the reply, or a question, or an ending.
+        """
+        return False
+
     async def before_request(self) -> None:
         """Called at a safe point, when the model is about to be asked."""
 

@@ -24,10 +24,13 @@ WRAP_UP = ev.Message(
 
 async def ask_model(session: Session, wrap_up: bool) -> None:
     state = session.state
-    for feature in session.equipment.features:
-        await feature.before_request()
     if wrap_up and state.history[-1] != WRAP_UP:
         await session.commit(WRAP_UP)
+    for feature in session.equipment.features:
+        if await feature.take_turn():
+            return
+    for feature in session.equipment.features:
+        await feature.before_request()
     try:
         await _ask(session, replace(request_for(session), use_tools=not wrap_up))
     except ModelError as error:

@@ -1,0 +1,210 @@
+"""One session that an editor has open: its events go out, and prompts and answers come in."""
+
+import asyncio
+from collections.abc import Coroutine, Iterable
+from contextlib import aclosing, suppress
+from typing import Any
+
+import acp
+from acp import schema
+
+from treadle.acp import asking, drawing
+from treadle.app import slash, starting, steering
+from treadle.core import events as ev
+from treadle.core.errors import SessionBusy, Settled, TreadleError
+from treadle.runtime.questions import ALLOW
+from treadle.runtime.signal import Signal
+from treadle.settings import options
+from treadle.store import log, questions
+
+# They move between windows and sessions, which in an editor is the editor's business.
+NOT_OFFERED = ("new", "resume", "quit")
+
+
+class Seat:
+    def __init__(self, editor: acp.Client, desk: slash.Desk) -> None:
+        assert desk.session
+        self.id, self.desk = desk.session, desk
+        desk.confirm = self._confirm
+        self._editor, self._runtime = editor, desk.runtime
+        self._drawing = drawing.Drawing(desk.cwd)
+        # The last event that the editor has been sent.
+        self._seen = 0
+        # The prompts whose messages have yet to come by. The editor shows those itself.
+        self._echoes = 0
+        self._cancels = 0
+        # The open questions that have been put to the editor, and those that a prompt answers.
+        self._asking: dict[str, asyncio.Task[None]] = {}
+        self._in_words: list[str] = []
+        self._changed = Signal()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def mode(self) -> str:
+        row = await self.desk.stored()
+        last = options.carried_over(row.settings) if row else options.Options()
+        if row and not row.finished:
+            return row.settings.grant.mode
+        next = options.merged(self._runtime.place(self.desk.cwd).config.options, last)
+        next = options.merged(next, self.desk.options)
+        return "read-only" if next.get("plan") else next.get("mode") or "auto"
+
+    async def replay(self) -> None:
+        while page := await self._runtime.db.read(log.read, self.id, self._seen):
+            for record in page:
+                await self._send(self._drawing.updates(record.event))
+            self._seen += len(page)
+
+    def open(self) -> None:
+        """Goes live once the request in hand is answered: until then the editor has no session."""
+        self._spawn(self._watch(asyncio.current_task()))
+
+    async def prompt(self, text: str, images: list[bytes]) -> schema.StopReason:
+        cancels = self._cancels
+        await self._review_questions()
+        if self._in_words and not text.startswith("/"):
+            await steering.answer(self._runtime, self.id, text, self._in_words[0])
+            await self._review_questions()
+        else:
+            await self._submit(text, images)
+        if self._cancels != cancels:
+            await self.cancel()
+        return await self._end_of_turn(cancels)
+
+    async def cancel(self) -> None:
+        self._cancels += 1
+        if (row := await self.desk.stored()) and not row.finished:
+            await steering.stop(self._runtime, self.id, run=row.run, spare_jobs=True)
+        self._changed.fire()
+
+    async def set_mode(self, mode: str) -> None:
+        await slash.submit(self.desk, f"/mode {mode}")
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _submit(self, text: str, images: list[bytes]) -> None:
+        command = text.startswith("/") and text[1:].partition(" ")[0].casefold() in slash.COMMANDS
+        self._echoes += not command
+        try:
+            outcome = await slash.submit(self.desk, text, images=images)
+        except TreadleError:
+            self._echoes -= not command
+            raise
+        said = [outcome.text, outcome.diff and drawing.fenced(outcome.diff, "diff")]
+        if self.desk.session != self.id or outcome.action in ("pick", "quit"):
+            said.append("Use the editor to open or close a session.")
+            self.desk.session = self.id
+        if any(said):
+            await self._send([drawing.says("\n\n".join(filter(None, said)))])
+        if command:
+            await self._send(self._drawing.mode(await self.mode()))
+
+    async def _end_of_turn(self, cancels: int) -> schema.StopReason:
+        """The turn lasts until the editor has seen the run end, or a question that needs words."""
+        while row := await self.desk.stored():
+            if self._in_words and self._cancels == cancels:
+                return "end_turn"
+            if (row.finished or not row.held) and self._seen >= row.seq:
+                break
+            await self._changed.wait(steering.HOLDER_SECONDS)
+        return "cancelled" if self._cancels != cancels else "end_turn"
+
+    async def _watch(self, request: asyncio.Task[Any] | None) -> None:
+        assert request
+        await asyncio.wait([request])
+        await self._send([await self._commands()])
+        self._spawn(self._carry_on())
+        async with aclosing(self._runtime.follow(self.id, self._seen)) as records:
+            async for record in records:
+                await self._pass_on(record)
+
+    async def _carry_on(self) -> None:
+        if (row := await self.desk.stored()) and not row.finished:
+            with suppress(SessionBusy):
+                await starting.resume(self._runtime, row, {}, self.desk.supplies)
+            await self._review_questions()
+
+    async def _pass_on(self, record: ev.Record) -> None:
+        event = record.event
+        if record.session == self.id:
+            if isinstance(event, ev.Message) and event.source == "user" and self._echoes:
+                self._echoes -= 1
+            else:
+                await self._send(self._drawing.updates(event))
+            self._seen = record.seq or self._seen
+        if isinstance(event, ev.Question | ev.Answered | ev.Closing):
+            await self._review_questions()
+        if isinstance(event, ev.RunEnded):
+            self._changed.fire()
+
+    async def _review_questions(self) -> None:
+        """Any front end may answer, so the store says which questions are open."""
+        found = await self._runtime.db.read(questions.open_under, self.id)
+        open = {asked.question.id: asked for asked in found}
+        self._in_words = [id for id in self._in_words if id in open]
+        for id in self._asking.keys() - open.keys():
+            self._asking.pop(id).cancel()
+        for id, asked in open.items():
+            if id not in self._asking:
+                self._asking[id] = self._spawn(self._ask(asked))
+
+    async def _ask(self, asked: questions.Asked) -> None:
+        question = asked.question
+        if question.kind != "ask":
+            row = question.call if asked.session == self.id else None
+            with suppress(acp.RequestError):
+                choice = await self._choose(question, row)
+                # A cancelled request comes with the cancelling of the turn, which ends the run.
+                with suppress(Settled):
+                    if choice is not None:
+                        await steering.answer(self._runtime, self.id, choice, question.id)
+                return
+        await self._send([drawing.says(asking.in_words(question))])
+        self._in_words.append(question.id)
+        self._changed.fire()
+
+    async def _choose(self, question: ev.Question, row: str | None) -> str | None:
+        subject = asking.subject(question, row, self.desk.cwd)
+        outcome = (
+            await self._editor.request_permission(self.id, subject, asking.options(question))
+        ).outcome
+        if row is None:
+            await self._send([drawing.progress(question.id, status="completed")])
+        return outcome.option_id if isinstance(outcome, schema.AllowedOutcome) else None
+
+    async def _confirm(self, text: str, diff: str) -> bool:
+        return await self._choose(asking.confirmation(text, diff), None) == ALLOW
+
+    async def _commands(self) -> drawing.Update:
+        offered = []
+        for name, summary in await slash.completions(self.desk):
+            hint = slash.COMMANDS[name].arguments if name in slash.COMMANDS else "[TEXT]"
+            takes = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint=hint))
+            if name not in NOT_OFFERED:
+                offered.append(
+                    schema.AvailableCommand(
+                        name=name, description=summary, input=takes if hint else None
+                    )
+                )
+        return schema.AvailableCommandsUpdate(
+            session_update="available_commands_update", available_commands=offered
+        )
+
+    async def _send(self, updates: Iterable[drawing.Update]) -> None:
+        for update in updates:
+            await self._editor.session_update(self.id, update)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        async def reported() -> None:
+            with suppress(ConnectionError):
+                try:
+                    await work
+                except TreadleError as error:
+                    await self._send([drawing.aside(f"error: {error}")])
+
+        task = asyncio.create_task(reported())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task

@@ -1,0 +1,160 @@
+"""The protocol's methods. An editor's session id is Treadle's."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any, cast
+
+import acp
+from acp import schema
+from acp.stdio import stdio_streams
+
+from treadle.acp import prompts
+from treadle.acp.seat import Seat
+from treadle.app import slash, starting
+from treadle.core.errors import TreadleError, UsageError
+from treadle.runtime.runtime import Runtime
+from treadle.settings.options import Options
+from treadle.store import sessions
+
+INVALID_PARAMS, INTERNAL_ERROR = -32602, -32603
+MAX_LISTED = 200
+MODES = {
+    "read-only": "Finds out and reports, and changes nothing",
+    "ask": "Asks before each change and command",
+    "auto": "Works in the project, and asks before going beyond it",
+    "full": "Never asks, and has no sandbox",
+}
+
+
+class Server:
+    def __init__(self, runtime: Runtime, options: Options) -> None:
+        self._runtime, self._options = runtime, options
+        self._seats: dict[str, Seat] = {}
+
+    def on_connect(self, editor: acp.Client) -> None:
+        self._editor = editor
+
+    async def initialize(self, **_: Any) -> schema.InitializeResponse:
+        return schema.InitializeResponse(
+            protocol_version=acp.PROTOCOL_VERSION,
+            agent_info=schema.Implementation(name="treadle", version=version("treadle")),
+            auth_methods=[],
+            agent_capabilities=schema.AgentCapabilities(
+                load_session=True,
+                prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
+                mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
+                session_capabilities=schema.SessionCapabilities(
+                    list=schema.SessionListCapabilities()
+                ),
+            ),
+        )
+
+    async def new_session(
+        self, cwd: str, mcp_servers: Sequence[object] | None = None, **_: Any
+    ) -> schema.NewSessionResponse:
+        with _as_protocol_errors():
+            seat = await self._seat(starting.new_id(), cwd, mcp_servers)
+            modes = await _modes(seat)
+        seat.open()
+        return schema.NewSessionResponse(session_id=seat.id, modes=modes)
+
+    async def load_session(
+        self, session_id: str, mcp_servers: Sequence[object] | None = None, **_: Any
+    ) -> schema.LoadSessionResponse:
+        with _as_protocol_errors():
+            row = await self._runtime.db.read(sessions.find, session_id)
+            if row.id != session_id:
+                raise UsageError(f"there is no session {session_id}", f"Did you mean {row.id}?")
+            seat = await self._seat(row.id, row.settings.cwd, mcp_servers)
+            await seat.replay()
+            modes = await _modes(seat)
+        seat.open()
+        return schema.LoadSessionResponse(modes=modes)
+
+    async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
+        with _as_protocol_errors():
+            directory = str(starting.working_directory(cwd)) if cwd else None
+            rows = await self._runtime.db.read(sessions.roots, directory, MAX_LISTED)
+        listed = [
+            schema.SessionInfo(
+                session_id=row.id,
+                cwd=row.settings.cwd,
+                title=row.title,
+                updated_at=datetime.fromtimestamp(row.updated, UTC).isoformat(),
+            )
+            for row in rows
+        ]
+        return schema.ListSessionsResponse(sessions=listed)
+
+    async def prompt(
+        self, session_id: str, prompt: Sequence[object], **_: Any
+    ) -> schema.PromptResponse:
+        with _as_protocol_errors():
+            reason = await self._open(session_id).prompt(*prompts.typed(prompt))
+        return schema.PromptResponse(stop_reason=reason)
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        if seat := self._seats.get(session_id):
+            await seat.cancel()
+
+    async def set_session_mode(
+        self, session_id: str, mode_id: str, **_: Any
+    ) -> schema.SetSessionModeResponse:
+        with _as_protocol_errors():
+            await self._open(session_id).set_mode(mode_id)
+        return schema.SetSessionModeResponse()
+
+    async def close(self) -> None:
+        for seat in self._seats.values():
+            await seat.close()
+
+    async def _seat(self, id: str, cwd: str, servers: Sequence[object] | None) -> Seat:
+        directory = starting.working_directory(cwd)
+        supplies = starting.Supplies(attended=True, mcp=prompts.servers(servers))
+        if earlier := self._seats.get(id):
+            await earlier.close()
+        desk = slash.Desk(self._runtime, directory, id, self._options.copy(), supplies)
+        self._seats[id] = Seat(self._editor, desk)
+        return self._seats[id]
+
+    def _open(self, id: str) -> Seat:
+        if id not in self._seats:
+            raise UsageError(f"session {id} is not open", "Create or load it first.")
+        return self._seats[id]
+
+
+async def _modes(seat: Seat) -> schema.SessionModeState:
+    modes = [schema.SessionMode(id=id, name=id, description=text) for id, text in MODES.items()]
+    return schema.SessionModeState(current_mode_id=await seat.mode(), available_modes=modes)
+
+
+@contextmanager
+def _as_protocol_errors() -> Iterator[None]:
+    try:
+        yield
+    except TreadleError as error:
+        code = INVALID_PARAMS if isinstance(error, UsageError) else INTERNAL_ERROR
+        raise acp.RequestError(code, str(error)) from None
+
+
+async def serve(runtime: Runtime, options: Options) -> None:
+    """Until the editor closes standard input."""
+    # Whatever a plug-in or a library prints must not land among the protocol's messages.
+    protocol = os.fdopen(os.dup(1), "w")
+    os.dup2(sys.stderr.fileno(), 1)
+    try:
+        with redirect_stdout(protocol):
+            reader, writer = await stdio_streams()
+    except ValueError:
+        raise UsageError(
+            "treadle acp talks to an editor over pipes", "Have the editor start it."
+        ) from None
+    server = Server(runtime, options)
+    try:
+        await acp.run_agent(cast(acp.Agent, server), writer, reader)
+    finally:
+        await server.close()

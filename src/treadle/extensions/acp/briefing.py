@@ -1,0 +1,68 @@
+"""The prompt for another agent: whatever of the history it has not heard."""
+
+import base64
+from collections.abc import Iterator, Sequence
+
+from acp import schema
+
+from treadle.core import events as ev
+from treadle.core.state import shortened
+from treadle.runtime.session import Session
+
+# Of the conversation before the agent joined, and of one call or result in it.
+MAX_PAST_CHARS = 200_000
+MAX_CALL_CHARS = 2000
+PAST = "This has happened in the conversation so far. None of it needs doing again."
+
+Block = schema.TextContentBlock | schema.ImageContentBlock
+
+
+def preface(session: Session) -> str:
+    """A feature that offers tools speaks of those, and the agent has its own."""
+    prompts = (feature.prompt() for feature in session.equipment.features if not feature.tools())
+    return "\n\n".join(filter(None, prompts))
+
+
+def unheard(turns: Sequence[ev.Turn], model: str) -> list[ev.Turn]:
+    """The turns without the agent's own."""
+    kept, own = [], False
+    for turn in turns:
+        if isinstance(turn, ev.Reply):
+            own = turn.model == model
+        if isinstance(turn, ev.Message) or not own:
+            kept.append(turn)
+    return kept
+
+
+def blocks(preface: str, turns: Sequence[ev.Turn], *, images: bool) -> list[Block]:
+    split = max((n + 1 for n, t in enumerate(turns) if not isinstance(t, ev.Message)), default=0)
+    latest = [turn for turn in turns[split:] if isinstance(turn, ev.Message)]
+    past = shortened("\n\n".join(_retold(turns[:split])), MAX_PAST_CHARS)
+    pictures = [image for message in latest for image in message.images]
+    texts = [preface, past and f"{PAST}\n<conversation>\n{past}\n</conversation>"]
+    texts += [m.text if m.source == "user" else f"[From Treadle] {m.text}" for m in latest]
+    if pictures and not images:
+        texts.append("[An image was left out, because you take none.]")
+    return [
+        schema.TextContentBlock(type="text", text="\n\n".join(filter(None, texts))),
+        *(
+            schema.ImageContentBlock(
+                type="image", data=base64.b64encode(each.data).decode(), mime_type=each.media_type
+            )
+            for each in pictures
+            if images
+        ),
+    ]
+
+
+def _retold(turns: Sequence[ev.Turn]) -> Iterator[str]:
+    for turn in turns:
+        if isinstance(turn, ev.Message):
+            yield f"{turn.source}: {turn.text}"
+        elif isinstance(turn, ev.ToolResult):
+            yield f"result: {shortened(turn.text, MAX_CALL_CHARS)}"
+        else:
+            if turn.text:
+                yield f"assistant: {turn.text}"
+            for call in turn.calls:
+                yield f"call: {call.name} {shortened(call.arguments, MAX_CALL_CHARS)}"

@@ -1,0 +1,123 @@
+"""What a log knows of its conversation with another agent, and how a broken turn is taken up.
+
+The other agent's effects have no intents of their own, so its whole turn is one: `open` is
+committed before the prompt is sent, and cleared with the last reply. A turn that is found open
+was cut off. It goes on unasked only if all it was doing was waiting for a permission.
+"""
+
+import zlib
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.content import Value
+from treadle.core.grant import Action
+from treadle.runtime import questions
+from treadle.runtime.session import Session
+from treadle.store import log
+from treadle.store.database import Tx
+
+TOPIC = "acp"
+CUT_OFF = "the agent's turn was cut off"
+
+
+class Thread(Value, frozen=True):
+    # A fork copies the note, and another model may follow. Neither may use the agent's session.
+    session: str
+    model: str
+    # The agent's id for its session.
+    theirs: str | None = None
+    # How much of the history it has been sent, with checksums of the last turn and the preface.
+    told: int = 0
+    last: int = 0
+    preface: int = 0
+    open: bool = False
+    # Its unfinished calls that may have an effect.
+    running: tuple[str, ...] = ()
+    # The question that the turn waits on, with the number of an event before its answer.
+    question: ev.Question | None = None
+    asked_after: int = 0
+    # An approval that came after the agent had gone. It holds for one equal request.
+    granted: tuple[ev.Question, str] | None = None
+
+    def noted(self) -> ev.Noted:
+        return ev.Noted(TOPIC, msgspec.json.decode(msgspec.json.encode(self)))
+
+    def at_rest(self) -> "Thread":
+        return replace(self, open=False, running=(), question=None, granted=None)
+
+
+def of(session: Session) -> Thread:
+    """Once the history has been rewritten, the agent needs a new session."""
+    fresh = Thread(session.id, session.state.settings.model)
+    known = msgspec.convert(session.state.notes.get(TOPIC), Thread | None)
+    if not isinstance(known, Thread) or (known.session, known.model) != (session.id, fresh.model):
+        return fresh
+    if checksum(session.state.history[: known.told][-1:]) != known.last:
+        return replace(known, theirs=None)
+    return known
+
+
+def checksum(value: object) -> int:
+    return zlib.crc32(msgspec.json.encode(value))
+
+
+async def ask(session: Session, known: Thread, question: ev.Question) -> None:
+    """The question names no call, because none of the agent's is ever open in the log."""
+    question = session.place.clean(replace(question, call=None))
+    waiting = replace(known, question=question, asked_after=session.state.seq)
+    await session.commit(waiting.noted(), question)
+
+
+def answer_to(tx: Tx, known: Thread) -> str:
+    """A question that a closing run dropped counts as denied."""
+    after = known.asked_after
+    while known.question and (page := log.read(tx, known.session, after)):
+        for record in page:
+            if isinstance(record.event, ev.Answered) and record.event.question == known.question.id:
+                return record.event.answer
+        after += len(page)
+    return questions.DENY
+
+
+async def settle(session: Session) -> bool:
+    """Tells the history what became of a turn that was cut off. False: a person must say first."""
+    known = of(session)
+    if known.question:
+        answer = await session.runtime.db.read(answer_to, known)
+        await session.commit(*_answered(session, known, known.question, answer))
+        known = of(session)
+    if known.open:
+        what = "; ".join(known.running) or "its work on the last message"
+        intent = ev.Intent("", Action(known.model, what), "", "")
+        await ask(session, known, questions.unknown_outcome(intent, CUT_OFF))
+    return not known.open
+
+
+def _answered(
+    session: Session, known: Thread, question: ev.Question, answer: str
+) -> list[ev.Event]:
+    assert question.action
+    if question.kind == "unknown-outcome":
+        said = (
+            f"Your last turn was cut off. Asked whether this happened ({question.action.summary}), "
+            f"the user answered: {answer}. Repeat nothing that has happened, and go on."
+        )
+        # An agent that showed no sign of life may not have stored the prompt.
+        heard = known.running or len(session.state.history) > known.told
+        known = replace(known, open=False, running=(), theirs=known.theirs if heard else None)
+    else:
+        allowed = answer in (questions.ALLOW, questions.ALWAYS)
+        verdict = "The user has allowed it, so make the call again." if allowed else denial(answer)
+        said = (
+            f"Your last turn was paused while this call waited for permission: {question.action}\n"
+            f"It has not run. {verdict}"
+        )
+        granted = (question, answer) if allowed else None
+        known = replace(known, open=bool(known.running), granted=granted)
+    return [replace(known, question=None).noted(), ev.Message(said, source="runtime")]
+
+
+def denial(answer: str) -> str:
+    return "The user denied it." + ("" if answer == questions.DENY else f" Their reason: {answer}")
