@@ -39,8 +39,8 @@ class Progress:
 
     def draw(self, record: ev.Record) -> None:
         session, event = record.session, record.event
-        if session == self._root and record.seq:
-            self._resumable = not isinstance(event, ev.RunEnded) or event.resumable
+        if session == self._root and isinstance(event, ev.RunEnded | ev.Forked | ev.Rewound):
+            self._resumable = isinstance(event, ev.RunEnded) and event.resumable
         match event:
             case live.Fragment(kind="text") if session == self._root:
                 self._streamed += event.text
