@@ -2,17 +2,18 @@
 
 import sys
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, get_args
 
 import click
 
 from treadle.app.records import exporting, importing, replaying
 from treadle.app.records.lines import MAX_FILE_BYTES
 from treadle.cli.branches import announce, new_id_flag
-from treadle.cli.common import json_flag, options_from, print_json, run_flags, with_runtime
+from treadle.cli.common import json_flag, options_from, print_json, with_runtime
 from treadle.cli.progress import Progress
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
+from treadle.core.grant import Mode
 from treadle.core.text import visible
 from treadle.runtime.result import result_of
 from treadle.runtime.runtime import Runtime
@@ -74,7 +75,9 @@ def _agrees_to_share(made: exporting.Export) -> bool:
 @click.argument("file", type=click.File("rb"))
 @new_id_flag
 @click.option("-C", "cwd", default=".", metavar="DIR", help="Where the session works from now on.")
-@run_flags
+@click.option("-m", "--model", metavar="PROVIDER/NAME", help="The model that it goes on with.")
+@click.option("--base-url", metavar="URL", help="That model's server.")
+@click.option("--mode", type=click.Choice(get_args(Mode), case_sensitive=False), help="Its mode.")
 @json_flag
 @with_runtime
 async def import_(

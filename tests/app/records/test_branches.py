@@ -55,6 +55,7 @@ async def test_a_fork_cannot_undo_its_origins_runs(runtime, run, model, project)
     assert (project / "made").exists()
 
 
+@pytest.mark.slow
 async def test_a_fork_of_a_worktree_gets_its_own(runtime, run, model, project):
     subprocess.run("git init -q; git commit -qm a --allow-empty", shell=True, cwd=project)
     write = [call("write", path=name, content="x") for name in "ab"]

@@ -35,6 +35,11 @@ def test_a_key_shaped_string_goes_and_arguments_stay_json(secret):
     assert BODY not in redactor.text(f"-{secret}")
 
 
+def test_a_known_secret_is_found_though_json_has_escaped_it():
+    redactor = Redactor([], {"DB_PASSWORD": 'a "quoted" \\ word'})
+    assert redactor.text(json.dumps(['a "quoted" \\ word'])) == '["[redacted]"]'
+
+
 def test_ordinary_code_is_left_alone():
     code = 'task-management-system-overview key=lambda token = next(t) "token": "word" ' + "0a" * 32
     assert Redactor([], {}).text(code) == code

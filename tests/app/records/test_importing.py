@@ -5,6 +5,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from treadle.app import undoing
+from treadle.app.compacting import compact
 from treadle.app.records import branches, importing
 from treadle.app.records.conversation import NO_RESULT
 from treadle.app.records.exporting import export
@@ -24,7 +26,16 @@ async def lines(runtime, run, model):
     return [json.loads(line) for line in (await export(runtime, "s")).content.splitlines()]
 
 
-@pytest.mark.parametrize("provider", ["openai-chat", "anthropic", "openai", "google"])
+@pytest.mark.parametrize(
+    "provider",
+    [
+        "anthropic",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("openai-chat", "openai", "google")
+        ),
+    ],
+)
 async def test_export_and_then_import_gives_the_same_next_request(
     runtime, run, model, take_in, project, provider
 ):
@@ -186,10 +197,29 @@ async def test_claude_codes_parallel_calls_keep_their_results(runtime, take_in, 
     assert ev.Message("forgotten") in [record.event for record in records]
 
 
+@pytest.mark.parametrize("entries", [PI, CLAUDE])
+async def test_a_turn_of_a_mangled_type_is_not_dropped_unnoticed(take_in, entries):
+    with pytest.raises(UsageError, match="line 2 is damaged"):
+        await take_in([entries[0], entries[1] | {"type": "User."}, *entries[2:]])
+
+
+@pytest.mark.slow
+async def test_a_session_that_was_compacted_and_undone_travels(runtime, run, model, take_in, state):
+    model.respond(lambda request: say("word " * 3000 if request.last.startswith("go") else "gist"))
+    for _ in range(6):
+        await run()
+    assert isinstance(await compact(runtime, "s", ""), ev.Compacted)
+    await run()
+    await undoing.undo(runtime, "s", undoing.Request())
+    await take_in((await export(runtime, "s")).content)
+    assert (await state("copy")).history == (await state("s")).history
+
+
 VALUES = st.sampled_from([None, 0, -1, "", "1", "x", [], [1], {}, True, [{"type": "tool_use"}]])
 
 
-@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@pytest.mark.slow
+@settings(max_examples=500, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
 def test_any_changed_field_is_read_or_refused(lines, data):
     entries = json.loads(json.dumps(data.draw(st.sampled_from([PI, CLAUDE, lines]))))

@@ -1,6 +1,8 @@
 import asyncio
 import subprocess
 
+import pytest
+
 from tests.harness import until
 from treadle.app import merging
 from treadle.app.records.cleaning import collect
@@ -85,6 +87,7 @@ async def test_gc_keeps_jobs_that_run_or_whose_result_is_not_recorded(
     assert set(freed(await collect(runtime, ANY_AGE), "job")) == {key, "hook-1"}
 
 
+@pytest.mark.slow
 async def test_gc_frees_a_worktree_only_once_it_is_merged(runtime, run, model, project):
     subprocess.run("git init -q; git commit -qm a --allow-empty", shell=True, cwd=project)
     model.script(call("write", path="a", content="x"), say("done"))

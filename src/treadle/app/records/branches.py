@@ -114,6 +114,8 @@ async def name(runtime: Runtime, session: str, title: str) -> SessionRow:
 
     def rename(tx: Tx) -> SessionRow:
         id = sessions.find(tx, session).id
+        if (root := sessions.root_of(id)) != id:
+            raise UsageError(f"{id} is a child session", f"Name its root, {root}.")
         if (taken := sessions.called(tx, title)) and taken.id != id:
             check_unused(tx, title)
         search.set_name(tx, id, title)

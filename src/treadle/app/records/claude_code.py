@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from treadle.app.records.conversation import Block, Content, Conversation, blocks
 from treadle.app.records.jsonl import Log
-from treadle.app.records.lines import Line
+from treadle.app.records.lines import Damaged, Line
 
 SPEAKERS = ("user", "assistant")
 
@@ -26,6 +26,7 @@ class Node(Struct, rename="camel"):
     logical_parent_uuid: str | None = None
     is_sidechain: bool = False
     custom_title: str = ""
+    message: Any = None
     attachment: dict[str, Any] = {}
 
 
@@ -53,6 +54,10 @@ def recognises(lines: Sequence[Line]) -> bool:
 
 def read(lines: Sequence[Line]) -> Log:
     nodes = [(line, line.read(Node)) for line in lines]
+    for line, node in nodes:
+        role = node.message.get("role") if isinstance(node.message, dict) else None
+        if role in SPEAKERS and not (node.type in SPEAKERS and node.uuid):
+            raise Damaged(line.number, "it holds a turn, and lacks a turn's `type` or `uuid`")
     # A resumed session writes some entries again.
     by_id = {node.uuid: (line, node) for line, node in nodes if node.uuid}
     turns = {id: line.read(Turn) for id, (line, node) in by_id.items() if node.type in SPEAKERS}

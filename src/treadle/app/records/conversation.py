@@ -1,6 +1,6 @@
 """Builds a log from another agent's turns. Whatever they are, each call gets one result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 

@@ -1,6 +1,7 @@
 """Makes a session from a file. The file gives the conversation, and the importer all else."""
 
 import os
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -37,7 +38,7 @@ async def import_session(
         logs = _read(data)
     except UsageError as error:
         raise UsageError(f"cannot import {source}: {error.message}", error.hint) from None
-    settings = await _settings(runtime, place, str(directory), options or opt.Options())
+    settings = await _settings(runtime, place, directory, options or opt.Options())
 
     def store(tx: Tx) -> SessionRow:
         check_unused(tx, new)
@@ -104,15 +105,15 @@ def _paired(state: State) -> bool:
     return due == list(state.calls)
 
 
-async def _settings(runtime: Runtime, place: Place, cwd: str, given: opt.Options) -> RunSettings:
+async def _settings(runtime: Runtime, place: Place, cwd: Path, given: opt.Options) -> RunSettings:
     """What a new session would get here. With no model or key yet, it can still be read."""
     try:
-        return await settings_for(runtime.home, place, working_directory(cwd), given, None)
+        return await settings_for(runtime.home, place, cwd, given, None)
     except UsageError:
-        if given.keys() & {"model", "role", "tools"}:
+        if "model" in given:
             raise
     options = opt.merged(place.config.options, opt.from_environment(place.env), given)
-    settings = opt.settings_from(options, cwd, options.get("model") or "")
+    settings = opt.settings_from(options, str(cwd), options.get("model") or "")
     return replace(settings, grant=replace(settings.grant, rules=place.config.permissions))
 
 

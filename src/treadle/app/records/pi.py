@@ -61,8 +61,8 @@ def read(lines: Sequence[Line]) -> Log:
         )
     entries = [(line.number, line.read(Entry)) for line in lines[1:]]
     for place, (number, entry) in enumerate(entries, 1):
-        if entry.type == "message" and entry.message is None:
-            raise Damaged(number, "it has no `message`")
+        if (entry.type == "message") != bool(entry.message):
+            raise Damaged(number, "its `type` and its `message` do not agree")
         if version == 1:
             entry.id, entry.parent_id = str(place), str(place - 1) if place > 1 else None
             entry.first_kept_entry_id = str(entry.first_kept_entry_index)

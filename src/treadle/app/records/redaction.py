@@ -1,5 +1,6 @@
 """Takes secrets out of what is about to leave this machine."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -46,7 +47,9 @@ class Redactor:
     def __init__(self, known: Iterable[str], env: Mapping[str, str]) -> None:
         named = (value for name, value in env.items() if re.search(f"{_SECRET_NAME}$", name))
         values = {value for value in map(str.strip, named) if len(value) >= MIN_VARIABLE_CHARS}
-        self._known = {*known, *values}
+        values.update(known)
+        # This is how each reads in a call's arguments.
+        self._known = values | {json.dumps(value, ensure_ascii=False)[1:-1] for value in values}
         self.count = 0
 
     def text(self, text: str) -> str:
