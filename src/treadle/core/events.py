@@ -78,6 +78,39 @@ class ToolResult(Event, frozen=True, tag="tool_result"):
     seen: dict[str, str] = {}
 
 
+class InnerCall(Event, frozen=True, tag="inner_call"):
+    """The code that an open call runs makes a call of its own. Its result is a sub-answer."""
+
+    outer: str
+    key: str
+    call: ToolCall
+
+
+class SubAnswer(Event, frozen=True, tag="sub_answer"):
+    """What the code that an open call runs was told. It never joins the history."""
+
+    outer: str
+    # Names the request, by its arguments and how often the code has made it.
+    key: str
+    text: str
+    is_error: bool = False
+    # The call that paid for it, whose code died.
+    taken_from: str | None = None
+
+
+class SubAnswersKept(Event, frozen=True, tag="sub_answers_kept"):
+    """The call's code died, so its sub-answers outlast its result, for a later call to take."""
+
+    outer: str
+
+
+class Concluded(Event, frozen=True, tag="concluded"):
+    """A call gives the run's answer, so no further reply is needed."""
+
+    text: str
+    is_json: bool = False
+
+
 class ImagesDropped(Event, frozen=True, tag="images_dropped"):
     """The provider refused the history's images, so a note stands in for each from here on."""
 
@@ -239,6 +272,10 @@ Stored = (
     | RunStarted
     | SettingsChanged
     | Intent
+    | InnerCall
+    | SubAnswer
+    | SubAnswersKept
+    | Concluded
     | ImagesDropped
     | Compacted
     | Question

@@ -16,6 +16,8 @@ from treadle.core.grant import RunSettings
 NOT_INHERITED = "This call was still open when the session was forked. Its result is not known."
 # A compaction forgets all but this many of the files last seen, and of those last changed.
 REMEMBERED_FILES = 1000
+# The sub-answers of this many dead calls are kept.
+REMEMBERED_DEAD_CALLS = 3
 
 
 class OpenCall(Struct):
@@ -28,6 +30,8 @@ class OpenCall(Struct):
     answer: str | None = None
     intent: ev.Intent | None = None
     result: ev.ToolResult | None = None
+    # Set if another call's code made it. That call, which runs alone, brings it to its result.
+    inner: ev.InnerCall | None = None
 
 
 class Job(Struct):
@@ -50,6 +54,7 @@ class RunState(Struct):
     last_reply: ev.Reply | None = None
     # The latest reply's text, after that of the replies which the token limit cut just before it.
     answer: str = ""
+    answer_is_json: bool = False
     cut_replies: int = 0
     # Where the history holds the user's first message of this run.
     request_at: int | None = None
@@ -67,6 +72,9 @@ class State(Struct):
     # What the model is sent. A reply's results join it together, in the order of the calls.
     history: list[ev.Turn] = []
     calls: dict[str, OpenCall] = {}
+    # Both by call and then by key: those of open calls, and those that dead ones left.
+    sub_answers: dict[str, dict[str, ev.SubAnswer]] = {}
+    spare_answers: dict[str, dict[str, ev.SubAnswer]] = {}
     call_count: int = 0
     reply_count: int = 0
     questions: dict[str, ev.Question] = {}
@@ -117,6 +125,16 @@ def apply(state: State, record: ev.Record) -> None:
             _add_result(state, event)
         case ev.Intent():
             state.calls[event.call].intent = event
+        case ev.InnerCall():
+            state.calls[event.call.id] = OpenCall(event.call, inner=event)
+        case ev.SubAnswer():
+            _add_sub_answer(state, event)
+        case ev.SubAnswersKept() if event.outer in state.sub_answers:
+            spare = state.spare_answers | {event.outer: state.sub_answers.pop(event.outer)}
+            state.spare_answers = dict(list(spare.items())[-REMEMBERED_DEAD_CALLS:])
+        case ev.Concluded():
+            state.run.answer, state.run.answer_is_json = event.text, event.is_json
+            state.run.needs_reply = False
         case ev.Message():
             _add_message(state, event)
         case ev.Question():
@@ -195,6 +213,7 @@ def _add_reply(state: State, reply: ev.Reply) -> None:
     run.woken = False
     run.last_reply = reply
     run.answer = (run.answer if run.cut_replies else "") + reply.text
+    run.answer_is_json = False
     run.cut_replies = run.cut_replies + 1 if reply.stop == "length" and not state.calls else 0
     run.needs_reply = bool(state.calls) or reply.stop == "pause"
 
@@ -205,10 +224,21 @@ def _add_result(state: State, result: ev.ToolResult) -> None:
     _put_last(state.seen, result.seen)
     if answered.intent and not result.is_error:
         _put_last(state.changed, {each.path: each.after for each in answered.intent.action.changes})
+    state.sub_answers.pop(result.call, None)
+    if inner := answered.inner:
+        del state.calls[result.call]
+        _add_sub_answer(state, ev.SubAnswer(inner.outer, inner.key, result.text, result.is_error))
     results = [call.result for call in state.calls.values() if call.result]
     if len(results) == len(state.calls):
         state.history.extend(results)
         state.calls = {}
+
+
+def _add_sub_answer(state: State, answer: ev.SubAnswer) -> None:
+    if answer.taken_from:
+        state.spare_answers.get(answer.taken_from, {}).pop(answer.key, None)
+    if (outer := state.calls.get(answer.outer)) and outer.result is None:
+        state.sub_answers.setdefault(answer.outer, {})[answer.key] = answer
 
 
 def _put_last(files: dict[str, Any], latest: Mapping[str, Any]) -> None:
@@ -295,4 +325,5 @@ def _leave_origin(state: State, event: ev.Forked) -> None:
         if call.result is None:
             _add_result(state, ev.ToolResult(call.call.id, NOT_INHERITED, is_error=True))
     state.questions, state.jobs, state.open_jobs = {}, {}, []
+    state.spare_answers = {}
     state.run.ended = state.run.ended or ev.RunEnded("stopped")

@@ -1,0 +1,152 @@
+"""Brings one cell to its result, from wherever a crash has left it.
+
+A kernel runs a cell of one name once, however often it is sent. So a cell is sent again freely,
+unless a kernel that may have begun it has died without saying.
+"""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.content import Image
+from treadle.core.errors import ToolError
+from treadle.kernel.feature import INPUT, USUAL_SECONDS, VARIABLES
+from treadle.kernel.process import Kernel
+from treadle.kernel.serving import Serving
+from treadle.kernel.wire import Gone, Result
+from treadle.runtime.session import Session
+from treadle.tools import bounds
+from treadle.tools.base import Outcome
+
+# How long a stopped cell has to end before its kernel is killed.
+INTERRUPT_SECONDS = 5.0
+# How long a kernel whose socket has closed is given to finish dying.
+DYING_SECONDS = 2.0
+PNG = b"\x89PNG\r\n\x1a\n"
+MAX_IMAGES = 4
+MAX_IMAGE_BYTES = 3_500_000
+MAX_VARIABLES_CHARS = 3000
+DIED = (
+    "The kernel died during this cell, which was not run again and may have had effects. "
+    "If you repeat its llm and agent calls, those that were answered cost nothing. Cause: "
+)
+
+
+class Cells:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.kernel = Kernel(session)
+
+    async def run(self, code: str, timeout: float, intent: ev.Intent, *, fresh: bool) -> Outcome:
+        serving = Serving(self._session, intent.call, self.kernel.folder)
+        try:
+            news = await self._prepare(intent) if fresh else await self._find_again(intent)
+            result = await self._see_through(self._order(intent, code, timeout), intent, serving)
+        except Gone:
+            return await self._after_death(intent, await serving.settle(died=True))
+        except BaseException:
+            # The next connection is sent every request that is still unanswered.
+            self.kernel.disconnect()
+            raise
+        finally:
+            await serving.cancel()
+        return self._outcome(result, news, await serving.settle(died=False))
+
+    async def interrupt(self, intent: ev.Intent) -> Outcome | None:
+        """None if the cell gives no account of itself."""
+        if not self.kernel.alive or self._has_died(intent):
+            return None
+        try:
+            async with asyncio.timeout(INTERRUPT_SECONDS):
+                wire = await self.kernel.connect()
+                wire.send("interrupt", cell=intent.key)
+                while not isinstance(result := await wire.receive(intent.key), Result):
+                    pass
+        except (Gone, TimeoutError):
+            await self.kernel.kill()
+            return None
+        return self._outcome(result)
+
+    async def _prepare(self, intent: ev.Intent) -> str:
+        """A kernel that does not suit the cell was sent away before the intent's commit."""
+        return "" if self.kernel.alive else await self.kernel.start(intent.action.confined)
+
+    async def _find_again(self, intent: ev.Intent) -> str:
+        if self._has_died(intent) or not (self.kernel.alive or self.kernel.accounted_for):
+            raise Gone
+        return await self._prepare(intent)
+
+    def _has_died(self, intent: ev.Intent) -> bool:
+        record = self.kernel.record
+        elsewhere = intent.home != self._session.runtime.keepers.home
+        return elsewhere or (record is not None and record.after == intent.key)
+
+    async def _see_through(
+        self, order: dict[str, Any], intent: ev.Intent, serving: Serving
+    ) -> Result:
+        try:
+            return await self._exchange(order, serving)
+        except Gone:
+            await self._bury()
+            if not self.kernel.accounted_for:
+                raise
+        # It left for idleness just as the cell came.
+        await self.kernel.start(intent.action.confined)
+        return await self._exchange(order, serving)
+
+    async def _exchange(self, order: dict[str, Any], serving: Serving) -> Result:
+        wire = await self.kernel.connect()
+        wire.send("run", **order)
+        return await serving.until_result(wire, order["cell"])
+
+    async def _bury(self) -> None:
+        if job := self.kernel.job:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(DYING_SECONDS):
+                    await job.wait()
+        await self.kernel.kill()
+
+    async def _after_death(self, intent: ev.Intent, unfinished: str) -> Outcome:
+        """A new kernel runs an empty cell, to say which variables are back."""
+        cause = "nothing recorded how" if self._has_died(intent) else self.kernel.cause_of_death()
+        order = self._order(intent, "", USUAL_SECONDS) | {"cell": f"{intent.key}-after"}
+        serving = Serving(self._session, intent.call, self.kernel.folder)
+        try:
+            news = await self.kernel.start(intent.action.confined, after=intent.key)
+            result = await self._exchange(order, serving)
+        except (Gone, ToolError) as error:
+            news, result = "", Result("", f"[No new kernel is running yet. {error}]")
+        finally:
+            await serving.cancel()
+        result = replace(result, text=result.text or "[No variables were saved.]", final=None)
+        outcome = self._outcome(result, f"{DIED}{cause}\n{news}".strip(), unfinished)
+        kept = ev.SubAnswersKept(intent.call)
+        return replace(outcome, is_error=True, events=(*outcome.events, kept))
+
+    def _order(self, intent: ev.Intent, code: str, timeout: float) -> dict[str, Any]:
+        given = self._session.state.notes.get(INPUT)
+        cell = {"cell": intent.key, "call": intent.call, "code": code, "timeout": timeout}
+        return cell | {"input": given and given["id"]}
+
+    def _outcome(self, result: Result, before: str = "", after: str = "") -> Outcome:
+        clean = self._session.place.clean_text
+        events: list[ev.Event] = []
+        if result.variables is not None:
+            variables = clean(result.variables)[-MAX_VARIABLES_CHARS:]
+            if variables != self._session.state.notes.get(VARIABLES, ""):
+                events.append(ev.Noted(VARIABLES, variables))
+        fit = [png for png in result.images if png.startswith(PNG) and len(png) <= MAX_IMAGE_BYTES]
+        images = tuple(Image("image/png", png) for png in fit[:MAX_IMAGES])
+        parts = [before, bounds.head(result.text, max_lines=bounds.MAX_BYTES), after]
+        if len(images) < len(result.images):
+            parts.append(
+                f"[A figure was left out: a PNG of {MAX_IMAGE_BYTES:,} bytes at most fits.]"
+            )
+        if final := result.final:
+            events.append(ev.Concluded(final.text, final.is_json))
+            parts.append(f"[The final answer: {bounds.head(clean(final.text), 500)}]")
+        text = "\n".join(filter(None, parts)) or "[no output]"
+        return Outcome(text, result.is_error, images, events=tuple(events))

@@ -1,0 +1,128 @@
+"""Offers `python`, announces the run's input, and reminds the model of its variables."""
+
+from collections.abc import Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from msgspec import Meta
+
+from treadle.core.errors import ToolError
+from treadle.core.events import Ending, Intent, Message, Noted
+from treadle.core.grant import Action
+from treadle.jobs.sandbox.detection import Missing
+from treadle.runtime import confinement
+from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
+from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.schema import Arguments, NonEmpty
+
+if TYPE_CHECKING:
+    from treadle.kernel.cells import Cells
+
+# The topics of this feature's notes. INPUT is also the name of the run's option.
+KERNEL, VARIABLES, INPUT = "kernel", "kernel.variables", "input"
+# The option of a child that a cell has started.
+RETURNS = "returns_value"
+RETURN_IT = "A program awaits your answer. Give it with `final(value)` in `python`."
+USUAL_SECONDS = 600.0
+MOST_SECONDS = 7 * 24 * 3600
+
+
+@cache
+def _prompt() -> str:
+    return Path(__file__).with_name("prompt.md").read_text().strip()
+
+
+class PythonArguments(Arguments):
+    code: NonEmpty
+    timeout: Annotated[float, Meta(description=f"Seconds, default {USUAL_SECONDS:g}")] | None = None
+
+
+class Python(Tool[PythonArguments]):
+    name = "python"
+    description = (
+        "Run a cell in a Python interpreter that keeps its variables. Returns the output, the last "
+        "expression and any figures. `await` works."
+    )
+    arguments = PythonArguments
+    recoverable = True
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    @cached_property
+    def cells(self) -> "Cells":
+        from treadle.kernel.cells import Cells
+
+        return Cells(self._session)
+
+    @property
+    def suits_read_only(self) -> bool:
+        found = self._session.runtime.shared(confinement.Sandboxes).found
+        return confinement.wanted(self._session) and not isinstance(found, Missing)
+
+    async def plan(self, args: PythonArguments, context: Context) -> Action:
+        if args.timeout is not None and not 0 < args.timeout <= MOST_SECONDS:
+            raise ToolError(f"timeout must be over 0 and at most {MOST_SECONDS}. Nothing ran.")
+        return Action(self.name, args.code, confined=await confinement.applies(self._session))
+
+    async def run(self, args: PythonArguments, intent: Intent, context: Context) -> Outcome:
+        return await self.cells.run(args.code, args.timeout or USUAL_SECONDS, intent, fresh=True)
+
+    async def recover(self, args: PythonArguments, intent: Intent, context: Context) -> Outcome:
+        return await self.cells.run(args.code, args.timeout or USUAL_SECONDS, intent, fresh=False)
+
+    async def abort(self, args: PythonArguments, intent: Intent, context: Context) -> Outcome:
+        return await self.cells.interrupt(intent) or Outcome(self.UNSURE, is_error=True)
+
+
+class KernelFeature(Feature):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._python = Python(session)
+
+    def tools(self) -> Sequence[Tool[Any]]:
+        return (self._python,)
+
+    def prompt(self) -> str:
+        if self._python.name not in self.session.equipment.offered:
+            return ""
+        returns = self.session.state.settings.options.get(RETURNS)
+        return f"{_prompt()}\n{RETURN_IT}" if returns else _prompt()
+
+    def summary(self) -> str:
+        notes = self.session.state.notes
+        said = [notes[INPUT]["notice"]] if INPUT in notes else []
+        if notes.get(VARIABLES) and self._python.cells.kernel.record:
+            said.append(f"The variables in `python`, after its latest cell: {notes[VARIABLES]}")
+        return "\n".join(said)
+
+    async def before_request(self) -> None:
+        state = self.session.state
+        given = state.settings.options.get(INPUT)
+        if given and given != state.notes.get(INPUT):
+            await self.session.commit(
+                Noted(INPUT, given), Message(given["notice"], source="runtime")
+            )
+
+    async def before_effect(self, call: str, action: Action) -> None:
+        if action.tool == Python.name and not self._python.cells.kernel.suits(action.confined):
+            await self._python.cells.kernel.dismiss()
+
+    async def at_ending(self, status: Ending) -> None:
+        """A root's kernel waits a while for the next run. A child's, or a stopped one, leaves."""
+        state = self.session.state
+        closing = state.run.closing
+        if KERNEL in state.notes and (
+            state.settings.delegated or (closing and not closing.spare_jobs)
+        ):
+            await self._python.cells.kernel.dismiss()
+
+    async def close(self) -> None:
+        if KERNEL in self.session.state.notes:
+            self._python.cells.kernel.disconnect()
+
+
+def features(session: Session) -> list[Feature]:
+    return [KernelFeature(session)]

@@ -1,0 +1,211 @@
+"""A session's kernel as a job: starting it, finding it again, and sending it away."""
+
+import asyncio
+import hashlib
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from treadle.core.content import Value
+from treadle.core.errors import ToolError
+from treadle.core.events import Noted
+from treadle.jobs.job import Job, Launch
+from treadle.kernel.feature import KERNEL
+from treadle.kernel.wire import Gone, Wire
+from treadle.runtime import confinement
+from treadle.runtime.permissions import rules_for
+from treadle.runtime.runtime import Runtime
+from treadle.runtime.session import Session
+from treadle.settings.project import project_root
+from treadle.store import log, sessions
+from treadle.store.sessions import SessionRow
+from treadle.tools.bash import UNATTENDED
+
+FOLDER = "kernels"
+# How long a kernel has to save itself when it is sent away.
+SAVE_SECONDS = 30.0
+COMPLAINT_BYTES = 1500
+# The working directory leaves the path first, so no file there stands in for a standard module.
+BOOTSTRAP = """\
+import sys
+sys.path[:] = filter(None, sys.path)
+if sys.version_info < (3, 9): sys.exit("the kernel needs Python 3.9 or newer")
+sys.modules["kernel_program"] = package = type(sys)("kernel_program")
+package.__path__ = [sys.argv.pop(1)]
+from kernel_program.main import main
+arguments, sys.argv[1:] = sys.argv[1:], []
+main(*arguments)"""
+
+
+class Record(Value, frozen=True):
+    """Committed before the kernel starts."""
+
+    key: str
+    # The name of its folder, which no fork, import or other home has.
+    owner: str
+    # A digest of what it can reach, or "" if it is not confined.
+    sandbox: str
+    cwd: str
+    # The key of the intent whose cell died with the kernel before this one.
+    after: str = ""
+
+
+def folder_of(runtime: Runtime, row: SessionRow) -> Path:
+    identity = msgspec.json.encode([runtime.keepers.home, row.id, row.created])
+    return runtime.home.resolve() / FOLDER / hashlib.sha256(identity).hexdigest()[:16]
+
+
+class Kernel:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.folder = folder_of(session.runtime, session.row)
+        self._wire: Wire | None = None
+
+    @property
+    def record(self) -> Record | None:
+        return _record(self._session.state.notes, self.folder)
+
+    @property
+    def job(self) -> Job | None:
+        return self._session.runtime.keepers.job(record.key) if (record := self.record) else None
+
+    @property
+    def alive(self) -> bool:
+        return (job := self.job) is not None and _runs(job)
+
+    @property
+    def accounted_for(self) -> bool:
+        """Whether a kernel that does not run has left a record of every cell that it ran."""
+        if (job := self.job) is None or not (facts := job.facts()).claimed:
+            return True
+        if facts.exit and facts.exit.how == "unstarted":
+            return True
+        return f"closed {job.key}\n" in job.tail(COMPLAINT_BYTES).text
+
+    def cause_of_death(self) -> str:
+        job = self.job
+        if job is None or (ending := job.facts().exit) is None:
+            return "nothing recorded how"
+        said = job.tail(COMPLAINT_BYTES).text.replace(f"listening {job.key}\n", "").strip()
+        if "Timeout (" in job.read(0, COMPLAINT_BYTES).text:
+            return "the cell ran out of time and could not be interrupted"
+        return f"{ending}\n{said}".strip()
+
+    def suits(self, confined: bool) -> bool:
+        record, wanted = self.record, (self._sandbox(confined), str(self._session.cwd))
+        return record is not None and (record.sandbox, record.cwd) == wanted
+
+    async def start(self, confined: bool, after: str = "") -> str:
+        """Takes the place of any kernel before it. Returns what the model should be told."""
+        session, before, said = self._session, self.record, ""
+        await self.dismiss()
+        if before is None and KERNEL in session.state.notes:
+            said = "[This is a new kernel. The variables stayed with the session's origin.]"
+        if before and before.sandbox and not confined:
+            # Loading a save runs code, and this one was written by code that had less.
+            await asyncio.to_thread(_remove, self.folder)
+            said = "[This is a new kernel. Variables do not leave the sandbox, so none are back.]"
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        key = f"kernel-{os.urandom(12).hex()}"
+        record = Record(key, self.folder.name, self._sandbox(confined), str(session.cwd), after)
+        await session.commit(Noted(KERNEL, msgspec.to_builtins(record)))
+        launch = self._launch(key)
+        if confined:
+            # What was allowed decides, even if the mode has changed since.
+            launch = await confinement.enclose(session, launch, [self.folder])
+        await session.runtime.keepers.job(key).start(launch)
+        try:
+            await self.connect()
+        except Gone:
+            await self.kill()
+            raise ToolError(f"The kernel could not start: {self.cause_of_death()}") from None
+        return said
+
+    async def connect(self) -> Wire:
+        if self._wire is None:
+            job = self.job
+            assert job
+            self._wire = await Wire.connect(self.folder, job)
+        return self._wire
+
+    def disconnect(self) -> None:
+        if self._wire:
+            self._wire.close()
+            self._wire = None
+
+    async def dismiss(self) -> None:
+        self.disconnect()
+        if job := self.job:
+            await _dismiss(job, self.folder)
+
+    async def kill(self) -> None:
+        self.disconnect()
+        if job := self.job:
+            await job.stop()
+
+    def _sandbox(self, confined: bool) -> str:
+        if not confined:
+            return ""
+        session = self._session
+        mode, config = session.state.settings.grant.mode, session.place.config.sandbox
+        reach = [mode, config, confinement.networked(session), rules_for(session).deny]
+        return hashlib.sha256(msgspec.json.encode(reach)).hexdigest()[:16]
+
+    def _launch(self, key: str) -> Launch:
+        cwd, place = self._session.cwd, self._session.place
+        python, config = _python(cwd, place.command_env), place.config.kernel
+        own = (Path(__file__).with_name("program"), self.folder, key)
+        argv = (python, "-c", BOOTSTRAP, *own, config.memory_mb, config.idle_seconds)
+        env = {**place.command_env, **UNATTENDED, "PWD": str(cwd), "MPLBACKEND": "agg"}
+        return Launch([*map(str, argv)], cwd, env)
+
+
+async def dismiss_idle(runtime: Runtime, top: str) -> None:
+    """Sends away the kernel that a finished session keeps for its next run."""
+    folder = folder_of(runtime, await runtime.db.read(sessions.find, top))
+    if folder.exists():
+        state = await runtime.db.read(log.load, top)
+        if not state.unfinished and (record := _record(state.notes, folder)):
+            await _dismiss(runtime.keepers.job(record.key), folder)
+
+
+async def _dismiss(job: Job, folder: Path) -> None:
+    if _runs(job):
+        with suppress(Gone, TimeoutError):
+            async with asyncio.timeout(SAVE_SECONDS):
+                wire = await Wire.connect(folder, job)
+                try:
+                    wire.send("quit")
+                    await job.wait()
+                finally:
+                    wire.close()
+    await job.stop()
+
+
+def _record(notes: Mapping[str, Any], folder: Path) -> Record | None:
+    record = msgspec.convert(notes.get(KERNEL), Record | None)
+    return record if record and record.owner == folder.name else None
+
+
+def _runs(job: Job) -> bool:
+    facts = job.facts()
+    return not facts.gone and facts.exit is None
+
+
+def _remove(folder: Path) -> None:
+    if folder.exists():
+        shutil.rmtree(folder)
+
+
+def _python(cwd: Path, env: Mapping[str, str]) -> Path:
+    """That of the project's virtual environment, or of the active one, or else Treadle's own."""
+    places = [at / name for at in (cwd, project_root(cwd)) for name in (".venv", "venv")]
+    places += [Path(env[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if env.get(name)]
+    programs = (place / "bin/python" for place in places)
+    return next((each for each in programs if os.access(each, os.X_OK)), Path(sys.executable))

@@ -1,0 +1,119 @@
+"""The runner's end of a kernel's socket. A cell can write anything to it, so all is checked."""
+
+import asyncio
+import os
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from treadle.jobs.job import Job
+
+# As in program/link.py, which a runner does not import.
+SOCKET = "socket"
+MAX_LINE_BYTES = 129 << 20
+
+Count = Annotated[int, Meta(ge=1, le=10**9)]
+
+
+class Request(Struct, tag="request"):
+    cell: str
+    number: Count
+    # How many times the cell has sent this very body.
+    occurrence: Count
+    body: Raw
+
+
+class Final(Struct):
+    text: str
+    is_json: bool
+
+
+class Result(Struct, tag="result"):
+    cell: str
+    text: str
+    is_error: bool = False
+    images: list[bytes] = []
+    variables: str | None = None
+    final: Final | None = None
+
+
+class Busy(Struct, tag="busy"):
+    """The kernel still runs a cell that no call waits for."""
+
+    cell: str
+
+
+_decoder: msgspec.json.Decoder[Request | Result | Busy]
+_decoder = msgspec.json.Decoder(Request | Result | Busy)
+
+
+class Gone(Exception):
+    """The kernel has ended, or is of no more use."""
+
+
+class Wire:
+    def __init__(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, job: Job
+    ) -> None:
+        self._reader, self._writer = reader, writer
+        # A process that a cell has forked can hold the socket open after the kernel's death.
+        self._watcher = asyncio.create_task(job.wait())
+        self._watcher.add_done_callback(lambda _: writer.transport.abort())
+
+    @classmethod
+    async def connect(cls, folder: Path, job: Job) -> "Wire":
+        if not await job.wait_printed(f"listening {job.key}\n"):
+            raise Gone
+        try:
+            with _short_address(folder / SOCKET) as address:
+                return cls(*await asyncio.open_unix_connection(address, limit=MAX_LINE_BYTES), job)
+        except OSError:
+            raise Gone from None
+
+    def send(self, type: str, **fields: Any) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(msgspec.json.encode({"type": type, **fields}) + b"\n")
+
+    async def receive(self, cell: str) -> Request | Result:
+        while True:
+            try:
+                message = _decoder.decode(await self._reader.readline())
+            except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+                raise Gone from None
+            if isinstance(message, Busy):
+                raise Gone
+            if message.cell == cell:
+                return message
+
+    def close(self) -> None:
+        self._writer.transport.abort()
+        self._watcher.cancel()
+
+
+@contextmanager
+def _short_address(path: Path) -> Iterator[str]:
+    """An address holds about 100 bytes. A link in the socket's place could lead anywhere."""
+    if sys.platform == "linux":
+        descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        try:
+            _check_is_socket(os.fstat(descriptor))
+            yield f"/proc/self/fd/{descriptor}"
+        finally:
+            os.close(descriptor)
+    else:
+        with tempfile.TemporaryDirectory(dir="/tmp") as short:
+            _check_is_socket(path.lstat())
+            os.symlink(path, f"{short}/{SOCKET}")
+            yield f"{short}/{SOCKET}"
+
+
+def _check_is_socket(facts: os.stat_result) -> None:
+    if not stat.S_ISSOCK(facts.st_mode):
+        raise Gone
