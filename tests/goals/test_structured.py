@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 import treadle
-from treadle.goals.schemas import check_schema
+from treadle.runtime.schemas import check_schema
 from treadle.testing import say
 
 SCHEMA = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}

@@ -23,7 +23,7 @@ from treadle.tools.read import Read
 from treadle.tools.write import Write
 
 BASIC_TOOLS: Sequence[Tool[Any]] = (Read(), Write(), Edit(), Bash(), Grep(), Find(), Ls(), Ask())
-FEATURES_TOOLS = ("job", "agent", "todo", "history", "fetch", "search", "apply_patch")
+FEATURES_TOOLS = ("job", "agent", "todo", "history", "fetch", "search", "apply_patch", "python")
 TOOL_NAMES = (*(tool.name for tool in BASIC_TOOLS), *FEATURES_TOOLS)
 
 
@@ -45,6 +45,7 @@ def features_of(session: Session) -> list[Feature]:
         "runtime.permissions": True,
         "runtime.sandboxing": True,
         "extensions.extra_tools": works,
+        "kernel.feature": works,
         "extensions.mcp.feature": works and config.mcp,
         "extensions.acp.feature": config.acp or is_agent(settings.model),
         "extensions.hooks": config.hooks,

@@ -92,6 +92,10 @@ async def start(
         if fault := text_fault(prompt.text):
             raise UsageError(f"cannot use this prompt once it is expanded: {fault}")
     message = place.clean(replace(prompt, images=prompt.images + images_from(images, directory)))
+    if settings.options.get("input"):
+        from treadle.kernel.inputs import attached
+
+        settings = await attached(settings, place, runtime.home)
     settings = await _placed(runtime.home, id, settings, options, before)
     holder = runtime.db.holder
 
@@ -170,7 +174,7 @@ def _check_goals(settings: RunSettings) -> None:
 
         check_terms(settings.options, Path(settings.cwd))
     if "schema" in settings.options:
-        from treadle.goals.schemas import check_schema
+        from treadle.runtime.schemas import check_schema
 
         check_schema(settings.options["schema"])
 

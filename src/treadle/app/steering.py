@@ -123,7 +123,10 @@ async def stop(
     if row.run != run:
         return None
     if not spare_jobs:
+        from treadle.kernel.process import dismiss_idle
+
         await _stop_spared_jobs(runtime, id, run, place)
+        await dismiss_idle(runtime, id)
     return await runtime.db.read(result_of, id)
 
 

@@ -35,9 +35,24 @@ session_flags = flags(
 )
 
 
+def _prompt(context: click.Context, argument: click.Parameter, text: str | None) -> str | None:
+    if text == "-" and "-" in context.params["input"]:
+        raise UsageError(
+            "standard input cannot be both the prompt and an input", "Put one of them in a file."
+        )
+    return text and text_or_stdin(text)
+
+
 @click.command()
 # Read before the event loop starts, which would hold a Ctrl-C back until the input ends.
-@click.argument("prompt", required=False, callback=lambda _, __, text: text and text_or_stdin(text))
+@click.argument("prompt", required=False, callback=_prompt)
+@click.option(
+    "--input",
+    multiple=True,
+    is_eager=True,
+    metavar="FILE",
+    help="Text for the python tool, however large: a file, a directory or -. Repeatable.",
+)
 @spec_flag
 @session_flags
 @run_flags

@@ -9,8 +9,8 @@ import msgspec
 from treadle.core import events as ev
 from treadle.core.state import shortened
 from treadle.goals.output_types import decoded
-from treadle.goals.schemas import faults
 from treadle.runtime.feature import Feature
+from treadle.runtime.schemas import faults
 from treadle.runtime.session import Session
 
 REPAIRS = "schema.repairs"

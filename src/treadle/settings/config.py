@@ -40,9 +40,15 @@ class AgentLimits(Value, frozen=True):
     width: Count = 20
 
 
+class KernelLimits(Value, frozen=True):
+    memory_mb: Annotated[int, Meta(ge=200, le=10**9)] = 8192
+    idle_seconds: Annotated[float, Meta(ge=1, le=10**6)] = 300.0
+
+
 class ConfigFile(Options, total=False):
     providers: dict[str, ProviderConfig]
     agents: AgentLimits
+    kernel: KernelLimits
     permissions: Rules
     sandbox: SandboxConfig
     mcp: dict[str, McpServer]
@@ -58,6 +64,7 @@ class Config(Value, frozen=True):
     origins: dict[str, tuple[Any, str]]
     providers: dict[str, ProviderConfig] = {}
     agents: AgentLimits = AgentLimits()
+    kernel: KernelLimits = KernelLimits()
     permissions: Rules = Rules()
     sandbox: SandboxConfig = SandboxConfig()
     mcp: dict[str, McpServer] = {}
@@ -107,7 +114,7 @@ def files(home: Path, cwd: Path) -> list[Path]:
 def effective(config: Config, env: Mapping[str, str]) -> dict[str, tuple[Any, str]]:
     """Each setting by its dotted name, with its value and its source. Secrets are left out."""
     defaults = {"mode": "auto", "max_steps": DEFAULT_MAX_STEPS}
-    tables = {"agents": AgentLimits(), "sandbox": SandboxConfig()}
+    tables = {"agents": AgentLimits(), "kernel": KernelLimits(), "sandbox": SandboxConfig()}
     defaults |= dict(leaves(msgspec.to_builtins(tables)))
     values = {key: (value, "default") for key, value in defaults.items()} | config.origins
     given = from_environment(env)

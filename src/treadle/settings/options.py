@@ -36,6 +36,7 @@ class Options(LimitOptions, total=False):
     tools: Sequence[str] | None
     plan: bool | None
     role: str | None
+    input: Sequence[str] | str | None
     worktree: bool | None
     until: Sequence[str] | str | None
     check_timeout: float | str | None
