@@ -193,7 +193,7 @@ def progress(id: str, **fields: Any) -> Update:
 
 
 def _entry(item: dict[str, Any]) -> schema.PlanEntry:
-    status = "completed" if item["status"] == "done" else item["status"]
+    status: Any = "completed" if item["status"] == "done" else item["status"]
     return schema.PlanEntry(content=item["text"], priority="medium", status=status)
 
 

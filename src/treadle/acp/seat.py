@@ -11,14 +11,14 @@ from acp import schema
 from treadle.acp import asking, drawing
 from treadle.app import slash, starting, steering
 from treadle.core import events as ev
-from treadle.core.errors import SessionBusy, Settled, TreadleError
+from treadle.core.errors import SessionBusy, Settled, TreadleError, UsageError
 from treadle.runtime.questions import ALLOW
 from treadle.runtime.signal import Signal
 from treadle.settings import options
 from treadle.store import log, questions
 
-# They move between windows and sessions, which in an editor is the editor's business.
 NOT_OFFERED = ("new", "resume", "quit")
+EDITORS_BUSINESS = "Use the editor to open or close a session."
 
 
 class Seat:
@@ -44,9 +44,9 @@ class Seat:
         last = options.carried_over(row.settings) if row else options.Options()
         if row and not row.finished:
             return row.settings.grant.mode
-        next = options.merged(self._runtime.place(self.desk.cwd).config.options, last)
-        next = options.merged(next, self.desk.options)
-        return "read-only" if next.get("plan") else next.get("mode") or "auto"
+        config = self._runtime.place(self.desk.cwd).config
+        coming = options.merged(config.options, last, self.desk.options)
+        return "read-only" if coming.get("plan") else coming.get("mode") or "auto"
 
     async def replay(self) -> None:
         while page := await self._runtime.db.read(log.read, self.id, self._seen):
@@ -56,7 +56,7 @@ class Seat:
 
     def open(self) -> None:
         """Goes live once the request in hand is answered: until then the editor has no session."""
-        self._spawn(self._watch(asyncio.current_task()))
+        self._watching = self._spawn(self._watch(asyncio.current_task()))
 
     async def prompt(self, text: str, images: list[bytes]) -> schema.StopReason:
         cancels = self._cancels
@@ -85,7 +85,10 @@ class Seat:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _submit(self, text: str, images: list[bytes]) -> None:
-        command = text.startswith("/") and text[1:].partition(" ")[0].casefold() in slash.COMMANDS
+        name = text.split()[0][1:].casefold() if text.startswith("/") else ""
+        if name in NOT_OFFERED:
+            raise UsageError(f"/{name} does not work in an editor", EDITORS_BUSINESS)
+        command = name in slash.COMMANDS or text.startswith("!")
         self._echoes += not command
         try:
             outcome = await slash.submit(self.desk, text, images=images)
@@ -93,8 +96,8 @@ class Seat:
             self._echoes -= not command
             raise
         said = [outcome.text, outcome.diff and drawing.fenced(outcome.diff, "diff")]
-        if self.desk.session != self.id or outcome.action in ("pick", "quit"):
-            said.append("Use the editor to open or close a session.")
+        if self.desk.session != self.id:
+            said.append(f"This thread stays with session {self.id}. {EDITORS_BUSINESS}")
             self.desk.session = self.id
         if any(said):
             await self._send([drawing.says("\n\n".join(filter(None, said)))])
@@ -103,7 +106,7 @@ class Seat:
 
     async def _end_of_turn(self, cancels: int) -> schema.StopReason:
         """The turn lasts until the editor has seen the run end, or a question that needs words."""
-        while row := await self.desk.stored():
+        while (row := await self.desk.stored()) and not self._watching.done():
             if self._in_words and self._cancels == cancels:
                 return "end_turn"
             if (row.finished or not row.held) and self._seen >= row.seq:

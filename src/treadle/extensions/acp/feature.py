@@ -1,5 +1,7 @@
 """Gives the model's turn to another agent, when the run names one."""
 
+import asyncio
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from treadle.core.events import Ending
@@ -23,6 +25,7 @@ class OtherAgent(Feature):
         if not acp.is_agent(settings.model):
             return False
         # The protocol's package is slow to import, and a config that names an agent may not use it.
+        await asyncio.to_thread(import_module, "acp")
         from treadle.extensions.acp.link import Link
         from treadle.extensions.acp.turn import Turn
 

@@ -79,9 +79,9 @@ class Link:
         self._prompting.add_done_callback(self.inbox.put_nowait)
 
     async def cancel(self) -> None:
-        assert self.session
         with suppress(ConnectionError):
-            await self._agent.cancel(self.session)
+            if self.session:
+                await self._agent.cancel(self.session)
 
     async def close(self) -> None:
         self.session = None

@@ -5,7 +5,7 @@ committed before the prompt is sent, and cleared with the last reply. A turn tha
 was cut off. It goes on unasked only if all it was doing was waiting for a permission.
 """
 
-import zlib
+from collections.abc import Iterator
 
 import msgspec
 from msgspec.structs import replace
@@ -28,9 +28,10 @@ class Thread(Value, frozen=True):
     model: str
     # The agent's id for its session.
     theirs: str | None = None
-    # How much of the history it has been sent, with checksums of the last turn and the preface.
+    # How much of the history it has been sent, and after which event.
     told: int = 0
-    last: int = 0
+    told_after: int = 0
+    # The checksum of the preface that it has had.
     preface: int = 0
     open: bool = False
     # Its unfinished calls that may have an effect.
@@ -49,18 +50,11 @@ class Thread(Value, frozen=True):
 
 
 def of(session: Session) -> Thread:
-    """Once the history has been rewritten, the agent needs a new session."""
     fresh = Thread(session.id, session.state.settings.model)
     known = msgspec.convert(session.state.notes.get(TOPIC), Thread | None)
     if not isinstance(known, Thread) or (known.session, known.model) != (session.id, fresh.model):
         return fresh
-    if checksum(session.state.history[: known.told][-1:]) != known.last:
-        return replace(known, theirs=None)
     return known
-
-
-def checksum(value: object) -> int:
-    return zlib.crc32(msgspec.json.encode(value))
 
 
 async def ask(session: Session, known: Thread, question: ev.Question) -> None:
@@ -72,18 +66,31 @@ async def ask(session: Session, known: Thread, question: ev.Question) -> None:
 
 def answer_to(tx: Tx, known: Thread) -> str:
     """A question that a closing run dropped counts as denied."""
-    after = known.asked_after
-    while known.question and (page := log.read(tx, known.session, after)):
-        for record in page:
-            if isinstance(record.event, ev.Answered) and record.event.question == known.question.id:
-                return record.event.answer
-        after += len(page)
+    assert known.question
+    for event in _events(tx, known.session, known.asked_after):
+        if isinstance(event, ev.Answered) and event.question == known.question.id:
+            return event.answer
     return questions.DENY
+
+
+def _rewritten(tx: Tx, known: Thread) -> bool:
+    """Whether the agent remembers a history that is no longer ours, and needs a new session."""
+    since = _events(tx, known.session, known.told_after)
+    return any(isinstance(event, ev.Rewound | ev.Compacted) for event in since)
+
+
+def _events(tx: Tx, session: str, after: int) -> Iterator[ev.Event]:
+    while page := log.read(tx, session, after):
+        yield from (record.event for record in page)
+        after += len(page)
 
 
 async def settle(session: Session) -> bool:
     """Tells the history what became of a turn that was cut off. False: a person must say first."""
     known = of(session)
+    if known.theirs and await session.runtime.db.read(_rewritten, known):
+        known = replace(known, theirs=None)
+        await session.commit(known.noted())
     if known.question:
         answer = await session.runtime.db.read(answer_to, known)
         await session.commit(*_answered(session, known, known.question, answer))

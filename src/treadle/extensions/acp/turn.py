@@ -5,6 +5,7 @@ none can be run by us.
 """
 
 import asyncio
+import zlib
 from contextlib import suppress
 
 from acp import schema
@@ -61,10 +62,12 @@ class Turn:
             await feature.before_effect("", Action(known.model, "a turn"))
         preface = briefing.preface(session)
         new = briefing.unheard(history[known.told :], known.model) if known.told else history
-        repeated = thread.checksum(preface) == known.preface
-        blocks = briefing.blocks("" if repeated else preface, new, images=self._link.takes_images)
-        sums = {"last": thread.checksum(history[-1:]), "preface": thread.checksum(preface)}
-        self._known = replace(known, told=len(history), open=True, **sums)
+        checksum = zlib.crc32(preface.encode(errors="replace"))
+        preface = "" if checksum == known.preface else preface
+        blocks = briefing.blocks(preface, new, images=self._link.takes_images)
+        self._known = replace(
+            known, told=len(history), told_after=session.state.seq, preface=checksum, open=True
+        )
         await session.commit(self._known.noted())
         self._link.prompt(blocks)
 
@@ -226,7 +229,7 @@ class Turn:
             async with asyncio.timeout(GRACE_SECONDS):
                 busy = self._running()
                 await self._link.cancel()
-                if records and not recorded.question:
+                if records and self._link.alive and not recorded.question:
                     acknowledged = not (await self._follow()).exception()
                     recorded = replace(recorded, open=bool(busy) or not acknowledged, running=busy)
         if records:
