@@ -28,6 +28,13 @@ class Server:
     arrivals: list[Arrival] = field(default_factory=list)
 
 
+def _whole(turn: Turn) -> web.Response:
+    """A Chat Completions reply of text, for a contestant that does not stream."""
+    choice = {"message": {"role": "assistant", "content": turn.text}, "finish_reason": "stop"}
+    usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
+    return web.json_response({"choices": [choice], "usage": usage})
+
+
 @asynccontextmanager
 async def serve(reply: Reply) -> AsyncIterator[Server]:
     """Answer each request on loopback with what `reply` makes of its body."""
@@ -40,6 +47,8 @@ async def serve(reply: Reply) -> AsyncIterator[Server]:
             raise web.HTTPNotFound
         body = await request.content.read()
         server.arrivals.append(Arrival(time.monotonic(), len(body)))
+        if b'"stream"' not in body:
+            return _whole(await reply(body))
         frames = encode(api, await reply(body), body)
         return web.Response(body=b"".join(frames), content_type="text/event-stream")
 
