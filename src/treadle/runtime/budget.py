@@ -62,6 +62,13 @@ async def check_model(place: Place, settings: RunSettings) -> None:
     else:
         model = place.models.open(settings.model, settings.base_url)
         await check_priced(model, settings.grant.limits)
+        capped = settings.grant.limits.cost_usd is not None
+        if capped and settings.tier == "priority" and not model.has_own_price:
+            raise UsageError(
+                f"a cost limit needs a price, and none is known for {model.name} "
+                "at the priority tier",
+                "Use --max-tokens, or give the model that tier's `price` in the config.",
+            )
 
 
 async def complete(
