@@ -139,6 +139,11 @@ class Runtime:
         for feed in self._feeds.get(sessions.root_of(record.session), ()):
             feed.offer(position, record)
 
+    def nudge(self, session: str) -> None:
+        """Has its followers look in the store, for events that no driver of ours committed."""
+        for feed in self._feeds.get(sessions.root_of(session), ()):
+            feed.nudge()
+
     async def follow(
         self, top: str, after: int, until: asyncio.Future[Any] | None = None
     ) -> AsyncGenerator[Record, None]:
@@ -182,10 +187,9 @@ class Runtime:
 
     def _on_change(self) -> None:
         self.store_changed.fire()
-        for root, feeds in self._feeds.items():
+        for root in self._feeds:
             if root not in self.drivers:
-                for feed in feeds:
-                    feed.nudge()
+                self.nudge(root)
         self._mail_unchecked = True
         if self.drivers and (self._mail_check is None or self._mail_check.done()):
             self._mail_check = self.spawn(self._check_mail())
