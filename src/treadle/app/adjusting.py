@@ -4,15 +4,18 @@ import asyncio
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from treadle.app.steering import HOLDER_SECONDS, place_of
 from treadle.app.timeline import refuse_in_mid_undo
 from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, UsageError
-from treadle.core.grant import RunSettings
+from treadle.core.grant import Limits, RunSettings
 from treadle.core.mail import Change
 from treadle.runtime import adjusting, budget
 from treadle.runtime.place import Place
 from treadle.runtime.runtime import Runtime
+from treadle.settings.acp import is_agent
 from treadle.store import log, mailbox, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
@@ -36,9 +39,11 @@ async def adjust(
     widens = change.mode and wanted.grant.within(row.settings.grant.mode) != wanted.grant
     if row.parent and (widens or change.plan is not None):
         raise UsageError(f"{row.id} is a child session, so its mode can only be tightened")
-    if change.model:
-        model = (place or place_of(runtime, row)).models.open(wanted.model, wanted.base_url)
-        await budget.check_priced(model, wanted.grant.limits)
+    # Tightening a mode must not depend on this process having the model's key.
+    if change.model or change.tier or is_agent(wanted.model):
+        # Limits and goals ended with their run.
+        bare = replace(wanted, grant=replace(wanted.grant, limits=Limits()), options={})
+        await budget.check_model(place or place_of(runtime, row), bare if row.finished else wanted)
     key = f"change:{mailbox.new_key()}"
     await runtime.db.write(_post, row.id, change, key)
 

@@ -44,6 +44,11 @@ class Model:
         self._config = replace(config, max_output=config.max_output or self._api.default_max_output)
         self._facts: asyncio.Future[Facts] | None = None
 
+    @property
+    def has_own_price(self) -> bool:
+        """Whether the config gives its price. The price table knows only the standard tier."""
+        return self._config.price is not None
+
     async def facts(self) -> Facts:
         """For a built-in hosted provider, the first call in a process loads the price table."""
         return await asyncio.shield(self._seek_facts())

@@ -1,10 +1,13 @@
+import asyncio
 import threading
 
 import pytest
 
 from treadle.app import steering
+from treadle.app.adjusting import adjust
 from treadle.core.errors import UsageError
 from treadle.core.mail import Change
+from treadle.runtime import children
 from treadle.store import mailbox, sessions
 from treadle.testing import bash, call, say
 
@@ -143,3 +146,44 @@ async def test_a_change_that_races_the_ending_is_never_left_in_the_mailbox(user,
         row = await user.settled()
         assert (row.status, row.settings.think) == ("completed", level)
         assert not await user.desk.runtime.db.read(mailbox.pending, row.id)
+
+
+async def test_a_child_that_starts_just_after_a_tightening_is_bound_too(user, model, gate):
+    model.script(bash(gate.command), when="parent")
+    model.respond(lambda request: say("ok"), when="child's")
+    await user.type("parent")
+    await user.until(gate.reached)
+    session = user.desk.runtime.drivers[user.desk.session].session
+    stale = children.inherited(session.state.settings)
+    await user.type("/mode ask")
+    job = await children.start(session, "late", "c1", "the child's task", stale)
+    child = await user.desk.runtime.db.read(sessions.find, children.session_of(job))
+    assert (stale.grant.mode, child.settings.grant.mode) == ("full", "ask")
+
+
+async def test_a_cost_limit_is_not_trusted_to_standard_prices_at_priority(user, model):
+    await user.type(f"/model openai/gpt-4o {model.url}")
+    await user.type("/tier priority")
+    user.desk.options["max_cost"] = 1
+    with pytest.raises(UsageError, match="priority tier"):
+        await user.type("go")
+
+
+async def test_another_agent_is_a_model_but_cannot_be_made_read_only(user, model, configure):
+    configure('[acp.helper]\ncommand = "false"\n')
+    model.script(say("ok"))
+    await user.chat("go")
+    await user.type("/model acp/helper")
+    with pytest.raises(UsageError, match="cannot hold it"):
+        await user.type("/plan")
+
+
+@pytest.mark.slow
+async def test_a_change_reaches_a_real_process_and_outlives_it(agent, other, model, gate, project):
+    model.script(bash(gate.command), call("write", path="a", content="x"), say("done"))
+    process = await asyncio.to_thread(lambda: agent.start("go").when(exists="began"))
+    assert (await adjust(other.desk.runtime, "s", Change(mode="read-only"))).taken
+    await asyncio.to_thread(process.kill_when, exists="began")
+    gate.open()
+    assert (await asyncio.to_thread(agent.resume)).status == "completed"
+    assert not (project / "a").exists()

@@ -48,6 +48,7 @@ async def test_trust_is_given_to_what_was_shown(user, project):
     assert (await user.desk.next_settings()).think is None
 
 
+@pytest.mark.slow
 async def test_a_goal_holds_for_one_run_and_can_join_a_live_one(user, model, gate):
     model.script(say("early"), bash("touch one"), say("done"))
     assert (await user.chat("/goal !test -e one")).text == "done"

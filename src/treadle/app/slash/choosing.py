@@ -12,10 +12,11 @@ from treadle.core.errors import UsageError
 from treadle.core.grant import Mode, RunSettings, Think, Tier
 from treadle.core.mail import Change
 from treadle.runtime.adjusting import changed, described
+from treadle.runtime.budget import check_model
 from treadle.runtime.planning import planning
 
 NOT_YET = "The run has not taken the change yet. It is stored, and comes before its next step."
-TIER_PRICES = "Costs and cost limits still count at the standard tier's prices."
+TIER_PRICES = "Costs are shown at standard prices, unless the config gives the model a `price`."
 
 
 async def model(desk: Desk, arguments: str) -> Outcome:
@@ -32,7 +33,7 @@ async def model(desk: Desk, arguments: str) -> Outcome:
     except UsageError:
         before = RunSettings(str(desk.cwd), name, desk.options.get("base_url"))
     after = changed(before, change)
-    desk.place().models.open(after.model, after.base_url)
+    await check_model(desk.place(), after)
     kept = {each: getattr(after, each) for each in ("model", "base_url", "context_window", "tier")}
     return await _apply(desk, change, kept, _stated("model", after))
 

@@ -12,7 +12,7 @@ from treadle.core.grant import RunSettings
 from treadle.core.state import apply
 from treadle.runtime.equipment import Equipment
 from treadle.runtime.session import Session
-from treadle.store import log
+from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
 
@@ -45,7 +45,8 @@ async def equipment_of(desk: Desk) -> Equipment:
     # Hooks add nothing that the model sees, and opening them runs commands.
     place = desk.place()
     place = dataclasses.replace(place, config=replace(place.config, hooks=()))
-    session = Rehearsal(runtime, row or _unborn(settings), Lease(UNBORN, 0), place)
+    shape = row or await runtime.db.write(_unborn, settings)
+    session = Rehearsal(runtime, shape, Lease(UNBORN, 0), place)
     if row:
         session.state = await runtime.db.read(log.load, row.id)
     if not session.state.unfinished:
@@ -57,22 +58,10 @@ async def equipment_of(desk: Desk) -> Equipment:
     return session.equipment
 
 
-def _unborn(settings: RunSettings) -> SessionRow:
-    return SessionRow(
-        id=UNBORN,
-        kind="chat",
-        parent=None,
-        root=UNBORN,
-        origin=None,
-        title="",
-        settings=settings,
-        status="running",
-        text="",
-        resumable=False,
-        run=1,
-        run_seq=1,
-        seq=1,
-        created=0,
-        updated=0,
-        held=False,
-    )
+def _unborn(tx: Tx, settings: RunSettings) -> SessionRow:
+    """The row that a new session would have. No other transaction ever sees it."""
+    sessions.create(tx, UNBORN, "chat", "")
+    log.append(tx, sessions.acquire(tx, UNBORN, None), [RunStarted(settings)])
+    row = sessions.find(tx, UNBORN)
+    sessions.delete(tx, UNBORN)
+    return row

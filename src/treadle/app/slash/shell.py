@@ -51,7 +51,7 @@ async def _end(desk: Desk, session: str | None, place: Place, job: Job, command:
     output = place.clean_text(report(job, said)[0] or "[no output]")
     told = f"The user ran this command themselves.\n$ {place.clean_text(command)}\n{output}"
     say = Say(told, source="runtime", needs_reply=False)
-    if not (session and await desk.runtime.db.write(_add, session, say)):
+    if session is None or not await desk.runtime.db.write(_add, session, say):
         desk.preface.append(say)
     return output
 
