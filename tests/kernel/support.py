@@ -1,0 +1,29 @@
+import asyncio
+
+from treadle.jobs.keepers import Keepers
+from treadle.testing import call, say
+
+
+def cell(code, **arguments):
+    return call("python", code=code, **arguments)
+
+
+def kernels(home):
+    """The jobs of the kernels that still run."""
+    keepers = Keepers(home / "jobs")
+    jobs = (keepers.job(path.name) for path in home.glob("jobs/kernel-*"))
+    return [job for job in jobs if not job.facts().gone]
+
+
+async def eventually(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+def asked(model, word="ASK"):
+    return [request.first for request in model.requests if request.first.startswith(word)]
+
+
+def echo(request):
+    return say(request.first.lower())
