@@ -71,6 +71,31 @@ def awaiting_answer_delivery(tx: Tx, root: str) -> list[str]:
     return [session for (session,) in rows]
 
 
+def unnoticed(tx: Tx) -> dict[str, list[int]]:
+    """By detached root, the mail of its tree that no runner is there to see."""
+    found: dict[str, list[int]] = {}
+    for id, root, holder, root_holder in tx.all(
+        "SELECT mailbox.id, top.id, addressee.holder, top.holder "
+        "FROM mailbox CROSS JOIN sessions AS addressee CROSS JOIN sessions AS top "
+        "WHERE state = 'pending' AND noticed = 0 AND addressee.id = session "
+        "AND top.id = addressee.root AND top.detached = 1"
+    ):
+        if not (tx.alive(holder) or tx.alive(root_holder)):
+            found.setdefault(root, []).append(id)
+    return found
+
+
+def notice(tx: Tx, ids: Iterable[int]) -> None:
+    for id in ids:
+        tx.run("UPDATE mailbox SET noticed = 1 WHERE id = ?", id)
+
+
+def last_stop(tx: Tx, session: str) -> int:
+    """The id of the latest stop that was posted to the session, or 0."""
+    query = "SELECT coalesce(max(id), 0) FROM mailbox WHERE session = ? AND type = 'stop'"
+    return int(tx.one(query, session)[0])
+
+
 def take(tx: Tx, mail: Iterable[Mail]) -> None:
     for item in mail:
         if not tx.run(

@@ -19,6 +19,10 @@ TITLE_LENGTH = 80
 ENDINGS = ("completed", "failed", "stopped")
 
 
+class UnknownSession(UsageError):
+    """No session goes by that name."""
+
+
 class SessionRow(Value, frozen=True):
     id: str
     kind: str
@@ -38,6 +42,9 @@ class SessionRow(Value, frozen=True):
     created: float
     updated: float
     held: bool
+    # The daemon carries it on. If it cannot, `obstacle` says why.
+    detached: bool = False
+    obstacle: str | None = None
 
     @property
     def finished(self) -> bool:
@@ -53,7 +60,7 @@ class Lease(NamedTuple):
     epoch: int
 
 
-_COLUMNS = ", ".join([*SessionRow.__struct_fields__[:-1], "holder"])
+_COLUMNS = ", ".join([*SessionRow.__struct_fields__[:-3], "detached", "obstacle", "holder"])
 _settings = msgspec.json.Decoder(RunSettings)
 
 
@@ -74,14 +81,18 @@ def select(tx: Tx, clauses: str, *parameters: object) -> list[SessionRow]:
 
 def _decode(row: Any, held: bool) -> SessionRow:
     settings, status, text, resumable = row[6:10]
-    if not held and status in ("running", "queued"):
-        status = "interrupted"
     try:
         settings = _settings.decode(settings)
     except msgspec.DecodeError as error:
         raise damaged(row[0], f"its settings cannot be read ({error})") from None
-    fields: Any = (*row[:6], settings, status, text, bool(resumable), *row[10:-1], held)
+    detached, obstacle = row[-3:-1]
+    latest = (settings, _shown(status, held), text, bool(resumable), *row[10:-3])
+    fields: Any = (*row[:6], *latest, held, bool(detached), obstacle)
     return SessionRow(*fields)
+
+
+def _shown(status: str, held: bool) -> str:
+    return "interrupted" if not held and status in ("running", "queued") else status
 
 
 def damaged(session: str, fault: str) -> StoreError:
@@ -114,7 +125,7 @@ def find(tx: Tx, prefix: str) -> SessionRow:
         if prefix and row.kind != CONSULT and row.depth == prefix.count(CHILD_MARK)
     ]
     if not matches:
-        raise UsageError(f"there is no session {prefix!r}", "`treadle sessions` lists them.")
+        raise UnknownSession(f"there is no session {prefix!r}", "`treadle sessions` lists them.")
     if len(matches) > 1:
         names = ", ".join(row.id for row in matches[:5])
         raise UsageError(f"{len(matches)} sessions begin with {prefix!r}", f"Choose one: {names}")
@@ -178,3 +189,51 @@ def release(tx: Tx, lease: Lease) -> None:
     tx.run(
         "UPDATE sessions SET holder = NULL, epoch = epoch + 1 WHERE id = ? AND epoch = ?", *lease
     )
+
+
+def set_detached(tx: Tx, id: str, detached: bool = True) -> None:
+    """Says, in the transaction that starts or resumes a run, whether the daemon is to carry it on.
+
+    The daemon takes up a detached run that has no holder.
+    """
+    if detached:
+        tx.ring()
+    tx.run("UPDATE sessions SET detached = ?, obstacle = NULL WHERE id = ?", int(detached), id)
+
+
+def set_obstacle(tx: Tx, id: str, reason: str) -> None:
+    tx.run("UPDATE sessions SET obstacle = ? WHERE id = ?", reason, id)
+
+
+def abandoned(tx: Tx) -> list[str]:
+    """The detached sessions that were at work when their runner left them."""
+    rows = tx.all(
+        "SELECT id, holder FROM sessions WHERE status IN ('running', 'queued') AND detached = 1"
+    )
+    living = {holder for holder in {holder for _, holder in rows} if tx.alive(holder)}
+    return [id for id, holder in rows if holder not in living]
+
+
+def parked_with_work(tx: Tx) -> list[str]:
+    """The detached sessions that have an obstacle, or wait while a descendant could go on."""
+    rows = tx.all(
+        "SELECT id FROM sessions WHERE detached = 1 AND (obstacle IS NOT NULL "
+        "OR status = 'waiting' AND id IN ("
+        "SELECT root FROM sessions WHERE status IN ('running', 'queued') UNION "
+        "SELECT root FROM mailbox CROSS JOIN sessions "
+        "WHERE state = 'pending' AND type = 'answer' AND sessions.id = session))"
+    )
+    return [id for (id,) in rows]
+
+
+def count_by_status(tx: Tx) -> dict[str, int]:
+    """Of the sessions that `roots` lists."""
+    counts: dict[str, int] = {}
+    for status, holder, count in tx.all(
+        "SELECT status, holder, count(*) FROM sessions WHERE parent IS NULL AND kind != ? "
+        "GROUP BY status, holder",
+        CONSULT,
+    ):
+        shown = _shown(status, tx.alive(holder))
+        counts[shown] = counts.get(shown, 0) + count
+    return counts

@@ -1,0 +1,99 @@
+"""The home's one daemon, as seen from its files: its lock, its address and its token."""
+
+import fcntl
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from treadle.core.content import Value
+from treadle.core.errors import UsageError
+
+LOCK_FILE = "daemon.lock"
+ADDRESS_FILE = "daemon.json"
+LOG_FILE = "daemon.log"
+TOKEN_FILE = "token"
+# Long enough for a daemon that was told to end to let go of its sessions.
+HANDOVER_SECONDS = 2.0
+
+
+class Address(Value, frozen=True):
+    host: str
+    port: int
+    pid: int
+
+    @property
+    def url(self) -> str:
+        return f"http://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+
+
+@contextmanager
+def sole_daemon(home: Path) -> Iterator[None]:
+    with (home / LOCK_FILE).open("ab") as file:
+        deadline = time.monotonic() + HANDOVER_SECONDS
+        while not _lock(file.fileno(), fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                other = address_of(home)
+                where = f"It is process {other.pid}, at {other.url}." if other else ""
+                raise UsageError(f"a daemon already serves {home}", where)
+            time.sleep(0.05)
+        yield
+
+
+@contextmanager
+def published(home: Path, address: Address) -> Iterator[None]:
+    """The file is locked before it has its name, so a locked one never holds a stale port."""
+    with _drafted(home, msgspec.json.encode(address)) as (draft, descriptor):
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        draft.rename(home / ADDRESS_FILE)
+        try:
+            yield
+        finally:
+            (home / ADDRESS_FILE).unlink(missing_ok=True)
+
+
+def address_of(home: Path) -> Address | None:
+    """Where the daemon listens, or None if none does."""
+    with suppress(FileNotFoundError), (home / ADDRESS_FILE).open("rb") as file:
+        if not _lock(file.fileno(), fcntl.LOCK_SH):
+            return msgspec.json.decode(file.read(), type=Address)
+    return None
+
+
+def token_of(home: Path) -> str:
+    """The API's token, which is made on first use."""
+    path = home / TOKEN_FILE
+    if not path.exists():
+        fresh = secrets.token_urlsafe(32).encode()
+        with _drafted(home, fresh) as (draft, _), suppress(FileExistsError):
+            os.link(draft, path)
+    path.chmod(0o600)
+    token = path.read_text("utf-8-sig", errors="replace").strip()
+    if not (token and token.isascii() and token.isprintable()):
+        raise UsageError(f"{path} does not hold a token", "Delete it, and a new one is made.")
+    return token
+
+
+@contextmanager
+def _drafted(home: Path, content: bytes) -> Iterator[tuple[Path, int]]:
+    draft = home / f".draft-{secrets.token_hex(8)}"
+    descriptor = os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)
+    try:
+        os.write(descriptor, content)
+        os.fsync(descriptor)
+        yield draft, descriptor
+    finally:
+        draft.unlink(missing_ok=True)
+        os.close(descriptor)
+
+
+def _lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
