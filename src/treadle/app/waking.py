@@ -1,0 +1,205 @@
+"""Carries on the detached sessions: those that a dead runner left, and those that mail has come to.
+
+A parked session is only rows in the store. When the store changes, two indexed queries find what
+is due. Each piece of mail wakes its tree at most once, so mail that has to wait costs nothing.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from treadle.app import starting
+from treadle.app.starting import Supplies
+from treadle.app.submitting import Env
+from treadle.core import events as ev
+from treadle.core.errors import SessionBusy, StoreError, TreadleError, UsageError
+from treadle.core.mail import Say
+from treadle.runtime.driver import Driver
+from treadle.runtime.runtime import Runtime
+from treadle.settings import options as opt
+from treadle.store import log, mailbox, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import Lease, SessionRow, UnknownSession
+
+# A session that cannot go on is tried again at intervals that double between these.
+FIRST_RETRY_SECONDS = 1.0
+LAST_RETRY_SECONDS = 60.0
+OBSTACLE = "obstacle"
+
+logger = logging.getLogger(__name__)
+
+
+class _Retry(NamedTuple):
+    at: float
+    pause: float
+    reason: str
+
+
+class Waker:
+    """The `Submitter` that drives runs in this process."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._tended: dict[str, asyncio.Task[object]] = {}
+        self._retries: dict[str, _Retry] = {}
+        self._environments: dict[str, Env] = {}
+        # Sessions that came from one shell share one copy of its environment.
+        self._copies: dict[frozenset[tuple[str, str]], Env] = {}
+
+    async def start(
+        self, prompt: str, session: str | None, cwd: str, options: opt.Options, env: Env | None
+    ) -> str:
+        supplies = Supplies(env=env, detached=True)
+        driver = await starting.start(self._runtime, prompt, session, cwd, options, supplies)
+        self._adopt(driver, env)
+        return driver.session.id
+
+    async def resume(self, session: str, limits: opt.LimitOptions, env: Env | None) -> None:
+        row = await self._runtime.db.read(sessions.find, session)
+        env = self._environments.get(row.id) if env is None else env
+        supplies = Supplies(env=env, detached=True)
+        if driver := await starting.resume(self._runtime, row, limits, supplies):
+            self._adopt(driver, env)
+
+    async def keep_waking(self) -> None:
+        """Runs until it is cancelled."""
+        for id in await self._runtime.db.read(sessions.parked_with_work):
+            self._retries[id] = _Retry(0, 0, "")
+        try:
+            while True:
+                await self._look_and_wait()
+        finally:
+            for task in self._tended.values():
+                task.cancel()
+
+    async def _look_and_wait(self) -> None:
+        changed = asyncio.create_task(self._runtime.store_changed.wait())
+        try:
+            # It listens before we look, so a change during the look is not missed.
+            await asyncio.sleep(0)
+            await asyncio.wait([changed], timeout=await self._look())
+        finally:
+            changed.cancel()
+
+    async def _look(self) -> float | None:
+        """Wakes what is due, and says how soon to look again if nothing changes."""
+        # What we read of these may be out of date by the time that we have it.
+        busy = set(self._tended)
+        try:
+            due = await self._runtime.db.read(_due)
+        except StoreError as error:
+            logger.error("cannot read the store", extra={"reason": str(error)})
+            return LAST_RETRY_SECONDS
+        busy.update(self._tended)
+        now = time.monotonic()
+        later = {id: retry.at - now for id, retry in self._retries.items() if retry.at > now}
+        for id in (due.keys() | self._retries.keys()) - later.keys() - busy:
+            self._track(id, asyncio.create_task(self._wake(id, due.get(id, ()))))
+        return min(later.values(), default=None)
+
+    def _adopt(self, driver: Driver, env: Env | None) -> None:
+        id = driver.session.id
+        self._environments.pop(id, None)
+        if env is not None:
+            self._environments[id] = self._copies.setdefault(frozenset(env.items()), env)
+        self._retries.pop(id, None)
+        self._track(id, asyncio.create_task(self._see_out(driver)))
+
+    def _track(self, id: str, task: asyncio.Task[object]) -> None:
+        def done(_: object) -> None:
+            if self._tended.get(id) is task:
+                del self._tended[id]
+            self._runtime.store_changed.fire()
+
+        self._tended[id] = task
+        task.add_done_callback(done)
+
+    async def _wake(self, id: str, mail: Sequence[int]) -> None:
+        try:
+            driver = await self._claim(id)
+            if driver and not await self._see_out(driver):
+                return
+            if mail:
+                await self._runtime.db.write(mailbox.notice, mail)
+            self._retries.pop(id, None)
+        except (SessionBusy, UnknownSession):
+            self._retries.pop(id, None)
+        except Exception as error:
+            await self._put_off(id, error)
+
+    async def _claim(self, id: str) -> Driver | None:
+        """Unlike `resume`, waking never retries a limit, or a failure that nobody has answered."""
+        runtime, holder = self._runtime, self._runtime.db.holder
+        if not (row := await runtime.db.read(_wanting, id)):
+            return None
+        supplies = Supplies(env=self._environments.get(id))
+        place = await starting.place_to_resume(runtime, row, {}, supplies)
+
+        def claim(tx: Tx) -> Lease | None:
+            if not (now := _wanting(tx, id)):
+                return None
+            lease = sessions.acquire(tx, id, holder)
+            sessions.set_detached(tx, id)
+            if now.obstacle:
+                log.append(tx, lease, [ev.Noted(OBSTACLE)])
+            if now.finished:
+                starting.go_on(tx, lease, {})
+            return lease
+
+        return await runtime.drive(claim, place, resumed=not row.finished)
+
+    async def _see_out(self, driver: Driver) -> bool:
+        """Says whether the run got as far as it can."""
+        id = driver.session.id
+        logger.info("run taken up", extra={"session": id})
+        await driver.left()
+        if driver.error:
+            await self._put_off(id, driver.error)
+            return False
+        logger.info("run left", extra={"session": id, "status": driver.result().status})
+        return driver.result().status != "interrupted"
+
+    async def _put_off(self, id: str, error: Exception) -> None:
+        reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
+        last = self._retries.get(id, _Retry(0, 0, ""))
+        pause = min(max(2 * last.pause, FIRST_RETRY_SECONDS), LAST_RETRY_SECONDS)
+        self._retries[id] = _Retry(time.monotonic() + pause, pause, reason)
+        if reason == last.reason:
+            return
+        logger.warning("cannot go on", extra={"session": id, "reason": reason})
+        try:
+            await self._runtime.db.write(_record_obstacle, id, reason)
+        except (StoreError, UsageError) as failure:
+            logger.error("cannot record why", extra={"session": id, "reason": str(failure)})
+
+
+def _due(tx: Tx) -> dict[str, list[int]]:
+    return {id: [] for id in sessions.abandoned(tx)} | mailbox.unnoticed(tx)
+
+
+def _wanting(tx: Tx, id: str) -> SessionRow | None:
+    """The session, if it is the daemon's and has a run to carry on or a message to start one."""
+    row = sessions.find(tx, id)
+    if row.held:
+        raise SessionBusy(f"session {id} has a runner")
+    if not row.detached:
+        return None
+    if not row.finished:
+        return row
+    # What was sent before a stop waits for the next run, and does not undo the stop.
+    stop = mailbox.last_stop(tx, id)
+    bodies = [item.body for item in mailbox.pending(tx, id) if item.id > stop]
+    return row if any(isinstance(body, Say) and body.needs_reply for body in bodies) else None
+
+
+def _record_obstacle(tx: Tx, id: str, reason: str) -> None:
+    row = sessions.find(tx, id)
+    if row.obstacle == reason or not row.detached:
+        return
+    # The time since the crash must not count.
+    parking = [ev.Resumed(), ev.Parked("waiting")] if row.status == "interrupted" else []
+    noted = ev.Noted(OBSTACLE, reason, f"the daemon cannot go on: {reason}")
+    log.append(tx, sessions.acquire(tx, id, None), [*parking, noted])
+    sessions.set_obstacle(tx, id, reason)

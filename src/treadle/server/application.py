@@ -1,0 +1,109 @@
+"""The table of all routes, and what every request passes through on its way to one."""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cache
+from typing import Any
+
+from aiohttp import web
+
+from treadle.app.starting import MAX_TEXT_BYTES
+from treadle.core.errors import TreadleError
+from treadle.server import events, monitoring, openapi, sessions
+from treadle.server.guards import check_addressing
+from treadle.server.routing import Backend, Call, Failure, Route, as_json, status_of
+
+# Room for the longest prompt with its escapes, and an environment.
+MAX_BODY_BYTES = 2 * MAX_TEXT_BYTES
+HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+logger = logging.getLogger(__name__)
+
+
+async def get_openapi(call: Call) -> dict[str, Any]:
+    """This document."""
+    return _document()
+
+
+ROUTES = [
+    Route("GET", "/openapi.json", get_openapi, public=True),
+    *monitoring.ROUTES,
+    *sessions.ROUTES,
+    *events.ROUTES,
+]
+
+
+@cache
+def _document() -> dict[str, Any]:
+    return openapi.document(ROUTES)
+
+
+def application(backend: Backend, routes: Sequence[Route] = ROUTES) -> web.Application:
+    @web.middleware
+    async def around(request: web.Request, handler: Handler) -> web.StreamResponse:
+        began = time.monotonic()
+        response = await _guarded(backend, request, handler)
+        _record(backend, request, response.status, time.monotonic() - began)
+        return response
+
+    app = web.Application(middlewares=[around], client_max_size=MAX_BODY_BYTES)
+    app.on_response_prepare.append(_add_headers)
+    for route in routes:
+        app.router.add_route(route.method, route.path, _handler_of(backend, route))
+    return app
+
+
+def _handler_of(backend: Backend, route: Route) -> Handler:
+    async def handle(request: web.Request) -> web.StreamResponse:
+        if not route.public:
+            await backend.authenticate(request)
+        if (request.content_length or 0) > MAX_BODY_BYTES:
+            raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, request.content_length or 0)
+        return await route.respond(Call(backend, request))
+
+    return handle
+
+
+async def _guarded(backend: Backend, request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        check_addressing(request, backend.hosts)
+        return await handler(request)
+    except TreadleError as error:
+        return _failure(status_of(error), error.message, error.hint)
+    except web.HTTPRequestEntityTooLarge:
+        return _failure(413, f"the body is over {MAX_BODY_BYTES:,} bytes")
+    except web.HTTPError as error:
+        response = _failure(error.status, error.reason.lower(), "/openapi.json lists the routes.")
+        if "Allow" in error.headers:
+            response.headers["Allow"] = error.headers["Allow"]
+        return response
+    except (web.HTTPException, ConnectionError):
+        raise
+    except Exception:
+        logger.exception("request failed")
+        return _failure(500, "Treadle itself failed", "The daemon's log has the details.")
+
+
+def _failure(status: int, *words: str) -> web.Response:
+    error, hint, *_ = (text.encode(errors="replace").decode() for text in (*words, ""))
+    response = as_json(Failure(error, hint), status)
+    if status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    for name, value in HEADERS.items():
+        response.headers.setdefault(name, value)
+
+
+def _record(backend: Backend, request: web.Request, status: int, seconds: float) -> None:
+    """By the route and never the path, which can hold a secret and has no end of values."""
+    resource = request.match_info.route.resource
+    method, route = (request.method, resource.canonical) if resource else ("", "")
+    backend.served[method, route, status] += 1
+    level = logging.DEBUG if method == "GET" and status < 400 else logging.INFO
+    facts = {"method": method, "route": route, "status": status, "ms": round(seconds * 1000, 1)}
+    logger.log(level, "request", extra=facts)

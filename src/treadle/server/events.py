@@ -1,0 +1,88 @@
+"""A session's events, as server-sent events."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+
+from treadle.core.errors import UsageError
+from treadle.core.events import Record
+from treadle.server.routing import Call, Route
+from treadle.store import sessions
+
+EVENT_STREAM = "text/event-stream"
+KEEP_ALIVE_SECONDS = 15.0
+
+Seq = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+
+
+async def stream(request: web.Request, frames: AsyncGenerator[bytes, None]) -> web.StreamResponse:
+    """Sends the frames, with a comment now and then so that no proxy takes the line for dead."""
+    response = web.StreamResponse(headers={"Content-Type": EVENT_STREAM, "X-Accel-Buffering": "no"})
+    await response.prepare(request)
+
+    async def keep_alive() -> None:
+        with suppress(ConnectionError):
+            while True:
+                await asyncio.sleep(KEEP_ALIVE_SECONDS)
+                await response.write(b": keep-alive\n\n")
+
+    async def relay() -> None:
+        with suppress(ConnectionError):
+            async with aclosing(frames):
+                async for frame in frames:
+                    await response.write(frame)
+
+    tasks = [asyncio.create_task(work()) for work in (relay, keep_alive)]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+    return response
+
+
+def last_seen(request: web.Request, otherwise: int) -> int:
+    """Where a client that reconnects left off."""
+    try:
+        seen: int = msgspec.convert(
+            request.headers.get("Last-Event-ID") or otherwise, Seq, strict=False
+        )
+    except (msgspec.ValidationError, UnicodeError):
+        raise UsageError("Last-Event-ID must be the `seq` of an event") from None
+    return seen
+
+
+async def follow_events(
+    call: Call, id: str, after: Seq = 0, follow: bool = True, live: bool = False
+) -> web.StreamResponse:
+    """The session's events after `Last-Event-ID`, or else `after`, each with its `seq` as the id.
+
+    The stream stays open across parks and runs, unless `follow` is false. `live` adds frames that
+    have no id and are not replayed exactly: the children's events, and output as it is written.
+    """
+    row = await call.runtime.db.read(sessions.find, id)
+    after = last_seen(call.request, after)
+    if after > row.seq:
+        raise UsageError(f"session {row.id} has only {row.seq} events")
+    until = None if follow else asyncio.ensure_future(asyncio.sleep(0))
+
+    async def frames() -> AsyncGenerator[bytes, None]:
+        async with aclosing(call.runtime.follow(row.id, after, until)) as records:
+            async for record in records:
+                if record.session == row.id and record.seq:
+                    yield b"id: %d\n" % record.seq + _data(record)
+                elif live:
+                    yield _data(record)
+
+    return await stream(call.request, frames())
+
+
+def _data(record: Record) -> bytes:
+    return b"data: " + msgspec.json.encode(record.to_dict()) + b"\n\n"
+
+
+ROUTES = [Route("GET", "/api/sessions/{id}/events", follow_events, media=EVENT_STREAM)]

@@ -1,0 +1,73 @@
+"""What an operator watches: health, Prometheus metrics, and a log of one JSON object a line."""
+
+import json
+import logging
+import sys
+from types import SimpleNamespace
+from typing import Literal, TypedDict
+
+from aiohttp import web
+
+from treadle.app.listing import timestamp
+from treadle.server.routing import Call, Route
+from treadle.store import sessions
+
+_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message"}
+
+
+class Health(TypedDict):
+    status: Literal["ok"]
+
+
+async def get_health(call: Call) -> Health:
+    """Replies for as long as the daemon serves."""
+    return {"status": "ok"}
+
+
+async def get_metrics(call: Call) -> web.Response:
+    """Metrics in Prometheus's text format."""
+    from prometheus_client import ProcessCollector, generate_latest
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+    runtime = call.runtime
+    stored = GaugeMetricFamily("treadle_sessions", "Root sessions stored.", labels=["status"])
+    for status, count in (await runtime.db.read(sessions.count_by_status)).items():
+        stored.add_metric([status], count)
+    labels = ["method", "route", "status"]
+    served = CounterMetricFamily("treadle_http_requests", "Requests served.", labels=labels)
+    for values, count in call.backend.served.items():
+        served.add_metric([str(value) for value in values], count)
+    families = [
+        stored,
+        served,
+        GaugeMetricFamily("treadle_sessions_driven", "Sessions held.", len(runtime.drivers)),
+        GaugeMetricFamily("treadle_slots_free", "Room for more at work.", runtime.slots.free),
+        *ProcessCollector(registry=None).collect(),
+    ]
+    return web.Response(text=generate_latest(SimpleNamespace(collect=lambda: families)).decode())
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        facts = {
+            name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS
+        }
+        if record.exc_info:
+            facts["traceback"] = self.formatException(record.exc_info)
+        level, event = record.levelname.lower(), record.getMessage()
+        line = {"at": timestamp(record.created), "level": level, "event": event, **facts}
+        return json.dumps(line, default=str)
+
+
+def log_as_json(level: str) -> None:
+    """Libraries are heard from warnings up, since their other lines can hold URLs with keys."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_JsonLines())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("treadle").setLevel(level.upper())
+
+
+ROUTES = [
+    Route("GET", "/healthz", get_health, public=True),
+    Route("GET", "/metrics", get_metrics, media="text/plain"),
+]
