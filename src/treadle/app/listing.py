@@ -22,6 +22,8 @@ def describe_session(row: SessionRow) -> dict[str, Any]:
         "worktree": row.settings.checkout and row.settings.cwd,
         "model": row.settings.model,
         "mode": row.settings.grant.mode,
+        "detached": row.detached,
+        "obstacle": row.obstacle,
         "created": timestamp(row.created),
         "updated": timestamp(row.updated),
     }

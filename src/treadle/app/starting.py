@@ -13,7 +13,7 @@ from treadle.app.features import check_tool_names
 from treadle.app.prompts import ImageSource, expand, images_from
 from treadle.app.timeline import refuse_in_mid_undo
 from treadle.core import events as ev
-from treadle.core.errors import UsageError
+from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
 from treadle.runtime import budget
@@ -44,6 +44,8 @@ class Supplies(NamedTuple):
     output_type: Any = None
     # An editor's servers. One of the config's with the same name wins.
     mcp: Mapping[str, McpServer] = {}
+    # The daemon carries the run on from here.
+    detached: bool = False
 
 
 def text_fault(text: str) -> str | None:
@@ -104,13 +106,14 @@ async def start(
         if row is None:
             sessions.create(tx, id, "chat", place.clean_text(typed))
         elif not row.finished:
-            raise UsageError(
+            raise SessionBusy(
                 f"session {id} has an unfinished run ({row.status})",
                 f"Carry it on with `treadle resume {id}`, or end it with `treadle stop {id}`.",
             )
         lease = sessions.acquire(tx, id, holder)
         if row:
             refuse_in_mid_undo(tx, row)
+        sessions.set_detached(tx, id, supplies.detached)
         for say in preface:
             mailbox.post(tx, id, say)
         log.open_run(tx, lease, ev.RunStarted(settings), message)
@@ -192,20 +195,28 @@ async def resume(
         raise UsageError(f"{row.id} is a child session", f"Resume its root, {row.root}.")
     if not await runtime.db.read(_has_work, row.id):
         return None
-    directory = working_directory(row.settings.project)
-    place = _place(runtime, directory, supplies)
-    await _check_models(place, _with_limits(row.settings, limits))
-    await _check_tools(runtime, row, place)
+    place = await place_to_resume(runtime, row, limits, supplies)
     holder = runtime.db.holder
 
     def claim(tx: Tx) -> Lease | None:
         if not _has_work(tx, row.id):
             return None
         lease = sessions.acquire(tx, row.id, holder)
-        _go_on(tx, lease, limits)
+        sessions.set_detached(tx, row.id, supplies.detached)
+        go_on(tx, lease, limits)
         return lease
 
     return await runtime.drive(claim, place, resumed=not row.finished)
+
+
+async def place_to_resume(
+    runtime: Runtime, row: SessionRow, limits: opt.LimitOptions, supplies: Supplies
+) -> Place:
+    """Raises `UsageError` if the session lacks something that it needs to go on."""
+    place = _place(runtime, working_directory(row.settings.project), supplies)
+    await _check_models(place, _with_limits(row.settings, limits))
+    await _check_tools(runtime, row, place)
+    return place
 
 
 def _has_work(tx: Tx, id: str) -> bool:
@@ -214,7 +225,7 @@ def _has_work(tx: Tx, id: str) -> bool:
     return not row.finished or row.resumable or unread
 
 
-def _go_on(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
+def go_on(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
     row = sessions.find(tx, lease.session)
     refuse_in_mid_undo(tx, row)
     settings = _with_limits(row.settings, limits)

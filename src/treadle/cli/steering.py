@@ -50,7 +50,12 @@ async def send(runtime: Runtime, session: str, text: str, after: bool, key: str 
 
 async def _say_what_follows(runtime: Runtime, session: str, done: str) -> None:
     row = await runtime.db.read(lambda tx: sessions.find(tx, sessions.find(tx, session).root))
-    click.echo(done if row.held else f"{done} · go on with: treadle resume {row.id}", err=True)
+    if row.detached and not row.held:
+        from treadle.app.daemon import address_of
+
+        done += "" if address_of(runtime.home) else " · it goes on once `treadle serve` runs"
+    tended = row.held or row.detached
+    click.echo(done if tended else f"{done} · go on with: treadle resume {row.id}", err=True)
 
 
 @click.command()
