@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from treadle.core.content import Value
-from treadle.core.errors import UsageError
+from treadle.core.errors import TreadleError, UsageError
 
 LOCK_FILE = "daemon.lock"
 ADDRESS_FILE = "daemon.json"
@@ -19,6 +20,7 @@ LOG_FILE = "daemon.log"
 TOKEN_FILE = "token"
 # Long enough for a daemon that was told to end to let go of its sessions.
 HANDOVER_SECONDS = 2.0
+ENDING_SECONDS = 60
 
 
 class Address(Value, frozen=True):
@@ -33,7 +35,8 @@ class Address(Value, frozen=True):
 
 @contextmanager
 def sole_daemon(home: Path) -> Iterator[None]:
-    with (home / LOCK_FILE).open("ab") as file:
+    (home / LOCK_FILE).touch(0o600)
+    with (home / LOCK_FILE).open("rb") as file:
         deadline = time.monotonic() + HANDOVER_SECONDS
         while not _lock(file.fileno(), fcntl.LOCK_EX):
             if time.monotonic() > deadline:
@@ -96,4 +99,20 @@ def _lock(descriptor: int, kind: int) -> bool:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
+    return True
+
+
+def end_daemon(home: Path) -> bool:
+    """Returns when the daemon has let go of its sessions, and says whether there was one."""
+    if not (address := address_of(home)):
+        return False
+    with suppress(ProcessLookupError):
+        os.kill(address.pid, signal.SIGTERM)
+    deadline = time.monotonic() + ENDING_SECONDS
+    with (home / LOCK_FILE).open("rb") as file:
+        # A service manager may start the next one before we have seen the lock free.
+        while not _lock(file.fileno(), fcntl.LOCK_SH) and address_of(home) in (None, address):
+            if time.monotonic() > deadline:
+                raise TreadleError(f"the daemon, process {address.pid}, has not ended")
+            time.sleep(0.05)
     return True

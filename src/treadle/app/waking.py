@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from treadle.app import starting
@@ -26,7 +27,6 @@ from treadle.store.sessions import Lease, SessionRow, UnknownSession
 # A session that cannot go on is tried again at intervals that double between these.
 FIRST_RETRY_SECONDS = 1.0
 LAST_RETRY_SECONDS = 60.0
-OBSTACLE = "obstacle"
 
 logger = logging.getLogger(__name__)
 
@@ -121,8 +121,7 @@ class Waker:
             driver = await self._claim(id)
             if driver and not await self._see_out(driver):
                 return
-            if mail:
-                await self._runtime.db.write(mailbox.notice, mail)
+            await self._runtime.db.write(_record_done, id, mail)
             self._retries.pop(id, None)
         except (SessionBusy, UnknownSession):
             self._retries.pop(id, None)
@@ -141,9 +140,7 @@ class Waker:
             if not (now := _wanting(tx, id)):
                 return None
             lease = sessions.acquire(tx, id, holder)
-            sessions.set_detached(tx, id)
-            if now.obstacle:
-                log.append(tx, lease, [ev.Noted(OBSTACLE)])
+            sessions.set_obstacle(tx, id, None)
             if now.finished:
                 starting.go_on(tx, lease, {})
             return lease
@@ -166,13 +163,11 @@ class Waker:
         last = self._retries.get(id, _Retry(0, 0, ""))
         pause = min(max(2 * last.pause, FIRST_RETRY_SECONDS), LAST_RETRY_SECONDS)
         self._retries[id] = _Retry(time.monotonic() + pause, pause, reason)
-        if reason == last.reason:
-            return
-        logger.warning("cannot go on", extra={"session": id, "reason": reason})
-        try:
-            await self._runtime.db.write(_record_obstacle, id, reason)
-        except (StoreError, UsageError) as failure:
-            logger.error("cannot record why", extra={"session": id, "reason": str(failure)})
+        if is_news := reason != last.reason:
+            logger.warning("cannot go on", extra={"session": id, "reason": reason})
+        # The store itself may be the obstacle.
+        with suppress(StoreError, UsageError):
+            await self._runtime.db.write(_record_obstacle, id, reason, is_news)
 
 
 def _due(tx: Tx) -> dict[str, list[int]]:
@@ -194,12 +189,17 @@ def _wanting(tx: Tx, id: str) -> SessionRow | None:
     return row if any(isinstance(body, Say) and body.needs_reply for body in bodies) else None
 
 
-def _record_obstacle(tx: Tx, id: str, reason: str) -> None:
+def _record_done(tx: Tx, id: str, mail: Sequence[int]) -> None:
+    mailbox.notice(tx, mail)
+    sessions.set_obstacle(tx, id, None)
+
+
+def _record_obstacle(tx: Tx, id: str, reason: str, is_news: bool) -> None:
     row = sessions.find(tx, id)
     if row.obstacle == reason or not row.detached:
         return
     # The time since the crash must not count.
     parking = [ev.Resumed(), ev.Parked("waiting")] if row.status == "interrupted" else []
-    noted = ev.Noted(OBSTACLE, reason, f"the daemon cannot go on: {reason}")
-    log.append(tx, sessions.acquire(tx, id, None), [*parking, noted])
+    news = [ev.Noted("daemon", text=f"the daemon cannot go on: {reason}")] if is_news else []
+    log.append(tx, sessions.acquire(tx, id, None), [*parking, *news])
     sessions.set_obstacle(tx, id, reason)

@@ -12,6 +12,7 @@ from treadle.cli.common import (
     flags,
     limit_flags,
     options_from,
+    print_json,
     run_flags,
     spec_flag,
     spec_under,
@@ -20,11 +21,15 @@ from treadle.cli.common import (
 )
 from treadle.cli.watching import Signals, watch
 from treadle.core.errors import UsageError
+from treadle.runtime.result import result_of
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
 
 json_lines_flag = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object a line, and last the result."
+)
+detach_flag = click.option(
+    "--detach", is_flag=True, help="Hand it to the daemon, which starts if need be, and return."
 )
 session_flags = flags(
     click.option("--session", metavar="NAME", help="Create this session, or continue it."),
@@ -56,6 +61,7 @@ def _prompt(context: click.Context, argument: click.Parameter, text: str | None)
 @spec_flag
 @session_flags
 @run_flags
+@detach_flag
 @json_lines_flag
 @with_runtime
 async def run(
@@ -65,6 +71,7 @@ async def run(
     session: str | None,
     latest: bool,
     directory: str | None,
+    detach: bool,
     as_json: bool,
     **values: Any,
 ) -> int:
@@ -82,6 +89,11 @@ async def run(
     if session is None and not latest:
         session = given.session
     session = await chosen_session(runtime, session, latest, directory)
+    if detach:
+        from treadle.app import detaching
+
+        id = await detaching.start(runtime, prompt, session, directory, options)
+        return await _report_detached(runtime, id, as_json)
     attended, signals = at_terminal() and not as_json, Signals(runtime)
     driver = await starting.start(
         runtime, prompt, session, directory, options, Supplies(attended=attended)
@@ -92,17 +104,34 @@ async def run(
 @click.command()
 @click.argument("session", required=False)
 @limit_flags
+@detach_flag
 @json_lines_flag
 @with_runtime
-async def resume(runtime: Runtime, session: str | None, as_json: bool, **limits: Any) -> int:
+async def resume(
+    runtime: Runtime, session: str | None, detach: bool, as_json: bool, **limits: Any
+) -> int:
     """Carry on an unfinished run, with its recorded settings.
 
     With no SESSION, this directory's latest unfinished one. A finished run prints its result again.
     """
     session = session or await _latest(runtime, ".", prefer_unfinished=True)
+    if detach:
+        from treadle.app import detaching
+
+        id = await detaching.hand_over(runtime, session, options_from(limits))
+        return await _report_detached(runtime, id, as_json)
     attended, signals = at_terminal() and not as_json, Signals(runtime)
     going = await resumed(runtime, session, options_from(limits), Supplies(attended=attended))
     return await watch(runtime, going, signals, as_json, attended)
+
+
+async def _report_detached(runtime: Runtime, id: str, as_json: bool) -> int:
+    if as_json:
+        print_json((await runtime.db.read(result_of, id)).to_dict())
+    else:
+        click.echo(id)
+        click.echo(f"handed to the daemon · watch it with: treadle show {id} --follow", err=True)
+    return 0
 
 
 async def chosen_session(

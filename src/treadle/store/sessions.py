@@ -201,7 +201,7 @@ def set_detached(tx: Tx, id: str, detached: bool = True) -> None:
     tx.run("UPDATE sessions SET detached = ?, obstacle = NULL WHERE id = ?", int(detached), id)
 
 
-def set_obstacle(tx: Tx, id: str, reason: str) -> None:
+def set_obstacle(tx: Tx, id: str, reason: str | None) -> None:
     tx.run("UPDATE sessions SET obstacle = ? WHERE id = ?", reason, id)
 
 

@@ -1,0 +1,80 @@
+"""`service`: the daemon in the background."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Sequence
+
+import click
+
+from treadle.app import units
+from treadle.app.daemon import address_of, end_daemon
+from treadle.app.detaching import SERVE, ensure_daemon
+from treadle.cli.common import json_flag, print_json
+from treadle.cli.serving import listening_flags
+from treadle.core.errors import UsageError
+from treadle.settings.home import home_path, prepare
+
+
+@click.group()
+def service() -> None:
+    """Keep the daemon running in the background."""
+
+
+@service.command()
+@listening_flags
+@click.option("--print", "only_print", is_flag=True, help="Print the unit, and write nothing.")
+def install(host: str, port: int | None, hosts: Sequence[str], only_print: bool) -> None:
+    """Write a systemd or launchd unit for `treadle serve`, and say how to start it."""
+    home = home_path(os.environ)
+    command = [*SERVE, f"--host={host}", *(f"--allow-host={name}" for name in hosts)]
+    command += [] if port is None else [f"--port={port}"]
+    unit = units.unit_for(sys.platform, command, home, os.environ)
+    if only_print:
+        return click.echo(unit.content, nl=False)
+    prepare(home)
+    unit.path.parent.mkdir(parents=True, exist_ok=True)
+    unit.path.write_bytes(unit.content)
+    first = ["treadle service stop"] if address_of(home) else []
+    _advise(f"Wrote {unit.path}. To start it now and at each login, run:", [*first, *unit.enable])
+    return click.echo("It has none of this shell's keys. docs/daemon.md says how to supply them.")
+
+
+@service.command()
+def uninstall() -> None:
+    """Remove the unit, and say how to end the daemon that it started."""
+    unit = units.unit_for(sys.platform, SERVE, home_path(os.environ), os.environ)
+    if not unit.path.exists():
+        raise UsageError(f"there is no unit at {unit.path}")
+    units.remove(unit)
+    _advise(f"Removed {unit.path}. To end it now, run:", unit.disable)
+
+
+def _advise(heading: str, commands: Sequence[str]) -> None:
+    click.echo("\n  ".join([heading, *commands]))
+
+
+@service.command()
+def start() -> None:
+    """Start the daemon with this shell's environment, unless it runs already."""
+    address = asyncio.run(ensure_daemon(prepare(home_path(os.environ)), os.environ))
+    click.echo(f"running at {address.url}")
+
+
+@service.command()
+def stop() -> None:
+    """End the daemon. Commands go on, and the next daemon resumes the runs."""
+    click.echo("stopped" if end_daemon(home_path(os.environ)) else "not running")
+
+
+@service.command()
+@json_flag
+def status(as_json: bool) -> None:
+    """Say where the daemon listens. The exit code is 1 if none runs."""
+    address = address_of(home_path(os.environ))
+    if as_json:
+        url, pid = (address.url, address.pid) if address else (None, None)
+        print_json({"running": bool(address), "url": url, "pid": pid})
+    else:
+        click.echo(f"running at {address.url}, process {address.pid}" if address else "not running")
+    sys.exit(0 if address else 1)
