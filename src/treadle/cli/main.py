@@ -34,6 +34,8 @@ COMMANDS = {
     "replay": "records",
     "stats": "upkeep",
     "gc": "upkeep",
+    "serve": "serving",
+    "service": "service",
     "acp": "acp",
     "mcp": "mcp",
     "models": "setup",
