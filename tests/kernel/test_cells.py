@@ -36,6 +36,7 @@ async def test_cells_share_variables_and_survive_their_errors(model, run):
     assert shown[6] == "(41, 1)"
 
 
+@pytest.mark.slow
 async def test_a_picture_is_returned_as_an_image(model, run):
     png = b"\x89PNG\r\n\x1a\n" + base64.b64decode("AAAADUlIRFI=")
     await results(model, run, f"class P:\n    def _repr_png_(self): return {png!r}\nP()")
@@ -90,6 +91,7 @@ async def test_a_question_parks_the_run_and_the_cell_goes_on(model, run, runner,
     assert (project / "effects").read_text() == "once"
 
 
+@pytest.mark.slow
 async def test_a_spent_budget_parks_a_batch_and_nothing_is_paid_twice(model, run, runner):
     model.respond(lambda request: say("a").with_usage(2000, 1), when="ASK")
     model.script(cell("final(len(llm_map(f'ASK {n}' for n in range(20))))"))
@@ -98,6 +100,7 @@ async def test_a_spent_budget_parks_a_batch_and_nothing_is_paid_twice(model, run
     assert len(asked(model)) == 20
 
 
+@pytest.mark.slow
 async def test_children_return_values_within_the_limits(model, run, configure, home):
     configure("[agents]\nwidth = 1")
     code = "try: agent('deeper')\nexcept CallError: final({'sum': sum(input)})"
@@ -107,6 +110,7 @@ async def test_children_return_values_within_the_limits(model, run, configure, h
     assert len(kernels(home)) == 1
 
 
+@pytest.mark.slow
 async def test_a_stop_keeps_the_variables_and_leaves_no_process(model, start, run, project, home):
     code = "x = 5\ntools.bash(command='touch began; sleep 600')"
     model.script(cell(code), cell("x"), say("done"))
@@ -119,6 +123,7 @@ async def test_a_stop_keeps_the_variables_and_leaves_no_process(model, start, ru
     assert model.last_tool_result.endswith("\n5")
 
 
+@pytest.mark.slow
 async def test_a_confined_session_never_gets_an_unconfined_kernel(model, run, tmp_path):
     from treadle.jobs.sandbox.detection import Missing, detect
 
@@ -134,6 +139,16 @@ async def test_a_confined_session_never_gets_an_unconfined_kernel(model, run, tm
     assert "do not leave the sandbox" in outside and "NameError" in outside
 
 
+@pytest.mark.slow
+async def test_the_summary_names_the_variables(model, start, runner):
+    model.script(cell("rows = [1, 2]"), say("done").with_delay(60))
+    await start()
+    await eventually(lambda: len(model.requests) == 2)
+    features = runner._runtime.drivers["s"].session.equipment.features
+    assert any("rows: list[2]" in feature.summary() for feature in features)
+
+
+@pytest.mark.slow
 async def test_the_kernel_runs_in_the_projects_environment(model, run, project):
     venv.create(project / ".venv", symlinks=True)
     (project / "json.py").write_text("raise SystemExit")

@@ -97,10 +97,10 @@ class Saves:
     def _restore(self, entries: dict[str, Any], file: IO[bytes]) -> None:
         """A value may need a class, and a class a value, so it goes round while that helps."""
         left = dict(entries)
-        while done := [name for name in left if self._bring_back(name, *left[name], file=file)]:
+        while done := [name for name in left if self._bring_back(file, name, *left[name])]:
             left = {name: entry for name, entry in left.items() if name not in done}
 
-    def _bring_back(self, name: str, kind: str, detail: Any, file: IO[bytes]) -> bool:
+    def _bring_back(self, file: IO[bytes], name: str, kind: str, detail: Any) -> bool:
         try:
             if kind == "module":
                 self._namespace[name] = importlib.import_module(detail)
