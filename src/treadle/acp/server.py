@@ -1,6 +1,7 @@
 """The protocol's methods. An editor's session id is Treadle's."""
 
 import os
+import stat
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -143,16 +144,13 @@ def _as_protocol_errors() -> Iterator[None]:
 
 async def serve(runtime: Runtime, options: Options) -> None:
     """Until the editor closes standard input."""
+    if not {stat.S_IFMT(os.fstat(fd).st_mode) for fd in (0, 1)} <= {stat.S_IFIFO, stat.S_IFSOCK}:
+        raise UsageError("treadle acp talks to an editor over pipes", "Have the editor start it.")
     # Whatever a plug-in or a library prints must not land among the protocol's messages.
     protocol = os.fdopen(os.dup(1), "w")
     os.dup2(sys.stderr.fileno(), 1)
-    try:
-        with redirect_stdout(protocol):
-            reader, writer = await stdio_streams()
-    except ValueError:
-        raise UsageError(
-            "treadle acp talks to an editor over pipes", "Have the editor start it."
-        ) from None
+    with redirect_stdout(protocol):
+        reader, writer = await stdio_streams()
     server = Server(runtime, options)
     try:
         await acp.run_agent(cast(acp.Agent, server), writer, reader)

@@ -99,6 +99,7 @@ async def test_no_commit_leaves_a_call_of_its_own_open(other, run, runner, proje
     assert (project / "effects").read_text() == "once\nonce\n"
 
 
+@pytest.mark.slow
 async def test_a_session_changes_hands_in_both_directions(other, run, model):
     other.script([{"run": "echo theirs"}, DONE], [DONE])
     model.respond(lambda request: say("ours"))
@@ -111,6 +112,7 @@ async def test_a_session_changes_hands_in_both_directions(other, run, model):
     assert "theirs" not in other.prompts[1]
 
 
+@pytest.mark.slow
 async def test_an_agent_that_cannot_load_is_told_the_conversation(other, run):
     other.script([{"say": "first answer"}], [DONE], loads=False)
     await run("one", **OTHER)
@@ -129,6 +131,7 @@ async def test_a_permission_request_is_our_question(other, start, project):
     assert (project / "effects").read_text() == "once\n"
 
 
+@pytest.mark.slow
 async def test_the_reason_for_a_denial_follows_the_turn(other, start, project):
     other.script([ASKS], [DONE])
     run = await start(mode="ask", attended=True, **OTHER)
@@ -146,6 +149,7 @@ async def test_a_deny_rule_refuses_its_request(other, run, runner, project):
     assert not (project / "effects").exists()
 
 
+@pytest.mark.slow
 async def test_a_request_that_cannot_be_made_out_is_asked_about(other, run):
     other.script([{"call": {"kind": "execute", "rawInput": {"script": "x"}}, "ask": True}])
     (question,) = (await run(mode="auto", **OTHER)).questions
@@ -163,6 +167,7 @@ async def test_a_parked_approval_holds_once_after_resume(other, run, runner, pro
     assert "denied it" in other.prompts[2]
 
 
+@pytest.mark.slow
 async def test_stop_cancels_it_and_the_next_run_is_not_asked(other, start, run, runner):
     other.script([EFFECT | {"unfinished": True}, {"wait": True}], [DONE])
     running = await start("one", **OTHER)
@@ -174,6 +179,7 @@ async def test_stop_cancels_it_and_the_next_run_is_not_asked(other, start, run, 
     assert other.prompts == ["one", "two"]
 
 
+@pytest.mark.slow
 async def test_a_steer_waits_for_its_next_turn(other, start, project):
     other.script([{"run": "until [ -e go ]; do sleep 0.02; done"}], [DONE])
     run = await start("one", **OTHER)
@@ -193,6 +199,7 @@ async def test_its_death_in_a_turn_is_an_unknown_outcome(other, run, runner):
     assert "the user answered: done" in other.prompts[1]
 
 
+@pytest.mark.slow
 async def test_a_refused_prompt_is_sent_again_on_resume(other, run, runner):
     other.script([{"error": "Authentication required"}], [DONE])
     result = await run("one", **OTHER)
@@ -201,6 +208,7 @@ async def test_a_refused_prompt_is_sent_again_on_resume(other, run, runner):
     assert other.prompts == ["one", "one"]
 
 
+@pytest.mark.slow
 async def test_an_idle_turn_that_is_let_go_goes_on_unasked(other, runner, project):
     other.script([{"say": "hm"}, {"wait": True}], [DONE])
     async with treadle.Runner() as leaving:
@@ -209,6 +217,7 @@ async def test_an_idle_turn_that_is_let_go_goes_on_unasked(other, runner, projec
     assert "Go on" in other.prompts[1]
 
 
+@pytest.mark.slow
 async def test_undo_reverts_its_files_and_gives_it_a_new_session(other, run, runner, project):
     other.script([EFFECT, DONE], [DONE])
     await run("one", **OTHER)
@@ -218,6 +227,7 @@ async def test_undo_reverts_its_files_and_gives_it_a_new_session(other, run, run
     assert (other.prompts, len(other.heard("session/new"))) == (["one", "one"], 2)
 
 
+@pytest.mark.slow
 async def test_auto_asks_because_its_commands_have_no_sandbox(other, run):
     if isinstance(detect(), Missing):
         pytest.skip("needs a sandbox")
@@ -226,6 +236,7 @@ async def test_auto_asks_because_its_commands_have_no_sandbox(other, run):
     assert "outside the sandbox" in question.text
 
 
+@pytest.mark.slow
 async def test_it_works_as_a_child(other, run, model):
     other.script([{"say": "child's report"}])
     model.script(call("agent", task="look", model="acp/other"), say("ok"))
@@ -240,6 +251,7 @@ async def test_a_read_only_child_is_refused(other, run, model):
     assert "cannot hold it to read-only" in model.last_tool_result
 
 
+@pytest.mark.slow
 async def test_a_failed_check_sends_it_back(other, run):
     other.script([DONE], [{"run": "touch made"}, DONE])
     assert (await run(until="test -e made", **OTHER)).status == "completed"
@@ -272,6 +284,7 @@ async def test_what_cannot_be_kept_is_refused_up_front(other, start, runner, opt
         ('command = "sleep"\nargs = ["60"]\nstart_timeout = 0.1', "did not answer"),
     ],
 )
+@pytest.mark.slow
 async def test_an_agent_that_does_not_start_is_explained(configure, run, table, said):
     configure(f"[acp.other]\n{table}")
     result = await asyncio.wait_for(run(**OTHER), 30)

@@ -1,12 +1,15 @@
 """opencode, which `.ci/acp` installs, as the agent. Its model is the scripted one."""
 
+import asyncio
 import json
 import os
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.harness import until
 from treadle.testing import call, say
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "treadle-acp"
@@ -80,3 +83,14 @@ async def test_opencode_goes_on_after_a_parked_approval(run, runner, model, proj
     assert (result.status, result.text) == ("completed", "done")
     assert (project / "effects").read_text() == "once\n"
     assert "<conversation>" not in model.requests[-1].text
+
+
+async def test_stop_ends_opencodes_command(start, model, project):
+    model.script(call("bash", command="echo $$ > pid; echo began; sleep 100", description="Wait"))
+    run = await start("wait", **OPENCODE)
+    pid = project / "pid"
+    await asyncio.to_thread(until, lambda: pid.exists() and pid.read_text())
+    await run.stop()
+    assert (await run.wait()).status == "stopped"
+    state = ["ps", "-o", "stat=", "-p", pid.read_text().strip()]
+    until(lambda: subprocess.run(state, capture_output=True).stdout.strip()[:1] in (b"", b"Z"))

@@ -88,7 +88,8 @@ def _events(tx: Tx, session: str, after: int) -> Iterator[ev.Event]:
 async def settle(session: Session) -> bool:
     """Tells the history what became of a turn that was cut off. False: a person must say first."""
     known = of(session)
-    if known.theirs and await session.runtime.db.read(_rewritten, known):
+    rewritten = known.theirs is not None and await session.runtime.db.read(_rewritten, known)
+    if rewritten:
         known = replace(known, theirs=None)
         await session.commit(known.noted())
     if known.question:
