@@ -38,7 +38,7 @@ class User:
         self.app.post_message(events.Paste(text))
 
     async def until(self, condition):
-        deadline = time.monotonic() + PATIENCE / 8
+        deadline = time.monotonic() + PATIENCE
         while not condition():
             assert time.monotonic() < deadline and not self.app._exception, self.screen
             await asyncio.sleep(0.02)

@@ -37,6 +37,7 @@ async def test_a_steer_comes_before_a_follow_up_and_either_can_be_taken_back(ter
     async with terminal() as user:
         user.send("go")
         await user.until(lambda: model.requests and "Enter steers" in user.screen)
+        await user.sees(" go\n")
         user.send("later", "tab")
         user.send("now")
         user.send("oops")
@@ -172,7 +173,7 @@ async def test_a_large_paste_and_a_dropped_image_are_sent_whole(terminal, model,
         user.press("enter")
         await user.idle("seen", "more lines")
         assert "\x1b" not in user.screen
-        assert "[image/png]" in user.chat.transcript.conversation.entries[0].text
+        assert "[image/png]" in user.chat.transcript.conversation.entries[1].text
     assert model.requests[0].last.startswith("line \x1b[2J\n" * 500)
 
 
@@ -252,13 +253,41 @@ async def test_a_click_opens_a_row_and_a_drag_copies(terminal, model):
         user.send("go")
         await user.idle("copy 日本語")
         assert "hidden line" not in user.screen
-        await user.pilot.click("Transcript", (5, 2))
+        await user.pilot.click("Transcript", (5, 6))
         await user.sees("hidden line")
-        await user.pilot.mouse_down("Transcript", (5, 5))
-        await user.pilot.hover("Transcript", (30, 5))
-        await user.pilot.mouse_up("Transcript", (30, 5))
+        await user.pilot.mouse_down("Transcript", (5, 10))
+        await user.pilot.hover("Transcript", (30, 10))
+        await user.pilot.mouse_up("Transcript", (30, 10))
         await user.until(lambda: user.app.clipboard)
         assert user.app.clipboard == "日本語 this"
+        await user.pilot.click(offset=(0, 0))
+        user.press(*"still typing")
+        await user.sees("still typing")
+
+
+@slow
+async def test_a_first_run_s_notice_is_not_missed(terminal, model, project):
+    (project / ".mcp.json").write_text("{}")
+    model.script(say("hello"))
+    async with terminal(None) as user:
+        user.send("go")
+        await user.idle("hello", "This project is not trusted")
+
+
+@slow
+async def test_undo_takes_the_run_off_the_screen_and_new_starts_afresh(terminal, model):
+    model.script(say("first answer"), say("second answer"))
+    async with terminal() as user:
+        for text in ("first", "second"):
+            user.send(text)
+            await user.idle(f"{text} answer")
+        user.send("/undo")
+        await user.until(lambda: "second answer" not in user.screen)
+        await user.sees("first answer", "undid 1 run")
+        user.press("ctrl+c")
+        user.send("/new")
+        await user.until(lambda: "first answer" not in user.screen)
+        assert user.desk.session != "s"
 
 
 @slow

@@ -11,6 +11,7 @@ from treadle.core import live
 from treadle.core.content import Text
 from treadle.core.text import visible
 from treadle.testing import bash, call, say, think
+from treadle.tui import conversation
 from treadle.tui.conversation import Conversation, Entry
 from treadle.tui.drawing import Drawing
 from treadle.tui.markdown import Document
@@ -124,3 +125,8 @@ def test_an_undo_leaves_what_stands_to_be_read_again():
         ev.Message("kept"), ev.Message("undone"), ev.Rewound(1, 1, False, 1, (), {}, {}, 0, None)
     )
     assert ([entry.text for entry in shown.entries], shown.after) == (["undid 1 run"], 1)
+
+
+def test_the_manual_lists_the_keys_that_f1_does():
+    keys = Path(conversation.__file__).with_name("keys.md").read_text()
+    assert keys in (Path(__file__).parents[2] / "docs/terminal.md").read_text()

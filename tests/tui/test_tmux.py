@@ -107,15 +107,20 @@ def test_attach_takes_over_from_a_killed_run_and_lets_go_on_a_hang_up(tmux, agen
     assert agent.read("effects") == "once\n"
 
 
-def test_the_draft_is_edited_in_the_user_s_editor(tmux, model):
-    tmux("set-environment", "-g", "EDITOR", 'sh -c \'echo " and more" >> "$0"\'')
-    tmux.open()
+def test_the_run_goes_on_while_the_draft_is_in_the_user_s_editor(tmux, model, project):
+    editor = 'touch go; until [ -e edited ]; do sleep 0.05; done; echo " and more" >> "$0"'
+    tmux("set-environment", "-g", "EDITOR", shlex.join(["sh", "-c", editor]))
+    model.script(bash(EFFECT), *[bash("seq 99")] * 20, bash("touch edited"), say("finished"))
+    tmux.open("--mode", "full")
     tmux.sees("Ask anything")
+    tmux.send("go")
+    tmux.sees("│ began")
     tmux("send-keys", "some", "C-g")
     tmux.sees("some and more")
+    tmux.sees("finished")
 
 
-@pytest.mark.parametrize("arguments", [(), ("-c",), ("--mode", "ask")])
+@pytest.mark.parametrize("arguments", [(), ("-c", "--mode", "ask")])
 def test_with_no_terminal_it_says_what_to_do(agent, arguments):
     ended = agent.cli(*arguments)
     assert ended.code == 2

@@ -171,8 +171,7 @@ class Chat(View):
         seat, before = self.seat, self.seat.desk.session
         with self.waiting_for(one_line(text, 40) if is_command(text) else ""), self._output(text):
             outcome = await seat.submit(text, images, after)
-        moved = seat.desk.session != before or (before and not seat.watch)
-        if moved or outcome.action == "reload":
+        if seat.desk.session != before or outcome.action == "reload":
             await self.open(seat.desk.session)
         if (outcome.text or outcome.diff) and not text.lstrip().startswith("!"):
             self.transcript.add(Entry("user", text))

@@ -1,8 +1,8 @@
 """Where the user types."""
 
+import asyncio
 import os
 import shlex
-import subprocess
 import tempfile
 import time
 from contextlib import suppress
@@ -85,13 +85,14 @@ class Composer(TextArea):
         event.stop()
 
     async def edit_outside(self) -> None:
-        """Blocks until the user's editor exits."""
+        """The run goes on meanwhile, with nothing drawn over the user's editor."""
         editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "message.md")
             path.write_text(self.draft, errors="replace")
-            with self.app.suspend():
-                status = subprocess.call(f"{editor} {shlex.quote(str(path))}", shell=True)
+            with self.app.batch_update(), self.app.suspend():
+                command = f"{editor} {shlex.quote(str(path))}"
+                status = await (await asyncio.create_subprocess_shell(command)).wait()
             if status or not path.exists():
                 raise UsageError(f"{editor} failed, so the draft is as it was", "Check EDITOR.")
             self.draft = path.read_text("utf-8-sig", errors="replace").rstrip("\n")

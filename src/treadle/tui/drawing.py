@@ -97,9 +97,7 @@ def _call(entry: Entry, width: int, opened: bool) -> list[Strip]:
     if opened and (title.cell_len > width or "\n" in entry.summary):
         lines += wrapped(visible(entry.summary), "", width, "    ")
     if changes:
-        # The row names the file already.
-        hunks = next((place for place, line in enumerate(changes) if line.startswith("@@")), -1)
-        shown, hidden = _folded(changes if opened else changes[hunks + 1 :], FOLDED_LINES, opened)
+        shown, hidden = _folded(changes if opened else _gist(changes), FOLDED_LINES, opened)
         return lines + _diff(shown, width, MARGIN) + _more(hidden, MARGIN, width)
     if entry.text.strip() and (
         opened or entry.progress == "failed" or entry.tool not in QUIET_TOOLS
@@ -133,6 +131,16 @@ def _diff(lines: list[str], width: int, margin: str = "") -> list[Strip]:
         style = "bold" if line.startswith(("+++ ", "--- ")) else DIFF_STYLES.get(line[:1], "")
         drawn += wrapped(line, style, width - len(margin))
     return _in_margin(drawn, margin) if margin else drawn
+
+
+def _gist(diff: list[str]) -> list[str]:
+    """The changed lines and their neighbours. The row names the file already."""
+    body = diff[next((place for place, line in enumerate(diff) if line.startswith("@@")), -1) + 1 :]
+    return [
+        line
+        for place, line in enumerate(body)
+        if any(near[:1] != " " for near in body[max(0, place - 1) : place + 2])
+    ]
 
 
 def _counts(diff: list[str]) -> dict[str, int]:

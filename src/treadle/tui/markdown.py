@@ -62,7 +62,7 @@ class Document:
     def lines(self, text: str, growing: bool) -> list[Strip]:
         if not text.startswith(self._settled):
             self._settled, self._lines = "", []
-        *finished, last = _blocks(text[len(self._settled) :])
+        *finished, last = _blocks(text[len(self._settled) :], growing)
         for block in finished:
             self._settled += block
             self._lines += [*_drawn(block, self._width), BLANK]
@@ -71,12 +71,12 @@ class Document:
         return self._lines + _drawn(last, self._width)
 
 
-def _blocks(text: str) -> list[str]:
+def _blocks(text: str, growing: bool) -> list[str]:
     lines = text.split("\n")
     tokens = _splitter.parse(text)
     starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
     # A line that is still arriving may yet turn out to belong to the block before it.
-    cuts = [0, *(start for start in starts[1:] if start < len(lines) - 1)]
+    cuts = [0, *(start for start in starts[1:] if start < len(lines) - growing)]
     whole = ["\n".join(lines[start:end]) + "\n" for start, end in pairwise(cuts)]
     return [*whole, "\n".join(lines[cuts[-1] :])]
 

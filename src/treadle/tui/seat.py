@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from treadle.app import slash, steering
+from treadle.app import slash, starting, steering
 from treadle.app.prompts import images_from
 from treadle.core.errors import TreadleError, UsageError
 from treadle.core.events import Question
@@ -29,8 +29,8 @@ class Seat:
         self.desk = desk
         desk.confirm = self._confirm
         self.runtime = desk.runtime
-        # The desk's session, or one of its descendants. None before the first prompt.
-        self.watch: Watch | None = None
+        # The desk's session, or one of its descendants.
+        self.opened: Watch | None = None
         self.window: int | None = None
         self._changed = changed
         self._next_settings: RunSettings | None = None
@@ -39,13 +39,19 @@ class Seat:
         self._in_order = asyncio.Lock()
 
     @property
+    def watch(self) -> Watch | None:
+        """None before the first prompt."""
+        return self.opened if self.opened and self.opened.begun else None
+
+    @property
     def place(self) -> Place:
         return self.desk.place()
 
     @property
     def child(self) -> str | None:
         """The sub-agent that is being looked at."""
-        return self.watch.id if self.watch and self.watch.id != self.desk.session else None
+        row = self.watch.standing.row if self.watch else None
+        return row.id if row and row.parent and row.id != self.desk.session else None
 
     @property
     def unfinished(self) -> bool:
@@ -73,11 +79,17 @@ class Seat:
             self._asked = Asking(asked.question, settle, action.diff if action else "", asker)
         return self._asked
 
-    async def open(self, session: str | None) -> None:
-        row = await self.runtime.db.read(sessions.called, session) if session else None
-        self.watch = await Watch.open(self.runtime, row.id, self.desk.supplies) if row else None
-        if row and not row.parent:
-            self.desk.session, self.desk.cwd = row.id, Path(row.settings.project)
+    async def open(self, session: str | None) -> Watch:
+        """With no session, it names the one that the first prompt will create."""
+        name = session or starting.new_id()
+        row = await self.runtime.db.read(sessions.called, name)
+        watch = Watch(self.runtime, row.id if row else name, self.desk.supplies)
+        await watch.open()
+        if not (row and row.parent):
+            self.desk.session = watch.id
+            self.desk.cwd = Path(row.settings.project) if row else self.desk.cwd
+        self.opened = watch
+        return watch
 
     async def preview(self) -> None:
         """Raises whatever would keep the next run from starting."""
@@ -97,7 +109,7 @@ class Seat:
                 self.child, Say(text, images_from(images, self.desk.cwd), after)
             )
             return slash.Outcome()
-        if is_command(text) and self.desk.session:
+        if is_command(text) and self.watch:
             # A command may take long, and must not hold a steer back.
             return await slash.submit(self.desk, text, images=images, after=after)
         async with self._in_order:

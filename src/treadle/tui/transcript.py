@@ -17,7 +17,7 @@ from treadle.tui.lines import BLANK
 FRAME_SECONDS = 1 / 25
 KEPT_ENTRIES = 200
 WHEEL_LINES = 3
-# Neighbours of these kinds have no blank line between them.
+# Of these kinds, one that takes a single line has no blank line before the next.
 ROWS = ("call", "thought", "aside", "note", "warning")
 
 
@@ -117,7 +117,8 @@ class Transcript(Widget):
         }
         self.lines, self._starts, before = [], [], None
         for entry, drawing in self._drawings.items():
-            if before and not (before.kind in ROWS and entry.kind in ROWS):
+            packed = before and before.kind in ROWS and entry.kind in ROWS
+            if before and not (packed and len(self.lines) == self._starts[-1] + 1):
                 self.lines.append(BLANK)
             self._starts.append(len(self.lines))
             self.lines += drawing.lines(self.all_opened)

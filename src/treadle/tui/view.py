@@ -20,7 +20,7 @@ from treadle.core.text import one_line
 from treadle.tui import status
 from treadle.tui.completion import Suggestion
 from treadle.tui.composer import Composer
-from treadle.tui.conversation import Conversation, Entry
+from treadle.tui.conversation import Entry
 from treadle.tui.seat import Seat
 from treadle.tui.transcript import Transcript
 
@@ -84,8 +84,8 @@ class View(Screen[None]):
                 await work()
             except (TreadleError, OSError) as error:
                 self.transcript.add(Entry("error", str(error)))
-            if self.seat.watch:
-                self.seat.watch.look_again()
+            if self.seat.opened:
+                self.seat.opened.look_again()
             self.transcript.changed()
             self.draw()
 
@@ -117,13 +117,11 @@ class View(Screen[None]):
 
     async def open(self, session: str | None) -> None:
         async with self._opening:
-            await self.seat.open(session)
-            self.workers.cancel_group(self, "watch")
-            if watch := self.seat.watch:
-                self.transcript.show(watch.conversation)
-                self.attempt(lambda: watch.run(self.transcript.changed, self._on_standing), "watch")
-            else:
-                self.transcript.show(Conversation("", entries=[self._greeting()]))
+            watch = await self.seat.open(session)
+            if not watch.begun:
+                watch.conversation.entries.append(self._greeting())
+            self.transcript.show(watch.conversation)
+            self.attempt(lambda: watch.run(self.transcript.changed, self._on_standing), "watch")
             self.draw()
 
     def draw(self) -> None:
@@ -131,6 +129,8 @@ class View(Screen[None]):
         if self.transcript.question is not (entry := asking.entry if asking else None):
             self.transcript.question = entry
             self.transcript.redraw()
+            if entry:
+                self.app.bell()
         self.composer.placeholder = self._placeholder()
         self.board.show(self._board())
         seat, width = self.seat, self.size.width - 2
@@ -138,7 +138,8 @@ class View(Screen[None]):
         self.status.show([Text(self.flashing, "yellow") if self.flashing else line])
 
     def _on_standing(self) -> None:
-        assert self.seat.watch
+        if not self.seat.watch:
+            return
         row, spent = self.seat.watch.standing.row, self.seat.watch.standing.spent
         point = (row.id, row.run, row.finished, row.settings, bool(spent.tokens))
         if point != self._settled_at:

@@ -33,14 +33,16 @@ class Standing(NamedTuple):
     spent: Usage
 
 
-def standing_of(tx: Tx, session: str) -> Standing:
+def standing_of(tx: Tx, session: str) -> Standing | None:
+    if (row := sessions.get(tx, session)) is None:
+        return None
     queued = {
         item.key.removeprefix(steering.KEY_PREFIX): item.body
         for item in mailbox.pending(tx, session)
         if isinstance(item.body, Say) and item.body.source == "user"
     }
     return Standing(
-        sessions.find(tx, session),
+        row,
         questions.open_under(tx, session),
         queued,
         [job for job in jobs.under(tx, session) if job.outcome is None],
@@ -49,27 +51,30 @@ def standing_of(tx: Tx, session: str) -> Standing:
 
 
 class Watch:
-    def __init__(
-        self, runtime: Runtime, standing: Standing, conversation: Conversation, supplies: Supplies
-    ) -> None:
-        self.id = standing.row.id
-        self.standing = standing
-        self.conversation = conversation
+    """It can begin before its session does, so that nothing of the first run is missed."""
+
+    # Only once the session has `begun`.
+    standing: Standing
+
+    def __init__(self, runtime: Runtime, session: str, supplies: Supplies) -> None:
+        self.id = session
+        self.begun = False
+        self.conversation = Conversation(session)
+        # Why this process could not drive the run. It tries again only when it is asked to.
+        self.fault: TreadleError | None = None
         self._runtime = runtime
         self._supplies = supplies
         self._driver: Driver | None = None
-        # Why this process could not drive the run. It tries again only when it is asked to.
-        self.fault: TreadleError | None = None
+        self._seq = 0
         self._stale = False
         self._woken = Signal()
 
-    @classmethod
-    async def open(cls, runtime: Runtime, session: str, supplies: Supplies) -> "Watch":
+    async def open(self) -> None:
         """Reads only the end of the log."""
-        standing = await runtime.db.read(standing_of, session)
-        page = await runtime.db.read(page_ending_at, standing.row.id, standing.row.seq)
-        conversation = Conversation.of(standing.row.id, page)
-        return cls(runtime, standing, conversation, supplies)
+        if await self._read_standing():
+            self._seq = self.standing.row.seq
+            page = await self._runtime.db.read(page_ending_at, self.id, self._seq)
+            self.conversation = Conversation.of(self.id, page)
 
     @property
     def elsewhere(self) -> bool:
@@ -80,7 +85,7 @@ class Watch:
         """Until it is cancelled."""
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._follow(self.standing.row.seq, on_record))
+                group.create_task(self._follow(on_record))
                 group.create_task(self._keep_standing(on_standing))
                 group.create_task(self._recall_todo())
         except* TreadleError as errors:
@@ -104,27 +109,36 @@ class Watch:
             )
         self.look_again()
 
-    async def _follow(self, after: int, on_record: Callable[[], None]) -> None:
-        async with aclosing(self._runtime.follow(self.id, after)) as records:
+    async def _follow(self, on_record: Callable[[], None]) -> None:
+        async with aclosing(self._runtime.follow(self.id, self._seq)) as records:
             async for record in records:
                 self.conversation.apply(record)
                 on_record()
                 if record.seq:
+                    self._seq = record.seq if record.session == self.id else self._seq
                     self.look_again()
 
     async def _keep_standing(self, on_standing: Callable[[], None]) -> None:
         while True:
             self._stale = False
-            self.standing = await self._runtime.db.read(standing_of, self.id)
             try:
-                await self._keep_driven()
+                if await self._read_standing():
+                    await self._keep_driven()
             except TreadleError as error:
+                if str(error) != str(self.fault):
+                    self.conversation.entries.append(Entry("error", str(error)))
                 self.fault = error
-                self.conversation.entries.append(Entry("error", str(error)))
             on_standing()
             await asyncio.sleep(LEAST_SECONDS)
             if not self._stale:
                 await self._woken.wait(steering.HOLDER_SECONDS)
+
+    async def _read_standing(self) -> bool:
+        if standing := await self._runtime.db.read(standing_of, self.id):
+            self.standing, self.begun = standing, True
+            if standing.row.seq > self._seq:
+                self._runtime.nudge(self.id)
+        return standing is not None
 
     async def _keep_driven(self) -> None:
         """Takes over an unfinished run that no process holds."""
