@@ -74,7 +74,7 @@ def test_a_fork_has_a_kernel_of_its_own(model, tmp_path):
         agent.run("go")
         fork = agent.cli("fork", "s").out.split()[0]
         agent.run("again", "--session", fork)
-        assert "NameError" in model.last_tool_result
+        assert "NameError" in model.last_tool_result and "origin" in model.last_tool_result
 
 
 @pytest.mark.parametrize(

@@ -105,8 +105,8 @@ class Kernel:
         """Takes the place of any kernel before it. Returns what the model should be told."""
         session, before, said = self._session, self.record, ""
         await self.dismiss()
-        if before is None and KERNEL in session.state.notes:
-            said = "[This is a new kernel. The variables stayed with the session's origin.]"
+        if before is None and (KERNEL in session.state.notes or session.row.origin):
+            said = "[This is a new kernel. Any variables stayed with the session's origin.]"
         if before and before.sandbox and not confined:
             # Loading a save runs code, and this one was written by code that had less.
             await asyncio.to_thread(_remove, self.folder)
