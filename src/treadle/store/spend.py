@@ -9,6 +9,9 @@ from treadle.core.content import Usage, Value
 from treadle.store.database import Tx
 from treadle.store.sessions import CHILD_MARK
 
+# The budget of a loop's run is named loop/NAME/FIRING, so that a prefix sums the loop's.
+LOOPS = "loop/"
+
 
 class Charge(Value, frozen=True):
     """One request's cost. As a reservation, the most that it can come to."""
@@ -38,9 +41,22 @@ _ADD = (
 _SUMS = ", ".join(f"coalesce(sum({name}), 0)" for name in _COUNTS)
 
 
+def today() -> str:
+    """A day runs from midnight to midnight, by this machine's clock."""
+    return time.strftime("%Y-%m-%d")
+
+
+def loop_prefix(name: str) -> str:
+    return f"{LOOPS}{name}/"
+
+
+def loop_of(budget: str) -> str | None:
+    return budget.split("/")[1] if budget.startswith(LOOPS) else None
+
+
 def add(tx: Tx, charge: Charge) -> None:
     usage = charge.usage
-    place = (charge.budget, charge.session, time.strftime("%Y-%m-%d"), charge.model, charge.project)
+    place = (charge.budget, charge.session, today(), charge.model, charge.project)
     tokens = (usage.input_tokens, usage.cached_tokens, usage.cache_write_tokens)
     cost = (usage.cost_usd or 0.0, int(usage.cost_usd is None), int(usage.estimated))
     tx.run(_ADD, *place, 1, *tokens, usage.output_tokens, *cost)
@@ -96,3 +112,15 @@ def settle_orphans(tx: Tx, budget: str) -> None:
 def reserved(tx: Tx, budget: str) -> list[Usage]:
     rows = tx.all("SELECT body FROM reservations WHERE budget = ?", budget)
     return [msgspec.json.decode(body, type=Charge).usage for (body,) in rows]
+
+
+def cost_today(tx: Tx, prefix: str) -> float:
+    """What is known to have been spent today from the budgets whose names begin so."""
+    sql = "SELECT coalesce(sum(cost_usd), 0) FROM spend WHERE day = ? AND substr(budget, 1, ?) = ?"
+    return float(tx.one(sql, today(), len(prefix), prefix)[0])
+
+
+def reserving(tx: Tx, prefix: str) -> list[str]:
+    """The budgets whose names begin so and that have a reservation."""
+    sql = "SELECT DISTINCT budget FROM reservations WHERE substr(budget, 1, ?) = ?"
+    return [budget for (budget,) in tx.all(sql, len(prefix), prefix)]

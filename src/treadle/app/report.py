@@ -1,0 +1,154 @@
+"""The morning page. It is made from the logs and the loops' records, with no model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from treadle.app.inbox import Item, open_items
+from treadle.app.loops import Fired, dollars, fired
+from treadle.core import events as ev
+from treadle.core.content import Value
+from treadle.core.text import one_line
+from treadle.loops.schedule import iso
+from treadle.runtime.runtime import Runtime
+from treadle.store import findings, firings, milestones, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import SessionRow
+
+MAX_TEXT_CHARS = 300
+
+
+class Entry(Value, frozen=True):
+    at: float
+    # None for a firing that had no run.
+    session: str | None
+    title: str
+    text: str = ""
+    # What a completed run passed. With none, it is only the model's word.
+    checks: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        passed = f"passed {'; '.join(self.checks)}" if self.checks else ""
+        return " · ".join(filter(None, [self.session, self.title, passed, self.text]))
+
+
+class Tally(Value, frozen=True):
+    name: str
+    # How many firings came to each outcome.
+    outcomes: dict[str, int]
+    missed: int
+    # None if a run used a model with no known price.
+    cost_usd: float | None
+    found: int
+    claimed: int
+    dismissed: int
+
+    def __str__(self) -> str:
+        outcomes = ", ".join(f"{count} {outcome}" for outcome, count in self.outcomes.items())
+        settled = f"{self.found} found, {self.claimed} claimed, {self.dismissed} dismissed"
+        return " · ".join(
+            filter(None, [self.name, outcomes, f"cost {dollars(self.cost_usd)}", settled])
+        )
+
+
+class Report(Value, frozen=True):
+    since: float
+    # All that is open, however old.
+    waiting: list[Item]
+    # Runs that no runner is driving.
+    interrupted: list[Entry]
+    completed: list[Entry]
+    failed: list[Entry]
+    # Runs that went on after their runner was lost or their provider failed.
+    recovered: list[Entry]
+    missed: list[Fired]
+    loops: list[Tally]
+
+    def sections(self) -> dict[str, list[str]]:
+        """Plain lines under their headings, without the empty sections."""
+        parts: dict[str, Sequence[object]] = {
+            "Waiting for you": [f"{i.heading}: {one_line(i.text)}" for i in self.waiting],
+            "Interrupted": self.interrupted,
+            "Failed": self.failed,
+            "Completed and checked": [each for each in self.completed if each.checks],
+            "Completed, with no check": [each for each in self.completed if not each.checks],
+            "Recovered": self.recovered,
+            "Missed firings": [f"{f.loop}: {f.missed} before {iso(f.at)}" for f in self.missed],
+            "Loops": self.loops,
+        }
+        return {heading: list(map(str, lines)) for heading, lines in parts.items() if lines}
+
+
+async def report(runtime: Runtime, since: float) -> Report:
+    return await runtime.db.read(_report, since)
+
+
+def _report(tx: Tx, since: float) -> Report:
+    entries: defaultdict[str, list[Entry]] = defaultdict(list)
+    clauses = "WHERE parent IS NULL AND kind != ? AND updated >= ?"
+    for row in sessions.select(tx, clauses, sessions.CONSULT, since):
+        # What a fork copied from its origin happened before the fork was made.
+        for section, entry in _entries(row, milestones.of_session(tx, row.id)):
+            if entry.at >= max(since, row.created):
+                entries[section].append(entry)
+        if row.status == "interrupted":
+            entries["interrupted"].append(Entry(row.updated, row.id, row.title))
+    fires = [fired(tx, each) for each in firings.select(tx, "WHERE at >= ? ORDER BY at", since)]
+    for each in fires:
+        if each.outcome == "failed" and not each.session:
+            text = one_line(each.text, MAX_TEXT_CHARS)
+            entries["failed"].append(Entry(each.at, None, each.loop, text))
+    sections = ("interrupted", "completed", "failed", "recovered")
+    ordered = {name: sorted(entries[name], key=lambda entry: entry.at) for name in sections}
+    missed = [each for each in fires if each.missed]
+    return Report(since, open_items(tx), missed=missed, loops=_tallies(tx, fires, since), **ordered)
+
+
+def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, Entry]]:
+    found: list[tuple[str, Entry]] = []
+    parked, checks = False, tuple[str, ...]()
+
+    def add(section: str, text: str, passed: tuple[str, ...] = ()) -> None:
+        entry = Entry(record.at, row.id, row.title, one_line(text, MAX_TEXT_CHARS), passed)
+        found.append((section, entry))
+
+    for record in records:
+        match record.event:
+            case ev.RunStarted(continues=continues):
+                parked, checks = False, ()
+                if continues:
+                    add("recovered", "went on after a failure")
+            case ev.Parked():
+                parked = True
+            case ev.Resumed():
+                if not parked:
+                    add("recovered", "went on after its runner was lost")
+                parked = False
+            case ev.Noted(value=proof):
+                terms = proof or {}
+                judged = [f"a judge: {terms['goal']}"] if terms.get("goal") else []
+                kept = [f"unchanged: {glob}" for glob in terms.get("protect") or ()]
+                checks = (*(terms.get("until") or ()), *judged, *kept)
+            case ev.RunEnded("completed", text):
+                add("completed", text, checks)
+            case ev.RunEnded("failed", text):
+                add("failed", text)
+    return found
+
+
+def _tallies(tx: Tx, fires: list[Fired], since: float) -> list[Tally]:
+    by_loop: defaultdict[str, list[Fired]] = defaultdict(list)
+    for each in fires:
+        by_loop[each.loop].append(each)
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    clauses = "WHERE kind = 'finding' AND state NOT IN ('held', 'dropped') AND updated >= ?"
+    for finding in findings.select(tx, clauses, since):
+        counts[finding.loop].update({finding.state: 1, "found": int(finding.at >= since)})
+    tallies = []
+    for name in sorted(by_loop.keys() | counts.keys()):
+        own, count = by_loop[name], counts[name]
+        costs = [each.cost_usd for each in own]
+        cost = None if None in costs else sum(filter(None, costs), 0.0)
+        outcomes = dict(Counter(each.outcome for each in own))
+        settled = (count["found"], count["claimed"], count["dismissed"])
+        tallies.append(Tally(name, outcomes, sum(each.missed for each in own), cost, *settled))
+    return tallies

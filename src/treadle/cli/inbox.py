@@ -1,0 +1,90 @@
+"""`inbox` and `report`."""
+
+import textwrap
+import time
+from typing import Any
+
+import click
+
+from treadle.app import inbox as items
+from treadle.app import report as reports
+from treadle.app.runner import run_of
+from treadle.app.starting import Supplies
+from treadle.cli.asking import at_terminal
+from treadle.cli.common import json_flag, options_from, print_json, run_flags, with_runtime
+from treadle.cli.running import json_lines_flag
+from treadle.cli.watching import Signals, watch
+from treadle.core.text import plain, visible
+from treadle.loops.schedule import iso, parse_time
+from treadle.runtime.runtime import Runtime
+
+
+@click.group(invoke_without_command=True)
+@json_flag
+@click.pass_context
+def inbox(context: click.Context, as_json: bool) -> None:
+    """List what waits for you in every project: questions first, then findings."""
+    if context.invoked_subcommand is None:
+        _list(as_json=as_json)
+
+
+@with_runtime
+async def _list(runtime: Runtime, as_json: bool) -> None:
+    found = await items.items(runtime)
+    if as_json:
+        return print_json(found)
+    for item in found:
+        click.secho(visible(item.heading), bold=True)
+        click.echo(textwrap.indent(plain(item.details), "  ") + "\n")
+    hint = "treadle inbox answer ID ANSWER | claim ID | dismiss ID [REASON]"
+    return click.echo(hint if found else "The inbox is empty.", err=True)
+
+
+@inbox.command()
+@click.argument("id")
+@click.argument("instruction", default="")
+@run_flags
+@json_lines_flag
+@with_runtime
+async def claim(runtime: Runtime, id: str, instruction: str, as_json: bool, **values: Any) -> int:
+    """Start a session that deals with a finding."""
+    attended, signals = at_terminal() and not as_json, Signals(runtime)
+    supplies = Supplies(attended=attended)
+    driver = await items.claim(runtime, id, options_from(values), supplies, instruction)
+    return await watch(runtime, run_of(driver), signals, as_json, attended)
+
+
+@inbox.command()
+@click.argument("id")
+@click.argument("reason", nargs=-1)
+@with_runtime
+async def dismiss(runtime: Runtime, id: str, reason: tuple[str, ...]) -> None:
+    """Put a finding away until its evidence changes. The loop is told the REASON."""
+    click.echo(f"dismissed {(await items.dismiss(runtime, id, ' '.join(reason))).id}", err=True)
+
+
+@inbox.command()
+@click.argument("id")
+@click.argument("answer")
+@with_runtime
+async def answer(runtime: Runtime, id: str, answer: str) -> None:
+    """Answer a question. The daemon, or `treadle resume`, then carries its session on."""
+    asked = await items.answer(runtime, id, answer)
+    click.echo(f"answered {asked.question.id} in session {asked.session}", err=True)
+
+
+@click.command()
+@click.option("--since", default="1d", metavar="WHEN", help="As in 12h, 18:00 or an ISO time.")
+@json_flag
+@with_runtime
+async def report(runtime: Runtime, since: str, as_json: bool) -> None:
+    """Show what happened while you were away (default: in the last day). No model is asked."""
+    page = await reports.report(runtime, parse_time(since, None, time.time(), past=True))
+    if as_json:
+        return print_json(page)
+    sections = page.sections()
+    click.echo(f"Since {iso(page.since)}{'' if sections else ', nothing has happened.'}")
+    for heading, lines in sections.items():
+        click.secho(f"\n{heading}", bold=True)
+        click.echo("\n".join(f"  {visible(line)}" for line in lines))
+    return None

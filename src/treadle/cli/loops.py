@@ -1,0 +1,254 @@
+"""`loop`."""
+
+import time
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from treadle.app import loops
+from treadle.app.daemon import address_of
+from treadle.app.runner import run_of
+from treadle.app.starting import Supplies
+from treadle.cli.asking import at_terminal
+from treadle.cli.common import (
+    flags,
+    json_flag,
+    print_json,
+    print_table,
+    run_flags,
+    spec_flag,
+    spec_under,
+    text_or_stdin,
+    with_runtime,
+)
+from treadle.cli.running import json_lines_flag
+from treadle.cli.watching import Signals, watch
+from treadle.core.errors import UsageError
+from treadle.core.text import plain
+from treadle.loops import schedule
+from treadle.loops.definition import Loop, Mcp, Trigger, Watch, Webhook
+from treadle.runtime.runtime import Runtime
+from treadle.settings.options import given, merged, seconds_in
+
+TRIGGERS = ("every", "cron", "at", "watch", "webhook", "mcp")
+# These flags are named after fields of `Loop`. An empty value unsets one.
+FIELDS = ("when", "after", "condition", "verify", "overlap", "session", "daily_cost", "offline")
+
+loop_flags = flags(
+    click.argument("name"),
+    click.argument("prompt", required=False, callback=lambda _, __, t: t and text_or_stdin(t)),
+    click.option("--every", metavar="DURATION", help="Fire at this interval."),
+    click.option("--cron", metavar="EXPR", help="Fire at these times, as in '30 9 * * mon-fri'."),
+    click.option("--at", metavar="TIME", help="Fire once: 2030-01-31T09:00, 09:00 or 2h."),
+    click.option("--tz", metavar="ZONE", help="For --cron and --at (default: this machine's)."),
+    click.option("--watch", multiple=True, metavar="GLOB", help="Fire when these files change."),
+    click.option("--webhook", is_flag=True, help="Fire on a signed request to the daemon."),
+    click.option("--mcp", metavar="SERVER", help="Fire on this MCP server's notifications."),
+    click.option("--resource", multiple=True, metavar="URI", help="With --mcp: only on these."),
+    click.option("--when", metavar="COMMAND", help="Run only if this succeeds. It costs nothing."),
+    click.option(
+        "--if", "condition", metavar="TEXT", help="Run only if a model finds this true. It costs."
+    ),
+    click.option("--after", metavar="COMMAND", help="Give this the run's answer and findings."),
+    click.option("--verify/--no-verify", default=None, help="Have a checker test each finding."),
+    click.option(
+        "--overlap",
+        type=click.Choice(["skip", "queue"], case_sensitive=False),
+        help="What a firing does while an earlier one is unfinished.",
+    ),
+    click.option("--session", metavar="NAME", help="Run in this existing conversation."),
+    click.option(
+        "--daily-cost",
+        type=click.FloatRange(min=0),
+        metavar="USD",
+        help="Park before this loop spends more in a day. 0 removes the cap.",
+    ),
+    click.option("--offline/--online", default=None, help="Give the run no network."),
+    click.option("-C", "directory", metavar="DIR", help="Work in this directory."),
+    spec_flag,
+    run_flags,
+    json_flag,
+)
+
+
+@click.group()
+def loop() -> None:
+    """Work that recurs. Loops fire while `treadle serve` runs."""
+
+
+def _trigger(runtime: Runtime, values: dict[str, Any], before: Trigger | None) -> Trigger:
+    chosen = {name: value for name in TRIGGERS if (value := values.pop(name))}
+    zone, resources = values.pop("tz"), values.pop("resource")
+    if zone and not chosen and isinstance(before, schedule.Cron):
+        chosen = {"cron": before.expression}
+    if zone and not chosen.keys() & {"cron", "at"}:
+        raise UsageError("--tz goes with --cron or --at")
+    if resources and "mcp" not in chosen:
+        raise UsageError("--resource goes with --mcp")
+    if before and not chosen:
+        return before
+    match list(chosen.items()):
+        case [("every", duration)]:
+            return schedule.Every(seconds_in(duration))
+        case [("cron", expression)]:
+            kept = before.zone if isinstance(before, schedule.Cron) else None
+            named = zone or kept or schedule.local_zone(runtime.env)
+            return schedule.Cron(expression, schedule.zone_named(named).key)
+        case [("at", text)]:
+            return schedule.At(schedule.parse_time(text, zone, time.time()))
+        case [("watch", globs)]:
+            return Watch(globs)
+        case [("webhook", _)]:
+            return Webhook()
+        case [("mcp", server)]:
+            return Mcp(server, resources)
+    raise UsageError("a loop needs one trigger", f"Give one of --{', --'.join(TRIGGERS)}.")
+
+
+def _defined(runtime: Runtime, name: str, values: dict[str, Any], before: Loop | None) -> Loop:
+    trigger = _trigger(runtime, values, before.trigger if before else None)
+    own = {field: value for field in FIELDS if (value := values.pop(field)) is not None}
+    own = {
+        field: value if isinstance(value, bool) else value or None for field, value in own.items()
+    }
+    prompt, directory, path = (values.pop(key) for key in ("prompt", "directory", "spec"))
+    spec = spec_under(path, values)
+    base = before or Loop(name=name, prompt="", cwd=".", trigger=trigger)
+    return replace(
+        base,
+        trigger=trigger,
+        prompt=(spec.prompt or base.prompt) if prompt is None else prompt,
+        cwd=directory or spec.cwd or base.cwd,
+        options=dict(merged(given(base.options, f"the loop {name}"), spec.options)),
+        **({"session": spec.session or base.session} | own),
+    )
+
+
+async def _confirm(runtime: Runtime, stored: Loop, as_json: bool) -> None:
+    if stored.condition:
+        click.echo("--if asks a model at each firing, which costs money. --when is free.", err=True)
+    if not address_of(runtime.home):
+        click.echo("It fires once `treadle serve` runs.", err=True)
+    if as_json:
+        return print_json(stored)
+    upcoming = await loops.upcoming(runtime, stored.name, time.time(), 1)
+    click.echo(plain(" · next ".join([f"{stored.name}: {stored.trigger}", *upcoming])))
+    if isinstance(stored.trigger, Webhook):
+        click.echo(f"secret: {stored.trigger.secret}")
+    return None
+
+
+@loop.command()
+@loop_flags
+@with_runtime
+async def add(runtime: Runtime, name: str, as_json: bool, **values: Any) -> None:
+    """Add a loop that works on PROMPT each time it fires."""
+    stored = await loops.add(runtime, _defined(runtime, name, values, None))
+    await _confirm(runtime, stored, as_json)
+
+
+@loop.command()
+@loop_flags
+@with_runtime
+async def edit(runtime: Runtime, name: str, as_json: bool, **values: Any) -> None:
+    """Change what is given, and keep the rest. An empty value unsets a command or a condition."""
+    before = await loops.definition_of(runtime, name)
+    stored = await loops.edit(runtime, _defined(runtime, name, values, before))
+    await _confirm(runtime, stored, as_json)
+
+
+@loop.command("list")
+@json_flag
+@with_runtime
+async def list_(runtime: Runtime, as_json: bool) -> None:
+    """List the loops."""
+    found = await loops.listed(runtime)
+    if as_json:
+        return print_json(found)
+    return print_table(loops.HEADS, [each.cells() for each in found], "There are no loops.")
+
+
+@loop.command()
+@click.argument("name")
+@json_flag
+@with_runtime
+async def show(runtime: Runtime, name: str, as_json: bool) -> None:
+    """Show a loop's definition and its notes."""
+    found = await loops.standing(runtime, name)
+    return print_json(found) if as_json else click.echo(plain(found.description()))
+
+
+@loop.command()
+@click.argument("name")
+@click.option("-n", "count", type=click.IntRange(1, 100_000), default=20, help="How many.")
+@json_flag
+@with_runtime
+async def history(runtime: Runtime, name: str, count: int, as_json: bool) -> None:
+    """List a loop's firings, newest first."""
+    found = await loops.history(runtime, name, count)
+    if as_json:
+        return print_json(found)
+    return print_table(loops.FIRED_HEADS, [each.cells() for each in found], "It has not fired.")
+
+
+@loop.command("next")
+@click.argument("name")
+@click.option("--after", metavar="ISO_TIME", help="Count from this time, not from now.")
+@click.option("-n", "count", type=click.IntRange(1, loops.MAX_TIMES), default=5, help="How many.")
+@json_flag
+@with_runtime
+async def next_(runtime: Runtime, name: str, after: str | None, count: int, as_json: bool) -> None:
+    """Show when a loop fires next."""
+    trigger, now = (await loops.definition_of(runtime, name)).trigger, time.time()
+    zone = trigger.zone if isinstance(trigger, schedule.Cron) else None
+    start = now if after is None else schedule.parse_time(after, zone, now)
+    times = await loops.upcoming(runtime, name, start, count)
+    if as_json:
+        return print_json(times)
+    return click.echo("\n".join(times) or "No time is scheduled.", err=not times)
+
+
+@loop.command()
+@click.argument("name")
+@json_lines_flag
+@with_runtime
+async def run(runtime: Runtime, name: str, as_json: bool) -> int:
+    """Fire a loop once, now, in the foreground."""
+    attended, signals = at_terminal() and not as_json, Signals(runtime)
+    going = await loops.run_now(runtime, name, Supplies(attended=attended))
+    if not isinstance(going, loops.Fired):
+        code = await watch(runtime, run_of(going), signals, as_json, attended)
+        (last,) = await loops.history(runtime, name, 1)
+        return 0 if (last.session, last.outcome) == (going.session.id, "quiet") else code
+    if as_json:
+        usage = {"input_tokens": 0, "cached_tokens": 0, "output_tokens": 0, "cost_usd": 0}
+        ending = {"status": going.outcome, "text": going.text, "usage": usage}
+        print_json({"type": "result", "session": None, **ending})
+    else:
+        click.echo(plain(f"{going.outcome}, with no model call: {going.text}"), err=True)
+    return int(going.outcome == "failed")
+
+
+@loop.command()
+@click.argument("name")
+@with_runtime
+async def pause(runtime: Runtime, name: str) -> None:
+    """Stop a loop from firing. A run that has begun goes on."""
+    await loops.pause(runtime, name)
+
+
+@loop.command()
+@click.argument("name")
+@with_runtime
+async def resume(runtime: Runtime, name: str) -> None:
+    """Let a loop fire again, after a pause or a back-off."""
+    await loops.resume(runtime, name)
+
+
+@loop.command()
+@click.argument("name")
+@with_runtime
+async def remove(runtime: Runtime, name: str) -> None:
+    """Remove a loop and its notes. Its findings and sessions stay."""
+    await loops.remove(runtime, name)

@@ -1,0 +1,54 @@
+"""A loop's own commands. Each is a keeper's job, so no crash repeats one."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from treadle.extensions import delivery
+from treadle.jobs.keepers import Keepers
+from treadle.runtime.jobs import ELSEWHERE, LOST
+from treadle.runtime.place import Place
+from treadle.settings.hooks import Target
+from treadle.tools.bash import UNATTENDED
+
+MAX_OUTPUT_BYTES = 32_000
+# A shell exits with these when it cannot find or start a program.
+NOT_RUN = (126, 127)
+
+
+class Order(NamedTuple):
+    command: str
+    seconds: float
+    cwd: Path
+    # Given on standard input.
+    payload: Mapping[str, Any]
+
+
+class Ran(NamedTuple):
+    # "no" is the command's own answer. "broken" never got as far as one.
+    outcome: Literal["yes", "no", "broken"]
+    ending: str
+    output: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.ending}\n{self.output[-1000:]}".strip()
+
+
+async def run_once(keepers: Keepers, place: Place, key: str, home: str | None, order: Order) -> Ran:
+    """Starts the command, watches it again, or collects it. `home` is where `key` was recorded."""
+    job = keepers.job(key)
+    if home != keepers.home and not job.facts().claimed:
+        return Ran("broken", ELSEWHERE)
+    unrestricted = dataclasses.replace(place, env={**place.env, **UNATTENDED}, withheld=())
+    target = Target(command=order.command, timeout=order.seconds)
+    await delivery.send(job, target, order.payload, unrestricted, order.cwd)
+    ending = await job.wait()
+    await job.stop()
+    chunk = job.tail(MAX_OUTPUT_BYTES)
+    cut = "[Only the end of the output is shown.]\n" if chunk.start else ""
+    output = cut + place.clean_text(chunk.text).strip()
+    if ending is None:
+        return Ran("broken", LOST, output)
+    answered = ending.how == "exited" and (ending.code or 0) >= 0 and ending.code not in NOT_RUN
+    return Ran("yes" if ending.ok else "no" if answered else "broken", str(ending), output)

@@ -1,0 +1,157 @@
+"""What a loop is. The store holds these, so a field is never removed or renamed."""
+
+import os
+import re
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.core.content import Value
+from treadle.core.errors import StoreError, ToolError, UsageError
+from treadle.loops import schedule
+from treadle.loops.schedule import At, Cron, Every
+from treadle.settings.options import DEFAULT_CHECK_SECONDS, Dollars
+from treadle.store.loops import LoopRow
+from treadle.workspace.globs import Glob
+
+NAME = re.compile(r"[a-z0-9_][a-z0-9._-]{0,47}")
+MAX_PROMPT_CHARS = 200_000
+MAX_COMMAND_CHARS = 20_000
+# The option that makes a run a loop's. Its value is a `Duty`.
+OPTION = "loop"
+
+
+class Watch(Value, frozen=True, tag="watch"):
+    globs: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"when {', '.join(self.globs)} changes"
+
+
+class Webhook(Value, frozen=True, tag="webhook"):
+    secret: str = msgspec.field(default_factory=lambda: os.urandom(24).hex())
+
+    def __str__(self) -> str:
+        return "on a webhook"
+
+
+class Mcp(Value, frozen=True, tag="mcp"):
+    server: str
+    # With none, any notification counts but logs, progress and changes to the server's lists.
+    resources: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"when {self.server} notifies"
+
+
+Trigger = Every | Cron | At | Watch | Webhook | Mcp
+
+
+class Loop(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    name: str
+    prompt: str
+    cwd: str
+    trigger: Trigger
+    # A run's options, by the names of `Options`.
+    options: dict[str, Any] = {}
+    # The user's own commands, before the run and after it. They have no sandbox, and nothing but
+    # the providers' keys is withheld from them. Each reads JSON on its standard input.
+    when: str | None = None
+    after: str | None = None
+    command_seconds: float = DEFAULT_CHECK_SECONDS
+    # A condition in plain language, which a model examines.
+    condition: str | None = None
+    verify: bool = False
+    # None queues webhooks and notifications, which each say something new, and skips the rest.
+    overlap: Literal["skip", "queue"] | None = None
+    # An existing conversation to run in, in place of a new session each time.
+    session: str | None = None
+    daily_cost: Dollars | None = None
+    # The run has no network, and its commands do not get the variables that fit these patterns.
+    offline: bool = False
+    withheld: tuple[str, ...] = ()
+    # Whoever made the loop, such as a recipe, may keep facts of its own here.
+    labels: dict[str, str] = {}
+
+    @property
+    def queues(self) -> bool:
+        usual = "queue" if isinstance(self.trigger, Webhook | Mcp) else "skip"
+        return (self.overlap or usual) == "queue"
+
+
+class Duty(Value, frozen=True):
+    """What a run has to know of its firing. Editing the loop changes no run that has begun."""
+
+    loop: str
+    firing: str
+    condition: str | None
+    verify: bool
+    after: str | None
+    command_seconds: float
+
+
+def checked(loop: Loop) -> Loop:
+    """The loop with its name in lower case, if it makes sense."""
+    try:
+        loop = msgspec.json.decode(msgspec.json.encode(loop), type=Loop)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise UsageError(f"cannot use this loop: {error}") from None
+    if not NAME.fullmatch(name := loop.name.strip().lower()):
+        hint = "Use up to 48 letters, digits, dots, - and _."
+        raise UsageError(f"{loop.name[:80]!r} cannot name a loop", hint)
+    _check_text("prompt", loop.prompt, MAX_PROMPT_CHARS)
+    for field in ("when", "after", "condition"):
+        if (text := getattr(loop, field)) is not None:
+            _check_text(f"`{field}`", text, MAX_COMMAND_CHARS)
+    if loop.command_seconds <= 0:
+        raise UsageError("the loop's commands need some time to run")
+    _check_trigger(loop.trigger)
+    return replace(loop, name=name)
+
+
+def _check_text(what: str, text: str, most: int) -> None:
+    if not text.strip() or "\0" in text or len(text) > most:
+        raise UsageError(f"the loop's {what} has to be 1 to {most:,} characters, with no NUL")
+
+
+def _check_trigger(trigger: Trigger) -> None:
+    match trigger:
+        case Every() | Cron() | At():
+            schedule.check(trigger)
+        case Watch(globs):
+            if not (globs and all(map(str.strip, globs))):
+                raise UsageError("there is no glob to watch", "Give one such as 'src/**/*.py'.")
+            for glob in globs:
+                if glob.startswith(("/", "~", "..")):
+                    raise UsageError(f"{glob!r} is not inside the loop's directory", "Use -C.")
+                try:
+                    Glob(glob)
+                except ToolError as error:
+                    raise UsageError(error.message) from None
+        case Webhook(secret) if not secret.strip():
+            raise UsageError("a webhook needs a secret")
+
+
+def times_of(loop: Loop) -> schedule.Timed | None:
+    return loop.trigger if isinstance(loop.trigger, Every | Cron | At) else None
+
+
+def row_for(loop: Loop, now: float) -> LoopRow:
+    timed = times_of(loop)
+    return LoopRow(
+        loop.name,
+        due=schedule.following(timed, now) if timed else None,
+        edited=now,
+        listens=int(isinstance(loop.trigger, Watch | Mcp)),
+        daily_cost=loop.daily_cost,
+        definition=msgspec.json.encode(loop),
+    )
+
+
+def loop_in(row: LoopRow) -> Loop:
+    try:
+        return msgspec.json.decode(row.definition, type=Loop)
+    except msgspec.DecodeError as error:
+        hint = "Upgrade Treadle, or remove the loop and add it again."
+        raise StoreError(f"the loop {row.name} cannot be read: {error}", hint) from None

@@ -1,0 +1,125 @@
+"""A loop's run: its condition before the first reply, then its checker and its last command."""
+
+import os
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from treadle.core import events as ev
+from treadle.core.text import one_line
+from treadle.goals.judge import judge
+from treadle.loops import briefing, commands
+from treadle.loops.definition import OPTION, Duty
+from treadle.loops.tools import Note, Report
+from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
+from treadle.store import findings, firings
+from treadle.store.findings import Finding
+from treadle.tools.base import Tool
+
+# The notes' values name their firing, since one conversation can hold many.
+MET = "loop.met"
+AFTER = "loop.after"
+SHOWN = ("id", "key", "text", "evidence", "checked")
+
+
+class LoopRun(Feature):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._duty = msgspec.convert(session.state.settings.options[OPTION], Duty)
+
+    def tools(self) -> Sequence[Tool[Any]]:
+        return [Report(self.session, self._duty), Note(self.session, self._duty)]
+
+    def prompt(self) -> str:
+        return briefing.template("feature")
+
+    async def take_turn(self) -> bool:
+        session, duty, state = self.session, self._duty, self.session.state
+        if not duty.condition or state.notes.get(MET) == duty.firing:
+            return False
+        asked = "" if state.run.request_at is None else state.history[state.run.request_at].text
+        task = briefing.template("condition").format(
+            condition=duty.condition, context=briefing.as_data("The task and its inputs", asked)
+        )
+        verdict = await judge(session, session.cwd, task, f"condition.{duty.firing[:8]}")
+        if verdict.passed:
+            seen = briefing.as_data("The loop's condition holds. What was seen", verdict.findings)
+            met = ev.Noted(MET, duty.firing, "the condition holds")
+            await session.commit(met, ev.Message(seen, source="runtime"))
+        elif verdict.outcome == "rejected":
+            text = session.place.clean_text(f"the condition does not hold: {verdict.findings}")
+            await session.commit(
+                ev.Closing("stopped", text),
+                also=lambda tx: firings.end(tx, duty.firing, "quiet", text, time.time()),
+            )
+        else:
+            text = f"the condition could not be examined: {verdict.findings}"
+            await session.commit(ev.Closing("failed", text))
+        return True
+
+    async def before_ending(self) -> Sequence[ev.Event]:
+        for finding in await self._findings():
+            if finding.checked == "pending":
+                await self._verify(finding)
+        return await self._run_after(self._duty.after) if self._duty.after else ()
+
+    async def _findings(self) -> list[Finding]:
+        found = await self.session.runtime.db.read(findings.of_firing, self._duty.firing)
+        return [each for each in found if each.state in ("held", "open")]
+
+    async def _verify(self, finding: Finding) -> None:
+        session = self.session
+        task = briefing.template("verify").format(finding=briefing.described(finding))
+        # A finding that is reported again gets a checker of its own.
+        name = f"verify.{finding.id}.{int(finding.updated * 1000):x}"
+        verdict = await judge(session, session.cwd, task, name)
+        dropped = verdict.outcome == "rejected"
+        checked: findings.Check = "verified" if verdict.passed else "" if dropped else "unverified"
+        record = partial(
+            findings.record_check,
+            id=finding.id,
+            state="dropped" if dropped else "open",
+            checked=checked,
+            reason=session.place.clean_text(verdict.findings),
+        )
+        said = f"{finding.key}: {checked or 'dropped'}"
+        await session.commit(ev.Noted("loop.checked", None, said), also=record)
+
+    async def _run_after(self, command: str) -> Sequence[ev.Event]:
+        session, duty, keepers = self.session, self._duty, self.session.runtime.keepers
+        job = session.state.notes.get(AFTER)
+        if not job or job["firing"] != duty.firing:
+            job = {"firing": duty.firing, "key": os.urandom(16).hex(), "home": keepers.home}
+            await session.commit(ev.Noted(AFTER, job, f"running: {one_line(command)}"))
+        if job.get("done"):
+            return ()
+        answer = session.state.run.answer
+        for feature in session.equipment.features:
+            answer = feature.final_answer(answer)
+        payload = {
+            "loop": duty.loop,
+            "firing": duty.firing,
+            "session": session.id,
+            "project": session.state.settings.project,
+            "answer": answer,
+            "findings": [{k: getattr(each, k) for k in SHOWN} for each in await self._findings()],
+        }
+        order = commands.Order(command, duty.command_seconds, session.cwd, payload)
+        ran = await commands.run_once(keepers, session.place, job["key"], job["home"], order)
+        done = ev.Noted(AFTER, job | {"done": True}, f"`{one_line(command)}`: {ran}")
+        if ran.outcome == "yes":
+            return [done]
+        return [done, ev.Closing("failed", f"the command after the run failed: {ran}")]
+
+    async def at_ending(self, status: ev.Ending) -> None:
+        job, keepers = self.session.state.notes.get(AFTER), self.session.runtime.keepers
+        if job and not job.get("done") and job["home"] == keepers.home:
+            await keepers.job(job["key"]).stop()
+
+
+def features(session: Session) -> list[Feature]:
+    return [LoopRun(session)]
