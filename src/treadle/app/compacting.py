@@ -68,5 +68,6 @@ def _refuse_if_spent(session: Session) -> None:
             if limit := stuck():
                 raise UsageError(
                     f"the budget of session {session.id} has no room for a summary",
-                    f"Go on with a higher {LIMIT_FLAGS[limit]}: it then compacts when it has to.",
+                    f"Go on with a higher {LIMIT_FLAGS.get(limit, 'daily cap')}: "
+                    "it then compacts when it has to.",
                 )

@@ -23,7 +23,17 @@ from treadle.tools.read import Read
 from treadle.tools.write import Write
 
 BASIC_TOOLS: Sequence[Tool[Any]] = (Read(), Write(), Edit(), Bash(), Grep(), Find(), Ls(), Ask())
-FEATURES_TOOLS = ("job", "agent", "todo", "history", "fetch", "search", "apply_patch", "python")
+FEATURES_TOOLS = (
+    "job",
+    "agent",
+    "todo",
+    "history",
+    "fetch",
+    "search",
+    "apply_patch",
+    "loop",
+    "python",
+)
 TOOL_NAMES = (*(tool.name for tool in BASIC_TOOLS), *FEATURES_TOOLS)
 
 
@@ -50,10 +60,13 @@ def features_of(session: Session) -> list[Feature]:
         "extensions.acp.feature": config.acp or is_agent(settings.model),
         "extensions.hooks": config.hooks,
         "extensions.plugins": works and config.plugins,
+        "loops.proposing": session.row.kind == "chat" and "loop" not in settings.options,
         "goals.judge": session.row.kind == "judge",
         "goals.structured": "schema" in settings.options,
         # The last to be asked before an ending, so that no other feature works after a pass.
         "goals.feature": any(map(settings.options.get, GOAL_OPTIONS)),
+        # It examines and publishes what has passed.
+        "loops.feature": works and "loop" in settings.options,
     }
     modules = [import_module(f"treadle.{name}") for name, on in wanted.items() if on]
     return [BasicTools(session), *(each for m in modules for each in m.features(session))]

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,6 +48,17 @@ class Supplies(NamedTuple):
     detached: bool = False
 
 
+class Occasion(NamedTuple):
+    """For a run that comes of something other than a person's prompt."""
+
+    # These two describe a new session.
+    kind: str = "chat"
+    title: str = ""
+    amend: Callable[[RunSettings], RunSettings] = lambda settings: settings
+    # Joins the commit that starts the run, and may refuse it.
+    also: Callable[[Tx], object] = lambda tx: None
+
+
 def text_fault(text: str) -> str | None:
     """Why this cannot be a prompt or a message."""
     if not text.strip():
@@ -79,6 +90,7 @@ async def start(
     supplies: Supplies,
     images: Sequence[ImageSource] = (),
     preface: Sequence[Say] = (),
+    occasion: Occasion | None = None,
 ) -> Driver:
     """A string is expanded as typed text is. A `Message` is taken as it is."""
     typed = prompt if isinstance(prompt, str) else prompt.text
@@ -88,7 +100,8 @@ async def start(
     id = before.id if before and not before.parent else checked_id(session)
     directory = working_directory(cwd or (before.settings.project if before else "."))
     place = _place(runtime, directory, supplies)
-    settings = await settings_for(runtime.home, place, directory, options, before)
+    occasion = occasion or Occasion()
+    settings = occasion.amend(await settings_for(runtime.home, place, directory, options, before))
     if isinstance(prompt, str):
         prompt = expand(prompt, runtime.home, directory, settings.grant)
         if fault := text_fault(prompt.text):
@@ -102,9 +115,10 @@ async def start(
     holder = runtime.db.holder
 
     def claim(tx: Tx) -> Lease:
+        occasion.also(tx)
         row = sessions.get(tx, id)
         if row is None:
-            sessions.create(tx, id, "chat", place.clean_text(typed))
+            sessions.create(tx, id, occasion.kind, place.clean_text(occasion.title or typed))
         elif not row.finished:
             raise SessionBusy(
                 f"session {id} has an unfinished run ({row.status})",

@@ -20,6 +20,7 @@ from treadle.models.apis.base import Show
 from treadle.models.facts import Facts
 from treadle.models.model import Model
 from treadle.models.request import Request
+from treadle.runtime import caps
 from treadle.runtime.place import Place
 from treadle.runtime.session import Session
 from treadle.settings import acp
@@ -81,7 +82,11 @@ async def complete(
     """Asks the model, then commits its cost together with the events that `record` makes."""
     db, settings = session.runtime.db, session.state.settings
     charge = spend.Charge(settings.budget, session.id, settings.project, model.name, Usage())
-    reservation = os.urandom(8).hex() if capped(await _limits(session)) else None
+    root, daily = await _root_settings(session), session.place.config.budget.daily_cost
+    bounded = capped(root.grant.limits) or (
+        caps.may_apply(root, daily) and await db.write(caps.caps_on, root, daily)
+    )
+    reservation = os.urandom(8).hex() if bounded else None
 
     def settle(tx: Tx) -> None:
         spend.add(tx, replace(charge, usage=reply.usage))
@@ -107,12 +112,12 @@ async def complete(
     return reply
 
 
-async def _limits(session: Session) -> Limits:
-    """Those of the root, which a resume may have changed since this child began."""
+async def _root_settings(session: Session) -> RunSettings:
+    """A resume may have changed the root's limits since this child began."""
     if not session.state.settings.delegated:
-        return session.state.settings.grant.limits
+        return session.state.settings
     root = await session.runtime.db.read(sessions.find, session.row.root)
-    return root.settings.grant.limits
+    return root.settings
 
 
 async def _reserve(
@@ -123,9 +128,9 @@ async def _reserve(
     wanted = replace(charge, usage=Usage(model.estimate_input(request), output_tokens=output))
 
     async def attempt() -> Room:
-        limits = await _limits(session)
-        await check_priced(model, limits)
-        return await db.write(_reserve_what_fits, id, db.holder, wanted, limits, facts)
+        root, daily = await _root_settings(session), session.place.config.budget.daily_cost
+        await check_priced(model, root.grant.limits)
+        return await db.write(_reserve_what_fits, id, db.holder, wanted, root, daily, facts)
 
     room = await attempt()
     if not room.output:
@@ -138,8 +143,15 @@ async def _reserve(
 
 
 def _reserve_what_fits(
-    tx: Tx, id: str, holder: str, wanted: spend.Charge, limits: Limits, facts: Facts
+    tx: Tx,
+    id: str,
+    holder: str,
+    wanted: spend.Charge,
+    root: RunSettings,
+    daily: float | None,
+    facts: Facts,
 ) -> Room:
+    limits, shared = root.grant.limits, caps.caps_on(tx, root, daily)
     spend.settle_orphans(tx, wanted.budget)
     others = spend.reserved(tx, wanted.budget)
     spent = replace(spend.total(tx, wanted.budget), cost_usd=spend.known_cost(tx, wanted.budget))
@@ -154,13 +166,18 @@ def _reserve_what_fits(
         cost = sum(each.cost_usd or 0 for each in usages)
         return "cost_usd" if limits.cost_usd is not None and cost > limits.cost_usd else None
 
+    def is_too_much(output: int) -> bool:
+        usage = most(output)
+        over_a_cap = any(cap.exceeded([*cap.reserved, usage]) for cap in shared)
+        return over_a_cap or bool(exceeded([spent, *others, usage]))
+
     full = wanted.usage.output_tokens
-    if limit := exceeded([spent, most(min(full, LEAST_OUTPUT))]):
+    least = most(min(full, LEAST_OUTPUT))
+    reached = (cap.limit for cap in shared if cap.exceeded([least]))
+    if limit := exceeded([spent, least]) or next(reached, None):
         return Room(0, limit)
-    output = bisect.bisect(
-        range(1, full + 1), False, key=lambda n: bool(exceeded([spent, *others, most(n)]))
-    )
-    if others and output < min(full, SCANT_OUTPUT):
+    output = bisect.bisect(range(1, full + 1), False, key=is_too_much)
+    if (others or any(cap.reserved for cap in shared)) and output < min(full, SCANT_OUTPUT):
         return Room(0)
     spend.reserve(tx, id, holder, replace(wanted, usage=most(output)))
     return Room(output)

@@ -178,4 +178,4 @@ async def _record(session: Session, call: OpenCall, outcome: Outcome) -> None:
     result = ev.ToolResult(
         call.call.id, outcome.text, outcome.is_error, outcome.images, outcome.diff, outcome.seen
     )
-    await session.commit(*outcome.events, result)
+    await session.commit(*outcome.events, result, also=outcome.also)

@@ -24,7 +24,9 @@ def session_of(job: ev.JobStarted) -> str:
 
 def inherited(parent: RunSettings) -> RunSettings:
     """The most that a child can have: its parent's grant and budget. Callers only narrow it."""
-    binding = {"offline": True} if parent.options.get("offline") else {}
+    binding = {
+        name: value for name in ("offline", "withheld") if (value := parent.options.get(name))
+    }
     return replace(parent, delegated=True, options=binding)
 
 

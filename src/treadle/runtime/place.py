@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -29,6 +30,8 @@ class Place:
     attended: bool = False
     # The program's type for the answer, whose own validators the recorded schema cannot hold.
     output_type: Any = None
+    # Patterns of the variables that commands do not get. A session sets them from its settings.
+    withheld: tuple[str, ...] = ()
 
     @cached_property
     def command_env(self) -> dict[str, str]:
@@ -39,6 +42,7 @@ class Place:
             name: value
             for name, value in self.env.items()
             if name not in self.models.secret_names
+            and not any(fnmatchcase(name, pattern) for pattern in self.withheld)
             and value.strip() not in secrets
             and not any(secret in value for secret in unmistakable)
         }

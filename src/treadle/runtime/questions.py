@@ -10,6 +10,7 @@ from treadle.core.grant import Action, Limits, Verdict
 from treadle.core.mail import Answer
 from treadle.core.next_action import MAX_WAKEUPS
 from treadle.core.state import OpenCall, State
+from treadle.runtime import caps
 from treadle.tools.base import Outcome
 
 ALLOW, ALWAYS, DENY = "allow", "always", "deny"
@@ -59,6 +60,8 @@ def from_the_model(call: str, action: Action) -> ev.Question:
 def limit_reached(name: str, limits: Limits) -> ev.Question:
     if name == "wakeups":
         text = f"Jobs have woken the run {MAX_WAKEUPS} times with no word from you. Go on?"
+    elif name in caps.CAPS:
+        text = f"{caps.CAPS[name]} {caps.OFFER}"
     else:
         value = getattr(limits, name)
         shown = f"{value:g}" if isinstance(value, float) else value
@@ -98,6 +101,9 @@ def events_for(answer: Answer, state: State) -> list[ev.Event]:
     events: list[ev.Event] = [ev.Answered(answer.question, answer.answer)]
     if question.limit and answer.answer == DENY:
         events.append(ev.Closing("stopped"))
+    elif question.limit and question.limit in caps.CAPS and answer.answer == ALLOW:
+        options = state.settings.options | {caps.waiver(question.limit): state.settings.budget}
+        events.append(ev.SettingsChanged(replace(state.settings, options=options)))
     elif question.limit in LIMIT_FLAGS and answer.answer == ALLOW:
         assert question.limit
         grant = state.settings.grant

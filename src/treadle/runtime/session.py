@@ -1,6 +1,7 @@
 """A session that this runner holds: its state, its mail, and the one way to add to its log."""
 
 import asyncio
+import dataclasses
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,7 +37,8 @@ class Session:
         self.id = row.id
         # As it was when the lease was taken.
         self.row = row
-        self.place = place
+        withheld = tuple(row.settings.options.get("withheld", ()))
+        self.place = dataclasses.replace(place, withheld=withheld) if withheld else place
         self.state = State()
         self.equipment = Equipment(self)
         self.mail: list[Mail] = []

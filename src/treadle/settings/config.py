@@ -15,7 +15,8 @@ from treadle.core.grant import DEFAULT_MAX_STEPS, Rules
 from treadle.core.provider import ProviderConfig
 from treadle.settings import trust
 from treadle.settings.acp import AcpAgent
-from treadle.settings.hooks import Hook
+from treadle.settings.budget import BudgetConfig
+from treadle.settings.hooks import Hook, Target
 from treadle.settings.mcp import McpServer, read_mcp_json
 from treadle.settings.options import Count, Options, from_environment, merged, seconds_in
 from treadle.settings.project import MCP_FILE
@@ -28,7 +29,7 @@ from treadle.settings.search import SearchConfig
 FILE_NAME = "config.toml"
 # A later file adds to these lists, and replaces any other.
 ACCUMULATED = {"permissions.allow", "permissions.ask", "permissions.deny", "hooks", "plugins"}
-SECRET_KEY = re.compile(r"\.(headers|env)\.|\.(key_command|client_secret)$|^hooks\.url$")
+SECRET_KEY = re.compile(r"\.(headers|env)\.|\.(key_command|client_secret)$|^(hooks|notify)\.url$")
 # A URL's credentials and its query.
 URL_SECRET = re.compile(r"(?<=//)[^/]*(?=@)|(?<=\?).+")
 
@@ -55,6 +56,8 @@ class ConfigFile(Options, total=False):
     acp: dict[str, AcpAgent]
     hooks: tuple[Hook, ...]
     search: SearchConfig
+    notify: Target
+    budget: BudgetConfig
     plugins: tuple[str, ...]
 
 
@@ -71,6 +74,8 @@ class Config(Value, frozen=True):
     acp: dict[str, AcpAgent] = {}
     hooks: tuple[Hook, ...] = ()
     search: SearchConfig | None = None
+    notify: Target | None = None
+    budget: BudgetConfig = BudgetConfig()
     plugins: tuple[str, ...] = ()
     # The names of what the project sets to no effect, because it is not trusted.
     left_out: tuple[str, ...] = ()
@@ -175,7 +180,7 @@ def _overlay(below: Any, above: Any, name: str) -> Any:
     if name in ACCUMULATED and below:
         return below + [item for item in above if item not in below]
     # Half of one service and half of another would send the first's secrets to the second.
-    whole = name == "search" or name.startswith(("mcp.", "acp."))
+    whole = name in ("search", "notify") or name.startswith(("mcp.", "acp."))
     if isinstance(below, dict) and isinstance(above, dict) and not whole:
         place = f"{name}." if name else ""
         return below | {key: _overlay(below.get(key), above[key], place + key) for key in above}

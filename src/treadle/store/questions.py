@@ -42,6 +42,11 @@ def open_under(tx: Tx, top: str) -> list[Asked]:
     ]
 
 
+def all_open(tx: Tx) -> list[Asked]:
+    rows = tx.all("SELECT session, at, body FROM questions ORDER BY at")
+    return [Asked(session, at, _decoder.decode(body)) for session, at, body in rows]
+
+
 def answer(tx: Tx, asked: Asked, text: str) -> None:
     tx.run("DELETE FROM questions WHERE id = ?", asked.question.id)
     mailbox.post(tx, asked.session, Answer(asked.question.id, text))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -56,6 +56,8 @@ class Outcome(Value, frozen=True):
     seen: dict[str, str] = {}
     # Committed in one transaction with the result.
     events: tuple[Event, ...] = ()
+    # So is this, which is given the store's transaction.
+    also: Callable[[Any], object] | None = None
 
 
 class Tool(ABC, Generic[Args]):

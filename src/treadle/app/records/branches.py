@@ -25,7 +25,7 @@ from treadle.tools import todo
 # describes the conversation, and neither owns nor allows anything.
 KEPT_NOTES = {todo.TOPIC: list[todo.Item], "mcp.loaded": list[str]}
 # The options that a fork keeps. These only shape or restrict it.
-KEPT_OPTIONS = ("role", ROLE_PROMPT, "offline")
+KEPT_OPTIONS = ("role", ROLE_PROMPT, "offline", "withheld")
 MAX_QUERY_CHARS = 1000
 EXCERPT_CHARS = 80
 

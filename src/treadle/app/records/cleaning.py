@@ -14,7 +14,7 @@ from treadle.app.merging import remove_merged_worktrees
 from treadle.core.content import Value
 from treadle.jobs.keepers import KEY, Keepers
 from treadle.runtime.runtime import Runtime
-from treadle.store import jobs, log, sessions
+from treadle.store import firings, jobs, log, sessions
 from treadle.store.database import Tx
 from treadle.workspace import snapshots
 
@@ -91,6 +91,7 @@ def _clear_consults(tx: Tx, dry_run: bool) -> list[str]:
 
 def _needs(tx: Tx) -> Needs:
     keys, since = {job.started.key for job in jobs.all_open(tx)}, float("inf")
+    keys.update(firing.id for firing in firings.unstarted(tx))
     for row in sessions.select(tx, "WHERE kind != ? OR holder IS NOT NULL", sessions.CONSULT):
         if row.held or row.resumable or not row.finished:
             state = log.load(tx, row.id)
