@@ -173,7 +173,7 @@ def _context(tx: Tx, id: str) -> tuple[Finding, Loop | None, str]:
 
 
 async def announce(runtime: Runtime) -> None:
-    """Gives new items to the home's `[notify]`, once each. A crash neither loses nor repeats one."""
+    """Gives each new item to the home's `[notify]`. A crash neither loses nor repeats one."""
     place, db = runtime.place(runtime.home), runtime.db
     if (target := place.config.notify) is None:
         return

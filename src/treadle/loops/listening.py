@@ -56,7 +56,8 @@ async def watch_server(runtime: Runtime, loop: Loop) -> None:
     """Until cancelled."""
     from treadle.extensions.mcp.pool import Pool
 
-    assert isinstance(trigger := loop.trigger, Mcp)
+    trigger = loop.trigger
+    assert isinstance(trigger, Mcp)
     place = runtime.place(Path(loop.cwd))
     if trigger.server not in place.config.mcp:
         raise UsageError(f"there is no MCP server {trigger.server!r} in {loop.cwd}")

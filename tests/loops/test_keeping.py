@@ -1,0 +1,95 @@
+import asyncio
+import hmac
+import json
+import time
+
+import pytest
+
+from tests.loops.conftest import firing, outcomes_become
+from treadle.app import inbox, loops
+from treadle.app.loops_keeping import retry_at_caps
+from treadle.app.runner import open_runtime
+from treadle.loops.definition import Watch, Webhook
+from treadle.store import loops as rows
+from treadle.testing import call, say
+
+
+def signed(body, delivery, secret=b"secret"):
+    signature = "sha256=" + hmac.new(secret, body, "sha256").hexdigest()
+    return {"X-Hub-Signature-256": signature, "X-GitHub-Delivery": delivery}
+
+
+async def test_two_daemons_catch_up_once_beside_a_broken_loop(runtime, model, add):
+    await add("broken")
+    await add()
+    await runtime.db.write(rows.update, "broken", definition=b"{")
+    model.script(say("done"))
+    later = time.time() + 3.5 * 3600
+    async with (
+        open_runtime() as other,
+        firing(runtime, lambda: later),
+        firing(other, lambda: later),
+    ):
+        await outcomes_become(runtime, "completed")
+        await outcomes_become(runtime, "failed", name="broken")
+    assert (await loops.history(runtime, "watch"))[0].missed == 2 and len(model.requests) == 1
+
+
+@pytest.mark.parametrize(("overlap", "second"), [(None, "completed"), ("skip", "skipped")])
+async def test_a_signed_delivery_lands_once(runtime, model, add, overlap, second):
+    await add(trigger=Webhook("secret"), overlap=overlap)
+    model.script(say("done"))
+    for name, headers in [("watch", {}), ("watch", signed(b"hi", "1", b"x")), ("no", {})]:
+        with pytest.raises(loops.BadSignature):
+            await loops.fire_webhook(runtime, name, b"hi", headers)
+    said = [await loops.fire_webhook(runtime, "watch", b"hi", signed(b"hi", id)) for id in "112"]
+    assert said[:2] == ["queued", "duplicate"]
+    async with firing(runtime):
+        await outcomes_become(runtime, second, "completed")
+    assert "```\nhi\n```" in model.requests[0].first
+
+
+@pytest.mark.slow
+async def test_a_changed_file_fires_its_loop(runtime, model, add, project):
+    await add(trigger=Watch(("*.py",)))
+    model.script(say("done"))
+    async with firing(runtime), asyncio.timeout(20):
+        while not model.requests:
+            for name in ("a.py", "b.txt"):
+                (project / name).write_text(str(time.time()))
+            await asyncio.sleep(1)
+    assert "```\na.py\n```" in model.requests[0].first
+
+
+async def test_a_loop_waits_for_the_person_in_its_conversation(runtime, runner, model, add, run):
+    model.script(call("ask", question="which?"), say("mine"), say("the loop's"))
+    (question,) = (await run()).questions
+    await add(session="s", trigger=Webhook("secret"))
+    await loops.fire_webhook(runtime, "watch", b"", signed(b"", "1"))
+    async with firing(runtime):
+        await outcomes_become(runtime, "checking")
+        await inbox.answer(runtime, question.id, "that")
+        assert (await (await runner.resume("s")).wait()).text == "mine"
+        await outcomes_become(runtime, "completed")
+    assert (await loops.history(runtime, "watch"))[0].text == "the loop's"
+
+
+async def test_each_item_is_announced_once(runtime, model, add, fire, configure, home):
+    configure('notify.command = "cat >> told"')
+    await add()
+    model.script(call("report", key="k", text="t"), say("done"))
+    for _ in range(2):
+        await fire()
+        await asyncio.gather(inbox.announce(runtime), inbox.announce(runtime))
+    (item,) = await inbox.items(runtime)
+    await runtime.keepers.job(f"notify-{item.id}").wait()
+    assert [json.loads(line)["key"] for line in (home / "told").read_text().splitlines()] == ["k"]
+
+
+async def test_a_new_day_retries_a_run_at_a_cap(runtime, run, configure):
+    price = "providers.openai-chat.models.scripted.price = {input = 1, output = 1}"
+    configure(f"{price}\nbudget.daily_cost = 0.000001")
+    assert (await run()).status == "limit"
+    for day, still_open in (("2000-01-01", 1), ("9000-01-01", 0)):
+        await runtime.db.write(retry_at_caps, day)
+        assert len(await inbox.items(runtime)) == still_open

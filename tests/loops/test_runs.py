@@ -1,0 +1,173 @@
+import asyncio
+import json
+import time
+
+import pytest
+
+from treadle.app import inbox, loops
+from treadle.app.report import report
+from treadle.app.slash import loops as slash
+from treadle.app.slash.desk import Desk
+from treadle.core.errors import Settled
+from treadle.testing import bash, call, say
+
+PRICE = "providers.openai-chat.models.scripted.price = {input = 1, output = 1}\n"
+
+
+def reporting(model, found):
+    model.respond(lambda request: say("done") if request.step else call("report", **found))
+
+
+async def test_a_finding_is_updated_and_once_dismissed_needs_new_evidence(
+    runtime, model, add, fire
+):
+    await add()
+    reporting(model, found := {"key": "Flaky", "text": "it flakes", "evidence": "a"})
+    await fire()
+    (first,) = await inbox.items(runtime)
+    found.update(key="flaky ", text="it still flakes")
+    await fire()
+    assert [(i.id, i.text) for i in await inbox.items(runtime)] == [(first.id, "it still flakes")]
+    await inbox.dismiss(runtime, first.id, "known upstream")
+    await fire()
+    assert not await inbox.items(runtime) and "known upstream" in model.requests[-1].first
+    found["evidence"] = "b"
+    await fire()
+    assert [item.evidence for item in await inbox.items(runtime)] == ["b"]
+    (tally,) = (await report(runtime, 0)).loops
+    assert (tally.outcomes, tally.found, tally.dismissed) == ({"completed": 4}, 2, 1)
+
+
+async def test_one_of_those_who_race_settles_an_item(runtime, model, add, fire):
+    await add()
+    reporting(model, {"key": "k", "text": "a leak"})
+    model.script(say("mended"), when="has claimed")
+    await fire()
+    (item,) = await inbox.items(runtime)
+    claims = (inbox.claim(runtime, item.id) for _ in range(3))
+    ends = await asyncio.gather(*claims, return_exceptions=True)
+    (won,) = [end for end in ends if not isinstance(end, Settled)]
+    await won.left()
+    assert won.result().text == "mended" and "a leak" in model.requests[-1].first
+    with pytest.raises(Settled):
+        await inbox.dismiss(runtime, item.id)
+
+
+async def test_the_pre_check_is_free_and_its_output_joins_the_notes(model, add, fire, project):
+    await add(when="cat red")
+    model.script(call("note", text="seen up to 7"), say("done"))
+    assert (await fire()).outcome == "quiet" and not model.requests
+    (project / "red").write_text("```\nbuild 8 failed")
+    await fire()
+    await fire()
+    assert "````\n```\nbuild 8 failed\n````" in model.requests[-1].first
+    assert "seen up to 7" in model.requests[-1].first
+
+
+async def test_the_checker_keeps_drops_or_leaves_unverified(runtime, model, add, fire):
+    await add(verify=True)
+    model.script(
+        *(call("report", key=k, text=f"is {k}") for k in ("true", "false", "odd")), say("")
+    )
+    for key in ("true", "false"):
+        verdict = call("verdict", passed=key == "true", findings="saw it")
+        model.script(verdict, say("ok"), when=f"```\nis {key}\n```")
+    model.respond(lambda request: say("no idea"), when="```\nis odd\n```")
+    assert (await fire()).outcome == "completed"
+    checked = {item.key: item.checked for item in await inbox.items(runtime)}
+    assert checked == {"true": "verified", "odd": "unverified"}
+
+
+@pytest.mark.parametrize(("holds", "outcome"), [(True, "completed"), (False, "quiet")])
+async def test_a_condition_decides_whether_the_task_runs(model, add, fire, holds, outcome):
+    await add(condition="it rains")
+    model.script(call("verdict", passed=holds, findings="looked"), say("ok"), when="it rains")
+    model.script(say("done"))
+    assert (await fire()).outcome == outcome
+    assert any("report" in request.tools for request in model.requests) == holds
+
+
+async def test_only_the_loops_own_command_has_the_token(runtime, model, add, fire, project):
+    runtime.env["GH_TOKEN"] = "sesame"
+    await add(withheld=("GH_*",), after="cat > given; echo $GH_TOKEN > token")
+    model.script(call("report", key="k", text="t"), bash("echo [$GH_TOKEN]"), say("the answer"))
+    assert (await fire()).outcome == "completed" and "[]" in model.last_tool_result
+    given = json.loads((project / "given").read_text())
+    assert (given["answer"], given["findings"][0]["key"]) == ("the answer", "k")
+    assert (project / "token").read_text() == "sesame\n"
+
+
+async def test_three_failures_back_off_and_alert_once(runtime, model, add, fire, project):
+    await add(after="test -e mended")
+    model.script(say("done"))
+    for alerts in (0, 0, 1, 1):
+        assert (await fire()).outcome == "failed" and len(await inbox.items(runtime)) == alerts
+    assert (await loops.standing(runtime, "watch")).status == "backing-off"
+    (project / "mended").touch()
+    await fire()
+    assert (await loops.standing(runtime, "watch")).status == "active"
+    assert not await inbox.items(runtime)
+
+
+async def test_a_run_at_the_loops_cap_parks_with_its_notes(
+    runtime, runner, model, add, fire, configure
+):
+    configure(PRICE)
+    await add(daily_cost=0.05)
+    model.script(call("note", text="so far").with_usage(49_990, 10), say("done"))
+    parked = await fire()
+    assert parked.outcome == "limit" and (await loops.standing(runtime, "watch")).notes == "so far"
+    (question,) = await inbox.items(runtime)
+    await inbox.answer(runtime, question.id, "allow")
+    await (await runner.resume(parked.session)).wait()
+    assert (await loops.history(runtime, "watch"))[0].outcome == "completed"
+
+
+async def test_runs_in_flight_cannot_pass_the_days_cap_together(model, start, configure):
+    configure(PRICE + "budget.daily_cost = 0.04")
+
+    def greedy(request):
+        most = request.body.get("max_completion_tokens") or request.body["max_tokens"]
+        return call("ls").with_usage(100, most)
+
+    model.respond(greedy)
+    runs = [await start(session=f"s{number}") for number in range(4)]
+    results = [await run.wait() for run in runs]
+    assert {result.status for result in results} == {"limit"}
+    assert 0.03 < sum(result.usage.cost_usd or 0 for result in results) <= 0.04
+
+
+async def test_a_proposed_loop_needs_approval_in_any_mode(runtime, runner, model, run, project):
+    model.script(call("loop", name="nightly", schedule="2h", prompt="tidy up"), say("done"))
+    (question,) = (await run(tools=["read", "loop"])).questions
+    assert "every 2h" in question.text and "tidy up" in question.text
+    assert not await loops.listed(runtime)
+    await slash.inbox(Desk(runtime, project), f"answer {question.id} allow")
+    await (await runner.resume("s")).wait()
+    assert (await loops.definition_of(runtime, "nightly")).options["tools"] == ["read", "loop"]
+    assert "nightly" in (await slash.loop(Desk(runtime, project), "")).text
+
+
+async def test_the_report_says_which_checks_passed(runtime, model, run):
+    model.script(say("done"))
+    await run(until="true")
+    assert [entry.checks for entry in (await report(runtime, 0)).completed] == [("true",)]
+    assert not (await report(runtime, time.time() + 1)).sections()
+
+
+@pytest.mark.slow
+def test_kills_repeat_neither_of_a_loops_commands(agent, model):
+    step = "echo {0} >> effects; touch {0}; until test -e {0}.go; do sleep 0.05; done"
+    model.script(call("report", key="k", text="t"), say("done"))
+    flags = ["-m", model.name, "--base-url", model.url, "--mode", "full", "--every", "1h"]
+    commands = ["--when", step.format("before"), "--after", step.format("after")]
+    agent.cli("loop", "add", "ci", *flags, *commands, "look")
+    for name in ("before", "after"):
+        agent.spawn("loop", "run", "ci").kill_when(exists=name)
+        agent.write(f"{name}.go", "")
+    (firing,) = json.loads(agent.cli("loop", "history", "ci", "--json").out)
+    assert agent.resume(session=firing["session"]).status == "completed"
+    assert agent.read("effects") == "before\nafter\n"
+    assert [item["key"] for item in json.loads(agent.cli("inbox", "--json").out)] == ["k"]
+    page = agent.cli("report").out
+    assert "Recovered" in page and "1 completed" in page
