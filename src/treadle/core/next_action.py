@@ -19,6 +19,8 @@ MAX_WAKEUPS = 20
 TURN = "turn"
 # Why something is stuck, when the reason is not the name of a limit.
 QUESTION = "question"
+# The option that asks a run to park, and the name of the limit that it then parks on.
+PAUSED = "paused"
 
 
 class Live(Value, frozen=True):
@@ -31,6 +33,8 @@ class Live(Value, frozen=True):
     stuck_jobs: Mapping[str, str] = {}
     # The tools whose calls may run side by side.
     concurrent: Collection[str] = ()
+    # A feature does the run's work in one long turn, and sees to texts, jobs and questions itself.
+    conducted: bool = False
 
 
 class Take(Value, frozen=True):
@@ -103,6 +107,8 @@ def next_action(state: State, mail: Sequence[Mail], live: Live) -> Step:
             return Take(item)
     if run.closing:
         return Wait() if live.working else Close()
+    if run.settings.options.get(PAUSED):
+        return AskLimit(PAUSED)
     if limit := open_limit(state):
         return Wait() if live.working else Park(limit)
 
@@ -139,6 +145,8 @@ def _work(state: State, mail: Sequence[Mail], live: Live) -> Step:
         return RunCalls(calls)
     if live.working:
         return _wait_for(list(live.working.values()))
+    if live.conducted and run.needs_reply:
+        return AskModel()
     if state.calls or state.questions:
         return Park(QUESTION)
 

@@ -1,11 +1,13 @@
 """Child sessions. To its parent, each run of a child is a job."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import get_args
 
 from msgspec.structs import replace
 
 from treadle.core import events as ev
+from treadle.core.content import Image
 from treadle.core.errors import SessionBusy
 from treadle.core.grant import Mode, RunSettings
 from treadle.core.mail import JobDone, Stop
@@ -39,6 +41,7 @@ async def start(
     kind: str = "agent",
     *,
     service: bool = False,
+    images: Sequence[Image] = (),
 ) -> ev.JobStarted:
     """Starts a run of the child `id`, which is made if it is new and must not be running.
 
@@ -56,7 +59,8 @@ async def start(
         lease = sessions.acquire(tx, child, None)
         # The parent's mode may have been tightened since these settings were made.
         grant = settings.grant.within(sessions.find(tx, session.id).settings.grant.widest)
-        log.open_run(tx, lease, ev.RunStarted(replace(settings, grant=grant)), ev.Message(task))
+        started = ev.RunStarted(replace(settings, grant=grant))
+        log.open_run(tx, lease, started, ev.Message(task, tuple(images)))
 
     await session.commit(job, also=open_run)
     return job

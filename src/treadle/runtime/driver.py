@@ -234,7 +234,10 @@ class Driver:
         if session.result:
             return
         # After this commit, every child that a watcher was about to adopt has its driver.
-        await session.commit(questions.limit_reached(limit, session.state.settings.grant.limits))
+        settings = session.state.settings
+        lifted = adjusting.event_for(settings, Change(options={na.PAUSED: None}))
+        asked = questions.limit_reached(limit, settings.grant.limits)
+        await session.commit(*filter(None, [lifted]), asked)
         await session.runtime.pause_children(session.id)
 
     async def _pause(self) -> None:

@@ -1,0 +1,159 @@
+"""A team's task, for every front end: starting one, how it stands, and pausing it."""
+
+import os
+from contextlib import suppress
+from typing import Any, get_args
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.app import starting, steering
+from treadle.app.listing import describe_session
+from treadle.app.starting import Occasion, Supplies
+from treadle.core.errors import SessionBusy, UsageError
+from treadle.core.events import Message
+from treadle.core.grant import RunSettings
+from treadle.core.mail import Change
+from treadle.core.next_action import PAUSED
+from treadle.runtime import budget
+from treadle.runtime.driver import Driver
+from treadle.runtime.result import describe_question
+from treadle.runtime.runtime import Runtime
+from treadle.runtime.worktrees import worktree_for
+from treadle.settings.options import Options
+from treadle.store import mailbox, questions, sessions, spend
+from treadle.store.database import Tx
+from treadle.store.sessions import SessionRow
+from treadle.teams import seats
+from treadle.teams.task import ACTIVE, KIND, Progress, Task, load
+from treadle.workspace.git import checkout_of
+
+MAX_WORKERS = 64
+
+
+async def start(
+    runtime: Runtime,
+    goal: str | Message,
+    session: str | None,
+    cwd: str | os.PathLike[str] | None,
+    options: Options,
+    supplies: Supplies,
+    *,
+    workers: int | None = None,
+    approve_plan: bool = False,
+    occasion: Occasion | None = None,
+) -> Driver:
+    """As `starting.start`. A finished task that `session` names takes the goal as an addition."""
+    if workers is not None and not 1 <= workers <= MAX_WORKERS:
+        raise UsageError(f"a team has from 1 to {MAX_WORKERS} workers, not {workers}")
+    before = await runtime.db.read(sessions.called, session) if session else None
+    if before and before.kind != KIND:
+        raise UsageError(f"session {before.id} is not a team's task", "Choose another name.")
+    directory = starting.working_directory(cwd or (before.settings.project if before else "."))
+    if checkout_of(directory) is None:
+        raise UsageError(
+            f"a team needs a git repository, and {directory} is in none",
+            "Run `git init` there, and make a first commit.",
+        )
+    place = runtime.place(directory, supplies.env)
+    settings = await starting.settings_for(runtime.home, place, directory, options, before)
+    if refused := settings.options.keys() & {"schema", "input"}:
+        raise UsageError(f"a team does not take --{min(refused)}", "Leave it out.")
+    for role in get_args(seats.Role):
+        try:
+            await budget.check_model(place, seats.seat_settings(runtime.home, settings, role))
+        except UsageError as error:
+            hint = f"A role named {role} can give that seat another model."
+            raise UsageError(f"the {role} cannot work: {error.message}", hint) from None
+
+    # A team's plan mode is the approval of its plan.
+    own = {"workers": workers, "approve_plan": approve_plan or settings.options.get("plan")}
+    usual = occasion or Occasion()
+
+    def amend(settings: RunSettings) -> RunSettings:
+        settings = usual.amend(settings)
+        chosen = settings.options | own | {"worktree": True, "plan": None}
+        return replace(settings, options={k: v for k, v in chosen.items() if v})
+
+    occasion = usual._replace(kind=KIND, amend=amend)
+    return await starting.start(
+        runtime, goal, session, directory, options, supplies, occasion=occasion
+    )
+
+
+async def graph(runtime: Runtime, session: str) -> dict[str, Any]:
+    """The task, with its steps in an order in which each follows those that it waits for."""
+
+    def read(tx: Tx) -> dict[str, Any]:
+        row = _task_row(tx, session)
+        task, rows = load(tx, row.id), {each.id: each for each in sessions.tree(tx, row.id)}
+        asked = [each.question for each in questions.open_under(tx, row.id)]
+        return describe_session(row) | {
+            "goal": next(iter(task.requests), ""),
+            "branch": worktree_for(runtime.home, row.id).branch,
+            "workers": task.workers,
+            "paused": any(question.limit == PAUSED for question in asked),
+            "planner": _seat(tx, rows.get(seats.session_of(row.id, seats.PLANNER)), "planner"),
+            "steps": [_step(tx, row, rows, task, each) for each in task.steps.values()],
+            "verified": task.verified and task.verified.passed,
+            "questions": [describe_question(question) for question in asked],
+            "text": row.text,
+            "usage": msgspec.to_builtins(spend.total_under(tx, row.id)),
+        }
+
+    return await runtime.db.read(read)
+
+
+async def pause(runtime: Runtime, session: str) -> None:
+    """Returns once the task is parked. Commands that run go on, and `resume` collects them."""
+    row = await runtime.db.read(_task_row, session)
+    if row.finished:
+        raise UsageError(f"task {row.id} has ended ({row.status}), so there is nothing to pause")
+    if row.status != "limit":
+        await runtime.db.write(mailbox.post, row.id, Change(options={PAUSED: True}))
+    while not (row.finished or row.status == "limit"):
+        # If no runner holds it, this one does the work.
+        with suppress(SessionBusy):
+            driver = await runtime.adopt(row.id, steering.place_of(runtime, row))
+            if driver and driver.error:
+                raise driver.error
+        await runtime.store_changed.wait(steering.HOLDER_SECONDS)
+        row = await runtime.db.read(sessions.find, row.id)
+
+
+def _task_row(tx: Tx, session: str) -> SessionRow:
+    row = sessions.find(tx, session)
+    if row.kind != KIND:
+        raise UsageError(f"session {row.id} is not a team's task", f"See `treadle show {row.id}`.")
+    return row
+
+
+def _step(
+    tx: Tx, root: SessionRow, rows: dict[str, SessionRow], task: Task, each: Progress
+) -> dict[str, Any]:
+    id = each.step.id
+    names = {seats.worker_of(id): "worker"}
+    names |= {seats.reviewer_of(id, n + 1): "reviewer" for n in range(each.attempts)}
+    found = [_seat(tx, rows.get(seats.session_of(root.id, n)), role) for n, role in names.items()]
+    taken = [seat for seat in found if seat]
+    usages = [seat["usage"] for seat in taken if seat["usage"]["input_tokens"]]
+    costs = [usage["cost_usd"] for usage in usages]
+    return msgspec.to_builtins(each.step) | {  # type: ignore[no-any-return]
+        "state": "asking" if each.question and each.stage in ACTIVE else each.stage,
+        "waits_for": task.waits_for(each.step),
+        "attempts": each.attempts,
+        "summary": each.summary,
+        "feedback": each.feedback,
+        "files": list(each.files),
+        "seats": taken,
+        "tokens": sum(usage["input_tokens"] + usage["output_tokens"] for usage in usages),
+        "cost_usd": sum(costs) if costs and None not in costs else None,
+    }
+
+
+def _seat(tx: Tx, row: SessionRow | None, role: str) -> dict[str, Any] | None:
+    if row is None:
+        return None
+    usage = msgspec.to_builtins(spend.total_under(tx, row.id))
+    described = {"session": row.id, "status": row.status, "model": row.settings.model}
+    return {"role": role, **described, "usage": usage}

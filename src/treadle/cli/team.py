@@ -1,0 +1,143 @@
+"""`team run`, `team show` and `team pause`."""
+
+import asyncio
+import sys
+from typing import Any
+
+import click
+import msgspec
+
+from treadle.app import teams
+from treadle.app.runner import run_of
+from treadle.app.starting import Supplies
+from treadle.cli.asking import at_terminal
+from treadle.cli.common import (
+    json_flag,
+    options_from,
+    print_json,
+    run_flags,
+    text_or_stdin,
+    with_runtime,
+)
+from treadle.cli.progress import spent
+from treadle.cli.running import chosen_session, json_lines_flag, session_flags
+from treadle.cli.watching import Signals, watch
+from treadle.core.content import Usage
+from treadle.core.text import one_line
+from treadle.runtime.runtime import Runtime
+from treadle.teams.task import DEFAULT_WORKERS
+
+REDRAW_SECONDS = 0.5
+MARKS = {"pending": "○", "done": "✓", "skipped": "-", "failed": "✗", "stuck": "!", "asking": "?"}
+COLOURS = {"done": "green", "failed": "red", "stuck": "red", "asking": "yellow"}
+
+
+@click.group()
+def team() -> None:
+    """Have a planner, workers and reviewers do one large task."""
+
+
+@team.command()
+@click.argument("goal_text", metavar="GOAL", callback=lambda _, __, text: text_or_stdin(text))
+@click.option(
+    "--workers",
+    type=click.IntRange(1, teams.MAX_WORKERS),
+    metavar="N",
+    help=f"Work on this many steps at once (default {DEFAULT_WORKERS}).",
+)
+@click.option("--approve-plan", is_flag=True, help="Start no step until you accept the plan.")
+@session_flags
+@run_flags
+@json_lines_flag
+@with_runtime
+async def run(
+    runtime: Runtime,
+    goal_text: str,
+    workers: int | None,
+    approve_plan: bool,
+    session: str | None,
+    latest: bool,
+    directory: str | None,
+    as_json: bool,
+    **values: Any,
+) -> int:
+    """Split GOAL into steps, and work on them in parallel. `-` reads it from standard input.
+
+    The result is on the branch treadle/SESSION, and your checkout is left as it is.
+    """
+    session = await chosen_session(runtime, session, latest, directory)
+    attended, signals = at_terminal() and not as_json, Signals(runtime)
+    driver = await teams.start(
+        runtime,
+        goal_text,
+        session,
+        directory,
+        options_from(values),
+        Supplies(attended=attended),
+        workers=workers,
+        approve_plan=approve_plan,
+    )
+    return await watch(runtime, run_of(driver), signals, as_json, attended)
+
+
+@team.command()
+@click.argument("session")
+@json_flag
+@with_runtime
+async def show(runtime: Runtime, session: str, as_json: bool) -> None:
+    """Draw a task's steps, with the state and cost of each. At a terminal, live while it runs."""
+    graph = await teams.graph(runtime, session)
+    if as_json:
+        return print_json(graph)
+    if sys.stdout.isatty() and _runs(graph):
+        from rich.live import Live
+        from rich.text import Text
+
+        with Live(auto_refresh=False, transient=True) as live:
+            while _runs(graph):
+                live.update(Text.from_ansi(drawn(graph), no_wrap=True), refresh=True)
+                await asyncio.sleep(REDRAW_SECONDS)
+                graph = await teams.graph(runtime, graph["id"])
+    return click.echo(drawn(graph))
+
+
+@team.command()
+@click.argument("session")
+@with_runtime
+async def pause(runtime: Runtime, session: str) -> None:
+    """Park a task with all its seats, losing no work. `treadle resume` goes on."""
+    await teams.pause(runtime, session)
+    click.echo(f"paused · go on with: treadle resume {session}", err=True)
+
+
+def _runs(graph: dict[str, Any]) -> bool:
+    return graph["status"] in ("running", "queued")
+
+
+def drawn(graph: dict[str, Any]) -> str:
+    """Each step is indented one place further than the last of those that it comes after."""
+    status = "paused" if graph["paused"] else graph["status"]
+    lines = [click.style(f"{graph['id']} · {status} · {one_line(graph['title'])}", bold=True)]
+    depth: dict[str, int] = {}
+    rows = []
+    for step in graph["steps"]:
+        id, state = step["id"], step["state"]
+        depth[id] = max((depth.get(each, 0) + 1 for each in step["after"]), default=0)
+        name = f"{'  ' * depth[id]}{MARKS.get(state, '●')} {id}"
+        name += f" ← {one_line(', '.join(step['after']), 40)}" if step["after"] else ""
+        tries = f" ({step['attempts']} attempts)" if step["attempts"] > 1 else ""
+        rows.append((name, state + tries, _cost(step), one_line(step["task"], 50)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row, step in zip(rows, graph["steps"], strict=True):
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        lines.append(click.style(line.rstrip(), COLOURS.get(step["state"])))
+    lines += [] if rows else ["There is no plan yet."]
+    lines += [f"? {each['id']}  {one_line(each['text'])}" for each in graph["questions"]]
+    usage = spent(msgspec.convert(graph["usage"], Usage))
+    return "\n".join([*lines, click.style(f"{graph['branch']} · {usage}", dim=True)])
+
+
+def _cost(step: dict[str, Any]) -> str:
+    if step["cost_usd"] is not None:
+        return f"${step['cost_usd']:.4f}"
+    return f"{step['tokens']:,} tokens" if step["tokens"] else ""

@@ -1,0 +1,90 @@
+"""What each seat is told. A worker or a reviewer hears of no step's task but its own."""
+
+from pathlib import Path
+
+from treadle.core.state import shortened
+from treadle.goals.terms import Terms
+from treadle.teams.task import Progress, Task
+
+MAX_DIFF_CHARS = 60_000
+MAX_SUMMARY_CHARS = 4000
+MAX_FILES_NAMED = 50
+
+
+def _template(name: str, **fields: str) -> str:
+    return Path(__file__).with_name(name).read_text().format(**fields).strip()
+
+
+def for_planner(task: Task, terms: Terms, *, closing: bool) -> str:
+    parts = [message.text for message in task.news]
+    if task.steps or task.said:
+        said = "The user adds to the task:\n"
+        parts = [said * (message.source == "user") + message.text for message in task.news]
+    elif conditions := terms.conditions():
+        parts.append(f"The combined result is accepted only if:\n{conditions}")
+    parts += [
+        f"Step {each.step.id} is stuck. Call `decide` to retry, skip or fail it.\n{each.feedback}"
+        for each in task.at("stuck")
+    ]
+    if task.steps:
+        standing = (_standing(each, in_full=closing) for each in task.steps.values())
+        parts.append("\n".join(["The steps stand like this:", *standing]))
+    if closing:
+        verified = task.verified.text if task.verified else "The result was not verified."
+        parts += [verified, _template("closing.md")]
+    return "\n\n".join(parts)
+
+
+def _standing(each: Progress, *, in_full: bool) -> str:
+    line = f"- {each.step.id}: {each.stage}"
+    if not in_full or each.stage == "pending":
+        return line
+    if each.stage != "done":
+        return f"{line}. {shortened(each.feedback, MAX_SUMMARY_CHARS)}"
+    if each.step.gate:
+        return f"{line}. {each.summary}"
+    check = f"`{each.step.check}` passed" if each.step.check else "no check"
+    return f"{line} ({check}, {'reviewed' if each.step.review else 'no review'}). {_account(each)}"
+
+
+def _account(each: Progress) -> str:
+    return f"{each.summary}\n  Files changed: {_files(each)}" if each.commit else each.summary
+
+
+def _files(each: Progress) -> str:
+    more = len(each.files) - MAX_FILES_NAMED
+    named = ", ".join(each.files[:MAX_FILES_NAMED]) or "none"
+    return f"{named} and {more:,} more" if more > 0 else named
+
+
+def for_worker(task: Task, each: Progress, terms: Terms) -> str:
+    parts = [_template("step.md", step=each.step.task, goal="\n\n".join(task.requests))]
+    if before := [task.steps[id] for id in each.step.after]:
+        lines = (
+            f"- {done.step.id}: {_account(done) if done.stage == 'done' else 'skipped, not done'}"
+            for done in before
+        )
+        parts.append("\n".join(["The steps that yours builds on:", *lines]))
+    if each.step.check:
+        parts.append(f"Your work is accepted only if this succeeds: {each.step.check}")
+    if terms.protect:
+        parts.append(f"These files must end as the task found them: {', '.join(terms.protect)}")
+    return "\n\n".join(filter(None, [*parts, each.feedback]))
+
+
+def for_reviewer(task: Task, each: Progress, diff: str) -> str:
+    return _template(
+        "review.md",
+        step=each.step.task,
+        goal="\n\n".join(task.requests),
+        check=f"This check has passed: {each.step.check}"
+        if each.step.check
+        else "It has no check.",
+        report=each.summary,
+        files=_files(each),
+        diff=shortened(diff, MAX_DIFF_CHARS),
+    )
+
+
+def for_judge(task: Task, terms: Terms) -> str:
+    return _template("judgement.md", goal=terms.goal, request="\n\n".join(task.requests))

@@ -1,0 +1,245 @@
+"""Carries out a task's moves. A crash may cut any of them off, and it is then made again."""
+
+import asyncio
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.grant import Action
+from treadle.core.state import shortened
+from treadle.core.text import one_line
+from treadle.goals import checks, protection
+from treadle.goals.judge import Judgement, judge
+from treadle.goals.terms import terms_of
+from treadle.runtime import confinement, permissions, questions
+from treadle.runtime.session import Session
+from treadle.runtime.worktrees import worktree_for
+from treadle.store import log
+from treadle.store import questions as inbox
+from treadle.store.database import Tx
+from treadle.teams import branches, briefs, facts, plans, seats
+from treadle.teams.planner import orders_in
+from treadle.teams.task import Progress, Task
+from treadle.workspace.git import GitError
+from treadle.workspace.worktrees import Worktree
+
+WITHDRAWN = "withdrawn, since the plan may change"
+
+
+class Crew:
+    def __init__(self, session: Session, task: Task) -> None:
+        self._session = session
+        self._task = task
+        self.terms = terms_of(session.state.settings.options)
+        self.worktree = worktree_for(session.runtime.home, session.id)
+        # Git reads every worktree's files as it adds one, and trips over one that is half made.
+        self._adding = asyncio.Lock()
+
+    async def wake(self, closing: bool) -> None:
+        session, stale = self._session, self._task.question
+
+        def withdraw(tx: Tx) -> None:
+            for asked in inbox.open_under(tx, session.id):
+                if asked.question.id == stale:
+                    inbox.answer(tx, asked, WITHDRAWN)
+
+        briefing = briefs.for_planner(self._task, self.terms, closing=closing)
+        text = "the planner writes its report" if closing else "the planner is at work"
+        await session.commit(facts.Woken(briefing, closing).noted(text), also=withdraw)
+
+    async def plan(self) -> None:
+        session, task = self._session, self._task
+        assert task.turn
+        if seats.PLANNER not in session.state.open_jobs:
+            images = [image for message in task.news[: task.heard] for image in message.images]
+            await seats.seat(session, "planner", seats.PLANNER, task.turn.briefing, images=images)
+        ending, ended = await seats.turn_of(session, seats.PLANNER)
+        if ending.status != "completed":
+            return await session.commit(ended, _halt(f"the planner {_fate(ending)}"))
+        state = await session.runtime.db.read(log.load, seats.session_of(session.id, seats.PLANNER))
+        orders = [order.noted(_told(order)) for order in orders_in(state, task.turns)]
+        said = "" if task.turn.closing or not ending.text else f"planner: {ending.text}"
+        return await session.commit(ended, *orders, facts.Rested(ending.text).noted(said))
+
+    async def ask(self, step: str | None) -> None:
+        if step is None:
+            waiting = (each.step for each in self._task.at("pending"))
+            text = f"Carry out this plan?\n{plans.described(waiting)}"
+        else:
+            text = f"Gate {step}: {self._task.steps[step].step.task}"
+        options = (questions.ALLOW, questions.DENY)
+        await self._put(ev.Question(questions.new_id(), "approval", text, options), step)
+
+    async def begin(self, step: str) -> None:
+        await self._session.commit(facts.Began(step).noted(f"{step}: started"))
+
+    async def advance(self, step: str) -> None:
+        each = self._task.steps[step]
+        stages = {
+            "working": self._work,
+            "checking": self._check,
+            "reviewing": self._review,
+            "merging": self._merge,
+        }
+        await stages[each.stage](each)
+
+    async def verify(self) -> None:
+        session, terms = self._session, self.terms
+        failure = await self._tampering() or await self._until() or await self._tampering()
+        await asyncio.to_thread(branches.tidy, self.worktree)
+        if terms.goal and not failure:
+            id = f"judge.{self._task.revision}"
+            # A judge that could not work has given no verdict, so a resume asks another.
+            id += f".{session.state.run.number}"
+            if id not in session.state.jobs:
+                await seats.seat(session, "reviewer", id, briefs.for_judge(self._task, terms))
+            verdict = await judge(session, session.cwd, "", id)
+            if verdict.outcome == "broken":
+                return await session.commit(_halt(f"the judge failed: {verdict.findings}"))
+            failure = "" if verdict.passed else _objection(verdict, "judge")
+        if failure:
+            text = f"The combined result did not pass. New steps could mend it.\n{failure}"
+            fact, said = facts.Verified(False, text), "the combined result did not pass"
+        elif conditions := terms.conditions():
+            text = f"The combined result met these conditions:\n{conditions}"
+            fact, said = facts.Verified(True, text), "the combined result passed"
+        else:
+            fact, said = facts.Verified(True, "No check of the combined result was asked for."), ""
+        return await session.commit(fact.noted(said))
+
+    async def baseline(self) -> protection.Baseline:
+        return await protection.baseline(self._session, self._session.cwd, self.terms.protect)
+
+    async def _work(self, each: Progress) -> None:
+        session, id, seat = self._session, each.step.id, seats.worker_of(each.step.id)
+        if seat not in session.state.open_jobs:
+            text = each.feedback
+            if seat not in session.state.jobs:
+                text = briefs.for_worker(self._task, each, self.terms)
+            await seats.seat(session, "worker", seat, text, cwd=await self._directory(each))
+        ending, ended = await seats.turn_of(session, seat)
+        if ending.status != "completed":
+            feedback, stopped = f"The worker's run {_fate(ending)}", ending.status == "stopped"
+            return await session.commit(ended, _rejected(each, feedback, final=stopped))
+        try:
+            commit, files = await asyncio.to_thread(
+                branches.hand_in, self._own(each), self.worktree, _message(each), each.conflict
+            )
+        except GitError as error:
+            return await session.commit(ended, _rejected(each, f"It cannot be merged: {error}"))
+        worked = facts.Worked(id, shortened(ending.text, briefs.MAX_SUMMARY_CHARS), commit, files)
+        said = f"{id}: {len(files)} file{'s' * (len(files) != 1)} changed"
+        return await session.commit(ended, worked.noted(said))
+
+    async def _check(self, each: Progress) -> None:
+        """A model wrote the command, so it is judged and confined as a call to `bash` is."""
+        session, id, command = self._session, each.step.id, each.step.check
+        assert command
+        name = f"step{each.attempts}.{id}"
+        if name not in checks.recorded(session, name):
+            confined = await confinement.applies(session)
+            action = Action("bash", command, command=command, confined=confined)
+            verdict = await permissions.verdict_on(session, name, action)
+            if verdict.decision == "deny":
+                denied = f"Its check is denied: {verdict.reason}."
+                return await session.commit(_rejected(each, denied, final=True))
+            if verdict.decision == "ask" and not each.check_allowed:
+                why = "; ".join(filter(None, [f"the check of step {id}", verdict.reason]))
+                question = questions.approval(name, action, replace(verdict, reason=why, always=()))
+                return await self._put(replace(question, call=None), id)
+        directory = await self._directory(each)
+        check = await checks.run_check(session, directory, command, name, self.terms.seconds)
+        if check.passed:
+            return await session.commit(facts.Passed(id).noted())
+        return await session.commit(_rejected(each, f"The check {check}\n{check.output}"))
+
+    async def _review(self, each: Progress) -> None:
+        session, id = self._session, each.step.id
+        seat = seats.reviewer_of(id, each.attempts)
+        if seat not in session.state.jobs:
+            hidden = permissions.policy_for(session).hider()
+            diff = await asyncio.to_thread(branches.diff, self.worktree, each.commit, hidden)
+            text = briefs.for_reviewer(self._task, each, diff)
+            await seats.seat(session, "reviewer", seat, text, cwd=await self._directory(each))
+        verdict = await judge(session, session.cwd, "", seat)
+        if verdict.passed:
+            return await session.commit(facts.Passed(id).noted(f"{id}: the review passed"))
+        feedback = _objection(verdict, "reviewer")
+        return await session.commit(_rejected(each, feedback, final=verdict.outcome == "broken"))
+
+    async def _merge(self, each: Progress) -> None:
+        session, id = self._session, each.step.id
+        # The snapshot that `treadle diff` compares with is taken before the first merge.
+        for feature in session.equipment.features:
+            await feature.before_effect(id, Action("merge", id))
+        clash = await asyncio.to_thread(
+            branches.merge, self.worktree, self._own(each), each.commit, f"Merge {_message(each)}"
+        )
+        if clash is None:
+            return await session.commit(facts.Passed(id).noted(f"{id}: merged"))
+        feedback = (
+            "Your work conflicts with steps that were merged meanwhile. They are now in your "
+            "worktree. Edit these files so that they keep the intent of both sides, and remove "
+            f"the conflict markers. No git command is needed.\n{clash.account}"
+        )
+        conflicted = facts.Conflicted(id, feedback, clash.commit)
+        return await session.commit(conflicted.noted(f"{id}: a merge conflict goes to the worker"))
+
+    async def _tampering(self) -> str:
+        if not self.terms.protect:
+            return ""
+        found = await protection.changes(self._session, self._session.cwd, await self.baseline())
+        return protection.explain(found) if found else ""
+
+    async def _until(self) -> str:
+        session, terms, prefix = self._session, self.terms, f"until.{self._task.revision}."
+        if terms.protect and terms.until and not checks.recorded(session, prefix):
+            await protection.clear_caches(session.cwd, await self.baseline())
+        results = [
+            await checks.run_check(session, session.cwd, command, f"{prefix}{place}", terms.seconds)
+            for place, command in enumerate(terms.until)
+        ]
+        return "\n\n".join(f"The check {c}\n{c.output}" for c in results if not c.passed)
+
+    async def _put(self, question: ev.Question, step: str | None) -> None:
+        await self._session.commit(facts.Asked(question.id, step).noted(), question)
+
+    async def _directory(self, each: Progress) -> Path:
+        async with self._adding:
+            return await seats.directory_of(self._session, each.step.id, self.worktree.branch)
+
+    def _own(self, each: Progress) -> Worktree:
+        worker = seats.session_of(self._session.id, seats.worker_of(each.step.id))
+        return worktree_for(self._session.runtime.home, worker)
+
+
+def _halt(text: str) -> ev.Closing:
+    """As after a provider's failure: the seats keep their work, and `resume` goes on."""
+    return ev.Closing("failed", text, resumable=True, spare_jobs=True)
+
+
+def _fate(ending: ev.RunEnded) -> str:
+    return "was stopped." if ending.status == "stopped" else f"failed: {ending.text}"
+
+
+def _rejected(each: Progress, reason: str, *, final: bool = False) -> ev.Noted:
+    fact = facts.Rejected(each.step.id, f"The step is not accepted. {reason}".rstrip(), final)
+    return fact.noted(f"{each.step.id}: not accepted. {one_line(reason, 200)}")
+
+
+def _objection(verdict: Judgement, who: str) -> str:
+    what = "did not pass it" if verdict.outcome == "rejected" else "gave no verdict"
+    return f"The {who} {what}:\n{verdict.findings}"
+
+
+def _message(each: Progress) -> str:
+    return f"{each.step.id}: {one_line(each.step.task, 60)}"
+
+
+def _told(order: facts.Fact) -> str:
+    if isinstance(order, facts.Decided):
+        return f"{order.step}: the planner chose to {order.action} it"
+    assert isinstance(order, facts.Planned)
+    brief = (replace(step, task=one_line(step.task)) for step in order.steps)
+    return f"the plan:\n{plans.described(brief)}"

@@ -1,0 +1,152 @@
+"""The planner's tools. What they order takes effect in the task when the planner's turn ends."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from treadle.core.errors import ToolError
+from treadle.core.events import Event, Intent, Message, Noted
+from treadle.core.grant import Action
+from treadle.core.state import State
+from treadle.policy.judging import Policy
+from treadle.runtime.feature import Feature
+from treadle.runtime.permissions import rules_for
+from treadle.runtime.session import Session
+from treadle.teams import facts, plans
+from treadle.teams.task import Task, learn, load
+from treadle.tools.base import Args, Context, Outcome, Tool
+from treadle.tools.bash import Bash, BashArguments
+from treadle.tools.schema import Arguments, NonEmpty
+
+ORDERS = "team.orders"
+REMINDED = "team.reminded"
+
+
+def orders_in(planner: State, turn: int) -> list[facts.Fact]:
+    noted = planner.notes.get(ORDERS)
+    return list(map(facts.fact_in, noted["facts"])) if noted and noted["turn"] == turn else []
+
+
+async def _as_ordered(planner: Session) -> Task:
+    """The task as it will be once this turn's orders count."""
+    assert planner.row.parent
+    task = await planner.runtime.db.read(load, planner.row.parent)
+    for order in orders_in(planner.state, task.turns):
+        learn(task, order)
+    return task
+
+
+class Order(Tool[Args]):
+    # Its one effect is an event, which commits with its result.
+    read_only = True
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    @property
+    def concurrent(self) -> bool:
+        return False
+
+    def granted_by(self, names: object) -> bool:
+        return True
+
+    def _recorded(self, task: Task, order: facts.Fact, said: str) -> Outcome:
+        orders = msgspec.to_builtins([*orders_in(self._session.state, task.turns), order])
+        return Outcome(said, events=(Noted(ORDERS, {"turn": task.turns, "facts": orders}),))
+
+
+class StepArguments(Arguments):
+    id: str
+    task: NonEmpty
+    after: Annotated[list[str], Meta(description="The ids of the steps it needs")] | None = None
+    check: Annotated[str, Meta(description="A shell command that must succeed")] | None = None
+    review: bool | None = True
+    gate: Annotated[bool, Meta(description="Only ask the user `task`, a yes-or-no question")] = (
+        False
+    )
+
+    def step(self) -> plans.Step:
+        after, check = tuple(sorted({*(self.after or ())})), (self.check or "").strip()
+        review = self.review is not False
+        return plans.Step(self.id, self.task, after, check or None, review, self.gate)
+
+
+class PlanArguments(Arguments):
+    steps: list[StepArguments]
+
+
+class Plan(Order[PlanArguments]):
+    name = "plan"
+    description = "Set the task's steps. It replaces all those that have not started."
+    arguments = PlanArguments
+
+    async def plan(self, args: PlanArguments, context: Context) -> Action:
+        return Action(self.name, ", ".join(step.id for step in args.steps), read_only=True)
+
+    async def run(self, args: PlanArguments, intent: Intent, context: Context) -> Outcome:
+        task = await _as_ordered(self._session)
+        steps = plans.revised(task.started, [each.step() for each in args.steps])
+        # The planner's own mode would deny every command. Only the rules' denials matter here.
+        policy = Policy("full", rules_for(self._session), context.cwd, self._session.runtime.home)
+        for step in steps:
+            if step.check and step.id not in task.started:
+                verdict = policy.judge(await Bash().plan(BashArguments(step.check), context))
+                if verdict.decision == "deny":
+                    raise ToolError(
+                        f"The check of step {step.id} is denied: {verdict.reason}. Choose another."
+                    )
+        said = "The plan is recorded. Work starts when you end your turn."
+        return self._recorded(task, facts.Planned(tuple(steps)), said)
+
+
+class DecideArguments(Arguments):
+    step: str
+    action: facts.Decision
+    feedback: Annotated[str, Meta(description="For the worker, or your reason")] | None = None
+
+
+class Decide(Order[DecideArguments]):
+    name = "decide"
+    description = (
+        "Settle a stuck step. retry: its worker goes on. skip: its work is dropped, and the steps "
+        "after it run. fail: those do not run, and the task fails."
+    )
+    arguments = DecideArguments
+
+    async def plan(self, args: DecideArguments, context: Context) -> Action:
+        return Action(self.name, f"{args.action} {args.step}", read_only=True)
+
+    async def run(self, args: DecideArguments, intent: Intent, context: Context) -> Outcome:
+        task = await _as_ordered(self._session)
+        stuck = [each.step.id for each in task.at("stuck", "failed")]
+        if args.step not in stuck:
+            known = task.steps.get(args.step)
+            raise ToolError(
+                f"Step {args.step} is {known.stage if known else 'unknown'}. "
+                f"The steps that you can decide on: {', '.join(stuck) or 'none'}."
+            )
+        order = facts.Decided(args.step, args.action, args.feedback or "")
+        return self._recorded(task, order, "Recorded. It takes effect when you end your turn.")
+
+
+class Planner(Feature):
+    def tools(self) -> Sequence[Tool[Any]]:
+        return [Plan(self.session), Decide(self.session)]
+
+    def prompt(self) -> str:
+        return Path(__file__).with_suffix(".md").read_text().strip()
+
+    async def before_ending(self) -> Sequence[Event]:
+        state = self.session.state
+        out_of_steps = state.run.steps >= state.settings.grant.limits.steps
+        if state.notes.keys() & {ORDERS, REMINDED} or out_of_steps:
+            return ()
+        reminder = "No work starts without a plan. Call the plan tool now, or say why you cannot."
+        return [Noted(REMINDED, True), Message(reminder, source="runtime")]
+
+
+def features(session: Session) -> list[Feature]:
+    return [Planner(session)]

@@ -1,0 +1,246 @@
+"""A task's state: the fold over its session's log.
+
+pending -> working -> checking -> reviewing -> merging -> done
+              ^__________|___________|___________|     a failure or a conflict
+a third failure -> stuck -> the planner decides: queued, skipped or failed
+a gate: pending -> asking -> done, or stuck
+"""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from treadle.core import events as ev
+from treadle.runtime.questions import ALLOW, DENY
+from treadle.store import log
+from treadle.store.database import Tx
+from treadle.teams import facts
+from treadle.teams.plans import Step
+
+KIND = "team"
+DEFAULT_WORKERS = 3
+MAX_RETRIES = 2
+
+Stage = Literal[
+    "pending",
+    "asking",
+    "queued",
+    "working",
+    "checking",
+    "reviewing",
+    "merging",
+    "done",
+    "stuck",
+    "skipped",
+    "failed",
+]
+# A step at one of these takes up one of the task's workers.
+ACTIVE = ("working", "checking", "reviewing", "merging")
+
+
+class Progress(Struct):
+    """A step, and how far it has come."""
+
+    step: Step
+    approved: bool
+    stage: Stage = "pending"
+    # How often its worker has handed work in. That names the check and the review.
+    attempts: int = 0
+    # Since it began, or since the planner last had it retried.
+    failures: int = 0
+    feedback: str = ""
+    summary: str = ""
+    commit: str = ""
+    files: tuple[str, ...] = ()
+    # The conflicted merge that the worker has yet to resolve.
+    conflict: str = ""
+    question: str | None = None
+    check_allowed: bool = False
+    # The planner has been told that it is stuck.
+    told: bool = False
+
+
+class Task(Struct):
+    seq: int = 0
+    workers: int = DEFAULT_WORKERS
+    approve_plan: bool = False
+    # All that the user has asked for, the goal first.
+    requests: list[str] = []
+    steps: dict[str, Progress] = {}
+    # What the planner has yet to act on, and how much of it the open turn covers.
+    news: list[ev.Message] = []
+    heard: int = 0
+    turn: facts.Woken | None = None
+    turns: int = 0
+    replanned: bool = False
+    # The planner's turns since the user last spoke or answered.
+    wakeups: int = 0
+    # The planner's latest words, and whether they are the closing report on things as they stand.
+    said: str = ""
+    reported: bool = False
+    # The open question about the plan.
+    question: str | None = None
+    # Goes up whenever the combined result needs verifying afresh, and names that verification.
+    revision: int = 0
+    verified: facts.Verified | None = None
+
+    def at(self, *stages: Stage) -> list[Progress]:
+        return [each for each in self.steps.values() if each.stage in stages]
+
+    @property
+    def started(self) -> dict[str, Step]:
+        return {id: each.step for id, each in self.steps.items() if each.stage != "pending"}
+
+    def waits_for(self, step: Step) -> list[str]:
+        settled = {each.step.id for each in self.at("done", "skipped")}
+        return [id for id in step.after if id not in settled]
+
+
+def load(tx: Tx, session: str) -> Task:
+    task = Task()
+    while page := log.read(tx, session, task.seq):
+        fold(page, task)
+    return task
+
+
+def fold(records: Iterable[ev.Record], task: Task) -> Task:
+    """Passes over any record but the next, so that two readers can feed one task."""
+    for record in records:
+        if record.seq == task.seq + 1:
+            task.seq += 1
+            apply(task, record.event)
+    return task
+
+
+def apply(task: Task, event: ev.Event) -> None:
+    match event:
+        case ev.Noted(topic=facts.TOPIC):
+            learn(task, facts.fact_in(event.value))
+        case ev.RunStarted(settings, continues=False):
+            task.workers = settings.options.get("workers", task.workers)
+            task.approve_plan = settings.options.get("approve_plan", task.approve_plan)
+            _revise(task)
+        case ev.Message(needs_reply=True):
+            task.news.append(event)
+            if event.source == "user":
+                task.requests.append(event.text)
+                task.wakeups = 0
+        case ev.Answered():
+            task.wakeups = 0
+            _answer(task, event)
+        case ev.Closing(spare_jobs=False):
+            task.turn = None
+            for each in task.steps.values():
+                if each.stage in ACTIVE:
+                    _stick(each, "The task was stopped while this step was under way.")
+
+
+def learn(task: Task, fact: facts.Fact) -> None:
+    match fact:
+        case facts.Woken():
+            task.turn, task.heard, task.question = fact, len(task.news), None
+            task.turns, task.wakeups, task.replanned = task.turns + 1, task.wakeups + 1, False
+            for each in task.at("stuck"):
+                each.told = True
+        case facts.Planned(steps):
+            task.steps = {step.id: _carried_over(task, step) for step in steps}
+            task.replanned = True
+        case facts.Rested(said):
+            _rest(task, said)
+        case facts.Asked(question, step=None):
+            task.question = question
+        case facts.Verified():
+            task.verified = fact
+            if not fact.passed:
+                task.news.append(ev.Message(fact.text, source="runtime"))
+        case _:
+            _advance(task, task.steps[fact.step], fact)  # type: ignore[attr-defined]
+
+
+def _advance(task: Task, each: Progress, fact: facts.Fact) -> None:
+    task.reported = False
+    match fact:
+        case facts.Asked(question):
+            each.question = question
+            each.stage = "asking" if each.step.gate else each.stage
+        case facts.Began():
+            each.stage = "working"
+        case facts.Worked(_, summary, commit, files):
+            each.summary, each.commit, each.files = summary, commit, files
+            each.attempts, each.conflict = each.attempts + 1, ""
+            each.stage = _next_stage(each)
+        case facts.Passed():
+            each.stage = _next_stage(each)
+            if each.stage == "done":
+                each.feedback = ""
+                _revise(task)
+        case facts.Rejected(_, feedback, final):
+            each.stage, each.feedback, each.failures = "working", feedback, each.failures + 1
+            if final or each.failures > MAX_RETRIES:
+                _stick(each, feedback)
+        # It costs no retry: it is not the worker's fault, and each takes another step's merge.
+        case facts.Conflicted(_, feedback, commit):
+            each.stage, each.feedback, each.conflict = "working", feedback, commit
+        case facts.Decided(_, "retry", feedback):
+            each.stage, each.failures = "asking" if each.step.gate else "queued", 0
+            each.feedback += f"\n\nThe planner says: {feedback}" if feedback else ""
+        case facts.Decided(_, action, feedback):
+            each.stage = "skipped" if action == "skip" else "failed"
+            each.feedback = feedback or each.feedback
+
+
+def _next_stage(each: Progress) -> Stage:
+    stages: list[Stage] = ["working"]
+    stages += ["checking"] if each.step.check else []
+    stages += ["reviewing"] if each.step.review else []
+    stages += ["merging", "done"]
+    return stages[stages.index(each.stage) + 1]
+
+
+def _carried_over(task: Task, step: Step) -> Progress:
+    known = task.steps.get(step.id)
+    return known if known and known.step == step else Progress(step, not task.approve_plan)
+
+
+def _rest(task: Task, said: str) -> None:
+    """A stuck step that the planner left undecided has failed, unless a new plan goes round it."""
+    task.said, task.reported = said, bool(task.turn and task.turn.closing)
+    task.turn, task.news = None, task.news[task.heard :]
+    pending = task.at("pending")
+    for each in task.at("stuck"):
+        if each.told:
+            needed = any(each.step.id in other.step.after for other in pending)
+            each.stage = "skipped" if task.replanned and pending and not needed else "failed"
+
+
+def _answer(task: Task, event: ev.Answered) -> None:
+    allowed = event.answer == ALLOW
+    reason = "" if event.answer == DENY else f" They said: {event.answer}"
+    if event.question == task.question:
+        task.question = None
+        task.steps = {id: each for id, each in task.steps.items() if allowed or each.approved}
+        for each in task.steps.values():
+            each.approved = True
+        if not allowed:
+            text = f"The user did not approve the plan, so its new steps are dropped.{reason}"
+            task.news.append(ev.Message(text, source="runtime"))
+    for each in task.steps.values():
+        if each.question != event.question:
+            continue
+        each.question = None
+        if not allowed:
+            what = "this gate" if each.step.gate else f"the check `{each.step.check}`"
+            _stick(each, f"The user denied {what}.{reason}")
+        elif each.step.gate:
+            each.stage, each.summary, each.feedback = "done", "The user allowed it.", ""
+        else:
+            each.check_allowed = True
+
+
+def _stick(each: Progress, feedback: str) -> None:
+    each.stage, each.feedback, each.told, each.question = "stuck", feedback, False, None
+
+
+def _revise(task: Task) -> None:
+    task.revision, task.verified, task.reported = task.revision + 1, None, False

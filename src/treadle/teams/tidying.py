@@ -1,0 +1,23 @@
+"""Clears away what checks left in a task's worktree, before the run's ending commits it."""
+
+import asyncio
+
+from treadle.core.events import Ending
+from treadle.goals import checks, protection
+from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
+from treadle.runtime.worktrees import worktree_for
+from treadle.teams import branches
+
+
+class Tidying(Feature):
+    async def at_ending(self, status: Ending) -> None:
+        session, closing = self.session, self.session.state.run.closing
+        if not (closing and closing.spare_jobs):
+            await checks.forget(session)
+            await protection.discard_copies(session)
+        await asyncio.to_thread(branches.tidy, worktree_for(session.runtime.home, session.id))
+
+
+def features(session: Session) -> list[Feature]:
+    return [Tidying(session)]
