@@ -44,11 +44,14 @@ class BasicTools(Feature):
 
 def features_of(session: Session) -> list[Feature]:
     config, settings = session.place.config, session.state.settings
-    works = session.row.kind != CONSULT
+    # A team's task has files and no model, and verifies its goals itself.
+    is_task, has_files = session.row.kind == "team", session.row.kind != CONSULT
+    works = has_files and not is_task
     wanted = {
+        "teams.tidying": is_task,
         # The first to open, since the others read the directory that it may have to make again.
-        "runtime.worktrees": works and settings.checkout,
-        "runtime.snapshots": works,
+        "runtime.worktrees": has_files and settings.checkout,
+        "runtime.snapshots": has_files,
         "agents.feature": works,
         "runtime.compacting": True,
         "runtime.knowledge": True,
@@ -57,16 +60,19 @@ def features_of(session: Session) -> list[Feature]:
         "extensions.extra_tools": works,
         "kernel.feature": works,
         "extensions.mcp.feature": works and config.mcp,
-        "extensions.acp.feature": config.acp or is_agent(settings.model),
+        "extensions.acp.feature": not is_task and (config.acp or is_agent(settings.model)),
         "extensions.hooks": config.hooks,
         "extensions.plugins": works and config.plugins,
         "loops.proposing": session.row.kind == "chat" and "loop" not in settings.options,
+        "teams.planner": session.row.kind == "planner",
         "goals.judge": session.row.kind == "judge",
         "goals.structured": "schema" in settings.options,
         # The last to be asked before an ending, so that no other feature works after a pass.
-        "goals.feature": any(map(settings.options.get, GOAL_OPTIONS)),
+        "goals.feature": not is_task and any(map(settings.options.get, GOAL_OPTIONS)),
         # It examines and publishes what has passed.
-        "loops.feature": works and "loop" in settings.options,
+        "loops.feature": has_files and "loop" in settings.options,
+        # Its turn lasts until the work is done, so every other feature has its own first.
+        "teams.feature": is_task,
     }
     modules = [import_module(f"treadle.{name}") for name, on in wanted.items() if on]
     return [BasicTools(session), *(each for m in modules for each in m.features(session))]

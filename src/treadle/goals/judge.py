@@ -50,7 +50,7 @@ async def judge(
     It spends from the session's budget, and is stopped when the session's run ends.
     """
     if id not in session.state.jobs:
-        settings = _settings(session.state.settings, directory, evidence)
+        settings = settings_for(session.state.settings, directory, evidence)
         # As a service, its ending does not call for a reply from the session's own model.
         await children.start(session, id, id, task, settings, KIND, service=True)
     job = session.state.jobs[id]
@@ -68,7 +68,7 @@ async def judge(
     return Judgement("silent" if ending.status == "completed" else "broken", said)
 
 
-def _settings(parent: RunSettings, directory: Path, evidence: bool) -> RunSettings:
+def settings_for(parent: RunSettings, directory: Path, evidence: bool) -> RunSettings:
     settings, grant = children.inherited(parent), parent.grant
     grant = replace(
         grant,

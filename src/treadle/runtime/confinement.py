@@ -111,7 +111,8 @@ def _layout(
     session: Session, launch: Launch, temp: Path, extra: Iterable[Path], outputs: list[Path]
 ) -> Layout:
     grant, cwd = session.state.settings.grant, session.cwd.resolve()
-    root = project_root(cwd)
+    # The two differ for a check in another checkout, such as a worker's.
+    root, own_root = project_root(cwd), project_root(Path(launch.cwd))
     git = repository.git_folder(root)
     unreadable, unwritable = paths.denied(rules_for(session), cwd)
     hidden = _resolved([session.runtime.home, *unreadable])
@@ -121,13 +122,14 @@ def _layout(
         # One inside the workspace is writable already, and a command could make it a link.
         listed = [path for path in listed if not path.is_relative_to(cwd)]
         writable += [cwd, *(path for path in _resolved(listed) if not under(path, hidden))]
-        protected += [folder / name for folder in (root, cwd) for name in PROJECT_CONTROLS]
-        if (root / ".git").is_file():
-            protected.append(root / ".git")
+        folders = (root, cwd, own_root, Path(launch.cwd))
+        protected += [folder / name for folder in folders for name in PROJECT_CONTROLS]
+        protected += [top / ".git" for top in (root, own_root) if (top / ".git").is_file()]
         if git:
             writable.append(git)
             protected += repository.controls(git)
-    needed = [root, Path(launch.cwd), *([git] if git else []), *_installations(launch, cwd)]
+    needed = [root, own_root, Path(launch.cwd), *([git] if git else [])]
+    needed += _installations(launch, cwd)
     return Layout(
         temp,
         writable=_resolved(writable),

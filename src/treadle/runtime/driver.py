@@ -149,7 +149,9 @@ class Driver:
         for name in self._work.tasks:
             reasons = [stuck() for stuck in session.waits.get(name, ())]
             working[name] = reasons[0] if reasons and all(reasons) else None
-        return na.Live(time.time(), working, session.stuck_jobs, session.equipment.concurrent)
+        equipment = session.equipment
+        conducted = any(feature.conducts for feature in equipment.features)
+        return na.Live(time.time(), working, session.stuck_jobs, equipment.concurrent, conducted)
 
     async def _take_turn(self, step: na.Step) -> bool:
         """Keeps the slot and the recorded status in line with the step. False: decide again."""

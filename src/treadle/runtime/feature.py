@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
 
 class Feature:
+    # Its `take_turn` lasts until the work is done, and itself takes the texts and the job endings
+    # from the mailbox. It is called even while questions are open.
+    conducts = False
+
     def __init__(self, session: "Session") -> None:
         self.session = session
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.grant import Action, Limits, Verdict
 from treadle.core.mail import Answer
-from treadle.core.next_action import MAX_WAKEUPS
+from treadle.core.next_action import MAX_WAKEUPS, PAUSED
 from treadle.core.state import OpenCall, State
 from treadle.runtime import caps
 from treadle.tools.base import Outcome
@@ -58,7 +58,9 @@ def from_the_model(call: str, action: Action) -> ev.Question:
 
 
 def limit_reached(name: str, limits: Limits) -> ev.Question:
-    if name == "wakeups":
+    if name == PAUSED:
+        text = "The run is paused. Go on?"
+    elif name == "wakeups":
         text = f"Jobs have woken the run {MAX_WAKEUPS} times with no word from you. Go on?"
     elif name in caps.CAPS:
         text = f"{caps.CAPS[name]} {caps.OFFER}"

@@ -28,6 +28,10 @@ class Work:
         self.tasks[name] = asyncio.create_task(named())
         self.tasks[name].add_done_callback(finished)
 
+    @property
+    def failed(self) -> bool:
+        return bool(self._failures)
+
     def raise_failure(self) -> None:
         if self._failures:
             raise self._failures.pop(0)
