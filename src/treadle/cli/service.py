@@ -37,7 +37,7 @@ def install(host: str, port: int | None, hosts: Sequence[str], only_print: bool)
     unit.path.write_bytes(unit.content)
     first = ["treadle service stop"] if address_of(home) else []
     _advise(f"Wrote {unit.path}. To start it now and at each login, run:", [*first, *unit.enable])
-    return click.echo("It has none of this shell's keys. docs/daemon.md says how to supply them.")
+    return click.echo("It gets no key from this shell: use the keyring or a key_command.")
 
 
 @service.command()

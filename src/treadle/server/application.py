@@ -10,7 +10,7 @@ from aiohttp import web
 
 from treadle.app.starting import MAX_TEXT_BYTES
 from treadle.core.errors import TreadleError
-from treadle.server import events, monitoring, openapi, sessions
+from treadle.server import events, inbox, loops, monitoring, openapi, sessions
 from treadle.server.guards import check_addressing
 from treadle.server.routing import Backend, Call, Failure, Route, as_json, status_of
 
@@ -32,6 +32,8 @@ ROUTES = [
     *monitoring.ROUTES,
     *sessions.ROUTES,
     *events.ROUTES,
+    *loops.ROUTES,
+    *inbox.ROUTES,
 ]
 
 

@@ -6,10 +6,12 @@ import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from aiohttp import web
 
 from treadle.app.daemon import Address, published
+from treadle.app.loops import keep_firing
 from treadle.app.waking import Waker
 from treadle.core.errors import UsageError
 from treadle.runtime.runtime import Runtime
@@ -34,7 +36,10 @@ async def serving(
     waker = Waker(runtime)
     names = frozenset(name.lower() for name in hosts)
     backend = Backend(runtime, waker, BearerToken(runtime.home), names)
-    chores: list[Callable[[], Awaitable[object]]] = [waker.keep_waking]
+    chores: list[Callable[[], Awaitable[object]]] = [
+        waker.keep_waking,
+        partial(keep_firing, runtime),
+    ]
     async with listening(backend, host, port) as address:
         with published(runtime.home, address):
             logger.info("serving", extra={"url": address.url, "home": str(runtime.home)})

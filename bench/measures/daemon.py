@@ -1,0 +1,89 @@
+"""The idle daemon's CPU and memory, with many loops and parked sessions in its store.
+
+The daemon settles, and is then left alone. The figures are those of its own /metrics, which has
+them on Linux. Each session is parked on a question, and one in ten has a message that must wait.
+"""
+
+import asyncio
+import sys
+import time
+from pathlib import Path
+
+import aiohttp
+
+from bench.install import BenchError
+from bench.place import Command, fresh_place
+from bench.table import Row
+from treadle.app.daemon import address_of, token_of
+from treadle.app.runner import open_runtime
+from treadle.core import events as ev
+from treadle.core.grant import RunSettings
+from treadle.core.mail import Say
+from treadle.loops import definition
+from treadle.loops.schedule import Every
+from treadle.store import log, loops, mailbox, sessions
+from treadle.store.database import Tx
+
+PATIENCE_SECONDS = 60
+SETTLE_SECONDS = 3
+DAY = 86_400
+
+
+async def measure(quick: bool) -> list[Row]:
+    parked, timed, seconds = (100, 10, 2) if quick else (10_000, 1000, 30)
+    with fresh_place() as place:
+        home = place.home / ".treadle"
+        async with open_runtime(home, {}) as runtime:
+            await runtime.db.write(_fill, str(place.work), parked, timed)
+        command = Command([sys.executable, "-m", "treadle", "serve", "--port=0"])
+        daemon = await asyncio.create_subprocess_exec(
+            *command.words, env=place.furnish(command), stderr=asyncio.subprocess.DEVNULL
+        )
+        try:
+            await _metrics(home)
+            await asyncio.sleep(SETTLE_SECONDS)
+            before, began = await _metrics(home), time.monotonic()
+            await asyncio.sleep(seconds)
+            after, took = await _metrics(home), time.monotonic() - began
+        finally:
+            if daemon.returncode is None:
+                daemon.terminate()
+            await daemon.wait()
+    if after.get('treadle_sessions{status="waiting"}') != parked:
+        raise BenchError("the sessions did not stay parked")
+    if "process_cpu_seconds_total" not in after:
+        raise BenchError("the daemon knows its CPU and memory only on Linux")
+    used = after["process_cpu_seconds_total"] - before["process_cpu_seconds_total"]
+    idle = f"Idle daemon, {timed:,} loops and {parked:,} parked sessions"
+    return [
+        Row(f"{idle}: CPU over {seconds} s", "% of a core", 100 * used / took, under=1),
+        Row(f"{idle}: memory", "MB", after["process_resident_memory_bytes"] / 1e6, under=100),
+    ]
+
+
+def _fill(tx: Tx, cwd: str, parked: int, timed: int) -> None:
+    started = ev.RunStarted(RunSettings(cwd, "openai-chat/scripted"))
+    for number in range(parked):
+        sessions.create(tx, id := f"s{number}", "chat", "Parked")
+        asked = [ev.Message("Go."), ev.Question(f"q{number}", "ask", "Which?")]
+        log.append(tx, sessions.acquire(tx, id, None), [started, *asked, ev.Parked("waiting")])
+        sessions.set_detached(tx, id)
+        if number % 10 == 0:
+            mailbox.post(tx, id, Say("One more thing."))
+            mailbox.notice(tx, mailbox.pending_ids(tx, id))
+    for number in range(timed):
+        loop = definition.Loop(name=f"l{number}", prompt="Look.", cwd=cwd, trigger=Every(DAY))
+        loops.add(tx, definition.row_for(loop, time.time()))
+
+
+async def _metrics(home: Path) -> dict[str, float]:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (address := address_of(home)):
+        if time.monotonic() > deadline:
+            raise BenchError("the daemon does not run")
+        await asyncio.sleep(0.05)
+    headers = {"Authorization": f"Bearer {token_of(home)}"}
+    async with aiohttp.request("GET", f"{address.url}/metrics", headers=headers) as response:
+        lines = (await response.text()).splitlines()
+    samples = (line.rpartition(" ") for line in lines if not line.startswith("#"))
+    return {name: float(value) for name, _, value in samples}

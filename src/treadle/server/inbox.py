@@ -1,0 +1,60 @@
+"""The routes of the inbox and the morning report."""
+
+import time
+
+from treadle.app import inbox, report
+from treadle.app.inbox import Item
+from treadle.app.report import Report
+from treadle.app.starting import Supplies
+from treadle.server.routing import Body, Call, Route
+from treadle.server.sessions import Answered, Flags, Identified, Text
+from treadle.settings import options as opt
+
+
+class ItemAnswer(Body, frozen=True):
+    answer: Text
+
+
+class Claim(Body, frozen=True):
+    instruction: str = ""
+    options: Flags = {}
+
+
+class Dismissal(Body, frozen=True):
+    reason: str = ""
+
+
+async def list_inbox(call: Call) -> list[Item]:
+    """The open questions, and then the open findings."""
+    return await inbox.items(call.runtime)
+
+
+async def answer_item(call: Call, id: str, body: ItemAnswer) -> Answered:
+    """Settles a question."""
+    return {"question": (await inbox.answer(call.runtime, id, body.answer)).question.id}
+
+
+async def claim_item(call: Call, id: str, body: Claim) -> Identified:
+    """Starts a session from a finding, and gives the session's id."""
+    options, supplies = opt.given(body.options, "options"), Supplies(detached=True)
+    driver = await inbox.claim(call.runtime, id, options, supplies, body.instruction)
+    return {"id": driver.session.id}
+
+
+async def dismiss_item(call: Call, id: str, body: Dismissal) -> Item:
+    """Dismisses a finding. Its loop's next run is told the reason."""
+    return await inbox.dismiss(call.runtime, id, body.reason)
+
+
+async def get_report(call: Call, since: str = "1d") -> Report:
+    """What happened within a duration, such as 12h."""
+    return await report.report(call.runtime, time.time() - opt.seconds_in(since))
+
+
+ROUTES = [
+    Route("GET", "/api/inbox", list_inbox),
+    Route("POST", "/api/inbox/{id}/answer", answer_item),
+    Route("POST", "/api/inbox/{id}/claim", claim_item, status=201),
+    Route("POST", "/api/inbox/{id}/dismiss", dismiss_item),
+    Route("GET", "/api/report", get_report),
+]

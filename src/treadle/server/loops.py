@@ -1,0 +1,120 @@
+"""The routes of loops, and of the webhooks that fire them."""
+
+from typing import Annotated, Literal, TypedDict
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from treadle.app import loops
+from treadle.app.loops import Fired, Standing
+from treadle.app.starting import Supplies
+from treadle.core.errors import UsageError
+from treadle.loops.definition import Loop, Webhook
+from treadle.server.routing import Call, Refused, Route
+from treadle.server.sessions import Empty
+
+MAX_HISTORY = 1000
+
+
+class Run(TypedDict):
+    """The session that was started, or else the record of why none was."""
+
+    session: str | None
+    firing: Fired | None
+
+
+class Removed(TypedDict):
+    name: str
+
+
+class Delivery(TypedDict):
+    outcome: Literal["queued", "skipped", "duplicate"]
+
+
+async def list_loops(call: Call) -> list[Standing]:
+    """Every loop, with its next firing and its last."""
+    return await loops.listed(call.runtime)
+
+
+async def add_loop(call: Call, body: Loop) -> Loop:
+    """Adds a loop. Only this reply shows a webhook's secret."""
+    return await loops.add(call.runtime, _placed(body))
+
+
+async def get_loop(call: Call, name: str) -> Standing:
+    """One loop, with its notes."""
+    return await loops.standing(call.runtime, name)
+
+
+async def edit_loop(call: Call, name: str, body: Loop) -> Standing:
+    """Replaces a loop's definition. A webhook keeps its secret if that is sent back as hidden."""
+    before = await loops.definition_of(call.runtime, name)
+    if body.name != before.name:
+        raise UsageError("a loop cannot be renamed", "Add one with the new name.")
+    if body.trigger == Webhook(loops.HIDDEN):
+        kept = before.trigger if isinstance(before.trigger, Webhook) else Webhook()
+        body = replace(body, trigger=kept)
+    await loops.edit(call.runtime, _placed(body))
+    return await get_loop(call, name)
+
+
+def _placed(loop: Loop) -> Loop:
+    if not (loop.session or loop.cwd.startswith(("/", "~"))):
+        raise UsageError("the loop's cwd must be an absolute path")
+    return loop
+
+
+async def remove_loop(call: Call, name: str) -> Removed:
+    """Removes a loop. A run that has begun goes on, and findings stay in the inbox."""
+    await loops.remove(call.runtime, name)
+    return {"name": name}
+
+
+async def list_firings(
+    call: Call, name: str, limit: Annotated[int, Meta(ge=1, le=MAX_HISTORY)] = 20
+) -> list[Fired]:
+    """A loop's firings, newest first."""
+    return await loops.history(call.runtime, name, limit)
+
+
+async def pause_loop(call: Call, name: str, body: Empty) -> Standing:
+    """Stops it from firing."""
+    await loops.pause(call.runtime, name)
+    return await get_loop(call, name)
+
+
+async def resume_loop(call: Call, name: str, body: Empty) -> Standing:
+    """Ends a pause or a back-off."""
+    await loops.resume(call.runtime, name)
+    return await get_loop(call, name)
+
+
+async def run_loop(call: Call, name: str, body: Empty) -> Run:
+    """Fires it once, now, and replies after the pre-check."""
+    began = await loops.run_now(call.runtime, name, Supplies(detached=True))
+    if isinstance(began, Fired):
+        return {"session": None, "firing": began}
+    return {"session": began.session.id, "firing": None}
+
+
+async def deliver_webhook(call: Call, name: str) -> Delivery:
+    """Fires a webhook loop. `X-Hub-Signature-256` takes the place of the token."""
+    body, headers = await call.request.read(), call.request.headers
+    try:
+        return {"outcome": await loops.fire_webhook(call.runtime, name, body, headers)}
+    except loops.BadSignature as error:
+        raise Refused(401, error.message, error.hint) from None
+
+
+ROUTES = [
+    Route("GET", "/api/loops", list_loops),
+    Route("POST", "/api/loops", add_loop, status=201),
+    Route("GET", "/api/loops/{name}", get_loop),
+    Route("PUT", "/api/loops/{name}", edit_loop),
+    Route("DELETE", "/api/loops/{name}", remove_loop),
+    Route("GET", "/api/loops/{name}/firings", list_firings),
+    Route("POST", "/api/loops/{name}/pause", pause_loop),
+    Route("POST", "/api/loops/{name}/resume", resume_loop),
+    Route("POST", "/api/loops/{name}/run", run_loop),
+    Route("POST", "/hooks/{name}", deliver_webhook, status=202, public=True),
+]

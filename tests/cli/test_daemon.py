@@ -1,0 +1,81 @@
+import json
+import os
+import plistlib
+import select
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from tests.app.support import after, eventually
+from tests.harness import until
+from treadle.app import detaching, units
+from treadle.app.daemon import address_of, end_daemon
+from treadle.cli.service import service
+from treadle.testing import bash, say
+
+WORK = bash("touch began; " + after("go", "echo $MARK >> effects"))
+
+
+@pytest.fixture(autouse=True)
+def on_any_port(home, monkeypatch):
+    monkeypatch.setattr(detaching, "SERVE", (*detaching.SERVE, "--port=0"))
+    yield
+    end_daemon(home)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_restart_interrupts_no_command(agent, model, home, project, ending):
+    model.script(WORK, say("done"))
+    first = agent.spawn("serve", "--port=0").when(lambda: address_of(home))
+    assert agent.run("go", "--detach", env={"MARK": "mine"}).code == 0
+    assert "already serves" in agent.cli("serve", "--port=0").err
+    first.when(exists="began").signal(ending).wait()
+    assert first.code == (0 if ending == signal.SIGTERM else -ending)
+    assert json.loads(first.err.splitlines()[0])["event"] == "serving"
+    assert address_of(home) is None
+    (project / "go").touch()
+    agent.spawn("serve", "--port=0")
+    until(lambda: agent.cli("sessions", "--json").json[0]["status"] == "completed")
+    assert agent.read("effects") == "mine\n"
+
+
+async def test_handing_over_starts_a_daemon_and_tells_a_stale_port_nothing(
+    start, runner, model, home, project
+):
+    model.script(WORK, say("done"))
+    await start()
+    await eventually((project / "began").exists)
+    with socket.create_server(("127.0.0.1", 0)) as stranger:
+        stale = {"host": "127.0.0.1", "port": stranger.getsockname()[1], "pid": os.getpid()}
+        (home / "daemon.json").write_text(json.dumps(stale))
+        await detaching.hand_over(runner._runtime, "s")
+        assert select.select([stranger], [], [], 0)[0] == []
+    assert not runner._runtime.drivers
+    (project / "go").touch()
+    await eventually(lambda: len(model.requests) == 2)
+    assert (project / "effects").read_text() == "\n"
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_install_writes_a_unit_that_systemd_accepts(monkeypatch, tmp_path):
+    monkeypatch.setenv("TREADLE_HOME", str(tmp_path / '100% "odd" home'))
+    monkeypatch.setenv("OPENAI_API_KEY", "never-in-a-unit")
+    assert "systemctl --user enable" in CliRunner().invoke(service, ["install"]).output
+    path = Path.home() / ".config/systemd/user/treadle.service"
+    text = path.read_text()
+    assert "KillMode=process" in text and r"100%% \"odd\" home" in text and "never" not in text
+    verdict = subprocess.run(["systemd-analyze", "verify", path], capture_output=True, text=True)
+    assert verdict.returncode == 0 and path.name not in verdict.stderr, verdict.stderr
+    CliRunner().invoke(service, ["uninstall"])
+    assert not path.exists()
+
+
+def test_launchd_is_told_to_spare_commands(home):
+    job = plistlib.loads(units.unit_for("darwin", ["treadle", "serve"], home, os.environ).content)
+    assert job["AbandonProcessGroup"] and job["EnvironmentVariables"]["TREADLE_HOME"] == str(home)
