@@ -83,10 +83,8 @@ async def complete(
     db, settings = session.runtime.db, session.state.settings
     charge = spend.Charge(settings.budget, session.id, settings.project, model.name, Usage())
     root, daily = await _root_settings(session), session.place.config.budget.daily_cost
-    bounded = capped(root.grant.limits) or (
-        caps.may_apply(root, daily) and await db.write(caps.caps_on, root, daily)
-    )
-    reservation = os.urandom(8).hex() if bounded else None
+    shared = await db.write(caps.caps_on, root, daily) if caps.may_apply(root, daily) else []
+    reservation = os.urandom(8).hex() if shared or capped(root.grant.limits) else None
 
     def settle(tx: Tx) -> None:
         spend.add(tx, replace(charge, usage=reply.usage))
