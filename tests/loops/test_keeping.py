@@ -1,6 +1,7 @@
 import asyncio
 import hmac
 import json
+import sys
 import time
 
 import pytest
@@ -9,7 +10,7 @@ from tests.loops.conftest import firing, outcomes_become
 from treadle.app import inbox, loops
 from treadle.app.loops_keeping import retry_at_caps
 from treadle.app.runner import open_runtime
-from treadle.loops.definition import Watch, Webhook
+from treadle.loops.definition import Mcp, Watch, Webhook
 from treadle.store import loops as rows
 from treadle.testing import call, say
 
@@ -93,3 +94,30 @@ async def test_a_new_day_retries_a_run_at_a_cap(runtime, run, configure):
     for day, still_open in (("2000-01-01", 1), ("9000-01-01", 0)):
         await runtime.db.write(retry_at_caps, day)
         assert len(await inbox.items(runtime)) == still_open
+
+
+NOTIFYING_SERVER = """
+import json, sys
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+for message in map(json.loads, sys.stdin):
+    if message["method"] == "initialize":
+        about = {"capabilities": {"resources": {}}, "serverInfo": {"name": "n", "version": "1"}}
+        send(id=message["id"], result={"protocolVersion": "2025-06-18", **about})
+    elif message["method"] == "notifications/initialized":
+        send(method="notifications/resources/list_changed")
+        send(method="notifications/resources/updated", params={"uri": "build://8"})
+    elif "id" in message:
+        send(id=message["id"], error={"code": -32601, "message": "no such method"})
+"""
+
+
+@pytest.mark.slow
+async def test_a_servers_notification_fires_its_loop(runtime, model, add, configure, tmp_path):
+    (script := tmp_path / "server.py").write_text(NOTIFYING_SERVER)
+    configure(f"[mcp.n]\ncommand = '{sys.executable}'\nargs = ['{script}']")
+    await add(trigger=Mcp("n"))
+    model.script(say("done"))
+    async with firing(runtime):
+        await outcomes_become(runtime, "completed")
+    assert "build://8" in model.requests[0].first

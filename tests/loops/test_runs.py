@@ -171,3 +171,10 @@ def test_kills_repeat_neither_of_a_loops_commands(agent, model):
     assert [item["key"] for item in json.loads(agent.cli("inbox", "--json").out)] == ["k"]
     page = agent.cli("report").out
     assert "Recovered" in page and "1 completed" in page
+
+
+async def test_a_persons_later_run_does_not_mend_a_failed_firing(runtime, model, add, fire, run):
+    await add(after="false")
+    model.script(say("done"), say("mine"))
+    assert (await run(session=(await fire()).session)).status == "completed"
+    assert (await loops.history(runtime, "watch"))[0].outcome == "failed"

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from msgspec.structs import asdict, replace
 
 from treadle.app import starting
-from treadle.app.loops_firing import budget_of, see_to_run
+from treadle.app.loops_firing import see_to_run
 from treadle.app.loops_keeping import keep_firing as keep_firing
 from treadle.app.starting import Supplies
 from treadle.core.content import Value
@@ -175,7 +175,7 @@ def _standing(tx: Tx, row: LoopRow) -> Standing:
 def fired(tx: Tx, firing: Firing) -> Fired:
     row = sessions.get(tx, firing.session or "") if firing.outcome == "running" else None
     outcome = row.status if row else firing.outcome
-    usage = spend.total(tx, budget_of(firing)) if firing.session else None
+    usage = spend.total(tx, firing.budget) if firing.session else None
     cost = usage.cost_usd if usage and usage.tokens else 0.0
     about = (firing.id, firing.loop, firing.cause, firing.at)
     return Fired(*about, outcome, firing.text, firing.missed, firing.session, cost)

@@ -17,7 +17,7 @@ from treadle.loops.definition import OPTION, Duty, Loop, loop_in
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
-from treadle.store import firings, loops, sessions, spend
+from treadle.store import firings, loops, sessions
 from treadle.store.database import Tx
 from treadle.store.firings import Firing, Outcome
 
@@ -61,7 +61,9 @@ async def _advance(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driv
 
 async def _give_way(runtime: Runtime, loop: Loop) -> None:
     """Waits until nobody is using the loop's conversation."""
-    while loop.session and await runtime.db.read(_in_use, loop.session):
+    if loop.session is None:
+        return
+    while await runtime.db.read(_in_use, loop.session):
         await runtime.store_changed.wait(20 * HOLDER_SECONDS)
 
 
@@ -97,8 +99,4 @@ def _settings(usual: RunSettings, loop: Loop, firing: Firing) -> RunSettings:
     duty = Duty(loop.name, firing.id, loop.condition, loop.verify, loop.after, loop.command_seconds)
     own = {OPTION: msgspec.to_builtins(duty), "offline": loop.offline, "withheld": [*loop.withheld]}
     options = usual.options | {name: value for name, value in own.items() if value}
-    return replace(usual, options=options, budget=budget_of(firing))
-
-
-def budget_of(firing: Firing) -> str:
-    return spend.loop_prefix(firing.loop) + firing.id
+    return replace(usual, options=options, budget=firing.budget)

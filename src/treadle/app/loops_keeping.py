@@ -93,7 +93,7 @@ class Scheduler:
                 await asyncio.sleep(RETRY_SECONDS)
         except asyncio.CancelledError:
             with suppress(StoreError):
-                await self._db.write(firings.update, firing.id, holder=None)
+                await self._db.write(lambda tx: firings.update(tx, firing.id, holder=None))
             raise
 
     async def _listen(self) -> None:

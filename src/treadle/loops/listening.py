@@ -46,7 +46,7 @@ def _concerning(loop: Loop, paths: Sequence[str]) -> list[str]:
 
 def _version(path: str) -> tuple[str, int]:
     """Daemons that see the same change come to the same key. A removal changes the folder."""
-    for each in (path, *Path(path).parents):
+    for each in (Path(path), *Path(path).parents):
         with suppress(OSError):
             return path, os.lstat(each).st_ctime_ns
     return path, 0

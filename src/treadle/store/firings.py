@@ -6,7 +6,7 @@ from msgspec.structs import astuple
 
 from treadle.core.content import Value
 from treadle.core.events import RunEnded
-from treadle.store import findings, loops
+from treadle.store import findings, loops, sessions, spend
 from treadle.store.database import Tx
 
 # The kind of a session that a firing made.
@@ -45,6 +45,10 @@ class Firing(Value, frozen=True):
     # The runner that sees it to its run, and the home whose disk has its pre-check.
     holder: str | None = None
     home: str | None = None
+
+    @property
+    def budget(self) -> str:
+        return spend.loop_prefix(self.loop) + self.id
 
 
 _FIELDS = Firing.__struct_fields__
@@ -120,7 +124,9 @@ def end(tx: Tx, id: str, outcome: Outcome, text: str, now: float) -> None:
 
 def end_run(tx: Tx, session: str, ending: RunEnded, now: float) -> None:
     for firing in select(tx, "WHERE session = ? ORDER BY at DESC LIMIT 1", session):
-        end(tx, firing.id, ending.status, ending.text, now)
+        # A later run in the same conversation has another budget, and is not the firing's.
+        if sessions.find(tx, session).settings.budget == firing.budget:
+            end(tx, firing.id, ending.status, ending.text, now)
 
 
 def _only_a_check_failed(tx: Tx, firing: Firing) -> bool:
