@@ -54,7 +54,7 @@ async def test_bad_requests_get_an_error_in_json_and_store_nothing(daemon):
     huge = io.BytesIO(b" " * (MAX_BODY_BYTES + 1))
     assert (await daemon.ask("POST", "/api/sessions", data=huge))[0] == 413
     assert (await daemon.ask("PUT", "/api/sessions"))[0] == 405
-    for path in ("/api/sessions/x", "/api/sessions/x/events", "/nothing"):
+    for path in ("/api/sessions/x", "/api/sessions/x/events", "/api/loops/x", "/nothing"):
         assert (await daemon.ask("GET", path))[0] == 404
     assert (await daemon.ask("POST", "/api/sessions/x/messages", {"text": "hi"}))[0] == 404
     assert await daemon.get("/api/sessions") == []

@@ -8,7 +8,7 @@ import msgspec
 from treadle.app import starting, steering
 from treadle.app.starting import Occasion, Supplies
 from treadle.core.content import Value
-from treadle.core.errors import Settled, StoreError, UsageError
+from treadle.core.errors import NotFound, Settled, StoreError, UsageError
 from treadle.core.events import Message
 from treadle.extensions import delivery
 from treadle.loops import briefing
@@ -96,7 +96,7 @@ def _lookup(tx: Tx, typed: str) -> Asked | Finding:
         raise UsageError(f"{typed[:80]!r} does not name one item", hint)
     if prefix and len(found) == 1:
         raise Settled(f"{found[0].id} is {found[0].state} already", hint)
-    fault = Settled if prefix.startswith("q") else UsageError
+    fault = Settled if prefix.startswith("q") else NotFound
     raise fault(f"there is no open item {typed[:80]!r}", hint)
 
 

@@ -15,14 +15,14 @@ from treadle.app import starting
 from treadle.app.starting import Supplies
 from treadle.app.submitting import Env
 from treadle.core import events as ev
-from treadle.core.errors import SessionBusy, StoreError, TreadleError, UsageError
+from treadle.core.errors import NotFound, SessionBusy, StoreError, TreadleError, UsageError
 from treadle.core.mail import Say
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
 from treadle.store import log, mailbox, sessions
 from treadle.store.database import Tx
-from treadle.store.sessions import Lease, SessionRow, UnknownSession
+from treadle.store.sessions import Lease, SessionRow
 
 # A session that cannot go on is tried again at intervals that double between these.
 FIRST_RETRY_SECONDS = 1.0
@@ -123,7 +123,7 @@ class Waker:
                 return
             await self._runtime.db.write(_record_done, id, mail)
             self._retries.pop(id, None)
-        except (SessionBusy, UnknownSession):
+        except (SessionBusy, NotFound):
             self._retries.pop(id, None)
         except Exception as error:
             await self._put_off(id, error)

@@ -60,5 +60,10 @@ async def _open(runtime: Runtime, session: str | None, directory: str, options: 
     code = await app.run(desk)
     if row := await desk.stored():
         going_on = "" if row.finished else "The run is unfinished. "
+        if desk.detach and not row.finished and (row.id in runtime.drivers or not row.held):
+            from treadle.app.detaching import hand_over
+
+            await hand_over(runtime, row.id)
+            going_on = "The daemon carries the run on. "
         click.secho(f"{going_on}Go on with: treadle attach {row.id}", dim=True, err=True)
     return code

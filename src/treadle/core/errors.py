@@ -19,6 +19,10 @@ class UsageError(TreadleError):
     """The request or the configuration is wrong, and the user can mend it."""
 
 
+class NotFound(UsageError):
+    """No session, loop or item goes by that name."""
+
+
 class SessionBusy(UsageError):
     """Another runner holds the session."""
 

@@ -15,9 +15,8 @@ import msgspec
 from aiohttp import web
 
 from treadle.app.submitting import Submitter
-from treadle.core.errors import AtCapacity, SessionBusy, Settled, TreadleError, UsageError
+from treadle.core.errors import AtCapacity, NotFound, SessionBusy, Settled, TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
-from treadle.store.sessions import UnknownSession
 
 JSON = "application/json"
 
@@ -43,7 +42,7 @@ class Refused(TreadleError):
 
 # The first that fits counts.
 _STATUSES: list[tuple[type[TreadleError], int]] = [
-    (UnknownSession, 404),
+    (NotFound, 404),
     (SessionBusy, 409),
     (Settled, 409),
     (UsageError, 400),

@@ -5,7 +5,7 @@ import time
 from msgspec.structs import astuple
 
 from treadle.core.content import Value
-from treadle.core.errors import UsageError
+from treadle.core.errors import NotFound, UsageError
 from treadle.store.database import Tx
 
 
@@ -38,7 +38,7 @@ def get(tx: Tx, name: str) -> LoopRow | None:
 def find(tx: Tx, name: str) -> LoopRow:
     if row := get(tx, name):
         return row
-    raise UsageError(f"there is no loop {name[:80]!r}", "`treadle loop list` lists them.")
+    raise NotFound(f"there is no loop {name[:80]!r}", "`treadle loop list` lists them.")
 
 
 def add(tx: Tx, row: LoopRow) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from treadle.core.content import Value
-from treadle.core.errors import SessionBusy, StoreError, UsageError
+from treadle.core.errors import NotFound, SessionBusy, StoreError, UsageError
 from treadle.core.events import Status
 from treadle.core.grant import RunSettings
 from treadle.store.database import Tx
@@ -17,10 +17,6 @@ CHILD_MARK = "~"
 CONSULT = "consult"
 TITLE_LENGTH = 80
 ENDINGS = ("completed", "failed", "stopped")
-
-
-class UnknownSession(UsageError):
-    """No session goes by that name."""
 
 
 class SessionRow(Value, frozen=True):
@@ -125,7 +121,7 @@ def find(tx: Tx, prefix: str) -> SessionRow:
         if prefix and row.kind != CONSULT and row.depth == prefix.count(CHILD_MARK)
     ]
     if not matches:
-        raise UnknownSession(f"there is no session {prefix!r}", "`treadle sessions` lists them.")
+        raise NotFound(f"there is no session {prefix!r}", "`treadle sessions` lists them.")
     if len(matches) > 1:
         names = ", ".join(row.id for row in matches[:5])
         raise UsageError(f"{len(matches)} sessions begin with {prefix!r}", f"Choose one: {names}")

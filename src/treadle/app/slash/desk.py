@@ -41,6 +41,8 @@ class Desk:
     show: Callable[[str], None] | None = None
     # What `!command` has to tell a session that does not exist yet.
     preface: list[Say] = field(default_factory=list, repr=False)
+    # The session goes to the daemon when the front end has closed.
+    detach: bool = False
     # `options` as the session last got them.
     _given: Options = field(default_factory=Options, repr=False)
 

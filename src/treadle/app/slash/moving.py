@@ -3,6 +3,7 @@
 from treadle.app.slash import markdown as md
 from treadle.app.slash.desk import Desk, Outcome
 from treadle.app.slash.table import COMMANDS
+from treadle.core.errors import UsageError
 from treadle.store import sessions
 
 
@@ -28,4 +29,7 @@ async def resume(desk: Desk, arguments: str) -> Outcome:
 
 
 async def quit(desk: Desk, arguments: str) -> Outcome:
+    if arguments.strip().lower() not in ("", "detach"):
+        raise UsageError("/quit takes `detach` or nothing")
+    desk.detach = bool(arguments.strip())
     return Outcome(action="quit")

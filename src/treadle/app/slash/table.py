@@ -72,6 +72,6 @@ _ROWS = (
     Command("export", "[FILE]", "Write the session to a file", "records.export"),
     Command("share", "", "Upload the session as a secret gist", "records.share"),
     Command("doctor", "", "Check this machine and the set-up", "looking.doctor"),
-    Command("quit", "", "Leave; the session can be resumed", "moving.quit"),
+    Command("quit", "[detach]", "Leave; with detach, the daemon carries on", "moving.quit"),
 )
 COMMANDS: Mapping[str, Command] = {command.name: command for command in _ROWS}
