@@ -1,0 +1,73 @@
+"""Plays whole tasks through the fold and `next_action` alone, with any outcome at each stage."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from treadle.core import events as ev
+from treadle.teams import facts
+from treadle.teams import next_action as na
+from treadle.teams.plans import Step
+from treadle.teams.task import ACTIVE, MAX_RETRIES, Task, apply
+
+
+def outcome(task, name, steps, random):
+    if name == na.VERIFYING:
+        return [facts.Verified(random.random() < 0.8, "")]
+    if name == na.PLANNING:
+        actions = ("retry", "skip", "fail")
+        told = [each.step.id for each in task.at("stuck") if each.told]
+        orders = [facts.Decided(id, random.choice(actions)) for id in told]
+        return [*(orders if task.steps else [facts.Planned(steps)]), facts.Rested("")]
+    if task.steps[name].attempts < 6 and random.random() < 0.3:
+        return [facts.Rejected(name, "no")]
+    working = task.steps[name].stage == "working"
+    return [facts.Worked(name, "", "c", ()) if working else facts.Passed(name)]
+
+
+@settings(max_examples=60)
+@given(st.randoms(use_true_random=True), st.integers(1, 6), st.integers(1, 3), st.booleans())
+def test_a_task_ends_and_keeps_its_rules_whatever_happens(random, count, workers, approve):
+    steps = tuple(
+        Step(
+            str(n),
+            "x",
+            tuple(str(m) for m in range(n) if random.random() < 0.4),
+            "true",
+            gate=random.random() < 0.2,
+        )
+        for n in range(count)
+    )
+    task, busy, asked = Task(workers=workers, approve_plan=approve), [], []
+    apply(task, ev.Message("goal"))
+    for number in range(5000):
+        # A crash loses the work in flight and nothing else.
+        busy = [] if random.random() < 0.05 else busy
+        learnt = []
+        match move := na.next_action(task, na.Live(busy, asked)):
+            case na.Finish():
+                break
+            case na.Wake(closing):
+                learnt = [facts.Woken("", closing)]
+            case na.Ask(step):
+                asked.append(f"q{number}")
+                learnt = [facts.Asked(asked[-1], step)]
+            case na.Begin(step):
+                assert task.steps[step].approved and not task.waits_for(task.steps[step].step)
+                learnt = [facts.Began(step)]
+            case na.Advance(step):
+                busy.append(step)
+            case na.Plan() | na.Verify():
+                busy.append(na.PLANNING if isinstance(move, na.Plan) else na.VERIFYING)
+            case na.Wait() if busy:
+                learnt = outcome(task, busy.pop(random.randrange(len(busy))), steps, random)
+            case na.Wait(limit):
+                apply(task, ev.Answered("limit" if limit else asked.pop(), "allow"))
+        for fact in learnt:
+            apply(task, fact.noted())
+        assert len(task.at(*ACTIVE)) <= workers
+        assert sum(each.step.id in busy for each in task.at("merging")) <= 1
+        assert all(each.failures <= MAX_RETRIES for each in task.at(*ACTIVE))
+
+    assert isinstance(move, na.Finish) and task.reported
+    settled = len(task.at("done", "skipped")) == count
+    assert (move.failure == "") == bool(settled and task.verified.passed)
