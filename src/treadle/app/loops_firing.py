@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from treadle.app import starting
+from treadle.app import starting, teams
 from treadle.app.starting import Occasion, Supplies
 from treadle.app.steering import HOLDER_SECONDS
 from treadle.core.errors import SessionBusy, Settled, TreadleError
@@ -90,9 +90,8 @@ async def _start(
     occasion = Occasion(firings.KIND, title, lambda usual: _settings(usual, loop, firing), record)
     options = opt.given(loop.options, f"the loop {loop.name}")
     cwd = None if loop.session else Path(loop.cwd)
-    return await starting.start(
-        runtime, Message(text), id, cwd, options, supplies, occasion=occasion
-    )
+    start = teams.start if loop.team else starting.start
+    return await start(runtime, Message(text), id, cwd, options, supplies, occasion=occasion)
 
 
 def _settings(usual: RunSettings, loop: Loop, firing: Firing) -> RunSettings:

@@ -33,7 +33,10 @@ from treadle.settings.options import given, merged, seconds_in
 
 TRIGGERS = ("every", "cron", "at", "watch", "webhook", "mcp")
 # These flags are named after fields of `Loop`. An empty value unsets one.
-FIELDS = ("when", "after", "condition", "verify", "overlap", "session", "daily_cost", "offline")
+FIELDS = (
+    *("when", "after", "condition", "verify", "team"),
+    *("overlap", "session", "daily_cost", "offline"),
+)
 
 loop_flags = flags(
     click.argument("name"),
@@ -57,6 +60,7 @@ loop_flags = flags(
         type=click.Choice(["skip", "queue"], case_sensitive=False),
         help="What a firing does while an earlier one is unfinished.",
     ),
+    click.option("--team/--no-team", default=None, help="Give each run to a team."),
     click.option("--session", metavar="NAME", help="Run in this existing conversation."),
     click.option(
         "--daily-cost",

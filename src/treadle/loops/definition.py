@@ -63,6 +63,8 @@ class Loop(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # A condition in plain language, which a model examines.
     condition: str | None = None
     verify: bool = False
+    # Each run is a team's task.
+    team: bool = False
     # None queues webhooks and notifications, which each say something new, and skips the rest.
     overlap: Literal["skip", "queue"] | None = None
     # An existing conversation to run in, in place of a new session each time.
@@ -106,6 +108,9 @@ def checked(loop: Loop) -> Loop:
             _check_text(f"`{field}`", text, MAX_COMMAND_CHARS)
     if loop.command_seconds <= 0:
         raise UsageError("the loop's commands need some time to run")
+    if loop.team and (loop.session or loop.verify):
+        hint = "Each task is a new session, and reports no findings to verify."
+        raise UsageError("--team goes with neither --session nor --verify", hint)
     _check_trigger(loop.trigger)
     return replace(loop, name=name)
 

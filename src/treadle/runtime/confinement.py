@@ -18,6 +18,7 @@ from treadle.runtime.permissions import rules_for
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
 from treadle.settings.project import PROJECT_FOLDER, project_root
+from treadle.workspace.worktrees import Worktree
 
 # The keys of the jobs whose output files a result has named.
 OUTPUTS = "sandbox.outputs"
@@ -130,12 +131,16 @@ def _layout(
             protected += repository.controls(git)
     needed = [root, own_root, Path(launch.cwd), *([git] if git else [])]
     needed += _installations(launch, cwd)
+    home = session.runtime.home
+    # The home is hidden, but not the worktree in it that the command works in.
+    readable = [top for top in (root, own_root) if Worktree.around(home, top)]
+    readable += [*outputs, home / "skills", originals_folder(session)]
     return Layout(
         temp,
         writable=_resolved(writable),
         protected=_resolved(protected),
         hidden=hidden,
-        readable=_resolved([*outputs, session.runtime.home / "skills", originals_folder(session)]),
+        readable=_resolved(readable),
         needed=(*_resolved(needed), *needed),
         network=networked(session),
     )

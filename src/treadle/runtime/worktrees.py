@@ -57,7 +57,10 @@ class Worktrees(Feature):
         session, branch = self.session, self._worktree.branch
         run = session.state.run
         message = f"{session.row.title}\n\nRun {run.number} of session {session.id}: {status}."
-        text = f"the work is on the branch {branch}: `treadle merge {session.id}` brings it in"
+        text = f"the work is on the branch {branch}"
+        # Any other child's work is its parent's to accept.
+        if not session.row.parent or session.row.kind == "agent":
+            text += f": `treadle merge {session.id}` brings it in"
         try:
             if left := await asyncio.to_thread(worktrees.commit_all, self._worktree, message):
                 text += f". Left uncommitted in {self._worktree.path}: {', '.join(left)}"
