@@ -25,6 +25,7 @@ from treadle.settings.project import project_root as project_root
 from treadle.settings.reading import checked, read_toml, respelt
 from treadle.settings.sandbox import SandboxConfig
 from treadle.settings.search import SearchConfig
+from treadle.settings.teamwork import QueueConfig, VaultConfig
 
 FILE_NAME = "config.toml"
 # A later file adds to these lists, and replaces any other.
@@ -58,6 +59,8 @@ class ConfigFile(Options, total=False):
     search: SearchConfig
     notify: Target
     budget: BudgetConfig
+    vault: VaultConfig
+    queue: QueueConfig
     plugins: tuple[str, ...]
 
 
@@ -76,6 +79,8 @@ class Config(Value, frozen=True):
     search: SearchConfig | None = None
     notify: Target | None = None
     budget: BudgetConfig = BudgetConfig()
+    vault: VaultConfig | None = None
+    queue: QueueConfig = QueueConfig()
     plugins: tuple[str, ...] = ()
     # The names of what the project sets to no effect, because it is not trusted.
     left_out: tuple[str, ...] = ()
@@ -168,7 +173,7 @@ def _combined(layers: dict[Path, Table], left_out: tuple[str, ...]) -> Config:
     for path, layer in layers.items():
         own = {key: value for key, value in layer.items() if key in Options.__optional_keys__}
         options = merged(options, checked(own, Options, str(path)))
-        tables = _overlay(tables, {key: layer[key] for key in layer if key not in own}, "")
+        tables = overlay(tables, {key: layer[key] for key in layer if key not in own}, "")
         for name, _ in leaves(layer):
             sources[name] = [*(sources.get(name, ()) if name in ACCUMULATED else ()), str(path)]
     origins = {name: (value, ", ".join(sources[name])) for name, value in leaves(options | tables)}
@@ -176,14 +181,14 @@ def _combined(layers: dict[Path, Table], left_out: tuple[str, ...]) -> Config:
     return Config(options, origins, left_out=left_out, **values)
 
 
-def _overlay(below: Any, above: Any, name: str) -> Any:
+def overlay(below: Any, above: Any, name: str) -> Any:
     if name in ACCUMULATED and below:
         return below + [item for item in above if item not in below]
     # Half of one service and half of another would send the first's secrets to the second.
-    whole = name in ("search", "notify") or name.startswith(("mcp.", "acp."))
+    whole = name in ("search", "notify", "vault") or name.startswith(("mcp.", "acp."))
     if isinstance(below, dict) and isinstance(above, dict) and not whole:
         place = f"{name}." if name else ""
-        return below | {key: _overlay(below.get(key), above[key], place + key) for key in above}
+        return below | {key: overlay(below.get(key), above[key], place + key) for key in above}
     return above
 
 

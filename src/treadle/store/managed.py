@@ -1,0 +1,70 @@
+"""The registered projects, and the queue of the tasks that managers created in them.
+
+A queued task is a session whose run has begun and that is nobody's to drive. Admitting it makes it
+the daemon's. That happens in the commit that creates or ends a task, so no process tends the queue.
+"""
+
+from treadle.core.events import RunEnded
+from treadle.core.mail import Say
+from treadle.core.state import shortened
+from treadle.store import mailbox, sessions
+from treadle.store.database import Tx
+
+MAX_REPORT_CHARS = 4000
+
+
+def projects(tx: Tx) -> dict[str, str]:
+    return dict(tx.all("SELECT name, path FROM projects ORDER BY name"))
+
+
+def register(tx: Tx, name: str, path: str) -> None:
+    tx.run("INSERT INTO projects VALUES (?, ?)", name, path)
+
+
+def unregister(tx: Tx, name: str) -> bool:
+    return tx.run("DELETE FROM projects WHERE name = ?", name) == 1
+
+
+def tasks(tx: Tx, manager: str | None = None) -> dict[str, str]:
+    """Each task's project, the oldest task first."""
+    return dict(
+        tx.all(
+            "SELECT session, project FROM managed JOIN sessions ON id = session "
+            "WHERE manager = coalesce(?, manager) ORDER BY created",
+            manager,
+        )
+    )
+
+
+def enqueue(tx: Tx, session: str, manager: str, project: str, at_once: int) -> None:
+    tx.run("INSERT INTO managed VALUES (?, ?, ?, ?, 0)", session, manager, project, at_once)
+    _admit(tx)
+
+
+def end_run(tx: Tx, session: str, ending: RunEnded) -> None:
+    """Joins the commit of any run's ending."""
+    if not (found := tx.one("SELECT manager, project FROM managed WHERE session = ?", session)):
+        return
+    if manager := sessions.get(tx, found[0]):
+        said = shortened(ending.text, MAX_REPORT_CHARS)
+        text = f"Task {session} in {found[1]} has ended: {ending.status}.\n{said}".strip()
+        key = f"task:{session}#{sessions.find(tx, session).run}"
+        mailbox.post(tx, manager.id, Say(text, source="runtime"), key)
+        if manager.finished:
+            sessions.set_detached(tx, manager.id)
+    _admit(tx)
+
+
+def _admit(tx: Tx) -> None:
+    """A task that someone resumed by hand is under way, whether or not its turn had come."""
+    rows = tx.all(
+        "SELECT session, at_once, admitted = 0 AND status = 'queued' "
+        "FROM managed JOIN sessions ON id = session WHERE status NOT IN (?, ?, ?) ORDER BY created",
+        *sessions.ENDINGS,
+    )
+    waiting = [(session, at_once) for session, at_once, waits in rows if waits]
+    for under_way, (session, at_once) in enumerate(waiting, len(rows) - len(waiting)):
+        if under_way >= at_once:
+            return
+        tx.run("UPDATE managed SET admitted = 1 WHERE session = ?", session)
+        sessions.set_detached(tx, session)
