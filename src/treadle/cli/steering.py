@@ -69,8 +69,11 @@ async def stop(runtime: Runtime, session: str | None, everything: bool) -> None:
     if session:
         rows = [await runtime.db.read(sessions.find, session)]
     else:
+        from treadle.kernel.process import idle_kernel
+
         busy = {sessions.root_of(job.session) for job in await runtime.db.read(jobs.all_open)}
         rows = await runtime.db.read(sessions.roots)
+        busy.update([row.id for row in rows if await idle_kernel(runtime, row)])
         rows = [row for row in rows if not row.finished or row.id in busy]
     results = await asyncio.gather(*(steering.stop(runtime, row.id) for row in rows))
     for row, result in zip(rows, results, strict=True):

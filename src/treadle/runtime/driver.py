@@ -232,6 +232,8 @@ class Driver:
     async def _halt_at(self, limit: str) -> None:
         """A limit parks the whole tree. Calls that could not be picked up again finish first."""
         session = self.session
+        if self._inner_call_must_finish():
+            return await session.changed.wait()
         await self._drop_recoverable_work()
         if session.result:
             return
@@ -240,15 +242,30 @@ class Driver:
         lifted = adjusting.event_for(settings, Change(options={na.PAUSED: None}))
         asked = questions.limit_reached(limit, settings.grant.limits)
         await session.commit(*filter(None, [lifted]), asked)
-        await session.runtime.pause_children(session.id)
+        return await session.runtime.pause_children(session.id)
 
     async def _pause(self) -> None:
-        if self._watchers.tasks or self._recoverable_work():
+        if self._inner_call_must_finish():
+            await self.session.changed.wait()
+        elif self._watchers.tasks or self._recoverable_work():
             await self._drop_recoverable_work()
         elif self._work.tasks:
             await self.session.changed.wait()
         else:
             self.let_go()
+
+    def _inner_call_must_finish(self) -> bool:
+        """Dropping the call around it would leave its outcome unknown."""
+        known = self.session.equipment.known
+        return any(
+            call.inner
+            and call.inner.outer in self._work.tasks
+            and call.intent
+            and call.result is None
+            and not (call.question and call.answer is None)
+            and not getattr(known.get(call.call.name), "recoverable", False)
+            for call in self.session.state.calls.values()
+        )
 
     def _recoverable_work(self) -> list[str]:
         calls, known = self.session.state.calls, self.session.equipment.known
