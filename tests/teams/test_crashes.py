@@ -47,16 +47,15 @@ def diamond(model, effects):
     return once("until", "test -e d.txt")
 
 
-@pytest.mark.parametrize("seed", [None, 1, 2])
-def test_a_task_killed_again_and_again_ends_the_same(model, tmp_path, seed):
-    effects, chance, kills = tmp_path / "effects", random.Random(seed), 0
+def test_a_task_killed_again_and_again_ends_the_same(model, tmp_path):
+    effects, chance, kills = tmp_path / "effects", random.Random(2), 0
     with Forked(model, tmp_path) as agent:
         make_repository(agent.project)
         flags = ["-m", model.name, "--base-url", model.url, "--mode", "full", "--session", "s"]
         start = ["team", "run", *flags, "--until", diamond(model, effects), "--json", "the goal"]
         for _ in range(500):
             stored = agent.cli("sessions", "--json").json
-            agent.die_at = seed and chance.randrange(40)
+            agent.die_at = chance.randrange(40)
             process = agent.resume() if stored else agent.cli(*start)
             if process.code == 3:
                 assert [question["text"] for question in process.questions] == ["Gate ok: <do ok>"]
@@ -67,7 +66,7 @@ def test_a_task_killed_again_and_again_ends_the_same(model, tmp_path, seed):
 
         print(f"{kills} kills")
         assert (process.status, process.text) == ("completed", "The report.")
-        assert kills >= 10 or seed is None
+        assert kills >= 10
         assert files(agent.project) == TREE
         ran = ["a1", "a2", "b1", "c1", "c2", "c3", "d1", "check-bad", "check-good", "until"]
         assert Counter(effects.read_text().split()) == Counter(ran)

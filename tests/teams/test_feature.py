@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from tests.extensions.acp.test_feature import Other
 from tests.harness import until
 from tests.teams.scene import files, git, plan, seat_of, step
 from treadle.app import merging, teams
@@ -58,7 +59,10 @@ async def test_a_third_failure_goes_to_the_planner(team, task, states):
 @slow
 @pytest.mark.parametrize(("action", "made"), [("retry", {"ok", "b.txt"}), ("skip", {"b.txt"})])
 async def test_the_planner_retries_or_skips_a_stuck_step(team, task, project, action, made):
-    team.steps = [step("a", check="test -e ok", review=False), step("b", "a", review=False)]
+    team.steps = [
+        step("a", check="touch litter; test -e ok", review=False),
+        step("b", "a", review=False),
+    ]
     team.work["a"] = [*[bash("true")] * 3, bash("touch ok")]
     team.orders["is stuck"] = call("decide", step="a", action=action, feedback="touch it")
 
@@ -162,6 +166,39 @@ async def test_a_pause_loses_no_work(team, begin, resume, runner, project, tmp_p
     (tmp_path / "go").touch()
     assert (await resume()).status == "completed"
     assert (tmp_path / "began").read_text() == "once\n" and "a.txt" in files(project)
+
+
+@slow
+async def test_a_task_that_nobody_runs_can_be_paused(team, task, resume, runner):
+    team.steps = [step("g", gate=True)]
+    (gate,) = (await task()).questions
+
+    await teams.pause(runner._runtime, "s")
+
+    assert (await teams.graph(runner._runtime, "s"))["paused"]
+    await asyncio.gather(*(driver.left() for driver in runner._runtime.drivers.values()))
+    assert (await resume()).questions == (gate,)
+
+
+@slow
+async def test_a_workers_question_holds_only_its_own_step(team, task, resume, states):
+    team.steps = [step("a", review=False), step("b")]
+    team.work["a"] = [call("ask", question="Which?")]
+    team.review = lambda request: call("read", path="b.txt") + call("verdict", passed=True)
+
+    assert [question.text for question in (await task(mode="auto")).questions] == ["Which?"]
+    assert await states() == {"a": "working", "b": "done"}
+    assert team.requests("reviewer")[-1].tool_results[0].strip().endswith("b")
+    assert (await resume("this one")).status == "completed"
+
+
+@slow
+async def test_the_time_limit_parks_the_team(team, task, resume, tmp_path):
+    team.steps, team.work["a"] = [step("a", review=False)], [held(tmp_path)]
+    assert (await task(timeout="1s")).status == "limit"
+    (tmp_path / "go").touch()
+    assert (await resume(timeout="1h")).status == "completed"
+    assert (tmp_path / "began").read_text() == "once\n"
 
 
 @slow
@@ -298,3 +335,17 @@ def test_a_loop_starts_a_team(team, agent, model, project):
 
     assert result.status == "completed" and "it is time" in team.requests("reviewer")[0].first
     assert "a.txt" in files(project, f"treadle/{result.session}")
+
+
+@slow
+async def test_a_worker_may_be_another_agent(team, task, project, home, configure, tmp_path):
+    other = Other(tmp_path, configure)
+    other.script([{"run": "echo theirs > a.txt"}, {"say": "done"}])
+    (home / "agents").mkdir()
+    (home / "agents/worker.md").write_text("---\nmodel: acp/other\n---\n")
+    team.steps = [step("a", check="test -e a.txt")]
+
+    assert (await task()).status == "completed"
+    assert files(project)["a.txt"] == "theirs" and "<do a>" in other.prompts[0]
+    with pytest.raises(UsageError, match="the planner cannot work"):
+        await task(model="acp/other")

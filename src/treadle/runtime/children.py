@@ -42,6 +42,7 @@ async def start(
     *,
     service: bool = False,
     images: Sequence[Image] = (),
+    title: str = "",
 ) -> ev.JobStarted:
     """Starts a run of the child `id`, which is made if it is new and must not be running.
 
@@ -50,12 +51,13 @@ async def start(
     child = f"{session.id}{sessions.CHILD_MARK}{id}"
     row = await session.runtime.db.read(sessions.get, child)
     task = session.place.clean_text(task)
+    title = session.place.clean_text(title) or task
     key = f"{child}#{row.run + 1 if row else 1}"
-    job = ev.JobStarted(id, "agent", task[:1000], key, call, service=service)
+    job = ev.JobStarted(id, "agent", title[:1000], key, call, service=service)
 
     def open_run(tx: Tx) -> None:
         if row is None:
-            sessions.create(tx, child, kind, task)
+            sessions.create(tx, child, kind, title)
         lease = sessions.acquire(tx, child, None)
         # The parent's mode may have been tightened since these settings were made.
         grant = settings.grant.within(sessions.find(tx, session.id).settings.grant.widest)

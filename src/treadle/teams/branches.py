@@ -82,10 +82,10 @@ def _clash(git: Git, ours: str, theirs: str) -> Clash:
     return Clash(commit, _printable("\n".join(x for x in lines if x.startswith("CONFLICT"))))
 
 
-def tidy(task: Worktree) -> None:
-    """Makes the task's checkout equal to its branch, so that what checks wrote is never merged."""
-    if task.ready:
-        with task.git() as git:
+def tidy(worktree: Worktree) -> None:
+    """Makes a checkout equal to its branch, so that what checks wrote is never merged."""
+    if worktree.ready:
+        with worktree.git() as git:
             _tidy(git)
 
 

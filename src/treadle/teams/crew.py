@@ -117,7 +117,8 @@ class Crew:
             text = each.feedback
             if seat not in session.state.jobs:
                 text = briefs.for_worker(self._task, each, self.terms)
-            await seats.seat(session, "worker", seat, text, cwd=await self._directory(each))
+            cwd = await self._directory(each)
+            await seats.seat(session, "worker", seat, text, cwd=cwd, title=_message(each))
         ending, ended = await seats.turn_of(session, seat)
         if ending.status != "completed":
             feedback, stopped = f"The worker's run {_fate(ending)}", ending.status == "stopped"
@@ -150,6 +151,7 @@ class Crew:
                 return await self._put(replace(question, call=None), id)
         directory = await self._directory(each)
         check = await checks.run_check(session, directory, command, name, self.terms.seconds)
+        await asyncio.to_thread(branches.tidy, self._own(each))
         if check.passed:
             return await session.commit(facts.Passed(id).noted())
         return await session.commit(_rejected(each, f"The check {check}\n{check.output}"))

@@ -36,7 +36,7 @@ Stage = Literal[
     "failed",
 ]
 # A step at one of these takes up one of the task's workers.
-ACTIVE = ("working", "checking", "reviewing", "merging")
+ACTIVE: tuple[Stage, ...] = ("working", "checking", "reviewing", "merging")
 
 
 class Progress(Struct):
