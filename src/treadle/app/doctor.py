@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from treadle.app.starting import settings_for
-from treadle.core.errors import StoreError, TreadleError
+from treadle.core.errors import TreadleError
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox.detection import Missing, detect
 from treadle.runtime.runtime import Runtime
@@ -57,10 +57,7 @@ async def _home(runtime: Runtime, cwd: Path) -> str:
 
 
 async def _store(runtime: Runtime, cwd: Path) -> str:
-    (verdict,) = await runtime.db.read(lambda tx: tx.one("PRAGMA quick_check"))
-    if verdict != "ok":
-        raise StoreError(f"damaged: {verdict}", "Restore it from a backup.")
-    return "intact"
+    return await runtime.db.check()
 
 
 async def _config(runtime: Runtime, cwd: Path) -> str:

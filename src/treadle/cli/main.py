@@ -34,6 +34,7 @@ COMMANDS = {
     "replay": "records",
     "stats": "upkeep",
     "gc": "upkeep",
+    "store": "store",
     "team": "team",
     "serve": "serving",
     "service": "service",

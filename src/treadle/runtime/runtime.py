@@ -21,7 +21,7 @@ from treadle.runtime.signal import Signal
 from treadle.runtime.slots import Slots
 from treadle.settings import config, plugins
 from treadle.store import mailbox, sessions, spend
-from treadle.store.database import Database, Tx
+from treadle.store.database import SECRET_VARIABLES, Database, Tx
 from treadle.store.sessions import Lease
 from treadle.tools.base import Tool
 
@@ -71,7 +71,7 @@ class Runtime:
         """
         loaded = config.load(self.home, cwd) if cwd else config.Config({}, {})
         providers = plugins.providers(loaded.plugins, loaded.providers)
-        other_keys = [loaded.search.key_env] if loaded.search else []
+        other_keys = [*SECRET_VARIABLES, *([loaded.search.key_env] if loaded.search else [])]
         key = msgspec.json.encode([providers, other_keys, ascii(env)], order="deterministic")
         env = self.env if env is None else env
         if key not in self._models:
