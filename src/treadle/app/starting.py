@@ -57,6 +57,8 @@ class Occasion(NamedTuple):
     amend: Callable[[RunSettings], RunSettings] = lambda settings: settings
     # Joins the commit that starts the run, and may refuse it.
     also: Callable[[Tx], object] = lambda tx: None
+    # The commit that a new worktree starts from.
+    start: str = "HEAD"
 
 
 def text_fault(text: str) -> str | None:
@@ -111,7 +113,7 @@ async def start(
         from treadle.kernel.inputs import attached
 
         settings = await attached(settings, place, runtime.home)
-    settings = await _placed(runtime.home, id, settings, options, before)
+    settings = await _placed(runtime.home, id, settings, options, before, occasion.start)
     holder = runtime.db.holder
 
     def claim(tx: Tx) -> Lease:
@@ -145,12 +147,17 @@ def _place(runtime: Runtime, directory: Path, supplies: Supplies) -> Place:
 
 
 async def _placed(
-    home: Path, id: str, settings: RunSettings, given: opt.Options, before: SessionRow | None
+    home: Path,
+    id: str,
+    settings: RunSettings,
+    given: opt.Options,
+    before: SessionRow | None,
+    start: str,
 ) -> RunSettings:
     """A session stays in the worktree that it began in, or out of any."""
     if before is None:
         wanted = settings.options.get("worktree")
-        return await moved_to_worktree(home, id, settings) if wanted else settings
+        return await moved_to_worktree(home, id, settings, start) if wanted else settings
     last = before.settings
     if last.checkout and settings.cwd not in (last.checkout, last.cwd):
         raise UsageError(f"session {id} works in a worktree of {last.checkout}", "Leave out -C.")

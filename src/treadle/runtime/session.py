@@ -73,7 +73,8 @@ class Session:
     async def renew(self, place: Place) -> None:
         """Lets go of all that was made from the old place. No work may be in flight."""
         await self.equipment.close()
-        self.place, self.equipment, self._models = place, Equipment(self), {}
+        self.place = dataclasses.replace(place, withheld=self.place.withheld)
+        self.equipment, self._models = Equipment(self), {}
 
     async def commit(self, *events: Event, also: Callable[[Tx], object] | None = None) -> None:
         """Appends the events and folds them. `also` joins their transaction, and runs first.

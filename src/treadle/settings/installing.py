@@ -22,7 +22,7 @@ def add(home: Path, url: str, name: str | None = None, *, replace: bool = False)
         (home / FOLDER).mkdir(parents=True, exist_ok=True)
         # Beside the target, so that the skill arrives whole, by a rename.
         with tempfile.TemporaryDirectory(prefix=".", dir=home / FOLDER) as scratch:
-            skill = _choose(_skills_in(_clone(url, Path(scratch))), url, name)
+            skill = _choose(_skills_in(cloned(url, Path(scratch))), url, name)
             target = home / FOLDER / skill.name
             if os.path.lexists(target):
                 if not replace:
@@ -50,10 +50,10 @@ def remove(home: Path, name: str) -> Path:
     return folder
 
 
-def _clone(url: str, scratch: Path) -> Path:
-    # A skill with no name is called after its folder.
+def cloned(url: str, scratch: Path, unnamed: str = "skill") -> Path:
+    # What has no name of its own is called after its folder.
     last = url.rstrip("/").rpartition("/")[2].removesuffix(".git")
-    clone = scratch / (last if NAME.fullmatch(last) else "skill")
+    clone = scratch / (last if NAME.fullmatch(last) else unnamed)
     # Links arrive as plain files, so that none leads from the home to a secret.
     command = ["git", "clone", "--quiet", "--depth=1", "--config=core.symlinks=false"]
     done = subprocess.run([*command, "--", url, clone], capture_output=True, check=False)
