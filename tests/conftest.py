@@ -10,6 +10,7 @@ from hypothesis import settings
 
 import treadle
 from tests.harness import Agent
+from tests.servers import PostgresServer
 from treadle.jobs.keepers import Keepers
 from treadle.testing import ScriptedModel
 
@@ -19,8 +20,26 @@ settings.load_profile("seeded")
 SHARED = Path(__file__).parents[2] / "shared"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="keep every store in PostgreSQL")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real server. A test that stops it starts it again."""
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture
+def database_url(postgres):
+    """An empty database."""
+    with postgres.database() as url:
+        yield url
+
+
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
+def home(tmp_path, monkeypatch, request):
     """Treadle's home, inside a temporary HOME."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     for name in list(os.environ):
@@ -39,6 +58,8 @@ def home(tmp_path, monkeypatch):
         "GIT_COMMITTER_NAME": "Test",
         "GIT_COMMITTER_EMAIL": "test@example.invalid",
     }
+    if request.config.getoption("--postgres"):
+        scrubbed["TREADLE_DATABASE_URL"] = request.getfixturevalue("database_url")
     for name, value in scrubbed.items():
         monkeypatch.setenv(name, value)
     yield user / ".treadle"

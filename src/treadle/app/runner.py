@@ -21,6 +21,7 @@ from treadle.settings import options as opt
 from treadle.settings.home import home_path, prepare
 from treadle.settings.reading import checked
 from treadle.store import sessions
+from treadle.store.database import URL_VARIABLE, Database, needing_postgres
 from treadle.store.sqlite import Sqlite
 from treadle.tools.base import Tool
 
@@ -37,11 +38,19 @@ async def open_runtime(
 ) -> AsyncIterator[Runtime]:
     env = dict(os.environ if env is None else env)
     folder = prepare(Path(home).expanduser().absolute() if home else home_path(env))
-    runtime = Runtime(folder, Sqlite(folder), env, features_of, capacity)
+    runtime = Runtime(folder, _open_store(folder, env), env, features_of, capacity)
     try:
         yield runtime
     finally:
         await runtime.close()
+
+
+def _open_store(home: Path, env: Mapping[str, str]) -> Database:
+    if not (url := env.get(URL_VARIABLE, "").strip()):
+        return Sqlite(home)
+    with needing_postgres():
+        from treadle.store.postgres import Postgres
+    return Postgres(url)
 
 
 class Runner:

@@ -2,11 +2,34 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import msgspec
+
+from treadle.core.errors import UsageError
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+URL_VARIABLE = "TREADLE_DATABASE_URL"
+# Commands do not inherit these.
+SECRET_VARIABLES = (URL_VARIABLE, "PGPASSWORD")
+# A database checks its own structure, and not the bytes of a value.
+GARBLED = (msgspec.DecodeError, UnicodeDecodeError)
+
+
+@contextmanager
+def needing_postgres() -> Iterator[None]:
+    """Goes around the import of a module that uses psycopg."""
+    try:
+        yield
+    except ImportError as error:
+        raise UsageError(
+            f"{URL_VARIABLE} is set, and PostgreSQL's driver cannot be loaded: {error}",
+            "Install Treadle with its `fleet` extra.",
+        ) from None
 
 
 class Stale(Exception):
@@ -51,7 +74,8 @@ class Database(ABC):
     ) -> asyncio.Future[T]:
         """Commits all of `work` or none. Writes finish in the order in which they were asked for.
 
-        Cancelling the future does not take the write back.
+        Cancelling the future does not take the write back. `work` may run more than once, so it
+        changes nothing outside its transaction.
         """
 
     @abstractmethod
@@ -59,6 +83,10 @@ class Database(ABC):
         self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Runs `work` on one consistent view."""
+
+    @abstractmethod
+    async def check(self) -> str:
+        """A few words on its health, or a `StoreError`."""
 
     @abstractmethod
     async def close(self) -> None: ...

@@ -15,10 +15,13 @@ def scripts() -> list[Path]:
 
 
 def version_of(connection: sqlite3.Connection, path: Path, known: int) -> int:
-    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    return readable(str(path), connection.execute("PRAGMA user_version").fetchone()[0], known)
+
+
+def readable(store: str, version: int, known: int) -> int:
     if version > known:
         raise StoreError(
-            f"{path} has format {version}, and this Treadle reads formats up to {known}",
+            f"{store} has format {version}, and this Treadle reads formats up to {known}",
             "Upgrade Treadle. The store has not been changed.",
         )
     return version

@@ -1,40 +1,23 @@
-"""The store as one SQLite file, which any number of processes share.
+"""The store as one SQLite file, which any number of processes share."""
 
-One thread writes. It commits everything that is waiting in one transaction, so a thousand sessions
-pay for one sync, and in between it looks whether another process has committed.
-"""
-
-import asyncio
 import fcntl
 import os
-import queue
 import sqlite3
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Concatenate, NamedTuple
-
-import msgspec
+from typing import Any
 
 from treadle.core.errors import StoreError
-from treadle.store.database import Database, P, T, Tx
+from treadle.store.batching import Batching, Write
+from treadle.store.database import GARBLED, T, Tx
 from treadle.store.holders import Holders
 from treadle.store.migrate import migrate, version_of
 
 FILE_NAME = "store.db"
-# SQLite tells no process of another's commit, so the writer asks this often.
-WATCH_SECONDS = 0.04
+RUNNERS = "runners"
 BUSY_SECONDS = 60
-# SQLite checks the structure of its file, and not the bytes of a value.
-_GARBLED = (msgspec.DecodeError, UnicodeDecodeError)
-_FAULTS = (sqlite3.Error, *_GARBLED)
-
-
-class _Write(NamedTuple):
-    work: Callable[[Tx], Any]
-    future: asyncio.Future[Any]
+_FAULTS = (sqlite3.Error, *GARBLED)
 
 
 class _Transaction(Tx):
@@ -56,11 +39,10 @@ class _Transaction(Tx):
         self.rung = True
 
 
-class Sqlite(Database):
+class Sqlite(Batching):
     def __init__(self, home: Path) -> None:
         self.path = home / FILE_NAME
-        self._loop = asyncio.get_running_loop()
-        self._holders = Holders(home / "runners")
+        self._holders = Holders(home / RUNNERS)
         with self._explained(), _locked(home):
             # SQLite gives its other files the permissions of this one.
             if not self.path.exists():
@@ -73,53 +55,28 @@ class Sqlite(Database):
                 raise
             self._reader = self._connect()
             self._seen = self._writer.one("PRAGMA data_version")
-        self._reads = ThreadPoolExecutor(1, thread_name_prefix="treadle-read")
-        self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
-        self._closed = False
-        self._thread = threading.Thread(target=self._serve, name="treadle-write", daemon=True)
-        self._thread.start()
+        super().__init__(readers=1)
 
     @property
     def holder(self) -> str:
         with self._explained():
             return self._holders.mine
 
-    def write(
-        self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
-    ) -> asyncio.Future[T]:
-        self._check_open()
-        future: asyncio.Future[T] = self._loop.create_future()
-        self._writes.put(_Write(lambda tx: work(tx, *args, **kwargs), future))
-        return future
+    async def check(self) -> str:
+        (verdict,) = await self.read(lambda tx: tx.one("PRAGMA quick_check"))
+        if verdict != "ok":
+            raise StoreError(f"damaged: {verdict}", "Restore it from a backup.")
+        return "intact"
 
-    async def read(
-        self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        def in_one_view() -> T:
-            with self._explained():
-                self._reader.run("BEGIN")
-                try:
-                    return work(self._reader, *args, **kwargs)
-                finally:
-                    self._reader.connection.rollback()
+    def _view(self, work: Callable[[Tx], T]) -> T:
+        with self._explained():
+            self._reader.run("BEGIN")
+            try:
+                return work(self._reader)
+            finally:
+                self._reader.connection.rollback()
 
-        self._check_open()
-        return await self._loop.run_in_executor(self._reads, in_one_view)
-
-    async def close(self) -> None:
-        if self._closed:
-            return
-        self._closed = True
-        self._writes.put(None)
-        await self._loop.run_in_executor(self._reads, self._shut)
-        self._reads.shutdown(wait=False)
-
-    def _check_open(self) -> None:
-        if self._closed:
-            raise StoreError("the runner is closed", "Use it inside its `async with` block.")
-
-    def _shut(self) -> None:
-        self._thread.join()
+    def _disconnect(self) -> None:
         self._reader.connection.close()
         self._writer.connection.close()
         self._holders.close()
@@ -133,25 +90,7 @@ class Sqlite(Database):
         connection.execute("PRAGMA fullfsync = ON")
         return _Transaction(connection, self._holders)
 
-    def _serve(self) -> None:
-        closing = False
-        while not closing:
-            waiting = []
-            with suppress(queue.Empty):
-                waiting.append(self._writes.get(timeout=WATCH_SECONDS))
-                while True:
-                    waiting.append(self._writes.get_nowait())
-            closing = None in waiting
-            batch = [write for write in waiting if write]
-            outcomes = self._attempt(batch) if batch else []
-            changed = self._changed()
-            if batch or changed:
-                # A loop that ended without closing its runner has nobody left to tell.
-                if self._loop.is_closed():
-                    return
-                self._loop.call_soon_threadsafe(self._report, batch, outcomes, changed)
-
-    def _attempt(self, batch: list[_Write]) -> list[Any]:
+    def _attempt(self, batch: list[Write]) -> list[Any]:
         try:
             with self._explained():
                 return self._commit(batch)
@@ -160,7 +99,7 @@ class Sqlite(Database):
                 self._writer.connection.rollback()
             return [error] * len(batch)
 
-    def _commit(self, batch: list[_Write]) -> list[Any]:
+    def _commit(self, batch: list[Write]) -> list[Any]:
         tx = self._writer
         tx.run("BEGIN IMMEDIATE")
         version_of(tx.connection, self.path, self._format)
@@ -185,17 +124,6 @@ class Sqlite(Database):
             self._seen = self._writer.one("PRAGMA data_version")
         return rung or self._seen != before
 
-    def _report(self, batch: list[_Write], outcomes: list[Any], changed: bool) -> None:
-        for write, outcome in zip(batch, outcomes, strict=True):
-            if write.future.cancelled():
-                continue
-            if isinstance(outcome, Exception):
-                write.future.set_exception(outcome)
-            else:
-                write.future.set_result(outcome)
-        if changed and self.on_change:
-            self.on_change()
-
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
@@ -205,7 +133,7 @@ class Sqlite(Database):
 
     def _explain(self, error: Exception) -> StoreError:
         code = getattr(error, "sqlite_errorname", "")
-        if isinstance(error, _GARBLED) or code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        if isinstance(error, GARBLED) or code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
             return StoreError(
                 f"{self.path} is damaged: {error}",
                 "Restore it from a backup, rescue it with sqlite3's `.recover`, or move it away.",

@@ -1,0 +1,202 @@
+"""The store in PostgreSQL, which any number of machines share.
+
+Processes write side by side, at the isolation level SERIALIZABLE. A transaction that conflicts
+with another, or loses its connection, runs again.
+"""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+from psycopg.errors import DeadlockDetected, SerializationFailure
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from treadle.core.errors import StoreError
+from treadle.store.batching import Batching, Write
+from treadle.store.database import GARBLED, T, Tx
+from treadle.store.postgres_presence import ALIVE, RETRY_SECONDS, Presence
+from treadle.store.postgres_schema import Connection, Server, configure, storable
+
+READERS = 3
+# How long a transaction waits for a server that is away.
+PATIENCE_SECONDS = 60
+# After this many conflicts a transaction has the others wait, so that it cannot starve.
+MAX_CONFLICTS = 4
+CONFLICT_PAUSE_SECONDS = 0.01
+_CONFLICTS = (SerializationFailure, DeadlockDetected)
+# It changes no row if this transaction has landed before, and waits for one that is still landing.
+_RECEIPT = """
+INSERT INTO receipts VALUES (%s, %s, now()) ON CONFLICT (runner)
+DO UPDATE SET serial = excluded.serial, at = excluded.at WHERE receipts.serial < excluded.serial
+"""
+
+
+@dataclass
+class Traffic:
+    """What this process has asked of the server. Rows and bytes include attempts that failed."""
+
+    writes: int = 0
+    commits: int = 0
+    conflicts: int = 0
+    rows: int = 0
+    # Of the texts and bodies in statements that change rows.
+    bytes: int = 0
+
+
+class _Transaction(Tx):
+    def __init__(self, connection: Connection, holder: str, traffic: Traffic) -> None:
+        self.rung = False
+        self._connection = connection
+        self._traffic = traffic
+        self._living = {None: False, holder: True}
+
+    def run(self, sql: str, *parameters: object) -> int:
+        rows = self._execute(sql, parameters).rowcount
+        encoded = (each.encode() if isinstance(each, str) else each for each in parameters)
+        self._traffic.rows += rows
+        self._traffic.bytes += sum(len(each) for each in encoded if isinstance(each, bytes))
+        return rows
+
+    def all(self, sql: str, *parameters: object) -> list[Any]:
+        return self._execute(sql, parameters).fetchall()
+
+    def alive(self, holder: str | None) -> bool:
+        if holder not in self._living:
+            self._living[holder] = self.one(ALIVE, holder) is not None
+        return self._living[holder]
+
+    def ring(self) -> None:
+        self.rung = True
+
+    def _execute(self, sql: str, parameters: tuple[object, ...]) -> psycopg.Cursor[Any]:
+        marked = sql.replace("%", "%%").replace("?", "%s")
+        return self._connection.execute(marked, [storable(each) for each in parameters])
+
+
+class Postgres(Batching):
+    def __init__(self, url: str) -> None:
+        self.traffic = Traffic()
+        self._server = Server(url)
+        with self._server.explained():
+            connection = self._server.connect()
+            try:
+                self._format = self._server.migrate(connection)
+                self._presence = Presence(self._server, connection)
+            except BaseException:
+                connection.close()
+                raise
+        self._pool = ConnectionPool(
+            self._server.conninfo,
+            kwargs={"autocommit": True},
+            configure=configure,
+            min_size=1,
+            max_size=READERS + 1,
+            open=True,
+            # Its own pauses double, and would outlast a restart. `_persist` keeps asking instead.
+            timeout=1,
+            reconnect_timeout=1,
+        )
+        self._serial = 0
+        self._rung = False
+        # The outcomes of the latest attempt at this batch whose commit was sent and not refused.
+        self._sent: list[Any] | None = None
+        super().__init__(READERS)
+
+    @property
+    def holder(self) -> str:
+        return self._presence.id
+
+    async def check(self) -> str:
+        (version,) = await self.read(lambda tx: tx.one("SHOW server_version"))
+        return f"{self._server.name}, PostgreSQL {version}"
+
+    def _view(self, work: Callable[[Tx], T]) -> T:
+        def attempt(connection: Connection, _: int) -> T:
+            connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            result = work(_Transaction(connection, self.holder, self.traffic))
+            connection.commit()
+            return result
+
+        return self._persist(attempt)
+
+    def _attempt(self, batch: list[Write]) -> list[Any]:
+        self._serial += 1
+        self._sent = None
+        try:
+            outcomes = self._persist(lambda *attempt: self._commit(batch, *attempt))
+        except StoreError as error:
+            if self._sent is None:
+                return [error] * len(batch)
+            doubt = "The last write may have been committed. Resume when the server is back."
+            return [StoreError(error.message, doubt)] * len(batch)
+        self.traffic.writes += len(batch)
+        self.traffic.commits += 1
+        self._presence.committed.set()
+        return outcomes
+
+    def _commit(self, batch: list[Write], connection: Connection, conflicts: int) -> list[Any]:
+        # Shared locks wait only for an exclusive one. The view is taken after the lock is granted.
+        mode = "ROW SHARE" if conflicts < MAX_CONFLICTS else "EXCLUSIVE"
+        connection.execute(f"BEGIN ISOLATION LEVEL SERIALIZABLE; LOCK format IN {mode} MODE")
+        if not connection.execute(_RECEIPT, [self.holder, self._serial]).rowcount:
+            connection.commit()
+            assert self._sent is not None
+            return self._sent
+        self._sent = None
+        self._server.version(connection, self._format)
+        tx = _Transaction(connection, self.holder, self.traffic)
+        outcomes: list[Any] = []
+        for write in batch:
+            connection.execute("RELEASE work; SAVEPOINT work" if outcomes else "SAVEPOINT work")
+            try:
+                outcomes.append(write.work(tx))
+            except Exception as error:
+                if connection.closed or isinstance(error, _CONFLICTS):
+                    raise
+                connection.execute("ROLLBACK TO work")
+                ours = isinstance(error, (psycopg.Error, *GARBLED))
+                outcomes.append(self._server.explain(error) if ours else error)
+        self._rung |= tx.rung
+        try:
+            connection.commit()
+        except psycopg.Error:
+            self._sent = outcomes if connection.closed else None
+            raise
+        return outcomes
+
+    def _persist(self, attempt: Callable[[Connection, int], T]) -> T:
+        """Tries until it succeeds. `attempt` is told how many conflicts it has had."""
+        deadline, conflicts = time.monotonic() + PATIENCE_SECONDS, 0
+        with self._server.explained():
+            while True:
+                lost = True
+                try:
+                    with self._pool.connection() as connection:
+                        try:
+                            return attempt(connection, conflicts)
+                        finally:
+                            lost = connection.closed
+                except _CONFLICTS:
+                    conflicts += 1
+                    self.traffic.conflicts += 1
+                    time.sleep(random.uniform(0, CONFLICT_PAUSE_SECONDS))
+                except psycopg.Error as error:
+                    if not lost or time.monotonic() > deadline:
+                        if isinstance(error, PoolTimeout):
+                            # The pool does not say why it has no connection.
+                            self._server.connect().close()
+                        raise
+                    time.sleep(RETRY_SECONDS)
+
+    def _changed(self) -> bool:
+        rung, self._rung = self._rung, False
+        if heard := self._presence.heard.is_set():
+            self._presence.heard.clear()
+        return rung or heard
+
+    def _disconnect(self) -> None:
+        self._pool.close()
+        self._presence.close()
