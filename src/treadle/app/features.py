@@ -51,7 +51,7 @@ def features_of(session: Session) -> list[Feature]:
         "teams.tidying": is_task,
         # The first to open, since the others read the directory that it may have to make again.
         "runtime.worktrees": has_files and settings.checkout,
-        "runtime.snapshots": has_files,
+        "runtime.snapshots": has_files and session.row.kind != "worker",
         "agents.feature": works,
         "runtime.compacting": True,
         "runtime.knowledge": True,
