@@ -1,18 +1,22 @@
-"""Roles: Markdown files that give an agent a prompt, and perhaps a model, tools and a mode."""
+"""Roles: Markdown files that give an agent a prompt, and perhaps a model, tools and limits.
+
+The layers, weakest first: the home's config, the user's file, the project's file, the task's flags.
+"""
 
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
 from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
-from treadle.core.grant import Mode, RunSettings, Think
+from treadle.core.grant import Limits, Mode, RunSettings, Think
 from treadle.settings import options as opt
 from treadle.settings import trust
 from treadle.settings.documents import Document, Found, collect, folders, markdown_in, read_document
 from treadle.settings.project import project_root
-from treadle.settings.reading import suggestion
+from treadle.settings.reading import checked, suggestion
 
 # Claude Code's names for tools, where they are not ours in another letter case.
 TOOL_ALIASES = {
@@ -26,6 +30,17 @@ TOOL_ALIASES = {
 # A name with a pattern, as in `Bash(git *)`, stays whole, and so grants no tool.
 _TOOL = re.compile(r"[\w.*-]+(?:\([^)]*\))?")
 
+# The options that record the skills and servers that a role keeps to, and its own limits.
+SCOPE = "role_scope"
+LIMITS = "role_limits"
+_LIMITS = ("max_steps", "max_tokens", "max_cost", "timeout")
+_LISTS = ("tools", "skills", "mcp")
+_SCALARS = ("model", "mode", "think", *_LIMITS)
+SETTINGS = (*_SCALARS, *_LISTS, "prompt")
+
+N = TypeVar("N", int, float)
+Names = tuple[str, ...] | None
+
 
 class Role(NamedTuple):
     name: str
@@ -35,9 +50,22 @@ class Role(NamedTuple):
     # The user wrote it or has trusted it.
     trusted: bool
     model: str | None = None
-    tools: tuple[str, ...] | None = None
+    tools: Names = None
     mode: Mode | None = None
     think: Think | None = None
+    skills: Names = None
+    mcp: Names = None
+    max_steps: int | None = None
+    max_tokens: int | None = None
+    max_cost: float | None = None
+    # In seconds.
+    timeout: float | None = None
+    # The file that each setting comes from, where that is not `path`.
+    sources: Mapping[str, Path] = {}
+
+    def settings(self) -> dict[str, Any]:
+        """Those that it sets."""
+        return {key: value for key in SETTINGS if (value := getattr(self, key)) not in (None, "")}
 
 
 def list_roles(home: Path, cwd: Path) -> Found[Role]:
@@ -47,9 +75,99 @@ def list_roles(home: Path, cwd: Path) -> Found[Role]:
     vouched = [path for path in theirs if path.parents[2] == root]
     if vouched and trust.is_trusted(home, root):
         own += vouched
-    # An untrusted role never takes the place of a trusted one, which may be stricter.
-    paths = [path for path in theirs if path not in own] + own
-    return collect(paths, lambda path: _read(path, path in own))
+    layered: dict[str, Role] = {}
+
+    def read(path: Path) -> Role:
+        role = _read(path, path in own)
+        below = layered.get(name := role.name.casefold())
+        layered[name] = _over(below, role) if below else role
+        return layered[name]
+
+    return collect(own + [path for path in theirs if path not in own], read)
+
+
+def _over(below: Role, above: Role) -> Role:
+    """Key by key. Over a trusted role, an untrusted one can only take away."""
+    values = above.settings()
+    if below.trusted and not above.trusted:
+        values = {key: _lesser(key, getattr(below, key), value) for key, value in values.items()}
+        values = {key: value for key, value in values.items() if value != getattr(below, key)}
+        return below._replace(
+            **values, sources={**below.sources, **dict.fromkeys(values, above.path)}
+        )
+    kept = {key: value for key, value in below.settings().items() if key not in values}
+    sources = {key: below.sources.get(key, below.path) for key in kept}
+    return above._replace(
+        **kept, description=above.description or below.description, sources=sources
+    )
+
+
+def _lesser(key: str, ours: Any, theirs: Any) -> Any:
+    if key in _LISTS:
+        return common(ours, theirs)
+    if key in _LIMITS:
+        return _least(ours, theirs)
+    # Setting a mode where there was none could widen a run's.
+    if key == "mode" and (ours or theirs == "read-only"):
+        return min(ours or theirs, theirs, key=get_args(Mode).index)
+    return ours
+
+
+def common(first: Sequence[str] | None, second: Sequence[str] | None) -> Names:
+    """What both lists allow. None allows everything."""
+    if second is None:
+        return None if first is None else tuple(first)
+    return tuple(name for name in second if first is None or name in first)
+
+
+def _least(first: N | None, second: N | None) -> N | None:
+    return min((each for each in (first, second) if each is not None), default=None)
+
+
+def lowest(first: Limits, second: Limits) -> Limits:
+    return Limits(
+        min(first.steps, second.steps),
+        _least(first.tokens, second.tokens),
+        _least(first.cost_usd, second.cost_usd),
+        _least(first.seconds, second.seconds),
+    )
+
+
+def in_scope(settings: RunSettings, kind: str, name: str) -> bool:
+    """Whether the run's role leaves it this one of the "skills" or of the "mcp" servers."""
+    names = settings.options.get(SCOPE, {}).get(kind)
+    return names is None or name.casefold() in names
+
+
+def seat_role(home: Path, cwd: Path, name: str, given: Mapping[str, Any]) -> Role | None:
+    """The role of a team's seat, under what the task itself was `given` for that seat."""
+    roles = list_roles(home, cwd)
+    for problem in roles.problems:
+        # Going on without it would drop its limits in silence.
+        if re.search(rf"/{name}\.md\b", problem, re.IGNORECASE):
+            raise UsageError(problem)
+    role = roles.items.get(name)
+    if not given:
+        return role
+    role = role or Role(name, "", cwd, "", trusted=True)
+    values = settings_in(given, f"the seat {name}")
+    return role._replace(**values, trusted=role.trusted or "model" in values)
+
+
+def settings_in(fields: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """A role's settings from their text."""
+    if unknown := fields.keys() - {*SETTINGS}:
+        hint = suggestion(min(unknown), SETTINGS)
+        raise UsageError(f"{source}: there is no setting {min(unknown)}", hint)
+    scalars = {key: fields[key] for key in _SCALARS if fields.get(key)}
+    values: dict[str, Any] = dict(checked(scalars, opt.Options, source))
+    if values.get("timeout") is not None:
+        try:
+            values["timeout"] = opt.seconds_in(values["timeout"])
+        except UsageError as error:
+            raise UsageError(f"{source}: timeout: {error.message}", error.hint) from None
+    values |= {key: _names(key, fields[key], source) for key in _LISTS if key in fields}
+    return values | ({"prompt": fields["prompt"]} if "prompt" in fields else {})
 
 
 def role_named(roles: Found[Role], name: str) -> Role:
@@ -68,8 +186,14 @@ def with_role(settings: RunSettings, role: Role, *, may_widen: bool = False) -> 
     if may_widen and role.trusted:
         mode, tools = role.mode or mode, None if role.tools is not None else tools
     mode = min(mode, role.mode or mode, key=get_args(Mode).index)
-    if role.tools is not None:
-        tools = tuple(name for name in role.tools if tools is None or name in tools)
+    own: Any = {key: value for key, value in role.settings().items() if key in _LIMITS}
+    limits = opt.limits_from(own, settings.grant.limits)
+    if not (may_widen and role.trusted):
+        limits = lowest(limits, settings.grant.limits)
+    had = settings.options.get(SCOPE, {})
+    scope = {key: common(had.get(key), getattr(role, key)) for key in ("skills", "mcp")}
+    recorded = {SCOPE: {k: list(v) for k, v in scope.items() if v is not None}, LIMITS: own}
+    options = {"role": role.name, opt.ROLE_PROMPT: role.prompt}
     model = role.model or settings.model
     if not role.trusted and opt.provider_of(model) != opt.provider_of(settings.model):
         model = settings.model
@@ -81,8 +205,8 @@ def with_role(settings: RunSettings, role: Role, *, may_widen: bool = False) -> 
         context_window=chosen.get("context_window"),
         tier=chosen.get("tier"),
         think=role.think or settings.think,
-        grant=replace(settings.grant, mode=mode, tools=tools),
-        options=settings.options | {"role": role.name, opt.ROLE_PROMPT: role.prompt},
+        grant=replace(settings.grant, mode=mode, tools=common(tools, role.tools), limits=limits),
+        options=settings.options | options | {k: v for k, v in recorded.items() if v},
     )
 
 
@@ -91,29 +215,26 @@ def _read(path: Path, trusted: bool) -> Role:
     if "disallowedtools" in document.fields:
         raise UsageError(f"{path} has disallowedTools", "List what it may use under `tools`.")
     planning = document.line("permissionmode").lower() == "plan"
-    values = {key: document.fields.get(key) or None for key in ("model", "mode", "think")}
-    chosen = opt.given(values, str(path))
-    model = chosen.get("model") or ""
-    return Role(
-        name=document.line("name") or path.stem,
-        description=document.description,
-        path=path,
-        prompt=document.body or document.line("prompt"),
-        trusted=trusted,
-        # Other agents write `inherit` or `sonnet`, which name no provider.
-        model=model if "/" in model else None,
-        tools=_tools(document, path),
-        mode=chosen.get("mode") or ("read-only" if planning else None),
-        think=chosen.get("think"),
-    )
+    spelt = {key: key.replace("_", "") for key in (*_SCALARS, *_LISTS)}
+    fields = {key: document.fields[as_] for key, as_ in spelt.items() if as_ in document.fields}
+    values = settings_in(fields, str(path))
+    # Other agents write `inherit` or `sonnet`, which name no provider.
+    if "/" not in values.get("model", ""):
+        values.pop("model", None)
+    if planning:
+        values.setdefault("mode", "read-only")
+    name, prompt = document.line("name") or path.stem, document.body or document.line("prompt")
+    return Role(name, document.description, path, prompt, trusted, **values)
 
 
-def _tools(document: Document, path: Path) -> tuple[str, ...] | None:
-    listed = document.fields.get("tools", "")
+def _names(key: str, listed: Any, source: str) -> Names:
     if listed in ("", "*", ["*"]):
         return None
     items = listed if isinstance(listed, list) else [listed]
     if not all(isinstance(item, str) for item in items):
-        raise UsageError(f"{path}: `tools` is not a list of names", "Write `tools: read, grep`.")
+        raise UsageError(f"{source}: `{key}` is not a list of names", f"Write `{key}: one, two`.")
+    if key != "tools":
+        words = (word.strip().casefold() for word in ",".join(items).split(","))
+        return tuple(word for word in words if word not in ("", "none"))
     names = (n if n.startswith("mcp__") else n.lower() for n in _TOOL.findall(",".join(items)))
     return tuple(dict.fromkeys(TOOL_ALIASES.get(name, name) for name in names))

@@ -1,0 +1,77 @@
+"""`manager`, `tasks` and `project`."""
+
+from typing import Any
+
+import click
+
+from treadle.app import teamwork
+from treadle.cli import running, terminal
+from treadle.cli.common import json_flag, print_json, print_table, run_flags, with_runtime
+from treadle.runtime.runtime import Runtime
+
+
+@click.command()
+@click.argument("message", required=False)
+@run_flags
+@running.json_lines_flag
+@click.pass_context
+def manager(context: click.Context, message: str | None, as_json: bool, **values: Any) -> None:
+    """Talk to the manager, which creates and steers teams' tasks in your registered projects.
+
+    With no MESSAGE, it opens the terminal UI. The tasks run in the daemon: see `treadle serve`.
+    """
+    values |= {"session": teamwork.manager_session(), **teamwork.manager_options()}
+    values |= {"latest": False, "directory": None}
+    if message is None:
+        context.invoke(terminal.tui, **values)
+    else:
+        context.invoke(running.run, prompt=message, as_json=as_json, input=(), **values)
+
+
+@click.command()
+@json_flag
+@with_runtime
+async def tasks(runtime: Runtime, as_json: bool) -> None:
+    """List the tasks that the manager created, in the order of the queue."""
+    found = await teamwork.tasks(runtime)
+    if as_json:
+        return print_json(found)
+    rows = [[each[key] for key in ("id", "project", "status", "title")] for each in found]
+    print_table(["TASK", "PROJECT", "STATUS", "GOAL"], rows, "There are no tasks.")
+    held_up = any(each["status"] in ("queued", "interrupted") for each in found)
+    if held_up and (notice := teamwork.daemon_notice(runtime.home)):
+        click.echo(notice, err=True)
+    return None
+
+
+@click.group()
+def project() -> None:
+    """Register the repositories in which the manager may create tasks."""
+
+
+@project.command()
+@click.argument("directory", metavar="[DIR]", default=".")
+@click.option("--name", metavar="NAME", help="By default, the directory's.")
+@with_runtime
+async def add(runtime: Runtime, directory: str, name: str | None) -> None:
+    """Register DIR, or this directory. That does not trust its config."""
+    click.echo(await teamwork.add_project(runtime, directory, name))
+
+
+@project.command("list")
+@json_flag
+@with_runtime
+async def list_(runtime: Runtime, as_json: bool) -> None:
+    """List the registered projects."""
+    found = (await teamwork.projects(runtime)).items()
+    if as_json:
+        return print_json([{"name": name, "path": path} for name, path in found])
+    return print_table(["PROJECT", "DIRECTORY"], list(found), "There are no projects.")
+
+
+@project.command()
+@click.argument("name")
+@with_runtime
+async def remove(runtime: Runtime, name: str) -> None:
+    """Forget a project. Its files and its tasks stay."""
+    await teamwork.remove_project(runtime, name)

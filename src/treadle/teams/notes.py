@@ -1,0 +1,64 @@
+"""The vault on disk: where a note may be, and saving one as a commit of its own."""
+
+import os
+from pathlib import Path
+
+from treadle.core.errors import ToolError
+from treadle.settings.teamwork import VaultConfig
+from treadle.workspace import files, saving, text
+from treadle.workspace.git import GitError, checkout_of, locked
+from treadle.workspace.repository import is_busy, open_checkout
+
+
+class Notes:
+    def __init__(self, config: VaultConfig, home: Path) -> None:
+        self.root = Path(os.path.realpath(os.path.expanduser(config.path)))
+        self.writable = config.write
+        self._lock = home / "vault.lock"
+
+    def holds(self, path: str) -> bool:
+        """Whether a resolved path is a note's. Hidden folders hold programs' files, not notes."""
+        if not Path(path).is_relative_to(self.root):
+            return False
+        parts = Path(path).relative_to(self.root).parts
+        return path.lower().endswith(".md") and not any(part[0] == "." for part in parts)
+
+    def locate(self, name: str, *, writing: bool = False) -> str:
+        path = files.resolve(self.root, name)
+        if not self.holds(path):
+            raise ToolError(f"{name} is not a .md file inside the vault, once links are followed.")
+        if writing and not any(Path(path).is_relative_to(self.root / f) for f in self.writable):
+            raise ToolError(f"Notes can be written only under: {', '.join(self.writable)}.")
+        return path
+
+    def save(self, path: str, content: str, seen: str | None) -> str:
+        """Returns the note's hash. Done again after a crash, it does only what is left to do."""
+        if (top := checkout_of(self.root)) is None:
+            raise ToolError("The vault is in no git repository, so it cannot be written to.")
+        name = os.path.relpath(path, self.root)
+        with locked(self._lock) as lock, files.explained("write", name):
+            git = open_checkout(top, lock).with_env(GIT_LITERAL_PATHSPECS="1")
+
+            def uncommitted() -> bool:
+                return bool(git.text("status", "--porcelain", "-uall", "--ignored", "--", path))
+
+            if is_busy(git):
+                raise ToolError("The vault's repository is in mid-merge. Nothing was written.")
+            old = files.load(path)
+            new = content.encode() if old is None else text.rewrite(old, content)
+            if new != old:
+                if files.version(old) != seen and old is not None:
+                    raise ToolError(f"{name} is not as you last read it. Read it, then write.")
+                if uncommitted():
+                    raise ToolError(f"{name} has changes that are not committed. Write a new note.")
+                if old is not None:
+                    saving.check_writable(path)
+                saving.tidy(path, "vault", intact=True)
+                saving.save(path, new, "vault")
+            try:
+                if uncommitted():
+                    git.run("add", "--", path)
+                    git.run("commit", "--only", "-m", f"Save {name}", "--", path)
+            except GitError as error:
+                raise ToolError(f"{name} is saved, but not committed: {error.message}") from None
+        return files.digest(new)

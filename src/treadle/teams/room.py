@@ -1,0 +1,172 @@
+"""`room`: a seat reads its task's board, posts to it, or asks a teammate and waits."""
+
+import os
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.errors import ToolError
+from treadle.core.grant import Action
+from treadle.core.state import shortened
+from treadle.runtime import children, jobs
+from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
+from treadle.settings.acp import is_agent
+from treadle.store import log, posts, sessions
+from treadle.store.database import Tx
+from treadle.store.posts import Post
+from treadle.store.sessions import CHILD_MARK, SessionRow
+from treadle.teams import board
+from treadle.teams.seats import PLANNER
+from treadle.teams.task import load
+from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.bounds import tail
+from treadle.tools.schema import Arguments
+
+MAX_POST_CHARS = 4000
+ANSWER_SECONDS = 300
+# The ending of a seat that another process drives is noticed this late at most.
+RECHECK_SECONDS = 1.0
+FRAMING = (
+    "Your work is over. A teammate, {sender}, has a question about it. Answer only that, briefly."
+)
+
+
+class RoomArguments(Arguments):
+    action: Literal["read", "post", "ask"]
+    text: Annotated[str, Meta(max_length=MAX_POST_CHARS)] = ""
+    to: Annotated[str, Meta(description="A seat, such as planner or worker.STEP")] | None = None
+
+
+class RoomTool(Tool[RoomArguments]):
+    name = "room"
+    description = (
+        "Your team's board. read: the seats and the posts. post: tell everyone, or one seat, what "
+        "affects their work. ask: put a question to one seat, even a finished one, and wait."
+    )
+    arguments = RoomArguments
+    # Its effects are commits, each under the key of its call.
+    read_only = True
+    recoverable = True
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._db = session, session.runtime.db
+        self.task, _, self.seat = session.id.partition(CHILD_MARK)
+
+    @property
+    def concurrent(self) -> bool:
+        return False
+
+    def granted_by(self, names: object) -> bool:
+        return True
+
+    async def plan(self, args: RoomArguments, context: Context) -> Action:
+        summary = " ".join(filter(None, [args.action, args.to, args.text]))
+        return Action(self.name, summary, read_only=True)
+
+    async def run(self, args: RoomArguments, intent: ev.Intent, context: Context) -> Outcome:
+        seats = await self._db.read(board.seats_of, self.task)
+        room = await self._db.read(posts.of_task, self.task)
+        if args.action == "read":
+            listed = "".join(f"{board.heading(p.number, p)} {p.text!r}\n" for p in room)
+            present = ", ".join(f"{name} ({row.status})" for name, row in seats.items())
+            return Outcome(f"You are {self.seat}. The seats: {present}.\n{tail(listed)}".strip())
+        post, key = self._post(args, seats), f"{self.seat}:{context.call}"
+        is_new = not await self._db.read(posts.number_of, self.task, key)
+        if is_new and (reason := board.objection(room, post, time.time())):
+            raise ToolError(f"{reason} Nothing was posted. Go on with your own judgement.")
+        if post.question:
+            return await self._ask(post, key, context.call)
+        return Outcome("Posted.", also=partial(board.publish, task=self.task, key=key, post=post))
+
+    def _post(self, args: RoomArguments, seats: dict[str, SessionRow]) -> Post:
+        others = {name.casefold(): name for name in seats if name != self.seat}
+        wanted, asks = (args.to or "").strip().casefold(), args.action == "ask"
+        to = others.get(wanted) or others.get(f"worker.{wanted}")
+        if to is None and (wanted or asks):
+            raise ToolError(
+                f"`to` has to name one of: {', '.join(others.values()) or 'nobody yet'}."
+            )
+        if not args.text.strip():
+            raise ToolError("There is no text.")
+        return Post(self.seat, to, self._session.place.clean_text(args.text.strip()), asks)
+
+    async def _ask(self, question: Post, key: str, call: str) -> Outcome:
+        """An answer comes through the mailbox, as any post does."""
+        session, to = self._session, question.recipient or ""
+        number = await self._db.write(board.publish, self.task, key, question)
+        deadline = time.monotonic() + ANSWER_SECONDS
+        while call not in session.state.jobs:
+            owed = board.owed(await self._db.read(posts.of_task, self.task), to)
+            if all(each.number != number for each in owed):
+                return Outcome(f"{to} has answered. The post follows.")
+            row = (await self._db.read(board.seats_of, self.task))[to]
+            if row.finished and to != PLANNER:
+                await self._fork(row, question, call)
+            elif session.steered.is_set() or time.monotonic() > deadline:
+                return Outcome("No answer yet. It will reach you if it comes while you work.")
+            else:
+                with session.idle(lambda: None):
+                    await session.runtime.store_changed.wait(RECHECK_SECONDS)
+        return await self._forks_answer(to, key, call)
+
+    async def _fork(self, origin: SessionRow, question: Post, call: str) -> None:
+        """The fork is the asker's child, so it spends from the task's budget and stops with it."""
+        session, own = self._session, self._session.state.settings
+        if is_agent(origin.settings.model):
+            raise ToolError(f"{question.recipient} has finished, and its agent cannot be forked.")
+        settings = replace(children.consulted(origin.settings), budget=own.budget)
+        if not os.path.isdir(settings.cwd):
+            settings = replace(settings, cwd=own.cwd)
+        child = f"{session.id}{CHILD_MARK}{call}"
+        framing = ev.Message(FRAMING.format(sender=self.seat), source="runtime")
+        events = [ev.RunStarted(settings), framing, ev.Message(question.text, source="runtime")]
+
+        def fork(tx: Tx) -> None:
+            log.append(tx, log.fork(tx, origin, child, sessions.CONSULT, None), events)
+
+        job = ev.JobStarted(call, "agent", question.text[:1000], f"{child}#{origin.run + 1}", call)
+        await session.commit(job, also=fork)
+
+    async def _forks_answer(self, seat: str, key: str, call: str) -> Outcome:
+        done = await jobs.wait_for(self._session, self._session.state.jobs[call].started)
+        assert done
+        ended = (ev.JobEnded(call, done.outcome),)
+        if done.failed:
+            return Outcome(f"{seat} could not answer: {done.text}", is_error=True, events=ended)
+        answer = Post(seat, self.seat, shortened(done.text, MAX_POST_CHARS))
+        publish = partial(board.publish, task=self.task, key=f"{key}:answer", post=answer)
+        said = f"{seat} has finished, so a read-only copy of it answered. The post follows."
+        return Outcome(said, events=ended, also=publish)
+
+
+class Room(Feature):
+    def tools(self) -> Sequence[Tool[Any]]:
+        return [RoomTool(self.session)]
+
+    async def at_ending(self, status: ev.Ending) -> None:
+        """The planner's last words answer the questions that it was woken with."""
+        session = self.session
+        task, _, seat = session.id.partition(CHILD_MARK)
+        if seat != PLANNER or status != "completed":
+            return
+        said = shortened(session.state.run.answer, MAX_POST_CHARS) or "(no answer)"
+
+        def answer(tx: Tx) -> None:
+            if owed := board.owed(posts.of_task(tx, task), PLANNER):
+                turn = load(tx, task).turn
+                for each in owed:
+                    if turn and board.heading(each.number, each) in turn.briefing:
+                        reply = Post(PLANNER, each.sender, said)
+                        board.publish(tx, task, f"answer:{each.number}", reply)
+
+        await session.commit(also=answer)
+
+
+def features(session: Session) -> list[Feature]:
+    return [Room(session)]
