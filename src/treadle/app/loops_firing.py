@@ -1,6 +1,7 @@
 """Sees one firing from its record to its run. Any runner can go on from where another died."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -87,7 +88,8 @@ async def _start(
         firings.update(tx, firing.id, outcome="running", session=id, data="")
 
     title = f"{loop.name}: {loop.prompt}"
-    occasion = Occasion(firings.KIND, title, lambda usual: _settings(usual, loop, firing), record)
+    amend = partial(_settings, loop=loop, firing=firing)
+    occasion = Occasion(firings.KIND, title, amend, record, loop.start)
     options = opt.given(loop.options, f"the loop {loop.name}")
     cwd = None if loop.session else Path(loop.cwd)
     start = teams.start if loop.team else starting.start
@@ -98,4 +100,6 @@ def _settings(usual: RunSettings, loop: Loop, firing: Firing) -> RunSettings:
     duty = Duty(loop.name, firing.id, loop.condition, loop.verify, loop.after, loop.command_seconds)
     own = {OPTION: msgspec.to_builtins(duty), "offline": loop.offline, "withheld": [*loop.withheld]}
     options = usual.options | {name: value for name, value in own.items() if value}
-    return replace(usual, options=options, budget=firing.budget)
+    rules = replace(usual.grant.rules, deny=(*usual.grant.rules.deny, *loop.deny))
+    grant = replace(usual.grant, rules=rules)
+    return replace(usual, options=options, grant=grant, budget=firing.budget)

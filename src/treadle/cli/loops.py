@@ -129,7 +129,7 @@ def _defined(runtime: Runtime, name: str, values: dict[str, Any], before: Loop |
     )
 
 
-async def _confirm(runtime: Runtime, stored: Loop, as_json: bool) -> None:
+async def confirm(runtime: Runtime, stored: Loop, as_json: bool) -> None:
     if stored.condition:
         click.echo("--if asks a model at each firing, which costs money. --when is free.", err=True)
     if not address_of(runtime.home):
@@ -149,7 +149,7 @@ async def _confirm(runtime: Runtime, stored: Loop, as_json: bool) -> None:
 async def add(runtime: Runtime, name: str, as_json: bool, **values: Any) -> None:
     """Add a loop that works on PROMPT each time it fires."""
     stored = await loops.add(runtime, _defined(runtime, name, values, None))
-    await _confirm(runtime, stored, as_json)
+    await confirm(runtime, stored, as_json)
 
 
 @loop.command()
@@ -159,7 +159,7 @@ async def edit(runtime: Runtime, name: str, as_json: bool, **values: Any) -> Non
     """Change what is given, and keep the rest. An empty value unsets a command or a condition."""
     before = await loops.definition_of(runtime, name)
     stored = await loops.edit(runtime, _defined(runtime, name, values, before))
-    await _confirm(runtime, stored, as_json)
+    await confirm(runtime, stored, as_json)
 
 
 @loop.command("list")

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from treadle.core.content import Value
 from treadle.core.errors import StoreError, ToolError, UsageError
+from treadle.core.grant import Rules
 from treadle.loops import schedule
 from treadle.loops.schedule import At, Cron, Every
 from treadle.settings.options import DEFAULT_CHECK_SECONDS, Dollars
@@ -73,6 +74,10 @@ class Loop(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # The run has no network, and its commands do not get the variables that fit these patterns.
     offline: bool = False
     withheld: tuple[str, ...] = ()
+    # Deny rules on top of the config's.
+    deny: tuple[str, ...] = ()
+    # The ref that a run's worktree starts from. `when` may move it.
+    start: str = "HEAD"
     # Whoever made the loop, such as a recipe, may keep facts of its own here.
     labels: dict[str, str] = {}
 
@@ -97,7 +102,8 @@ def checked(loop: Loop) -> Loop:
     """The loop with its name in lower case, if it makes sense."""
     try:
         loop = msgspec.json.decode(msgspec.json.encode(loop), type=Loop)
-    except (msgspec.ValidationError, UnicodeError) as error:
+        Rules(deny=loop.deny)
+    except (msgspec.ValidationError, ValueError) as error:
         raise UsageError(f"cannot use this loop: {error}") from None
     if not NAME.fullmatch(name := loop.name.strip().lower()):
         hint = "Use up to 48 letters, digits, dots, - and _."

@@ -1,0 +1,36 @@
+"""`python -m treadle.loops.recipes fetch|finish|compare PLAN`, as a recipe's loop runs it."""
+
+import sys
+from pathlib import Path
+
+import msgspec
+
+from treadle.core.errors import TreadleError
+from treadle.loops.recipes.measuring import compare
+from treadle.loops.recipes.plan import NO_WORK, Plan
+from treadle.loops.recipes.steps import NoWork, Steps, Told
+from treadle.workspace.git import checkout_of
+from treadle.workspace.repository import open_checkout
+
+
+def perform(step: str, encoded: str) -> str:
+    plan, top = msgspec.json.decode(encoded, type=Plan), checkout_of(Path.cwd()) or Path.cwd()
+    if step == "compare":
+        return compare(plan, open_checkout(top))
+    steps, told = Steps(plan, top), msgspec.json.decode(sys.stdin.buffer.read(), type=Told)
+    return {"fetch": steps.fetch, "finish": steps.finish}[step](told)
+
+
+def main() -> int:
+    try:
+        status, said = 0, perform(*sys.argv[1:])
+    except NoWork as reason:
+        status, said = NO_WORK, str(reason)
+    except TreadleError as error:
+        status, said = 1, f"error: {error}"
+    sys.stdout.buffer.write(f"{said}\n".encode(errors="replace"))
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

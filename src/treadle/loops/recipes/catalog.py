@@ -1,0 +1,107 @@
+"""Reads recipes. Each is a folder with recipe.toml and Markdown playbooks."""
+
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from treadle.core.content import Value
+from treadle.core.errors import UsageError
+from treadle.loops import schedule
+from treadle.loops.recipes.plan import Level, Source
+from treadle.settings.documents import Found, collect, entries, file_named, read_markdown
+from treadle.settings.installing import NAME
+from treadle.settings.options import Options, seconds_in
+from treadle.settings.reading import checked, read_toml, suggestion
+
+FILE_NAME = "recipe.toml"
+FOLDER = "recipes"
+SHIPPED = Path(__file__).with_name("shipped")
+
+
+class RecipeFile(Value, frozen=True, kw_only=True):
+    description: str
+    level: Level
+    every: str | None = None
+    cron: str | None = None
+    source: Source | None = None
+    fetch: str | None = None
+    playbooks: tuple[str, ...] = ("playbook.md",)
+    # No new work begins while this many of the loop's pull requests are open.
+    max_open: Annotated[int, Meta(gt=0)] = 1
+    verify: bool = False
+    # What `--set` may change, with the defaults, and those that may not stay empty.
+    settings: dict[str, str] = {}
+    required: tuple[str, ...] = ()
+    options: Options = field(default_factory=Options)
+
+
+class Recipe(Value, frozen=True):
+    name: str
+    folder: str
+    shipped: bool
+    terms: RecipeFile
+    playbook: str
+
+
+def read_recipe(path: Path) -> Recipe:
+    folder, terms = path.parent, checked(read_toml(path), RecipeFile, str(path))
+    try:
+        _check(folder.name, terms)
+        playbook = "\n\n".join(_playbook(folder, name) for name in terms.playbooks)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error.message}", error.hint) from None
+    return Recipe(folder.name.lower(), str(folder), folder.parent == SHIPPED, terms, playbook)
+
+
+def _check(name: str, terms: RecipeFile) -> None:
+    if not NAME.fullmatch(name):
+        raise UsageError(f"{name!r} cannot name a recipe", "Use letters, digits and hyphens.")
+    if bool(terms.source) == bool(terms.fetch):
+        raise UsageError("a recipe has either `source` or `fetch`")
+    if not terms.playbooks:
+        raise UsageError("a recipe needs a playbook")
+    if unknown := set(terms.required) - terms.settings.keys():
+        raise UsageError(f"{min(unknown)} is required, but is not in [settings]")
+    # It would hand the model any file of the user's, whatever the level.
+    if "input" in terms.options:
+        raise UsageError("a recipe cannot have `input`", "Have `fetch` print what the run needs.")
+    timing(terms.every, terms.cron, "UTC")
+
+
+def timing(every: str | None, cron: str | None, zone: str) -> schedule.Timed:
+    if bool(every) == bool(cron):
+        raise UsageError("give either `every` or `cron`")
+    timed = schedule.Every(seconds_in(every)) if every else schedule.Cron(cron or "", zone)
+    schedule.check(timed)
+    return timed
+
+
+def _playbook(folder: Path, name: str) -> str:
+    if not (path := file_named(folder, name)):
+        raise UsageError(f"there is no playbook {name!r} beside it")
+    if not (text := read_markdown(path).strip()):
+        raise UsageError(f"{name} is empty")
+    return text
+
+
+def list_recipes(home: Path) -> Found[Recipe]:
+    """One in the home hides the shipped one of its name, even while it is broken."""
+    files = (file_named(folder, FILE_NAME) for folder in folders(home).values())
+    return collect(filter(None, files), read_recipe)
+
+
+def folders(home: Path) -> dict[str, Path]:
+    return {each.name.lower(): each for each in (*entries(SHIPPED), *entries(home / FOLDER))}
+
+
+def folder_named(home: Path, name: str) -> Path:
+    known = folders(home)
+    if not (folder := known.get(name.strip().lower())):
+        raise UsageError(f"there is no recipe {name!r}", suggestion(name, known))
+    return folder
+
+
+def recipe_named(home: Path, name: str) -> Recipe:
+    folder = folder_named(home, name)
+    return read_recipe(file_named(folder, FILE_NAME) or folder / FILE_NAME)

@@ -1,0 +1,81 @@
+"""The remote `origin` and its forge. Text reaches git and gh as one argument, or on their input."""
+
+import json
+import os
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from treadle.core.errors import UsageError
+from treadle.workspace.repository import open_checkout
+
+MAX_LISTED = 100
+# These tell git how to reach a remote and sign in.
+REACHING = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_PROXY_")
+
+
+class ForgeError(UsageError):
+    """`gh` is missing, or would not do what it was asked."""
+
+
+def gh(*arguments: str, input: str = "") -> str:
+    env = os.environ | {"GH_PROMPT_DISABLED": "1", "NO_COLOR": "1", "CLICOLOR_FORCE": "0"}
+    try:
+        done = subprocess.run(
+            ["gh", *arguments], input=input.encode(), capture_output=True, env=env, check=False
+        )
+    except FileNotFoundError:
+        raise ForgeError("gh is not installed", "Install it, and run `gh auth login`.") from None
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip()
+        raise ForgeError(f"gh {' '.join(arguments[:2])} failed: {reason}")
+    return done.stdout.decode(errors="replace")
+
+
+def listed(what: str, fields: str, *flags: str) -> list[dict[str, Any]]:
+    """Newest first."""
+    found = gh(what, "list", f"--json={fields}", f"--limit={MAX_LISTED}", *flags)
+    return [*json.loads(found)]
+
+
+def own_pulls(*flags: str) -> list[dict[str, Any]]:
+    """Anyone can give a fork's branch the name of one of ours."""
+    found = listed("pr", "url,headRefName,isCrossRepository", *flags)
+    return [pull for pull in found if not pull["isCrossRepository"]]
+
+
+def pull_for(branch: str) -> str | None:
+    """Its URL, even if it was merged or closed."""
+    return next((pull["url"] for pull in own_pulls(f"--head={branch}", "--state=all")), None)
+
+
+class Origin:
+    def __init__(self, top: Path) -> None:
+        git = open_checkout(top)
+        reaching = {name: value for name, value in os.environ.items() if name.startswith(REACHING)}
+        # A run can write refs, and a replacement would show a commit that is not the remote's.
+        git = git.with_env(**reaching, GIT_NO_REPLACE_OBJECTS="1")
+        self.git = replace(git, config={**git.config, "core.quotePath": "false"})
+
+    def default_branch(self) -> str:
+        for line in self.git.text("ls-remote", "--symref", "origin", "HEAD").splitlines():
+            if line.startswith("ref: refs/heads/"):
+                return line.split()[1].removeprefix("refs/heads/")
+        raise UsageError("origin has no default branch", "Add the recipe with --set branch=NAME.")
+
+    def fetch(self, branch: str, ref: str) -> str:
+        """Returns the branch's commit, and moves no ref of the user's."""
+        # A run could have made it a link to one of theirs.
+        self.git.run("update-ref", "--no-deref", "-d", ref)
+        flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--refmap=")
+        self.git.run("fetch", *flags, "origin", f"+refs/heads/{branch}:{ref}")
+        return self.git.text("rev-parse", "--verify", ref)
+
+    def propose(self, commit: str, branch: str, base: str, title: str, body: str) -> str:
+        """Returns the pull request's URL. Asked again, it does only what is still to do."""
+        if url := pull_for(branch):
+            return url
+        self.git.run("push", "--no-follow-tags", "origin", f"{commit}:refs/heads/{branch}")
+        flags = (f"--head={branch}", f"--base={base}", f"--title={title}", "--body-file=-")
+        return gh("pr", "create", *flags, input=body).strip()

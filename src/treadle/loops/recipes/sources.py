@@ -1,0 +1,159 @@
+"""Where recipes find their work. Each source yields what there is, most pressing first."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from treadle.loops.recipes.forge import ForgeError, gh, listed
+from treadle.loops.recipes.plan import Source
+from treadle.loops.recipes.updates import updates
+from treadle.loops.recipes.work import Scene, Work, digest, shell
+
+DAY_SECONDS = 86_400
+RED = ("failure", "timed_out", "startup_failure", "error")
+MAX_LOG_CHARS = 24_000
+MAX_COMMITS = 200
+MAX_REPOSITORIES = 30
+MAX_NOTES_CHARS = 1500
+MANIFESTS = ("go.mod", "package.json", "pyproject.toml", "Cargo.toml", ".github/workflows")
+_REPOSITORY = re.compile(r"(?:github\.com[/:]|uses: *)(\w[\w-]*/\w[\w.-]*)")
+
+
+def red_ci(scene: Scene) -> Iterator[Work]:
+    fields = "databaseId,workflowName,headSha,conclusion,event,url"
+    runs = listed("run", fields, f"--branch={scene.branch}")
+    # A fork's pull request can come from a branch of the same name.
+    own = [r for r in runs if r["headSha"] == scene.tip and "pull_request" not in r["event"]]
+    latest = {run["workflowName"]: run for run in reversed(own)}
+    if red := [run for run in latest.values() if run["conclusion"] in RED]:
+        title = f"Mend CI on {scene.branch} at {scene.tip[:7]}"
+        yield Work(scene.tip[:12], title, partial(_logs, red))
+
+
+def _logs(runs: list[dict[str, Any]]) -> str:
+    parts = []
+    for run in runs:
+        try:
+            log = gh("run", "view", str(run["databaseId"]), "--log-failed")
+        except ForgeError as error:
+            # Logs expire, and a run that never started has none.
+            log = f"[No log: {error}]"
+        tail = log[-MAX_LOG_CHARS // len(runs) :]
+        parts.append(f"{run['workflowName']}: {run['conclusion']}, {run['url']}\n{tail}")
+    return "\n\n".join(parts)
+
+
+def issues(scene: Scene) -> Iterator[Work]:
+    label = scene.plan.settings.get("label", "treadle")
+    for issue in reversed(listed("issue", "number,title,body,comments,url", f"--label={label}")):
+        said = [f"{_login(each)} commented:\n{each['body']}" for each in issue["comments"]]
+        text = "\n\n".join([issue["url"], issue["body"], *said])
+        title = f"{issue['title']} (#{issue['number']})"
+        yield Work(f"issue-{issue['number']}", title, partial(str, text), digest(title + text))
+
+
+def _login(item: dict[str, Any]) -> str:
+    return str((item["author"] or {}).get("login") or "somebody")
+
+
+def pull_requests(scene: Scene) -> Iterator[Work]:
+    fields = "number,title,url,author,isDraft,headRefOid,reviewDecision,mergeable,statusCheckRollup"
+    if text := "\n".join(_standing(pull) for pull in listed("pr", fields) if not pull["isDraft"]):
+        yield Work("pull-requests", "The open pull requests", lambda: text, digest(text))
+
+
+def _standing(pull: dict[str, Any]) -> str:
+    # A check run has a name and a conclusion. A commit status has a context and a state.
+    failing = sorted(
+        check.get("name") or check["context"]
+        for check in pull["statusCheckRollup"] or ()
+        if (check.get("conclusion") or check.get("state") or "").lower() in RED
+    )
+    facts = {name: pull[name] for name in ("number", "title", "url", "headRefOid")}
+    facts |= {"author": _login(pull), "review": pull["reviewDecision"], "failing": failing}
+    return json.dumps(facts | {"conflicts": pull["mergeable"] == "CONFLICTING"}, ensure_ascii=False)
+
+
+def activity(scene: Scene) -> Iterator[Work]:
+    since = _stamp(scene.since or time.time() - DAY_SECONDS)
+    parts = {"Commits": _log(scene, f"--since={since}", scene.tip)}
+    for what, heading in (("pr", "Pull requests"), ("issue", "Issues")):
+        found = listed(what, "number,title,state,url", "--state=all", f"--search=updated:>{since}")
+        parts[heading] = "\n".join("#{number} {state} {title} {url}".format(**x) for x in found)
+    if text := "\n\n".join(f"{heading}:\n{lines}" for heading, lines in parts.items() if lines):
+        yield Work("activity", f"Activity since {since}", lambda: text, digest(text))
+
+
+def _stamp(at: float) -> str:
+    """As the forge writes times, which then compare as text."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at))
+
+
+def _log(scene: Scene, *which: str) -> str:
+    flags = ("--no-merges", "--no-show-signature", "--format=%h %an: %s")
+    return scene.git.text("log", *flags, f"--max-count={MAX_COMMITS}", *which, "--")
+
+
+def commits(scene: Scene) -> Iterator[Work]:
+    file = scene.plan.settings.get("file", "CHANGELOG.md")
+    last = scene.git.text("rev-list", "--max-count=1", scene.tip, "--", file)
+    if log := _log(scene, f"{last}..{scene.tip}" if last else scene.tip):
+        yield Work(scene.tip[:12], f"Bring {file} up to date", lambda: log)
+
+
+def releases(scene: Scene) -> Iterator[Work]:
+    since = _stamp(scene.since or time.time() - 7 * DAY_SECONDS)
+    declared = scene.git.text(
+        "grep", "-hE", "github.com|uses:", scene.tip, "--", *MANIFESTS, ok=(0, 1)
+    )
+    named = scene.plan.settings.get("repos", "").replace(",", " ").split()
+    found = [name.removesuffix(".git") for name in _REPOSITORY.findall(declared)]
+    notes = []
+    for name in [*dict.fromkeys(named + found)][:MAX_REPOSITORIES]:
+        try:
+            recent = json.loads(gh("api", f"repos/{name}/releases?per_page=5"))
+        except ForgeError as error:
+            # A manifest's link need not be to a repository.
+            if name in named or "HTTP 404" not in str(error):
+                raise
+            continue
+        notes += [
+            f"{name} {each['tag_name']} {each['html_url']}\n{(each['body'] or '')[:MAX_NOTES_CHARS]}"
+            for each in recent
+            if not each["prerelease"] and (each["published_at"] or "") > since
+        ]
+    if text := "\n\n".join(notes):
+        yield Work("releases", f"Releases since {since}", lambda: text, digest(text))
+
+
+def experiment(scene: Scene) -> Iterator[Work]:
+    """There is always another to try."""
+    title = f"Improve on `{scene.plan.settings.get('measure', 'the measure')}`"
+    yield Work(os.urandom(6).hex(), title, lambda: f"The baseline is {scene.tip}.")
+
+
+def own_command(scene: Scene) -> Iterator[Work]:
+    plan = scene.plan
+    given = {f"RECIPE_{name.upper()}": value for name, value in plan.settings.items()}
+    env = {**os.environ, **given, "RECIPE": plan.folder or "", "RECIPE_COMMIT": scene.tip}
+    title, _, rest = (text := shell(plan.fetch or "", Path.cwd(), env).strip()).partition("\n")
+    if text:
+        yield Work(digest(text), title, lambda: rest)
+
+
+SOURCES: dict[Source | None, Callable[[Scene], Iterator[Work]]] = {
+    "red-ci": red_ci,
+    "issues": issues,
+    "pull-requests": pull_requests,
+    "updates": updates,
+    "activity": activity,
+    "commits": commits,
+    "releases": releases,
+    "experiment": experiment,
+    None: own_command,
+}
