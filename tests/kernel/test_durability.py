@@ -68,12 +68,16 @@ def test_an_idle_kernel_leaves_by_itself_and_keeps_its_result(model, agent, conf
     assert (agent.read("began"), asked(model)) == ("once", [])
 
 
-def test_a_fork_has_a_kernel_of_its_own(model, tmp_path):
+@pytest.mark.parametrize("imported", [False, True])
+def test_a_copy_has_a_kernel_of_its_own(model, tmp_path, imported):
     model.script(cell("x = 1"), say("."), cell("x"), say("."))
     with Forked(model, tmp_path) as agent:
         agent.run("go")
-        fork = agent.cli("fork", "s").out.split()[0]
-        agent.run("again", "--session", fork)
+        copying = ["fork", "s"]
+        if imported:
+            exported = agent.write("s.jsonl", agent.cli("export", "s").out)
+            copying = ["import", exported, "-m", model.name, "--base-url", model.url]
+        agent.run("again", "--session", agent.cli(*copying).out.split()[0])
         assert "NameError" in model.last_tool_result and "origin" in model.last_tool_result
 
 

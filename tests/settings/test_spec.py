@@ -70,3 +70,8 @@ def test_flags_beat_a_spec(agent, model, folder):
     assert agent.cli("run", "--spec", folder / "run.toml", *flags).out == "7\n"
     assert model.requests[0].first == "count them"
     assert "there is no PROMPT" in agent.cli("run").err
+
+
+def test_a_specs_input_starts_from_its_own_folder(folder):
+    (folder / "run.toml").write_text('input = ["log", "-"]')
+    assert read_spec(folder / "run.toml").options == {"input": [str(folder / "log"), "-"]}

@@ -14,9 +14,10 @@ import msgspec
 
 from treadle.core.content import Value
 from treadle.core.errors import ToolError
-from treadle.core.events import Noted
+from treadle.core.events import Noted, Reply, ToolResult
+from treadle.core.state import State
 from treadle.jobs.job import Job, Launch
-from treadle.kernel.feature import KERNEL
+from treadle.kernel.feature import KERNEL, Python
 from treadle.kernel.wire import Gone, Wire
 from treadle.runtime import confinement
 from treadle.runtime.permissions import rules_for
@@ -105,9 +106,11 @@ class Kernel:
         """Takes the place of any kernel before it. Returns what the model should be told."""
         session, before, said = self._session, self.record, ""
         await self.dismiss()
-        if before is None and (KERNEL in session.state.notes or session.row.origin):
+        if before is None and (session.row.origin or _has_run_a_cell(session.state)):
             said = "[This is a new kernel. Any variables stayed with the session's origin.]"
-        if before and before.sandbox and not confined:
+        if before and not self.folder.exists():
+            said = "[This is a new kernel. The old one's variables were cleared away.]"
+        elif before and before.sandbox and not confined:
             # Loading a save runs code, and this one was written by code that had less.
             await asyncio.to_thread(_remove, self.folder)
             said = "[This is a new kernel. Variables do not leave the sandbox, so none are back.]"
@@ -166,13 +169,19 @@ class Kernel:
         return Launch([*map(str, argv)], cwd, env)
 
 
-async def dismiss_idle(runtime: Runtime, top: str) -> None:
-    """Sends away the kernel that a finished session keeps for its next run."""
-    folder = folder_of(runtime, await runtime.db.read(sessions.find, top))
-    if folder.exists():
-        state = await runtime.db.read(log.load, top)
+async def idle_kernel(runtime: Runtime, row: SessionRow) -> Job | None:
+    """The kernel that a finished session keeps running for its next run."""
+    if (folder := folder_of(runtime, row)).exists():
+        state = await runtime.db.read(log.load, row.id)
         if not state.unfinished and (record := _record(state.notes, folder)):
-            await _dismiss(runtime.keepers.job(record.key), folder)
+            return job if _runs(job := runtime.keepers.job(record.key)) else None
+    return None
+
+
+async def dismiss_idle(runtime: Runtime, top: str) -> None:
+    row = await runtime.db.read(sessions.find, top)
+    if job := await idle_kernel(runtime, row):
+        await _dismiss(job, folder_of(runtime, row))
 
 
 async def _dismiss(job: Job, folder: Path) -> None:
@@ -191,6 +200,14 @@ async def _dismiss(job: Job, folder: Path) -> None:
 def _record(notes: Mapping[str, Any], folder: Path) -> Record | None:
     record = msgspec.convert(notes.get(KERNEL), Record | None)
     return record if record and record.owner == folder.name else None
+
+
+def _has_run_a_cell(state: State) -> bool:
+    """An imported session has no origin here, and only its history tells of its kernel."""
+    replies = (turn for turn in state.history if isinstance(turn, Reply))
+    cells = {call.id for reply in replies for call in reply.calls if call.name == Python.name}
+    results = (turn for turn in state.history if isinstance(turn, ToolResult))
+    return KERNEL in state.notes or any(r.call in cells and not r.is_error for r in results)
 
 
 def _runs(job: Job) -> bool:

@@ -47,6 +47,9 @@ def spec_from(table: dict[str, Any], path: Path) -> Spec:
             seconds_in(values[name])
         except UsageError as error:
             raise UsageError(f"{path}: {name}: {error.message}", error.hint) from None
+    if names := values.get("input"):
+        names = [names] if isinstance(names, str) else names
+        values["input"] = [name if name == "-" else str(beside(name)) for name in names]
     prompt, session, cwd = (values.pop(name, None) for name in ("prompt", "session", "cwd"))
     return Spec(cast(Options, values), prompt, session, cwd and str(beside(cwd)))
 

@@ -13,6 +13,8 @@ import msgspec
 from treadle.app.merging import remove_merged_worktrees
 from treadle.core.content import Value
 from treadle.jobs.keepers import KEY, Keepers
+from treadle.kernel import inputs, process
+from treadle.kernel.feature import INPUT, KERNEL
 from treadle.runtime.runtime import Runtime
 from treadle.store import firings, jobs, log, sessions
 from treadle.store.database import Tx
@@ -24,9 +26,16 @@ CLOCK_SLACK_SECONDS = 2.0
 # A random key is in a log before its job starts. Any other, such as a hook's, is worked out anew.
 _RANDOM_KEY = re.compile(r"[0-9a-f]{32}")
 
+Kind = Literal["job", "snapshot", "worktree", "kernel", "input", "baseline", "side question"]
+_BELONGINGS: tuple[tuple[Kind, str], ...] = (
+    ("kernel", process.FOLDER),
+    ("input", inputs.FOLDER),
+    ("baseline", "originals"),
+)
+
 
 class Freed(Value, frozen=True):
-    kind: Literal["job", "snapshot", "worktree", "side question"]
+    kind: Kind
     name: str
     count: int = 1
 
@@ -59,11 +68,15 @@ async def collect(runtime: Runtime, older_than: float, dry_run: bool = False) ->
     pruned = await asyncio.to_thread(
         snapshots.prune, home, min(before, needs.since), dry_run=dry_run
     )
+    belongings = await runtime.db.read(_unused, runtime, min(before, needs.since), before)
+    for item in [] if dry_run else belongings:
+        await asyncio.to_thread(_remove, Path(item.name))
     worktrees = await remove_merged_worktrees(runtime, before, dry_run)
     freed = [
         *(Freed("job", key) for key in sizes),
         *([Freed("snapshot", str(home / "snapshots"), pruned)] if pruned else []),
         *(Freed("worktree", str(path)) for path in worktrees),
+        *belongings,
         *(Freed("side question", id) for id in consults),
     ]
     return Report(dry_run, freed, sum(sizes.values()), kept)
@@ -93,13 +106,51 @@ def _needs(tx: Tx) -> Needs:
     keys, since = {job.started.key for job in jobs.all_open(tx)}, float("inf")
     keys.update(firing.id for firing in firings.unstarted(tx))
     for row in sessions.select(tx, "WHERE kind != ? OR holder IS NOT NULL", sessions.CONSULT):
-        if row.held or row.resumable or not row.finished:
+        if _can_go_on(row):
             state = log.load(tx, row.id)
             # A feature keeps the keys of its jobs in its notes, in a form of its own.
             keys.update(_RANDOM_KEY.findall(msgspec.json.encode(state.notes).decode()))
             keys.update(call.intent.key for call in state.calls.values() if call.intent)
+            # It may have been silent since an earlier run, and still have begun this one's cell.
+            if kernel := state.notes.get(KERNEL):
+                keys.add(kernel["key"])
             since = min(since, _began(tx, row) - CLOCK_SLACK_SECONDS)
     return Needs(keys, since)
+
+
+def _can_go_on(row: sessions.SessionRow) -> bool:
+    return row.held or row.resumable or not row.finished
+
+
+def _unused(tx: Tx, runtime: Runtime, written_before: float, used_before: float) -> list[Freed]:
+    """The kernels' saves, inputs and copies of protected files that only old sessions have.
+
+    An input is stored before a log names it, so what was written lately stays too.
+    """
+    old = [
+        Freed(kind, str(path))
+        for kind, folder in _BELONGINGS
+        for path in sorted((runtime.home / folder).glob("*"))
+        if _written_before(path, written_before)
+    ]
+    rows = sessions.select(tx, "") if old else []
+    roots = {row.root for row in rows if _can_go_on(row) or row.updated >= used_before}
+    used = set[str]()
+    for row in rows:
+        kernel = process.folder_of(runtime, row)
+        if row.root in roots or kernel.exists():
+            notes = log.load(tx, row.id).notes
+            runs = KERNEL in notes and not runtime.keepers.job(notes[KERNEL]["key"]).facts().gone
+            if row.root in roots or runs:
+                given = (notes.get(INPUT), row.settings.options.get(INPUT))
+                used.update([row.root, kernel.name], (each["id"] for each in given if each))
+    return [item for item in old if Path(item.name).name not in used]
+
+
+def _written_before(path: Path, moment: float) -> bool:
+    with suppress(FileNotFoundError):
+        return path.lstat().st_mtime < moment
+    return False
 
 
 def _began(tx: Tx, row: sessions.SessionRow) -> float:
@@ -124,7 +175,10 @@ def _free_jobs(
     return sizes, kept
 
 
-def _remove(folder: Path) -> None:
+def _remove(path: Path) -> None:
     # Another clean-up may be at work too.
     with suppress(FileNotFoundError):
-        shutil.rmtree(folder)
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()

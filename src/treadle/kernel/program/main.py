@@ -19,7 +19,7 @@ from typing import Any
 
 from .clock import Clock
 from .functions import Final, Functions
-from .link import SOCKET, Link, Message
+from .link import SOCKET, CallError, Link, Message
 from .saves import Saves
 from .showing import CELL_FILE, KEPT_BYTES, Output, figures, short_traceback
 
@@ -71,7 +71,7 @@ class Kernel:
         said = ""
         try:
             with self._clock.limit(order["timeout"]):
-                if order["input"] != self._input and order["code"]:
+                if order["input"] not in (None, self._input) and order["code"]:
                     self._load_input(order["input"])
                 value = self._execute(order["code"])
                 result["images"] = figures(value)
@@ -134,7 +134,12 @@ class Kernel:
             task.cancel()
 
     def _load_input(self, id: str) -> None:
-        copy = self._folder / self._functions.call("input", {})
+        try:
+            copy = self._folder / self._functions.call("input", {})
+        except CallError as error:
+            # The cell may have no use for it.
+            self._news = f"{self._news}\n[{error}]".strip()
+            return
         with copy.open("rb") as file:
             copy.unlink()
             about = json.loads(file.readline())
