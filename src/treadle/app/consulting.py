@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from treadle.app.starting import new_id, text_fault, working_directory
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
-from treadle.core.grant import Grant, Limits
+from treadle.runtime import children
 from treadle.runtime.driver import Driver
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
@@ -16,8 +16,6 @@ from treadle.store import log, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease
 
-MAX_STEPS = 20
-TOOLS = ("read", "grep", "find", "ls")
 FRAMING = ev.Message(
     "The user has a side question about the work so far. Answer only that, briefly. "
     "The task itself goes on elsewhere, and is not yours to continue.",
@@ -32,16 +30,7 @@ async def consult(runtime: Runtime, session: str, question: str) -> Result:
     origin = await runtime.db.read(sessions.find, session)
     place = runtime.place(working_directory(origin.settings.cwd), attended=True)
     place.models.open(origin.settings.model, origin.settings.base_url)
-    granted = origin.settings.grant.tools
-    tools = tuple(name for name in TOOLS if granted is None or name in granted)
-    settings = replace(
-        origin.settings,
-        grant=Grant("read-only", tools, Limits(steps=MAX_STEPS), origin.settings.grant.rules),
-        budget=os.urandom(8).hex(),
-        delegated=True,
-        extra_tools=(),
-        options={},
-    )
+    settings = replace(children.consulted(origin.settings), budget=os.urandom(8).hex())
     id, holder, asked = f"consult-{new_id()}", runtime.db.holder, place.clean(ev.Message(question))
 
     def claim(tx: Tx) -> Lease:
@@ -77,6 +66,6 @@ async def _deny_approvals(runtime: Runtime, driver: Driver) -> None:
 
 def _clear_abandoned(tx: Tx) -> None:
     """A process that is killed during a side question leaves its fork behind."""
-    for row in sessions.select(tx, "WHERE kind = ?", sessions.CONSULT):
+    for row in sessions.select(tx, "WHERE kind = ? AND parent IS NULL", sessions.CONSULT):
         if row.status == "interrupted":
             sessions.delete(tx, row.id)

@@ -11,6 +11,7 @@ from treadle.runtime.session import Session
 from treadle.settings.acp import is_agent
 from treadle.settings.options import GOAL_OPTIONS
 from treadle.settings.reading import suggestion
+from treadle.settings.roles import LIMITS
 from treadle.store.sessions import CONSULT
 from treadle.tools.ask import Ask
 from treadle.tools.base import Tool
@@ -33,6 +34,9 @@ FEATURES_TOOLS = (
     "apply_patch",
     "loop",
     "python",
+    "vault_search",
+    "vault_read",
+    "vault_write",
 )
 TOOL_NAMES = (*(tool.name for tool in BASIC_TOOLS), *FEATURES_TOOLS)
 
@@ -52,6 +56,7 @@ def features_of(session: Session) -> list[Feature]:
         # The first to open, since the others read the directory that it may have to make again.
         "runtime.worktrees": has_files and settings.checkout,
         "runtime.snapshots": has_files and session.row.kind != "worker",
+        "teams.allowance": settings.delegated and LIMITS in settings.options,
         "agents.feature": works,
         "runtime.compacting": True,
         "runtime.knowledge": True,
@@ -65,6 +70,9 @@ def features_of(session: Session) -> list[Feature]:
         "extensions.plugins": works and config.plugins,
         "loops.proposing": session.row.kind == "chat" and "loop" not in settings.options,
         "teams.planner": session.row.kind == "planner",
+        "teams.room": "seat" in settings.options,
+        "teams.vault": works and config.vault,
+        "app.managing": works and settings.options.get("manager"),
         "goals.judge": session.row.kind == "judge",
         "goals.structured": "schema" in settings.options,
         # The last to be asked before an ending, so that no other feature works after a pass.

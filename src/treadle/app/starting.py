@@ -25,7 +25,7 @@ from treadle.runtime.turns import with_model
 from treadle.runtime.worktrees import moved_to_worktree
 from treadle.settings import options as opt
 from treadle.settings.mcp import McpServer
-from treadle.settings.roles import Role, list_roles, role_named, with_role
+from treadle.settings.roles import SCOPE, SETTINGS, Role, list_roles, role_named, with_role
 from treadle.store import log, mailbox, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
@@ -182,7 +182,8 @@ async def settings_for(
         flagged = {key: options.get(key) for key in given.keys() & {"base_url", "context_window"}}
         settings = replace(settings, **flagged)
     elif before:
-        kept = {k: v for k, v in before.settings.options.items() if k in ("role", opt.ROLE_PROMPT)}
+        lasting = ("role", opt.ROLE_PROMPT, SCOPE)
+        kept = {k: v for k, v in before.settings.options.items() if k in lasting}
         settings = replace(settings, options=settings.options | kept)
     extra = tuple(tool.name for tool in place.extra_tools)
     grant = replace(settings.grant, rules=place.config.permissions)
@@ -204,7 +205,7 @@ def _check_goals(settings: RunSettings) -> None:
 
 
 def _under_flags(role: Role, given: opt.Options) -> Role:
-    overridden: dict[str, Any] = dict.fromkeys(given.keys() & {"model", "tools", "mode", "think"})
+    overridden: dict[str, Any] = dict.fromkeys(given.keys() & set(SETTINGS))
     return role._replace(**overridden)
 
 

@@ -41,6 +41,7 @@ async def start(
     *,
     workers: int | None = None,
     approve_plan: bool = False,
+    by_seat: dict[str, dict[str, str]] | None = None,
     occasion: Occasion | None = None,
 ) -> Driver:
     """As `starting.start`. A finished task that `session` names takes the goal as an addition."""
@@ -59,6 +60,8 @@ async def start(
     settings = await starting.settings_for(runtime.home, place, directory, options, before)
     if refused := settings.options.keys() & {"schema", "input"}:
         raise UsageError(f"a team does not take --{min(refused)}", "Leave it out.")
+    by_seat = by_seat or (before.settings.options.get("seats", {}) if before else {})
+    settings = replace(settings, options=settings.options | {"seats": by_seat})
     for role in get_args(seats.Role):
         try:
             await budget.check_model(place, seats.seat_settings(runtime.home, settings, role))
@@ -72,7 +75,7 @@ async def start(
 
     def amend(settings: RunSettings) -> RunSettings:
         settings = usual.amend(settings)
-        chosen = settings.options | own | {"worktree": True, "plan": None}
+        chosen = settings.options | own | {"seats": by_seat, "worktree": True, "plan": None}
         return replace(settings, options={k: v for k, v in chosen.items() if v})
 
     occasion = usual._replace(kind=KIND, amend=amend)

@@ -1,13 +1,13 @@
-"""`team run`, `team show` and `team pause`."""
+"""`team run`, `team show`, `team room` and `team pause`."""
 
 import asyncio
 import sys
-from typing import Any
+from typing import Any, get_args
 
 import click
 import msgspec
 
-from treadle.app import teams
+from treadle.app import teams, teamwork
 from treadle.app.runner import run_of
 from treadle.app.starting import Supplies
 from treadle.cli.asking import at_terminal
@@ -23,13 +23,25 @@ from treadle.cli.progress import spent
 from treadle.cli.running import chosen_session, json_lines_flag, session_flags
 from treadle.cli.watching import Signals, watch
 from treadle.core.content import Usage
-from treadle.core.text import one_line
+from treadle.core.text import one_line, visible
 from treadle.runtime.runtime import Runtime
+from treadle.teams.seats import Role
 from treadle.teams.task import DEFAULT_WORKERS
 
 REDRAW_SECONDS = 0.5
 MARKS = {"pending": "○", "done": "✓", "skipped": "-", "failed": "✗", "stuck": "!", "asking": "?"}
 COLOURS = {"done": "green", "failed": "red", "stuck": "red", "asking": "yellow"}
+
+
+def _by_seat(context: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> Any:
+    by_seat: dict[str, dict[str, str]] = {}
+    for each in given:
+        name, equals, value = each.partition("=")
+        seat, _, key = name.strip().casefold().replace("-", "_").partition(".")
+        if not equals or seat not in get_args(Role):
+            raise click.BadParameter("write planner, worker or reviewer, then .KEY=VALUE")
+        by_seat.setdefault(seat, {})[key] = value
+    return by_seat
 
 
 @click.group()
@@ -46,6 +58,14 @@ def team() -> None:
     help=f"Work on this many steps at once (default {DEFAULT_WORKERS}).",
 )
 @click.option("--approve-plan", is_flag=True, help="Start no step until you accept the plan.")
+@click.option(
+    "--seat",
+    "by_seat",
+    multiple=True,
+    metavar="ROLE.KEY=VALUE",
+    callback=_by_seat,
+    help="Override a role's setting, as in worker.max_steps=40. Repeatable.",
+)
 @session_flags
 @run_flags
 @json_lines_flag
@@ -55,6 +75,7 @@ async def run(
     goal_text: str,
     workers: int | None,
     approve_plan: bool,
+    by_seat: dict[str, dict[str, str]],
     session: str | None,
     latest: bool,
     directory: str | None,
@@ -76,6 +97,7 @@ async def run(
         Supplies(attended=attended),
         workers=workers,
         approve_plan=approve_plan,
+        by_seat=by_seat,
     )
     return await watch(runtime, run_of(driver), signals, as_json, attended)
 
@@ -108,6 +130,21 @@ async def pause(runtime: Runtime, session: str) -> None:
     """Park a task with all its seats, losing no work. `treadle resume` goes on."""
     await teams.pause(runtime, session)
     click.echo(f"paused · go on with: treadle resume {session}", err=True)
+
+
+@team.command()
+@click.argument("session")
+@json_flag
+@with_runtime
+async def room(runtime: Runtime, session: str, as_json: bool) -> None:
+    """Show what a task's seats have posted to each other."""
+    posts = await teamwork.room(runtime, session)
+    if as_json:
+        return print_json(posts)
+    for post in posts:
+        click.secho(f"{post['sender']} → {post['recipient'] or 'everyone'}", bold=True)
+        click.echo("  " + visible(post["text"]).replace("\n", "\n  "))
+    return None if posts else click.echo("Nobody has posted.", err=True)
 
 
 def _runs(graph: dict[str, Any]) -> bool:

@@ -9,13 +9,16 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.content import Image
 from treadle.core.errors import SessionBusy
-from treadle.core.grant import Mode, RunSettings
+from treadle.core.grant import Grant, Limits, Mode, RunSettings
 from treadle.core.mail import JobDone, Stop
 from treadle.runtime.session import Session
+from treadle.settings.roles import SCOPE, common
 from treadle.store import log, mailbox, sessions
 from treadle.store.database import Tx
 
 REPORT_BYTES = 4096
+CONSULT_STEPS = 20
+CONSULT_TOOLS = ("read", "grep", "find", "ls")
 # How often a parent looks in on a child that another process drives.
 ELSEWHERE_SECONDS = 1.0
 
@@ -26,10 +29,16 @@ def session_of(job: ev.JobStarted) -> str:
 
 def inherited(parent: RunSettings) -> RunSettings:
     """The most that a child can have: its parent's grant and budget. Callers only narrow it."""
-    binding = {
-        name: value for name in ("offline", "withheld") if (value := parent.options.get(name))
-    }
+    names = ("offline", "withheld", SCOPE)
+    binding = {name: value for name in names if (value := parent.options.get(name))}
     return replace(parent, delegated=True, options=binding)
+
+
+def consulted(origin: RunSettings) -> RunSettings:
+    """For a fork that only answers a question. The caller says whose budget it spends from."""
+    tools = common(origin.grant.tools, CONSULT_TOOLS)
+    grant = Grant("read-only", tools, Limits(steps=CONSULT_STEPS), origin.grant.rules)
+    return replace(origin, grant=grant, delegated=True, extra_tools=(), options={})
 
 
 async def start(

@@ -13,6 +13,7 @@ from treadle.runtime.session import Session
 from treadle.settings.config import untrusted_notice
 from treadle.settings.instructions import read_instructions
 from treadle.settings.options import ROLE_PROMPT
+from treadle.settings.roles import in_scope
 from treadle.settings.skills import Skill, list_skills
 
 # Every request carries the list.
@@ -36,6 +37,7 @@ class Knowledge(Feature):
         session = self.session
         texts, unread = read_instructions(session.runtime.home, session.cwd)
         skills, broken = list_skills(session.runtime.home, session.cwd)
+        skills = {n: s for n, s in skills.items() if in_scope(session.state.settings, "skills", n)}
         denied = policy_for(session).hider()
         texts = {path: text for path, text in texts.items() if not denied(realpath(path))}
         lines, surplus = _skill_lines(s for s in skills.values() if not denied(realpath(s.path)))

@@ -36,6 +36,7 @@ class Options(LimitOptions, total=False):
     tools: Sequence[str] | None
     plan: bool | None
     role: str | None
+    manager: bool | None
     input: Sequence[str] | str | None
     worktree: bool | None
     until: Sequence[str] | str | None
@@ -78,6 +79,7 @@ def carried_over(settings: RunSettings) -> Options:
         mode=settings.grant.after_plan or settings.grant.mode,
         plan=True if settings.grant.after_plan else None,
         tools=settings.grant.tools,
+        manager=settings.options.get("manager"),
     )
     return cast(Options, {name: value for name, value in kept.items() if value is not None})
 

@@ -15,6 +15,8 @@ from treadle.store.database import Tx
 CHILD_MARK = "~"
 # A session of this kind answers a side question, and no listing shows it.
 CONSULT = "consult"
+# The option that names the manager who created a task. Such a task queues with no runner.
+MANAGED = "managed_by"
 TITLE_LENGTH = 80
 ENDINGS = ("completed", "failed", "stopped")
 
@@ -82,7 +84,8 @@ def _decode(row: Any, held: bool) -> SessionRow:
     except msgspec.DecodeError as error:
         raise damaged(row[0], f"its settings cannot be read ({error})") from None
     detached, obstacle = row[-3:-1]
-    latest = (settings, _shown(status, held), text, bool(resumable), *row[10:-3])
+    in_line = status == "queued" and MANAGED in settings.options
+    latest = (settings, _shown(status, held or in_line), text, bool(resumable), *row[10:-3])
     fields: Any = (*row[:6], *latest, held, bool(detached), obstacle)
     return SessionRow(*fields)
 

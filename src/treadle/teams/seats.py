@@ -14,7 +14,7 @@ from treadle.runtime import children, jobs
 from treadle.runtime.session import Session
 from treadle.runtime.worktrees import moved_to_worktree
 from treadle.settings.options import ROLE_PROMPT
-from treadle.settings.roles import list_roles, with_role
+from treadle.settings.roles import seat_role, with_role
 from treadle.store import sessions
 
 Role = Literal["planner", "worker", "reviewer"]
@@ -38,15 +38,18 @@ def session_of(task: str, seat: str) -> str:
 def seat_settings(home: Path, task: RunSettings, role: Role) -> RunSettings:
     """What a seat runs with, apart from its directory. It never has more than the task has.
 
-    A role's file that is named after the seat gives it a model, tools and a prompt.
+    A role's file that is named after the seat gives it a model, tools, a prompt and limits.
     """
     settings = children.inherited(task)
     if prompt := task.options.get(ROLE_PROMPT):
         settings = replace(settings, options=settings.options | {ROLE_PROMPT: prompt})
-    if found := list_roles(home, Path(task.project)).items.get(role):
+    settings = replace(settings, options=settings.options | {"seat": role})
+    given = task.options.get("seats", {}).get(role, {})
+    if found := seat_role(home, Path(task.project), role, given):
         settings = with_role(settings, found)
     if role == "reviewer":
-        return judge.settings_for(settings, Path(settings.cwd), evidence=False)
+        judging = judge.settings_for(settings, Path(settings.cwd), evidence=False)
+        return replace(judging, options=settings.options | judging.options)
     if role == "planner":
         return replace(settings, grant=replace(settings.grant, mode="read-only", after_plan=None))
     return settings

@@ -58,6 +58,7 @@ _ROWS = (
     Command("resume", "[SESSION]", "Go to another session", "moving.resume"),
     Command("name", "[TITLE]", "Show or change the session's title", "records.name"),
     Command("jobs", "", "List background commands and sub-agents", "looking.jobs"),
+    Command("team", "[GOAL]", "Start a team, or show its steps and room", "teams.team"),
     Command("loop", "[ACTION NAME …]", "List, add, edit, pause or run loops", "loops.loop"),
     Command("inbox", "[ACTION ID …]", "List or settle questions and findings", "loops.inbox"),
     Command("tools", "", "List the tools that the model has", "looking.tools"),

@@ -20,6 +20,7 @@ from treadle.extensions.mcp.server import Server
 from treadle.extensions.mcp.tools import tools_of
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
+from treadle.settings.roles import in_scope
 from treadle.tools.base import Outcome, Tool
 
 SLOW_SECONDS = 5
@@ -98,6 +99,8 @@ class Mcp(Feature):
         self._held.close()
 
     def _wanted(self, name: str) -> bool:
+        if not in_scope(self.session.state.settings, "mcp", name):
+            return False
         granted, prefix = self.session.state.settings.grant.tools, prefix_of(name)
         return self.session.place.config.mcp[name].enabled and (
             granted is None or any(n.startswith(prefix) or fnmatchcase(prefix, n) for n in granted)
