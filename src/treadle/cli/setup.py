@@ -1,15 +1,19 @@
 """`models`, `config` and `doctor`: what is set up, and what is missing."""
 
+from pathlib import Path
+
 import click
 import msgspec
 
 from treadle.app.doctor import examine
 from treadle.app.starting import working_directory
+from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
-from treadle.core.text import visible
+from treadle.core.text import one_line, visible
 from treadle.models.catalog import ProviderRow
 from treadle.runtime.runtime import Runtime
 from treadle.settings.config import FILE_NAME, effective, untrusted_notice
+from treadle.settings.roles import list_roles
 
 STATUS_COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 
@@ -33,13 +37,24 @@ def _readiness(row: ProviderRow) -> str:
     return f"needs {row.key_source}" if row.base_url else "needs --base-url"
 
 
-@click.command()
+@click.group(invoke_without_command=True)
 @json_flag
-@with_runtime
-async def config(runtime: Runtime, as_json: bool) -> None:
+@click.pass_context
+def config(context: click.Context, as_json: bool) -> None:
     """Show the settings that apply in this directory, and where each comes from."""
-    place = runtime.place(working_directory("."))
+    if context.invoked_subcommand is None:
+        _show_config(as_json=as_json)
+
+
+@with_runtime
+async def _show_config(runtime: Runtime, as_json: bool) -> None:
+    directory = working_directory(".")
+    place = runtime.place(directory)
     values = effective(place.config, place.env)
+    for name, role in list_roles(runtime.home, directory).items.items():
+        for key, value in role.settings().items():
+            shown = one_line(value, 60) if key == "prompt" else value
+            values[f"roles.{name}.{key}"] = shown, str(role.sources.get(key, role.path))
     if notice := untrusted_notice(place.config):
         click.echo(f"warning: {notice}", err=True)
     if as_json:
@@ -49,6 +64,41 @@ async def config(runtime: Runtime, as_json: bool) -> None:
     rows = [[key, msgspec.json.encode(v).decode(), source] for key, (v, source) in values.items()]
     print_table(["SETTING", "VALUE", "FROM"], rows, empty="")
     return click.echo(f"\nChange them in {visible(str(runtime.home / FILE_NAME))}", err=True)
+
+
+@config.command()
+@with_runtime
+async def export(runtime: Runtime) -> None:
+    """Print the home's settings as TOML, without anything that could hold a secret."""
+    from treadle.settings import sharing
+
+    text, left_out = sharing.exported(runtime.home)
+    click.echo(text, nl=False)
+    if left_out:
+        click.echo(f"left out: {visible(', '.join(left_out))}", err=True)
+
+
+@config.command("import")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--yes", is_flag=True, help="Make the changes without asking.")
+@with_runtime
+async def import_(runtime: Runtime, file: Path, yes: bool) -> int:
+    """Show what FILE would change in the home's config, then back that up and change it."""
+    from treadle.settings import sharing
+
+    wanted = sharing.planned(runtime.home, file)
+    for name, pair in wanted.changes.items():
+        old, new = ("(unset)" if v is None else msgspec.json.encode(v).decode() for v in pair)
+        click.echo(visible(f"{name}: {old} → {new}"))
+    if not wanted.changes:
+        click.echo("Nothing would change.", err=True)
+        return 0
+    if not (yes or (at_terminal() and click.confirm("Change these? Settings can run commands"))):
+        click.echo("Nothing was changed. --yes makes these changes.", err=True)
+        return 1
+    if backup := sharing.carry_out(wanted):
+        click.echo(f"The old config is in {visible(str(backup))}", err=True)
+    return 0
 
 
 @click.command()

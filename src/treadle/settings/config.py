@@ -125,13 +125,14 @@ def effective(config: Config, env: Mapping[str, str]) -> dict[str, tuple[Any, st
     """Each setting by its dotted name, with its value and its source. Secrets are left out."""
     defaults = {"mode": "auto", "max_steps": DEFAULT_MAX_STEPS}
     tables = {"agents": AgentLimits(), "kernel": KernelLimits(), "sandbox": SandboxConfig()}
+    tables["queue"] = QueueConfig()
     defaults |= dict(leaves(msgspec.to_builtins(tables)))
     values = {key: (value, "default") for key, value in defaults.items()} | config.origins
     given = from_environment(env)
     dropped = config.options.keys() - merged(config.options, given).keys()
     values |= {key: (value, "environment") for key, value in given.items()}
     return {
-        key: (_masked(key, value), source)
+        key: (masked(key, value), source)
         for key, (value, source) in sorted(values.items())
         if key not in dropped
     }
@@ -192,11 +193,11 @@ def overlay(below: Any, above: Any, name: str) -> Any:
     return above
 
 
-def _masked(name: str, value: Any) -> Any:
+def masked(name: str, value: Any) -> Any:
     if SECRET_KEY.search(name):
         return "(hidden)"
     if isinstance(value, dict):
-        return {key: _masked(f"{name}.{key}", each) for key, each in value.items()}
+        return {key: masked(f"{name}.{key}", each) for key, each in value.items()}
     if isinstance(value, list):
-        return [_masked(name, each) for each in value]
+        return [masked(name, each) for each in value]
     return URL_SECRET.sub("(hidden)", value) if name.endswith("url") else value

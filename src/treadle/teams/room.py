@@ -82,7 +82,9 @@ class RoomTool(Tool[RoomArguments]):
             raise ToolError(f"{reason} Nothing was posted. Go on with your own judgement.")
         if post.question:
             return await self._ask(post, key, context.call)
-        return Outcome("Posted.", also=partial(board.publish, task=self.task, key=key, post=post))
+        resting = post.recipient and seats[post.recipient].finished
+        said = "Posted." + " That seat is not at work, so it is not told. Use ask." * bool(resting)
+        return Outcome(said, also=partial(board.publish, task=self.task, key=key, post=post))
 
     def _post(self, args: RoomArguments, seats: dict[str, SessionRow]) -> Post:
         others = {name.casefold(): name for name in seats if name != self.seat}
@@ -92,6 +94,8 @@ class RoomTool(Tool[RoomArguments]):
             raise ToolError(
                 f"`to` has to name one of: {', '.join(others.values()) or 'nobody yet'}."
             )
+        if asks and to == PLANNER and self.seat.startswith("judge."):
+            raise ToolError("The planner is not woken while the result is judged.")
         if not args.text.strip():
             raise ToolError("There is no text.")
         return Post(self.seat, to, self._session.place.clean_text(args.text.strip()), asks)
