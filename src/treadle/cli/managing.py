@@ -15,7 +15,7 @@ from treadle.runtime.runtime import Runtime
 @run_flags
 @running.json_lines_flag
 @click.pass_context
-def manager(context: click.Context, message: str | None, as_json: bool, **values: Any) -> None:
+def manager(context: click.Context, /, message: str | None, as_json: bool, **values: Any) -> None:
     """Talk to the manager, which creates and steers teams' tasks in your registered projects.
 
     With no MESSAGE, it opens the terminal UI. The tasks run in the daemon: see `treadle serve`.

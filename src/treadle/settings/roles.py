@@ -14,7 +14,7 @@ from treadle.core.errors import UsageError
 from treadle.core.grant import Limits, Mode, RunSettings, Think
 from treadle.settings import options as opt
 from treadle.settings import trust
-from treadle.settings.documents import Document, Found, collect, folders, markdown_in, read_document
+from treadle.settings.documents import Found, collect, folders, markdown_in, read_document
 from treadle.settings.project import project_root
 from treadle.settings.reading import checked, suggestion
 

@@ -34,7 +34,7 @@ def exported(home: Path) -> tuple[str, list[str]]:
     left_out = [key for key in table if key not in EXPORTED]
 
     def public(table: Table, place: str) -> Table:
-        kept = {}
+        kept: Table = {}
         for key, value in table.items():
             if isinstance(value, dict):
                 kept |= {key: inner} if (inner := public(value, f"{place}{key}.")) else {}
