@@ -72,6 +72,7 @@ class Runtime:
         loaded = config.load(self.home, cwd) if cwd else config.Config({}, {})
         providers = plugins.providers(loaded.plugins, loaded.providers)
         other_keys = [*SECRET_VARIABLES, *([loaded.search.key_env] if loaded.search else [])]
+        other_keys += loaded.chat.secret_variables
         key = msgspec.json.encode([providers, other_keys, ascii(env)], order="deterministic")
         env = self.env if env is None else env
         if key not in self._models:

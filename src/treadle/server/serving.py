@@ -16,6 +16,7 @@ from treadle.app.waking import Waker
 from treadle.core.errors import UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.server.application import application
+from treadle.server.chat.bridge import keep_chatting
 from treadle.server.guards import BearerToken
 from treadle.server.routing import Backend
 
@@ -39,6 +40,7 @@ async def serving(
     chores: list[Callable[[], Awaitable[object]]] = [
         waker.keep_waking,
         partial(keep_firing, runtime),
+        partial(keep_chatting, runtime),
     ]
     async with listening(backend, host, port) as address:
         with published(runtime.home, address):

@@ -16,6 +16,7 @@ from treadle.core.provider import ProviderConfig
 from treadle.settings import trust
 from treadle.settings.acp import AcpAgent
 from treadle.settings.budget import BudgetConfig
+from treadle.settings.chat import ChatConfig
 from treadle.settings.hooks import Hook, Target
 from treadle.settings.mcp import McpServer, read_mcp_json
 from treadle.settings.options import Count, Options, from_environment, merged, seconds_in
@@ -61,6 +62,7 @@ class ConfigFile(Options, total=False):
     budget: BudgetConfig
     vault: VaultConfig
     queue: QueueConfig
+    chat: ChatConfig
     plugins: tuple[str, ...]
 
 
@@ -81,6 +83,7 @@ class Config(Value, frozen=True):
     budget: BudgetConfig = BudgetConfig()
     vault: VaultConfig | None = None
     queue: QueueConfig = QueueConfig()
+    chat: ChatConfig = ChatConfig()
     plugins: tuple[str, ...] = ()
     # The names of what the project sets to no effect, because it is not trusted.
     left_out: tuple[str, ...] = ()
@@ -186,7 +189,7 @@ def overlay(below: Any, above: Any, name: str) -> Any:
     if name in ACCUMULATED and below:
         return below + [item for item in above if item not in below]
     # Half of one service and half of another would send the first's secrets to the second.
-    whole = name in ("search", "notify", "vault") or name.startswith(("mcp.", "acp."))
+    whole = name in ("search", "notify", "vault") or name.startswith(("mcp.", "acp.", "chat."))
     if isinstance(below, dict) and isinstance(above, dict) and not whole:
         place = f"{name}." if name else ""
         return below | {key: overlay(below.get(key), above[key], place + key) for key in above}
