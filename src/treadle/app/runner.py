@@ -50,7 +50,7 @@ def _open_store(home: Path, env: Mapping[str, str]) -> Database:
         return Sqlite(home)
     with needing_postgres():
         from treadle.store.postgres import Postgres
-    return Postgres(url)
+    return Postgres(url, home)
 
 
 class Runner:

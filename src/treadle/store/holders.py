@@ -4,10 +4,14 @@ import fcntl
 import os
 from pathlib import Path
 
+RUNNERS = "runners"
+
 
 class Holders:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        # The dead runners that were cleared away when this one got its name.
+        self.cleared: list[str] = []
         self._mine: str | None = None
         self._lock = -1
 
@@ -18,6 +22,7 @@ class Holders:
             for path in self.folder.glob("[!.]*"):
                 if not self.alive(path.name):
                     path.unlink(missing_ok=True)
+                    self.cleared.append(path.name)
             name = os.urandom(8).hex()
             # It is locked before it has its name, so nobody clears it away as dead.
             hidden = self.folder / f".{name}"

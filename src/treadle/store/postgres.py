@@ -4,19 +4,22 @@ Processes write side by side, at the isolation level SERIALIZABLE. A transaction
 with another, or loses its connection, runs again.
 """
 
+import logging
 import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import psycopg
 from psycopg.errors import DeadlockDetected, SerializationFailure
-from psycopg_pool import ConnectionPool, PoolTimeout
+from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from treadle.core.errors import StoreError
 from treadle.store.batching import Batching, Write
 from treadle.store.database import GARBLED, T, Tx
+from treadle.store.holders import RUNNERS, Holders
 from treadle.store.postgres_presence import ALIVE, RETRY_SECONDS, Presence
 from treadle.store.postgres_schema import Connection, Server, configure, storable
 
@@ -32,6 +35,9 @@ _RECEIPT = """
 INSERT INTO receipts VALUES (%s, %s, now()) ON CONFLICT (runner)
 DO UPDATE SET serial = excluded.serial, at = excluded.at WHERE receipts.serial < excluded.serial
 """
+
+# Otherwise each reconnection is printed on standard error, over the terminal UI.
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 
 @dataclass
@@ -77,16 +83,18 @@ class _Transaction(Tx):
 
 
 class Postgres(Batching):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, home: Path) -> None:
         self.traffic = Traffic()
         self._server = Server(url)
+        self._holders = Holders(home / RUNNERS)
         with self._server.explained():
             connection = self._server.connect()
             try:
                 self._format = self._server.migrate(connection)
-                self._presence = Presence(self._server, connection)
+                self._presence = Presence(self._server, connection, self._holders)
             except BaseException:
                 connection.close()
+                self._holders.close()
                 raise
         self._pool = ConnectionPool(
             self._server.conninfo,
@@ -184,7 +192,7 @@ class Postgres(Batching):
                     self.traffic.conflicts += 1
                     time.sleep(random.uniform(0, CONFLICT_PAUSE_SECONDS))
                 except psycopg.Error as error:
-                    if not lost or time.monotonic() > deadline:
+                    if not lost or isinstance(error, PoolClosed) or time.monotonic() > deadline:
                         if isinstance(error, PoolTimeout):
                             # The pool does not say why it has no connection.
                             self._server.connect().close()
@@ -200,3 +208,4 @@ class Postgres(Batching):
     def _disconnect(self) -> None:
         self._pool.close()
         self._presence.close()
+        self._holders.close()

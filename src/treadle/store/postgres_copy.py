@@ -9,9 +9,9 @@ from pathlib import Path
 from treadle.core.errors import SessionBusy, StoreError, UsageError
 from treadle.store import migrate
 from treadle.store.database import URL_VARIABLE
-from treadle.store.holders import Holders
+from treadle.store.holders import RUNNERS, Holders
 from treadle.store.postgres_schema import Connection, Server, storable
-from treadle.store.sqlite import BUSY_SECONDS, FILE_NAME, RUNNERS
+from treadle.store.sqlite import BUSY_SECONDS, FILE_NAME
 
 _TABLES = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
 

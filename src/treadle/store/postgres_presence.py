@@ -3,7 +3,6 @@
 Every time here is the server's, so the machines' clocks need not agree.
 """
 
-import os
 import threading
 import time
 from contextlib import suppress
@@ -11,6 +10,7 @@ from contextlib import suppress
 import psycopg
 
 from treadle.store.batching import WATCH_SECONDS
+from treadle.store.holders import Holders
 from treadle.store.postgres_schema import Connection, Server
 
 BEAT_SECONDS = 1
@@ -47,8 +47,8 @@ DELETE FROM receipts WHERE at < now() - interval '30 days'
 
 
 class Presence:
-    def __init__(self, server: Server, connection: Connection) -> None:
-        self.id = os.urandom(8).hex()
+    def __init__(self, server: Server, connection: Connection, holders: Holders) -> None:
+        self.id = holders.mine
         # Set when this process has committed, and when another may have.
         self.committed = threading.Event()
         self.heard = threading.Event()
@@ -56,6 +56,8 @@ class Presence:
         self._connection = connection
         self._leaving = threading.Event()
         connection.execute(_FORGET)
+        # A death on this machine is certain, so nobody has to wait for its beats to stop.
+        connection.execute("DELETE FROM runners WHERE id = ANY(%s)", [holders.cleared])
         self._arrive()
         self._thread = threading.Thread(target=self._stay, name="treadle-presence", daemon=True)
         self._thread.start()

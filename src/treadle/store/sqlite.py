@@ -11,11 +11,10 @@ from typing import Any
 from treadle.core.errors import StoreError
 from treadle.store.batching import Batching, Write
 from treadle.store.database import GARBLED, T, Tx
-from treadle.store.holders import Holders
+from treadle.store.holders import RUNNERS, Holders
 from treadle.store.migrate import migrate, version_of
 
 FILE_NAME = "store.db"
-RUNNERS = "runners"
 BUSY_SECONDS = 60
 _FAULTS = (sqlite3.Error, *GARBLED)
 
