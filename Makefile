@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # These need a server, a browser or a model, or take long. Each skips when its program is missing.
-MARKED := slow or fleet or llama or reference
+MARKED := slow or browser or fleet or llama or reference
 
 .PHONY: demo test test-marked lint check docs bench
 

@@ -61,6 +61,14 @@ async def send(runtime: Runtime, session: str, say: Say, key: str | None) -> Rec
     return Receipt(not reason, key, reason)
 
 
+def use_key(tx: Tx, session: str, key: str) -> bool:
+    """For what is sent with a key and is no mail. False means that the key has been used."""
+    if not mailbox.post(tx, session, Say(""), KEY_PREFIX + key):
+        return False
+    mailbox.take(tx, [m for m in mailbox.pending(tx, session) if m.key == KEY_PREFIX + key])
+    return True
+
+
 def withdraw(tx: Tx, session: str, key: str) -> bool:
     return mailbox.withdraw(tx, sessions.find(tx, session).id, KEY_PREFIX + key)
 

@@ -13,6 +13,7 @@ from treadle.core.errors import TreadleError
 from treadle.server import events, inbox, loops, monitoring, openapi, sessions
 from treadle.server.guards import check_addressing
 from treadle.server.routing import Backend, Call, Failure, Route, as_json, status_of
+from treadle.server.web import ROUTES as PAGES
 
 # Room for the longest prompt with its escapes, and an environment.
 MAX_BODY_BYTES = 2 * MAX_TEXT_BYTES
@@ -34,6 +35,7 @@ ROUTES = [
     *events.ROUTES,
     *loops.ROUTES,
     *inbox.ROUTES,
+    *PAGES,
 ]
 
 

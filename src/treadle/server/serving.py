@@ -17,8 +17,8 @@ from treadle.core.errors import UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.server.application import application
 from treadle.server.chat.bridge import keep_chatting
-from treadle.server.guards import BearerToken
 from treadle.server.routing import Backend
+from treadle.server.web.access import TokenOrDevice
 
 DEFAULT_PORT = 7433
 # How long a request in progress may take once the daemon is ending. Event streams are then cut.
@@ -36,7 +36,7 @@ async def serving(
     """Serves for as long as the block lasts. The caller sees to it that no other daemon does."""
     waker = Waker(runtime)
     names = frozenset(name.lower() for name in hosts)
-    backend = Backend(runtime, waker, BearerToken(runtime.home), names)
+    backend = Backend(runtime, waker, TokenOrDevice(runtime), names)
     chores: list[Callable[[], Awaitable[object]]] = [
         waker.keep_waking,
         partial(keep_firing, runtime),

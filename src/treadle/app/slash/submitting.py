@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 
 from treadle.app import starting, steering
@@ -16,6 +17,7 @@ from treadle.core.mail import Say
 from treadle.settings.options import Options
 from treadle.settings.skills import list_skills
 from treadle.settings.templates import list_templates
+from treadle.store import mailbox
 from treadle.store.sessions import SessionRow
 
 # A path, such as /etc/hosts, does not match.
@@ -63,12 +65,17 @@ async def say(
     row = await desk.stored()
     if row and not row.finished:
         return await _steer(desk, row, text, images, after, key)
+    occasion = None
+    if row and key:
+        if await desk.runtime.db.read(mailbox.state_of, row.id, steering.KEY_PREFIX + key):
+            return Outcome()
+        occasion = starting.Occasion(also=partial(steering.use_key, session=row.id, key=key))
     if row and row.parent:
         raise UsageError(f"{row.id} is a child session that has ended", f"Go on in {row.root}.")
     cwd, options = None if row else desk.cwd, desk.next_options(row) | (once or Options())
     preface = () if row else desk.preface
     driver = await starting.start(
-        desk.runtime, text, desk.session, cwd, options, desk.supplies, images, preface
+        desk.runtime, text, desk.session, cwd, options, desk.supplies, images, preface, occasion
     )
     desk.forget_plan()
     desk.go_to(driver.session.row)
