@@ -1,0 +1,99 @@
+"""Which browsers are the user's: pairing, their cookies, and the files that any of them may load."""
+
+import hashlib
+import time
+from pathlib import Path
+
+from aiohttp import web
+
+from treadle.core.errors import NotFound
+from treadle.runtime.runtime import Runtime
+from treadle.server.guards import BearerToken
+from treadle.server.routing import Body, Call, Refused, Route, as_json
+from treadle.server.sessions import Empty
+from treadle.server.web.rendering import FOLDER, Effect, change, page, respond
+from treadle.store import devices
+
+PROOF_HEADER = "X-Treadle-Proof"
+# The longest that browsers keep one.
+COOKIE_SECONDS = 400 * 86_400
+SEEN_SECONDS = 600
+HOW_TO_PAIR = "Run `treadle web` on the machine itself, or `treadle pair` for a phone."
+FILES = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
+
+
+def cookie_name(home: Path) -> str:
+    """Daemons on one host share their cookies, whatever their ports."""
+    return f"treadle-{hashlib.sha256(bytes(home)).hexdigest()[:8]}"
+
+
+class TokenOrDevice:
+    """Authenticates by the bearer token, or else as a paired browser."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._db = runtime.db
+        self._cookie = cookie_name(runtime.home)
+        self._token = BearerToken(runtime.home)
+
+    async def __call__(self, request: web.Request) -> None:
+        cookie = request.cookies.get(self._cookie)
+        if cookie is None or request.headers.get("Authorization", "").lower().startswith("bearer"):
+            return await self._token(request)
+        proof = None if request.method == "GET" else request.headers.get(PROOF_HEADER, "")
+        if not (device := await self._db.read(devices.holding, cookie, proof)):
+            raise Refused(401, "this browser is not signed in", HOW_TO_PAIR)
+        if time.time() - device.seen > SEEN_SECONDS:
+            await self._db.write(devices.mark_seen, device.id)
+        return None
+
+
+def cookie_of(call: Call) -> str:
+    return call.request.cookies.get(cookie_name(call.runtime.home), "")
+
+
+class Pairing(Body, frozen=True):
+    code: str
+    name: str = ""
+
+
+async def pairing_page(call: Call, now: bool = False) -> web.Response:
+    """The code is in the link's fragment, which neither a link preview nor a proxy is sent."""
+    return respond("pair", now=now, bare=True)
+
+
+async def pair(call: Call, body: Pairing) -> web.Response:
+    made = await call.runtime.db.write(devices.pair, body.code, body.name, cookie_of(call))
+    if made is None:
+        raise Refused(401, "this link has been used, or is too old", HOW_TO_PAIR)
+    response = as_json(Effect(go="/", proof=made.proof))
+    response.set_cookie(
+        cookie_name(call.runtime.home),
+        made.cookie,
+        max_age=COOKIE_SECONDS,
+        httponly=True,
+        # With Strict, a link in a notification would open the page signed out.
+        samesite="Lax",
+        # Behind a proxy, only the browser knows whether its own connection has TLS.
+        secure=call.request.headers.get("Origin", "").startswith("https:"),
+    )
+    return response
+
+
+async def revoke(call: Call, id: str, body: Empty) -> Effect:
+    await call.runtime.db.write(devices.revoke, id)
+    return Effect(go="/settings")
+
+
+async def static_file(call: Call, name: str) -> web.StreamResponse:
+    if name not in FILES:
+        raise NotFound("there is no such file")
+    headers = {"Content-Type": f"{FILES[name]}; charset=utf-8", "Cache-Control": "no-cache"}
+    return web.FileResponse(FOLDER / "static" / name, headers=headers)
+
+
+ROUTES = [
+    page("/pair", pairing_page, public=True),
+    change("/pair", pair, public=True),
+    change("/devices/{id}/revoke", revoke),
+    Route("GET", "/static/{name}", static_file, public=True, media="*/*", documented=False),
+]

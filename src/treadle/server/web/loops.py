@@ -1,0 +1,107 @@
+"""The pages of loops and recipes. The API pauses, resumes, fires and removes a loop."""
+
+import re
+import time
+from datetime import datetime
+from typing import Any, get_args
+
+import msgspec
+from aiohttp import web
+
+from treadle.app import loops, recipes
+from treadle.core.errors import UsageError
+from treadle.loops import schedule
+from treadle.loops.definition import Loop
+from treadle.loops.recipes.catalog import timing
+from treadle.loops.recipes.plan import Level
+from treadle.server.routing import Body, Call
+from treadle.server.web.rendering import Effect, change, fragment, page, respond
+from treadle.server.web.sending import absolute
+from treadle.server.web.sessions import known_folders
+
+UPCOMING = 5
+HISTORY = 50
+
+
+class Edit(Body, frozen=True):
+    prompt: str
+    # Empty keeps the trigger as it is.
+    times: str = ""
+
+
+class NewLoop(Body, frozen=True):
+    name: str
+    cwd: str
+    prompt: str
+    times: str
+
+
+class RecipeForm(Body, frozen=True):
+    cwd: str
+    level: str
+    # NAME=VALUE, one on each line.
+    settings: str = ""
+    # That of the preview that the user has seen.
+    digest: str = ""
+
+
+async def list_page(call: Call) -> web.Response:
+    return respond(
+        "loops",
+        loops=await loops.listed(call.runtime),
+        listing=recipes.listed(call.runtime),
+        levels=get_args(Level),
+        folders=await known_folders(call),
+    )
+
+
+async def loop_page(call: Call, name: str) -> web.Response:
+    each = await loops.standing(call.runtime, name)
+    times = await loops.upcoming(call.runtime, name, time.time(), UPCOMING) if each.next else []
+    upcoming = [datetime.fromisoformat(at).timestamp() for at in times]
+    history = await loops.history(call.runtime, name, HISTORY)
+    return respond("loop", each=each, upcoming=upcoming, history=history)
+
+
+def _trigger(call: Call, times: str, before: object = None) -> schedule.Timed:
+    """A duration, or else a cron expression, which keeps the zone that the loop has."""
+    if re.fullmatch(r"[\d.]+[a-z]+", times := times.strip().lower().removeprefix("every ")):
+        return timing(times, None, "UTC")
+    own = before.zone if isinstance(before, schedule.Cron) else None
+    return timing(None, times, own or schedule.local_zone(call.runtime.env))
+
+
+async def add(call: Call, body: NewLoop) -> Effect:
+    trigger = _trigger(call, body.times)
+    loop = Loop(name=body.name, prompt=body.prompt, cwd=absolute(body.cwd), trigger=trigger)
+    return Effect(go=f"/loops/{(await loops.add(call.runtime, loop)).name}")
+
+
+async def edit(call: Call, name: str, body: Edit) -> Effect:
+    loop = await loops.definition_of(call.runtime, name)
+    trigger = _trigger(call, body.times, loop.trigger) if body.times.strip() else loop.trigger
+    edited = msgspec.structs.replace(loop, prompt=body.prompt, trigger=trigger)
+    return Effect(go=f"/loops/{(await loops.edit(call.runtime, edited)).name}")
+
+
+async def use_recipe(call: Call, name: str, body: RecipeForm) -> Effect:
+    """Shows all that the recipe would do and, given that preview's digest, adds it."""
+    pairs = [line.partition("=") for line in body.settings.splitlines() if line.strip()]
+    fields: dict[str, Any] = {"recipe": name, "cwd": absolute(body.cwd), "level": body.level}
+    fields["settings"] = {setting: value for setting, _, value in pairs}
+    try:
+        wish = msgspec.convert(fields, recipes.Wish)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"cannot use the form: {error}") from None
+    if body.digest:
+        return Effect(go=f"/loops/{(await recipes.add(call.runtime, wish, body.digest)).name}")
+    return Effect(html=fragment("preview", name, body, await recipes.preview(call.runtime, wish)))
+
+
+ROUTES = [
+    page("/loops", list_page),
+    page("/loops/{name}", loop_page),
+    change("/loops", add),
+    change("/loops/{name}", edit),
+    change("/recipes/{name}", use_recipe),
+]

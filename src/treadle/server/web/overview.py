@@ -1,0 +1,74 @@
+"""The pages of spend and of settings."""
+
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+
+from treadle.app import doctor, teamwork
+from treadle.app.records import statistics
+from treadle.app.starting import working_directory
+from treadle.server.routing import Call
+from treadle.server.web.access import cookie_of
+from treadle.server.web.rendering import page, respond
+from treadle.server.web.sessions import known_folders
+from treadle.settings.config import effective, untrusted_notice
+from treadle.settings.roles import list_roles
+from treadle.settings.skills import list_skills
+from treadle.store import devices, overview
+
+Days = Annotated[int, msgspec.Meta(ge=1, le=366)]
+
+
+async def spend_page(call: Call, days: Days = 30) -> web.Response:
+    total, parts = await statistics.stats(call.runtime, ["day", "model", "project"], days)
+    calendar = [(date.today() - timedelta(ago)).isoformat() for ago in reversed(range(days))]
+    costs = {by: {each.name: each.cost_usd for each in found} for by, found in parts.items()}
+    return respond(
+        "spend",
+        total=total,
+        days=days,
+        daily={day: costs["day"].get(day) or 0.0 for day in calendar},
+        models=costs["model"],
+        projects=costs["project"],
+        loops=await call.runtime.db.read(overview.known_cost_by_loop, calendar[0]),
+    )
+
+
+async def settings_page(call: Call, cwd: str = "") -> web.Response:
+    runtime = call.runtime
+    folder = _folder(call, cwd)
+    place = runtime.place(folder)
+    values = effective(place.config, place.env)
+    return respond(
+        "settings",
+        cwd=cwd,
+        folders=await known_folders(call),
+        values={key: (msgspec.json.encode(v).decode(), at) for key, (v, at) in values.items()},
+        notice=untrusted_notice(place.config),
+        projects=await teamwork.projects(runtime),
+        roles=list_roles(runtime.home, folder).items,
+        skills=list_skills(runtime.home, folder).items,
+        # A server's arguments and address may hold a key.
+        servers={name: each.command or "remote" for name, each in place.config.mcp.items()},
+        devices=await runtime.db.read(devices.listed),
+        own=await runtime.db.read(devices.holding, cookie_of(call)),
+    )
+
+
+async def doctor_page(call: Call, cwd: str = "") -> web.Response:
+    """Apart from the settings, since it reads the whole store."""
+    return respond("doctor", findings=await doctor.examine(call.runtime, _folder(call, cwd)))
+
+
+def _folder(call: Call, cwd: str) -> Path:
+    return working_directory(cwd) if cwd else call.runtime.home
+
+
+ROUTES = [
+    page("/spend", spend_page),
+    page("/settings", settings_page),
+    page("/settings/doctor", doctor_page),
+]

@@ -1,0 +1,122 @@
+"""Templates, the routes that serve them, and the headers that keep what they show inert."""
+
+import json
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from functools import cache, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from aiohttp import web
+
+from treadle.core.errors import TreadleError
+from treadle.core.text import one_line, plain, visible
+from treadle.server.routing import Call, Route, status_of
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+FOLDER = Path(__file__).parent
+HTML = "text/html"
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+}
+
+Handler = Callable[..., Awaitable[Any]]
+
+
+class Effect(TypedDict, total=False):
+    """What the script does after a change. With nothing here, it only brings the page up to date."""
+
+    go: str
+    # Shown where the page keeps its notices.
+    html: str
+    draft: str
+    proof: str
+
+
+def page(path: str, handler: Handler, *, public: bool = False) -> Route:
+    """A page does its own authentication, so that a refusal is a page too."""
+
+    @wraps(handler)
+    async def show(call: Call, **arguments: Any) -> Any:
+        try:
+            if not public:
+                await call.backend.authenticate(call.request)
+            return await handler(call, **arguments)
+        except TreadleError as error:
+            status = status_of(error)
+            response = respond("failure", error=error, bare=status == 401)
+            response.set_status(status)
+            if status == 401:
+                response.headers["WWW-Authenticate"] = "Bearer"
+            return response
+
+    return Route("GET", path, show, public=True, media=HTML, documented=False)
+
+
+def change(path: str, handler: Handler, *, public: bool = False) -> Route:
+    return Route("POST", f"/web{path}", handler, public=public, documented=False)
+
+
+def respond(template: str, /, **values: Any) -> web.Response:
+    text = _environment().get_template(f"{template}.html").render(values)
+    body = text.encode(errors="replace")
+    return web.Response(body=body, content_type=HTML, charset="utf-8", headers=HEADERS)
+
+
+def fragment(macro: str, *arguments: Any) -> str:
+    """One of the macros in parts.html."""
+    text = getattr(_environment().get_template("parts.html").module, macro)(*arguments)
+    return str(text).strip().encode(errors="replace").decode()
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+    from markupsafe import Markup
+
+    from treadle.app.records import markup
+
+    environment = Environment(
+        loader=FileSystemLoader(FOLDER / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "markdown": lambda text: Markup(markup.markdown(text)),
+        # What is approved is shown as it is, with even its colours and carriage returns spelt out.
+        "diff": lambda text: Markup(markup.diff(visible(text))),
+        "image": lambda image: Markup(markup.image(image)),
+        "visible": visible,
+        "plain": plain,
+        "line": one_line,
+        "money": money,
+        "moment": lambda at: datetime.fromtimestamp(at).astimezone(),
+        "folder": lambda path: visible(Path(path).name or path),
+        "gist": gist,
+    }
+    return environment
+
+
+def money(cost: float | None) -> str:
+    if cost is None:
+        return "no price"
+    return "<$0.01" if 0 < cost < 0.005 else f"${cost:,.2f}"
+
+
+def gist(arguments: str) -> str:
+    """A call's first text, which is its command, its path or its task."""
+    try:
+        values = json.loads(arguments).values()
+    except (ValueError, AttributeError, RecursionError):
+        return one_line(arguments, 200)
+    return one_line(next((value for value in values if isinstance(value, str)), ""), 200)

@@ -1,0 +1,125 @@
+"""The list of sessions, and one session's page with its stream."""
+
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated, Any
+
+import msgspec
+from aiohttp import web
+
+from treadle.app import listing, merging, slash, teamwork
+from treadle.app.records import branches
+from treadle.core import live
+from treadle.core.events import Record
+from treadle.core.mail import Say
+from treadle.core.text import plain
+from treadle.server.events import Seq, last_seen, stream
+from treadle.server.routing import Call, Refused
+from treadle.server.sessions import Empty
+from treadle.server.web.rendering import Effect, change, fragment, page, respond
+from treadle.store import log, mailbox, overview, questions, sessions, spend
+from treadle.store.database import Tx
+
+LIST_PAGE = 50
+HISTORY_PAGE = 200
+# A stream finds out within this time that its device has been revoked.
+RECHECK_SECONDS = 1.0
+
+Skip = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
+
+
+async def list_page(call: Call, q: str = "", skip: Skip = 0) -> web.Response:
+    db, excerpts = call.runtime.db, {}
+    if q.strip():
+        hits = (await branches.find(call.runtime, q))[skip : skip + LIST_PAGE + 1]
+        rows, excerpts = [hit.row for hit in hits], {hit.row.id: hit.excerpt for hit in hits}
+    else:
+        rows = await db.read(overview.recent, skip, LIST_PAGE + 1)
+    costs = await db.read(overview.costs, [row.id for row in rows])
+    following = skip + LIST_PAGE if len(rows) > LIST_PAGE else None
+    shown = {"rows": rows[:LIST_PAGE], "costs": costs, "excerpts": excerpts}
+    return respond("sessions", q=q, following=following, **shown)
+
+
+async def new_page(call: Call, kind: str = "chat") -> web.Response:
+    return respond("new", kind=kind, folders=await known_folders(call))
+
+
+async def known_folders(call: Call) -> list[str]:
+    """Where the user has worked lately, and then the registered projects."""
+    rows = await call.runtime.db.read(overview.recent, 0, LIST_PAGE)
+    registered = await teamwork.projects(call.runtime)
+    return list(dict.fromkeys([*(row.settings.project for row in rows), *registered.values()]))
+
+
+async def session_page(call: Call, id: str, before: Seq | None = None) -> web.Response:
+    """The events before `before`, by default the latest. With 0, all but the conversation."""
+
+    def read(tx: Tx) -> dict[str, Any]:
+        row = sessions.find(tx, id)
+        last = row.seq if before is None else min(row.seq, max(before - 1, 0))
+        first = max(0, last - HISTORY_PAGE)
+        mail = [each.body for each in mailbox.pending(tx, row.id)]
+        return {
+            "row": row,
+            "records": log.read(tx, row.id, first, last - first),
+            "earlier": first + 1 if first else None,
+            "last": last,
+            "asked": questions.open_under(tx, row.id),
+            "unread": [each for each in mail if isinstance(each, Say) and each.source == "user"],
+            "usage": spend.total_under(tx, row.id),
+        }
+
+    facts = await call.runtime.db.read(read)
+    jobs = await listing.list_jobs(call.runtime, facts["row"].id)
+    return respond("session", jobs=jobs, commands=slash.COMMANDS.values(), **facts)
+
+
+async def follow(call: Call, id: str, after: Seq = 0) -> web.StreamResponse:
+    row = await call.runtime.db.read(sessions.find, id)
+    after = min(last_seen(call.request, after), row.seq)
+
+    async def frames() -> AsyncGenerator[bytes, None]:
+        checked = time.monotonic()
+        async with aclosing(call.runtime.follow(row.id, after)) as records:
+            async for record in records:
+                if time.monotonic() - checked > RECHECK_SECONDS:
+                    try:
+                        await call.backend.authenticate(call.request)
+                    except Refused:
+                        return
+                    checked = time.monotonic()
+                if record.session == row.id and (told := _told(record)):
+                    place = b"id: %d\n" % record.seq if record.seq else b""
+                    yield place + b"data: " + msgspec.json.encode(told) + b"\n\n"
+
+    return await stream(call.request, frames())
+
+
+def _told(record: Record) -> dict[str, Any] | None:
+    match record.event:
+        case _ if record.seq:
+            return {"type": record.type, "seq": record.seq, "html": fragment("entry", record)}
+        case live.Fragment("text", text):
+            return {"type": "fragment", "text": plain(text)}
+        case live.CallOutput(call, text):
+            return {"type": "output", "call": call, "text": plain(text)}
+        case live.Retrying(reason=reason):
+            return {"type": "retrying", "text": f"Trying again: {plain(reason)}"}
+        case live.Notice(text):
+            return {"type": "notice", "text": plain(text)}
+    return None
+
+
+async def merge(call: Call, id: str, body: Empty) -> Effect:
+    return Effect(html=fragment("merged", await merging.merge(call.runtime, id)))
+
+
+ROUTES = [
+    page("/sessions", list_page),
+    page("/new", new_page),
+    page("/sessions/{id}", session_page),
+    page("/sessions/{id}/stream", follow),
+    change("/sessions/{id}/merge", merge),
+]
