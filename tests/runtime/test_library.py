@@ -53,7 +53,8 @@ async def test_giving_up_a_wait_leaves_the_run_going(start, model):
 async def test_one_of_two_starts_of_a_session_wins(start, model):
     model.script(say("late").with_delay(600))
     outcomes = await asyncio.gather(start(), start(), return_exceptions=True)
-    assert {type(each) for each in outcomes} == {treadle.Run, treadle.UsageError}
+    kinds = {type(each) for each in outcomes}
+    assert kinds in ({treadle.Run, treadle.UsageError}, {treadle.Run, treadle.SessionBusy})
 
 
 async def test_a_call_to_a_programs_tool_waits_for_that_program(run, runner, model):

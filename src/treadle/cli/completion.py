@@ -10,6 +10,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.text import one_line
 from treadle.settings.home import home_path
 from treadle.store import sessions
+from treadle.store.database import URL_VARIABLE
 from treadle.store.sqlite import FILE_NAME, Sqlite
 
 MAX_SESSIONS = 200
@@ -57,7 +58,8 @@ class Sessions(click.types.StringParamType):
 
 async def _stored() -> list[sessions.SessionRow]:
     home = home_path(os.environ)
-    if not (home / FILE_NAME).exists():
+    # A key press does not wait for a server.
+    if os.environ.get(URL_VARIABLE) or not (home / FILE_NAME).exists():
         return []
     store = Sqlite(home)
     try:
