@@ -191,6 +191,6 @@ def test_of_many_resumes_at_once_one_does_the_work(agent, model):
 async def test_only_the_owner_can_read_anything_in_the_home(run, model, home):
     model.script(bash("echo private"), say("done"))
     await run()
-    assert [
-        p for p in (home, *home.rglob("*")) if not p.is_symlink() and p.stat().st_mode & 0o77
-    ] == []
+    # What git writes is shielded by the folder of its store.
+    ours = set(home.rglob("*")) - set(home.glob("snapshots/*/**/*"))
+    assert [p for p in (home, *ours) if not p.is_symlink() and p.stat().st_mode & 0o77] == []

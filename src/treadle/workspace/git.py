@@ -131,7 +131,10 @@ def write_whole(path: Path, text: str) -> None:
 @contextmanager
 def locked(path: Path) -> Iterator[int]:
     """Waits for the lock. It ends with the last process that has the descriptor."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    # Git makes its own files readable to all, so the folders around them are private.
+    for folder in reversed(path.parents):
+        if not folder.exists():
+            folder.mkdir(mode=0o700, exist_ok=True)
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield file.fileno()
