@@ -45,6 +45,7 @@ COMMANDS = {
     "pair": "browsing",
     "devices": "browsing",
     "loop": "loops",
+    "recipe": "recipes",
     "inbox": "inbox",
     "report": "inbox",
     "acp": "acp",

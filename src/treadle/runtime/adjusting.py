@@ -26,7 +26,11 @@ def changed(settings: RunSettings, change: Change) -> RunSettings:
     if change.mode or change.plan is False:
         settings = accepted(settings)
     grant = settings.grant
-    grant = replace(grant, mode=change.mode or grant.mode, rules=change.rules or grant.rules)
+    rules = change.rules or grant.rules
+    if settings.options.get("offline"):
+        # Its loop's own denials are in no config.
+        rules = replace(rules, deny=tuple(dict.fromkeys((*grant.rules.deny, *rules.deny))))
+    grant = replace(grant, mode=change.mode or grant.mode, rules=rules)
     options = {k: v for k, v in (settings.options | change.options).items() if v is not None}
     settings = replace(settings, grant=grant.within(change.ceiling or "full"), options=options)
     return planning(settings) if change.plan else settings
