@@ -1,0 +1,59 @@
+"""`worker`."""
+
+import asyncio
+import signal
+from importlib.util import find_spec
+
+import click
+
+from treadle.app.runner import open_runtime
+from treadle.core.errors import UsageError
+from treadle.runtime.moving import DEFAULT_QUEUE, checked_queue
+from treadle.settings.options import seconds_in
+
+CAPACITY = 32
+DRAIN = "5m"
+
+
+@click.command()
+@click.option(
+    "--queue",
+    "queues",
+    multiple=True,
+    default=[DEFAULT_QUEUE],
+    metavar="NAME",
+    help=f"Take runs from this queue (default: {DEFAULT_QUEUE}). Repeatable.",
+)
+@click.option(
+    "--capacity",
+    type=click.IntRange(min=1),
+    default=CAPACITY,
+    metavar="N",
+    help=f"How many sessions work at once (default {CAPACITY}).",
+)
+@click.option(
+    "--drain",
+    default=DRAIN,
+    metavar="DURATION",
+    help=f"After SIGTERM, wait this long for commands to end (default {DRAIN}).",
+)
+def worker(queues: list[str], capacity: int, drain: str) -> None:
+    """Drive the fleet's runs. It needs TREADLE_TEMPORAL and the fleet's TREADLE_DATABASE_URL.
+
+    SIGTERM or Ctrl-C drains it: commands end, and their sessions go on at other workers.
+    """
+    names, seconds = [checked_queue(name) for name in queues], seconds_in(drain)
+    if find_spec("temporalio") is None:
+        raise UsageError("a worker needs the fleet extra", "Install treadle[fleet].")
+    from treadle.fleet.worker import work
+    from treadle.server.monitoring import log_as_json
+
+    async def main() -> None:
+        ended = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, ended.set)
+        async with open_runtime(capacity=capacity) as runtime:
+            await work(runtime, names, ended, seconds)
+
+    log_as_json("info")
+    asyncio.run(main())

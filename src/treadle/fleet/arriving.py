@@ -1,0 +1,121 @@
+"""Takes a session onto this machine: its workspace first, and then its lease."""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from treadle.app import waking
+from treadle.core import events as ev
+from treadle.core.errors import SessionBusy, UsageError
+from treadle.core.grant import RunSettings
+from treadle.core.state import MOVED
+from treadle.runtime.driver import Driver
+from treadle.runtime.moving import SNAPSHOT, Workspace
+from treadle.runtime.runtime import Runtime
+from treadle.runtime.worktrees import moved_to_worktree, worktree_for
+from treadle.store import fleet, log, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import Lease, SessionRow
+from treadle.teams.task import KIND as TEAM
+from treadle.workspace import remotes
+from treadle.workspace.git import GitError
+from treadle.workspace.worktrees import BRANCHES, Worktree
+
+# A clone that fails is tried again after each of these pauses, and then the run fails.
+CLONE_PAUSES = (1.0, 4.0)
+
+
+async def take(runtime: Runtime, id: str) -> Driver | None:
+    """None means that there is nothing to do here. `SessionBusy` means: look again."""
+    if not (row := await runtime.db.read(waking.wanting, id)):
+        return None
+    workspace, settings = Workspace.of(row.settings), row.settings
+    closing = None
+    try:
+        if not workspace.is_in(runtime):
+            if not workspace.home or await runtime.db.read(_can_move, row):
+                settings = await _cloned(runtime, row)
+            elif "stop" not in (await runtime.db.read(fleet.unread, id)).values():
+                reason = "it has worktrees on another machine, and waits for a worker there"
+                await runtime.db.write(sessions.set_obstacle, id, reason)
+                return None
+            else:
+                closing = ev.Closing("stopped")
+        place = runtime.place(None if closing else Path(settings.cwd))
+    except UsageError as error:
+        place, closing = runtime.place(None), ev.Closing("failed", str(error), resumable=True)
+
+    def settle_in(tx: Tx, lease: Lease, found: SessionRow) -> None:
+        if found.seq != row.seq:
+            raise SessionBusy(f"session {id} went on while its workspace was being fetched")
+        if settings is not row.settings:
+            _record_move(tx, lease, workspace, Workspace.of(settings), settings.cwd)
+        if closing:
+            log.append(tx, lease, [place.clean(closing)])
+
+    return await waking.take_up(runtime, row, place, settle_in)
+
+
+def _can_move(tx: Tx, row: SessionRow) -> bool:
+    """Only the root's own checkout is pushed, and not the worktrees that were made from it."""
+    top = Workspace.of(row.settings).top
+    at_work = [each for each in sessions.tree(tx, row.id) if not each.finished]
+    return row.kind != TEAM and all(Path(e.settings.cwd).is_relative_to(top) for e in at_work)
+
+
+async def _cloned(runtime: Runtime, row: SessionRow) -> RunSettings:
+    """Each arrival has a new folder: a worker that lost the session may still write to its own."""
+    old = Workspace.of(row.settings)
+    top = Worktree.named(runtime.home, f"{row.id}@{os.urandom(4).hex()}").path
+    notes = (await runtime.db.read(log.load, row.id)).notes
+    source = notes.get(SNAPSHOT, {"commit": old.start})
+    # A team's own worktree takes the session's branch.
+    branch = "start" if row.kind == TEAM else BRANCHES + row.id
+    for pause in (*CLONE_PAUSES, None):
+        try:
+            await asyncio.to_thread(remotes.clone, top, old.remote, branch, **source)
+            break
+        except GitError:
+            if pause is None:
+                raise
+            await asyncio.sleep(pause)
+    (top / old.folder).mkdir(parents=True, exist_ok=True)
+    settings = replace(row.settings, cwd=str(top / old.folder))
+    if row.kind == TEAM:
+        task = worktree_for(runtime.home, row.id)
+        # An arrival that was cut off before it was recorded may have left one.
+        await asyncio.to_thread(shutil.rmtree, task.folder, ignore_errors=True)
+        settings, top = await moved_to_worktree(runtime.home, row.id, settings), task.path
+    former = (*old.former, old.top) if old.top else ()
+    new = replace(old, home=runtime.keepers.home, top=str(top), former=former)
+    return new.recorded_in(settings)
+
+
+def _record_move(tx: Tx, lease: Lease, old: Workspace, new: Workspace, cwd: str) -> None:
+    root, *children = sessions.tree(tx, lease.session)
+    _record(tx, lease, root, new.recorded_in(replace(root.settings, cwd=cwd)))
+    for child in children:
+        if (was := Path(child.settings.cwd)).is_relative_to(old.top):
+            moved = replace(child.settings, cwd=str(new.top / was.relative_to(old.top)))
+            _record(tx, sessions.acquire(tx, child.id, None), child, moved)
+
+
+def _record(tx: Tx, lease: Lease, row: SessionRow, settings: RunSettings) -> None:
+    # The time since its last runner must not count.
+    resumed = [ev.Resumed()] if row.status in ("running", "interrupted") else []
+    log.append(tx, lease, [*resumed, ev.SettingsChanged(settings, MOVED)])
+
+
+async def clear_away(runtime: Runtime, id: str) -> None:
+    """Deletes the clone of a completed session. A later run fetches it again."""
+    root, *children = await runtime.db.read(sessions.tree, id)
+    workspace = Workspace.of(root.settings)
+    shared = all(Path(child.settings.cwd).is_relative_to(workspace.top) for child in children)
+    if root.status == "completed" and root.kind != TEAM and shared and workspace.is_in(runtime):
+        folder = Path(workspace.top).parent
+        # It is gone in one step, so that nobody takes half of it for the workspace.
+        doomed = folder.rename(folder.with_name(f"{folder.name}.gone"))
+        await asyncio.to_thread(shutil.rmtree, doomed, ignore_errors=True)

@@ -1,0 +1,74 @@
+"""Tells Temporal of the sessions that the store says have work.
+
+Every worker does this, and a workflow's id is its session's, so saying it twice changes nothing.
+A submitter only writes to the store, so there is no moment at which its death loses a run.
+"""
+
+import asyncio
+import logging
+import time
+from datetime import timedelta
+from typing import NamedTuple
+
+from temporalio.client import Client
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError
+
+from treadle.app import waking
+from treadle.core.errors import TreadleError
+from treadle.fleet.workflow import TASK_PATIENCE, Order, SessionWorkflow, named_queue
+from treadle.runtime.moving import Workspace
+from treadle.runtime.runtime import Runtime
+from treadle.store import sessions
+
+# A holder that dies commits nothing, so the store is also read when nothing has changed.
+LOOK_SECONDS = 1.0
+# A busy fleet's store changes all the time.
+REST_SECONDS = 0.2
+# A session that still has work is told of again, at intervals that double between these.
+FIRST_REPEAT_SECONDS = 2.0
+LAST_REPEAT_SECONDS = 30.0
+CALL_PATIENCE = timedelta(seconds=5)
+
+logger = logging.getLogger(__name__)
+
+
+class _Told(NamedTuple):
+    mail: list[int]
+    again_at: float
+    pause: float
+
+
+async def keep_relaying(runtime: Runtime, client: Client) -> None:
+    """Runs until it is cancelled."""
+    told: dict[str, _Told] = {}
+    while True:
+        try:
+            due = await runtime.db.read(waking.due, sessions.FLEET)
+            told = {id: last for id, last in told.items() if due.get(id) == last.mail}
+            for id, mail in due.items():
+                last = told.get(id, _Told(mail, 0, FIRST_REPEAT_SECONDS / 2))
+                if last.again_at <= time.monotonic():
+                    pause = min(2 * last.pause, LAST_REPEAT_SECONDS)
+                    told[id] = _Told(mail, time.monotonic() + pause, pause)
+                    await _tell(runtime, client, id)
+        except (TreadleError, RPCError) as error:
+            logger.warning("cannot relay", extra={"reason": str(error)})
+        await asyncio.sleep(REST_SECONDS)
+        await runtime.store_changed.wait(LOOK_SECONDS - REST_SECONDS)
+
+
+async def _tell(runtime: Runtime, client: Client, id: str) -> None:
+    row = await runtime.db.read(sessions.find, id)
+    if row.held:
+        return
+    workspace = Workspace.of(row.settings)
+    await client.start_workflow(
+        SessionWorkflow.run,
+        Order(id, workspace.queue, workspace.home),
+        id=f"treadle/{id}",
+        task_queue=named_queue(workspace.queue),
+        task_timeout=TASK_PATIENCE,
+        id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+        rpc_timeout=CALL_PATIENCE,
+    )

@@ -1,0 +1,169 @@
+"""The worker: it drives the sessions that Temporal hands it, until it is told to drain."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
+
+from treadle.app import waking
+from treadle.core.errors import SessionBusy, StoreError, TreadleError, UsageError
+from treadle.core.next_action import open_jobs
+from treadle.core.state import State
+from treadle.fleet import arriving
+from treadle.fleet.relay import keep_relaying
+from treadle.fleet.workflow import ACTIVITY, SessionWorkflow, home_queue, named_queue
+from treadle.runtime.moving import Gate, Workspace
+from treadle.runtime.runtime import Runtime
+from treadle.store import fleet, sessions
+
+ADDRESS = "TREADLE_TEMPORAL"
+# With these variables, a session's commands could reach the server.
+WITHHELD = "TEMPORAL_"
+BEAT = timedelta(seconds=1)
+LOOK_SECONDS = 0.25
+# A frozen worker swallows a task for each poll that it has open.
+ONE_POLL = PollerBehaviorSimpleMaximum(1)
+
+logger = logging.getLogger(__name__)
+
+
+async def work(
+    runtime: Runtime, queues: Sequence[str], ended: asyncio.Event, drain_seconds: float
+) -> None:
+    """Returns after `ended` is set, once the sessions can go on elsewhere or the time is up."""
+    client = await _connect(runtime)
+    runtime.is_worker = True
+    runtime.env = {k: v for k, v in runtime.env.items() if not k.startswith(WITHHELD)}
+    driving, home = Driving(runtime), home_queue(runtime.keepers.home)
+    workers = [
+        Worker(
+            client,
+            task_queue=queue,
+            workflows=[] if queue == home else [SessionWorkflow],
+            activities=[driving.drive],
+            max_concurrent_activities=runtime.slots.capacity,
+            # A cached workflow's tasks would wait for this worker after its death.
+            max_cached_workflows=0,
+            workflow_task_poller_behavior=ONE_POLL,
+            activity_task_poller_behavior=ONE_POLL,
+            max_heartbeat_throttle_interval=BEAT,
+            graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
+        )
+        for queue in {home, *map(named_queue, queues)}
+    ]
+    async with asyncio.TaskGroup() as tasks:
+        for worker in workers:
+            tasks.create_task(worker.run())
+        relay = tasks.create_task(keep_relaying(runtime, client))
+        logger.info("working", extra={"queues": list(queues), "home": str(runtime.home)})
+        await ended.wait()
+        logger.info("draining")
+        relay.cancel()
+        runtime.shared(Gate).shut = True
+        handing_over = tasks.create_task(_hand_over(runtime))
+        await asyncio.gather(*(worker.shutdown() for worker in workers))
+        handing_over.cancel()
+
+
+async def _connect(runtime: Runtime) -> Client:
+    if not (address := runtime.env.get(ADDRESS, "").strip()):
+        raise UsageError(f"{ADDRESS} is not set", "Set it to the Temporal server's HOST:PORT.")
+    try:
+        config = ClientConfig.load_client_connect_config(
+            disable_file=True, override_env_vars=runtime.env
+        )
+        config["target_host"] = address
+        return await Client.connect(**config)
+    except (RuntimeError, ValueError) as error:
+        raise UsageError(
+            f"cannot reach Temporal at {address}: {error}", f"Start it, or correct {ADDRESS}."
+        ) from None
+
+
+class Driving:
+    """The activity. Temporal may give up on one whose session goes on here all the same."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        # The homes of the sessions that wait here for another worker's lease to lapse.
+        self._elsewhere: dict[str, str] = {}
+
+    @activity.defn(name=ACTIVITY)
+    async def drive(self, id: str) -> None:
+        if id not in self._tasks:
+            self._tasks[id] = asyncio.create_task(self._tend(id))
+        task = self._tasks[id]
+        while not task.done():
+            activity.heartbeat(self._elsewhere.get(id, self._runtime.keepers.home))
+            await asyncio.wait([task], timeout=BEAT.total_seconds())
+
+    async def _tend(self, id: str) -> None:
+        """No error leaves it, as Temporal would record the text. The relay has it tried again."""
+        try:
+            await self._see_out(id)
+        except Exception as error:
+            reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
+            reason = self._runtime.place(None).clean_text(reason)
+            logger.warning("cannot go on", extra={"session": id, "reason": reason})
+            if not isinstance(error, SessionBusy):
+                with suppress(StoreError):
+                    await self._runtime.db.write(sessions.set_obstacle, id, reason)
+        finally:
+            del self._tasks[id]
+            self._elsewhere.pop(id, None)
+
+    async def _see_out(self, id: str) -> None:
+        runtime = self._runtime
+        while True:
+            if runtime.shared(Gate).shut:
+                return
+            mail = list(await runtime.db.read(fleet.unread, id))
+            with suppress(SessionBusy):
+                driver = await arriving.take(runtime, id)
+                break
+            row = await runtime.db.read(sessions.find, id)
+            self._elsewhere[id] = Workspace.of(row.settings).home
+            await asyncio.sleep(LOOK_SECONDS)
+        self._elsewhere.pop(id, None)
+        if driver is None:
+            if (await runtime.db.read(sessions.find, id)).finished:
+                await runtime.db.write(waking.record_done, id, mail)
+            return
+        logger.info("run taken up", extra={"session": id})
+        await driver.left()
+        await runtime.pause_children(id)
+        if driver.error:
+            raise driver.error
+        logger.info("run left", extra={"session": id, "status": driver.result().status})
+        if not runtime.shared(Gate).shut:
+            await runtime.db.write(waking.record_done, id, mail)
+        await arriving.clear_away(runtime, id)
+
+
+async def _hand_over(runtime: Runtime) -> None:
+    """Lets go of each tree once another machine could take it without asking a question."""
+    while True:
+        drivers = list(runtime.drivers.values())
+        for driver in drivers:
+            await driver.session.settled()
+        busy = {each.session.row.root for each in drivers if _has_effects(each.session.state)}
+        for driver in drivers:
+            if driver.session.row.root not in busy:
+                driver.pause()
+        await asyncio.sleep(LOOK_SECONDS)
+
+
+def _has_effects(state: State) -> bool:
+    calls = [call for call in state.calls.values() if call.intent and not call.result]
+    unknown = {each.call for each in state.questions.values() if each.kind == "unknown-outcome"}
+    jobs = [job.started for job in open_jobs(state).values()]
+    return any(call.call.id not in unknown for call in calls) or any(
+        job.kind == "command" and not job.service for job in jobs
+    )

@@ -1,0 +1,61 @@
+"""One workflow for each session that has work. Its history holds names and nothing else."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError
+from temporalio.exceptions import TimeoutError as TimedOut
+
+ACTIVITY = "drive"
+# A worker that is silent for this long has lost the session.
+SILENCE = timedelta(seconds=4)
+# How long a session waits for the machine that has its workspace and jobs.
+HOME_PATIENCE = timedelta(seconds=3)
+# A frozen worker may have taken one of the workflow's own tasks.
+TASK_PATIENCE = timedelta(seconds=2)
+# Temporal wants a limit. A session that passes it is handed out again, as after any failure.
+LONGEST_DRIVE = timedelta(days=365)
+# These bound the history. A session that still has work then gets a new workflow.
+MAX_ATTEMPTS = 50
+
+
+@dataclass(frozen=True)
+class Order:
+    session: str
+    queue: str
+    home: str
+
+
+def named_queue(name: str) -> str:
+    return f"treadle/queue/{name}"
+
+
+def home_queue(home: str) -> str:
+    return f"treadle/home/{home}"
+
+
+@workflow.defn(name="treadle.session", sandboxed=False)
+class SessionWorkflow:
+    @workflow.run
+    async def run(self, order: Order) -> None:
+        home = order.home
+        for _ in range(MAX_ATTEMPTS):
+            try:
+                await workflow.execute_activity(
+                    ACTIVITY,
+                    order.session,
+                    task_queue=home_queue(home) if home else named_queue(order.queue),
+                    schedule_to_start_timeout=HOME_PATIENCE if home else None,
+                    start_to_close_timeout=LONGEST_DRIVE,
+                    heartbeat_timeout=SILENCE,
+                    retry_policy=RetryPolicy(maximum_attempts=1),
+                )
+                return
+            except ActivityError as error:
+                # A heartbeat names the home that has the session. With none, any machine will do.
+                beats = (
+                    error.cause.last_heartbeat_details if isinstance(error.cause, TimedOut) else ()
+                )
+                home = beats[0] if beats else ""
