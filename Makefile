@@ -5,10 +5,14 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # These need a server, a browser or a model, or take long. Each skips when its program is missing.
 MARKED := slow or browser or fleet or llama or reference
 
-.PHONY: demo test test-marked lint check docs bench
+.PHONY: demo fleet test test-marked lint check docs bench
 
 demo: .venv/installed
 	$(BIN)/treadle demo
+
+fleet: .venv/installed-dev
+	sh .ci/fleet
+	$(BIN)/python -m scripts.fleet
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto -m "not ($(MARKED))"

@@ -81,6 +81,8 @@ def features_of(session: Session) -> list[Feature]:
         "loops.feature": has_files and "loop" in settings.options,
         # Its turn lasts until the work is done, so every other feature has its own first.
         "teams.feature": is_task,
+        # It pushes what the others have left, and is the last to be asked before an effect.
+        "runtime.moving": has_files and session.runtime.is_worker,
     }
     modules = [import_module(f"treadle.{name}") for name, on in wanted.items() if on]
     return [BasicTools(session), *(each for m in modules for each in m.features(session))]

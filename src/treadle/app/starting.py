@@ -26,7 +26,7 @@ from treadle.runtime.worktrees import moved_to_worktree
 from treadle.settings import options as opt
 from treadle.settings.mcp import McpServer
 from treadle.settings.roles import SCOPE, SETTINGS, Role, list_roles, role_named, with_role
-from treadle.store import log, mailbox, questions, sessions
+from treadle.store import fleet, log, mailbox, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
 from treadle.tools.base import Tool
@@ -100,7 +100,9 @@ async def start(
         raise UsageError(f"cannot use this prompt: {fault}")
     before = await runtime.db.read(sessions.called, session) if session else None
     id = before.id if before and not before.parent else checked_id(session)
-    directory = working_directory(cwd or (before.settings.project if before else "."))
+    # A fleet session may have been submitted from another machine's directory.
+    usual = before.settings.project if before and not before.fleet else "."
+    directory = working_directory(cwd or usual)
     place = _place(runtime, directory, supplies)
     occasion = occasion or Occasion()
     settings = occasion.amend(await settings_for(runtime.home, place, directory, options, before))
@@ -109,11 +111,17 @@ async def start(
         if fault := text_fault(prompt.text):
             raise UsageError(f"cannot use this prompt once it is expanded: {fault}")
     message = place.clean(replace(prompt, images=prompt.images + images_from(images, directory)))
-    if settings.options.get("input"):
+    for_fleet = _for_fleet(settings.options, options, before)
+    if settings.options.get("input") and not for_fleet:
         from treadle.kernel.inputs import attached
 
         settings = await attached(settings, place, runtime.home)
-    settings = await _placed(runtime.home, id, settings, options, before, occasion.start)
+    if for_fleet:
+        from treadle.runtime.moving import for_the_fleet
+
+        settings = await for_the_fleet(id, settings, before.settings if before else None)
+    else:
+        settings = await _placed(runtime.home, id, settings, options, before, occasion.start)
     holder = runtime.db.holder
 
     def claim(tx: Tx) -> Lease:
@@ -130,6 +138,8 @@ async def start(
         if row:
             refuse_in_mid_undo(tx, row)
         sessions.set_detached(tx, id, supplies.detached)
+        if for_fleet:
+            fleet.enlist(tx, id)
         for say in preface:
             mailbox.post(tx, id, say)
         log.open_run(tx, lease, ev.RunStarted(settings), message)
@@ -138,6 +148,16 @@ async def start(
     driver = await runtime.drive(claim, place, resumed=False)
     assert driver
     return driver
+
+
+def _for_fleet(options: Mapping[str, Any], given: opt.Options, before: SessionRow | None) -> bool:
+    """A session stays on the fleet, or off it."""
+    wanted = before.fleet if before else bool(options.get("fleet"))
+    if before and given.get("fleet") and not wanted:
+        raise UsageError(f"session {before.id} began off the fleet", "Start a new session for it.")
+    if not wanted and given.keys() & {"remote", "ref", "fleet_queue"}:
+        raise UsageError("--remote, --ref and --queue are for a run on the fleet", "Add --fleet.")
+    return wanted
 
 
 def _place(runtime: Runtime, directory: Path, supplies: Supplies) -> Place:
@@ -189,7 +209,9 @@ async def settings_for(
     grant = replace(settings.grant, rules=place.config.permissions)
     settings = replace(settings, grant=grant, budget=os.urandom(8).hex(), extra_tools=extra)
     _check_goals(settings)
-    await _check_models(place, settings)
+    # It is the workers that need the keys.
+    if not _for_fleet(options, given, before):
+        await _check_models(place, settings)
     return settings
 
 
@@ -235,6 +257,8 @@ async def place_to_resume(
     runtime: Runtime, row: SessionRow, limits: opt.LimitOptions, supplies: Supplies
 ) -> Place:
     """Raises `UsageError` if the session lacks something that it needs to go on."""
+    if row.fleet:
+        return runtime.place(None)
     place = _place(runtime, working_directory(row.settings.project), supplies)
     await _check_models(place, _with_limits(row.settings, limits))
     await _check_tools(runtime, row, place)

@@ -7,7 +7,7 @@ is due. Each piece of mail wakes its tree at most once, so mail that has to wait
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from treadle.core import events as ev
 from treadle.core.errors import NotFound, SessionBusy, StoreError, TreadleError, UsageError
 from treadle.core.mail import Say
 from treadle.runtime.driver import Driver
+from treadle.runtime.place import Place
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
 from treadle.store import log, mailbox, sessions
@@ -88,18 +89,20 @@ class Waker:
         # What we read of these may be out of date by the time that we have it.
         busy = set(self._tended)
         try:
-            due = await self._runtime.db.read(_due)
+            found = await self._runtime.db.read(due, sessions.DAEMON)
         except StoreError as error:
             logger.error("cannot read the store", extra={"reason": str(error)})
             return LAST_RETRY_SECONDS
         busy.update(self._tended)
         now = time.monotonic()
         later = {id: retry.at - now for id, retry in self._retries.items() if retry.at > now}
-        for id in (due.keys() | self._retries.keys()) - later.keys() - busy:
-            self._track(id, asyncio.create_task(self._wake(id, due.get(id, ()))))
+        for id in (found.keys() | self._retries.keys()) - later.keys() - busy:
+            self._track(id, asyncio.create_task(self._wake(id, found.get(id, ()))))
         return min(later.values(), default=None)
 
     def _adopt(self, driver: Driver, env: Env | None) -> None:
+        if driver.session.row.fleet:
+            return
         id = driver.session.id
         self._environments.pop(id, None)
         if env is not None:
@@ -121,7 +124,7 @@ class Waker:
             driver = await self._claim(id)
             if driver and not await self._see_out(driver):
                 return
-            await self._runtime.db.write(_record_done, id, mail)
+            await self._runtime.db.write(record_done, id, mail)
             self._retries.pop(id, None)
         except (SessionBusy, NotFound):
             self._retries.pop(id, None)
@@ -130,22 +133,12 @@ class Waker:
 
     async def _claim(self, id: str) -> Driver | None:
         """Unlike `resume`, waking never retries a limit, or a failure that nobody has answered."""
-        runtime, holder = self._runtime, self._runtime.db.holder
-        if not (row := await runtime.db.read(_wanting, id)):
+        runtime = self._runtime
+        if not (row := await runtime.db.read(wanting, id)):
             return None
         supplies = Supplies(env=self._environments.get(id))
         place = await starting.place_to_resume(runtime, row, {}, supplies)
-
-        def claim(tx: Tx) -> Lease | None:
-            if not (now := _wanting(tx, id)):
-                return None
-            lease = sessions.acquire(tx, id, holder)
-            sessions.set_obstacle(tx, id, None)
-            if now.finished:
-                starting.go_on(tx, lease, {})
-            return lease
-
-        return await runtime.drive(claim, place, resumed=not row.finished)
+        return await take_up(runtime, row, place)
 
     async def _see_out(self, driver: Driver) -> bool:
         """Says whether the run got as far as it can."""
@@ -170,12 +163,36 @@ class Waker:
             await self._runtime.db.write(_record_obstacle, id, reason, is_news)
 
 
-def _due(tx: Tx) -> dict[str, list[int]]:
-    return {id: [] for id in sessions.abandoned(tx)} | mailbox.unnoticed(tx)
+async def take_up(
+    runtime: Runtime,
+    row: SessionRow,
+    place: Place,
+    also: Callable[[Tx, Lease, SessionRow], None] | None = None,
+) -> Driver | None:
+    """Drives the session if it still wants that. `also` is given the row as the claim found it."""
+    holder = runtime.db.holder
+
+    def claim(tx: Tx) -> Lease | None:
+        if not (now := wanting(tx, row.id)):
+            return None
+        lease = sessions.acquire(tx, row.id, holder)
+        sessions.set_obstacle(tx, row.id, None)
+        if now.finished:
+            starting.go_on(tx, lease, {})
+        if also:
+            also(tx, lease, now)
+        return lease
+
+    return await runtime.drive(claim, place, resumed=not row.finished)
 
 
-def _wanting(tx: Tx, id: str) -> SessionRow | None:
-    """The session, if it is the daemon's and has a run to carry on or a message to start one."""
+def due(tx: Tx, carrier: int) -> dict[str, list[int]]:
+    """The daemon's or the fleet's sessions that need waking, each with the mail that wakes it."""
+    return {id: [] for id in sessions.abandoned(tx, carrier)} | mailbox.unnoticed(tx, carrier)
+
+
+def wanting(tx: Tx, id: str) -> SessionRow | None:
+    """The session, if it is detached and has a run to carry on or a message to start one."""
     row = sessions.find(tx, id)
     if row.held:
         raise SessionBusy(f"session {id} has a runner")
@@ -189,7 +206,7 @@ def _wanting(tx: Tx, id: str) -> SessionRow | None:
     return row if any(isinstance(body, Say) and body.needs_reply for body in bodies) else None
 
 
-def _record_done(tx: Tx, id: str, mail: Sequence[int]) -> None:
+def record_done(tx: Tx, id: str, mail: Sequence[int]) -> None:
     mailbox.notice(tx, mail)
     sessions.set_obstacle(tx, id, None)
 

@@ -98,6 +98,12 @@ goal_flags = flags(
         help="Answer in JSON that fits this JSON Schema.",
     ),
 )
+fleet_flags = flags(
+    click.option("--fleet", is_flag=True, default=None, help="Queue it for the fleet's workers."),
+    click.option("--remote", metavar="NAME|URL", help="What workers clone (default origin)."),
+    click.option("--ref", metavar="REF", help="Where workers start (default: this commit)."),
+    click.option("--queue", "fleet_queue", metavar="NAME", help="Which workers may take it."),
+)
 spec_flag = click.option(
     "--spec", metavar="FILE", help="Take the prompt and options from a TOML file. Flags beat it."
 )
@@ -144,6 +150,7 @@ run_flags = flags(
     ),
     goal_flags,
     limit_flags,
+    fleet_flags,
 )
 
 

@@ -41,6 +41,7 @@ COMMANDS = {
     "project": "managing",
     "serve": "serving",
     "service": "service",
+    "worker": "worker",
     "web": "browsing",
     "pair": "browsing",
     "devices": "browsing",

@@ -98,6 +98,8 @@ async def run(
     driver = await starting.start(
         runtime, prompt, session, directory, options, Supplies(attended=attended)
     )
+    if driver.session.row.fleet:
+        return await report_queued(runtime, driver.session.id, as_json)
     return await watch(runtime, run_of(driver), signals, as_json, attended)
 
 
@@ -122,15 +124,24 @@ async def resume(
         return await _report_detached(runtime, id, as_json)
     attended, signals = at_terminal() and not as_json, Signals(runtime)
     going = await resumed(runtime, session, options_from(limits), Supplies(attended=attended))
+    row = await runtime.db.read(sessions.find, session)
+    if row.fleet and not row.finished:
+        return await report_queued(runtime, row.id, as_json)
     return await watch(runtime, going, signals, as_json, attended)
 
 
-async def _report_detached(runtime: Runtime, id: str, as_json: bool) -> int:
+async def report_queued(runtime: Runtime, id: str, as_json: bool) -> int:
+    if driver := runtime.drivers.get(id):
+        await driver.left()
+    return await _report_detached(runtime, id, as_json, "fleet")
+
+
+async def _report_detached(runtime: Runtime, id: str, as_json: bool, to: str = "daemon") -> int:
     if as_json:
         print_json((await runtime.db.read(result_of, id)).to_dict())
     else:
         click.echo(id)
-        click.echo(f"handed to the daemon · watch it with: treadle show {id} --follow", err=True)
+        click.echo(f"handed to the {to} · watch it with: treadle show {id} --follow", err=True)
     return 0
 
 

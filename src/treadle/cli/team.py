@@ -20,7 +20,7 @@ from treadle.cli.common import (
     with_runtime,
 )
 from treadle.cli.progress import spent
-from treadle.cli.running import chosen_session, json_lines_flag, session_flags
+from treadle.cli.running import chosen_session, json_lines_flag, report_queued, session_flags
 from treadle.cli.watching import Signals, watch
 from treadle.core.content import Usage
 from treadle.core.text import one_line, visible
@@ -99,6 +99,8 @@ async def run(
         approve_plan=approve_plan,
         by_seat=by_seat,
     )
+    if driver.session.row.fleet:
+        return await report_queued(runtime, driver.session.id, as_json)
     return await watch(runtime, run_of(driver), signals, as_json, attended)
 
 

@@ -18,6 +18,8 @@ NOT_INHERITED = "This call was still open when the session was forked. Its resul
 REMEMBERED_FILES = 1000
 # The sub-answers of this many dead calls are kept.
 REMEMBERED_DEAD_CALLS = 3
+# The reason for a change of settings whose `cwd` holds the same files as the last did.
+MOVED = "the workspace is on a worker"
 
 
 class OpenCall(Struct):
@@ -157,6 +159,9 @@ def apply(state: State, record: ev.Record) -> None:
         case ev.RunStarted():
             _start_run(state, event)
         case ev.SettingsChanged():
+            if event.reason == MOVED:
+                state.seen = _rebased(state.seen, state.settings.cwd, event.settings.cwd)
+                state.changed = _rebased(state.changed, state.settings.cwd, event.settings.cwd)
             state.run.settings = event.settings
         case ev.Parked():
             state.run.parked = event.status
@@ -239,6 +244,13 @@ def _add_sub_answer(state: State, answer: ev.SubAnswer) -> None:
         state.spare_answers.get(answer.taken_from, {}).pop(answer.key, None)
     if (outer := state.calls.get(answer.outer)) and outer.result is None:
         state.sub_answers.setdefault(answer.outer, {})[answer.key] = answer
+
+
+def _rebased(files: dict[str, Any], old: str, new: str) -> dict[str, Any]:
+    return {
+        new + path.removeprefix(old) if path.startswith(f"{old}/") else path: content
+        for path, content in files.items()
+    }
 
 
 def _put_last(files: dict[str, Any], latest: Mapping[str, Any]) -> None:

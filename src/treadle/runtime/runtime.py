@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from treadle.core.errors import StoreError
+from treadle.core.errors import SessionBusy, StoreError
 from treadle.core.events import Record
 from treadle.jobs.keepers import Keepers
 from treadle.models.catalog import Models
@@ -20,7 +20,7 @@ from treadle.runtime.session import Session
 from treadle.runtime.signal import Signal
 from treadle.runtime.slots import Slots
 from treadle.settings import config, plugins
-from treadle.store import mailbox, sessions, spend
+from treadle.store import fleet, mailbox, sessions, spend
 from treadle.store.database import SECRET_VARIABLES, Database, Tx
 from treadle.store.sessions import Lease
 from treadle.tools.base import Tool
@@ -46,6 +46,8 @@ class Runtime:
         self.keepers = Keepers(home / "jobs")
         self.slots = Slots(capacity)
         self.drivers: dict[str, Driver] = {}
+        # Any other runner lets go of a fleet session as soon as its claim is committed.
+        self.is_worker = False
         # Fires when another process has committed, or mail has been posted.
         self.store_changed = Signal()
         self.budget_changed = Signal()
@@ -103,7 +105,7 @@ class Runtime:
             self.drivers[driver.session.id] = driver
             self._tasks.add(driver.task)
             driver.task.add_done_callback(lambda _: self._forget(driver))
-            if self._closing:
+            if self._closing or (driver.session.row.fleet and not self.is_worker):
                 driver.let_go()
             return driver
 
@@ -117,7 +119,11 @@ class Runtime:
         holder = self.db.holder
 
         def claim(tx: Tx) -> Lease | None:
-            return None if sessions.find(tx, id).finished else sessions.acquire(tx, id, holder)
+            if sessions.find(tx, id).finished:
+                return None
+            if not self.is_worker and fleet.has(tx, id):
+                raise SessionBusy(f"session {id} is for the fleet's workers to drive")
+            return sessions.acquire(tx, id, holder)
 
         return await self.drive(claim, place, resumed=True)
 

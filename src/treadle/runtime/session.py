@@ -62,6 +62,10 @@ class Session:
         return Path(self.state.settings.cwd)
 
     @property
+    def epoch(self) -> int:
+        return self._lease.epoch
+
+    @property
     def model(self) -> Model:
         return self.open_model(self.state.settings.model, self.state.settings.base_url)
 

@@ -39,6 +39,10 @@ class Options(LimitOptions, total=False):
     manager: bool | None
     input: Sequence[str] | str | None
     worktree: bool | None
+    fleet: bool | None
+    remote: str | None
+    ref: str | None
+    fleet_queue: str | None
     until: Sequence[str] | str | None
     check_timeout: float | str | None
     goal: str | None

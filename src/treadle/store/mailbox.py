@@ -8,7 +8,7 @@ import msgspec
 
 from treadle.core.mail import Body, Mail
 from treadle.store.database import Stale, Tx
-from treadle.store.sessions import damaged
+from treadle.store.sessions import DAEMON, damaged
 
 _decoder: msgspec.json.Decoder[Body] = msgspec.json.Decoder(Body)
 
@@ -71,14 +71,15 @@ def awaiting_answer_delivery(tx: Tx, root: str) -> list[str]:
     return [session for (session,) in rows]
 
 
-def unnoticed(tx: Tx) -> dict[str, list[int]]:
+def unnoticed(tx: Tx, carrier: int = DAEMON) -> dict[str, list[int]]:
     """By detached root, the mail of its tree that no runner is there to see."""
     found: dict[str, list[int]] = {}
     for id, root, holder, root_holder in tx.all(
         "SELECT mailbox.id, top.id, addressee.holder, top.holder "
         "FROM mailbox CROSS JOIN sessions AS addressee CROSS JOIN sessions AS top "
         "WHERE state = 'pending' AND noticed = 0 AND addressee.id = session "
-        "AND top.id = addressee.root AND top.detached = 1"
+        "AND top.id = addressee.root AND top.detached = ?",
+        carrier,
     ):
         if not (tx.alive(holder) or tx.alive(root_holder)):
             found.setdefault(root, []).append(id)

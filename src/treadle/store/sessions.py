@@ -17,6 +17,8 @@ CHILD_MARK = "~"
 CONSULT = "consult"
 # The option that names the manager who created a task. Such a task queues with no runner.
 MANAGED = "managed_by"
+# The values of the column `detached` that say who carries a root session on.
+DAEMON, FLEET = 1, 2
 TITLE_LENGTH = 80
 ENDINGS = ("completed", "failed", "stopped")
 
@@ -43,6 +45,8 @@ class SessionRow(Value, frozen=True):
     # The daemon carries it on. If it cannot, `obstacle` says why.
     detached: bool = False
     obstacle: str | None = None
+    # It is detached for good, and workers carry it on in the daemon's place.
+    fleet: bool = False
 
     @property
     def finished(self) -> bool:
@@ -58,7 +62,7 @@ class Lease(NamedTuple):
     epoch: int
 
 
-_COLUMNS = ", ".join([*SessionRow.__struct_fields__[:-3], "detached", "obstacle", "holder"])
+_COLUMNS = ", ".join([*SessionRow.__struct_fields__[:-4], "detached", "obstacle", "holder"])
 _settings = msgspec.json.Decoder(RunSettings)
 
 
@@ -84,9 +88,11 @@ def _decode(row: Any, held: bool) -> SessionRow:
     except msgspec.DecodeError as error:
         raise damaged(row[0], f"its settings cannot be read ({error})") from None
     detached, obstacle = row[-3:-1]
-    in_line = status == "queued" and MANAGED in settings.options
+    if detached == FLEET and not held and status in ("running", "queued"):
+        status = "queued"
+    in_line = status == "queued" and (detached == FLEET or MANAGED in settings.options)
     latest = (settings, _shown(status, held or in_line), text, bool(resumable), *row[10:-3])
-    fields: Any = (*row[:6], *latest, held, bool(detached), obstacle)
+    fields: Any = (*row[:6], *latest, held, bool(detached), obstacle, detached == FLEET)
     return SessionRow(*fields)
 
 
@@ -197,17 +203,19 @@ def set_detached(tx: Tx, id: str, detached: bool = True) -> None:
     """
     if detached:
         tx.ring()
-    tx.run("UPDATE sessions SET detached = ?, obstacle = NULL WHERE id = ?", int(detached), id)
+    query = "UPDATE sessions SET detached = ?, obstacle = NULL WHERE id = ? AND detached != ?"
+    tx.run(query, int(detached), id, FLEET)
 
 
 def set_obstacle(tx: Tx, id: str, reason: str | None) -> None:
     tx.run("UPDATE sessions SET obstacle = ? WHERE id = ?", reason, id)
 
 
-def abandoned(tx: Tx) -> list[str]:
+def abandoned(tx: Tx, carrier: int = DAEMON) -> list[str]:
     """The detached sessions that were at work when their runner left them."""
     rows = tx.all(
-        "SELECT id, holder FROM sessions WHERE status IN ('running', 'queued') AND detached = 1"
+        "SELECT id, holder FROM sessions WHERE status IN ('running', 'queued') AND detached = ?",
+        carrier,
     )
     living = {holder for holder in {holder for _, holder in rows} if tx.alive(holder)}
     return [id for id, holder in rows if holder not in living]
