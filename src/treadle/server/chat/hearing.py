@@ -1,0 +1,154 @@
+"""What a message or a button does.
+
+Each update uses up a key in the outbox, with its reply, so one that comes again is passed over.
+If a crash comes between the act and that record, the act is made again and does no more: a text
+has its key in the mailbox, and a question is settled once.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from treadle.app import inbox, starting, steering, teamwork
+from treadle.app.starting import Occasion, Supplies
+from treadle.core.errors import Settled, StoreError, TreadleError, UsageError
+from treadle.core.events import Message
+from treadle.core.mail import Say
+from treadle.runtime.questions import DENY
+from treadle.runtime.runtime import Runtime
+from treadle.server.chat import layout
+from treadle.server.chat.service import Update
+from treadle.store import chats, questions, sessions
+from treadle.store.chats import Peer
+from treadle.store.database import Tx
+
+MAX_LISTED = 10
+HELP = """Write to {session}, and its answers come here. So does every open question.
+/sessions lists the latest sessions
+/use SESSION talks to that one, and /use alone to the manager
+/answer QUESTION TEXT answers in words
+/stop ends the current run"""
+
+logger = logging.getLogger(__name__)
+
+
+class Hearing:
+    def __init__(self, runtime: Runtime, peers: list[Peer], max_units: int) -> None:
+        self._runtime = runtime
+        self._peers = {peer.id: peer for peer in peers}
+        self._max_units = max_units
+        self._one_at_a_time = asyncio.Lock()
+
+    async def hear(self, update: Update) -> None:
+        if (peer := self._peers.get(update.sender)) is None:
+            logger.info("chat sender is not allowed", extra={"sender": update.sender})
+            return
+        db, key = self._runtime.db, f"{peer.service}:{update.key}"
+        async with self._one_at_a_time:
+            if await db.read(chats.is_used, peer, key):
+                return
+            try:
+                reply = await self._act(peer, update, key)
+            except StoreError:
+                # Unacknowledged, it comes again.
+                raise
+            except TreadleError as error:
+                reply = "\n".join(filter(None, [error.message, error.hint]))
+            except Exception:
+                # It must not hold up the updates behind it.
+                logger.exception("chat update failed")
+                reply = "Treadle failed on this message. The daemon's log has the cause."
+            await db.write(chats.post, peer, key, self._runtime.place(None).clean_text(reply))
+
+    async def _act(self, peer: Peer, update: Update, key: str) -> str:
+        """Returns the reply, which may be empty."""
+        runtime = self._runtime
+        session = await runtime.db.write(_session_of, peer)
+        if update.pressed is not None:
+            id, _, number = update.pressed.partition(":")
+            item = await self._question(id)
+            if (option := {str(n): o for n, o in enumerate(item.options)}.get(number)) is None:
+                raise UsageError(f"{item.id} has no such answer")
+            return await self._answer(item, option, session)
+        if not (words := update.text.split(maxsplit=2)):
+            return "Only text is understood here."
+        match words[0].lower(), *words[1:]:
+            case ("/start" | "/help", *_):
+                return HELP.format(session=session)
+            case ("/sessions", *_):
+                rows = await runtime.db.read(sessions.roots, None, MAX_LISTED)
+                return "\n".join(f"{r.id} · {r.status} · {r.title}" for r in rows) or "None yet."
+            case ("/use", *name):
+                return f"Talking to {await runtime.db.write(_choose, peer, ' '.join(name))}."
+            case ("/answer", id, text):
+                return await self._answer(await self._question(id), text, session)
+            case ("/answer", *_):
+                return "Write /answer QUESTION TEXT."
+            case ("/stop", *_):
+                if (await runtime.db.read(sessions.find, session)).finished:
+                    return f"{session} is not running."
+                await steering.stop(runtime, session)
+                return ""
+        return await self._say(peer, session, update.text, key)
+
+    async def _say(self, peer: Peer, session: str, text: str, key: str) -> str:
+        runtime = self._runtime
+        if session == teamwork.manager_session() and not await runtime.db.read(
+            sessions.called, session
+        ):
+
+            def record(tx: Tx) -> None:
+                chats.follow(tx, peer, session, 0)
+                chats.post(tx, peer, key, "")
+
+            options, supplies = teamwork.manager_options(), Supplies(detached=True)
+            first, occasion = Message(text), Occasion(also=record)
+            await starting.start(runtime, first, session, "~", options, supplies, occasion=occasion)
+            return ""
+        waits = await runtime.db.read(questions.open_under, session)
+        if not (receipt := await steering.send(runtime, session, Say(text), key)):
+            return f"Not sent: {receipt.reason}"
+        await runtime.db.write(_take_over, session)
+        return f"Stored. {session} waits for an answer to {waits[0].question.id}." if waits else ""
+
+    async def _question(self, id: str) -> inbox.Item:
+        """Only a whole id will do: a beginning could name a question that has not been shown."""
+        with suppress(UsageError):
+            if (item := await inbox.item(self._runtime, id)).id == id.lower():
+                return item
+        raise Settled(f"{id[:80]} is not open. It may have been answered already.")
+
+    async def _answer(self, item: inbox.Item, text: str, session: str) -> str:
+        runtime = self._runtime
+        if text != DENY and not layout.fits(item, self._max_units):
+            return layout.too_long(item)
+        root = sessions.root_of((await inbox.answer(runtime, item.id, text)).session)
+        if root == session:
+            await runtime.db.write(_take_over, root)
+        row = await runtime.db.read(sessions.find, root)
+        idle = "" if row.held or row.detached else f"\n`treadle resume {root}` carries the run on."
+        return f"Answered {item.id}: {text}{idle}"
+
+
+def _session_of(tx: Tx, peer: Peer) -> str:
+    following = chats.following(tx, peer)
+    return following.session if following else _choose(tx, peer, "")
+
+
+def _choose(tx: Tx, peer: Peer, name: str) -> str:
+    """What the session said before it was chosen is not sent."""
+    manager = teamwork.manager_session()
+    row = sessions.called(tx, manager) if name in ("", manager) else sessions.find(tx, name)
+    if row and row.parent:
+        raise UsageError(f"{row.id} is a child session", f"Talk to its root, {row.root}.")
+    session, now = row.id if row else manager, chats.following(tx, peer)
+    if not now or now.session != session:
+        chats.follow(tx, peer, session, row.seq if row else 0)
+    return session
+
+
+def _take_over(tx: Tx, session: str) -> None:
+    """Somebody on a phone cannot resume it, so a session with no runner becomes the daemon's."""
+    row = sessions.find(tx, session)
+    if not (row.held or row.detached):
+        sessions.set_detached(tx, row.id)
