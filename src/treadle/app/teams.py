@@ -1,5 +1,6 @@
 """A team's task, for every front end: starting one, how it stands, and pausing it."""
 
+import asyncio
 import os
 from contextlib import suppress
 from typing import Any, get_args
@@ -10,11 +11,12 @@ from msgspec.structs import replace
 from treadle.app import starting, steering
 from treadle.app.listing import describe_session
 from treadle.app.starting import Occasion, Supplies
-from treadle.core.errors import SessionBusy, UsageError
+from treadle.core.errors import SessionBusy, TreadleError, UsageError
 from treadle.core.events import Message
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Change
 from treadle.core.next_action import PAUSED
+from treadle.policy.judging import Policy
 from treadle.runtime import budget
 from treadle.runtime.driver import Driver
 from treadle.runtime.result import describe_question
@@ -24,7 +26,7 @@ from treadle.settings.options import Options
 from treadle.store import mailbox, questions, sessions, spend
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
-from treadle.teams import seats
+from treadle.teams import branches, seats
 from treadle.teams.task import ACTIVE, KIND, Progress, Task, load
 from treadle.workspace.git import checkout_of
 
@@ -105,6 +107,20 @@ async def graph(runtime: Runtime, session: str) -> dict[str, Any]:
         }
 
     return await runtime.db.read(read)
+
+
+async def step_diff(runtime: Runtime, session: str, step: str) -> str:
+    """What a step's worker last handed in. Empty if it has not, or if git no longer has that."""
+    row = await runtime.db.read(_task_row, session)
+    each = (await runtime.db.read(load, row.id)).steps.get(step)
+    if not (each and each.commit):
+        return ""
+    worktree, grant = worktree_for(runtime.home, row.id), row.settings.grant
+    hidden = Policy(grant.mode, grant.rules, worktree.path, runtime.home).hider()
+    with suppress(TreadleError, OSError):
+        diff = await asyncio.to_thread(branches.diff, worktree, each.commit, hidden)
+        return steering.place_of(runtime, row).clean_text(diff)
+    return ""
 
 
 async def pause(runtime: Runtime, session: str) -> None:

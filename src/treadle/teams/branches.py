@@ -51,7 +51,11 @@ def _resolve(git: Git, task: Worktree, conflict: str, message: str) -> None:
 def diff(task: Worktree, commit: str, hidden: Callable[[str], bool]) -> str:
     """What a step changes, without the content of the files that the rules hide."""
     with task.git() as git:
-        base = _base(git, task, commit)
+        # The branch holds a merged step, so that is compared with the branch before its merge.
+        since = git.text("rev-list", "--ancestry-path", "--reverse", f"{commit}..{_ref(task)}")
+        merges = set(git.text("rev-list", "--first-parent", _ref(task)).split())
+        merged = next((each for each in since.split() if each in merges), None)
+        base = git.text("merge-base", f"{merged}^", commit) if merged else _base(git, task, commit)
         secret = [path for path in tree_changes(git, base, commit) if hidden(str(task.path / path))]
         paths = (".", *(f":(exclude,literal){path}" for path in secret))
         return _printable(git.text("diff-tree", "-r", "-p", "-M", base, commit, "--", *paths))
