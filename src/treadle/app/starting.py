@@ -119,7 +119,8 @@ async def start(
     if for_fleet:
         from treadle.runtime.moving import for_the_fleet
 
-        settings = await for_the_fleet(id, settings, before.settings if before else None)
+        last = before.settings if before else None
+        settings = await for_the_fleet(id, settings, last, occasion.start)
     else:
         settings = await _placed(runtime.home, id, settings, options, before, occasion.start)
     holder = runtime.db.holder

@@ -111,4 +111,6 @@ def print_answer(result: Result, on_screen: str = "") -> None:
 
 
 def exit_code(result: Result, received: list[signal.Signals]) -> int:
+    if result.status == "queued" and not received:
+        return 0
     return EXIT_CODES.get(result.status, 128 + (received[-1] if received else signal.SIGTERM))
