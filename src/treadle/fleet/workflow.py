@@ -9,8 +9,9 @@ from temporalio.exceptions import ActivityError
 from temporalio.exceptions import TimeoutError as TimedOut
 
 ACTIVITY = "drive"
-# A worker that is silent for this long has lost the session.
-SILENCE = timedelta(seconds=4)
+# After this long without a heartbeat, a session is handed out again. A take-over from a frozen
+# worker can take three of these, since its open polls swallow the next two attempts.
+SILENCE = timedelta(seconds=3)
 # How long a session waits for the machine that has its workspace and jobs.
 HOME_PATIENCE = timedelta(seconds=3)
 # A frozen worker may have taken one of the workflow's own tasks.

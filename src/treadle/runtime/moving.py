@@ -61,7 +61,9 @@ def checked_queue(name: str) -> str:
     return name
 
 
-async def for_the_fleet(id: str, settings: RunSettings, last: RunSettings | None) -> RunSettings:
+async def for_the_fleet(
+    id: str, settings: RunSettings, last: RunSettings | None, start: str = "HEAD"
+) -> RunSettings:
     """The settings of a run that is being submitted. `last` are those of the session's last run."""
     options = settings.options
     if options.get("input") or settings.extra_tools:
@@ -75,9 +77,9 @@ async def for_the_fleet(id: str, settings: RunSettings, last: RunSettings | None
     if ".." in id or id.endswith((".", ".lock")):
         raise UsageError(f"{BRANCHES}{id} cannot name a git branch", "Choose another --session.")
     queue = checked_queue(options.get("fleet_queue", DEFAULT_QUEUE))
-    found = await asyncio.to_thread(
-        remotes.locate, Path(settings.cwd), options.get("remote", "origin"), options.get("ref")
-    )
+    ref = options.get("ref") if start == "HEAD" else start
+    remote = options.get("remote", "origin")
+    found = await asyncio.to_thread(remotes.locate, Path(settings.cwd), remote, ref)
     plain = {name: value for name, value in options.items() if name != "remote"}
     return Workspace(*found, queue).recorded_in(
         replace(settings, checkout=settings.cwd, options=plain)

@@ -1,0 +1,79 @@
+"""The fleet's throughput at 1, 2 and 4 workers with a model that takes 1 s, and a step's writes.
+
+Each step reads a file. The clock runs from the first request to the last ending, so it includes
+cloning and pushing. PostgreSQL syncs to the disk, and counts the rows and the bytes of its log.
+"""
+
+import asyncio
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from bench.install import BenchError
+from bench.place import fresh_place
+from bench.table import Row
+from tests.fleet.rig import Fleet, TemporalServer
+from tests.servers import PostgresServer
+from treadle.store import sessions
+from treadle.testing import Request, ScriptedModel, Turn, call, say
+
+CAPACITY = 8
+MODEL_SECONDS = 1
+PATIENCE_SECONDS = 600
+# Each commit changes one row of `receipts`.
+COUNTS = """
+SELECT sum(n_tup_ins + n_tup_upd) FILTER (WHERE relname = 'receipts'),
+    sum(n_tup_ins + n_tup_upd + n_tup_del),
+    pg_current_wal_lsn() - '0/0', (SELECT sum(length(body)) FROM events)
+FROM pg_stat_user_tables
+"""
+
+
+async def measure(quick: bool) -> list[Row]:
+    rows, steps = [], 3 if quick else 20
+    try:
+        for workers in (1,) if quick else (1, 2, 4):
+            with fresh_place() as place, PostgresServer(durable=True) as postgres:
+                rate = await _throughput(place.root, postgres, workers, steps)
+                (counts,) = postgres.sql(COUNTS)
+                if workers == 1:
+                    each = [float(count) / (CAPACITY * steps) for count in counts]
+            name = f"{workers} x {CAPACITY} sessions, of an ideal {workers * CAPACITY}"
+            rows.append(Row(f"Fleet steps a second, {name}", "/s", rate))
+    except pytest.skip.Exception as missing:
+        print(f"The fleet is not measured: it {missing}.", file=sys.stderr)
+        return []
+    names = {"commits": "", "rows written": "", "write-ahead log": "B", "events": "B"}
+    pairs = zip(names.items(), each, strict=True)
+    return rows + [Row(f"A fleet step's {name}", unit, value) for (name, unit), value in pairs]
+
+
+async def _throughput(folder: Path, postgres: PostgresServer, count: int, steps: int) -> float:
+    arrivals, total = [], count * CAPACITY
+
+    def reply(request: Request) -> Turn:
+        arrivals.append(time.time())
+        turn = say("Done.") if request.step == steps - 1 else call("read", path="README")
+        return turn.with_delay(MODEL_SECONDS)
+
+    with (
+        ScriptedModel() as model,
+        TemporalServer(folder) as temporal,
+        Fleet(folder, postgres.url(), temporal) as fleet,
+    ):
+        model.respond(reply)
+        workers = [fleet.worker(f"w{n}", "--capacity", str(CAPACITY)) for n in range(count)]
+        async with fleet.runtime() as runtime, asyncio.timeout(PATIENCE_SECONDS):
+            await asyncio.gather(*(fleet.submit(runtime, model, f"s{n}") for n in range(total)))
+            while not all(row.finished for row in await runtime.db.read(sessions.roots)):
+                await asyncio.sleep(0.5)
+            rows = await runtime.db.read(sessions.roots)
+        # A connection reports its counts when it closes.
+        for worker in workers:
+            worker.signal(signal.SIGTERM).wait()
+    if any(row.status != "completed" for row in rows):
+        raise BenchError("some of the fleet's sessions did not complete")
+    return total * steps / (max(row.updated for row in rows) - arrivals[0])
