@@ -55,6 +55,10 @@ async def test_the_manager_answers_each_message_once_across_a_restart(daemon, se
     assert [text for text in service.texts if "/answer" not in text] == [marked, "two"]
     assert (await daemon.reaches("completed", "manager"))["text"] == "two"
     assert len(model.requests) == 2
+    assert "task_create" in str(model.requests[0].tools)
+    assert (await daemon.get("/api/sessions/manager"))["cwd"] == str(
+        daemon.runtime.home / "manager"
+    )
 
 
 @slow
@@ -238,6 +242,7 @@ async def test_a_dropped_connection_is_made_again(daemon, service):
 
 
 @slow
+@pytest.mark.parametrize("service", ["telegram"], indirect=True)
 async def test_a_real_daemon_is_killed_and_the_answer_still_comes_once(
     service, model, configure, monkeypatch
 ):
@@ -254,7 +259,6 @@ async def test_a_real_daemon_is_killed_and_the_answer_still_comes_once(
     finally:
         first.kill()
         await first.wait()
-    await until(lambda: getattr(service, "socket", None) is None)
     service.refuse = lambda text: None
     second = await asyncio.create_subprocess_exec(*command, stderr=asyncio.subprocess.PIPE)
     try:

@@ -23,6 +23,7 @@ from treadle.store.chats import Peer
 from treadle.store.database import Tx
 
 MAX_LISTED = 10
+MANAGER_FOLDER = "manager"
 HELP = """Write to {session}, and its answers come here. So does every open question.
 /sessions lists the latest sessions
 /use SESSION talks to that one, and /use alone to the manager
@@ -93,23 +94,27 @@ class Hearing:
 
     async def _say(self, peer: Peer, session: str, text: str, key: str) -> str:
         runtime = self._runtime
-        if session == teamwork.manager_session() and not await runtime.db.read(
-            sessions.called, session
-        ):
-
-            def record(tx: Tx) -> None:
-                chats.follow(tx, peer, session, 0)
-                chats.post(tx, peer, key, "")
-
-            options, supplies = teamwork.manager_options(), Supplies(detached=True)
-            first, occasion = Message(text), Occasion(also=record)
-            await starting.start(runtime, first, session, "~", options, supplies, occasion=occasion)
+        exists = await runtime.db.read(sessions.called, session)
+        if not exists and session == teamwork.manager_session():
+            await self._start_manager(peer, session, Message(text), key)
             return ""
         waits = await runtime.db.read(questions.open_under, session)
         if not (receipt := await steering.send(runtime, session, Say(text), key)):
             return f"Not sent: {receipt.reason}"
         await runtime.db.write(_take_over, session)
         return f"Stored. {session} waits for an answer to {waits[0].question.id}." if waits else ""
+
+    async def _start_manager(self, peer: Peer, session: str, first: Message, key: str) -> None:
+        def record(tx: Tx) -> None:
+            chats.follow(tx, peer, session, 0)
+            chats.post(tx, peer, key, "")
+
+        # A session may change what is in its directory unasked, and nobody has chosen one.
+        (cwd := self._runtime.home / MANAGER_FOLDER).mkdir(exist_ok=True)
+        options, supplies = teamwork.manager_options(), Supplies(detached=True)
+        await starting.start(
+            self._runtime, first, session, cwd, options, supplies, occasion=Occasion(also=record)
+        )
 
     async def _question(self, id: str) -> inbox.Item:
         """Only a whole id will do: a beginning could name a question that has not been shown."""
