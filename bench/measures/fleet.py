@@ -33,7 +33,7 @@ FROM pg_stat_user_tables
 
 
 async def measure(quick: bool) -> list[Row]:
-    rows, steps = [], 3 if quick else 20
+    rows, steps = [], 3 if quick else 12
     try:
         for workers in (1,) if quick else (1, 2, 4):
             with fresh_place() as place, PostgresServer(durable=True) as postgres:

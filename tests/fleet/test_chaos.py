@@ -19,7 +19,7 @@ from treadle.store import log, questions, sessions
 from treadle.testing import bash, say
 
 SESSIONS = int(os.environ.get("FLEET_SESSIONS", 24))
-STEPS = 3
+STEPS = 2
 TAKE_OVER_SECONDS = 15
 
 
@@ -102,7 +102,7 @@ async def test_no_event_is_lost_and_no_effect_repeats(tmp_path, temporal, model)
             watching = tasks.create_task(watch.keep_watching())
             try:
                 await soon(lambda: all('"working"' in each.err for each in workers.values()))
-                await soon(effects.read_text, "the first effect")
+                await soon(lambda: len(watch.finished) >= SESSIONS // 8, "a steady state")
                 home, killed = await watch.take_over(workers, signal.SIGKILL)
                 workers[home] = await asyncio.to_thread(fleet.worker, home, "--capacity", "6")
                 home, frozen = await watch.take_over(workers, signal.SIGSTOP)

@@ -27,7 +27,7 @@ LOOK_SECONDS = 1.0
 REST_SECONDS = 0.2
 # A session that still has work is told of again, at intervals that double between these.
 FIRST_REPEAT_SECONDS = 2.0
-LAST_REPEAT_SECONDS = 30.0
+LAST_REPEAT_SECONDS = 60.0
 CALL_PATIENCE = timedelta(seconds=5)
 
 logger = logging.getLogger(__name__)
@@ -50,18 +50,21 @@ async def keep_relaying(runtime: Runtime, client: Client) -> None:
                 last = told.get(id, _Told(mail, 0, FIRST_REPEAT_SECONDS / 2))
                 if last.again_at <= time.monotonic():
                     pause = min(2 * last.pause, LAST_REPEAT_SECONDS)
+                    # Repeating a whole backlog would slow Temporal for the sessions under way.
+                    if await _tell(runtime, client, id):
+                        pause = LAST_REPEAT_SECONDS
                     told[id] = _Told(mail, time.monotonic() + pause, pause)
-                    await _tell(runtime, client, id)
         except (TreadleError, RPCError) as error:
             logger.warning("cannot relay", extra={"reason": str(error)})
         await asyncio.sleep(REST_SECONDS)
         await runtime.store_changed.wait(LOOK_SECONDS - REST_SECONDS)
 
 
-async def _tell(runtime: Runtime, client: Client, id: str) -> None:
+async def _tell(runtime: Runtime, client: Client, id: str) -> bool:
+    """Says whether the session has yet to begin."""
     row = await runtime.db.read(sessions.find, id)
     if row.held:
-        return
+        return False
     workspace = Workspace.of(row.settings)
     await client.start_workflow(
         SessionWorkflow.run,
@@ -72,3 +75,4 @@ async def _tell(runtime: Runtime, client: Client, id: str) -> None:
         id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
         rpc_timeout=CALL_PATIENCE,
     )
+    return not workspace.home

@@ -17,7 +17,7 @@ from treadle.core.next_action import open_jobs
 from treadle.core.state import State
 from treadle.fleet import arriving
 from treadle.fleet.relay import keep_relaying
-from treadle.fleet.workflow import ACTIVITY, SessionWorkflow, home_queue, named_queue
+from treadle.fleet.workflow import ACTIVITY, SessionWorkflow, begun_queue, home_queue, named_queue
 from treadle.runtime.moving import Gate, Workspace
 from treadle.runtime.runtime import Runtime
 from treadle.store import fleet, sessions
@@ -40,12 +40,12 @@ async def work(
     client = await _connect(runtime)
     runtime.is_worker = True
     runtime.env = {k: v for k, v in runtime.env.items() if not k.startswith(WITHHELD)}
-    driving, home = Driving(runtime), home_queue(runtime.keepers.home)
+    driving, named = Driving(runtime), set(map(named_queue, queues))
     workers = [
         Worker(
             client,
             task_queue=queue,
-            workflows=[] if queue == home else [SessionWorkflow],
+            workflows=[SessionWorkflow] if queue in named else [],
             activities=[driving.drive],
             max_concurrent_activities=runtime.slots.capacity,
             # A cached workflow's tasks would wait for this worker after its death.
@@ -55,7 +55,7 @@ async def work(
             max_heartbeat_throttle_interval=BEAT,
             graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
         )
-        for queue in {home, *map(named_queue, queues)}
+        for queue in {*named, *map(begun_queue, queues), home_queue(runtime.keepers.home)}
     ]
     async with asyncio.TaskGroup() as tasks:
         for worker in workers:

@@ -33,6 +33,11 @@ def named_queue(name: str) -> str:
     return f"treadle/queue/{name}"
 
 
+def begun_queue(name: str) -> str:
+    """A session that is under way does not wait behind those that have not begun."""
+    return f"treadle/begun/{name}"
+
+
 def home_queue(home: str) -> str:
     return f"treadle/home/{home}"
 
@@ -42,12 +47,13 @@ class SessionWorkflow:
     @workflow.run
     async def run(self, order: Order) -> None:
         home = order.home
+        shared = begun_queue(order.queue) if home else named_queue(order.queue)
         for _ in range(MAX_ATTEMPTS):
             try:
                 await workflow.execute_activity(
                     ACTIVITY,
                     order.session,
-                    task_queue=home_queue(home) if home else named_queue(order.queue),
+                    task_queue=home_queue(home) if home else shared,
                     schedule_to_start_timeout=HOME_PATIENCE if home else None,
                     start_to_close_timeout=LONGEST_DRIVE,
                     heartbeat_timeout=SILENCE,
@@ -59,4 +65,4 @@ class SessionWorkflow:
                 beats = (
                     error.cause.last_heartbeat_details if isinstance(error.cause, TimedOut) else ()
                 )
-                home = beats[0] if beats else ""
+                home, shared = beats[0] if beats else "", begun_queue(order.queue)
