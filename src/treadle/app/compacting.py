@@ -3,7 +3,7 @@
 import asyncio
 from typing import Literal
 
-from treadle.app.starting import working_directory
+from treadle.app.arguments import working_directory
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.mail import Compact

@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from treadle.app.starting import new_id, text_fault, working_directory
+from treadle.app.arguments import new_id, text_fault, working_directory
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.runtime import children

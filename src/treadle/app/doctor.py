@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from treadle.app.starting import settings_for
+from treadle.app.resolving import settings_for
 from treadle.core.errors import TreadleError
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox.detection import Missing, detect

@@ -114,3 +114,9 @@ class Run:
                     yield record
         finally:
             over.cancel()
+
+
+def run_of(driver: Driver, after: int | None = None) -> Run:
+    session = driver.session
+    after = session.row.run_seq - 1 if after is None else after
+    return Run(session.runtime, driver, session.row.run, after, session.place.output_type)

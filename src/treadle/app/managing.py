@@ -7,7 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from treadle.app import starting, steering, teamwork
+from treadle.app import steering, teamwork
+from treadle.app.arguments import text_fault, working_directory
+from treadle.app.resolving import settings_for
 from treadle.core import events as ev
 from treadle.core.errors import ToolError, UsageError
 from treadle.core.grant import Action, Grant, Rules, RunSettings
@@ -92,14 +94,14 @@ class Create(TaskTool[CreateArguments]):
         if project not in projects:
             known = ", ".join(projects) or "none. The user adds one with `treadle project add DIR`"
             raise ToolError(f"There is no project {args.project!r}. The projects: {known}.")
-        if fault := starting.text_fault(args.goal):
+        if fault := text_fault(args.goal):
             raise ToolError(f"That goal cannot be used: {fault}.")
         if (
             sum(t["status"] not in sessions.ENDINGS for t in await teamwork.tasks(runtime))
             >= MAX_UNFINISHED
         ):
             raise ToolError(f"{MAX_UNFINISHED} tasks are unfinished, which is the limit.")
-        settings = await self._settings(starting.working_directory(projects[project]))
+        settings = await self._settings(working_directory(projects[project]))
         settings = await moved_to_worktree(runtime.home, id, settings)
         goal = session.place.clean_text(args.goal)
 
@@ -118,7 +120,7 @@ class Create(TaskTool[CreateArguments]):
         given = opt.carried_over(own)
         given["mode"] = place.config.options.get("mode") or own.grant.mode
         given.pop("tools", None)
-        settings = await starting.settings_for(home, place, directory, given, None)
+        settings = await settings_for(home, place, directory, given, None)
         options = settings.options | children.inherited(own).options | {MANAGED: self._session.id}
         for name in ("plan", "manager", "schema", "input"):
             options.pop(name, None)

@@ -2,55 +2,26 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
 from typing import Any, Self, Unpack
 
 from treadle.app import starting
-from treadle.app.features import features_of
-from treadle.app.handles import Run, Session
+from treadle.app.handles import Run, Session, run_of
 from treadle.app.listing import describe_session
-from treadle.app.starting import Supplies
+from treadle.app.resuming import resumed
+from treadle.app.supplies import Supplies
+from treadle.app.wiring import DEFAULT_CAPACITY, open_runtime
 from treadle.core.errors import AtCapacity, UsageError
 from treadle.goals.output_types import schema_of
-from treadle.runtime.driver import Driver
-from treadle.runtime.result import Result, result_of
+from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
-from treadle.settings.home import home_path, prepare
 from treadle.settings.reading import checked
 from treadle.store import sessions
-from treadle.store.database import URL_VARIABLE, Database, needing_postgres
-from treadle.store.sqlite import Sqlite
 from treadle.tools.base import Tool
 
-DEFAULT_CAPACITY = 256
-
 PathLike = str | os.PathLike[str]
-
-
-@asynccontextmanager
-async def open_runtime(
-    home: PathLike | None = None,
-    env: Mapping[str, str] | None = None,
-    capacity: int = DEFAULT_CAPACITY,
-) -> AsyncIterator[Runtime]:
-    env = dict(os.environ if env is None else env)
-    folder = prepare(Path(home).expanduser().absolute() if home else home_path(env))
-    runtime = Runtime(folder, _open_store(folder, env), env, features_of, capacity)
-    try:
-        yield runtime
-    finally:
-        await runtime.close()
-
-
-def _open_store(home: Path, env: Mapping[str, str]) -> Database:
-    if not (url := env.get(URL_VARIABLE, "").strip()):
-        return Sqlite(home)
-    with needing_postgres():
-        from treadle.store.postgres import Postgres
-    return Postgres(url, home)
 
 
 class Runner:
@@ -144,23 +115,6 @@ class Runner:
     async def sessions(self) -> list[dict[str, Any]]:
         """The root sessions, newest first, as `treadle sessions --json` lists them."""
         return [describe_session(row) for row in await self._runtime.db.read(sessions.roots)]
-
-
-async def resumed(
-    runtime: Runtime, session: str, limits: opt.LimitOptions, supplies: Supplies
-) -> Run:
-    row = await runtime.db.read(sessions.find, session)
-    if driver := await starting.resume(runtime, row, limits, supplies):
-        return run_of(driver, after=row.seq)
-    return Run(
-        runtime, await runtime.db.read(result_of, row.id), row.run, row.seq, supplies.output_type
-    )
-
-
-def run_of(driver: Driver, after: int | None = None) -> Run:
-    session = driver.session
-    after = session.row.run_seq - 1 if after is None else after
-    return Run(session.runtime, driver, session.row.run, after, session.place.output_type)
 
 
 def _checked(tools: Sequence[Tool[Any]]) -> Sequence[Tool[Any]]:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from treadle.app.starting import text_fault
+from treadle.app.arguments import check_text, text_fault
 from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.errors import SessionBusy, Settled, UsageError
@@ -74,8 +74,7 @@ def withdraw(tx: Tx, session: str, key: str) -> bool:
 
 
 async def answer(runtime: Runtime, session: str, text: str, question: str | None) -> Asked:
-    if fault := text_fault(text):
-        raise UsageError(f"cannot use this answer: {fault}")
+    check_text(text, "answer")
     row = await runtime.db.read(sessions.find, session)
     text = place_of(runtime, row).clean_text(text)
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
@@ -10,7 +11,8 @@ from msgspec.structs import replace
 
 from treadle.app import starting, steering
 from treadle.app.listing import describe_session
-from treadle.app.starting import Occasion, Supplies
+from treadle.app.starting import Draft, Occasion
+from treadle.app.supplies import Supplies
 from treadle.core.errors import SessionBusy, TreadleError, UsageError
 from treadle.core.events import Message
 from treadle.core.grant import RunSettings
@@ -19,6 +21,7 @@ from treadle.core.next_action import PAUSED
 from treadle.policy.judging import Policy
 from treadle.runtime import budget
 from treadle.runtime.driver import Driver
+from treadle.runtime.place import Place
 from treadle.runtime.result import describe_question
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.worktrees import worktree_for
@@ -47,43 +50,52 @@ async def start(
     occasion: Occasion | None = None,
 ) -> Driver:
     """As `starting.start`. A finished task that `session` names takes the goal as an addition."""
+    run = await starting.draft(runtime, goal, session, cwd, options, supplies)
+    occasion = occasion or Occasion()
+    task = await as_task(runtime, occasion.of(run), workers, approve_plan, by_seat)
+    return await starting.begin(runtime, task, occasion.also)
+
+
+async def as_task(
+    runtime: Runtime,
+    run: Draft,
+    workers: int | None = None,
+    approve_plan: bool = False,
+    by_seat: dict[str, dict[str, str]] | None = None,
+) -> Draft:
+    """The same run, given to a team."""
+    before, options = run.before, run.settings.options
     if workers is not None and not 1 <= workers <= MAX_WORKERS:
         raise UsageError(f"a team has from 1 to {MAX_WORKERS} workers, not {workers}")
-    before = await runtime.db.read(sessions.called, session) if session else None
     if before and before.kind != KIND:
         raise UsageError(f"session {before.id} is not a team's task", "Choose another name.")
-    directory = starting.working_directory(cwd or (before.settings.project if before else "."))
-    if checkout_of(directory) is None:
+    if checkout_of(Path(run.settings.cwd)) is None:
         raise UsageError(
-            f"a team needs a git repository, and {directory} is in none",
+            f"a team needs a git repository, and {run.settings.cwd} is in none",
             "Run `git init` there, and make a first commit.",
         )
-    place = runtime.place(directory, supplies.env)
-    settings = await starting.settings_for(runtime.home, place, directory, options, before)
-    if refused := settings.options.keys() & {"schema", "input"}:
+    if refused := options.keys() & {"schema", "input"}:
         raise UsageError(f"a team does not take --{min(refused)}", "Leave it out.")
-    by_seat = by_seat or (before.settings.options.get("seats", {}) if before else {})
-    settings = replace(settings, options=settings.options | {"seats": by_seat})
+    chosen = options | {
+        "workers": workers,
+        "seats": by_seat or (before and before.settings.options.get("seats")),
+        "worktree": True,
+        # A team's plan mode is the approval of its plan.
+        "approve_plan": approve_plan or options.get("plan"),
+        "plan": None,
+    }
+    settings = replace(run.settings, options={k: v for k, v in chosen.items() if v})
+    await _check_seats(runtime.home, run.place, settings)
+    return run._replace(kind=KIND, settings=settings)
+
+
+async def _check_seats(home: Path, place: Place, task: RunSettings) -> None:
     for role in get_args(seats.Role):
         try:
-            await budget.check_model(place, seats.seat_settings(runtime.home, settings, role))
+            await budget.check_model(place, seats.seat_settings(home, task, role))
         except UsageError as error:
             hint = f"A role named {role} can give that seat another model."
             raise UsageError(f"the {role} cannot work: {error.message}", hint) from None
-
-    # A team's plan mode is the approval of its plan.
-    own = {"workers": workers, "approve_plan": approve_plan or settings.options.get("plan")}
-    usual = occasion or Occasion()
-
-    def amend(settings: RunSettings) -> RunSettings:
-        settings = usual.amend(settings)
-        chosen = settings.options | own | {"seats": by_seat, "worktree": True, "plan": None}
-        return replace(settings, options={k: v for k, v in chosen.items() if v})
-
-    occasion = usual._replace(kind=KIND, amend=amend)
-    return await starting.start(
-        runtime, goal, session, directory, options, supplies, occasion=occasion
-    )
 
 
 async def graph(runtime: Runtime, session: str) -> dict[str, Any]:

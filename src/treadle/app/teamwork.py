@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
+from treadle.app.arguments import NAME, working_directory
 from treadle.app.daemon import address_of
 from treadle.app.listing import describe_session
-from treadle.app.starting import NAME, working_directory
 from treadle.core.errors import UsageError
 from treadle.runtime.result import describe_question
 from treadle.runtime.runtime import Runtime

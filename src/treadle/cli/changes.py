@@ -10,7 +10,7 @@ import click
 from treadle.app import merging, undoing
 from treadle.app.undoing import Changes, Request
 from treadle.cli.common import json_flag, print_json, with_runtime
-from treadle.cli.running import chosen_session
+from treadle.cli.options import chosen_session
 from treadle.core.text import one_line, visible
 from treadle.runtime.runtime import Runtime
 

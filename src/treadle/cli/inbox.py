@@ -8,12 +8,9 @@ import click
 
 from treadle.app import inbox as items
 from treadle.app import report as reports
-from treadle.app.runner import run_of
-from treadle.app.starting import Supplies
-from treadle.cli.asking import at_terminal
-from treadle.cli.common import json_flag, options_from, print_json, run_flags, with_runtime
-from treadle.cli.running import json_lines_flag
-from treadle.cli.watching import Signals, watch
+from treadle.cli.common import json_flag, print_json, with_runtime
+from treadle.cli.options import json_lines_flag, options_from, run_flags
+from treadle.cli.watching import Foreground
 from treadle.core.text import plain, visible
 from treadle.loops.schedule import iso, parse_time
 from treadle.runtime.runtime import Runtime
@@ -48,10 +45,9 @@ async def _list(runtime: Runtime, as_json: bool) -> None:
 @with_runtime
 async def claim(runtime: Runtime, id: str, instruction: str, as_json: bool, **values: Any) -> int:
     """Start a session that deals with a finding."""
-    attended, signals = at_terminal() and not as_json, Signals(runtime)
-    supplies = Supplies(attended=attended)
-    driver = await items.claim(runtime, id, options_from(values), supplies, instruction)
-    return await watch(runtime, run_of(driver), signals, as_json, attended)
+    foreground = Foreground(runtime, as_json)
+    driver = await items.claim(runtime, id, options_from(values), foreground.supplies, instruction)
+    return await foreground.watch_new(driver)
 
 
 @inbox.command()

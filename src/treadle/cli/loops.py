@@ -8,22 +8,16 @@ from msgspec.structs import replace
 
 from treadle.app import loops
 from treadle.app.daemon import address_of
-from treadle.app.runner import run_of
-from treadle.app.starting import Supplies
-from treadle.cli.asking import at_terminal
-from treadle.cli.common import (
+from treadle.cli.common import json_flag, print_json, print_table, with_runtime
+from treadle.cli.options import (
     flags,
-    json_flag,
-    print_json,
-    print_table,
+    json_lines_flag,
     run_flags,
     spec_flag,
     spec_under,
     text_or_stdin,
-    with_runtime,
 )
-from treadle.cli.running import json_lines_flag
-from treadle.cli.watching import Signals, watch
+from treadle.cli.watching import Foreground
 from treadle.core.errors import UsageError
 from treadle.core.text import plain
 from treadle.loops import schedule
@@ -219,10 +213,10 @@ async def next_(runtime: Runtime, name: str, after: str | None, count: int, as_j
 @with_runtime
 async def run(runtime: Runtime, name: str, as_json: bool) -> int:
     """Fire a loop once, now, in the foreground."""
-    attended, signals = at_terminal() and not as_json, Signals(runtime)
-    going = await loops.run_now(runtime, name, Supplies(attended=attended))
+    foreground = Foreground(runtime, as_json)
+    going = await loops.run_now(runtime, name, foreground.supplies)
     if not isinstance(going, loops.Fired):
-        code = await watch(runtime, run_of(going), signals, as_json, attended)
+        code = await foreground.watch_new(going)
         (last,) = await loops.history(runtime, name, 1)
         return 0 if (last.session, last.outcome) == (going.session.id, "quiet") else code
     if as_json:

@@ -6,14 +6,15 @@ import click
 
 from treadle.app import teamwork
 from treadle.cli import running, terminal
-from treadle.cli.common import json_flag, print_json, print_table, run_flags, with_runtime
+from treadle.cli.common import json_flag, print_json, print_table, with_runtime
+from treadle.cli.options import json_lines_flag, run_flags
 from treadle.runtime.runtime import Runtime
 
 
 @click.command()
 @click.argument("message", required=False)
 @run_flags
-@running.json_lines_flag
+@json_lines_flag
 @click.pass_context
 def manager(context: click.Context, /, message: str | None, as_json: bool, **values: Any) -> None:
     """Talk to the manager, which creates and steers teams' tasks in your registered projects.

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import click
 
+from treadle.app.arguments import working_directory
 from treadle.app.servers import try_servers
-from treadle.app.starting import working_directory
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
 from treadle.core.errors import TreadleError, UsageError
 from treadle.core.text import plain, visible

@@ -9,7 +9,8 @@ import click
 from treadle.app.records import exporting, importing, replaying
 from treadle.app.records.lines import MAX_FILE_BYTES
 from treadle.cli.branches import announce, new_id_flag
-from treadle.cli.common import json_flag, options_from, print_json, with_runtime
+from treadle.cli.common import json_flag, print_json, with_runtime
+from treadle.cli.options import options_from
 from treadle.cli.progress import Progress
 from treadle.core import events as ev
 from treadle.core.errors import UsageError

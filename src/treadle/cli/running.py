@@ -5,38 +5,27 @@ from typing import Any
 import click
 
 from treadle.app import starting
-from treadle.app.runner import resumed, run_of
-from treadle.app.starting import Supplies, working_directory
-from treadle.cli.asking import at_terminal
-from treadle.cli.common import (
-    flags,
+from treadle.app.resuming import resumed
+from treadle.cli.common import with_runtime
+from treadle.cli.options import (
+    chosen_session,
+    json_lines_flag,
+    latest_session,
     limit_flags,
     options_from,
-    print_json,
     run_flags,
+    session_flags,
     spec_flag,
     spec_under,
     text_or_stdin,
-    with_runtime,
 )
-from treadle.cli.watching import Signals, watch
+from treadle.cli.watching import Foreground, report_handed_over
 from treadle.core.errors import UsageError
-from treadle.runtime.result import result_of
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
 
-json_lines_flag = click.option(
-    "--json", "as_json", is_flag=True, help="Print one JSON object a line, and last the result."
-)
 detach_flag = click.option(
     "--detach", is_flag=True, help="Hand it to the daemon, which starts if need be, and return."
-)
-session_flags = flags(
-    click.option("--session", metavar="NAME", help="Create this session, or continue it."),
-    click.option(
-        "-c", "--continue", "latest", is_flag=True, help="Continue this directory's latest session."
-    ),
-    click.option("-C", "directory", metavar="DIR", help="Work in this directory."),
 )
 
 
@@ -93,14 +82,10 @@ async def run(
         from treadle.app import detaching
 
         id = await detaching.start(runtime, prompt, session, directory, options)
-        return await _report_detached(runtime, id, as_json)
-    attended, signals = at_terminal() and not as_json, Signals(runtime)
-    driver = await starting.start(
-        runtime, prompt, session, directory, options, Supplies(attended=attended)
-    )
-    if driver.session.row.fleet:
-        return await report_queued(runtime, driver.session.id, as_json)
-    return await watch(runtime, run_of(driver), signals, as_json, attended)
+        return await report_handed_over(runtime, id, "daemon", as_json)
+    foreground = Foreground(runtime, as_json)
+    driver = await starting.start(runtime, prompt, session, directory, options, foreground.supplies)
+    return await foreground.watch_new(driver)
 
 
 @click.command()
@@ -116,49 +101,16 @@ async def resume(
 
     With no SESSION, this directory's latest unfinished one. A finished run prints its result again.
     """
-    session = session or await _latest(runtime, ".", prefer_unfinished=True)
+    session = session or await latest_session(runtime, ".", prefer_unfinished=True)
     if detach:
         from treadle.app import detaching
 
         id = await detaching.hand_over(runtime, session, options_from(limits))
-        return await _report_detached(runtime, id, as_json)
-    attended, signals = at_terminal() and not as_json, Signals(runtime)
-    going = await resumed(runtime, session, options_from(limits), Supplies(attended=attended))
+        return await report_handed_over(runtime, id, "daemon", as_json)
+    foreground = Foreground(runtime, as_json)
+    going = await resumed(runtime, session, options_from(limits), foreground.supplies)
     row = await runtime.db.read(sessions.find, session)
     if row.fleet and not row.finished:
-        return await report_queued(runtime, row.id, as_json)
-    return await watch(runtime, going, signals, as_json, attended)
-
-
-async def report_queued(runtime: Runtime, id: str, as_json: bool) -> int:
-    if driver := runtime.drivers.get(id):
-        await driver.left()
-    return await _report_detached(runtime, id, as_json, "fleet")
-
-
-async def _report_detached(runtime: Runtime, id: str, as_json: bool, to: str = "daemon") -> int:
-    if as_json:
-        print_json((await runtime.db.read(result_of, id)).to_dict())
-    else:
-        click.echo(id)
-        click.echo(f"handed to the {to} · watch it with: treadle show {id} --follow", err=True)
-    return 0
-
-
-async def chosen_session(
-    runtime: Runtime, name: str | None, latest: bool, directory: str | None
-) -> str | None:
-    if name is not None and latest:
-        raise UsageError("--session and --continue both name a session", "Give one of them.")
-    return await _latest(runtime, directory or ".") if latest else name
-
-
-async def _latest(runtime: Runtime, directory: str, *, prefer_unfinished: bool = False) -> str:
-    cwd = working_directory(directory)
-    rows = await runtime.db.read(sessions.roots, str(cwd))
-    if not rows:
-        raise UsageError(
-            f"there is no session in {cwd}", "`treadle sessions` lists those of every directory."
-        )
-    unfinished = [row for row in rows if (not row.finished or row.resumable) and not row.held]
-    return (unfinished if prefer_unfinished and unfinished else rows)[0].id
+        await going.wait()
+        return await report_handed_over(runtime, row.id, "fleet", as_json)
+    return await foreground.watch(going)

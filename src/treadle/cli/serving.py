@@ -7,8 +7,8 @@ import signal
 import click
 
 from treadle.app.daemon import sole_daemon
-from treadle.app.runner import DEFAULT_CAPACITY, open_runtime
-from treadle.cli.common import flags
+from treadle.app.wiring import DEFAULT_CAPACITY, open_runtime
+from treadle.cli.options import flags
 from treadle.settings.home import home_path, prepare
 
 listening_flags = flags(

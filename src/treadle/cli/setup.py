@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 import msgspec
 
+from treadle.app.arguments import working_directory
 from treadle.app.doctor import examine
-from treadle.app.starting import working_directory
 from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
 from treadle.core.text import one_line, visible

@@ -4,7 +4,7 @@ import os
 
 import click
 
-from treadle.app.starting import working_directory
+from treadle.app.arguments import working_directory
 from treadle.cli.common import json_flag, print_json, print_table
 from treadle.core.text import visible
 from treadle.settings import installing

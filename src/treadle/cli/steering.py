@@ -6,7 +6,8 @@ import sys
 import click
 
 from treadle.app import consulting, steering
-from treadle.cli.common import json_flag, print_json, text_or_stdin, with_runtime
+from treadle.cli.common import json_flag, print_json, with_runtime
+from treadle.cli.options import text_or_stdin
 from treadle.cli.progress import Progress
 from treadle.cli.watching import exit_code, print_answer
 from treadle.core.errors import UsageError

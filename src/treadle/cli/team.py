@@ -8,20 +8,17 @@ import click
 import msgspec
 
 from treadle.app import teams, teamwork
-from treadle.app.runner import run_of
-from treadle.app.starting import Supplies
-from treadle.cli.asking import at_terminal
-from treadle.cli.common import (
-    json_flag,
+from treadle.cli.common import json_flag, print_json, with_runtime
+from treadle.cli.options import (
+    chosen_session,
+    json_lines_flag,
     options_from,
-    print_json,
     run_flags,
+    session_flags,
     text_or_stdin,
-    with_runtime,
 )
 from treadle.cli.progress import spent
-from treadle.cli.running import chosen_session, json_lines_flag, report_queued, session_flags
-from treadle.cli.watching import Signals, watch
+from treadle.cli.watching import Foreground
 from treadle.core.content import Usage
 from treadle.core.text import one_line, visible
 from treadle.runtime.runtime import Runtime
@@ -87,21 +84,19 @@ async def run(
     The result is on the branch treadle/SESSION, and your checkout is left as it is.
     """
     session = await chosen_session(runtime, session, latest, directory)
-    attended, signals = at_terminal() and not as_json, Signals(runtime)
+    foreground = Foreground(runtime, as_json)
     driver = await teams.start(
         runtime,
         goal_text,
         session,
         directory,
         options_from(values),
-        Supplies(attended=attended),
+        foreground.supplies,
         workers=workers,
         approve_plan=approve_plan,
         by_seat=by_seat,
     )
-    if driver.session.row.fleet:
-        return await report_queued(runtime, driver.session.id, as_json)
-    return await watch(runtime, run_of(driver), signals, as_json, attended)
+    return await foreground.watch_new(driver)
 
 
 @team.command()

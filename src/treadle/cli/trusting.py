@@ -2,7 +2,7 @@
 
 import click
 
-from treadle.app.starting import working_directory
+from treadle.app.arguments import working_directory
 from treadle.app.trusting import Review
 from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, with_runtime

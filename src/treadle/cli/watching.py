@@ -4,16 +4,71 @@ import asyncio
 import signal
 import sys
 
-from treadle.app.handles import Run
-from treadle.cli.asking import ask_all
+import click
+
+from treadle.app.handles import Run, run_of
+from treadle.app.supplies import Supplies
+from treadle.cli.asking import ask_all, at_terminal
 from treadle.cli.common import print_json
 from treadle.cli.progress import Progress
 from treadle.core import events as ev
 from treadle.core.text import plain
-from treadle.runtime.result import Result
+from treadle.runtime.driver import Driver
+from treadle.runtime.result import Result, result_of
 from treadle.runtime.runtime import Runtime
 
 EXIT_CODES = {"completed": 0, "failed": 1, "waiting": 3, "limit": 4, "stopped": 130}
+
+
+class Foreground:
+    """It is made before the run starts, so that a signal that comes meanwhile reaches the run."""
+
+    def __init__(self, runtime: Runtime, as_json: bool) -> None:
+        self._runtime, self._as_json = runtime, as_json
+        self._signals = Signals(runtime)
+        self.supplies = Supplies(attended=at_terminal() and not as_json)
+
+    async def watch_new(self, driver: Driver) -> int:
+        """As `watch`, for a run that has just begun. One for the fleet is only reported."""
+        if not driver.session.row.fleet:
+            return await self.watch(run_of(driver))
+        await driver.left()
+        return await report_handed_over(self._runtime, driver.session.id, "fleet", self._as_json)
+
+    async def watch(self, run: Run) -> int:
+        """Returns the exit code."""
+        progress = Progress(sys.stderr, run.session.id)
+        self._signals.apply_to(run, progress)
+        await self._follow(run, progress)
+        await self._signals.settled()
+        result = await run.wait()
+        if self._as_json:
+            print_json(result.to_dict())
+        else:
+            print_answer(result, on_screen=progress.last_text)
+            progress.closing(result)
+        return exit_code(result, self._signals.received)
+
+    async def _follow(self, run: Run, progress: Progress) -> None:
+        # A run that was parked already has no new event to announce its question.
+        attended = self.supplies.attended and await self._ask(run, progress)
+        async for record in run:
+            if self._as_json:
+                print_json(record.to_dict())
+            else:
+                progress.draw(record)
+            if isinstance(record.event, ev.Question):
+                attended = attended and await self._ask(run, progress)
+
+    async def _ask(self, run: Run, progress: Progress) -> bool:
+        """Unless every question gets its answer, it lets go of the run and returns False."""
+        asking = asyncio.create_task(ask_all(self._runtime, run.session.id, progress))
+        over = asyncio.create_task(run.wait())
+        await asyncio.wait([asking, over], return_when=asyncio.FIRST_COMPLETED)
+        over.cancel()
+        if not (answered := not asking.cancel() and asking.result()):
+            _let_go(self._runtime)
+        return answered
 
 
 class Signals:
@@ -55,50 +110,21 @@ class Signals:
         else:
             if self._stopping:
                 self._stopping.cancel()
-            let_go(self._runtime)
+            _let_go(self._runtime)
 
 
-def let_go(runtime: Runtime) -> None:
+def _let_go(runtime: Runtime) -> None:
     for driver in runtime.drivers.values():
         driver.let_go()
 
 
-async def watch(runtime: Runtime, run: Run, signals: Signals, as_json: bool, attended: bool) -> int:
-    """Returns the exit code."""
-    id = run.session.id
-    progress = Progress(sys.stderr, id)
-    signals.apply_to(run, progress)
-
-    async def ask() -> bool:
-        if not (answered := await _ask_until_over(runtime, run, progress)):
-            let_go(runtime)
-        return answered
-
-    # A run that was parked already has no new event to announce its question.
-    attended = attended and await ask()
-    async for record in run:
-        if as_json:
-            print_json(record.to_dict())
-        else:
-            progress.draw(record)
-        if isinstance(record.event, ev.Question):
-            attended = attended and await ask()
-    await signals.settled()
-    result = await run.wait()
+async def report_handed_over(runtime: Runtime, id: str, to: str, as_json: bool) -> int:
     if as_json:
-        print_json(result.to_dict())
+        print_json((await runtime.db.read(result_of, id)).to_dict())
     else:
-        print_answer(result, on_screen=progress.last_text)
-        progress.closing(result)
-    return exit_code(result, signals.received)
-
-
-async def _ask_until_over(runtime: Runtime, run: Run, progress: Progress) -> bool:
-    asking = asyncio.create_task(ask_all(runtime, run.session.id, progress))
-    over = asyncio.create_task(run.wait())
-    await asyncio.wait([asking, over], return_when=asyncio.FIRST_COMPLETED)
-    over.cancel()
-    return not asking.cancel() and asking.result()
+        click.echo(id)
+        click.echo(f"handed to the {to} · watch it with: treadle show {id} --follow", err=True)
+    return 0
 
 
 def print_answer(result: Result, on_screen: str = "") -> None:

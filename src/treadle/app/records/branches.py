@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from treadle.app.starting import checked_id
+from treadle.app.arguments import checked_id
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from treadle.app.arguments import checked_id, working_directory
 from treadle.app.records import claude_code, jsonl, pi
 from treadle.app.records.branches import check_unused, detach
 from treadle.app.records.jsonl import Log
 from treadle.app.records.lines import Damaged, read_lines
-from treadle.app.starting import checked_id, settings_for, working_directory
+from treadle.app.resolving import settings_for
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings

@@ -1,0 +1,49 @@
+"""Checks on what any front end is given: a text, a session's name or a directory."""
+
+import os
+import re
+from pathlib import Path
+
+from treadle.core.errors import UsageError
+
+MAX_TEXT_BYTES = 2_000_000
+NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,63}")
+
+
+def text_fault(text: str) -> str | None:
+    """Why this cannot be a prompt or a message."""
+    if not text.strip():
+        return "the text is empty"
+    if len(text) > MAX_TEXT_BYTES or len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
+        return f"the text is over {MAX_TEXT_BYTES:,} bytes; put it in a file and name that"
+    return None
+
+
+def check_text(text: str, what: str) -> None:
+    if fault := text_fault(text):
+        raise UsageError(f"cannot use this {what}: {fault}")
+
+
+def new_id() -> str:
+    return os.urandom(4).hex()
+
+
+def checked_id(wanted: str | None) -> str:
+    """The id of a new session."""
+    if wanted is not None and not NAME.fullmatch(wanted):
+        raise UsageError(
+            f"{wanted!r} cannot name a session", "Use up to 64 letters, digits, dots, - and _."
+        )
+    return wanted or new_id()
+
+
+def working_directory(path: str | os.PathLike[str]) -> Path:
+    try:
+        directory = Path(path).expanduser().resolve(strict=True)
+        str(directory).encode()
+    except (OSError, ValueError, RuntimeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "its name cannot be used"
+        raise UsageError(f"cannot work in {os.fspath(path)!r}: {reason}") from None
+    if not directory.is_dir():
+        raise UsageError(f"cannot work in {os.fspath(path)!r}: it is not a directory")
+    return directory

@@ -1,0 +1,183 @@
+"""The flags that describe a run, and how their values become its options and its session."""
+
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import click
+
+from treadle.app.arguments import MAX_TEXT_BYTES, working_directory
+from treadle.core.errors import UsageError
+from treadle.core.grant import DEFAULT_MAX_STEPS, Mode, Think, Tier
+from treadle.runtime.runtime import Runtime
+from treadle.settings.options import DEFAULT_CHECK_SECONDS, Options, given, merged
+from treadle.settings.spec import Spec, read_schema, read_spec
+from treadle.store import sessions
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def flags(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator, listed in this order."""
+    return lambda command: functools.reduce(lambda so_far, add: add(so_far), options[::-1], command)
+
+
+def _comma_list(context: click.Context, flag: click.Parameter, text: str | None) -> Any:
+    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
+
+
+json_lines_flag = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object a line, and last the result."
+)
+session_flags = flags(
+    click.option("--session", metavar="NAME", help="Create this session, or continue it."),
+    click.option(
+        "-c", "--continue", "latest", is_flag=True, help="Continue this directory's latest session."
+    ),
+    click.option("-C", "directory", metavar="DIR", help="Work in this directory."),
+)
+limit_flags = flags(
+    click.option(
+        "--max-steps",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help=f"Park after this many replies (default {DEFAULT_MAX_STEPS}).",
+    ),
+    click.option(
+        "--max-cost",
+        type=click.FloatRange(min=0, min_open=True),
+        metavar="USD",
+        help="Park before spending more than this.",
+    ),
+    click.option(
+        "--max-tokens",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Park before input plus output passes this.",
+    ),
+    click.option("--timeout", metavar="DURATION", help="Park after this long, as in 90s or 2h."),
+)
+
+goal_flags = flags(
+    click.option(
+        "--until",
+        multiple=True,
+        metavar="COMMAND",
+        help="Complete only once this command succeeds. Repeatable.",
+    ),
+    click.option(
+        "--check-timeout",
+        metavar="DURATION",
+        help=f"Fail a check that takes longer (default {DEFAULT_CHECK_SECONDS // 60}m).",
+    ),
+    click.option("--goal", metavar="TEXT", help="Complete only once a judge finds this met."),
+    click.option(
+        "--protect",
+        multiple=True,
+        metavar="GLOB",
+        help="Complete only with these files as they were. Repeatable.",
+    ),
+    click.option(
+        "--schema",
+        metavar="FILE",
+        callback=lambda context, flag, name: None if name is None else read_schema(Path(name)),
+        help="Answer in JSON that fits this JSON Schema.",
+    ),
+)
+fleet_flags = flags(
+    click.option("--fleet", is_flag=True, default=None, help="Queue it for the fleet's workers."),
+    click.option("--remote", metavar="NAME|URL", help="What workers clone (default origin)."),
+    click.option("--ref", metavar="REF", help="Where workers start (default: this commit)."),
+    click.option("--queue", "fleet_queue", metavar="NAME", help="Which workers may take it."),
+)
+spec_flag = click.option(
+    "--spec", metavar="FILE", help="Take the prompt and options from a TOML file. Flags beat it."
+)
+
+# Each is named after a key of `Options`.
+run_flags = flags(
+    click.option("-m", "--model", metavar="PROVIDER/NAME", help="Also TREADLE_MODEL."),
+    click.option("--base-url", metavar="URL", help="Such as http://127.0.0.1:8080/v1."),
+    click.option(
+        "--fallback",
+        "fallbacks",
+        multiple=True,
+        metavar="PROVIDER/NAME",
+        help="A model that takes over after repeated faults. Repeatable.",
+    ),
+    click.option(
+        "--mode",
+        type=click.Choice(get_args(Mode), case_sensitive=False),
+        help="What runs without asking (default auto).",
+    ),
+    click.option(
+        "--plan", is_flag=True, default=None, help="Stay read-only until you accept a plan."
+    ),
+    click.option(
+        "--worktree", is_flag=True, default=None, help="Work on a branch, in a separate checkout."
+    ),
+    click.option("--role", metavar="NAME", help="Take a prompt and settings from a role's file."),
+    click.option("--tools", metavar="NAMES", callback=_comma_list, help="Such as read,bash."),
+    click.option(
+        "--think",
+        type=click.Choice(get_args(Think), case_sensitive=False),
+        help="How much the model reasons.",
+    ),
+    click.option(
+        "--tier",
+        type=click.Choice(get_args(Tier), case_sensitive=False),
+        help="The provider's service tier.",
+    ),
+    click.option(
+        "--context-window",
+        type=click.IntRange(min=1),
+        metavar="TOKENS",
+        help="The model's window, where Treadle does not know it.",
+    ),
+    goal_flags,
+    limit_flags,
+    fleet_flags,
+)
+
+
+def options_from(values: dict[str, Any]) -> Options:
+    """The options that flags set. A repeatable flag that was left out is an empty tuple."""
+    return given({name: value for name, value in values.items() if value != ()}, "the flags")
+
+
+def spec_under(path: str | None, values: dict[str, Any]) -> Spec:
+    """The file that --spec names, if it does, with the flags' options laid over its own."""
+    spec = Spec(Options()) if path is None else read_spec(Path(path))
+    return spec._replace(options=merged(spec.options, options_from(values)))
+
+
+def text_or_stdin(argument: str) -> str:
+    if argument != "-":
+        return argument
+    try:
+        return sys.stdin.buffer.read(MAX_TEXT_BYTES + 4).decode("utf-8-sig", errors="replace")
+    except (AttributeError, OSError):
+        raise UsageError("standard input cannot be read", "Give the text as an argument.") from None
+
+
+async def chosen_session(
+    runtime: Runtime, name: str | None, latest: bool, directory: str | None
+) -> str | None:
+    if name is not None and latest:
+        raise UsageError("--session and --continue both name a session", "Give one of them.")
+    return await latest_session(runtime, directory or ".") if latest else name
+
+
+async def latest_session(
+    runtime: Runtime, directory: str, *, prefer_unfinished: bool = False
+) -> str:
+    cwd = working_directory(directory)
+    rows = await runtime.db.read(sessions.roots, str(cwd))
+    if not rows:
+        raise UsageError(
+            f"there is no session in {cwd}", "`treadle sessions` lists those of every directory."
+        )
+    unfinished = [row for row in rows if (not row.finished or row.resumable) and not row.held]
+    return (unfinished if prefer_unfinished and unfinished else rows)[0].id
