@@ -11,7 +11,6 @@ from treadle.app import consulting, steering
 from treadle.app.steering import Receipt
 from treadle.core.events import Record, RunStarted
 from treadle.core.mail import Say
-from treadle.goals.output_types import decoded
 from treadle.runtime.driver import Driver
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
@@ -95,6 +94,8 @@ class Run:
     def _typed(self, result: Result) -> Result:
         if self._output_type is None or result.status != "completed":
             return result
+        from treadle.goals.output_types import decoded
+
         try:
             return replace(result, value=decoded(result.text, self._output_type))
         except ValueError as error:

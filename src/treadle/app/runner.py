@@ -13,7 +13,6 @@ from treadle.app.resuming import resumed
 from treadle.app.supplies import Supplies
 from treadle.app.wiring import DEFAULT_CAPACITY, open_runtime
 from treadle.core.errors import AtCapacity, UsageError
-from treadle.goals.output_types import schema_of
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
@@ -81,6 +80,8 @@ class Runner:
         """
         runtime, given = self._runtime, opt.given(options, "start()")
         if output_type is not None:
+            from treadle.goals.output_types import schema_of
+
             if "schema" in given:
                 raise UsageError("output_type and schema both describe the answer", "Give one.")
             given["schema"] = schema_of(output_type)

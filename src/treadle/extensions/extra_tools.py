@@ -10,7 +10,6 @@ from treadle.tools.apply_patch import ApplyPatch
 from treadle.tools.base import Tool
 from treadle.tools.edit import Edit
 from treadle.tools.fetch import Fetch
-from treadle.tools.search import Search
 
 # The names of the models that were trained on `apply_patch`, whoever serves them.
 PATCHING_MODELS = re.compile(r"\b(gpt-(4\.1|[5-9]|oss)|codex)", re.IGNORECASE)
@@ -45,6 +44,8 @@ class ExtraTools(Feature):
         if not settings.options.get("offline"):
             tools.append(FETCH)
             if search := place.config.search:
+                from treadle.tools.search import Search
+
                 tools.append(Search(search, place.env.get(search.key_env, "").strip()))
         return tools
 

@@ -1,8 +1,11 @@
-"""`loop`: the agent proposes a loop, and a person approves exactly that one."""
+"""`loop`: the agent proposes a loop, and a person approves exactly that one.
+
+Every chat offers this tool, so the code of loops is imported only once it is called.
+"""
 
 import time
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 from msgspec import Meta
@@ -10,8 +13,6 @@ from msgspec import Meta
 from treadle.core.errors import ToolError, UsageError
 from treadle.core.events import Intent
 from treadle.core.grant import Action, Verdict
-from treadle.loops import definition, schedule
-from treadle.loops.definition import Loop
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.settings.options import carried_over, seconds_in
@@ -19,6 +20,10 @@ from treadle.store import loops
 from treadle.store.database import Tx
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments
+
+if TYPE_CHECKING:
+    from treadle.loops.definition import Loop
+    from treadle.loops.schedule import Timed
 
 
 class ProposalArguments(Arguments):
@@ -44,6 +49,8 @@ class Propose(Tool[ProposalArguments]):
         return Action(self.name, f"{summary}\n{loop.prompt}")
 
     async def run(self, args: ProposalArguments, intent: Intent, context: Context) -> Outcome:
+        from treadle.loops import definition
+
         loop = await self._loop(args)
 
         def add(tx: Tx) -> None:
@@ -60,8 +67,10 @@ class Propose(Tool[ProposalArguments]):
     async def abort(self, args: ProposalArguments, intent: Intent, context: Context) -> Outcome:
         return Outcome("The run was stopped first. No loop was added.", is_error=True)
 
-    async def _loop(self, args: ProposalArguments) -> Loop:
+    async def _loop(self, args: ProposalArguments) -> "Loop":
         """It has the session's own grant, and no commands of its own, which have no sandbox."""
+        from treadle.loops import definition
+
         session, settings = self._session, self._session.state.settings
         limits = settings.grant.limits
         options: dict[str, Any] = {
@@ -73,7 +82,7 @@ class Propose(Tool[ProposalArguments]):
             "timeout": limits.seconds,
         }
         try:
-            proposed = Loop(
+            proposed = definition.Loop(
                 name=args.name,
                 prompt=session.place.clean_text(args.prompt),
                 cwd=settings.project,
@@ -89,7 +98,9 @@ class Propose(Tool[ProposalArguments]):
             raise ToolError(f"There is a loop {loop.name} already. Choose another name.")
         return loop
 
-    def _trigger(self, text: str) -> schedule.Timed:
+    def _trigger(self, text: str) -> "Timed":
+        from treadle.loops import schedule
+
         if len(text.split()) > 3 or text.startswith("@"):
             return schedule.Cron(text, schedule.local_zone(self._session.place.env))
         return schedule.Every(seconds_in(text))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,9 @@ current_work: ContextVar[str] = ContextVar("current_work", default="")
 
 # Says why a wait cannot end until a person acts, or None while it can.
 Stuck = Callable[[], str | None]
+
+# Each step asks for its directory many times, and a `Path` is slow to make.
+_path = lru_cache(Path)
 
 
 class Session:
@@ -59,7 +63,7 @@ class Session:
 
     @property
     def cwd(self) -> Path:
-        return Path(self.state.settings.cwd)
+        return _path(self.state.settings.cwd)
 
     @property
     def epoch(self) -> int:

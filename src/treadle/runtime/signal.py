@@ -15,6 +15,9 @@ class Signal:
         self._event.clear()
 
     async def wait(self, seconds: float | None = None) -> None:
+        if seconds is None:
+            await self._event.wait()
+            return
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._event.wait()
