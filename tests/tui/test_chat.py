@@ -6,6 +6,8 @@ import threading
 import pytest
 
 import treadle
+from tests.teams.scene import Team, make_repository, step
+from treadle.app import slash
 from treadle.testing import bash, call, fail, say, think
 from treadle.tui import conversation, transcript
 
@@ -33,6 +35,7 @@ async def test_keys_that_arrive_together_keep_their_order(terminal, model):
         assert user.chat.composer.text == "next"
 
 
+@slow
 async def test_a_steer_comes_before_a_follow_up_and_either_can_be_taken_back(terminal, model, held):
     async with terminal() as user:
         user.send("go")
@@ -175,6 +178,46 @@ async def test_a_large_paste_and_a_dropped_image_are_sent_whole(terminal, model,
         assert "\x1b" not in user.screen
         assert "[image/png]" in user.chat.transcript.conversation.entries[1].text
     assert model.requests[0].last.startswith("line \x1b[2J\n" * 500)
+
+
+@slow
+async def test_a_message_is_taken_back_as_typed_and_with_its_images(terminal, model, held, project):
+    (project / "notes.txt").write_text("the plan")
+    async with terminal() as user:
+        user.send("go")
+        await user.until(lambda: model.requests)
+        user.send("see @notes.txt now")
+        await user.sees("steer see")
+        user.press("up")
+        await user.until(lambda: user.chat.composer.text == "see @notes.txt now")
+        user.press("ctrl+c")
+        await slash.submit(user.desk, "from elsewhere", images=[PNG])
+        await user.sees("steer from elsewhere")
+        user.press("up")
+        await user.sees("[image 1: image/png]")
+        assert user.chat.composer.images == [PNG]
+
+
+@slow
+async def test_a_team_opens_at_its_goal_and_shows_no_context(terminal, model, project):
+    make_repository(project)
+    Team(model).steps = [step("a", review=False)]
+    async with terminal(size=(80, 40)) as user:
+        user.send("/team the goal")
+        await user.idle("The report.", "cached")
+        assert user.screen.count("the goal") == 1
+        assert "context" not in user.screen
+
+
+@slow
+async def test_a_paste_into_one_line_stays_text(terminal):
+    async with terminal() as user:
+        user.press("ctrl+r")
+        await user.sees("type to search")
+        user.paste("x" * 100_000)
+        user.paste("\r\n \x1b[31mred\x1b[2J\nmore")
+        await user.until(lambda: user.app.screen.input.value)
+        assert user.app.screen.input.value == "red\\x1b[2J"
 
 
 @slow

@@ -39,10 +39,7 @@ async def matches(user, name):
     await user.until(lambda: user.screen == path.read_text())
 
 
-@pytest.mark.parametrize("colour", [True, pytest.param(False, marks=pytest.mark.slow)])
-async def test_a_conversation_at_80_by_24(terminal, model, project, monkeypatch, colour):
-    if not colour:
-        monkeypatch.setenv("NO_COLOR", "1")
+async def test_a_conversation_at_80_by_24(terminal, model, project):
     (project / "a.py").write_text("x = 1\n")
     items = [{"text": "Fix it", "status": "done"}, {"text": "確認する", "status": "in_progress"}]
     edit = call("edit", path="a.py", edits=[{"old_text": "1", "new_text": "2"}])
@@ -82,6 +79,7 @@ def test_any_content_stays_inert_and_inside_the_width(kind, text, width, opened)
 
 @settings(max_examples=40)
 @given(texts, st.integers(1, 9))
+@pytest.mark.slow
 def test_a_reply_looks_the_same_however_it_was_streamed(text, step):
     text, streamed = visible(text), Document(30)
     for end in range(0, len(text), step):

@@ -1,16 +1,19 @@
 """The real command in a real terminal."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 
 import pytest
 
-from tests.harness import until
+from tests.harness import PATIENCE, until
+from treadle.app.daemon import address_of
 from treadle.testing import bash, say
 
 pytestmark = pytest.mark.slow
@@ -22,19 +25,31 @@ class Tmux:
         self._command = ["tmux", "-u", "-S", socket, "-f", os.devnull]
         self._project = project
         self._flags = flags
+        self._groups = []
 
     def __call__(self, *arguments):
-        return subprocess.run([*self._command, *arguments], capture_output=True, text=True).stdout
+        command = [*self._command, *arguments]
+        return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE).stdout
 
     def open(self, *arguments):
-        """The shell outlives a hang-up, to record the exit code."""
+        """The shell outlives a hang-up, to record the exit code, and does not pass it on."""
         for name in ("pid", "code"):
             (self._project / name).unlink(missing_ok=True)
         flags = [] if "attach" in arguments else self._flags
         program = shlex.join([sys.executable, "-m", "treadle", *arguments, *flags])
         inner = shlex.quote(f"echo $$ > pid; exec {program}")
         script = f"trap : HUP; sh -c {inner}; echo $? > code"
-        self("new", "-d", "-x", "80", "-y", "24", "-c", self._project, script)
+        size = ["-x", "80", "-y", "24"]
+        leader = self("new", "-d", *size, "-P", "-F", "#{pane_pid}", "-c", self._project, script)
+        self._groups.append(int(leader))
+
+    def close(self):
+        """Ends what a failed test has left: the UI, and a command that waits for `go`."""
+        for group in self._groups:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, signal.SIGKILL)
+        self("kill-server")
+        (self._project / "go").touch()
 
     def signal(self, number):
         os.kill(int((self._project / "pid").read_text()), number)
@@ -59,7 +74,7 @@ def tmux(model, project):
         tmux = Tmux(f"{folder}/s", project, ["-m", model.name, "--base-url", model.url])
         tmux("new", "-d", "-s", "keeps-the-server")
         yield tmux
-        tmux("kill-server")
+        tmux.close()
 
 
 def test_it_is_typed_at_approved_killed_resumed_and_steered(tmux, model, project):
@@ -85,7 +100,7 @@ def test_it_is_typed_at_approved_killed_resumed_and_steered(tmux, model, project
     assert (project / "effects").read_text() == "once\n"
 
 
-def test_attach_takes_over_from_a_killed_run_and_lets_go_on_a_hang_up(tmux, agent, model):
+def test_attach_takes_over_from_a_killed_run_and_lets_go_with_its_terminal(tmux, agent, model):
     model.script(bash(EFFECT), say("finished"))
     running = agent.start("go").when(lambda: model.requests)
     tmux.open("attach", "s")
@@ -94,7 +109,6 @@ def test_attach_takes_over_from_a_killed_run_and_lets_go_on_a_hang_up(tmux, agen
     running.signal(signal.SIGKILL).wait()
     tmux.sees("│ began")
     tmux("kill-session")
-    tmux.signal(signal.SIGHUP)
     assert tmux.code() == 129
     assert agent.cli("sessions", "--json").json[0]["status"] == "interrupted"
 
@@ -118,6 +132,70 @@ def test_the_run_goes_on_while_the_draft_is_in_the_user_s_editor(tmux, model, pr
     tmux("send-keys", "some", "C-g")
     tmux.sees("some and more")
     tmux.sees("finished")
+
+
+def test_it_exits_when_its_terminal_goes_while_the_editor_has_it(tmux):
+    tmux("set-environment", "-g", "EDITOR", "echo editing; cat; true")
+    tmux.open()
+    tmux.sees("Ask anything")
+    tmux("send-keys", "C-g")
+    tmux.sees("editing")
+    tmux("kill-session")
+    assert tmux.code() == 129
+
+
+def test_a_huge_paste_full_of_escape_codes_is_text_and_outlives_the_terminal(tmux, model, tmp_path):
+    text = "日本語 \x1b[A\x1b[31m \x1b\n" * 80_000
+    (tmp_path / "pasted").write_text(text)
+    model.script(say("seen"))
+    tmux.open()
+    tmux.sees("Ask anything")
+    tmux("send-keys", "-H", "ff")
+    tmux("load-buffer", tmp_path / "pasted", ";", "paste-buffer", "-p")
+    tmux.sees("\ufffd[text 1: 80,001 lines]")
+    tmux("kill-session")
+    assert tmux.code() == 129
+
+    tmux.open()
+    tmux.sees("Ask anything")
+    tmux("send-keys", "Up")
+    tmux.sees("[text 1: 80,001 lines]")
+    tmux("send-keys", "Enter")
+    tmux.sees("seen")
+    assert model.requests[0].last.strip() == "\ufffd" + text.strip()
+
+
+@pytest.mark.parametrize("colour", [True, False])
+def test_only_the_terminal_s_own_colours_are_used_or_none(tmux, model, colour):
+    if not colour:
+        tmux("set-environment", "-g", "NO_COLOR", "1")
+    model.script(bash("false"), say("`code`\n\n```python\nimport this\n```"))
+    tmux.open("--mode", "full")
+    tmux.sees("Ask anything")
+    tmux.send("go")
+    tmux.sees("import this")
+    codes = re.findall(r"\x1b\[([\d;]*)m", tmux("capture-pane", "-ep"))
+    colours = {int(each) for each in ";".join(codes).split(";") if int(each) >= 30} - {39, 49}
+    assert bool(colours) == colour
+    assert colours <= {*range(30, 38), *range(90, 98)}
+
+
+def test_quit_detach_hands_the_run_to_the_daemon(tmux, agent, model, home):
+    model.script(bash(EFFECT), say("finished"))
+    tmux.open("--mode", "full")
+    tmux.sees("Ask anything")
+    tmux.send("go")
+    tmux.sees("│ began")
+    try:
+        tmux.send("/quit detach")
+        assert tmux.code() == 0
+        agent.write("go", "")
+        until(lambda: agent.cli("sessions", "--json").json[0]["status"] == "completed")
+    finally:
+        if address := address_of(home):
+            os.kill(address.pid, signal.SIGTERM)
+            until(lambda: not address_of(home), "the daemon's end")
+    assert agent.read("effects") == "once\n"
 
 
 @pytest.mark.parametrize("arguments", [(), ("-c", "--mode", "ask")])

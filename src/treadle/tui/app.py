@@ -10,8 +10,9 @@ from textual.theme import BUILTIN_THEMES
 
 from treadle.app import slash
 from treadle.tui.chat import Chat
+from treadle.tui.driver import Driver
 
-# A terminal that has hung up can block whoever writes to it, and dying loses nothing.
+# Nobody is left to end a process that is slow to let go, and dying loses nothing.
 HANG_UP_SECONDS = 10
 
 
@@ -23,7 +24,8 @@ class Terminal(App[int]):
     AUTO_FOCUS = "Composer, Input"
 
     def __init__(self, desk: slash.Desk) -> None:
-        super().__init__()
+        # Without `ansi_color`, NO_COLOR turns the terminal's own colours into black on black.
+        super().__init__(Driver, ansi_color=True)
         self.chat = Chat(desk)
         # The terminal's own colours, which suit it whether it is light or dark.
         self.register_theme(dataclasses.replace(BUILTIN_THEMES["ansi-dark"], name="treadle"))

@@ -7,6 +7,7 @@ from pathlib import Path
 from textual.actions import SkipAction
 
 from treadle.app import slash
+from treadle.app.prompts import ImageSource
 from treadle.core.errors import TreadleError, UsageError
 from treadle.core.text import one_line
 from treadle.settings import options as opt
@@ -49,6 +50,9 @@ class Chat(View):
     async def on_mount(self) -> None:
         await self.open(self.seat.desk.session)
         self.attempt(self._check_model)
+
+    def on_unmount(self) -> None:
+        self._remember(self.composer.lasting_draft, sent=False)
 
     def on_text_selected(self) -> None:
         if text := self.get_selected_text():
@@ -145,12 +149,16 @@ class Chat(View):
                 return
             self._hand_over(text, lambda: asking.settle(answer))
         elif text.strip():
-            with suppress(TreadleError):
-                self._history.add(self.seat.place.clean_text(text))
+            self._remember(text, sent=True)
             self._hand_over(text, lambda: self._submit(text, images, after))
         elif watch and not self.seat.child and not watch.standing.row.held:
             self.attempt(watch.resume)
         self.transcript.follow()
+
+    def _remember(self, text: str, *, sent: bool) -> None:
+        if text.strip():
+            with suppress(TreadleError):
+                self._history.add(self.seat.place.clean_text(text), sent=sent)
 
     def _hand_over(self, text: str, work: Callable[[], Awaitable[object]]) -> None:
         """Empties the composer. A text that is refused comes back to it."""
@@ -167,13 +175,15 @@ class Chat(View):
         self._offer([])
         self.attempt(kept_on_failure, stoppable=is_command(text))
 
-    async def _submit(self, text: str, images: list[str], after: bool) -> None:
+    async def _submit(self, text: str, images: list[ImageSource], after: bool) -> None:
         seat, before = self.seat, self.seat.desk.session
         with self.waiting_for(one_line(text, 40) if is_command(text) else ""), self._output(text):
             outcome = await seat.submit(text, images, after)
-        if seat.desk.session != before or outcome.action == "reload":
+        moved = seat.desk.session != before
+        if moved or outcome.action == "reload":
             await self.open(seat.desk.session)
-        if (outcome.text or outcome.diff) and not text.lstrip().startswith("!"):
+        # A command belongs to the session in which it was typed.
+        if (outcome.text or outcome.diff) and not moved and not text.lstrip().startswith("!"):
             self.transcript.add(Entry("user", text))
         if outcome.text:
             self.transcript.add(Entry("answer", outcome.text))
@@ -217,8 +227,10 @@ class Chat(View):
             await self.seat.stop()
 
     async def _take_back(self) -> None:
-        if text := await self.seat.take_back():
-            self.composer.draft = "\n".join(filter(None, [text, self.composer.draft]))
+        if say := await self.seat.take_back():
+            labels = [self.composer.attach(image.data, image.media_type) for image in say.images]
+            parts = [say.text, *labels, self.composer.draft]
+            self.composer.draft = "\n".join(filter(None, parts))
 
     async def _suggest(self, word: str) -> None:
         self._offer(await completion.suggest(self.seat.desk, word) if word else [], word)

@@ -12,6 +12,7 @@ from textual import events
 from textual.widgets import TextArea
 from textual.widgets.text_area import Edit, EditResult
 
+from treadle.app.prompts import ImageSource
 from treadle.core.errors import UsageError
 from treadle.core.text import one_line, visible
 
@@ -32,7 +33,7 @@ class Composer(TextArea):
         # The screen's action for each key that it takes. One that it skips edits as usual.
         self.keys: dict[str, str] = {}
         self._pastes: dict[str, str] = {}
-        self._images: dict[str, str] = {}
+        self._images: dict[str, ImageSource] = {}
 
     @property
     def draft(self) -> str:
@@ -47,9 +48,24 @@ class Composer(TextArea):
         self.insert(self._shown_as(text))
 
     @property
-    def images(self) -> list[str]:
+    def lasting_draft(self) -> str:
+        """For another process, to which a label means nothing."""
+        text = self.draft
+        for label, source in self._images.items():
+            if isinstance(source, str):
+                text = text.replace(label, f' @"{source}"')
+        return text
+
+    @property
+    def images(self) -> list[ImageSource]:
         draft = self.draft
-        return [path for label, path in self._images.items() if label in draft]
+        return [source for label, source in self._images.items() if label in draft]
+
+    def attach(self, image: ImageSource, name: str) -> str:
+        """Returns the label that stands for it."""
+        label = f"[image {len(self._images) + 1}: {one_line(name)}]"
+        self._images[label] = image
+        return label
 
     @property
     def before_cursor(self) -> str:
@@ -102,8 +118,7 @@ class Composer(TextArea):
         event.stop()
         text = event.text.replace("\r\n", "\n").replace("\r", "\n")
         if path := _dropped_image(text):
-            text = f"[image {len(self._images) + 1}: {one_line(os.path.basename(path))}]"
-            self._images[text] = path
+            text = self.attach(path, os.path.basename(path))
         self.replace(self._shown_as(text), *self.selection, maintain_selection_offset=False)
 
     def _shown_as(self, text: str) -> str:

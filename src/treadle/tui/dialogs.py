@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rich.text import Text
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.screen import Screen
@@ -13,12 +14,25 @@ from treadle.core.text import plain
 
 # The title, the input with its rules, and the hint.
 FRAME_LINES = 6
+MAX_LINE_CHARS = 4096
 
 
 class Item(NamedTuple):
     value: str
     # Safe for a terminal. A search looks at all of it, even what does not fit.
     label: Text
+
+
+class Line(Input):
+    def _on_paste(self, event: events.Paste) -> None:
+        """Takes the first line that has anything on it. One that is too long is refused whole."""
+        event.prevent_default()
+        event.stop()
+        line = next(iter(event.text.strip().splitlines()), "")
+        if len(line) > MAX_LINE_CHARS:
+            self.restricted()
+        else:
+            self.replace(plain(line).replace("\t", " "), *self.selection)
 
 
 class Prompt(Screen[str | None]):
@@ -30,7 +44,7 @@ class Prompt(Screen[str | None]):
     def __init__(self, title: str, value: str = "", *, secret: bool = False) -> None:
         super().__init__()
         self._heading = Static(Text(plain(title), "bold"), classes="heading")
-        self.input = Input(value, password=secret, compact=True)
+        self.input = Line(plain(value), password=secret, compact=True)
         self.input.cursor_blink = False
         self.body = Static(classes="body")
 

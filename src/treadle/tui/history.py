@@ -17,9 +17,10 @@ class History:
         # How far back the user has gone.
         self._back = 0
 
-    def add(self, text: str) -> None:
+    def add(self, text: str, *, sent: bool) -> None:
+        """A long text that was sent is in the store already."""
         entries, self._back = self._read(), 0
-        if len(text) > MAX_ENTRY_CHARS or entries[-1:] == [text]:
+        if (sent and len(text) > MAX_ENTRY_CHARS) or entries[-1:] == [text]:
             return
         entries.append(text)
         overgrown = len(entries) > 2 * MAX_ENTRIES

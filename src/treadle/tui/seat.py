@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from uuid import uuid4
 
 from treadle.app import slash, starting, steering
-from treadle.app.prompts import images_from
+from treadle.app.prompts import ImageSource, images_from
 from treadle.core.errors import TreadleError, UsageError
 from treadle.core.events import Question
 from treadle.core.grant import RunSettings
@@ -37,6 +38,8 @@ class Seat:
         self._asked: Asking | None = None
         self._confirming: list[Asking] = []
         self._in_order = asyncio.Lock()
+        # Each steer as it was typed, by its key. The stored one has its `@files` filled in.
+        self._typed: dict[str, str] = {}
 
     @property
     def watch(self) -> Watch | None:
@@ -103,26 +106,28 @@ class Seat:
                 model = self.place.models.open(settings.model, settings.base_url)
                 self.window = self.window or (await model.facts()).context_window
 
-    async def submit(self, text: str, images: Sequence[str], after: bool) -> slash.Outcome:
+    async def submit(self, text: str, images: Sequence[ImageSource], after: bool) -> slash.Outcome:
+        self._typed[key := uuid4().hex] = text
         if self.child and not is_command(text):
-            await self._steer_child(
-                self.child, Say(text, images_from(images, self.desk.cwd), after)
-            )
+            say = Say(text, images_from(images, self.desk.cwd), after)
+            await self._steer_child(self.child, say, key)
             return slash.Outcome()
         if is_command(text) and self.watch:
             # A command may take long, and must not hold a steer back.
-            return await slash.submit(self.desk, text, images=images, after=after)
+            return await slash.submit(self.desk, text, images=images, after=after, key=key)
         async with self._in_order:
-            return await slash.submit(self.desk, text, images=images, after=after)
+            return await slash.submit(self.desk, text, images=images, after=after, key=key)
 
-    async def take_back(self) -> str:
-        """The latest text that the model has not had, which it then never gets."""
+    async def take_back(self) -> Say | None:
+        """The latest message that the model has not had, which it then never gets.
+
+        One that was typed here comes back as it was typed, so its text names its images."""
         if not (self.watch and self.watch.standing.queued):
-            return ""
+            return None
         key, say = self.watch.standing.queued.popitem()
         if not await self.runtime.db.write(steering.withdraw, self.watch.id, key):
             raise UsageError("too late: the model has that message")
-        return say.text
+        return Say(self._typed.pop(key)) if key in self._typed else say
 
     async def stop(self) -> None:
         """It waits its turn, so that it also stops a run that is only just starting."""
@@ -131,10 +136,10 @@ class Seat:
         if row and not row.finished:
             await steering.stop(self.runtime, row.id, run=row.run, spare_jobs=not row.parent)
 
-    async def _steer_child(self, child: str, say: Say) -> None:
+    async def _steer_child(self, child: str, say: Say, key: str) -> None:
         if not self.unfinished:
             raise UsageError("this sub-agent has finished", "Esc goes back to its parent.")
-        if not (receipt := await steering.send(self.runtime, child, say, None)):
+        if not (receipt := await steering.send(self.runtime, child, say, key)):
             raise UsageError(f"cannot send this: {receipt.reason}")
 
     async def _answer(self, asked: Asked, text: str) -> None:

@@ -112,7 +112,8 @@ def _figures(tokens: int, window: int | None, spent: Usage) -> str:
         if spent.cost_usd is None
         else f"{'~' * spent.estimated}${spent.cost_usd:.2f}"
     )
-    return f"context {context} · {cached} · {cost}"
+    # A team's own session makes no requests.
+    return " · ".join([f"context {context}"] * bool(tokens) + [cached, cost])
 
 
 def _count(tokens: int) -> str:
