@@ -50,13 +50,23 @@ def test_adding_and_removing_keep_the_rest_of_the_file(project):
     assert path.read_text().strip() == rest.strip()
 
 
+def test_a_server_s_tables_may_be_scattered_and_in_capitals(project):
+    path = project / "config.toml"
+    rest = "# About rules.\n[permissions]\ndeny = []\n"
+    path.write_text(f'[MCP.a]\ncommand = "x"\n{rest}[MCP.a.env]\nA = "1"\n')
+    add_server(path, "b", {"url": "u"})
+    assert remove_server(path, "a")
+    assert path.read_text().split() == f'{rest}[MCP.b]\nurl = "u"\n'.split()
+
+
 def test_a_file_that_cannot_be_edited_safely_is_left_alone(project):
     path = project / "config.toml"
     path.write_text(text := 'mcp = { a = { command = "x" }, c = { url = "u" } }\n')
-    for edit in (lambda: remove_server(path, "a"), lambda: add_server(path, "b", {"url": "u"})):
-        with pytest.raises(UsageError, match="cannot safely"):
-            edit()
+    with pytest.raises(UsageError, match="cannot safely"):
+        add_server(path, "b", {"url": "u"})
     assert path.read_text() == text
+    assert remove_server(path, "a")
+    assert tomllib.loads(path.read_text()) == {"mcp": {"c": {"url": "u"}}}
 
 
 @pytest.mark.slow

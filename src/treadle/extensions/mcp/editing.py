@@ -1,25 +1,27 @@
 """Adds and removes `[mcp.NAME]` tables, and leaves the rest of a config file as it was written."""
 
-import json
 import re
 import tempfile
 import tomllib
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
+
+import tomlkit
 
 from treadle.core.errors import UsageError
 from treadle.settings.reading import read_text, read_toml
 
-_HEADER = re.compile(r"^(?=[ \t]*\[.*\][ \t]*(?:#.*)?$)", re.MULTILINE)
-_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+_CLOSING_COMMENTS = re.compile(r"(?:^[ \t]*#.*\n)+\s*\Z", re.MULTILINE)
 
 
 def add_server(path: Path, name: str, table: dict[str, Any]) -> None:
     text, data = (read_text(path), read_toml(path)) if path.exists() else ("", {})
+    key = _spelling(data)
     if name in (servers := _servers(data)):
         raise UsageError(f"{path} already has a server named {name!r}", "Remove it first.")
-    lines = [f"[mcp.{_key(name)}]", *(f"{key} = {_toml(value)}" for key, value in table.items())]
-    text = "\n".join([text.rstrip(), "", *lines, ""]).lstrip("\n")
+    # At the end, where it cannot come between a comment and the table that the comment is about.
+    text = f"{text.rstrip()}\n\n{tomlkit.dumps({key: {name: table}})}".lstrip("\n")
     _save(path, text, servers | {name: table}, data)
 
 
@@ -29,18 +31,21 @@ def remove_server(path: Path, name: str) -> bool:
     if name not in (servers := _servers(data)):
         return False
     del servers[name]
-    kept = [
-        _comments_at_end(section) if name in _servers(_parsed(section.split("\n")[0])) else section
-        for section in _HEADER.split(read_text(path))
-    ]
-    _save(path, "".join(kept), servers, data)
+    document: Any = tomlkit.parse(text := read_text(path))
+    del document[_spelling(document)][name]
+    _save(path, _with_comments(text, tomlkit.dumps(document)), servers, data)
     return True
 
 
-def _comments_at_end(section: str) -> str:
-    """They introduce the next table."""
-    found = re.search(r"(?:^[ \t]*#.*\n)+\s*\Z", section, re.MULTILINE)
-    return found[0] if found else ""
+def _with_comments(before: str, after: str) -> str:
+    """tomlkit takes a table's closing comments away with it, though they introduce the next."""
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    kept = []
+    for change, begin, end, first, last in SequenceMatcher(None, old, new).get_opcodes():
+        kept += new[first:last]
+        if change == "delete":
+            kept += _CLOSING_COMMENTS.findall("".join(old[begin:end]))
+    return "".join(kept)
 
 
 def _save(path: Path, text: str, servers: dict[str, Any], others: dict[str, Any]) -> None:
@@ -60,9 +65,13 @@ def _save(path: Path, text: str, servers: dict[str, Any], others: dict[str, Any]
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
+def _spelling(data: dict[str, Any]) -> str:
+    return next((key for key in data if key.lower() == "mcp"), "mcp")
+
+
 def _servers(data: dict[str, Any]) -> dict[str, Any]:
     """Takes the servers out of `data`."""
-    servers: object = next((data.pop(key) for key in data if key.lower() == "mcp"), {})
+    servers: object = data.pop(_spelling(data), {})
     return servers if isinstance(servers, dict) else {}
 
 
@@ -71,13 +80,3 @@ def _parsed(text: str) -> dict[str, Any]:
         return tomllib.loads(text.encode(errors="replace").decode())
     except tomllib.TOMLDecodeError:
         return {}
-
-
-def _key(key: str) -> str:
-    return key if _BARE_KEY.fullmatch(key) else _toml(key)
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_key(k)} = {_toml(v)}" for k, v in value.items()) + " }"
-    return json.dumps(value, ensure_ascii=False)
