@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,6 +11,7 @@ LINES = st.lists(st.sampled_from(["a\n", "b\n", "\n", "-- x\n", "++ y\n", "@@ -1
 
 
 @given(LINES.map("".join), LINES.map("".join))
+@pytest.mark.slow
 def test_each_hunk_is_a_piece_of_the_old_file_and_of_the_new(old, new):
     hunks = diffs(unified("f", old.encode(), new.encode()), Path("/p"))
     assert all(h.path == "/p/f" and h.old_text in old and h.new_text in new for h in hunks)

@@ -110,6 +110,16 @@ async def test_a_turn_shows_thoughts_calls_diffs_and_the_plan(editor, model, pro
     assert [(e.content, e.status) for e in editor.of("plan")[0].entries] == [("edit", "completed")]
 
 
+@pytest.mark.parametrize(
+    ("options", "mode"), [({}, "full"), ({"plan": True}, "read-only"), ({"model": None}, "full")]
+)
+async def test_a_new_session_names_the_mode_of_its_first_run(connect, project, options, mode):
+    async with connect(**options) as editor:
+        await editor.agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
+        opened = await editor.agent.new_session(cwd=str(project), mcp_servers=[])
+        assert opened.modes.current_mode_id == mode
+
+
 async def test_a_mode_makes_approvals_permission_requests(editor, model, project):
     model.script(call("write", path="a", content="x\n"), bash("touch b"), say("done"))
     await editor.agent.set_session_mode(session_id=editor.session, mode_id="ask")
@@ -174,6 +184,7 @@ async def test_load_replays_and_carries_an_interrupted_run_on(connect, model, pr
     assert (project / "effects").read_text() == "once\n"
 
 
+@pytest.mark.slow
 async def test_an_unknown_outcome_is_asked_about_on_load(connect, model, project):
     @treadle.tool
     async def deploy() -> str:

@@ -14,7 +14,6 @@ from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, Settled, TreadleError, UsageError
 from treadle.runtime.questions import ALLOW
 from treadle.runtime.signal import Signal
-from treadle.settings import options
 from treadle.store import log, questions
 
 NOT_OFFERED = ("new", "resume", "quit")
@@ -40,13 +39,13 @@ class Seat:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def mode(self) -> str:
-        row = await self.desk.stored()
-        last = options.carried_over(row.settings) if row else options.Options()
-        if row and not row.finished:
-            return row.settings.grant.mode
-        config = self._runtime.place(self.desk.cwd).config
-        coming = options.merged(config.options, last, self.desk.options)
-        return "read-only" if coming.get("plan") else coming.get("mode") or "auto"
+        try:
+            settings = await self.desk.next_settings()
+        except UsageError:
+            # What is wrong, such as a missing model, is reported when a prompt is sent.
+            return self.desk.options.get("mode") or "auto"
+        # A plan reaches the grant only once its run has begun.
+        return "read-only" if settings.options.get("plan") else settings.grant.mode
 
     async def replay(self) -> None:
         while page := await self._runtime.db.read(log.read, self.id, self._seen):

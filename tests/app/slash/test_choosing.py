@@ -12,6 +12,7 @@ from treadle.store import mailbox, sessions
 from treadle.testing import bash, call, say
 
 
+@pytest.mark.slow
 async def test_a_run_in_another_runner_takes_a_new_model_and_keeps_it(user, other, model, gate):
     model.script(bash(gate.command), say("done"), say("again"))
     await user.type("go")
@@ -62,6 +63,7 @@ async def test_a_choice_that_cannot_work_changes_nothing(user, model):
         ("google", "priority", "serviceTier", "priority"),
     ],
 )
+@pytest.mark.slow
 async def test_the_tier_is_sent_as_each_api_names_it(user, model, provider, tier, field, value):
     model.respond(lambda request: say("ok"))
     await user.type(f"/model {provider}/scripted {model.url}")
@@ -85,6 +87,7 @@ async def test_a_parked_run_is_tightened_and_an_approval_no_longer_helps(user, m
     assert not (project / "a").exists() and len(model.requests) == 2
 
 
+@pytest.mark.slow
 async def test_a_change_that_a_dead_runner_left_unread_is_not_lost(user, model, gate, project):
     model.script(bash(gate.command), call("write", path="a", content="x"), say("done"))
     await user.type("go")
@@ -148,6 +151,7 @@ async def test_a_change_that_races_the_ending_is_never_left_in_the_mailbox(user,
         assert not await user.desk.runtime.db.read(mailbox.pending, row.id)
 
 
+@pytest.mark.slow
 async def test_a_child_that_starts_just_after_a_tightening_is_bound_too(user, model, gate):
     model.script(bash(gate.command), when="parent")
     model.respond(lambda request: say("ok"), when="child's")

@@ -68,6 +68,7 @@ async def test_a_side_answer_is_text_and_stays_off_the_record(user, model):
     assert (await user.desk.row()).seq == row.seq
 
 
+@pytest.mark.slow
 async def test_diff_undo_and_rewind(user, model, project):
     subprocess.run(["git", "init", "-q"], cwd=project, check=True)
     for name in "ab":
@@ -104,6 +105,7 @@ async def test_fork_name_tree_and_stats(user, model):
     ]
 
 
+@pytest.mark.slow
 async def test_export_and_share_ask_first(user, model, project, tmp_path):
     (gh := tmp_path / "gh").write_text(f"#!/bin/sh\ncat > {tmp_path}/gist; echo the-address\n")
     gh.chmod(0o755)
@@ -123,6 +125,7 @@ async def test_export_and_share_ask_first(user, model, project, tmp_path):
     assert "the answer" in (project / "notes.md").read_text() == (tmp_path / "gist").read_text()
 
 
+@pytest.mark.slow
 async def test_jobs_and_compact_during_a_run(user, model, gate):
     model.script(bash(gate.command, background=True))
     model.respond(lambda request: say("waiting"))

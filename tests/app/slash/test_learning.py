@@ -49,6 +49,7 @@ async def test_a_lesson_joins_the_file_in_use_in_its_own_style(user, proposes, p
     assert "already" in (await user.type("/learn")).text
 
 
+@pytest.mark.slow
 async def test_an_edit_made_meanwhile_or_since_is_never_overwritten(user, proposes, project):
     file = project / "AGENTS.md"
     proposes(text="lesson")
@@ -81,6 +82,7 @@ async def test_the_fork_cannot_write_or_choose_a_path(user, model, proposes, pro
     assert not user.asked
 
 
+@pytest.mark.slow
 async def test_a_drafted_skill_loads_and_takes_later_lessons(user, proposes, project, home):
     proposes(text="1. Tag it.", description='Use when: "releasing"\n---')
     await user.type("/create-skill Release how we ship")

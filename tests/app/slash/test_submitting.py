@@ -74,6 +74,7 @@ async def test_text_steers_an_unfinished_run_with_templates_expanded(user, model
     assert ("also", "Also do $1") in await slash.completions(user.desk)
 
 
+@pytest.mark.slow
 async def test_text_for_an_interrupted_run_resumes_it(user, model, gate):
     model.script(bash(gate.command), say("done"))
     await user.type("go")
@@ -98,6 +99,7 @@ async def test_a_users_command_joins_the_conversation_and_asks_no_model(user, mo
     assert seen.index("before") < seen.index("first") < seen.index("between")
 
 
+@pytest.mark.slow
 async def test_a_users_command_during_a_run_waits_for_a_safe_point(user, model, gate):
     model.script(bash(gate.command), say("done"))
     await user.type("go")
@@ -108,6 +110,7 @@ async def test_a_users_command_during_a_run_waits_for_a_safe_point(user, model, 
     assert len(model.requests) == 2 and "aside" in model.requests[1].last
 
 
+@pytest.mark.slow
 async def test_a_users_command_is_bounded_and_stops_when_cancelled(user, project):
     assert len((await user.type("!seq 300000")).text) < 60_000
     shown = []
@@ -128,6 +131,7 @@ def _leaves(markdown):
 
 @settings(max_examples=150)
 @given(MARKUP)
+@pytest.mark.slow
 def test_outside_text_stays_text_in_markdown(words):
     line = visible(" ".join(words.split()))
     for wrapped in (md.text(words), md.table([""], [[words]]), md.listed("", [words])):

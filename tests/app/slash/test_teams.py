@@ -1,6 +1,9 @@
+import pytest
+
 from tests.teams.scene import Team, make_repository, step
 
 
+@pytest.mark.slow
 async def test_team_starts_a_task_and_then_shows_it(user, model, project):
     make_repository(project)
     Team(model).steps = [step("a", review=False)]

@@ -156,6 +156,7 @@ async def test_a_request_that_cannot_be_made_out_is_asked_about(other, run):
     assert '{"script":"x"}' in question.text
 
 
+@pytest.mark.slow
 async def test_a_parked_approval_holds_once_after_resume(other, run, runner, project):
     other.script([ASKS], [ASKS, ASKS], [DONE])
     assert (await run(mode="ask", **OTHER)).status == "waiting"
@@ -190,6 +191,7 @@ async def test_a_steer_waits_for_its_next_turn(other, start, project):
     assert other.prompts == ["one", "two"]
 
 
+@pytest.mark.slow
 async def test_its_death_in_a_turn_is_an_unknown_outcome(other, run, runner):
     other.script([EFFECT | {"unfinished": True}, {"exit": "out of memory"}], [DONE])
     (question,) = (await run("one", **OTHER)).questions
