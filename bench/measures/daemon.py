@@ -15,7 +15,7 @@ from bench.install import BenchError
 from bench.place import Command, fresh_place
 from bench.table import Row
 from treadle.app.daemon import address_of, token_of
-from treadle.app.runner import open_runtime
+from treadle.app.wiring import open_runtime
 from treadle.core import events as ev
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say

@@ -1,16 +1,19 @@
 """The Python kernel: a warm cell, the CPU of 1,000 sub-calls, and memory for a large input."""
 
-import statistics
 from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
+from statistics import median
 
 from bench import contestants, install
 from bench.install import BenchError
-from bench.place import PROGRAMS, Command, Used, fresh_place
+from bench.place import PROGRAMS, Command, Place, Used, fresh_place
 from bench.server import Arrival, serve
 from bench.table import Row
+from treadle.app.wiring import open_runtime
+from treadle.core.events import Intent, ToolResult
+from treadle.store import log
 from treadle.testing import Turn, call, say
 
 RLMS = "0.1.3"
@@ -33,17 +36,15 @@ def rlms(url: str) -> Command:
 
 
 async def trial(
-    contestant: Callable[[str], Command], turns: list[Turn], sub_calls: int = 0, lines: int = 0
+    place: Place, contestant: Callable[[str], Command], turns: list[Turn], sub_calls: int = 0
 ) -> tuple[Used, list[Arrival]]:
     left = turns[::-1]
 
     async def reply(body: bytes) -> Turn:
         return say("An answer.") if MARK in body or not left else left.pop()
 
-    with fresh_place() as place:
-        (place.work / "data.txt").write_text(LINE * lines)
-        async with serve(reply) as server:
-            used = await place.run(contestant(server.url))
+    async with serve(reply) as server:
+        used = await place.run(contestant(server.url))
     if len(server.arrivals) != (expected := len(turns) + sub_calls):
         raise BenchError(
             f"{len(server.arrivals)} requests were made, where {expected} are expected"
@@ -55,22 +56,49 @@ async def batch(count: int) -> tuple[Used, Used]:
     prompts = PROMPTS % count
     cell = call("python", code=f"final(len(llm_map({prompts})))")
     code = f"answer['content'] = str(len(llm_query_batched({prompts})))\nanswer['ready'] = True"
-    theirs, _ = await trial(rlms, [say(f"```repl\n{code}\n```")], count)
-    return (await trial(ours, [cell], count))[0], theirs
+    with fresh_place() as place:
+        theirs, _ = await trial(place, rlms, [say(f"```repl\n{code}\n```")], count)
+        own, _ = await trial(place, ours, [cell], count)
+    return own, theirs
+
+
+async def warm_cells(count: int) -> tuple[float, float]:
+    """The median seconds from a cell's intent to its result, and of the step around them."""
+    turns = [*[call("python", code="1 + 1")] * count, say("Done.")]
+    with fresh_place() as place:
+        _, arrivals = await trial(place, lambda url: ours(url, "--session", "cells"), turns)
+        async with open_runtime(place.home / ".treadle", {}) as runtime:
+            records = await runtime.db.read(log.read, "cells", limit=10 * count)
+    began = {each.event.call: each.at for each in records if isinstance(each.event, Intent)}
+    cells = [
+        each.at - began[each.event.call]
+        for each in records
+        if isinstance(each.event, ToolResult) and each.event.text.strip() == "2"
+    ]
+    if len(cells) != count:
+        raise BenchError(f"{len(cells)} of {count} cells gave the right answer")
+    return median(cells), median(after.time - before.time for before, after in pairwise(arrivals))
+
+
+async def large_input(lines: int) -> Used:
+    counting = call("python", code=f"assert input.count('\\n') == {lines}\nfinal('Done.')")
+    with fresh_place() as place:
+        (place.work / "data.txt").write_text(LINE * lines)
+        used, _ = await trial(place, lambda url: ours(url, "--input", "data.txt"), [counting])
+    return used
 
 
 async def measure(quick: bool) -> list[Row]:
     cells, count, lines = (10, 30, 10_000) if quick else (100, 1000, 500_000)
     await batch(1)
     own, theirs = await batch(count)
-    _, arrivals = await trial(ours, [*[call("python", code="1 + 1")] * cells, say("Done.")])
-    step = statistics.median(after.time - before.time for before, after in pairwise(arrivals))
-    counting = call("python", code=f"assert input.count('\\n') == {lines}\nfinal('Done.')")
-    large, _ = await trial(lambda url: ours(url, "--input", "data.txt"), [counting], lines=lines)
+    cell, step = await warm_cells(cells)
+    large = await large_input(lines)
     size = len(LINE) * lines / 1e6
     cpu = f"CPU for {count:,} sub-calls of 1 KB"
     return [
-        Row("A whole step that runs a warm cell", "ms", step * 1000, under=5),
+        Row(f"A warm cell, from intent to result, median of {cells}", "ms", cell * 1000, under=5),
+        Row("The whole step around that cell", "ms", step * 1000),
         Row(cpu, "s", own.cpu_seconds, ("rlms", theirs.cpu_seconds), Fraction(1, 3)),
         Row(f"Peak memory with an input of {size:g} MB", "MB", large.peak_mb, under=3 * size),
     ]

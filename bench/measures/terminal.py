@@ -23,7 +23,7 @@ from bench.contestants import CONTEXT_WINDOW, pi, treadle_run
 from bench.install import BenchError
 from bench.place import Command, Place, fresh_place
 from bench.table import Row
-from treadle.app.runner import open_runtime
+from treadle.app.wiring import open_runtime
 from treadle.core import events as ev
 from treadle.core.content import Text, ToolCall
 from treadle.core.grant import RunSettings

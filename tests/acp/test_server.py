@@ -15,7 +15,7 @@ from acp._transport import memory_transport_pair
 import treadle
 from treadle.acp.drawing import words
 from treadle.acp.server import Server
-from treadle.app.runner import open_runtime
+from treadle.app.wiring import open_runtime
 from treadle.settings.plugins import GROUP
 from treadle.testing import bash, call, say, think
 

@@ -12,7 +12,8 @@ import pytest
 from tests.harness import Process, until
 from tests.servers import CACHE, free_port
 from treadle.app import starting
-from treadle.app.runner import open_runtime
+from treadle.app.supplies import Supplies
+from treadle.app.wiring import open_runtime
 
 TREADLE = [sys.executable, "-m", "treadle"]
 
@@ -99,7 +100,7 @@ class Fleet:
 
     async def submit(self, runtime, model, id, prompt="go", **options):
         usual = {"model": model.name, "base_url": model.url, "mode": "full", "fleet": True}
-        supplies = starting.Supplies()
+        supplies = Supplies()
         driver = await starting.start(runtime, prompt, id, self.project, usual | options, supplies)
         await driver.left()
 

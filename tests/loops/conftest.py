@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from treadle.app import loops
-from treadle.app.runner import open_runtime
+from treadle.app.wiring import open_runtime
 from treadle.loops.definition import Loop
 from treadle.loops.schedule import Every
 

@@ -6,11 +6,13 @@ import time
 
 import pytest
 
+from tests.app.support import eventually
 from tests.loops.conftest import firing, outcomes_become
-from treadle.app import inbox, loops
+from treadle.app import inbox, loops, slash
 from treadle.app.loops_keeping import retry_at_caps
-from treadle.app.runner import open_runtime
+from treadle.app.wiring import open_runtime
 from treadle.loops.definition import Mcp, Watch, Webhook
+from treadle.loops.schedule import At, parse_time
 from treadle.store import loops as rows
 from treadle.testing import call, say
 
@@ -85,6 +87,42 @@ async def test_each_item_is_announced_once(runtime, model, add, fire, configure,
     (item,) = await inbox.items(runtime)
     await runtime.keepers.job(f"notify-{item.id}").wait()
     assert [json.loads(line)["key"] for line in (home / "told").read_text().splitlines()] == ["k"]
+
+
+async def test_failed_notifications_raise_one_alert(runtime, model, add, fire, configure):
+    configure('notify.command = "echo no route; exit 1"')
+    await add()
+    model.script(call("report", key="k", text="t"), say("done"))
+    await fire()
+    assert [await inbox.announce(runtime) for _ in range(3)] == [True, True, False]
+    (alert,) = [item for item in await inbox.items(runtime) if item.kind == "alert"]
+    assert "not delivered: exit status 1 no route" in alert.text
+
+
+async def test_the_scheduler_fires_a_single_time_once_and_announces(
+    runtime, model, add, configure, home
+):
+    configure('notify.command = "cat >> told"')
+    at = parse_time("2h", None, time.time())
+    await add(trigger=At(at))
+    model.script(call("report", key="k", text="t"), say("done"))
+    async with firing(runtime, lambda: at + 1):
+        await outcomes_become(runtime, "completed")
+        await eventually((home / "told").exists)
+    assert (await loops.standing(runtime, "watch")).status == "done"
+
+
+async def test_a_finding_is_claimed_from_the_terminal_ui(runtime, model, add, fire, project):
+    await add()
+    model.script(call("report", key="k", text="the tap drips"), say("done"))
+    await fire()
+    (item,) = await inbox.items(runtime)
+    model.script(say("mended"))
+    desk = slash.Desk(runtime, project)
+    await slash.submit(desk, f"/inbox claim {item.id}")
+    await eventually(lambda: "the tap drips" in model.requests[-1].messages[-1].text)
+    assert (await desk.row()).title == "the tap drips"
+    assert await inbox.items(runtime) == []
 
 
 async def test_a_new_day_retries_a_run_at_a_cap(runtime, run, configure):

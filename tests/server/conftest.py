@@ -10,7 +10,7 @@ import pytest
 
 from tests.harness import PATIENCE
 from treadle.app.daemon import token_of
-from treadle.app.runner import open_runtime
+from treadle.app.wiring import open_runtime
 from treadle.server.serving import serving
 
 

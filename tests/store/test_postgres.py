@@ -11,7 +11,7 @@ import pytest
 
 import treadle
 from tests.servers import PASSWORD
-from treadle.app.runner import open_runtime
+from treadle.app.wiring import open_runtime
 from treadle.core.events import Noted
 from treadle.store import log, sessions
 from treadle.store.database import URL_VARIABLE

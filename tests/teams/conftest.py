@@ -2,8 +2,8 @@ import pytest
 
 from tests.teams.scene import Team, make_repository
 from treadle.app import teams
-from treadle.app.runner import run_of
-from treadle.app.starting import Supplies
+from treadle.app.handles import run_of
+from treadle.app.supplies import Supplies
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from textual import events
 
 from tests.harness import PATIENCE
 from treadle.app import slash
-from treadle.app.runner import open_runtime
-from treadle.app.starting import Supplies
+from treadle.app.supplies import Supplies
+from treadle.app.wiring import open_runtime
 from treadle.tui.app import Terminal
 
 

@@ -9,7 +9,7 @@ import acp
 from acp import schema
 
 from treadle.acp import asking, drawing
-from treadle.app import slash, starting, steering
+from treadle.app import resuming, slash, steering
 from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, Settled, TreadleError, UsageError
 from treadle.runtime.questions import ALLOW
@@ -125,7 +125,7 @@ class Seat:
     async def _carry_on(self) -> None:
         if (row := await self.desk.stored()) and not row.finished:
             with suppress(SessionBusy):
-                await starting.resume(self._runtime, row, {}, self.desk.supplies)
+                await resuming.resume(self._runtime, row, {}, self.desk.supplies)
             await self._review_questions()
 
     async def _pass_on(self, record: ev.Record) -> None:

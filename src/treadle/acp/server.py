@@ -15,7 +15,9 @@ from acp.stdio import stdio_streams
 
 from treadle.acp import prompts
 from treadle.acp.seat import Seat
-from treadle.app import slash, starting
+from treadle.app import slash
+from treadle.app.arguments import new_id, working_directory
+from treadle.app.supplies import Supplies
 from treadle.core.errors import TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.settings.options import Options
@@ -58,7 +60,7 @@ class Server:
         self, cwd: str, mcp_servers: Sequence[object] | None = None, **_: Any
     ) -> schema.NewSessionResponse:
         with _as_protocol_errors():
-            seat = await self._seat(starting.new_id(), cwd, mcp_servers)
+            seat = await self._seat(new_id(), cwd, mcp_servers)
             modes = await _modes(seat)
         seat.open()
         return schema.NewSessionResponse(session_id=seat.id, modes=modes)
@@ -78,7 +80,7 @@ class Server:
 
     async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
         with _as_protocol_errors():
-            directory = str(starting.working_directory(cwd)) if cwd else None
+            directory = str(working_directory(cwd)) if cwd else None
             rows = await self._runtime.db.read(sessions.roots, directory, MAX_LISTED)
         listed = [
             schema.SessionInfo(
@@ -114,8 +116,8 @@ class Server:
             await seat.close()
 
     async def _seat(self, id: str, cwd: str, servers: Sequence[object] | None) -> Seat:
-        directory = starting.working_directory(cwd)
-        supplies = starting.Supplies(attended=True, mcp=prompts.servers(servers))
+        directory = working_directory(cwd)
+        supplies = Supplies(attended=True, mcp=prompts.servers(servers))
         if earlier := self._seats.get(id):
             await earlier.close()
         desk = slash.Desk(self._runtime, directory, id, self._options.copy(), supplies)

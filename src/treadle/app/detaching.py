@@ -12,8 +12,8 @@ from typing import Any
 
 import msgspec
 
+from treadle.app.arguments import text_fault, working_directory
 from treadle.app.daemon import LOG_FILE, Address, address_of, token_of
-from treadle.app.starting import text_fault, working_directory
 from treadle.core.errors import SessionBusy, TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt

@@ -9,10 +9,11 @@ from typing import Any, Literal
 
 from msgspec.structs import asdict, replace
 
-from treadle.app import starting
+from treadle.app.arguments import new_id, working_directory
 from treadle.app.loops_firing import see_to_run
 from treadle.app.loops_keeping import keep_firing as keep_firing
-from treadle.app.starting import Supplies
+from treadle.app.resolving import settings_for
+from treadle.app.supplies import Supplies
 from treadle.core.content import Value
 from treadle.core.errors import SessionBusy, StoreError, UsageError
 from treadle.core.grant import Limits
@@ -129,13 +130,13 @@ async def validated(runtime: Runtime, loop: Loop, supplies: Supplies | None = No
     before = await runtime.db.read(sessions.find, loop.session) if loop.session else None
     if before and before.parent:
         raise UsageError(f"{before.id} is a child session", f"Name its root, {before.root}.")
-    cwd = starting.working_directory(before.settings.project if before else loop.cwd)
+    cwd = working_directory(before.settings.project if before else loop.cwd)
     place = runtime.place(cwd, supplies.env if supplies else None)
     options = opt.given(loop.options, f"the loop {loop.name}")
     if not before:
         # The daemon's environment is not this one.
         options = opt.merged(opt.from_environment(place.env), options)
-    settings = await starting.settings_for(runtime.home, place, cwd, options, before)
+    settings = await settings_for(runtime.home, place, cwd, options, before)
     if loop.daily_cost:
         grant = replace(settings.grant, limits=Limits(cost_usd=loop.daily_cost))
         await budget.check_model(place, replace(settings, grant=grant))
@@ -238,7 +239,7 @@ async def run_now(runtime: Runtime, name: str, supplies: Supplies | None = None)
                 return begun
             if begun.outcome != "queued":
                 raise _busy(begun)
-        firing = arrivals.new_firing(row.name, "manual", starting.new_id(), now)
+        firing = arrivals.new_firing(row.name, "manual", new_id(), now)
         firings.add(tx, firing := replace(firing, outcome="checking", holder=holder, home=home))
         return firing
 

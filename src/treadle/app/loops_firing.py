@@ -1,15 +1,15 @@
 """Sees one firing from its record to its run. Any runner can go on from where another died."""
 
 import time
-from functools import partial
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from treadle.app import starting, teams
-from treadle.app.starting import Occasion, Supplies
+from treadle.app.arguments import working_directory
 from treadle.app.steering import HOLDER_SECONDS
+from treadle.app.supplies import Supplies
 from treadle.core.errors import SessionBusy, Settled, TreadleError
 from treadle.core.events import Message
 from treadle.core.grant import RunSettings
@@ -42,7 +42,7 @@ async def _advance(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driv
     await _give_way(runtime, loop)
     checked = commands.Ran("yes", "")
     if loop.when:
-        cwd = starting.working_directory(loop.cwd)
+        cwd = working_directory(loop.cwd)
         payload = {"loop": loop.name, "firing": firing.id, "cause": firing.cause}
         order = commands.Order(
             loop.when, loop.command_seconds, cwd, payload | {"data": firing.data}
@@ -87,13 +87,14 @@ async def _start(
             raise SessionBusy(f"session {id} is in use")
         firings.update(tx, firing.id, outcome="running", session=id, data="")
 
-    title = f"{loop.name}: {loop.prompt}"
-    amend = partial(_settings, loop=loop, firing=firing)
-    occasion = Occasion(firings.KIND, title, amend, record, loop.start)
     options = opt.given(loop.options, f"the loop {loop.name}")
     cwd = None if loop.session else Path(loop.cwd)
-    start = teams.start if loop.team else starting.start
-    return await start(runtime, Message(text), id, cwd, options, supplies, occasion=occasion)
+    run = await starting.draft(runtime, Message(text), id, cwd, options, supplies)
+    title, settings = f"{loop.name}: {loop.prompt}", _settings(run.settings, loop, firing)
+    run = run._replace(kind=firings.KIND, title=title, settings=settings, base=loop.start)
+    if loop.team:
+        run = await teams.as_task(runtime, run)
+    return await starting.begin(runtime, run, also=record)
 
 
 def _settings(usual: RunSettings, loop: Loop, firing: Firing) -> RunSettings:

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from treadle.app import inbox
+from treadle.app.arguments import working_directory
 from treadle.app.loops_firing import see_to_run
-from treadle.app.starting import Supplies, working_directory
+from treadle.app.supplies import Supplies
 from treadle.core.errors import StoreError, TreadleError
 from treadle.loops import arrivals, listening
 from treadle.loops.definition import Loop, Watch, loop_in
@@ -46,10 +47,11 @@ class Scheduler:
         self._edits: dict[str, float] = {}
         self._listeners: dict[Hashable, asyncio.Task[None]] = {}
         self._day = ""
+        self._announcer: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
         self._tasks.create_task(self._relay())
-        duties = (self._fire, self._listen, self._begin_day, partial(inbox.announce, self._runtime))
+        duties = (self._fire, self._listen, self._begin_day, self._announce)
         while True:
             self._changed.clear()
             wake = None
@@ -134,6 +136,16 @@ class Scheduler:
         for name in names:
             firing = arrivals.new_firing(name, "listening", repr(now), now)
             await self._db.write(arrivals.record_failure, firing, reason)
+
+    async def _announce(self) -> None:
+        """In a task of its own, so that a slow delivery holds up no loop."""
+
+        async def announce() -> None:
+            if await inbox.announce(self._runtime):
+                self._changed.set()
+
+        if self._announcer is None or self._announcer.done():
+            self._announcer = self._tasks.create_task(_logged(announce()))
 
     async def _begin_day(self) -> None:
         if (today := spend.today()) != self._day:

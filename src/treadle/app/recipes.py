@@ -5,10 +5,10 @@ import hashlib
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from treadle.app import loops
-from treadle.app.starting import Supplies, working_directory
+from treadle.app.arguments import working_directory
+from treadle.app.supplies import Supplies
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.loops import definition, schedule

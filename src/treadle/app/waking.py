@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from treadle.app import starting
-from treadle.app.starting import Supplies
+from treadle.app import resuming, starting
 from treadle.app.submitting import Env
+from treadle.app.supplies import Supplies
 from treadle.core import events as ev
 from treadle.core.errors import NotFound, SessionBusy, StoreError, TreadleError, UsageError
 from treadle.core.mail import Say
@@ -61,7 +61,7 @@ class Waker:
         row = await self._runtime.db.read(sessions.find, session)
         env = self._environments.get(row.id) if env is None else env
         supplies = Supplies(env=env, detached=True)
-        if driver := await starting.resume(self._runtime, row, limits, supplies):
+        if driver := await resuming.resume(self._runtime, row, limits, supplies):
             self._adopt(driver, env)
 
     async def keep_waking(self) -> None:
@@ -137,7 +137,7 @@ class Waker:
         if not (row := await runtime.db.read(wanting, id)):
             return None
         supplies = Supplies(env=self._environments.get(id))
-        place = await starting.place_to_resume(runtime, row, {}, supplies)
+        place = await resuming.place_to_resume(runtime, row, {}, supplies)
         return await take_up(runtime, row, place)
 
     async def _see_out(self, driver: Driver) -> bool:
@@ -178,7 +178,7 @@ async def take_up(
         lease = sessions.acquire(tx, row.id, holder)
         sessions.set_obstacle(tx, row.id, None)
         if now.finished:
-            starting.go_on(tx, lease, {})
+            resuming.go_on(tx, lease, {})
         if also:
             also(tx, lease, now)
         return lease

@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from treadle.cli.common import options_from, run_flags, with_runtime
+from treadle.cli.common import with_runtime
+from treadle.cli.options import options_from, run_flags
 from treadle.runtime.runtime import Runtime
 
 

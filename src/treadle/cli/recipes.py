@@ -8,15 +8,9 @@ import click
 
 from treadle.app import recipes
 from treadle.cli.asking import at_terminal
-from treadle.cli.common import (
-    json_flag,
-    options_from,
-    print_json,
-    print_table,
-    run_flags,
-    with_runtime,
-)
+from treadle.cli.common import json_flag, print_json, print_table, with_runtime
 from treadle.cli.loops import confirm
+from treadle.cli.options import options_from, run_flags
 from treadle.core.errors import UsageError
 from treadle.core.text import visible
 from treadle.loops.recipes import catalog, installing

@@ -7,10 +7,11 @@ from typing import Any
 import click
 
 from treadle.app import slash
-from treadle.app.starting import Supplies, checked_id, working_directory
+from treadle.app.arguments import checked_id, working_directory
+from treadle.app.supplies import Supplies
 from treadle.cli.asking import at_terminal
-from treadle.cli.common import options_from, run_flags, with_runtime
-from treadle.cli.running import chosen_session, session_flags
+from treadle.cli.common import with_runtime
+from treadle.cli.options import chosen_session, options_from, run_flags, session_flags
 from treadle.core.errors import UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.settings.options import Options

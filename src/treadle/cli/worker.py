@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import click
 
-from treadle.app.runner import open_runtime
+from treadle.app.wiring import open_runtime
 from treadle.core.errors import UsageError
 from treadle.runtime.moving import DEFAULT_QUEUE, checked_queue
 from treadle.settings.options import seconds_in

@@ -8,15 +8,15 @@ from typing import Any
 
 from aiohttp import web
 
-from treadle.app.starting import MAX_TEXT_BYTES
+from treadle.app.arguments import MAX_TEXT_BYTES
 from treadle.core.errors import TreadleError
 from treadle.server import events, inbox, loops, monitoring, openapi, sessions
 from treadle.server.guards import check_addressing
 from treadle.server.routing import Backend, Call, Failure, Route, as_json, status_of
 from treadle.server.web import ROUTES as PAGES
 
-# Room for the longest prompt with its escapes, and an environment.
-MAX_BODY_BYTES = 2 * MAX_TEXT_BYTES
+# Room for the longest prompt, of which JSON may spell each byte in six, and an environment.
+MAX_BODY_BYTES = 7 * MAX_TEXT_BYTES
 HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]

@@ -5,7 +5,7 @@ import time
 from treadle.app import inbox, report
 from treadle.app.inbox import Item
 from treadle.app.report import Report
-from treadle.app.starting import Supplies
+from treadle.app.supplies import Supplies
 from treadle.server.routing import Body, Call, Route
 from treadle.server.sessions import Answered, Flags, Identified, Text
 from treadle.settings import options as opt

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from treadle.app import loops
 from treadle.app.loops import Fired, Standing
-from treadle.app.starting import Supplies
+from treadle.app.supplies import Supplies
 from treadle.core.errors import UsageError
 from treadle.loops.definition import Loop, Webhook
 from treadle.server.routing import Call, Refused, Route

@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
-from treadle.app import slash, starting, steering
+from treadle.app import slash, steering
+from treadle.app.arguments import new_id
 from treadle.app.prompts import ImageSource, images_from
 from treadle.core.errors import TreadleError, UsageError
 from treadle.core.events import Question
@@ -84,7 +85,7 @@ class Seat:
 
     async def open(self, session: str | None) -> Watch:
         """With no session, it names the one that the first prompt will create."""
-        name = session or starting.new_id()
+        name = session or new_id()
         row = await self.runtime.db.read(sessions.called, name)
         watch = Watch(self.runtime, row.id if row else name, self.desk.supplies)
         await watch.open()

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import aclosing, suppress
 from typing import NamedTuple
 
-from treadle.app import starting, steering
-from treadle.app.starting import Supplies
+from treadle.app import resuming, steering
+from treadle.app.supplies import Supplies
 from treadle.core.content import Usage
 from treadle.core.errors import SessionBusy, TreadleError
 from treadle.core.mail import Say
@@ -104,7 +104,7 @@ class Watch:
     async def resume(self) -> None:
         self.fault = None
         with suppress(SessionBusy):
-            self._driver = await starting.resume(
+            self._driver = await resuming.resume(
                 self._runtime, self.standing.row, {}, self._supplies
             )
         self.look_again()

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from treadle.app import slash
-from treadle.app.runner import open_runtime
+from treadle.app.wiring import open_runtime
 from treadle.store import log
 
 

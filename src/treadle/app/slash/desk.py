@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from treadle.app.starting import Supplies, settings_for, working_directory
+from treadle.app.arguments import working_directory
+from treadle.app.resolving import settings_for
+from treadle.app.supplies import Supplies
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
-from treadle.app import starting, steering
+from treadle.app import resuming, starting, steering
 from treadle.app.prompts import ImageSource, expand, images_from
 from treadle.app.slash.desk import Desk, Outcome
 from treadle.app.slash.table import COMMANDS
@@ -65,18 +65,19 @@ async def say(
     row = await desk.stored()
     if row and not row.finished:
         return await _steer(desk, row, text, images, after, key)
-    occasion = None
-    if row and key:
-        if await desk.runtime.db.read(mailbox.state_of, row.id, steering.KEY_PREFIX + key):
-            return Outcome()
-        occasion = starting.Occasion(also=partial(steering.use_key, session=row.id, key=key))
+    runtime = desk.runtime
+    if row and key and await runtime.db.read(mailbox.state_of, row.id, steering.KEY_PREFIX + key):
+        return Outcome()
     if row and row.parent:
         raise UsageError(f"{row.id} is a child session that has ended", f"Go on in {row.root}.")
     cwd, options = None if row else desk.cwd, desk.next_options(row) | (once or Options())
-    preface = () if row else desk.preface
-    driver = await starting.start(
-        desk.runtime, text, desk.session, cwd, options, desk.supplies, images, preface, occasion
-    )
+    run = await starting.draft(runtime, text, desk.session, cwd, options, desk.supplies, images)
+    if row and key:
+        driver = await starting.begin(
+            runtime, run, partial(steering.use_key, session=row.id, key=key)
+        )
+    else:
+        driver = await starting.begin(runtime, run._replace(mail=() if row else desk.preface))
     desk.forget_plan()
     desk.go_to(driver.session.row)
     return Outcome()
@@ -99,7 +100,7 @@ async def _steer(
     row = await desk.row()
     if not row.parent and (row.finished or row.status == "interrupted"):
         with suppress(SessionBusy):
-            await starting.resume(desk.runtime, row, {}, desk.supplies)
+            await resuming.resume(desk.runtime, row, {}, desk.supplies)
     return Outcome(key=receipt.key)
 
 

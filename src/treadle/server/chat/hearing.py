@@ -10,7 +10,7 @@ import logging
 from contextlib import suppress
 
 from treadle.app import inbox, starting, steering, teamwork
-from treadle.app.starting import Occasion, Supplies
+from treadle.app.supplies import Supplies
 from treadle.core.errors import Settled, StoreError, TreadleError, UsageError
 from treadle.core.events import Message
 from treadle.core.mail import Say
@@ -112,9 +112,8 @@ class Hearing:
         # A session may change what is in its directory unasked, and nobody has chosen one.
         (cwd := self._runtime.home / MANAGER_FOLDER).mkdir(exist_ok=True)
         options, supplies = teamwork.manager_options(), Supplies(detached=True)
-        await starting.start(
-            self._runtime, first, session, cwd, options, supplies, occasion=Occasion(also=record)
-        )
+        run = await starting.draft(self._runtime, first, session, cwd, options, supplies)
+        await starting.begin(self._runtime, run, also=record)
 
     async def _question(self, id: str) -> inbox.Item:
         """Only a whole id will do: a beginning could name a question that has not been shown."""

@@ -8,8 +8,8 @@ import msgspec
 from aiohttp import web
 
 from treadle.app import doctor, teamwork
+from treadle.app.arguments import working_directory
 from treadle.app.records import statistics
-from treadle.app.starting import working_directory
 from treadle.server.routing import Call
 from treadle.server.web.access import cookie_of
 from treadle.server.web.rendering import page, respond

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from treadle.app import slash, starting, steering, teams, teamwork
-from treadle.app.starting import Supplies
+from treadle.app.supplies import Supplies
 from treadle.core.errors import Settled, UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.server.routing import Body, Call
