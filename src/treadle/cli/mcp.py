@@ -18,7 +18,8 @@ from treadle.extensions.mcp.server import Server
 from treadle.extensions.mcp.tools import tools_of
 from treadle.runtime.place import Place
 from treadle.runtime.runtime import Runtime
-from treadle.settings.config import FILE_NAME, PROJECT_FOLDER, project_root
+from treadle.settings.config import FILE_NAME
+from treadle.settings.project import PROJECT_FOLDER, project_root
 from treadle.settings.reading import suggestion
 
 NO_SERVERS = "Add one with `treadle mcp add`. A project's own need `treadle trust`."

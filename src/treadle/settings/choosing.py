@@ -1,7 +1,5 @@
 """Records the user's choice of model in the home's config, and leaves the rest as it was."""
 
-import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,6 +8,7 @@ import tomlkit
 from treadle.core.errors import UsageError
 from treadle.settings.config import FILE_NAME, read_layer
 from treadle.settings.reading import read_text
+from treadle.settings.writing import replace_file
 
 
 def save_choice(home: Path, model: str, provider: str, settings: Mapping[str, object]) -> None:
@@ -26,13 +25,7 @@ def save_choice(home: Path, model: str, provider: str, settings: Mapping[str, ob
         providers = document.setdefault("providers", tomlkit.table(is_super_table=True))
         providers.setdefault(provider, {}).update(settings)
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, FILE_NAME)
-            draft.write_text(tomlkit.dumps(document), "utf-8")
-            read_layer(draft)
-            if path.exists():
-                shutil.copymode(path, draft)
-            draft.replace(path)
+        replace_file(path, tomlkit.dumps(document).encode(), check=read_layer)
     except (OSError, UsageError):
         raise UsageError(
             f"cannot change {path}", f'Set model = "{model}" in it yourself.'

@@ -20,9 +20,7 @@ from treadle.settings.chat import ChatConfig
 from treadle.settings.hooks import Hook, Target
 from treadle.settings.mcp import McpServer, read_mcp_json
 from treadle.settings.options import Count, Options, from_environment, merged, seconds_in
-from treadle.settings.project import MCP_FILE
-from treadle.settings.project import PROJECT_FOLDER as PROJECT_FOLDER
-from treadle.settings.project import project_root as project_root
+from treadle.settings.project import MCP_FILE, PROJECT_FOLDER, project_root
 from treadle.settings.reading import checked, read_toml, respelt
 from treadle.settings.sandbox import SandboxConfig
 from treadle.settings.search import SearchConfig

@@ -1,14 +1,19 @@
-"""Installs skills into the home from git repositories, and removes them."""
+"""Installs skills into the home from git repositories, and removes them.
+
+Recipes are installed by the same steps.
+"""
 
 import os
 import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from treadle.core.errors import UsageError
-from treadle.settings.documents import Found, collect, entries, file_named
+from treadle.settings.documents import Found, N, collect, entries, file_named
 from treadle.settings.reading import suggestion
 from treadle.settings.skills import FILE_NAME, FOLDER, Skill, read_skill
 
@@ -18,19 +23,12 @@ NAME = re.compile(r"\w[\w-]{0,63}")
 
 def add(home: Path, url: str, name: str | None = None, *, replace: bool = False) -> Skill:
     """Nothing from the repository runs. `name` chooses among several skills."""
-    try:
-        (home / FOLDER).mkdir(parents=True, exist_ok=True)
-        # Beside the target, so that the skill arrives whole, by a rename.
-        with tempfile.TemporaryDirectory(prefix=".", dir=home / FOLDER) as scratch:
-            skill = _choose(_skills_in(cloned(url, Path(scratch))), url, name)
-            target = home / FOLDER / skill.name
-            if os.path.lexists(target):
-                if not replace:
-                    raise UsageError(f"{skill.name} is already installed", "--force replaces it.")
-                target.rename(Path(scratch, ".replaced"))
-            skill.path.parent.rename(target)
-    except OSError as error:
-        raise UsageError(f"cannot install the skill: {error}") from None
+    with staging(home / FOLDER, "skill") as scratch:
+        skill = chosen(_skills_in(cloned(url, scratch)), "skill", FILE_NAME, url, name)
+        if not NAME.fullmatch(skill.name):
+            hint = "A name is up to 64 letters, digits and hyphens."
+            raise UsageError(f"{skill.name!r} cannot name a skill", hint)
+        target = move_in(skill.path.parent, scratch, skill.name, replace=replace)
     return skill._replace(path=target / skill.path.name)
 
 
@@ -48,6 +46,26 @@ def remove(home: Path, name: str) -> Path:
     except OSError as error:
         raise UsageError(f"cannot remove {folder}: {error.strerror}") from None
     return folder
+
+
+@contextmanager
+def staging(folder: Path, kind: str) -> Iterator[Path]:
+    """A scratch folder inside `folder`, so that what is made there arrives whole, by a rename."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+            yield Path(scratch)
+    except OSError as error:
+        raise UsageError(f"cannot install the {kind}: {error}") from None
+
+
+def move_in(staged: Path, scratch: Path, name: str, *, replace: bool) -> Path:
+    target = scratch.parent / name
+    if os.path.lexists(target):
+        if not replace:
+            raise UsageError(f"{name} is already installed", "--force replaces it.")
+        target.rename(scratch / ".replaced")
+    return staged.rename(target)
 
 
 def cloned(url: str, scratch: Path, unnamed: str = "skill") -> Path:
@@ -68,17 +86,13 @@ def _skills_in(clone: Path) -> Found[Skill]:
     return collect(files, read_skill)
 
 
-def _choose(found: Found[Skill], url: str, name: str | None) -> Skill:
-    skills = found.items
-    if not skills:
-        raise UsageError(f"{url} has no usable {FILE_NAME}", "\n  ".join(found.problems))
-    if name is None and len(skills) > 1:
-        raise UsageError(f"{url} has {len(skills)} skills", f"Name one: {', '.join(skills)}.")
-    if name is not None and name.casefold() not in skills:
-        raise UsageError(f"{url} has no skill {name!r}", suggestion(name, skills))
-    skill = skills[name.casefold() if name else next(iter(skills))]
-    if not NAME.fullmatch(skill.name):
-        raise UsageError(
-            f"{skill.name!r} cannot name a skill", "A name is up to 64 letters, digits and hyphens."
-        )
-    return skill
+def chosen(found: Found[N], kind: str, file_name: str, source: str, name: str | None) -> N:
+    """The one that `name` names, or else the only one."""
+    items = found.items
+    if not items:
+        raise UsageError(f"{source} has no usable {file_name}", "\n  ".join(found.problems))
+    if name is None and len(items) > 1:
+        raise UsageError(f"{source} has {len(items)} {kind}s", f"Name one: {', '.join(items)}.")
+    if name is not None and name.casefold() not in items:
+        raise UsageError(f"{source} has no {kind} {name!r}", suggestion(name, items))
+    return items[name.casefold() if name else next(iter(items))]

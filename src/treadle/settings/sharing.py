@@ -1,6 +1,5 @@
 """Taking the home's settings to another machine, without its secrets."""
 
-import os
 import time
 from collections.abc import MutableMapping
 from pathlib import Path
@@ -13,6 +12,7 @@ from treadle.settings import config
 from treadle.settings.config import Table
 from treadle.settings.options import Options
 from treadle.settings.reading import checked, read_text
+from treadle.settings.writing import replace_file
 
 # No other table is exported: a secret can stand anywhere in a server's or a hook's command or URL.
 EXPORTED = Options.__optional_keys__ | {
@@ -69,19 +69,14 @@ def planned(home: Path, source: Path) -> Import:
 
 def carry_out(wanted: Import) -> Path | None:
     """Returns the copy that it made of the old file, if there was one."""
-    path, backup = wanted.path.resolve(), None
+    path, backup = wanted.path, None
     if path.exists():
-        backup = wanted.path.with_name(f"{config.FILE_NAME}.{time.time_ns()}.backup")
-        _write(backup, path.read_bytes())
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+        backup = path.with_name(f"{config.FILE_NAME}.{time.time_ns()}.backup")
+        replace_file(backup, path.read_bytes())
     try:
-        _write(draft, wanted.text.encode())
-        config.read_layer(draft)
-        draft.replace(path)
+        replace_file(path, wanted.text.encode(), check=config.read_layer)
     except UsageError:
         raise UsageError(f"cannot safely change {path}", "Copy the settings in yourself.") from None
-    finally:
-        draft.unlink(missing_ok=True)
     return backup
 
 
@@ -111,10 +106,3 @@ def _update(document: MutableMapping[str, Any], before: Table, after: Table) -> 
 
 def _as_spelt(key: str, document: MutableMapping[str, Any]) -> str:
     return next(each for each in document if each.strip().casefold().replace("-", "_") == key)
-
-
-def _write(path: Path, content: bytes) -> None:
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())

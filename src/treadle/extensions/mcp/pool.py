@@ -9,8 +9,8 @@ from pathlib import Path
 from treadle.extensions.mcp.server import Server
 from treadle.runtime.place import Place
 from treadle.runtime.runtime import Runtime
-from treadle.settings.config import project_root
 from treadle.settings.mcp import McpServer
+from treadle.settings.project import project_root
 
 # How long a server that nobody uses waits for the next run.
 IDLE_SECONDS = 300
