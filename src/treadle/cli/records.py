@@ -38,7 +38,7 @@ FORMATS: dict[str, exporting.Format] = {
 )
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="A file.")
 @click.option("--gist", is_flag=True, help="Share it as a secret gist, through `gh`.")
-@click.option("--yes", is_flag=True, help="Share without asking.")
+@click.option("-y", "--yes", is_flag=True, help="Share without asking.")
 @with_runtime
 async def export(
     runtime: Runtime, session: str, chosen: str | None, output: Path | None, gist: bool, yes: bool

@@ -80,7 +80,7 @@ async def export(runtime: Runtime) -> None:
 
 @config.command("import")
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--yes", is_flag=True, help="Make the changes without asking.")
+@click.option("-y", "--yes", is_flag=True, help="Make the changes without asking.")
 @with_runtime
 async def import_(runtime: Runtime, file: Path, yes: bool) -> int:
     """Show what FILE would change in the home's config, then back that up and change it."""
