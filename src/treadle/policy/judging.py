@@ -192,7 +192,6 @@ class Policy:
     def _line(self, action: Action, text: str) -> Iterator[Verdict]:
         # The parser is loaded only when there is a command to judge.
         from treadle.policy import shell
-        from treadle.policy.dangers import danger_of
 
         line = shell.parse(text, str(self.cwd))
         names = (action.tool, UNSANDBOXED) if action.caution else (action.tool,)
@@ -206,15 +205,7 @@ class Policy:
         yield from (_asked_by(rule) for rule in asks if matches(rule.pattern, text.strip()))
         for command in line.every_command:
             yield from self._restrictions(command, denies, asks)
-            danger = danger_of(command, self.cwd, confined=action.confined)
-            if danger and danger.sign is None:
-                yield Verdict("ask", danger.reason)
-            elif danger:
-                spelt = [
-                    rule for rule in allows if exactly(danger.sign or "") in (rule.pattern or "")
-                ]
-                if not any(matches(rule.pattern, command.text) for rule in spelt):
-                    yield _ask_about(command, danger.reason, kind)
+            yield from self._dangers(command, allows, kind, confined=action.confined)
             if command.program not in ("echo", "printf") and self._paths("deny", False):
                 named = (shell.path_of(word, command.cwd) for word in command.arguments)
                 for path in _existing(filter(None, named), expand=not action.confined):
@@ -233,6 +224,20 @@ class Policy:
                 yield from self._redirection(os.path.realpath(found), writes, strict, action)
             elif writes and strict:
                 yield Verdict("ask", f"it writes to {target.text}")
+
+    def _dangers(
+        self, command: "Command", allows: list[Rule], kind: str, *, confined: bool
+    ) -> Iterator[Verdict]:
+        """Only a rule that spells a danger out allows it, and some dangers have no spelling."""
+        from treadle.policy.dangers import danger_of
+
+        danger = danger_of(command, self.cwd, confined=confined)
+        if danger and danger.sign is None:
+            yield Verdict("ask", danger.reason)
+        elif danger:
+            spelt = [rule for rule in allows if exactly(danger.sign or "") in (rule.pattern or "")]
+            if not any(matches(rule.pattern, command.text) for rule in spelt):
+                yield _ask_about(command, danger.reason, kind)
 
     def _restrictions(
         self, command: "Command", denies: list[Rule], asks: list[Rule]
