@@ -1,13 +1,12 @@
 """A side question: a read-only fork answers it, and the session itself is left untouched."""
 
-import os
 from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from treadle.app.arguments import new_id, text_fault, working_directory
+from treadle.app.arguments import check_text, new_id, working_directory
+from treadle.app.resolving import new_budget
 from treadle.core import events as ev
-from treadle.core.errors import UsageError
 from treadle.runtime import children
 from treadle.runtime.driver import Driver
 from treadle.runtime.result import Result
@@ -25,12 +24,11 @@ NO_APPROVALS = "nobody is asked for approval during a side question"
 
 
 async def consult(runtime: Runtime, session: str, question: str) -> Result:
-    if fault := text_fault(question):
-        raise UsageError(f"cannot use this question: {fault}")
+    check_text(question, "question")
     origin = await runtime.db.read(sessions.find, session)
     place = runtime.place(working_directory(origin.settings.cwd), attended=True)
     place.models.open(origin.settings.model, origin.settings.base_url)
-    settings = replace(children.consulted(origin.settings), budget=os.urandom(8).hex())
+    settings = replace(children.consulted(origin.settings), budget=new_budget())
     id, holder, asked = f"consult-{new_id()}", runtime.db.holder, place.clean(ev.Message(question))
 
     def claim(tx: Tx) -> Lease:

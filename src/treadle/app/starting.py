@@ -54,13 +54,9 @@ async def start(
     options: opt.Options,
     supplies: Supplies,
     images: Sequence[ImageSource] = (),
-    preface: Sequence[Say] = (),
-    occasion: "Occasion | None" = None,
 ) -> Driver:
     run = await draft(runtime, prompt, session, cwd, options, supplies, images)
-    if occasion:
-        return await begin(runtime, occasion.of(run)._replace(mail=preface), occasion.also)
-    return await begin(runtime, run._replace(mail=preface))
+    return await begin(runtime, run)
 
 
 async def draft(
@@ -146,25 +142,3 @@ async def _for_this_machine(home: Path, run: Draft) -> RunSettings:
     if run.given.get("worktree") and not last.checkout:
         raise UsageError(f"session {id} began without a worktree", "Start a new session for one.")
     return replace(settings, cwd=last.cwd, checkout=last.checkout) if last.checkout else settings
-
-
-class Occasion(NamedTuple):
-    """For a run that comes of something other than a person's prompt."""
-
-    # These two describe a new session.
-    kind: str = "chat"
-    title: str = ""
-    amend: Callable[[RunSettings], RunSettings] = lambda settings: settings
-    # Joins the commit that starts the run, and may refuse it.
-    also: Callable[[Tx], object] = lambda tx: None
-    # The commit that a new worktree starts from.
-    start: str = "HEAD"
-
-    def of(self, run: Draft) -> Draft:
-        settings, title = self.amend(run.settings), self.title or run.title
-        return run._replace(kind=self.kind, title=title, settings=settings, base=self.start)
-
-
-# Old import paths.
-from treadle.app.arguments import MAX_TEXT_BYTES, NAME, new_id, text_fault  # noqa
-from treadle.app.resuming import go_on, place_to_resume, resume  # noqa

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from treadle.app import starting, steering
 from treadle.app.listing import describe_session
-from treadle.app.starting import Draft, Occasion
+from treadle.app.starting import Draft
 from treadle.app.supplies import Supplies
 from treadle.core.errors import SessionBusy, TreadleError, UsageError
 from treadle.core.events import Message
@@ -47,13 +47,11 @@ async def start(
     workers: int | None = None,
     approve_plan: bool = False,
     by_seat: dict[str, dict[str, str]] | None = None,
-    occasion: Occasion | None = None,
 ) -> Driver:
     """As `starting.start`. A finished task that `session` names takes the goal as an addition."""
     run = await starting.draft(runtime, goal, session, cwd, options, supplies)
-    occasion = occasion or Occasion()
-    task = await as_task(runtime, occasion.of(run), workers, approve_plan, by_seat)
-    return await starting.begin(runtime, task, occasion.also)
+    task = await as_task(runtime, run, workers, approve_plan, by_seat)
+    return await starting.begin(runtime, task)
 
 
 async def as_task(

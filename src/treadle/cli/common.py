@@ -48,7 +48,3 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], empty: 
         line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
         click.secho(line.rstrip(), dim=True if number == 0 else None)
     return None
-
-
-# Old import paths.
-from treadle.cli.options import flags, options_from, run_flags, spec_flag, spec_under, text_or_stdin  # noqa
