@@ -130,7 +130,7 @@ async def test_no_process_id_is_stored_so_a_reused_one_is_never_trusted(start, k
     job = await start("echo $$ $PPID > pids; kill -KILL $PPID")
     assert await job.wait() is None
     stored = b"".join(path.read_bytes() for path in keepers.folder.rglob("*") if path.is_file())
-    assert stored == b""
+    assert stored.strip() == b""
     await job.stop()
     assert job.facts() == Facts(claimed=True)
 

@@ -15,6 +15,7 @@ from treadle.core.events import Message
 from treadle.core.grant import RunSettings
 from treadle.loops import briefing, commands
 from treadle.loops.definition import OPTION, Duty, Loop, loop_in
+from treadle.runtime.disk import check_room
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
@@ -28,6 +29,7 @@ async def see_to_run(runtime: Runtime, firing: Firing, supplies: Supplies) -> Dr
     try:
         return await _advance(runtime, firing, supplies)
     except Exception as error:
+        check_room(runtime.home)
         reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
         await _end(runtime, firing, "failed", runtime.place(None).clean_text(reason))
         return None

@@ -19,6 +19,8 @@ STOP = "stop"
 INPUT = "input"
 OUTPUT = "output"
 STATUS = "status"
+# Holds a block of the disk, and becomes the status. So a disk that fills up loses no ending.
+ROOM = "room"
 
 
 def claim(folder: str, furnish: Callable[[str], None]) -> bool:
@@ -88,8 +90,14 @@ def write_fifo(path: str, data: bytes) -> int:
 def write_status(folder: str, how: str, code: int | None, leftovers: bool, detail: str) -> None:
     """One line, which counts only once it is whole."""
     line = f"{how}\t{'' if code is None else code}\t{leftovers:d}\t{' '.join(detail.split())}\n"
-    with open(create(f"{folder}/{STATUS}"), "wb") as file:
-        file.write(line.encode(errors="replace"))
+    write_room(folder, line.encode(errors="replace"))
+    os.rename(f"{folder}/{ROOM}", f"{folder}/{STATUS}")
+
+
+def write_room(folder: str, content: bytes) -> None:
+    # Truncating would give the block away.
+    with open(os.open(f"{folder}/{ROOM}", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.write(content)
 
 
 def read_status(folder: str) -> dict[str, object]:

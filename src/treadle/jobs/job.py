@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import errno
 import os
 import signal
 import time
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from treadle.core.errors import ToolError
+from treadle.core.errors import StoreError, ToolError
 from treadle.jobs import folder as files
 from treadle.jobs import output
 from treadle.jobs.bell import Bell
@@ -192,6 +193,9 @@ class Job:
             await asyncio.to_thread(files.claim, self._folder, furnish)
         except OSError as error:
             jobs = os.path.dirname(self._folder)
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                hint = "Make room there, then resume."
+                raise StoreError(f"the disk of {jobs} is full", hint) from None
             raise ToolError(
                 f"The command has not started, and {jobs} cannot be written: {error.strerror}."
             ) from None

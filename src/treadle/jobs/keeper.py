@@ -64,6 +64,7 @@ class Keeper:
             ring(self.folder)
 
     def _furnish(self, draft: str) -> None:
+        files.write_room(draft, b" ")
         self.keeper_lock = files.lock(f"{draft}/{files.KEEPER_LOCK}")
         self.command_lock = files.lock(f"{draft}/{files.COMMAND_LOCK}")
         self.output = Writer(self.folder, files.create(f"{draft}/{files.OUTPUT}"))
