@@ -89,7 +89,7 @@ async def test_a_condition_decides_whether_the_task_runs(model, add, fire, holds
 
 async def test_only_the_loops_own_command_has_the_token(runtime, model, add, fire, project):
     runtime.env["GH_TOKEN"] = "sesame"
-    await add(withheld=("GH_*",), after="cat > given; echo $GH_TOKEN > token")
+    await add(withheld=("GH_*",), afterwards="cat > given; echo $GH_TOKEN > token")
     model.script(call("report", key="k", text="t"), bash("echo [$GH_TOKEN]"), say("the answer"))
     assert (await fire()).outcome == "completed" and "[]" in model.last_tool_result
     given = json.loads((project / "given").read_text())
@@ -98,7 +98,7 @@ async def test_only_the_loops_own_command_has_the_token(runtime, model, add, fir
 
 
 async def test_three_failures_back_off_and_alert_once(runtime, model, add, fire, project):
-    await add(after="test -e mended")
+    await add(afterwards="test -e mended")
     model.script(say("done"))
     for alerts in (0, 0, 1, 1):
         assert (await fire()).outcome == "failed" and len(await inbox.items(runtime)) == alerts
@@ -160,7 +160,7 @@ def test_kills_repeat_neither_of_a_loops_commands(agent, model):
     step = "echo {0} >> effects; touch {0}; until test -e {0}.go; do sleep 0.05; done"
     model.script(call("report", key="k", text="t"), say("done"))
     flags = ["-m", model.name, "--base-url", model.url, "--mode", "full", "--every", "1h"]
-    commands = ["--when", step.format("before"), "--after", step.format("after")]
+    commands = ["--when", step.format("before"), "--afterwards", step.format("after")]
     agent.cli("loop", "add", "ci", *flags, *commands, "look")
     for name in ("before", "after"):
         agent.spawn("loop", "run", "ci").kill_when(exists=name)
@@ -174,7 +174,7 @@ def test_kills_repeat_neither_of_a_loops_commands(agent, model):
 
 
 async def test_a_persons_later_run_does_not_mend_a_failed_firing(runtime, model, add, fire, run):
-    await add(after="false")
+    await add(afterwards="false")
     model.script(say("done"), say("mine"))
     assert (await run(session=(await fire()).session)).status == "completed"
     assert (await loops.history(runtime, "watch"))[0].outcome == "failed"

@@ -100,7 +100,9 @@ async def _start(
 
 
 def _settings(usual: RunSettings, loop: Loop, firing: Firing) -> RunSettings:
-    duty = Duty(loop.name, firing.id, loop.condition, loop.verify, loop.after, loop.command_seconds)
+    duty = Duty(
+        loop.name, firing.id, loop.condition, loop.verify, loop.afterwards, loop.command_seconds
+    )
     own = {OPTION: msgspec.to_builtins(duty), "offline": loop.offline, "withheld": [*loop.withheld]}
     options = usual.options | {name: value for name, value in own.items() if value}
     rules = replace(usual.grant.rules, deny=(*usual.grant.rules.deny, *loop.deny))

@@ -126,6 +126,6 @@ def _described(recipe: Recipe, loop: Loop, plan: Plan) -> str:
         "options": ", ".join(f"{name}={value}" for name, value in loop.options.items()),
         "daily cap": loop.daily_cost and loops.dollars(loop.daily_cost),
         "before": loop.when,
-        "after": loop.after,
+        "after": loop.afterwards,
     }
     return "\n".join([loop.prompt, "", *(f"{k:<10}{text}" for k, text in facts.items() if text)])

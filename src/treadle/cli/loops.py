@@ -28,7 +28,7 @@ from treadle.settings.options import given, merged, seconds_in
 TRIGGERS = ("every", "cron", "at", "watch", "webhook", "mcp")
 # These flags are named after fields of `Loop`. An empty value unsets one.
 FIELDS = (
-    *("when", "after", "condition", "verify", "team"),
+    *("when", "afterwards", "condition", "verify", "team"),
     *("overlap", "session", "daily_cost", "offline"),
 )
 
@@ -47,7 +47,9 @@ loop_flags = flags(
     click.option(
         "--if", "condition", metavar="TEXT", help="Run only if a model finds this true. It costs."
     ),
-    click.option("--after", metavar="COMMAND", help="Give this the run's answer and findings."),
+    click.option(
+        "--afterwards", metavar="COMMAND", help="Give this the run's answer and findings."
+    ),
     click.option("--verify/--no-verify", default=None, help="Have a checker test each finding."),
     click.option(
         "--overlap",

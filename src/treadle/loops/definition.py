@@ -59,7 +59,7 @@ class Loop(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # The user's own commands, before the run and after it. They have no sandbox, and nothing but
     # the providers' keys is withheld from them. Each reads JSON on its standard input.
     when: str | None = None
-    after: str | None = None
+    afterwards: str | None = None
     command_seconds: float = DEFAULT_CHECK_SECONDS
     # A condition in plain language, which a model examines.
     condition: str | None = None
@@ -94,7 +94,7 @@ class Duty(Value, frozen=True):
     firing: str
     condition: str | None
     verify: bool
-    after: str | None
+    afterwards: str | None
     command_seconds: float
 
 
@@ -109,7 +109,7 @@ def checked(loop: Loop) -> Loop:
         hint = "Use up to 48 letters, digits, dots, - and _."
         raise UsageError(f"{loop.name[:80]!r} cannot name a loop", hint)
     _check_text("prompt", loop.prompt, MAX_PROMPT_CHARS)
-    for field in ("when", "after", "condition"):
+    for field in ("when", "afterwards", "condition"):
         if (text := getattr(loop, field)) is not None:
             _check_text(f"`{field}`", text, MAX_COMMAND_CHARS)
     if loop.command_seconds <= 0:

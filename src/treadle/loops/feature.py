@@ -65,7 +65,7 @@ class LoopRun(Feature):
         for finding in await self._findings():
             if finding.checked == "pending":
                 await self._verify(finding)
-        return await self._run_after(self._duty.after) if self._duty.after else ()
+        return await self._run_after(self._duty.afterwards) if self._duty.afterwards else ()
 
     async def _findings(self) -> list[Finding]:
         found = await self.session.runtime.db.read(findings.of_firing, self._duty.firing)

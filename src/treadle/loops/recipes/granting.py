@@ -52,7 +52,7 @@ def granted(loop: Loop, plan: Plan, env: Mapping[str, str]) -> Loop:
         loop,
         prompt="\n\n".join(filter(None, (loop.prompt, settings, text.strip()))),
         when=f"{enter} {_step('fetch', plan)}; {sort}",
-        after=f"{enter} {_step('finish', plan)}",
+        afterwards=f"{enter} {_step('finish', plan)}",
         start=plan.start,
         options=options,
     )
