@@ -1,7 +1,7 @@
 import threading
 
 from tests.teams.scene import plan, seat_of, step
-from treadle.app import teamwork
+from treadle.app import teams
 from treadle.store import sessions, spend
 from treadle.store.posts import Post
 from treadle.teams import board
@@ -21,7 +21,7 @@ def cast(model, steps, **seats):
 
 
 async def posts(runner):
-    found = await teamwork.room(runner._runtime, "s")
+    found = await teams.room(runner._runtime, "s")
     return [(each["sender"], each["recipient"], each["text"]) for each in found]
 
 

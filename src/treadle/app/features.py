@@ -72,7 +72,7 @@ def features_of(session: Session) -> list[Feature]:
         "teams.planner": session.row.kind == "planner",
         "teams.room": "seat" in settings.options,
         "teams.vault": works and config.vault,
-        "app.managing": works and settings.options.get("manager"),
+        "app.managing.feature": works and settings.options.get("manager"),
         "goals.judge": session.row.kind == "judge",
         "goals.structured": "schema" in settings.options,
         # The last to be asked before an ending, so that no other feature works after a pass.

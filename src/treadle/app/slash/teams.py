@@ -1,6 +1,6 @@
 """/team."""
 
-from treadle.app import teams, teamwork
+from treadle.app import teams
 from treadle.app.slash import markdown as md
 from treadle.app.slash.desk import Desk, Outcome
 
@@ -20,7 +20,7 @@ async def _standing(desk: Desk) -> Outcome:
     rows = [[each["id"], each["state"], ", ".join(each["after"])] for each in steps]
     posts = "\n".join(
         f"{post['sender']} → {post['recipient'] or 'everyone'}: {post['text']}"
-        for post in await teamwork.room(desk.runtime, task)
+        for post in await teams.room(desk.runtime, task)
     )
     plan = md.table(["Step", "State", "After"], rows) if rows else "There is no plan yet."
     return Outcome(md.joined(plan, posts and md.block(posts)))

@@ -1,7 +1,6 @@
 """Adds and removes `[mcp.NAME]` tables, and leaves the rest of a config file as it was written."""
 
 import re
-import tempfile
 import tomllib
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -11,6 +10,7 @@ import tomlkit
 
 from treadle.core.errors import UsageError
 from treadle.settings.reading import read_text, read_toml
+from treadle.settings.writing import replace_file
 
 _CLOSING_COMMENTS = re.compile(r"(?:^[ \t]*#.*\n)+\s*\Z", re.MULTILINE)
 
@@ -56,11 +56,7 @@ def _save(path: Path, text: str, servers: dict[str, Any], others: dict[str, Any]
     path = path.resolve()
     try:
         path.parent.mkdir(exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(text.encode())
-        if path.exists():
-            Path(file.name).chmod(path.stat().st_mode)
-        Path(file.name).replace(path)
+        replace_file(path, text.encode())
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
 

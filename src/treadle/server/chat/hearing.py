@@ -9,7 +9,7 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from treadle.app import inbox, starting, steering, teamwork
+from treadle.app import inbox, managing, starting, steering
 from treadle.app.supplies import Supplies
 from treadle.core.errors import Settled, StoreError, TreadleError, UsageError
 from treadle.core.events import Message
@@ -95,7 +95,7 @@ class Hearing:
     async def _say(self, peer: Peer, session: str, text: str, key: str) -> str:
         runtime = self._runtime
         exists = await runtime.db.read(sessions.called, session)
-        if not exists and session == teamwork.manager_session():
+        if not exists and session == managing.SESSION:
             await self._start_manager(peer, session, Message(text), key)
             return ""
         waits = await runtime.db.read(questions.open_under, session)
@@ -111,7 +111,7 @@ class Hearing:
 
         # A session may change what is in its directory unasked, and nobody has chosen one.
         (cwd := self._runtime.home / MANAGER_FOLDER).mkdir(exist_ok=True)
-        options, supplies = teamwork.manager_options(), Supplies(detached=True)
+        options, supplies = managing.OPTIONS, Supplies(detached=True)
         run = await starting.draft(self._runtime, first, session, cwd, options, supplies)
         await starting.begin(self._runtime, run, also=record)
 
@@ -141,7 +141,7 @@ def _session_of(tx: Tx, peer: Peer) -> str:
 
 def _choose(tx: Tx, peer: Peer, name: str) -> str:
     """What the session said before it was chosen is not sent."""
-    manager = teamwork.manager_session()
+    manager = managing.SESSION
     row = sessions.called(tx, manager) if name in ("", manager) else sessions.find(tx, name)
     if row and row.parent:
         raise UsageError(f"{row.id} is a child session", f"Talk to its root, {row.root}.")

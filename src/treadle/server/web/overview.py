@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 from aiohttp import web
 
-from treadle.app import doctor, teamwork
+from treadle.app import doctor, managing
 from treadle.app.arguments import working_directory
 from treadle.app.records import statistics
 from treadle.server.routing import Call
@@ -48,7 +48,7 @@ async def settings_page(call: Call, cwd: str = "") -> web.Response:
         folders=await known_folders(call),
         values={key: (msgspec.json.encode(v).decode(), at) for key, (v, at) in values.items()},
         notice=untrusted_notice(place.config),
-        projects=await teamwork.projects(runtime),
+        projects=await managing.projects(runtime),
         roles=list_roles(runtime.home, folder).items,
         skills=list_skills(runtime.home, folder).items,
         # A server's arguments and address may hold a key.

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from treadle.app import slash, starting, steering, teams, teamwork
+from treadle.app import managing, slash, starting, steering, teams
 from treadle.app.supplies import Supplies
 from treadle.core.errors import Settled, UsageError
 from treadle.runtime.runtime import Runtime
@@ -139,7 +139,7 @@ async def start(call: Call, body: Opening) -> Effect:
 async def _start(runtime: Runtime, body: Opening) -> Effect:
     """The key names the session, so a repeat finds it there."""
     id = hashlib.sha256(body.key.encode()).hexdigest()[:12]
-    id = teamwork.manager_session() if body.kind == "manager" else id
+    id = managing.SESSION if body.kind == "manager" else id
     there = Effect(go=f"/{'teams' if body.kind == 'team' else 'sessions'}/{id}")
     if await runtime.db.read(sessions.get, id):
         return there
@@ -151,7 +151,7 @@ async def _start(runtime: Runtime, body: Opening) -> Effect:
         await teams.start(runtime, body.text, id, cwd, options, DETACHED, approve_plan=plan)
         return there
     if body.kind == "manager":
-        options = opt.merged(options, teamwork.manager_options())
+        options = opt.merged(options, managing.OPTIONS)
     await starting.start(runtime, body.text, id, cwd, options, DETACHED)
     return there
 

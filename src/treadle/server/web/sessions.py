@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 from aiohttp import web
 
-from treadle.app import listing, merging, slash, teamwork
+from treadle.app import listing, managing, merging, slash
 from treadle.app.records import branches
 from treadle.core import live
 from treadle.core.events import Record
@@ -49,7 +49,7 @@ async def new_page(call: Call, kind: str = "chat") -> web.Response:
 async def known_folders(call: Call) -> list[str]:
     """Where the user has worked lately, and then the registered projects."""
     rows = await call.runtime.db.read(overview.recent, 0, LIST_PAGE)
-    registered = await teamwork.projects(call.runtime)
+    registered = await managing.projects(call.runtime)
     return list(dict.fromkeys([*(row.settings.project for row in rows), *registered.values()]))
 
 

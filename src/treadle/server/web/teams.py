@@ -5,7 +5,7 @@ from typing import Any
 
 from aiohttp import web
 
-from treadle.app import teams, teamwork
+from treadle.app import managing, teams
 from treadle.core.errors import NotFound
 from treadle.server.routing import Call
 from treadle.server.sessions import Empty
@@ -13,13 +13,14 @@ from treadle.server.web.rendering import Effect, change, page, respond
 from treadle.server.web.sessions import LIST_PAGE
 from treadle.store import overview, questions, sessions
 from treadle.teams.task import KIND
+from treadle.workspace.diff import MAX_DIFF_CHARS
 
 
 async def list_page(call: Call) -> web.Response:
     db = call.runtime.db
     rows = await db.read(overview.recent, 0, LIST_PAGE, KIND)
     costs = await db.read(overview.costs, [row.id for row in rows])
-    manager = await db.read(sessions.get, teamwork.manager_session())
+    manager = await db.read(sessions.get, managing.SESSION)
     return respond("teams", rows=rows, costs=costs, manager=manager)
 
 
@@ -40,7 +41,7 @@ async def task_page(call: Call, id: str) -> web.Response:
         "team",
         task=task,
         places=laid_out(task["steps"]),
-        room=await teamwork.room(call.runtime, id),
+        room=await teams.room(call.runtime, id),
         asked=await call.runtime.db.read(questions.open_under, task["id"]),
     )
 
@@ -49,11 +50,8 @@ async def step_page(call: Call, id: str, step: str) -> web.Response:
     task = await teams.graph(call.runtime, id)
     if not (found := next((each for each in task["steps"] if each["id"] == step), None)):
         raise NotFound(f"the plan has no step {step[:80]!r}")
-    return respond("step", task=task, step=found, diff=await _diff(call, task["id"], step))
-
-
-async def _diff(call: Call, id: str, step: str) -> str:
-    return ""
+    diff = await teams.step_diff(call.runtime, id, step)
+    return respond("step", task=task, step=found, diff=diff[:MAX_DIFF_CHARS], whole=len(diff))
 
 
 async def pause(call: Call, id: str, body: Empty) -> Effect:

@@ -1,0 +1,68 @@
+"""How long the web page's inbox and session list take, with many sessions in the store.
+
+A real daemon serves each whole page over loopback. The sessions are a hundred days' worth, each
+with a run and its spend, and the latest wait on a question. The figure is the median.
+"""
+
+import asyncio
+import statistics
+import time
+
+import aiohttp
+
+from bench.install import BenchError
+from bench.place import Command, fresh_place
+from bench.table import Row
+from treadle.app.daemon import end_daemon, token_of
+from treadle.app.detaching import ensure_daemon
+from treadle.app.wiring import open_runtime
+from treadle.core import events as ev
+from treadle.core.content import Text, Usage
+from treadle.core.grant import RunSettings
+from treadle.store import log, sessions, spend
+from treadle.store.database import Tx
+
+MODEL = "openai-chat/scripted"
+SPAN_SECONDS = 100 * 86_400
+WAITING = 20
+PAGES = {"inbox": "/", "session list": "/sessions"}
+
+
+async def measure(quick: bool) -> list[Row]:
+    stored, requests = (200, 3) if quick else (10_000, 31)
+    with fresh_place() as place:
+        home = place.home / ".treadle"
+        async with open_runtime(home, {}) as runtime:
+            await runtime.db.write(_fill, str(place.work), stored)
+        address = await ensure_daemon(home, place.furnish(Command([])))
+        headers = {"Authorization": f"Bearer {token_of(home)}"}
+        rows = []
+        try:
+            async with aiohttp.ClientSession(address.url, headers=headers) as http:
+                for name, path in PAGES.items():
+                    took = statistics.median([await _ms(http, path) for _ in range(requests)])
+                    rows.append(Row(f"Web {name}, {stored:,} sessions", "ms", took, under=100))
+        finally:
+            await asyncio.to_thread(end_daemon, home)
+    return rows
+
+
+async def _ms(http: aiohttp.ClientSession, path: str) -> float:
+    began = time.perf_counter()
+    async with http.get(path) as response:
+        if "Task 0" not in await response.text():
+            raise BenchError(f"{path} does not show the latest session")
+    return 1000 * (time.perf_counter() - began)
+
+
+def _fill(tx: Tx, cwd: str, stored: int) -> None:
+    usage, now = Usage(5000, 0, 200, 0.02), time.time()
+    for number in range(stored):
+        sessions.create(tx, id := f"s{number}", "chat", f"Task {number}")
+        began = [ev.RunStarted(RunSettings(cwd, MODEL, budget=id)), ev.Message("Go.")]
+        asks = [ev.Question(f"q{number}", "ask", "Which?"), ev.Parked("waiting")]
+        ends = [ev.Reply(MODEL, (Text("Done."),), usage), ev.RunEnded("completed", "Done.")]
+        log.append(tx, sessions.acquire(tx, id, None), began + (asks if number < WAITING else ends))
+        spend.add(tx, spend.Charge(id, id, cwd, MODEL, usage))
+        at = now - SPAN_SECONDS * number / stored
+        tx.run("UPDATE sessions SET created = ?, updated = ? WHERE id = ?", at, at, id)

@@ -1,0 +1,120 @@
+"""A real full disk under the daemon. Work waits for room, and nobody has to help it."""
+
+import hmac
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+from msgspec.structs import replace
+
+from soak import disk
+from tests.app.support import after, eventually
+from tests.server.conftest import Daemon
+from tests.teams.scene import Team, files, make_repository, step
+from treadle.app import loops, loops_firing, loops_keeping, teams
+from treadle.app.supplies import Supplies
+from treadle.loops.definition import Loop, Webhook
+from treadle.teams import branches
+from treadle.testing import bash, say
+
+pytestmark = pytest.mark.slow
+# Only a process with mounts of its own can make a disk, so this file runs itself again as one.
+INSIDE = "PYTEST_OWN_MOUNTS"
+
+
+@pytest.mark.skipif(INSIDE in os.environ, reason="this is the inner run")
+def test_all_of_these_on_a_disk_of_their_own(request):
+    if not disk.can_mount():
+        pytest.skip("needs to mount a tmpfs")
+    again = [*disk.UNSHARE, sys.executable, "-m", "pytest", "-p", "no:cacheprovider", __file__]
+    env = os.environ | {INSIDE: "1"}
+    done = subprocess.run(again, cwd=request.config.rootpath, env=env, capture_output=True)
+    assert done.returncode == 0 and b"4 passed" in done.stdout, done.stdout.decode()
+
+
+@pytest.fixture
+async def daemon(home, model, project):
+    if INSIDE not in os.environ:
+        pytest.skip("runs in the inner run")
+    home.mkdir()
+    disk.mount(home)
+    daemon = Daemon(model, project)
+    await daemon.up()
+    # The store's log now has blocks to spare, so it is not the first to find the disk full.
+    await daemon.runtime.db.write(lambda tx: tx.run("CREATE TABLE t AS SELECT zeroblob(5000000)"))
+    yield daemon
+    await daemon.down()
+
+
+@pytest.fixture
+def ballast():
+    with ExitStack() as stack:
+        yield stack
+
+
+def held_up(daemon):
+    return daemon.until("/api/sessions/s", lambda row: "is full" in (row["obstacle"] or ""))
+
+
+async def test_a_command_that_ends_on_a_full_disk_keeps_its_status(daemon, model, project, home):
+    model.script(bash("touch began; " + after("go", "exit 7")), say("done"))
+    await daemon.start()
+    await eventually((project / "began").exists)
+    with disk.filled(home):
+        (project / "go").touch()
+        await daemon.reaches("completed")
+    assert "exit status 7" in model.last_tool_result
+
+
+async def test_a_command_waits_for_room_and_costs_no_step(daemon, model, home, ballast):
+    def fill(request):
+        ballast.enter_context(disk.filled(home))
+        return bash("echo ran")
+
+    model.script(bash("true"), fill, say("done"))
+    await daemon.start()
+    await held_up(daemon)
+    ballast.close()
+    await daemon.reaches("completed")
+    assert model.last_tool_result.startswith("ran") and len(model.requests) == 3
+
+
+async def test_a_task_whose_git_finds_no_room_goes_on(
+    daemon, model, project, home, ballast, monkeypatch
+):
+    def fill_and_merge(*arguments):
+        monkeypatch.setattr(branches, "merge", merge)
+        ballast.enter_context(disk.filled(home))
+        return merge(*arguments)
+
+    merge = branches.merge
+    monkeypatch.setattr(branches, "merge", fill_and_merge)
+    make_repository(project)
+    Team(model).steps = [step("a")]
+    options = {"model": model.name, "base_url": model.url, "mode": "full"}
+    await teams.start(daemon.runtime, "go", "s", project, options, Supplies(detached=True))
+    await held_up(daemon)
+    ballast.close()
+    await daemon.reaches("completed")
+    assert files(project)["a.txt"] == "a"
+
+
+async def test_an_accepted_delivery_waits_for_room(daemon, model, project, home, monkeypatch):
+    def look(home):
+        looked.append(home)
+        check_room(home)
+
+    looked, check_room = [], loops_firing.check_room
+    monkeypatch.setattr(loops_firing, "check_room", look)
+    monkeypatch.setattr(loops_keeping, "RETRY_SECONDS", 0.05)
+    model.script(say("done"))
+    options = {"model": model.name, "base_url": model.url}
+    loop = Loop(name="n", prompt="go", cwd=str(project), trigger=Webhook("k"), options=options)
+    await loops.add(daemon.runtime, replace(loop, when="true"))
+    headers = {"X-Hub-Signature-256": "sha256=" + hmac.new(b"k", b"x", "sha256").hexdigest()}
+    with disk.filled(home):
+        assert (await daemon.ask("POST", "/hooks/n", data=b"x", headers=headers))[0] == 202
+        await eventually(lambda: looked)
+    await daemon.until("/api/loops/n/firings", lambda fired: fired[0]["outcome"] == "completed")

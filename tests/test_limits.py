@@ -1,0 +1,180 @@
+"""Each limit takes what is just at its edge, and refuses what is just past it, naming itself."""
+
+import hmac
+
+import pytest
+
+from tests.server.conftest import daemon  # noqa: F401
+from treadle.app import loops, steering
+from treadle.app.arguments import MAX_TEXT_BYTES
+from treadle.core import grant
+from treadle.core.errors import ModelError, TreadleError, UsageError
+from treadle.core.grant import Action, Rules
+from treadle.core.mail import Say
+from treadle.loops import definition, schedule
+from treadle.models import sse
+from treadle.policy import shell
+from treadle.policy.judging import Policy
+from treadle.runtime import schemas
+from treadle.settings import documents
+from treadle.store import mailbox
+from treadle.teams import plans
+from treadle.testing import bash, call, say
+from treadle.tools import bash as bash_tool
+from treadle.tools import todo
+from treadle.workspace import globs
+
+slow = pytest.mark.slow
+
+
+def loop(**fields):
+    usual = {"name": "n", "prompt": "p", "cwd": "/", "trigger": definition.Webhook()}
+    return definition.checked(definition.Loop(**usual | fields))
+
+
+def chain(length):
+    """Each step waits for the next, which is the deepest that a plan can be."""
+    steps = [plans.Step(f"s{n}", "task", (f"s{n + 1}",)) for n in range(length - 1)]
+    return plans.revised({}, [*steps, plans.Step(f"s{length - 1}", "task")])
+
+
+def schema(size):
+    frame = len('{"type":"string","title":""}')
+    return schemas.check_schema({"type": "string", "title": "x" * (size - frame)})
+
+
+def alternatives(number):
+    return globs.Glob("{" + ",".join(map(str, range(number))) + "}")
+
+
+EDGES = {
+    "rule": (grant.MAX_RULE_CHARS, lambda n: grant.Rule.parse(f"bash({'x' * (n - 6)})")),
+    "loop prompt": (definition.MAX_PROMPT_CHARS, lambda n: loop(prompt="é" * n)),
+    "loop command": (definition.MAX_COMMAND_CHARS, lambda n: loop(when="x" * n)),
+    "loop name": (48, lambda n: loop(name="x" * n)),
+    "steps": (plans.MAX_STEPS, chain),
+    "step id": (plans.MAX_ID_CHARS, lambda n: plans.revised({}, [plans.Step("x" * n, "task")])),
+    "schema": (schemas.MAX_SCHEMA_BYTES, schema),
+    "glob": (globs.MAX_GLOB_CHARS, lambda n: globs.Glob("*/" * (n // 2) + "x" * (n % 2))),
+    "glob alternatives": (globs.MAX_ALTERNATIVES, alternatives),
+}
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_a_size_is_taken_up_to_its_limit(name):
+    limit, attempt = EDGES[name]
+    attempt(limit)
+    with pytest.raises((TreadleError, ValueError), match=f"{limit}|{limit:,}"):
+        attempt(limit + 1)
+
+
+@pytest.mark.parametrize(
+    ("edge", "past"), [(schedule.MIN_INTERVAL_SECONDS, -0.001), (schedule.MAX_INTERVAL_SECONDS, 1)]
+)
+def test_an_interval_is_between_its_limits(edge, past):
+    schedule.check(schedule.Every(edge, 0))
+    with pytest.raises(UsageError, match="between a second and ten years"):
+        schedule.check(schedule.Every(edge + past, 0))
+
+
+def test_front_matter_ends_within_its_limit(project):
+    def read(size):
+        (project / "a.md").write_text(f"---\nname: {'x' * (size - 10)}\n---\nbody")
+        return documents.read_document(project / "a.md")
+
+    assert read(documents.MAX_FRONT_MATTER_CHARS).body == "body"
+    with pytest.raises(UsageError, match="20,000 characters"):
+        read(documents.MAX_FRONT_MATTER_CHARS + 1)
+
+
+def test_an_event_that_never_ends_is_cut_off_at_its_limit():
+    reader = sse.EventReader()
+    assert reader.feed(b"data:".ljust(sse.MAX_EVENT_BYTES, b"x")) == []
+    with pytest.raises(ModelError, match="32 MB"):
+        reader.feed(b"x")
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda n: "( " * n + "true" + " )" * n,
+        lambda n: "env " * n + "true",
+        lambda n: "eval " * n + "true",
+        lambda n: "true; " * n,
+    ],
+)
+def test_a_shell_line_too_deep_or_long_to_read_is_never_allowed(project, home, wrap):
+    def decision(size):
+        policy = Policy("auto", Rules(allow=("bash",), deny=("bash(git push*)",)), project, home)
+        return policy.judge(Action("bash", "", command=wrap(size))).decision
+
+    assert decision(shell.MAX_DEPTH // 4) == "allow"
+    assert decision(shell.MAX_NODES) != "allow"
+
+
+@slow
+async def test_the_longest_command_and_list_work(run, model):
+    def command(size):
+        return bash("echo ran #".ljust(size, "x"))
+
+    def items(number, size):
+        return call("todo", items=[{"text": "x" * size, "status": "done"}] * number)
+
+    most, number, size = bash_tool.MAX_COMMAND_BYTES, todo.MAX_ITEMS, todo.MAX_ITEM_CHARS
+    lists = [items(number, size), items(number + 1, size), items(number, size + 1)]
+    model.script(command(most), command(most + 1), *lists, say("done"))
+    await run(context_window=10**6)
+    ran, refused, listed, too_many, too_long = model.requests[-1].tool_results
+    assert ran.startswith("ran") and "130,000 bytes" in refused
+    assert "50 of 50" in listed and "<= 50" in too_many and "200 characters" in too_long
+
+
+@slow
+async def test_a_mailbox_fills_up_and_is_then_delivered_whole(runner, run, model):
+    model.respond(lambda request: say("ok"))
+    await run()
+    runtime, most = runner._runtime, steering.MAX_UNREAD
+
+    def fill(tx):
+        for number in range(most - 1):
+            mailbox.post(tx, "s", Say(f"<{number}>"))
+
+    await runtime.db.write(fill)
+    key = "k" * steering.MAX_KEY_LENGTH
+    assert "200" in (await steering.send(runtime, "s", Say("no"), key + "k")).reason
+    assert await steering.send(runtime, "s", Say(f"<{most - 1}>"), key)
+    assert "1,000 unread" in (await steering.send(runtime, "s", Say("no"), None)).reason
+    # A sender who repeats an accepted message must not hear that it was refused.
+    assert await steering.send(runtime, "s", Say(f"<{most - 1}>"), key)
+    await run("next")
+    text = model.requests[-1].text
+    assert [text.count(f"<{number}>") for number in range(most)] == [1] * most
+
+
+@slow
+@pytest.mark.parametrize("character", ["x", "é", "\n", "\x1b"])
+async def test_the_longest_message_passes_through_the_api(daemon, model, character):  # noqa: F811
+    """JSON spells some characters in six bytes, and the limit is on the text all the same."""
+    model.respond(lambda request: say("ok"))
+    await daemon.start(options={"context_window": 10**8})
+    text = "ab" + character * ((MAX_TEXT_BYTES - 2) // len(character.encode()))
+    status, reply = await daemon.ask("POST", "/api/sessions/s/messages", {"text": text + "x"})
+    assert status == 400 and "2,000,000 bytes" in reply["error"]
+    await daemon.post("/api/sessions/s/messages", text=text)
+
+
+@slow
+async def test_a_webhook_takes_a_body_up_to_its_limit(daemon, model, project):  # noqa: F811
+    async def deliver(size):
+        body = b"x" * size
+        signature = "sha256=" + hmac.new(b"secret", body, "sha256").hexdigest()
+        headers = {"X-Hub-Signature-256": signature}
+        return await daemon.ask("POST", "/hooks/n", data=body, headers=headers)
+
+    model.respond(lambda request: say("ok"))
+    options, trigger = {"model": model.name, "base_url": model.url}, definition.Webhook("secret")
+    await loops.add(daemon.runtime, loop(cwd=str(project), trigger=trigger, options=options))
+    status, reply = await deliver(loops.MAX_WEBHOOK_BYTES + 1)
+    assert status == 400 and "1,000,000 bytes" in reply["error"]
+    assert await deliver(loops.MAX_WEBHOOK_BYTES) == (202, {"outcome": "queued"})
+    await daemon.until("/api/loops/n/firings", lambda fired: fired[0]["outcome"] == "completed")
