@@ -4,7 +4,8 @@ import re
 import pytest
 
 from tests.teams.scene import Team, files, make_repository, step
-from treadle.app import managing, teamwork
+from treadle.app import managing
+from treadle.app.managing import feature
 from treadle.app.waking import Waker
 from treadle.core.errors import UsageError
 from treadle.core.grant import Grant, Limits, Rules
@@ -15,7 +16,7 @@ from treadle.testing import call, say
 @pytest.fixture
 async def runtime(runner, project):
     make_repository(project)
-    await teamwork.add_project(runner._runtime, str(project), "Shop")
+    await managing.add_project(runner._runtime, str(project), "Shop")
     return runner._runtime
 
 
@@ -30,7 +31,7 @@ def newest(request):
 async def admitted(runtime):
     return [
         (await runtime.db.read(sessions.find, each["id"])).detached
-        for each in await teamwork.tasks(runtime)
+        for each in await managing.tasks(runtime)
     ]
 
 
@@ -42,7 +43,7 @@ async def test_with_no_daemon_tasks_queue_and_an_ending_admits_the_next(
     results = model.requests[-1].tool_results
     assert "No daemon runs" in results[0]
     assert "The projects: shop" in results[-1]
-    tasks = await teamwork.tasks(runtime)
+    tasks = await managing.tasks(runtime)
     assert [each["status"] for each in tasks] == ["queued"] * 4
     assert await admitted(runtime) == [True, True, True, False]
     for _ in range(2):
@@ -61,7 +62,7 @@ async def test_the_daemon_runs_a_task_and_wakes_the_manager_once(runtime, run, m
         while (await runtime.db.read(sessions.find, "s")).text != "It is done.":
             await runtime.store_changed.wait(0.05)
     daemon.cancel()
-    (task,) = await teamwork.tasks(runtime)
+    (task,) = await managing.tasks(runtime)
     assert files(project, f"treadle/{task['id']}")["a.txt"] == "a"
     assert model.requests[-1].text.count("has ended: completed") == 1
 
@@ -79,13 +80,13 @@ async def test_a_manager_stays_one_and_steers_lists_and_stops(runtime, run, mode
     assert results[0] == "Sent."
     assert "in shop, queued: the goal" in results[1]
     assert "You have no task" in results[3]
-    assert [each["status"] for each in await teamwork.tasks(runtime)] == ["stopped"]
+    assert [each["status"] for each in await managing.tasks(runtime)] == ["stopped"]
 
 
 async def test_a_creation_that_is_cut_off_makes_one_task(
     runtime, runner, start, model, monkeypatch, home
 ):
-    reached, act = asyncio.Event(), managing.Create.act
+    reached, act = asyncio.Event(), feature.Create.act
 
     async def hang(*arguments):
         await act(*arguments)
@@ -94,14 +95,14 @@ async def test_a_creation_that_is_cut_off_makes_one_task(
 
     model.script(create(), say("queued"))
     with monkeypatch.context() as patch:
-        patch.setattr(managing.Create, "act", hang)
+        patch.setattr(feature.Create, "act", hang)
         await start(manager=True, max_tokens=10**6, mode="auto")
         await reached.wait()
         driver = runtime.drivers["s"]
         driver.let_go()
         await driver.left()
     assert (await (await runner.resume("s")).wait()).status == "completed"
-    (task,) = await teamwork.tasks(runtime)
+    (task,) = await managing.tasks(runtime)
     own, made = [(await runtime.db.read(sessions.find, id)).settings for id in ("s", task["id"])]
     assert (made.grant, made.budget) == (own.grant, own.budget)
     assert [path.name for path in (home / "worktrees").iterdir() if path.is_dir()] == [task["id"]]
@@ -110,7 +111,7 @@ async def test_a_creation_that_is_cut_off_makes_one_task(
 def test_a_project_adds_nothing_to_the_managers_grant():
     wanted = Grant("full", ("read", "bash"), Limits(9, cost_usd=5), Rules(("bash",), (), ("ls",)))
     ceiling = Grant("ask", ("read", "edit"), Limits(cost_usd=1), Rules(deny=("fetch",)))
-    assert managing.within(wanted, ceiling) == Grant(
+    assert feature.within(wanted, ceiling) == Grant(
         "ask", ("read",), Limits(9, cost_usd=1), Rules(deny=("fetch", "ls"))
     )
 
@@ -118,11 +119,11 @@ def test_a_project_adds_nothing_to_the_managers_grant():
 async def test_a_project_is_a_repository_with_a_name_of_its_own(runtime, project, tmp_path):
     (project / "sub").mkdir()
     with pytest.raises(UsageError, match="the project shop is"):
-        await teamwork.add_project(runtime, str(project / "sub"), "shop")
+        await managing.add_project(runtime, str(project / "sub"), "shop")
     with pytest.raises(UsageError, match="no git repository"):
-        await teamwork.add_project(runtime, str(tmp_path))
-    await teamwork.remove_project(runtime, "SHOP")
-    assert await teamwork.projects(runtime) == {}
+        await managing.add_project(runtime, str(tmp_path))
+    await managing.remove_project(runtime, "SHOP")
+    assert await managing.projects(runtime) == {}
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""A team's task, for every front end: starting one, how it stands, and pausing it."""
+"""A team's task, for every front end: starting one, how it stands, its room, and pausing it."""
 
 import asyncio
 import os
@@ -26,7 +26,7 @@ from treadle.runtime.result import describe_question
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.worktrees import worktree_for
 from treadle.settings.options import Options
-from treadle.store import mailbox, questions, sessions, spend
+from treadle.store import mailbox, posts, questions, sessions, spend
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.teams import branches, seats
@@ -117,6 +117,12 @@ async def graph(runtime: Runtime, session: str) -> dict[str, Any]:
         }
 
     return await runtime.db.read(read)
+
+
+async def room(runtime: Runtime, task: str) -> list[dict[str, Any]]:
+    """Oldest first: {number, at, sender, recipient, question, text}."""
+    found = await runtime.db.read(lambda tx: posts.of_task(tx, sessions.find(tx, task).root))
+    return [msgspec.structs.asdict(post) for post in found]
 
 
 async def step_diff(runtime: Runtime, session: str, step: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from treadle.app import teams, teamwork
+from treadle.app import teams
 from treadle.cli.common import json_flag, print_json, with_runtime
 from treadle.cli.options import (
     chosen_session,
@@ -135,7 +135,7 @@ async def pause(runtime: Runtime, session: str) -> None:
 @with_runtime
 async def room(runtime: Runtime, session: str, as_json: bool) -> None:
     """Show what a task's seats have posted to each other."""
-    posts = await teamwork.room(runtime, session)
+    posts = await teams.room(runtime, session)
     if as_json:
         return print_json(posts)
     for post in posts:

@@ -7,8 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from treadle.app import steering, teamwork
+from treadle.app import steering
 from treadle.app.arguments import text_fault, working_directory
+from treadle.app.managing import operations
 from treadle.app.resolving import settings_for
 from treadle.core import events as ev
 from treadle.core.errors import ToolError, UsageError
@@ -90,16 +91,14 @@ class Create(TaskTool[CreateArguments]):
 
     async def act(self, args: CreateArguments, key: str) -> Outcome:
         session, runtime, id = self._session, self._runtime, f"task-{key[:8]}"
-        projects, project = await teamwork.projects(runtime), sessions.folded(args.project)
+        projects, project = await operations.projects(runtime), sessions.folded(args.project)
         if project not in projects:
             known = ", ".join(projects) or "none. The user adds one with `treadle project add DIR`"
             raise ToolError(f"There is no project {args.project!r}. The projects: {known}.")
         if fault := text_fault(args.goal):
             raise ToolError(f"That goal cannot be used: {fault}.")
-        if (
-            sum(t["status"] not in sessions.ENDINGS for t in await teamwork.tasks(runtime))
-            >= MAX_UNFINISHED
-        ):
+        tasks = await operations.tasks(runtime)
+        if sum(task["status"] not in sessions.ENDINGS for task in tasks) >= MAX_UNFINISHED:
             raise ToolError(f"{MAX_UNFINISHED} tasks are unfinished, which is the limit.")
         settings = await self._settings(working_directory(projects[project]))
         settings = await moved_to_worktree(runtime.home, id, settings)
@@ -111,7 +110,7 @@ class Create(TaskTool[CreateArguments]):
             log.append(tx, sessions.acquire(tx, id, None), events)
             managed.enqueue(tx, id, session.id, project, session.place.config.queue.tasks)
 
-        said = f"Task {id} is queued. {teamwork.daemon_notice(runtime.home)}"
+        said = f"Task {id} is queued. {operations.daemon_notice(runtime.home)}"
         return Outcome(said.strip(), also=create)
 
     async def _settings(self, directory: Path) -> RunSettings:
@@ -141,8 +140,10 @@ class List(TaskTool[Arguments]):
 
     async def act(self, args: Arguments, key: str) -> Outcome:
         runtime = self._runtime
-        lines = [f"Project {name}: {at}" for name, at in (await teamwork.projects(runtime)).items()]
-        tasks = await teamwork.tasks(runtime, self._session.id)
+        lines = [
+            f"Project {name}: {at}" for name, at in (await operations.projects(runtime)).items()
+        ]
+        tasks = await operations.tasks(runtime, self._session.id)
         ended = [each for each in tasks if each["status"] in sessions.ENDINGS]
         for each in [*ended[-MAX_FINISHED_LISTED:], *(t for t in tasks if t not in ended)]:
             lines.append(
@@ -152,7 +153,7 @@ class List(TaskTool[Arguments]):
         lines = lines or [
             "There are no projects. The user adds one with `treadle project add DIR`."
         ]
-        return Outcome("\n".join([*lines, teamwork.daemon_notice(runtime.home)]).strip())
+        return Outcome("\n".join([*lines, operations.daemon_notice(runtime.home)]).strip())
 
 
 class StopArguments(Arguments):
