@@ -128,3 +128,18 @@ async def test_a_run_that_lacks_something_parks_says_why_once_and_goes_on(
     assert sum("cannot go on" in getattr(record.event, "text", "") for record in records) == 1
     assert (project / "effects").read_text() == "ran\n"
     assert (await daemon.get("/api/sessions/s"))["obstacle"] is None
+
+
+async def test_a_run_is_not_forgotten_just_after_its_obstacle_is_lifted(daemon, model, project):
+    model.script(bash("touch began; " + after("go", "true")), say("done"))
+    await daemon.start()
+    await eventually((project / "began").exists)
+    await daemon.down()
+    async with treadle.Runner() as runner:
+        runtime = runner._runtime
+        await runtime.db.write(waking._record_obstacle, "s", "the disk is full", True)
+        row = await runtime.db.read(waking.wanting, "s")
+        (await waking.take_up(runtime, row, runtime.place(project))).let_go()
+    (project / "go").touch()
+    await daemon.up()
+    await daemon.reaches("completed")

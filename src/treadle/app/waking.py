@@ -179,6 +179,9 @@ async def take_up(
         sessions.set_obstacle(tx, row.id, None)
         if now.finished:
             resuming.go_on(tx, lease, {})
+        elif now.obstacle and now.status == "waiting":
+            # Only the obstacle marked it as due. If this runner dies, it must count as abandoned.
+            log.append(tx, lease, [ev.Resumed()])
         if also:
             also(tx, lease, now)
         return lease

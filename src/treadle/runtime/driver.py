@@ -14,6 +14,7 @@ from treadle.core.content import Usage
 from treadle.core.errors import SessionBusy, StoreError, TreadleError
 from treadle.core.mail import Answer, Change, Mail, Say, Stop
 from treadle.runtime import adjusting, calls, children, endings, jobs, questions, turns
+from treadle.runtime.disk import check_room
 from treadle.runtime.result import Result
 from treadle.runtime.session import Session
 from treadle.runtime.work import Work
@@ -80,7 +81,7 @@ class Driver:
             await self._wind_down()
 
     async def _guarded_step(self) -> None:
-        """A fault in a feature or a set-up ends the run. Only the store's own faults cannot."""
+        """A fault in a feature or a set-up ends the run. The store's or the disk's cannot."""
         try:
             self._work.raise_failure()
             self._watchers.raise_failure()
@@ -90,6 +91,7 @@ class Driver:
         except Exception as error:
             if self.session.state.run.closing or isinstance(error, StoreError | SessionBusy):
                 raise
+            check_room(self.session.runtime.home)
             text = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
             await self._halt()
             await self.session.commit(turns.provider_failure(text, self.session.state))
