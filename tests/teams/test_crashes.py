@@ -73,6 +73,8 @@ def test_a_task_killed_again_and_again_ends_the_same(model, tmp_path):
         moves = git(agent.project, "reflog", "show", "--format=%gs", "treadle/s").splitlines()
         assert sum(move.startswith("merge ") for move in moves) == 4
         assert git(agent.project, "status", "--porcelain") == "" == "".join(model.refusals)
+        assert git(agent.project, "branch", "--list", "*+worker*") == ""
+        assert "+worker" not in git(agent.project, "worktree", "list")
         shown = agent.cli("team", "show", "s").out
         assert "✓ c ← a" in shown and "done (3 attempts)" in shown
 

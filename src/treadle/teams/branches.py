@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from treadle.workspace import merging, repository, worktrees
@@ -98,14 +99,30 @@ def _tidy(git: Git) -> None:
     git.run("clean", "--quiet", "--force", "-d")
 
 
+def discard(own: Worktree, commit: str) -> None:
+    """Removes a step's worktree and branch, once `commit` is merged.
+
+    One that holds anything more, or that another was made from, is left to `treadle gc`.
+    """
+    others = (Worktree(folder) for folder in own.folder.parent.iterdir())
+    if any(other.ready and other.origin == own.path for other in others):
+        return
+    with suppress(GitError), own.git(own.origin) as git:
+        if repository.commit_id(git, _ref(own)) == commit:
+            if own.path.exists():
+                git.run("worktree", "remove", str(own.path))
+            (own.folder / "ready").unlink(missing_ok=True)
+            git.run("update-ref", "-d", _ref(own), commit)
+
+
 def left_behind(task: Worktree) -> list[str]:
     """The user's uncommitted files, which a task does not start from."""
     with task.git(task.origin) as git:
         return [_printable(path) for path in repository.uncommitted(git)]
 
 
-def _ref(task: Worktree) -> str:
-    return f"refs/heads/{task.branch}"
+def _ref(worktree: Worktree) -> str:
+    return f"refs/heads/{worktree.branch}"
 
 
 def _base(git: Git, task: Worktree, commit: str) -> str:

@@ -13,6 +13,7 @@ from treadle.goals import checks, protection
 from treadle.goals.judge import Judgement, judge
 from treadle.goals.terms import terms_of
 from treadle.runtime import confinement, permissions, questions
+from treadle.runtime.disk import check_room
 from treadle.runtime.session import Session
 from treadle.runtime.worktrees import worktree_for
 from treadle.store import log
@@ -128,6 +129,7 @@ class Crew:
                 branches.hand_in, self._own(each), self.worktree, _message(each), each.conflict
             )
         except GitError as error:
+            check_room(session.runtime.home)
             return await session.commit(ended, _rejected(each, f"It cannot be merged: {error}"))
         worked = facts.Worked(id, shortened(ending.text, briefs.MAX_SUMMARY_CHARS), commit, files)
         said = f"{id}: {len(files)} file{'s' * (len(files) != 1)} changed"
@@ -179,6 +181,8 @@ class Crew:
             branches.merge, self.worktree, self._own(each), each.commit, f"Merge {_message(each)}"
         )
         if clash is None:
+            async with self._adding:
+                await asyncio.to_thread(branches.discard, self._own(each), each.commit)
             return await session.commit(facts.Passed(id).noted(f"{id}: merged"))
         feedback = (
             "Your work conflicts with steps that were merged meanwhile. They are now in your "
