@@ -19,9 +19,3 @@ __all__ = [
     "remove_project",
     "tasks",
 ]
-
-
-def features(session):  # type: ignore  # Old import path.
-    from treadle.app.managing import feature
-
-    return feature.features(session)
