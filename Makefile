@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # These need a server, a browser or a model, or take long. Each skips when its program is missing.
 MARKED := slow or browser or fleet or llama or reference
 
-.PHONY: demo fleet test test-marked lint check docs bench
+.PHONY: demo fleet test test-marked lint check docs bench soak
 
 demo: .venv/installed
 	$(BIN)/treadle demo
@@ -34,6 +34,9 @@ docs: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m bench
+
+soak: .venv/installed
+	$(BIN)/python -m soak
 
 .venv/installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
