@@ -1,4 +1,4 @@
-"""Which browsers are the user's: pairing, their cookies, and the files that any of them may load."""
+"""Which browsers are the user's: pairing, cookies, and the files that anyone may load."""
 
 import hashlib
 import time

@@ -31,7 +31,7 @@ Handler = Callable[..., Awaitable[Any]]
 
 
 class Effect(TypedDict, total=False):
-    """What the script does after a change. With nothing here, it only brings the page up to date."""
+    """What the script does after a change. With nothing here, it only refreshes the page."""
 
     go: str
     # Shown where the page keeps its notices.

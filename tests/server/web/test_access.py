@@ -1,0 +1,117 @@
+"""Who gets in, and what holds without a browser."""
+
+import asyncio
+import json
+
+import aiohttp
+import pytest
+
+from treadle.server.application import ROUTES
+from treadle.server.web.access import PROOF_HEADER
+from treadle.store import devices, log
+from treadle.testing import say
+
+
+@pytest.fixture
+async def stranger(daemon):
+    async with aiohttp.ClientSession(daemon.url, cookie_jar=aiohttp.DummyCookieJar()) as http:
+        yield http
+
+
+async def paired(daemon, http, **headers):
+    code = await daemon.runtime.db.write(devices.new_code)
+    response = await http.post("/web/pair", json={"code": code, "name": "Phone"}, headers=headers)
+    [cookie] = response.cookies.values()
+    return code, cookie, (await response.json())["proof"]
+
+
+async def test_a_link_works_once_and_its_secrets_are_not_stored(daemon, stranger):
+    code, cookie, proof = await paired(daemon, stranger)
+    assert (cookie["httponly"], cookie["samesite"], cookie["secure"]) == (True, "Lax", "")
+    assert (await stranger.post("/web/pair", json={"code": code})).status == 401
+    stored = str(await daemon.runtime.db.read(lambda tx: tx.all("SELECT * FROM devices")))
+    assert "Phone" in stored and cookie.value not in stored and proof not in stored
+
+
+async def test_an_old_link_is_refused(daemon, stranger, monkeypatch):
+    monkeypatch.setattr(devices, "CODE_SECONDS", 0)
+    code = await daemon.runtime.db.write(devices.new_code)
+    assert (await stranger.post("/web/pair", json={"code": code})).status == 401
+
+
+async def test_the_cookie_is_secure_behind_a_tls_proxy(daemon, stranger):
+    _, cookie, _ = await paired(daemon, stranger, Origin="https://box.example")
+    assert cookie["secure"] is True
+
+
+async def test_a_cookie_reads_and_only_its_proof_changes(daemon, stranger, model):
+    model.script(say("done"))
+    await daemon.start()
+    _, cookie, proof = await paired(daemon, stranger)
+    sent = {"Cookie": f"{cookie.key}={cookie.value}"}
+
+    async def stop(**more):
+        return (await stranger.post("/api/sessions/s/stop", headers=sent | more)).status
+
+    assert (await stranger.get("/sessions/s", headers=sent)).status == 200
+    assert await stop() == await stop(**{PROOF_HEADER: "wrong"}) == 401
+    assert await stop(**{PROOF_HEADER: proof}, Origin="https://elsewhere.example") == 403
+    assert await stop(**{PROOF_HEADER: proof}) == 200
+    await daemon.runtime.db.write(devices.revoke_all)
+    assert (await stranger.get("/sessions/s", headers=sent)).status == 401
+
+
+async def test_only_pairing_and_the_static_files_are_open(stranger):
+    opened = set()
+    for route in ROUTES:
+        if route.handler.__module__.startswith("treadle.server.web"):
+            path = route.path.format(id="s", name="page.css", step="a")
+            if (await stranger.request(route.method, path)).status != 401:
+                opened.add(route.path)
+    assert opened == {"/pair", "/web/pair", "/static/{name}"}
+
+
+async def test_the_html_holds_the_conversation_as_text(daemon, model):
+    model.script(say("**bold** <script>x</script> ![p](http://127.0.0.1/p.png)"))
+    await daemon.start("<i>prompt</i>")
+    await daemon.reaches("completed")
+    response = await daemon.http.get("/sessions/s")
+    html = await response.text()
+    assert "<strong>bold</strong> &lt;script&gt;" in html and "&lt;i&gt;prompt" in html
+    assert 'src="http' not in html
+    assert "default-src 'none'" in response.headers["Content-Security-Policy"]
+    assert (await daemon.http.get("/sessions/nothing")).status == 404
+
+
+async def test_a_send_lands_once_even_across_a_restart(daemon, model, project):
+    model.respond(lambda request: say("done"))
+    await daemon.start()
+    await daemon.reaches("completed")
+    path, prompt = "/web/sessions/s/say", {"text": "again", "key": "first-key"}
+    command = {"text": "!echo x >> effects", "key": "second-key"}
+    for body in (prompt, command):
+        await asyncio.gather(daemon.post(path, **body), daemon.post(path, **body))
+        await daemon.reaches("completed")
+    await daemon.down()
+    await daemon.up()
+    await daemon.post(path, **prompt)
+    assert (await daemon.ask("POST", path, command))[0] == 409
+    records = await daemon.runtime.db.read(log.read, "s")
+    assert [r.event.text for r in records if r.type == "message"].count("again") == 1
+    assert (project / "effects").read_text() == "x\n"
+
+
+@pytest.mark.slow
+async def test_the_command_line_pairs_lists_and_revokes(daemon, stranger, agent):
+    def cli(*words):
+        return asyncio.to_thread(agent.cli, *words)
+
+    shown = (await cli("pair", "--url", "https://box.example/")).out
+    assert "█" in shown and "https://box.example/pair#" in shown
+    link = (await cli("web", "--no-open")).out.strip()
+    assert link.startswith(daemon.url) and daemon.token not in link
+    assert (await stranger.post("/web/pair", json={"code": link.partition("#")[2]})).status == 200
+    [device] = json.loads((await cli("devices", "--json")).out)
+    await cli("devices", "revoke", device["id"])
+    assert await daemon.runtime.db.read(devices.listed) == []
+    assert "Write it as https://" in (await cli("pair", "--url", "box")).err
