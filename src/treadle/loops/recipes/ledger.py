@@ -50,8 +50,8 @@ class Ledger:
         entry = next((e for e in self.entries if (e.key, e.version) == (key, version)), None)
         return 0 if entry is None else entry.attempts if entry.state == "begun" else None
 
-    def last_done(self) -> float | None:
-        return max((entry.at for entry in self.entries if entry.state == "done"), default=None)
+    def last_done(self) -> Entry | None:
+        return next((entry for entry in reversed(self.entries) if entry.state == "done"), None)
 
     def record(self, entry: Entry) -> None:
         others = [each for each in self.entries if each.key != entry.key]

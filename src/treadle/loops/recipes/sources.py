@@ -13,6 +13,7 @@ from treadle.loops.recipes.forge import ForgeError, gh, listed
 from treadle.loops.recipes.plan import Source
 from treadle.loops.recipes.updates import updates
 from treadle.loops.recipes.work import Scene, Work, digest, shell
+from treadle.workspace.repository import commit_id
 
 DAY_SECONDS = 86_400
 RED = ("failure", "timed_out", "startup_failure", "error")
@@ -80,17 +81,20 @@ def _standing(pull: dict[str, Any]) -> str:
 
 
 def activity(scene: Scene) -> Iterator[Work]:
-    since = _stamp(scene.since or time.time() - DAY_SECONDS)
-    parts = {"Commits": _log(scene, f"--since={since}", scene.tip)}
+    since = _since(scene, days=1)
+    # A commit can be much older than its merge, so a time serves only for the first digest.
+    seen = scene.last and commit_id(scene.git, scene.last.base)
+    parts = {"Commits": _log(scene, f"^{seen}" if seen else f"--since={since}", scene.tip)}
     for what, heading in (("pr", "Pull requests"), ("issue", "Issues")):
         found = listed(what, "number,title,state,url", "--state=all", f"--search=updated:>{since}")
         parts[heading] = "\n".join("#{number} {state} {title} {url}".format(**x) for x in found)
     if text := "\n\n".join(f"{heading}:\n{lines}" for heading, lines in parts.items() if lines):
-        yield Work("activity", f"Activity since {since}", lambda: text, digest(text))
+        yield Work(digest(text), f"Activity since {since}", lambda: text)
 
 
-def _stamp(at: float) -> str:
-    """As the forge writes times, which then compare as text."""
+def _since(scene: Scene, days: int) -> str:
+    """As the forge writes times, which then compare as text. `days` is for the first time."""
+    at = scene.last.at if scene.last else time.time() - days * DAY_SECONDS
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at))
 
 
@@ -107,7 +111,7 @@ def commits(scene: Scene) -> Iterator[Work]:
 
 
 def releases(scene: Scene) -> Iterator[Work]:
-    since = _stamp(scene.since or time.time() - 7 * DAY_SECONDS)
+    since = _since(scene, days=7)
     declared = scene.git.text(
         "grep", "-hE", "github.com|uses:", scene.tip, "--", *MANIFESTS, ok=(0, 1)
     )
@@ -123,12 +127,12 @@ def releases(scene: Scene) -> Iterator[Work]:
                 raise
             continue
         notes += [
-            f"{name} {each['tag_name']} {each['html_url']}\n{(each['body'] or '')[:MAX_NOTES_CHARS]}"
+            f"{name} {each['tag_name']} {each['html_url']}\n{each['body'] or ''}"[:MAX_NOTES_CHARS]
             for each in recent
             if not each["prerelease"] and (each["published_at"] or "") > since
         ]
     if text := "\n\n".join(notes):
-        yield Work("releases", f"Releases since {since}", lambda: text, digest(text))
+        yield Work(digest(text), f"Releases since {since}", lambda: text)
 
 
 def experiment(scene: Scene) -> Iterator[Work]:

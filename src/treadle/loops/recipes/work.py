@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treadle.core.errors import UsageError
+from treadle.loops.recipes.ledger import Entry
 from treadle.loops.recipes.plan import Plan
 from treadle.workspace.git import Git
 
@@ -17,8 +18,8 @@ class Scene(NamedTuple):
     # The remote's branch, and its commit.
     branch: str
     tip: str
-    # When work that was finished was last fetched, if ever.
-    since: float | None
+    # The latest work that was finished.
+    last: Entry | None
 
 
 class Work(NamedTuple):

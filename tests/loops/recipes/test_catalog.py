@@ -1,0 +1,110 @@
+import asyncio
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from tests.loops.recipes.conftest import git
+from treadle.app import loops, recipes
+from treadle.cli.recipes import recipe
+from treadle.core.errors import UsageError
+from treadle.loops.recipes import catalog, installing
+from treadle.testing import say
+
+TOML = 'description = "Mine"\nlevel = "report"\nevery = "1h"\nfetch = \'sh "$RECIPE/find"\'\n'
+
+
+@pytest.fixture
+def mine(tmp_path):
+    (folder := tmp_path / "mine").mkdir()
+    (folder / "recipe.toml").write_text(TOML + '[settings]\nword = "one"\n')
+    (folder / "playbook.md").write_text("Look.\n")
+    (folder / "find").write_text("echo Found $RECIPE_WORD")
+    return folder
+
+
+def test_eight_are_shipped(home):
+    found, problems = catalog.list_recipes(home)
+    assert (len(found), problems) == (8, [])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("level", "levle", "Did you mean level"),
+        ("report", "root", "level cannot be"),
+        ("every", 'cron = "* * * * *"\nevery', "either `every` or `cron`"),
+        ("1h", "hourly", "not a duration"),
+        ("fetch", 'source = "issues"\nfetch', "either `source` or `fetch`"),
+        ("fetch", 'playbooks = ["../other.md"]\nfetch', "no playbook"),
+        ("fetch", 'options.input = "~/.netrc"\nfetch', "cannot have `input`"),
+    ],
+)
+def test_a_faulty_recipe_names_its_fault(mine, old, new, complaint):
+    (path := mine / "recipe.toml").write_text(TOML.replace(old, new))
+    with pytest.raises(UsageError, match=complaint):
+        catalog.read_recipe(path)
+
+
+def test_a_recipe_reads_the_same_as_windows_saves_it(mine):
+    clean = catalog.read_recipe(path := mine / "recipe.toml")
+    path.write_text(path.read_text().replace("level", "Level"), "utf-8-sig", newline="\r\n")
+    assert catalog.read_recipe(path) == clean
+
+
+def test_installing_from_git_and_removing(mine, home):
+    git(mine, "init")
+    git(mine, "add", ".")
+    git(mine, "commit", "-m", "Begin")
+    assert installing.install(home, mine.as_uri()).playbook == "Look."
+    with pytest.raises(UsageError, match="already installed"):
+        installing.install(home, str(mine))
+    (mine / "link").symlink_to(mine / "find")
+    folder = Path(installing.install(home, str(mine), replace=True).folder)
+    assert sorted(each.name for each in folder.iterdir()) == ["find", "playbook.md", "recipe.toml"]
+    installing.remove(home, "MINE")
+    assert "mine" not in catalog.list_recipes(home).items
+
+
+def test_an_edited_copy_hides_the_shipped_recipe_until_it_is_removed(home):
+    assert CliRunner().invoke(recipe, ["edit", "pr-watch"]).exit_code == 0
+    (home / "recipes/pr-watch/playbook.md").write_text("My way.")
+    assert CliRunner().invoke(recipe, ["show", "pr-watch"]).output.endswith("My way.\n")
+    installing.remove(home, "pr-watch")
+    assert catalog.recipe_named(home, "pr-watch").shipped
+    with pytest.raises(UsageError, match="comes with Treadle"):
+        installing.remove(home, "pr-watch")
+
+
+@pytest.mark.slow
+async def test_a_recipe_s_own_command_finds_its_work(cook, fire, mine, home, model):
+    installing.install(home, str(mine))
+    await cook("mine")
+    model.script(say("seen"))
+    assert [(await fire()).outcome for _ in range(2)] == ["completed", "quiet"]
+    await cook("mine", settings={"Word": "two"}, replace=True)
+    assert (await fire()).outcome == "completed"
+    assert "Found two" in model.requests[1].messages[-1].text
+
+
+async def test_nothing_is_added_without_a_yes_to_what_was_shown(forge, runtime, model, project):
+    flags = ["-C", str(project), "--model", model.name, "--base-url", model.url]
+    done = await asyncio.to_thread(CliRunner().invoke, recipe, ["add", "pr-watch", *flags])
+    assert "--yes" in str(done.exception)
+    assert all(part in done.output for part in ("level     report", "every 1h", "recipes fetch"))
+    options = {"model": model.name, "base_url": model.url}
+    wish = recipes.Wish(recipe="pr-watch", cwd=str(project), options=options)
+    shown = await recipes.preview(runtime, wish)
+    (installing.editable(runtime.home, "pr-watch") / "playbook.md").write_text("Other.")
+    with pytest.raises(UsageError, match="no longer what was previewed"):
+        await recipes.add(runtime, wish, shown.digest)
+    assert await loops.listed(runtime) == []
+
+
+async def test_settings_are_checked_before_the_night(cook):
+    with pytest.raises(UsageError, match="needs the setting measure"):
+        await cook("autoresearch")
+    with pytest.raises(UsageError, match="lower or higher"):
+        await cook("autoresearch", settings={"measure": "x", "better": "less"})
+    with pytest.raises(UsageError, match="Did you mean label"):
+        await cook("issue-loop", settings={"labl": "x"})
