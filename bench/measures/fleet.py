@@ -37,10 +37,9 @@ async def measure(quick: bool) -> list[Row]:
     try:
         for workers in (1,) if quick else (1, 2, 4):
             with fresh_place() as place, PostgresServer(durable=True) as postgres:
-                rate = await _throughput(place.root, postgres, workers, steps)
-                (counts,) = postgres.sql(COUNTS)
+                rate, counts = await _throughput(place.root, postgres, workers, steps)
                 if workers == 1:
-                    each = [float(count) / (CAPACITY * steps) for count in counts]
+                    each = [count / (CAPACITY * steps) for count in counts]
             name = f"{workers} x {CAPACITY} sessions, of an ideal {workers * CAPACITY}"
             rows.append(Row(f"Fleet steps a second, {name}", "/s", rate))
     except pytest.skip.Exception as missing:
@@ -51,7 +50,13 @@ async def measure(quick: bool) -> list[Row]:
     return rows + [Row(f"A fleet step's {name}", unit, value) for (name, unit), value in pairs]
 
 
-async def _throughput(folder: Path, postgres: PostgresServer, count: int, steps: int) -> float:
+def _counts(postgres: PostgresServer) -> list[float]:
+    return [float(count or 0) for count in postgres.sql(COUNTS)[0]]
+
+
+async def _throughput(
+    folder: Path, postgres: PostgresServer, count: int, steps: int
+) -> tuple[float, list[float]]:
     arrivals, total = [], count * CAPACITY
 
     def reply(request: Request) -> Turn:
@@ -66,6 +71,7 @@ async def _throughput(folder: Path, postgres: PostgresServer, count: int, steps:
     ):
         model.respond(reply)
         workers = [fleet.worker(f"w{n}", "--capacity", str(CAPACITY)) for n in range(count)]
+        before = _counts(postgres)
         async with fleet.runtime() as runtime, asyncio.timeout(PATIENCE_SECONDS):
             await asyncio.gather(*(fleet.submit(runtime, model, f"s{n}") for n in range(total)))
             while not all(row.finished for row in await runtime.db.read(sessions.roots)):
@@ -76,4 +82,5 @@ async def _throughput(folder: Path, postgres: PostgresServer, count: int, steps:
             worker.signal(signal.SIGTERM).wait()
     if any(row.status != "completed" for row in rows):
         raise BenchError("some of the fleet's sessions did not complete")
-    return total * steps / (max(row.updated for row in rows) - arrivals[0])
+    used = [now - then for now, then in zip(_counts(postgres), before, strict=True)]
+    return total * steps / (max(row.updated for row in rows) - arrivals[0]), used

@@ -19,7 +19,7 @@ from treadle.core.errors import TreadleError
 from treadle.fleet.workflow import TASK_PATIENCE, Order, SessionWorkflow, named_queue
 from treadle.runtime.moving import Workspace
 from treadle.runtime.runtime import Runtime
-from treadle.store import sessions
+from treadle.store import fleet, sessions
 
 # A holder that dies commits nothing, so the store is also read when nothing has changed.
 LOOK_SECONDS = 1.0
@@ -28,6 +28,8 @@ REST_SECONDS = 0.2
 # A session that still has work is told of again, at intervals that double between these.
 FIRST_REPEAT_SECONDS = 2.0
 LAST_REPEAT_SECONDS = 60.0
+# A backlog waits in the store, where it delays no take-over.
+MAX_NEW_AT_ONCE = 4
 CALL_PATIENCE = timedelta(seconds=5)
 
 logger = logging.getLogger(__name__)
@@ -46,18 +48,26 @@ async def keep_relaying(runtime: Runtime, client: Client) -> None:
         try:
             due = await runtime.db.read(waking.due, sessions.FLEET)
             told = {id: last for id, last in told.items() if due.get(id) == last.mail}
-            for id, mail in due.items():
-                last = told.get(id, _Told(mail, 0, FIRST_REPEAT_SECONDS / 2))
-                if last.again_at <= time.monotonic():
-                    pause = min(2 * last.pause, LAST_REPEAT_SECONDS)
-                    # Repeating a whole backlog would slow Temporal for the sessions under way.
-                    if await _tell(runtime, client, id):
-                        pause = LAST_REPEAT_SECONDS
-                    told[id] = _Told(mail, time.monotonic() + pause, pause)
+            for id in await _chosen(runtime, due, told):
+                last = told.get(id, _Told(due[id], 0, FIRST_REPEAT_SECONDS / 2))
+                pause = min(2 * last.pause, LAST_REPEAT_SECONDS)
+                # Repeating a whole backlog would slow Temporal for the sessions under way.
+                if await _tell(runtime, client, id):
+                    pause = LAST_REPEAT_SECONDS
+                told[id] = _Told(due[id], time.monotonic() + pause, pause)
         except (TreadleError, RPCError) as error:
             logger.warning("cannot relay", extra={"reason": str(error)})
         await asyncio.sleep(REST_SECONDS)
         await runtime.store_changed.wait(LOOK_SECONDS - REST_SECONDS)
+
+
+async def _chosen(runtime: Runtime, due: dict[str, list[int]], told: dict[str, _Told]) -> list[str]:
+    """All that are under way, and no more new ones than there is room for here."""
+    now = time.monotonic()
+    ready = {id for id in due if id not in told or told[id].again_at <= now}
+    fresh = await runtime.db.read(fleet.fresh) if ready else []
+    new = [id for id in fresh if id in ready and not due[id]]
+    return [*ready.difference(new), *new[: max(0, min(runtime.slots.free, MAX_NEW_AT_ONCE))]]
 
 
 async def _tell(runtime: Runtime, client: Client, id: str) -> bool:

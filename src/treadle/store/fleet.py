@@ -3,6 +3,9 @@
 from treadle.store import sessions
 from treadle.store.database import Tx
 
+# A submitter takes the lease once, and gives it up.
+SUBMITTED_EPOCH = 2
+
 
 def enlist(tx: Tx, id: str) -> None:
     """From now on, only workers drive this root session and its descendants."""
@@ -13,6 +16,17 @@ def enlist(tx: Tx, id: str) -> None:
 def has(tx: Tx, id: str) -> bool:
     query = "SELECT 1 FROM sessions WHERE id = ? AND detached = ?"
     return tx.one(query, sessions.root_of(id), sessions.FLEET) is not None
+
+
+def fresh(tx: Tx) -> list[str]:
+    """The sessions that nobody has held since they were submitted, the oldest first."""
+    rows = tx.all(
+        "SELECT id FROM sessions WHERE status IN ('running', 'queued') AND detached = ? "
+        "AND epoch <= ? ORDER BY created",
+        sessions.FLEET,
+        SUBMITTED_EPOCH,
+    )
+    return [id for (id,) in rows]
 
 
 def unread(tx: Tx, root: str) -> dict[int, str]:
