@@ -98,8 +98,9 @@ async def add(runtime: Runtime, wish: Wish, digest: str, supplies: Supplies | No
     now = await preview(runtime, wish, supplies)
     if now.digest != digest:
         raise UsageError("the recipe is no longer what was previewed", "Look at it again.")
-    exists = wish.replace and await runtime.db.read(stored.get, now.loop.name)
-    return await (loops.edit if exists else loops.add)(runtime, now.loop, supplies)
+    before = await runtime.db.read(stored.get, now.loop.name)
+    store = loops.edit if before and wish.replace else loops.add
+    return await store(runtime, now.loop, supplies)
 
 
 def _settings(recipe: Recipe, wish: Wish) -> dict[str, str]:
