@@ -1,7 +1,8 @@
-"""What every command needs: an open runtime, and ways to print."""
+"""What every command needs: an open runtime, its signals, and ways to print."""
 
 import asyncio
 import functools
+import signal
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
@@ -32,6 +33,13 @@ def with_runtime(command: Callable[..., Awaitable[int | None]]) -> Callable[...,
             sys.exit(130)
 
     return call
+
+
+def on_signals(handle: Callable[[signal.Signals], object]) -> None:
+    """Has the event loop take Ctrl-C, SIGTERM and SIGHUP. Under nohup, a hang-up stays ignored."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, handle, number)
 
 
 def print_json(value: object) -> None:

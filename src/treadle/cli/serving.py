@@ -2,12 +2,12 @@
 
 import asyncio
 import os
-import signal
 
 import click
 
 from treadle.app.daemon import sole_daemon
 from treadle.app.wiring import DEFAULT_CAPACITY, open_runtime
+from treadle.cli.common import on_signals
 from treadle.cli.options import flags
 from treadle.settings.home import home_path, prepare
 
@@ -49,10 +49,7 @@ def serve(host: str, port: int | None, hosts: list[str], capacity: int, verbose:
 
     async def main() -> None:
         ended = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            # Under nohup, a hang-up stays ignored.
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-                asyncio.get_running_loop().add_signal_handler(number, ended.set)
+        on_signals(lambda _: ended.set())
         async with open_runtime(capacity=capacity) as runtime, serving(runtime, host, port, hosts):
             await ended.wait()
 

@@ -9,7 +9,7 @@ import click
 from treadle.app.handles import Run, run_of
 from treadle.app.supplies import Supplies
 from treadle.cli.asking import ask_all, at_terminal
-from treadle.cli.common import print_json
+from treadle.cli.common import on_signals, print_json
 from treadle.cli.progress import Progress
 from treadle.core import events as ev
 from treadle.core.text import plain
@@ -80,10 +80,7 @@ class Signals:
         self._progress: Progress | None = None
         self.received: list[signal.Signals] = []
         self._stopping: asyncio.Task[None] | None = None
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            # Under nohup, a hang-up stays ignored.
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-                asyncio.get_running_loop().add_signal_handler(number, self._receive, number)
+        on_signals(self._receive)
 
     def apply_to(self, run: Run, progress: Progress | None = None) -> None:
         self._run, self._progress = run, progress

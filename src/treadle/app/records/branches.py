@@ -1,6 +1,5 @@
 """Forking sessions, naming them and finding them."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.app.arguments import checked_id
+from treadle.app.resolving import new_budget
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
@@ -92,7 +92,7 @@ def detach(tx: Tx, id: str, origin: str, settings: RunSettings) -> None:
     state = log.load(tx, id)
     log.describe_copy(tx, id, state)
     forked = ev.Forked(origin, _notes_to_keep(state))
-    own = ev.SettingsChanged(replace(settings, budget=os.urandom(8).hex()))
+    own = ev.SettingsChanged(replace(settings, budget=new_budget()))
     log.append(tx, sessions.acquire(tx, id, None), [forked, own])
 
 
