@@ -122,6 +122,8 @@ async def _say(runtime: Runtime, send: Send, id: str, typed: Typed) -> Effect:
         outcome = await slash.submit(desk, typed.text, after=typed.after, key=send.key)
     finally:
         desks[desk.session or row.id] = desk
+        # A command may have written to the log with no driver to tell the streams.
+        runtime.nudge(row.root)
     if outcome.action in ("pick", "quit"):
         return Effect(go="/sessions")
     if desk.session != row.id:

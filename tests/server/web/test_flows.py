@@ -1,0 +1,196 @@
+"""Each flow in Chromium, by keyboard: on a light desktop and on a dark phone."""
+
+import re
+
+import pytest
+
+from tests.teams.scene import Team, make_repository, step
+from treadle.testing import bash, call, say
+
+expect = pytest.importorskip("playwright.sync_api").expect
+pytestmark = pytest.mark.browser
+
+MARKUP = '"><img src=//127.0.0.1:1/x id=injected>'
+
+
+def press(page, name, role="button"):
+    page.get_by_role(role, name=name, exact=role == "button").first.press("Enter")
+
+
+def sees(page, text, within="main"):
+    expect(page.locator(within).first).to_contain_text(text)
+    assert page.locator("#injected").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def send(page, text):
+    expect(page.locator(".composer")).not_to_have_attribute("aria-busy", "true")
+    page.get_by_label("Message").fill(text)
+    page.keyboard.press("Enter")
+
+
+def begin(page, project, text, kind="chat", mode="", check=None):
+    page.goto(f"/new?kind={kind}")
+    page.get_by_label("What should be done?").fill(text)
+    page.get_by_label("Folder").fill(str(project))
+    page.locator("[name=mode]").select_option(mode)
+    if check:
+        page.get_by_label(check).press("Space")
+    press(page, "Start")
+    page.wait_for_url(re.compile("/(sessions|teams)/"))
+
+
+def test_approve_a_diff_then_undo_merge_fork_and_search(page, model, project):
+    make_repository(project)
+    model.script(
+        say(MARKUP) + call("write", path="new.txt", content=f"{MARKUP}\n"),
+        call("ask", question=MARKUP, options=[MARKUP, "no"]),
+        say(f"Written. ![x](http://127.0.0.1:1/x) {MARKUP}"),
+    )
+    sees(page, "All clear")
+    begin(page, project, f"needle {MARKUP}", mode="ask", check="Work in a worktree")
+    session = page.url
+    press(page, "Inbox", "link")
+    sees(page, f"+{MARKUP}", ".diff")
+    press(page, "Allow")
+    press(page, MARKUP)
+    sees(page, "Written.")
+    assert model.last_tool_result.endswith(MARKUP)
+
+    page.goto(session)
+    press(page, "Diff")
+    sees(page, f"+{MARKUP}", "#notices")
+    press(page, "Undo")
+    sees(page, "Took back 1", "#log")
+    expect(page.get_by_label("Message")).to_have_value(f"needle {MARKUP}")
+    send(page, "/undo redo")
+    sees(page, "Redone", "#notices")
+    press(page, "Merge")
+    sees(page, "Merged", "#notices")
+    assert (project / "new.txt").read_text() == f"{MARKUP}\n"
+    send(page, "/nonsense")
+    sees(page, "there is no command /nonsense", "#toast")
+    press(page, "Fork")
+    sees(page, "Forked from")
+
+    page.goto("/sessions")
+    page.get_by_role("searchbox").fill(f"NEEDLE {MARKUP}")
+    page.keyboard.press("Enter")
+    page.wait_for_url(re.compile("q="))
+    expect(page.locator(".row")).to_have_count(2)
+    sees(page, MARKUP)
+    press(page, "Spend", "link")
+    sees(page, "By model")
+
+
+def test_a_restart_and_a_lost_reply_leave_no_gap_and_no_repeat(page, served, model, project):
+    wait = "echo began; until [ -e go ]; do sleep 0.05; done; echo ended"
+    model.script(say("First.") + bash(wait), say("Second.") + bash("sleep 600"))
+    begin(page, project, "build")
+    sees(page, "First.")
+    expect(page.locator(".call")).to_have_count(1)
+    served.kill()
+    expect(page.locator("#offline")).to_be_visible()
+    served.up()
+
+    def lose_the_reply(route):
+        route.fetch()
+        route.abort()
+
+    page.route("**/say", lose_the_reply, times=1)
+    send(page, "steer once")
+    expect(page.get_by_label("Message")).to_have_value("")
+    (project / "go").touch()
+    sees(page, "Second.")
+    press(page, "Stop")
+    sees(page, "stopped", "#log")
+    streamed = page.locator("#log").inner_text().split()
+    assert [streamed.count(word) for word in ("First.", "steer", "Second.")] == [1, 1, 1]
+    page.reload()
+    assert page.locator("#log").inner_text().split() == streamed
+
+
+def test_a_long_history_loads_in_pages_and_a_command_confirms(page, model, project):
+    (project / "a").write_text("a")
+    reads = [say(f"step-{n}.") + call("read", path="a", limit=n + 1) for n in range(110)]
+    model.script(*reads, call("write", path="b", content="agent"), say("Finished."))
+    begin(page, project, "read")
+    sees(page, "completed", ".pinned")
+    page.reload()
+    assert "step-0." not in page.locator("#log").text_content()
+    press(page, "Load earlier", "link")
+    sees(page, "step-0.")
+    numbers = re.findall(r"step-(\d+)", page.locator("#log").text_content())
+    assert numbers == [str(n) for n in range(110)]
+
+    (project / "b").write_text("mine")
+    send(page, "/undo")
+    sees(page, "Leave those as they are", "#notices")
+    press(page, "Yes")
+    sees(page, "Kept as you edited them", "#notices")
+    assert (project / "b").read_text() == "mine"
+
+
+def test_a_loop_is_written_run_edited_and_its_findings_settled(page, model, project):
+    make_repository(project)
+    found = [call("report", key=key, text=f"{key} {MARKUP}", evidence=MARKUP) for key in "ab"]
+    model.script(found[0] + found[1] + call("note", text=MARKUP), say("Looked."), say("On it."))
+    page.goto("/loops")
+    page.locator("summary", has_text="Write a loop").press("Enter")
+    for label, text in {"Name": "nightly", "Schedule": "1d", "Folder": project}.items():
+        page.get_by_label(label).first.fill(str(text))
+    page.get_by_label("Prompt").fill(f"</textarea>{MARKUP}")
+    press(page, "Add")
+    sees(page, "Next firings")
+    press(page, "Run now")
+    sees(page, "Looked.")
+    sees(page, MARKUP, ".said")
+    press(page, "Pause")
+    sees(page, "paused")
+    page.get_by_label("New schedule").fill("0 7 * * 1-5")
+    press(page, "Save")
+    sees(page, "cron 0 7 * * 1-5")
+
+    page.goto("/")
+    press(page, "Dismiss")
+    sees(page, "1 waiting")
+    press(page, "Work on it")
+    sees(page, "On it.")
+
+    page.goto("/loops")
+    recipe = page.locator("details", has_text="daily-digest")
+    recipe.locator("summary").press("Enter")
+    press(page, "Preview")
+    press(page, "Add this loop")
+    page.wait_for_url("**/loops/daily-digest")
+
+
+def test_a_teams_plan_is_approved_and_a_step_shows_its_diff(page, model, project):
+    make_repository(project)
+    Team(model).steps = [step("one", check="true"), step("two", "one", task=f"<do two>{MARKUP}")]
+    begin(page, project, MARKUP, "team", check="approve the plan")
+    press(page, "Allow")
+    sees(page, "The report.")
+    expect(page.locator(".graph a.done")).to_have_count(2)
+    page.locator(".graph a").last.press("Enter")
+    sees(page, "+two", ".diff")
+    assert "one.txt" not in page.locator(".diff").text_content()
+    press(page, "Reviewer", "link")
+    sees(page, "verdict", "#log")
+
+
+def test_a_phone_pairs_by_a_tap_and_is_revoked(page, browser, agent):
+    link = agent.cli("pair", "--json").json["url"]
+    with browser.new_context() as preview, browser.new_context() as other:
+        preview.new_page().goto(link)
+        phone = other.new_page()
+        phone.goto(link)
+        phone.get_by_label("Name this device").fill(MARKUP)
+        press(phone, "Sign in")
+        sees(phone, "All clear")
+        page.goto("/settings")
+        sees(page, "max_steps")
+        page.locator(".row", has_text=MARKUP).get_by_role("button").press("Enter")
+        sees(phone, "not signed in")
+    press(page, "Run the doctor", "link")
+    sees(page, "python")
