@@ -8,8 +8,8 @@ import pytest
 
 from tests.app.support import eventually
 from tests.loops.conftest import firing, outcomes_become
-from treadle.app import inbox, loops, slash
-from treadle.app.loops_keeping import retry_at_caps
+from treadle.app import inbox, loops, notifying, slash
+from treadle.app.loops.keeping import retry_at_caps
 from treadle.app.wiring import open_runtime
 from treadle.loops.definition import Mcp, Watch, Webhook
 from treadle.loops.schedule import At, parse_time
@@ -83,7 +83,7 @@ async def test_each_item_is_announced_once(runtime, model, add, fire, configure,
     model.script(call("report", key="k", text="t"), say("done"))
     for _ in range(2):
         await fire()
-        await asyncio.gather(inbox.announce(runtime), inbox.announce(runtime))
+        await asyncio.gather(notifying.announce(runtime), notifying.announce(runtime))
     (item,) = await inbox.items(runtime)
     await runtime.keepers.job(f"notify-{item.id}").wait()
     assert [json.loads(line)["key"] for line in (home / "told").read_text().splitlines()] == ["k"]
@@ -94,7 +94,7 @@ async def test_failed_notifications_raise_one_alert(runtime, model, add, fire, c
     await add()
     model.script(call("report", key="k", text="t"), say("done"))
     await fire()
-    assert [await inbox.announce(runtime) for _ in range(3)] == [True, True, False]
+    assert [await notifying.announce(runtime) for _ in range(3)] == [True, True, False]
     (alert,) = [item for item in await inbox.items(runtime) if item.kind == "alert"]
     assert "not delivered: exit status 1 no route" in alert.text
 
