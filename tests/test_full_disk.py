@@ -13,7 +13,7 @@ from soak import disk
 from tests.app.support import after, eventually
 from tests.server.conftest import Daemon
 from tests.teams.scene import Team, files, make_repository, step
-from treadle.app import loops, loops_firing, loops_keeping, teams
+from treadle.app import loops, teams
 from treadle.app.supplies import Supplies
 from treadle.loops.definition import Loop, Webhook
 from treadle.teams import branches
@@ -106,9 +106,9 @@ async def test_an_accepted_delivery_waits_for_room(daemon, model, project, home,
         looked.append(home)
         check_room(home)
 
-    looked, check_room = [], loops_firing.check_room
-    monkeypatch.setattr(loops_firing, "check_room", look)
-    monkeypatch.setattr(loops_keeping, "RETRY_SECONDS", 0.05)
+    looked, check_room = [], loops.firing.check_room
+    monkeypatch.setattr(loops.firing, "check_room", look)
+    monkeypatch.setattr(loops.keeping, "RETRY_SECONDS", 0.05)
     model.script(say("done"))
     options = {"model": model.name, "base_url": model.url}
     loop = Loop(name="n", prompt="go", cwd=str(project), trigger=Webhook("k"), options=options)

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from treadle.app.arguments import text_fault, working_directory
+from treadle.app.arguments import check_text, working_directory
 from treadle.app.daemon import LOG_FILE, Address, address_of, token_of
 from treadle.core.errors import SessionBusy, TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
@@ -30,8 +30,7 @@ async def start(
     runtime: Runtime, prompt: str, session: str | None, cwd: str | None, options: opt.Options
 ) -> str:
     """Returns the session's id once the run is stored."""
-    if fault := text_fault(prompt):
-        raise UsageError(f"cannot use this prompt: {fault}")
+    check_text(prompt, "prompt")
     before = await runtime.db.read(sessions.called, session) if session else None
     directory = working_directory(cwd or (before.settings.project if before else "."))
     body = {

@@ -7,12 +7,11 @@ is due. Each piece of mail wakes its tree at most once, so mail that has to wait
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from treadle.app import resuming, starting
-from treadle.app.submitting import Env
 from treadle.app.supplies import Supplies
 from treadle.core import events as ev
 from treadle.core.errors import NotFound, SessionBusy, StoreError, TreadleError, UsageError
@@ -31,6 +30,8 @@ LAST_RETRY_SECONDS = 60.0
 
 logger = logging.getLogger(__name__)
 
+Env = Mapping[str, str]
+
 
 class _Retry(NamedTuple):
     at: float
@@ -39,7 +40,7 @@ class _Retry(NamedTuple):
 
 
 class Waker:
-    """The `Submitter` that drives runs in this process."""
+    """Drives runs in this process. One that is given no `env` has the process's own."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -52,12 +53,14 @@ class Waker:
     async def start(
         self, prompt: str, session: str | None, cwd: str, options: opt.Options, env: Env | None
     ) -> str:
+        """Returns the session's id once the run is stored."""
         supplies = Supplies(env=env, detached=True)
         driver = await starting.start(self._runtime, prompt, session, cwd, options, supplies)
         self._adopt(driver, env)
         return driver.session.id
 
     async def resume(self, session: str, limits: opt.LimitOptions, env: Env | None) -> None:
+        """As `treadle resume`, and from now on the session is carried on unattended."""
         row = await self._runtime.db.read(sessions.find, session)
         env = self._environments.get(row.id) if env is None else env
         supplies = Supplies(env=env, detached=True)

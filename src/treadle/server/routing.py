@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, get_type_hints
 import msgspec
 from aiohttp import web
 
-from treadle.app.submitting import Submitter
+from treadle.app.waking import Waker
 from treadle.core.errors import AtCapacity, NotFound, SessionBusy, Settled, TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
 
@@ -62,7 +62,7 @@ class Backend:
     """What the routes work with."""
 
     runtime: Runtime
-    submitter: Submitter
+    waker: Waker
     # Returns if the request is the user's. Otherwise it raises `Refused`, or a redirect.
     authenticate: Callable[[web.Request], Awaitable[None]]
     # Names that it answers to beside those of its own address, in lower case.

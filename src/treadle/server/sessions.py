@@ -105,8 +105,8 @@ async def start_run(call: Call, body: NewRun) -> Identified:
     """Starts a run. The session `id` is created or, if it has finished, continued."""
     named = {"model": body.model, "base_url": body.base_url, "mode": body.mode}
     options = opt.merged(opt.given(body.options, "options"), opt.given(named, "the body"))
-    submitter = call.backend.submitter
-    return {"id": await submitter.start(body.prompt, body.id, body.cwd, options, body.env)}
+    waker = call.backend.waker
+    return {"id": await waker.start(body.prompt, body.id, body.cwd, options, body.env)}
 
 
 async def list_sessions(
@@ -151,7 +151,7 @@ async def stop_run(call: Call, id: str, body: Empty) -> Session:
 async def resume_run(call: Call, id: str, body: Resumption) -> Session:
     """As `treadle resume`, with higher `limits` if given. The session becomes the daemon's."""
     limits = checked(body.limits, opt.LimitOptions, "limits")
-    await call.backend.submitter.resume(id, limits, body.env)
+    await call.backend.waker.resume(id, limits, body.env)
     return await get_session(call, id)
 
 
