@@ -1,0 +1,35 @@
+import stat
+
+import pytest
+
+from treadle.settings.writing import replace_file
+
+
+def mode_of(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def test_a_new_file_is_private(tmp_path):
+    replace_file(path := tmp_path / "config.toml", b"new")
+    assert (path.read_bytes(), mode_of(path)) == (b"new", 0o600)
+
+
+def test_a_link_stays_a_link_and_its_file_keeps_its_mode(tmp_path):
+    (real := tmp_path / "real.toml").write_bytes(b"old")
+    real.chmod(0o640)
+    (link := tmp_path / "config.toml").symlink_to(real)
+    replace_file(link, b"new")
+    assert link.is_symlink()
+    assert (real.read_bytes(), mode_of(real)) == (b"new", 0o640)
+
+
+def test_a_refused_file_leaves_the_old_one_and_nothing_else(tmp_path):
+    (folder := tmp_path / "settings").mkdir()
+    (path := folder / "config.toml").write_bytes(b"old")
+
+    def refuse(draft):
+        raise ValueError(draft.read_text())
+
+    with pytest.raises(ValueError, match="new"):
+        replace_file(path, b"new", check=refuse)
+    assert {each.name: each.read_bytes() for each in folder.iterdir()} == {"config.toml": b"old"}
