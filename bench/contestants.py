@@ -12,6 +12,7 @@ import treadle
 from bench import install
 from bench.place import BYTECODE, PROGRAMS, Command
 
+CODEX = "0.177.3"
 PI = "1.10.0"
 PYDANTIC_AI = "2.82.0"
 
@@ -24,6 +25,27 @@ TREADLE_CONFIG = f"""\
 [providers.openai-chat]
 max_requests = {IN_FLIGHT}
 models.scripted.context_window = {CONTEXT_WINDOW}
+"""
+CODEX_CONFIG = f"""\
+model = "scripted"
+model_provider = "mock"
+model_context_window = {CONTEXT_WINDOW}
+check_for_update_on_startup = false
+web_search = "disabled"
+analytics.enabled = false
+feedback.enabled = false
+
+[features]
+plugins = false
+remote_plugin = false
+apps = false
+daemon_updates = false
+daemon_auto_start = false
+
+[model_providers.mock]
+name = "mock"
+env_key = "OPENAI_API_KEY"
+wire_api = "responses"
 """
 
 # The contestants that have been used so far.
@@ -82,6 +104,17 @@ def pi(url: str) -> Command:
             ".pi/agent/models.json": json.dumps({"providers": {"mock": provider}}),
             ".pi/agent/settings.json": json.dumps(settings),
         },
+    )
+
+
+def codex(url: str) -> Command:
+    commands = install.npm_package("@openai/codex", CODEX)
+    versions["Codex CLI"] = CODEX
+    unconfined = ["--skip-git-repo-check", "--sandbox", "danger-full-access"]
+    return Command(
+        [install.node(), commands / "codex", "exec", *unconfined, PROMPT],
+        env={"OPENAI_API_KEY": "dummy"},
+        home_files={".codex/config.toml": f'{CODEX_CONFIG}base_url = "{url}"\n'},
     )
 
 

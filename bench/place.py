@@ -15,7 +15,7 @@ from bench.install import CACHE, BenchError
 
 PROGRAMS = Path(__file__).parent / "programs"
 BYTECODE = CACHE / "bytecode"
-TIMEOUT_SECONDS = 1800
+TIMEOUT_SECONDS = 600
 OUTPUT_SHOWN = 2000
 
 

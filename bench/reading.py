@@ -40,6 +40,9 @@ async def read_for(
         finished += step == steps
         if step >= steps or len(server.arrivals) > expected:
             return say("Done.")
+        # Codex has no tool for reading, only one for commands.
+        if b'"exec_command"' in body:
+            return call("exec_command", cmd="cat data.txt")
         return call("read", path="data.txt")
 
     with fresh_place() as place:

@@ -46,6 +46,8 @@ def _ratio(ratio: float) -> str:
     return f"1/{1 / ratio:.1f}" if 0 < ratio <= 0.5 else f"{ratio:.2f}"
 
 
-def markdown(rows: Iterable[Row]) -> str:
-    lines = [HEADINGS, ("---",) * len(HEADINGS), *(row.cells() for row in rows)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+def line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+HEAD = f"{line(HEADINGS)}\n{line(['---'] * len(HEADINGS))}"
