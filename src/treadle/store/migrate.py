@@ -34,9 +34,9 @@ def migrate(connection: sqlite3.Connection, path: Path) -> int:
     connection.execute("PRAGMA journal_mode = WAL")
     if 0 < version < len(steps):
         _back_up(connection, path.with_name(f"{path.name}.format-{version}.backup"))
-    for number, step in enumerate(steps[version:], start=version + 1):
+    if due := ";".join(step.read_text() for step in steps[version:]):
         connection.executescript(
-            f"BEGIN IMMEDIATE; {step.read_text()}; PRAGMA user_version = {number}; COMMIT"
+            f"BEGIN IMMEDIATE; {due}; PRAGMA user_version = {len(steps)}; COMMIT"
         )
     return len(steps)
 
