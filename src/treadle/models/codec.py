@@ -21,6 +21,14 @@ def encode(value: object) -> bytes:
         return well_formed(text).encode()
 
 
+def decode(text: str) -> Any:
+    """Only the slower decoder accepts half a surrogate pair, whose other half may come next."""
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        return json.loads(text)
+
+
 def json_object(text: str | bytes) -> Json | None:
     """The object that the text holds, if it is strict JSON."""
     try:

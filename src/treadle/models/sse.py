@@ -19,26 +19,33 @@ class EventReader:
         if self._after_cr:
             piece = piece.removeprefix(b"\n")
         self._after_cr = piece.endswith(b"\r")
-        events = []
-        for segment in piece.splitlines(keepends=True):
-            self._line += segment
-            if segment.endswith((b"\n", b"\r")):
-                events += self._end_line()
+        lines = piece.splitlines()
+        unfinished = lines.pop() if lines and not piece.endswith((b"\n", b"\r")) else b""
+        if lines:
+            lines[0] = self._take_line() + lines[0]
+        self._line += unfinished
+        events = self._events_ended_by(lines)
         if len(self._line) + len(self._data) > MAX_EVENT_BYTES:
             raise ModelError("transient", f"an event is over {MAX_EVENT_BYTES // 2**20} MB long")
         return events
 
     def close(self) -> list[str]:
         """The last event, from a server that leaves out the blank line after it."""
-        return self._end_line() + self._end_line()
+        return self._events_ended_by([self._take_line(), b""])
 
-    def _end_line(self) -> list[str]:
-        line = self._line.rstrip(b"\r\n").removeprefix(BOM_UTF8)
+    def _take_line(self) -> bytes:
+        line = bytes(self._line)
         self._line.clear()
-        if line.startswith(b"data:"):
-            self._data += line[5:] + b"\n"
-        if line:
-            return []
-        data = self._data.decode(errors="replace").strip()
-        self._data.clear()
-        return [data] if data else []
+        return line
+
+    def _events_ended_by(self, lines: list[bytes]) -> list[str]:
+        events = []
+        for marked in lines:
+            line = marked.removeprefix(BOM_UTF8)
+            if line.startswith(b"data:"):
+                self._data += line[5:] + b"\n"
+            elif not line:
+                if data := self._data.decode(errors="replace").strip():
+                    events.append(data)
+                self._data.clear()
+        return events

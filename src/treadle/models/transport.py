@@ -16,6 +16,8 @@ CONNECT_SECONDS = 30
 # After its last event, a response has this long to end, so that the connection can be used again.
 LINGER_SECONDS = 0.5
 MAX_ERROR_BYTES = 64 * 1024
+# Up to this size, copying a body's pieces together costs less than sending them one by one.
+JOINED_BYTES = 256 * 1024
 
 
 class Unreachable(ModelError):
@@ -45,15 +47,15 @@ class Transport:
         """Send the body and feed the response to the parser. Any failure is a `ModelError`."""
         import aiohttp
 
-        length = {"Content-Length": str(sum(map(len, body)))}
+        size = sum(map(len, body))
         try:
             async with (
                 asyncio.timeout(route.stall_seconds) as stall,
                 # A redirect would carry the key to a host that the user did not name.
                 self._client().post(
                     route.url,
-                    data=_one_by_one(body),
-                    headers=headers | length,
+                    data=b"".join(body) if size <= JOINED_BYTES else _one_by_one(body),
+                    headers=headers | {"Content-Length": str(size)},
                     proxy=route.proxy,
                     allow_redirects=False,
                 ) as response,
@@ -97,6 +99,8 @@ async def _receive(
         raise await _failure(response, piece)
     while piece:
         parser.feed(piece)
+        if response.content.at_eof():
+            return
         stall.reschedule(clock() + (LINGER_SECONDS if parser.done else seconds))
         piece = await response.content.readany()
 

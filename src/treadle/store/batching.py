@@ -28,7 +28,9 @@ class Batching(Database):
     def __init__(self, readers: int) -> None:
         self._loop = asyncio.get_running_loop()
         self._reads = ThreadPoolExecutor(readers, thread_name_prefix="treadle-read")
-        self._writes: queue.SimpleQueue[Write | None] = queue.SimpleQueue()
+        # What one pass of the event loop asks for goes to the thread together. None ends it.
+        self._gathered: list[Write | None] = []
+        self._writes: queue.SimpleQueue[list[Write | None]] = queue.SimpleQueue()
         self._closed = False
         self._thread = threading.Thread(target=self._serve, name="treadle-write", daemon=True)
         self._thread.start()
@@ -52,7 +54,7 @@ class Batching(Database):
     ) -> asyncio.Future[T]:
         self._check_open()
         future: asyncio.Future[T] = self._loop.create_future()
-        self._writes.put(Write(lambda tx: work(tx, *args, **kwargs), future))
+        self._gather(Write(lambda tx: work(tx, *args, **kwargs), future))
         return future
 
     async def read(
@@ -68,9 +70,18 @@ class Batching(Database):
         if self._closed:
             return
         self._closed = True
-        self._writes.put(None)
+        self._gather(None)
         await self._loop.run_in_executor(self._reads, self._shut)
         self._reads.shutdown(wait=False)
+
+    def _gather(self, write: Write | None) -> None:
+        if not self._gathered:
+            self._loop.call_soon(self._hand_over)
+        self._gathered.append(write)
+
+    def _hand_over(self) -> None:
+        self._writes.put(self._gathered)
+        self._gathered = []
 
     def _check_open(self) -> None:
         if self._closed:
@@ -83,11 +94,11 @@ class Batching(Database):
     def _serve(self) -> None:
         closing = False
         while not closing:
-            waiting = []
+            waiting: list[Write | None] = []
             with suppress(queue.Empty):
-                waiting.append(self._writes.get(timeout=WATCH_SECONDS))
+                waiting += self._writes.get(timeout=WATCH_SECONDS)
                 while True:
-                    waiting.append(self._writes.get_nowait())
+                    waiting += self._writes.get_nowait()
             closing = None in waiting
             batch = [write for write in waiting if write]
             outcomes = self._attempt(batch) if batch else []

@@ -87,7 +87,8 @@ class Tool(ABC, Generic[Args]):
 
     @cached_property
     def spec(self) -> ToolSpec:
-        return ToolSpec(self.name, self.description, parameters_of(self.arguments))
+        arguments: type = self.arguments
+        return ToolSpec(self.name, self.description, parameters_of(arguments))
 
     def parse(self, arguments: str) -> Args:
         try:

@@ -1,5 +1,6 @@
 """JSON Schemas for tools' arguments, as short as they can be: each is sent with every request."""
 
+from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
@@ -11,7 +12,9 @@ class Arguments(msgspec.Struct, forbid_unknown_fields=True):
     """The base of a tool's arguments. A misspelt name is an error, never silently dropped."""
 
 
+@lru_cache
 def parameters_of(arguments: type[Any]) -> dict[str, Any]:
+    """Every session's tools share the result, so nobody may change it."""
     schema = msgspec.json.schema(arguments)
     definitions = schema.pop("$defs", {})
     parameters: dict[str, Any] = _compact(schema, definitions, ())

@@ -1,6 +1,5 @@
 """What every wire API provides: a way to write a request and a way to read the stream."""
 
-import json
 from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import Callable, Sequence
@@ -13,7 +12,7 @@ from treadle.core.content import Image, Part, ToolCall, Usage, Value
 from treadle.core.errors import ModelError
 from treadle.core.events import Event, Reply
 from treadle.core.live import Fragment
-from treadle.models.codec import Json, encode, well_formed
+from treadle.models.codec import Json, decode, encode, well_formed
 from treadle.models.faults import stream_error
 from treadle.models.profiles import Quirks
 from treadle.models.request import Request
@@ -114,8 +113,7 @@ class StreamParser(ABC):
             self.done = self.done or self.ends_with_mark
             return
         try:
-            # Unlike msgspec, json accepts half a surrogate pair, and the rest may come next.
-            event = json.loads(data)
+            event = decode(data)
             if event.get("error") or event.get("type") == "error":
                 raise stream_error(event.get("error") or event)
             self.take(event)
