@@ -1,5 +1,0 @@
-import sys
-
-from treadle.app.loops import keeping
-
-sys.modules[__name__] = keeping
