@@ -39,6 +39,16 @@ async def test_a_session_stays_in_its_worktree_until_merged(
     assert not git(project, "diff", "main", "treadle/s")
 
 
+async def test_a_merge_is_suggested_only_while_the_branch_has_work(repository, start, model):
+    model.script(say("nothing to do"), bash("touch new"), say("made"), say("no more"))
+    said = []
+    for _ in range(3):
+        events = [record.event async for record in await start(worktree=True)]
+        said += [each.text for each in events if getattr(each, "topic", "") == "worktree"]
+    work = "the work is on the branch treadle/s: `treadle merge s` brings it in"
+    assert said == ["the branch treadle/s has nothing to merge", work, work]
+
+
 @sandboxed
 async def test_a_confined_agent_works_and_commits_there(repository, run, model, project):
     model.script(

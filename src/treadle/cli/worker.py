@@ -44,7 +44,8 @@ def worker(queues: list[str], capacity: int, drain: str) -> None:
     """
     names, seconds = [checked_queue(name) for name in queues], seconds_in(drain)
     if find_spec("temporalio") is None:
-        raise UsageError("a worker needs the fleet extra", "Install treadle[fleet].")
+        hint = "Install Treadle with its `fleet` extra."
+        raise UsageError("a worker needs the fleet extra", hint)
     from treadle.fleet.worker import work
     from treadle.server.monitoring import log_as_json
 

@@ -64,6 +64,8 @@ class Worktrees(Feature):
         try:
             if left := await asyncio.to_thread(worktrees.commit_all, self._worktree, message):
                 text += f". Left uncommitted in {self._worktree.path}: {', '.join(left)}"
+            elif await asyncio.to_thread(worktrees.is_merged, self._worktree):
+                text = f"the branch {branch} has nothing to merge"
         except (GitError, OSError) as error:
             text = f"the work was not committed: {error}"
         await session.commit(Noted(TOPIC, branch, text))

@@ -114,6 +114,13 @@ def commit_all(worktree: Worktree, message: str) -> list[str]:
         return sorted(left)
 
 
+def is_merged(worktree: Worktree) -> bool:
+    """Whether git can vouch that the checkout it was made from has all of its branch."""
+    with suppress(GitError, OSError), worktree.git(worktree.origin) as origin:
+        return repository.is_ancestor(origin, f"refs/heads/{worktree.branch}", "HEAD")
+    return False
+
+
 def remove_merged(
     home: Path, before: float, in_use: Container[Worktree] = (), dry_run: bool = False
 ) -> list[Worktree]:
