@@ -1,6 +1,7 @@
 """A session's events, as server-sent events."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Annotated
@@ -10,31 +11,41 @@ from aiohttp import web
 
 from treadle.core.errors import UsageError
 from treadle.core.events import Record
-from treadle.server.routing import Call, Route
+from treadle.server.routing import Call, Refused, Route
 from treadle.store import sessions
 
 EVENT_STREAM = "text/event-stream"
 KEEP_ALIVE_SECONDS = 15.0
+# For this long at most, a stream still writes to a device that has been revoked.
+RECHECK_SECONDS = 1.0
 
 Seq = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
-async def stream(request: web.Request, frames: AsyncGenerator[bytes, None]) -> web.StreamResponse:
+async def stream(call: Call, frames: AsyncGenerator[bytes, None]) -> web.StreamResponse:
     """Sends the frames, with a comment now and then so that no proxy takes the line for dead."""
     response = web.StreamResponse(headers={"Content-Type": EVENT_STREAM, "X-Accel-Buffering": "no"})
-    await response.prepare(request)
+    await response.prepare(call.request)
+    checked = time.monotonic()
+
+    async def write(frame: bytes) -> None:
+        nonlocal checked
+        if time.monotonic() - checked >= RECHECK_SECONDS:
+            await call.backend.authenticate(call.request)
+            checked = time.monotonic()
+        await response.write(frame)
 
     async def keep_alive() -> None:
-        with suppress(ConnectionError):
+        with suppress(ConnectionError, Refused):
             while True:
                 await asyncio.sleep(KEEP_ALIVE_SECONDS)
-                await response.write(b": keep-alive\n\n")
+                await write(b": keep-alive\n\n")
 
     async def relay() -> None:
-        with suppress(ConnectionError):
+        with suppress(ConnectionError, Refused):
             async with aclosing(frames):
                 async for frame in frames:
-                    await response.write(frame)
+                    await write(frame)
 
     tasks = [asyncio.create_task(work()) for work in (relay, keep_alive)]
     try:
@@ -78,7 +89,7 @@ async def follow_events(
                 elif live:
                     yield _data(record)
 
-    return await stream(call.request, frames())
+    return await stream(call, frames())
 
 
 def _data(record: Record) -> bytes:

@@ -6,6 +6,8 @@ import json
 import aiohttp
 import pytest
 
+from tests.harness import PATIENCE
+from treadle.server import events
 from treadle.server.application import ROUTES
 from treadle.server.web.access import PROOF_HEADER
 from treadle.store import devices, log
@@ -59,6 +61,22 @@ async def test_a_cookie_reads_and_only_its_proof_changes(daemon, stranger, model
     assert await stop(**{PROOF_HEADER: proof}) == 200
     await daemon.runtime.db.write(devices.revoke_all)
     assert (await stranger.get("/sessions/s", headers=sent)).status == 401
+
+
+@pytest.mark.parametrize("path", ["/sessions/s/stream", "/api/sessions/s/events"])
+async def test_a_revoked_device_loses_its_stream(daemon, stranger, model, monkeypatch, path):
+    monkeypatch.setattr(events, "RECHECK_SECONDS", 0)
+    model.script(say("before"), say("secret"))
+    await daemon.start()
+    await daemon.reaches("completed")
+    _, cookie, _ = await paired(daemon, stranger)
+    sent = {"Cookie": f"{cookie.key}={cookie.value}"}
+    async with asyncio.timeout(PATIENCE), stranger.get(path, headers=sent) as response:
+        await response.content.readuntil(b"before")
+        await daemon.runtime.db.write(devices.revoke_all)
+        await daemon.post("/web/sessions/s/say", text="secret", key="first-key")
+        async for line in response.content:
+            assert b"secret" not in line
 
 
 async def test_only_pairing_and_the_static_files_are_open(stranger):

@@ -1,6 +1,5 @@
 """The list of sessions, and one session's page with its stream."""
 
-import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated, Any
@@ -15,7 +14,7 @@ from treadle.core.events import Record
 from treadle.core.mail import Say
 from treadle.core.text import plain
 from treadle.server.events import Seq, last_seen, stream
-from treadle.server.routing import Call, Refused
+from treadle.server.routing import Call
 from treadle.server.sessions import Empty
 from treadle.server.web.rendering import Effect, change, fragment, page, respond
 from treadle.store import log, mailbox, overview, questions, sessions, spend
@@ -23,8 +22,6 @@ from treadle.store.database import Tx
 
 LIST_PAGE = 50
 HISTORY_PAGE = 200
-# A stream finds out within this time that its device has been revoked.
-RECHECK_SECONDS = 1.0
 
 Skip = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
@@ -81,20 +78,13 @@ async def follow(call: Call, id: str, after: Seq = 0) -> web.StreamResponse:
     after = min(last_seen(call.request, after), row.seq)
 
     async def frames() -> AsyncGenerator[bytes, None]:
-        checked = time.monotonic()
         async with aclosing(call.runtime.follow(row.id, after)) as records:
             async for record in records:
-                if time.monotonic() - checked > RECHECK_SECONDS:
-                    try:
-                        await call.backend.authenticate(call.request)
-                    except Refused:
-                        return
-                    checked = time.monotonic()
                 if record.session == row.id and (told := _told(record)):
                     place = b"id: %d\n" % record.seq if record.seq else b""
                     yield place + b"data: " + msgspec.json.encode(told) + b"\n\n"
 
-    return await stream(call.request, frames())
+    return await stream(call, frames())
 
 
 def _told(record: Record) -> dict[str, Any] | None:
