@@ -2,9 +2,10 @@
 
 import hmac
 import os
+import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 from msgspec.structs import replace
@@ -31,7 +32,7 @@ def test_all_of_these_on_a_disk_of_their_own(request):
     again = [*disk.UNSHARE, sys.executable, "-m", "pytest", "-p", "no:cacheprovider", __file__]
     env = os.environ | {INSIDE: "1"}
     done = subprocess.run(again, cwd=request.config.rootpath, env=env, capture_output=True)
-    assert done.returncode == 0 and b"4 passed" in done.stdout, done.stdout.decode()
+    assert done.returncode == 0 and b"5 passed" in done.stdout, done.stdout.decode()
 
 
 @pytest.fixture
@@ -66,6 +67,18 @@ async def test_a_command_that_ends_on_a_full_disk_keeps_its_status(daemon, model
         (project / "go").touch()
         await daemon.reaches("completed")
     assert "exit status 7" in model.last_tool_result
+
+
+async def test_a_run_that_could_not_even_free_its_lease_goes_on(daemon, model, project, home):
+    model.script(bash("touch began; " + after("go", "echo ran")), say("done"))
+    await daemon.start()
+    await eventually((project / "began").exists)
+    with closing(sqlite3.connect(home / "store.db", timeout=60)) as store:
+        assert store.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone() == (0, 0, 0)
+    with disk.filled(home):
+        (project / "go").touch()
+        await eventually(lambda: not daemon.runtime.drivers)
+    await daemon.reaches("completed")
 
 
 async def test_a_command_waits_for_room_and_costs_no_step(daemon, model, home, ballast):

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -238,7 +237,7 @@ class Driver:
             return await session.changed.wait()
         await self._drop_recoverable_work()
         if session.result:
-            return
+            return None
         # After this commit, every child that a watcher was about to adopt has its driver.
         settings = session.state.settings
         lifted = adjusting.event_for(settings, Change(options={na.PAUSED: None}))
@@ -323,7 +322,5 @@ class Driver:
         await session.settled()
         session.runtime.slots.give_up(session.changed)
         if not session.result:
-            # A lease that cannot be freed now is freed when the runner closes.
-            with suppress(StoreError):
-                await session.let_go()
+            await session.let_go()
         await session.equipment.close()

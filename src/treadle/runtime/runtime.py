@@ -28,6 +28,7 @@ from treadle.tools.base import Tool
 T = TypeVar("T")
 # Takes a session's lease for this runner, and leaves the session with an unfinished run.
 Claim = Callable[[Tx], Lease | None]
+RELEASE_RETRY_SECONDS = 0.25
 
 
 class Runtime:
@@ -134,6 +135,15 @@ class Runtime:
             for driver in below:
                 driver.pause()
             await asyncio.wait([driver.task for driver in below])
+
+    async def release_when_possible(self, lease: Lease) -> None:
+        """Until then no runner, not even this one, can resume the session. Closing frees it too."""
+        while not self._closing:
+            with suppress(StoreError):
+                await self.db.write(sessions.release, lease)
+                return self.store_changed.fire()
+            await asyncio.sleep(RELEASE_RETRY_SECONDS)
+        return None
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """A short task that `close` waits for."""

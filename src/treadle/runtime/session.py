@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from treadle.core.errors import StoreError
 from treadle.core.events import Event, Record
 from treadle.core.mail import Mail, Say
 from treadle.core.state import State, apply
@@ -125,7 +126,10 @@ class Session:
             sessions.release(tx, self._lease)
             return result_of(tx, self.id)
 
-        self.result = await self.runtime.db.write(work)
+        try:
+            self.result = await self.runtime.db.write(work)
+        except StoreError:
+            self.runtime.spawn(self.runtime.release_when_possible(self._lease))
 
     async def settled(self) -> None:
         """Waits for the commits of callers that were cancelled."""
