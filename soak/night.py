@@ -88,7 +88,11 @@ class Night:
         for lane in lanes:
             lane.start()
         for number in range(1, kills + 1):
-            self._kill(full_disk=number % FULL_DISK_EVERY == FULL_DISK_EVERY // 2)
+            if break_claims:
+                self._wait_for_an_effect()
+            else:
+                self._let_live(full_disk=number % FULL_DISK_EVERY == FULL_DISK_EVERY // 2)
+            self._kill()
             if break_claims:
                 for claim in self._home.glob("jobs/[!.]*"):
                     shutil.rmtree(claim, ignore_errors=True)
@@ -97,6 +101,9 @@ class Night:
             if number % 100 == 0:
                 print(self.figures(), self._faults, file=sys.stderr, flush=True)
             daemon.start()
+        # No kill follows this one, so the daemon has to get over it with no fresh start.
+        self._until(daemon.listens, "the daemon to listen")
+        self._fill_disk()
         self._morning.set()
         for lane in lanes:
             lane.join(PATIENCE_SECONDS)
@@ -124,24 +131,34 @@ class Night:
             if self._morning.is_set():
                 return
 
-    def _kill(self, full_disk: bool) -> None:
+    def _let_live(self, full_disk: bool) -> None:
         daemon, chance = self._daemon, self._chance
         early, life = chance.random() < EARLY, chance.expovariate(1 / MEAN_LIFE_SECONDS)
         if full_disk or not early:
             self._until(lambda: daemon.listens() or not daemon.process.is_alive(), "the daemon")
         time.sleep(life / 10 if early else life)
         if full_disk:
-            self._counts["full disks"] += 1
-            with disk.filled(self._home) if self._mounted else disk.limited(daemon.process.pid):
-                time.sleep(FULL_SECONDS)
-            # The same daemon has to go on once there is room.
+            self._fill_disk()
             time.sleep(FULL_SECONDS)
+
+    def _kill(self) -> None:
+        daemon = self._daemon
         daemon.process.kill()
         daemon.process.join()
         assert daemon.process.exitcode == -signal.SIGKILL, "the daemon ended by itself"
         self._counts["kills"] += 1
         if self._counts["kills"] % 20 == 0:
             daemon.strays()
+
+    def _fill_disk(self) -> None:
+        self._counts["full disks"] += 1
+        with disk.filled(self._home) if self._mounted else disk.limited(self._daemon.process.pid):
+            time.sleep(FULL_SECONDS)
+
+    def _wait_for_an_effect(self) -> None:
+        effects = self._script.effects
+        before = effects.stat().st_size
+        self._until(lambda: effects.stat().st_size > before, "an effect")
 
     def _until(self, condition: Callable[[], bool], what: str) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS

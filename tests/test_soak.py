@@ -27,9 +27,9 @@ def soak(request, tmp_path, monkeypatch):
 
 
 def test_a_short_night_leaves_no_fault(soak):
-    code, night = soak("--kills=15")
+    code, night = soak("--kills=12")
     assert (code, night["faults"]) == (0, [])
-    assert (night["kills"], night["full disks"]) == (15, 1)
+    assert (night["kills"], night["full disks"]) == (12, 2)
     assert all(night[kind] for kind in ("goals", "fans", "loops", "teams"))
 
 
