@@ -1,0 +1,157 @@
+"""Uses Treadle until its home holds one of everything. Only the model is scripted."""
+
+import asyncio
+import base64
+from pathlib import Path
+
+from tests.frozen.command import cli, cli_json
+from tests.frozen.stored import EXPORT, HOME, PROJECT
+from tests.harness import until
+from tests.teams.scene import Team, git, step
+from treadle.app.wiring import open_runtime
+from treadle.core import mail
+from treadle.store import chats, devices, findings, mailbox
+from treadle.testing import bash, call, fail, say, think
+
+CONFIG = """\
+max_steps = 200
+
+[permissions]
+deny = ["read(.env)"]
+
+[kernel]
+idle_seconds = 1
+"""
+PIXEL = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
+)
+BUILD = "touch began; until [ -e go ]; do sleep 0.05; done; echo built $((6 * 7)) | tee -a effects"
+
+
+class Scenes:
+    def __init__(self, root: Path, agent):
+        self.root, self.home, self.project = root, root / HOME, root / PROJECT
+        self.agent, self.model = agent, agent.model
+        self.usual = ["--model", self.model.name, "--base-url", self.model.url, "--mode", "full"]
+
+    def play(self):
+        self.furnish()
+        self.team()
+        self.history()
+        self.kernel()
+        self.questions()
+        self.loop()
+        self.files()
+        self.manager()
+        self.rows_of_the_daemon()
+        self.crashes()
+
+    def run(self, session, *turns, flags=(), code=0):
+        self.model.script(*turns, when=f"<{session}>")
+        cli("run", *self.usual, "--session", session, *flags, f"<{session}>", code=code)
+
+    def furnish(self):
+        self.home.mkdir(parents=True)
+        (self.home / "config.toml").write_text(CONFIG)
+        self.agent.write(".treadle/config.toml", "max_steps = 100\n")
+        self.agent.write("notes.txt", "first\n")
+        (self.project / "pixel.png").write_bytes(PIXEL)
+        git(self.project, "init", "--quiet", "--initial-branch=main", "--template=")
+        git(self.project, "add", ".")
+        git(self.project, "commit", "--quiet", "--message=First")
+        cli("trust", "--yes")
+
+    def team(self):
+        team = Team(self.model)
+        team.steps = [step("a")]
+        team.work["a"] = [call("room", action="post", text="Begun.") + bash("echo a > a.txt")]
+        cli("team", "run", *self.usual, "--session", "team", "Write a.txt")
+        self.model.respond(lambda request: say("A summary."))
+
+    def history(self):
+        self.model.script(say("The child's answer."), when="<child>")
+        self.run(
+            "talk",
+            think("Where to begin?") + call("todo", items=[{"text": "Look", "status": "done"}]),
+            call("read", path="pixel.png"),
+            fail(400, "invalid image"),
+            call("agent", task="<child>"),
+            bash("sleep 1; echo beside", background=True),
+            *[say("Looked. " * 40)] * 4,
+        )
+        cli("name", "talk", "A long talk")
+        cli("run", *self.usual, "--session", "talk", "Once more.")
+        cli("undo", "talk")
+        cli("compact", "talk")
+        cli("fork", "talk", "--session", "copy")
+        cli("export", "talk", "--format", "jsonl", "--output", self.root / EXPORT)
+
+    def kernel(self):
+        cells = ["tools.ls()\nllm('Sum up.')\nimport os\nos._exit(1)", "final('Computed.')"]
+        turns = [call("python", code=code) for code in cells]
+        self.run("cells", *turns, flags=["--tools", "python,ls", "--input", "notes.txt"])
+
+    def questions(self):
+        write = call("write", path="allowed.txt", content="allowed\n")
+        self.run("ruled", write, say("Written."), flags=["--mode", "ask"], code=3)
+        cli("answer", "ruled", "always")
+        cli("resume", "ruled")
+        ask = call("ask", question="Which colour?", options=["red", "blue"])
+        for session in ("asking", "answered", "halted"):
+            self.run(session, ask, code=3)
+        cli("answer", "answered", "red")
+        cli("stop", "halted")
+        cli("send", "asking", "An unread message.", "--key", "unread")
+
+    def loop(self):
+        report = call("report", key="stale", text="The notes are stale.", evidence="notes.txt")
+        self.model.script(report + call("note", text="Looked once."), say("Done."), when="<watch>")
+        cli("loop", "add", "watch", "--cron", "0 3 * * *", "--tz", "UTC", *self.usual, "<watch>")
+        cli("loop", "run", "watch")
+
+    def files(self):
+        write = call("write", path="aside.txt", content="aside\n")
+        self.run("aside", write, say("Written."), flags=["--worktree"])
+        self.run(
+            "edit",
+            bash("echo second > notes.txt"),
+            say("Edited."),
+            flags=["--until", "true", "--protect", "pixel.png"],
+        )
+
+    def manager(self):
+        cli("project", "add", self.project, "--name", "shop")
+        create = call("task_create", project="shop", goal="Open the shop")
+        self.model.script(create, say("Queued."), when="<manage>")
+        cli("manager", *self.usual, "<manage>")
+
+    def rows_of_the_daemon(self):
+        """These take a browser, a chat service or a race to make, so the store is called."""
+        (finding,) = [each for each in cli_json("inbox") if each.get("key") == "stale"]
+        bodies = [mail.Stop(1), mail.JobDone("gone", "exit status 0"), mail.Compact("the notes")]
+
+        def write(tx, home):
+            devices.pair(tx, devices.new_code(tx), "A phone", "")
+            devices.new_code(tx)
+            chats.follow(tx, peer := chats.Peer("telegram", "1"), "talk", 1)
+            chats.post(tx, peer, "greeting", "An unsent letter.")
+            findings.claim_announcement(tx, finding["id"], home)
+            for body in (*bodies, mail.Change(think="low")):
+                mailbox.post(tx, "halted", body)
+
+        async def store():
+            async with open_runtime() as runtime:
+                await runtime.db.write(write, runtime.keepers.home)
+
+        asyncio.run(store())
+
+    def crashes(self):
+        """One run dies in a command, which then finishes. Another dies in a request."""
+        self.model.script(bash(BUILD), when="<build>")
+        self.agent.start("<build>", "--session", "build").kill_when(exists="began")
+        self.agent.write("go", "")
+        jobs = [path.parent for path in self.home.glob("jobs/*/keeper.lock")]
+        until(lambda: all((job / "status").exists() for job in jobs))
+        self.model.script(say("Too late.").with_delay(60), when="<cut>")
+        cut = self.agent.start("<cut>", "--session", "cut", "--max-tokens", "1000000")
+        cut.kill_when(lambda: "<cut>" in self.model.requests[-1].first)

@@ -1,0 +1,154 @@
+"""What any release stored, this version opens whole."""
+
+import asyncio
+import json
+import sqlite3
+from contextlib import closing
+
+import msgspec
+import pytest
+
+from tests.frozen import stored
+from tests.frozen.command import cli, cli_json, cli_lines
+from treadle.app.wiring import open_runtime
+from treadle.core import events, mail
+from treadle.core.state import State, fold
+from treadle.settings import config, permissions
+from treadle.store import log, mailbox, migrate, spend
+from treadle.testing import say
+
+RECORD = "Record one more home: python -m scripts.freeze --home"
+
+
+def holds(now, then):
+    """Whether `now` has all of `then`. It may have more keys."""
+    if isinstance(then, dict):
+        return isinstance(now, dict) and all(k in now and holds(now[k], then[k]) for k in then)
+    if isinstance(then, list):
+        return isinstance(now, list) and len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
+def in_store(work):
+    async def read():
+        async with open_runtime() as runtime:
+            return await runtime.db.read(work)
+
+    return asyncio.run(read())
+
+
+def rewritten(value):
+    return json.loads(msgspec.json.encode(value))
+
+
+def schema(store):
+    query = "SELECT name, sql FROM sqlite_master"
+    return {name: sql and " ".join(sql.split()) for name, sql in store.execute(query)}
+
+
+def test_the_newest_home_has_one_of_everything(tmp_path, model, monkeypatch):
+    monkeypatch.delenv("TREADLE_DATABASE_URL", raising=False)
+    stored.unpack(stored.names()[-1], tmp_path, model.url)
+    cli("sessions")
+    tables = stored.rows(tmp_path)
+    assert [name for name, rows in tables.items() if not rows] == [], RECORD
+    for table, union in (("events", events.Stored), ("mailbox", mail.Body)):
+        present = {json.loads(row["body"])["type"] for row in tables[table] if row["body"]}
+        assert {kind.__struct_config__.tag for kind in union.__args__} - present == set(), RECORD
+
+
+def test_an_upgraded_store_has_the_schema_of_a_new_one(root):
+    """So a released migration cannot be edited."""
+    cli("sessions")
+    old, new = sqlite3.connect(root / stored.STORE), sqlite3.connect(":memory:")
+    with closing(old), closing(new):
+        migrate.migrate(new, root / "new.db")
+        assert schema(old) == schema(new)
+
+
+def test_every_row_is_kept_and_read_with_all_its_fields(root):
+    before = stored.rows(root)
+
+    def check(tx):
+        for session in (row["id"] for row in before["sessions"]):
+            records = log.read(tx, session, limit=10_000)
+            assert not any(isinstance(record.event, events.Foreign) for record in records)
+            assert rewritten(log.load(tx, session)) == rewritten(fold(records, State()))
+            letters = [item.body for item in mailbox.pending(tx, session)]
+            for table, read in (("events", [r.event for r in records]), ("mailbox", letters)):
+                bodies = [row["body"] for row in before[table] if row["session"] == session]
+                assert holds(rewritten(read), [json.loads(body) for body in bodies if body])
+        for row in before["reservations"]:
+            assert spend.reserved(tx, row["budget"])
+
+    in_store(check)
+    after = stored.rows(root)
+    assert all(len(after[table]) >= len(rows) for table, rows in before.items())
+
+
+def test_the_listings_show_what_was_there(root):
+    listed = {each["id"]: each for each in cli_json("sessions")}
+    statuses = {"talk": "completed", "asking": "waiting", "halted": "stopped"}
+    statuses |= {"build": "interrupted", "cut": "interrupted", "team": "completed"}
+    assert {id: listed[id]["status"] for id in statuses} == statuses
+    assert listed["talk"]["title"] == "A long talk"
+    assert "The child's answer." in cli("show", "talk")
+    assert {"Which colour?", "The notes are stale."} <= {each["text"] for each in cli_json("inbox")}
+    assert [each["name"] for each in cli_json("loop", "list")] == ["watch"]
+    assert [each["name"] for each in cli_json("devices")] == ["A phone"]
+    assert [each["state"] for each in cli_json("team", "show", "team")["steps"]] == ["done"]
+    assert "Begun." in cli("team", "room", "team")
+    assert "Open the shop" in cli("tasks")
+
+
+def test_the_config_trust_and_stored_rules_still_hold(root, home, project):
+    loaded = config.load(home, project)
+    assert (loaded.left_out, loaded.options["max_steps"]) == ((), 100)
+    assert loaded.permissions.deny == ("read(.env)",)
+    assert permissions.remembered(home, project) == ("write(./allowed.txt)",)
+
+
+def test_the_export_is_imported_whole(root):
+    cli("import", root / stored.EXPORT, "--session", "back")
+    original = [each["type"] for each in cli_lines("show", "talk") if each["session"] == "talk"]
+    imported = [each["type"] for each in cli_lines("show", "back") if each["session"] == "back"]
+    assert imported[: len(original)] == original
+
+
+def test_the_interrupted_run_collects_its_command_and_does_not_repeat_it(root, model, project):
+    model.respond(lambda request: say("Built."))
+    assert cli_lines("resume", "build")[-1]["text"] == "Built."
+    assert "built 42" in model.last_tool_result
+    assert (project / "effects").read_text() == "built 42\n"
+
+
+def test_the_open_question_is_answered_and_the_unread_message_arrives(root, model):
+    model.respond(lambda request: say("Painted."))
+    cli("answer", "asking", "blue")
+    assert cli_lines("resume", "asking")[-1]["text"] == "Painted."
+    assert "blue" in model.last_tool_result
+    assert "An unread message." in model.requests[-1].text
+
+
+def test_the_snapshot_is_restored_and_the_worktree_is_merged(root, project):
+    cli("undo", "edit")
+    assert (project / "notes.txt").read_text() == "first\n"
+    cli("merge", "aside")
+    assert (project / "aside.txt").read_text() == "aside\n"
+
+
+@pytest.mark.slow
+def test_every_session_is_shown_and_the_other_runs_go_on(root, model):
+    for row in stored.rows(root)["sessions"]:
+        assert cli("show", row["id"])
+    model.respond(lambda request: say("On."))
+    for command in ("resume cut", "resume answered", "run --session copy more", "loop run watch"):
+        assert cli_lines(*command.split())[-1]["text"] == "On."
+
+
+@pytest.mark.fleet
+def test_the_store_moves_to_postgresql(root, database_url, monkeypatch):
+    listed = cli_json("sessions")
+    monkeypatch.setenv("TREADLE_DATABASE_URL", database_url)
+    cli("store", "copy")
+    assert cli_json("sessions") == listed
