@@ -26,6 +26,12 @@ def plainly(agent, *arguments, **options):
     return agent.cli("run", *model, "--mode", "full", *arguments, **options)
 
 
+def test_a_long_prompt_is_cut_with_a_count_of_the_rest(agent, model):
+    model.script(say("ok"))
+    process = agent.cli("run", "1\n2\n3\n4\n5", "-m", model.name, "--base-url", model.url)
+    assert "4\n… 1 more line\n" in process.err
+
+
 def test_the_answer_goes_to_stdout_and_plain_progress_to_stderr(agent, model):
     noisy = bash(r"printf '\033[31mred\033[0m \033]0;title\007'")
     model.script(say("Looking\x1b[2J") + noisy, say("the answer").with_usage(1000, 5, 500))

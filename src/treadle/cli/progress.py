@@ -155,14 +155,14 @@ class Progress:
         for line in lines[:most]:
             self.line(f"  {line}".rstrip("\r"), session, DIFF_COLOURS.get(line[:1]))
         if most and len(lines) > most:
-            self.line(f"  … {len(lines) - most} more lines", session, dim=True)
+            self.line(f"  {_more(len(lines) - most)}", session, dim=True)
 
     def _block(self, text: str, session: str, most: int, **style: Any) -> None:
         lines = text.strip().split("\n")
         for line in lines[:most]:
             self.line(line[:400], session, **style)
         if len(lines) > most:
-            self.line(f"… {len(lines) - most} more lines", session, dim=True)
+            self.line(_more(len(lines) - most), session, dim=True)
 
     def _tick(self, text: str) -> None:
         """A line that the next one replaces. Only a terminal gets it."""
@@ -195,6 +195,10 @@ def spent(usage: Usage) -> str:
     cost = "cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
     about = "about " if usage.estimated else ""
     return f"{about}{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out · {cost}"
+
+
+def _more(lines: int) -> str:
+    return f"… {lines:,} more line{'s' * (lines > 1)}"
 
 
 def _first_argument(call: ToolCall) -> str:
