@@ -2,6 +2,9 @@
 
 Each step reads a file. The clock runs from the first request to the last ending, so it includes
 cloning and pushing. PostgreSQL syncs to the disk, and counts the rows and the bytes of its log.
+
+A take-over runs from the signal to the session's next request, from a worker in another home. The
+session is the only one, so it meets every poll that a frozen worker has left open.
 """
 
 import asyncio
@@ -15,7 +18,7 @@ import pytest
 from bench.install import BenchError
 from bench.place import fresh_place
 from bench.table import Row
-from tests.fleet.rig import Fleet, TemporalServer
+from tests.fleet.rig import Fleet, TemporalServer, soon
 from tests.servers import PostgresServer
 from treadle.store import sessions
 from treadle.testing import Request, ScriptedModel, Turn, call, say
@@ -23,6 +26,8 @@ from treadle.testing import Request, ScriptedModel, Turn, call, say
 CAPACITY = 8
 MODEL_SECONDS = 1
 PATIENCE_SECONDS = 600
+TAKE_OVER_SECONDS = 15
+FAULTS = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP}
 # Each commit changes one row of `receipts`.
 COUNTS = """
 SELECT sum(n_tup_ins + n_tup_upd) FILTER (WHERE relname = 'receipts'),
@@ -42,12 +47,41 @@ async def measure(quick: bool) -> list[Row]:
                     each = [count / (CAPACITY * steps) for count in counts]
             name = f"{workers} x {CAPACITY} sessions, of an ideal {workers * CAPACITY}"
             rows.append(Row(f"Fleet steps a second, {name}", "/s", rate))
+        for fault, number in FAULTS.items():
+            took = await _take_over(number)
+            rows.append(Row(f"Fleet take-over after a {fault}", "s", took, under=TAKE_OVER_SECONDS))
     except pytest.skip.Exception as missing:
         print(f"The fleet is not measured: it {missing}.", file=sys.stderr)
         return []
     names = {"commits": "", "rows written": "", "write-ahead log": "B", "events": "B"}
     pairs = zip(names.items(), each, strict=True)
     return rows + [Row(f"A fleet step's {name}", unit, value) for (name, unit), value in pairs]
+
+
+async def _take_over(number: signal.Signals) -> float:
+    arrivals = []
+
+    def reply(request: Request) -> Turn:
+        arrivals.append(time.monotonic())
+        return say("Done.").with_delay(PATIENCE_SECONDS)
+
+    with (
+        fresh_place() as place,
+        PostgresServer(durable=True) as postgres,
+        ScriptedModel() as model,
+        TemporalServer(place.root) as temporal,
+        Fleet(place.root, postgres.url(), temporal) as fleet,
+    ):
+        model.respond(reply)
+        first = fleet.worker("first")
+        async with fleet.runtime() as runtime:
+            await fleet.submit(runtime, model, "s")
+        await soon(lambda: arrivals, "the first request")
+        fleet.worker("second")
+        began = time.monotonic()
+        first.signal(number)
+        await soon(lambda: arrivals[1:], "the take-over")
+    return arrivals[1] - began
 
 
 def _counts(postgres: PostgresServer) -> list[float]:

@@ -1,7 +1,7 @@
 """Sessions finish while workers are killed and frozen and both servers restart.
 
-FLEET_SESSIONS=200 gives the full size, and also holds take-over to its target, which needs a
-machine that is otherwise idle. With -s, it prints its figures.
+FLEET_SESSIONS=200 gives the full size. With -s, it prints its figures. The benchmark holds
+take-over to its target.
 """
 
 import asyncio
@@ -21,7 +21,6 @@ from treadle.testing import bash, say
 
 SESSIONS = int(os.environ.get("FLEET_SESSIONS", 24))
 STEPS = 2
-TAKE_OVER_SECONDS = 15
 
 
 class Watch:
@@ -83,12 +82,16 @@ async def test_no_event_is_lost_and_no_effect_repeats(tmp_path, temporal, model)
     effects.touch()
 
     def reply(request):
+        # The last few sessions are still at work for every fault, whatever the machine's speed.
+        is_late = int(request.first[1:]) >= SESSIONS - 9
         if request.step == STEPS:
+            # A take-over ends their wait for a command, but not this one.
+            while is_late and not last_step.exists():
+                time.sleep(0.2)
             return say("done").with_delay(0.5)
         effect = f"{request.first}.{request.step}"
         command = f"echo {effect} >> {effects}; echo made > file{request.step}; sleep 1"
-        # The last few sessions are still at work for every fault, whatever the machine's speed.
-        if request.step == STEPS - 1 and int(request.first[1:]) >= SESSIONS - 9:
+        if is_late and request.step == STEPS - 1:
             command += f"; until [ -e {last_step} ]; do sleep 0.2; done"
         return bash(command).with_delay(0.5)
 
@@ -133,5 +136,3 @@ async def test_no_event_is_lost_and_no_effect_repeats(tmp_path, temporal, model)
                     assert f"{id}.{step}" in happened
                 if f"{id}.{step}" not in asked:
                     assert fleet.file(id, f"file{step}") == "made"
-        if "FLEET_SESSIONS" in os.environ:
-            assert max(killed, frozen) < TAKE_OVER_SECONDS

@@ -9,12 +9,13 @@ from temporalio.exceptions import ActivityError
 from temporalio.exceptions import TimeoutError as TimedOut
 
 ACTIVITY = "drive"
-# After this long without a heartbeat, a session is handed out again. A take-over from a frozen
-# worker can take three of these, since its open polls swallow the next two attempts.
-SILENCE = timedelta(seconds=3)
+# A frozen worker's open polls swallow a task of the workflow's own, the attempt at its home and one
+# more attempt. Those waits run while its lease lapses, so together they must not outlast the lease.
+# After this long without a heartbeat, a session is handed out again.
+SILENCE = timedelta(seconds=2.5)
 # How long a session waits for the machine that has its workspace and jobs.
-HOME_PATIENCE = timedelta(seconds=3)
-# A frozen worker may have taken one of the workflow's own tasks.
+HOME_PATIENCE = SILENCE
+# How long a worker may keep a task of the workflow's own.
 TASK_PATIENCE = timedelta(seconds=2)
 # Temporal wants a limit. A session that passes it is handed out again, as after any failure.
 LONGEST_DRIVE = timedelta(days=365)
