@@ -22,7 +22,7 @@ A session is named by its id or any unique beginning of it, except in `--session
 | 3 | `waiting` | Parked on a question: `answer` it, then `resume` |
 | 4 | `limit` | Parked on a limit: `resume` with a higher one |
 | 130 | `stopped` | By `treadle stop` or Ctrl-C |
-| 129, 143 | `interrupted` | Let go on SIGHUP or SIGTERM. Commands go on, and `resume` collects them |
+| 129, 143 | `interrupted` | On SIGHUP or SIGTERM. Commands go on, for `resume` to collect |
 """
 
 

@@ -15,7 +15,7 @@ from treadle.core.events import Question
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
 from treadle.runtime.place import Place
-from treadle.runtime.questions import ALLOW, DENY, new_id
+from treadle.runtime.questions import ALLOW, DENY
 from treadle.store import sessions
 from treadle.store.questions import Asked
 from treadle.tui.asking import Asking
