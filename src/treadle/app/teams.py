@@ -134,7 +134,7 @@ async def step_diff(runtime: Runtime, session: str, step: str) -> str:
     worktree, grant = worktree_for(runtime.home, row.id), row.settings.grant
     hidden = Policy(grant.mode, grant.rules, worktree.path, runtime.home).hider()
     with suppress(TreadleError, OSError):
-        diff = await asyncio.to_thread(branches.diff, worktree, each.commit, hidden)
+        diff = await asyncio.to_thread(branches.diff, worktree, each.base, each.commit, hidden)
         return steering.place_of(runtime, row).clean_text(diff)
     return ""
 

@@ -13,6 +13,7 @@ from treadle.workspace.worktrees import Worktree
 class Handed(NamedTuple):
     commit: str
     files: tuple[str, ...]
+    base: str
 
 
 class Clash(NamedTuple):
@@ -32,8 +33,9 @@ def hand_in(own: Worktree, task: Worktree, message: str, conflict: str) -> Hande
         if conflict:
             _resolve(git, task, conflict, message)
         commit = git.text("rev-parse", "HEAD")
-        changed = tree_changes(git, _base(git, task, commit), commit)
-    return Handed(commit, tuple(map(_printable, changed)))
+        base = _base(git, task, commit)
+        changed = tree_changes(git, base, commit)
+    return Handed(commit, tuple(map(_printable, changed)), base)
 
 
 def _resolve(git: Git, task: Worktree, conflict: str, message: str) -> None:
@@ -49,14 +51,10 @@ def _resolve(git: Git, task: Worktree, conflict: str, message: str) -> None:
         git.run("update-ref", "HEAD", clean)
 
 
-def diff(task: Worktree, commit: str, hidden: Callable[[str], bool]) -> str:
+def diff(task: Worktree, base: str, commit: str, hidden: Callable[[str], bool]) -> str:
     """What a step changes, without the content of the files that the rules hide."""
     with task.git() as git:
-        # The branch holds a merged step, so that is compared with the branch before its merge.
-        since = git.text("rev-list", "--ancestry-path", "--reverse", f"{commit}..{_ref(task)}")
-        merges = set(git.text("rev-list", "--first-parent", _ref(task)).split())
-        merged = next((each for each in since.split() if each in merges), None)
-        base = git.text("merge-base", f"{merged}^", commit) if merged else _base(git, task, commit)
+        base = base or _base(git, task, commit)
         secret = [path for path in tree_changes(git, base, commit) if hidden(str(task.path / path))]
         paths = (".", *(f":(exclude,literal){path}" for path in secret))
         return _printable(git.text("diff-tree", "-r", "-p", "-M", base, commit, "--", *paths))

@@ -125,13 +125,14 @@ class Crew:
             feedback, stopped = f"The worker's run {_fate(ending)}", ending.status == "stopped"
             return await session.commit(ended, _rejected(each, feedback, final=stopped))
         try:
-            commit, files = await asyncio.to_thread(
+            commit, files, base = await asyncio.to_thread(
                 branches.hand_in, self._own(each), self.worktree, _message(each), each.conflict
             )
         except GitError as error:
             check_room(session.runtime.home)
             return await session.commit(ended, _rejected(each, f"It cannot be merged: {error}"))
-        worked = facts.Worked(id, shortened(ending.text, briefs.MAX_SUMMARY_CHARS), commit, files)
+        summary = shortened(ending.text, briefs.MAX_SUMMARY_CHARS)
+        worked = facts.Worked(id, summary, commit, files, base)
         said = f"{id}: {len(files)} file{'s' * (len(files) != 1)} changed"
         return await session.commit(ended, worked.noted(said))
 
@@ -163,7 +164,9 @@ class Crew:
         seat = seats.reviewer_of(id, each.attempts)
         if seat not in session.state.jobs:
             hidden = permissions.policy_for(session).hider()
-            diff = await asyncio.to_thread(branches.diff, self.worktree, each.commit, hidden)
+            diff = await asyncio.to_thread(
+                branches.diff, self.worktree, each.base, each.commit, hidden
+            )
             text = briefs.for_reviewer(self._task, each, diff)
             await seats.seat(session, "reviewer", seat, text, cwd=await self._directory(each))
         verdict = await judge(session, session.cwd, "", seat)

@@ -58,6 +58,8 @@ class Worked(Fact, frozen=True):
     summary: str
     commit: str
     files: tuple[str, ...]
+    # Where the work left the task's branch, which git cannot tell after a fast-forward.
+    base: str = ""
 
 
 class Passed(Fact, frozen=True):

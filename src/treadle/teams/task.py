@@ -52,6 +52,7 @@ class Progress(Struct):
     feedback: str = ""
     summary: str = ""
     commit: str = ""
+    base: str = ""
     files: tuple[str, ...] = ()
     # The conflicted merge that the worker has yet to resolve.
     conflict: str = ""
@@ -166,8 +167,8 @@ def _advance(task: Task, each: Progress, fact: facts.Fact) -> None:
             each.stage = "asking" if each.step.gate else each.stage
         case facts.Began():
             each.stage = "working"
-        case facts.Worked(_, summary, commit, files):
-            each.summary, each.commit, each.files = summary, commit, files
+        case facts.Worked(_, summary, commit, files, base):
+            each.summary, each.commit, each.files, each.base = summary, commit, files, base
             each.attempts, each.conflict = each.attempts + 1, ""
             each.stage = _next_stage(each)
         case facts.Passed():
