@@ -58,6 +58,7 @@ def served(agent, home, model, configure):
 @pytest.fixture(params=SCREENS)
 def page(request, browser, served, agent):
     context = browser.new_context(base_url=served.url, **SCREENS[request.param])
+    context.set_default_timeout(PATIENCE * 1000)
     page, faults = context.new_page(), []
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda said: re.search("Security Policy", said.text) and faults.append(said))

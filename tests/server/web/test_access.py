@@ -119,6 +119,14 @@ async def test_a_send_lands_once_even_across_a_restart(daemon, model, project):
     assert (project / "effects").read_text() == "x\n"
 
 
+async def test_a_second_opening_for_the_manager_is_refused_aloud(daemon, model, project, configure):
+    configure(f'model = "{model.name}"\nbase_url = "{model.url}"')
+    model.script(say("done"))
+    body = {"kind": "manager", "text": "hello", "cwd": str(project), "key": "first-key"}
+    assert await daemon.post("/web/sessions", **body) == await daemon.post("/web/sessions", **body)
+    assert (await daemon.ask("POST", "/web/sessions", body | {"key": "second-key"}))[0] == 409
+
+
 @pytest.mark.slow
 async def test_the_command_line_pairs_lists_and_revokes(daemon, stranger, agent):
     def cli(*words):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.teams.scene import Team, make_repository, step
+from tests.teams.scene import Team, git, make_repository, step
 from treadle.testing import bash, call, say
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -83,6 +83,23 @@ def test_approve_a_diff_then_undo_merge_fork_and_search(page, model, project):
     sees(page, "By model")
 
 
+def test_a_second_tap_while_the_page_loads_starts_nothing(page, model, project):
+    model.script(say("Done."))
+    posts = []
+    page.on("request", lambda sent: sent.method == "POST" and posts.append(sent.url))
+    page.goto("/new")
+    page.get_by_label("What should be done?").fill("once")
+    page.get_by_label("Folder").fill(str(project))
+    # A browser stays where it is on a 204, as it does while a slow page loads.
+    page.route(re.compile("/sessions/"), lambda route: route.fulfill(status=204), times=1)
+    with page.expect_response(lambda got: got.status == 204):
+        press(page, "Start")
+    page.keyboard.press("Enter")
+    page.goto("/sessions")
+    expect(page.locator(".row")).to_have_count(1)
+    assert len(posts) == 1
+
+
 def test_a_restart_and_a_lost_reply_leave_no_gap_and_no_repeat(page, served, model, project):
     wait = "echo began; until [ -e go ]; do sleep 0.05; done; echo ended"
     model.script(say("First.") + bash(wait), say("Second.") + bash("sleep 600"))
@@ -103,7 +120,7 @@ def test_a_restart_and_a_lost_reply_leave_no_gap_and_no_repeat(page, served, mod
     (project / "go").touch()
     sees(page, "Second.")
     press(page, "Stop")
-    sees(page, "stopped", "#log")
+    sees(page, "stopped", "#log .status")
     streamed = page.locator("#log").inner_text().split()
     assert [streamed.count(word) for word in ("First.", "steer", "Second.")] == [1, 1, 1]
     page.reload()
@@ -134,7 +151,8 @@ def test_a_long_history_loads_in_pages_and_a_command_confirms(page, model, proje
 def test_a_loop_is_written_run_edited_and_its_findings_settled(page, model, project):
     make_repository(project)
     found = [call("report", key=key, text=f"{key} {MARKUP}", evidence=MARKUP) for key in "ab"]
-    model.script(found[0] + found[1] + call("note", text=MARKUP), say("Looked."), say("On it."))
+    firing = [found[0] + found[1] + call("note", text=MARKUP), say("Looked.")]
+    model.respond(lambda asked: firing[asked.step] if "report" in asked.tools else say("On it."))
     page.goto("/loops")
     page.locator("summary", has_text="Write a loop").press("Enter")
     for label, text in {"Name": "nightly", "Schedule": "1d", "Folder": project}.items():
@@ -160,6 +178,11 @@ def test_a_loop_is_written_run_edited_and_its_findings_settled(page, model, proj
     page.goto("/loops")
     recipe = page.locator("details", has_text="daily-digest")
     recipe.locator("summary").press("Enter")
+    # The one level that needs no sandbox on the machine.
+    recipe.get_by_label("Level").select_option("act")
+    press(page, "Preview")
+    sees(page, "no remote named origin", "#toast")
+    git(project, "remote", "add", "origin", str(project))
     press(page, "Preview")
     press(page, "Add this loop")
     page.wait_for_url("**/loops/daily-digest")
@@ -172,6 +195,10 @@ def test_a_teams_plan_is_approved_and_a_step_shows_its_diff(page, model, project
     press(page, "Allow")
     sees(page, "The report.")
     expect(page.locator(".graph a.done")).to_have_count(2)
+    page.locator(".graph a").first.press("Enter")
+    sees(page, "+one", ".diff")
+    assert "two.txt" not in page.locator(".diff").text_content()
+    page.go_back()
     page.locator(".graph a").last.press("Enter")
     sees(page, "+two", ".diff")
     assert "one.txt" not in page.locator(".diff").text_content()

@@ -144,6 +144,9 @@ async def _start(runtime: Runtime, body: Opening) -> Effect:
     id = managing.SESSION if body.kind == "manager" else id
     there = Effect(go=f"/{'teams' if body.kind == 'team' else 'sessions'}/{id}")
     if await runtime.db.read(sessions.get, id):
+        if body.kind == "manager":
+            # Its name is fixed, so this may be another text, which must not be dropped unsaid.
+            raise Settled("the manager has been started already", "Open its chat from Teams.")
         return there
     cwd = absolute(body.cwd)
     chosen = {"model": body.model.strip(), "mode": body.mode, "worktree": body.worktree}

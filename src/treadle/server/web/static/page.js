@@ -142,16 +142,20 @@ document.addEventListener("submit", async (event) => {
   form.ariaBusy = "true";
   toast("");
   const reply = await post(form, body);
+  if (reply.proof) localStorage.proof = reply.proof;
+  const next = reply.go ?? form.dataset.then?.replace("{id}", reply.id);
+  // The form stays busy while the next page loads, or another tap would do the same again.
+  if (next && !reply.error) return location.assign(next);
   form.ariaBusy = null;
   if (reply.error) toast(`${reply.error}\n${reply.hint ?? ""}`.trim());
   else apply(form, body, reply);
   refresh();
 });
 
+// Going back can restore a page as it was left.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+
 function apply(form, body, reply) {
-  if (reply.proof) localStorage.proof = reply.proof;
-  const next = reply.go ?? form.dataset.then?.replace("{id}", reply.id);
-  if (next) return location.assign(next);
   // The user may have typed on while it was being sent.
   if (composer?.form === form && composer.value.startsWith(body.text)) {
     composer.value = composer.value.slice(body.text.length);
