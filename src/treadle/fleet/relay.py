@@ -7,6 +7,7 @@ A submitter only writes to the store, so there is no moment at which its death l
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -36,7 +37,9 @@ logger = logging.getLogger(__name__)
 
 
 class _Told(NamedTuple):
+    # What it was told for. When either changes, that is news.
     mail: list[int]
+    is_fresh: bool
     again_at: float
     pause: float
 
@@ -47,34 +50,38 @@ async def keep_relaying(runtime: Runtime, client: Client) -> None:
     while True:
         try:
             due = await runtime.db.read(waking.due, sessions.FLEET)
-            told = {id: last for id, last in told.items() if due.get(id) == last.mail}
-            for id in await _chosen(runtime, due, told):
-                last = told.get(id, _Told(due[id], 0, FIRST_REPEAT_SECONDS / 2))
-                pause = min(2 * last.pause, LAST_REPEAT_SECONDS)
+            fresh = dict.fromkeys(await runtime.db.read(fleet.fresh) if due else ())
+            told = {
+                id: last
+                for id, last in told.items()
+                if (due.get(id), id in fresh) == (last.mail, last.is_fresh)
+            }
+            for id in _chosen(due, fresh, told, room=runtime.slots.free):
+                await _tell(runtime, client, id)
+                pause = 2 * told[id].pause if id in told else FIRST_REPEAT_SECONDS
                 # Repeating a whole backlog would slow Temporal for the sessions under way.
-                if await _tell(runtime, client, id):
-                    pause = LAST_REPEAT_SECONDS
-                told[id] = _Told(due[id], time.monotonic() + pause, pause)
+                pause = LAST_REPEAT_SECONDS if id in fresh else min(pause, LAST_REPEAT_SECONDS)
+                told[id] = _Told(due[id], id in fresh, time.monotonic() + pause, pause)
         except (TreadleError, RPCError) as error:
             logger.warning("cannot relay", extra={"reason": str(error)})
         await asyncio.sleep(REST_SECONDS)
         await runtime.store_changed.wait(LOOK_SECONDS - REST_SECONDS)
 
 
-async def _chosen(runtime: Runtime, due: dict[str, list[int]], told: dict[str, _Told]) -> list[str]:
+def _chosen(
+    due: dict[str, list[int]], fresh: Iterable[str], told: dict[str, _Told], room: int
+) -> list[str]:
     """All that are under way, and no more new ones than there is room for here."""
     now = time.monotonic()
     ready = {id for id in due if id not in told or told[id].again_at <= now}
-    fresh = await runtime.db.read(fleet.fresh) if ready else []
     new = [id for id in fresh if id in ready and not due[id]]
-    return [*ready.difference(new), *new[: max(0, min(runtime.slots.free, MAX_NEW_AT_ONCE))]]
+    return [*ready.difference(new), *new[: max(0, min(room, MAX_NEW_AT_ONCE))]]
 
 
-async def _tell(runtime: Runtime, client: Client, id: str) -> bool:
-    """Says whether the session has yet to begin."""
+async def _tell(runtime: Runtime, client: Client, id: str) -> None:
     row = await runtime.db.read(sessions.find, id)
     if row.held:
-        return False
+        return
     workspace = Workspace.of(row.settings)
     await client.start_workflow(
         SessionWorkflow.run,
@@ -85,4 +92,3 @@ async def _tell(runtime: Runtime, client: Client, id: str) -> bool:
         id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
         rpc_timeout=CALL_PATIENCE,
     )
-    return not workspace.home

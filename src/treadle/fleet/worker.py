@@ -107,7 +107,8 @@ class Driving:
     async def _tend(self, id: str) -> None:
         """No error leaves it, as Temporal would record the text. The relay has it tried again."""
         try:
-            await self._see_out(id)
+            while await self._see_out(id):
+                pass
         except Exception as error:
             reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
             reason = self._runtime.place(None).clean_text(reason)
@@ -119,11 +120,16 @@ class Driving:
             del self._tasks[id]
             self._elsewhere.pop(id, None)
 
-    async def _see_out(self, id: str) -> None:
+    async def _see_out(self, id: str) -> bool:
+        """Says whether to drive it again.
+
+        A child may take an answer just as its root parks, which leaves no mail to wake the tree.
+        """
         runtime = self._runtime
+        taken = await runtime.db.read(fleet.answers_taken_below, id)
         while True:
             if runtime.shared(Gate).shut:
-                return
+                return False
             mail = list(await runtime.db.read(fleet.unread, id))
             with suppress(SessionBusy):
                 driver = await arriving.take(runtime, id)
@@ -135,16 +141,18 @@ class Driving:
         if driver is None:
             if (await runtime.db.read(sessions.find, id)).finished:
                 await runtime.db.write(waking.record_done, id, mail)
-            return
+            return False
         logger.info("run taken up", extra={"session": id})
         await driver.left()
         await runtime.pause_children(id)
         if driver.error:
             raise driver.error
-        logger.info("run left", extra={"session": id, "status": driver.result().status})
+        status = driver.result().status
+        logger.info("run left", extra={"session": id, "status": status})
         if not runtime.shared(Gate).shut:
             await runtime.db.write(waking.record_done, id, mail)
         await arriving.clear_away(runtime, id)
+        return status == "waiting" and taken < await runtime.db.read(fleet.answers_taken_below, id)
 
 
 async def _hand_over(runtime: Runtime) -> None:

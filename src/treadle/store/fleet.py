@@ -38,3 +38,13 @@ def unread(tx: Tx, root: str) -> dict[int, str]:
             root,
         )
     )
+
+
+def answers_taken_below(tx: Tx, root: str) -> int:
+    """How many answers the root's descendants have taken from their mailboxes."""
+    (count,) = tx.one(
+        "SELECT count(*) FROM sessions JOIN mailbox ON session = sessions.id "
+        "WHERE root = ? AND session != root AND type = 'answer' AND state = 'delivered'",
+        root,
+    )
+    return int(count)
