@@ -5,7 +5,8 @@ import pytest
 from tests.extensions.acp.test_feature import Other
 from tests.harness import until
 from tests.teams.scene import files, git, plan, seat_of, step
-from treadle.app import merging, teams
+from treadle.app import merging, starting, teams
+from treadle.app.supplies import Supplies
 from treadle.core.errors import UsageError
 from treadle.jobs.sandbox.detection import Missing, detect
 from treadle.testing import bash, call, fail, say
@@ -335,6 +336,20 @@ def test_a_loop_starts_a_team(team, agent, model, project):
 
     assert result.status == "completed" and "it is time" in team.requests("reviewer")[0].first
     assert "a.txt" in files(project, f"treadle/{result.session}")
+
+
+async def test_only_the_workers_of_a_fleet_need_the_seats_keys(team, runner, project, model):
+    async def task(seat, **options):
+        options |= {"model": model.name, "base_url": model.url}
+        run = await starting.draft(runner._runtime, "goal", "s", project, options, Supplies())
+        return await teams.as_task(runner._runtime, run, by_seat={"worker": seat})
+
+    keyless = {"model": "anthropic/any"}
+    assert (await task(keyless, fleet=True)).settings.options["seats"] == {"worker": keyless}
+    with pytest.raises(UsageError, match=r"(?s)the worker cannot work.*ANTHROPIC_API_KEY"):
+        await task(keyless)
+    with pytest.raises(UsageError, match="the worker cannot work"):
+        await task({"max_steps": "lots"}, fleet=True)
 
 
 @slow

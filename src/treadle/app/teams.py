@@ -11,17 +11,16 @@ from msgspec.structs import replace
 
 from treadle.app import starting, steering
 from treadle.app.listing import describe_session
+from treadle.app.resolving import on_fleet
 from treadle.app.starting import Draft
 from treadle.app.supplies import Supplies
 from treadle.core.errors import SessionBusy, TreadleError, UsageError
 from treadle.core.events import Message
-from treadle.core.grant import RunSettings
 from treadle.core.mail import Change
 from treadle.core.next_action import PAUSED
 from treadle.policy.judging import Policy
 from treadle.runtime import budget
 from treadle.runtime.driver import Driver
-from treadle.runtime.place import Place
 from treadle.runtime.result import describe_question
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.worktrees import worktree_for
@@ -83,16 +82,21 @@ async def as_task(
         "plan": None,
     }
     settings = replace(run.settings, options={k: v for k, v in chosen.items() if v})
-    await _check_seats(runtime.home, run.place, settings)
-    return run._replace(kind=KIND, settings=settings)
+    task = run._replace(kind=KIND, settings=settings)
+    await _check_seats(runtime.home, task)
+    return task
 
 
-async def _check_seats(home: Path, place: Place, task: RunSettings) -> None:
+async def _check_seats(home: Path, task: Draft) -> None:
+    needs_keys = not on_fleet(task.settings.options, task.given, task.before)
     for role in get_args(seats.Role):
         try:
-            await budget.check_model(place, seats.seat_settings(home, task, role))
+            settings = seats.seat_settings(home, task.settings, role)
+            if needs_keys:
+                await budget.check_model(task.place, settings)
         except UsageError as error:
-            hint = f"A role named {role} can give that seat another model."
+            other = f"A role named {role} can give that seat another model."
+            hint = f"{error.hint} {other}" if error.hint else other
             raise UsageError(f"the {role} cannot work: {error.message}", hint) from None
 
 
