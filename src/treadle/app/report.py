@@ -10,7 +10,7 @@ from treadle.core.content import Value
 from treadle.core.text import one_line
 from treadle.loops.schedule import iso
 from treadle.runtime.runtime import Runtime
-from treadle.store import findings, firings, milestones, sessions
+from treadle.store import findings, firings, milestones, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 
@@ -54,7 +54,7 @@ class Report(Value, frozen=True):
     since: float
     # All that is open, however old.
     waiting: list[Item]
-    # Runs that no runner is driving.
+    # Runs that no runner is driving, and that no open question accounts for.
     interrupted: list[Entry]
     completed: list[Entry]
     failed: list[Entry]
@@ -90,8 +90,8 @@ def _report(tx: Tx, since: float) -> Report:
         for section, entry in _entries(row, milestones.of_session(tx, row.id)):
             if entry.at >= max(since, row.created):
                 entries[section].append(entry)
-        if row.status == "interrupted":
-            entries["interrupted"].append(Entry(row.updated, row.id, row.title))
+        if (why := _stranded(tx, row)) or row.status == "interrupted":
+            entries["interrupted"].append(Entry(row.updated, row.id, row.title, why))
     fires = [fired(tx, each) for each in firings.select(tx, "WHERE at >= ? ORDER BY at", since)]
     for each in fires:
         if each.outcome == "failed" and not each.session:
@@ -101,6 +101,15 @@ def _report(tx: Tx, since: float) -> Report:
     ordered = {name: sorted(entries[name], key=lambda entry: entry.at) for name in sections}
     missed = [each for each in fires if each.missed]
     return Report(since, open_items(tx), missed=missed, loops=_tallies(tx, fires, since), **ordered)
+
+
+def _stranded(tx: Tx, row: SessionRow) -> str:
+    """Why a parked run does not go on, if the inbox does not show it."""
+    if row.status not in ("waiting", "limit") or row.held or questions.open_under(tx, row.id):
+        return ""
+    if row.detached:
+        return one_line(row.obstacle or "", MAX_TEXT_CHARS)
+    return f"answered, and goes on only when you resume it: treadle resume {row.id}"
 
 
 def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, Entry]]:
