@@ -3,8 +3,10 @@ import re
 
 import pytest
 
+from tests.harness import until
 from tests.teams.scene import Team, files, make_repository, step
 from treadle.app import managing
+from treadle.app.daemon import address_of
 from treadle.app.managing import feature
 from treadle.app.waking import Waker
 from treadle.core.errors import UsageError
@@ -141,6 +143,19 @@ def test_the_commands(agent, model, project):
     assert "Nobody has posted" in agent.cli("team", "room", id).err
     refused = agent.cli("team", "run", "x", "--seat", "worker.max_steps=lots", *flags)
     assert "the worker cannot work" in refused.err
+
+
+@pytest.mark.slow
+def test_a_detached_team_starts_work_when_its_plan_is_approved(agent, model, project, home):
+    make_repository(project)
+    Team(model).steps = [step("a", review=False)]
+    flags = ("-m", model.name, "--base-url", model.url, "--mode", "full", "--session", "s")
+    agent.spawn("serve", "--port", "0").when(lambda: address_of(home))
+    assert agent.cli("team", "run", "--detach", "--approve-plan", *flags, "goal").out == "s\n"
+    until(lambda: "Carry out this plan?" in agent.cli("inbox").out)
+    assert agent.cli("answer", "s", "allow").code == 0
+    until(lambda: "s · completed" in agent.cli("team", "show", "s").out)
+    assert files(project)["a.txt"] == "a"
 
 
 @pytest.mark.slow

@@ -86,6 +86,9 @@ goal_flags = flags(
         help="Answer in JSON that fits this JSON Schema.",
     ),
 )
+detach_flag = click.option(
+    "--detach", is_flag=True, help="Hand it to the daemon, which starts if need be, and return."
+)
 fleet_flags = flags(
     click.option("--fleet", is_flag=True, default=None, help="Queue it for the fleet's workers."),
     click.option("--remote", metavar="NAME|URL", help="What workers clone (default origin)."),

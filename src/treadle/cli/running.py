@@ -9,6 +9,7 @@ from treadle.app.resuming import resumed
 from treadle.cli.common import with_runtime
 from treadle.cli.options import (
     chosen_session,
+    detach_flag,
     json_lines_flag,
     latest_session,
     limit_flags,
@@ -23,10 +24,6 @@ from treadle.cli.watching import Foreground, report_handed_over
 from treadle.core.errors import UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
-
-detach_flag = click.option(
-    "--detach", is_flag=True, help="Hand it to the daemon, which starts if need be, and return."
-)
 
 
 def _prompt(context: click.Context, argument: click.Parameter, text: str | None) -> str | None:

@@ -11,6 +11,7 @@ from treadle.app import teams
 from treadle.cli.common import json_flag, print_json, with_runtime
 from treadle.cli.options import (
     chosen_session,
+    detach_flag,
     json_lines_flag,
     options_from,
     run_flags,
@@ -18,7 +19,7 @@ from treadle.cli.options import (
     text_or_stdin,
 )
 from treadle.cli.progress import spent
-from treadle.cli.watching import Foreground
+from treadle.cli.watching import Foreground, report_handed_over
 from treadle.core.content import Usage
 from treadle.core.text import one_line, visible
 from treadle.runtime.runtime import Runtime
@@ -65,6 +66,7 @@ def team() -> None:
 )
 @session_flags
 @run_flags
+@detach_flag
 @json_lines_flag
 @with_runtime
 async def run(
@@ -76,6 +78,7 @@ async def run(
     session: str | None,
     latest: bool,
     directory: str | None,
+    detach: bool,
     as_json: bool,
     **values: Any,
 ) -> int:
@@ -96,6 +99,11 @@ async def run(
         approve_plan=approve_plan,
         by_seat=by_seat,
     )
+    if detach and not driver.session.row.fleet:
+        from treadle.app import detaching
+
+        id = await detaching.hand_over(runtime, driver.session.id)
+        return await report_handed_over(runtime, id, "daemon", as_json)
     return await foreground.watch_new(driver)
 
 
