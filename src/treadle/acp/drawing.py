@@ -122,7 +122,7 @@ class Drawing:
                 yield self._chunk(kind, text)
             case live.Retrying():
                 self._streamed = dict.fromkeys(self._streamed, "")
-                yield aside(f"{event.reason}; trying again in {event.seconds:.0f} s")
+                yield aside(str(event))
             case ev.Reply():
                 yield from self._reply(event)
             case live.CallStarted(call, tool, summary):

@@ -53,9 +53,7 @@ class Progress:
                 self._announce(session, event.call, event.tool, event.summary)
             case live.Retrying():
                 self._streamed = "" if session == self._root else self._streamed
-                self.line(
-                    f"{event.reason}; trying again in {event.seconds:.0f} s", session, "yellow"
-                )
+                self.line(str(event), session, "yellow")
             case ev.Reply():
                 self._reply(session, event)
             case ev.Intent():
@@ -203,6 +201,7 @@ def _more(lines: int) -> str:
 
 def _first_argument(call: ToolCall) -> str:
     try:
-        return str(next(iter(msgspec.json.decode(call.arguments, type=dict).values()), ""))
+        first = next(iter(msgspec.json.decode(call.arguments, type=dict).values()), "")
     except (msgspec.DecodeError, RecursionError):
         return call.arguments
+    return first if isinstance(first, str) else call.arguments

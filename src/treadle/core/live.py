@@ -1,5 +1,6 @@
 """What is shown while it happens and never stored."""
 
+import math
 from typing import Literal
 
 from treadle.core.events import Event
@@ -18,6 +19,9 @@ class Retrying(Event, frozen=True, tag="retrying"):
     attempt: int
     seconds: float
     reason: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}; trying again in {math.ceil(self.seconds)} s"
 
 
 class CallStarted(Event, frozen=True, tag="call_started"):

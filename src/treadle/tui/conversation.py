@@ -162,7 +162,7 @@ class Conversation:
 def _remark(event: ev.Event) -> Entry | None:
     match event:
         case live.Retrying():
-            return Entry("warning", f"{event.reason}; trying again in {event.seconds:.0f} s")
+            return Entry("warning", str(event))
         case live.Notice(text):
             return Entry("warning", text)
         case ev.ImagesDropped():
