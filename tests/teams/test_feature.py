@@ -245,6 +245,18 @@ async def test_resume_goes_on_after_the_planners_provider_failed(team, task, res
 
 
 @slow
+async def test_an_outage_costs_the_workers_no_attempt(team, task, resume, project):
+    team.steps = [step("a", review=False), step("b", review=False)]
+    team.work = {"a": [fail(401)], "b": [fail(401)]}
+    result = await task()
+    assert result.status == "failed" and "the worker of" in result.text
+    team.work = {}
+    assert (await resume()).status == "completed"
+    assert {"a.txt", "b.txt"} <= files(project).keys()
+    assert not any("not accepted" in request.text for request in team.model.requests)
+
+
+@slow
 async def test_a_check_asks_as_any_command_does(team, task, resume, tmp_path):
     team.steps = [step("a", check=f"touch {tmp_path}/checked", review=False)]
     team.work["a"] = [say("Nothing to do.")]

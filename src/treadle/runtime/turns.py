@@ -91,7 +91,9 @@ def _remedy(error: ModelError, state: State) -> ev.Event:
         fallback, *rest = settings.fallbacks
         changed = replace(with_model(settings, fallback), fallbacks=tuple(rest))
         return ev.SettingsChanged(changed, f"{error.message}; going on with {fallback}")
-    return provider_failure(str(error), state)
+    closing = provider_failure(str(error), state)
+    # This tells a child's parent that the fault lay with the provider, and not with the work.
+    return closing if error.fault in ("refused", "overflow") else replace(closing, resumable=True)
 
 
 def provider_failure(text: str, state: State) -> ev.Closing:

@@ -26,6 +26,7 @@ from treadle.workspace.git import GitError
 from treadle.workspace.worktrees import Worktree
 
 WITHDRAWN = "withdrawn, since the plan may change"
+GO_ON = "The provider failed, and your turn was cut off. Go on with your step."
 
 
 class Crew:
@@ -114,13 +115,17 @@ class Crew:
 
     async def _work(self, each: Progress) -> None:
         session, id, seat = self._session, each.step.id, seats.worker_of(each.step.id)
-        if seat not in session.state.open_jobs:
-            text = each.feedback
+        if begun_here := seat not in session.state.open_jobs:
+            text = each.feedback or GO_ON
             if seat not in session.state.jobs:
                 text = briefs.for_worker(self._task, each, self.terms)
             cwd = await self._directory(each)
             await seats.seat(session, "worker", seat, text, cwd=cwd, title=_message(each))
         ending, ended = await seats.turn_of(session, seat)
+        if ending.resumable:
+            # An outage costs no attempt. One from before a resume may be over, so it is tried anew.
+            halt = [_halt(f"the worker of {id} {_fate(ending)}")] if begun_here else []
+            return await session.commit(ended, *halt)
         if ending.status != "completed":
             feedback, stopped = f"The worker's run {_fate(ending)}", ending.status == "stopped"
             return await session.commit(ended, _rejected(each, feedback, final=stopped))

@@ -78,7 +78,7 @@ async def turn_of(session: Session, id: str) -> tuple[RunEnded, JobEnded]:
     assert done
     row = await session.runtime.db.read(sessions.find, children.session_of(job))
     status = row.status if row.status in ("completed", "stopped") else "failed"
-    return RunEnded(status, row.text), JobEnded(id, done.outcome)
+    return RunEnded(status, row.text, row.resumable), JobEnded(id, done.outcome)
 
 
 async def directory_of(session: Session, step: str, branch: str) -> Path:

@@ -119,7 +119,7 @@ def _needs(tx: Tx) -> Needs:
 
 
 def _can_go_on(row: sessions.SessionRow) -> bool:
-    return row.held or row.resumable or not row.finished
+    return row.held or (row.resumable and not row.parent) or not row.finished
 
 
 def _unused(tx: Tx, runtime: Runtime, written_before: float, used_before: float) -> list[Freed]:
