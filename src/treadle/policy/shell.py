@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Language, Node, Parser, Tree
 
 from treadle.policy.commands import Command, Unclear, Word, after_options, script_of, wrapped
 
@@ -31,6 +31,9 @@ ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 ESCAPE_IN_STRING = re.compile(r'\\(?:\n|([$`"\\]))')
 # The grammar skips these as it does spaces. To bash they are letters.
 FALSE_SPACE = re.compile("[\r\f\v]|^\ufeff")
+# In what may be a brace range, the grammar's scanner indexes a 256-entry table with the next
+# character. One that is not ASCII reads past that table, and can crash the process.
+UNSAFE_IN_RANGE = re.compile(rb"(\{[\d.]*)([\x80-\xff]+)")
 
 
 class Redirection(NamedTuple):
@@ -75,6 +78,14 @@ def _language() -> Language:
     return Language(tree_sitter_bash.language())
 
 
+def _tree_of(source: bytes) -> Tree:
+    """The grammar reads a safe text of the same length, and the nodes then read the real one."""
+    shared = bytearray(UNSAFE_IN_RANGE.sub(lambda found: found[1] + b"x" * len(found[2]), source))
+    tree = Parser(_language()).parse(shared)
+    shared[:] = source
+    return tree
+
+
 class _Reader:
     def __init__(self, line: Line, commands: list[Command], cwd: str | None) -> None:
         self._line, self._commands, self._cwd = line, commands, cwd
@@ -82,7 +93,7 @@ class _Reader:
     def read(self, text: str, piped: list[Command], depth: int) -> None:
         self._source = text.encode()
         # The tree owns the nodes, and lives until they have been visited.
-        tree = Parser(_language()).parse(self._source)
+        tree = _tree_of(self._source)
         self._line.nodes += tree.root_node.descendant_count
         if self._line.nodes > MAX_NODES:
             self._doubt("it is too long")
@@ -137,7 +148,7 @@ class _Reader:
             if before[-1:] not in " \t\n;&|(":
                 self._doubt("it is not clear whether # begins a comment")
         elif node.type == "heredoc_end":
-            if not self._is_whole_line(node):
+            if not self._is_whole_line(node) or UNSAFE_IN_RANGE.search(node.text or b""):
                 self._doubt("it is not clear where a here-document ends")
         elif node.type not in QUOTED and (node.child_count == 0 or node.type == "heredoc_body"):
             plain = ESCAPE.sub("", "".join(self._gaps(node)))
