@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import treadle
-from treadle.app.daemon import address_of, token_of
+from treadle.app.daemon.presence import address_of, token_of
 from treadle.cli.main import main
 
 PRELOADED = ("app", "agents", "goals", "kernel", "loops", "models", "runtime", "server", "teams")

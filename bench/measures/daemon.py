@@ -14,7 +14,7 @@ import aiohttp
 from bench.install import BenchError
 from bench.place import Command, fresh_place
 from bench.table import Row
-from treadle.app.daemon import address_of, token_of
+from treadle.app.daemon.presence import address_of, token_of
 from treadle.app.wiring import open_runtime
 from treadle.core import events as ev
 from treadle.core.grant import RunSettings

@@ -23,7 +23,7 @@ OPTIONAL_AREAS = {
     "tui",
 }
 OPTIONAL_MODULES = {
-    "treadle.app.detaching",
+    "treadle.app.daemon.detaching",
     "treadle.app.managing",
     "treadle.runtime.moving",
     "treadle.store.postgres",

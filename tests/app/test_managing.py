@@ -6,9 +6,9 @@ import pytest
 from tests.harness import until
 from tests.teams.scene import Team, files, make_repository, step
 from treadle.app import managing
-from treadle.app.daemon import address_of
+from treadle.app.daemon.presence import address_of
+from treadle.app.daemon.waking import Waker
 from treadle.app.managing import feature
-from treadle.app.waking import Waker
 from treadle.core.errors import UsageError
 from treadle.core.grant import Grant, Limits, Rules
 from treadle.store import mailbox, sessions

@@ -13,8 +13,8 @@ from click.testing import CliRunner
 
 from tests.app.support import after, eventually
 from tests.harness import until
-from treadle.app import detaching, units
-from treadle.app.daemon import address_of, end_daemon
+from treadle.app.daemon import detaching, units
+from treadle.app.daemon.presence import address_of, end_daemon
 from treadle.cli.service import service
 from treadle.testing import bash, say
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.fleet.rig import git, publish
-from treadle.app import waking
+from treadle.app.daemon import waking
 from treadle.core.errors import UsageError
 from treadle.store import sessions
 from treadle.workspace import remotes

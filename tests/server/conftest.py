@@ -9,7 +9,7 @@ import aiohttp
 import pytest
 
 from tests.harness import PATIENCE
-from treadle.app.daemon import token_of
+from treadle.app.daemon.presence import token_of
 from treadle.app.wiring import open_runtime
 from treadle.server.serving import serving
 

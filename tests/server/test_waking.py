@@ -4,7 +4,7 @@ import pytest
 
 import treadle
 from tests.app.support import Held, after, eventually, user_texts
-from treadle.app import waking
+from treadle.app.daemon import waking
 from treadle.store import log, mailbox
 from treadle.testing import bash, call, fail, say
 

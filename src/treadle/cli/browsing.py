@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import click
 import msgspec
 
-from treadle.app.detaching import ensure_daemon
+from treadle.app.daemon.detaching import ensure_daemon
 from treadle.app.listing import timestamp
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
 from treadle.core.errors import UsageError

@@ -7,7 +7,7 @@ import click
 from msgspec.structs import replace
 
 from treadle.app import loops
-from treadle.app.daemon import address_of
+from treadle.app.daemon.presence import address_of
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
 from treadle.cli.options import (
     flags,

@@ -76,7 +76,7 @@ async def run(
         session = given.session
     session = await chosen_session(runtime, session, latest, directory)
     if detach:
-        from treadle.app import detaching
+        from treadle.app.daemon import detaching
 
         id = await detaching.start(runtime, prompt, session, directory, options)
         return await report_handed_over(runtime, id, "daemon", as_json)
@@ -100,7 +100,7 @@ async def resume(
     """
     session = session or await latest_session(runtime, ".", prefer_unfinished=True)
     if detach:
-        from treadle.app import detaching
+        from treadle.app.daemon import detaching
 
         id = await detaching.hand_over(runtime, session, options_from(limits))
         return await report_handed_over(runtime, id, "daemon", as_json)

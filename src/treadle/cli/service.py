@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import click
 
-from treadle.app import units
-from treadle.app.daemon import address_of, end_daemon
-from treadle.app.detaching import SERVE, ensure_daemon
+from treadle.app.daemon import units
+from treadle.app.daemon.detaching import SERVE, ensure_daemon
+from treadle.app.daemon.presence import address_of, end_daemon
 from treadle.cli.common import json_flag, print_json
 from treadle.cli.serving import listening_flags
 from treadle.core.errors import UsageError

@@ -5,7 +5,7 @@ import os
 
 import click
 
-from treadle.app.daemon import sole_daemon
+from treadle.app.daemon.presence import sole_daemon
 from treadle.app.wiring import DEFAULT_CAPACITY, open_runtime
 from treadle.cli.common import on_signals
 from treadle.cli.options import flags

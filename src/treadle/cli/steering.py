@@ -52,7 +52,7 @@ async def send(runtime: Runtime, session: str, text: str, after: bool, key: str 
 async def _say_what_follows(runtime: Runtime, session: str, done: str) -> None:
     row = await runtime.db.read(lambda tx: sessions.find(tx, sessions.find(tx, session).root))
     if row.detached and not row.held:
-        from treadle.app.daemon import address_of
+        from treadle.app.daemon.presence import address_of
 
         done += "" if address_of(runtime.home) else " · it goes on once `treadle serve` runs"
     tended = row.held or row.detached

@@ -100,7 +100,7 @@ async def run(
         by_seat=by_seat,
     )
     if detach and not driver.session.row.fleet:
-        from treadle.app import detaching
+        from treadle.app.daemon import detaching
 
         id = await detaching.hand_over(runtime, driver.session.id)
         return await report_handed_over(runtime, id, "daemon", as_json)

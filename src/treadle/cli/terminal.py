@@ -62,7 +62,7 @@ async def _open(runtime: Runtime, session: str | None, directory: str, options: 
     if row := await desk.stored():
         going_on = "" if row.finished else "The run is unfinished. "
         if desk.detach and not row.finished and (row.id in runtime.drivers or not row.held):
-            from treadle.app.detaching import hand_over
+            from treadle.app.daemon.detaching import hand_over
 
             await hand_over(runtime, row.id)
             going_on = "The daemon carries the run on. "

@@ -15,7 +15,7 @@ from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
-from treadle.app import waking
+from treadle.app.daemon import waking
 from treadle.core.errors import TreadleError
 from treadle.fleet.workflow import TASK_PATIENCE, Order, SessionWorkflow, named_queue
 from treadle.runtime.moving import Workspace

@@ -11,7 +11,7 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
-from treadle.app import waking
+from treadle.app.daemon import waking
 from treadle.core.errors import SessionBusy, StoreError, TreadleError, UsageError
 from treadle.core.next_action import open_jobs
 from treadle.core.state import State

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, get_type_hints
 import msgspec
 from aiohttp import web
 
-from treadle.app.waking import Waker
+from treadle.app.daemon.waking import Waker
 from treadle.core.errors import AtCapacity, NotFound, SessionBusy, Settled, TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
 

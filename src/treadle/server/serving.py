@@ -10,9 +10,9 @@ from functools import partial
 
 from aiohttp import web
 
-from treadle.app.daemon import Address, published
+from treadle.app.daemon.presence import Address, published
+from treadle.app.daemon.waking import Waker
 from treadle.app.loops import keep_firing
-from treadle.app.waking import Waker
 from treadle.core.errors import UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.server.application import application

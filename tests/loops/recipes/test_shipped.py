@@ -7,7 +7,7 @@ import pytest
 from tests.harness import until
 from tests.loops.recipes.conftest import git
 from treadle.app import inbox
-from treadle.app.daemon import address_of
+from treadle.app.daemon.presence import address_of
 from treadle.testing import bash, call, say
 
 pytestmark = pytest.mark.slow

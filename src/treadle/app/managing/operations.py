@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from treadle.app.arguments import NAME, working_directory
-from treadle.app.daemon import address_of
+from treadle.app.daemon.presence import address_of
 from treadle.app.listing import describe_session
 from treadle.core.errors import UsageError
 from treadle.runtime.result import describe_question

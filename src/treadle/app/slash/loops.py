@@ -4,7 +4,7 @@ from typing import Any
 
 from treadle.app import inbox as items
 from treadle.app import loops
-from treadle.app.daemon import address_of
+from treadle.app.daemon.presence import address_of
 from treadle.app.slash import markdown as md
 from treadle.app.slash.desk import Desk, Outcome
 from treadle.app.slash.table import one_of

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from treadle.app.arguments import check_text, working_directory
-from treadle.app.daemon import LOG_FILE, Address, address_of, token_of
+from treadle.app.daemon.presence import LOG_FILE, Address, address_of, token_of
 from treadle.core.errors import SessionBusy, TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt

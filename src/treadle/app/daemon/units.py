@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.app.daemon import LOG_FILE
+from treadle.app.daemon.presence import LOG_FILE
 from treadle.core.errors import UsageError
 
 SYSTEMD_NAME = "treadle.service"
