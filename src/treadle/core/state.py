@@ -19,7 +19,7 @@ REMEMBERED_FILES = 1000
 # The sub-answers of this many dead calls are kept.
 REMEMBERED_DEAD_CALLS = 3
 # The reason for a change of settings whose `cwd` holds the same files as the last did.
-MOVED = "the workspace is on a worker"
+MOVED = "the workspace has moved"
 
 
 class OpenCall(Struct):
@@ -127,18 +127,44 @@ def apply(state: State, record: ev.Record) -> None:
             _add_result(state, event)
         case ev.Intent():
             state.calls[event.call].intent = event
-        case ev.InnerCall():
-            state.calls[event.call.id] = OpenCall(event.call, inner=event)
-        case ev.SubAnswer():
-            _add_sub_answer(state, event)
-        case ev.SubAnswersKept() if event.outer in state.sub_answers:
-            spare = state.spare_answers | {event.outer: state.sub_answers.pop(event.outer)}
-            state.spare_answers = dict(list(spare.items())[-REMEMBERED_DEAD_CALLS:])
+        case ev.Message():
+            _add_message(state, event)
+        case ev.Noted(value=None):
+            state.notes.pop(event.topic, None)
+        case ev.Noted():
+            state.notes[event.topic] = event.value
+        case _:
+            _apply_to_run(state, event)
+            _apply_to_work(state, event)
+            _apply_to_history(state, event)
+
+
+def _apply_to_run(state: State, event: ev.Event) -> None:
+    """The course of a run, from its start to its ending."""
+    match event:
+        case ev.RunStarted():
+            _start_run(state, event)
+        case ev.SettingsChanged():
+            _change_settings(state, event)
+        case ev.Parked():
+            state.run.parked = event.status
+        case ev.Resumed():
+            state.run.parked = None
         case ev.Concluded():
             state.run.answer, state.run.answer_is_json = event.text, event.is_json
             state.run.needs_reply = False
-        case ev.Message():
-            _add_message(state, event)
+        case ev.Closing():
+            state.run.closing = event
+            state.questions.clear()
+        case ev.RunEnded():
+            state.run.ended = event
+        case ev.Forked():
+            _leave_origin(state, event)
+
+
+def _apply_to_work(state: State, event: ev.Event) -> None:
+    """What a call can set going: questions, jobs, and the calls of its own code."""
+    match event:
         case ev.Question():
             _open_question(state, event)
         case ev.Answered():
@@ -148,32 +174,22 @@ def apply(state: State, record: ev.Record) -> None:
             state.open_jobs.append(event.id)
         case ev.JobEnded() if event.id in state.open_jobs:
             _end_job(state, event)
-        case ev.Noted(value=None):
-            state.notes.pop(event.topic, None)
-        case ev.Noted():
-            state.notes[event.topic] = event.value
-        case ev.ImagesDropped():
-            state.history = [_without_images(turn, event.reason) for turn in state.history]
+        case ev.InnerCall():
+            state.calls[event.call.id] = OpenCall(event.call, inner=event)
+        case ev.SubAnswer():
+            _add_sub_answer(state, event)
+        case ev.SubAnswersKept() if event.outer in state.sub_answers:
+            spare = state.spare_answers | {event.outer: state.sub_answers.pop(event.outer)}
+            state.spare_answers = dict(list(spare.items())[-REMEMBERED_DEAD_CALLS:])
+
+
+def _apply_to_history(state: State, event: ev.Event) -> None:
+    """The only events that change what the model has already been sent."""
+    match event:
         case ev.Compacted():
             _compact(state, event)
-        case ev.RunStarted():
-            _start_run(state, event)
-        case ev.SettingsChanged():
-            if event.reason == MOVED:
-                state.seen = _rebased(state.seen, state.settings.cwd, event.settings.cwd)
-                state.changed = _rebased(state.changed, state.settings.cwd, event.settings.cwd)
-            state.run.settings = event.settings
-        case ev.Parked():
-            state.run.parked = event.status
-        case ev.Resumed():
-            state.run.parked = None
-        case ev.Closing():
-            state.run.closing = event
-            state.questions.clear()
-        case ev.RunEnded():
-            state.run.ended = event
-        case ev.Forked():
-            _leave_origin(state, event)
+        case ev.ImagesDropped():
+            state.history = [_without_images(turn, event.reason) for turn in state.history]
         case ev.Rewound():
             _rewind(state, event)
 
@@ -191,6 +207,13 @@ def _start_run(state: State, event: ev.RunStarted) -> None:
             closing=None,
             ended=None,
         )
+
+
+def _change_settings(state: State, event: ev.SettingsChanged) -> None:
+    if event.reason == MOVED:
+        state.seen = _rebased(state.seen, state.settings.cwd, event.settings.cwd)
+        state.changed = _rebased(state.changed, state.settings.cwd, event.settings.cwd)
+    state.run.settings = event.settings
 
 
 def _add_message(state: State, message: ev.Message) -> None:

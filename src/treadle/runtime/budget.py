@@ -63,8 +63,8 @@ async def check_model(place: Place, settings: RunSettings) -> None:
     else:
         model = place.models.open(settings.model, settings.base_url)
         await check_priced(model, settings.grant.limits)
-        capped = settings.grant.limits.cost_usd is not None
-        if capped and settings.tier == "priority" and not model.has_own_price:
+        has_cost_limit = settings.grant.limits.cost_usd is not None
+        if has_cost_limit and settings.tier == "priority" and not model.has_own_price:
             raise UsageError(
                 f"a cost limit needs a price, and none is known for {model.name} "
                 "at the priority tier",
@@ -158,24 +158,26 @@ def _reserve_what_fits(
         usage = replace(wanted.usage, output_tokens=output)
         return replace(usage, cost_usd=facts.cost(usage))
 
-    def exceeded(usages: Sequence[Usage]) -> str | None:
-        if limits.tokens is not None and sum(each.tokens for each in usages) > limits.tokens:
-            return "tokens"
-        cost = sum(each.cost_usd or 0 for each in usages)
-        return "cost_usd" if limits.cost_usd is not None and cost > limits.cost_usd else None
-
     def is_too_much(output: int) -> bool:
         usage = most(output)
         over_a_cap = any(cap.exceeded([*cap.reserved, usage]) for cap in shared)
-        return over_a_cap or bool(exceeded([spent, *others, usage]))
+        return over_a_cap or bool(_exceeded(limits, [spent, *others, usage]))
 
     full = wanted.usage.output_tokens
     least = most(min(full, LEAST_OUTPUT))
     reached = (cap.limit for cap in shared if cap.exceeded([least]))
-    if limit := exceeded([spent, least]) or next(reached, None):
+    if limit := _exceeded(limits, [spent, least]) or next(reached, None):
         return Room(0, limit)
     output = bisect.bisect(range(1, full + 1), False, key=is_too_much)
     if (others or any(cap.reserved for cap in shared)) and output < min(full, SCANT_OUTPUT):
         return Room(0)
     spend.reserve(tx, id, holder, replace(wanted, usage=most(output)))
     return Room(output)
+
+
+def _exceeded(limits: Limits, usages: Sequence[Usage]) -> str | None:
+    """The name of a limit that these pass together."""
+    if limits.tokens is not None and sum(each.tokens for each in usages) > limits.tokens:
+        return "tokens"
+    cost = sum(each.cost_usd or 0 for each in usages)
+    return "cost_usd" if limits.cost_usd is not None and cost > limits.cost_usd else None
