@@ -1,8 +1,11 @@
-"""What a run does not use costs it nothing at the start."""
+"""What a run does not use costs it nothing at the start, and what it stood for ends with it."""
 
 import json
 import sys
 
+from treadle.app import loops
+from treadle.loops.definition import Loop
+from treadle.loops.schedule import Every
 from treadle.testing import bash, call, say
 
 LISTING = """
@@ -25,12 +28,19 @@ OPTIONAL_AREAS = {
 OPTIONAL_MODULES = {
     "treadle.app.daemon.detaching",
     "treadle.app.managing",
-    "treadle.runtime.moving",
+    "treadle.app.submitting",
+    "treadle.store.findings",
+    "treadle.store.firings",
+    "treadle.store.managed",
     "treadle.store.postgres",
     "treadle.tools.search",
 }
-# These only describe the default tools to the model.
-OFFERS = {"treadle.extensions.extra_tools", "treadle.kernel.feature", "treadle.loops.proposing"}
+# Each of these describes a default tool to the model, so every run uses it.
+OFFERS = {
+    "treadle.extensions.extra_tools": "fetch",
+    "treadle.kernel.feature": "python",
+    "treadle.loops.proposing": "loop",
+}
 OPTIONAL_LIBRARIES = {
     *("acp", "bs4", "cronsim", "genai_prices", "jinja2", "jsonschema", "keyring", "lark_oapi"),
     *("markdown_it", "markdownify", "mcp", "prometheus_client", "psycopg", "pydantic", "rich"),
@@ -43,13 +53,14 @@ def optional_imports(agent, *flags):
     assert agent.run("Go.", *flags).status == "completed"
     modules = set(json.loads(agent.read("modules.json")))
     areas = tuple(f"treadle.{area}." for area in OPTIONAL_AREAS)
-    in_areas = {name for name in modules if name.startswith(areas)} - OFFERS
+    in_areas = {name for name in modules if name.startswith(areas)} - OFFERS.keys()
     return in_areas | (modules & (OPTIONAL_MODULES | OPTIONAL_LIBRARIES))
 
 
 def test_a_run_that_uses_no_optional_feature_imports_none(agent, model):
     model.script(call("write", path="a", content="b"), bash("cat a"), say("Done."))
     assert optional_imports(agent) == set()
+    assert set(OFFERS.values()) <= set(model.requests[0].tools)
 
 
 def test_a_run_imports_the_optional_feature_that_it_uses(agent, model):
@@ -57,3 +68,17 @@ def test_a_run_imports_the_optional_feature_that_it_uses(agent, model):
     agent.write("schema.json", '{"type": "object"}')
     imported = optional_imports(agent, "--schema", "schema.json")
     assert {"treadle.goals.structured", "jsonschema"} <= imported
+
+
+async def test_an_ending_closes_its_firing_though_no_feature_can_open(runner, model, project):
+    def broken(session):
+        raise ImportError("a module is missing")
+
+    runtime, options = runner._runtime, {"model": model.name, "base_url": model.url}
+    loop = Loop(name="watch", trigger=Every(3600), prompt="Go.", cwd=str(project), options=options)
+    await loops.add(runtime, loop)
+    runtime.features = broken
+    await (await loops.run_now(runtime, "watch")).left()
+    (firing,) = await loops.history(runtime, "watch")
+    assert firing.outcome == "failed"
+    assert "a module is missing" in firing.text

@@ -12,7 +12,9 @@ from treadle.settings.acp import is_agent
 from treadle.settings.options import GOAL_OPTIONS
 from treadle.settings.reading import suggestion
 from treadle.settings.roles import LIMITS
-from treadle.store.sessions import CONSULT
+from treadle.store import spend
+from treadle.store.database import Tx
+from treadle.store.sessions import CONSULT, SessionRow
 from treadle.tools.ask import Ask
 from treadle.tools.base import Tool
 from treadle.tools.bash import Bash
@@ -47,11 +49,17 @@ class BasicTools(Feature):
 
 
 def features_of(session: Session) -> list[Feature]:
+    modules = [import_module(f"treadle.{name}") for name, on in _wanted(session).items() if on]
+    return [BasicTools(session), *(each for m in modules for each in m.features(session))]
+
+
+def _wanted(session: Session) -> dict[str, object]:
+    """Each feature's module, in the order in which they are asked, and whether the run uses it."""
     config, settings = session.place.config, session.state.settings
     # A team's task has files and no model, and verifies its goals itself.
     is_task, has_files = session.row.kind == "team", session.row.kind != CONSULT
     works = has_files and not is_task
-    wanted = {
+    return {
         "teams.tidying": is_task,
         # The first to open, since the others read the directory that it may have to make again.
         "runtime.worktrees": has_files and settings.checkout,
@@ -81,11 +89,19 @@ def features_of(session: Session) -> list[Feature]:
         "loops.feature": has_files and "loop" in settings.options,
         # Its turn lasts until the work is done, so every other feature has its own first.
         "teams.feature": is_task,
-        # It pushes what the others have left, and is the last to be asked before an effect.
-        "runtime.moving": has_files and session.runtime.is_worker,
     }
-    modules = [import_module(f"treadle.{name}") for name, on in wanted.items() if on]
-    return [BasicTools(session), *(each for m in modules for each in m.features(session))]
+
+
+def record_ending(tx: Tx, row: SessionRow) -> None:
+    """Closes what the run stood for. `row` already has the ending, which commits with this."""
+    if spend.loop_of(row.settings.budget):
+        from treadle.store import firings
+
+        firings.end_run(tx, row)
+    if row.kind == "team":
+        from treadle.store import managed
+
+        managed.end_run(tx, row)
 
 
 def check_tool_names(names: Iterable[str], place: Place) -> None:

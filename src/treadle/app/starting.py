@@ -120,7 +120,7 @@ async def begin(
 
 
 async def _for_workers(run: Draft) -> RunSettings:
-    from treadle.runtime.moving import for_the_fleet
+    from treadle.app.submitting import for_the_fleet
 
     last = run.before.settings if run.before else None
     return await for_the_fleet(run.id, run.settings, last, run.base)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from treadle.app.features import features_of
+from treadle.app.features import features_of, record_ending
 from treadle.runtime.runtime import Runtime
 from treadle.settings.home import home_path, prepare
 from treadle.store.database import URL_VARIABLE, Database, needing_postgres
@@ -22,7 +22,15 @@ async def open_runtime(
 ) -> AsyncIterator[Runtime]:
     env = dict(os.environ if env is None else env)
     folder = prepare(Path(home).expanduser().absolute() if home else home_path(env))
-    runtime = Runtime(folder, _open_store(folder, env), env, features_of, capacity)
+    runtime = Runtime(
+        folder,
+        _open_store(folder, env),
+        env,
+        capacity,
+        features=features_of,
+        may_drive=lambda root: not root.fleet,
+        on_ending=record_ending,
+    )
     try:
         yield runtime
     finally:

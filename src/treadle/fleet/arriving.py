@@ -8,12 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.app.daemon import waking
+from treadle.app.submitting import Workspace
 from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.state import MOVED
+from treadle.fleet.moving import SNAPSHOT
 from treadle.runtime.driver import Driver
-from treadle.runtime.moving import SNAPSHOT, Workspace
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.worktrees import moved_to_worktree, worktree_for
 from treadle.store import fleet, log, sessions

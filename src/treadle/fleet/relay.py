@@ -16,9 +16,9 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
 from treadle.app.daemon import waking
+from treadle.app.submitting import Workspace
 from treadle.core.errors import TreadleError
 from treadle.fleet.workflow import TASK_PATIENCE, Order, SessionWorkflow, named_queue
-from treadle.runtime.moving import Workspace
 from treadle.runtime.runtime import Runtime
 from treadle.store import fleet, sessions
 

@@ -12,14 +12,17 @@ from temporalio.envconfig import ClientConfig
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from treadle.app.daemon import waking
+from treadle.app.submitting import Workspace
 from treadle.core.errors import SessionBusy, StoreError, TreadleError, UsageError
 from treadle.core.next_action import open_jobs
 from treadle.core.state import State
 from treadle.fleet import arriving
+from treadle.fleet.moving import Moving
 from treadle.fleet.relay import keep_relaying
 from treadle.fleet.workflow import ACTIVITY, SessionWorkflow, begun_queue, home_queue, named_queue
-from treadle.runtime.moving import Gate, Workspace
+from treadle.runtime.feature import Feature
 from treadle.runtime.runtime import Runtime
+from treadle.runtime.session import Session
 from treadle.store import fleet, sessions
 
 ADDRESS = "TREADLE_TEMPORAL"
@@ -38,9 +41,8 @@ async def work(
 ) -> None:
     """Returns after `ended` is set, once the sessions can go on elsewhere or the time is up."""
     client = await _connect(runtime)
-    runtime.is_worker = True
-    runtime.env = {k: v for k, v in runtime.env.items() if not k.startswith(WITHHELD)}
-    driving, named = Driving(runtime), set(map(named_queue, queues))
+    equip(runtime, ended)
+    driving, named = Driving(runtime, ended), set(map(named_queue, queues))
     workers = [
         Worker(
             client,
@@ -65,10 +67,23 @@ async def work(
         await ended.wait()
         logger.info("draining")
         relay.cancel()
-        runtime.shared(Gate).shut = True
         handing_over = tasks.create_task(_hand_over(runtime))
         await asyncio.gather(*(worker.shutdown() for worker in workers))
         handing_over.cancel()
+
+
+def equip(runtime: Runtime, draining: asyncio.Event) -> None:
+    """Makes an ordinary runtime a worker's."""
+    usual = runtime.features
+
+    def features(session: Session) -> Sequence[Feature]:
+        if session.row.kind == sessions.CONSULT:
+            return usual(session)
+        # It pushes what the others have left, and is the last to be asked before an effect.
+        return [*usual(session), Moving(session, draining)]
+
+    runtime.features, runtime.may_drive = features, lambda root: True
+    runtime.env = {k: v for k, v in runtime.env.items() if not k.startswith(WITHHELD)}
 
 
 async def _connect(runtime: Runtime) -> Client:
@@ -89,8 +104,9 @@ async def _connect(runtime: Runtime) -> Client:
 class Driving:
     """The activity. Temporal may give up on one whose session goes on here all the same."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, draining: asyncio.Event) -> None:
         self._runtime = runtime
+        self._draining = draining
         self._tasks: dict[str, asyncio.Task[None]] = {}
         # The homes of the sessions that wait here for another worker's lease to lapse.
         self._elsewhere: dict[str, str] = {}
@@ -128,7 +144,7 @@ class Driving:
         runtime = self._runtime
         taken = await runtime.db.read(fleet.answers_taken_below, id)
         while True:
-            if runtime.shared(Gate).shut:
+            if self._draining.is_set():
                 return False
             mail = list(await runtime.db.read(fleet.unread, id))
             with suppress(SessionBusy):
@@ -149,7 +165,7 @@ class Driving:
             raise driver.error
         status = driver.result().status
         logger.info("run left", extra={"session": id, "status": status})
-        if not runtime.shared(Gate).shut:
+        if not self._draining.is_set():
             await runtime.db.write(waking.record_done, id, mail)
         await arriving.clear_away(runtime, id)
         return status == "waiting" and taken < await runtime.db.read(fleet.answers_taken_below, id)

@@ -21,7 +21,7 @@ from treadle.tools.base import Context, Outcome, Tool
 CUT_OFF = (
     "Your reply reached the token limit inside this call, so it did not run. Send less at once."
 )
-MAY_YET_RUN = "If that worker is only frozen, it may still start or finish this when it wakes."
+MAY_YET_RUN = "If that runner is only frozen, it may still start or finish this when it wakes."
 NOT_RUN = "The run ended before this call began. It did not run."
 
 
@@ -31,7 +31,7 @@ async def perform(session: Session, call: OpenCall, tool: Tool[Any] | None = Non
         outcome = await _advance(session, call, tool)
     except UnknownOutcome as unknown:
         assert call.intent
-        moved = session.runtime.is_worker and call.intent.home != session.runtime.keepers.home
+        moved = call.intent.home != session.runtime.keepers.home
         reason = f"{unknown.message.rstrip('.')}. {MAY_YET_RUN}" if moved else unknown.message
         outcome = questions.unknown_outcome(call.intent, reason)
     except (StoreError, SessionBusy):

@@ -10,7 +10,7 @@ from treadle.core.mail import Change, Compact, JobDone, Say
 from treadle.core.next_action import open_jobs
 from treadle.runtime import calls, children, jobs
 from treadle.runtime.session import Session
-from treadle.store import mailbox
+from treadle.store import mailbox, sessions
 from treadle.store.database import Stale, Tx
 
 MAX_CONTINUATIONS = 2
@@ -95,5 +95,6 @@ async def _end(session: Session, ending: ev.RunEnded) -> None:
     def tidy_and_tell(tx: Tx) -> None:
         mailbox.take(tx, spent)
         children.post_ending(tx, session, ending)
+        session.runtime.on_ending(tx, sessions.find(tx, session.id))
 
     await session.leave(ending, also=tidy_and_tell)

@@ -20,9 +20,9 @@ from treadle.runtime.session import Session
 from treadle.runtime.signal import Signal
 from treadle.runtime.slots import Slots
 from treadle.settings import config, plugins
-from treadle.store import fleet, mailbox, sessions, spend
+from treadle.store import mailbox, sessions, spend
 from treadle.store.database import SECRET_VARIABLES, Database, Tx
-from treadle.store.sessions import Lease
+from treadle.store.sessions import Lease, SessionRow
 from treadle.tools.base import Tool
 
 T = TypeVar("T")
@@ -37,18 +37,23 @@ class Runtime:
         home: Path,
         db: Database,
         env: Mapping[str, str],
-        features: FeatureSource,
         capacity: int,
+        *,
+        features: FeatureSource,
+        may_drive: Callable[[SessionRow], bool],
+        on_ending: Callable[[Tx, SessionRow], None],
     ) -> None:
         self.home = home
         self.db = db
         self.env = env
         self.features = features
+        # Asked of a root session. If not, this runner can commit a claim, but lets go at once.
+        self.may_drive = may_drive
+        # Joins the commit of every ending, even that of a run whose features could not open.
+        self.on_ending = on_ending
         self.keepers = Keepers(home / "jobs")
         self.slots = Slots(capacity)
         self.drivers: dict[str, Driver] = {}
-        # Any other runner lets go of a fleet session as soon as its claim is committed.
-        self.is_worker = False
         # Fires when another process has committed, or mail has been posted.
         self.store_changed = Signal()
         self.budget_changed = Signal()
@@ -91,7 +96,7 @@ class Runtime:
     async def drive(self, claim: Claim, place: Place, *, resumed: bool) -> Driver | None:
         """Commits `claim` and drives the session that it leased, if any."""
 
-        def claimed(tx: Tx) -> tuple[sessions.SessionRow, Lease] | None:
+        def claimed(tx: Tx) -> tuple[SessionRow, Lease] | None:
             if (lease := claim(tx)) is None:
                 return None
             row = sessions.find(tx, lease.session)
@@ -106,7 +111,7 @@ class Runtime:
             self.drivers[driver.session.id] = driver
             self._tasks.add(driver.task)
             driver.task.add_done_callback(lambda _: self._forget(driver))
-            if self._closing or (driver.session.row.fleet and not self.is_worker):
+            if self._closing or not self.may_drive(driver.session.row):
                 driver.let_go()
             return driver
 
@@ -122,8 +127,8 @@ class Runtime:
         def claim(tx: Tx) -> Lease | None:
             if sessions.find(tx, id).finished:
                 return None
-            if not self.is_worker and fleet.has(tx, id):
-                raise SessionBusy(f"session {id} is for the fleet's workers to drive")
+            if not self.may_drive(sessions.find(tx, sessions.root_of(id))):
+                raise SessionBusy(f"session {id} is for another kind of runner to drive")
             return sessions.acquire(tx, id, holder)
 
         return await self.drive(claim, place, resumed=True)

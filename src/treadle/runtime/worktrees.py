@@ -23,9 +23,9 @@ def worktree_for(home: Path, session: str) -> Worktree:
 
 
 def worktree_of(home: Path, row: SessionRow) -> Worktree | None:
-    """None also for a child that only shares its parent's, and for a fleet session's clone."""
+    """The session's own. A child that only shares its parent's has none."""
     found = Worktree.around(home, Path(row.settings.cwd)) if row.settings.checkout else None
-    return found if not (row.parent or row.fleet) or found == worktree_for(home, row.id) else None
+    return found if found and found == worktree_for(home, row.id) else None
 
 
 async def moved_to_worktree(

@@ -1,13 +1,14 @@
 """The record of each firing. Its ending commits with its run's, in whichever process that is."""
 
-from typing import Literal
+from typing import Literal, cast
 
 from msgspec.structs import astuple
 
 from treadle.core.content import Value
-from treadle.core.events import RunEnded
-from treadle.store import findings, loops, sessions, spend
+from treadle.core.events import Ending
+from treadle.store import findings, loops, spend
 from treadle.store.database import Tx
+from treadle.store.sessions import SessionRow
 
 # The kind of a session that a firing made.
 KIND = "loop"
@@ -122,11 +123,11 @@ def end(tx: Tx, id: str, outcome: Outcome, text: str, now: float) -> None:
         _count_failure(tx, firing, text, now)
 
 
-def end_run(tx: Tx, session: str, ending: RunEnded, now: float) -> None:
-    for firing in select(tx, "WHERE session = ? ORDER BY at DESC LIMIT 1", session):
+def end_run(tx: Tx, ended: SessionRow) -> None:
+    for firing in select(tx, "WHERE session = ? ORDER BY at DESC LIMIT 1", ended.id):
         # A later run in the same conversation has another budget, and is not the firing's.
-        if sessions.find(tx, session).settings.budget == firing.budget:
-            end(tx, firing.id, ending.status, ending.text, now)
+        if ended.settings.budget == firing.budget:
+            end(tx, firing.id, cast(Ending, ended.status), ended.text, ended.updated)
 
 
 def _only_a_check_failed(tx: Tx, firing: Firing) -> bool:

@@ -13,11 +13,6 @@ def enlist(tx: Tx, id: str) -> None:
     tx.run("UPDATE sessions SET detached = ? WHERE id = ?", sessions.FLEET, id)
 
 
-def has(tx: Tx, id: str) -> bool:
-    query = "SELECT 1 FROM sessions WHERE id = ? AND detached = ?"
-    return tx.one(query, sessions.root_of(id), sessions.FLEET) is not None
-
-
 def fresh(tx: Tx) -> list[str]:
     """The sessions that nobody has held since they were submitted, the oldest first."""
     rows = tx.all(

@@ -11,7 +11,7 @@ from treadle.core.errors import SessionBusy
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
 from treadle.core.state import State, fold
-from treadle.store import firings, jobs, mailbox, managed, questions, search, sessions
+from treadle.store import jobs, mailbox, questions, search, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease
 
@@ -181,8 +181,6 @@ def _project(tx: Tx, record: ev.Record) -> None:
         case ev.RunEnded():
             resumable = int(event.resumable)
             _update(tx, session, status=event.status, text=event.text, resumable=resumable)
-            firings.end_run(tx, session, event, record.at)
-            managed.end_run(tx, session, event)
         case ev.Question():
             questions.add(tx, session, record.at, event)
         case ev.JobStarted():

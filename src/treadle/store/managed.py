@@ -4,7 +4,6 @@ A queued task is a session whose run has begun and that is nobody's to drive. Ad
 the daemon's. That happens in the commit that creates or ends a task, so no process tends the queue.
 """
 
-from treadle.core.events import RunEnded
 from treadle.core.mail import Say
 from treadle.core.state import shortened
 from treadle.store import mailbox, sessions
@@ -41,15 +40,14 @@ def enqueue(tx: Tx, session: str, manager: str, project: str, at_once: int) -> N
     _admit(tx)
 
 
-def end_run(tx: Tx, session: str, ending: RunEnded) -> None:
-    """Joins the commit of any run's ending."""
-    if not (found := tx.one("SELECT manager, project FROM managed WHERE session = ?", session)):
+def end_run(tx: Tx, task: sessions.SessionRow) -> None:
+    """Joins the commit of any task's ending, whether or not a manager created it."""
+    if not (found := tx.one("SELECT manager, project FROM managed WHERE session = ?", task.id)):
         return
     if manager := sessions.get(tx, found[0]):
-        said = shortened(ending.text, MAX_REPORT_CHARS)
-        text = f"Task {session} in {found[1]} has ended: {ending.status}.\n{said}".strip()
-        key = f"task:{session}#{sessions.find(tx, session).run}"
-        mailbox.post(tx, manager.id, Say(text, source="runtime"), key)
+        said = shortened(task.text, MAX_REPORT_CHARS)
+        text = f"Task {task.id} in {found[1]} has ended: {task.status}.\n{said}".strip()
+        mailbox.post(tx, manager.id, Say(text, source="runtime"), f"task:{task.id}#{task.run}")
         if manager.finished:
             sessions.set_detached(tx, manager.id)
     _admit(tx)

@@ -1,0 +1,77 @@
+"""What a run needs on record before it is handed to the fleet: where its files are to come from."""
+
+import asyncio
+import re
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.core.content import Value
+from treadle.core.errors import UsageError
+from treadle.core.grant import RunSettings
+from treadle.runtime.runtime import Runtime
+from treadle.workspace import remotes
+from treadle.workspace.worktrees import BRANCHES
+
+OPTION = "workspace"
+DEFAULT_QUEUE = "default"
+QUEUE = re.compile(r"[\w.-]{1,64}", re.ASCII)
+
+
+class Workspace(Value, frozen=True):
+    """It is recorded among a root session's settings, and again each time that it moves."""
+
+    remote: str
+    start: str
+    # The working directory, from the top of the checkout.
+    folder: str
+    queue: str
+    # The home that has the files, and the top of its checkout. Empty until a worker has cloned.
+    home: str = ""
+    top: str = ""
+    # The tops that it has left, which the model may still name.
+    former: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, settings: RunSettings) -> "Workspace":
+        return msgspec.convert(settings.options[OPTION], cls)
+
+    def recorded_in(self, settings: RunSettings) -> RunSettings:
+        return replace(settings, options=settings.options | {OPTION: msgspec.to_builtins(self)})
+
+    def is_in(self, runtime: Runtime) -> bool:
+        return self.home == runtime.keepers.home and Path(self.top, ".git").exists()
+
+
+def checked_queue(name: str) -> str:
+    if not QUEUE.fullmatch(name):
+        raise UsageError(
+            f"{name!r} cannot name a queue", "Use up to 64 letters, digits, dots, - and _."
+        )
+    return name
+
+
+async def for_the_fleet(
+    id: str, settings: RunSettings, last: RunSettings | None, start: str = "HEAD"
+) -> RunSettings:
+    """The settings of a run that is being submitted. `last` are those of the session's last run."""
+    options = settings.options
+    if options.get("input") or settings.extra_tools:
+        raise UsageError(
+            "a worker cannot reach this machine's --input or a program's own tools",
+            "Commit the input to the repository, and offer the tools by a plug-in.",
+        )
+    if last:
+        kept = replace(settings, cwd=last.cwd, checkout=last.checkout)
+        return Workspace.of(last).recorded_in(kept)
+    if ".." in id or id.endswith((".", ".lock")):
+        raise UsageError(f"{BRANCHES}{id} cannot name a git branch", "Choose another --session.")
+    queue = checked_queue(options.get("fleet_queue", DEFAULT_QUEUE))
+    ref = options.get("ref") if start == "HEAD" else start
+    remote = options.get("remote", "origin")
+    found = await asyncio.to_thread(remotes.locate, Path(settings.cwd), remote, ref)
+    plain = {name: value for name, value in options.items() if name != "remote"}
+    return Workspace(*found, queue).recorded_in(
+        replace(settings, checkout=settings.cwd, options=plain)
+    )
