@@ -5,11 +5,14 @@ import socket
 from collections.abc import Mapping
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from treadle.core.errors import ToolError, UsageError
 from treadle.models.address import proxy_for
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse
 
 MAX_SECONDS = 30
 MAX_BODY_BYTES = 2_000_000
@@ -75,9 +78,7 @@ async def get(
                 aiohttp.ClientSession(connector=connector, headers=sent) as client,
                 client.get(url, proxy=proxy, allow_redirects=False) as response,
             ):
-                body = bytearray()
-                while len(body) <= MAX_BODY_BYTES and (piece := await response.content.readany()):
-                    body += piece
+                return await _read(response)
     except TimeoutError:
         raise ToolError(f"{parts.netloc} did not finish within {MAX_SECONDS} seconds.") from None
     except (aiohttp.ClientError, OSError, ValueError, UsageError) as error:
@@ -86,6 +87,12 @@ async def get(
         # The message of this one holds the proxy's URL, password included.
         reason = "the proxy refused" if isinstance(error, aiohttp.ClientHttpProxyError) else error
         raise ToolError(f"The request to {parts.netloc} failed: {reason}") from None
+
+
+async def _read(response: "ClientResponse") -> Response:
+    body = bytearray()
+    while len(body) <= MAX_BODY_BYTES and (piece := await response.content.readany()):
+        body += piece
     return Response(
         response.status,
         response.headers.get("Location") if 300 <= response.status < 400 else None,

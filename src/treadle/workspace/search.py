@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -42,6 +43,7 @@ class Found(NamedTuple):
 
 
 Wanted = Callable[[str], bool]
+Parse = Callable[[IO[bytes]], Iterator[Hit]]
 
 
 async def names(folder: str, wanted: Wanted, env: Mapping[str, str]) -> Found:
@@ -117,27 +119,20 @@ def _records(output: IO[bytes], separator: bytes) -> Iterator[bytes]:
         yield from (record[:MAX_RECORD_BYTES] for record in whole)
 
 
+def _collect(process: subprocess.Popen[bytes], found: Iterator[Hit], hits: list[Hit]) -> str:
+    """Fills the caller's list, so that a search that runs out of time keeps what it has found."""
+    with process:
+        hits.extend(islice(found, MAX_HITS))
+        if next(found, None) is None:
+            return ""
+        process.kill()
+    return f"There are more than these {MAX_HITS}. Narrow the search."
+
+
 async def _run(
-    command: list[str],
-    folder: str,
-    env: Mapping[str, str],
-    parse: Callable[[IO[bytes]], Iterator[Hit]],
-    wanted: Wanted,
+    command: list[str], folder: str, env: Mapping[str, str], parse: Parse, wanted: Wanted
 ) -> Found:
     hits: list[Hit] = []
-
-    def collect(process: subprocess.Popen[bytes]) -> str:
-        assert process.stdout
-        with process:
-            for hit in parse(process.stdout):
-                if not wanted(hit.path):
-                    continue
-                if len(hits) == MAX_HITS:
-                    process.kill()
-                    return f"There are more than these {MAX_HITS}. Narrow the search."
-                hits.append(hit)
-        return ""
-
     with tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(
             command,
@@ -148,9 +143,11 @@ async def _run(
             stdout=subprocess.PIPE,
             stderr=errors,
         )
+        assert process.stdout
+        found = (hit for hit in parse(process.stdout) if wanted(hit.path))
         try:
             async with asyncio.timeout(MAX_SECONDS):
-                caveat = await asyncio.to_thread(collect, process)
+                caveat = await asyncio.to_thread(_collect, process, found, hits)
         except TimeoutError:
             caveat = f"The search was stopped after {MAX_SECONDS:g} seconds. Narrow it."
         finally:
