@@ -180,4 +180,5 @@ def test_pruning_frees_only_what_is_old(home, project, monkeypatch, pack_from):
         store.facts(old)
     assert store.git.text("show", f"{new.tree}:a") == "new"
     assert snapshots.prune(home, time.time() + 60) == 1
+    assert not list(store.path.glob("*index*"))
     assert take(store) == new and store.git.text("show", f"{new.tree}:a") == "new"

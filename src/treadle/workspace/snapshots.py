@@ -45,6 +45,8 @@ CONFIG = {
 # With these, git streams every file into one pack instead of making and syncing an object for each.
 PACKING = {"core.bigFileThreshold": "1", "pack.compression": "1"}
 PACK_FROM_FILES = 500
+# With this, git writes only the entries that have changed, and not the whole index twice over.
+SPLITTING = {"core.splitIndex": "true"}
 # The time to write one pack grows with the square of its files.
 FILES_PER_PACK = 5000
 
@@ -154,8 +156,7 @@ def take(store: Store, hidden: Hidden = lambda path: False) -> Snapshot:
 
 
 def _add(git: Git, paths: list[str]) -> None:
-    if len(paths) > PACK_FROM_FILES:
-        git = replace(git, config=CONFIG | PACKING)
+    git = replace(git, config=CONFIG | (PACKING if len(paths) > PACK_FROM_FILES else SPLITTING))
     for start in range(0, len(paths), FILES_PER_PACK):
         batch = joined(paths[start : start + FILES_PER_PACK])
         git.run("update-index", "-z", "--add", "--remove", "--replace", "--stdin", input=batch)
@@ -290,8 +291,8 @@ def prune(home: Path, before: float, *, dry_run: bool = False) -> int:
             for each in (*old, *stale):
                 each.unlink()
             if len(old) == len(refs):
-                (path / "cache").unlink(missing_ok=True)
-                (path / "index").unlink(missing_ok=True)
+                for each in (path / "cache", path / "index", *path.glob("sharedindex*")):
+                    each.unlink(missing_ok=True)
                 for objects in path.glob("objects/*"):
                     shutil.rmtree(objects)
             elif old:
