@@ -3,8 +3,9 @@
 The layers, weakest first: the home's config, the user's file, the project's file, the task's flags.
 """
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, get_args
 
@@ -40,6 +41,8 @@ SETTINGS = (*_SCALARS, *_LISTS, "prompt")
 
 N = TypeVar("N", int, float)
 Names = tuple[str, ...] | None
+# Whether a rule denies reading a resolved path.
+Denied = Callable[[str], bool]
 
 
 class Role(NamedTuple):
@@ -68,7 +71,8 @@ class Role(NamedTuple):
         return {key: value for key in SETTINGS if (value := getattr(self, key)) not in (None, "")}
 
 
-def list_roles(home: Path, cwd: Path) -> Found[Role]:
+def list_roles(home: Path, cwd: Path, denied: Denied = lambda path: False) -> Found[Role]:
+    """A caller that shows them to a model says what is `denied`."""
     users, projects = folders(home, cwd, "agents", ".claude/agents")
     own, theirs = markdown_in(users), markdown_in(projects)
     root = project_root(cwd)
@@ -78,6 +82,9 @@ def list_roles(home: Path, cwd: Path) -> Found[Role]:
     layered: dict[str, Role] = {}
 
     def read(path: Path) -> Role:
+        # Before parsing, whose complaints quote the file.
+        if denied(os.path.realpath(path)):
+            raise UsageError(f"a deny rule forbids reading {path}")
         role = _read(path, path in own)
         below = layered.get(name := role.name.casefold())
         layered[name] = _over(below, role) if below else role
@@ -139,9 +146,11 @@ def in_scope(settings: RunSettings, kind: str, name: str) -> bool:
     return names is None or name.casefold() in names
 
 
-def seat_role(home: Path, cwd: Path, name: str, given: Mapping[str, Any]) -> Role | None:
+def seat_role(
+    home: Path, cwd: Path, name: str, given: Mapping[str, Any], denied: Denied = lambda path: False
+) -> Role | None:
     """The role of a team's seat, under what the task itself was `given` for that seat."""
-    roles = list_roles(home, cwd)
+    roles = list_roles(home, cwd, denied)
     for problem in roles.problems:
         # Going on without it would drop its limits in silence.
         if re.search(rf"/{name}\.md\b", problem, re.IGNORECASE):
