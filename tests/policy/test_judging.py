@@ -1,12 +1,14 @@
 """Verdicts alone: no command in this file is ever run."""
 
 import shlex
+from pathlib import Path
+from typing import get_args
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treadle.core.grant import Action, FileChange, Rules
+from treadle.core.grant import Action, FileChange, Mode, Rules
 from treadle.policy import paths, shell
 from treadle.policy.judging import Policy
 
@@ -303,6 +305,35 @@ def test_a_wildcard_that_names_a_denied_file_is_denied_where_no_sandbox_hides_it
     assert judge("cat .e*", "full", deny=deny).decision == "deny"
     assert judge("cat *", "full", deny=deny).decision == "allow"
     assert judge(command("cat .e*", confined=True), deny=deny).decision == "allow"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "cat /proc/4194305/environ",
+        "strings /proc/$PPID/environ | sort",
+        "grep -a KEY /proc/*/environ",
+        "cd /proc/4194305 && head ./environ",
+        "tr '\\0' ' ' < /proc/4194305/environ",
+        "xargs -0 echo < /proc/$PPID/environ",
+    ],
+)
+def test_a_command_asks_to_read_an_environment_that_no_sandbox_hides(judge, line):
+    verdict = judge(line, allow=["bash", "read"])
+    assert verdict.decision == "ask" and "process's environment" in verdict.reason
+    assert judge(command(line, confined=True)).decision == "allow"
+    assert judge(line.replace("environ", "status")).decision == "allow"
+
+
+def test_a_file_tool_asks_to_read_an_environment(judge):
+    verdict = judge(reading(Path("/proc/4194305/task/4194305/environ")), allow=["read"])
+    assert verdict.decision == "ask" and "process's environment" in verdict.reason
+
+
+def test_a_recursive_search_is_a_command_like_any_other(judge, project):
+    (project / ".env").touch()
+    verdicts = [judge("grep -r KEY .", mode, deny=["read(.env)"]) for mode in get_args(Mode)]
+    assert [each.decision for each in verdicts] == ["deny", "ask", "allow", "allow"]
 
 
 def test_a_confined_command_tidies_its_own_temporary_folder_unasked(judge, project):

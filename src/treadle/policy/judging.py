@@ -206,10 +206,7 @@ class Policy:
         for command in line.every_command:
             yield from self._restrictions(command, denies, asks)
             yield from self._dangers(command, allows, kind, confined=action.confined)
-            if command.program not in ("echo", "printf") and self._paths("deny", False):
-                named = (shell.path_of(word, command.cwd) for word in command.arguments)
-                for path in _existing(filter(None, named), expand=not action.confined):
-                    yield from self._denials(os.path.realpath(path), writing=False)
+            yield from self._arguments(command, confined=action.confined)
         if line.unclear:
             yield self._doubt(f"the command cannot be checked: {line.unclear}", bool(denies))
 
@@ -224,6 +221,26 @@ class Policy:
                 yield from self._redirection(os.path.realpath(found), writes, strict, action)
             elif writes and strict:
                 yield Verdict("ask", f"it writes to {target.text}")
+            elif not action.confined:
+                yield from self._environments([target.text])
+
+    def _arguments(self, command: "Command", *, confined: bool) -> Iterator[Verdict]:
+        """Any argument may be a file that the command reads."""
+        from treadle.policy.shell import path_of
+
+        if command.program in ("echo", "printf"):
+            return
+        named = [(path_of(word, command.cwd), word.text) for word in command.arguments]
+        if not confined:
+            yield from self._environments(path or typed for path, typed in named)
+        if self._paths("deny", False):
+            for path in _existing((path for path, _ in named if path), expand=not confined):
+                yield from self._denials(os.path.realpath(path), writing=False)
+
+    def _environments(self, named: Iterable[str]) -> Iterator[Verdict]:
+        """These show by their spelling, even where the process is given as `$PPID` or `*`."""
+        for path in filter(paths.ENVIRONMENT.fullmatch, map(os.path.normpath, named)):
+            yield Verdict("ask", self._guard(path, writing=False))
 
     def _dangers(
         self, command: "Command", allows: list[Rule], kind: str, *, confined: bool

@@ -20,7 +20,7 @@ OPEN_IN_HOME = ("jobs", "skills")
 
 MAX_ENTRIES_SEARCHED = 20_000
 NOT_SEARCHED = {".git", "node_modules", ".venv", "__pycache__"}
-_ENVIRONMENT = re.compile(r"/proc/.+/environ")
+ENVIRONMENT = re.compile(r"/proc/.+/environ")
 _FIRST_WILD_NAME = re.compile(r"[^/]*[*?\[{]")
 
 
@@ -97,7 +97,7 @@ def guard(path: str, cwd: Path, home: Path, *, writing: bool) -> str:
     is_open = not writing and any(inside(path, home / name) for name in OPEN_IN_HOME)
     if under(home) and not (works_there or is_open):
         return f"{path} is in Treadle's home"
-    if _ENVIRONMENT.fullmatch(path):
+    if ENVIRONMENT.fullmatch(path):
         return f"{path} is a process's environment, which can hold keys"
     if not writing:
         return ""
