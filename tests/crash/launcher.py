@@ -24,7 +24,7 @@ BOUNDARIES = [
     *((os, name) for name in ("pwrite", "ftruncate", "replace")),
 ]
 # A run imports these on first use, which each fork would pay for again.
-PRELOADED = ("aiohttp", "genai_prices", "treadle.models.apis.chat", "treadle.models.transport")
+PRELOADED = ("genai_prices", "treadle.models.connections")
 
 
 def die_at(fatal):

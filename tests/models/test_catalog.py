@@ -215,7 +215,7 @@ from treadle.models.request import Request
 async def main():
     models = Models({}, {})
     models.open("anthropic/claude-haiku-4-5", sys.argv[1])
-    assert "aiohttp" not in sys.modules
+    assert "pycurl" not in sys.modules
     await models.open("ollama/m", sys.argv[1]).complete(Request("", [], [Message("go")]), id)
     await models.close()
     assert "genai_prices" not in sys.modules

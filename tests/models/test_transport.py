@@ -1,15 +1,113 @@
-"""A request's body reaches the server whole, however it is sent."""
+"""What goes over the wire, and over which connections. The servers are real, and on loopback."""
+
+import asyncio
+import gzip
+import ssl
+import subprocess
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
-from tests.models.support import Talk
-from treadle.models.transport import JOINED_BYTES
+from tests.models.support import HELLO, Talk, dripping, serving, until
+from treadle.core.errors import ModelError
 from treadle.testing import say
 
 
-@pytest.mark.parametrize("size", [10, JOINED_BYTES])
-async def test_a_body_arrives_whole_whether_joined_or_in_pieces(scripted, connect, size):
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    """A self-signed certificate for 127.0.0.1, and a server's context that presents it."""
+    folder = tmp_path_factory.mktemp("tls")
+    command = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 "
+        "-subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
+    )
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+    return folder / "cert.pem", context
+
+
+@pytest.fixture
+async def secure(certificate):
+    peers = []
+
+    async def handle(request):
+        peers.append(request.transport.get_extra_info("peername"))
+        return web.Response(body=HELLO)
+
+    server = RawTestServer(handle)
+    await server.start_server(ssl=certificate[1])
+    server.peers = peers
+    yield server
+    await server.close()
+
+
+async def failure_of(model):
+    with pytest.raises(ModelError) as caught:
+        await Talk(model).step()
+    return caught.value
+
+
+@pytest.mark.parametrize("size", [10, 3_000_000])
+async def test_a_body_arrives_whole(scripted, connect, size):
     scripted.script(say("hello"))
-    talk = Talk(connect(scripted.url), "x" * size)
+    talk = Talk(connect(scripted.url), "é" * size)
     assert (await talk.step()).text == "hello"
-    assert scripted.requests[0].first == "x" * size
+    assert scripted.requests[0].first == "é" * size
+
+
+async def test_headers_are_sent_as_the_config_gives_them(connect):
+    headers = {"X-Title": "Café", "X-Empty": "", "User-Agent": "mine"}
+    async with serving(HELLO) as server:
+        await Talk(connect(server.url, headers=headers)).step()
+    sent = server.requests[0].headers
+    assert {name: sent.getall(name) for name in headers} == {k: [v] for k, v in headers.items()}
+    assert sent["content-type"] == "application/json"
+
+
+async def test_a_compressed_stream_is_read(connect):
+    packed = web.Response(body=gzip.compress(HELLO), headers={"Content-Encoding": "gzip"})
+    async with serving(packed) as server:
+        assert (await Talk(connect(server.url)).step()).text == "hello"
+
+
+async def test_an_error_with_no_body_is_told_by_its_status_line(connect):
+    async with serving(web.Response(status=400, reason="Not like that")) as server:
+        assert "Not like that" in (await failure_of(connect(server.url))).message
+
+
+async def test_a_trusted_server_is_asked_over_one_connection(
+    secure, certificate, connect, monkeypatch
+):
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate[0]))
+    talk = Talk(connect(f"https://127.0.0.1:{secure.port}/v1"))
+    assert [(await talk.step()).text for _ in range(3)] == ["hello"] * 3
+    assert len(set(secure.peers)) == 1
+
+
+async def test_a_server_that_no_authority_vouches_for_is_sent_nothing(secure, connect):
+    failure = await failure_of(connect(f"https://127.0.0.1:{secure.port}/v1"))
+    assert "SSL_CERT_FILE" in failure.hint and not secure.peers
+
+
+async def test_a_certificate_for_another_name_is_refused(secure, certificate, connect, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate[0]))
+    failure = await failure_of(connect(f"https://localhost:{secure.port}/v1"))
+    assert "localhost" in failure.message and not secure.peers
+
+
+async def test_loopback_is_reached_directly_whatever_the_process_names(connect, monkeypatch):
+    async with serving(HELLO) as proxy, serving(HELLO) as server:
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.port}")
+        await Talk(connect(server.url)).step()
+    assert (len(proxy.requests), len(server.requests)) == (0, 1)
+
+
+async def test_a_cancelled_request_hangs_up_so_that_the_provider_stops_writing(connect):
+    async with serving(dripping(b": thinking\n\n", then_hang=True)) as server:
+        step = asyncio.create_task(Talk(connect(server.url)).step())
+        await until(lambda: server.requests)
+        step.cancel()
+        await until(lambda: server.requests[0].transport is None)
+    assert step.cancelled()

@@ -4,7 +4,6 @@ import atexit
 import gc
 import os
 import sys
-import threading
 from importlib import import_module
 from keyword import iskeyword
 
@@ -62,8 +61,6 @@ COMMANDS = {
     "completion": "completion",
     "demo": "demo",
 }
-# These ask a model at once.
-ASKING = ("run", "resume")
 # Python's own thresholds have the collector walk every module many times over while they load.
 # The last is lower than Python's, so that old garbage still goes soon in a process that stays.
 GC_THRESHOLDS = (20_000, 10, 1)
@@ -76,13 +73,6 @@ class Commands(click.Group):
         commandless = not args or (args[0].startswith("-") and args[0] not in own)
         wanted = commandless and not ctx.resilient_parsing
         return super().parse_args(ctx, ["tui", *args] if wanted else args)
-
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] in ASKING and not ctx.resilient_parsing:
-            _preload_http_client()
-        return super().resolve_command(ctx, args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(dict.fromkeys([*COMMANDS, *_from_plugins(ctx)]))
@@ -97,13 +87,6 @@ class Commands(click.Group):
 
             offer_sessions(command)
         return command
-
-
-def _preload_http_client() -> None:
-    """Half of aiohttp's import is reading certificates, which a thread does without the GIL."""
-    # Both threads need asyncio, whose modules import each other, so it is loaded by one alone.
-    import_module("asyncio")
-    threading.Thread(target=import_module, args=["aiohttp"], name="treadle-preload").start()
 
 
 def _from_plugins(ctx: click.Context) -> dict[str, click.Command]:

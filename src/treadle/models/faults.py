@@ -45,6 +45,10 @@ _SECONDS_IN = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600}
 _EPOCH = 1e9
 
 
+class Unreachable(ModelError):
+    """No connection could be made."""
+
+
 def http_error(status: int, headers: Mapping[str, str], body: str) -> ModelError:
     """The error that a response stands for. Header names are in lower case."""
     # Gemini wraps its error in a list.

@@ -59,7 +59,8 @@ class Model:
     async def complete(self, request: Request, show: Show) -> Reply:
         """One whole reply, after as many attempts as it is worth. Raises `ModelError`."""
         limits = filter(None, [request.max_output, self._config.max_output])
-        body = self._transcript.body(replace(request, max_output=min(limits, default=None)))
+        pieces = self._transcript.body(replace(request, max_output=min(limits, default=None)))
+        body = b"".join(pieces)
         retries = Retries(self._provider.max_retries)
         attempts = count(1)
         while True:
@@ -78,7 +79,7 @@ class Model:
                 return replace(reply, usage=await self._settled_usage(request, reply))
             await asyncio.sleep(seconds)
 
-    async def _attempt(self, body: list[bytes], show: Show) -> Reply:
+    async def _attempt(self, body: bytes, show: Show) -> Reply:
         key = self._provider.key
         value = await key.get()
         try:
@@ -92,7 +93,7 @@ class Model:
                 raise
         return await self._exchange(body, renewed, show)
 
-    async def _exchange(self, body: list[bytes], key: str, show: Show) -> Reply:
+    async def _exchange(self, body: bytes, key: str, show: Show) -> Reply:
         parser = self._api.parser(show)
         headers = self._provider.headers(key)
         async with self._gate.passage(show, self._transport.slots):

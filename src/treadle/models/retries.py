@@ -3,7 +3,7 @@
 import random
 
 from treadle.core.errors import ModelError
-from treadle.models.transport import Unreachable
+from treadle.models.faults import Unreachable
 
 FIRST_DELAY_SECONDS = 0.5
 MAX_DELAY_SECONDS = 60

@@ -20,7 +20,7 @@ from treadle.models.request import Request
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_IMAGE = 1600
-# Kept bytes are sent block by block, so that no request copies the whole history.
+# Bytes are kept in blocks, so that neither a new step nor an estimate copies the whole history.
 BLOCK_BYTES = 128 * 1024
 MAX_NAME_CHARS = 64
 
