@@ -34,7 +34,7 @@ async def fork(
 
 def announce(row: SessionRow, as_json: bool) -> None:
     if as_json:
-        print_json(describe_session(row) | {"session": row.id})
+        print_json(describe_session(row))
     else:
         click.echo(row.id)
         click.secho(f"go on with: treadle run --session {row.id} …", err=True, dim=True)

@@ -18,10 +18,12 @@ from treadle.cli.options import (
     text_or_stdin,
 )
 from treadle.cli.watching import Foreground
+from treadle.core.content import Usage
 from treadle.core.errors import UsageError
 from treadle.core.text import plain
 from treadle.loops import schedule
 from treadle.loops.definition import Loop, Mcp, Trigger, Watch, Webhook
+from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
 from treadle.settings.options import given, merged, seconds_in
 
@@ -222,9 +224,8 @@ async def run(runtime: Runtime, name: str, as_json: bool) -> int:
         (last,) = await loops.history(runtime, name, 1)
         return 0 if (last.session, last.outcome) == (going.session.id, "quiet") else code
     if as_json:
-        usage = {"input_tokens": 0, "cached_tokens": 0, "output_tokens": 0, "cost_usd": 0}
-        ending = {"status": going.outcome, "text": going.text, "usage": usage}
-        print_json({"type": "result", "session": None, **ending})
+        free = Result("", "completed", going.text, Usage(cost_usd=0.0)).to_dict()
+        print_json(free | {"session": None, "status": going.outcome})
     else:
         click.echo(plain(f"{going.outcome}, with no model call: {going.text}"), err=True)
     return int(going.outcome == "failed")

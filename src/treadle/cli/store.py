@@ -27,7 +27,8 @@ def copy(as_json: bool) -> None:
     with needing_postgres():
         from treadle.store.postgres_copy import copy_store
     counts = copy_store(home_path(os.environ), url)
+    rows = sum(counts.values())
     if as_json:
-        print_json(counts)
+        print_json({"rows": rows, "tables": len(counts)})
     else:
-        click.echo(f"Copied and verified {sum(counts.values()):,} rows in {len(counts)} tables.")
+        click.echo(f"Copied and verified {rows:,} rows in {len(counts)} tables.")

@@ -6,6 +6,7 @@ from treadle.app import inbox, report
 from treadle.app.inbox import Item
 from treadle.app.report import Report
 from treadle.app.supplies import Supplies
+from treadle.loops.schedule import parse_time
 from treadle.server.routing import Body, Call, Route
 from treadle.server.sessions import Answered, Flags, Identified, Text
 from treadle.settings import options as opt
@@ -47,8 +48,8 @@ async def dismiss_item(call: Call, id: str, body: Dismissal) -> Item:
 
 
 async def get_report(call: Call, since: str = "1d") -> Report:
-    """What happened within a duration, such as 12h."""
-    return await report.report(call.runtime, time.time() - opt.seconds_in(since))
+    """What happened `since` a duration ago, a time of day or an ISO time."""
+    return await report.report(call.runtime, parse_time(since, None, time.time(), past=True))
 
 
 ROUTES = [
