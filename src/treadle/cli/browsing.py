@@ -7,7 +7,7 @@ import msgspec
 
 from treadle.app.daemon.detaching import ensure_daemon
 from treadle.app.listing import timestamp
-from treadle.cli.common import json_flag, print_json, print_table, with_runtime
+from treadle.cli.common import group_or, json_flag, print_json, print_table, warn, with_runtime
 from treadle.core.errors import UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.store import devices as stored
@@ -46,7 +46,7 @@ async def pair(runtime: Runtime, url: str | None, as_json: bool) -> None:
     address = await ensure_daemon(runtime.home, runtime.env)
     link = f"{origin or address.url}/pair#{await runtime.db.write(stored.new_code)}"
     if not origin and address.host in ("127.0.0.1", "::1"):
-        click.echo(f"warning: {UNREACHABLE}", err=True)
+        warn(UNREACHABLE)
     if as_json:
         return print_json({"url": link, "seconds": stored.CODE_SECONDS})
     segno.make_qr(link).terminal(compact=True)
@@ -65,17 +65,11 @@ def _origin(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}"
 
 
-@click.group(invoke_without_command=True)
+@group_or
 @json_flag
-@click.pass_context
-def devices(context: click.Context, as_json: bool) -> None:
-    """List the browsers that are signed in, or revoke them."""
-    if context.invoked_subcommand is None:
-        _list(as_json=as_json)
-
-
 @with_runtime
-async def _list(runtime: Runtime, as_json: bool) -> None:
+async def devices(runtime: Runtime, as_json: bool) -> None:
+    """List the browsers that are signed in, or revoke them."""
     rows = [
         msgspec.structs.asdict(each)
         | {"created": timestamp(each.created)}

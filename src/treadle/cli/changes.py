@@ -10,7 +10,7 @@ import click
 from treadle.app import merging, undoing
 from treadle.app.undoing import Changes, Request
 from treadle.cli.common import json_flag, print_json, with_runtime
-from treadle.cli.options import chosen_session
+from treadle.cli.options import latest_session
 from treadle.core.text import one_line, visible
 from treadle.runtime.runtime import Runtime
 
@@ -106,7 +106,7 @@ async def merge(runtime: Runtime, session: str | None, as_json: bool) -> None:
 
 
 async def _chosen(runtime: Runtime, session: str | None) -> str:
-    return await chosen_session(runtime, session, session is None, None) or ""
+    return await latest_session(runtime, ".") if session is None else session
 
 
 def _described(found: Changes) -> dict[str, Any]:

@@ -11,11 +11,12 @@ import click
 import msgspec
 
 from treadle.app.wiring import open_runtime
-from treadle.core.text import one_line
+from treadle.core.text import one_line, visible
 
 MAX_CELL_WIDTH = 100
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+json_events_flag = click.option("--json", "as_json", is_flag=True, help="Print one event a line.")
 
 
 def with_runtime(command: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
@@ -35,11 +36,26 @@ def with_runtime(command: Callable[..., Awaitable[int | None]]) -> Callable[...,
     return call
 
 
+def group_or(command: Callable[..., None]) -> click.Group:
+    """A group that is itself a command when no subcommand follows."""
+
+    @functools.wraps(command)
+    def call(**arguments: Any) -> None:
+        if click.get_current_context().invoked_subcommand is None:
+            command(**arguments)
+
+    return click.group(invoke_without_command=True)(call)
+
+
 def on_signals(handle: Callable[[signal.Signals], object]) -> None:
     """Has the event loop take Ctrl-C, SIGTERM and SIGHUP. Under nohup, a hang-up stays ignored."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             asyncio.get_running_loop().add_signal_handler(number, handle, number)
+
+
+def warn(text: str) -> None:
+    click.echo(f"warning: {visible(text)}", err=True)
 
 
 def print_json(value: object) -> None:
@@ -51,8 +67,11 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], empty: 
     if not rows:
         return click.echo(empty, err=True)
     cells = [[one_line(str(cell), MAX_CELL_WIDTH) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for number, row in enumerate(cells):
-        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        click.secho(line.rstrip(), dim=True if number == 0 else None)
+    for number, line in enumerate(aligned(cells)):
+        click.secho(line, dim=True if number == 0 else None)
     return None
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

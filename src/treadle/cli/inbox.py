@@ -8,7 +8,7 @@ import click
 
 from treadle.app import inbox as items
 from treadle.app import report as reports
-from treadle.cli.common import json_flag, print_json, with_runtime
+from treadle.cli.common import group_or, json_flag, print_json, with_runtime
 from treadle.cli.options import json_lines_flag, options_from, run_flags
 from treadle.cli.watching import Foreground
 from treadle.core.text import plain, visible
@@ -16,17 +16,11 @@ from treadle.loops.schedule import iso, parse_time
 from treadle.runtime.runtime import Runtime
 
 
-@click.group(invoke_without_command=True)
+@group_or
 @json_flag
-@click.pass_context
-def inbox(context: click.Context, as_json: bool) -> None:
-    """List what waits for you in every project: questions first, then findings."""
-    if context.invoked_subcommand is None:
-        _list(as_json=as_json)
-
-
 @with_runtime
-async def _list(runtime: Runtime, as_json: bool) -> None:
+async def inbox(runtime: Runtime, as_json: bool) -> None:
+    """List what waits for you in every project: questions first, then findings."""
     found = await items.items(runtime)
     if as_json:
         return print_json(found)

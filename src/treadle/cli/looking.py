@@ -9,7 +9,7 @@ import click
 from treadle.app import listing
 from treadle.app.records import branches
 from treadle.app.steering import HOLDER_SECONDS
-from treadle.cli.common import json_flag, print_json, print_table, with_runtime
+from treadle.cli.common import json_events_flag, json_flag, print_json, print_table, with_runtime
 from treadle.cli.progress import Progress
 from treadle.runtime.result import result_of
 from treadle.runtime.runtime import Runtime
@@ -69,7 +69,7 @@ def ago(at: float) -> str:
 @click.command()
 @click.argument("session")
 @click.option("--follow", is_flag=True, help="Go on for as long as a runner drives it.")
-@click.option("--json", "as_json", is_flag=True, help="Print one event a line.")
+@json_events_flag
 @with_runtime
 async def show(runtime: Runtime, session: str, follow: bool, as_json: bool) -> None:
     """Show what a session has done."""

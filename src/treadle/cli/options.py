@@ -24,6 +24,13 @@ def flags(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return lambda command: functools.reduce(lambda so_far, add: add(so_far), options[::-1], command)
 
 
+def capacity_flag(default: int) -> Callable[[F], F]:
+    about = f"How many sessions work at once (default {default})."
+    return click.option(
+        "--capacity", type=click.IntRange(min=1), default=default, metavar="N", help=about
+    )
+
+
 def _comma_list(context: click.Context, flag: click.Parameter, text: str | None) -> Any:
     return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
 

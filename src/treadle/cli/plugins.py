@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
+from treadle.cli.common import warn
 from treadle.core.errors import UsageError
-from treadle.core.text import visible
 from treadle.settings import config, plugins
 from treadle.settings.home import home_path
 
@@ -17,17 +17,13 @@ def plugin_commands() -> dict[str, click.Command]:
         loaded = plugins.load(config.load(home_path(os.environ), Path.cwd()).plugins)
     except (UsageError, OSError) as error:
         # `--help` has to work with a broken config.
-        _warn(f"No plug-in was loaded: {error}")
+        warn(f"No plug-in was loaded: {error}")
         return {}
     for warning in loaded.warnings:
-        _warn(warning)
+        warn(warning)
     for command in loaded.commands:
         if isinstance(command, click.Command) and command.name:
             commands[command.name] = command
         else:
-            _warn(f"A plug-in's command, {command!r}, was left out: it is not a click command.")
+            warn(f"A plug-in's command, {command!r}, was left out: it is not a click command.")
     return commands
-
-
-def _warn(text: str) -> None:
-    click.echo(f"warning: {visible(text)}", err=True)

@@ -54,6 +54,13 @@ class Progress:
             case live.Retrying():
                 self._streamed = "" if session == self._root else self._streamed
                 self.line(str(event), session, "yellow")
+            case live.Notice(text) if text:
+                self.line(text, session, "yellow")
+            case _:
+                self._draw_stored(session, event)
+
+    def _draw_stored(self, session: str, event: object) -> None:
+        match event:
             case ev.Reply():
                 self._reply(session, event)
             case ev.Intent():
@@ -76,8 +83,8 @@ class Progress:
                 self.line(f"the above is a copy from {one_line(event.origin)}", session, dim=True)
             case ev.ImagesDropped():
                 self.line(f"the images were left out: {event.reason}", session, "yellow")
-            case ev.SettingsChanged(reason=text) | ev.Noted(text=text) | live.Notice(text) if text:
-                self.line(text, session, "yellow" if isinstance(event, live.Notice) else None)
+            case ev.SettingsChanged(reason=text) | ev.Noted(text=text) if text:
+                self.line(text, session)
 
     def line(self, text: str, session: str = "", fg: str | None = None, **style: Any) -> None:
         child = session.removeprefix(self._root)[1:]

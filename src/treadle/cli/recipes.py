@@ -8,7 +8,7 @@ import click
 
 from treadle.app import recipes
 from treadle.cli.asking import at_terminal
-from treadle.cli.common import json_flag, print_json, print_table, with_runtime
+from treadle.cli.common import json_flag, print_json, print_table, warn, with_runtime
 from treadle.cli.loops import confirm
 from treadle.cli.options import options_from, run_flags
 from treadle.core.errors import UsageError
@@ -35,7 +35,7 @@ def list_(as_json: bool) -> None:
     """List the shipped and the installed recipes."""
     found, problems = catalog.list_recipes(home_path(os.environ))
     for problem in problems:
-        click.echo(f"warning: {visible(problem)}", err=True)
+        warn(problem)
     if as_json:
         return print_json([*found.values()])
     rows = [

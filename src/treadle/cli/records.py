@@ -9,7 +9,7 @@ import click
 from treadle.app.records import exporting, importing, replaying
 from treadle.app.records.lines import MAX_FILE_BYTES
 from treadle.cli.branches import announce, new_id_flag
-from treadle.cli.common import json_flag, print_json, with_runtime
+from treadle.cli.common import json_events_flag, json_flag, print_json, with_runtime
 from treadle.cli.options import options_from
 from treadle.cli.progress import Progress
 from treadle.core import events as ev
@@ -101,7 +101,7 @@ async def import_(
     metavar="TIMES",
     help="0 never pauses. The default is 1 at a terminal, and otherwise 0.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one event a line.")
+@json_events_flag
 @with_runtime
 async def replay(runtime: Runtime, session: str, speed: float | None, as_json: bool) -> None:
     """Play a session back. No model is asked and nothing runs."""

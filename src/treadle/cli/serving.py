@@ -8,7 +8,7 @@ import click
 from treadle.app.daemon.presence import sole_daemon
 from treadle.app.wiring import DEFAULT_CAPACITY, open_runtime
 from treadle.cli.common import on_signals
-from treadle.cli.options import flags
+from treadle.cli.options import capacity_flag, flags
 from treadle.settings.home import home_path, prepare
 
 listening_flags = flags(
@@ -31,13 +31,7 @@ listening_flags = flags(
 
 @click.command()
 @listening_flags
-@click.option(
-    "--capacity",
-    type=click.IntRange(min=1),
-    default=DEFAULT_CAPACITY,
-    metavar="N",
-    help=f"How many sessions work at once (default {DEFAULT_CAPACITY}).",
-)
+@capacity_flag(DEFAULT_CAPACITY)
 @click.option("--verbose", is_flag=True, help="Log every request, not only changes and failures.")
 def serve(host: str, port: int | None, hosts: list[str], capacity: int, verbose: bool) -> None:
     """Run the daemon: detached runs, loops and the HTTP API.

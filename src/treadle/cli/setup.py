@@ -8,7 +8,7 @@ import msgspec
 from treadle.app.arguments import working_directory
 from treadle.app.doctor import examine
 from treadle.cli.asking import at_terminal
-from treadle.cli.common import json_flag, print_json, print_table, with_runtime
+from treadle.cli.common import group_or, json_flag, print_json, print_table, warn, with_runtime
 from treadle.core.text import one_line, visible
 from treadle.models.catalog import ProviderRow
 from treadle.runtime.runtime import Runtime
@@ -37,17 +37,11 @@ def _readiness(row: ProviderRow) -> str:
     return f"needs {row.key_source}" if row.base_url else "needs --base-url"
 
 
-@click.group(invoke_without_command=True)
+@group_or
 @json_flag
-@click.pass_context
-def config(context: click.Context, as_json: bool) -> None:
-    """Show the settings that apply in this directory, and where each comes from."""
-    if context.invoked_subcommand is None:
-        _show_config(as_json=as_json)
-
-
 @with_runtime
-async def _show_config(runtime: Runtime, as_json: bool) -> None:
+async def config(runtime: Runtime, as_json: bool) -> None:
+    """Show the settings that apply in this directory, and where each comes from."""
     directory = working_directory(".")
     place = runtime.place(directory)
     values = effective(place.config, place.env)
@@ -56,7 +50,7 @@ async def _show_config(runtime: Runtime, as_json: bool) -> None:
             shown = one_line(value, 60) if key == "prompt" else value
             values[f"roles.{name}.{key}"] = shown, str(role.sources.get(key, role.path))
     if notice := untrusted_notice(place.config):
-        click.echo(f"warning: {notice}", err=True)
+        warn(notice)
     if as_json:
         return print_json(
             {key: {"value": v, "source": source} for key, (v, source) in values.items()}

@@ -5,7 +5,7 @@ import os
 import click
 
 from treadle.app.arguments import working_directory
-from treadle.cli.common import json_flag, print_json, print_table
+from treadle.cli.common import json_flag, print_json, print_table, warn
 from treadle.core.text import visible
 from treadle.settings import installing
 from treadle.settings.home import home_path, prepare
@@ -27,7 +27,7 @@ def list_(as_json: bool) -> None:
         for skill in found.values()
     ]
     for problem in problems:
-        click.echo(f"warning: {visible(problem)}", err=True)
+        warn(problem)
     if as_json:
         return print_json(rows)
     empty = "No skills. `treadle skills add URL` installs one."

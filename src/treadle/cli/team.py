@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from treadle.app import teams
-from treadle.cli.common import json_flag, print_json, with_runtime
+from treadle.cli.common import aligned, json_flag, print_json, with_runtime
 from treadle.cli.options import (
     chosen_session,
     detach_flag,
@@ -169,10 +169,8 @@ def drawn(graph: dict[str, Any]) -> str:
         name += f" ← {one_line(', '.join(step['after']), 40)}" if step["after"] else ""
         tries = f" ({step['attempts']} attempts)" if step["attempts"] > 1 else ""
         rows.append((name, state + tries, _cost(step), one_line(step["task"], 50)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row, step in zip(rows, graph["steps"], strict=True):
-        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        lines.append(click.style(line.rstrip(), COLOURS.get(step["state"])))
+    for line, step in zip(aligned(rows), graph["steps"], strict=True):
+        lines.append(click.style(line, COLOURS.get(step["state"])))
     lines += [] if rows else ["There is no plan yet."]
     lines += [f"? {each['id']}  {one_line(each['text'])}" for each in graph["questions"]]
     usage = spent(msgspec.convert(graph["usage"], Usage))

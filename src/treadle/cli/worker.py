@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import click
 
 from treadle.app.wiring import open_runtime
+from treadle.cli.options import capacity_flag
 from treadle.core.errors import UsageError
 from treadle.runtime.moving import DEFAULT_QUEUE, checked_queue
 from treadle.settings.options import seconds_in
@@ -24,13 +25,7 @@ DRAIN = "5m"
     metavar="NAME",
     help=f"Take runs from this queue (default: {DEFAULT_QUEUE}). Repeatable.",
 )
-@click.option(
-    "--capacity",
-    type=click.IntRange(min=1),
-    default=CAPACITY,
-    metavar="N",
-    help=f"How many sessions work at once (default {CAPACITY}).",
-)
+@capacity_flag(CAPACITY)
 @click.option(
     "--drain",
     default=DRAIN,

@@ -1,10 +1,11 @@
 """The routes that start, list and steer sessions."""
 
-from typing import Annotated, Any, TypedDict, cast
+from typing import Annotated, Any, Literal, TypedDict, cast
 
 from msgspec import Meta
 
 from treadle.app import listing, steering
+from treadle.core.content import Usage
 from treadle.core.errors import UsageError
 from treadle.core.events import Status
 from treadle.core.grant import Mode
@@ -93,10 +94,11 @@ class Question(TypedDict):
 
 
 class Result(TypedDict):
+    type: Literal["result"]
     session: str
     status: Status
     text: str
-    usage: dict[str, Any]
+    usage: Usage
     questions: list[Question]
     value: Any
 

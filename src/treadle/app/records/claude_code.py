@@ -5,7 +5,7 @@ whole file, by the reply's id and the call's.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -61,15 +61,7 @@ def read(lines: Sequence[Line]) -> Log:
     # A resumed session writes some entries again.
     by_id = {node.uuid: (line, node) for line, node in nodes if node.uuid}
     turns = {id: line.read(Turn) for id, (line, node) in by_id.items() if node.type in SPEAKERS}
-    replies: dict[str, list[Block]] = defaultdict(list)
-    results: dict[str, tuple[Content, bool]] = {}
-    for id, turn in turns.items():
-        replies[turn.message.id or id] += blocks(turn.message.content)
-        for block in blocks(turn.message.content):
-            if block.type == "tool_result":
-                content = _content(by_id[id][0], block.content)
-                results[block.tool_use_id] = content, bool(block.is_error)
-
+    replies, results = _gathered((id, by_id[id][0], turn) for id, turn in turns.items())
     talk = Conversation("Claude Code")
     for id in _live_branch({id: node for id, (_, node) in by_id.items()}):
         (line, node), said = by_id[id], turns.get(id)
@@ -88,6 +80,20 @@ def read(lines: Sequence[Line]) -> Log:
             own = [block for block in blocks(said.message.content) if block.type != "tool_result"]
             talk.say(own, by_user=not said.is_meta)
     return talk.finish(next((n.custom_title for _, n in reversed(nodes) if n.custom_title), ""))
+
+
+def _gathered(
+    turns: Iterable[tuple[str, Line, Turn]],
+) -> tuple[dict[str, list[Block]], dict[str, tuple[Content, bool]]]:
+    """Each message's blocks, which are spread over several lines, and each call's result."""
+    replies: dict[str, list[Block]] = defaultdict(list)
+    results = {}
+    for id, line, turn in turns:
+        replies[turn.message.id or id] += blocks(turn.message.content)
+        for block in blocks(turn.message.content):
+            if block.type == "tool_result":
+                results[block.tool_use_id] = _content(line, block.content), bool(block.is_error)
+    return replies, results
 
 
 def _content(line: Line, value: object) -> Content:
