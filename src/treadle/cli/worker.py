@@ -6,10 +6,10 @@ from importlib.util import find_spec
 
 import click
 
+from treadle.app.submitting import DEFAULT_QUEUE, checked_queue
 from treadle.app.wiring import open_runtime
 from treadle.cli.options import capacity_flag
 from treadle.core.errors import UsageError
-from treadle.runtime.moving import DEFAULT_QUEUE, checked_queue
 from treadle.settings.options import seconds_in
 
 CAPACITY = 32
