@@ -16,7 +16,6 @@ from treadle.core.grant import Action, Verdict
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.settings.options import carried_over, seconds_in
-from treadle.store import loops
 from treadle.store.database import Tx
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments
@@ -50,6 +49,7 @@ class Propose(Tool[ProposalArguments]):
 
     async def run(self, args: ProposalArguments, intent: Intent, context: Context) -> Outcome:
         from treadle.loops import definition
+        from treadle.store import loops
 
         loop = await self._loop(args)
 
@@ -70,6 +70,7 @@ class Propose(Tool[ProposalArguments]):
     async def _loop(self, args: ProposalArguments) -> "Loop":
         """It has the session's own grant, and no commands of its own, which have no sandbox."""
         from treadle.loops import definition
+        from treadle.store import loops
 
         session, settings = self._session, self._session.state.settings
         limits = settings.grant.limits

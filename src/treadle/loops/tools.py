@@ -1,7 +1,6 @@
 """`report` and `note`. What each stores commits with its result, so a crash cannot double it."""
 
 import time
-from collections.abc import Collection
 from typing import Annotated, TypeVar
 
 from msgspec import Meta
@@ -11,10 +10,11 @@ from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.core.text import one_line
 from treadle.loops.definition import Duty
+from treadle.runtime.feature import DutyTool
 from treadle.runtime.session import Session
 from treadle.store import findings, loops
 from treadle.store.findings import Finding
-from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.base import Context, Outcome
 from treadle.tools.schema import Arguments
 
 Args = TypeVar("Args")
@@ -25,19 +25,9 @@ MAX_FINDING_CHARS = 4000
 MAX_FINDINGS_A_RUN = 50
 
 
-class LoopTool(Tool[Args]):
-    # Nothing happens before the result's commit, so it needs no intent.
-    read_only = True
-
+class LoopTool(DutyTool[Args]):
     def __init__(self, session: Session, duty: Duty) -> None:
         self._session, self._duty = session, duty
-
-    @property
-    def concurrent(self) -> bool:
-        return False
-
-    def granted_by(self, names: Collection[str] | None) -> bool:
-        return True
 
     def _fit(self, what: str, text: str, most: int) -> str:
         if len(text) > most:

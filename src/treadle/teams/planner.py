@@ -12,7 +12,7 @@ from treadle.core.events import Event, Intent, Message, Noted
 from treadle.core.grant import Action
 from treadle.core.state import State
 from treadle.policy.judging import Policy
-from treadle.runtime.feature import Feature
+from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.session import Session
 from treadle.teams import facts, plans
@@ -39,19 +39,9 @@ async def _as_ordered(planner: Session) -> Task:
     return task
 
 
-class Order(Tool[Args]):
-    # Its one effect is an event, which commits with its result.
-    read_only = True
-
+class Order(DutyTool[Args]):
     def __init__(self, session: Session) -> None:
         self._session = session
-
-    @property
-    def concurrent(self) -> bool:
-        return False
-
-    def granted_by(self, names: object) -> bool:
-        return True
 
     def _recorded(self, task: Task, order: facts.Fact, said: str) -> Outcome:
         orders = msgspec.to_builtins([*orders_in(self._session.state, task.turns), order])

@@ -14,7 +14,7 @@ from treadle.core.errors import ToolError
 from treadle.core.grant import Action
 from treadle.core.state import shortened
 from treadle.runtime import children, jobs
-from treadle.runtime.feature import Feature
+from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.session import Session
 from treadle.settings.acp import is_agent
 from treadle.store import log, posts, sessions
@@ -43,7 +43,7 @@ class RoomArguments(Arguments):
     to: Annotated[str, Meta(description="A seat, such as planner or worker.STEP")] | None = None
 
 
-class RoomTool(Tool[RoomArguments]):
+class RoomTool(DutyTool[RoomArguments]):
     name = "room"
     description = (
         "Your team's board. read: the seats and the posts. post: tell everyone, or one seat, what "
@@ -51,19 +51,11 @@ class RoomTool(Tool[RoomArguments]):
     )
     arguments = RoomArguments
     # Its effects are commits, each under the key of its call.
-    read_only = True
     recoverable = True
 
     def __init__(self, session: Session) -> None:
         self._session, self._db = session, session.runtime.db
         self.task, _, self.seat = session.id.partition(CHILD_MARK)
-
-    @property
-    def concurrent(self) -> bool:
-        return False
-
-    def granted_by(self, names: object) -> bool:
-        return True
 
     async def plan(self, args: RoomArguments, context: Context) -> Action:
         summary = " ".join(filter(None, [args.action, args.to, args.text]))

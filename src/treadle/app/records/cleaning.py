@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from treadle.app.merging import remove_merged_worktrees
+from treadle.app.submitting import remove_left_clones
 from treadle.core.content import Value
 from treadle.jobs.keepers import KEY, Keepers
 from treadle.kernel import inputs, process
@@ -72,6 +73,7 @@ async def collect(runtime: Runtime, older_than: float, dry_run: bool = False) ->
     for item in [] if dry_run else belongings:
         await asyncio.to_thread(_remove, Path(item.name))
     worktrees = await remove_merged_worktrees(runtime, before, dry_run)
+    worktrees += await remove_left_clones(runtime, before, dry_run)
     freed = [
         *(Freed("job", key) for key in sizes),
         *([Freed("snapshot", str(home / "snapshots"), pruned)] if pruned else []),
