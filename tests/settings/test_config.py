@@ -121,8 +121,8 @@ def test_a_config_reads_the_same_however_it_was_saved(save, configure, home, pro
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        ("max_step = 3", "no setting max_step\n  Did you mean max_steps?"),
-        ("[permissions]\ndenny = []", "no setting permissions.denny\n  Did you mean deny?"),
+        ("max_step = 3", "no setting max_step.\n  Did you mean max_steps?"),
+        ("[permissions]\ndenny = []", "no setting permissions.denny.\n  Did you mean deny?"),
         ('mode = "atuo"', "Did you mean auto?"),
         ("max_steps = 0", "max_steps"),
         ("max_steps = " + "9" * 5000, "not valid TOML"),

@@ -11,6 +11,7 @@ from treadle.app.arguments import working_directory
 from treadle.app.supplies import Supplies
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
+from treadle.core.text import dollars
 from treadle.loops import definition, schedule
 from treadle.loops.definition import Loop
 from treadle.loops.recipes import catalog, granting
@@ -125,7 +126,7 @@ def _described(recipe: Recipe, loop: Loop, plan: Plan) -> str:
         "fetches": own or plan.source,
         "settings": ", ".join(f"{name}={value}" for name, value in plan.settings.items()),
         "options": ", ".join(f"{name}={value}" for name, value in loop.options.items()),
-        "daily cap": loop.daily_cost and loops.dollars(loop.daily_cost),
+        "daily cap": loop.daily_cost and dollars(loop.daily_cost),
         "before": loop.when,
         "after": loop.afterwards,
     }

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from treadle.app.inbox import Item, open_items
-from treadle.app.loops import Fired, dollars, fired
+from treadle.app.loops import Fired, fired
 from treadle.core import events as ev
 from treadle.core.content import Value
-from treadle.core.text import one_line
+from treadle.core.text import dollars, one_line
 from treadle.loops.schedule import iso
 from treadle.runtime.runtime import Runtime
 from treadle.store import findings, firings, milestones, questions, sessions
@@ -45,9 +45,7 @@ class Tally(Value, frozen=True):
     def __str__(self) -> str:
         outcomes = ", ".join(f"{count} {outcome}" for outcome, count in self.outcomes.items())
         settled = f"{self.found} found, {self.claimed} claimed, {self.dismissed} dismissed"
-        return " · ".join(
-            filter(None, [self.name, outcomes, f"cost {dollars(self.cost_usd)}", settled])
-        )
+        return " · ".join(filter(None, [self.name, outcomes, dollars(self.cost_usd), settled]))
 
 
 class Report(Value, frozen=True):

@@ -11,12 +11,12 @@ from treadle.app import merging, undoing
 from treadle.app.undoing import Changes, Request
 from treadle.cli.common import json_flag, print_json, with_runtime
 from treadle.cli.options import latest_session
-from treadle.core.text import one_line, visible
+from treadle.cli.progress import DIFF_COLOURS
+from treadle.core.text import diff_kinds, one_line, visible
 from treadle.runtime.runtime import Runtime
 
 MAX_LINES_LISTED = 50
 MAX_LINE_WIDTH = 200
-COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 session_argument = click.argument("session", required=False)
 
@@ -43,8 +43,8 @@ async def diff(
         for path, change in found.files.items():
             click.echo(f"{change.kind:<8}{one_line(_text(path), sys.maxsize)}")
     elif sys.stdout.isatty():
-        for line in found.patch().decode(errors="replace").splitlines():
-            click.secho(visible(line), fg=COLOURS.get(line[:1]))
+        for kind, line in diff_kinds(found.patch().decode(errors="replace").splitlines()):
+            click.secho(visible(line), fg=DIFF_COLOURS.get(kind))
     else:
         click.echo(found.patch(binary=True), nl=False)
     return _list_not_covered(found)

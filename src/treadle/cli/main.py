@@ -115,7 +115,8 @@ def main() -> None:
     try:
         treadle(prog_name="treadle")
     except TreadleError as error:
-        click.echo(f"error: {visible(str(error))}", err=True)
+        said = "\n  ".join(filter(None, [error.message, error.hint]))
+        click.echo(f"error: {visible(said)}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except OSError as error:
         click.echo(f"error: {visible(str(error))}", err=True)

@@ -11,7 +11,7 @@ import msgspec
 from treadle.core import events as ev
 from treadle.core import live
 from treadle.core.content import ToolCall, Usage
-from treadle.core.text import one_line, plain, visible
+from treadle.core.text import diff_kinds, dollars, one_line, plain, visible
 from treadle.runtime.questions import LIMIT_FLAGS
 from treadle.runtime.result import Result
 
@@ -19,7 +19,7 @@ SHOWN_OUTPUT_LINES = 4
 SHOWN_DIFF_LINES = 40
 # What these return is the model's to read. Only their errors are shown.
 QUIET_TOOLS = ("read", "grep", "find", "ls", "edit", "write", "ask")
-DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+DIFF_COLOURS = {"added": "green", "removed": "red", "heading": "cyan"}
 
 
 class Progress:
@@ -157,8 +157,8 @@ class Progress:
 
     def _diff(self, diff: str, session: str, most: int | None) -> None:
         lines = diff.removesuffix("\n").split("\n") if diff else []
-        for line in lines[:most]:
-            self.line(f"  {line}".rstrip("\r"), session, DIFF_COLOURS.get(line[:1]))
+        for kind, line in diff_kinds(lines[:most]):
+            self.line(f"  {line}".rstrip("\r"), session, DIFF_COLOURS.get(kind))
         if most and len(lines) > most:
             self.line(f"  {_more(len(lines) - most)}", session, dim=True)
 
@@ -197,7 +197,7 @@ def spent(usage: Usage) -> str:
     cached = (
         f" ({usage.cached_tokens / usage.input_tokens:.0%} cached)" if usage.input_tokens else ""
     )
-    cost = "cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+    cost = dollars(usage.cost_usd)
     about = "about " if usage.estimated else ""
     return f"{about}{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out · {cost}"
 

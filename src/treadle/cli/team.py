@@ -21,7 +21,7 @@ from treadle.cli.options import (
 from treadle.cli.progress import spent
 from treadle.cli.watching import Foreground, report_handed_over
 from treadle.core.content import Usage
-from treadle.core.text import one_line, visible
+from treadle.core.text import dollars, one_line, visible
 from treadle.runtime.runtime import Runtime
 from treadle.teams.seats import Role
 from treadle.teams.task import DEFAULT_WORKERS
@@ -179,5 +179,5 @@ def drawn(graph: dict[str, Any]) -> str:
 
 def _cost(step: dict[str, Any]) -> str:
     if step["cost_usd"] is not None:
-        return f"${step['cost_usd']:.4f}"
+        return dollars(step["cost_usd"])
     return f"{step['tokens']:,} tokens" if step["tokens"] else ""

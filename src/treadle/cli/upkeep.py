@@ -7,7 +7,7 @@ import click
 
 from treadle.app.records import cleaning, statistics
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
-from treadle.core.text import visible
+from treadle.core.text import dollars, visible
 from treadle.runtime.runtime import Runtime
 from treadle.settings.options import seconds_in
 from treadle.store.stats import Grouping, Totals
@@ -35,7 +35,7 @@ async def stats(runtime: Runtime, by: Grouping | None, days: int | None, as_json
 
 
 def _cells(row: Totals) -> list[str]:
-    cost = "unknown" if row.cost_usd is None else f"${row.cost_usd:,.4f}{'+' * bool(row.unpriced)}"
+    cost = dollars(row.cost_usd) + "+" * bool(row.unpriced and row.cost_usd is not None)
     tokens = [f"{row.input_tokens:,}", f"{row.cache_hit_rate:.0%}", f"{row.output_tokens:,}"]
     return [row.name, f"{row.requests:,}", *tokens, cost]
 

@@ -12,7 +12,9 @@ class TreadleError(Exception):
         self.hint = hint
 
     def __str__(self) -> str:
-        return f"{self.message}\n  {self.hint}" if self.hint else self.message
+        """The stop keeps the two apart wherever this is put on one line."""
+        stop = "" if self.message.endswith((".", "?", "!", ":", "…")) else "."
+        return f"{self.message}{stop}\n  {self.hint}" if self.hint else self.message
 
 
 class UsageError(TreadleError):

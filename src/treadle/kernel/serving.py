@@ -9,6 +9,7 @@ from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, StoreError, TreadleError
 from treadle.core.next_action import open_jobs
 from treadle.core.state import OpenCall
+from treadle.core.text import dollars
 from treadle.kernel.subcalls import Reply, SubCalls
 from treadle.kernel.wire import Request, Result, Wire
 from treadle.runtime import calls, jobs
@@ -111,7 +112,7 @@ class Serving:
         if done > self._shown:
             self._shown = done
             usage = await session.runtime.db.read(spend.total, session.state.settings.budget)
-            cost = "cost unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+            cost = dollars(usage.cost_usd)
             text = f"  sub-calls done: {done:,} · spent: {usage.tokens:,} tokens, {cost}"
             session.show(ev.Noted("kernel.progress", text=text))
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 from textual.strip import Strip
 
-from treadle.core.text import one_line, plain, visible
+from treadle.core.text import diff_kinds, one_line, plain, visible
 from treadle.tui.conversation import Entry
 from treadle.tui.lines import BLANK, clipped, wrapped
 
@@ -127,8 +127,8 @@ def _question(entry: Entry, width: int) -> list[Strip]:
 
 def _diff(lines: list[str], width: int, margin: str = "") -> list[Strip]:
     drawn = []
-    for line in lines:
-        style = "bold" if line.startswith(("+++ ", "--- ")) else DIFF_STYLES.get(line[:1], "")
+    for kind, line in diff_kinds(lines):
+        style = "bold" if kind == "heading" and line[0] != "@" else DIFF_STYLES.get(line[:1], "")
         drawn += wrapped(line, style, width - len(margin))
     return _in_margin(drawn, margin) if margin else drawn
 
@@ -144,7 +144,7 @@ def _gist(diff: list[str]) -> list[str]:
 
 
 def _counts(diff: list[str]) -> dict[str, int]:
-    signs = [line[:1] for line in diff if not line.startswith(("+++ ", "--- "))]
+    signs = [line[:1] for kind, line in diff_kinds(diff) if kind != "heading"]
     return {sign: signs.count(sign) for sign in "+-"}
 
 

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from treadle.core.content import Usage
 from treadle.core.grant import RunSettings
-from treadle.core.text import one_line
+from treadle.core.text import dollars, one_line
 from treadle.tui.watch import Standing, Watch
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -107,11 +107,7 @@ def _figures(tokens: int, window: int | None, spent: Usage) -> str:
         return ""
     context = f"{tokens / window:.0%} of {_count(window)}" if window else _count(tokens)
     cached = f"{spent.cached_tokens / spent.input_tokens:.0%} cached"
-    cost = (
-        "cost unknown"
-        if spent.cost_usd is None
-        else f"{'~' * spent.estimated}${spent.cost_usd:.2f}"
-    )
+    cost = "~" * bool(spent.estimated and spent.cost_usd) + dollars(spent.cost_usd)
     # A team's own session makes no requests.
     return " · ".join([f"context {context}"] * bool(tokens) + [cached, cost])
 

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from treadle.app.loops.defining import definition_of
 from treadle.core.content import Value
 from treadle.core.errors import StoreError
-from treadle.core.text import one_line
+from treadle.core.text import dollars, one_line
 from treadle.loops import schedule
 from treadle.loops.definition import Loop, Webhook, loop_in, times_of
 from treadle.runtime.runtime import Runtime
@@ -39,10 +39,6 @@ class Fired(Value, frozen=True):
     def cells(self) -> tuple[object, ...]:
         what = (schedule.iso(self.at), self.cause, self.outcome, self.missed or "")
         return (*what, dollars(self.cost_usd), self.session or "", one_line(self.text))
-
-
-def dollars(cost: float | None) -> str:
-    return "unknown" if cost is None else f"${cost:.2f}"
 
 
 class Standing(Value, frozen=True):

@@ -6,10 +6,9 @@ from html import escape
 from markdown_it import MarkdownIt
 
 from treadle.core.content import Image
-from treadle.core.text import plain
+from treadle.core.text import diff_kinds, plain
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_DIFF_CLASSES = {"+": "added", "-": "removed", "@": "hunk"}
 
 # An image becomes a link, because loading one would tell its host who is reading.
 _parser = MarkdownIt("js-default", {"html": False}).disable("image")
@@ -28,11 +27,9 @@ def preformatted(value: str) -> str:
 
 
 def diff(value: str) -> str:
-    lines = (
-        f'<span class="{_DIFF_CLASSES.get(line[:1], "same")}">{text(line)}\n</span>'
-        for line in value.replace("\r\n", "\n").removesuffix("\n").split("\n")
-    )
-    return f'<pre class="diff">{"".join(lines)}</pre>'
+    lines = diff_kinds(value.replace("\r\n", "\n").removesuffix("\n").split("\n"))
+    spans = (f'<span class="{kind}">{text(line)}\n</span>' for kind, line in lines)
+    return f'<pre class="diff">{"".join(spans)}</pre>'
 
 
 def image(value: Image) -> str:

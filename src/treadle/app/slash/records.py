@@ -9,7 +9,7 @@ from treadle.app.slash import markdown as md
 from treadle.app.slash.desk import Desk, Outcome
 from treadle.app.slash.table import one_of
 from treadle.core.content import Usage
-from treadle.core.text import one_line
+from treadle.core.text import dollars, one_line
 from treadle.store import sessions, spend
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
@@ -64,7 +64,7 @@ async def stats(desk: Desk, arguments: str) -> Outcome:
 
 
 def _cells(label: str, used: Usage | Totals, *, partial: bool = False) -> list[str]:
-    cost = "unknown" if used.cost_usd is None else f"${used.cost_usd:,.4f}{'+' * partial}"
+    cost = dollars(used.cost_usd) + "+" * (partial and used.cost_usd is not None)
     hits = f"{used.cached_tokens / (used.input_tokens or 1):.0%}"
     counts = [f"{used.input_tokens:,}", hits, f"{used.output_tokens:,}"]
     return [label, *counts, cost if used.input_tokens else "none"]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from aiohttp import web
 
 from treadle.core.errors import TreadleError
-from treadle.core.text import one_line, plain, visible
+from treadle.core.text import dollars, one_line, plain, visible
 from treadle.server.routing import Call, Route, status_of
 
 if TYPE_CHECKING:
@@ -99,18 +99,12 @@ def _environment() -> "Environment":
         "visible": visible,
         "plain": plain,
         "line": one_line,
-        "money": money,
+        "money": dollars,
         "moment": lambda at: datetime.fromtimestamp(at).astimezone(),
         "folder": lambda path: visible(Path(path).name or path),
         "gist": gist,
     }
     return environment
-
-
-def money(cost: float | None) -> str:
-    if cost is None:
-        return "no price"
-    return "<$0.01" if 0 < cost < 0.005 else f"${cost:,.2f}"
 
 
 def gist(arguments: str) -> str:
