@@ -65,7 +65,7 @@ def messages(daemon: Daemon, script: Script, mix: Mix) -> Iterator[str]:
         if (logged[text], script.heard[text]) != (1, 1):
             yield f"{text} was logged {logged[text]} times and heard {script.heard[text]} times"
     for loop, sent in mix.deliveries.items():
-        fired = len(daemon.ask(f"/api/loops/{loop}/firings?limit=1000"))
+        fired = len(daemon.ask(f"/api/loops/{loop}/history?limit=1000"))
         if fired != min(sent, 1000):
             yield f"{sent} deliveries to the loop {loop} made {fired} firings"
 

@@ -74,7 +74,7 @@ class Mix:
         self._daemon.ask(f"/hooks/{loop}", body, {"X-Hub-Signature-256": f"sha256={signature}"})
         self.deliveries[loop] += 1
         while True:
-            (firing,) = self._daemon.ask(f"/api/loops/{loop}/firings?limit=1")
+            (firing,) = self._daemon.ask(f"/api/loops/{loop}/history?limit=1")
             if firing["session"]:
                 return str(firing["session"])
             if firing["outcome"] not in ("queued", "checking"):

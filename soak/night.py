@@ -25,7 +25,7 @@ EARLY = 0.1
 FULL_DISK_EVERY = 20
 FULL_SECONDS = 0.6
 PATIENCE_SECONDS = 90
-CONFIG = "[kernel]\nidle_seconds = 5\n"
+CONFIG = "[kernel]\nidle_timeout = 5\n"
 
 
 class Night:

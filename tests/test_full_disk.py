@@ -130,4 +130,4 @@ async def test_an_accepted_delivery_waits_for_room(daemon, model, project, home,
     with disk.filled(home):
         assert (await daemon.ask("POST", "/hooks/n", data=b"x", headers=headers))[0] == 202
         await eventually(lambda: looked)
-    await daemon.until("/api/loops/n/firings", lambda fired: fired[0]["outcome"] == "completed")
+    await daemon.until("/api/loops/n/history", lambda fired: fired[0]["outcome"] == "completed")

@@ -1,28 +1,40 @@
 """Each limit takes what is just at its edge, and refuses what is just past it, naming itself."""
 
 import hmac
+import os
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.server.conftest import daemon  # noqa: F401
+from tests.settings.support import put
 from treadle.app import loops, steering
 from treadle.app.arguments import MAX_TEXT_BYTES
+from treadle.app.records.redaction import Redactor
 from treadle.core import grant
 from treadle.core.errors import ModelError, TreadleError, UsageError
+from treadle.core.events import Message, Reply
 from treadle.core.grant import Action, Rules
 from treadle.core.mail import Say
+from treadle.extensions.acp import briefing
+from treadle.extensions.mcp import lookup, naming
 from treadle.loops import definition, schedule
+from treadle.loops.arrivals import new_firing
 from treadle.models import sse
-from treadle.policy import shell
+from treadle.models.retries import Retries
+from treadle.policy import paths, shell
 from treadle.policy.judging import Policy
 from treadle.runtime import schemas
-from treadle.settings import documents
-from treadle.store import mailbox
+from treadle.settings import documents, reading, trust
+from treadle.settings.instructions import read_instructions
+from treadle.store import firings, mailbox
 from treadle.teams import plans
 from treadle.testing import bash, call, say
 from treadle.tools import bash as bash_tool
 from treadle.tools import todo
-from treadle.workspace import globs
+from treadle.tui.history import History
+from treadle.workspace import globs, snapshots
 
 slow = pytest.mark.slow
 
@@ -75,6 +87,106 @@ def test_an_interval_is_between_its_limits(edge, past):
     schedule.check(schedule.Every(edge, 0))
     with pytest.raises(UsageError, match="between a second and ten years"):
         schedule.check(schedule.Every(edge + past, 0))
+
+
+def settings_file(folder, size):
+    return reading.read_text(put(folder / "config.toml", "é" * size))
+
+
+def trusted_files(folder, count):
+    fill(folder / ".treadle", count - 1)
+    return trust.fingerprint(folder / "home", folder)
+
+
+def fill(folder, count):
+    """Links are much quicker to make than files."""
+    first = put(folder / "0", "")
+    for number in range(len(os.listdir(folder)), count):
+        os.link(first, folder / str(number))
+
+
+@slow
+@pytest.mark.parametrize(("limit", "attempt"), [(1_000_000, settings_file), (5000, trusted_files)])
+def test_files_are_taken_up_to_their_limit(project, limit, attempt):
+    assert attempt(project, limit)
+    with pytest.raises(UsageError, match=f"{limit:,}"):
+        attempt(project, limit + 1)
+
+
+@slow
+def test_a_snapshot_leaves_out_a_large_file_and_refuses_too_many_bytes(project, home):
+    def take(sizes):
+        for name, size in enumerate(sizes):
+            os.truncate(put(project / str(name), ""), size)
+        return store.facts(snapshots.take(store))
+
+    store = snapshots.store_for(home, project)
+    with pytest.raises(UsageError, match="2,000,000,000 bytes"):
+        take([20_000_000] * 100 + [1])
+    assert take([20_000_000, 20_000_001] + [0] * 99).skipped == {"1": "over 20 MB"}
+
+
+@slow
+def test_the_search_for_denied_files_goes_as_far_as_it_says(project):
+    secret = put(project / "deep/.env", "")
+    for entries, found in [(20_000, [str(secret)]), (20_001, [])]:
+        fill(project, entries - 1)
+        assert paths.denied(Rules(deny=("read(.env)",)), project) == (found, [])
+
+
+def described(size):
+    return len(documents.Document({"description": "x" * size}, "").description) == size
+
+
+def retold(size):
+    past = [Message("x" * (size - len("User: "))), Reply(())]
+    return past[0].text in str(briefing.blocks("", past, images=False))
+
+
+def waited_for(seconds):
+    return Retries(6).delay(ModelError("quota", "spent", retry_after=seconds), reached=True)
+
+
+def exported(size):
+    return Redactor((), {"DB_PASSWORD": "x" * size}).text("x" * size) == "x" * size
+
+
+def remembered(size):
+    path = Path.home() / f"history{size}"
+    History(path).add("x" * size, sent=True)
+    return path.exists()
+
+
+def instructed(size):
+    put(Path.home() / "AGENTS.md", "x" * size)
+    return not read_instructions(Path.home(), Path.home()).problems
+
+
+def sent_as_schemas(size):
+    return not lookup.too_many([SimpleNamespace(spec="x" * (size - len('[""]')))])
+
+
+# Each is true up to the manual's number, and false past it.
+CUTS = {
+    "description": (1024, described),
+    "instructions": (40_000, instructed),
+    "conversation for another agent": (200_000, retold),
+    "wait for a reset": (25 * 3600, waited_for),
+    "unredacted value": (11, exported),
+    "text in the terminal's history": (20_000, remembered),
+    "schemas": (30_000, sent_as_schemas),
+    "tool name": (64, lambda n: naming.name_of("s", "x" * (n - 8)).endswith("xxxx")),
+    "webhook data": (32_000, lambda n: new_firing("n", "webhook", "", 0, "x" * n).data == "x" * n),
+    "rest of a failing loop": (86_400, lambda n: firings.rest_after(1000) >= n),
+    "first rest": (15 * 60, lambda n: firings.rest_after(3) >= n),
+    "nesting": (100, lambda n: not shell.parse("( " * n + "true" + " )" * n, "/").unclear),
+}
+
+
+@pytest.mark.parametrize("name", CUTS)
+def test_a_cut_begins_just_past_the_manuals_number(name):
+    limit, is_whole = CUTS[name]
+    assert is_whole(limit) and not is_whole(limit + 1)
 
 
 def test_front_matter_ends_within_its_limit(project):
@@ -177,4 +289,4 @@ async def test_a_webhook_takes_a_body_up_to_its_limit(daemon, model, project):  
     status, reply = await deliver(loops.MAX_WEBHOOK_BYTES + 1)
     assert status == 400 and "1,000,000 bytes" in reply["error"]
     assert await deliver(loops.MAX_WEBHOOK_BYTES) == (202, {"outcome": "queued"})
-    await daemon.until("/api/loops/n/firings", lambda fired: fired[0]["outcome"] == "completed")
+    await daemon.until("/api/loops/n/history", lambda fired: fired[0]["outcome"] == "completed")

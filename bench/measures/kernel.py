@@ -25,7 +25,7 @@ LINE = "x" * 99 + "\n"
 
 def ours(url: str, *options: str) -> Command:
     # The meter waits for the kernel, and so counts it.
-    files = {".treadle/config.toml": "kernel.idle_seconds = 1\n"}
+    files = {".treadle/config.toml": "kernel.idle_timeout = 1\n"}
     return replace(contestants.treadle_run(url, *options), home_files=files)
 
 

@@ -1,19 +1,17 @@
-"""Two machines that have only the database in common."""
+"""Processes in separate homes, which have only the database in common."""
 
-import asyncio
-import os
 import time
 
 import pytest
 
-from tests.loops.conftest import firing, outcomes_become
+from tests.fleet.rig import soon
+from tests.fleet.test_worker import reaches
+from tests.loops.conftest import outcomes_become
 from tests.runtime.test_budget import output_limit
-from treadle.app import loops, starting
-from treadle.app.supplies import Supplies
-from treadle.app.wiring import open_runtime
+from treadle.app import loops
 from treadle.loops.definition import Loop
 from treadle.loops.schedule import Every
-from treadle.store.database import URL_VARIABLE
+from treadle.store import loops as loop_rows
 from treadle.testing import call, say
 
 pytestmark = pytest.mark.fleet
@@ -24,44 +22,38 @@ providers.openai-chat.models.scripted.price = {input = 1, output = 1}
 """
 
 
-@pytest.fixture
-async def machines(tmp_path, database_url):
-    env = os.environ | {URL_VARIABLE: database_url}
-    async with open_runtime(tmp_path / "a", env) as a, open_runtime(tmp_path / "b", env) as b:
-        yield a, b
-
-
-@pytest.fixture
-def options(model):
-    return {"model": model.name, "base_url": model.url, "mode": "full"}
-
-
-async def test_a_daily_budget_holds_across_machines(machines, model, options, project):
+async def test_a_daily_budget_holds_across_workers(fleet, runtime, model):
     def greedy(request):
-        return call("ls").with_usage(100, output_limit(request)).with_delay(0.5)
-
-    async def run(runtime, id):
-        driver = await starting.start(runtime, "go", id, project, options, Supplies())
-        await driver.left()
-        return driver.result().status
+        return call("ls").with_usage(100, output_limit(request)).with_delay(2)
 
     model.respond(greedy)
-    for runtime in machines:
-        (runtime.home / "config.toml").write_text(CAPPED)
-    statuses = await asyncio.gather(*(run(machines[n % 2], f"s{n}") for n in range(4)))
-    assert statuses == ["limit"] * 4
+    homes = {"s0": "a", "s1": "b", "s2": "a", "s3": "b"}
+    for home in "ab":
+        (fleet.folder / home).mkdir()
+        (fleet.folder / home / "config.toml").write_text(CAPPED)
+        fleet.worker(home, "--fleet-queue", home)
+    for id, home in homes.items():
+        await fleet.submit(runtime, model, id, fleet_queue=home)
+    for id, home in homes.items():
+        assert f"/{home}/" in (await reaches(runtime, "limit", id)).settings.cwd
     assert 30_000 < sum(100 + output_limit(request) for request in model.requests) <= 40_000
 
 
-async def test_two_schedulers_fire_each_loop_once(machines, model, options, project):
-    (a, b), names = machines, ["north", "south", "east", "west"]
+async def test_two_daemons_fire_each_loop_once(fleet, runtime, model):
+    def make_due(tx):
+        for name in names:
+            loop_rows.update(tx, name, due=time.time())
+
+    names, cwd = ["north", "south", "east", "west"], str(fleet.project)
+    options = {"model": model.name, "base_url": model.url, "mode": "full"}
     model.respond(lambda request: say("done"))
     for name in names:
-        loop = Loop(name=name, trigger=Every(3600), prompt=name, cwd=str(project), options=options)
-        await loops.add(a, loop)
-    later = time.time() + 1.5 * 3600
-    async with firing(a, lambda: later), firing(b, lambda: later):
-        for name in names:
-            await outcomes_become(b, "completed", name=name)
-    assert [len(await loops.history(a, name)) for name in names] == [1] * len(names)
+        loop = Loop(name=name, trigger=Every(3600), prompt=name, cwd=cwd, options=options)
+        await loops.add(runtime, loop)
+    daemons = [fleet.spawn("serve", "--port", "0", home=home) for home in "ab"]
+    await soon(lambda: all('"serving"' in daemon.err for daemon in daemons))
+    await runtime.db.write(make_due)
+    for name in names:
+        await outcomes_become(runtime, "completed", name=name)
+    assert [len(await loops.history(runtime, name)) for name in names] == [1] * len(names)
     assert len(model.requests) == len(names)

@@ -121,6 +121,13 @@ async def test_sigterm_lets_a_command_end_and_hands_the_session_on(fleet, runtim
     await reaches(runtime, "completed")
     assert model.last_tool_result.startswith(f"late\n{fleet.folder}/b/")
 
+    assert len(git(fleet.remote, "for-each-ref", "refs/treadle").splitlines()) == 1
+    (left,) = fleet.folder.glob("a/worktrees/*")
+    for flags in ([], ["--older-than", "0", "--dry-run"], ["--older-than", "0"]):
+        assert left.exists()
+        assert fleet.spawn("gc", *flags, home="a").wait().code == 0
+    assert not left.exists()
+
 
 async def test_a_run_waits_for_its_queue_and_is_stopped_from_anywhere(fleet, runtime, model):
     model.script(call("ask", question="Which?"))
@@ -129,7 +136,7 @@ async def test_a_run_waits_for_its_queue_and_is_stopped_from_anywhere(fleet, run
     await fleet.submit(runtime, model, "usual")
     await reaches(runtime, "waiting", "usual")
     assert (await runtime.db.read(sessions.find, "s")).status == "queued"
-    fleet.worker("b", "--queue", "large")
+    fleet.worker("b", "--fleet-queue", "large")
     assert "/b/" in (await reaches(runtime, "waiting")).settings.cwd
     assert (await steering.stop(runtime, "s")).status == "stopped"
 

@@ -20,7 +20,7 @@ max_steps = 200
 deny = ["read(.env)"]
 
 [kernel]
-idle_seconds = 1
+idle_timeout = 1
 """
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="

@@ -56,7 +56,7 @@ def test_a_crash_at_any_boundary_repeats_no_effect(model, tmp_path):
 
 
 def test_an_idle_kernel_leaves_by_itself_and_keeps_its_result(model, agent, configure, home):
-    configure("[kernel]\nidle_seconds = 1")
+    configure("[kernel]\nidle_timeout = 1")
     code = "import os\nopen('began', 'a').write('once')\nwhile not os.path.exists('go'): pass\n"
     model.script(cell(code + "x = input\nx"), cell("x * 2"), say("done"))
     agent.start("go", "--input", "-", stdin=b"ab").kill_when(exists="began")

@@ -146,8 +146,8 @@ async def test_an_overload_inside_a_200_is_retried(api, frame, connect):
 
 async def test_a_stalled_stream_is_given_up(connect):
     async with serving(dripping(sse(delta(content="he")), then_hang=True)) as server:
-        talk = Talk(connect(server.url, stall_seconds=0.05, max_retries=1))
-        with pytest.raises(ModelError, match="stall_seconds"):
+        talk = Talk(connect(server.url, stall_timeout=0.05, max_retries=1))
+        with pytest.raises(ModelError, match="stall_timeout"):
             await talk.step()
     assert "silent for 0.05 s" in talk.retries[0].reason
 

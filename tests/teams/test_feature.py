@@ -257,6 +257,21 @@ async def test_an_outage_costs_the_workers_no_attempt(team, task, resume, projec
 
 
 @slow
+async def test_an_outage_is_no_verdict_and_resume_goes_on_with_the_review(
+    team, task, resume, states, project
+):
+    team.steps, review = [step("a"), step("b")], team.review
+    team.review = lambda request: fail(401)
+    for result in (await task(), await resume()):
+        assert result.status == "failed" and "the reviewer of" in result.text
+        assert "stuck" not in (await states()).values()
+    team.review = review
+    assert (await resume()).status == "completed"
+    assert {"a.txt", "b.txt"} <= files(project).keys()
+    assert not any("not accepted" in request.text for request in team.model.requests)
+
+
+@slow
 async def test_a_check_asks_as_any_command_does(team, task, resume, tmp_path):
     team.steps = [step("a", check=f"touch {tmp_path}/checked", review=False)]
     team.work["a"] = [say("Nothing to do.")]
@@ -340,7 +355,7 @@ async def test_a_task_needs_a_repository_with_a_commit(task, project, runner):
 def test_a_loop_starts_a_team(team, agent, model, project):
     team.steps = [step("a", review=False)]
     flags = ["--every", "1d", "--team", "-m", model.name, "--base-url", model.url]
-    added = agent.cli("loop", "add", "nightly", *flags, "--if", "it is time", "the goal")
+    added = agent.cli("loop", "add", "nightly", *flags, "--condition", "it is time", "the goal")
     assert added.code == 0, added.err
     team.review = lambda request: call("verdict", passed=True, findings="It is.")
 

@@ -70,7 +70,9 @@ def on_fleet(options: Mapping[str, Any], given: opt.Options, before: SessionRow 
     if before and given.get("fleet") and not wanted:
         raise UsageError(f"session {before.id} began off the fleet", "Start a new session for it.")
     if not wanted and given.keys() & {"remote", "ref", "fleet_queue"}:
-        raise UsageError("--remote, --ref and --queue are for a run on the fleet", "Add --fleet.")
+        raise UsageError(
+            "--remote, --ref and --fleet-queue are for a run on the fleet", "Add --fleet."
+        )
     return wanted
 
 

@@ -47,7 +47,7 @@ loop_flags = flags(
     click.option("--resource", multiple=True, metavar="URI", help="With --mcp: only on these."),
     click.option("--when", metavar="COMMAND", help="Run only if this succeeds. It costs nothing."),
     click.option(
-        "--if", "condition", metavar="TEXT", help="Run only if a model finds this true. It costs."
+        "--condition", metavar="TEXT", help="Run only if a model finds this true. It costs."
     ),
     click.option(
         "--afterwards", metavar="COMMAND", help="Give this the run's answer and findings."
@@ -94,7 +94,7 @@ def _trigger(runtime: Runtime, values: dict[str, Any], before: Trigger | None) -
         case [("every", duration)]:
             return schedule.Every(seconds_in(duration))
         case [("cron", expression)]:
-            kept = before.zone if isinstance(before, schedule.Cron) else None
+            kept = before.tz if isinstance(before, schedule.Cron) else None
             named = zone or kept or schedule.local_zone(runtime.env)
             return schedule.Cron(expression, schedule.zone_named(named).key)
         case [("at", text)]:
@@ -129,7 +129,7 @@ def _defined(runtime: Runtime, name: str, values: dict[str, Any], before: Loop |
 
 async def confirm(runtime: Runtime, stored: Loop, as_json: bool) -> None:
     if stored.condition:
-        click.echo("--if asks a model at each firing, which costs money. --when is free.", err=True)
+        click.echo("--condition pays for a model at each firing. --when is free.", err=True)
     if not address_of(runtime.home):
         click.echo("It fires once `treadle serve` runs.", err=True)
     if as_json:
@@ -203,7 +203,7 @@ async def history(runtime: Runtime, name: str, count: int, as_json: bool) -> Non
 async def next_(runtime: Runtime, name: str, after: str | None, count: int, as_json: bool) -> None:
     """Show when a loop fires next."""
     trigger, now = (await loops.definition_of(runtime, name)).trigger, time.time()
-    zone = trigger.zone if isinstance(trigger, schedule.Cron) else None
+    zone = trigger.tz if isinstance(trigger, schedule.Cron) else None
     start = now if after is None else schedule.parse_time(after, zone, now)
     times = await loops.upcoming(runtime, name, start, count)
     if as_json:

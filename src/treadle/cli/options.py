@@ -100,7 +100,7 @@ fleet_flags = flags(
     click.option("--fleet", is_flag=True, default=None, help="Queue it for the fleet's workers."),
     click.option("--remote", metavar="NAME|URL", help="What workers clone (default origin)."),
     click.option("--ref", metavar="REF", help="Where workers start (default: this commit)."),
-    click.option("--queue", "fleet_queue", metavar="NAME", help="Which workers may take it."),
+    click.option("--fleet-queue", metavar="NAME", help="Which workers may take it."),
 )
 spec_flag = click.option(
     "--spec", metavar="FILE", help="Take the prompt and options from a TOML file. Flags beat it."

@@ -18,7 +18,7 @@ DRAIN = "5m"
 
 @click.command()
 @click.option(
-    "--queue",
+    "--fleet-queue",
     "queues",
     multiple=True,
     default=[DEFAULT_QUEUE],

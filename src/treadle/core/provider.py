@@ -39,6 +39,6 @@ class ProviderConfig(Value, frozen=True, forbid_unknown_fields=True):
     # The header that carries the key, where it is not the API's usual one.
     key_header: str | None = None
     max_requests: Count | None = None
-    stall_seconds: Annotated[float, Meta(gt=0)] | None = None
+    stall_timeout: Annotated[float, Meta(gt=0)] | None = None
     max_retries: Annotated[int, Meta(ge=0)] | None = None
     models: dict[str, ModelConfig] = {}

@@ -164,7 +164,7 @@ class Kernel:
         cwd, place = self._session.cwd, self._session.place
         python, config = _python(cwd, place.command_env), place.config.kernel
         own = (Path(__file__).with_name("program"), self.folder, key)
-        argv = (python, "-c", BOOTSTRAP, *own, config.memory_mb, config.idle_seconds)
+        argv = (python, "-c", BOOTSTRAP, *own, config.memory_mb, config.idle_timeout)
         env = {**place.command_env, **UNATTENDED, "PWD": str(cwd), "MPLBACKEND": "agg"}
         return Launch([*map(str, argv)], cwd, env)
 

@@ -10,6 +10,7 @@ from treadle.jobs.keepers import Keepers
 from treadle.runtime.jobs import ELSEWHERE, LOST
 from treadle.runtime.place import Place
 from treadle.settings.hooks import Target
+from treadle.settings.options import DEFAULT_CHECK_SECONDS
 from treadle.tools.bash import UNATTENDED
 
 MAX_OUTPUT_BYTES = 32_000
@@ -19,7 +20,6 @@ NOT_RUN = (126, 127)
 
 class Order(NamedTuple):
     command: str
-    seconds: float
     cwd: Path
     # Given on standard input.
     payload: Mapping[str, Any]
@@ -41,7 +41,7 @@ async def run_once(keepers: Keepers, place: Place, key: str, home: str | None, o
     if home != keepers.home and not job.facts().claimed:
         return Ran("broken", ELSEWHERE)
     unrestricted = dataclasses.replace(place, env={**place.env, **UNATTENDED}, withheld=())
-    target = Target(command=order.command, timeout=order.seconds)
+    target = Target(command=order.command, timeout=DEFAULT_CHECK_SECONDS)
     await delivery.send(job, target, order.payload, unrestricted, order.cwd)
     ending = await job.wait()
     await job.stop()

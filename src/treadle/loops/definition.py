@@ -12,7 +12,7 @@ from treadle.core.errors import StoreError, ToolError, UsageError
 from treadle.core.grant import Rules
 from treadle.loops import schedule
 from treadle.loops.schedule import At, Cron, Every
-from treadle.settings.options import DEFAULT_CHECK_SECONDS, Dollars
+from treadle.settings.options import Dollars
 from treadle.store.loops import LoopRow
 from treadle.workspace.globs import Glob
 
@@ -60,7 +60,6 @@ class Loop(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # the providers' keys is withheld from them. Each reads JSON on its standard input.
     when: str | None = None
     afterwards: str | None = None
-    command_seconds: float = DEFAULT_CHECK_SECONDS
     # A condition in plain language, which a model examines.
     condition: str | None = None
     verify: bool = False
@@ -95,7 +94,6 @@ class Duty(Value, frozen=True):
     condition: str | None
     verify: bool
     afterwards: str | None
-    command_seconds: float
 
 
 def checked(loop: Loop) -> Loop:
@@ -112,8 +110,6 @@ def checked(loop: Loop) -> Loop:
     for field in ("when", "afterwards", "condition"):
         if (text := getattr(loop, field)) is not None:
             _check_text(f"`{field}`", text, MAX_COMMAND_CHARS)
-    if loop.command_seconds <= 0:
-        raise UsageError("the loop's commands need some time to run")
     if loop.team and (loop.session or loop.verify):
         hint = "Each task is a new session, and reports no findings to verify."
         raise UsageError("--team goes with neither --session nor --verify", hint)

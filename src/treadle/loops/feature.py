@@ -108,7 +108,7 @@ class LoopRun(Feature):
             "answer": answer,
             "findings": [{k: getattr(each, k) for k in SHOWN} for each in await self._findings()],
         }
-        order = commands.Order(command, duty.command_seconds, session.cwd, payload)
+        order = commands.Order(command, session.cwd, payload)
         ran = await commands.run_once(keepers, session.place, job["key"], job["home"], order)
         done = ev.Noted(AFTER, job | {"done": True}, f"`{one_line(command)}`: {ran}")
         if ran.outcome == "yes":

@@ -41,10 +41,10 @@ class Every(Value, frozen=True, tag="every"):
 
 class Cron(Value, frozen=True, tag="cron"):
     expression: str
-    zone: str = "UTC"
+    tz: str = "UTC"
 
     def __str__(self) -> str:
-        return f"cron {self.expression} ({self.zone})"
+        return f"cron {self.expression} ({self.tz})"
 
 
 class At(Value, frozen=True, tag="at"):
@@ -104,7 +104,7 @@ def _cron_moments(cron: Cron, after: float) -> Iterator[datetime]:
     try:
         if len(expression.split()) != 5:
             raise CronSimError("it needs five fields")
-        return CronSim(expression, datetime.fromtimestamp(after, zone_named(cron.zone)))
+        return CronSim(expression, datetime.fromtimestamp(after, zone_named(cron.tz)))
     except (CronSimError, ValueError) as error:
         raise UsageError(f"{expression[:80]!r} is no cron expression: {error}", hint) from None
 
@@ -167,5 +167,5 @@ def _time_of_day(text: str, now: datetime, past: bool) -> float:
 
 def iso(at: float, trigger: object = None) -> str:
     """With its offset: in the zone of a cron trigger, and otherwise in this machine's."""
-    zone = zone_named(trigger.zone) if isinstance(trigger, Cron) else None
+    zone = zone_named(trigger.tz) if isinstance(trigger, Cron) else None
     return datetime.fromtimestamp(at, UTC).astimezone(zone).isoformat(timespec="seconds")

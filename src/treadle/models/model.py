@@ -37,7 +37,7 @@ class Model:
         self._provider = provider
         self._transport = transport
         self._api = provider.api(id, provider.profile.quirks)
-        self._route = Route(endpoint(base_url, self._api), proxy, provider.stall_seconds)
+        self._route = Route(endpoint(base_url, self._api), proxy, provider.stall_timeout)
         self._gate = provider.gate(base_url.netloc)
         self._transcript = Transcript(self.name, self._api)
         config = provider.config.models.get(id, ModelConfig())

@@ -55,7 +55,7 @@ class Profile(Value, frozen=True):
     # The provider's id in the `genai-prices` table.
     price_id: str | None = None
     # A server on the user's own machine can read a long prompt for many silent minutes.
-    stall_seconds: float = 300
+    stall_timeout: float = 300
     quirks: Quirks = Quirks()
 
 
@@ -65,7 +65,7 @@ def _local(port: int, key_env: str, think: Callable[[Think], Json]) -> Profile:
         f"http://127.0.0.1:{port}/v1",
         (key_env,),
         key_optional=True,
-        stall_seconds=1800,
+        stall_timeout=1800,
         quirks=Quirks("max_tokens", think),
     )
 

@@ -30,7 +30,7 @@ class Provider:
         self.models = tuple(
             f"{name}/{id}" for id in dict.fromkeys([*profile.models, *config.models])
         )
-        self.stall_seconds = config.stall_seconds or profile.stall_seconds
+        self.stall_timeout = config.stall_timeout or profile.stall_timeout
         self.max_retries = DEFAULT_MAX_RETRIES if config.max_retries is None else config.max_retries
         key_envs = (config.key_env,) if config.key_env else profile.key_envs
         self.key = Key(env, key_envs, config.key_command, name if config.keyring else None)

@@ -20,7 +20,7 @@ MAX_ERROR_BYTES = 64 * 1024
 class Route(Value, frozen=True):
     url: str
     proxy: str | None
-    stall_seconds: float
+    stall_timeout: float
 
 
 class Transport:
@@ -39,7 +39,7 @@ class Transport:
         on_response: Callable[[], None],
     ) -> None:
         """Send the body and feed the response to the parser. Any failure is a `ModelError`."""
-        seconds = route.stall_seconds
+        seconds = route.stall_timeout
         try:
             with self._open().post(route.url, route.proxy, headers, body) as response:
                 async with asyncio.timeout(seconds) as stall:
@@ -48,7 +48,7 @@ class Transport:
                     await _receive(response, piece, parser, stall, seconds)
         except TimeoutError:
             if not parser.done:
-                hint = "If the model is only slow, raise its provider's `stall_seconds`."
+                hint = "If the model is only slow, raise its provider's `stall_timeout`."
                 raise ModelError("transient", f"silent for {seconds:g} s", hint) from None
 
     async def close(self) -> None:

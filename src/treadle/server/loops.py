@@ -70,7 +70,7 @@ async def remove_loop(call: Call, name: str) -> Removed:
     return {"name": name}
 
 
-async def list_firings(
+async def get_history(
     call: Call, name: str, limit: Annotated[int, Meta(ge=1, le=MAX_HISTORY)] = 20
 ) -> list[Fired]:
     """A loop's firings, newest first."""
@@ -112,7 +112,7 @@ ROUTES = [
     Route("GET", "/api/loops/{name}", get_loop),
     Route("PUT", "/api/loops/{name}", edit_loop),
     Route("DELETE", "/api/loops/{name}", remove_loop),
-    Route("GET", "/api/loops/{name}/firings", list_firings),
+    Route("GET", "/api/loops/{name}/history", get_history),
     Route("POST", "/api/loops/{name}/pause", pause_loop),
     Route("POST", "/api/loops/{name}/resume", resume_loop),
     Route("POST", "/api/loops/{name}/run", run_loop),

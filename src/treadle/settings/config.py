@@ -43,7 +43,7 @@ class AgentLimits(Value, frozen=True):
 
 class KernelLimits(Value, frozen=True):
     memory_mb: Annotated[int, Meta(ge=200, le=10**9)] = 8192
-    idle_seconds: Annotated[float, Meta(ge=1, le=10**6)] = 300.0
+    idle_timeout: Annotated[float, Meta(ge=1, le=10**6)] = 300.0
 
 
 class ConfigFile(Options, total=False):

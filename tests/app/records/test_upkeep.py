@@ -50,13 +50,11 @@ async def test_gc_frees_only_what_is_old_and_a_dry_run_nothing(runtime, run, mod
     model.script(bash("echo output; touch made"), say("done"))
     await run()
     await runtime.db.write(lambda tx: log.fork(tx, sessions.find(tx, "s"), "c", "consult", None))
-    assert [item.kind for item in (await collect(runtime, 3600, dry_run=True)).freed] == [
-        "side question"
-    ]
+    assert [item.kind for item in (await collect(runtime, 3600, dry_run=True)).freed] == ["consult"]
     (job,) = (runtime.keepers.job(path.name) for path in runtime.keepers.folder.glob("[!.]*"))
     await job.wait_gone()
     planned = await collect(runtime, ANY_AGE, dry_run=True)
-    assert [item.kind for item in planned.freed] == ["job", "snapshot", "side question"]
+    assert [item.kind for item in planned.freed] == ["job", "snapshot", "consult"]
     assert (await collect(runtime, ANY_AGE)).freed == planned.freed
     assert not job.facts().claimed
     assert not (await collect(runtime, ANY_AGE)).freed

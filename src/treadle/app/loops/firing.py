@@ -46,9 +46,7 @@ async def _advance(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driv
     if loop.when:
         cwd = working_directory(loop.cwd)
         payload = {"loop": loop.name, "firing": firing.id, "cause": firing.cause}
-        order = commands.Order(
-            loop.when, loop.command_seconds, cwd, payload | {"data": firing.data}
-        )
+        order = commands.Order(loop.when, cwd, payload | {"data": firing.data})
         place = runtime.place(cwd, supplies.env)
         checked = await commands.run_once(runtime.keepers, place, firing.id, firing.home, order)
     if checked.outcome != "yes":
@@ -100,9 +98,7 @@ async def _start(
 
 
 def _settings(usual: RunSettings, loop: Loop, firing: Firing) -> RunSettings:
-    duty = Duty(
-        loop.name, firing.id, loop.condition, loop.verify, loop.afterwards, loop.command_seconds
-    )
+    duty = Duty(loop.name, firing.id, loop.condition, loop.verify, loop.afterwards)
     own = {OPTION: msgspec.to_builtins(duty), "offline": loop.offline, "withheld": [*loop.withheld]}
     options = usual.options | {name: value for name, value in own.items() if value}
     rules = replace(usual.grant.rules, deny=(*usual.grant.rules.deny, *loop.deny))

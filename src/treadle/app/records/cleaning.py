@@ -27,7 +27,7 @@ CLOCK_SLACK_SECONDS = 2.0
 # A random key is in a log before its job starts. Any other, such as a hook's, is worked out anew.
 _RANDOM_KEY = re.compile(r"[0-9a-f]{32}")
 
-Kind = Literal["job", "snapshot", "worktree", "kernel", "input", "baseline", "side question"]
+Kind = Literal["job", "snapshot", "worktree", "kernel", "input", "baseline", "consult"]
 _BELONGINGS: tuple[tuple[Kind, str], ...] = (
     ("kernel", process.FOLDER),
     ("input", inputs.FOLDER),
@@ -79,7 +79,7 @@ async def collect(runtime: Runtime, older_than: float, dry_run: bool = False) ->
         *([Freed("snapshot", str(home / "snapshots"), pruned)] if pruned else []),
         *(Freed("worktree", str(path)) for path in worktrees),
         *belongings,
-        *(Freed("side question", id) for id in consults),
+        *(Freed("consult", id) for id in consults),
     ]
     return Report(dry_run, freed, sum(sizes.values()), kept)
 

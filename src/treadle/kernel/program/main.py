@@ -54,10 +54,10 @@ class Kernel:
         if result := facts.get("result"):
             self.link.cell, self.link.result = result["cell"], result
 
-    def serve(self, idle_seconds: float) -> None:
+    def serve(self, idle_timeout: float) -> None:
         self.link.open()
         with suppress(Empty):
-            while order := self.link.orders.get(timeout=idle_seconds):
+            while order := self.link.orders.get(timeout=idle_timeout):
                 result = self._run(order)
                 self._clock.stopped = False
                 self.link.finish(result)
@@ -172,7 +172,7 @@ def _shown(value: object) -> str:
     return f"{text[:KEPT_BYTES]}\n[{len(text) - KEPT_BYTES:,} more characters are left out.]"
 
 
-def main(folder: str, key: str, memory_mb: str, idle_seconds: str) -> None:
+def main(folder: str, key: str, memory_mb: str, idle_timeout: str) -> None:
     keeper = os.dup(1)
     faulthandler.enable(keeper, all_threads=False)
     # Where the system refuses this, a lower limit is in force or none can be.
@@ -182,7 +182,7 @@ def main(folder: str, key: str, memory_mb: str, idle_seconds: str) -> None:
     kernel = Kernel(Path(folder), int(memory_mb), keeper)
     os.write(keeper, f"listening {key}\n".encode())
     try:
-        kernel.serve(float(idle_seconds))
+        kernel.serve(float(idle_timeout))
         # With the last result on disk, a successor can tell whether a cell has run.
         kernel.save(kernel.link.result)
         os.write(keeper, f"closed {key}\n".encode())

@@ -67,7 +67,7 @@ def _trigger(call: Call, times: str, before: object = None) -> schedule.Timed:
     """A duration, or else a cron expression, which keeps the zone that the loop has."""
     if re.fullmatch(r"[\d.]+[a-z]+", times := times.strip().lower().removeprefix("every ")):
         return timing(times, None, "UTC")
-    own = before.zone if isinstance(before, schedule.Cron) else None
+    own = before.tz if isinstance(before, schedule.Cron) else None
     return timing(None, times, own or schedule.local_zone(call.runtime.env))
 
 
