@@ -57,6 +57,20 @@ async def test_a_denied_file_is_neither_instructions_nor_attached(run, model, co
     assert "hunter2" not in model.requests[0].text
 
 
+async def test_a_denied_file_is_no_role(run, model, configure, project):
+    configure('[permissions]\ndeny = ["read(private/)"]')
+    (project / ".claude/agents").mkdir(parents=True)
+    secret = put(project / "private/notes.md", "---\ndescription: hunter2\n---\nhunter2")
+    (project / ".claude/agents/critic.md").symlink_to(secret)
+    with pytest.raises(UsageError) as refused:
+        await run(role="critic")
+    assert "a deny rule forbids" in refused.value.hint
+    model.script(call("agent", task="review", role="critic"), say("done"))
+    await run()
+    assert "a deny rule forbids" in model.last_tool_result
+    assert not any("hunter2" in str(request.body) for request in model.requests)
+
+
 async def test_what_is_left_out_is_said_once_and_does_nothing(start, model, home, project):
     hook = '[[hooks]]\non = "run_start"\ncommand = "touch hooked"'
     put(project / ".treadle/config.toml", hook)

@@ -5,7 +5,7 @@ import pytest
 from tests.settings.support import role, skill, vouch
 from tests.teams.scene import step
 from treadle.core.errors import UsageError
-from treadle.core.grant import Grant, Limits, RunSettings
+from treadle.core.grant import Grant, Limits, Rules, RunSettings
 from treadle.teams.seats import seat_settings
 from treadle.testing import bash, say
 
@@ -24,6 +24,13 @@ def test_each_layer_overrides_only_what_it_sets(home, project):
     assert (found.model, found.think, found.grant.limits.steps) == ("b/home", "high", 30)
     assert found.options["role_prompt"] == "Be strict."
     assert seat(home, project, "worker", max_steps="500").grant.limits.steps == 100
+
+
+def test_a_seats_file_that_a_rule_denies_stops_the_task(home, project):
+    role(project / ".treadle/agents", "worker")
+    task = RunSettings(str(project), "a/task", grant=Grant(rules=Rules(deny=("read(worker.md)",))))
+    with pytest.raises(UsageError, match="a deny rule forbids"):
+        seat_settings(home, task, "worker")
 
 
 def test_an_untrusted_role_only_narrows(home, project):

@@ -12,6 +12,7 @@ from treadle.core.events import Intent, JobEnded, JobStarted
 from treadle.core.grant import Action, RunSettings
 from treadle.core.next_action import open_jobs
 from treadle.runtime import budget, children, jobs
+from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
 from treadle.runtime.turns import with_model
 from treadle.runtime.worktrees import moved_to_worktree, worktree_for
@@ -50,7 +51,7 @@ class Agent(Tool[AgentArguments]):
     def __init__(self, session: Session) -> None:
         self._session = session
         self._starting = asyncio.Lock()
-        self._roles = list_roles(session.runtime.home, session.cwd)
+        self._roles = list_roles(session.runtime.home, session.cwd, policy_for(session).hider())
         listed = [f"- {role.name}: {role.description}" for role in self._roles.items.values()]
         if listed:
             self.description = "\n".join([f"{self.description} Roles:", *listed[:MAX_ROLES_LISTED]])

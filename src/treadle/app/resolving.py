@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from treadle.app.features import check_tool_names
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
+from treadle.policy.judging import Policy
 from treadle.runtime import budget
 from treadle.runtime.place import Place
 from treadle.runtime.turns import with_model
@@ -27,7 +28,8 @@ async def settings_for(
     check_tool_names(given.get("tools") or place.config.options.get("tools") or (), place)
     # A session that goes on has the role's settings already, with whatever flags overrode them.
     name = given.get("role") if before else options.get("role")
-    role = _under_flags(role_named(list_roles(home, cwd), name), given) if name else None
+    denied = Policy("auto", place.config.permissions, cwd, home).hider()
+    role = _under_flags(role_named(list_roles(home, cwd, denied), name), given) if name else None
     model = options.get("model") or (role.model if role and role.trusted else None)
     settings = opt.settings_from(options, str(cwd), model or place.models.default())
     if role:

@@ -10,6 +10,7 @@ from treadle.core.content import Image
 from treadle.core.events import JobEnded, RunEnded
 from treadle.core.grant import RunSettings
 from treadle.goals import judge
+from treadle.policy.judging import Policy
 from treadle.runtime import children, jobs
 from treadle.runtime.session import Session
 from treadle.runtime.worktrees import moved_to_worktree
@@ -45,7 +46,8 @@ def seat_settings(home: Path, task: RunSettings, role: Role) -> RunSettings:
         settings = replace(settings, options=settings.options | {ROLE_PROMPT: prompt})
     settings = replace(settings, options=settings.options | {"seat": role})
     given = task.options.get("seats", {}).get(role, {})
-    if found := seat_role(home, Path(task.project), role, given):
+    policy = Policy(task.grant.mode, task.grant.rules, Path(task.project), home)
+    if found := seat_role(home, policy.cwd, role, given, policy.hider()):
         settings = with_role(settings, found)
     if role == "reviewer":
         judging = judge.settings_for(settings, Path(settings.cwd), evidence=False)
@@ -73,12 +75,16 @@ async def seat(
 
 async def turn_of(session: Session, id: str) -> tuple[RunEnded, JobEnded]:
     """Waits for a seat's run. The caller commits the job's ending with what follows from it."""
-    job = session.state.jobs[id].started
-    done = await jobs.wait_for(session, job)
+    done = await jobs.wait_for(session, session.state.jobs[id].started)
     assert done
-    row = await session.runtime.db.read(sessions.find, children.session_of(job))
+    return await ending_of(session, id), JobEnded(id, done.outcome)
+
+
+async def ending_of(session: Session, id: str) -> RunEnded:
+    """How a seat's latest run ended."""
+    row = await session.runtime.db.read(sessions.find, session_of(session.id, id))
     status = row.status if row.status in ("completed", "stopped") else "failed"
-    return RunEnded(status, row.text, row.resumable), JobEnded(id, done.outcome)
+    return RunEnded(status, row.text, row.resumable)
 
 
 async def directory_of(session: Session, step: str, branch: str) -> Path:
