@@ -39,7 +39,12 @@ class McpServer(Value, frozen=True):
     issuer: str | None = None
     client_id: str | None = None
     client_secret: str | None = None
+    # In place of a secret, a PEM key with which the client signs its requests for tokens.
+    private_key_file: str | None = None
+    signing_algorithm: str = "RS256"
     redirect_uri: str | None = None
+    # With client credentials the client acts as itself, and nobody signs in.
+    grant_type: Literal["authorization_code", "client_credentials"] = "authorization_code"
     enabled: bool = True
     start_timeout: Seconds = 30
     call_timeout: Seconds = 600
@@ -52,9 +57,12 @@ class McpServer(Value, frozen=True):
             raise UsageError("it needs either a command or a url")
         if self.client_id and not self.issuer:
             raise UsageError("client_id needs the issuer with which it is registered")
+        if self.grant_type == "client_credentials" and not self.client_id:
+            raise UsageError("client_credentials needs issuer and client_id")
         folder = {"workspaceFolder": str(root)}
         own = {name: _filled(value, {**env, **folder}) for name, value in self.env.items()}
         fill = partial(_filled, values={**without_keys, **folder, **own})
+        key_file = self.private_key_file
         return replace(
             self,
             command=self.command and os.path.expanduser(fill(self.command)),
@@ -64,6 +72,7 @@ class McpServer(Value, frozen=True):
             url=self.url and fill(self.url),
             headers={name: fill(value) for name, value in self.headers.items()},
             client_secret=self.client_secret and fill(self.client_secret),
+            private_key_file=key_file and str(root / os.path.expanduser(fill(key_file))),
         )
 
 
