@@ -15,7 +15,7 @@ from treadle.core.grant import Action, RunSettings
 from treadle.core.state import shortened
 from treadle.core.text import one_line
 from treadle.runtime import children, jobs
-from treadle.runtime.feature import Feature
+from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.session import Session
 from treadle.store import log
 from treadle.tools.base import Context, Outcome, Tool
@@ -88,19 +88,10 @@ class VerdictArguments(Arguments):
     ] = ""
 
 
-class GiveVerdict(Tool[VerdictArguments]):
+class GiveVerdict(DutyTool[VerdictArguments]):
     name = "verdict"
     description = "Give your verdict, once you have examined the work."
     arguments = VerdictArguments
-    # Its one effect is an event, which commits with its result.
-    read_only = True
-
-    @property
-    def concurrent(self) -> bool:
-        return False
-
-    def granted_by(self, names: object) -> bool:
-        return True
 
     async def plan(self, args: VerdictArguments, context: Context) -> Action:
         return Action(self.name, "passed" if args.passed else "not passed", read_only=True)

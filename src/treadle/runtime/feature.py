@@ -5,13 +5,13 @@ memory: its facts are `Noted` events, which it finds again in `session.state.not
 any of these methods off, and the next runner then calls it again.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from treadle.core.errors import ModelError
 from treadle.core.events import Ending, Event, Record
 from treadle.core.grant import Action, Verdict
-from treadle.tools.base import Outcome, Tool
+from treadle.tools.base import Args, Outcome, Tool
 
 if TYPE_CHECKING:
     from treadle.runtime.session import Session
@@ -80,6 +80,22 @@ class Feature:
 
     async def close(self) -> None:
         """The runner lets go of the session, whether or not its run has ended."""
+
+
+class DutyTool(Tool[Args]):
+    """What a session does its duty with, such as giving a verdict. No grant withholds it.
+
+    Its only effects are commits, so it needs no intent. It still runs alone, and in its turn.
+    """
+
+    read_only = True
+
+    @property
+    def concurrent(self) -> bool:
+        return False
+
+    def granted_by(self, names: Collection[str] | None) -> bool:
+        return True
 
 
 FeatureSource = Callable[["Session"], Sequence[Feature]]

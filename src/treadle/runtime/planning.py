@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from treadle.core.events import Intent, SettingsChanged
 from treadle.core.grant import Action, RunSettings, Verdict
-from treadle.runtime.feature import Feature
+from treadle.runtime.feature import DutyTool, Feature
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
 
@@ -34,19 +34,10 @@ class PlanArguments(Arguments):
     plan: NonEmpty
 
 
-class SubmitPlan(Tool[PlanArguments]):
+class SubmitPlan(DutyTool[PlanArguments]):
     name = "submit_plan"
     description = "Put your whole plan to the user, who accepts it or says what to change."
     arguments = PlanArguments
-    # Its one effect is an event, which commits with its result.
-    read_only = True
-
-    @property
-    def concurrent(self) -> bool:
-        return False
-
-    def granted_by(self, names: object) -> bool:
-        return True
 
     async def plan(self, args: PlanArguments, context: Context) -> Action:
         return Action(self.name, args.plan, read_only=True)
