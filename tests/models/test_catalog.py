@@ -148,6 +148,15 @@ async def test_a_request_goes_through_the_proxy(connect):
     assert request.headers["proxy-authorization"] == "Basic bWU6cHc="
 
 
+async def test_a_password_and_a_host_may_be_written_as_people_type_them(connect):
+    async with serving(HELLO) as proxy:
+        env = {"HTTP_PROXY": f"me:p@ss%21@127.0.0.1:{proxy.port}"}
+        await Talk(connect("http://Bücher.invalid:81/v1", env=env)).step()
+    [request] = proxy.requests
+    assert request.headers["host"] == "xn--bcher-kva.invalid:81"
+    assert request.headers["proxy-authorization"] == "Basic bWU6cEBzcyE="
+
+
 async def test_a_proxy_that_refuses_to_tunnel_is_named(connect):
     async def refuse(reader, writer):
         await reader.readuntil(b"\r\n\r\n")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from ipaddress import ip_address
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from treadle.core.errors import UsageError
 from treadle.models.apis.base import WireApi
@@ -29,7 +29,7 @@ def parse_base_url(text: str) -> SplitResult:
 def endpoint(base: SplitResult, api: WireApi) -> str:
     path, _, query = api.path(base.path.rstrip("/")).partition("?")
     query = "&".join(filter(None, [base.query, query]))
-    return base._replace(path=path, query=query, fragment="").geturl()
+    return _sendable(base._replace(path=path, query=query, fragment=""))
 
 
 def is_loopback(url: SplitResult) -> bool:
@@ -55,12 +55,20 @@ def proxy_for(url: SplitResult, env: Mapping[str, str]) -> str | None:
             f"{name} is not the URL of an HTTP proxy",
             f"Write it as http://HOST:PORT, or add {url.hostname} to NO_PROXY.",
         )
-    return proxy.geturl()
+    return _sendable(proxy)
 
 
 def proxy_secrets(proxy: str | None) -> set[str]:
     password = urlsplit(proxy or "").password
     return {password, unquote(password)} if password else set()
+
+
+def _sendable(url: SplitResult) -> str:
+    """libcurl takes a host only in ASCII, and a password only with its @ escaped."""
+    login, at, host = url.netloc.rpartition("@")
+    name = url.hostname or ""
+    host = host.lower().replace(name, name.encode("idna").decode())
+    return url._replace(netloc=quote(login, safe=":%") + at + host).geturl()
 
 
 def _http_url(text: str) -> SplitResult | None:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
-from email.utils import parsedate_to_datetime
 
 from treadle.core.errors import Fault, ModelError
 from treadle.models.codec import Json, encode, json_object, well_formed
@@ -153,6 +152,8 @@ def _seconds_until(when: str) -> float | None:
         if seconds > _EPOCH * 1000:
             seconds /= 1000
         return max(0.0, seconds - time.time()) if seconds > _EPOCH else seconds
+    from email.utils import parsedate_to_datetime
+
     for parse in (datetime.fromisoformat, parsedate_to_datetime):
         with suppress(ValueError, OverflowError):
             return max(0.0, parse(when).timestamp() - time.time())
