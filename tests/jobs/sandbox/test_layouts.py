@@ -1,7 +1,8 @@
-"""What needs no sandbox to test: layouts, git's folders and the Seatbelt profile's text."""
+"""Layouts, git's folders and the Seatbelt profile's text."""
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 import msgspec
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox import quarters, repository
+from treadle.jobs.sandbox.bubblewrap import Bubblewrap, trial
+from treadle.jobs.sandbox.detection import detect
 from treadle.jobs.sandbox.layout import Layout, access, under
 from treadle.jobs.sandbox.seatbelt import Seatbelt
 from treadle.settings.sandbox import SandboxConfig
@@ -26,6 +29,18 @@ def test_no_nesting_opens_what_is_protected_or_hidden(writable, protected, hidde
         assert access(path, grants) != "write"
     if path in hidden or (under(path, hidden) and not under(path, writable)):
         assert access(path, grants) == "hide"
+
+
+def test_a_command_starts_though_another_worktree_has_just_gone(project, tmp_path):
+    if not isinstance(backend := detect(), Bubblewrap):
+        pytest.skip("needs bubblewrap")
+    (other := project / ".git/worktrees/other").mkdir(parents=True)
+    (other / "gitdir").touch()
+    (temp := tmp_path / "temp").mkdir()
+    layout = Layout(temp, (project,), tuple(repository.controls(project / ".git")))
+    launch = backend.wrap(Launch(("/bin/sh", "-c", ":"), project, {}), layout, None)
+    shutil.rmtree(other)
+    assert trial(tuple(launch.argv)) == ""
 
 
 def profile(**parts):

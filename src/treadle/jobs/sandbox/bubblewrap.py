@@ -91,7 +91,8 @@ def _mounts(layout: Layout) -> Iterator[str]:
         elif kind == "link":
             yield from ("--symlink", os.path.realpath(path), str(path))
         elif kind != "hide":
-            yield from ("--bind" if kind == "write" else "--ro-bind-try", str(path), str(path))
+            # A path may go before the command starts, as a merged teammate's git folder does.
+            yield from ("--bind-try" if kind == "write" else "--ro-bind-try", str(path), str(path))
         elif path.is_dir():
             yield from ("--tmpfs", str(path))
             sealed.append(path)
