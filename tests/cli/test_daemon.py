@@ -15,6 +15,7 @@ from tests.app.support import after, eventually
 from tests.harness import until
 from treadle.app.daemon import detaching, units
 from treadle.app.daemon.presence import address_of, end_daemon
+from treadle.app.report import report
 from treadle.cli.service import service
 from treadle.testing import bash, say
 
@@ -60,6 +61,18 @@ async def test_handing_over_starts_a_daemon_and_tells_a_stale_port_nothing(
     (project / "go").touch()
     await eventually(lambda: len(model.requests) == 2)
     assert (project / "effects").read_text() == "\n"
+    assert (await report(runner._runtime, 0)).recovered == []
+
+
+@pytest.mark.slow
+def test_a_detached_run_takes_its_input_from_where_it_was_started(agent, model, home, project):
+    model.script(say("done"))
+    (project / "notes.txt").write_text("the very text")
+    agent.spawn("serve", "--port=0").when(lambda: address_of(home))
+    assert "Put the input in a file" in agent.run("go", "--detach", "--input", "-").err
+    assert agent.run("go", "--detach", "--input", "notes.txt").code == 0
+    until(lambda: model.requests)
+    assert "the very text" in model.requests[0].text
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")

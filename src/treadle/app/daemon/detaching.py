@@ -15,9 +15,11 @@ import msgspec
 from treadle.app.arguments import check_text, working_directory
 from treadle.app.daemon.presence import LOG_FILE, Address, address_of, token_of
 from treadle.core.errors import SessionBusy, TreadleError, UsageError
+from treadle.core.events import Parked
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
-from treadle.store import sessions
+from treadle.store import log, sessions
+from treadle.store.database import Tx
 
 START_SECONDS = 60
 REPLY_SECONDS = 300
@@ -37,9 +39,19 @@ async def start(
         "prompt": _valid(prompt),
         "id": session and _valid(session),
         "cwd": str(directory),
-        "options": options,
+        "options": _with_whole_paths(options),
     }
     return str((await _post(runtime, "/api/sessions", body))["id"])
+
+
+def _with_whole_paths(options: opt.Options) -> opt.Options:
+    """The daemon has neither this process's directory nor its standard input."""
+    if not (names := options.get("input")):
+        return options
+    names = [names] if isinstance(names, str) else names
+    if "-" in names:
+        raise UsageError("a detached run cannot read standard input", "Put the input in a file.")
+    return opt.merged(options, {"input": [os.path.abspath(name) for name in names]})
 
 
 async def hand_over(runtime: Runtime, session: str, limits: opt.LimitOptions | None = None) -> str:
@@ -53,9 +65,16 @@ async def hand_over(runtime: Runtime, session: str, limits: opt.LimitOptions | N
         await ensure_daemon(runtime.home, runtime.env)
         driver.pause()
         await driver.left()
+        await runtime.db.write(_put_in_line, row.id)
     await runtime.pause_children(row.id)
     await _post(runtime, f"/api/sessions/{row.id}/resume", {"limits": limits or {}})
     return row.id
+
+
+def _put_in_line(tx: Tx, id: str) -> None:
+    """Otherwise the log would say that the run had lost its runner."""
+    if sessions.find(tx, id).status == "interrupted":
+        log.append(tx, sessions.acquire(tx, id, None), [Parked("queued")])
 
 
 async def ensure_daemon(home: Path, env: Mapping[str, str]) -> Address:
@@ -72,14 +91,14 @@ async def ensure_daemon(home: Path, env: Mapping[str, str]) -> Address:
 
 
 def _spawn(home: Path, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    with open(os.open(home / LOG_FILE, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o600), "ab") as log:
+    with open(os.open(home / LOG_FILE, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o600), "ab") as out:
         return subprocess.Popen(
             SERVE,
             cwd=home,
             env={**env, "TREADLE_HOME": str(home)},
             stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
+            stdout=out,
+            stderr=out,
             start_new_session=True,
         )
 
