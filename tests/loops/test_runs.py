@@ -34,6 +34,7 @@ async def test_a_finding_is_updated_and_once_dismissed_needs_new_evidence(
     found["evidence"] = "b"
     await fire()
     assert [item.evidence for item in await inbox.items(runtime)] == ["b"]
+    assert len((await report(runtime, 0)).completed) == 1
     (tally,) = (await report(runtime, 0)).loops
     assert (tally.outcomes, tally.found, tally.dismissed) == ({"completed": 4}, 2, 1)
 

@@ -82,15 +82,17 @@ async def report(runtime: Runtime, since: float) -> Report:
 
 def _report(tx: Tx, since: float) -> Report:
     entries: defaultdict[str, list[Entry]] = defaultdict(list)
+    fires = [fired(tx, each) for each in firings.select(tx, "WHERE at >= ? ORDER BY at", since)]
+    earlier = _earlier_runs(fires)
     clauses = "WHERE parent IS NULL AND kind != ? AND updated >= ?"
     for row in sessions.select(tx, clauses, sessions.CONSULT, since):
         # What a fork copied from its origin happened before the fork was made.
         for section, entry in _entries(row, milestones.of_session(tx, row.id)):
-            if entry.at >= max(since, row.created):
+            only_counted = section == "completed" and row.id in earlier and row.run == 1
+            if entry.at >= max(since, row.created) and not only_counted:
                 entries[section].append(entry)
-        if (why := _stranded(tx, row)) or row.status == "interrupted":
+        if why := _stranded(tx, row):
             entries["interrupted"].append(Entry(row.updated, row.id, row.title, why))
-    fires = [fired(tx, each) for each in firings.select(tx, "WHERE at >= ? ORDER BY at", since)]
     for each in fires:
         if each.outcome == "failed" and not each.session:
             text = one_line(each.text, MAX_TEXT_CHARS)
@@ -101,8 +103,17 @@ def _report(tx: Tx, since: float) -> Report:
     return Report(since, open_items(tx), missed=missed, loops=_tallies(tx, fires, since), **ordered)
 
 
+def _earlier_runs(fires: list[Fired]) -> set[str | None]:
+    """Each loop's completed runs but the latest. A night of them would bury all else."""
+    done = [each for each in fires if each.outcome == "completed"]
+    latest = {each.loop: each.session for each in done}
+    return {each.session for each in done} - set(latest.values())
+
+
 def _stranded(tx: Tx, row: SessionRow) -> str:
-    """Why a parked run does not go on, if the inbox does not show it."""
+    """Why a run does not go on, if the inbox does not show it."""
+    if row.status == "interrupted":
+        return f"its runner is gone: treadle resume {row.id}"
     if row.status not in ("waiting", "limit") or row.held or questions.open_under(tx, row.id):
         return ""
     if row.detached:

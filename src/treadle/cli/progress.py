@@ -81,6 +81,8 @@ class Progress:
                 self.line(f"compacted: about {before:,} tokens to {after:,}", session, dim=True)
             case ev.Forked():
                 self.line(f"the above is a copy from {one_line(event.origin)}", session, dim=True)
+            case ev.Rewound(runs=runs, redo=redo):
+                self.line(f"runs {'redone' if redo else 'undone'}: {runs}", session, dim=True)
             case ev.ImagesDropped():
                 self.line(f"the images were left out: {event.reason}", session, "yellow")
             case ev.SettingsChanged(reason=text) | ev.Noted(text=text) if text:
