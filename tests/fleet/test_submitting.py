@@ -3,9 +3,11 @@
 import pytest
 
 from tests.fleet.rig import git, publish
+from treadle.app import adjusting
 from treadle.app.daemon import waking
 from treadle.core.errors import UsageError
-from treadle.store import sessions
+from treadle.core.mail import Change
+from treadle.store import log, sessions
 from treadle.workspace import remotes
 
 
@@ -22,6 +24,15 @@ async def test_a_submitted_run_is_due_for_the_fleet_alone(remote, runner, run, m
     assert await db.read(waking.due, sessions.DAEMON) == {}
     assert (await (await runner.resume("s")).wait()).status == "queued"
     assert not model.requests
+
+
+async def test_the_wait_for_a_worker_does_not_count_against_the_timeout(remote, runner, run):
+    await run(fleet=True)
+    db = runner._runtime.db
+    before = await db.read(log.load, "s")
+    await adjusting.adjust(runner._runtime, "s", Change(think="low"))
+    after = await db.read(log.load, "s")
+    assert (after.settings.think, after.run.seconds) == ("low", before.run.seconds)
 
 
 @pytest.mark.parametrize(

@@ -60,9 +60,7 @@ async def adjust(
 def append_unheld(tx: Tx, row: SessionRow, event: ev.Event) -> None:
     """Adds to the log of a session that no runner holds, and leaves its status as it was."""
     refuse_in_mid_undo(tx, row)
-    # The time since a crash must not count.
-    resumed = [ev.Resumed()] if row.status == "interrupted" else []
-    log.append(tx, sessions.acquire(tx, row.id, None), [*resumed, event])
+    log.append_after_gap(tx, sessions.acquire(tx, row.id, None), [event])
 
 
 def _post(tx: Tx, id: str, change: Change, key: str) -> None:

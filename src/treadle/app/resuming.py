@@ -83,9 +83,7 @@ def go_on(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
     elif row.finished:
         log.open_run(tx, lease, ev.RunStarted(replace(settings, budget=new_budget())))
     elif settings != row.settings:
-        # The time since the crash must not count.
-        resumed = [ev.Resumed()] if row.status == "running" else []
-        log.append(tx, lease, [*resumed, ev.SettingsChanged(settings)])
+        log.append_after_gap(tx, lease, [ev.SettingsChanged(settings)])
     for asked in questions.open_under(tx, row.id):
         if asked.question.limit:
             questions.answer(tx, asked, RETRY)

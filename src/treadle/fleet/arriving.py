@@ -97,17 +97,15 @@ async def _cloned(runtime: Runtime, row: SessionRow) -> RunSettings:
 
 def _record_move(tx: Tx, lease: Lease, old: Workspace, new: Workspace, cwd: str) -> None:
     root, *children = sessions.tree(tx, lease.session)
-    _record(tx, lease, root, new.recorded_in(replace(root.settings, cwd=cwd)))
+    _record(tx, lease, new.recorded_in(replace(root.settings, cwd=cwd)))
     for child in children:
         if (was := Path(child.settings.cwd)).is_relative_to(old.top):
             moved = replace(child.settings, cwd=str(new.top / was.relative_to(old.top)))
-            _record(tx, sessions.acquire(tx, child.id, None), child, moved)
+            _record(tx, sessions.acquire(tx, child.id, None), moved)
 
 
-def _record(tx: Tx, lease: Lease, row: SessionRow, settings: RunSettings) -> None:
-    # The time since its last runner must not count.
-    resumed = [ev.Resumed()] if row.status in ("running", "interrupted") else []
-    log.append(tx, lease, [*resumed, ev.SettingsChanged(settings, MOVED)])
+def _record(tx: Tx, lease: Lease, settings: RunSettings) -> None:
+    log.append_after_gap(tx, lease, [ev.SettingsChanged(settings, MOVED)])
 
 
 async def clear_away(runtime: Runtime, id: str) -> None:

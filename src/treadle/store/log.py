@@ -34,6 +34,12 @@ def append(tx: Tx, lease: Lease, events: Sequence[ev.Event]) -> list[ev.Record]:
     return records
 
 
+def append_after_gap(tx: Tx, lease: Lease, events: Sequence[ev.Event]) -> None:
+    """For a run that no runner has been driving: the time since its last event must not count."""
+    (status,) = tx.one("SELECT status FROM sessions WHERE id = ?", lease.session)
+    append(tx, lease, [ev.Resumed(), *events] if status == "running" else events)
+
+
 def open_run(
     tx: Tx, lease: Lease, started: ev.RunStarted, message: ev.Message | None = None
 ) -> None:

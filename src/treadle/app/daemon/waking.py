@@ -221,8 +221,7 @@ def _record_obstacle(tx: Tx, id: str, reason: str, is_news: bool) -> None:
     row = sessions.find(tx, id)
     if row.obstacle == reason or not row.detached:
         return
-    # The time since the crash must not count.
-    parking = [ev.Resumed(), ev.Parked("waiting")] if row.status == "interrupted" else []
+    parking = [ev.Parked("waiting")] if row.status == "interrupted" else []
     news = [ev.Noted("daemon", text=f"the daemon cannot go on: {reason}")] if is_news else []
-    log.append(tx, sessions.acquire(tx, id, None), [*parking, *news])
+    log.append_after_gap(tx, sessions.acquire(tx, id, None), [*parking, *news])
     sessions.set_obstacle(tx, id, reason)
