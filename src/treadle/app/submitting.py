@@ -1,7 +1,8 @@
-"""What a run needs on record before it is handed to the fleet: where its files are to come from."""
+"""A fleet session's workspace as its log records it: where it comes from, is, and has been."""
 
 import asyncio
 import re
+import shutil
 from pathlib import Path
 
 import msgspec
@@ -11,8 +12,9 @@ from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
 from treadle.runtime.runtime import Runtime
+from treadle.store import sessions
 from treadle.workspace import remotes
-from treadle.workspace.worktrees import BRANCHES
+from treadle.workspace.worktrees import BRANCHES, Worktree
 
 OPTION = "workspace"
 DEFAULT_QUEUE = "default"
@@ -75,3 +77,17 @@ async def for_the_fleet(
     return Workspace(*found, queue).recorded_in(
         replace(settings, checkout=settings.cwd, options=plain)
     )
+
+
+async def remove_left_clones(runtime: Runtime, before: float, dry_run: bool) -> list[Path]:
+    """This home's clones of the sessions that moved away, and were last used before that time."""
+    query = "WHERE detached = ? AND updated < ?"
+    rows = await runtime.db.read(sessions.select, query, sessions.FLEET, before)
+    left = {Path(top) for row in rows for top in Workspace.of(row.settings).former}
+    here = [Worktree(folder) for folder in runtime.home.resolve().glob("worktrees/*")]
+    # A child's worktree keeps its commits in the clone that it was made from.
+    left -= {each.origin for each in here}
+    removed = [each for each in here if each.path in left]
+    for each in [] if dry_run else removed:
+        await asyncio.to_thread(shutil.rmtree, each.folder, ignore_errors=True)
+    return [each.path for each in removed]

@@ -1,6 +1,7 @@
 """A fleet session's workspace: pushing it after each change, so that any machine can go on."""
 
 import asyncio
+from contextlib import suppress
 from pathlib import Path
 
 from treadle.app.submitting import Workspace
@@ -81,11 +82,16 @@ class Moving(Feature):
     async def _save(self, message: str | None = None) -> str:
         session, workspace = self.session, self._workspace
         async with self._saving:
-            top, before = Path(workspace.top), session.state.notes.get(SNAPSHOT, {}).get("commit")
-            commit = await asyncio.to_thread(remotes.snapshot, top, before, message)
-            if commit != before:
-                # A worker that has lost its lease can then write only to a ref that nobody reads.
-                ref = f"refs/treadle/{session.id}/{session.epoch}"
-                await asyncio.to_thread(remotes.push, top, workspace.remote, f"+{commit}:{ref}")
-                await session.commit(Noted(SNAPSHOT, {"ref": ref, "commit": commit}))
+            top, last = Path(workspace.top), session.state.notes.get(SNAPSHOT, {})
+            commit = await asyncio.to_thread(remotes.snapshot, top, last.get("commit"), message)
+            if commit == last.get("commit"):
+                return commit
+            # A worker that has lost its lease can then write only to a ref that nobody reads.
+            ref = f"refs/treadle/{session.id}/{session.epoch}"
+            await asyncio.to_thread(remotes.push, top, workspace.remote, f"+{commit}:{ref}")
+            await session.commit(Noted(SNAPSHOT, {"ref": ref, "commit": commit}))
+            if last and last["ref"] != ref:
+                # The new snapshot descends from the old. A remote may forbid deleting a ref.
+                with suppress(GitError):
+                    await asyncio.to_thread(remotes.push, top, workspace.remote, f":{last['ref']}")
             return commit
