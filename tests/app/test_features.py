@@ -31,6 +31,8 @@ OPTIONAL_MODULES = {
     "treadle.app.submitting",
     "treadle.store.findings",
     "treadle.store.firings",
+    "treadle.store.fleet",
+    "treadle.store.loops",
     "treadle.store.managed",
     "treadle.store.postgres",
     "treadle.tools.search",

@@ -24,7 +24,7 @@ from treadle.runtime.place import Place
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.worktrees import moved_to_worktree
 from treadle.settings import options as opt
-from treadle.store import fleet, log, mailbox, sessions
+from treadle.store import log, mailbox, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
 
@@ -108,7 +108,7 @@ async def begin(
             refuse_in_mid_undo(tx, row)
         sessions.set_detached(tx, id, run.detached)
         if for_fleet:
-            fleet.enlist(tx, id)
+            sessions.set_fleet(tx, id)
         for say in run.mail:
             mailbox.post(tx, id, say)
         log.open_run(tx, lease, ev.RunStarted(settings), run.message)

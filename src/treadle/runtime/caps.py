@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from treadle.core.content import Usage
 from treadle.core.grant import RunSettings
-from treadle.store import loops, spend
+from treadle.store import spend
 from treadle.store.database import Tx
 
 DAILY, LOOP_DAILY = "daily_cost", "loop_daily_cost"
@@ -40,8 +40,8 @@ def may_apply(root: RunSettings, daily: float | None) -> bool:
 def caps_on(tx: Tx, root: RunSettings, daily: float | None) -> list[Cap]:
     """A loop's cap is read each time, so raising it frees a run that is parked on it."""
     wanted = {DAILY: ("", daily)}
-    if (name := spend.loop_of(root.budget)) and (row := loops.get(tx, name)):
-        wanted[LOOP_DAILY] = (spend.loop_prefix(name), row.daily_cost)
+    if name := spend.loop_of(root.budget):
+        wanted[LOOP_DAILY] = (spend.loop_prefix(name), spend.daily_cap_of(tx, name))
     caps = []
     for limit, (prefix, most) in wanted.items():
         if most is None or root.options.get(waiver(limit)) == root.budget:

@@ -110,7 +110,7 @@ class Driver:
         if not isinstance(step, na.Take | na.AskLimit):
             self._watch_jobs()
         self._tell_parent(step.reason if isinstance(step, na.Park) else None)
-        if await self._take_turn(step):
+        if await self._cleared_for(step):
             await self._do(step)
         return None
 
@@ -119,8 +119,8 @@ class Driver:
         match step:
             case na.Take(Mail(body=Change() as change) as item):
                 await self._adjust(item, change)
-            case na.Take():
-                await self._take(step)
+            case na.Take(item):
+                await self._take(item)
             case na.Deliver(mail):
                 texts = [item.body.message() for item in mail if isinstance(item.body, Say)]
                 await self._consume(mail, [*jobs.told_endings(state, mail), *texts])
@@ -154,7 +154,7 @@ class Driver:
         conducted = any(feature.conducts for feature in equipment.features)
         return na.Live(time.time(), working, session.stuck_jobs, equipment.concurrent, conducted)
 
-    async def _take_turn(self, step: na.Step) -> bool:
+    async def _cleared_for(self, step: na.Step) -> bool:
         """Keeps the slot and the recorded status in line with the step. False: decide again."""
         session, slots = self.session, self.session.runtime.slots
         parked = session.state.run.parked
@@ -178,8 +178,8 @@ class Driver:
     async def _mark(self, status: ev.Pause) -> None:
         await self.session.commit(ev.Parked(status))
 
-    async def _take(self, step: na.Take) -> None:
-        state, body = self.session.state, step.mail.body
+    async def _take(self, item: Mail) -> None:
+        state, body = self.session.state, item.body
         events: list[ev.Event] = []
         if isinstance(body, Answer):
             events = questions.events_for(body, state)
@@ -191,7 +191,7 @@ class Driver:
                 if self.session.result:
                     return
                 events, self._closing = [ev.Closing("stopped", spare_jobs=body.spare_jobs)], False
-        await self._consume([step.mail], events)
+        await self._consume([item], events)
 
     async def _adjust(self, item: Mail, change: Change) -> None:
         """The mail goes only once there is nothing left to change. So the change is made again if

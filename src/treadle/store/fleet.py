@@ -1,16 +1,10 @@
-"""Which sessions are the fleet's. Whether one has work follows from its row and its mail."""
+"""What a worker asks of the store. Whether a session has work follows from its row and its mail."""
 
 from treadle.store import sessions
 from treadle.store.database import Tx
 
 # A submitter takes the lease once, and gives it up.
 SUBMITTED_EPOCH = 2
-
-
-def enlist(tx: Tx, id: str) -> None:
-    """From now on, only workers drive this root session and its descendants."""
-    tx.ring()
-    tx.run("UPDATE sessions SET detached = ? WHERE id = ?", sessions.FLEET, id)
 
 
 def fresh(tx: Tx) -> list[str]:

@@ -207,6 +207,12 @@ def set_detached(tx: Tx, id: str, detached: bool = True) -> None:
     tx.run(query, int(detached), id, FLEET)
 
 
+def set_fleet(tx: Tx, id: str) -> None:
+    """From now on, only workers drive this root session and its descendants."""
+    tx.ring()
+    tx.run("UPDATE sessions SET detached = ? WHERE id = ?", FLEET, id)
+
+
 def set_obstacle(tx: Tx, id: str, reason: str | None) -> None:
     tx.run("UPDATE sessions SET obstacle = ? WHERE id = ?", reason, id)
 

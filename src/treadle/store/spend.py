@@ -54,6 +54,11 @@ def loop_of(budget: str) -> str | None:
     return budget.split("/")[1] if budget.startswith(LOOPS) else None
 
 
+def daily_cap_of(tx: Tx, loop: str) -> float | None:
+    row = tx.one("SELECT daily_cost FROM loops WHERE name = ?", loop)
+    return row[0] if row else None
+
+
 def add(tx: Tx, charge: Charge) -> None:
     usage = charge.usage
     place = (charge.budget, charge.session, today(), charge.model, charge.project)
