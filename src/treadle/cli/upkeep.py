@@ -7,10 +7,10 @@ import click
 
 from treadle.app.records import cleaning, statistics
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
-from treadle.core.text import dollars, visible
+from treadle.core.text import visible
 from treadle.runtime.runtime import Runtime
 from treadle.settings.options import seconds_in
-from treadle.store.stats import Grouping, Totals
+from treadle.store.stats import Grouping
 
 
 @click.command()
@@ -28,16 +28,11 @@ async def stats(runtime: Runtime, by: Grouping | None, days: int | None, as_json
     header = ["REQUESTS", "INPUT", "CACHED", "OUTPUT", "COST"]
     for number, (grouping, rows) in enumerate(groups.items()):
         click.echo(nl=number > 0)
-        print_table([grouping.upper(), *header], [_cells(row) for row in (*rows, total)], "")
+        table = [[row.name, f"{row.requests:,}", *statistics.cells(row)] for row in (*rows, total)]
+        print_table([grouping.upper(), *header], table, "")
     if total.unpriced:
         click.echo(f"\nThe costs leave out {total.unpriced:,} requests of unknown price.", err=True)
     return None
-
-
-def _cells(row: Totals) -> list[str]:
-    cost = dollars(row.cost_usd) + "+" * bool(row.unpriced and row.cost_usd is not None)
-    tokens = [f"{row.input_tokens:,}", f"{row.cache_hit_rate:.0%}", f"{row.output_tokens:,}"]
-    return [row.name, f"{row.requests:,}", *tokens, cost]
 
 
 @click.command()

@@ -70,7 +70,8 @@ async def test_everything_in_a_document_stays_text(runtime, run, model):
         assert not shown.select("script, img, b, [src], [onerror], a[href^=javascript]")
         assert "<script>alert(1)</script>" in shown.text
         assert shown.find("strong", string="end")
-    assert page.select(".diff .added")
+    assert [line.text[:3] for line in page.select(".diff .heading")] == ["---", "+++", "@@ "]
+    assert page.select(".diff .added") and not page.select(".diff .removed")
     assert "default-src 'none'" in page.select_one("meta[http-equiv]")["content"]
 
 

@@ -7,7 +7,7 @@ from tests.harness import until
 from treadle.app import merging
 from treadle.app.records.cleaning import collect
 from treadle.app.records.replaying import replay
-from treadle.app.records.statistics import stats
+from treadle.app.records.statistics import cells, stats
 from treadle.core.content import Usage
 from treadle.jobs.job import Launch
 from treadle.store import log, sessions, spend
@@ -34,6 +34,7 @@ async def test_stats_sum_by_day_model_and_project(runtime):
     assert (total.requests, total.cost_usd, total.unpriced) == (3, 0.75, 1)
     models = [(row.name, row.cost_usd, row.cache_hit_rate) for row in by["model"]]
     assert models == [("priced", 0.75, 0.75), ("local", None, 0)]
+    assert [cells(row)[-1] for row in (total, *by["model"])] == ["$0.75+", "$0.75", "cost unknown"]
     assert [row.output_tokens for row in (*by["day"], *by["project"])] == [10, 20, 20, 10]
     assert (await stats(runtime, [], days=1))[0].cost_usd == 0.25
 

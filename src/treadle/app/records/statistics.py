@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import date, timedelta
 
+from treadle.core.content import Usage
+from treadle.core.text import dollars
 from treadle.runtime.runtime import Runtime
 from treadle.store.stats import Grouping, Totals, grouped, overall
 
@@ -15,3 +17,11 @@ async def stats(
     return await runtime.db.read(
         lambda tx: (overall(tx, first), {by: grouped(tx, by, first) for by in groupings})
     )
+
+
+def cells(used: Usage | Totals) -> list[str]:
+    """Input, its cached share, output and cost. A `+` marks a cost that leaves something out."""
+    partial = isinstance(used, Totals) and used.unpriced > 0 and used.cost_usd is not None
+    hits = f"{used.cached_tokens / (used.input_tokens or 1):.0%}"
+    cost = dollars(used.cost_usd) + "+" * partial if used.input_tokens else "none"
+    return [f"{used.input_tokens:,}", hits, f"{used.output_tokens:,}", cost]

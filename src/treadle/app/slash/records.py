@@ -8,12 +8,10 @@ from treadle.app.slash import amending
 from treadle.app.slash import markdown as md
 from treadle.app.slash.desk import Desk, Outcome
 from treadle.app.slash.table import one_of
-from treadle.core.content import Usage
-from treadle.core.text import dollars, one_line
+from treadle.core.text import one_line
 from treadle.store import sessions, spend
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
-from treadle.store.stats import Totals
 from treadle.workspace import files
 
 
@@ -56,18 +54,12 @@ async def name(desk: Desk, arguments: str) -> Outcome:
 async def stats(desk: Desk, arguments: str) -> Outcome:
     rows = []
     if row := await desk.stored():
-        rows.append(_cells("This session", await desk.runtime.db.read(spend.total_under, row.id)))
+        used = await desk.runtime.db.read(spend.total_under, row.id)
+        rows.append(["This session", *statistics.cells(used)])
     for label, days in (("Today", 1), ("30 days", 30), ("All time", None)):
         total, _ = await statistics.stats(desk.runtime, (), days)
-        rows.append(_cells(label, total, partial=bool(total.unpriced)))
+        rows.append([label, *statistics.cells(total)])
     return Outcome(md.table(["When", "Input", "Cached", "Output", "Cost"], rows))
-
-
-def _cells(label: str, used: Usage | Totals, *, partial: bool = False) -> list[str]:
-    cost = dollars(used.cost_usd) + "+" * (partial and used.cost_usd is not None)
-    hits = f"{used.cached_tokens / (used.input_tokens or 1):.0%}"
-    counts = [f"{used.input_tokens:,}", hits, f"{used.output_tokens:,}"]
-    return [label, *counts, cost if used.input_tokens else "none"]
 
 
 async def export(desk: Desk, arguments: str) -> Outcome:
