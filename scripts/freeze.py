@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from tests.frozen import stored, surface
+from tests.frozen import stored, surface, tour
 from tests.frozen.scenes import Scenes
 from tests.harness import Agent
 from treadle.store.log import FOLD_VERSION
@@ -47,12 +47,8 @@ def recorded_home() -> dict[str, str]:
 
 
 def present_surface() -> set[str]:
-    lines = surface.declared()
-    for name in stored.names():
-        with scratch() as root, ScriptedModel() as model:
-            stored.unpack(name, root, model.url)
-            lines |= surface.printed()
-    return lines
+    with scratch() as root, ScriptedModel() as model:
+        return surface.declared() | tour.observed(root, model)
 
 
 @click.command()

@@ -1,17 +1,42 @@
 """The command line in this process, which is far cheaper than a process for each command."""
 
+import gc
 import json
+import sys
+from typing import NamedTuple
+from unittest.mock import patch
 
 from click.testing import CliRunner
 
-from treadle.cli.main import treadle
+from treadle.cli.main import main
+
+
+class Exit(NamedTuple):
+    code: int
+    out: str
+    # Both streams, in the order in which they were written.
+    shown: str
+
+
+def invoke(*arguments):
+    """Through `main`, which turns an error into its exit code."""
+    thresholds = gc.get_threshold()
+    argv = ["treadle", *map(str, arguments)]
+    with CliRunner().isolation() as (out, _, both), patch.object(sys, "argv", argv):
+        try:
+            main()
+        except SystemExit as exit:
+            sys.stdout.flush()
+            return Exit(exit.code or 0, out.getvalue().decode(), both.getvalue().decode())
+        finally:
+            gc.set_threshold(*thresholds)
 
 
 def cli(*arguments, code=0):
     """Returns the standard output."""
-    done = CliRunner().invoke(treadle, [*map(str, arguments)], catch_exceptions=False)
-    assert done.exit_code == code, f"{arguments} exited {done.exit_code}:\n{done.output[-2000:]}"
-    return done.stdout
+    done = invoke(*arguments)
+    assert done.code == code, f"{arguments} exited {done.code}:\n{done.shown[-2000:]}"
+    return done.out
 
 
 def cli_json(*arguments, code=0):

@@ -15,7 +15,6 @@ from msgspec import NODEFAULT
 from msgspec import inspect as types
 
 import treadle
-from tests.frozen.command import cli_json, cli_lines
 from treadle import testing
 from treadle.app.slash.table import COMMANDS as SLASH_COMMANDS
 from treadle.cli import main
@@ -30,21 +29,8 @@ from treadle.tools.base import Tool
 
 FILE = Path(__file__).with_name("surface.txt")
 NEEDS = " needs "
-# Each runs on a stored home. None may depend on the day or the machine.
-LISTINGS = {
-    "sessions": [],
-    "jobs": ["talk"],
-    "diff": ["edit"],
-    "inbox": [],
-    "devices": [],
-    "tasks": [],
-    "project list": [],
-    "loop list": [],
-    "loop show": ["watch"],
-    "loop history": ["watch"],
-    "team show": ["team"],
-    "team room": ["team"],
-}
+# Treadle sets it for a process of its own.
+PRIVATE_VARIABLES = {"TREADLE_WEBHOOK"}
 
 
 def recorded():
@@ -60,10 +46,11 @@ def breaches(promised, present):
 
 def declared():
     sources = [path.read_text() for path in _sources()]
+    variables = {name for text in sources for name in re.findall(r"\bTREADLE_\w+", text)}
     return {
         *_command(main.treadle, "command treadle"),
         *(f"slash /{name}" for name in SLASH_COMMANDS),
-        *(f"variable {name}" for text in sources for name in re.findall(r"TREADLE_\w+", text)),
+        *(f"variable {name}" for name in variables - PRIVATE_VARIABLES),
         *_shape("config", ConfigFile),
         *_shape("recipe", RecipeFile),
         *_shape("loop", Loop),
@@ -74,27 +61,8 @@ def declared():
     }
 
 
-def printed():
-    """The keys that `--json` prints for the stored home that is laid out."""
-    lines = set()
-    for command, arguments in LISTINGS.items():
-        lines.update(_keys(f"json {command}", cli_json(*command.split(), *arguments)))
-    lines.update(_keys("json show", cli_lines("show", "asking")[0]))
-    return lines | {*_keys("json result", cli_lines("resume", "asking", code=3)[-1])}
-
-
 def _sources():
     return sorted(Path(treadle.__file__).parent.rglob("*.py"))
-
-
-def _keys(place, value):
-    if isinstance(value, list):
-        for each in value:
-            yield from _keys(f"{place} []", each)
-    elif isinstance(value, dict):
-        for key, each in value.items():
-            yield f"{place} {key}"
-            yield from _keys(f"{place} {key}", each)
 
 
 def _command(command, place):
@@ -177,7 +145,7 @@ def _routes():
     for route in ROUTES:
         place = f"route {route.method} {route.path}"
         if not route.documented:
-            yield from [place] * (route.media == "text/html")
+            yield from [place] * (route.media == "text/html" and not place.endswith("/stream"))
             continue
         yield from (place, f"{place} status {route.status}", f"{place} media {route.media}")
         for name, _, kind, required in route.parameters:

@@ -150,5 +150,6 @@ def test_every_session_is_shown_and_the_other_runs_go_on(root, model):
 def test_the_store_moves_to_postgresql(root, database_url, monkeypatch):
     listed = cli_json("sessions")
     monkeypatch.setenv("TREADLE_DATABASE_URL", database_url)
-    cli("store", "copy")
+    copied = cli_json("store", "copy")
+    assert copied["rows"] > copied["tables"] > 0
     assert cli_json("sessions") == listed

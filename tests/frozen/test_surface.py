@@ -1,27 +1,70 @@
+import re
+import signal
+
 import click
 import pytest
 
-from tests.frozen import stored, surface
+from tests.frozen import surface, tour
+from treadle.app import listing
 from treadle.cli.running import run
+from treadle.cli.watching import EXIT_CODES
+from treadle.testing import say
 
 ADVICE = "A public name stays as it is: docs/compatibility.md says how to change one."
 
 
-def test_every_public_name_is_as_it_was_released():
-    promised = {line for line in surface.recorded() if not line.startswith("json ")}
-    assert surface.breaches(promised, surface.declared()) == [], ADVICE
+def promised(*, observed):
+    return {line for line in surface.recorded() if line.startswith(tour.KINDS) == observed}
 
 
-def test_json_outputs_keep_their_keys(tmp_path_factory, model, monkeypatch):
+@pytest.fixture
+def breaches_on_tour(tmp_path, project, model, monkeypatch):
     monkeypatch.delenv("TREADLE_DATABASE_URL", raising=False)
-    printed = set()
-    for name in stored.names():
-        stored.unpack(name, root := tmp_path_factory.mktemp(name).resolve(), model.url)
-        monkeypatch.setenv("TREADLE_HOME", str(root / stored.HOME))
-        monkeypatch.chdir(root / stored.PROJECT)
-        printed |= surface.printed()
-    promised = {line for line in surface.recorded() if line.startswith("json ")}
-    assert surface.breaches(promised, printed) == [], ADVICE
+    monkeypatch.chdir(project)
+    root = tmp_path.resolve()
+    return lambda: surface.breaches(promised(observed=True), tour.observed(root, model))
+
+
+def test_every_public_name_is_as_it_was_released():
+    assert surface.breaches(promised(observed=False), surface.declared()) == [], ADVICE
+
+
+def test_commands_and_routes_keep_their_keys_and_codes(breaches_on_tour):
+    assert breaches_on_tour() == [], ADVICE
+
+
+def test_the_tour_reads_every_command_that_prints_json_and_every_route():
+    def named(pattern):
+        return {found[1] for line in surface.recorded() if (found := re.fullmatch(pattern, line))}
+
+    # That one needs PostgreSQL, so its keys are checked with the stored homes.
+    commands = named(r"command treadle (.+) --json") - {"store copy"}
+    places = [f"json {name} " for name in commands]
+    places += [f"reply {name} " for name in named(r"route (.+) status \d+")]
+    read = "\n".join(promised(observed=True))
+    assert places and [place for place in places if place not in read] == [], "Extend tour.py"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "code"), [("SIGHUP", 129), ("SIGINT", 130), ("SIGTERM", 143)])
+def test_a_signal_keeps_its_exit_code(agent, model, name, code):
+    model.script(say("Too late.").with_delay(60))
+    running = agent.start("go").when(lambda: model.requests)
+    assert running.signal(signal.Signals[name]).wait().code == code
+
+
+@pytest.mark.slow
+def test_a_renamed_key_and_another_exit_code_are_caught(breaches_on_tour, monkeypatch):
+    def renamed(row, describe=listing.describe_session):
+        return {key.replace("detached", "remote"): value for key, value in describe(row).items()}
+
+    monkeypatch.setattr(listing, "describe_session", renamed)
+    monkeypatch.setitem(EXIT_CODES, "limit", 5)
+    assert {
+        "gone: exit run (at a limit) 4",
+        "gone: json sessions [] detached",
+        "gone: reply GET /api/sessions/{id} detached",
+    } <= set(breaches_on_tour())
 
 
 @pytest.mark.slow
