@@ -4,6 +4,7 @@ import compileall
 import json
 import os
 import sys
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -21,15 +22,15 @@ PROMPT = "Read data.txt until you are told to stop."
 CONTEXT_WINDOW = 100_000_000
 MAX_STEPS = 1_000_000
 IN_FLIGHT = 256
+OPENAI_KEY = {"OPENAI_API_KEY": "dummy"}
 TREADLE_CONFIG = f"""\
 [providers.openai-chat]
 max_requests = {IN_FLIGHT}
 models.scripted.context_window = {CONTEXT_WINDOW}
 """
-CODEX_CONFIG = f"""\
+CODEX_CONFIG = """\
 model = "scripted"
 model_provider = "mock"
-model_context_window = {CONTEXT_WINDOW}
 check_for_update_on_startup = false
 web_search = "disabled"
 analytics.enabled = false
@@ -59,6 +60,11 @@ def treadle_run(url: str, *options: str) -> Command:
     return Command(
         [Path(sys.executable).with_name("treadle"), "run", *model, *limits, *options, PROMPT]
     )
+
+
+def treadle_responses(url: str) -> Command:
+    """Over the API that Codex speaks."""
+    return replace(treadle_run(url, "--model", "openai/scripted"), env=OPENAI_KEY)
 
 
 def treadle_library(url: str, sessions: int = 1) -> Command:
@@ -113,9 +119,17 @@ def codex(url: str) -> Command:
     unconfined = ["--skip-git-repo-check", "--sandbox", "danger-full-access"]
     return Command(
         [install.node(), commands / "codex", "exec", *unconfined, PROMPT],
-        env={"OPENAI_API_KEY": "dummy"},
+        env=OPENAI_KEY,
         home_files={".codex/config.toml": f'{CODEX_CONFIG}base_url = "{url}"\n'},
     )
+
+
+def codex_binary(url: str) -> Command:
+    """The program that npm's launcher starts, which other installers put on the path itself."""
+    launched = codex(url)
+    _, launcher, *arguments = launched.words
+    (binary,) = Path(launcher).parents[1].glob("@openai/codex-*/vendor/*/bin/codex")
+    return replace(launched, words=[binary, *arguments])
 
 
 def pydantic_ai(url: str, sessions: int = 1) -> Command:

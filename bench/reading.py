@@ -4,13 +4,17 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from bench.install import BenchError
-from bench.place import Command, Used, fresh_place
-from bench.server import Arrival, serve
-from treadle.testing import Turn, call, say
+from bench.place import Command, Place, Used, fresh_place
+from bench.server import Arrival, Server, serve
+from treadle.testing import Turn, bash, call, say
 
 # The count of marks in a request is its step, so only a read that is sent back moves a session on.
 MARK = b"END-OF-THE-DATA"
 DATA = (b"x" * 62 + b".\n") * 15 + MARK.rjust(63) + b"\n"
+CAT = "cat data.txt"
+# The tokens that every reply reports. Codex compacts when they pass 90% of 272,000, the widest
+# window that it allows a model it does not know, and its later requests would then be smaller.
+TOKENS = (1000, 10)
 
 Contestant = Callable[[str], Command]
 
@@ -26,6 +30,7 @@ async def read_for(
     steps: int,
     *,
     sessions: int = 1,
+    by_shell: bool = False,
     before_reply: Callable[[int], Awaitable[None]] | None = None,
 ) -> Trial:
     """Meter a contestant, and refuse the figures unless it made exactly the requests it should."""
@@ -38,12 +43,8 @@ async def read_for(
         if before_reply:
             await before_reply(step)
         finished += step == steps
-        if step >= steps or len(server.arrivals) > expected:
-            return say("Done.")
-        # Codex has no tool for reading, only one for commands.
-        if b'"exec_command"' in body:
-            return call("exec_command", cmd="cat data.txt")
-        return call("read", path="data.txt")
+        over = step >= steps or len(server.arrivals) > expected
+        return (say("Done.") if over else _read(body, by_shell)).with_usage(*TOKENS)
 
     with fresh_place() as place:
         (place.work / "data.txt").write_bytes(DATA)
@@ -56,6 +57,22 @@ async def read_for(
             f"in {len(server.arrivals)} requests, where {expected} are expected"
         )
     return Trial(used, server.arrivals[0])
+
+
+def _read(request: bytes, by_shell: bool) -> Turn:
+    # Codex has no tool for reading. Its shell would be a login shell, which Treadle's is not.
+    if b'"exec_command"' in request:
+        return call("exec_command", cmd=CAT, login=False)
+    return bash(CAT) if by_shell else call("read", path="data.txt")
+
+
+async def seconds_to_request(place: Place, server: Server, command: Command) -> float:
+    """The time from the spawn to the first request, of a run that the server ends at once."""
+    before = len(server.arrivals)
+    began = (await place.run(command)).began
+    if (made := len(server.arrivals) - before) != 1:
+        raise BenchError(f"{command.words[0]} made {made} requests, where 1 is expected")
+    return server.arrivals[before].time - began
 
 
 async def warm_up(*contestants: Contestant) -> None:

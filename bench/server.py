@@ -10,10 +10,12 @@ from aiohttp import web
 
 from treadle.testing import Turn
 from treadle.testing.apis import api_at
+from treadle.testing.apis.base import Api
 from treadle.testing.server import BACKLOG
 from treadle.testing.stream import encode
 
 Reply = Callable[[bytes], Awaitable[Turn]]
+Answer = Callable[[Api, web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,9 @@ def _whole(turn: Turn) -> web.Response:
 
 @asynccontextmanager
 async def serve(reply: Reply) -> AsyncIterator[Server]:
-    """Answer each request on loopback with what `reply` makes of its body."""
-    listener = socket.create_server(("127.0.0.1", 0))
-    server = Server(f"http://127.0.0.1:{listener.getsockname()[1]}/v1")
+    """Answer each request with what `reply` makes of its body."""
 
-    async def handle(request: web.BaseRequest) -> web.Response:
-        api = api_at(request.path)
-        if api is None:
-            raise web.HTTPNotFound
+    async def answer(api: Api, request: web.BaseRequest) -> web.Response:
         body = await request.content.read()
         server.arrivals.append(Arrival(time.monotonic(), len(body)))
         if b'"stream"' not in body:
@@ -52,10 +49,24 @@ async def serve(reply: Reply) -> AsyncIterator[Server]:
         frames = encode(api, await reply(body), body)
         return web.Response(body=b"".join(frames), content_type="text/event-stream")
 
+    async with listen(answer) as url:
+        yield (server := Server(url))
+
+
+@asynccontextmanager
+async def listen(answer: Answer) -> AsyncIterator[str]:
+    """Hands `answer` each request to a model's API on loopback, and gives the base URL."""
+
+    async def handle(request: web.BaseRequest) -> web.StreamResponse:
+        if (api := api_at(request.path)) is None:
+            raise web.HTTPNotFound
+        return await answer(api, request)
+
+    listener = socket.create_server(("127.0.0.1", 0))
     runner = web.ServerRunner(web.Server(handle, handler_cancellation=True, access_log=None))
     await runner.setup()
     await web.SockSite(runner, listener, backlog=BACKLOG).start()
     try:
-        yield server
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
     finally:
         await runner.cleanup()

@@ -7,7 +7,7 @@ from statistics import median
 from bench.contestants import treadle_run
 from bench.install import BenchError
 from bench.place import Command, Used, fresh_place
-from bench.reading import DATA, warm_up
+from bench.reading import DATA, seconds_to_request, warm_up
 from bench.server import serve
 from bench.table import Row
 from treadle.testing import Turn, call, say
@@ -61,17 +61,12 @@ async def _run(steps: int, starts: int) -> tuple[Used, list[float], list[float],
             def command(session: str) -> Command:
                 return treadle_run(server.url, f"--context-window={WINDOW}", f"--session={session}")
 
-            async def seconds_to_request(session: str) -> float:
-                before = len(server.arrivals)
-                began = (await place.run(command(session))).began
-                return server.arrivals[before].time - began
-
             used = await place.run(command("long"))
             times = list(reader.times)
             if len(times) != steps + 1 or reader.largest > WINDOW:
                 raise BenchError(f"{len(times)} steps, with up to {reader.largest} tokens in one")
             fresh, resumed = [], []
             for number in range(starts):
-                fresh.append(await seconds_to_request(f"new{number}"))
-                resumed.append(await seconds_to_request("long"))
+                fresh.append(await seconds_to_request(place, server, command(f"new{number}")))
+                resumed.append(await seconds_to_request(place, server, command("long")))
     return used, times, fresh, resumed

@@ -1,41 +1,59 @@
-"""The time from start to the first request, in a new home, and that request's size."""
+"""The time from start to the first request, in a new home and again in it, and that request's size.
+
+A first start also sets the home up, which most of a user's starts do not.
+"""
 
 from fractions import Fraction
 from statistics import median
 
-from bench.contestants import codex, pi, pydantic_ai, treadle_run
-from bench.reading import Contestant, read_for, warm_up
+from bench.contestants import codex, codex_binary, pi, pydantic_ai, treadle_run
+from bench.place import fresh_place
+from bench.reading import Contestant, read_for, seconds_to_request, warm_up
+from bench.server import serve
 from bench.table import Row
+from treadle.testing import Turn, say
 
 PIS_TOOLS = "read,write,edit,bash"
+PEERS: dict[str, Contestant] = {
+    "pi": pi,
+    "Codex": codex,
+    "Codex's binary alone": codex_binary,
+    "pydantic-ai": pydantic_ai,
+}
+TARGETS = {"pi": Fraction(1, 2), "Codex": Fraction(1)}
 
 
 async def measure(quick: bool) -> list[Row]:
     count = 1 if quick else 9
-    contestants = (treadle_run, pi, codex, pydantic_ai)
+    contestants = (treadle_run, *PEERS.values())
     await warm_up(*contestants)
     # They take turns, so that a busy moment on the machine falls on all alike.
-    rounds = [[await _seconds(each) for each in contestants] for _ in range(count)]
-    ours, pis, codexs, pydantics = map(median, zip(*rounds, strict=True))
-    our_bytes = await _bytes(lambda url: treadle_run(url, "--tools", PIS_TOOLS))
-    default, codex_bytes = await _bytes(treadle_run), await _bytes(codex)
-    start = f"Start to first request, median of {count}"
-    size = f"First request with `--tools {PIS_TOOLS}`"
-    return [
-        Row(start, "s", ours, ("pi", pis), Fraction(1, 2)),
-        Row(start, "s", ours, ("Codex", codexs), Fraction(1)),
-        Row(start, "s", ours, ("pydantic-ai", pydantics)),
-        Row(size, "B", our_bytes, ("pi", await _bytes(pi)), Fraction(1)),
-        Row(
-            "First request with the default tools", "B", default, ("Codex", codex_bytes), under=9000
-        ),
+    rounds = [[await _two_starts(each) for each in contestants] for _ in range(count)]
+    rows = []
+    for start, (home, targets) in enumerate([("a new home", TARGETS), ("a used home", {})]):
+        ours, *theirs = (median(pair[start] for pair in each) for each in zip(*rounds, strict=True))
+        name = f"Start to first request in {home}, median of {count}"
+        for peer, seconds in zip(PEERS, theirs, strict=True):
+            rows.append(Row(name, "s", ours, (peer, seconds), targets.get(peer)))
+    return rows + await _sizes()
+
+
+async def _two_starts(contestant: Contestant) -> list[float]:
+    async def reply(body: bytes) -> Turn:
+        return say("Done.")
+
+    with fresh_place() as place:
+        async with serve(reply) as server:
+            command = contestant(server.url)
+            return [await seconds_to_request(place, server, command) for _ in range(2)]
+
+
+async def _sizes() -> list[Row]:
+    contestants = (lambda url: treadle_run(url, "--tools", PIS_TOOLS), pi, treadle_run, codex)
+    four, pis, default, codexs = [
+        (await read_for(each, steps=0)).first_request.size for each in contestants
     ]
-
-
-async def _seconds(contestant: Contestant) -> float:
-    trial = await read_for(contestant, steps=0)
-    return trial.first_request.time - trial.used.began
-
-
-async def _bytes(contestant: Contestant) -> int:
-    return (await read_for(contestant, steps=0)).first_request.size
+    return [
+        Row(f"First request with `--tools {PIS_TOOLS}`", "B", four, ("pi", pis), Fraction(1)),
+        Row("First request with the default tools", "B", default, ("Codex", codexs), under=9000),
+    ]

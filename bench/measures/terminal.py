@@ -7,7 +7,6 @@ import asyncio
 import itertools
 import json
 import os
-import socket
 import sys
 import termios
 import time
@@ -22,6 +21,7 @@ from aiohttp import web
 from bench.contestants import CONTEXT_WINDOW, pi, treadle_run
 from bench.install import BenchError
 from bench.place import Command, Place, fresh_place
+from bench.server import listen
 from bench.table import Row
 from treadle.app.wiring import open_runtime
 from treadle.core import events as ev
@@ -30,7 +30,7 @@ from treadle.core.grant import RunSettings
 from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.testing import say
-from treadle.testing.apis import api_at
+from treadle.testing.apis.base import Api
 from treadle.testing.stream import encode
 
 SIZE = (40, 120)
@@ -54,7 +54,7 @@ LOGIN = (
 async def measure(quick: bool) -> list[Row]:
     count, events, keys = (1, 600, 10) if quick else (9, 10_000, 200)
     with fresh_place() as empty, fresh_place() as long, fresh_place() as theirs:
-        async with _slow_model() as url:
+        async with listen(_stream_for_ever) as url:
             await _fill(long, url, events)
             ours = _interactive(treadle_run(url), "run")
             continued = replace(ours, words=[*ours.words, "-c"])
@@ -185,29 +185,15 @@ async def _fill(place: Place, url: str, events: int) -> None:
         await runtime.db.write(write)
 
 
-@asynccontextmanager
-async def _slow_model() -> AsyncIterator[str]:
+async def _stream_for_ever(api: Api, request: web.BaseRequest) -> web.StreamResponse:
     """Streams Markdown, a word at a time, for as long as anyone listens."""
-
-    async def handle(request: web.BaseRequest) -> web.StreamResponse:
-        if (api := api_at(request.path)) is None:
-            raise web.HTTPNotFound
-        await request.content.read()
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        await response.prepare(request)
-        (frame,) = (each for each in encode(api, say("@"), b"") if b'"@"' in each)
-        with suppress(ConnectionError):
-            for number in itertools.count():
-                for word in f"{STREAMED} {number}. {PROSE}".split(" "):
-                    await response.write(frame.replace(b'"@"', json.dumps(word + " ").encode()))
-                    await asyncio.sleep(1 / FRAMES_A_SECOND)
-        return response
-
-    listener = socket.create_server(("127.0.0.1", 0))
-    runner = web.ServerRunner(web.Server(handle, handler_cancellation=True, access_log=None))
-    await runner.setup()
-    await web.SockSite(runner, listener).start()
-    try:
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
-    finally:
-        await runner.cleanup()
+    await request.content.read()
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    (frame,) = (each for each in encode(api, say("@"), b"") if b'"@"' in each)
+    with suppress(ConnectionError):
+        for number in itertools.count():
+            for word in f"{STREAMED} {number}. {PROSE}".split(" "):
+                await response.write(frame.replace(b'"@"', json.dumps(word + " ").encode()))
+                await asyncio.sleep(1 / FRAMES_A_SECOND)
+    return response

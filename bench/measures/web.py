@@ -1,7 +1,7 @@
 """How long the web page's inbox and session list take, with many sessions in the store.
 
-A real daemon serves each whole page over loopback. The sessions are a hundred days' worth, each
-with a run and its spend, and the latest wait on a question. The figure is the median.
+A real daemon serves the first page of each over loopback. The sessions are a hundred days' worth,
+each with a run and its spend, and the latest wait on a question. The figure is the median.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ from treadle.store.database import Tx
 MODEL = "openai-chat/scripted"
 SPAN_SECONDS = 100 * 86_400
 WAITING = 20
-PAGES = {"inbox": "/", "session list": "/sessions"}
+PAGES = {"inbox": "/", "session list's first page": "/sessions"}
 
 
 async def measure(quick: bool) -> list[Row]:

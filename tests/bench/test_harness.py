@@ -53,6 +53,19 @@ for step in range(3):
         await read_for(lambda url: python(code, url, "1000"), steps=2)
 
 
+async def test_the_reported_tokens_do_not_grow_so_that_no_contestant_compacts():
+    code = """
+import re, sys, urllib.request
+counts = set()
+for step in range(3):
+    body = b'"stream"' + open("data.txt", "rb").read() * step
+    reply = urllib.request.urlopen(sys.argv[1] + "/responses", body).read()
+    counts.update(re.findall(rb'"input_tokens":(\\d+)', reply))
+assert len(counts) == 1, counts
+"""
+    await read_for(lambda url: python(code, url), steps=2)
+
+
 @pytest.mark.parametrize(
     ("row", "cells"),
     [
