@@ -21,14 +21,25 @@ async def browse(url):
         await (await browser.get(url)).read()
 
 
-async def main(url, home):
-    definition = McpServer(url=url)
+def table_for(scenario, home):
+    """What a user would write of the client that the scenario has registered."""
+    if scenario == "auth/basic-cimd":
+        return {"client_id": "https://conformance-test.local/client-metadata.json"}
     given = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
-    if "client_id" in given:
-        issuer = (await auth_for(definition, home).discover()).authorization_server.issuer
-        client = {key: given[key] for key in ("client_id", "client_secret")}
-        definition = McpServer(url=url, issuer=issuer, **client)
-    server = Server("suite", definition, {}, home)
+    table = {k: given[k] for k in ("client_id", "client_secret", "signing_algorithm") if k in given}
+    if "client-credentials" in scenario:
+        table["grant_type"] = "client_credentials"
+    if "private_key_pem" in given:
+        (home / "key.pem").write_text(given["private_key_pem"])
+        table["private_key_file"] = "key.pem"
+    return table
+
+
+async def main(url, home):
+    if table := table_for(os.environ["MCP_CONFORMANCE_SCENARIO"], home):
+        found = await auth_for(McpServer(url=url), home).discover()
+        table["issuer"] = found.authorization_server.issuer
+    server = Server("suite", McpServer(url=url, **table).resolved(home, {}, {}), {}, home)
     server.ask = partial(authorize_in_browser, open_url=browse)
     try:
         link = await server.link()

@@ -31,6 +31,11 @@ def test_a_wrong_mcp_json_is_named(project, text):
         read_mcp_json(project / ".mcp.json")
 
 
+def test_client_credentials_need_a_client(project):
+    with pytest.raises(UsageError, match="needs issuer and client_id"):
+        McpServer(url="u", grant_type="client_credentials").resolved(project, {}, {})
+
+
 def test_variables_are_filled_in_and_only_env_names_a_key(project):
     server = McpServer("x", ("${A}", "${env:A}", "${B:-b}", "${workspaceFolder}", "$A"))
     assert server.resolved(project, {}, {"A": "a"}).args == ("a", "a", "b", str(project), "$A")

@@ -10,6 +10,7 @@ from yarl import URL
 
 from tests.extensions.mcp import small_server
 from tests.extensions.mcp.support import notices
+from treadle.core.errors import UsageError
 from treadle.extensions.mcp.server import Server
 from treadle.settings.mcp import McpServer
 from treadle.testing import call, say
@@ -20,6 +21,7 @@ async def site(configure):
     listener = socket.create_server(("127.0.0.1", 0))
     base = f"http://127.0.0.1:{listener.getsockname()[1]}"
     site = SimpleNamespace(url=f"{base}/mcp", guarded=False, issued=0, token="", calls=0, faults=[])
+    site.issuer = base
     documents = {
         "/.well-known/oauth-protected-resource/mcp": {
             "resource": site.url,
@@ -96,6 +98,41 @@ async def test_signing_in_refreshing_and_signing_out(site, home, model, start):
     await sign_out(McpServer(url=site.url), home)
     assert (await (await start(session="c")).wait()).status == "completed"
     assert "treadle mcp login s" in model.last_tool_result
+
+
+@pytest.mark.slow
+async def test_a_client_that_acts_as_itself_opens_no_browser(site, home):
+    from treadle.extensions.mcp.oauth import sign_in
+
+    server = McpServer(url=site.url, grant_type="client_credentials")
+    with pytest.raises(UsageError, match="nobody has to sign in"):
+        await sign_in(Server("s", server, {}, home), browse)
+
+
+def as_itself(site, proof):
+    client = f'issuer = "{site.issuer}"\nclient_id = "c"\ngrant_type = "client_credentials"'
+    return f'[mcp.s]\nurl = "{site.url}"\n{client}\n{proof}'
+
+
+@pytest.mark.slow
+async def test_with_client_credentials_a_run_gets_its_own_token(site, configure, model, run):
+    site.guarded = True
+    configure(as_itself(site, 'client_secret = "a-long-secret"'))
+    model.script(call("mcp__s__act"), say("done"))
+    await run()
+    assert (site.issued, model.last_tool_result) == (1, "you sent [redacted]")
+
+
+@pytest.mark.parametrize(("name", "cause"), [("none.pem", "cannot read"), ("bad.pem", "sign with")])
+@pytest.mark.slow
+async def test_an_unusable_private_key_is_named(
+    site, configure, model, start, project, name, cause
+):
+    (project / "bad.pem").write_text("not a key")
+    configure(as_itself(site, f'private_key_file = "{name}"'))
+    model.script(say("done"))
+    said = await notices(await start())
+    assert cause in said and name in said
 
 
 @pytest.mark.parametrize(("fault", "status", "calls"), [(404, "completed", 2), (504, "waiting", 1)])

@@ -24,7 +24,8 @@ SCENARIOS = """
     auth/scope-omitted-when-undefined auth/scope-step-up auth/scope-retry-limit
     auth/token-endpoint-auth-basic auth/token-endpoint-auth-post auth/token-endpoint-auth-none
     auth/pre-registration auth/resource-mismatch auth/2025-03-26-oauth-endpoint-fallback
-    auth/offline-access-scope auth/offline-access-not-supported
+    auth/offline-access-scope auth/offline-access-not-supported auth/basic-cimd
+    auth/client-credentials-basic auth/client-credentials-jwt
 """
 
 pytestmark = [

@@ -9,6 +9,7 @@ from mcp.client import oauth
 from treadle.core.errors import TreadleError, UsageError
 from treadle.extensions.mcp.server import Server
 from treadle.settings.mcp import McpServer
+from treadle.settings.reading import read_text
 
 FOLDER = "mcp"
 OpenUrl = Callable[[str], Awaitable[object]]
@@ -16,6 +17,8 @@ OpenUrl = Callable[[str], Awaitable[object]]
 
 async def sign_in(server: Server, open_url: OpenUrl | None = None) -> None:
     """Asks the user, by default in the system's browser. A run never does."""
+    if server.definition.grant_type == "client_credentials":
+        raise UsageError(f"{server.name} uses client credentials, so nobody has to sign in")
     asked = False
 
     async def ask(auth: oauth.UserAuth, challenge: oauth.Challenge | None) -> None:
@@ -60,15 +63,13 @@ def auth_for(
     """None for a command, and for a server to which the user sends credentials of their own."""
     if not server.url or "authorization" in map(str.lower, server.headers):
         return None
-    client = None
-    if server.issuer and server.client_id:
-        client = oauth.RegisteredClient(
-            issuer=server.issuer, client_id=server.client_id, client_secret=server.client_secret
-        )
+    client, as_itself = _client(server), server.grant_type == "client_credentials"
     settings = oauth.ServerSettings(
         client=client,
         issuer=None if client else server.issuer,
-        scopes=server.scopes,
+        grant=oauth.client_credentials if as_itself else None,
+        # The SDK does not take this grant's scopes from the server. With none, the issuer chooses.
+        scopes=(server.scopes or ()) if as_itself else server.scopes,
         redirect_uri=server.redirect_uri,
         allow_fixed_redirect_uri=bool(client),
     )
@@ -79,3 +80,35 @@ def auth_for(
         server_settings={server.url: settings},
     )
     return app.auth(server.url, user_id="local")
+
+
+def _client(server: McpServer) -> oauth.RegisteredClient | None:
+    """The one that the user has registered, if any."""
+    if not (server.issuer and server.client_id):
+        return None
+    return oauth.RegisteredClient(
+        issuer=server.issuer,
+        client_id=server.client_id,
+        client_secret=server.client_secret,
+        assertion_provider=_signer(server.client_id, server),
+    )
+
+
+def _signer(client: str, server: McpServer) -> oauth.AssertionProvider | None:
+    if not (path := server.private_key_file):
+        return None
+
+    async def sign(audience: str) -> str:
+        from mcp.client.auth.extensions.client_credentials import SignedJWTParameters
+
+        # The SDK keeps the text of its own errors, and of no other.
+        try:
+            key, algorithm = read_text(Path(path)), server.signing_algorithm
+            jwt = SignedJWTParameters(
+                issuer=client, subject=client, signing_key=key, signing_algorithm=algorithm
+            )
+            return await jwt.create_assertion_provider()(audience)
+        except Exception as error:
+            raise oauth.OAuthError(f"cannot sign with {path}: {error}") from None
+
+    return sign

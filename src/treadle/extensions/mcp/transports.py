@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from typing import Any, TextIO
 
 import anyio
@@ -19,40 +19,46 @@ STDERR_KEPT_BYTES = 4000
 MAX_EVENT_BYTES = 32_000_000
 
 
-@asynccontextmanager
-async def reach(
+def reach(
     server: McpServer,
     env: Mapping[str, str],
     auth: httpx2.Auth | None,
     stderr: bytearray,
     ended: Callable[[], None],
-) -> AsyncIterator[Any]:
+) -> AbstractAsyncContextManager[Any]:
     if server.command:
         process = StdioServerParameters(
             command=server.command, args=[*server.args], env={**env, **server.env}, cwd=server.cwd
         )
-        with _keeping_tail(stderr) as pipe:
-            async with _watched(stdio_client(process, pipe), ended) as streams:
-                yield streams
-        return
+        return _watched(_stdio(process, stderr), ended)
     assert server.url
-    if server.transport == "sse":
-        events = sse_client(
-            server.url,
-            server.headers,
-            server.start_timeout,
-            server.call_timeout,
-            auth=auth,
-            max_sse_event_size=MAX_EVENT_BYTES,
-        )
-        async with _watched(events, ended) as streams:
+    if server.transport == "http":
+        return _http(server.url, server, auth)
+    events = sse_client(
+        server.url,
+        server.headers,
+        server.start_timeout,
+        server.call_timeout,
+        auth=auth,
+        max_sse_event_size=MAX_EVENT_BYTES,
+    )
+    return _watched(events, ended)
+
+
+@asynccontextmanager
+async def _stdio(process: StdioServerParameters, stderr: bytearray) -> AsyncIterator[Any]:
+    with _keeping_tail(stderr) as pipe:
+        async with stdio_client(process, pipe) as streams:
             yield streams
-        return
+
+
+@asynccontextmanager
+async def _http(url: str, server: McpServer, auth: httpx2.Auth | None) -> AsyncIterator[Any]:
     timeout = httpx2.Timeout(server.start_timeout, read=None)
     async with (
         httpx2.AsyncClient(headers=server.headers, auth=auth, timeout=timeout) as http,
         streamable_http_client(
-            server.url,
+            url,
             http_client=http,
             max_sse_event_size=MAX_EVENT_BYTES,
             keep_open_on_network_error=True,
