@@ -1,4 +1,4 @@
-"""A diamond with a failed check, a rejected review, a conflict and a gate, under kill -9."""
+"""Under kill -9: a diamond with every kind of setback, and a team that talks."""
 
 import random
 import signal
@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 
 from tests.crash.harness import Forked
-from tests.teams.scene import Team, files, git, make_repository, step
-from treadle.testing import bash, call
+from tests.teams.scene import Team, files, git, make_repository, plan, seat_of, step
+from treadle.testing import bash, call, say
 
 pytestmark = pytest.mark.slow
 TREE = {"a.txt": "good", "c.txt": "tidy", "d.txt": "b and c", "shared.txt": "b and c"}
@@ -77,6 +77,45 @@ def test_a_task_killed_again_and_again_ends_the_same(model, tmp_path):
         assert "+worker" not in git(agent.project, "worktree", "list")
         shown = agent.cli("team", "show", "s").out
         assert "✓ c ← a" in shown and "done (3 attempts)" in shown
+
+
+def talkative(request):
+    """Step b asks the planner, asks a, which has finished, posts, and saves a note."""
+    if (seat := seat_of(request)) == "planner":
+        steps = plan(step("a", review=False), step("b", "a", review=False))
+        return steps if request.step == 0 else say("Use tabs.")
+    turns = [
+        call("room", action="ask", to="planner", text="Tabs?"),
+        call("room", action="ask", to="a", text="Why?"),
+        call("room", action="post", text="Done."),
+        call("vault_write", path="Lessons/tabs.md", content="Tabs.\n"),
+    ]
+    return turns[request.step] if seat == "b" and request.step < len(turns) else say("Because.")
+
+
+def test_no_kill_loses_or_repeats_a_post_or_a_note(model, tmp_path, seed=1):
+    chance, kills = random.Random(seed), 0
+    (vault := tmp_path / "vault").mkdir()
+    make_repository(vault)
+    model.respond(talkative)
+    with Forked(model, tmp_path) as agent:
+        make_repository(agent.project)
+        agent.home.mkdir(exist_ok=True)
+        (agent.home / "config.toml").write_text(f'[vault]\npath = "{vault}"\nwrite = ["Lessons"]')
+        flags = ["-m", model.name, "--base-url", model.url, "--mode", "full", "--session", "s"]
+        while True:
+            stored = agent.cli("sessions", "--json").json
+            agent.die_at = chance.randrange(30)
+            done = agent.resume() if stored else agent.cli("team", "run", *flags, "--json", "go")
+            if done.code != -signal.SIGKILL:
+                break
+            kills += 1
+        assert done.status == "completed" and kills >= 5
+        posts = [post["text"] for post in agent.cli("team", "room", "s", "--json").json]
+    assert posts == ["Tabs?", "Use tabs.", "Why?", "Because.", "Done."]
+    heard = [request for request in model.requests if seat_of(request) == "b"][-1].text
+    assert heard.count("> Use tabs.") == heard.count("> Because.") == 1
+    assert git(vault, "log", "--format=%s").splitlines() == ["Save Lessons/tabs.md", "first"]
 
 
 def test_the_demo_keeps_its_claims(agent):

@@ -26,7 +26,7 @@ from treadle.workspace.git import GitError
 from treadle.workspace.worktrees import Worktree
 
 WITHDRAWN = "withdrawn, since the plan may change"
-GO_ON = "The provider failed, and your turn was cut off. Go on with your step."
+GO_ON = "The provider failed, and your turn was cut off. Go on from where you were."
 
 
 class Crew:
@@ -123,9 +123,7 @@ class Crew:
             await seats.seat(session, "worker", seat, text, cwd=cwd, title=_message(each))
         ending, ended = await seats.turn_of(session, seat)
         if ending.resumable:
-            # An outage costs no attempt. One from before a resume may be over, so it is tried anew.
-            halt = [_halt(f"the worker of {id} {_fate(ending)}")] if begun_here else []
-            return await session.commit(ended, *halt)
+            return await session.commit(ended, *_outage(f"the worker of {id}", ending, begun_here))
         if ending.status != "completed":
             feedback, stopped = f"The worker's run {_fate(ending)}", ending.status == "stopped"
             return await session.commit(ended, _rejected(each, feedback, final=stopped))
@@ -167,18 +165,24 @@ class Crew:
     async def _review(self, each: Progress) -> None:
         session, id = self._session, each.step.id
         seat = seats.reviewer_of(id, each.attempts)
-        if seat not in session.state.jobs:
-            hidden = permissions.policy_for(session).hider()
-            diff = await asyncio.to_thread(
-                branches.diff, self.worktree, each.base, each.commit, hidden
-            )
-            text = briefs.for_reviewer(self._task, each, diff)
+        job = session.state.jobs.get(seat)
+        cut_off = job and job.outcome and (await seats.ending_of(session, seat)).resumable
+        if begun_here := bool(cut_off or not job):
+            text = GO_ON if job else await self._review_brief(each)
             await seats.seat(session, "reviewer", seat, text, cwd=await self._directory(each))
         verdict = await judge(session, session.cwd, "", seat)
+        ending = await seats.ending_of(session, seat)
+        if verdict.outcome == "broken" and ending.resumable:
+            return await session.commit(*_outage(f"the reviewer of {id}", ending, begun_here))
         if verdict.passed:
             return await session.commit(facts.Passed(id).noted(f"{id}: the review passed"))
         feedback = _objection(verdict, "reviewer")
         return await session.commit(_rejected(each, feedback, final=verdict.outcome == "broken"))
+
+    async def _review_brief(self, each: Progress) -> str:
+        hidden = permissions.policy_for(self._session).hider()
+        diff = await asyncio.to_thread(branches.diff, self.worktree, each.base, each.commit, hidden)
+        return briefs.for_reviewer(self._task, each, diff)
 
     async def _merge(self, each: Progress) -> None:
         session, id = self._session, each.step.id
@@ -231,6 +235,11 @@ class Crew:
 def _halt(text: str) -> ev.Closing:
     """As after a provider's failure: the seats keep their work, and `resume` goes on."""
     return ev.Closing("failed", text, resumable=True, spare_jobs=True)
+
+
+def _outage(who: str, ending: ev.RunEnded, begun_here: bool) -> list[ev.Closing]:
+    """It costs no attempt. One from before a resume may be over, so that seat is tried anew."""
+    return [_halt(f"{who} {_fate(ending)}")] if begun_here else []
 
 
 def _fate(ending: ev.RunEnded) -> str:
