@@ -94,3 +94,18 @@ async def test_the_planner_saves_only_in_its_closing_turn(vault, team, task, mod
     model.respond(reply)
     assert (await task()).status == "completed"
     assert git(vault, "ls-files", "Lessons").split() == ["Lessons/late.md", "Lessons/old.md"]
+
+
+def test_a_note_that_git_would_encrypt_is_not_committed_in_the_clear(vault, notes):
+    put(vault / ".gitattributes", "*.md filter=crypt\n")
+    git(vault, "config", "filter.crypt.clean", "tr a-z n-za-m")
+    with pytest.raises(ToolError, match="filter"):
+        notes.save(str(vault / "Lessons/x.md"), "secret\n", None)
+    assert not (vault / "Lessons/x.md").exists()
+
+
+def test_a_note_that_git_ignores_is_not_left_half_saved(vault, notes):
+    put(vault / ".gitignore", "drafts/\n")
+    with pytest.raises(ToolError, match="ignores"):
+        notes.save(str(vault / "Lessons/drafts/x.md"), "new\n", None)
+    assert not (vault / "Lessons/drafts").exists()

@@ -6,8 +6,8 @@ from pathlib import Path
 from treadle.core.errors import ToolError
 from treadle.settings.teamwork import VaultConfig
 from treadle.workspace import files, saving, text
-from treadle.workspace.git import GitError, checkout_of, locked
-from treadle.workspace.repository import is_busy, open_checkout
+from treadle.workspace.git import Git, GitError, checkout_of, locked
+from treadle.workspace.repository import filtered, is_busy, open_checkout
 
 
 class Notes:
@@ -37,28 +37,39 @@ class Notes:
             raise ToolError("The vault is in no git repository, so it cannot be written to.")
         name = os.path.relpath(path, self.root)
         with locked(self._lock) as lock, files.explained("write", name):
-            git = open_checkout(top, lock).with_env(GIT_LITERAL_PATHSPECS="1")
-
-            def uncommitted() -> bool:
-                return bool(git.text("status", "--porcelain", "-uall", "--ignored", "--", path))
-
-            if is_busy(git):
-                raise ToolError("The vault's repository is in mid-merge. Nothing was written.")
+            git = open_checkout(top, lock)
+            if obstacle := _obstacle(git, path):
+                raise ToolError(f"{name} was not written: {obstacle}.")
+            git = git.with_env(GIT_LITERAL_PATHSPECS="1")
             old = files.load(path)
             new = content.encode() if old is None else text.rewrite(old, content)
             if new != old:
                 if files.version(old) != seen and old is not None:
                     raise ToolError(f"{name} is not as you last read it. Read it, then write.")
-                if uncommitted():
+                if _is_uncommitted(git, path):
                     raise ToolError(f"{name} has changes that are not committed. Write a new note.")
                 if old is not None:
                     saving.check_writable(path)
                 saving.tidy(path, "vault", intact=True)
                 saving.save(path, new, "vault")
             try:
-                if uncommitted():
+                if _is_uncommitted(git, path):
                     git.run("add", "--", path)
                     git.run("commit", "--only", "-m", f"Save {name}", "--", path)
             except GitError as error:
                 raise ToolError(f"{name} is saved, but not committed: {error.message}") from None
         return files.digest(new)
+
+
+def _obstacle(git: Git, path: str) -> str:
+    """Why no commit of that note can be made."""
+    if is_busy(git):
+        return "the vault's repository is in mid-merge"
+    # We run no filter, so a note that one encrypts would be committed in the clear.
+    if filtered(git, [path]):
+        return "it needs one of git's filters"
+    return "git ignores it" if git.text("check-ignore", "--", path, ok=(0, 1)) else ""
+
+
+def _is_uncommitted(git: Git, path: str) -> bool:
+    return bool(git.text("status", "--porcelain", "-uall", "--", path))

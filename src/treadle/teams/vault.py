@@ -17,21 +17,16 @@ from treadle.runtime.session import Session
 from treadle.store import sessions
 from treadle.teams.notes import Notes
 from treadle.teams.task import load
-from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.base import Args, Context, Outcome, Tool
 from treadle.tools.grep import Grep, GrepArguments
 from treadle.tools.read import Read, ReadArguments
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.tools.write import WriteArguments
 
 
-class SearchArguments(Arguments):
-    pattern: NonEmpty
+class Reading(Tool[Args]):
+    """It comes with `read`, which can open the same files."""
 
-
-class VaultSearch(Tool[SearchArguments]):
-    name = "vault_search"
-    description = "Search the user's notes for a regular expression, in any letter case."
-    arguments = SearchArguments
     read_only = True
 
     def __init__(self, notes: Notes) -> None:
@@ -39,6 +34,16 @@ class VaultSearch(Tool[SearchArguments]):
 
     def granted_by(self, names: Collection[str] | None) -> bool:
         return super().granted_by(names) or Read().granted_by(names)
+
+
+class SearchArguments(Arguments):
+    pattern: NonEmpty
+
+
+class VaultSearch(Reading[SearchArguments]):
+    name = "vault_search"
+    description = "Search the user's notes for a regular expression, in any letter case."
+    arguments = SearchArguments
 
     async def plan(self, args: SearchArguments, context: Context) -> Action:
         return Action(self.name, args.pattern, read_only=True, reads=(str(self._notes.root),))
@@ -51,15 +56,9 @@ class VaultSearch(Tool[SearchArguments]):
         return await Grep().run(GrepArguments(f"(?i){args.pattern}"), intent, inside)
 
 
-class VaultRead(Read):
+class VaultRead(Reading[ReadArguments], Read):
     name = "vault_read"
     description = "Read one of the user's notes, by its path in the vault."
-
-    def __init__(self, notes: Notes) -> None:
-        self._notes = notes
-
-    def granted_by(self, names: Collection[str] | None) -> bool:
-        return super().granted_by(names) or Read().granted_by(names)
 
     async def plan(self, args: ReadArguments, context: Context) -> Action:
         return Action(self.name, args.path, read_only=True, reads=(self._notes.locate(args.path),))
@@ -82,9 +81,6 @@ class VaultWrite(Tool[WriteArguments]):
     @property
     def suits_read_only(self) -> bool:
         return self._planner
-
-    def granted_by(self, names: Collection[str] | None) -> bool:
-        return names is None or self.name in names or "write" in names
 
     async def plan(self, args: WriteArguments, context: Context) -> Action:
         if self._planner:
