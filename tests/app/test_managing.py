@@ -110,6 +110,18 @@ async def test_a_creation_that_is_cut_off_makes_one_task(
     assert [path.name for path in (home / "worktrees").iterdir() if path.is_dir()] == [task["id"]]
 
 
+async def test_a_config_that_asks_for_plans_has_a_task_s_plan_approved(
+    runtime, runner, run, model, configure
+):
+    configure("plan = true")
+    Team(model).steps = [step("a", review=False)]
+    model.script(create(), say("queued"), when="please")
+    await run("please", manager=True, plan=False)
+    (task,) = await managing.tasks(runtime)
+    (asked,) = (await (await runner.resume(task["id"])).wait()).questions
+    assert "Carry out this plan?" in asked.text
+
+
 def test_a_project_adds_nothing_to_the_managers_grant():
     wanted = Grant("full", ("read", "bash"), Limits(9, cost_usd=5), Rules(("bash",), (), ("ls",)))
     ceiling = Grant("ask", ("read", "edit"), Limits(cost_usd=1), Rules(deny=("fetch",)))

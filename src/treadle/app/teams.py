@@ -76,15 +76,17 @@ async def as_task(
     chosen = options | {
         "workers": workers,
         "seats": by_seat or (before and before.settings.options.get("seats")),
-        "worktree": True,
-        # A team's plan mode is the approval of its plan.
-        "approve_plan": approve_plan or options.get("plan"),
-        "plan": None,
+        "plan": approve_plan or options.get("plan"),
     }
-    settings = replace(run.settings, options={k: v for k, v in chosen.items() if v})
-    task = run._replace(kind=KIND, settings=settings)
+    task = run._replace(kind=KIND, settings=replace(run.settings, options=for_task(chosen)))
     await _check_seats(runtime.home, task)
     return task
+
+
+def for_task(options: dict[str, Any]) -> dict[str, Any]:
+    """A task has a worktree, and its plan mode is the approval of its plan."""
+    chosen = options | {"worktree": True, "approve_plan": options.get("plan"), "plan": None}
+    return {name: value for name, value in chosen.items() if value}
 
 
 async def _check_seats(home: Path, task: Draft) -> None:

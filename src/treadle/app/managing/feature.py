@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from treadle.app import steering
+from treadle.app import steering, teams
 from treadle.app.arguments import text_fault, working_directory
 from treadle.app.managing import operations
 from treadle.app.resolving import settings_for
@@ -119,14 +119,14 @@ class Create(TaskTool[CreateArguments]):
         given = opt.carried_over(own)
         given["mode"] = place.config.options.get("mode") or own.grant.mode
         given.pop("tools", None)
-        settings = await settings_for(home, place, directory, given, None)
+        settings = await settings_for(home, place, directory, given | {"fleet": False}, None)
         options = settings.options | children.inherited(own).options | {MANAGED: self._session.id}
-        for name in ("plan", "manager", "schema", "input"):
+        for name in ("manager", "schema", "input"):
             options.pop(name, None)
         # Under a cap the tasks spend from the manager's account, or each would get the cap anew.
         account = own.budget if budget.capped(own.grant.limits) else settings.budget
         grant = within(settings.grant, own.grant)
-        return replace(settings, grant=grant, budget=account, options=options | {"worktree": True})
+        return replace(settings, grant=grant, budget=account, options=teams.for_task(options))
 
 
 class List(TaskTool[Arguments]):
