@@ -4,6 +4,7 @@ They refuse what the services refuse. Both offer the same few moves, so one test
 """
 
 import asyncio
+import base64
 import itertools
 import json
 import time
@@ -147,7 +148,7 @@ class Lark(StandIn):
 
     def __init__(self):
         super().__init__()
-        self.socket, self._acknowledged, self._uuids = None, set(), set()
+        self.socket, self._acknowledged, self._uuids = None, {}, set()
 
     def config(self, allow):
         return f'[chat.lark]\nurl = "{self.url}"\napp_id = "cli_a"\nallow = {json.dumps(allow)}\n'
@@ -189,6 +190,8 @@ class Lark(StandIn):
         await until(lambda: self.socket is not None)
         await self.socket.send_bytes(frame.SerializeToString())
         await until(lambda: id in self._acknowledged)
+        if event["header"]["event_type"] == "card.action.trigger":
+            assert json.loads(base64.b64decode(self._acknowledged[id]["data"])) == {}
 
     def throttled(self, seconds):
         body = {"code": 99991400, "msg": "request trigger frequency limit"}
@@ -213,7 +216,7 @@ class Lark(StandIn):
             async for message in socket:
                 frame = Frame.FromString(message.data)
                 if frame.method == 1 and json.loads(frame.payload)["code"] == 200:
-                    self._acknowledged.add(frame.SeqID)
+                    self._acknowledged[frame.SeqID] = json.loads(frame.payload)
         finally:
             if self.socket is socket:
                 self.socket = None

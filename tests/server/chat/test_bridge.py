@@ -32,6 +32,12 @@ async def restart(daemon, service, **env):
     await daemon.up(**env)
 
 
+async def forget_updates(daemon):
+    """As if the daemon had died between each act and its record."""
+    query = "DELETE FROM chat_outbox WHERE key LIKE 'telegram:%' OR key LIKE 'lark:%'"
+    await daemon.runtime.db.write(lambda tx: tx.run(query))
+
+
 def reasons(caplog):
     return " ".join(getattr(record, "reason", "") for record in caplog.records)
 
@@ -68,8 +74,7 @@ async def test_a_crash_before_an_update_is_recorded_does_not_repeat_it(daemon, s
     await service.shows("one")
     await service.deliver(update := service.message("again"))
     await service.shows("two")
-    forget = "DELETE FROM chat_outbox WHERE key NOT LIKE 'ended:%'"
-    await daemon.runtime.db.write(lambda tx: tx.run(forget))
+    await forget_updates(daemon)
     await service.deliver(update)
     await write(service, "last")
     await service.shows("three")
@@ -131,6 +136,53 @@ async def test_stop_ends_the_run(daemon, service, model):
     await write(service, "/use s")
     await write(service, "/stop")
     await service.shows("The run has stopped.")
+
+
+@slow
+@pytest.mark.parametrize("service", ["telegram"], indirect=True)
+async def test_a_stop_that_comes_again_after_a_crash_spares_the_next_run(daemon, service, model):
+    model.script(call("ask", question="First?"), call("ask", question="Second?"))
+    await daemon.start()
+    await write(service, "/use s")
+    await service.shows("First?")
+    await service.deliver(stop := service.message("/stop"))
+    await write(service, "go on")
+    await service.shows("Second?")
+    await forget_updates(daemon)
+    await service.deliver(stop)
+    assert (await daemon.get("/api/sessions/s"))["status"] == "waiting"
+
+
+@slow
+@pytest.mark.parametrize("service", ["telegram"], indirect=True)
+async def test_a_run_goes_on_after_a_crash_that_followed_its_answer(
+    daemon, service, model, run, runner
+):
+    model.script(call("ask", question="Which?", options=["this"]), say("done"))
+    await run()
+    await write(service, "/use s")
+    asked = await service.shows("Which?")
+    await runner.session("s").answer("this")
+    await service.deliver(service.press(asked.buttons["this"]))
+    await service.shows("done")
+
+
+@slow
+@pytest.mark.parametrize("service", ["telegram"], indirect=True)
+async def test_stop_never_reaches_a_session_with_a_longer_name(daemon, service, model, run):
+    model.script(call("ask", question="Which?"))
+    await run(session="manager-notes")
+    await write(service, "/stop")
+    await service.shows("manager is not running")
+    assert (await daemon.get("/api/sessions/manager-notes"))["status"] == "waiting"
+
+
+@slow
+@pytest.mark.parametrize("service", ["lark"], indirect=True)
+async def test_a_message_that_is_still_being_sent_is_not_dropped(daemon, service):
+    busy = web.json_response({"code": 230049, "msg": "The message is being sent."}, status=400)
+    service.refuse = lambda text: busy if len(service.attempts) == 1 else None
+    await drained(service)
 
 
 @slow

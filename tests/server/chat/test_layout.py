@@ -23,9 +23,9 @@ def test_a_very_long_answer_is_cut_and_says_so():
 
 
 def test_an_approval_shows_the_characters_that_could_disguise_it():
-    item = Item("q1", "approval", "Allow bash: ls\r\u202erm", 0, "/p", "s", ("allow", "deny"))
+    item = Item("q1", "approval", "Allow bash: ls\r\u202erm\U000e0041", 0, "/p", "s", ("allow",))
     (part,) = layout.of_question(item, 4096)
-    assert r"ls\r\u202erm" in part.text
+    assert r"ls\r\u202erm\U000e0041" in part.text
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 Each update uses up a key in the outbox, with its reply, so one that comes again is passed over.
 If a crash comes between the act and that record, the act is made again and does no more: a text
-has its key in the mailbox, and a question is settled once.
+or a stop has its key in the mailbox, and a question is settled once.
 """
 
 import asyncio
@@ -14,11 +14,12 @@ from treadle.app.supplies import Supplies
 from treadle.core.errors import Settled, StoreError, TreadleError, UsageError
 from treadle.core.events import Message
 from treadle.core.mail import Say
+from treadle.runtime import children
 from treadle.runtime.questions import DENY
 from treadle.runtime.runtime import Runtime
 from treadle.server.chat import layout
 from treadle.server.chat.service import Update
-from treadle.store import chats, questions, sessions
+from treadle.store import chats, mailbox, questions, sessions
 from treadle.store.chats import Peer
 from treadle.store.database import Tx
 
@@ -67,7 +68,7 @@ class Hearing:
         session = await runtime.db.write(_session_of, peer)
         if update.pressed is not None:
             id, _, number = update.pressed.partition(":")
-            item = await self._question(id)
+            item = await self._question(id, session)
             if (option := {str(n): o for n, o in enumerate(item.options)}.get(number)) is None:
                 raise UsageError(f"{item.id} has no such answer")
             return await self._answer(item, option, session)
@@ -82,20 +83,21 @@ class Hearing:
             case ("/use", *name):
                 return f"Talking to {await runtime.db.write(_choose, peer, ' '.join(name))}."
             case ("/answer", id, text):
-                return await self._answer(await self._question(id), text, session)
+                return await self._answer(await self._question(id, session), text, session)
             case ("/answer", *_):
                 return "Write /answer QUESTION TEXT."
             case ("/stop", *_):
-                if (await runtime.db.read(sessions.find, session)).finished:
+                if not (run := await runtime.db.write(_post_stop, session, key)):
                     return f"{session} is not running."
-                await steering.stop(runtime, session)
+                await steering.stop(runtime, session, run=run)
                 return ""
         return await self._say(peer, session, update.text, key)
 
     async def _say(self, peer: Peer, session: str, text: str, key: str) -> str:
         runtime = self._runtime
-        exists = await runtime.db.read(sessions.called, session)
-        if not exists and session == managing.SESSION:
+        if not await runtime.db.read(sessions.called, session):
+            if session != managing.SESSION:
+                return f"Not sent: {session} is gone. /use chooses another."
             await self._start_manager(peer, session, Message(text), key)
             return ""
         waits = await runtime.db.read(questions.open_under, session)
@@ -115,11 +117,13 @@ class Hearing:
         run = await starting.draft(self._runtime, first, session, cwd, options, supplies)
         await starting.begin(self._runtime, run, also=record)
 
-    async def _question(self, id: str) -> inbox.Item:
+    async def _question(self, id: str, session: str) -> inbox.Item:
         """Only a whole id will do: a beginning could name a question that has not been shown."""
         with suppress(UsageError):
             if (item := await inbox.item(self._runtime, id)).id == id.lower():
                 return item
+        # This very update may have answered it, just before a crash.
+        await self._runtime.db.write(_take_over, session)
         raise Settled(f"{id[:80]} is not open. It may have been answered already.")
 
     async def _answer(self, item: inbox.Item, text: str, session: str) -> str:
@@ -151,8 +155,21 @@ def _choose(tx: Tx, peer: Peer, name: str) -> str:
     return session
 
 
+def _post_stop(tx: Tx, session: str, key: str) -> int | None:
+    """Returns the run that is told to stop. With a key that has been used, there is none."""
+    row = sessions.called(tx, session)
+    if row and steering.use_key(tx, row.id, key) and not row.finished:
+        children.post_stop(tx, row.id)
+        return row.run
+    # A crash may have left this very stop in the mailbox.
+    _take_over(tx, session)
+    return None
+
+
 def _take_over(tx: Tx, session: str) -> None:
-    """Somebody on a phone cannot resume it, so a session with no runner becomes the daemon's."""
-    row = sessions.find(tx, session)
-    if not (row.held or row.detached):
+    """Somebody on a phone cannot resume it, so one with mail and no runner becomes the daemon's."""
+    row = sessions.called(tx, session)
+    if not row or row.held or row.detached:
+        return
+    if mailbox.pending_ids(tx, row.id) or mailbox.awaiting_answer_delivery(tx, row.id):
         sessions.set_detached(tx, row.id)

@@ -3,9 +3,9 @@
 import asyncio
 import json
 import threading
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Future
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 import lark_oapi as lark
@@ -16,8 +16,8 @@ from treadle.server.chat.service import Hear, Part, Throttled, Undeliverable, Up
 from treadle.settings.chat import LarkConfig
 
 REPLY_SECONDS = 30
-# The codes that blame a message or its recipient, but for the one that means "too often".
-MESSAGE_CODES, TOO_OFTEN = range(230000, 231000), 230020
+# The codes that blame a message or its recipient, but for "too often" and "still being sent".
+MESSAGE_CODES, PASSING_CODES = range(230000, 231000), (230020, 230049)
 WAIT_HEADER = "x-ogw-ratelimit-reset"
 # The SDK's own lines hold the connection's ticket. The bridge reports every failure.
 QUIET = lark.LogLevel.CRITICAL
@@ -41,13 +41,12 @@ class Lark:
     async def listen(self, hear: Hear) -> None:
         ours = asyncio.get_running_loop()
 
-        async def heard(update: Update) -> None:
-            await hear(update)
-
-        def pass_on(update: Update | None) -> None:
+        def pass_on(update: Update | None) -> dict[str, Any]:
             """The SDK acknowledges when this returns, and asks for a repeat if it raises."""
             if update:
-                asyncio.run_coroutine_threadsafe(heard(update), ours).result(REPLY_SECONDS)
+                asyncio.run_coroutine_threadsafe(hear(update), ours).result(REPLY_SECONDS)
+            # A press needs a reply, and an empty one leaves the card as it is.
+            return {}
 
         handler = (
             lark.EventDispatcherHandler.builder("", "")
@@ -55,11 +54,8 @@ class Lark:
             .register_p2_card_action_trigger(lambda data: pass_on(_press(data)))
             .build()
         )
-        await _in_own_thread(
-            lambda: sdk.Client(
-                self._app_id, self._secret, QUIET, handler, self._url, auto_reconnect=False
-            )
-        )
+        client = partial(sdk.Client, self._app_id, self._secret, QUIET, handler, self._url)
+        await _in_own_thread(_stay_connected(partial(client, auto_reconnect=False)))
 
     async def send(self, peer: str, part: Part, key: str) -> None:
         content = json.dumps(_card(part), ensure_ascii=False)
@@ -72,7 +68,7 @@ class Lark:
             return
         if wait := {k.lower(): v for k, v in reply.raw.headers.items()}.get(WAIT_HEADER):
             raise Throttled(float(wait))
-        final = reply.code in MESSAGE_CODES and reply.code != TOO_OFTEN
+        final = reply.code in MESSAGE_CODES and reply.code not in PASSING_CODES
         raise (Undeliverable if final else ConnectionError)(f"{reply.code}: {reply.msg}")
 
 
@@ -104,48 +100,30 @@ def _card(part: Part) -> dict[str, Any]:
     return {"schema": "2.0", "config": config, "body": {"elements": [text, *buttons]}}
 
 
-async def _in_own_thread(make_client: Callable[[], Any]) -> None:
-    """Runs the SDK's client until one of its tasks fails, or until this is cancelled.
+async def _stay_connected(make_client: Callable[[], Any]) -> None:
+    """Runs until one of the client's tasks fails. Its own `start` hides that, and cannot stop."""
+    sdk.loop = asyncio.get_running_loop()
+    client = make_client()
+    try:
+        await client._connect()
+        await asyncio.gather(client._ping_loop(), *asyncio.all_tasks() - {asyncio.current_task()})
+    finally:
+        await client._disconnect()
 
-    The client blocks, uses the event loop that its module names, and has no public way to stop.
-    """
-    loop, ended = asyncio.new_event_loop(), Future[None]()
-    ended.set_running_or_notify_cancel()
-    returned = threading.Event()
 
-    def end(error: BaseException) -> None:
-        if not ended.done():
-            ended.set_exception(error)
-        # `start` runs the loop several times over.
-        if not returned.is_set():
-            loop.stop()
-            loop.call_soon(end, error)
-
-    def check(task: asyncio.Task[Any]) -> None:
-        if not task.cancelled() and (error := task.exception()):
-            end(error)
-
-    def watched(_: object, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
-        task = asyncio.Task(coroutine, loop=loop, **options)
-        task.add_done_callback(check)
-        return task
+async def _in_own_thread(work: Coroutine[Any, Any, None]) -> None:
+    """The SDK's coroutines block, so they get an event loop of their own."""
+    loop = asyncio.new_event_loop()
 
     def run() -> None:
         # The runner cancels what is left, and closes the loop.
-        with suppress(Exception), asyncio.Runner(loop_factory=lambda: loop) as runner:
-            asyncio.set_event_loop(loop)
-            loop.set_task_factory(watched)
-            sdk.loop = loop
-            try:
-                (client := make_client()).start()
-            except Exception as error:
-                returned.set()
-                end(error)
-            runner.run(client._disconnect())
+        with asyncio.Runner(loop_factory=lambda: loop):
+            loop.run_forever()
 
+    ended = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
     threading.Thread(target=run, name="lark", daemon=True).start()
     try:
-        await asyncio.wrap_future(ended)
+        # Cancelled twice, it would not get to close its connection.
+        await asyncio.shield(ended)
     finally:
-        with suppress(RuntimeError):
-            loop.call_soon_threadsafe(end, ConnectionError("closed"))
+        loop.call_soon_threadsafe(loop.stop)

@@ -1,8 +1,7 @@
 """Texts and questions, as messages that a service accepts."""
 
-import re
-
 from treadle.app.inbox import Item
+from treadle.core.text import one_line, visible
 from treadle.runtime.questions import DENY
 from treadle.server.chat.service import Button, Part
 
@@ -12,10 +11,6 @@ MAX_LABEL_CHARS = 40
 # Left free in each message, for its number and for the notice of a cut.
 MARGIN_UNITS = 100
 CUT = "\n[Cut here. `treadle show` has the rest.]"
-# These could hide or reorder what is approved: controls, and marks of no width or of direction.
-_UNSEEN = re.compile(
-    "[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff]"
-)
 
 
 def pieces(text: str, max_units: int) -> list[str]:
@@ -48,7 +43,7 @@ def fits(item: Item, max_units: int) -> bool:
 def of_question(item: Item, max_units: int) -> list[Part]:
     """The buttons are on the last part, so nobody has them who has not had all the rest."""
     buttons = [
-        Button(_label(option), f"{item.id}:{number}")
+        Button(one_line(option, MAX_LABEL_CHARS) or "(empty)", f"{item.id}:{number}")
         for number, option in enumerate(item.options[:MAX_BUTTONS])
     ]
     if not fits(item, max_units):
@@ -64,13 +59,4 @@ def too_long(item: Item) -> str:
 
 def _in_full(item: Item) -> str:
     typed = f"To answer in words: /answer {item.id} TEXT" if item.kind == "ask" else ""
-    return _visible("\n".join(filter(None, [item.heading, item.details, typed])))
-
-
-def _label(option: str) -> str:
-    label = " ".join(_visible(option).split()) or "(empty)"
-    return label if len(label) <= MAX_LABEL_CHARS else label[: MAX_LABEL_CHARS - 1] + "…"
-
-
-def _visible(text: str) -> str:
-    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text)
+    return visible("\n".join(filter(None, [item.heading, item.details, typed])))

@@ -1,7 +1,7 @@
 """What the bridge needs from a chat service. An adapter's module exports `connect`."""
 
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple, Protocol
 
 
 class Update(NamedTuple):
@@ -39,7 +39,7 @@ class Undeliverable(Exception):
     """The service refuses this message, and would refuse it again."""
 
 
-Hear = Callable[[Update], Awaitable[None]]
+Hear = Callable[[Update], Coroutine[Any, Any, None]]
 
 
 class Service(Protocol):
