@@ -90,7 +90,9 @@ async def preview(runtime: Runtime, wish: Wish, supplies: Supplies | None = None
         settings=_settings(recipe, wish),
     )
     loop = await loops.validated(runtime, granting.granted(bare, plan, runtime.env), supplies)
-    digest = hashlib.sha256(msgspec.json.encode(loop, order="sorted")).hexdigest()
+    # An interval starts when it is made, which is no part of what the user agrees to.
+    agreed = msgspec.to_builtins(loop) | {"trigger": str(loop.trigger)}
+    digest = hashlib.sha256(msgspec.json.encode(agreed, order="sorted")).hexdigest()
     return Preview(loop, level, _described(recipe, loop, plan), digest)
 
 
