@@ -6,8 +6,10 @@ import threading
 import pytest
 
 import treadle
+from tests.harness import until
 from tests.teams.scene import Team, make_repository, step
-from treadle.app import slash
+from treadle.app import slash, teams
+from treadle.store import sessions
 from treadle.testing import bash, call, fail, say, think
 from treadle.tui import conversation, transcript
 
@@ -132,6 +134,39 @@ async def test_it_follows_another_runner_and_takes_over_from_it(terminal, model,
         (project / "go").touch()
         await user.idle("finished")
     assert (project / "effects").read_text() == "once\n"
+
+
+@slow
+async def test_a_detached_run_that_was_looked_at_ends_without_the_terminal(
+    terminal, model, project, start, agent
+):
+    model.script(bash(HOLD), say("finished"))
+    runtime = (await start())._runtime
+    await runtime.db.write(sessions.set_detached, "s")
+    runtime.drivers["s"].let_go()
+    async with terminal() as user:
+        await user.until(lambda: "s" in user.desk.runtime.drivers)
+    (project / "go").touch()
+    agent.spawn("serve", "--port=0")
+    until(lambda: len(model.requests) == 2)
+
+
+@slow
+async def test_looking_at_a_paused_team_leaves_it_paused(terminal, model, project):
+    make_repository(project)
+    team = Team(model)
+    team.steps, team.work["one"] = [step("one")], [bash("sleep 600")]
+    async with terminal() as user:
+        user.send("/team build it")
+        await user.sees("one: started")
+        task = user.desk.session
+        await teams.pause(user.desk.runtime, task)
+    async with terminal(task) as user:
+        await user.sees("The run is paused")
+        await user.pilot.pause(0.5)
+        assert not user.desk.runtime.drivers
+        user.press("enter")
+        await user.sees("working")
 
 
 @slow

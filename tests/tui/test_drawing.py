@@ -29,6 +29,13 @@ def drawn(entry, width=60, opened=True):
     return "\n".join(line.text.rstrip() for line in Drawing(entry, width).lines(opened))
 
 
+def test_a_cells_progress_takes_one_line():
+    shown = Conversation("s")
+    for text in ("done: 1", "done: 2"):
+        shown.apply(ev.Record("s", None, 0, ev.Noted("kernel.progress", text=text)))
+    assert [entry.text for entry in shown.entries] == ["done: 2"]
+
+
 async def matches(user, name):
     """A snapshot that is deleted is written anew, by a run that fails."""
     path = SNAPSHOTS / f"{name}.txt"

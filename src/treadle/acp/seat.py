@@ -124,8 +124,10 @@ class Seat:
 
     async def _carry_on(self) -> None:
         if (row := await self.desk.stored()) and not row.finished:
+            # A detached run goes back to the daemon when the editor closes.
+            supplies = self.desk.supplies._replace(detached=row.detached)
             with suppress(SessionBusy):
-                await resuming.resume(self._runtime, row, {}, self.desk.supplies)
+                await resuming.resume(self._runtime, row, {}, supplies)
             await self._review_questions()
 
     async def _pass_on(self, record: ev.Record) -> None:

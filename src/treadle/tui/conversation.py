@@ -77,29 +77,20 @@ class Conversation:
         if record.session != self.session:
             return self._from_child(record)
         match event:
-            case live.Fragment():
-                self._stream(event)
+            case live.Fragment(part, text):
+                self._streamed(part, "answer" if part == "text" else "thought").text += text
             case ev.Reply():
                 self._add_reply(event, record.seq)
             case ev.Message():
                 images = "".join(f"\n[{image.media_type}]" for image in event.images)
                 kind: Kind = "user" if event.source == "user" else "aside"
                 self.entries.append(Entry(kind, event.text + images, seq=record.seq))
-            case ev.InnerCall():
-                self._calls[event.call.id] = _row(event.call)
-                self.entries.append(self._calls[event.call.id])
-            case live.CallStarted(call, _, summary) | ev.Intent(call, Action(summary=summary)):
-                if entry := self._calls.get(call):
-                    entry.summary, entry.progress = summary, "running"
-            case live.CallOutput() if entry := self._calls.get(event.call):
-                entry.append(event.text)
-            case ev.ToolResult() if entry := self._calls.pop(event.call, None):
-                entry.text, entry.diff = event.text, event.diff
-                entry.progress = "failed" if event.is_error else "done"
-            case ev.JobStarted(kind="agent") if event.call in self._calls:
-                self._children[children.session_of(event)] = self._calls[event.call]
             case ev.Noted(topic=todo.TOPIC):
                 self.todo = event.value or []
+            case ev.Noted(topic, text=text) if text and not record.seq:
+                # Progress, which is never stored: each word of it replaces the last.
+                self._streamed(topic, "note").text = text
+                return None
             case ev.Compacted():
                 self.context_tokens = event.tokens_after
             case ev.Rewound():
@@ -107,6 +98,8 @@ class Conversation:
                 self.entries, self.after, self.context_tokens = [], event.to, event.billed
             case live.Retrying() | ev.Resumed() | ev.RunEnded():
                 self._drop_stream()
+            case _:
+                self._follow_call(event)
         if remark := _remark(event):
             self.entries.append(remark)
         return None
@@ -124,14 +117,13 @@ class Conversation:
                 self.after = seq - 1
                 return
 
-    def _stream(self, fragment: live.Fragment) -> None:
-        if fragment.kind not in self._streaming:
+    def _streamed(self, name: str, kind: Kind) -> Entry:
+        if name not in self._streaming:
             for earlier in self._streaming.values():
                 earlier.progress = "done"
-            entry = Entry("answer" if fragment.kind == "text" else "thought", progress="running")
-            self._streaming[fragment.kind] = entry
-            self.entries.append(entry)
-        self._streaming[fragment.kind].text += fragment.text
+            self._streaming[name] = Entry(kind, progress="running")
+            self.entries.append(self._streaming[name])
+        return self._streaming[name]
 
     def _drop_stream(self) -> None:
         if void := list(self._streaming.values()):
@@ -149,6 +141,21 @@ class Conversation:
             added[0].seq = seq
         self.entries += added
         self.context_tokens = reply.usage.tokens
+
+    def _follow_call(self, event: ev.Event) -> None:
+        match event:
+            case ev.InnerCall():
+                self.entries.append(self._calls.setdefault(event.call.id, _row(event.call)))
+            case live.CallStarted(call, _, summary) | ev.Intent(call, Action(summary=summary)):
+                if entry := self._calls.get(call):
+                    entry.summary, entry.progress = summary, "running"
+            case live.CallOutput() if entry := self._calls.get(event.call):
+                entry.append(event.text)
+            case ev.ToolResult() if entry := self._calls.pop(event.call, None):
+                entry.text, entry.diff = event.text, event.diff
+                entry.progress = "failed" if event.is_error else "done"
+            case ev.JobStarted(kind="agent") if event.call in self._calls:
+                self._children[children.session_of(event)] = self._calls[event.call]
 
     def _from_child(self, record: ev.Record) -> None:
         entry = self._children.get(record.session)

@@ -12,11 +12,11 @@ from treadle.tui.watch import Standing, Watch
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 SPINNER_SECONDS = 0.125
-SHOWN_TODO = 4
+SHOWN_ITEMS = 4
 SHOWN_QUEUED = 3
 SHOWN_CHOICES = 6
 MAX_CHARS = 300
-TODO_LOOKS = {"pending": ("□", "dim"), "in_progress": ("▶", "cyan"), "done": ("✓", "dim")}
+ITEM_LOOKS = {"pending": ("□", "dim"), "in_progress": ("▶", "cyan"), "done": ("✓", "dim")}
 
 
 def todo_lines(items: Sequence[dict[str, str]]) -> list[Text]:
@@ -24,12 +24,12 @@ def todo_lines(items: Sequence[dict[str, str]]) -> list[Text]:
     left = [place for place, item in enumerate(items) if item["status"] != "done"]
     if not left:
         return []
-    first = max(0, min(left[0] - 1, len(items) - SHOWN_TODO))
+    first = max(0, min(left[0] - 1, len(items) - SHOWN_ITEMS))
     lines = []
-    for item in items[first : first + SHOWN_TODO]:
-        mark, style = TODO_LOOKS[item["status"]]
+    for item in items[first : first + SHOWN_ITEMS]:
+        mark, style = ITEM_LOOKS[item["status"]]
         lines.append(Text(f"{mark} {one_line(item['text'], MAX_CHARS)}", style))
-    if len(items) > SHOWN_TODO:
+    if len(items) > SHOWN_ITEMS:
         lines.append(Text(f"  {len(items) - len(left)} of {len(items)} done", "dim"))
     return lines
 
