@@ -11,7 +11,7 @@ from treadle.server import events
 from treadle.server.application import ROUTES
 from treadle.server.web.access import PROOF_HEADER
 from treadle.store import devices, log
-from treadle.testing import say
+from treadle.testing import call, say
 
 
 @pytest.fixture
@@ -99,6 +99,14 @@ async def test_the_html_holds_the_conversation_as_text(daemon, model):
     assert 'src="http' not in html
     assert "default-src 'none'" in response.headers["Content-Security-Policy"]
     assert (await daemon.http.get("/sessions/nothing")).status == 404
+
+
+async def test_a_cell_shows_its_code_its_own_calls_and_its_value(daemon, model):
+    model.script(call("python", code="tools.ls(path='.')\nfinal(['*a*'])"))
+    await daemon.start()
+    await daemon.reaches("completed")
+    html = await (await daemon.http.get("/sessions/s")).text()
+    assert ")\nfinal(" in html and "<b>ls</b>" in html and "<em>" not in html
 
 
 async def test_a_send_lands_once_even_across_a_restart(daemon, model, project):

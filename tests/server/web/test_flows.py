@@ -206,6 +206,39 @@ def test_a_teams_plan_is_approved_and_a_step_shows_its_diff(page, model, project
     sees(page, "verdict", "#log")
 
 
+def test_the_manager_starts_a_task_whose_room_and_planner_are_in_view(page, model, project, agent):
+    make_repository(project)
+    team = Team(model)
+    team.steps = [step("one"), step("ship", "one", gate=True)]
+    team.work["one"] = [call("room", action="post", text=MARKUP) + bash("touch one")]
+    team.orders["brief"] = say("I will be brief.")
+    creating = call("task_create", project="project", goal="Add a file")
+    model.script(creating, *map(say, ["Queued.", "It is done.", "You are welcome."]), when="Manage")
+    page.goto("/teams")
+    press(page, "Talk to the manager", "link")
+    sees(page, "none yet")
+    agent.cli("project", "add", str(project))
+    page.get_by_label("What should be done?").fill("Manage this")
+    page.get_by_label("Folder").fill(str(project))
+    press(page, "Start")
+    sees(page, "Queued.")
+    sees(page, "waiting", ".tasks")
+    press(page, "Add a file", "link")
+    sees(page, MARKUP)
+    send(page, "Keep it brief")
+    sees(page, "Keep it brief", ".user")
+    sees(page, "I will be brief.")
+    press(page, "Allow")
+    sees(page, "The report.")
+
+    press(page, "Teams", "link")
+    press(page, "Talk to the manager", "link")
+    sees(page, "It is done.")
+    sees(page, "completed", ".tasks")
+    send(page, "Thanks")
+    sees(page, "You are welcome.")
+
+
 def test_a_phone_pairs_by_a_tap_and_is_revoked(page, browser, agent):
     link = agent.cli("pair", "--json").json["url"]
     with browser.new_context() as preview, browser.new_context() as other:

@@ -7,6 +7,7 @@ from functools import cache, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
+import msgspec
 from aiohttp import web
 
 from treadle.core.errors import TreadleError
@@ -103,14 +104,27 @@ def _environment() -> "Environment":
         "moment": lambda at: datetime.fromtimestamp(at).astimezone(),
         "folder": lambda path: visible(Path(path).name or path),
         "gist": gist,
+        "spelt_out": spelt_out,
     }
     return environment
 
 
 def gist(arguments: str) -> str:
-    """A call's first text, which is its command, its path or its task."""
+    """A call's first text, which is its command, its path or its task, and its other short ones."""
+    texts = [value for value in _fields(arguments).values() if isinstance(value, str)]
+    return one_line(" · ".join(texts[:1] + [text for text in texts[1:] if "\n" not in text]), 200)
+
+
+def spelt_out(arguments: str) -> str:
+    """With code and commands in their own lines, and not in JSON's escapes."""
+    return "\n".join(
+        f"{name}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for name, value in _fields(arguments).items()
+    )
+
+
+def _fields(arguments: str) -> dict[str, Any]:
     try:
-        values = json.loads(arguments).values()
-    except (ValueError, AttributeError, RecursionError):
-        return one_line(arguments, 200)
-    return one_line(next((value for value in values if isinstance(value, str)), ""), 200)
+        return msgspec.json.decode(arguments, type=dict)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return {"not JSON": arguments}

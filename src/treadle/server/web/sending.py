@@ -6,7 +6,7 @@ question that the task puts. After a restart, the key in the session's mailbox d
 
 import asyncio
 import hashlib
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -64,9 +64,14 @@ class Sends:
         self.by_key: dict[str, Send] = {}
         self.desks: dict[str, slash.Desk] = {}
 
-    def begin(self, send: Send, work: Coroutine[Any, Any, Effect]) -> None:
-        send.task = asyncio.create_task(work)
-        self.by_key[send.key] = send
+    async def once(self, key: str, work: Callable[[Send], Coroutine[Any, Any, Effect]]) -> Effect:
+        if key not in self.by_key:
+            self._forget_old()
+            send = self.by_key[key] = Send(key)
+            send.task = asyncio.create_task(work(send))
+        return await self.by_key[key].effect()
+
+    def _forget_old(self) -> None:
         for key in [key for key, each in self.by_key.items() if each.task.done()][:-MAX_REMEMBERED]:
             del self.by_key[key]
         for id in list(self.desks)[:-MAX_REMEMBERED]:
@@ -104,9 +109,7 @@ class Confirmation(Body, frozen=True):
 
 async def say(call: Call, id: str, body: Typed) -> Effect:
     sends = call.runtime.shared(Sends)
-    if body.key not in sends.by_key:
-        sends.begin(send := Send(body.key), _say(call.runtime, send, id, body))
-    return await sends.by_key[body.key].effect()
+    return await sends.once(body.key, lambda send: _say(call.runtime, send, id, body))
 
 
 async def _say(runtime: Runtime, send: Send, id: str, typed: Typed) -> Effect:
@@ -132,10 +135,7 @@ async def _say(runtime: Runtime, send: Send, id: str, typed: Typed) -> Effect:
 
 
 async def start(call: Call, body: Opening) -> Effect:
-    sends = call.runtime.shared(Sends)
-    if body.key not in sends.by_key:
-        sends.begin(Send(body.key), _start(call.runtime, body))
-    return await sends.by_key[body.key].effect()
+    return await call.runtime.shared(Sends).once(body.key, lambda _: _start(call.runtime, body))
 
 
 async def _start(runtime: Runtime, body: Opening) -> Effect:

@@ -10,18 +10,20 @@ from aiohttp import web
 from treadle.app import listing, managing, merging, slash
 from treadle.app.records import branches
 from treadle.core import live
-from treadle.core.events import Record
+from treadle.core.events import Noted, Record
 from treadle.core.mail import Say
 from treadle.core.text import plain
 from treadle.server.events import Seq, last_seen, stream
 from treadle.server.routing import Call
 from treadle.server.sessions import Empty
 from treadle.server.web.rendering import Effect, change, fragment, page, respond
-from treadle.store import log, mailbox, overview, questions, sessions, spend
+from treadle.store import log, mailbox, managed, overview, questions, sessions, spend
 from treadle.store.database import Tx
 
 LIST_PAGE = 50
 HISTORY_PAGE = 200
+# Of a manager's tasks, the latest.
+SHOWN_TASKS = 5
 
 Skip = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
@@ -40,7 +42,8 @@ async def list_page(call: Call, q: str = "", skip: Skip = 0) -> web.Response:
 
 
 async def new_page(call: Call, kind: str = "chat") -> web.Response:
-    return respond("new", kind=kind, folders=await known_folders(call))
+    projects = await managing.projects(call.runtime)
+    return respond("new", kind=kind, folders=await known_folders(call), projects=projects)
 
 
 async def known_folders(call: Call) -> list[str]:
@@ -57,20 +60,28 @@ async def session_page(call: Call, id: str, before: Seq | None = None) -> web.Re
         row = sessions.find(tx, id)
         last = row.seq if before is None else min(row.seq, max(before - 1, 0))
         first = max(0, last - HISTORY_PAGE)
-        mail = [each.body for each in mailbox.pending(tx, row.id)]
+        tasks = list(managed.tasks(tx, row.id))[-SHOWN_TASKS:]
         return {
             "row": row,
             "records": log.read(tx, row.id, first, last - first),
             "earlier": first + 1 if first else None,
             "last": last,
             "asked": questions.open_under(tx, row.id),
-            "unread": [each for each in mail if isinstance(each, Say) and each.source == "user"],
+            "unread": unread_texts(tx, row.id),
+            "is_manager": row.id == managing.SESSION,
+            "tasks": [sessions.find(tx, task) for task in tasks],
+            "costs": overview.costs(tx, tasks),
             "usage": spend.total_under(tx, row.id),
         }
 
     facts = await call.runtime.db.read(read)
     jobs = await listing.list_jobs(call.runtime, facts["row"].id)
     return respond("session", jobs=jobs, commands=slash.COMMANDS.values(), **facts)
+
+
+def unread_texts(tx: Tx, session: str) -> list[str]:
+    mail = [each.body for each in mailbox.pending(tx, session)]
+    return [each.text for each in mail if isinstance(each, Say) and each.source == "user"]
 
 
 async def follow(call: Call, id: str, after: Seq = 0) -> web.StreamResponse:
@@ -95,6 +106,8 @@ def _told(record: Record) -> dict[str, Any] | None:
             return {"type": "fragment", "text": plain(text)}
         case live.CallOutput(call, text):
             return {"type": "output", "call": call, "text": plain(text)}
+        case Noted(text=text):
+            return {"type": "progress", "text": plain(text).strip()}
         case live.Retrying(reason=reason):
             return {"type": "retrying", "text": f"Trying again: {plain(reason)}"}
         case live.Notice(text):

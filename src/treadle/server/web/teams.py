@@ -10,9 +10,9 @@ from treadle.core.errors import NotFound
 from treadle.server.routing import Call
 from treadle.server.sessions import Empty
 from treadle.server.web.rendering import Effect, change, page, respond
-from treadle.server.web.sessions import LIST_PAGE
+from treadle.server.web.sessions import LIST_PAGE, unread_texts
 from treadle.store import overview, questions, sessions
-from treadle.teams.task import KIND
+from treadle.teams.task import KIND, load
 from treadle.workspace.diff import MAX_DIFF_CHARS
 
 
@@ -36,13 +36,17 @@ def laid_out(steps: list[dict[str, Any]]) -> dict[str, tuple[int, int]]:
 
 
 async def task_page(call: Call, id: str) -> web.Response:
-    task = await teams.graph(call.runtime, id)
+    task, db = await teams.graph(call.runtime, id), call.runtime.db
+    state = await db.read(load, task["id"])
     return respond(
         "team",
         task=task,
         places=laid_out(task["steps"]),
         room=await teams.room(call.runtime, id),
-        asked=await call.runtime.db.read(questions.open_under, task["id"]),
+        asked=await db.read(questions.open_under, task["id"]),
+        told=state.requests[1:],
+        said=state.said,
+        unread=await db.read(unread_texts, task["id"]),
     )
 
 

@@ -6,6 +6,7 @@ const RETRY_MS = 1000;
 const LAST_RETRY_MS = 10000;
 const TOAST_MS = 12000;
 const MAX_OUTPUT_CHARS = 20000;
+const ENDS_TYPING = ["reply", "tool_result", "run_ended", "resumed"];
 
 const $ = (selector, root = document) => root.querySelector(selector);
 const $$ = (selector, root = document) => [...root.querySelectorAll(selector)];
@@ -212,12 +213,14 @@ function show(told) {
   if (told.seq) {
     if (told.seq <= Number(log.dataset.seq)) return;
     log.dataset.seq = told.seq;
-    if (["reply", "run_ended", "resumed"].includes(told.type)) typing.replaceChildren();
+    if (ENDS_TYPING.includes(told.type)) typing.replaceChildren();
     log.append(parse(told.html));
     dress(log);
     refresh();
   } else if (told.type === "fragment") {
     typing.append(told.text);
+  } else if (told.type === "progress") {
+    typing.replaceChildren(told.text);
   } else if (told.type === "output") {
     const call = callOf(told.call);
     if (call && !$(".result", call)) call.append(parse('<pre class="result output"></pre>'));
