@@ -23,7 +23,8 @@ Fingerprint = dict[str, str]
 def fingerprint(home: Path, root: Path) -> Fingerprint:
     skipped = {*(root / name for name in INERT), home.resolve(), home.parent.resolve() / home.name}
     try:
-        walk = (path for name in COVERED for path in _walk(root / name, skipped))
+        present = (root / name for name in COVERED if os.path.lexists(root / name))
+        walk = (path for top in present for path in _walk(top, skipped))
         entries = list(islice(walk, MAX_ENTRIES + 1))
         if len(entries) > MAX_ENTRIES:
             raise UsageError(

@@ -20,7 +20,8 @@ from treadle.workspace import files, text
 
 # Up to this size, reading takes less time than handing the work to a thread.
 INLINE_BYTES = 128_000
-CHUNK_BYTES = 1 << 20
+# It divides the next, so that the limit falls between two chunks.
+CHUNK_BYTES = 1_000_000
 # In place of the hash of a file too large to read through. It equals no later version.
 UNHASHED = "unhashed"
 # How far into a file `offset` can reach.
