@@ -135,6 +135,12 @@ def test_a_template_takes_its_arguments(body, arguments, filled):
     assert Template("t", "", None, body).filled(arguments) == filled
 
 
+def test_front_matter_copied_from_a_page_has_its_spaces_back(home, project):
+    role(home / "agents", "critic", "mode:\xa0read-only\ntools:\n\xa0\xa0-\xa0read")
+    found = role_named(list_roles(home, project), "critic")
+    assert (found.mode, found.tools) == ("read-only", ("read",))
+
+
 def test_a_role_written_for_claude_code_works(home, project):
     front = "name: Critic\ntools: Read, Glob, Bash(git diff, log)\nmodel: sonnet\ncolor: red"
     role(project / ".claude/agents", "file", front + "\npermissionMode: plan\nthink: off")

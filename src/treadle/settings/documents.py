@@ -120,7 +120,8 @@ def _parse(text: str) -> Document:
     closing = _CLOSING.search(text, opening.end(), opening.end() + MAX_FRONT_MATTER_CHARS)
     if not closing:
         raise ValueError(f"no --- ends the front matter in {MAX_FRONT_MATTER_CHARS:,} characters")
-    front = text[opening.end() : closing.start()].expandtabs(2)
+    # Text copied from a web page has no-break spaces, which YAML does not take for spaces.
+    front = text[opening.end() : closing.start()].expandtabs(2).replace("\xa0", " ")
     try:
         fields = _yaml(front)
     except ValueError:
