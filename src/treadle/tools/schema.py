@@ -39,23 +39,29 @@ def _compact(node: Any, definitions: dict[str, Any], trail: tuple[str, ...]) -> 
         del node["anyOf"]
         return _compact(choices[0] | node, definitions, trail)
 
-    # Some providers need a type beside an enum.
-    if "enum" in node and all(isinstance(choice, str) for choice in node["enum"]):
-        node["type"] = "string"
-    # `parse` enforces these, and a model learns nothing from them.
-    if node.get("additionalProperties") is False:
-        del node["additionalProperties"]
-    if node.get("minLength") == 1:
-        del node["minLength"]
-
     compact: dict[str, Any] = {}
-    for key, value in node.items():
+    for key, value in _trimmed(node).items():
         if key == "properties":
             compact[key] = {
                 name: _compact(item, definitions, trail) for name, item in value.items()
             }
         elif key in ("items", "prefixItems", "anyOf", "additionalProperties"):
             compact[key] = _compact(value, definitions, trail)
-        elif key != "title" and (value or key not in ("default", "required")):
+        else:
             compact[key] = value
     return compact
+
+
+def _trimmed(node: dict[str, Any]) -> dict[str, Any]:
+    # Some providers need a type beside an enum.
+    if "enum" in node and all(isinstance(choice, str) for choice in node["enum"]):
+        node = node | {"type": "string"}
+    # `parse` enforces these, and a model learns nothing from them.
+    enforced = (("additionalProperties", False), ("minLength", 1))
+    return {
+        key: value
+        for key, value in node.items()
+        if key != "title"
+        and (key, value) not in enforced
+        and (value or key not in ("default", "required"))
+    }
