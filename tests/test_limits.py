@@ -139,8 +139,8 @@ def described(size):
 
 
 def retold(size):
-    past = [Message("x" * (size - len("User: "))), Reply(())]
-    return past[0].text in str(briefing.blocks("", past, images=False))
+    said = Message("x" * (size - len("user: ")))
+    return said.text in str(briefing.blocks("", [said, Reply("a/b", ())], images=False))
 
 
 def waited_for(seconds):
@@ -166,20 +166,25 @@ def sent_as_schemas(size):
     return not lookup.too_many([SimpleNamespace(spec="x" * (size - len('[""]')))])
 
 
+def nested(depth):
+    """The command, its name and the name's word are three of the levels."""
+    return not shell.parse("( " * (depth - 3) + "true" + " )" * (depth - 3), "/").unclear
+
+
 # Each is true up to the manual's number, and false past it.
 CUTS = {
     "description": (1024, described),
     "instructions": (40_000, instructed),
-    "conversation for another agent": (200_000, retold),
     "wait for a reset": (25 * 3600, waited_for),
     "unredacted value": (11, exported),
     "text in the terminal's history": (20_000, remembered),
     "schemas": (30_000, sent_as_schemas),
     "tool name": (64, lambda n: naming.name_of("s", "x" * (n - 8)).endswith("xxxx")),
-    "webhook data": (32_000, lambda n: new_firing("n", "webhook", "", 0, "x" * n).data == "x" * n),
     "rest of a failing loop": (86_400, lambda n: firings.rest_after(1000) >= n),
     "first rest": (15 * 60, lambda n: firings.rest_after(3) >= n),
-    "nesting": (100, lambda n: not shell.parse("( " * n + "true" + " )" * n, "/").unclear),
+    "nesting": (100, nested),
+    # The line is one node, and each of its commands three.
+    "syntax": (5000 // 3, lambda n: not shell.parse("true\n" * n, "/").unclear),
 }
 
 
@@ -187,6 +192,15 @@ CUTS = {
 def test_a_cut_begins_just_past_the_manuals_number(name):
     limit, is_whole = CUTS[name]
     assert is_whole(limit) and not is_whole(limit + 1)
+
+
+def delivered(size):
+    return new_firing("n", "webhook", "", 0, "x" * size).data == "x" * size
+
+
+@pytest.mark.parametrize(("limit", "is_whole"), [(200_000, retold), (32_000, delivered)])
+def test_a_middle_is_left_out_once_that_saves_more_than_the_note_takes(limit, is_whole):
+    assert is_whole(limit) and not is_whole(limit + 60)
 
 
 def test_front_matter_ends_within_its_limit(project):
