@@ -5,6 +5,7 @@ import errno
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import pycurl
@@ -35,7 +36,8 @@ class Response:
         self._lines: list[bytes] = []
         # None follows the last piece.
         self._pieces: asyncio.Queue[bytes | None] = asyncio.Queue()
-        curl.setopt(pycurl.HEADERFUNCTION, self._take_line)
+        # A callback that held `self` would make a cycle, which keeps the request's body alive.
+        curl.setopt(pycurl.HEADERFUNCTION, partial(_take_line, self._lines))
         curl.setopt(pycurl.WRITEFUNCTION, self._pieces.put_nowait)
         self.transfer = pool.add_handle(curl)
         self.transfer.add_done_callback(lambda _: self._pieces.put_nowait(None))
@@ -65,12 +67,6 @@ class Response:
             raise self._explain(*error.args) from None
         return b""
 
-    def _take_line(self, line: bytes) -> None:
-        # A proxy's answer to CONNECT, or an interim response, comes before the real one.
-        if line.startswith(b"HTTP/"):
-            self._lines.clear()
-        self._lines.append(line)
-
     def _explain(self, code: int, message: str) -> ModelError:
         info = self._curl.getinfo
         if (status := info(pycurl.HTTP_CONNECTCODE)) >= 300:
@@ -85,6 +81,13 @@ class Response:
             message = f"{message.partition(' after ')[0]}: nothing is listening there"
         hint = "Check the base URL and any proxy, and that the server is running."
         return Unreachable("transient", message, hint)
+
+
+def _take_line(lines: list[bytes], line: bytes) -> None:
+    # A proxy's answer to CONNECT, or an interim response, comes before the real one.
+    if line.startswith(b"HTTP/"):
+        lines.clear()
+    lines.append(line)
 
 
 class Connections:
