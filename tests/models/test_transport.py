@@ -1,6 +1,7 @@
 """What goes over the wire, and over which connections. The servers are real, and on loopback."""
 
 import asyncio
+import gc
 import gzip
 import ssl
 import subprocess
@@ -11,6 +12,7 @@ from aiohttp.test_utils import RawTestServer
 
 from tests.models.support import HELLO, Talk, dripping, serving, until
 from treadle.core.errors import ModelError
+from treadle.models.connections import Response
 from treadle.testing import say
 
 
@@ -111,3 +113,15 @@ async def test_a_cancelled_request_hangs_up_so_that_the_provider_stops_writing(c
         step.cancel()
         await until(lambda: server.requests[0].transport is None)
     assert step.cancelled()
+
+
+async def test_a_finished_request_is_freed_without_the_collector(connect):
+    # Each holds a whole history, so a few hundred that wait for a collection take gigabytes.
+    gc.collect()
+    gc.disable()
+    try:
+        async with serving(HELLO) as server:
+            await Talk(connect(server.url)).step()
+        assert not [each for each in gc.get_objects() if type(each) is Response]
+    finally:
+        gc.enable()
