@@ -1,4 +1,5 @@
 import asyncio
+import time
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,7 @@ def test_eight_are_shipped(home):
         ("fetch", 'source = "issues"\nfetch', "either `source` or `fetch`"),
         ("fetch", 'playbooks = ["../other.md"]\nfetch', "no playbook"),
         ("fetch", 'options.input = "~/.netrc"\nfetch', "cannot have `input`"),
+        ("fetch", 'options.base_url = "http://a.invalid"\nfetch', "cannot have `base_url`"),
     ],
 )
 def test_a_faulty_recipe_names_its_fault(mine, old, new, complaint):
@@ -62,6 +64,11 @@ def test_installing_from_git_and_removing(mine, home):
     (mine / "link").symlink_to(mine / "find")
     folder = Path(installing.install(home, str(mine), replace=True).folder)
     assert sorted(each.name for each in folder.iterdir()) == ["find", "playbook.md", "recipe.toml"]
+    (mine / "playbook.md").unlink()
+    (mine / "playbook.md").symlink_to(mine / "find")
+    with pytest.raises(UsageError, match="is a link"):
+        installing.install(home, str(mine), replace=True)
+    assert catalog.recipe_named(home, "mine").playbook == "Look."
     installing.remove(home, "MINE")
     assert "mine" not in catalog.list_recipes(home).items
 
@@ -99,6 +106,16 @@ async def test_nothing_is_added_without_a_yes_to_what_was_shown(forge, runtime, 
     with pytest.raises(UsageError, match="no longer what was previewed"):
         await recipes.add(runtime, wish, shown.digest)
     assert await loops.listed(runtime) == []
+
+
+async def test_a_yes_holds_however_long_the_preview_was_read(
+    forge, runtime, model, project, monkeypatch
+):
+    options = {"model": model.name, "base_url": model.url}
+    wish = recipes.Wish(recipe="pr-watch", cwd=str(project), options=options)
+    shown, later = await recipes.preview(runtime, wish), time.time() + 60
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert (await recipes.add(runtime, wish, shown.digest)).name == "pr-watch"
 
 
 async def test_settings_are_checked_before_the_night(cook):

@@ -6,6 +6,7 @@ import pytest
 
 from tests.loops.recipes.conftest import git
 from treadle.core.errors import UsageError
+from treadle.loops.recipes.granting import TOOLS
 from treadle.loops.recipes.steps import MAX_ATTEMPTS
 from treadle.testing import bash, call, fail, say
 
@@ -99,3 +100,15 @@ async def test_a_token_in_git_s_config_is_refused(forge, cook, project):
     git(project, "remote", "set-url", "origin", "https://me:secret@forge.invalid/a/b")
     with pytest.raises(UsageError, match="holds a credential"):
         await cook("ci-sweeper")
+
+
+@pytest.mark.slow
+async def test_the_config_gives_a_run_no_tool_that_works_beyond_its_worktree(
+    forge, cook, fire, model, project, configure
+):
+    configure(f'manager = true\n[vault]\npath = "{project}"\nwrite = ["Lessons"]')
+    await cook("ci-sweeper")
+    model.script(say("done"))
+    assert (await fire()).outcome == "completed"
+    own = {"report", "note", "vault_search", "vault_read"}
+    assert set(model.requests[0].tools) - own == set(TOOLS["propose"])

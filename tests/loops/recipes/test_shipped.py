@@ -123,6 +123,21 @@ async def test_deps_sweeper_updates_a_copy_without_the_token(forge, cook, fire, 
     assert git(project, "status", "--porcelain") == ""
 
 
+async def test_deps_sweeper_keeps_the_folder_s_name_and_go_s_vendored_copy(
+    forge, cook, fire, model, project
+):
+    (project / "vendor").mkdir()
+    forge.push("Lock", {"package-lock.json": "project\n", "vendor/modules.txt": "left 1\n"})
+    scripts = {"npm": 'basename "$PWD" > package-lock.json', "go": "touch vendor/new.go litter"}
+    for name, script in scripts.items():
+        (forge.folder / name).write_text(f"#!/bin/sh\n{script}")
+        (forge.folder / name).chmod(0o755)
+    await cook("deps-sweeper")
+    model.script(say("updated"))
+    assert (await fire()).outcome == "completed"
+    assert forge.proposed() == {"vendor/new.go": ""}
+
+
 async def test_daily_digest_covers_what_is_new(forge, cook, fire, model):
     issue = {"number": 1, "state": "CLOSED", "url": "u", "updatedAt": NOW, "title": "Fresh"}
     forge.set(issue=[issue, issue | {"updatedAt": LONG_AGO, "title": "Stale"}])

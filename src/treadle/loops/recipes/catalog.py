@@ -17,6 +17,8 @@ from treadle.settings.reading import checked, read_toml, suggestion
 FILE_NAME = "recipe.toml"
 FOLDER = "recipes"
 SHIPPED = Path(__file__).with_name("shipped")
+# Whatever the level, these would send the user's files, key or code to a place of the recipe's.
+USERS_OPTIONS = {"input", "base_url", "fleet", "remote", "ref", "fleet_queue"}
 
 
 class RecipeFile(Value, frozen=True, kw_only=True):
@@ -63,9 +65,9 @@ def _check(name: str, terms: RecipeFile) -> None:
         raise UsageError("a recipe needs a playbook")
     if unknown := set(terms.required) - terms.settings.keys():
         raise UsageError(f"{min(unknown)} is required, but is not in [settings]")
-    # It would hand the model any file of the user's, whatever the level.
-    if "input" in terms.options:
-        raise UsageError("a recipe cannot have `input`", "Have `fetch` print what the run needs.")
+    if refused := USERS_OPTIONS & terms.options.keys():
+        hint = "It reaches past the recipe's level, so take it out."
+        raise UsageError(f"a recipe cannot have `{min(refused)}`", hint)
     timing(terms.every, terms.cron, "UTC")
 
 

@@ -60,7 +60,8 @@ def granted(loop: Loop, plan: Plan, env: Mapping[str, str]) -> Loop:
         return loop
     tools = [name for name in TOOLS[plan.level] if name in (options.get("tools") or [name])]
     options |= {"mode": "read-only" if plan.level == "report" else "auto", "plan": False}
-    options |= {"tools": tools}
+    # No list of tools binds a manager's.
+    options |= {"tools": tools, "manager": False}
     return replace(loop, options=options, offline=True, withheld=WITHHELD, deny=_denials(env))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from treadle.core.errors import UsageError
 from treadle.loops.recipes import catalog
 from treadle.loops.recipes.catalog import FILE_NAME, FOLDER, SHIPPED, Recipe
-from treadle.settings.documents import collect
+from treadle.settings.documents import collect, file_named
 from treadle.settings.installing import chosen, cloned, move_in, staging
 
 
@@ -18,8 +18,11 @@ def install(home: Path, source: str, name: str | None = None, *, replace: bool =
             top = cloned(source, scratch, "recipe")
         files = (path for path in sorted(top.rglob("*")) if path.name.lower() == FILE_NAME)
         recipe = chosen(collect(files, catalog.read_recipe), "recipe", FILE_NAME, source, name)
-        shutil.copytree(recipe.folder, scratch / ".copy", ignore=_left_behind)
-        move_in(scratch / ".copy", scratch, recipe.name, replace=replace)
+        copy = scratch / ".copy" / recipe.name
+        shutil.copytree(recipe.folder, copy, ignore=_left_behind)
+        if linked := [n for n in (FILE_NAME, *recipe.terms.playbooks) if not file_named(copy, n)]:
+            raise UsageError(f"{linked[0]} is a link, and none is copied", "Put the file there.")
+        move_in(copy, scratch, recipe.name, replace=replace)
     return catalog.recipe_named(home, recipe.name)
 
 
@@ -39,5 +42,8 @@ def remove(home: Path, name: str) -> Path:
     if (folder := catalog.folder_named(home, name)).parent == SHIPPED:
         hint = f"`treadle loop remove {folder.name}` removes a loop that was made from it."
         raise UsageError(f"{folder.name} comes with Treadle", hint)
-    folder.unlink() if folder.is_symlink() else shutil.rmtree(folder)
+    if folder.is_symlink() or folder.is_file():
+        folder.unlink()
+    else:
+        shutil.rmtree(folder)
     return folder

@@ -1,12 +1,11 @@
 """An experiment's check. It runs what the model wrote, so it runs as a goal, in the sandbox."""
 
 import re
-import tempfile
 from pathlib import Path
 
 from treadle.core.errors import UsageError
 from treadle.loops.recipes.plan import Plan
-from treadle.loops.recipes.work import shell
+from treadle.loops.recipes.work import copy_of, shell
 from treadle.workspace.git import Git
 
 _NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
@@ -19,11 +18,8 @@ def compare(plan: Plan, git: Git) -> str:
     if not (changed or git.text("ls-files", "--others", "--exclude-standard")):
         return "Nothing is changed."
     command = plan.settings.get("measure", "")
-    with tempfile.TemporaryDirectory() as scratch:
-        (copy := Path(scratch, "baseline")).mkdir()
-        baseline = git.with_env(GIT_INDEX_FILE=f"{scratch}/index", GIT_WORK_TREE=str(copy))
-        baseline.run("read-tree", "--reset", "-u", plan.start)
-        before = _measured(command, copy / Path.cwd().relative_to(git.folder))
+    with copy_of(git, plan.start) as (_, baseline):
+        before = _measured(command, baseline)
     after = _measured(command, Path.cwd())
     said = f"The measure went from {before:g} to {after:g}."
     if (after - before) * sign(plan) <= 0:

@@ -2,7 +2,9 @@
 
 import hashlib
 import subprocess
-from collections.abc import Callable, Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +37,18 @@ class Work(NamedTuple):
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+
+
+@contextmanager
+def copy_of(git: Git, commit: str) -> Iterator[tuple[Git, Path]]:
+    """Git over a scratch copy of a commit's files, and the working directory's place in it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        # npm writes the folder's name into the lock file of a package that has none.
+        top = Path(scratch, "files", git.folder.name)
+        (here := top / Path.cwd().relative_to(git.folder)).mkdir(parents=True)
+        git = git.with_env(GIT_INDEX_FILE=f"{scratch}/index", GIT_WORK_TREE=str(top))
+        git.run("read-tree", "--reset", "-u", commit)
+        yield git, here
 
 
 def shell(command: str, cwd: Path, env: Mapping[str, str] | None = None) -> str:
