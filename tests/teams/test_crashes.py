@@ -93,8 +93,8 @@ def talkative(request):
     return turns[request.step] if seat == "b" and request.step < len(turns) else say("Because.")
 
 
-def test_no_kill_loses_or_repeats_a_post_or_a_note(model, tmp_path, seed=1):
-    chance, kills = random.Random(seed), 0
+def test_no_kill_loses_or_repeats_a_post_or_a_note(model, tmp_path):
+    chance, kills = random.Random(1), 0
     (vault := tmp_path / "vault").mkdir()
     make_repository(vault)
     model.respond(talkative)
