@@ -87,7 +87,7 @@ class Waker:
         finally:
             changed.cancel()
 
-    async def _look(self) -> float | None:
+    async def _look(self) -> float:
         """Wakes what is due, and says how soon to look again if nothing changes."""
         # What we read of these may be out of date by the time that we have it.
         busy = set(self._tended)
@@ -101,7 +101,8 @@ class Waker:
         later = {id: retry.at - now for id, retry in self._retries.items() if retry.at > now}
         for id in (found.keys() | self._retries.keys()) - later.keys() - busy:
             self._track(id, asyncio.create_task(self._wake(id, found.get(id, ()))))
-        return min(later.values(), default=None)
+        # A terminal that is killed while it holds a run changes nothing in the store.
+        return min(later.values(), default=LAST_RETRY_SECONDS)
 
     def _adopt(self, driver: Driver, env: Env | None) -> None:
         if driver.session.row.fleet:
