@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treadle.acp.drawing import diffs, fenced
+from treadle.acp.drawing import Drawing, diffs, fenced
+from treadle.core.events import Concluded
 from treadle.workspace.diff import unified
 
 LINES = st.lists(st.sampled_from(["a\n", "b\n", "\n", "-- x\n", "++ y\n", "@@ -1 +1 @@\n", "[\n"]))
@@ -21,3 +22,8 @@ def test_each_hunk_is_a_piece_of_the_old_file_and_of_the_new(old, new):
 
 def test_output_cannot_leave_its_fence():
     assert fenced("```\n\x1b[31m# big") == "````\n```\n# big\n````"
+
+
+def test_the_answer_that_a_cell_gives_reaches_the_editor(tmp_path):
+    (update,) = Drawing(tmp_path).updates(Concluded("[42]", is_json=True))
+    assert "json\n[42]\n" in update.content.text

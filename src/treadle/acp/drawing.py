@@ -125,20 +125,8 @@ class Drawing:
                 yield aside(str(event))
             case ev.Reply():
                 yield from self._reply(event)
-            case live.CallStarted(call, tool, summary):
-                yield self._row(call, tool, summary, status="in_progress")
-            case ev.Intent(call, action):
-                places = locations(action)
-                yield self._row(call, action.tool, action.summary, locations=places)
-            case live.CallOutput(call, text) if call in self._rows:
-                self._rows[call] = (self._rows[call] + text)[-LIVE_OUTPUT_CHARS:]
-                yield progress(call, content=[verbatim(self._rows[call])])
-            case ev.ToolResult(call):
-                self._rows.pop(call, None)
-                content = diffs(event.diff, self._cwd) or [verbatim(event.text)]
-                yield progress(
-                    call, status="failed" if event.is_error else "completed", content=content
-                )
+            case ev.Concluded(text, is_json):
+                yield says(fenced(text, "json") if is_json else text)
             case ev.Message(text, source="user"):
                 yield schema.UserMessageChunk(
                     session_update="user_message_chunk", content=words(text)
@@ -156,6 +144,8 @@ class Drawing:
                 yield aside(f"compacted: about {before:,} tokens to {after:,}")
             case ev.Message(text) | ev.Noted(text=text) | live.Notice(text) if text:
                 yield aside(text)
+            case _:
+                yield from self._call(event)
 
     def mode(self, mode: str) -> Iterator[Update]:
         if mode != self._mode:
@@ -163,6 +153,23 @@ class Drawing:
             yield schema.CurrentModeUpdate(
                 session_update="current_mode_update", current_mode_id=mode
             )
+
+    def _call(self, event: ev.Event) -> Iterator[Update]:
+        match event:
+            case live.CallStarted(call, tool, summary):
+                yield self._row(call, tool, summary, status="in_progress")
+            case ev.Intent(call, action):
+                places = locations(action)
+                yield self._row(call, action.tool, action.summary, locations=places)
+            case live.CallOutput(call, text) if call in self._rows:
+                self._rows[call] = (self._rows[call] + text)[-LIVE_OUTPUT_CHARS:]
+                yield progress(call, content=[verbatim(self._rows[call])])
+            case ev.ToolResult(call):
+                self._rows.pop(call, None)
+                content = diffs(event.diff, self._cwd) or [verbatim(event.text)]
+                yield progress(
+                    call, status="failed" if event.is_error else "completed", content=content
+                )
 
     def _reply(self, reply: ev.Reply) -> Iterator[Update]:
         for kind, part_type in (("thinking", Thinking), ("text", Text)):
