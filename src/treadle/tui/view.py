@@ -196,6 +196,8 @@ class View(Screen[None]):
             return asking.prompt
         if self.seat.unfinished:
             return "Enter steers now · Tab queues a follow-up"
+        if self.seat.child:
+            return "This sub-agent has finished"
         return "Ask anything · / commands · @ files · ! shell · F1 keys"
 
     def _greeting(self) -> Entry:

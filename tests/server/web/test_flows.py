@@ -228,6 +228,7 @@ def test_the_manager_starts_a_task_whose_room_and_planner_are_in_view(page, mode
     send(page, "Keep it brief")
     sees(page, "Keep it brief", ".user")
     sees(page, "I will be brief.")
+    assert page.evaluate("innerHeight + scrollY >= document.body.scrollHeight - 1")
     press(page, "Allow")
     sees(page, "The report.")
 

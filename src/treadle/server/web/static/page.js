@@ -44,9 +44,10 @@ function toast(text) {
 
 const setOffline = (offline) => ($("#offline").hidden = !offline);
 
-/** A reader at the end of a conversation stays at its end. */
+/** A reader at the end of a conversation stays at its end. Sending a message begins one. */
+let conversing = Boolean(log);
 function keepingEnd(change) {
-  const atEnd = log && innerHeight + scrollY >= document.body.scrollHeight - 80;
+  const atEnd = conversing && innerHeight + scrollY >= document.body.scrollHeight - 80;
   change();
   if (atEnd) scrollTo(0, document.body.scrollHeight);
 }
@@ -160,6 +161,8 @@ function apply(form, body, reply) {
   // The user may have typed on while it was being sent.
   if (composer?.form === form && composer.value.startsWith(body.text)) {
     composer.value = composer.value.slice(body.text.length);
+    conversing = true;
+    scrollTo(0, document.body.scrollHeight);
   }
   if (composer) composer.value ||= reply.draft ?? "";
   offerCommands();
