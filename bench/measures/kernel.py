@@ -52,14 +52,15 @@ async def trial(
     return used, server.arrivals
 
 
-async def batch(count: int) -> tuple[Used, Used]:
+async def batch(count: int) -> tuple[float, float]:
+    """The CPU seconds of Treadle and of rlms."""
     prompts = PROMPTS % count
     cell = call("python", code=f"final(len(llm_map({prompts})))")
     code = f"answer['content'] = str(len(llm_query_batched({prompts})))\nanswer['ready'] = True"
     with fresh_place() as place:
         theirs, _ = await trial(place, rlms, [say(f"```repl\n{code}\n```")], count)
         own, _ = await trial(place, ours, [cell], count)
-    return own, theirs
+    return own.cpu_seconds, theirs.cpu_seconds
 
 
 async def warm_cells(count: int) -> tuple[float, float]:
@@ -90,15 +91,16 @@ async def large_input(lines: int) -> Used:
 
 async def measure(quick: bool) -> list[Row]:
     cells, count, lines = (10, 30, 10_000) if quick else (100, 1000, 500_000)
+    rounds = 1 if quick else 9
     await batch(1)
-    own, theirs = await batch(count)
+    own, theirs = map(median, zip(*[await batch(count) for _ in range(rounds)], strict=True))
     cell, step = await warm_cells(cells)
     large = await large_input(lines)
     size = len(LINE) * lines / 1e6
-    cpu = f"CPU for {count:,} sub-calls of 1 KB"
+    cpu = f"CPU for {count:,} sub-calls of 1 KB, median of {rounds}"
     return [
         Row(f"A warm cell, from intent to result, median of {cells}", "ms", cell * 1000, under=5),
         Row("The whole step around that cell", "ms", step * 1000),
-        Row(cpu, "s", own.cpu_seconds, ("rlms", theirs.cpu_seconds), Fraction(1, 3)),
+        Row(cpu, "s", own, ("rlms", theirs), Fraction(1, 3)),
         Row(f"Peak memory with an input of {size:g} MB", "MB", large.peak_mb, under=3 * size),
     ]
