@@ -63,6 +63,7 @@ class Wire:
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, job: Job
     ) -> None:
         self._reader, self._writer = reader, writer
+        self._unsent: list[bytes] = []
         # A process that a cell has forked can hold the socket open after the kernel's death.
         self._watcher = asyncio.create_task(job.wait())
         self._watcher.add_done_callback(lambda _: writer.transport.abort())
@@ -78,8 +79,10 @@ class Wire:
             raise Gone from None
 
     def send(self, type: str, **fields: Any) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(msgspec.json.encode({"type": type, **fields}) + b"\n")
+        # The answers of one commit go together, and wake the kernel once.
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unsent.append(msgspec.json.encode({"type": type, **fields}) + b"\n")
 
     async def receive(self, cell: str) -> Request | Result:
         while True:
@@ -93,8 +96,14 @@ class Wire:
                 return message
 
     def close(self) -> None:
+        self._flush()
         self._writer.transport.abort()
         self._watcher.cancel()
+
+    def _flush(self) -> None:
+        lines, self._unsent = self._unsent, []
+        if not self._writer.is_closing():
+            self._writer.write(b"".join(lines))
 
 
 @contextmanager

@@ -141,5 +141,7 @@ class Link:
 
 def _write(connection: socket.socket, outbox: SimpleQueue[bytes]) -> None:
     with connection, suppress(OSError):
-        while line := outbox.get():
-            connection.sendall(line)
+        lines = [b"\n"]
+        while all(lines):
+            lines = [outbox.get(), *(outbox.get() for _ in range(outbox.qsize()))]
+            connection.sendall(b"".join(lines))
