@@ -100,21 +100,35 @@ class Sqlite(Batching):
 
     def _commit(self, batch: list[Write]) -> list[Any]:
         tx = self._writer
-        tx.run("BEGIN IMMEDIATE")
-        version_of(tx.connection, self.path, self._format)
-        outcomes: list[Any] = []
-        for write in batch:
-            tx.run("SAVEPOINT work")
-            try:
-                outcomes.append(write.work(tx))
-            except sqlite3.OperationalError:
-                raise
-            except Exception as error:
-                tx.run("ROLLBACK TO work")
-                outcomes.append(self._explain(error) if isinstance(error, _FAULTS) else error)
-            tx.run("RELEASE work")
+        # A savepoint copies each page that its write touches, and few batches hold a failure.
+        self._begin()
+        try:
+            outcomes = [write.work(tx) for write in batch]
+        except sqlite3.OperationalError:
+            raise
+        except Exception:
+            tx.connection.rollback()
+            self._begin()
+            outcomes = [self._in_savepoint(write) for write in batch]
         tx.run("COMMIT")
         return outcomes
+
+    def _begin(self) -> None:
+        self._writer.run("BEGIN IMMEDIATE")
+        version_of(self._writer.connection, self.path, self._format)
+
+    def _in_savepoint(self, write: Write) -> Any:
+        tx = self._writer
+        tx.run("SAVEPOINT work")
+        try:
+            outcome = write.work(tx)
+        except sqlite3.OperationalError:
+            raise
+        except Exception as error:
+            tx.run("ROLLBACK TO work")
+            outcome = self._explain(error) if isinstance(error, _FAULTS) else error
+        tx.run("RELEASE work")
+        return outcome
 
     def _changed(self) -> bool:
         before, rung, self._writer.rung = self._seen, self._writer.rung, False
