@@ -122,7 +122,10 @@ def next_action(state: State, mail: Sequence[Mail], live: Live) -> Step:
 
 def open_limit(state: State) -> str | None:
     """The limit that the run is parked on."""
-    return next((question.limit for question in state.questions.values() if question.limit), None)
+    for question in state.questions.values():
+        if question.limit:
+            return question.limit
+    return None
 
 
 def open_jobs(state: State) -> dict[str, Job]:

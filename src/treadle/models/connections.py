@@ -5,7 +5,6 @@ import errno
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import pycurl
@@ -14,6 +13,7 @@ from treadle.core.errors import ModelError
 from treadle.models.faults import Unreachable
 
 CONNECT_SECONDS = 30
+PIECE_BYTES = 1 << 20
 HEADERS = {"content-type": "application/json", "user-agent": "treadle"}
 OPTIONS: dict[int, Any] = {
     pycurl.CONNECTTIMEOUT: CONNECT_SECONDS,
@@ -34,38 +34,34 @@ class Response:
     def __init__(self, curl: pycurl.Curl, pool: pycurl.AsyncCurlMulti) -> None:
         self._curl = curl
         self._lines: list[bytes] = []
-        # None follows the last piece.
-        self._pieces: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._body = body = asyncio.StreamReader()
         # A callback that held `self` would make a cycle, which keeps the request's body alive.
-        curl.setopt(pycurl.HEADERFUNCTION, partial(_take_line, self._lines))
-        curl.setopt(pycurl.WRITEFUNCTION, self._pieces.put_nowait)
+        curl.setopt(pycurl.HEADERFUNCTION, self._lines.append)
+        curl.setopt(pycurl.WRITEFUNCTION, body.feed_data)
         self.transfer = pool.add_handle(curl)
-        self.transfer.add_done_callback(lambda _: self._pieces.put_nowait(None))
+        self.transfer.add_done_callback(lambda _: body.feed_eof())
 
     @property
     def status(self) -> int:
         return int(self._curl.getinfo(pycurl.RESPONSE_CODE))
 
-    @property
-    def reason(self) -> str:
-        return b"".join(self._lines[0].split(None, 2)[2:]).decode("latin-1").strip()
-
-    @property
-    def headers(self) -> dict[str, str]:
-        fields = (line.decode("latin-1").partition(":") for line in self._lines[1:])
-        return {name.lower(): value.strip() for name, colon, value in fields if colon}
+    def head(self) -> tuple[str, dict[str, str]]:
+        """The status line's reason, and the headers."""
+        # A proxy's answer to CONNECT, or an interim response, comes before the real one.
+        text = b"".join(self._lines).decode("latin-1")
+        first, *lines = text.rpartition("\nHTTP/")[2].split("\n")
+        fields = (line.partition(":") for line in lines)
+        headers = {name.lower(): value.strip() for name, colon, value in fields if colon}
+        return "".join(first.split(None, 2)[2:]).strip(), headers
 
     async def read(self) -> bytes:
-        """The body's next piece, or nothing at its end."""
-        while (piece := await self._pieces.get()) is not None:
-            if piece:
-                return piece
-        self._pieces.put_nowait(None)
-        try:
-            self.transfer.result()
-        except pycurl.error as error:
-            raise self._explain(*error.args) from None
-        return b""
+        """As much of the body as has come, or nothing at its end."""
+        if not (piece := await self._body.read(PIECE_BYTES)):
+            try:
+                self.transfer.result()
+            except pycurl.error as error:
+                raise self._explain(*error.args) from None
+        return piece
 
     def _explain(self, code: int, message: str) -> ModelError:
         info = self._curl.getinfo
@@ -81,13 +77,6 @@ class Response:
             message = f"{message.partition(' after ')[0]}: nothing is listening there"
         hint = "Check the base URL and any proxy, and that the server is running."
         return Unreachable("transient", message, hint)
-
-
-def _take_line(lines: list[bytes], line: bytes) -> None:
-    # A proxy's answer to CONNECT, or an interim response, comes before the real one.
-    if line.startswith(b"HTTP/"):
-        lines.clear()
-    lines.append(line)
 
 
 class Connections:

@@ -87,4 +87,5 @@ async def _failure(response: "Response", body: bytes) -> ModelError:
     while len(body) < MAX_ERROR_BYTES and (piece := await response.read()):
         body += piece
     text = body[:MAX_ERROR_BYTES].decode(errors="replace")
-    return http_error(response.status, response.headers, text or response.reason)
+    reason, headers = response.head()
+    return http_error(response.status, headers, text or reason)

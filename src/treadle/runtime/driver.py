@@ -151,8 +151,9 @@ class Driver:
             reasons = [stuck() for stuck in session.waits.get(name, ())]
             working[name] = reasons[0] if reasons and all(reasons) else None
         equipment = session.equipment
-        conducted = any(feature.conducts for feature in equipment.features)
-        return na.Live(time.time(), working, session.stuck_jobs, equipment.concurrent, conducted)
+        return na.Live(
+            time.time(), working, session.stuck_jobs, equipment.concurrent, equipment.conducted
+        )
 
     async def _cleared_for(self, step: na.Step) -> bool:
         """Keeps the slot and the recorded status in line with the step. False: decide again."""

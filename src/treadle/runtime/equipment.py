@@ -4,6 +4,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from treadle.core.content import ToolSpec
 from treadle.core.grant import RunSettings
 from treadle.runtime.feature import Feature
@@ -29,6 +31,10 @@ class Equipment:
         self.concurrent: frozenset[str] = frozenset()
         self.specs: tuple[ToolSpec, ...] = ()
         self.system = ""
+        # The bytes that the prompt and the tools add to each request.
+        self.size = 0
+        # Whether a feature takes the turns, in place of a model.
+        self.conducted = False
         self._unopened: list[Feature] | None = None
         self._made_for: RunSettings | None = None
 
@@ -43,6 +49,7 @@ class Equipment:
         while self._unopened:
             await self._unopened[0].open()
             self.features.append(self._unopened.pop(0))
+            self.conducted |= self.features[-1].conducts
         self.rebuild()
 
     def follow_settings(self) -> None:
@@ -68,6 +75,7 @@ class Equipment:
             facts += " This session is read-only: find out and report, and change nothing."
         parts = [_base_prompt(), facts, *(feature.prompt() for feature in self.features)]
         self.system = "\n\n".join(filter(None, parts))
+        self.size = len(msgspec.json.encode([self.system, self.specs]))
 
     async def close(self) -> None:
         while self.features:

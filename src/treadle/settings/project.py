@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 PROJECT_FOLDER = ".treadle"
@@ -10,13 +11,21 @@ MCP_FILE = ".mcp.json"
 
 def project_root(cwd: Path) -> Path:
     """The top of the repository, or else the directory itself."""
-    return next((path for path in (cwd, *cwd.parents) if os.path.exists(path / ".git")), cwd)
+    return levels(cwd)[0]
 
 
 def levels(cwd: Path) -> list[Path]:
     """The directories from the project's root down to `cwd`."""
-    root = project_root(cwd)
-    return [path for path in (*reversed(cwd.parents), cwd) if path.is_relative_to(root)]
+    upwards = _upwards(cwd)
+    for count, path in enumerate(upwards):
+        if os.path.exists(f"{path}/.git"):
+            return list(upwards[count::-1])
+    return [cwd]
+
+
+@lru_cache(256)
+def _upwards(cwd: Path) -> tuple[Path, ...]:
+    return (cwd, *cwd.parents)
 
 
 def repository(root: Path) -> Path:

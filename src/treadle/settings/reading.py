@@ -2,7 +2,7 @@
 
 import stat
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -70,9 +70,9 @@ def _respell(data: Any, kind: inspect.Type, source: str, place: str) -> Any:
     match kind, data:
         case inspect.Metadata(type=inner), _:
             return _respell(data, inner, source, place)
-        case inspect.UnionType(types=choices), _:
-            for choice in choices:
-                data = _respell(data, choice, source, place)
+        case inspect.UnionType(types=kinds), _:
+            for each in kinds:
+                data = _respell(data, each, source, place)
             return data
         case ((inspect.StructType(fields=fields) | inspect.TypedDictType(fields=fields)), dict()):
             return _respell_table(data, fields, source, place)
@@ -83,7 +83,8 @@ def _respell(data: Any, kind: inspect.Type, source: str, place: str) -> Any:
         case inspect.CollectionType(item_type=inner), list():
             return [_respell(item, inner, source, place) for item in data]
         case inspect.LiteralType(values=values), str():
-            return _spelling(data, map(str, values), f"{source}: {place[:-1]} cannot be {data!r}")
+            choices = [*map(str, values)]
+            return _spelling(data, choices, f"{source}: {place[:-1]} cannot be {data!r}")
     return data
 
 
@@ -100,7 +101,10 @@ def _respell_table(
     return table
 
 
-def _spelling(word: object, known: Iterable[str], complaint: str) -> str:
+def _spelling(word: object, known: Collection[str], complaint: str) -> str:
+    if isinstance(word, str) and word in known:
+        return word
+
     def plain(text: object) -> str:
         return str(text).strip().casefold().replace("-", "_")
 

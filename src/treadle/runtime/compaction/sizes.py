@@ -42,8 +42,7 @@ def total(turns: Sequence[ev.Turn]) -> int:
 
 def overhead(session: Session) -> int:
     """The system prompt and the tools, which no compaction can shorten."""
-    equipment = session.equipment
-    return len(msgspec.json.encode([equipment.system, equipment.specs])) // BYTES_PER_TOKEN
+    return session.equipment.size // BYTES_PER_TOKEN
 
 
 def next_request(session: Session) -> int:
