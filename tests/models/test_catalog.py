@@ -176,6 +176,7 @@ def test_the_proxy_variables_are_read_as_other_tools_read_them():
 
     hosted, p = "https://api.model.invalid", "http://proxy.invalid:3128"
     assert proxy(hosted, https_proxy=p) == proxy(hosted, ALL_PROXY=p) == p
+    assert proxy(hosted, HTTPS_PROXY="proxy.invalid") == "http://proxy.invalid:80"
     assert proxy(hosted, HTTP_PROXY=p) is None
     assert proxy(hosted, HTTPS_PROXY=p, NO_PROXY="a.invalid, .model.invalid") is None
     assert proxy("http://localhost:8080", HTTP_PROXY=p) is None

@@ -5,6 +5,7 @@ import gc
 import gzip
 import ssl
 import subprocess
+from contextlib import closing
 
 import pytest
 from aiohttp import web
@@ -22,7 +23,8 @@ def certificate(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tls")
     command = (
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 "
-        "-subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
+        "-subj /CN=test -addext subjectAltName=IP:127.0.0.1,DNS:model.invalid "
+        "-keyout key.pem -out cert.pem"
     )
     subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -86,6 +88,46 @@ async def test_a_trusted_server_is_asked_over_one_connection(
     talk = Talk(connect(f"https://127.0.0.1:{secure.port}/v1"))
     assert [(await talk.step()).text for _ in range(3)] == ["hello"] * 3
     assert len(set(secure.peers)) == 1
+
+
+async def test_a_folder_of_authorities_is_trusted(secure, certificate, connect, monkeypatch):
+    folder = certificate[0].parent
+    command = ["openssl", "x509", "-noout", "-subject_hash", "-in", certificate[0]]
+    name = subprocess.check_output(command, text=True).strip()
+    (folder / f"{name}.0").symlink_to(certificate[0])
+    monkeypatch.setenv("SSL_CERT_DIR", str(folder))
+    assert (await Talk(connect(f"https://127.0.0.1:{secure.port}/v1")).step()).text == "hello"
+
+
+async def test_a_proxy_makes_a_tunnel_and_is_not_shown_the_key(
+    secure, certificate, connect, monkeypatch
+):
+    heads = []
+
+    async def copy(reader, writer):
+        while piece := await reader.read(1 << 16):
+            writer.write(piece)
+        writer.close()
+
+    async def tunnel(reader, writer):
+        heads.append(await reader.readuntil(b"\r\n\r\n"))
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", secure.port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate[0]))
+    with closing(await asyncio.start_server(tunnel, "127.0.0.1", 0)) as proxy:
+        env = {"HTTPS_PROXY": f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}", "KEY": "sk-secret"}
+        talk = Talk(connect("https://model.invalid/v1", env=env, key_env="KEY"))
+        assert [(await talk.step()).text for _ in range(2)] == ["hello"] * 2
+    (head,) = heads
+    assert head.startswith(b"CONNECT model.invalid:443 ") and b"sk-secret" not in head
+
+
+async def test_a_query_is_sent_in_ascii(connect):
+    async with serving(HELLO) as server:
+        await Talk(connect(f"{server.url}?team=é&a=%2F")).step()
+    assert server.requests[0].raw_path.endswith("?team=%C3%A9&a=%2F")
 
 
 async def test_a_server_that_no_authority_vouches_for_is_sent_nothing(secure, connect):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from ipaddress import ip_address
+from string import punctuation
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from treadle.core.errors import UsageError
@@ -28,7 +29,7 @@ def parse_base_url(text: str) -> SplitResult:
 
 def endpoint(base: SplitResult, api: WireApi) -> str:
     path, _, query = api.path(base.path.rstrip("/")).partition("?")
-    query = "&".join(filter(None, [base.query, query]))
+    query = quote("&".join(filter(None, [base.query, query])), safe=punctuation)
     return _sendable(base._replace(path=path, query=query, fragment=""))
 
 
@@ -55,6 +56,9 @@ def proxy_for(url: SplitResult, env: Mapping[str, str]) -> str | None:
             f"{name} is not the URL of an HTTP proxy",
             f"Write it as http://HOST:PORT, or add {url.hostname} to NO_PROXY.",
         )
+    # Left to itself, libcurl looks for a proxy on port 1080.
+    if proxy.scheme == "http" and not proxy.port:
+        proxy = proxy._replace(netloc=f"{proxy.netloc.removesuffix(':')}:80")
     return _sendable(proxy)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import os
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -79,16 +80,26 @@ class Response:
         return Unreachable("transient", message, hint)
 
 
+def _authorities() -> dict[int, bytes]:
+    """Python's own, which SSL_CERT_FILE and SSL_CERT_DIR replace."""
+    file, folder, *_ = ssl.get_default_verify_paths()
+    # Given a folder, libcurl parses the file again for each connection.
+    if file and "SSL_CERT_DIR" not in os.environ:
+        folder = ""
+    paths = {
+        pycurl.CAINFO: file,
+        pycurl.PROXY_CAINFO: file,
+        pycurl.CAPATH: folder,
+        pycurl.PROXY_CAPATH: folder,
+    }
+    return {option: os.fsencode(path) for option, path in paths.items() if path}
+
+
 class Connections:
     def __init__(self, most_kept: int) -> None:
         self._pool = pycurl.AsyncCurlMulti()
         self._pool.setopt(pycurl.M_MAXCONNECTS, most_kept)
-        self._options = dict(OPTIONS)
-        # Python's own file of authorities, which SSL_CERT_FILE replaces.
-        if authorities := ssl.get_default_verify_paths().cafile:
-            self._options |= dict.fromkeys(
-                [pycurl.CAINFO, pycurl.PROXY_CAINFO], authorities.encode()
-            )
+        self._options = OPTIONS | _authorities()
 
     @contextmanager
     def post(
