@@ -182,3 +182,24 @@ def test_pruning_frees_only_what_is_old(home, project, monkeypatch, pack_from):
     assert snapshots.prune(home, time.time() + 60) == 1
     assert not list(store.path.glob("*index*"))
     assert take(store) == new and store.git.text("show", f"{new.tree}:a") == "new"
+
+
+@pytest.mark.parametrize("name", ["index", "sharedindex.*"])
+@pytest.mark.parametrize("left", [b"", bytes(200), None], ids=["empty", "zeros", "missing"])
+def test_an_index_that_a_power_cut_tore_is_made_again(home, project, name, left):
+    write(project, {"a": "1", "b": "2"})
+    before = take(store := store_for(home, project))
+    for path in store.path.glob(name):
+        path.unlink() if left is None else path.write_bytes(left)
+    assert take(store) == before
+
+
+def test_shared_indexes_that_are_no_longer_used_do_not_pile_up(home, project):
+    store, earlier = store_for(home, project), time.time() - 2 * 3600
+    for round in range(4):
+        for path in store.path.glob("sharedindex.*"):
+            os.utime(path, (earlier, earlier))
+        write(project, {f"{round}-{n}": "" for n in range(5)})
+        take(store)
+    assert len(list(store.path.glob("sharedindex.*"))) <= 2
+    assert len(recorded(store)) == 20

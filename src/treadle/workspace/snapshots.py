@@ -46,7 +46,8 @@ CONFIG = {
 PACKING = {"core.bigFileThreshold": "1", "pack.compression": "1"}
 PACK_FROM_FILES = 500
 # With this, git writes only the entries that have changed, and not the whole index twice over.
-SPLITTING = {"core.splitIndex": "true"}
+# Git touches the shared part that is in use, and would keep the others for two weeks.
+SPLITTING = {"core.splitIndex": "true", "splitIndex.sharedIndexExpire": "10.minutes.ago"}
 # The time to write one pack grows with the square of its files.
 FILES_PER_PACK = 5000
 
@@ -130,6 +131,23 @@ def take(store: Store, hidden: Hidden = lambda path: False) -> Snapshot:
     """Records the folder as it is now. Raises `GitError` or `OSError` if it cannot."""
     if store.folder in (Path.home().resolve(), Path("/")):
         raise GitError(f"{store.folder} holds far more than a project")
+    try:
+        return _take(store, hidden)
+    except GitError as error:
+        if "index file" not in error.message:
+            raise
+    # Git does not sync its index, so a power cut can tear it.
+    with store.locked():
+        _forget_index(store)
+    return _take(store, hidden)
+
+
+def _forget_index(store: Store) -> None:
+    for each in (store.path / "cache", store.path / "index", *store.path.glob("sharedindex*")):
+        each.unlink(missing_ok=True)
+
+
+def _take(store: Store, hidden: Hidden) -> Snapshot:
     with store.locked() as git:
         began = time.time()
         cache = _read_cache(store)
@@ -291,8 +309,7 @@ def prune(home: Path, before: float, *, dry_run: bool = False) -> int:
             for each in (*old, *stale):
                 each.unlink()
             if len(old) == len(refs):
-                for each in (path / "cache", path / "index", *path.glob("sharedindex*")):
-                    each.unlink(missing_ok=True)
+                _forget_index(store)
                 for objects in path.glob("objects/*"):
                     shutil.rmtree(objects)
             elif old:
