@@ -13,8 +13,11 @@ from acp import schema
 from acp._transport import memory_transport_pair
 
 import treadle
+from tests.teams.scene import Team, make_repository, step
 from treadle.acp.drawing import words
 from treadle.acp.server import Server
+from treadle.app import slash, teams
+from treadle.app.supplies import Supplies
 from treadle.app.wiring import open_runtime
 from treadle.settings.plugins import GROUP
 from treadle.testing import bash, call, say, think
@@ -182,6 +185,26 @@ async def test_load_replays_and_carries_an_interrupted_run_on(connect, model, pr
         (project / "go").touch()
         await until(lambda: second.text().endswith("done"))
     assert (project / "effects").read_text() == "once\n"
+
+
+@pytest.mark.slow
+async def test_a_paused_team_that_is_loaded_goes_on_only_when_told(connect, model, project, runner):
+    make_repository(project)
+    team, runtime = Team(model), runner._runtime
+    team.steps, team.work["one"] = [step("one")], [bash("sleep 600")]
+    options = {"model": model.name, "base_url": model.url, "mode": "full"}
+    desk = slash.Desk(runtime, project, None, options, Supplies())
+    await slash.submit(desk, "/team build it")
+    await until(lambda: model.requests)
+    await teams.pause(runtime, desk.session)
+    await until(lambda: not runtime.drivers)
+    async with connect() as editor:
+        await editor.load(desk.session)
+        await until(lambda: editor.asked)
+        assert not (await desk.row()).held
+        editor.choices.put_nowait("Allow")
+        while (await desk.row()).status == "limit":
+            await asyncio.sleep(0.02)
 
 
 @pytest.mark.slow

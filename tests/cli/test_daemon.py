@@ -13,10 +13,13 @@ from click.testing import CliRunner
 
 from tests.app.support import after, eventually
 from tests.harness import until
+from treadle.app import slash
 from treadle.app.daemon import detaching, units
 from treadle.app.daemon.presence import address_of, end_daemon
 from treadle.app.report import report
+from treadle.app.supplies import Supplies
 from treadle.cli.service import service
+from treadle.store import sessions
 from treadle.testing import bash, say
 
 WORK = bash("touch began; " + after("go", "echo $MARK >> effects"))
@@ -62,6 +65,38 @@ async def test_handing_over_starts_a_daemon_and_tells_a_stale_port_nothing(
     await eventually(lambda: len(model.requests) == 2)
     assert (project / "effects").read_text() == "\n"
     assert (await report(runner._runtime, 0)).recovered == []
+
+
+@pytest.mark.slow
+async def test_handing_back_succeeds_though_the_daemon_takes_the_run_first(
+    start, runner, model, project, monkeypatch
+):
+    runtime = runner._runtime
+
+    async def once_it_is_taken(id):
+        while not (await runtime.db.read(sessions.find, id)).held:
+            await runtime.store_changed.wait(0.1)
+
+    model.script(WORK, say("done"))
+    await start()
+    await eventually((project / "began").exists)
+    await runtime.db.write(sessions.set_detached, "s")
+    monkeypatch.setattr(runtime, "pause_children", once_it_is_taken)
+    assert await detaching.hand_over(runtime, "s") == "s"
+    (project / "go").touch()
+    await eventually(lambda: len(model.requests) == 2)
+
+
+async def test_steering_a_detached_run_leaves_it_detached(start, runner, model, project):
+    model.script(WORK, say("done"))
+    run, runtime = await start(), runner._runtime
+    await eventually((project / "began").exists)
+    await runtime.db.write(sessions.set_detached, "s")
+    runtime.drivers["s"].let_go()
+    assert (await run.wait()).status == "interrupted"
+    await slash.submit(slash.Desk(runtime, project, "s", {}, Supplies()), "faster")
+    row = await runtime.db.read(sessions.find, "s")
+    assert row.held and row.detached
 
 
 @pytest.mark.slow

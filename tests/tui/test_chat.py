@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from functools import partial
 
 import pytest
 
@@ -149,6 +150,19 @@ async def test_a_detached_run_that_was_looked_at_ends_without_the_terminal(
     (project / "go").touch()
     agent.spawn("serve", "--port=0")
     until(lambda: len(model.requests) == 2)
+
+
+@slow
+async def test_looking_at_a_parked_run_of_the_fleet_leaves_it_alone(terminal, model, start):
+    model.script(call("ask", question="Which one?"))
+    await (run := await start()).wait()
+    await run._runtime.db.write(sessions.set_fleet, "s")
+    epoch = partial(run._runtime.db.read, lambda tx: tx.one("SELECT epoch FROM sessions"))
+    before = await epoch()
+    async with terminal() as user:
+        await user.sees("Which one?")
+        await user.pilot.pause(0.5)
+    assert await epoch() == before
 
 
 @slow

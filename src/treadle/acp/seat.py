@@ -11,7 +11,7 @@ from acp import schema
 from treadle.acp import asking, drawing
 from treadle.app import resuming, slash, steering
 from treadle.core import events as ev
-from treadle.core.errors import SessionBusy, Settled, TreadleError, UsageError
+from treadle.core.errors import Settled, TreadleError, UsageError
 from treadle.runtime.questions import ALLOW
 from treadle.runtime.signal import Signal
 from treadle.store import log, questions
@@ -62,7 +62,7 @@ class Seat:
         await self._review_questions()
         if self._in_words and not text.startswith("/"):
             await steering.answer(self._runtime, self.id, text, self._in_words[0])
-            await self._review_questions()
+            await self._carry_on()
         else:
             await self._submit(text, images)
         if self._cancels != cancels:
@@ -123,12 +123,11 @@ class Seat:
                 await self._pass_on(record)
 
     async def _carry_on(self) -> None:
-        if (row := await self.desk.stored()) and not row.finished:
-            # A detached run goes back to the daemon when the editor closes.
-            supplies = self.desk.supplies._replace(detached=row.detached)
-            with suppress(SessionBusy):
-                await resuming.resume(self._runtime, row, {}, supplies)
-            await self._review_questions()
+        if (row := await self.desk.stored()) and not (row.finished or row.held):
+            asked = await self._runtime.db.read(questions.open_under, self.id)
+            if not resuming.is_held_back(row, asked):
+                await resuming.carry_on(self._runtime, row, self.desk.supplies)
+        await self._review_questions()
 
     async def _pass_on(self, record: ev.Record) -> None:
         event = record.event
@@ -164,6 +163,7 @@ class Seat:
                 with suppress(Settled):
                     if choice is not None:
                         await steering.answer(self._runtime, self.id, choice, question.id)
+                        self._spawn(self._carry_on())
                 return
         await self._send([drawing.says(asking.in_words(question))])
         self._in_words.append(question.id)

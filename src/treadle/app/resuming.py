@@ -1,5 +1,8 @@
 """Carrying on a run with its recorded settings."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from treadle.app.arguments import working_directory
@@ -8,9 +11,10 @@ from treadle.app.resolving import check_models, new_budget
 from treadle.app.supplies import Supplies
 from treadle.app.timeline import refuse_in_mid_undo
 from treadle.core import events as ev
-from treadle.core.errors import UsageError
+from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
+from treadle.core.next_action import PAUSED
 from treadle.runtime.driver import Driver
 from treadle.runtime.place import Place
 from treadle.runtime.questions import RETRY
@@ -54,6 +58,21 @@ async def resume(
         return lease
 
     return await runtime.drive(claim, place, resumed=not row.finished)
+
+
+async def carry_on(runtime: Runtime, row: SessionRow, supplies: Supplies) -> Driver | None:
+    """Resumes a run if no runner holds it. A detached run stays so, for when this process ends."""
+    if row.detached:
+        supplies = supplies._replace(detached=True)
+    with suppress(SessionBusy):
+        return await resume(runtime, row, {}, supplies)
+    return None
+
+
+def is_held_back(row: SessionRow, asked: Iterable[questions.Asked]) -> bool:
+    """Looking at a run neither ends its pause, nor jumps its queue, nor takes it from the fleet."""
+    paused = any(each.question.limit == PAUSED for each in asked)
+    return paused or row.status == "queued" or row.fleet
 
 
 async def place_to_resume(

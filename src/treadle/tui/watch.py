@@ -2,16 +2,15 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import NamedTuple
 
 from treadle.app import resuming, steering
 from treadle.app.daemon.presence import address_of
 from treadle.app.supplies import Supplies
 from treadle.core.content import Usage
-from treadle.core.errors import SessionBusy, TreadleError
+from treadle.core.errors import TreadleError
 from treadle.core.mail import Say
-from treadle.core.next_action import PAUSED
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.signal import Signal
@@ -104,11 +103,8 @@ class Watch:
             conversation.prepend(page)
 
     async def resume(self) -> None:
-        """A detached run stays so, and the daemon carries it on once this terminal has gone."""
-        self.fault, row = None, self.standing.row
-        supplies = self._supplies._replace(detached=row.detached)
-        with suppress(SessionBusy):
-            self._driver = await resuming.resume(self._runtime, row, {}, supplies)
+        self.fault = None
+        self._driver = await resuming.carry_on(self._runtime, self.standing.row, self._supplies)
         self.look_again()
 
     async def _follow(self, on_record: Callable[[], None]) -> None:
@@ -154,11 +150,9 @@ class Watch:
             await self.resume()
 
     def _is_left_alone(self) -> bool:
-        """Looking at a run neither ends its pause, nor jumps its queue, nor robs the daemon."""
         row = self.standing.row
-        paused = any(asked.question.limit == PAUSED for asked in self.standing.questions)
         tended = row.detached and not row.obstacle and address_of(self._runtime.home)
-        return bool(paused or row.status == "queued" or tended)
+        return bool(tended) or resuming.is_held_back(row, self.standing.questions)
 
     async def _recall_todo(self) -> None:
         """The list may be older than the page that was read."""

@@ -67,7 +67,12 @@ async def hand_over(runtime: Runtime, session: str, limits: opt.LimitOptions | N
         await driver.left()
         await runtime.db.write(_put_in_line, row.id)
     await runtime.pause_children(row.id)
-    await _post(runtime, f"/api/sessions/{row.id}/resume", {"limits": limits or {}})
+    try:
+        await _post(runtime, f"/api/sessions/{row.id}/resume", {"limits": limits or {}})
+    except SessionBusy:
+        # The daemon takes up a run that was already detached as soon as we let go of it.
+        if not (driver and row.detached):
+            raise
     return row.id
 
 

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from treadle.app import resuming, starting, steering
 from treadle.app.prompts import ImageSource, expand, images_from
 from treadle.app.slash.desk import Desk, Outcome
 from treadle.app.slash.table import COMMANDS
-from treadle.core.errors import SessionBusy, UsageError
+from treadle.core.errors import UsageError
 from treadle.core.mail import Say
 from treadle.settings.options import Options
 from treadle.settings.skills import list_skills
@@ -99,8 +98,7 @@ async def _steer(
     # The run may have lost its runner, or ended just before the text was stored.
     row = await desk.row()
     if not row.parent and (row.finished or row.status == "interrupted"):
-        with suppress(SessionBusy):
-            await resuming.resume(desk.runtime, row, {}, desk.supplies)
+        await resuming.carry_on(desk.runtime, row, desk.supplies)
     return Outcome(key=receipt.key)
 
 
