@@ -221,7 +221,7 @@ async def test_a_large_paste_and_a_dropped_image_are_sent_whole(terminal, model,
     async with terminal() as user:
         user.paste("line \x1b[2J\r\n" * 500)
         user.paste(f"'{image}' ")
-        await user.sees("[text 1: 501 lines][image 1: a shot.png]")
+        await user.sees("[text 1: 500 lines][image 1: a shot.png]")
         user.press("enter")
         await user.idle("seen", "more lines")
         assert "\x1b" not in user.screen

@@ -5,13 +5,13 @@ It uses only the standard library, and answers as a hook's command does.
 
 import json
 import os
+import shutil
 import sys
 from http.client import HTTPException
 from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandler, Request
 
 # The URL and the headers may be secret, and any user can read a process's arguments.
 VARIABLE = "TREADLE_WEBHOOK"
-MAX_REPLY_BYTES = 50_000
 
 
 def main() -> int:
@@ -23,12 +23,14 @@ def main() -> int:
         opener.add_handler(handler)
     try:
         response = opener.open(Request(url, sys.stdin.buffer.read(), headers))
-        body = response.read(MAX_REPLY_BYTES)
+        status = 0 if 200 <= response.status < 300 else 2 if response.status == 403 else 1
+        if status == 1:
+            print("HTTP", response.status, end=" ", flush=True)
+        # The keeper bounds the output and the time.
+        shutil.copyfileobj(response, sys.stdout.buffer)
     except (OSError, HTTPException, ValueError) as error:
         print(getattr(error, "reason", type(error).__name__))
         return 1
-    status = 0 if 200 <= response.status < 300 else 2 if response.status == 403 else 1
-    sys.stdout.buffer.write(b"HTTP %d " % response.status + body if status == 1 else body)
     return status
 
 

@@ -43,7 +43,7 @@ class Python(Tool[PythonArguments]):
     name = "python"
     description = (
         "Run a cell in a Python interpreter that keeps its variables. Returns the output, the last "
-        "expression and any figures. `await` works."
+        "expression and up to four figures. `await` works."
     )
     arguments = PythonArguments
     recoverable = True

@@ -122,7 +122,7 @@ class Composer(TextArea):
         self.replace(self._shown_as(text), *self.selection, maintain_selection_offset=False)
 
     def _shown_as(self, text: str) -> str:
-        lines = text.count("\n") + 1
+        lines = text.removesuffix("\n").count("\n") + 1
         if lines <= MAX_INLINE_LINES and len(text) <= MAX_INLINE_CHARS and visible(text) == text:
             return text
         size = f"{lines:,} lines" if lines > 1 else f"{len(text):,} characters"

@@ -11,6 +11,8 @@ from treadle.core.errors import UsageError
 from treadle.workspace.repository import open_checkout
 
 MAX_LISTED = 100
+# A loop's own pull requests may be older than all of a busy project's.
+MAX_OPEN_PULLS = 100_000
 # These tell git how to reach a remote and sign in.
 REACHING = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_PROXY_")
 
@@ -33,15 +35,15 @@ def gh(*arguments: str, input: str = "") -> str:
     return done.stdout.decode(errors="replace")
 
 
-def listed(what: str, fields: str, *flags: str) -> list[dict[str, Any]]:
+def listed(what: str, fields: str, *flags: str, most: int = MAX_LISTED) -> list[dict[str, Any]]:
     """Newest first."""
-    found = gh(what, "list", f"--json={fields}", f"--limit={MAX_LISTED}", *flags)
+    found = gh(what, "list", f"--json={fields}", f"--limit={most}", *flags)
     return [*json.loads(found)]
 
 
 def own_pulls(*flags: str) -> list[dict[str, Any]]:
     """Anyone can give a fork's branch the name of one of ours."""
-    found = listed("pr", "url,headRefName,isCrossRepository", *flags)
+    found = listed("pr", "url,headRefName,isCrossRepository", *flags, most=MAX_OPEN_PULLS)
     return [pull for pull in found if not pull["isCrossRepository"]]
 
 
