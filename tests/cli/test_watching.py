@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.fleet.rig import publish
@@ -12,4 +14,5 @@ def test_every_command_reports_a_run_for_the_fleet_in_one_way(agent, model, proj
         done = agent.cli(*command)
         assert done.code == 0, done.err
         assert f"handed to the fleet · watch it with: treadle show {done.out.strip()}" in done.err
+        assert ("only a worker in this home" in done.err) != ("TREADLE_DATABASE_URL" in os.environ)
     assert not model.requests

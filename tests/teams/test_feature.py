@@ -6,6 +6,7 @@ from tests.extensions.acp.test_feature import Other
 from tests.harness import until
 from tests.teams.scene import files, git, plan, seat_of, step
 from treadle.app import merging, starting, teams
+from treadle.app.report import report
 from treadle.app.supplies import Supplies
 from treadle.core.errors import UsageError
 from treadle.jobs.sandbox.detection import Missing, detect
@@ -41,6 +42,8 @@ async def test_steps_build_on_each_other_and_end_on_the_tasks_branch(team, task,
     assert "<do a>" not in brief
     assert {"+a" in request.first for request in team.requests("reviewer")} == {True}
     assert len(team.briefings()) == 2
+    (entry,) = (await report(runner._runtime, 0)).completed
+    assert entry.checks == ("test -e b.txt && touch more-litter",)
     assert sorted((await merging.merge(runner._runtime, "s")).files) == ["a.txt", "b.txt"]
 
 

@@ -74,7 +74,7 @@ class Progress:
             case ev.Answered():
                 self.line(f"answered: {one_line(event.answer)}", session, dim=True)
             case ev.Parked(status="queued"):
-                self.line("queued: the runner is full", session, dim=True)
+                self.line("queued: waiting for a runner", session, dim=True)
             case ev.RunEnded(status="failed") if session != self._root:
                 self.line(f"failed: {one_line(event.text)}", session, "red")
             case ev.Compacted(tokens_before=before, tokens_after=after):

@@ -9,13 +9,14 @@ import click
 from treadle.app.handles import Run, run_of
 from treadle.app.supplies import Supplies
 from treadle.cli.asking import ask_all, at_terminal
-from treadle.cli.common import on_signals, print_json
+from treadle.cli.common import on_signals, print_json, warn
 from treadle.cli.progress import Progress
 from treadle.core import events as ev
 from treadle.core.text import plain
 from treadle.runtime.driver import Driver
 from treadle.runtime.result import Result, result_of
 from treadle.runtime.runtime import Runtime
+from treadle.store.database import URL_VARIABLE
 
 EXIT_CODES = {"completed": 0, "failed": 1, "waiting": 3, "limit": 4, "stopped": 130}
 
@@ -116,6 +117,8 @@ def _let_go(runtime: Runtime) -> None:
 
 
 async def report_handed_over(runtime: Runtime, id: str, to: str, as_json: bool) -> int:
+    if to == "fleet" and not runtime.env.get(URL_VARIABLE):
+        warn(f"{URL_VARIABLE} is not set, so only a worker in this home can take the run")
     if as_json:
         print_json((await runtime.db.read(result_of, id)).to_dict())
     else:

@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from treadle.core import events as ev
@@ -10,6 +11,7 @@ from treadle.core.grant import Action
 from treadle.core.state import shortened
 from treadle.core.text import one_line
 from treadle.goals import checks, protection
+from treadle.goals.feature import PASSED
 from treadle.goals.judge import Judgement, judge
 from treadle.goals.terms import terms_of
 from treadle.runtime import confinement, permissions, questions
@@ -102,13 +104,14 @@ class Crew:
             failure = "" if verdict.passed else _objection(verdict, "judge")
         if failure:
             text = f"The combined result did not pass. New steps could mend it.\n{failure}"
-            fact, said = facts.Verified(False, text), "the combined result did not pass"
+            notes = [facts.Verified(False, text).noted("the combined result did not pass")]
         elif conditions := terms.conditions():
             text = f"The combined result met these conditions:\n{conditions}"
-            fact, said = facts.Verified(True, text), "the combined result passed"
+            proof = ev.Noted(PASSED, to_builtins(terms), "the combined result passed")
+            notes = [facts.Verified(True, text).noted(), proof]
         else:
-            fact, said = facts.Verified(True, "No check of the combined result was asked for."), ""
-        return await session.commit(fact.noted(said))
+            notes = [facts.Verified(True, "No check of the combined result was asked for.").noted()]
+        return await session.commit(*notes)
 
     async def baseline(self) -> protection.Baseline:
         return await protection.baseline(self._session, self._session.cwd, self.terms.protect)
