@@ -11,17 +11,18 @@ from treadle.models.codec import Json, encode, json_object, well_formed
 
 MAX_MESSAGE_CHARS = 1000
 
-_OVERFLOW = re.compile(
+# Most runs meet no error, so these are compiled only on use.
+_OVERFLOW = (
     r"(prompt|input) (is )?too long|context_length_exceeded|context_window_exceeded"
     r"|exceeds? (the |model's |available |maximum )*context|maximum (context|prompt) length"
     r"|input token count.{0,40}exceeds|exceed_context_size|reduce the length of the messages"
     r"|longer than the (maximum model|model's context) length|exceeded model token limit"
 )
-_QUOTA = re.compile(
+_QUOTA = (
     r"insufficient[_ ](quota|balance|credits)|credit balance is too low|billing_(error|hard_limit)"
     r"|usage_limit_reached|reached your specified (workspace )?api usage limits"
 )
-_BAD_KEY = re.compile(r"api_key_invalid|invalid_api_key|incorrect api key|api key not valid")
+_BAD_KEY = r"api_key_invalid|invalid_api_key|incorrect api key|api key not valid"
 # An error inside a 200 stream has no status of its own, so its type stands for one.
 _STATUS_OF_TYPE = {
     "rate_limit": 429,
@@ -33,11 +34,11 @@ _STATUS_OF_TYPE = {
     "invalid_prompt": 400,
     "invalid_image": 400,
 }
-_AMOUNT = re.compile(r"(\d++(?:\.\d++)?+) ?(ms|h|m|s|)(?:econds?|inutes?|ours?)?")
-_DURATION = re.compile(f"(?:{_AMOUNT.pattern})++")
-_WAIT_IN_BODY = re.compile(
+_AMOUNT = r"(\d++(?:\.\d++)?+) ?(ms|h|m|s|)(?:econds?|inutes?|ours?)?"
+_DURATION = f"(?:{_AMOUNT})++"
+_WAIT_IN_BODY = (
     r'(?:"retrydelay": ?"|"resets_in_seconds": ?|(?:try again|retry) (?:in|after) )'
-    f"({_DURATION.pattern})(?![a-z])"
+    f"({_DURATION})(?![a-z])"
 )
 _SECONDS_IN = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600}
 # A number of seconds this large is a date, and one 1,000 times larger is a date in milliseconds.
@@ -87,12 +88,12 @@ def tidy(message: str) -> str:
 
 
 def _fault(status: int, text: str) -> Fault:
-    if status == 402 or _QUOTA.search(text):
+    if status == 402 or re.search(_QUOTA, text):
         return "quota"
-    if status in (401, 403, 407) or _BAD_KEY.search(text):
+    if status in (401, 403, 407) or re.search(_BAD_KEY, text):
         return "auth"
     # A limit on tokens a minute is often worded like an overflow.
-    if status != 429 and _OVERFLOW.search(text):
+    if status != 429 and re.search(_OVERFLOW, text):
         return "overflow"
     # Groq reports a call that the model wrote badly as a 400. Another sample usually works.
     if status in (408, 409, 429) or status >= 500 or "tool_use_failed" in text:
@@ -126,7 +127,7 @@ def _stated_wait(headers: Mapping[str, str], text: str) -> float | None:
     waits = [
         _seconds_until(headers.get("retry-after-ms", "") + "ms"),
         _seconds_until(headers.get("retry-after", "")),
-        _seconds_until(found[1]) if (found := _WAIT_IN_BODY.search(text)) else None,
+        _seconds_until(found[1]) if (found := re.search(_WAIT_IN_BODY, text)) else None,
     ]
     return next((wait for wait in waits if wait is not None), None)
 
@@ -146,8 +147,8 @@ def _limit_reset(headers: Mapping[str, str]) -> float | None:
 def _seconds_until(when: str) -> float | None:
     """Reads `7`, `1m30.5s`, a Unix time, an HTTP date or an ISO one."""
     when = when.strip()
-    if _DURATION.fullmatch(when):
-        amounts = _AMOUNT.findall(when)
+    if re.fullmatch(_DURATION, when):
+        amounts = re.findall(_AMOUNT, when)
         seconds = float(sum(float(amount) * _SECONDS_IN[unit] for amount, unit in amounts))
         if seconds > _EPOCH * 1000:
             seconds /= 1000
