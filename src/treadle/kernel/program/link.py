@@ -20,6 +20,7 @@ SOCKET = "socket"
 MAX_MESSAGE_BYTES = 128 << 20
 
 Message = dict[str, Any]
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
 
 class CallError(Exception):
@@ -27,7 +28,7 @@ class CallError(Exception):
 
 
 def encode(message: object) -> bytes:
-    text = json.dumps(message, ensure_ascii=False, allow_nan=False)
+    text = _ENCODER.encode(message)
     line = text.encode(errors="replace") + b"\n"
     if len(line) > MAX_MESSAGE_BYTES:
         raise ValueError(f"one call can carry {MAX_MESSAGE_BYTES:,} bytes at most")
