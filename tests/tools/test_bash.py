@@ -1,10 +1,10 @@
 import asyncio
-import dataclasses
 import json
 import os
 import subprocess
 
 import pytest
+from msgspec.structs import replace
 
 from tests.jobs.support import GATE, open_keepers, until
 from treadle.core.errors import ToolError, UnknownOutcome
@@ -244,7 +244,7 @@ async def test_a_subclass_can_wrap_the_launch(bash):
     class Wrapped(Bash):
         async def launch(self, args, intent, context):
             launch = await super().launch(args, intent, context)
-            return dataclasses.replace(launch, argv=("env", "INSIDE=yes", *launch.argv))
+            return replace(launch, argv=("env", "INSIDE=yes", *launch.argv))
 
     bash.tool = Wrapped()
     assert await bash("echo $INSIDE") == Outcome("yes\n")

@@ -1,6 +1,5 @@
 """What the process that drives a run brings to it."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,4 +27,4 @@ class Supplies(NamedTuple):
     def place(self, runtime: Runtime, directory: Path) -> Place:
         place = runtime.place(directory, self.env, self.extra_tools, self.attended)
         config = replace(place.config, mcp={**self.mcp, **place.config.mcp})
-        return dataclasses.replace(place, config=config, output_type=self.output_type)
+        return replace(place, config=config, output_type=self.output_type)

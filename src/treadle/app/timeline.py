@@ -1,7 +1,8 @@
 """A session's runs as undo sees them: which stand, which were taken back, and what each did."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
@@ -19,8 +20,7 @@ UNDOING = "undoing"
 REWOUND_TOPICS = ("todo", "input")
 
 
-@dataclass
-class Run:
+class Run(Struct):
     """A run, together with those that carried it on after a provider's failure."""
 
     number: int
@@ -29,16 +29,15 @@ class Run:
     began: float
     ended: float = float("inf")
     prompt: str = ""
-    spans: dict[int, Span] = field(default_factory=dict)
+    spans: dict[int, Span] = {}
     # Its children's too.
-    effects: list[Action] = field(default_factory=list)
+    effects: list[Action] = []
 
 
-@dataclass
-class Timeline:
-    standing: list[Run] = field(default_factory=list)
+class Timeline(Struct):
+    standing: list[Run] = []
     # For each undo that can be redone, the last event before it and the runs that it took back.
-    undone: list[tuple[int, list[Run]]] = field(default_factory=list)
+    undone: list[tuple[int, list[Run]]] = []
 
 
 def read(tx: Tx, row: SessionRow) -> Timeline:

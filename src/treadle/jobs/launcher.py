@@ -6,8 +6,9 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 # The package's own `__init__` is passed over, so that the helper loads only what a keeper needs.
 BOOTSTRAP = """\
@@ -20,17 +21,20 @@ serve()"""
 LOADER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 
-@dataclass(frozen=True, slots=True)
-class Launch:
+class Launch(Struct, frozen=True):
     """What to run. It reaches the keeper through a pipe, and is never written to disk."""
 
     argv: Sequence[str]
     cwd: Path | str
-    env: Mapping[str, str] = field(repr=False)
+    env: Mapping[str, str]
     # Seconds until the keeper ends the command. It lapses when the command's first process exits.
     timeout: float | None = None
     # Whether `Job.send` feeds the standard input. Otherwise that is the null device.
     stdin: bool = False
+
+    def __repr__(self) -> str:
+        """Without the environment, which may hold secrets."""
+        return f"Launch({self.argv!r}, {self.cwd!r})"
 
 
 class Launcher:

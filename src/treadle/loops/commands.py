@@ -1,9 +1,10 @@
 """A loop's own commands. Each is a keeper's job, so no crash repeats one."""
 
-import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from treadle.extensions import delivery
 from treadle.jobs.keepers import Keepers
@@ -40,7 +41,7 @@ async def run_once(keepers: Keepers, place: Place, key: str, home: str | None, o
     job = keepers.job(key)
     if home != keepers.home and not job.facts().claimed:
         return Ran("broken", ELSEWHERE)
-    unrestricted = dataclasses.replace(place, env={**place.env, **UNATTENDED}, withheld=())
+    unrestricted = replace(place, env={**place.env, **UNATTENDED}, withheld=())
     target = Target(command=order.command, timeout=DEFAULT_CHECK_SECONDS)
     await delivery.send(job, target, order.payload, unrestricted, order.cwd)
     ending = await job.wait()

@@ -1,6 +1,5 @@
 """What a `Change` does to a run's settings, and to the runs below it."""
 
-import dataclasses
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -77,7 +76,7 @@ async def reload(session: Session) -> None:
     env = None if place.env is runtime.env else place.env
     try:
         fresh = runtime.place(Path(session.state.settings.project), env)
-        place = dataclasses.replace(place, config=fresh.config, models=fresh.models)
+        place = replace(place, config=fresh.config, models=fresh.models)
     except UsageError as error:
         session.show(Notice(f"the config stays as it was: {error}"))
     await session.renew(place)

@@ -1,11 +1,11 @@
 """What a run gets from the process that drives it. None of it is recorded."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core import events as ev
@@ -20,8 +20,7 @@ E = TypeVar("E")
 UNMISTAKABLE_CHARS = 20
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True, dict=True):
     config: Config
     env: Mapping[str, str]
     models: Models

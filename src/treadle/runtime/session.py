@@ -1,7 +1,6 @@
 """A session that this runner holds: its state, its mail, and the one way to add to its log."""
 
 import asyncio
-import dataclasses
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +8,8 @@ from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from treadle.core.errors import StoreError
 from treadle.core.events import Event, Record
@@ -43,7 +44,7 @@ class Session:
         # As it was when the lease was taken.
         self.row = row
         withheld = tuple(row.settings.options.get("withheld", ()))
-        self.place = dataclasses.replace(place, withheld=withheld) if withheld else place
+        self.place = replace(place, withheld=withheld) if withheld else place
         self.state = State()
         self.equipment = Equipment(self)
         self.mail: list[Mail] = []
@@ -82,7 +83,7 @@ class Session:
     async def renew(self, place: Place) -> None:
         """Lets go of all that was made from the old place. No work may be in flight."""
         await self.equipment.close()
-        self.place = dataclasses.replace(place, withheld=self.place.withheld)
+        self.place = replace(place, withheld=self.place.withheld)
         self.equipment, self._models = Equipment(self), {}
 
     async def commit(self, *events: Event, also: Callable[[Tx], object] | None = None) -> None:

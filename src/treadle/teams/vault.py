@@ -1,7 +1,6 @@
 """The tools for the vault, a folder of the user's Markdown notes."""
 
 import asyncio
-import dataclasses
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -52,7 +51,7 @@ class VaultSearch(Reading[SearchArguments]):
         def hidden(path: str) -> bool:
             return context.hidden(path) or not self._notes.holds(path)
 
-        inside = dataclasses.replace(context, cwd=self._notes.root, hidden=hidden)
+        inside = replace(context, cwd=self._notes.root, hidden=hidden)
         return await Grep().run(GrepArguments(f"(?i){args.pattern}"), intent, inside)
 
 

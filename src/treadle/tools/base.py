@@ -8,12 +8,12 @@ Any of them raises `ToolError` to give the model an error that it can act on.
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from treadle.core.content import Image, ToolSpec, Value
 from treadle.core.errors import ToolError, UnknownOutcome
@@ -26,8 +26,7 @@ from treadle.tools.schema import parameters_of
 Args = TypeVar("Args")
 
 
-@dataclass(frozen=True, slots=True)
-class Context:
+class Context(Struct, frozen=True):
     """What one call may use."""
 
     session: str

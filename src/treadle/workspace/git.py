@@ -6,9 +6,11 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
 
@@ -34,11 +36,10 @@ class Blob(NamedTuple):
     id: str
 
 
-@dataclass(frozen=True)
-class Git:
+class Git(Struct, frozen=True):
     folder: Path
-    env: Mapping[str, str] = field(default_factory=dict)
-    config: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = {}
+    config: Mapping[str, str] = {}
     # Locks that git inherits, so that they last as long as it does, even if we are killed.
     locks: Sequence[int] = ()
 

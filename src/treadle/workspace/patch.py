@@ -3,7 +3,8 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from treadle.core.errors import ToolError
 from treadle.workspace import text
@@ -25,21 +26,19 @@ PLAIN = str.maketrans(
 COMPARISONS: Sequence[Callable[[str], str]] = (str, lambda line: line.translate(PLAIN).rstrip())
 
 
-@dataclass
-class Hunk:
+class Hunk(Struct):
     # The text after each `@@`: lines, such as a class's and a method's first, that lead to it.
-    anchors: list[str] = field(default_factory=list)
+    anchors: list[str] = []
     # Each begins with a space, a minus or a plus.
-    lines: list[str] = field(default_factory=list)
+    lines: list[str] = []
     at_end: bool = False
 
 
-@dataclass
-class Section:
+class Section(Struct):
     verb: str
     path: str
     move_to: str | None = None
-    hunks: list[Hunk] = field(default_factory=list)
+    hunks: list[Hunk] = []
 
 
 def parse(patch: str) -> list[Section]:

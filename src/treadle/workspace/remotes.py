@@ -5,9 +5,10 @@ commits travel too. Its second is the snapshot before, so one ref keeps all that
 """
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
+
+from msgspec.structs import replace
 
 from treadle.workspace.git import Git, GitError, checkout_of, locked
 from treadle.workspace.repository import NAMELESS, commit_id, open_checkout

@@ -1,8 +1,9 @@
 """Git in the user's own repository, with its settings but none of the programs that they name."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from treadle.workspace.git import Git, joined
 

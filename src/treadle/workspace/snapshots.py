@@ -16,11 +16,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from treadle.workspace.git import Git, GitError, checkout_of, joined, locked, write_whole
 
@@ -60,8 +60,7 @@ class Snapshot(Struct, frozen=True):
     facts: str
 
 
-@dataclass
-class Facts:
+class Facts(Struct):
     # The commonest mode, less its x bits, and those that differ. A folder's name ends in "/".
     usual: int
     modes: dict[str, int]
@@ -72,8 +71,7 @@ class Facts:
         return self.usual | (self.usual & 0o444) >> 2 if executable else self.usual
 
 
-@dataclass(frozen=True)
-class Store:
+class Store(Struct, frozen=True):
     path: Path
     # Paths count from `top`, whose ignore files apply. Only what is in `folder` is recorded.
     top: Path
@@ -166,7 +164,7 @@ def _take(store: Store, hidden: Hidden) -> Snapshot:
         facts = _facts(store.top, cache, found.keys(), kept, skipped)
         recent = [path for path, status in kept.items() if status.st_ctime > began - RACY_SECONDS]
         # This goes first: once the index is written, git no longer reports these files.
-        write_whole(store.path / "cache", json.dumps({**vars(facts), "recent": recent}))
+        write_whole(store.path / "cache", json.dumps({**asdict(facts), "recent": recent}))
         if gone := found.keys() - kept.keys():
             git.run("update-index", "-z", "--force-remove", "--stdin", input=joined(gone))
         _add(git, sorted(kept))
@@ -287,7 +285,7 @@ def _facts(
 
 def _keep(store: Store, tree: str, facts: Facts) -> Snapshot:
     """Both files are written anew, since `prune` goes by their age."""
-    text = json.dumps(vars(facts), sort_keys=True)
+    text = json.dumps(asdict(facts), sort_keys=True)
     name = hashlib.sha256(text.encode()).hexdigest()[:32]
     write_whole(store.path / "facts" / name, text)
     write_whole(store.path / "refs/snapshots" / tree, f"{tree}\n")

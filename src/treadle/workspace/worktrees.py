@@ -7,8 +7,9 @@ import json
 import shutil
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from treadle.workspace import repository
 from treadle.workspace.git import Git, GitError, checkout_of, joined, locked, write_whole
@@ -17,8 +18,7 @@ from treadle.workspace.repository import commit_id, open_checkout
 BRANCHES = "treadle/"
 
 
-@dataclass(frozen=True)
-class Worktree:
+class Worktree(Struct, frozen=True):
     folder: Path
 
     @classmethod

@@ -1,6 +1,5 @@
 """The tools and the system prompt that a session has, or that its next run would have."""
 
-import dataclasses
 import time
 from collections.abc import Callable
 
@@ -44,7 +43,7 @@ async def equipment_of(desk: Desk) -> Equipment:
         settings = replace(settings, cwd=row.settings.cwd, checkout=row.settings.checkout)
     # Hooks add nothing that the model sees, and opening them runs commands.
     place = desk.place()
-    place = dataclasses.replace(place, config=replace(place.config, hooks=()))
+    place = replace(place, config=replace(place.config, hooks=()))
     shape = row or await runtime.db.write(_unborn, settings)
     session = Rehearsal(runtime, shape, Lease(UNBORN, 0), place)
     if row:

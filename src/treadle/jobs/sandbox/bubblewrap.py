@@ -4,8 +4,10 @@ import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.jobs.launcher import Launch
 from treadle.jobs.sandbox.layout import Layout, access, under
@@ -29,8 +31,7 @@ MATTERS_WITHIN = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Bubblewrap:
+class Bubblewrap(Struct, frozen=True):
     bwrap: str
     nsenter: str
     name = "bubblewrap"

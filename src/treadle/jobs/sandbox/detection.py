@@ -4,7 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.seatbelt import Seatbelt
@@ -17,8 +18,7 @@ PERMIT = "The system, or the container, must allow it: see docs/sandbox.md."
 Backend = Bubblewrap | Seatbelt
 
 
-@dataclass(frozen=True, slots=True)
-class Missing:
+class Missing(Struct, frozen=True):
     reason: str
     advice: str
 

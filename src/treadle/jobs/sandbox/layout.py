@@ -1,11 +1,11 @@
 """What a confined command may reach, whichever back end enforces it."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import Struct
 
-@dataclass(frozen=True, slots=True)
-class Layout:
+
+class Layout(Struct, frozen=True):
     """Paths are resolved, except those `needed`. What none covers can be read and not written.
 
     Where paths nest, the deepest decides, except that nothing under `protected` is writable.

@@ -1,7 +1,8 @@
 """macOS: a Seatbelt profile for `sandbox-exec`. Paths are parameters, never part of its text."""
 
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from treadle.jobs.launcher import Launch
 from treadle.jobs.sandbox.bubblewrap import trial

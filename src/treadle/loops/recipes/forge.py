@@ -3,9 +3,10 @@
 import json
 import os
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
 from treadle.workspace.repository import open_checkout
