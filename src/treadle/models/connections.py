@@ -1,4 +1,4 @@
-"""HTTP through libcurl, which loads many times faster than aiohttp and costs less a request."""
+"""HTTP through libcurl, which loads many times faster than aiohttp."""
 
 import asyncio
 import errno
@@ -100,6 +100,7 @@ class Connections:
         self._pool = pycurl.AsyncCurlMulti()
         self._pool.setopt(pycurl.M_MAXCONNECTS, most_kept)
         self._options = OPTIONS | _authorities()
+        self._spare: list[pycurl.Curl] = []
 
     @contextmanager
     def post(
@@ -108,20 +109,26 @@ class Connections:
         """Leaving before the response has ended closes its connection."""
         # To libcurl, "name;" sends an empty header and "name:" leaves one of its own out.
         lines = [f"{k}: {v}" if v else f"{k};" for k, v in (HEADERS | headers).items()]
-        own = {
-            pycurl.URL: url.encode(),
-            pycurl.PROXY: (proxy or "").encode(),
-            pycurl.HTTPHEADER: [line.encode() for line in (*lines, "expect:")],
-            pycurl.POSTFIELDS: body,
-        }
-        curl = pycurl.Curl()
-        for option, value in (self._options | own).items():
-            curl.setopt(option, value)
+        curl = self._spare.pop() if self._spare else self._new_handle()
+        curl.setopt(pycurl.URL, url.encode())
+        curl.setopt(pycurl.PROXY, (proxy or "").encode())
+        curl.setopt(pycurl.HTTPHEADER, [line.encode() for line in (*lines, "expect:")])
+        curl.setopt(pycurl.POSTFIELDS, body)
         response = Response(curl, self._pool)
         try:
             yield response
         finally:
             response.transfer.cancel()
+            # The pool still holds a handle whose transfer was cut off.
+            if not response.transfer.cancelled():
+                curl.setopt(pycurl.POSTFIELDS, b"")
+                self._spare.append(curl)
 
     async def close(self) -> None:
         await self._pool.aclose()
+
+    def _new_handle(self) -> pycurl.Curl:
+        curl = pycurl.Curl()
+        for option, value in self._options.items():
+            curl.setopt(option, value)
+        return curl
