@@ -37,6 +37,7 @@ class Transcript:
         self._api = api
         self._legal_id = re.compile(api.quirks.call_id or api.call_id)
         self._source: list[Turn] | None = None
+        self._framed: tuple[Request, bytes, bytes] | None = None
         self._forget()
 
     def body(self, request: Request) -> list[bytes]:
@@ -44,11 +45,11 @@ class Transcript:
         rest = self._catch_up(request.history)
         if not rest and not self._paused():
             rest = [GO_ON]
-        opening = _entries(self._api.opening(request.system))
+        opening, options = self._frame(replace(request, history=[]))
         ending = _entries(self._api.inputs(self._inputs(rest), last=True)) if rest else b""
         pieces = [piece for piece in (opening, *self._blocks, ending) if piece]
         pieces[0] = b'{"%b":[%b' % (self._api.history_field.encode(), pieces[0][1:])
-        pieces[-1] += b"]," + encode(self._api.options(request))[1:]
+        pieces[-1] += options
         return pieces
 
     def estimate(self, request: Request) -> int:
@@ -61,6 +62,13 @@ class Transcript:
     def images(self, history: list[Turn]) -> list[Image]:
         rest = self._catch_up(history)
         return self._images + _images_in(rest)
+
+    def _frame(self, bare: Request) -> tuple[bytes, bytes]:
+        """What stands before the history, and after it. It seldom changes."""
+        if self._framed is None or self._framed[0] != bare:
+            opening, options = self._api.opening(bare.system), self._api.options(bare)
+            self._framed = (bare, _entries(opening), b"]," + encode(options)[1:])
+        return self._framed[1:]
 
     def _forget(self) -> None:
         self._kept: list[Turn] = []
