@@ -82,8 +82,8 @@ class Driver:
     async def _guarded_step(self) -> None:
         """A fault in a feature or a set-up ends the run. The store's or the disk's cannot."""
         try:
-            self._work.raise_failure()
-            self._watchers.raise_failure()
+            self._work.collect()
+            self._watchers.collect()
             await self._step()
         except Stale:
             self.session.mail_is_stale = True

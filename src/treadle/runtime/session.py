@@ -170,15 +170,22 @@ class Session:
             self.changed.fire()
 
     async def _settle(self, write: asyncio.Future[Any], then: Callable[[Any], None]) -> None:
+        # The caller waits on a future of its own, so that cancelling it leaves the write alone.
+        over = write.get_loop().create_future()
+
         def finished(_: object) -> None:
             self._commits.discard(write)
+            # Woken ahead of the driver, work that ends with a commit costs one decision, not two.
+            if not over.cancelled():
+                over.set_result(None)
             if not write.exception():
                 then(write.result())
 
         # Callbacks run in the order of the commits, and before the caller goes on.
         self._commits.add(write)
         write.add_done_callback(finished)
-        await asyncio.shield(write)
+        await over
+        write.result()
 
     def _absorb(self, records: list[Record], pending: set[int]) -> None:
         for record in records:

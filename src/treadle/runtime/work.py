@@ -20,10 +20,9 @@ class Work:
             await work()
 
         def finished(task: asyncio.Task[None]) -> None:
-            del self.tasks[name]
-            if not task.cancelled() and (failure := task.exception()):
-                self._failures.append(failure)
-            self._changed.fire()
+            if self.tasks.get(name) is task:
+                self._forget(name)
+                self._changed.fire()
 
         self.tasks[name] = asyncio.create_task(named())
         self.tasks[name].add_done_callback(finished)
@@ -32,7 +31,11 @@ class Work:
     def failed(self) -> bool:
         return bool(self._failures)
 
-    def raise_failure(self) -> None:
+    def collect(self) -> None:
+        """Forgets the tasks that have ended, and raises the first failure among them."""
+        if self.tasks:
+            for name in [name for name, task in self.tasks.items() if task.done()]:
+                self._forget(name)
         if self._failures:
             raise self._failures.pop(0)
 
@@ -42,3 +45,8 @@ class Work:
             task.cancel()
         if tasks:
             await asyncio.wait(tasks)
+
+    def _forget(self, name: str) -> None:
+        task = self.tasks.pop(name)
+        if not task.cancelled() and (failure := task.exception()):
+            self._failures.append(failure)

@@ -41,7 +41,7 @@ class Team(Feature):
         await self._prepare()
         try:
             while run.needs_reply and not run.closing:
-                self._work.raise_failure()
+                self._work.collect()
                 move = self._next()
                 if mail := self._due(move):
                     await self._take(mail)
