@@ -117,10 +117,9 @@ async def test_a_finding_is_claimed_from_the_terminal_ui(runtime, model, add, fi
     model.script(call("report", key="k", text="the tap drips"), say("done"))
     await fire()
     (item,) = await inbox.items(runtime)
-    model.script(say("mended"))
     desk = slash.Desk(runtime, project)
     await slash.submit(desk, f"/inbox claim {item.id}")
-    await eventually(lambda: "the tap drips" in model.requests[-1].messages[-1].text)
+    await eventually(lambda: any("the tap drips" in request.first for request in model.requests))
     assert (await desk.row()).title == "the tap drips"
     assert await inbox.items(runtime) == []
 
