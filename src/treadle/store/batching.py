@@ -7,6 +7,7 @@ pay for one sync, and in between it looks whether another process has committed.
 import asyncio
 import queue
 import threading
+import time
 from abc import abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,10 @@ from treadle.core.errors import StoreError
 from treadle.store.database import Database, P, T, Tx
 
 WATCH_SECONDS = 0.04
+# After a commit of this many writes, more are likely on their way. The next commit waits this long
+# for them, so that they share its sync. A session that works alone never waits.
+CROWD = 3
+GATHER_SECONDS = 0.005
 
 
 class Write(NamedTuple):
@@ -92,15 +97,18 @@ class Batching(Database):
         self._disconnect()
 
     def _serve(self) -> None:
-        closing = False
+        closing = crowded = False
         while not closing:
             waiting: list[Write | None] = []
             with suppress(queue.Empty):
                 waiting += self._writes.get(timeout=WATCH_SECONDS)
+                if crowded:
+                    time.sleep(GATHER_SECONDS)
                 while True:
                     waiting += self._writes.get_nowait()
             closing = None in waiting
             batch = [write for write in waiting if write]
+            crowded = len(batch) >= CROWD
             outcomes = self._attempt(batch) if batch else []
             changed = self._changed()
             if batch or changed:
