@@ -12,7 +12,6 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from hashlib import sha256
 from queue import SimpleQueue
 from typing import Any
 
@@ -44,7 +43,7 @@ class Link:
         self.pending: dict[int, tuple[bytes, SimpleQueue[Message]]] = {}
         # How many requests the cell has made.
         self.count = 0
-        self._seen: Counter[bytes] = Counter()
+        self._seen: Counter[int] = Counter()
         self._interrupt = interrupt
         self._lock = threading.Lock()
         # A thread of its own does the writing, so that an interrupt never cuts a line in two.
@@ -60,7 +59,7 @@ class Link:
     def ask(self, kind: str, arguments: Message, replies: SimpleQueue[Message]) -> int:
         """Sends a request and returns its number. The reply is put in `replies`."""
         body = encode({"kind": kind, **arguments})[:-1]
-        digest = sha256(body).digest()
+        digest = hash(body)
         with self._lock:
             if self.result is not None or not self.cell:
                 raise CallError("this can be called only while a cell runs")
