@@ -81,6 +81,19 @@ async def test_an_error_with_no_body_is_told_by_its_status_line(connect):
         assert "Not like that" in (await failure_of(connect(server.url))).message
 
 
+async def test_an_error_whose_body_is_cut_keeps_its_status(connect):
+    async def cut(request):
+        response = web.StreamResponse(status=401, headers={"Content-Length": "99"})
+        await response.prepare(request)
+        await response.write(b"no such")
+        request.transport.close()
+        return response
+
+    async with serving(cut) as server:
+        assert (await failure_of(connect(server.url))).fault == "auth"
+    assert len(server.requests) == 1
+
+
 async def test_a_trusted_server_is_asked_over_one_connection(
     secure, certificate, connect, monkeypatch
 ):

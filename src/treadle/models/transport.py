@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from treadle.core.content import Value
@@ -84,8 +85,10 @@ async def _receive(
 
 
 async def _failure(response: "Response", body: bytes) -> ModelError:
-    while len(body) < MAX_ERROR_BYTES and (piece := await response.read()):
-        body += piece
+    # The status says what went wrong, even if the body is cut.
+    with suppress(ModelError):
+        while len(body) < MAX_ERROR_BYTES and (piece := await response.read()):
+            body += piece
     text = body[:MAX_ERROR_BYTES].decode(errors="replace")
     reason, headers = response.head()
     return http_error(response.status, headers, text or reason)
