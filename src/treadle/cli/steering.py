@@ -76,6 +76,9 @@ async def stop(runtime: Runtime, session: str | None, everything: bool) -> None:
         rows = await runtime.db.read(sessions.roots)
         busy.update([row.id for row in rows if await idle_kernel(runtime, row)])
         rows = [row for row in rows if not row.finished or row.id in busy]
+    for row in rows:
+        if row.fleet and not row.finished:
+            click.echo(f"{row.id}: waiting for a worker to end it", err=True)
     results = await asyncio.gather(*(steering.stop(runtime, row.id) for row in rows))
     for row, result in zip(rows, results, strict=True):
         status = result.status if result else "stopped"
