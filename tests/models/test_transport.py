@@ -13,7 +13,7 @@ from aiohttp.test_utils import RawTestServer
 
 from tests.models.support import HELLO, Talk, dripping, serving, until
 from treadle.core.errors import ModelError
-from treadle.models.connections import Response
+from treadle.models.connections import Connections, Response
 from treadle.testing import say
 
 
@@ -168,6 +168,21 @@ async def test_a_cancelled_request_hangs_up_so_that_the_provider_stops_writing(c
         step.cancel()
         await until(lambda: server.requests[0].transport is None)
     assert step.cancelled()
+
+
+async def test_a_request_is_not_ended_along_with_the_one_before_it():
+    async def two_requests(url):
+        with connections.post(url, None, {}, b"{}") as first:
+            # It is left the moment that it has ended, before the pool has been told so.
+            while not first.transfer.done():
+                await asyncio.sleep(0)
+        with connections.post(url, None, {}, b"{}") as second:
+            return await second.read()
+
+    connections = Connections(4)
+    async with serving(HELLO) as server:
+        assert await two_requests(server.url) == HELLO
+    await connections.close()
 
 
 async def test_a_finished_request_is_freed_without_the_collector(connect):

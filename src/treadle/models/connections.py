@@ -119,13 +119,15 @@ class Connections:
             yield response
         finally:
             response.transfer.cancel()
-            # The pool still holds a handle whose transfer was cut off.
-            if not response.transfer.cancelled():
-                curl.setopt(pycurl.POSTFIELDS, b"")
-                self._spare.append(curl)
+            # The pool lets go of the handle in a callback of its own, which runs before this one.
+            response.transfer.add_done_callback(lambda _: self._put_by(curl))
 
     async def close(self) -> None:
         await self._pool.aclose()
+
+    def _put_by(self, curl: pycurl.Curl) -> None:
+        curl.setopt(pycurl.POSTFIELDS, b"")
+        self._spare.append(curl)
 
     def _new_handle(self) -> pycurl.Curl:
         curl = pycurl.Curl()
