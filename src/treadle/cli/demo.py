@@ -7,12 +7,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TextIO
 
 import click
+from msgspec.structs import replace
 
 from treadle.core.errors import TreadleError
 from treadle.testing import Request, ScriptedModel, Turn, bash, call, say
