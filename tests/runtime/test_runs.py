@@ -146,3 +146,13 @@ async def test_a_run_can_be_stopped_after_its_directory_has_gone(run, runner, mo
     project.rmdir()
     await runner.session("s").stop()
     assert [row["status"] for row in await runner.sessions()] == ["stopped"]
+
+
+async def test_a_prompt_that_is_not_valid_unicode_is_still_sent(run, runner, model, monkeypatch):
+    # A file's name that is not UTF-8 reaches Python with such a character.
+    runtime, usual = runner._runtime, runner._runtime.features
+    naming = type("Naming", (Feature,), {"prompt": lambda self: "See caf\udce9.md"})
+    monkeypatch.setattr(runtime, "features", lambda session: [*usual(session), naming(session)])
+    model.script(call("ls"), say("done"))
+    assert (await run()).text == "done"
+    assert "See caf" in model.requests[-1].system

@@ -4,10 +4,9 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from treadle.core.content import ToolSpec
 from treadle.core.grant import RunSettings
+from treadle.models.codec import encode
 from treadle.runtime.feature import Feature
 from treadle.tools.base import Tool
 
@@ -75,7 +74,7 @@ class Equipment:
             facts += " This session is read-only: find out and report, and change nothing."
         parts = [_base_prompt(), facts, *(feature.prompt() for feature in self.features)]
         self.system = "\n\n".join(filter(None, parts))
-        self.size = len(msgspec.json.encode([self.system, self.specs]))
+        self.size = len(encode([self.system, self.specs]))
 
     async def close(self) -> None:
         while self.features:
