@@ -15,7 +15,7 @@ ISSUE |= {"updatedAt": NOW}
 
 
 def issues(count):
-    return [ISSUE | {"number": number, "title": f"<issue {number}>"} for number in range(count)]
+    return [ISSUE | {"number": number, "title": f"<ticket {number}>"} for number in range(count)]
 
 
 def pulls(branches, count):
@@ -43,8 +43,8 @@ async def test_issues_and_commits(forge, cook, told):  # noqa: F811
     forge.set(issue=issues(101))
     await cook("daily-digest")
     text = await told()
-    assert (text.count("<issue "), text.count("<commit ")) == (100, 200)
-    assert "<issue 0>" not in text and "<commit 0>" not in text
+    assert (text.count("<ticket "), text.count("<commit ")) == (100, 200)
+    assert "<ticket 0>" not in text and "<commit 0>" not in text
 
 
 async def test_repositories(forge, cook, told):  # noqa: F811
@@ -63,4 +63,4 @@ async def test_open_pull_requests(forge, cook, fire, told, newer):  # noqa: F811
     forge.set(issue=issues(1), pr=pulls("treadle/watch/", 3) + pulls("theirs/", newer))
     assert "Waiting for" in (await fire()).text
     forge.set(pr=pulls("treadle/watch/", 2))
-    assert "<issue 0>" in await told()
+    assert "<ticket 0>" in await told()

@@ -152,14 +152,14 @@ def test_a_huge_paste_full_of_escape_codes_is_text_and_outlives_the_terminal(tmu
     tmux.sees("Ask anything")
     tmux("send-keys", "-H", "ff")
     tmux("load-buffer", tmp_path / "pasted", ";", "paste-buffer", "-p")
-    tmux.sees("\ufffd[text 1: 80,001 lines]")
+    tmux.sees("\ufffd[text 1: 80,000 lines]")
     tmux("kill-session")
     assert tmux.code() == 129
 
     tmux.open()
     tmux.sees("Ask anything")
     tmux("send-keys", "Up")
-    tmux.sees("[text 1: 80,001 lines]")
+    tmux.sees("[text 1: 80,000 lines]")
     tmux("send-keys", "Enter")
     tmux.sees("seen")
     assert model.requests[0].last.strip() == "\ufffd" + text.strip()
