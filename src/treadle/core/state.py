@@ -99,7 +99,8 @@ class State(Struct):
 
     @property
     def settings(self) -> RunSettings:
-        return self.run.settings
+        assert self.latest is not None
+        return self.latest.settings
 
     @property
     def unfinished(self) -> bool:

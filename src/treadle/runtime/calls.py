@@ -165,7 +165,7 @@ def _announce(session: Session, intent: ev.Intent) -> None:
 
 
 async def _reviewed(session: Session, intent: ev.Intent, outcome: Outcome) -> Outcome:
-    for feature in session.equipment.features:
+    for feature in session.equipment.using("after_call"):
         outcome = await feature.after_call(intent.call, intent.action, outcome)
     return outcome
 

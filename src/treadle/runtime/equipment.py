@@ -24,6 +24,7 @@ class Equipment:
         self._session = session
         # Those that are open.
         self.features: list[Feature] = []
+        self._using: dict[str, list[Feature]] = {}
         # Every tool there is, and those of them that the grant lets the model call.
         self.known: dict[str, Tool[Any]] = {}
         self.offered: dict[str, Tool[Any]] = {}
@@ -41,6 +42,13 @@ class Equipment:
     def ready(self) -> bool:
         return self._made_for is not None
 
+    def using(self, point: str) -> list[Feature]:
+        """The open features that have their own method of this name. At each step, most do not."""
+        if point not in self._using:
+            idle = getattr(Feature, point)
+            self._using[point] = [f for f in self.features if getattr(type(f), point) is not idle]
+        return self._using[point]
+
     async def open(self) -> None:
         """Goes on from wherever an earlier call was cancelled."""
         if self._unopened is None:
@@ -48,6 +56,7 @@ class Equipment:
         while self._unopened:
             await self._unopened[0].open()
             self.features.append(self._unopened.pop(0))
+            self._using = {}
             self.conducted |= self.features[-1].conducts
         self.rebuild()
 
@@ -78,4 +87,5 @@ class Equipment:
 
     async def close(self) -> None:
         while self.features:
+            self._using = {}
             await self.features.pop().close()

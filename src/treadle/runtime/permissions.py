@@ -42,7 +42,7 @@ async def verdict_on(session: Session, call: str, action: Action) -> Verdict:
     """The strictest stands. A check that fails asks, and never allows."""
     checks: list[Callable[[str, Action], Awaitable[Verdict | None]]]
     checks = [partial(_by_the_rules, session)]
-    checks += [feature.before_call for feature in session.equipment.features]
+    checks += [feature.before_call for feature in session.equipment.using("before_call")]
     verdicts = []
     for check in checks:
         try:

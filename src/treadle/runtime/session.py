@@ -193,7 +193,7 @@ class Session:
             apply(self.state, record)
             self.runtime.publish(position, record)
         for record in records:
-            for feature in self.equipment.features:
+            for feature in self.equipment.using("observe"):
                 feature.observe(record)
         self.compare_mail(pending)
         self.changed.fire()

@@ -26,10 +26,10 @@ async def ask_model(session: Session, wrap_up: bool) -> None:
     state = session.state
     if wrap_up and state.history[-1] != WRAP_UP:
         await session.commit(WRAP_UP)
-    for feature in session.equipment.features:
+    for feature in session.equipment.using("take_turn"):
         if await feature.take_turn():
             return
-    for feature in session.equipment.features:
+    for feature in session.equipment.using("before_request"):
         await feature.before_request()
     try:
         await _ask(session, replace(request_for(session), use_tools=not wrap_up))

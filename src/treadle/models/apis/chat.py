@@ -82,7 +82,7 @@ class ChatParser(StreamParser):
         return parts
 
     def _take_delta(self, delta: Json) -> None:
-        if field := next((field for field in REASONING_FIELDS if delta.get(field)), None):
+        if field := next(filter(delta.get, REASONING_FIELDS), None):
             self._add_thinking(field, delta[field])
         for detail in delta.get("reasoning_details") or []:
             self._add_detail(detail)
