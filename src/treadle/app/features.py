@@ -70,6 +70,7 @@ def _wanted(session: Session) -> dict[str, object]:
         "runtime.knowledge": True,
         "runtime.permissions": True,
         "runtime.sandboxing": True,
+        "runtime.network": True,
         "extensions.extra_tools": works,
         "kernel.feature": works,
         "extensions.mcp.feature": works and config.mcp,

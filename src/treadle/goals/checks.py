@@ -25,6 +25,7 @@ from treadle.settings.options import DEFAULT_CHECK_SECONDS
 from treadle.settings.project import project_root
 from treadle.tools import bounds
 from treadle.tools.bash import shell_launch
+from treadle.workspace.worktrees import copy_around
 
 TOPIC = "check."
 OUTPUT_BYTES = 8000
@@ -49,26 +50,32 @@ async def run_check(
     command: str,
     name: str,
     seconds: float = DEFAULT_CHECK_SECONDS,
+    *,
+    prepares: bool = False,
 ) -> Check:
     """Starts the check, watches it again, or returns its result. A lost check has failed.
 
-    Cancelling this leaves the command running.
+    Cancelling this leaves the command running. One that `prepares` a new worktree may write there
+    in every mode, and what it writes is not for undo to take back.
     """
     keepers = session.runtime.keepers
     check = recorded(session, name).get(name)
     if check is None:
         # A check may write, as a formatter does, and undo has to cover that.
-        for feature in session.equipment.features:
+        for feature in () if prepares else session.equipment.features:
             await feature.before_effect(name, Action("check", command, command=command))
         check = Check(command, os.urandom(16).hex(), keepers.home)
-        await _note(session, name, check, f"checking: {one_line(command)}")
+        doing = "setting up" if prepares else "checking"
+        await _note(session, name, check, f"{doing}: {one_line(command)}")
     if check.ending:
         return check
 
     job = keepers.job(check.key)
     if settle(job.facts(), began_elsewhere=check.home != keepers.home) == "start":
-        launch = shell_launch(command, directory, session.place.command_env, timeout=seconds)
-        await job.start(await confine(session, launch, _writable(session, directory)))
+        pointed = copy_around(session.runtime.home, directory).translate(command)
+        launch = shell_launch(pointed, directory, session.command_env(directory), timeout=seconds)
+        writable = [directory] if prepares else _writable(session, directory)
+        await job.start(await confine(session, launch, writable))
     check = await _collect(job, check, seconds) if job.facts().claimed else _lost(check)
     if await applies(session):
         repository.undo_redirection(project_root(directory))

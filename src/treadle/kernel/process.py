@@ -19,7 +19,7 @@ from treadle.core.state import State
 from treadle.jobs.job import Job, Launch
 from treadle.kernel.feature import KERNEL, Python
 from treadle.kernel.wire import Gone, Wire
-from treadle.runtime import confinement
+from treadle.runtime import confinement, network
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
@@ -157,15 +157,16 @@ class Kernel:
             return ""
         session = self._session
         mode, config = session.state.settings.grant.mode, session.place.config.sandbox
-        reach = [mode, config, confinement.networked(session), rules_for(session).deny]
+        reach = [mode, config, network.networked(session), rules_for(session).deny]
         return hashlib.sha256(msgspec.json.encode(reach)).hexdigest()[:16]
 
     def _launch(self, key: str) -> Launch:
         cwd, place = self._session.cwd, self._session.place
-        python, config = _python(cwd, place.command_env), place.config.kernel
+        variables = self._session.command_env()
+        python, config = _python(cwd, variables), place.config.kernel
         own = (Path(__file__).with_name("program"), self.folder, key)
         argv = (python, "-c", BOOTSTRAP, *own, config.memory_mb, config.idle_timeout)
-        env = {**place.command_env, **UNATTENDED, "PWD": str(cwd), "MPLBACKEND": "agg"}
+        env = {**variables, **UNATTENDED, "PWD": str(cwd), "MPLBACKEND": "agg"}
         return Launch([*map(str, argv)], cwd, env)
 
 

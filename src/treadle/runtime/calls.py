@@ -85,12 +85,13 @@ def context_for(session: Session, call: str, allowed: Action | None = None) -> C
         call=call,
         state=session.state,
         cwd=session.cwd,
-        env=session.place.command_env,
+        env=session.command_env(),
         keepers=session.runtime.keepers,
         show=show,
         steered=session.steered,
         hidden=policy.hider(allowed),
         guarded=policy.asks_to_read,
+        temp=session.temp,
     )
 
 

@@ -14,10 +14,12 @@ from treadle.jobs.sandbox.detection import Backend, Missing, detect
 from treadle.jobs.sandbox.layout import Layout, under
 from treadle.jobs.sandbox.quarters import Quarters
 from treadle.policy import paths
+from treadle.runtime.network import connect, networked, offline
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
 from treadle.settings.project import PROJECT_FOLDER, project_root
+from treadle.workspace.working_copy import ENVIRONMENTS
 from treadle.workspace.worktrees import Worktree
 
 # The keys of the jobs whose output files a result has named.
@@ -54,18 +56,9 @@ class Sandboxes:
         """Holders stay, for the commands that outlive this runner."""
 
 
-def offline(session: Session) -> bool:
-    """Whether the run insists on a sandbox with no network, whatever the mode and the config."""
-    return bool(session.state.settings.options.get("offline"))
-
-
 def originals_folder(session: Session) -> Path:
     """Copies of the run's protected files, from which its commands may restore them."""
     return session.runtime.home / "originals" / session.row.root
-
-
-def networked(session: Session) -> bool:
-    return session.place.config.sandbox.network and not offline(session)
 
 
 def wanted(session: Session) -> bool:
@@ -102,9 +95,9 @@ async def enclose(session: Session, launch: Launch, extra_writable: Iterable[Pat
         session.runtime.keepers.job(key).output_path for key in session.state.notes.get(OUTPUTS, ())
     ]
     layout = await asyncio.to_thread(_layout, session, launch, own.temp, extra_writable, outputs)
+    launch, layout, holder = await connect(session, backend, own, launch, layout)
     if not isinstance(backend, Bubblewrap):
         return backend.wrap(launch, layout)
-    holder = None if layout.network else await own.holder(backend)
     return await asyncio.to_thread(backend.wrap, launch, layout, holder)
 
 
@@ -135,6 +128,13 @@ def _layout(
     # The home is hidden, but not the worktree in it that the command works in.
     readable = [top for top in (root, own_root) if Worktree.around(home, top)]
     readable += [*outputs, home / "skills", originals_folder(session)]
+    if (worktree := Worktree.around(home, own_root)) and (copy := worktree.copy):
+        # So that whatever still leads to the user's code fails, and never passes in its place.
+        hidden += _resolved(copy.checkouts)
+        readable += [*map(Path, copy.readable), *([git] if git else [])]
+        readable.append(Path(__file__).parents[1] / "kernel/program")
+        may_write = under(own_root, _resolved(writable)) or under(cwd, _resolved(writable))
+        (writable if may_write else readable).append(worktree.folder / ENVIRONMENTS)
     return Layout(
         temp,
         writable=_resolved(writable),

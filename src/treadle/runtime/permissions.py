@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from difflib import get_close_matches
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -53,15 +54,27 @@ async def verdict_on(session: Session, call: str, action: Action) -> Verdict:
             verdict = Verdict("ask", f"a check of it failed: {error}")
         if verdict:
             verdicts.append(verdict)
-    return strictest(verdicts)
+    verdict = strictest(verdicts)
+    if verdict.decision == "ask" and never_asks(session):
+        why = f" ({verdict.reason})" if verdict.reason else ""
+        return Verdict("deny", f"it needs the user's approval{why}, and this run never asks")
+    return verdict
+
+
+def never_asks(session: Session) -> bool:
+    return bool(session.state.settings.options.get("never_ask"))
+
+
+def remembered(session: Session) -> tuple[str, ...]:
+    """What `always` has allowed in the user's project, and so in each worktree of it."""
+    home, project = session.runtime.home, Path(session.state.settings.project)
+    return stored.remembered(home, project)
 
 
 async def _by_the_rules(session: Session, call: str, action: Action) -> Verdict | None:
     """The stored rules are read whenever they could matter, so a new one holds at once."""
     verdict = policy_for(session).judge(action)
-    if verdict.decision == "ask" and (
-        known := stored.remembered(session.runtime.home, session.cwd)
-    ):
+    if verdict.decision == "ask" and (known := remembered(session)):
         return policy_for(session, known).judge(action)
     return verdict
 
@@ -69,7 +82,7 @@ async def _by_the_rules(session: Session, call: str, action: Action) -> Verdict 
 async def remember(session: Session, rules: Sequence[str]) -> None:
     """Stores the rules, and settles the tree's open questions that offer the same ones."""
     try:
-        stored.remember(session.runtime.home, session.cwd, rules)
+        stored.remember(session.runtime.home, Path(session.state.settings.project), rules)
     except (OSError, UsageError) as error:
         raise ToolError(f"The rule could not be stored, so nothing ran: {error}") from None
 

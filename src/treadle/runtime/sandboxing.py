@@ -16,7 +16,7 @@ from treadle.core.next_action import open_jobs
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox import repository
 from treadle.jobs.sandbox.detection import Missing
-from treadle.runtime import confinement
+from treadle.runtime import confinement, network
 from treadle.runtime.confinement import OUTPUTS, Sandboxes
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
@@ -97,7 +97,7 @@ class Sandbox(Feature):
     @property
     def may_leave(self) -> bool:
         read_only = self.session.state.settings.grant.mode == "read-only"
-        return not (read_only or confinement.offline(self.session))
+        return not (read_only or network.offline(self.session))
 
     async def open(self) -> None:
         if confinement.wanted(self.session):
@@ -115,10 +115,10 @@ class Sandbox(Feature):
         grant = self.session.state.settings.grant
         if not (self.active and self._bash.granted_by(grant.tools)):
             return ""
-        network = "network access" if confinement.networked(self.session) else "only a loopback"
+        reach = network.described(self.session)
         writes = "$TMPDIR" if grant.mode == "read-only" else "the working directory and $TMPDIR"
         outside = " Set `unsandboxed` only for a command that needs more." if self.may_leave else ""
-        return _prompt().format(writes=writes, network=network, outside=outside)
+        return _prompt().format(writes=writes, network=reach, outside=outside)
 
     async def before_request(self) -> None:
         if not confinement.wanted(self.session):

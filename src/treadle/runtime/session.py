@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -59,6 +59,8 @@ class Session:
         self.waits: dict[str, list[Stuck]] = {}
         # Set once the lease has been given up.
         self.result: Result | None = None
+        # The folder that confined commands have for temporary files, while a sandbox applies.
+        self.temp: Path | None = None
         self._lease = lease
         self._commits: set[asyncio.Future[Any]] = set()
         self._models: dict[tuple[str, str | None], Model] = {}
@@ -74,6 +76,15 @@ class Session:
     @property
     def model(self) -> Model:
         return self.open_model(self.state.settings.model, self.state.settings.base_url)
+
+    def command_env(self, directory: Path | None = None) -> Mapping[str, str]:
+        """The variables of a command that runs there. In a worktree, they point at it."""
+        if not self.state.settings.checkout:
+            return self.place.command_env
+        from treadle.workspace.worktrees import copy_around
+
+        copy = copy_around(self.runtime.home, directory or self.cwd)
+        return copy.environment(self.place.command_env)
 
     def open_model(self, name: str, base_url: str | None) -> Model:
         if (name, base_url) not in self._models:

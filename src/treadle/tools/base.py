@@ -45,6 +45,8 @@ class Context(Struct, frozen=True):
     hidden: Callable[[str], bool] = lambda path: False
     # Whether reading it takes a question.
     guarded: Callable[[str], bool] = lambda path: False
+    # The temporary folder of confined commands, while a sandbox applies.
+    temp: Path | None = None
 
 
 class Outcome(Value, frozen=True):

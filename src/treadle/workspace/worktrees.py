@@ -11,9 +11,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from treadle.workspace import repository
+from treadle.workspace import repository, working_copy
 from treadle.workspace.git import Git, GitError, checkout_of, joined, locked, write_whole
 from treadle.workspace.repository import commit_id, open_checkout
+from treadle.workspace.working_copy import WorkingCopy
 
 BRANCHES = "treadle/"
 
@@ -50,10 +51,21 @@ class Worktree(Struct, frozen=True):
             return Path(json.loads((self.folder / "origin").read_text()))
         return None
 
+    @property
+    def copy(self) -> WorkingCopy | None:
+        """None until it has been given the checkout's ignored files."""
+        return working_copy.read(self.folder)
+
     @contextmanager
     def git(self, folder: Path | None = None) -> Iterator[Git]:
         with locked(self.folder / "lock") as lock:
             yield open_checkout(folder or self.path, lock)
+
+
+def copy_around(home: Path, directory: Path) -> WorkingCopy:
+    """That of the worktree around `directory`. Anywhere else, one that changes nothing."""
+    worktree = Worktree.around(home, directory)
+    return (worktree and worktree.copy) or WorkingCopy()
 
 
 def create(worktree: Worktree, directory: Path, start: str = "HEAD") -> Path:
