@@ -39,6 +39,8 @@ class Check(Value, frozen=True):
     ending: str = ""
     passed: bool = False
     output: str = ""
+    # What the sandbox kept its last attempt from reaching, spelt for `[sandbox] hosts`.
+    refused: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"`{one_line(self.command)}` {'passed' if self.passed else f'failed: {self.ending}'}"
@@ -91,6 +93,11 @@ def recorded(session: Session, prefix: str = "") -> dict[str, Check]:
         for topic, value in session.state.notes.items()
         if topic.startswith(TOPIC + prefix)
     }
+
+
+def refused_hosts(check: Check) -> tuple[str, ...]:
+    """The hosts that a finished check could not reach, as `[sandbox] hosts` would list them."""
+    return check.refused
 
 
 def idle_since(session: Session, prefix: str) -> int | None:

@@ -8,6 +8,10 @@ class SandboxConfig(Value, frozen=True):
     # Where no sandbox works, refuse commands instead of running them unconfined.
     required: bool = False
     network: bool = False
+    # What commands and checks may reach, besides the user's package indexes.
+    hosts: tuple[str, ...] = ()
+    # False closes the package indexes too.
+    indexes: bool = True
     # More folders that commands may write in `auto`, such as a package cache.
     writable: tuple[str, ...] = ()
 
@@ -17,3 +21,8 @@ class SandboxConfig(Value, frozen=True):
         for path in self.writable:
             if not path.startswith(("/", "~/")) or "\0" in path:
                 raise ValueError(f"the writable path {path!r} must begin with / or ~/")
+        if self.hosts:
+            from treadle.core.hosts import Host
+
+            for text in self.hosts:
+                Host.parse(text)
