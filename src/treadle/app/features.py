@@ -9,7 +9,7 @@ from treadle.runtime.feature import Feature
 from treadle.runtime.place import Place
 from treadle.runtime.session import Session
 from treadle.settings.acp import is_agent
-from treadle.settings.options import GOAL_OPTIONS
+from treadle.settings.options import GOAL_OPTIONS, has_preflight
 from treadle.settings.reading import suggestion
 from treadle.settings.roles import LIMITS
 from treadle.store import spend
@@ -56,11 +56,14 @@ def features_of(session: Session) -> list[Feature]:
 def _wanted(session: Session) -> dict[str, object]:
     """Each feature's module, in the order in which they are asked, and whether the run uses it."""
     config, settings = session.place.config, session.state.settings
-    # A team's task has files and no model, and verifies its goals itself.
+    # A team's task has files and no model.
     is_task, has_files = session.row.kind == "team", session.row.kind != CONSULT
     works = has_files and not is_task
+    # A team's task verifies its goals itself.
+    has_goals = not is_task and any(map(settings.options.get, GOAL_OPTIONS))
     return {
         "teams.tidying": is_task,
+        "goals.stopping": has_goals,
         # The first to open, since the others read the directory that it may have to make again.
         "runtime.worktrees": has_files and settings.checkout,
         "runtime.snapshots": has_files and session.row.kind != "worker",
@@ -74,7 +77,6 @@ def _wanted(session: Session) -> dict[str, object]:
         "extensions.extra_tools": works,
         "kernel.feature": works,
         "extensions.mcp.feature": works and config.mcp,
-        "extensions.acp.feature": not is_task and (config.acp or is_agent(settings.model)),
         "extensions.hooks": config.hooks,
         "extensions.plugins": works and config.plugins,
         "loops.proposing": session.row.kind == "chat" and "loop" not in settings.options,
@@ -85,10 +87,13 @@ def _wanted(session: Session) -> dict[str, object]:
         "goals.judge": session.row.kind == "judge",
         "goals.structured": "schema" in settings.options,
         # The last to be asked before an ending, so that no other feature works after a pass.
-        "goals.feature": not is_task and any(map(settings.options.get, GOAL_OPTIONS)),
+        "goals.feature": has_goals,
         # It examines and publishes what has passed.
         "loops.feature": has_files and "loop" in settings.options,
-        # Its turn lasts until the work is done, so every other feature has its own first.
+        # After a loop's condition, which may find that there is no work.
+        "teams.preflight" if is_task else "goals.preflight": has_preflight(settings),
+        # These two stand in for the model, so every other feature has its turn first.
+        "extensions.acp.feature": not is_task and (config.acp or is_agent(settings.model)),
         "teams.feature": is_task,
     }
 

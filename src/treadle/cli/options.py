@@ -79,6 +79,11 @@ goal_flags = flags(
         metavar="DURATION",
         help=f"Fail a check that takes longer (default {DEFAULT_CHECK_SECONDS // 60}m).",
     ),
+    click.option(
+        "--preflight/--no-preflight",
+        default=None,
+        help="Try the checks once before the first request (the default).",
+    ),
     click.option("--goal", metavar="TEXT", help="Complete only once a judge finds this met."),
     click.option(
         "--protect",
@@ -124,6 +129,12 @@ run_flags = flags(
     ),
     click.option(
         "--plan", is_flag=True, default=None, help="Stay read-only until you accept a plan."
+    ),
+    click.option(
+        "--never-ask",
+        is_flag=True,
+        default=None,
+        help="Deny whatever would need an approval, and go on.",
     ),
     click.option(
         "--worktree", is_flag=True, default=None, help="Work on a branch, in a separate checkout."

@@ -101,7 +101,6 @@ class Goal(Feature):
         if closing is None:
             # The round stays: a crash may yet come before the ending is committed.
             return await protection.discard_copies(self.session)
-        await checks.forget(self.session, CHECKS)
         if self._progress.round:
             await self.session.commit(self._note(None))
         # The user may need the copies to restore what the model would not.

@@ -29,7 +29,7 @@ def session_of(job: ev.JobStarted) -> str:
 
 def inherited(parent: RunSettings) -> RunSettings:
     """The most that a child can have: its parent's grant and budget. Callers only narrow it."""
-    names = ("offline", "withheld", SCOPE)
+    names = ("offline", "withheld", "never_ask", SCOPE)
     binding = {name: value for name in names if (value := parent.options.get(name))}
     return replace(parent, delegated=True, options=binding)
 

@@ -35,6 +35,7 @@ class Options(LimitOptions, total=False):
     mode: Mode | None
     tools: Sequence[str] | None
     plan: bool | None
+    never_ask: bool | None
     role: str | None
     manager: bool | None
     input: Sequence[str] | str | None
@@ -45,6 +46,7 @@ class Options(LimitOptions, total=False):
     fleet_queue: str | None
     until: Sequence[str] | str | None
     check_timeout: float | str | None
+    preflight: bool | None
     goal: str | None
     protect: Sequence[str] | str | None
     schema: dict[str, Any] | None
@@ -108,6 +110,8 @@ def provider_of(model: str) -> str:
 
 def settings_from(options: Options, cwd: str, model: str) -> RunSettings:
     tools = options.get("tools")
+    if options.get("until"):
+        options = {"preflight": True, **options}
     return RunSettings(
         cwd=cwd,
         model=model,
@@ -123,6 +127,11 @@ def settings_from(options: Options, cwd: str, model: str) -> RunSettings:
         ),
         options={name: value for name, value in options.items() if name not in _CORE},
     )
+
+
+def has_preflight(settings: RunSettings) -> bool:
+    """Whether the run tries its checks before its first request, and notes how they went."""
+    return bool(settings.options.get("until") and settings.options.get("preflight"))
 
 
 def limits_from(options: LimitOptions, otherwise: Limits) -> Limits:

@@ -1,0 +1,138 @@
+"""Runs a run's checks once before its first request, so that trouble shows while the user is there.
+
+The results only inform. A pass here verifies nothing, and a failure ends nothing.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from treadle.core import events as ev
+from treadle.core.content import Value
+from treadle.core.state import shortened
+from treadle.core.text import one_line
+from treadle.goals import checks, protection
+from treadle.goals.checks import Check
+from treadle.goals.terms import terms_of
+from treadle.runtime import confinement
+from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
+from treadle.settings.options import has_preflight
+
+__all__ = ["CHECKS", "PREFLIGHT", "Preflight", "features", "has_preflight"]
+
+PREFLIGHT = "preflight"
+CHECKS = "preflight."
+# For all of the checks together. Each has its share of what the earlier ones left.
+MAX_SECONDS = 60
+MAX_TOLD_CHARS = 16_000
+SHOWN_LINES = 5
+
+# How shells, make, Python and package managers say that there was nothing to run.
+_NOTHING_TO_RUN = re.compile(
+    r"command not found|: not found$|\bError 12[67]$|^make.*No (?:rule to make target|targets)"
+    r"|python[\d.]*: No module named|Missing script|Failed to spawn",
+    re.MULTILINE,
+)
+_INTRODUCTION = (
+    "The checks were run once before you began. They run again when you end your turn, and only "
+    "that counts: one that passes already does not show that the task is done."
+)
+_UNGUARDED = "the checks were not tried first: no sandbox keeps them from writing while you plan"
+
+
+class Trial(Value, frozen=True):
+    check: Check
+    outcome: Literal["passed", "failed", "cut short", "cannot run"]
+
+    @property
+    def headline(self) -> str:
+        command = f"`{one_line(self.check.command)}`"
+        return {
+            "passed": f"{command} passes already",
+            "failed": f"{command} fails for now: {self.check.ending}",
+            "cut short": f"{command} was cut short to save time, which is no failure",
+            "cannot run": f"WARNING: {command} cannot run as things are: {self.check.ending}",
+        }[self.outcome]
+
+    def for_people(self) -> str:
+        lines = [] if self.outcome in ("passed", "cut short") else _last_lines(self.check)
+        if hosts := checks.refused_hosts(self.check) if not self.check.passed else ():
+            lines.append(f"WARNING: the sandbox kept it from reaching {', '.join(hosts)}")
+        return "\n    ".join([self.headline, *(one_line(line, 200) for line in lines)])
+
+    def for_the_model(self, chars: int) -> str:
+        output = "" if self.check.passed else shortened(self.check.output, chars)
+        return f"{self.headline}\n{output}".rstrip()
+
+
+def trial_of(check: Check, *, hurried: bool) -> Trial:
+    """A check is `hurried` if it had less time than a round would give it."""
+    if check.passed:
+        return Trial(check, "passed")
+    if hurried and check.ending.startswith("timed out"):
+        return Trial(check, "cut short")
+    unstarted = check.ending.startswith(("exit status 126", "exit status 127", "never started"))
+    missing = _NOTHING_TO_RUN.search("\n".join(_last_lines(check, 2 * SHOWN_LINES)))
+    return Trial(check, "cannot run" if unstarted or missing else "failed")
+
+
+def _last_lines(check: Check, count: int = SHOWN_LINES) -> list[str]:
+    return [line for line in check.output.splitlines() if line.strip()][-count:]
+
+
+class Preflight(Feature):
+    async def take_turn(self) -> bool:
+        """True sends the driver round again, so what was said meanwhile joins the first request."""
+        session, settings = self.session, self.session.state.settings
+        # The budget names the run: unlike its number, that outlasts a provider's failure.
+        if session.state.notes.get(PREFLIGHT, {}).get("run") == settings.budget:
+            return False
+        if settings.grant.after_plan and not await confinement.applies(session):
+            await session.commit(self._note([], _UNGUARDED))
+            return True
+        trials, warnings = await self._try()
+        await self.tidy()
+        lines = [*(each.for_people() for each in trials), *warnings]
+        room = MAX_TOLD_CHARS // max(1, sum(not each.check.passed for each in trials))
+        told = [_INTRODUCTION, *(each.for_the_model(room) for each in trials), *warnings]
+        await session.commit(
+            self._note(trials, "\n  ".join(["the checks, before any work:", *lines])),
+            ev.Message("\n\n".join(told), source="runtime"),
+        )
+        await checks.forget(session, CHECKS)
+        return True
+
+    async def tidy(self) -> None:
+        """Clears away what the checks wrote, where that is no part of the run's work."""
+
+    async def _try(self) -> tuple[list[Trial], list[str]]:
+        session, state = self.session, self.session.state
+        terms, trials = terms_of(state.settings.options), []
+        # It has to be of the files as the user left them, and not as the checks do.
+        before = terms.protect and await protection.baseline(session, session.cwd, terms.protect)
+        # The run's own clock stands still while a question waits.
+        deadline = state.run.seconds + MAX_SECONDS
+        for place, command in enumerate(terms.until):
+            share = max(1, round((deadline - state.run.seconds) / (len(terms.until) - place)))
+            name, seconds = f"{CHECKS}{state.settings.budget}.{place}", min(share, terms.seconds)
+            check = await checks.run_check(session, session.cwd, command, name, seconds)
+            trials.append(trial_of(check, hurried=share < terms.seconds))
+        written = await protection.changes(session, session.cwd, before) if before else []
+        if not written:
+            return trials, []
+        names = one_line(", ".join(each.path for each in written), 300)
+        warning = (
+            f"WARNING: the checks changed protected files, and no pass counts while they do: "
+            f"{names}. --protect '!GLOB' exempts what they are meant to write"
+        )
+        return trials, [warning]
+
+    def _note(self, trials: Sequence[Trial], text: str) -> ev.Noted:
+        listed = [{"command": each.check.command, "outcome": each.outcome} for each in trials]
+        value = {"run": self.session.state.settings.budget, "checks": listed}
+        return ev.Noted(PREFLIGHT, value, text)
+
+
+def features(session: Session) -> list[Feature]:
+    return [Preflight(session)]

@@ -1,0 +1,112 @@
+import asyncio
+import os
+
+import pytest
+
+from tests.goals.support import notes, write
+from tests.harness import until
+from treadle.core.events import Noted
+from treadle.goals import preflight
+from treadle.testing import bash, fail, say
+
+slow = pytest.mark.slow
+
+
+async def shown(run):
+    """What the run's one preflight told people."""
+    events = [record.event async for record in run]
+    (note,) = (e for e in events if isinstance(e, Noted) and e.topic == preflight.PREFLIGHT)
+    return note.text
+
+
+async def test_the_model_and_the_user_hear_how_the_checks_stand(start, model):
+    model.script(say("I need more time."))
+    checks = ["true", "echo 2 of 3 failed; false", "no-such-runner -q"]
+    text = await shown(await start(mode="auto", until=checks, max_steps=1))
+    for told in (text, model.requests[0].last):
+        assert "`true` passes already" in told
+        assert "fails for now: exit status 1\n" in told
+        assert "WARNING: `no-such-runner -q` cannot run" in told
+        assert "no-such-runner: command not found" in told
+    assert text.count("WARNING") == 1
+
+
+@slow
+@pytest.mark.parametrize(
+    "command", ["make test", "make lint", "python -m no_such_runner", "sh -c 'absent; exit 1'"]
+)
+async def test_a_runner_that_is_missing_behind_another_stands_out(start, model, project, command):
+    write(project, {"Makefile": "test:\n\tno-such-runner\n"})
+    model.script(say("done"))
+    assert "cannot run" in await shown(await start(mode="auto", until=command, max_steps=1))
+
+
+async def test_a_pass_before_the_work_verifies_nothing(run, model, project):
+    write(project, {"built": ""})
+    model.script(bash("rm built"), say("done"))
+    assert (await run(mode="auto", until="test -f built", max_steps=2)).status == "limit"
+
+
+@slow
+async def test_a_slow_check_is_cut_short_and_has_its_time_in_the_round(start, model, monkeypatch):
+    monkeypatch.setattr(preflight, "MAX_SECONDS", 1)
+    model.script(say("done"))
+    run = await start(mode="auto", until="sleep 2")
+    (noted,) = await notes(run, preflight.PREFLIGHT)
+    assert noted["checks"] == [{"command": "sleep 2", "outcome": "cut short"}]
+    assert "no failure" in model.requests[0].last
+    assert (await run.wait()).status == "completed"
+
+
+@slow
+async def test_it_runs_once_for_each_run_and_not_again_after_a_providers_failure(
+    run, runner, model, project
+):
+    model.script(fail(401), say("done"), say("again"), say("and again"))
+    options = {"mode": "auto", "until": "echo ran >> effects"}
+    assert (await run(**options)).status == "failed"
+    assert (await (await runner.resume("s")).wait()).status == "completed"
+    assert (project / "effects").read_text() == "ran\n" * 2
+    await run(**options)
+    assert (project / "effects").read_text() == "ran\n" * 4
+    await run(**options, preflight=False)
+    assert (project / "effects").read_text() == "ran\n" * 5
+
+
+@slow
+async def test_a_steer_during_it_joins_the_first_request(start, model, project):
+    model.script(say("done"))
+    run = await start(mode="auto", until="touch began; until test -e go; do sleep 0.01; done")
+    await asyncio.to_thread(until, (project / "began").exists)
+    await run.send("Mind the docs.")
+    (project / "go").touch()
+    assert (await run.wait()).status == "completed"
+    assert "Mind the docs." in model.requests[0].last
+
+
+async def test_a_stop_ends_it_and_no_model_is_paid(start, model, project):
+    run = await start(until="echo $$ > pid.new; mv pid.new pid; exec sleep 600")
+    await asyncio.to_thread(until, (project / "pid").exists)
+    await run.stop()
+    assert (await run.wait()).status == "stopped"
+    assert not model.requests
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((project / "pid").read_text()), 0)
+
+
+@slow
+async def test_what_it_writes_is_not_in_the_baseline(start, model, project):
+    write(project, {"tests/test_a.py": ""})
+    model.script(say("done"))
+    run = await start(mode="auto", until="touch tests/log", protect="tests", max_steps=1)
+    assert "the checks changed protected files" in await shown(run)
+    assert (await run.wait()).status == "limit"
+
+
+@slow
+def test_undo_takes_back_what_it_wrote(agent, model):
+    model.script(say("done"))
+    agent.write("code", "as it was")
+    assert agent.run("go", "--mode", "auto", "--until", "echo tidy > code").status == "completed"
+    assert agent.cli("undo", "s").code == 0
+    assert agent.read("code") == "as it was"
