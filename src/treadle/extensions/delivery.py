@@ -21,6 +21,7 @@ from treadle.runtime.place import Place
 from treadle.settings.hooks import Target
 from treadle.settings.options import seconds_in
 from treadle.tools import bounds
+from treadle.workspace.worktrees import copy_around
 
 REFUSING_STATUS = 2
 MAX_REPLY_BYTES = 10_000
@@ -47,8 +48,9 @@ async def send(
     """Starts the job, unless it has been started. From then on it needs this process no more."""
     if job.facts().claimed:
         return
-    argv, env = _program(target, job.key, place.command_env, arguments)
     jobs = job.output_path.parents[1]
+    pointed = copy_around(jobs.parent, cwd).environment(place.command_env)
+    argv, env = _program(target, job.key, pointed, arguments)
     with tempfile.NamedTemporaryFile(dir=jobs, prefix=".input-", delete=False) as file:
         file.write(place.clean_text(msgspec.json.encode(payload).decode()).encode() + b"\n")
     await job.start(Launch((*FEED, file.name, *argv), cwd, env, seconds_in(target.timeout)))

@@ -79,12 +79,15 @@ class Session:
 
     def command_env(self, directory: Path | None = None) -> Mapping[str, str]:
         """The variables of a command that runs there. In a worktree, they point at it."""
+        return self.pointed(self.place.command_env, directory)
+
+    def pointed(self, env: Mapping[str, str], directory: Path | None = None) -> Mapping[str, str]:
+        """`env`, with its paths into the user's checkout leading to the session's worktree."""
         if not self.state.settings.checkout:
-            return self.place.command_env
+            return env
         from treadle.workspace.worktrees import copy_around
 
-        copy = copy_around(self.runtime.home, directory or self.cwd)
-        return copy.environment(self.place.command_env)
+        return copy_around(self.runtime.home, directory or self.cwd).environment(env)
 
     def open_model(self, name: str, base_url: str | None) -> Model:
         if (name, base_url) not in self._models:

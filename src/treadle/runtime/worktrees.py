@@ -1,20 +1,33 @@
 """A session that works in a worktree: making it, and committing what each run leaves there."""
 
 import asyncio
+import os
+import threading
+import time
+from collections.abc import Collection
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from treadle.core.events import Ending, Noted
-from treadle.core.grant import RunSettings
+from treadle.core.grant import Action, RunSettings, Verdict
+from treadle.core.live import Notice
+from treadle.core.text import one_line
+from treadle.policy import paths
 from treadle.runtime.feature import Feature
+from treadle.runtime.permissions import rules_for
 from treadle.runtime.session import Session
 from treadle.store.sessions import CHILD_MARK, SessionRow
 from treadle.workspace import worktrees
 from treadle.workspace.git import GitError
+from treadle.workspace.working_copy import WorkingCopy
 from treadle.workspace.worktrees import Worktree
 
 TOPIC = "worktree"
+COPIED = "worktree.copied"
+PROGRESS_SECONDS = 1.0
+MAX_NAMED = 8
+MAX_LINE_CHARS = 400
 
 
 def worktree_for(home: Path, session: str) -> Worktree:
@@ -43,15 +56,45 @@ class Worktrees(Feature):
         self._worktree = worktree
 
     async def open(self) -> None:
-        """`treadle gc` may have removed it since the last run."""
         worktree = self._worktree
+        # `treadle gc` may have removed it since the last run.
         if not worktree.ready and worktree.origin:
             place = worktree.origin / self.session.cwd.relative_to(worktree.path)
             await asyncio.to_thread(worktrees.create, worktree, place)
+        is_bare = worktree.ready and not (worktree.copy or self.session.state.run.closing)
+        if is_bare and (account := _account(await self._populate())):
+            await self.session.commit(Noted(COPIED, worktree.branch, account))
+
+    async def _populate(self) -> WorkingCopy:
+        from treadle.workspace.populate import populate
+
+        session, worktree, loop = self.session, self._worktree, asyncio.get_running_loop()
+        cancelled, due = threading.Event(), time.monotonic() + PROGRESS_SECONDS
+
+        def progress(done: int, total: int) -> None:
+            nonlocal due
+            if cancelled.is_set():
+                raise InterruptedError
+            if time.monotonic() >= due:
+                due = time.monotonic() + PROGRESS_SECONDS
+                notice = Notice(f"copying ignored files to the worktree: {done:,} of {total:,}")
+                loop.call_soon_threadsafe(session.show, notice)
+
+        def work() -> WorkingCopy:
+            source = worktree.source / session.cwd.relative_to(worktree.path)
+            denied, _ = paths.denied(rules_for(session), source)
+            return populate(worktree, session.cwd, session.place.command_env, denied, progress)
+
+        try:
+            return await asyncio.to_thread(work)
+        finally:
+            cancelled.set()
 
     def prompt(self) -> str:
-        text = Path(__file__).with_name("worktree.md").read_text()
-        return text.strip().format(branch=self._worktree.branch)
+        text = Path(__file__).with_name("worktree.md").read_text().strip()
+        missing = _names((self._worktree.copy or WorkingCopy()).left_out)
+        missing = f" These were left out: {missing}." if missing else ""
+        return text.format(branch=self._worktree.branch, missing=missing)
 
     async def at_ending(self, status: Ending) -> None:
         session, branch = self.session, self._worktree.branch
@@ -71,6 +114,38 @@ class Worktrees(Feature):
         await session.commit(Noted(TOPIC, branch, text))
 
 
+class CheckoutGuard(Feature):
+    """A model that was given a path in the user's checkout is sent to the worktree's copy."""
+
+    async def before_call(self, call: str, action: Action) -> Verdict | None:
+        if not action.changes:
+            return None
+        copy = worktrees.copy_around(self.session.runtime.home, self.session.cwd)
+        for path in (change.path for change in action.changes):
+            theirs = any(paths.inside(path, checkout) for checkout in copy.checkouts)
+            if theirs and (own := copy.translate(path)) != path:
+                return Verdict("deny", f"{path} is in the user's own checkout. Change {own}")
+        return None
+
+
+def _account(copy: WorkingCopy) -> str:
+    lines = [f"copied to the worktree: {_names(copy.brought)}"] if copy.brought else []
+    left_out = [f"left out of the worktree: {path} ({why})" for path, why in copy.left_out.items()]
+    lines += [one_line(line, MAX_LINE_CHARS) for line in left_out[:MAX_NAMED]]
+    if len(left_out) > MAX_NAMED:
+        lines.append(f"and {len(left_out) - MAX_NAMED:,} more were left out")
+    if copy.uncommitted:
+        lines.append(f"not in the worktree, since not committed: {_names(copy.uncommitted)}")
+    return "\n".join(lines)
+
+
+def _names(paths: Collection[str]) -> str:
+    shallowest = sorted(paths, key=lambda path: path.count("/"))[:MAX_NAMED]
+    more = f" and {len(paths) - MAX_NAMED:,} more" if len(paths) > MAX_NAMED else ""
+    text = os.fsencode(", ".join(shallowest)).decode(errors="replace")
+    return one_line(text, MAX_LINE_CHARS) + more
+
+
 def features(session: Session) -> list[Feature]:
     worktree = worktree_of(session.runtime.home, session.row)
-    return [Worktrees(session, worktree)] if worktree else []
+    return [*([Worktrees(session, worktree)] if worktree else []), CheckoutGuard(session)]

@@ -25,6 +25,7 @@ from treadle.settings.reading import checked, read_toml, respelt
 from treadle.settings.sandbox import SandboxConfig
 from treadle.settings.search import SearchConfig
 from treadle.settings.teamwork import QueueConfig, VaultConfig
+from treadle.settings.workspace import WorkspaceConfig
 
 FILE_NAME = "config.toml"
 # A later file adds to these lists, and replaces any other.
@@ -52,6 +53,7 @@ class ConfigFile(Options, total=False):
     kernel: KernelLimits
     permissions: Rules
     sandbox: SandboxConfig
+    workspace: WorkspaceConfig
     mcp: dict[str, McpServer]
     acp: dict[str, AcpAgent]
     hooks: tuple[Hook, ...]
@@ -73,6 +75,7 @@ class Config(Value, frozen=True):
     kernel: KernelLimits = KernelLimits()
     permissions: Rules = Rules()
     sandbox: SandboxConfig = SandboxConfig()
+    workspace: WorkspaceConfig = WorkspaceConfig()
     mcp: dict[str, McpServer] = {}
     acp: dict[str, AcpAgent] = {}
     hooks: tuple[Hook, ...] = ()

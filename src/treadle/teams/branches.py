@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from treadle.workspace import merging, repository, worktrees
+from treadle.workspace import merging, repository, spares, worktrees
 from treadle.workspace.git import Git, GitError, tree_changes
 from treadle.workspace.worktrees import Worktree
 
@@ -71,7 +71,7 @@ def merge(task: Worktree, own: Worktree, commit: str, message: str) -> Clash | N
         except merging.Conflict:
             clash = _clash(git, commit, _ref(task))
         else:
-            _tidy(git)
+            _tidy(task, git)
             return None
     with own.git() as git:
         git.run("reset", "--quiet", "--hard", clash.commit)
@@ -89,12 +89,13 @@ def tidy(worktree: Worktree) -> None:
     """Makes a checkout equal to its branch, so that what checks wrote is never merged."""
     if worktree.ready:
         with worktree.git() as git:
-            _tidy(git)
+            _tidy(worktree, git)
 
 
-def _tidy(git: Git) -> None:
+def _tidy(worktree: Worktree, git: Git) -> None:
     git.run("reset", "--quiet", "--hard")
-    git.run("clean", "--quiet", "--force", "-d")
+    kept = (f":(exclude,literal){path}" for path in worktrees.untracked_copies(worktree, git))
+    git.run("clean", "--quiet", "--force", "-d", "--", ".", *kept)
 
 
 def discard(own: Worktree, commit: str) -> None:
@@ -107,16 +108,13 @@ def discard(own: Worktree, commit: str) -> None:
         return
     with suppress(GitError), own.git(own.origin) as git:
         if repository.commit_id(git, _ref(own)) == commit:
-            if own.path.exists():
-                git.run("worktree", "remove", str(own.path))
-            (own.folder / "ready").unlink(missing_ok=True)
-            git.run("update-ref", "-d", _ref(own), commit)
+            spares.give(own, Worktree(git.folder.parent))
+            worktrees.remove(own, git, commit)
 
 
 def left_behind(task: Worktree) -> list[str]:
     """The user's uncommitted files, which a task does not start from."""
-    with task.git(task.origin) as git:
-        return [_printable(path) for path in repository.uncommitted(git)]
+    return [_printable(path) for path in task.copy.uncommitted] if task.copy else []
 
 
 def _ref(worktree: Worktree) -> str:

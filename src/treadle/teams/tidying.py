@@ -8,6 +8,7 @@ from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.runtime.worktrees import worktree_for
 from treadle.teams import branches
+from treadle.workspace import spares
 
 
 class Tidying(Feature):
@@ -16,7 +17,9 @@ class Tidying(Feature):
         if not (closing and closing.spare_jobs):
             await checks.forget(session)
             await protection.discard_copies(session)
-        await asyncio.to_thread(branches.tidy, worktree_for(session.runtime.home, session.id))
+        worktree = worktree_for(session.runtime.home, session.id)
+        await asyncio.to_thread(branches.tidy, worktree)
+        await asyncio.to_thread(spares.clear, worktree)
 
 
 def features(session: Session) -> list[Feature]:

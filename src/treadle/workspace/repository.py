@@ -1,5 +1,6 @@
 """Git in the user's own repository, with its settings but none of the programs that they name."""
 
+import os
 from collections.abc import Collection
 from pathlib import Path
 
@@ -46,6 +47,17 @@ def uncommitted(git: Git) -> list[str]:
     """A repository within is listed as a folder, with "/" at its end."""
     options = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=dirty")
     return [line[3:] for line in git.fields("status", *options)]
+
+
+def checkouts(git: Git) -> list[Path]:
+    """Every checkout of the repository, this one included."""
+    found = [git.folder]
+    for entry in git.text("worktree", "list", "--porcelain", "-z").split("\0\0"):
+        path, *facts = entry.split("\0")
+        # For a submodule or a bare repository, git lists the git folder.
+        if facts and os.path.exists(f"{path.removeprefix('worktree ')}/.git"):
+            found.append(Path(path.removeprefix("worktree ")))
+    return list(dict.fromkeys(path.resolve() for path in found))
 
 
 def is_busy(git: Git) -> bool:

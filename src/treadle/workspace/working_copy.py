@@ -11,6 +11,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from treadle.workspace.git import write_whole
+
 RECORD = "copy.json"
 # The folder, beside the checkout, for the copies of environments that live outside the project.
 ENVIRONMENTS = "env"
@@ -19,6 +21,8 @@ ENVIRONMENTS = "env"
 class WorkingCopy(Struct, frozen=True):
     """Its record is written last, so a worktree that has one is whole."""
 
+    # The commit that the worktree was at.
+    start: str = "HEAD"
     # The other checkouts of the repository, whose code must never stand in for the worktree's.
     checkouts: tuple[str, ...] = ()
     # Each folder that the worktree has its own copy of. One that maps to itself stays in use.
@@ -26,6 +30,8 @@ class WorkingCopy(Struct, frozen=True):
     # The ignored files and folders that were copied, from the top of the worktree.
     brought: tuple[str, ...] = ()
     left_out: dict[str, str] = {}
+    # The user's changes, which the worktree lacks since it starts from a commit.
+    uncommitted: tuple[str, ...] = ()
     submodules: tuple[str, ...] = ()
     # What stays readable inside `checkouts`. None of it is source.
     readable: tuple[str, ...] = ()
@@ -33,6 +39,9 @@ class WorkingCopy(Struct, frozen=True):
     activate: str = ""
     # Source folders that have to come before what is installed.
     python_path: tuple[str, ...] = ()
+    # A signature of each folder of dependencies as it arrived.
+    installed: dict[str, str] = {}
+    set_up: bool = False
 
     def translate(self, text: str) -> str:
         return translate(text, self.moves)
@@ -52,18 +61,30 @@ def translate(text: str, moves: Mapping[str, str]) -> str:
     """Replaces whole paths only: `/a/b` is not in `/a/bc`, `/a/b.old` or `/x/a/b`."""
     if not any(old in text for old in moves):
         return text
-    return _pattern(tuple(moves)).sub(lambda found: found[1] + moves[found[2]], text)
+
+    def moved(found: re.Match[str]) -> str:
+        flag, old, name = found.groups()
+        # In a container's /app, much that begins so is a URL's path and no file's.
+        is_file = old.count("/") > 1 or any(os.path.lexists(at + name) for at in (old, moves[old]))
+        return flag + moves[old] if is_file else found[0]
+
+    return _pattern(tuple(moves)).sub(moved, text)
 
 
 @lru_cache(64)
 def _pattern(paths: tuple[str, ...]) -> re.Pattern[str]:
     longest_first = "|".join(map(re.escape, sorted(paths, key=len, reverse=True)))
     # A compiler's flag, as in -I/a/b, stands right before its path.
-    return re.compile(rf"(?<![\w.+~-])(-[A-Za-z]+|)({longest_first})(?![\w+~@-]|\.\w)")
+    before, after = r"(?<![\w.+~@})-])(-[A-Za-z]+|)", r"(?![\w+~@-]|\.\w)(?=(/[\w.-]*|))"
+    return re.compile(f"{before}({longest_first}){after}")
 
 
 def _search_path(folders: Iterable[str]) -> str:
     return os.pathsep.join(filter(None, folders))
+
+
+def write(folder: Path, copy: WorkingCopy) -> None:
+    write_whole(folder / RECORD, json.dumps(msgspec.to_builtins(copy)))
 
 
 def read(folder: Path) -> WorkingCopy | None:

@@ -4,17 +4,19 @@ Each has a folder with the checkout, a lock, and a record that is written before
 """
 
 import json
+import os
 import shutil
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from treadle.workspace import repository, working_copy
+from treadle.workspace import copying, ignored, repository, submodules, working_copy
 from treadle.workspace.git import Git, GitError, checkout_of, joined, locked, write_whole
 from treadle.workspace.repository import commit_id, open_checkout
-from treadle.workspace.working_copy import WorkingCopy
+from treadle.workspace.working_copy import ENVIRONMENTS, WorkingCopy
 
 BRANCHES = "treadle/"
 
@@ -55,6 +57,40 @@ class Worktree(Struct, frozen=True):
     def copy(self) -> WorkingCopy | None:
         """None until it has been given the checkout's ignored files."""
         return working_copy.read(self.folder)
+
+    @property
+    def source(self) -> Path:
+        """Whose ignored files it gets: its origin, or the worktree that it was forked from."""
+        with suppress(FileNotFoundError):
+            forked = Worktree(self.folder.with_name((self.folder / "forked").read_text()))
+            if forked.ready and forked.copy:
+                return forked.path
+        assert self.origin
+        return self.origin
+
+    @property
+    def copy_lock(self) -> Path:
+        """Held while its ignored files are made, taken away or copied."""
+        return self.folder / "copy.lock"
+
+    @property
+    def staging(self) -> Path:
+        return self.folder / "staging"
+
+    def record(self, copy: WorkingCopy) -> None:
+        working_copy.write(self.folder, copy)
+
+    def record_fork_of(self, other: "Worktree") -> None:
+        write_whole(self.folder / "forked", other.folder.name)
+
+    def record_setup(self) -> None:
+        """What the set-up has made counts as brought along, whether or not git ignores it."""
+        with self.git() as git:
+            copy, (made, _) = self.copy or WorkingCopy(), ignored.status(git)
+            made += git.fields("ls-files", "-z", "--others", "--exclude-standard")
+            known = {*copy.brought, *(path.rstrip("/") for path in made)}
+            brought = sorted(at for at in known if not ignored.within(os.path.dirname(at), known))
+            self.record(replace(copy, brought=tuple(brought), set_up=True))
 
     @contextmanager
     def git(self, folder: Path | None = None) -> Iterator[Git]:
@@ -104,6 +140,7 @@ def _check_out(worktree: Worktree, git: Git, start: str) -> None:
     if not (worktree.folder / "ready").exists():
         # Nobody has worked in one that was never ready.
         shutil.rmtree(worktree.path, ignore_errors=True)
+    _forget_copies(worktree)
     # Twice, since git may still list it, and as locked.
     git.run("worktree", "add", "--force", "--force", str(worktree.path), worktree.branch)
     write_whole(worktree.folder / "ready", "")
@@ -117,13 +154,107 @@ def commit_all(worktree: Worktree, message: str) -> list[str]:
                 f"{worktree.path} is off its branch {worktree.branch}, or in mid-merge",
                 "Put that right there with git.",
             )
-        paths = repository.uncommitted(git)
+        copy = worktree.copy or WorkingCopy()
+        _uncommit(git, set(copy.brought), copy.start)
+        paths = uncommitted(worktree, git)
         left = {path for path in paths if path.endswith("/")} | repository.filtered(git, paths)
-        wanted = joined([".", *(f":(exclude,literal){path}" for path in left)])
+        passed_over = [*left, *untracked_copies(worktree, git)]
+        wanted = joined([".", *(f":(exclude,literal){path}" for path in passed_over)])
         git.run("add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul", input=wanted)
         if git.run("diff-index", "--quiet", "--cached", "HEAD", ok=(0, 1)).returncode:
             git.run("commit", "--quiet", "--file=-", input=message.replace("\0", "").encode())
-        return sorted(left)
+        return sorted({*left, *_submodules_with_work(worktree)})
+
+
+def _uncommit(git: Git, brought: set[str], start: str) -> None:
+    """Takes what was brought along out of the index, and out of commits that only Treadle has.
+
+    The commits from the first that added any are undone, and their changes stay staged.
+    """
+    if not brought:
+        return
+    shared = ("--not", start, f"--exclude={BRANCHES}*", "--branches", "--remotes", "--tags")
+    options = (
+        "-z",
+        "--reverse",
+        "--first-parent",
+        "--diff-filter=A",
+        "--no-renames",
+        "--name-only",
+    )
+    parent = ""
+    # No path begins with a slash, so that marks each commit's parents.
+    for field in git.fields(
+        "log", *options, "--format=/%P", "--no-show-signature", "HEAD", *shared
+    ):
+        if field.startswith("/"):
+            parent = field[1:].partition(" ")[0]
+        elif parent and ignored.within(field.removeprefix("\n"), brought):
+            git.run("reset", "--quiet", "--soft", parent)
+            break
+    added = git.fields("diff-index", "-z", "--cached", "--name-only", "--diff-filter=A", "HEAD")
+    if staged := [path for path in added if ignored.within(path, brought)]:
+        git.run("update-index", "-z", "--force-remove", "--stdin", input=joined(staged))
+
+
+def uncommitted(worktree: Worktree, git: Git) -> list[str]:
+    """The work in it that is not committed. What was brought along is none."""
+    brought = set((worktree.copy or WorkingCopy()).brought)
+    return [path for path in repository.uncommitted(git) if not ignored.within(path, brought)]
+
+
+def untracked_copies(worktree: Worktree, git: Git) -> list[str]:
+    """What was brought along and git does not ignore, as after an edit of `.gitignore`."""
+    if not (brought := set((worktree.copy or WorkingCopy()).brought)):
+        return []
+    untracked = git.fields("ls-files", "-z", "--others", "--exclude-standard")
+    around = {str(up) for path in untracked for up in (Path(path), *Path(path).parents)}
+    return sorted(brought & around)
+
+
+def _submodules_with_work(worktree: Worktree) -> list[str]:
+    inner = (worktree.copy or WorkingCopy()).submodules
+    return submodules.holding_work(worktree.path, worktree.origin or worktree.path, inner)
+
+
+def drop_copies(worktree: Worktree) -> None:
+    """Frees the room of what was brought along. The next run in the worktree gets it again."""
+    with locked(worktree.copy_lock):
+        brought = [worktree.path / path for path in (worktree.copy or WorkingCopy()).brought]
+        # They leave whole, so that a crash leaves no half of one to be taken for a copy.
+        copying.remove(worktree.staging)
+        worktree.staging.mkdir()
+        (worktree.folder / working_copy.RECORD).unlink(missing_ok=True)
+        for number, path in enumerate([*brought, worktree.folder / ENVIRONMENTS]):
+            if os.path.lexists(path) and path.parent.resolve() == path.parent:
+                path.rename(worktree.staging / str(number))
+        copying.remove(worktree.staging)
+
+
+def _forget_copies(worktree: Worktree) -> None:
+    folder = worktree.folder
+    copying.remove(folder / working_copy.RECORD, folder / ENVIRONMENTS, worktree.staging)
+
+
+def remove(worktree: Worktree, origin: Git, tip: str) -> bool:
+    """Removes it with its branch, which is at `tip`, unless it holds work that is not committed."""
+    if worktree.path.exists():
+        if holds_work(worktree, origin):
+            return False
+        # Git would refuse one that has submodules or copies, which have just been looked at.
+        origin.run("worktree", "remove", "--force", str(worktree.path))
+    (worktree.folder / "ready").unlink(missing_ok=True)
+    _forget_copies(worktree)
+    origin.run("update-ref", "-d", f"refs/heads/{worktree.branch}", tip)
+    return True
+
+
+def holds_work(worktree: Worktree, origin: Git) -> bool:
+    own = open_checkout(worktree.path, *origin.locks)
+    known = (worktree.copy or WorkingCopy()).submodules
+    # Nothing is known of the commits in a submodule that a command has checked out.
+    unknown = any(path not in known for path in submodules.checked_out(own))
+    return bool(unknown or uncommitted(worktree, own) or _submodules_with_work(worktree))
 
 
 def is_merged(worktree: Worktree) -> bool:
@@ -162,12 +293,4 @@ def _remove_if_merged(worktree: Worktree, dry_run: bool) -> bool:
         elsewhere = any(not ref.startswith(f"refs/heads/{BRANCHES}") for ref in holders.split())
         if not (elsewhere or repository.is_ancestor(origin, tip, "HEAD")):
             return False
-        if repository.uncommitted(own):
-            return False
-        if dry_run:
-            return True
-        # Without --force, git refuses one that has submodules, whose commits are only there.
-        origin.run("worktree", "remove", str(worktree.path))
-        origin.run("update-ref", "-d", f"refs/heads/{worktree.branch}", tip)
-        (worktree.folder / "ready").unlink()
-        return True
+        return not holds_work(worktree, origin) if dry_run else remove(worktree, origin, tip)

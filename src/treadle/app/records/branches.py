@@ -73,13 +73,16 @@ async def _forks_settings(home: Path, origin: SessionRow, id: str) -> RunSetting
     )
     if not before.checkout:
         return settings
-    from treadle.runtime.worktrees import moved_to_worktree
+    from treadle.runtime.worktrees import moved_to_worktree, worktree_for
     from treadle.workspace.worktrees import Worktree
 
     # The user chose to keep this work out of their checkout, so the fork gets its own worktree.
     theirs = Worktree.around(home, Path(before.cwd))
-    start = theirs.branch if theirs and theirs.ready else "HEAD"
-    return await moved_to_worktree(home, id, settings, start)
+    if not (theirs and theirs.ready):
+        return await moved_to_worktree(home, id, settings)
+    settings = await moved_to_worktree(home, id, settings, theirs.branch)
+    worktree_for(home, id).record_fork_of(theirs)
+    return settings
 
 
 def check_unused(tx: Tx, id: str) -> None:

@@ -13,6 +13,7 @@ from treadle.runtime.place import Place
 from treadle.store import mailbox, sessions
 from treadle.store.database import Tx
 from treadle.tools.bash import MAX_COMMAND_BYTES, report, shell_launch
+from treadle.workspace.worktrees import copy_around
 
 # The keeper enforces it, so a command whose front end was killed does not run for ever.
 MAX_SECONDS = 3600.0
@@ -25,7 +26,9 @@ async def run(desk: Desk, command: str) -> Outcome:
     if "\0" in command or len(command.encode(errors="replace")) > MAX_COMMAND_BYTES:
         raise UsageError(f"a command has up to {MAX_COMMAND_BYTES:,} bytes, and no NUL")
     place, session = desk.place(), desk.session
-    launch = shell_launch(command, await desk.workspace(), place.command_env, MAX_SECONDS)
+    directory = await desk.workspace()
+    env = copy_around(desk.runtime.home, directory).environment(place.command_env)
+    launch = shell_launch(command, directory, env, MAX_SECONDS)
     job = desk.runtime.keepers.job(f"user-{os.urandom(12).hex()}")
 
     def show(text: str) -> None:

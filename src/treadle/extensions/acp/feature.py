@@ -4,6 +4,8 @@ import asyncio
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from treadle.core.events import Ending
 from treadle.extensions.acp import thread
 from treadle.runtime.feature import Feature
@@ -38,7 +40,8 @@ class OtherAgent(Feature):
             await self.close()
         if self._link is None:
             self._link = Link(settings.model)
-            await self._link.open(agent, session.place, session.cwd, known.theirs)
+            place = replace(session.place, env=session.pointed(session.place.env))
+            await self._link.open(agent, place, session.cwd, known.theirs)
         await Turn(session, self._link).take()
         return True
 

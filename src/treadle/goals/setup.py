@@ -1,0 +1,46 @@
+"""`[workspace] setup`: prepares a new worktree, once, before any model is asked."""
+
+import asyncio
+
+from treadle.core.events import Closing, Ending
+from treadle.goals import checks
+from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
+from treadle.runtime.worktrees import worktree_of
+from treadle.workspace.worktrees import Worktree
+
+NAME = "setup"
+SECONDS = 1800
+
+
+class Setup(Feature):
+    def __init__(self, session: Session, worktree: Worktree) -> None:
+        super().__init__(session)
+        self._worktree = worktree
+
+    async def take_turn(self) -> bool:
+        session, worktree = self.session, self._worktree
+        if session.state.run.steps or (worktree.copy and worktree.copy.set_up):
+            return False
+        command = session.place.config.workspace.setup
+        check = await checks.run_check(
+            session, worktree.path, command, NAME, SECONDS, prepares=True
+        )
+        if check.passed:
+            await asyncio.to_thread(worktree.record_setup)
+            return False
+        text = f"the set-up {check}\n{check.output}".rstrip()
+        if session.state.settings.delegated:
+            await session.commit(Closing("failed", text))
+        else:
+            hint = "Correct `setup` in the config's [workspace], and resume."
+            await session.commit(Closing("failed", f"{text}\n  {hint}", resumable=True))
+        return True
+
+    async def at_ending(self, status: Ending) -> None:
+        await checks.forget(self.session, NAME)
+
+
+def features(session: Session) -> list[Feature]:
+    worktree = worktree_of(session.runtime.home, session.row)
+    return [Setup(session, worktree)] if worktree else []
