@@ -6,7 +6,6 @@ import pytest
 import treadle
 from tests.goals.support import JUDGE, notes, verdict
 from tests.harness import Agent, until
-from treadle.goals.stalls import steady
 from treadle.jobs.sandbox import detection
 from treadle.testing import bash, call, say
 from treadle.workspace import snapshots
@@ -39,37 +38,6 @@ async def test_three_rounds_alike_fail_although_timings_and_the_checks_own_files
     assert len(model.requests) == 3
 
 
-@slow
-async def test_a_change_in_the_tree_or_in_the_failure_is_no_stall(run, model):
-    model.script(say("a"), say("b"), put("one"), say("c"), say("d"), put("built"), say("e"))
-    assert (await run(until="test -f built")).status == "completed"
-    model.script(*[say("again")] * 5, when="count")
-    counter = "echo >> ~/count; wc -l < ~/count; test $(wc -l < ~/count) = 5"
-    assert (await run("count", session="t", until=counter)).status == "completed"
-
-
-@pytest.mark.parametrize(
-    ("one", "other"),
-    [
-        ("=== 1 failed in 9.91s ===", "== 1 failed in 65.02s =="),
-        ("--- FAIL: TestA (0.00s)", "--- FAIL: TestA (1.25s)"),
-        ("Time:        0.5 s\n✕ adds (3 ms)", "Time:        12.25 s\n✕ adds (14 ms)"),
-        ("real\t0m0.004s", "real\t1m3.210s"),
-        ("2026-01-01T10:00:00.123 boom", "2026-01-02T11:59:07.9 boom"),
-        ("<A object at 0x7f3a2c1b9e50>", "<A object at 0x7f99aa001230>"),
-        ("/tmp/pytest-of-me/pytest-9/a0", "/tmp/pytest-of-me/pytest-10/a0"),
-        ("# duration_ms 51.2", "# duration_ms 7"),
-    ],
-)
-def test_noise_is_no_change_in_a_failure(one, other):
-    assert steady(one) == steady(other)
-
-
-@pytest.mark.parametrize("text", ["{} failed", "assert {} == 9", "score 0.{}", "{} skipped"])
-def test_a_count_or_a_value_is_a_change_in_a_failure(text):
-    assert steady(text.format(3)) != steady(text.format(2))
-
-
 async def test_a_hung_check_fails_at_its_time_limit(run, model):
     model.script(say("done"), put("built"), say("mended"))
     await run(until="sleep 600", check_timeout="50ms", max_steps=2)
@@ -78,7 +46,7 @@ async def test_a_hung_check_fails_at_its_time_limit(run, model):
 
 async def test_a_stop_ends_the_check(start, model, project):
     model.script(say("done"))
-    run = await start(until="echo $$ > pid.new; mv pid.new pid; exec sleep 600")
+    run = await start(until="echo $$ > pid.new; mv pid.new pid; exec sleep 600", preflight=False)
     await asyncio.to_thread(until, (project / "pid").exists)
     await run.stop()
     assert (await run.wait()).status == "stopped"

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.goals.support import JUDGE, verdict
-from treadle.testing import call, fail, say
+from tests.goals.support import JUDGE, verdict, write
+from treadle.testing import bash, call, fail, say
 
 slow = pytest.mark.slow
 
@@ -91,3 +91,34 @@ async def test_files_that_never_rest_fail_the_run(run, model, project):
     model.script(meanwhile, say("Judged."), when=JUDGE)
     model.script(say("done"))
     assert "keeps changing" in (await run(goal="it is built")).text
+
+
+async def test_the_judge_sees_the_steers_the_diff_and_the_checks(
+    start, runner, model, project, configure
+):
+    configure('[permissions]\ndeny = ["read(denied.txt)"]\nask = ["read(guarded.txt)"]')
+    write(project, {"calc.py": "old line\n", ".gitignore": "private\n", "private": "not for you"})
+    work = "echo new line > calc.py; seq 100000 > big.lock; rm .gitignore"
+    model.script(*verdict(True), when=JUDGE)
+    model.script(call("ask", question="Which colour?"), bash(work), say("done"))
+    check = "echo $((6 * 7)) tests passed"
+    run = await start(mode="auto", goal="it is mended", until=check)
+    await run.wait()
+    write(project, {"denied.txt": "not for you", "guarded.txt": "not for you"})
+    await run.send("Make it subtract instead.")
+    await run.answer("Teal")
+    assert (await (await runner.resume("s")).wait()).status == "completed"
+    told = judges(model)[0].first
+    for text in ("subtract instead", "answered: Teal", "-old line\n+new line", "42 tests passed"):
+        assert text in told
+    assert "not for you" not in told
+    assert len(told) < 50_000
+
+
+@slow
+async def test_the_judges_diff_covers_the_work_before_a_providers_failure(run, runner, model):
+    model.script(*verdict(True), when=JUDGE)
+    model.script(bash("echo early > a"), fail(401), bash("echo late > b"), say("done"))
+    assert (await run("write both", mode="auto", goal="both are there")).status == "failed"
+    assert (await (await runner.resume("s")).wait()).status == "completed"
+    assert all(text in judges(model)[0].first for text in ("write both", "+early", "+late"))

@@ -68,7 +68,7 @@ def test_flags_beat_a_spec(agent, model, folder):
     model.script(say("7"))
     flags = ("-m", model.name, "--base-url", model.url, "--mode", "full", "--until", "true")
     assert agent.cli("run", "--spec", folder / "run.toml", *flags).out == "7\n"
-    assert model.requests[0].first == "count them"
+    assert model.requests[0].first.startswith("count them\n")
     assert "there is no PROMPT" in agent.cli("run").err
 
 

@@ -15,6 +15,7 @@ from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 
 MAX_TEXT_CHARS = 300
+MAX_REASON_CHARS = 2000
 
 
 class Entry(Value, frozen=True):
@@ -25,8 +26,12 @@ class Entry(Value, frozen=True):
     text: str = ""
     # What a completed run passed. With none, it is only the model's word.
     checks: tuple[str, ...] = ()
+    # The model ended the run as failed, and `text` is its reason.
+    gave_up: bool = False
 
     def __str__(self) -> str:
+        if self.gave_up:
+            return " · ".join(filter(None, [self.text, self.session, self.title]))
         passed = f"passed {'; '.join(self.checks)}" if self.checks else ""
         return " · ".join(filter(None, [self.session, self.title, passed, self.text]))
 
@@ -64,9 +69,10 @@ class Report(Value, frozen=True):
     def sections(self) -> dict[str, list[str]]:
         """Plain lines under their headings, without the empty sections."""
         parts: dict[str, Sequence[object]] = {
+            "Gave up": [each for each in self.failed if each.gave_up],
             "Waiting for you": [f"{i.heading}: {one_line(i.text)}" for i in self.waiting],
             "Interrupted": self.interrupted,
-            "Failed": self.failed,
+            "Failed": [each for each in self.failed if not each.gave_up],
             "Completed and checked": [each for each in self.completed if each.checks],
             "Completed, with no check": [each for each in self.completed if not each.checks],
             "Recovered": self.recovered,
@@ -123,7 +129,7 @@ def _stranded(tx: Tx, row: SessionRow) -> str:
 
 def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, Entry]]:
     found: list[tuple[str, Entry]] = []
-    parked, checks = False, tuple[str, ...]()
+    parked, gave_up, checks = False, False, tuple[str, ...]()
 
     def add(section: str, text: str, passed: tuple[str, ...] = ()) -> None:
         entry = Entry(record.at, row.id, row.title, one_line(text, MAX_TEXT_CHARS), passed)
@@ -132,7 +138,7 @@ def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, Entry
     for record in records:
         match record.event:
             case ev.RunStarted(continues=continues):
-                parked, checks = False, ()
+                parked, gave_up, checks = False, False, ()
                 if continues:
                     add("recovered", "went on after a failure")
             case ev.Parked():
@@ -141,6 +147,8 @@ def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, Entry
                 if not parked:
                     add("recovered", "went on after its runner was lost")
                 parked = False
+            case ev.Noted(milestones.GAVE_UP):
+                gave_up = True
             case ev.Noted(value=proof):
                 terms = proof or {}
                 judged = [f"a judge: {terms['goal']}"] if terms.get("goal") else []
@@ -148,6 +156,9 @@ def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, Entry
                 checks = (*(terms.get("until") or ()), *judged, *kept)
             case ev.RunEnded("completed", text):
                 add("completed", text, checks)
+            case ev.RunEnded("failed", text) if gave_up:
+                reason = one_line(text, MAX_REASON_CHARS)
+                found.append(("failed", Entry(record.at, row.id, row.title, reason, gave_up=True)))
             case ev.RunEnded("failed", text):
                 add("failed", text)
     return found

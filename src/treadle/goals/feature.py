@@ -6,6 +6,7 @@ runner that comes to an open round goes through it again and repeats none of the
 
 import asyncio
 import os
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,11 +19,10 @@ from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.live import Notice
 from treadle.core.next_action import open_jobs
-from treadle.core.state import shortened
 from treadle.core.text import one_line
-from treadle.goals import checks, protection
+from treadle.goals import briefing, checks, protection, stalls
 from treadle.goals.judge import judge
-from treadle.goals.stalls import STALL_ROUNDS, Failures
+from treadle.goals.stalls import STALL_ROUNDS, Failures, Moment
 from treadle.goals.terms import terms_of
 from treadle.runtime import jobs
 from treadle.runtime.feature import Feature
@@ -33,7 +33,6 @@ from treadle.workspace.git import GitError
 PROGRESS = "goal"
 PASSED = "goal.passed"
 CHECKS = "until."
-MAX_QUOTED_CHARS = 20_000
 MAX_ATTEMPTS = 3
 RESTLESS = (
     "something keeps changing the files while the work is verified, so no pass is of the tree as "
@@ -51,6 +50,7 @@ class Round(Value, frozen=True):
     disturbed: bool
     # The tree once its checks had ended.
     checked: str = ""
+    began: float = 0.0
 
 
 class Progress(Value, frozen=True):
@@ -63,8 +63,6 @@ class Progress(Value, frozen=True):
 class Failure(NamedTuple):
     headline: str
     text: str
-    # What has to stay the same for a stall.
-    gist: str
     # The judge could not work, which the model cannot mend.
     fatal: bool = False
 
@@ -73,10 +71,14 @@ class Goal(Feature):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._terms = terms_of(session.state.settings.options)
+        self._owes_baseline = bool(self._terms.protect)
 
-    async def open(self) -> None:
-        if self._terms.protect and not self.session.state.run.closing:
+    async def take_turn(self) -> bool:
+        """The baseline waits until here, so that it holds what a worktree's set-up has made."""
+        if self._owes_baseline:
             await self._baseline()
+            self._owes_baseline = False
+        return False
 
     def prompt(self) -> str:
         template = Path(__file__).with_suffix(".md").read_text().strip()
@@ -123,7 +125,8 @@ class Goal(Feature):
         session, state = self.session, self.session.state
         await checks.forget(session, CHECKS)
         disturbed = any(job.started.kind == "command" for job in open_jobs(state).values())
-        round = Round(state.seq + 1, state.reply_count, await self._tree(), disturbed)
+        began = time.time()
+        round = Round(state.seq + 1, state.reply_count, await self._tree(), disturbed, began=began)
         void = [ev.Noted(PASSED)] if PASSED in state.notes else []
         await session.commit(self._note(round, reason), *void)
         return round
@@ -158,7 +161,7 @@ class Goal(Feature):
             failure = await self._tampering()
         tree = await self._tree()
         if failure:
-            return self._failed(round, tree, failure)
+            return await self._failed(round, tree, failure)
         proven = round.tree if round.disturbed else round.checked or tree
         return self._passed(round, tree) if tree == proven else []
 
@@ -178,7 +181,7 @@ class Goal(Feature):
             return None
         found = await protection.changes(self.session, self.session.cwd, await self._baseline())
         names, text = one_line(", ".join(each.path for each in found)), protection.explain(found)
-        return Failure(f"protected files differ: {names}", text, text) if found else None
+        return Failure(f"protected files differ: {names}", text) if found else None
 
     async def _check(self, round: Round) -> Failure | None:
         session, terms, failed = self.session, self._terms, []
@@ -189,18 +192,13 @@ class Goal(Feature):
             check = await checks.run_check(session, session.cwd, command, name, terms.seconds)
             failed += [] if check.passed else [check]
         text = "\n\n".join(f"The check {check}\n{check.output}".rstrip() for check in failed)
-        return Failure("; ".join(map(str, failed)), text, text) if failed else None
+        return Failure("; ".join(map(str, failed)), text) if failed else None
 
     async def _judge(self, round: Round) -> Failure | None:
-        session, run = self.session, self.session.state.run
-        if not self._terms.goal:
+        session, goal = self.session, self._terms.goal
+        if not goal:
             return None
-        request = "" if run.request_at is None else session.state.history[run.request_at].text
-        task = (Path(__file__).with_name("task.md").read_text()).format(
-            goal=self._terms.goal,
-            request=shortened(request, MAX_QUOTED_CHARS),
-            report=shortened(run.answer, MAX_QUOTED_CHARS),
-        )
+        task = await briefing.for_judge(session, goal, checks.recorded(session, CHECKS).values())
         # The model cannot give a child of its own a name with a dot.
         verdict = await judge(session, session.cwd, task, f"judge.{round.number}")
         if verdict.passed:
@@ -208,9 +206,8 @@ class Goal(Feature):
         headline = "the judge gave no verdict"
         if verdict.outcome == "rejected":
             headline = "the judge did not pass it"
-        # A judge words the same objection differently each time.
         text = f"{headline.capitalize()}:\n{verdict.findings}"
-        return Failure(headline, text, "judge", fatal=verdict.outcome == "broken")
+        return Failure(headline, text, fatal=verdict.outcome == "broken")
 
     def _passed(self, round: Round, tree: str) -> list[ev.Event]:
         proof = {"tree": tree, "tree_before_checks": round.tree, **msgspec.to_builtins(self._terms)}
@@ -220,25 +217,33 @@ class Goal(Feature):
         once = [] if PASSED in self.session.state.notes else [ev.Noted(PASSED, proof, text)]
         return [self._note(replace(round, checked=tree)), *once]
 
-    def _failed(self, round: Round, tree: str, failure: Failure) -> list[ev.Event]:
+    async def _failed(self, round: Round, tree: str, failure: Failure) -> list[ev.Event]:
         state = self.session.state
         void = [ev.Noted(PASSED)] if PASSED in state.notes else []
         if failure.fatal:
             return [*void, ev.Closing("failed", failure.text, resumable=True, spare_jobs=True)]
         attempt = f"{failure.headline}. The model had said: {state.run.answer}"
-        failures = self._progress.failures.after(
-            before=round.tree, left=tree, failure=failure.gist, attempt=attempt
-        )
+        left = Moment(tree, time.time())
+        moved = await self._moved(Moment(round.tree, round.began), left)
+        failures = self._progress.failures.after(attempt, left, state.reply_count, moved=moved)
         progress = msgspec.to_builtins(Progress(state.settings.budget, None, failures))
         note = ev.Noted(PROGRESS, progress, f"round {failures.count} failed: {failure.headline}")
         if not failures.stalled:
             told = ev.Message(f"The work is not done. {failure.text}", source="runtime")
             return [*void, note, told]
-        reason = (
-            f"the goal stalled: {STALL_ROUNDS} rounds changed neither the files nor the failure."
-        )
+        reason = f"the goal stalled: {STALL_ROUNDS} rounds failed with no change in the files."
         text = "\n".join([reason, "What was tried:", *failures.tried, "", failure.text])
         return [*void, note, ev.Closing("failed", text)]
+
+    async def _moved(self, began: Moment, left: Moment) -> bool:
+        """Whether the model has changed the files since the last round that failed."""
+        session, state, last = self.session, self.session.state, self._progress.failures
+        if not last.count:
+            return True
+        moments = Moment(last.tree, last.at), began, left
+        writes = await asyncio.to_thread(stalls.writes, session.runtime.home, session.cwd, *moments)
+        calls = stalls.latest_calls(state.history, state.reply_count - last.replies)
+        return stalls.is_progress(*writes, calls)
 
 
 def _written_since(directory: Path, since: int, home: Path) -> bool:

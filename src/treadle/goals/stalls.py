@@ -1,56 +1,122 @@
-"""Tells a run that makes progress from one that fails in the same way again and again."""
+"""Tells a run that makes progress from one whose rounds fail on the same files again and again.
 
+What a check prints never counts. Nor do the reports and logs that it leaves, though the model
+leaves more of them whenever it runs the check itself.
+"""
+
+import os
 import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
+from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.text import one_line
-from treadle.workspace.files import digest
+from treadle.goals.survey import CACHES, VENDORED
+from treadle.workspace import snapshots
+from treadle.workspace.git import GitError, tree_changes
 
 STALL_ROUNDS = 3
 REMEMBERED_ROUNDS = 10
+MAX_NAMES_COMPARED = 200
 
-# What differs between two runs of one failing check. Each branch is bounded or anchored.
-_NOISE = re.compile(
-    r"""
-      \b\d{4}-\d\d-\d\d[T\ ]?
-    | (?<!\d)\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?
-    | (?<![\d.])\d+(?:[.,]\d+)?\ ?
-      (?:[nuµm]?s|m|h|(?:milli)?sec(?:ond)?s?|min(?:ute)?s?)(?![a-z])
-    | \b(?:duration|elapsed|time|took|real|user|sys|seed|pid)(?:_ms)?
-      [\ \t:="']{1,8}\d[\d.]*(?![\dms])
-    | (?<![\d.])\d+\.\d{5,}
-    | \b\d{10,}
-    | \b0x[0-9a-f]{6,}
-    | /pytest-\d+
-    | /(?:tmp[\w.]|go-build)[\w.-]+
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
+_NUMBERED = re.compile(r"[^\W_]*\d[^\W_]*")
+
+
+class Moment(NamedTuple):
+    # Empty where no snapshot can be taken.
+    tree: str
+    at: float
 
 
 class Failures(Value, frozen=True):
     """A run's failed rounds."""
 
     count: int = 0
-    # How many of the latest were alike.
+    # How many of the latest found the same files.
     streak: int = 0
-    signature: str = ""
-    # As the latest round's checks left it, so that what they write is not taken for progress.
+    # As the latest round's checks left it, with the time and the count of the model's replies.
     tree: str = ""
+    at: float = 0.0
+    replies: int = 0
     tried: tuple[str, ...] = ()
 
     @property
     def stalled(self) -> bool:
         return self.streak >= STALL_ROUNDS
 
-    def after(self, *, before: str, left: str, failure: str, attempt: str) -> "Failures":
-        """With one more round, whose checks found the tree `before`."""
-        signature = digest(steady(failure).encode())
-        alike = (before, signature) == (self.tree, self.signature)
+    def after(self, attempt: str, left: Moment, replies: int, *, moved: bool) -> "Failures":
         tried = (*self.tried, f"{self.count + 1}. {one_line(attempt, 400)}")[-REMEMBERED_ROUNDS:]
-        return Failures(self.count + 1, self.streak + 1 if alike else 1, signature, left, tried)
+        return Failures(self.count + 1, 1 if moved else self.streak + 1, *left, replies, tried)
 
 
-def steady(output: str) -> str:
-    """The output without its timings, clocks, addresses, temporary names and padding."""
-    return re.sub(r"[\s=#_-]+", " ", _NOISE.sub("#", output))
+class Writes(NamedTuple):
+    """The paths that changed in some stretch of a run, and those of them that may be new."""
+
+    paths: Collection[str]
+    added: Collection[str]
+
+
+def is_progress(between: Writes, by_checks: Writes, calls: str) -> bool:
+    """Whether a file changed between two rounds that is not just what running the checks leaves.
+
+    One that the model's `calls` name always counts: a formatter among the checks rewrites sources.
+    """
+    litter = sorted(by_checks.added)[:MAX_NAMES_COMPARED]
+
+    def is_litter(path: str) -> bool:
+        if os.path.basename(path) in calls:
+            return False
+        if path in by_checks.paths:
+            return True
+        return path in between.added and any(_named_alike(path, other) for other in litter)
+
+    return not all(map(is_litter, between.paths))
+
+
+def _named_alike(one: str, other: str) -> bool:
+    """Random letters keep a name's length, and a number or a time keeps the rest of it."""
+    ours, theirs = one.split("/"), other.split("/")
+    return len(ours) == len(theirs) and all(
+        len(a) == len(b) or _NUMBERED.sub("#", a) == _NUMBERED.sub("#", b)
+        for a, b in zip(ours, theirs, strict=True)
+    )
+
+
+def writes(
+    home: Path, directory: Path, last: Moment, began: Moment, left: Moment
+) -> tuple[Writes, Writes]:
+    """What changed since the `last` round, and what the checks of this one changed."""
+    if last.tree and began.tree and left.tree:
+        with suppress(GitError, OSError):
+            store = snapshots.store_for(home, directory)
+            return _between(store, last.tree, began.tree), _between(store, began.tree, left.tree)
+    times = {path: at for path, at in _change_times(home, directory) if at > last.at}
+    by_checks = {path for path, at in times.items() if at > began.at}
+    return Writes(times, times), Writes(by_checks, by_checks)
+
+
+def _between(store: snapshots.Store, old: str, new: str) -> Writes:
+    changes = tree_changes(store.git, old, new)
+    return Writes(changes, {path for path, (before, _) in changes.items() if before is None})
+
+
+def _change_times(home: Path, directory: Path) -> Iterator[tuple[str, float]]:
+    """Without hidden folders, where other programs keep their state."""
+    for folder, folders, files in os.walk(directory):
+        folders[:] = [
+            name
+            for name in folders
+            if not (name[0] == "." or name in VENDORED | CACHES or Path(folder, name) == home)
+        ]
+        for path in (os.path.join(folder, name) for name in files):
+            with suppress(OSError):
+                yield os.path.relpath(path, directory), os.lstat(path).st_ctime
+
+
+def latest_calls(history: Sequence[ev.Turn], count: int) -> str:
+    """The arguments of the calls in so many of the latest replies."""
+    replies = [turn for turn in history if isinstance(turn, ev.Reply)][::-1][:count]
+    return "\n".join(call.arguments for reply in replies for call in reply.calls)

@@ -86,7 +86,11 @@ async def follow_up(session: Session, job: ev.JobStarted, call: str, task: str) 
     if tools is not None and before.grant.tools is not None:
         tools = tuple(name for name in tools if name in before.grant.tools)
     grant = replace(now.grant, mode=mode, tools=tools)
-    return await start(session, job.id, call, task, replace(before, grant=grant, budget=now.budget))
+    # Whether anyone answers depends on the parent's run, which may not be the one that made it.
+    options = {name: value for name, value in before.options.items() if name != "never_ask"}
+    options |= {"never_ask": True} if now.options.get("never_ask") else {}
+    settings = replace(before, grant=grant, budget=now.budget, options=options)
+    return await start(session, job.id, call, task, settings)
 
 
 async def keep_driven(session: Session, job: ev.JobStarted) -> None:

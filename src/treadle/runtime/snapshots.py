@@ -50,7 +50,7 @@ def span_in(note: Any) -> Span:
 async def tree_hash(session: Session) -> str:
     """The id of the workspace's tree as it is now. May raise `GitError` or `OSError`."""
     store = await asyncio.to_thread(snapshots.store_for, session.runtime.home, session.cwd)
-    return (await _take(session, store)).tree
+    return (await take(session, store)).tree
 
 
 def _left_out(session: Session) -> snapshots.Hidden:
@@ -70,7 +70,8 @@ def _left_out(session: Session) -> snapshots.Hidden:
     return left_out
 
 
-async def _take(session: Session, store: Store) -> Snapshot:
+async def take(session: Session, store: Store) -> Snapshot:
+    """The files as they are now. May raise `GitError` or `OSError`."""
     slow = Notice("taking a snapshot of the files, for undo")
     timer = asyncio.get_running_loop().call_later(SLOW_SECONDS, session.show, slow)
     try:
@@ -100,7 +101,7 @@ async def _take_before(session: Session) -> None:
     span = Span(session.state.run.number)
     try:
         store = await asyncio.to_thread(snapshots.store_for, session.runtime.home, session.cwd)
-        before = await _take(session, store)
+        before = await take(session, store)
         skipped = store.facts(before).skipped
     except (GitError, OSError) as error:
         return await _record(session, span, f"no snapshot, so undo cannot restore files: {error}")
@@ -132,7 +133,7 @@ class Snapshots(Feature):
             return
         store = span.store(session.runtime.home)
         try:
-            after = await _take(session, store)
+            after = await take(session, store)
             text = _large(store.facts(after).skipped, store.facts(span.before).skipped)
         except (GitError, OSError) as error:
             after, text = None, f"no closing snapshot, so undo cannot restore files: {error}"
