@@ -68,7 +68,9 @@ def test_a_task_killed_again_and_again_ends_the_same(model, tmp_path):
         assert (process.status, process.text) == ("completed", "The report.")
         assert kills >= 10
         assert files(agent.project) == TREE
-        ran = ["a1", "a2", "b1", "c1", "c2", "c3", "d1", "check-bad", "check-good", "until"]
+        ran = ["a1", "a2", "b1", "c1", "c2", "c3", "d1", "check-bad", "check-good"]
+        # Before the planner's first turn, and on the combined result.
+        ran += ["until", "until"]
         assert Counter(effects.read_text().split()) == Counter(ran)
         moves = git(agent.project, "reflog", "show", "--format=%gs", "treadle/s").splitlines()
         assert sum(move.startswith("merge ") for move in moves) == 4

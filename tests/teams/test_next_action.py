@@ -12,11 +12,12 @@ from treadle.teams.task import ACTIVE, MAX_RETRIES, Task, apply
 
 def outcome(task, name, steps, random):
     if name == na.VERIFYING:
-        return [facts.Verified(random.random() < 0.8, "")]
+        return [facts.Verified(random.random() < 0.8, "", "tree")]
     if name == na.PLANNING:
         actions = ("retry", "skip", "fail")
         told = [each.step.id for each in task.at("stuck") if each.told]
-        orders = [facts.Decided(id, random.choice(actions)) for id in told]
+        checks = {id: None if task.steps[id].step.gate else str(random.random()) for id in told}
+        orders = [facts.Decided(id, random.choice(actions), "", checks[id]) for id in told]
         return [*(orders if task.steps else [facts.Planned(steps)]), facts.Rested("")]
     if task.steps[name].attempts < 6 and random.random() < 0.3:
         return [facts.Rejected(name, "no")]
@@ -27,6 +28,7 @@ def outcome(task, name, steps, random):
 @settings(max_examples=60)
 @given(st.randoms(use_true_random=True), st.integers(1, 6), st.integers(1, 3), st.booleans())
 def test_a_task_ends_and_keeps_its_rules_whatever_happens(random, count, workers, approve):
+    never_ask = random.random() < 0.3
     steps = tuple(
         Step(
             str(n),
@@ -37,7 +39,7 @@ def test_a_task_ends_and_keeps_its_rules_whatever_happens(random, count, workers
         )
         for n in range(count)
     )
-    task, busy, asked = Task(workers=workers, approve_plan=approve), [], []
+    task, busy, asked = Task(workers=workers, approve_plan=approve, never_ask=never_ask), [], []
     apply(task, ev.Message("goal"))
     for number in range(5000):
         # A crash loses the work in flight and nothing else.
@@ -48,6 +50,8 @@ def test_a_task_ends_and_keeps_its_rules_whatever_happens(random, count, workers
                 break
             case na.Wake(closing):
                 learnt = [facts.Woken("", closing)]
+            case na.Ask(step) if never_ask:
+                learnt = [facts.Unasked(step)]
             case na.Ask(step):
                 asked.append(f"q{number}")
                 learnt = [facts.Asked(asked[-1], step)]
@@ -61,6 +65,7 @@ def test_a_task_ends_and_keeps_its_rules_whatever_happens(random, count, workers
             case na.Wait() if busy:
                 learnt = outcome(task, busy.pop(random.randrange(len(busy))), steps, random)
             case na.Wait(limit):
+                assert not never_ask
                 apply(task, ev.Answered("limit" if limit else asked.pop(), "allow"))
         for fact in learnt:
             apply(task, fact.noted())
@@ -68,6 +73,6 @@ def test_a_task_ends_and_keeps_its_rules_whatever_happens(random, count, workers
         assert sum(each.step.id in busy for each in task.at("merging")) <= 1
         assert all(each.failures <= MAX_RETRIES for each in task.at(*ACTIVE))
 
-    assert isinstance(move, na.Finish) and task.reported
+    assert isinstance(move, na.Finish) and (task.reported or never_ask)
     settled = len(task.at("done", "skipped")) == count
-    assert (move.failure == "") == bool(settled and task.verified.passed)
+    assert (move.failure == "") == bool(settled and task.verified.passed and task.reported)

@@ -1,14 +1,18 @@
 """What each seat is told. A worker or a reviewer hears of no step's task but its own."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from treadle.core.state import shortened
+from treadle.goals.checks import Check
+from treadle.goals.judge import Judgement
 from treadle.goals.terms import Terms
 from treadle.teams.task import Progress, Task
 
 MAX_DIFF_CHARS = 60_000
 MAX_SUMMARY_CHARS = 4000
 MAX_FILES_NAMED = 50
+SPEAKERS = {"user": "The user adds to the task:", "runtime": "From Treadle, not from the user:"}
 
 
 def _template(name: str, **fields: str) -> str:
@@ -16,16 +20,14 @@ def _template(name: str, **fields: str) -> str:
 
 
 def for_planner(task: Task, terms: Terms, *, closing: bool) -> str:
-    parts = [message.text for message in task.news]
-    if task.steps or task.said:
-        said = "The user adds to the task:\n"
-        parts = [said * (message.source == "user") + message.text for message in task.news]
-    elif conditions := terms.conditions():
-        parts.append(f"The combined result is accepted only if:\n{conditions}")
-    parts += [
-        f"Step {each.step.id} is stuck. Call `decide` to retry, skip or fail it.\n{each.feedback}"
-        for each in task.at("stuck")
+    begun = bool(task.steps or task.said)
+    parts = [
+        message.text if not (begun or place) else f"{SPEAKERS[message.source]}\n{message.text}"
+        for place, message in enumerate(task.news)
     ]
+    if not begun and (conditions := terms.conditions()):
+        parts.append(f"The combined result is accepted only if:\n{conditions}")
+    parts += map(_trouble, task.at("stuck"))
     if task.steps:
         standing = (_standing(each, in_full=closing) for each in task.steps.values())
         parts.append("\n".join(["The steps stand like this:", *standing]))
@@ -33,6 +35,15 @@ def for_planner(task: Task, terms: Terms, *, closing: bool) -> str:
         verified = task.verified.text if task.verified else "The result was not verified."
         parts += [verified, _template("closing.md")]
     return "\n\n".join(parts)
+
+
+def _trouble(each: Progress) -> str:
+    lines = [f"Step {each.step.id} is stuck. Call `decide` to retry, skip or fail it."]
+    if each.step.check:
+        lines.append(f"A retry keeps the work, and can replace its check: {each.step.check}")
+    said = dict.fromkeys(filter(None, each.summaries))
+    lines += [f"Its worker said:\n<report>\n{text}\n</report>" for text in said]
+    return "\n".join([*lines, each.feedback])
 
 
 def _standing(each: Progress, *, in_full: bool) -> str:
@@ -44,6 +55,7 @@ def _standing(each: Progress, *, in_full: bool) -> str:
     if each.step.gate:
         return f"{line}. {each.summary}"
     check = f"`{each.step.check}` passed" if each.step.check else "no check"
+    check += ", which you put in place of the planned check" * each.check_changed
     return f"{line} ({check}, {'reviewed' if each.step.review else 'no review'}). {_account(each)}"
 
 
@@ -66,7 +78,11 @@ def for_worker(task: Task, each: Progress, terms: Terms) -> str:
         )
         parts.append("\n".join(["The steps that yours builds on:", *lines]))
     if each.step.check:
-        parts.append(f"Your work is accepted only if this succeeds: {each.step.check}")
+        parts.append(
+            f"Your work is accepted only if this succeeds: {each.step.check}\n"
+            "If that check is itself wrong, do not bend the work to fit it. Say why, with "
+            "`give_up` if you have it: the planner can correct it, and your work is kept."
+        )
     if terms.protect:
         parts.append(f"These files must end as the task found them: {', '.join(terms.protect)}")
     return "\n\n".join(filter(None, [*parts, each.feedback]))
@@ -86,5 +102,23 @@ def for_reviewer(task: Task, each: Progress, diff: str) -> str:
     )
 
 
-def for_judge(task: Task, terms: Terms) -> str:
-    return _template("judgement.md", goal=terms.goal, request="\n\n".join(task.requests))
+def for_judge(
+    task: Task, terms: Terms, steers: Sequence[str], checks: Sequence[Check], diff: str
+) -> str:
+    return _template(
+        "judgement.md",
+        goal=terms.goal,
+        request=task.requests[0],
+        steers="\n\n".join(steers) or "Nothing.",
+        checks=results(checks) or "There are none.",
+        diff=shortened(diff, MAX_DIFF_CHARS) or "Nothing.",
+    )
+
+
+def results(checks: Sequence[Check]) -> str:
+    return "\n\n".join(f"The check {check}\n{check.output}" for check in checks)
+
+
+def objection(verdict: Judgement, who: str) -> str:
+    what = "did not pass it" if verdict.outcome == "rejected" else "gave no verdict"
+    return f"The {who} {what}:\n{verdict.findings}"

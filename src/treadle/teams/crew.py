@@ -3,16 +3,14 @@
 import asyncio
 from pathlib import Path
 
-from msgspec import to_builtins
 from msgspec.structs import replace
 
 from treadle.core import events as ev
-from treadle.core.grant import Action
+from treadle.core.grant import Action, Verdict
 from treadle.core.state import shortened
 from treadle.core.text import one_line
-from treadle.goals import checks, protection
-from treadle.goals.feature import PASSED
-from treadle.goals.judge import Judgement, judge
+from treadle.goals import checks
+from treadle.goals.judge import judge
 from treadle.goals.terms import terms_of
 from treadle.runtime import confinement, permissions, questions
 from treadle.runtime.disk import check_room
@@ -23,7 +21,7 @@ from treadle.store import questions as inbox
 from treadle.store.database import Tx
 from treadle.teams import branches, briefs, facts, plans, seats
 from treadle.teams.planner import orders_in
-from treadle.teams.task import Progress, Task
+from treadle.teams.task import NEVER_ASKS, Progress, Task
 from treadle.workspace.git import GitError
 from treadle.workspace.worktrees import Worktree
 
@@ -50,7 +48,8 @@ class Crew:
 
         briefing = briefs.for_planner(self._task, self.terms, closing=closing)
         text = "the planner writes its report" if closing else "the planner is at work"
-        await session.commit(facts.Woken(briefing, closing).noted(text), also=withdraw)
+        rejudge = bool(self.terms.goal) and any(each.source == "user" for each in self._task.news)
+        await session.commit(facts.Woken(briefing, closing, rejudge).noted(text), also=withdraw)
 
     async def plan(self) -> None:
         session, task = self._session, self._task
@@ -60,7 +59,7 @@ class Crew:
             await seats.seat(session, "planner", seats.PLANNER, task.turn.briefing, images=images)
         ending, ended = await seats.turn_of(session, seats.PLANNER)
         if ending.status != "completed":
-            return await session.commit(ended, _halt(f"the planner {_fate(ending)}"))
+            return await session.commit(ended, facts.halt(f"the planner {_fate(ending)}"))
         state = await session.runtime.db.read(log.load, seats.session_of(session.id, seats.PLANNER))
         orders = [order.noted(_told(order)) for order in orders_in(state, task.turns)]
         said = "" if task.turn.closing or not ending.text else f"planner: {ending.text}"
@@ -87,34 +86,6 @@ class Crew:
             "merging": self._merge,
         }
         await stages[each.stage](each)
-
-    async def verify(self) -> None:
-        session, terms = self._session, self.terms
-        failure = await self._tampering() or await self._until() or await self._tampering()
-        await asyncio.to_thread(branches.tidy, self.worktree)
-        if terms.goal and not failure:
-            id = f"judge.{self._task.revision}"
-            # A judge that could not work has given no verdict, so a resume asks another.
-            id += f".{session.state.run.number}"
-            if id not in session.state.jobs:
-                await seats.seat(session, "reviewer", id, briefs.for_judge(self._task, terms))
-            verdict = await judge(session, session.cwd, "", id)
-            if verdict.outcome == "broken":
-                return await session.commit(_halt(f"the judge failed: {verdict.findings}"))
-            failure = "" if verdict.passed else _objection(verdict, "judge")
-        if failure:
-            text = f"The combined result did not pass. New steps could mend it.\n{failure}"
-            notes = [facts.Verified(False, text).noted("the combined result did not pass")]
-        elif conditions := terms.conditions():
-            text = f"The combined result met these conditions:\n{conditions}"
-            proof = ev.Noted(PASSED, to_builtins(terms), "the combined result passed")
-            notes = [facts.Verified(True, text).noted(), proof]
-        else:
-            notes = [facts.Verified(True, "No check of the combined result was asked for.").noted()]
-        return await session.commit(*notes)
-
-    async def baseline(self) -> protection.Baseline:
-        return await protection.baseline(self._session, self._session.cwd, self.terms.protect)
 
     async def _work(self, each: Progress) -> None:
         session, id, seat = self._session, each.step.id, seats.worker_of(each.step.id)
@@ -154,6 +125,8 @@ class Crew:
             if verdict.decision == "deny":
                 denied = f"Its check is denied: {verdict.reason}."
                 return await session.commit(_rejected(each, denied, final=True))
+            if verdict.decision == "allow" and each.check_changed and self._task.approve_plan:
+                verdict = Verdict("ask", "the plan that you approved had another")
             if verdict.decision == "ask" and not each.check_allowed:
                 why = "; ".join(filter(None, [f"the check of step {id}", verdict.reason]))
                 question = questions.approval(name, action, replace(verdict, reason=why, always=()))
@@ -179,7 +152,7 @@ class Crew:
             return await session.commit(*_outage(f"the reviewer of {id}", ending, begun_here))
         if verdict.passed:
             return await session.commit(facts.Passed(id).noted(f"{id}: the review passed"))
-        feedback = _objection(verdict, "reviewer")
+        feedback = briefs.objection(verdict, "reviewer")
         return await session.commit(_rejected(each, feedback, final=verdict.outcome == "broken"))
 
     async def _review_brief(self, each: Progress) -> str:
@@ -207,24 +180,11 @@ class Crew:
         conflicted = facts.Conflicted(id, feedback, clash.commit)
         return await session.commit(conflicted.noted(f"{id}: a merge conflict goes to the worker"))
 
-    async def _tampering(self) -> str:
-        if not self.terms.protect:
-            return ""
-        found = await protection.changes(self._session, self._session.cwd, await self.baseline())
-        return protection.explain(found) if found else ""
-
-    async def _until(self) -> str:
-        session, terms, prefix = self._session, self.terms, f"until.{self._task.revision}."
-        if terms.protect and terms.until and not checks.recorded(session, prefix):
-            await protection.clear_caches(session.cwd, await self.baseline())
-        results = [
-            await checks.run_check(session, session.cwd, command, f"{prefix}{place}", terms.seconds)
-            for place, command in enumerate(terms.until)
-        ]
-        return "\n\n".join(f"The check {c}\n{c.output}" for c in results if not c.passed)
-
     async def _put(self, question: ev.Question, step: str | None) -> None:
-        await self._session.commit(facts.Asked(question.id, step).noted(), question)
+        if permissions.never_asks(self._session):
+            said = f"{step or 'the plan'}: denied, since it {NEVER_ASKS}"
+            return await self._session.commit(facts.Unasked(step).noted(said))
+        return await self._session.commit(facts.Asked(question.id, step).noted(), question)
 
     async def _directory(self, each: Progress) -> Path:
         async with self._adding:
@@ -235,14 +195,9 @@ class Crew:
         return worktree_for(self._session.runtime.home, worker)
 
 
-def _halt(text: str) -> ev.Closing:
-    """As after a provider's failure: the seats keep their work, and `resume` goes on."""
-    return ev.Closing("failed", text, resumable=True, spare_jobs=True)
-
-
 def _outage(who: str, ending: ev.RunEnded, begun_here: bool) -> list[ev.Closing]:
     """It costs no attempt. One from before a resume may be over, so that seat is tried anew."""
-    return [_halt(f"{who} {_fate(ending)}")] if begun_here else []
+    return [facts.halt(f"{who} {_fate(ending)}")] if begun_here else []
 
 
 def _fate(ending: ev.RunEnded) -> str:
@@ -254,18 +209,14 @@ def _rejected(each: Progress, reason: str, *, final: bool = False) -> ev.Noted:
     return fact.noted(f"{each.step.id}: not accepted. {one_line(reason, 200)}")
 
 
-def _objection(verdict: Judgement, who: str) -> str:
-    what = "did not pass it" if verdict.outcome == "rejected" else "gave no verdict"
-    return f"The {who} {what}:\n{verdict.findings}"
-
-
 def _message(each: Progress) -> str:
     return f"{each.step.id}: {one_line(each.step.task, 60)}"
 
 
 def _told(order: facts.Fact) -> str:
     if isinstance(order, facts.Decided):
-        return f"{order.step}: the planner chose to {order.action} it"
+        check = f", with the check `{one_line(order.check)}`" if order.check else ""
+        return f"{order.step}: the planner chose to {order.action} it{check}"
     assert isinstance(order, facts.Planned)
     brief = (replace(step, task=one_line(step.task)) for step in order.steps)
     return f"the plan:\n{plans.described(brief)}"

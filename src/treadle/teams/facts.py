@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from treadle.core.events import Noted
+from treadle.core.events import Closing, Noted
 from treadle.teams.plans import Step
 
 TOPIC = "team"
@@ -22,6 +22,8 @@ class Woken(Fact, frozen=True):
 
     briefing: str
     closing: bool = False
+    # The user has said more, so no earlier verdict on the goal stands.
+    rejudge: bool = False
 
 
 class Planned(Fact, frozen=True):
@@ -34,6 +36,8 @@ class Decided(Fact, frozen=True):
     step: str
     action: Decision
     feedback: str = ""
+    # With "retry", the step's check from now on.
+    check: str | None = None
 
 
 class Rested(Fact, frozen=True):
@@ -46,6 +50,12 @@ class Asked(Fact, frozen=True):
     """A question about a gate, about a step's check or, with no step, about the plan."""
 
     question: str
+    step: str | None = None
+
+
+class Unasked(Fact, frozen=True):
+    """What would have been `Asked` is denied, since the run never asks."""
+
     step: str | None = None
 
 
@@ -87,6 +97,8 @@ class Verified(Fact, frozen=True):
 
     passed: bool
     text: str
+    # The tree of the task's branch.
+    tree: str = ""
 
 
 Stored = (
@@ -95,6 +107,7 @@ Stored = (
     | Decided
     | Rested
     | Asked
+    | Unasked
     | Began
     | Worked
     | Passed
@@ -107,3 +120,8 @@ Stored = (
 def fact_in(value: Any) -> Fact:
     fact: Fact = msgspec.convert(value, Stored)
     return fact
+
+
+def halt(text: str) -> Closing:
+    """As after a provider's failure: the seats keep their work, and `resume` goes on."""
+    return Closing("failed", text, resumable=True, spare_jobs=True)

@@ -18,6 +18,7 @@ from treadle.teams import branches
 from treadle.teams import next_action as na
 from treadle.teams.crew import Crew
 from treadle.teams.task import Task, fold
+from treadle.teams.verifier import Verifier
 
 LEFT_BEHIND = "team.left_behind"
 
@@ -29,6 +30,7 @@ class Team(Feature):
         super().__init__(session)
         self._task = Task()
         self._crew = Crew(session, self._task)
+        self._verifier = Verifier(session, self._task)
         self._work = Work(session.changed)
         # The session's list of its mail lags behind the commits that take from it.
         self._taken: set[int] = set()
@@ -57,7 +59,7 @@ class Team(Feature):
         while task.seq < session.state.seq:
             fold(await session.runtime.db.read(log.read, session.id, task.seq), task)
         if self._crew.terms.protect:
-            await self._crew.baseline()
+            await self._verifier.baseline()
         if LEFT_BEHIND not in session.state.notes:
             paths = await asyncio.to_thread(branches.left_behind, self._crew.worktree)
             text = "the task starts from your last commit, without your uncommitted changes to "
@@ -81,7 +83,7 @@ class Team(Feature):
             case na.Advance(step):
                 self._work.begin(step, partial(crew.advance, step))
             case na.Verify():
-                self._work.begin(na.VERIFYING, crew.verify)
+                self._work.begin(na.VERIFYING, self._verifier.verify)
             case na.Wait():
                 with session.idle(self._stuck):
                     while self._at_rest():

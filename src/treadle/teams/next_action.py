@@ -4,7 +4,8 @@ from collections.abc import Collection
 
 from treadle.core.content import Value
 from treadle.core.next_action import MAX_WAKEUPS
-from treadle.teams.task import ACTIVE, Progress, Task
+from treadle.goals.stalls import STALL_ROUNDS
+from treadle.teams.task import ACTIVE, NEVER_ASKS, Progress, Task
 
 # No step's id has a space.
 PLANNING = "the planner"
@@ -68,8 +69,13 @@ def next_action(task: Task, live: Live) -> Move:
     # Nothing new starts while the planner may be replacing it, or under a verification.
     if task.turn or VERIFYING in live.busy:
         return Wait()
+    if len(task.failed_rounds) >= STALL_ROUNDS:
+        return Finish(
+            f"the task stalled: {STALL_ROUNDS} rounds failed with no change in the files.\n"
+            f"{task.failed_rounds[-1].text}"
+        )
     if task.news or task.at("stuck"):
-        return Wake() if task.wakeups < MAX_WAKEUPS else Wait("wakeups")
+        return _wake(task, live)
     if task.question not in live.questions and not all(e.approved for e in task.steps.values()):
         return Ask()
     room = len(task.at(*ACTIVE)) < task.workers
@@ -79,6 +85,15 @@ def next_action(task: Task, live: Live) -> Move:
     if live.busy or live.questions:
         return Wait()
     return _wind_up(task)
+
+
+def _wake(task: Task, live: Live) -> Move:
+    if task.wakeups < MAX_WAKEUPS:
+        return Wake()
+    if not task.never_ask:
+        return Wait("wakeups")
+    reason = f"the planner has had {MAX_WAKEUPS} turns. Another {NEVER_ASKS}"
+    return Wait() if live.busy else Finish(reason)
 
 
 def _go_on(task: Task, each: Progress, live: Live) -> Move | None:
@@ -93,6 +108,8 @@ def _go_on(task: Task, each: Progress, live: Live) -> Move | None:
 
 
 def _wind_up(task: Task) -> Move:
+    if task.plan_denied:
+        return Finish(f"the plan {NEVER_ASKS}")
     if not task.steps:
         return Finish("the planner left no plan to carry out")
     undone = [each.step.id for each in task.at("failed", "pending")]

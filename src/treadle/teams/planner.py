@@ -47,6 +47,14 @@ class Order(DutyTool[Args]):
         orders = msgspec.to_builtins([*orders_in(self._session.state, task.turns), order])
         return Outcome(said, events=(Noted(ORDERS, {"turn": task.turns, "facts": orders}),))
 
+    async def _refuse_denied(self, step: str, check: str, context: Context) -> None:
+        # The planner's own mode would deny every command. Only the rules' denials matter here.
+        policy = Policy("full", rules_for(self._session), context.cwd, self._session.runtime.home)
+        verdict = policy.judge(await Bash().plan(BashArguments(check), context))
+        if verdict.decision == "deny":
+            reason = f"The check of step {step} is denied: {verdict.reason}."
+            raise ToolError(f"{reason} Choose another.")
+
 
 class StepArguments(Arguments):
     id: str
@@ -79,15 +87,9 @@ class Plan(Order[PlanArguments]):
     async def run(self, args: PlanArguments, intent: Intent, context: Context) -> Outcome:
         task = await _as_ordered(self._session)
         steps = plans.revised(task.started, [each.step() for each in args.steps])
-        # The planner's own mode would deny every command. Only the rules' denials matter here.
-        policy = Policy("full", rules_for(self._session), context.cwd, self._session.runtime.home)
         for step in steps:
             if step.check and step.id not in task.started:
-                verdict = policy.judge(await Bash().plan(BashArguments(step.check), context))
-                if verdict.decision == "deny":
-                    raise ToolError(
-                        f"The check of step {step.id} is denied: {verdict.reason}. Choose another."
-                    )
+                await self._refuse_denied(step.id, step.check, context)
         said = "The plan is recorded. Work starts when you end your turn."
         return self._recorded(task, facts.Planned(tuple(steps)), said)
 
@@ -96,6 +98,9 @@ class DecideArguments(Arguments):
     step: str
     action: facts.Decision
     feedback: Annotated[str, Meta(description="For the worker, or your reason")] | None = None
+    check: Annotated[str, Meta(description="With retry: replaces a check that is wrong")] | None = (
+        None
+    )
 
 
 class Decide(Order[DecideArguments]):
@@ -118,7 +123,12 @@ class Decide(Order[DecideArguments]):
                 f"Step {args.step} is {known.stage if known else 'unknown'}. "
                 f"The steps that you can decide on: {', '.join(stuck) or 'none'}."
             )
-        order = facts.Decided(args.step, args.action, args.feedback or "")
+        step, check = task.steps[args.step].step, (args.check or "").strip() or None
+        if check and check != step.check:
+            if args.action != "retry" or step.gate:
+                raise ToolError("Only a retry of a step that is no gate takes a check.")
+            await self._refuse_denied(step.id, check, context)
+        order = facts.Decided(args.step, args.action, args.feedback or "", check)
         return self._recorded(task, order, "Recorded. It takes effect when you end your turn.")
 
 

@@ -42,7 +42,8 @@ def revised(started: Mapping[str, Step], steps: Sequence[Step]) -> list[Step]:
         if plan.setdefault(step.id, step) != step:
             raise ToolError(
                 f"Step {step.id} has already started, so it cannot change. "
-                "Leave it out, and add a step with a new id for what should be different."
+                "Leave it out, and add a step with a new id for what should be different. "
+                "To correct a stuck step's check, call `decide` with retry and the new check."
             )
         if step.gate and step.check:
             raise ToolError(f"Step {step.id} is a gate, which only asks. Leave its check out.")

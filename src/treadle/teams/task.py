@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.runtime.questions import ALLOW, DENY
@@ -21,6 +22,7 @@ from treadle.teams.plans import Step
 KIND = "team"
 DEFAULT_WORKERS = 3
 MAX_RETRIES = 2
+NEVER_ASKS = "needs the user's approval, and this run never asks"
 
 Stage = Literal[
     "pending",
@@ -51,6 +53,8 @@ class Progress(Struct):
     failures: int = 0
     feedback: str = ""
     summary: str = ""
+    # The worker's words at each of those attempts.
+    summaries: tuple[str, ...] = ()
     commit: str = ""
     base: str = ""
     files: tuple[str, ...] = ()
@@ -58,6 +62,8 @@ class Progress(Struct):
     conflict: str = ""
     question: str | None = None
     check_allowed: bool = False
+    # The planner has replaced the check that the plan had.
+    check_changed: bool = False
     # The planner has been told that it is stuck.
     told: bool = False
 
@@ -66,6 +72,9 @@ class Task(Struct):
     seq: int = 0
     workers: int = DEFAULT_WORKERS
     approve_plan: bool = False
+    never_ask: bool = False
+    # The commit that the first step started from.
+    base: str = ""
     # All that the user has asked for, the goal first.
     requests: list[str] = []
     steps: dict[str, Progress] = {}
@@ -82,9 +91,13 @@ class Task(Struct):
     reported: bool = False
     # The open question about the plan.
     question: str | None = None
+    # A plan of this run needed an approval that nobody could be asked for.
+    plan_denied: bool = False
     # Goes up whenever the combined result needs verifying afresh, and names that verification.
     revision: int = 0
     verified: facts.Verified | None = None
+    # The latest verifications since the user spoke, if they all failed on one tree.
+    failed_rounds: tuple[facts.Verified, ...] = ()
 
     def at(self, *stages: Stage) -> list[Progress]:
         return [each for each in self.steps.values() if each.stage in stages]
@@ -121,12 +134,13 @@ def apply(task: Task, event: ev.Event) -> None:
         case ev.RunStarted(settings, continues=False):
             task.workers = settings.options.get("workers", task.workers)
             task.approve_plan = settings.options.get("approve_plan", task.approve_plan)
+            task.never_ask, task.plan_denied = bool(settings.options.get("never_ask")), False
             _revise(task)
         case ev.Message(needs_reply=True):
             task.news.append(event)
             if event.source == "user":
                 task.requests.append(event.text)
-                task.wakeups = 0
+                task.wakeups, task.failed_rounds = 0, ()
         case ev.Answered():
             task.wakeups = 0
             _answer(task, event)
@@ -144,6 +158,8 @@ def learn(task: Task, fact: facts.Fact) -> None:
             task.turns, task.wakeups, task.replanned = task.turns + 1, task.wakeups + 1, False
             for each in task.at("stuck"):
                 each.told = True
+            if fact.rejudge:
+                _revise(task)
         case facts.Planned(steps):
             task.steps = {step.id: _carried_over(task, step) for step in steps}
             task.replanned = True
@@ -151,8 +167,12 @@ def learn(task: Task, fact: facts.Fact) -> None:
             _rest(task, said)
         case facts.Asked(question, step=None):
             task.question = question
+        case facts.Unasked(step=None):
+            task.plan_denied = True
+            _drop_plan(task, f"The plan {NEVER_ASKS}, so its new steps are dropped. Make no other.")
         case facts.Verified():
-            task.verified = fact
+            alike = (each for each in task.failed_rounds if fact.tree and each.tree == fact.tree)
+            task.verified, task.failed_rounds = fact, () if fact.passed else (*alike, fact)
             if not fact.passed:
                 task.news.append(ev.Message(fact.text, source="runtime"))
         case _:
@@ -165,11 +185,14 @@ def _advance(task: Task, each: Progress, fact: facts.Fact) -> None:
         case facts.Asked(question):
             each.question = question
             each.stage = "asking" if each.step.gate else each.stage
+        case facts.Unasked():
+            _stick(each, f"It is denied: {_asked_about(each)} {NEVER_ASKS}.")
         case facts.Began():
             each.stage = "working"
         case facts.Worked(_, summary, commit, files, base):
             each.summary, each.commit, each.files, each.base = summary, commit, files, base
             each.attempts, each.conflict = each.attempts + 1, ""
+            each.summaries, task.base = (*each.summaries, summary), task.base or base
             each.stage = _next_stage(each)
         case facts.Passed():
             each.stage = _next_stage(each)
@@ -183,12 +206,23 @@ def _advance(task: Task, each: Progress, fact: facts.Fact) -> None:
         # It costs no retry: it is not the worker's fault, and each takes another step's merge.
         case facts.Conflicted(_, feedback, commit):
             each.stage, each.feedback, each.conflict = "working", feedback, commit
-        case facts.Decided(_, "retry", feedback):
-            each.stage, each.failures = "asking" if each.step.gate else "queued", 0
-            each.feedback += f"\n\nThe planner says: {feedback}" if feedback else ""
+        case facts.Decided(action="retry"):
+            _retry(each, fact)
         case facts.Decided(_, action, feedback):
             each.stage = "skipped" if action == "skip" else "failed"
             each.feedback = feedback or each.feedback
+
+
+def _retry(each: Progress, order: facts.Decided) -> None:
+    each.stage, each.failures, each.summaries = "asking" if each.step.gate else "queued", 0, ()
+    if order.check and order.check != each.step.check:
+        each.step = replace(each.step, check=order.check)
+        each.check_allowed, each.check_changed = False, True
+        each.feedback += (
+            "\n\nThe planner has changed the check. Your files are as you left them, and are now "
+            f"accepted only if this succeeds: {order.check}"
+        )
+    each.feedback += f"\n\nThe planner says: {order.feedback}" if order.feedback else ""
 
 
 def _next_stage(each: Progress) -> Stage:
@@ -220,23 +254,30 @@ def _answer(task: Task, event: ev.Answered) -> None:
     reason = "" if event.answer == DENY else f" They said: {event.answer}"
     if event.question == task.question:
         task.question = None
-        task.steps = {id: each for id, each in task.steps.items() if allowed or each.approved}
-        for each in task.steps.values():
-            each.approved = True
         if not allowed:
             text = f"The user did not approve the plan, so its new steps are dropped.{reason}"
-            task.news.append(ev.Message(text, source="runtime"))
+            _drop_plan(task, text)
+        for each in task.steps.values():
+            each.approved = True
     for each in task.steps.values():
         if each.question != event.question:
             continue
         each.question = None
         if not allowed:
-            what = "this gate" if each.step.gate else f"the check `{each.step.check}`"
-            _stick(each, f"The user denied {what}.{reason}")
+            _stick(each, f"The user denied {_asked_about(each)}.{reason}")
         elif each.step.gate:
             each.stage, each.summary, each.feedback = "done", "The user allowed it.", ""
         else:
             each.check_allowed = True
+
+
+def _asked_about(each: Progress) -> str:
+    return "this gate" if each.step.gate else f"the check `{each.step.check}`"
+
+
+def _drop_plan(task: Task, reason: str) -> None:
+    task.steps = {id: each for id, each in task.steps.items() if each.approved}
+    task.news.append(ev.Message(reason, source="runtime"))
 
 
 def _stick(each: Progress, feedback: str) -> None:

@@ -1,0 +1,113 @@
+"""Holds a task's combined result to `--protect`, `--until` and `--goal`."""
+
+import asyncio
+from collections.abc import Sequence
+
+from msgspec import to_builtins
+
+from treadle.core import events as ev
+from treadle.goals import checks, protection
+from treadle.goals.checks import Check
+from treadle.goals.feature import PASSED
+from treadle.goals.judge import Judgement, judge
+from treadle.goals.terms import terms_of
+from treadle.runtime import permissions
+from treadle.runtime.session import Session
+from treadle.runtime.worktrees import worktree_for
+from treadle.store import log
+from treadle.store.database import Tx
+from treadle.teams import board, branches, briefs, facts, seats
+from treadle.teams.task import Task
+
+
+class Verifier:
+    def __init__(self, session: Session, task: Task) -> None:
+        self._session = session
+        self._task = task
+        self._terms = terms_of(session.state.settings.options)
+        self._worktree = worktree_for(session.runtime.home, session.id)
+
+    async def verify(self) -> None:
+        """A crash may cut it off. Its checks and its judge are named so that none runs twice."""
+        session, terms = self._session, self._terms
+        results = [] if (failure := await self._tampering()) else await self._until()
+        failed = [check for check in results if not check.passed]
+        failure = failure or briefs.results(failed) or await self._tampering()
+        await asyncio.to_thread(branches.tidy, self._worktree)
+        tree = await asyncio.to_thread(self._tree)
+        if terms.goal and not failure:
+            verdict = await self._judge(tree, results)
+            if verdict.outcome == "broken":
+                return await session.commit(facts.halt(f"the judge failed: {verdict.findings}"))
+            failure = "" if verdict.passed else briefs.objection(verdict, "judge")
+        if failure:
+            text = f"The combined result did not pass. New steps could mend it.\n{failure}"
+            notes = [facts.Verified(False, text, tree).noted("the combined result did not pass")]
+        elif conditions := terms.conditions():
+            text = f"The combined result met these conditions:\n{conditions}"
+            proof = ev.Noted(PASSED, to_builtins(terms), "the combined result passed")
+            notes = [facts.Verified(True, text, tree).noted(), proof]
+        else:
+            text = "No check of the combined result was asked for."
+            notes = [facts.Verified(True, text, tree).noted()]
+        return await session.commit(*notes)
+
+    async def baseline(self) -> protection.Baseline:
+        return await protection.baseline(self._session, self._session.cwd, self._terms.protect)
+
+    async def _tampering(self) -> str:
+        if not self._terms.protect:
+            return ""
+        found = await protection.changes(self._session, self._session.cwd, await self.baseline())
+        return protection.explain(found) if found else ""
+
+    async def _until(self) -> list[Check]:
+        session, terms, prefix = self._session, self._terms, f"until.{self._task.revision}."
+        if terms.protect and terms.until and not checks.recorded(session, prefix):
+            await protection.clear_caches(session.cwd, await self.baseline())
+        return [
+            await checks.run_check(session, session.cwd, command, f"{prefix}{place}", terms.seconds)
+            for place, command in enumerate(terms.until)
+        ]
+
+    def _tree(self) -> str:
+        with self._worktree.git() as git:
+            return git.text("rev-parse", f"refs/heads/{self._worktree.branch}^{{tree}}")
+
+    async def _judge(self, tree: str, results: Sequence[Check]) -> Judgement:
+        session, task = self._session, self._task
+        # A judge that could not work has given no verdict, so a resume asks another.
+        id = f"judge.{task.revision}.{session.state.run.number}"
+        if id not in session.state.jobs:
+            diff, hidden = "", permissions.policy_for(session).hider()
+            if task.base:
+                diff = await asyncio.to_thread(
+                    branches.diff, self._worktree, task.base, tree, hidden
+                )
+            steers = [*task.requests[1:], *await session.runtime.db.read(_seat_steers, session.id)]
+            brief = briefs.for_judge(task, self._terms, steers, results, diff)
+            await seats.seat(session, "reviewer", id, brief)
+        return await judge(session, session.cwd, "", id)
+
+
+def _seat_steers(tx: Tx, task: str) -> list[str]:
+    """What the user has sent straight to a seat."""
+    rows = board.seats_of(tx, task)
+    return [f"To {seat}: {text}" for seat, row in rows.items() for text in _steers(tx, row.id)]
+
+
+def _steers(tx: Tx, session: str) -> list[str]:
+    """The last message of the commit that opens a run is its brief, which Treadle wrote."""
+    said: dict[int, str] = {}
+    briefed: dict[int, int] = {}
+    seq, opened = 0, None
+    while page := log.read(tx, session, seq):
+        for record in page:
+            event, seq = record.event, record.seq
+            if isinstance(event, ev.RunStarted) and not event.continues:
+                opened = record
+            elif isinstance(event, ev.Message) and event.source == "user":
+                said[seq] = event.text
+                if opened and record.at == opened.at:
+                    briefed[opened.seq] = seq
+    return [text for seq, text in said.items() if seq not in briefed.values()]
