@@ -1,4 +1,4 @@
-"""A project with a real remote on disk, and a stand-in for its forge."""
+"""A fork with a real remote on disk, and a stand-in for its forge."""
 
 import json
 import os
@@ -24,12 +24,20 @@ class Forge:
         git(folder, "init", "--bare", "--initial-branch=main", self.remote)
         git(project, "init", "--initial-branch=main")
         git(project, "remote", "add", "origin", self.remote)
+        git(project, "remote", "add", "upstream", "https://github.com/them/project.git")
         empty = {"remote": str(self.remote), "run": [], "pr": [], "issue": [], "api": {}}
         self._file.write_text(json.dumps(empty))
+        self.move("https://github.com/me/project.git", "github.com/me/project")
         source = Path(__file__).with_name("gh.py").read_text()
         (folder / "gh").write_text(f"#!{sys.executable} -IS\n{source}")
         (folder / "gh").chmod(0o755)
         self.push("Begin", {"answer": "41\n"})
+
+    def move(self, url, repository):
+        """Git reaches the remote on disk in place of that URL."""
+        git(self.project, "config", f"url.{self.remote}.insteadOf", url)
+        git(self.project, "remote", "set-url", "origin", url)
+        self.set(repository=repository)
 
     def commit(self, subject, files):
         for name, text in files.items():

@@ -48,8 +48,10 @@ async def test_the_run_has_neither_credentials_nor_the_network(
 @pytest.mark.slow
 async def test_at_act_the_run_has_the_token(forge, cook, fire, model):
     await cook("ci-sweeper", level="act")
-    model.script(bash("gh issue list --json=number > answer"), say("done"))
+    listing = bash("gh issue list --json=number --repo=github.com/me/project > answer")
+    model.script(listing, say("done"))
     assert (await fire()).outcome == "completed"
+    assert "origin is github.com/me/project" in model.requests[0].first
     assert forge.proposed() == {"answer": "[]"}
 
 

@@ -168,7 +168,8 @@ async def test_ecosystem_follows_named_and_linked_repositories(forge, cook, fire
     new = {"tag_name": "v2", "html_url": "u", "body": None, "prerelease": False}
     new |= {"published_at": NOW}
     old = new | {"tag_name": "v1", "published_at": LONG_AGO}
-    forge.set(api={"repos/a/dep/releases": [new, old], "repos/b/rival/releases": [new]})
+    releases = {"a/dep": [new, old], "b/rival": [new]}
+    forge.set(api={f"github.com/repos/{name}/releases": each for name, each in releases.items()})
     await cook("ecosystem", settings={"repos": "b/rival"})
     model.script(*REPORT)
     assert [(await fire()).outcome for _ in range(2)] == ["completed", "quiet"]

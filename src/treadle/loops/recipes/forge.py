@@ -3,12 +3,14 @@
 import json
 import os
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
+from treadle.loops.recipes.remotes import Repository, origin_of
 from treadle.workspace.repository import open_checkout
 
 MAX_LISTED = 100
@@ -16,14 +18,67 @@ MAX_LISTED = 100
 MAX_OPEN_PULLS = 100_000
 # These tell git how to reach a remote and sign in.
 REACHING = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_PROXY_")
+# How a workflow's run, a check run or a commit status fails, in lower case.
+RED = ("failure", "timed_out", "startup_failure", "error")
+ENTERPRISE_TOKENS = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 
 
 class ForgeError(UsageError):
     """`gh` is missing, or would not do what it was asked."""
 
 
-def gh(*arguments: str, input: str = "") -> str:
-    env = os.environ | {"GH_PROMPT_DISABLED": "1", "NO_COLOR": "1", "CLICOLOR_FORCE": "0"}
+class Forge:
+    """`gh`, held to one repository whatever the other remotes and its own defaults are."""
+
+    def __init__(self, repository: Repository | None) -> None:
+        self.repository = repository
+        self.host = repository and repository.host
+
+    @property
+    def env(self) -> dict[str, str]:
+        """For a command that calls gh itself."""
+        own = {"GH_REPO": str(self.repository)} if self.repository else {}
+        return _environment(self.host) | own
+
+    def gh(self, *arguments: str, input: str = "") -> str:
+        # The `pr create` of older versions reads the flag alone.
+        flags = [f"--repo={self.repository}"] if self.repository else []
+        return _gh([*arguments, *flags], self.env, input)
+
+    def api(self, path: str, host: str | None = None) -> Any:
+        return json.loads(_gh(["api", path], _environment(host or self.host)))
+
+    def listed(
+        self, what: str, fields: str, *flags: str, most: int = MAX_LISTED
+    ) -> list[dict[str, Any]]:
+        """Newest first."""
+        return [*json.loads(self.gh(what, "list", f"--json={fields}", f"--limit={most}", *flags))]
+
+    def own_pulls(self, *flags: str) -> list[dict[str, Any]]:
+        """Anyone can give a fork's branch the name of one of ours."""
+        found = self.listed("pr", "url,headRefName,isCrossRepository", *flags, most=MAX_OPEN_PULLS)
+        return [pull for pull in found if not pull["isCrossRepository"]]
+
+    def pull_for(self, branch: str) -> str | None:
+        """Its URL, even if it was merged or closed."""
+        found = self.own_pulls(f"--head={branch}", "--state=all")
+        return next((pull["url"] for pull in found), None)
+
+
+def login(item: dict[str, Any]) -> str:
+    return str((item["author"] or {}).get("login") or "somebody")
+
+
+def _environment(host: str | None) -> dict[str, str]:
+    env = dict(os.environ)
+    if host and (env.get("GH_HOST") or host).lower() != host:
+        # They are another server's, and gh would send them to this one.
+        env = {name: value for name, value in env.items() if name not in ENTERPRISE_TOKENS}
+    return env | {"GH_HOST": host} if host else env
+
+
+def _gh(arguments: Sequence[str], env: dict[str, str], input: str = "") -> str:
+    env = env | {"GH_PROMPT_DISABLED": "1", "NO_COLOR": "1", "CLICOLOR_FORCE": "0"}
     try:
         done = subprocess.run(
             ["gh", *arguments], input=input.encode(), capture_output=True, env=env, check=False
@@ -36,23 +91,6 @@ def gh(*arguments: str, input: str = "") -> str:
     return done.stdout.decode(errors="replace")
 
 
-def listed(what: str, fields: str, *flags: str, most: int = MAX_LISTED) -> list[dict[str, Any]]:
-    """Newest first."""
-    found = gh(what, "list", f"--json={fields}", f"--limit={most}", *flags)
-    return [*json.loads(found)]
-
-
-def own_pulls(*flags: str) -> list[dict[str, Any]]:
-    """Anyone can give a fork's branch the name of one of ours."""
-    found = listed("pr", "url,headRefName,isCrossRepository", *flags, most=MAX_OPEN_PULLS)
-    return [pull for pull in found if not pull["isCrossRepository"]]
-
-
-def pull_for(branch: str) -> str | None:
-    """Its URL, even if it was merged or closed."""
-    return next((pull["url"] for pull in own_pulls(f"--head={branch}", "--state=all")), None)
-
-
 class Origin:
     def __init__(self, top: Path) -> None:
         git = open_checkout(top)
@@ -60,6 +98,7 @@ class Origin:
         # A run can write refs, and a replacement would show a commit that is not the remote's.
         git = git.with_env(**reaching, GIT_NO_REPLACE_OBJECTS="1")
         self.git = replace(git, config={**git.config, "core.quotePath": "false"})
+        self.forge = Forge(origin_of(self.git))
 
     def default_branch(self) -> str:
         for line in self.git.text("ls-remote", "--symref", "origin", "HEAD").splitlines():
@@ -77,8 +116,8 @@ class Origin:
 
     def propose(self, commit: str, branch: str, base: str, title: str, body: str) -> str:
         """Returns the pull request's URL. Asked again, it does only what is still to do."""
-        if url := pull_for(branch):
+        if url := self.forge.pull_for(branch):
             return url
         self.git.run("push", "--no-follow-tags", "origin", f"{commit}:refs/heads/{branch}")
         flags = (f"--head={branch}", f"--base={base}", f"--title={title}", "--body-file=-")
-        return gh("pr", "create", *flags, input=body).strip()
+        return self.forge.gh("pr", "create", *flags, input=body).strip()

@@ -15,6 +15,7 @@ from treadle.jobs.sandbox.detection import Missing, detect
 from treadle.loops.definition import Loop
 from treadle.loops.recipes import measuring
 from treadle.loops.recipes.plan import NO_WORK, WITHHELD, Level, Plan
+from treadle.loops.recipes.remotes import origin_of
 from treadle.workspace.git import Git, checkout_of
 
 # Where gh and git keep credentials: a variable, what stands in for it, and the paths under that.
@@ -96,6 +97,7 @@ def check_ground(cwd: Path, level: Level) -> None:
     config = Git(cwd).fields("config", "-z", "--list")
     if not any(entry.startswith("remote.origin.url\n") for entry in config):
         raise UsageError(f"{cwd} has no remote named origin", "Add one with `git remote add`.")
+    origin_of(Git(cwd))
     if level == "act":
         return
     if any(map(_SECRET_IN_CONFIG.search, config)):

@@ -1,6 +1,5 @@
 """Where recipes find their work. Each source yields what there is, most pressing first."""
 
-import json
 import os
 import re
 import time
@@ -9,38 +8,39 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from treadle.loops.recipes.forge import ForgeError, gh, listed
+from treadle.loops.recipes.forge import RED, Forge, ForgeError, login
 from treadle.loops.recipes.plan import Source
+from treadle.loops.recipes.pulls import pull_requests
+from treadle.loops.recipes.remotes import GITHUB, Repository
 from treadle.loops.recipes.updates import updates
 from treadle.loops.recipes.work import Scene, Work, digest, shell
 from treadle.workspace.repository import commit_id
 
 DAY_SECONDS = 86_400
-RED = ("failure", "timed_out", "startup_failure", "error")
 MAX_LOG_CHARS = 24_000
 MAX_COMMITS = 200
 MAX_REPOSITORIES = 30
 MAX_NOTES_CHARS = 1500
 MANIFESTS = ("go.mod", "package.json", "pyproject.toml", "Cargo.toml", ".github/workflows")
-_REPOSITORY = re.compile(r"(?:github\.com[/:]|uses: *)(\w[\w-]*/\w[\w.-]*)")
+_REPOSITORY = re.compile(r"(?:(github\.com)[/:]|uses: *)(\w[\w-]*/\w[\w.-]*)")
 
 
 def red_ci(scene: Scene) -> Iterator[Work]:
     fields = "databaseId,workflowName,headSha,conclusion,event,url"
-    runs = listed("run", fields, f"--branch={scene.branch}")
+    runs = scene.forge.listed("run", fields, f"--branch={scene.branch}")
     # A fork's pull request can come from a branch of the same name.
     own = [r for r in runs if r["headSha"] == scene.tip and "pull_request" not in r["event"]]
     latest = {run["workflowName"]: run for run in reversed(own)}
     if red := [run for run in latest.values() if run["conclusion"] in RED]:
         title = f"Mend CI on {scene.branch} at {scene.tip[:7]}"
-        yield Work(scene.tip[:12], title, partial(_logs, red))
+        yield Work(scene.tip[:12], title, partial(_logs, scene.forge, red))
 
 
-def _logs(runs: list[dict[str, Any]]) -> str:
+def _logs(forge: Forge, runs: list[dict[str, Any]]) -> str:
     parts = []
     for run in runs:
         try:
-            log = gh("run", "view", str(run["databaseId"]), "--log-failed")
+            log = forge.gh("run", "view", str(run["databaseId"]), "--log-failed")
         except ForgeError as error:
             # Logs expire, and a run that never started has none.
             log = f"[No log: {error}]"
@@ -51,33 +51,12 @@ def _logs(runs: list[dict[str, Any]]) -> str:
 
 def issues(scene: Scene) -> Iterator[Work]:
     label = scene.plan.settings.get("label", "treadle")
-    for issue in reversed(listed("issue", "number,title,body,comments,url", f"--label={label}")):
-        said = [f"{_login(each)} commented:\n{each['body']}" for each in issue["comments"]]
+    found = scene.forge.listed("issue", "number,title,body,comments,url", f"--label={label}")
+    for issue in reversed(found):
+        said = [f"{login(each)} commented:\n{each['body']}" for each in issue["comments"]]
         text = "\n\n".join([issue["url"], issue["body"], *said])
         title = f"{issue['title']} (#{issue['number']})"
         yield Work(f"issue-{issue['number']}", title, partial(str, text), digest(title + text))
-
-
-def _login(item: dict[str, Any]) -> str:
-    return str((item["author"] or {}).get("login") or "somebody")
-
-
-def pull_requests(scene: Scene) -> Iterator[Work]:
-    fields = "number,title,url,author,isDraft,headRefOid,reviewDecision,mergeable,statusCheckRollup"
-    if text := "\n".join(_standing(pull) for pull in listed("pr", fields) if not pull["isDraft"]):
-        yield Work("pull-requests", "The open pull requests", lambda: text, digest(text))
-
-
-def _standing(pull: dict[str, Any]) -> str:
-    # A check run has a name and a conclusion. A commit status has a context and a state.
-    failing = sorted(
-        check.get("name") or check["context"]
-        for check in pull["statusCheckRollup"] or ()
-        if (check.get("conclusion") or check.get("state") or "").lower() in RED
-    )
-    facts = {name: pull[name] for name in ("number", "title", "url", "headRefOid")}
-    facts |= {"author": _login(pull), "review": pull["reviewDecision"], "failing": failing}
-    return json.dumps(facts | {"conflicts": pull["mergeable"] == "CONFLICTING"}, ensure_ascii=False)
 
 
 def activity(scene: Scene) -> Iterator[Work]:
@@ -86,10 +65,21 @@ def activity(scene: Scene) -> Iterator[Work]:
     seen = scene.last and commit_id(scene.git, scene.last.base)
     parts = {"Commits": _log(scene, f"^{seen}" if seen else f"--since={since}", scene.tip)}
     for what, heading in (("pr", "Pull requests"), ("issue", "Issues")):
-        found = listed(what, "number,title,state,url", "--state=all", f"--search=updated:>{since}")
+        found = _updated(scene.forge, what, since)
         parts[heading] = "\n".join("#{number} {state} {title} {url}".format(**x) for x in found)
     if text := "\n\n".join(f"{heading}:\n{lines}" for heading, lines in parts.items() if lines):
         yield Work(digest(text), f"Activity since {since}", lambda: text)
+
+
+def _updated(forge: Forge, what: str, since: str) -> list[dict[str, Any]]:
+    flags = ("--state=all", f"--search=updated:>{since}")
+    try:
+        return forge.listed(what, "number,title,state,url", *flags)
+    except ForgeError as error:
+        # A fork starts out with its issues turned off.
+        if "has disabled issues" in str(error):
+            return []
+        raise
 
 
 def _since(scene: Scene, days: int) -> str:
@@ -116,14 +106,20 @@ def releases(scene: Scene) -> Iterator[Work]:
         "grep", "-hE", "github.com|uses:", scene.tip, "--", *MANIFESTS, ok=(0, 1)
     )
     named = scene.plan.settings.get("repos", "").replace(",", " ").split()
-    found = [name.removesuffix(".git") for name in _REPOSITORY.findall(declared)]
+    own = scene.forge.host or GITHUB
+    given = [_repository(name, own) for name in named]
+    found = [
+        Repository(host or own, name.removesuffix(".git"))
+        for host, name in _REPOSITORY.findall(declared)
+    ]
     notes = []
-    for name in [*dict.fromkeys(named + found)][:MAX_REPOSITORIES]:
+    for repository in [*dict.fromkeys(given + found)][:MAX_REPOSITORIES]:
+        host, name = repository
         try:
-            recent = json.loads(gh("api", f"repos/{name}/releases?per_page=5"))
+            recent = scene.forge.api(f"repos/{name}/releases?per_page=5", host)
         except ForgeError as error:
-            # A manifest's link need not be to a repository.
-            if name in named or "HTTP 404" not in str(error):
+            # A manifest's link need not be to a repository, nor to a forge that is within reach.
+            if repository in given or (host == own and "HTTP 404" not in str(error)):
                 raise
             continue
         notes += [
@@ -135,6 +131,12 @@ def releases(scene: Scene) -> Iterator[Work]:
         yield Work(digest(text), f"Releases since {since}", lambda: text)
 
 
+def _repository(name: str, usual_host: str) -> Repository:
+    """From [HOST/]OWNER/NAME."""
+    host, _, rest = name.partition("/")
+    return Repository(host.lower(), rest) if "/" in rest else Repository(usual_host, name)
+
+
 def experiment(scene: Scene) -> Iterator[Work]:
     """There is always another to try."""
     title = f"Improve on `{scene.plan.settings.get('measure', 'the measure')}`"
@@ -144,7 +146,7 @@ def experiment(scene: Scene) -> Iterator[Work]:
 def own_command(scene: Scene) -> Iterator[Work]:
     plan = scene.plan
     given = {f"RECIPE_{name.upper()}": value for name, value in plan.settings.items()}
-    env = {**os.environ, **given, "RECIPE": plan.folder or "", "RECIPE_COMMIT": scene.tip}
+    env = {**scene.forge.env, **given, "RECIPE": plan.folder or "", "RECIPE_COMMIT": scene.tip}
     title, _, rest = (text := shell(plan.fetch or "", Path.cwd(), env).strip()).partition("\n")
     if text:
         yield Work(digest(text), title, lambda: rest)

@@ -9,7 +9,6 @@ from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.text import one_line
 from treadle.loops.commands import MAX_OUTPUT_BYTES
-from treadle.loops.recipes import forge
 from treadle.loops.recipes.forge import Origin
 from treadle.loops.recipes.ledger import Entry, Ledger
 from treadle.loops.recipes.plan import Plan
@@ -51,7 +50,8 @@ class Steps:
             raise NoWork(f"Published what an earlier run made: {self._publish(ready[0])}")
         branch = plan.settings.get("branch") or origin.default_branch()
         now, tip = time.time(), origin.fetch(branch, plan.start)
-        work, attempts = self._choose(Scene(plan, origin.git, branch, tip, ledger.last_done()))
+        scene = Scene(plan, origin.git, origin.forge, branch, tip, ledger.last_done())
+        work, attempts = self._choose(scene)
         title, whole = one_line(work.title, MAX_TITLE_CHARS), work.brief().encode(errors="replace")
         origin.git.run("update-ref", "--no-deref", plan.start, work.start or tip)
         ledger.record(
@@ -68,10 +68,11 @@ class Steps:
         )
         cut = "\n[The rest is left out.]" if len(whole) > MAX_BRIEF_BYTES else ""
         brief = whole[:MAX_BRIEF_BYTES].decode(errors="ignore") + cut
-        return f"{title}\norigin's {branch} is at {tip}\n\n{brief}"
+        named = f"origin is {origin.forge.repository}\n" if origin.forge.repository else ""
+        return f"{title}\n{named}origin's {branch} is at {tip}\n\n{brief}"
 
     def _choose(self, scene: Scene) -> tuple[Work, int]:
-        plan = self._plan
+        plan, forge = self._plan, scene.forge
         for work in SOURCES[plan.source](scene):
             attempts = self._ledger.attempts(work.key, work.version)
             if attempts is None or attempts >= MAX_ATTEMPTS:

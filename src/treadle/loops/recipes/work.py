@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treadle.core.errors import UsageError
+from treadle.loops.recipes.forge import Forge
 from treadle.loops.recipes.ledger import Entry
 from treadle.loops.recipes.plan import Plan
 from treadle.workspace.git import Git
@@ -17,6 +18,7 @@ from treadle.workspace.git import Git
 class Scene(NamedTuple):
     plan: Plan
     git: Git
+    forge: Forge
     # The remote's branch, and its commit.
     branch: str
     tip: str
