@@ -53,8 +53,9 @@ class Script:
         return f"echo {token} >> {self.effects}; sleep 0.2"
 
     def check(self, worker: str) -> str:
-        """A check follows a call of its own, and takes that call's token for its effect."""
-        return self.effect(f"check.$(grep '^{worker}\\.' {self.effects} | tail -n 1)")
+        """A check takes the token of the call that it follows. A preflight follows none."""
+        latest = f"grep '^{worker}\\.' {self.effects} | tail -n 1"
+        return self.effect(f"check.$({latest} | grep . || echo {worker}.preflight)")
 
     def _answer(self, piece: str, request: Request) -> Turn | Failure:
         turn = self._reply(piece, request)
