@@ -118,7 +118,7 @@ class Preflight(Feature):
             name, seconds = f"{CHECKS}{state.settings.budget}.{place}", min(share, terms.seconds)
             check = await checks.run_check(session, session.cwd, command, name, seconds)
             trials.append(trial_of(check, hurried=share < terms.seconds))
-        written = await protection.changes(session, session.cwd, before) if before else []
+        written = await protection.excuse_generated(session, session.cwd, before) if before else []
         if not written:
             return trials, []
         names = one_line(", ".join(each.path for each in written), 300)

@@ -14,16 +14,21 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.events import Noted
+from treadle.core.text import one_line
 from treadle.goals import runners
+from treadle.goals.ignored import Ignored
 from treadle.goals.survey import BYTECODE, Entry, Scope, entry_of, is_cache, printable
+from treadle.goals.terms import terms_of
 from treadle.runtime.confinement import originals_folder
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
-from treadle.workspace.files import MAX_FILE_BYTES
+from treadle.workspace.files import MAX_FILE_BYTES, digest
+from treadle.workspace.worktrees import copy_around
 
 TOPIC = "protected"
 MAX_FILES = 50_000
@@ -39,6 +44,10 @@ class Baseline(Value, frozen=True):
     files: dict[str, Entry]
     # The folders in which the test runners' settings are protected.
     watched: tuple[str, ...]
+    # The files that define the checks, present or not, each with the only tables that count.
+    defining: dict[str, tuple[str, ...]] = {}
+    # The ignored files that the checks are known to write, and the folders that they add some to.
+    generated: tuple[str, ...] = ()
 
 
 class Change(Value, frozen=True):
@@ -48,29 +57,56 @@ class Change(Value, frozen=True):
 
 
 async def baseline(session: Session, directory: Path, patterns: Sequence[str]) -> Baseline:
-    """The run's baseline, which the first call takes and commits."""
+    """The run's baseline, which the first call takes and commits.
+
+    Besides what the patterns match, it has the files that define the run's own checks.
+    """
     run, noted = session.state.settings.budget, session.state.notes.get(TOPIC)
     if noted and noted["run"] == run:
         return msgspec.convert(noted, Baseline)
-    taken, matched = await asyncio.to_thread(_take, run, directory, tuple(patterns))
+    copy = copy_around(session.runtime.home, directory)
+    commands = [copy.translate(each) for each in terms_of(session.state.settings.options).until]
+    taken, matched = await asyncio.to_thread(_take, run, directory, tuple(patterns), commands)
     hidden = policy_for(session).hider()
     await asyncio.to_thread(_copy, taken, directory, originals_folder(session), hidden)
     count = len(taken.files)
     text = f"protecting {count:,} file{'s' * (count != 1)}"
     if not matched:
         text = f"no file matches {', '.join(patterns)}, so --protect only forbids adding one"
+    if defining := sorted(taken.defining.keys() & taken.files.keys()):
+        text += f". What defines the checks is protected: {one_line(', '.join(defining), 300)}"
     await session.commit(Noted(TOPIC, msgspec.to_builtins(taken), text))
     return taken
+
+
+async def excuse_generated(session: Session, directory: Path, before: Baseline) -> list[Change]:
+    """For after checks that ran on the user's own files: what they wrote and git ignores is their
+    output, and is compared no more. Returns the other changes."""
+    found, ignored = await changes(session, directory, before), Ignored(directory)
+
+    def generated() -> set[str]:
+        names = {each.path for each in found if ignored.would_cover(directory / each.path)}
+        folders = {os.path.dirname(name) for name in names - before.files.keys()}
+        # A folder whose files all happen to be ignored could still take a new test.
+        return names | {f"{name}/" for name in folders if ignored.has_rule_for(directory / name)}
+
+    if names := await asyncio.to_thread(generated):
+        excused = replace(before, generated=(*before.generated, *sorted(names)))
+        await session.commit(Noted(TOPIC, msgspec.to_builtins(excused)))
+    return [each for each in found if each.path not in names]
 
 
 async def changes(session: Session, directory: Path, before: Baseline) -> list[Change]:
     """Every way in which the directory's protected files differ from the baseline."""
     now = await asyncio.to_thread(_survey_again, directory, before)
-    originals = originals_folder(session)
+    originals, generated = originals_folder(session), set(before.generated)
+    folders = tuple(name for name in generated if name.endswith("/"))
     return [
         _change(name, before.files.get(name), now.get(name), originals)
         for name in sorted(before.files.keys() | now.keys())
         if before.files.get(name) != now.get(name)
+        and name not in generated
+        and (name in before.files or not name.startswith(folders))
     ]
 
 
@@ -108,19 +144,38 @@ def explain(found: Sequence[Change]) -> str:
     return "\n".join(["No pass counts until these protected files are as they were:", *lines])
 
 
-def _take(run: str, directory: Path, patterns: tuple[str, ...]) -> tuple[Baseline, int]:
+def _take(
+    run: str, directory: Path, patterns: tuple[str, ...], commands: Sequence[str] = ()
+) -> tuple[Baseline, int]:
     scope = Scope(directory, patterns)
     paths = _protected(scope, lambda link: True)
     if len(paths) > MAX_FILES:
         raise UsageError(f"--protect matches more than {MAX_FILES:,} files", "Narrow the globs.")
     folders = runners.folders_over(directory, paths)
     watched = tuple(sorted(_name(folder, directory) for folder in folders))
-    return Baseline(run, patterns, _entries(scope, paths, watched), watched), len(paths)
+    taken = Baseline(run, patterns, {}, watched, _defining(scope, commands) if commands else {})
+    return replace(taken, files=_entries(scope, paths, taken)), len(paths)
+
+
+def _defining(scope: Scope, commands: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    from treadle.goals import definitions
+
+    found = definitions.find(scope.directory, commands, scope.ignored)
+    return {
+        _name(path, scope.directory): tuple(sorted(tables))
+        for path, tables in found.items()
+        if not scope.exempts(path)
+    }
 
 
 def _survey_again(directory: Path, before: Baseline) -> dict[str, Entry]:
     scope = Scope(directory, before.patterns)
-    return _entries(scope, _protected(scope, _known_links(directory, before)), before.watched)
+    now = _entries(scope, _protected(scope, _known_links(directory, before)), before)
+    # A new ignore rule hides no file that the baseline has.
+    for name in before.files.keys() - now.keys():
+        if not before.files[name].partial and (entry := entry_of(directory / name)):
+            now[name] = entry
+    return now
 
 
 def _known_links(directory: Path, before: Baseline) -> Callable[[Path], bool]:
@@ -134,13 +189,24 @@ def _protected(scope: Scope, follow: Callable[[Path], bool]) -> list[Path]:
     return list(itertools.islice(paths, MAX_FILES + 1))
 
 
-def _entries(scope: Scope, paths: Sequence[Path], watched: Sequence[str]) -> dict[str, Entry]:
+def _entries(scope: Scope, paths: Sequence[Path], baseline: Baseline) -> dict[str, Entry]:
     entries: dict[Path, Entry] = {}
-    for folder in watched:
+    for folder in baseline.watched:
         settings = runners.settings_in(Path(os.path.normpath(scope.directory / folder)))
         entries |= {path: entry for path, entry in settings.items() if not scope.exempts(path)}
+    for name, tables in baseline.defining.items():
+        path = Path(os.path.normpath(scope.directory / name))
+        if entry := runners.tables_in(path, tables):
+            entries[path] = _both(entries[path], entry) if path in entries else entry
     entries |= {path: entry for path in paths if (entry := entry_of(path))}
     return {_name(path, scope.directory): entry for path, entry in entries.items()}
+
+
+def _both(one: Entry, other: Entry) -> Entry:
+    """Of two parts of one file."""
+    if one.partial and other.partial:
+        return replace(one, digest=digest(f"{one.digest}{other.digest}".encode()))
+    return other if one.partial else one
 
 
 def _name(path: Path, directory: Path) -> str:
@@ -165,14 +231,14 @@ def _change(name: str, before: Entry | None, now: Entry | None, originals: Path)
     if before is None:
         assert now
         if now.partial:
-            return Change(name, "given settings for the test runner", "take them out")
+            return Change(name, "given settings for the tests or the checks", "take them out")
         return Change(name, "added", f"`rm {path}`")
 
     copy = originals / before.digest
     source = shlex.quote(str(copy)) if copy.is_file() else None
     if before.partial:
         remedy = f"put them back as they are in {source}" if source else "put them back"
-        return Change(name, "changed in its settings for the test runner", remedy)
+        return Change(name, "changed in its settings for the tests or the checks", remedy)
 
     steps = []
     if now is None:

@@ -1,10 +1,10 @@
-"""The files by which a test runner can be told to skip tests that are themselves unchanged."""
+"""The settings by which a runner can be told to skip tests that are themselves unchanged."""
 
 import configparser
 import json
 import re
 import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from treadle.core.errors import UsageError
@@ -58,13 +58,33 @@ def folders_over(directory: Path, protected: Iterable[Path]) -> set[Path]:
 
 def settings_in(folder: Path) -> dict[Path, Entry]:
     found = {folder / name: entry_of(folder / name) for name in WHOLE}
-    found |= {folder / name: _settings(folder / name) for name in PARTIAL}
+    found |= {folder / name: _settings(folder / name, read) for name, read in PARTIAL.items()}
     return {path: entry for path, entry in found.items() if entry}
 
 
-def _settings(path: Path) -> Entry | None:
+def tables_in(path: Path, names: Sequence[str]) -> Entry | None:
+    """Of these tables of a JSON, TOML or INI file alone. With no names, of the whole file."""
+
+    def read(text: str) -> object:
+        return {name: table for name in names if (table := _table(path.suffix, text, name))}
+
+    return _settings(path, read) if names else entry_of(path)
+
+
+def _table(suffix: str, text: str, name: str) -> object:
+    if suffix == ".cfg":
+        parser = configparser.RawConfigParser(strict=False)
+        parser.read_string(text)
+        return {each: dict(parser[each]) for each in parser if each.startswith(name)}
+    table = json.loads(text) if suffix == ".json" else tomllib.loads(text)
+    for key in name.split("."):
+        table = table.get(key, {})
+    return table
+
+
+def _settings(path: Path, read: Callable[[str], object]) -> Entry | None:
     try:
-        settings = PARTIAL[path.name](read_text(path))
+        settings = read(read_text(path))
     except (UsageError, ValueError, AttributeError, RecursionError, configparser.Error):
         # The runner may read what cannot be read here, so all of the file counts.
         return entry_of(path)

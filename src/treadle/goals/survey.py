@@ -1,4 +1,4 @@
-"""Finds the files that globs protect, and what each is now. It reads no ignore file."""
+"""Finds the files that globs protect, and what each is now."""
 
 import hashlib
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from treadle.core.content import Value
 from treadle.core.errors import ToolError, UsageError
+from treadle.goals.ignored import Ignored
 from treadle.workspace.files import opener
 from treadle.workspace.globs import Glob
 
@@ -26,7 +27,7 @@ class Entry(Value, frozen=True, omit_defaults=True):
     digest: str = ""
     mode: int = 0
     link: str = ""
-    # The digest is of the test runner's settings in the file, and the rest may change.
+    # The digest is of a runner's settings in the file, and the rest may change.
     partial: bool = False
 
 
@@ -45,6 +46,9 @@ class Scope:
         except ToolError as error:
             raise UsageError("cannot use a glob of --protect", error.message) from None
         self._stems = [_stem(each) for each in wanted]
+        # The names that the globs spell out, wherever they stand.
+        self._spelt = {name for each in wanted for name in each.split("/")}
+        self.ignored = Ignored(directory)
 
     def exempts(self, path: Path) -> bool:
         return any(glob.matches(str(path)) for glob in self._exempt)
@@ -68,10 +72,15 @@ class Scope:
                 covered = inside or any(glob.matches(entry.path) for glob in self._wanted)
                 is_folder, is_link = os.path.isdir(entry), entry.is_symlink()
                 is_cache = is_folder and not is_link and entry.name in CACHES
+                if covered and not is_cache and self._is_product(Path(entry), is_folder):
+                    continue
                 if covered and (is_cache or is_link or not is_folder):
                     yield Path(entry)
                 if is_folder and not is_cache and self._enters(Path(entry), covered, follow):
                     pending.append((Path(entry), covered, trail | {real}))
+
+    def _is_product(self, path: Path, is_folder: bool) -> bool:
+        return path.name not in self._spelt and self.ignored.is_product(path, is_folder=is_folder)
 
     def _enters(self, folder: Path, covered: bool, follow: Callable[[Path], bool]) -> bool:
         parts = folder.relative_to(self.directory).parts
@@ -79,7 +88,11 @@ class Scope:
         if folder.is_symlink():
             return follow(folder) if covered else named
         below = any(parts[: len(stem)] == stem for stem in self._stems)
-        return covered or named or (below and folder.name not in VENDORED)
+        if covered or named or not below:
+            return covered or named
+        # What is built there may hold copies of the tests.
+        built = folder in self.ignored and folder.parent not in self.ignored
+        return not (built or folder.name in VENDORED)
 
     def _relative(self, pattern: str) -> str:
         pattern = os.path.expanduser(pattern.strip())

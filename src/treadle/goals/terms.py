@@ -30,6 +30,11 @@ class Terms(Value, frozen=True):
                 f"- No file matching {', '.join(self.protect)} is changed, added or removed, nor "
                 "the test runner's settings for them (such as a conftest.py)."
             )
+        if self.protect and self.until:
+            lines.append(
+                "- What defines those commands is unchanged: the Makefile, script or package "
+                "scripts that they run."
+            )
         return "\n".join(lines)
 
 
