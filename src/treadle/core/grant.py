@@ -13,6 +13,8 @@ Tier = Literal["standard", "flex", "priority"]
 
 DEFAULT_MAX_STEPS = 1000
 MAX_RULE_CHARS = 900
+# Why publishing asks. An approval for this reason also gives the command the tokens.
+PUBLISHES = "it publishes a package, with your registry tokens"
 
 _RULE = re.compile(r"([\w*.-]+)\s*(?:\((.+)\))?")
 

@@ -299,8 +299,9 @@ def _open_question(state: State, question: ev.Question) -> None:
 
 
 def _close_question(state: State, event: ev.Answered) -> None:
-    question = state.questions.pop(event.question)
-    if question.call:
+    # Whoever asked may have withdrawn it just as the answer came.
+    question = state.questions.pop(event.question, None)
+    if question and question.call:
         state.calls[question.call].answer = event.answer
     state.run.wakeups = 0
 

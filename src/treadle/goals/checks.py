@@ -11,13 +11,15 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.core.content import Value
-from treadle.core.events import Noted
+from treadle.core.events import Noted, Question
 from treadle.core.grant import Action
 from treadle.core.text import one_line
 from treadle.jobs.facts import settle
 from treadle.jobs.folder import STATUS
 from treadle.jobs.job import Job
 from treadle.jobs.sandbox import repository
+from treadle.runtime import host_questions
+from treadle.runtime.allowed_hosts import TOKENS
 from treadle.runtime.confinement import applies, confine
 from treadle.runtime.jobs import LOST
 from treadle.runtime.session import Session
@@ -41,6 +43,10 @@ class Check(Value, frozen=True):
     output: str = ""
     # What the sandbox kept its last attempt from reaching, spelt for `[sandbox] hosts`.
     refused: tuple[str, ...] = ()
+    # Set while the user is asked about that.
+    question: Question | None = None
+    # The hosts for whose sake it has been run again.
+    granted: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"`{one_line(self.command)}` {'passed' if self.passed else f'failed: {self.ending}'}"
@@ -58,32 +64,70 @@ async def run_check(
     """Starts the check, watches it again, or returns its result. A lost check has failed.
 
     Cancelling this leaves the command running. One that `prepares` a new worktree may write there
-    in every mode, and what it writes is not for undo to take back.
+    in every mode, and what it writes is not for undo to take back. If it fails after the sandbox
+    has refused it a host, the run parks on a question, and it runs again once that is allowed.
     """
-    keepers = session.runtime.keepers
-    check = recorded(session, name).get(name)
-    if check is None:
+
+    async def begin(granted: tuple[str, ...]) -> Check:
         # A check may write, as a formatter does, and undo has to cover that.
         for feature in () if prepares else session.equipment.features:
             await feature.before_effect(name, Action("check", command, command=command))
-        check = Check(command, os.urandom(16).hex(), keepers.home)
+        check = Check(command, os.urandom(16).hex(), session.runtime.keepers.home, granted=granted)
         doing = "setting up" if prepares else "checking"
         await _note(session, name, check, f"{doing}: {one_line(command)}")
-    if check.ending:
         return check
 
+    check = recorded(session, name).get(name) or await begin(())
+    while not check.ending:
+        result = await _attempt(session, directory, check, seconds, prepares)
+        reason = ""
+        if not result.passed:
+            result, reason = await _ask_about_hosts(session, name, check, result)
+        opened = [] if result.passed else host_questions.now_allowed(session, result.refused)
+        if set(opened) - set(check.granted):
+            check = await begin((*check.granted, *opened))
+        else:
+            told = () if result.passed else result.refused
+            output = host_questions.explained(session, result.output, told, reason)
+            hosts = tuple(each for each in result.refused if each != TOKENS)
+            check = replace(result, output=session.place.clean_text(output), refused=hosts)
+            await _note(session, name, check, str(check) + _because_of(told))
+    return check
+
+
+async def _attempt(
+    session: Session, directory: Path, check: Check, seconds: float, prepares: bool
+) -> Check:
+    keepers = session.runtime.keepers
     job = keepers.job(check.key)
     if settle(job.facts(), began_elsewhere=check.home != keepers.home) == "start":
-        pointed = copy_around(session.runtime.home, directory).translate(command)
+        pointed = copy_around(session.runtime.home, directory).translate(check.command)
         launch = shell_launch(pointed, directory, session.command_env(directory), timeout=seconds)
         writable = [directory] if prepares else _writable(session, directory)
         await job.start(await confine(session, launch, writable))
-    check = await _collect(job, check, seconds) if job.facts().claimed else _lost(check)
-    if await applies(session):
-        repository.undo_redirection(project_root(directory))
-    check = replace(check, output=session.place.clean_text(check.output))
-    await _note(session, name, check, str(check))
-    return check
+    if not job.facts().claimed:
+        return _lost(check)
+    result = await _collect(job, check, seconds)
+    if not await applies(session):
+        return result
+    repository.undo_redirection(project_root(directory))
+    refused = check.refused or await host_questions.refused_to(
+        session, job, result.output, failed=not result.passed, directory=directory
+    )
+    return replace(result, refused=tuple(refused))
+
+
+async def _ask_about_hosts(
+    session: Session, name: str, check: Check, result: Check
+) -> tuple[Check, str]:
+    """Waits for any answer that is due. The text is the user's reason for a denial."""
+    question = check.question
+    if question is None:
+        question = host_questions.question_for(session, result.refused, check.command)
+        if question is None:
+            return result, ""
+        await _note(session, name, replace(check, refused=result.refused, question=question), "")
+    return replace(result, question=None), await host_questions.ask(session, question)
 
 
 def recorded(session: Session, prefix: str = "") -> dict[str, Check]:
@@ -119,8 +163,10 @@ async def forget(session: Session, prefix: str = "") -> None:
     keepers, checks = session.runtime.keepers, recorded(session, prefix)
     unfinished = [each for each in checks.values() if not each.ending and each.home == keepers.home]
     await asyncio.gather(*(keepers.job(check.key).stop() for check in unfinished))
+    asked = [each.question for each in checks.values() if each.question]
     if checks:
-        await session.commit(*(Noted(TOPIC + name) for name in checks))
+        withdrawn = [event for each in asked for event in host_questions.withdrawal(session, each)]
+        await session.commit(*withdrawn, *(Noted(TOPIC + name) for name in checks))
 
 
 async def _collect(job: Job, check: Check, seconds: float) -> Check:
@@ -135,6 +181,10 @@ async def _collect(job: Job, check: Check, seconds: float) -> Check:
         return replace(_lost(check), output=output)
     said = f"timed out after {seconds:g} s" if ending.how == "timed-out" else str(ending)
     return replace(check, ending=said, passed=ending.ok, output=output)
+
+
+def _because_of(refused: tuple[str, ...]) -> str:
+    return f" (the sandbox kept it from {', '.join(refused)})" if refused else ""
 
 
 def _lost(check: Check) -> Check:

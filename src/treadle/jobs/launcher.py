@@ -15,10 +15,16 @@ BOOTSTRAP = """\
 import sys
 sys.modules["treadle"] = package = type(sys)("treadle")
 package.__path__ = sys.argv[1:]
-from treadle.jobs.helper import serve
+from {} import serve
 serve()"""
 # Some builds of Python cannot start without these. The helper gets no other variable.
 LOADER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+
+
+def serving(module: str) -> list[str]:
+    """The command that calls a module's `serve`, with only the standard library at hand."""
+    package = str(Path(__file__).parents[1])
+    return [sys.executable, "-I", "-S", "-X", "utf8", "-c", BOOTSTRAP.format(module), package]
 
 
 class Launch(Struct, frozen=True):
@@ -69,11 +75,10 @@ class Launcher:
             self._helper = None
 
     def _start(self) -> None:
-        package = str(Path(__file__).parents[1])
         requests, pipe = os.pipe()
         try:
             self._helper = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-X", "utf8", "-c", BOOTSTRAP, package],
+                serving("treadle.jobs.helper"),
                 stdin=requests,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from treadle.core.grant import PUBLISHES
 from treadle.policy.commands import SHELLS, Command, Word, after_options, has_flag
 from treadle.policy.paths import inside
 from treadle.policy.shell import path_of
@@ -16,6 +17,30 @@ DOWNLOADERS = {"curl", "wget"}
 MACHINE = re.compile(r"mkfs(\.\w+)?|wipefs|shutdown|reboot|poweroff|halt")
 INTERPRETERS = re.compile(r"python[\d.]*|perl|ruby|node|php")
 FORCED = ("--force", "--force-with-lease", "--mirror", "--delete", "--prune")
+# The words with which each program publishes a package, or changes what is published.
+_NODE = "publish unpublish deprecate"
+PUBLISHING = {
+    **dict.fromkeys(("pnpm", "yarn", "yarnpkg", "bun", "lerna", "changeset"), _NODE),
+    "npm": f"{_NODE} pu pub publ publi publis",
+    **dict.fromkeys(("uv", "poetry", "hatch", "flit", "pdm", "rye", "deno", "jsr"), "publish"),
+    **dict.fromkeys(("vsce", "ovsx", "dart", "flutter", "wasm-pack"), "publish"),
+    **dict.fromkeys(("twine", "setup.py", "cabal", "conan"), "upload"),
+    **dict.fromkeys(("nuget", "dotnet", "pod", "helm"), "push"),
+    **dict.fromkeys(("mvn", "mvnw"), "deploy"),
+    **dict.fromkeys(("gradle", "gradlew"), "publish"),
+    "maturin": "publish upload",
+    "cargo": "publish yank",
+    "gem": "push yank",
+    "mix": "hex.publish",
+    "rake": "release",
+}
+# These run a program that a later word names.
+RUNNERS = re.compile(r"npx|pnpx|bunx|uvx|pipx|corepack|bundle|conda|pipenv|python[\d.]*")
+RUNNING = {"run", "exec", "dlx", "x"}
+# What follows one of these is a package's name, a text or a test's, and no subcommand.
+HARMLESS = {"add", "install", "i", "remove", "test", "view", "info", "search", "help", "config"}
+# These take any number of goals.
+BUILDERS = {"mvn", "mvnw", "gradle", "gradlew", "rake"}
 
 
 class Danger(NamedTuple):
@@ -34,6 +59,8 @@ def danger_of(command: Command, workspace: Path, *, confined: bool) -> Danger | 
         refspecs = (word.text for word in words if word.text.startswith(("+", ":")))
         if sign := has_flag(words, "fd", *FORCED) or next(refspecs, ""):
             return Danger("it overwrites or deletes history on the remote", sign)
+    if verb := _publishing([program, *(word.text for word in command.arguments)]):
+        return Danger(PUBLISHES, verb)
     if _runs_its_input(command) and _is_fed_a_download(command):
         return Danger("it runs a download", None)
     for target in _deleted(command):
@@ -48,6 +75,33 @@ def danger_of(command: Command, workspace: Path, *, confined: bool) -> Danger | 
                 return Danger(f"it deletes {path}, with the project's history", sign)
         elif target.text != "{}" and not confined and has_flag(words, "rR", "--recursive"):
             return Danger("it deletes a folder that is not known until it runs", sign)
+    return None
+
+
+def _publishing(words: list[str]) -> str | None:
+    """The word that publishes, if any. Options can take values, so its place is not fixed."""
+    program, *rest = words
+    if RUNNERS.fullmatch(program):
+        return _publishing_within(rest)
+    own = rest[: rest.index("--")] if "--" in rest else rest
+    if program not in PUBLISHING or {"--dry-run", "--help", "-h"} & set(own):
+        return None
+    for place, word in enumerate(own):
+        if word in PUBLISHING[program].split():
+            return word
+        if word in RUNNING:
+            return _publishing_within(rest[place + 1 :])
+        if word in HARMLESS and not words[place].startswith("-") and program not in BUILDERS:
+            break
+    return None
+
+
+def _publishing_within(words: list[str]) -> str | None:
+    """For the words of a command that runs another, such as `npx lerna@8 publish`."""
+    for place, word in enumerate(words):
+        name = re.sub(r"(?<=.)(@|==).*", "", word).replace("@changesets/cli", "changeset")
+        if (name := os.path.basename(name)) in PUBLISHING:
+            return _publishing([name, *words[place + 1 :]])
     return None
 
 

@@ -124,7 +124,7 @@ async def _advance(
         await session.commit(intent)
     _announce(session, intent)
     outcome = await tool.run(args, intent, context_for(session, id, action))
-    return await _reviewed(session, intent, outcome)
+    return await _reviewed(session, call, intent, outcome)
 
 
 async def permit(session: Session, call: OpenCall, action: Action) -> ev.Question | None:
@@ -144,7 +144,7 @@ async def permit(session: Session, call: OpenCall, action: Action) -> ev.Questio
     return None
 
 
-async def _recover(session: Session, call: OpenCall, intent: ev.Intent) -> Outcome:
+async def _recover(session: Session, call: OpenCall, intent: ev.Intent) -> Outcome | ev.Question:
     tool: Tool[Any] | None = session.equipment.known.get(call.call.name)
     if tool is None:
         raise UnknownOutcome("it was cut off, and its tool is not available here")
@@ -153,7 +153,7 @@ async def _recover(session: Session, call: OpenCall, intent: ev.Intent) -> Outco
     _announce(session, intent)
     args = tool.parse(call.call.arguments)
     outcome = await tool.recover(args, intent, context_for(session, intent.call))
-    return await _reviewed(session, intent, outcome)
+    return await _reviewed(session, call, intent, outcome)
 
 
 def _began_elsewhere(session: Session, intent: ev.Intent) -> bool:
@@ -165,7 +165,16 @@ def _announce(session: Session, intent: ev.Intent) -> None:
     session.show(CallStarted(intent.call, intent.action.tool, summary))
 
 
-async def _reviewed(session: Session, intent: ev.Intent, outcome: Outcome) -> Outcome:
+async def _reviewed(
+    session: Session, call: OpenCall, intent: ev.Intent, outcome: Outcome
+) -> Outcome | ev.Question:
+    """After a question about a host, recovering the call collects the same outcome again."""
+    if intent.action.confined and intent.action.command is not None:
+        from treadle.runtime import host_questions
+
+        if isinstance(told := await host_questions.after_call(session, call, outcome), ev.Question):
+            return told
+        outcome = told
     for feature in session.equipment.using("after_call"):
         outcome = await feature.after_call(intent.call, intent.action, outcome)
     return outcome

@@ -42,7 +42,10 @@ async def _command_ending(session: Session, started: ev.JobStarted) -> JobDone:
         await job.wait_gone()
     if ending and ending.ok:
         return JobDone(started.key, str(ending))
-    return JobDone(started.key, str(ending or LOST), True, job.tail(FAILURE_TAIL_BYTES).text)
+    from treadle.runtime import host_questions
+
+    output = await host_questions.after_job(session, job, job.tail(FAILURE_TAIL_BYTES).text)
+    return JobDone(started.key, str(ending or LOST), True, output)
 
 
 def ending_of(session: Session, job: ev.JobStarted) -> JobDone | None:

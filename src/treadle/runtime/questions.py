@@ -17,6 +17,10 @@ ALLOW, ALWAYS, DENY = "allow", "always", "deny"
 DONE, NOT_DONE = "done", "not-done"
 # What `resume` answers to a limit: go on if the limit now allows it, and otherwise ask again.
 RETRY = "retry"
+# Stands for the tool in a question about hosts, and in the rules that `always` stores for one.
+NETWORK = "network"
+# Begins the topic under which the answer to such a question waits, if no call asked it.
+ANSWER = "answer."
 
 LIMIT_FLAGS = {
     "steps": "--max-steps",
@@ -45,6 +49,25 @@ def offers(question: ev.Question, rules: Sequence[str]) -> bool:
 
 def _offer(rules: Sequence[str]) -> str:
     return f"\n{ALWAYS} allows, in this project: {', '.join(rules)}"
+
+
+def about_hosts(call: str | None, wanted: Sequence[str], reason: str) -> ev.Question:
+    action = Action(NETWORK, ", ".join(wanted))
+    text = f"Allow {action}\n({reason})" + _offer(host_rules(wanted))
+    return ev.Question(new_id(), "approval", text, (ALLOW, ALWAYS, DENY), call, action)
+
+
+def host_rules(hosts: Sequence[str]) -> list[str]:
+    return [f"{NETWORK}({host})" for host in hosts]
+
+
+def hosts_in(question: ev.Question | None) -> list[str]:
+    """What `about_hosts` asked for. Nothing, for any other question."""
+    action = question.action if question else None
+    if not (question and action and action.tool == NETWORK):
+        return []
+    hosts = action.summary.split(", ")
+    return hosts if offers(question, host_rules(hosts)) else []
 
 
 def unknown_outcome(intent: ev.Intent, reason: str) -> ev.Question:
@@ -81,7 +104,7 @@ def approved(call: OpenCall, action: Action) -> bool:
 def settled_by_answer(call: OpenCall) -> Outcome | None:
     """The call's result, if its answer means that nothing is to run."""
     question, answer = call.question, call.answer
-    if question is None or answer is None:
+    if question is None or answer is None or (call.intent and hosts_in(question)):
         return None
     if question.kind == "ask":
         return Outcome(answer)
@@ -101,7 +124,9 @@ def events_for(answer: Answer, state: State) -> list[ev.Event]:
     if question is None:
         return []
     events: list[ev.Event] = [ev.Answered(answer.question, answer.answer)]
-    if question.limit and answer.answer == DENY:
+    if question.call is None and hosts_in(question):
+        events.append(ev.Noted(ANSWER + question.id, answer.answer))
+    elif question.limit and answer.answer == DENY:
         events.append(ev.Closing("stopped"))
     elif question.limit and question.limit in caps.CAPS and answer.answer == ALLOW:
         options = state.settings.options | {caps.waiver(question.limit): state.settings.budget}

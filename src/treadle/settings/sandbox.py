@@ -12,6 +12,8 @@ class SandboxConfig(Value, frozen=True):
     hosts: tuple[str, ...] = ()
     # False closes the package indexes too.
     indexes: bool = True
+    # Whether commands get the tokens in the package managers' settings without a question.
+    tokens: bool = False
     # More folders that commands may write in `auto`, such as a package cache.
     writable: tuple[str, ...] = ()
 

@@ -2,7 +2,7 @@
 #
 # Whoever wants the namespace makes a file in the folder first. Either that fails or the rmdir
 # does, so the holder never leaves just as a command is about to join.
-echo "holding $$."
+echo $$
 while sleep "$2"; do
     for process in /proc/[0-9]*; do
         if [ "$process" != /proc/$$ ] && [ "$process/ns/net" -ef /proc/$$/ns/net ]; then

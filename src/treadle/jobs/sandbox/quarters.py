@@ -1,34 +1,66 @@
-"""What one session's confined commands share: a temporary folder and, on Linux, a network.
+"""What one session's confined commands share: a temporary folder, a proxy and, on Linux, a network.
 
-Both are found from the disk alone, so the next runner finds them too. The network is held by a
-job that no log names.
+All are found from the disk alone, so the next runner finds them too. The proxy is a job that no log
+names, and the network's holder is its child.
 """
 
 import asyncio
 import hashlib
+import json
 import os
 import re
 import shutil
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from treadle.core.errors import ToolError
 from treadle.jobs.job import Job, Launch
 from treadle.jobs.keepers import Keepers
+from treadle.jobs.launcher import serving
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
-from treadle.jobs.sandbox.detection import SYSTEM_PATH
+from treadle.jobs.sandbox.detection import SYSTEM_PATH, Backend
+
+if TYPE_CHECKING:
+    from treadle.core.hosts import Host
+    from treadle.jobs.network.indexes import Inquiry
 
 FOLDER = "sandbox"
 # A holder whose network has had no process for between one and two of these leaves.
 IDLE_SECONDS = 300.0
+# With no network of its own, it cannot tell whether a command still runs.
+SHARED_IDLE_SECONDS = 12 * 3600.0
 KEPT_SECONDS = 7 * 24 * 3600
+# An order can include asking the package managers.
+ORDER_SECONDS = 120.0
+FLUSH_SECONDS = 2.0
+
+
+class Access(Struct, frozen=True):
+    """What the proxy lets through."""
+
+    hosts: tuple[str, ...] = ()
+    indexes: "Inquiry | None" = None
+    # The user's variables, for the package managers and the user's own proxy. Read at its start.
+    env: Mapping[str, str] = {}
+
+
+CLOSED = Access()
 
 
 class Quarters:
     def __init__(self, home: Path, session: str, keepers: Keepers) -> None:
         self._folder = home.resolve() / FOLDER / hashlib.sha256(session.encode()).hexdigest()[:16]
         self.temp = self._folder / "tmp"
+        # Copies of the package managers' settings, without their tokens.
+        self.settings = self._folder / "settings"
+        # As commands reach the proxy, once `holder` has returned.
+        self.proxy_url = ""
+        self._refusals = self._folder / "refused"
         # A link to the holder's folder, which is named for its job's key.
         self._pointer = self._folder / "holder"
         self._keepers = keepers
@@ -38,32 +70,60 @@ class Quarters:
         self.temp.mkdir(mode=0o700, parents=True, exist_ok=True)
         os.utime(self._folder)
 
-    async def holder(self, backend: Bubblewrap) -> int:
+    async def holder(self, backend: Backend, access: Access = CLOSED) -> int:
         """A process in the session's network, which stays for at least `IDLE_SECONDS`."""
         async with self._lock:
-            if (job := self._job()) and job.facts().alive:
+            if (job := self._job()) and _is_proxy(job):
                 with suppress(FileNotFoundError):
                     (self._pointer / "wanted").touch()
-                    if pid := await _pid(job):
+                    if pid := await self._grant(job, access):
                         return pid
             await self.release()
-            job = self._keepers.job(f"sandbox-{os.urandom(12).hex()}")
-            self._pointer.symlink_to(job.key)
-            (folder := self._folder / job.key).mkdir()
-            (folder / "wanted").touch()
-            script = Path(__file__).with_name("holder.sh").read_text()
-            argv = backend.holding("/bin/sh", "-c", script, "sh", str(folder), str(IDLE_SECONDS))
-            await job.start(Launch(argv, "/", {"PATH": SYSTEM_PATH}))
-            if pid := await _pid(job):
+            job = await self._start(backend, access.env)
+            if pid := await self._grant(job, access):
                 return pid
             said = job.tail(500).text.strip() or job.facts().exit
             raise ToolError(f"The sandbox could not start: {said}. Nothing ran.")
+
+    async def refused(self, command: Job, *, flush: bool) -> list["Host"]:
+        """What the command could not reach. Without `flush`, its last instant may be missing."""
+        began = time.time() - command.age()
+        if flush and (job := self._job()):
+            await _order(job, {}, FLUSH_SECONDS)
+        if not self._refusals.exists():
+            return []
+        from treadle.jobs.network.refusals import Refusals
+
+        return Refusals(self._refusals).of(command.key, began)
+
+    async def _start(self, backend: Backend, env: Mapping[str, str]) -> Job:
+        job = self._keepers.job(f"sandbox-{os.urandom(12).hex()}")
+        self._pointer.symlink_to(job.key)
+        (folder := self._folder / job.key).mkdir()
+        (folder / "wanted").touch()
+        script = ("/bin/sh", "-c", Path(__file__).with_name("holder.sh").read_text(), "sh")
+        if isinstance(backend, Bubblewrap):
+            holder = backend.holding(*script, str(folder), str(IDLE_SECONDS))
+        else:
+            holder = (*script, str(folder), str(int(SHARED_IDLE_SECONDS)))
+        await job.start(Launch(serving("treadle.jobs.network.proxy"), "/", env, stdin=True))
+        start = {"holder": holder, "path": SYSTEM_PATH, "refusals": str(self._refusals)}
+        with suppress(ToolError):
+            job.send(json.dumps(start | {"private": isinstance(backend, Bubblewrap)}) + "\n")
+        return job
+
+    async def _grant(self, job: Job, access: Access) -> int | None:
+        order = {"hosts": access.hosts, "indexes": access.indexes}
+        if not (answer := await _order(job, order, ORDER_SECONDS)):
+            return None
+        pid, self.proxy_url = answer.split()
+        return int(pid)
 
     async def release(self) -> None:
         """Ends the holder. Commands that still run keep the network that they are in."""
         if job := self._job():
             await job.stop()
-            for folder in (self._folder / job.key, job.output_path.parent):
+            for folder in (self._folder / job.key, job.output_path.parent, self._refusals):
                 shutil.rmtree(folder, ignore_errors=True)
             self._pointer.unlink(missing_ok=True)
 
@@ -83,7 +143,23 @@ def sweep(home: Path) -> None:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-async def _pid(job: Job) -> int | None:
-    await job.wait_printed(".\n")
-    found = re.search(r"^holding (\d+)\.$", job.read(0, 4096).text, re.MULTILINE)
-    return int(found[1]) if found and job.facts().exit is None else None
+def _is_proxy(job: Job) -> bool:
+    """One whose start was cut off has never said so, and still waits for its first line."""
+    return job.facts().alive and bool(re.search(r"^holding ", job.read(0, 4096).text, re.MULTILINE))
+
+
+async def _order(job: Job, order: Mapping[str, object], seconds: float) -> str | None:
+    """The proxy's answer, or None if it is gone."""
+    id, began = os.urandom(8).hex(), time.monotonic()
+    try:
+        job.send(json.dumps({**order, "id": id}) + "\n")
+    except ToolError:
+        return None
+    # A keeper tells of output only now and then, and the answer takes about a millisecond.
+    while (waited := time.monotonic() - began) < seconds:
+        await asyncio.sleep(waited / 10)
+        if found := re.search(rf"^{id} (.*)\n", job.tail(4096).text, re.MULTILINE):
+            return found[1]
+        if (facts := job.facts()).exit or not facts.alive:
+            break
+    return None

@@ -1,0 +1,80 @@
+"""What the user has said about hosts: in the config, with `always`, and for one run.
+
+An answer is noted in the root's log, so it holds for every child and seat of the run.
+"""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from treadle.core.errors import ToolError
+from treadle.core.events import Noted, Question
+from treadle.core.grant import Rule
+from treadle.core.live import Notice
+from treadle.runtime import permissions, questions
+from treadle.runtime.session import Session
+from treadle.store import questions as inbox
+from treadle.store.database import Tx
+
+if TYPE_CHECKING:
+    from treadle.runtime.runtime import Runtime
+
+ANSWERS = "network.answers"
+# Asked for, allowed and remembered as a host is.
+TOKENS = "registry tokens"
+
+
+class _Noting:
+    """Sessions of one tree add to the same note, so they take turns."""
+
+    def __init__(self, runtime: "Runtime") -> None:
+        self.lock = asyncio.Lock()
+
+    async def close(self) -> None:
+        pass
+
+
+def allowed(session: Session) -> list[str]:
+    """Host patterns as they were written, and `TOKENS`."""
+    config = session.place.config.sandbox
+    rules = map(Rule.parse, permissions.remembered(session))
+    always = [rule.pattern for rule in rules if rule.tool == questions.NETWORK and rule.pattern]
+    answered = [host for host, given in _answers(session).items() if given]
+    return [*config.hosts, *([TOKENS] if config.tokens else []), *always, *answered]
+
+
+def denied(session: Session) -> list[str]:
+    return [host for host, given in _answers(session).items() if not given]
+
+
+async def record(session: Session, question: Question, answer: str) -> None:
+    """Also answers the tree's other open questions about the same hosts. It can be repeated."""
+    hosts, given = questions.hosts_in(question), answer in (questions.ALLOW, questions.ALWAYS)
+
+    def settle(tx: Tx) -> None:
+        for asked in inbox.open_under(tx, session.row.root):
+            if (others := questions.hosts_in(asked.question)) and set(others) <= set(hosts):
+                inbox.answer(tx, asked, questions.ALLOW if given else answer)
+
+    async with session.runtime.shared(_Noting).lock:
+        answers = _answers(session) | dict.fromkeys(hosts, given)
+        # The budget names the run: a child has its root's, and it outlasts a provider's failure.
+        note = Noted(ANSWERS, {"run": session.state.settings.budget, "hosts": answers})
+        await _root(session).commit(note, also=settle)
+    if answer == questions.ALWAYS:
+        try:
+            await permissions.remember(session, questions.host_rules(hosts))
+        except ToolError as error:
+            session.show(Notice(f"it is allowed for this run only. {error}"))
+
+
+def _answers(session: Session) -> dict[str, bool]:
+    notes = (each.state.notes.get(ANSWERS) for each in (session, _root(session)))
+    current = (note for note in notes if note and note["run"] == session.state.settings.budget)
+    return {host: given for note in current for host, given in note["hosts"].items()}
+
+
+def _root(session: Session) -> Session:
+    """A child that is driven without its root has only its own log."""
+    driver = session.runtime.drivers.get(session.row.root)
+    held = driver and driver.session.state.unfinished and not driver.session.result
+    return driver.session if driver and held else session

@@ -1,0 +1,85 @@
+"""Keeps the tokens in the package managers' settings out of the sandbox, and leaves the rest."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from treadle.core.grant import PUBLISHES
+from treadle.jobs.job import Launch
+from treadle.jobs.network import managers
+from treadle.jobs.sandbox.layout import Layout, access
+from treadle.runtime import allowed_hosts, questions
+from treadle.runtime.session import Session, current_work
+from treadle.settings.project import project_root
+from treadle.workspace.git import Git, GitError
+
+# Where no file can be shown in another's place, these lead a tool to the copy of a user's file.
+POINTERS = {
+    ".npmrc": "npm_config_userconfig",
+    "pip.conf": "PIP_CONFIG_FILE",
+    "uv.toml": "UV_CONFIG_FILE",
+}
+
+
+def given(session: Session) -> bool:
+    """Whether the user has allowed them: to the run, or to the call at work, which publishes."""
+    call = session.state.calls.get(current_work.get())
+    if call and call.question and call.answer in (questions.ALLOW, questions.ALWAYS):
+        said = call.question.text.removeprefix(f"Allow {call.question.action}")
+        if said.startswith(f"\n({PUBLISHES})"):
+            return True
+    return allowed_hosts.TOKENS in allowed_hosts.allowed(session)
+
+
+def exist(env: Mapping[str, str], directory: Path) -> bool:
+    """Whether a command that runs there is kept from any."""
+    files = managers.Settings(env).files | _project_files([directory])
+    return bool(_cleaned(files)) or managers.variables_without_tokens(env, files.values()) != env
+
+
+def withhold(
+    launch: Launch, layout: Layout, user_files: dict[Path, str], project: Path, copies: Path
+) -> tuple[Launch, Layout]:
+    """Each file with a token is hidden, and its tool is led to a copy without."""
+    files = user_files | _project_files([Path(launch.cwd), project])
+    env = managers.variables_without_tokens(launch.env, files.values())
+    grants = layout.grants()
+    cleaned = {at: text for at, text in _cleaned(files).items() if access(at, grants) != "hide"}
+    made = {path: _copy(text, path, copies) for path, text in cleaned.items()}
+    env |= {
+        POINTERS[path.name]: str(copy)
+        for path, copy in made.items()
+        if path.name in POINTERS and path in user_files
+    }
+    hidden, readable = (*layout.hidden, *made), (*layout.readable, *made.values())
+    return replace(launch, env=env), replace(layout, hidden=hidden, readable=readable)
+
+
+def _project_files(directories: list[Path]) -> dict[Path, str]:
+    folders = {each for directory in directories for each in (directory, project_root(directory))}
+    files = managers.read(folder / name for folder in folders for name in managers.PROJECT_FILES)
+    for path in _cleaned(files):
+        # Git would show the token anyway, and would take a copy without it for a change.
+        with suppress(GitError):
+            if Git(path.parent).run("show", f":./{path.name}").stdout == os.fsencode(files[path]):
+                del files[path]
+    return files
+
+
+def _cleaned(files: dict[Path, str]) -> dict[Path, str]:
+    texts = {path: managers.without_tokens(path.name, text) for path, text in files.items()}
+    return {path: text for path, text in texts.items() if text != files[path]}
+
+
+def _copy(text: str, original: Path, folder: Path) -> Path:
+    """Written anew each time, and whole: commands of one session can start at once."""
+    folder.mkdir(exist_ok=True)
+    copy = folder / f"{hashlib.sha256(bytes(original)).hexdigest()[:16]}-{original.name}"
+    draft = folder / os.urandom(8).hex()
+    draft.write_bytes(os.fsencode(text))
+    draft.chmod(0o400)
+    return draft.replace(copy)

@@ -1,0 +1,69 @@
+"""Registry tokens stay out of the sandbox until the user allows them."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.runtime.network.conftest import answered, start
+from treadle.testing import bash, say
+
+pytestmark = pytest.mark.slow
+FILES = {
+    ".npmrc": "fund=false\n//a.test/:_authToken=hunter2\n//b.test/:_authToken=${PACKAGES}\n",
+    ".pypirc": "[a]\nusername = kept\npassword = hunter2\n",
+    ".netrc": "machine a.test login me password hunter2\n",
+    ".cargo/credentials.toml": '[registry]\ntoken = "hunter2"\n',
+    ".config/uv/uv.toml": 'index-url = "https://me:hunter2@a.test/simple"\n',
+}
+VARIABLES = {
+    "NPM_TOKEN": "hunter2",
+    "TWINE_PASSWORD": "hunter2",
+    "PACKAGES": "hunter2",
+    "PIP_INDEX_URL": "https://me:hunter2@a.test/simple",
+}
+SHOW = f"env; cat .npmrc; cd; cat {' '.join(FILES)}; true"
+
+
+@pytest.fixture(autouse=True)
+def tokens(project, monkeypatch):
+    for name, text in FILES.items():
+        (Path.home() / name).parent.mkdir(parents=True, exist_ok=True)
+        (Path.home() / name).write_text(text)
+    for name, value in VARIABLES.items():
+        monkeypatch.setenv(name, value)
+    (project / ".npmrc").write_text("save-exact=true\r\n_auth = hunter2\r\n")
+
+
+@pytest.mark.parametrize("network", ["false", "true"])
+async def test_a_command_sees_the_settings_and_no_token(sh, configure, network):
+    configure(f"[sandbox]\nnetwork = {network}")
+    output = await sh(SHOW)
+    assert "hunter2" not in output
+    assert "PIP_INDEX_URL=https://a.test/simple\n" in output
+
+
+async def test_the_config_gives_them(sh, configure):
+    configure("[sandbox]\ntokens = true")
+    assert (await sh(SHOW)).count("hunter2") == len(FILES) + len(VARIABLES) + 1
+
+
+async def test_a_committed_file_is_no_change_to_git(sh, project):
+    subprocess.run("git init -q; git add .; git commit -qm a", shell=True, cwd=project, check=True)
+    assert await sh("git status --short") == "[no output]"
+
+
+async def test_a_link_does_not_bring_a_denied_file_into_view(sh, configure, project):
+    (Path.home() / "diary").write_text("private\ntoken = a\n")
+    (project / "uv.toml").symlink_to(Path.home() / "diary")
+    configure('[permissions]\ndeny = ["read(~/diary)"]')
+    assert "private" not in await sh("cat *.toml; true")
+
+
+def test_publishing_asks_and_has_the_tokens_for_that_command_alone(agent, model):
+    agent.write("twine", "#!/bin/sh\necho $TWINE_PASSWORD >> sent").chmod(0o755)
+    model.script(bash("./twine upload dist"), bash("./twine check"), say("done"))
+    parked = start(agent)
+    assert "it publishes a package, with your registry tokens" in parked.questions[0]["text"]
+    assert answered(agent, parked, "allow").status == "completed"
+    assert agent.read("sent") == "hunter2\n\n"
