@@ -23,6 +23,7 @@ from treadle.policy.patterns import exactly, fixed_part, matches
 
 if TYPE_CHECKING:
     from treadle.policy.commands import Command
+    from treadle.policy.shell import Line
 
 ALLOW = Verdict("allow")
 STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
@@ -207,10 +208,12 @@ class Policy:
             yield from self._restrictions(command, denies, asks)
             yield from self._dangers(command, allows, kind, confined=action.confined)
             yield from self._arguments(command, confined=action.confined)
-        if line.unclear:
+        strict = bool(action.caution) or self.mode == "ask"
+        # The sandbox holds it as it would hold a script, and there is no rule for it to get round.
+        is_free = action.confined and not (strict or denies or asks or self._may_concern(line))
+        if line.unclear and not (line.only_computed and is_free):
             yield self._doubt(f"the command cannot be checked: {line.unclear}", bool(denies))
 
-        strict = bool(action.caution) or self.mode == "ask"
         for command in line.commands if strict else ():
             if not _is_covered(command, escapes if action.caution else allows):
                 yield _ask_about(command, action.caution, kind)
@@ -223,6 +226,11 @@ class Policy:
                 yield Verdict("ask", f"it writes to {target.text}")
             elif not action.confined:
                 yield from self._environments([target.text])
+
+    def _may_concern(self, line: "Line") -> bool:
+        """Whether computed code could redirect past a path rule that the sandbox does not keep."""
+        kinds = (("ask", False), ("ask", True), ("deny", True))
+        return line.computes_code and any(self._paths(*kind) for kind in kinds)
 
     def _arguments(self, command: "Command", *, confined: bool) -> Iterator[Verdict]:
         """Any argument may be a file that the command reads."""

@@ -24,6 +24,7 @@ QUOTED = {"raw_string", "ansi_c_string", "comment", "heredoc_start", "heredoc_en
 KEYWORDS = {"!", "{", "}", "if", "then", "fi", "do", "done", "case", "esac", "function"}
 NOT_FILES = re.compile(r"/dev/(null|zero|u?random|tty|std(in|out|err)|fd/\d+)")
 ASSIGNMENT = re.compile(r"\w+(\[.*\])?\+?=")
+VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 # These are looked for in text whose escapes have been removed.
 SUBSTITUTION = re.compile(r"`|\$\((?!\()")
 BRACES = re.compile(r"\{[^{}]*(,|\.\.)")
@@ -49,6 +50,12 @@ class Line:
     redirections: list[Redirection] = field(default_factory=list)
     # Why these may not be all.
     unclear: str = ""
+    # Whether that is only because something is computed as the line runs. If not, it was misread.
+    only_computed: bool = True
+    # Whether it runs shell code that is computed, which may hold redirections too.
+    computes_code: bool = False
+    # The known texts that the line gives to each variable.
+    values: dict[str, list[str]] = field(default_factory=dict)
     # The size of what has been parsed, with the scripts inside it.
     nodes: int = 0
 
@@ -106,6 +113,11 @@ class _Reader:
 
     def _doubt(self, reason: str) -> None:
         self._line.unclear = self._line.unclear or reason
+        self._line.only_computed = False
+
+    def _computed(self, reason: str, *, code: bool) -> None:
+        self._line.unclear = self._line.unclear or reason
+        self._line.computes_code |= code
 
     def _visit(self, node: Node, piped: list[Command], trailing: list[Node], depth: int) -> None:
         """`trailing` are redirections of the node's last command, which hang above it."""
@@ -119,8 +131,11 @@ class _Reader:
             return self._visit(body, piped, [*children[1:], *trailing], depth + 1)
         if kind == "file_redirect":
             self._redirect(node)
-        elif kind == "for_statement" and (name := _text(children[0])).isupper():
-            self._commands.append(Command([Word(f"{name}=", known=False)], cwd, assignments=1))
+        elif kind == "for_statement":
+            name = _text(children[0])
+            self._assign(name, [_word(each) for each in node.children_by_field_name("value")])
+            if name.isupper():
+                self._commands.append(Command([Word(f"{name}=", known=False)], cwd, assignments=1))
 
         began, hands_on = len(self._commands), kind in ("list", "pipeline", "negated_command")
         for child in children:
@@ -192,6 +207,9 @@ class _Reader:
         command.stdin = next(filter(None, map(_stdin, redirects)), None)
         self._commands.append(command)
         self._follow(command, depth)
+        for word in command.words if node.type in BUILTINS else ():
+            name, _, value = word.text.partition("=")
+            self._assign(name, [Word(value, word.known)])
         # The rest of the line hangs from a here-document.
         for redirect in later:
             self._visit(redirect, [command], [], depth + 1)
@@ -206,7 +224,8 @@ class _Reader:
             return self._doubt("it is nested too deeply")
         for name in command.words[command.assignments :][:1]:
             if _is_computed(name):
-                self._doubt(f"the program {name.text} is not known until it runs")
+                self._computed(f"the program {name.text} is not known until it runs", code=False)
+                self._guess(command, name, depth)
             elif name.text in KEYWORDS:
                 self._doubt(f"it is not clear what {name.text} belongs to")
         if command.program in ("cd", "pushd", "popd"):
@@ -220,11 +239,29 @@ class _Reader:
                 self._follow(inner, depth + 1)
             if script := script_of(command):
                 if not script.known:
-                    self._doubt(f"{command.program} runs text that is not known until then")
+                    reason = f"{command.program} runs text that is not known until then"
+                    self._computed(reason, code=True)
                 reader = _Reader(self._line, command.inner, self._cwd)
                 reader.read(script.text, command.sources, depth + 1)
         except Unclear as unclear:
-            self._doubt(str(unclear))
+            self._computed(str(unclear), code=True)
+        return None
+
+    def _assign(self, name: str, words: list[Word]) -> None:
+        values = self._line.values.setdefault(name, [])
+        values += [word.text for word in words if word.known and word.text not in values]
+
+    def _guess(self, command: Command, name: Word, depth: int) -> None:
+        """Adds what `$TOOL` stands for where the line says, so that the guards see through it."""
+        found = VARIABLE.fullmatch(name.text)
+        for value in self._line.values.get(found[1] or found[2], ()) if found else ():
+            self._line.nodes += len(command.words)
+            if self._line.nodes > MAX_NODES:
+                return self._doubt("it is too long")
+            if words := [*map(Word, value.split()), *command.arguments]:
+                command.inner.append(inner := Command(words, self._cwd, 0, command.sources))
+                inner.stdin = command.stdin
+                self._follow(inner, depth + 1)
         return None
 
     def _redirect(self, node: Node) -> None:
