@@ -102,8 +102,7 @@ async def test_a_command_writes_only_the_workspace_and_the_temporary_folder(sh, 
 async def test_read_only_offers_a_bash_that_cannot_write_the_workspace(sh, project):
     (project / "a").write_text("content\n")
     output = await sh("touch b; cp a /tmp/a; cat /tmp/a", mode="read-only")
-    assert "Read-only file system" in output
-    assert "content" in output
+    assert output == "content\n"
     assert os.listdir(project) == ["a"]
 
 
@@ -111,7 +110,7 @@ async def test_the_home_the_runner_and_the_network_are_out_of_reach(sh, home, co
     script = f"""ls -A {home} /run; touch {home}/forged; {connect}
         test -e /proc/{os.getpid()}/environ || echo no runner; grep CapEff /proc/self/status"""
     output = await sh(script)
-    assert f"/run:\n\n{home}:\ntouch" in output
+    assert output.startswith(f"/run:\nls: cannot open directory '{home}'")
     assert "connected" not in output
     assert "no runner\nCapEff:\t0000000000000000" in output
     assert not (home / "forged").exists()
@@ -193,9 +192,10 @@ async def test_denied_paths_are_out_of_reach_even_by_renaming(configure, sh, pro
 
 
 async def test_an_output_file_that_a_result_names_can_be_read_and_not_changed(sh, home):
-    script = f"cd {home}/jobs/*; ls; head -1 output; echo x >> output"
-    output = await sh(script, before=[bash("seq 100000")])
-    assert output.startswith("output\n1\n")
+    await sh("seq 100000")
+    (path,) = home.glob("jobs/*/output")
+    output = await sh(f"head -1 {path}; cat {path.parent}/status; echo x >> {path}")
+    assert output.startswith("1\ncat: ")
     assert "Read-only file system" in output
 
 
@@ -265,7 +265,7 @@ async def test_a_run_that_leaves_full_mode_is_confined_from_then_on(sh, project,
         return outcome
 
     monkeypatch.setattr(Sandbox, "after_call", after_call)
-    assert "Read-only file system" in await sh("touch b", before=[bash("touch a")], mode="full")
+    assert await sh("touch b; ls", before=[bash("touch a")], mode="full") == "a\nb\n"
     assert os.listdir(project) == ["a"]
 
 

@@ -121,7 +121,7 @@ class Kernel:
         launch = self._launch(key)
         if confined:
             # What was allowed decides, even if the mode has changed since.
-            launch = await confinement.enclose(session, launch, [self.folder])
+            launch = await confinement.enclose(session, launch, [self.folder], lasts=True)
         await session.runtime.keepers.job(key).start(launch)
         try:
             await self.connect()

@@ -6,20 +6,24 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from treadle.core.errors import ToolError
 from treadle.jobs.job import Launch
-from treadle.jobs.sandbox import quarters, repository
+from treadle.jobs.sandbox import discarding, quarters, repository
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import Backend, Missing, detect
+from treadle.jobs.sandbox.layers import Layers
 from treadle.jobs.sandbox.layout import Layout, under
 from treadle.jobs.sandbox.quarters import Quarters
 from treadle.policy import paths
+from treadle.runtime import refusals
 from treadle.runtime.network import connect, networked, offline
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
 from treadle.settings.project import PROJECT_FOLDER, project_root
-from treadle.workspace.working_copy import ENVIRONMENTS
+from treadle.workspace.working_copy import ENVIRONMENTS, WorkingCopy
 from treadle.workspace.worktrees import Worktree
 
 # The keys of the jobs whose output files a result has named.
@@ -35,6 +39,7 @@ class Sandboxes:
         self.warned = False
         self._runtime = runtime
         self._quarters: dict[str, Quarters] = {}
+        self._layers: dict[str, Layers] = {}
         self._lock = asyncio.Lock()
 
     async def find(self) -> Backend | Missing:
@@ -49,7 +54,14 @@ class Sandboxes:
             self._quarters[session] = Quarters(self._runtime.home, session, self._runtime.keepers)
         return self._quarters[session]
 
+    def layers(self, session: str) -> Layers:
+        if session not in self._layers:
+            folder = self.quarters(session).temp.parent
+            self._layers[session] = Layers(folder, self._runtime.keepers)
+        return self._layers[session]
+
     def forget(self, session: str) -> None:
+        self._layers.pop(session, None)
         self._quarters.pop(session, None)
 
     async def close(self) -> None:
@@ -66,6 +78,10 @@ def wanted(session: Session) -> bool:
     return offline(session) or (by_mode and session.place.config.sandbox.enabled)
 
 
+def may_leave(session: Session) -> bool:
+    return not (session.state.settings.grant.mode == "read-only" or offline(session))
+
+
 async def applies(session: Session) -> bool:
     """Whether a command started now is confined. Raises `ToolError` if it must be and cannot."""
     if not wanted(session):
@@ -79,62 +95,99 @@ async def applies(session: Session) -> bool:
 async def confine(session: Session, launch: Launch, extra_writable: Iterable[Path] = ()) -> Launch:
     """The launch inside the session's sandbox, or unchanged where none applies.
 
-    Start it at once. `extra_writable` folders must exist, and may lie inside Treadle's home.
+    Start it at once. `extra_writable` folders must exist, and may lie inside Treadle's home. They
+    are really written, even in `read-only`.
     """
     return await enclose(session, launch, extra_writable) if await applies(session) else launch
 
 
-async def enclose(session: Session, launch: Launch, extra_writable: Iterable[Path] = ()) -> Launch:
-    """As `confine`, whatever the mode."""
+async def enclose(
+    session: Session, launch: Launch, extra_writable: Iterable[Path] = (), *, lasts: bool = False
+) -> Launch:
+    """As `confine`, whatever the mode.
+
+    A process that `lasts` from call to call gets no layer over a read-only workspace, under which
+    it would miss later changes.
+    """
     sandboxes = session.runtime.shared(Sandboxes)
     backend, own = await sandboxes.find(), sandboxes.quarters(session.id)
     if isinstance(backend, Missing):
         raise ToolError(f"This command was allowed only in a sandbox, and {backend} Nothing ran.")
     own.prepare()
-    outputs = [
-        session.runtime.keepers.job(key).output_path for key in session.state.notes.get(OUTPUTS, ())
-    ]
-    layout = await asyncio.to_thread(_layout, session, launch, own.temp, extra_writable, outputs)
+    layout = await asyncio.to_thread(_layout, session, launch, own.temp, extra_writable)
     launch, layout, holder = await connect(session, backend, own, launch, layout)
+    folder = Path(launch.cwd).resolve()
+    project = (folder, project_root(folder))
+    if lasts:
+        layout = replace(layout, readable=(*layout.readable, *layout.discarded), discarded=())
+    elif layout.discarded:
+        arrange = discarding.arrange
+        launch, layout = await asyncio.to_thread(arrange, backend, launch, layout, project[1])
+    launch, layout = await sandboxes.layers(session.id).lay(
+        backend, launch, layout, project, holder
+    )
     if not isinstance(backend, Bubblewrap):
         return backend.wrap(launch, layout)
     return await asyncio.to_thread(backend.wrap, launch, layout, holder)
 
 
-def _layout(
-    session: Session, launch: Launch, temp: Path, extra: Iterable[Path], outputs: list[Path]
-) -> Layout:
-    grant, cwd = session.state.settings.grant, session.cwd.resolve()
+async def refusal(session: Session, directory: Path, command: str, output: str) -> str:
+    """What to add to the output of a confined command, if the sandbox refused it something."""
+    if not (lines := refusals.complaints(output)):
+        return ""
+
+    def explain() -> str:
+        launch = Launch(("sh",), directory, session.command_env(directory))
+        layout = _layout(
+            session, launch, session.runtime.shared(Sandboxes).quarters(session.id).temp, ()
+        )
+        cwd = directory.resolve()
+        return refusals.explain(
+            layout, cwd, project_root(cwd), command, lines, may_leave=may_leave(session)
+        )
+
+    return await asyncio.to_thread(explain)
+
+
+def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path]) -> Layout:
+    home, cwd, folder = session.runtime.home, session.cwd.resolve(), Path(launch.cwd)
     # The two differ for a check in another checkout, such as a worker's.
-    root, own_root = project_root(cwd), project_root(Path(launch.cwd))
-    git = repository.git_folder(root)
+    root, own_root = project_root(cwd), project_root(folder)
+    git = [each for each in [repository.git_folder(root)] if each]
     unreadable, unwritable = paths.denied(rules_for(session), cwd)
-    hidden = _resolved([session.runtime.home, *unreadable])
-    writable, protected = list(extra), [Path(path) for path in unwritable]
-    if grant.mode != "read-only":
-        listed = [Path(path).expanduser() for path in session.place.config.sandbox.writable]
-        # One inside the workspace is writable already, and a command could make it a link.
-        listed = [path for path in listed if not path.is_relative_to(cwd)]
-        writable += [cwd, *(path for path in _resolved(listed) if not under(path, hidden))]
-        folders = (root, cwd, own_root, Path(launch.cwd))
-        protected += [folder / name for folder in folders for name in PROJECT_CONTROLS]
-        protected += [top / ".git" for top in (root, own_root) if (top / ".git").is_file()]
-        if git:
-            writable.append(git)
-            protected += repository.controls(git)
-    needed = [root, own_root, Path(launch.cwd), *([git] if git else [])]
-    needed += _installations(launch, cwd)
-    home = session.runtime.home
+    worktree = Worktree.around(home, own_root)
+    copy = (worktree and worktree.copy) or WorkingCopy()
+    # So that whatever still leads to the user's code fails, and never passes in its place.
+    checkouts = _resolved(copy.checkouts)
+    hidden = (*_resolved([home, *unreadable]), *checkouts)
+    environments = [worktree.folder / ENVIRONMENTS] if worktree else []
+
+    writable, discarded = list(extra), []
+    if session.state.settings.grant.mode == "read-only":
+        discarded = [own_root, *git, *environments]
+    else:
+        # Where the command works in a worktree, the session itself may be in a hidden checkout.
+        is_hidden = cwd != folder and under(cwd, checkouts) and not Worktree.around(home, cwd)
+        writable += [*([] if is_hidden else [cwd]), *_listed(session, hidden), *git]
+    if under(folder.resolve(), _resolved(writable)):
+        writable += environments
+
+    protected = [Path(path) for path in unwritable]
+    folders = [each for each in (root, cwd, own_root, folder) if each not in checkouts]
+    protected += [each / name for each in folders for name in PROJECT_CONTROLS]
+    protected += [top / ".git" for top in (root, own_root) if (top / ".git").is_file()]
+    for each in () if discarded else git:
+        protected += repository.controls(each)
+        # To git the hidden checkout looks emptied, which must not be staged or committed there.
+        protected += [each / "index"] if each.parent in checkouts else []
+
     # The home is hidden, but not the worktree in it that the command works in.
     readable = [top for top in (root, own_root) if Worktree.around(home, top)]
-    readable += [*outputs, home / "skills", originals_folder(session)]
-    if (worktree := Worktree.around(home, own_root)) and (copy := worktree.copy):
-        # So that whatever still leads to the user's code fails, and never passes in its place.
-        hidden += _resolved(copy.checkouts)
-        readable += [*map(Path, copy.readable), *([git] if git else [])]
+    readable += [*_outputs(session), home / "skills", originals_folder(session)]
+    if worktree:
+        readable += [*map(Path, copy.readable), *git, *environments]
         readable.append(Path(__file__).parents[1] / "kernel/program")
-        may_write = under(own_root, _resolved(writable)) or under(cwd, _resolved(writable))
-        (writable if may_write else readable).append(worktree.folder / ENVIRONMENTS)
+    needed = [root, own_root, folder, *git, *_installations(launch, cwd)]
     return Layout(
         temp,
         writable=_resolved(writable),
@@ -143,7 +196,28 @@ def _layout(
         readable=_resolved(readable),
         needed=(*_resolved(needed), *needed),
         network=networked(session),
+        checkouts=checkouts,
+        discarded=_outermost(_resolved(discarded), _resolved(writable)),
     )
+
+
+def _listed(session: Session, hidden: tuple[Path, ...]) -> list[Path]:
+    """The config's `writable`, which opens nothing that is hidden."""
+    listed = [Path(path).expanduser() for path in session.place.config.sandbox.writable]
+    # One inside the workspace is writable already, and a command could make it a link.
+    listed = [path for path in listed if not path.is_relative_to(session.cwd.resolve())]
+    return [path for path in _resolved(listed) if not under(path, hidden)]
+
+
+def _outputs(session: Session) -> list[Path]:
+    keys = session.state.notes.get(OUTPUTS, ())
+    return [session.runtime.keepers.job(key).output_path for key in keys]
+
+
+def _outermost(folders: tuple[Path, ...], but: tuple[Path, ...]) -> tuple[Path, ...]:
+    """Those that exist, and lie neither in another nor in one of `but`."""
+    outer = [each for each in folders if set(folders).isdisjoint(each.parents)]
+    return tuple(each for each in outer if each.is_dir() and each.name and not under(each, but))
 
 
 def _installations(launch: Launch, cwd: Path) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """The sandbox's part in a run: a `bash` that confines its commands, and tidying up after them."""
 
+import asyncio
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,8 @@ from treadle.core.grant import Action
 from treadle.core.live import Notice
 from treadle.core.next_action import open_jobs
 from treadle.jobs.job import Launch
-from treadle.jobs.sandbox import repository
+from treadle.jobs.sandbox import hard_links, repository
+from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import Missing
 from treadle.runtime import confinement, network
 from treadle.runtime.confinement import OUTPUTS, Sandboxes
@@ -26,8 +28,15 @@ from treadle.tools.bash import Bash, BashArguments
 
 # Each costs a mount in every later command.
 MAX_READABLE_OUTPUTS = 10
+UNSHARED = "sandbox/unshared"
 OUTSIDE = "it would run outside the sandbox"
 REDIRECTED = "[Removed .git/commondir, which would have given git another config and other hooks]"
+MAY_LEAVE = " Set `unsandboxed` only for a command that needs more."
+DISCARDED = (
+    " Tests and linters can run: what a command writes in the working directory is thrown away "
+    "when it ends."
+)
+REDIRECTS = " pytest, ruff and cargo can run: what they write goes there, and is thrown away."
 
 
 @cache
@@ -59,7 +68,7 @@ class SandboxedBash(Bash):
             return action
         if not (isinstance(args, SandboxedArguments) and args.unsandboxed):
             return replace(action, confined=True)
-        if not self._sandbox.may_leave:
+        if not confinement.may_leave(self._session):
             raise ToolError("No command may leave the sandbox in this run. Nothing ran.")
         return replace(action, caution=OUTSIDE)
 
@@ -75,6 +84,12 @@ class SandboxedBash(Bash):
         if str(context.keepers.job(intent.key).output_path) in outcome.text:
             keys = [*context.state.notes.get(OUTPUTS, ()), intent.key][-MAX_READABLE_OUTPUTS:]
             outcome = replace(outcome, events=(*outcome.events, Noted(OUTPUTS, keys)))
+        if intent.action.confined and (
+            note := await confinement.refusal(
+                self._session, context.cwd, args.command, outcome.text
+            )
+        ):
+            outcome = replace(outcome, text=f"{outcome.text.rstrip()}\n{note}")
         if intent.action.confined and repository.undo_redirection(project_root(context.cwd)):
             outcome = replace(outcome, text=f"{outcome.text}\n{REDIRECTED}", is_error=True)
         return outcome
@@ -85,7 +100,7 @@ class Sandbox(Feature):
         super().__init__(session)
         self._sandboxes = session.runtime.shared(Sandboxes)
         self._bash = SandboxedBash(self)
-        self._supplied = False
+        self._supplied = self._unshared = False
 
     @property
     def active(self) -> bool:
@@ -93,11 +108,6 @@ class Sandbox(Feature):
         return confinement.wanted(self.session) and not (
             found is None or isinstance(found, Missing)
         )
-
-    @property
-    def may_leave(self) -> bool:
-        read_only = self.session.state.settings.grant.mode == "read-only"
-        return not (read_only or network.offline(self.session))
 
     async def open(self) -> None:
         if confinement.wanted(self.session):
@@ -116,9 +126,22 @@ class Sandbox(Feature):
         if not (self.active and self._bash.granted_by(grant.tools)):
             return ""
         reach = network.described(self.session)
-        writes = "$TMPDIR" if grant.mode == "read-only" else "the working directory and $TMPDIR"
-        outside = " Set `unsandboxed` only for a command that needs more." if self.may_leave else ""
-        return _prompt().format(writes=writes, network=reach, outside=outside)
+        if grant.mode != "read-only":
+            writes, more = "the working directory and $TMPDIR", ""
+        else:
+            writes = "$TMPDIR"
+            more = DISCARDED if isinstance(self._sandboxes.found, Bubblewrap) else REDIRECTS
+        more += MAY_LEAVE if confinement.may_leave(self.session) else ""
+        return _prompt().format(writes=writes, network=reach, more=more)
+
+    async def before_effect(self, call: str, action: Action) -> None:
+        session, settings = self.session, self.session.state.settings
+        # What a worktree was given, and what a confined command installs, is a copy already.
+        if self.active and settings.grant.mode != "read-only" and not settings.checkout:
+            if not self._unshared:
+                cwd, stamps = session.cwd.resolve(), session.runtime.home / UNSHARED
+                await asyncio.to_thread(hard_links.unshare, {cwd, project_root(cwd)}, stamps)
+            self._unshared = not action.caution
 
     async def before_request(self) -> None:
         if not confinement.wanted(self.session):
@@ -135,7 +158,9 @@ class Sandbox(Feature):
     async def at_ending(self, status: Ending) -> None:
         # Jobs that were spared keep their network for the next run to join.
         if not any(job.started.kind == "command" for job in open_jobs(self.session.state).values()):
+            await self._sandboxes.layers(self.session.id).release()
             await self._sandboxes.quarters(self.session.id).release()
+        self._unshared = False
 
     async def close(self) -> None:
         self._sandboxes.forget(self.session.id)

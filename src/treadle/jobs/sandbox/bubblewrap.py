@@ -2,15 +2,16 @@
 
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.jobs.launcher import Launch
-from treadle.jobs.sandbox.layout import Layout, access, under
+from treadle.jobs.sandbox.layout import Layout, access, original_of, under
 
 TMP = Path("/tmp")
 # A socket can be connected to on a read-only mount, so the places that hold them are replaced.
@@ -23,28 +24,53 @@ PROBE_SECONDS = 20
 # Each kind of mount, with the kinds of surroundings in which it changes something.
 MATTERS_WITHIN = {
     "temp": ("read", "write"),
-    "write": ("read", "write", "hide", "temp"),
-    "read": ("write", "hide", "temp"),
-    "hide": ("read", "write"),
+    "write": ("read", "write", "hide", "temp", "layer", "discard"),
+    "layer": ("read", "hide", "temp", "layer", "discard"),
+    "discard": ("read", "write", "hide", "temp", "layer"),
+    "read": ("write", "hide", "temp", "layer", "discard"),
+    "hide": ("read", "write", "layer", "discard"),
     # Such as a folder of programs that a link in /run leads to.
     "link": ("hide",),
 }
+# A hidden folder can be passed through, to what is mounted below it, and cannot be listed.
+UNLISTED = "0111"
+# ruff only warns of a folder that it cannot list, and passes. It fails on a config it cannot read.
+TRIPWIRE = ".ruff.toml"
 
 
 class Bubblewrap(Struct, frozen=True):
     bwrap: str
     nsenter: str
+    # Whether it has `--chmod`, which came with 0.5, and overlays, which came with 0.11.
+    modes: bool = True
+    overlays: bool = True
     name = "bubblewrap"
 
     def holding(self, *argv: str) -> tuple[str, ...]:
         """Runs `argv` in a new network, which has a loopback and nothing else."""
         return (self.bwrap, "--unshare-user", "--unshare-net", "--dev-bind", "/", "/", "--", *argv)
 
+    def overlaying(
+        self, overlays: Iterable[tuple[Path, Path, Path, Path]], network: int | None, *argv: str
+    ) -> tuple[str, ...]:
+        """Runs `argv` with overlays: each a lower, an upper, a work and a merged folder."""
+        options = ["--unshare-user", "--dev-bind", "/", "/"]
+        for lower, *rest in overlays:
+            options += ["--overlay-src", str(lower), "--overlay", *map(str, rest)]
+        return (*self._entering(user=network), self.bwrap, *options, "--", *argv)
+
+    def can_overlay(self, folder: Path) -> bool:
+        """Some file systems take no overlay, and neither does a folder with a mount in it."""
+        return self.overlays and _takes_overlay(self.bwrap, folder)
+
     def wrap(self, launch: Launch, layout: Layout, holder: int | None) -> Launch:
         """`holder` is the process whose network to join. Without one, the layout decides."""
         network = () if holder or layout.network else ("--unshare-net",)
-        options = (*ISOLATION, *network, *SYSTEM, *_mounts(layout), "--chdir", str(launch.cwd))
-        argv = (*self._joining(holder), self.bwrap, *options, "--", *launch.argv)
+        mounts = _mounts(layout, self.modes)
+        options = (*ISOLATION, *network, *SYSTEM, *mounts, "--chdir", str(launch.cwd))
+        overlays = layout.overlay_holder
+        entering = self._entering(user=holder or overlays, net=holder, mnt=overlays)
+        argv = (*entering, self.bwrap, *options, "--", *launch.argv)
         return replace(launch, argv=argv, env={**launch.env, "TMPDIR": str(TMP)})
 
     def probe(self) -> str:
@@ -57,20 +83,28 @@ class Bubblewrap(Struct, frozen=True):
             assert holder.stdout
             if not (said := holder.stdout.readline().strip()).isdigit():
                 return said or "bwrap ended without a word"
-            confined = (self.bwrap, *ISOLATION, *SYSTEM, "/bin/sh", "-c", ":")
-            return trial((*self._joining(int(said)), *confined))
+            options = [*ISOLATION, *SYSTEM, "--tmpfs", "/dev/shm"]
+            if self.overlays:
+                options += ["--overlay-src", os.path.dirname(__file__), "--tmp-overlay", "/dev/shm"]
+            if self.modes:
+                options += ["--chmod", UNLISTED, "/dev/shm"]
+            entering = self._entering(user=int(said), net=int(said))
+            return trial((*entering, self.bwrap, *options, "/bin/sh", "-c", ":"))
 
-    def _joining(self, holder: int | None) -> tuple[str, ...]:
-        if holder is None:
-            return ()
-        return (
-            self.nsenter,
-            f"--target={holder}",
-            "--user",
-            "--net",
-            "--preserve-credentials",
-            "--",
-        )
+    def _entering(self, **namespaces: int | None) -> tuple[str, ...]:
+        """Enters each kind of namespace that has a process."""
+        options = [
+            f"--{'mount' if kind == 'mnt' else kind}=/proc/{pid}/ns/{kind}"
+            for kind, pid in namespaces.items()
+            if pid
+        ]
+        return (self.nsenter, *options, "--preserve-credentials", "--") if options else ()
+
+
+@lru_cache(256)
+def _takes_overlay(bwrap: str, folder: Path) -> bool:
+    overlay = ("--overlay-src", str(folder), "--tmp-overlay", str(folder))
+    return not trial((bwrap, *ISOLATION, *SYSTEM, *overlay, "/bin/sh", "-c", ":"))
 
 
 def trial(argv: tuple[str, ...]) -> str:
@@ -82,38 +116,78 @@ def trial(argv: tuple[str, ...]) -> str:
     return (said or f"exit status {done.returncode}") if done.returncode else ""
 
 
-def _mounts(layout: Layout) -> Iterator[str]:
+def _mounts(layout: Layout, modes: bool) -> Iterator[str]:
     sockets = [path for path in _sockets() if not under(path, layout.writable)]
-    layout = replace(layout, hidden=(*layout.hidden, *sockets))
+    mirrored = tuple(layer.path for layer in layout.layers if layer.mirrors)
+    masked = [path for path in sockets if not under(path, mirrored)]
+    plan = _plan(replace(layout, hidden=(*layout.hidden, *masked)))
+    stores = {layer.path: layer.store for layer in layout.layers}
+    mounts = [(path, kind, path) for path, kind in plan]
+    for top in (path for path, kind in plan if kind == "layer" and path in mirrored):
+        # What is hidden in a folder is hidden in its original too.
+        inside = [path for path in (*layout.hidden, *sockets) if top in path.parents]
+        inside = [path for path in inside if os.path.exists(path)]
+        mounts.append((top, "read", original_of(top)))
+        tops = [path for path in inside if set(inside).isdisjoint(path.parents)]
+        mounts += [(path, "hide", original_of(path)) for path in tops]
     sealed = []
-    for path, kind in _plan(layout):
-        if kind == "temp":
-            yield from ("--bind", str(layout.temp), str(path))
-        elif kind == "link":
-            yield from ("--symlink", os.path.realpath(path), str(path))
-        elif kind != "hide":
-            # A path may go before the command starts, as a merged teammate's git folder does.
-            yield from ("--bind-try" if kind == "write" else "--ro-bind-try", str(path), str(path))
-        elif path.is_dir():
-            yield from ("--tmpfs", str(path))
-            sealed.append(path)
+    for path, kind, at in mounts:
+        if kind == "hide" and path.is_dir():
+            yield from ("--tmpfs", str(at))
+            sealed.append(at)
         else:
-            # Such a mount allows no devices, so opening it is refused.
-            yield from ("--ro-bind", os.devnull, str(path))
+            yield from _mount(
+                path, kind, str(at), layout.temp if kind == "temp" else stores.get(path)
+            )
+    if modes:
+        yield from _unlisted(layout, plan)
     # Last, because deeper mounts need their mount points made first.
     for path in sealed:
         yield from ("--remount-ro", str(path))
 
 
+def _mount(path: Path, kind: str, at: str, store: Path | None) -> tuple[str, ...]:
+    match kind:
+        case "temp" | "layer":
+            return ("--bind", str(store), at) if store else ("--tmpfs", at)
+        case "discard":
+            return ("--overlay-src", str(path), "--tmp-overlay", at)
+        case "link":
+            return ("--symlink", os.path.realpath(path), at)
+        case "hide":
+            # Such a mount allows no devices, so opening it is refused.
+            return ("--ro-bind", os.devnull, at)
+    # A path may go before the command starts, as a merged teammate's git folder does.
+    return ("--bind-try" if kind == "write" else "--ro-bind-try", str(path), at)
+
+
+def _unlisted(layout: Layout, plan: list[tuple[Path, str]]) -> Iterator[str]:
+    """Closes the hidden folders, and those that were made in them to lead to a mount."""
+    hidden = [path for path, kind in plan if kind == "hide" and path in layout.hidden]
+    folders = [path for path in hidden if path.is_dir()]
+    above = {parent for path, kind in plan for parent in path.parents}
+    made = [path for path in above if under(path, tuple(folders)) and access(path, plan) == "hide"]
+    for checkout in layout.checkouts:
+        # ruff would also find it from a worktree that lies in the checkout.
+        if checkout in folders and not layout.temp.is_relative_to(checkout):
+            unreadable = layout.temp.with_name("unreadable")
+            with suppress(FileExistsError):
+                unreadable.touch(mode=0, exist_ok=False)
+            yield from ("--ro-bind", str(unreadable), str(checkout / TRIPWIRE))
+    for path in sorted({*folders, *made}, reverse=True):
+        yield from ("--chmod", UNLISTED, str(path))
+
+
 def _plan(layout: Layout) -> list[tuple[Path, str]]:
     """The mounts to make, outermost first, without those that would change nothing."""
     replaced = tuple(path.resolve() for path in REPLACED)
+    layered = (*layout.discarded, *(layer.path for layer in layout.layers))
     needed = [
         (path, "read" if os.path.realpath(path) == str(path) else "link")
         for path in layout.needed
         if under(path, replaced)
         and path not in replaced
-        and not under(path, (*layout.hidden, *layout.writable))
+        and not under(path, (*layout.hidden, *layout.writable, *layered))
     ]
     wanted = [(path, "temp" if path.name == "tmp" else "hide") for path in replaced]
     wanted += [*needed, *((path, "write") for path in layout.pinned()), *layout.grants()]

@@ -27,16 +27,19 @@ class Missing(Struct, frozen=True):
 
 
 def detect() -> Backend | Missing:
-    backend: Backend
+    candidates: list[Backend]
     if sys.platform == "darwin":
-        backend = Seatbelt()
+        candidates = [Seatbelt()]
     else:
         bwrap, nsenter = (shutil.which(name, os.X_OK, SYSTEM_PATH) for name in ("bwrap", "nsenter"))
         if not (bwrap and nsenter):
             return Missing(f"{'nsenter' if bwrap else 'bwrap'} is not installed", INSTALL)
-        backend = Bubblewrap(bwrap, nsenter)
+        abilities = ((True, True), (True, False), (False, False))
+        candidates = [Bubblewrap(bwrap, nsenter, *each) for each in abilities]
     try:
-        failure = backend.probe()
+        for backend in candidates:
+            if not (failure := backend.probe()):
+                return backend
     except (OSError, subprocess.TimeoutExpired) as error:
         failure = str(error)
-    return Missing(failure, PERMIT) if failure else backend
+    return Missing(failure, PERMIT)

@@ -4,6 +4,19 @@ from pathlib import Path
 
 from msgspec import Struct
 
+# Where the sandbox shows, read-only, a folder that a mirror is mounted over.
+ORIGINALS = Path("/run/originals")
+
+
+class Layer(Struct, frozen=True):
+    """A folder in whose place commands get another, which they can write."""
+
+    path: Path
+    # None is an empty one, in memory.
+    store: Path | None
+    # Whether the store draws on `original_of(path)`.
+    mirrors: bool = False
+
 
 class Layout(Struct, frozen=True):
     """Paths are resolved, except those `needed`. What none covers can be read and not written.
@@ -20,6 +33,13 @@ class Layout(Struct, frozen=True):
     # Where programs and their files live. They stay in view when /tmp and /run are replaced.
     needed: tuple[Path, ...] = ()
     network: bool = False
+    # Those of `hidden` that are the user's checkouts, for which a worktree stands in.
+    checkouts: tuple[Path, ...] = ()
+    # What a command writes in these is thrown away when it ends.
+    discarded: tuple[Path, ...] = ()
+    layers: tuple[Layer, ...] = ()
+    # The process in whose mount namespace the layers' stores are.
+    overlay_holder: int | None = None
 
     def grants(self) -> list[tuple[Path, str]]:
         """Each path's access, outermost first. For one path, the stricter comes later."""
@@ -28,8 +48,11 @@ class Layout(Struct, frozen=True):
         grants += [
             (path, "read") for path in (*self.readable, *self.writable) if path not in writable
         ]
+        grants += [(path, "discard") for path in self.discarded]
+        grants += [(layer.path, "layer") for layer in self.layers]
         grants += [(path, "hide") for path in self.hidden]
-        grants += [(path, "read") for path in self.protected if access(path, grants) == "write"]
+        opened = ("write", "discard", "layer")
+        grants += [(path, "read") for path in self.protected if access(path, grants) in opened]
         return sorted(dict.fromkeys(grants), key=lambda grant: len(grant[0].parts))
 
     def pinned(self) -> list[Path]:
@@ -43,6 +66,10 @@ def access(path: Path, grants: list[tuple[Path, str]]) -> str:
     """What the deepest grant over the path says. Of equally deep ones, the last counts."""
     kinds = dict(grants)
     return next((kinds[each] for each in (path, *path.parents) if each in kinds), "read")
+
+
+def original_of(path: Path) -> Path:
+    return ORIGINALS / path.relative_to("/")
 
 
 def under(path: Path, folders: tuple[Path, ...]) -> bool:

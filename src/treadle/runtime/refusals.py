@@ -1,0 +1,82 @@
+"""Tells the model that it was the sandbox that refused something, and what to do instead.
+
+The kernel gives a command only an error number, so this goes by what the command printed.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from treadle.jobs.sandbox.layout import Layout, access, under
+
+# As C, Go, Node and Rust word them. Seatbelt says "not permitted" whatever it refuses.
+UNWRITABLE = re.compile(r"read-only file system|\bEROFS\b|resource busy|\bEBUSY\b", re.IGNORECASE)
+FORBIDDEN = re.compile(r"operation not permitted|\bEPERM\b", re.IGNORECASE)
+UNREADABLE = re.compile(
+    r"permission denied|no such file|not found|does not exist|can't open|\bE(ACCES|NOENT)\b",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"""[^\s'"`\u2018\u2019:;,=()<>|&\[\]]+""")
+MAX_WORDS = 200
+
+CHECKOUT = (
+    "The sandbox hides {path}, the user's checkout, so nothing there was read or run. "
+    "Use this worktree's copy: {worktree}"
+)
+HIDDEN = "The sandbox hides {path} from commands."
+PROTECTED = "The sandbox keeps {path} from being changed."
+OUTSIDE = "The sandbox refused a write{to}. Write in {places} instead."
+LEAVE = "If the task needs it, run the command again with `unsandboxed`, which asks the user."
+WRITABLE = "The user can open a folder for good with `writable` under [sandbox] in the config."
+STAY = "No command may leave the sandbox in this run, so do without it or tell the user."
+
+
+def complaints(output: str) -> list[str]:
+    """The lines that may tell of a refusal."""
+    patterns = (UNWRITABLE, FORBIDDEN, UNREADABLE)
+    if not any(pattern.search(output) for pattern in patterns):
+        return []
+    return [line for line in output.splitlines() if any(each.search(line) for each in patterns)]
+
+
+def explain(
+    layout: Layout, cwd: Path, worktree: Path, command: str, lines: list[str], *, may_leave: bool
+) -> str:
+    """A note for under the output, or nothing if the complaints are not about the sandbox."""
+    grants = layout.grants()
+    way_out = LEAVE if may_leave else STAY
+    for path in _paths("\n".join([*lines, command]), cwd):
+        if access(path, grants) == "hide" and not under(path, (layout.temp,)):
+            top = max((each for each in layout.hidden if under(path, (each,))), key=_depth)
+            if top in layout.checkouts:
+                return f"[{CHECKOUT.format(path=top, worktree=worktree)}]"
+            if os.path.lexists(path):
+                return f"[{HIDDEN.format(path=top)} {way_out}]"
+    seatbelt = os.uname().sysname == "Darwin"
+    lines = [each for each in lines if (FORBIDDEN if seatbelt else UNWRITABLE).search(each)]
+    named = list(_paths("\n".join(lines), cwd))
+    if protected := [each for each in layout.protected for path in named if under(path, (each,))]:
+        return f"[{PROTECTED.format(path=protected[0])} {way_out}]"
+    closed = [path for path in named if access(path, grants) == "read"]
+    if not (closed or any("read-only" in each.lower() or "EROFS" in each for each in lines)):
+        return ""
+    writes_here = access(cwd, grants) == "write"
+    places = "the working directory or $TMPDIR" if writes_here else "$TMPDIR"
+    said = OUTSIDE.format(to=f" to {closed[0]}" if closed else "", places=places)
+    return f"[{said} {way_out}{f' {WRITABLE}' if writes_here else ''}]"
+
+
+def _paths(text: str, cwd: Path) -> Iterator[Path]:
+    """The words that look like paths, or that name something in `cwd`."""
+    for word in list(dict.fromkeys(_WORD.findall(text.replace("\0", " "))))[:MAX_WORDS]:
+        word = os.path.expanduser(re.sub(r"^\$(HOME|\{HOME\})(?=/|$)", "~", word))
+        path = os.path.join(cwd, word)
+        # A program's own path begins many a complaint.
+        is_program = os.path.isfile(path) and os.access(path, os.X_OK)
+        if ("/" in word or os.path.lexists(path)) and not is_program:
+            yield Path(os.path.realpath(path))
+
+
+def _depth(path: Path) -> int:
+    return len(path.parts)
