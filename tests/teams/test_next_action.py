@@ -76,3 +76,21 @@ def test_a_task_ends_and_keeps_its_rules_whatever_happens(random, count, workers
     assert isinstance(move, na.Finish) and (task.reported or never_ask)
     settled = len(task.at("done", "skipped")) == count
     assert (move.failure == "") == bool(settled and task.verified.passed and task.reported)
+
+
+def test_facts_that_an_earlier_release_stored_still_fold():
+    """They have no tree, so failed rounds among them end nothing."""
+    stored = [
+        {"fact": "woken", "briefing": "goal", "closing": False},
+        {"fact": "planned", "steps": [{"id": "a", "task": "x", "check": "true"}]},
+        {"fact": "rested", "said": ""},
+        *[{"fact": "verified", "passed": False, "text": "no"}] * 3,
+        {"fact": "began", "step": "a"},
+        {"fact": "rejected", "step": "a", "feedback": "no", "final": True},
+        {"fact": "decided", "step": "a", "action": "retry", "feedback": "again"},
+    ]
+    task = Task()
+    for value in stored:
+        apply(task, ev.Noted(facts.TOPIC, value))
+    assert (task.steps["a"].stage, task.steps["a"].step.check) == ("queued", "true")
+    assert na.next_action(task, na.Live()) == na.Wake()

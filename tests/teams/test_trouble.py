@@ -5,6 +5,7 @@ import pytest
 from tests.harness import until
 from tests.teams.scene import files, plan, seat_of, step
 from tests.teams.test_feature import begun, held
+from treadle.app.report import report
 from treadle.core.next_action import MAX_WAKEUPS
 from treadle.testing import bash, call, say
 
@@ -35,6 +36,33 @@ async def test_the_planner_hears_the_worker_and_corrects_the_check(disputed, tas
     assert RIGHT in disputed.requests("a")[-1].last
     assert f"`{RIGHT}` passed, which you put in place" in closing
     assert files(project) == {"a.txt": "once", "shared.txt": "base"}
+
+
+@slow
+@pytest.mark.parametrize("after_a_check", [False, True])
+async def test_a_worker_that_gives_up_goes_to_the_planner_at_once(
+    disputed, task, project, after_a_check
+):
+    work, giving_up = bash("echo once >> a.txt"), call("give_up", reason="It names another file.")
+    turns = [work, giving_up] if after_a_check else [work + giving_up]
+    disputed.work["a"] = [*turns, say("Done.")]
+
+    assert (await task(mode="auto")).status == "completed"
+    _, stuck, _ = disputed.briefings()
+    assert "Its worker gave up: It names another file." in stuck
+    assert ("looked for 42.txt" in stuck) == after_a_check
+    assert files(project) == {"a.txt": "once", "shared.txt": "base"}
+
+
+@slow
+async def test_a_planner_that_gives_up_ends_the_task_with_its_reason(disputed, task, runner):
+    disputed.orders["is stuck"] = call("give_up", reason="The goal contradicts itself.")
+
+    result = await task(mode="auto")
+
+    assert (result.status, result.text) == ("failed", "The goal contradicts itself.")
+    (entry,) = (await report(runner._runtime, 0)).failed
+    assert entry.gave_up
 
 
 @slow

@@ -1,5 +1,6 @@
 """What each seat is told. A worker or a reviewer hears of no step's task but its own."""
 
+import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,6 +8,10 @@ from treadle.core.state import shortened
 from treadle.goals.checks import Check
 from treadle.goals.judge import Judgement
 from treadle.goals.terms import Terms
+from treadle.runtime.permissions import policy_for
+from treadle.runtime.session import Session
+from treadle.runtime.worktrees import worktree_for
+from treadle.teams import branches
 from treadle.teams.task import Progress, Task
 
 MAX_DIFF_CHARS = 60_000
@@ -43,6 +48,8 @@ def _trouble(each: Progress) -> str:
         lines.append(f"A retry keeps the work, and can replace its check: {each.step.check}")
     said = dict.fromkeys(filter(None, each.summaries))
     lines += [f"Its worker said:\n<report>\n{text}\n</report>" for text in said]
+    if each.rejection not in each.feedback:
+        lines.append(f"Its last attempt had ended like this:\n{each.rejection}")
     return "\n".join([*lines, each.feedback])
 
 
@@ -80,12 +87,21 @@ def for_worker(task: Task, each: Progress, terms: Terms) -> str:
     if each.step.check:
         parts.append(
             f"Your work is accepted only if this succeeds: {each.step.check}\n"
-            "If that check is itself wrong, do not bend the work to fit it. Say why, with "
-            "`give_up` if you have it: the planner can correct it, and your work is kept."
+            "If that check is itself wrong, do not bend the work to fit it. Call `give_up` "
+            "and say why: the planner can correct it, and your work is kept."
         )
     if terms.protect:
         parts.append(f"These files must end as the task found them: {', '.join(terms.protect)}")
     return "\n\n".join(filter(None, [*parts, each.feedback]))
+
+
+async def changes(session: Session, base: str, work: str) -> str:
+    """Without the content of the files that a seat may not read unasked."""
+    policy, worktree = policy_for(session), worktree_for(session.runtime.home, session.id)
+    hidden = policy.hider()
+    return await asyncio.to_thread(
+        branches.diff, worktree, base, work, lambda path: hidden(path) or policy.asks_to_read(path)
+    )
 
 
 def for_reviewer(task: Task, each: Progress, diff: str) -> str:

@@ -19,6 +19,7 @@ from treadle.runtime.worktrees import worktree_for
 from treadle.store import log
 from treadle.store import questions as inbox
 from treadle.store.database import Tx
+from treadle.store.milestones import GAVE_UP
 from treadle.teams import branches, briefs, facts, plans, seats
 from treadle.teams.planner import orders_in
 from treadle.teams.task import NEVER_ASKS, Progress, Task
@@ -58,6 +59,9 @@ class Crew:
             images = [image for message in task.news[: task.heard] for image in message.images]
             await seats.seat(session, "planner", seats.PLANNER, task.turn.briefing, images=images)
         ending, ended = await seats.turn_of(session, seats.PLANNER)
+        if await self._gave_up(seats.PLANNER, ending):
+            mark = ev.Noted(GAVE_UP, session.state.run.number)
+            return await session.commit(ended, mark, ev.Closing("failed", ending.text))
         if ending.status != "completed":
             return await session.commit(ended, facts.halt(f"the planner {_fate(ending)}"))
         state = await session.runtime.db.read(log.load, seats.session_of(session.id, seats.PLANNER))
@@ -98,6 +102,9 @@ class Crew:
         ending, ended = await seats.turn_of(session, seat)
         if ending.resumable:
             return await session.commit(ended, *_outage(f"the worker of {id}", ending, begun_here))
+        if await self._gave_up(seat, ending):
+            reason = f"Its worker gave up: {shortened(ending.text, briefs.MAX_SUMMARY_CHARS)}"
+            return await session.commit(ended, _rejected(each, reason, final=True))
         if ending.status != "completed":
             feedback, stopped = f"The worker's run {_fate(ending)}", ending.status == "stopped"
             return await session.commit(ended, _rejected(each, feedback, final=stopped))
@@ -156,8 +163,7 @@ class Crew:
         return await session.commit(_rejected(each, feedback, final=verdict.outcome == "broken"))
 
     async def _review_brief(self, each: Progress) -> str:
-        hidden = permissions.policy_for(self._session).hider()
-        diff = await asyncio.to_thread(branches.diff, self.worktree, each.base, each.commit, hidden)
+        diff = await briefs.changes(self._session, each.base, each.commit)
         return briefs.for_reviewer(self._task, each, diff)
 
     async def _merge(self, each: Progress) -> None:
@@ -179,6 +185,13 @@ class Crew:
         )
         conflicted = facts.Conflicted(id, feedback, clash.commit)
         return await session.commit(conflicted.noted(f"{id}: a merge conflict goes to the worker"))
+
+    async def _gave_up(self, seat: str, ending: ev.RunEnded) -> bool:
+        if ending.status != "failed":
+            return False
+        session = self._session
+        state = await session.runtime.db.read(log.load, seats.session_of(session.id, seat))
+        return state.notes.get(GAVE_UP) == state.run.number
 
     async def _put(self, question: ev.Question, step: str | None) -> None:
         if permissions.never_asks(self._session):

@@ -55,6 +55,8 @@ class Progress(Struct):
     summary: str = ""
     # The worker's words at each of those attempts.
     summaries: tuple[str, ...] = ()
+    # Why the work that was last handed in failed, which outlasts a worker's giving up.
+    rejection: str = ""
     commit: str = ""
     base: str = ""
     files: tuple[str, ...] = ()
@@ -191,7 +193,7 @@ def _advance(task: Task, each: Progress, fact: facts.Fact) -> None:
             each.stage = "working"
         case facts.Worked(_, summary, commit, files, base):
             each.summary, each.commit, each.files, each.base = summary, commit, files, base
-            each.attempts, each.conflict = each.attempts + 1, ""
+            each.attempts, each.conflict, each.rejection = each.attempts + 1, "", ""
             each.summaries, task.base = (*each.summaries, summary), task.base or base
             each.stage = _next_stage(each)
         case facts.Passed():
@@ -200,6 +202,7 @@ def _advance(task: Task, each: Progress, fact: facts.Fact) -> None:
                 each.feedback = ""
                 _revise(task)
         case facts.Rejected(_, feedback, final):
+            each.rejection = each.rejection if each.stage == "working" else feedback
             each.stage, each.feedback, each.failures = "working", feedback, each.failures + 1
             if final or each.failures > MAX_RETRIES:
                 _stick(each, feedback)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from itertools import groupby
 
 from msgspec import to_builtins
 
@@ -11,10 +12,9 @@ from treadle.goals.checks import Check
 from treadle.goals.feature import PASSED
 from treadle.goals.judge import Judgement, judge
 from treadle.goals.terms import terms_of
-from treadle.runtime import permissions
 from treadle.runtime.session import Session
 from treadle.runtime.worktrees import worktree_for
-from treadle.store import log
+from treadle.store import milestones
 from treadle.store.database import Tx
 from treadle.teams import board, branches, briefs, facts, seats
 from treadle.teams.task import Task
@@ -79,11 +79,7 @@ class Verifier:
         # A judge that could not work has given no verdict, so a resume asks another.
         id = f"judge.{task.revision}.{session.state.run.number}"
         if id not in session.state.jobs:
-            diff, hidden = "", permissions.policy_for(session).hider()
-            if task.base:
-                diff = await asyncio.to_thread(
-                    branches.diff, self._worktree, task.base, tree, hidden
-                )
+            diff = await briefs.changes(session, task.base, tree) if task.base else ""
             steers = [*task.requests[1:], *await session.runtime.db.read(_seat_steers, session.id)]
             brief = briefs.for_judge(task, self._terms, steers, results, diff)
             await seats.seat(session, "reviewer", id, brief)
@@ -98,16 +94,11 @@ def _seat_steers(tx: Tx, task: str) -> list[str]:
 
 def _steers(tx: Tx, session: str) -> list[str]:
     """The last message of the commit that opens a run is its brief, which Treadle wrote."""
-    said: dict[int, str] = {}
-    briefed: dict[int, int] = {}
-    seq, opened = 0, None
-    while page := log.read(tx, session, seq):
-        for record in page:
-            event, seq = record.event, record.seq
-            if isinstance(event, ev.RunStarted) and not event.continues:
-                opened = record
-            elif isinstance(event, ev.Message) and event.source == "user":
-                said[seq] = event.text
-                if opened and record.at == opened.at:
-                    briefed[opened.seq] = seq
-    return [text for seq, text in said.items() if seq not in briefed.values()]
+    steers: list[str] = []
+    records = milestones.select(tx, session, ("run_started", "message"), ())
+    for _, commit in groupby(records, lambda record: record.at):
+        events = [record.event for record in commit]
+        said = [e.text for e in events if isinstance(e, ev.Message) and e.source == "user"]
+        opens = any(isinstance(e, ev.RunStarted) and not e.continues for e in events)
+        steers += said[:-1] if opens else said
+    return steers
