@@ -11,6 +11,7 @@ from treadle.core.content import Value
 from treadle.core.errors import StoreError, ToolError, UsageError
 from treadle.core.grant import Rules
 from treadle.loops import schedule
+from treadle.loops.recipes.plan import MODULE
 from treadle.loops.schedule import At, Cron, Every
 from treadle.settings.options import Dollars
 from treadle.store.loops import LoopRow
@@ -94,6 +95,16 @@ class Duty(Value, frozen=True):
     condition: str | None
     verify: bool
     afterwards: str | None
+
+    @property
+    def publishes(self) -> bool:
+        """Whether the last command is a recipe's, which holds the forge's credentials."""
+        return f" -P -m {MODULE} finish " in (self.afterwards or "")
+
+
+def session_for(loop: str, firing: str) -> str:
+    """The name of a firing's own session."""
+    return f"{loop}-{firing[:8]}"
 
 
 def checked(loop: Loop) -> Loop:

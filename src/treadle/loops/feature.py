@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -12,10 +13,12 @@ from treadle.core import events as ev
 from treadle.core.text import one_line
 from treadle.goals.judge import judge
 from treadle.loops import briefing, commands
-from treadle.loops.definition import OPTION, Duty
+from treadle.loops.definition import OPTION, Duty, session_for
+from treadle.loops.tidying import Tidying
 from treadle.loops.tools import Note, Report
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
+from treadle.runtime.worktrees import worktree_of
 from treadle.store import findings, firings
 from treadle.store.findings import Finding
 from treadle.tools.base import Tool
@@ -27,9 +30,9 @@ SHOWN = ("id", "key", "text", "evidence", "checked")
 
 
 class LoopRun(Feature):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, duty: Duty) -> None:
         super().__init__(session)
-        self._duty = msgspec.convert(session.state.settings.options[OPTION], Duty)
+        self._duty = duty
 
     def tools(self) -> Sequence[Tool[Any]]:
         return [Report(self.session, self._duty), Note(self.session, self._duty)]
@@ -108,7 +111,9 @@ class LoopRun(Feature):
             "answer": answer,
             "findings": [{k: getattr(each, k) for k in SHOWN} for each in await self._findings()],
         }
-        order = commands.Order(command, session.cwd, payload)
+        # In the worktree, PATH and PYTHONPATH lead to programs that the model could have written.
+        cwd = Path(session.state.settings.project) if duty.publishes else session.cwd
+        order = commands.Order(command, cwd, payload)
         ran = await commands.run_once(keepers, session.place, job["key"], job["home"], order)
         done = ev.Noted(AFTER, job | {"done": True}, f"`{one_line(command)}`: {ran}")
         if ran.outcome == "yes":
@@ -122,4 +127,9 @@ class LoopRun(Feature):
 
 
 def features(session: Session) -> list[Feature]:
-    return [LoopRun(session)]
+    duty = msgspec.convert(session.state.settings.options[OPTION], Duty)
+    worktree = worktree_of(session.runtime.home, session.row)
+    # A conversation that the loop only visits keeps one worktree for all of its runs.
+    if worktree is None or session.id != session_for(duty.loop, duty.firing):
+        return [LoopRun(session, duty)]
+    return [Tidying(session, worktree, publishes=duty.publishes), LoopRun(session, duty)]

@@ -14,7 +14,7 @@ from treadle.core.errors import SessionBusy, Settled, TreadleError
 from treadle.core.events import Message
 from treadle.core.grant import RunSettings
 from treadle.loops import briefing, commands
-from treadle.loops.definition import OPTION, Duty, Loop, loop_in
+from treadle.loops.definition import OPTION, Duty, Loop, loop_in, session_for
 from treadle.runtime.disk import check_room
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
@@ -76,7 +76,7 @@ def _in_use(tx: Tx, session: str) -> bool:
 async def _start(
     runtime: Runtime, loop: Loop, firing: Firing, checked: str, supplies: Supplies
 ) -> Driver:
-    id = loop.session or f"{loop.name}-{firing.id[:8]}"
+    id = loop.session or session_for(loop.name, firing.id)
     text = await runtime.db.read(briefing.for_run, loop, firing, checked)
 
     def record(tx: Tx) -> None:

@@ -14,7 +14,7 @@ from treadle.core.errors import UsageError
 from treadle.jobs.sandbox.detection import Missing, detect
 from treadle.loops.definition import Loop
 from treadle.loops.recipes import measuring
-from treadle.loops.recipes.plan import NO_WORK, WITHHELD, Level, Plan
+from treadle.loops.recipes.plan import MODULE, NO_WORK, WITHHELD, Level, Plan
 from treadle.loops.recipes.remotes import origin_of
 from treadle.workspace.git import Git, checkout_of
 
@@ -72,7 +72,7 @@ def _listed(value: str | list[str] | None) -> list[str]:
 
 def _step(name: str, plan: Plan) -> str:
     # -P keeps the working directory's files from being imported.
-    argv = (sys.executable, "-P", "-m", "treadle.loops.recipes", name)
+    argv = (sys.executable, "-P", "-m", MODULE, name)
     return shlex.join([*argv, msgspec.json.encode(plan).decode()])
 
 

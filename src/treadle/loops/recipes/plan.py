@@ -8,6 +8,8 @@ Level = Literal["report", "propose", "act"]
 Source = Literal[
     "red-ci", "issues", "pull-requests", "updates", "activity", "commits", "releases", "experiment"
 ]
+# The fixed commands run this module.
+MODULE = "treadle.loops.recipes"
 # What `fetch` exits with when there is no work. A crash exits with 1, and must not pass for that.
 NO_WORK = 3
 # The variables that can hold a forge's credentials, or lead to them.

@@ -15,8 +15,9 @@ from treadle.loops.recipes.plan import Plan
 from treadle.loops.recipes.sources import SOURCES
 from treadle.loops.recipes.work import Scene, Work
 from treadle.runtime.worktrees import worktree_for
-from treadle.workspace import worktrees
-from treadle.workspace.git import tree_changes
+from treadle.workspace import ignored, worktrees
+from treadle.workspace.git import edited_tree, tree_changes
+from treadle.workspace.working_copy import WorkingCopy
 
 # Work whose runs end badly this often is left, until it changes.
 MAX_ATTEMPTS = 3
@@ -107,7 +108,12 @@ class Steps:
         if left := worktrees.commit_all(worktree, entry.title):
             self._refuse(entry, f"{left[0]} cannot be committed", worktree.branch)
         tree = git.text("rev-parse", "--verify", f"refs/heads/{worktree.branch}^{{tree}}")
-        changed = tree_changes(git, entry.base, tree)
+        # The run may have committed such a file as .env, on a branch or under a tag that keeps it.
+        brought = set((worktree.copy or WorkingCopy()).brought)
+        changes = tree_changes(git, entry.base, tree)
+        if copies := {p: old for p, (old, _) in changes.items() if ignored.within(p, brought)}:
+            tree = edited_tree(git, tree, copies)
+        changed = [path for path in changes if path not in copies]
         risky = [path for path in changed if f"{path.lower()}/".startswith(AUTOMATION)]
         if risky and self._plan.level != "act":
             self._refuse(entry, f"the forge would run {risky[0]} unreviewed", worktree.branch)

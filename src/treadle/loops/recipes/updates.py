@@ -6,7 +6,11 @@ from fnmatch import fnmatchcase
 
 from treadle.core.errors import UsageError
 from treadle.loops.recipes.plan import WITHHELD
-from treadle.loops.recipes.work import Scene, Work, copy_of, digest, shell
+from treadle.loops.recipes.scratch import scratch_of
+from treadle.loops.recipes.work import Scene, Work, digest, shell
+from treadle.workspace import ignored
+from treadle.workspace.git import joined
+from treadle.workspace.working_copy import WorkingCopy
 
 # For each lock file, a command that updates it and runs no dependency's code.
 UPDATERS = {
@@ -30,14 +34,18 @@ def updates(scene: Scene) -> Iterator[Work]:
 def _updated(scene: Scene) -> str:
     """The tree of the remote's commit after the update, which happens in a copy."""
     env = {k: v for k, v in os.environ.items() if not any(fnmatchcase(k, p) for p in WITHHELD)}
-    with copy_of(scene.git, scene.tip) as (git, here):
+    with scratch_of(scene.git, scene.tip) as scratch:
+        git, here, own = scratch.staged, scratch.here, scene.plan.settings.get("update")
         usual = [command for name, command in UPDATERS.items() if (here / name).exists()]
-        if not (command := scene.plan.settings.get("update") or " && ".join(usual)):
+        if not (command := own or " && ".join(usual)):
             hint = "Add the recipe with --set update=COMMAND."
             raise UsageError(f"the project has none of {', '.join(UPDATERS)}", hint)
-        shell(command, here, env)
+        # Ours need nothing that is installed. The user's may install, and must not do so in theirs.
+        copy = scratch.make_working_copy(env) if own else WorkingCopy()
+        shell(copy.translate(command), here, copy.environment(env))
         git.run("add", "--update")
-        if (vendor := here / "vendor").is_dir():
-            # Git exits with 1 if it ignores the folder.
-            git.run("add", "--", str(vendor), ok=(0, 1))
+        new = git.fields("ls-files", "-z", "-o", "--exclude-standard", "--", str(here / "vendor"))
+        brought = set(copy.brought)
+        vendored = joined(path for path in new if not ignored.within(path, brought))
+        git.run("update-index", "-z", "--add", "--stdin", input=vendored)
         return git.text("write-tree")

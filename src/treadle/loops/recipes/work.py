@@ -2,9 +2,7 @@
 
 import hashlib
 import subprocess
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,19 +39,7 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
 
 
-@contextmanager
-def copy_of(git: Git, commit: str) -> Iterator[tuple[Git, Path]]:
-    """Git over a scratch copy of a commit's files, and the working directory's place in it."""
-    with tempfile.TemporaryDirectory() as scratch:
-        # npm writes the folder's name into the lock file of a package that has none.
-        top = Path(scratch, "files", git.folder.name)
-        (here := top / Path.cwd().relative_to(git.folder)).mkdir(parents=True)
-        git = git.with_env(GIT_INDEX_FILE=f"{scratch}/index", GIT_WORK_TREE=str(top))
-        git.run("read-tree", "--reset", "-u", commit)
-        yield git, here
-
-
-def shell(command: str, cwd: Path, env: Mapping[str, str] | None = None) -> str:
+def shell(command: str, cwd: Path, env: Mapping[str, str]) -> str:
     """Runs a command that the user agreed to, and returns its standard output."""
     done = subprocess.run(
         ["sh", "-c", command],
