@@ -3,10 +3,16 @@ import os
 
 import pytest
 
-from tests.goals.support import notes, write
+from tests.goals.support import notes, verdict, write
 from tests.harness import until
+from tests.teams.scene import Team, files, make_repository, step
+from treadle.app import loops, teams
+from treadle.app.handles import run_of
+from treadle.app.supplies import Supplies
 from treadle.core.events import Noted
 from treadle.goals import preflight
+from treadle.loops.definition import Loop
+from treadle.loops.schedule import Every
 from treadle.testing import bash, fail, say
 
 slow = pytest.mark.slow
@@ -110,3 +116,41 @@ def test_undo_takes_back_what_it_wrote(agent, model):
     assert agent.run("go", "--mode", "auto", "--until", "echo tidy > code").status == "completed"
     assert agent.cli("undo", "s").code == 0
     assert agent.read("code") == "as it was"
+
+
+@slow
+async def test_a_planner_hears_it_and_what_it_wrote_is_not_merged(runner, model, project):
+    make_repository(project)
+    team = Team(model)
+    team.steps = [step("a")]
+    check = "test -e a.txt || { touch litter; echo spoilt > shared.txt; echo no $((1+1)); false; }"
+    options = {"model": model.name, "base_url": model.url, "mode": "auto", "until": check}
+    driver = await teams.start(runner._runtime, "the goal", "s", project, options, Supplies())
+    assert (await run_of(driver).wait()).status == "completed"
+    assert "no 2" in team.briefings()[0]
+    assert files(project) == {"a.txt": "a", "shared.txt": "base"}
+
+
+@slow
+@pytest.mark.parametrize(("holds", "runs"), [(False, ""), (True, "ran\n" * 2)])
+async def test_it_waits_for_a_loops_condition(runner, model, project, holds, runs):
+    write(project, {"effects": ""})
+    model.script(*verdict(holds), when="it rains")
+    model.script(say("done"))
+    options = {"model": model.name, "base_url": model.url, "until": "echo ran >> effects"}
+    fields = {"prompt": "Go.", "cwd": str(project), "options": options, "condition": "it rains"}
+    await loops.add(runner._runtime, Loop(name="watch", trigger=Every(3600), **fields))
+    await (await loops.run_now(runner._runtime, "watch")).left()
+    assert (project / "effects").read_text() == runs
+
+
+@slow
+async def test_it_follows_the_set_up_whose_files_are_in_the_baseline(
+    start, model, project, configure
+):
+    make_repository(project)
+    configure('[workspace]\nsetup = "mkdir tests && touch tests/generated"')
+    model.script(say("done"))
+    run = await start(mode="auto", worktree=True, until="ls tests/generated", protect="tests")
+    assert "passes already" in await shown(run)
+    assert (await run.wait()).status == "completed"

@@ -257,7 +257,15 @@ async def test_a_read_only_child_is_refused(other, run, model):
 async def test_a_failed_check_sends_it_back(other, run):
     other.script([DONE], [{"run": "touch made"}, DONE])
     assert (await run(until="test -e made", **OTHER)).status == "completed"
+    assert "`test -e made` fails for now" in other.prompts[0]
     assert "test -e made" in other.prompts[1]
+
+
+@pytest.mark.slow
+async def test_a_run_that_never_asks_denies_its_request(other, run, project):
+    other.script([ASKS, DONE])
+    assert (await run(mode="ask", never_ask=True, **OTHER)).status == "completed"
+    assert not (project / "effects").exists()
 
 
 @pytest.mark.parametrize(
