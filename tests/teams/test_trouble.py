@@ -1,5 +1,8 @@
 """A task that cannot go on as planned: who hears of it, and how it ends."""
 
+import socket
+import sys
+
 import pytest
 
 from tests.harness import until
@@ -7,6 +10,7 @@ from tests.teams.scene import files, plan, seat_of, step
 from tests.teams.test_feature import begun, held
 from treadle.app.report import report
 from treadle.core.next_action import MAX_WAKEUPS
+from treadle.jobs.sandbox.detection import Missing, detect
 from treadle.testing import bash, call, say
 
 slow = pytest.mark.slow
@@ -208,3 +212,23 @@ async def test_a_run_that_never_asks_denies_what_a_seat_or_a_check_would_ask(tea
     assert result.status == "failed" and await states() == {"a": "failed"}
     assert "never asks" in team.requests("a")[-1].tool_results[0]
     assert "Its check is denied" in team.briefings()[1]
+
+
+@slow
+@pytest.mark.skipif(isinstance(detect(), Missing), reason="needs a sandbox")
+@pytest.mark.parametrize("never_ask", [False, True])
+async def test_a_check_that_needs_a_port_of_the_user_s(team, task, resume, states, never_ask):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        connect = f"import socket; socket.create_connection(('localhost', {port}))"
+        check = f'{sys.executable} -c "{connect}" || {{ echo localhost:{port} refused; false; }}'
+        team.steps = [step("a", check=check, review=False), step("b", review=False)]
+
+        result = await task(mode="auto", never_ask=never_ask)
+
+        if never_ask:
+            assert result.status == "failed" and f"localhost:{port}" in team.briefings()[1]
+        else:
+            assert f"localhost:{port}" in result.questions[0].text
+            assert await states() == {"a": "checking", "b": "done"}
+            assert (await resume("allow")).status == "completed"

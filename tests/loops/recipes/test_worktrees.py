@@ -142,3 +142,13 @@ async def test_a_message_that_keeps_a_run_going_finds_the_copies(
     assert (await fire()).outcome == "completed"
     assert model.last_tool_result.strip() == "41"
     assert copies(home) == []
+
+
+async def test_the_baseline_has_the_submodules(forge, cook, fire, model, project):
+    git(project, "-c", "protocol.file.allow=always", "submodule", "add", forge.remote, "inner")
+    forge.push("Nest", {".gitignore": ".venv\n.env\n__pycache__/\n"})
+    await cook("autoresearch", settings={"measure": f"test -e inner/answer && {COST}"})
+    model.script(LOWER, say("41 to 7"))
+    fired = await fire()
+    assert fired.outcome == "completed", fired.text
+    assert forge.proposed() == {"src/engine/__init__.py": "COST = 7"}
