@@ -194,3 +194,42 @@ def test_npm_keeps_its_settings_and_gets_its_token_once_allowed(agent, model, np
     assert not any(headers["Authorization"] for _, headers in registry.asked)
     assert answered(agent, parked, "allow").status == "completed"
     assert model.last_tool_result.startswith("1.0.0")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param(command, marks=needs(command.split()[0]), id=command.split()[0])
+        for command in (
+            "uv pip install --no-cache --target lib left",
+            "pnpm add --store-dir $TMPDIR --cache-dir $TMPDIR left",
+            "yarn add --cache-folder $TMPDIR left",
+        )
+    ],
+)
+def test_each_tools_complaint_of_a_missing_token_asks_for_it(agent, model, npm_registry, command):
+    registry = npm_registry(login="Bearer hunter2")
+    at_home(".npmrc", f"registry={registry.url}\n//{registry.host}/:_authToken=hunter2\n")
+    at_home(".yarnrc", f'registry "{registry.url}"\n')
+    at_home(".config/uv/uv.toml", f'index-url = "http://me:hunter2@{registry.host}"')
+    agent.write("package.json", "{}")
+    model.script(bash(command), say("done"))
+    parked = start(agent)
+    assert parked.status == "waiting", model.last_tool_result
+    assert parked.questions[0]["text"].startswith("Allow network: registry tokens\n")
+
+
+@needs("npm")
+def test_a_registry_that_only_the_project_names_is_one_question(agent, model, npm_registry):
+    registry = npm_registry()
+    for name in ("left", "right"):
+        registry.pages[f"/{name}.tgz"] = registry.files.pages[f"/{name}.tgz"]
+        page = registry.pages[f"/{name}"]
+        registry.pages[f"/{name}"] = page.replace(
+            registry.files.url.encode(), registry.url.encode()
+        )
+    agent.write(".npmrc", f"registry={registry.url}\n")
+    agent.write("package.json", "{}")
+    model.script(*(bash(f"{NPM} {name}") for name in ("left", "left", "right")), say("done"))
+    assert answered(agent, start(agent), "allow").status == "completed"
+    assert {"left", "right"} <= set(os.listdir(agent.project / "node_modules"))

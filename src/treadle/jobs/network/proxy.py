@@ -144,10 +144,12 @@ class Proxy:
         if inquiry := self._inquiry:
             from treadle.jobs.network.indexes import hosts_of
 
-            found = hosts_of(inquiry)
-            if inquiry == self._inquiry:
-                self._indexes = found
-                self._open_forwards()
+            # If the answer cannot be had, as on a full disk, an index is a host like any other.
+            with suppress(OSError):
+                found = hosts_of(inquiry)
+                if inquiry == self._inquiry:
+                    self._indexes = found
+                    self._open_forwards()
 
     def _open_forwards(self) -> None:
         if not self._loopback:

@@ -38,6 +38,7 @@ KEPT_SECONDS = 7 * 24 * 3600
 # An order can include asking the package managers.
 ORDER_SECONDS = 120.0
 FLUSH_SECONDS = 2.0
+POLL_SECONDS = 0.001
 
 
 class Access(Struct, frozen=True):
@@ -157,7 +158,7 @@ async def _order(job: Job, order: Mapping[str, object], seconds: float) -> str |
         return None
     # A keeper tells of output only now and then, and the answer takes about a millisecond.
     while (waited := time.monotonic() - began) < seconds:
-        await asyncio.sleep(waited / 10)
+        await asyncio.sleep(max(POLL_SECONDS, waited / 10))
         if found := re.search(rf"^{id} (.*)\n", job.tail(4096).text, re.MULTILINE):
             return found[1]
         if (facts := job.facts()).exit or not facts.alive:
