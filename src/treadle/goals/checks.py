@@ -20,7 +20,7 @@ from treadle.jobs.job import Job
 from treadle.jobs.sandbox import repository
 from treadle.runtime import host_questions
 from treadle.runtime.allowed_hosts import TOKENS
-from treadle.runtime.confinement import applies, confine
+from treadle.runtime.confinement import applies, confine, refusal
 from treadle.runtime.jobs import LOST
 from treadle.runtime.session import Session
 from treadle.settings.options import DEFAULT_CHECK_SECONDS
@@ -41,7 +41,7 @@ class Check(Value, frozen=True):
     ending: str = ""
     passed: bool = False
     output: str = ""
-    # What the sandbox kept its last attempt from reaching, spelt for `[sandbox] hosts`.
+    # If it failed: the hosts that the sandbox kept it from, and perhaps `TOKENS`.
     refused: tuple[str, ...] = ()
     # Set while the user is asked about that.
     question: Question | None = None
@@ -80,18 +80,12 @@ async def run_check(
     check = recorded(session, name).get(name) or await begin(())
     while not check.ending:
         result = await _attempt(session, directory, check, seconds, prepares)
-        reason = ""
-        if not result.passed:
-            result, reason = await _ask_about_hosts(session, name, check, result)
-        opened = [] if result.passed else host_questions.now_allowed(session, result.refused)
+        reason = await _ask_about_hosts(session, name, check, result.refused)
+        opened = host_questions.now_allowed(session, result.refused)
         if set(opened) - set(check.granted):
             check = await begin((*check.granted, *opened))
         else:
-            told = () if result.passed else result.refused
-            output = host_questions.explained(session, result.output, told, reason)
-            hosts = tuple(each for each in result.refused if each != TOKENS)
-            check = replace(result, output=session.place.clean_text(output), refused=hosts)
-            await _note(session, name, check, str(check) + _because_of(told))
+            check = await _record(session, name, directory, result, reason)
     return check
 
 
@@ -111,23 +105,35 @@ async def _attempt(
     if not await applies(session):
         return result
     repository.undo_redirection(project_root(directory))
-    refused = check.refused or await host_questions.refused_to(
-        session, job, result.output, failed=not result.passed, directory=directory
+    if result.passed or check.question:
+        return result
+    refused = await host_questions.refused_to(
+        session, job, result.output, failed=True, directory=directory
     )
     return replace(result, refused=tuple(refused))
 
 
 async def _ask_about_hosts(
-    session: Session, name: str, check: Check, result: Check
-) -> tuple[Check, str]:
-    """Waits for any answer that is due. The text is the user's reason for a denial."""
-    question = check.question
-    if question is None:
-        question = host_questions.question_for(session, result.refused, check.command)
-        if question is None:
-            return result, ""
-        await _note(session, name, replace(check, refused=result.refused, question=question), "")
-    return replace(result, question=None), await host_questions.ask(session, question)
+    session: Session, name: str, check: Check, refused: tuple[str, ...]
+) -> str:
+    """Waits for any answer that is due, and returns the user's reason for a denial."""
+    question = check.question or host_questions.question_for(session, refused, check.command)
+    if question and not check.question:
+        await _note(session, name, replace(check, refused=refused, question=question), "")
+    return await host_questions.ask(session, question) if question else ""
+
+
+async def _record(session: Session, name: str, directory: Path, check: Check, reason: str) -> Check:
+    """The output of a confined check that failed ends with what the sandbox refused it."""
+    output = check.output
+    if not check.passed and await applies(session):
+        remark = await refusal(session, directory, check.command, output)
+        output = host_questions.explained(session, output, check.refused, reason)
+        output = f"{output.rstrip()}\n{remark}" if remark else output
+    check = replace(check, output=session.place.clean_text(output), question=None)
+    why = f" (the sandbox kept it from {', '.join(check.refused)})" if check.refused else ""
+    await _note(session, name, check, f"{check}{why}")
+    return check
 
 
 def recorded(session: Session, prefix: str = "") -> dict[str, Check]:
@@ -140,8 +146,8 @@ def recorded(session: Session, prefix: str = "") -> dict[str, Check]:
 
 
 def refused_hosts(check: Check) -> tuple[str, ...]:
-    """The hosts that a finished check could not reach, as `[sandbox] hosts` would list them."""
-    return check.refused
+    """The hosts that a failed check could not reach, as `[sandbox] hosts` would list them."""
+    return tuple(each for each in check.refused if each != TOKENS)
 
 
 def idle_since(session: Session, prefix: str) -> int | None:
@@ -181,10 +187,6 @@ async def _collect(job: Job, check: Check, seconds: float) -> Check:
         return replace(_lost(check), output=output)
     said = f"timed out after {seconds:g} s" if ending.how == "timed-out" else str(ending)
     return replace(check, ending=said, passed=ending.ok, output=output)
-
-
-def _because_of(refused: tuple[str, ...]) -> str:
-    return f" (the sandbox kept it from {', '.join(refused)})" if refused else ""
 
 
 def _lost(check: Check) -> Check:

@@ -1,6 +1,7 @@
 """What follows when the sandbox has refused a command a host: a remark, and perhaps a question."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -32,6 +33,15 @@ TO_BE_ASKED = (
     "If that matters, run the command in the foreground, with nothing that hides its exit status: "
     "the user is asked when it fails"
 )
+UNROUTED = re.compile(
+    "failure in name resolution|Could not resolve host|EAI_AGAIN|UnknownHostException"
+    "|Network is unreachable|ENETUNREACH"
+)
+NO_ROUTE = (
+    "[The sandbox has no name server and no route. Its one way out is the HTTP proxy in "
+    "$HTTPS_PROXY, so give the program that, or use one that reads it.]"
+)
+OFFLINE = "[This run is offline: its commands reach no other host.]"
 
 
 async def refused_to(
@@ -64,7 +74,8 @@ async def after_call(session: Session, call: OpenCall, outcome: Outcome) -> Outc
         command = call.intent.action.summary
         if question := question_for(session, refused, command, call.call.id):
             return question
-    return replace(outcome, text=explained(session, outcome.text, refused, reason))
+    text = explained(session, outcome.text, refused, reason, failed=outcome.is_error)
+    return replace(outcome, text=text)
 
 
 async def after_job(session: Session, job: Job, output: str) -> str:
@@ -117,9 +128,13 @@ def now_allowed(session: Session, refused: Sequence[str]) -> list[str]:
     return [each for each in refused if each in allowed]
 
 
-def explained(session: Session, output: str, refused: Sequence[str], reason: str = "") -> str:
+def explained(
+    session: Session, output: str, refused: Sequence[str], reason: str = "", *, failed: bool = True
+) -> str:
     """The output, and under it what was refused and what can be done about that."""
     if not refused:
+        if failed and not network.networked(session) and UNROUTED.search(output):
+            return f"{output.rstrip()}\n{OFFLINE if network.offline(session) else NO_ROUTE}"
         return output
     allowed, denied = now_allowed(session, refused), allowed_hosts.denied(session)
 

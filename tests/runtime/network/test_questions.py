@@ -3,6 +3,8 @@
 import pytest
 
 from tests.runtime.network.conftest import answered, get, query, start
+from tests.teams.conftest import begin, resume, task, team  # noqa: F401
+from tests.teams.scene import make_repository, step
 from treadle.testing import bash, call, say
 
 slow = pytest.mark.slow
@@ -125,3 +127,38 @@ def test_a_checks_question_survives_a_kill(agent, model, database):
     agent.start("go", "--mode", "auto", "--until", check).kill_when(exists="began")
     agent.write("go", "")
     assert answered(agent, agent.resume(), "allow").status == "completed"
+
+
+@slow
+def test_a_stop_closes_a_checks_question(agent, database):
+    assert start(agent, "--until", query(database)).status == "waiting"
+    agent.cli("stop", "s")
+    assert agent.log()[-1]["status"] == "stopped"
+    assert "network" not in agent.cli("inbox").out
+
+
+@slow
+def test_a_set_up_runs_again_once_its_host_is_allowed(agent, model, configure, serve):
+    make_repository(agent.project)
+    configure(f'[sandbox]\nindexes = false\n[workspace]\nsetup = "{get(serve().url)} > got"')
+    model.script(bash("cat got"), say("done"))
+    parked = start(agent, "--worktree")
+    assert not model.requests
+    assert answered(agent, parked, "allow").status == "completed"
+    assert model.last_tool_result == "hello"
+
+
+@slow
+async def test_one_answer_serves_all_of_a_teams_checks(team, task, resume, runner, database):  # noqa: F811
+    team.steps = [step(id, check=query(database), review=False) for id in "ab"]
+    parked = await task(mode="auto")
+    assert parked.status == "waiting"
+    await runner.session("s").answer("allow", question=parked.questions[0].id)
+    assert (await resume()).status == "completed"
+
+
+@slow
+async def test_a_program_that_ignores_the_proxy_is_told_of_it(sh):
+    assert "Its one way out is the HTTP proxy" in await sh(
+        "echo connect: Network is unreachable; false"
+    )
