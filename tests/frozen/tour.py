@@ -178,6 +178,8 @@ class Tour:
         for command in ("mcp list", "mcp tools", "mcp prompts", "skills list", "models", "config"):
             self.use(command)
         self.use("trust", "--yes")
+        self.use("init", "--until true", "with nobody to ask")
+        self.use("init", "--until true --host example.org --yes")
         self.configure("[broken")
         self.use("doctor", situation="a broken config")
         self.use("config", situation="a broken config")

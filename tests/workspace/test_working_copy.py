@@ -296,12 +296,12 @@ async def test_a_child_and_a_fork_get_what_their_origin_installed(
     install = bash(f'echo "VALUE = 7" > "$VIRTUAL_ENV/{SITE}/extra.py"')
     where = bash("python -c 'import extra, shop; print(extra.VALUE, shop.__file__)'")
     child = call("agent", task="look", worktree=True)
-    model.script(install, child, where, say("seen"), say("done"), where, say("done"))
+    model.script(install, child, where, say("done"), where, say("done"))
     await run(worktree=True)
     shown = agent.cli("show", "s~c2", "--json").out
     assert f"7 {home}/worktrees/s+c2/work/src/shop" in shown
     agent.cli("fork", "s", "--session", "f")
-    await run(session="f", cwd=None)
+    assert (await run(session="f")).text == "done"
     assert model.last_tool_result.startswith(f"7 {home}/worktrees/f/work/src/shop")
 
 

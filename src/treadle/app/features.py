@@ -97,7 +97,8 @@ def _wanted(session: Session) -> dict[str, object]:
         "loops.feature": has_files and "loop" in settings.options,
         # After a loop's condition, which may find that there is no work.
         "teams.preflight" if is_task else "goals.preflight": has_preflight(settings),
-        # These two stand in for the model, so every other feature has its turn first.
+        # These stand in for the model, so every other feature has its turn first.
+        "app.trial": session.row.kind == "trial",
         "extensions.acp.feature": not is_task and (config.acp or is_agent(settings.model)),
         "teams.feature": is_task,
     }

@@ -16,6 +16,7 @@ from treadle.core.text import visible
 COMMANDS = {
     "tui": "terminal",
     "attach": "terminal",
+    "init": "init",
     "run": "running",
     "resume": "running",
     "answer": "steering",

@@ -77,9 +77,10 @@ async def run(
     session = await chosen_session(runtime, session, latest, directory)
     if detach:
         from treadle.app.daemon import detaching
+        from treadle.cli.detaching import see_off
 
         id = await detaching.start(runtime, prompt, session, directory, options)
-        return await report_handed_over(runtime, id, "daemon", as_json)
+        return await see_off(runtime, id, as_json)
     foreground = Foreground(runtime, as_json)
     driver = await starting.start(runtime, prompt, session, directory, options, foreground.supplies)
     return await foreground.watch_new(driver)

@@ -19,7 +19,7 @@ from treadle.cli.options import (
     text_or_stdin,
 )
 from treadle.cli.progress import spent
-from treadle.cli.watching import Foreground, report_handed_over
+from treadle.cli.watching import Foreground
 from treadle.core.content import Usage
 from treadle.core.text import dollars, one_line, visible
 from treadle.runtime.runtime import Runtime
@@ -101,9 +101,10 @@ async def run(
     )
     if detach and not driver.session.row.fleet:
         from treadle.app.daemon import detaching
+        from treadle.cli.detaching import see_off
 
         id = await detaching.hand_over(runtime, driver.session.id)
-        return await report_handed_over(runtime, id, "daemon", as_json)
+        return await see_off(runtime, id, as_json)
     return await foreground.watch_new(driver)
 
 

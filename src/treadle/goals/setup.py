@@ -11,6 +11,7 @@ from treadle.workspace.worktrees import Worktree
 
 NAME = "setup"
 SECONDS = 1800
+HINT = "Correct `setup` in the config's [workspace], and resume."
 
 
 class Setup(Feature):
@@ -33,8 +34,7 @@ class Setup(Feature):
         if session.state.settings.delegated:
             await session.commit(Closing("failed", text))
         else:
-            hint = "Correct `setup` in the config's [workspace], and resume."
-            await session.commit(Closing("failed", f"{text}\n  {hint}", resumable=True))
+            await session.commit(Closing("failed", f"{text}\n  {HINT}", resumable=True))
         return True
 
     async def at_ending(self, status: Ending) -> None:

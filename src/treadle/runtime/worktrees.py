@@ -3,7 +3,6 @@
 import asyncio
 import os
 import threading
-import time
 from collections.abc import Collection
 from pathlib import Path
 
@@ -11,7 +10,6 @@ from msgspec.structs import replace
 
 from treadle.core.events import Ending, Noted
 from treadle.core.grant import Action, RunSettings, Verdict
-from treadle.core.live import Notice
 from treadle.core.text import one_line
 from treadle.policy import paths
 from treadle.runtime.feature import Feature
@@ -25,7 +23,8 @@ from treadle.workspace.worktrees import Worktree
 
 TOPIC = "worktree"
 COPIED = "worktree.copied"
-PROGRESS_SECONDS = 1.0
+FIRST_PROGRESS_SECONDS = 1.0
+LAST_PROGRESS_SECONDS = 10.0
 MAX_NAMED = 8
 MAX_LINE_CHARS = 400
 
@@ -63,32 +62,35 @@ class Worktrees(Feature):
             await asyncio.to_thread(worktrees.create, worktree, place)
         is_bare = worktree.ready and not (worktree.copy or self.session.state.run.closing)
         if is_bare and (account := _account(await self._populate())):
-            await self.session.commit(Noted(COPIED, worktree.branch, account))
+            await self.session.commit(Noted(COPIED, None, account))
 
     async def _populate(self) -> WorkingCopy:
         from treadle.workspace.populate import populate
 
-        session, worktree, loop = self.session, self._worktree, asyncio.get_running_loop()
-        cancelled, due = threading.Event(), time.monotonic() + PROGRESS_SECONDS
+        session, worktree = self.session, self._worktree
+        cancelled, doing = threading.Event(), "looking at the ignored files"
 
         def progress(done: int, total: int) -> None:
-            nonlocal due
+            nonlocal doing
             if cancelled.is_set():
                 raise InterruptedError
-            if time.monotonic() >= due:
-                due = time.monotonic() + PROGRESS_SECONDS
-                notice = Notice(f"copying ignored files to the worktree: {done:,} of {total:,}")
-                loop.call_soon_threadsafe(session.show, notice)
+            doing = f"{done:,} of {total:,} ignored files copied"
 
         def work() -> WorkingCopy:
             source = worktree.source / session.cwd.relative_to(worktree.path)
             denied, _ = paths.denied(rules_for(session), source)
             return populate(worktree, session.cwd, session.place.command_env, denied, progress)
 
+        task, pause = asyncio.create_task(asyncio.to_thread(work)), FIRST_PROGRESS_SECONDS
         try:
-            return await asyncio.to_thread(work)
+            # In the log, since whoever waits for a detached run is another process.
+            while not (await asyncio.wait([task], timeout=pause))[0]:
+                await session.commit(Noted(COPIED, None, f"preparing the worktree: {doing}"))
+                pause = min(1.5 * pause, LAST_PROGRESS_SECONDS)
+            return task.result()
         finally:
             cancelled.set()
+            task.cancel()
 
     def prompt(self) -> str:
         text = Path(__file__).with_name("worktree.md").read_text().strip()

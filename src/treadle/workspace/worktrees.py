@@ -249,6 +249,15 @@ def remove(worktree: Worktree, origin: Git, tip: str) -> bool:
     return True
 
 
+def destroy(worktree: Worktree) -> None:
+    """Removes it with its branch and its records, whatever it holds."""
+    with worktree.git(worktree.origin) as origin:
+        copying.remove(worktree.path)
+        origin.run("worktree", "remove", "--force", str(worktree.path))
+        origin.run("update-ref", "-d", f"refs/heads/{worktree.branch}")
+        copying.remove(worktree.folder)
+
+
 def holds_work(worktree: Worktree, origin: Git) -> bool:
     own = open_checkout(worktree.path, *origin.locks)
     known = (worktree.copy or WorkingCopy()).submodules

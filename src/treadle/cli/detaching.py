@@ -1,0 +1,89 @@
+"""What `--detach` does once the daemon has the run: it stays until the run is ready to be left.
+
+That is when its worktree is set up and its checks have been tried. Any trouble with those is shown,
+and any question is put, while the user is still there.
+"""
+
+import asyncio
+import sys
+import time
+from pathlib import Path
+
+from treadle.cli.asking import ask_all, at_terminal
+from treadle.cli.common import print_json
+from treadle.cli.progress import Progress
+from treadle.cli.watching import EXIT_CODES, report_handed_over
+from treadle.core.events import Noted, Record, Reply
+from treadle.core.text import plain
+from treadle.goals.preflight import PREFLIGHT
+from treadle.runtime.result import result_of
+from treadle.runtime.runtime import Runtime
+from treadle.runtime.worktrees import worktree_of
+from treadle.settings.options import has_preflight
+from treadle.store import log, questions, sessions
+from treadle.store.sessions import SessionRow
+
+LOOK_SECONDS = 0.25
+# For this long a run may be without a runner, as between an answer and the daemon's waking it.
+PATIENCE_SECONDS = 3.0
+
+
+async def see_off(runtime: Runtime, id: str, as_json: bool) -> int:
+    """Returns the exit code, which is 0 unless the run has failed or asked before it was ready."""
+    progress = Progress(sys.stderr, id)
+    try:
+        ready = await _wait(runtime, id, progress, at_terminal() and not as_json)
+    except asyncio.CancelledError:
+        progress.line(f"the run goes on in the daemon. To end it: treadle stop {id}")
+        raise
+    result = await runtime.db.read(result_of, id)
+    if ready or result.status in ("completed", "queued", "running", "interrupted"):
+        return await report_handed_over(runtime, id, "daemon", as_json)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print(plain(id), flush=True)
+        progress.closing(result)
+    return EXIT_CODES[result.status]
+
+
+async def _wait(runtime: Runtime, id: str, progress: Progress, may_ask: bool) -> bool:
+    row = await runtime.db.read(sessions.find, id)
+    own = worktree_of(runtime.home, row)
+    if not (own or has_preflight(row.settings)):
+        return True
+    has_setup = bool(runtime.place(Path(row.settings.project)).config.workspace.setup)
+    seq, driven = row.run_seq, time.monotonic()
+    while True:
+        # The files are looked at before the log, so that the log has all that was said of them.
+        copy = own and own.copy
+        prepared = not own or bool(copy and (copy.set_up or not has_setup))
+        for record in await runtime.db.read(log.read, id, seq):
+            seq = record.seq or seq
+            if isinstance(record.event, Noted):
+                progress.draw(record)
+            if _shows_readiness(record):
+                return True
+        row = await runtime.db.read(sessions.find, id)
+        if prepared and not has_preflight(row.settings):
+            return True
+        if row.seq > seq:
+            continue
+        if await runtime.db.read(questions.open_under, id):
+            if not (may_ask and await ask_all(runtime, id, progress)):
+                return False
+            driven = time.monotonic()
+        if _is_driven(row):
+            driven = time.monotonic()
+        elif row.finished or time.monotonic() > driven + PATIENCE_SECONDS:
+            return False
+        await runtime.store_changed.wait(LOOK_SECONDS)
+
+
+def _shows_readiness(record: Record) -> bool:
+    event = record.event
+    return isinstance(event, Reply) or (isinstance(event, Noted) and event.topic == PREFLIGHT)
+
+
+def _is_driven(row: SessionRow) -> bool:
+    return row.held and row.status == "running"
