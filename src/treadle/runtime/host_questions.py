@@ -41,6 +41,10 @@ NO_ROUTE = (
     "[The sandbox has no name server and no route. Its one way out is the HTTP proxy in "
     "$HTTPS_PROXY, so give the program that, or use one that reads it.]"
 )
+PRIVATE = (
+    "[If that package is private: the sandbox keeps the user's registry tokens from commands, "
+    "until the user sets `[sandbox] tokens = true`.]"
+)
 OFFLINE = "[This run is offline: its commands reach no other host.]"
 
 
@@ -133,9 +137,8 @@ def explained(
 ) -> str:
     """The output, and under it what was refused and what can be done about that."""
     if not refused:
-        if failed and not network.networked(session) and UNROUTED.search(output):
-            return f"{output.rstrip()}\n{OFFLINE if network.offline(session) else NO_ROUTE}"
-        return output
+        guess = _likely_cause(session, output) if failed else ""
+        return f"{output.rstrip()}\n{guess}" if guess else output
     allowed, denied = now_allowed(session, refused), allowed_hosts.denied(session)
 
     def way_out(wanted: str) -> str:
@@ -155,6 +158,14 @@ def explained(
         f"[The sandbox kept it from {', '.join(hosts)}. {way}.]" for way, hosts in groups.items()
     ]
     return "\n".join(filter(None, [output.removesuffix("\n"), *remarks]))
+
+
+def _likely_cause(session: Session, output: str) -> str:
+    """For a failure that the proxy did not see. It is too unsure to park a run on."""
+    if UNROUTED.search(output) and not network.networked(session):
+        return OFFLINE if network.offline(session) else NO_ROUTE
+    unsure = managers.may_want_a_token(output) and not registry_tokens.given(session)
+    return PRIVATE if unsure and registry_tokens.exist(session.command_env(), session.cwd) else ""
 
 
 def _reason(answer: str) -> str:

@@ -65,7 +65,9 @@ def _project_files(directories: list[Path]) -> dict[Path, str]:
     for path in _cleaned(files):
         # Git would show the token anyway, and would take a copy without it for a change.
         with suppress(GitError):
-            if Git(path.parent).run("show", f":./{path.name}").stdout == os.fsencode(files[path]):
+            # A command can have made this repository, so git must not fetch what it lacks.
+            git = Git(path.parent, {"GIT_ALLOW_PROTOCOL": "none"})
+            if git.run("cat-file", "blob", f":./{path.name}").stdout == os.fsencode(files[path]):
                 del files[path]
     return files
 

@@ -203,20 +203,29 @@ def test_npm_keeps_its_settings_and_gets_its_token_once_allowed(agent, model, np
         for command in (
             "uv pip install --no-cache --target lib left",
             "pnpm add --store-dir $TMPDIR --cache-dir $TMPDIR left",
-            "yarn add --cache-folder $TMPDIR left",
         )
     ],
 )
 def test_each_tools_complaint_of_a_missing_token_asks_for_it(agent, model, npm_registry, command):
     registry = npm_registry(login="Bearer hunter2")
     at_home(".npmrc", f"registry={registry.url}\n//{registry.host}/:_authToken=hunter2\n")
-    at_home(".yarnrc", f'registry "{registry.url}"\n')
     at_home(".config/uv/uv.toml", f'index-url = "http://me:hunter2@{registry.host}"')
     agent.write("package.json", "{}")
     model.script(bash(command), say("done"))
     parked = start(agent)
     assert parked.status == "waiting", model.last_tool_result
     assert parked.questions[0]["text"].startswith("Allow network: registry tokens\n")
+
+
+@needs("npm")
+def test_a_package_that_is_not_found_asks_nothing_and_mentions_the_tokens(
+    agent, model, npm_registry
+):
+    registry = npm_registry()
+    at_home(".npmrc", f"registry={registry.url}\n//{registry.host}/:_authToken=hunter2\n")
+    model.script(bash("npm view @work/private --cache $TMPDIR"), say("done"))
+    assert start(agent).status == "completed"
+    assert "`[sandbox] tokens = true`" in model.last_tool_result
 
 
 @needs("npm")

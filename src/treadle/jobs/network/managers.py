@@ -61,6 +61,11 @@ _UNAUTHORIZED = re.compile(
     r"|HTTP status client error \(401 Unauthorized\)|^\s*(error: )?no token found",
     re.MULTILINE,
 )
+# Some registries, and Yarn 1, say no more than this of a private package.
+_NOT_FOUND = re.compile(
+    r"^npm (error|ERR!) code E404|ERR_PNPM_FETCH_404|YN0035|^error .*Couldn't find package",
+    re.MULTILINE,
+)
 
 
 class Settings:
@@ -124,6 +129,10 @@ def variables_without_tokens(env: Mapping[str, str], texts: Iterable[str]) -> di
 
 def wants_a_token(output: str) -> bool:
     return bool(_UNAUTHORIZED.search(output))
+
+
+def may_want_a_token(output: str) -> bool:
+    return bool(_NOT_FOUND.search(output))
 
 
 def _is_proxy(name: str) -> bool:
