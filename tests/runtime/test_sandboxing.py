@@ -138,7 +138,7 @@ async def test_the_config_opens_the_network_and_more_folders(configure, sh, conn
 async def test_an_untrusted_project_cannot_loosen_the_sandbox(sh, project, connect):
     (project / ".treadle").mkdir()
     (project / ".treadle/config.toml").write_text("[sandbox]\nenabled = false\nnetwork = true")
-    assert "Connection refused" in await sh(connect)
+    assert "Connection refused" in await sh(f"{connect} || true")
 
 
 @slow

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import treadle
 from treadle.jobs.sandbox import detection, layers
 from treadle.testing import bash, say
 
@@ -68,15 +69,25 @@ def need(monkeypatch):
 
 
 @pytest.fixture
+def run(model, project):
+    async def run(session="s", **options):
+        given = {"model": model.name, "base_url": model.url, "cwd": project, "mode": "auto"}
+        # A runner reads the variables once, and a test sets them as it goes.
+        async with treadle.Runner() as runner:
+            return await (await runner.start(session, session=session, **given | options)).wait()
+
+    return run
+
+
+@pytest.fixture
 def results(run, model):
     """Runs calls, of which a text is a command, and gives each one's result. Nothing may ask."""
 
     async def results(*calls, **options):
         before = len(model.requests)
-        model.script(
-            *(bash(each) if isinstance(each, str) else each for each in calls), say("done")
-        )
-        result = await run(**{"mode": "auto"} | options)
+        turns = [bash(each) if isinstance(each, str) else each for each in calls]
+        model.script(*turns, say("done"), when=options.get("session", ""))
+        result = await run(**options)
         assert result.status == "completed", result
         return [request.tool_results[-1] for request in model.requests[before + 1 :]]
 

@@ -13,12 +13,6 @@ def contents(folder):
     return found
 
 
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-
-
 def shell(folder, command):
     """Runs it as the user would."""
     done = subprocess.run(["bash", "-ec", command], cwd=folder, capture_output=True, text=True)

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.sandbox import registry, serving
-from tests.sandbox.files import contents, shell, write
+from tests.sandbox.files import contents, shell
+from tests.workspace.support import write
 from treadle.testing import bash
 
 pytestmark = pytest.mark.slow
@@ -122,8 +123,6 @@ def warm(packages, project):
 @pytest.mark.parametrize("tool", TOOLS)
 async def test_a_tool_uses_the_cache_and_keeps_its_downloads(way, packages, project, results):
     before = warm(packages, project)
-    if (way, packages.tool) == ("variables", "pnpm"):
-        shell(project, "rm -r node_modules")
     old, added, new = await results(
         packages.use("oldlib"), packages.download("newlib"), packages.use("newlib")
     )

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from treadle.core.grant import Action, Mode, Rule, Rules, Verdict
+from treadle.jobs.sandbox import temporary
 from treadle.policy import paths
 from treadle.policy.paths import READERS, WRITERS, PathRule
 from treadle.policy.patterns import exactly, fixed_part, matches
@@ -55,8 +56,11 @@ def ask(reason: str, tool: str, pattern: str | None) -> Verdict:
 
 
 class Policy:
-    def __init__(self, mode: Mode, rules: Rules, cwd: Path, home: Path) -> None:
-        self.mode, self.rules, self.cwd, self.home = mode, rules, cwd, home
+    def __init__(
+        self, mode: Mode, rules: Rules, cwd: Path, home: Path, temp: Path | None = None
+    ) -> None:
+        """`temp` is the temporary folder of confined commands, which the file tools share."""
+        self.mode, self.rules, self.cwd, self.home, self.temp = mode, rules, cwd, home, temp
         self._path_rules: dict[tuple[str, bool], list[PathRule]] = {}
 
     def judge(self, action: Action) -> Verdict:
@@ -104,14 +108,20 @@ class Policy:
         for change in action.changes:
             yield from self._file(change.path, writing=True)
             if not self._is_allowed(change.path, action.tool):
-                outside = not paths.inside(change.path, self.cwd)
+                outside = not (
+                    paths.inside(change.path, self.cwd) or self._is_temporary(change.path)
+                )
                 if outside or self.mode == "ask":
                     reason = f"{change.path} is outside the workspace" if outside else ""
-                    yield ask(reason, "write", paths.pattern_for(change.path, self.cwd))
+                    named = temporary.spelt(self.temp, change.path) if self.temp else change.path
+                    yield ask(reason, "write", paths.pattern_for(named, self.cwd))
         if action.tool in (*READERS, *WRITERS):
             # A link with a denied name is denied, wherever it leads.
             typed = os.path.normpath(self.cwd / os.path.expanduser(action.summary))
             yield from self._denials(typed, writing=bool(action.changes))
+
+    def _is_temporary(self, path: str) -> bool:
+        return self.temp is not None and temporary.holds(self.temp, path)
 
     def _named(self, decision: str, *tools: str) -> list[Rule]:
         rules = map(Rule.parse, getattr(self.rules, decision))
@@ -150,7 +160,13 @@ class Policy:
             yield ask("", tool, None)
 
     def _covering(self, decision: str, path: str, *, writing: bool) -> PathRule | None:
-        return next((rule for rule in self._paths(decision, writing) if rule.covers(path)), None)
+        return next(self._all_covering(decision, path, writing), None)
+
+    def _all_covering(self, decision: str, path: str, writing: bool) -> Iterator[PathRule]:
+        """A rule knows the session's temporary folder by the name that commands have for it."""
+        for rule in self._paths(decision, writing):
+            if rule.covers(temporary.spelt(self.temp, path) if self.temp else path):
+                yield rule
 
     def _paths(self, decision: str, writing: bool) -> list[PathRule]:
         if (decision, writing) not in self._path_rules:
@@ -178,9 +194,11 @@ class Policy:
                 yield _denied_by(found.rule)
 
     def _ask_rules(self, path: str, writing: bool) -> list[Verdict]:
-        return [_asked_by(each.rule) for each in self._paths("ask", writing) if each.covers(path)]
+        return [_asked_by(each.rule) for each in self._all_covering("ask", path, writing)]
 
     def _guard(self, path: str, *, writing: bool) -> str:
+        if self.temp and paths.inside(path, self.temp):
+            return ""
         return paths.guard(path, self.cwd, self.home, writing=writing)
 
     def _guarded(self, path: str, *, writing: bool) -> Iterator[Verdict]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from treadle.core.errors import ToolError
 from treadle.jobs.job import Launch
-from treadle.jobs.sandbox import discarding, quarters, repository
+from treadle.jobs.sandbox import discarding, quarters, repository, temporary
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import Backend, Missing, detect
 from treadle.jobs.sandbox.layers import Layers
@@ -131,6 +131,17 @@ async def enclose(
     return await asyncio.to_thread(backend.wrap, launch, layout, holder)
 
 
+def share_temp(session: Session) -> Path:
+    """Readies the session's temporary folder for the file tools."""
+    own, cwd = session.runtime.shared(Sandboxes).quarters(session.id), session.cwd.resolve()
+    own.prepare()
+    root, launch = project_root(cwd), Launch(("sh",), cwd, session.command_env())
+    kept = [own.temp, root, Path(session.state.settings.project), *_listed(session, ())]
+    kept += [*filter(None, [repository.git_folder(root)]), *_installations(launch, cwd)]
+    temporary.keep(own.temp, (*_resolved(kept), *kept))
+    return own.temp
+
+
 async def refusal(session: Session, directory: Path, command: str, output: str) -> str:
     """What to add to the output of a confined command, if the sandbox refused it something."""
     if not (lines := refusals.complaints(output)):
@@ -160,6 +171,8 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
     # So that whatever still leads to the user's code fails, and never passes in its place.
     checkouts = _resolved(copy.checkouts)
     hidden = (*_resolved([home, *unreadable]), *checkouts)
+    # To git a hidden checkout looks emptied, and `git commit -a` there would commit that.
+    hidden += tuple(each / "index" for each in git if each.parent in checkouts)
     environments = [worktree.folder / ENVIRONMENTS] if worktree else []
 
     writable, discarded = list(extra), []
@@ -178,8 +191,6 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
     protected += [top / ".git" for top in (root, own_root) if (top / ".git").is_file()]
     for each in () if discarded else git:
         protected += repository.controls(each)
-        # To git the hidden checkout looks emptied, which must not be staged or committed there.
-        protected += [each / "index"] if each.parent in checkouts else []
 
     # The home is hidden, but not the worktree in it that the command works in.
     readable = [top for top in (root, own_root) if Worktree.around(home, top)]
@@ -196,6 +207,7 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
         readable=_resolved(readable),
         needed=(*_resolved(needed), *needed),
         network=networked(session),
+        offline=offline(session),
         checkouts=checkouts,
         discarded=_outermost(_resolved(discarded), _resolved(writable)),
     )

@@ -36,7 +36,8 @@ def policy_for(session: Session, also_allow: Sequence[str] = ()) -> Policy:
     rules = rules_for(session)
     if also_allow:
         rules = replace(rules, allow=(*rules.allow, *also_allow))
-    return Policy(session.state.settings.grant.mode, rules, session.cwd, session.runtime.home)
+    mode = session.state.settings.grant.mode
+    return Policy(mode, rules, session.cwd, session.runtime.home, session.temp)
 
 
 async def verdict_on(session: Session, call: str, action: Action) -> Verdict:

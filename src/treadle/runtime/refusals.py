@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from treadle.jobs.sandbox import temporary
 from treadle.jobs.sandbox.layout import Layout, access, under
 
 # As C, Go, Node and Rust word them. Seatbelt says "not permitted" whatever it refuses.
@@ -25,6 +26,9 @@ CHECKOUT = (
     "Use this worktree's copy: {worktree}"
 )
 HIDDEN = "The sandbox hides {path} from commands."
+MACHINES = (
+    "The sandbox has a /tmp of its own, and {path} is in the machine's. The read tool can read it."
+)
 PROTECTED = "The sandbox keeps {path} from being changed."
 OUTSIDE = "The sandbox refused a write{to}. Write in {places} instead."
 LEAVE = "If the task needs it, run the command again with `unsandboxed`, which asks the user."
@@ -49,10 +53,14 @@ def explain(
     for path in _paths("\n".join([*lines, command]), cwd):
         if access(path, grants) == "hide" and not under(path, (layout.temp,)):
             top = max((each for each in layout.hidden if under(path, (each,))), key=_depth)
-            if top in layout.checkouts:
-                return f"[{CHECKOUT.format(path=top, worktree=worktree)}]"
+            if tops := [each for each in layout.checkouts if top in (each, each / ".git/index")]:
+                return f"[{CHECKOUT.format(path=tops[0], worktree=worktree)}]"
             if os.path.lexists(path):
                 return f"[{HIDDEN.format(path=top)} {way_out}]"
+    for name in map(str, _paths("\n".join(lines), cwd)):
+        is_replaced = temporary.is_replaced(layout.temp, name) and os.path.exists(name)
+        if is_replaced and not os.path.lexists(temporary.locate(layout.temp, name)):
+            return f"[{MACHINES.format(path=name)}]"
     seatbelt = os.uname().sysname == "Darwin"
     lines = [each for each in lines if (FORBIDDEN if seatbelt else UNWRITABLE).search(each)]
     named = list(_paths("\n".join(lines), cwd))

@@ -112,6 +112,11 @@ class Sandbox(Feature):
     async def open(self) -> None:
         if confinement.wanted(self.session):
             await self._sandboxes.find()
+        self._share_temp()
+
+    def _share_temp(self) -> None:
+        session = self.session
+        session.temp = (session.temp or confinement.share_temp(session)) if self.active else None
 
     def tools(self) -> Sequence[Tool[Any]]:
         # It stays once supplied, and a call that was allowed as confined is never left to the
@@ -145,8 +150,10 @@ class Sandbox(Feature):
 
     async def before_request(self) -> None:
         if not confinement.wanted(self.session):
+            self.session.temp = None
             return
         found = await self._sandboxes.find()
+        self._share_temp()
         if isinstance(found, Missing):
             if not self._sandboxes.warned:
                 self._sandboxes.warned = True

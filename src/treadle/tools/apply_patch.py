@@ -10,6 +10,7 @@ from treadle.core.errors import ToolError
 from treadle.core.grant import Action, FileChange
 from treadle.tools.base import Context, Outcome
 from treadle.tools.changing import ChangingTool, Revision
+from treadle.tools.locating import expanded, locate
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.workspace import files, patch, text
 from treadle.workspace.patch import Section
@@ -33,22 +34,23 @@ class ApplyPatch(ChangingTool[PatchArguments]):
         sections = patch.parse(args.input)
         for section in sections:
             # A path is resolved before it is changed, so the link's target would go instead.
-            named = os.path.join(context.cwd, os.path.expanduser(section.path))
+            folder, name = os.path.split(expanded(context, section.path))
+            named = os.path.join(locate(context, folder, reading=True), name)
             if (section.verb == "Delete" or section.move_to) and os.path.islink(named):
                 raise ToolError(f"{section.path} is a link. Move or delete it with bash.")
         # Moving a file is a way to read it, under a name that no rule covers.
-        moved = tuple(files.resolve(context.cwd, each.path) for each in sections if each.move_to)
+        moved = tuple(locate(context, each.path) for each in sections if each.move_to)
         return replace(await super().plan(args, context), reads=moved)
 
     def revisions(self, args: PatchArguments, context: Context) -> Sequence[Revision]:
         sections: dict[str, list[Section]] = {}
         for section in patch.parse(args.input):
-            sections.setdefault(files.resolve(context.cwd, section.path), []).append(section)
+            sections.setdefault(locate(context, section.path), []).append(section)
         revisions = []
         for path, (first, *rest) in sections.items():
             if any(each.move_to for each in (first, *rest)) and rest:
                 raise ToolError(f"{first.path} is moved, so the patch can name it only once.")
-            if first.move_to and files.resolve(context.cwd, first.move_to) != path:
+            if first.move_to and locate(context, first.move_to) != path:
                 # The copy lands first, so a crash between the two loses nothing.
                 revisions.append(Revision(first.move_to, partial(_moved, first, path), like=path))
                 revisions.append(Revision(first.path, lambda old: None))

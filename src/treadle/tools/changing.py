@@ -17,6 +17,7 @@ from treadle.core.errors import ToolError, UnknownOutcome
 from treadle.core.events import Intent
 from treadle.core.grant import Action, FileChange
 from treadle.tools.base import Args, Context, Outcome, Tool
+from treadle.tools.locating import locate
 from treadle.workspace import diff, files, saving
 
 # Held from checking a file to saving it, so that two sessions of one runner lose no change.
@@ -66,7 +67,7 @@ class ChangingTool(Tool[Args]):
 
     def _plan(self, args: Args, context: Context) -> Action:
         revisions = self.revisions(args, context)
-        paths = [files.resolve(context.cwd, revision.path) for revision in revisions]
+        paths = [locate(context, revision.path) for revision in revisions]
         # An error can quote a file before the call is judged, and one revision can read another's.
         for revision, path in zip(revisions, paths, strict=True):
             if context.hidden(path):

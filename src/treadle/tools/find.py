@@ -3,6 +3,7 @@
 from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.locating import spelt
 from treadle.tools.looking import listing, look, printable, relative
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.workspace import files, search
@@ -21,14 +22,16 @@ class Find(Tool[FindArguments]):
     read_only = True
 
     async def plan(self, args: FindArguments, context: Context) -> Action:
-        return look(self.name, context.cwd, args.path, args.pattern)
+        return look(self.name, context, args.path, args.pattern)
 
     async def run(self, args: FindArguments, intent: Intent, context: Context) -> Outcome:
         (root,) = intent.action.reads
         cwd = files.resolve(context.cwd, ".")
-        glob = Glob(args.pattern, root, cwd)
+        glob = Glob(args.pattern, spelt(context, root), cwd)
         with files.explained("search", args.path or "."):
-            found = await search.names(root, glob.matches, context.env)
-        rows = [printable(relative(hit.path, cwd)) for hit in found.hits]
+            found = await search.names(
+                root, lambda path: glob.matches(spelt(context, path)), context.env
+            )
+        rows = [printable(relative(context, hit.path, cwd)) for hit in found.hits]
         empty = "No files match. Ignored files are not listed."
         return listing(rows, empty=empty, rest="Narrow the search.", caveat=found.caveat)

@@ -6,6 +6,7 @@ from functools import cache
 from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.locating import spelt
 from treadle.tools.looking import listing, look, printable, relative
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.workspace import files, search, text
@@ -30,24 +31,24 @@ class Grep(Tool[GrepArguments]):
     read_only = True
 
     async def plan(self, args: GrepArguments, context: Context) -> Action:
-        return look(self.name, context.cwd, args.path, args.pattern)
+        return look(self.name, context, args.path, args.pattern)
 
     async def run(self, args: GrepArguments, intent: Intent, context: Context) -> Outcome:
         (root,) = intent.action.reads
         cwd = files.resolve(context.cwd, ".")
         folder = root if os.path.isdir(root) else os.path.dirname(root)
-        glob = Glob(args.glob or "*", folder, cwd)
+        glob = Glob(args.glob or "*", spelt(context, folder), cwd)
 
         @cache
         def wanted(path: str) -> bool:
-            return glob.matches(path) and not context.hidden(path)
+            return glob.matches(spelt(context, path)) and not context.hidden(path)
 
         with files.explained("search", args.path or "."):
             if root != folder:
                 files.inspect(root)
             found = await search.lines(root, args.pattern, wanted, context.env)
         rows = [
-            f"{printable(relative(hit.path, cwd))}:{hit.line}:{_excerpt(hit.content)}"
+            f"{printable(relative(context, hit.path, cwd))}:{hit.line}:{_excerpt(hit.content)}"
             for hit in found.hits
         ]
         empty = "No matches. Ignored and binary files are not searched."

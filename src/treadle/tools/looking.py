@@ -2,22 +2,23 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from treadle.core.grant import Action
-from treadle.tools.base import Outcome
+from treadle.tools.base import Context, Outcome
 from treadle.tools.bounds import head
-from treadle.workspace import files
+from treadle.tools.locating import locate, spelt
 
 
-def look(tool: str, cwd: Path, path: str | None, pattern: str = "") -> Action:
+def look(tool: str, context: Context, path: str | None, pattern: str = "") -> Action:
     summary = " in ".join(part for part in (pattern, path) if part) or "."
-    return Action(tool, summary, read_only=True, reads=(files.resolve(cwd, path or "."),))
+    return Action(
+        tool, summary, read_only=True, reads=(locate(context, path or ".", reading=True),)
+    )
 
 
-def relative(path: str, folder: str) -> str:
+def relative(context: Context, path: str, folder: str) -> str:
     """The path from `folder`, or the whole of it if it lies outside."""
-    return path.removeprefix(os.path.join(folder, ""))
+    return spelt(context, path).removeprefix(os.path.join(folder, ""))
 
 
 def printable(name: str) -> str:

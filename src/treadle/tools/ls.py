@@ -22,7 +22,7 @@ class Ls(Tool[LsArguments]):
     read_only = True
 
     async def plan(self, args: LsArguments, context: Context) -> Action:
-        return look(self.name, context.cwd, args.path)
+        return look(self.name, context, args.path)
 
     async def run(self, args: LsArguments, intent: Intent, context: Context) -> Outcome:
         (folder,) = intent.action.reads

@@ -15,6 +15,7 @@ from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bounds import MAX_BYTES, MAX_LINES, head
+from treadle.tools.locating import locate
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.workspace import files, text
 
@@ -51,7 +52,7 @@ class Read(Tool[ReadArguments]):
     read_only = True
 
     async def plan(self, args: ReadArguments, context: Context) -> Action:
-        path = files.resolve(context.cwd, args.path)
+        path = locate(context, args.path, reading=True)
         return Action(self.name, args.path, read_only=True, reads=(path,))
 
     async def run(self, args: ReadArguments, intent: Intent, context: Context) -> Outcome:
@@ -119,6 +120,8 @@ def _page(args: ReadArguments, file: BinaryIO, size: int) -> str:
 
 
 def _for_shell(path: str) -> str:
+    if found := re.match(r"\$(TMPDIR|\{TMPDIR\})/", path):
+        return f'"$TMPDIR"/{shlex.quote(path[found.end() :])}'
     return shlex.quote(os.path.join(".", os.path.expanduser(path)))
 
 

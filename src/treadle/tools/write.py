@@ -6,6 +6,7 @@ from treadle.core.errors import ToolError
 from treadle.core.grant import FileChange
 from treadle.tools.base import Context, Outcome
 from treadle.tools.changing import ChangingTool, Revision
+from treadle.tools.locating import locate
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.workspace import files, text
 
@@ -21,7 +22,7 @@ class Write(ChangingTool[WriteArguments]):
     arguments = WriteArguments
 
     def revisions(self, args: WriteArguments, context: Context) -> Sequence[Revision]:
-        seen = context.state.seen.get(files.resolve(context.cwd, args.path))
+        seen = context.state.seen.get(locate(context, args.path))
 
         def revise(old: bytes | None) -> bytes:
             if old is None:

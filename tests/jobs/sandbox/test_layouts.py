@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from treadle.jobs.job import Launch
-from treadle.jobs.sandbox import quarters, repository
+from treadle.jobs.sandbox import quarters, repository, temporary
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap, trial
 from treadle.jobs.sandbox.detection import detect
 from treadle.jobs.sandbox.layout import Layout, access, under
@@ -47,7 +47,7 @@ def profile(**parts):
     """The profile with each parameter in its place."""
     launch = Seatbelt().wrap(Launch(("sh", "-c", "x"), "/w", {}), Layout(Path("/h/t"), **parts))
     assert launch.argv[-4:] == ("--", "sh", "-c", "x")
-    assert launch.env == {"TMPDIR": "/h/t"}
+    assert launch.env["TMPDIR"] == "/h/t"
     text = re.sub(r";.*", "", launch.argv[2])
     assert text.count("(") == text.count(")")
     values = dict(each.removeprefix("-D").split("=", 1) for each in launch.argv[3:-4])
@@ -69,8 +69,31 @@ def test_seatbelts_deeper_rules_come_later_and_so_win():
 
 
 def test_seatbelt_opens_the_network_only_when_asked():
-    assert '"*:*"' not in profile()
+    assert re.findall(r'\(allow (.*) \(\w+ ip "\*:\*"', profile()) == ["network-bind"]
+    assert "trustd" not in profile(offline=True)
     assert '(remote ip "*:*")' in profile(network=True)
+
+
+def test_seatbelt_shares_the_machines_temporary_files_but_no_project_or_socket(monkeypatch):
+    monkeypatch.setattr(temporary, "shared", lambda: (Path("/T"),))
+    text = profile(needed=(Path("/T/p"),), writable=(Path("/T/p/out"),))
+    rules = [
+        "(allow file-write* (subpath /T))",
+        "(deny file-write* (subpath /T/p))",
+        "(allow file-read* file-write* (subpath /T/p/out))",
+    ]
+    assert sorted(rules, key=text.index) == rules
+    assert "unix-socket (subpath /T))" not in text
+
+
+def test_seatbelt_lets_a_command_through_a_hidden_checkout_and_not_list_it():
+    checkouts = (Path("/c"),)
+    text = profile(hidden=checkouts, checkouts=checkouts, writable=(Path("/c/.git"),))
+    assert [line for line in text.splitlines() if re.search(r"file-read.* /c\)", line)] == [
+        "(deny file-read* file-write* (subpath /c))",
+        "(allow file-read-metadata (literal /c))",
+    ]
+    assert "(allow file-read* file-write* (subpath /c/.git))" in text
 
 
 def test_a_path_is_never_part_of_a_seatbelt_profile():

@@ -38,6 +38,8 @@ IDLE_SECONDS = 3600
 KEPT_SECONDS = 6 * 24 * 3600
 # How many of a project's folders are looked into, for the tools that its parts use.
 MAX_PARTS = 50
+# With a store other than the recorded one pnpm installs anew, and asks first unless it is in CI.
+REINSTALLS = {"npm_config_ci": "true", "npm_config_frozen_lockfile": "false"}
 
 
 class Layers:
@@ -82,6 +84,7 @@ class Layers:
                 spellings = {name.upper() for name in cache.kind.variables}
                 env = {name: value for name, value in env.items() if name not in spellings}
                 env |= cache.variables(self._store("moved", cache))
+                env |= REINSTALLS if cache.kind is PNPM else {}
         return replace(launch, env=env), layout
 
     async def release(self) -> None:

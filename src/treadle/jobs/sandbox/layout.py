@@ -33,6 +33,8 @@ class Layout(Struct, frozen=True):
     # Where programs and their files live. They stay in view when /tmp and /run are replaced.
     needed: tuple[Path, ...] = ()
     network: bool = False
+    # Whether it has no proxy either.
+    offline: bool = False
     # Those of `hidden` that are the user's checkouts, for which a worktree stands in.
     checkouts: tuple[Path, ...] = ()
     # What a command writes in these is thrown away when it ends.
