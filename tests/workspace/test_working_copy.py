@@ -213,6 +213,31 @@ def test_nothing_that_was_brought_is_ever_in_a_commit(command, shop, home):
     assert (worktree.path / ".env").read_text() == "KEY=1\n"
 
 
+def test_a_new_file_in_a_folder_that_is_no_longer_ignored_is_work(shop, home):
+    write(shop, {"data/a.csv": "1\n", "node_modules/a": ""})
+    worktree = populated(home, shop)
+    write(worktree.path, {".gitignore": "", "data/schema.json": "{}", "node_modules/b": ""})
+    worktrees.commit_all(worktree, "Work")
+    assert git(worktree.path, "diff", "--name-only", "main") == ".gitignore\ndata/schema.json"
+
+
+async def test_a_guarding_hook_keeps_the_users_programs(shop, run, model, configure, monkeypatch):
+    inside(shop, None, monkeypatch)
+    hook = '[[hooks]]\non = "{0}"\ncommand = "command -v python > ~/{0}"\n'
+    configure(hook.format("before_call") + hook.format("after_call"))
+    model.script(bash("true"), say("done"))
+    await run(worktree=True)
+    assert (Path.home() / "before_call").read_text() == f"{shop}/.venv/bin/python\n"
+    assert (Path.home() / "after_call").read_text().endswith("/s/work/.venv/bin/python\n")
+
+
+async def test_a_quick_edit_of_the_same_length_is_not_hidden_by_bytecode(shop, run, model):
+    file = "src/shop/__init__.py"
+    edit = f"touch -r {file} /tmp/was; echo PRICE = 1 > {file}; touch -r /tmp/was {file}"
+    model.script(bash(edit), *[say("done")] * 4)
+    assert (await run(until=f"cd src && {CHECK}")).status == "failed"
+
+
 def test_what_is_too_large_is_named_and_can_be_included(shop, home, monkeypatch):
     monkeypatch.setattr(ignored, "MAX_ENTRY_BYTES", 10)
     write(shop, dict.fromkeys(["data/big", "data/small/a", "build/x", "node_modules/a"], "x" * 11))
@@ -277,6 +302,7 @@ def test_submodules_are_there_and_leave_with_the_worktree(shop, home, library):
     worktree = populated(home, shop)
     assert picture(worktree.path) == picture(shop)
     assert git(worktree.path, "status", "--porcelain") == ""
+    worktrees.drop_copies(worktree)
     assert worktrees.remove_merged(home, float("inf")) == [worktree]
 
 

@@ -44,12 +44,18 @@ async def send(
     place: Place,
     cwd: Path,
     arguments: Sequence[str] = (),
+    *,
+    guards: bool = False,
 ) -> None:
-    """Starts the job, unless it has been started. From then on it needs this process no more."""
+    """Starts the job, unless it has been started. From then on it needs this process no more.
+
+    One that `guards` keeps the user's own programs, since a model can change a worktree's.
+    """
     if job.facts().claimed:
         return
     jobs = job.output_path.parents[1]
-    pointed = copy_around(jobs.parent, cwd).environment(place.command_env)
+    usual = place.command_env
+    pointed = usual if guards else copy_around(jobs.parent, cwd).environment(usual)
     argv, env = _program(target, job.key, pointed, arguments)
     with tempfile.NamedTemporaryFile(dir=jobs, prefix=".input-", delete=False) as file:
         file.write(place.clean_text(msgspec.json.encode(payload).decode()).encode() + b"\n")

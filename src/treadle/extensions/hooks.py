@@ -162,7 +162,10 @@ class Hooks(Feature):
         payload = {"event": hook.on, "id": key, **where, **facts}
         try:
             job = session.runtime.keepers.job(key)
-            await delivery.send(job, hook, payload, session.place, session.cwd, files)
+            guards = hook.on == "before_call"
+            await delivery.send(
+                job, hook, payload, session.place, session.cwd, files, guards=guards
+            )
         except (OSError, TreadleError) as error:
             return Reply("failed", "", f"never started: {error}")
         return job

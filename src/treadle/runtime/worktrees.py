@@ -111,9 +111,15 @@ class Worktrees(Feature):
                 text += f". Left uncommitted in {self._worktree.path}: {', '.join(left)}"
             elif await asyncio.to_thread(worktrees.is_merged, self._worktree):
                 text = f"the branch {branch} has nothing to merge"
+            if copies := await asyncio.to_thread(self._untracked_copies):
+                text += f". Not committed, since copied or set up: {_names(copies)}"
         except (GitError, OSError) as error:
             text = f"the work was not committed: {error}"
         await session.commit(Noted(TOPIC, branch, text))
+
+    def _untracked_copies(self) -> list[str]:
+        with self._worktree.git() as git:
+            return self._worktree.brought.untracked(git)
 
 
 class CheckoutGuard(Feature):

@@ -94,7 +94,7 @@ def tidy(worktree: Worktree) -> None:
 
 def _tidy(worktree: Worktree, git: Git) -> None:
     git.run("reset", "--quiet", "--hard")
-    kept = (f":(exclude,literal){path}" for path in worktrees.untracked_copies(worktree, git))
+    kept = (f":(exclude,literal){path}" for path in worktree.brought.untracked(git))
     git.run("clean", "--quiet", "--force", "-d", "--", ".", *kept)
 
 
@@ -110,11 +110,6 @@ def discard(own: Worktree, commit: str) -> None:
         if repository.commit_id(git, _ref(own)) == commit:
             spares.give(own, Worktree(git.folder.parent))
             worktrees.remove(own, git, commit)
-
-
-def left_behind(task: Worktree) -> list[str]:
-    """The user's uncommitted files, which a task does not start from."""
-    return [_printable(path) for path in task.copy.uncommitted] if task.copy else []
 
 
 def _ref(worktree: Worktree) -> str:

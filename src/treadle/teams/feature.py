@@ -1,6 +1,5 @@
 """Takes the turn of a task's session: asks `next_action`, does that, and asks again."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -8,19 +7,15 @@ from functools import partial
 from treadle.core import events as ev
 from treadle.core.mail import JobDone, Mail, Say
 from treadle.core.next_action import QUESTION, open_jobs
-from treadle.core.text import one_line
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.runtime.work import Work
 from treadle.store import log, mailbox
 from treadle.store.database import Stale
-from treadle.teams import branches
 from treadle.teams import next_action as na
 from treadle.teams.crew import Crew
 from treadle.teams.task import Task, fold
 from treadle.teams.verifier import Verifier
-
-LEFT_BEHIND = "team.left_behind"
 
 
 class Team(Feature):
@@ -60,11 +55,6 @@ class Team(Feature):
             fold(await session.runtime.db.read(log.read, session.id, task.seq), task)
         if self._crew.terms.protect:
             await self._verifier.baseline()
-        if LEFT_BEHIND not in session.state.notes:
-            paths = await asyncio.to_thread(branches.left_behind, self._crew.worktree)
-            text = "the task starts from your last commit, without your uncommitted changes to "
-            text += one_line(", ".join(paths), 200)
-            await session.commit(ev.Noted(LEFT_BEHIND, len(paths), text if paths else ""))
 
     def _next(self) -> na.Move:
         return na.next_action(self._task, na.Live(self._work.tasks, self.session.state.questions))

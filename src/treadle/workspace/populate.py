@@ -84,7 +84,6 @@ class _Plan:
             brought=tuple(brought),
             left_out=self.left_out,
             uncommitted=() if self.parent else tuple(uncommitted),
-            submodules=tuple(inner),
             # A git hook may name the Python of the user's own environment.
             readable=(*self.inherited.readable, *map(str, venvs), *self._still_in_use()),
             activate=translate(str(managed or self.inherited.activate), self.moves),

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,10 +33,6 @@ def check_out(source: Path, target: Path, lock: int) -> Iterator[tuple[Path, str
         yield from check_out(theirs, ours, lock)
 
 
-def checked_out(git: Git) -> list[str]:
-    return [path for path in _listed(git) if os.path.exists(git.folder / path / ".git")]
-
-
 def _listed(git: Git) -> dict[str, str]:
     entries = (line.split("\t", 1) for line in git.fields("ls-files", "-z", "--stage"))
     return {path: about.split()[1] for about, path in entries if about.startswith(MODE)}
@@ -60,16 +56,14 @@ def _clone(git: Git, theirs: Path, path: str, commit: str) -> None:
     shutil.move(draft, ours)
 
 
-def holding_work(top: Path, source: Path, paths: Iterable[str]) -> list[str]:
-    """Those with changes, or with commits that the submodule in `source` lacks."""
-    found = []
-    for path in paths:
-        if os.path.exists(top / path / ".git"):
-            own = open_checkout(top / path)
-            head = repository.commit_id(own, "HEAD") or ""
-            known = (source / path / ".git").exists() and repository.commit_id(
-                Git(source / path), head
-            )
-            if not known or repository.uncommitted(own):
-                found.append(path)
-    return found
+def holding_work(git: Git, source: Path) -> Iterator[str]:
+    """Those with changes, or at a commit that neither their remote nor `source` has."""
+    for path in _listed(git) if (git.folder / ".gitmodules").exists() else ():
+        if os.path.exists(git.folder / path / ".git"):
+            own, theirs = open_checkout(git.folder / path), source / path
+            head = repository.commit_id(own, "HEAD") or "HEAD"
+            is_theirs = (theirs / ".git").exists() and repository.commit_id(Git(theirs), head)
+            unpushed = ("rev-list", "-1", "--ignore-missing", head, "--not", "--remotes")
+            if repository.uncommitted(own) or (not is_theirs and own.text(*unpushed)):
+                yield path
+            yield from (f"{path}/{inner}" for inner in holding_work(own, theirs))

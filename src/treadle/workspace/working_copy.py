@@ -32,7 +32,6 @@ class WorkingCopy(Struct, frozen=True):
     left_out: dict[str, str] = {}
     # The user's changes, which the worktree lacks since it starts from a commit.
     uncommitted: tuple[str, ...] = ()
-    submodules: tuple[str, ...] = ()
     # What stays readable inside `checkouts`. None of it is source.
     readable: tuple[str, ...] = ()
     # The copy of an environment that its tool would find by the path of the user's checkout.

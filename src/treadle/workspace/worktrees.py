@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.workspace import copying, ignored, repository, submodules, working_copy
+from treadle.workspace.brought import Brought
 from treadle.workspace.git import Git, GitError, checkout_of, joined, locked, write_whole
 from treadle.workspace.repository import commit_id, open_checkout
 from treadle.workspace.working_copy import ENVIRONMENTS, WorkingCopy
@@ -57,6 +58,15 @@ class Worktree(Struct, frozen=True):
     def copy(self) -> WorkingCopy | None:
         """None until it has been given the checkout's ignored files."""
         return working_copy.read(self.folder)
+
+    @property
+    def brought(self) -> Brought:
+        copy = self.copy
+        return (
+            Brought(copy, self.path, self.source)
+            if copy
+            else Brought(WorkingCopy(), self.path, self.path)
+        )
 
     @property
     def source(self) -> Path:
@@ -154,67 +164,25 @@ def commit_all(worktree: Worktree, message: str) -> list[str]:
                 f"{worktree.path} is off its branch {worktree.branch}, or in mid-merge",
                 "Put that right there with git.",
             )
-        copy = worktree.copy or WorkingCopy()
-        _uncommit(git, set(copy.brought), copy.start)
+        worktree.brought.uncommit(git, BRANCHES)
         paths = uncommitted(worktree, git)
         left = {path for path in paths if path.endswith("/")} | repository.filtered(git, paths)
-        passed_over = [*left, *untracked_copies(worktree, git)]
+        passed_over = [*left, *worktree.brought.untracked(git)]
         wanted = joined([".", *(f":(exclude,literal){path}" for path in passed_over)])
         git.run("add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul", input=wanted)
         if git.run("diff-index", "--quiet", "--cached", "HEAD", ok=(0, 1)).returncode:
             git.run("commit", "--quiet", "--file=-", input=message.replace("\0", "").encode())
-        return sorted({*left, *_submodules_with_work(worktree)})
+        return sorted({*left, *_submodules_with_work(worktree, git)})
 
 
-def _uncommit(git: Git, brought: set[str], start: str) -> None:
-    """Takes what was brought along out of the index, and out of commits that only Treadle has.
-
-    The commits from the first that added any are undone, and their changes stay staged.
-    """
-    if not brought:
-        return
-    shared = ("--not", start, f"--exclude={BRANCHES}*", "--branches", "--remotes", "--tags")
-    options = (
-        "-z",
-        "--reverse",
-        "--first-parent",
-        "--diff-filter=A",
-        "--no-renames",
-        "--name-only",
-    )
-    parent = ""
-    # No path begins with a slash, so that marks each commit's parents.
-    for field in git.fields(
-        "log", *options, "--format=/%P", "--no-show-signature", "HEAD", *shared
-    ):
-        if field.startswith("/"):
-            parent = field[1:].partition(" ")[0]
-        elif parent and ignored.within(field.removeprefix("\n"), brought):
-            git.run("reset", "--quiet", "--soft", parent)
-            break
-    added = git.fields("diff-index", "-z", "--cached", "--name-only", "--diff-filter=A", "HEAD")
-    if staged := [path for path in added if ignored.within(path, brought)]:
-        git.run("update-index", "-z", "--force-remove", "--stdin", input=joined(staged))
+def _submodules_with_work(worktree: Worktree, git: Git) -> list[str]:
+    return list(submodules.holding_work(git, worktree.origin or worktree.path))
 
 
 def uncommitted(worktree: Worktree, git: Git) -> list[str]:
     """The work in it that is not committed. What was brought along is none."""
-    brought = set((worktree.copy or WorkingCopy()).brought)
-    return [path for path in repository.uncommitted(git) if not ignored.within(path, brought)]
-
-
-def untracked_copies(worktree: Worktree, git: Git) -> list[str]:
-    """What was brought along and git does not ignore, as after an edit of `.gitignore`."""
-    if not (brought := set((worktree.copy or WorkingCopy()).brought)):
-        return []
-    untracked = git.fields("ls-files", "-z", "--others", "--exclude-standard")
-    around = {str(up) for path in untracked for up in (Path(path), *Path(path).parents)}
-    return sorted(brought & around)
-
-
-def _submodules_with_work(worktree: Worktree) -> list[str]:
-    inner = (worktree.copy or WorkingCopy()).submodules
-    return submodules.holding_work(worktree.path, worktree.origin or worktree.path, inner)
+    brought = worktree.brought
+    return [path for path in repository.uncommitted(git) if path not in brought]
 
 
 def drop_copies(worktree: Worktree) -> None:
@@ -260,10 +228,7 @@ def destroy(worktree: Worktree) -> None:
 
 def holds_work(worktree: Worktree, origin: Git) -> bool:
     own = open_checkout(worktree.path, *origin.locks)
-    known = (worktree.copy or WorkingCopy()).submodules
-    # Nothing is known of the commits in a submodule that a command has checked out.
-    unknown = any(path not in known for path in submodules.checked_out(own))
-    return bool(unknown or uncommitted(worktree, own) or _submodules_with_work(worktree))
+    return bool(uncommitted(worktree, own) or _submodules_with_work(worktree, own))
 
 
 def is_merged(worktree: Worktree) -> bool:
