@@ -46,10 +46,9 @@ def way(request, monkeypatch, tmp_path):
         pytest.skip("needs a bubblewrap that has overlays")
     if request.param != "overlays":
         (folder := tmp_path / "system").mkdir()
-        (folder / "nsenter").symlink_to(installed().nsenter)
         (folder / "bwrap").write_text(WITHOUT_OVERLAYS.format(installed().bwrap))
         (folder / "bwrap").chmod(0o755)
-        monkeypatch.setattr(detection, "SYSTEM_PATH", str(folder))
+        monkeypatch.setattr(detection, "SYSTEM_PATH", f"{folder}:{detection.SYSTEM_PATH}")
         assert not detection.detect().overlays
     if request.param == "variables":
         monkeypatch.setattr(layers, "_divided", lambda found, words: ([], found))

@@ -86,6 +86,15 @@ async def test_a_layer_shows_nothing_hidden_and_changes_no_program(way, results,
 
 
 @slow
+async def test_a_file_that_is_no_longer_hidden_is_back(way, cache, results, configure):
+    await results("true")
+    configure('[permissions]\ndeny = ["read(~/.cache/tool/a)"]')
+    assert "Permission denied" in (await results("cat ~/.cache/*/a"))[0]
+    configure("")
+    assert await results("cat ~/.cache/*/a") == ["old\n"]
+
+
+@slow
 async def test_a_cache_that_takes_no_overlay_is_mirrored(cache, results, monkeypatch):
     def overlaying(self, mounts, network, *argv):
         return real(self, [(*each[:2], Path("/proc"), each[3]) for each in mounts], network, *argv)

@@ -31,6 +31,11 @@ def test_no_nesting_opens_what_is_protected_or_hidden(writable, protected, hidde
         assert access(path, grants) == "hide"
 
 
+@given(PATH, st.lists(PATH | st.just(Path("/")), max_size=3).map(tuple))
+def test_under_agrees_with_pathlib(path, folders):
+    assert under(path, folders) == any(map(path.is_relative_to, folders))
+
+
 def test_a_command_starts_though_another_worktree_has_just_gone(project, tmp_path):
     if not isinstance(backend := detect(), Bubblewrap):
         pytest.skip("needs bubblewrap")

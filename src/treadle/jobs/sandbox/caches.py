@@ -154,7 +154,8 @@ KINDS = (
         ("~/.cargo",),
         ("cargo",),
         ("Cargo.toml",),
-        settled=r"registry/(src|cache)/[^/]+/[^/]+|git/checkouts/[^/]+/[^/]+|.*\.pack",
+        settled=r"registry/(src|cache)/[^/]+/[^/]+|git/checkouts/[^/]+/[^/]+|.*\.pack"
+        "|bin|credentials.*",
         fixed=("bin", "config", "config.toml"),
     ),
     Kind(

@@ -66,8 +66,10 @@ class Layout(Struct, frozen=True):
 
 def access(path: Path, grants: list[tuple[Path, str]]) -> str:
     """What the deepest grant over the path says. Of equally deep ones, the last counts."""
-    kinds = dict(grants)
-    return next((kinds[each] for each in (path, *path.parents) if each in kinds), "read")
+    kinds, name = {str(each): kind for each, kind in grants}, str(path)
+    while name not in kinds and name:
+        name = name.rpartition("/")[0]
+    return kinds[name] if name else kinds.get("/", "read")
 
 
 def original_of(path: Path) -> Path:
@@ -75,4 +77,5 @@ def original_of(path: Path) -> Path:
 
 
 def under(path: Path, folders: tuple[Path, ...]) -> bool:
-    return any(path.is_relative_to(folder) for folder in folders)
+    # As text, since each command asks this hundreds of times and `is_relative_to` is slow.
+    return f"{path}/".startswith(tuple(f"{folder}/".replace("//", "/") for folder in folders))

@@ -129,7 +129,13 @@ class Mirror:
         return False
 
     def _link(self, path: str, here: int) -> None:
-        os.symlink(f"{self._original}/{path}", os.path.basename(path), dir_fd=here)
+        target, name = f"{self._original}/{path}", os.path.basename(path)
+        try:
+            os.symlink(target, name, dir_fd=here)
+        except FileExistsError:
+            if _is_mount_point(os.lstat(name, dir_fd=here)):
+                os.unlink(name, dir_fd=here)
+                os.symlink(target, name, dir_fd=here)
 
     def _copy(self, entry: os.DirEntry[str], here: int) -> None:
         status, name = entry.stat(), entry.name
@@ -137,8 +143,8 @@ class Mirror:
         with suppress(FileNotFoundError):
             own = os.lstat(name, dir_fd=here)
             # An empty file is a lock, which a command may hold.
-            is_current = own.st_mtime_ns >= status.st_mtime_ns or not status.st_size
-            if is_current and stat.S_ISREG(own.st_mode):
+            is_newer = own.st_mtime_ns >= status.st_mtime_ns and not _is_mount_point(own)
+            if (is_newer or not status.st_size) and stat.S_ISREG(own.st_mode):
                 return
         draft, mode = f".{os.urandom(8).hex()}", stat.S_IMODE(status.st_mode)
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -160,6 +166,11 @@ class Mirror:
             yield descriptor
         finally:
             os.close(descriptor)
+
+
+def _is_mount_point(status: os.stat_result) -> bool:
+    """As bubblewrap leaves behind where a file was once hidden."""
+    return stat.S_ISREG(status.st_mode) and not (status.st_size or status.st_mode & stat.S_IWUSR)
 
 
 def _rank(wheel: Path, versions: set[str], words: set[str]) -> tuple[bool, bool, int]:
