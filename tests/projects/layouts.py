@@ -97,7 +97,7 @@ LAYOUTS = {
     # The check writes to the environment, and gets its build tools from the index.
     "check-installs": Layout(
         {".": PyPI("termcolor", "2.5.0")},
-        install=venv(".venv"),
+        install=venv(".venv", "coverage==7.6.1"),
         activate=". .venv/bin/activate",
         check="pip install -q . && pytest -qx tests",
         bug=Bug("src/termcolor/termcolor.py", "colored"),
