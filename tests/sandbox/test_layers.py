@@ -111,7 +111,7 @@ async def test_the_holder_stays_while_used_and_then_leaves(way, cache, home, mon
     monkeypatch.setattr(overlays, "IDLE_SECONDS", 1)
     keepers, backend = Keepers(home / "jobs"), detection.detect()
     (temp := home / "sandbox/s/tmp").mkdir(parents=True)
-    own = layers.Layers(temp.parent, keepers)
+    own = layers.Layers(temp.with_name("caches"), keepers)
     launch = Launch(("/bin/sleep", "4"), "/", os.environ)
     launch, layout = await own.lay(backend, launch, Layout(temp), (temp,), None)
     holder, user = keepers.job(next(home.glob("jobs/overlays-*")).name), keepers.job("user")
@@ -196,5 +196,5 @@ def test_only_the_latest_idle_sessions_keep_their_layers(home, monkeypatch):
             (home / "sandbox/running/holder").mkdir()
         when = home.stat().st_mtime - hours * 3600
         os.utime(home / "sandbox" / name, (when, when))
-    layers.sweep(home / "sandbox")
+    layers.sweep(home.glob("sandbox/*/caches"))
     assert {path.parent.name for path in home.glob("sandbox/*/caches")} == {"new", "running"}

@@ -5,19 +5,18 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from treadle.core.errors import ToolError
 from treadle.jobs.job import Launch
-from treadle.jobs.sandbox import discarding, quarters, repository, temporary
+from treadle.jobs.sandbox import quarters, repository, temporary
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import Backend, Missing, detect
-from treadle.jobs.sandbox.layers import Layers
 from treadle.jobs.sandbox.layout import Layout, under
 from treadle.jobs.sandbox.quarters import Quarters
 from treadle.policy import paths
-from treadle.runtime import refusals
 from treadle.runtime.network import connect, networked, offline
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.runtime import Runtime
@@ -25,6 +24,9 @@ from treadle.runtime.session import Session
 from treadle.settings.project import PROJECT_FOLDER, project_root
 from treadle.workspace.working_copy import ENVIRONMENTS, WorkingCopy
 from treadle.workspace.worktrees import Worktree
+
+if TYPE_CHECKING:
+    from treadle.jobs.sandbox.layers import Layers
 
 # The keys of the jobs whose output files a result has named.
 OUTPUTS = "sandbox.outputs"
@@ -54,11 +56,21 @@ class Sandboxes:
             self._quarters[session] = Quarters(self._runtime.home, session, self._runtime.keepers)
         return self._quarters[session]
 
-    def layers(self, session: str) -> Layers:
+    def layers(self, session: str) -> "Layers":
+        from treadle.jobs.sandbox.layers import Layers
+
         if session not in self._layers:
-            folder = self.quarters(session).temp.parent
-            self._layers[session] = Layers(folder, self._runtime.keepers)
+            self._layers[session] = Layers(self._layers_folder(session), self._runtime.keepers)
         return self._layers[session]
+
+    def _layers_folder(self, session: str) -> Path:
+        return self.quarters(session).temp.with_name("caches")
+
+    async def release(self, session: str) -> None:
+        """Ends the session's holders."""
+        if self._layers_folder(session).exists():
+            await self.layers(session).release()
+        await self.quarters(session).release()
 
     def forget(self, session: str) -> None:
         self._layers.pop(session, None)
@@ -121,7 +133,8 @@ async def enclose(
     if lasts:
         layout = replace(layout, readable=(*layout.readable, *layout.discarded), discarded=())
     elif layout.discarded:
-        arrange = discarding.arrange
+        from treadle.jobs.sandbox.discarding import arrange
+
         launch, layout = await asyncio.to_thread(arrange, backend, launch, layout, project[1])
     launch, layout = await sandboxes.layers(session.id).lay(
         backend, launch, layout, project, holder
@@ -144,6 +157,8 @@ def share_temp(session: Session) -> Path:
 
 async def refusal(session: Session, directory: Path, command: str, output: str) -> str:
     """What to add to the output of a confined command, if the sandbox refused it something."""
+    from treadle.runtime import refusals
+
     if not (lines := refusals.complaints(output)):
         return ""
 

@@ -15,7 +15,7 @@ from treadle.core.grant import Action
 from treadle.core.live import Notice
 from treadle.core.next_action import open_jobs
 from treadle.jobs.job import Launch
-from treadle.jobs.sandbox import hard_links, repository
+from treadle.jobs.sandbox import repository
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import Missing
 from treadle.runtime import confinement, network
@@ -144,6 +144,8 @@ class Sandbox(Feature):
         # What a worktree was given, and what a confined command installs, is a copy already.
         if self.active and settings.grant.mode != "read-only" and not settings.checkout:
             if not self._unshared:
+                from treadle.jobs.sandbox import hard_links
+
                 cwd, stamps = session.cwd.resolve(), session.runtime.home / UNSHARED
                 await asyncio.to_thread(hard_links.unshare, {cwd, project_root(cwd)}, stamps)
             self._unshared = not action.caution
@@ -165,8 +167,7 @@ class Sandbox(Feature):
     async def at_ending(self, status: Ending) -> None:
         # Jobs that were spared keep their network for the next run to join.
         if not any(job.started.kind == "command" for job in open_jobs(self.session.state).values()):
-            await self._sandboxes.layers(self.session.id).release()
-            await self._sandboxes.quarters(self.session.id).release()
+            await self._sandboxes.release(self.session.id)
         self._unshared = False
 
     async def close(self) -> None:

@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -27,7 +27,6 @@ from treadle.jobs.sandbox.mirror import Budget, Mirror
 from treadle.jobs.sandbox.overlays import POINTER, Overlays
 from treadle.jobs.sandbox.removal import remove
 
-FOLDER = "caches"
 # For the mirror of a cache that the project or the command uses, of ~/.cache, and of any other.
 WANTED = Budget(entries=200_000, bytes=256_000_000)
 SHARED = Budget(entries=2000, bytes=16_000_000)
@@ -43,8 +42,8 @@ REINSTALLS = {"npm_config_ci": "true", "npm_config_frozen_lockfile": "false"}
 
 
 class Layers:
-    def __init__(self, quarters: Path, keepers: Keepers) -> None:
-        self._folder = quarters / FOLDER
+    def __init__(self, folder: Path, keepers: Keepers) -> None:
+        self._folder = folder
         self._overlays = Overlays(self._folder, keepers)
         self._lock = asyncio.Lock()
         self._projects: dict[tuple[Path, ...], tuple[list[Cache], set[str]]] = {}
@@ -93,7 +92,7 @@ class Layers:
     def _survey(self, launch: Launch, project: tuple[Path, ...]) -> tuple[list[Cache], set[str]]:
         if not self._folder.exists():
             self._folder.mkdir(mode=0o700, parents=True)
-            sweep(self._folder.parents[1])
+            sweep(self._folder.parents[1].glob(f"*/{self._folder.name}"))
         return caches.find(launch.env, project), _names(project)
 
     async def _overlaid(
@@ -217,10 +216,10 @@ def _names(project: Sequence[Path]) -> set[str]:
     return names
 
 
-def sweep(sandboxes: Path) -> None:
+def sweep(folders: Iterable[Path]) -> None:
     """Removes the layers of idle sessions. They can be large, and a loop makes many."""
     used = []
-    for folder in sandboxes.glob(f"*/{FOLDER}"):
+    for folder in folders:
         with suppress(OSError):
             used.append((folder.parent.stat().st_mtime, folder))
     for rank, (when, folder) in enumerate(sorted(used, reverse=True)):

@@ -20,6 +20,8 @@ from treadle.jobs.sandbox.caches import Kind
 
 # How many files are linked of the wheels that the project does not name.
 MAX_SPARE_ENTRIES = 10_000
+# About what a wheel's RECORD has for each file.
+RECORD_BYTES = 100
 
 
 class Budget(NamedTuple):
@@ -57,30 +59,29 @@ class Mirror:
         words = set(re.findall(r"\w+", requirements.lower().replace("-", "_")))
         versions = set(re.findall(r"/(\w+-[\w.+!]+)-", requirements.lower()))
         ranked = sorted((*_rank(self._source / each, versions, words), each) for each in wheels)
-        for is_spare, _, _, wheel in ranked:
+        for is_spare, _, files, wheel in ranked:
             if is_spare:
                 self._entries = min(self._entries, MAX_SPARE_ENTRIES)
-            if self._entries > 0:
+            if os.path.lexists(self._clone / wheel):
+                self._entries -= files
+            elif self._entries > 0:
                 with suppress(OSError):
                     self._add_wheel(wheel)
 
     def _add_wheel(self, wheel: str) -> None:
         """Whole or not at all: uv downloads one that is missing, and trusts one that is there."""
         above, name = os.path.split(wheel)
-        draft, is_there = f"{above}/.{os.urandom(8).hex()}", os.path.lexists(self._clone / wheel)
+        draft = f"{above}/.{os.urandom(8).hex()}"
         for folder, _, files in os.walk(self._source / wheel):
             self._entries -= 1 + len(files)
-            if is_there:
-                continue
             inner = folder.removeprefix(f"{self._source}/{wheel}")
             with self._open(os.path.dirname(draft + inner)) as parent:
                 os.mkdir(os.path.basename(draft + inner), dir_fd=parent)
             with self._open(draft + inner) as here:
                 for file in files:
                     self._link(f"{wheel}{inner}/{file}", here)
-        if not is_there:
-            with self._open(above) as here:
-                os.rename(os.path.basename(draft), name, src_dir_fd=here, dst_dir_fd=here)
+        with self._open(above) as here:
+            os.rename(os.path.basename(draft), name, src_dir_fd=here, dst_dir_fd=here)
 
     def _fill(self, folder: str) -> list[str]:
         """Makes one folder, or a link in its place. Returns the folders in it."""
@@ -179,5 +180,5 @@ def _rank(wheel: Path, versions: set[str], words: set[str]) -> tuple[bool, bool,
         for info in wheel.glob("*.dist-info"):
             is_locked = (release := info.stem.lower()) in versions
             is_named = is_locked or release.partition("-")[0] in words
-            return not is_named, not is_locked, (info / "RECORD").stat().st_size
+            return not is_named, not is_locked, (info / "RECORD").stat().st_size // RECORD_BYTES
     return True, True, 0
