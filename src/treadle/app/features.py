@@ -75,7 +75,6 @@ def _wanted(session: Session) -> dict[str, object]:
         "runtime.permissions": True,
         "runtime.never_asking": settings.options.get("never_ask"),
         "runtime.sandboxing": True,
-        "runtime.network": True,
         "goals.setup": has_files and settings.checkout and config.workspace.setup,
         # A judge that finds no way gives a verdict instead.
         "runtime.giving_up": works and session.row.kind != "judge",

@@ -14,7 +14,6 @@ from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import Backend
 from treadle.jobs.sandbox.layout import Layout
 from treadle.jobs.sandbox.quarters import CLOSED, Access, Quarters
-from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.settings.project import project_root
 
@@ -61,7 +60,7 @@ async def connect(
     if offline(session) or not registry_tokens.given(session):
         project = Path(session.state.settings.project)
         launch, layout = await asyncio.to_thread(
-            registry_tokens.withhold, launch, layout, settings.files, project, own.settings
+            registry_tokens.withhold, launch, layout, settings.files, project, own.settings, private
         )
     if layout.network:
         return launch, layout, None
@@ -115,7 +114,3 @@ def _inquiry(
         "hidden": hidden,
         "at_once": settings.mention_localhost(),
     }
-
-
-def features(session: Session) -> list[Feature]:
-    return []

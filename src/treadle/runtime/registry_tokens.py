@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from treadle.core.grant import PUBLISHES
 from treadle.jobs.job import Launch
 from treadle.jobs.network import managers
-from treadle.jobs.sandbox.layout import Layout, access
+from treadle.jobs.sandbox.layout import Layer, Layout, access
 from treadle.runtime import allowed_hosts, questions
 from treadle.runtime.session import Session, current_work
 from treadle.settings.project import project_root
@@ -42,21 +42,29 @@ def exist(env: Mapping[str, str], directory: Path) -> bool:
 
 
 def withhold(
-    launch: Launch, layout: Layout, user_files: dict[Path, str], project: Path, copies: Path
+    launch: Launch,
+    layout: Layout,
+    user_files: dict[Path, str],
+    project: Path,
+    copies: Path,
+    mounts: bool,
 ) -> tuple[Launch, Layout]:
-    """Each file with a token is hidden, and its tool is led to a copy without."""
+    """Each file with a token is hidden. With `mounts`, a copy without it takes its place."""
     files = user_files | _project_files([Path(launch.cwd), project])
     env = managers.variables_without_tokens(launch.env, files.values())
     grants = layout.grants()
     cleaned = {at: text for at, text in _cleaned(files).items() if access(at, grants) != "hide"}
     made = {path: _copy(text, path, copies) for path, text in cleaned.items()}
+    layout = replace(layout, hidden=(*layout.hidden, *made))
+    if mounts:
+        layers = (*layout.layers, *(Layer(path, copy) for path, copy in made.items()))
+        return replace(launch, env=env), replace(layout, layers=layers)
     env |= {
         POINTERS[path.name]: str(copy)
         for path, copy in made.items()
         if path.name in POINTERS and path in user_files
     }
-    hidden, readable = (*layout.hidden, *made), (*layout.readable, *made.values())
-    return replace(launch, env=env), replace(layout, hidden=hidden, readable=readable)
+    return replace(launch, env=env), replace(layout, readable=(*layout.readable, *made.values()))
 
 
 def _project_files(directories: list[Path]) -> dict[Path, str]:

@@ -4,8 +4,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tests.runtime.network.conftest import answered, start
+from tests.runtime.network.test_indexes import needs
+from treadle.jobs.sandbox import detection
+from treadle.runtime import confinement
 from treadle.testing import bash, say
 
 pytestmark = pytest.mark.slow
@@ -35,11 +39,22 @@ def tokens(project, monkeypatch):
     (project / ".npmrc").write_text("save-exact=true\r\n_auth = hunter2\r\n")
 
 
-@pytest.mark.parametrize("network", ["false", "true"])
-async def test_a_command_sees_the_settings_and_no_token(sh, configure, network):
+@pytest.mark.parametrize("overlays", [True, False])
+@pytest.mark.parametrize(
+    ("network", "mode"), [("false", "auto"), ("true", "auto"), ("false", "read-only")]
+)
+async def test_a_command_sees_the_settings_and_no_token(
+    sh, configure, monkeypatch, network, mode, overlays
+):
+    backend = detection.detect()
+    backend = replace(backend, overlays=overlays and backend.overlays)
+    monkeypatch.setattr(confinement, "detect", lambda: backend)
     configure(f"[sandbox]\nnetwork = {network}")
-    output = await sh(SHOW)
+    output = await sh(f"grep -Rs 'hunter[2]' /run; {SHOW}", mode=mode)
     assert "hunter2" not in output
+    assert "Permission denied" not in output
+    for kept in ("fund=false", "username = kept", "save-exact=true", '"https://a.test/simple"'):
+        assert kept in output
     assert "PIP_INDEX_URL=https://a.test/simple\n" in output
 
 
@@ -67,3 +82,8 @@ def test_publishing_asks_and_has_the_tokens_for_that_command_alone(agent, model)
     assert "it publishes a package, with your registry tokens" in parked.questions[0]["text"]
     assert answered(agent, parked, "allow").status == "completed"
     assert agent.read("sent") == "hunter2\n\n"
+
+
+@needs("yarn")
+async def test_yarn_can_read_a_file_that_has_a_token(sh):
+    assert "false" in await sh("YARN_CACHE_FOLDER=$TMPDIR yarn config get fund")

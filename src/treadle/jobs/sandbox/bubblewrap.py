@@ -155,8 +155,8 @@ def _mount(path: Path, kind: str, at: str, store: Path | None) -> tuple[str, ...
         case "link":
             return ("--symlink", os.path.realpath(path), at)
         case "hide":
-            # Such a mount allows no devices, so opening it is refused.
-            return ("--ro-bind", os.devnull, at)
+            # Such a mount allows no devices, so opening it is refused, unless a layer stands in.
+            return ("--ro-bind", str(store or os.devnull), at)
     # A path may go before the command starts, as a merged teammate's git folder does.
     return ("--bind-try" if kind == "write" else "--ro-bind-try", str(path), at)
 
