@@ -150,6 +150,30 @@ async def test_a_fix_passes_although_the_checkout_fails(shop, run, model, monkey
     assert picture(Path.home() / "venv") == before
 
 
+@pytest.mark.parametrize("first", [inside, lambda *_: None])
+async def test_a_later_shell_with_another_python_still_runs_the_worktrees_code(
+    first, shop, run, model, monkeypatch
+):
+    first(shop, None, monkeypatch)
+    model.script(say("done"), bash("python -c 'import shop; print(shop.__file__)'"), say("done"))
+    await run(mode="full", worktree=True)
+    outside(shop, Path.home(), monkeypatch)
+    await run(mode="full")
+    assert model.last_tool_result.endswith("/s/work/src/shop/__init__.py\n")
+
+
+async def test_a_check_can_make_scratch_files_in_the_home(shop, run, model, monkeypatch):
+    write(Path.home(), {"dotfiles/rc": "mine"})
+    (Path.home() / ".rc").symlink_to("dotfiles/rc")
+    monkeypatch.setenv("TERM", "xterm")
+    model.script(bash("mkdir ~/.runner"), say("done"))
+    check = "mkdir ~/.runner && grep mine ~/.rc && ! touch ~/.rc && ! ls ~/.treadle"
+    result = await run(worktree=True, until=f"{check} && test $TERM = xterm")
+    assert result.status == "completed", result.text
+    assert "HOME=$TMPDIR" in model.last_tool_result
+    assert not (Path.home() / ".runner").exists()
+
+
 async def test_a_layout_that_still_leads_to_the_checkout_never_passes(shop, run, model):
     where = str(shop).encode().hex()
     commit(shop, {"check.py": f"open(bytes.fromhex('{where}') + b'/src/shop/__init__.py')\n"})

@@ -27,6 +27,7 @@ from treadle.settings.options import DEFAULT_CHECK_SECONDS
 from treadle.settings.project import project_root
 from treadle.tools import bounds
 from treadle.tools.bash import shell_launch
+from treadle.workspace import bytecode
 from treadle.workspace.worktrees import copy_around
 
 TOPIC = "check."
@@ -95,10 +96,12 @@ async def _attempt(
     keepers = session.runtime.keepers
     job = keepers.job(check.key)
     if settle(job.facts(), began_elsewhere=check.home != keepers.home) == "start":
+        if session.state.settings.grant.mode != "read-only":
+            await asyncio.to_thread(bytecode.drop_stale, directory)
         pointed = copy_around(session.runtime.home, directory).translate(check.command)
         launch = shell_launch(pointed, directory, session.command_env(directory), timeout=seconds)
         writable = [directory] if prepares else _writable(session, directory)
-        await job.start(await confine(session, launch, writable))
+        await job.start(await confine(session, launch, writable, scratch_home=True))
     if not job.facts().claimed:
         return _lost(check)
     result = await _collect(job, check, seconds)

@@ -104,17 +104,31 @@ async def applies(session: Session) -> bool:
     return not isinstance(found, Missing)
 
 
-async def confine(session: Session, launch: Launch, extra_writable: Iterable[Path] = ()) -> Launch:
+async def confine(
+    session: Session,
+    launch: Launch,
+    extra_writable: Iterable[Path] = (),
+    *,
+    scratch_home: bool = False,
+) -> Launch:
     """The launch inside the session's sandbox, or unchanged where none applies.
 
     Start it at once. `extra_writable` folders must exist, and may lie inside Treadle's home. They
-    are really written, even in `read-only`.
+    are really written, even in `read-only`. With `scratch_home`, it can add files to the user's
+    home, as some test runners must, and they are thrown away.
     """
-    return await enclose(session, launch, extra_writable) if await applies(session) else launch
+    if not await applies(session):
+        return launch
+    return await enclose(session, launch, extra_writable, scratch_home=scratch_home)
 
 
 async def enclose(
-    session: Session, launch: Launch, extra_writable: Iterable[Path] = (), *, lasts: bool = False
+    session: Session,
+    launch: Launch,
+    extra_writable: Iterable[Path] = (),
+    *,
+    lasts: bool = False,
+    scratch_home: bool = False,
 ) -> Launch:
     """As `confine`, whatever the mode.
 
@@ -141,6 +155,8 @@ async def enclose(
     )
     if not isinstance(backend, Bubblewrap):
         return backend.wrap(launch, layout)
+    if scratch_home and os.path.isabs(user := launch.env.get("HOME", "")):
+        layout = layout.with_scratch(Path(user).resolve())
     return await asyncio.to_thread(backend.wrap, launch, layout, holder)
 
 

@@ -31,6 +31,7 @@ MACHINES = (
 )
 PROTECTED = "The sandbox keeps {path} from being changed."
 OUTSIDE = "The sandbox refused a write{to}. Write in {places} instead."
+IN_HOME = "A tool that insists on the home can be run with HOME=$TMPDIR."
 LEAVE = "If the task needs it, run the command again with `unsandboxed`, which asks the user."
 WRITABLE = "The user can open a folder for good with `writable` under [sandbox] in the config."
 STAY = "No command may leave the sandbox in this run, so do without it or tell the user."
@@ -72,6 +73,8 @@ def explain(
     writes_here = access(cwd, grants) == "write"
     places = "the working directory or $TMPDIR" if writes_here else "$TMPDIR"
     said = OUTSIDE.format(to=f" to {closed[0]}" if closed else "", places=places)
+    if closed and closed[0].parent == Path.home().resolve() and closed[0].name.startswith("."):
+        said += f" {IN_HOME}"
     return f"[{said} {way_out}{f' {WRITABLE}' if writes_here else ''}]"
 
 

@@ -19,7 +19,7 @@ from treadle.core.text import one_line
 from treadle.runtime.feature import Feature
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
-from treadle.workspace import bytecode, snapshots
+from treadle.workspace import snapshots
 from treadle.workspace.git import GitError
 from treadle.workspace.snapshots import TOO_LARGE, Snapshot, Store
 
@@ -120,8 +120,6 @@ class Snapshots(Feature):
     async def before_effect(self, call: str, action: Action) -> None:
         if self.session.state.settings.grant.mode == "read-only":
             return
-        if action.tool == "check":
-            await asyncio.to_thread(bytecode.drop_stale, self.session.cwd)
         owner = _owner(self.session)
         async with _taking.setdefault(owner, asyncio.Lock()):
             if not _span(owner):

@@ -55,13 +55,18 @@ class Worktrees(Feature):
         self._worktree = worktree
 
     async def open(self) -> None:
+        from treadle.workspace.populate import refresh
+
         worktree = self._worktree
         # `treadle gc` may have removed it since the last run.
         if not worktree.ready and worktree.origin:
             place = worktree.origin / self.session.cwd.relative_to(worktree.path)
             await asyncio.to_thread(worktrees.create, worktree, place)
-        is_bare = worktree.ready and not (worktree.copy or self.session.state.run.closing)
-        if is_bare and (account := _account(await self._populate())):
+        if self.session.state.run.closing or not worktree.ready:
+            return
+        if worktree.copy:
+            await asyncio.to_thread(refresh, worktree, self.session.cwd, self.session.place.env)
+        elif account := _account(await self._populate()):
             await self.session.commit(Noted(COPIED, None, account))
 
     async def _populate(self) -> WorkingCopy:

@@ -31,7 +31,6 @@ UNATTENDED = {
     "EDITOR": "false",
     "VISUAL": "false",
     "PAGER": "cat",
-    "TERM": "dumb",
 }
 
 

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from treadle.workspace import copying, dependencies, ignored, repository, spares, submodules
 from treadle.workspace.copying import Survey
 from treadle.workspace.git import Git, GitError, locked
+from treadle.workspace.python_path import source_folders
 from treadle.workspace.repository import open_checkout
 from treadle.workspace.working_copy import ENVIRONMENTS, WorkingCopy, translate
 from treadle.workspace.worktrees import Worktree
@@ -37,6 +38,15 @@ def populate(
                 stack.enter_context(locked(plan.parent.copy_lock))
             worktree.record(copy := plan.carry_out(show))
         return copy
+
+
+def refresh(worktree: Worktree, cwd: Path, env: Mapping[str, str]) -> None:
+    """A later runner may have other Pythons in reach, which also have the checkout installed."""
+    with locked(worktree.copy_lock):
+        if copy := worktree.copy:
+            found = source_folders([worktree.path, cwd], copy.moves, env)
+            if more := [folder for folder in found if folder not in copy.python_path]:
+                worktree.record(replace(copy, python_path=(*copy.python_path, *more)))
 
 
 class _Plan:
@@ -77,6 +87,7 @@ class _Plan:
         brought = [str(to.relative_to(self.top)) for to in targets.values() if self._inside(to)]
         self._ignore_folders(brought)
         venvs = [path for path in targets if dependencies.is_venv(path) and not self.parent]
+        active = str(managed or self.env.get("VIRTUAL_ENV", ""))
         copy = WorkingCopy(
             start=Git(self.top).text("rev-parse", "HEAD"),
             checkouts=tuple(map(str, self.checkouts)),
@@ -86,7 +97,7 @@ class _Plan:
             uncommitted=() if self.parent else tuple(uncommitted),
             # A git hook may name the Python of the user's own environment.
             readable=(*self.inherited.readable, *map(str, venvs), *self._still_in_use()),
-            activate=translate(str(managed or self.inherited.activate), self.moves),
+            activate=translate(self.inherited.activate or active, self.moves),
             python_path=self._python_path(targets.values()),
         )
         return replace(copy, installed=spares.signatures(self.worktree))
@@ -241,31 +252,7 @@ class _Plan:
         if self.parent:
             return tuple(translate(path, self.moves) for path in self.inherited.python_path)
 
-        def moved(path: Path) -> Path:
-            return Path(translate(os.path.realpath(path), self.moves))
-
-        def ours(path: Path) -> bool:
-            return self._inside(moved(path)) and moved(path).is_dir()
-
-        own = [
-            site for to in targets if dependencies.is_venv(to) for site in dependencies.sites_of(to)
-        ]
-        others = [site for site in dependencies.sites_in_reach(self.env) if moved(site) == site]
-        others += [s for path in self._still_in_use() for s in dependencies.sites_of(Path(path))]
-        folders = []
-        for site in (*own, *others):
-            editable = dependencies.editable_sources(site, ours)
-            folders += [moved(path) for path in editable if not self._inside(path)]
-            projects = [
-                *self.projects,
-                *map(moved, filter(ours, dependencies.installed_from(site))),
-            ]
-            for source, copy in dependencies.installed_copies(site, projects):
-                if site in own and dependencies.is_compiled(copy):
-                    dependencies.link_modules(source, copy)
-                else:
-                    folders.append(source.parent)
-        return tuple(dict.fromkeys(map(str, folders)))
+        return tuple(source_folders(self.projects, self.moves, self.env, targets))
 
 
 def _up(path: Path | str) -> tuple[Path, ...]:

@@ -34,7 +34,7 @@ class WorkingCopy(Struct, frozen=True):
     uncommitted: tuple[str, ...] = ()
     # What stays readable inside `checkouts`. None of it is source.
     readable: tuple[str, ...] = ()
-    # The copy of an environment that its tool would find by the path of the user's checkout.
+    # The virtual environment that commands have, whichever shell drives the run later.
     activate: str = ""
     # Source folders that have to come before what is installed.
     python_path: tuple[str, ...] = ()
@@ -48,7 +48,7 @@ class WorkingCopy(Struct, frozen=True):
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """The variables of a command, with each path into the checkout leading to the worktree."""
         pointed = {name: self.translate(value) for name, value in env.items()}
-        if self.activate and not env.get("VIRTUAL_ENV"):
+        if self.activate and pointed.get("VIRTUAL_ENV") != self.activate:
             pointed["VIRTUAL_ENV"] = self.activate
             pointed["PATH"] = _search_path([f"{self.activate}/bin", pointed.get("PATH", "")])
         if self.python_path:

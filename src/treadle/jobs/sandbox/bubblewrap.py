@@ -30,7 +30,7 @@ MATTERS_WITHIN = {
     "read": ("write", "hide", "temp", "layer", "discard"),
     "hide": ("read", "write", "layer", "discard"),
     # Such as a folder of programs that a link in /run leads to.
-    "link": ("hide",),
+    "link": ("hide", "layer"),
 }
 # A hidden folder can be passed through, to what is mounted below it, and cannot be listed.
 UNLISTED = "0111"
@@ -191,6 +191,7 @@ def _plan(layout: Layout) -> list[tuple[Path, str]]:
     ]
     wanted = [(path, "temp" if path.name == "tmp" else "hide") for path in replaced]
     wanted += [*needed, *((path, "write") for path in layout.pinned()), *layout.grants()]
+    wanted += [(path, "link") for path in layout.links]
     plan: list[tuple[Path, str]] = []
     for path, kind in sorted(dict(wanted).items(), key=lambda mount: len(mount[0].parts)):
         around = access(path, plan)

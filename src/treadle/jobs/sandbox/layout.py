@@ -1,11 +1,16 @@
 """What a confined command may reach, whichever back end enforces it."""
 
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 # Where the sandbox shows, read-only, a folder that a mirror is mounted over.
 ORIGINALS = Path("/run/originals")
+# Each takes three of the 9,000 arguments that bubblewrap accepts.
+MAX_SCRATCH_MOUNTS = 1000
 
 
 class Layer(Struct, frozen=True):
@@ -42,6 +47,20 @@ class Layout(Struct, frozen=True):
     layers: tuple[Layer, ...] = ()
     # The process in whose mount namespace the layers' stores are.
     overlay_holder: int | None = None
+    # Symbolic links that are made again, since a layer covers them.
+    links: tuple[Path, ...] = ()
+
+    def with_scratch(self, folder: Path) -> "Layout":
+        """New entries can be made in that read-only folder, in memory. The rest is as it was."""
+        with suppress(OSError):
+            entries = list(islice(folder.iterdir(), MAX_SCRATCH_MOUNTS + 1))
+            is_plain = access(folder, self.grants()) == "read" and not under(folder, self.protected)
+            if is_plain and folder.parent != folder and len(entries) <= MAX_SCRATCH_MOUNTS:
+                links = tuple(path for path in entries if path.is_symlink())
+                readable = (*self.readable, *(path for path in entries if path not in links))
+                layers = (*self.layers, Layer(folder, None))
+                return replace(self, readable=readable, layers=layers, links=links)
+        return self
 
     def grants(self) -> list[tuple[Path, str]]:
         """Each path's access, outermost first. For one path, the stricter comes later."""
