@@ -29,7 +29,8 @@ async def test_system_and_tools_show_what_is_sent_and_run_no_hook(user, model, p
     row = await user.chat("go")
     (request,) = model.requests
     assert before.text == (await user.type("/system")).text == f"````text\n{request.system}\n````"
-    assert [line.split()[1] for line in tools.text.splitlines()[2:]] == request.tools
+    listed = [line.split()[1] for line in tools.text.splitlines()[2:]]
+    assert listed == [name.replace("_", r"\_") for name in request.tools]
     assert (await user.desk.row()).seq == row.seq and (project / "fired").read_text() == "x\n"
 
 
