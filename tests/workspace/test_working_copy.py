@@ -15,7 +15,7 @@ from tests.workspace.support import commit, git, picture, write
 from treadle.testing import bash, call, say
 from treadle.workspace import copying, dependencies, ignored, worktrees
 from treadle.workspace.populate import populate
-from treadle.workspace.working_copy import translate
+from treadle.workspace.working_copy import WorkingCopy, translate
 from treadle.workspace.worktrees import Worktree
 
 CHECK = "python -c 'import shop; assert shop.PRICE == 2, shop.__file__'"
@@ -101,6 +101,12 @@ def compiled(project, outside, monkeypatch):
     activate(monkeypatch, make_venv(project / ".venv", files))
 
 
+def linked_package(project, outside, monkeypatch):
+    activate(monkeypatch, make_venv(project / ".venv"))
+    (project / ".venv" / SITE / "shop").symlink_to(project / "src/shop")
+    write(project, {".git/info/exclude": "*.so", "src/shop/fast.so": ""})
+
+
 def by_variable(project, outside, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", f"{project}/src")
 
@@ -112,7 +118,7 @@ def by_another_spelling(project, outside, monkeypatch):
 
 
 LAYOUTS = [inside, outside, linked, not_ignored, only_on_the_path, not_editable, compiled]
-LAYOUTS += [by_variable, by_another_spelling]
+LAYOUTS += [linked_package, by_variable, by_another_spelling]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -174,6 +180,82 @@ async def test_a_check_can_make_scratch_files_in_the_home(shop, run, model, monk
     assert not (Path.home() / ".runner").exists()
 
 
+@pytest.mark.parametrize("home_as", ["~", "$HOME", '"${HOME}"', "{}"])
+def test_a_command_leads_to_the_worktree_however_it_spells_the_home(home_as, home):
+    copy = WorkingCopy(moves={f"{Path.home()}/shop": f"{home}/w"})
+    command = copy.command(
+        f"echo {home_as.replace('{}', str(Path.home()))}/shop/a", str(Path.home())
+    )
+    assert subprocess.check_output(command, shell=True, text=True) == f"{home}/w/a\n"
+
+
+@pytest.mark.parametrize("mode", ["auto", "full"])
+async def test_a_python_that_only_the_check_names_runs_the_worktrees_code(mode, shop, run, model):
+    venv = make_venv(Path.home() / "unknown", {"shop.pth": f"{shop}/src\n"})
+    model.script(read_price(), set_price(30), *[say("done")] * 4)
+    result = await run(mode=mode, worktree=True, until=f"{venv}/bin/{CHECK}")
+    assert "AssertionError" in result.text and "work/src/shop/__init__.py" in result.text
+
+
+async def test_a_compiled_package_that_the_setup_installs_does_not_stand_in(
+    shop, run, model, configure, monkeypatch
+):
+    commit(shop, {"src/shop/fast.c": ""})
+    activate(monkeypatch, make_venv(shop / ".venv"))
+    configure(SETUP.format(f"cp -r src/shop .venv/{SITE}; touch .venv/{SITE}/shop/fast.so"))
+    check = "python -c 'import os, shop.new; os.stat(shop.__path__[0] + \"/fast.so\")'"
+    model.script(bash("touch src/shop/new.py"), say("done"))
+    assert (await run(worktree=True, until=check)).status == "completed"
+    assert git(shop, "diff", "--name-only", "main", "treadle/s") == "src/shop/new.py"
+
+
+def test_an_installed_namespace_package_does_not_stand_in(project, home, monkeypatch):
+    commit(project, {"pyproject.toml": "", "lib/acme/shop/__init__.py": "", ".gitignore": ".venv"})
+    activate(monkeypatch, make_venv(project / ".venv", {"acme/shop/__init__.py": ""}))
+    worktree = populated(home, project)
+    assert worktree.copy.python_path == (f"{worktree.path}/lib",)
+
+
+async def test_a_dependency_beside_the_checkout_is_found_and_not_written(shop, run, model):
+    write(shop.parent, {"library/code": "1", "other/code": "1"})
+    commit(shop, {"web/package.json": '{"dependencies": {"a": "file:../../library"}}'})
+    model.script(say("done"))
+    check = "grep 1 ../library/code && ! touch ../library/code && ! cat ../other/code ../origin"
+    result = await run(worktree=True, until=check)
+    assert result.status == "completed", result.text
+
+
+async def test_a_checkout_inside_another_gets_the_packages_that_node_finds(shop, run, model):
+    commit(shop, {"package.json": "{}"})
+    write(shop, {"node_modules/a/index.js": "1"})
+    git(shop, "worktree", "add", "-q", "build/feature")
+    model.script(say("done"))
+    check = "grep 1 ../node_modules/a/index.js && touch ../node_modules/b"
+    result = await run(worktree=True, cwd=shop / "build/feature", until=check)
+    assert result.status == "completed", result.text
+    assert os.listdir(shop / "node_modules") == ["a"]
+
+
+async def test_ignored_source_that_the_model_wrote_is_merged_or_named(shop, run, model, agent):
+    write(shop, {"build/made.py": "1"})
+    files = ("src/shop/data/table.py", "build/made.py", "data/notes.txt")
+    writes = [call("write", path=path, content="2") for path in files]
+    model.script(call("read", path=files[1]), *writes, say("done"), say("done"))
+    assert (await run(worktree=True, until=f"test -e {files[0]}")).status == "completed"
+    assert files[0] in model.requests[-1].last and files[1] in model.requests[-1].last
+    assert git(shop, "diff", "--name-only", "main", "treadle/s") == files[0]
+    assert "Not committed, since copied or set up: build/made.py" in agent.cli("show", "s").out
+
+
+def test_a_link_to_the_checkout_gives_way_to_a_copy_and_a_damaged_record_to_a_new(shop, home):
+    write(shop, {"node_modules/a": "1"})
+    worktrees.create(worktree := Worktree.named(home, "w"), shop)
+    (worktree.path / "node_modules").symlink_to(shop / "node_modules")
+    (worktree.folder / "copy.json").write_text("")
+    assert populated(home, shop).copy.brought == ("node_modules",)
+    assert picture(worktree.path) == picture(shop)
+
+
 async def test_a_layout_that_still_leads_to_the_checkout_never_passes(shop, run, model):
     where = str(shop).encode().hex()
     commit(shop, {"check.py": f"open(bytes.fromhex('{where}') + b'/src/shop/__init__.py')\n"})
@@ -223,6 +305,7 @@ def test_an_environment_that_poetry_finds_by_the_path_is_activated(shop, home):
     [
         "echo > .gitignore",
         "git add -f .env data",
+        "git switch -qc side; git add -f .env; git commit -qm A; git switch -q -; git merge side",
         "git add -f .env; git commit -qm One; touch more; git add more; git commit -qm Two",
     ],
 )
@@ -378,13 +461,23 @@ def test_setup_runs_once_through_a_crash(shop, agent, model, configure, home):
 
 
 async def test_a_failed_setup_ends_the_run_unpaid(shop, run, runner, model, configure):
-    configure(SETUP.format("echo no such package; exit 3"))
+    configure(SETUP.format("touch half; echo no such package; exit 3"))
     result = await run(worktree=True)
     assert result.status == "failed" and "no such package" in result.text
     assert not model.requests
     configure(SETUP.format("true"))
     model.script(say("done"))
     assert (await (await runner.resume("s")).wait()).status == "completed"
+    assert git(shop, "diff", "main", "treadle/s") == ""
+
+
+async def test_a_setup_that_comes_later_claims_no_earlier_work(shop, run, model, configure, home):
+    model.script(say("done"), say("done"))
+    await run(worktree=True)
+    write(home / "worktrees/s/work", {"mine": ""})
+    configure(SETUP.format("touch made"))
+    await run()
+    assert git(shop, "diff", "--name-only", "main", "treadle/s") == "mine"
 
 
 async def test_a_projects_setup_needs_trust(shop, run, model, agent, home):

@@ -65,6 +65,8 @@ def _wanted(session: Session) -> dict[str, object]:
     return {
         "teams.tidying": is_task,
         "goals.stopping": has_goals,
+        # It has to account for what it made before the worktree is committed.
+        "goals.setup": has_files and settings.checkout and config.workspace.setup,
         # The first to open, since the others read the directory that it may have to make again.
         "runtime.worktrees": has_files and settings.checkout,
         "runtime.snapshots": has_files and session.row.kind != "worker",
@@ -75,7 +77,6 @@ def _wanted(session: Session) -> dict[str, object]:
         "runtime.permissions": True,
         "runtime.never_asking": settings.options.get("never_ask"),
         "runtime.sandboxing": True,
-        "goals.setup": has_files and settings.checkout and config.workspace.setup,
         # A judge that finds no way gives a verdict instead.
         "runtime.giving_up": works and session.row.kind != "judge",
         "extensions.extra_tools": works,

@@ -28,7 +28,7 @@ from treadle.settings.project import project_root
 from treadle.tools import bounds
 from treadle.tools.bash import shell_launch
 from treadle.workspace import bytecode
-from treadle.workspace.worktrees import copy_around
+from treadle.workspace.worktrees import Worktree
 
 TOPIC = "check."
 OUTPUT_BYTES = 8000
@@ -96,12 +96,10 @@ async def _attempt(
     keepers = session.runtime.keepers
     job = keepers.job(check.key)
     if settle(job.facts(), began_elsewhere=check.home != keepers.home) == "start":
-        if session.state.settings.grant.mode != "read-only":
-            await asyncio.to_thread(bytecode.drop_stale, directory)
-        pointed = copy_around(session.runtime.home, directory).translate(check.command)
+        pointed = await asyncio.to_thread(_aim, session, directory, check.command, prepares)
         launch = shell_launch(pointed, directory, session.command_env(directory), timeout=seconds)
         writable = [directory] if prepares else _writable(session, directory)
-        await job.start(await confine(session, launch, writable, scratch_home=True))
+        await job.start(await confine(session, launch, writable, scratch_home=not prepares))
     if not job.facts().claimed:
         return _lost(check)
     result = await _collect(job, check, seconds)
@@ -114,6 +112,20 @@ async def _attempt(
         session, job, result.output, failed=True, directory=directory
     )
     return replace(result, refused=tuple(refused))
+
+
+def _aim(session: Session, directory: Path, command: str, prepares: bool) -> str:
+    """Sees to it that the command runs that directory's code as it is now, and returns its text."""
+    env, worktree = session.place.command_env, Worktree.around(session.runtime.home, directory)
+    if session.state.settings.grant.mode != "read-only":
+        bytecode.drop_stale(directory)
+    if not (worktree and (copy := worktree.copy)):
+        return command
+    if not prepares:
+        from treadle.workspace.populate import refresh
+
+        refresh(worktree, directory, env)
+    return copy.command(command, env.get("HOME", "").rstrip("/"))
 
 
 async def _ask_about_hosts(

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from treadle.core.events import Closing, Ending
+from treadle.core.events import Closing, Ending, Noted
 from treadle.goals import checks
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.runtime.worktrees import worktree_of
+from treadle.runtime.worktrees import names, worktree_of
 from treadle.workspace.worktrees import Worktree
 
 NAME = "setup"
@@ -24,11 +24,14 @@ class Setup(Feature):
         if session.state.run.steps or (worktree.copy and worktree.copy.set_up):
             return False
         command = session.place.config.workspace.setup
+        await asyncio.to_thread(worktree.begin_setup)
         check = await checks.run_check(
             session, worktree.path, command, NAME, SECONDS, prepares=True
         )
         if check.passed:
-            await asyncio.to_thread(worktree.record_setup)
+            if changed := await asyncio.to_thread(worktree.end_setup, passed=True):
+                said = f"changed after the set-up, and so part of the work: {names(changed)}"
+                await session.commit(Noted(NAME, None, said))
             return False
         text = f"the set-up {check}\n{check.output}".rstrip()
         if session.state.settings.delegated:
@@ -39,6 +42,7 @@ class Setup(Feature):
 
     async def at_ending(self, status: Ending) -> None:
         await checks.forget(self.session, NAME)
+        await asyncio.to_thread(self._worktree.end_setup, passed=False)
 
 
 def features(session: Session) -> list[Feature]:

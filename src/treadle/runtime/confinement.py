@@ -229,7 +229,8 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
     if worktree:
         readable += [*map(Path, copy.readable), *git, *environments]
         readable.append(Path(__file__).parents[1] / "kernel/program")
-    needed = [root, own_root, folder, *git, *_installations(launch, cwd)]
+    links = tuple(map(Path, copy.neighbours))
+    needed = [root, own_root, folder, *git, *_resolved(links), *_installations(launch, cwd)]
     return Layout(
         temp,
         writable=_resolved(writable),
@@ -240,6 +241,7 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
         network=networked(session),
         offline=offline(session),
         checkouts=checkouts,
+        links=links,
         discarded=_outermost(_resolved(discarded), _resolved(writable)),
     )
 

@@ -3,12 +3,12 @@
 import asyncio
 import os
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.core.events import Ending, Noted
+from treadle.core.events import Ending, Event, Message, Noted
 from treadle.core.grant import Action, RunSettings, Verdict
 from treadle.core.text import one_line
 from treadle.policy import paths
@@ -18,11 +18,21 @@ from treadle.runtime.session import Session
 from treadle.store.sessions import CHILD_MARK, SessionRow
 from treadle.workspace import worktrees
 from treadle.workspace.git import GitError
+from treadle.workspace.ignored_sources import add_anyway, ignored_sources
 from treadle.workspace.working_copy import WorkingCopy
 from treadle.workspace.worktrees import Worktree
 
 TOPIC = "worktree"
 COPIED = "worktree.copied"
+IGNORED = "worktree.ignored"
+NEW = (
+    "Git ignores these files that you wrote: {}. Delete any that is no part of the work. "
+    "The rest are committed all the same."
+)
+COPIES = (
+    "You edited these ignored files, which are never committed: {}. "
+    "If the work needs that change, make it in what they are generated from."
+)
 FIRST_PROGRESS_SECONDS = 1.0
 LAST_PROGRESS_SECONDS = 10.0
 MAX_NAMED = 8
@@ -99,9 +109,25 @@ class Worktrees(Feature):
 
     def prompt(self) -> str:
         text = Path(__file__).with_name("worktree.md").read_text().strip()
-        missing = _names((self._worktree.copy or WorkingCopy()).left_out)
+        missing = names((self._worktree.copy or WorkingCopy()).left_out)
         missing = f" These were left out: {missing}." if missing else ""
         return text.format(branch=self._worktree.branch, missing=missing)
+
+    async def before_ending(self) -> Sequence[Event]:
+        """A check could pass on an ignored file that the merge then lacks."""
+        session, top = self.session, self._worktree.path
+        written = [path for path in session.state.changed if paths.inside(path, top)]
+        if not (found := await asyncio.to_thread(ignored_sources, self._worktree, written)):
+            return ()
+        told = session.state.notes.get(IGNORED, [])
+        if set(found) <= set(told):
+            await asyncio.to_thread(add_anyway, self._worktree, found)
+            return ()
+        copies = [path for path in found if path in self._worktree.brought]
+        lines = [COPIES.format(names(copies))] if copies else []
+        if new := [path for path in found if path not in copies]:
+            lines.append(NEW.format(names(new)))
+        return [Noted(IGNORED, [*{*told, *found}]), Message(" ".join(lines), source="runtime")]
 
     async def at_ending(self, status: Ending) -> None:
         session, branch = self.session, self._worktree.branch
@@ -117,14 +143,17 @@ class Worktrees(Feature):
             elif await asyncio.to_thread(worktrees.is_merged, self._worktree):
                 text = f"the branch {branch} has nothing to merge"
             if copies := await asyncio.to_thread(self._untracked_copies):
-                text += f". Not committed, since copied or set up: {_names(copies)}"
+                text += f". Not committed, since copied or set up: {names(copies)}"
         except (GitError, OSError) as error:
             text = f"the work was not committed: {error}"
         await session.commit(Noted(TOPIC, branch, text))
 
     def _untracked_copies(self) -> list[str]:
-        with self._worktree.git() as git:
-            return self._worktree.brought.untracked(git)
+        """Those that could be taken for work: they are not ignored, or were edited."""
+        worktree, edited = self._worktree, self.session.state.notes.get(IGNORED, [])
+        with worktree.git() as git:
+            brought = worktree.brought
+            return sorted({*brought.untracked(git), *(path for path in edited if path in brought)})
 
 
 class CheckoutGuard(Feature):
@@ -142,17 +171,17 @@ class CheckoutGuard(Feature):
 
 
 def _account(copy: WorkingCopy) -> str:
-    lines = [f"copied to the worktree: {_names(copy.brought)}"] if copy.brought else []
+    lines = [f"copied to the worktree: {names(copy.brought)}"] if copy.brought else []
     left_out = [f"left out of the worktree: {path} ({why})" for path, why in copy.left_out.items()]
     lines += [one_line(line, MAX_LINE_CHARS) for line in left_out[:MAX_NAMED]]
     if len(left_out) > MAX_NAMED:
         lines.append(f"and {len(left_out) - MAX_NAMED:,} more were left out")
     if copy.uncommitted:
-        lines.append(f"not in the worktree, since not committed: {_names(copy.uncommitted)}")
+        lines.append(f"not in the worktree, since not committed: {names(copy.uncommitted)}")
     return "\n".join(lines)
 
 
-def _names(paths: Collection[str]) -> str:
+def names(paths: Collection[str]) -> str:
     shallowest = sorted(paths, key=lambda path: path.count("/"))[:MAX_NAMED]
     more = f" and {len(paths) - MAX_NAMED:,} more" if len(paths) > MAX_NAMED else ""
     text = os.fsencode(", ".join(shallowest)).decode(errors="replace")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from treadle.workspace.dependencies import holds_dependencies
 from treadle.workspace.git import Git, joined
+from treadle.workspace.repository import commit_id
 from treadle.workspace.working_copy import WorkingCopy
 
 
@@ -37,19 +38,20 @@ class Brought:
         mixed = {entry for path, entry in entries.items() if path not in self}
         return sorted({p if e in mixed else e for p, e in entries.items() if p in self})
 
-    def uncommit(self, git: Git, own_branches: str) -> None:
-        """Takes them out of the index, and out of the commits that only our own branches have.
+    def uncommit(self, git: Git) -> None:
+        """Takes them out of the index, and out of the commits that nobody else has yet.
 
         The commits from the first that added any are undone, and their changes stay staged.
         """
         if not self._entries:
             return
-        others = (self._start, f"--exclude={own_branches}*", "--branches", "--remotes", "--tags")
+        theirs = commit_id(Git(self._source), "HEAD") if self._source.is_dir() else None
+        others = (self._start, *filter(None, [theirs]), "--remotes")
         added = ("-z", "--diff-filter=A", "--no-renames", "--name-only")
         # No path begins with a slash, so that marks each commit's parents.
         history = ("--reverse", "--first-parent", "--format=/%P", "--no-show-signature", "HEAD")
         parent = ""
-        for field in git.fields("log", *added, *history, "--not", *others):
+        for field in git.fields("log", "--ignore-missing", *added, *history, "--not", *others):
             if field.startswith("/"):
                 parent = field[1:].partition(" ")[0]
             elif parent and field.removeprefix("\n") in self:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -12,7 +12,6 @@ from urllib.parse import unquote
 SITES = "lib*/p*/*-packages"
 # Where a version manager keeps its Pythons, from the folder above its shims.
 MANAGED = ("versions/*", "installs/python/*")
-SOURCE_FOLDERS = ("", "src", "lib", "python")
 _QUOTED_PATH = re.compile(r"""['"](/[^'"\n]+)['"]""")
 _LOCAL_URL = re.compile(r'"url": *"file://([^"]+)"')
 
@@ -105,31 +104,6 @@ def installed_from(site: Path) -> Iterator[Path]:
     """The local folders that its packages were built from."""
     for file in site.glob("*.dist-info/direct_url.json"):
         yield from (Path(unquote(path)) for path in _LOCAL_URL.findall(_text(file)))
-
-
-def installed_copies(site: Path, projects: Iterable[Path]) -> Iterator[tuple[Path, Path]]:
-    """Each package or module of the projects that the site has a copy of, and that copy."""
-    for project in projects:
-        if not any((project / name).exists() for name in ("pyproject.toml", "setup.py")):
-            continue
-        for folder in (project / name for name in SOURCE_FOLDERS):
-            packages = (each.parent for each in folder.glob("*/__init__.py"))
-            for source in (*packages, *folder.glob("*.py")):
-                copy = site / source.name
-                if source.stem not in ("test", "tests", "setup", "conftest") and copy.exists():
-                    yield source, copy
-
-
-def is_compiled(package: Path) -> bool:
-    return any(package.rglob("*.so"))
-
-
-def link_modules(source: Path, copy: Path) -> None:
-    """Makes an installed package run the source's modules, and keeps its compiled ones."""
-    for module in copy.rglob("*.py"):
-        if (own := source / module.relative_to(copy)).is_file():
-            module.unlink()
-            module.symlink_to(own)
 
 
 def _text(file: Path) -> str:

@@ -13,13 +13,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.workspace import copying, dependencies, ignored, repository, spares, submodules
+from treadle.workspace import (
+    copying,
+    dependencies,
+    ignored,
+    neighbours,
+    python_path,
+    repository,
+    spares,
+    submodules,
+)
 from treadle.workspace.copying import Survey
 from treadle.workspace.git import Git, GitError, locked
-from treadle.workspace.python_path import source_folders
 from treadle.workspace.repository import open_checkout
 from treadle.workspace.working_copy import ENVIRONMENTS, WorkingCopy, translate
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.worktrees import OWN_NAMES, Worktree
 
 DENIED = "a rule denies reading it"
 # Is told how many files have been copied, and of how many. It stops the work by raising.
@@ -36,17 +44,32 @@ def populate(
             plan = _Plan(worktree, cwd, env, denied, lock)
             if plan.parent:
                 stack.enter_context(locked(plan.parent.copy_lock))
-            worktree.record(copy := plan.carry_out(show))
+            worktree.record(copy := _with_sources(plan.carry_out(show), worktree, cwd, env))
         return copy
 
 
 def refresh(worktree: Worktree, cwd: Path, env: Mapping[str, str]) -> None:
-    """A later runner may have other Pythons in reach, which also have the checkout installed."""
+    """Since it was made, the project may have been installed, or another Python be in reach."""
     with locked(worktree.copy_lock):
-        if copy := worktree.copy:
-            found = source_folders([worktree.path, cwd], copy.moves, env)
-            if more := [folder for folder in found if folder not in copy.python_path]:
-                worktree.record(replace(copy, python_path=(*copy.python_path, *more)))
+        if (copy := worktree.copy) and (new := _with_sources(copy, worktree, cwd, env)) != copy:
+            worktree.record(new)
+
+
+def _with_sources(
+    copy: WorkingCopy, worktree: Worktree, cwd: Path, env: Mapping[str, str]
+) -> WorkingCopy:
+    projects = list(dict.fromkeys([worktree.path, cwd]))
+    places = [each for project in projects for each in project.iterdir()]
+    places += [
+        *(worktree.path / path for path in copy.brought),
+        *worktree.folder.glob(f"{ENVIRONMENTS}/*/*"),
+    ]
+    found = python_path.arrange(projects, copy.moves, env, filter(dependencies.is_venv, places))
+    return replace(
+        copy,
+        python_path=tuple(dict.fromkeys([*copy.python_path, *found.folders])),
+        brought=tuple(dict.fromkeys([*copy.brought, *found.links])),
+    )
 
 
 class _Plan:
@@ -64,6 +87,10 @@ class _Plan:
         self.projects = list(dict.fromkeys([self.top, cwd]))
         self.parent = Worktree.around(self.home, self.source)
         self.inherited = (self.parent and self.parent.copy) or WorkingCopy()
+        # The user's checkout, from which this and any worktrees in between were made.
+        self.user = self.source
+        while (between := Worktree.around(self.home, self.user)) and (origin := between.origin):
+            self.user = origin
         self.git = open_checkout(self.source, lock)
         everywhere = repository.checkouts(self.git)
         users = [each for each in everywhere if not Worktree.around(self.home, each)]
@@ -82,10 +109,12 @@ class _Plan:
         entries, uncommitted = self._entries(inner)
         managed = None if self.parent else self._managed_venv()
         targets = {self.source / path: self.top / path for path in entries}
-        targets |= self._environments(list(targets), managed)
+        above = None if self.parent else neighbours.node_modules_above(self.source)
+        targets |= self._environments(list(targets), list(filter(None, [managed, above])))
         targets = self._bring(targets, show)
         brought = [str(to.relative_to(self.top)) for to in targets.values() if self._inside(to)]
         self._ignore_folders(brought)
+        beside = tuple(self._link_neighbours(above))
         venvs = [path for path in targets if dependencies.is_venv(path) and not self.parent]
         active = str(managed or self.env.get("VIRTUAL_ENV", ""))
         copy = WorkingCopy(
@@ -98,7 +127,8 @@ class _Plan:
             # A git hook may name the Python of the user's own environment.
             readable=(*self.inherited.readable, *map(str, venvs), *self._still_in_use()),
             activate=translate(self.inherited.activate or active, self.moves),
-            python_path=self._python_path(targets.values()),
+            python_path=tuple(translate(at, self.moves) for at in self.inherited.python_path),
+            neighbours=beside,
         )
         return replace(copy, installed=spares.signatures(self.worktree))
 
@@ -114,7 +144,7 @@ class _Plan:
                 theirs, _ = ignored.status(open_checkout(self.source / path, self.lock))
                 entries += [f"{path}/{each}" for each in theirs]
         entries = list(dict.fromkeys([*entries, *self.inherited.brought]))
-        named = ignored.included(self.git, self._include_file())
+        named = ignored.included(self.git, self.user / ignored.INCLUDE_FILE)
         known = set(entries)
         self.always = {path for path in named if not is_project or ignored.within(path, known)}
         self.always |= {path for path in entries if ignored.within(path, set(named))}
@@ -122,13 +152,6 @@ class _Plan:
         listed = open_checkout(self.top, self.lock).fields("ls-files", "-z")
         tracked = {*listed, *(str(up) for at in {*map(os.path.dirname, listed)} for up in _up(at))}
         return [path for path in entries if path not in tracked and self._fits(path)], uncommitted
-
-    def _include_file(self) -> Path:
-        """The user's own, which need not be committed."""
-        top = self.source
-        while (worktree := Worktree.around(self.home, top)) and (origin := worktree.origin):
-            top = origin
-        return top / ignored.INCLUDE_FILE
 
     def _fits(self, path: str) -> bool:
         source, folder = self.source / path, (self.top / path).parent
@@ -150,7 +173,7 @@ class _Plan:
             return None
         return next(filter(None, (dependencies.managed_venv(at, self.env) for at in places)), None)
 
-    def _environments(self, entries: list[Path], managed: Path | None) -> dict[Path, Path]:
+    def _environments(self, entries: list[Path], known: list[Path]) -> dict[Path, Path]:
         """Where the copies go of the dependencies that live outside the project."""
         own = self.worktree.folder / ENVIRONMENTS
         if self.parent:
@@ -158,7 +181,7 @@ class _Plan:
             real = (path for path in found if path.resolve() == path)
             return {path: own / path.parent.name / path.name for path in real}
         linked = [path for path in entries if path.is_symlink()]
-        named = [*dependencies.named_venvs(self.env), *filter(None, [managed]), *linked]
+        named = [*dependencies.named_venvs(self.env), *known, *linked]
         targets = {}
         for spelt, path in ((each, Path(os.path.realpath(each))) for each in named):
             closed = (
@@ -176,6 +199,10 @@ class _Plan:
         """Returns those that the worktree has afterwards."""
         staging = self.worktree.staging
         copying.remove(staging)
+        # An earlier run may have linked to what it lacked, and that is out of reach now.
+        for source, target in targets.items():
+            if target.is_symlink() and target.resolve() == source:
+                target.unlink()
         present = {source: to for source, to in targets.items() if os.path.lexists(to)}
         missing = {source: to for source, to in targets.items() if source not in present}
         present |= spares.take(self.parent, self.worktree, missing) if self.parent else {}
@@ -247,12 +274,20 @@ class _Plan:
                 (folder / ".gitignore").unlink(missing_ok=True)
                 (folder / ".gitignore").write_text("*\n")
 
-    def _python_path(self, targets: Iterable[Path]) -> tuple[str, ...]:
-        """The source folders that an installed Python would otherwise import from elsewhere."""
-        if self.parent:
-            return tuple(translate(path, self.moves) for path in self.inherited.python_path)
-
-        return tuple(source_folders(self.projects, self.moves, self.env, targets))
+    def _link_neighbours(self, above: Path | None) -> Iterator[str]:
+        """Makes links beside the worktree, so that a path that leaves it leads where it did."""
+        git = open_checkout(self.top, self.lock)
+        wanted = {at.name: str(at) for at in neighbours.path_dependencies(git, self.user)}
+        for path in (*map(Path, self.inherited.neighbours), *filter(None, [above])):
+            wanted[path.name] = translate(os.path.realpath(path), self.moves)
+        for name, target in wanted.items():
+            link = self.worktree.folder / name
+            if name in OWN_NAMES:
+                self.left_out[f"../{name}"] = "the worktree has a file of that name beside it"
+            else:
+                link.unlink(missing_ok=True)
+                link.symlink_to(target)
+                yield str(link)
 
 
 def _up(path: Path | str) -> tuple[Path, ...]:

@@ -16,6 +16,7 @@ from treadle.workspace.git import write_whole
 RECORD = "copy.json"
 # The folder, beside the checkout, for the copies of environments that live outside the project.
 ENVIRONMENTS = "env"
+HOME_SPELLINGS = ("~", "$HOME", "${HOME}", '"$HOME"', '"${HOME}"')
 
 
 class WorkingCopy(Struct, frozen=True):
@@ -38,12 +39,23 @@ class WorkingCopy(Struct, frozen=True):
     activate: str = ""
     # Source folders that have to come before what is installed.
     python_path: tuple[str, ...] = ()
+    # The links beside the worktree to what the project reaches through `..`.
+    neighbours: tuple[str, ...] = ()
     # A signature of each folder of dependencies as it arrived.
     installed: dict[str, str] = {}
     set_up: bool = False
 
     def translate(self, text: str) -> str:
         return translate(text, self.moves)
+
+    def command(self, text: str, home: str) -> str:
+        """As `translate`, for a shell's command, which has its own ways to spell the `home`."""
+        moves = dict(self.moves)
+        for old, new in self.moves.items():
+            for spelt in HOME_SPELLINGS if old.startswith(f"{home}/") else ():
+                at_home = spelt + new.removeprefix(home) if new.startswith(f"{home}/") else None
+                moves[spelt + old.removeprefix(home)] = at_home or new
+        return translate(text, moves)
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """The variables of a command, with each path into the checkout leading to the worktree."""
@@ -64,7 +76,7 @@ def translate(text: str, moves: Mapping[str, str]) -> str:
     def moved(found: re.Match[str]) -> str:
         flag, old, name = found.groups()
         # In a container's /app, much that begins so is a URL's path and no file's.
-        is_file = old.count("/") > 1 or any(os.path.lexists(at + name) for at in (old, moves[old]))
+        is_file = old.rfind("/") > 0 or any(os.path.lexists(at + name) for at in (old, moves[old]))
         return flag + moves[old] if is_file else found[0]
 
     return _pattern(tuple(moves)).sub(moved, text)
@@ -87,8 +99,8 @@ def write(folder: Path, copy: WorkingCopy) -> None:
 
 
 def read(folder: Path) -> WorkingCopy | None:
-    """The record in a worktree's folder."""
-    with suppress(FileNotFoundError):
+    """The record in a worktree's folder. A damaged one is none, and so is made again."""
+    with suppress(FileNotFoundError, ValueError):
         status = (path := folder / RECORD).stat()
         return _parsed(path, status.st_ino, status.st_mtime_ns)
     return None

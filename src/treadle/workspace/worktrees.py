@@ -20,6 +20,9 @@ from treadle.workspace.repository import commit_id, open_checkout
 from treadle.workspace.working_copy import ENVIRONMENTS, WorkingCopy
 
 BRANCHES = "treadle/"
+BEFORE_SETUP = "before-setup.json"
+# What a worktree's folder may have in it, apart from names that end in `.lock` or `.json`.
+OWN_NAMES = ("work", "lock", "origin", "ready", "forked", "staging", "spares", ENVIRONMENTS)
 
 
 class Worktree(Struct, frozen=True):
@@ -93,19 +96,33 @@ class Worktree(Struct, frozen=True):
     def record_fork_of(self, other: "Worktree") -> None:
         write_whole(self.folder / "forked", other.folder.name)
 
-    def record_setup(self) -> None:
-        """What the set-up has made counts as brought along, whether or not git ignores it."""
+    def begin_setup(self) -> None:
+        """Notes what is untracked before the set-up first runs, and so is none of its making."""
         with self.git() as git:
-            copy, (made, _) = self.copy or WorkingCopy(), ignored.status(git)
-            made += git.fields("ls-files", "-z", "--others", "--exclude-standard")
-            known = {*copy.brought, *(path.rstrip("/") for path in made)}
+            if not (path := self.folder / BEFORE_SETUP).exists():
+                write_whole(path, json.dumps(sorted(_untracked(git))))
+
+    def end_setup(self, *, passed: bool) -> list[str]:
+        """What it made counts as brought along. Returns the tracked files that are changed."""
+        with self.git() as git:
+            copy, path = self.copy or WorkingCopy(), self.folder / BEFORE_SETUP
+            if not path.exists():
+                return []
+            known = {*copy.brought, *_untracked(git).difference(json.loads(path.read_text()))}
             brought = sorted(at for at in known if not ignored.within(os.path.dirname(at), known))
-            self.record(replace(copy, brought=tuple(brought), set_up=True))
+            self.record(replace(copy, brought=tuple(brought), set_up=passed))
+            path.unlink()
+            return git.fields("diff", "-z", "--name-only", "--no-ext-diff", "HEAD")
 
     @contextmanager
     def git(self, folder: Path | None = None) -> Iterator[Git]:
         with locked(self.folder / "lock") as lock:
             yield open_checkout(folder or self.path, lock)
+
+
+def _untracked(git: Git) -> set[str]:
+    unignored = git.fields("ls-files", "-z", "--others", "--exclude-standard")
+    return {*ignored.status(git)[0], *(path.rstrip("/") for path in unignored)}
 
 
 def copy_around(home: Path, directory: Path) -> WorkingCopy:
@@ -164,7 +181,7 @@ def commit_all(worktree: Worktree, message: str) -> list[str]:
                 f"{worktree.path} is off its branch {worktree.branch}, or in mid-merge",
                 "Put that right there with git.",
             )
-        worktree.brought.uncommit(git, BRANCHES)
+        worktree.brought.uncommit(git)
         paths = uncommitted(worktree, git)
         left = {path for path in paths if path.endswith("/")} | repository.filtered(git, paths)
         passed_over = [*left, *worktree.brought.untracked(git)]

@@ -47,7 +47,7 @@ class Layout(Struct, frozen=True):
     layers: tuple[Layer, ...] = ()
     # The process in whose mount namespace the layers' stores are.
     overlay_holder: int | None = None
-    # Symbolic links that are made again, since a layer covers them.
+    # Symbolic links that are made again, since a layer covers them or their folder is hidden.
     links: tuple[Path, ...] = ()
 
     def with_scratch(self, folder: Path) -> "Layout":
@@ -59,7 +59,7 @@ class Layout(Struct, frozen=True):
                 links = tuple(path for path in entries if path.is_symlink())
                 readable = (*self.readable, *(path for path in entries if path not in links))
                 layers = (*self.layers, Layer(folder, None))
-                return replace(self, readable=readable, layers=layers, links=links)
+                return replace(self, readable=readable, layers=layers, links=(*self.links, *links))
         return self
 
     def grants(self) -> list[tuple[Path, str]]:

@@ -62,7 +62,7 @@ class Seatbelt:
         # ruff passes over a folder that it cannot list, but fails on a config that it cannot read.
         above |= {top / name for top in layout.checkouts for name in ("", *RUFF_CONFIGS)}
         grants += [(path, "pin") for path in layout.pinned()]
-        grants += [(path, "pass") for path in sorted(above)]
+        grants += [(path, "pass") for path in sorted({*above, *layout.links})]
         lines = [Path(__file__).with_name("seatbelt.sb").read_text()]
         lines += [] if layout.offline else [TRUST]
         lines += [NETWORK] if layout.network else []
