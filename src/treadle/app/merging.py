@@ -46,8 +46,12 @@ def _merge(worktree: Worktree, into: Path, title: str) -> Merged:
     branch = worktree.branch
     left = worktrees.commit_all(worktree, title or branch) if worktree.ready else []
     with worktree.git(into) as git:
-        exists = repository.commit_id(git, f"refs/heads/{branch}")
-        files = merging.into_checkout(git, branch, f"Merge {branch}\n\n{title}") if exists else []
+        if not repository.commit_id(git, f"refs/heads/{branch}"):
+            return Merged(branch, into, [], left)
+        own = repository.open_checkout(worktree.path, *git.locks) if worktree.ready else None
+        files = merging.into_checkout(git, branch, f"Merge {branch}\n\n{title}", own)
+    # A submodule's commits are no longer only in the worktree.
+    left = left and worktrees.commit_all(worktree, title or branch)
     return Merged(branch, into, files, left)
 
 

@@ -1,12 +1,14 @@
 """A task's work in git. Each function decides from git's own facts, and can be called again."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
-from treadle.workspace import merging, repository, spares, worktrees
+from treadle.workspace import handover, merging, repository, spares, submodules, worktrees
 from treadle.workspace.git import Git, GitError, tree_changes
+from treadle.workspace.repository import open_checkout
 from treadle.workspace.worktrees import Worktree
 
 
@@ -24,10 +26,20 @@ class Clash(NamedTuple):
 
 def hand_in(own: Worktree, task: Worktree, message: str, conflict: str) -> Handed:
     """Commits what a worker left. Raises `GitError` for what the worker has to put right."""
-    if left := worktrees.commit_all(own, message):
+    left = worktrees.commit_all(own, message)
+    with task.git() as git:
+        submodules.fetch(git, worker := open_checkout(own.path), "HEAD")
+        if stranded := submodules.stranded(git, worker, "HEAD"):
+            raise GitError(
+                f"it has commits in submodules that the project lacks: {', '.join(stranded)}",
+                "Leave each at a commit that its remote has.",
+            )
+    # A submodule's commits are no longer only the worker's.
+    if left := left and worktrees.commit_all(own, message):
         raise GitError(
             f"these cannot be committed: {', '.join(left)}",
-            "Each is a repository of its own, or needs one of git's filters. Remove or ignore it.",
+            "If it is a submodule, commit the changes inside it. Any other is a repository of its "
+            "own, or needs one of git's filters: remove or ignore it.",
         )
     with own.git() as git:
         if conflict:
@@ -45,10 +57,25 @@ def _resolve(git: Git, task: Worktree, conflict: str, message: str) -> None:
     if marked := git.fields("grep", "-z", "-l", "-F", *markers, "HEAD", ok=(0, 1)):
         names = ", ".join(_printable(path.removeprefix("HEAD:")) for path in marked)
         raise GitError(f"the markers of a merge conflict are still in {names}", "Resolve them.")
+    _refuse_reverted_submodules(git, ours, theirs)
     if repository.is_ancestor(git, conflict, "HEAD"):
         parents = ("-p", ours, "-p", theirs)
         clean = git.text("commit-tree", "HEAD^{tree}", *parents, input=message.encode())
         git.run("update-ref", "HEAD", clean)
+
+
+def _refuse_reverted_submodules(git: Git, ours: str, theirs: str) -> None:
+    """A conflict over a submodule has no markers, so doing nothing would undo the other side."""
+    base = git.text("merge-base", ours, theirs)
+    old, mine, now = (submodules.pointers(git, commit) for commit in (base, ours, "HEAD"))
+    for path, wanted in submodules.pointers(git, theirs).items():
+        both_moved = old.get(path) not in (wanted, mine.get(path))
+        inner = submodules.opened(git, path) if both_moved and path in now else None
+        if inner and not repository.is_ancestor(inner, wanted, now[path]):
+            raise GitError(
+                f"the submodule {_printable(path)} lacks the commit that another step moved it to",
+                f"Run `git merge {wanted}` inside it.",
+            )
 
 
 def diff(task: Worktree, base: str, commit: str, hidden: Callable[[str], bool]) -> str:
@@ -71,10 +98,12 @@ def merge(task: Worktree, own: Worktree, commit: str, message: str) -> Clash | N
         except merging.Conflict:
             clash = _clash(git, commit, _ref(task))
         else:
-            _tidy(task, git)
+            _tidy(task, git, own.path)
             return None
     with own.git() as git:
+        submodules.fetch(git, open_checkout(task.path), "HEAD")
         git.run("reset", "--quiet", "--hard", clash.commit)
+        _tidy(own, git, task.path)
     return clash
 
 
@@ -92,23 +121,27 @@ def tidy(worktree: Worktree) -> None:
             _tidy(worktree, git)
 
 
-def _tidy(worktree: Worktree, git: Git) -> None:
+def _tidy(worktree: Worktree, git: Git, merged: Path | None = None) -> None:
     git.run("reset", "--quiet", "--hard")
+    submodules.update(git, merged)
     kept = (f":(exclude,literal){path}" for path in worktree.brought.untracked(git))
-    git.run("clean", "--quiet", "--force", "-d", "--", ".", *kept)
+    # Twice, for a submodule that the branch has dropped.
+    git.run("clean", "--quiet", "--force", "--force", "-d", "--", ".", *kept)
 
 
-def discard(own: Worktree, commit: str) -> None:
-    """Removes a step's worktree and branch, once `commit` is merged.
+def discard(own: Worktree, commit: str, withheld: Container[Path] = ()) -> None:
+    """Once `commit` is merged, hands over a step's ignored files, and removes its worktree.
 
     One that holds anything more, or that another was made from, is left to `treadle gc`.
     """
+    assert own.origin
+    handover.hand_over(own, task := Worktree(own.origin.parent), withheld)
     others = (Worktree(folder) for folder in own.folder.parent.iterdir())
     if any(other.ready and other.origin == own.path for other in others):
         return
     with suppress(GitError), own.git(own.origin) as git:
         if repository.commit_id(git, _ref(own)) == commit:
-            spares.give(own, Worktree(git.folder.parent))
+            spares.give(own, task)
             worktrees.remove(own, git, commit)
 
 

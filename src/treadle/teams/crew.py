@@ -1,6 +1,7 @@
 """Carries out a task's moves. A crash may cut any of them off, and it is then made again."""
 
 import asyncio
+import os
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from treadle.core import events as ev
 from treadle.core.grant import Action, Verdict
 from treadle.core.state import shortened
 from treadle.core.text import one_line
-from treadle.goals import checks
+from treadle.goals import checks, protection
 from treadle.goals.judge import judge
 from treadle.goals.terms import terms_of
 from treadle.runtime import confinement, permissions, questions
@@ -175,8 +176,9 @@ class Crew:
             branches.merge, self.worktree, self._own(each), each.commit, f"Merge {_message(each)}"
         )
         if clash is None:
+            withheld = await self._protected_changes(own := self._own(each))
             async with self._adding:
-                await asyncio.to_thread(branches.discard, self._own(each), each.commit)
+                await asyncio.to_thread(branches.discard, own, each.commit, withheld)
             return await session.commit(facts.Passed(id).noted(f"{id}: merged"))
         feedback = (
             "Your work conflicts with steps that were merged meanwhile. They are now in your "
@@ -185,6 +187,16 @@ class Crew:
         )
         conflicted = facts.Conflicted(id, feedback, clash.commit)
         return await session.commit(conflicted.noted(f"{id}: a merge conflict goes to the worker"))
+
+    async def _protected_changes(self, own: Worktree) -> set[Path]:
+        """The task keeps its own of these. An ignored one is mostly the output of a test."""
+        session = self._session
+        directory = own.path / session.cwd.relative_to(self.worktree.path)
+        if not (self.terms.protect and directory.is_dir()):
+            return set()
+        before = await protection.baseline(session, session.cwd, self.terms.protect)
+        found = await protection.changes(session, directory, before)
+        return {Path(os.path.normpath(directory / change.path)) for change in found}
 
     async def _gave_up(self, seat: str, ending: ev.RunEnded) -> bool:
         if ending.status != "failed":

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 
 from treadle.core.errors import TreadleError
-from treadle.workspace import repository
+from treadle.workspace import repository, submodules
 from treadle.workspace.git import Blob, Git, GitError, edited_tree, joined, tree_changes
 from treadle.workspace.restoring import obstructed
 from treadle.workspace.snapshots import status_of
@@ -47,11 +47,12 @@ def into_branch(git: Git, branch: str, theirs: str, message: str) -> str:
     return new
 
 
-def into_checkout(git: Git, theirs: str, message: str) -> list[str]:
+def into_checkout(git: Git, theirs: str, message: str, source: Git | None = None) -> list[str]:
     """Merges into HEAD, and returns the paths that changed. Other uncommitted work stays as it is.
 
     The files come first and the branch last. A file that already has its merged content is not in
-    the way, so a second call finishes one that was cut off.
+    the way, so a second call finishes one that was cut off. The submodules get the commits that
+    were made in those of `source`, and stay checked out as they are.
     """
     if repository.is_busy(git):
         raise GitError(f"{git.folder} is in a merge or a rebase", "Finish that, or abort it.")
@@ -64,6 +65,15 @@ def into_checkout(git: Git, theirs: str, message: str) -> list[str]:
             "these files need one of git's filters", special, f"Run `git merge {theirs}`."
         )
     done = _check_files(git, changes)
+    if source:
+        if stranded := submodules.stranded(git, source, new):
+            raise Conflict(
+                "the run made commits in submodules that your checkout lacks",
+                stranded,
+                f"Nothing was changed. Check them out, or push those commits from {source.folder}, "
+                "and merge again.",
+            )
+        submodules.fetch(git, source, new)
     gone = {path for path in done if not changes[path][1]}
     git.run("update-index", "-z", "--force-remove", "--stdin", input=joined(gone))
     git.run("update-index", "-z", "--add", "--replace", "--stdin", input=joined({*done} - gone))

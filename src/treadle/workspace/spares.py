@@ -1,53 +1,27 @@
-"""Passes a finished worktree's copies on, so that a team does not copy them again for each step."""
+"""Passes a finished worktree's copies on, so that a team does not copy them again for each step.
+
+A spare is only ever a saving: one that a crash loses is copied anew.
+"""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from treadle.workspace import copying, dependencies, ignored
+from treadle.workspace import copying, parts
 from treadle.workspace.git import locked
-from treadle.workspace.repository import open_checkout
-from treadle.workspace.working_copy import ENVIRONMENTS
+from treadle.workspace.handover import signatures
 from treadle.workspace.worktrees import Worktree
 
+__all__ = ["clear", "give", "signatures", "take"]
 FOLDER = "spares"
 
 
-def signatures(worktree: Worktree) -> dict[str, str]:
-    """What is installed in each of its folders of dependencies, by their paths from its folder."""
-    folders = filter(dependencies.holds_dependencies, _folders(worktree))
-    return {str(at.relative_to(worktree.folder)): dependencies.signature(at) for at in folders}
-
-
-def _folders(worktree: Worktree) -> Iterator[Path]:
-    entries, _ = ignored.status(open_checkout(worktree.path))
-    found = (
-        *(worktree.path / path for path in entries),
-        *worktree.folder.glob(f"{ENVIRONMENTS}/*/*"),
-    )
-    return (path for path in found if path.is_dir() and path.resolve() == path)
-
-
 def give(own: Worktree, parent: Worktree) -> None:
-    """Takes the ignored folders out of a worktree whose work `parent` has merged.
-
-    Dependencies that the work changed replace the parent's, whose code now needs them. The rest
-    wait for the parent's next worktree.
-    """
+    """Takes the ignored folders out of a finished worktree, for the parent's next."""
     with locked(own.copy_lock), locked(parent.copy_lock):
-        if not (own.ready and (copy := own.copy)):
-            return
-        now = signatures(own)
-        for folder in list(_folders(own)):
-            name = folder.relative_to(own.folder)
-            if now.get(str(name)) != copy.installed.get(str(name)):
-                _move(folder, own, parent, name)
-                if (theirs := parent.copy) and folder.is_relative_to(own.path):
-                    brought = {*theirs.brought, str(folder.relative_to(own.path))}
-                    parent.record(replace(theirs, brought=tuple(sorted(brought))))
-            elif not os.path.lexists(spare := parent.folder / FOLDER / own.folder.name / name):
+        for folder in parts.entries(own) if own.ready and own.copy else ():
+            spare = parent.folder / FOLDER / own.folder.name / folder.relative_to(own.folder)
+            if folder.is_dir() and not folder.is_symlink() and not os.path.lexists(spare):
                 spare.parent.mkdir(parents=True, exist_ok=True)
                 folder.rename(spare)
 
@@ -57,33 +31,31 @@ def take(parent: Worktree, own: Worktree, wanted: Mapping[Path, Path]) -> dict[P
     taken = {}
     for source, target in wanted.items() if (parent.folder / FOLDER).exists() else ():
         name = target.relative_to(own.folder)
-        for kept in (parent.folder / FOLDER).iterdir():
-            if not (kept / name).is_dir():
-                continue
-            if dependencies.signature(kept / name) == dependencies.signature(source):
-                _move(kept / name, Worktree(parent.folder.with_name(kept.name)), own, name)
-                taken[source] = target
-                break
-            copying.remove(kept / name)
+        found = (each for each in (parent.folder / FOLDER).iterdir() if (each / name).is_dir())
+        is_folder = source.is_dir() and not source.is_symlink()
+        if is_folder and target.parent.resolve() == target.parent and (kept := next(found, None)):
+            _move(kept, parent, own, name)
+            taken[source] = target
     return taken
 
 
-def _move(folder: Path, old: Worktree, new: Worktree, name: Path) -> None:
-    """The folder was made for `old`. It is staged, so that `new` never has half of it."""
-    staged, target = new.staging / name, new.folder / name
-    if target.parent.resolve() != target.parent:
-        return
-    copying.remove(staged)
+def _move(kept: Path, parent: Worktree, own: Worktree, name: Path) -> None:
+    """It is made equal to the parent's while it is staged, so that `own` never has half of it."""
+    staged, target = own.staging / name, own.folder / name
     staged.parent.mkdir(parents=True, exist_ok=True)
-    folder.rename(staged)
-    moves = {str(old.folder): str(new.folder)}
-    copying.relocate([(copying.survey(staged), staged)], new.staging, moves)
+    (kept / name).rename(staged)
+    moves = {str(parent.folder.with_name(kept.name)): str(own.folder)}
+    copying.relocate([(copying.survey(staged), staged)], own.staging, moves)
+
+    ours = parts.stamps(staged, own.staging)
+    theirs = parts.stamps(parent.folder / name, parent.folder)
+    missing = {at for at in theirs if at not in ours or ours[at].age != theirs[at].age}
+    if (extra := ours.keys() - theirs) or missing:
+        with locked(own.staging / "lock") as lock:
+            parts.copy(missing, parent, own, fresh := own.staging / "fresh", lock)
+        parts.swap(extra, missing, fresh, own.staging)
     target.parent.mkdir(parents=True, exist_ok=True)
-    copying.remove(replaced := new.staging / "replaced")
-    if os.path.lexists(target):
-        target.rename(replaced)
     staged.rename(target)
-    copying.remove(replaced)
 
 
 def clear(parent: Worktree) -> None:

@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from treadle.workspace import copying, repository
 from treadle.workspace.git import Git, GitError
 from treadle.workspace.repository import open_checkout
 
 MODE = "160000"
+# These keep the commits that were fetched from a worktree, which no branch has yet.
+REFS = "refs/treadle/"
 
 
 def check_out(source: Path, target: Path, lock: int) -> Iterator[tuple[Path, str]]:
@@ -38,7 +42,69 @@ def _listed(git: Git) -> dict[str, str]:
     return {path: about.split()[1] for about, path in entries if about.startswith(MODE)}
 
 
-def _clone(git: Git, theirs: Path, path: str, commit: str) -> None:
+def pointers(git: Git, commit: str) -> dict[str, str]:
+    """The commit that each submodule is at in that one."""
+    if not git.text("ls-tree", commit, "--", ".gitmodules"):
+        return {}
+    entries = (line.split("\t", 1) for line in git.fields("ls-tree", "-z", "-r", commit))
+    return {path: about.split()[2] for about, path in entries if about.startswith(MODE)}
+
+
+def opened(git: Git, path: str) -> Git | None:
+    """That submodule, if it is checked out."""
+    folder = git.folder / path
+    is_there = os.path.exists(folder / ".git") and not folder.is_symlink()
+    return open_checkout(folder, *git.locks) if is_there else None
+
+
+def with_inner(git: Git) -> Iterator[Git]:
+    """The checkout, and each submodule that is checked out in it, at any depth."""
+    yield git
+    for path in _listed(git) if (git.folder / ".gitmodules").exists() else ():
+        if inner := opened(git, path):
+            yield from with_inner(inner)
+
+
+def fetch(git: Git, source: Git, commit: str) -> None:
+    """Gives the submodules the commits that `commit` of `source` points to. No file changes."""
+    for ours, theirs, wanted in _pairs(git, source, commit):
+        if ours and not repository.commit_id(ours, wanted):
+            local = replace(ours, config={**ours.config, "protocol.file.allow": "always"})
+            options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
+            local.run("fetch", *options, str(theirs.folder), f"{wanted}:{REFS}{wanted}")
+
+
+def stranded(git: Git, source: Git, commit: str) -> list[str]:
+    """Those that `fetch` has no place for, and whose commit only `source` has."""
+    return [
+        str(theirs.folder.relative_to(source.folder))
+        for ours, theirs, wanted in _pairs(git, source, commit)
+        if ours is None and theirs.text("rev-list", "-1", wanted, "--not", "--remotes")
+    ]
+
+
+def _pairs(git: Git | None, source: Git, commit: str) -> Iterator[tuple[Git | None, Git, str]]:
+    """Each submodule in both checkouts, with its commit if `source` has it. Inner ones first."""
+    for path, wanted in pointers(source, commit).items():
+        if (theirs := opened(source, path)) and repository.commit_id(theirs, wanted):
+            ours = git and opened(git, path)
+            yield from _pairs(ours, theirs, wanted)
+            yield ours, theirs, wanted
+
+
+def update(git: Git, source: Path | None = None) -> None:
+    """Checks each out at the index's commit. A missing one comes from `source`, and outlasts it."""
+    for path, commit in _listed(git).items() if (git.folder / ".gitmodules").exists() else ():
+        theirs = source / path if source else None
+        if theirs and (theirs / ".git").exists() and not opened(git, path):
+            _clone(git, theirs, path, commit, "--dissociate")
+        if own := opened(git, path):
+            if repository.commit_id(own, "HEAD") != commit:
+                own.run("checkout", "--quiet", "--force", "--detach", commit)
+            update(own, theirs)
+
+
+def _clone(git: Git, theirs: Path, path: str, commit: str, *more: str) -> None:
     """It is made beside its place and moved there whole, with its git folder where git puts it."""
     ours = git.folder / path
     store = Path(git.text("rev-parse", "--absolute-git-dir"), "modules", path)
@@ -46,7 +112,7 @@ def _clone(git: Git, theirs: Path, path: str, commit: str) -> None:
     copying.remove(draft, store)
     store.parent.mkdir(parents=True, exist_ok=True)
     options = ("--quiet", "--shared", "--no-checkout", "--template=", f"--separate-git-dir={store}")
-    git.run("clone", *options, "--", str(theirs), str(draft))
+    git.run("clone", *options, *more, "--", str(theirs), str(draft))
     own = open_checkout(draft, *git.locks)
     own.run("checkout", "--quiet", "--detach", commit)
     if url := Git(theirs).text("config", "remote.origin.url", ok=(0, 1)):

@@ -1,0 +1,147 @@
+"""A worktree's ignored files, cut into the parts that are compared and copied between worktrees.
+
+A part is a whole installed package, since two versions of one must never mix, or else one file.
+Its name is its path from the worktree's folder, and so the same in every worktree.
+"""
+
+import hashlib
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from treadle.workspace import copying, ignored, submodules
+from treadle.workspace.dependencies import holds_dependencies
+from treadle.workspace.git import GitError
+from treadle.workspace.repository import open_checkout
+from treadle.workspace.working_copy import ENVIRONMENTS
+from treadle.workspace.worktrees import Worktree
+
+# The mark that tools such as cargo and pytest put in a folder that they can make again.
+CACHE_TAG = "CACHEDIR.TAG"
+CACHES = (*ignored.USELESS, ".cache")
+
+
+class Stamp(NamedTuple):
+    """Three digests of a part's files."""
+
+    # The same after a package is installed again in the same version.
+    shape: str
+    # The same in a copy.
+    age: str
+    # The same only while nothing writes to it.
+    identity: str
+
+
+def entries(worktree: Worktree) -> list[Path]:
+    """Its ignored files and folders, those of its submodules, and its environments."""
+    found = {*worktree.folder.glob(f"{ENVIRONMENTS}/*/*")}
+    for git in submodules.with_inner(open_checkout(worktree.path)):
+        found |= {git.folder / path for path in ignored.status(git)[0]}
+    return sorted(path for path in found if path.parent.resolve() == path.parent)
+
+
+def is_cache(entry: Path) -> bool:
+    # Uv tags its environments too.
+    tagged = os.path.exists(entry / CACHE_TAG) and not holds_dependencies(entry)
+    return tagged or entry.name in CACHES
+
+
+def stamps(entry: Path, folder: Path) -> dict[str, Stamp]:
+    """Those of the parts in an entry, by their paths from `folder`."""
+    found = () if is_cache(entry) else _parts(str(entry))
+    return {path.removeprefix(f"{folder}/"): _stamp(path) for path in found}
+
+
+def _parts(path: str) -> Iterator[str]:
+    if os.path.islink(path) or not os.path.isdir(path) or _is_package(path):
+        yield path
+    else:
+        for inner in _listed(path):
+            yield from _parts(inner.path)
+
+
+def _is_package(folder: str) -> bool:
+    if "/node_modules/" in folder:
+        return os.path.exists(f"{folder}/package.json")
+    is_python = folder.endswith(".dist-info") or os.path.exists(f"{folder}/__init__.py")
+    return is_python and "-packages/" in folder
+
+
+def _listed(folder: str) -> list[os.DirEntry[str]]:
+    with suppress(OSError):
+        found = (each for each in os.scandir(folder) if each.name not in CACHES)
+        return sorted(found, key=lambda each: each.name)
+    return []
+
+
+def _files(path: str) -> Iterator[tuple[str, os.stat_result]]:
+    with suppress(OSError):
+        if stat.S_ISDIR((status := os.lstat(path)).st_mode):
+            for inner in _listed(path):
+                yield from _files(inner.path)
+        else:
+            yield path, status
+
+
+def _stamp(part: str) -> Stamp:
+    shape: list[object] = []
+    age, identity = [], []
+    for path, status in _files(part):
+        name, is_link = path.removeprefix(part), stat.S_ISLNK(status.st_mode)
+        shape.append((name, status.st_size))
+        if name == "/package.json" and stat.S_ISREG(status.st_mode):
+            with suppress(OSError):
+                shape.append(Path(path).read_bytes())
+        # A copy's link is made anew if it names the worktree.
+        target = os.readlink(path).rpartition("/work/")[2] if is_link else None
+        age.append((name, status.st_mode, target or status.st_mtime_ns))
+        # Another link to a file, as to one in a package cache, changes its ctime.
+        written = status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns
+        identity.append((name, status.st_ino, written))
+    return Stamp(*map(_digest, (shape, age, identity)))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
+
+
+def copy(names: Collection[str], old: Worktree, new: Worktree, into: Path, lock: int) -> None:
+    """Copies those parts of `old` into an empty folder, with their paths made to fit `new`."""
+    copies = [(copying.survey(old.folder / name), into / name) for name in names]
+    # What cannot be read is left out, as it is of any worktree.
+    for said in copying.copy(copies, lock, lambda files: None).values():
+        if "No space left" in said or "quota exceeded" in said:
+            raise GitError(f"the disk of {new.path} is full", "Make room there, then resume.")
+    copying.relocate(copies, old.folder, {str(old.folder): str(new.folder)})
+
+
+def swap(leaving: Iterable[str], arriving: Iterable[str], new: Path, into: Path) -> None:
+    """Takes parts out of `into`, and moves others there from `new`, which it removes.
+
+    Each leaves whole and arrives whole. No link is followed.
+    """
+    (old := new / "replaced").mkdir(parents=True)
+    moves = [*((name, False) for name in leaving), *((name, True) for name in arriving)]
+    for number, (name, arrives) in enumerate(moves):
+        target = into / name
+        nearest = next(up for up in target.parents if os.path.lexists(up))
+        if not nearest.is_dir() or nearest.resolve() != nearest:
+            continue
+        if os.path.lexists(target):
+            target.rename(old / str(number))
+        if not (arrives and os.path.lexists(new / name)):
+            _remove_if_empty(target.parent)
+        else:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            (new / name).rename(target)
+    copying.remove(new)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    """Python would import an empty folder as a package."""
+    while "-packages/" in str(folder) and folder.exists() and not _listed(str(folder)):
+        copying.remove(folder)
+        folder = folder.parent
