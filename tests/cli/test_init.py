@@ -83,6 +83,12 @@ def test_it_keeps_the_rest_of_a_config_and_does_not_trust_it(agent, project):
     assert agent.read(".treadle/config.toml").startswith("# Ours.")
 
 
+def test_a_part_of_a_repository_is_checked_from_the_top(agent, project):
+    commit(project, {"a part/Makefile": "test:\n\ttrue\n"})
+    assert agent.cli("init", "a part", "--yes", "--json").json["outcome"] == "passed"
+    assert config_of(project) == {"until": "cd 'a part' && make test"}
+
+
 def test_a_database_that_the_check_needs_is_found(agent, project):
     with socket.create_server(("127.0.0.1", 0)) as database:
         port = database.getsockname()[1]

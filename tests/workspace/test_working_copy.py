@@ -256,6 +256,25 @@ def test_a_link_to_the_checkout_gives_way_to_a_copy_and_a_damaged_record_to_a_ne
     assert picture(worktree.path) == picture(shop)
 
 
+async def test_an_active_environment_that_the_check_names_by_its_path(
+    shop, run, model, monkeypatch
+):
+    outside(shop, shop.parent, monkeypatch)
+    commit(shop, {"Makefile": f"test:\n\t{shop.parent}/venv/bin/{CHECK}\n"})
+    model.script(say("done"))
+    result = await run(worktree=True, until=["make test", f"../venv/bin/{CHECK}"])
+    assert result.status == "completed", result.text
+
+
+async def test_the_users_stash_cannot_be_taken(shop, run, model):
+    write(shop, {"pyproject.toml": "# mine"})
+    git(shop, "stash")
+    before = git(shop, "stash", "list")
+    model.script(bash("git stash; git stash pop; git stash clear"), say("done"))
+    await run(worktree=True)
+    assert git(shop, "stash", "list") == before
+
+
 async def test_a_layout_that_still_leads_to_the_checkout_never_passes(shop, run, model):
     where = str(shop).encode().hex()
     commit(shop, {"check.py": f"open(bytes.fromhex('{where}') + b'/src/shop/__init__.py')\n"})

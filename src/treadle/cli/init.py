@@ -1,6 +1,7 @@
 """`init`: proposes a project's check, set-up and hosts, tries them, and writes its config."""
 
 import asyncio
+import shlex
 import sys
 from contextlib import aclosing
 from pathlib import Path
@@ -55,7 +56,7 @@ async def init(
 ) -> int:
     """Propose a check, a set-up and hosts for a project, try them, and write its config."""
     root, asks = _root(runtime, directory), at_terminal() and not (yes or as_json)
-    proposal = _proposal(root, until, setup)
+    proposal = _proposal(root, working_directory(directory), until, setup)
     _say(f"check:  {proposal.check}", f"set-up: {proposal.setup or 'none'}")
     # A project's own files open no host until the user agrees.
     theirs = [host for host in proposal.hosts if host not in hosts]
@@ -74,7 +75,7 @@ async def init(
         _say("", *text.splitlines(), "")
         if written := yes or (asks and _confirm(f"Write this to {path}?")):
             trusted = initial.write(runtime.home, root, text)
-            _say(f"Wrote {path}. Every run in this project now has to pass that check.")
+            _say(f"Wrote {path}. Every run now has that check, so start them in {root}.")
         else:
             _say("Nothing was written." + ("" if asks else " --yes writes it."))
     if written and not trusted:
@@ -94,9 +95,16 @@ def _root(runtime: Runtime, directory: str) -> Path:
     return root
 
 
-def _proposal(root: Path, until: str | None, setup: str | None) -> Proposal:
+def _proposal(root: Path, folder: Path, until: str | None, setup: str | None) -> Proposal:
     """The flags beat what the project's config has, which beats what its other files suggest."""
-    found, path = propose(root), initial.config_file(root)
+    found, path = propose(folder), initial.config_file(root)
+    if folder != root and (until or found.check):
+        # The config is the whole project's, and its commands start at the top.
+        enter = f"cd {shlex.quote(str(folder.relative_to(root)))} && "
+        until, setup = (text and enter + text for text in (until, setup))
+        found = Proposal(enter + found.check, found.setup and enter + found.setup, found.hosts)
+    elif folder != root:
+        found = propose(root)
     config = read_layer(path) if path.exists() else {}
     if not isinstance(checks := config.get("until") or found.check, str):
         checks = " && ".join(f"({each})" for each in checks)

@@ -18,7 +18,7 @@ from treadle.jobs.facts import settle
 from treadle.jobs.folder import STATUS
 from treadle.jobs.job import Job
 from treadle.jobs.sandbox import repository
-from treadle.runtime import host_questions
+from treadle.runtime import host_questions, http_mocks
 from treadle.runtime.allowed_hosts import TOKENS
 from treadle.runtime.confinement import applies, confine, refusal
 from treadle.runtime.jobs import LOST
@@ -48,6 +48,8 @@ class Check(Value, frozen=True):
     question: Question | None = None
     # The hosts for whose sake it has been run again.
     granted: tuple[str, ...] = ()
+    # It is being run again without the proxy's variables.
+    direct: bool = False
 
     def __str__(self) -> str:
         return f"`{one_line(self.command)}` {'passed' if self.passed else f'failed: {self.ending}'}"
@@ -69,11 +71,12 @@ async def run_check(
     has refused it a host, the run parks on a question, and it runs again once that is allowed.
     """
 
-    async def begin(granted: tuple[str, ...]) -> Check:
+    async def begin(granted: tuple[str, ...], direct: bool = False) -> Check:
         # A check may write, as a formatter does, and undo has to cover that.
         for feature in () if prepares else session.equipment.features:
             await feature.before_effect(name, Action("check", command, command=command))
-        check = Check(command, os.urandom(16).hex(), session.runtime.keepers.home, granted=granted)
+        key, home = os.urandom(16).hex(), session.runtime.keepers.home
+        check = Check(command, key, home, granted=granted, direct=direct)
         doing = "setting up" if prepares else "checking"
         await _note(session, name, check, f"{doing}: {one_line(command)}")
         return check
@@ -85,6 +88,8 @@ async def run_check(
         opened = host_questions.now_allowed(session, result.refused)
         if set(opened) - set(check.granted):
             check = await begin((*check.granted, *opened))
+        elif not prepares and await _proxy_may_be_why(session, directory, result):
+            check = await begin(check.granted, direct=True)
         else:
             check = await _record(session, name, directory, result, reason)
     return check
@@ -97,6 +102,7 @@ async def _attempt(
     job = keepers.job(check.key)
     if settle(job.facts(), began_elsewhere=check.home != keepers.home) == "start":
         pointed = await asyncio.to_thread(_aim, session, directory, check.command, prepares)
+        pointed = f"{http_mocks.UNSET}; {pointed}" if check.direct else pointed
         launch = shell_launch(pointed, directory, session.command_env(directory), timeout=seconds)
         writable = [directory] if prepares else _writable(session, directory)
         await job.start(await confine(session, launch, writable, scratch_home=not prepares))
@@ -112,6 +118,12 @@ async def _attempt(
         session, job, result.output, failed=True, directory=directory
     )
     return replace(result, refused=tuple(refused))
+
+
+async def _proxy_may_be_why(session: Session, directory: Path, check: Check) -> bool:
+    if check.passed or check.direct or check.refused or not check.ending.startswith("exit status"):
+        return False
+    return await applies(session) and http_mocks.may_be_disturbed(session, directory)
 
 
 def _aim(session: Session, directory: Path, command: str, prepares: bool) -> str:
@@ -143,6 +155,7 @@ async def _record(session: Session, name: str, directory: Path, check: Check, re
     output = check.output
     if not check.passed and await applies(session):
         remark = await refusal(session, directory, check.command, output)
+        remark = remark or (http_mocks.ADVICE if check.direct else "")
         output = host_questions.explained(session, output, check.refused, reason)
         output = f"{output.rstrip()}\n{remark}" if remark else output
     check = replace(check, output=session.place.clean_text(output), question=None)

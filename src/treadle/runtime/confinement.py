@@ -222,6 +222,8 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
     protected += [top / ".git" for top in (root, own_root) if (top / ".git").is_file()]
     for each in () if discarded else git:
         protected += repository.controls(each)
+        # The stash is the user's, and a worktree's `git stash pop` would take from it.
+        protected += [each / "refs/stash", each / "logs/refs/stash"] if worktree else []
 
     # The home is hidden, but not the worktree in it that the command works in.
     readable = [top for top in (root, own_root) if Worktree.around(home, top)]

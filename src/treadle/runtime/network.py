@@ -65,6 +65,8 @@ async def connect(
     if layout.network:
         return launch, layout, None
     if offline(session):
+        # uv builds a project anew in each worktree, and would fail on the index before its cache.
+        launch = replace(launch, env={"UV_OFFLINE": "1", **launch.env})
         return launch, layout, await own.holder(backend, CLOSED) if private else None
 
     untrusted = _untrusted(session)

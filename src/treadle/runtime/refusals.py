@@ -25,6 +25,10 @@ CHECKOUT = (
     "The sandbox hides {path}, the user's checkout, so nothing there was read or run. "
     "Use this worktree's copy: {worktree}"
 )
+SOCKET = (
+    "The sandbox reaches none of the machine's Unix sockets, such as {path}. "
+    "Connect to the server's port on localhost, which the user can allow."
+)
 HIDDEN = "The sandbox hides {path} from commands."
 MACHINES = (
     "The sandbox has a /tmp of its own, and {path} is in the machine's. The read tool can read it."
@@ -52,6 +56,8 @@ def explain(
     grants = layout.grants()
     way_out = LEAVE if may_leave else STAY
     for path in _paths("\n".join([*lines, command]), cwd):
+        if os.path.exists(path) and path.is_socket() and access(path, grants) != "write":
+            return f"[{SOCKET.format(path=path)} {way_out}]"
         if access(path, grants) == "hide" and not under(path, (layout.temp,)):
             top = max((each for each in layout.hidden if under(path, (each,))), key=_depth)
             if tops := [each for each in layout.checkouts if top in (each, each / ".git/index")]:

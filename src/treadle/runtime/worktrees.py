@@ -94,7 +94,9 @@ class Worktrees(Feature):
         def work() -> WorkingCopy:
             source = worktree.source / session.cwd.relative_to(worktree.path)
             denied, _ = paths.denied(rules_for(session), source)
-            return populate(worktree, session.cwd, session.place.command_env, denied, progress)
+            checks = str(session.state.settings.options.get("until", ""))
+            env = session.place.command_env
+            return populate(worktree, session.cwd, env, denied, progress, checks)
 
         task, pause = asyncio.create_task(asyncio.to_thread(work)), FIRST_PROGRESS_SECONDS
         try:

@@ -17,19 +17,21 @@ MANIFESTS = (
     "go.mod",
     "go.work",
     "Gemfile",
+    "Makefile",
 )
 _UPWARDS = re.compile(rb"(?:\.\./)+[\w@][\w.@+-]*")
 
 
-def path_dependencies(git: Git, checkout: Path) -> list[Path]:
-    """The folders beside the user's `checkout` that the manifests in `git` name, as in `../lib`."""
-    found = []
-    for name in git.fields("ls-files", "-z", "--", *(f":(glob)**/{each}" for each in MANIFESTS)):
-        for path in _named(git.folder / name):
-            place = Path(os.path.normpath((checkout / name).parent / path))
-            if place.parent == checkout.parent and place != checkout and place.is_dir():
-                found.append(place)
-    return list(dict.fromkeys(found))
+def path_dependencies(git: Git, checkout: Path, folder: Path, commands: str) -> list[Path]:
+    """The folders beside the user's `checkout` that are named as in `../lib`.
+
+    The manifests in `git` count, and the `commands` that run in `folder`, a path from its top.
+    """
+    names = git.fields("ls-files", "-z", "--", *(f":(glob)**/{each}" for each in MANIFESTS))
+    paths = [Path(name).parent / path for name in names for path in _named(git.folder / name)]
+    paths += [folder / os.fsdecode(path) for path in _UPWARDS.findall(os.fsencode(commands))]
+    places = dict.fromkeys(Path(os.path.normpath(checkout / path)) for path in paths)
+    return [at for at in places if at.parent == checkout.parent and at != checkout and at.is_dir()]
 
 
 def _named(manifest: Path) -> Iterator[str]:

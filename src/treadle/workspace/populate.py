@@ -35,16 +35,26 @@ Progress = Callable[[int, int], None]
 
 
 def populate(
-    worktree: Worktree, cwd: Path, env: Mapping[str, str], denied: Iterable[str], show: Progress
+    worktree: Worktree,
+    cwd: Path,
+    env: Mapping[str, str],
+    denied: Iterable[str],
+    show: Progress,
+    commands: str = "",
 ) -> WorkingCopy:
-    """`cwd` is where the session works in it. What is `denied` in the source is not copied."""
+    """`cwd` is where the session works in it. What is `denied` in the source is not copied.
+
+    `commands` has the text of its checks, which may name what lies beside the project.
+    """
     with ExitStack() as stack:
         lock = stack.enter_context(locked(worktree.copy_lock))
         if (copy := worktree.copy) is None:
             plan = _Plan(worktree, cwd, env, denied, lock)
             if plan.parent:
                 stack.enter_context(locked(plan.parent.copy_lock))
-            worktree.record(copy := _with_sources(plan.carry_out(show), worktree, cwd, env))
+            worktree.record(
+                copy := _with_sources(plan.carry_out(show, commands), worktree, cwd, env)
+            )
         return copy
 
 
@@ -102,7 +112,7 @@ class _Plan:
         self.left_out: dict[str, str] = {}
         self.moves: dict[str, str] = {}
 
-    def carry_out(self, show: Progress) -> WorkingCopy:
+    def carry_out(self, show: Progress, commands: str) -> WorkingCopy:
         found = dict(submodules.check_out(self.source, self.top, self.lock))
         inner = [str(path.relative_to(self.top)) for path, why in found.items() if not why]
         self.left_out |= {str(p.relative_to(self.top)): why for p, why in found.items() if why}
@@ -114,7 +124,7 @@ class _Plan:
         targets = self._bring(targets, show)
         brought = [str(to.relative_to(self.top)) for to in targets.values() if self._inside(to)]
         self._ignore_folders(brought)
-        beside = tuple(self._link_neighbours(above))
+        beside = tuple(self._link_neighbours(above, commands))
         venvs = [path for path in targets if dependencies.is_venv(path) and not self.parent]
         active = str(managed or self.env.get("VIRTUAL_ENV", ""))
         copy = WorkingCopy(
@@ -274,10 +284,12 @@ class _Plan:
                 (folder / ".gitignore").unlink(missing_ok=True)
                 (folder / ".gitignore").write_text("*\n")
 
-    def _link_neighbours(self, above: Path | None) -> Iterator[str]:
+    def _link_neighbours(self, above: Path | None, commands: str) -> Iterator[str]:
         """Makes links beside the worktree, so that a path that leaves it leads where it did."""
         git = open_checkout(self.top, self.lock)
-        wanted = {at.name: str(at) for at in neighbours.path_dependencies(git, self.user)}
+        folder = self.projects[-1].relative_to(self.top)
+        named = neighbours.path_dependencies(git, self.user, folder, commands)
+        wanted = {at.name: self.moves.get(str(at), str(at)) for at in named}
         for path in (*map(Path, self.inherited.neighbours), *filter(None, [above])):
             wanted[path.name] = translate(os.path.realpath(path), self.moves)
         for name, target in wanted.items():

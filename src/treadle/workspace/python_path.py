@@ -45,7 +45,8 @@ def arrange(
     is_installed = False
     for site in dict.fromkeys(sites):
         editable = list(dependencies.editable_sources(site, ours))
-        is_installed |= bool(editable)
+        # The original of an environment from outside can still be named by its path.
+        is_installed |= bool(editable) and site.is_relative_to(top)
         folders += [moved(path) for path in editable if not path.is_relative_to(top)]
         built = map(moved, filter(ours, dependencies.installed_from(site)))
         for folder, name in (each for at in (*projects, *built) for each in _packages(at)):
