@@ -4,7 +4,7 @@ import pytest
 
 from tests.teams.scene import step
 from tests.workspace.support import commit, git, picture
-from treadle.testing import bash, say
+from treadle.testing import bash, call, say
 
 LOCAL = ("-c", "protocol.file.allow=always")
 
@@ -96,5 +96,15 @@ def test_a_merge_with_no_place_for_a_submodules_commit_changes_nothing(project, 
 
     git(project, *LOCAL, "submodule", "update", "--init")
     assert agent.cli("merge", "s").code == 0
+    git(project, "submodule", "update", "--no-fetch")
+    assert (project / "lib/b").read_text() == "b\n"
+
+
+@pytest.mark.slow
+def test_a_parent_keeps_the_submodule_commit_of_a_merged_child(project, lib, agent, model):
+    child = call("agent", task="work", worktree=True)
+    model.script(child, bash(f"cd lib; {commits('b')}"), say("done"), say("done"))
+    assert agent.run("go", "--mode", "auto", "--worktree").status == "completed"
+    assert agent.cli("merge", "s~c1").code == agent.cli("merge", "s").code == 0
     git(project, "submodule", "update", "--no-fetch")
     assert (project / "lib/b").read_text() == "b\n"

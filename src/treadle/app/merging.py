@@ -9,7 +9,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.runtime.worktrees import worktree_of
 from treadle.store import sessions
 from treadle.store.sessions import SessionRow
-from treadle.workspace import merging, repository, worktrees
+from treadle.workspace import merging, repository, submodules, worktrees
 from treadle.workspace.worktrees import Worktree
 
 
@@ -49,7 +49,11 @@ def _merge(worktree: Worktree, into: Path, title: str) -> Merged:
         if not repository.commit_id(git, f"refs/heads/{branch}"):
             return Merged(branch, into, [], left)
         own = repository.open_checkout(worktree.path, *git.locks) if worktree.ready else None
+        # A parent's next commit would take in a submodule that stayed behind, and undo the move.
+        follows = into.is_relative_to(worktree.folder.parent) and submodules.are_untouched(git)
         files = merging.into_checkout(git, branch, f"Merge {branch}\n\n{title}", own)
+        if follows:
+            submodules.update(git, worktree.path)
     # A submodule's commits are no longer only in the worktree.
     left = left and worktrees.commit_all(worktree, title or branch)
     return Merged(branch, into, files, left)

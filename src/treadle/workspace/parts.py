@@ -6,6 +6,7 @@ Its name is its path from the worktree's folder, and so the same in every worktr
 
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -22,6 +23,7 @@ from treadle.workspace.worktrees import Worktree
 # The mark that tools such as cargo and pytest put in a folder that they can make again.
 CACHE_TAG = "CACHEDIR.TAG"
 CACHES = (*ignored.USELESS, ".cache")
+_NODE_PACKAGE = re.compile(r"/node_modules/(@[^/]+/)?[^.@/][^/]*$")
 
 
 class Stamp(NamedTuple):
@@ -65,7 +67,7 @@ def _parts(path: str) -> Iterator[str]:
 
 def _is_package(folder: str) -> bool:
     if "/node_modules/" in folder:
-        return os.path.exists(f"{folder}/package.json")
+        return bool(_NODE_PACKAGE.search(folder))
     is_python = folder.endswith(".dist-info") or os.path.exists(f"{folder}/__init__.py")
     return is_python and "-packages/" in folder
 

@@ -84,12 +84,23 @@ def stranded(git: Git, source: Git, commit: str) -> list[str]:
 
 
 def _pairs(git: Git | None, source: Git, commit: str) -> Iterator[tuple[Git | None, Git, str]]:
-    """Each submodule in both checkouts, with its commit if `source` has it. Inner ones first."""
-    for path, wanted in pointers(source, commit).items():
+    """Each moved submodule in both checkouts, with its commit if `source` has it. Inner first."""
+    known = pointers(git, "HEAD") if git else {}
+    for path, wanted in pointers(source, commit).items() - known.items():
         if (theirs := opened(source, path)) and repository.commit_id(theirs, wanted):
             ours = git and opened(git, path)
             yield from _pairs(ours, theirs, wanted)
             yield ours, theirs, wanted
+
+
+def are_untouched(git: Git) -> bool:
+    """Whether each is at the commit that HEAD points to, and has no changes."""
+    return all(
+        repository.commit_id(own, "HEAD") == commit and not repository.uncommitted(own)
+        for outer in with_inner(git)
+        for path, commit in pointers(outer, "HEAD").items()
+        if (own := opened(outer, path))
+    )
 
 
 def update(git: Git, source: Path | None = None) -> None:
