@@ -30,7 +30,7 @@ def _measure(count: int) -> list[Row]:
     with fresh_place() as place:
         work = place.work.resolve()
         _make_project(work, count)
-        plain, first, later = [], [], []
+        plain, first, early, later = [], [], [], []
         for number in range(ROUNDS):
             os.sync()
             began = time.perf_counter()
@@ -38,13 +38,14 @@ def _measure(count: int) -> list[Row]:
             plain.append(time.perf_counter() - began)
             task, one, two = (Worktree.named(place.home, f"{name}{number}") for name in "abc")
             first.append(_seconds_to_make(task, work, count))
-            _seconds_to_make(one, task.path, count)
+            early.append(_seconds_to_make(one, task.path, count))
             spares.give(one, task)
             later.append(_seconds_to_make(two, task.path, count))
     peer = ("cp -a", statistics.median(plain))
     what = f"A worktree with {count:,} files of dependencies"
     return [
         Row(what, "s", statistics.median(first), peer, Fraction(6, 5)),
+        Row("That of a team's first step", "s", statistics.median(early), peer),
         Row("That of a team's later step", "s", statistics.median(later), peer),
     ]
 

@@ -441,6 +441,15 @@ def test_work_in_a_submodule_is_reported_and_kept(then, shop, home, library):
     assert worktrees.remove_merged(home, float("inf")) == []
 
 
+def test_a_pointer_that_a_merge_moved_is_not_moved_back(shop, home, library):
+    worktree = populated(home, shop)
+    commit(shop / library, {"code": "2"})
+    git(shop, "commit", "-qam", "Move it")
+    git(worktree.path, "merge", "main")
+    assert worktrees.commit_all(worktree, "Work") == [library]
+    assert git(shop, "diff", "main", worktree.branch) == ""
+
+
 async def test_a_child_and_a_fork_get_what_their_origin_installed(
     shop, run, model, home, monkeypatch, agent
 ):

@@ -16,12 +16,10 @@ from treadle.runtime.worktrees import Worktrees
 from treadle.workspace import worktrees
 from treadle.workspace.dependencies import holds_dependencies
 from treadle.workspace.git import GitError
+from treadle.workspace.parts import CACHE_TAG
 from treadle.workspace.repository import commit_id
 from treadle.workspace.working_copy import RECORD
 from treadle.workspace.worktrees import Worktree
-
-# The mark that tools such as cargo and pytest put in a folder that they can make again.
-CACHE_TAG = "CACHEDIR.TAG"
 
 
 class Tidying(Feature):

@@ -25,18 +25,6 @@ def holds_dependencies(path: Path) -> bool:
     return is_environment or (path.name == "node_modules" and os.path.isdir(path))
 
 
-def signature(path: Path) -> str:
-    """Changes when a package is added to the folder, removed or upgraded, and not by using one."""
-    listed = [*path.glob(f"{SITES}/*.dist-info")]
-    if path.name == "node_modules":
-        listed = [*path.glob("[!.]*"), *path.glob("@*/*"), *path.glob(".pnpm/*")]
-    digest = hashlib.sha256(b"\0".join(sorted(os.fsencode(each.name) for each in listed)))
-    for name in (".package-lock.json", ".yarn-integrity"):
-        if os.path.isfile(path / name):
-            digest.update((path / name).read_bytes())
-    return digest.hexdigest()[:16]
-
-
 def named_venvs(env: Mapping[str, str]) -> list[Path]:
     names = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT")
     named = (Path(env[name]) for name in names if os.path.isabs(env.get(name, "")))

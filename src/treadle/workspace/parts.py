@@ -10,8 +10,11 @@ import re
 import stat
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 from treadle.workspace import copying, ignored, submodules
 from treadle.workspace.dependencies import holds_dependencies
@@ -79,35 +82,51 @@ def _listed(folder: str) -> list[os.DirEntry[str]]:
     return []
 
 
-def _files(path: str) -> Iterator[tuple[str, os.stat_result]]:
+def _files(part: str) -> list[tuple[str, os.stat_result]]:
+    """By their paths from the part. This visits every installed file, so it has to be quick."""
+    files, folders = [], [part]
     with suppress(OSError):
-        if stat.S_ISDIR((status := os.lstat(path)).st_mode):
-            for inner in _listed(path):
-                yield from _files(inner.path)
-        else:
-            yield path, status
+        if not stat.S_ISDIR((status := os.lstat(part)).st_mode):
+            return [("", status)]
+    while folders:
+        with suppress(OSError), os.scandir(folders.pop()) as inside:
+            for entry in inside:
+                if entry.name in CACHES:
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                else:
+                    files.append((entry.path[len(part) :], entry.stat(follow_symlinks=False)))
+    return sorted(files, key=itemgetter(0))
 
 
 def _stamp(part: str) -> Stamp:
-    shape: list[object] = []
-    age, identity = [], []
-    for path, status in _files(part):
-        name, is_link = path.removeprefix(part), stat.S_ISLNK(status.st_mode)
-        shape.append((name, status.st_size))
-        if name == "/package.json" and stat.S_ISREG(status.st_mode):
-            with suppress(OSError):
-                shape.append(Path(path).read_bytes())
+    files = _files(part)
+    names = hashlib.sha256(os.fsencode("\0".join(name for name, _ in files)))
+    manifest = b""
+    if any(name == "/package.json" and stat.S_ISREG(each.st_mode) for name, each in files):
+        with suppress(OSError):
+            manifest = Path(f"{part}/package.json").read_bytes()
+
+    def age(name: str, status: os.stat_result) -> object:
         # A copy's link is made anew if it names the worktree.
-        target = os.readlink(path).rpartition("/work/")[2] if is_link else None
-        age.append((name, status.st_mode, target or status.st_mtime_ns))
+        if stat.S_ISLNK(status.st_mode):
+            return os.fsencode(os.readlink(part + name).rpartition("/work/")[2])
+        return status.st_mtime_ns
+
+    def digest(values: object) -> str:
+        whole = names.copy()
+        whole.update(msgspec.msgpack.encode(values))
+        return whole.hexdigest()[:12]
+
+    return Stamp(
+        shape=digest([manifest, [each.st_size for _, each in files]]),
+        age=digest([(each.st_mode, age(name, each)) for name, each in files]),
         # Another link to a file, as to one in a package cache, changes its ctime.
-        written = status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns
-        identity.append((name, status.st_ino, written))
-    return Stamp(*map(_digest, (shape, age, identity)))
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
+        identity=digest(
+            [(s.st_ino, s.st_ctime_ns if s.st_nlink == 1 else s.st_mtime_ns) for _, s in files]
+        ),
+    )
 
 
 def copy(names: Collection[str], old: Worktree, new: Worktree, into: Path, lock: int) -> None:

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from treadle.workspace import (
     copying,
     dependencies,
+    handover,
     ignored,
     neighbours,
     python_path,
@@ -140,7 +141,7 @@ class _Plan:
             python_path=tuple(translate(at, self.moves) for at in self.inherited.python_path),
             neighbours=beside,
         )
-        return replace(copy, installed=spares.signatures(self.worktree))
+        return replace(copy, installed=handover.signatures(self.worktree))
 
     def _inside(self, path: Path) -> bool:
         return path.is_relative_to(self.top)

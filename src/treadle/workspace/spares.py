@@ -9,10 +9,8 @@ from pathlib import Path
 
 from treadle.workspace import copying, parts
 from treadle.workspace.git import locked
-from treadle.workspace.handover import signatures
 from treadle.workspace.worktrees import Worktree
 
-__all__ = ["clear", "give", "signatures", "take"]
 FOLDER = "spares"
 
 

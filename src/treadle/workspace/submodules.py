@@ -50,6 +50,16 @@ def pointers(git: Git, commit: str) -> dict[str, str]:
     return {path: about.split()[2] for about, path in entries if about.startswith(MODE)}
 
 
+def left_behind(git: Git, start: str) -> set[str]:
+    """Those that are still at their commit in `start`, although a merge has moved the pointer.
+
+    Adding one would take that back.
+    """
+    moved = pointers(git, start).items() - pointers(git, "HEAD").items()
+    inner = ((path, commit, opened(git, path)) for path, commit in moved)
+    return {at for at, commit, own in inner if own and repository.commit_id(own, "HEAD") == commit}
+
+
 def opened(git: Git, path: str) -> Git | None:
     """That submodule, if it is checked out."""
     folder = git.folder / path

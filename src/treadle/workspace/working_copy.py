@@ -41,7 +41,7 @@ class WorkingCopy(Struct, frozen=True):
     python_path: tuple[str, ...] = ()
     # The links beside the worktree to what the project reaches through `..`.
     neighbours: tuple[str, ...] = ()
-    # A signature of each folder of dependencies as it arrived.
+    # A signature of each package and ignored file as it arrived.
     installed: dict[str, str] = {}
     set_up: bool = False
 

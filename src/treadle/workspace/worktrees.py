@@ -184,6 +184,7 @@ def commit_all(worktree: Worktree, message: str) -> list[str]:
         worktree.brought.uncommit(git)
         paths = uncommitted(worktree, git)
         left = {path for path in paths if path.endswith("/")} | repository.filtered(git, paths)
+        left |= submodules.left_behind(git, (worktree.copy or WorkingCopy()).start)
         passed_over = [*left, *worktree.brought.untracked(git)]
         wanted = joined([".", *(f":(exclude,literal){path}" for path in passed_over)])
         git.run("add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul", input=wanted)
