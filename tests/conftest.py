@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import sys
 from pathlib import Path
 
@@ -38,8 +39,16 @@ def database_url(postgres):
         yield url
 
 
+@pytest.fixture(scope="session")
+def dead_end():
+    """The URL of a proxy that takes no connection."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
+
+
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch, request):
+def home(tmp_path, monkeypatch, request, dead_end):
     """Treadle's home, inside a temporary HOME."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     for name in list(os.environ):
@@ -52,6 +61,9 @@ def home(tmp_path, monkeypatch, request):
         "HOME": str(user),
         "LANG": "C.UTF-8",
         "TREADLE_HOME": str(user / ".treadle"),
+        # The sandbox's proxy takes this for the user's own, so neither it nor its search for the
+        # package indexes leaves the machine. No other program reads it.
+        "CARGO_PROXY": dead_end,
         "GIT_CONFIG_NOSYSTEM": "1",
         "GIT_AUTHOR_NAME": "Test",
         "GIT_AUTHOR_EMAIL": "test@example.invalid",

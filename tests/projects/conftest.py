@@ -22,6 +22,8 @@ SETTINGS["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME") or str(Path.home() / ".r
 
 @pytest.fixture(autouse=True)
 def package_managers(home, monkeypatch):
+    # These tests install packages, from the indexes that Treadle finds by itself.
+    monkeypatch.delenv("CARGO_PROXY")
     ours = str(Path(sys.executable).parent)
     path = [folder for folder in os.environ["PATH"].split(os.pathsep) if folder != ours]
     first = [str(CACHE / "bin"), str(Path(sys.base_prefix, "bin"))]

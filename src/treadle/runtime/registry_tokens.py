@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -23,6 +25,8 @@ POINTERS = {
     "pip.conf": "PIP_CONFIG_FILE",
     "uv.toml": "UV_CONFIG_FILE",
 }
+# A session searches a project no more often than this. Its commands have no token to add to it.
+SEARCH_SECONDS = 60
 
 
 def given(session: Session) -> bool:
@@ -37,7 +41,7 @@ def given(session: Session) -> bool:
 
 def exist(env: Mapping[str, str], directory: Path) -> bool:
     """Whether a command that runs there is kept from any."""
-    files = managers.Settings(env).files | _project_files([directory])
+    files = managers.Settings(env).files | _project_files([directory], object())
     return bool(_cleaned(files)) or managers.variables_without_tokens(env, files.values()) != env
 
 
@@ -50,7 +54,9 @@ def withhold(
     mounts: bool,
 ) -> tuple[Launch, Layout]:
     """Each file with a token is hidden. With `mounts`, a copy without it takes its place."""
-    files = user_files | _project_files([Path(launch.cwd), project])
+    occasion = (copies, time.monotonic() // SEARCH_SECONDS)
+    files = user_files | managers.read(managers.environment_files(launch.env))
+    files |= _project_files([Path(launch.cwd), project], occasion)
     env = managers.variables_without_tokens(launch.env, files.values())
     grants = layout.grants()
     cleaned = {at: text for at, text in _cleaned(files).items() if access(at, grants) != "hide"}
@@ -67,17 +73,31 @@ def withhold(
     return replace(launch, env=env), replace(layout, readable=(*layout.readable, *made.values()))
 
 
-def _project_files(directories: list[Path]) -> dict[Path, str]:
+def _project_files(directories: list[Path], occasion: object) -> dict[Path, str]:
+    """What takes time to find out is found out once for each `occasion`."""
     folders = {each for directory in directories for each in (directory, project_root(directory))}
     files = managers.read(folder / name for folder in folders for name in managers.PROJECT_FILES)
+    for top in set(map(project_root, directories)):
+        files |= managers.read(_search(top, occasion))
     for path in _cleaned(files):
         # Git would show the token anyway, and would take a copy without it for a change.
-        with suppress(GitError):
-            # A command can have made this repository, so git must not fetch what it lacks.
-            git = Git(path.parent, {"GIT_ALLOW_PROTOCOL": "none"})
-            if git.run("cat-file", "blob", f":./{path.name}").stdout == os.fsencode(files[path]):
-                del files[path]
+        if _is_tracked(path, files[path], occasion):
+            del files[path]
     return files
+
+
+@lru_cache(64)
+def _search(top: Path, occasion: object) -> list[str]:
+    return managers.project_files(top)
+
+
+@lru_cache(1024)
+def _is_tracked(path: Path, text: str, occasion: object) -> bool:
+    with suppress(GitError):
+        # A command can have made this repository, so git must not fetch what it lacks.
+        git = Git(path.parent, {"GIT_ALLOW_PROTOCOL": "none"})
+        return git.run("cat-file", "blob", f":./{path.name}").stdout == os.fsencode(text)
+    return False
 
 
 def _cleaned(files: dict[Path, str]) -> dict[Path, str]:

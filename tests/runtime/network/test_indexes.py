@@ -242,3 +242,17 @@ def test_a_registry_that_only_the_project_names_is_one_question(agent, model, np
     model.script(*(bash(f"{NPM} {name}") for name in ("left", "left", "right")), say("done"))
     assert answered(agent, start(agent), "allow").status == "completed"
     assert {"left", "right"} <= set(os.listdir(agent.project / "node_modules"))
+
+
+def test_the_suites_own_proxy_stands_between_a_test_and_the_public_indexes(
+    agent, model, serve, internet, dead_end, monkeypatch
+):
+    from pip._internal.models.index import PyPI
+
+    assert os.environ["CARGO_PROXY"] == dead_end
+    monkeypatch.setenv("CARGO_PROXY", internet.url)
+    monkeypatch.delenv("http_proxy")
+    monkeypatch.delenv("https_proxy")
+    model.script(bash(f"{get(serve().url)}; true"), say("done"))
+    start(agent)
+    assert f"{PyPI.netloc}:443" in [path for path, _ in internet.asked]

@@ -58,6 +58,7 @@ async def test_waiting_for_ones_own_server_is_no_refusal(sh, database):
 def test_the_users_own_proxy_is_used_with_its_password(
     agent, model, allow, serve, monkeypatch, source
 ):
+    monkeypatch.delenv("CARGO_PROXY")
     upstream = serve()
     url = f"http://me:p%40ss@{upstream.host}"
     if source == "variable":

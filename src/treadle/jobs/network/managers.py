@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,13 @@ from treadle.jobs.sandbox.layout import under
 
 MAX_FILE_BYTES = 1 << 20
 # A project's, which git often ignores for the token in them.
-PROJECT_FILES = (".npmrc", ".yarnrc", ".yarnrc.yml", "uv.toml", ".cargo/config.toml")
+PROJECT_FILES = (
+    *(".npmrc", ".yarnrc", ".yarnrc.yml", "bunfig.toml", "uv.toml", ".cargo/config.toml"),
+    *("pip.conf", ".venv/pip.conf"),
+)
+# How many of a project's folders are searched for them, the shallowest first.
+MAX_FOLDERS = 5000
+UNSEARCHED = frozenset({".git", "node_modules", "__pycache__"})
 # Each is under the folder that the variable names, or under the home's fallback.
 USER_FILES = (
     ("HOME", "", ".npmrc .yarnrc .yarnrc.yml .bunfig.toml .pypirc .netrc .pip/pip.conf"),
@@ -82,7 +89,8 @@ class Settings:
         return hashlib.sha256(facts.encode()).hexdigest()[:32]
 
     def mention_localhost(self) -> bool:
-        texts = (*self.files.values(), *self._variables.values())
+        values = (value for name, value in self._variables.items() if not _is_proxy(name))
+        texts = (*self.files.values(), *values)
         return any(_LOOPBACK.search(_PROXY.sub("", text)) for text in texts)
 
     def proxy(self, untrusted: tuple[Path, ...]) -> str | None:
@@ -101,6 +109,31 @@ def read(paths: Iterable[Path | str]) -> dict[Path, str]:
                 with open(path, "rb") as file:
                     texts[Path(os.path.realpath(path))] = os.fsdecode(file.read(MAX_FILE_BYTES))
     return texts
+
+
+def project_files(top: Path) -> list[str]:
+    """The settings of a project and of its parts. An environment is searched only at its top."""
+    found: list[str] = []
+    pending, room = deque([str(top)]), MAX_FOLDERS
+    while pending and (room := room - 1) >= 0:
+        with suppress(OSError), os.scandir(folder := pending.popleft()) as listing:
+            entries = {entry.name: entry for entry in listing}
+            found += [f"{folder}/{n}" for n in PROJECT_FILES if n.partition("/")[0] in entries]
+            if "pyvenv.cfg" not in entries and "conda-meta" not in entries:
+                inner = (entry for name, entry in entries.items() if name not in UNSEARCHED)
+                pending += [entry.path for entry in inner if entry.is_dir(follow_symlinks=False)]
+    return list(filter(os.path.isfile, found))
+
+
+def environment_files(env: Mapping[str, str]) -> list[str]:
+    """Where `pip config --site` writes."""
+    return [f"{env[name]}/pip.conf" for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if env.get(name)]
+
+
+def holds_a_token(path: Path) -> bool:
+    """Whether it is one of a project's settings, with a token in it."""
+    named = [path] if str(path).endswith(PROJECT_FILES) else []
+    return any(without_tokens(path.name, text) != text for text in read(named).values())
 
 
 def without_tokens(name: str, text: str) -> str:
@@ -146,4 +179,5 @@ def _user_files(env: Mapping[str, str]) -> Iterator[str]:
             yield from (os.path.join(folder, name) for name in names.split())
     yield from (f"{home}/{MACOS_FOLDER}/{name}" for name in MACOS_FILES)
     yield from SYSTEM_FILES
+    yield from environment_files(env)
     yield from (value for name, value in env.items() if FILE_VARIABLES.fullmatch(name))
