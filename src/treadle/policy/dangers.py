@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,7 +50,9 @@ class Danger(NamedTuple):
     sign: str | None
 
 
-def danger_of(command: Command, workspace: Path, *, confined: bool) -> Danger | None:
+def danger_of(
+    command: Command, workspace: Path, is_cache: Callable[[str], bool], *, confined: bool
+) -> Danger | None:
     program, words = command.program, command.essence
     if program in ELEVATORS:
         return Danger(f"{program} acts as another user", program)
@@ -69,7 +72,9 @@ def danger_of(command: Command, workspace: Path, *, confined: bool) -> Danger | 
             # Deleting a link leaves what it points to.
             folder, name = os.path.split(path)
             path = os.path.normpath(os.path.join(os.path.realpath(folder), name))
-            if not inside(path, workspace) and not (confined and _is_scratch(path)):
+            if not inside(path, workspace) and not (
+                confined and (_is_scratch(path) or is_cache(path))
+            ):
                 return Danger(f"it deletes {path}, outside the workspace", sign)
             if program != "find" and path in (str(workspace), str(workspace / ".git")):
                 return Danger(f"it deletes {path}, with the project's history", sign)

@@ -57,9 +57,19 @@ def ask(reason: str, tool: str, pattern: str | None) -> Verdict:
 
 class Policy:
     def __init__(
-        self, mode: Mode, rules: Rules, cwd: Path, home: Path, temp: Path | None = None
+        self,
+        mode: Mode,
+        rules: Rules,
+        cwd: Path,
+        home: Path,
+        temp: Path | None = None,
+        is_cache: Callable[[str], bool] = lambda path: False,
     ) -> None:
-        """`temp` is the temporary folder of confined commands, which the file tools share."""
+        """`temp` is the temporary folder of confined commands, which the file tools share.
+
+        `is_cache` says whether a path is in a cache of which they can change only their own layer.
+        """
+        self._is_cache = is_cache
         self.mode, self.rules, self.cwd, self.home, self.temp = mode, rules, cwd, home, temp
         self._path_rules: dict[tuple[str, bool], list[PathRule]] = {}
 
@@ -274,7 +284,7 @@ class Policy:
         """Only a rule that spells a danger out allows it, and some dangers have no spelling."""
         from treadle.policy.dangers import danger_of
 
-        danger = danger_of(command, self.cwd, confined=confined)
+        danger = danger_of(command, self.cwd, self._is_cache, confined=confined)
         if danger and danger.sign is None:
             yield Verdict("ask", danger.reason)
         elif danger:

@@ -37,7 +37,26 @@ def policy_for(session: Session, also_allow: Sequence[str] = ()) -> Policy:
     if also_allow:
         rules = replace(rules, allow=(*rules.allow, *also_allow))
     mode = session.state.settings.grant.mode
-    return Policy(mode, rules, session.cwd, session.runtime.home, session.temp)
+    return Policy(
+        mode, rules, session.cwd, session.runtime.home, session.temp, partial(_is_cache, session)
+    )
+
+
+def _is_cache(session: Session, path: str) -> bool:
+    """Not if the sandbox lets commands write to any part of the cache itself."""
+    from treadle.jobs.sandbox import caches
+
+    listed = (Path(each).expanduser() for each in session.place.config.sandbox.writable)
+    written = [
+        each.resolve() for each in (session.cwd, Path(session.state.settings.project), *listed)
+    ]
+    return any(
+        Path(path).is_relative_to(cache.path)
+        and not any(
+            at.is_relative_to(cache.path) or cache.path.is_relative_to(at) for at in written
+        )
+        for cache in caches.find(session.command_env(), ())
+    )
 
 
 async def verdict_on(session: Session, call: str, action: Action) -> Verdict:
