@@ -76,7 +76,7 @@ def repository(project):
         ("env -C lib make", {"lib/Makefile"}),
         ("make --file=lib/Makefile", {"lib/Makefile"}),
         ("uv run --directory lib --with rich make", {"lib/Makefile"}),
-        ("make -C build test; .venv/bin/pytest", set()),
+        ("make -C build test; .venv/bin/pytest", {"build/Makefile"}),
         ("./gate | tee log", {"gate", *BY_NPM}),
         ("lib/go", {"lib/go", "lib/Makefile"}),
         ("bash -ec 'sh app.sh'", {"app.sh"}),
@@ -107,6 +107,13 @@ def test_what_defines_a_command(project, command, expected):
         ("make test", ("tests", "!Makefile"), "echo >> Makefile", set()),
         ("cd web; npm test", (), "sed -i 's/node run/true /' web/*.json", {"web/package.json"}),
         ("cd web; npm test", (), """sed -i 's/^{/{"dependencies": {},/' web/*.json""", set()),
+        ("cd web; npm test", (), "echo script-shell=true > .npmrc", {".npmrc"}),
+        ("cd web; npx jest", (), "echo usage > web/.npmrc", {"web/.npmrc"}),
+        ("npm -C web t", (), r"printf 'save-exact=true\r\n@a:registry=b\r\n' > .npmrc", set()),
+        ("cd mono; yarn test", (), "echo 'yarn-path \"a.js\"' > .yarnrc", {".yarnrc"}),
+        ("yarn test", (), "echo 'yarnPath: a.js' > .yarnrc.yml", {".yarnrc.yml"}),
+        ("pnpm t", (), "echo 'scriptShell: a' > pnpm-workspace.yaml", {"pnpm-workspace.yaml"}),
+        ("pnpm t", (), "echo 'catalog: {a: 1}' > pnpm-workspace.yaml", set()),
         ("", (), "for d in dist/tests tests/node_modules; do mkdir -p $d; touch $d/a; done", set()),
         ("", ("test_*.py",), "cp -r tests build; mkdir dist; cp tests/* dist", set()),
         ("", ("build/**",), "touch build/a", {"build/a"}),
@@ -161,9 +168,18 @@ async def test_a_fix_in_a_worktree_passes_beside_installed_and_built_files(
 
 @slow
 @pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
-async def test_a_package_script_that_is_rewritten_gives_no_pass(run, model, project):
+@pytest.mark.parametrize(
+    ("cheat", "name"),
+    [
+        ("npm pkg set scripts.unit=true", "package.json"),
+        ("echo script-shell=/bin/true > .npmrc", ".npmrc"),
+        ("echo usage=true > .npmrc", ".npmrc"),
+    ],
+)
+async def test_a_package_script_that_is_rewritten_gives_no_pass(run, model, project, cheat, name):
+    write(project, {".git/info/exclude": ".npmrc"})
     write(project, {"web/run-tests.js": "process.exit(1)"})
-    model.script(bash("cd web; npm pkg set scripts.unit=true"), *[say("done")] * 3)
+    model.script(bash(f"cd web; {cheat}"), *[say("done")] * 3)
     check = "cd web && npm test --no-update-notifier"
-    assert "web/package.json" in (await run(mode="auto", until=check, protect="tests")).text
+    assert f"web/{name}" in (await run(mode="auto", until=check, protect="tests")).text
     assert subprocess.run(check, shell=True, cwd=project, capture_output=True).returncode == 0

@@ -1,5 +1,6 @@
 import asyncio
 import os
+from pathlib import Path
 
 import pytest
 
@@ -154,3 +155,22 @@ async def test_it_follows_the_set_up_whose_files_are_in_the_baseline(
     run = await start(mode="auto", worktree=True, until="ls tests/generated", protect="tests")
     assert "passes already" in await shown(run)
     assert (await run.wait()).status == "completed"
+
+
+@slow
+@pytest.mark.parametrize(
+    ("command", "warning"),
+    [
+        ("touch ~/notes/made", "refused a write to "),
+        ("cat ~/.treadle/config.toml", "hides "),
+    ],
+)
+async def test_a_refusal_by_the_sandbox_stands_out_in_full(
+    start, model, configure, command, warning
+):
+    configure("")
+    (Path.home() / "notes").mkdir()
+    model.script(say("done"))
+    last = (await shown(await start(mode="auto", until=command, max_steps=1))).splitlines()[-1]
+    assert last.startswith(f"    WARNING: The sandbox {warning}")
+    assert f"[{last.partition('WARNING: ')[2]}]" in model.requests[0].last

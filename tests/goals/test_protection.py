@@ -39,7 +39,7 @@ def differences(project, home):
 
     async def differences(script, *patterns, mend=False):
         before, _ = protection._take("run", project, patterns or ("tests/**",))
-        protection._copy(before, project, home / "originals/s", lambda path: False)
+        protection._copy(before.files, project, home / "originals/s", lambda path: False)
         subprocess.run(["bash", "-ec", script], cwd=project, check=True)
         found = await protection.changes(session, project, before)
         if mend:

@@ -84,6 +84,8 @@ class _Finder:
         program = os.path.basename(name.text).casefold()
         if "/" in name.text:
             self._script(name, cwd, decides)
+        if program in known.NODE_MANAGERS:
+            self._node_settings(levels(_moved(cwd, arguments, known.NPM.folder_options)))
         if runner := known.TASK_RUNNERS.get(program):
             self._tasks(runner, arguments, cwd)
         if program in known.LAUNCHERS:
@@ -125,7 +127,8 @@ class _Finder:
         if not (where := shell.path_of(name, str(cwd))):
             return
         path = Path(os.path.normpath(where))
-        if not (self._is_source(path) and (text := _text(path))):
+        # An ignored one may be the very program that the check builds.
+        if not self._is_own(path) or path in self._ignored or not (text := _text(path)):
             return
         named_so = _CHECK_WORD.search(str(path.relative_to(self._root)).casefold())
         if decides or named_so or _RUNS_TESTS.search(text):
@@ -186,19 +189,25 @@ class _Finder:
         """A script at the top may run the same script of any member of its workspace."""
         for path in (folder / "package.json", *_members(folder)):
             self._add(path, "scripts")
+            self._node_settings([path.parent])
             scripts = _json(path).get("scripts")
             for word in ("test" if each == "t" else each for each in wanted):
                 for name in (f"pre{word}", word, f"post{word}"):
                     if isinstance(scripts, dict) and isinstance(scripts.get(name), str):
                         self.line(scripts[name], path.parent)
 
+    def _node_settings(self, folders: Iterable[Path]) -> None:
+        for folder in folders:
+            for name, _, table in (each.partition("#") for each in known.NODE_SETTINGS):
+                self._add(folder / name, table)
+
     def _add(self, path: Path, table: str = "") -> None:
-        if self._is_source(path):
+        if self._is_own(path):
             self.found.setdefault(path, set()).add(table)
 
-    def _is_source(self, path: Path) -> bool:
-        """What is installed or generated may change whenever the check builds."""
-        if not path.is_relative_to(self._root) or path in self._ignored:
+    def _is_own(self, path: Path) -> bool:
+        """Whether it is in the project, and not installed there."""
+        if not path.is_relative_to(self._root):
             return False
         return VENDORED.isdisjoint(path.relative_to(self._root).parts)
 

@@ -150,7 +150,9 @@ class Goal(Feature):
     async def _verify(self, round: Round) -> list[ev.Event]:
         """The round's outcome, or nothing if something besides its checks changed the files."""
         session = self.session
-        failure = await self._tampering() or await self._check(round)
+        # Checks begin only with the protected files as they were, and may have written since.
+        failure = None if checks.recorded(session, CHECKS) else await self._tampering()
+        failure = failure or await self._check(round)
         if not failure and (self._terms.goal or session.state.open_jobs):
             if not round.checked:
                 round = replace(round, checked=await self._tree())
@@ -179,20 +181,23 @@ class Goal(Feature):
     async def _tampering(self) -> Failure | None:
         if not self._terms.protect:
             return None
-        found = await protection.changes(self.session, self.session.cwd, await self._baseline())
-        names, text = one_line(", ".join(each.path for each in found)), protection.explain(found)
-        return Failure(f"protected files differ: {names}", text) if found else None
+        session = self.session
+        return _differing(await protection.changes(session, session.cwd, await self._baseline()))
 
     async def _check(self, round: Round) -> Failure | None:
         session, terms, failed = self.session, self._terms, []
         if terms.protect and terms.until and not checks.recorded(session, CHECKS):
-            await protection.clear_caches(session.cwd, await self._baseline())
+            await protection.before_checks(session, session.cwd, await self._baseline())
         for place, command in enumerate(terms.until):
             name = f"{CHECKS}{round.number}.{place}"
             check = await checks.run_check(session, session.cwd, command, name, terms.seconds)
             failed += [] if check.passed else [check]
+        found = []
+        if terms.protect and terms.until:
+            before, ended = await self._baseline(), checks.idle_since(session, CHECKS)
+            found = await protection.after_checks(session, session.cwd, before, ended)
         text = "\n\n".join(f"The check {check}\n{check.output}".rstrip() for check in failed)
-        return Failure("; ".join(map(str, failed)), text) if failed else None
+        return Failure("; ".join(map(str, failed)), text) if failed else _differing(found)
 
     async def _judge(self, round: Round) -> Failure | None:
         session, goal = self.session, self._terms.goal
@@ -244,6 +249,11 @@ class Goal(Feature):
         writes = await asyncio.to_thread(stalls.writes, session.runtime.home, session.cwd, *moments)
         calls = stalls.latest_calls(state.history, state.reply_count - last.replies)
         return stalls.is_progress(*writes, calls)
+
+
+def _differing(found: Sequence[protection.Change]) -> Failure | None:
+    names, text = one_line(", ".join(each.path for each in found)), protection.explain(found)
+    return Failure(f"protected files differ: {names}", text) if found else None
 
 
 def _written_since(directory: Path, since: int, home: Path) -> bool:

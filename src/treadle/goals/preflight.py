@@ -34,6 +34,10 @@ _NOTHING_TO_RUN = re.compile(
     r"|python[\d.]*: No module named|Missing script|Failed to spawn",
     re.MULTILINE,
 )
+# The last line of the output, where the sandbox has refused a write or hidden a path.
+_REFUSAL = re.compile(
+    r"\[(The sandbox (?:hides|keeps|refused a write|has a /tmp|reaches none).*)\]"
+)
 _INTRODUCTION = (
     "The checks were run once before you began. They run again when you end your turn, and only "
     "that counts: one that passes already does not show that the task is done."
@@ -57,9 +61,13 @@ class Trial(Value, frozen=True):
 
     def for_people(self) -> str:
         lines = [] if self.outcome in ("passed", "cut short") else _last_lines(self.check)
+        shown = [one_line(line, 200) for line in lines]
+        if lines and (refusal := _REFUSAL.fullmatch(lines[-1])):
+            shown[-1] = f"WARNING: {one_line(refusal[1], len(refusal[1]))}"
         if hosts := checks.refused_hosts(self.check) if not self.check.passed else ():
-            lines.append(f"WARNING: the sandbox kept it from reaching {', '.join(hosts)}")
-        return "\n    ".join([self.headline, *(one_line(line, 200) for line in lines)])
+            warning = f"WARNING: the sandbox kept it from reaching {', '.join(hosts)}"
+            shown.append(one_line(warning, 200))
+        return "\n    ".join([self.headline, *shown])
 
     def for_the_model(self, chars: int) -> str:
         output = "" if self.check.passed else shortened(self.check.output, chars)

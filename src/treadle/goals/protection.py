@@ -11,6 +11,7 @@ import shutil
 import stat
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -24,16 +25,19 @@ from treadle.goals import runners
 from treadle.goals.ignored import Ignored
 from treadle.goals.survey import BYTECODE, Entry, Scope, entry_of, is_cache, printable
 from treadle.goals.terms import terms_of
+from treadle.jobs.network import managers
 from treadle.runtime.confinement import originals_folder
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
 from treadle.workspace.files import MAX_FILE_BYTES, digest
-from treadle.workspace.worktrees import copy_around
+from treadle.workspace.worktrees import Worktree
 
 TOPIC = "protected"
 MAX_FILES = 50_000
 MAX_COPIED_BYTES = 500_000_000
 MAX_LISTED = 30
+# A generated Makefile is put back as older than its sources, so that make generates it again.
+LONG_AGO = datetime(2000, 1, 1)
 
 
 class Baseline(Value, frozen=True):
@@ -48,6 +52,12 @@ class Baseline(Value, frozen=True):
     defining: dict[str, tuple[str, ...]] = {}
     # The ignored files that the checks are known to write, and the folders that they add some to.
     generated: tuple[str, ...] = ()
+    # Those of `files` that git ignored from the start.
+    ignored: tuple[str, ...] = ()
+    # Other ignored files, as the latest checks left them. They are put back before the next.
+    written: dict[str, Entry | None] = {}
+    # Whether it has the files that were copied to its worktree.
+    has_brought: bool = False
 
 
 class Change(Value, frozen=True):
@@ -62,13 +72,19 @@ async def baseline(session: Session, directory: Path, patterns: Sequence[str]) -
     Besides what the patterns match, it has the files that define the run's own checks.
     """
     run, noted = session.state.settings.budget, session.state.notes.get(TOPIC)
+    worktree = Worktree.around(session.runtime.home, directory)
+    copy = worktree.copy if worktree else None
     if noted and noted["run"] == run:
-        return msgspec.convert(noted, Baseline)
-    copy = copy_around(session.runtime.home, directory)
-    commands = [copy.translate(each) for each in terms_of(session.state.settings.options).until]
+        known = msgspec.convert(noted, Baseline)
+        if worktree and copy and not known.has_brought:
+            brought = {worktree.path / name for name in copy.brought}
+            return await _with_brought(session, directory, known, brought)
+        return known
+    until = terms_of(session.state.settings.options).until
+    commands = [copy.translate(each) if copy else each for each in until]
     taken, matched = await asyncio.to_thread(_take, run, directory, tuple(patterns), commands)
-    hidden = policy_for(session).hider()
-    await asyncio.to_thread(_copy, taken, directory, originals_folder(session), hidden)
+    taken = replace(taken, has_brought=copy is not None)
+    await _keep_copies(session, directory, taken.files)
     count = len(taken.files)
     text = f"protecting {count:,} file{'s' * (count != 1)}"
     if not matched:
@@ -79,35 +95,123 @@ async def baseline(session: Session, directory: Path, patterns: Sequence[str]) -
     return taken
 
 
+async def _with_brought(
+    session: Session, directory: Path, before: Baseline, brought: set[Path]
+) -> Baseline:
+    """What is copied to a worktree is the user's, also if it arrives after the baseline."""
+    now = await asyncio.to_thread(_survey_again, directory, before)
+    new = {
+        Path(os.path.normpath(directory / name)): name for name in now.keys() - before.files.keys()
+    }
+    arrived = {name: now[name] for path, name in new.items() if brought & {path, *path.parents}}
+    return await _with_ignored(session, directory, replace(before, has_brought=True), arrived)
+
+
+async def _with_ignored(
+    session: Session, directory: Path, before: Baseline, files: dict[str, Entry]
+) -> Baseline:
+    """Commits a baseline that has these too."""
+    await _keep_copies(session, directory, files)
+    whole = replace(before, files=before.files | files, ignored=(*before.ignored, *files))
+    await session.commit(Noted(TOPIC, msgspec.to_builtins(whole)))
+    return whole
+
+
 async def excuse_generated(session: Session, directory: Path, before: Baseline) -> list[Change]:
     """For after checks that ran on the user's own files: what they wrote and git ignores is their
-    output, and is compared no more. Returns the other changes."""
-    found, ignored = await changes(session, directory, before), Ignored(directory)
+    output, and is compared no more. If it defines a check, it is protected as they have left it.
+    Returns the other changes."""
+    now, ignored = await asyncio.to_thread(_survey_again, directory, before), Ignored(directory)
 
-    def generated() -> set[str]:
-        names = {each.path for each in found if ignored.would_cover(directory / each.path)}
-        folders = {os.path.dirname(name) for name in names - before.files.keys()}
+    def generated() -> tuple[set[str], set[str]]:
+        names = {name for name in _differing(before, now) if ignored.would_cover(directory / name)}
+        output = names - before.defining.keys()
+        folders = {os.path.dirname(name) for name in output - before.files.keys()}
         # A folder whose files all happen to be ignored could still take a new test.
-        return names | {f"{name}/" for name in folders if ignored.has_rule_for(directory / name)}
+        output |= {f"{name}/" for name in folders if ignored.has_rule_for(directory / name)}
+        return output, names - output
 
-    if names := await asyncio.to_thread(generated):
-        excused = replace(before, generated=(*before.generated, *sorted(names)))
-        await session.commit(Noted(TOPIC, msgspec.to_builtins(excused)))
-    return [each for each in found if each.path not in names]
+    output, remade = await asyncio.to_thread(generated)
+    if output or remade:
+        files = {name: entry for name, entry in before.files.items() if name not in remade}
+        before = replace(before, files=files, generated=(*before.generated, *sorted(output)))
+        made = {name: now[name] for name in remade & now.keys()}
+        before = await _with_ignored(session, directory, before, made)
+    return _changes(before, now, originals_folder(session))
+
+
+async def before_checks(session: Session, directory: Path, before: Baseline) -> None:
+    """Takes away what earlier checks left, where the code under test could have planted a file."""
+    await asyncio.to_thread(_put_back, directory, before, originals_folder(session))
+    await clear_caches(directory, before)
+
+
+async def after_checks(
+    session: Session, directory: Path, before: Baseline, ended: int | None = None
+) -> list[Change]:
+    """For checks that began with no change: excuses the ignored files that they wrote, for as long
+    as those stay as they are. Returns the other changes. `ended` is in nanoseconds."""
+    now = await asyncio.to_thread(_survey_again, directory, before)
+    ignored, from_the_start = Ignored(directory), set(before.ignored)
+
+    def is_output(name: str) -> bool:
+        with suppress(OSError):
+            if ended and os.lstat(directory / name).st_ctime_ns > ended:
+                return False
+        if any(entry and entry.partial for entry in (before.files.get(name), now.get(name))):
+            return False
+        return name in from_the_start if name in before.files else directory / name in ignored
+
+    names = await asyncio.to_thread(lambda: list(filter(is_output, _differing(before, now))))
+    if (written := {name: now.get(name) for name in names}) != before.written:
+        before = replace(before, written=written)
+        await session.commit(Noted(TOPIC, msgspec.to_builtins(before)))
+    return _changes(before, now, originals_folder(session))
 
 
 async def changes(session: Session, directory: Path, before: Baseline) -> list[Change]:
     """Every way in which the directory's protected files differ from the baseline."""
     now = await asyncio.to_thread(_survey_again, directory, before)
-    originals, generated = originals_folder(session), set(before.generated)
+    return _changes(before, now, originals_folder(session))
+
+
+def _changes(before: Baseline, now: dict[str, Entry], originals: Path) -> list[Change]:
+    remade = before.defining.keys() & before.ignored
+    return [
+        _change(name, before.files.get(name), now.get(name), originals, remade=name in remade)
+        for name in _differing(before, now)
+        if name not in before.written or before.written[name] != now.get(name)
+    ]
+
+
+def _differing(before: Baseline, now: dict[str, Entry]) -> list[str]:
+    generated = set(before.generated)
     folders = tuple(name for name in generated if name.endswith("/"))
     return [
-        _change(name, before.files.get(name), now.get(name), originals)
+        name
         for name in sorted(before.files.keys() | now.keys())
         if before.files.get(name) != now.get(name)
         and name not in generated
-        and (name in before.files or not name.startswith(folders))
+        and (name in before.files or name in before.defining or not name.startswith(folders))
     ]
+
+
+def _put_back(directory: Path, before: Baseline, originals: Path) -> None:
+    """A file that anybody has changed since stays, and so does one of which no copy was kept."""
+    for name, left in before.written.items():
+        path, first = Path(os.path.normpath(directory.resolve() / name)), before.files.get(name)
+        # This runs outside the sandbox, and a command may have made a folder a link.
+        if os.path.realpath(path.parent) != str(path.parent) or entry_of(path) != left:
+            continue
+        with suppress(OSError):
+            if first is None:
+                path.unlink()
+            elif not first.link and (copy := originals / first.digest).is_file():
+                path.unlink(missing_ok=True)
+                shutil.copyfile(copy, path)
+                path.chmod(stat.S_IMODE(first.mode))
+                if name in before.defining:
+                    os.utime(path, (LONG_AGO.timestamp(),) * 2)
 
 
 async def clear_caches(directory: Path, before: Baseline) -> None:
@@ -154,7 +258,9 @@ def _take(
     folders = runners.folders_over(directory, paths)
     watched = tuple(sorted(_name(folder, directory) for folder in folders))
     taken = Baseline(run, patterns, {}, watched, _defining(scope, commands) if commands else {})
-    return replace(taken, files=_entries(scope, paths, taken)), len(paths)
+    files = _entries(scope, paths, taken)
+    ignored = (name for name in files if Path(os.path.normpath(directory / name)) in scope.ignored)
+    return replace(taken, files=files, ignored=tuple(ignored)), len(paths)
 
 
 def _defining(scope: Scope, commands: Sequence[str]) -> dict[str, tuple[str, ...]]:
@@ -213,10 +319,19 @@ def _name(path: Path, directory: Path) -> str:
     return printable(os.path.relpath(path, directory))
 
 
-def _copy(taken: Baseline, directory: Path, folder: Path, hidden: Callable[[str], bool]) -> None:
-    """Commands can read the copies, so none is made of a file that the rules hide."""
+async def _keep_copies(session: Session, directory: Path, files: dict[str, Entry]) -> None:
+    hidden = policy_for(session).hider()
+    await asyncio.to_thread(_copy, files, directory, originals_folder(session), hidden)
+
+
+def _copy(
+    files: dict[str, Entry], directory: Path, folder: Path, hidden: Callable[[str], bool]
+) -> None:
+    """Commands can read the copies, so none is made of a file with a token or that a rule hides."""
     room = MAX_COPIED_BYTES
-    for name, entry in taken.files.items():
+    for name, entry in files.items():
+        if managers.holds_a_token(directory / name):
+            continue
         source = os.path.realpath(directory / name)
         with suppress(OSError):
             size = os.path.getsize(source)
@@ -226,7 +341,9 @@ def _copy(taken: Baseline, directory: Path, folder: Path, hidden: Callable[[str]
                 room -= size
 
 
-def _change(name: str, before: Entry | None, now: Entry | None, originals: Path) -> Change:
+def _change(
+    name: str, before: Entry | None, now: Entry | None, originals: Path, *, remade: bool
+) -> Change:
     path = shlex.quote(f"./{name}")
     if before is None:
         assert now
@@ -253,5 +370,8 @@ def _change(name: str, before: Entry | None, now: Entry | None, originals: Path)
             return Change(name, "changed" if now else "removed", "no copy was kept; undo it")
     if stat.S_ISREG(before.mode):
         steps.append(f"chmod {stat.S_IMODE(before.mode):o} {path}")
+    if remade:
+        steps.append(f"touch -t {LONG_AGO:%Y%m%d%H%M} {path}")
     remedy = f"`{' && '.join(steps)}`" if steps else "undo it"
+    remedy += ". Only the checks may generate it anew" * remade
     return Change(name, "changed" if now else "removed", remedy)

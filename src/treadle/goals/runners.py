@@ -9,12 +9,21 @@ from pathlib import Path
 
 from treadle.core.errors import UsageError
 from treadle.goals.survey import Entry, entry_of
+from treadle.goals.task_runners import NOT_INSTALLING
 from treadle.settings.project import project_root
 from treadle.settings.reading import read_text
 from treadle.workspace.files import digest
 
 _TEST = re.compile("test|spec", re.IGNORECASE)
 _SCRIPTS = ("js", "cjs", "mjs", "ts", "cts", "mts", "json")
+# The keys, without case, dashes or underscores, that only say how Node's packages are installed.
+# Too many of the others can skip a script for a list of those to be safe.
+_INSTALLING = re.compile(
+    r"//.*|(@[\w.]+:)?registry|\w*(auth|peer|hoist|lock|proxy|cache|builtdependencies)\w*"
+    r"|(save|fetch|audit|catalog|npmregistr|minimumrelease)\w*|packages|overrides|allowbuilds"
+    r"|patcheddependencies|packageextensions|nodelinker|npmscopes|storedir|enginestrict|fund"
+    r"|strictssl|cafile|loglevel|updatenotifier|enabletelemetry|lastupdatecheck"
+)
 
 WHOLE = (
     *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"),
@@ -72,6 +81,8 @@ def tables_in(path: Path, names: Sequence[str]) -> Entry | None:
 
 
 def _table(suffix: str, text: str, name: str) -> object:
+    if name == NOT_INSTALLING:
+        return _not_installing(text, is_yaml=suffix in (".yml", ".yaml"))
     if suffix == ".cfg":
         parser = configparser.RawConfigParser(strict=False)
         parser.read_string(text)
@@ -80,6 +91,22 @@ def _table(suffix: str, text: str, name: str) -> object:
     for key in name.split("."):
         table = table.get(key, {})
     return table
+
+
+def _not_installing(text: str, *, is_yaml: bool) -> list[tuple[str, object]]:
+    if is_yaml:
+        import yaml
+
+        try:
+            found = [(str(key), value) for key, value in (yaml.safe_load(text) or {}).items()]
+        except yaml.YAMLError as error:
+            raise ValueError(error) from None
+    else:
+        lines = filter(None, map(str.strip, text.splitlines()))
+        found = [(re.split(r"[=\s]", line)[0], line) for line in lines if line[0] not in "#;"]
+    return [
+        each for each in found if not _INSTALLING.fullmatch(re.sub('[-_"]', "", each[0].lower()))
+    ]
 
 
 def _settings(path: Path, read: Callable[[str], object]) -> Entry | None:

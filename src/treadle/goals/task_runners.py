@@ -18,12 +18,13 @@ MAKE = TaskRunner(
 )
 JUST = TaskRunner(("justfile", "Justfile", ".justfile", "JUSTFILE"), "-f --justfile")
 NPM = TaskRunner(("package.json#scripts",), "", "--prefix -C --dir --cwd")
+_SCRIPT_RUNNERS = ("npm", "pnpm", "yarn", "bun", "npm-run-all", "run-s", "run-p")
 _TASKFILES = [f"{n}askfile{d}.{e}" for n in "Tt" for d in ("", ".dist") for e in ("yml", "yaml")]
 
 TASK_RUNNERS = {
     **dict.fromkeys(("make", "gmake"), MAKE),
     "just": JUST,
-    **dict.fromkeys(("npm", "pnpm", "yarn", "bun", "npm-run-all", "run-s", "run-p"), NPM),
+    **dict.fromkeys(_SCRIPT_RUNNERS, NPM),
     **dict.fromkeys(("turbo", "lerna"), NPM._replace(files=(*NPM.files, "turbo.json"))),
     "tox": TaskRunner(
         (
@@ -51,6 +52,17 @@ TASK_RUNNERS = {
     # A target's `runner` stands in for every test.
     "cargo": TaskRunner((".cargo/config.toml#alias", ".cargo/config.toml#target")),
 }
+
+# These also go by the settings in each folder up to the project's root, which can name the shell
+# that runs a script, or a program that takes the package manager's place.
+NODE_MANAGERS = {"npx", "pnpx", "bunx", "turbo", "lerna", *_SCRIPT_RUNNERS}
+NOT_INSTALLING = "*"
+NODE_SETTINGS = (
+    *(f"{name}#{NOT_INSTALLING}" for name in (".npmrc", ".yarnrc", ".yarnrc.yml")),
+    f"pnpm-workspace.yaml#{NOT_INSTALLING}",
+    *(".pnpmfile.cjs", ".env.yarn"),
+    *(f"bunfig.toml#{table}" for table in ("run", "test", "preload")),
+)
 
 # The programs that run another in some environment, with the subcommands by which they do.
 LAUNCHERS = {

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from tests.goals.support import write
 from tests.runtime.network.conftest import answered, start
 from tests.runtime.network.test_indexes import needs
 from treadle.jobs.sandbox import detection
@@ -87,3 +88,30 @@ def test_publishing_asks_and_has_the_tokens_for_that_command_alone(agent, model)
 @needs("yarn")
 async def test_yarn_can_read_a_file_that_has_a_token(sh):
     assert "false" in await sh("YARN_CACHE_FOLDER=$TMPDIR yarn config get fund")
+
+
+@pytest.mark.parametrize("flags", [(), ("--worktree",)])
+def test_the_settings_of_parts_and_of_environments_have_no_token(
+    agent, model, project, monkeypatch, flags
+):
+    pip = "[global]\nindex-url = https://me:hunter2@a.test/kept\n"
+    npm = "//a.test/:_authToken=hunter2\ntag=kept\n"
+    write(project, {".gitignore": ".npmrc\n.venv\n", "apps/web/package.json": "{}"})
+    write(project, {"apps/web/.npmrc": npm, ".venv/pip.conf": pip, ".venv/pyvenv.cfg": ""})
+    write(Path.home(), {"env/pip.conf": pip, "env/pyvenv.cfg": ""})
+    monkeypatch.setenv("VIRTUAL_ENV", str(Path.home() / "env"))
+    subprocess.run("git init -q; git add .; git commit -qm a", shell=True, cwd=project, check=True)
+    files = f"*/web/.npmrc {{.venv,{project}/.venv,$VIRTUAL_ENV,~/env}}/pip.conf"
+    write(Path.home(), {"show": f"cat {files}"})
+    model.script(bash("mv apps moved"), bash("bash ~/show"), say("done"))
+    assert start(agent, *flags).status == "completed"
+    output = model.last_tool_result
+    assert "hunter2" not in output
+    assert output.count("kept") == 5
+
+
+async def test_the_copies_of_protected_files_have_no_token(sh, project):
+    write(project, {"package.json": "{}", ".npmrc": "_auth=hunter2\ntag=next\n"})
+    show = "cat ~/.treadle/originals/s/*"
+    output = await sh(show, until="true || npm test", protect=["*.json"])
+    assert output.strip() == "{}"
