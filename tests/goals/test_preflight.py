@@ -174,3 +174,15 @@ async def test_a_refusal_by_the_sandbox_stands_out_in_full(
     last = (await shown(await start(mode="auto", until=command, max_steps=1))).splitlines()[-1]
     assert last.startswith(f"    WARNING: The sandbox {warning}")
     assert f"[{last.partition('WARNING: ')[2]}]" in model.requests[0].last
+
+
+@slow
+async def test_a_teams_check_may_write_an_ignored_file_once_it_gets_further(runner, model, project):
+    make_repository(project)
+    write(project, {".git/info/exclude": "*.log"})
+    team = Team(model)
+    team.steps = [step("a")]
+    options = {"model": model.name, "base_url": model.url, "mode": "auto", "protect": ["tests"]}
+    options["until"] = "test -e a.txt && mkdir -p tests && touch tests/out.log"
+    driver = await teams.start(runner._runtime, "the goal", "s", project, options, Supplies())
+    assert (await run_of(driver).wait()).status == "completed"

@@ -30,7 +30,10 @@ class Verifier:
     async def verify(self) -> None:
         """A crash may cut it off. Its checks and its judge are named so that none runs twice."""
         session, terms = self._session, self._terms
-        results = [] if (failure := await self._tampering()) else await self._until()
+        # Checks begin only with the protected files as they were, and may have written since.
+        begun = checks.recorded(session, f"until.{self._task.revision}.")
+        failure = "" if begun else await self._tampering()
+        results = [] if failure else await self._until()
         failed = [check for check in results if not check.passed]
         failure = failure or briefs.results(failed) or await self._tampering()
         await asyncio.to_thread(branches.tidy, self._worktree)
@@ -64,11 +67,15 @@ class Verifier:
     async def _until(self) -> list[Check]:
         session, terms, prefix = self._session, self._terms, f"until.{self._task.revision}."
         if terms.protect and terms.until and not checks.recorded(session, prefix):
-            await protection.clear_caches(session.cwd, await self.baseline())
-        return [
+            await protection.before_checks(session, session.cwd, await self.baseline())
+        results = [
             await checks.run_check(session, session.cwd, command, f"{prefix}{place}", terms.seconds)
             for place, command in enumerate(terms.until)
         ]
+        if terms.protect and terms.until:
+            before, ended = await self.baseline(), checks.idle_since(session, prefix)
+            await protection.after_checks(session, session.cwd, before, ended)
+        return results
 
     def _tree(self) -> str:
         with self._worktree.git() as git:
