@@ -103,7 +103,8 @@ def test_a_merge_with_no_place_for_a_submodules_commit_changes_nothing(project, 
 @pytest.mark.slow
 def test_a_parent_keeps_the_submodule_commit_of_a_merged_child(project, lib, agent, model):
     child = call("agent", task="work", worktree=True)
-    model.script(child, bash(f"cd lib; {commits('b')}"), say("done"), say("done"))
+    first = {"go": child, "work": bash(f"cd lib; {commits('b')}")}
+    model.respond(lambda request: say("done") if request.step else first[request.first])
     assert agent.run("go", "--mode", "auto", "--worktree").status == "completed"
     assert agent.cli("merge", "s~c1").code == agent.cli("merge", "s").code == 0
     git(project, "submodule", "update", "--no-fetch")
