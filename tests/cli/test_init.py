@@ -67,6 +67,7 @@ def test_what_it_writes_holds_for_the_next_run(agent, model, project, home):
         (["--yes"], "found no way to test"),
     ],
 )
+@pytest.mark.slow
 def test_nothing_is_written_unasked_or_unproved(flags, said, agent, project):
     commit(project, {"a": ""})
     done = agent.cli("init", *flags)
@@ -74,6 +75,7 @@ def test_nothing_is_written_unasked_or_unproved(flags, said, agent, project):
     assert not (project / ".treadle").exists()
 
 
+@pytest.mark.slow
 def test_it_keeps_the_rest_of_a_config_and_does_not_trust_it(agent, project):
     commit(project, {".treadle/config.toml": '# Ours.\nmode = "full"\n[sandbox]\nnetwork = true\n'})
     done = agent.cli("init", "--until", "false", "--host", "example.org", "--yes", "--json")
@@ -83,12 +85,14 @@ def test_it_keeps_the_rest_of_a_config_and_does_not_trust_it(agent, project):
     assert agent.read(".treadle/config.toml").startswith("# Ours.")
 
 
+@pytest.mark.slow
 def test_a_part_of_a_repository_is_checked_from_the_top(agent, project):
     commit(project, {"a part/Makefile": "test:\n\ttrue\n"})
     assert agent.cli("init", "a part", "--yes", "--json").json["outcome"] == "passed"
     assert config_of(project) == {"until": "cd 'a part' && make test"}
 
 
+@pytest.mark.slow
 def test_a_database_that_the_check_needs_is_found(agent, project):
     with socket.create_server(("127.0.0.1", 0)) as database:
         port = database.getsockname()[1]

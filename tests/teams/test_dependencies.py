@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from tests.teams.scene import files, step
 from tests.workspace.support import commit, picture, write
 from treadle.testing import bash
@@ -10,6 +12,7 @@ from treadle.testing import bash
 LOOK = "(stat -c %i node_modules/a/index.js; cat node_modules/.bin/a; ls node_modules) > {}.txt"
 
 
+@pytest.mark.slow
 async def test_a_step_gets_the_copies_of_the_last_and_what_that_installed(
     team, task, project, home
 ):

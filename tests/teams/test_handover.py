@@ -60,6 +60,7 @@ def texts(folder):
 
 
 @pytest.mark.parametrize(("word", "status"), [("1", "failed"), ("2", "completed")])
+@pytest.mark.slow
 async def test_the_final_check_reads_what_a_step_generated(word, status, team, task, project):
     commit(project, IGNORES | {"schema": "1\n", "tests/a": ""})
     write(project, {"gen/out": "1\n"})

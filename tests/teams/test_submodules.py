@@ -35,6 +35,7 @@ def commits(name):
 
 
 @pytest.mark.parametrize(("word", "status"), [("good", "failed"), ("bad", "completed")])
+@pytest.mark.slow
 async def test_the_final_check_sees_a_bump(word, status, team, task, project, lib):
     new = git(lib, "rev-parse", "HEAD")
     team.steps, team.work = [step("b")], {"b": [bash(f"git -C lib checkout -q {new}")]}

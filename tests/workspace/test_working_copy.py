@@ -157,6 +157,7 @@ async def test_a_fix_passes_although_the_checkout_fails(shop, run, model, monkey
 
 
 @pytest.mark.parametrize("first", [inside, lambda *_: None])
+@pytest.mark.slow
 async def test_a_later_shell_with_another_python_still_runs_the_worktrees_code(
     first, shop, run, model, monkeypatch
 ):
@@ -190,6 +191,7 @@ def test_a_command_leads_to_the_worktree_however_it_spells_the_home(home_as, hom
 
 
 @pytest.mark.parametrize("mode", ["auto", "full"])
+@pytest.mark.slow
 async def test_a_python_that_only_the_check_names_runs_the_worktrees_code(mode, shop, run, model):
     venv = make_venv(Path.home() / "unknown", {"shop.pth": f"{shop}/src\n"})
     model.script(read_price(), set_price(30), *[say("done")] * 4)
@@ -197,6 +199,7 @@ async def test_a_python_that_only_the_check_names_runs_the_worktrees_code(mode, 
     assert "AssertionError" in result.text and "work/src/shop/__init__.py" in result.text
 
 
+@pytest.mark.slow
 async def test_a_compiled_package_that_the_setup_installs_does_not_stand_in(
     shop, run, model, configure, monkeypatch
 ):
@@ -216,6 +219,7 @@ def test_an_installed_namespace_package_does_not_stand_in(project, home, monkeyp
     assert worktree.copy.python_path == (f"{worktree.path}/lib",)
 
 
+@pytest.mark.slow
 async def test_a_dependency_beside_the_checkout_is_found_and_not_written(shop, run, model):
     write(shop.parent, {"library/code": "1", "other/code": "1"})
     commit(shop, {"web/package.json": '{"dependencies": {"a": "file:../../library"}}'})
@@ -225,6 +229,7 @@ async def test_a_dependency_beside_the_checkout_is_found_and_not_written(shop, r
     assert result.status == "completed", result.text
 
 
+@pytest.mark.slow
 async def test_a_checkout_inside_another_gets_the_packages_that_node_finds(shop, run, model):
     commit(shop, {"package.json": "{}"})
     write(shop, {"node_modules/a/index.js": "1"})
@@ -256,6 +261,7 @@ def test_a_link_to_the_checkout_gives_way_to_a_copy_and_a_damaged_record_to_a_ne
     assert picture(worktree.path) == picture(shop)
 
 
+@pytest.mark.slow
 async def test_an_active_environment_that_the_check_names_by_its_path(
     shop, run, model, monkeypatch
 ):
@@ -347,6 +353,7 @@ def test_a_new_file_in_a_folder_that_is_no_longer_ignored_is_work(shop, home):
     assert git(worktree.path, "diff", "--name-only", "main") == ".gitignore\ndata/schema.json"
 
 
+@pytest.mark.slow
 async def test_a_guarding_hook_keeps_the_users_programs(shop, run, model, configure, monkeypatch):
     inside(shop, None, monkeypatch)
     hook = '[[hooks]]\non = "{0}"\ncommand = "command -v python > ~/{0}"\n'
@@ -450,6 +457,7 @@ def test_a_pointer_that_a_merge_moved_is_not_moved_back(shop, home, library):
     assert git(shop, "diff", "main", worktree.branch) == ""
 
 
+@pytest.mark.slow
 async def test_a_child_and_a_fork_get_what_their_origin_installed(
     shop, run, model, home, monkeypatch, agent
 ):
@@ -478,6 +486,7 @@ async def test_setup_runs_once_and_what_it_makes_is_not_committed(shop, run, mod
     assert git(shop, "diff", "--name-only", "main", "treadle/s") == "new"
 
 
+@pytest.mark.slow
 def test_setup_runs_once_through_a_crash(shop, agent, model, configure, home):
     configure(SETUP.format("echo ran >> made; until test -e go; do sleep 0.05; done"))
     model.script(bash("cat made"), say("done"))
@@ -499,6 +508,7 @@ async def test_a_failed_setup_ends_the_run_unpaid(shop, run, runner, model, conf
     assert git(shop, "diff", "main", "treadle/s") == ""
 
 
+@pytest.mark.slow
 async def test_a_setup_that_comes_later_claims_no_earlier_work(shop, run, model, configure, home):
     model.script(say("done"), say("done"))
     await run(worktree=True)
@@ -508,6 +518,7 @@ async def test_a_setup_that_comes_later_claims_no_earlier_work(shop, run, model,
     assert git(shop, "diff", "--name-only", "main", "treadle/s") == "mine"
 
 
+@pytest.mark.slow
 async def test_a_projects_setup_needs_trust(shop, run, model, agent, home):
     commit(shop, {".treadle/config.toml": SETUP.format("touch made")})
     model.script(say("done"), say("done"))
