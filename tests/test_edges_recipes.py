@@ -50,7 +50,11 @@ async def test_issues_and_commits(forge, cook, told):  # noqa: F811
 async def test_repositories(forge, cook, told):  # noqa: F811
     release = {"tag_name": "v2", "html_url": "u", "body": "", "prerelease": False}
     names = [f"a/r{number}" for number in range(31)]
-    forge.set(api={f"repos/{name}/releases": [release | {"published_at": NOW}] for name in names})
+    forge.set(
+        api={
+            f"github.com/repos/{name}/releases": [release | {"published_at": NOW}] for name in names
+        }
+    )
     await cook("ecosystem", settings={"repos": ",".join(names)})
     text = await told()
     assert [name for name in names if f"{name} v2" not in text] == ["a/r30"]

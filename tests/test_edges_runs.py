@@ -143,11 +143,21 @@ async def test_a_schemas_attempts_and_the_dead_cells_that_count(results, model):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs bubblewrap")
-async def test_the_outputs_that_a_sandbox_shows(results, home):  # noqa: F811
+async def test_the_outputs_that_a_sandbox_shows(run, model):
     if isinstance(found := detect(), Missing):
         pytest.skip(str(found))
     floods = [bash(f"seq {number} 3000") for number in range(11)]
-    *_, shown = await results(*floods, bash(f"head -qn1 {home}/jobs/*/output"), mode="auto")
+
+    def reply(request):
+        if request.step < len(floods):
+            return floods[request.step]
+        named = re.findall(r"More is in (\S+)]", "".join(request.tool_results))
+        look = bash(f"head -qn1 {' '.join(named)} 2>/dev/null; true")
+        return look if request.step == len(floods) else say("done")
+
+    model.respond(reply)
+    await run(mode="auto")
+    shown = model.last_tool_result
     assert sorted(map(int, shown.split())) == [*range(1, 11)]
 
 

@@ -126,6 +126,7 @@ def test_the_first_night_ends_in_a_report_of_checked_work(shell, project):
         return [each["status"] for each in json.loads(shell("treadle sessions --json"))]
 
     try:
+        shell(example("getting-started", "sh", "--detach --worktree"))
         shell(example("getting-started", "sh", "treadle web"))
         until(lambda: statuses() == ["completed", "completed"], "the run and the team")
     finally:
