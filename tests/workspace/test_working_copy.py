@@ -244,12 +244,14 @@ async def test_a_checkout_inside_another_gets_the_packages_that_node_finds(shop,
 async def test_ignored_source_that_the_model_wrote_is_merged_or_named(shop, run, model, agent):
     write(shop, {"build/made.py": "1"})
     files = ("src/shop/data/table.py", "build/made.py", "data/notes.txt")
+    made = bash("mkdir src/build; touch src/build/a.py")
     writes = [call("write", path=path, content="2") for path in files]
-    model.script(call("read", path=files[1]), *writes, say("done"), say("done"))
+    model.script(call("read", path=files[1]), *writes, made, say("done"), say("done"))
     assert (await run(worktree=True, until=f"test -e {files[0]}")).status == "completed"
     assert files[0] in model.requests[-1].last and files[1] in model.requests[-1].last
     assert git(shop, "diff", "--name-only", "main", "treadle/s") == files[0]
-    assert "Not committed, since copied or set up: build/made.py" in agent.cli("show", "s").out
+    ending = "since copied or set up: build/made.py. Not committed, since git ignores it: src/build"
+    assert ending in agent.cli("show", "s").out
 
 
 def test_a_link_to_the_checkout_gives_way_to_a_copy_and_a_damaged_record_to_a_new(shop, home):

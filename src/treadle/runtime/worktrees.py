@@ -18,7 +18,6 @@ from treadle.runtime.session import Session
 from treadle.store.sessions import CHILD_MARK, SessionRow
 from treadle.workspace import worktrees
 from treadle.workspace.git import GitError
-from treadle.workspace.ignored_sources import add_anyway, ignored_sources
 from treadle.workspace.working_copy import WorkingCopy
 from treadle.workspace.worktrees import Worktree
 
@@ -117,6 +116,8 @@ class Worktrees(Feature):
 
     async def before_ending(self) -> Sequence[Event]:
         """A check could pass on an ignored file that the merge then lacks."""
+        from treadle.workspace.ignored_sources import add_anyway, ignored_sources
+
         session, top = self.session, self._worktree.path
         written = [path for path in session.state.changed if paths.inside(path, top)]
         if not (found := await asyncio.to_thread(ignored_sources, self._worktree, written)):
@@ -132,6 +133,8 @@ class Worktrees(Feature):
         return [Noted(IGNORED, [*{*told, *found}]), Message(" ".join(lines), source="runtime")]
 
     async def at_ending(self, status: Ending) -> None:
+        from treadle.workspace.ignored_sources import made_and_ignored
+
         session, branch = self.session, self._worktree.branch
         run = session.state.run
         message = f"{session.row.title}\n\nRun {run.number} of session {session.id}: {status}."
@@ -146,6 +149,8 @@ class Worktrees(Feature):
                 text = f"the branch {branch} has nothing to merge"
             if copies := await asyncio.to_thread(self._untracked_copies):
                 text += f". Not committed, since copied or set up: {names(copies)}"
+            if made := await asyncio.to_thread(made_and_ignored, self._worktree):
+                text += f". Not committed, since git ignores it: {names(made)}"
         except (GitError, OSError) as error:
             text = f"the work was not committed: {error}"
         await session.commit(Noted(TOPIC, branch, text))

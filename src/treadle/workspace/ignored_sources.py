@@ -3,9 +3,13 @@
 import os
 import re
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
+from treadle.workspace import ignored
+from treadle.workspace.dependencies import holds_dependencies
 from treadle.workspace.git import joined
+from treadle.workspace.parts import is_cache
 from treadle.workspace.worktrees import Worktree
 
 # Only code counts. Any other ignored file, such as a `.env` or a log, is meant to stay out.
@@ -24,6 +28,20 @@ def ignored_sources(worktree: Worktree, written: Iterable[str]) -> list[str]:
     with worktree.git() as git:
         wanted = (f":(literal){name}" for name in names)
         return git.fields("ls-files", "-z", "--others", "--ignored", "--exclude-standard", *wanted)
+
+
+def made_and_ignored(worktree: Worktree) -> list[str]:
+    """The new ignored files and folders with source in them. Most are build products."""
+    with worktree.git() as git:
+        brought, (entries, _) = worktree.brought, ignored.status(git)
+    new = (worktree.path / path for path in entries if path not in brought)
+    kept = (path for path in new if not (is_cache(path) or holds_dependencies(path)))
+    return [str(path.relative_to(worktree.path)) for path in kept if _holds_source(path)]
+
+
+def _holds_source(path: Path) -> bool:
+    inside = (name for *_, names in os.walk(path) for name in names)
+    return not path.name.startswith(".") and any(map(SOURCE.fullmatch, chain([path.name], inside)))
 
 
 def add_anyway(worktree: Worktree, paths: Iterable[str]) -> None:
