@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,13 +31,13 @@ def need(*programs):
 
 
 @dataclass(frozen=True)
-class Source:
+class Source(ABC):
     name: str
     version: str
 
+    @abstractmethod
     def download(self, folder):
         """Leaves one archive in the folder."""
-        raise NotImplementedError
 
     def unpack(self, destination):
         with tempfile.TemporaryDirectory(dir=destination.parent) as folder:

@@ -168,7 +168,7 @@ async def test_three_failed_rounds_on_one_tree_end_the_task(team, task, tmp_path
     result = await task("keep at it", until=check, preflight=False)
 
     assert result.status == "failed" and result.text.startswith("the task stalled: 3 rounds")
-    assert "failed: exit status 1" in result.text
+    assert result.text.partition("failed: exit status 1\n")[2].split()[0].isdigit()
     assert (tmp_path / "rounds").read_text() == "\n" * rounds
 
 

@@ -406,6 +406,15 @@ def test_another_checkout_in_an_ignored_folder_is_not_copied(shop, home):
     assert os.listdir(populated(home, shop).path / "build") == ["kept"]
 
 
+def test_a_copy_that_fills_the_disk_gives_the_room_back(shop, home, monkeypatch):
+    write(shop, {"node_modules/a": "x"})
+    monkeypatch.setattr(copying, "CP", ("sh", "-c", "cp .gitignore /dev/full", "cp"))
+    monkeypatch.chdir(shop)
+    with pytest.raises(copying.DiskFull, match="Make room"):
+        populated(home, shop)
+    assert Worktree.named(home, "w").copy is None and not (home / "worktrees/w/staging").exists()
+
+
 def test_a_copy_that_was_cut_off_is_made_again(shop, home, monkeypatch):
     monkeypatch.setattr(copying, "BATCH_FILES", 2)
     write(shop, {f"node_modules/{n}/{m}": "x" for n in "abc" for m in "def"})

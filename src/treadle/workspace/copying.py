@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from treadle.workspace.git import GitError
 from treadle.workspace.working_copy import translate
 
 CP = ("/bin/cp", "-c", "-pRP") if sys.platform == "darwin" else ("cp", "-a", "--reflink=auto")
@@ -30,6 +31,10 @@ INSTALLED = ("node_modules", "site-packages", "dist-packages")
 
 # Is told how many more files have been copied. It stops the copying by raising.
 Progress = Callable[[int], None]
+
+
+class DiskFull(GitError):
+    """A copy did not fit."""
 
 
 class Batch(NamedTuple):
@@ -133,9 +138,13 @@ def copy(targets: Sequence[tuple[Survey, Path]], lock: int, progress: Progress) 
     def run(batch: Batch, place: Path) -> str:
         place.mkdir(parents=True, exist_ok=True)
         argv = [*CP, *(f"{batch.folder}/{name}" for name in batch.names), str(place)]
-        done = subprocess.run(argv, capture_output=True, pass_fds=[lock], start_new_session=True)
-        said = done.stderr.decode(errors="replace").partition("\n")[0]
-        return (said or "cp was killed") if done.returncode else ""
+        done = subprocess.run(
+            argv, capture_output=True, env=_plain_env(), pass_fds=[lock], start_new_session=True
+        )
+        said = done.stderr.decode(errors="replace")
+        if "No space left" in said or "quota exceeded" in said:
+            raise DiskFull(f"the disk of {place} is full", "Make room there, then resume.")
+        return (said.partition("\n")[0] or "cp was killed") if done.returncode else ""
 
     failures: dict[str, str] = {}
     pool = ThreadPoolExecutor(WORKERS)
@@ -178,10 +187,15 @@ def _retarget(link: str, original: str, top: Path, moves: Mapping[str, str]) -> 
         os.symlink(moved, link)
 
 
+def _plain_env() -> dict[str, str]:
+    """With this, a program takes text as bytes, and words its errors in English."""
+    return {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
+
+
 def _naming(files: list[str], paths: list[str]) -> Iterator[str]:
     """Those of the files that are text, and hold one of the paths."""
     patterns = [part for path in paths for part in ("-e", path)]
-    env = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
+    env = _plain_env()
     for start in range(0, len(files) if paths else 0, BATCH_FILES):
         argv = ["grep", "--null", "-lsIF", *patterns, "--", *files[start : start + BATCH_FILES]]
         found = subprocess.run(argv, capture_output=True, env=env, start_new_session=True)

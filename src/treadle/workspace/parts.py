@@ -18,7 +18,6 @@ import msgspec
 
 from treadle.workspace import copying, ignored, submodules
 from treadle.workspace.dependencies import holds_dependencies
-from treadle.workspace.git import GitError
 from treadle.workspace.repository import open_checkout
 from treadle.workspace.working_copy import ENVIRONMENTS
 from treadle.workspace.worktrees import Worktree
@@ -133,9 +132,7 @@ def copy(names: Collection[str], old: Worktree, new: Worktree, into: Path, lock:
     """Copies those parts of `old` into an empty folder, with their paths made to fit `new`."""
     copies = [(copying.survey(old.folder / name), into / name) for name in names]
     # What cannot be read is left out, as it is of any worktree.
-    for said in copying.copy(copies, lock, lambda files: None).values():
-        if "No space left" in said or "quota exceeded" in said:
-            raise GitError(f"the disk of {new.path} is full", "Make room there, then resume.")
+    copying.copy(copies, lock, lambda files: None)
     copying.relocate(copies, old.folder, {str(old.folder): str(new.folder)})
 
 

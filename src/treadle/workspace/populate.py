@@ -25,7 +25,7 @@ from treadle.workspace import (
     submodules,
 )
 from treadle.workspace.copying import Survey
-from treadle.workspace.git import Git, GitError, locked
+from treadle.workspace.git import Git, locked
 from treadle.workspace.repository import open_checkout
 from treadle.workspace.working_copy import ENVIRONMENTS, WorkingCopy, translate
 from treadle.workspace.worktrees import OWN_NAMES, Worktree
@@ -228,10 +228,12 @@ class _Plan:
             nonlocal done
             show(done := done + files, total)
 
-        for folder, said in copying.copy(staged, self.lock, progress).items():
-            if "No space left" in said or "quota exceeded" in said:
-                copying.remove(staging)
-                raise GitError(f"the disk of {self.top} is full", "Make room there, then resume.")
+        try:
+            failures = copying.copy(staged, self.lock, progress)
+        except copying.DiskFull:
+            copying.remove(staging)
+            raise
+        for folder, said in failures.items():
             self._leave_out(Path(folder), f"not all of it could be copied: {said}")
         copying.relocate(staged, self.source, self.moves)
         for (_, copied), (_, target) in zip(staged, wanted, strict=True):
