@@ -50,7 +50,7 @@ STATED = {
     "kernel.program.main:SLOW_SECONDS": 1,
     "models.keys:COMMAND_SECONDS": 60,
     "runtime.snapshots:SLOW_SECONDS": 1,
-    "runtime.turns:FALLBACK_PATIENCE_SECONDS": 5 * MINUTE,
+    "runtime.remedies:FALLBACK_PATIENCE_SECONDS": 5 * MINUTE,
     "server.chat.bridge:CONFIG_SECONDS": 5,
     "server.chat.bridge:FIRST_RETRY_SECONDS": 1,
     "server.chat.bridge:LAST_RETRY_SECONDS": 60,

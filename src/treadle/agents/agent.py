@@ -14,8 +14,8 @@ from treadle.core.next_action import open_jobs
 from treadle.runtime import budget, children, jobs
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
-from treadle.runtime.turns import with_model
 from treadle.runtime.worktrees import moved_to_worktree, worktree_for
+from treadle.settings.options import with_model
 from treadle.settings.roles import list_roles, role_named, with_role
 from treadle.store.sessions import CHILD_MARK
 from treadle.tools.base import Context, Outcome, Tool

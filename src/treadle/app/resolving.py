@@ -13,8 +13,8 @@ from treadle.core.grant import RunSettings
 from treadle.policy.judging import Policy
 from treadle.runtime import budget
 from treadle.runtime.place import Place
-from treadle.runtime.turns import with_model
 from treadle.settings import options as opt
+from treadle.settings.options import with_model
 from treadle.settings.roles import SCOPE, SETTINGS, Role, list_roles, role_named, with_role
 from treadle.store.sessions import SessionRow
 

@@ -49,7 +49,8 @@ class UnknownOutcome(TreadleError):
     """An effect may or may not have happened, and only a person can say."""
 
 
-Fault = Literal["transient", "quota", "auth", "overflow", "refused"]
+# "binding" is signed reasoning that the provider does not accept after this request's prefix.
+Fault = Literal["transient", "quota", "auth", "overflow", "binding", "refused"]
 
 
 class ModelError(TreadleError):

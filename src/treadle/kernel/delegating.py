@@ -14,7 +14,7 @@ from treadle.core.next_action import open_jobs
 from treadle.kernel.feature import INPUT, RETURNS
 from treadle.runtime import budget, children, jobs
 from treadle.runtime.session import Session
-from treadle.runtime.turns import with_model
+from treadle.settings.options import with_model
 from treadle.store import log
 from treadle.tools.base import Context, Outcome, Tool
 

@@ -18,7 +18,7 @@ from treadle.kernel.wire import Request
 from treadle.models.request import Request as ModelRequest
 from treadle.runtime import budget, calls
 from treadle.runtime.session import Session
-from treadle.runtime.turns import with_model
+from treadle.settings.options import with_model
 from treadle.tools.base import Tool
 from treadle.tools.schema import NonEmpty
 

@@ -1,7 +1,6 @@
 """One model, as one session talks to it."""
 
 import asyncio
-from itertools import count
 from urllib.parse import SplitResult
 
 from msgspec.structs import replace
@@ -9,7 +8,6 @@ from msgspec.structs import replace
 from treadle.core.content import Usage
 from treadle.core.errors import ModelError
 from treadle.core.events import Reply
-from treadle.core.live import Retrying
 from treadle.core.provider import ModelConfig
 from treadle.models.address import endpoint, proxy_secrets
 from treadle.models.apis.base import Show
@@ -19,7 +17,7 @@ from treadle.models.faults import tidy
 from treadle.models.keys import redact
 from treadle.models.provider import Provider
 from treadle.models.request import Request
-from treadle.models.retries import Retries, concerns_everyone
+from treadle.models.retries import retried
 from treadle.models.transcript import BYTES_PER_TOKEN, Transcript
 from treadle.models.transport import Route, Transport
 
@@ -61,23 +59,15 @@ class Model:
         limits = filter(None, [request.max_output, self._config.max_output])
         pieces = self._transcript.body(replace(request, max_output=min(limits, default=None)))
         body = b"".join(pieces)
-        retries = Retries(self._provider.max_retries)
-        attempts = count(1)
-        while True:
-            self._gate.check_opens_within(request.patience)
-            try:
-                reply = await self._attempt(body, show)
-            except ModelError as error:
-                told = self._for_the_user(error, request)
-                seconds = retries.delay(error, self._gate.reached)
-                if seconds is None or seconds > request.patience:
-                    raise told from None
-                if concerns_everyone(error):
-                    self._gate.close_for(seconds, told.message)
-                show(Retrying(next(attempts), seconds, told.message))
-            else:
-                return replace(reply, usage=await self._settled_usage(request, reply))
-            await asyncio.sleep(seconds)
+        reply = await retried(
+            lambda: self._attempt(body, show),
+            lambda error: self._for_the_user(error, request),
+            self._gate,
+            self._provider.config.max_retries,
+            request.patience,
+            show,
+        )
+        return replace(reply, usage=await self._settled_usage(request, reply))
 
     async def _attempt(self, body: bytes, show: Show) -> Reply:
         key = self._provider.key

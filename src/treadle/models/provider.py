@@ -10,8 +10,6 @@ from treadle.models.gate import Gate
 from treadle.models.keys import MIN_SECRET_CHARS, Key
 from treadle.models.profiles import PROFILES, Profile
 
-DEFAULT_MAX_RETRIES = 6
-
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
 
@@ -31,7 +29,6 @@ class Provider:
             f"{name}/{id}" for id in dict.fromkeys([*profile.models, *config.models])
         )
         self.stall_timeout = config.stall_timeout or profile.stall_timeout
-        self.max_retries = DEFAULT_MAX_RETRIES if config.max_retries is None else config.max_retries
         key_envs = (config.key_env,) if config.key_env else profile.key_envs
         self.key = Key(env, key_envs, config.key_command, name if config.keyring else None)
         self._max_requests = config.max_requests or max_requests

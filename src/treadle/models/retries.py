@@ -1,10 +1,18 @@
 """Whether a failed request is sent again, and how soon."""
 
+import asyncio
 import random
+from collections.abc import Awaitable, Callable
+from itertools import count
 
 from treadle.core.errors import ModelError
+from treadle.core.events import Reply
+from treadle.core.live import Retrying
+from treadle.models.apis.base import Show
 from treadle.models.faults import Unreachable
+from treadle.models.gate import Gate
 
+DEFAULT_MAX_RETRIES = 6
 FIRST_DELAY_SECONDS = 0.5
 MAX_DELAY_SECONDS = 60
 # An address that has never answered is more likely wrong than down.
@@ -12,6 +20,32 @@ MAX_RETRIES_IF_NEVER_REACHED = 2
 # A stated wait this long is a reset time. A shorter one counts as a retry, or it could spin.
 MIN_RESET_SECONDS = 1
 MAX_WAIT_SECONDS = 25 * 3600
+
+
+async def retried(
+    attempt: Callable[[], Awaitable[Reply]],
+    explained: Callable[[ModelError], ModelError],
+    gate: Gate,
+    max_retries: int | None,
+    patience: float,
+    show: Show,
+) -> Reply:
+    """Makes as many attempts as the request is worth. Raises the last one's error, explained."""
+    retries = Retries(DEFAULT_MAX_RETRIES if max_retries is None else max_retries)
+    attempts = count(1)
+    while True:
+        gate.check_opens_within(patience)
+        try:
+            return await attempt()
+        except ModelError as error:
+            told = explained(error)
+            seconds = retries.delay(error, gate.reached)
+            if seconds is None or seconds > patience:
+                raise told from None
+            if concerns_everyone(error):
+                gate.close_for(seconds, told.message)
+            show(Retrying(next(attempts), seconds, told.message))
+        await asyncio.sleep(seconds)
 
 
 class Retries:

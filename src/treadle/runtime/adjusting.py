@@ -11,7 +11,7 @@ from treadle.core.live import Notice
 from treadle.core.mail import Change
 from treadle.runtime.planning import accepted, planning
 from treadle.runtime.session import Session
-from treadle.runtime.turns import with_model
+from treadle.settings.options import with_model
 from treadle.store import mailbox, sessions
 from treadle.store.database import Tx
 

@@ -12,7 +12,7 @@ from treadle.core import next_action as na
 from treadle.core.content import Usage
 from treadle.core.errors import SessionBusy, StoreError, TreadleError
 from treadle.core.mail import Answer, Change, Mail, Say, Stop
-from treadle.runtime import adjusting, calls, children, endings, jobs, questions, turns
+from treadle.runtime import adjusting, calls, children, endings, jobs, questions, remedies, turns
 from treadle.runtime.disk import check_room
 from treadle.runtime.result import Result
 from treadle.runtime.session import Session
@@ -93,7 +93,7 @@ class Driver:
             check_room(self.session.runtime.home)
             text = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
             await self._halt()
-            await self.session.commit(turns.provider_failure(text, self.session.state))
+            await self.session.commit(remedies.provider_failure(text, self.session.state))
 
     async def _step(self) -> None:
         session, state = self.session, self.session.state

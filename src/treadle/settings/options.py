@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypedDict, cast
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
 from treadle.core.grant import Grant, Limits, Mode, RunSettings, Think, Tier
@@ -150,3 +151,12 @@ def seconds_in(duration: float | str) -> float:
     if _DURATION.sub("", text) or seconds <= 0:
         raise UsageError(f"{duration!r} is not a duration", "Write it as 90s, 15m, 2h or 1d.")
     return seconds
+
+
+def with_model(settings: RunSettings, model: str) -> RunSettings:
+    """The URL and the tier belong to the provider, and the window to the model."""
+    if model == settings.model:
+        return settings
+    if provider_of(model) != provider_of(settings.model):
+        settings = replace(settings, base_url=None, tier=None)
+    return replace(settings, model=model, context_window=None)
