@@ -19,7 +19,7 @@ from treadle.core.events import Message
 from treadle.core.live import Notice
 from treadle.core.provider import ProviderConfig
 from treadle.models import retries
-from treadle.models.faults import http_error
+from treadle.models.faults import http_error, stream_error
 from treadle.testing import ScriptedModel, fail, say
 
 KEY = "sk-made-up-0123456789"
@@ -43,6 +43,16 @@ async def failure_of(talk):
         (400, "Please reduce the length of the messages or completion.", "overflow"),
         (400, "Prompt has 9 tokens, too large for model with 8 maximum context length", "overflow"),
         (500, "the request exceeds the available context size", "overflow"),
+        (400, "Tokens to keep from the prompt is greater than the context length", "overflow"),
+        (400, "Token count exceeds the model's maximum context length of 131072", "overflow"),
+        (400, "Range of input length should be [1, 129024]", "overflow"),
+        (400, "invalid params, context window exceeds limit", "overflow"),
+        (400, "Prompt exceeds max length", "overflow"),
+        (400, "prompt token count of 140000 exceeds the limit of 128000", "overflow"),
+        (400, "Input length 9 exceeds the maximum allowed input length of 8 tokens.", "overflow"),
+        (400, "The number of tools exceeds the limit of 128", "refused"),
+        (400, "messages.3.content.0: The block is bound to a different conversation.", "binding"),
+        (400, "messages.1.content.0: Invalid `signature` in `thinking` block", "binding"),
         (429, "Too many tokens a minute: reduce the length of the messages", "transient"),
         (429, "You exceeded your current quota. Please retry in 34.4s.", "transient"),
         (429, "insufficient_quota", "quota"),
@@ -59,6 +69,19 @@ async def failure_of(talk):
 def test_an_error_means_what_the_provider_means_by_it(status, message, fault):
     error = http_error(status, {}, json.dumps({"error": {"message": message}}))
     assert (error.fault, error.message) == (fault, f"HTTP {status}: {message}")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        *("server_error", "rate_limit_exceeded", "server_is_overloaded", "bio_policy"),
+        *("misalignment_policy_violation", "data_residency_mismatch", "image_too_large"),
+        *("image_parse_error", "invalid_base64_image", "empty_image_file"),
+    ],
+)
+def test_an_openai_code_is_final_unless_it_names_a_passing_fault(code):
+    passes = code in ("server_error", "rate_limit_exceeded", "server_is_overloaded")
+    assert stream_error({"code": code}).fault == ("transient" if passes else "refused")
 
 
 def test_the_server_can_overrule_whether_to_retry():

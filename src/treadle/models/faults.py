@@ -17,6 +17,14 @@ _OVERFLOW = (
     r"|exceeds? (the |model's |available |maximum )*context|maximum (context|prompt) length"
     r"|input token count.{0,40}exceeds|exceed_context_size|reduce the length of the messages"
     r"|longer than the (maximum model|model's context) length|exceeded model token limit"
+    r"|greater than the context length|context window exceeds|range of input length should be"
+    r"|prompt exceeds max length|maximum allowed input length|token count of \d+ exceeds the limit"
+    r"|but the configured context size"
+)
+# Signed reasoning that the provider will not take back. The request works without it.
+_BINDING = (
+    r"bound to a different conversation|invalid .?signature.? in .?thinking"
+    r"|invalid_encrypted_content|(corrupted|invalid) thought signature"
 )
 _QUOTA = (
     r"insufficient[_ ](quota|balance|credits)|credit balance is too low|billing_(error|hard_limit)"
@@ -32,7 +40,10 @@ _STATUS_OF_TYPE = {
     "not_found_error": 404,
     "invalid_request_error": 400,
     "invalid_prompt": 400,
-    "invalid_image": 400,
+    # OpenAI's codes for a request that it will never serve.
+    "image": 400,
+    "_policy": 400,
+    "data_residency": 400,
 }
 _AMOUNT = r"(\d++(?:\.\d++)?+) ?(ms|h|m|s|)(?:econds?|inutes?|ours?)?"
 _DURATION = f"(?:{_AMOUNT})++"
@@ -92,6 +103,8 @@ def _fault(status: int, text: str) -> Fault:
         return "quota"
     if status in (401, 403, 407) or re.search(_BAD_KEY, text):
         return "auth"
+    if status != 429 and re.search(_BINDING, text):
+        return "binding"
     # A limit on tokens a minute is often worded like an overflow.
     if status != 429 and re.search(_OVERFLOW, text):
         return "overflow"

@@ -24,7 +24,7 @@ SIGNATURE = "thoughtSignature"
 # Gemini 3 refuses an unsigned call. This is the documented mark for one that it did not write.
 UNSIGNED = "skip_thought_signature_validator"
 # Every other reason names a filter.
-STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length"}
+STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 FAILURES = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "OTHER")
 LEVELS = {"off": "MINIMAL", "max": "HIGH"}
 # These take a budget for thinking, not a level, and do not check signatures.
