@@ -17,10 +17,10 @@ NAMELESS = {"user.name": "Treadle", "user.email": "treadle@localhost"}
 UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 
 
-def open_checkout(top: Path, *locks: int) -> Git:
+def open_checkout(top: Path, *locks: int, seconds: float | None = None) -> Git:
     git = Git(top, {"GIT_OPTIONAL_LOCKS": "0"}, locks=locks)
     config = {"user.useConfigOnly": "true"}
-    keys = git.fields("config", "-z", "--list", "--name-only")
+    keys = git.fields("config", "-z", "--list", "--name-only", seconds=seconds)
     for key in keys:
         section, name = key.partition(".")[0], key.rpartition(".")[2]
         if name in DISARMED.get(section, ()):
