@@ -5,6 +5,7 @@ import venv
 import pytest
 
 from tests.kernel.support import asked, cell, echo, eventually, kernels
+from treadle.kernel.subcalls import SYSTEM
 from treadle.testing import fail, say
 
 
@@ -55,6 +56,8 @@ async def test_a_batch_keeps_its_order_its_failures_and_its_duplicates(model, ru
     )
     assert shown == ["['ask a', 0, 'ask b', 'ask a']", "8"]
     assert asked(model).count("ASK A") == len(asked(model, "COUNT")) == 2
+    told = {(each.system, *each.tools) for each in model.requests if each.first.startswith("ASK")}
+    assert told == {(SYSTEM,)}
 
 
 async def test_a_dead_cell_is_not_rerun_and_its_answers_are_reused(model, run, project):

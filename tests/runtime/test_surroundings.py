@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+from msgspec.structs import replace
 
 from treadle.runtime import surroundings
 from treadle.runtime.equipment import Equipment
@@ -57,12 +58,13 @@ def held(run, model, monkeypatch):
     return held
 
 
-async def test_it_gives_the_system_git_the_tree_and_the_programs(held, repository, monkeypatch):
+async def test_it_gives_the_system_git_the_tree_and_the_programs(held, repository):
     (repository / "README.md").write_text("2\n")
     (repository / ".new").touch()
     tool = program(repository.parent / "bin/gradle", "")
-    monkeypatch.setenv("PATH", f"{tool.parent}:{os.environ['PATH']}")
-    text = await surroundings.describe(await held())
+    session = await held()
+    session.place = replace(session.place, env={"PATH": f"{tool.parent}:{os.environ['PATH']}"})
+    text = await surroundings.describe(session)
     assert f"{os.uname().machine}; the shell is bash" in text
     assert 'on branch "trunk"; 1 changed, 1 untracked' in text
     assert '"Add payroll.csv", "Add README.md", "Add src/a.py"' in text
