@@ -237,3 +237,23 @@ def test_a_request_past_the_window_gets_the_vendors_wording(sdk, model):
     }
     with pytest.raises(Exception, match=wording[type(sdk)]):
         sdk.ask()
+
+
+def test_a_request_extends_another_until_something_in_it_changes(sdk, model):
+    model.respond(lambda request: call("read"))
+    sdk.ask(), sdk.ask()
+    sdk.history[:] = json.loads(json.dumps(sdk.history[:-2]).replace("Look.", "See."))
+    sdk.ask()
+    first, second, changed = model.requests
+    assert second.extends(first) and second.extends(second)
+    assert not first.extends(second) and not changed.extends(first)
+    assert changed.difference(first).endswith(("content.0", "parts.0"))
+
+
+def test_a_refused_request_is_listed_with_its_reason(sdk, model):
+    model.script(call("read"))
+    sdk.ask()
+    with pytest.raises(Exception, match="has run out"):
+        sdk.ask()
+    assert model.refused == model.requests[1:]
+    assert [request.outcome.refusal for request in model.refused] == model.refusals

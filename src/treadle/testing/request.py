@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from treadle.testing.turns import Call
+from treadle.testing.blocks import Block
+from treadle.testing.turns import Call, Usage
 
 
 class Refusal(Exception):
@@ -28,6 +29,16 @@ class Message:
     call_id: str = ""
 
 
+@dataclass
+class Outcome:
+    """What became of a request: why it was refused, or else the tokens that were reported."""
+
+    refusal: str | None = None
+    usage: Usage | None = None
+    # The places of the reasoning that was ignored, because it was signed for something else.
+    dropped: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class Request:
     """One request that the scripted model received."""
@@ -39,6 +50,19 @@ class Request:
     system: str = field(repr=False)
     tools: list[str]
     messages: list[Message]
+    blocks: Sequence[Block] = field(default=(), repr=False)
+    outcome: Outcome = field(default_factory=Outcome, compare=False)
+
+    def extends(self, earlier: "Request") -> bool:
+        """Whether this begins with the tools, system prompt and messages of `earlier`."""
+        return self.difference(earlier) is None
+
+    def difference(self, earlier: "Request") -> str | None:
+        """The place in `earlier` of the first block that this changes or lacks, if any."""
+        for index, block in enumerate(earlier.blocks):
+            if index == len(self.blocks) or self.blocks[index].digest != block.digest:
+                return block.path
+        return None
 
     @property
     def step(self) -> int:

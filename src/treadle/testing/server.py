@@ -11,6 +11,7 @@ from aiohttp import web
 
 from treadle.testing.apis import api_at, chat, gemini
 from treadle.testing.apis.base import MODEL, Api
+from treadle.testing.blocks import chain
 from treadle.testing.request import Refusal, Request, check_history, json_object
 from treadle.testing.script import Entry, Responder, Script
 from treadle.testing.stream import encode, tokens_in
@@ -48,6 +49,11 @@ class ScriptedModel:
                 return results[-1]
         raise LookupError("no request has carried a tool result")
 
+    @property
+    def refused(self) -> list[Request]:
+        """The requests that were refused. Each has the reason in `outcome.refusal`."""
+        return [request for request in self.requests if request.outcome.refusal]
+
     def __enter__(self) -> Self:
         # The socket listens before the thread starts, so there is no readiness to wait for.
         listener = socket.create_server(("127.0.0.1", 0), backlog=BACKLOG)
@@ -77,6 +83,7 @@ class ScriptedModel:
             self.refusals.append(reason := f"no API is served at {http.path}")
             return web.json_response(chat.error(404, reason, None), status=404)
         raw = await http.content.read()
+        request = None
         try:
             request = _parse(api, http, raw)
             self.requests.append(request)
@@ -85,6 +92,8 @@ class ScriptedModel:
             answer = await self._answer(request)
         except Refusal as refusal:
             self.refusals.append(str(refusal))
+            if request:
+                request.outcome.refusal = str(refusal)
             return web.json_response(api.error(400, str(refusal), refusal.code), status=400)
         if isinstance(answer, Failure):
             body = api.error(answer.status, answer.message, answer.code)
@@ -112,7 +121,9 @@ def _parse(api: Api, http: web.BaseRequest, raw: bytes) -> Request:
     if api is not gemini.API and not body.get("stream"):
         raise Refusal('the scripted model only streams: send "stream": true')
     try:
-        return Request(api.name, http.path, http.headers, body, *api.read(body))
+        prompt = api.read(body)
+        blocks = list(chain(api.pieces(body)))
+        return Request(api.name, http.path, http.headers, body, *prompt, blocks)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise Refusal(f"the body is not a {api.name} request: {error!r}") from error
 

@@ -3,12 +3,12 @@
 import base64
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from treadle.testing.blocks import Json as Json
+from treadle.testing.blocks import Piece
 from treadle.testing.request import Message
 from treadle.testing.turns import Turn, Usage
-
-Json = dict[str, Any]
 
 MODEL = "scripted"
 SIGNATURE = base64.b64encode(b"scripted signature").decode()
@@ -32,6 +32,7 @@ class Api:
     name: str
     path_ending: str
     read: Callable[[Json], Prompt]
+    pieces: Callable[[Json], Iterable[Piece]]
     stream: Callable[[Turn, Usage], Iterable[Event]]
     error: Callable[[int, str, str | None], Json]
     overflow: str

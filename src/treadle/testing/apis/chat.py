@@ -14,8 +14,11 @@ from treadle.testing.apis.base import (
     parts_of,
     text_of,
 )
+from treadle.testing.blocks import Piece, listed
 from treadle.testing.request import Message, Refusal
 from treadle.testing.turns import Call, Turn, Usage
+
+OWN_PIECES = ("role", "content", "reasoning_details")
 
 
 def read(body: Json) -> Prompt:
@@ -44,6 +47,18 @@ def _message(message: Json) -> Message:
         images=tuple(image_of(part["image_url"]["url"]) for part in parts if "image_url" in part),
         call_id=message.get("tool_call_id", ""),
     )
+
+
+def pieces(body: Json) -> Iterator[Piece]:
+    yield from listed("tools", "tools", body.get("tools", []))
+    for index, message in enumerate(body["messages"]):
+        path, role = f"messages.{index}", message["role"]
+        for number, detail in enumerate(message.get("reasoning_details") or []):
+            signature = detail.get("signature") or detail.get("data")
+            yield Piece(f"{path}.reasoning_details.{number}", role, detail, signature)
+        if rest := {name: it for name, it in message.items() if name not in OWN_PIECES}:
+            yield Piece(path, role, rest)
+        yield from listed(f"{path}.content", role, parts_of(message.get("content")))
 
 
 def stream(turn: Turn, usage: Usage) -> Iterator[Event]:
@@ -94,6 +109,7 @@ API = Api(
     name="chat",
     path_ending="/chat/completions",
     read=read,
+    pieces=pieces,
     stream=stream,
     error=error,
     overflow=(

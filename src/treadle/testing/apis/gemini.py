@@ -17,6 +17,7 @@ from treadle.testing.apis.base import (
     in_halves,
     text_of,
 )
+from treadle.testing.blocks import Piece, listed
 from treadle.testing.request import Message, json_object
 from treadle.testing.turns import Call, Turn, Usage
 
@@ -87,6 +88,14 @@ def _images(parts: list[Json]) -> tuple[bytes, ...]:
     return tuple(image_of(data.translate(FROM_URL_SAFE)) for data in images)
 
 
+def pieces(body: Json) -> Iterator[Piece]:
+    yield from listed("tools", "tools", body.get("tools", []))
+    system = body.get("systemInstruction", {}).get("parts", [])
+    yield from listed("systemInstruction.parts", "system", system)
+    for index, content in enumerate(body["contents"]):
+        yield from listed(f"contents.{index}.parts", content.get("role", "user"), content["parts"])
+
+
 def stream(turn: Turn, usage: Usage) -> Iterator[Event]:
     yield from in_halves(turn.reasoning, lambda piece: _chunk({"text": piece, "thought": True}))
     yield from in_halves(turn.text, lambda piece: _chunk({"text": piece}))
@@ -128,6 +137,7 @@ API = Api(
     name="gemini",
     path_ending=":streamGenerateContent",
     read=read,
+    pieces=pieces,
     stream=stream,
     error=error,
     overflow=(

@@ -16,9 +16,11 @@ from treadle.testing.apis.base import (
     parts_of,
     text_of,
 )
+from treadle.testing.blocks import Piece, listed
 from treadle.testing.request import Message, Refusal
 from treadle.testing.turns import Call, Turn, Usage
 
+SIGNED_IN = {"thinking": "signature", "redacted_thinking": "data"}
 STOP_REASONS = {"stop": "end_turn", "length": "max_tokens"}
 ERROR_TYPES = {
     400: "invalid_request_error",
@@ -61,6 +63,16 @@ def _messages(message: Json) -> Iterator[Message]:
 
 def _images(blocks: list[Json]) -> tuple[bytes, ...]:
     return tuple(image_of(block["source"]["data"]) for block in blocks if block["type"] == "image")
+
+
+def pieces(body: Json) -> Iterator[Piece]:
+    yield from listed("tools", "tools", body.get("tools", []))
+    yield from listed("system", "system", parts_of(body.get("system")))
+    for index, message in enumerate(body["messages"]):
+        for number, block in enumerate(parts_of(message["content"])):
+            field = SIGNED_IN.get(block["type"])
+            signature = block.get(field, "") if field else None
+            yield Piece(f"messages.{index}.content.{number}", message["role"], block, signature)
 
 
 def stream(turn: Turn, usage: Usage) -> Iterator[Event]:
@@ -123,6 +135,7 @@ API = Api(
     name="messages",
     path_ending="/messages",
     read=read,
+    pieces=pieces,
     stream=stream,
     error=error,
     overflow="prompt is too long: {tokens} tokens > {window} maximum",

@@ -16,6 +16,7 @@ from treadle.testing.apis.base import (
     parts_of,
     text_of,
 )
+from treadle.testing.blocks import Piece, listed
 from treadle.testing.request import Message
 from treadle.testing.turns import Call, Turn, Usage
 
@@ -24,12 +25,9 @@ ItemStream = Generator[Event, None, Json]
 
 
 def read(body: Json) -> Prompt:
-    items = body["input"]
-    if isinstance(items, str):
-        items = [{"role": "user", "content": items}]
     system = list(parts_of(body.get("instructions")))
     messages = []
-    for from_model, run in groupby(items, _from_model):
+    for from_model, run in groupby(_items(body), _from_model):
         if from_model:
             messages.append(_reply(list(run)))
             continue
@@ -39,6 +37,11 @@ def read(body: Json) -> Prompt:
             else:
                 messages.append(_input(item))
     return Prompt(text_of(system), [tool["name"] for tool in body.get("tools", [])], messages)
+
+
+def _items(body: Json) -> list[Json]:
+    items = body["input"]
+    return [{"role": "user", "content": items}] if isinstance(items, str) else items
 
 
 def _from_model(item: Json) -> bool:
@@ -64,6 +67,18 @@ def _input(item: Json) -> Message:
         images=tuple(image_of(part["image_url"]) for part in parts if "image_url" in part),
         call_id=item.get("call_id", ""),
     )
+
+
+def pieces(body: Json) -> Iterator[Piece]:
+    yield from listed("tools", "tools", body.get("tools", []))
+    yield from listed("instructions", "system", parts_of(body.get("instructions")))
+    for index, item in enumerate(_items(body)):
+        path = f"input.{index}"
+        if "role" in item:
+            yield from listed(f"{path}.content", item["role"], parts_of(item["content"]))
+        else:
+            role = "assistant" if _from_model(item) else "tool"
+            yield Piece(path, role, item, item.get("encrypted_content"))
 
 
 def stream(turn: Turn, usage: Usage) -> Iterator[Event]:
@@ -160,6 +175,7 @@ API = Api(
     name="responses",
     path_ending="/responses",
     read=read,
+    pieces=pieces,
     stream=stream,
     error=chat.error,
     overflow="Your input exceeds the context window of this model.",
