@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from treadle.core.content import Value
 
 Mode = Literal["read-only", "ask", "auto", "full"]
-Think = Literal["off", "minimal", "low", "medium", "high", "max"]
+Think = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Tier = Literal["standard", "flex", "priority"]
 
 DEFAULT_MAX_STEPS = 1000

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from treadle.core.content import Usage, Value
 from treadle.core.provider import ModelConfig, Price
+from treadle.models.families import family_of
 
 MILLION = 1_000_000
 
@@ -15,6 +16,8 @@ class Facts(Value, frozen=True):
     context_window: int | None = None
     max_output: int | None = None
     pricing: Callable[[Usage], float] | None = None
+    # A longer prompt costs more for each of its tokens. None if the config gives a window.
+    price_step: int | None = None
 
     @property
     def priced(self) -> bool:
@@ -30,8 +33,13 @@ def look_up(config: ModelConfig, price_id: str | None, model: str) -> Facts:
     pricing = partial(_cost_at, config.price) if config.price else None
     complete = config.price and config.context_window
     listed = _listed(price_id, model) if price_id and not complete else Facts()
-    window = config.context_window or listed.context_window
-    return Facts(window, config.max_output, pricing or listed.pricing)
+    family = family_of(model)
+    return Facts(
+        config.context_window or listed.context_window or family.context_window,
+        config.max_output or family.max_output,
+        pricing or listed.pricing,
+        None if config.context_window else listed.price_step,
+    )
 
 
 def _listed(price_id: str, model: str) -> Facts:
@@ -47,10 +55,16 @@ def _listed(price_id: str, model: str) -> Facts:
         return genai_prices.calc_price(counts, model, provider_id=price_id)
 
     try:
-        window = calculate(Usage()).model.context_window
+        listing = calculate(Usage())
     except LookupError:
         return Facts()
-    return Facts(window, pricing=lambda usage: float(calculate(usage).total_price))
+    price = listing.model_price.input_mtok
+    tiers = price.tiers if isinstance(price, genai_prices.types.TieredPrices) else []
+    return Facts(
+        listing.model.context_window,
+        pricing=lambda usage: float(calculate(usage).total_price),
+        price_step=min((tier.start for tier in tiers), default=None),
+    )
 
 
 def _cost_at(price: Price, usage: Usage) -> float:

@@ -24,7 +24,7 @@ _OVERFLOW = (
 # Signed reasoning that the provider will not take back. The request works without it.
 _BINDING = (
     r"bound to a different conversation|invalid .?signature.? in .?thinking"
-    r"|invalid_encrypted_content|(corrupted|invalid) thought signature"
+    r"|invalid_encrypted_content"
 )
 _QUOTA = (
     r"insufficient[_ ](quota|balance|credits)|credit balance is too low|billing_(error|hard_limit)"

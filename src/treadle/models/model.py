@@ -1,7 +1,7 @@
 """One model, as one session talks to it."""
 
 import asyncio
-from urllib.parse import SplitResult
+from urllib.parse import SplitResult, quote
 
 from msgspec.structs import replace
 
@@ -54,13 +54,17 @@ class Model:
     def estimate_input(self, request: Request) -> int:
         return self._transcript.estimate(request)
 
+    def images_to_keep(self, request: Request) -> int | None:
+        """How many of the newest images may stay, if the provider would not take them all."""
+        return self._transcript.images_to_keep(request)
+
     async def complete(self, request: Request, show: Show) -> Reply:
         """One whole reply, after as many attempts as it is worth. Raises `ModelError`."""
         limits = filter(None, [request.max_output, self._config.max_output])
         pieces = self._transcript.body(replace(request, max_output=min(limits, default=None)))
         body = b"".join(pieces)
         reply = await retried(
-            lambda: self._attempt(body, show),
+            lambda: self._attempt(body, request.cache_key, show),
             lambda error: self._for_the_user(error, request),
             self._gate,
             self._provider.config.max_retries,
@@ -69,11 +73,11 @@ class Model:
         )
         return replace(reply, usage=await self._settled_usage(request, reply))
 
-    async def _attempt(self, body: bytes, show: Show) -> Reply:
+    async def _attempt(self, body: bytes, cache_key: str, show: Show) -> Reply:
         key = self._provider.key
         value = await key.get()
         try:
-            return await self._exchange(body, value, show)
+            return await self._exchange(body, value, cache_key, show)
         except ModelError as error:
             if error.fault != "auth" or not key.fetched:
                 raise
@@ -81,11 +85,13 @@ class Model:
             key.expire(value)
             if (renewed := await key.get()) == value:
                 raise
-        return await self._exchange(body, renewed, show)
+        return await self._exchange(body, renewed, cache_key, show)
 
-    async def _exchange(self, body: bytes, key: str, show: Show) -> Reply:
+    async def _exchange(self, body: bytes, key: str, cache_key: str, show: Show) -> Reply:
         parser = self._api.parser(show)
         headers = self._provider.headers(key)
+        if cache_key and (name := self._api.quirks.cache_key_header):
+            headers.setdefault(name, quote(cache_key))
         async with self._gate.passage(show, self._transport.slots):
             await self._transport.post(self._route, headers, body, parser, self._on_response)
         return parser.finish(self.name)

@@ -5,19 +5,20 @@ from collections.abc import Callable
 from treadle.core.content import Value
 from treadle.core.grant import Think
 from treadle.models.codec import Json
+from treadle.models.families import LEVELS, LOW_TO_HIGH
 
 
-def _effort(level: Think) -> str:
-    """The nearest of the levels that compatible servers have in common."""
-    return {"off": "none", "minimal": "low", "max": "high"}.get(level, level)
+def effort(level: Think) -> str:
+    """A level as OpenAI's APIs spell it."""
+    return "none" if level == "off" else level
 
 
 def _think_by_effort(level: Think) -> Json:
-    return {"reasoning_effort": _effort(level)}
+    return {"reasoning_effort": effort(level)}
 
 
 def _think_by_object(level: Think) -> Json:
-    return {"reasoning": {"effort": {"off": "none", "max": "xhigh"}.get(level, level)}}
+    return {"reasoning": {"effort": effort(level)}}
 
 
 def _think_by_switch(level: Think) -> Json:
@@ -29,19 +30,27 @@ def _think_by_template(level: Think) -> Json:
 
 
 class Quirks(Value, frozen=True):
-    """How a Chat Completions server differs from OpenAI's."""
+    """How a server differs from others of its API. Most concern Chat Completions alone."""
 
     max_output_field: str = "max_completion_tokens"
     think: Callable[[Think], Json] = _think_by_effort
+    # The reasoning levels for a model of no known family.
+    levels: tuple[Think, ...] = ("off", *LOW_TO_HIGH)
     # The pattern of a legal call id, where it is narrower than the API's.
     call_id: str | None = None
     accepts_stream_options: bool = True
-    # A reply with calls has to carry `reasoning_content`, if only an empty one.
+    # A reply has to carry `reasoning_content`, if only an empty one.
     requires_reasoning: bool = False
     # A user's message cannot come straight after a tool's.
     requires_reply_to_tools: bool = False
     # Models whose names begin so cache only up to a `cache_control` mark.
     marks_cache_for: tuple[str, ...] = ()
+    # Where the key goes that routes a session's requests to the machine with its cache.
+    cache_key_field: str | None = None
+    cache_key_header: str | None = None
+    # Of one request. Most providers take more, but every step would upload it all again.
+    max_images: int = 100
+    max_request_bytes: int = 20_000_000
 
 
 class Profile(Value, frozen=True):
@@ -85,27 +94,34 @@ PROFILES: dict[str, Profile] = {
         ("OPENAI_API_KEY",),
         models=("gpt-6.2-sol", "gpt-6.3-astra", "gpt-6-luna"),
         price_id="openai",
+        quirks=Quirks(cache_key_field="prompt_cache_key"),
     ),
     "google": Profile(
         "google",
         "https://generativelanguage.googleapis.com/v1beta",
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        models=("gemini-3.8-flash", "gemini-3.1-pro-preview"),
+        models=("gemini-4-hydrogen", "gemini-4-neon", "gemini-3.8-flash"),
         price_id="google",
     ),
     "openrouter": Profile(
         "openai-chat",
         "https://openrouter.ai/api/v1",
         ("OPENROUTER_API_KEY",),
-        models=("anthropic/claude-sonnet-4.6",),
+        models=("anthropic/claude-sonnet-5.5",),
         price_id="openrouter",
-        quirks=Quirks("max_tokens", _think_by_object, marks_cache_for=("anthropic/",)),
+        quirks=Quirks(
+            "max_tokens",
+            _think_by_object,
+            levels=LEVELS[:-1],
+            marks_cache_for=("anthropic/", "~anthropic/"),
+            cache_key_header="x-session-id",
+        ),
     ),
     "deepseek": Profile(
         "openai-chat",
         "https://api.deepseek.com/v1",
         ("DEEPSEEK_API_KEY",),
-        models=("deepseek-v4-pro", "deepseek-flash"),
+        models=("deepseek-flash", "deepseek-v4-pro"),
         price_id="deepseek",
         quirks=Quirks("max_tokens", _think_by_switch, requires_reasoning=True),
     ),
@@ -115,18 +131,22 @@ PROFILES: dict[str, Profile] = {
         ("XAI_API_KEY",),
         models=("grok-4.7",),
         price_id="x-ai",
+        quirks=Quirks(cache_key_header="x-grok-conv-id"),
     ),
     "mistral": Profile(
         "openai-chat",
         "https://api.mistral.ai/v1",
         ("MISTRAL_API_KEY",),
-        models=("mistral-medium-latest",),
+        models=("mistral-medium-latest", "mistral-large-4"),
         price_id="mistral",
         quirks=Quirks(
             "max_tokens",
             call_id=r"[A-Za-z0-9]{9}",
             accepts_stream_options=False,
             requires_reply_to_tools=True,
+            cache_key_field="prompt_cache_key",
+            cache_key_header="x-affinity",
+            max_images=8,
         ),
     ),
     "groq": Profile(
@@ -135,6 +155,7 @@ PROFILES: dict[str, Profile] = {
         ("GROQ_API_KEY",),
         models=("openai/gpt-oss-120b",),
         price_id="groq",
+        quirks=Quirks(max_images=3),
     ),
     "ollama": _local(11434, "OLLAMA_API_KEY", _think_by_effort),
     "vllm": _local(8000, "VLLM_API_KEY", _think_by_template),

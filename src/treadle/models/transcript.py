@@ -8,12 +8,15 @@ and whichever model wrote it, it goes back in a form that this API accepts.
 import operator
 import re
 import zlib
+from bisect import bisect
 from collections.abc import Sequence
+from itertools import accumulate
 
 from msgspec.structs import replace
 
-from treadle.core.content import Image, Part, Text, Thinking, ToolCall
+from treadle.core.content import Image, Opaque, Part, Text, Thinking, ToolCall
 from treadle.core.events import Message, Reply, ToolResult, Turn
+from treadle.models import think_tags
 from treadle.models.apis.base import Inputs, Outcome, WireApi
 from treadle.models.codec import Json, encode, json_object
 from treadle.models.request import Request
@@ -25,6 +28,7 @@ BLOCK_BYTES = 128 * 1024
 MAX_NAME_CHARS = 64
 
 NO_TEXT = "(empty)"
+CUT_THOUGHT = "(I reached the token limit while thinking, and will go on from where I had got to.)"
 GO_ON = Message("Continue.", source="runtime")
 
 _NOTICE_TAG = re.compile(r"<(?=[\s/]{0,8}runtime[-_ ]notice)", re.IGNORECASE)
@@ -42,9 +46,7 @@ class Transcript:
 
     def body(self, request: Request) -> list[bytes]:
         """The request's JSON, in pieces. The options may change, so they come last."""
-        rest = self._catch_up(request.history)
-        if not rest and not self._paused():
-            rest = [GO_ON]
+        rest = self._catch_up(request.history) or self._prompting()
         opening, options = self._frame(replace(request, history=[]))
         ending = _entries(self._api.inputs(self._inputs(rest), last=True)) if rest else b""
         pieces = [piece for piece in (opening, *self._blocks, ending) if piece]
@@ -62,6 +64,24 @@ class Transcript:
     def images(self, history: list[Turn]) -> list[Image]:
         rest = self._catch_up(history)
         return self._images + _images_in(rest)
+
+    def images_to_keep(self, request: Request) -> int | None:
+        """How many of the newest images may stay, if the provider would not take them all.
+
+        Half of the room is left free, as each change to the history costs its cache.
+        """
+        if not (images := self.images(request.history)):
+            return None
+        quirks = self._api.quirks
+        most = quirks.max_images if self._api.family.sees_images else 0
+        sizes = [len(image.data) * 4 // 3 for image in reversed(images)]
+        room = quirks.max_request_bytes - sum(map(len, self.body(request))) + sum(sizes)
+        totals = list(accumulate(sizes))
+        fit = min(most, bisect(totals, room))
+        if fit == len(images):
+            return None
+        unseen = len(images) - len(self._images)
+        return min(fit, max(unseen, min(most // 2, bisect(totals, room // 2))))
 
     def _frame(self, bare: Request) -> tuple[bytes, bytes]:
         """What stands before the history, and after it. It seldom changes."""
@@ -96,7 +116,8 @@ class Transcript:
         return rest
 
     def _keep(self, before: list[Turn], reply: Reply) -> None:
-        entries = self._api.inputs(self._inputs(before), last=False) if before else []
+        sent = before or self._prompting()
+        entries = self._api.inputs(self._inputs(sent), last=False) if sent else []
         data = _entries(entries + self._api.reply(self._parts(reply)))
         if self._blocks and len(self._blocks[-1]) < BLOCK_BYTES:
             self._blocks[-1] += data
@@ -105,10 +126,15 @@ class Transcript:
         self._kept += [*before, reply]
         self._images += _images_in(before)
 
-    def _paused(self) -> bool:
-        """Only a model that paused its own reply accepts a history that ends with a reply."""
+    def _prompting(self) -> list[Turn]:
+        """What asks for a reply straight after a reply. Every later request repeats it."""
         last = self._kept[-1] if self._kept else None
-        return isinstance(last, Reply) and last.stop == "pause" and last.model == self._model
+        return [] if isinstance(last, Reply) and self._is_paused(last) else [GO_ON]
+
+    def _is_paused(self, reply: Reply) -> bool:
+        """A history may end with a reply only if its model paused it in a server-side tool."""
+        in_a_tool = any(isinstance(part, Opaque) for part in reply.parts)
+        return reply.stop == "pause" and reply.model == self._model and in_a_tool
 
     def _parts(self, reply: Reply) -> list[Part]:
         self._calls = {}
@@ -123,13 +149,28 @@ class Transcript:
                 parts.append(part)
             elif isinstance(part, Text):
                 parts.append(Text(part.text))
+        spoke = bool(self._calls or reply.text.strip())
+        if reply.stop == "length" and not spoke and (thought := self._cut_thought(parts)):
+            return thought
+        parts = think_tags.rejoined(parts)
         # APIs refuse reasoning that leads to nothing, and an empty reply.
         while parts and isinstance(parts[-1], Thinking):
             parts.pop()
-        spoke = any(isinstance(part, Text) and part.text.strip() for part in parts)
-        if spoke or self._calls or (own and parts and reply.stop == "pause"):
-            return parts
-        return [Text(NO_TEXT)]
+        return parts if spoke or self._is_paused(reply) else [Text(NO_TEXT)]
+
+    def _cut_thought(self, parts: Sequence[Part]) -> list[Part]:
+        """A reply that is all thinking, in a form from which the model can go on.
+
+        Its words go back as text too: many models are not shown the reasoning of an earlier turn.
+        """
+        thoughts = [part for part in parts if isinstance(part, Thinking)]
+        if not thoughts:
+            return []
+        kept = [
+            each for each in parts if not isinstance(each, Thinking) or self._api.is_signed(each)
+        ]
+        words = [thought.text.strip() for thought in thoughts if thought.text.strip()]
+        return [*kept, Text("\n\n".join([*words, CUT_THOUGHT]))]
 
     def _legal_call(self, call: ToolCall) -> ToolCall:
         wire_id = call.wire_id

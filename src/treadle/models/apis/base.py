@@ -8,11 +8,14 @@ from typing import ClassVar, Literal
 import msgspec
 from msgspec.structs import replace
 
-from treadle.core.content import Image, Part, ToolCall, Usage, Value
+from treadle.core.content import Image, Part, Text, Thinking, ToolCall, Usage, Value
 from treadle.core.errors import ModelError
 from treadle.core.events import Event, Reply
+from treadle.core.grant import Think
 from treadle.core.live import Fragment
+from treadle.models import think_tags
 from treadle.models.codec import Json, decode, encode, well_formed
+from treadle.models.families import LEVELS, family_of, nearest
 from treadle.models.faults import stream_error
 from treadle.models.profiles import Quirks
 from treadle.models.request import Request
@@ -29,8 +32,11 @@ THINKING_BUDGETS = {
     "low": 2048,
     "medium": 8192,
     "high": 16384,
+    "xhigh": 20480,
     "max": 24576,
 }
+# OpenAI refuses a longer one.
+MAX_CACHE_KEY_CHARS = 64
 OPENAI_TIERS = {"standard": "default", "flex": "flex", "priority": "priority"}
 _MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
@@ -68,8 +74,11 @@ class StreamParser(ABC):
     def __init__(self, show: Show) -> None:
         self._show = show
         self._events = EventReader()
+        self._splitter = think_tags.Splitter()
         # None until the stream has said how the reply ends.
         self.stop: Stop | None = None
+        # Why the model declined, where the API gives that apart from the reply's text.
+        self.refusal = ""
         self.usage: Usage | None = None
         # The stream's last event has come.
         self.done = False
@@ -97,7 +106,11 @@ class StreamParser(ABC):
         try:
             if not self.whole():
                 raise ModelError("transient", CUT_SHORT)
-            parts = tuple(map(_with_arguments, self.parts()))
+            self._show_fragment(*self._splitter.close())
+            parts = tuple(map(_with_arguments, think_tags.split(self.parts())))
+            if self.stop == "refusal":
+                # What came before a refusal is neither an answer nor a call to run.
+                parts = (Text(self.refusal),) if self.refusal else ()
             reply = Reply(model, parts, self.usage or Usage(estimated=True), self.stop or "end")
             # The round trip proves that the log can store the reply and read it back.
             return msgspec.json.decode(encode(reply), type=Reply)
@@ -105,6 +118,10 @@ class StreamParser(ABC):
             raise ModelError("transient", f"the reply cannot be read: {error}") from None
 
     def show(self, kind: Literal["text", "thinking"], text: str) -> None:
+        for piece in self._splitter.feed(text) if kind == "text" and text else [(kind, text)]:
+            self._show_fragment(*piece)
+
+    def _show_fragment(self, kind: Literal["text", "thinking"], text: str) -> None:
         if text:
             self._show(Fragment(kind, text if text.isascii() else well_formed(text)))
 
@@ -130,12 +147,22 @@ class WireApi(ABC):
     call_id: ClassVar[str] = r"[A-Za-z0-9_-]{1,64}"
     key_header: ClassVar[str] = "Authorization"
     headers: ClassVar[tuple[tuple[str, str], ...]] = ()
-    # Set where the API demands a limit.
-    default_max_output: ClassVar[int | None] = None
 
     def __init__(self, model: str, quirks: Quirks) -> None:
         self.model = model
         self.quirks = quirks
+        self.family = family_of(model)
+
+    @property
+    def default_max_output(self) -> int | None:
+        """Given where the API demands a limit."""
+        return None
+
+    def level(self, asked: Think | None, usual: Sequence[Think] = LEVELS) -> Think | None:
+        """The nearest reasoning level that the model takes. `usual` is for an unknown model."""
+        if asked is None or self.family.thinks == "never":
+            return None
+        return nearest(asked, self.family.levels or usual)
 
     @abstractmethod
     def path(self, base: str) -> str:
@@ -152,6 +179,10 @@ class WireApi(ABC):
     @abstractmethod
     def inputs(self, inputs: Inputs, last: bool) -> list[Json]:
         """What follows a reply, as entries of the history. `last` says that they end it."""
+
+    @abstractmethod
+    def is_signed(self, thinking: Thinking) -> bool:
+        """Whether the provider can restore the whole thought from what this part carries."""
 
     def opening(self, system: str) -> list[Json]:
         """The entries that come before the history's own."""

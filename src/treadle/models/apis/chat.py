@@ -7,6 +7,7 @@ from msgspec import Struct
 from treadle.core.content import Image, Part, Text, Thinking, ToolCall, Usage
 from treadle.core.errors import ModelError
 from treadle.models.apis.base import (
+    MAX_CACHE_KEY_CHARS,
     OPENAI_TIERS,
     Inputs,
     Show,
@@ -47,7 +48,6 @@ class ChatParser(StreamParser):
         self._thinking_field = ""
         self._details: list[Json] = []
         self._calls: list[_Call] = []
-        self._refused = False
 
     def take(self, event: Json) -> None:
         usage = event.get("usage") or (event.get("x_groq") or {}).get("usage")
@@ -59,7 +59,7 @@ class ChatParser(StreamParser):
             if (reason := choice.get("finish_reason")) in FAILURES:
                 raise ModelError("transient", f"the reply broke off: {reason}")
             if reason:
-                self.stop = "refusal" if self._refused else STOPS.get(reason, "end")
+                self.stop = "refusal" if self.refusal else STOPS.get(reason, "end")
         if usage:
             self.usage = _usage(usage)
 
@@ -86,7 +86,7 @@ class ChatParser(StreamParser):
             self._add_thinking(field, delta[field])
         for detail in delta.get("reasoning_details") or []:
             self._add_detail(detail)
-        self._refused = self._refused or bool(delta.get("refusal"))
+        self.refusal += delta.get("refusal") or ""
         content = delta.get("content") or delta.get("refusal") or []
         pieces: list[Json] = [{"text": content}] if isinstance(content, str) else content
         for piece in pieces:
@@ -172,6 +172,10 @@ class ChatApi(WireApi):
 
     def options(self, request: Request) -> Json:
         tools = [{"type": "function", "function": tool} for tool in request.tools]
+        level, key_field = (
+            self.level(request.think, self.quirks.levels),
+            self.quirks.cache_key_field,
+        )
         return present(
             model=self.model,
             stream=True,
@@ -180,23 +184,28 @@ class ChatApi(WireApi):
             tool_choice="none" if tools and not request.use_tools else None,
             service_tier=request.tier and OPENAI_TIERS[request.tier],
             **{self.quirks.max_output_field: request.max_output},
-            **(self.quirks.think(request.think) if request.think else {}),
+            **({key_field: request.cache_key[:MAX_CACHE_KEY_CHARS]} if key_field else {}),
+            **(self.quirks.think(level) if level else {}),
         )
 
     def opening(self, system: str) -> list[Json]:
-        return [self._cached({"role": "system", "content": system})] if system else []
+        return self._marked([{"role": "system", "content": system}], last=True) if system else []
 
     def reply(self, parts: Sequence[Part]) -> list[Json]:
         text = "".join(part.text for part in parts if isinstance(part, Text))
         message: Json = {"role": "assistant", "content": text or None}
         if calls := [_call(part) for part in parts if isinstance(part, ToolCall)]:
             message["tool_calls"] = calls
-            if self.quirks.requires_reasoning:
-                message["reasoning_content"] = ""
+        if self.quirks.requires_reasoning:
+            message["reasoning_content"] = ""
         for part in parts:
             if isinstance(part, Thinking):
                 message |= _reasoning(part, text)
         return [message]
+
+    def is_signed(self, thinking: Thinking) -> bool:
+        details = (thinking.native or {}).get("details", ())
+        return any(detail.get("signature") or detail.get("data") for detail in details)
 
     def inputs(self, inputs: Inputs, last: bool) -> list[Json]:
         messages: list[Json] = [
@@ -207,18 +216,19 @@ class ChatApi(WireApi):
             if messages and self.quirks.requires_reply_to_tools:
                 messages.append({"role": "assistant", "content": "I have the results."})
             messages.append({"role": "user", "content": _content(said)})
-        if last:
-            messages[-1] = self._cached(messages[-1])
-        return messages
+        return self._marked(messages, last)
 
-    def _cached(self, message: Json) -> Json:
+    def _marked(self, messages: list[Json], last: bool) -> list[Json]:
+        """Only a part can bear a cache mark, and a message keeps that form once the mark moves."""
         if not self.model.startswith(self.quirks.marks_cache_for):
-            return message
-        content = message["content"]
-        parts = [_part(content)] if isinstance(content, str) else content
-        for part in [part for part in parts if part["type"] == "text"][-1:]:
-            part["cache_control"] = {"type": "ephemeral"}
-        return message | {"content": parts}
+            return messages
+        for message in messages:
+            if isinstance(message["content"], str):
+                message["content"] = [_part(message["content"])]
+        if last:
+            texts = [part for part in messages[-1]["content"] if part["type"] == "text"]
+            texts[-1]["cache_control"] = {"type": "ephemeral"}
+        return messages
 
 
 def _call(call: ToolCall) -> Json:

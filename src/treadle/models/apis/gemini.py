@@ -18,6 +18,7 @@ from treadle.models.apis.base import (
     count,
 )
 from treadle.models.codec import Json, encode, json_object, present
+from treadle.models.families import LOW_TO_HIGH
 from treadle.models.request import Request
 
 SIGNATURE = "thoughtSignature"
@@ -25,10 +26,13 @@ SIGNATURE = "thoughtSignature"
 UNSIGNED = "skip_thought_signature_validator"
 # Every other reason names a filter.
 STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length", "CONTINUATION": "length"}
-FAILURES = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "OTHER")
-LEVELS = {"off": "MINIMAL", "max": "HIGH"}
-# These take a budget for thinking, not a level, and do not check signatures.
-BEFORE_3 = ("gemini-1", "gemini-2")
+FAILURES = (
+    "MALFORMED_FUNCTION_CALL",
+    "MALFORMED_RESPONSE",
+    "TOO_MANY_TOOL_CALLS",
+    "UNEXPECTED_TOOL_CALL",
+    "OTHER",
+)
 
 
 class GeminiParser(StreamParser):
@@ -48,8 +52,9 @@ class GeminiParser(StreamParser):
                 self._add(part)
             if (reason := candidate.get("finishReason")) in FAILURES:
                 raise ModelError("transient", f"the reply broke off: {reason}")
-            if reason:
+            if reason and reason != "FINISH_REASON_UNSPECIFIED":
                 self.stop = STOPS.get(reason, "refusal")
+                self.refusal = candidate.get("finishMessage") or ""
 
     def whole(self) -> bool:
         return self.stop is not None
@@ -114,9 +119,13 @@ class GeminiApi(WireApi):
         written = list(filter(None, map(_reply_part, parts)))
         # Of parallel calls, only the first is signed.
         first = next((part for part in written if "functionCall" in part), None)
-        if first and not self.model.startswith(BEFORE_3):
+        # Models before Gemini 3, which are those that take a budget, check no signature.
+        if first and self.family.thinks != "budget":
             first.setdefault(SIGNATURE, UNSIGNED)
         return [{"role": "model", "parts": written}]
+
+    def is_signed(self, thinking: Thinking) -> bool:
+        return SIGNATURE in (thinking.native or {})
 
     def inputs(self, inputs: Inputs, last: bool) -> list[Json]:
         # The turn that answers the calls holds their responses and nothing else.
@@ -124,11 +133,11 @@ class GeminiApi(WireApi):
         said = [_input(piece) for piece in inputs.said_with_tool_images()]
         return [{"role": "user", "parts": parts} for parts in (responses, said) if parts]
 
-    def _thinking(self, level: Think) -> Json:
-        config: Json = {"includeThoughts": level != "off"}
-        if self.model.startswith(BEFORE_3):
-            return config | {"thinkingBudget": THINKING_BUDGETS[level]}
-        return config | {"thinkingLevel": LEVELS.get(level, level.upper())}
+    def _thinking(self, asked: Think) -> Json:
+        config: Json = {"includeThoughts": asked != "off"}
+        if self.family.thinks == "budget":
+            return config | {"thinkingBudget": THINKING_BUDGETS[self.level(asked) or asked]}
+        return config | {"thinkingLevel": (self.level(asked, LOW_TO_HIGH) or asked).upper()}
 
 
 def _reply_part(part: Part) -> Json | None:

@@ -1,6 +1,5 @@
 """Anthropic's Messages API."""
 
-import re
 from collections.abc import Sequence
 
 from treadle.core.content import Image, Opaque, Part, Text, Thinking, ToolCall, Usage
@@ -19,6 +18,7 @@ from treadle.models.apis.base import (
 from treadle.models.codec import Json, encode, json_object, present
 from treadle.models.request import Request
 
+# For a model other than Claude, whose window may have to hold both the input and this.
 DEFAULT_MAX_OUTPUT = 32_000
 MIN_THINKING_BUDGET = 1024
 # There is no flex tier, and "auto" uses priority capacity if the account has bought any.
@@ -31,8 +31,8 @@ STOPS: dict[str, Stop] = {
     "pause_turn": "pause",
 }
 DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
-# Claude decides for itself how long to think from version 4.6 on. Other models take a budget.
-_ADAPTIVE = re.compile(r"claude-[a-z]+-(4[-.][6-9]|[5-9]|\d\d)(?!\d)")
+# Without this `display`, Claude's notes between its calls come as thinking with no text.
+ADAPTIVE = {"type": "adaptive", "display": "summarized"}
 
 
 class MessagesParser(StreamParser):
@@ -59,6 +59,8 @@ class MessagesParser(StreamParser):
                 self._count(event.get("usage"))
                 if reason := event["delta"].get("stop_reason"):
                     self.stop = STOPS.get(reason, "end")
+                    details = event["delta"].get("stop_details") or {}
+                    self.refusal = details.get("explanation") or ""
             case "message_stop":
                 self.done = True
 
@@ -106,14 +108,18 @@ class MessagesApi(WireApi):
     history_field = "messages"
     key_header = "x-api-key"
     headers = (("anthropic-version", "2023-06-01"),)
-    default_max_output = DEFAULT_MAX_OUTPUT
+
+    @property
+    def default_max_output(self) -> int:
+        is_claude = "claude" in self.model.lower()
+        return (is_claude and self.family.max_output) or DEFAULT_MAX_OUTPUT
 
     def path(self, base: str) -> str:
         # Anthropic's own SDK takes a base URL without the version, so gateways publish it so.
         return f"{base.removesuffix('/v1')}/v1/messages"
 
     def options(self, request: Request) -> Json:
-        max_output = request.max_output or DEFAULT_MAX_OUTPUT
+        max_output = request.max_output or self.default_max_output
         tools = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
             for tool in request.tools
@@ -128,27 +134,32 @@ class MessagesApi(WireApi):
             tool_choice={"type": "none"} if tools and not request.use_tools else None,
             max_tokens=max_output,
             service_tier=request.tier and TIERS[request.tier],
-            **(self._thinking(request.think, max_output) if request.think else {}),
+            **self._thinking(request.think, max_output),
         )
 
     def reply(self, parts: Sequence[Part]) -> list[Json]:
         return [{"role": "assistant", "content": list(filter(None, map(_reply_block, parts)))}]
 
+    def is_signed(self, thinking: Thinking) -> bool:
+        return bool((thinking.native or {}).get("signature"))
+
     def inputs(self, inputs: Inputs, last: bool) -> list[Json]:
-        content = [*map(_result, inputs.outcomes), *map(_block, inputs.said)]
+        # The result of a failed call may hold nothing but text.
+        images = [image for each in inputs.outcomes if each.is_error for image in each.images]
+        content = [*map(_result, inputs.outcomes), *map(_block, [*images, *inputs.said])]
         if last:
             # A mark on the whole body would do, but Bedrock and Vertex behind a gateway refuse it.
             content[-1] |= CACHE_MARK
         return [{"role": "user", "content": content}]
 
-    def _thinking(self, level: Think, max_output: int) -> Json:
-        if level == "off":
-            return {"thinking": {"type": "disabled"}}
-        if _ADAPTIVE.search(self.model):
-            return {
-                "thinking": {"type": "adaptive", "display": "summarized"},
-                "output_config": {"effort": "low" if level == "minimal" else level},
-            }
+    def _thinking(self, asked: Think | None, max_output: int) -> Json:
+        family, level = self.family, self.level(asked)
+        if level is None:
+            return {"thinking": ADAPTIVE} if family.thinks == "unasked" else {}
+        if asked == "off" and (level == "off" or family.least_thinking):
+            return {"thinking": {"type": family.least_thinking or "disabled"}}
+        if family.thinks in ("adaptive", "unasked"):
+            return {"thinking": ADAPTIVE, "output_config": {"effort": level}}
         # The budget comes out of the output limit, and the answer needs some of that.
         budget = min(THINKING_BUDGETS[level], max_output * 3 // 4)
         if budget < MIN_THINKING_BUDGET:
@@ -175,7 +186,7 @@ def _result(outcome: Outcome) -> Json:
     return present(
         type="tool_result",
         tool_use_id=outcome.call.wire_id,
-        content=blocks if outcome.images else outcome.text,
+        content=blocks if outcome.images and not outcome.is_error else outcome.text,
         is_error=outcome.is_error or None,
     )
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from treadle.core.content import Image, Opaque, Part, Text, Thinking, ToolCall, Usage
 from treadle.models.apis.base import (
+    MAX_CACHE_KEY_CHARS,
     OPENAI_TIERS,
     Inputs,
     Outcome,
@@ -15,13 +16,11 @@ from treadle.models.apis.base import (
 )
 from treadle.models.codec import Json, present
 from treadle.models.faults import stream_error
+from treadle.models.profiles import effort
 from treadle.models.request import Request
 
-# The API refuses a smaller output limit, and a longer cache key.
+# The API refuses a smaller output limit.
 MIN_OUTPUT_TOKENS = 16
-MAX_CACHE_KEY_CHARS = 64
-# Asking these for encrypted reasoning is an error.
-WITHOUT_REASONING = ("gpt-3", "gpt-4", "chatgpt-")
 
 
 class ResponsesParser(StreamParser):
@@ -52,11 +51,17 @@ class ResponsesParser(StreamParser):
     def _end(self, response: Json, ending: str) -> None:
         self.done = True
         # An item that the token limit cut short may be listed here alone.
-        self._items += (response.get("output") or [])[len(self._items) :]
+        output = response.get("output") or []
+        self._items += output[len(self._items) :]
+        # Azure may give a reasoning item its encrypted content only here.
+        for item, final in zip(self._items, output, strict=False):
+            if item.get("id") == final.get("id") and not item.get("encrypted_content"):
+                item |= present(encrypted_content=final.get("encrypted_content"))
         contents = [each for item in self._items for each in item.get("content") or []]
         reason = (response.get("incomplete_details") or {}).get("reason")
         if reason == "content_filter" or any("refusal" in each for each in contents):
             self.stop = "refusal"
+            self.refusal = "".join(each.get("refusal") or "" for each in contents)
         elif "incomplete" in (ending, response.get("status")):
             self.stop = "length"
         usage = response.get("usage") or {}
@@ -103,17 +108,18 @@ class ResponsesApi(WireApi):
             }
             for tool in request.tools
         ]
-        reasons = not self.model.startswith(WITHOUT_REASONING)
-        effort = {"effort": request.think, "summary": "auto"}
-        reasoning = {"effort": "none"} if request.think == "off" else effort
+        level = self.level(request.think)
+        reasoning = level and present(
+            effort=effort(level), summary=None if level == "off" else "auto"
+        )
         return present(
             model=self.model,
             stream=True,
             store=False,
             instructions=request.system,
             tools=tools,
-            include=["reasoning.encrypted_content"] if reasons else None,
-            reasoning=reasoning if reasons and request.think else None,
+            include=None if self.family.thinks == "never" else ["reasoning.encrypted_content"],
+            reasoning=reasoning,
             service_tier=request.tier and OPENAI_TIERS[request.tier],
             prompt_cache_key=request.cache_key[:MAX_CACHE_KEY_CHARS],
             tool_choice="none" if tools and not request.use_tools else None,
@@ -122,8 +128,13 @@ class ResponsesApi(WireApi):
 
     def reply(self, parts: Sequence[Part]) -> list[Json]:
         # An item's id ties it to the reasoning before it, so both go back or neither does.
-        linked = all(_replayable(part) for part in parts if isinstance(part, Thinking))
+        # With no reasoning in the reply, there is no telling that none was taken out.
+        thoughts = [part for part in parts if isinstance(part, Thinking)]
+        linked = bool(thoughts) and all(map(_replayable, thoughts))
         return [_item(part, linked) for part in parts if linked or not isinstance(part, Thinking)]
+
+    def is_signed(self, thinking: Thinking) -> bool:
+        return "encrypted_content" in (thinking.native or {})
 
     def inputs(self, inputs: Inputs, last: bool) -> list[Json]:
         items = [_output(outcome) for outcome in inputs.outcomes]
