@@ -71,6 +71,8 @@ def _wanted(session: Session) -> dict[str, object]:
         "runtime.worktrees": has_files and settings.checkout,
         "runtime.snapshots": has_files and session.row.kind != "worker",
         "teams.allowance": settings.delegated and LIMITS in settings.options,
+        "runtime.weak_replies": not is_task,
+        "runtime.circling": not is_task,
         "agents.feature": works,
         "runtime.compacting": True,
         "runtime.knowledge": True,

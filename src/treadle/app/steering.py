@@ -5,11 +5,13 @@ from pathlib import Path
 
 from treadle.app.arguments import check_text, text_fault
 from treadle.core import events as ev
+from treadle.core.circles import CIRCLES
 from treadle.core.content import Value
 from treadle.core.errors import SessionBusy, Settled, UsageError
 from treadle.core.mail import Say, Stop
 from treadle.runtime import children
 from treadle.runtime.place import Place
+from treadle.runtime.questions import RETRY
 from treadle.runtime.result import Result, result_of
 from treadle.runtime.runtime import Runtime
 from treadle.store import jobs, log, mailbox, questions, sessions
@@ -55,6 +57,10 @@ async def send(runtime: Runtime, session: str, say: Say, key: str | None) -> Rec
         if len(mailbox.pending_ids(tx, row.id)) >= MAX_UNREAD:
             return f"the session already has {MAX_UNREAD:,} unread messages"
         mailbox.post(tx, row.id, say, KEY_PREFIX + key)
+        # A word from the user is what a run that went round in circles has parked for.
+        for asked in questions.open_under(tx, row.id) if say.urgent else ():
+            if asked.question.limit == CIRCLES:
+                questions.answer(tx, asked, RETRY)
         return ""
 
     reason = await runtime.db.write(post)
@@ -104,7 +110,7 @@ def _as_meant(text: str, question: ev.Question) -> str:
     typed = text.strip().casefold().replace(" ", "-").replace("_", "-")
     if question.kind != "ask" and typed in question.options:
         return typed
-    if question.kind == "limit":
+    if question.kind == "limit" and question.limit != CIRCLES:
         raise UsageError("the answer to a limit is allow or deny", "Or resume with a higher limit.")
     return text
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core import events as ev
+from treadle.core.circles import Repeats, waits_for_job
 from treadle.core.content import ToolCall
 from treadle.core.grant import RunSettings
 
@@ -58,6 +59,7 @@ class RunState(Struct):
     answer: str = ""
     answer_is_json: bool = False
     cut_replies: int = 0
+    repeats: Repeats = Repeats()
     # Where the history holds the user's first message of this run.
     request_at: int | None = None
     # Compactions that an overflow forced since the latest reply.
@@ -221,7 +223,7 @@ def _add_message(state: State, message: ev.Message) -> None:
     run = state.run
     state.history.append(message)
     if message.source == "user":
-        run.wakeups, run.woken = 0, False
+        run.wakeups, run.woken, run.repeats = 0, False, run.repeats.forgotten()
         if run.request_at is None:
             run.request_at = len(state.history) - 1
     run.needs_reply = run.needs_reply or message.needs_reply
@@ -260,7 +262,19 @@ def _add_result(state: State, result: ev.ToolResult) -> None:
     results = [call.result for call in state.calls.values() if call.result]
     if len(results) == len(state.calls):
         state.history.extend(results)
+        _count_repeats(state, results)
         state.calls = {}
+
+
+def _count_repeats(state: State, results: list[ev.ToolResult]) -> None:
+    run, calls = state.run, [each.call for each in state.calls.values()]
+    running = [state.jobs[id] for id in state.open_jobs]
+    services_only = all(job.started.service for job in running)
+    from_before = running and all(job.step < state.reply_count for job in running)
+    if from_before and waits_for_job(calls, services_only=services_only):
+        run.repeats = run.repeats.forgotten()
+    else:
+        run.repeats = run.repeats.after(calls, results)
 
 
 def _add_sub_answer(state: State, answer: ev.SubAnswer) -> None:
@@ -303,7 +317,7 @@ def _close_question(state: State, event: ev.Answered) -> None:
     question = state.questions.pop(event.question, None)
     if question and question.call:
         state.calls[question.call].answer = event.answer
-    state.run.wakeups = 0
+    state.run.wakeups, state.run.repeats = 0, state.run.repeats.forgotten()
 
 
 def _without_images(turn: ev.Turn, reason: str) -> ev.Turn:

@@ -8,38 +8,27 @@ from treadle.core.errors import SessionBusy, StoreError
 from treadle.core.live import Notice
 from treadle.core.mail import Change, Compact, JobDone, Say
 from treadle.core.next_action import open_jobs
-from treadle.runtime import calls, children, jobs
+from treadle.runtime import calls, children, jobs, weak_replies
 from treadle.runtime.session import Session
 from treadle.store import mailbox, sessions
 from treadle.store.database import Stale, Tx
 
-MAX_CONTINUATIONS = 2
-GO_ON = "Your reply reached the token limit. Go on from exactly where it was cut."
-
 
 async def finish(session: Session) -> None:
     run = session.state.run
-    if run.last_reply and run.last_reply.stop == "refusal":
-        text = f"the model declined to go on. {run.answer}".strip()
-        return await session.commit(ev.Closing("failed", text))
-    if run.cut_replies > MAX_CONTINUATIONS:
-        text = f"the model's answer did not fit its token limit. It began:\n{run.answer}"
-        return await session.commit(ev.Closing("failed", text))
-    if run.cut_replies:
-        return await session.commit(ev.Message(GO_ON, source="runtime"))
-
+    if await weak_replies.send_back(session):
+        return
     for feature in session.equipment.features:
         if events := await feature.before_ending():
             await session.commit(*events)
         if run.needs_reply or run.closing:
-            return None
+            return
     if not _has_texts(session):
         await jobs.stop_all(session, services_only=True)
         answer = run.answer
         for feature in session.equipment.features:
             answer = feature.final_answer(answer)
         await _end(session, ev.RunEnded("completed", answer))
-    return None
 
 
 async def close(session: Session) -> None:

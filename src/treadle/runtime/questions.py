@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from treadle.core import events as ev
+from treadle.core.circles import CIRCLES
 from treadle.core.grant import Action, Limits, Verdict
 from treadle.core.mail import Answer
 from treadle.core.next_action import MAX_WAKEUPS, PAUSED
@@ -94,6 +95,12 @@ def limit_reached(name: str, limits: Limits) -> ev.Question:
     return ev.Question(new_id(), "limit", text, (ALLOW, DENY), limit=name)
 
 
+def about_circles(what: str) -> ev.Question:
+    text = f"The model goes round in circles. It has made {what}\n"
+    text += "Go on? You can also tell it what to do instead."
+    return ev.Question(new_id(), "limit", text, (ALLOW, DENY), limit=CIRCLES)
+
+
 def approved(call: OpenCall, action: Action) -> bool:
     """An approval covers what was shown. The hashes in an action stand for its diff."""
     shown = call.question.action if call.question else None
@@ -128,6 +135,8 @@ def events_for(answer: Answer, state: State) -> list[ev.Event]:
         events.append(ev.Noted(ANSWER + question.id, answer.answer))
     elif question.limit and answer.answer == DENY:
         events.append(ev.Closing("stopped"))
+    elif question.limit == CIRCLES and answer.answer not in (ALLOW, RETRY):
+        events.append(ev.Message(answer.answer))
     elif question.limit and question.limit in caps.CAPS and answer.answer == ALLOW:
         options = state.settings.options | {caps.waiver(question.limit): state.settings.budget}
         events.append(ev.SettingsChanged(replace(state.settings, options=options)))

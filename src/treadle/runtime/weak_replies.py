@@ -1,0 +1,197 @@
+"""Replies that are no answer: empty, cut off, a call written as text, or a refusal.
+
+The model is told, and asked again. Each kind has its own bound on a streak of such replies, and a
+good reply ends the streak. The counts are a note in the log.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from treadle.core import events as ev
+from treadle.core.grant import Action, Verdict
+from treadle.core.mail import JobDone
+from treadle.core.state import State, shortened
+from treadle.jobs.facts import Exit
+from treadle.runtime import jobs
+from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
+from treadle.settings.acp import is_agent
+
+STREAK = "weak_replies"
+MAX_QUOTED_CHARS = 1000
+# What these record is the session's product, so no words have to follow them.
+REPORTING_TOOLS = ("verdict", "report", "plan", "decide")
+# A reply that is nothing but this. Open models refuse so, and their servers do not mark it.
+STOCK_REFUSAL = (
+    r"(?i)(?:(?:I['\u2019]m |I am )?sorry,? (?:but )?)?I (?:can['\u2019]?t|cannot|won['\u2019]t) "
+    r"(?:help|assist|comply|continue) with (?:that|this)(?: request)?\.?"
+)
+
+
+class Weakness(NamedTuple):
+    name: str
+    # How often the model is asked again.
+    retries: int
+    notice: str
+    cause: str
+    hint: str = ""
+
+
+EMPTY = Weakness(
+    "empty",
+    3,
+    "Your reply had no text and no valid tool call. Go on with the task or, if it is done, give "
+    "your final answer.",
+    "the model's reply was empty",
+)
+TEXT_CALL = Weakness(
+    "text_call",
+    3,
+    "Your reply has a tool call written as text, so nothing ran. Make it as a real tool call. If "
+    "you only meant to quote it, put it in a code block and explain it afterwards.",
+    "the model wrote a tool call as text",
+    "If you run its server, turn on tool calling there, with this model's template and parser.",
+)
+REFUSAL = Weakness(
+    "refusal",
+    2,
+    "Your reply ended as a refusal. If that was a mistake, go on with the task. If you will not do "
+    "it, say why, with give_up if you have that tool.",
+    "the model declined to go on",
+    "Rewording the task may help.",
+)
+CUT_ANSWER = Weakness(
+    "cut_answer",
+    2,
+    "Your reply reached the token limit. Go on from exactly where it was cut.",
+    "the model's answer did not fit its token limit",
+    "Ask for a shorter answer, or for it to be written to a file.",
+)
+CUT_THOUGHT = Weakness(
+    "cut_thought",
+    8,
+    "Your reply reached the token limit while you were thinking. Go on from where the thought was "
+    "cut, without starting again, and act as soon as you can.",
+    "the model used its whole output limit on thinking",
+    "Lower --think, or raise the model's `max_output` in the config.",
+)
+
+
+class Refusals(Feature):
+    """A provider's refusal can come after whole calls, which an older log may still hold."""
+
+    async def before_call(self, call: str, action: Action) -> Verdict | None:
+        if _was_refused(self.session.state):
+            return Verdict("deny", "the reply that made this call ended as a refusal")
+        return None
+
+    async def take_turn(self) -> bool:
+        state = self.session.state
+        if _was_refused(state) and isinstance(state.history[-1], ev.ToolResult):
+            await self.session.commit(*_retry_or_fail(self.session, REFUSAL))
+        return state.run.closing is not None
+
+
+def features(session: Session) -> list[Feature]:
+    return [Refusals(session)]
+
+
+async def send_back(session: Session) -> bool:
+    """For a model that has stopped. True says that it is asked again, or that the run fails."""
+    weakness = _weakness(session)
+    if weakness is EMPTY and (answer := _standing_answer(session)) is not None:
+        await session.commit(ev.Concluded(answer))
+        return False
+    if weakness:
+        await session.commit(*_retry_or_fail(session, weakness))
+    return weakness is not None
+
+
+def _was_refused(state: State) -> bool:
+    reply = state.run.last_reply
+    return reply is not None and reply.stop == "refusal"
+
+
+def _weakness(session: Session) -> Weakness | None:
+    run = session.state.run
+    reply = run.last_reply
+    # After a reply with calls, it is one of them that gave the answer. Another agent has a loop
+    # of its own, and says itself how its turn ended.
+    if reply is None or reply.calls or is_agent(reply.model):
+        return None
+    if reply.stop == "refusal":
+        return REFUSAL
+    if reply.stop == "length":
+        return CUT_ANSWER if reply.text.strip() else CUT_THOUGHT
+    return _weakness_of(run.answer, session)
+
+
+def _weakness_of(answer: str, session: Session) -> Weakness | None:
+    if not answer.strip():
+        return EMPTY
+    if len(answer) < MAX_QUOTED_CHARS and re.fullmatch(STOCK_REFUSAL, answer.strip()):
+        return REFUSAL
+    # Every form of call has one of these, and most answers need not load the forms.
+    if not any(mark in answer for mark in ("<", "{", "[", "default_api")):
+        return None
+    from treadle.runtime.text_calls import is_call
+
+    wants_json = "schema" in session.state.settings.options
+    return TEXT_CALL if is_call(answer, session.equipment.known, wants_json=wants_json) else None
+
+
+def _standing_answer(session: Session) -> str | None:
+    """What the model answered before its silence, if nothing since has called for words."""
+    state = session.state
+    turns = (turn for turn in reversed(state.history) if not _says_nothing_new(turn, state))
+    match next(turns, None):
+        # It may have said only that it would wait, so it is first asked once more.
+        case ev.Reply(stop="end") as reply if EMPTY.name in _streak(state):
+            is_last_piece = getattr(next(turns, None), "text", "") == CUT_ANSWER.notice
+            return None if is_last_piece or _weakness_of(reply.text, session) else reply.text
+        case ev.ToolResult(is_error=False) as result:
+            reply = next(turn for turn in turns if isinstance(turn, ev.Reply))
+            called = next(call.name for call in reply.calls if call.id == result.call)
+            return reply.text if called in REPORTING_TOOLS else None
+    return None
+
+
+def _says_nothing_new(turn: ev.Turn, state: State) -> bool:
+    """An empty reply or its notice, one that only informs, or one of commands that succeeded."""
+    if isinstance(turn, ev.Reply):
+        return not (turn.calls or turn.text.strip())
+    if isinstance(turn, ev.ToolResult) or turn.source == "user":
+        return False
+    if not turn.needs_reply or turn.text == EMPTY.notice:
+        return True
+    success = str(Exit("exited", 0))
+    successes = {
+        jobs.report(job.started, JobDone(job.started.key, success))
+        for job in state.jobs.values()
+        if job.outcome == success
+    }
+    return successes.issuperset(turn.text.split("\n\n"))
+
+
+def _streak(state: State) -> dict[str, int]:
+    """The weak replies that came straight before the latest one, by kind."""
+    noted = state.notes.get(STREAK, {})
+    return noted["counts"] if noted.get("at") == [state.run.number, state.reply_count - 1] else {}
+
+
+def _retry_or_fail(session: Session, weakness: Weakness) -> Sequence[ev.Event]:
+    state, run = session.state, session.state.run
+    counts = _streak(state)
+    count = counts.get(weakness.name, 0) + 1
+    if count <= weakness.retries:
+        streak = {"at": [run.number, state.reply_count], "counts": counts | {weakness.name: count}}
+        return [ev.Noted(STREAK, streak), ev.Message(weakness.notice, source="runtime")]
+
+    said = run.answer if weakness is CUT_ANSWER else shortened(run.answer, MAX_QUOTED_CHARS)
+    text = f"{weakness.cause}, {count} times." + (f" It said:\n{said}" if said.strip() else "")
+    if state.settings.delegated:
+        return [ev.Closing("failed", text)]
+    way_on = f"Resume to ask again, or go on with `treadle run --session {session.id} --model …`."
+    hint = f"{weakness.hint} {way_on}".strip()
+    return [ev.Closing("failed", f"{text}\n  {hint}", resumable=True)]
