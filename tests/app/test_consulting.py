@@ -16,7 +16,7 @@ async def test_a_live_session_is_left_untouched(model, runner, start, project):
     before = await db.read(log.read, "s")
     result = await run.session.consult("what is in the notes?")
     assert (result.session, result.status, result.text) == ("s", "completed", "It is 42.")
-    assert set(model.requests[-1].tools) <= {"read", "grep", "find", "ls", "history"}
+    assert model.requests[-1].extends(model.requests[0])
     assert "forty-two" in model.last_tool_result and model.refusals == []
     assert await db.read(log.read, "s") == before
     assert [row.id for row in await db.read(sessions.select, "")] == ["s"]

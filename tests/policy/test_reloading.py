@@ -21,7 +21,7 @@ async def test_a_withheld_variable_stays_withheld(runtime, add, model, project):
     await adjust(runtime, driver.session.id, Change(rules=Rules(), reload=True))
     (project / "open").touch()
     await driver.left()
-    assert "Reloaded." in model.requests[1].system
+    assert "Reloaded." in model.requests[1].last
     assert model.last_tool_result.startswith("[]")
 
 

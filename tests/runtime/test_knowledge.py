@@ -18,9 +18,9 @@ async def test_an_edit_reaches_the_next_run_and_not_this_one(run, model, project
     model.script(bash("echo Use spaces. > AGENTS.md"), say("one"), say("two"))
     await run()
     await run()
-    first, second, third = (request.system for request in model.requests)
-    assert "Use tabs." in first and first == second
-    assert "Use spaces." in third and "Use tabs." not in third
+    first, second, third = model.requests
+    assert "Use tabs." in first.system and "Use spaces." not in second.text
+    assert "Use spaces." in third.last and third.extends(second)
 
 
 async def test_a_skill_is_listed_and_can_be_read_from_the_home_unasked(run, model, home):
@@ -93,7 +93,7 @@ async def test_a_role_shapes_a_session_and_flags_beat_it(run, model, home):
     role(home / "agents", "critic", "tools: read, grep")
     await run(role="critic", tools=["ls"])
     assert [request.tools for request in model.requests] == [["read", "grep"]] * 2 + [["ls"]]
-    assert all(request.system.endswith("Be strict.") for request in model.requests)
+    assert all("\n\nBe strict.\n\n" in request.system for request in model.requests)
 
 
 async def test_a_role_can_supply_the_only_model(run, model, home):

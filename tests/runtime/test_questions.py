@@ -72,7 +72,7 @@ async def test_auto_asks_only_before_a_write_outside_the_workspace(run, model, p
 async def test_read_only_changes_nothing(run, model, project):
     model.script(call("write", path="file", content="x") + APPEND, say("done"))
     assert (await run(mode="read-only")).status == "completed"
-    assert not {"write", "edit"} & set(model.requests[0].tools)
+    assert "refuse your calls: write, edit" in model.requests[0].system
     assert list(project.iterdir()) == []
 
 

@@ -42,7 +42,8 @@ async def test_a_fork_answers_for_a_finished_seat_from_the_tasks_budget(team, ta
     cast(model, steps, a=[say("done"), say("Because.")], b=[asks, say("done")])
     assert (await task()).status == "completed"
     assert (await posts(runner))[1] == ("worker.a", "worker.b", "Because.")
-    assert set(team.requests("a")[-1].tools) == {"read", "grep", "find", "ls"}
+    assert team.requests("a")[-1].extends(team.requests("a")[0])
+    assert "refuse your calls: write, edit, bash" in team.requests("a")[-1].last
     assert "> Because." in team.requests("b")[-1].last
     db = runner._runtime.db
     assert (await db.read(sessions.find, "s~worker.a")).run == 1

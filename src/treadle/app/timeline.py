@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
@@ -95,6 +96,7 @@ def rewinding(tx: Tx, session: str, to: int, runs: int, redo: bool) -> list[ev.E
     rewound = ev.Rewound(
         to, runs, redo, kept, turns, then.seen, then.changed, then.billed, then.compacted
     )
+    rewound = replace(rewound, context=then.context, sections=then.sections)
     stale = [topic for topic in REWOUND_TOPICS if now.notes.get(topic) != then.notes.get(topic)]
     return [rewound, *(ev.Noted(topic, then.notes.get(topic)) for topic in stale)]
 

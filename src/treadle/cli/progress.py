@@ -83,6 +83,8 @@ class Progress:
                 self.line(f"the above is a copy from {one_line(event.origin)}", session, dim=True)
             case ev.Rewound(runs=runs, redo=redo):
                 self.line(f"runs {'redone' if redo else 'undone'}: {runs}", session, dim=True)
+            case ev.ReasoningDropped():
+                self.line("the provider refused earlier reasoning, so it is left out", session)
             case ev.ImagesDropped():
                 self.line(f"the images were left out: {event.reason}", session, "yellow")
             case ev.SettingsChanged(reason=text) | ev.Noted(text=text) if text:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from treadle.core.content import Image, Part, Text, ToolCall, Usage, Value
+from treadle.core.content import Image, Part, Text, ToolCall, ToolSpec, Usage, Value
 from treadle.core.grant import Action, RunSettings
 
 Ending = Literal["completed", "failed", "stopped"]
@@ -28,6 +28,26 @@ class RunStarted(Event, frozen=True, tag="run_started"):
 class SettingsChanged(Event, frozen=True, tag="settings_changed"):
     settings: RunSettings
     reason: str = ""
+
+
+class ContextStarted(Event, frozen=True, tag="context_started"):
+    """What each request begins with, until a compaction, a new tool or a change of model."""
+
+    model: str
+    system: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+    # A fork keeps it, and so reaches the cache that its origin filled.
+    cache_key: str = ""
+    # The sections of the system prompt: the digest of each, with its first words.
+    sections: dict[str, str] = {}
+
+
+class PromptChanged(Event, frozen=True, tag="prompt_changed"):
+    """A notice joins the history, in place of a change to the system prompt."""
+
+    text: str
+    # All those that hold from here on.
+    sections: dict[str, str]
 
 
 class Message(Event, frozen=True, tag="message"):
@@ -113,6 +133,12 @@ class Concluded(Event, frozen=True, tag="concluded"):
 
 class ImagesDropped(Event, frozen=True, tag="images_dropped"):
     """The provider refused the history's images, so a note stands in for each from here on."""
+
+    reason: str
+
+
+class ReasoningDropped(Event, frozen=True, tag="reasoning_dropped"):
+    """The provider refused the history's signed reasoning, so it is not sent again."""
 
     reason: str
 
@@ -232,6 +258,8 @@ class Rewound(Event, frozen=True, tag="rewound"):
     changed: dict[str, str | None]
     billed: int
     compacted: Compacted | None
+    context: ContextStarted | None = None
+    sections: dict[str, str] = {}
 
 
 class Foreign(Event, frozen=True, tag="foreign"):
@@ -271,12 +299,15 @@ Stored = (
     Turn
     | RunStarted
     | SettingsChanged
+    | ContextStarted
+    | PromptChanged
     | Intent
     | InnerCall
     | SubAnswer
     | SubAnswersKept
     | Concluded
     | ImagesDropped
+    | ReasoningDropped
     | Compacted
     | Question
     | Answered

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.circles import Repeats, waits_for_job
-from treadle.core.content import ToolCall
+from treadle.core.content import Opaque, Thinking, ToolCall
 from treadle.core.grant import RunSettings
 
 NOT_INHERITED = "This call was still open when the session was forked. Its result is not known."
@@ -73,6 +73,10 @@ class State(Struct):
     seq: int = 0
     at: float = 0.0
     latest: RunState | None = None
+    # None until the first request, and from a compaction until the next.
+    context: ev.ContextStarted | None = None
+    # The sections of the prompt that the model takes to hold, by the context or by a later notice.
+    sections: dict[str, str] = {}
     # What the model is sent. A reply's results join it together, in the order of the calls.
     history: list[ev.Turn] = []
     calls: dict[str, OpenCall] = {}
@@ -132,6 +136,9 @@ def apply(state: State, record: ev.Record) -> None:
             state.calls[event.call].intent = event
         case ev.Message():
             _add_message(state, event)
+        case ev.PromptChanged():
+            state.sections = event.sections
+            _add_message(state, ev.Message(event.text, source="runtime", needs_reply=False))
         case ev.Noted(value=None):
             state.notes.pop(event.topic, None)
         case ev.Noted():
@@ -187,14 +194,26 @@ def _apply_to_work(state: State, event: ev.Event) -> None:
 
 
 def _apply_to_history(state: State, event: ev.Event) -> None:
-    """The only events that change what the model has already been sent."""
+    """The only events that change what the model has already been sent.
+
+    Providers bind reasoning to all that came before it, so it does not outlast such a change.
+    """
     match event:
+        case ev.ContextStarted():
+            state.context, state.sections = event, event.sections
         case ev.Compacted():
             _compact(state, event)
         case ev.ImagesDropped():
             state.history = [_without_images(turn, event.reason) for turn in state.history]
+        case ev.ReasoningDropped():
+            pass
         case ev.Rewound():
-            _rewind(state, event)
+            # It goes back to a context together with the reasoning that was signed under it.
+            return _rewind(state, event)
+        case _:
+            return None
+    state.history = [without_reasoning(turn) for turn in state.history]
+    return None
 
 
 def _start_run(state: State, event: ev.RunStarted) -> None:
@@ -326,13 +345,21 @@ def _without_images(turn: ev.Turn, reason: str) -> ev.Turn:
     return replace(turn, images=(), text=f"{turn.text}\n[The image was left out: {reason}]")
 
 
+def without_reasoning(turn: ev.Turn) -> ev.Turn:
+    """The turn itself, if it has none."""
+    if not isinstance(turn, ev.Reply):
+        return turn
+    parts = tuple(part for part in turn.parts if not isinstance(part, Thinking | Opaque))
+    return turn if len(parts) == len(turn.parts) else replace(turn, parts=parts)
+
+
 def _compact(state: State, event: ev.Compacted) -> None:
     run = state.run
     places = [*event.pinned, -1, *range(event.start, len(state.history))]
     run.request_at = places.index(run.request_at) if run.request_at in places else None
     run.overflows += event.cause == "overflow"
     state.history = compacted_history(state.history, event)
-    state.compacted, state.billed = event, 0
+    state.compacted, state.context, state.billed = event, None, 0
     state.seen = dict(list(state.seen.items())[-REMEMBERED_FILES:])
     state.changed = dict(list(state.changed.items())[-REMEMBERED_FILES:])
     for id in event.forgotten:
@@ -367,6 +394,7 @@ def _rewind(state: State, event: ev.Rewound) -> None:
     state.history = [*state.history[: event.kept], *event.turns]
     state.seen, state.changed = dict(event.seen), dict(event.changed)
     state.billed, state.compacted = event.billed, event.compacted
+    state.context, state.sections = event.context, event.sections
     state.run.request_at = None
 
 

@@ -1,5 +1,6 @@
-"""A session's features, and the tools and the system prompt that they add up to."""
+"""A session's features, and the tools and the prompt that they add up to just now."""
 
+from datetime import date
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,8 @@ from treadle.tools.base import Tool
 
 if TYPE_CHECKING:
     from treadle.runtime.session import Session
+
+READ_ONLY = "This session is read-only: find out and report, and change nothing."
 
 
 @cache
@@ -29,10 +32,12 @@ class Equipment:
         self.known: dict[str, Tool[Any]] = {}
         self.offered: dict[str, Tool[Any]] = {}
         self.concurrent: frozenset[str] = frozenset()
+        # The tools that a new context lists. They do not depend on the mode.
         self.specs: tuple[ToolSpec, ...] = ()
-        self.system = ""
-        # The bytes that the prompt and the tools add to each request.
-        self.size = 0
+        self.sections: list[str] = []
+        # Whether the model has been told of the tools and the sections as they are.
+        self.told = False
+        self._today = date.today()
         # Whether a feature takes the turns, in place of a model.
         self.conducted = False
         self._unopened: list[Feature] | None = None
@@ -41,6 +46,13 @@ class Equipment:
     @property
     def ready(self) -> bool:
         return self._made_for is not None
+
+    @property
+    def size(self) -> int:
+        """The bytes that the prompt and the tools add to each request."""
+        if context := self._session.state.context:
+            return len(encode([context.system, context.tools]))
+        return len(encode([self.sections, self.specs]))
 
     def using(self, point: str) -> list[Feature]:
         """The open features that have their own method of this name. At each step, most do not."""
@@ -70,20 +82,22 @@ class Equipment:
         grant, extra = settings.grant, self._session.place.extra_tools
         self.known = {tool.name: tool for feature in self.features for tool in feature.tools()}
         self.known |= {tool.name: tool for tool in extra}
+        granted = [t for t in self.known.values() if t in extra or t.granted_by(grant.tools)]
+        self.specs = tuple(tool.spec for tool in granted)
         self.offered = {
-            name: tool
-            for name, tool in self.known.items()
-            if (tool in extra or tool.granted_by(grant.tools))
-            and (grant.mode != "read-only" or tool.suits_read_only)
+            t.name: t for t in granted if grant.mode != "read-only" or t.suits_read_only
         }
         self.concurrent = frozenset(name for name, tool in self.offered.items() if tool.concurrent)
-        self.specs = tuple(tool.spec for tool in self.offered.values())
-        facts = f"The working directory is {settings.cwd}."
-        if grant.mode == "read-only":
-            facts += " This session is read-only: find out and report, and change nothing."
-        parts = [_base_prompt(), facts, *(feature.prompt() for feature in self.features)]
-        self.system = "\n\n".join(filter(None, parts))
-        self.size = len(encode([self.system, self.specs]))
+        sections = [
+            _base_prompt(),
+            f"The working directory is {settings.cwd}.",
+            # A worktree's branch is the run's own, and its feature says so.
+            "" if settings.checkout else "Do not commit unless asked to.",
+            READ_ONLY if grant.mode == "read-only" else "",
+            *(feature.prompt() for feature in self.features),
+            f"Today is {self._today:%A %Y-%m-%d}.",
+        ]
+        self.sections, self.told = list(filter(None, sections)), False
 
     async def close(self) -> None:
         while self.features:

@@ -33,7 +33,7 @@ class Feature:
         return ()
 
     def prompt(self) -> str:
-        """An addition to the system prompt. A change in it costs the provider's cache."""
+        """A section of the system prompt. A changed one reaches the model as a notice."""
         return ""
 
     def summary(self) -> str:

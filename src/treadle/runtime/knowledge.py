@@ -18,6 +18,7 @@ from treadle.settings.skills import Skill, list_skills
 
 # Every request carries the list.
 MAX_SKILL_LIST_CHARS = 30_000
+LEFT_OUT = "Left out: {}"
 
 
 class Said(set[tuple[str, str]]):
@@ -30,34 +31,48 @@ class Said(set[tuple[str, str]]):
         self.clear()
 
 
-class Knowledge(Feature):
-    """Files are read once for each drive: a change in mid-run would cost the provider's cache."""
+class Instructions(Feature):
+    """The files are read when a runner takes the session, and at a reload."""
 
     async def open(self) -> None:
         session = self.session
         texts, unread = read_instructions(session.runtime.home, session.cwd)
+        denied = policy_for(session).hider()
+        texts = {path: text for path, text in texts.items() if not denied(realpath(path))}
+        quoted = [f'<instructions from="{path}">\n{texts[path]}\n</instructions>' for path in texts]
+        self._section = _section("instructions.md", quoted)
+        _say(session, untrusted_notice(session.place.config), *map(LEFT_OUT.format, unread))
+
+    def prompt(self) -> str:
+        return self._section
+
+
+class Skills(Feature):
+    async def open(self) -> None:
+        session = self.session
         skills, broken = list_skills(session.runtime.home, session.cwd)
         skills = {n: s for n, s in skills.items() if in_scope(session.state.settings, "skills", n)}
         denied = policy_for(session).hider()
-        texts = {path: text for path, text in texts.items() if not denied(realpath(path))}
         lines, surplus = _skill_lines(s for s in skills.values() if not denied(realpath(s.path)))
-        quoted = [f'<instructions from="{path}">\n{texts[path]}\n</instructions>' for path in texts]
-        self._instructions = _section("instructions.md", quoted)
-        self._skills = _section("skills.md", lines)
-        if not session.state.settings.delegated:
-            self._say(untrusted_notice(session.place.config))
-            for problem in (*unread, *broken, *surplus):
-                self._say(f"Left out: {problem}")
+        self._section = _section("skills.md", lines)
+        _say(session, *map(LEFT_OUT.format, (*broken, *surplus)))
 
     def prompt(self) -> str:
-        skills = self._skills if "read" in self.session.equipment.offered else ""
-        role = self.session.state.settings.options.get(ROLE_PROMPT)
-        return "\n\n".join(filter(None, [self._instructions, skills, role]))
+        return self._section if "read" in self.session.equipment.offered else ""
 
-    def _say(self, text: str) -> None:
-        if text and (self.session.id, text) not in (said := self.session.runtime.shared(Said)):
-            said.add((self.session.id, text))
-            self.session.show(Notice(text))
+
+class RolePrompt(Feature):
+    def prompt(self) -> str:
+        return str(self.session.state.settings.options.get(ROLE_PROMPT) or "")
+
+
+def _say(session: Session, *texts: str) -> None:
+    if session.state.settings.delegated:
+        return
+    for text in filter(None, texts):
+        if (session.id, text) not in (said := session.runtime.shared(Said)):
+            said.add((session.id, text))
+            session.show(Notice(text))
 
 
 def _skill_lines(skills: Iterable[Skill]) -> tuple[list[str], list[str]]:
@@ -82,4 +97,4 @@ def _preface(name: str) -> str:
 
 
 def features(session: Session) -> list[Feature]:
-    return [Knowledge(session)]
+    return [Instructions(session), Skills(session), RolePrompt(session)]

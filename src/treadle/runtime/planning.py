@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from treadle.core.errors import ToolError
 from treadle.core.events import Intent, SettingsChanged
 from treadle.core.grant import Action, RunSettings, Verdict
 from treadle.runtime.feature import DutyTool, Feature
@@ -36,10 +37,12 @@ class PlanArguments(Arguments):
 
 class SubmitPlan(DutyTool[PlanArguments]):
     name = "submit_plan"
-    description = "Put your whole plan to the user, who accepts it or says what to change."
+    description = "In plan mode only: put your whole plan to the user, to accept or change."
     arguments = PlanArguments
 
     async def plan(self, args: PlanArguments, context: Context) -> Action:
+        if not context.state.settings.grant.after_plan:
+            raise ToolError("This is not plan mode, so no plan is needed. Go on with the task.")
         return Action(self.name, args.plan, read_only=True)
 
     async def run(self, args: PlanArguments, intent: Intent, context: Context) -> Outcome:
@@ -64,7 +67,10 @@ class PlanMode(Feature):
         return settings.grant.after_plan is not None and not settings.delegated
 
     def tools(self) -> Sequence[Tool[Any]]:
-        return [SUBMIT_PLAN] if self._owes_a_plan else []
+        """The default tools have it from the start, since plan mode can begin at any step."""
+        settings = self.session.state.settings
+        by_default = settings.grant.tools is None and not settings.delegated
+        return [SUBMIT_PLAN] if by_default or self._owes_a_plan else []
 
     def prompt(self) -> str:
         return Path(__file__).with_suffix(".md").read_text().strip() if self._owes_a_plan else ""

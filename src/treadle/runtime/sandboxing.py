@@ -100,7 +100,7 @@ class Sandbox(Feature):
         super().__init__(session)
         self._sandboxes = session.runtime.shared(Sandboxes)
         self._bash = SandboxedBash(self)
-        self._supplied = self._unshared = False
+        self._unshared = False
 
     @property
     def active(self) -> bool:
@@ -119,12 +119,8 @@ class Sandbox(Feature):
         session.temp = (session.temp or confinement.share_temp(session)) if self.active else None
 
     def tools(self) -> Sequence[Tool[Any]]:
-        # It stays once supplied, and a call that was allowed as confined is never left to the
-        # plain tool.
-        calls = self.session.state.calls.values()
-        pending = any(call.intent and call.intent.action.confined for call in calls)
-        self._supplied = self._supplied or pending or confinement.wanted(self.session)
-        return (self._bash,) if self._supplied else ()
+        # The same in every mode, so that a change of mode brings no new tool.
+        return (self._bash,)
 
     def prompt(self) -> str:
         grant = self.session.state.settings.grant
@@ -160,7 +156,7 @@ class Sandbox(Feature):
             if not self._sandboxes.warned:
                 self._sandboxes.warned = True
                 self.session.show(Notice(str(found)))
-        elif self.prompt() not in self.session.equipment.system:
+        elif (prompt := self.prompt()) and prompt not in self.session.equipment.sections:
             # The mode changed before the sandbox had been tried.
             self.session.equipment.rebuild()
 

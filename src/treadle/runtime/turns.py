@@ -5,9 +5,9 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.content import ToolCall
 from treadle.core.errors import ModelError
-from treadle.core.state import State
+from treadle.core.state import State, without_reasoning
 from treadle.models.request import Request
-from treadle.runtime import budget, remedies
+from treadle.runtime import budget, context, remedies
 from treadle.runtime.session import Session
 
 WRAP_UP = ev.Message(
@@ -26,14 +26,15 @@ async def ask_model(session: Session, wrap_up: bool) -> None:
             return
     for feature in session.equipment.using("before_request"):
         await feature.before_request()
+    await context.update(session)
     try:
-        await _ask(session, replace(request_for(session), use_tools=not wrap_up))
+        await _ask(session, replace(context.request_for(session), use_tools=not wrap_up))
     except ModelError as error:
         await remedies.remedy(session, error)
 
 
 async def _ask(session: Session, request: Request) -> None:
-    """Commits a reply, or else makes room for the driver to ask again."""
+    """Commits a reply, or else mends the history for the driver to ask again."""
     state = session.state
     request = replace(request, patience=remedies.patience(session))
     try:
@@ -45,15 +46,10 @@ async def _ask(session: Session, request: Request) -> None:
             for feature in session.equipment.features:
                 if await feature.after_overflow(error):
                     return
+        if error.fault == "binding" and any(without_reasoning(t) is not t for t in state.history):
+            await session.commit(ev.ReasoningDropped(error.message))
+            return
         raise
-
-
-def request_for(session: Session) -> Request:
-    equipment, state = session.equipment, session.state
-    think, tier = state.settings.think, state.settings.tier
-    return Request(
-        equipment.system, equipment.specs, state.history, think, cache_key=session.id, tier=tier
-    )
 
 
 def _numbered(reply: ev.Reply, state: State) -> ev.Reply:

@@ -174,6 +174,8 @@ def _remark(event: ev.Event) -> Entry | None:
             return Entry("warning", text)
         case ev.ImagesDropped():
             return Entry("warning", f"the images were left out: {event.reason}")
+        case ev.ReasoningDropped():
+            return Entry("note", "the provider refused earlier reasoning, so it is left out")
         case ev.RunEnded(status="failed"):
             return Entry("error", event.text)
         case ev.RunEnded(status="stopped"):

@@ -138,7 +138,10 @@ async def test_an_accepted_plan_is_not_asked_for_again(user, model):
     await steering.answer(user.desk.runtime, user.desk.session, "allow", None)
     await (await user.desk.runtime.adopt(user.desk.session, user.desk.place())).left()
     await user.chat("more")
-    assert ["submit_plan" in each.tools for each in model.requests] == [True, False, False]
+    first, second, third = model.requests
+    assert "You are in plan mode" in first.system
+    assert "no longer hold" in second.last and "- You are in plan mode" in second.last
+    assert third.last == "more"
 
 
 async def test_a_change_that_races_the_ending_is_never_left_in_the_mailbox(user, model):

@@ -16,22 +16,23 @@ async def test_reload_reaches_a_live_run(user, model, gate, project, configure):
     await user.type("/reload")
     gate.open()
     assert (await user.settled()).status == "completed"
-    assert ["Prefer tabs." in each.system for each in model.requests] == [False, True, True]
+    assert ["Prefer tabs." in each.last for each in model.requests] == [False, True, False]
+    assert (await user.type("/system")).text.count("Prefer tabs.") == 1
     assert "Denied" in model.last_tool_result
 
 
 async def test_system_and_tools_show_what_is_sent_and_run_no_hook(user, model, project, configure):
     (project / "AGENTS.md").write_text("```\nPrefer tabs.")
-    configure('[[hooks]]\non = "run_start"\ncommand = "echo x >> fired"\n')
+    configure('[[hooks]]\non = "run_start"\ncommand = "echo x >> ../fired"\n')
     model.script(say("ok"))
     before, tools = await user.type("/system"), await user.type("/tools")
-    assert not (project / "fired").exists()
+    assert not (project / "../fired").exists()
     row = await user.chat("go")
     (request,) = model.requests
     assert before.text == (await user.type("/system")).text == f"````text\n{request.system}\n````"
     listed = [line.split()[1] for line in tools.text.splitlines()[2:]]
     assert listed == [name.replace("_", r"\_") for name in request.tools]
-    assert (await user.desk.row()).seq == row.seq and (project / "fired").read_text() == "x\n"
+    assert (await user.desk.row()).seq == row.seq and (project / "../fired").read_text() == "x\n"
 
 
 async def test_trust_is_given_to_what_was_shown(user, project):

@@ -241,7 +241,10 @@ async def test_annotations_decide_what_each_mode_allows(configure, model, run):
     configure(small())
     model.script(call("mcp__s__act"), call("mcp__s__wipe"), say("done"))
     await run(mode="read-only")
-    assert offered(model.requests[0]) == ["mcp__s__env", "mcp__s__peek", "mcp__s__read_resource"]
+    assert all("read-only" in result for result in model.requests[-1].tool_results)
+    refusing = model.requests[0].system.partition("will refuse your calls: ")[2].partition(".")[0]
+    usable = [name for name in offered(model.requests[0]) if name not in refusing.split(", ")]
+    assert usable == ["mcp__s__env", "mcp__s__peek", "mcp__s__read_resource"]
     (question,) = (await run(mode="auto", session="t")).questions
     assert "mcp__s__wipe" in question.text
 

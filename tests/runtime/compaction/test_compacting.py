@@ -108,7 +108,7 @@ async def test_endless_overflows_fail_clearly_after_a_few_tries(run, model, proj
 
 async def test_one_turns_results_may_be_many_times_the_window(run, model, project):
     first, *others = reads(project, 4, size=40_000)
-    worker = Worker(model, sum(others, first), call("history", event=4, offset=39_000))
+    worker = Worker(model, sum(others, first), call("history", event=5, offset=39_000))
     assert (await run(context_window=WINDOW)).status == "completed"
     assert not model.refusals
     for number, result in enumerate(worker.steps[1].tool_results):
@@ -147,7 +147,7 @@ async def test_history_is_offered_after_a_compaction_and_finds_what_was_dropped(
     await run(context_window=WINDOW)
     assert "history" not in worker.steps[0].tools
     found, *errors, again = worker.steps[-1].tool_results[-5:]
-    assert found.startswith("event 4: ") and "fact-0!" in found
+    assert found.startswith("event 5: ") and "fact-0!" in found
     assert again == found
     assert all("is not a turn" in error for error in errors)
 

@@ -119,7 +119,12 @@ async def _settings(runtime: Runtime, place: Place, cwd: Path, given: opt.Option
 
 
 def _adopted(event: ev.Event, place: Place, settings: RunSettings) -> ev.Event:
-    """The file's settings are not stored even as history, so nothing can ever go back to them."""
+    """Nothing can ever go back to the file's settings or system prompt: they are not stored."""
     if isinstance(event, ev.RunStarted | ev.SettingsChanged):
         return replace(event, settings=settings)
+    if isinstance(event, ev.ContextStarted):
+        # No model has this name, so the next request starts a context of the importer's own.
+        return ev.ContextStarted(model="", sections=event.sections)
+    if isinstance(event, ev.Rewound):
+        return replace(event, context=None)
     return place.clean(event)

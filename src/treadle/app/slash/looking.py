@@ -4,8 +4,9 @@ from treadle.app.doctor import examine
 from treadle.app.listing import list_jobs
 from treadle.app.slash import markdown as md
 from treadle.app.slash.desk import Desk, Outcome
-from treadle.app.slash.preview import equipment_of
+from treadle.app.slash.preview import previewed
 from treadle.core.text import one_line
+from treadle.runtime import context
 from treadle.settings.config import untrusted_notice
 from treadle.settings.skills import list_skills
 from treadle.settings.templates import list_templates
@@ -22,13 +23,13 @@ async def jobs(desk: Desk, arguments: str) -> Outcome:
 
 
 async def tools(desk: Desk, arguments: str) -> Outcome:
-    offered = (await equipment_of(desk)).offered
+    offered = (await previewed(desk)).equipment.offered
     rows = [(name, one_line(tool.description.partition(". ")[0])) for name, tool in offered.items()]
     return Outcome(md.table(["Tool", "What it does"], rows) if rows else "No tools.")
 
 
 async def system(desk: Desk, arguments: str) -> Outcome:
-    return Outcome(md.block(desk.place().clean_text((await equipment_of(desk)).system)))
+    return Outcome(md.block(await context.shown(await previewed(desk))))
 
 
 async def mcp(desk: Desk, arguments: str) -> Outcome:

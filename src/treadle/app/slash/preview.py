@@ -9,7 +9,6 @@ from treadle.app.slash.desk import Desk
 from treadle.core.events import Event, Record, RunStarted
 from treadle.core.grant import RunSettings
 from treadle.core.state import apply
-from treadle.runtime.equipment import Equipment
 from treadle.runtime.session import Session
 from treadle.store import log, sessions
 from treadle.store.database import Tx
@@ -30,10 +29,11 @@ class Rehearsal(Session):
         pass
 
 
-async def equipment_of(desk: Desk) -> Equipment:
+async def previewed(desk: Desk) -> Session:
+    """The session as it runs or else a rehearsal of it, with its equipment built."""
     row, runtime = await desk.stored(), desk.runtime
     if row and (driver := runtime.drivers.get(row.id)) and driver.session.equipment.ready:
-        return driver.session.equipment
+        return driver.session
     settings = await desk.next_settings()
     if row is None or row.finished:
         # A new run that protects files begins by copying them.
@@ -54,7 +54,7 @@ async def equipment_of(desk: Desk) -> Equipment:
         await session.equipment.open()
     finally:
         await session.equipment.close()
-    return session.equipment
+    return session
 
 
 def _unborn(tx: Tx, settings: RunSettings) -> SessionRow:

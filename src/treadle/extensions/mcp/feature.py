@@ -56,11 +56,7 @@ class Mcp(Feature):
     def tools(self) -> Sequence[Tool[Any]]:
         state = self.session.state
         grant = state.settings.grant
-        granted = {
-            tool.name: tool
-            for tool in self._tools
-            if tool.granted_by(grant.tools) and (grant.mode != "read-only" or tool.read_only)
-        }
+        granted = {tool.name: tool for tool in self._tools if tool.granted_by(grant.tools)}
         if not too_many(granted.values()):
             self._unloaded = set()
             return self._tools

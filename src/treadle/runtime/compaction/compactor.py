@@ -9,11 +9,10 @@ from treadle.core import events as ev
 from treadle.core.errors import ModelError
 from treadle.core.state import compacted_history
 from treadle.models.request import Request
-from treadle.runtime import budget
+from treadle.runtime import budget, context
 from treadle.runtime.compaction import sizes, texts
 from treadle.runtime.compaction.choice import choose
 from treadle.runtime.session import Session
-from treadle.runtime.turns import request_for
 
 Cause = Literal["full", "overflow", "asked"]
 
@@ -85,11 +84,13 @@ class Compactor:
             event = self._event(texts.fitted(reply.text.strip(), 2 * self._summary_tokens))
             return [event] if event else []
 
+        await context.keep(session)
         for request in self._requests():
             try:
                 reply = await budget.complete(session, session.model, request, record)
             except ModelError as error:
-                if error.fault != "overflow":
+                # A digest is short, and holds no reasoning.
+                if error.fault not in ("overflow", "binding"):
                     raise
             else:
                 if _is_summary(reply) or not request.tools:
@@ -104,7 +105,7 @@ class Compactor:
         needed = self._size + sizes.weight(asked) + self._summary_tokens
         if self._cause != "overflow" and needed <= self._window:
             # Even the choice of tools stays as it is: a change in it costs some providers' cache.
-            yield replace(request_for(session), history=[*settled, asked])
+            yield replace(context.request_for(session), history=[*settled, asked])
         summary_at = len(state.compacted.pinned) if state.compacted else -1
         older = [turn for at, turn in enumerate(settled[: self._choice.start]) if at != summary_at]
         for share in DIGEST_SHARES:

@@ -1,0 +1,125 @@
+"""Makes each request extend the one before it. Providers' caches and signed reasoning need that.
+
+The system prompt and the tool list are recorded when a context starts, and then stay as they are.
+Features go on saying what holds now, and the difference reaches the model as a notice.
+"""
+
+import hashlib
+import textwrap
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.content import ToolSpec
+from treadle.models.codec import encode
+from treadle.models.request import Request
+from treadle.runtime import surroundings
+from treadle.runtime.session import Session
+from treadle.store.sessions import CONSULT
+
+# A notice names a section that no longer holds by this much of its beginning.
+OPENING_CHARS = 100
+WITHDRAWN = "The parts of your instructions that begin like this no longer hold:"
+ADDED = "This holds from now on:"
+
+
+def request_for(session: Session) -> Request:
+    state, context = session.state, session.state.context
+    assert context
+    think, tier = state.settings.think, state.settings.tier
+    return Request(
+        context.system, context.tools, state.history, think, cache_key=context.cache_key, tier=tier
+    )
+
+
+async def update(session: Session) -> None:
+    """Brings the model up to date, at a safe point before a step."""
+    equipment, state = session.equipment, session.state
+    equipment.follow_settings()
+    # The settings can change again during the commit.
+    while not (state.context and equipment.told):
+        rebuilt = equipment.sections
+        if state.context and _suits(state.context, session):
+            events = _notice(session, state.context)
+        else:
+            started = await _new_context(session)
+            # The new system prompt says what holds, but an earlier notice may say otherwise.
+            events = [*(_notice(session, started) if state.sections else ()), started]
+        if events:
+            await session.commit(*events)
+        equipment.follow_settings()
+        equipment.told = equipment.sections is rebuilt
+
+
+async def keep(session: Session) -> None:
+    """Sees to a context for a request beside the steps, and adds nothing to the history."""
+    state = session.state
+    if not (state.context and state.context.model == state.settings.model):
+        started = await _new_context(session)
+        # What earlier notices said is still in the history, until the next step corrects it.
+        await session.commit(replace(started, sections=state.sections or started.sections))
+        session.equipment.told = False
+
+
+async def shown(session: Session) -> str:
+    """The system prompt of the next request, and then what has changed since it was recorded."""
+    context = session.state.context
+    if not (context and _suits(context, session)):
+        return (await _new_context(session)).system
+    changes = _changes(context.sections, _sections(session, context.tools))
+    return "\n\n".join(filter(None, [context.system, changes]))
+
+
+def _suits(context: ev.ContextStarted, session: Session) -> bool:
+    """A tool that takes other arguments than the listed one of its name is a new tool."""
+    listed = {spec.name: encode(spec.parameters) for spec in context.tools}
+    return context.model == session.state.settings.model and all(
+        listed.get(spec.name) == encode(spec.parameters) for spec in session.equipment.specs
+    )
+
+
+async def _new_context(session: Session) -> ev.ContextStarted:
+    found = await surroundings.describe(session)
+    session.equipment.follow_settings()
+    specs, model = session.equipment.specs, session.state.settings.model
+    sections = _sections(session, specs)
+    system = "\n\n".join(filter(None, [*sections.values(), session.place.clean_text(found)]))
+    return ev.ContextStarted(model, system, specs, session.id, _openings(sections))
+
+
+def _sections(session: Session, listed: Sequence[ToolSpec]) -> dict[str, str]:
+    """What holds now for a model that is sent these tools, by digest."""
+    equipment = session.equipment
+    texts = list(equipment.sections)
+    for spec in listed:
+        tool = equipment.offered.get(spec.name)
+        if tool and tool.spec.description != spec.description:
+            texts.append(f"The tool `{spec.name}` is now described so: {tool.spec.description}")
+    if refused := [spec.name for spec in listed if spec.name not in equipment.offered]:
+        texts.append(f"For now, these tools will refuse your calls: {', '.join(refused)}.")
+    cleaned = map(session.place.clean_text, texts)
+    return {hashlib.sha256(text.encode()).hexdigest()[:16]: text for text in cleaned}
+
+
+def _notice(session: Session, context: ev.ContextStarted) -> list[ev.Event]:
+    told, sections = session.state.sections, _sections(session, context.tools)
+    # A side question leaves the work that it is about as it is, goals and all.
+    if session.row.kind == CONSULT:
+        told = {digest: told[digest] for digest in told if digest in sections}
+    text = _changes(told, sections)
+    return [ev.PromptChanged(text, _openings(sections))] if text else []
+
+
+def _changes(told: dict[str, str], sections: dict[str, str]) -> str:
+    withdrawn = [f"- {opening}" for digest, opening in told.items() if digest not in sections]
+    added = [text for digest, text in sections.items() if digest not in told]
+    parts = ["\n".join([WITHDRAWN, *withdrawn])] if withdrawn else []
+    return "\n\n".join([*parts, ADDED, *added] if added else parts)
+
+
+def _openings(sections: dict[str, str]) -> dict[str, str]:
+    return {
+        digest: textwrap.shorten(text[: 2 * OPENING_CHARS], OPENING_CHARS, placeholder=" …")
+        for digest, text in sections.items()
+    }
