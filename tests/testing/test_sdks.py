@@ -9,7 +9,7 @@ import openai
 import pytest
 from google import genai
 
-from treadle.testing import call, fail, say, think
+from treadle.testing import ScriptedModel, call, fail, say, think
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 # Its base64 holds both of the characters on which the two alphabets differ.
@@ -28,6 +28,7 @@ class Heard:
 
 
 class Chat:
+    model = "scripted"
     endings = ("stop", "length")
 
     def __init__(self, url):
@@ -40,7 +41,7 @@ class Chat:
 
     def ask(self):
         with self.client.chat.completions.stream(
-            model="scripted",
+            model=self.model,
             messages=self.history,
             tools=[{"type": "function", "function": {"name": "read", "parameters": SCHEMA}}],
             stream_options={"include_usage": True},
@@ -64,6 +65,7 @@ class Chat:
 
 
 class Responses:
+    model = "scripted"
     endings = ("completed", "incomplete")
 
     def __init__(self, url):
@@ -74,13 +76,13 @@ class Responses:
 
     def ask(self):
         with self.client.responses.stream(
-            model="scripted",
+            model=self.model,
             instructions="Be brief.",
             input=self.history,
             tools=[{"type": "function", "name": "read", "parameters": SCHEMA, "strict": False}],
         ) as stream:
             events = [conforms(event) for event in stream]
-        reply = events[-1].response
+        self.reply = reply = events[-1].response
         calls = [item for item in reply.output if item.type == "function_call"]
         self.history += [item.to_dict(warnings=False) for item in reply.output]
         self.history += [
@@ -103,6 +105,7 @@ class Responses:
 
 
 class Messages:
+    model = "scripted"
     endings = ("end_turn", "max_tokens")
 
     def __init__(self, url):
@@ -114,7 +117,7 @@ class Messages:
 
     def ask(self):
         with self.client.messages.stream(
-            model="scripted",
+            model=self.model,
             max_tokens=100,
             system="Be brief.",
             messages=self.history,
@@ -126,16 +129,18 @@ class Messages:
         self.history.append({"role": "assistant", "content": reply.content})
         self.history.append({"role": "user", "content": results})
         cached = reply.usage.cache_read_input_tokens
+        written = reply.usage.cache_creation_input_tokens
         return Heard(
             "".join(it.text for it in reply.content if it.type == "text"),
             "".join(it.thinking for it in reply.content if it.type == "thinking" and it.signature),
             [(it.name, it.input) for it in calls],
-            (reply.usage.input_tokens + cached, reply.usage.output_tokens, cached),
+            (reply.usage.input_tokens + cached + written, reply.usage.output_tokens, cached),
             reply.stop_reason,
         )
 
 
 class Gemini:
+    model = "scripted"
     endings = ("STOP", "MAX_TOKENS")
 
     def __init__(self, url):
@@ -148,7 +153,7 @@ class Gemini:
         tool = {"function_declarations": [{"name": "read", "parameters_json_schema": SCHEMA}]}
         config = {"system_instruction": "Be brief.", "tools": [tool]}
         stream = self.client.models.generate_content_stream
-        chunks = list(stream(model="scripted", contents=self.history, config=config))
+        chunks = list(stream(model=self.model, contents=self.history, config=config))
         parts = [part for chunk in chunks for part in chunk.parts]
         calls = [part.function_call for part in parts if part.function_call]
         results = [
@@ -165,6 +170,11 @@ class Gemini:
             (usage.prompt_token_count, usage.candidates_token_count, cached),
             chunks[-1].candidates[0].finish_reason.value,
         )
+
+
+def edit_the_prompt(sdk):
+    prompt = next(message for message in sdk.history if message["role"] == "user")
+    (prompt.get("content") or prompt["parts"])[0]["text"] = "See."
 
 
 def conforms(parsed):
@@ -223,8 +233,15 @@ def test_a_call_without_its_result_is_refused(sdk, model):
     sdk.ask()
     sdk.history.pop()
     kinds = (openai.BadRequestError, anthropic.BadRequestError, genai.errors.ClientError)
-    with pytest.raises(kinds, match="is not followed by its result"):
+    wording = {
+        Chat: "must be followed by tool messages",
+        Responses: "No tool output found for function call",
+        Messages: "were found without `tool_result` blocks",
+        Gemini: "number of function response parts",
+    }
+    with pytest.raises(kinds, match=wording[type(sdk)]):
         sdk.ask()
+    assert "is not followed by its result" in model.refusals[0]
 
 
 def test_a_request_past_the_window_gets_the_vendors_wording(sdk, model):
@@ -242,7 +259,7 @@ def test_a_request_past_the_window_gets_the_vendors_wording(sdk, model):
 def test_a_request_extends_another_until_something_in_it_changes(sdk, model):
     model.respond(lambda request: call("read"))
     sdk.ask(), sdk.ask()
-    sdk.history[:] = json.loads(json.dumps(sdk.history[:-2]).replace("Look.", "See."))
+    edit_the_prompt(sdk)
     sdk.ask()
     first, second, changed = model.requests
     assert second.extends(first) and second.extends(second)
@@ -257,3 +274,55 @@ def test_a_refused_request_is_listed_with_its_reason(sdk, model):
         sdk.ask()
     assert model.refused == model.requests[1:]
     assert [request.outcome.refusal for request in model.refused] == model.refusals
+
+
+def test_a_refusal_is_put_in_the_apis_own_words(sdk, model):
+    model.script((say("Well") + call("read")).as_refusal())
+    words = {Chat: "content_filter", Responses: "incomplete", Messages: "refusal", Gemini: "SAFETY"}
+    try:
+        heard = sdk.ask()
+    except openai.ContentFilterFinishReasonError:
+        assert isinstance(sdk, Chat)
+    else:
+        assert (heard.finish, heard.calls) == (words[type(sdk)], [("read", {})])
+
+
+def test_a_model_that_thinks_by_default_signs_every_reply_and_shows_no_reasoning(sdk, model):
+    sdk.model, field = {
+        Chat: ("gemini-3.8-flash", "thought_signature"),
+        Responses: ("gpt-6.2-sol", "encrypted_content"),
+        Messages: ("claude-sonnet-5-5", "signature"),
+        Gemini: ("gemini-3.8-flash", "thoughtSignature"),
+    }[type(sdk)]
+    model.script(call("read"), call("read"), say("Done."))
+    assert [sdk.ask().reasoning for _ in range(3)] == ["", "", ""]
+    assert json.dumps(model.requests[-1].body).count(f'"{field}"') == 2
+    assert not any(request.outcome.dropped for request in model.requests)
+
+
+@pytest.mark.parametrize("sdk", [Messages], indirect=True)
+def test_anthropic_refuses_thinking_under_a_changed_prefix_even_after_a_restart(sdk, model):
+    model.script(think("Hmm") + call("read"))
+    sdk.ask()
+    with ScriptedModel() as restarted:
+        restarted.respond(lambda request: call("read"))
+        sdk.client.base_url = restarted.url.removesuffix("/v1")
+        sdk.ask()
+        edit_the_prompt(sdk)
+        for _ in range(2):
+            with pytest.raises(
+                anthropic.BadRequestError, match=r"messages\.1\.content\.0: Invalid"
+            ):
+                sdk.ask()
+    assert "The block is bound to a different conversation" in restarted.refusals[0]
+
+
+@pytest.mark.parametrize("sdk", [Responses], indirect=True)
+def test_openai_drops_reasoning_under_a_changed_prefix_and_reports_it(sdk, model):
+    model.script(think("Hmm") + call("read"), say("Done."))
+    sdk.ask()
+    edit_the_prompt(sdk)
+    assert sdk.ask().text == "Done."
+    (removed,) = sdk.reply.input_transformations
+    assert (removed.id, removed.reason) == (sdk.history[1]["id"], "prefix_mismatch")
+    assert model.requests[-1].outcome.dropped == {"input.1": "prefix"}

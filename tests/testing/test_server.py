@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treadle.testing import Call, Message, ScriptedModel, bash, fail, raw_call, say
-from treadle.testing.request import Refusal, check_history
+from treadle.testing import Call, Message, ScriptedModel, bash, empty, fail, raw_call, say
+from treadle.testing.request import HistoryWording, Refusal, check_history
 
 CHAT = "/chat/completions"
 
@@ -82,6 +82,11 @@ def test_failures_are_used_up_and_take_no_step(model):
     model.script(fail(500, times=2), fail(429), say("at last"))
     assert [post(model)[0] for _ in range(5)] == [500, 500, 429, 200, 200]
     assert model.refusals == []
+
+
+def test_a_reply_without_a_step_is_used_up_like_a_failure(model):
+    model.script(empty().without_step(times=2), say("at last"))
+    assert [said(model, user("hi")) for _ in range(4)] == ["", "", "at last", "at last"]
 
 
 def test_a_function_answers_past_the_end_of_the_script(model):
@@ -180,7 +185,7 @@ def test_an_invalid_history_is_refused_with_the_reason(model, body, reason):
     model.respond(lambda request: say("accepted"))
     status, answer = post(model, body)
     assert status == 400
-    assert reason in json.loads(answer)["error"]["message"]
+    assert json.loads(answer)["error"]["type"] == "invalid_request_error"
     assert reason in model.refusals[0]
 
 
@@ -196,8 +201,8 @@ def test_results_may_come_in_any_order_but_none_may_be_missing_or_doubled(widths
         ids = [f"{turn}-{index}" for index in range(width)]
         history.append(Message("assistant", calls=tuple(Call("read", "{}", id) for id in ids)))
         history += [Message("tool", call_id=id) for id in data.draw(st.permutations(ids))]
-    check_history(history)
+    check_history(history, HistoryWording())
     at = data.draw(st.integers(1, len(history) - 1))
     for broken in (history[:at] + history[at + 1 :], history[: at + 1] + history[at:]):
         with pytest.raises(Refusal):
-            check_history(broken)
+            check_history(broken, HistoryWording())

@@ -2,7 +2,7 @@
 
 from treadle.testing.request import Message, Request
 from treadle.testing.server import ScriptedModel
-from treadle.testing.turns import Call, Failure, Turn, bash, call, fail, raw_call, say, think
+from treadle.testing.turns import Call, Failure, Turn, bash, call, empty, fail, raw_call, say, think
 
 __all__ = [
     "Call",
@@ -13,6 +13,7 @@ __all__ = [
     "Turn",
     "bash",
     "call",
+    "empty",
     "fail",
     "raw_call",
     "say",

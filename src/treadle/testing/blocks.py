@@ -20,6 +20,7 @@ class Piece(NamedTuple):
     role: str
     content: Json
     signature: str | None = None
+    signed_text: str = ""
 
 
 class Block(msgspec.Struct, frozen=True, gc=False):
@@ -29,6 +30,7 @@ class Block(msgspec.Struct, frozen=True, gc=False):
     role: str
     marked: bool
     signature: str | None
+    signed_text: str
     # The size in bytes and the digest of this block together with all before it.
     end: int
     digest: bytes
@@ -38,7 +40,7 @@ class Block(msgspec.Struct, frozen=True, gc=False):
 
 def chain(pieces: Iterable[Piece]) -> Iterator[Block]:
     whole, plain, end = hashlib.sha1(), hashlib.sha1(), 0
-    for path, role, content, signature in pieces:
+    for path, role, content, signature, text in pieces:
         data = msgspec.json.encode((role, content))
         marked = False
         if b'"cache_control"' in data or b'"prompt_cache_breakpoint"' in data:
@@ -48,7 +50,7 @@ def chain(pieces: Iterable[Piece]) -> Iterator[Block]:
         whole.update(data)
         if signature is None:
             plain.update(data)
-        yield Block(path, role, marked, signature, end, whole.digest(), plain.digest())
+        yield Block(path, role, marked, signature, text, end, whole.digest(), plain.digest())
 
 
 def _unmarked(content: Json) -> Json:

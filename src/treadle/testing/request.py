@@ -1,21 +1,33 @@
 """A request as a test sees it, whichever API carried it, and the rules that a history obeys."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from treadle.testing.blocks import Block
+from treadle.testing.traits import Traits, traits_of
 from treadle.testing.turns import Call, Usage
 
 
 class Refusal(Exception):
-    """A request that gets a 400, and why."""
+    """Why a request is refused. `said` is the provider's wording, where the reason is ours."""
 
-    def __init__(self, reason: str, code: str | None = None) -> None:
+    def __init__(
+        self, reason: str, code: str | None = None, *, status: int = 400, said: str = ""
+    ) -> None:
         super().__init__(reason)
-        self.code = code
+        self.code, self.status, self.said = code, status, said or reason
+
+
+class HistoryWording(NamedTuple):
+    """A provider's words for a call with no result, a result with no call, and a repeated id."""
+
+    unanswered: str = ""
+    stray: str = ""
+    repeated: str = ""
 
 
 @dataclass(frozen=True)
@@ -35,8 +47,8 @@ class Outcome:
 
     refusal: str | None = None
     usage: Usage | None = None
-    # The places of the reasoning that was ignored, because it was signed for something else.
-    dropped: list[str] = field(default_factory=list)
+    # The reasoning that was ignored, by its place, as signed for another "model" or "prefix".
+    dropped: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,21 @@ class Request:
         return None
 
     @property
+    def model(self) -> str:
+        """The name of the model, which Google's addresses hold in place of the body."""
+        in_path = re.search("/models/(.+):", self.path)
+        return in_path[1] if in_path else str(self.body.get("model", ""))
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.model)
+
+    @property
+    def calls(self) -> Iterator[Call]:
+        """Every tool call in the history, oldest first."""
+        return (call for message in self.messages for call in message.calls)
+
+    @property
     def step(self) -> int:
         """How many replies the history holds, which is this request's place in a script."""
         return sum(message.role == "assistant" for message in self.messages)
@@ -90,7 +117,7 @@ class Request:
         return [message.text for message in self.messages if message.role == "tool"]
 
 
-def check_history(messages: Sequence[Message]) -> None:
+def check_history(messages: Sequence[Message], wording: HistoryWording) -> None:
     """Refuse a history unless each call is well formed and has one result, right after it."""
     if not messages:
         raise Refusal("the request has no messages")
@@ -99,19 +126,21 @@ def check_history(messages: Sequence[Message]) -> None:
     for message in messages:
         if message.role == "tool":
             if message.call_id not in unanswered:
-                raise Refusal(f"the result for {message.call_id!r} answers no open tool call")
+                reason = f"the result for {message.call_id!r} answers no open tool call"
+                raise Refusal(reason, said=wording.stray.format(id=message.call_id))
             unanswered.remove(message.call_id)
         elif unanswered:
             break
         for call in message.calls:
             if call.id in seen:
-                raise Refusal(f"two tool calls have the id {call.id!r}")
+                raise Refusal(f"two tool calls have the id {call.id!r}", said=wording.repeated)
             if json_object(call.arguments) is None:
                 raise Refusal(f"the arguments of {call.id!r} are not a JSON object")
             seen.add(call.id)
             unanswered.append(call.id)
     if unanswered:
-        raise Refusal(f"the tool call {unanswered[0]!r} is not followed by its result")
+        reason = f"the tool call {unanswered[0]!r} is not followed by its result"
+        raise Refusal(reason, said=wording.unanswered.format(id=unanswered[0]))
 
 
 def json_object(text: str | bytes) -> dict[str, Any] | None:

@@ -12,18 +12,18 @@ Entry = Turn | Failure | Responder
 
 @dataclass
 class Script:
-    """Replies by step. Only failures and cuts are used up, so a repeated request is repeatable."""
+    """Replies by step. Only cuts and stepless entries are used up, so a request is repeatable."""
 
     when: str
     replies: list[Turn | Responder] = field(default_factory=list)
-    failures: dict[int, list[Failure]] = field(default_factory=dict)
+    stepless: dict[int, list[Turn | Failure]] = field(default_factory=dict)
     responder: Responder | None = None
     steps_cut: set[int] = field(default_factory=set)
 
     def extend(self, entries: tuple[Entry, ...]) -> None:
         for entry in entries:
-            if isinstance(entry, Failure):
-                self.failures.setdefault(len(self.replies), []).extend([entry] * entry.times)
+            if isinstance(entry, Turn | Failure) and entry.times is not None:
+                self.stepless.setdefault(len(self.replies), []).extend([entry] * entry.times)
             elif isinstance(entry, Turn) or callable(entry):
                 self.replies.append(entry)
             else:
@@ -32,8 +32,8 @@ class Script:
                 )
 
     def take(self, step: int) -> Entry:
-        if self.failures.get(step):
-            return self.failures[step].pop(0)
+        if self.stepless.get(step):
+            return self.stepless[step].pop(0)
         if step < len(self.replies):
             return self.replies[step]
         if self.responder:

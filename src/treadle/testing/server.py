@@ -3,19 +3,23 @@
 import asyncio
 import socket
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Self
 
 from aiohttp import web
 
 from treadle.testing.apis import api_at, chat, gemini
-from treadle.testing.apis.base import MODEL, Api
+from treadle.testing.apis.base import MODEL, Api, Envelope
 from treadle.testing.blocks import chain
+from treadle.testing.caching import PromptCache
 from treadle.testing.request import Refusal, Request, check_history, json_object
 from treadle.testing.script import Entry, Responder, Script
-from treadle.testing.stream import encode, tokens_in
-from treadle.testing.turns import Failure, Turn
+from treadle.testing.signatures import sign
+from treadle.testing.stream import frames_of, id_of, tokens_in, tokens_written
+from treadle.testing.turns import Failure, Turn, Usage
 
 BACKLOG = 1024
 SHUTDOWN_SECONDS = 0.01
@@ -27,8 +31,11 @@ class ScriptedModel:
     name = f"openai-chat/{MODEL}"
     url: str
 
-    def __init__(self, *, context_window: int | None = None) -> None:
+    def __init__(self, *, context_window: int | None = None, signs: bool = False) -> None:
+        """With `signs`, every reply carries signed reasoning, whatever the model and the API."""
         self.context_window = context_window
+        self.signs = signs
+        self._cache = PromptCache()
         self.requests: list[Request] = []
         self.refusals: list[str] = []
         self._scripts = {"": Script("")}
@@ -87,24 +94,46 @@ class ScriptedModel:
         try:
             request = _parse(api, http, raw)
             self.requests.append(request)
-            check_history(request.messages)
-            self._check_size(api, raw)
+            self._check(api, request, raw)
             answer = await self._answer(request)
         except Refusal as refusal:
             self.refusals.append(str(refusal))
             if request:
                 request.outcome.refusal = str(refusal)
-            return web.json_response(api.error(400, str(refusal), refusal.code), status=400)
+            body = api.error(refusal.status, refusal.said, refusal.code)
+            return web.json_response(body, status=refusal.status)
         if isinstance(answer, Failure):
             body = api.error(answer.status, answer.message, answer.code)
             return web.json_response(body, status=answer.status, headers=answer.headers)
-        return await _send(http, answer, encode(api, answer, raw))
+        return await _send(http, answer, self._reply(api, request, answer, raw))
 
-    def _check_size(self, api: Api, raw: bytes) -> None:
+    def _check(self, api: Api, request: Request, raw: bytes) -> None:
+        if len(raw) > api.max_bytes:
+            status, reason = api.too_large
+            raise Refusal(reason, status=status)
+        check_history(request.messages, api.history_wording)
+        with _well_formed(api):
+            api.check(request)
         tokens = tokens_in(raw)
         if self.context_window is not None and tokens > self.context_window:
             reason = api.overflow.format(tokens=tokens, window=self.context_window)
             raise Refusal(reason, code="context_length_exceeded")
+
+    def _reply(self, api: Api, request: Request, turn: Turn, raw: bytes) -> list[bytes]:
+        tokens = tokens_in(raw)
+        cached = self._cache.use(request, tokens)
+        request.outcome.usage = usage = turn.usage or Usage(tokens, tokens_written(turn), *cached)
+        turn = self._shown(api, request, turn)
+        signature = sign(request, turn.reasoning if api.signs_text else "") if turn.signed else ""
+        return frames_of(api, turn, Envelope(id_of(raw), usage, signature, request))
+
+    def _shown(self, api: Api, request: Request, turn: Turn) -> Turn:
+        if not (turn.text or turn.reasoning or turn.calls):
+            return turn
+        if request.traits.thinks:
+            return api.shown(request, turn)
+        can_sign = api is not chat.API or request.traits.vendor == "anthropic"
+        return replace(turn, signed=self.signs or (can_sign and bool(turn.reasoning)))
 
     async def _answer(self, request: Request) -> Turn | Failure:
         when = max((when for when in list(self._scripts) if when in request.first), key=len)
@@ -120,10 +149,15 @@ def _parse(api: Api, http: web.BaseRequest, raw: bytes) -> Request:
         raise Refusal("the body is not a JSON object in valid UTF-8")
     if api is not gemini.API and not body.get("stream"):
         raise Refusal('the scripted model only streams: send "stream": true')
-    try:
+    with _well_formed(api):
         prompt = api.read(body)
-        blocks = list(chain(api.pieces(body)))
-        return Request(api.name, http.path, http.headers, body, *prompt, blocks)
+        return Request(api.name, http.path, http.headers, body, *prompt, [*chain(api.pieces(body))])
+
+
+@contextmanager
+def _well_formed(api: Api) -> Iterator[None]:
+    try:
+        yield
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise Refusal(f"the body is not a {api.name} request: {error!r}") from error
 

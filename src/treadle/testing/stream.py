@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from treadle.testing.apis.base import Api, CutPoint, Json
+from treadle.testing.apis.base import Api, CutPoint, Envelope, Json
 from treadle.testing.turns import Turn, Usage
 
 BYTES_PER_TOKEN = 4
@@ -15,18 +15,31 @@ def tokens_in(data: bytes) -> int:
     return max(1, len(data) // BYTES_PER_TOKEN)
 
 
+def tokens_written(turn: Turn) -> int:
+    written = turn.reasoning + turn.text + "".join(call.arguments for call in turn.calls)
+    return tokens_in(written.encode())
+
+
+def id_of(raw: bytes) -> str:
+    """Ids come from the request: the same when it is repeated, and new in every other turn."""
+    return f"{zlib.crc32(raw):08x}"
+
+
 def encode(api: Api, turn: Turn, raw: bytes) -> list[bytes]:
+    """The events of a reply to a request that has not been read, so with no signature or cache."""
+    usage = turn.usage or Usage(tokens_in(raw), tokens_written(turn), cached_tokens=0)
+    return frames_of(api, turn, Envelope(id_of(raw), usage))
+
+
+def frames_of(api: Api, turn: Turn, envelope: Envelope) -> list[bytes]:
     """The server-sent events of a reply, as far as they are sent."""
-    # Ids come from the request: the same when it is repeated, and new in every other turn.
     calls = tuple(
-        replace(call, id=call.id or f"call_{zlib.crc32(raw):08x}_{index}")
+        replace(call, id=call.id or envelope.call_id(index))
         for index, call in enumerate(turn.calls)
     )
-    written = turn.reasoning + turn.text + "".join(call.arguments for call in calls)
-    usage = turn.usage or Usage(tokens_in(raw), tokens_in(written.encode()), cached_tokens=0)
     frames: list[bytes] = []
     cut_point = 0
-    for event in api.stream(replace(turn, calls=calls), usage):
+    for event in api.stream(replace(turn, calls=calls), envelope):
         if isinstance(event, CutPoint):
             cut_point = len(frames)
         else:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
+REFUSED = "refused"
+
 
 @dataclass(frozen=True)
 class Call:
@@ -20,6 +22,7 @@ class Usage:
     input_tokens: int
     output_tokens: int
     cached_tokens: int
+    cache_write_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class Turn:
     finish: str | None = None
     delay: float = 0
     cut: Literal["cleanly", "abruptly"] | None = None
+    # Whether it carries a signature. The server decides, by the model and the request.
+    signed: bool = False
+    # How often it is served, if it takes no step of the script.
+    times: int | None = None
 
     def __add__(self, other: "Turn") -> "Turn":
         return Turn(
@@ -43,6 +50,7 @@ class Turn:
             finish=other.finish or self.finish,
             delay=self.delay + other.delay,
             cut=other.cut or self.cut,
+            times=other.times or self.times,
         )
 
     def with_usage(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> "Turn":
@@ -52,6 +60,14 @@ class Turn:
     def with_finish(self, reason: str) -> "Turn":
         """End for this reason. "stop" and "length" are put into each API's own words."""
         return replace(self, finish=reason)
+
+    def as_refusal(self) -> "Turn":
+        """End as the API does when it refuses to go on, after whatever the reply holds."""
+        return self.with_finish(REFUSED)
+
+    def without_step(self, times: int = 1) -> "Turn":
+        """Be served `times` times before the next entry, for a reply that no history keeps."""
+        return replace(self, times=times)
 
     def with_delay(self, seconds: float) -> "Turn":
         """Stay silent for this long between the headers and the first event."""
@@ -79,6 +95,11 @@ class Failure:
 def say(text: str) -> Turn:
     """A reply of text."""
     return Turn(text=text)
+
+
+def empty() -> Turn:
+    """A reply with nothing in it, not even reasoning."""
+    return Turn()
 
 
 def think(reasoning: str) -> Turn:

@@ -7,4 +7,4 @@ APIS = (chat.API, messages.API, responses.API, gemini.API)
 
 
 def api_at(path: str) -> Api | None:
-    return next((api for api in APIS if path.endswith(api.path_ending)), None)
+    return next((api for api in APIS if path.endswith(api.path_endings)), None)

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from treadle.testing.blocks import Json as Json
 from treadle.testing.blocks import Piece
-from treadle.testing.request import Message
+from treadle.testing.request import HistoryWording, Message, Request
 from treadle.testing.turns import Turn, Usage
 
 MODEL = "scripted"
-SIGNATURE = base64.b64encode(b"scripted signature").decode()
 
 
 class CutPoint:
@@ -28,14 +27,45 @@ class Prompt(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Envelope:
+    """What a provider adds to a turn."""
+
+    id: str
+    usage: Usage
+    signature: str = ""
+    request: Request | None = None
+
+    @property
+    def vendor(self) -> str:
+        return self.request.traits.vendor if self.request else ""
+
+    @property
+    def dropped(self) -> dict[str, str]:
+        return self.request.outcome.dropped if self.request else {}
+
+    def call_id(self, index: int) -> str:
+        if self.vendor == "mistral":
+            return f"{self.id[:7]}{index:02x}"
+        return f"call_{self.id}_{index}"
+
+
+@dataclass(frozen=True)
 class Api:
     name: str
-    path_ending: str
+    path_endings: tuple[str, ...]
     read: Callable[[Json], Prompt]
     pieces: Callable[[Json], Iterable[Piece]]
-    stream: Callable[[Turn, Usage], Iterable[Event]]
+    check: Callable[[Request], None]
+    # What the client sees of a turn, from a model that thinks by default.
+    shown: Callable[[Request, Turn], Turn]
+    stream: Callable[[Turn, Envelope], Iterable[Event]]
     error: Callable[[int, str, str | None], Json]
     overflow: str
+    history_wording: HistoryWording
+    max_bytes: int
+    too_large: tuple[int, str] = (413, "Request exceeds the maximum size")
+    # A signature also covers the text of its reasoning, which must come back unchanged.
+    signs_text: bool = False
     names_events: bool = False
     terminator: bytes = b""
 

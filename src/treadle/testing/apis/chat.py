@@ -6,6 +6,7 @@ from functools import partial
 from treadle.testing.apis.base import (
     MODEL,
     Api,
+    Envelope,
     Event,
     Json,
     Prompt,
@@ -15,9 +16,11 @@ from treadle.testing.apis.base import (
     text_of,
 )
 from treadle.testing.blocks import Piece, listed
-from treadle.testing.request import Message, Refusal
-from treadle.testing.turns import Call, Turn, Usage
+from treadle.testing.request import HistoryWording, Message, Refusal
+from treadle.testing.rules import compatibles
+from treadle.testing.turns import REFUSED, Call, Turn, Usage
 
+MAX_BYTES = 512 * 2**20
 OWN_PIECES = ("role", "content", "reasoning_details")
 
 
@@ -61,25 +64,36 @@ def pieces(body: Json) -> Iterator[Piece]:
         yield from listed(f"{path}.content", role, parts_of(message.get("content")))
 
 
-def stream(turn: Turn, usage: Usage) -> Iterator[Event]:
+def stream(turn: Turn, envelope: Envelope) -> Iterator[Event]:
     yield _delta({"role": "assistant"})
     yield from in_halves(turn.reasoning, lambda piece: _delta({"reasoning_content": piece}))
+    signs_calls = envelope.vendor == "google"
+    if envelope.signature and not signs_calls:
+        detail = {"type": "reasoning.encrypted", "data": envelope.signature, "index": 0}
+        yield _delta({"reasoning_details": [detail]})
     yield from in_halves(turn.text, lambda piece: _delta({"content": piece}))
     for index, call in enumerate(turn.calls):
         function = {"name": call.name, "arguments": ""}
         opening = {"index": index, "id": call.id, "type": "function", "function": function}
+        if signs_calls and index == 0:
+            opening["extra_content"] = {"google": {"thought_signature": envelope.signature}}
         yield _delta({"tool_calls": [opening]})
         yield from in_halves(call.arguments, partial(_arguments, index))
-    yield _delta({}, finish=turn.finish or ("tool_calls" if turn.calls else "stop"))
-    yield _chunk(
-        choices=[],
-        usage={
-            "prompt_tokens": usage.input_tokens,
-            "completion_tokens": usage.output_tokens,
-            "total_tokens": usage.input_tokens + usage.output_tokens,
-            "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+    reason = turn.finish or ("tool_calls" if turn.calls else "stop")
+    yield _delta({}, finish="content_filter" if reason == REFUSED else reason)
+    yield _chunk(choices=[], usage=_tokens(envelope.usage))
+
+
+def _tokens(usage: Usage) -> Json:
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+        "prompt_tokens_details": {
+            "cached_tokens": usage.cached_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
         },
-    )
+    }
 
 
 def _arguments(index: int, piece: str) -> Json:
@@ -107,14 +121,23 @@ def error(status: int, message: str, code: str | None) -> Json:
 
 API = Api(
     name="chat",
-    path_ending="/chat/completions",
+    path_endings=("/chat/completions",),
     read=read,
     pieces=pieces,
+    check=compatibles.check,
+    shown=compatibles.shown,
     stream=stream,
     error=error,
     overflow=(
         "This model's maximum context length is {window} tokens. "
         "However, your messages resulted in {tokens} tokens."
     ),
+    history_wording=HistoryWording(
+        "An assistant message with 'tool_calls' must be followed by tool messages responding to "
+        "each 'tool_call_id'. The following tool_call_ids did not have response messages: {id}",
+        "Invalid parameter: messages with role 'tool' must be a response to a preceeding message "
+        "with 'tool_calls'.",
+    ),
+    max_bytes=MAX_BYTES,
     terminator=b"data: [DONE]\n\n",
 )

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from treadle.testing.apis.base import (
     MODEL,
-    SIGNATURE,
     Api,
     CutPoint,
+    Envelope,
     Event,
     Json,
     Prompt,
@@ -18,12 +18,14 @@ from treadle.testing.apis.base import (
     text_of,
 )
 from treadle.testing.blocks import Piece, listed
-from treadle.testing.request import Message, json_object
-from treadle.testing.turns import Call, Turn, Usage
+from treadle.testing.request import HistoryWording, Message, json_object
+from treadle.testing.rules import google
+from treadle.testing.turns import REFUSED, Call, Turn
 
 # Gemini takes either base64 alphabet, and Google's SDK sends the URL-safe one.
 FROM_URL_SAFE = str.maketrans("-_", "+/")
-FINISH_REASONS = {"stop": "STOP", "length": "MAX_TOKENS"}
+MAX_BYTES = 20 * 2**20
+FINISH_REASONS = {"stop": "STOP", "length": "MAX_TOKENS", REFUSED: "SAFETY"}
 ERROR_STATUSES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -96,12 +98,12 @@ def pieces(body: Json) -> Iterator[Piece]:
         yield from listed(f"contents.{index}.parts", content.get("role", "user"), content["parts"])
 
 
-def stream(turn: Turn, usage: Usage) -> Iterator[Event]:
+def stream(turn: Turn, envelope: Envelope) -> Iterator[Event]:
     yield from in_halves(turn.reasoning, lambda piece: _chunk({"text": piece, "thought": True}))
     yield from in_halves(turn.text, lambda piece: _chunk({"text": piece}))
     reason = turn.finish or "stop"
     # The first call carries the signature; in a reply with no calls, the closing part does.
-    signature = {"thoughtSignature": SIGNATURE} if turn.reasoning else {}
+    signature = {"thoughtSignature": envelope.signature} if envelope.signature else {}
     for call in turn.calls:
         # Arguments travel whole, as an object, so a broken call is never sent at all.
         yield CutPoint()
@@ -112,6 +114,7 @@ def stream(turn: Turn, usage: Usage) -> Iterator[Event]:
         function = {"id": call.id, "name": call.name, "args": arguments}
         yield _chunk({"functionCall": function, **signature})
         signature = {}
+    usage = envelope.usage
     yield {
         **_chunk({"text": "", **signature}, finishReason=FINISH_REASONS.get(reason, reason)),
         "usageMetadata": {
@@ -135,12 +138,20 @@ def error(status: int, message: str, code: str | None) -> Json:
 
 API = Api(
     name="gemini",
-    path_ending=":streamGenerateContent",
+    path_endings=(":streamGenerateContent",),
     read=read,
     pieces=pieces,
+    check=google.check,
+    shown=google.shown,
     stream=stream,
     error=error,
     overflow=(
         "The input token count ({tokens}) exceeds the maximum number of tokens allowed ({window})."
     ),
+    history_wording=HistoryWording(
+        google.UNANSWERED,
+        "Please ensure that function response turn comes immediately after a function call turn.",
+    ),
+    max_bytes=MAX_BYTES,
+    too_large=(400, f"Request payload size exceeds the limit: {MAX_BYTES} bytes."),
 )

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from itertools import count, groupby
 
 from treadle.testing.apis.base import (
     MODEL,
-    SIGNATURE,
     Api,
+    Envelope,
     Event,
     Json,
     Prompt,
@@ -17,11 +18,13 @@ from treadle.testing.apis.base import (
     text_of,
 )
 from treadle.testing.blocks import Piece, listed
-from treadle.testing.request import Message, Refusal
-from treadle.testing.turns import Call, Turn, Usage
+from treadle.testing.request import HistoryWording, Message, Refusal
+from treadle.testing.rules import anthropic
+from treadle.testing.turns import REFUSED, Call, Turn
 
+EMPTY = "messages and their text blocks must not be empty"
 SIGNED_IN = {"thinking": "signature", "redacted_thinking": "data"}
-STOP_REASONS = {"stop": "end_turn", "length": "max_tokens"}
+STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", REFUSED: "refusal"}
 ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -41,8 +44,10 @@ def read(body: Json) -> Prompt:
 
 def _messages(message: Json) -> Iterator[Message]:
     blocks = parts_of(message["content"])
-    if not blocks or any(block.get("text") == "" for block in blocks):
-        raise Refusal("messages and their text blocks must not be empty")
+    if not blocks:
+        raise Refusal(EMPTY, said="all messages must have non-empty content")
+    if any(block["type"] == "text" and not block["text"].strip() for block in blocks):
+        raise Refusal(EMPTY, said="messages: text content blocks must contain non-whitespace text")
     if message["role"] == "assistant":
         calls = tuple(
             Call(block["name"], json.dumps(block["input"], ensure_ascii=False), block["id"])
@@ -72,15 +77,20 @@ def pieces(body: Json) -> Iterator[Piece]:
         for number, block in enumerate(parts_of(message["content"])):
             field = SIGNED_IN.get(block["type"])
             signature = block.get(field, "") if field else None
-            yield Piece(f"messages.{index}.content.{number}", message["role"], block, signature)
+            path = f"messages.{index}.content.{number}"
+            yield Piece(path, message["role"], block, signature, block.get("thinking", ""))
 
 
-def stream(turn: Turn, usage: Usage) -> Iterator[Event]:
-    yield _opening(usage)
+def stream(turn: Turn, envelope: Envelope) -> Iterator[Event]:
+    yield _opening(envelope)
     indexes = count()
-    if turn.reasoning:
+    if turn.reasoning or envelope.signature:
         block: Json = {"type": "thinking", "thinking": "", "signature": ""}
-        yield from _block(next(indexes), block, "thinking_delta", "thinking", turn.reasoning)
+        index = next(indexes)
+        *opening, stop = _block(index, block, "thinking_delta", "thinking", turn.reasoning)
+        yield from opening
+        yield _delta(index, "signature_delta", "signature", envelope.signature)
+        yield stop
     if turn.text:
         block = {"type": "text", "text": ""}
         yield from _block(next(indexes), block, "text_delta", "text", turn.text)
@@ -91,12 +101,13 @@ def stream(turn: Turn, usage: Usage) -> Iterator[Event]:
     yield {
         "type": "message_delta",
         "delta": {"stop_reason": STOP_REASONS.get(reason, reason), "stop_sequence": None},
-        "usage": {"output_tokens": usage.output_tokens},
+        "usage": {"output_tokens": envelope.usage.output_tokens},
     }
     yield {"type": "message_stop"}
 
 
-def _opening(usage: Usage) -> Json:
+def _opening(envelope: Envelope) -> Json:
+    usage = envelope.usage
     message: Json = {
         "id": "msg_scripted",
         "type": "message",
@@ -106,24 +117,28 @@ def _opening(usage: Usage) -> Json:
         "stop_reason": None,
         "stop_sequence": None,
         "usage": {
-            "input_tokens": usage.input_tokens - usage.cached_tokens,
+            "input_tokens": usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens,
             "cache_read_input_tokens": usage.cached_tokens,
-            "cache_creation_input_tokens": 0,
+            "cache_creation_input_tokens": usage.cache_write_tokens,
             "output_tokens": 0,
         },
     }
+    if envelope.dropped:
+        message["input_transformations"] = [
+            {"type": "thinking_dropped", "path": path, "reason": f"{cause}_binding_mismatch"}
+            for path, cause in envelope.dropped.items()
+        ]
     return {"type": "message_start", "message": message}
 
 
 def _block(index: int, block: Json, delta_type: str, field: str, text: str) -> Iterator[Event]:
-    def delta(**fields: str) -> Json:
-        return {"type": "content_block_delta", "index": index, "delta": fields}
-
     yield {"type": "content_block_start", "index": index, "content_block": block}
-    yield from in_halves(text, lambda piece: delta(type=delta_type, **{field: piece}))
-    if "signature" in block:
-        yield delta(type="signature_delta", signature=SIGNATURE)
+    yield from in_halves(text, partial(_delta, index, delta_type, field))
     yield {"type": "content_block_stop", "index": index}
+
+
+def _delta(index: int, kind: str, field: str, piece: str) -> Json:
+    return {"type": "content_block_delta", "index": index, "delta": {"type": kind, field: piece}}
 
 
 def error(status: int, message: str, code: str | None) -> Json:
@@ -133,11 +148,22 @@ def error(status: int, message: str, code: str | None) -> Json:
 
 API = Api(
     name="messages",
-    path_ending="/messages",
+    path_endings=("/messages", ":streamRawPredict"),
     read=read,
     pieces=pieces,
+    check=anthropic.check,
+    shown=anthropic.shown,
     stream=stream,
     error=error,
     overflow="prompt is too long: {tokens} tokens > {window} maximum",
+    history_wording=HistoryWording(
+        "`tool_use` ids were found without `tool_result` blocks immediately after: {id}. Each "
+        "`tool_use` block must have a corresponding `tool_result` block in the next message.",
+        "unexpected `tool_use_id` found in `tool_result` blocks: {id}. Each `tool_result` block "
+        "must have a corresponding `tool_use` block in the previous message.",
+        "`tool_use` ids must be unique",
+    ),
+    max_bytes=32 * 2**20,
+    signs_text=True,
     names_events=True,
 )

@@ -6,8 +6,8 @@ from itertools import count, groupby
 from treadle.testing.apis import chat
 from treadle.testing.apis.base import (
     MODEL,
-    SIGNATURE,
     Api,
+    Envelope,
     Event,
     Json,
     Prompt,
@@ -17,9 +17,11 @@ from treadle.testing.apis.base import (
     text_of,
 )
 from treadle.testing.blocks import Piece, listed
-from treadle.testing.request import Message
-from treadle.testing.turns import Call, Turn, Usage
+from treadle.testing.request import HistoryWording, Message
+from treadle.testing.rules import openai
+from treadle.testing.turns import REFUSED, Call, Turn
 
+INCOMPLETE_REASONS = {"length": "max_output_tokens", REFUSED: "content_filter"}
 # Streams one output item, and returns it in its finished form.
 ItemStream = Generator[Event, None, Json]
 
@@ -27,7 +29,7 @@ ItemStream = Generator[Event, None, Json]
 def read(body: Json) -> Prompt:
     system = list(parts_of(body.get("instructions")))
     messages = []
-    for from_model, run in groupby(_items(body), _from_model):
+    for from_model, run in groupby(_items(body), openai.from_model):
         if from_model:
             messages.append(_reply(list(run)))
             continue
@@ -42,10 +44,6 @@ def read(body: Json) -> Prompt:
 def _items(body: Json) -> list[Json]:
     items = body["input"]
     return [{"role": "user", "content": items}] if isinstance(items, str) else items
-
-
-def _from_model(item: Json) -> bool:
-    return item.get("role") == "assistant" or item.get("type") in ("reasoning", "function_call")
 
 
 def _reply(items: list[Json]) -> Message:
@@ -77,55 +75,78 @@ def pieces(body: Json) -> Iterator[Piece]:
         if "role" in item:
             yield from listed(f"{path}.content", item["role"], parts_of(item["content"]))
         else:
-            role = "assistant" if _from_model(item) else "tool"
+            role = "assistant" if openai.from_model(item) else "tool"
             yield Piece(path, role, item, item.get("encrypted_content"))
 
 
-def stream(turn: Turn, usage: Usage) -> Iterator[Event]:
+def stream(turn: Turn, envelope: Envelope) -> Iterator[Event]:
     numbers = count()
-    for event in _events(turn, usage):
+    for event in _events(turn, envelope):
         yield {**event, "sequence_number": next(numbers)} if isinstance(event, dict) else event
 
 
-def _events(turn: Turn, usage: Usage) -> Iterator[Event]:
+def _events(turn: Turn, envelope: Envelope) -> Iterator[Event]:
     yield _response("created", status="in_progress", output=[])
     output: list[Json] = []
-    if turn.reasoning:
-        output.append((yield from _reasoning(len(output), turn.reasoning)))
+    id, usage = envelope.id, envelope.usage
+    if turn.reasoning or envelope.signature:
+        output.append((yield from _reasoning(id, turn.reasoning, envelope.signature)))
+    ending = openai.AFTER_REASONING if output else ""
     if turn.text:
-        output.append((yield from _text(len(output), turn.text)))
+        output.append((yield from _text(len(output), f"msg_{id}{ending}", turn.text)))
     for call in turn.calls:
-        output.append((yield from _call(len(output), call)))
+        output.append((yield from _call(len(output), f"fc_{id}_{len(output)}{ending}", call)))
     tokens = {
         "input_tokens": usage.input_tokens,
-        "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+        "input_tokens_details": {
+            "cached_tokens": usage.cached_tokens,
+            "cache_write_tokens": usage.cache_write_tokens,
+        },
         "output_tokens": usage.output_tokens,
         "output_tokens_details": {"reasoning_tokens": 0},
         "total_tokens": usage.input_tokens + usage.output_tokens,
     }
-    if turn.finish in (None, "stop"):
-        yield _response("completed", status="completed", output=output, usage=tokens)
+    fields = {"output": output, "usage": tokens, **_transformations(envelope)}
+    if turn.finish is None or turn.finish == "stop":
+        yield _response("completed", status="completed", **fields)
     else:
-        why = {"reason": "max_output_tokens" if turn.finish == "length" else turn.finish}
-        yield _response(
-            "incomplete", status="incomplete", output=output, usage=tokens, incomplete_details=why
+        why = {"reason": INCOMPLETE_REASONS.get(turn.finish, turn.finish)}
+        yield _response("incomplete", status="incomplete", incomplete_details=why, **fields)
+
+
+def _transformations(envelope: Envelope) -> Json:
+    if not (envelope.request and envelope.dropped):
+        return {}
+    items = envelope.request.body["input"]
+    removed = [
+        {
+            "type": "reasoning",
+            "id": items[int(path.removeprefix("input."))].get("id", ""),
+            "action": "removed",
+            "reason": f"{cause}_mismatch",
+        }
+        for path, cause in envelope.dropped.items()
+    ]
+    return {"input_transformations": removed}
+
+
+def _reasoning(id: str, text: str, signature: str) -> ItemStream:
+    item: Json = {"type": "reasoning", "id": f"rs_{id}", "summary": []}
+    at = {"output_index": 0, "item_id": item["id"], "summary_index": 0}
+    summary = [{"type": "summary_text", "text": text}] if text else []
+    yield _event("output_item.added", output_index=0, item=item)
+    for part in summary:
+        yield _event("reasoning_summary_part.added", part={**part, "text": ""}, **at)
+        yield from in_halves(
+            text, lambda it: _event("reasoning_summary_text.delta", delta=it, **at)
         )
+        yield _event("reasoning_summary_text.done", text=text, **at)
+        yield _event("reasoning_summary_part.done", part=part, **at)
+    return (yield from _done(0, item, summary=summary, encrypted_content=signature))
 
 
-def _reasoning(index: int, text: str) -> ItemStream:
-    item: Json = {"type": "reasoning", "id": f"rs_{index}", "summary": []}
-    at = {"output_index": index, "item_id": item["id"], "summary_index": 0}
-    part = {"type": "summary_text", "text": text}
-    yield _event("output_item.added", output_index=index, item=item)
-    yield _event("reasoning_summary_part.added", part={**part, "text": ""}, **at)
-    yield from in_halves(text, lambda it: _event("reasoning_summary_text.delta", delta=it, **at))
-    yield _event("reasoning_summary_text.done", text=text, **at)
-    yield _event("reasoning_summary_part.done", part=part, **at)
-    return (yield from _done(index, item, summary=[part], encrypted_content=SIGNATURE))
-
-
-def _text(index: int, text: str) -> ItemStream:
-    item: Json = {"type": "message", "id": f"msg_{index}", "role": "assistant", "content": []}
+def _text(index: int, id: str, text: str) -> ItemStream:
+    item: Json = {"type": "message", "id": id, "role": "assistant", "content": []}
     at = {"output_index": index, "item_id": item["id"], "content_index": 0}
     part = {"type": "output_text", "text": text, "annotations": []}
     yield _event("output_item.added", output_index=index, item={**item, "status": "in_progress"})
@@ -136,8 +157,8 @@ def _text(index: int, text: str) -> ItemStream:
     return (yield from _done(index, item, content=[part], status="completed"))
 
 
-def _call(index: int, call: Call) -> ItemStream:
-    item = {"type": "function_call", "id": f"fc_{call.id}", "call_id": call.id, "name": call.name}
+def _call(index: int, id: str, call: Call) -> ItemStream:
+    item = {"type": "function_call", "id": id, "call_id": call.id, "name": call.name}
     at = {"output_index": index, "item_id": item["id"]}
     yield _event("output_item.added", output_index=index, item={**item, "arguments": ""})
     yield from in_halves(
@@ -173,11 +194,18 @@ def _event(kind: str, **fields: object) -> Json:
 
 API = Api(
     name="responses",
-    path_ending="/responses",
+    path_endings=("/responses",),
     read=read,
     pieces=pieces,
+    check=openai.check,
+    shown=openai.shown,
     stream=stream,
     error=chat.error,
     overflow="Your input exceeds the context window of this model.",
+    history_wording=HistoryWording(
+        "No tool output found for function call {id}.",
+        "No tool call found for function call output with call_id {id}.",
+    ),
+    max_bytes=chat.MAX_BYTES,
     names_events=True,
 )
