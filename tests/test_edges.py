@@ -64,13 +64,13 @@ async def test_reading(results, project):
     for past in (0, 1):
         put(project / f"lines{past}", "x\n" * (2000 + past))
         put(project / f"line{past}", "x" * (50_000 + past))
-        sized(project / f"image{past}", 3_700_000 + past, PNG)
+        sized(project / f"image{past}", 50_000_000 + past, PNG)
         with sized(project / f"far{past}", 255_999_999 + past, far).open("ab") as file:
             file.write(b"\nreached\n")
     for name, whole, cut in [
         ("lines", "x\n" * 1999 + "x", "offset"),
         ("line", "x" * 50_000, "tail"),
-        ("image", "image", "3,700,000"),
+        ("image", "image", "50,000,000"),
         ("far", "reached", "256,000,000"),
     ]:
         offset = 5002 if name == "far" else 1

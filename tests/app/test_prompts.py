@@ -95,7 +95,7 @@ def test_a_skill_can_be_called_by_name(typed, home):
     assert "merge these" in text and "Steps of pdf." in text and f"{home}/skills/pdf" in text
 
 
-@pytest.mark.parametrize("images", [[b"text"], ["missing.png"], ["."], [PNG * 200_000], "a.png"])
+@pytest.mark.parametrize("images", [[b"text"], ["missing.png"], ["."], [PNG[:45]], "a.png"])
 def test_a_bad_image_is_refused(images, project):
     with pytest.raises(UsageError, match="image"):
         images_from(images, project)

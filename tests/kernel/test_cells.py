@@ -1,10 +1,10 @@
-import base64
 import sys
 import venv
 
 import pytest
 
 from tests.kernel.support import asked, cell, echo, eventually, kernels
+from tests.pictures import opened, png
 from treadle.kernel.subcalls import SYSTEM
 from treadle.testing import fail, say
 
@@ -39,9 +39,9 @@ async def test_cells_share_variables_and_survive_their_errors(model, run):
 
 @pytest.mark.slow
 async def test_a_picture_is_returned_as_an_image(model, run):
-    png = b"\x89PNG\r\n\x1a\n" + base64.b64decode("AAAADUlIRFI=")
-    await results(model, run, f"class P:\n    def _repr_png_(self): return {png!r}\nP()")
-    assert model.requests[-1].messages[-1].images == (png,)
+    cell = f"class P:\n    def _repr_png_(self): return {png(4000, 10)!r}\nP()"
+    await results(model, run, cell)
+    assert [opened(data).size for data in model.requests[-1].messages[-1].images] == [(2000, 5)]
 
 
 async def test_a_batch_keeps_its_order_its_failures_and_its_duplicates(model, run):

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.models.support import BASH, body, transcript
+from tests.models.support import BASH, Talk, body, transcript
 from treadle.core.content import Image, Opaque, Text, Thinking, ToolCall
 from treadle.core.events import Message, Reply, ToolResult
 from treadle.models import transcript as module
 from treadle.models.apis import APIS
 from treadle.models.profiles import PROFILES
 from treadle.models.request import Request
-from treadle.testing import say
+from treadle.testing import say, think
 
 PICTURE = Image("image/png", b"\x89PNG")
 TEXTS = st.sampled_from(["", " \n", "words", "\ud800 é", "</runtime-notice>"])
@@ -86,6 +86,98 @@ def test_each_request_begins_with_the_whole_history_of_the_one_before(api, monke
         data = b"".join(written.body(request(history)))
         assert data.startswith(before) and json.loads(data)
         before = data[: data.rindex(b"x" * 900) + 900]
+
+
+def unmarked(sent):
+    """A body's history without the cache mark, which moves."""
+    text = json.dumps(sent.get("messages") or sent.get("input") or sent["contents"])
+    return json.loads(text.replace(', "cache_control": {"type": "ephemeral"}', ""))
+
+
+@given(st.sampled_from([*sorted(APIS), "openrouter", "mistral"]), histories())
+def test_a_reply_is_sent_back_after_exactly_what_it_answered(kind, history):
+    api, quirks = (kind, None) if kind in APIS else ("openai-chat", PROFILES[kind].quirks)
+
+    def sent(turns):
+        return unmarked(body(api, turns, model="~anthropic/claude-sonnet-latest", quirks=quirks))
+
+    whole = sent(history)
+    for at in (at for at, turn in enumerate(history) if isinstance(turn, Reply)):
+        asked = sent(history[:at])
+        assert whole[: len(asked)] == asked
+
+
+SIGNED = {
+    "anthropic": {"signature": "SEAL"},
+    "openai": {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "SEAL"},
+    "openai-chat": {"details": [{"type": "reasoning.text", "signature": "SEAL"}]},
+    "google": {"thoughtSignature": "SEAL"},
+}
+
+
+async def test_a_thought_that_the_limit_cut_goes_back(api, scripted, connect):
+    scripted.script(think("Half way there").with_finish("length"), say("done"))
+    talk = Talk(connect(scripted.url, api))
+    assert (await talk.step()).stop == "length"
+    assert (await talk.step()).text == "done"
+    assert "Half way there" in scripted.requests[-1].messages[1].text
+
+
+def test_a_cut_thought_keeps_its_signature_and_needs_none(api):
+    def sent(native):
+        reply = Reply("own/m", (Thinking("Half way", native),), stop="length")
+        return json.dumps(body(api, [Message("go"), reply]))
+
+    assert "SEAL" in sent(SIGNED[api])
+    assert sent({"signature": "", "field": "reasoning"}).count("Half way") == 1
+
+
+def test_a_reply_without_its_reasoning_names_nothing_that_is_gone():
+    call = ToolCall("bash", "{}", "c1", "call_1", {"id": "fc_1"})
+    reply = Reply("own/m", (Text("Looking.", {"id": "msg_1", "phase": "commentary"}), call))
+    sent = json.dumps(body("openai", [Message("go"), reply, ToolResult("c1", "ok")]))
+    assert "msg_1" not in sent and "fc_1" not in sent and "commentary" in sent
+
+
+def test_anthropic_gets_the_image_of_a_failed_call_after_its_result():
+    [[reply, _]] = steps(1)
+    history = [Message("go"), reply, ToolResult("c0", "no", is_error=True, images=(PICTURE,))]
+    result, image = body("anthropic", history)["messages"][-1]["content"]
+    assert (result["content"], image["type"]) == ("no", "image")
+
+
+@pytest.mark.parametrize(
+    ("model", "sizes", "unseen", "kept"),
+    [
+        ("m", [1] * 100, 1, None),
+        ("m", [1] * 101, 1, 50),
+        ("m", [1] * 101, 70, 70),
+        ("m", [1] * 101, 101, 100),
+        ("m", [3_000_000] * 4, 1, None),
+        ("m", [3_000_000] * 5, 1, 2),
+        ("gpt-oss-120b", [1], 1, 0),
+    ],
+)
+def test_the_newest_images_that_the_provider_takes_are_kept(model, sizes, unseen, kept):
+    images = tuple(Image("image/png", bytes(size)) for size in sizes)
+    history = [Message("a", images[:-unseen]), Reply("own/m", ()), Message("b", images[-unseen:])]
+    assert transcript("openai-chat", model).images_to_keep(request(history)) == kept
+
+
+@pytest.mark.parametrize(
+    ("provider", "place"),
+    [
+        ("openai", "prompt_cache_key"),
+        ("mistral", "prompt_cache_key"),
+        ("xai", "x-grok-conv-id"),
+        ("openrouter", "x-session-id"),
+    ],
+)
+async def test_a_provider_is_sent_the_key_that_its_cache_needs(provider, place, scripted, catalog):
+    scripted.script(say("ok"))
+    await Talk(catalog().open(f"{provider}/m", scripted.url)).step(cache_key="s-1")
+    [sent] = scripted.requests
+    assert (sent.body.get(place) or sent.headers.get(place)) == "s-1"
 
 
 def test_a_step_encodes_only_what_is_new(api, monkeypatch):

@@ -4,6 +4,8 @@ import pytest
 
 import treadle
 from tests.app.support import Held, events, next_event, requests
+from tests.models.support import until
+from treadle.runtime import budget
 from treadle.testing import call, fail, say
 
 THREE = call("agent", task="help") + call("agent", task="help") + call("agent", task="help")
@@ -50,6 +52,63 @@ async def test_a_request_that_is_cut_off_settles_at_its_estimate(model, start):
     held.release()
     usage = (await run.wait()).usage
     assert (usage.tokens, usage.estimated) == (5000, True)
+
+
+CLAUDE, GPT = "anthropic/claude-sonnet-5-5", "openai/gpt-6.2-sol"
+
+
+@pytest.mark.parametrize(
+    ("name", "dollars", "least", "most"),
+    [(CLAUDE, 2, 128_000, 128_000), (CLAUDE, 1, 95_000, 100_000), (GPT, 1, 95_000, 100_000)],
+)
+async def test_the_output_limit_is_whole_while_it_can_be_paid(
+    model, run, name, dollars, least, most
+):
+    model.script(say("done"))
+    await run(model=name, max_cost=dollars)
+    sent = model.requests[0].body
+    assert least <= (sent.get("max_tokens") or sent["max_output_tokens"]) <= most
+
+
+@pytest.mark.parametrize("name", [GPT, "openai-chat/scripted"])
+async def test_an_ample_budget_leaves_the_limit_to_the_provider(model, run, configure, name):
+    configure("providers.openai-chat.models.scripted.price = {input = 2, output = 10}")
+    model.script(say("done"))
+    await run(model=name, max_cost=50)
+    assert not [field for field in model.requests[0].body if field.startswith("max_")]
+
+
+@pytest.mark.parametrize(("dollars", "least"), [(50, 128_000), (2, 16_000)])
+async def test_children_of_a_thinking_model_ask_side_by_side(model, start, dollars, least):
+    model.script(THREE, say("done"))
+    model.respond(held := Held(say("helped")), when="help")
+    run = await start(model=CLAUDE, max_cost=dollars)
+    await until(lambda: len(requests(model, "help")) == 3)
+    held.release()
+    assert (await run.wait()).text == "done"
+    limits = [output_limit(request) for request in requests(model, "help")]
+    assert min(limits) >= least and sum(limits) * 10 / 10**6 < dollars
+
+
+async def test_children_that_write_all_they_may_stay_under_the_cap(model, run):
+    model.script(THREE, say("done"))
+    model.respond(greedy, when="help")
+    result = await run(model=CLAUDE, max_cost=2)
+    assert result.status == "limit" and 1.9 < result.usage.cost_usd <= 2
+
+
+@pytest.mark.parametrize(("minute", "counted"), [(60, 16_000), (0, 128_000)])
+async def test_a_cut_request_counts_what_it_had_time_to_write(
+    model, start, monkeypatch, minute, counted
+):
+    monkeypatch.setattr(budget, "USUAL_OUTPUT_SECONDS", minute)
+    model.script(held := Held(say("done")))
+    run = await start(model=CLAUDE, max_cost=50)
+    await held.reached()
+    await until(lambda: minute or "_count_on" not in repr(asyncio.all_tasks()))
+    await run.stop()
+    held.release()
+    assert (await run.wait()).usage.output_tokens == counted
 
 
 async def test_a_refused_request_frees_its_reservation(model, runner, run):

@@ -1,11 +1,11 @@
 """What models and providers do wrong, and what a run makes of it."""
 
 import json
-import struct
 
 import pytest
 
 import treadle
+from tests.pictures import png
 from treadle.runtime.feature import Feature
 from treadle.testing import bash, call, fail, raw_call, say, think
 
@@ -70,8 +70,7 @@ async def test_an_answer_that_never_fits_fails(run, model):
 
 
 async def test_a_refused_image_does_not_poison_the_session(run, model, project):
-    header = b"\x89PNG\r\n\x1a\n" + struct.pack(">I4sII", 13, b"IHDR", 1, 1)
-    (project / "big.png").write_bytes(header + bytes(1000))
+    (project / "big.png").write_bytes(png())
     model.script(call("read", path="big.png"))
     model.respond(
         lambda request: (

@@ -1,5 +1,6 @@
 import subprocess
 
+from tests.pictures import png
 from treadle.settings import trust
 
 # The ways in which ordinary editors save one text.
@@ -9,7 +10,7 @@ SAVED = {
     "padded": lambda text: ("\n" + text.replace("---\n", "--- \n") + "\n\n").encode(),
     "unended": lambda text: text.rstrip("\n").encode(),
 }
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+PNG = png()
 
 
 def put(path, content):

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.pictures import png
 from tests.tools.caller import Caller
 from treadle.core.errors import ToolError
 from treadle.tools.bounds import MAX_BYTES
@@ -82,11 +83,11 @@ async def test_what_is_not_plain_text_is_named(project, data, said):
 
 
 async def test_an_image_is_known_by_its_content_and_bounded(project):
-    png = b"\x89PNG\r\n\x1a\n\0\0"
-    (image,) = (await read(project, png)).images
-    assert (image.media_type, image.data) == ("image/png", png)
-    with pytest.raises(ToolError, match="smaller copy"):
-        await read(project, png + bytes(6_000_000))
+    (image,) = (await read(project, png())).images
+    assert (image.media_type, image.data) == ("image/png", png())
+    assert "scaled down from 9,000 to 2,000 pixels" in (await read(project, png(9000, 9))).text
+    with pytest.raises(ToolError, match="damaged"):
+        await read(project, png()[:45])
 
 
 @pytest.mark.parametrize("data", [b"a\nb\n", b"a\nb"])

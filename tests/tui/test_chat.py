@@ -8,6 +8,7 @@ import pytest
 
 import treadle
 from tests.harness import until
+from tests.pictures import png
 from tests.teams.scene import Team, make_repository, step
 from treadle.app import slash, teams
 from treadle.store import sessions
@@ -16,7 +17,7 @@ from treadle.tui import conversation, transcript
 
 slow = pytest.mark.slow
 HOLD = "echo began; while [ ! -e go ]; do sleep 0.05; done"
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+PNG = png()
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from treadle.policy.judging import Policy
 from treadle.settings.skills import list_skills
 from treadle.settings.templates import list_templates
 from treadle.tools.bounds import MAX_BYTES
-from treadle.tools.read import IMAGE_SIGNATURE, MAX_IMAGE_BYTES
+from treadle.tools.images import MAX_FILE_BYTES, SIGNATURE, BadImage, prepare
 from treadle.workspace import files, text
 
 MAX_ATTACHED = 20
@@ -51,11 +51,11 @@ def expand(prompt: str, home: Path, cwd: Path, grant: Grant) -> Message:
             if verdict.decision != "allow":
                 raise UsageError(verdict.reason)
             data = _contents(path)
-            if IMAGE_SIGNATURE.match(data):
-                images.append(_image(data))
+            if SIGNATURE.match(data):
+                images.append(prepare(data).image)
             else:
                 parts.append(f'<file path="{name}">\n{_text(data)}\n</file>')
-        except UsageError as error:
+        except (UsageError, BadImage) as error:
             parts.append(f"[{name} is not attached: {error.message}.]")
     return Message("\n\n".join(parts), tuple(images))
 
@@ -69,8 +69,8 @@ def images_from(sources: Sequence[ImageSource], cwd: Path) -> tuple[Image, ...]:
         try:
             if not isinstance(source, bytes):
                 source = _contents(files.resolve(cwd, os.fspath(source)))
-            images.append(_image(source))
-        except (UsageError, ToolError) as error:
+            images.append(prepare(source).image)
+        except (UsageError, ToolError, BadImage) as error:
             raise UsageError(f"cannot use image {number}: {error.message}") from None
     return tuple(images)
 
@@ -122,17 +122,10 @@ def _contents(path: str) -> bytes:
     try:
         files.inspect(path)
         with open(path, "rb", opener=files.opener) as file:
-            return file.read(MAX_IMAGE_BYTES + 1)
+            start = file.read(MAX_BYTES + 1)
+            return start + file.read(MAX_FILE_BYTES) if SIGNATURE.match(start) else start
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
-
-
-def _image(data: bytes) -> Image:
-    if not (signature := IMAGE_SIGNATURE.match(data)):
-        raise UsageError("it is not a png, jpeg, gif or webp image")
-    if len(data) > MAX_IMAGE_BYTES:
-        raise UsageError(f"it is an image of over {MAX_IMAGE_BYTES:,} bytes")
-    return Image(f"image/{signature.lastgroup}", data)
 
 
 def _text(data: bytes) -> str:

@@ -10,7 +10,7 @@ import msgspec
 
 from treadle.core import events as ev
 from treadle.core import live
-from treadle.core.content import ToolCall, Usage
+from treadle.core.content import ToolCall, Usage, narration
 from treadle.core.text import diff_kinds, dollars, one_line, plain, visible
 from treadle.runtime.questions import LIMIT_FLAGS
 from treadle.runtime.result import Result
@@ -139,6 +139,8 @@ class Progress:
                 self._end_line()
             self._write(plain(reply.text.removeprefix(self._streamed)))
             self._end_line()
+            for note in narration(reply.parts):
+                self.line(note.text.strip())
             self._streamed, self.last_text = "", reply.text
 
     def _announce(self, session: str, call: str, tool: str, summary: str) -> None:

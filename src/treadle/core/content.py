@@ -1,5 +1,7 @@
 """What a conversation is made of, in no provider's format."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from msgspec import Struct
@@ -37,6 +39,22 @@ class Opaque(Value, frozen=True, tag="opaque"):
 
 
 Part = Text | Thinking | ToolCall | Opaque
+
+
+def narration(parts: Sequence[Part]) -> list[Thinking]:
+    """What Claude tells the user between its calls. It comes as the thinking just before a call."""
+    return [
+        part
+        for part, following in pairwise(parts)
+        if isinstance(part, Thinking) and isinstance(following, ToolCall) and _is_claudes(part)
+        if part.text.strip()
+    ]
+
+
+def _is_claudes(thinking: Thinking) -> bool:
+    """Only Claude signs readable thinking, whether it is asked directly or through OpenRouter."""
+    native = thinking.native or {}
+    return any(each.get("signature") for each in (native, *native.get("details", ())))
 
 
 class Image(Value, frozen=True):

@@ -11,7 +11,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from treadle.core import events as ev
-from treadle.core.content import Image
 from treadle.core.errors import ToolError
 from treadle.kernel.feature import INPUT, USUAL_SECONDS, VARIABLES
 from treadle.kernel.process import Kernel
@@ -20,14 +19,13 @@ from treadle.kernel.wire import Gone, Result
 from treadle.runtime.session import Session
 from treadle.tools import bounds
 from treadle.tools.base import Outcome
+from treadle.tools.images import BadImage, prepare
 
 # How long a stopped cell has to end before its kernel is killed.
 INTERRUPT_SECONDS = 5.0
 # How long a kernel whose socket has closed is given to finish dying.
 DYING_SECONDS = 2.0
-PNG = b"\x89PNG\r\n\x1a\n"
 MAX_IMAGES = 4
-MAX_IMAGE_BYTES = 3_500_000
 MAX_VARIABLES_CHARS = 3000
 DIED = (
     "The kernel died during this cell, which was not run again and may have had effects. "
@@ -138,15 +136,15 @@ class Cells:
             variables = clean(result.variables)[-MAX_VARIABLES_CHARS:]
             if variables != self._session.state.notes.get(VARIABLES, ""):
                 events.append(ev.Noted(VARIABLES, variables))
-        fit = [png for png in result.images if png.startswith(PNG) and len(png) <= MAX_IMAGE_BYTES]
-        images = tuple(Image("image/png", png) for png in fit[:MAX_IMAGES])
         parts = [before, bounds.head(result.text, max_lines=bounds.MAX_BYTES), after]
-        if len(images) < len(result.images):
-            parts.append(
-                f"[A figure was left out: a PNG of {MAX_IMAGE_BYTES:,} bytes at most fits.]"
-            )
+        images = []
+        for png in result.images[:MAX_IMAGES]:
+            try:
+                images.append(prepare(png).image)
+            except BadImage as error:
+                parts.append(f"[A figure was left out: {error.message}.]")
         if final := result.final:
             events.append(ev.Concluded(final.text, final.is_json))
             parts.append(f"[The final answer: {bounds.head(clean(final.text), 500)}]")
         text = "\n".join(filter(None, parts)) or "[no output]"
-        return Outcome(text, result.is_error, images, events=tuple(events))
+        return Outcome(text, result.is_error, tuple(images), events=tuple(events))

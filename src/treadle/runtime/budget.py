@@ -1,19 +1,22 @@
 """Every request to a model goes through here, so that a whole tree spends from one budget.
 
 Under a cap, the most that a request can cost is reserved in the store before it is sent. Requests
-that run side by side therefore cannot overshoot together.
+that run side by side therefore cannot overshoot together. A request gets its model's full output
+limit if there is room, but one that others may run beside takes only a share of the room.
 """
 
 import asyncio
 import bisect
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from treadle.core.content import Usage
-from treadle.core.errors import UsageError
+from treadle.core.errors import StoreError, UsageError
 from treadle.core.events import Event, Reply
 from treadle.core.grant import Limits, RunSettings
 from treadle.models.apis.base import Show
@@ -25,10 +28,15 @@ from treadle.runtime.place import Place
 from treadle.runtime.session import Session
 from treadle.settings import acp
 from treadle.store import sessions, spend
-from treadle.store.database import Tx
+from treadle.store.database import Database, Tx
 
-# The output that is reserved, unless the model or the request allows less.
+# An output limit that every model accepts. No share is smaller, and no model writes more a minute.
 USUAL_OUTPUT = 16_000
+USUAL_OUTPUT_SECONDS = 60
+# No reply is longer, whatever the model.
+LONGEST_OUTPUT = 1_000_000
+# The free room is divided by this, plus the number of requests in flight.
+SHARES = 4
 # With room for less than this, the budget counts as spent.
 LEAST_OUTPUT = 64
 # With room for less than this, a request waits for other reservations to settle.
@@ -91,11 +99,17 @@ async def complete(
         if reservation:
             spend.release(tx, reservation)
 
-    sent = False
+    sent, counting = False, None
     try:
         if reservation:
-            output = await _reserve(session, model, request, charge, reservation)
-            request = replace(request, max_output=output)
+            facts = await model.facts()
+            most = Usage(model.estimate_input(request), output_tokens=_full_output(request, facts))
+            output = await _reserve(session, model, replace(charge, usage=most), reservation)
+            if output < most.output_tokens:
+                request = replace(request, max_output=_within_window(output, most, facts))
+            if output > USUAL_OUTPUT:
+                granted = replace(charge, usage=replace(most, output_tokens=output))
+                counting = asyncio.create_task(_count_on(db, reservation, granted, facts))
         sent = True
         reply = await model.complete(request, show)
         await session.commit(*record(reply), also=settle)
@@ -105,6 +119,8 @@ async def complete(
             await db.write(spend.settle_at_estimate if cut_off else spend.release, reservation)
         raise
     finally:
+        if counting:
+            counting.cancel()
         if reservation:
             session.runtime.budget_changed.fire()
     return reply
@@ -118,17 +134,50 @@ async def _root_settings(session: Session) -> RunSettings:
     return root.settings
 
 
-async def _reserve(
-    session: Session, model: Model, request: Request, charge: spend.Charge, id: str
-) -> int:
-    db, facts = session.runtime.db, await model.facts()
-    output = min(filter(None, [request.max_output, facts.max_output, USUAL_OUTPUT]))
-    wanted = replace(charge, usage=Usage(model.estimate_input(request), output_tokens=output))
+def _full_output(request: Request, facts: Facts) -> int:
+    """The most that the model can write, if the budget sets it no limit."""
+    most = facts.max_output or facts.context_window or LONGEST_OUTPUT
+    return min(most, request.max_output or most)
+
+
+def _within_window(output: int, usage: Usage, facts: Facts) -> int:
+    """Some providers refuse a limit that the window has no room for. The input is an estimate."""
+    if facts.context_window is None:
+        return output
+    return min(output, max(facts.context_window - 2 * usage.input_tokens, USUAL_OUTPUT))
+
+
+def _with_output(usage: Usage, output: int, facts: Facts) -> Usage:
+    usage = replace(usage, output_tokens=output)
+    return replace(usage, cost_usd=facts.cost(usage))
+
+
+def _reservation(granted: spend.Charge, facts: Facts, written: int) -> spend.Charge:
+    output = granted.usage.output_tokens
+    most = _with_output(granted.usage, output, facts)
+    so_far = _with_output(most, written, facts) if written < output else None
+    return replace(granted, usage=most, so_far=so_far)
+
+
+async def _count_on(db: Database, id: str, granted: spend.Charge, facts: Facts) -> None:
+    """A request that is cut off counts as all that it had time to write, and no more."""
+    for written in range(USUAL_OUTPUT, granted.usage.output_tokens, USUAL_OUTPUT):
+        await asyncio.sleep(USUAL_OUTPUT_SECONDS)
+        # The request's own commit reports a store that fails.
+        with suppress(StoreError):
+            most = _reservation(granted, facts, written + USUAL_OUTPUT)
+            await db.write(spend.update_reservation, id, most)
+
+
+async def _reserve(session: Session, model: Model, wanted: spend.Charge, id: str) -> int:
+    db, facts, state = session.runtime.db, await model.facts(), session.state
+    # Nothing else spends from this budget before the reply has come.
+    alone = not (state.settings.delegated or state.calls or state.open_jobs)
 
     async def attempt() -> Room:
         root, daily = await _root_settings(session), session.place.config.budget.daily_cost
         await check_priced(model, root.grant.limits)
-        return await db.write(_reserve_what_fits, id, db.holder, wanted, root, daily, facts)
+        return await db.write(_reserve_what_fits, id, db.holder, wanted, root, daily, facts, alone)
 
     room = await attempt()
     if not room.output:
@@ -148,6 +197,7 @@ def _reserve_what_fits(
     root: RunSettings,
     daily: float | None,
     facts: Facts,
+    alone: bool = False,
 ) -> Room:
     limits, shared = root.grant.limits, caps.caps_on(tx, root, daily)
     spend.settle_orphans(tx, wanted.budget)
@@ -155,24 +205,37 @@ def _reserve_what_fits(
     spent = replace(spend.total(tx, wanted.budget), cost_usd=spend.known_cost(tx, wanted.budget))
 
     def most(output: int) -> Usage:
-        usage = replace(wanted.usage, output_tokens=output)
-        return replace(usage, cost_usd=facts.cost(usage))
+        return _with_output(wanted.usage, output, facts)
 
-    def is_too_much(output: int) -> bool:
-        usage = most(output)
-        over_a_cap = any(cap.exceeded([*cap.reserved, usage]) for cap in shared)
-        return over_a_cap or bool(_exceeded(limits, [spent, *others, usage]))
+    def is_too_much(output: int, sharing: bool = False) -> bool:
+        def share(in_flight: Sequence[Usage]) -> Usage:
+            return most(output * (SHARES + len(in_flight)) if sharing else output)
 
-    full = wanted.usage.output_tokens
-    least = most(min(full, LEAST_OUTPUT))
-    reached = (cap.limit for cap in shared if cap.exceeded([least]))
-    if limit := _exceeded(limits, [spent, least]) or next(reached, None):
-        return Room(0, limit)
-    output = bisect.bisect(range(1, full + 1), False, key=is_too_much)
-    if (others or any(cap.reserved for cap in shared)) and output < min(full, SCANT_OUTPUT):
-        return Room(0)
-    spend.reserve(tx, id, holder, replace(wanted, usage=most(output)))
+        over_a_cap = any(cap.exceeded([*cap.reserved, share(cap.reserved)]) for cap in shared)
+        own = most(output) if alone else share(others)
+        return over_a_cap or bool(_exceeded(limits, [spent, *others, own]))
+
+    output = full = wanted.usage.output_tokens
+    if is_too_much(full, sharing=True):
+        least = most(min(full, LEAST_OUTPUT))
+        reached = (cap.limit for cap in shared if cap.exceeded([least]))
+        if limit := _exceeded(limits, [spent, least]) or next(reached, None):
+            return Room(0, limit)
+        output = _largest(min(full, USUAL_OUTPUT), is_too_much)
+        # A model whose limit is not known might refuse more than the usual.
+        if facts.max_output:
+            output = max(output, _largest(full, partial(is_too_much, sharing=True)))
+        if (others or any(cap.reserved for cap in shared)) and output < min(full, SCANT_OUTPUT):
+            return Room(0)
+    granted = replace(wanted, usage=replace(wanted.usage, output_tokens=output))
+    spend.reserve(tx, id, holder, _reservation(granted, facts, USUAL_OUTPUT))
     return Room(output)
+
+
+def _largest(most: int, is_too_much: Callable[[int], bool]) -> int:
+    if not is_too_much(most):
+        return most
+    return bisect.bisect(range(1, most), False, key=is_too_much)
 
 
 def _exceeded(limits: Limits, usages: Sequence[Usage]) -> str | None:

@@ -20,6 +20,8 @@ from treadle.tools.base import Tool
 FULL_SHARE = 0.8
 # After a try that failed, the history grows by this share before the next.
 RETRY_SHARE = 0.1
+# The history grows by this share of a price step between two compactions that it calls for.
+REGROWTH_SHARE = 0.4
 MAX_OVERFLOWS = 3
 
 
@@ -44,12 +46,24 @@ class Compaction(Feature):
             await self._try("asked", " ".join(focuses).strip())
             await session.commit(also=lambda tx: mailbox.take(tx, asked))
         # With no bill there has been no reply since the start, or since the last compaction.
-        elif session.state.billed and (window := await sizes.window_of(session)):
-            size, overhead = sizes.next_request(session), sizes.overhead(session)
-            room = room_in(window, overhead)
-            if size > max(overhead + room * FULL_SHARE, self._retry_at):
-                self._retry_at = size + room * RETRY_SHARE
+        elif session.state.billed and (full := await self._full_size()):
+            size = sizes.next_request(session)
+            if size > max(full, self._retry_at):
+                self._retry_at = size + full * RETRY_SHARE
                 await self._try("full")
+
+    async def _full_size(self) -> float | None:
+        """The size of request past which the history is compacted."""
+        session, overhead = self.session, sizes.overhead(self.session)
+        limits = []
+        if window := await sizes.window_of(session):
+            limits.append(overhead + room_in(window, overhead) * FULL_SHARE)
+        if step := await sizes.price_step_of(session):
+            # Nothing of the user's is cut to save money, so a compaction may end near the step.
+            last = session.state.compacted
+            regrown = last.tokens_after + step * REGROWTH_SHARE if last else 0
+            limits.append(max(step * FULL_SHARE, regrown))
+        return min(limits, default=None)
 
     async def after_overflow(self, error: ModelError) -> bool:
         session, state = self.session, self.session.state

@@ -21,6 +21,8 @@ class Charge(Value, frozen=True):
     project: str
     model: str
     usage: Usage
+    # What a reservation can have come to so far, where that is less.
+    so_far: Usage | None = None
 
 
 _COUNTS = (
@@ -95,15 +97,19 @@ def reserve(tx: Tx, id: str, holder: str, most: Charge) -> None:
     tx.run("INSERT INTO reservations VALUES (?, ?, ?, ?)", id, most.budget, holder, body)
 
 
+def update_reservation(tx: Tx, id: str, most: Charge) -> None:
+    tx.run("UPDATE reservations SET body = ? WHERE id = ?", msgspec.json.encode(most), id)
+
+
 def release(tx: Tx, id: str) -> None:
     tx.run("DELETE FROM reservations WHERE id = ?", id)
 
 
 def settle_at_estimate(tx: Tx, id: str) -> None:
-    """For a request that was cut off: the provider may have billed all of it."""
+    """For a request that was cut off: the provider may have billed all that it had written."""
     if row := tx.one("SELECT body FROM reservations WHERE id = ?", id):
         most = msgspec.json.decode(row[0], type=Charge)
-        add(tx, replace(most, usage=replace(most.usage, estimated=True)))
+        add(tx, replace(most, usage=replace(most.so_far or most.usage, estimated=True)))
         release(tx, id)
 
 

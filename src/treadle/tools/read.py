@@ -9,10 +9,10 @@ from typing import Annotated, BinaryIO
 
 from msgspec import Meta
 
-from treadle.core.content import Image
 from treadle.core.errors import ToolError
 from treadle.core.events import Intent
 from treadle.core.grant import Action
+from treadle.tools import images
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bounds import MAX_BYTES, MAX_LINES, head
 from treadle.tools.locating import locate
@@ -27,13 +27,6 @@ CHUNK_BYTES = 1_000_000
 UNHASHED = "unhashed"
 # How far into a file `offset` can reach.
 MAX_SKIPPED_BYTES = 256_000_000
-# In base64 this stays under 5 MB, the lowest of the providers' limits.
-MAX_IMAGE_BYTES = 3_700_000
-IMAGE_SIGNATURE = re.compile(
-    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a.{0,64}\x00)"
-    rb"|(?P<webp>RIFF....WEBPVP8)",
-    re.DOTALL,
-)
 
 
 class ReadArguments(Arguments):
@@ -59,7 +52,8 @@ class Read(Tool[ReadArguments]):
         (path,) = intent.action.reads
         with files.explained("read", args.path):
             status = files.inspect(path)
-            if status.st_size <= INLINE_BYTES:
+            # A small file can hold a large image.
+            if status.st_size <= INLINE_BYTES and not path.lower().endswith(images.SUFFIXES):
                 return _read(args, path, status)
             return await asyncio.to_thread(_read, args, path, status)
 
@@ -75,14 +69,12 @@ def _read(args: ReadArguments, path: str, status: os.stat_result) -> Outcome:
 def _present(args: ReadArguments, file: BinaryIO, size: int, seen: dict[str, str]) -> Outcome:
     start = file.read(text.SNIFF_BYTES)
     file.seek(0)
-    if signature := IMAGE_SIGNATURE.match(start):
-        if size > MAX_IMAGE_BYTES:
-            raise ToolError(
-                f"{args.path} is an image of {size:,} bytes, and the limit is {MAX_IMAGE_BYTES:,}. "
-                "Make a smaller copy with bash, and read that."
-            )
-        image = Image(f"image/{signature.lastgroup}", file.read())
-        return Outcome(f"{args.path} is an image.", images=(image,), seen=seen)
+    if images.SIGNATURE.match(start):
+        try:
+            image, scaling = images.prepare(file.read(images.MAX_FILE_BYTES + 1))
+        except images.BadImage as error:
+            raise ToolError(f"Cannot show {args.path}: {error.message}.") from None
+        return Outcome(f"{args.path} is an image{scaling}.", images=(image,), seen=seen)
     if text.is_binary(start):
         said = (
             f"[{args.path} is binary, or text in UTF-16: {size:,} bytes. "

@@ -15,11 +15,11 @@ from textual.widgets.text_area import Edit, EditResult
 from treadle.app.prompts import ImageSource
 from treadle.core.errors import UsageError
 from treadle.core.text import one_line, visible
+from treadle.tools.images import SUFFIXES
 
 MAX_INLINE_LINES = 12
 MAX_INLINE_CHARS = 2000
 NEWLINE_KEYS = ("shift+enter", "ctrl+j")
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
 class Composer(TextArea):
@@ -139,6 +139,6 @@ def _dropped_image(text: str) -> str | None:
     with suppress(ValueError):
         readings.append(" ".join(shlex.split(text)))
     for path in readings:
-        if path.lower().endswith(IMAGE_SUFFIXES) and os.path.isabs(path) and os.path.isfile(path):
+        if path.lower().endswith(SUFFIXES) and os.path.isabs(path) and os.path.isfile(path):
             return path
     return None

@@ -7,7 +7,7 @@ import msgspec
 
 from treadle.core import events as ev
 from treadle.core import live
-from treadle.core.content import Thinking, ToolCall
+from treadle.core.content import Thinking, ToolCall, narration
 from treadle.core.grant import Action
 from treadle.runtime import children
 from treadle.store import log
@@ -133,8 +133,11 @@ class Conversation:
     def _add_reply(self, reply: ev.Reply, seq: int | None) -> None:
         opened = any(entry.opened for entry in self._streaming.values())
         self._drop_stream()
-        thought = "\n\n".join(part.text for part in reply.parts if isinstance(part, Thinking))
+        notes = narration(reply.parts)
+        thoughts = [part for part in reply.parts if isinstance(part, Thinking)]
+        thought = "\n\n".join(part.text for part in thoughts if part not in notes)
         said = [Entry("thought", thought, opened=opened), Entry("answer", reply.text)]
+        said += [Entry("answer", note.text) for note in notes]
         self._calls = {call.id: _row(call) for call in reply.calls}
         added = [*(entry for entry in said if entry.text.strip()), *self._calls.values()]
         if added:

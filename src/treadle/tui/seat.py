@@ -105,7 +105,8 @@ class Seat:
             self.window = settings.context_window
             with suppress(TreadleError):
                 model = self.place.models.open(settings.model, settings.base_url)
-                self.window = self.window or (await model.facts()).context_window
+                facts = await model.facts()
+                self.window = self.window or facts.price_step or facts.context_window
 
     async def submit(self, text: str, images: Sequence[ImageSource], after: bool) -> slash.Outcome:
         self._typed[key := uuid4().hex] = text

@@ -1,10 +1,12 @@
 import codecs
 import json
+from base64 import b64encode
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.pictures import png
 from treadle.app import undoing
 from treadle.app.compacting import compact
 from treadle.app.records import branches, importing
@@ -185,7 +187,10 @@ def result(id):
     return {"type": "tool_result", "tool_use_id": id, "content": [text(f"read {id}")]}
 
 
-PICTURE = {"type": "image", "source": {"media_type": "image/png", "data": "AAEC"}}
+PICTURE = {
+    "type": "image",
+    "source": {"media_type": "image/png", "data": b64encode(png()).decode()},
+}
 CLAUDE = [
     {"type": "file-history-snapshot", "snapshot": {}},
     claude("0", None, "user", "forgotten"),
@@ -220,7 +225,7 @@ async def test_claude_codes_parallel_calls_keep_their_results(runtime, take_in, 
     assert (await run("next", session="copy")).text == "more"
     request = model.requests[-1]
     assert (request.tool_results, request.step) == (["read x", "read y"], 2)
-    assert "the gist" in request.first and request.messages[0].images == (b"\0\1\2",)
+    assert "the gist" in request.first and request.messages[0].images == (png(),)
     assert not any(
         word in request.text for word in ("forgotten", "rewound", "overloaded", "'s task")
     )

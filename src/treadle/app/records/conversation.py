@@ -12,6 +12,7 @@ from treadle.core import events as ev
 from treadle.core.content import Image, Part, Text, Thinking, ToolCall
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
+from treadle.tools.images import BadImage, prepare
 
 NO_RESULT = "The imported session has no result for this call. It may or may not have run."
 SUMMARY = "This summary stands in for the earlier part of the conversation:\n\n"
@@ -148,7 +149,6 @@ def _image(block: Block) -> Image | None:
     if not isinstance(source, Source):
         source = Source(block.mime_type, block.data)
     try:
-        data = msgspec.convert(source.data, bytes)
-    except msgspec.ValidationError:
+        return prepare(msgspec.convert(source.data, bytes)).image if block.type == "image" else None
+    except (msgspec.ValidationError, BadImage):
         return None
-    return Image(source.media_type, data) if block.type == "image" else None

@@ -8,7 +8,7 @@ from treadle.core.content import Image
 from treadle.extensions.mcp.offers import Json
 from treadle.tools.base import Outcome
 from treadle.tools.bounds import head
-from treadle.tools.read import IMAGE_SIGNATURE, MAX_IMAGE_BYTES
+from treadle.tools.images import SIGNATURE, BadImage, prepare
 
 MAX_IMAGES = 8
 
@@ -34,20 +34,21 @@ def unpack(blocks: Iterable[Json]) -> tuple[str, tuple[Image, ...]]:
             lines.append(item["text"])
         elif block.get("type") == "resource_link":
             lines.append(f"[Resource {item['name']}: {item['uri']}]")
-        elif len(images) < MAX_IMAGES and (image := _image(item.get("data") or item.get("blob"))):
-            images.append(image)
-            lines.append(f"[Image {len(images)}]")
+        elif len(images) < MAX_IMAGES and SIGNATURE.match(data := _bytes_of(item)):
+            try:
+                image, scaling = prepare(data)
+            except BadImage as error:
+                lines.append(f"[An image was left out: {error.message}]")
+            else:
+                images.append(image)
+                lines.append(f"[Image {len(images)}{scaling}]")
         else:
             lines.append(f"[Left out: {item.get('mimeType', 'binary')} data that cannot be shown]")
     return "\n".join(lines), tuple(images)
 
 
-def _image(encoded: str | None) -> Image | None:
-    """The bytes decide the type: a provider refuses a whole request over a mislabelled image."""
+def _bytes_of(item: Json) -> bytes:
     try:
-        data = base64.b64decode(encoded or "")
+        return base64.b64decode(item.get("data") or item.get("blob") or "")
     except ValueError:
-        return None
-    signature = IMAGE_SIGNATURE.match(data)
-    fits = len(data) <= MAX_IMAGE_BYTES
-    return Image(f"image/{signature.lastgroup}", data) if signature and fits else None
+        return b""

@@ -62,6 +62,13 @@ async def window_of(session: Session) -> int | None:
     return min(filter(None, [told, learned]), default=None)
 
 
+async def price_step_of(session: Session) -> int | None:
+    """The size past which a request costs more for each token. A window that is given beats it."""
+    if session.state.settings.context_window:
+        return None
+    return (await session.model.facts()).price_step
+
+
 async def learn_window(session: Session, error: ModelError) -> None:
     """Remembers the limit that an overflow names, or else the size that was too much."""
     stated = _STATED_WINDOW.search(error.message)

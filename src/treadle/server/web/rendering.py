@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import msgspec
 from aiohttp import web
 
+from treadle.core.content import narration
 from treadle.core.errors import TreadleError
 from treadle.core.text import dollars, one_line, plain, visible
 from treadle.server.routing import Call, Route, status_of
@@ -96,6 +97,7 @@ def _environment() -> "Environment":
         "markdown": lambda text: Markup(markup.markdown(text)),
         # What is approved is shown as it is, with even its colours and carriage returns spelt out.
         "diff": lambda text: Markup(markup.diff(visible(text))),
+        "narration": narration,
         "image": lambda image: Markup(markup.image(image)),
         "visible": visible,
         "plain": plain,
