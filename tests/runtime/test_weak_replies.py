@@ -6,7 +6,7 @@ from treadle.core import events as ev
 from treadle.core.content import ToolCall
 from treadle.core.grant import RunSettings
 from treadle.store import log, sessions
-from treadle.testing import ScriptedModel, bash, call, say, think
+from treadle.testing import bash, call, say, think
 
 TEXT_CALL = "<tool_call><function=bash><parameter=command>ls</parameter></function></tool_call>"
 CUT_THOUGHT = think("and so on").with_finish("length")
@@ -108,10 +108,9 @@ async def test_an_earlier_runs_answer_is_no_answer_to_a_new_prompt(run, model):
 
 
 @pytest.mark.parametrize("api", REFUSALS)
-async def test_a_call_in_a_refused_reply_never_runs(run, project, api):
-    with ScriptedModel(api=api) as model:
-        model.respond(lambda request: bash("touch ran").with_finish(REFUSALS[api]))
-        result = await run(model=model.name, base_url=model.url, mode="auto")
+async def test_a_call_in_a_refused_reply_never_runs(run, model, project, api):
+    model.respond(lambda request: bash("touch ran").with_finish(REFUSALS[api]))
+    result = await run(model=f"{api}/scripted", mode="auto")
     assert (result.status, len(model.requests)) == ("failed", 3)
     assert "declined" in result.text and not (project / "ran").exists()
 

@@ -70,6 +70,7 @@ def _wanted(session: Session) -> dict[str, object]:
         # The first to open, since the others read the directory that it may have to make again.
         "runtime.worktrees": has_files and settings.checkout,
         "runtime.snapshots": has_files and session.row.kind != "worker",
+        "runtime.unattended": session.row.detached and not settings.delegated,
         "teams.allowance": settings.delegated and LIMITS in settings.options,
         "runtime.weak_replies": not is_task,
         "runtime.circling": not is_task,

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -13,10 +13,15 @@ from treadle.core.grant import RunSettings
 from treadle.policy.judging import Policy
 from treadle.runtime import budget
 from treadle.runtime.place import Place
+from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
 from treadle.settings.options import with_model
 from treadle.settings.roles import SCOPE, SETTINGS, Role, list_roles, role_named, with_role
+from treadle.store import sessions
 from treadle.store.sessions import SessionRow
+
+if TYPE_CHECKING:
+    from treadle.loops.definition import Loop
 
 
 async def settings_for(
@@ -48,6 +53,20 @@ async def settings_for(
     if not on_fleet(options, given, before):
         await check_models(place, settings)
     return settings
+
+
+async def loop_notice(runtime: Runtime, loop: "Loop", env: Mapping[str, str] | None = None) -> str:
+    """What to tell the owner of a loop, whose runs are unattended. It may be empty."""
+    from treadle.runtime.unattended import cost_notice
+
+    try:
+        before = await runtime.db.read(sessions.find, loop.session) if loop.session else None
+        place, given = runtime.place(Path(loop.cwd), env), opt.given(loop.options, "the loop")
+        settings = await settings_for(runtime.home, place, Path(loop.cwd), given, before)
+    except UsageError:
+        # Such a loop cannot run, and its firings say why.
+        return ""
+    return await cost_notice(place, settings)
 
 
 def _check_goals(settings: RunSettings) -> None:

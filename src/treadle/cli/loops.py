@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from treadle.app import loops
 from treadle.app.daemon.presence import address_of
+from treadle.app.resolving import loop_notice
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
 from treadle.cli.options import (
     flags,
@@ -130,6 +131,8 @@ def _defined(runtime: Runtime, name: str, values: dict[str, Any], before: Loop |
 async def confirm(runtime: Runtime, stored: Loop, as_json: bool) -> None:
     if stored.condition:
         click.echo("--condition pays for a model at each firing. --when is free.", err=True)
+    if notice := await loop_notice(runtime, stored):
+        click.echo(notice, err=True)
     if not address_of(runtime.home):
         click.echo("It fires once `treadle serve` runs.", err=True)
     if as_json:

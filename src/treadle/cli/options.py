@@ -10,9 +10,9 @@ import click
 
 from treadle.app.arguments import MAX_TEXT_BYTES, working_directory
 from treadle.core.errors import UsageError
-from treadle.core.grant import DEFAULT_MAX_STEPS, Mode, Think, Tier
+from treadle.core.grant import DEFAULT_MAX_STEPS, UNATTENDED_COST_USD, Mode, Think, Tier
 from treadle.runtime.runtime import Runtime
-from treadle.settings.options import DEFAULT_CHECK_SECONDS, Options, given, merged
+from treadle.settings.options import DEFAULT_CHECK_SECONDS, NO_CAP, Options, given, merged
 from treadle.settings.spec import Spec, read_schema, read_spec
 from treadle.store import sessions
 
@@ -54,9 +54,9 @@ limit_flags = flags(
     ),
     click.option(
         "--max-cost",
-        type=click.FloatRange(min=0, min_open=True),
         metavar="USD",
-        help="Park before spending more than this.",
+        help=f"Park before spending more than this, or `{NO_CAP}` "
+        f"(default {UNATTENDED_COST_USD:g} when unattended).",
     ),
     click.option(
         "--max-tokens",

@@ -63,8 +63,11 @@ async def _open(runtime: Runtime, session: str | None, directory: str, options: 
         going_on = "" if row.finished else "The run is unfinished. "
         if desk.detach and not row.finished and (row.id in runtime.drivers or not row.held):
             from treadle.app.daemon.detaching import hand_over
+            from treadle.app.steering import unattended_notice
 
             await hand_over(runtime, row.id)
+            if notice := await unattended_notice(runtime, row.id):
+                click.secho(notice, dim=True, err=True)
             going_on = "The daemon carries the run on. "
         click.secho(f"{going_on}Go on with: treadle attach {row.id}", dim=True, err=True)
     return code

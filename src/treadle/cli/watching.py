@@ -7,6 +7,7 @@ import sys
 import click
 
 from treadle.app.handles import Run, run_of
+from treadle.app.steering import unattended_notice
 from treadle.app.supplies import Supplies
 from treadle.cli.asking import ask_all, at_terminal
 from treadle.cli.common import on_signals, print_json, warn
@@ -119,6 +120,8 @@ def _let_go(runtime: Runtime) -> None:
 async def report_handed_over(runtime: Runtime, id: str, to: str, as_json: bool) -> int:
     if to == "fleet" and not runtime.env.get(URL_VARIABLE):
         warn(f"{URL_VARIABLE} is not set, so only a worker in this home can take the run")
+    if notice := await unattended_notice(runtime, id):
+        click.echo(notice, err=True)
     if as_json:
         print_json((await runtime.db.read(result_of, id)).to_dict())
     else:

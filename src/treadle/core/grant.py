@@ -12,6 +12,7 @@ Think = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Tier = Literal["standard", "flex", "priority"]
 
 DEFAULT_MAX_STEPS = 1000
+UNATTENDED_COST_USD = 50.0
 MAX_RULE_CHARS = 900
 # Why publishing asks. An approval for this reason also gives the command the tokens.
 PUBLISHES = "it publishes a package, with your registry tokens"
@@ -26,6 +27,13 @@ class Limits(Value, frozen=True):
     tokens: int | None = None
     cost_usd: float | None = None
     seconds: float | None = None
+    # What an unattended run has in place of `cost_usd`, unless the user wants it `uncapped`.
+    default_cost_usd: float | None = None
+    uncapped: bool = False
+
+    @property
+    def most_usd(self) -> float | None:
+        return self.cost_usd or self.default_cost_usd
 
 
 class Rule(NamedTuple):

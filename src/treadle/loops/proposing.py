@@ -15,7 +15,7 @@ from treadle.core.events import Intent
 from treadle.core.grant import Action, Verdict
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.settings.options import carried_over, seconds_in
+from treadle.settings.options import NO_CAP, carried_over, seconds_in
 from treadle.store.database import Tx
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments
@@ -79,7 +79,7 @@ class Propose(Tool[ProposalArguments]):
             "worktree": True if settings.checkout else None,
             "max_steps": limits.steps,
             "max_tokens": limits.tokens,
-            "max_cost": limits.cost_usd,
+            "max_cost": limits.cost_usd or (NO_CAP if limits.uncapped else None),
             "timeout": limits.seconds,
         }
         try:

@@ -92,7 +92,8 @@ async def complete(
     charge = spend.Charge(settings.budget, session.id, settings.project, model.name, Usage())
     root, daily = await _root_settings(session), session.place.config.budget.daily_cost
     shared = await db.write(caps.caps_on, root, daily) if caps.may_apply(root, daily) else []
-    reservation = os.urandom(8).hex() if shared or capped(root.grant.limits) else None
+    is_capped = shared or capped(root.grant.limits) or root.grant.limits.most_usd
+    reservation = os.urandom(8).hex() if is_capped else None
 
     def settle(tx: Tx) -> None:
         spend.add(tx, replace(charge, usage=reply.usage))
@@ -243,4 +244,4 @@ def _exceeded(limits: Limits, usages: Sequence[Usage]) -> str | None:
     if limits.tokens is not None and sum(each.tokens for each in usages) > limits.tokens:
         return "tokens"
     cost = sum(each.cost_usd or 0 for each in usages)
-    return "cost_usd" if limits.cost_usd is not None and cost > limits.cost_usd else None
+    return "cost_usd" if limits.most_usd and cost > limits.most_usd else None

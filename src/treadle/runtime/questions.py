@@ -88,11 +88,21 @@ def limit_reached(name: str, limits: Limits) -> ev.Question:
         text = f"Jobs have woken the run {MAX_WAKEUPS} times with no word from you. Go on?"
     elif name in caps.CAPS:
         text = f"{caps.CAPS[name]} {caps.OFFER}"
+    elif _field_of(name, limits) != name:
+        text = (
+            f"The run has reached its limit (${limits.most_usd:,.0f}, since it is unattended and "
+            f"has no {LIMIT_FLAGS[name]}). Allow twice as much?"
+        )
     else:
         value = getattr(limits, name)
         shown = f"{value:g}" if isinstance(value, float) else value
         text = f"The run has reached its limit ({LIMIT_FLAGS[name]} {shown}). Allow twice as much?"
     return ev.Question(new_id(), "limit", text, (ALLOW, DENY), limit=name)
+
+
+def _field_of(limit: str, limits: Limits) -> str:
+    is_default = limit == "cost_usd" and limits.most_usd != limits.cost_usd
+    return "default_cost_usd" if is_default else limit
 
 
 def about_circles(what: str) -> ev.Question:
@@ -143,7 +153,8 @@ def events_for(answer: Answer, state: State) -> list[ev.Event]:
     elif question.limit in LIMIT_FLAGS and answer.answer == ALLOW:
         assert question.limit
         grant = state.settings.grant
-        doubled = {question.limit: 2 * getattr(grant.limits, question.limit)}
+        field = _field_of(question.limit, grant.limits)
+        doubled = {field: 2 * getattr(grant.limits, field)}
         grant = replace(grant, limits=replace(grant.limits, **doubled))
         events.append(ev.SettingsChanged(replace(state.settings, grant=grant)))
     return events

@@ -8,7 +8,7 @@ from treadle.app.report import Report
 from treadle.app.supplies import Supplies
 from treadle.loops.schedule import parse_time
 from treadle.server.routing import Body, Call, Route
-from treadle.server.sessions import Answered, Flags, Identified, Text
+from treadle.server.sessions import Answered, Flags, Started, Text, started
 from treadle.settings import options as opt
 
 
@@ -35,11 +35,11 @@ async def answer_item(call: Call, id: str, body: ItemAnswer) -> Answered:
     return {"question": (await inbox.answer(call.runtime, id, body.answer)).question.id}
 
 
-async def claim_item(call: Call, id: str, body: Claim) -> Identified:
+async def claim_item(call: Call, id: str, body: Claim) -> Started:
     """Starts a session from a finding, and gives the session's id."""
     options, supplies = opt.given(body.options, "options"), Supplies(detached=True)
     driver = await inbox.claim(call.runtime, id, options, supplies, body.instruction)
-    return {"id": driver.session.id}
+    return await started(call, driver.session.id)
 
 
 async def dismiss_item(call: Call, id: str, body: Dismissal) -> Item:

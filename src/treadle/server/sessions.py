@@ -1,6 +1,6 @@
 """The routes that start, list and steer sessions."""
 
-from typing import Annotated, Any, Literal, TypedDict, cast
+from typing import Annotated, Any, Literal, NotRequired, TypedDict, cast
 
 from msgspec import Meta
 
@@ -63,6 +63,11 @@ class Identified(TypedDict):
     id: str
 
 
+class Started(Identified):
+    # The run's default cost limit, if it has one.
+    notice: NotRequired[str]
+
+
 class Stored(TypedDict):
     key: str
 
@@ -103,12 +108,18 @@ class Result(TypedDict):
     value: Any
 
 
-async def start_run(call: Call, body: NewRun) -> Identified:
+async def start_run(call: Call, body: NewRun) -> Started:
     """Starts a run. The session `id` is created or, if it has finished, continued."""
     named = {"model": body.model, "base_url": body.base_url, "mode": body.mode}
     options = opt.merged(opt.given(body.options, "options"), opt.given(named, "the body"))
     waker = call.backend.waker
-    return {"id": await waker.start(body.prompt, body.id, body.cwd, options, body.env)}
+    id = await waker.start(body.prompt, body.id, body.cwd, options, body.env)
+    return await started(call, id)
+
+
+async def started(call: Call, id: str) -> Started:
+    notice = await steering.unattended_notice(call.runtime, id)
+    return {"id": id, "notice": notice} if notice else {"id": id}
 
 
 async def list_sessions(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, TypedDict, cast
+from typing import Annotated, Any, Final, Literal, TypedDict, cast
 
 from msgspec import Meta
 from msgspec.structs import replace
@@ -13,6 +13,8 @@ from treadle.settings.reading import checked
 
 Count = Annotated[int, Meta(gt=0, le=10**15)]
 Dollars = Annotated[float, Meta(gt=0, le=1e9)]
+# The `max_cost` that also lifts the default limit of an unattended run.
+NO_CAP: Final = "none"
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "": 1}
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) *(ms|[smhd]|$) *")
@@ -21,7 +23,7 @@ _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) *(ms|[smhd]|$) *")
 class LimitOptions(TypedDict, total=False):
     max_steps: Count | None
     max_tokens: Count | None
-    max_cost: Dollars | None
+    max_cost: Dollars | Literal["none"] | None
     # Seconds, or a duration such as "15m".
     timeout: float | str | None
 
@@ -136,11 +138,14 @@ def has_preflight(settings: RunSettings) -> bool:
 
 
 def limits_from(options: LimitOptions, otherwise: Limits) -> Limits:
-    timeout = options.get("timeout")
-    return Limits(
+    timeout, cost = options.get("timeout"), options.get("max_cost")
+    if cost:
+        usd = None if cost == NO_CAP else cost
+        otherwise = replace(otherwise, cost_usd=usd, default_cost_usd=None, uncapped=not usd)
+    return replace(
+        otherwise,
         steps=options.get("max_steps") or otherwise.steps,
         tokens=options.get("max_tokens") or otherwise.tokens,
-        cost_usd=options.get("max_cost") or otherwise.cost_usd,
         seconds=otherwise.seconds if timeout is None else seconds_in(timeout),
     )
 

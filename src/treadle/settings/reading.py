@@ -3,6 +3,7 @@
 import stat
 import tomllib
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -71,6 +72,10 @@ def _respell(data: Any, kind: inspect.Type, source: str, place: str) -> Any:
         case inspect.Metadata(type=inner), _:
             return _respell(data, inner, source, place)
         case inspect.UnionType(types=kinds), _:
+            # Beside a choice of words, msgspec would no longer read "2" as a number.
+            if isinstance(data, str) and _is_number_or_word(kinds):
+                with suppress(ValueError):
+                    return float(data)
             for each in kinds:
                 data = _respell(data, each, source, place)
             return data
@@ -86,6 +91,10 @@ def _respell(data: Any, kind: inspect.Type, source: str, place: str) -> Any:
             choices = [*map(str, values)]
             return _spelling(data, choices, f"{source}: {place[:-1]} cannot be {data!r}")
     return data
+
+
+def _is_number_or_word(kinds: Iterable[inspect.Type]) -> bool:
+    return {inspect.FloatType, inspect.LiteralType} <= set(map(type, kinds))
 
 
 def _respell_table(

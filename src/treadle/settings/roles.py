@@ -137,6 +137,7 @@ def lowest(first: Limits, second: Limits) -> Limits:
         _least(first.tokens, second.tokens),
         _least(first.cost_usd, second.cost_usd),
         _least(first.seconds, second.seconds),
+        uncapped=first.uncapped or second.uncapped,
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from treadle.app import inbox as items
 from treadle.app import loops
 from treadle.app.daemon.presence import address_of
+from treadle.app.resolving import loop_notice
 from treadle.app.slash import markdown as md
 from treadle.app.slash.desk import Desk, Outcome
 from treadle.app.slash.table import one_of
@@ -64,7 +65,8 @@ async def _add(desk: Desk, name: str, interval: str, prompt: str) -> Outcome:
     wanted = Loop(name=name, prompt=prompt, cwd=str(desk.cwd), trigger=trigger, options=options)
     added = await loops.add(desk.runtime, wanted, desk.supplies)
     idle = "" if address_of(desk.home) else " It fires once `treadle serve` runs."
-    return Outcome(f"Added {md.code(added.name)}, {added.trigger}.{idle}")
+    notice = md.text(await loop_notice(desk.runtime, added, desk.supplies.env))
+    return Outcome(f"Added {md.code(added.name)}, {added.trigger}.{idle} {notice}".rstrip())
 
 
 async def inbox(desk: Desk, arguments: str) -> Outcome:

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from treadle.app import inbox, managing, starting, steering
 from treadle.app.supplies import Supplies
+from treadle.core.circles import CIRCLES
 from treadle.core.errors import Settled, StoreError, TreadleError, UsageError
 from treadle.core.events import Message
 from treadle.core.mail import Say
@@ -99,12 +100,15 @@ class Hearing:
             if session != managing.SESSION:
                 return f"Not sent: {session} is gone. /use chooses another."
             await self._start_manager(peer, session, Message(text), key)
-            return ""
-        waits = await runtime.db.read(questions.open_under, session)
+            return await steering.unattended_notice(runtime, session)
+        asked_before = await runtime.db.read(questions.open_under, session)
         if not (receipt := await steering.send(runtime, session, Say(text), key)):
             return f"Not sent: {receipt.reason}"
-        await runtime.db.write(_take_over, session)
-        return f"Stored. {session} waits for an answer to {waits[0].question.id}." if waits else ""
+        is_taken_over = await runtime.db.write(_take_over, session)
+        # The message itself answers the question of a run that went round in circles.
+        if waits := [each for each in asked_before if each.question.limit != CIRCLES]:
+            return f"Stored. {session} waits for an answer to {waits[0].question.id}."
+        return await steering.unattended_notice(runtime, session) if is_taken_over else ""
 
     async def _start_manager(self, peer: Peer, session: str, first: Message, key: str) -> None:
         def record(tx: Tx) -> None:
@@ -131,8 +135,9 @@ class Hearing:
         if text != DENY and not layout.fits(item, self._max_units):
             return layout.too_long(item)
         root = sessions.root_of((await inbox.answer(runtime, item.id, text)).session)
-        if root == session:
-            await runtime.db.write(_take_over, root)
+        if root == session and await runtime.db.write(_take_over, root):
+            notice = await steering.unattended_notice(runtime, root)
+            return f"Answered {item.id}: {text}\n{notice}".strip()
         row = await runtime.db.read(sessions.find, root)
         idle = "" if row.held or row.detached else f"\n`treadle resume {root}` carries the run on."
         return f"Answered {item.id}: {text}{idle}"
@@ -166,10 +171,12 @@ def _post_stop(tx: Tx, session: str, key: str) -> int | None:
     return None
 
 
-def _take_over(tx: Tx, session: str) -> None:
+def _take_over(tx: Tx, session: str) -> bool:
     """Somebody on a phone cannot resume it, so one with mail and no runner becomes the daemon's."""
     row = sessions.called(tx, session)
     if not row or row.held or row.detached:
-        return
-    if mailbox.pending_ids(tx, row.id) or mailbox.awaiting_answer_delivery(tx, row.id):
+        return False
+    has_mail = mailbox.pending_ids(tx, row.id) or mailbox.awaiting_answer_delivery(tx, row.id)
+    if has_mail:
         sessions.set_detached(tx, row.id)
+    return bool(has_mail)

@@ -9,6 +9,7 @@ import msgspec
 from aiohttp import web
 
 from treadle.app import loops, recipes
+from treadle.app.resolving import loop_notice
 from treadle.core.errors import UsageError
 from treadle.loops import schedule
 from treadle.loops.definition import Loop
@@ -60,7 +61,8 @@ async def loop_page(call: Call, name: str) -> web.Response:
     times = await loops.upcoming(call.runtime, name, time.time(), UPCOMING) if each.next else []
     upcoming = [datetime.fromisoformat(at).timestamp() for at in times]
     history = await loops.history(call.runtime, name, HISTORY)
-    return respond("loop", each=each, upcoming=upcoming, history=history)
+    notice = await loop_notice(call.runtime, each.loop) if each.loop else ""
+    return respond("loop", each=each, upcoming=upcoming, history=history, notice=notice)
 
 
 def _trigger(call: Call, times: str, before: object = None) -> schedule.Timed:
