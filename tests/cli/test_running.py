@@ -41,6 +41,12 @@ def test_the_answer_goes_to_stdout_and_plain_progress_to_stderr(agent, model):
     assert "\x1b" not in done.err + agent.cli("show", "s").out
 
 
+def test_what_claude_says_between_calls_is_shown(agent, model):
+    model.script(say("The bug is in the parser.") + call("ls"), say("done"))
+    done = agent.cli("run", "go", "-m", "anthropic/claude-sonnet-5-5", "--base-url", model.url)
+    assert "The bug is in the parser.\n• ls" in done.err and done.out == "done\n"
+
+
 def test_json_is_one_object_a_line_and_last_the_result(agent, model):
     model.script(call("ls").with_usage(10, 1), say("done").with_usage(20, 2, 5))
     done = agent.run("go")

@@ -4,11 +4,12 @@ from typing import get_args
 
 import pytest
 
-from tests.models.support import body
+from tests.models.support import Talk, body
 from treadle.core.events import Message
 from treadle.core.grant import Think
 from treadle.models.families import FAMILIES
 from treadle.models.profiles import PROFILES
+from treadle.testing import bash
 
 
 def sent(name, **options):
@@ -76,3 +77,15 @@ def test_by_default_claude_shows_what_it_thinks_and_has_its_whole_limit(model, t
 
 def test_every_pattern_begins_with_the_plain_characters_that_select_it():
     assert all(pattern[:4].rstrip("-").isalpha() for pattern in FAMILIES)
+
+
+@pytest.mark.parametrize("provider", [name for name, each in PROFILES.items() if each.models])
+async def test_no_listed_model_refuses_a_level(provider, scripted, catalog):
+    scripted.respond(lambda request: bash("ls"))
+    for model in PROFILES[provider].models:
+        talk = Talk(catalog().open(f"{provider}/{model}", scripted.url))
+        for think in (None, *get_args(Think)):
+            await talk.step(think=think)
+        facts = await talk.model.facts()
+        assert facts.priced and facts.context_window and facts.max_output
+    assert not scripted.refusals

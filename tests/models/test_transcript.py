@@ -161,7 +161,7 @@ def test_anthropic_gets_the_image_of_a_failed_call_after_its_result():
 def test_the_newest_images_that_the_provider_takes_are_kept(model, sizes, unseen, kept):
     images = tuple(Image("image/png", bytes(size)) for size in sizes)
     history = [Message("a", images[:-unseen]), Reply("own/m", ()), Message("b", images[-unseen:])]
-    assert transcript("openai-chat", model).images_to_keep(request(history)) == kept
+    assert transcript("openai-chat", model).images_to_keep(history) == kept
 
 
 @pytest.mark.parametrize(

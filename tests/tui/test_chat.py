@@ -340,6 +340,15 @@ async def test_a_long_session_opens_at_its_end_and_scrolls_to_its_start(
 
 
 @slow
+async def test_what_claude_says_between_calls_is_shown_whole(terminal, model):
+    model.script(say("It is the parser.\n\nI will mend it.") + call("ls"), say("done"))
+    async with terminal(model="anthropic/claude-sonnet-5-5") as user:
+        user.send("go")
+        await user.idle("done")
+        assert "It is the parser." in user.screen and "I will mend it." in user.screen
+
+
+@slow
 async def test_a_click_opens_a_row_and_a_drag_copies(terminal, model):
     model.script(think("first line\nhidden line") + say("copy 日本語 this"))
     async with terminal() as user:

@@ -132,9 +132,11 @@ class Concluded(Event, frozen=True, tag="concluded"):
 
 
 class ImagesDropped(Event, frozen=True, tag="images_dropped"):
-    """The provider refused the history's images, so a note stands in for each from here on."""
+    """The provider does not take the history's images, so a note stands in for them from here."""
 
     reason: str
+    # This many of the newest stay.
+    kept: int = 0
 
 
 class ReasoningDropped(Event, frozen=True, tag="reasoning_dropped"):

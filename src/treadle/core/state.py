@@ -204,7 +204,7 @@ def _apply_to_history(state: State, event: ev.Event) -> None:
         case ev.Compacted():
             _compact(state, event)
         case ev.ImagesDropped():
-            state.history = [_without_images(turn, event.reason) for turn in state.history]
+            state.history = _without_images(state.history, event)
         case ev.ReasoningDropped():
             pass
         case ev.Rewound():
@@ -339,10 +339,17 @@ def _close_question(state: State, event: ev.Answered) -> None:
     state.run.wakeups, state.run.repeats = 0, state.run.repeats.forgotten()
 
 
-def _without_images(turn: ev.Turn, reason: str) -> ev.Turn:
-    if isinstance(turn, ev.Reply) or not turn.images:
-        return turn
-    return replace(turn, images=(), text=f"{turn.text}\n[The image was left out: {reason}]")
+def _without_images(history: list[ev.Turn], event: ev.ImagesDropped) -> list[ev.Turn]:
+    turns, room = [], event.kept
+    for turn in reversed(history):
+        if not isinstance(turn, ev.Reply):
+            if (excess := len(turn.images) - room) > 0:
+                which = f"The first {excess} of these images were" if room else "The image was"
+                text = f"{turn.text}\n[{which} left out: {event.reason}]"
+                turn = replace(turn, images=turn.images[excess:], text=text)
+            room -= len(turn.images)
+        turns.append(turn)
+    return turns[::-1]
 
 
 def without_reasoning(turn: ev.Turn) -> ev.Turn:

@@ -41,7 +41,7 @@ FAMILIES: dict[str, Family] = {
         ("off", *_TO_MAX), 128_000, "unasked"
     ),
     r"claude-[a-z]+-(\d|latest)": Family(_TO_MAX, 128_000, "unasked"),
-    r"gpt-oss": Family(LOW_TO_HIGH, 131_072, sees_images=False),
+    r"gpt-oss": Family(LOW_TO_HIGH, 65_536, sees_images=False),
     r"gpt-4o": Family(max_output=16_384, thinks="never"),
     r"gpt-[34]": Family(thinks="never"),
     r"gpt-5\.\d-pro": Family(("medium", "high", "xhigh"), 128_000),

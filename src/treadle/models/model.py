@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from treadle.core.content import Usage
 from treadle.core.errors import ModelError
-from treadle.core.events import Reply
+from treadle.core.events import Reply, Turn
 from treadle.core.provider import ModelConfig
 from treadle.models.address import endpoint, proxy_secrets
 from treadle.models.apis.base import Show
@@ -54,9 +54,9 @@ class Model:
     def estimate_input(self, request: Request) -> int:
         return self._transcript.estimate(request)
 
-    def images_to_keep(self, request: Request) -> int | None:
+    def images_to_keep(self, history: list[Turn]) -> int | None:
         """How many of the newest images may stay, if the provider would not take them all."""
-        return self._transcript.images_to_keep(request)
+        return self._transcript.images_to_keep(history)
 
     async def complete(self, request: Request, show: Show) -> Reply:
         """One whole reply, after as many attempts as it is worth. Raises `ModelError`."""

@@ -26,6 +26,8 @@ TOKENS_PER_IMAGE = 1600
 # Bytes are kept in blocks, so that neither a new step nor an estimate copies the whole history.
 BLOCK_BYTES = 128 * 1024
 MAX_NAME_CHARS = 64
+# Of a request's bytes, for the system prompt, the tools and the text since the latest reply.
+SPARE_BYTES = 1_000_000
 
 NO_TEXT = "(empty)"
 CUT_THOUGHT = "(I reached the token limit while thinking, and will go on from where I had got to.)"
@@ -65,22 +67,23 @@ class Transcript:
         rest = self._catch_up(history)
         return self._images + _images_in(rest)
 
-    def images_to_keep(self, request: Request) -> int | None:
+    def images_to_keep(self, history: list[Turn]) -> int | None:
         """How many of the newest images may stay, if the provider would not take them all.
 
         Half of the room is left free, as each change to the history costs its cache.
         """
-        if not (images := self.images(request.history)):
+        if not (images := self.images(history)):
             return None
         quirks = self._api.quirks
         most = quirks.max_images if self._api.family.sees_images else 0
         sizes = [len(image.data) * 4 // 3 for image in reversed(images)]
-        room = quirks.max_request_bytes - sum(map(len, self.body(request))) + sum(sizes)
+        unseen = len(images) - len(self._images)
+        text_bytes = sum(map(len, self._blocks)) - sum(sizes[unseen:])
+        room = quirks.max_request_bytes - text_bytes - SPARE_BYTES
         totals = list(accumulate(sizes))
         fit = min(most, bisect(totals, room))
         if fit == len(images):
             return None
-        unseen = len(images) - len(self._images)
         return min(fit, max(unseen, min(most // 2, bisect(totals, room // 2))))
 
     def _frame(self, bare: Request) -> tuple[bytes, bytes]:

@@ -41,6 +41,11 @@ class Compaction(Feature):
 
     async def before_request(self) -> None:
         session = self.session
+        if (kept := session.model.images_to_keep(session.state.history)) is not None:
+            excess = (
+                f"only the newest {kept} fit in a request" if kept else "none fits in a request"
+            )
+            await session.commit(ev.ImagesDropped(f"{excess} to {session.model.name}", kept))
         if asked := [item for item in session.mail if isinstance(item.body, Compact)]:
             focuses = [item.body.focus for item in asked if isinstance(item.body, Compact)]
             await self._try("asked", " ".join(focuses).strip())

@@ -7,6 +7,7 @@ import aiohttp
 import pytest
 
 from tests.harness import PATIENCE
+from tests.models.support import until
 from treadle.server import events
 from treadle.server.application import ROUTES
 from treadle.server.web.access import PROOF_HEADER
@@ -44,6 +45,15 @@ async def test_an_old_link_is_refused(daemon, stranger, monkeypatch):
 async def test_the_cookie_is_secure_behind_a_tls_proxy(daemon, stranger):
     _, cookie, _ = await paired(daemon, stranger, Origin="https://box.example")
     assert cookie["secure"] is True
+
+
+async def test_what_claude_says_between_calls_is_not_folded_away(daemon, stranger, model):
+    model.script(say("It is the parser.") + call("ls"), say("done"))
+    await daemon.start(model="anthropic/claude-sonnet-5-5")
+    await until(lambda: len(model.requests) == 2)
+    _, cookie, _ = await paired(daemon, stranger)
+    page = await stranger.get("/sessions/s", headers={"Cookie": f"{cookie.key}={cookie.value}"})
+    assert '<div class="prose"><p>It is the parser.' in await page.text()
 
 
 async def test_a_cookie_reads_and_only_its_proof_changes(daemon, stranger, model):
