@@ -8,12 +8,17 @@ from itertools import count
 import pytest
 
 from tests.app.support import Held, events
+from tests.teams.scene import git
 from treadle.app import adjusting, compacting, undoing
 from treadle.app.records import branches
+from treadle.core import events as ev
+from treadle.core.content import Text, Thinking
 from treadle.core.errors import UsageError
+from treadle.core.grant import RunSettings
 from treadle.core.mail import Change
 from treadle.models.profiles import PROFILES
-from treadle.testing import call, fail, say, think
+from treadle.store import log, sessions
+from treadle.testing import bash, call, fail, say, think
 
 CLAUDE = f"anthropic/{PROFILES['anthropic'].models[0]}"
 # A default model on each API, and another model of the same provider.
@@ -275,3 +280,46 @@ async def test_a_plan_outside_plan_mode_asks_nobody(claude, model):
     model.script(call("submit_plan", plan="Do it."), say("done"))
     assert (await claude()).status == "completed"
     assert "not plan mode" in model.last_tool_result
+
+
+async def test_a_session_with_no_recorded_context_goes_on(claude, model, runner, project):
+    """Its reasoning was signed under a system prompt that nobody knows any more."""
+    signed = Thinking("old", {"signature": "of another prefix"})
+    stored = [
+        ev.RunStarted(RunSettings(str(project), CLAUDE, model.url)),
+        ev.Message("go"),
+        ev.Reply(CLAUDE, (signed, Text("Earlier."))),
+        ev.RunEnded("failed", BOUND, resumable=True),
+    ]
+
+    def store(tx):
+        sessions.create(tx, "s", "chat", "go")
+        log.append(tx, sessions.acquire(tx, "s", None), stored)
+
+    await runner._runtime.db.write(store)
+    model.respond(lambda request: say("Later."))
+    assert (await claude("more")).text == "Later."
+    (request,) = model.requests
+    assert thoughts(request) == [] and "Earlier." in request.text
+
+
+def test_the_prompt_outlives_a_kill_although_all_that_it_tells_of_has_changed(agent, model):
+    agent.write("AGENTS.md", "Use tabs.")
+    model.script(think("one") + bash("touch began; sleep 1"), say("done"))
+    agent.start("go", "--model", CLAUDE, "--mode", "auto").kill_when(exists="began")
+    agent.write("AGENTS.md", "Use spaces.")
+    assert agent.resume().status == "completed"
+    first, second = model.requests
+    assert second.extends(first) and thoughts(second) == ["one"]
+    assert "Use spaces." in second.last and second.system.endswith("Files here: AGENTS.md")
+
+
+async def test_only_a_worktree_is_told_that_it_may_commit(claude, model, project):
+    git(project, "init", "--quiet")
+    git(project, "commit", "--quiet", "--allow-empty", "--message=First")
+    model.respond(lambda request: say("ok"))
+    await claude()
+    await claude(session="t", worktree=True)
+    here, there = (request.system for request in model.requests)
+    assert "not commit" in here and "may commit" not in here
+    assert "may commit" in there and "not commit" not in there
