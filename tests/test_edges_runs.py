@@ -185,9 +185,9 @@ async def test_the_copies_of_protected_files(run, model, project, home):
 async def test_the_attempts_at_a_verification(run, model, project):
     def meanwhile(request):
         (project / "restless").write_text(str(len(model.requests)))
-        return verdict(True)[0]
+        return verdict(True)
 
-    model.script(meanwhile, say("Judged."), when=JUDGE)
+    model.script(meanwhile, when=JUDGE)
     model.script(say("done"))
     assert (await run(goal="it is built")).status == "failed"
     assert sum(JUDGE in each.first and not each.step for each in model.requests) == 3

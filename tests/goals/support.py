@@ -1,11 +1,11 @@
 from treadle.core.events import Noted
-from treadle.testing import call, say
+from treadle.testing import call
 
 JUDGE = "Judge whether"
 
 
 def verdict(passed, findings="notes.txt:1 says so"):
-    return call("verdict", passed=passed, findings=findings), say("Judged.")
+    return call("verdict", passed=passed, findings=findings)
 
 
 async def notes(run, topic):

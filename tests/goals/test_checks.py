@@ -104,7 +104,7 @@ async def test_terms_that_cannot_be_meant_are_refused(start, runner, options, co
 
 @slow
 def test_a_run_whose_output_goes_to_a_file_in_the_project_passes_and_stalls(model, project):
-    model.script(*verdict(True), when=JUDGE)
+    model.script(verdict(True), when=JUDGE)
     model.script(*[say("done")] * 3)
     agent = Agent(model, project, project)
     assert agent.run("go", "--goal", "it is done").status == "completed"

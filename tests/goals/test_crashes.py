@@ -14,7 +14,7 @@ GATED = "echo $PPID >> began; until test -e ../go; do sleep 0.01; done; test -f 
 
 
 def test_no_crash_repeats_a_check_or_a_judge_or_moves_the_baseline(model, tmp_path):
-    model.script(*verdict(True), when=JUDGE)
+    model.script(verdict(True), when=JUDGE)
     cheat, undo = bash("touch tests/conftest.py"), bash("rm tests/conftest.py")
     model.script(cheat, say("cheated"), undo, say("undone"), bash("touch built"), say("done"))
     check = "echo ran >> effects; test -f built"

@@ -13,13 +13,14 @@ def judges(model):
 async def test_a_judge_sends_the_model_back_with_findings_until_it_passes(run, model, project):
     def look(request):
         passed = (project / "notes.txt").exists()
-        return verdict(passed, "notes.txt is there" if passed else "notes.txt is missing")[0]
+        return verdict(passed, "notes.txt is there" if passed else "notes.txt is missing")
 
-    model.script(look, say("Judged."), when=JUDGE)
+    model.script(look, when=JUDGE)
     model.script(say("done"), call("write", path="notes.txt", content="x"), say("written"))
     result = await run("write it up", goal="there are notes")
     assert result.text == "written"
-    assert "notes.txt is missing" in model.requests[3].last
+    assert "notes.txt is missing" in model.requests[2].last
+    assert [request.step for request in judges(model)] == [0, 0]
     assert all(
         text in judges(model)[0].first for text in ("there are notes", "write it up", "done")
     )
@@ -27,7 +28,7 @@ async def test_a_judge_sends_the_model_back_with_findings_until_it_passes(run, m
 
 async def test_a_judge_cannot_write_and_must_give_evidence(run, model, project):
     forgery = call("write", path="notes.txt", content="x")
-    model.script(forgery, call("verdict", passed=True), *verdict(True), when=JUDGE)
+    model.script(forgery, call("verdict", passed=True), verdict(True), when=JUDGE)
     model.script(say("done"))
     assert (await run(goal="there are notes")).status == "completed"
     assert not (project / "notes.txt").exists()
@@ -52,7 +53,7 @@ async def test_no_judge_is_paid_while_a_check_fails(run, model):
 
 @slow
 async def test_a_judges_outage_fails_the_run_and_resume_judges_again(run, runner, model):
-    model.script(fail(401), *verdict(True), when=JUDGE)
+    model.script(fail(401), verdict(True), when=JUDGE)
     model.script(say("done"))
     assert (await run(goal="there are notes")).status == "failed"
     assert (await (await runner.resume("s")).wait()).text == "done"
@@ -60,12 +61,12 @@ async def test_a_judges_outage_fails_the_run_and_resume_judges_again(run, runner
 
 @slow
 async def test_the_judge_spends_from_the_runs_budget(run, runner, model):
-    model.script(*(turn.with_usage(1000, 10) for turn in verdict(True)), when=JUDGE)
+    model.script(verdict(True).with_usage(1000, 10), when=JUDGE)
     model.script(say("done").with_usage(49_990, 5))
     assert (await run(goal="there are notes", max_tokens=50_000)).status == "limit"
     assert judges(model) == []
     result = await (await runner.resume("s", max_tokens=99_000)).wait()
-    assert (result.status, result.usage.input_tokens) == ("completed", 51_990)
+    assert (result.status, result.usage.input_tokens) == ("completed", 50_990)
 
 
 @slow
@@ -75,9 +76,9 @@ async def test_an_edit_while_the_judge_works_voids_the_checks_pass(run, model, p
     def meanwhile(request):
         if len(judges(model)) == 1:
             (project / "built").unlink()
-        return verdict(True)[0]
+        return verdict(True)
 
-    model.script(meanwhile, say("Judged."), when=JUDGE)
+    model.script(meanwhile, when=JUDGE)
     model.script(say("done"), call("write", path="built", content=""), say("again"))
     assert (await run(goal="it is built", until="test -f built")).text == "again"
 
@@ -86,9 +87,9 @@ async def test_an_edit_while_the_judge_works_voids_the_checks_pass(run, model, p
 async def test_files_that_never_rest_fail_the_run(run, model, project):
     def meanwhile(request):
         (project / "restless").write_text(str(len(model.requests)))
-        return verdict(True)[0]
+        return verdict(True)
 
-    model.script(meanwhile, say("Judged."), when=JUDGE)
+    model.script(meanwhile, when=JUDGE)
     model.script(say("done"))
     assert "keeps changing" in (await run(goal="it is built")).text
 
@@ -99,7 +100,7 @@ async def test_the_judge_sees_the_steers_the_diff_and_the_checks(
     configure('[permissions]\ndeny = ["read(denied.txt)"]\nask = ["read(guarded.txt)"]')
     write(project, {"calc.py": "old line\n", ".gitignore": "private\n", "private": "not for you"})
     work = "echo new line > calc.py; seq 100000 > big.lock; rm .gitignore"
-    model.script(*verdict(True), when=JUDGE)
+    model.script(verdict(True), when=JUDGE)
     model.script(call("ask", question="Which colour?"), bash(work), say("done"))
     check = "echo $((6 * 7)) tests passed"
     run = await start(mode="auto", goal="it is mended", until=check)
@@ -117,7 +118,7 @@ async def test_the_judge_sees_the_steers_the_diff_and_the_checks(
 
 @slow
 async def test_the_judges_diff_covers_the_work_before_a_providers_failure(run, runner, model):
-    model.script(*verdict(True), when=JUDGE)
+    model.script(verdict(True), when=JUDGE)
     model.script(bash("echo early > a"), fail(401), bash("echo late > b"), say("done"))
     assert (await run("write both", mode="auto", goal="both are there")).status == "failed"
     assert (await (await runner.resume("s")).wait()).status == "completed"

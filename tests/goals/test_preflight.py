@@ -136,7 +136,7 @@ async def test_a_planner_hears_it_and_what_it_wrote_is_not_merged(runner, model,
 @pytest.mark.parametrize(("holds", "runs"), [(False, ""), (True, "ran\n" * 2)])
 async def test_it_waits_for_a_loops_condition(runner, model, project, holds, runs):
     write(project, {"effects": ""})
-    model.script(*verdict(holds), when="it rains")
+    model.script(verdict(holds), when="it rains")
     model.script(say("done"))
     options = {"model": model.name, "base_url": model.url, "until": "echo ran >> effects"}
     fields = {"prompt": "Go.", "cwd": str(project), "options": options, "condition": "it rains"}

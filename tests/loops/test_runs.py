@@ -82,7 +82,7 @@ async def test_the_checker_keeps_drops_or_leaves_unverified(runtime, model, add,
 @pytest.mark.parametrize(("holds", "outcome"), [(True, "completed"), (False, "quiet")])
 async def test_a_condition_decides_whether_the_task_runs(model, add, fire, holds, outcome):
     await add(condition="it rains")
-    model.script(call("verdict", passed=holds, findings="looked"), say("ok"), when="it rains")
+    model.script(call("verdict", passed=holds, findings="looked"), when="it rains")
     model.script(say("done"))
     assert (await fire()).outcome == outcome
     assert any("report" in request.tools for request in model.requests) == holds

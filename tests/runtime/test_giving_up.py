@@ -57,7 +57,7 @@ async def test_a_list_of_tools_withholds_it_unless_the_run_has_a_goal(
     run, model, home, options, offered
 ):
     write(home, {"agents/reader.md": "---\ntools: read\n---\nRead."})
-    model.script(*verdict(True), when=JUDGE)
+    model.script(verdict(True), when=JUDGE)
     model.script(say("done"))
     await run(**{"mode": "auto", **options})
     worker, *judge = model.requests

@@ -53,7 +53,7 @@ class Team:
     def _reply(self, request):
         seat, told = seat_of(request), request.messages[-1].role == "user"
         if seat == "reviewer":
-            return self.review(request) if request.step == 0 else say("Reviewed.")
+            return self.review(request)
         if seat != "planner":
             turns = self.work.get(seat, [bash(f"echo {seat} > {seat}.txt")])
             attempt = sum(message.role == "user" for message in request.messages)

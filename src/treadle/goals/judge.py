@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from treadle.core.content import Value
 from treadle.core.errors import ToolError
-from treadle.core.events import Event, Intent, JobEnded, Message, Noted
+from treadle.core.events import Concluded, Event, Intent, JobEnded, Message, Noted
 from treadle.core.grant import Action, RunSettings
 from treadle.core.state import shortened
 from treadle.core.text import one_line
@@ -90,7 +90,7 @@ class VerdictArguments(Arguments):
 
 class GiveVerdict(DutyTool[VerdictArguments]):
     name = "verdict"
-    description = "Give your verdict, once you have examined the work."
+    description = "Give your verdict, once you have examined the work. It ends your turn."
     arguments = VerdictArguments
 
     async def plan(self, args: VerdictArguments, context: Context) -> Action:
@@ -104,7 +104,7 @@ class GiveVerdict(DutyTool[VerdictArguments]):
         given = Judgement("passed" if args.passed else "rejected", findings)
         said = f"{given.outcome}: {one_line(findings, 300)}".removesuffix(": ")
         note = Noted(VERDICT, msgspec.to_builtins(given), said)
-        return Outcome("Recorded. End your turn.", events=(note,))
+        return Outcome("Recorded.", events=(note, Concluded(said)))
 
 
 class Judging(Feature):

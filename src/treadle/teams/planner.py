@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from treadle.core.errors import ToolError
-from treadle.core.events import Event, Intent, Message, Noted
+from treadle.core.events import Concluded, Event, Intent, Message, Noted
 from treadle.core.grant import Action
 from treadle.core.state import State
 from treadle.policy.judging import Policy
@@ -43,9 +43,17 @@ class Order(DutyTool[Args]):
     def __init__(self, session: Session) -> None:
         self._session = session
 
-    def _recorded(self, task: Task, order: facts.Fact, said: str) -> Outcome:
-        orders = msgspec.to_builtins([*orders_in(self._session.state, task.turns), order])
-        return Outcome(said, events=(Noted(ORDERS, {"turn": task.turns, "facts": orders}),))
+    def _recorded(self, task: Task, order: facts.Fact, context: Context, *, ends: bool) -> Outcome:
+        """With `ends`, the turn is over unless the planner still has something to see to."""
+        state = context.state
+        orders = msgspec.to_builtins([*orders_in(state, task.turns), order])
+        note = Noted(ORDERS, {"turn": task.turns, "facts": orders})
+        learn(task, order)
+        others = [call.result for id, call in state.calls.items() if id != context.call]
+        all_went_well = all(result and not result.is_error for result in others)
+        if ends and all_went_well and not task.at("stuck"):
+            return Outcome("Recorded.", events=(note, Concluded(state.run.answer)))
+        return Outcome("Recorded. It takes effect when you end your turn.", events=(note,))
 
     async def _refuse_denied(self, step: str, check: str, context: Context) -> None:
         # The planner's own mode would deny every command. Only the rules' denials matter here.
@@ -78,7 +86,7 @@ class PlanArguments(Arguments):
 
 class Plan(Order[PlanArguments]):
     name = "plan"
-    description = "Set the task's steps. It replaces all those that have not started."
+    description = "Set the task's steps, replacing all that have not started, and end your turn."
     arguments = PlanArguments
 
     async def plan(self, args: PlanArguments, context: Context) -> Action:
@@ -90,8 +98,8 @@ class Plan(Order[PlanArguments]):
         for step in steps:
             if step.check and step.id not in task.started:
                 await self._refuse_denied(step.id, step.check, context)
-        said = "The plan is recorded. Work starts when you end your turn."
-        return self._recorded(task, facts.Planned(tuple(steps)), said)
+        owes_a_report = task.turn is not None and task.turn.closing
+        return self._recorded(task, facts.Planned(tuple(steps)), context, ends=not owes_a_report)
 
 
 class DecideArguments(Arguments):
@@ -129,7 +137,8 @@ class Decide(Order[DecideArguments]):
                 raise ToolError("Only a retry of a step that is no gate takes a check.")
             await self._refuse_denied(step.id, check, context)
         order = facts.Decided(args.step, args.action, args.feedback or "", check)
-        return self._recorded(task, order, "Recorded. It takes effect when you end your turn.")
+        # A step that is dropped may call for a new plan, and so may a message.
+        return self._recorded(task, order, context, ends=args.action == "retry" and not task.heard)
 
 
 class Planner(Feature):
