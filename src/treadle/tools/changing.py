@@ -16,12 +16,15 @@ from msgspec.structs import replace
 from treadle.core.errors import ToolError, UnknownOutcome
 from treadle.core.events import Intent
 from treadle.core.grant import Action, FileChange
+from treadle.tools import syntax
 from treadle.tools.base import Args, Context, Outcome, Tool
 from treadle.tools.locating import locate
 from treadle.workspace import diff, files, saving
 
 # Held from checking a file to saving it, so that two sessions of one runner lose no change.
 _APPLYING = threading.Lock()
+
+Applied = tuple[Outcome, list[syntax.Edited]]
 
 
 class Revision(NamedTuple):
@@ -46,13 +49,10 @@ class ChangingTool(Tool[Args]):
         return await asyncio.to_thread(self._plan, args, context)
 
     async def run(self, args: Args, intent: Intent, context: Context) -> Outcome:
-        return await _to_the_end(lambda: self._apply(args, intent, context, landed=()))
+        return await _checked(lambda: self._apply(args, intent, context, landed=()))
 
     async def recover(self, args: Args, intent: Intent, context: Context) -> Outcome:
-        def finish() -> Outcome:
-            return self._apply(args, intent, context, _landed(intent))
-
-        return await _to_the_end(finish)
+        return await _checked(lambda: self._apply(args, intent, context, _landed(intent)))
 
     async def abort(self, args: Args, intent: Intent, context: Context) -> Outcome:
         changes = intent.action.changes
@@ -101,7 +101,7 @@ class ChangingTool(Tool[Args]):
 
     def _apply(
         self, args: Args, intent: Intent, context: Context, landed: Sequence[FileChange]
-    ) -> Outcome:
+    ) -> Applied:
         changes = intent.action.changes
         done = list(landed)
         diffs = []
@@ -122,7 +122,13 @@ class ChangingTool(Tool[Args]):
             if not done:
                 raise
             raise ToolError(f"{error} {_progress(done)}") from None
-        return replace(self.report(args, changes, context), diff="".join(diffs))
+        held = {change.path: before for _, change, before, _ in pending}
+        edited = [
+            # A file that was moved had its earlier content under another name.
+            syntax.Edited(name, change.path, held.get(like or change.path), after)
+            for (name, _, like), change, _, after in pending
+        ]
+        return replace(self.report(args, changes, context), diff="".join(diffs)), edited
 
 
 def _contents(revision: Revision, change: FileChange) -> tuple[bytes | None, bytes | None]:
@@ -166,14 +172,20 @@ def _progress(landed: Sequence[FileChange]) -> str:
     return f"This call changed only {', '.join(change.path for change in landed)}."
 
 
+async def _checked(apply: Callable[[], Applied]) -> Outcome:
+    """Applies a change, and adds the syntax errors that it leaves to what the model is told."""
+
+    def work() -> Outcome:
+        with _APPLYING:
+            outcome, edited = apply()
+        return replace(outcome, text="\n".join([outcome.text, *syntax.errors_left(edited)]))
+
+    return await _to_the_end(work)
+
+
 async def _to_the_end(work: Callable[[], Outcome]) -> Outcome:
     """Holds a cancellation back until the work is done, so the next runner finds a still disk."""
-
-    def alone() -> Outcome:
-        with _APPLYING:
-            return work()
-
-    future = asyncio.get_running_loop().run_in_executor(None, alone)
+    future = asyncio.get_running_loop().run_in_executor(None, work)
     cancelled = None
     while not future.done():
         try:
