@@ -251,7 +251,7 @@ async def test_the_longest_command_and_list_work(run, model):
     model.script(command(most), command(most + 1), *lists, say("done"))
     await run(context_window=10**6)
     ran, refused, listed, too_many, too_long = model.requests[-1].tool_results
-    assert ran.startswith("ran") and "130,000 bytes" in refused
+    assert ran.startswith("ran") and "800,000 bytes" in refused
     assert "50 of 50" in listed and "<= 50" in too_many and "200 characters" in too_long
 
 

@@ -43,7 +43,7 @@ async def test_identical_calls_with_one_id_each_run(run, model, project):
         (raw_call("bash", '{"command": "touch x').with_finish("length"), "token limit"),
         (raw_call("bash", '{"command": "touch x"}').with_finish("length"), "token limit"),
         (call("bash", comand="touch x"), "comand"),
-        (call("shell", command="touch x"), "no tool named"),
+        (call("teleport", command="touch x"), "no tool named"),
     ],
 )
 async def test_a_bad_call_runs_nothing_and_the_model_is_told(run, model, project, turn, told):

@@ -311,7 +311,7 @@ async def test_with_no_sandbox_the_user_is_told_once(no_sandbox, start, model, c
 
 
 async def test_with_no_sandbox_read_only_has_no_bash(no_sandbox, sh):
-    assert "no tool named 'bash'" in await sh("true", mode="read-only")
+    assert "read-only, so bash cannot be used" in await sh("true", mode="read-only")
 
 
 async def test_a_required_sandbox_that_is_missing_runs_nothing(no_sandbox, configure, sh, project):

@@ -42,9 +42,22 @@ async def test_steps_build_on_each_other_and_end_on_the_tasks_branch(team, task,
     assert "<do a>" not in brief
     assert {"+a" in request.first for request in team.requests("reviewer")} == {True}
     assert len(team.briefings()) == 2
+    # A plan and a verdict each end their turn, so only the closing report takes another request.
+    assert (len(team.requests("planner")), len(team.requests("reviewer"))) == (2, 1)
     (entry,) = (await report(runner._runtime, 0)).completed
     assert entry.checks == ("test -e b.txt && touch more-litter",)
     assert sorted((await merging.merge(runner._runtime, "s")).files) == ["a.txt", "b.txt"]
+
+
+@slow
+async def test_a_planner_with_an_error_to_read_keeps_its_turn(team, task):
+    team.steps = [step("a", check="false", review=False)]
+    mended = call("decide", step="a", action="retry", check="true")
+    team.orders["is stuck"] = call("read", path="missing") + mended
+    assert (await task()).status == "completed"
+    assert [each.messages[-1].role for each in team.requests("planner")] == [
+        *("user", "user", "tool", "user")
+    ]
 
 
 async def test_a_third_failure_goes_to_the_planner(team, task, states):
@@ -303,8 +316,8 @@ async def test_a_reviewer_cannot_write(team, task, project, home):
 
     assert (await task()).status == "completed"
     by_tool, by_command, _ = team.requests("reviewer")[-1].tool_results
-    assert "no tool named 'write'" in by_tool
-    assert by_command.startswith("a\n") or "no tool named" in by_command
+    assert "Denied" in by_tool
+    assert by_command.startswith("a\n") or "Denied" in by_command
     assert not [*home.glob("worktrees/*/work/[wb]")]
 
 
@@ -328,7 +341,7 @@ async def test_a_denied_push_is_refused_in_every_seat(team, task, project, confi
     for seat in ("planner", "a", "reviewer"):
         by_bash, by_python, *_ = team.requests(seat)[-1].tool_results
         assert "Denied" in by_bash
-        assert "Denied" in by_python or (seat != "a" and "no tool named" in by_python)
+        assert "Denied" in by_python
     assert "check of step a is denied" in team.requests("planner")[-1].tool_results[2]
     assert git(tmp_path / "remote", "for-each-ref") == ""
 

@@ -13,7 +13,7 @@ from treadle.tools.write import Write
     ("arguments", "said"),
     [
         ("", "missing required field `path`"),
-        ('{"file_path": "a"}', "unknown field `file_path`"),
+        ('{"name": "a"}', "unknown field `name`.* are: path, offset\\?, limit"),
         ('{"path": "a", "limit": 0}', ">= 1"),
         ('{"path": "a" oops', "not valid JSON"),
         ('{"path": "\\ud800"}', "not valid JSON"),

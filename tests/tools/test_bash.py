@@ -97,7 +97,7 @@ async def test_one_endless_line_is_bounded(bash):
     ("arguments", "cause"),
     [
         ({"command": "a\0b"}, "NUL"),
-        ({"command": "x" * 200_000}, "Write it to a file"),
+        ({"command": "x" * 900_000}, "Send it in parts"),
         ({"command": "true", "timeout": 0}, "more than 0"),
         ({"command": "true", "timeout": "nan"}, "more than 0"),
     ],
@@ -138,6 +138,12 @@ async def test_a_slow_command_moves_to_the_background_and_goes_on(bash, project)
     assert "job c1" in outcome.text and not outcome.events[0].service
     (project / "go").touch()
     assert (await bash.job.wait()).ok
+
+
+async def test_a_timeout_that_was_meant_as_milliseconds_does_not_hold_the_call(bash):
+    bash.tool = Bash(foreground_seconds=0.05)
+    outcome = await bash(GATE, timeout=120_000)
+    assert "job c1" in outcome.text and "33.3 hours" in outcome.text
 
 
 async def test_a_steer_lets_a_young_command_finish(bash):

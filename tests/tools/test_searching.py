@@ -156,3 +156,20 @@ async def test_ls_marks_folders_and_links_and_is_bounded(project):
     assert "[Only 2000 of 2001 are shown. Use find" in (await call(Ls(), path="sub")).text
     with pytest.raises(ToolError, match="Cannot list gone: No such file"):
         await call(Ls(), path="gone")
+
+
+async def test_grep_shows_context_but_none_from_a_hidden_file(call, project):
+    (project / ".env").write_text("secret\nmark\nsecret\n")
+    (project / "c.txt").write_bytes(b"0\n1:a\r\nmark\n\nmark 2\n5-b\n6\n7\nmark 3")
+    rows = await call(Grep(), "mark", context=1)
+    assert rows == [
+        *("c.txt-2-1:a", "c.txt:3:mark", "c.txt-4-", "c.txt:5:mark 2", "c.txt-6-5-b"),
+        *("c.txt-8-7", "c.txt:9:mark 3"),
+    ]
+    *first, note = await call(Grep(), "mark", context=1, limit=2)
+    assert first == rows[:5] and "Only 5 of 7" in note
+
+
+async def test_grep_can_give_only_names_or_counts(call):
+    assert await call(Grep(), "needle", output="files", glob="*.py") == ["a.py", "src/b c.py"]
+    assert await call(Grep(), "e", output="counts", path="a.py") == ["a.py:3"]

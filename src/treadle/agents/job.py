@@ -16,6 +16,7 @@ from treadle.store import mailbox, sessions
 from treadle.store.database import Tx
 from treadle.tools import bounds
 from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.bash import MAX_AWAITED_SECONDS
 from treadle.tools.schema import Arguments
 
 WAIT_SECONDS = 600.0
@@ -64,7 +65,9 @@ class JobTool(Tool[JobArguments]):
         elif args.action == "stop":
             done = await jobs.stop(session, job.started)
         elif args.action == "wait":
-            seconds = WAIT_SECONDS if args.timeout is None else args.timeout
+            seconds = args.timeout
+            if seconds is None or seconds > MAX_AWAITED_SECONDS:
+                seconds = WAIT_SECONDS
             done = await jobs.wait_for(session, job.started, seconds=seconds, steerable=True)
         else:
             done = jobs.ending_of(session, job.started)

@@ -66,6 +66,8 @@ class Reply(Event, frozen=True, tag="reply"):
     usage: Usage = Usage()
     # "length" is the token limit; "pause" asks to be called again with nothing added.
     stop: Literal["end", "length", "refusal", "pause"] = "end"
+    # Our spelling of each call that the model wrote in another. `parts` go back to it unchanged.
+    canonical: tuple[ToolCall, ...] | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def text(self) -> str:
@@ -73,7 +75,12 @@ class Reply(Event, frozen=True, tag="reply"):
 
     @property
     def calls(self) -> list[ToolCall]:
-        return [part for part in self.parts if isinstance(part, ToolCall)]
+        """As they are judged, run and shown."""
+        calls = [part for part in self.parts if isinstance(part, ToolCall)]
+        if self.canonical is msgspec.UNSET:
+            return calls
+        respelled = {call.id: call for call in self.canonical}
+        return [respelled.get(call.id, call) for call in calls]
 
 
 class Intent(Event, frozen=True, tag="intent"):

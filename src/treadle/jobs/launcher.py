@@ -37,6 +37,8 @@ class Launch(Struct, frozen=True):
     timeout: float | None = None
     # Whether `Job.send` feeds the standard input. Otherwise that is the null device.
     stdin: bool = False
+    # The shell command that `argv` runs, if it runs one.
+    command: str = ""
 
     def __repr__(self) -> str:
         """Without the environment, which may hold secrets."""

@@ -26,7 +26,8 @@ KERNEL, VARIABLES, INPUT = "kernel", "kernel.variables", "input"
 RETURNS = "returns_value"
 RETURN_IT = "A program awaits your answer. Give it with `final(value)` in `python`."
 USUAL_SECONDS = 600.0
-MOST_SECONDS = 7 * 24 * 3600
+# A cell cannot become a job, so a timeout that was meant as milliseconds has to be refused.
+MOST_SECONDS = 8 * 3600
 
 
 @cache
@@ -64,7 +65,7 @@ class Python(Tool[PythonArguments]):
 
     async def plan(self, args: PythonArguments, context: Context) -> Action:
         if args.timeout is not None and not 0 < args.timeout <= MOST_SECONDS:
-            raise ToolError(f"timeout must be over 0 and at most {MOST_SECONDS}. Nothing ran.")
+            raise ToolError(f"timeout is in seconds: over 0, at most {MOST_SECONDS}. Nothing ran.")
         return Action(self.name, args.code, confined=await confinement.applies(self._session))
 
     async def run(self, args: PythonArguments, intent: Intent, context: Context) -> Outcome:

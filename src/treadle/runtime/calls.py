@@ -23,6 +23,8 @@ CUT_OFF = (
 )
 MAY_YET_RUN = "If that runner is only frozen, it may still start or finish this when it wakes."
 NOT_RUN = "The run ended before this call began. It did not run."
+# A model is given one of these two.
+TWINS = {"edit": "apply_patch", "apply_patch": "edit"}
 
 
 async def perform(session: Session, call: OpenCall, tool: Tool[Any] | None = None) -> None:
@@ -106,8 +108,7 @@ async def _advance(
     if call.cut_off:
         raise ToolError(CUT_OFF)
     if (tool := tool or session.equipment.offered.get(name)) is None:
-        names = ", ".join(session.equipment.offered) or "none"
-        raise ToolError(f"There is no tool named {name!r} in this session. The tools are: {names}.")
+        raise ToolError(_why_not(session, name))
 
     context = context_for(session, id)
     args = tool.parse(call.call.arguments)
@@ -125,6 +126,29 @@ async def _advance(
     _announce(session, intent)
     outcome = await tool.run(args, intent, context_for(session, id, action))
     return await _reviewed(session, call, intent, outcome)
+
+
+def _why_not(session: Session, name: str) -> str:
+    """For a call of a tool that is not offered: the reason, and what to do instead."""
+    equipment, settings = session.equipment, session.state.settings
+    tool, grant = equipment.known.get(name), settings.grant
+    tools = f"The tools that you can use are: {', '.join(equipment.offered) or 'none'}."
+    if tool is None:
+        return f"There is no tool named {name!r} in this session. {tools}"
+    if (twin := TWINS.get(name)) in equipment.offered:
+        return f"{name} is not available here. Nothing ran. Use {twin}."
+    granted = tool.granted_by(grant.tools) or tool in session.place.extra_tools
+    if not granted or grant.mode != "read-only":
+        return f"Denied: this run was not given {name}. Nothing ran. {tools}"
+    if "submit_plan" in equipment.offered:
+        return (
+            f"Denied: in plan mode the session is read-only, so {name} cannot be used until the "
+            "user accepts a plan. Nothing ran. Finish looking, then call submit_plan."
+        )
+    return (
+        f"Denied: this session is read-only, so {name} cannot be used. Nothing ran. "
+        f"Say what should change, and change nothing. {tools}"
+    )
 
 
 async def permit(session: Session, call: OpenCall, action: Action) -> ev.Question | None:

@@ -18,6 +18,7 @@ from treadle.core.state import State, apply
 from treadle.models.model import Model
 from treadle.runtime.equipment import Equipment
 from treadle.runtime.place import Place
+from treadle.runtime.respelling import with_canonical_calls
 from treadle.runtime.result import Result, result_of
 from treadle.runtime.signal import Signal
 from treadle.store import log, mailbox, sessions
@@ -105,7 +106,7 @@ class Session:
 
         Once called, it happens even if the caller is cancelled.
         """
-        cleaned = [self.place.clean(event) for event in events]
+        cleaned = [self.place.clean(event) for event in with_canonical_calls(self, events)]
 
         def work(tx: Tx) -> tuple[list[Record], set[int]]:
             if also:

@@ -21,7 +21,7 @@ from treadle.core.events import Event, Intent
 from treadle.core.grant import Action
 from treadle.core.state import State
 from treadle.jobs.keepers import Keepers
-from treadle.tools.schema import parameters_of
+from treadle.tools.schema import accepted_by, parameters_of, signature
 
 Args = TypeVar("Args")
 
@@ -82,6 +82,15 @@ class Tool(ABC, Generic[Args]):
         return names is None or self.name in names
 
     @property
+    def takes_other_spellings(self) -> bool:
+        """Whether `spellings.py` applies. It does not to a tool from outside, whatever its name."""
+        return self._has_fields
+
+    @property
+    def _has_fields(self) -> bool:
+        return isinstance(self.arguments, type) and issubclass(self.arguments, Struct)
+
+    @property
     def concurrent(self) -> bool:
         """Whether it may run together with neighbouring calls that say the same."""
         return self.read_only
@@ -95,9 +104,16 @@ class Tool(ABC, Generic[Args]):
         try:
             return msgspec.json.decode(arguments.strip() or "{}", type=self.arguments, strict=False)
         except msgspec.ValidationError as error:
-            raise ToolError(f"Wrong arguments for {self.name}: {error}. Nothing ran.") from None
+            said = f"Wrong arguments for {self.name}: {error}. Nothing ran."
+            raise ToolError(f"{said} {self._usage()}".strip()) from None
         except (msgspec.DecodeError, RecursionError) as error:
             raise ToolError(f"The arguments are not valid JSON: {error}. Nothing ran.") from None
+
+    def _usage(self) -> str:
+        arguments: type = self.arguments
+        if not self._has_fields:
+            return ""
+        return f"Its arguments are: {signature(accepted_by(arguments)) or 'none'}."
 
     @abstractmethod
     async def plan(self, args: Args, context: Context) -> Action:

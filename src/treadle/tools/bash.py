@@ -20,8 +20,12 @@ from treadle.tools.schema import Arguments, NonEmpty
 FOREGROUND_SECONDS = 120.0
 STEER_AFTER_SECONDS = 2.0
 READY_SECONDS = 60.0
-# Linux refuses one argument of 128 KiB.
-MAX_COMMAND_BYTES = 130_000
+# A longer timeout was probably meant as milliseconds, so a call does not wait for it.
+MAX_AWAITED_SECONDS = 3600
+# macOS allows a program 1 MiB of arguments and variables.
+MAX_COMMAND_BYTES = 800_000
+# Linux refuses one argument of 128 KiB, and a character has up to four bytes.
+PIECE_CHARS = 32_000
 
 # Nobody is at a keyboard. Git's editor accepts the message as it stands; any other fails.
 UNATTENDED = {
@@ -39,8 +43,14 @@ def shell_launch(
 ) -> Launch:
     shell = shutil.which("bash", path=env.get("PATH")) or "/bin/sh"
     # After `--`, a command that begins with a dash is not an option of the shell.
-    argv = (shell, "-c", "--", command)
-    return Launch(argv, cwd, {**env, **UNATTENDED, "PWD": str(cwd)}, timeout, stdin)
+    argv = [shell, "-c", "--", command]
+    if len(command.encode(errors="replace")) > 4 * PIECE_CHARS:
+        # The shell joins the pieces again. A file could be changed after the command was judged.
+        pieces = [command[at : at + PIECE_CHARS] for at in range(0, len(command), PIECE_CHARS)]
+        whole = "".join(f"${{{number}}}" for number in range(1, len(pieces) + 1))
+        argv[-1:] = [f'eval "set --; {whole}"', shell, *pieces]
+    env = {**env, **UNATTENDED, "PWD": str(cwd)}
+    return Launch(tuple(argv), cwd, env, timeout, stdin, command)
 
 
 class BashArguments(Arguments):
@@ -76,7 +86,7 @@ class Bash(Tool[BashArguments]):
         if len(args.command.encode()) > MAX_COMMAND_BYTES:
             raise ToolError(
                 f"The command is over {MAX_COMMAND_BYTES:,} bytes. Nothing ran. "
-                "Write it to a file and run that."
+                "Send it in parts, or use write."
             )
         if args.timeout is not None and not args.timeout > 0:
             raise ToolError("timeout must be more than 0 seconds, or left out. Nothing ran.")
@@ -99,7 +109,8 @@ class Bash(Tool[BashArguments]):
         if args.ready:
             return await self._serve(args.ready, job, args, intent, context)
         if not args.background:
-            patience = self.foreground_seconds if args.timeout is None else None
+            awaited = args.timeout is not None and args.timeout <= MAX_AWAITED_SECONDS
+            patience = None if awaited else self.foreground_seconds
             await _first(job.wait(context.show), self._interruption(job, patience, context))
         ending = _ending(job)
         # A command that was asked for as a job is one, however quickly it ends.
@@ -195,6 +206,8 @@ def _as_job(
 ) -> Outcome:
     call = context.call
     promise = "" if service else ". You will be told when it ends"
+    if args.timeout and args.timeout > MAX_AWAITED_SECONDS:
+        promise += f". timeout counts seconds, so it may run for {args.timeout / 3600:.1f} hours"
     text, shown = report(job, f"{said} in the background as job {call}{promise}")
     started = JobStarted(call, "command", args.command, intent.key, call, intent.home, service)
     return Outcome(text, is_error, events=(started, Noted(f"job.{call}.offset", shown)))

@@ -16,6 +16,7 @@ from treadle.workspace import text
 class Replacement(Arguments):
     old_text: str
     new_text: str
+    replace_all: bool = False
 
 
 class EditArguments(Arguments):
@@ -26,8 +27,8 @@ class EditArguments(Arguments):
 class Edit(ChangingTool[EditArguments]):
     name = "edit"
     description = (
-        "Replace text in a file. Each old_text must match exactly one place in the file as it is "
-        "before this call, whitespace included, and must not overlap another. "
+        "Replace text in a file. Each old_text must match exactly one place (unless replace_all) "
+        "in the file as it is before this call, whitespace included, and must not overlap another. "
         "If any edit fails, none is made."
     )
     arguments = EditArguments
@@ -39,7 +40,9 @@ class Edit(ChangingTool[EditArguments]):
             if text.is_binary(old):
                 raise ToolError(f"{args.path} is binary, or text in UTF-16. Change it with bash.")
             try:
-                new = text.replace(old, [(edit.old_text, edit.new_text) for edit in args.edits])
+                pairs = [(edit.old_text, edit.new_text) for edit in args.edits]
+                everywhere = {edit.old_text for edit in args.edits if edit.replace_all}
+                new = text.replace(old, pairs, everywhere)
             except ToolError as error:
                 raise ToolError(f"{args.path} was not changed. {error}") from None
             if new == old:

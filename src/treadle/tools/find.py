@@ -5,7 +5,7 @@ from treadle.core.grant import Action
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.locating import spelt
 from treadle.tools.looking import listing, look, printable, relative
-from treadle.tools.schema import Arguments, NonEmpty
+from treadle.tools.schema import Arguments, Limit, NonEmpty
 from treadle.workspace import files, search
 from treadle.workspace.globs import Glob
 
@@ -13,6 +13,7 @@ from treadle.workspace.globs import Glob
 class FindArguments(Arguments):
     pattern: NonEmpty
     path: str | None = None
+    limit: Limit = 0
 
 
 class Find(Tool[FindArguments]):
@@ -34,4 +35,5 @@ class Find(Tool[FindArguments]):
             )
         rows = [printable(relative(context, hit.path, cwd)) for hit in found.hits]
         empty = "No files match. Ignored files are not listed."
-        return listing(rows, empty=empty, rest="Narrow the search.", caveat=found.caveat)
+        rest = "Narrow the search."
+        return listing(rows, empty=empty, rest=rest, caveat=found.caveat, limit=args.limit)

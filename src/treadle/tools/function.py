@@ -30,6 +30,8 @@ LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 class FunctionTool(Tool[Arguments], Generic[P, R]):
     """A function that a model can call. Python code calls it as before."""
 
+    takes_other_spellings = False
+
     def __init__(
         self, function: Callable[P, R], *, read_only: bool = False, idempotent: bool = False
     ) -> None:

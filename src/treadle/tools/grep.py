@@ -1,24 +1,32 @@
 """`grep`: the lines that match a regular expression."""
 
 import os
+from bisect import bisect_left
 from functools import cache
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.locating import spelt
 from treadle.tools.looking import listing, look, printable, relative
-from treadle.tools.schema import Arguments, NonEmpty
+from treadle.tools.schema import UNLISTED, Arguments, Limit, NonEmpty
 from treadle.workspace import files, search, text
 from treadle.workspace.globs import Glob
 
 MAX_LINE_CHARS = 400
+MAX_CONTEXT_LINES = 100
 
 
 class GrepArguments(Arguments):
     pattern: NonEmpty
     path: str | None = None
     glob: str | None = None
+    context: Annotated[int, Meta(ge=0, description="Lines around each match")] = 0
+    output: Annotated[Literal["lines", "files", "counts"], UNLISTED] = "lines"
+    limit: Limit = 0
 
 
 class Grep(Tool[GrepArguments]):
@@ -46,13 +54,31 @@ class Grep(Tool[GrepArguments]):
         with files.explained("search", args.path or "."):
             if root != folder:
                 files.inspect(root)
-            found = await search.lines(root, args.pattern, wanted, context.env)
+            around = min(args.context, MAX_CONTEXT_LINES)
+            found = await search.lines(
+                root, args.pattern, wanted, context.env, around, count=args.output != "lines"
+            )
         rows = [
-            f"{printable(relative(context, hit.path, cwd))}:{hit.line}:{_excerpt(hit.content)}"
+            _row(printable(relative(context, hit.path, cwd)), hit, args.output)
             for hit in found.hits
         ]
+        # The limit counts matches, and each comes with its context.
+        matches = [place for place, hit in enumerate(found.hits) if hit.matches]
+        limit = 0
+        if 0 < args.limit < len(matches):
+            last = found.hits[matches[args.limit - 1]]
+            limit = bisect_left(found.hits, (last.path, last.line + around + 1))
         empty = "No matches. Ignored and binary files are not searched."
-        return listing(rows, empty=empty, rest="Narrow the search.", caveat=found.caveat)
+        return listing(
+            rows, empty=empty, rest="Narrow the search.", caveat=found.caveat, limit=limit
+        )
+
+
+def _row(name: str, hit: search.Hit, output: str) -> str:
+    if output != "lines":
+        return name if output == "files" else f"{name}:{hit.matches}"
+    mark = ":" if hit.matches else "-"
+    return f"{name}{mark}{hit.line}{mark}{_excerpt(hit.content)}"
 
 
 def _excerpt(content: bytes) -> str:

@@ -26,9 +26,11 @@ def printable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace").replace("\n", "\\n")
 
 
-def listing(rows: Sequence[str], *, empty: str, rest: str, caveat: str = "") -> Outcome:
+def listing(
+    rows: Sequence[str], *, empty: str, rest: str, caveat: str = "", limit: int = 0
+) -> Outcome:
     """As many rows as fit. `rest` says how to get those that do not."""
-    kept = head("".join(f"{row}\n" for row in rows))
+    kept = head("".join(f"{row}\n" for row in rows[: limit or None]))
     shown = kept.count("\n")
     notes = [caveat] if caveat else []
     if shown < len(rows):

@@ -7,12 +7,13 @@ from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.looking import listing, look, printable
-from treadle.tools.schema import Arguments
+from treadle.tools.schema import Arguments, Limit
 from treadle.workspace import files
 
 
 class LsArguments(Arguments):
     path: str | None = None
+    limit: Limit = 0
 
 
 class Ls(Tool[LsArguments]):
@@ -28,7 +29,8 @@ class Ls(Tool[LsArguments]):
         (folder,) = intent.action.reads
         with files.explained("list", args.path or "."):
             rows = await asyncio.to_thread(_entries, folder)
-        return listing(rows, empty="The folder is empty.", rest="Use find with a glob.")
+        rest = "Use find with a glob."
+        return listing(rows, empty="The folder is empty.", rest=rest, limit=args.limit)
 
 
 def _entries(folder: str) -> list[str]:

@@ -6,6 +6,10 @@ from typing import Annotated, Any
 import msgspec
 
 NonEmpty = Annotated[str, msgspec.Meta(min_length=1)]
+# For an argument that is accepted, since other agents have it, but is not worth its place in every
+# request.
+UNLISTED = msgspec.Meta(extra_json_schema={"unlisted": True})
+Limit = Annotated[int, msgspec.Meta(ge=0), UNLISTED]
 
 
 class Arguments(msgspec.Struct, forbid_unknown_fields=True):
@@ -13,8 +17,31 @@ class Arguments(msgspec.Struct, forbid_unknown_fields=True):
 
 
 @lru_cache
-def parameters_of(arguments: type[Any]) -> dict[str, Any]:
+def parameters_of(arguments: type) -> dict[str, Any]:
     """Every session's tools share the result, so nobody may change it."""
+    accepted = accepted_by(arguments)
+    listed = {
+        name: each for name, each in accepted["properties"].items() if not each.get("unlisted")
+    }
+    return accepted | {"properties": listed}
+
+
+def signature(schema: dict[str, Any]) -> str:
+    """The names in an object's schema, as in `path, edits: [{old_text, new_text}], limit?`."""
+    names = []
+    for name, each in schema.get("properties", {}).items():
+        name += "" if name in schema.get("required", ()) else "?"
+        if isinstance(items := each.get("items"), dict) and "properties" in items:
+            name += f": [{{{signature(items)}}}]"
+        elif "enum" in each:
+            name += f": {'|'.join(map(str, each['enum']))}"
+        names.append(name)
+    return ", ".join(names)
+
+
+@lru_cache
+def accepted_by(arguments: type[Any]) -> dict[str, Any]:
+    """The schema with the unlisted arguments too."""
     schema = msgspec.json.schema(arguments)
     definitions = schema.pop("$defs", {})
     parameters: dict[str, Any] = _compact(schema, definitions, ())

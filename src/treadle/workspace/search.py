@@ -26,7 +26,10 @@ MAX_COMPLAINT_BYTES = 1000
 GIT = ("-c", "core.fsmonitor=false", "grep", "--no-index", "--null", "--no-color", "--no-full-name")
 # A line break in a name would make one file's lines look like another's.
 BROKEN_NAME = "*\n*"
-MATCH = re.compile(rb"([^\0]+)\0(\d+)[:\0](.*)", re.DOTALL)
+# A name, a line's number, a mark if the line matches, and its text. Git's mark is the column.
+RG_LINE = re.compile(rb"([^\0]+)\0(\d+)(?:(:)|-)(.*)", re.DOTALL)
+GIT_LINE = re.compile(rb"([^\0]+)\0(\d+)\0(\d+\0)?(.*)", re.DOTALL)
+COUNT = re.compile(rb"([^\0]+)\0(\d+)\r?")
 
 
 class Hit(NamedTuple):
@@ -34,6 +37,8 @@ class Hit(NamedTuple):
     path: str
     line: int = 0
     content: bytes = b""
+    # How many matching lines it stands for: none if it is a line of context.
+    matches: int = 1
 
 
 class Found(NamedTuple):
@@ -60,17 +65,29 @@ async def names(folder: str, wanted: Wanted, env: Mapping[str, str]) -> Found:
     return await _run(command, folder, env, hits, wanted)
 
 
-async def lines(path: str, pattern: str, wanted: Wanted, env: Mapping[str, str]) -> Found:
-    """The lines that match a regular expression, in one file or the wanted ones under a folder."""
+async def lines(
+    path: str,
+    pattern: str,
+    wanted: Wanted,
+    env: Mapping[str, str],
+    around: int = 0,
+    *,
+    count: bool = False,
+) -> Found:
+    """The lines that match a regular expression, in one file or the wanted ones under a folder.
+
+    Each comes with so many lines `around` it. With `count`, there is one hit for each file instead.
+    """
     if "\0" in pattern or "\n" in pattern:
         raise ToolError("The pattern has a NUL or a line break. A match lies within one line.")
     folder, name = (path, "") if os.path.isdir(path) else os.path.split(path)
+    shown = "--count" if count else f"--context={around}"
     if rg := _rg(folder, env):
         command = [*rg, "--line-number", "--with-filename", "--crlf", f"--glob=!{BROKEN_NAME}"]
-        command += ["-e", pattern, "--", f"./{name}"]
+        command += [shown, "-e", pattern, "--", f"./{name}"]
     else:
         # (*ANYCRLF) lets `$` match before a CRLF.
-        command = [_git(env), *GIT, "-nIP", "--no-column", "-e", f"(*ANYCRLF){pattern}"]
+        command = [_git(env), *GIT, "-nIP", "--column", shown, "-e", f"(*ANYCRLF){pattern}"]
         if name:
             command += ["--", f":(literal){name}"]
         else:
@@ -78,8 +95,12 @@ async def lines(path: str, pattern: str, wanted: Wanted, env: Mapping[str, str])
 
     def hits(output: IO[bytes]) -> Iterator[Hit]:
         for record in _records(output, b"\n"):
-            if match := MATCH.match(record):
-                yield Hit(path if name else _joined(folder, match[1]), int(match[2]), match[3])
+            if found := (COUNT if count else RG_LINE if rg else GIT_LINE).fullmatch(record):
+                file, number = path if name else _joined(folder, found[1]), int(found[2])
+                if count:
+                    yield Hit(file, matches=number)
+                else:
+                    yield Hit(file, number, found[4], matches=int(bool(found[3])))
 
     return await _run(command, folder, env, hits, wanted)
 

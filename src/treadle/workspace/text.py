@@ -8,7 +8,7 @@ import re
 from bisect import bisect_left
 from codecs import BOM_UTF8
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ from treadle.core.errors import ToolError
 # As in git, a NUL this near the start means that a file is not text.
 SNIFF_BYTES = 8000
 MAX_PLACES = 10
+MAX_REPLACEMENTS = 100_000
+MAX_REPLACED_CHARS = 16_000_000
 MAX_QUOTED_CHARS = 2000
 UNDECODED = "\ufffd"
 UNDECODED_NOTE = f"{UNDECODED} may stand for bytes that are not UTF-8: edit around it."
@@ -49,8 +51,13 @@ class _Span(NamedTuple):
     new_text: str
 
 
-def replace(data: bytes, edits: Sequence[tuple[str, str]]) -> bytes:
-    """Makes every (old text, new text) edit, each matched against the original, or raises."""
+def replace(
+    data: bytes, edits: Sequence[tuple[str, str]], everywhere: Collection[str] = ()
+) -> bytes:
+    """Makes every (old text, new text) edit, each matched against the original, or raises.
+
+    Only the old texts in `everywhere` may match more than once.
+    """
     pieces = data.split(b"\r\n")
     plain = b"\n".join(pieces)
     # The offsets in `plain` of the line feeds that lost a carriage return.
@@ -59,9 +66,13 @@ def replace(data: bytes, edits: Sequence[tuple[str, str]]) -> bytes:
     spans = []
     for number, (old_text, new_text) in enumerate(edits, 1):
         needle = old_text.replace("\r\n", "\n").encode()
-        start = _locate(plain, needle, f"Edit {number}")
-        start, end = (at + bisect_left(shortened, at) for at in (start, start + len(needle)))
-        spans.append(_Span(start, end, number, new_text.replace("\r\n", "\n")))
+        starts = _every_place(plain, needle) if old_text in everywhere else []
+        new_text = new_text.replace("\r\n", "\n")
+        if len(starts) * len(new_text) > MAX_REPLACED_CHARS:
+            raise ToolError(f"Edit {number}: {len(starts):,} copies of new_text are too many.")
+        for start in starts or [_locate(plain, needle, f"Edit {number}")]:
+            start, end = (at + bisect_left(shortened, at) for at in (start, start + len(needle)))
+            spans.append(_Span(start, end, number, new_text))
     spans.sort()
     for first, second in pairwise(spans):
         if second.start < first.end:
@@ -96,6 +107,12 @@ def _restyle(text: str, old: bytes, ending: bytes) -> bytes:
     return b"".join(encoded)
 
 
+def _every_place(plain: bytes, needle: bytes) -> list[int]:
+    if needle and plain.count(needle) > MAX_REPLACEMENTS:
+        raise ToolError(f"old_text matches over {MAX_REPLACEMENTS:,} times. Change it with bash.")
+    return [found.start() for found in re.finditer(re.escape(needle), plain)] if needle else []
+
+
 def _locate(plain: bytes, needle: bytes, label: str) -> int:
     if not needle:
         if plain.removeprefix(BOM_UTF8):
@@ -112,7 +129,7 @@ def _locate(plain: bytes, needle: bytes, label: str) -> int:
         more = " and more" if len(places) > MAX_PLACES else ""
         raise ToolError(
             f"{label}: old_text matches more than once, at lines {lines}{more}. "
-            "Include enough of the text around it to match once."
+            "Include enough of the text around it to match once, or set replace_all."
         )
     return places[0]
 

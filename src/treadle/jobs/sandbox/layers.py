@@ -64,7 +64,7 @@ class Layers:
             if project not in self._projects:
                 self._projects[project] = await asyncio.to_thread(self._survey, launch, project)
             found, names = self._projects[project]
-            words = names | set(re.findall(r"[\w-]+", launch.argv[-1]))
+            words = names | set(re.findall(r"[\w-]+", launch.command or launch.argv[-1]))
             found = _closed(found, layout)
             covered, moved = _divided(found, words) if mounts else ([], found)
             # Only a mount can serve a cache that has no variable.
