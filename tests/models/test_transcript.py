@@ -265,3 +265,16 @@ def test_each_providers_quirks_are_followed():
     assert sent("llama.cpp")["chat_template_kwargs"] == {"enable_thinking": False}
     [call] = body("google", history, model="gemini-3.8-flash")["contents"][1]["parts"]
     assert call["thoughtSignature"] == "skip_thought_signature_validator"
+
+
+@pytest.mark.parametrize("api", ["google", "openai-chat"])
+async def test_gemini_takes_over_from_another_model_in_mid_turn(api, scripted, catalog):
+    scripted.respond(lambda request: say("ok"))
+    history = [
+        Message("go"),
+        Reply("other/m", (ToolCall("2nd", "{}", "c1"),)),
+        ToolResult("c1", ""),
+    ]
+    model = catalog().open(f"{api}/gemini-4-hydrogen", scripted.url)
+    assert (await model.complete(request(history), print)).text == "ok"
+    assert scripted.requests[0].messages[1].calls[0].name == "_nd"

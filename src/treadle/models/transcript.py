@@ -34,7 +34,8 @@ CUT_THOUGHT = "(I reached the token limit while thinking, and will go on from wh
 GO_ON = Message("Continue.", source="runtime")
 
 _NOTICE_TAG = re.compile(r"<(?=[\s/]{0,8}runtime[-_ ]notice)", re.IGNORECASE)
-_ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
+# Gemini also limits how a name begins.
+_ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]|^[0-9-]")
 
 
 class Transcript:

@@ -6,6 +6,7 @@ That happens before it is stored, so the bytes of a history never change afterwa
 import io
 import re
 import struct
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from treadle.core.content import Image
@@ -87,7 +88,7 @@ def _opened(kind: str, data: bytes) -> "Picture":
     """`PIL.Image.open` would print a warning of its own for a large image."""
     from PIL import GifImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
-    readers = {
+    readers: dict[str, Callable[[io.BytesIO], Picture]] = {
         "png": PngImagePlugin.PngImageFile,
         "jpeg": JpegImagePlugin.JpegImageFile,
         "gif": GifImagePlugin.GifImageFile,

@@ -37,6 +37,8 @@ THINKING_BUDGETS = {
 }
 # OpenAI refuses a longer one.
 MAX_CACHE_KEY_CHARS = 64
+# Gemini 3 refuses an unsigned call. This is the documented mark for one that it did not write.
+UNSIGNED = "skip_thought_signature_validator"
 OPENAI_TIERS = {"standard": "default", "flex": "flex", "priority": "priority"}
 _MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 

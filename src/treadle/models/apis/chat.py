@@ -9,6 +9,7 @@ from treadle.core.errors import ModelError
 from treadle.models.apis.base import (
     MAX_CACHE_KEY_CHARS,
     OPENAI_TIERS,
+    UNSIGNED,
     Inputs,
     Show,
     Stop,
@@ -196,6 +197,8 @@ class ChatApi(WireApi):
         message: Json = {"role": "assistant", "content": text or None}
         if calls := [_call(part) for part in parts if isinstance(part, ToolCall)]:
             message["tool_calls"] = calls
+            if self.model.startswith("gemini-") and self.family.thinks != "budget":
+                calls[0].setdefault("extra_content", {"google": {"thought_signature": UNSIGNED}})
         if self.quirks.requires_reasoning:
             message["reasoning_content"] = ""
         for part in parts:

@@ -8,6 +8,7 @@ from treadle.core.errors import ModelError
 from treadle.core.grant import Think
 from treadle.models.apis.base import (
     THINKING_BUDGETS,
+    UNSIGNED,
     Inputs,
     Outcome,
     Show,
@@ -22,8 +23,6 @@ from treadle.models.families import LOW_TO_HIGH
 from treadle.models.request import Request
 
 SIGNATURE = "thoughtSignature"
-# Gemini 3 refuses an unsigned call. This is the documented mark for one that it did not write.
-UNSIGNED = "skip_thought_signature_validator"
 # Every other reason names a filter.
 STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 FAILURES = (
