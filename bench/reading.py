@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from bench.install import BenchError
 from bench.place import Command, Place, Used, fresh_place
 from bench.server import Arrival, Server, serve
+from treadle.core.circles import MAX_CIRCLE_STEPS
 from treadle.testing import Turn, bash, call, say
 
 # The count of marks in a request is its step, so only a read that is sent back moves a session on.
 MARK = b"END-OF-THE-DATA"
 DATA = (b"x" * 62 + b".\n") * 15 + MARK.rjust(63) + b"\n"
-CAT = "cat data.txt"
 # The tokens that every reply reports. Codex compacts when they pass 90% of 272,000, the widest
 # window that it allows a model it does not know, and its later requests would then be smaller.
 TOKENS = (1000, 10)
@@ -44,7 +44,7 @@ async def read_for(
             await before_reply(step)
         finished += step == steps
         over = step >= steps or len(server.arrivals) > expected
-        return (say("Done.") if over else _read(body, by_shell)).with_usage(*TOKENS)
+        return (say("Done.") if over else _read(body, by_shell, step)).with_usage(*TOKENS)
 
     with fresh_place() as place:
         (place.work / "data.txt").write_bytes(DATA)
@@ -59,11 +59,17 @@ async def read_for(
     return Trial(used, server.arrivals[0])
 
 
-def _read(request: bytes, by_shell: bool) -> Turn:
+def spelt_anew(name: str, step: int) -> str:
+    """The same file by another path. A model that repeats one call exactly would be halted."""
+    return "./" * (step % (MAX_CIRCLE_STEPS + 1)) + name
+
+
+def _read(request: bytes, by_shell: bool, step: int) -> Turn:
+    path = spelt_anew("data.txt", step)
     # Codex has no tool for reading. Its shell would be a login shell, which Treadle's is not.
     if b'"exec_command"' in request:
-        return call("exec_command", cmd=CAT, login=False)
-    return bash(CAT) if by_shell else call("read", path="data.txt")
+        return call("exec_command", cmd=f"cat {path}", login=False)
+    return bash(f"cat {path}") if by_shell else call("read", path=path)
 
 
 async def seconds_to_request(place: Place, server: Server, command: Command) -> float:

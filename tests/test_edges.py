@@ -173,7 +173,7 @@ async def test_the_ends_of_hooks_checks_and_jobs(run, model, configure):
 
 
 async def test_a_judges_steps(run, model):
-    model.respond(lambda request: call("ls") if JUDGE in request.first else say("done"))
+    model.respond(lambda r: call("ls", path=str(r.step)) if JUDGE in r.first else say("done"))
     assert (await run(goal="it works")).status == "failed"
     # The one request after the last step asks it to wrap up.
     assert max(request.step for request in model.requests if JUDGE in request.first) == 50
@@ -197,7 +197,7 @@ async def test_an_import_that_is_too_large(runner):
 async def test_a_consultation(results, model, runner):
     await results(call("ls"))
     before = len(model.requests)
-    model.respond(lambda request: call("ls"))
+    model.respond(lambda request: call("ls", path=str(request.step)))
     await runner.session("s").consult("Why?")
     assert len(model.requests) - before == 20 + 1
 

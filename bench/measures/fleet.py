@@ -17,6 +17,7 @@ import pytest
 
 from bench.install import BenchError
 from bench.place import fresh_place
+from bench.reading import spelt_anew
 from bench.table import Row
 from tests.fleet.rig import Fleet, TemporalServer, soon
 from tests.servers import PostgresServer
@@ -95,7 +96,8 @@ async def _throughput(
 
     def reply(request: Request) -> Turn:
         arrivals.append(time.time())
-        turn = say("Done.") if request.step == steps - 1 else call("read", path="README")
+        read = call("read", path=spelt_anew("README", request.step))
+        turn = say("Done.") if request.step == steps - 1 else read
         return turn.with_delay(MODEL_SECONDS)
 
     with (

@@ -65,7 +65,7 @@ async def batch(count: int) -> tuple[float, float]:
 
 async def warm_cells(count: int) -> tuple[float, float]:
     """The median seconds from a cell's intent to its result, and of the step around them."""
-    turns = [*[call("python", code="1 + 1")] * count, say("Done.")]
+    turns = [*(call("python", code=f"1 + {n}") for n in range(count)), say("Done.")]
     with fresh_place() as place:
         _, arrivals = await trial(place, lambda url: ours(url, "--session", "cells"), turns)
         async with open_runtime(place.home / ".treadle", {}) as runtime:

@@ -188,7 +188,7 @@ async def test_a_question_that_nobody_was_told_of_is_sent_on_resuming(
 async def test_a_compaction_is_told(configure, run, model, project):
     configure(hook("compaction", RECORD))
     (project / "long").write_text("word word word\n" * 1000)
-    steps = iter([call("read", path="long")] * 12)
+    steps = (call("read", path="long", limit=1000 + n) for n in range(12))
     model.respond(
         lambda request: (
             next(steps, say("done")) if request.last.startswith(("go", "word")) else say("gist")

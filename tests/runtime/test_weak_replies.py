@@ -86,6 +86,19 @@ async def test_a_parent_hears_why_its_child_failed(run, model):
     assert "wrote a tool call as text" in model.last_tool_result
 
 
+async def test_a_judge_that_only_writes_its_verdict_as_text_passes_nothing(run, model):
+    written = say('{"name": "verdict", "arguments": {"passed": true, "findings": "fine"}}')
+    model.respond(lambda request: say("done") if request.first.startswith("lead") else written)
+    result = await run("lead", mode="auto", goal="it works")
+    assert result.status == "failed" and "wrote a tool call as text" in result.text
+
+
+async def test_a_model_may_wait_for_a_job_in_silence(run, model):
+    model.script(bash("sleep 0.3", background=True), say(""), say("Built."))
+    assert (await run(mode="auto")).text == "Built."
+    assert not any("no text" in notice for notice in notices(model))
+
+
 async def test_silence_after_a_command_has_succeeded_leaves_the_answer_standing(run, model):
     model.script(bash("sleep 0.3", background=True), say("All done."), say(""), say(""))
     result = await run(mode="auto")

@@ -4,6 +4,8 @@ import pytest
 
 from tests.harness import until
 from treadle.app.daemon.presence import address_of
+from treadle.core.grant import RunSettings
+from treadle.runtime.unattended import cost_notice
 from treadle.testing import call, say
 
 PRICE = "providers.openai-chat.models.scripted.price = {input = 1, output = 0}\n"
@@ -59,6 +61,19 @@ async def test_nor_is_a_child_or_a_fallback_with_no_price(model, configure, daem
     await daemon.start("lead", mode="auto", options={"fallbacks": ["openai-chat/free"]})
     await daemon.reaches("completed")
     assert "helped" in model.last_tool_result
+
+
+async def test_what_a_child_spends_parks_the_tree(spender, model, daemon):
+    model.script(call("agent", task="help"), when="lead")
+    await daemon.start("lead", mode="auto")
+    assert "$50" in (await daemon.reaches("limit"))["questions"][0]["text"]
+
+
+async def test_without_the_models_key_the_notice_says_what_it_depends_on(daemon, project):
+    settings = RunSettings(str(project), "anthropic/any")
+    assert "if its model's price is known" in await cost_notice(
+        daemon.runtime.place(None), settings
+    )
 
 
 async def test_a_loops_run_has_it(spender, daemon, model, project):

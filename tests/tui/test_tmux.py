@@ -124,7 +124,8 @@ def test_attach_takes_over_from_a_killed_run_and_lets_go_with_its_terminal(tmux,
 def test_the_run_goes_on_while_the_draft_is_in_the_user_s_editor(tmux, model, project):
     editor = 'touch go; until [ -e edited ]; do sleep 0.05; done; echo " and more" >> "$0"'
     tmux("set-environment", "-g", "EDITOR", shlex.join(["sh", "-c", editor]))
-    model.script(bash(EFFECT), *[bash("seq 99")] * 20, bash("touch edited"), say("finished"))
+    long = (bash(f"seq {n} 120") for n in range(20))
+    model.script(bash(EFFECT), *long, bash("touch edited"), say("finished"))
     tmux.open("--mode", "full")
     tmux.sees("Ask anything")
     tmux.send("go")

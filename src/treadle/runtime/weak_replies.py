@@ -11,6 +11,7 @@ from typing import NamedTuple
 from treadle.core import events as ev
 from treadle.core.grant import Action, Verdict
 from treadle.core.mail import JobDone
+from treadle.core.next_action import open_jobs
 from treadle.core.state import State, shortened
 from treadle.jobs.facts import Exit
 from treadle.runtime import jobs
@@ -99,7 +100,10 @@ def features(session: Session) -> list[Feature]:
 
 async def send_back(session: Session) -> bool:
     """For a model that has stopped. True says that it is asked again, or that the run fails."""
-    weakness = _weakness(session)
+    weakness, running = _weakness(session), open_jobs(session.state).values()
+    # Silence is one way to wait for a job.
+    if weakness is EMPTY and not all(job.started.service for job in running):
+        return False
     if weakness is EMPTY and (answer := _standing_answer(session)) is not None:
         await session.commit(ev.Concluded(answer))
         return False

@@ -53,7 +53,7 @@ async def test_billed_tokens_decide_and_a_summary_is_charged_but_is_no_step(run,
 
 @pytest.mark.slow
 async def test_thirty_compactions_leave_one_summary(run, model, project, home):
-    worker = Worker(model, *reads(project, 1, size=8000) * 64)
+    worker = Worker(model, *reads(project, 8, size=8000) * 8)
     assert (await run("the request", context_window=WINDOW)).status == "completed"
     count, last = len(compactions(home)), worker.steps[-1]
     assert count >= 30 and not model.refusals
