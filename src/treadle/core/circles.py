@@ -55,9 +55,12 @@ class Repeats(Value, frozen=True):
         asked = _checksum([each for call in calls for each in (call.name, _arguments(call))])
         texts = [result.text for result in results]
         images = [image.data for result in results for image in result.images]
-        is_repeat = any(step.calls == asked for step in self.recent)
-        gist = _checksum([*map(without_noise, texts), *images]) if is_repeat else None
-        step = Step(asked, _checksum([*texts, *images]), gist)
+        got = _checksum([*texts, *images])
+        gists = {step.results: step.gist for step in self.recent if step.calls == asked}
+        gist = gists.get(got)
+        if gists and gist is None:
+            gist = _checksum([*map(without_noise, texts), *images])
+        step = Step(asked, got, gist)
         streaks = tuple(
             streak + 1 if step.matches(earlier) else 0
             for earlier, streak in zip(self.recent, (*self.streaks, 0), strict=False)

@@ -3,26 +3,27 @@
 import re
 
 _NUMBERED = re.compile(r"[^\W_]*\d[^\W_]*")
-# Kept as text: most runs repeat no call, and need not compile them.
+# Each begins a word. They are kept as text: most runs repeat no call, and need
+# not compile them.
 _NOISE = (
     # A date with a time, or a time of day.
-    r"\b(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:\d\d(?:[.,]\d+)?",
+    r"(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:\d\d(?:[.,]\d+)?",
     # A duration, such as 0.31s, 12 ms or 1m4.2s.
-    r"\b(?:\d{1,9}[hm] ?){0,2}\d{1,12}(?:\.\d+)? ?(?:[nµum]?s|secs?|(?:milli)?seconds?)\b",
-    r"\bduration_ms:? [\d.]+",
+    r"(?:\d{1,9}[hm] ?){0,2}\d{1,12}(?:\.\d+)? ?(?:[nµum]?s|secs?|(?:milli)?seconds?)\b",
+    r"duration_ms:? [\d.]+",
     # An address in memory, a process, a shuffle's seed, and an id that a server made up.
-    r"\b0x[0-9a-f]{6,16}\b",
-    r"\b(?:pid|seed|node)[ :=]{1,2}\d+",
-    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
+    r"0x[0-9a-fA-F]{6,16}\b",
+    r"(?i:pid|seed|node)[ :=]{1,2}\d+",
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
     # A temporary file's random name, and Treadle's own for a job and for its folder.
-    r"(?<=/)(?:tmp\.?[a-z0-9_]{6,10}|pytest-\d+|go-build\d+)\b",
-    r"\bjob c\d+|(?<=/)[0-9a-f]{32}(?=/)",
+    r"(?<=/)(?:tmp\.?\w{6,10}|pytest-\d+|go-build\d+)\b",
+    r"job c\d+|(?<=/)[0-9a-f]{32}(?=/)",
 )
 
 
 def without_noise(output: str) -> str:
     """Counts, sizes and percentages stay, since they are how progress shows."""
-    return re.sub("|".join(_NOISE), "#", output, flags=re.IGNORECASE)
+    return re.sub(rf"\b(?:{'|'.join(_NOISE)})", "#", output)
 
 
 def without_numbers(name: str) -> str:
