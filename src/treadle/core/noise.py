@@ -3,8 +3,7 @@
 import re
 
 _NUMBERED = re.compile(r"[^\W_]*\d[^\W_]*")
-# Each begins a word. They are kept as text: most runs repeat no call, and need
-# not compile them.
+# Each begins a word. They stay text, since a run that repeats no call need not compile them.
 _NOISE = (
     # A date with a time, or a time of day.
     r"(?:\d{4}-\d\d-\d\d[T ])?\d\d?:\d\d:\d\d(?:[.,]\d+)?",
