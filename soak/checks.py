@@ -70,6 +70,13 @@ def messages(daemon: Daemon, script: Script, mix: Mix) -> Iterator[str]:
             yield f"{sent} deliveries to the loop {loop} made {fired} firings"
 
 
+def alerts(daemon: Daemon) -> Iterator[str]:
+    """Every run has completed by now, so none waits or has failed."""
+    for item in daemon.ask("/api/inbox"):
+        if item["kind"] == "alert" and not item["loop"]:
+            yield f"an alert was left in the inbox: {item['text']}"
+
+
 def merges(repository: Path, mix: Mix) -> Iterator[str]:
     for piece, session in mix.finished.items():
         if piece.startswith("team"):

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import treadle
+from soak.clock import speed_up
 from treadle.app.daemon.presence import address_of, token_of
 from treadle.cli.main import main
 
@@ -112,6 +113,7 @@ def _become(arguments: tuple[str, ...], log: Path) -> None:
     with log.open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    speed_up()
     sys.argv = ["treadle", *arguments]
     main()
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from soak import checks, disk
+from soak import checks, clock, disk
 from soak.daemon import Abandoned, Daemon
 from soak.mix import KINDS, Mix
 from soak.script import Script
@@ -24,6 +24,9 @@ MEAN_LIFE_SECONDS = 0.3
 EARLY = 0.1
 FULL_DISK_EVERY = 20
 FULL_SECONDS = 0.6
+OUTAGE_EVERY = 40
+# By the daemon's fast clock.
+OUTAGE_MINUTES = (2, 20)
 PATIENCE_SECONDS = 90
 CONFIG = "[kernel]\nidle_timeout = 5\n"
 
@@ -88,6 +91,8 @@ class Night:
         for lane in lanes:
             lane.start()
         for number in range(1, kills + 1):
+            if number % OUTAGE_EVERY == 3:
+                self._begin_outage()
             if break_claims:
                 self._wait_for_an_effect()
             else:
@@ -110,6 +115,7 @@ class Night:
             assert not lane.is_alive(), f"the last {lane.name} never finished"
         self._faults += checks.effects(script, mix)
         self._faults += checks.messages(daemon, script, mix)
+        self._faults += checks.alerts(daemon)
         self._faults += checks.merges(self._work / "team", mix)
         self._faults += checks.worktrees(self._work / "team", mix)
         self._settle(lambda: checks.descriptors(daemon))
@@ -140,6 +146,12 @@ class Night:
         if full_disk:
             self._fill_disk()
             time.sleep(FULL_SECONDS)
+
+    def _begin_outage(self) -> None:
+        """It lasts through the next kills."""
+        minutes = self._chance.randint(*OUTAGE_MINUTES)
+        self._counts.update({"outages": 1, "minutes of outage": minutes})
+        self._script.go_down(minutes * 60 / clock.SPEED)
 
     def _kill(self) -> None:
         daemon = self._daemon

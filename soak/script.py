@@ -7,6 +7,7 @@ is in the file twice is an effect that Treadle repeated.
 import random
 import re
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -44,6 +45,11 @@ class Script:
         self.heard: Counter[str] = Counter()
         self._chance, self._lock = random.Random(seed), threading.Lock()
         self._cut: set[tuple[str, int]] = set()
+        self._down_until = 0.0
+
+    def go_down(self, seconds: float) -> None:
+        """Every request gets a 503 for this long."""
+        self._down_until = time.monotonic() + seconds
 
     def expect(self, piece: str) -> None:
         self.model.respond(lambda request: self._answer(piece, request), when=f"<{piece}>")
@@ -58,6 +64,9 @@ class Script:
         return self.effect(f"check.$({latest} | grep . || echo {worker}.preflight)")
 
     def _answer(self, piece: str, request: Request) -> Turn | Failure:
+        if time.monotonic() < self._down_until:
+            self._counts["requests in an outage"] += 1
+            return fail(503)
         turn = self._reply(piece, request)
         with self._lock:
             self._listen(request)

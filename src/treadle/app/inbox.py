@@ -3,17 +3,18 @@
 from contextlib import suppress
 from typing import Any
 
-from treadle.app import starting, steering
+from treadle.app import resuming, starting, steering
 from treadle.app.supplies import Supplies
 from treadle.core.content import Value
-from treadle.core.errors import NotFound, Settled, StoreError, UsageError
+from treadle.core.errors import NotFound, SessionBusy, Settled, StoreError, UsageError
 from treadle.core.events import Message
+from treadle.core.mail import Say
 from treadle.loops import briefing
 from treadle.loops.definition import Loop, loop_in
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
-from treadle.store import findings, firings, loops, questions, sessions
+from treadle.store import alerts, findings, firings, loops, mailbox, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.findings import Finding
 from treadle.store.questions import Asked
@@ -21,6 +22,7 @@ from treadle.store.questions import Asked
 MAX_REASON_CHARS = 2000
 # A claim keeps these of its loop's options. The rest were for the loop's own task.
 CLAIM_OPTIONS = ("model", "base_url", "fallbacks", "think", "tier", "context_window")
+GO_ON = "The last run failed, and the user asks you to try again. It ended with:\n{text}"
 
 
 class Item(Value, frozen=True):
@@ -39,6 +41,8 @@ class Item(Value, frozen=True):
     evidence: str = ""
     # "verified" or "unverified", where its loop has a checker.
     checked: str = ""
+    # It tells of a run that has failed, which `resume` carries on.
+    resumable: bool = False
 
     @property
     def heading(self) -> str:
@@ -68,6 +72,11 @@ def _asked(tx: Tx, asked: Asked) -> Item:
 
 
 def _found(finding: Finding) -> Item:
+    if cause := alerts.cause_of(finding):
+        failed = cause == "failed"
+        text = finding.text + f"\nGo on with: treadle inbox resume {finding.id}" * failed
+        about = (finding.id, finding.kind, text, finding.at, finding.cwd, finding.session)
+        return Item(*about, resumable=failed)
     return Item(
         *(finding.id, finding.kind, finding.text, finding.at, finding.cwd, finding.session),
         loop=finding.loop,
@@ -133,6 +142,43 @@ async def dismiss(runtime: Runtime, id: str, reason: str = "") -> Item:
 def _settle(tx: Tx, finding: Finding, state: findings.State, reason: str) -> None:
     if not findings.settle(tx, finding.id, state, reason):
         raise Settled(f"{finding.id} has just been settled by somebody else")
+
+
+async def prepare_resume(runtime: Runtime, id: str) -> str:
+    """Gives the session of a failed run something to resume, and returns its id.
+
+    After a provider's failure it has that already. Any other run is asked to try again.
+    """
+
+    def work(tx: Tx) -> str:
+        finding = _finding(tx, id)
+        if alerts.cause_of(finding) != "failed" or finding.session is None:
+            raise UsageError(f"{finding.id} is not a run that failed", "Claim it or dismiss it.")
+        row = sessions.find(tx, finding.session)
+        is_latest = finding.key == alerts.key_of(row, "failed")
+        if not (row.resumable and is_latest):
+            said = Say(GO_ON.format(text=finding.text), source="runtime")
+            mailbox.post(tx, row.id, said, f"resume:{finding.id}")
+        # A new run resolves its alert. This one's session has gone on since, and may be running.
+        if not is_latest:
+            _settle(tx, finding, "claimed", row.id)
+        return row.id
+
+    return await runtime.db.write(work)
+
+
+async def resume(runtime: Runtime, id: str) -> sessions.SessionRow:
+    """Hands a failed run back to the daemon or the fleet."""
+    from treadle.app.daemon import detaching
+
+    row = await runtime.db.read(sessions.find, await prepare_resume(runtime, id))
+    # Whoever carries it on may have seen to it already.
+    with suppress(SessionBusy):
+        if row.fleet:
+            await resuming.resume(runtime, row, {}, Supplies(detached=True))
+        else:
+            await detaching.hand_over(runtime, row.id)
+    return row
 
 
 async def claim(

@@ -9,6 +9,7 @@ from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.text import dollars, one_line
 from treadle.loops.schedule import iso
+from treadle.runtime.outages import WAITING
 from treadle.runtime.runtime import Runtime
 from treadle.store import findings, firings, milestones, questions, sessions
 from treadle.store.database import Tx
@@ -65,12 +66,15 @@ class Report(Value, frozen=True):
     recovered: list[Entry]
     missed: list[Fired]
     loops: list[Tally]
+    # Runs that wait for their provider, and go on by themselves.
+    delayed: list[Entry]
 
     def sections(self) -> dict[str, list[str]]:
         """Plain lines under their headings, without the empty sections."""
         parts: dict[str, Sequence[object]] = {
             "Gave up": [each for each in self.failed if each.gave_up],
             "Waiting for you": [f"{i.heading}: {one_line(i.text)}" for i in self.waiting],
+            "Waiting for a provider": self.delayed,
             "Interrupted": self.interrupted,
             "Failed": [each for each in self.failed if not each.gave_up],
             "Completed and checked": [each for each in self.completed if each.checks],
@@ -90,20 +94,23 @@ def _report(tx: Tx, since: float) -> Report:
     entries: defaultdict[str, list[Entry]] = defaultdict(list)
     fires = [fired(tx, each) for each in firings.select(tx, "WHERE at >= ? ORDER BY at", since)]
     earlier = _earlier_runs(fires)
-    clauses = "WHERE parent IS NULL AND kind != ? AND updated >= ?"
+    clauses = "WHERE parent IS NULL AND kind != ? AND (updated >= ? OR obstacle IS NOT NULL)"
     for row in sessions.select(tx, clauses, sessions.CONSULT, since):
         # What a fork copied from its origin happened before the fork was made.
         for section, entry in _entries(row, milestones.of_session(tx, row.id)):
             only_counted = section == "completed" and row.id in earlier and row.run == 1
             if entry.at >= max(since, row.created) and not only_counted:
                 entries[section].append(entry)
-        if why := _stranded(tx, row):
+        if row.held and (row.obstacle or "").startswith(WAITING):
+            why = one_line(row.obstacle or "", MAX_TEXT_CHARS)
+            entries["delayed"].append(Entry(row.updated, row.id, row.title, why))
+        elif why := _stranded(tx, row):
             entries["interrupted"].append(Entry(row.updated, row.id, row.title, why))
     for each in fires:
         if each.outcome == "failed" and not each.session:
             text = one_line(each.text, MAX_TEXT_CHARS)
             entries["failed"].append(Entry(each.at, None, each.loop, text))
-    sections = ("interrupted", "completed", "failed", "recovered")
+    sections = ("delayed", "interrupted", "completed", "failed", "recovered")
     ordered = {name: sorted(entries[name], key=lambda entry: entry.at) for name in sections}
     missed = [each for each in fires if each.missed]
     return Report(since, open_items(tx), missed=missed, loops=_tallies(tx, fires, since), **ordered)

@@ -21,7 +21,7 @@ from treadle.runtime.questions import RETRY
 from treadle.runtime.result import result_of
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
-from treadle.store import log, mailbox, questions, sessions
+from treadle.store import alerts, log, mailbox, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
 
@@ -54,6 +54,7 @@ async def resume(
             return None
         lease = sessions.acquire(tx, row.id, holder)
         sessions.set_detached(tx, row.id, supplies.detached)
+        alerts.resolve(tx, row.id, "obstacle")
         go_on(tx, lease, limits)
         return lease
 

@@ -10,7 +10,7 @@ from treadle.app import inbox as items
 from treadle.app import report as reports
 from treadle.cli.common import group_or, json_flag, print_json, with_runtime
 from treadle.cli.options import json_lines_flag, options_from, run_flags
-from treadle.cli.watching import Foreground
+from treadle.cli.watching import Foreground, report_handed_over
 from treadle.core.text import plain, visible
 from treadle.loops.schedule import iso, parse_time
 from treadle.runtime.runtime import Runtime
@@ -27,7 +27,7 @@ async def inbox(runtime: Runtime, as_json: bool) -> None:
     for item in found:
         click.secho(visible(item.heading), bold=True)
         click.echo(textwrap.indent(plain(item.details), "  ") + "\n")
-    hint = "treadle inbox answer ID ANSWER | claim ID | dismiss ID [REASON]"
+    hint = "treadle inbox answer ID ANSWER | claim ID | resume ID | dismiss ID [REASON]"
     return click.echo(hint if found else "The inbox is empty.", err=True)
 
 
@@ -42,6 +42,15 @@ async def claim(runtime: Runtime, id: str, instruction: str, as_json: bool, **va
     foreground = Foreground(runtime, as_json)
     driver = await items.claim(runtime, id, options_from(values), foreground.supplies, instruction)
     return await foreground.watch_new(driver)
+
+
+@inbox.command()
+@click.argument("id")
+@with_runtime
+async def resume(runtime: Runtime, id: str) -> int:
+    """Carry on a run that has failed, unattended as it was."""
+    row = await items.resume(runtime, id)
+    return await report_handed_over(runtime, row.id, "fleet" if row.fleet else "daemon", False)
 
 
 @inbox.command()

@@ -11,6 +11,7 @@ from treadle.app.records import branches
 from treadle.app.steering import HOLDER_SECONDS
 from treadle.cli.common import json_events_flag, json_flag, print_json, print_table, with_runtime
 from treadle.cli.progress import Progress
+from treadle.core.text import one_line
 from treadle.runtime.result import result_of
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions as stored
@@ -39,12 +40,18 @@ async def sessions(runtime: Runtime, search: str | None, tree: bool, as_json: bo
                 row.status,
                 ago(row.updated),
                 row.settings.project.rpartition("/")[2],
-                hits[row.id].excerpt if hits else row.title,
+                hits[row.id].excerpt if hits else _title(row),
             ]
             for depth, row in placed
         ],
         empty=none_yet if search is None else "No session holds those words.",
     )
+
+
+def _title(row: stored.SessionRow) -> str:
+    if row.obstacle and (row.held or row.detached):
+        return f"{row.title} ({one_line(row.obstacle, 200)})"
+    return row.title
 
 
 def _described(

@@ -11,6 +11,7 @@ import msgspec
 from treadle.core import events as ev
 from treadle.core import live
 from treadle.core.content import ToolCall, Usage, narration
+from treadle.core.next_action import OUTAGE
 from treadle.core.text import diff_kinds, dollars, one_line, plain, visible
 from treadle.runtime.questions import LIMIT_FLAGS
 from treadle.runtime.result import Result
@@ -34,6 +35,8 @@ class Progress:
         self._mid_line = False
         self._ticker = False
         self._resumable = False
+        # The sessions that wait for their provider, which is then why a run is queued.
+        self._in_outage: set[str] = set()
         # The text of the root's latest reply, all of which is on the screen.
         self.last_text = ""
 
@@ -41,6 +44,8 @@ class Progress:
         session, event = record.session, record.event
         if session == self._root and isinstance(event, ev.RunEnded | ev.Forked | ev.Rewound):
             self._resumable = isinstance(event, ev.RunEnded) and event.resumable
+        if isinstance(event, ev.Noted) and event.topic == OUTAGE:
+            (self._in_outage.add if event.value else self._in_outage.discard)(session)
         match event:
             case live.Fragment(kind="text") if session == self._root:
                 self._streamed += event.text
@@ -73,7 +78,7 @@ class Progress:
                 self._block(event.text, session, SHOWN_OUTPUT_LINES, dim=True)
             case ev.Answered():
                 self.line(f"answered: {one_line(event.answer)}", session, dim=True)
-            case ev.Parked(status="queued"):
+            case ev.Parked(status="queued") if not self._in_outage:
                 self.line("queued: waiting for a runner", session, dim=True)
             case ev.RunEnded(status="failed") if session != self._root:
                 self.line(f"failed: {one_line(event.text)}", session, "red")

@@ -21,6 +21,8 @@ TURN = "turn"
 QUESTION = "question"
 # The option that asks a run to park, and the name of the limit that it then parks on.
 PAUSED = "paused"
+# The note of a wait for the provider, and why an unattended run is stuck while it lasts.
+OUTAGE = "outage"
 
 
 class Live(Value, frozen=True):
@@ -71,11 +73,13 @@ class Wait(Value, frozen=True):
 
 
 class Park(Value, frozen=True):
-    # QUESTION, or the name of a limit.
+    # QUESTION, OUTAGE, or the name of a limit.
     reason: str
 
     @property
-    def status(self) -> Literal["waiting", "limit"]:
+    def status(self) -> Literal["waiting", "limit", "queued"]:
+        if self.reason == OUTAGE:
+            return "queued"
         return "waiting" if self.reason == QUESTION else "limit"
 
 
@@ -113,7 +117,7 @@ def next_action(state: State, mail: Sequence[Mail], live: Live) -> Step:
         return Wait() if live.working else Park(limit)
 
     step = _work(state, mail, live)
-    if isinstance(step, Park) and step.reason != QUESTION and not run.settings.delegated:
+    if isinstance(step, Park) and step.status == "limit" and not run.settings.delegated:
         return AskLimit(step.reason)
     if isinstance(step, AskModel | RunCalls | Wait):
         return _in_time(step, state, live.now)
@@ -199,7 +203,8 @@ def _wait_for(reasons: Sequence[str | None]) -> Step:
     """Waits while anything can still make progress."""
     if not all(reasons):
         return Wait()
-    return Park(next((reason for reason in reasons if reason and reason != QUESTION), QUESTION))
+    limits = (reason for reason in reasons if reason and reason not in (QUESTION, OUTAGE))
+    return Park(next(limits, OUTAGE if OUTAGE in reasons else QUESTION))
 
 
 def _in_time(step: Step, state: State, now: float) -> Step:

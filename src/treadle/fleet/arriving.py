@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -14,10 +15,11 @@ from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.state import MOVED
 from treadle.fleet.moving import SNAPSHOT
+from treadle.runtime import outages
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.worktrees import moved_to_worktree, worktree_for
-from treadle.store import fleet, log, sessions
+from treadle.store import alerts, fleet, log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
 from treadle.teams.task import KIND as TEAM
@@ -25,8 +27,11 @@ from treadle.workspace import remotes
 from treadle.workspace.git import GitError
 from treadle.workspace.worktrees import BRANCHES, Worktree
 
-# A clone that fails is tried again after each of these pauses, and then the run fails.
+# A clone that fails is tried again after each of these pauses. Then the run fails or, if git says
+# one of these things, waits.
 CLONE_PAUSES = (1.0, 4.0)
+UNREACHABLE = r"failed to connect|connection (refused|reset|timed out)|returned error: (429|5\d\d)"
+REMOTE_DOWN = "fleet.remote_down"
 
 
 async def take(runtime: Runtime, id: str) -> Driver | None:
@@ -47,6 +52,8 @@ async def take(runtime: Runtime, id: str) -> Driver | None:
                 closing = ev.Closing("stopped")
         place = runtime.place(None if closing else Path(settings.cwd))
     except UsageError as error:
+        if isinstance(error, GitError) and await _may_pass(runtime, row, error):
+            raise
         place, closing = runtime.place(None), ev.Closing("failed", str(error), resumable=True)
 
     def settle_in(tx: Tx, lease: Lease, found: SessionRow) -> None:
@@ -58,6 +65,36 @@ async def take(runtime: Runtime, id: str) -> Driver | None:
             log.append(tx, lease, [place.clean(closing)])
 
     return await waking.take_up(runtime, row, place, settle_in)
+
+
+async def _may_pass(runtime: Runtime, row: SessionRow, error: GitError) -> bool:
+    """Whether the remote is only out of reach. If so, the relay has the session tried again."""
+    said = runtime.place(None).clean_text(error.message)
+    if not (outages.is_offline(said) or re.search(UNREACHABLE, said, re.IGNORECASE)):
+        return False
+    if "stop" in (await runtime.db.read(fleet.unread, row.id)).values():
+        return False
+    since = (await runtime.db.read(log.load, row.id)).notes.get(REMOTE_DOWN)
+    now = outages.clock.now()
+    # Any later event shows that a worker has had the session since, so this is another outage.
+    if not since or since["seq"] != row.seq:
+        text = f"waiting for the git remote: {said}"
+        note = ev.Noted(REMOTE_DOWN, {"at": now}, text)
+        await runtime.db.write(_note_outage, row.id, note)
+        return True
+    if now - since["at"] >= outages.ALERT_SECONDS:
+        text = f"The run is waiting for its git remote, and goes on when that is back: {said}"
+        await runtime.db.write(alerts.file, row.id, "obstacle", text)
+    return bool(now - since["at"] < outages.UNATTENDED_SECONDS)
+
+
+def _note_outage(tx: Tx, id: str, note: ev.Noted) -> None:
+    """The note holds its own place in the log."""
+    lease = sessions.acquire(tx, id, None)
+    if not sessions.find(tx, id).finished:
+        log.append_after_gap(tx, lease, [ev.Parked("queued")])
+    place = {"seq": sessions.find(tx, id).seq + 1}
+    log.append(tx, lease, [replace(note, value=note.value | place)])
 
 
 def _can_move(tx: Tx, row: SessionRow) -> bool:

@@ -11,6 +11,7 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
+from treadle.app import notifying
 from treadle.app.daemon import waking
 from treadle.app.submitting import Workspace
 from treadle.core.errors import SessionBusy, StoreError, TreadleError, UsageError
@@ -30,6 +31,7 @@ ADDRESS = "TREADLE_TEMPORAL"
 WITHHELD = "TEMPORAL_"
 BEAT = timedelta(seconds=1)
 LOOK_SECONDS = 0.25
+ANNOUNCE_SECONDS = 5
 # A frozen worker swallows a task for each poll that it has open.
 ONE_POLL = PollerBehaviorSimpleMaximum(1)
 
@@ -63,12 +65,15 @@ async def work(
         for worker in workers:
             tasks.create_task(worker.run())
         relay = tasks.create_task(keep_relaying(runtime, client))
+        announcing = tasks.create_task(_keep_announcing(runtime))
         logger.info("working", extra={"queues": list(queues), "home": str(runtime.home)})
         await ended.wait()
         logger.info("draining")
         relay.cancel()
         handing_over = tasks.create_task(_hand_over(runtime))
-        await asyncio.gather(*(worker.shutdown() for worker in workers))
+        shutdowns = (worker.shutdown() for worker in workers)
+        await asyncio.gather(*shutdowns, driving.drained(drain_seconds))
+        announcing.cancel()
         handing_over.cancel()
 
 
@@ -116,9 +121,19 @@ class Driving:
         if id not in self._tasks:
             self._tasks[id] = asyncio.create_task(self._tend(id))
         task = self._tasks[id]
-        while not task.done():
+        # A session that waits for its provider stays here, and gives up its place in Temporal.
+        while not (task.done() or self._awaits_provider(id)):
             activity.heartbeat(self._elsewhere.get(id, self._runtime.keepers.home))
             await asyncio.wait([task], timeout=BEAT.total_seconds())
+
+    async def drained(self, seconds: float) -> None:
+        """Waits for the sessions that go on here with no activity."""
+        if self._tasks:
+            await asyncio.wait(self._tasks.values(), timeout=seconds)
+
+    def _awaits_provider(self, id: str) -> bool:
+        driver = self._runtime.drivers.get(id)
+        return bool(driver and driver.awaits_provider)
 
     async def _tend(self, id: str) -> None:
         """No error leaves it, as Temporal would record the text. The relay has it tried again."""
@@ -169,6 +184,16 @@ class Driving:
             await runtime.db.write(waking.record_done, id, mail)
         await arriving.clear_away(runtime, id)
         return status == "waiting" and taken < await runtime.db.read(fleet.answers_taken_below, id)
+
+
+async def _keep_announcing(runtime: Runtime) -> None:
+    """A fleet need not have a daemon, and its alerts must reach somebody all the same."""
+    while True:
+        try:
+            await notifying.announce(runtime)
+        except (TreadleError, OSError) as error:
+            logger.warning("cannot notify", extra={"reason": str(error)})
+        await asyncio.sleep(ANNOUNCE_SECONDS)
 
 
 async def _hand_over(runtime: Runtime) -> None:

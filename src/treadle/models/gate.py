@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from treadle.core.errors import ModelError
 from treadle.core.live import Notice
 from treadle.models.apis.base import Show
 
@@ -17,26 +16,25 @@ class Gate:
     def __init__(self, limit: int) -> None:
         self._slots = asyncio.Semaphore(limit)
         self._opens_at = 0.0
-        self._reason = ""
+        self.reason = ""
         # Some request has had a response, so the address is right.
         self.reached = False
 
     def close_for(self, seconds: float, reason: str) -> None:
         """Let no request start for this long."""
         if (until := time.monotonic() + seconds) > self._opens_at:
-            self._opens_at, self._reason = until, reason
+            self._opens_at, self.reason = until, reason
 
-    def check_opens_within(self, seconds: float) -> None:
-        if self._opens_at - time.monotonic() > seconds:
-            raise ModelError("quota", self._reason)
+    def closed_for(self) -> float:
+        return self._opens_at - time.monotonic()
 
     @asynccontextmanager
     async def passage(self, show: Show, overall: asyncio.Semaphore) -> AsyncIterator[None]:
         """A turn to send. A request that waits out a back-off holds no place in `overall`."""
         while True:
-            if (seconds := self._opens_at - time.monotonic()) > 0:
+            if (seconds := self.closed_for()) > 0:
                 if seconds >= NOTICEABLE_SECONDS:
-                    show(Notice(f"Waiting {seconds:.0f} s after {self._reason}"))
+                    show(Notice(f"Waiting {seconds:.0f} s after {self.reason}"))
                 await asyncio.sleep(seconds)
             async with self._slots, overall:
                 # The gate can close while a request queues.

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from collections.abc import Awaitable, Callable
 from itertools import count
 
@@ -10,7 +11,7 @@ from treadle.core.events import Reply
 from treadle.core.live import Retrying
 from treadle.models.apis.base import Show
 from treadle.models.faults import Unreachable
-from treadle.models.gate import Gate
+from treadle.models.gate import NOTICEABLE_SECONDS, Gate
 
 DEFAULT_MAX_RETRIES = 6
 FIRST_DELAY_SECONDS = 0.5
@@ -20,6 +21,24 @@ MAX_RETRIES_IF_NEVER_REACHED = 2
 # A stated wait this long is a reset time. A shorter one counts as a retry, or it could spin.
 MIN_RESET_SECONDS = 1
 MAX_WAIT_SECONDS = 25 * 3600
+# A longer wait may be for one model alone, so a caller that takes it over holds back no other.
+MAX_SHARED_SECONDS = 300
+
+
+class Outage(ModelError):
+    """The request was given up for a fault that can pass, so its caller may wait and ask again."""
+
+    # The seconds that its attempts took, and how many there were.
+    took = 0.0
+    attempts = 0
+    # The provider said when it will take requests again.
+    resets = False
+    # It ended for want of retries, and not of time.
+    exhausted = False
+    # No connection was made, and this process has never had an answer from the address.
+    unreached = False
+    # The key's command or keyring gave no key, which is usual just after a reboot.
+    keyless = False
 
 
 async def retried(
@@ -30,22 +49,53 @@ async def retried(
     patience: float,
     show: Show,
 ) -> Reply:
-    """Makes as many attempts as the request is worth. Raises the last one's error, explained."""
+    """Makes as many attempts as the request is worth, and begins none after `patience` seconds.
+
+    Raises the last one's error, explained. A `max_retries` that the user has set is the whole
+    answer: it is not cut short, and once it is used up the error is no `Outage`.
+    """
     retries = Retries(DEFAULT_MAX_RETRIES if max_retries is None else max_retries)
+    began = time.monotonic()
+    if (closed := gate.closed_for()) > max(patience, NOTICEABLE_SECONDS):
+        outage = _outage(ModelError("transient", gate.reason, retry_after=closed))
+        outage.resets = True
+        raise outage
     attempts = count(1)
     while True:
-        gate.check_opens_within(patience)
+        number = next(attempts)
         try:
             return await attempt()
         except ModelError as error:
-            told = explained(error)
+            told, took = explained(error), time.monotonic() - began
+            outage = _outage(told)
+            outage.took, outage.attempts, outage.resets = took, number, _resets(error)
+            outage.unreached = isinstance(error, Unreachable) and not gate.reached
+            outage.keyless = error.fault == "auth" and error.status is None
             seconds = retries.delay(error, gate.reached)
-            if seconds is None or seconds > patience:
-                raise told from None
-            if concerns_everyone(error):
+            if seconds is None:
+                outage.exhausted = True
+                can_pass = outage.keyless or (error.fault == "transient" and not outage.resets)
+                raise (outage if can_pass and max_retries is None else told) from None
+            may_leave = max_retries is None or outage.resets or seconds > MAX_DELAY_SECONDS
+            leaves = may_leave and took + seconds > patience
+            shared = 0 < (error.retry_after or 0) <= MAX_SHARED_SECONDS
+            if shared if leaves else concerns_everyone(error):
                 gate.close_for(seconds, told.message)
-            show(Retrying(next(attempts), seconds, told.message))
+            if leaves:
+                raise outage from None
+            show(Retrying(number, seconds, told.message))
         await asyncio.sleep(seconds)
+
+
+def _outage(error: ModelError) -> Outage:
+    return Outage(
+        error.fault, error.message, error.hint, status=error.status, retry_after=error.retry_after
+    )
+
+
+def _resets(error: ModelError) -> bool:
+    limited = error.status == 429 or error.fault == "quota"
+    return limited and (error.retry_after or 0) >= MIN_RESET_SECONDS
 
 
 class Retries:
@@ -58,10 +108,7 @@ class Retries:
 
     def delay(self, error: ModelError, reached: bool) -> float | None:
         """The seconds to wait before the next attempt, or None to give up."""
-        stated = error.retry_after
-        limited = error.status == 429 or error.fault == "quota"
-        resets = limited and stated is not None and stated >= MIN_RESET_SECONDS
-        limit = self._limit
+        stated, resets, limit = error.retry_after, _resets(error), self._limit
         if isinstance(error, Unreachable) and not reached:
             limit = min(limit, MAX_RETRIES_IF_NEVER_REACHED)
         if not (resets or error.fault == "transient") or self._used >= limit:

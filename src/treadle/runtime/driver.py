@@ -12,7 +12,17 @@ from treadle.core import next_action as na
 from treadle.core.content import Usage
 from treadle.core.errors import SessionBusy, StoreError, TreadleError
 from treadle.core.mail import Answer, Change, Mail, Say, Stop
-from treadle.runtime import adjusting, calls, children, endings, jobs, questions, remedies, turns
+from treadle.runtime import (
+    adjusting,
+    calls,
+    children,
+    endings,
+    jobs,
+    outages,
+    questions,
+    remedies,
+    turns,
+)
 from treadle.runtime.disk import check_room
 from treadle.runtime.result import Result
 from treadle.runtime.session import Session
@@ -34,6 +44,7 @@ class Driver:
         self._parent: tuple[Session, str] | None = None
         self._letting_go = False
         self._pausing = False
+        self._parked_for: str | None = None
         # Its place in the queue is that of its arrival.
         session.runtime.slots.ask(session.changed)
         self.task = asyncio.create_task(self._hold())
@@ -56,6 +67,11 @@ class Driver:
         """Lets go as soon as that leaves no call with an unknown outcome."""
         self._pausing = True
         self.session.changed.fire()
+
+    @property
+    def awaits_provider(self) -> bool:
+        """Nothing of the run can go on until an outage has passed."""
+        return self._parked_for == na.OUTAGE
 
     def report_to(self, parent: Session | None, job: str) -> None:
         """While a parent watches, a parked child waits in the runner for its answer."""
@@ -101,6 +117,8 @@ class Driver:
             return await session.fetch_mail()
         if state.run.closing and not self._closing:
             return await self._begin_closing()
+        if outages.is_over(state):
+            return await outages.end(session)
         if not (session.equipment.ready or self._work.tasks or state.run.closing or self._pausing):
             self._work.begin(na.TURN, session.equipment.open)
         session.equipment.follow_settings()
@@ -109,7 +127,8 @@ class Driver:
             return await self._pause()
         if not isinstance(step, na.Take | na.AskLimit):
             self._watch_jobs()
-        self._tell_parent(step.reason if isinstance(step, na.Park) else None)
+        self._parked_for = step.reason if isinstance(step, na.Park) else None
+        self._tell_parent(self._parked_for)
         if await self._cleared_for(step):
             await self._do(step)
         return None
@@ -125,7 +144,8 @@ class Driver:
                 texts = [item.body.message() for item in mail if isinstance(item.body, Say)]
                 await self._consume(mail, [*jobs.told_endings(state, mail), *texts])
             case na.AskModel(wrap_up):
-                self._work.begin(na.TURN, partial(turns.ask_model, session, wrap_up))
+                ask = partial(turns.ask_model, session, wrap_up)
+                self._work.begin(na.TURN, partial(outages.take_step, session, ask))
             case na.RunCalls(ids):
                 for id in ids:
                     self._work.begin(id, partial(calls.perform, session, state.calls[id]))
@@ -149,7 +169,9 @@ class Driver:
         working = {}
         for name in self._work.tasks:
             reasons = [stuck() for stuck in session.waits.get(name, ())]
-            working[name] = reasons[0] if reasons and all(reasons) else None
+            # An attempt during an outage may itself get stuck, as on a limit.
+            first = min(reasons, key=lambda reason: reason == na.OUTAGE, default=None)
+            working[name] = first if all(reasons) else None
         equipment = session.equipment
         return na.Live(
             time.time(), working, session.stuck_jobs, equipment.concurrent, equipment.conducted
@@ -287,7 +309,7 @@ class Driver:
         session = self.session
         recorded = session.state.run.parked == step.status
         stays = self._parent if session.row.parent else session.place.attended
-        if stays:
+        if stays or step.reason == na.OUTAGE:
             return await (session.changed.wait() if recorded else self._mark(step.status))
 
         def no_answer_on_its_way(tx: Tx) -> None:

@@ -1,43 +1,107 @@
-"""What a run does when its provider gives no reply."""
+"""What a run does when its provider gives no reply: ask differently, ask another, wait or fail."""
 
-import math
-
+import msgspec
 from msgspec.structs import replace
 
 from treadle.core import events as ev
+from treadle.core.content import Value
 from treadle.core.errors import ModelError
+from treadle.core.grant import RunSettings
 from treadle.core.state import State
+from treadle.models.retries import Outage
+from treadle.runtime import outages
+from treadle.runtime.outages import Wait
 from treadle.runtime.session import Session
 from treadle.settings.options import with_model
 
-# A run that has a fallback model turns to it, and does not wait longer than this for a reset.
+# A run that has a fallback model turns to it after this long in an outage,
+FALLBACK_AFTER_SECONDS = 30
+# and does not wait longer than this for a reset.
 FALLBACK_PATIENCE_SECONDS = 300
+FIRST_CHOICE = "first_choice"
+# The settings that go with a choice of model.
+CHOICE = ("model", "base_url", "tier", "context_window", "fallbacks")
+
+
+class FirstChoice(Value, frozen=True):
+    """The note of what a run asked for before it fell back."""
+
+    settings: RunSettings
+    # The fallback that it has come to. If the run has another model, the user has chosen anew.
+    reached: str
+    # One of the models that it has left behind may come back.
+    hopeful: bool
 
 
 def patience(session: Session) -> float:
     """The longest wait for the provider that a step's request may make."""
-    return FALLBACK_PATIENCE_SECONDS if session.state.settings.fallbacks else math.inf
+    return outages.patience(session)
 
 
 async def remedy(session: Session, error: ModelError) -> None:
-    await session.commit(_remedy(error, session.state))
-
-
-def _remedy(error: ModelError, state: State) -> ev.Event:
-    settings = state.settings
+    state = session.state
     unacceptable = error.fault == "refused" and error.status not in (403, 404)
     if unacceptable and any(getattr(turn, "images", ()) for turn in state.history):
-        return ev.ImagesDropped(error.message)
-    if error.fault in ("transient", "quota") and settings.fallbacks:
-        fallback, *rest = settings.fallbacks
-        changed = replace(with_model(settings, fallback), fallbacks=tuple(rest))
-        return ev.SettingsChanged(changed, f"{error.message}; going on with {fallback}")
-    closing = provider_failure(str(error), state)
-    # This tells a child's parent that the fault lay with the provider, and not with the work.
-    return closing if error.fault in ("refused", "overflow") else replace(closing, resumable=True)
+        return await session.commit(ev.ImagesDropped(error.message))
+    if error.fault in ("transient", "quota", "auth"):
+        return await _do_without(session, error)
+    return await session.commit(provider_failure(str(error), state))
 
 
 def provider_failure(text: str, state: State) -> ev.Closing:
     """A root keeps its jobs, for `resume` to collect. A child's failure goes to its parent."""
     resumable = not state.settings.delegated
     return ev.Closing("failed", text, resumable=resumable, spare_jobs=resumable)
+
+
+async def _do_without(session: Session, error: ModelError) -> None:
+    """The model cannot be had. The next fallback takes over, or else the run waits if it may."""
+    state, first = session.state, _first_choice(session.state)
+    wait = await outages.wait_after(session, error)
+    passes = await outages.can_pass(session, error, wait)
+    if state.settings.fallbacks and _calls_for_fallback(error, wait, passes):
+        return await _fall_back(session, error, wait, passes)
+
+    # With every model down, the next round begins at the first, whatever the last has stated.
+    again = first if first and first.hopeful and not state.settings.fallbacks else None
+    if again and (longer := outages.delayed(wait, None)):
+        chosen = {name: getattr(again.settings, name) for name in CHOICE}
+        back = ev.SettingsChanged(replace(state.settings, **chosen))
+        return await outages.record(session, longer, back, ev.Noted(FIRST_CHOICE))
+    if passes and (longer := outages.delayed(wait, error)):
+        return await outages.record(session, longer)
+    closing = provider_failure(str(outages.given_up(error, wait)), state)
+    # This tells a child's parent that the fault lay with the provider, and not with the work.
+    return await session.commit(replace(closing, resumable=True))
+
+
+def _calls_for_fallback(error: ModelError, wait: Wait, passes: bool) -> bool:
+    if not (passes and isinstance(error, Outage)):
+        return error.fault != "auth"
+    if (error.retry_after or 0) > FALLBACK_PATIENCE_SECONDS:
+        return True
+    spent = error.exhausted and not error.keyless
+    return spent or (not error.resets and wait.waited >= FALLBACK_AFTER_SECONDS)
+
+
+async def _fall_back(session: Session, error: ModelError, wait: Wait, passes: bool) -> None:
+    settings, before = session.state.settings, _first_choice(session.state)
+    fallback, *rest = settings.fallbacks
+    hopeful = passes or bool(before and before.hopeful)
+    first = FirstChoice(before.settings if before else settings, fallback, hopeful)
+    changed = replace(with_model(settings, fallback), fallbacks=tuple(rest))
+    events = (
+        ev.SettingsChanged(changed, f"{error.message}; going on with {fallback}"),
+        ev.Noted(FIRST_CHOICE, msgspec.to_builtins(first)),
+    )
+    if outages.wait_in(session.state):
+        return await outages.record(session, wait, *events)
+    return await session.commit(*events)
+
+
+def _first_choice(state: State) -> FirstChoice | None:
+    if not (note := state.notes.get(FIRST_CHOICE)):
+        return None
+    first, settings = msgspec.convert(note, FirstChoice), state.settings
+    stands = (first.reached, first.settings.budget) == (settings.model, settings.budget)
+    return first if stands else None

@@ -1,14 +1,16 @@
 """The routes of the inbox and the morning report."""
 
 import time
+from contextlib import suppress
 
 from treadle.app import inbox, report
 from treadle.app.inbox import Item
 from treadle.app.report import Report
 from treadle.app.supplies import Supplies
+from treadle.core.errors import SessionBusy
 from treadle.loops.schedule import parse_time
 from treadle.server.routing import Body, Call, Route
-from treadle.server.sessions import Answered, Flags, Started, Text, started
+from treadle.server.sessions import Answered, Empty, Flags, Identified, Started, Text, started
 from treadle.settings import options as opt
 
 
@@ -42,6 +44,15 @@ async def claim_item(call: Call, id: str, body: Claim) -> Started:
     return await started(call, driver.session.id)
 
 
+async def resume_item(call: Call, id: str, body: Empty) -> Identified:
+    """Carries on the failed run that an alert tells of, and gives the session's id."""
+    session = await inbox.prepare_resume(call.runtime, id)
+    # The daemon may have seen to it already.
+    with suppress(SessionBusy):
+        await call.backend.waker.resume(session, {}, None)
+    return {"id": session}
+
+
 async def dismiss_item(call: Call, id: str, body: Dismissal) -> Item:
     """Dismisses a finding. Its loop's next run is told the reason."""
     return await inbox.dismiss(call.runtime, id, body.reason)
@@ -56,6 +67,7 @@ ROUTES = [
     Route("GET", "/api/inbox", list_inbox),
     Route("POST", "/api/inbox/{id}/answer", answer_item),
     Route("POST", "/api/inbox/{id}/claim", claim_item, status=201),
+    Route("POST", "/api/inbox/{id}/resume", resume_item),
     Route("POST", "/api/inbox/{id}/dismiss", dismiss_item),
     Route("GET", "/api/report", get_report),
 ]

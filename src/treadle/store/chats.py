@@ -19,7 +19,7 @@ class Following(NamedTuple):
 class Letter(NamedTuple):
     id: int
     key: str
-    # None for a question, whose id is the key.
+    # None for an item of the inbox, whose id is the key.
     text: str | None
     parts_sent: int
 
@@ -52,10 +52,13 @@ def is_used(tx: Tx, peer: Peer, key: str) -> bool:
     return tx.one(query, *peer, key) is not None
 
 
-def unposted_questions(tx: Tx, peer: Peer) -> list[str]:
+def unposted_items(tx: Tx, peer: Peer) -> list[str]:
+    """The open questions, and the alerts of runs."""
     rows = tx.all(
-        "SELECT id FROM questions WHERE NOT EXISTS (SELECT 1 FROM chat_outbox "
-        "WHERE service = ? AND peer = ? AND key = questions.id) ORDER BY at",
+        "SELECT id FROM (SELECT id, at FROM questions UNION ALL "
+        "SELECT id, at FROM findings WHERE state = 'open' AND loop = '') AS items "
+        "WHERE NOT EXISTS (SELECT 1 FROM chat_outbox "
+        "WHERE service = ? AND peer = ? AND key = items.id) ORDER BY at",
         *peer,
     )
     return [id for (id,) in rows]

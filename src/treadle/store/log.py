@@ -11,7 +11,7 @@ from treadle.core.errors import SessionBusy
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
 from treadle.core.state import State, fold
-from treadle.store import jobs, mailbox, questions, search, sessions
+from treadle.store import alerts, jobs, mailbox, questions, search, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease
 
@@ -176,6 +176,7 @@ def _project(tx: Tx, record: ev.Record) -> None:
             tx.run("UPDATE sessions SET run = run + 1 WHERE id = ?", session)
             _update(tx, session, status="running", text="", resumable=0, run_seq=record.seq)
             _record_settings(tx, session, event.settings)
+            alerts.run_started(tx, session, event)
         case ev.SettingsChanged():
             _record_settings(tx, session, event.settings)
         case ev.Parked():
@@ -187,6 +188,7 @@ def _project(tx: Tx, record: ev.Record) -> None:
         case ev.RunEnded():
             resumable = int(event.resumable)
             _update(tx, session, status=event.status, text=event.text, resumable=resumable)
+            alerts.run_ended(tx, session, event)
         case ev.Question():
             questions.add(tx, session, record.at, event)
         case ev.JobStarted():

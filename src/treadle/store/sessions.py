@@ -42,7 +42,7 @@ class SessionRow(Value, frozen=True):
     created: float
     updated: float
     held: bool
-    # The daemon carries it on. If it cannot, `obstacle` says why.
+    # The daemon carries it on. If it cannot, or the provider is down, `obstacle` says why.
     detached: bool = False
     obstacle: str | None = None
     # It is detached for good, and workers carry it on in the daemon's place.
@@ -176,6 +176,8 @@ def delete(tx: Tx, id: str) -> None:
     tx.run("DELETE FROM sessions WHERE id = ?", id)
     for table in ("events", "checkpoints", "said", "mailbox", "questions", "jobs"):
         tx.run(f"DELETE FROM {table} WHERE session = ?", id)
+    # A loop's findings outlast their session, and a run's alerts do not.
+    tx.run("DELETE FROM findings WHERE loop = '' AND session = ?", id)
 
 
 def acquire(tx: Tx, id: str, holder: str | None) -> Lease:

@@ -66,7 +66,8 @@ def activity(watch: Watch | None, busy: str, since: float) -> Text | None:
         if row.status in ("running", "queued"):
             hints += ["in another process"] * watch.elsewhere
             hints += ["ctrl+c stops" if row.parent else "esc stops"] * (not busy)
-            busy = busy or ("working" if row.status == "running" else "queued")
+            usual = "working" if row.status == "running" else "queued"
+            busy = busy or (row.obstacle or usual).partition(":")[0]
         elif watch.fault or row.resumable or (row.finished and watch.standing.queued):
             hints += ["enter goes on"] * (not row.parent)
         hints += ["↑ takes back"] * bool(watch.standing.queued)

@@ -20,7 +20,7 @@ from treadle.runtime.driver import Driver
 from treadle.runtime.place import Place
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
-from treadle.store import log, mailbox, sessions
+from treadle.store import alerts, log, mailbox, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
 
@@ -133,7 +133,7 @@ class Waker:
         except (SessionBusy, NotFound):
             self._retries.pop(id, None)
         except Exception as error:
-            await self._put_off(id, error)
+            await self._put_off(id, error, may_alert=True)
 
     async def _claim(self, id: str) -> Driver | None:
         """Unlike `resume`, waking never retries a limit, or a failure that nobody has answered."""
@@ -155,7 +155,7 @@ class Waker:
         logger.info("run left", extra={"session": id, "status": driver.result().status})
         return driver.result().status != "interrupted"
 
-    async def _put_off(self, id: str, error: Exception) -> None:
+    async def _put_off(self, id: str, error: Exception, *, may_alert: bool = False) -> None:
         reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
         last = self._retries.get(id, _Retry(0, 0, ""))
         pause = min(max(2 * last.pause, FIRST_RETRY_SECONDS), LAST_RETRY_SECONDS)
@@ -165,6 +165,10 @@ class Waker:
         # The store itself may be the obstacle.
         with suppress(StoreError, UsageError):
             await self._runtime.db.write(_record_obstacle, id, reason, is_news)
+            # What lasts this long is not going to pass by itself.
+            if may_alert and pause == LAST_RETRY_SECONDS:
+                text = f"The daemon cannot go on with the run, and keeps trying: {reason}"
+                await self._runtime.db.write(alerts.file, id, "obstacle", text)
 
 
 async def take_up(
@@ -181,6 +185,7 @@ async def take_up(
             return None
         lease = sessions.acquire(tx, row.id, holder)
         sessions.set_obstacle(tx, row.id, None)
+        alerts.resolve(tx, row.id, "obstacle")
         if now.finished:
             resuming.go_on(tx, lease, {})
         elif now.obstacle and now.status == "waiting":

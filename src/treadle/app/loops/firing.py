@@ -1,5 +1,6 @@
 """Sees one firing from its record to its run. Any runner can go on from where another died."""
 
+import itertools
 import time
 from pathlib import Path
 
@@ -15,13 +16,17 @@ from treadle.core.events import Message
 from treadle.core.grant import RunSettings
 from treadle.loops import briefing, commands
 from treadle.loops.definition import OPTION, Duty, Loop, loop_in, session_for
+from treadle.runtime import outages
 from treadle.runtime.disk import check_room
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
+from treadle.runtime.signal import Signal
 from treadle.settings import options as opt
-from treadle.store import firings, loops, sessions
+from treadle.store import findings, firings, loops, sessions
 from treadle.store.database import Tx
 from treadle.store.firings import Firing, Outcome
+
+OFFLINE = "offline"
 
 
 async def see_to_run(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:
@@ -36,19 +41,19 @@ async def see_to_run(runtime: Runtime, firing: Firing, supplies: Supplies) -> Dr
 
 
 async def _end(runtime: Runtime, firing: Firing, outcome: Outcome, text: str) -> None:
-    await runtime.db.write(firings.end, firing.id, outcome, text, time.time())
+    def end(tx: Tx) -> None:
+        _resolve_offline(tx, firing)
+        if outcome == "failed" and _is_unique(tx, firing):
+            _alert(tx, firing, "failed", f"The loop {firing.loop} could not start a run: {text}")
+        firings.end(tx, firing.id, outcome, text, time.time())
+
+    await runtime.db.write(end)
 
 
 async def _advance(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:
     loop = loop_in(await runtime.db.read(loops.find, firing.loop))
     await _give_way(runtime, loop)
-    checked = commands.Ran("yes", "")
-    if loop.when:
-        cwd = working_directory(loop.cwd)
-        payload = {"loop": loop.name, "firing": firing.id, "cause": firing.cause}
-        order = commands.Order(loop.when, cwd, payload | {"data": firing.data})
-        place = runtime.place(cwd, supplies.env)
-        checked = await commands.run_once(runtime.keepers, place, firing.id, firing.home, order)
+    checked = await _pre_check(runtime, loop, firing, supplies)
     if checked.outcome != "yes":
         outcome: Outcome = "quiet" if checked.outcome == "no" else "failed"
         await _end(runtime, firing, outcome, f"the pre-check ended: {checked}")
@@ -58,6 +63,57 @@ async def _advance(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driv
             return await _start(runtime, loop, firing, checked.output, supplies)
         except SessionBusy:
             await _give_way(runtime, loop)
+
+
+async def _pre_check(
+    runtime: Runtime, loop: Loop, firing: Firing, supplies: Supplies
+) -> commands.Ran:
+    """A check that found no network has given no answer. It is asked again, for up to a day, if
+    the firing will not come again by itself."""
+    if not loop.when:
+        return commands.Ran("yes", "")
+    cwd, keepers = working_directory(loop.cwd), runtime.keepers
+    payload = {"loop": loop.name, "firing": firing.id, "cause": firing.cause}
+    order = commands.Order(loop.when, cwd, payload | {"data": firing.data})
+    place, key, waited = runtime.place(cwd, supplies.env), firing.id, 0.0
+    for attempt in itertools.count(2):
+        checked = await commands.run_once(keepers, place, key, firing.home, order)
+        offline = checked.outcome == "no" and outages.is_offline(checked.output)
+        if not (offline and await runtime.db.read(_is_unique, firing)):
+            break
+        if waited >= outages.UNATTENDED_SECONDS:
+            return checked._replace(outcome="broken")
+        if waited >= outages.ALERT_SECONDS:
+            text = f"The loop {loop.name} waits for the network: {checked}"
+            await runtime.db.write(_alert, firing, OFFLINE, text)
+        key, delay = f"{firing.id}-{attempt}", outages.delay_after(waited)
+        waited += delay
+        # After a crash, the attempts that were made are collected and not made again.
+        if not keepers.job(key).facts().claimed:
+            await outages.clock.wait(Signal(), delay)
+    return checked
+
+
+def _is_unique(tx: Tx, firing: Firing) -> bool:
+    """Whether the firing is still wanted, and is an event's or the last of its schedule."""
+    row, now = loops.get(tx, firing.loop), firings.get(tx, firing.id)
+    if not (row and now and now.ended is None):
+        return False
+    return firing.cause in ("webhook", "mcp") or (firing.cause == "schedule" and row.due is None)
+
+
+def _alert(tx: Tx, firing: Firing, cause: str, text: str) -> None:
+    """Its evidence is what came with the event, so a session that claims it has that."""
+    key, now = f"{cause} {firing.id[:8]}", time.time()
+    if findings.latest(tx, firing.loop, key) is None:
+        about = (firing.loop, key, text[: firings.MAX_TEXT_CHARS], firing.data, "")
+        alert = findings.Finding(findings.new_id(), "alert", *about, firing.id, None, now, now)
+        findings.file(tx, alert)
+
+
+def _resolve_offline(tx: Tx, firing: Firing) -> None:
+    if alert := findings.latest(tx, firing.loop, f"{OFFLINE} {firing.id[:8]}"):
+        findings.settle(tx, alert.id, "resolved", "")
 
 
 async def _give_way(runtime: Runtime, loop: Loop) -> None:
@@ -86,6 +142,7 @@ async def _start(
         if loop.session and _in_use(tx, id):
             raise SessionBusy(f"session {id} is in use")
         firings.update(tx, firing.id, outcome="running", session=id, data="")
+        _resolve_offline(tx, firing)
 
     options = opt.given(loop.options, f"the loop {loop.name}")
     cwd = None if loop.session else Path(loop.cwd)

@@ -20,7 +20,13 @@ LOOP_FORMS = {
     "edit": "NAME PROMPT",
     **dict.fromkeys(("show", "history", "run", "pause", "resume", "remove"), "NAME"),
 }
-INBOX_FORMS = {"list": "", "answer": "ID ANSWER", "claim": "ID", "dismiss": "ID [REASON]"}
+INBOX_FORMS = {
+    "list": "",
+    "answer": "ID ANSWER",
+    "claim": "ID",
+    "resume": "ID",
+    "dismiss": "ID [REASON]",
+}
 
 
 def _parsed(command: str, forms: dict[str, str], arguments: str) -> tuple[str, list[str]]:
@@ -78,6 +84,9 @@ async def inbox(desk: Desk, arguments: str) -> Outcome:
         case "dismiss":
             await items.dismiss(runtime, words[0], "".join(words[1:]))
             return Outcome("Dismissed.")
+        case "resume":
+            row = await items.resume(runtime, words[0])
+            return Outcome(f"It goes on. Watch it with {md.code(f'/resume {row.id}')}.")
         case "claim":
             driver = await items.claim(runtime, words[0], desk.options, desk.supplies)
             desk.go_to(driver.session.row)

@@ -13,7 +13,7 @@ from treadle.core.events import RunEnded
 from treadle.runtime.runtime import Runtime
 from treadle.server.chat import layout
 from treadle.server.chat.service import Part, Service, Undeliverable
-from treadle.store import chats, log, sessions
+from treadle.store import alerts, chats, findings, log, sessions
 from treadle.store.chats import Following, Letter, Peer
 from treadle.store.database import Tx
 
@@ -70,7 +70,7 @@ def _has_news(tx: Tx, peer: Peer) -> bool:
     row = sessions.get(tx, following.session)
     # It is read once a run has ended, and not at every step.
     ended = row and (row.seq if row.finished else row.run_seq - 1) > following.seq
-    return bool(ended or _is_gone(tx, following) or chats.unposted_questions(tx, peer))
+    return bool(ended or _is_gone(tx, following) or chats.unposted_items(tx, peer))
 
 
 def _is_gone(tx: Tx, following: Following) -> bool:
@@ -88,8 +88,10 @@ def _collect(tx: Tx, peer: Peer) -> None:
         if isinstance(ended := record.event, RunEnded):
             chats.post(tx, peer, f"ended:{session}:{record.seq}:{record.at}", _told(ended))
     chats.follow(tx, peer, session, seq + len(records))
-    for id in chats.unposted_questions(tx, peer):
-        chats.post(tx, peer, id, None)
+    for id in chats.unposted_items(tx, peer):
+        # The failure of the session that they follow has been told as its ending.
+        told = findings.select(tx, "WHERE id = ? AND session = ?", id, session)
+        chats.post(tx, peer, id, "" if told and alerts.cause_of(told[0]) == "failed" else None)
 
 
 def _told(ended: RunEnded) -> str:
