@@ -164,8 +164,9 @@ async def test_a_steer_and_a_stop_end_the_delay(daemon, model, provider):
     assert (await daemon.get("/api/sessions/s"))["obstacle"] is None
 
 
-async def test_a_change_of_model_ends_the_delay(start, runner, model):
-    model.respond(lambda r: say("done") if r.body["model"] == "other" else fail(503))
+@pytest.mark.parametrize("fault", [fail(503), fail(429, headers={"Retry-After": "7200"})])
+async def test_a_change_of_model_ends_the_delay(start, runner, model, fault):
+    model.respond(lambda r: say("done") if r.body["model"] == "other" else fault)
     going = await start()
     await next_event(going, "retrying")
     await runner._runtime.db.write(mailbox.post, "s", Change(model="openai-chat/other"))

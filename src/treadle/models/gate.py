@@ -25,6 +25,12 @@ class Gate:
         if (until := time.monotonic() + seconds) > self._opens_at:
             self._opens_at, self.reason = until, reason
 
+    def open(self) -> None:
+        self._opens_at = 0.0
+
+    def notice(self) -> Notice:
+        return Notice(f"Waiting {self.closed_for():.0f} s after {self.reason}")
+
     def closed_for(self) -> float:
         return self._opens_at - time.monotonic()
 
@@ -34,7 +40,7 @@ class Gate:
         while True:
             if (seconds := self.closed_for()) > 0:
                 if seconds >= NOTICEABLE_SECONDS:
-                    show(Notice(f"Waiting {seconds:.0f} s after {self.reason}"))
+                    show(self.notice())
                 await asyncio.sleep(seconds)
             async with self._slots, overall:
                 # The gate can close while a request queues.

@@ -21,8 +21,6 @@ MAX_RETRIES_IF_NEVER_REACHED = 2
 # A stated wait this long is a reset time. A shorter one counts as a retry, or it could spin.
 MIN_RESET_SECONDS = 1
 MAX_WAIT_SECONDS = 25 * 3600
-# A longer wait may be for one model alone, so a caller that takes it over holds back no other.
-MAX_SHARED_SECONDS = 300
 
 
 class Outage(ModelError):
@@ -51,12 +49,18 @@ async def retried(
 ) -> Reply:
     """Makes as many attempts as the request is worth, and begins none after `patience` seconds.
 
+    A caller with no patience keeps its own time, or has just changed models, so it does not wait
+    for what other requests were told.
+
     Raises the last one's error, explained. A `max_retries` that the user has set is the whole
     answer: it is not cut short, and once it is used up the error is no `Outage`.
     """
     retries = Retries(DEFAULT_MAX_RETRIES if max_retries is None else max_retries)
     began = time.monotonic()
-    if (closed := gate.closed_for()) > max(patience, NOTICEABLE_SECONDS):
+    if (closed := gate.closed_for()) > NOTICEABLE_SECONDS and not patience:
+        gate.open()
+    elif closed > max(patience, NOTICEABLE_SECONDS):
+        show(gate.notice())
         outage = _outage(ModelError("transient", gate.reason, retry_after=closed))
         outage.resets = True
         raise outage
@@ -78,8 +82,7 @@ async def retried(
                 raise (outage if can_pass and max_retries is None else told) from None
             may_leave = max_retries is None or outage.resets or seconds > MAX_DELAY_SECONDS
             leaves = may_leave and took + seconds > patience
-            shared = 0 < (error.retry_after or 0) <= MAX_SHARED_SECONDS
-            if shared if leaves else concerns_everyone(error):
+            if error.retry_after or (concerns_everyone(error) and not leaves):
                 gate.close_for(seconds, told.message)
             if leaves:
                 raise outage from None

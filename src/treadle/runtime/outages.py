@@ -161,7 +161,8 @@ def _has_answered(tx: Tx, ids: set[str], address: tuple[str, str | None]) -> boo
 async def record(session: Session, wait: Wait, *events: ev.Event) -> None:
     """Commits the wait together with `events`. A listing has the reason from the sessions' rows."""
     said = f"{WAITING}: {wait.reason}"
-    text = "" if OUTAGE in session.state.notes else said
+    before = wait_in(session.state)
+    text = said if wait.delay and not (before and before.delay) else ""
 
     def mark(tx: Tx) -> None:
         for id in {session.id, session.row.root}:
@@ -186,7 +187,8 @@ async def end(session: Session) -> None:
             sessions.set_obstacle(tx, root, None)
             alerts.resolve(tx, root, "outage")
 
-    text = "" if session.state.run.closing else "the provider is back"
+    wait = wait_in(session.state)
+    text = "the provider is back" if wait and wait.delay and not session.state.run.closing else ""
     await session.commit(ev.Noted(OUTAGE, None, text), also=unmark)
 
 

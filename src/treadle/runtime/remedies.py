@@ -70,7 +70,7 @@ async def _do_without(session: Session, error: ModelError) -> None:
         return await outages.record(session, longer, back, ev.Noted(FIRST_CHOICE))
     if passes and (longer := outages.delayed(wait, error)):
         return await outages.record(session, longer)
-    closing = provider_failure(str(outages.given_up(error, wait)), state)
+    closing = provider_failure(str(outages.given_up(error, wait) if passes else error), state)
     # This tells a child's parent that the fault lay with the provider, and not with the work.
     return await session.commit(replace(closing, resumable=True))
 
@@ -94,7 +94,8 @@ async def _fall_back(session: Session, error: ModelError, wait: Wait, passes: bo
         ev.SettingsChanged(changed, f"{error.message}; going on with {fallback}"),
         ev.Noted(FIRST_CHOICE, msgspec.to_builtins(first)),
     )
-    if outages.wait_in(session.state):
+    # During a wait, the fallback is asked even if its provider has told everyone to hold back.
+    if outages.wait_in(session.state) or error.retry_after:
         return await outages.record(session, wait, *events)
     return await session.commit(*events)
 
