@@ -84,6 +84,11 @@ async def test_a_denied_command_is_refused_inside_a_cell(model, run, configure):
     assert len(shown) == 1 and shown[0].startswith("hi") and "CallError: Denied" in shown[0]
 
 
+async def test_a_cell_may_use_other_spellings_but_not_to_run_a_cell(model, run):
+    (shown,) = await results(model, run, "print(tools.Bash(cmd='echo hi'))\ntools.Python(code='1')")
+    assert shown.startswith("hi") and "a cell cannot run another cell" in shown
+
+
 async def test_a_question_parks_the_run_and_the_cell_goes_on(model, run, runner, project):
     code = "open('effects', 'a').write('once')\nfinal([tools.ask(question='Which?')])"
     model.script(cell(code))

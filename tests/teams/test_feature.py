@@ -21,6 +21,10 @@ def held(folder):
     return bash(f"echo once >> {folder}/began; {wait}; echo a > a.txt")
 
 
+def passing_after(calls):
+    return lambda request: call("verdict", passed=True) if request.step else calls
+
+
 async def begun(folder):
     await asyncio.to_thread(until, (folder / "began").exists)
 
@@ -201,7 +205,7 @@ async def test_a_task_that_nobody_runs_can_be_paused(team, task, resume, runner)
 async def test_a_workers_question_holds_only_its_own_step(team, task, resume, states):
     team.steps = [step("a", review=False), step("b")]
     team.work["a"] = [call("ask", question="Which?")]
-    team.review = lambda request: call("read", path="b.txt") + call("verdict", passed=True)
+    team.review = passing_after(call("read", path="b.txt"))
 
     assert [question.text for question in (await task(mode="auto")).questions] == ["Which?"]
     assert await states() == {"a": "working", "b": "done"}
@@ -312,10 +316,10 @@ async def test_a_check_is_confined_to_the_workers_files(team, task, project):
 async def test_a_reviewer_cannot_write(team, task, project, home):
     team.steps = [step("a")]
     writes = call("write", path="w", content="x") + bash("cat a.txt; touch b")
-    team.review = lambda request: writes + call("verdict", passed=True)
+    team.review = passing_after(writes)
 
     assert (await task()).status == "completed"
-    by_tool, by_command, _ = team.requests("reviewer")[-1].tool_results
+    by_tool, by_command = team.requests("reviewer")[-1].tool_results
     assert "Denied" in by_tool
     assert by_command.startswith("a\n") or "Denied" in by_command
     assert not [*home.glob("worktrees/*/work/[wb]")]
@@ -333,7 +337,7 @@ async def test_a_denied_push_is_refused_in_every_seat(team, task, project, confi
     for seat in ("<do a>\n\nThat is your step", "Review one step"):
         team.model.respond(team._reply, when=seat)
     team.work["a"] = [push]
-    team.review = lambda request: push + call("verdict", passed=True)
+    team.review = passing_after(push)
 
     result = await task("the goal!", tools=["bash", "python"])
 

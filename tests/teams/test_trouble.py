@@ -161,7 +161,7 @@ def keep_planning(team, cue):
 @pytest.mark.parametrize(("changes", "rounds"), [(0, 3), (2, 5)])
 async def test_three_failed_rounds_on_one_tree_end_the_task(team, task, tmp_path, changes, rounds):
     team.steps = [step("a", review=False)]
-    team.work = {f"more{n}": [bash("true")] for n in range(2 + 2 * changes, 40)}
+    team.work = {f"more{n}": [bash("true")] for n in range(1 + changes, 40)}
     keep_planning(team, "New steps could mend it")
     check = f"echo >> {tmp_path}/rounds; echo $RANDOM$RANDOM | tee litter; false"
 

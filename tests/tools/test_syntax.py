@@ -54,6 +54,7 @@ def test_an_error_is_named_with_its_line(name, text, line):
         ("a.py", 'x = f"{", ".join(a)} {b["c"]}"\n'),
         ("a.py", "x = f'{\"\\n\".join(a)}'\n"),
         ("a.py", 'x = f"{\n    a\n}"\n'),
+        ("a.py", "x = (f'{' '.join(a)} '\n  f'{b}')\n"),
         ("a.py", 'x = t"{a}"\n'),
         ("a.py", "try: a\nexcept B, C: d\n"),
         ("a.py", "import {{ cookiecutter.name }}\n"),

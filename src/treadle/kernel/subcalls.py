@@ -17,6 +17,7 @@ from treadle.kernel.feature import INPUT, Python
 from treadle.kernel.wire import Request
 from treadle.models.request import Request as ModelRequest
 from treadle.runtime import budget, calls
+from treadle.runtime.respelling import canonical_call
 from treadle.runtime.session import Session
 from treadle.settings.options import with_model
 from treadle.tools.base import Tool
@@ -72,10 +73,10 @@ class SubCalls:
             case AskAgent():
                 answer = await self._earlier(key) or await self._ask_agent(body, key, id)
                 return Reply(answer.text, answer.is_error, is_json=True)
-            case CallTool(name=Python.name):
-                raise ToolError("a cell cannot run another cell")
             case CallTool():
-                call = ToolCall(body.name, bytes(body.arguments).decode(), id)
+                written = ToolCall(body.name, bytes(body.arguments).decode(), id)
+                if (call := canonical_call(session, written)).name == Python.name:
+                    raise ToolError("a cell cannot run another cell")
                 answer = self._own(key) or await self._perform(call, key)
                 return Reply(answer.text, answer.is_error)
             case GetInput():

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from treadle.core.content import ToolCall
 from treadle.core.errors import ToolError
-from treadle.core.events import Event, InnerCall, Reply, ToolResult
+from treadle.core.events import Event, Reply, ToolResult
 
 if TYPE_CHECKING:
     from treadle.runtime.session import Session
@@ -22,15 +22,15 @@ def with_canonical_calls(session: "Session", events: Sequence[Event]) -> Sequenc
 
 
 def _respelled(session: "Session", event: Event) -> Event:
-    if isinstance(event, InnerCall):
-        return replace(event, call=_canonical(session, event.call))
     if isinstance(event, Reply):
-        changed = tuple(new for call in event.calls if (new := _canonical(session, call)) != call)
+        changed = tuple(
+            new for call in event.calls if (new := canonical_call(session, call)) != call
+        )
         return replace(event, canonical=changed) if changed else event
     return event
 
 
-def _canonical(session: "Session", call: ToolCall) -> ToolCall:
+def canonical_call(session: "Session", call: ToolCall) -> ToolCall:
     tools = session.equipment.known
     if tool := tools.get(call.name):
         if not tool.takes_other_spellings:

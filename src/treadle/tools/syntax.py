@@ -22,6 +22,7 @@ MAX_SECONDS = 1.0
 # The time that tomllib takes grows with the square of the parts of a key.
 MAX_DOTS = 500
 MAX_LINE_CHARS = 1000
+MAX_JOINED_LINES = 10
 MAX_MESSAGE_CHARS = 120
 
 # Jinja, Go's templates and ERB. `${{`, as in a workflow, is plain YAML.
@@ -116,12 +117,13 @@ def _python(source: str, path: str, old: str) -> Fault | None:
     try:
         ast.parse(source, "<edited>")
     except SyntaxError as error:
-        if error.lineno and not _may_be_newer(error.msg, _line(source, error.lineno)):
+        if error.lineno and not _may_be_newer(error.msg, source, error.lineno):
             return Fault(error.msg, error.lineno)
     return None
 
 
-def _may_be_newer(message: str, line: str) -> bool:
+def _may_be_newer(message: str, source: str, number: int) -> bool:
+    line = _line(source, number)
     if any(sys.version_info < at and re.search(it, line) for at, it in NEWER_PYTHON.items()):
         return True
     if sys.version_info >= (3, 12):
@@ -129,6 +131,13 @@ def _may_be_newer(message: str, line: str) -> bool:
     # Since 3.12, an f-string's braces may hold its own quotes, backslashes and line breaks.
     if message.startswith("f-string expression part cannot include"):
         return True
+    # Of several strings that are joined, the error names the last.
+    first = max(0, number - MAX_JOINED_LINES) if message.startswith("f-string") else number - 1
+    lines = source.split("\n")[first:number]
+    return any(_has_newer_f_string(each[:MAX_LINE_CHARS]) for each in lines)
+
+
+def _has_newer_f_string(line: str) -> bool:
     closed = line.count("{") <= line.count("}")
     goes_on = line.rstrip().endswith(("{", "(", "[", ","))
     requoted = re.search(r"""(?i:f|fr)(["'])(?:(?!\1).)*\{[^}]*\1""", line)
