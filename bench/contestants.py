@@ -16,6 +16,7 @@ from bench.place import BYTECODE, PROGRAMS, Command
 CODEX = "0.177.3"
 PI = "1.10.0"
 PYDANTIC_AI = "2.82.0"
+LAST_RELEASE = "9d7286a"
 
 PROMPT = "Read data.txt until you are told to stop."
 # No contestant compacts or stops early: every request carries the whole history.
@@ -77,6 +78,13 @@ def treadle_program(name: str, *arguments: str) -> Command:
         [sys.executable, PROGRAMS / name, *arguments],
         home_files={".treadle/config.toml": TREADLE_CONFIG},
     )
+
+
+def treadle_pythons() -> tuple[Path, Path]:
+    """The Python that has this code, and one that has the last release."""
+    _prepare_treadle()
+    versions["Treadle's last release"] = LAST_RELEASE
+    return Path(sys.executable), install.treadle_at(LAST_RELEASE)
 
 
 @cache

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "treadle-bench"
+REPOSITORY = Path(__file__).resolve().parents[1]
 NODE = (22, 19)
 
 
@@ -17,12 +18,20 @@ class BenchError(Exception):
 
 def python_package(name: str, version: str, extras: str = "") -> Path:
     """The Python of an environment that holds this package."""
+    return _environment(f"{name}-{version}", f"{name}{extras}=={version}")
 
+
+def treadle_at(commit: str) -> Path:
+    """The Python of an environment that holds Treadle as it was at a commit of this repository."""
+    return _environment(f"treadle-{commit}", f"git+{REPOSITORY.as_uri()}@{commit}")
+
+
+def _environment(name: str, requirement: str) -> Path:
     def build(folder: Path) -> None:
         _call(sys.executable, "-m", "venv", folder)
-        _call(folder / "bin/python", "-m", "pip", "install", "-q", f"{name}{extras}=={version}")
+        _call(folder / "bin/python", "-m", "pip", "install", "-q", requirement)
 
-    return _once(f"{name}-{version}-{sys.implementation.cache_tag}", build) / "bin/python"
+    return _once(f"{name}-{sys.implementation.cache_tag}", build) / "bin/python"
 
 
 def npm_package(name: str, version: str) -> Path:

@@ -4,6 +4,7 @@ import time
 from fractions import Fraction
 from statistics import median
 
+from bench.billing import ASKS_FOR_A_SUMMARY
 from bench.contestants import treadle_run
 from bench.install import BenchError
 from bench.place import Command, Used, fresh_place
@@ -14,7 +15,6 @@ from treadle.testing import Turn, call, say
 from treadle.testing.stream import tokens_in
 
 WINDOW = 32_000
-ASKS_FOR_A_SUMMARY = b"The context is being compacted."
 SUMMARY = "I have read data.txt many times, and go on doing so. " * 40
 TARGET = Fraction(3, 2)
 
@@ -29,7 +29,7 @@ class Reader:
 
     async def __call__(self, body: bytes) -> Turn:
         self.largest = max(self.largest, tokens_in(body))
-        if ASKS_FOR_A_SUMMARY in body:
+        if ASKS_FOR_A_SUMMARY.encode() in body:
             return say(SUMMARY)
         self.times.append(time.monotonic())
         return call("read", path="data.txt") if len(self.times) <= self.steps else say("Done.")
