@@ -1,6 +1,7 @@
 """Every test has a scrubbed environment and a home of its own."""
 
 import asyncio
+import functools
 import os
 import socket
 import sys
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import settings
 
 import treadle
-from tests.harness import Agent
+from tests.harness import Agent, refusals_of
 from tests.servers import PostgresServer
 from treadle.jobs.keepers import Keepers
 from treadle.testing import ScriptedModel
@@ -99,8 +100,27 @@ def configure(home):
 
 @pytest.fixture
 def model():
-    with ScriptedModel() as scripted:
+    """Its every reply is signed, so a history that changes under its reasoning is refused."""
+    with ScriptedModel(signs=True) as scripted:
         yield scripted
+
+
+@pytest.fixture(autouse=True)
+def no_unexpected_refusal(request, monkeypatch):
+    """The runtime recovers from some refusals, so a run that ends well does not rule one out."""
+    models, enter = [], ScriptedModel.__enter__
+
+    @functools.wraps(enter)
+    def noted(self):
+        models.append(self)
+        return enter(self)
+
+    monkeypatch.setattr(ScriptedModel, "__enter__", noted)
+    yield
+    expected = [words for mark in request.node.iter_markers("refused") for words in mark.args]
+    found = [reason for each in models for reason in refusals_of(each)]
+    if unexpected := [it for it in found if not any(words in it for words in expected)]:
+        pytest.fail(f"refused, with no `refused` mark for it: {unexpected[0]}", pytrace=False)
 
 
 @pytest.fixture

@@ -9,6 +9,8 @@ import time
 from types import SimpleNamespace
 
 PATIENCE = 60
+# For the `refused` mark: each API's words for a request that is larger than the window.
+OVERFLOWS = ("prompt is too long", "context window", "maximum context length", "input token count")
 
 
 def until(condition, what="a condition"):
@@ -18,6 +20,14 @@ def until(condition, what="a condition"):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.01)
     return value
+
+
+def refusals_of(model):
+    """Why a scripted model refused requests, or silently dropped their reasoning."""
+    dropped = (each for request in model.requests for each in request.outcome.dropped.items())
+    return model.refusals + [
+        f"dropped {path}, signed for another {cause}" for path, cause in dropped
+    ]
 
 
 class Process:

@@ -12,6 +12,7 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.harness import OVERFLOWS
 from tests.models.support import HELLO, Talk, serving, until
 from treadle.core.content import Image
 from treadle.core.errors import ModelError
@@ -181,6 +182,7 @@ async def test_an_empty_account_is_not_retried(scripted, connect):
     assert "insufficient_quota" in error.message
 
 
+@pytest.mark.refused(*OVERFLOWS)
 async def test_each_apis_overflow_is_one(api, connect):
     with ScriptedModel(context_window=100) as small:
         assert (await failure_of(Talk(connect(small.url, api), "x" * 1000))).fault == "overflow"

@@ -7,3 +7,8 @@ from treadle.testing import ScriptedModel
 def model():
     with ScriptedModel() as model:
         yield model
+
+
+@pytest.fixture(autouse=True)
+def no_unexpected_refusal():
+    """Here refusals are what is tested."""

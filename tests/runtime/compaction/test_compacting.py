@@ -1,5 +1,6 @@
 import pytest
 
+from tests.harness import OVERFLOWS
 from tests.runtime.compaction.support import Worker, compactions, reads
 from treadle.testing import bash, call, fail, say
 
@@ -61,6 +62,7 @@ async def test_thirty_compactions_leave_one_summary(run, model, project, home):
     assert last.first.startswith("the request\n")
 
 
+@pytest.mark.refused(*OVERFLOWS)
 async def test_a_summary_that_does_not_shrink_the_context_is_dropped(run, model, project):
     worker = Worker(model, *reads(project, 14), summary=lambda _: say("bloat " * 9000))
     assert (await run(context_window=WINDOW)).status == "completed"
@@ -88,6 +90,7 @@ async def test_a_failed_summary_does_not_fail_the_run(run, model, project, home)
 
 
 @pytest.mark.parametrize("provider", ["openai-chat", *HOSTED])
+@pytest.mark.refused(*OVERFLOWS)
 async def test_an_overflow_compacts_and_teaches_the_window(
     run, model, project, home, configure, provider
 ):
@@ -122,6 +125,7 @@ async def test_a_reply_larger_than_the_window_is_summarised_away(run, model, pro
     assert "Created big" in worker.summaries[0].text and not model.refusals
 
 
+@pytest.mark.refused(*OVERFLOWS)
 async def test_a_prompt_that_cannot_fit_is_refused_whole_and_the_session_goes_on(run, model):
     worker = Worker(model)
     result = await run("long " * 20_000)
