@@ -51,23 +51,24 @@ class Compaction(Feature):
             await self._try("asked", " ".join(focuses).strip())
             await session.commit(also=lambda tx: mailbox.take(tx, asked))
         # With no bill there has been no reply since the start, or since the last compaction.
-        elif session.state.billed and (full := await self._full_size()):
-            size = sizes.next_request(session)
+        elif session.state.billed and (limit := await self._limit()):
+            size, (full, room) = sizes.next_request(session), limit
             if size > max(full, self._retry_at):
-                self._retry_at = size + full * RETRY_SHARE
+                self._retry_at = size + room * RETRY_SHARE
                 await self._try("full")
 
-    async def _full_size(self) -> float | None:
-        """The size of request past which the history is compacted."""
+    async def _limit(self) -> tuple[float, int] | None:
+        """The size of request past which the history is compacted, and the history's room."""
         session, overhead = self.session, sizes.overhead(self.session)
         limits = []
         if window := await sizes.window_of(session):
-            limits.append(overhead + room_in(window, overhead) * FULL_SHARE)
+            room = room_in(window, overhead)
+            limits.append((overhead + room * FULL_SHARE, room))
         if step := await sizes.price_step_of(session):
             # Nothing of the user's is cut to save money, so a compaction may end near the step.
             last = session.state.compacted
             regrown = last.tokens_after + step * REGROWTH_SHARE if last else 0
-            limits.append(max(step * FULL_SHARE, regrown))
+            limits.append((max(step * FULL_SHARE, regrown), step))
         return min(limits, default=None)
 
     async def after_overflow(self, error: ModelError) -> bool:
