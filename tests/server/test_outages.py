@@ -341,3 +341,30 @@ def test_no_jump_of_the_clock_ends_a_wait_or_stretches_a_delay(unattended, jumps
         if (wait := outages.delayed(wait, error)) is None:
             return
         assert wait.delay > 0 and wait.waited + wait.delay <= bound + 1e-6
+
+
+async def test_a_judge_that_cannot_be_asked_gives_no_verdict(daemon, model, provider):
+    judge = provider.flaky(lambda request: call("verdict", passed=True))
+    model.respond(lambda request: judge(request) if "verdict" in request.tools else say("done"))
+    await daemon.start(options={"goal": "it is done"})
+    await waits(daemon)
+    provider.back()
+    await daemon.reaches("completed")
+    assert sum("verdict" not in request.tools for request in model.requests) == 1
+
+
+async def test_the_summary_after_an_overflow_is_waited_for(daemon, model, provider):
+    summarise = provider.flaky(lambda request: say("the summary"))
+
+    def reply(request):
+        if not request.tools:
+            return summarise(request)
+        if any("the summary" in message.text for message in request.messages):
+            return say("done")
+        return bash("seq 2000") if request.step < 4 else fail(400, "prompt is too long")
+
+    model.respond(reply)
+    await daemon.start()
+    await waits(daemon)
+    provider.back()
+    await daemon.reaches("completed", text="done")
