@@ -60,7 +60,7 @@ def test_json_is_one_object_a_line_and_last_the_result(agent, model):
     ("turn", "flags", "code", "status"),
     [
         (say("done"), [], 0, "completed"),
-        (say("no").with_finish("content_filter"), [], 1, "failed"),
+        (call("give_up", reason="no"), [], 1, "failed"),
         (bash("true"), ["--mode", "ask"], 3, "waiting"),
         (call("ls"), ["--max-steps", 1], 4, "limit"),
     ],
@@ -75,7 +75,7 @@ def test_resume_repeats_a_result_and_calls_no_model(agent, model, turn, flags, c
 
 @pytest.mark.parametrize(
     ("turn", "way_on"),
-    [(fail(401), "resume s"), (say("no").with_finish("content_filter"), "run --session s")],
+    [(fail(401), "resume s"), (call("give_up", reason="no"), "run --session s")],
 )
 def test_a_failure_names_the_command_that_goes_on(agent, model, turn, way_on):
     model.script(turn)
