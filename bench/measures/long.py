@@ -8,7 +8,7 @@ from bench.billing import ASKS_FOR_A_SUMMARY
 from bench.contestants import treadle_run
 from bench.install import BenchError
 from bench.place import Command, Used, fresh_place
-from bench.reading import DATA, seconds_to_request, warm_up
+from bench.reading import DATA, seconds_to_request, spelt_anew, warm_up
 from bench.server import serve
 from bench.table import Row
 from treadle.testing import Turn, call, say
@@ -32,7 +32,8 @@ class Reader:
         if ASKS_FOR_A_SUMMARY.encode() in body:
             return say(SUMMARY)
         self.times.append(time.monotonic())
-        return call("read", path="data.txt") if len(self.times) <= self.steps else say("Done.")
+        path = spelt_anew("data.txt", len(self.times))
+        return call("read", path=path) if len(self.times) <= self.steps else say("Done.")
 
 
 async def measure(quick: bool) -> list[Row]:
