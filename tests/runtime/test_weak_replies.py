@@ -93,6 +93,18 @@ async def test_a_judge_that_only_writes_its_verdict_as_text_passes_nothing(run, 
     assert result.status == "failed" and "wrote a tool call as text" in result.text
 
 
+async def test_geminis_malformed_call_is_an_empty_reply(run, model):
+    model.respond(lambda request: say("Let me look.").with_finish("MALFORMED_FUNCTION_CALL"))
+    result = await run(model="google/scripted", mode="auto")
+    assert (result.status, len(model.requests), len(notices(model))) == ("failed", 4, 3)
+
+
+async def test_a_running_job_does_not_put_the_notice_off(run, model):
+    job = bash("sleep 600", background=True)
+    model.script(job, say(TEXT_CALL), call("job", action="stop"), say("done"))
+    assert (await run(mode="auto", timeout=30)).text == "done"
+
+
 async def test_a_model_may_wait_for_a_job_in_silence(run, model):
     model.script(bash("sleep 0.3", background=True), say(""), say("Built."))
     assert (await run(mode="auto")).text == "Built."

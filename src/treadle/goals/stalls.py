@@ -5,7 +5,6 @@ leaves more of them whenever it runs the check itself.
 """
 
 import os
-import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import NamedTuple
 
 from treadle.core import events as ev
 from treadle.core.content import Value
+from treadle.core.noise import without_numbers
 from treadle.core.text import one_line
 from treadle.goals.survey import CACHES, VENDORED
 from treadle.workspace import snapshots
@@ -21,8 +21,6 @@ from treadle.workspace.git import GitError, tree_changes
 STALL_ROUNDS = 3
 REMEMBERED_ROUNDS = 10
 MAX_NAMES_COMPARED = 200
-
-_NUMBERED = re.compile(r"[^\W_]*\d[^\W_]*")
 
 
 class Moment(NamedTuple):
@@ -80,7 +78,7 @@ def _named_alike(one: str, other: str) -> bool:
     """Random letters keep a name's length, and a number or a time keeps the rest of it."""
     ours, theirs = one.split("/"), other.split("/")
     return len(ours) == len(theirs) and all(
-        len(a) == len(b) or _NUMBERED.sub("#", a) == _NUMBERED.sub("#", b)
+        len(a) == len(b) or without_numbers(a) == without_numbers(b)
         for a, b in zip(ours, theirs, strict=True)
     )
 

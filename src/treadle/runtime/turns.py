@@ -7,7 +7,7 @@ from treadle.core.content import ToolCall
 from treadle.core.errors import ModelError
 from treadle.core.state import State, without_reasoning
 from treadle.models.request import Request
-from treadle.runtime import budget, context, remedies
+from treadle.runtime import budget, context, remedies, weak_replies
 from treadle.runtime.session import Session
 
 WRAP_UP = ev.Message(
@@ -31,6 +31,9 @@ async def ask_model(session: Session, wrap_up: bool) -> None:
         await _ask(session, replace(context.request_for(session), use_tools=not wrap_up))
     except ModelError as error:
         await remedies.remedy(session, error)
+    # A job or a queued message would otherwise put off the look that an ending takes at a reply.
+    if not (state.run.needs_reply or state.run.closing) and (state.open_jobs or session.mail):
+        await weak_replies.send_back(session)
 
 
 async def _ask(session: Session, request: Request) -> None:

@@ -25,13 +25,9 @@ from treadle.models.request import Request
 SIGNATURE = "thoughtSignature"
 # Every other reason names a filter.
 STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length", "CONTINUATION": "length"}
-FAILURES = (
-    "MALFORMED_FUNCTION_CALL",
-    "MALFORMED_RESPONSE",
-    "TOO_MANY_TOOL_CALLS",
-    "UNEXPECTED_TOOL_CALL",
-    "OTHER",
-)
+# The model botched a call. Such a reply counts as empty, so it is paid for and asked for again.
+BOTCHED = ("MALFORMED_FUNCTION_CALL", "TOO_MANY_TOOL_CALLS", "UNEXPECTED_TOOL_CALL")
+FAILURES = ("MALFORMED_RESPONSE", "OTHER")
 
 
 class GeminiParser(StreamParser):
@@ -51,7 +47,9 @@ class GeminiParser(StreamParser):
                 self._add(part)
             if (reason := candidate.get("finishReason")) in FAILURES:
                 raise ModelError("transient", f"the reply broke off: {reason}")
-            if reason and reason != "FINISH_REASON_UNSPECIFIED":
+            if reason in BOTCHED:
+                self.stop, self._parts = "end", []
+            elif reason and reason != "FINISH_REASON_UNSPECIFIED":
                 self.stop = STOPS.get(reason, "refusal")
                 self.refusal = candidate.get("finishMessage") or ""
 
