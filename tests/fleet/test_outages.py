@@ -52,13 +52,23 @@ async def test_a_failure_is_announced_with_no_daemon_and_can_be_resumed(fleet, r
     assert await inbox.items(runtime) == []
 
 
-async def test_a_remote_that_is_out_of_reach_is_waited_for(fleet, runtime, model):
-    model.script(say("done"))
+@pytest.mark.parametrize("step", ["clone", "push"])
+async def test_a_remote_that_is_out_of_reach_is_waited_for(fleet, runtime, model, step):
+    def cut_off():
+        git(fleet.project, "config", "--global", dead_end, str(fleet.remote))
+
+    def reply(request):
+        if step == "push":
+            cut_off()
+        return say("done")
+
+    model.script(reply)
     await fleet.submit(runtime, model, "s")
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         dead_end = f"url.http://127.0.0.1:{unheard.getsockname()[1]}/r.insteadOf"
-        git(fleet.project, "config", "--global", dead_end, str(fleet.remote))
+        if step == "clone":
+            cut_off()
         fleet.worker("a")
         assert not (await held_up_by(runtime, "Failed to connect")).finished
     git(fleet.project, "config", "--global", "--unset", dead_end)

@@ -344,7 +344,7 @@ def test_no_jump_of_the_clock_ends_a_wait_or_stretches_a_delay(unattended, jumps
 
 
 async def test_a_judge_that_cannot_be_asked_gives_no_verdict(daemon, model, provider):
-    judge = provider.flaky(lambda request: call("verdict", passed=True))
+    judge = provider.flaky(lambda request: call("verdict", passed=True, findings="seen"))
     model.respond(lambda request: judge(request) if "verdict" in request.tools else say("done"))
     await daemon.start(options={"goal": "it is done"})
     await waits(daemon)

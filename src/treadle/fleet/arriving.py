@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import shutil
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.state import MOVED
-from treadle.fleet.moving import SNAPSHOT
+from treadle.fleet.moving import SNAPSHOT, is_out_of_reach
 from treadle.runtime import outages
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
@@ -27,10 +26,9 @@ from treadle.workspace import remotes
 from treadle.workspace.git import GitError
 from treadle.workspace.worktrees import BRANCHES, Worktree
 
-# A clone that fails is tried again after each of these pauses. Then the run fails or, if git says
-# one of these things, waits.
+# A clone that fails is tried again after each of these pauses. Then the run fails or, if the
+# remote is only out of reach, waits.
 CLONE_PAUSES = (1.0, 4.0)
-UNREACHABLE = r"failed to connect|connection (refused|reset|timed out)|returned error: (429|5\d\d)"
 REMOTE_DOWN = "fleet.remote_down"
 
 
@@ -70,7 +68,7 @@ async def take(runtime: Runtime, id: str) -> Driver | None:
 async def _may_pass(runtime: Runtime, row: SessionRow, error: GitError) -> bool:
     """Whether the remote is only out of reach. If so, the relay has the session tried again."""
     said = runtime.place(None).clean_text(error.message)
-    if not (outages.is_offline(said) or re.search(UNREACHABLE, said, re.IGNORECASE)):
+    if not is_out_of_reach(error):
         return False
     if "stop" in (await runtime.db.read(fleet.unread, row.id)).values():
         return False

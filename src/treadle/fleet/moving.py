@@ -1,6 +1,7 @@
 """A fleet session's workspace: pushing it after each change, so that any machine can go on."""
 
 import asyncio
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from treadle.app.submitting import Workspace
 from treadle.core.errors import StoreError
 from treadle.core.events import Ending, Noted
 from treadle.core.grant import Action, Verdict
+from treadle.models.retries import Outage
+from treadle.runtime import outages
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.tools.base import Outcome
@@ -16,6 +19,12 @@ from treadle.workspace.git import GitError
 from treadle.workspace.worktrees import BRANCHES
 
 SNAPSHOT = "fleet.snapshot"
+_UNREACHABLE = r"failed to connect|connection (refused|reset|timed out)|returned error: (429|5\d\d)"
+
+
+def is_out_of_reach(error: GitError) -> bool:
+    said = error.message
+    return outages.is_offline(said) or bool(re.search(_UNREACHABLE, said, re.IGNORECASE))
 
 
 class Moving(Feature):
@@ -69,7 +78,23 @@ class Moving(Feature):
     async def at_ending(self, status: Ending) -> None:
         session = self.session
         if session.row.parent or not self._workspace.is_in(session.runtime):
-            return
+            return None
+
+        async def push(patience: float) -> None:
+            try:
+                await self._push_branch(status)
+            except GitError as error:
+                if not is_out_of_reach(error):
+                    raise
+                raise Outage("transient", f"the git remote: {error.message}") from None
+
+        # A run that is being stopped, or has failed, does not wait.
+        if status == "completed":
+            return await outages.outlast(session, push)
+        return await self._push_branch(status)
+
+    async def _push_branch(self, status: Ending) -> None:
+        session = self.session
         workspace, branch = self._workspace, BRANCHES + session.id
         ended = f"Run {session.state.run.number} of session {session.id}: {status}."
         # The log has the commit before the branch does, so every later push is a fast-forward.

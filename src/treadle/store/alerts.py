@@ -28,9 +28,9 @@ def file(tx: Tx, id: str, cause: Cause, text: str) -> None:
     key = key_of(row, cause)
     before = findings.latest(tx, NO_LOOP, key)
     if before is None or before.state == "resolved":
-        about = (NO_LOOP, key, shortened(text, MAX_TEXT_CHARS).replace("\0", ""), "")
-        where = (row.settings.project, "", id, now, now)
-        findings.file(tx, findings.Finding(findings.new_id(), "alert", *about, *where))
+        text = shortened(text, MAX_TEXT_CHARS).replace("\0", "")
+        about = (NO_LOOP, key, text, "", row.settings.project, "", id, now, now)
+        findings.file(tx, findings.Finding(findings.new_id(), "alert", *about))
 
 
 def resolve(tx: Tx, id: str, cause: Cause | None = None) -> None:
