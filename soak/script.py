@@ -45,11 +45,11 @@ class Script:
         self.heard: Counter[str] = Counter()
         self._chance, self._lock = random.Random(seed), threading.Lock()
         self._cut: set[tuple[str, int]] = set()
-        self._down_until = 0.0
+        self._down_until = self._outage_due = 0.0
 
     def go_down(self, seconds: float) -> None:
-        """Every request gets a 503 for this long."""
-        self._down_until = time.monotonic() + seconds
+        """Every request gets a 503 for this long, from the next one on."""
+        self._outage_due = seconds
 
     def expect(self, piece: str) -> None:
         self.model.respond(lambda request: self._answer(piece, request), when=f"<{piece}>")
@@ -64,9 +64,12 @@ class Script:
         return self.effect(f"check.$({latest} | grep . || echo {worker}.preflight)")
 
     def _answer(self, piece: str, request: Request) -> Turn | Failure:
-        if time.monotonic() < self._down_until:
-            self._counts["requests in an outage"] += 1
-            return fail(503)
+        with self._lock:
+            if self._outage_due:
+                self._down_until, self._outage_due = time.monotonic() + self._outage_due, 0.0
+            if time.monotonic() < self._down_until:
+                self._counts["requests in an outage"] += 1
+                return fail(503)
         turn = self._reply(piece, request)
         with self._lock:
             self._listen(request)

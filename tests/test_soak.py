@@ -30,7 +30,7 @@ def test_a_short_night_leaves_no_fault(soak):
     code, night = soak("--kills=12")
     assert (code, night["faults"]) == (0, [])
     assert (night["kills"], night["full disks"]) == (12, 2)
-    assert all(night[kind] for kind in ("goals", "fans", "loops", "teams"))
+    assert all(night[kind] for kind in ("goals", "fans", "loops", "teams", "requests in an outage"))
 
 
 def test_the_soak_fails_when_claims_do_not_last(soak):

@@ -10,7 +10,7 @@ from aiohttp import web
 from tests.harness import PATIENCE
 from tests.server.chat.stand_ins import until
 from treadle.store import chats
-from treadle.testing import bash, call, say
+from treadle.testing import bash, call, fail, say
 
 slow = pytest.mark.slow
 
@@ -322,3 +322,14 @@ async def test_a_real_daemon_is_killed_and_the_answer_still_comes_once(
     assert service.texts[:-1] == ["the answer"]
     assert service.secret not in logged.decode()
     assert {json.loads(line)["level"] for line in logged.splitlines()} == {"info"}
+
+
+async def test_a_run_that_fails_is_told_once_whoever_started_it(daemon, service, model):
+    model.script(fail(401, "the manager's fault"))
+    model.script(fail(401, "the other's fault"), when="<other>")
+    await write(service, "hello")
+    await service.shows("the manager's fault")
+    await daemon.start("<other>")
+    assert "treadle inbox resume" in (await service.shows("the other's fault")).text
+    await drained(service)
+    assert sum("'s fault" in text for text in service.texts) == 2
