@@ -31,7 +31,7 @@ MAX_SECONDS = 1.0
 GIT_SECONDS = 0.9
 # Only `git status` grows with the repository. It is waited for this long, or on a busy machine
 # for so many times as long as the other facts took.
-STATUS_SECONDS = 0.05
+STATUS_SECONDS = 0.03
 STATUS_FACTOR = 4
 # Sessions share a description for so many times as long as it took to make.
 REUSE_FACTOR = 10
