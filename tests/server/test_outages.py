@@ -267,6 +267,27 @@ async def test_a_wrong_address_is_named_at_once_unless_it_has_answered(
     assert "still so after 10 minutes" in (await run(base_url=gone.url)).text
 
 
+async def test_a_time_limit_runs_on_in_the_foreground(run, provider):
+    assert (await run(timeout=0.3)).status == "limit"
+
+
+async def test_a_run_that_the_daemon_cannot_take_up_is_in_the_inbox(
+    daemon, provider, configure, monkeypatch
+):
+    monkeypatch.setattr("treadle.app.daemon.waking.LAST_RETRY_SECONDS", 0.05)
+    await daemon.start()
+    await waits(daemon)
+    await daemon.down()
+    configure("not a config")
+    await daemon.up()
+    (item,) = await daemon.until("/api/inbox", bool)
+    assert "cannot go on" in item["text"]
+    configure("")
+    provider.back()
+    await daemon.reaches("completed")
+    assert await daemon.get("/api/inbox") == []
+
+
 async def add_loop(daemon, model, trigger, **fields):
     options = {"model": model.name, "base_url": model.url}
     usual = {"name": "watch", "prompt": "look", "cwd": daemon.usual["cwd"], "options": options}
