@@ -329,6 +329,29 @@ async def test_a_webhook_outlasts_a_pre_check_that_has_no_network(daemon, model,
     await outcomes(daemon, lambda seen: seen == ["completed"])
 
 
+@slow
+@pytest.mark.parametrize("is_team", [False, True])
+async def test_a_loops_run_that_gave_up_is_resumed_from_the_inbox(daemon, model, project, is_team):
+    make_repository(project)
+    team = Team(model)
+
+    def reply(request):
+        if not any("asks you to try again" in each.text for each in request.messages):
+            return team._reply(request) if seat_of(request) == "a" else call("give_up", reason="no")
+        if is_team and not any(made.name == "plan" for m in request.messages for made in m.calls):
+            return call("plan", steps=[step("a", review=False)])
+        return say("done")
+
+    model.respond(reply)
+    await add_loop(daemon, model, Webhook("secret"), team=is_team)
+    await loops.fire_webhook(daemon.runtime, "watch", b"hi", signed(b"hi", "1"))
+    (item,) = await daemon.until("/api/inbox", bool)
+    assert item["text"].startswith("A run of the loop watch has failed")
+    await daemon.post(f"/api/inbox/{item['id']}/resume")
+    await daemon.reaches("completed", item["session"])
+    assert await daemon.get("/api/inbox") == []
+
+
 async def test_a_webhook_that_gets_no_run_is_kept_in_the_inbox(daemon, model):
     await add_loop(daemon, model, Webhook("secret"), when="no-such-program")
     await loops.fire_webhook(daemon.runtime, "watch", b"the body", signed(b"the body", "1"))
