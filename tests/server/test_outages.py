@@ -412,3 +412,16 @@ async def test_the_summary_after_an_overflow_is_waited_for(daemon, model, provid
     await waits(daemon)
     provider.back()
     await daemon.reaches("completed", text="done")
+
+
+async def test_a_cells_llm_calls_share_one_wait(daemon, model, provider, clock):
+    cell = call("python", code="print(llm_map(['a', 'b', 'c']))")
+    model.script(cell, say("all done"), when="<root>")
+    await daemon.start("<root>", options={"tools": ["python"]})
+    await waits(daemon)
+    await passes(clock, 900)
+    assert len(await daemon.until("/api/inbox", bool)) == 1
+    provider.back()
+    await daemon.reaches("completed")
+    assert "['done', 'done', 'done']" in model.last_tool_result
+    assert await daemon.get("/api/inbox") == []

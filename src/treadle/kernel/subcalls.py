@@ -16,7 +16,7 @@ from treadle.kernel.delegating import Delegate, DelegateArguments
 from treadle.kernel.feature import INPUT, Python
 from treadle.kernel.wire import Request
 from treadle.models.request import Request as ModelRequest
-from treadle.runtime import budget, calls
+from treadle.runtime import budget, calls, outages
 from treadle.runtime.respelling import canonical_call
 from treadle.runtime.session import Session
 from treadle.settings.options import with_model
@@ -120,10 +120,14 @@ class SubCalls:
             text = f"{faults[reply.stop]}: {reply.text}" if reply.stop in faults else reply.text
             return [ev.SubAnswer(self._call, key, text, reply.stop in faults)]
 
-        if not await self._earlier(key):
+        async def send(patience: float) -> None:
             settings = with_model(session.state.settings, name or session.state.settings.model)
             model = session.open_model(settings.model, settings.base_url)
-            await budget.complete(session, model, ModelRequest(SYSTEM, (), history), record)
+            request = ModelRequest(SYSTEM, (), history, patience=patience)
+            await budget.complete(session, model, request, record)
+
+        if not await self._earlier(key):
+            await outages.outlast(session, send)
         answer = session.state.sub_answers[self._call][key]
         if answer.is_error:
             raise ToolError(answer.text)

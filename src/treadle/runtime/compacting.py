@@ -7,6 +7,7 @@ from treadle.core import events as ev
 from treadle.core.errors import ModelError
 from treadle.core.live import Notice
 from treadle.core.mail import Compact
+from treadle.core.next_action import OUTAGE
 from treadle.runtime.compaction import sizes
 from treadle.runtime.compaction.compactor import Cause, Compactor, room_in
 from treadle.runtime.compaction.history import History
@@ -38,6 +39,9 @@ class Compaction(Feature):
         if isinstance(record.event, ev.Compacted):
             self._retry_at = 0
             self.session.equipment.rebuild()
+        elif isinstance(record.event, ev.Noted) and record.event.topic == OUTAGE:
+            # A try that an outage has spoilt is made again once that has passed.
+            self._retry_at = self._retry_at if record.event.value else 0
 
     async def before_request(self) -> None:
         session = self.session

@@ -9,6 +9,7 @@ from treadle.core import events as ev
 from treadle.core.errors import ModelError
 from treadle.core.state import compacted_history
 from treadle.models.request import Request
+from treadle.models.retries import MAX_DELAY_SECONDS
 from treadle.runtime import budget, context
 from treadle.runtime.compaction import sizes, texts
 from treadle.runtime.compaction.choice import choose
@@ -87,7 +88,9 @@ class Compactor:
         await context.keep(session)
         for request in self._requests():
             try:
-                reply = await budget.complete(session, session.model, request, record)
+                # A longer wait is the step's, which holds no capacity meanwhile.
+                limited = replace(request, patience=MAX_DELAY_SECONDS)
+                reply = await budget.complete(session, session.model, limited, record)
             except ModelError as error:
                 # A digest is short, and holds no reasoning.
                 if error.fault not in ("overflow", "binding"):
