@@ -3,8 +3,10 @@
 import asyncio
 import threading
 import time
+from functools import partialmethod
 
 from tests.harness import PATIENCE
+from treadle.tools.bash import Bash
 
 
 class Held:
@@ -44,6 +46,11 @@ async def next_event(run, type, **fields):
 
 async def events(run, type):
     return [record.to_dict() async for record in run if record.type == type]
+
+
+def set_bash(monkeypatch, **waits):
+    """Gives every session's `bash` these waits."""
+    monkeypatch.setattr(Bash, "__init__", partialmethod(Bash.__init__, **waits))
 
 
 def after(file, command="true"):

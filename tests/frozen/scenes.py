@@ -75,12 +75,13 @@ class Scenes:
             think("Where to begin?") + call("todo", items=[{"text": "Look", "status": "done"}]),
             call("read", path="pixel.png"),
             fail(400, "invalid image"),
-            call("agent", task="<child>"),
+            think("A helper could look.") + call("agent", task="<child>"),
+            fail(400, "The block is bound to a different conversation"),
             bash("sleep 1; echo beside", background=True),
             *[say("Looked. " * 40)] * 4,
         )
         cli("name", "talk", "A long talk")
-        cli("run", *self.usual, "--session", "talk", "Once more.")
+        cli("run", *self.usual, "--session", "talk", "--mode", "read-only", "Once more.")
         cli("undo", "talk")
         cli("compact", "talk")
         cli("fork", "talk", "--session", "copy")

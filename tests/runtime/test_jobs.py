@@ -2,10 +2,9 @@ import os
 
 import pytest
 
-from tests.app.support import Held, after, events, eventually, next_event, user_texts
+from tests.app.support import Held, after, events, eventually, next_event, set_bash, user_texts
 from treadle.app.listing import list_jobs
 from treadle.core import next_action
-from treadle.runtime.sandboxing import SandboxedBash
 from treadle.testing import bash, call, fail, say
 
 SERVER = "echo $$ > pid; echo up; exec sleep 300"
@@ -58,13 +57,8 @@ async def test_an_ending_that_a_call_reported_is_not_told_again(model, start):
     assert len(await events(run, "job_ended")) == 1
 
 
-def impatient(tool, sandbox, usual=SandboxedBash.__init__):
-    usual(tool, sandbox)
-    tool.foreground_seconds = 0
-
-
 async def test_a_command_that_outlasts_its_wait_becomes_a_job(model, start, project, monkeypatch):
-    monkeypatch.setattr(SandboxedBash, "__init__", impatient)
+    set_bash(monkeypatch, foreground_seconds=0)
     looks = call("job", action="list") + call("job", action="wait", timeout=0.01)
     model.script(bash(after("open")), looks, say("waiting"), say("done"))
     run = await start()

@@ -3,8 +3,7 @@ import asyncio
 import pytest
 
 import treadle
-from tests.app.support import Held, after, events, eventually, next_event, user_texts
-from treadle.app.features import BASIC_TOOLS
+from tests.app.support import Held, after, events, eventually, next_event, set_bash, user_texts
 from treadle.runtime.feature import Feature
 from treadle.testing import bash, call, fail, say
 
@@ -79,8 +78,7 @@ async def test_a_message_in_the_last_moment_of_a_run_keeps_it_going(model, runne
 
 
 async def test_a_steer_moves_a_slow_command_to_the_background(model, start, project, monkeypatch):
-    tool = next(tool for tool in BASIC_TOOLS if tool.name == "bash")
-    monkeypatch.setattr(tool, "steer_after_seconds", 0)
+    set_bash(monkeypatch, steer_after_seconds=0)
     model.script(bash(after("open", "echo built >> effects")), say("heard"), say("done"))
     run = await start()
     await next_event(run, "intent")

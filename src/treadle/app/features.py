@@ -17,7 +17,6 @@ from treadle.store.database import Tx
 from treadle.store.sessions import CONSULT, SessionRow
 from treadle.tools.ask import Ask
 from treadle.tools.base import Tool
-from treadle.tools.bash import Bash
 from treadle.tools.edit import Edit
 from treadle.tools.find import Find
 from treadle.tools.grep import Grep
@@ -25,8 +24,9 @@ from treadle.tools.ls import Ls
 from treadle.tools.read import Read
 from treadle.tools.write import Write
 
-BASIC_TOOLS: Sequence[Tool[Any]] = (Read(), Write(), Edit(), Bash(), Grep(), Find(), Ls(), Ask())
+BASIC_TOOLS: Sequence[Tool[Any]] = (Read(), Write(), Edit(), Grep(), Find(), Ls(), Ask())
 FEATURES_TOOLS = (
+    "bash",
     "job",
     "agent",
     "todo",

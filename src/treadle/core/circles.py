@@ -85,12 +85,9 @@ def waits_for_job(calls: Sequence[ToolCall], *, services_only: bool) -> bool:
 
 
 def _arguments(call: ToolCall) -> str | bytes:
-    """Spacing, the order of keys and the caption that some models give a command do not count."""
+    """Spacing and the order of keys do not count."""
     with suppress(ValueError, RecursionError):
-        arguments = msgspec.json.decode(call.arguments)
-        if call.name == "bash" and isinstance(arguments, dict):
-            arguments.pop("description", None)
-        return msgspec.json.encode(arguments, order="sorted")
+        return msgspec.json.encode(msgspec.json.decode(call.arguments), order="sorted")
     return call.arguments
 
 

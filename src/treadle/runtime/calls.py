@@ -140,7 +140,7 @@ def _why_not(session: Session, name: str) -> str:
     granted = tool.granted_by(grant.tools) or tool in session.place.extra_tools
     if not granted or grant.mode != "read-only":
         return f"Denied: this run was not given {name}. Nothing ran. {tools}"
-    if "submit_plan" in equipment.offered:
+    if grant.after_plan and "submit_plan" in equipment.offered:
         return (
             f"Denied: in plan mode the session is read-only, so {name} cannot be used until the "
             "user accepts a plan. Nothing ran. Finish looking, then call submit_plan."

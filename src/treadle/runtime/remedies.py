@@ -33,11 +33,6 @@ class FirstChoice(Value, frozen=True):
     hopeful: bool
 
 
-def patience(session: Session) -> float:
-    """The longest wait for the provider that a step's request may make."""
-    return outages.patience(session)
-
-
 async def remedy(session: Session, error: ModelError) -> None:
     state = session.state
     unacceptable = error.fault == "refused" and error.status not in (403, 404)

@@ -7,7 +7,7 @@ from treadle.core.content import ToolCall
 from treadle.core.errors import ModelError
 from treadle.core.state import State, without_reasoning
 from treadle.models.request import Request
-from treadle.runtime import budget, context, remedies, weak_replies
+from treadle.runtime import budget, context, outages, remedies, weak_replies
 from treadle.runtime.session import Session
 
 WRAP_UP = ev.Message(
@@ -39,7 +39,7 @@ async def ask_model(session: Session, wrap_up: bool) -> None:
 async def _ask(session: Session, request: Request) -> None:
     """Commits a reply, or else mends the history for the driver to ask again."""
     state = session.state
-    request = replace(request, patience=remedies.patience(session))
+    request = replace(request, patience=outages.patience(session))
     try:
         await budget.complete(
             session, session.model, request, lambda reply: [_numbered(reply, state)], session.show
