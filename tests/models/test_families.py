@@ -20,9 +20,9 @@ def sent(name, **options):
 
 def setting(name, think):
     match sent(name, think=think):
-        case {"output_config": {"effort": word}} | {"thinking": {"type": word}}:
-            return word
         case {"reasoning": {"effort": word}} | {"reasoning_effort": word}:
+            return word
+        case {"output_config": {"effort": word}} | {"thinking": {"type": word}}:
             return word
         case {"generationConfig": {"thinkingConfig": {"thinkingLevel": word}}}:
             return word.lower()
@@ -47,7 +47,7 @@ def setting(name, think):
         ("google/gemini-3.5-flash", "minimal minimal low medium high high high"),
         ("openrouter/anthropic/claude-sonnet-5.5", "low low low medium high xhigh max"),
         ("openrouter/some/model", "none minimal low medium high xhigh xhigh"),
-        ("deepseek/deepseek-flash", "disabled" + " enabled" * 6),
+        ("deepseek/deepseek-flash", "disabled low low medium high high max"),
         ("xai/grok-4.7", "low low low medium high xhigh xhigh"),
         ("mistral/mistral-medium-latest", "none" + " high" * 6),
         ("groq/openai/gpt-oss-120b", "low low low medium high high high"),
@@ -73,6 +73,19 @@ def test_by_default_claude_shows_what_it_thinks_and_has_its_whole_limit(model, t
     request = sent(f"anthropic/{model}")
     assert (request.get("thinking"), request["max_tokens"]) == (thinking, limit)
     assert "output_config" not in request
+
+
+@pytest.mark.parametrize(
+    ("name", "tiers"),
+    [
+        ("openai-chat/any", "default flex priority"),
+        ("mistral/mistral-medium-latest", "standard_only standard_only priority"),
+        ("groq/openai/gpt-oss-120b", "on_demand flex performance"),
+    ],
+)
+def test_a_tier_goes_by_the_providers_name_for_it(name, tiers):
+    asked = ("standard", "flex", "priority")
+    assert [sent(name, tier=tier)["service_tier"] for tier in asked] == tiers.split()
 
 
 def test_every_pattern_begins_with_the_plain_characters_that_select_it():

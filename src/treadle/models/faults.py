@@ -24,7 +24,9 @@ _OVERFLOW = (
 # Signed reasoning that the provider will not take back. The request works without it.
 _BINDING = (
     r"bound to a different conversation|invalid .?signature.? in .?thinking"
-    r"|invalid_encrypted_content"
+    r"|invalid .?data.? in .?redacted_thinking|thinking.? blocks.{0,60}cannot be modified"
+    r"|invalid_encrypted_content|could not decrypt the provided encrypted_content"
+    r"|(corrupted|invalid) thought signature|thought signature is not valid"
 )
 _QUOTA = (
     r"insufficient[_ ](quota|balance|credits)|credit balance is too low|billing_(error|hard_limit)"

@@ -21,8 +21,10 @@ def _think_by_object(level: Think) -> Json:
     return {"reasoning": {"effort": effort(level)}}
 
 
-def _think_by_switch(level: Think) -> Json:
-    return {"thinking": {"type": "disabled" if level == "off" else "enabled"}}
+def _think_by_switch_and_effort(level: Think) -> Json:
+    if level == "off":
+        return {"thinking": {"type": "disabled"}}
+    return {"thinking": {"type": "enabled"}, "reasoning_effort": level}
 
 
 def _think_by_template(level: Think) -> Json:
@@ -36,6 +38,8 @@ class Quirks(Value, frozen=True):
     think: Callable[[Think], Json] = _think_by_effort
     # The reasoning levels for a model of no known family.
     levels: tuple[Think, ...] = ("off", *LOW_TO_HIGH)
+    # The tiers that it names otherwise than OpenAI does, or lacks.
+    tiers: tuple[tuple[str, str], ...] = ()
     # The pattern of a legal call id, where it is narrower than the API's.
     call_id: str | None = None
     accepts_stream_options: bool = True
@@ -123,7 +127,13 @@ PROFILES: dict[str, Profile] = {
         ("DEEPSEEK_API_KEY",),
         models=("deepseek-flash", "deepseek-v4-pro"),
         price_id="deepseek",
-        quirks=Quirks("max_tokens", _think_by_switch, requires_reasoning=True),
+        # It rounds a level to `low`, `high` or `max` itself.
+        quirks=Quirks(
+            "max_tokens",
+            _think_by_switch_and_effort,
+            levels=("off", *LOW_TO_HIGH, "max"),
+            requires_reasoning=True,
+        ),
     ),
     "xai": Profile(
         "openai-chat",
@@ -141,6 +151,7 @@ PROFILES: dict[str, Profile] = {
         price_id="mistral",
         quirks=Quirks(
             "max_tokens",
+            tiers=(("standard", "standard_only"), ("flex", "standard_only")),
             call_id=r"[A-Za-z0-9]{9}",
             accepts_stream_options=False,
             requires_reply_to_tools=True,
@@ -155,7 +166,7 @@ PROFILES: dict[str, Profile] = {
         ("GROQ_API_KEY",),
         models=("openai/gpt-oss-120b",),
         price_id="groq",
-        quirks=Quirks(max_images=3),
+        quirks=Quirks(tiers=(("standard", "on_demand"), ("priority", "performance")), max_images=3),
     ),
     "ollama": _local(11434, "OLLAMA_API_KEY", _think_by_effort),
     "vllm": _local(8000, "VLLM_API_KEY", _think_by_template),

@@ -183,7 +183,7 @@ class ChatApi(WireApi):
             stream_options={"include_usage": True} if self.quirks.accepts_stream_options else None,
             tools=tools,
             tool_choice="none" if tools and not request.use_tools else None,
-            service_tier=request.tier and OPENAI_TIERS[request.tier],
+            service_tier=request.tier and (OPENAI_TIERS | dict(self.quirks.tiers))[request.tier],
             **{self.quirks.max_output_field: request.max_output},
             **({key_field: request.cache_key[:MAX_CACHE_KEY_CHARS]} if key_field else {}),
             **(self.quirks.think(level) if level else {}),
