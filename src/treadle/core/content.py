@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class Value(Struct, frozen=True):
@@ -39,6 +40,24 @@ class Opaque(Value, frozen=True, tag="opaque"):
 
 
 Part = Text | Thinking | ToolCall | Opaque
+# Gemini signs text and calls: in the first field on its own API, in the second on Chat Completions.
+_SIGNATURE_FIELDS = ("thoughtSignature", "extra_content")
+
+
+def is_bound(part: Part) -> bool:
+    """Whether its provider may refuse it once anything before it has changed.
+
+    Reasoning that came as a plain field is not, and Kimi and DeepSeek refuse a call without it.
+    """
+    if isinstance(part, Thinking):
+        return (part.native or {}).keys() != {"field"}
+    return isinstance(part, Opaque)
+
+
+def unsigned(part: Text | ToolCall) -> Text | ToolCall:
+    native = part.native or {}
+    rest = {name: value for name, value in native.items() if name not in _SIGNATURE_FIELDS}
+    return part if rest == native else replace(part, native=rest or None)
 
 
 def narration(parts: Sequence[Part]) -> list[Thinking]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.circles import Repeats, waits_for_job
-from treadle.core.content import Opaque, Thinking, ToolCall
+from treadle.core.content import Opaque, Thinking, ToolCall, is_bound, unsigned
 from treadle.core.grant import RunSettings
 
 NOT_INHERITED = "This call was still open when the session was forked. Its result is not known."
@@ -196,7 +196,7 @@ def _apply_to_work(state: State, event: ev.Event) -> None:
 def _apply_to_history(state: State, event: ev.Event) -> None:
     """The only events that change what the model has already been sent.
 
-    Providers bind reasoning to all that came before it, so it does not outlast such a change.
+    Signed reasoning is bound to all that came before it, so it does not outlast such a change.
     """
     match event:
         case ev.ContextStarted():
@@ -206,13 +206,13 @@ def _apply_to_history(state: State, event: ev.Event) -> None:
         case ev.ImagesDropped():
             state.history = _without_images(state.history, event)
         case ev.ReasoningDropped():
-            pass
+            state.history = [without_reasoning(turn) for turn in state.history]
         case ev.Rewound():
             # It goes back to a context together with the reasoning that was signed under it.
             return _rewind(state, event)
         case _:
             return None
-    state.history = [without_reasoning(turn) for turn in state.history]
+    state.history = [without_bound_reasoning(turn) for turn in state.history]
     return None
 
 
@@ -353,10 +353,18 @@ def _without_images(history: list[ev.Turn], event: ev.ImagesDropped) -> list[ev.
 
 
 def without_reasoning(turn: ev.Turn) -> ev.Turn:
+    """The turn itself, if it has neither reasoning nor a signature."""
+    if not isinstance(turn, ev.Reply):
+        return turn
+    parts = tuple(unsigned(part) for part in turn.parts if not isinstance(part, Thinking | Opaque))
+    return turn if parts == turn.parts else replace(turn, parts=parts)
+
+
+def without_bound_reasoning(turn: ev.Turn) -> ev.Turn:
     """The turn itself, if it has none."""
     if not isinstance(turn, ev.Reply):
         return turn
-    parts = tuple(part for part in turn.parts if not isinstance(part, Thinking | Opaque))
+    parts = tuple(part for part in turn.parts if not is_bound(part))
     return turn if len(parts) == len(turn.parts) else replace(turn, parts=parts)
 
 
