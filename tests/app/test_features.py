@@ -29,7 +29,6 @@ OPTIONAL_MODULES = {
     "treadle.app.daemon.detaching",
     "treadle.app.managing",
     "treadle.app.submitting",
-    "treadle.store.findings",
     "treadle.store.firings",
     "treadle.store.fleet",
     "treadle.store.loops",

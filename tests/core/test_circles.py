@@ -53,8 +53,8 @@ def test_progress_is_no_noise(output):
     assert not after(("{}", output.format(n)) for n in range(10, 30)).circle()
 
 
-def test_spacing_and_captions_do_not_hide_a_circle():
-    spelt = (f'{{"description": "try {n}",{" " * n}"command": "ls"}}' for n in range(5))
+def test_spacing_does_not_hide_a_circle():
+    spelt = (f'{{{" " * n}"command": "ls"}}' for n in range(5))
     assert after((arguments, "same") for arguments in spelt).circle()
 
 

@@ -13,6 +13,7 @@ import aiohttp
 from tests.extensions.mcp.support import small
 from tests.frozen import stored
 from tests.frozen.command import cli, cli_json, invoke
+from tests.harness import PATIENCE
 from tests.teams.scene import Team, git, step
 from treadle.app.daemon.presence import published, token_of
 from treadle.app.daemon.waking import Waker
@@ -243,6 +244,13 @@ class Tour:
         await self.ask("POST /api/inbox/{id}/answer", question, {"answer": "deny"})
         await self.ask("POST /api/inbox/{id}/claim", claimed)
         await self.ask("POST /api/inbox/{id}/dismiss", dismissed)
+        self.model.script(fail(401), when="<refused>")
+        body = {"prompt": "<refused>", "cwd": str(self.project), **self.options}
+        await self.ask("POST /api/sessions", body=body)
+        async with asyncio.timeout(PATIENCE):
+            while not (failed := [i for i in await self.ask("GET /api/inbox") if i["resumable"]]):
+                await asyncio.sleep(0.05)
+        await self.ask("POST /api/inbox/{id}/resume", failed[0]["id"], {})
 
     async def loop_routes(self):
         loop = {"name": "hooked", "prompt": "Look", "cwd": str(self.project)}

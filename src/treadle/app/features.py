@@ -17,6 +17,7 @@ from treadle.store.database import Tx
 from treadle.store.sessions import CONSULT, SessionRow
 from treadle.tools.ask import Ask
 from treadle.tools.base import Tool
+from treadle.tools.bash import Bash
 from treadle.tools.edit import Edit
 from treadle.tools.find import Find
 from treadle.tools.grep import Grep
@@ -24,9 +25,9 @@ from treadle.tools.ls import Ls
 from treadle.tools.read import Read
 from treadle.tools.write import Write
 
-BASIC_TOOLS: Sequence[Tool[Any]] = (Read(), Write(), Edit(), Grep(), Find(), Ls(), Ask())
+# The order in which a model sees them. The sandbox puts its own `bash` in the place of this one.
+BASIC_TOOLS: Sequence[Tool[Any]] = (Read(), Write(), Edit(), Bash(), Grep(), Find(), Ls(), Ask())
 FEATURES_TOOLS = (
-    "bash",
     "job",
     "agent",
     "todo",

@@ -68,7 +68,7 @@ _ROWS = (
     Command("learn", "[FOCUS | undo]", "Propose lessons from this session", "learning.learn"),
     Command("reload", "", "Read instructions, skills and config again", "project.reload"),
     Command("trust", "[revoke]", "Let the project's config take effect", "project.trust"),
-    Command("system", "", "Show the system prompt", "looking.system"),
+    Command("system", "", "Show the system prompt and its changes", "looking.system"),
     Command("stats", "", "Show tokens, cache hits and cost", "records.stats"),
     Command("export", "[FILE]", "Write the session to a file", "records.export"),
     Command("share", "", "Upload the session as a secret gist", "records.share"),
