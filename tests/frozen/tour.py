@@ -244,7 +244,7 @@ class Tour:
         await self.ask("POST /api/inbox/{id}/answer", question, {"answer": "deny"})
         await self.ask("POST /api/inbox/{id}/claim", claimed)
         await self.ask("POST /api/inbox/{id}/dismiss", dismissed)
-        self.model.script(fail(401), when="<refused>")
+        self.model.script(fail(401), say("Done."), when="<refused>")
         body = {"prompt": "<refused>", "cwd": str(self.project), **self.options}
         await self.ask("POST /api/sessions", body=body)
         async with asyncio.timeout(PATIENCE):
