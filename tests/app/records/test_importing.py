@@ -60,8 +60,11 @@ async def test_export_and_then_import_gives_the_same_next_request(
 
 def drop_reasoning(node):
     if isinstance(node, dict):
-        for key in ("reasoning_content", "id", "status"):
+        for key in ("reasoning_content", "reasoning_details", "id", "status"):
             node.pop(key, None)
+        # On Responses, a message that is tied to no reasoning goes as bare text.
+        if node.get("type") == "message" and isinstance(node["content"], list):
+            node["content"] = "".join(part["text"] for part in node["content"])
     elif isinstance(node, list):
         node[:] = [item for item in node if not is_reasoning(item)]
     else:
