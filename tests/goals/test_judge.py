@@ -123,3 +123,10 @@ async def test_the_judges_diff_covers_the_work_before_a_providers_failure(run, r
     assert (await run("write both", mode="auto", goal="both are there")).status == "failed"
     assert (await (await runner.resume("s")).wait()).status == "completed"
     assert all(text in judges(model)[0].first for text in ("write both", "+early", "+late"))
+
+
+async def test_a_judge_sees_the_results_of_calls_made_beside_its_verdict(run, model, project):
+    hasty = call("read", path="notes.txt") + verdict(True)
+    model.script(hasty, verdict(False, "notes.txt is missing"), when=JUDGE)
+    model.script(*[say("done")] * 3)
+    assert (await run(mode="auto", goal="there are notes")).status == "failed"

@@ -29,6 +29,10 @@ EVIDENCE = "evidence"
 TOOLS = ("read", "grep", "find", "ls", "bash")
 MAX_STEPS = 50
 MAX_FINDINGS_CHARS = 8000
+BESIDE_OTHERS = (
+    "Recorded, but you gave it before you saw the results of this reply's other calls. "
+    "If they change it, give it again. If not, end your turn."
+)
 
 
 class Judgement(Value, frozen=True):
@@ -104,6 +108,8 @@ class GiveVerdict(DutyTool[VerdictArguments]):
         given = Judgement("passed" if args.passed else "rejected", findings)
         said = f"{given.outcome}: {one_line(findings, 300)}".removesuffix(": ")
         note = Noted(VERDICT, msgspec.to_builtins(given), said)
+        if len(context.state.calls) > 1:
+            return Outcome(BESIDE_OTHERS, events=(note,))
         return Outcome("Recorded.", events=(note, Concluded(said)))
 
 
