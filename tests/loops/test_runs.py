@@ -67,9 +67,8 @@ async def test_the_pre_check_is_free_and_its_output_joins_the_notes(model, add, 
 
 async def test_the_checker_keeps_drops_or_leaves_unverified(runtime, model, add, fire):
     await add(verify=True)
-    model.script(
-        *(call("report", key=k, text=f"is {k}") for k in ("true", "false", "odd")), say("")
-    )
+    reports = [call("report", key=k, text=f"is {k}") for k in ("true", "false", "odd")]
+    model.script(*reports, say(""), say(""))
     for key in ("true", "false"):
         verdict = call("verdict", passed=key == "true", findings="saw it")
         model.script(verdict, say("ok"), when=f"```\nis {key}\n```")
@@ -179,3 +178,11 @@ async def test_a_persons_later_run_does_not_mend_a_failed_firing(runtime, model,
     model.script(say("done"), say("mine"))
     assert (await run(session=(await fire()).session)).status == "completed"
     assert (await loops.history(runtime, "watch"))[0].outcome == "failed"
+
+
+async def test_an_empty_reply_after_one_finding_does_not_end_the_firing(runtime, model, add, fire):
+    await add()
+    first, second = (call("report", key=key, text="it flakes") for key in "ab")
+    model.script(first, say(""), second, say("done"))
+    assert (await fire()).outcome == "completed"
+    assert {item.key for item in await inbox.items(runtime)} == {"a", "b"}

@@ -22,7 +22,9 @@ from treadle.settings.acp import is_agent
 STREAK = "weak_replies"
 MAX_QUOTED_CHARS = 1000
 # What these record is the session's product, so no words have to follow them.
-REPORTING_TOOLS = ("verdict", "report", "plan", "decide")
+REPORTING_TOOLS = ("verdict", "plan", "decide")
+# So is a loop's finding, but it can come in the middle of the work.
+FINDING_TOOL = "report"
 # A reply that is nothing but this. Open models refuse so, and their servers do not mark it.
 STOCK_REFUSAL = (
     r"(?i)(?:(?:I['\u2019]m |I am )?sorry,? (?:but )?)?I (?:can['\u2019]?t|cannot|won['\u2019]t) "
@@ -157,7 +159,8 @@ def _standing_answer(session: Session) -> str | None:
         case ev.ToolResult(is_error=False) as result:
             reply = next(turn for turn in turns if isinstance(turn, ev.Reply))
             called = next(call.name for call in reply.calls if call.id == result.call)
-            return reply.text if called in REPORTING_TOOLS else None
+            is_last_finding = called == FINDING_TOOL and EMPTY.name in _streak(state)
+            return reply.text if called in REPORTING_TOOLS or is_last_finding else None
     return None
 
 
