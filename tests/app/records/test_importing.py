@@ -273,3 +273,11 @@ def test_any_changed_field_is_read_or_refused(lines, data):
         assert "line" in error.message or "session" in error.message
     else:
         assert isinstance(logs[0].records[0].event, ev.RunStarted)
+
+
+async def test_a_notice_between_a_call_and_its_result_is_damage(lines, take_in):
+    at = next(n for n, line in enumerate(lines) if line["type"] == "job_started")
+    place = {name: lines[at][name] for name in ("session", "seq", "at")}
+    lines[at] = place | {"type": "prompt_changed", "text": "news", "sections": {}}
+    with pytest.raises(UsageError, match=f"line {at + 1} is damaged"):
+        await take_in(lines)

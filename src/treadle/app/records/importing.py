@@ -81,7 +81,7 @@ def _check(found: Log) -> None:
         event = record.event
         if state.latest is None and not isinstance(event, ev.RunStarted):
             raise Damaged(line, "a session has to begin with `run_started`")
-        if state.calls and isinstance(event, ev.Message | ev.Reply | ev.Rewound):
+        if state.calls and isinstance(event, ev.Message | ev.PromptChanged | ev.Reply | ev.Rewound):
             raise Damaged(line, f"the call {next(iter(state.calls))!r} before it has no result")
         try:
             apply(state, record)
