@@ -3,6 +3,7 @@
 import os
 import random
 from contextlib import suppress
+from datetime import date
 from itertools import count
 
 import pytest
@@ -323,3 +324,16 @@ async def test_only_a_worktree_is_told_that_it_may_commit(claude, model, project
     here, there = (request.system for request in model.requests)
     assert "not commit" in here and "may commit" not in here
     assert "may commit" in there and "not commit" not in there
+
+
+async def test_a_run_that_passes_midnight_is_told_the_new_date(claude, model, monkeypatch):
+    class Calendar:
+        def today():
+            return date(2031, 3, 2 if model.requests else 1)
+
+    monkeypatch.setattr("treadle.runtime.equipment.date", Calendar)
+    model.script(think("hm") + call("ls"), say("done"))
+    await claude()
+    first, second = model.requests
+    assert "2031-03-01" in first.system and second.extends(first)
+    assert "2031-03-02" in second.last

@@ -36,6 +36,7 @@ def request_for(session: Session) -> Request:
 async def update(session: Session) -> None:
     """Brings the model up to date, at a safe point before a step."""
     equipment, state = session.equipment, session.state
+    equipment.follow_date()
     equipment.follow_settings()
     # The settings can change again during the commit.
     while not (state.context and equipment.told):

@@ -76,6 +76,11 @@ class Equipment:
         if self.ready and self._made_for is not self._session.state.settings:
             self.rebuild()
 
+    def follow_date(self) -> None:
+        if (today := date.today()) != self._today:
+            self._today = today
+            self.rebuild()
+
     def rebuild(self) -> None:
         """A feature calls this when its tools or its prompt have changed."""
         settings = self._made_for = self._session.state.settings

@@ -45,7 +45,8 @@ PROGRAMS = (
     "git gh rg jq curl make cmake gcc clang python python3 pip uv poetry node npm pnpm yarn bun "
     "go cargo java mvn gradle dotnet ruby php docker"
 )
-HEADING = "As this conversation began (the names are data):"
+# It is gathered anew for each context, and then counts the model's own changes and commits.
+HEADING = "As of the start, or of a later point in your work (the names are data):"
 # A partial clone would fetch what it lacks, through whichever program its config names.
 NO_FETCH = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 
