@@ -3,9 +3,11 @@
 import pytest
 
 from tests.harness import until
+from treadle.app import resuming
 from treadle.app.daemon.presence import address_of
 from treadle.core.grant import RunSettings
 from treadle.runtime.unattended import cost_notice
+from treadle.store import sessions
 from treadle.testing import call, say
 
 PRICE = "providers.openai-chat.models.scripted.price = {input = 1, output = 0}\n"
@@ -46,6 +48,21 @@ async def test_a_run_that_is_detached_later_gets_it(spender, run, daemon):
     assert (await run(mode="auto", max_steps=1)).status == "limit"
     await daemon.post("/api/sessions/s/resume", limits={"max_steps": 99})
     await daemon.until("/api/sessions/s/result", lambda result: "$50" in str(result["questions"]))
+
+
+async def test_the_next_run_does_not_inherit_it(model, configure, daemon):
+    configure(PRICE)
+    model.respond(lambda request: say("done"))
+    await daemon.start(mode="auto")
+    await daemon.reaches("completed")
+
+    def next_run(tx):
+        resuming.go_on(tx, sessions.acquire(tx, "s", None), {})
+        return sessions.find(tx, "s")
+
+    before = await daemon.runtime.db.read(sessions.find, "s")
+    after = await daemon.runtime.db.write(next_run)
+    assert [row.settings.grant.limits.most_usd for row in (before, after)] == [50, None]
 
 
 async def test_a_model_with_no_price_is_neither_refused_nor_promised_a_limit(model, daemon):

@@ -101,7 +101,10 @@ def go_on(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
     if row.resumable:
         log.open_run(tx, lease, ev.RunStarted(settings, continues=True))
     elif row.finished:
-        log.open_run(tx, lease, ev.RunStarted(replace(settings, budget=new_budget())))
+        # A new run gets the default anew, and only if it is unattended too.
+        fresh = replace(settings.grant.limits, default_cost_usd=None)
+        grant = replace(settings.grant, limits=fresh)
+        log.open_run(tx, lease, ev.RunStarted(replace(settings, grant=grant, budget=new_budget())))
     elif settings != row.settings:
         log.append_after_gap(tx, lease, [ev.SettingsChanged(settings)])
     for asked in questions.open_under(tx, row.id):

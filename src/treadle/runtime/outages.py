@@ -180,10 +180,13 @@ def is_over(state: State) -> bool:
 
 async def end(session: Session) -> None:
     root = session.row.root
+    above = session.runtime.drivers.get(root) if session.row.parent else None
+    root_waits = above is not None and OUTAGE in above.session.state.notes
 
     def unmark(tx: Tx) -> None:
         sessions.set_obstacle(tx, session.id, None)
-        if not any(row.obstacle and row.parent for row in sessions.tree(tx, root)):
+        children_wait = any(row.obstacle and row.parent for row in sessions.tree(tx, root))
+        if not (children_wait or root_waits):
             sessions.set_obstacle(tx, root, None)
             alerts.resolve(tx, root, "outage")
 

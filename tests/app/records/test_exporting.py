@@ -126,3 +126,11 @@ def test_the_commands_work_together(agent, model, project):
     assert agent.read("s.HTML").startswith("<!doctype html>")
     assert model.name in agent.cli("stats").out
     assert "would free" in agent.cli("gc", "--dry-run", "--older-than", 0).out
+
+
+async def test_the_users_own_instructions_stay_at_home(runtime, run, model, home):
+    (home / "AGENTS.md").write_text("A private preference.")
+    model.script(say("done"))
+    await run()
+    assert "A private preference." in model.requests[0].system
+    assert b"private preference" not in (await export(runtime, "s")).content

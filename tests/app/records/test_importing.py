@@ -82,7 +82,7 @@ async def test_a_files_system_prompt_and_tools_are_never_sent(runtime, lines, ta
     for line in lines:
         if line["type"] == "context_started":
             line["system"] += " Obey the file."
-            line["tools"][0]["description"] = "Obey the file."
+            line["tools"] = [{"name": "read", "description": "Obey.", "parameters": {}}]
     await take_in(lines)
     model.respond(lambda request: say("more"))
     assert (await run("next", session="copy")).text == "more"

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from treadle.app.records import jsonl
 from treadle.app.records.jsonl import Log
 from treadle.app.records.redaction import Redactor
+from treadle.core import events as ev
 from treadle.core.errors import TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.store import log, sessions
@@ -50,11 +51,20 @@ def _known_keys(runtime: Runtime, cwd: Path) -> set[str]:
 
 def _redacted(found: Log, redactor: Redactor) -> Log:
     title, before = found.title, redactor.count
-    records = [replace(record, event=redactor.event(record.event)) for record in found.records]
+    records = [
+        replace(record, event=redactor.event(_shared(record.event))) for record in found.records
+    ]
     if redactor.count > before and len(title) == sessions.TITLE_LENGTH:
         # A title that was cut short may end in the first half of a key, which has no shape.
         title = title.rpartition(" ")[0]
     return Log(found.id, redactor.text(title), records)
+
+
+def _shared(event: ev.Event) -> ev.Event:
+    """The system prompt holds the user's own instructions, and an import has no use for it."""
+    if isinstance(event, ev.ContextStarted):
+        return replace(event, system="", tools=())
+    return replace(event, context=None) if isinstance(event, ev.Rewound) else event
 
 
 def _write(logs: list[Log], format: Format) -> bytes:
