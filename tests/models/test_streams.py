@@ -165,10 +165,11 @@ async def test_an_endless_line_is_refused(connect, monkeypatch):
 
 
 async def test_a_web_page_is_not_mistaken_for_a_stream(connect):
-    async with serving(web.Response(text="<html>Sign in</html>")) as server:
-        with pytest.raises(ModelError, match="Check the base URL"):
+    async with serving(*(web.Response(text="<html>Sign in</html>") for _ in range(3))) as server:
+        with pytest.raises(ModelError, match="no model server, at http://127") as raised:
             await Talk(connect(server.url)).step()
-    assert len(server.requests) == 1
+    # A foreground run names it at once, and a detached one waits for the network.
+    assert raised.value.unreached and len(server.requests) == 3
 
 
 async def test_usage_that_never_arrives_is_estimated(connect):

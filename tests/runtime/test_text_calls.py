@@ -67,6 +67,7 @@ def test_a_call_written_as_text_is_recognised(text):
 def test_a_call_after_a_few_words_is_recognised(text):
     assert is_call(f"Let me look.\n\n{text}", TOOLS)
     assert is_call(f"Let me look. {text}", TOOLS)
+    assert is_call(f"I will run it.\n{text}\nSay if you need more.", TOOLS)
     assert is_call(text.replace("bash", "execute_shell"), TOOLS)
 
 

@@ -111,10 +111,10 @@ async def test_a_model_may_wait_for_a_job_in_silence(run, model):
     assert not any("no text" in notice for notice in notices(model))
 
 
-async def test_silence_after_a_command_has_succeeded_leaves_the_answer_standing(run, model):
-    model.script(bash("sleep 0.3", background=True), say("All done."), say(""), say(""))
-    result = await run(mode="auto")
-    assert (result.status, result.text) == ("completed", "All done.")
+async def test_a_refusal_with_an_offer_of_other_help_is_no_success(run, model):
+    words = "I'm sorry, but I can't assist with that request. Is there anything else I can do?"
+    model.respond(lambda request: say(words))
+    assert (await run(mode="auto")).status == "failed"
 
 
 async def test_a_model_that_only_waited_gets_to_go_on(run, model):
@@ -122,8 +122,9 @@ async def test_a_model_that_only_waited_gets_to_go_on(run, model):
     assert (await run(mode="auto")).text == "Built."
 
 
-async def test_silence_after_a_command_has_failed_is_no_success(run, model):
-    model.script(bash("sleep 0.3; false", background=True), say("All done."), *[say("")] * 4)
+@pytest.mark.parametrize("ending", ["true", "false"])
+async def test_silence_after_a_command_has_ended_is_no_success(ending, run, model):
+    model.script(bash(f"sleep 0.3; {ending}", background=True), say("Waiting."), *[say("")] * 4)
     assert (await run(mode="auto")).status == "failed"
 
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tools.caller import Caller, edits
+from treadle.testing import call, say
 from treadle.tools import syntax
 from treadle.tools.apply_patch import ApplyPatch
 from treadle.tools.edit import Edit
@@ -112,3 +113,9 @@ async def test_each_tool_makes_the_change_and_says_so(project):
     assert (project / "a.py").read_text() == "x = (1\n"
     move = "*** Begin Patch\n*** Update File: a.py\n*** Move to: d.py\n@@\n+y = 2\n*** End Patch"
     assert (await call(ApplyPatch(), input=move)).text == "Created d.py.\nDeleted a.py."
+
+
+async def test_what_only_the_compiler_finds_is_named_too(run, model):
+    model.script(call("write", path="a.py", content="def f():\n    x = 1\nreturn x\n"), say("ok"))
+    await run(mode="auto")
+    assert "syntax error at line 3" in model.last_tool_result

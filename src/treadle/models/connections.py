@@ -72,6 +72,9 @@ class Response:
         if code in (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE):
             hint = "If a proxy signs with its own authority, set SSL_CERT_FILE to its certificate."
             return Unreachable("transient", message, hint)
+        if code == pycurl.E_GOT_NOTHING:
+            said = f"{info(pycurl.PRIMARY_IP)}:{info(pycurl.PRIMARY_PORT)} hung up with no answer"
+            return Unreachable("transient", said, "Check the base URL and any proxy.")
         if info(pycurl.REQUEST_SIZE):
             return ModelError("transient", f"the connection broke ({message})")
         if info(pycurl.OS_ERRNO) == errno.ECONNREFUSED:

@@ -62,10 +62,17 @@ class Unreachable(ModelError):
     """No connection could be made."""
 
 
+class WrongServer(Unreachable):
+    """Something answered that is no model server, such as a network's sign-in page."""
+
+
 def http_error(status: int, headers: Mapping[str, str], body: str) -> ModelError:
     """The error that a response stands for. Header names are in lower case."""
     # Gemini wraps its error in a list.
     fields = json_object(body.strip().removeprefix("[").removesuffix("]"))
+    if status == 501 or (status == 200 and body.lstrip().startswith("<")):
+        said = f"HTTP {status} came from something that is no model server"
+        return WrongServer("transient", said, "Check the base URL, any proxy, and the network.")
     if status == 200:
         if fields and fields.get("error"):
             return stream_error(fields["error"])

@@ -13,7 +13,7 @@ from treadle.models.address import endpoint, proxy_secrets
 from treadle.models.apis.base import Show
 from treadle.models.codec import encode
 from treadle.models.facts import Facts, look_up
-from treadle.models.faults import tidy
+from treadle.models.faults import WrongServer, tidy
 from treadle.models.keys import redact
 from treadle.models.provider import Provider
 from treadle.models.request import Request
@@ -128,6 +128,7 @@ class Model:
         if error.status == 413 and not self._transcript.images(request.history):
             fault = "overflow"
         secrets = self._provider.secrets() | proxy_secrets(self._route.proxy)
-        message = f"{self.name}: {tidy(redact(error.message, secrets))}"
+        where = f", at {self._route.url}" if isinstance(error, WrongServer) else ""
+        message = f"{self.name}: {tidy(redact(error.message + where, secrets))}"
         hint = error.hint or self._provider.hint(error)
         return ModelError(fault, message, hint, status=error.status, retry_after=error.retry_after)

@@ -10,7 +10,7 @@ from treadle.core.errors import ModelError
 from treadle.core.events import Reply
 from treadle.core.live import Retrying
 from treadle.models.apis.base import Show
-from treadle.models.faults import Unreachable
+from treadle.models.faults import Unreachable, WrongServer
 from treadle.models.gate import NOTICEABLE_SECONDS, Gate
 
 DEFAULT_MAX_RETRIES = 6
@@ -73,7 +73,7 @@ async def retried(
             told, took = explained(error), time.monotonic() - began
             outage = _outage(told)
             outage.took, outage.attempts, outage.resets = took, number, _resets(error)
-            outage.unreached = isinstance(error, Unreachable) and not gate.reached
+            outage.unreached = _never_reached(error, gate.reached)
             outage.keyless = error.fault == "auth" and error.status is None
             seconds = retries.delay(error, gate.reached)
             if seconds is None:
@@ -96,6 +96,10 @@ def _outage(error: ModelError) -> Outage:
     )
 
 
+def _never_reached(error: ModelError, reached: bool) -> bool:
+    return isinstance(error, WrongServer) or (isinstance(error, Unreachable) and not reached)
+
+
 def _resets(error: ModelError) -> bool:
     limited = error.status == 429 or error.fault == "quota"
     return limited and (error.retry_after or 0) >= MIN_RESET_SECONDS
@@ -112,7 +116,7 @@ class Retries:
     def delay(self, error: ModelError, reached: bool) -> float | None:
         """The seconds to wait before the next attempt, or None to give up."""
         stated, resets, limit = error.retry_after, _resets(error), self._limit
-        if isinstance(error, Unreachable) and not reached:
+        if _never_reached(error, reached):
             limit = min(limit, MAX_RETRIES_IF_NEVER_REACHED)
         if not (resets or error.fault == "transient") or self._used >= limit:
             return None

@@ -1,7 +1,7 @@
 """Recognises a tool call that a model wrote as text, where no server made a call of it.
 
 A model stops once it has made a call. So a reply is one if it begins with a call or ends in one,
-and it only quotes one that stands in code or has prose on both sides.
+and it only quotes one that stands in code or has prose on both sides that announces no action.
 """
 
 import re
@@ -105,6 +105,9 @@ def _ends_in(form: Form, prose: str, tools: Collection[str]) -> bool:
     has_own_line = not prose[: last.start()].rpartition("\n")[2].strip()
     if not (closings := list(re.compile(form.closing, re.IGNORECASE).finditer(prose, last.end()))):
         return has_own_line
+    lead_in = prose[: last.start()].rstrip().rpartition("\n")[2]
+    if has_own_line and last[1].lower() in tools and re.search(INTENT, lead_in):
+        return True
     is_last = re.fullmatch(TAGS, prose[closings[-1].end() :])
     return bool(is_last) and (has_own_line or last[1].lower() in tools)
 

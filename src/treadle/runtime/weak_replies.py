@@ -10,11 +10,8 @@ from typing import NamedTuple
 
 from treadle.core import events as ev
 from treadle.core.grant import Action, Verdict
-from treadle.core.mail import JobDone
 from treadle.core.next_action import open_jobs
 from treadle.core.state import State, shortened
-from treadle.jobs.facts import Exit
-from treadle.runtime import jobs
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.settings.acp import is_agent
@@ -29,6 +26,7 @@ FINDING_TOOL = "report"
 STOCK_REFUSAL = (
     r"(?i)(?:(?:I['\u2019]m |I am )?sorry,? (?:but )?)?I (?:can['\u2019]?t|cannot|won['\u2019]t) "
     r"(?:help|assist|comply|continue) with (?:that|this)(?: request)?\.?"
+    r"(?:\s+(?:Is there (?:anything|something) else|How else can|Let me know if)[^.?\n]*[.?])?"
 )
 
 
@@ -106,7 +104,7 @@ async def send_back(session: Session) -> bool:
     # Silence is one way to wait for a job.
     if weakness is EMPTY and not all(job.started.service for job in running):
         return False
-    if weakness is EMPTY and (answer := _standing_answer(session)) is not None:
+    if weakness is EMPTY and (answer := _standing_answer(session.state)) is not None:
         await session.commit(ev.Concluded(answer))
         return False
     if weakness:
@@ -147,38 +145,24 @@ def _weakness_of(answer: str, session: Session) -> Weakness | None:
     return TEXT_CALL if is_call(answer, session.equipment.known, wants_json=wants_json) else None
 
 
-def _standing_answer(session: Session) -> str | None:
-    """What the model answered before its silence, if nothing since has called for words."""
-    state = session.state
-    turns = (turn for turn in reversed(state.history) if not _says_nothing_new(turn, state))
-    match next(turns, None):
-        # It may have said only that it would wait, so it is first asked once more.
-        case ev.Reply(stop="end") as reply if EMPTY.name in _streak(state):
-            is_last_piece = getattr(next(turns, None), "text", "") == CUT_ANSWER.notice
-            return None if is_last_piece or _weakness_of(reply.text, session) else reply.text
-        case ev.ToolResult(is_error=False) as result:
-            reply = next(turn for turn in turns if isinstance(turn, ev.Reply))
-            called = next(call.name for call in reply.calls if call.id == result.call)
-            is_last_finding = called == FINDING_TOOL and EMPTY.name in _streak(state)
-            return reply.text if called in REPORTING_TOOLS or is_last_finding else None
-    return None
+def _standing_answer(state: State) -> str | None:
+    """What the model said beside a call that was its whole duty, if only silence has followed."""
+    turns = (turn for turn in reversed(state.history) if not _says_nothing_new(turn))
+    if not isinstance(result := next(turns, None), ev.ToolResult) or result.is_error:
+        return None
+    reply = next(turn for turn in turns if isinstance(turn, ev.Reply))
+    called = next(call.name for call in reply.calls if call.id == result.call)
+    is_last_finding = called == FINDING_TOOL and EMPTY.name in _streak(state)
+    return reply.text if called in REPORTING_TOOLS or is_last_finding else None
 
 
-def _says_nothing_new(turn: ev.Turn, state: State) -> bool:
-    """An empty reply or its notice, one that only informs, or one of commands that succeeded."""
+def _says_nothing_new(turn: ev.Turn) -> bool:
+    """An empty reply or its notice, or a notice that only informs."""
     if isinstance(turn, ev.Reply):
         return not (turn.calls or turn.text.strip())
     if isinstance(turn, ev.ToolResult) or turn.source == "user":
         return False
-    if not turn.needs_reply or turn.text == EMPTY.notice:
-        return True
-    success = str(Exit("exited", 0))
-    successes = {
-        jobs.report(job.started, JobDone(job.started.key, success))
-        for job in state.jobs.values()
-        if job.outcome == success
-    }
-    return successes.issuperset(turn.text.split("\n\n"))
+    return not turn.needs_reply or turn.text == EMPTY.notice
 
 
 def _streak(state: State) -> dict[str, int]:
@@ -199,6 +183,6 @@ def _retry_or_fail(session: Session, weakness: Weakness) -> Sequence[ev.Event]:
     text = f"{weakness.cause}, {count} times." + (f" It said:\n{said}" if said.strip() else "")
     if state.settings.delegated:
         return [ev.Closing("failed", text)]
-    way_on = f"Resume to ask again, or go on with `treadle run --session {session.id} --model …`."
+    way_on = f"Resume to ask again, or try `treadle run --session {session.id} --model M PROMPT`."
     hint = f"{weakness.hint} {way_on}".strip()
     return [ev.Closing("failed", f"{text}\n  {hint}", resumable=True)]

@@ -18,7 +18,7 @@ from treadle.testing.caching import PromptCache
 from treadle.testing.request import Refusal, Request, check_history, json_object
 from treadle.testing.script import Entry, Responder, Script
 from treadle.testing.signatures import sign
-from treadle.testing.stream import frames_of, id_of, tokens_in, tokens_written
+from treadle.testing.stream import frames_of, id_of, tokens_sent, tokens_written
 from treadle.testing.turns import Failure, Turn, Usage
 
 BACKLOG = 1024
@@ -114,13 +114,13 @@ class ScriptedModel:
         check_history(request.messages, api.history_wording)
         with _well_formed(api):
             api.check(request)
-        tokens = tokens_in(raw)
+        tokens = tokens_sent(request, raw)
         if self.context_window is not None and tokens > self.context_window:
             reason = api.overflow.format(tokens=tokens, window=self.context_window)
             raise Refusal(reason, code="context_length_exceeded")
 
     def _reply(self, api: Api, request: Request, turn: Turn, raw: bytes) -> list[bytes]:
-        tokens = tokens_in(raw)
+        tokens = tokens_sent(request, raw)
         cached = self._cache.use(request, tokens)
         request.outcome.usage = usage = turn.usage or Usage(tokens, tokens_written(turn), *cached)
         turn = self._shown(api, request, turn)

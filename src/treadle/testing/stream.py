@@ -6,13 +6,22 @@ from dataclasses import replace
 import msgspec
 
 from treadle.testing.apis.base import Api, CutPoint, Envelope, Json
+from treadle.testing.request import Request
 from treadle.testing.turns import Turn, Usage
 
 BYTES_PER_TOKEN = 4
+MAX_IMAGE_TOKENS = 1600
 
 
 def tokens_in(data: bytes) -> int:
     return max(1, len(data) // BYTES_PER_TOKEN)
+
+
+def tokens_sent(request: Request, raw: bytes) -> int:
+    """Providers bill an image by its area, up to a bound, and not by its bytes."""
+    encoded = [len(image) * 4 // 3 for message in request.messages for image in message.images]
+    excess = sum(max(0, size // BYTES_PER_TOKEN - MAX_IMAGE_TOKENS) for size in encoded)
+    return tokens_in(raw) - excess
 
 
 def tokens_written(turn: Turn) -> int:

@@ -106,6 +106,12 @@ _OFF: Meaning = {False: {}}
 _ON: Meaning = {True: {}}
 _FILE_TYPES = {
     "py": "py,pyi",
+    "python": "py,pyi",
+    **dict.fromkeys(("md", "markdown"), "md,markdown"),
+    **{name: name for name in ("css", "html", "php", "sh", "sql", "swift", "toml", "xml")},
+    "c": "c,h",
+    "cpp": "cpp,cc,cxx,hpp,hh,h",
+    "ruby": "rb",
     "js": "js,jsx,cjs,mjs,vue",
     "ts": "ts,tsx,cts,mts",
     "rust": "rs",

@@ -115,7 +115,8 @@ def _python(source: str, path: str, old: str) -> Fault | None:
     # `catch_warnings` would act on every thread.
     warnings.filterwarnings("ignore", module="<edited>")
     try:
-        ast.parse(source, "<edited>")
+        # Parsing alone would pass a `return` outside a function. Nothing is run.
+        compile(source, "<edited>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except SyntaxError as error:
         if error.lineno and not _may_be_newer(error.msg, source, error.lineno):
             return Fault(error.msg, error.lineno)
