@@ -11,7 +11,6 @@ from tests.server.conftest import daemon  # noqa: F401
 from tests.settings.support import put
 from treadle.app import loops, steering
 from treadle.app.arguments import MAX_TEXT_BYTES
-from treadle.app.records.redaction import Redactor
 from treadle.core import grant
 from treadle.core.errors import ModelError, TreadleError, UsageError
 from treadle.core.events import Message, Reply
@@ -26,6 +25,7 @@ from treadle.models.retries import Retries
 from treadle.policy import paths, shell
 from treadle.policy.judging import Policy
 from treadle.runtime import schemas
+from treadle.runtime.secrets import Secrets
 from treadle.settings import documents, reading, trust
 from treadle.settings.instructions import read_instructions
 from treadle.store import firings, mailbox
@@ -148,7 +148,7 @@ def waited_for(seconds):
 
 
 def exported(size):
-    return Redactor((), {"DB_PASSWORD": "x" * size}).text("x" * size) == "x" * size
+    return Secrets({"DB_PASSWORD": "x" * size}).apply("x" * size) == "x" * size
 
 
 def remembered(size):

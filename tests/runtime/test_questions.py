@@ -101,3 +101,15 @@ async def test_a_stop_settles_the_question_and_its_call(run, runner, model, proj
         await runner.session("s").answer("allow")
     assert (await run()).text == "next"
     assert not (project / "effects").exists()
+
+
+@pytest.mark.parametrize(
+    ("typed", "said", "written"),
+    [("Yes", "allowed", True), ("no", "denied", False), ("yes, later", "denied, with", False)],
+)
+@pytest.mark.slow
+def test_an_answer_means_what_it_does_at_the_prompt(typed, said, written, agent, model, project):
+    model.script(call("write", path="a", content="x"), say("done"))
+    agent.run("go", "--mode", "ask")
+    assert agent.cli("answer", "s", typed).err.startswith(said)
+    assert agent.resume().status == "completed" and (project / "a").exists() == written

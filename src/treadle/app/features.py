@@ -78,6 +78,7 @@ def _wanted(session: Session) -> dict[str, object]:
         "agents.feature": works,
         "runtime.compacting": True,
         "runtime.knowledge": True,
+        "runtime.masking": True,
         "runtime.permissions": True,
         "runtime.never_asking": settings.options.get("never_ask"),
         "runtime.sandboxing": True,

@@ -11,7 +11,7 @@ from treadle.core.errors import SessionBusy, Settled, UsageError
 from treadle.core.mail import Say, Stop
 from treadle.runtime import children
 from treadle.runtime.place import Place
-from treadle.runtime.questions import RETRY
+from treadle.runtime.questions import RETRY, option_meant
 from treadle.runtime.result import Result, result_of
 from treadle.runtime.runtime import Runtime
 from treadle.store import jobs, log, mailbox, questions, sessions
@@ -107,9 +107,8 @@ def _choose(open: list[Asked], session: str, id: str | None) -> Asked:
 
 
 def _as_meant(text: str, question: ev.Question) -> str:
-    typed = text.strip().casefold().replace(" ", "-").replace("_", "-")
-    if question.kind != "ask" and typed in question.options:
-        return typed
+    if option := option_meant(text, question):
+        return option
     if question.kind == "limit" and question.limit != CIRCLES:
         raise UsageError("the answer to a limit is allow or deny", "Or resume with a higher limit.")
     return text

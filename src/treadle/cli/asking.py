@@ -13,11 +13,6 @@ from treadle.runtime.questions import ALWAYS
 from treadle.runtime.runtime import Runtime
 from treadle.store import questions
 
-SHORTHANDS = {
-    "approval": {"y": "allow", "yes": "allow", "n": "deny", "no": "deny"},
-    "limit": {"y": "allow", "yes": "allow", "n": "deny", "no": "deny"},
-    "unknown-outcome": {"y": "done", "yes": "done", "n": "not-done", "no": "not-done"},
-}
 PROMPTS = {
     "approval": "y, n, or a reason to deny",
     "limit": "y or n",
@@ -67,10 +62,8 @@ def _prompt(question: Question) -> str:
 
 
 def _meaning(line: str, question: Question) -> str:
-    if _offers_always(question) and line.strip().lower() == "a":
-        return ALWAYS
     numbered = {str(number): option for number, option in enumerate(question.options, 1)}
-    return SHORTHANDS.get(question.kind, numbered).get(line.strip().lower(), line.strip())
+    return numbered.get(line.strip(), line.strip()) if question.kind == "ask" else line.strip()
 
 
 async def _line_while_open(runtime: Runtime, session: str, question: Question) -> str | None:

@@ -13,6 +13,7 @@ from treadle.cli.options import json_lines_flag, options_from, run_flags
 from treadle.cli.watching import Foreground, report_handed_over
 from treadle.core.text import plain, visible
 from treadle.loops.schedule import iso, parse_time
+from treadle.runtime.questions import verdict_in
 from treadle.runtime.runtime import Runtime
 
 
@@ -69,7 +70,8 @@ async def dismiss(runtime: Runtime, id: str, reason: tuple[str, ...]) -> None:
 async def answer(runtime: Runtime, id: str, answer: str) -> None:
     """Answer a question. The daemon, or `treadle resume`, then carries its session on."""
     asked = await items.answer(runtime, id, answer)
-    click.echo(f"answered {asked.question.id} in session {asked.session}", err=True)
+    said = verdict_in(answer, asked.question)
+    click.echo(f"{said}: {asked.question.id} in session {asked.session}", err=True)
 
 
 @click.command()

@@ -12,6 +12,7 @@ from treadle.cli.progress import Progress
 from treadle.cli.watching import exit_code, print_answer
 from treadle.core.errors import UsageError
 from treadle.core.mail import Say
+from treadle.runtime.questions import verdict_in
 from treadle.runtime.runtime import Runtime
 from treadle.store import jobs, sessions
 
@@ -24,11 +25,11 @@ from treadle.store import jobs, sessions
 async def answer(runtime: Runtime, session: str, text: str, question: str | None) -> None:
     """Answer a session's question.
 
-    An approval takes allow, always or deny; other text denies, with that reason. An unknown outcome
-    takes done, not-done or any text, and nothing is run again.
+    An approval takes allow (or yes), always or deny; other text denies, with that reason. An
+    unknown outcome takes done, not-done or any text, and nothing is run again.
     """
-    await steering.answer(runtime, session, text_or_stdin(text), question)
-    await _say_what_follows(runtime, session, "answered")
+    asked = await steering.answer(runtime, session, text := text_or_stdin(text), question)
+    await _say_what_follows(runtime, session, verdict_in(text, asked.question))
 
 
 @click.command()

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import signal
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 
@@ -12,7 +12,6 @@ from treadle.core.errors import ModelError, UsageError
 COMMAND_SECONDS = 60
 # Shorter values are placeholders such as "ollama", and redacting those would mangle ordinary text.
 MIN_SECRET_CHARS = 7
-REDACTED = "[redacted]"
 KEYRING_SERVICE = "treadle"
 
 
@@ -125,13 +124,6 @@ def _from_keyring(account: str) -> str:
     if not _well_formed(value):
         raise ModelError("auth", f"the keyring has no key for {account}", hint)
     return value
-
-
-def redact(text: str, secrets: Iterable[str]) -> str:
-    # Longest first, so that a secret that contains another goes whole.
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, REDACTED)
-    return text
 
 
 def _well_formed(value: str) -> bool:

@@ -94,6 +94,7 @@ def context_for(session: Session, call: str, allowed: Action | None = None) -> C
         hidden=policy.hider(allowed),
         guarded=policy.asks_to_read,
         temp=session.temp,
+        mask=session.place.clean_text,
     )
 
 

@@ -140,7 +140,7 @@ async def enclose(
     if isinstance(backend, Missing):
         raise ToolError(f"This command was allowed only in a sandbox, and {backend} Nothing ran.")
     own.prepare()
-    layout = await asyncio.to_thread(_layout, session, launch, own.temp, extra_writable)
+    launch, layout = await asyncio.to_thread(_restricted, session, launch, own.temp, extra_writable)
     launch, layout, holder = await connect(session, backend, own, launch, layout)
     folder = Path(launch.cwd).resolve()
     project = (folder, project_root(folder))
@@ -180,7 +180,7 @@ async def refusal(session: Session, directory: Path, command: str, output: str) 
 
     def explain() -> str:
         launch = Launch(("sh",), directory, session.command_env(directory))
-        layout = _layout(
+        _, layout = _restricted(
             session, launch, session.runtime.shared(Sandboxes).quarters(session.id).temp, ()
         )
         cwd = directory.resolve()
@@ -189,6 +189,15 @@ async def refusal(session: Session, directory: Path, command: str, output: str) 
         )
 
     return await asyncio.to_thread(explain)
+
+
+def _restricted(
+    session: Session, launch: Launch, temp: Path, extra: Iterable[Path]
+) -> tuple[Launch, Layout]:
+    layout = _layout(session, launch, temp, extra)
+    for feature in session.equipment.using("restrict"):
+        launch, layout = feature.restrict(launch, layout)
+    return launch, layout
 
 
 def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path]) -> Layout:

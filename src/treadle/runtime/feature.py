@@ -14,6 +14,8 @@ from treadle.core.grant import Action, Verdict
 from treadle.tools.base import Args, Outcome, Tool
 
 if TYPE_CHECKING:
+    from treadle.jobs.job import Launch
+    from treadle.jobs.sandbox.layout import Layout
     from treadle.runtime.session import Session
 
 
@@ -60,6 +62,10 @@ class Feature:
 
     async def before_effect(self, call: str, action: Action) -> None:
         """The call is allowed, is not read-only, and its intent is about to be committed."""
+
+    def restrict(self, launch: "Launch", layout: "Layout") -> tuple["Launch", "Layout"]:
+        """Called in a thread, to narrow what a command that is about to be confined can reach."""
+        return launch, layout
 
     async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
         return outcome

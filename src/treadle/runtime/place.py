@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.grant import Action
 from treadle.models.catalog import Models
-from treadle.models.keys import redact
+from treadle.runtime.secrets import Secrets
 from treadle.settings.config import Config
 from treadle.tools.base import Tool
 
@@ -24,6 +24,7 @@ class Place(Struct, frozen=True, dict=True):
     config: Config
     env: Mapping[str, str]
     models: Models
+    secrets: Secrets
     extra_tools: Sequence[Tool[Any]] = ()
     # Somebody is there to answer, so a parked run waits in the runner instead of leaving it.
     attended: bool = False
@@ -47,12 +48,12 @@ class Place(Struct, frozen=True, dict=True):
         }
 
     def clean_text(self, text: str) -> str:
-        """Valid Unicode, without any key that is known."""
-        return redact(text.encode(errors="replace").decode(), self.models.secrets())
+        """Valid Unicode, without any secret that is known."""
+        return self.secrets.apply(text.encode(errors="replace").decode(), self.models.secrets())
 
     def clean(self, item: E) -> E:
         """An event, message or action that is fit to be stored and shown."""
-        # The model is never shown a key, and its own words go back to it exactly as they were.
+        # The model is never shown a secret, and its own words go back to it exactly as they were.
         if isinstance(item, ev.Reply):
             return item
         changes: dict[str, Any] = {

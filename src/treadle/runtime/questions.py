@@ -29,6 +29,8 @@ LIMIT_FLAGS = {
     "cost_usd": "--max-cost",
     "seconds": "--timeout",
 }
+SHORTHANDS = {"y": (ALLOW, DONE), "yes": (ALLOW, DONE), "a": (ALWAYS,)}
+SHORTHANDS |= {"n": (DENY, NOT_DONE), "no": (DENY, NOT_DONE)}
 
 
 def new_id() -> str:
@@ -46,6 +48,22 @@ def approval(call: str, action: Action, verdict: Verdict) -> ev.Question:
 def offers(question: ev.Question, rules: Sequence[str]) -> bool:
     """Whether these are the very rules that the question showed."""
     return ALWAYS in question.options and question.text.endswith(_offer(rules))
+
+
+def option_meant(text: str, question: ev.Question) -> str | None:
+    """The option that a person means, as "yes" means allow. The model's own questions take any."""
+    typed = text.strip().casefold().replace(" ", "-").replace("_", "-").rstrip(".!")
+    meant = (each for each in (typed, *SHORTHANDS.get(typed, ())) if each in question.options)
+    return None if question.kind == "ask" else next(meant, None)
+
+
+def verdict_in(answer: str, question: ev.Question) -> str:
+    """What the answer did, for whoever gave it."""
+    option = option_meant(answer, question)
+    if question.kind != "approval":
+        return f"answered {option}" if option else "answered"
+    said = {ALLOW: "allowed", ALWAYS: "always allowed", DENY: "denied"}
+    return said.get(option or "", "denied, with that reason")
 
 
 def _offer(rules: Sequence[str]) -> str:

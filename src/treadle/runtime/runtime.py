@@ -16,10 +16,12 @@ from treadle.runtime.driver import Driver
 from treadle.runtime.feature import FeatureSource
 from treadle.runtime.feed import Feed
 from treadle.runtime.place import Place
+from treadle.runtime.secrets import Secrets
 from treadle.runtime.session import Session
 from treadle.runtime.signal import Signal
 from treadle.runtime.slots import Slots
 from treadle.settings import config, plugins
+from treadle.settings.project import levels
 from treadle.store import mailbox, sessions, spend
 from treadle.store.database import SECRET_VARIABLES, Database, Tx
 from treadle.store.sessions import Lease, SessionRow
@@ -59,6 +61,7 @@ class Runtime:
         self.budget_changed = Signal()
         self._feeds: dict[str, set[Feed]] = {}
         self._models: dict[bytes, Models] = {}
+        self._secrets: dict[tuple[object, ...], Secrets] = {}
         self._shared: dict[Callable[..., Any], Any] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._mail_check: asyncio.Task[None] | None = None
@@ -85,7 +88,9 @@ class Runtime:
         env = self.env if env is None else env
         if key not in self._models:
             self._models[key] = Models(providers, env, other_keys=other_keys)
-        return Place(loaded, env, self._models[key], extra_tools, attended)
+        if (sources := (cwd, *env.items())) not in self._secrets:
+            self._secrets[sources] = Secrets(env, levels(cwd) if cwd else ())
+        return Place(loaded, env, self._models[key], self._secrets[sources], extra_tools, attended)
 
     def shared(self, make: Callable[["Runtime"], T]) -> T:
         """What a feature keeps for all sessions. It is made once, and needs an async `close`."""

@@ -47,6 +47,8 @@ class Context(Struct, frozen=True):
     guarded: Callable[[str], bool] = lambda path: False
     # The temporary folder of confined commands, while a sandbox applies.
     temp: Path | None = None
+    # A text as the model would be shown it, with the known secrets masked.
+    mask: Callable[[str], str] = str
 
 
 class Outcome(Value, frozen=True):

@@ -8,6 +8,7 @@ import asyncio
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from msgspec.structs import replace
 from treadle.core.errors import ToolError, UnknownOutcome
 from treadle.core.events import Intent
 from treadle.core.grant import Action, FileChange
+from treadle.core.masks import REDACTED, unmasked
 from treadle.tools import syntax
 from treadle.tools.base import Args, Context, Outcome, Tool
 from treadle.tools.locating import locate
@@ -65,8 +67,14 @@ class ChangingTool(Tool[Args]):
             return self.report(args, changes, context)
         return Outcome(f"The run was stopped. {_progress(landed)}", is_error=True)
 
+    def _revisions(self, args: Args, context: Context) -> list[Revision]:
+        return [
+            each._replace(revise=partial(_keeping_secrets, each, context.mask))
+            for each in self.revisions(args, context)
+        ]
+
     def _plan(self, args: Args, context: Context) -> Action:
-        revisions = self.revisions(args, context)
+        revisions = self._revisions(args, context)
         paths = [locate(context, revision.path) for revision in revisions]
         # An error can quote a file before the call is judged, and one revision can read another's.
         for revision, path in zip(revisions, paths, strict=True):
@@ -109,7 +117,7 @@ class ChangingTool(Tool[Args]):
             # Every file is checked before the first is written.
             pending = [
                 (revision, change, *_contents(revision, change))
-                for revision, change in zip(self.revisions(args, context), changes, strict=True)
+                for revision, change in zip(self._revisions(args, context), changes, strict=True)
                 if change not in landed
             ]
             for (name, _, like), change, before, after in pending:
@@ -129,6 +137,36 @@ class ChangingTool(Tool[Args]):
             for (name, _, like), change, _, after in pending
         ]
         return replace(self.report(args, changes, context), diff="".join(diffs)), edited
+
+
+def _keeping_secrets(
+    revision: Revision, mask: Callable[[str], str], old: bytes | None
+) -> bytes | None:
+    """The model has seen masks where the file has secrets, and writes what it has seen."""
+
+    def texts() -> tuple[str, str]:
+        text = (old or b"").decode(errors="replace")
+        return text, mask(text)
+
+    try:
+        new = revision.revise(old)
+    except ToolError:
+        text, masked = texts()
+        if text == masked or text.encode() != old:
+            raise
+        new = revision.revise(masked.encode())
+    if not (old and new and new.count(REDACTED.encode()) > old.count(REDACTED.encode())):
+        return new
+    text, masked = texts()
+    if text == masked:
+        return new
+    kept = unmasked(new.decode(errors="replace"), text, masked) if text.encode() == old else None
+    if kept is None:
+        raise ToolError(
+            f"{revision.path} was not changed: {REDACTED} stands for a secret, and would replace "
+            "it. Leave each line that has one exactly as it is, or remove the line."
+        )
+    return kept.encode()
 
 
 def _contents(revision: Revision, change: FileChange) -> tuple[bytes | None, bytes | None]:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from treadle.core.events import Question
-from treadle.runtime.questions import ALLOW, ALWAYS, DENY, DONE, NOT_DONE
+from treadle.runtime.questions import ALLOW, ALWAYS, DENY, DONE, NOT_DONE, SHORTHANDS
 from treadle.tui.conversation import Entry
 
 # An Enter that comes sooner was meant for whatever was on the screen before.
@@ -16,8 +16,6 @@ LABELS = {
     "limit": {ALLOW: "Go on", DENY: "Stop"},
     "confirmation": {ALLOW: "Yes", DENY: "No"},
 }
-SHORTHANDS = {"y": (ALLOW, DONE), "yes": (ALLOW, DONE), "a": (ALWAYS,)}
-SHORTHANDS |= {"n": (DENY, NOT_DONE), "no": (DENY, NOT_DONE)}
 PROMPTS = {
     "approval": "or type a reason to deny",
     "unknown-outcome": "or type what to tell the agent",

@@ -10,11 +10,15 @@ from treadle.app.records.redaction import Redactor
 from treadle.core import events as ev
 from treadle.core.content import Thinking
 from treadle.core.errors import TreadleError
+from treadle.runtime.secrets import Secrets
 from treadle.testing import call, say
 
 BODY = "Ab3" * 14
 SECRETS = [
     *(prefix + BODY for prefix in ("sk-ant-", "ghp_", "xoxb-", "Bearer ", "MY_TOKEN=")),
+    f"SG.{BODY[:22]}.{BODY}x",
+    f"sq0csp-{BODY}x",
+    f"https://hooks.slack.com/services/T0/B0/{BODY}",
     f'"api_key": "{BODY}"',
     f"postgres://me:{BODY}@host/db",
     f"eyJ{BODY}.eyJ{BODY}.{BODY}",
@@ -28,7 +32,7 @@ HOSTILE = (
 
 @pytest.mark.parametrize("secret", SECRETS)
 def test_a_key_shaped_string_goes_and_arguments_stay_json(secret):
-    redactor = Redactor([], {})
+    redactor = Redactor(str)
     arguments = json.loads(redactor.text(json.dumps({"content": f"a\n{secret}\nb"})))
     for cleaned in (arguments["content"], redactor.text(f"a\n{secret}\nb")):
         assert BODY not in cleaned and cleaned.startswith("a\n") and cleaned.endswith("\nb")
@@ -36,18 +40,18 @@ def test_a_key_shaped_string_goes_and_arguments_stay_json(secret):
 
 
 def test_a_known_secret_is_found_though_json_has_escaped_it():
-    redactor = Redactor([], {"DB_PASSWORD": 'a "quoted" \\ word'})
+    redactor = Redactor(Secrets({"DB_PASSWORD": 'a "quoted" \\ word'}).apply)
     assert redactor.text(json.dumps(['a "quoted" \\ word'])) == '["[redacted]"]'
 
 
 def test_ordinary_code_is_left_alone():
     code = 'task-management-system-overview key=lambda token = next(t) "token": "word" ' + "0a" * 32
-    assert Redactor([], {}).text(code) == code
+    assert Redactor(str).text(code) == code
 
 
 def test_redacted_reasoning_loses_its_signature():
     reply = ev.Reply("m", (Thinking("sk-" + BODY, {"signature": "s"}), Thinking("a", {"s": 1})))
-    assert Redactor([], {}).event(reply).parts == (Thinking("[redacted]"), reply.parts[1])
+    assert Redactor(str).event(reply).parts == (Thinking("[redacted]"), reply.parts[1])
 
 
 @pytest.mark.parametrize("format", ["jsonl", "md", "html"])

@@ -2,7 +2,7 @@
 
 import asyncio
 import subprocess
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -14,6 +14,7 @@ from treadle.app.records.redaction import Redactor
 from treadle.core import events as ev
 from treadle.core.errors import TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
+from treadle.settings.project import project_root
 from treadle.store import log, sessions
 from treadle.store.database import Tx
 
@@ -32,21 +33,25 @@ async def export(runtime: Runtime, session: str, format: Format = "jsonl") -> Ex
         top = sessions.find(tx, session)
         rows = sorted(sessions.tree(tx, top.id), key=lambda row: row.depth)
         logs = [Log(row.id, row.title, log.read(tx, row.id, limit=row.seq)) for row in rows]
-        return top.settings.cwd, logs
+        return top.settings.project, logs
 
     cwd, logs = await runtime.db.read(read)
-    redactor = Redactor(_known_keys(runtime, Path(cwd)), runtime.env)
+    redactor = Redactor(await asyncio.to_thread(_mask_for, runtime, Path(cwd)))
     content = await asyncio.to_thread(
         lambda: _write([_redacted(x, redactor) for x in logs], format)
     )
     return Export(f"{logs[0].id}.{format}", content, redactor.count)
 
 
-def _known_keys(runtime: Runtime, cwd: Path) -> set[str]:
-    # The project may be gone, or its config broken. The home's providers still count.
-    with suppress(UsageError, OSError):
-        return runtime.place(cwd).models.secrets()
-    return runtime.place(runtime.home).models.secrets()
+def _mask_for(runtime: Runtime, cwd: Path) -> Callable[[str], str]:
+    """A log can be older than the masking of a secret, so the project is searched again."""
+    try:
+        place = runtime.place(cwd)
+    except (UsageError, OSError):
+        # The project may be gone, or its config broken. The home's providers still count.
+        place = runtime.place(runtime.home)
+    place.secrets.search(project_root(cwd))
+    return place.clean_text
 
 
 def _redacted(found: Log, redactor: Redactor) -> Log:

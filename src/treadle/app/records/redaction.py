@@ -1,8 +1,8 @@
 """Takes secrets out of what is about to leave this machine."""
 
-import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -10,17 +10,19 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.content import Thinking
-from treadle.models.keys import REDACTED, redact
+from treadle.core.masks import REDACTED
 
-# A shorter value of a variable may be an ordinary word.
-MIN_VARIABLE_CHARS = 12
+# The library's detectors whose patterns are too loose, or would take a quote or half an escape.
+_REPLACED = ("BasicAuthDetector", "JwtTokenDetector", "PrivateKeyDetector")
+# A shorter group of one of its patterns is a token's prefix, and not the secret.
+_LEAST_GROUP_CHARS = 10
 _SECRET_NAME = r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD)"
+# The kinds of token that the library lacks, or knows in only some of their forms.
 _TOKENS = (
     r"sk-[\w-]{20,}",
     r"[sr]k_(?:live|test)_\w{16,}",
     r"(?:gh[pousr]|github_pat|hf|npm|gsk)_(?=[a-z_]*[A-Z\d])\w{30,}",
     r"(?:glpat|xox[abeprs]|xai|pypi)-(?=[a-z-]*[A-Z\d])[\w-]{20,}",
-    r"A[KS]IA[A-Z\d]{16}\b",
     r"AIza[\w-]{35}(?![\w-])",
     r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*",
 )
@@ -43,19 +45,33 @@ _SHAPES = [
 ]
 
 
+@cache
+def _library_patterns() -> list[re.Pattern[str]]:
+    from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
+
+    detectors = get_mapping_from_secret_type_to_class().values()
+    wanted = (each for each in detectors if each.__name__ not in _REPLACED)
+    return [pattern for each in wanted for pattern in getattr(each, "denylist", ())]
+
+
+def _masked(found: re.Match[str]) -> str:
+    groups = [group for group in found.groups() if group and len(group) >= _LEAST_GROUP_CHARS]
+    secret = groups[0] if groups else found[0].strip("\"' =:\\\n\t")
+    return found[0].replace(secret, REDACTED)
+
+
 class Redactor:
-    def __init__(self, known: Iterable[str], env: Mapping[str, str]) -> None:
-        named = (value for name, value in env.items() if re.search(f"{_SECRET_NAME}$", name))
-        values = {value for value in map(str.strip, named) if len(value) >= MIN_VARIABLE_CHARS}
-        values.update(known)
-        # This is how each reads in a call's arguments.
-        self._known = values | {json.dumps(value, ensure_ascii=False)[1:-1] for value in values}
+    def __init__(self, mask: Callable[[str], str]) -> None:
+        """`mask` takes out the secrets that are known. The rest are found by their shapes."""
+        self._mask = mask
         self.count = 0
 
     def text(self, text: str) -> str:
-        cleaned = redact(text, self._known)
+        cleaned = self._mask(text)
         for shape in _SHAPES:
             cleaned = shape.sub(rf"\1{REDACTED}", cleaned)
+        for pattern in _library_patterns():
+            cleaned = pattern.sub(_masked, cleaned)
         self.count += max(0, cleaned.count(REDACTED) - text.count(REDACTED))
         return cleaned
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from treadle.core.errors import ToolError
+from treadle.core.masks import redact
 from treadle.extensions.mcp.offers import (
     Catalog,
     Disconnected,
@@ -18,7 +19,7 @@ from treadle.extensions.mcp.offers import (
     Unanswered,
     Unavailable,
 )
-from treadle.models.keys import MIN_SECRET_CHARS, redact
+from treadle.models.keys import MIN_SECRET_CHARS
 from treadle.settings.mcp import McpServer
 
 if TYPE_CHECKING:

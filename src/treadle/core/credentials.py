@@ -1,0 +1,57 @@
+"""Which variables hold a credential, going by their names and values."""
+
+import re
+from collections.abc import Mapping
+
+# Only the first five count at the end of a longer word, as in PGPASSWORD or npm's _authToken.
+_SECRET_WORD = re.compile(
+    r".*(PASSWORD|PASSWD|SECRET|TOKEN|APIKEY)|KEYS?|SECRETS|PASS|PASSPHRASE|PWD|PAT|AUTH|"
+    r"CREDENTIALS?|CREDS|COOKIE|SALT|DSN|WEBHOOK"
+)
+# A name that ends in one of these says something about a credential, and is none.
+_ABOUT = re.compile(
+    r"FILE|PATH|DIR|HOME|SOCK|SOCKET|ID|NAME|USER|USERNAME|HOST|DOMAIN|PORT|REGION|TYPE|METHOD|"
+    r"MODE|PROVIDER|BACKEND|HELPER|COMMAND|CMD|HEADER|PREFIX|ALGORITHM|LENGTH|SIZE|LIMIT|TTL|"
+    r"TIMEOUT|EXPIRY|EXPIRATION|SECONDS|MINUTES|ENABLED|DISABLED|REQUIRED|ENDPOINT|URL|URI"
+)
+_NO_SECRET = re.compile(r"(OLD)?PWD|GIT_CONFIG_KEY_\d+|GPG_KEYS?|.*(PUBLIC|PUBLISHABLE)_KEY")
+_SWITCH = re.compile(r"true|false|yes|no|on|off|none|null|\d{1,4}", re.IGNORECASE)
+_WORDS = re.compile(r"[A-Z]+")
+# The user and the password of a URL, or the password of a database's connection string.
+_IN_URL = re.compile(r"://(?P<user>[^\s/:@]{0,200}):(?P<password>[^\s/]{1,500})@")
+_IN_SETTINGS = re.compile(r"(?i)(?:^|[\s;?&])(?:password|pwd|accountkey)=([^\s;&]+)")
+
+
+def named_as_secret(name: str) -> bool:
+    words = _WORDS.findall(name := name.upper())
+    if not words or _NO_SECRET.fullmatch(name):
+        return False
+    # Whoever has a webhook's address can use it, and AWS takes a key's id only with its secret.
+    if _ABOUT.fullmatch(words[-1]) and words[-2:] not in (["WEBHOOK", "URL"], ["KEY", "ID"]):
+        return False
+    return any(map(_SECRET_WORD.fullmatch, words))
+
+
+def secrets_in(name: str, value: str) -> list[str]:
+    """The parts of the value that are secret: all of it, the passwords in it, or none."""
+    value = value.strip()
+    passwords = [found["password"] for found in _IN_URL.finditer(value)]
+    passwords += _IN_SETTINGS.findall(value)
+    if passwords or not value or _SWITCH.fullmatch(value) or _is_path(value):
+        return passwords
+    return [value] if named_as_secret(name) else []
+
+
+def credentials(env: Mapping[str, str]) -> list[str]:
+    """The names of the variables that hold one."""
+    return sorted(name for name, value in env.items() if secrets_in(name, value))
+
+
+def users_of(password: str, value: str) -> list[str]:
+    """Whose password it is, in the URLs that the value holds."""
+    return [found["user"] for found in _IN_URL.finditer(value) if found["password"] == password]
+
+
+def _is_path(value: str) -> bool:
+    """Base64 can begin with a slash, but has no dot and no folder of this kind."""
+    return bool(re.fullmatch(r"(~|\.\.?)/\S+|/\S*\.\S*|/(home|Users|etc|run|var|tmp)/\S*", value))

@@ -1,0 +1,118 @@
+"""Takes known secrets out of a text, and puts them back into a file that a model has rewritten."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import takewhile
+from operator import eq
+from urllib.parse import quote, unquote
+
+from treadle.core.credentials import secrets_in, users_of
+
+REDACTED = "[redacted]"
+# A value is masked wherever it stands from this length, or from the lesser if it is no plain word.
+DISTINCT_CHARS = 12
+LEAST_DISTINCT_CHARS = 8
+# What is left of a longer secret that was cut off is masked, if this much of an end is there.
+PIECE_CHARS = 16
+_COMMON = re.compile(
+    r"(?i)(development|production|localhost|postgres(ql)?|pass(word)?|secret|changeme|admin|test|"
+    r"example|dummy|dev|key|my|your|api|here|token|[\d_-])+"
+)
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    # Longest first, so that a secret that contains another goes whole.
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, REDACTED)
+    return text
+
+
+def is_distinct(secret: str) -> bool:
+    """Whether the text is unlikely to stand anywhere but as this secret."""
+    least = DISTINCT_CHARS if secret.isalpha() else LEAST_DISTINCT_CHARS
+    return len(secret) >= least and not (len(secret) < 30 and _COMMON.fullmatch(secret))
+
+
+class Masks:
+    """The secrets that are known. None is ever forgotten, so deleting its file exposes nothing."""
+
+    def __init__(self) -> None:
+        self._distinct: frozenset[str] = frozenset()
+        # For a short or common value: the patterns of what comes before it and after it.
+        self._in_place: dict[str, frozenset[re.Pattern[str]]] = {}
+
+    def add_variable(self, name: str, value: str) -> None:
+        for secret in secrets_in(name, value):
+            if is_distinct(secret):
+                self.add(secret)
+                continue
+            word = re.escape(secret)
+            shapes = [rf"(://{re.escape(user)}:){word}(?=@)" for user in users_of(secret, value)]
+            key = re.escape(name) if secret == value.strip() else "(?i:password|pwd)"
+            # The quotes have a backslash where the text is JSON.
+            shapes.append(rf"""({key}\\?["']? ?[=:] ?\\?["']?){word}(?![\w-])""")
+            patterns = self._in_place.get(secret, frozenset()).union(map(re.compile, shapes))
+            self._in_place = self._in_place | {secret: patterns}
+
+    def add(self, secret: str) -> None:
+        """Each line counts alone, since a file is read and shown by lines."""
+        lines = (line.strip() for line in secret.replace("\\n", "\n").splitlines())
+        forms = {line for line in lines if is_distinct(line) and not line.startswith("-----")}
+        if "\n" not in secret.replace("\\n", "\n"):
+            forms |= {secret, unquote(secret), quote(secret, safe="")}
+        forms |= {json.dumps(form, ensure_ascii=False)[1:-1] for form in forms}
+        self._distinct = self._distinct.union(filter(is_distinct, forms))
+
+    def apply(self, text: str, also: Iterable[str] = ()) -> str:
+        """It may be called from a thread: the collections are replaced, and never changed."""
+        secrets = self._distinct.union(also)
+        text = redact(text, [secret for secret in secrets if secret in text])
+        for secret in secrets:
+            if len(secret) >= 2 * PIECE_CHARS:
+                text = _without_pieces(text, secret)
+        for secret, patterns in self._in_place.items():
+            for pattern in patterns if secret in text else ():
+                text = pattern.sub(rf"\1{REDACTED}", text)
+        return text
+
+
+def _without_pieces(text: str, secret: str) -> str:
+    """Every URL of one site begins alike, so of a URL only the end counts."""
+    if secret[:PIECE_CHARS] in text and "://" not in secret:
+        text = _without_beginnings(text, secret, REDACTED)
+    if secret[-PIECE_CHARS:] in text:
+        text = _without_beginnings(text[::-1], secret[::-1], REDACTED[::-1])[::-1]
+    return text
+
+
+def _without_beginnings(text: str, secret: str, mask: str) -> str:
+    first, *pieces = text.split(secret[:PIECE_CHARS])
+    rest = secret[PIECE_CHARS:]
+    after = (piece[sum(takewhile(bool, map(eq, piece, rest))) :] for piece in pieces)
+    return mask.join([first, *after])
+
+
+def unmasked(new: str, old: str, old_masked: str) -> str | None:
+    """`new`, in which each line that is a masked line of `old` is as `old` has it.
+
+    None means that a mask is left which stands for no one value, so a secret would be lost.
+    """
+    originals: dict[str, list[str]] = defaultdict(list)
+    for line, shown in zip(old.split("\n"), old_masked.split("\n"), strict=True):
+        if REDACTED in shown:
+            originals[shown.strip()].append(line.strip())
+    lines = new.split("\n")
+    places = defaultdict(list)
+    for place, line in enumerate(lines):
+        if REDACTED in line:
+            places[line.strip()].append(place)
+    for shown, wanted in places.items():
+        known = originals.get(shown, [])
+        # Lines that look alike are told apart by their order, if they are all still there.
+        if len(set(known)) != 1 and len(known) != len(wanted):
+            return None
+        for number, place in enumerate(wanted):
+            lines[place] = lines[place].replace(shown, known[number % len(known)])
+    return "\n".join(lines)

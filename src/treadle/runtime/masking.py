@@ -1,0 +1,97 @@
+"""Learns of a call's secrets before its result is masked, and keeps commands from writing a mask.
+
+The file tools put the real values back themselves, in `tools/changing.py`.
+"""
+
+import asyncio
+import os
+import re
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from treadle.core.errors import ToolError
+from treadle.core.grant import Action, Verdict
+from treadle.core.masks import REDACTED, unmasked
+from treadle.runtime.feature import Feature
+from treadle.runtime.secrets import MAX_FILE_BYTES
+from treadle.runtime.session import Session
+from treadle.settings.project import project_root
+from treadle.tools.base import Outcome
+
+MAX_WORDS = 200
+WOULD_OVERWRITE = (
+    f"{REDACTED} only stands for a secret, and this could write it over the real one in {{}}. "
+    "Change that file with the file tools, which keep the real values, or append to it"
+)
+MENDED = f"[This wrote {REDACTED} over secrets in {{}}. Their real values were put back.]"
+LOST = f"[This wrote {REDACTED} over secrets in {{}}, so the file was put back as it was.]"
+_WORD = re.compile(r"[\w./~+@-]{2,300}")
+
+
+class Masking(Feature):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._secrets = session.place.secrets
+        # By call: the `.env` files as they were before its effect.
+        self._before: dict[str, dict[str, str]] = {}
+
+    async def before_call(self, call: str, action: Action) -> Verdict | None:
+        top, secrets = project_root(self.session.cwd), self._secrets
+        if secrets.search_is_due(top):
+            await asyncio.to_thread(secrets.search, top)
+        code = action.command or (action.summary if action.tool == "python" else "")
+        named = self._paths_in(code) if "env" in code or REDACTED in code else []
+        secrets.watch([*action.reads, *(change.path for change in action.changes), *named])
+        # The call may move or delete a file, and print it too.
+        secrets.refresh()
+        if REDACTED in code:
+            for path in named:
+                if (text := _text_of(path)) != self.session.place.clean_text(text):
+                    return Verdict("deny", WOULD_OVERWRITE.format(path))
+        return None
+
+    async def before_effect(self, call: str, action: Action) -> None:
+        if not action.changes:
+            files = self._secrets.files
+            self._before[call] = {path: _text_of(path) for path in files if files[path]}
+
+    async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
+        """A script, or a cell that uses `tools.read`, can write a mask that no call shows."""
+        notes = []
+        for path, old in self._before.pop(call, {}).items():
+            if (new := _text_of(path)).count(REDACTED) <= old.count(REDACTED):
+                continue
+            if (masked := self.session.place.clean_text(old)) != old:
+                mended = unmasked(new, old, masked)
+                with suppress(OSError, ToolError):
+                    await asyncio.to_thread(_save, path, old if mended is None else mended)
+                    notes.append((LOST if mended is None else MENDED).format(path))
+        return replace(outcome, text="\n".join([outcome.text, *notes])) if notes else outcome
+
+    def _paths_in(self, code: str) -> list[str]:
+        words = list(dict.fromkeys(_WORD.findall(code)))[:MAX_WORDS]
+        paths = (os.path.join(self.session.cwd, os.path.expanduser(word)) for word in words)
+        return [os.path.normpath(path) for path in paths if os.path.isfile(path)]
+
+
+def _text_of(path: str) -> str:
+    """Nothing, unless it is a small file of text."""
+    with suppress(OSError, UnicodeError):
+        if os.path.isfile(path) and os.path.getsize(path) <= MAX_FILE_BYTES:
+            with open(path, "rb") as file:
+                return file.read().decode()
+    return ""
+
+
+def _save(path: str, text: str) -> None:
+    from treadle.workspace import saving
+
+    # A command can have made it a link to a file that the command itself cannot write.
+    if os.path.realpath(path) != path:
+        raise ToolError(f"{path} is a link.")
+    saving.save(path, text.encode(), os.urandom(16).hex())
+
+
+def features(session: Session) -> list[Feature]:
+    return [Masking(session)]

@@ -1,0 +1,94 @@
+"""Finds the secrets of an environment and of a project's `.env` files, for them to be masked."""
+
+import io
+import logging
+import os
+import re
+import stat
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from treadle.core.masks import Masks
+from treadle.policy.paths import NOT_SEARCHED
+
+ENV_FILE = re.compile(r"(?i)\.env([._-].+)?|.+\.env|\.envrc|\.dev\.vars")
+# These are committed, and hold placeholders.
+SAMPLE = re.compile(r"(?i)example|sample|template|\.dist\b")
+MAX_FILE_BYTES = 1_000_000
+# A deeper file is found when a call names it.
+MAX_ENTRIES_SEARCHED = 3000
+SEARCH_SECONDS = 60
+# Whatever its name, such a value in one of these files is a key: long, with no word in it.
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z\d]{20})[\w+=-]{24,}", re.ASCII)
+
+
+class Secrets(Masks):
+    """The files are looked at again for each text, so a value is known once it is written."""
+
+    def __init__(self, env: Mapping[str, str], folders: Iterable[Path] = ()) -> None:
+        super().__init__()
+        for name, value in env.items():
+            self.add_variable(name, value)
+        # Each file with the size and time that it had when it was read.
+        self.files: dict[str, tuple[int, int] | None] = {}
+        self._searched: dict[Path, float] = {}
+        for folder in folders:
+            self.watch([f"{folder}/.env", *(entry.path for entry in _entries(str(folder)))])
+
+    def watch(self, paths: Iterable[str]) -> None:
+        """Takes in those that are `.env` files by their names."""
+        self.files = dict.fromkeys(filter(is_env_file, paths)) | self.files
+
+    def search_is_due(self, top: Path) -> bool:
+        return time.monotonic() >= self._searched.get(top, -SEARCH_SECONDS) + SEARCH_SECONDS
+
+    def search(self, top: Path) -> None:
+        """Level by level, so what it misses lies deep in a large tree."""
+        self._searched[top] = time.monotonic()
+        folders, left = deque([str(top)]), MAX_ENTRIES_SEARCHED
+        while folders and left > 0:
+            entries = list(_entries(folders.popleft()))
+            left -= len(entries)
+            self.watch(entry.path for entry in entries)
+            inner = (entry for entry in entries if entry.name not in NOT_SEARCHED)
+            folders.extend(entry.path for entry in inner if entry.is_dir(follow_symlinks=False))
+
+    def apply(self, text: str, also: Iterable[str] = ()) -> str:
+        self.refresh()
+        return super().apply(text, also)
+
+    def refresh(self) -> None:
+        for path, known in self.files.items():
+            with suppress(OSError):
+                status = os.stat(path)
+                stamp = (status.st_size, status.st_ctime_ns)
+                if stamp != known and stat.S_ISREG(status.st_mode):
+                    self._read(path)
+                    self.files[path] = stamp
+
+    def _read(self, path: str) -> None:
+        from dotenv import dotenv_values
+
+        # It would report each line that is not an assignment, as most of an .envrc's are.
+        logging.getLogger("dotenv.main").disabled = True
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(MAX_FILE_BYTES)
+        for name, value in dotenv_values(stream=io.StringIO(text), interpolate=False).items():
+            if value and not re.fullmatch(r"\$[{(]?\w.*", value):
+                self.add_variable(name, value)
+                if _RANDOM.fullmatch(value):
+                    self.add(value)
+
+
+def is_env_file(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return bool(ENV_FILE.fullmatch(name)) and not SAMPLE.search(name)
+
+
+def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        yield from islice(entries, MAX_ENTRIES_SEARCHED)
