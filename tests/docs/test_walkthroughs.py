@@ -111,7 +111,7 @@ def shell(model, project, configure, monkeypatch):
         ("worktrees", "", "+++ b/work0"),
         ("teams", "", "merged treadle/api"),
         ("goals", "", "Done."),
-        ("budgets", "", "Done.\nDone."),
+        ("budgets", "--session big", "Done.\nDone."),
         ("loops", "", "completed"),
     ],
 )

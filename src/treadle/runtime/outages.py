@@ -10,6 +10,8 @@ import random
 import re
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from itertools import count
 from typing import TypeVar
 
 import msgspec
@@ -235,8 +237,8 @@ async def outlast(session: Session, send: Callable[[float], Awaitable[T]]) -> T:
     def has_news() -> bool:
         return OUTAGE not in state.notes or state.settings is not settings
 
-    with session.idle(lambda: _stuck(state)):
-        while True:
+    with ExitStack() as waiting:
+        for attempt in count():
             try:
                 answer = await send(patience(session))
                 break
@@ -245,6 +247,9 @@ async def outlast(session: Session, send: Callable[[float], Awaitable[T]]) -> T:
                 wait = delayed(so_far, error)
                 if not (wait and await can_pass(session, error, so_far)):
                     raise given_up(error, so_far) from None
+            # Not before: it would hide that the request is stuck on a spent budget.
+            if not attempt:
+                waiting.enter_context(session.idle(lambda: _stuck(state)))
             # Requests that fail side by side share one wait.
             before = wait_in(state)
             if not before or not before.at <= wait.at < before.at + before.delay:
