@@ -18,6 +18,10 @@ class Entry(NamedTuple):
     blob: Blob
     # The permission bits. A link has none.
     mode: int
+    # The file is ignored, or a rule denies reading it.
+    private: bool = False
+    # False of a file or folder that was too large to copy. Undo can remove it, but not make it.
+    kept: bool = True
 
 
 class Change(NamedTuple):
@@ -27,6 +31,11 @@ class Change(NamedTuple):
     @property
     def kind(self) -> str:
         return "added" if not self.before else "changed" if self.after else "deleted"
+
+    @property
+    def private(self) -> bool:
+        """Its content belongs in no diff, and `patch` leaves it out."""
+        return any(entry and entry.private for entry in self)
 
     def reversed(self) -> "Change":
         return Change(self.after, self.before)

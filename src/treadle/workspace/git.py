@@ -1,13 +1,17 @@
 """Running git for our own ends: with no prompt and no hook."""
 
+import asyncio
 import fcntl
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,10 +29,18 @@ QUIET = {
 }
 # These say who the user is. Git's other variables could point it at another repository.
 PASSED_ON = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
+LOCK_POLL_SECONDS = 0.01
+
+T = TypeVar("T")
+_cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
 
 
 class GitError(UsageError):
     """Git is missing, or would not do what it was asked."""
+
+
+class Busy(GitError):
+    """Another process has held a lock for longer than the caller would wait."""
 
 
 class Blob(NamedTuple):
@@ -129,13 +141,39 @@ def write_whole(path: Path, text: str) -> None:
     draft.replace(path)
 
 
+async def interruptible(work: Callable[[], T]) -> T:
+    """Runs it in a thread. Once the caller is cancelled, it gives up waiting for any lock."""
+    token = _cancelled.set(cancelled := threading.Event())
+    try:
+        return await asyncio.to_thread(work)
+    finally:
+        cancelled.set()
+        _cancelled.reset(token)
+
+
+def raise_if_cancelled() -> None:
+    if (cancelled := _cancelled.get()) and cancelled.is_set():
+        raise GitError("the work was interrupted")
+
+
 @contextmanager
-def locked(path: Path) -> Iterator[int]:
+def locked(path: Path, *, shared: bool = False, seconds: float = float("inf")) -> Iterator[int]:
     """Waits for the lock. It ends with the last process that has the descriptor."""
     # Git makes its own files readable to all, so the folders around them are private.
     for folder in reversed(path.parents):
         if not folder.exists():
             folder.mkdir(mode=0o700, exist_ok=True)
     with path.open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        deadline = time.monotonic() + seconds
+        # The holder may be suspended, and nothing interrupts a thread that waits in `flock`.
+        while True:
+            try:
+                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                raise_if_cancelled()
+                if time.monotonic() >= deadline:
+                    hint = "If a run there is suspended, let it go on or end it."
+                    raise Busy(f"another process is using {path.parent}", hint) from None
+                time.sleep(LOCK_POLL_SECONDS)
         yield file.fileno()

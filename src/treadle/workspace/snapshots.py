@@ -125,8 +125,25 @@ def _create(store: Store, lock: int) -> None:
     write_whole(store.path / "info/attributes", ATTRIBUTES)
 
 
-def take(store: Store, hidden: Hidden = lambda path: False) -> Snapshot:
-    """Records the folder as it is now. Raises `GitError` or `OSError` if it cannot."""
+def take(
+    store: Store,
+    hidden: Hidden = lambda path: False,
+    *,
+    rules: str = "",
+    left_out: Hidden = lambda path: False,
+    only: Iterable[str | Path] | None = None,
+) -> Snapshot:
+    """Records the folder as it is now. Raises `GitError` or `OSError` if it cannot.
+
+    Files that are ignored or `hidden` are private: kept, but not in `Snapshot.tree`. `rules` is any
+    text that changes when `hidden` does. What is `left_out` is not recorded at all. With `only`,
+    just those files need be recorded: compare the result with a snapshot of the same paths.
+    Call it through `git.interruptible`.
+    """
+    return _take_whole(store, lambda path: hidden(path) or left_out(path))
+
+
+def _take_whole(store: Store, hidden: Hidden) -> Snapshot:
     if store.folder in (Path.home().resolve(), Path("/")):
         raise GitError(f"{store.folder} holds far more than a project")
     try:
@@ -292,15 +309,25 @@ def _keep(store: Store, tree: str, facts: Facts) -> Snapshot:
     return Snapshot(tree, name)
 
 
-def prune(home: Path, before: float, *, dry_run: bool = False) -> int:
-    """Frees the snapshots last taken before that time, and returns how many there were."""
-    count = 0
+def drop(store: Store, snapshots: Iterable[Snapshot], *, keep: Iterable[Snapshot] = ()) -> None:
+    """Frees these snapshots. Sessions that saw the same files share one: `keep` theirs."""
+    with store.locked():
+        for tree in {each.tree for each in snapshots} - {each.tree for each in keep}:
+            (store.path / "refs/snapshots" / tree).unlink(missing_ok=True)
+
+
+def prune(
+    home: Path, before: float, *, keep: Iterable[Snapshot] = (), dry_run: bool = False
+) -> int:
+    """Frees the snapshots last taken before that time, except `keep`, and returns how many."""
+    count, kept = 0, {name for each in keep for name in (each.tree, each.facts)}
     for path in sorted(home.glob("snapshots/*")):
         store = Store(path, path, path)
         with store.locked() as git:
             refs = list(path.glob("refs/snapshots/*"))
             old = [ref for ref in refs if ref.stat().st_mtime < before]
             stale = [each for each in path.glob("facts/*") if each.stat().st_mtime < before]
+            old, stale = ([each for each in all if each.name not in kept] for all in (old, stale))
             count += len(old)
             if dry_run:
                 continue
