@@ -14,6 +14,8 @@ class SandboxConfig(Value, frozen=True):
     indexes: bool = True
     # Whether commands get the tokens in the package managers' settings without a question.
     tokens: bool = False
+    # The variables with a credential that commands may have.
+    env: tuple[str, ...] = ()
     # More folders that commands may write in `auto`, such as a package cache.
     writable: tuple[str, ...] = ()
 
@@ -23,6 +25,9 @@ class SandboxConfig(Value, frozen=True):
         for path in self.writable:
             if not path.startswith(("/", "~/")) or "\0" in path:
                 raise ValueError(f"the writable path {path!r} must begin with / or ~/")
+        for name in self.env:
+            if not name or any(char in "=*$" or char.isspace() for char in name):
+                raise ValueError(f"env takes the names of variables, and {name!r} is not one")
         if self.hosts:
             from treadle.core.hosts import Host
 
