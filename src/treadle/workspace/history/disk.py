@@ -1,0 +1,106 @@
+"""Reading files that a command may be changing, and writing files whole or not at all."""
+
+import fcntl
+import json
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+# Git passes over a ref whose name ends like this.
+DRAFT = "treadle-draft.lock"
+# Linux's request for a copy that shares its blocks until one of the two is written.
+FICLONE = 0x40049409
+CHUNK_BYTES = 1 << 20
+
+
+def opened(path: str | Path) -> BinaryIO:
+    """Follows no link, and does not wait at a pipe."""
+    file = open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0)  # noqa: SIM115
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        file.close()
+        raise FileNotFoundError(path)
+    return file
+
+
+def read(path: str | Path) -> bytes:
+    with opened(path) as file:
+        return file.read()
+
+
+def size_of(path: str | Path) -> int | None:
+    try:
+        return os.lstat(path).st_size
+    except OSError:
+        return None
+
+
+def entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as found:
+            return list(found)
+    except OSError:
+        return []
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o600, *, sync: bool = True) -> Iterator[BinaryIO]:
+    """For a folder in which only the holder of a lock makes drafts."""
+    draft, flags = path.with_name(DRAFT), os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    try:
+        descriptor = os.open(draft, flags, mode)
+    except (FileNotFoundError, FileExistsError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.unlink(missing_ok=True)
+        descriptor = os.open(draft, flags, mode)
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            if sync:
+                os.fsync(descriptor)
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def write(path: Path, content: bytes, mode: int = 0o600, *, sync: bool = True) -> None:
+    with replacing(path, mode, sync=sync) as file:
+        file.write(content)
+
+
+def copy(source: str | Path, path: Path, mode: int = 0o400, *, sync: bool = True) -> None:
+    with opened(source) as original, replacing(path, mode, sync=sync) as file:
+        if sys.platform == "linux":
+            with suppress(OSError):
+                fcntl.ioctl(file, FICLONE, original.fileno())
+                return
+        shutil.copyfileobj(original, file, CHUNK_BYTES)
+
+
+def are_equal(one: str | Path, other: str | Path) -> bool:
+    with opened(one) as first, opened(other) as second:
+        if os.path.sameopenfile(first.fileno(), second.fileno()):
+            return True
+        while (chunk := first.read(CHUNK_BYTES)) == second.read(CHUNK_BYTES):
+            if not chunk:
+                return True
+    return False
+
+
+def to_json(value: Any) -> bytes:
+    """Unlike msgspec's own JSON, this can hold a name that is not UTF-8."""
+    return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+
+
+def from_json(content: bytes, kind: type[T]) -> T:
+    return msgspec.convert(json.loads(content), kind)

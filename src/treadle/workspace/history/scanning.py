@@ -1,0 +1,142 @@
+"""Finds the git folders that a workspace's commands can write, and lists what is in them."""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from treadle.workspace.git import checkout_of
+from treadle.workspace.history import disk
+
+# A repository in one of these is an installed dependency, or a cache.
+NOT_SEARCHED = frozenset({".git", "node_modules", "__pycache__", "site-packages"})
+MARKS_OF_A_CACHE = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
+# A file can change twice within one tick of the clock that stamps it.
+TICK_NS, COARSE_TICK_NS = 20_000_000, 2_100_000_000
+OBJECT_FOLDER = re.compile(r"objects/([0-9a-f]{2}|pack)/|lfs/objects/\w\w/\w\w/")
+OBJECT = re.compile(r"[0-9a-f]{38,64}|[^.].*\.(pack|idx|mtimes|promisor)")
+# What git makes again when it needs it, or writes only to read it back at once.
+SCRATCH = re.compile(
+    r"(worktrees/[^/]+/)?(ORIG_HEAD|FETCH_HEAD|AUTO_MERGE|COMMIT_EDITMSG|gc\.(log|pid)|fsmonitor.*)"
+    r"|objects/(?!info/$|info/(http-)?alternates$|[0-9a-f]{2}/$|pack/$).+"
+    r"|lfs/(tmp|incomplete|cache)/|info/refs|(.*/)?" + re.escape(disk.DRAFT)
+)
+SUBMODULE = re.compile(r"(worktrees/[^/]+/)?modules/.+")
+# Without these, git does not take a folder for a repository, even if they are empty.
+NEEDED_FOLDERS = ("objects", "refs")
+
+Listing = dict[str, os.stat_result]
+# For each folder: its stamp, whether it has a `.git`, and the folders in it.
+Searched = dict[str, tuple[int, bool, list[str]]]
+
+
+def stamp(status: os.stat_result, now: int) -> int:
+    """Differs once the file has changed. 0 says that it is too soon to tell."""
+    changed = status.st_ctime_ns
+    if abs(now - changed) < (TICK_NS if changed % 1_000_000_000 else COARSE_TICK_NS):
+        return 0
+    return hash((changed, status.st_mtime_ns, status.st_size, status.st_ino))
+
+
+def search(folder: Path, home: Path, earlier: Searched) -> Searched:
+    """Looks for repositories in the workspace. It lists only the folders that have changed."""
+    searched: Searched = {}
+    waiting, now, closed = [str(folder)], time.time_ns(), str(home)
+    while waiting:
+        path = waiting.pop()
+        try:
+            status = os.lstat(path)
+        except OSError:
+            continue
+        if path == closed or not stat.S_ISDIR(status.st_mode):
+            continue
+        mark, known = stamp(status, now), earlier.get(path)
+        if not (mark and known and known[0] == mark):
+            found = disk.entries(path)
+            names = {each.name for each in found}
+            inner = [each.name for each in found if each.is_dir(follow_symlinks=False)]
+            is_cache = bool(searched) and not MARKS_OF_A_CACHE.isdisjoint(names)
+            known = mark, ".git" in names, [] if is_cache else sorted({*inner} - NOT_SEARCHED)
+        searched[path] = known
+        waiting += [f"{path}/{name}" for name in known[2]]
+    return searched
+
+
+def own_folders(workspace: Path) -> list[str]:
+    """The checkout's `.git`, and last the folder with its objects, if that is another."""
+    if not (top := checkout_of(workspace)):
+        return []
+    link = top / ".git"
+    # A command can write a `.git` that leads anywhere, so the other end has to agree.
+    if own := pointed_at(link):
+        if any(own.is_relative_to(above / ".git/modules") for above in top.parents):
+            return [str(link), str(own)]
+        if own.parent.name == "worktrees" and pointed_at(own / "gitdir") == link:
+            return [str(link), str(own.parents[1])]
+    return [str(link)]
+
+
+def pointed_at(file: Path) -> Path | None:
+    with suppress(OSError, ValueError):
+        target = os.fsdecode(disk.read(file)).removeprefix("gitdir:").strip()
+        return Path(os.path.realpath(file.parent / target))
+    return None
+
+
+def scan(folders: Iterable[str]) -> dict[str, tuple[Listing, Listing]]:
+    """The files and the objects of those that exist, and of their submodules' git folders."""
+    found, known = {}, set(folders)
+    waiting = sorted(known)
+    while waiting:
+        folder = waiting.pop()
+        try:
+            status = os.lstat(folder)
+        except OSError:
+            continue
+        if os.path.realpath(above := os.path.dirname(folder)) != above:
+            continue
+        files: Listing = {}
+        objects: Listing = {}
+        if stat.S_ISDIR(status.st_mode):
+            inner = _walk(folder, known, files, objects)
+            known.update(inner)
+            waiting += inner
+        else:
+            files[""] = status
+        found[folder] = files, objects
+    return found
+
+
+def _walk(folder: str, known: set[str], files: Listing, objects: Listing) -> list[str]:
+    """Fills the two listings, and returns the submodules that were not known."""
+    waiting, submodules = [""], []
+    while waiting:
+        above = waiting.pop()
+        has_objects = OBJECT_FOLDER.fullmatch(above)
+        for entry in disk.entries(f"{folder}/{above}"):
+            name = above + entry.name
+            try:
+                if not entry.is_dir(follow_symlinks=False):
+                    if has_objects and OBJECT.fullmatch(entry.name):
+                        objects[name] = entry.stat(follow_symlinks=False)
+                    elif not SCRATCH.fullmatch(name):
+                        files[name] = entry.stat(follow_symlinks=False)
+                    continue
+                if name in NEEDED_FOLDERS:
+                    files[name] = entry.stat(follow_symlinks=False)
+            except OSError:
+                continue
+            if entry.path in known or SCRATCH.fullmatch(f"{name}/"):
+                continue
+            if SUBMODULE.fullmatch(name) and _is_repository(entry.path):
+                submodules.append(entry.path)
+            else:
+                waiting.append(f"{name}/")
+    return submodules
+
+
+def _is_repository(folder: str) -> bool:
+    return os.path.isfile(f"{folder}/HEAD") and os.path.isdir(f"{folder}/objects")
