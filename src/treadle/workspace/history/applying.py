@@ -142,7 +142,7 @@ def _has_moved_on(now: Contents, step: Step) -> bool:
 
 
 def _has_more(now: Contents, steps: list[Step]) -> bool:
-    """Whether the repository has anything that the steps do not account for, or we could not keep."""
+    """Whether the repository has anything that the steps do not name, or that was not kept."""
     things = [Thing(now.folder, "ref", name) for name in now.ref_names - {STASH}]
     things += [Thing(now.folder, "file", name) for name in now.files]
     things += [Thing(now.folder, "stash", STASH, entry) for entry in now.stash]
@@ -305,7 +305,8 @@ def _write_index(now: Contents, name: str, steps: list[Step]) -> None:
     if entries == current:
         return
     if not entries:
-        return writing.remove(now.folder, name)
+        writing.remove(now.folder, name)
+        return
     digits = len(next(iter(entries.values()))[0].id)
     path_of_index = writing.make_way(now.folder, name)
     written = path_of_index.lstat().st_mtime_ns if current else time.time_ns()
@@ -314,4 +315,3 @@ def _write_index(now: Contents, name: str, steps: list[Step]) -> None:
         file.flush()
         # Git trusts what it saw of a file only if that was before the index was written.
         os.utime(file.fileno(), ns=(written, written))
-    return None
