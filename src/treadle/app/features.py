@@ -66,6 +66,8 @@ def _wanted(session: Session) -> dict[str, object]:
     return {
         "teams.tidying": is_task,
         "goals.stopping": has_goals,
+        # Its question comes before the set-up and the checks.
+        "runtime.no_sandbox": has_files,
         # It has to account for what it made before the worktree is committed.
         "goals.setup": has_files and settings.checkout and config.workspace.setup,
         # The first to open, since the others read the directory that it may have to make again.

@@ -141,6 +141,8 @@ def demo_environment(folder: Path, model: ScriptedModel) -> dict[str, str]:
         "TREADLE_HOME": str(folder / "home"),
         "TREADLE_MODEL": model.name,
         "TREADLE_BASE_URL": model.url,
+        # Its commands are the script's own.
+        "TREADLE_ALLOW_NO_SANDBOX": "1",
     }
 
 

@@ -1,7 +1,7 @@
 """What `--detach` does once the daemon has the run: it stays until the run is ready to be left.
 
-That is when its worktree is set up and its checks have been tried. Any trouble with those is shown,
-and any question is put, while the user is still there.
+That is when its worktree is set up, its checks have been tried, and it has a sandbox or leave to do
+without. Any trouble with those is shown, and any question is put, while the user is still there.
 """
 
 import asyncio
@@ -16,6 +16,8 @@ from treadle.cli.watching import EXIT_CODES, report_handed_over
 from treadle.core.events import Noted, Record, Reply
 from treadle.core.text import plain
 from treadle.goals.preflight import PREFLIGHT
+from treadle.runtime import no_sandbox
+from treadle.runtime.questions import ALLOW, ALWAYS, NO_SANDBOX
 from treadle.runtime.result import result_of
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.worktrees import worktree_of
@@ -50,9 +52,11 @@ async def see_off(runtime: Runtime, id: str, as_json: bool) -> int:
 async def _wait(runtime: Runtime, id: str, progress: Progress, may_ask: bool) -> bool:
     row = await runtime.db.read(sessions.find, id)
     own = worktree_of(runtime.home, row)
-    if not (own or has_preflight(row.settings)):
+    place = runtime.place(Path(row.settings.project))
+    undecided = not row.fleet and bool(await no_sandbox.undecided(runtime, place, row.settings))
+    if not (own or undecided or has_preflight(row.settings)):
         return True
-    has_setup = bool(runtime.place(Path(row.settings.project)).config.workspace.setup)
+    has_setup = bool(place.config.workspace.setup)
     seq, driven = row.run_seq, time.monotonic()
     while True:
         # The files are looked at before the log, so that the log has all that was said of them.
@@ -62,10 +66,11 @@ async def _wait(runtime: Runtime, id: str, progress: Progress, may_ask: bool) ->
             seq = record.seq or seq
             if isinstance(record.event, Noted):
                 progress.draw(record)
+                undecided = undecided and not _lets_it_go_on(record.event)
             if _shows_readiness(record):
                 return True
         row = await runtime.db.read(sessions.find, id)
-        if prepared and not has_preflight(row.settings):
+        if prepared and not undecided and not has_preflight(row.settings):
             return True
         if row.seq > seq:
             continue
@@ -83,6 +88,11 @@ async def _wait(runtime: Runtime, id: str, progress: Progress, may_ask: bool) ->
 def _shows_readiness(record: Record) -> bool:
     event = record.event
     return isinstance(event, Reply) or (isinstance(event, Noted) and event.topic == PREFLIGHT)
+
+
+def _lets_it_go_on(note: Noted) -> bool:
+    allowed = note.topic == NO_SANDBOX and note.value["answer"] in (ALLOW, ALWAYS)
+    return allowed or note.topic == no_sandbox.WARNED
 
 
 def _is_driven(row: SessionRow) -> bool:

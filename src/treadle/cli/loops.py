@@ -8,7 +8,9 @@ from msgspec.structs import replace
 
 from treadle.app import loops
 from treadle.app.daemon.presence import address_of
+from treadle.app.loops.defining import SandboxUndecided, validated
 from treadle.app.resolving import loop_notice
+from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
 from treadle.cli.options import (
     flags,
@@ -24,9 +26,11 @@ from treadle.core.errors import UsageError
 from treadle.core.text import plain
 from treadle.loops import schedule
 from treadle.loops.definition import Loop, Mcp, Trigger, Watch, Webhook
+from treadle.runtime.questions import NO_SANDBOX
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
 from treadle.settings.options import given, merged, seconds_in
+from treadle.settings.permissions import remember
 
 TRIGGERS = ("every", "cron", "at", "watch", "webhook", "mcp")
 # These flags are named after fields of `Loop`. An empty value unsets one.
@@ -128,6 +132,19 @@ def _defined(runtime: Runtime, name: str, values: dict[str, Any], before: Loop |
     )
 
 
+async def _agreed(runtime: Runtime, loop: Loop) -> Loop:
+    """Where no sandbox works, asks the person at the terminal whether the loop may do without."""
+    try:
+        if at_terminal():
+            await validated(runtime, loop)
+    except SandboxUndecided as error:
+        question = f"{error.message}.\nAlways allow that in this project?"
+        if not click.confirm(plain(question), err=True):
+            raise
+        remember(runtime.home, error.project, [NO_SANDBOX])
+    return loop
+
+
 async def confirm(runtime: Runtime, stored: Loop, as_json: bool) -> None:
     if stored.condition:
         click.echo("--condition pays for a model at each firing. --when is free.", err=True)
@@ -149,7 +166,7 @@ async def confirm(runtime: Runtime, stored: Loop, as_json: bool) -> None:
 @with_runtime
 async def add(runtime: Runtime, name: str, as_json: bool, **values: Any) -> None:
     """Add a loop that works on PROMPT each time it fires."""
-    stored = await loops.add(runtime, _defined(runtime, name, values, None))
+    stored = await loops.add(runtime, await _agreed(runtime, _defined(runtime, name, values, None)))
     await confirm(runtime, stored, as_json)
 
 
@@ -159,7 +176,8 @@ async def add(runtime: Runtime, name: str, as_json: bool, **values: Any) -> None
 async def edit(runtime: Runtime, name: str, as_json: bool, **values: Any) -> None:
     """Change what is given, and keep the rest. An empty value unsets a command or a condition."""
     before = await loops.definition_of(runtime, name)
-    stored = await loops.edit(runtime, _defined(runtime, name, values, before))
+    changed = await _agreed(runtime, _defined(runtime, name, values, before))
+    stored = await loops.edit(runtime, changed)
     await confirm(runtime, stored, as_json)
 
 

@@ -10,7 +10,7 @@ from treadle.core.errors import ToolError
 from treadle.core.events import Noted, Question
 from treadle.core.grant import Rule
 from treadle.core.live import Notice
-from treadle.runtime import permissions, questions
+from treadle.runtime import children, permissions, questions
 from treadle.runtime.session import Session
 from treadle.store import questions as inbox
 from treadle.store.database import Tx
@@ -59,7 +59,7 @@ async def record(session: Session, question: Question, answer: str) -> None:
         answers = _answers(session) | dict.fromkeys(hosts, given)
         # The budget names the run: a child has its root's, and it outlasts a provider's failure.
         note = Noted(ANSWERS, {"run": session.state.settings.budget, "hosts": answers})
-        await _root(session).commit(note, also=settle)
+        await children.root_session(session).commit(note, also=settle)
     if answer == questions.ALWAYS:
         try:
             await permissions.remember(session, questions.host_rules(hosts))
@@ -68,13 +68,6 @@ async def record(session: Session, question: Question, answer: str) -> None:
 
 
 def _answers(session: Session) -> dict[str, bool]:
-    notes = (each.state.notes.get(ANSWERS) for each in (session, _root(session)))
+    notes = (each.state.notes.get(ANSWERS) for each in (session, children.root_session(session)))
     current = (note for note in notes if note and note["run"] == session.state.settings.budget)
     return {host: given for note in current for host, given in note["hosts"].items()}
-
-
-def _root(session: Session) -> Session:
-    """A child that is driven without its root has only its own log."""
-    driver = session.runtime.drivers.get(session.row.root)
-    held = driver and driver.session.state.unfinished and not driver.session.result
-    return driver.session if driver and held else session

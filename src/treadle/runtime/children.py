@@ -27,6 +27,13 @@ def session_of(job: ev.JobStarted) -> str:
     return job.key.rpartition("#")[0]
 
 
+def root_session(session: Session) -> Session:
+    """A child that is driven without its root has only its own log."""
+    driver = session.runtime.drivers.get(session.row.root)
+    held = driver and driver.session.state.unfinished and not driver.session.result
+    return driver.session if driver and held else session
+
+
 def inherited(parent: RunSettings) -> RunSettings:
     """The most that a child can have: its parent's grant and budget. Callers only narrow it."""
     names = ("offline", "withheld", "never_ask", SCOPE)

@@ -118,6 +118,10 @@ async def confine(
     home, as some test runners must, and they are thrown away.
     """
     if not await applies(session):
+        from treadle.runtime.no_sandbox import objection
+
+        if why := await objection(session):
+            raise ToolError(f"Denied: {why}. Nothing ran.")
         return launch
     return await enclose(session, launch, extra_writable, scratch_home=scratch_home)
 

@@ -20,6 +20,8 @@ DONE, NOT_DONE = "done", "not-done"
 RETRY = "retry"
 # Stands for the tool in a question about hosts, and in the rules that `always` stores for one.
 NETWORK = "network"
+# The rule that lets commands run where no sandbox works, and the topic of the answer about that.
+NO_SANDBOX = "no_sandbox"
 # Begins the topic under which the answer to such a question waits, if no call asked it.
 ANSWER = "answer."
 
@@ -74,6 +76,19 @@ def about_hosts(call: str | None, wanted: Sequence[str], reason: str) -> ev.Ques
     action = Action(NETWORK, ", ".join(wanted))
     text = f"Allow {action}\n({reason})" + _offer(host_rules(wanted))
     return ev.Question(new_id(), "approval", text, (ALLOW, ALWAYS, DENY), call, action)
+
+
+def about_no_sandbox(reason: str) -> ev.Question:
+    action = Action(NO_SANDBOX, "commands that can read, change or delete anything that you can")
+    text = (
+        f"Allow {action.summary}\n(no sandbox works here: {reason}. `treadle doctor` says how to "
+        f"get one. {ALLOW} holds for this session){_offer([NO_SANDBOX])}"
+    )
+    return ev.Question(new_id(), "approval", text, (ALLOW, ALWAYS, DENY), None, action)
+
+
+def is_about_no_sandbox(question: ev.Question) -> bool:
+    return question.call is None and bool(question.action and question.action.tool == NO_SANDBOX)
 
 
 def host_rules(hosts: Sequence[str]) -> list[str]:
@@ -161,6 +176,8 @@ def events_for(answer: Answer, state: State) -> list[ev.Event]:
     events: list[ev.Event] = [ev.Answered(answer.question, answer.answer)]
     if question.call is None and hosts_in(question):
         events.append(ev.Noted(ANSWER + question.id, answer.answer))
+    elif is_about_no_sandbox(question):
+        events.append(ev.Noted(NO_SANDBOX, {"run": state.settings.budget, "answer": answer.answer}))
     elif question.limit and answer.answer == DENY:
         events.append(ev.Closing("stopped"))
     elif question.limit == CIRCLES and answer.answer not in (ALLOW, RETRY):

@@ -1,6 +1,7 @@
 """Adding a loop, changing it, pausing it and removing it."""
 
 import time
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -11,12 +12,24 @@ from treadle.core.errors import UsageError
 from treadle.core.grant import Limits
 from treadle.loops import definition
 from treadle.loops.definition import Loop, Mcp, loop_in, times_of
-from treadle.runtime import budget
+from treadle.runtime import budget, no_sandbox
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
 from treadle.store import firings, loops, sessions
 from treadle.store.database import Tx
 from treadle.store.loops import LoopRow
+
+
+class SandboxUndecided(UsageError):
+    """The loop's runs would park in the night, to ask whether they may do without a sandbox."""
+
+    def __init__(self, reason: str, project: Path) -> None:
+        super().__init__(
+            f"no sandbox works here ({reason}), so this loop's commands could read, change or "
+            "delete anything that you can",
+            no_sandbox.WAYS_OUT,
+        )
+        self.project = project
 
 
 async def add(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) -> Loop:
@@ -65,6 +78,9 @@ async def validated(runtime: Runtime, loop: Loop, supplies: Supplies | None = No
         # The daemon's environment is not this one.
         options = opt.merged(opt.from_environment(place.env), options)
     settings = await settings_for(runtime.home, place, cwd, options, before)
+    runs_here = not (loop.offline or settings.options.get("fleet"))
+    if runs_here and (missing := await no_sandbox.undecided(runtime, place, settings)):
+        raise SandboxUndecided(missing.reason, Path(settings.project))
     if loop.daily_cost:
         grant = replace(settings.grant, limits=Limits(cost_usd=loop.daily_cost))
         await budget.check_model(place, replace(settings, grant=grant))

@@ -7,13 +7,13 @@ import sys
 
 from msgspec import Struct
 
+from treadle.jobs.sandbox import remedies
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.seatbelt import Seatbelt
 
 # Never the caller's PATH, which often has a folder that a confined command can write.
 SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
-INSTALL = "Install bubblewrap and util-linux, for example with `apt install bubblewrap`."
-PERMIT = "The system, or the container, must allow it: see docs/sandbox.md."
+NESTED = "macOS allows no sandbox inside another, so start Treadle from a plain terminal."
 
 Backend = Bubblewrap | Seatbelt
 
@@ -33,7 +33,8 @@ def detect() -> Backend | Missing:
     else:
         bwrap, nsenter = (shutil.which(name, os.X_OK, SYSTEM_PATH) for name in ("bwrap", "nsenter"))
         if not (bwrap and nsenter):
-            return Missing(f"{'nsenter' if bwrap else 'bwrap'} is not installed", INSTALL)
+            reason = f"{'nsenter' if bwrap else 'bwrap'} is not installed"
+            return Missing(reason, remedies.for_absence(SYSTEM_PATH))
         abilities = ((True, True), (True, False), (False, False))
         candidates = [Bubblewrap(bwrap, nsenter, *each) for each in abilities]
     try:
@@ -42,4 +43,6 @@ def detect() -> Backend | Missing:
                 return backend
     except (OSError, subprocess.TimeoutExpired) as error:
         failure = str(error)
-    return Missing(failure, PERMIT)
+    if isinstance(tried := candidates[0], Bubblewrap):
+        return Missing(failure, remedies.for_failure(tried.bwrap))
+    return Missing(failure, NESTED)
