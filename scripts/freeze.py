@@ -14,7 +14,6 @@ import click
 from tests.frozen import stored, surface, tour
 from tests.frozen.scenes import Scenes
 from tests.harness import Agent
-from treadle.store.log import FOLD_VERSION
 from treadle.testing import ScriptedModel
 
 
@@ -38,7 +37,7 @@ def recorded_home() -> dict[str, str]:
     with scratch() as root, ScriptedModel() as model:
         with closing(Agent(model, root / stored.PROJECT, root.parent)) as agent:
             Scenes(root, agent).play()
-        texts = stored.pack(root, model.url, FOLD_VERSION)
+        texts = stored.pack(root, model.url)
     checkout, user = Path(__file__).resolve().parents[1], getpass.getuser()
     for local in (root.parent, checkout, sys.prefix, f"{user}@", f"@{socket.gethostname()}"):
         if any(str(local) in text for text in texts.values()):

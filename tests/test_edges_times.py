@@ -22,6 +22,7 @@ from treadle.core.errors import ModelError
 from treadle.models.profiles import PROFILES
 from treadle.models.retries import Retries
 from treadle.settings import config
+from treadle.store import checksums, events
 from treadle.store.posts import Post
 from treadle.teams import board
 from treadle.testing import bash, call, fail, say
@@ -221,7 +222,9 @@ def test_a_slow_listing_takes_no_snapshot(project, home, shorten):
 
 async def test_a_replay_shortens_a_long_pause(results, runner, home, monkeypatch):  # noqa: F811
     await results(call("ls"))
-    sql(home, "UPDATE events SET at = seq * 3600")
+    for seq, body in sql(home, "SELECT seq, body FROM events"):
+        checksum = checksums.of_row("s", events.place(seq, seq * 3600), body)
+        sql(home, f"UPDATE events SET at = seq * 3600, checksum = {checksum} WHERE seq = {seq}")
     pauses = []
     clock = SimpleNamespace(
         get_running_loop=asyncio.get_running_loop,

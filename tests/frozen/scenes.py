@@ -2,12 +2,14 @@
 
 import asyncio
 import base64
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
-from tests.frozen.command import cli, cli_json
-from tests.frozen.stored import EXPORT, HOME, PROJECT
+from tests.frozen.command import cli, cli_json, cli_lines
+from tests.frozen.stored import EXPORT, HOME, PROJECT, STORE
 from tests.harness import until
-from tests.teams.scene import Team, git, step
+from tests.teams.scene import Team, git, plan, step
 from treadle.app.wiring import open_runtime
 from treadle.core import mail
 from treadle.store import chats, devices, findings, mailbox
@@ -28,6 +30,15 @@ PIXEL = base64.b64decode(
 BUILD = "touch began; until [ -e go ]; do sleep 0.05; done; echo built $((6 * 7)) | tee -a effects"
 
 
+def finish_what_was_under_way(model, project):
+    model.respond(lambda request: say("Finished."))
+    assert cli_lines("resume", "apart")[-1]["text"] == "Finished."
+    Team(model)
+    assert cli_lines("resume", "crew")[-1]["status"] == "completed"
+    assert git(project, "show", "treadle/apart:apart.txt") == "once"
+    assert git(project, "show", "treadle/crew:b.txt") == "once"
+
+
 class Scenes:
     def __init__(self, root: Path, agent):
         self.root, self.home, self.project = root, root / HOME, root / PROJECT
@@ -44,6 +55,8 @@ class Scenes:
         self.files()
         self.manager()
         self.rows_of_the_daemon()
+        self.damage()
+        self.under_way()
         self.crashes()
 
     def run(self, session, *turns, flags=(), code=0):
@@ -145,6 +158,26 @@ class Scenes:
                 await runtime.db.write(write, runtime.keepers.home)
 
         asyncio.run(store())
+
+    def damage(self):
+        self.run("mended", say("Mended."))
+        with closing(sqlite3.connect(self.root / STORE)) as store, store:
+            store.execute("UPDATE events SET at = 0 WHERE session = 'mended' AND seq = 2")
+        cli("store", "repair", "mended")
+
+    def under_way(self):
+        """A worktree's run and a team's worker have each had one effect, and die in a request."""
+        late = say("Too late.").with_delay(60)
+
+        def waits(words):
+            return lambda: any(words in r.first and r.step for r in self.model.requests)
+
+        self.model.script(bash("echo once >> apart.txt"), late, when="<apart>")
+        self.agent.start("<apart>", "--session", "apart", "--worktree").kill_when(waits("<apart>"))
+        self.model.script(plan(step("b")), say("Over to you."), when="<crew>")
+        self.model.script(bash("echo once >> b.txt"), late, when="<do b>")
+        crew = self.agent.spawn("team", "run", *self.usual, "--session", "crew", "<crew>")
+        crew.kill_when(waits("<do b>"))
 
     def crashes(self):
         """One run dies in a command, which then finishes. Another dies in a request."""

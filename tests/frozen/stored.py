@@ -25,13 +25,11 @@ def names():
     return sorted(path.stem for path in FOLDER.glob("*.sql"))
 
 
-def pack(root, url, fold_version):
+def pack(root, url):
     """The text of both files, by suffix."""
     paths = sorted(path for path in root.rglob("*") if not str(path).startswith(f"{root}/{STORE}"))
     entries = [_entry(root, path) for path in paths if not path.is_socket()]
     texts = {".sql": _dump(root / STORE), ".jsonl": "".join(f"{json.dumps(e)}\n" for e in entries)}
-    # A checkpoint holds paths, which will differ.
-    texts[".sql"] += f"UPDATE checkpoints SET checksum = crc32(body, {fold_version});\n"
     folders = [str(path.relative_to(root)) for path in root.glob(f"{HOME}/worktrees/*/work")]
     for mark, value in _local_values(root, url, [PROJECT, *folders]).items():
         texts = {suffix: text.replace(value, mark) for suffix, text in texts.items()}
@@ -51,6 +49,36 @@ def unpack(name, root, url):
     with closing(sqlite3.connect(root / STORE, isolation_level=None)) as store:
         store.create_function("crc32", 2, zlib.crc32)
         store.executescript(read(".sql"))
+        if store.execute("PRAGMA user_version").fetchone() == (2,):
+            _seal(store)
+
+
+def _seal(store):
+    """Bodies hold paths, which differ here, so format 2's digests and checksums are made anew."""
+
+    def checksum(session, place, body):
+        return zlib.crc32(session.encode()) + zlib.crc32(body, zlib.crc32(str(place).encode()))
+
+    store.create_function("checksum", 3, checksum)
+    store.create_function("place", 2, "{} {!r}".format)
+    store.create_function("expanded", 1, lambda body: expanded(body, contents))
+    store.execute("BEGIN")
+    for old, body in store.execute("SELECT digest, body FROM contents").fetchall():
+        renaming = [old, hashlib.sha256(body).hexdigest()]
+        for table in ("contents", "content_uses"):
+            store.execute(f"UPDATE {table} SET digest = ?2 WHERE digest = ?1", renaming)
+        for table in ("events", "checkpoints"):
+            store.execute(f"UPDATE {table} SET body = CAST(replace(body, ?, ?) AS BLOB)", renaming)
+    contents = dict(store.execute("SELECT digest, body FROM contents"))
+    store.execute("UPDATE events SET checksum = checksum(session, place(seq, at), body)")
+    store.execute("UPDATE checkpoints SET checksum = checksum(session, 1, expanded(body))")
+    store.execute("UPDATE mailbox SET checksum = checksum(session, key, body) WHERE body NOT NULL")
+    store.execute("UPDATE questions SET checksum = checksum(session, id, body)")
+    store.execute("COMMIT")
+
+
+def expanded(body, contents):
+    return re.sub(rb'"\\/contents/(\w{64})"', lambda found: contents[found[1].decode()], body)
 
 
 def rows(root):

@@ -10,9 +10,11 @@ import pytest
 
 from tests.frozen import stored
 from tests.frozen.command import cli, cli_json, cli_lines
+from tests.frozen.scenes import finish_what_was_under_way
 from treadle.app.wiring import open_runtime
 from treadle.core import events, mail
 from treadle.core.state import State, fold
+from treadle.runtime import repair
 from treadle.settings import config, permissions
 from treadle.store import log, mailbox, migrate, spend
 from treadle.testing import say
@@ -68,6 +70,7 @@ def test_an_upgraded_store_has_the_schema_of_a_new_one(root):
 
 def test_every_row_is_kept_and_read_with_all_its_fields(root):
     before = stored.rows(root)
+    contents = {row["digest"]: row["body"] for row in before.get("contents", ())}
 
     def check(tx):
         for session in (row["id"] for row in before["sessions"]):
@@ -77,7 +80,9 @@ def test_every_row_is_kept_and_read_with_all_its_fields(root):
             letters = [item.body for item in mailbox.pending(tx, session)]
             for table, read in (("events", [r.event for r in records]), ("mailbox", letters)):
                 bodies = [row["body"] for row in before[table] if row["session"] == session]
-                assert holds(rewritten(read), [json.loads(body) for body in bodies if body])
+                bodies = [stored.expanded(body, contents) for body in bodies if body]
+                assert holds(rewritten(read), [json.loads(body) for body in bodies])
+            assert repair.faults_of(tx, session) == []
         for row in before["reservations"]:
             assert spend.reserved(tx, row["budget"])
 
@@ -144,6 +149,12 @@ def test_every_session_is_shown_and_the_other_runs_go_on(root, model):
     model.respond(lambda request: say("On."))
     for command in ("resume cut", "resume answered", "run --session copy more", "loop run watch"):
         assert cli_lines(*command.split())[-1]["text"] == "On."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("root", stored.names()[1:], indirect=True)
+def test_the_team_and_the_worktree_run_that_were_under_way_finish(root, model, project):
+    finish_what_was_under_way(model, project)
 
 
 @pytest.mark.fleet

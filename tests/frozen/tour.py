@@ -148,6 +148,7 @@ class Tour:
             cli("run", *self.usual.split(), "--session", "long", "<long>")
         self.use("compact", "long")
         self.use("stats")
+        self.use("store backup", "../backup.db")
         self.use("gc", "--older-than 0 --dry-run")
 
     def loops(self):

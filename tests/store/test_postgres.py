@@ -200,7 +200,7 @@ async def test_a_running_or_altered_home_is_not_copied(stores, home, database_ur
         copy_store(home, database_url)
     await stores[0].write(sessions.release, lease)
     # A text where bytes belong would arrive as bytes.
-    await stores[0].write(lambda tx: tx.run("INSERT INTO events VALUES ('s', 1, 0, 'text')"))
+    await stores[0].write(lambda tx: tx.run("INSERT INTO events VALUES ('s', 1, 0, 'text', 0)"))
     with pytest.raises(treadle.StoreError, match="differs"):
         copy_store(home, database_url)
     assert postgres.sql("SELECT count(*) FROM sessions", database_url) == [(0,)]

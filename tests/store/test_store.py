@@ -53,23 +53,6 @@ def test_a_newer_format_is_refused_and_left_alone(parked):
     assert store.read_bytes() == before
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [
-        "DELETE FROM events WHERE seq = 4",
-        "DELETE FROM events WHERE seq > 3",
-        "UPDATE events SET body = x'7b' WHERE seq = 4",
-        "UPDATE sessions SET settings = x'7b'",
-        "UPDATE questions SET body = x'7b'",
-    ],
-)
-def test_a_damaged_row_is_named_and_nothing_runs_again(parked, damage):
-    sql(parked.home / "store.db", damage)
-    refused = parked.cli("resume", "s")
-    assert refused.code == 1 and "is damaged" in refused.err
-    assert parked.read("effects") == "ran\n"
-
-
 def test_a_file_that_is_no_store_is_named_and_left_alone(agent):
     agent.home.mkdir()
     (store := agent.home / "store.db").write_text("not a database " * 100)

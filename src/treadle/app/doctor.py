@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from treadle.app.resolving import settings_for
-from treadle.core.errors import TreadleError
+from treadle.core.errors import StoreError, TreadleError
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox.detection import Missing, detect
+from treadle.runtime import repair
 from treadle.runtime.runtime import Runtime
 from treadle.settings import config
 from treadle.settings.instructions import read_instructions
@@ -57,7 +58,13 @@ async def _home(runtime: Runtime, cwd: Path) -> str:
 
 
 async def _store(runtime: Runtime, cwd: Path) -> str:
-    return await runtime.db.check()
+    health = await runtime.db.check()
+    if damaged := await repair.damaged_sessions(runtime.db):
+        raise StoreError(
+            "; ".join(f"session {id} is damaged: {fault}" for id, fault in damaged.items()),
+            "`treadle store repair SESSION` keeps all that is intact, and runs nothing.",
+        )
+    return health
 
 
 async def _config(runtime: Runtime, cwd: Path) -> str:

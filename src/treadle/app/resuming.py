@@ -18,6 +18,7 @@ from treadle.core.next_action import PAUSED
 from treadle.runtime.driver import Driver
 from treadle.runtime.place import Place
 from treadle.runtime.questions import RETRY
+from treadle.runtime.repair import DAMAGE
 from treadle.runtime.result import result_of
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
@@ -108,7 +109,7 @@ def go_on(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
     elif settings != row.settings:
         log.append_after_gap(tx, lease, [ev.SettingsChanged(settings)])
     for asked in questions.open_under(tx, row.id):
-        if asked.question.limit:
+        if asked.question.limit not in (None, DAMAGE):
             questions.answer(tx, asked, RETRY)
 
 

@@ -103,7 +103,7 @@ def rewinding(tx: Tx, session: str, to: int, runs: int, redo: bool) -> list[ev.E
 
 def refuse_in_mid_undo(tx: Tx, row: SessionRow) -> None:
     """The model would be told of changes that are half gone."""
-    for record in log.read(tx, row.id, row.seq - 1):
+    for record in log.read_to_show(tx, row.id, row.seq - 1):
         if isinstance(note := record.event, ev.Noted) and note.topic == UNDOING and note.value:
             hint = f"`treadle undo {row.id}` finishes it."
             raise UsageError(f"an undo of session {row.id} was cut off", hint)

@@ -65,7 +65,9 @@ async def abort(session: Session, call: OpenCall) -> None:
     tool = session.equipment.known.get(call.call.name)
     intent = call.intent
     if intent is None:
-        outcome = Outcome(NOT_RUN, is_error=True)
+        # Its intent was lost to damage, if it is in doubt without one.
+        in_doubt = call.question and call.question.kind == "unknown-outcome"
+        outcome = Outcome(Tool.UNSURE if in_doubt else NOT_RUN, is_error=True)
     elif tool is None or _began_elsewhere(session, intent):
         outcome = Outcome(Tool.UNSURE, is_error=True)
     else:

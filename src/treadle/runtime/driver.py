@@ -21,14 +21,16 @@ from treadle.runtime import (
     outages,
     questions,
     remedies,
+    repair,
     turns,
 )
 from treadle.runtime.disk import check_room
 from treadle.runtime.result import Result
 from treadle.runtime.session import Session
 from treadle.runtime.work import Work
-from treadle.store import log, mailbox
+from treadle.store import mailbox
 from treadle.store.database import Stale, Tx
+from treadle.store.sessions import Lease
 
 
 class Driver:
@@ -82,7 +84,7 @@ class Driver:
     async def _hold(self) -> None:
         session = self.session
         try:
-            session.state = await session.runtime.db.read(log.load, session.id)
+            session.state = await repair.load(session.runtime.db, Lease(session.id, session.epoch))
             if self._resumed and not session.state.run.parked:
                 await session.commit(ev.Resumed())
             while not (session.result or self._letting_go):

@@ -83,6 +83,6 @@ class Feed:
                 began = log.time_of(tx, self.top, self._after)
                 self._cursors[row.id] = log.last_before(tx, row.id, began)
             if row.seq > self._cursors[row.id]:
-                pages.append(log.read(tx, row.id, self._cursors[row.id]))
+                pages.append(log.read_to_show(tx, row.id, self._cursors[row.id]))
         # A clock can be set back, so the order within a session is never that of the times.
         return list(heapq.merge(*pages, key=lambda record: record.at))

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import msgspec
 
-from treadle.core.errors import UsageError
+from treadle.core.errors import StoreError, UsageError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -34,6 +34,19 @@ def needing_postgres() -> Iterator[None]:
 
 class Stale(Exception):
     """The mailbox changed after a decision was made on it. Nothing was written: decide again."""
+
+
+class SessionDamaged(StoreError):
+    """One session's rows are not as they were written. No other session is concerned."""
+
+    def __init__(self, session: str, fault: str) -> None:
+        super().__init__(
+            f"session {session} is damaged: {fault}",
+            f"`treadle store repair {session}` keeps all that is intact, and runs nothing. "
+            "`treadle export` works as it is.",
+        )
+        self.session = session
+        self.fault = fault
 
 
 class Tx(ABC):
@@ -87,6 +100,10 @@ class Database(ABC):
     @abstractmethod
     async def check(self) -> str:
         """A few words on its health, or a `StoreError`."""
+
+    @abstractmethod
+    async def wipe(self) -> None:
+        """Gives up the space of deleted rows, so that the files no longer hold them."""
 
     @abstractmethod
     async def close(self) -> None: ...

@@ -1,10 +1,13 @@
 """The jobs of all sessions, as their models know them."""
 
+from contextlib import suppress
+
 import msgspec
 
 from treadle.core.content import Value
 from treadle.core.events import JobEnded, JobStarted
-from treadle.store.database import Tx
+from treadle.store import events
+from treadle.store.database import GARBLED, Tx
 from treadle.store.sessions import root_of, within
 
 _decoder = msgspec.json.Decoder(JobStarted)
@@ -38,7 +41,17 @@ def all_open(tx: Tx) -> list[JobRow]:
 
 
 def _select(tx: Tx, condition: str, *parameters: object) -> list[JobRow]:
-    rows = tx.all(
-        f"SELECT session, at, body, outcome FROM jobs WHERE {condition} ORDER BY at", *parameters
-    )
-    return [JobRow(session, at, _decoder.decode(body), end) for session, at, body, end in rows]
+    query = f"SELECT session, id, at, body, outcome FROM jobs WHERE {condition} ORDER BY at"
+    return [
+        JobRow(session, at, started, outcome)
+        for session, id, at, body, outcome in tx.all(query, *parameters)
+        if (started := _started(tx, session, id, body))
+    ]
+
+
+def _started(tx: Tx, session: str, id: str, body: bytes) -> JobStarted | None:
+    """The log has it too, so a row that cannot be read is read from there."""
+    with suppress(*GARBLED, TypeError):
+        return _decoder.decode(body)
+    logged = (record.event for record in events.select(tx, session, ["job_started"], [])[::-1])
+    return next((each for each in logged if isinstance(each, JobStarted) and each.id == id), None)

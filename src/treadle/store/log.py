@@ -1,8 +1,8 @@
 """A session's log, and the tables that follow from it."""
 
 import time
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import msgspec
 
@@ -10,12 +10,15 @@ from treadle.core import events as ev
 from treadle.core.errors import SessionBusy
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
-from treadle.core.state import State, fold
-from treadle.store import alerts, jobs, mailbox, questions, search, sessions
-from treadle.store.database import Tx
+from treadle.core.state import State, apply
+from treadle.store import alerts, checksums, contents, jobs, mailbox, questions, search, sessions
+from treadle.store import events as rows
+from treadle.store.database import GARBLED, SessionDamaged, Tx
 from treadle.store.sessions import Lease
 
-PAGE = 500
+PAGE = rows.PAGE
+# What the fold raises for an event that refers to nothing before it.
+MISFITS = (LookupError, ValueError, AssertionError)
 # Raise it when the fold changes its meaning but not its shape: older checkpoints then lapse.
 FOLD_VERSION = 1
 
@@ -52,22 +55,17 @@ def open_run(
     append(tx, lease, [*events, message] if message else events)
 
 
-def read(tx: Tx, session: str, after: int = 0, limit: int = PAGE) -> list[ev.Record]:
-    records = []
-    rows = tx.all(
-        "SELECT seq, at, body FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?",
-        session,
-        after,
-        limit,
-    )
-    for expected, (seq, at, body) in enumerate(rows, after + 1):
-        if seq != expected:
-            raise sessions.damaged(session, f"event {expected} is missing")
-        try:
-            records.append(ev.Record(session, seq, at, ev.decode_event(body)))
-        except (msgspec.DecodeError, UnicodeError) as error:
-            raise sessions.damaged(session, f"event {seq} cannot be read ({error})") from None
-    return records
+def read(tx: Tx, session: str, after: int = 0, limit: int | None = None) -> list[ev.Record]:
+    """With no limit, one page: read on until it is empty. Raises `SessionDamaged` at a gap."""
+    found = rows.page(tx, session, after, limit)
+    if lost := next((each for each in found if each.lost), None):
+        raise SessionDamaged(session, lost.fault)
+    return [each.record for each in found]
+
+
+def read_to_show(tx: Tx, session: str, after: int = 0, limit: int | None = None) -> list[ev.Record]:
+    """As `read`, with a note in place of each damaged event. It is not fit to be folded."""
+    return [each.record for each in rows.page(tx, session, after, limit)]
 
 
 def time_of(tx: Tx, session: str, seq: int) -> float:
@@ -88,33 +86,40 @@ def load(tx: Tx, session: str) -> State:
     # Without its last events a log could hide an intent, and an effect would be repeated.
     (last,) = tx.one("SELECT seq FROM sessions WHERE id = ?", session)
     if state.seq != last:
-        raise sessions.damaged(session, f"the log ends at event {state.seq}, not {last}")
+        raise SessionDamaged(session, f"the log ends at event {state.seq}, not {last}")
     return state
 
 
 def _fold_from_checkpoint(tx: Tx, session: str) -> State:
     state = _checkpoint(tx, session) or State()
     while page := read(tx, session, state.seq):
-        fold(page, state)
+        for record in page:
+            try:
+                apply(state, record)
+            except MISFITS:
+                fault = f"event {record.seq} refers to nothing before it"
+                raise SessionDamaged(session, fault) from None
     return state
 
 
 def _checkpoint(tx: Tx, session: str) -> State | None:
     row = tx.one("SELECT checksum, body FROM checkpoints WHERE session = ?", session)
-    if row is None:
+    if row is None or not isinstance(row[1], bytes):
         return None
     try:
-        state = msgspec.json.decode(row[1], type=State)
-    except (msgspec.DecodeError, UnicodeError):
+        state = msgspec.json.decode(contents.expanded(tx, row[1])[0], type=State)
+    except GARBLED:
         return None
     # A state that has gained or lost a field, at any depth, encodes to other bytes.
-    return state if zlib.crc32(msgspec.json.encode(state), FOLD_VERSION) == row[0] else None
+    intact = checksums.holds(row[0], session, FOLD_VERSION, msgspec.json.encode(state))
+    return state if intact else None
 
 
-def _save_checkpoint(tx: Tx, session: str) -> None:
+def save_checkpoint(tx: Tx, session: str) -> None:
     state = _fold_from_checkpoint(tx, session)
     body = msgspec.json.encode(state)
-    checksum = zlib.crc32(body, FOLD_VERSION)
+    checksum = checksums.of_row(session, FOLD_VERSION, body)
+    body = contents.put(tx, session, state.seq, body)
     tx.run("DELETE FROM checkpoints WHERE session = ?", session)
     tx.run("INSERT INTO checkpoints VALUES (?, ?, ?, ?)", session, state.seq, checksum, body)
 
@@ -130,30 +135,32 @@ def fork(tx: Tx, origin: sessions.SessionRow, id: str, kind: str, holder: str | 
 def copy(tx: Tx, origin: sessions.SessionRow, id: str, kind: str, last: int) -> None:
     """Makes a session of another's events up to `last`. The same transaction appends `Forked`."""
     sessions.create(tx, id, kind, origin.title, origin.id)
-    for table, columns in (("events", "at, body"), ("checkpoints", "checksum, body")):
+    moved = checksums.of_session(id) - checksums.of_session(origin.id)
+    for table, columns in (("events", "seq, at, body"), ("checkpoints", "seq, body")):
         tx.run(
-            f"INSERT INTO {table} SELECT ?, seq, {columns} FROM {table} "
-            "WHERE session = ? AND seq <= ?",
-            id,
-            origin.id,
-            last,
+            f"INSERT INTO {table} (session, checksum, {columns}) "
+            f"SELECT ?, checksum + ?, {columns} FROM {table} WHERE session = ? AND seq <= ?",
+            *(id, moved, origin.id, last),
         )
+    contents.share(tx, origin.id, id, last)
     if kind != sessions.CONSULT:
         search.copy(tx, origin.id, id, last)
     _update(tx, id, seq=last, run=origin.run, run_seq=origin.run_seq)
     _record_settings(tx, id, origin.settings)
 
 
-def restore(tx: Tx, id: str, records: Sequence[ev.Record]) -> None:
+def restore(tx: Tx, id: str, records: Iterable[ev.Record]) -> None:
     """Fills a new session with events from elsewhere. The same transaction appends `Forked`.
 
     Their questions and jobs are not projected, so nobody can answer or collect them.
     """
+    count, compacted = 0, False
     for record in records:
         _insert(tx, id, record)
-    _update(tx, id, seq=len(records))
-    if any(isinstance(record.event, ev.Compacted) for record in records):
-        _save_checkpoint(tx, id)
+        count, compacted = count + 1, compacted or isinstance(record.event, ev.Compacted)
+    _update(tx, id, seq=count)
+    if compacted:
+        save_checkpoint(tx, id)
 
 
 def describe_copy(tx: Tx, id: str, state: State) -> None:
@@ -164,8 +171,7 @@ def describe_copy(tx: Tx, id: str, state: State) -> None:
 
 def _insert(tx: Tx, session: str, record: ev.Record) -> None:
     assert record.seq is not None
-    body = ev.encode_event(record.event)
-    tx.run("INSERT INTO events VALUES (?, ?, ?, ?)", session, record.seq, record.at, body)
+    rows.insert(tx, session, record)
     search.add(tx, session, record.seq, search.text_of(record.event))
 
 
@@ -198,7 +204,9 @@ def _project(tx: Tx, record: ev.Record) -> None:
         case ev.Rewound():
             _update(tx, session, resumable=0)
         case ev.Compacted():
-            _save_checkpoint(tx, session)
+            # Damage behind a runner's back is for the next load to find.
+            with suppress(SessionDamaged):
+                save_checkpoint(tx, session)
 
 
 def _record_settings(tx: Tx, session: str, settings: RunSettings) -> None:

@@ -2,14 +2,16 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from treadle.core.mail import Body, Mail
+from treadle.core.mail import Body, JobDone, Mail, Say
+from treadle.store import checksums
 from treadle.store.database import Stale, Tx
-from treadle.store.sessions import DAEMON, damaged
+from treadle.store.sessions import DAEMON
 
+LOST = "A message for this session was lost to damage in the store. Tell the user so."
 _decoder: msgspec.json.Decoder[Body] = msgspec.json.Decoder(Body)
 
 
@@ -20,29 +22,58 @@ def new_key() -> str:
 def post(tx: Tx, session: str, body: Body, key: str | None = None) -> bool:
     """Returns False when the key has been used: the first message stands."""
     tx.ring()
+    key, encoded = key or new_key(), msgspec.json.encode(body)
     return (
         tx.run(
-            "INSERT INTO mailbox (session, key, type, at, body) VALUES (?, ?, ?, ?, ?) "
+            "INSERT INTO mailbox (session, key, type, at, body, checksum) "
+            "VALUES (?, ?, ?, ?, ?, ?) "
             "ON CONFLICT (session, key) DO NOTHING",
             session,
-            key or new_key(),
+            key,
             body.type,
             time.time(),
-            msgspec.json.encode(body),
+            encoded,
+            checksums.of_row(session, key, encoded),
         )
         == 1
     )
 
 
 def pending(tx: Tx, session: str) -> list[Mail]:
-    rows = tx.all(
-        "SELECT id, key, at, body FROM mailbox WHERE session = ? AND state = 'pending' ORDER BY id",
-        session,
+    """In place of a damaged message is one that says so."""
+    return [item for item, _ in _pending(tx, session)]
+
+
+def damaged(tx: Tx, session: str) -> list[Mail]:
+    """The part of `pending` that stands for damaged messages."""
+    return [item for item, intact in _pending(tx, session) if not intact]
+
+
+def rewrite(tx: Tx, session: str, item: Mail) -> None:
+    """Makes a damaged message's stand-in the message."""
+    body = msgspec.json.encode(item.body)
+    tx.run(
+        "UPDATE mailbox SET type = ?, body = ?, checksum = ? WHERE id = ?",
+        *(item.body.type, body, checksums.of_row(session, item.key, body), item.id),
     )
-    try:
-        return [Mail(id, key, at, _decoder.decode(body)) for id, key, at, body in rows]
-    except msgspec.DecodeError as error:
-        raise damaged(session, f"a message in its mailbox cannot be read ({error})") from None
+
+
+def _pending(tx: Tx, session: str) -> Iterator[tuple[Mail, bool]]:
+    for id, key, at, body, checksum in tx.all(
+        "SELECT id, key, at, body, checksum FROM mailbox "
+        "WHERE session = ? AND state = 'pending' ORDER BY id",
+        session,
+    ):
+        intact = checksums.holds(checksum, session, key, body)
+        yield Mail(id, key, at, _decoder.decode(body) if intact else _stand_in(str(key))), intact
+
+
+def _stand_in(key: str) -> Body:
+    if key.startswith("job:"):
+        # An ending is posted once, and the run would wait for it for ever.
+        outcome = "ended, but the record of how is damaged"
+        return JobDone(key.removeprefix("job:"), outcome, failed=True)
+    return Say(LOST, source="runtime", needs_reply=False)
 
 
 def pending_ids(tx: Tx, session: str) -> set[int]:

@@ -2,12 +2,42 @@
 
 import os
 import sqlite3
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from treadle.core.errors import StoreError
+from treadle.store.database import Tx
 
 MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+class Migrating(Tx):
+    """A transaction on a bare connection, to which no runner is known."""
+
+    def __init__(self, execute: Callable[[str, tuple[object, ...]], Any]) -> None:
+        self._execute = execute
+
+    def run(self, sql: str, *parameters: object) -> int:
+        return int(self._execute(sql, parameters).rowcount)
+
+    def all(self, sql: str, *parameters: object) -> list[Any]:
+        return list(self._execute(sql, parameters).fetchall())
+
+    def alive(self, holder: str | None) -> bool:
+        return False
+
+    def ring(self) -> None:
+        """Nobody listens yet."""
+
+
+def fill(tx: Tx, version: int) -> None:
+    """Does what SQL cannot for a store that had this version, after all the scripts."""
+    if version == 1:
+        from treadle.store import format_2
+
+        format_2.fill(tx)
 
 
 def scripts() -> list[Path]:
@@ -32,19 +62,53 @@ def migrate(connection: sqlite3.Connection, path: Path) -> int:
     steps = scripts()
     version = version_of(connection, path, len(steps))
     connection.execute("PRAGMA journal_mode = WAL")
-    if 0 < version < len(steps):
-        _back_up(connection, path.with_name(f"{path.name}.format-{version}.backup"))
-    if due := ";".join(step.read_text() for step in steps[version:]):
-        connection.executescript(
-            f"BEGIN IMMEDIATE; {due}; PRAGMA user_version = {len(steps)}; COMMIT"
-        )
+    if version == len(steps):
+        return version
+    if version:
+        target = path.with_name(f"{path.name}.format-{version}.backup")
+        for cut_short in path.parent.glob(f"{target.name}.*"):
+            cut_short.unlink()
+        with new_database(target, overwrite=True) as copy:
+            connection.backup(copy)
+    due = ";".join(step.read_text() for step in steps[version:])
+    # Closing the connection, as a crash does, takes all of it back.
+    connection.executescript(f"BEGIN IMMEDIATE; {due}; PRAGMA user_version = {len(steps)}")
+    fill(Migrating(connection.execute), version)
+    connection.commit()
+    if version:
+        shrink(connection)
     return len(steps)
 
 
-def _back_up(connection: sqlite3.Connection, target: Path) -> None:
-    unfinished = target.with_suffix(".partial")
-    unfinished.unlink(missing_ok=True)
-    unfinished.touch(0o600)
-    with closing(sqlite3.connect(unfinished)) as copy:
-        connection.backup(copy)
-    os.replace(unfinished, target)
+def backups(path: Path) -> list[Path]:
+    """The copies that migrations made of this store."""
+    return sorted(path.parent.glob(f"{path.name}.format-*.backup"))
+
+
+def shrink(connection: sqlite3.Connection) -> bool:
+    """Drops the free pages and empties the WAL. False if a reader kept it from the latter."""
+    # It needs room for a second copy. Without that, free pages stay, and hold only zeros.
+    with suppress(sqlite3.DatabaseError):
+        connection.execute("VACUUM")
+    return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+
+@contextmanager
+def new_database(target: Path, overwrite: bool) -> Iterator[sqlite3.Connection]:
+    """A single file for the owner only. It appears whole and on the disk, or not at all."""
+    import tempfile
+
+    descriptor, unfinished = tempfile.mkstemp(".partial", f"{target.name}.", target.parent)
+    os.close(descriptor)
+    try:
+        with closing(sqlite3.connect(unfinished)) as database:
+            yield database
+            database.commit()
+            database.execute("PRAGMA journal_mode = DELETE")
+        if not overwrite:
+            target.touch(0o600, exist_ok=False)
+        os.replace(unfinished, target)
+        os.fsync(folder := os.open(target.parent, os.O_RDONLY))
+        os.close(folder)
+    finally:
+        Path(unfinished).unlink(missing_ok=True)

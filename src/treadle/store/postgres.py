@@ -4,6 +4,7 @@ Processes write side by side, at the isolation level SERIALIZABLE. A transaction
 with another, or loses its connection, runs again.
 """
 
+import asyncio
 import logging
 import random
 import time
@@ -21,7 +22,7 @@ from treadle.store.batching import Batching, Write
 from treadle.store.database import GARBLED, T, Tx
 from treadle.store.holders import RUNNERS, Holders
 from treadle.store.postgres_presence import ALIVE, RETRY_SECONDS, Presence
-from treadle.store.postgres_schema import Connection, Server, configure, storable
+from treadle.store.postgres_schema import Connection, Server, configure, execute
 
 READERS = 3
 # How long a transaction waits for a server that is away.
@@ -78,8 +79,7 @@ class _Transaction(Tx):
         self.rung = True
 
     def _execute(self, sql: str, parameters: tuple[object, ...]) -> psycopg.Cursor[Any]:
-        marked = sql.replace("%", "%%").replace("?", "%s")
-        return self._connection.execute(marked, [storable(each) for each in parameters])
+        return execute(self._connection, sql, parameters)
 
 
 class Postgres(Batching):
@@ -120,6 +120,10 @@ class Postgres(Batching):
     async def check(self) -> str:
         (version,) = await self.read(lambda tx: tx.one("SHOW server_version"))
         return f"{self._server.name}, PostgreSQL {version}"
+
+    async def wipe(self) -> None:
+        """Frees the space. Only the server's administrator can reach its WAL and its backups."""
+        await asyncio.to_thread(self._persist, lambda connection, _: connection.execute("VACUUM"))
 
     def _view(self, work: Callable[[Tx], T]) -> T:
         def attempt(connection: Connection, _: int) -> T:

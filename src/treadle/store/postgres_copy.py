@@ -1,4 +1,4 @@
-"""Copies a home's SQLite store into an empty PostgreSQL database, all of it or nothing."""
+"""Copies a store between SQLite and PostgreSQL, all of it or nothing."""
 
 import hashlib
 import sqlite3
@@ -34,6 +34,25 @@ def copy_store(home: Path, url: str) -> dict[str, int]:
         raise StoreError(f"cannot read {path}: {error}", "Nothing was copied.") from None
 
 
+def dump(url: str, target: sqlite3.Connection) -> None:
+    """Fills an empty SQLite database from one view of the store."""
+    server = Server(url)
+    with server.explained(), server.connect() as source:
+        version = server.migrate(source)
+        schema = ";".join(step.read_text() for step in migrate.scripts())
+        target.executescript(f"{schema}; PRAGMA user_version = {version}")
+        source.execute("SET idle_in_transaction_session_timeout = 0")
+        source.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        for (table,) in target.execute(_TABLES).fetchall():
+            columns = _columns(target, table)
+            rows = source.cursor().stream(f"SELECT {', '.join(columns)} FROM {table}", binary=True)
+            target.executemany(f"INSERT INTO {table} VALUES ({','.join('?' * len(columns))})", rows)
+
+
+def _columns(database: sqlite3.Connection, table: str) -> list[str]:
+    return [row[1] for row in database.execute(f"PRAGMA table_info({table})")]
+
+
 def _check_source(source: sqlite3.Connection, path: Path) -> None:
     known = len(migrate.scripts())
     if migrate.version_of(source, path, known) < known:
@@ -60,7 +79,7 @@ def _copy(source: sqlite3.Connection, target: Connection, name: str) -> dict[str
 
 
 def _copy_table(source: sqlite3.Connection, target: Connection, table: str) -> int:
-    columns = ", ".join(row[1] for row in source.execute(f"PRAGMA table_info({table})"))
+    columns = ", ".join(_columns(source, table))
     everything = f"SELECT {columns} FROM {table}"
     with target.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
         for row in source.execute(everything):

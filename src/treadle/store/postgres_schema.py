@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -102,10 +103,12 @@ class Server:
             connection.execute("SELECT pg_advisory_xact_lock(%s)", [_MIGRATION_LOCK])
             if connection.execute("SELECT to_regclass('format')").fetchone() == (None,):
                 connection.execute(_OWN_TABLES)
-            for step in steps[self.version(connection, len(steps)) :]:
+            version = self.version(connection, len(steps))
+            for step in steps[version:]:
                 connection.execute("LOCK format IN EXCLUSIVE MODE")
                 connection.execute(_translated(step.read_text()))
                 connection.execute("UPDATE format SET version = version + 1")
+            migrate.fill(migrate.Migrating(partial(execute, connection)), version)
         return len(steps)
 
 
@@ -113,6 +116,13 @@ def configure(connection: Connection) -> None:
     # Only a sum of integers has this type.
     connection.adapters.register_loader("numeric", IntLoader)
     connection.execute(_SETTINGS)
+
+
+def execute(
+    connection: Connection, sql: str, parameters: tuple[object, ...]
+) -> psycopg.Cursor[Any]:
+    marked = sql.replace("%", "%%").replace("?", "%s")
+    return connection.execute(marked, [storable(each) for each in parameters])
 
 
 def storable(value: object) -> object:

@@ -5,7 +5,7 @@ import msgspec
 from treadle.core.content import Value
 from treadle.core.events import Question
 from treadle.core.mail import Answer
-from treadle.store import mailbox
+from treadle.store import checksums, events, mailbox
 from treadle.store.database import Tx
 from treadle.store.sessions import root_of, within
 
@@ -21,32 +21,52 @@ class Asked(Value, frozen=True):
 def add(tx: Tx, session: str, at: float, question: Question) -> None:
     body = msgspec.json.encode(question)
     tx.run(
-        "INSERT INTO questions VALUES (?, ?, ?, ?, ?)",
+        "INSERT INTO questions VALUES (?, ?, ?, ?, ?, ?)",
         question.id,
         session,
         root_of(session),
         at,
         body,
+        checksums.of_row(session, question.id, body),
     )
 
 
 def open_under(tx: Tx, top: str) -> list[Asked]:
     """The questions of a session and its descendants, oldest first."""
-    rows = tx.all(
-        "SELECT session, at, body FROM questions WHERE root = ? ORDER BY at", root_of(top)
-    )
-    return [
-        Asked(session, at, _decoder.decode(body))
-        for session, at, body in rows
-        if within(session, top)
-    ]
+    asked = _select(tx, "WHERE root = ?", root_of(top))
+    return [each for each in asked if within(each.session, top)]
 
 
 def all_open(tx: Tx) -> list[Asked]:
-    rows = tx.all("SELECT session, at, body FROM questions ORDER BY at")
-    return [Asked(session, at, _decoder.decode(body)) for session, at, body in rows]
+    return _select(tx, "")
+
+
+def intact_ids(tx: Tx, session: str) -> set[str]:
+    """Of the session's own questions, those whose rows are as they were written."""
+    query = "SELECT id, body, checksum FROM questions WHERE root = ? AND session = ?"
+    rows = tx.all(query, root_of(session), session)
+    return {id for id, body, checksum in rows if checksums.holds(checksum, session, id, body)}
+
+
+def _select(tx: Tx, clause: str, *parameters: object) -> list[Asked]:
+    """The log has each question too, so a damaged row is read from there."""
+    found = []
+    for id, session, at, body, checksum in tx.all(
+        f"SELECT id, session, at, body, checksum FROM questions {clause} ORDER BY at", *parameters
+    ):
+        if checksums.holds(checksum, session, id, body):
+            found.append(Asked(session, at, _decoder.decode(body)))
+            continue
+        for record in events.select(tx, session, ["question"], []):
+            if isinstance(record.event, Question) and record.event.id == id:
+                found.append(Asked(session, record.at, record.event))
+    return found
+
+
+def remove(tx: Tx, id: str) -> None:
+    tx.run("DELETE FROM questions WHERE id = ?", id)
 
 
 def answer(tx: Tx, asked: Asked, text: str) -> None:
-    tx.run("DELETE FROM questions WHERE id = ?", asked.question.id)
+    remove(tx, asked.question.id)
     mailbox.post(tx, asked.session, Answer(asked.question.id, text))

@@ -1,15 +1,17 @@
 """The sessions' rows: finding them, and the lease that gives each to one runner."""
 
+import os
 import time
 from typing import Any, NamedTuple
 
 import msgspec
 
 from treadle.core.content import Value
-from treadle.core.errors import NotFound, SessionBusy, StoreError, UsageError
-from treadle.core.events import Status
-from treadle.core.grant import RunSettings
-from treadle.store.database import Tx
+from treadle.core.errors import NotFound, SessionBusy, UsageError
+from treadle.core.events import RunStarted, SettingsChanged, Status
+from treadle.core.grant import Grant, RunSettings
+from treadle.store import contents, events
+from treadle.store.database import GARBLED, Tx
 
 # Joins a parent's id and a job's into a child's. No name that a user gives has it.
 CHILD_MARK = "~"
@@ -63,6 +65,10 @@ class Lease(NamedTuple):
 
 
 _COLUMNS = ", ".join([*SessionRow.__struct_fields__[:-4], "detached", "obstacle", "holder"])
+_OWN_TABLES = (
+    *("events", "damaged_events", "checkpoints", "said", "mailbox", "questions", "jobs"),
+    *("managed", "chat_peers"),
+)
 _settings = msgspec.json.Decoder(RunSettings)
 
 
@@ -78,15 +84,12 @@ def root_of(session: str) -> str:
 def select(tx: Tx, clauses: str, *parameters: object) -> list[SessionRow]:
     rows = tx.all(f"SELECT {_COLUMNS} FROM sessions {clauses}", *parameters)
     living = {holder for holder in {row[-1] for row in rows} if tx.alive(holder)}
-    return [_decode(row, row[-1] in living) for row in rows]
+    return [_decode(tx, row, row[-1] in living) for row in rows]
 
 
-def _decode(row: Any, held: bool) -> SessionRow:
+def _decode(tx: Tx, row: Any, held: bool) -> SessionRow:
     settings, status, text, resumable = row[6:10]
-    try:
-        settings = _settings.decode(settings)
-    except msgspec.DecodeError as error:
-        raise damaged(row[0], f"its settings cannot be read ({error})") from None
+    settings = settings_in(settings) or _logged_settings(tx, row[0])
     detached, obstacle = row[-3:-1]
     if detached == FLEET and not held and status in ("running", "queued"):
         status = "queued"
@@ -100,8 +103,20 @@ def _shown(status: str, held: bool) -> str:
     return "interrupted" if not held and status in ("running", "queued") else status
 
 
-def damaged(session: str, fault: str) -> StoreError:
-    return StoreError(f"session {session} is damaged: {fault}", "Restore the store from a backup.")
+def settings_in(column: Any) -> RunSettings | None:
+    try:
+        return _settings.decode(column)
+    except (*GARBLED, TypeError, UsageError):
+        return None
+
+
+def _logged_settings(tx: Tx, id: str) -> RunSettings:
+    """For a row whose own are damaged. If the log's are too, they allow nothing."""
+    for record in reversed(events.select(tx, id, ["run_started", "settings_changed"], [])):
+        if isinstance(record.event, RunStarted | SettingsChanged):
+            return record.event.settings
+    (cwd,) = tx.one("SELECT cwd FROM sessions WHERE id = ?", id)
+    return RunSettings(str(cwd), "", grant=Grant("read-only"))
 
 
 def get(tx: Tx, id: str) -> SessionRow | None:
@@ -172,12 +187,32 @@ def create(tx: Tx, id: str, kind: str, title: str, origin: str | None = None) ->
 
 
 def delete(tx: Tx, id: str) -> None:
-    """Removes all but what the session spent."""
+    """Removes one session, without its children. What it spent still counts, under no name.
+
+    The files hold the deleted rows until `Database.wipe`.
+    """
     tx.run("DELETE FROM sessions WHERE id = ?", id)
-    for table in ("events", "checkpoints", "said", "mailbox", "questions", "jobs"):
+    tx.run("UPDATE sessions SET origin = NULL WHERE origin = ?", id)
+    contents.release(tx, id)
+    tx.run(
+        "DELETE FROM announcements WHERE item IN (SELECT id FROM questions WHERE session = ? "
+        "UNION SELECT id FROM findings WHERE loop = '' AND session = ?)",
+        *(id, id),
+    )
+    tx.run(
+        "DELETE FROM chat_outbox WHERE (service, peer) IN "
+        "(SELECT service, peer FROM chat_peers WHERE session = ?)",
+        id,
+    )
+    for table in _OWN_TABLES:
         tx.run(f"DELETE FROM {table} WHERE session = ?", id)
+    tx.run("DELETE FROM posts WHERE task = ?", id)
+    tx.run("UPDATE spend SET session = ? WHERE session = ?", f" {os.urandom(8).hex()}", id)
+    # A firing stays, since its key keeps it from firing again.
+    tx.run("UPDATE firings SET session = NULL, text = '', data = '' WHERE session = ?", id)
     # A loop's findings outlast their session, and a run's alerts do not.
     tx.run("DELETE FROM findings WHERE loop = '' AND session = ?", id)
+    tx.run("UPDATE findings SET session = NULL WHERE session = ?", id)
 
 
 def acquire(tx: Tx, id: str, holder: str | None) -> Lease:

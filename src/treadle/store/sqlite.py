@@ -1,10 +1,11 @@
 """The store as one SQLite file, which any number of processes share."""
 
+import asyncio
 import fcntl
 import os
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from treadle.core.errors import StoreError
 from treadle.store.batching import Batching, Write
 from treadle.store.database import GARBLED, T, Tx
 from treadle.store.holders import RUNNERS, Holders
-from treadle.store.migrate import migrate, version_of
+from treadle.store.migrate import backups, migrate, shrink, version_of
 
 FILE_NAME = "store.db"
 BUSY_SECONDS = 60
@@ -67,6 +68,19 @@ class Sqlite(Batching):
             raise StoreError(f"damaged: {verdict}", "Restore it from a backup.")
         return "intact"
 
+    async def wipe(self) -> None:
+        await asyncio.to_thread(self._wipe)
+
+    def _wipe(self) -> None:
+        with self._explained(), closing(self._connect().connection) as connection:
+            for backup in backups(self.path):
+                _forget_deleted(connection, backup)
+            if not shrink(connection):
+                raise StoreError(
+                    f"another process is reading {self.path}, so its WAL still holds deleted rows",
+                    "They go when the last Treadle process ends.",
+                )
+
     def _view(self, work: Callable[[Tx], T]) -> T:
         with self._explained():
             self._reader.run("BEGIN")
@@ -87,6 +101,9 @@ class Sqlite(Batching):
         connection.execute("PRAGMA synchronous = FULL")
         # On macOS a plain sync stops at the drive's cache.
         connection.execute("PRAGMA fullfsync = ON")
+        connection.execute("PRAGMA secure_delete = ON")
+        # One damaged text must not fail a query over every session.
+        connection.text_factory = lambda text: text.decode(errors="replace")
         return _Transaction(connection, self._holders)
 
     def _attempt(self, batch: list[Write]) -> list[Any]:
@@ -161,6 +178,28 @@ class Sqlite(Batching):
             "See that its disk has room and that you may write there, then resume. "
             "What was committed is safe.",
         )
+
+
+def _forget_deleted(store: sqlite3.Connection, backup: Path) -> None:
+    """Takes the sessions that the store no longer has out of a migration's backup."""
+    store.execute("ATTACH ? AS old", [str(backup)])
+    store.execute("PRAGMA old.secure_delete = ON")
+    columns = store.execute(
+        "SELECT tables.name, columns.name FROM old.sqlite_schema AS tables, "
+        "pragma_table_info(tables.name, 'old') AS columns "
+        "WHERE tables.type = 'table' AND columns.name IN ('session', 'task')"
+    ).fetchall()
+    gone = "SELECT id FROM old.sessions EXCEPT SELECT id FROM main.sessions"
+    store.execute("BEGIN")
+    for table, column in [*columns, ("sessions", "id")]:
+        deleted = store.execute(f"DELETE FROM old.{table} WHERE {column} IN ({gone})").rowcount
+    if deleted:
+        store.execute("DELETE FROM old.chat_outbox")
+    store.commit()
+    if deleted:
+        with suppress(sqlite3.DatabaseError):
+            store.execute("VACUUM old")
+    store.execute("DETACH old")
 
 
 @contextmanager

@@ -216,7 +216,7 @@ def page_ending_at(tx: Tx, session: str, last: int) -> list[ev.Record]:
     page: list[ev.Record] = []
     while last > 0:
         after = max(0, last - PAGE_EVENTS)
-        page, last = log.read(tx, session, after, last - after) + page, after
+        page, last = log.read_to_show(tx, session, after, last - after) + page, after
         for place, record in enumerate(page if after else ()):
             if isinstance(record.event, ev.Message | ev.Reply):
                 return page[place:]

@@ -4,6 +4,8 @@ import sqlite3
 from contextlib import closing
 
 from treadle.core import events as ev
+from treadle.store import log
+from treadle.store.migrate import Migrating
 from treadle.testing import call, say
 
 ASKED = "The context is being compacted."
@@ -40,6 +42,7 @@ def sql(home, statement, *parameters):
 
 
 def compactions(home, session="s"):
-    rows = sql(home, "SELECT body FROM events WHERE session = ? ORDER BY seq", session)
-    events = (ev.decode_event(body) for (body,) in rows)
+    with closing(sqlite3.connect(home / "store.db")) as store:
+        records = log.read(Migrating(store.execute), session, limit=100_000)
+    events = (record.event for record in records)
     return [event for event in events if isinstance(event, ev.Compacted)]

@@ -1,11 +1,9 @@
-import zlib
-
 import pytest
 
 from tests.runtime.compaction.support import Worker, reads, sql
 from treadle.core import state as st
 from treadle.runtime.compaction import compactor
-from treadle.store import log
+from treadle.store import checksums, log
 from treadle.testing import bash, call
 
 
@@ -33,7 +31,7 @@ async def test_a_checkpoint_that_is_damaged_or_of_another_shape_is_ignored(whole
     for damaged in (b"\xff", b"[]", body[:-9], body.replace(b"SUMMARY", b"GIBBERS")):
         sql(home, "UPDATE checkpoints SET body = ?", damaged)
         assert await load() == whole
-    checksum = zlib.crc32(older, log.FOLD_VERSION)
+    checksum = checksums.of_row("s", log.FOLD_VERSION, older)
     sql(home, "UPDATE checkpoints SET body = ?, checksum = ?", older, checksum)
     assert await load() == whole
 

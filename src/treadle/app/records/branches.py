@@ -149,7 +149,8 @@ async def find(runtime: Runtime, text: str) -> list[Hit]:
 def _hit(tx: Tx, row: SessionRow, session: str, seq: int, word: str) -> Hit:
     if seq == search.NAME:
         return Hit(row, session, seq, sessions.find(tx, session).title)
-    text = " ".join(search.text_of(log.read(tx, session, seq - 1, 1)[0].event).split())
+    found = log.read_to_show(tx, session, seq - 1, 1)
+    text = " ".join(search.text_of(found[0].event).split()) if found else ""
     start = max(0, text.casefold().find(word) - EXCERPT_CHARS // 4)
     return Hit(row, session, seq, "…" * (start > 0) + text[start : start + EXCERPT_CHARS])
 

@@ -83,7 +83,7 @@ def _collect(tx: Tx, peer: Peer) -> None:
     following = chats.following(tx, peer)
     assert following
     session, seq = following.session, 0 if _is_gone(tx, following) else following.seq
-    records = log.read(tx, session, seq)
+    records = log.read_to_show(tx, session, seq)
     for record in records:
         if isinstance(ended := record.event, RunEnded):
             chats.post(tx, peer, f"ended:{session}:{record.seq}:{record.at}", _told(ended))

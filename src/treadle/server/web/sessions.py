@@ -63,7 +63,7 @@ async def session_page(call: Call, id: str, before: Seq | None = None) -> web.Re
         tasks = list(managed.tasks(tx, row.id))[-SHOWN_TASKS:]
         return {
             "row": row,
-            "records": log.read(tx, row.id, first, last - first),
+            "records": log.read_to_show(tx, row.id, first, last - first),
             "earlier": first + 1 if first else None,
             "last": last,
             "asked": questions.open_under(tx, row.id),

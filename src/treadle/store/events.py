@@ -1,0 +1,151 @@
+"""The rows of the logs: how an event is written, and how it is known to be the one written."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.store import checksums, contents
+from treadle.store.database import GARBLED, Tx
+
+PAGE = 500
+# A page ends with the event that brings it to this size.
+PAGE_BYTES = 2_000_000
+# The topic of the note that stands where an event is missing or damaged.
+LOST = "lost"
+PARTLY_LOST = "\n[A text or an image of this was lost to damage in the store.]"
+
+
+class Found(NamedTuple):
+    """What a log has at one place."""
+
+    # Without a fault, the event that was written. With one, what is left of it, or a `LOST` note.
+    record: ev.Record
+    fault: str = ""
+    size: int = 0
+
+    @property
+    def lost(self) -> bool:
+        event = self.record.event
+        return bool(self.fault) and isinstance(event, ev.Noted)
+
+
+def place(seq: int, at: float) -> str:
+    return f"{seq} {float(at)!r}"
+
+
+def insert(tx: Tx, session: str, record: ev.Record) -> None:
+    assert record.seq is not None
+    body = contents.put(tx, session, record.seq, ev.encode_event(record.event))
+    checksum = checksums.of_row(session, place(record.seq, record.at), body)
+    tx.run(
+        "INSERT INTO events VALUES (?, ?, ?, ?, ?)", session, record.seq, record.at, body, checksum
+    )
+
+
+def page(tx: Tx, session: str, after: int, limit: int | None = None) -> list[Found]:
+    """With no limit, as many as are cheap to hold. It is empty only at the end of the rows."""
+    found, size = [], 0
+    for each in _from(tx, session, after, PAGE if limit is None else limit):
+        found.append(each)
+        size += each.size
+        if len(found) == (limit or PAGE) or (limit is None and size >= PAGE_BYTES):
+            break
+    return found
+
+
+def _from(tx: Tx, session: str, after: int, limit: int) -> Iterator[Found]:
+    rows = tx.all(
+        "SELECT seq, at, body, checksum FROM events WHERE session = ? AND seq > ? "
+        "ORDER BY seq LIMIT ?",
+        session,
+        after,
+        limit,
+    )
+    for row in rows:
+        if _sealed(session, *row):
+            yield from (missing(session, seq, row[1]) for seq in range(after + 1, row[0]))
+        elif row[0] != after + 1:
+            # Its number may be what is damaged, so it says nothing of the log's length.
+            continue
+        yield _decoded(tx, session, *row)
+        after = row[0]
+
+
+def select(tx: Tx, session: str, types: Sequence[str], topics: Sequence[str]) -> list[ev.Record]:
+    """The intact events of these types and notes of these topics, without decoding the rest."""
+    # An event's encoding begins with its type, and a note's goes on with its topic.
+    beginnings = [
+        *(f'{{"type":"{name}"'.encode() for name in types),
+        *(f'{{"type":"noted","topic":"{name}"'.encode() for name in topics),
+    ]
+    wanted = " OR ".join(f"substr(body, 1, {len(each)}) = ?" for each in beginnings)
+    rows = tx.all(
+        f"SELECT seq, at, body, checksum FROM events WHERE session = ? AND ({wanted}) ORDER BY seq",
+        session,
+        *beginnings,
+    )
+    found = (_decoded(tx, session, *row) for row in rows)
+    return [each.record for each in found if not each.lost]
+
+
+def missing(session: str, seq: int, at: float) -> Found:
+    return _lost(session, seq, at, f"event {seq} is missing")
+
+
+def _lost(session: str, seq: int, at: float, fault: str, type: str = "") -> Found:
+    note = ev.Noted(LOST, type or None, f"The record is damaged here: {fault}.")
+    return Found(ev.Record(session, seq, at, note), fault)
+
+
+def _sealed(session: str, seq: Any, at: Any, body: Any, checksum: Any) -> bool:
+    return isinstance(at, float) and checksums.holds(checksum, session, place(seq, at), body)
+
+
+def _decoded(tx: Tx, session: str, seq: int, at: float, body: bytes, checksum: int) -> Found:
+    if not _sealed(session, seq, at, body, checksum):
+        fault = f"event {seq} is not as it was written"
+        return _lost(session, seq, _time_before(tx, session, seq), fault, _type_in(body))
+    body, whole = contents.expanded(tx, body)
+    try:
+        event = ev.decode_event(body)
+    except GARBLED:
+        return _lost(session, seq, at, f"event {seq} cannot be read", _type_in(body))
+    if whole:
+        return Found(ev.Record(session, seq, at, event), size=len(body))
+    fault = f"a large content of event {seq} is not as it was written"
+    if rest := _without_lost_contents(event):
+        return Found(ev.Record(session, seq, at, rest), fault, len(body))
+    return _lost(session, seq, at, fault, event.type)
+
+
+def _time_before(tx: Tx, session: str, seq: int) -> float:
+    """A damaged row's own time can be any number."""
+    rows = tx.all(
+        "SELECT seq, at, body, checksum FROM events WHERE session = ? AND seq < ? "
+        "ORDER BY seq DESC LIMIT 1",
+        session,
+        seq,
+    )
+    if rows and _sealed(session, *rows[0]):
+        return float(rows[0][1])
+    row = tx.one("SELECT created FROM sessions WHERE id = ?", session)
+    return float(row[0]) if row else 0.0
+
+
+def _type_in(body: object) -> str:
+    """What a damaged body says that it is. It is a hint, and decides no effect."""
+    words = body[:40].split(b'"') if isinstance(body, bytes) else []
+    return words[3].decode(errors="replace") if len(words) > 3 else ""
+
+
+def _without_lost_contents(event: ev.Event) -> ev.Event | None:
+    """Sessions share contents, so each goes on without a damaged one wherever that is safe."""
+    if isinstance(event, ev.ContextStarted):
+        # No model has this name, so the next request starts a context anew.
+        return ev.ContextStarted(model="", sections=event.sections)
+    if isinstance(event, ev.Message | ev.ToolResult):
+        images = tuple(image for image in event.images if image.data)
+        return replace(event, text=event.text + PARTLY_LOST, images=images)
+    return None
