@@ -33,7 +33,7 @@ BUILD = "touch began; until [ -e go ]; do sleep 0.05; done; echo built $((6 * 7)
 def finish_what_was_under_way(model, project):
     model.respond(lambda request: say("Finished."))
     assert cli_lines("resume", "apart")[-1]["text"] == "Finished."
-    Team(model)
+    Team(model).work["b"] = [say("I did b.")]
     assert cli_lines("resume", "crew")[-1]["status"] == "completed"
     assert git(project, "show", "treadle/apart:apart.txt") == "once"
     assert git(project, "show", "treadle/crew:b.txt") == "once"

@@ -70,6 +70,7 @@ def test_an_upgraded_store_has_the_schema_of_a_new_one(root):
 
 def test_every_row_is_kept_and_read_with_all_its_fields(root):
     before = stored.rows(root)
+    before["events"].sort(key=lambda row: row["seq"])
     contents = {row["digest"]: row["body"] for row in before.get("contents", ())}
 
     def check(tx):

@@ -149,6 +149,7 @@ class Tour:
         self.use("compact", "long")
         self.use("stats")
         self.use("store backup", "../backup.db")
+        self.use("store repair", "good")
         self.use("gc", "--older-than 0 --dry-run")
 
     def loops(self):

@@ -1,0 +1,9 @@
+import pytest
+
+from tests.crash.harness import Forked
+
+
+@pytest.fixture
+def forked(model, tmp_path):
+    with Forked(model, tmp_path) as agent:
+        yield agent
