@@ -24,7 +24,9 @@ from msgspec.structs import replace
 from treadle.cli.main import main
 from treadle.tools.bash import Bash
 
-Bash.recover = lambda self, args, intent, context: self.run(args, replace(intent, key="x"), context)
+Bash.recover = lambda self, args, intent, context: self.run(
+    args, replace(intent, key=context.keepers.reserve()), context
+)
 main()
 """
 

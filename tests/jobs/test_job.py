@@ -23,18 +23,18 @@ def no_recheck(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("facts", "elsewhere", "settlement"),
+    ("facts", "settlement"),
     [
-        (Facts(), False, "start"),
-        (Facts(), True, "ask"),
-        (Facts(claimed=True), False, "ask"),
-        (Facts(claimed=True, alive=True), False, "watch"),
-        (Facts(claimed=True, held=True), False, "watch"),
-        (Facts(claimed=True, alive=True, exit=Exit("exited", 0)), False, "collect"),
+        (Facts(reserved=True), "start"),
+        (Facts(), "ask"),
+        (Facts(claimed=True), "ask"),
+        (Facts(claimed=True, alive=True), "watch"),
+        (Facts(claimed=True, held=True), "watch"),
+        (Facts(claimed=True, alive=True, exit=Exit("exited", 0)), "collect"),
     ],
 )
-def test_the_recovery_table(facts, elsewhere, settlement):
-    assert settle(facts, began_elsewhere=elsewhere) == settlement
+def test_the_recovery_table(facts, settlement):
+    assert settle(facts) == settlement
 
 
 @pytest.mark.parametrize(
@@ -126,6 +126,7 @@ async def test_leftovers_run_past_the_status_and_the_deadline_until_stopped(star
 
 
 async def test_a_stop_before_the_start_wins_for_good(keepers, start, project):
+    keepers.job("one").reserve()
     await keepers.job("one").stop()
     job = await start("touch effect")
     assert str(await job.wait()) == "never started: it was stopped first"

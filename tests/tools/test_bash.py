@@ -11,7 +11,7 @@ from treadle.core.errors import ToolError, UnknownOutcome
 from treadle.core.events import Intent, JobStarted, Noted
 from treadle.core.grant import Action
 from treadle.core.state import State
-from treadle.jobs import bell
+from treadle.jobs import bell, tickets
 from treadle.tools import bounds
 from treadle.tools.base import Context, Outcome
 from treadle.tools.bash import Bash
@@ -24,6 +24,7 @@ class Call:
         self.tool = Bash()
         self.shown = []
         self.job = keepers.job("key")
+        self.job.reserve()
         self.home = keepers.home
         self.context = Context(
             session="session",
@@ -221,6 +222,7 @@ async def test_a_lost_command_is_a_question_and_is_never_repeated(bash, project)
 
 async def test_an_intent_from_another_home_is_neither_run_nor_called_unstarted(bash):
     bash.home = "another"
+    tickets.use_up(str(bash.job.output_path.parent))
     with pytest.raises(UnknownOutcome, match="another home"):
         await bash("true", "recover")
     assert "may or may not" in (await bash("true", "abort")).text

@@ -123,6 +123,8 @@ class JobTool(Tool[JobArguments]):
         text = bounds.tail(chunk.text)
         if chunk.start > offset or text != chunk.text:
             text = f"[Earlier output is in {command.output_path}]\n{text}"
+        if damage := command.damage():
+            text = f"{text}\n{damage}".lstrip("\n")
         return text, max(chunk.end, offset), False
 
     async def _answer(self, job: JobStarted, offset: int, ended: bool) -> tuple[str, int, bool]:

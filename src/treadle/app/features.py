@@ -82,6 +82,7 @@ def _wanted(session: Session) -> dict[str, object]:
         "runtime.knowledge": True,
         "runtime.masking": True,
         "runtime.permissions": True,
+        "runtime.restored_store": has_files,
         "runtime.never_asking": settings.options.get("never_ask"),
         "runtime.sandboxing": True,
         # A judge that finds no way gives a verdict instead.

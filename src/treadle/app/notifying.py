@@ -9,6 +9,7 @@ from treadle.app.inbox import MAX_REASON_CHARS, item
 from treadle.core.errors import Settled
 from treadle.core.text import one_line
 from treadle.extensions import delivery
+from treadle.runtime.named_jobs import named_job
 from treadle.runtime.place import Place
 from treadle.runtime.runtime import Runtime
 from treadle.settings.hooks import Target
@@ -36,7 +37,7 @@ async def _announce(runtime: Runtime, place: Place, target: Target, id: str) -> 
         return
     with suppress(Settled):
         payload = msgspec.to_builtins(await item(runtime, id))
-        job = runtime.keepers.job(f"notify-{id}")
+        job = await named_job(runtime, f"notify-{id}")
         await delivery.send(job, target, payload, place, runtime.home)
         if (reply := await delivery.reply_of(job)).outcome != "ok":
             said = place.clean_text(one_line(f"{reply.ending} {reply.text}", MAX_REASON_CHARS))

@@ -47,17 +47,17 @@ async def send(
     *,
     guards: bool = False,
 ) -> None:
-    """Starts the job, unless it has been started. From then on it needs this process no more.
+    """Starts the job, if it is still reserved. From then on it needs this process no more.
 
     One that `guards` keeps the user's own programs, since a model can change a worktree's.
     """
-    if job.facts().claimed:
+    if not job.facts().reserved:
         return
     jobs = job.output_path.parents[1]
     usual = place.command_env
     pointed = usual if guards else copy_around(jobs.parent, cwd).environment(usual)
     argv, env = _program(target, job.key, pointed, arguments)
-    with tempfile.NamedTemporaryFile(dir=jobs, prefix=".input-", delete=False) as file:
+    with tempfile.NamedTemporaryFile(dir=jobs, prefix=f".input-{job.key}-", delete=False) as file:
         file.write(place.clean_text(msgspec.json.encode(payload).decode()).encode() + b"\n")
     await job.start(Launch((*FEED, file.name, *argv), cwd, env, seconds_in(target.timeout)))
     if job.facts().exit:
@@ -69,6 +69,7 @@ async def reply_of(job: Job) -> Reply:
     text = bounds.tail(job.tail(2 * MAX_REPLY_BYTES).text, MAX_REPLY_BYTES).strip()
     if ending is None:
         return Reply("failed", text, "lost: nothing recorded how it ended")
+    text = f"{text}\n{job.damage()}".strip()
     refused = ending.how == "exited" and ending.code == REFUSING_STATUS
     return Reply("ok" if ending.ok else "refused" if refused else "failed", text, str(ending))
 

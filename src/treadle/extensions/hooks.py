@@ -21,6 +21,7 @@ from treadle.extensions import delivery
 from treadle.extensions.delivery import Reply
 from treadle.jobs.job import Job
 from treadle.runtime.feature import Feature
+from treadle.runtime.named_jobs import named_job
 from treadle.runtime.result import describe_question
 from treadle.runtime.session import Session
 from treadle.settings.hooks import Hook, Point
@@ -161,7 +162,7 @@ class Hooks(Feature):
         where = {"session": session.id, "run": run.number, "cwd": run.settings.cwd}
         payload = {"event": hook.on, "id": key, **where, **facts}
         try:
-            job = session.runtime.keepers.job(key)
+            job = await named_job(session.runtime, key, session.id)
             guards = hook.on == "before_call"
             await delivery.send(
                 job, hook, payload, session.place, session.cwd, files, guards=guards

@@ -4,7 +4,6 @@ The caller names each occasion, and calls `forget` when the run ends or the resu
 """
 
 import asyncio
-import os
 from pathlib import Path
 
 import msgspec
@@ -75,7 +74,7 @@ async def run_check(
         # A check may write, as a formatter does, and undo has to cover that.
         for feature in () if prepares else session.equipment.features:
             await feature.before_effect(name, Action("check", command, command=command))
-        key, home = os.urandom(16).hex(), session.runtime.keepers.home
+        key, home = session.runtime.keepers.reserve(), session.runtime.keepers.home
         check = Check(command, key, home, granted=granted, direct=direct)
         doing = "setting up" if prepares else "checking"
         await _note(session, name, check, f"{doing}: {one_line(command)}")
@@ -100,7 +99,7 @@ async def _attempt(
 ) -> Check:
     keepers = session.runtime.keepers
     job = keepers.job(check.key)
-    if settle(job.facts(), began_elsewhere=check.home != keepers.home) == "start":
+    if settle(job.facts()) == "start":
         pointed = await asyncio.to_thread(_aim, session, directory, check.command, prepares)
         pointed = f"{http_mocks.UNSET}; {pointed}" if check.direct else pointed
         launch = shell_launch(pointed, directory, session.command_env(directory), timeout=seconds)

@@ -40,6 +40,8 @@ class Facts(Value, frozen=True):
     # The command's lock is held, so an effect may still land even with the keeper gone.
     held: bool = False
     exit: Exit | None = None
+    # Its ticket is unused, which alone proves that it never ran.
+    reserved: bool = False
 
     @property
     def gone(self) -> bool:
@@ -47,14 +49,12 @@ class Facts(Value, frozen=True):
         return not (self.alive or self.held)
 
 
-def settle(
-    job: Facts, *, began_elsewhere: bool = False
-) -> Literal["collect", "watch", "ask", "start"]:
+def settle(job: Facts) -> Literal["collect", "watch", "ask", "start"]:
     """What a call, new or resumed, does about its command."""
     if job.exit is not None:
         return "collect"
     if not job.gone:
         return "watch"
-    if job.claimed or began_elsewhere:
-        return "ask"
-    return "start"
+    if job.reserved:
+        return "start"
+    return "ask"

@@ -9,6 +9,8 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
+from treadle.jobs import tickets
+
 # Locked for as long as the keeper lives. Its modification time is the time of the claim.
 KEEPER_LOCK = "keeper.lock"
 # Locked for as long as any process of the command keeps the descriptor that it inherited.
@@ -19,6 +21,8 @@ STOP = "stop"
 INPUT = "input"
 OUTPUT = "output"
 STATUS = "status"
+# A link that says how much output there was at the ending, with its checksum.
+OUTPUT_SUM = "output.sum"
 # Holds a block of the disk, and becomes the status. So a disk that fills up loses no ending.
 ROOM = "room"
 
@@ -41,7 +45,8 @@ def claim(folder: str, furnish: Callable[[str], None]) -> bool:
         if os.path.exists(folder):
             return False
         raise
-    # The claim reaches the disk first: after a power cut, no claim must mean "never ran".
+    # This reaches the disk first: after a power cut, a ticket must still mean "never ran".
+    tickets.use_up(folder)
     sync(jobs)
     return True
 

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from treadle.core.errors import StoreError, ToolError
 from treadle.jobs import folder as files
-from treadle.jobs import output
+from treadle.jobs import output, tickets
 from treadle.jobs.bell import Bell
 from treadle.jobs.facts import Exit, Facts, settle
 from treadle.jobs.launcher import Launch, Launcher
@@ -52,9 +53,10 @@ class Job:
         self._bell = bell
 
     def facts(self) -> Facts:
-        # In any other order, a command that finishes between two reads looks lost.
+        # In any other order, a command that starts or finishes between two reads looks lost.
+        reserved = tickets.is_valid(self._folder)
         if not self._claimed():
-            return Facts()
+            return Facts(reserved=reserved)
         alive = files.is_locked(self._path(files.KEEPER_LOCK))
         held = files.is_locked(self._path(files.COMMAND_LOCK))
         try:
@@ -62,6 +64,19 @@ class Job:
         except msgspec.ValidationError:
             ending = None
         return Facts(True, alive, held, ending)
+
+    def reserve(self) -> None:
+        """Call it before the key is recorded anywhere, and never for one that has been."""
+        try:
+            if not self._claimed():
+                tickets.issue(self._folder)
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def damage(self) -> str:
+        """Words for whoever reads the output, if it is not as the command wrote it."""
+        found = output.damage(self._folder)
+        return found and f"(the command ran, but the record of its output is damaged: {found})"
 
     def age(self) -> float:
         """Seconds since a keeper claimed the job, or 0 if none has."""
@@ -71,10 +86,15 @@ class Job:
             return 0
 
     async def start(self, launch: Launch) -> None:
-        """Returns once the job is claimed, by anyone. Its `Exit` tells of a failure to start."""
+        """Returns once the job is claimed, by anyone. Its `Exit` tells of a failure to start.
+
+        For a key that an earlier runner may have had, `settle` must have said "start".
+        """
+        self.reserve()
         with self._bell.listen(self.key) as listener:
             requests, next_request = 0, 0.0
-            while not self._claimed():
+            # A claim that is removed at once has still used up the ticket.
+            while not self._claimed() and (not requests or tickets.exists(self._folder)):
                 if listener.failure or requests > MAX_REQUESTS:
                     await self._forestall(listener.failure or "no keeper answered")
                     return
@@ -86,6 +106,8 @@ class Job:
                         listener.failure = str(error)
                         continue
                 await listener.change()
+        # Another process's claim can have come just before this one's ticket.
+        tickets.use_up(self._folder)
 
     async def wait(self, show: Callable[[str], None] | None = None) -> Exit | None:
         """The command's ending, or None if it is lost: nothing runs, and nothing says how it went.
@@ -101,8 +123,14 @@ class Job:
                     if text:
                         show(text)
                 if settle(facts) != "watch":
-                    return facts.exit
+                    return self.with_damage(facts.exit)
                 await listener.change()
+
+    def with_damage(self, ending: Exit | None) -> Exit | None:
+        """The ending, with any damage to the output among its details."""
+        if ending and (damage := self.damage()):
+            return replace(ending, detail=f"{ending.detail} {damage}".strip())
+        return ending
 
     async def wait_gone(self) -> None:
         """Returns when nothing of the job runs, not even what an exited shell left behind."""
@@ -183,30 +211,35 @@ class Job:
 
     async def _forestall(self, reason: str) -> None:
         """Takes the claim if it is open, so that a keeper on its way loses."""
-        if self._claimed():
+        if (facts := self.facts()).claimed:
             return
 
         def furnish(draft: str) -> None:
-            files.write_status(draft, "unstarted", None, False, reason)
+            # With no ticket it may have run, and an empty claim reads as lost.
+            if facts.reserved:
+                files.write_status(draft, "unstarted", None, False, reason)
+            else:
+                files.write_room(draft, b"")
 
         try:
             await asyncio.to_thread(files.claim, self._folder, furnish)
         except OSError as error:
-            jobs = os.path.dirname(self._folder)
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                hint = "Make room there, then resume."
-                raise StoreError(f"the disk of {jobs} is full", hint) from None
-            raise ToolError(
-                f"The command has not started, and {jobs} cannot be written: {error.strerror}."
-            ) from None
+            raise self._unwritable(error) from None
         ring(self._folder)
+
+    def _unwritable(self, error: OSError) -> StoreError | ToolError:
+        jobs = os.path.dirname(self._folder)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return StoreError(f"the disk of {jobs} is full", "Make room there, then resume.")
+        return ToolError(
+            f"The command has not started, and {jobs} cannot be written: {error.strerror}."
+        )
 
     def _output_is_whole(self) -> bool:
         facts = self.facts()
         return facts.gone or (facts.exit is not None and not facts.exit.leftovers)
 
     def _claimed(self) -> bool:
-        # Only a missing folder means "never ran". Any other error is raised.
         try:
             os.stat(self._folder)
         except FileNotFoundError:

@@ -165,7 +165,7 @@ class Keeper:
         if self.output.failure:
             notes.append(f"(the output is cut short: {self.output.failure})")
         # A status that survives a power cut must find its output there.
-        self.output.sync()
+        self.output.seal()
         # With no status the job reads as lost, but what it left running still needs its keeper.
         with suppress(OSError):
             family = self.family

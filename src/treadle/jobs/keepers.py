@@ -25,7 +25,7 @@ class Keepers:
 
     @property
     def home(self) -> str:
-        """A random name for this folder. A missing claim means "never ran" only under it.
+        """A random name for this folder. A job's record is to be found only under it.
 
         It is read each time, because a folder that was deleted has lost its claims too.
         """
@@ -52,6 +52,12 @@ class Keepers:
         # Asking for the name makes the folder.
         _ = self.home
         return Job(self.folder / key, self._launcher, self._bell)
+
+    def reserve(self) -> str:
+        """The key of a new job, which may start. It is for the log."""
+        key = os.urandom(16).hex()
+        self.job(key).reserve()
+        return key
 
     async def close(self) -> None:
         """Lets the fork helper go. Running commands go on."""

@@ -5,9 +5,10 @@ tail. Offsets count the bytes that the command wrote, so they hold across a repl
 """
 
 import os
+from binascii import crc32
 from contextlib import suppress
 
-from treadle.jobs.folder import OUTPUT, create
+from treadle.jobs.folder import KEEPER_LOCK, OUTPUT, OUTPUT_SUM, STATUS, create
 
 MAX_KEPT_BYTES = 10_000_000
 HEAD_BYTES = 1_000_000
@@ -26,6 +27,7 @@ class Writer:
         self._descriptor = descriptor
         self._size = 0
         self._written = 0
+        self._checksum = 0
         # Why the output ends early. The command goes on regardless.
         self.failure = ""
 
@@ -35,6 +37,7 @@ class Writer:
                 if self._size >= MAX_KEPT_BYTES:
                     self._drop_middle()
                 count = os.write(self._descriptor, data[: MAX_KEPT_BYTES - self._size])
+                self._checksum = crc32(data[:count], self._checksum)
                 self._size += count
                 self._written += count
                 data = data[count:]
@@ -44,10 +47,14 @@ class Writer:
     def close(self) -> None:
         os.close(self._descriptor)
 
-    def sync(self) -> None:
-        if self._size:
-            with suppress(OSError):
+    def seal(self) -> None:
+        """Syncs the output so far, and records it for `damage`."""
+        with suppress(OSError):
+            if self._size:
                 os.fsync(self._descriptor)
+            # A link needs no block, so a full disk has room for it.
+            said = f"{self._written} {self._size} {self._checksum}"
+            os.symlink(said, f"{self._folder}/{OUTPUT_SUM}")
 
     def _drop_middle(self) -> None:
         head = os.pread(self._descriptor, HEAD_BYTES, 0)
@@ -59,7 +66,29 @@ class Writer:
             self._size = file.write(head + gap + tail)
         os.rename(f"{path}.new", path)
         self.close()
-        self._descriptor = shorter
+        self._descriptor, self._checksum = shorter, crc32(head + gap + tail)
+
+
+def damage(folder: str) -> str:
+    """What has happened to the output that the command had written at its ending, if anything."""
+    try:
+        written, size, checksum = map(int, os.readlink(f"{folder}/{OUTPUT_SUM}").split())
+    except (OSError, ValueError):
+        # An output that was never sealed can only be missed as a whole.
+        ran = os.path.exists(f"{folder}/{STATUS}") and os.path.exists(f"{folder}/{KEEPER_LOCK}")
+        return "its file is gone" if ran and not os.path.exists(f"{folder}/{OUTPUT}") else ""
+    try:
+        with open(f"{folder}/{OUTPUT}", "rb") as file:
+            dropped, gap_size = _gap(folder, file.fileno())
+            kept = file.read(size)
+    except FileNotFoundError:
+        return f"its file of {written:,} bytes is gone" if written else ""
+    # What the command left running can have filled the file since, and had it replaced.
+    if crc32(kept) == checksum or dropped - gap_size > written - size:
+        return ""
+    if len(kept) < size:
+        return f"only {len(kept):,} of its {size:,} bytes are left"
+    return "its file was changed"
 
 
 def read(folder: str, offset: int, max_bytes: int) -> tuple[int, bytes]:

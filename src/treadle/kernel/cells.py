@@ -75,6 +75,8 @@ class Cells:
     async def _find_again(self, intent: ev.Intent) -> str:
         if self._has_died(intent) or not (self.kernel.alive or self.kernel.accounted_for):
             raise Gone
+        if self.kernel.has_lost_result(intent.key):
+            raise Gone
         return await self._prepare(intent)
 
     def _has_died(self, intent: ev.Intent) -> bool:

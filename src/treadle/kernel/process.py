@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import mmap
 import os
 import shutil
 import sys
@@ -83,11 +84,23 @@ class Kernel:
     @property
     def accounted_for(self) -> bool:
         """Whether a kernel that does not run has left a record of every cell that it ran."""
-        if (job := self.job) is None or not (facts := job.facts()).claimed:
+        if (job := self.job) is None or (facts := job.facts()).reserved:
             return True
         if facts.exit and facts.exit.how == "unstarted":
             return True
         return f"closed {job.key}\n" in job.tail(COMPLAINT_BYTES).text
+
+    def has_lost_result(self, cell: str) -> bool:
+        """Whether a kernel closed after running the cell, and its last save is not here."""
+        if (job := self.job) is None or f"last {cell}\n" not in job.tail(COMPLAINT_BYTES).text:
+            return False
+        with (
+            suppress(OSError, ValueError),
+            (self.folder / "variables").open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as save,
+        ):
+            return save.rfind(cell.encode()) < 0
+        return True
 
     def cause_of_death(self) -> str:
         job = self.job
@@ -117,6 +130,7 @@ class Kernel:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         key = f"kernel-{os.urandom(12).hex()}"
         record = Record(key, self.folder.name, self._sandbox(confined), str(session.cwd), after)
+        session.runtime.keepers.job(key).reserve()
         await session.commit(Noted(KERNEL, msgspec.to_builtins(record)))
         launch = self._launch(key)
         if confined:

@@ -37,7 +37,7 @@ class Ran(NamedTuple):
 
 
 async def run_once(keepers: Keepers, place: Place, key: str, home: str | None, order: Order) -> Ran:
-    """Starts the command, watches it again, or collects it. `home` is where `key` was recorded."""
+    """Starts the command, watches it again, or collects it. `home` is where `key` was reserved."""
     job = keepers.job(key)
     if home != keepers.home and not job.facts().claimed:
         return Ran("broken", ELSEWHERE)
@@ -48,7 +48,7 @@ async def run_once(keepers: Keepers, place: Place, key: str, home: str | None, o
     await job.stop()
     chunk = job.tail(MAX_OUTPUT_BYTES)
     cut = "[Only the end of the output is shown.]\n" if chunk.start else ""
-    output = cut + place.clean_text(chunk.text).strip()
+    output = cut + place.clean_text(f"{chunk.text}\n{job.damage()}").strip()
     if ending is None:
         return Ran("broken", LOST, output)
     answered = ending.how == "exited" and (ending.code or 0) >= 0 and ending.code not in NOT_RUN

@@ -1,6 +1,5 @@
 """A loop's run: its condition before the first reply, then its checker and its last command."""
 
-import os
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -96,7 +95,10 @@ class LoopRun(Feature):
         session, duty, keepers = self.session, self._duty, self.session.runtime.keepers
         job = session.state.notes.get(AFTER)
         if not job or job["firing"] != duty.firing:
-            job = {"firing": duty.firing, "key": os.urandom(16).hex(), "home": keepers.home}
+            # A store that was restored from an older copy finds the same job again.
+            key = f"after-{duty.firing}"
+            keepers.job(key).reserve()
+            job = {"firing": duty.firing, "key": key, "home": keepers.home}
             await session.commit(ev.Noted(AFTER, job, f"running: {one_line(command)}"))
         if job.get("done"):
             return ()

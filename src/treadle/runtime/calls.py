@@ -17,6 +17,7 @@ from treadle.core.state import OpenCall
 from treadle.runtime import permissions, questions
 from treadle.runtime.session import Session
 from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.bash import Bash
 
 CUT_OFF = (
     "Your reply reached the token limit inside this call, so it did not run. Send less at once."
@@ -119,12 +120,13 @@ async def _advance(
     if question := await permit(session, call, action):
         return question
 
-    key = os.urandom(16).hex()
-    intent = ev.Intent(id, replace(action, diff=""), "", key)
+    intent = ev.Intent(id, replace(action, diff=""), "", os.urandom(16).hex())
     if not action.read_only:
         for feature in session.equipment.features:
             await feature.before_effect(id, action)
         intent = replace(intent, home=context.keepers.home)
+        if isinstance(tool, Bash):
+            context.keepers.job(intent.key).reserve()
         await session.commit(intent)
     _announce(session, intent)
     outcome = await tool.run(args, intent, context_for(session, id, action))

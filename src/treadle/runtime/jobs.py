@@ -21,6 +21,7 @@ FAILURE_TAIL_BYTES = 2000
 REPORTS_BYTES = 16_384
 LABEL_BYTES = 200
 LOST = "lost: it no longer runs, and nothing recorded how it ended"
+GONE = "lost: it may have run, but its record in the home is gone"
 ELSEWHERE = "lost: it was started from another home, whose record is not here"
 
 
@@ -36,7 +37,8 @@ async def watch(session: Session, job: ev.JobStarted) -> None:
 async def _command_ending(session: Session, started: ev.JobStarted) -> JobDone:
     job = session.runtime.keepers.job(started.key)
     if not job.facts().claimed:
-        return JobDone(started.key, ELSEWHERE, failed=True)
+        here = started.home == session.runtime.keepers.home
+        return JobDone(started.key, GONE if here else ELSEWHERE, failed=True)
     ending = await job.wait()
     if started.service:
         await job.wait_gone()

@@ -99,11 +99,10 @@ class Bash(Tool[BashArguments]):
 
     async def run(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
         job = context.keepers.job(intent.key)
-        elsewhere = intent.home != context.keepers.home
-        settlement = settle(job.facts(), began_elsewhere=elsewhere)
-        if settlement == "start":
+        facts = job.facts()
+        if settle(facts) == "start":
             await job.start(await self.launch(args, intent, context))
-        elif settlement == "ask" and elsewhere:
+        elif not facts.claimed and intent.home != context.keepers.home:
             raise UnknownOutcome("it was started from another home, whose record is not here")
 
         if args.ready:
@@ -126,8 +125,8 @@ class Bash(Tool[BashArguments]):
 
     async def abort(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
         job = context.keepers.job(intent.key)
-        # A claim taken here would say "never started" of what another home may have run.
-        if intent.home != context.keepers.home and not job.facts().claimed:
+        # With no record here, it may have run, and may still.
+        if not ((facts := job.facts()).claimed or facts.reserved):
             return await super().abort(args, intent, context)
         await job.stop()
         facts = job.facts()
@@ -184,7 +183,9 @@ async def _first(*waits: Coroutine[Any, Any, Any], timeout: float | None = None)
 def _ending(job: Job) -> Exit | None:
     """How the command ended, or None while it runs."""
     facts = job.facts()
-    if settle(facts) in ("ask", "start"):
+    if not facts.claimed:
+        raise UnknownOutcome("it may have run, but its record in the home is gone")
+    if settle(facts) == "ask":
         raise UnknownOutcome("it began, but its keeper was gone before it recorded an ending")
     return facts.exit
 
@@ -220,6 +221,6 @@ def report(job: Job, said: str) -> tuple[str, int]:
     text = bounds.tail(chunk.text)
     if chunk.start or text != chunk.text:
         text = f"[The end of {chunk.end:,} bytes of output. More is in {job.output_path}]\n{text}"
-    if said:
+    if said := f"{said} {job.damage()}".strip():
         text += f"[{said}]" if text.endswith("\n") or not text else f"\n[{said}]"
     return text, chunk.end

@@ -19,6 +19,7 @@ from treadle.loops.definition import OPTION, Duty, Loop, loop_in, session_for
 from treadle.runtime import outages
 from treadle.runtime.disk import check_room
 from treadle.runtime.driver import Driver
+from treadle.runtime.named_jobs import named_job
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.signal import Signal
 from treadle.settings import options as opt
@@ -77,6 +78,7 @@ async def _pre_check(
     order = commands.Order(loop.when, cwd, payload | {"data": firing.data})
     place, key, waited = runtime.place(cwd, supplies.env), firing.id, 0.0
     for attempt in itertools.count(2):
+        await named_job(runtime, key)
         checked = await commands.run_once(keepers, place, key, firing.home, order)
         offline = checked.outcome == "no" and outages.is_offline(checked.output)
         if not (offline and await runtime.db.read(_is_unique, firing)):

@@ -9,8 +9,9 @@ from treadle.app.slash.desk import Desk, Outcome
 from treadle.core.errors import UsageError
 from treadle.core.mail import Say
 from treadle.jobs.job import Job
+from treadle.jobs.sandbox.removal import remove
 from treadle.runtime.place import Place
-from treadle.store import mailbox, sessions
+from treadle.store import mailbox, named_jobs, sessions
 from treadle.store.database import Tx
 from treadle.tools.bash import MAX_COMMAND_BYTES, report, shell_launch
 from treadle.workspace.worktrees import copy_around
@@ -36,6 +37,7 @@ async def run(desk: Desk, command: str) -> Outcome:
             desk.show(place.clean_text(text))
 
     try:
+        job.reserve()
         await job.start(launch)
         await job.wait(show)
     finally:
@@ -53,6 +55,11 @@ async def _end(desk: Desk, session: str | None, place: Place, job: Job, command:
         said = "what it left running was stopped"
     output = place.clean_text(report(job, said)[0] or "[no output]")
     told = f"The user ran this command themselves.\n$ {place.clean_text(command)}\n{output}"
+    # The conversation has all that is kept of it, unless the report points to the file.
+    if str(job.output_path) not in output:
+        remove(job.output_path.parent)
+    elif session:
+        await desk.runtime.db.write(named_jobs.add, session, job.key)
     say = Say(told, source="runtime", needs_reply=False)
     if session is None or not await desk.runtime.db.write(_add, session, say):
         desk.preface.append(say)

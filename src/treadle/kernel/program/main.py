@@ -185,7 +185,7 @@ def main(folder: str, key: str, memory_mb: str, idle_timeout: str) -> None:
         kernel.serve(float(idle_timeout))
         # With the last result on disk, a successor can tell whether a cell has run.
         kernel.save(kernel.link.result)
-        os.write(keeper, f"closed {key}\n".encode())
+        os.write(keeper, f"last {kernel.link.cell}\nclosed {key}\n".encode())
     finally:
         # What the cells left running goes with the kernel.
         os.killpg(0, signal.SIGKILL)
