@@ -72,6 +72,8 @@ def _wanted(session: Session) -> dict[str, object]:
         "goals.setup": has_files and settings.checkout and config.workspace.setup,
         # The first to open, since the others read the directory that it may have to make again.
         "runtime.worktrees": has_files and settings.checkout,
+        # The others find a command's commits in the repository.
+        "runtime.worktree_git": has_files and settings.checkout,
         "runtime.snapshots": has_files and session.row.kind != "worker",
         "runtime.unattended": session.row.detached and not settings.delegated,
         "teams.allowance": settings.delegated and LIMITS in settings.options,

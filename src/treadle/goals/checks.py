@@ -17,7 +17,7 @@ from treadle.jobs.facts import settle
 from treadle.jobs.folder import STATUS
 from treadle.jobs.job import Job
 from treadle.jobs.sandbox import repository
-from treadle.runtime import host_questions, http_mocks
+from treadle.runtime import host_questions, http_mocks, worktree_git
 from treadle.runtime.allowed_hosts import TOKENS
 from treadle.runtime.confinement import applies, confine, refusal
 from treadle.runtime.jobs import LOST
@@ -111,6 +111,7 @@ async def _attempt(
     if not await applies(session):
         return result
     repository.undo_redirection(project_root(directory))
+    await worktree_git.publish(session.runtime.home, directory)
     if result.passed or check.question:
         return result
     refused = await host_questions.refused_to(

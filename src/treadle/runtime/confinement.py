@@ -145,6 +145,12 @@ async def enclose(
         raise ToolError(f"This command was allowed only in a sandbox, and {backend} Nothing ran.")
     own.prepare()
     launch, layout = await asyncio.to_thread(_restricted, session, launch, own.temp, extra_writable)
+    worktree = _worktree_for(session, Path(launch.cwd))
+    if worktree and session.state.settings.grant.mode != "read-only":
+        from treadle.runtime.worktree_git import opened
+
+        mounts = isinstance(backend, Bubblewrap)
+        layout = await asyncio.to_thread(opened, layout, worktree, mounts=mounts)
     launch, layout, holder = await connect(session, backend, own, launch, layout)
     folder = Path(launch.cwd).resolve()
     project = (folder, project_root(folder))
@@ -195,6 +201,12 @@ async def refusal(session: Session, directory: Path, command: str, output: str) 
     return await asyncio.to_thread(explain)
 
 
+def _worktree_for(session: Session, folder: Path) -> Worktree | None:
+    """The one that a command in `folder` may commit in."""
+    home = session.runtime.home
+    return Worktree.around(home, folder.resolve()) or Worktree.around(home, session.cwd.resolve())
+
+
 def _restricted(
     session: Session, launch: Launch, temp: Path, extra: Iterable[Path]
 ) -> tuple[Launch, Layout]:
@@ -219,13 +231,17 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
     hidden += tuple(each / "index" for each in git if each.parent in checkouts)
     environments = [worktree.folder / ENVIRONMENTS] if worktree else []
 
+    # From a worktree, the repository is open only as far as `worktree_git` opens it.
+    apart = _worktree_for(session, folder)
+    own_git = [each for each in git if not apart or under(each, (apart.path,))]
+
     writable, discarded = list(extra), []
     if session.state.settings.grant.mode == "read-only":
         discarded = [own_root, *git, *environments]
     else:
         # Where the command works in a worktree, the session itself may be in a hidden checkout.
         is_hidden = cwd != folder and under(cwd, checkouts) and not Worktree.around(home, cwd)
-        writable += [*([] if is_hidden else [cwd]), *_listed(session, hidden), *git]
+        writable += [*([] if is_hidden else [cwd]), *_listed(session, hidden), *own_git]
     if under(folder.resolve(), _resolved(writable)):
         writable += environments
 
@@ -233,10 +249,8 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
     folders = [each for each in (root, cwd, own_root, folder) if each not in checkouts]
     protected += [each / name for each in folders for name in PROJECT_CONTROLS]
     protected += [top / ".git" for top in (root, own_root) if (top / ".git").is_file()]
-    for each in () if discarded else git:
+    for each in () if discarded else own_git:
         protected += repository.controls(each)
-        # The stash is the user's, and a worktree's `git stash pop` would take from it.
-        protected += [each / "refs/stash", each / "logs/refs/stash"] if worktree else []
 
     # The home is hidden, but not the worktree in it that the command works in.
     readable = [top for top in (root, own_root) if Worktree.around(home, top)]

@@ -13,16 +13,27 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.workspace import copying, ignored, repository, submodules, working_copy
+from treadle.workspace import copying, ignored, private_git, repository, submodules, working_copy
 from treadle.workspace.brought import Brought
 from treadle.workspace.git import Git, GitError, checkout_of, joined, locked, write_whole
+from treadle.workspace.private_git import PrivateGit
 from treadle.workspace.repository import commit_id, open_checkout
 from treadle.workspace.working_copy import ENVIRONMENTS, WorkingCopy
 
 BRANCHES = "treadle/"
 BEFORE_SETUP = "before-setup.json"
 # What a worktree's folder may have in it, apart from names that end in `.lock` or `.json`.
-OWN_NAMES = ("work", "lock", "origin", "ready", "forked", "staging", "spares", ENVIRONMENTS)
+OWN_NAMES = (
+    "work",
+    "lock",
+    "origin",
+    "ready",
+    "forked",
+    "staging",
+    "spares",
+    ENVIRONMENTS,
+    private_git.NAME,
+)
 
 
 class Worktree(Struct, frozen=True):
@@ -90,6 +101,10 @@ class Worktree(Struct, frozen=True):
     def staging(self) -> Path:
         return self.folder / "staging"
 
+    @property
+    def private_git(self) -> PrivateGit | None:
+        return private_git.of(self.folder, self.path, self.branch)
+
     def record(self, copy: WorkingCopy) -> None:
         working_copy.write(self.folder, copy)
 
@@ -116,7 +131,10 @@ class Worktree(Struct, frozen=True):
 
     @contextmanager
     def git(self, folder: Path | None = None) -> Iterator[Git]:
+        """The repository then has all that confined commands have committed so far."""
         with locked(self.folder / "lock") as lock:
+            if private := self.private_git:
+                private.publish()
             yield open_checkout(folder or self.path, lock)
 
 
@@ -220,6 +238,7 @@ def drop_copies(worktree: Worktree) -> None:
 def _forget_copies(worktree: Worktree) -> None:
     folder = worktree.folder
     copying.remove(folder / working_copy.RECORD, folder / ENVIRONMENTS, worktree.staging)
+    copying.remove(folder / private_git.NAME)
 
 
 def remove(worktree: Worktree, origin: Git, tip: str) -> bool:

@@ -49,6 +49,8 @@ class Layout(Struct, frozen=True):
     overlay_holder: int | None = None
     # Symbolic links that are made again, since a layer covers them or their folder is hidden.
     links: tuple[Path, ...] = ()
+    # Git's folders of objects, in which Seatbelt lets files be made and none be changed.
+    add_only: tuple[Path, ...] = ()
 
     def with_scratch(self, folder: Path) -> "Layout":
         """New entries can be made in that read-only folder, in memory. The rest is as it was."""

@@ -26,6 +26,11 @@ RULES = {
         "(deny file-read* file-write* (subpath {0}))",
         "(deny network-outbound (remote unix-socket (subpath {0})))",
     ),
+    # Git writes an object under a temporary name, and then links it to its own.
+    "add": (
+        "(allow file-write-create file-write-times (subpath {0}))",
+        '(allow file-write* (require-all (subpath {0}) (regex #"/tmp_[a-z]+_[^/]+$")))',
+    ),
     "pin": ("(deny file-write-unlink (literal {0}))",),
     # Resolving a path looks at each folder above it. A hidden one still cannot be listed.
     "pass": ("(allow file-read-metadata (literal {0}))",),
@@ -61,6 +66,8 @@ class Seatbelt:
         above = {parent for path, kind in grants if kind != "hide" for parent in path.parents}
         # ruff passes over a folder that it cannot list, but fails on a config that it cannot read.
         above |= {top / name for top in layout.checkouts for name in ("", *RUFF_CONFIGS)}
+        grants += [(path, "add") for path in layout.add_only]
+        grants += [(path / "info", "read") for path in layout.add_only]
         grants += [(path, "pin") for path in layout.pinned()]
         grants += [(path, "pass") for path in sorted({*above, *layout.links})]
         lines = [Path(__file__).with_name("seatbelt.sb").read_text()]
@@ -83,5 +90,6 @@ class Seatbelt:
         with tempfile.TemporaryDirectory() as name:
             temp = Path(name).resolve()
             layout = Layout(temp, protected=(temp / "a",), hidden=(temp / "b",), network=True)
+            layout = replace(layout, add_only=(temp / "c",))
             launch = self.wrap(Launch(("/bin/bash", "-c", PROBE), "/", {}), layout)
             return trial(tuple(launch.argv))
