@@ -4,24 +4,45 @@ import io
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from treadle.workspace.git import Blob, edited_tree, joined, tree_changes
-from treadle.workspace.snapshots import Facts, Snapshot, Store
+from treadle.workspace.large_copies import NO_COPY
+from treadle.workspace.snapshot_store import (
+    EXECUTABLE,
+    FOLDER,
+    LINK,
+    Facts,
+    Snapshot,
+    Store,
+    folders_above,
+)
 
-LINK, EXECUTABLE, PLAIN = "120000", "100755", "100644"
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+EMPTY_FOLDER = Blob(FOLDER, EMPTY_TREE)
 IGNORED = "it is ignored"
 
 
-class Entry(NamedTuple):
+@dataclass(frozen=True)
+class Entry:
+    """A file, a link or, if its path ends in "/", a folder that is empty or too large to copy."""
+
     blob: Blob
     # The permission bits. A link has none.
     mode: int
     # The file is ignored, or a rule denies reading it.
-    private: bool = False
-    # False of a file or folder that was too large to copy. Undo can remove it, but not make it.
-    kept: bool = True
+    private: bool = field(default=False, compare=False)
+    # It is in no tree.
+    large: bool = field(default=False, compare=False)
+    # The folder above it that is there, and empty, on the other side of the change.
+    within: str = field(default="", compare=False)
+
+    @property
+    def kept(self) -> bool:
+        """False of what was too large to copy. Undo can remove that, but not make it."""
+        return not self.blob.id.startswith(NO_COPY)
 
 
 class Change(NamedTuple):
@@ -44,31 +65,104 @@ class Change(NamedTuple):
 def between(
     store: Store, before: Snapshot, after: Snapshot
 ) -> tuple[dict[str, Change], dict[str, str]]:
-    """The changes by path, and the paths that cannot be compared, each with the reason."""
+    """The changes by path, and the paths that cannot be taken back, each with the reason."""
     old, new = store.facts(before), store.facts(after)
-    blobs = tree_changes(store.git, before.tree, after.tree)
-    if remoded := {path for path, _ in old.modes.items() ^ new.modes.items()} - blobs.keys():
-        blobs |= {path: (blob, blob) for path, blob in lookup(store, after, remoded).items()}
-    # A file that the first snapshot did not look at may well have been there.
-    added = [path for path, (was, _) in blobs.items() if was is None]
-    unknown = dict.fromkeys(_ignored_in(store, before, added), IGNORED) | old.skipped | new.skipped
+    if before == after:
+        return {}, {}
+    was, now = _differing(store, (before.tree, old), (after.tree, new))
+    paths = {path for path in was.keys() | now.keys() if was.get(path) != now.get(path)}
+    for only in (old.only, new.only):
+        paths &= paths if only is None else set(only)
+    if old.only is None and new.only is None:
+        was |= _vanished(old, new, now)
+        now |= _vanished(new, old, was)
+        paths |= {path for path in was.keys() ^ now.keys() if path.endswith("/")}
+    # What one snapshot did not look at may well have been there.
+    unseen = _unseen(old, paths - was.keys(), new) | _unseen(new, paths - now.keys(), old)
+    if not old.tree:
+        added = sorted(paths - was.keys())
+        unseen |= {path: "" for path in added if now[path].private or path.endswith("/")}
+        unseen |= dict.fromkeys(_ignored_in(store, before, added), IGNORED)
+    # A folder that one snapshot found too large, and the other did not.
+    for here, other, facts in ((was, now, new), (now, was, old)):
+        heavy = [path for path in paths & here.keys() if here[path].large and path.endswith("/")]
+        parts = (*other, *facts.disposable) if heavy else ()
+        unseen |= {p: "" for p in heavy if any(x != p and x.startswith(p) for x in parts)}
+    emptied, filled = set(new.empty), set(old.empty)
     changes = {
-        path: Change(_entry(was, path, old), _entry(now, path, new))
-        for path, (was, now) in sorted(blobs.items())
-        if path not in unknown
+        path: Change(_placed(was.get(path), path, emptied), _placed(now.get(path), path, filled))
+        for path in sorted(paths - unseen.keys())
     }
-    return changes, unknown
+    lost = {path: old.skipped[path] for path in changes if path in old.skipped}
+    return changes, {path: why for path, why in unseen.items() if why} | lost
 
 
-def _entry(blob: Blob | None, path: str, facts: Facts) -> Entry | None:
-    if blob is None or blob.mode == LINK:
-        return blob and Entry(blob, 0)
-    return Entry(blob, facts.modes.get(path, facts.usual_mode(blob.mode == EXECUTABLE)))
+def _differing(
+    store: Store, before: tuple[str, Facts], after: tuple[str, Facts]
+) -> tuple[dict[str, Entry], dict[str, Entry]]:
+    """Each side's entries for the paths that may differ."""
+    (old_tree, old), (new_tree, new) = before, after
+    was, now = _large(old), _large(new)
+    remoded = {path for path, _ in old.modes.items() ^ new.modes.items() if path[-1] != "/"}
+    private_trees = (old.private_tree or EMPTY_TREE, new.private_tree or EMPTY_TREE)
+    for private, trees in ((False, (old_tree, new_tree)), (True, private_trees)):
+        blobs = tree_changes(store.git, *trees) if trees[0] != trees[1] else {}
+        same = _lookup(store, trees[1], remoded - blobs.keys())
+        for path, pair in (blobs | {path: (blob, blob) for path, blob in same.items()}).items():
+            for side, facts, blob in zip((was, now), (old, new), pair, strict=True):
+                if blob:
+                    side[path] = _entry(blob, path, facts, private)
+    return was, now
+
+
+def _large(facts: Facts) -> dict[str, Entry]:
+    return {
+        path: replace(_entry(Blob(each.kind, each.id), path, facts, each.private), large=True)
+        for path, each in facts.large.items()
+    }
+
+
+def _entry(blob: Blob, path: str, facts: Facts, private: bool = False) -> Entry:
+    if blob.mode in (LINK, FOLDER):
+        return Entry(blob, 0, private)
+    return Entry(blob, facts.modes.get(path, facts.usual_mode(blob.mode == EXECUTABLE)), private)
+
+
+def _vanished(facts: Facts, other: Facts, others_files: Iterable[str]) -> dict[str, Entry]:
+    """Its empty folders that the other snapshot lacks altogether."""
+    if not (folders := set(facts.empty).difference(other.empty, other.disposable, other.skipped)):
+        return {}
+    there = (*others_files, *other.empty, *other.disposable, *other.skipped)
+    folders -= {folder for path in there for folder in folders_above(path)}
+    return dict.fromkeys(folders, Entry(EMPTY_FOLDER, 0))
+
+
+def _unseen(facts: Facts, absent: Iterable[str], other: Facts) -> dict[str, str]:
+    """Those that it lacks only because it did not look. A reason is given where one is due."""
+    blind = dict.fromkeys(facts.disposable, "") | facts.skipped
+    return {
+        path: "" if path in other.skipped or place != path else blind[place]
+        for path in (absent if blind else ())
+        for place in (*folders_above(path), path)
+        if place in blind
+    }
+
+
+def _placed(entry: Entry | None, path: str, empty: set[str]) -> Entry | None:
+    within = empty.intersection(folders_above(path)) if empty else empty
+    return replace(entry, within=max(within)) if entry and within else entry
 
 
 def lookup(store: Store, snapshot: Snapshot, paths: set[str]) -> dict[str, Blob]:
-    """Those of the paths that are files in the snapshot."""
-    lines = store.git.fields("ls-tree", "-z", "-r", snapshot.tree) if paths else []
+    """Those of the paths that are files in the snapshot, private or not."""
+    facts = store.facts(snapshot)
+    found = {path: Blob(each.kind, each.id) for path, each in facts.large.items() if path in paths}
+    return found | _lookup(store, facts.private_tree, paths) | _lookup(store, snapshot.tree, paths)
+
+
+def _lookup(store: Store, tree: str, paths: set[str]) -> dict[str, Blob]:
+    is_needed = paths and tree not in ("", EMPTY_TREE)
+    lines = store.git.fields("ls-tree", "-z", "-r", tree) if is_needed else []
     entries = (line.split("\t", 1) for line in lines)
     return {path: Blob(*about.split()[::2]) for about, path in entries if path in paths}
 
@@ -119,7 +213,15 @@ def combined(steps: Iterable[Mapping[str, Change]]) -> tuple[dict[str, Change], 
 
 
 def patch(store: Store, changes: Mapping[str, Change], *, binary: bool = False) -> bytes:
-    """In git's format. With `binary`, `git apply` can make every file from it."""
+    """In git's format, without what is private, large or a folder.
+
+    With `binary`, `git apply` can make every file from it.
+    """
+    changes = {
+        path: change
+        for path, change in changes.items()
+        if not (change.private or path.endswith("/") or any(each and each.large for each in change))
+    }
     before = {path: change.before.blob for path, change in changes.items() if change.before}
     after = {path: change.after.blob for path, change in changes.items() if change.after}
     trees = (edited_tree(store.git, None, side) for side in (before, after))

@@ -2,101 +2,167 @@
 
 import hashlib
 import os
+import shutil
 import stat
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from treadle.workspace.changes import EXECUTABLE, LINK, PLAIN, Change, Entry, contents
+from treadle.workspace import large_copies
+from treadle.workspace.changes import EMPTY_FOLDER, Change, Entry, contents
 from treadle.workspace.git import Blob
-from treadle.workspace.snapshots import MAX_FILE_BYTES, Store, status_of
+from treadle.workspace.large_copies import fingerprint, inode_in, set_aside_at
+from treadle.workspace.snapshot_limits import MAX_COPIED_FILE_BYTES
+from treadle.workspace.snapshot_store import FOLDER, LINK, Store, folders_above, kind_of, status_of
 
 # One name, so that a second try uses up what a first one left.
 DRAFT = ".treadle-restoring"
 FILES_READ_TOGETHER = 32
-UNREADABLE = Entry(Blob(PLAIN, ""), 0)
 
 
 def conflicts(top: Path, changes: Mapping[str, Change]) -> set[str]:
     """The paths that cannot take their change without losing something."""
-    edited = {path for path, change in changes.items() if on_disk(top, path) not in change}
+    edited = {
+        path
+        for path, change in changes.items()
+        if not any(each and each.blob == EMPTY_FOLDER for each in change)
+        and not any(is_on_disk(top, path, each) for each in change)
+    }
     going = {path for path, change in changes.items() if not change.after} - edited
     arriving = (path for path, change in changes.items() if change.after)
     return edited | {path for path in arriving if obstructed(top, path, going)}
 
 
+def is_on_disk(top: Path, path: str, entry: Entry | None) -> bool:
+    if path.endswith("/"):
+        if not _is_folder(top / path) or (top / path).resolve() != top / path:
+            return entry is None
+        return entry is not None and (entry.kept or fingerprint(top / path) == entry.blob.id)
+    status = status_of(top, path)
+    if not (status and entry):
+        return not (status or entry)
+    return (on_disk(top, path) if entry.kept else _uncopied(top / path, status)) == entry
+
+
 def on_disk(top: Path, path: str) -> Entry | None:
+    if path.endswith("/") and _is_folder(top / path):
+        is_empty = not os.listdir(top / path)
+        return Entry(EMPTY_FOLDER if is_empty else Blob(FOLDER, fingerprint(top / path)), 0)
     if (status := status_of(top, path)) is None:
         return None
     if stat.S_ISLNK(status.st_mode):
-        kind, mode, content = LINK, 0, os.readlink(bytes(top / path))
-    elif status.st_size > MAX_FILE_BYTES or not os.access(top / path, os.R_OK):
-        return UNREADABLE
-    else:
-        kind = EXECUTABLE if status.st_mode & stat.S_IXUSR else PLAIN
-        mode, content = stat.S_IMODE(status.st_mode), (top / path).read_bytes()
-    id = hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False)
-    return Entry(Blob(kind, id.hexdigest()), mode)
+        target = os.readlink(bytes(top / path))
+        id = hashlib.sha1(b"blob %d\0%b" % (len(target), target), usedforsecurity=False)
+        return Entry(Blob(LINK, id.hexdigest()), 0)
+    if status.st_size > MAX_COPIED_FILE_BYTES or not os.access(top / path, os.R_OK):
+        return _uncopied(top / path, status)
+    blob = Blob(kind_of(status), large_copies.id_of(top / path))
+    return Entry(blob, stat.S_IMODE(status.st_mode))
+
+
+def _uncopied(path: Path, status: os.stat_result) -> Entry:
+    return Entry(Blob(kind_of(status), fingerprint(path)), stat.S_IMODE(status.st_mode))
 
 
 def obstructed(top: Path, path: str, going: Container[str]) -> bool:
     """Whether something that stays is where the file, or a folder above it, has to be."""
-    for above in reversed(Path(path).parents[:-1]):
+    for above in folders_above(f"{path}." if path.endswith("/") else path):
         if not _is_folder(top / above):
-            return os.path.lexists(top / above) and str(above) not in going
-    if not _is_folder(top / path):
+            return os.path.lexists(top / above) and above[:-1] not in going
+    if path.endswith("/") or not _is_folder(top / path):
         return False
-    inside = (each for each in (top / path).rglob("*") if not _is_folder(each))
-    return any(str(each.relative_to(top)) not in going for each in inside)
+    inside = (str(x.relative_to(top)) for x in (top / path).rglob("*") if not _is_folder(x))
+    return any(all(each not in going for each in (x, *folders_above(x))) for x in inside)
 
 
 def _is_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
 
 
+def impossible(store: Store, changes: Mapping[str, Change]) -> set[str]:
+    """The paths that `apply` leaves alone, since there is no copy of what they should become.
+
+    So is what may be all that is left of such a thing: it was moved, and then changed.
+    """
+    uncopied = {path: c.before.blob.id for path, c in changes.items() if c.before and not c.before.kept}
+    lost = {
+        path: inode_in(after.blob.id)
+        for path, (_, after) in changes.items()
+        if after
+        and not after.kept
+        and after.blob.id not in uncopied.values()
+        and not os.path.lexists(set_aside_at(store, after.blob.id))
+        and not is_on_disk(store.top, path, after)
+    }
+    return {*lost, *(path for path, id in uncopied.items() if inode_in(id) in lost.values())}
+
+
 def apply(store: Store, changes: Mapping[str, Change], modes: Mapping[str, int]) -> None:
     """`conflicts` must have found none. A folder that has to be made gets its mode in `modes`."""
-    top = store.top
+    top, left_alone = store.top, impossible(store, changes)
+    changes = {path: change for path, change in changes.items() if path not in left_alone}
+    whole = _clear(store, changes)
+    wanted = [
+        (path, after)
+        for path, (_, after) in changes.items()
+        if after and whole.isdisjoint(folders_above(path)) and not is_on_disk(top, path, after)
+    ]
+    for start in range(0, len(wanted), FILES_READ_TOGETHER):
+        batch = wanted[start : start + FILES_READ_TOGETHER]
+        ids = [entry.blob.id for _, entry in batch if not entry.large and entry.blob.mode != FOLDER]
+        found = dict(zip(ids, contents(store, ids), strict=True))
+        for path, entry in batch:
+            _make_room(top, f"{path}." if entry.blob == EMPTY_FOLDER else path, modes)
+            if not entry.kept:
+                shutil.move(set_aside_at(store, entry.blob.id), top / path)
+            elif entry.large:
+                chunks = large_copies.chunks_of(store, entry.blob.id)
+                _put(top / path, entry, map(Path.read_bytes, chunks))
+            elif entry.blob != EMPTY_FOLDER:
+                _put(top / path, entry, [found[entry.blob.id]])
+
+
+def _clear(store: Store, changes: Mapping[str, Change]) -> set[str]:
+    """Removes what has to go, and returns the folders that went whole."""
+    top, whole = store.top, set()
+    staying = {top / c.before.within for c in changes.values() if c.before and c.before.within}
+    staying -= {top / path for path, change in changes.items() if not change.after}
+    for path, (before, after) in changes.items():
+        if before and not before.kept:
+            whole.update([] if after else [path])
+            if is_on_disk(top, path, before):
+                large_copies.set_aside(store, top / path, before.blob.id)
     for path in (path for path, change in changes.items() if not change.after):
         if status_of(top, path):
             (top / path).unlink()
-        _remove_empty_folders(store, top / path)
-    wanted = [(p, c.after) for p, c in changes.items() if c.after and on_disk(top, p) != c.after]
-    for start in range(0, len(wanted), FILES_READ_TOGETHER):
-        batch = wanted[start : start + FILES_READ_TOGETHER]
-        found = contents(store, [entry.blob.id for _, entry in batch])
-        for (path, entry), content in zip(batch, found, strict=True):
-            _make_room(top, path, modes)
-            _put(top / path, entry, content)
-
-
-def _remove_empty_folders(store: Store, path: Path) -> None:
-    for folder in path.parents:
-        if folder == store.folder or folder.resolve() != folder:
-            return
-        with suppress(OSError):
-            folder.rmdir()
+        first = top / path if path.endswith("/") else (top / path).parent
+        for folder in (first, *first.parents):
+            if folder == store.folder or folder in staying or folder.resolve() != folder:
+                break
+            with suppress(OSError):
+                folder.rmdir()
+    return whole
 
 
 def _make_room(top: Path, path: str, modes: Mapping[str, int]) -> None:
-    for above in reversed(Path(path).parents[:-1]):
+    for above in folders_above(path):
         if not _is_folder(top / above):
             (top / above).mkdir()
-            if mode := modes.get(f"{above}/"):
+            if mode := modes.get(above):
                 (top / above).chmod(mode | stat.S_IRWXU)
-    if _is_folder(top / path):
+    if not path.endswith("/.") and _is_folder(top / path):
         for folder, _, _ in os.walk(top / path, topdown=False):
             os.rmdir(folder)
 
 
-def _put(path: Path, entry: Entry, content: bytes) -> None:
+def _put(path: Path, entry: Entry, content: Iterable[bytes]) -> None:
     draft = path.with_name(DRAFT)
     draft.unlink(missing_ok=True)
     if entry.blob.mode == LINK:
-        os.symlink(content, draft)
+        os.symlink(b"".join(content), draft)
     else:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(content)
+            file.writelines(content)
             file.flush()
             os.fchmod(file.fileno(), entry.mode)
             os.fsync(file.fileno())

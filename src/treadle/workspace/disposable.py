@@ -1,0 +1,40 @@
+"""Which folders hold caches, build products or installed dependencies, and so nobody's work.
+
+A name or a marker is only half of the evidence. Git must also ignore the folder, and track nothing
+in it.
+"""
+
+from collections.abc import Collection
+
+BYTECODE = "__pycache__"
+# These count as ignored even where nobody has told git so.
+ALWAYS_IGNORED = (BYTECODE, "node_modules")
+PYTHON_CACHES = frozenset({BYTECODE, ".pytest_cache", ".mypy_cache", ".ruff_cache"})
+# Only a tool gives a folder one of these names.
+TOOLS_FOLDERS = PYTHON_CACHES | {
+    *(".tox", ".nox", ".eggs", "__pypackages__"),
+    *("node_modules", "bower_components", ".pnpm-store", ".parcel-cache", ".turbo"),
+    *(".next", ".nuxt", ".svelte-kit", ".angular", ".docusaurus"),
+    *(".gradle", ".dart_tool", ".stack-work", "dist-newstyle", ".zig-cache", "CMakeFiles"),
+}
+# A tool leaves one of these in a folder that it has made.
+MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".rustc_info.json"})
+# People use these names too.
+BUILD_FOLDERS = frozenset({"build", "_build", "dist", "target", "obj", "vendor", "deps", "Pods"})
+MANIFESTS = frozenset(
+    {
+        *("package.json", "pyproject.toml", "setup.py", "Cargo.toml", "go.mod", "composer.json"),
+        *("pom.xml", "build.gradle", "build.gradle.kts", "build.sbt", "Gemfile", "Podfile"),
+        *("CMakeLists.txt", "meson.build", "Makefile", "mix.exs", "dune-project"),
+    }
+)
+
+
+def is_disposable(name: str, holds: Collection[str]) -> bool:
+    """Beyond doubt, by a folder's name and the names in it."""
+    return name in TOOLS_FOLDERS or not MARKERS.isdisjoint(holds)
+
+
+def is_likely_built(name: str, beside: Collection[str]) -> bool:
+    """Such a folder is kept while that is cheap, and left to the build when it is not."""
+    return name in BUILD_FOLDERS and not MANIFESTS.isdisjoint(beside)

@@ -1,0 +1,56 @@
+"""Lists a workspace again at the cost of one `lstat` for each folder that has not changed."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+# A clock tick: a second change within one leaves the times as they are.
+TICK_NS = 12_000_000
+# The same, on a file system that keeps whole seconds.
+COARSE_TICK_NS = 2_100_000_000
+
+
+class Listing(NamedTuple):
+    stamp: str
+    mode: int
+    # Names joined by "/", which is quick to store and to compare.
+    folders: str
+    files: str
+
+
+def stamp_of(status: os.stat_result) -> str:
+    """Differs after any change. Empty while it is too early to be sure of that."""
+    changed = status.st_ctime_ns
+    if abs(time.time_ns() - changed) < (TICK_NS if changed % 1_000_000_000 else COARSE_TICK_NS):
+        return ""
+    return f"{changed} {status.st_mtime_ns} {status.st_ino} {status.st_size}"
+
+
+def names_in(joined: str) -> list[str]:
+    return joined.split("/") if joined else []
+
+
+def listing_of(path: str, known: Listing | None) -> Listing:
+    """`known` itself, if it still holds. Raises `OSError` for anything but a readable folder."""
+    status = os.lstat(path)
+    if not stat.S_ISDIR(status.st_mode):
+        raise NotADirectoryError(path)
+    stamp = stamp_of(status)
+    if known and stamp and known.stamp == stamp:
+        return known
+    folders, files = list[str](), list[str]()
+    with os.scandir(path) as entries:
+        for entry in entries:
+            (folders if entry.is_dir(follow_symlinks=False) else files).append(entry.name)
+    return Listing(stamp, stat.S_IMODE(status.st_mode), "/".join(folders), "/".join(files))
+
+
+def files_only_in(these: Mapping[str, Listing], others: Mapping[str, Listing]) -> Iterator[str]:
+    """Both are by folder, and a folder's name is empty or ends in "/"."""
+    for folder, listing in these.items():
+        other = others[folder].files if folder in others else ""
+        if listing.files != other:
+            names = set(names_in(listing.files)).difference(names_in(other), [".git"])
+            yield from [folder + name for name in names]
