@@ -27,8 +27,6 @@ from treadle.store.posts import Post
 from treadle.teams import board
 from treadle.testing import bash, call, fail, say
 from treadle.tui import asking
-from treadle.workspace import snapshots
-from treadle.workspace.git import GitError
 
 pytestmark = pytest.mark.slow
 MINUTE, HOUR, DAY = 60, 3600, 86_400
@@ -79,7 +77,9 @@ STATED = {
     "tools.web:MAX_SECONDS": 30,
     "tui.asking:READING_SECONDS": 0.4,
     "workspace.search:MAX_SECONDS": 30,
-    "workspace.snapshots:MAX_LISTING_SECONDS": 30,
+    "workspace.snapshot_cache:PATIENCE_SECONDS": 2,
+    "workspace.snapshot_limits:QUIET_SECONDS": 600,
+    "workspace.snapshot_pruning:PATIENCE_SECONDS": 10,
 }
 
 
@@ -212,12 +212,6 @@ async def test_a_slow_snapshot_is_told_of(start, model, shorten):
     going = await start()
     await next_event(going, "notice", text="taking a snapshot of the files, for undo")
     await going.wait()
-
-
-def test_a_slow_listing_takes_no_snapshot(project, home, shorten):
-    shorten("workspace.snapshots.MAX_LISTING_SECONDS", 1e-9)
-    with pytest.raises(GitError, match="ls-files took over"):
-        snapshots.take(snapshots.store_for(home, project))
 
 
 async def test_a_replay_shortens_a_long_pause(results, runner, home, monkeypatch):  # noqa: F811

@@ -34,7 +34,7 @@ from treadle.testing import bash, call, say
 from treadle.tools import bash as bash_tool
 from treadle.tools import todo
 from treadle.tui.history import History
-from treadle.workspace import globs, snapshots
+from treadle.workspace import globs
 
 slow = pytest.mark.slow
 
@@ -111,19 +111,6 @@ def test_files_are_taken_up_to_their_limit(project, limit, attempt):
     assert attempt(project, limit)
     with pytest.raises(UsageError, match=f"{limit:,}"):
         attempt(project, limit + 1)
-
-
-@slow
-def test_a_snapshot_leaves_out_a_large_file_and_refuses_too_many_bytes(project, home):
-    def take(sizes):
-        for name, size in enumerate(sizes):
-            os.truncate(put(project / str(name), ""), size)
-        return store.facts(snapshots.take(store))
-
-    store = snapshots.store_for(home, project)
-    with pytest.raises(UsageError, match="2,000,000,000 bytes"):
-        take([20_000_000] * 100 + [1])
-    assert take([20_000_000, 20_000_001] + [0] * 99).skipped == {"1": "over 20 MB"}
 
 
 @slow

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from tests.workspace.support import arm, commit, git, picture, write
-from treadle.workspace import changes, restoring, snapshots
+from treadle.workspace import changes, restoring, snapshot_cache, snapshots
 from treadle.workspace.git import GitError
 from treadle.workspace.snapshots import store_for, take
 
@@ -46,6 +46,11 @@ def carry_out(folder, steps):
             path.chmod(what[1])
 
 
+def everything(folder):
+    folders = [path for path in folder.rglob("*") if path.is_dir() and not path.is_symlink()]
+    return picture(folder), {path for path in folders if ".git" not in path.parts}
+
+
 def restore(store, start, end):
     wanted, _ = changes.between(store, start, end)
     assert not restoring.conflicts(store.top, wanted)
@@ -64,16 +69,16 @@ def test_undo_and_redo_restore_bytes_modes_and_links_exactly(home, project, exam
     @example([("a/a", (b"x", 0o600)), ("b c/a", (b"y", 0o644))], [("a", "b c")])
     def check(first, second):
         folder = Path(tempfile.mkdtemp(dir=project))
-        write(folder, {".gitattributes": "* text=auto eol=lf ident\n"})
+        write(folder, {".gitattributes": "* text=auto eol=lf ident\n", ".gitignore": "b c\n"})
         store = store_for(home, folder)
         carry_out(folder, first)
-        was, before = picture(folder), take(store)
+        was, before = everything(folder), take(store)
         carry_out(folder, second)
-        became, after = picture(folder), take(store)
+        became, after = everything(folder), take(store)
         restore(store, after, before)
-        assert picture(folder) == was
+        assert everything(folder) == was
         restore(store, before, after)
-        assert picture(folder) == became
+        assert everything(folder) == became
 
     check()
 
@@ -118,16 +123,6 @@ def test_repositories_within_are_recorded_as_files(home, project):
     assert recorded(store_for(home, project)) == {"one/.gitignore", "one/b", "one/two/a"}
 
 
-def test_a_file_that_only_came_into_view_is_not_taken_for_new(home, project, monkeypatch):
-    monkeypatch.setattr(snapshots, "MAX_FILE_BYTES", 9)
-    write(project, {".gitignore": ".env\n", ".env": "KEY=1", "big": "x" * 10, "grows": ""})
-    store = store_for(home, project)
-    before = take(store)
-    write(project, {".gitignore": "", "big": "", "grows": "x" * 10})
-    found, unknown = changes.between(store, before, take(store))
-    assert list(found) == [".gitignore"] and set(unknown) == {".env", "big", "grows"}
-
-
 def test_a_deleted_private_folder_comes_back_private(home, project):
     write(project, {"keys/a": ""})
     (project / "keys").chmod(0o700)
@@ -156,18 +151,14 @@ def test_sessions_share_a_store_and_a_stale_lock_stops_none(project):
         assert list(pool.map(recorded, [store] * 3)) == [{"a"}] * 3
 
 
-def test_too_much_is_refused(home, project, monkeypatch):
+def test_the_users_home_is_refused(home):
     with pytest.raises(GitError, match="far more than a project"):
         take(store_for(home, Path.home().resolve()))
-    monkeypatch.setattr(snapshots, "MAX_FILES", 1)
-    write(project, {"a": "", "b": ""})
-    with pytest.raises(GitError, match="over 1 files"):
-        take(store_for(home, project))
 
 
 @pytest.mark.parametrize("pack_from", [0, 500])
 def test_pruning_frees_only_what_is_old(home, project, monkeypatch, pack_from):
-    monkeypatch.setattr(snapshots, "PACK_FROM_FILES", pack_from)
+    monkeypatch.setattr(snapshot_cache, "PACK_FROM_FILES", pack_from)
     write(project, {"a": "old"})
     old = take(store := store_for(home, project))
     blob = store.git.text("rev-parse", f"{old.tree}:a")

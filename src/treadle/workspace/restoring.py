@@ -84,7 +84,9 @@ def impossible(store: Store, changes: Mapping[str, Change]) -> set[str]:
 
     So is what may be all that is left of such a thing: it was moved, and then changed.
     """
-    uncopied = {path: c.before.blob.id for path, c in changes.items() if c.before and not c.before.kept}
+    uncopied = {
+        path: c.before.blob.id for path, c in changes.items() if c.before and not c.before.kept
+    }
     lost = {
         path: inode_in(after.blob.id)
         for path, (_, after) in changes.items()

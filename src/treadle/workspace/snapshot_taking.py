@@ -254,7 +254,9 @@ class Taking:
                 facts.skipped[path] = self._why_heavy(path, each)
         facts.disposable.sort()
         unseen = tuple(path for path in facts.skipped if path.endswith("/"))
-        seen = {p: each for p, each in folders.items() if p != self._root and not p.startswith(unseen)}
+        seen = {
+            p: each for p, each in folders.items() if p != self._root and not p.startswith(unseen)
+        }
         facts.empty = sorted(path for path, each in seen.items() if not each.files + each.folders)
         facts.modes = {path: mode for path, mode in facts.modes.items() if path[-1] != "/"}
         facts.set_modes((path, each.mode) for path, each in seen.items())

@@ -109,7 +109,9 @@ def why_no_copy(store: Store, path: Path) -> str:
 def _take_only(
     store: Store, wanted: Iterable[str | Path], hidden: Hidden, left_out: Hidden
 ) -> Snapshot:
-    inside = (store.top / path for path in wanted if (store.top / path).is_relative_to(store.folder))
+    inside = (
+        store.top / path for path in wanted if (store.top / path).is_relative_to(store.folder)
+    )
     paths = sorted({str(path.relative_to(store.top)) for path in inside if not left_out(str(path))})
     with in_use(store):
         store.create()

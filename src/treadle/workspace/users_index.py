@@ -1,4 +1,4 @@
-"""What a snapshot learns from the user's repository: what is tracked, ignored and already hashed."""
+"""What a snapshot learns from the user's repository: what is tracked, ignored and hashed."""
 
 import os
 import shutil

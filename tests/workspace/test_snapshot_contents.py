@@ -1,0 +1,260 @@
+"""What a snapshot keeps beside the files that git would commit, and what it does with too much."""
+
+import os
+import random
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.workspace.support import commit, git, write
+from tests.workspace.test_snapshots import everything, recorded, restore
+from treadle.workspace import (
+    changes,
+    large_copies,
+    restoring,
+    snapshot_cache,
+    snapshots,
+    users_index,
+)
+from treadle.workspace import snapshot_limits as limits
+from treadle.workspace.git import GitError
+from treadle.workspace.snapshots import store_for, take, uncopied
+
+slow = pytest.mark.slow
+MB = 1 << 20
+
+
+@pytest.fixture
+def store(home, project):
+    return store_for(home, project)
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+def undo(store, before):
+    after = take(store)
+    found, _ = changes.between(store, before, after)
+    wanted = {path: change.reversed() for path, change in found.items()}
+    assert not restoring.conflicts(store.top, wanted)
+    restoring.apply(store, wanted, store.facts(before).modes)
+    return found
+
+
+def stored_bytes(store):
+    return b"".join(
+        [
+            store.git.run("cat-file", "--batch-all-objects", "--batch").stdout,
+            *(path.read_bytes() for path in store.path.glob("chunks/*")),
+        ]
+    )
+
+
+def test_ignored_and_denied_files_come_back_and_enter_no_tree_or_patch(store, project):
+    def denied(path):
+        return path.endswith(".pem")
+
+    commit(project, {".gitignore": ".env\ndata/\n", "a": "1\n", "key.pem": "secret-1"})
+    write(project, {".env": "secret-2", "data/dev.sqlite": "secret-3"})
+    (project / "logs").mkdir()
+    was, before = everything(project), take(store, denied)
+    assert store.git.text("ls-tree", "-r", "--name-only", before.tree) == ".gitignore\na"
+    git(project, "clean", "-qfdx")
+    write(project, {"a": "2\n", "key.pem": "secret-4"})
+    found, unknown = changes.between(store, before, after := take(store, denied))
+    assert {path for path in found if found[path].private} == {".env", "data/dev.sqlite", "key.pem"}
+    patch = changes.patch(store, found, binary=True)
+    assert b"+2" in patch and b"secret" not in patch and not unknown
+    restore(store, after, before)
+    assert everything(project)[1] == was[1]
+    assert [(project / name).read_text() for name in (".env", "key.pem")] == [
+        "secret-2",
+        "secret-1",
+    ]
+    assert store.path.stat().st_mode & 0o077 == 0
+
+
+@slow
+def test_an_ignored_file_that_is_moved_to_a_tracked_place_goes_back(store, project):
+    write(project, {".gitignore": "notes\n", "notes": "mine"})
+    was, before = everything(project), take(store)
+    (project / "notes").rename(project / "README")
+    undo(store, before)
+    assert everything(project) == was
+
+
+@slow
+def test_a_change_to_the_ignore_rules_changes_no_other_file(store, project):
+    write(project, {".gitignore": ".env\nenv/\n", ".env": "KEY=1", "a": "", "env/pyvenv.cfg": ""})
+    before = take(store)
+    write(project, {".gitignore": "a\n"})
+    assert recorded(store) == {".gitignore", ".env", "env/pyvenv.cfg"}
+    assert list(undo(store, before)) == [".gitignore"]
+    assert take(store) == before
+
+
+@slow
+def test_files_change_sides_with_the_rules_and_the_index(store, project):
+    commit(project, {".gitignore": "*.log\n"})
+    write(project, {"a.log": "", "b": "", "c": ""})
+    assert recorded(store) == {".gitignore", "b", "c"}
+    write(Path.home(), {"ignore": "c\n", ".gitconfig": "[core]\nexcludesFile = ~/ignore\n"})
+    git(project, "add", "-f", "a.log")
+    tree = take(store, lambda path: path.endswith("/b"), rules="b").tree
+    assert store.git.text("ls-tree", "--name-only", tree).split() == [".gitignore", "a.log"]
+
+
+@slow
+def test_only_what_tools_make_is_exempt(store, project):
+    commit(project, {".gitignore": "build\ndata\nenv\ntarget\n", "old/node_modules/patched": ""})
+    kept = {"build/notes": "", "data/a": "", "mine/pyvenv.cfg": ""}
+    exempt = {"env/pyvenv.cfg": "", "target/CACHEDIR.TAG": "", "a/node_modules/b": ""}
+    write(project, kept | exempt)
+    paths = {*kept, *exempt, "old/node_modules/patched"}
+    assert changes.lookup(store, take(store), paths).keys() == paths - exempt.keys()
+
+
+@slow
+def test_an_empty_folder_stays_and_one_that_the_run_made_goes(store, project):
+    (project / "uploads").mkdir()
+    was, before = everything(project), take(store)
+    write(project, {"uploads/new/a": ""})
+    (project / "made/deep").mkdir(parents=True)
+    assert list(undo(store, before)) == ["made/deep/", "uploads/new/a"]
+    assert everything(project) == was
+
+
+@slow
+def test_a_few_paths_are_recorded_alone_even_in_the_home(home):
+    folder = Path.home().resolve()
+    write(folder, {"a": "1", "node_modules/b": "1", "other": "1"})
+    store, paths = store_for(home, folder), [folder / "a", "node_modules/b", "new", "/outside"]
+    before = take(store, only=paths)
+    write(folder, {"a": "2", "node_modules/b": "2", "other": "2", "new": "2"})
+    restore(store, take(store, only=paths), before)
+    assert [(folder / name).read_text() for name in ("a", "node_modules/b", "other")] == list("112")
+    assert not (folder / "new").exists()
+
+
+@slow
+def test_a_file_that_grows_out_of_the_tree_is_restored(store, project):
+    (project / "grows").write_bytes(content := bytes(19_000_000))
+    before = take(store)
+    os.truncate(project / "grows", 21_000_000)
+    assert recorded(store) == set()
+    assert changes.patch(store, undo(store, before)) == b""
+    assert (project / "grows").read_bytes() == content
+
+
+@slow
+def test_a_database_costs_only_what_changed_and_only_so_often(store, project, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_RECOPIED_BYTES", 10 * MB)
+    write(project, {".gitignore": "db\n"})
+    (project / "db").write_bytes(content := noise(8 * MB))
+    before = take(store)
+    for step in range(6):
+        with (project / "db").open("r+b") as file:
+            file.write(noise(100, step + 1))
+        take(store)
+    assert len(list(store.path.glob("chunks/*"))) == 8 + 3
+    assert uncopied(store) == {"db": limits.TOO_BUSY}
+    undo(store, before)
+    assert (project / "db").read_bytes() == content
+
+
+@slow
+def test_no_large_copy_is_made_on_a_disk_that_is_nearly_full(store, project, monkeypatch):
+    monkeypatch.setattr(large_copies, "room", lambda store: MB)
+    write(project, {"a": ""})
+    (project / "big").write_bytes(noise(3 * MB))
+    assert recorded(store) == {"a"} and uncopied(store) == {"big": limits.NO_ROOM}
+
+
+@slow
+@pytest.mark.parametrize("size", [0, 50_000], ids=["many", "heavy"])
+def test_large_data_leaves_the_rest_covered(store, project, monkeypatch, size):
+    monkeypatch.setattr(limits, *(("MAX_BYTES", MB) if size else ("MAX_FILES", 20)))
+
+    def data(folder):
+        return {f"{folder}/{n}/x": "x" * size for n in range(30)}
+
+    write(project, {"app/main.py": "1", **data("app/theirs")})
+    was, before = everything(project), take(store)
+    assert list(uncopied(store)) == ["app/theirs/"]
+    write(project, {"app/main.py": "2", **data("made")})
+    became, after = everything(project), take(store)
+    assert list(undo(store, before)) == ["app/main.py", "made/"]
+    assert everything(project) == was
+    restore(store, before, after)
+    assert everything(project) == became
+
+
+@slow
+@pytest.mark.parametrize("changed", [False, True])
+def test_undo_never_removes_a_moved_file_of_which_there_is_no_copy(store, project, changed):
+    (project / "huge").touch()
+    os.truncate(project / "huge", limits.MAX_COPIED_FILE_BYTES + 1)
+    before = take(store)
+    (project / "huge").rename(project / "moved")
+    if changed:
+        os.truncate(project / "moved", limits.MAX_COPIED_FILE_BYTES + 2)
+    undo(store, before)
+    assert os.listdir(project) == ["moved" if changed else "huge"]
+
+
+@slow
+@pytest.mark.parametrize("objects", ["loose", "packed", "picked", "split"])
+def test_a_first_snapshot_trusts_only_what_git_stored_unchanged(
+    store, project, monkeypatch, objects
+):
+    monkeypatch.setattr(users_index, "SEED_FROM_FILES", 0)
+    monkeypatch.setattr(users_index, "MAX_COPIED_PACK_BYTES", 0 if objects == "picked" else MB)
+    git(project, "init", "-q")
+    git(project, "config", "filter.swap.clean", "tr ab ba")
+    files = {".gitattributes": "crlf text\nswap filter=swap\n", "crlf": "a\r\n", "swap": "ab"}
+    files |= dict.fromkeys(["plain", "stale", "assumed", "sparse", "gone"], "1")
+    commit(project, files)
+    git(project, "update-index", "--assume-unchanged", "assumed")
+    git(project, "update-index", "--skip-worktree", "sparse")
+    time.sleep(1.1)
+    write(project, dict.fromkeys(["stale", "assumed", "sparse"], "2") | {"intended": "3"})
+    (project / "gone").unlink()
+    (project / "plain").chmod(0o600)
+    git(project, "add", "-N", "intended")
+    git(project, *(["update-index", "--split-index"] if objects == "split" else ["status"]))
+    if objects != "loose":
+        git(project, "gc", "-q")
+    before = take(store)
+    shutil.rmtree(project / ".git")
+    was = everything(project)
+    for path in list(project.iterdir()):
+        path.unlink()
+    undo(store, before)
+    assert everything(project) == was
+
+
+@slow
+def test_a_snapshot_does_not_wait_for_one_that_is_stuck(store, project, monkeypatch):
+    monkeypatch.setattr(snapshot_cache, "PATIENCE_SECONDS", 0.05)
+    write(project, {"a": ""})
+    first = take(store)
+    with snapshot_cache.cache_of(store):
+        assert take(store) == first
+
+
+@slow
+def test_dropping_leaves_no_trace_and_spares_what_others_need(store, project):
+    write(project, {".gitignore": "*.db\n", "a": "shared"})
+    theirs = take(store)
+    write(project, {"small.db": "private-1", "big.db": "private-2" * MB})
+    ours = take(store)
+    assert ours.tree == theirs.tree and b"private-1" in stored_bytes(store)
+    snapshots.drop(store, [ours, theirs], keep=[theirs])
+    assert b"private" not in stored_bytes(store) and b"shared" in stored_bytes(store)
+    with pytest.raises(GitError):
+        store.facts(ours)
+    assert snapshots.prune(store.path.parents[1], time.time() + 60, keep=[theirs]) == 0
+    assert store.facts(theirs) and take(store) == ours
