@@ -151,6 +151,7 @@ class Tour:
         self.use("store backup", "../backup.db")
         self.use("store repair", "good")
         self.use("gc", "--older-than 0 --dry-run")
+        self.use("delete", "long --yes")
 
     def loops(self):
         self.use("loop add", f"quiet --every 1h --when false {self.usual} Look")

@@ -85,6 +85,7 @@ def _wanted(session: Session) -> dict[str, object]:
         "runtime.masking": True,
         "runtime.permissions": True,
         "runtime.restored_store": has_files,
+        "app.records.upkeep_timer": not session.row.parent,
         "runtime.never_asking": settings.options.get("never_ask"),
         "runtime.sandboxing": True,
         # A judge that finds no way gives a verdict instead.

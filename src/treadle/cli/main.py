@@ -37,6 +37,7 @@ COMMANDS = {
     "replay": "records",
     "stats": "upkeep",
     "gc": "upkeep",
+    "delete": "upkeep",
     "store": "store",
     "team": "team",
     "manager": "managing",

@@ -1,15 +1,25 @@
-"""`stats` and `gc`."""
+"""`stats`, `gc` and `delete`."""
 
-from collections import Counter
+import asyncio
+import os
+import shutil
+from collections import Counter, defaultdict
+from dataclasses import replace
 from typing import get_args
 
 import click
 
-from treadle.app.records import cleaning, statistics
-from treadle.cli.common import json_flag, print_json, print_table, with_runtime
+from treadle.app.records import cleaning, deleting, statistics
+from treadle.app.wiring import open_runtime
+from treadle.cli.asking import at_terminal
+from treadle.cli.common import json_flag, print_json, print_table, warn, with_runtime
+from treadle.core.errors import StoreError, TreadleError
 from treadle.core.text import visible
+from treadle.runtime.disk import MIN_FREE_BYTES
 from treadle.runtime.runtime import Runtime
+from treadle.settings.home import home_path
 from treadle.settings.options import seconds_in
+from treadle.store.database import URL_VARIABLE
 from treadle.store.stats import Grouping
 
 
@@ -45,11 +55,10 @@ async def stats(runtime: Runtime, by: Grouping | None, days: int | None, as_json
 )
 @click.option("--dry-run", is_flag=True, help="List what would go, and remove nothing.")
 @json_flag
-@with_runtime
-async def gc(runtime: Runtime, older_than: str, dry_run: bool, as_json: bool) -> None:
+def gc(older_than: str, dry_run: bool, as_json: bool) -> None:
     """Free old job output, snapshots and worktrees. Logs and unmerged work stay."""
     seconds = 0 if older_than.strip() in ("0", "0s", "0d") else seconds_in(older_than)
-    report = await cleaning.collect(runtime, seconds, dry_run)
+    report = _collect(seconds, dry_run)
     if as_json:
         return print_json(report)
     counts = Counter[str]()
@@ -59,10 +68,66 @@ async def gc(runtime: Runtime, older_than: str, dry_run: bool, as_json: bool) ->
             click.echo(visible(f"{item.kind} {item.name}"))
     for reason, count in Counter(report.kept.values()).items():
         click.echo(f"kept {_several(count, 'old job')}: {reason}")
+    kinds = defaultdict[str, Counter[str]](Counter)
+    for each in report.also_kept:
+        kinds[each.reason][each.kind] += 1
+    for reason, kept in kinds.items():
+        things = ("snapshots" if k == "snapshot" else _several(n, k) for k, n in kept.items())
+        click.echo(visible(f"kept {', '.join(things)}: {reason}"))
     said = ", ".join(_several(count, kind) for kind, count in counts.items()) or "nothing"
     size = f" ({report.job_bytes / 1e6:,.1f} MB of job output)" if counts["job"] else ""
     return click.echo(f"{'would free' if dry_run else 'freed'} {said}{size}")
 
 
+def _collect(seconds: float, dry_run: bool) -> cleaning.Report:
+    async def collect() -> cleaning.Report:
+        async with open_runtime() as runtime:
+            return await cleaning.collect(runtime, seconds, dry_run)
+
+    home = home_path(os.environ)
+    try:
+        return asyncio.run(collect())
+    except StoreError:
+        if os.environ.get(URL_VARIABLE) or shutil.disk_usage(home).free >= MIN_FREE_BYTES:
+            raise
+    first = cleaning.collect_without_room(home, seconds, dry_run)
+    try:
+        rest = asyncio.run(collect())
+    except StoreError:
+        warn(f"the disk of {home} is full. A shorter --older-than, or 0, frees more")
+        return first
+    return replace(rest, freed=first.freed + rest.freed, job_bytes=first.job_bytes + rest.job_bytes)
+
+
+@click.command()
+@click.argument("session")
+@click.option("-y", "--yes", is_flag=True, help="Drop unmerged work without asking.")
+@json_flag
+@with_runtime
+async def delete(runtime: Runtime, session: str, yes: bool, as_json: bool) -> None:
+    """Remove a session, its children and all that they left in the home."""
+    finished = await deleting.finish_cut_off(runtime)
+    deleted = next((each for each in finished if each.session == session), None)
+    if deleted is None:
+        planned = await deleting.plan(runtime, session)
+        if planned.unmerged and not yes:
+            _ask_to_drop(planned, asks=at_terminal() and not as_json)
+        deleted = await deleting.delete(runtime, planned)
+    if as_json:
+        return print_json(deleted)
+    for each in deleted.dropped:
+        click.echo(visible(f"dropped {each}"))
+    below = f" and {_several(len(deleted.children), 'child session')}" if deleted.children else ""
+    return click.echo(visible(f"deleted {deleted.session}{below}"))
+
+
+def _ask_to_drop(planned: deleting.Plan, *, asks: bool) -> None:
+    id = planned.rows[0].id
+    said = f"deleting {id} would drop {', and '.join(planned.unmerged)}"
+    if not (asks and click.confirm(visible(f"D{said[1:]}. Go on?"), err=True)):
+        hint = f"Nothing was deleted. `treadle diff {id}` shows the work, and --yes drops it."
+        raise TreadleError(said, hint)
+
+
 def _several(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'es' if noun.endswith('x') else 's'}" if count != 1 else f"1 {noun}"

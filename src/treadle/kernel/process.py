@@ -18,6 +18,7 @@ from treadle.core.errors import ToolError
 from treadle.core.events import Noted, Reply, ToolResult
 from treadle.core.state import State
 from treadle.jobs.job import Job, Launch
+from treadle.jobs.keepers import Keepers
 from treadle.kernel.feature import KERNEL, Python
 from treadle.kernel.wire import Gone, Wire
 from treadle.runtime import confinement, network
@@ -59,8 +60,12 @@ class Record(Value, frozen=True):
 
 
 def folder_of(runtime: Runtime, row: SessionRow) -> Path:
-    identity = msgspec.json.encode([runtime.keepers.home, row.id, row.created])
-    return runtime.home.resolve() / FOLDER / hashlib.sha256(identity).hexdigest()[:16]
+    return folder_in(runtime.keepers, row)
+
+
+def folder_in(keepers: Keepers, row: SessionRow) -> Path:
+    identity = msgspec.json.encode([keepers.home, row.id, row.created])
+    return keepers.folder.parent.resolve() / FOLDER / hashlib.sha256(identity).hexdigest()[:16]
 
 
 class Kernel:

@@ -13,6 +13,7 @@ from aiohttp import web
 from treadle.app.daemon.presence import Address, published
 from treadle.app.daemon.waking import Waker
 from treadle.app.loops import keep_firing
+from treadle.app.records.upkeep import keep_tidy
 from treadle.core.errors import UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.server.application import application
@@ -41,6 +42,7 @@ async def serving(
         waker.keep_waking,
         partial(keep_firing, runtime),
         partial(keep_chatting, runtime),
+        partial(keep_tidy, runtime),
     ]
     async with listening(backend, host, port) as address:
         with published(runtime.home, address):

@@ -33,5 +33,11 @@ def of(tx: Tx, session: str) -> set[str]:
     return {key.removeprefix(f"{_TYPE}:") for (key,) in rows}
 
 
+def expire(tx: Tx, before: float) -> None:
+    """Forgets those of no session that were added before that time."""
+    query = "DELETE FROM mailbox WHERE session = ? AND type = ? AND at < ?"
+    tx.run(query, NO_SESSION, _TYPE, before)
+
+
 def forget(tx: Tx, session: str, key: str) -> None:
     tx.run("DELETE FROM mailbox WHERE session = ? AND key = ?", session, f"{_TYPE}:{key}")

@@ -1,0 +1,30 @@
+import subprocess
+import time
+
+import pytest
+
+from treadle.app.records.upkeep import expire_loop_runs
+from treadle.store import firings, sessions
+from treadle.testing import call, say
+
+
+@pytest.mark.slow
+async def test_old_runs_expire_unless_something_in_them_waits(runtime, add, fire, model, project):
+    subprocess.run("git init -q; git commit -qm a --allow-empty", shell=True, cwd=project)
+    await add(options={"model": model.name, "base_url": model.url, "worktree": True})
+    model.script(
+        say("nothing to do"),
+        *(call("write", path="a", content="x"), say("unmerged")),
+        *(call("report", key="k", text="a finding", evidence="e"), say("found")),
+        say("the latest"),
+    )
+    for _ in range(4):
+        await fire()
+    spent = await runtime.db.read(lambda tx: tx.one("SELECT sum(requests) FROM spend"))
+    assert await expire_loop_runs(runtime, time.time() - 3600) == []
+    (expired,) = await expire_loop_runs(runtime, time.time() + 1)
+    left = await runtime.db.read(sessions.roots)
+    assert {row.text for row in left} == {"unmerged", "found", "the latest"}
+    assert not (runtime.home / "worktrees" / expired).exists()
+    assert len(await runtime.db.read(firings.history, "watch", 10)) == 4
+    assert await runtime.db.read(lambda tx: tx.one("SELECT sum(requests) FROM spend")) == spent
