@@ -110,10 +110,11 @@ def test_a_store_from_an_older_copy_asks_before_it_repeats_a_command(agent, mode
             one.backup(other)
 
     def back_up(request):
-        copy(agent.home / "store.db", tmp_path / "copy.db")
+        if not (tmp_path / "copy.db").exists():
+            copy(agent.home / "store.db", tmp_path / "copy.db")
         return bash("echo once >> effects")
 
-    model.script(back_up, say("done"), bash("echo once >> effects"))
+    model.script(back_up, say("done"))
     assert agent.run("go").status == "completed"
     copy(tmp_path / "copy.db", agent.home / "store.db")
     (question,) = agent.resume().questions

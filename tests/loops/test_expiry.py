@@ -12,12 +12,13 @@ from treadle.testing import call, say
 async def test_old_runs_expire_unless_something_in_them_waits(runtime, add, fire, model, project):
     subprocess.run("git init -q; git commit -qm a --allow-empty", shell=True, cwd=project)
     await add(options={"model": model.name, "base_url": model.url, "worktree": True})
-    model.script(
+    turns = [
         say("nothing to do"),
         *(call("write", path="a", content="x"), say("unmerged")),
         *(call("report", key="k", text="a finding", evidence="e"), say("found")),
         say("the latest"),
-    )
+    ]
+    model.respond(lambda request: turns.pop(0))
     for _ in range(4):
         await fire()
     spent = await runtime.db.read(lambda tx: tx.one("SELECT sum(requests) FROM spend"))

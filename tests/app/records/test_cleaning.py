@@ -25,8 +25,8 @@ def agent(model, tmp_path):
 def test_a_failed_run_keeps_only_its_own_snapshots(agent, model):
     model.script(bash("echo a > a"), fail(401))
     assert agent.run("go", "--mode", "auto").status == "failed"
-    model.script(bash("echo b > b"), say("done"))
-    agent.run("go", "--mode", "auto", "--session", "later")
+    model.script(bash("echo b > b"), say("done"), when="<later>")
+    agent.run("<later>", "--mode", "auto", "--session", "later")
     assert list(agent.home.glob("sandbox/*/tmp"))
     said = agent.cli(*EVERYTHING).out
     assert "kept snapshots: session s failed and can be resumed" in said

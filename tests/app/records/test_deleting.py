@@ -97,8 +97,8 @@ def test_nothing_of_a_session_is_left(agent, model, tmp_path):
 def test_another_session_in_the_same_folder_keeps_its_undo(agent, model):
     model.script(bash("echo theirs > theirs"), say("done"))
     agent.run("go", "--mode", "auto")
-    model.script(bash(f"echo {WORD} > made"), say("done"))
-    agent.run("go", *OWN)
+    model.script(bash(f"echo {WORD} > made"), say("done"), when="<own>")
+    agent.run("<own>", *OWN)
     (agent.project / "made").unlink()
     assert agent.cli("delete", ID).code == 0
     assert traces(agent.home) == []
@@ -138,9 +138,10 @@ def test_a_damaged_session_is_deleted_with_its_command(agent, model):
 
 
 def test_a_deletion_that_is_killed_is_finished(model, tmp_path):
+    model.script(bash(f"echo {WORD} | tee made"), say("done"))
+
     def prepare(agent):
         commit(agent)
-        model.script(bash(f"echo {WORD} | tee made"), say("done"))
         agent.run("go", *OWN, "--worktree")
 
     def delete(agent):

@@ -73,6 +73,8 @@ def read(tx: Tx, keepers: Keepers, before: float) -> Needs:
     recent = {row.root for row in rows if row.updated >= before}
     for row in rows:
         reason = reasons.get(row.root, "")
+        # A backup of any age can be restored.
+        needs.paths[belongings.intent_list(keepers, row).resolve()] = ""
         if reason or row.root in recent:
             needs.paths |= dict.fromkeys(_folders(keepers, row), reason)
         if row.root in busy or row.root in recent:
@@ -96,7 +98,7 @@ def _why(row: SessionRow) -> str:
 
 def _folders(keepers: Keepers, row: SessionRow) -> list[Path]:
     originals = keepers.folder.parent.resolve() / "originals" / row.root
-    return [folder_in(keepers, row), originals, belongings.intent_list(keepers, row).resolve()]
+    return [folder_in(keepers, row), originals]
 
 
 def _add_logged(
