@@ -4,6 +4,7 @@ The numbers are written out, so that a constant cannot drift from the manual unn
 """
 
 import base64
+import io
 import json
 import os
 import re
@@ -191,7 +192,7 @@ async def test_a_sessions_name_and_what_a_search_sees(results, runner):
 
 async def test_an_import_that_is_too_large(runner):
     with pytest.raises(UsageError, match="256,000,000 bytes"):
-        await importing.import_session(runner._runtime, bytes(256_000_001), "large")
+        await importing.import_session(runner._runtime, io.BytesIO(bytes(256_000_001)), "large")
 
 
 async def test_a_consultation(results, model, runner):

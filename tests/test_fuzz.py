@@ -5,6 +5,7 @@ Random bytes seldom get past a parser's first check, so most inputs are valid on
 
 import asyncio
 import copy
+import io
 import json
 import math
 import socket
@@ -242,7 +243,8 @@ async def test_a_damaged_session_is_refused_or_can_be_read_back(
     entries = damaged(data, {"treadle": exported, "pi": PI, "claude": CLAUDE}[source])
     content = "\n".join(map(json.dumps, entries)).encode()
     try:
-        row = await import_session(runner._runtime, content, "file", f"c{next(COPIES)}", project)
+        file = io.BytesIO(content)
+        row = await import_session(runner._runtime, file, "file", f"c{next(COPIES)}", project)
     except UsageError:
         return
     assert (await export(runner._runtime, row.id)).content

@@ -174,8 +174,8 @@ class Scenes:
 
         self.model.script(bash("echo once >> apart.txt"), late, when="<apart>")
         self.agent.start("<apart>", "--session", "apart", "--worktree").kill_when(waits("<apart>"))
-        self.model.script(plan(step("b")), say("Over to you."), when="<crew>")
         self.model.script(bash("echo once >> b.txt"), late, when="<do b>")
+        self.model.script(plan(step("b")), say("Over to you."), when="<crew>")
         crew = self.agent.spawn("team", "run", *self.usual, "--session", "crew", "<crew>")
         crew.kill_when(waits("<do b>"))
 

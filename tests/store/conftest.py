@@ -4,6 +4,6 @@ from tests.crash.harness import Forked
 
 
 @pytest.fixture
-def forked(model, tmp_path):
+def agent(model, tmp_path):
     with Forked(model, tmp_path) as agent:
         yield agent

@@ -9,7 +9,6 @@ from contextlib import closing
 import pytest
 
 import treadle
-from tests.crash.harness import Forked
 from treadle.core.events import Noted
 from treadle.store import log, migrate, sessions
 from treadle.store.sqlite import Sqlite
@@ -23,12 +22,6 @@ size = int(sys.argv.pop(1))
 resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 main()
 """
-
-
-@pytest.fixture
-def agent(model, tmp_path):
-    with Forked(model, tmp_path) as agent:
-        yield agent
 
 
 @pytest.fixture

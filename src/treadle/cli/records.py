@@ -7,7 +7,6 @@ from typing import Any, BinaryIO, get_args
 import click
 
 from treadle.app.records import exporting, importing, replaying
-from treadle.app.records.lines import MAX_FILE_BYTES
 from treadle.cli.branches import announce, new_id_flag
 from treadle.cli.common import json_events_flag, json_flag, print_json, with_runtime
 from treadle.cli.options import options_from
@@ -48,10 +47,13 @@ async def export(
     format = FORMATS.get(chosen or ending, "md" if gist else "jsonl")
     made = await exporting.export(runtime, session, format)
     if output and str(output) != "-":
-        output.write_bytes(made.content)
+        with output.open("wb") as file:
+            file.writelines(made.chunks())
     elif not gist:
-        sys.stdout.buffer.write(made.content)
+        sys.stdout.buffer.writelines(made.chunks())
         sys.stdout.buffer.flush()
+    for id, fault in made.damage.items():
+        click.echo(visible(f"session {id} is damaged: {fault}. The rest is exported."), err=True)
     if made.redactions:
         click.echo(f"secrets redacted: {made.redactions}", err=True)
     if gist:
@@ -88,8 +90,8 @@ async def import_(
 
     It prints the new id. The session gets your model, mode and directory, never the file's.
     """
-    data, source = file.read(MAX_FILE_BYTES + 1), Path(file.name).name
-    row = await importing.import_session(runtime, data, source, id, cwd, options_from(values))
+    source = Path(str(file.name)).name
+    row = await importing.import_session(runtime, file, source, id, cwd, options_from(values))
     announce(row, as_json)
 
 

@@ -32,7 +32,8 @@ class Found(NamedTuple):
 
 
 def place(seq: int, at: float) -> str:
-    return f"{seq} {float(at)!r}"
+    """The sum makes a float of any number, and a plain zero of -0.0, as the databases do."""
+    return f"{seq} {at + 0.0!r}"
 
 
 def insert(tx: Tx, session: str, record: ev.Record) -> None:

@@ -149,17 +149,20 @@ def copy(tx: Tx, origin: sessions.SessionRow, id: str, kind: str, last: int) -> 
     _record_settings(tx, id, origin.settings)
 
 
-def restore(tx: Tx, id: str, records: Iterable[ev.Record]) -> None:
-    """Fills a new session with events from elsewhere. The same transaction appends `Forked`.
+def restore(tx: Tx, records: Iterable[ev.Record]) -> None:
+    """Fills new sessions with events from elsewhere. The same transaction appends `Forked`.
 
     Their questions and jobs are not projected, so nobody can answer or collect them.
     """
-    count, compacted = 0, False
+    last, compacted = {}, set()
     for record in records:
-        _insert(tx, id, record)
-        count, compacted = count + 1, compacted or isinstance(record.event, ev.Compacted)
-    _update(tx, id, seq=count)
-    if compacted:
+        _insert(tx, record.session, record)
+        last[record.session] = record.seq
+        if isinstance(record.event, ev.Compacted):
+            compacted.add(record.session)
+    for id, seq in last.items():
+        _update(tx, id, seq=seq)
+    for id in compacted:
         save_checkpoint(tx, id)
 
 

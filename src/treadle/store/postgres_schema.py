@@ -35,8 +35,9 @@ _TYPES = {
     "TEXT": 'TEXT COLLATE "C"',
 }
 # A scan of a whole table, which the planner likes for small ones, conflicts with every write to it.
+# A checksum covers an event's time, so that has to come back with all its digits.
 _SETTINGS = f"""
-SET enable_seqscan = off; SET jit = off;
+SET enable_seqscan = off; SET jit = off; SET extra_float_digits = 3;
 SET idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'
 """
 # What a file needs no table for.

@@ -25,7 +25,7 @@ UNKNOWN_TOOL = "unknown"
 # A session's row counts its events. One that counts this many too many is itself damaged.
 MAX_MISSING_AT_END = 1000
 # None of these comes between a call and its result.
-_BETWEEN_STEPS = ev.Message | ev.PromptChanged | ev.Reply | ev.Rewound
+BETWEEN_STEPS = ev.Message | ev.PromptChanged | ev.Reply | ev.Rewound
 
 # Returns the page of the log that follows an event's number.
 Pages = Callable[[int], list[Found]]
@@ -102,7 +102,7 @@ def _rest_of_step(ahead: deque[Found], source: Iterator[Found]) -> list[ev.Event
 
 
 def _is_boundary(event: ev.Event) -> bool:
-    return isinstance(event, _BETWEEN_STEPS | ev.RunStarted | ev.RunEnded | ev.Forked)
+    return isinstance(event, BETWEEN_STEPS | ev.RunStarted | ev.RunEnded | ev.Forked)
 
 
 def _stand_in(
@@ -148,7 +148,7 @@ def _calls_named_in(step: Sequence[ev.Event]) -> list[ToolCall]:
 def _applied(state: State, record: ev.Record, careful: bool) -> bool:
     """After damage, an event that counts places in the history may count the wrong ones."""
     event = record.event
-    if careful and state.calls and isinstance(event, _BETWEEN_STEPS):
+    if careful and state.calls and isinstance(event, BETWEEN_STEPS):
         return False
     try:
         if careful and isinstance(event, ev.Compacted | ev.Rewound):

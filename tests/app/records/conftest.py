@@ -1,3 +1,4 @@
+import io
 import json
 
 import pytest
@@ -23,6 +24,6 @@ def take_in(runtime, project):
     async def take_in(data, id="copy", **options):
         if isinstance(data, list):
             data = "".join(json.dumps(line) + "\n" for line in data).encode()
-        return await import_session(runtime, data, "file.jsonl", id, project, options)
+        return await import_session(runtime, io.BytesIO(data), "file.jsonl", id, project, options)
 
     return take_in

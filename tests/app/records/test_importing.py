@@ -1,4 +1,5 @@
 import codecs
+import io
 import json
 from base64 import b64encode
 
@@ -133,7 +134,7 @@ async def test_a_damaged_line_is_named_and_nothing_is_stored(runtime, lines, tak
     with pytest.raises(UsageError, match="the file ends"):
         await take_in(lines[:-1])
     with pytest.raises(UsageError, match="Upgrade"):
-        await take_in([lines[0] | {"version": 2}])
+        await take_in([lines[0] | {"version": 3}])
     for other in (b"", b"{}\n"):
         with pytest.raises(UsageError, match="cannot import"):
             await take_in(other)
@@ -268,11 +269,12 @@ def test_any_changed_field_is_read_or_refused(lines, data):
         target, key = target[key], data.draw(st.sampled_from(sorted(target[key])))
     target[key] = data.draw(VALUES)
     try:
-        logs = importing._read("\n".join(map(json.dumps, entries)).encode())
+        file = io.BytesIO("\n".join(map(json.dumps, entries)).encode())
+        found = importing._read(file, io.BytesIO)
     except UsageError as error:
         assert "line" in error.message or "session" in error.message
     else:
-        assert isinstance(logs[0].records[0].event, ev.RunStarted)
+        assert isinstance(next(found.records())[1].event, ev.RunStarted)
 
 
 async def test_a_notice_between_a_call_and_its_result_is_damage(lines, take_in):

@@ -3,7 +3,8 @@
 import hashlib
 import re
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -12,7 +13,7 @@ from markdown_it import MarkdownIt
 
 from treadle.app.listing import timestamp
 from treadle.app.records import markup
-from treadle.app.records.jsonl import Log
+from treadle.app.records.jsonl import Outline
 from treadle.core import events as ev
 from treadle.core.content import Image, Text, Thinking, ToolCall
 from treadle.core.text import one_line, plain
@@ -26,10 +27,10 @@ class Entry(NamedTuple):
     images: Sequence[Image] = ()
 
 
-def _entries(log: Log) -> Iterator[tuple[int | None, Entry]]:
+def _entries(records: Iterable[ev.Record]) -> Iterator[tuple[int | None, Entry]]:
     """Each with its event's number. A call and its result are one entry."""
     waiting: dict[str, tuple[int | None, ToolCall]] = {}
-    for record in log.records:
+    for record in records:
         match event := record.event:
             case ev.Reply():
                 waiting |= {call.id: (record.seq, call) for call in event.calls}
@@ -90,12 +91,38 @@ def _call(call: ToolCall, result: ev.ToolResult | None) -> Entry:
     return Entry("error" if result.is_error else "call", label, texts, result.diff, result.images)
 
 
-def _subtitle(log: Log) -> str:
-    steps = sum(isinstance(record.event, ev.Reply) for record in log.records)
-    return f"Session {log.id} · {timestamp(log.records[0].at)} · {steps:,} step{'s' * (steps != 1)}"
+def _subtitle(outline: Outline) -> str:
+    steps = f"{outline.steps:,} step{'s' * (outline.steps != 1)}"
+    return f"Session {outline.id} · {timestamp(outline.began)} · {steps}"
 
 
-def page(logs: Sequence[Log]) -> str:
+class Page:
+    def __init__(self) -> None:
+        # The event that shows each image, by its digest.
+        self._shown: dict[bytes, int | None] = {}
+
+    def body(self, records: Iterable[ev.Record]) -> Iterator[bytes]:
+        for seq, entry in _entries(records):
+            images = "".join(self._image(seq, image) for image in entry.images)
+            yield f"{_as_html(seq, entry, images)}\n".encode()
+
+    def frame(self, outlines: Sequence[Outline]) -> list[bytes]:
+        headers = [
+            f"<header><{level}>{markup.text(each.title)}</{level}>\n"
+            f"<p>{markup.text(_subtitle(each))}</p></header>\n"
+            for each, level in zip(outlines, chain(["h1"], repeat("h2")), strict=False)
+        ]
+        headers[0] = _head(outlines[0].title) + headers[0]
+        return [text.encode() for text in (*headers, "</main>\n</html>\n")]
+
+    def _image(self, seq: int | None, image: Image) -> str:
+        if (digest := hashlib.sha256(image.data).digest()) in self._shown:
+            return f"<p>[The same image as above, at {self._shown[digest]}]</p>"
+        self._shown[digest] = seq
+        return markup.image(image)
+
+
+def _head(title: str) -> str:
     style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
     digest = b64encode(hashlib.sha256(style.encode()).digest()).decode()
     policy = (
@@ -107,22 +134,15 @@ def page(logs: Sequence[Log]) -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
         '<meta name="referrer" content="no-referrer">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>{markup.text(logs[0].title)}</title>\n<style>{style}</style>\n<main>",
+        f"<title>{markup.text(title)}</title>\n<style>{style}</style>\n<main>\n",
     ]
-    for log in logs:
-        level = "h1" if log is logs[0] else "h2"
-        lines.append(f"<header><{level}>{markup.text(log.title)}</{level}>")
-        lines.append(f"<p>{markup.text(_subtitle(log))}</p></header>")
-        lines += [_as_html(seq, entry) for seq, entry in _entries(log)]
-    return "\n".join([*lines, "</main>\n</html>\n"])
+    return "\n".join(lines)
 
 
-def _as_html(seq: int | None, entry: Entry) -> str:
+def _as_html(seq: int | None, entry: Entry, images: str) -> str:
     render = markup.markdown if entry.kind == "model" else markup.preformatted
     body = "".join(render(text) for text in entry.texts if text.strip())
-    body += (markup.diff(entry.diff) if entry.diff else "") + "".join(
-        map(markup.image, entry.images)
-    )
+    body += (markup.diff(entry.diff) if entry.diff else "") + images
     label = f'<span class="seq">{seq}</span>{markup.text(one_line(entry.label))}'
     if entry.kind in ("user", "model") or not body:
         return f'<section class="{entry.kind}"><div class="label">{label}</div>{body}</section>'
@@ -130,17 +150,21 @@ def _as_html(seq: int | None, entry: Entry) -> str:
     return f'<details class="{entry.kind}"{shown}><summary>{label}</summary>{body}</details>'
 
 
-def markdown(logs: Sequence[Log]) -> str:
-    blocks = []
-    for log in logs:
-        blocks += [f"# {_inline(log.title)}", _inline(_subtitle(log))]
-        for seq, entry in _entries(log):
-            blocks.append(f"**{_inline(entry.label)}** · {seq}")
+class Markdown:
+    def body(self, records: Iterable[ev.Record]) -> Iterator[bytes]:
+        for seq, entry in _entries(records):
             render = _quoted if entry.kind in ("user", "model") else _fenced
+            blocks = [f"**{_inline(entry.label)}** · {seq}"]
             blocks += [render(text) for text in entry.texts if text.strip()]
             blocks += [_fenced(entry.diff, "diff")] if entry.diff else []
             blocks += ["(An image is left out.)"] * len(entry.images)
-    return "\n\n".join(blocks) + "\n"
+            yield "".join(f"\n{block}\n" for block in blocks).encode()
+
+    def frame(self, outlines: Sequence[Outline]) -> list[bytes]:
+        headers = [
+            f"\n# {_inline(each.title)}\n\n{_inline(_subtitle(each))}\n" for each in outlines
+        ]
+        return [text.encode() for text in (headers[0].lstrip(), *headers[1:], "")]
 
 
 def _inline(text: str) -> str:

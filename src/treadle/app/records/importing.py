@@ -1,15 +1,21 @@
 """Makes a session from a file. The file gives the conversation, and the importer all else."""
 
+import asyncio
 import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
+from typing import IO, NamedTuple
 
 from msgspec.structs import replace
 
 from treadle.app.arguments import checked_id, working_directory
 from treadle.app.records import claude_code, jsonl, pi
 from treadle.app.records.branches import check_unused, detach
-from treadle.app.records.jsonl import Log
-from treadle.app.records.lines import Damaged, read_lines
+from treadle.app.records.jsonl import Listed
+from treadle.app.records.lines import MAX_FILE_BYTES, Damaged, Line, read_lines
 from treadle.app.resolving import settings_for
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
@@ -20,12 +26,23 @@ from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
 from treadle.store import log, sessions
 from treadle.store.database import Tx
+from treadle.store.salvage import BETWEEN_STEPS, well_paired
 from treadle.store.sessions import SessionRow
+
+# Our own file says within this many bytes that it is ours.
+MARK_WITHIN_BYTES = 1_000_000
+
+
+class Source(NamedTuple):
+    # The root is first, and parents come early.
+    sessions: list[Listed]
+    # Goes through the file anew, and gives each record with the number of its line.
+    records: Callable[[], Iterator[tuple[int, ev.Record]]]
 
 
 async def import_session(
     runtime: Runtime,
-    data: bytes,
+    file: IO[bytes],
     source: str,
     id: str | None = None,
     cwd: str | os.PathLike[str] = ".",
@@ -35,75 +52,96 @@ async def import_session(
     new, directory = checked_id(id), working_directory(cwd)
     place = runtime.place(directory)
     source = place.clean_text(source)
-    try:
-        logs = _read(data)
-    except UsageError as error:
-        raise UsageError(f"cannot import {source}: {error.message}", error.hint) from None
-    settings = await _settings(runtime, place, directory, options or opt.Options())
+    with ExitStack() as scratch:
 
-    def store(tx: Tx) -> SessionRow:
-        check_unused(tx, new)
-        for each in logs:
-            own = new + each.id.removeprefix(logs[0].id)
-            records = [replace(r, event=_adopted(r.event, place, settings)) for r in each.records]
-            kind = "chat" if own == new else "agent"
-            sessions.create(tx, own, kind, place.clean_text(each.title))
-            log.restore(tx, own, records)
-            detach(tx, own, source, settings)
-        return sessions.find(tx, new)
+        def temporary() -> IO[bytes]:
+            return scratch.enter_context(tempfile.TemporaryFile(dir=runtime.home))
 
-    return await runtime.db.write(store)
+        try:
+            found = await asyncio.to_thread(_read, file, temporary)
+        except UsageError as error:
+            raise UsageError(f"cannot import {source}: {error.message}", error.hint) from None
+        settings = await _settings(runtime, place, directory, options or opt.Options())
+        ids = {each.id: new + each.id.removeprefix(found.sessions[0].id) for each in found.sessions}
+
+        def adopted(record: ev.Record) -> ev.Record:
+            event = _adopted(record.event, place, settings)
+            return replace(record, session=ids[record.session], event=event)
+
+        def store(tx: Tx) -> SessionRow:
+            check_unused(tx, new)
+            for each in found.sessions:
+                kind = "chat" if ids[each.id] == new else "agent"
+                sessions.create(tx, ids[each.id], kind, place.clean_text(each.title))
+            log.restore(tx, (adopted(record) for _, record in found.records()))
+            for own in ids.values():
+                detach(tx, own, source, settings)
+            return sessions.find(tx, new)
+
+        return await runtime.db.write(store)
 
 
-def _read(data: bytes) -> list[Log]:
-    lines = read_lines(data)
-    first = lines[0].fields.get("type") if lines else None
-    if first == jsonl.TYPE:
-        logs = jsonl.read(lines)
-    elif first == "session":
-        logs = [pi.read(lines)]
+def _read(file: IO[bytes], temporary: Callable[[], IO[bytes]]) -> Source:
+    """Checks all of the file, before the store is locked for it."""
+    if not file.seekable():
+        shutil.copyfileobj(file, file := temporary())
+    file.seek(0)
+    start = file.read(MARK_WITHIN_BYTES).replace(b"\0", b"")
+    too_large = file.seek(0, os.SEEK_END) > MAX_FILE_BYTES
+    # Without our mark it may be one endless line.
+    readable = not too_large or jsonl.TYPE.encode() in start
+    first = next(read_lines(file), None) if readable else None
+    if first and first.fields.get("type") == jsonl.TYPE:
+        reader = jsonl.Reader(first, temporary())
+        found = Source(reader.listed, lambda: reader.records(read_lines(file)))
+    elif too_large:
+        raise UsageError(f"the file is over the limit of {MAX_FILE_BYTES:,} bytes")
+    else:
+        found = _of_another_agent(list(read_lines(file)))
+    _check(found)
+    return found
+
+
+def _of_another_agent(lines: list[Line]) -> Source:
+    if lines and lines[0].fields.get("type") == "session":
+        read = pi.read(lines)
     elif claude_code.recognises(lines):
-        logs = [claude_code.read(lines)]
+        read = claude_code.read(lines)
     else:
         raise UsageError(
             "it is not a session of Treadle, pi or Claude Code" if lines else "it is empty",
             "`treadle export SESSION` writes one.",
         )
-    for each in logs:
-        _check(each)
-    return logs
+    listed = Listed(read.id, read.title, len(read.records))
+    return Source([listed], lambda: zip(read.lines, read.records, strict=True))
 
 
-def _check(found: Log) -> None:
+def _check(found: Source) -> None:
     """Refuses a log that cannot be folded, or whose history no provider would take."""
-    state = State()
-    for line, record in zip(found.lines, found.records, strict=True):
-        event = record.event
-        if state.latest is None and not isinstance(event, ev.RunStarted):
-            raise Damaged(line, "a session has to begin with `run_started`")
-        if state.calls and isinstance(event, ev.Message | ev.PromptChanged | ev.Reply | ev.Rewound):
-            raise Damaged(line, f"the call {next(iter(state.calls))!r} before it has no result")
-        try:
-            apply(state, record)
-        except (LookupError, ValueError):
-            raise Damaged(line, f"this `{record.type}` refers to nothing before it") from None
-        if isinstance(event, ev.Reply) and len(event.calls) != len(state.calls):
-            raise Damaged(line, "two of its calls have the same id")
-        if isinstance(event, ev.Compacted | ev.Rewound) and not _paired(state):
-            raise Damaged(line, "it parts a call from its result")
+    lengths = {each.id: each.events for each in found.sessions}
+    states = {id: State() for id in lengths}
+    for line, record in found.records():
+        # Any event past the last is refused when the file ends.
+        if state := states.get(record.session):
+            _check_next(state, line, record)
+        if record.seq == lengths[record.session]:
+            del states[record.session]
 
 
-def _paired(state: State) -> bool:
-    due: list[str] = []
-    for turn in state.history:
-        if isinstance(turn, ev.ToolResult):
-            if not due or due.pop(0) != turn.call:
-                return False
-        elif due:
-            return False
-        elif isinstance(turn, ev.Reply):
-            due = [call.id for call in turn.calls]
-    return due == list(state.calls)
+def _check_next(state: State, line: int, record: ev.Record) -> None:
+    event = record.event
+    if state.latest is None and not isinstance(event, ev.RunStarted):
+        raise Damaged(line, "a session has to begin with `run_started`")
+    if state.calls and isinstance(event, BETWEEN_STEPS):
+        raise Damaged(line, f"the call {next(iter(state.calls))!r} before it has no result")
+    try:
+        apply(state, record)
+    except log.MISFITS:
+        raise Damaged(line, f"this `{record.type}` refers to nothing before it") from None
+    if isinstance(event, ev.Reply) and len(event.calls) != len(state.calls):
+        raise Damaged(line, "two of its calls have the same id")
+    if isinstance(event, ev.Compacted | ev.Rewound) and not well_paired(state):
+        raise Damaged(line, "it parts a call from its result")
 
 
 async def _settings(runtime: Runtime, place: Place, cwd: Path, given: opt.Options) -> RunSettings:

@@ -1,33 +1,47 @@
 """Our own file format. Every version that was ever written has to stay readable.
 
 The first line is a `Header`. Each other line is an event, as `treadle show --json` prints it.
+Since version 2, an image that an earlier line holds has its `sha256` in place of its `data`.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Annotated, NamedTuple
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
 
 from treadle.app.records.lines import Damaged, Line
 from treadle.core import events as ev
+from treadle.core.content import Image
 from treadle.core.errors import UsageError
 from treadle.store.sessions import CHILD_MARK
 
 TYPE = "treadle"
-VERSION = 1
+VERSION = 2
 # The year 5138. A later time cannot be shown as a date.
 Time = Annotated[float, Meta(ge=0, le=1e11)]
 
 
 class Log(NamedTuple):
-    """A session outside the store. In a list of them the root is first, and parents come early."""
+    """Another agent's session, as our events."""
 
     id: str
     title: str
     records: list[ev.Record]
-    # For one that was read from a file, the line of each record.
+    # The line of each record.
     lines: Sequence[int] = ()
+
+
+class Outline(NamedTuple):
+    """An exported session. In a list of them the root is first, and parents come early."""
+
+    id: str
+    title: str
+    events: int
+    steps: int
+    began: float
 
 
 class Listed(Struct):
@@ -48,31 +62,78 @@ class Place(Struct):
     at: Time
 
 
-def write(logs: Sequence[Log]) -> Iterator[bytes]:
-    listed = [Listed(log.id, log.title, len(log.records)) for log in logs]
-    yield msgspec.json.encode(Header(VERSION, listed)) + b"\n"
-    for log in logs:
-        for record in log.records:
-            yield msgspec.json.encode(record.to_dict()) + b"\n"
+class Writer:
+    def __init__(self) -> None:
+        self._written: set[str] = set()
+
+    def body(self, records: Iterable[ev.Record]) -> Iterator[bytes]:
+        for record in records:
+            fields = record.to_dict()
+            for image in _images_in(fields):
+                if (digest := _digest(msgspec.convert(image["data"], bytes))) in self._written:
+                    del image["data"]
+                    image["sha256"] = digest
+                self._written.add(digest)
+            yield msgspec.json.encode(fields) + b"\n"
+
+    def frame(self, outlines: Sequence[Outline]) -> list[bytes]:
+        listed = [Listed(each.id, each.title, each.events) for each in outlines]
+        return [msgspec.json.encode(Header(VERSION, listed)) + b"\n", *[b""] * len(outlines)]
 
 
-def read(lines: Sequence[Line]) -> list[Log]:
-    listed = _header(lines[0]).sessions
-    records: dict[str, list[ev.Record]] = {each.id: [] for each in listed}
-    numbers: dict[str, list[int]] = {each.id: [] for each in listed}
-    for line in lines[1:]:
-        record = _record(line)
-        if (earlier := records.get(record.session)) is None:
-            raise Damaged(line.number, f"the first line lists no session {record.session!r}")
-        if record.seq != len(earlier) + 1:
-            raise Damaged(line.number, f"it is event {record.seq}, and {len(earlier) + 1} is due")
-        earlier.append(record)
-        numbers[record.session].append(line.number)
-    for each in listed:
-        if (count := len(records[each.id])) != each.events:
-            fault = f"the file ends with {count} events of {each.id}, and should have {each.events}"
-            raise Damaged(lines[-1].number, fault)
-    return [Log(each.id, each.title, records[each.id], numbers[each.id]) for each in listed]
+class Reader:
+    def __init__(self, first: Line, scratch: IO[bytes]) -> None:
+        """`scratch` is an empty file, for the images that later lines may refer to."""
+        self.listed = _header(first).sessions
+        self._scratch = scratch
+        self._images: dict[str, tuple[int, int]] = {}
+
+    def records(self, lines: Iterator[Line]) -> Iterator[tuple[int, ev.Record]]:
+        """Each with the number of its line. `lines` begins with the header."""
+        counts, line = {each.id: 0 for each in self.listed}, next(lines)
+        for line in lines:
+            record = _record(self._with_images(line))
+            if (earlier := counts.get(record.session)) is None:
+                raise Damaged(line.number, f"the first line lists no session {record.session!r}")
+            if record.seq != earlier + 1:
+                raise Damaged(line.number, f"it is event {record.seq}, and {earlier + 1} is due")
+            counts[record.session] += 1
+            yield line.number, record
+        for each in self.listed:
+            if (count := counts[each.id]) != each.events:
+                fault = f"the file ends with {count} events of {each.id}"
+                raise Damaged(line.number, f"{fault}, and should have {each.events}")
+
+    def _with_images(self, line: Line) -> Line:
+        for image in _images_in(line.fields):
+            if "data" in image:
+                self._keep(Line(line.number, image).read(Image).data)
+            elif place := self._images.get(str(image.get("sha256"))):
+                self._scratch.seek(place[0])
+                image["data"] = self._scratch.read(place[1])
+            else:
+                raise Damaged(line.number, "it has an image that no line before it holds")
+        return line
+
+    def _keep(self, data: bytes) -> None:
+        if (digest := _digest(data)) not in self._images:
+            self._images[digest] = self._scratch.seek(0, os.SEEK_END), len(data)
+            self._scratch.write(data)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _images_in(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    def objects(holder: dict[str, Any], name: str) -> list[dict[str, Any]]:
+        items = holder.get(name)
+        listed = items if isinstance(items, list | tuple) else ()
+        return [item for item in listed if isinstance(item, dict)]
+
+    if fields.get("type") == "rewound":
+        return [image for turn in objects(fields, "turns") for image in objects(turn, "images")]
+    return objects(fields, "images") if fields.get("type") in ("message", "tool_result") else []
 
 
 def _header(line: Line) -> Header:

@@ -1,14 +1,18 @@
 """A JSONL file as numbered lines, so that whatever is wrong with one can name it."""
 
+import io
 import json
-import re
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+from typing import IO, Any, NamedTuple, TypeVar
 
 import msgspec
 
 from treadle.core.errors import UsageError
 
 T = TypeVar("T")
+# Of another agent's file, which is read whole. Ours are read line by line, and have no limit.
 MAX_FILE_BYTES = 256_000_000
 
 
@@ -30,21 +34,36 @@ class Line(NamedTuple):
             raise Damaged(self.number, str(error)) from None
 
 
-def read_lines(data: bytes) -> list[Line]:
-    if len(data) > MAX_FILE_BYTES:
-        raise UsageError(f"the file is over the limit of {MAX_FILE_BYTES:,} bytes")
+def read_lines(file: IO[bytes]) -> Iterator[Line]:
+    """From the file's beginning. It leaves the file open."""
+    file.seek(0)
+    encoding = json.detect_encoding(file.read(4))
+    file.seek(0)
+    text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
     try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        raise Damaged(data.count(b"\n", 0, error.start) + 1, "it is not UTF-8") from None
-    numbered = enumerate(re.split(r"\r*\n|\r", text), 1)
-    return [_line(number, line) for number, line in numbered if line.strip()]
+        for number in count(1):
+            try:
+                line = text.readline()
+                encoded = line.encode()
+            except UnicodeError:
+                raise Damaged(number, "it is not UTF-8") from None
+            if not line:
+                return
+            if not line.isspace():
+                yield _line(number, encoded)
+    finally:
+        if not file.closed:
+            text.detach()
 
 
-def _line(number: int, text: str) -> Line:
+def _line(number: int, text: bytes) -> Line:
+    with suppress(msgspec.DecodeError, RecursionError):
+        return Line(number, msgspec.json.decode(text, type=dict[str, Any]))
     try:
         # JavaScript cuts text between the halves of a character, and only `json` reads those.
-        whole = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace")
+        whole = json.dumps(json.loads(text.decode().rstrip("\n")), ensure_ascii=False).encode(
+            errors="replace"
+        )
         return Line(number, msgspec.json.decode(whole, type=dict[str, Any]))
     except json.JSONDecodeError as error:
         raise Damaged(number, f"it is not JSON (column {error.colno}: {error.msg})") from None
