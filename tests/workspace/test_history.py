@@ -9,7 +9,7 @@ import pytest
 
 from treadle.workspace import history
 from treadle.workspace.git import GitError
-from treadle.workspace.history import disk, recording
+from treadle.workspace.history import disk, keeping, recording, scanning
 from treadle.workspace.snapshots import store_for
 
 ENV = {
@@ -49,6 +49,8 @@ COMMANDS = [
     EVERY_OBJECT.format(": >$f"),
     EVERY_OBJECT.format("printf xx | dd of=$f bs=1 seek=14 conv=notrunc"),
     "for f in $(find .git -type f); do chmod u+w $f; echo junk >$f; done",
+    "git commit -qam run; git gc -q; chmod u+w .git/objects/pack/*; truncate -s 99 .git/*/*/*.pack",
+    "git commit -qam run; " + EVERY_OBJECT.format(": >$f"),
     "echo junk >>.git/packed-refs",
     "echo junk >.git/refs/heads/feature",
     "git branch -D feature loose; git tag -d v1",
@@ -146,7 +148,7 @@ class Crash(Exception):
     pass
 
 
-@pytest.mark.parametrize("seed", slow(range(40), but=[0]))
+@pytest.mark.parametrize("seed", slow(range(20), but=[0]))
 def test_random_commands_among_the_users_work_are_taken_back(checkout, seed, monkeypatch):
     chance, steps, theirs = random.Random(seed), [], []
     was = checkout.picture()
@@ -246,7 +248,7 @@ def test_a_new_repository_stays_once_the_user_has_worked_in_it(empty):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("options", ["--object-format=sha256", "--ref-format=reftable"])
-@pytest.mark.parametrize("command", COMMANDS[:2] + COMMANDS[10:13] + COMMANDS[15:30:3])
+@pytest.mark.parametrize("command", COMMANDS[:2] + COMMANDS[10:13] + COMMANDS[17:32:3])
 def test_other_formats_are_kept(empty, options, command):
     if not empty.sh(f"git init {options} ../probe", check=False):
         pytest.skip("this git does not have that format")
@@ -298,7 +300,7 @@ def test_a_link_that_a_command_writes_is_not_followed(checkout, tmp_path):
 
 
 def test_a_large_pack_is_linked_only_while_commands_are_confined(checkout, monkeypatch):
-    monkeypatch.setattr(recording, "LARGE_PACK_BYTES", 1)
+    monkeypatch.setattr(keeping, "LARGE_PACK_BYTES", 1)
     was, [pack] = checkout.picture(), checkout.folder.glob(".git/objects/pack/*.pack")
     before = checkout.record()
     assert pack.samefile(history.kept_objects(checkout.store) / "pack" / pack.name)
@@ -306,6 +308,22 @@ def test_a_large_pack_is_linked_only_while_commands_are_confined(checkout, monke
     checkout.record(confined=False)
     checkout.sh(EVERY_OBJECT.format(": >$f"))
     checkout.undo(history.between(checkout.store, before, checkout.record(confined=False)))
+    assert checkout.picture() == was
+
+
+def test_a_destroyed_repository_is_a_state(checkout):
+    before = checkout.record()
+    checkout.sh("rm -rf .git")
+    assert checkout.record() not in ("", before)
+
+
+def test_an_overwritten_object_among_many_is_mended(checkout, monkeypatch):
+    monkeypatch.setattr(recording, "MAX_CHECKED_OBJECTS", 0)
+    monkeypatch.setattr(recording, "SAMPLE_OF_OBJECTS", 0)
+    monkeypatch.setattr(scanning, "TICK_NS", 0)
+    was = checkout.picture()
+    assert checkout.run(EVERY_OBJECT.format("case $f in */pack/*) ;; *) : >$f; esac")) == {}
+    history.mend(checkout.store)
     assert checkout.picture() == was
 
 

@@ -4,19 +4,22 @@
 ref that was packed or an index that was refreshed is no change.
 """
 
-from treadle.workspace.history.applying import apply, conflicts
-from treadle.workspace.history.comparing import Change, between
+from treadle.workspace.history.applying import apply, conflicts, mend
+from treadle.workspace.history.comparing import Change, between, changed_at
 from treadle.workspace.history.pruning import drop, prune
-from treadle.workspace.history.recording import kept_objects, out_of_reach, record
+from treadle.workspace.history.recording import kept_objects, out_of_reach, record, unshare
 
 __all__ = [
     "Change",
     "apply",
     "between",
+    "changed_at",
     "conflicts",
     "drop",
     "kept_objects",
+    "mend",
     "out_of_reach",
     "prune",
     "record",
+    "unshare",
 ]

@@ -6,7 +6,6 @@ import zlib
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from treadle.workspace.git import GitError, locked
@@ -28,6 +27,7 @@ class Repository(Struct, frozen=True):
     files: dict[str, File] = {}
     # The files that hold objects, without those that are damaged.
     objects: list[str] = []
+    damaged: list[str] = []
 
 
 # By the path of the folder.
@@ -36,6 +36,15 @@ State = dict[str, Repository]
 
 class Archive(Struct, frozen=True):
     path: Path
+
+    @property
+    def cache(self) -> Path:
+        return self.path / "cache"
+
+    @property
+    def guarded(self) -> Path:
+        """Lists what commands must not write. Without it, the cache vouches for no copy."""
+        return self.path / "guarded"
 
     def locked(self) -> AbstractContextManager[int]:
         return locked(self.path / "lock")
@@ -63,13 +72,17 @@ class Archive(Struct, frozen=True):
     def save(self, state: State) -> str:
 
         content = disk.to_json(state)
-        path = self.path / "states" / digest_of(content)
+        if not self.touch(id := digest_of(content)):
+            disk.write(self.path / "states" / id, zlib.compress(content, 1))
+        return id
+
+    def touch(self, id: str) -> bool:
+        """Says whether the record is there. `prune` goes by its age."""
         try:
-            # `prune` goes by its age.
-            os.utime(path)
+            os.utime(self.path / "states" / id)
         except FileNotFoundError:
-            disk.write(path, zlib.compress(content, 1))
-        return path.name
+            return False
+        return bool(id)
 
     def load(self, id: str) -> State:
         if not id:
@@ -79,7 +92,7 @@ class Archive(Struct, frozen=True):
             return disk.from_json(content, State)
         except FileNotFoundError:
             problem = "is not in this home: `treadle gc` may have freed it"
-        except (zlib.error, ValueError, msgspec.ValidationError):
+        except (zlib.error, ValueError):
             problem = f"is damaged, in {self.path}"
         raise GitError(f"the record of git's state {problem}")
 

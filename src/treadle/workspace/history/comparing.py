@@ -1,8 +1,10 @@
 """What differs between two records, as things that can each be taken back alone."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -61,10 +63,21 @@ def between(store: Store, before: str, after: str) -> dict[str, Change]:
         old, new = (Contents(archive, folder, each.get(folder)) for each in (first, second))
         theirs = tuple(_worked_in_by_others(store, old, new))
         for thing, was, now in (*_differences(old, new), *_losses(old, new)):
-            if not (now is not None or thing.kind == "index") or not _is_among(thing, theirs):
+            is_removal = now is None and thing.kind != "index"
+            if is_removal or not _is_among(thing, theirs):
                 change = Change(_version(thing, was, old), _version(thing, now, new))
                 changes[_label(store, thing, was or now)] = change
     return changes
+
+
+def changed_at(change: Change) -> float:
+    """When the thing became what it is now, or minus infinity where nothing tells."""
+    with suppress(OSError):
+        if change.after and (thing := change.after.thing).kind in ("ref", "file"):
+            return os.lstat(Path(thing.folder, thing.name)).st_ctime
+    if change.after and change.after.thing.kind == "stash":
+        return float(change.after.value.time)
+    return -math.inf
 
 
 def _could_make(store: Store, folder: str, known: list[str]) -> bool:
@@ -102,8 +115,10 @@ def _differences(old: Contents, new: Contents) -> Iterator[tuple[Thing, Any, Any
             yield thing, was, now
 
 
-def _losses(old: Contents, new: Contents) -> Iterator[tuple[Thing, Any, None]]:
+def _losses(old: Contents, new: Contents) -> Iterator[tuple[Thing, Any, Any]]:
     """Objects and reflog entries are never taken away, so only their loss is a change."""
+    if damaged := tuple(sorted({*new.damaged} - {*old.damaged})):
+        yield Thing(old.folder, "damage"), None, damaged
     if gone := set(old.objects) - set(new.objects):
         packs = {name.rpartition(".")[0] for name in gone if objects.is_packed(name)}
         gone |= {name for name in old.objects if name.rpartition(".")[0] in packs}
@@ -153,6 +168,8 @@ def _label(store: Store, thing: Thing, value: Any) -> str:
             return os.path.normpath(f"{place}/{thing.name}") + "/" * (thing.kind == "repository")
         case "objects":
             label = f"objects ({_mark(value)})"
+        case "damage":
+            label = f"damaged objects ({_mark(value)})"
         case "reflog":
             label = f"reflog of {_ref_label(thing.name)} ({_mark(value)})"
         case "stash":

@@ -11,8 +11,12 @@ from treadle.workspace.history.archive import Archive, File, Repository
 from treadle.workspace.history.index import Index
 from treadle.workspace.history.refs import STASH, LogEntry
 
-Kind = Literal["repository", "objects", "file", "reftable", "ref", "stash", "reflog", "index"]
+Kind = Literal[
+    "repository", "objects", "damage", "file", "reftable", "ref", "stash", "reflog", "index"
+]
 REFTABLE = re.compile(r"((?:worktrees/[^/]+/)?reftable)/.+")
+# Nearly every command rewrites these, and nobody means to keep them.
+PASSING = re.compile(r"(worktrees/[^/]+/)?(ORIG_HEAD|AUTO_MERGE)")
 SHA256 = re.compile(r"^\s*objectformat\s*=\s*\"?sha256", re.IGNORECASE | re.MULTILINE)
 
 
@@ -24,6 +28,7 @@ class Contents:
         self.exists = repository is not None and "" not in repository.files
         self.files = repository.files if repository else {}
         self.objects = repository.objects if repository else []
+        self.damaged = repository.damaged if repository else []
         self._indexes: dict[str, Index | None] = {}
 
     def _is_readable(self, name: str) -> bool:
@@ -99,6 +104,7 @@ class Contents:
             return self.files.get(name)
         has_meaning = (
             self._loose(name)
+            or (PASSING.fullmatch(name) and refs.LOOSE.fullmatch(self.text(name)))
             or refs.LOG_NAME.fullmatch(name)
             or REFTABLE.fullmatch(name)
             or index.SHARED.fullmatch(name)

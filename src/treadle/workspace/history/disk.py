@@ -20,6 +20,7 @@ DRAFT = "treadle-draft.lock"
 # Linux's request for a copy that shares its blocks until one of the two is written.
 FICLONE = 0x40049409
 CHUNK_BYTES = 1 << 20
+NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 def opened(path: str | Path) -> BinaryIO:
@@ -54,13 +55,13 @@ def entries(folder: str | Path) -> list[os.DirEntry[str]]:
 @contextmanager
 def replacing(path: Path, mode: int = 0o600, *, sync: bool = True) -> Iterator[BinaryIO]:
     """For a folder in which only the holder of a lock makes drafts."""
-    draft, flags = path.with_name(DRAFT), os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    draft = path.with_name(DRAFT)
     try:
-        descriptor = os.open(draft, flags, mode)
+        descriptor = os.open(draft, NEW_FILE, mode)
     except (FileNotFoundError, FileExistsError):
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.unlink(missing_ok=True)
-        descriptor = os.open(draft, flags, mode)
+        descriptor = os.open(draft, NEW_FILE, mode)
     try:
         with open(descriptor, "wb") as file:
             yield file
@@ -87,10 +88,34 @@ def copy(source: str | Path, path: Path, mode: int = 0o400, *, sync: bool = True
         shutil.copyfileobj(original, file, CHUNK_BYTES)
 
 
+def copy_in_place(source: str, path: str, size: int) -> None:
+    """For thousands of small files, with as few system calls as can be."""
+    descriptor = os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        content = os.read(descriptor, size)
+    finally:
+        os.close(descriptor)
+    try:
+        descriptor = os.open(path, NEW_FILE, 0o400)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path))
+        descriptor = os.open(path, NEW_FILE, 0o400)
+    try:
+        while content:
+            content = content[os.write(descriptor, content) :]
+    finally:
+        os.close(descriptor)
+
+
+def is_file(path: Path, status: os.stat_result) -> bool:
+    """Whether the path is a name of that very file."""
+    with suppress(OSError):
+        return os.path.samestat(path.lstat(), status)
+    return False
+
+
 def are_equal(one: str | Path, other: str | Path) -> bool:
-    with opened(one) as first, opened(other) as second:
-        if os.path.sameopenfile(first.fileno(), second.fileno()):
-            return True
+    with suppress(OSError), opened(one) as first, opened(other) as second:
         while (chunk := first.read(CHUNK_BYTES)) == second.read(CHUNK_BYTES):
             if not chunk:
                 return True
@@ -103,4 +128,8 @@ def to_json(value: Any) -> bytes:
 
 
 def from_json(content: bytes, kind: type[T]) -> T:
-    return msgspec.convert(json.loads(content), kind)
+    """Raises `ValueError` if it is not of that kind."""
+    try:
+        return msgspec.convert(json.loads(content), kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(error) from None

@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -107,11 +107,27 @@ def in_pool(pool: Path) -> list[str]:
     return [str(path.relative_to(pool)) for path in files if path.name != disk.DRAFT]
 
 
-def put_back(pool: Path, folder: str, names: list[str]) -> None:
-    """Always as copies: a link would let the next command reach the kept file."""
+def put_back(pool: Path, folder: str, names: Sequence[str]) -> list[str]:
+    """Returns those of which there is no sound copy."""
+    failed = []
     for name in names:
-        if is_sound(pool, name) and not is_sound(folder, name):
+        if is_sound(folder, name):
+            continue
+        if is_sound(pool, name):
+            # Never a link, through which the next command could reach the kept file.
             disk.copy(pool / name, writing.make_way(folder, name), 0o444)
+        else:
+            failed.append(name)
     for path in (each for found in DERIVED for each in Path(folder, "objects").glob(found)):
         if names and path == path.resolve():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
+    return failed
+
+
+def set_aside(folder: str, names: Iterable[str]) -> None:
+    """Git stops at a damaged file, and would not write its object again."""
+    for name in names:
+        stem = name.rpartition(".")[0]
+        for each in (f"{stem}.idx", f"{stem}.pack") if name.endswith((".idx", ".pack")) else [name]:
+            if os.path.lexists(path := writing.make_way(folder, each)):
+                path.replace(writing.make_way(folder, f"lost-found/damaged/{each}"))

@@ -35,8 +35,7 @@ def _free(archive: Archive, goes: Callable[[Path], bool], dry_run: bool) -> int:
         going = list(filter(goes, states))
         if dry_run or (states and not going):
             return len(going)
-        # The cache vouches for copies that are about to go.
-        for path in (archive.path / "cache", archive.path / "guarded", *going):
+        for path in (archive.guarded, *going):
             path.unlink(missing_ok=True)
         # A record that cannot be read may need any of them.
         with suppress(GitError):
@@ -61,7 +60,7 @@ def _sweep(archive: Archive, states: list[State]) -> None:
         if pool not in held:
             shutil.rmtree(pool)
     if not states:
-        shutil.rmtree(archive.path / "states", ignore_errors=True)
+        archive.cache.unlink(missing_ok=True)
 
 
 def _is_borrowed(archive: Archive, pool: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 ID = "[0-9a-f]{40}(?:[0-9a-f]{24})?"
 REF_NAME = re.compile(r"(worktrees/[^/]+/)?(HEAD|refs/.+)")
@@ -56,6 +56,12 @@ def log_in(text: str) -> list[LogEntry]:
 
 def log_text(log: Iterable[LogEntry]) -> str:
     return "".join(f"{entry.previous} {entry.id} {entry.text}\n" for entry in log)
+
+
+def chained(log: list[LogEntry]) -> list[LogEntry]:
+    """Each entry follows on from the one before it."""
+    ids = ["0" * len(entry.id) for entry in log[:1]] + [entry.id for entry in log]
+    return [replace(entry, previous=id) for entry, id in zip(log, ids, strict=False)]
 
 
 def log_name(ref: str) -> str:

@@ -4,9 +4,11 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+
+from msgspec import Struct
 
 from treadle.workspace.git import checkout_of
 from treadle.workspace.history import disk
@@ -16,11 +18,13 @@ NOT_SEARCHED = frozenset({".git", "node_modules", "__pycache__", "site-packages"
 MARKS_OF_A_CACHE = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
 # A file can change twice within one tick of the clock that stamps it.
 TICK_NS, COARSE_TICK_NS = 20_000_000, 2_100_000_000
-OBJECT_FOLDER = re.compile(r"objects/([0-9a-f]{2}|pack)/|lfs/objects/\w\w/\w\w/")
+FANOUT = re.compile(r"objects/[0-9a-f]{2}/")
+OBJECT_FOLDER = re.compile(rf"{FANOUT.pattern}|objects/pack/|lfs/objects/\w\w/\w\w/")
+GITS_OWN = re.compile(r"[^/]+|(refs|logs|reftable|worktrees|info|rebase-\w+|sequencer)/.*")
 OBJECT = re.compile(r"[0-9a-f]{38,64}|[^.].*\.(pack|idx|mtimes|promisor)")
 # What git makes again when it needs it, or writes only to read it back at once.
 SCRATCH = re.compile(
-    r"(worktrees/[^/]+/)?(ORIG_HEAD|FETCH_HEAD|AUTO_MERGE|COMMIT_EDITMSG|gc\.(log|pid)|fsmonitor.*)"
+    r"(worktrees/[^/]+/)?(FETCH_HEAD|COMMIT_EDITMSG|gc\.(log|pid)|fsmonitor.*)"
     r"|objects/(?!info/$|info/(http-)?alternates$|[0-9a-f]{2}/$|pack/$).+"
     r"|lfs/(tmp|incomplete|cache)/|info/refs|(.*/)?" + re.escape(disk.DRAFT)
 )
@@ -31,6 +35,19 @@ NEEDED_FOLDERS = ("objects", "refs")
 Listing = dict[str, os.stat_result]
 # For each folder: its stamp, whether it has a `.git`, and the folders in it.
 Searched = dict[str, tuple[int, bool, list[str]]]
+
+
+class Scanned(Struct):
+    files: Listing = {}
+    objects: Listing = {}
+    # The stamp of each folder of loose objects, and those of them that were not listed.
+    fanout: dict[str, int] = {}
+    unchanged: set[str] = set()
+
+
+def is_gits_own(name: str) -> bool:
+    """Other programs also keep their data in a git folder, and it can be of any size."""
+    return bool(GITS_OWN.fullmatch(name))
 
 
 def stamp(status: os.stat_result, now: int) -> int:
@@ -86,8 +103,13 @@ def pointed_at(file: Path) -> Path | None:
     return None
 
 
-def scan(folders: Iterable[str]) -> dict[str, tuple[Listing, Listing]]:
-    """The files and the objects of those that exist, and of their submodules' git folders."""
+def scan(
+    folders: Iterable[str], trusted: Mapping[str, Mapping[str, int]], now: int
+) -> dict[str, Scanned]:
+    """What is in those that exist, and in their submodules' git folders.
+
+    A folder of loose objects that still has its `trusted` stamp is not listed.
+    """
     found, known = {}, set(folders)
     waiting = sorted(known)
     while waiting:
@@ -98,20 +120,20 @@ def scan(folders: Iterable[str]) -> dict[str, tuple[Listing, Listing]]:
             continue
         if os.path.realpath(above := os.path.dirname(folder)) != above:
             continue
-        files: Listing = {}
-        objects: Listing = {}
+        found[folder] = scanned = Scanned()
         if stat.S_ISDIR(status.st_mode):
-            inner = _walk(folder, known, files, objects)
+            inner = _walk(folder, known, scanned, trusted.get(folder, {}), now)
             known.update(inner)
             waiting += inner
         else:
-            files[""] = status
-        found[folder] = files, objects
+            scanned.files[""] = status
     return found
 
 
-def _walk(folder: str, known: set[str], files: Listing, objects: Listing) -> list[str]:
-    """Fills the two listings, and returns the submodules that were not known."""
+def _walk(
+    folder: str, known: set[str], scanned: Scanned, trusted: Mapping[str, int], now: int
+) -> list[str]:
+    """Fills `scanned`, and returns the submodules that were not known."""
     waiting, submodules = [""], []
     while waiting:
         above = waiting.pop()
@@ -121,20 +143,25 @@ def _walk(folder: str, known: set[str], files: Listing, objects: Listing) -> lis
             try:
                 if not entry.is_dir(follow_symlinks=False):
                     if has_objects and OBJECT.fullmatch(entry.name):
-                        objects[name] = entry.stat(follow_symlinks=False)
+                        scanned.objects[name] = entry.stat(follow_symlinks=False)
                     elif not SCRATCH.fullmatch(name):
-                        files[name] = entry.stat(follow_symlinks=False)
+                        scanned.files[name] = entry.stat(follow_symlinks=False)
                     continue
                 if name in NEEDED_FOLDERS:
-                    files[name] = entry.stat(follow_symlinks=False)
+                    scanned.files[name] = entry.stat(follow_symlinks=False)
+                if FANOUT.fullmatch(inner := f"{name}/"):
+                    scanned.fanout[inner] = mark = stamp(entry.stat(follow_symlinks=False), now)
+                    if mark and trusted.get(inner) == mark:
+                        scanned.unchanged.add(inner)
+                        continue
             except OSError:
                 continue
-            if entry.path in known or SCRATCH.fullmatch(f"{name}/"):
+            if entry.path in known or SCRATCH.fullmatch(inner):
                 continue
             if SUBMODULE.fullmatch(name) and _is_repository(entry.path):
                 submodules.append(entry.path)
             else:
-                waiting.append(f"{name}/")
+                waiting.append(inner)
     return submodules
 
 
