@@ -88,6 +88,9 @@ def _wanted(session: Session) -> dict[str, object]:
         "app.records.upkeep_timer": not session.row.parent,
         "runtime.never_asking": settings.options.get("never_ask"),
         "runtime.sandboxing": True,
+        # After the sandbox, since it tells the model what that withholds.
+        "runtime.closed_paths": True,
+        "runtime.unnamed_sites": not is_task,
         # A judge that finds no way gives a verdict instead.
         "runtime.giving_up": works and session.row.kind != "judge",
         "extensions.extra_tools": works,

@@ -54,7 +54,10 @@ def expand(prompt: str, home: Path, cwd: Path, grant: Grant) -> Message:
             if SIGNATURE.match(data):
                 images.append(prepare(data).image)
             else:
-                parts.append(f'<file path="{name}">\n{_text(data)}\n</file>')
+                from treadle.runtime.mixed_files import masked
+
+                shown = masked(path, _text(data), os.environ, cwd)
+                parts.append(f'<file path="{name}">\n{shown}\n</file>')
         except (UsageError, BadImage) as error:
             parts.append(f"[{name} is not attached: {error.message}.]")
     return Message("\n\n".join(parts), tuple(images))

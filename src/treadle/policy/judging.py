@@ -8,7 +8,7 @@ import glob
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -23,6 +23,7 @@ from treadle.policy.paths import READERS, WRITERS, PathRule
 from treadle.policy.patterns import exactly, fixed_part, matches
 
 if TYPE_CHECKING:
+    from treadle.policy.closed import Closed
     from treadle.policy.commands import Command
     from treadle.policy.shell import Line
 
@@ -64,16 +65,20 @@ class Policy:
         home: Path,
         temp: Path | None = None,
         is_cache: Callable[[str], bool] = lambda path: False,
+        env: Mapping[str, str] = os.environ,
     ) -> None:
         """`temp` is the temporary folder of confined commands, which the file tools share.
 
         `is_cache` says whether a path is in a cache of which they can change only their own layer.
+        `env` says where the user's credential files are.
         """
-        self._is_cache = is_cache
+        self._is_cache, self._env = is_cache, env
         self.mode, self.rules, self.cwd, self.home, self.temp = mode, rules, cwd, home, temp
         self._path_rules: dict[tuple[str, bool], list[PathRule]] = {}
 
     def judge(self, action: Action) -> Verdict:
+        if refusal := self._refusal(action):
+            return Verdict("deny", refusal)
         if self.mode == "full" and not self.rules.deny:
             return ALLOW
         if self.mode == "read-only" and not (action.read_only or action.confined):
@@ -82,11 +87,12 @@ class Policy:
         return ALLOW if self.mode == "full" and verdict.decision == "ask" else verdict
 
     def hider(self, action: Action | None = None) -> Callable[[str], bool]:
-        """Which files' content is held back: what is denied and, from an allowed action that
-        searches, whatever it would take a question of its own to read."""
+        """Which files' content is held back: what is denied or closed and, from an allowed action
+        that searches, whatever it would take a question of its own to read."""
 
         def hidden(path: str) -> bool:
-            return self._covering("deny", path, writing=False) is not None
+            is_denied = self._covering("deny", path, writing=False) is not None
+            return is_denied or bool(self.closed.why(path))
 
         if action is None or not action.reads or self.mode == "full":
             return hidden
@@ -103,6 +109,24 @@ class Policy:
 
     def asks_to_read(self, path: str) -> bool:
         return self.judge(Action("read", path, read_only=True, reads=(path,))).decision == "ask"
+
+    def why_closed(self, path: str) -> str:
+        """With what the user can do about it. It is empty unless the path is closed."""
+        from treadle.policy.closed import remedy
+
+        why = self.closed.why(path)
+        return why and f"{why}. {remedy(path, self.cwd)}"
+
+    @cached_property
+    def closed(self) -> "Closed":
+        from treadle.policy.closed import Closed
+
+        return Closed(self._env, self.cwd, self.rules.allow)
+
+    def _refusal(self, action: Action) -> str:
+        """No mode opens a credential file to the file tools."""
+        touched = (*action.reads, *(change.path for change in action.changes))
+        return next(filter(None, map(self.why_closed, touched)), "")
 
     @cached_property
     def _real_home(self) -> Path:
@@ -236,6 +260,8 @@ class Policy:
             yield from self._restrictions(command, denies, asks)
             yield from self._dangers(command, allows, kind, confined=action.confined)
             yield from self._arguments(command, confined=action.confined)
+            if not action.confined:
+                yield from self._credentials(command, allows, kind)
         strict = bool(action.caution) or self.mode == "ask"
         # The sandbox holds it as it would hold a script, and there is no rule for it to get round.
         is_free = action.confined and not (strict or denies or asks or self._may_concern(line))
@@ -272,6 +298,18 @@ class Policy:
         if self._paths("deny", False):
             for path in _existing((path for path, _ in named if path), expand=not confined):
                 yield from self._denials(os.path.realpath(path), writing=False)
+
+    def _credentials(self, command: "Command", allows: list[Rule], kind: str) -> Iterator[Verdict]:
+        """With no sandbox, only a rule that spells a credential file out lets a command name it."""
+        from treadle.policy.shell import path_of
+
+        patterns = [rule.pattern or "" for rule in allows if matches(rule.pattern, command.text)]
+        for word in command.arguments:
+            named = filter(None, [path_of(word, command.cwd)])
+            if not any(exactly(word.text) in pattern for pattern in patterns):
+                for path in _existing(named, expand=True):
+                    if why := self.closed.why(os.path.realpath(path)):
+                        yield _ask_about(command, why, kind)
 
     def _environments(self, named: Iterable[str]) -> Iterator[Verdict]:
         """These show by their spelling, even where the process is given as `$PPID` or `*`."""
@@ -318,6 +356,8 @@ class Policy:
         yield from self._ask_rules(path, writes)
         if not action.confined:
             yield from self._guarded(path, writing=writes)
+            if why := self.closed.why(path):
+                yield Verdict("ask", why)
         if writes and not self._is_allowed(path):
             usual = (self.cwd, os.path.realpath("/tmp"), os.path.realpath(tempfile.gettempdir()))
             if strict or not (action.confined or any(paths.inside(path, at) for at in usual)):

@@ -95,6 +95,7 @@ def context_for(session: Session, call: str, allowed: Action | None = None) -> C
         show=show,
         steered=session.steered,
         hidden=policy.hider(allowed),
+        why_closed=policy.why_closed,
         guarded=policy.asks_to_read,
         temp=session.temp,
         mask=session.place.clean_text,

@@ -8,7 +8,7 @@ from treadle.runtime.session import Session
 
 MAX_NAMES_SHOWN = 40
 # The sandbox gives these other values, without the passwords, where it can.
-_REWRITTEN = re.compile(r"(?i)(https?|all)_proxy|GIT_CONFIG_(KEY|VALUE)_\d+")
+_REWRITTEN = re.compile(r"(?i)(https?|all)_proxy|GIT_CONFIG_((KEY|VALUE)_\d+|PARAMETERS)")
 
 
 def given_credentials(session: Session, *, confined: bool) -> list[str]:

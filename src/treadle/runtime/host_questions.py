@@ -15,6 +15,7 @@ from treadle.jobs.job import Job
 from treadle.jobs.network import managers
 from treadle.runtime import (
     allowed_hosts,
+    closed_paths,
     confinement,
     network,
     permissions,
@@ -137,7 +138,8 @@ def explained(
 ) -> str:
     """The output, and under it what was refused and what can be done about that."""
     if not refused:
-        guess = _likely_cause(session, output) if failed else ""
+        guess = closed_paths.remark(session, output, failed=failed) if session.temp else ""
+        guess = guess or (_likely_cause(session, output) if failed else "")
         return f"{output.rstrip()}\n{guess}" if guess else output
     allowed, denied = now_allowed(session, refused), allowed_hosts.denied(session)
 

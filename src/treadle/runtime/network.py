@@ -54,14 +54,12 @@ async def connect(
 ) -> tuple[Launch, Layout, int | None]:
     """Readies a command's network. The number is the process whose network it is to join."""
     from treadle.jobs.network.managers import Settings
-    from treadle.runtime import registry_tokens
+    from treadle.runtime import withholding
 
     settings, private = Settings(session.place.command_env), isinstance(backend, Bubblewrap)
-    if offline(session) or not registry_tokens.given(session):
-        project = Path(session.state.settings.project)
-        launch, layout = await asyncio.to_thread(
-            registry_tokens.withhold, launch, layout, settings.files, project, own.settings, private
-        )
+    launch, layout = await asyncio.to_thread(
+        withholding.withhold, session, launch, layout, settings.files, own.settings, private
+    )
     if layout.network:
         return launch, layout, None
     if offline(session):

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -19,6 +20,9 @@ from treadle.runtime.session import Session
 from treadle.settings import permissions as stored
 from treadle.store import questions as inbox
 from treadle.store.database import Tx
+
+if TYPE_CHECKING:
+    from treadle.policy.closed import Closed
 
 MISSPELT = "misspelt_rules"
 
@@ -37,9 +41,12 @@ def policy_for(session: Session, also_allow: Sequence[str] = ()) -> Policy:
     if also_allow:
         rules = replace(rules, allow=(*rules.allow, *also_allow))
     mode = session.state.settings.grant.mode
-    return Policy(
-        mode, rules, session.cwd, session.runtime.home, session.temp, partial(_is_cache, session)
-    )
+    home, is_cache = session.runtime.home, partial(_is_cache, session)
+    return Policy(mode, rules, session.cwd, home, session.temp, is_cache, session.place.env)
+
+
+def closed_for(session: Session) -> "Closed":
+    return policy_for(session).closed
 
 
 def _is_cache(session: Session, path: str) -> bool:

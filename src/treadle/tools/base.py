@@ -43,6 +43,8 @@ class Context(Struct, frozen=True):
     steered: asyncio.Event
     # Whether the content at a resolved path must not be shown. It may be called from a thread.
     hidden: Callable[[str], bool] = lambda path: False
+    # Why it is closed as a credential file, if it is.
+    why_closed: Callable[[str], str] = lambda path: ""
     # Whether reading it takes a question.
     guarded: Callable[[str], bool] = lambda path: False
     # The temporary folder of confined commands, while a sandbox applies.

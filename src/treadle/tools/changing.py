@@ -79,7 +79,8 @@ class ChangingTool(Tool[Args]):
         # An error can quote a file before the call is judged, and one revision can read another's.
         for revision, path in zip(revisions, paths, strict=True):
             if context.hidden(path):
-                raise ToolError(f"Denied: a rule forbids reading {revision.path}. Nothing ran.")
+                why = context.why_closed(path) or f"a rule forbids reading {revision.path}"
+                raise ToolError(f"Denied: {why}. Nothing ran.")
         try:
             return self._action(revisions, paths)
         except ToolError:

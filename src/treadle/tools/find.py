@@ -29,10 +29,12 @@ class Find(Tool[FindArguments]):
         (root,) = intent.action.reads
         cwd = files.resolve(context.cwd, ".")
         glob = Glob(args.pattern, spelt(context, root), cwd)
+
+        def wanted(path: str) -> bool:
+            return glob.matches(spelt(context, path)) and not context.why_closed(path)
+
         with files.explained("search", args.path or "."):
-            found = await search.names(
-                root, lambda path: glob.matches(spelt(context, path)), context.env
-            )
+            found = await search.names(root, wanted, context.env)
         rows = [printable(relative(context, hit.path, cwd)) for hit in found.hits]
         empty = "No files match. Ignored files are not listed."
         rest = "Narrow the search."

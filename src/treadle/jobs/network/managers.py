@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,6 +27,10 @@ USER_FILES = (
     ("XDG_CONFIG_HOME", ".config", "pypoetry/auth.toml pdm/config.toml hatch/config.toml"),
     ("XDG_DATA_HOME", ".local/share", "uv/credentials/credentials.toml gem/credentials"),
     ("CARGO_HOME", ".cargo", "config config.toml credentials credentials.toml"),
+    ("HOME", "", ".m2/settings.xml .m2/settings-security.xml .ivy2/.credentials .sbt/.credentials"),
+    ("HOME", "", ".nuget/NuGet/NuGet.Config .composer/auth.json .condarc .vsce"),
+    ("XDG_CONFIG_HOME", ".config", "composer/auth.json dart/pub-credentials.json"),
+    ("GRADLE_USER_HOME", ".gradle", "gradle.properties"),
 )
 MACOS_FOLDER = "Library/Application Support"
 MACOS_FILES = ("pip/pip.conf", "pypoetry/auth.toml", "go/env")
@@ -38,7 +42,8 @@ FILE_VARIABLES = re.compile(
     r"npm_config_(user|global)config|(pip|uv)_config_file|netrc|goenv", re.IGNORECASE
 )
 # These hold nothing but credentials.
-ALL_SECRET = re.compile(r"credentials(\.toml)?|auth\.(toml|ini)|.*netrc")
+ALL_SECRET = re.compile(r"\.?credentials(\.toml)?|auth\.(toml|ini)|.*netrc")
+ALL_SECRET_JSON = ("auth.json", "pub-credentials.json", ".vsce")
 
 _TOOLS = "npm|pnpm|yarn|bun|corepack|pip|uv|twine|pypi|poetry|pdm|hatch|flit|maturin|cargo|crates"
 _SETTING = re.compile(rf"({_TOOLS}|bundle)_.*|go(proxy|sumdb)", re.IGNORECASE)
@@ -57,8 +62,22 @@ _SECRET_LINE = re.compile(
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
 _SECRET_FIELD = re.compile(r"""([{,]\s*(?:token|password)\s*=\s*)(["'])(?!\$).*?\2""")
+# Maven's and NuGet's settings are XML.
+_SECRET_ELEMENT = re.compile(
+    r"(<(?:password|passphrase|master|[\w.]+\.(?:password|passphrase|token))>"
+    r"|<name>[\w-]*(?:token|authorization)</name>\s*<value>)(?!\s*\$\{)[^<]+"
+    r'|(key="(?:\w*password|https?://[^"]*)"\s+value=")(?!%)[^"]+',
+    re.IGNORECASE,
+)
+_GRADLE_KEY = re.compile(r"(?im)^[ \t]*[\w.]*(?:key|pass)[ \t]*[=:](?:.*\\\r?\n)*.*\n?")
+# The variables of these are read only to install from a registry, or to publish to one.
+_FOR_REGISTRY = re.compile(
+    r"(?i)(maven|mvn|org_gradle|gradle|ossrh|sonatype|nuget|hex|composer|vsce|ovsx|conan|jsr|"
+    r"cocoapods)_.*"
+)
 _LOGIN = re.compile(r"""(?<=://)[^/\s"']+@""")
 _REFERENCE = re.compile(r"\$\{?(\w+)")
+_MAVEN_REFERENCE = re.compile(r"\$\{env\.(\w+)")
 _PROXY = re.compile(r"""^\s*(?:https?-?)?proxy\s*[=: ]\s*["']?(http://[^\s"']+)""", re.I | re.M)
 _LOOPBACK = re.compile(r"//(\S*@)?(localhost|127\.0\.0\.1|\[::1\])", re.IGNORECASE)
 # How each tool says that a registry wants a token.
@@ -79,7 +98,7 @@ class Settings:
     """The user's files and variables, as they are now."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
-        self.files = read(_user_files(env))
+        self.files = read(user_files(env))
         self._variables = {name: value for name, value in env.items() if _SETTING.fullmatch(name)}
         self._path = [env.get("PATH"), env.get("HOME")]
 
@@ -140,6 +159,12 @@ def without_tokens(name: str, text: str) -> str:
     """A line that only names a variable stays, and the variable is emptied instead."""
     if ALL_SECRET.fullmatch(name):
         return ""
+    if name in ALL_SECRET_JSON:
+        return "{}"
+    if name.lower().endswith((".xml", "nuget.config")):
+        return _SECRET_ELEMENT.sub(r"\1\2", _LOGIN.sub("", text))
+    if name == "gradle.properties":
+        text = _GRADLE_KEY.sub("", text)
     bom = "\ufeff" * text.startswith("\ufeff")
 
     def kept(found: re.Match[str]) -> str:
@@ -160,6 +185,13 @@ def variables_without_tokens(env: Mapping[str, str], texts: Iterable[str]) -> di
     }
 
 
+def token_variables(env: Mapping[str, str], texts: Collection[str]) -> set[str]:
+    """The names of the variables that a command needs if it is to have the tokens."""
+    kept = variables_without_tokens(env, texts)
+    named = {name for text in texts for name in _MAVEN_REFERENCE.findall(text)}
+    return named | {n for n in env if kept.get(n) != env[n] or _FOR_REGISTRY.fullmatch(n)}
+
+
 def wants_a_token(output: str) -> bool:
     return bool(_UNAUTHORIZED.search(output))
 
@@ -172,7 +204,7 @@ def _is_proxy(name: str) -> bool:
     return bool(re.fullmatch(r"(npm_config|pip|cargo|yarn)_(https?_)?proxy", name.lower()))
 
 
-def _user_files(env: Mapping[str, str]) -> Iterator[str]:
+def user_files(env: Mapping[str, str]) -> Iterator[str]:
     home = env.get("HOME") or os.path.expanduser("~")
     for variable, fallback, names in USER_FILES:
         for folder in dict.fromkeys(filter(None, (env.get(variable), f"{home}/{fallback}"))):

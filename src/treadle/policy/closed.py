@@ -1,0 +1,155 @@
+"""Which of the user's credential files are closed, and which an allow rule has opened."""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from itertools import islice
+from pathlib import Path
+
+from treadle.policy import credential_files, paths
+from treadle.policy.credential_files import KINDS, Kind
+from treadle.policy.paths import READERS, PathRule
+from treadle.settings.project import project_root
+
+MAX_ENTRIES = 200
+# A link that the user makes is followed this much later. The usual places are closed at once.
+FRESH_SECONDS = 2
+SHARED = ("config", "data", "state", "cache", "mac")
+TOKENS = Kind("a package manager's tokens (a command sees the file without them)", "")
+# What a folder of keys may link to among the user's dotfiles.
+_HARMLESS = re.compile(r"config|known_hosts|allowed_signers|.*\.(pub|conf)")
+
+Environment = Mapping[str, str]
+
+
+class Places:
+    """The places of one environment, as the disk is now. Each path is resolved."""
+
+    def __init__(self, env: Environment, cwd: Path) -> None:
+        self._env, self._cwd = env, os.path.realpath(cwd)
+        folders = " ".join(["~", *(f"${name}" for name in SHARED)])
+        shared = (*credential_files.expanded(folders, env), "/tmp", os.devnull)
+        self._shared = set(map(os.path.realpath, shared))
+        self._broad = self._shared | {self._cwd, str(project_root(cwd))}
+        self.existing: dict[str, Kind] = {}
+        self._all: dict[str, Kind] = {}
+        real = lru_cache(None)(os.path.realpath)
+        for kind in KINDS:
+            for place in credential_files.expanded(kind.places, env):
+                path = os.path.join(self._cwd, place)
+                if not os.access(path, os.F_OK):
+                    folder, name = os.path.split(path)
+                    self._all[os.path.join(real(folder), name).casefold()] = kind
+                    continue
+                for found in filter(self._may_close, _with_links(os.path.realpath(path))):
+                    self.existing[found] = self._all[found.casefold()] = kind
+        self._starts = tuple(f"{path}/" for path in self._all)
+
+    def around(self, path: str) -> tuple[str, Kind] | None:
+        """The place that the path is in. A workspace inside one is the user's own choice."""
+        folded = f"{path}/".casefold()
+        for start in self._starts if folded.startswith(self._starts) else ():
+            holds_workspace = f"{self._cwd}/".casefold().startswith(start)
+            if folded.startswith(start) and not (holds_workspace and paths.inside(path, self._cwd)):
+                return path[: len(start) - 1], self._all[start[:-1]]
+        return (path, TOKENS) if folded in self._settings and _holds_a_token(path) else None
+
+    def is_broad(self, base: str) -> bool:
+        """Whether it is the home, the project or a folder that every program shares, or above."""
+        return any(paths.inside(each, base) for each in self._broad)
+
+    def _may_close(self, path: str) -> bool:
+        """A variable can point anywhere, as HISTFILE=/dev/null does."""
+        return path not in self._broad and not any(paths.inside(at, path) for at in self._shared)
+
+    @cached_property
+    def _settings(self) -> set[str]:
+        from treadle.jobs.network import managers
+
+        present = filter(os.path.isfile, managers.user_files(self._env))
+        return {f"{os.path.realpath(path)}/".casefold() for path in present}
+
+
+class Closed:
+    def __init__(self, env: Environment, cwd: Path, allow: Sequence[str]) -> None:
+        self._env, self._cwd, self._allow = env, cwd, allow
+
+    def why(self, path: str) -> str:
+        """What the model is told of a closed path. It is empty for any other."""
+        found = self._places.around(path)
+        if not found or self.is_opened(path):
+            return ""
+        holder = "it" if found[0] == path else found[0]
+        return f"{path} is closed, because {holder} holds {found[1].what}"
+
+    def is_opened(self, path: str) -> bool:
+        return any(rule.covers(path) for rule in self._explicit)
+
+    def for_commands(self) -> tuple[list[Path], list[Path]]:
+        """The paths to hide, and those inside them that can be read all the same."""
+        self._places = Places(self._env, self._cwd)
+        hidden = [path for path in self._places.existing if not self.is_opened(path)]
+        inside = (each for top in hidden for each in files_in(top)) if self._explicit else ()
+        bases = (base for rule in self._explicit for base in rule.bases)
+        named = [base for base in bases if any(paths.inside(base, top) for top in hidden)]
+        opened = [path for path in (*named, *inside) if self.is_opened(path)]
+        return [*map(Path, hidden)], [*map(Path, opened)]
+
+    @property
+    def existing(self) -> dict[str, Kind]:
+        return self._places.existing
+
+    @cached_property
+    def _places(self) -> Places:
+        return _recent(tuple(self._env.items()), self._cwd, time.monotonic() // FRESH_SECONDS)
+
+    @cached_property
+    def _explicit(self) -> list[PathRule]:
+        """The rules that spell out more than a folder which holds all sorts of things."""
+        rules = paths.path_rules(self._allow, READERS, self._cwd, restricts=False)
+        return [rule for rule in rules if not any(map(self._places.is_broad, rule.bases))]
+
+
+def remedy(path: str, cwd: Path) -> str:
+    rule = f"read({paths.pattern_for(path, cwd)})"
+    return f'The user can open it for later runs with `allow = ["{rule}"]` under [permissions]'
+
+
+def files_in(top: str) -> list[str]:
+    """The file itself, or the shallowest files of a folder."""
+    found, pending = [], [top]
+    for path in islice(pending, MAX_ENTRIES):
+        if os.path.isfile(path):
+            found.append(path)
+        else:
+            pending += [entry.path for entry in _entries(path)]
+    return found
+
+
+@lru_cache(16)
+def _recent(env: tuple[tuple[str, str], ...], cwd: Path, occasion: float) -> Places:
+    return Places(dict(env), cwd)
+
+
+def _with_links(path: str) -> Iterator[str]:
+    """A key that is kept elsewhere, and linked into its folder, is closed where it is."""
+    yield path
+    for entry in _entries(path):
+        if entry.is_symlink() and os.path.isfile(entry) and not _HARMLESS.fullmatch(entry.name):
+            yield os.path.realpath(entry)
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return list(islice(entries, MAX_ENTRIES))
+    return []
+
+
+def _holds_a_token(path: str) -> bool:
+    from treadle.jobs.network import managers
+
+    texts = managers.read([path]).items()
+    return any(managers.without_tokens(at.name, text) != text for at, text in texts)

@@ -1,0 +1,76 @@
+"""Finds the secrets in a file of settings, whatever its format: INI, JSON, YAML, XML or shell."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from treadle.core.credentials import secrets_in
+
+_VALUE = (
+    r"""(?:"(?P<double>(?:[^"\\]|\\.){0,9000})"|'(?P<single>[^']{0,9000})'|(?P<bare>[^\s"']+))"""
+)
+_NAME = r"(?P<name>[A-Za-z_][\w.-]{0,100}+)"
+# Each is a look-ahead, since one value can hold another assignment, as an alias does.
+_ASSIGNMENTS = (
+    re.compile(rf"""(?<![\w.-])(?={_NAME}["']?(?:=|[ \t]*[=:][ \t]*){_VALUE})""", re.DOTALL),
+    re.compile(rf"\b(?:setenv|set(?: +-[\w-]+)+) +{_NAME} +{_VALUE}"),
+    re.compile(rf"<{_NAME}>\s*(?P<bare>[^<\s]+)\s*</"),
+    re.compile(rf'key="{_NAME}"\s+value={_VALUE}'),
+)
+_NETRC = re.compile(rf"(?<!\S)(?P<name>password|account)\s+{_VALUE}")
+_PGPASS = re.compile(r"(?m)^[^\s#:]+:(?:\d+|\*):[^:\n]*:[^:\n]*:(?P<bare>[^\r\n]+)")
+_WHOLE = (
+    re.compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(?P<bare>[^-].{0,9000}?)-----END"),
+    re.compile(r"(?i)\b(?:authorization: *\w+|bearer) +(?P<bare>[\w.+/=~-]{8,})"),
+    re.compile(r"(?P<bare>AGE-SECRET-KEY-\w+)"),
+    # A token in the place of a user's name, and a file that is one token.
+    re.compile(r"https?://(?P<bare>[\w.-]{20,})(?=@|:(?:x-oauth-basic)?@)"),
+    re.compile(r"\A\W?\s*(?P<bare>(?=\S*\d)[\w.+=-]{12,})\s*\Z"),
+)
+_IN_URL = re.compile(r"://[^\s/:@]{0,200}:(?P<bare>[^\s/\"']{1,500})@")
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+# Under any other name, such as `key`, only what looks random is a secret.
+_SURE = re.compile(r"(?i)pass|pwd|secret|token|api.?key")
+_RANDOM = re.compile(r"(?s)(?=.*\d)(?=.*[A-Za-z]).{12,}")
+
+
+class Found(NamedTuple):
+    name: str
+    value: str
+    start: int
+
+    @property
+    def looks_random(self) -> bool:
+        return bool(_RANDOM.fullmatch(self.value))
+
+
+def find(file_name: str, text: str) -> Iterator[Found]:
+    for pattern in (*_ASSIGNMENTS, *([_NETRC] if "netrc" in file_name else [])):
+        for found in _values(pattern, text):
+            name = _CAMEL.sub("_", found.name).lower().replace("smtppass", "pass")
+            is_likely = _SURE.search(name) or found.looks_random or found.name.isupper()
+            if is_likely and secrets_in(name, found.value) == [found.value.strip()]:
+                yield found
+    for pattern in (*_WHOLE, _IN_URL, _PGPASS):
+        yield from _values(pattern, text)
+
+
+@lru_cache(64)
+def without_secrets(text: str, mask: str = "") -> str:
+    """Only the values go, so the file keeps its syntax."""
+    pieces, done = [], 0
+    for found in sorted(find("", text), key=lambda found: found.start):
+        pieces += [text[done : found.start], mask] if found.start >= done else []
+        done = max(done, found.start + len(found.value))
+    return "".join([*pieces, text[done:]])
+
+
+def _values(pattern: re.Pattern[str], text: str) -> Iterator[Found]:
+    """Those that are written out, and not taken from a variable or a command."""
+    for match in pattern.finditer(text):
+        groups = match.groupdict()
+        kind = next(kind for kind in ("double", "single", "bare") if groups.get(kind) is not None)
+        value = match[kind].rstrip(",;})") if kind == "bare" else match[kind]
+        if value and not re.match(r"\$[{(A-Za-z_]|[`({\[]", value):
+            yield Found(groups.get("name") or "password", value, match.start(kind))
