@@ -170,6 +170,14 @@ async def test_in_full_a_command_reads_them_and_the_values_are_masked(
     assert await leaked(usual, model, home, runner) == []
 
 
+@slow
+async def test_a_short_password_is_masked_in_its_own_line_alone(results):
+    (Path.home() / ".netrc").write_text("machine a.test\n  password pw1\n")
+    (Path.home() / ".pgpass").write_text("*:*:*:me:postgres\r\n")
+    (shown,) = await results(bash("cat ~/.netrc ~/.pgpass; echo pw1 postgres"), mode="full")
+    assert shown.split()[3:] == ["[redacted]", "*:*:*:me:[redacted]", "pw1", "postgres"]
+
+
 async def test_a_refusal_says_why_and_what_the_user_can_do(usual, results):
     path = Path.home() / ".aws/credentials"
     *refusals, found = await results(
@@ -304,7 +312,7 @@ async def test_commands_get_only_the_variables_that_are_named(
 @slow
 def test_a_check_that_lacks_a_variable_names_the_remedy_before_any_work(agent, model, configure):
     env = {"DATABASE_URL": "postgres://app:hunter2@db.test/app"}
-    check = "python -c 'import os; os.environ[\"DATABASE_URL\"]'"
+    check = ": ${DATABASE_URL:?}"
     model.script(call("give_up", reason="no database"), say("done"))
     flags = ("--model", model.name, "--base-url", model.url, "--until", check)
     said = agent.cli("run", *flags, "go", env=env).err

@@ -53,8 +53,18 @@ class Masks:
             key = re.escape(name) if secret == value.strip() else "(?i:password|pwd)"
             # The quotes have a backslash where the text is JSON.
             shapes.append(rf"""({key}\\?["']? ?[=:] ?\\?["']?){word}(?![\w-])""")
-            patterns = self._in_place.get(secret, frozenset()).union(map(re.compile, shapes))
-            self._in_place = self._in_place | {secret: patterns}
+            self._add_in_place(secret, shapes)
+
+    def add_after(self, before: str, secret: str) -> None:
+        """If it is short or common, it is masked only where that text comes before it."""
+        if is_distinct(secret):
+            self.add(secret)
+        elif before.strip():
+            self._add_in_place(secret, [rf"({re.escape(before)}){re.escape(secret)}(?![\w-])"])
+
+    def _add_in_place(self, secret: str, shapes: Iterable[str]) -> None:
+        patterns = self._in_place.get(secret, frozenset()).union(map(re.compile, shapes))
+        self._in_place = self._in_place | {secret: patterns}
 
     def add(self, secret: str) -> None:
         """Each line counts alone, since a file is read and shown by lines."""

@@ -157,8 +157,8 @@ class Credentials(Feature):
             text = "" if b"\0" in data else data.decode("utf-8-sig", "replace")
             for found in secret_values.find(os.path.basename(path), text):
                 if found.looks_random or not only_random:
-                    secrets.add_variable(found.name, found.value)
-                    secrets.add(found.value)
+                    line = text.rfind("\n", 0, found.start) + 1
+                    secrets.add_after(text[line : found.start].lstrip(), found.value)
 
 
 def remark(session: Session, output: str, *, failed: bool) -> str:
