@@ -237,6 +237,7 @@ class Tour:
         await self.ask(f"POST {one}/answer", "asking", {"answer": "red"}, "settled")
         await self.ask(f"POST {one}/stop", "asking")
         await self.ask(f"POST {one}/resume", "answered")
+        await self.ask(f"DELETE {one}", "back")
         body = {"prompt": "Go", "cwd": str(self.project), **self.options}
         await self.ask("POST /api/sessions", body=body)
 

@@ -122,9 +122,8 @@ async def delete(runtime: Runtime, session: str, yes: bool, as_json: bool) -> No
 
 
 def _ask_to_drop(planned: deleting.Plan, *, asks: bool) -> None:
-    id = planned.rows[0].id
-    said = f"deleting {id} would drop {', and '.join(planned.unmerged)}"
-    if not (asks and click.confirm(visible(f"D{said[1:]}. Go on?"), err=True)):
+    id, said = planned.rows[0].id, planned.loss
+    if not (asks and click.confirm(visible(f"{said}. Go on?"), err=True)):
         hint = f"Nothing was deleted. `treadle diff {id}` shows the work, and --yes drops it."
         raise TreadleError(said, hint)
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict, cast
 from msgspec import Meta
 
 from treadle.app import listing, steering
+from treadle.app.records import deleting
 from treadle.core.content import Usage
 from treadle.core.errors import UsageError
 from treadle.core.events import Status
@@ -168,10 +169,19 @@ async def resume_run(call: Call, id: str, body: Resumption) -> Session:
     return await get_session(call, id)
 
 
+async def delete_session(call: Call, id: str, yes: bool = False) -> deleting.Deleted:
+    """As `treadle delete`. Without `yes`, it refuses to drop unmerged work."""
+    planned = await deleting.plan(call.runtime, id)
+    if planned.unmerged and not yes:
+        raise UsageError(planned.loss, "Nothing was deleted. ?yes=true drops that work.")
+    return await deleting.delete(call.runtime, planned)
+
+
 ROUTES = [
     Route("POST", "/api/sessions", start_run, status=201),
     Route("GET", "/api/sessions", list_sessions),
     Route("GET", "/api/sessions/{id}", get_session),
+    Route("DELETE", "/api/sessions/{id}", delete_session),
     Route("GET", "/api/sessions/{id}/result", get_result),
     Route("POST", "/api/sessions/{id}/messages", send_message),
     Route("POST", "/api/sessions/{id}/answer", answer_question),

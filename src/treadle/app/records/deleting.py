@@ -10,6 +10,7 @@ import fcntl
 import glob
 import os
 import re
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -21,7 +22,7 @@ from treadle.app.records import belongings, needs, traces
 from treadle.app.records.traces import Traces
 from treadle.core import events as ev
 from treadle.core.content import Value
-from treadle.core.errors import NotFound, StoreError, UsageError
+from treadle.core.errors import NotFound, SessionBusy, StoreError, UsageError
 from treadle.jobs.folder import sync
 from treadle.jobs.keepers import KEY
 from treadle.kernel.process import folder_in
@@ -46,6 +47,10 @@ class Plan(Value, frozen=True):
     traces: Traces
     # What would be lost, for the user to agree to.
     unmerged: list[str]
+
+    @property
+    def loss(self) -> str:
+        return f"deleting {self.rows[0].id} would drop {', and '.join(self.unmerged)}"
 
 
 class Deleted(Value, frozen=True):
@@ -133,14 +138,18 @@ def _survey(tx: Tx, runtime: Runtime, session: str) -> tuple[list[SessionRow], T
     rows = sorted(sessions.tree(tx, root.id), key=lambda row: row.depth)
     held = _worktrees(home, rows)
     _refuse_if_in_use(tx, runtime, rows, held)
-    keys, inputs, stores, typed = set[str](), set[str](), set[Path](), set[str]()
+    keys, inputs, typed = set[str](), set[str](), set[str]()
+    stores = defaultdict[str, intervals.Named](lambda: intervals.Named(set(), set()))
     for row in rows:
         keys |= belongings.job_keys(tx, keepers, row) | _jobs_about(tx, runtime, row.id)
         inputs |= belongings.input_ids(tx, row)
-        stores.update(store.path for store in intervals.named_by(tx, home, row.id))
+        for store, named in intervals.named_by(tx, home, row.id).items():
+            stores[store.path.name].snapshots.update(named.snapshots)
+            stores[store.path.name].git_states.update(named.git_states)
         cwd = Path(row.settings.cwd)
         with suppress(GitError, OSError):
-            stores.add(snapshots.store_at(home, checkout_of(cwd) or cwd, cwd).path)
+            usual = snapshots.store_at(home, checkout_of(cwd) or cwd, cwd)
+            stores.setdefault(usual.path.name, intervals.Named(set(), set()))
         said = belongings.own_events(tx, row.id, ["message"])
         typed.update(each.text for each in said if isinstance(each, ev.Message))
     found = Traces(
@@ -150,7 +159,7 @@ def _survey(tx: Tx, runtime: Runtime, session: str) -> tuple[list[SessionRow], T
         kernels=[folder_in(keepers, row).name for row in rows],
         intent_lists=[belongings.intent_list(keepers, row).name for row in rows],
         inputs=sorted(inputs),
-        stores=sorted(path.name for path in stores),
+        stores=dict(stores),
         worktrees=[each.folder.name for each in held],
         typed=traces.typed_in(home, typed),
     )
@@ -190,7 +199,7 @@ def _refuse_if_in_use(
     if any(row.held for row in rows) or (
         (waits or _runs_a_command(tx, runtime, rows)) and not _is_damaged(tx, rows)
     ):
-        raise UsageError(
+        raise SessionBusy(
             f"session {root.id} is at work",
             f"Let it finish, or end it with `treadle stop {root.id}`.",
         )

@@ -35,7 +35,7 @@ class Traces(Value, frozen=True):
     worktrees: list[str]
     # Other sessions may have these too.
     inputs: list[str]
-    stores: list[str]
+    stores: dict[str, intervals.Named]
     # Entries of the terminal's history.
     typed: list[str]
     # Without this, what may be shared is left to `gc`, and freed pages to the store's next writes.
@@ -77,6 +77,7 @@ async def remove(runtime: Runtime, found: Traces, *, id_is_taken: bool = False) 
         *(keepers.folder / restored_store.FOLDER / name for name in found.intent_lists),
         *(home / "kernels" / name for name in found.kernels),
         *(home / "originals" / id for id in ids[:1]),
+        *(home / "environments" / f"{id}.json" for id in ids),
         *sandboxes,
     ]
 
@@ -116,18 +117,23 @@ def _remove_worktree(worktree: Worktree) -> None:
 
 async def _remove_shared(runtime: Runtime, found: Traces) -> None:
     home = runtime.home.resolve()
-    stores = [path for name in found.stores if (path := home / "snapshots" / name).exists()]
+    stores = {home / "snapshots" / name: own for name, own in found.stores.items()}
+    stores = {path: own for path, own in stores.items() if path.exists()}
     if not (stores or found.inputs):
         return
     needed = await runtime.db.read(needs.read, runtime.keepers, 0)
-    in_use = await runtime.db.read(_stores_in_use, home)
+    named, written = await runtime.db.read(_stores_in_use, home)
 
     def work() -> None:
         for path in {home / "inputs" / id for id in found.inputs} - needed.paths.keys():
             path.unlink(missing_ok=True)
-        for path in set(stores) - in_use:
+        for path in stores.keys() - named - written:
             belongings.remove_path(path)
-        if in_use.intersection(stores):
+        for path in stores.keys() & named - written:
+            store = snapshots.Store(path, path, path)
+            snapshots.drop(store, stores[path].snapshots, keep=needed.snapshots)
+            history.drop(store, stores[path].git_states - needed.git_states)
+        if stores.keys() & (named | written):
             # No log names the snapshots that a diff or a goal took, so all such go.
             before = min(time.time(), needed.unnamed_since)
             snapshots.prune(home, before, keep=needed.snapshots)
@@ -136,14 +142,15 @@ async def _remove_shared(runtime: Runtime, found: Traces) -> None:
     await asyncio.to_thread(work)
 
 
-def _stores_in_use(tx: Tx, home: Path) -> set[Path]:
-    used = set[Path]()
+def _stores_in_use(tx: Tx, home: Path) -> tuple[set[Path], set[Path]]:
+    """Those that a log names, and those to which a runner may be adding."""
+    named, written = set[Path](), set[Path]()
     for row in sessions.select(tx, ""):
-        used.update(store.path for store in intervals.named_by(tx, home, row.id))
+        named.update(store.path for store in intervals.named_by(tx, home, row.id))
         if row.held:
             cwd = Path(row.settings.cwd)
-            used.update(snapshots.store_at(home, top, cwd).path for top in (cwd, *cwd.parents))
-    return used
+            written.update(snapshots.store_at(home, top, cwd).path for top in (cwd, *cwd.parents))
+    return named, written
 
 
 def _blank_mentions(home: Path, found: Traces) -> None:

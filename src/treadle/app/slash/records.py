@@ -1,13 +1,14 @@
-"""The session as a record: /fork, /tree, /name, /stats, /export and /share."""
+"""The session as a record: /fork, /tree, /name, /delete, /stats, /export and /share."""
 
 from pathlib import Path
 from typing import get_args
 
-from treadle.app.records import branches, exporting, statistics
+from treadle.app.records import branches, deleting, exporting, statistics
 from treadle.app.slash import amending
 from treadle.app.slash import markdown as md
 from treadle.app.slash.desk import Desk, Outcome
 from treadle.app.slash.table import one_of
+from treadle.core.errors import UsageError
 from treadle.core.text import one_line
 from treadle.store import sessions, spend
 from treadle.store.database import Tx
@@ -20,6 +21,17 @@ async def fork(desk: Desk, arguments: str) -> Outcome:
     desk.go_to(row := await branches.fork(desk.runtime, origin.id, id=arguments or None))
     back = md.code(f"/resume {origin.id}")
     return Outcome(f"This is the fork {md.code(row.id)}. It shares the files. {back} goes back.")
+
+
+async def delete(desk: Desk, arguments: str) -> Outcome:
+    planned = await deleting.plan(desk.runtime, arguments)
+    if (id := planned.rows[0].id) == sessions.root_of(desk.session or ""):
+        raise UsageError("this is the session that you are in", "Leave it with /new first.")
+    loss = f" This would drop {', and '.join(planned.unmerged)}." if planned.unmerged else ""
+    if not await desk.confirm(f"Delete the session {id} for good?{loss}", ""):
+        return Outcome("Nothing was deleted.")
+    await deleting.delete(desk.runtime, planned)
+    return Outcome(f"Deleted {md.code(id)}.")
 
 
 async def tree(desk: Desk, arguments: str) -> Outcome:

@@ -57,6 +57,7 @@ _ROWS = (
     Command("new", "", "Start a new session", "moving.new"),
     Command("resume", "[SESSION]", "Go to another session", "moving.resume"),
     Command("name", "[TITLE]", "Show or change the session's title", "records.name"),
+    Command("delete", "SESSION", "Delete another session, after asking", "records.delete"),
     Command("jobs", "", "List background commands and sub-agents", "looking.jobs"),
     Command("team", "[GOAL]", "Start a team, or show its steps and room", "teams.team"),
     Command("loop", "[ACTION NAME …]", "List, add, edit, pause or run loops", "loops.loop"),

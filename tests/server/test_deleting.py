@@ -1,0 +1,17 @@
+import pytest
+
+from tests.teams.scene import make_repository
+from treadle.testing import call, say
+
+
+@pytest.mark.slow
+async def test_unmerged_work_is_dropped_only_with_yes(daemon, model, project):
+    make_repository(project)
+    model.script(call("write", path="a", content="x"), say("done"))
+    await daemon.start(options={"worktree": True})
+    await daemon.reaches("completed")
+    status, reply = await daemon.ask("DELETE", "/api/sessions/s")
+    assert status == 400 and "unmerged" in reply["error"]
+    status, reply = await daemon.ask("DELETE", "/api/sessions/s?yes=true")
+    assert (status, reply["session"], len(reply["dropped"])) == (200, "s", 1)
+    assert await daemon.get("/api/sessions") == []
