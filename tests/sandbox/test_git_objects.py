@@ -1,0 +1,65 @@
+"""Confined commands in the user's own repository, whose packs count as large."""
+
+import os
+
+import pytest
+
+from tests.workspace.support import commit, git
+from treadle.workspace.history import keeping, recording
+
+OVERWRITE = "for f in .git/objects/pack/*.pack; do chmod u+w $f; : >$f; done"
+DESTROY = f"{OVERWRITE}; mv .git/objects/pack .git/moved; rm -rf .git/objects"
+
+
+@pytest.fixture
+def pack(project):
+    (project / "data").write_bytes(os.urandom(keeping.LARGE_PACK_BYTES))
+    commit(project, {"a": "one\n"})
+    git(project, "-c", "core.compression=0", "add", "data")
+    git(project, "commit", "-qm", "Data")
+    git(project, "gc", "-q")
+    git(project, "rm", "-q", "data")
+    git(project, "commit", "-qm", "No data")
+    git(project, "gc", "-q")
+    [path] = project.glob(".git/objects/pack/*.pack")
+    return path
+
+
+def script(project, text):
+    """In a file, so that the sandbox alone judges it."""
+    (project / "script").write_text(text)
+    return "sh script"
+
+
+@pytest.mark.slow
+async def test_git_works_beside_a_linked_pack(results, project, pack):
+    steps = """set -e; git gc -q; git checkout -qb side; echo two >b; git add b; git commit -qm two
+        echo three >b; git stash -q; git stash pop -q; git commit -qam three
+        git checkout -q main; echo four >a; git commit -qam four; git rebase -q main side
+        git clone -q --no-local . "$TMPDIR/copy"; git -C "$TMPDIR/copy" commit -qm far --allow-empty
+        git -c fetch.unpackLimit=1 fetch -q "$TMPDIR/copy" side:far
+        git gc -q --prune=now; git gc -q; git repack -qad; git maintenance run --quiet
+        git fsck --no-dangling; git log -1 --format=%s far"""
+    [result] = await results(script(project, steps))
+    assert result.strip() == "far"
+    assert pack.stat().st_nlink == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("guarded_files", [recording.MAX_GUARDED_FILES, 0])
+async def test_a_linked_pack_is_out_of_reach(results, project, pack, guarded_files, monkeypatch):
+    monkeypatch.setattr(recording, "MAX_GUARDED_FILES", guarded_files)
+    await results(script(project, DESTROY))
+    assert pack.stat().st_nlink == 2
+    git(project, "fsck", "--full")
+
+
+async def test_what_can_be_neither_copied_nor_linked_is_out_of_reach(results, project, monkeypatch):
+    commit(project, {"a": "one\n"})
+    git(project, "gc", "-q")
+    [pack] = project.glob(".git/objects/pack/*.pack")
+    monkeypatch.setattr(keeping, "LARGE_PACK_BYTES", pack.stat().st_size)
+    monkeypatch.setattr(keeping, "MAX_COPY_BYTES", 0)
+    monkeypatch.setattr(keeping.Keeper, "_link", lambda self, name: False)
+    await results(script(project, DESTROY))
+    git(project, "fsck", "--full")
