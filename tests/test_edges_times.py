@@ -48,7 +48,7 @@ STATED = {
     "kernel.program.clock:GRACE_SECONDS": 5,
     "kernel.program.main:SLOW_SECONDS": 1,
     "models.keys:COMMAND_SECONDS": 60,
-    "runtime.snapshots:SLOW_SECONDS": 1,
+    "runtime.recorder:SLOW_SECONDS": 1,
     "runtime.outages:ALERT_SECONDS": 10 * MINUTE,
     "runtime.outages:FOREGROUND_SECONDS": 10 * MINUTE,
     "runtime.outages:LONGEST_DELAY_SECONDS": 5 * MINUTE,
@@ -207,7 +207,7 @@ async def test_an_agent_that_ignores_a_stop_is_ended(other, start, project, shor
 
 
 async def test_a_slow_snapshot_is_told_of(start, model, shorten):
-    shorten("runtime.snapshots.SLOW_SECONDS", 0)
+    shorten("runtime.recorder.SLOW_SECONDS", 0)
     model.script(bash("touch a"), say("done"))
     going = await start()
     await next_event(going, "notice", text="taking a snapshot of the files, for undo")

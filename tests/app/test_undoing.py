@@ -134,8 +134,8 @@ async def test_what_is_not_covered_is_named(run, undo, model, project, configure
     model.script(*writes, say("done"))
     await run()
     done = await undo()
-    assert set(done.not_covered) == {"a.log", "secret", str(project.parent / "outside")}
-    assert set(picture(project)) == {".gitignore", "secret", "a.log"}
+    assert set(done.not_covered) == {str(project.parent / "outside")}
+    assert set(picture(project)) == {".gitignore", "secret"}
 
 
 async def test_a_snapshot_that_fails_is_only_a_warning(shell, undo, runner, home, project):

@@ -1,7 +1,10 @@
 """A session's runs as undo sees them: which stand, which were taken back, and what each did."""
 
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -9,87 +12,246 @@ from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.grant import Action
 from treadle.core.state import State, apply
-from treadle.runtime import snapshots
-from treadle.runtime.snapshots import Span
-from treadle.store import log, sessions
+from treadle.runtime import intervals
+from treadle.runtime.intervals import UNDOING, Interval, Point, Span, Watch
+from treadle.store import log, milestones, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 
-# Noted before an undo touches a file, and forgotten in the commit that rewinds the conversation.
-UNDOING = "undoing"
 # The notes that mirror what the model was told. Others, such as a kernel's, describe the world.
 REWOUND_TOPICS = ("todo", "input")
+TAKEN_BACK = "The user took the session back to before this call had a result."
+
+
+class Request(Struct, frozen=True):
+    runs: int = 1
+    redo: bool = False
+    keep_edits: bool = False
+    # The last event to keep. It takes the place of `runs`.
+    to: int | None = None
+    # Also takes back what may be somebody else's.
+    yes: bool = False
+
+
+class Undoing(Request, frozen=True):
+    """The note of an undo, with the files that it changes, as they were before it and after."""
+
+    # Quoted.
+    paths: tuple[str, ...] = ()
+    before: Point | None = None
+    after: Point | None = None
+
+
+class Recorded(NamedTuple):
+    seq: int
+    span: Span
+    interval: Interval
+
+
+class Effect(NamedTuple):
+    seq: int
+    call: str
+    action: Action
 
 
 class Run(Struct):
-    """A run, together with those that carried it on after a provider's failure."""
+    """A run, together with those that carried it on after a provider's failure. Or a part of it."""
 
     number: int
-    # The last event before it.
+    # The last event before it, and its own last turn or interval.
     start: int
+    last: int
     began: float
-    ended: float = float("inf")
+    ended: float = math.inf
     prompt: str = ""
-    spans: dict[int, Span] = {}
-    # Its children's too.
-    effects: list[Action] = []
+    # These two have its children's too.
+    intervals: list[Recorded] = []
+    effects: list[Effect] = []
+    # It is only what came after `start`, in a run that began earlier.
+    partial: bool = False
+
+    @property
+    def title(self) -> str:
+        part = f", after event {self.start}" if self.partial else ""
+        return f"run {self.number}{part}: {self.prompt}"
+
+    def split(self, seq: int) -> "tuple[Run, Run]":
+        def part(later: bool) -> Run:
+            return replace(
+                self,
+                intervals=[each for each in self.intervals if (each.seq > seq) == later],
+                effects=[each for each in self.effects if (each.seq > seq) == later],
+            )
+
+        return replace(part(False), last=seq), replace(part(True), start=seq, partial=True)
+
+
+class Undo(NamedTuple):
+    # The event that it went back to, and its own `Rewound`.
+    to: int
+    seq: int
+    taken: list[Run]
+    standing: list[Run]
+    # What it did to the workspace, if that was recorded.
+    did: Recorded | None
 
 
 class Timeline(Struct):
     standing: list[Run] = []
-    # For each undo that can be redone, the last event before it and the runs that it took back.
-    undone: list[tuple[int, list[Run]]] = []
+    # The undos that stand. Those after the latest run's start can be redone.
+    undos: list[Undo] = []
+    run_started: int = 0
+    # The event at which it was forked or imported, or 0.
+    forked: int = 0
+    # Every undo and redo that changed a file.
+    restorations: list[Recorded] = []
+    span: Span | None = None
+    watch: Watch | None = None
+    # Where Treadle last left a worktree's branch.
+    commit: str = ""
+
+    def divided(self, to: int) -> tuple[list[Run], list[Run]]:
+        """What stands up to that event, and what stands after it."""
+        kept = [run for run in self.standing if run.start < to]
+        taken = self.standing[len(kept) :]
+        if kept and kept[-1].last > to:
+            kept[-1], rest = kept[-1].split(to)
+            taken.insert(0, rest)
+        return kept, taken
 
 
 def read(tx: Tx, row: SessionRow) -> Timeline:
-    line, runs = Timeline(), list[Run]()
+    line, count, did = Timeline(), 0, None
+    theirs = _of_children(tx, row)
     for record in _records(tx, row.id):
         assert record.seq
+        seq, run = record.seq, line.standing[-1] if line.standing else None
         match event := record.event:
-            case ev.RunStarted(continues=True) if runs:
-                runs[-1].ended = float("inf")
+            case ev.RunStarted(continues=True) if run:
+                run.ended = math.inf
             case ev.RunStarted():
-                runs.append(Run(len(runs) + 1, record.seq - 1, record.at))
-                line.standing.append(runs[-1])
-                line.undone.clear()
-            case ev.Message(source="user"):
-                runs[-1].prompt = runs[-1].prompt or event.text
-            case ev.Intent():
-                runs[-1].effects.append(event.action)
-            case ev.Noted(topic=snapshots.TOPIC) if event.value:
-                span = snapshots.span_in(event.value)
-                runs[-1].spans[span.run] = span
-            case ev.RunEnded():
-                runs[-1].ended = record.at
+                count, line.run_started = count + 1, seq
+                line.standing.append(Run(count, seq - 1, seq, record.at))
             case ev.Forked():
                 # The runs so far, with their snapshots and notes, are the origin's.
-                line = Timeline()
-            case ev.Rewound(redo=True) if line.undone:
-                line.standing += line.undone.pop()[1]
+                line = Timeline(forked=seq)
+            case ev.Noted(topic=intervals.UNDOING) if event.value and line.span:
+                note = msgspec.convert(event.value, Undoing)
+                if note.before and note.after:
+                    did = Recorded(seq, line.span, Interval(note.before, note.after, exact=True))
+                    line.restorations.append(did)
+                    line.commit = note.after.commit
+            case ev.Rewound(redo=True):
+                line.standing, did = line.undos.pop().standing if line.undos else [], None
             case ev.Rewound():
-                line.undone.append((record.seq - 1, line.standing[-event.runs :]))
-                del line.standing[-event.runs :]
-    for child in sessions.tree(tx, row.id):
-        if child.id != row.id and child.settings.cwd == row.settings.cwd:
-            _add_effects(tx, child.id, runs)
+                kept, taken = line.divided(event.to)
+                line.undos.append(Undo(event.to, seq, taken, line.standing, did))
+                line.standing, line.watch, did = kept, None, None
+            case _ if run and record.at <= run.ended:
+                while theirs and theirs[-1][0] <= record.at:
+                    _add(run, theirs.pop()[1]._replace(seq=seq))
+                _follow(line, run, record)
     return line
 
 
-def _add_effects(tx: Tx, child: str, runs: list[Run]) -> None:
-    for record in _records(tx, child):
-        if isinstance(record.event, ev.Intent):
-            for run in runs:
-                if run.began <= record.at <= run.ended:
-                    run.effects.append(record.event.action)
+def _follow(line: Timeline, run: Run, record: ev.Record) -> None:
+    assert record.seq
+    match event := record.event:
+        case ev.Message(source="user"):
+            run.prompt, run.last = run.prompt or event.text, record.seq
+        case ev.Reply() | ev.ToolResult():
+            run.last = record.seq
+        case ev.Intent():
+            _add(run, Effect(record.seq, event.call, event.action))
+        case ev.Noted(topic=intervals.SPAN) if event.value:
+            span = intervals.span_in(event.value)
+            line.span = span if span.before else line.span
+            if not (span.has_intervals and span.before):
+                _add_whole_run(run, span, record)
+        case ev.Noted(topic=intervals.INTERVAL) if event.value and line.span:
+            _add(run, Recorded(record.seq, line.span, msgspec.convert(event.value, Interval)))
+        case ev.Noted(topic=intervals.WATCH) if event.value:
+            line.watch = msgspec.convert(event.value, Watch)
+            line.commit = line.watch.point.commit
+        case ev.RunEnded():
+            run.ended = record.at
 
 
-def rewinding(tx: Tx, session: str, to: int, runs: int, redo: bool) -> list[ev.Event]:
-    """The events that make the conversation as it was after `to`."""
-    now, then = log.load(tx, session), State()
+def _add(run: Run, item: Recorded | Effect) -> None:
+    run.last = item.seq
+    if isinstance(item, Effect):
+        run.effects.append(item)
+    else:
+        run.intervals.append(item)
+
+
+def _add_whole_run(run: Run, span: Span, record: ev.Record) -> None:
+    assert record.seq
+    if run.intervals and run.intervals[-1].span.run == span.run:
+        run.intervals.pop()
+    interval = Interval(Point(run.began, span.before), Point(record.at, span.after))
+    _add(run, Recorded(record.seq, span, interval))
+
+
+def _of_children(tx: Tx, row: SessionRow) -> list[tuple[float, Recorded | Effect]]:
+    """What the logs of the children that share its folder hold, each with its time, latest first.
+
+    A child keeps intervals of its own only while no runner holds it together with its parent.
+    """
+    found: list[tuple[float, Recorded | Effect]] = []
+    for child in sessions.tree(tx, row.id):
+        if child.id != row.id and child.settings.cwd == row.settings.cwd:
+            for record in milestones.select(tx, child.id, ["intent"], []):
+                assert isinstance(record.event, ev.Intent)
+                found.append((record.at, Effect(0, "", record.event.action)))
+            found += [(each.interval.after.at, each) for each in recorded_by(tx, child.id)[0]]
+    return sorted(found, key=lambda item: -item[0])
+
+
+def recorded_by(tx: Tx, session: str) -> tuple[list[Recorded], Watch | None]:
+    """All of a session's own intervals, whether or not they stand, and its latest watch."""
+    found, span, watch = list[Recorded](), None, None
+    topics = (intervals.SPAN, intervals.INTERVAL, intervals.WATCH)
+    for record in milestones.select(tx, session, ["forked"], topics):
+        match record.event:
+            case ev.Forked():
+                found, span, watch = [], None, None
+            case ev.Noted(intervals.SPAN, value) if value:
+                span = intervals.span_in(value)
+            case ev.Noted(intervals.INTERVAL, value) if value and span:
+                found.append(Recorded(record.seq or 0, span, msgspec.convert(value, Interval)))
+            case ev.Noted(intervals.WATCH, value):
+                watch = value
+    return found, msgspec.convert(watch, Watch | None)
+
+
+def step_at(tx: Tx, session: str, seq: int) -> int:
+    """That event or, in the middle of a call, the last one before it that ends a step."""
+    state, found = State(), 0
     for record in _records(tx, session):
-        if record.seq and record.seq > to:
+        if not record.seq or record.seq > seq:
             break
-        apply(then, record)
+        apply(state, record)
+        answered = isinstance(record.event, ev.ToolResult) and record.event.call in state.calls
+        if answered or not state.calls:
+            found = record.seq
+    return found
+
+
+def state_at(tx: Tx, session: str, seq: int) -> State:
+    """The calls of a reply that were still open then are answered as taken back."""
+    state = State()
+    for record in _records(tx, session):
+        if record.seq and record.seq > seq:
+            break
+        apply(state, record)
+    for id in [id for id, call in state.calls.items() if call.result is None]:
+        apply(state, ev.Record(session, seq, state.at, ev.ToolResult(id, TAKEN_BACK, True)))
+    return state
+
+
+def rewinding(now: State, then: State, to: int, runs: int, redo: bool) -> list[ev.Event]:
+    """The events that make the conversation as it was `then`, after event `to`."""
     pairs = enumerate(zip(now.history, then.history, strict=False))
     kept = next((at for at, (a, b) in pairs if a != b), min(len(now.history), len(then.history)))
     turns = tuple(then.history[kept:])

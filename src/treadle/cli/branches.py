@@ -27,7 +27,8 @@ async def fork(
 ) -> None:
     """Start a new session from a copy of another's conversation.
 
-    It prints the new id. None of your files change, and SESSION goes on undisturbed.
+    It prints the new id. None of your files change, and SESSION goes on undisturbed. The fork of a
+    session in a worktree gets its own, with the files as they were at that event.
     """
     announce(await branches.fork(runtime, session, at, id), as_json)
 

@@ -2,13 +2,17 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from treadle.app import merging, undoing
-from treadle.app.undoing import Changes, Request
+from treadle.app.undo_plan import Changes, Doubtful
+from treadle.app.undoing import Request
+from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, with_runtime
 from treadle.cli.options import latest_session
 from treadle.cli.progress import DIFF_COLOURS
@@ -47,42 +51,93 @@ async def diff(
             click.secho(visible(line), fg=DIFF_COLOURS.get(kind))
     else:
         click.echo(found.patch(binary=True), nl=False)
+    if not names:
+        _list("ignored, so not shown:", (p for p, c in found.files.items() if c.private))
+    _list("git:", _lines(found.git))
+    _list("perhaps not the run's:", _with_reasons(found.doubtful))
     return _list_not_covered(found)
 
 
 @click.command()
 @session_argument
 @click.option("--runs", type=click.IntRange(min=1), metavar="N", help="Take back this many runs.")
+@click.option(
+    "--to",
+    type=click.IntRange(min=0),
+    metavar="EVENT",
+    help="Go back to this step: the last event to keep, by its `seq` in `treadle show --json`.",
+)
 @click.option("--redo", is_flag=True, help="Take back the last undo.")
 @click.option("--keep-edits", is_flag=True, help="Leave files that were edited since as they are.")
+@click.option("--yes", is_flag=True, help="Also take back changes that may not be the run's.")
+@click.option(
+    "--recover",
+    type=click.Path(path_type=Path),
+    metavar="FOLDER",
+    help="Undo nothing, and write what earlier undos removed or overwrote to a new folder.",
+)
 @json_flag
 @with_runtime
 async def undo(
     runtime: Runtime,
     session: str | None,
     runs: int | None,
+    to: int | None,
     redo: bool,
     keep_edits: bool,
+    yes: bool,
+    recover: Path | None,
     as_json: bool,
 ) -> None:
-    """Take back a session's last run: its files and its part of the conversation.
+    """Take back a session's last run: what it did to files and to git, and its conversation.
 
     With no SESSION, this directory's latest. Each further undo goes one run further back.
     """
     if runs and redo:
         raise click.UsageError("--redo takes back one undo, whatever its runs: leave out --runs.")
-    request = Request(runs or 1, redo, keep_edits)
-    request, done = await undoing.undo(runtime, await _chosen(runtime, session), request)
+    if sum((bool(runs), to is not None, redo, recover is not None)) > 1:
+        raise click.UsageError("Give only one of --runs, --to, --redo and --recover.")
+    id = await _chosen(runtime, session)
+    if recover is not None:
+        return _recovered(await undoing.recover(runtime, id, recover), as_json)
+    request, done = await _undo_asking(runtime, id, Request(runs or 1, redo, keep_edits, to, yes))
     status = "redone" if request.redo else "undone"
     if as_json:
         return print_json({"status": status, **_described(done), "kept": _texts(done.edited)})
-    _list(f"{status}:", (f"run {run.number}: {run.prompt}" for run in done.runs))
-    _list("files:", (f"{change.kind} {path}" for path, change in done.files.items()))
+    _list(f"{status}:", (run.title for run in done.runs))
+    _list("files:", _lines(done.files))
+    _list("git:", _lines(done.git))
     _list("kept as you edited them:", sorted(done.edited))
     _list_not_covered(done)
     if not request.redo:
         _list("whatever else these did is not reversed:", done.commands)
+        click.echo(f"`treadle undo {id} --redo` brings it all back, until the next run.", err=True)
+    if any(change.before for change in done.files.values()):
+        how = f"`treadle undo {id} --recover FOLDER` writes out what was removed or overwritten."
+        click.echo(how, err=True)
     return None
+
+
+async def _undo_asking(runtime: Runtime, id: str, request: Request) -> tuple[Request, Changes]:
+    try:
+        return await undoing.undo(runtime, id, request)
+    except Doubtful as error:
+        _list("perhaps not the run's:", _with_reasons(error.doubts), most=sys.maxsize)
+        if not at_terminal():
+            raise
+    if click.confirm("Take these back too?", err=True):
+        return await undoing.undo(runtime, id, replace(request, yes=True))
+    click.confirm("Leave them as they are, and do the rest?", abort=True, err=True)
+    return await undoing.undo(runtime, id, replace(request, keep_edits=True))
+
+
+def _recovered(paths: list[Path], as_json: bool) -> None:
+    if as_json:
+        print_json({"status": "recovered", "files": _texts(map(str, paths))})
+    elif paths:
+        _list("recovered:", map(str, paths))
+    else:
+        click.echo("there is nothing to recover", err=True)
 
 
 @click.command()
@@ -113,6 +168,8 @@ def _described(found: Changes) -> dict[str, Any]:
     return {
         "runs": [run.number for run in found.runs],
         "files": [{"path": _text(path), "change": c.kind} for path, c in found.files.items()],
+        "git": [{"name": _text(name), "change": c.kind} for name, c in found.git.items()],
+        "doubtful": [{"path": _text(p), "reason": why} for p, why in found.doubtful.items()],
         "not_covered": [{"path": _text(p), "reason": why} for p, why in found.not_covered.items()],
         "commands": found.commands,
     }
@@ -127,13 +184,21 @@ def _texts(paths: Iterable[str]) -> list[str]:
 
 
 def _list_not_covered(found: Changes) -> None:
-    _list("not covered:", (f"{path} ({why})" for path, why in sorted(found.not_covered.items())))
+    _list("not covered:", _with_reasons(found.not_covered))
 
 
-def _list(heading: str, lines: Iterable[str]) -> None:
+def _with_reasons(reasons: Mapping[str, str]) -> list[str]:
+    return [f"{path} ({why})" for path, why in sorted(reasons.items())]
+
+
+def _lines(changes: Mapping[str, Any]) -> list[str]:
+    return [f"{change.kind} {name}" for name, change in changes.items()]
+
+
+def _list(heading: str, lines: Iterable[str], most: int = MAX_LINES_LISTED) -> None:
     if not (listed := list(lines)):
         return
-    if (more := len(listed) - MAX_LINES_LISTED) > 0:
-        listed[MAX_LINES_LISTED:] = [f"and {more:,} more, which --json lists"]
+    if (more := len(listed) - most) > 0:
+        listed[most:] = [f"and {more:,} more, which --json lists"]
     shown = (f"  {one_line(_text(line), MAX_LINE_WIDTH)}" for line in listed)
     click.echo("\n".join([visible(heading), *shown]), err=True)

@@ -7,6 +7,7 @@ again therefore finds the job that was started before, and fires nothing twice.
 import asyncio
 import hashlib
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import msgspec
@@ -24,6 +25,7 @@ from treadle.runtime.feature import Feature
 from treadle.runtime.named_jobs import named_job
 from treadle.runtime.result import describe_question
 from treadle.runtime.session import Session
+from treadle.runtime.snapshots import recording
 from treadle.settings.hooks import Hook, Point
 from treadle.store.sessions import CONSULT
 from treadle.tools.base import Outcome
@@ -143,22 +145,28 @@ class Hooks(Feature):
         self, hook: Hook, occasion: object, facts: Payload, action: Action | None = None
     ) -> Reply:
         files = [change.path for change in action.changes if change.after] if action else []
-        sent = await self._send(hook, occasion, facts, files)
-        if isinstance(sent, Reply):
-            return sent
-        self._awaited[sent.key] = sent
-        reply = await delivery.reply_of(sent)
-        self._awaited.pop(sent.key, None)
-        return reply
+        key = self._key(hook, occasion)
+        # It may write, as a formatter does. A webhook cannot.
+        async with recording(self.session, key, key) if hook.command else nullcontext():
+            sent = await self._send(hook, occasion, facts, files)
+            if isinstance(sent, Reply):
+                return sent
+            self._awaited[sent.key] = sent
+            reply = await delivery.reply_of(sent)
+            self._awaited.pop(sent.key, None)
+            return reply
+
+    def _key(self, hook: Hook, occasion: object) -> str:
+        run = self.session.state.run
+        # The budget's name is random, so a session that reuses a deleted one's id has other keys.
+        identity = (self.session.id, run.number, run.settings.budget, hook, occasion)
+        return f"hook-{hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:32]}"
 
     async def _send(
         self, hook: Hook, occasion: object, facts: Payload, files: Sequence[str] = ()
     ) -> Job | Reply:
         """The job, or the failure to start one."""
-        session, run = self.session, self.session.state.run
-        # The budget's name is random, so a session that reuses a deleted one's id has other keys.
-        identity = (session.id, run.number, run.settings.budget, hook, occasion)
-        key = f"hook-{hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:32]}"
+        session, run, key = self.session, self.session.state.run, self._key(hook, occasion)
         where = {"session": session.id, "run": run.number, "cwd": run.settings.cwd}
         payload = {"event": hook.on, "id": key, **where, **facts}
         try:

@@ -12,7 +12,7 @@ from treadle.core.text import one_line
 from treadle.goals.checks import Check
 from treadle.goals.survey import printable
 from treadle.policy.judging import Policy
-from treadle.runtime import snapshots
+from treadle.runtime import intervals, recorder
 from treadle.runtime.compaction.choice import level
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
@@ -44,7 +44,7 @@ async def for_judge(session: Session, goal: str, results: Iterable[Check]) -> st
 def _of_the_run(tx: Tx, session: str) -> list[ev.Event]:
     """From the log: a compaction may drop a steer, and a resume has snapshots of its own."""
     types, events = ("run_started", "message", "question", "answered"), list[ev.Event]()
-    for record in milestones.select(tx, session, types, [snapshots.TOPIC]):
+    for record in milestones.select(tx, session, types, [intervals.SPAN]):
         if isinstance(record.event, ev.RunStarted) and not record.event.continues:
             events.clear()
         events.append(record.event)
@@ -72,21 +72,27 @@ def _fitted(texts: Sequence[str], chars: int) -> str:
 
 async def _diff(session: Session, events: Sequence[ev.Event]) -> str:
     notes = (event.value for event in events if isinstance(event, ev.Noted) and event.value)
-    if (span := next(map(snapshots.span_in, notes), None)) is None:
+    if not (spans := list(map(intervals.span_in, notes))):
         return "The run has changed no file."
+    # A worktree's set-up is followed by a second.
+    span = [each for each in spans if each.run == spans[0].run][-1]
     if span.before is None:
         return "There is no diff: the files have no snapshot."
     store = span.store(session.runtime.home)
     try:
-        now = await snapshots.take(session, store)
+        now = await recorder.take(session, store)
         return await asyncio.to_thread(_described, store, span.before, now, policy_for(session))
     except (GitError, OSError) as error:
         return f"There is no diff: {error}"
 
 
 def _described(store: Store, before: Snapshot, after: Snapshot, policy: Policy) -> str:
-    files, _ = changes.between(store, before, after)
     hidden, lines, shown = policy.hider(), [], {}
+    files = {
+        name: change
+        for name, change in changes.between(store, before, after)[0].items()
+        if not change.private or hidden(str(store.top / name))
+    }
     for name, change in list(files.items())[:MAX_FILES]:
         path, why = str(store.top / name), ""
         if hidden(path) or policy.asks_to_read(path):

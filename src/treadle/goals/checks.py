@@ -22,6 +22,7 @@ from treadle.runtime.allowed_hosts import TOKENS
 from treadle.runtime.confinement import applies, confine, refusal
 from treadle.runtime.jobs import LOST
 from treadle.runtime.session import Session
+from treadle.runtime.snapshots import recording
 from treadle.settings.options import DEFAULT_CHECK_SECONDS
 from treadle.settings.project import project_root
 from treadle.tools import bounds
@@ -66,12 +67,11 @@ async def run_check(
     """Starts the check, watches it again, or returns its result. A lost check has failed.
 
     Cancelling this leaves the command running. One that `prepares` a new worktree may write there
-    in every mode, and what it writes is not for undo to take back. If it fails after the sandbox
+    in every mode, and what it adds is not for undo to take back. If it fails after the sandbox
     has refused it a host, the run parks on a question, and it runs again once that is allowed.
     """
 
     async def begin(granted: tuple[str, ...], direct: bool = False) -> Check:
-        # A check may write, as a formatter does, and undo has to cover that.
         for feature in () if prepares else session.equipment.features:
             await feature.before_effect(name, Action("check", command, command=command))
         key, home = session.runtime.keepers.reserve(), session.runtime.keepers.home
@@ -82,7 +82,9 @@ async def run_check(
 
     check = recorded(session, name).get(name) or await begin(())
     while not check.ending:
-        result = await _attempt(session, directory, check, seconds, prepares)
+        # A check may write, as a formatter does, and undo has to cover that.
+        async with recording(session, f"check {name}", check.key, prepares=prepares):
+            result = await _attempt(session, directory, check, seconds, prepares)
         reason = await _ask_about_hosts(session, name, check, result.refused)
         opened = host_questions.now_allowed(session, result.refused)
         if set(opened) - set(check.granted):

@@ -129,7 +129,7 @@ class Cells:
     def _order(self, intent: ev.Intent, code: str, timeout: float) -> dict[str, Any]:
         given = self._session.state.notes.get(INPUT)
         cell = {"cell": intent.key, "call": intent.call, "code": code, "timeout": timeout}
-        return cell | {"input": given and given["id"]}
+        return cell | {"input": given and given["id"], "run": self._session.state.run.number}
 
     def _outcome(self, result: Result, before: str = "", after: str = "") -> Outcome:
         clean = self._session.place.clean_text

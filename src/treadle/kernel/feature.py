@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 
 # The topics of this feature's notes. INPUT is also the name of the run's option.
 KERNEL, VARIABLES, INPUT = "kernel", "kernel.variables", "input"
+# Set by an undo that could not put the variables back, until the model has been told.
+NOT_REWOUND = "kernel.not_rewound"
+STILL_THERE = (
+    "The user took back some cells, but the variables in `python` could not be restored. "
+    "They are still as those cells left them."
+)
 # The option of a child that a cell has started.
 RETURNS = "returns_value"
 RETURN_IT = "A program awaits your answer. Give it with `final(value)` in `python`."
@@ -101,6 +107,8 @@ class KernelFeature(Feature):
 
     async def before_request(self) -> None:
         state = self.session.state
+        if NOT_REWOUND in state.notes:
+            await self.session.commit(Noted(NOT_REWOUND), Message(STILL_THERE, source="runtime"))
         given = state.settings.options.get(INPUT)
         if given and given != state.notes.get(INPUT):
             await self.session.commit(

@@ -41,6 +41,7 @@ async def perform(session: Session, call: OpenCall, tool: Tool[Any] | None = Non
         raise
     except Exception as error:
         outcome = _failure(error)
+    await _effect_ends(session, call)
     if isinstance(outcome, ev.Question):
         await session.commit(outcome)
     else:
@@ -77,6 +78,7 @@ async def abort(session: Session, call: OpenCall) -> None:
             outcome = await tool.abort(args, intent, context_for(session, call.call.id))
         except Exception as error:
             outcome = Outcome(f"{Tool.UNSURE} {error}", is_error=True)
+    await _effect_ends(session, call)
     await _record(session, call, outcome)
 
 
@@ -128,6 +130,7 @@ async def _advance(
         intent = replace(intent, home=context.keepers.home)
         if isinstance(tool, Bash):
             context.keepers.job(intent.key).reserve()
+        await _effect_begins(session, intent)
         await session.commit(intent)
     _announce(session, intent)
     outcome = await tool.run(args, intent, context_for(session, id, action))
@@ -182,12 +185,24 @@ async def _recover(session: Session, call: OpenCall, intent: ev.Intent) -> Outco
         raise UnknownOutcome("it was begun from another home, whose files may not be these")
     _announce(session, intent)
     args = tool.parse(call.call.arguments)
+    await _effect_begins(session, intent)
     outcome = await tool.recover(args, intent, context_for(session, intent.call))
     return await _reviewed(session, call, intent, outcome)
 
 
 def _began_elsewhere(session: Session, intent: ev.Intent) -> bool:
     return bool(intent.action.changes) and intent.home != session.runtime.keepers.home
+
+
+async def _effect_begins(session: Session, intent: ev.Intent) -> None:
+    for feature in session.equipment.using("effect_begins"):
+        await feature.effect_begins(intent)
+
+
+async def _effect_ends(session: Session, call: OpenCall) -> None:
+    if call.intent:
+        for feature in session.equipment.using("effect_ends"):
+            await feature.effect_ends(call.intent)
 
 
 def _announce(session: Session, intent: ev.Intent) -> None:
@@ -199,6 +214,7 @@ async def _reviewed(
     session: Session, call: OpenCall, intent: ev.Intent, outcome: Outcome
 ) -> Outcome | ev.Question:
     """After a question about a host, recovering the call collects the same outcome again."""
+    await _effect_ends(session, call)
     if intent.action.confined and intent.action.command is not None:
         from treadle.runtime import host_questions
 

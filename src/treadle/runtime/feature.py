@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from treadle.core.errors import ModelError
-from treadle.core.events import Ending, Event, Record
+from treadle.core.events import Ending, Event, Intent, Record
 from treadle.core.grant import Action, Verdict
 from treadle.tools.base import Args, Outcome, Tool
 
@@ -62,6 +62,12 @@ class Feature:
 
     async def before_effect(self, call: str, action: Action) -> None:
         """The call is allowed, is not read-only, and its intent is about to be committed."""
+
+    async def effect_begins(self, intent: Intent) -> None:
+        """The last thing before the intent's commit. Called again before a call is recovered."""
+
+    async def effect_ends(self, intent: Intent) -> None:
+        """The tool has returned, failed or been aborted. It may be called more than once."""
 
     def restrict(self, launch: "Launch", layout: "Layout") -> tuple["Launch", "Layout"]:
         """Called in a thread, to narrow what a command that is about to be confined can reach."""

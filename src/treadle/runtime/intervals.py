@@ -47,8 +47,10 @@ class Point(Struct, frozen=True, omit_defaults=True):
     at: float
     # None if they could not be recorded.
     files: Snapshot | None = None
-    # The id of the git state, or "" if it was not recorded.
-    git: str = ""
+    # The id of the git state: "" if there is no repository, None if it was not recorded.
+    git: str | None = None
+    # In a worktree, where its branch stood.
+    commit: str = ""
 
     def same_as(self, other: "Point") -> bool:
         return (self.files, self.git) == (other.files, other.git)
@@ -59,8 +61,10 @@ class Interval(Struct, frozen=True, omit_defaults=True):
 
     before: Point
     after: Point
-    # A file tool's, whose points hold only the files that it names.
+    # It is a file tool's, whose points hold only the files that it names.
     exact: bool = False
+    # Of a worktree's set-up. What that adds is there to stay.
+    prepares: bool = False
     # Why these changes may be somebody else's.
     doubt: str = ""
     # The files and the parts of git that changed when nothing of the run was at work, quoted.
@@ -68,16 +72,24 @@ class Interval(Struct, frozen=True, omit_defaults=True):
     later_git: tuple[str, ...] = ()
 
 
+class Edit(Struct, frozen=True):
+    """A file tool at work."""
+
+    point: Point
+    # Its files, absolute and quoted, each with the digest that it is to have.
+    files: dict[str, str | None]
+
+
 class Watch(Struct, frozen=True, omit_defaults=True):
     """The latest point, and what has been at work since. A runner goes on from it after a crash."""
 
     point: Point
-    # The effects, other than the session's own calls, each with the key of its job or "".
+    # The effects by name, each with the key of its job or "".
     effects: dict[str, str] = {}
     # The keys of the commands that go on in the background.
     jobs: tuple[str, ...] = ()
-    # A file tool that has yet to finish: its files as they were, by the name of its call.
-    edits: dict[str, tuple[Point, tuple[str, ...]]] = {}
+    edits: dict[str, Edit] = {}
+    prepares: bool = False
 
 
 class Named(NamedTuple):

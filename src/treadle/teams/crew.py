@@ -16,6 +16,7 @@ from treadle.goals.terms import terms_of
 from treadle.runtime import confinement, permissions, questions
 from treadle.runtime.disk import check_room
 from treadle.runtime.session import Session
+from treadle.runtime.snapshots import recording
 from treadle.runtime.worktrees import worktree_for
 from treadle.store import log
 from treadle.store import questions as inbox
@@ -169,12 +170,13 @@ class Crew:
 
     async def _merge(self, each: Progress) -> None:
         session, id = self._session, each.step.id
-        # The snapshot that `treadle diff` compares with is taken before the first merge.
         for feature in session.equipment.features:
             await feature.before_effect(id, Action("merge", id))
-        clash = await asyncio.to_thread(
-            branches.merge, self.worktree, self._own(each), each.commit, f"Merge {_message(each)}"
-        )
+        async with recording(session, f"merge {id}"):
+            message = f"Merge {_message(each)}"
+            clash = await asyncio.to_thread(
+                branches.merge, self.worktree, self._own(each), each.commit, message
+            )
         if clash is None:
             withheld = await self._protected_changes(own := self._own(each))
             async with self._adding:

@@ -1,5 +1,6 @@
 """Forking sessions, naming them and finding them."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -54,7 +55,7 @@ async def fork(
         check_unused(tx, new)
         return origin
 
-    settings = await _forks_settings(runtime.home, await runtime.db.read(check), new)
+    settings = await _forks_settings(runtime, await runtime.db.read(check), new, at)
 
     def copy(tx: Tx) -> SessionRow:
         origin = check(tx)
@@ -65,23 +66,32 @@ async def fork(
     return await runtime.db.write(copy)
 
 
-async def _forks_settings(home: Path, origin: SessionRow, id: str) -> RunSettings:
-    before = origin.settings
+async def _forks_settings(
+    runtime: Runtime, origin: SessionRow, id: str, at: int | None
+) -> RunSettings:
+    home, before = runtime.home, origin.settings
     options = {name: value for name, value in before.options.items() if name in KEPT_OPTIONS}
     settings = replace(
         before, cwd=before.project, checkout=None, delegated=False, extra_tools=(), options=options
     )
     if not before.checkout:
         return settings
+    from treadle.app.records import fork_files
     from treadle.runtime.worktrees import moved_to_worktree, worktree_for
     from treadle.workspace.worktrees import Worktree
 
     # The user chose to keep this work out of their checkout, so the fork gets its own worktree.
     theirs = Worktree.around(home, Path(before.cwd))
-    if not (theirs and theirs.ready):
-        return await moved_to_worktree(home, id, settings)
-    settings = await moved_to_worktree(home, id, settings, theirs.branch)
-    worktree_for(home, id).record_fork_of(theirs)
+    start = await runtime.db.read(fork_files.start_at, origin.id, at) if at else None
+    files = await asyncio.to_thread(fork_files.changes_of, home, start) if start else {}
+    latest = theirs.branch if theirs and theirs.ready else "HEAD"
+    settings = await moved_to_worktree(home, id, settings, start.commit if start else latest)
+    own = worktree_for(home, id)
+    if start and start.span and files:
+        why = f"The files of session {origin.id} at event {at}"
+        await asyncio.to_thread(fork_files.put_in, home, own, start.span, files, why)
+    if theirs and theirs.ready:
+        own.record_fork_of(theirs)
     return settings
 
 

@@ -1,14 +1,20 @@
 """What the runs changed, and taking them back: /diff, /undo and /rewind."""
 
+import re
+from collections.abc import Mapping, Sequence
+
 from msgspec.structs import replace
 
 from treadle.app import timeline, undoing
 from treadle.app.slash import markdown as md
 from treadle.app.slash.desk import Desk, Outcome
 from treadle.app.slash.table import one_of
-from treadle.app.undoing import Changes, Request
+from treadle.app.timeline import Run
+from treadle.app.undo_plan import Changes, Doubtful
+from treadle.app.undoing import Request
 from treadle.core.errors import UsageError
 from treadle.core.text import one_line
+from treadle.goals.survey import printable
 from treadle.workspace.diff import MAX_DIFF_CHARS
 from treadle.workspace.merging import Conflict
 
@@ -20,7 +26,10 @@ async def diff(desk: Desk, arguments: str) -> Outcome:
     patch = desk.place().clean_text(found.patch().decode(errors="replace"))
     cut = f"The diff is cut short. `treadle diff {row.id}` shows it all."
     text = md.joined(
-        _files(found) or "No changes.", _not_covered(found), cut * (len(patch) > MAX_DIFF_CHARS)
+        _files(found) or "No changes.",
+        md.listed("Perhaps not the run's:", _with_reasons(found.doubtful)),
+        _not_covered(found),
+        cut * (len(patch) > MAX_DIFF_CHARS),
     )
     return Outcome(text, diff=patch[:MAX_DIFF_CHARS])
 
@@ -34,25 +43,52 @@ async def rewind(desk: Desk, arguments: str) -> Outcome:
     if not runs:
         return Outcome("There is no run to take back.")
     if not arguments:
-        rows = [(run.number, one_line(run.prompt)) for run in runs[-md.MAX_LISTED :]]
-        how = "`/rewind RUN` puts the files and the conversation back to before that run."
-        return Outcome(md.joined(md.table(["Run", "Prompt"], rows), how))
+        return Outcome(_choices(runs))
+    if step := re.fullmatch(r"(?i)to\s+([0-9]{1,12})", arguments):
+        return await _take_back(desk, Request(to=int(step[1])))
     numbers = [str(run.number) for run in runs]
     if arguments not in numbers:
         raise UsageError(f"there is no run {arguments[:80]!r} to go back to", "/rewind lists them.")
     return await _take_back(desk, Request(len(runs) - numbers.index(arguments)))
 
 
+def _choices(runs: Sequence[Run]) -> str:
+    prompts = [(run.number, one_line(run.prompt)) for run in runs[-md.MAX_LISTED :]]
+    calls = [effect for run in runs for effect in run.effects if effect.call]
+    steps = [(each.seq, one_line(str(each.action))) for each in calls[-md.MAX_LISTED :]]
+    return md.joined(
+        md.table(["Run", "Prompt"], prompts),
+        "`/rewind RUN` puts the files and the conversation back to before that run.",
+        md.table(["Event", "Call"], steps) if steps else "",
+        "`/rewind to EVENT` puts them back to before that call." if steps else "",
+    )
+
+
+async def _asking(desk: Desk, id: str, request: Request) -> tuple[Request, Changes] | None:
+    """None if the user says no."""
+    while True:
+        try:
+            return await undoing.undo(desk.runtime, id, request)
+        except Doubtful as error:
+            shown = "\n".join(map(printable, _with_reasons(error.doubts)))
+            if await desk.confirm(f"{error.message}:\n{shown}\nTake these back too?", ""):
+                request = replace(request, yes=True)
+                continue
+            question = "Leave them as they are, and do the rest?"
+        except Conflict as conflict:
+            question = f"{conflict.message}\nLeave those as they are, and do the rest?"
+        if not await desk.confirm(question, ""):
+            return None
+        request = replace(request, keep_edits=True)
+
+
 async def _take_back(desk: Desk, request: Request) -> Outcome:
     id = (await desk.row()).id
-    try:
-        request, done = await undoing.undo(desk.runtime, id, request)
-    except Conflict as conflict:
-        question = f"{conflict.message}\nLeave those as they are, and do the rest?"
-        if not await desk.confirm(question, ""):
-            return Outcome("Nothing was changed.")
-        request, done = await undoing.undo(desk.runtime, id, replace(request, keep_edits=True))
-    runs = (f"run {run.number}: {one_line(run.prompt)}" for run in done.runs)
+    if not (answer := await _asking(desk, id, request)):
+        return Outcome("Nothing was changed.")
+    request, done = answer
+    runs = (one_line(run.title) for run in done.runs)
+    how = f"`treadle undo {id} --recover FOLDER` writes out what was removed or overwritten."
     commands = () if request.redo else map(one_line, done.commands)
     text = md.joined(
         md.listed("Redone:" if request.redo else "Undone (`/undo redo` brings it back):", runs),
@@ -60,14 +96,22 @@ async def _take_back(desk: Desk, request: Request) -> Outcome:
         md.listed("Kept as you edited them:", sorted(done.edited)),
         _not_covered(done),
         md.listed("Whatever else these did is not reversed:", commands),
+        how * any(change.before for change in done.files.values()),
     )
-    return Outcome(text, draft="" if request.redo else done.runs[0].prompt, action="reload")
+    draft = "" if request.redo or done.runs[0].partial else done.runs[0].prompt
+    return Outcome(text, draft=draft, action="reload")
 
 
 def _files(found: Changes) -> str:
-    return md.listed("Files:", (f"{change.kind} {path}" for path, change in found.files.items()))
+    return md.joined(
+        md.listed("Files:", (f"{change.kind} {path}" for path, change in found.files.items())),
+        md.listed("Git:", (f"{change.kind} {name}" for name, change in found.git.items())),
+    )
 
 
 def _not_covered(found: Changes) -> str:
-    reasons = sorted(found.not_covered.items())
-    return md.listed("Not covered:", (f"{path} ({why})" for path, why in reasons))
+    return md.listed("Not covered:", _with_reasons(found.not_covered))
+
+
+def _with_reasons(reasons: Mapping[str, str]) -> list[str]:
+    return [f"{path} ({why})" for path, why in sorted(reasons.items())]

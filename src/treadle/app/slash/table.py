@@ -51,7 +51,7 @@ _ROWS = (
     Command("btw", "QUESTION", "Ask a side question, off the record", "working.btw"),
     Command("diff", "[last]", "Show what the session changed", "history.diff"),
     Command("undo", "[redo]", "Take back the last run and its changes", "history.undo"),
-    Command("rewind", "[RUN]", "List the runs, or go back to before one", "history.rewind"),
+    Command("rewind", "[RUN | to EVENT]", "List the steps, or go back to one", "history.rewind"),
     Command("fork", "[ID]", "Go on in a copy of this session", "records.fork"),
     Command("tree", "", "Show this session's forks and sub-agents", "records.tree"),
     Command("new", "", "Start a new session", "moving.new"),

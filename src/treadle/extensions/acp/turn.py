@@ -24,6 +24,7 @@ from treadle.extensions.acp.reported import Reported, Update
 from treadle.runtime import calls, confinement, questions
 from treadle.runtime.sandboxing import OUTSIDE
 from treadle.runtime.session import Session
+from treadle.runtime.snapshots import recording
 from treadle.store import spend
 from treadle.tools import todo
 
@@ -45,6 +46,10 @@ class Turn:
         self._cancelled = False
 
     async def take(self) -> None:
+        async with recording(self._session, "a turn"):
+            await self._take()
+
+    async def _take(self) -> None:
         await self._send()
         try:
             await self._conclude(await self._follow())

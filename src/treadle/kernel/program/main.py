@@ -48,6 +48,7 @@ class Kernel:
         self._saves = Saves(folder, self._namespace)
         self._loop: Any = None
         self._input: str | None = None
+        self._run_number: int | None = None
         sys.path.insert(0, "")
         facts, self._news = self._saves.load()
         self._call, self._saved_input = facts.get("call"), facts.get("input")
@@ -66,6 +67,12 @@ class Kernel:
         self._saves.save({"call": self._call, "input": self._input, "result": result})
 
     def _run(self, order: Message) -> Message:
+        if order["code"] and order.get("run") != self._run_number:
+            self._run_number = order.get("run")
+            # Without this save, an undo tells the model that the variables stay.
+            with suppress(OSError, MemoryError):
+                self.save(None)
+                self._saves.keep(order["call"])
         began, self._call = time.monotonic(), order["call"]
         result: Message = {}
         said = ""

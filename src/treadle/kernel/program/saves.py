@@ -17,12 +17,19 @@ from typing import IO, Any
 
 OFFSET_BYTES = 8
 MAX_NAMES_SHOWN = 50
+SAVE, NAMES = "variables", "names"
+# For undo, the saves from before this many runs are kept.
+RUNS_KEPT = 5
+
+
+def before_cell(call: str) -> str:
+    return f"before-{call}"
 
 
 class Saves:
     def __init__(self, folder: Path, namespace: dict[str, Any]) -> None:
         self._namespace = namespace
-        self._file, self._latest = folder / "variables", folder / "names"
+        self._file, self._latest = folder / SAVE, folder / NAMES
         # Present during a load, so a save that kills its loader is tried only once.
         self._loading = folder / "loading"
         # What the kernel put in the namespace itself.
@@ -58,6 +65,14 @@ class Saves:
         folder = os.open(self._file.parent, os.O_RDONLY)
         os.fsync(folder)
         os.close(folder)
+
+    def keep(self, call: str) -> None:
+        """Keeps the latest save as the one from before that cell."""
+        os.link(self._file, self._file.with_name(before_cell(call)))
+        for kind in (before_cell("*"), "undone-*"):
+            kept = sorted(self._file.parent.glob(kind), key=lambda path: path.stat().st_mtime)
+            for old in kept[:-RUNS_KEPT]:
+                old.unlink()
 
     def load(self) -> tuple[dict[str, Any], str]:
         """The facts that were saved, and what the model should be told."""

@@ -1,0 +1,44 @@
+"""What an undo does to a kernel's variables: it puts an earlier save in the latest one's place."""
+
+import asyncio
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from treadle.core.events import Event, Noted
+from treadle.core.state import State
+from treadle.kernel import process
+from treadle.kernel.feature import KERNEL, NOT_REWOUND, VARIABLES
+from treadle.kernel.program.saves import NAMES, SAVE, before_cell
+from treadle.runtime.runtime import Runtime
+from treadle.store.sessions import SessionRow
+
+
+async def rewind(
+    runtime: Runtime, row: SessionRow, then: State, first_cell: str, *, redo: bool
+) -> list[Event]:
+    """Goes back to before `first_cell`, or with `redo` to before the undo that did so.
+
+    Done again after a crash, it comes to the same. The events say whether it could.
+    """
+    folder, replaced = process.folder_of(runtime, row), f"undone-{first_cell}"
+    wanted = folder / (replaced if redo else before_cell(first_cell))
+    if not wanted.is_file():
+        return [Noted(NOT_REWOUND, then.notes.get(NOT_REWOUND) if redo else True)]
+    await process.dismiss_idle(runtime, row.id)
+    try:
+        await asyncio.to_thread(_swap, folder, wanted, None if redo else folder / replaced)
+    except OSError:
+        return [Noted(NOT_REWOUND, True)]
+    had = then.notes if KERNEL in then.notes else {}
+    return [Noted(topic, had.get(topic)) for topic in (VARIABLES, NOT_REWOUND)]
+
+
+def _swap(folder: Path, wanted: Path, replaced: Path | None) -> None:
+    # A confined cell can write here, so no link is followed.
+    if replaced:
+        with suppress(FileExistsError, FileNotFoundError):
+            os.link(folder / SAVE, replaced, follow_symlinks=False)
+    for name in (SAVE, NAMES):
+        (folder / name).unlink(missing_ok=True)
+    os.link(wanted, folder / SAVE, follow_symlinks=False)
