@@ -119,6 +119,17 @@ def test_a_detached_run_asks_at_submission(agent, model, home, command):
 
 
 @slow
+def test_a_run_that_is_left_later_asks_then(agent, model, home):
+    model.script(call("ask", question="Which?"), say("done"))
+    assert agent.run("go", "--mode", "auto").status == "waiting"
+    agent.cli("answer", "s", "this one")
+    agent.spawn("serve", "--port=0").when(lambda: address_of(home))
+    submitted = agent.cli("resume", "s", "--detach")
+    assert submitted.code == 3
+    assert "no sandbox works here" in submitted.err
+
+
+@slow
 def test_doctor_gives_the_remedy_and_the_demo_needs_none(agent):
     assert "install bubblewrap and util-linux" in agent.cli("doctor").out
     assert agent.cli("demo").code == 0

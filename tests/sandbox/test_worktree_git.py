@@ -188,6 +188,18 @@ def test_links_and_false_objects_are_not_taken(private, project, tmp_path):
     git(project, "fsck", "--full")
 
 
+def test_an_index_is_taken_only_with_its_objects(private, project, home):
+    def staged(id):
+        index = f"GIT_INDEX_FILE={private.own.top}/index"
+        command = f"{index} git update-index --add --cacheinfo 100644,{id},new"
+        subprocess.run(command, shell=True, cwd=project, check=True)
+        private.publish()
+        return git(home / "worktrees/s/work", "ls-files").split()
+
+    assert staged("a" * 40) == ["a"]
+    assert staged(git(project, "rev-parse", "HEAD:a")) == ["a", "new"]
+
+
 def test_a_move_from_outside_stands_against_a_commands(private, project):
     tree = git(project, "rev-parse", "HEAD^{tree}")
     ours, theirs = (git(project, "commit-tree", tree, "-p", "HEAD", "-m", m) for m in "ab")

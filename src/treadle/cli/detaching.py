@@ -30,11 +30,11 @@ LOOK_SECONDS = 0.25
 PATIENCE_SECONDS = 3.0
 
 
-async def see_off(runtime: Runtime, id: str, as_json: bool) -> int:
+async def see_off(runtime: Runtime, id: str, as_json: bool, *, resumed: bool = False) -> int:
     """Returns the exit code, which is 0 unless the run has failed or asked before it was ready."""
     progress = Progress(sys.stderr, id)
     try:
-        ready = await _wait(runtime, id, progress, at_terminal() and not as_json)
+        ready = await _wait(runtime, id, progress, at_terminal() and not as_json, resumed)
     except asyncio.CancelledError:
         progress.line(f"the run goes on in the daemon. To end it: treadle stop {id}")
         raise
@@ -49,14 +49,18 @@ async def see_off(runtime: Runtime, id: str, as_json: bool) -> int:
     return EXIT_CODES[result.status]
 
 
-async def _wait(runtime: Runtime, id: str, progress: Progress, may_ask: bool) -> bool:
+async def _wait(
+    runtime: Runtime, id: str, progress: Progress, may_ask: bool, resumed: bool
+) -> bool:
     row = await runtime.db.read(sessions.find, id)
     own = worktree_of(runtime.home, row)
     place = runtime.place(Path(row.settings.project))
     undecided = not row.fleet and bool(await no_sandbox.undecided(runtime, place, row.settings))
-    if not (own or undecided or has_preflight(row.settings)):
+    if not undecided and (resumed or not (own or has_preflight(row.settings))):
         return True
     has_setup = bool(place.config.workspace.setup)
+    # What a resumed run did before is no news, and does not show that it has been asked.
+    old = row.seq if resumed else 0
     seq, driven = row.run_seq, time.monotonic()
     while True:
         # The files are looked at before the log, so that the log has all that was said of them.
@@ -65,9 +69,10 @@ async def _wait(runtime: Runtime, id: str, progress: Progress, may_ask: bool) ->
         for record in await runtime.db.read(log.read, id, seq):
             seq = record.seq or seq
             if isinstance(record.event, Noted):
-                progress.draw(record)
+                if seq > old:
+                    progress.draw(record)
                 undecided = undecided and not _lets_it_go_on(record.event)
-            if _shows_readiness(record):
+            if _shows_readiness(record) and not (undecided and seq <= old):
                 return True
         row = await runtime.db.read(sessions.find, id)
         if prepared and not undecided and not has_preflight(row.settings):

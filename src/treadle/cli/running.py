@@ -102,9 +102,10 @@ async def resume(
     session = session or await latest_session(runtime, ".", prefer_unfinished=True)
     if detach:
         from treadle.app.daemon import detaching
+        from treadle.cli.detaching import see_off
 
         id = await detaching.hand_over(runtime, session, options_from(limits))
-        return await report_handed_over(runtime, id, "daemon", as_json)
+        return await see_off(runtime, id, as_json, resumed=True)
     foreground = Foreground(runtime, as_json)
     going = await resumed(runtime, session, options_from(limits), foreground.supplies)
     row = await runtime.db.read(sessions.find, session)

@@ -161,6 +161,8 @@ class Sandbox(Feature):
             self.session.equipment.rebuild()
 
     async def at_ending(self, status: Ending) -> None:
+        if self.active and self.session.state.jobs:
+            repository.undo_redirection(project_root(self.session.cwd))
         # Jobs that were spared keep their network for the next run to join.
         if not any(job.started.kind == "command" for job in open_jobs(self.session.state).values()):
             await self._sandboxes.release(self.session.id)

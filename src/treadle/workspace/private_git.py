@@ -29,6 +29,8 @@ NOT_GIVEN = ("refs/stash", "refs/bisect/", "refs/worktree/", "refs/rewritten/")
 # Of the worktree's own folder, these are shown as they are, and commands cannot change them.
 FIXED = ("commondir", "gitdir", "config.worktree", "locked")
 NOT_COPIED = (*FIXED, "HEAD", "modules", "config", "hooks")
+# Fails on a missing object, except one that a partial clone can fetch.
+WALK = ("rev-list", "--quiet", "--objects", "--missing=allow-promisor")
 
 Stamp = tuple[int, int, int]
 
@@ -116,12 +118,26 @@ class PrivateGit(Struct, frozen=True):
         for name in known.keys() - stamps.keys():
             real.remove(name, keep=0)
             del record.files[os.fsencode(name)]
-        for name, data in changed.items():
-            # Git would write through an ORIG_HEAD that names one of the user's branches.
-            if data is not None and not data.startswith(b"ref:") and not (real.top / name).is_dir():
+        # A split index needs the others.
+        for name, data in sorted(changed.items(), key=lambda item: item[0] == "index"):
+            if data is not None and self._is_harmless(git, name, data):
                 written = real.write(name, data, stamps[name][0])
                 record.files[os.fsencode(name)] = _stamp(written), stamps[name]
+            else:
+                # The next command gets the real one again.
+                record.files.pop(os.fsencode(name), None)
         return remarks
+
+    def _is_harmless(self, git: Git, name: str, data: bytes) -> bool:
+        if name != "index":
+            # Git would write through an ORIG_HEAD that names one of the user's branches.
+            return not (data.startswith(b"ref:") or (self.real_own / name).is_dir())
+        # One that is damaged, or names a missing object, would make the user's `git gc` fail.
+        Folder(self.folder).write("index", data)
+        git = git.with_env(GIT_DIR=str(self.real_own), GIT_INDEX_FILE=str(self.folder / "index"))
+        with suppress(GitError):
+            return bool(git.run(*WALK, "--single-worktree", "--indexed-objects"))
+        return False
 
     def _take_branch(self, git: Git, record: Record, refs: Mapping[str, str]) -> Iterator[str]:
         if (tip := refs.get(self.ref, "")) == record.branch:
@@ -242,7 +258,7 @@ def _is_whole_commit(git: Git, id: str, known: str) -> bool:
     if not ID.fullmatch(id):
         return False
     with suppress(GitError):
-        git.run("rev-list", "--quiet", "--objects", id, *([f"^{known}"] if known else []), "--")
+        git.run(*WALK, id, *([f"^{known}"] if known else []), "--")
         return git.text("cat-file", "-t", id) == "commit"
     return False
 
