@@ -1,10 +1,12 @@
 """Carrying on a run with its recorded settings."""
 
+import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec.structs import replace
 
+from treadle.app import environments
 from treadle.app.arguments import working_directory
 from treadle.app.handles import Run, run_of
 from treadle.app.resolving import check_models, new_budget
@@ -14,8 +16,10 @@ from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
-from treadle.core.next_action import PAUSED
+from treadle.core.next_action import CREDENTIALS, PAUSED
+from treadle.runtime import lost_workspace
 from treadle.runtime.driver import Driver
+from treadle.runtime.environment import Record
 from treadle.runtime.place import Place
 from treadle.runtime.questions import RETRY
 from treadle.runtime.repair import DAMAGE
@@ -83,9 +87,18 @@ async def place_to_resume(
     """Raises `UsageError` if the session lacks something that it needs to go on."""
     if row.fleet:
         return runtime.place(None)
-    place = supplies.place(runtime, working_directory(row.settings.project))
+    record, project = environments.record_of(runtime.home, row), row.settings.project
+    if fault := (record or Record({}, {}, workspace=project)).workspace_fault:
+        raise lost_workspace.error_for(fault, row.id)
+    directory = working_directory(project)
+    if record:
+        place = await environments.restored(runtime, record, directory, supplies, row.id)
+    else:
+        place = await environments.bound(supplies.place(runtime, directory), project)
     await check_models(place, _with_limits(row.settings, limits))
     await _check_tools(runtime, row, place)
+    if not row.held:
+        await asyncio.to_thread(environments.keep, runtime.home, row.id, place)
     return place
 
 
@@ -109,7 +122,8 @@ def go_on(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
     elif settings != row.settings:
         log.append_after_gap(tx, lease, [ev.SettingsChanged(settings)])
     for asked in questions.open_under(tx, row.id):
-        if asked.question.limit not in (None, DAMAGE):
+        # The driver itself withdraws the one about credentials, if it has them.
+        if asked.question.limit not in (None, CREDENTIALS, DAMAGE):
             questions.answer(tx, asked, RETRY)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from treadle.app import environments
 from treadle.app.arguments import check_text, checked_id, working_directory
 from treadle.app.prompts import ImageSource, expand, images_from
 from treadle.app.resolving import on_fleet, settings_for
@@ -76,7 +77,7 @@ async def draft(
     # A fleet session may have been submitted from another machine's directory.
     usual = before.settings.project if before and not before.fleet else "."
     directory = working_directory(cwd or usual)
-    place = supplies.place(runtime, directory)
+    place = await environments.for_new_run(runtime, directory, supplies, before)
     settings = await settings_for(runtime.home, place, directory, options, before)
     if isinstance(prompt, str):
         prompt = expand(prompt, runtime.home, directory, settings.grant)
@@ -92,6 +93,7 @@ async def begin(
     id, holder = run.id, runtime.db.holder
     for_fleet = on_fleet(run.settings.options, run.given, run.before)
     settings = await (_for_workers(run) if for_fleet else _for_this_machine(runtime.home, run))
+    place = run.place if for_fleet else await environments.bound(run.place, settings.project)
 
     def claim(tx: Tx) -> Lease:
         also(tx)
@@ -112,9 +114,11 @@ async def begin(
         for say in run.mail:
             mailbox.post(tx, id, say)
         log.open_run(tx, lease, ev.RunStarted(settings), run.message)
+        if not for_fleet:
+            environments.keep(runtime.home, id, place)
         return lease
 
-    driver = await runtime.drive(claim, run.place, resumed=False)
+    driver = await runtime.drive(claim, place, resumed=False)
     assert driver
     return driver
 

@@ -23,6 +23,10 @@ QUESTION = "question"
 PAUSED = "paused"
 # The note of a wait for the provider, and why an unattended run is stuck while it lasts.
 OUTAGE = "outage"
+# The name of the limit that a run parks on when a secret is not what the run began with.
+CREDENTIALS = "credentials"
+# The note of a run that is parked because its directory is gone.
+WORKSPACE = "workspace.gone"
 
 
 class Live(Value, frozen=True):
@@ -37,6 +41,8 @@ class Live(Value, frozen=True):
     concurrent: Collection[str] = ()
     # A feature does the run's work in one long turn, and sees to texts, jobs and questions itself.
     conducted: bool = False
+    # The run needs a secret that this runner does not have as the run had it.
+    lacks_credentials: bool = False
 
 
 class Take(Value, frozen=True):
@@ -80,7 +86,7 @@ class Park(Value, frozen=True):
     def status(self) -> Literal["waiting", "limit", "queued"]:
         if self.reason == OUTAGE:
             return "queued"
-        return "waiting" if self.reason == QUESTION else "limit"
+        return "waiting" if self.reason in (QUESTION, CREDENTIALS) else "limit"
 
 
 class Fail(Value, frozen=True):
@@ -115,6 +121,8 @@ def next_action(state: State, mail: Sequence[Mail], live: Live) -> Step:
         return AskLimit(PAUSED)
     if limit := open_limit(state):
         return Wait() if live.working else Park(limit)
+    if live.lacks_credentials:
+        return Park(CREDENTIALS) if run.settings.delegated else AskLimit(CREDENTIALS)
 
     step = _work(state, mail, live)
     if isinstance(step, Park) and step.status == "limit" and not run.settings.delegated:

@@ -95,6 +95,11 @@ class Models:
         provider.check()
         return Model(provider, id, url, proxy_for(url, self._env), self._transport)
 
+    def key_names(self, model: str) -> tuple[str, ...]:
+        """The variables that the model's key would be taken from."""
+        provider = self._providers.get(_spelling(model.strip().partition("/")[0]))
+        return provider.key.names if provider and not provider.key.command else ()
+
     def usable(self) -> list[ProviderRow]:
         return [self._row(provider) for provider in self._providers.values()]
 

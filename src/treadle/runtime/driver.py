@@ -18,6 +18,8 @@ from treadle.runtime import (
     children,
     endings,
     jobs,
+    lost_credentials,
+    lost_workspace,
     outages,
     questions,
     remedies,
@@ -29,6 +31,7 @@ from treadle.runtime.result import Result
 from treadle.runtime.session import Session
 from treadle.runtime.work import Work
 from treadle.store import mailbox
+from treadle.store import questions as stored_questions
 from treadle.store.database import Stale, Tx
 from treadle.store.sessions import Lease
 
@@ -109,9 +112,15 @@ class Driver:
             if self.session.state.run.closing or isinstance(error, StoreError | SessionBusy):
                 raise
             check_room(self.session.runtime.home)
+            # The next version, or the folder's return, mends what either has caused.
+            if self.session.runtime.is_outdated():
+                return self.pause()
+            if lost_workspace.fault_of(self.session):
+                return None
             text = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
             await self._halt()
             await self.session.commit(remedies.provider_failure(text, self.session.state))
+        return None
 
     async def _step(self) -> None:
         session, state = self.session, self.session.state
@@ -121,13 +130,25 @@ class Driver:
             return await self._begin_closing()
         if outages.is_over(state):
             return await outages.end(session)
-        if not (session.equipment.ready or self._work.tasks or state.run.closing or self._pausing):
+        if session.runtime.is_outdated():
+            self._pausing = True
+        gone = None if state.run.closing else lost_workspace.fault_of(session)
+        lacking = bool(lost_credentials.lacking(session))
+        held_back = state.run.closing or self._pausing or gone or lacking
+        if not (session.equipment.ready or self._work.tasks or held_back):
             self._work.begin(na.TURN, session.equipment.open)
         session.equipment.follow_settings()
-        step = na.next_action(state, session.mail, self._live())
-        if self._pausing and not isinstance(step, na.Take):
-            return await self._pause()
-        if not isinstance(step, na.Take | na.AskLimit):
+        step = na.next_action(state, session.mail, self._live(lacking))
+        if not isinstance(step, na.Take):
+            if self._pausing:
+                return await self._pause()
+            if gone and not isinstance(step, na.Done):
+                return await self._await_workspace(gone)
+            if na.WORKSPACE in state.notes:
+                return await session.commit(ev.Noted(na.WORKSPACE))
+            if outdated := lost_credentials.outdated_question(session):
+                return await self._withdraw(outdated)
+        if not isinstance(step, na.Take | na.AskLimit) and (state.run.closing or not lacking):
             self._watch_jobs()
         self._parked_for = step.reason if isinstance(step, na.Park) else None
         self._tell_parent(self._parked_for)
@@ -166,7 +187,7 @@ class Driver:
             case na.Done():
                 self.let_go()
 
-    def _live(self) -> na.Live:
+    def _live(self, lacks_credentials: bool) -> na.Live:
         session = self.session
         working = {}
         for name in self._work.tasks:
@@ -175,9 +196,8 @@ class Driver:
             first = min(reasons, key=lambda reason: reason == na.OUTAGE, default=None)
             working[name] = first if all(reasons) else None
         equipment = session.equipment
-        return na.Live(
-            time.time(), working, session.stuck_jobs, equipment.concurrent, equipment.conducted
-        )
+        about = (session.stuck_jobs, equipment.concurrent, equipment.conducted, lacks_credentials)
+        return na.Live(time.time(), working, *about)
 
     async def _cleared_for(self, step: na.Step) -> bool:
         """Keeps the slot and the recorded status in line with the step. False: decide again."""
@@ -207,6 +227,10 @@ class Driver:
         state, body = self.session.state, item.body
         events: list[ev.Event] = []
         if isinstance(body, Answer):
+            asked = state.questions.get(body.question)
+            if asked and asked.limit == na.CREDENTIALS and body.answer == questions.ALLOW:
+                await self._halt()
+                await lost_credentials.accept(self.session, asked)
             events = questions.events_for(body, state)
         elif isinstance(body, Stop) and body.run == state.run.number:
             closing = state.run.closing
@@ -266,9 +290,41 @@ class Driver:
         # After this commit, every child that a watcher was about to adopt has its driver.
         settings = session.state.settings
         lifted = adjusting.event_for(settings, Change(options={na.PAUSED: None}))
-        asked = questions.limit_reached(limit, settings.grant.limits)
+        if limit == na.CREDENTIALS:
+            asked = lost_credentials.question(session)
+        else:
+            asked = questions.limit_reached(limit, settings.grant.limits)
         await session.commit(*filter(None, [lifted]), asked)
         return await session.runtime.pause_children(session.id)
+
+    async def _withdraw(self, question: ev.Question) -> None:
+        answered = ev.Answered(question.id, questions.RETRY)
+        await self.session.commit(answered, also=lambda tx: stored_questions.remove(tx, question.id))
+
+    async def _await_workspace(self, fault: str) -> None:
+        """Parks the tree as a limit does, with no question: the folder's return is the answer."""
+        session, calls = self.session, self.session.state.calls
+        if not self._inner_call_must_finish():
+            await self._drop_recoverable_work()
+            # Those that the guard holds up have done nothing yet.
+            held = [id for id in self._work.tasks if id in session.waits and not calls[id].intent]
+            await self._work.cancel(held)
+        if session.result:
+            return None
+        if self._work.tasks:
+            return await session.changed.wait(lost_workspace.LOOK_SECONDS)
+        session.runtime.slots.give_up(session.changed)
+        if self._parent:
+            self._parent[0].changed.fire()
+        await session.runtime.pause_children(session.id)
+        reason = str(lost_workspace.error_for(fault, session.row.root))
+        events = lost_workspace.parking(session, reason)
+        if not (self._parent if session.row.parent else session.place.attended):
+            report = partial(lost_workspace.report, id=session.id, reason=reason)
+            return await session.leave(*events, also=None if session.row.parent else report)
+        if events:
+            return await session.commit(*events)
+        return await session.changed.wait(lost_workspace.LOOK_SECONDS)
 
     async def _pause(self) -> None:
         if self._inner_call_must_finish():

@@ -1,4 +1,4 @@
-"""What a run gets from the process that drives it. None of it is recorded."""
+"""What a run gets from the process that drives it. None of it is in the log."""
 
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.grant import Action
 from treadle.models.catalog import Models
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.secrets import Secrets
 from treadle.settings.config import Config
 from treadle.tools.base import Tool
@@ -32,6 +33,8 @@ class Place(Struct, frozen=True, dict=True):
     output_type: Any = None
     # Patterns of the variables that commands do not get. A session sets them from its settings.
     withheld: tuple[str, ...] = ()
+    # What is stored of `env`, and what could not be restored. A fleet's run has none.
+    environment: RunEnvironment | None = None
 
     @cached_property
     def command_env(self) -> dict[str, str]:

@@ -53,6 +53,8 @@ class Runtime:
         self.may_drive = may_drive
         # Joins the commit of every ending, even that of a run whose features could not open.
         self.on_ending = on_ending
+        # Whether another version has been installed under this process, which then hands over.
+        self.is_outdated: Callable[[], bool] = lambda: False
         self.keepers = Keepers(home / "jobs")
         self.slots = Slots(capacity)
         self.drivers: dict[str, Driver] = {}

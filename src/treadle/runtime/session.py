@@ -71,6 +71,10 @@ class Session:
         return _path(self.state.settings.cwd)
 
     @property
+    def project(self) -> Path:
+        return _path(self.state.settings.project)
+
+    @property
     def epoch(self) -> int:
         return self._lease.epoch
 

@@ -7,20 +7,23 @@ is due. Each piece of mail wakes its tree at most once, so mail that has to wait
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from treadle.app import resuming, starting
+from treadle.app.environments import Shells
 from treadle.app.supplies import Supplies
 from treadle.core import events as ev
+from treadle.core.environment import Env
 from treadle.core.errors import NotFound, SessionBusy, StoreError, TreadleError, UsageError
 from treadle.core.mail import Say
+from treadle.core.next_action import CREDENTIALS, WORKSPACE
 from treadle.runtime.driver import Driver
 from treadle.runtime.place import Place
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
-from treadle.store import alerts, log, mailbox, sessions
+from treadle.store import alerts, log, mailbox, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
 
@@ -30,8 +33,6 @@ LAST_RETRY_SECONDS = 60.0
 
 logger = logging.getLogger(__name__)
 
-Env = Mapping[str, str]
-
 
 class _Retry(NamedTuple):
     at: float
@@ -40,15 +41,13 @@ class _Retry(NamedTuple):
 
 
 class Waker:
-    """Drives runs in this process. One that is given no `env` has the process's own."""
+    """Drives runs in this process. A new session that is given no `env` has the process's own."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._tended: dict[str, asyncio.Task[object]] = {}
         self._retries: dict[str, _Retry] = {}
-        self._environments: dict[str, Env] = {}
-        # Sessions that came from one shell share one copy of its environment.
-        self._copies: dict[frozenset[tuple[str, str]], Env] = {}
+        self._shells = runtime.shared(Shells)
 
     async def start(
         self, prompt: str, session: str | None, cwd: str, options: opt.Options, env: Env | None
@@ -56,21 +55,32 @@ class Waker:
         """Returns the session's id once the run is stored."""
         supplies = Supplies(env=env, detached=True)
         driver = await starting.start(self._runtime, prompt, session, cwd, options, supplies)
-        self._adopt(driver, env)
+        self._adopt(driver)
+        await self.offer(env, driver.session.id)
         return driver.session.id
 
     async def resume(self, session: str, limits: opt.LimitOptions, env: Env | None) -> None:
         """As `treadle resume`, and from now on the session is carried on unattended."""
         row = await self._runtime.db.read(sessions.find, session)
-        env = self._environments.get(row.id) if env is None else env
         supplies = Supplies(env=env, detached=True)
         if driver := await resuming.resume(self._runtime, row, limits, supplies):
-            self._adopt(driver, env)
+            self._adopt(driver)
+        await self.offer(env, row.id)
+
+    async def offer(self, env: Env | None, session: str | None = None) -> None:
+        """Remembers a shell's environment, which may have a secret that some run waits for."""
+        if env is not None and self._shells.add(env, session):
+            await self._retry(lacking_credentials)
+
+    async def _retry(self, find: Callable[[Tx], list[str]]) -> None:
+        for id in await self._runtime.db.read(find):
+            self._retries[id] = _Retry(0, 0, "")
+        self._runtime.store_changed.fire()
 
     async def keep_waking(self) -> None:
         """Runs until it is cancelled."""
-        for id in await self._runtime.db.read(sessions.parked_with_work):
-            self._retries[id] = _Retry(0, 0, "")
+        await self._retry(sessions.parked_with_work)
+        await self._retry(lacking_credentials)
         try:
             while True:
                 await self._look_and_wait()
@@ -104,13 +114,10 @@ class Waker:
         # A terminal that is killed while it holds a run changes nothing in the store.
         return min(later.values(), default=LAST_RETRY_SECONDS)
 
-    def _adopt(self, driver: Driver, env: Env | None) -> None:
+    def _adopt(self, driver: Driver) -> None:
         if driver.session.row.fleet:
             return
         id = driver.session.id
-        self._environments.pop(id, None)
-        if env is not None:
-            self._environments[id] = self._copies.setdefault(frozenset(env.items()), env)
         self._retries.pop(id, None)
         self._track(id, asyncio.create_task(self._see_out(driver)))
 
@@ -140,7 +147,7 @@ class Waker:
         runtime = self._runtime
         if not (row := await runtime.db.read(wanting, id)):
             return None
-        supplies = Supplies(env=self._environments.get(id))
+        supplies = Supplies(detached=True)
         place = await resuming.place_to_resume(runtime, row, {}, supplies)
         return await take_up(runtime, row, place)
 
@@ -153,7 +160,12 @@ class Waker:
             await self._put_off(id, driver.error)
             return False
         logger.info("run left", extra={"session": id, "status": driver.result().status})
-        return driver.result().status != "interrupted"
+        if (
+            status := driver.result().status
+        ) == "waiting" and WORKSPACE in driver.session.state.notes:
+            self._retries[id] = _Retry(time.monotonic() + FIRST_RETRY_SECONDS, 0, "")
+            return False
+        return status != "interrupted"
 
     async def _put_off(self, id: str, error: Exception, *, may_alert: bool = False) -> None:
         reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
@@ -201,6 +213,10 @@ async def take_up(
 def due(tx: Tx, carrier: int) -> dict[str, list[int]]:
     """The daemon's or the fleet's sessions that need waking, each with the mail that wakes it."""
     return {id: [] for id in sessions.abandoned(tx, carrier)} | mailbox.unnoticed(tx, carrier)
+
+
+def lacking_credentials(tx: Tx) -> list[str]:
+    return [each.session for each in questions.all_open(tx) if each.question.limit == CREDENTIALS]
 
 
 def wanting(tx: Tx, id: str) -> SessionRow | None:

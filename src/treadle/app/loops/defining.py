@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from treadle.app import environments
 from treadle.app.arguments import working_directory
 from treadle.app.resolving import settings_for
 from treadle.app.supplies import Supplies
@@ -12,7 +13,7 @@ from treadle.core.errors import UsageError
 from treadle.core.grant import Limits
 from treadle.loops import definition
 from treadle.loops.definition import Loop, Mcp, loop_in, times_of
-from treadle.runtime import budget, no_sandbox
+from treadle.runtime import budget, environment, no_sandbox
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
 from treadle.store import firings, loops, sessions
@@ -35,12 +36,19 @@ class SandboxUndecided(UsageError):
 async def add(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) -> Loop:
     """Returns the loop as it is stored."""
     loop = await validated(runtime, loop, supplies)
-    await runtime.db.write(loops.add, _first_row(loop))
+    place = (supplies or Supplies()).place(runtime, Path(loop.cwd))
+    record = replace(await environments.captured(place), loop=loop.name)
+
+    def work(tx: Tx) -> None:
+        loops.add(tx, _first_row(loop))
+        environment.save(environment.path_of_loop(runtime.home, loop.name), record)
+
+    await runtime.db.write(work)
     return loop
 
 
 async def edit(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) -> Loop:
-    """Replaces the definition of the loop with this name. Its notes and its history stay."""
+    """Redefines the loop with this name. Its notes, history and environment stay."""
     loop = await validated(runtime, loop, supplies)
 
     def work(tx: Tx) -> None:
@@ -119,5 +127,6 @@ async def remove(runtime: Runtime, name: str) -> None:
             if firing.outcome != "running":
                 firings.end(tx, firing.id, "skipped", "the loop was removed", time.time())
         loops.delete(tx, row.name)
+        environment.path_of_loop(runtime.home, row.name).unlink(missing_ok=True)
 
     await runtime.db.write(work)

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from treadle.app import starting, teams
+from treadle.app import environments, starting, teams
 from treadle.app.arguments import working_directory
 from treadle.app.steering import HOLDER_SECONDS
 from treadle.app.supplies import Supplies
@@ -28,6 +28,7 @@ from treadle.store.database import Tx
 from treadle.store.firings import Firing, Outcome
 
 OFFLINE = "offline"
+LACKING = "lacking credentials"
 
 
 async def see_to_run(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:
@@ -53,6 +54,7 @@ async def _end(runtime: Runtime, firing: Firing, outcome: Outcome, text: str) ->
 
 async def _advance(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:
     loop = loop_in(await runtime.db.read(loops.find, firing.loop))
+    supplies = supplies._replace(loop=loop.name)
     await _give_way(runtime, loop)
     checked = await _pre_check(runtime, loop, firing, supplies)
     if checked.outcome != "yes":
@@ -76,7 +78,8 @@ async def _pre_check(
     cwd, keepers = working_directory(loop.cwd), runtime.keepers
     payload = {"loop": loop.name, "firing": firing.id, "cause": firing.cause}
     order = commands.Order(loop.when, cwd, payload | {"data": firing.data})
-    place, key, waited = runtime.place(cwd, supplies.env), firing.id, 0.0
+    place = await environments.for_new_run(runtime, cwd, supplies, None)
+    key, waited = firing.id, 0.0
     for attempt in itertools.count(2):
         await named_job(runtime, key)
         checked = await commands.run_once(keepers, place, key, firing.home, order)
@@ -93,7 +96,30 @@ async def _pre_check(
         # After a crash, the attempts that were made are collected and not made again.
         if not keepers.job(key).facts().claimed:
             await outages.clock.wait(Signal(), delay)
+    unmatched = place.environment.unmatched.keys() if place.environment else set()
+    if checked.outcome != "yes" and (lacking := unmatched - place.models.secret_names):
+        await runtime.db.write(_report_lacking, firing, ", ".join(sorted(lacking)))
+    elif not unmatched or checked.outcome == "yes":
+        await runtime.db.write(_resolve_lacking, firing)
     return checked
+
+
+def _report_lacking(tx: Tx, firing: Firing, names: str) -> None:
+    """A check that says no for want of a token would keep its loop quiet for good."""
+    before, now = findings.latest(tx, firing.loop, LACKING), time.time()
+    if before is None or before.state == "resolved":
+        text = (
+            f"The pre-check of the loop {firing.loop} runs without {names}: the daemon does not "
+            "have what the loop was added with. Restart the daemon from a shell that has, or add "
+            "the loop again."
+        )
+        about = (firing.loop, LACKING, text, names, "", firing.id, None, now, now)
+        findings.file(tx, findings.Finding(findings.new_id(), "alert", *about))
+
+
+def _resolve_lacking(tx: Tx, firing: Firing) -> None:
+    if alert := findings.latest(tx, firing.loop, LACKING):
+        findings.settle(tx, alert.id, "resolved", "")
 
 
 def _is_unique(tx: Tx, firing: Firing) -> bool:

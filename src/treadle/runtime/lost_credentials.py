@@ -1,0 +1,104 @@
+"""The question of a run that needs a secret which is no longer what the run began with."""
+
+import asyncio
+import re
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.next_action import CREDENTIALS
+from treadle.runtime import environment, questions
+from treadle.runtime.session import Session
+
+
+def lacking(session: Session) -> list[str]:
+    """Their names. What a child lacks, its root has to ask about."""
+    kept = session.place.environment
+    if not (kept and kept.unmatched):
+        return []
+    names = kept.unmatched.keys() & (_needed(session) | kept.needed_below)
+    if session.row.parent:
+        kept.needed_below |= names
+    return sorted(names)
+
+
+def _needed(session: Session) -> set[str]:
+    place, settings = session.place, session.state.settings
+    assert place.environment
+    unmatched = dict.fromkeys(place.environment.unmatched, "")
+    names = {place.config.search.key_env} if place.config.search else set()
+    for model in (settings.model, *settings.fallbacks):
+        names.update(place.models.key_names(model))
+    servers = msgspec.json.encode([place.config.mcp, place.config.acp]).decode()
+    names.update(re.findall(r"\$\{(\w+)", servers))
+    return names | _given_to_commands(session, set(unmatched) - place.models.secret_names)
+
+
+def _given_to_commands(session: Session, names: set[str]) -> set[str]:
+    return names
+
+
+def text_for(session: Session, names: list[str]) -> str:
+    assert session.place.environment
+    offered = session.place.environment.unmatched
+    faults = ", ".join(f"{name} is {'different' if offered[name] else 'gone'}" for name in names)
+    return (
+        f"The run's credentials are not those that it began with: {faults}.\n"
+        f"It goes on by itself once they are back: `treadle resume {session.id}` in a shell that "
+        "has them is enough. Go on with them as they are now?"
+    )
+
+
+def question(session: Session) -> ev.Question:
+    text, options = text_for(session, lacking(session)), (questions.ALLOW, questions.DENY)
+    return ev.Question(questions.new_id(), "limit", text, options, limit=CREDENTIALS)
+
+
+def outdated_question(session: Session) -> ev.Question | None:
+    """An open one that this process would not ask, as when it has what was missing."""
+    for asked in session.state.questions.values():
+        if asked.limit == CREDENTIALS and not _stands(session, asked):
+            return asked
+    return None
+
+
+def _stands(session: Session, asked: ev.Question) -> bool:
+    if kept := session.place.environment:
+        # A child may have been the one to need them.
+        named = re.findall(r"(\S+) is (?:different|gone)", asked.text)
+        kept.needed_below |= kept.unmatched.keys() & named
+    names = lacking(session)
+    return bool(names) and asked.text == text_for(session, names)
+
+
+async def accept(session: Session, asked: ev.Question) -> None:
+    """Takes the values that are on offer, if they are what the question spoke of."""
+    runtime, place, kept = session.runtime, session.place, session.place.environment
+    if not (kept and _stands(session, asked)):
+        return
+    names = lacking(session)
+    env = {name: value for name, value in place.env.items() if name not in names}
+    env |= {name: value for name in names if (value := kept.unmatched[name])}
+
+    def store() -> environment.Record:
+        record = kept.record.with_secrets(names, env)
+        environment.save(environment.path_of(runtime.home, session.row.root), record)
+        of_loop = environment.path_of_loop(runtime.home, record.loop)
+        if record.loop and (theirs := environment.load(of_loop)):
+            environment.save(of_loop, theirs.with_secrets(names, env))
+        return record
+
+    kept.record = await asyncio.to_thread(store)
+    kept.unmatched = {name: value for name, value in kept.unmatched.items() if name not in names}
+    fresh = runtime.place(session.project, env)
+    await session.renew(replace(place, env=env, models=fresh.models, secrets=fresh.secrets))
+
+
+async def note_refusal(session: Session) -> None:
+    """The provider will not take the model's key, so whoever resumes the run may bring another."""
+    if kept := session.place.environment:
+        names = session.place.models.key_names(session.state.settings.model)
+        kept.record = replace(kept.record, refused=tuple({*kept.record.refused, *names}))
+        path = environment.path_of(session.runtime.home, session.row.root)
+        await asyncio.to_thread(environment.save, path, kept.record)

@@ -1,0 +1,61 @@
+"""Keeps a run from working while its workspace is gone, or another folder has its name."""
+
+from treadle.core import events as ev
+from treadle.core.errors import UsageError
+from treadle.core.grant import Action, Verdict
+from treadle.core.next_action import WORKSPACE
+from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
+from treadle.store import alerts, sessions
+from treadle.store.database import Tx
+
+LOOK_SECONDS = 1.0
+
+
+def fault_of(session: Session) -> str | None:
+    """A fleet's run has no record, since its worker makes the workspace."""
+    if (kept := session.place.environment) is None:
+        return None
+    if fault := kept.record.workspace_fault:
+        return fault
+    # Opening the features makes a worktree again from its branch.
+    is_open = session.state.settings.checkout and session.equipment.ready
+    if is_open and not session.row.parent and not session.cwd.is_dir():
+        return f"cannot work in {session.cwd}: it is gone"
+    return None
+
+
+def error_for(fault: str, session: str) -> UsageError:
+    hint = f"Put it back, or say where it is now: `treadle resume {session} -C DIRECTORY`."
+    return UsageError(fault, hint)
+
+
+def parking(session: Session, reason: str) -> list[ev.Event]:
+    if session.state.run.parked == "waiting" and WORKSPACE in session.state.notes:
+        return []
+    return [ev.Noted(WORKSPACE, True, "" if session.row.parent else reason), ev.Parked("waiting")]
+
+
+def report(tx: Tx, id: str, reason: str) -> None:
+    sessions.set_obstacle(tx, id, reason)
+    if sessions.find(tx, id).detached:
+        alerts.file(tx, id, "obstacle", f"The run is parked, and goes on by itself: {reason}")
+
+
+class WorkspaceGuard(Feature):
+    """The driver looks before it begins a call, and this looks again inside the call."""
+
+    async def before_call(self, call: str, action: Action) -> Verdict | None:
+        await self.before_effect(call, action)
+        return None
+
+    async def before_effect(self, call: str, action: Action) -> None:
+        session = self.session
+        if fault_of(session):
+            with session.idle(lambda: None):
+                while fault_of(session):
+                    await session.changed.wait(LOOK_SECONDS)
+
+
+def features(session: Session) -> list[Feature]:
+    return [WorkspaceGuard(session)]
