@@ -89,9 +89,9 @@ async def test_no_wake_undoes_a_stop_a_limit_or_a_failure(daemon, model):
     assert (len(model.requests), (await daemon.get("/api/sessions/s"))["status"]) == (3, "stopped")
 
 
-async def test_a_runs_environment_lasts_across_parks_and_is_never_stored(daemon, model, home):
-    model.script(call("ask", question="Ready?"), bash("echo ${#MARK}"), say("done"))
-    await daemon.start(env={"PATH": "/usr/bin:/bin", "MARK": "only-in-memory"})
+async def test_a_runs_secret_lasts_across_parks_and_is_never_stored(daemon, model, home):
+    model.script(call("ask", question="Ready?"), bash("echo ${#A_TOKEN}"), say("done"))
+    await daemon.start(env={"PATH": "/usr/bin:/bin", "A_TOKEN": "only-in-memory"})
     await daemon.reaches("waiting")
     await daemon.post("/api/sessions/s/answer", answer="yes")
     await daemon.reaches("completed")

@@ -1,6 +1,7 @@
 """Gives a run the environment that it began with, whichever process carries it on."""
 
 import asyncio
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -35,6 +36,18 @@ class Shells:
         if session:
             self.by_session[session] = copy
         return is_new
+
+    def dump(self) -> list[tuple[Env, list[str]]]:
+        """Each environment with its sessions, for the version that takes over."""
+        users: dict[int, list[str]] = {}
+        for session, env in self.by_session.items():
+            users.setdefault(id(env), []).append(session)
+        return [(env, users.get(id(env), [])) for env in self._copies.values()]
+
+    def load(self, dumped: Iterable[tuple[Env, list[str]]]) -> None:
+        for env, users in dumped:
+            self.add(env)
+            self.by_session |= dict.fromkeys(users, env)
 
     async def close(self) -> None:
         self.by_session.clear()

@@ -58,12 +58,14 @@ def features_of(session: Session) -> list[Feature]:
 def _wanted(session: Session) -> dict[str, object]:
     """Each feature's module, in the order in which they are asked, and whether the run uses it."""
     config, settings = session.place.config, session.state.settings
+    kept = session.place.environment
     # A team's task has files and no model.
     is_task, has_files = session.row.kind == "team", session.row.kind != CONSULT
     works = has_files and not is_task
     # A team's task verifies its goals itself.
     has_goals = not is_task and any(map(settings.options.get, GOAL_OPTIONS))
     return {
+        "runtime.lost_credentials": kept and kept.unmatched,
         "teams.tidying": is_task,
         "goals.stopping": has_goals,
         # Its question comes before the set-up and the checks.

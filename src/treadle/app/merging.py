@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 from typing import NamedTuple
 
+from treadle.app import moving
 from treadle.core.errors import UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.worktrees import worktree_of
@@ -31,7 +32,7 @@ def refuse_unless_idle(row: SessionRow) -> None:
 
 async def merge(runtime: Runtime, session: str) -> Merged:
     """Raises `Conflict`, having changed nothing, if files are in the way."""
-    row = await runtime.db.read(sessions.find, session)
+    row = await moving.follow_to_here(runtime, await runtime.db.read(sessions.find, session))
     worktree = worktree_of(runtime.home, row)
     if not (worktree and worktree.origin):
         raise UsageError(

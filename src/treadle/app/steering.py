@@ -3,7 +3,9 @@
 from contextlib import suppress
 from pathlib import Path
 
+from treadle.app import environments
 from treadle.app.arguments import check_text, text_fault
+from treadle.app.supplies import Supplies
 from treadle.core import events as ev
 from treadle.core.circles import CIRCLES
 from treadle.core.content import Value
@@ -124,6 +126,7 @@ async def stop(
     row = await runtime.db.read(sessions.find, session)
     id, run, place = row.id, run or row.run, place_of(runtime, row)
     await runtime.db.write(_post_stop, id, run, spare_jobs)
+    place = await _own_place(runtime, row) or place
     while not (row := await runtime.db.read(sessions.find, id)).finished and row.run == run:
         with suppress(SessionBusy):
             if driver := await runtime.adopt(id, place):
@@ -174,6 +177,15 @@ async def unattended_notice(runtime: Runtime, session: str) -> str:
 
     row = await runtime.db.read(sessions.find, session)
     return await cost_notice(place_of(runtime, row), row.settings)
+
+
+async def _own_place(runtime: Runtime, row: SessionRow) -> Place | None:
+    """With the run's environment, for the hooks of its ending. Nothing here may hold up a stop."""
+    with suppress(UsageError):
+        if not row.held and (record := environments.record_of(runtime.home, row)):
+            directory = Path(row.settings.cwd)
+            return await environments.restored(runtime, record, directory, Supplies(), row.id)
+    return None
 
 
 def place_of(runtime: Runtime, row: SessionRow) -> Place:

@@ -88,18 +88,28 @@ async def run(
 
 @click.command()
 @click.argument("session", required=False)
+@click.option("-C", "directory", metavar="DIR", help="The workspace has moved to this directory.")
 @limit_flags
 @detach_flag
 @json_lines_flag
 @with_runtime
 async def resume(
-    runtime: Runtime, session: str | None, detach: bool, as_json: bool, **limits: Any
+    runtime: Runtime,
+    session: str | None,
+    directory: str | None,
+    detach: bool,
+    as_json: bool,
+    **limits: Any,
 ) -> int:
     """Carry on an unfinished run, with its recorded settings.
 
     With no SESSION, this directory's latest unfinished one. A finished run prints its result again.
     """
     session = session or await latest_session(runtime, ".", prefer_unfinished=True)
+    if directory:
+        from treadle.app import moving
+
+        await moving.follow(runtime, session, directory)
     if detach:
         from treadle.app.daemon import detaching
         from treadle.cli.detaching import see_off

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from typing import Any
 
 import click
 
@@ -38,16 +39,30 @@ def serve(host: str, port: int | None, hosts: list[str], capacity: int, verbose:
 
     SIGTERM or Ctrl-C ends it. Commands go on, and the next daemon resumes the runs.
     """
+    from treadle.app.daemon import upgrading
+    from treadle.app.environments import Shells
     from treadle.server.monitoring import log_as_json
     from treadle.server.serving import serving
 
-    async def main() -> None:
+    before, installation = upgrading.handed_over(), upgrading.Installation()
+    installation.pin()
+
+    async def main() -> dict[str, Any] | None:
+        """Returns what a new version needs, if one is to take over."""
         ended = asyncio.Event()
         on_signals(lambda _: ended.set())
-        async with open_runtime(capacity=capacity) as runtime, serving(runtime, host, port, hosts):
-            await ended.wait()
+        async with open_runtime(capacity=capacity) as runtime:
+            runtime.is_outdated = installation.is_outdated
+            (shells := runtime.shared(Shells)).load(before.get("shells", ()))
+            async with serving(runtime, host, before.get("port", port), hosts) as address:
+                upgrade = installation.ready_to_hand_over(runtime, "treadle.server.serving")
+                await upgrading.unless_ended(upgrade, ended)
+            passed_on = {"port": address.port, "shells": shells.dump()}
+        return None if ended.is_set() else passed_on
 
     log_as_json("debug" if verbose else "info")
     # The lock outlasts the leases, so the next daemon finds every session free.
-    with sole_daemon(prepare(home_path(os.environ))):
-        asyncio.run(main())
+    with sole_daemon(prepare(home_path(os.environ)), before.get("lock")) as lock:
+        if passed_on := asyncio.run(main()):
+            os.set_inheritable(lock, True)
+            upgrading.become_new_version(passed_on | {"lock": lock})

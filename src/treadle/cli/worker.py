@@ -41,15 +41,26 @@ def worker(queues: list[str], capacity: int, drain: str) -> None:
     if find_spec("temporalio") is None:
         hint = "Install Treadle with its `fleet` extra."
         raise UsageError("a worker needs the fleet extra", hint)
+    from treadle.app.daemon import upgrading
     from treadle.fleet.worker import work
     from treadle.server.monitoring import log_as_json
 
-    async def main() -> None:
-        ended = asyncio.Event()
+    upgrading.handed_over()
+    installation = upgrading.Installation()
+    installation.pin()
+
+    async def main() -> bool:
+        """Says whether a new version is to take over."""
+        ended, draining = asyncio.Event(), asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, ended.set)
         async with open_runtime(capacity=capacity) as runtime:
-            await work(runtime, names, ended, seconds)
+            upgrade = installation.replaced(runtime, "treadle.fleet.worker")
+            watching = asyncio.create_task(upgrading.unless_ended(upgrade, ended))
+            watching.add_done_callback(lambda _: draining.set())
+            await work(runtime, names, draining, seconds)
+        return not ended.is_set()
 
     log_as_json("info")
-    asyncio.run(main())
+    if asyncio.run(main()):
+        upgrading.become_new_version({})

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from treadle.core.errors import ToolError, UsageError
 from treadle.core.events import Intent
 from treadle.core.grant import Action, Verdict
+from treadle.runtime import environment
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.settings.options import NO_CAP, carried_over, seconds_in
@@ -55,6 +57,9 @@ class Propose(Tool[ProposalArguments]):
 
         def add(tx: Tx) -> None:
             loops.add(tx, definition.row_for(loop, time.time()))
+            if kept := self._session.place.environment:
+                path = environment.path_of_loop(self._session.runtime.home, loop.name)
+                environment.save(path, replace(kept.record, loop=loop.name))
 
         return Outcome(f"Added {loop.name}. It fires while `treadle serve` runs.", also=add)
 

@@ -40,6 +40,9 @@ async def perform(session: Session, call: OpenCall, tool: Tool[Any] | None = Non
     except (StoreError, SessionBusy):
         raise
     except Exception as error:
+        # An upgrade has taken a file away. As after a crash, the new version recovers the call.
+        if isinstance(error, ImportError | OSError) and session.runtime.is_outdated():
+            raise
         outcome = _failure(error)
     await _effect_ends(session, call)
     if isinstance(outcome, ev.Question):

@@ -114,9 +114,9 @@ class Driver:
             check_room(self.session.runtime.home)
             # The next version, or the folder's return, mends what either has caused.
             if self.session.runtime.is_outdated():
-                return self.pause()
+                return self.let_go() if self._pausing else self.pause()
             if lost_workspace.fault_of(self.session):
-                return None
+                return await self.session.changed.wait(lost_workspace.LOOK_SECONDS)
             text = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
             await self._halt()
             await self.session.commit(remedies.provider_failure(text, self.session.state))
@@ -130,8 +130,7 @@ class Driver:
             return await self._begin_closing()
         if outages.is_over(state):
             return await outages.end(session)
-        if session.runtime.is_outdated():
-            self._pausing = True
+        self._pausing = self._pausing or session.runtime.is_outdated()
         gone = None if state.run.closing else lost_workspace.fault_of(session)
         lacking = bool(lost_credentials.lacking(session))
         held_back = state.run.closing or self._pausing or gone or lacking

@@ -16,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.core.content import Value
+from treadle.core.credentials import credentials
 from treadle.core.environment import Env, is_random, joined, may_be_secret, of_the_process
 from treadle.core.errors import UsageError
 from treadle.workspace.identity import identity_of
@@ -31,6 +32,8 @@ NO_KEY = "-"
 class Record(Value, frozen=True):
     values: dict[str, str]
     fingerprints: dict[str, str]
+    # Those of the secrets that a sandbox withholds. The rest only look random.
+    credentials: tuple[str, ...] = ()
     # The keys that a provider has refused. Any other value is welcome in their place.
     refused: tuple[str, ...] = ()
     # The loop whose record this is, or is a copy of.
@@ -66,8 +69,8 @@ class RunEnvironment:
         self.record = record
         # The secrets that were not found as they had been, each with the value that is on offer.
         self.unmatched = unmatched or {}
-        # Those of them that a child has turned out to need.
-        self.needed_below: set[str] = set()
+        # Those of them that a child, or a command that leaves the sandbox, has turned out to need.
+        self.needed: set[str] = set()
 
 
 def path_of(home: Path, session: str) -> Path:
@@ -114,7 +117,7 @@ def capture(env: Env, keys: Collection[str], mask: Callable[[str], str]) -> Reco
 
     secret = {name for name, value in own.items() if value.strip() and is_secret(name, value)}
     values = {name: value for name, value in own.items() if name not in {*secret, *keys}}
-    return Record(values, {}).with_secrets(secret, own)
+    return Record(values, {}, tuple(credentials(own))).with_secrets(secret, own)
 
 
 def restore(

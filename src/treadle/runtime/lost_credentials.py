@@ -2,13 +2,15 @@
 
 import asyncio
 import re
+from fnmatch import fnmatchcase
 
-import msgspec
 from msgspec.structs import replace
 
 from treadle.core import events as ev
+from treadle.core.grant import Action
 from treadle.core.next_action import CREDENTIALS
 from treadle.runtime import environment, questions
+from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 
 
@@ -17,26 +19,39 @@ def lacking(session: Session) -> list[str]:
     kept = session.place.environment
     if not (kept and kept.unmatched):
         return []
-    names = kept.unmatched.keys() & (_needed(session) | kept.needed_below)
+    names = kept.unmatched.keys() & (_needed(session) | kept.needed)
     if session.row.parent:
-        kept.needed_below |= names
+        kept.needed |= names
     return sorted(names)
 
 
 def _needed(session: Session) -> set[str]:
     place, settings = session.place, session.state.settings
-    assert place.environment
-    unmatched = dict.fromkeys(place.environment.unmatched, "")
     names = {place.config.search.key_env} if place.config.search else set()
     for model in (settings.model, *settings.fallbacks):
         names.update(place.models.key_names(model))
-    servers = msgspec.json.encode([place.config.mcp, place.config.acp]).decode()
-    names.update(re.findall(r"\$\{(\w+)", servers))
-    return names | _given_to_commands(session, set(unmatched) - place.models.secret_names)
+    config = place.config
+    names.update(re.findall(r"\$\{?(\w+)", repr([config.mcp, config.acp, config.hooks])))
+    # A loop's last command has no sandbox.
+    confined = _has_sandbox(session) and not settings.options.get("loop", {}).get("afterwards")
+    return names | _given_to_commands(session, confined=confined)
 
 
-def _given_to_commands(session: Session, names: set[str]) -> set[str]:
-    return names
+def _has_sandbox(session: Session) -> bool:
+    from treadle.jobs.sandbox.detection import Missing
+    from treadle.runtime.confinement import Sandboxes, wanted
+
+    return wanted(session) and not isinstance(session.runtime.shared(Sandboxes).found, Missing)
+
+
+def _given_to_commands(session: Session, *, confined: bool) -> set[str]:
+    """Of those that are not in the environment now, so it goes by their names."""
+    place = session.place
+    assert place.environment
+    closed = set(place.environment.record.credentials) if confined else set()
+    closed = closed.difference(place.config.sandbox.env) | place.models.secret_names
+    names = place.environment.unmatched.keys() - closed
+    return {name for name in names if not any(fnmatchcase(name, each) for each in place.withheld)}
 
 
 def text_for(session: Session, names: list[str]) -> str:
@@ -67,7 +82,7 @@ def _stands(session: Session, asked: ev.Question) -> bool:
     if kept := session.place.environment:
         # A child may have been the one to need them.
         named = re.findall(r"(\S+) is (?:different|gone)", asked.text)
-        kept.needed_below |= kept.unmatched.keys() & named
+        kept.needed |= kept.unmatched.keys() & named
     names = lacking(session)
     return bool(names) and asked.text == text_for(session, names)
 
@@ -102,3 +117,20 @@ async def note_refusal(session: Session) -> None:
         kept.record = replace(kept.record, refused=tuple({*kept.record.refused, *names}))
         path = environment.path_of(session.runtime.home, session.row.root)
         await asyncio.to_thread(environment.save, path, kept.record)
+
+
+class UnconfinedCommands(Feature):
+    """A command that leaves the sandbox gets every credential, so the run parks before it."""
+
+    async def before_effect(self, call: str, action: Action) -> None:
+        session, kept = self.session, self.session.place.environment
+        if kept and action.command is not None and not action.confined:
+            kept.needed |= _given_to_commands(session, confined=False)
+            if lacking(session):
+                with session.idle(lambda: CREDENTIALS):
+                    while lacking(session):
+                        await session.changed.wait()
+
+
+def features(session: Session) -> list[Feature]:
+    return [UnconfinedCommands(session)]

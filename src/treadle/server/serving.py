@@ -10,6 +10,7 @@ from functools import partial
 
 from aiohttp import web
 
+from treadle.app.daemon.log_file import keep_rotating
 from treadle.app.daemon.presence import Address, published
 from treadle.app.daemon.waking import Waker
 from treadle.app.loops import keep_firing
@@ -43,6 +44,7 @@ async def serving(
         partial(keep_firing, runtime),
         partial(keep_chatting, runtime),
         partial(keep_tidy, runtime),
+        partial(keep_rotating, runtime.home),
     ]
     async with listening(backend, host, port) as address:
         with published(runtime.home, address):

@@ -45,6 +45,10 @@ class Resumption(Body, frozen=True):
     env: Environment = None
 
 
+class Shell(Body, frozen=True):
+    env: Environment = None
+
+
 class NewMessage(Body, frozen=True):
     text: Text
     key: Annotated[str, Meta(max_length=steering.MAX_KEY_LENGTH)] | None = None
@@ -177,7 +181,14 @@ async def delete_session(call: Call, id: str, yes: bool = False) -> deleting.Del
     return await deleting.delete(call.runtime, planned)
 
 
+async def offer_environment(call: Call, body: Shell) -> Empty:
+    """Lends the daemon a shell's secrets, for the runs and loops that began with them."""
+    await call.backend.waker.offer(body.env)
+    return Empty()
+
+
 ROUTES = [
+    Route("POST", "/api/environment", offer_environment),
     Route("POST", "/api/sessions", start_run, status=201),
     Route("GET", "/api/sessions", list_sessions),
     Route("GET", "/api/sessions/{id}", get_session),

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,14 @@ async def hand_over(runtime: Runtime, session: str, limits: opt.LimitOptions | N
         if not (driver and row.detached):
             raise
     return row.id
+
+
+async def offer_environment(runtime: Runtime) -> None:
+    """Has a daemon that is running remember this shell's secrets, as a submission does."""
+    if (address := address_of(runtime.home)) and address.pid != os.getpid():
+        # Without them, a run that needs them parks and says so.
+        with suppress(TreadleError, KeyError):
+            await _post(runtime, "/api/environment", {})
 
 
 def _put_in_line(tx: Tx, id: str) -> None:

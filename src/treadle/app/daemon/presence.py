@@ -34,9 +34,11 @@ class Address(Value, frozen=True):
 
 
 @contextmanager
-def sole_daemon(home: Path) -> Iterator[None]:
+def sole_daemon(home: Path, inherited: int | None = None) -> Iterator[int]:
+    """Gives the lock's descriptor. `inherited` is that of the version which this one replaces."""
     (home / LOCK_FILE).touch(0o600)
-    with (home / LOCK_FILE).open("rb") as file:
+    with open(home / LOCK_FILE if inherited is None else inherited, "rb") as file:
+        os.set_inheritable(file.fileno(), False)
         deadline = time.monotonic() + HANDOVER_SECONDS
         while not _lock(file.fileno(), fcntl.LOCK_EX):
             if time.monotonic() > deadline:
@@ -44,7 +46,7 @@ def sole_daemon(home: Path) -> Iterator[None]:
                 where = f"It is process {other.pid}, at {other.url}." if other else ""
                 raise UsageError(f"a daemon already serves {home}", where)
             time.sleep(0.05)
-        yield
+        yield file.fileno()
 
 
 @contextmanager

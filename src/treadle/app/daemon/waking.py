@@ -99,6 +99,8 @@ class Waker:
 
     async def _look(self) -> float:
         """Wakes what is due, and says how soon to look again if nothing changes."""
+        if self._runtime.is_outdated():
+            return LAST_RETRY_SECONDS
         # What we read of these may be out of date by the time that we have it.
         busy = set(self._tended)
         try:
@@ -156,7 +158,7 @@ class Waker:
         id = driver.session.id
         logger.info("run taken up", extra={"session": id})
         await driver.left()
-        if driver.error:
+        if driver.error and not self._runtime.is_outdated():
             await self._put_off(id, driver.error)
             return False
         logger.info("run left", extra={"session": id, "status": driver.result().status})

@@ -43,6 +43,10 @@ async def add(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) ->
         loops.add(tx, _first_row(loop))
         environment.save(environment.path_of_loop(runtime.home, loop.name), record)
 
+    if record.fingerprints:
+        from treadle.app.daemon.detaching import offer_environment
+
+        await offer_environment(runtime)
     await runtime.db.write(work)
     return loop
 

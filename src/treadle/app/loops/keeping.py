@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from contextlib import suppress
@@ -14,7 +15,7 @@ from treadle.app.arguments import working_directory
 from treadle.app.loops.firing import see_to_run
 from treadle.app.supplies import Supplies
 from treadle.core.errors import StoreError, TreadleError
-from treadle.loops import arrivals, listening
+from treadle.loops import arrivals, clock_jumps, listening
 from treadle.loops.definition import Loop, Watch, loop_in
 from treadle.runtime.caps import CAPS
 from treadle.runtime.questions import RETRY
@@ -47,6 +48,8 @@ class Scheduler:
         self._edits: dict[str, float] = {}
         self._listeners: dict[Hashable, asyncio.Task[None]] = {}
         self._day = ""
+        # What the clock last showed. It may have gone back while no daemon ran.
+        self._latest = math.inf
         self._announcer: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
@@ -73,7 +76,13 @@ class Scheduler:
             self._changed.set()
 
     async def _fire(self) -> None:
+        if self._runtime.is_outdated():
+            return
         db, now = self._db, self._clock()
+        if now < self._latest - clock_jumps.JUMP_SECONDS:
+            await db.write(clock_jumps.follow_clock, now)
+            self._latest = now
+        self._latest = max(self._latest, now)
         due = await db.read(loops.due_by, now)
         await asyncio.gather(*(_logged(db.write(arrivals.fire_due, name, now)) for name in due))
         for waiting in await db.read(arrivals.ready, now):
