@@ -36,7 +36,7 @@ def test_resume_and_undo_follow_a_workspace_that_was_renamed_in_mid_run(agent, m
     assert "resume s -C" in agent.resume().err
     assert agent.resume("-C", ".").status == "completed"
     assert (agent.read("second.txt"), repository.exists()) == ("2", False)
-    undone = agent.cli("undo", "s", "--yes")
+    undone = agent.cli("undo", "s")
     assert undone.code == 0, undone.err
     assert not {"first.txt", "second.txt"} & {path.name for path in agent.project.iterdir()}
     assert agent.read("kept.txt") == "the user's\n"

@@ -22,6 +22,7 @@ async def test_a_loop_goes_on_after_a_jump_ahead_and_back_and_repeats_no_time(
         if fired := arrivals.fire_due(tx, "watch", at):
             firings.end(tx, fired.id, "quiet", "", at)
             return float(fired.key.partition(":")[2]) - now
+        return None
 
     fired = [await runtime.db.write(tick, now + at) for at in (DAY, 0, 2, 62, 122)]
     assert fired == [1, None, None, 61, 121]

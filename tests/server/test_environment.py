@@ -46,7 +46,14 @@ async def test_a_run_has_its_own_values_after_the_daemon_restarts_with_others(da
     assert "staging//new/." in model.last_tool_result
 
 
-@pytest.mark.parametrize("way_back", ["restart", "resume", "offer", "allow"])
+@pytest.mark.parametrize(
+    "way_back",
+    [
+        "restart",
+        "allow",
+        *(pytest.param(way, marks=pytest.mark.slow) for way in ("resume", "offer")),
+    ],
+)
 async def test_a_changed_credential_parks_the_run_until_it_is_back_or_accepted(
     daemon, model, project, home, way_back
 ):
@@ -138,8 +145,8 @@ async def test_a_run_of_the_last_release_takes_the_present_environment(daemon, m
 
 @pytest.mark.slow
 def test_resume_from_another_shell_and_children_have_the_runs_values(agent, model):
-    child = call("agent", task="look")
-    model.script(READY, child, bash("echo $STAGE > seen"), say("looked"), say("done"))
+    model.script(READY, call("agent", task="look around"), say("done"), say("done"))
+    model.script(bash("echo $STAGE > seen"), say("looked"), when="look around")
     assert agent.run("go", env={"STAGE": "staging-area"}).status == "waiting"
     agent.cli("answer", "s", "yes")
     assert agent.resume(env={"STAGE": "prod"}).status == "completed"

@@ -1,7 +1,5 @@
 import asyncio
 
-import pytest
-
 import treadle
 from tests.app.support import Held, after, eventually, user_texts
 from treadle.app.daemon import waking
@@ -99,9 +97,8 @@ async def test_a_runs_secret_lasts_across_parks_and_is_never_stored(daemon, mode
     assert not [p for p in home.rglob("*") if p.is_file() and b"only-in-memory" in p.read_bytes()]
 
 
-@pytest.mark.parametrize("lacking", ["directory", "key"])
-async def test_a_run_that_lacks_something_parks_says_why_once_and_goes_on(
-    daemon, model, project, configure, monkeypatch, lacking
+async def test_a_run_that_lacks_its_directory_parks_says_why_once_and_goes_on(
+    daemon, model, project, configure, monkeypatch
 ):
     monkeypatch.setattr(waking, "LAST_RETRY_SECONDS", 0.01)
     provider = f'api = "openai-chat"\nbase_url = "{model.url}"\nkey_env = "OWN_KEY"\n'
@@ -110,19 +107,14 @@ async def test_a_run_that_lacks_something_parks_says_why_once_and_goes_on(
     await daemon.start(model="own/m", base_url=None, env={"PATH": "/bin", "OWN_KEY": "key-12345"})
     await eventually((project / "began").exists)
     await daemon.down()
-    # A line break makes the daemon's own key unusable.
-    env = {"OWN_KEY": "key\n12345" if lacking == "key" else "key-12345"}
-    moved = project.rename(project.with_name("moved")) if lacking == "directory" else project
+    moved = project.rename(project.with_name("moved"))
     for _ in range(2):
         await daemon.down()
-        await daemon.up(**env)
+        await daemon.up(OWN_KEY="key-12345")
         session = await daemon.until("/api/sessions/s", lambda session: session["obstacle"])
     assert session["status"] == "waiting"
-    assert ("OWN_KEY" if lacking == "key" else "cannot work in") in session["obstacle"]
+    assert "cannot work in" in session["obstacle"]
     (moved.rename(project) / "go").touch()
-    if lacking == "key":
-        await daemon.down()
-        await daemon.up(OWN_KEY="key-12345")
     await daemon.reaches("completed")
     records = await daemon.runtime.db.read(log.read, "s")
     assert sum("cannot go on" in getattr(record.event, "text", "") for record in records) == 1

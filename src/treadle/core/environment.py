@@ -48,12 +48,15 @@ def is_random(text: str) -> bool:
         return True
     turns = len(re.findall(r"[a-z](?=[A-Z0-9])|[A-Z](?=[0-9])|[0-9](?=[A-Za-z])", text))
     unbroken = re.search(r"(?=[A-Za-z]*\d)[A-Za-z\d]{20}|[A-Za-z]{32}", text)
-    return bool(unbroken) or turns >= _RANDOM_TURNS * len(text)
+    small = sum(map(str.islower, text)) / len(text)
+    is_base64 = len(text) >= 32 and 0.15 < small < 0.7 and sum(map(str.isupper, text)) >= 6
+    return bool(unbroken) or is_base64 or turns >= _RANDOM_TURNS * len(text)
 
 
 def _are_paths(value: str) -> bool:
     """Base64 can begin with a slash too, but its first part is no short word."""
-    return bool(re.match(r":?(~|\.\.?|/[A-Za-z][a-z0-9._-]{0,15})/", value)) and "://" not in value
+    begins_so = re.match(r":?(~|\.\.?|/[A-Za-z][a-z0-9._-]{1,15})/", value)
+    return bool(begins_so) and "://" not in value and not value.endswith("=")
 
 
 def joined(stored: Env, present: Env, is_folder: Callable[[str], bool]) -> dict[str, str]:

@@ -48,6 +48,8 @@ class Waker:
         self._tended: dict[str, asyncio.Task[object]] = {}
         self._retries: dict[str, _Retry] = {}
         self._shells = runtime.shared(Shells)
+        # The sessions whose secrets may have come since they were last taken up.
+        self._hopeful: set[str] = set()
 
     async def start(
         self, prompt: str, session: str | None, cwd: str, options: opt.Options, env: Env | None
@@ -70,17 +72,21 @@ class Waker:
     async def offer(self, env: Env | None, session: str | None = None) -> None:
         """Remembers a shell's environment, which may have a secret that some run waits for."""
         if env is not None and self._shells.add(env, session):
-            await self._retry(lacking_credentials)
+            # One that is being taken up just now has not seen it either.
+            self._hopeful.update(filter(self._may_lack_secrets, self._tended))
+            self._hopeful.update(await self._runtime.db.read(lacking_credentials))
+            self._runtime.store_changed.fire()
 
-    async def _retry(self, find: Callable[[Tx], list[str]]) -> None:
-        for id in await self._runtime.db.read(find):
-            self._retries[id] = _Retry(0, 0, "")
-        self._runtime.store_changed.fire()
+    def _may_lack_secrets(self, id: str) -> bool:
+        driver = self._runtime.drivers.get(id)
+        kept = driver.session.place.environment if driver else None
+        return kept is None or bool(kept.unmatched)
 
     async def keep_waking(self) -> None:
         """Runs until it is cancelled."""
-        await self._retry(sessions.parked_with_work)
-        await self._retry(lacking_credentials)
+        for id in await self._runtime.db.read(sessions.parked_with_work):
+            self._retries[id] = _Retry(0, 0, "")
+        self._hopeful.update(await self._runtime.db.read(lacking_credentials))
         try:
             while True:
                 await self._look_and_wait()
@@ -111,7 +117,8 @@ class Waker:
         busy.update(self._tended)
         now = time.monotonic()
         later = {id: retry.at - now for id, retry in self._retries.items() if retry.at > now}
-        for id in (found.keys() | self._retries.keys()) - later.keys() - busy:
+        for id in (found.keys() | self._retries.keys() | self._hopeful) - later.keys() - busy:
+            self._hopeful.discard(id)
             self._track(id, asyncio.create_task(self._wake(id, found.get(id, ()))))
         # A terminal that is killed while it holds a run changes nothing in the store.
         return min(later.values(), default=LAST_RETRY_SECONDS)
@@ -161,10 +168,9 @@ class Waker:
         if driver.error and not self._runtime.is_outdated():
             await self._put_off(id, driver.error)
             return False
-        logger.info("run left", extra={"session": id, "status": driver.result().status})
-        if (
-            status := driver.result().status
-        ) == "waiting" and WORKSPACE in driver.session.state.notes:
+        status = driver.result().status
+        logger.info("run left", extra={"session": id, "status": status})
+        if status == "waiting" and WORKSPACE in driver.session.state.notes:
             self._retries[id] = _Retry(time.monotonic() + FIRST_RETRY_SECONDS, 0, "")
             return False
         return status != "interrupted"
