@@ -298,7 +298,9 @@ class Driver:
 
     async def _withdraw(self, question: ev.Question) -> None:
         answered = ev.Answered(question.id, questions.RETRY)
-        await self.session.commit(answered, also=lambda tx: stored_questions.remove(tx, question.id))
+        await self.session.commit(
+            answered, also=lambda tx: stored_questions.remove(tx, question.id)
+        )
 
     async def _await_workspace(self, fault: str) -> None:
         """Parks the tree as a limit does, with no question: the folder's return is the answer."""
