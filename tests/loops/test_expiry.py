@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from treadle.app.records import deleting
 from treadle.app.records.upkeep import expire_loop_runs
 from treadle.store import firings, sessions
 from treadle.testing import call, say
@@ -29,3 +30,14 @@ async def test_old_runs_expire_unless_something_in_them_waits(runtime, add, fire
     assert not (runtime.home / "worktrees" / expired).exists()
     assert len(await runtime.db.read(firings.history, "watch", 10)) == 4
     assert await runtime.db.read(lambda tx: tx.one("SELECT sum(requests) FROM spend")) == spent
+
+
+@pytest.mark.slow
+async def test_a_deleted_run_takes_its_findings_and_its_pre_check(runtime, add, fire, model):
+    await add(when="echo planted")
+    model.script(call("report", key="k", text="planted", evidence="e"), say("planted"))
+    await fire()
+    (row,) = await runtime.db.read(sessions.roots)
+    await deleting.delete(runtime, await deleting.plan(runtime, row.id))
+    stored = b"".join(path.read_bytes() for path in runtime.home.rglob("*") if path.is_file())
+    assert b"planted" not in stored.replace(b"echo planted", b"") and row.id.encode() not in stored

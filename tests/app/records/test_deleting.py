@@ -12,6 +12,7 @@ import pytest
 
 from tests.crash.harness import Forked, crashes
 from tests.jobs.support import GATE
+from tests.teams.scene import Team, step
 from treadle.testing import bash, call, say
 
 pytestmark = pytest.mark.slow
@@ -92,6 +93,22 @@ def test_nothing_of_a_session_is_left(agent, model, tmp_path):
     assert (agent.home / "history.jsonl").read_text().split() == ['"other"']
     lines = (agent.home / "daemon.log").read_text().splitlines()
     assert list(map(json.loads, lines)) == [{}, {"session": "b"}]
+
+
+def test_nothing_of_a_team_is_left(agent, model):
+    Team(model).steps = [step("a"), step("b")]
+    usual = ("--model", model.name, "--base-url", model.url, *OWN)
+    assert agent.cli("team", "run", *usual, f"do {WORD}").code == 0
+    assert agent.cli("delete", ID, "--yes").code == 0
+    assert traces(agent.home) == []
+    assert ID.encode() not in git(agent.project, "branch") + git(agent.project, "worktree", "list")
+
+
+def test_a_session_in_whose_worktree_another_works_is_refused(agent, model):
+    model.script(say("done"))
+    agent.run("go", *OWN, "--worktree")
+    agent.run("go", "-C", agent.home / "worktrees" / ID / "work")
+    assert "session s works in the worktree" in agent.cli("delete", ID, "--yes").err
 
 
 def test_another_session_in_the_same_folder_keeps_its_undo(agent, model):

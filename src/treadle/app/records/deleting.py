@@ -140,12 +140,15 @@ def _survey(tx: Tx, runtime: Runtime, session: str) -> tuple[list[SessionRow], T
     _refuse_if_in_use(tx, runtime, rows, held)
     keys, inputs, typed = set[str](), set[str](), set[str]()
     stores = defaultdict[str, intervals.Named](lambda: intervals.Named(set(), set()))
+    own_stores = {snapshots.store_at(home, each.path, each.path).path.name for each in held}
     for row in rows:
         keys |= belongings.job_keys(tx, keepers, row) | _jobs_about(tx, runtime, row.id)
         inputs |= belongings.input_ids(tx, row)
         for store, named in intervals.named_by(tx, home, row.id).items():
             stores[store.path.name].snapshots.update(named.snapshots)
             stores[store.path.name].git_states.update(named.git_states)
+            if Worktree.around(home, store.top) in held:
+                own_stores.add(store.path.name)
         cwd = Path(row.settings.cwd)
         with suppress(GitError, OSError):
             usual = snapshots.store_at(home, checkout_of(cwd) or cwd, cwd)
@@ -158,14 +161,13 @@ def _survey(tx: Tx, runtime: Runtime, session: str) -> tuple[list[SessionRow], T
         jobs=sorted(filter(KEY.fullmatch, keys)),
         kernels=[folder_in(keepers, row).name for row in rows],
         intent_lists=[belongings.intent_list(keepers, row).name for row in rows],
+        own_stores=sorted(own_stores),
         inputs=sorted(inputs),
         stores=dict(stores),
         worktrees=[each.folder.name for each in held],
         typed=traces.typed_in(home, typed),
     )
-    undoing = [
-        f"the undo of {row.id} that was cut off" for row in rows if needs.undoing(tx, row.id)
-    ]
+    undoing = [f"the undo of {row.id} that was cut off" for row in rows if needs.undoing(tx, row)]
     return rows, found, undoing
 
 
@@ -208,10 +210,10 @@ def _refuse_if_in_use(
             if (name := loop_in(loop).session) and _means(tx, name, root.id):
                 hint = f"Remove it first, with `treadle loop remove {loop.name}`."
                 raise UsageError(f"the loop {loop.name} runs in session {root.id}", hint)
+    folders = tuple(f"{each.folder}/" for each in held)
     for row in sessions.select(tx, "") if held else ():
-        own = worktree_for(runtime.home, row.id)
-        places = [Path(row.settings.cwd), *([own.origin] if own.ready and own.origin else [])]
-        if row.id not in ids and any(Worktree.around(runtime.home, at) in held for at in places):
+        places = (row.settings.cwd, row.settings.project)
+        if row.id not in ids and any(place.startswith(folders) for place in places):
             hint = f"Delete {row.root} first."
             raise UsageError(f"session {row.id} works in the worktree of {root.id}", hint)
 

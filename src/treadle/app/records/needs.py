@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -54,9 +55,13 @@ def can_go_on(row: SessionRow) -> bool:
     return row.held or (row.resumable and not row.parent) or not row.finished
 
 
-def undoing(tx: Tx, session: str) -> bool:
+def undoing(tx: Tx, row: SessionRow) -> bool:
     """Whether an undo of it was cut off."""
-    notes = milestones.select(tx, session, (), [intervals.UNDOING])
+    # No run starts until it is finished, so most logs need not be searched.
+    with suppress(StoreError):
+        if any(last.type == "run_ended" for last in log.read(tx, row.id, row.seq - 1, 1)):
+            return False
+    notes = milestones.select(tx, row.id, (), [intervals.UNDOING])
     return bool(notes and getattr(notes[-1].event, "value", None))
 
 
@@ -108,11 +113,11 @@ def _add_logged(
     key = belongings.kernel_key(tx, row.id) if kernel.exists() else None
     if key and not keepers.job(key).facts().gone:
         needs.paths[kernel] = f"the kernel of session {row.id} still runs"
-    if kernel in needs.paths:
+    if kernel in needs.paths and (home / "inputs").exists():
         ids = belongings.input_ids(tx, row)
         for path in (home / "inputs" / id for id in ids):
             needs.paths[path] = needs.paths.get(path) or needs.paths[kernel]
-    if undoing(tx, row.id):
+    if undoing(tx, row):
         reason = f"an undo of session {row.id} was cut off; `treadle undo {row.id}` finishes it"
     # A run that was parked for weeks has only just ended, and can be undone as a whole.
     lasted = row.updated >= before and _began(tx, row) < before

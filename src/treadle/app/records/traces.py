@@ -33,6 +33,8 @@ class Traces(Value, frozen=True):
     kernels: list[str]
     intent_lists: list[str]
     worktrees: list[str]
+    # The snapshots of those worktrees.
+    own_stores: list[str]
     # Other sessions may have these too.
     inputs: list[str]
     stores: dict[str, intervals.Named]
@@ -78,6 +80,7 @@ async def remove(runtime: Runtime, found: Traces, *, id_is_taken: bool = False) 
         *(home / "kernels" / name for name in found.kernels),
         *(home / "originals" / id for id in ids[:1]),
         *(home / "environments" / f"{id}.json" for id in ids),
+        *(home / "snapshots" / name for name in found.own_stores if not id_is_taken),
         *sandboxes,
     ]
 
