@@ -114,9 +114,11 @@ def test_files_are_taken_up_to_their_limit(project, limit, attempt):
 
 
 @slow
-def test_the_search_for_denied_files_goes_as_far_as_it_says(project):
+def test_the_search_for_denied_files_goes_as_far_as_it_says(project, monkeypatch):
+    assert paths.MAX_ENTRIES_SEARCHED == 1_000_000
+    monkeypatch.setattr(paths, "MAX_ENTRIES_SEARCHED", 100)
     secret = put(project / "deep/.env", "")
-    for entries, found in [(20_000, [str(secret)]), (20_001, [])]:
+    for entries, found in [(100, [str(secret)]), (101, [])]:
         fill(project, entries - 1)
         assert paths.denied(Rules(deny=("read(.env)",)), project) == (found, [])
 

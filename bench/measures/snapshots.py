@@ -1,56 +1,78 @@
-"""The time for a snapshot of a repository of 50,000 files, beside `git status`."""
+"""What a repository's size adds to each command in the default mode, beside `git status`."""
 
-import asyncio
 import os
 import statistics
 import time
-from collections.abc import Callable
 from fractions import Fraction
-from functools import partial
+from itertools import pairwise
+from pathlib import Path
 
+from bench.contestants import treadle_run
+from bench.install import BenchError
 from bench.place import fresh_place
+from bench.server import serve
 from bench.table import Row
-from treadle.workspace import snapshots
+from treadle.testing import Turn, bash, say
 from treadle.workspace.git import Git
+from treadle.workspace.snapshot_taking import RACY_SECONDS
 
 FILES_PER_FOLDER = 50
-ROUNDS = 9
+COMMANDS = 12
+RUNS = 5
+RULES = ("read(.env)", "read(*.pem)", "write(*.lock)")
+IDENTITY = {"user.name": "Bench", "user.email": "bench@example.invalid"}
 
 
 async def measure(quick: bool) -> list[Row]:
-    return await asyncio.to_thread(_measure, 500 if quick else 50_000)
-
-
-def _measure(count: int) -> list[Row]:
-    with fresh_place() as place:
-        work = place.work.resolve()
-        files = [work / f"d{n // FILES_PER_FOLDER}/f{n}.py" for n in range(count)]
-        for file in files:
-            file.parent.mkdir(exist_ok=True)
-            file.write_text(f"# {file.name}\n" * 50)
-        # As in a real checkout, no file is so new that git has to doubt its index.
-        time.sleep(2 * snapshots.RACY_SECONDS)
-        identity = {"user.name": "Bench", "user.email": "bench@example.invalid"}
-        git = Git(work, {"GIT_CONFIG_GLOBAL": os.devnull}, identity)
-        for command in (("init",), ("add", "."), ("commit", "-qm", "Files")):
-            git.run(*command)
-
-        def take() -> None:
-            snapshots.take(snapshots.store_for(place.home, work))
-
-        first, ours, theirs = _seconds(take), [], []
-        for file in files[:: count // ROUNDS][:ROUNDS]:
-            file.write_text("changed\n")
-            theirs.append(_seconds(partial(git.run, "status", "--porcelain")))
-            ours.append(_seconds(take))
-    later, status = (1000 * statistics.median(each) for each in (ours, theirs))
+    count, runs = (500, 1) if quick else (20_000, RUNS)
+    trials = [(await _trial(1), await _trial(count)) for _ in range(runs)]
+    first, later = (
+        statistics.median(large[part] - small[part] for small, large in trials) for part in (0, 1)
+    )
+    status = ("git status", statistics.median(large[2] for _, large in trials))
     return [
-        Row(f"First snapshot of {count:,} files", "s", first),
-        Row("A later snapshot, one file changed", "ms", later, ("git status", status), Fraction(2)),
+        Row(f"What {count:,} files add to the first command", "ms", first, status, Fraction(8)),
+        Row("What they add to each later one", "ms", later, status, Fraction(3)),
     ]
 
 
-def _seconds(work: Callable[[], object]) -> float:
+async def _trial(count: int) -> tuple[float, float, float]:
+    """The milliseconds of the first command, of a later one, and of `git status`."""
+
+    async def reply(body: bytes) -> Turn:
+        step = len(server.arrivals)
+        return bash(f"echo {step} >> d0/f0.py") if step <= COMMANDS else say("Done.")
+
+    with fresh_place() as place:
+        git = _repository(place.work.resolve(), count)
+        status = statistics.median(_status_seconds(git) for _ in range(9))
+        async with serve(reply) as server:
+            denying = (word for rule in RULES for word in ("--deny", rule))
+            await place.run(treadle_run(server.url, "--mode", "auto", *denying))
+        if not (place.work / "d0/f0.py").read_text().endswith(f"\n{COMMANDS}\n"):
+            raise BenchError("the commands did not all run")
+    first, *later = (b.time - a.time for a, b in pairwise(server.arrivals))
+    return 1000 * first, 1000 * statistics.median(later), 1000 * status
+
+
+def _repository(work: Path, count: int) -> Git:
+    """Packed, as after a clone, and with a file that is both ignored and denied."""
+    for number in range(count):
+        file = work / f"d{number // FILES_PER_FOLDER}/f{number}.py"
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(f"# {file.name}\n" * 50)
+    (work / ".gitignore").write_text(".env\n")
+    (work / ".env").write_text("DEBUG=1\n")
+    # As in a real checkout, no file is so new that git has to doubt its index.
+    time.sleep(2 * RACY_SECONDS)
+    git = Git(work, {"GIT_CONFIG_GLOBAL": os.devnull}, IDENTITY)
+    for command in (("init",), ("add", "."), ("commit", "-qm", "Files"), ("gc", "-q")):
+        git.run(*command)
+    os.sync()
+    return git
+
+
+def _status_seconds(git: Git) -> float:
     began = time.perf_counter()
-    work()
+    git.run("status", "--porcelain")
     return time.perf_counter() - began

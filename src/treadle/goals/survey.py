@@ -11,14 +11,14 @@ from pathlib import Path
 from treadle.core.content import Value
 from treadle.core.errors import ToolError, UsageError
 from treadle.goals.ignored import Ignored
+from treadle.workspace import disposable
 from treadle.workspace.files import opener
 from treadle.workspace.globs import Glob
 
 # Entered only where a glob names or covers them: an install adds other people's tests there.
 VENDORED = frozenset({".git", ".venv", "venv", ".tox", ".nox", "node_modules"})
 # Running the checks writes these. They are not compared, so they must not be left for a check.
-BYTECODE = "__pycache__"
-CACHES = frozenset({BYTECODE, ".pytest_cache", ".mypy_cache", ".ruff_cache"})
+BYTECODE, CACHES = disposable.BYTECODE, disposable.PYTHON_CACHES
 _WILDCARD = re.compile(r"[*?\[{]")
 
 

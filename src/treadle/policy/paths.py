@@ -4,12 +4,12 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
+from functools import lru_cache
 from pathlib import Path
 
 from treadle.core.grant import Rule, Rules
 from treadle.settings.project import PROJECT_FOLDER, project_root
+from treadle.workspace.folder_scan import Listing, listing_of, names_in
 from treadle.workspace.globs import Glob
 
 # A rule for any of these names covers every call that reads, or changes, a file.
@@ -18,7 +18,8 @@ WRITERS = ("write", "edit", "apply_patch")
 # What the model is sent to read in Treadle's home.
 OPEN_IN_HOME = ("jobs", "skills")
 
-MAX_ENTRIES_SEARCHED = 20_000
+MAX_ENTRIES_SEARCHED = 1_000_000
+MAX_REMEMBERED_SEARCHES = 16
 NOT_SEARCHED = {".git", "node_modules", ".venv", "__pycache__"}
 ENVIRONMENT = re.compile(r"/proc/.+/environ")
 _FIRST_WILD_NAME = re.compile(r"[^/]*[*?\[{]")
@@ -55,14 +56,23 @@ class PathRule:
         self.searched = {self._root} if floats else self.bases if rest else set()
         last = os.path.basename(os.path.normpath(pattern))
         whole = last.count("{") == last.count("}") and last != ".."
-        self._last_name = Glob(self._fold(f"/{last if whole else '*'}"))
+        self._in_last_name = self._fold(_literal_in(last if whole else ""))
+        # Whatever it covers has one of these in its path, which rules most paths out at once.
+        clues = [_literal_in(rest)] if rest else self.bases
+        clues = [*clues, _literal_in(pattern)] if floats else clues
+        self._has_clue = re.compile("|".join(re.escape(self._fold(each)) for each in clues)).search
 
-    def begins_at(self, entry: os.DirEntry[str]) -> bool:
-        """As `covers`, for an entry whose folder is not covered. Its name alone rules most out."""
-        return self._last_name.matches(self._fold(f"/{entry.name}")) and self.covers(entry.path)
+    def begins_at(self, folder: str, names: str) -> list[str]:
+        """The paths that it covers in a folder that is not covered. Slashes part the names."""
+        if self._in_last_name not in self._fold(names):
+            return []
+        likely = (name for name in names_in(names) if self._in_last_name in self._fold(name))
+        return [path for name in likely if self.covers(path := os.path.join(folder, name))]
 
     def covers(self, path: str) -> bool:
         spelt = self._fold(f"{path}/")
+        if not self._has_clue(spelt):
+            return False
         if any(glob.matches(spelt) for glob in self._globs):
             return True
         elsewhere = None if inside(path, self._root) else self._elsewhere
@@ -70,6 +80,12 @@ class PathRule:
 
     def _glob(self, pattern: str, *folders: str) -> Glob:
         return Glob(self._fold(f"./{pattern}/**"), *map(self._fold, folders))
+
+
+def _literal_in(pattern: str) -> str:
+    """A piece of text that is in everything that the pattern matches."""
+    pieces = re.split(r"[*?/]", re.split(r"[\[{]", pattern)[0])
+    return max((piece for piece in pieces if piece != "."), key=len, default="")
 
 
 def path_rules(
@@ -114,8 +130,8 @@ def denied(rules: Rules, cwd: Path) -> tuple[list[str], list[str]]:
     """The existing paths that must not be read, and those that must not be written.
 
     A folder stands for all that is in it. The search for wildcards and bare names is bounded, and
-    goes level by level, so what it misses lies deep in a very large tree. It is not
-    cached, because any command can make a file that a rule covers.
+    goes level by level, so what it misses lies deep in a very large tree. A folder is listed again
+    only when it has changed.
     """
     with_pattern = [text for text in rules.deny if Rule.parse(text).pattern]
     unreadable, unwritable = (
@@ -127,19 +143,27 @@ def denied(rules: Rules, cwd: Path) -> tuple[list[str], list[str]]:
 def _existing(rules: list[PathRule]) -> list[str]:
     found = {base for rule in rules if not rule.searched for base in rule.bases}
     for top in {top for rule in rules for top in rule.searched}:
-        found.update(filter(None, islice(_search(top, rules), MAX_ENTRIES_SEARCHED)))
+        found.update(_search(top, rules))
     resolved = {os.path.realpath(path) for path in found if os.path.exists(path)}
     return sorted(path for path in resolved if resolved.isdisjoint(map(str, Path(path).parents)))
 
 
-def _search(top: str, rules: list[PathRule]) -> Iterator[str | None]:
-    """For each entry, its path if a rule covers it and otherwise None."""
-    folders = deque([top])
-    while folders:
-        with suppress(OSError), os.scandir(folders.popleft()) as entries:
-            for entry in entries:
-                covered = any(rule.begins_at(entry) for rule in rules)
-                yield entry.path if covered else None
-                wanted = not covered and entry.name not in NOT_SEARCHED
-                if wanted and entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
+@lru_cache(MAX_REMEMBERED_SEARCHES)
+def _listings(top: str) -> dict[str, Listing]:
+    return {}
+
+
+def _search(top: str, rules: list[PathRule]) -> Iterator[str]:
+    folders, known, seen = deque([top]), _listings(top), 0
+    while folders and seen < MAX_ENTRIES_SEARCHED:
+        folder = folders.popleft()
+        try:
+            listing = known[folder] = listing_of(folder, known.get(folder))
+        except OSError:
+            continue
+        names = "/".join(filter(None, (listing.folders, listing.files)))
+        seen += names.count("/") + 1
+        covered = {path for rule in rules for path in rule.begins_at(folder, names)}
+        yield from covered
+        inner = (name for name in names_in(listing.folders) if name not in NOT_SEARCHED)
+        folders += (path for name in inner if (path := os.path.join(folder, name)) not in covered)

@@ -54,7 +54,8 @@ class Index:
         self._git = git.with_env(GIT_INDEX_FILE=str(path))
 
     def stale(self) -> list[str]:
-        return self._git.fields("diff-files", "-z", "--name-only") if self.path.exists() else []
+        asking = ("diff-files", "-z", "--name-only", "--ignore-submodules")
+        return self._git.fields(*asking) if self.path.exists() else []
 
     def remove(self, paths: Collection[str]) -> None:
         if paths and self.path.exists():

@@ -1,6 +1,5 @@
 """Brings a cache up to date with the folder: what is there, where each file belongs, its copy."""
 
-import hashlib
 import os
 import stat
 import time
@@ -13,7 +12,7 @@ from pathlib import Path
 from treadle.workspace import disposable, large_copies
 from treadle.workspace import snapshot_limits as limits
 from treadle.workspace.folder_scan import Listing, files_only_in, listing_of, names_in, stamp_of
-from treadle.workspace.git import joined, raise_if_cancelled
+from treadle.workspace.git import raise_if_cancelled
 from treadle.workspace.snapshot_cache import Cache
 from treadle.workspace.snapshot_store import (
     FOLDER,
@@ -48,38 +47,48 @@ class Taking:
     def facts(self) -> Facts:
         seen, public, private = self._seen, self._cache.public, self._cache.private
         was, resort = seen.folders, self._rules_changed()
-        with ThreadPoolExecutor(2) as pool:
-            stale = [pool.submit(each.stale) for each in (public, private) if not self._is_first]
-            seeding = pool.submit(self._theirs.seed, public.path) if self._is_first else None
+        was_private = seen.ignored | seen.hidden
+        with ThreadPoolExecutor(3) as pool:
+            seeding = pool.submit(self._seed)
+            asked = [pool.submit(each.stale) for each in (public, private) if not self._is_first]
             self._walk(resort)
-            new, gone = self._differences(was)
-            found = self._statuses(new)
             doubted = self._doubted()
-            changed = doubted.union(*(each.result() for each in stale))
-            sizes, written = seeding.result() if seeding else ({}, 0)
-        if not resort and any(path.endswith(".gitignore") for path in (*new, *gone, *changed)):
-            self._walk(resort := True)
+            stale = {path for each in asked for path in each.result()}
             new, gone = self._differences(was)
+            if not resort and any(p.endswith(".gitignore") for p in new | gone | stale | doubted):
+                self._walk(resort := True)
+                new, gone = self._differences(was)
             found = self._statuses(new)
-        self._shed(found, was)
-        moved = self._sort(found, resort)
-        found |= self._statuses((changed | moved) - gone - new)
-        gone |= (changed | moved) - found.keys()
-        self._forget(gone, found)
-        self._note_modes(found)
-        seeded = {
+            self._shed(found, was)
+            self._sort(found, resort)
+            moved = (was_private ^ (seen.ignored | seen.hidden)) - new
+            found |= self._statuses((changed := stale | doubted | moved) - gone - new)
+            gone |= changed - found.keys()
+            self._forget(gone, found)
+            self._note_modes(found)
+            seeded = self._trusted(found, *seeding.result())
+        # Git reads a file again only if it sees a change, or has no entry for it.
+        self._record(found, seeded, gone | moved | (doubted - stale), was_private)
+        self._note_folders(was)
+        self._cache.write(seen)
+        return self._facts
+
+    def _seed(self) -> tuple[dict[str, int], int]:
+        if not self._is_first:
+            return {}, 0
+        return self._theirs.seed(self._cache.public.path, self._cache.public.stale)
+
+    def _trusted(self, found: Statuses, sizes: dict[str, int], written: int) -> set[str]:
+        """The entries from the user's index that stay. The others are taken out."""
+        trusted = {
             path
             for path, status in found.items()
             if sizes.get(path) == status.st_size <= limits.MAX_FILE_BYTES
             and status.st_ctime_ns < written
         }
-        seeded -= seen.ignored | seen.hidden
-        public.remove(sizes.keys() - seeded)
-        seeded.difference_update(public.stale() if seeded else ())
-        self._record(found, seeded, (gone | doubted | moved) - new)
-        self._note_folders(was)
-        self._cache.write(seen)
-        return self._facts
+        trusted -= self._seen.hidden
+        self._cache.public.remove(sizes.keys() - trusted)
+        return trusted
 
     def _rules_changed(self) -> bool:
         """Whether any file may have become private, or ceased to be."""
@@ -87,8 +96,8 @@ class Taking:
         before = (seen.rules, seen.tracked_digest, seen.outer_rules)
         if (index := _stamp_at(theirs.path)) != seen.their_index or not index:
             seen.their_index, seen.excludes_file = index, theirs.excludes_file()
-            seen.tracked_digest = hashlib.sha256(joined(sorted(theirs.tracked))).hexdigest()
-            seen.tracked_folders = theirs.tracked_folders()
+            if (digest := theirs.tracked_digest()) != seen.tracked_digest:
+                seen.tracked_digest, seen.tracked_folders = digest, theirs.tracked_folders()
         seen.outer_rules = list(map(_stamp_at, theirs.outer_rules(seen.excludes_file)))
         return before != (self._rules, seen.tracked_digest, seen.outer_rules) or "" in before[2]
 
@@ -183,17 +192,16 @@ class Taking:
         for path in [path for path in seen.folders if path.startswith(heavy)]:
             seen.folders[path] = seen.folders[path]._replace(files="")
 
-    def _sort(self, new: Collection[str], resort: bool) -> set[str]:
-        """Finds which files are private. Returns those that have changed sides."""
+    def _sort(self, new: Collection[str], resort: bool) -> None:
+        """Finds which files are private."""
         seen, top = self._seen, self._top
-        before, paths = seen.ignored | seen.hidden, new
+        paths = new
         if resort and not self._is_first:
             paths, seen.ignored = set(files_only_in(seen.folders, {})), set()
         seen.ignored |= self._theirs.ignored(paths, seen.excludes_file)
         if seen.rules != self._rules:
             seen.rules, seen.hidden, new = self._rules, set(), paths
-        seen.hidden.update(path for path in new if self._hidden(top + path))
-        return before ^ (seen.ignored | seen.hidden)
+        seen.hidden.update([path for path in new if self._hidden(top + path)])
 
     def _forget(self, gone: set[str], found: Statuses) -> None:
         seen, facts = self._seen, self._facts
@@ -211,7 +219,9 @@ class Taking:
             self._facts.usual = Counter(modes.values()).most_common(1)[0][0] & 0o666
         self._facts.set_modes(modes.items())
 
-    def _record(self, found: Statuses, seeded: set[str], outdated: set[str]) -> None:
+    def _record(
+        self, found: Statuses, seeded: set[str], outdated: set[str], was_private: set[str]
+    ) -> None:
         seen, facts, cache = self._seen, self._facts, self._cache
         sides: dict[bool, list[str]] = {False: [], True: []}
         recent = self._began - RACY_SECONDS
@@ -227,9 +237,10 @@ class Taking:
                 continue
             seen.watched[path] = stamp
             outdated.add(path)
-        for index, paths in ((cache.public, sides[False]), (cache.private, sides[True])):
-            index.remove(outdated)
-            index.add(paths)
+        cache.public.remove(outdated - was_private)
+        cache.public.add(sides[False])
+        cache.private.remove(outdated & was_private)
+        cache.private.add(sides[True])
         if cache.public.changed or self._is_first:
             facts.tree = cache.public.tree()
         if cache.private.changed:

@@ -33,6 +33,7 @@ __all__ = [
     "Snapshot",
     "Store",
     "drop",
+    "is_too_wide",
     "prune",
     "status_of",
     "store_at",
@@ -60,7 +61,7 @@ def take(
     """
     if only is not None:
         return _take_only(store, only, hidden, left_out)
-    if store.folder in (Path.home().resolve(), Path("/")):
+    if is_too_wide(store.folder):
         raise GitError(f"{store.folder} holds far more than a project")
     with cache_of(store) as cache:
         try:
@@ -78,6 +79,10 @@ def take(
             (store.path / "uncopied").unlink(missing_ok=True)
             raise
         return snapshot
+
+
+def is_too_wide(folder: Path) -> bool:
+    return folder in (Path.home().resolve(), Path("/"))
 
 
 def _note_uncopied(store: Store, facts: Facts) -> None:

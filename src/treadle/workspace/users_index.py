@@ -1,8 +1,9 @@
 """What a snapshot learns from the user's repository: what is tracked, ignored and hashed."""
 
+import hashlib
 import os
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
@@ -37,12 +38,14 @@ class UsersIndex:
 
     @cached_property
     def tracked(self) -> set[str]:
-        return set(self._listed())
+        return set(os.fsdecode(self._listing).split("\0")[:-1])
 
-    def _listed(self, *options: str) -> list[str]:
-        if not self.path.is_file():
-            return []
-        return self._git.fields("ls-files", "-z", *options, ok=(0, 128))
+    @cached_property
+    def _listing(self) -> bytes:
+        return self._git.run("ls-files", "-z", ok=(0, 128)).stdout if self.path.is_file() else b""
+
+    def tracked_digest(self) -> str:
+        return hashlib.sha256(self._listing).hexdigest()
 
     def tracked_folders(self) -> list[str]:
         parents = {path.rpartition("/")[0] for path in self.tracked}
@@ -79,7 +82,7 @@ class UsersIndex:
             found = {path[2:] for path in git.fields(*checking, input=asked, ok=(0, 1))}
         return found and found - self.tracked
 
-    def seed(self, index: Path) -> tuple[dict[str, int], int]:
+    def seed(self, index: Path, stale: Callable[[], list[str]]) -> tuple[dict[str, int], int]:
         """Starts our index as a copy of theirs, with copies of the objects, to save the hashing.
 
         Returns the size of each entry's object, or -1 if it is not to be trusted, and when their
@@ -88,17 +91,17 @@ class UsersIndex:
         try:
             if self.path.is_file() and len(self.tracked) >= SEED_FROM_FILES:
                 written = os.stat(shutil.copy2(self.path, index)).st_mtime_ns
-                return self._sizes(index), written
+                return self._sizes(index, stale), written
         except (GitError, OSError):
             # A split or sparse index cannot be read apart from its repository.
             index.unlink(missing_ok=True)
         return {}, 0
 
-    def _sizes(self, index: Path) -> dict[str, int]:
+    def _sizes(self, index: Path, stale: Callable[[], list[str]]) -> dict[str, int]:
         ours = self._store.git_in(self._store.top).with_env(GIT_INDEX_FILE=str(index))
-        with ThreadPoolExecutor(1) as pool:
-            filtered = pool.submit(self._filtered)
+        with ThreadPoolExecutor(2) as pool:
             self._copy_packs()
+            doubts = [pool.submit(stale), pool.submit(self._filtered)]
             # Each line is "H 100644 ID 0\tPATH". Another letter marks one that git does not check.
             lines = ours.fields("ls-files", "-z", "--stage", "-v")
             if any(line[49:52] not in (" 0\t", " 1\t", " 2\t", " 3\t") for line in lines[:1]):
@@ -113,7 +116,8 @@ class UsersIndex:
                 line[52:]: size if line.startswith("H 10") else -1
                 for line, size in zip(lines, sizes, strict=True)
             }
-            return found | dict.fromkeys(filtered.result(), -1)
+            found.update((path, -1) for each in doubts for path in each.result())
+            return found
 
     def _filtered(self) -> list[str]:
         return self._git.fields("ls-files", "-z", "--", f":(exclude,{UNFILTERED})")
