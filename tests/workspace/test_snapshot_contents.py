@@ -1,15 +1,20 @@
 """What a snapshot keeps beside the files that git would commit, and what it does with too much."""
 
+import asyncio
 import os
 import random
 import shutil
+import tempfile
+import threading
 import time
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from tests.workspace.support import commit, git, write
-from tests.workspace.test_snapshots import everything, recorded, restore
+from tests.workspace.test_snapshots import carry_out, everything, recorded, restore
 from treadle.workspace import (
     changes,
     large_copies,
@@ -19,7 +24,8 @@ from treadle.workspace import (
     users_index,
 )
 from treadle.workspace import snapshot_limits as limits
-from treadle.workspace.git import GitError
+from treadle.workspace.folder_scan import TICK_NS
+from treadle.workspace.git import GitError, interruptible, locked
 from treadle.workspace.snapshots import store_for, take, uncopied
 
 slow = pytest.mark.slow
@@ -258,3 +264,45 @@ def test_dropping_leaves_no_trace_and_spares_what_others_need(store, project):
         store.facts(ours)
     assert snapshots.prune(store.path.parents[1], time.time() + 60, keep=[theirs]) == 0
     assert store.facts(theirs) and take(store) == ours
+
+
+@slow
+async def test_a_wait_for_a_lock_ends_when_its_caller_is_cancelled(tmp_path):
+    began, ended = threading.Event(), threading.Event()
+
+    def wait():
+        began.set()
+        with pytest.raises(GitError, match="interrupted"), locked(tmp_path / "lock"):
+            pass
+        ended.set()
+
+    with locked(tmp_path / "lock"):
+        task = asyncio.create_task(interruptible(wait))
+        await asyncio.to_thread(began.wait)
+        task.cancel()
+        assert await asyncio.to_thread(ended.wait, 30)
+
+
+@slow
+def test_a_snapshot_from_the_cache_is_what_a_first_one_would_be(home, project):
+    names = st.sampled_from(["a", "b", "node_modules", "pyvenv.cfg", ".gitignore"])
+    paths = st.lists(names, min_size=1, max_size=3).map("/".join)
+    files = st.tuples(st.sampled_from([b"a\n", b"b\n", b"*\n"]), st.sampled_from([0o644, 0o700]))
+    rounds = st.lists(st.lists(st.tuples(paths, files | st.none()), max_size=4), max_size=4)
+
+    def contents(store):
+        facts = store.facts(take(store))
+        private = facts.private_tree or changes.EMPTY_TREE
+        return facts.tree, private, facts.empty, facts.disposable
+
+    @settings(max_examples=40, suppress_health_check=list(HealthCheck))
+    @given(rounds)
+    def check(rounds):
+        folder = Path(tempfile.mkdtemp(dir=project))
+        for steps in rounds:
+            carry_out(folder, steps)
+            time.sleep(2 * TICK_NS / 1e9)
+            fresh = store_for(Path(tempfile.mkdtemp(dir=project)), folder)
+            assert contents(store_for(home, folder)) == contents(fresh)
+
+    check()
