@@ -78,8 +78,7 @@ STATED = {
     "tui.asking:READING_SECONDS": 0.4,
     "workspace.search:MAX_SECONDS": 30,
     "workspace.snapshot_cache:PATIENCE_SECONDS": 2,
-    "workspace.snapshot_limits:QUIET_SECONDS": 600,
-    "workspace.snapshot_pruning:PATIENCE_SECONDS": 10,
+    "workspace.snapshot_limits:QUIET_SECONDS": 10 * MINUTE,
 }
 
 

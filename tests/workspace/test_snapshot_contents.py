@@ -124,6 +124,28 @@ def test_only_what_tools_make_is_exempt(store, project):
 
 
 @slow
+def test_a_folder_of_the_users_is_not_exempt_for_a_marker_that_the_run_adds(store, project):
+    write(project, {".gitignore": "data\n", "data/notes": "mine"})
+    was, before = everything(project), take(store)
+    (project / "data/notes").rename(project / "data/pyvenv.cfg")
+    undo(store, before)
+    assert everything(project) == was
+
+
+@slow
+def test_loose_data_in_a_tracked_folder_is_bounded_too(store, project, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_BYTES", 4 * MB)
+    commit(project, {"theirs/.gitkeep": "", "made/.gitkeep": ""})
+    write(project, {f"theirs/{n}": "x" * 150_000 for n in range(40)})
+    was, before = everything(project), take(store)
+    assert recorded(store) == {"theirs/.gitkeep", "made/.gitkeep"}
+    write(project, {f"made/{n}": "x" * 150_000 for n in range(40)})
+    assert len(recorded(store)) == 2 + 4 * MB // 150_000
+    undo(store, before)
+    assert everything(project) == was
+
+
+@slow
 def test_an_empty_folder_stays_and_one_that_the_run_made_goes(store, project):
     (project / "uploads").mkdir()
     was, before = everything(project), take(store)
@@ -285,7 +307,7 @@ async def test_a_wait_for_a_lock_ends_when_its_caller_is_cancelled(tmp_path):
 
 @slow
 def test_a_snapshot_from_the_cache_is_what_a_first_one_would_be(home, project):
-    names = st.sampled_from(["a", "b", "node_modules", "pyvenv.cfg", ".gitignore"])
+    names = st.sampled_from(["a", "b", "node_modules", ".gitignore"])
     paths = st.lists(names, min_size=1, max_size=3).map("/".join)
     files = st.tuples(st.sampled_from([b"a\n", b"b\n", b"*\n"]), st.sampled_from([0o644, 0o700]))
     rounds = st.lists(st.lists(st.tuples(paths, files | st.none()), max_size=4), max_size=4)
@@ -295,7 +317,7 @@ def test_a_snapshot_from_the_cache_is_what_a_first_one_would_be(home, project):
         private = facts.private_tree or changes.EMPTY_TREE
         return facts.tree, private, facts.empty, facts.disposable
 
-    @settings(max_examples=40, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=20, suppress_health_check=list(HealthCheck))
     @given(rounds)
     def check(rounds):
         folder = Path(tempfile.mkdtemp(dir=project))

@@ -18,6 +18,8 @@ from treadle.workspace.git import Busy, Git, joined, locked
 from treadle.workspace.snapshot_store import CONFIG, Facts, Store
 
 PATIENCE_SECONDS = 2.0
+# For a clean-up of the store to end.
+MAX_WAIT_SECONDS = 30.0
 # With these, git streams every file into one pack instead of making and syncing an object for each.
 PACKING = {"core.bigFileThreshold": "1", "pack.compression": "1"}
 PACK_FROM_FILES = 500
@@ -121,7 +123,9 @@ class Cache:
 
 
 @contextmanager
-def in_use(store: Store, *, alone: bool = False, seconds: float = float("inf")) -> Iterator[int]:
+def in_use(
+    store: Store, *, alone: bool = False, seconds: float = MAX_WAIT_SECONDS
+) -> Iterator[int]:
     """Held while adding to the store, and `alone` while freeing."""
     with locked(store.path / "in-use", shared=not alone, seconds=seconds) as lock:
         yield lock

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from treadle.workspace import disposable, large_copies
 from treadle.workspace import snapshot_limits as limits
+from treadle.workspace.dependencies import holds_dependencies
 from treadle.workspace.folder_scan import Listing, files_only_in, listing_of, names_in, stamp_of
 from treadle.workspace.git import raise_if_cancelled
 from treadle.workspace.snapshot_cache import Cache
@@ -122,20 +123,25 @@ class Taking:
             if folder in settled and os.path.basename(folder[:-1]) in disposable.TOOLS_FOLDERS:
                 facts.disposable.append(folder)
                 continue
+            last = None if resort and folder.startswith(heavy) else known.get(folder)
             try:
-                listing = listing_of((top + folder)[:-1], known.get(folder))
+                listing = listing_of((top + folder)[:-1], last)
             except OSError as error:
                 if folder == self._root:
                     raise
                 if isinstance(error, PermissionError):
                     facts.skipped[folder] = limits.UNREADABLE
                 continue
-            is_fresh = resort or listing is not known.get(folder)
-            may_be = is_fresh and folder not in cleared and folder not in tracked
+            is_fresh = resort or listing is not last
+            # What has been kept stays kept, whatever marker a command puts beside it.
+            is_kept = folder in tracked or (last and (last.files or last.folders))
+            may_be = is_fresh and not (is_kept or folder in cleared or folder.startswith(heavy))
             if may_be and _looks_disposable(folder, listing):
                 (facts.disposable if folder in settled else suspects).append(folder)
                 continue
-            folders[folder] = listing._replace(files="") if folder.startswith(heavy) else listing
+            folders[folder] = listing
+            if is_fresh and folder.startswith(heavy):
+                folders[folder] = self._only_tracked(folder, listing)
             inner = (f"{folder}{name}/" for name in names_in(listing.folders) if name != ".git")
             pending += [path for path in inner if path != home]
         seen.folders = folders
@@ -170,7 +176,7 @@ class Taking:
 
     def _shed(self, found: Statuses, was: dict[str, Listing]) -> None:
         """Takes out of the new files the folders that are too much, and marks such files."""
-        seen, tracked = self._seen, set(self._seen.tracked_folders)
+        seen = self._seen
         allowed = min(limits.MAX_BYTES, max(large_copies.room(self._store), limits.MAX_FILE_BYTES))
         if len(found) <= limits.MAX_FILES and sum(s.st_size for s in found.values()) <= allowed:
             return
@@ -180,17 +186,27 @@ class Taking:
             if status.st_size <= limits.MAX_COPIED_FILE_BYTES and path not in self._theirs.tracked
         }
 
-        def is_new(folder: str) -> bool:
-            return not (folder in was or folder in tracked or self._root.startswith(folder))
+        tracked = self._theirs.tracked
+        counts = Counter(folder for path in tracked for folder in folders_above(path))
 
-        self._excess = set(limits.excess(sizes, allowed, is_new))
+        def may_go(folder: str) -> bool:
+            is_new = not (folder in was or self._root.startswith(folder))
+            return is_new and counts[folder] <= limits.MAX_PLACEHOLDERS
+
+        self._excess = limits.excess(sizes, allowed, may_go)
         heavy = tuple(path for path in self._excess if path.endswith("/"))
         ignored = self._theirs.ignored(heavy, seen.excludes_file)
         self._facts.large |= {path: Large(FOLDER, "", path in ignored) for path in heavy}
-        for path in [path for path in found if path.startswith(heavy)]:
+        for path in [path for path in found if path.startswith(heavy) and path not in tracked]:
             del found[path]
         for path in [path for path in seen.folders if path.startswith(heavy)]:
-            seen.folders[path] = seen.folders[path]._replace(files="")
+            seen.folders[path] = self._only_tracked(path, seen.folders[path])
+
+    def _only_tracked(self, folder: str, listing: Listing) -> Listing:
+        names = names_in(listing.files) if folder in self._seen.tracked_folders else ()
+        return listing._replace(
+            files="/".join(n for n in names if folder + n in self._theirs.tracked)
+        )
 
     def _sort(self, new: Collection[str], resort: bool) -> None:
         """Finds which files are private."""
@@ -273,6 +289,8 @@ class Taking:
         facts.set_modes((path, each.mode) for path, each in seen.items())
 
     def _why_heavy(self, path: str, folder: Large) -> str:
+        if any(holds_dependencies(self._store.top / each) for each in (*folders_above(path), path)):
+            return limits.BUILT
         for each in (*folders_above(path), path) if folder.private else ():
             outer, _, name = each[:-1].rpartition("/")
             beside = self._seen.folders.get(outer and f"{outer}/")
