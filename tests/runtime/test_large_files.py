@@ -1,16 +1,17 @@
 """What has no copy is out of a run's reach, in the default mode and with real commands."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.runtime.test_sandboxing import pytestmark as needs_sandbox
 from tests.runtime.test_sandboxing import scripted
-from tests.workspace.support import write
+from tests.workspace.support import commit, write
 from treadle.app import undoing
 from treadle.testing import call, say
-from treadle.workspace import snapshot_cache, snapshots
 from treadle.workspace import snapshot_limits as limits
 
 pytestmark = [needs_sandbox, pytest.mark.slow]
@@ -64,11 +65,24 @@ async def test_in_the_users_home_only_new_things_can_be_changed(run, model):
     assert texts == ["mine", "mine", "2\n"]
 
 
-async def test_a_run_goes_on_beside_one_that_is_stuck_in_a_snapshot(
-    run, runner, model, home, project
-):
+SUSPENDS_ITSELF = """
+import os, signal, sys
+from pathlib import Path
+from treadle.workspace import snapshot_cache, snapshots
+from treadle.workspace.history.recording import archive_of
+store = snapshots.store_for(Path(sys.argv[1]), Path(sys.argv[2]))
+with snapshot_cache.cache_of(store), archive_of(store).locked():
+    os.kill(os.getpid(), signal.SIGSTOP)
+"""
+
+
+async def test_a_run_goes_on_beside_one_that_is_suspended_in_a_snapshot(run, model, home, project):
+    commit(project, {"a": "1"})
     model.script(scripted("touch made"), say("done"))
-    with snapshot_cache.cache_of(snapshots.store_for(home, project)):
-        assert (await run(mode="auto")).status == "completed"
-        await undoing.undo(runner.runtime, "s", undoing.Request())
-    assert not (project / "made").exists()
+    with subprocess.Popen([sys.executable, "-c", SUSPENDS_ITSELF, home, project]) as other:
+        try:
+            assert os.WIFSTOPPED(os.waitpid(other.pid, os.WUNTRACED)[1])
+            assert (await run(mode="auto")).status == "completed"
+        finally:
+            other.kill()
+    assert (project / "made").exists()

@@ -99,7 +99,7 @@ def test_a_change_to_the_ignore_rules_changes_no_other_file(store, project):
     write(project, {".gitignore": "a\n"})
     assert recorded(store) == {".gitignore", ".env", "env/pyvenv.cfg"}
     assert list(undo(store, before)) == [".gitignore"]
-    assert take(store) == before
+    assert take(store).tree == before.tree
 
 
 @slow

@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from treadle.workspace.folder_scan import Listing
-from treadle.workspace.git import Busy, Git, joined, locked
+from treadle.workspace.git import Git, LockHeld, joined, locked
 from treadle.workspace.snapshot_store import CONFIG, Facts, Store
 
 PATIENCE_SECONDS = 2.0
@@ -139,7 +139,7 @@ def cache_of(store: Store) -> Iterator[Cache]:
         for number in count():
             # Once the next one is there, turning to it costs little.
             patience = 0 if (store.path / f"seen-{number + 1}").exists() else PATIENCE_SECONDS
-            with suppress(Busy):
+            with suppress(LockHeld):
                 lock = stack.enter_context(locked(store.path / f"lock-{number}", seconds=patience))
                 break
         yield Cache(store, f"-{number}" if number else "", (using, lock))

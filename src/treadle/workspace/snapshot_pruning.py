@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.workspace import large_copies
-from treadle.workspace.git import Busy, GitError
+from treadle.workspace.git import GitError, LockHeld
 from treadle.workspace.snapshot_cache import forget_all, in_use
 from treadle.workspace.snapshot_store import Facts, Snapshot, Store
 
@@ -36,7 +36,7 @@ def prune(
     count, kept = 0, _names(keep)
     for path in sorted(home.glob("snapshots/*/refs")):
         store = Store(path.parent, path.parent, path.parent)
-        with suppress(Busy), in_use(store, alone=True, seconds=PATIENCE_SECONDS):
+        with suppress(LockHeld), in_use(store, alone=True, seconds=PATIENCE_SECONDS):
             records = _records(store)
             trees = _older(store.path / "refs/snapshots", before) - kept
             going = (_older(store.path / "facts", before) & records.keys()) - kept
