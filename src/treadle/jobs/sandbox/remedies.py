@@ -45,7 +45,10 @@ SWITCH_ON = """\
 User namespaces are turned off. Turn them on:
   echo '{name} = {value}' | sudo tee -a /etc/sysctl.d/60-user-namespaces.conf
   sudo sysctl --system"""
-UNKNOWN = "The system must let you make user namespaces: `unshare --user --net true` tries that."
+UNKNOWN = (
+    "The system must let you make user namespaces: `unshare --user --net true` tries that. "
+    "See docs/sandbox.md."
+)
 
 
 def for_absence(path: str) -> str:
