@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from treadle.workspace import history
+from treadle.workspace import folder_scan, history
 from treadle.workspace.git import GitError
-from treadle.workspace.history import disk, keeping, recording, scanning
+from treadle.workspace.history import disk, keeping, recording
 from treadle.workspace.snapshots import store_for
 
 ENV = {
@@ -311,6 +311,17 @@ def test_a_large_pack_is_linked_only_while_commands_are_confined(checkout, monke
     assert checkout.picture() == was
 
 
+@pytest.mark.slow
+def test_a_sparse_index_and_a_shallow_clone_are_kept(checkout, tmp_path_factory):
+    checkout.sh("mkdir in out; echo 1 >in/f; echo 2 >out/f; git add in out; git commit -qm more")
+    clone = Checkout(tmp_path_factory.mktemp("clone"), checkout.store.path.parents[1])
+    clone.sh(f"git clone -q --depth 1 file://{checkout.folder} .")
+    clone.sh("git sparse-checkout set --sparse-index in")
+    was = clone.picture()
+    assert not clone.undo(clone.run("rm -rf .git"))
+    assert (clone.picture(), clone.sh("git status -s")) == (was, "")
+
+
 def test_a_destroyed_repository_is_a_state(checkout):
     before = checkout.record()
     checkout.sh("rm -rf .git")
@@ -320,7 +331,7 @@ def test_a_destroyed_repository_is_a_state(checkout):
 def test_an_overwritten_object_among_many_is_mended(checkout, monkeypatch):
     monkeypatch.setattr(recording, "MAX_CHECKED_OBJECTS", 0)
     monkeypatch.setattr(recording, "SAMPLE_OF_OBJECTS", 0)
-    monkeypatch.setattr(scanning, "TICK_NS", 0)
+    monkeypatch.setattr(folder_scan, "TICK_NS", 0)
     was = checkout.picture()
     assert checkout.run(EVERY_OBJECT.format("case $f in */pack/*) ;; *) : >$f; esac")) == {}
     history.mend(checkout.store)

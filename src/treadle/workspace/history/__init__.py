@@ -5,7 +5,7 @@ ref that was packed or an index that was refreshed is no change.
 """
 
 from treadle.workspace.history.applying import apply, conflicts, mend
-from treadle.workspace.history.comparing import Change, between, changed_at
+from treadle.workspace.history.comparing import Change, between
 from treadle.workspace.history.pruning import drop, prune
 from treadle.workspace.history.recording import kept_objects, out_of_reach, record, unshare
 
@@ -13,7 +13,6 @@ __all__ = [
     "Change",
     "apply",
     "between",
-    "changed_at",
     "conflicts",
     "drop",
     "kept_objects",

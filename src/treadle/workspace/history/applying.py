@@ -9,7 +9,6 @@ import shutil
 import stat
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from treadle.workspace.history import disk, index, objects, writing
@@ -168,22 +167,22 @@ def _ids_needed(steps: list[Step]) -> Iterator[str]:
 
 
 def _write_index(now: Contents, name: str, steps: list[Step]) -> None:
-    current = now.index(name) or {}
-    entries = dict(current)
+    current = now.index(name) or index.Index()
+    entries, statuses = dict(current.entries), dict(current.statuses)
     for step in steps:
-        if step.thing.name == name and current.get(path := step.thing.part) == step.before:
-            entries[path] = tuple(replace(e, status=index.NO_STATUS) for e in step.after or ())
+        if step.thing.name == name and entries.get(path := step.thing.part) == step.before:
+            entries[path], statuses[path] = step.after, ""
     entries = {path: staged for path, staged in entries.items() if staged}
-    if entries == current:
+    if entries == current.entries:
         return
     if not entries:
         writing.remove(now.folder, name)
         return
     digits = len(next(iter(entries.values()))[0].id)
     path_of_index = writing.make_way(now.folder, name)
-    written = path_of_index.lstat().st_mtime_ns if current else time.time_ns()
+    written = path_of_index.lstat().st_mtime_ns if current.entries else time.time_ns()
     with disk.replacing(path_of_index, 0o666) as file:
-        file.write(index.content_of(entries, digits))
+        file.write(index.content_of(index.Index(entries, statuses), digits))
         file.flush()
         # Git trusts what it saw of a file only if that was before the index was written.
         os.utime(file.fileno(), ns=(written, written))

@@ -1,10 +1,8 @@
 """What differs between two records, as things that can each be taken back alone."""
 
-import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -70,16 +68,6 @@ def between(store: Store, before: str, after: str) -> dict[str, Change]:
     return changes
 
 
-def changed_at(change: Change) -> float:
-    """When the thing became what it is now, or minus infinity where nothing tells."""
-    with suppress(OSError):
-        if change.after and (thing := change.after.thing).kind in ("ref", "file"):
-            return os.lstat(Path(thing.folder, thing.name)).st_ctime
-    if change.after and change.after.thing.kind == "stash":
-        return float(change.after.value.time)
-    return -math.inf
-
-
 def _could_make(store: Store, folder: str, known: list[str]) -> bool:
     return any(Path(folder).is_relative_to(each) for each in (store.folder, *known))
 
@@ -108,7 +96,7 @@ def _differences(old: Contents, new: Contents) -> Iterator[tuple[Thing, Any, Any
     things += [Thing(folder, "stash", STASH, entry) for entry in (*old.stash, *new.stash)]
     for name in sorted({re.sub(r"sharedindex\.\w+$", "index", each) for each in changed}):
         if index.NAME.fullmatch(name):
-            paths = {*(old.index(name) or ()), *(new.index(name) or ())}
+            paths = {path for path, _ in old.staged(name).items() ^ new.staged(name).items()}
             things += [Thing(folder, "index", name, path) for path in sorted(paths)]
     for thing in things:
         if (was := old.value(*thing[1:])) != (now := new.value(*thing[1:])):

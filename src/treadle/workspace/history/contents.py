@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from treadle.workspace.history import index, objects, refs
 from treadle.workspace.history.archive import Archive, File, Repository
-from treadle.workspace.history.index import Index
+from treadle.workspace.history.index import Index, Staged
 from treadle.workspace.history.refs import STASH, LogEntry
 
 Kind = Literal[
@@ -82,6 +82,9 @@ class Contents:
             self._indexes[name] = self._read_index(name) if self._is_readable(name) else None
         return self._indexes[name]
 
+    def staged(self, name: str) -> dict[str, tuple[Staged, ...]]:
+        return (self.index(name) or Index()).entries
+
     def _read_index(self, name: str) -> Index | None:
         above = name.removesuffix("index")
         shared = [each for each in self.files if each.startswith(f"{above}sharedindex.")]
@@ -127,5 +130,5 @@ class Contents:
             case "stash":
                 return next((entry for entry in self.stash if entry == part), None)
             case "index":
-                return (self.index(name) or {}).get(part)
+                return self.staged(name).get(part)
         return None

@@ -6,35 +6,33 @@ import re
 import struct
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from treadle.workspace.git import Git
 from treadle.workspace.history.objects import HASHES
 
 NAME = re.compile(r"(worktrees/[^/]+/)?index")
 SHARED = re.compile(r"(worktrees/[^/]+/)?sharedindex\.[0-9a-f]+")
-LISTED = re.compile(
-    r"(\d+) (\w+) \d\t([^\0]*)\0  ctime: (\d+):(\d+)\n  mtime: (\d+):(\d+)\n"
-    r"  dev: (\d+)\tino: (\d+)\n  uid: (\d+)\tgid: (\d+)\n  size: (\d+)\tflags: (\w+)\n"
-)
+# After each path come five lines: what git last saw of the file, and the entry's flags.
+LISTED = re.compile(r"(\d+) (\w+) \d\t([^\0]*)\0([^\t]*\t[^\t]*\t[^\t]*)\tflags: (\w+)\n")
 STAGE, ASSUME_UNCHANGED, EXTENDED, LONGEST_NAME = 0x3000, 0x8000, 0x4000, 0xFFF
 INTENT_TO_ADD, SKIP_WORKTREE = 1 << 29, 1 << 30
-SUBMODULE_MODE = 0o160000
-NO_STATUS = (0,) * 9
+STATUS_FIELDS = 9
 
 
-@dataclass(frozen=True)
-class Staged:
+class Staged(Struct, frozen=True):
     mode: int
     id: str
     flags: int
-    # What git last saw of the file, so that it need not read it again.
-    status: tuple[int, ...] = field(default=NO_STATUS, compare=False)
 
 
-# A path that is being merged has several entries.
-Index = dict[str, tuple[Staged, ...]]
+class Index(Struct, frozen=True):
+    # A path that is being merged has several.
+    entries: dict[str, tuple[Staged, ...]] = {}
+    # The times, inode and size of each file, with which git need not read it again.
+    statuses: dict[str, str] = {}
 
 
 def read(files: Mapping[str, bytes], digits: int, objects: Path) -> Index | None:
@@ -55,11 +53,12 @@ def read(files: Mapping[str, bytes], digits: int, objects: Path) -> Index | None
         done = Git(Path(scratch), env).run(*listing, ok=range(-64, 256))
     if done.returncode or not _is_whole(files["index"], digits):
         return None
-    index: Index = {}
+    index = Index()
     kept = STAGE | ASSUME_UNCHANGED | INTENT_TO_ADD | SKIP_WORKTREE
-    for mode, id, path, *status, flags in LISTED.findall(os.fsdecode(done.stdout)):
-        entry = Staged(int(mode, 8), id, int(flags, 16) & kept, tuple(map(int, status)))
-        index[path] = (*index.get(path, ()), entry)
+    for mode, id, path, status, flags in LISTED.findall(os.fsdecode(done.stdout)):
+        entry = Staged(int(mode, 8), id, int(flags, 16) & kept)
+        index.entries[path] = (*index.entries.get(path, ()), entry)
+        index.statuses[path] = status
     return index
 
 
@@ -70,16 +69,19 @@ def _is_whole(content: bytes, digits: int) -> bool:
 
 
 def content_of(index: Index, digits: int) -> bytes:
-    parts = [_entry(path, each) for path in sorted(index, key=os.fsencode) for each in index[path]]
-    is_extended = any(each.flags >> 16 for entries in index.values() for each in entries)
+    paths = sorted(index.entries, key=os.fsencode)
+    staged = [(path, entry) for path in paths for entry in index.entries[path]]
+    parts = [_entry(path, entry, index.statuses.get(path, "")) for path, entry in staged]
+    is_extended = any(entry.flags >> 16 for _, entry in staged)
     body = b"".join([b"DIRC", struct.pack(">II", 3 if is_extended else 2, len(parts)), *parts])
     return body + hashlib.new(HASHES[digits], body, usedforsecurity=False).digest()
 
 
-def _entry(path: str, entry: Staged) -> bytes:
+def _entry(path: str, entry: Staged, status: str) -> bytes:
+    seen = [*map(int, re.findall(r"\d+", status))] or [0] * STATUS_FIELDS
     name, more = os.fsencode(path), entry.flags >> 16
     flags = entry.flags & 0xFFFF | min(len(name), LONGEST_NAME) | (EXTENDED if more else 0)
-    content = struct.pack(">10I", *entry.status[:6], entry.mode, *entry.status[6:])
+    content = struct.pack(">10I", *seen[:6], entry.mode, *seen[6:])
     content += bytes.fromhex(entry.id) + flags.to_bytes(2) + (more.to_bytes(2) if more else b"")
     content += name
     return content + b"\0" * (8 - len(content) % 8)

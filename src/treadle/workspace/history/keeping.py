@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from treadle.workspace.folder_scan import stamp_of
 from treadle.workspace.git import raise_if_cancelled
 from treadle.workspace.history import disk, objects, scanning
 from treadle.workspace.history.archive import NAME, Archive, File
@@ -26,18 +27,18 @@ MAX_SYNCED_FILES = 32
 class Seen(Struct):
     """What a record found in a git folder, with each file's stamp."""
 
-    files: dict[str, tuple[int, File]] = {}
-    objects: dict[str, int] = {}
+    files: dict[str, tuple[str, File]] = {}
+    objects: dict[str, str] = {}
     # Each folder of loose objects.
-    fanout: dict[str, int] = {}
+    fanout: dict[str, str] = {}
     damaged: list[str] = []
     # No copy of these is safe from a command that writes to them.
     exposed: list[str] = []
 
 
 class Keeper:
-    def __init__(self, archive: Archive, folder: str, was: Seen | None, now: int) -> None:
-        self._archive, self._folder, self._now = archive, folder, now
+    def __init__(self, archive: Archive, folder: str, was: Seen | None) -> None:
+        self._archive, self._folder = archive, folder
         self._pool, self._was, self._is_new = archive.pool(folder), was or Seen(), was is None
         self.seen = Seen()
 
@@ -50,9 +51,9 @@ class Keeper:
     def keep_files(self, listing: Listing) -> None:
         new, total, copied = {}, 0, 0
         for name, status in listing.items():
-            mark = scanning.stamp(status, self._now)
+            mark = stamp_of(status)
             if stat.S_ISDIR(status.st_mode):
-                self.seen.files[name] = 0, File(stat.S_IFDIR)
+                self.seen.files[name] = "", File(stat.S_IFDIR)
             elif mark and (known := self._was.files.get(name)) and known[0] == mark:
                 self.seen.files[name] = known
                 total += status.st_size
@@ -64,7 +65,7 @@ class Keeper:
             copied += (size := status.st_size)
             is_over = size > MAX_FILE_BYTES or total + copied > MAX_COPY_BYTES
             if (is_over and not scanning.is_gits_own(name)) or not self._fits(size):
-                self.seen.files[name] = 0, File(status.st_mode)
+                self.seen.files[name] = "", File(status.st_mode)
                 self.seen.exposed.append(name)
                 continue
             try:
@@ -87,7 +88,7 @@ class Keeper:
         new: dict[str, Listing] = {}
         has_pool = self._pool.exists()
         for name, status in listing.items():
-            seen.objects[name] = mark = scanning.stamp(status, self._now)
+            seen.objects[name] = mark = stamp_of(status)
             if mark and was.objects.get(name) == mark and name not in exposed:
                 seen.damaged += [name] * (name in damaged)
             elif not stat.S_ISREG(status.st_mode):

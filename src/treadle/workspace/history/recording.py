@@ -2,13 +2,13 @@
 
 import os
 import random
-import time
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct
 
+from treadle.workspace.folder_scan import stamp_of
 from treadle.workspace.history import disk, objects, scanning
 from treadle.workspace.history.archive import NAME, Archive, Repository
 from treadle.workspace.history.keeping import Keeper, Seen
@@ -119,17 +119,17 @@ def _folders(store: Store, searched: Searched) -> list[str]:
 
 
 def _record(store: Store, old: Cache, confined: bool, thorough: bool) -> Cache:
-    archive, now = archive_of(store), time.time_ns()
+    archive = archive_of(store)
     # A home folder holds far more than a project, and no snapshot of it is taken either.
     is_vast = store.folder in (Path.home().resolve(), Path("/"))
     searched = {} if is_vast else scanning.search(store.folder, home_of(store), old.searched)
-    trusted = {f: s.fanout for f, s in old.seen.items() if not thorough and _seems_whole(f, s, now)}
-    found = scanning.scan([*old.seen, *_folders(store, searched)], trusted, now)
+    trusted = {f: s.fanout for f, s in old.seen.items() if not thorough and _seems_whole(f, s)}
+    found = scanning.scan([*old.seen, *_folders(store, searched)], trusted)
     # A process that started before a pack was there can write to it, whatever later ones can.
     may_link = confined and not archive.cache.exists()
     seen = {folder: Seen() for folder in old.seen}
     for folder, scanned in found.items():
-        keeper = Keeper(archive, folder, old.seen.get(folder), now)
+        keeper = Keeper(archive, folder, old.seen.get(folder))
         keeper.keep_files(scanned.files)
         keeper.keep_objects(scanned.objects, scanned.unchanged, may_link=may_link)
         keeper.seen.fanout = scanned.fanout
@@ -147,12 +147,12 @@ def is_sampled(seen: Seen) -> bool:
     return len(seen.objects) > MAX_CHECKED_OBJECTS
 
 
-def _seems_whole(folder: str, seen: Seen, now: int) -> bool:
+def _seems_whole(folder: str, seen: Seen) -> bool:
     if not is_sampled(seen):
         return False
     try:
         sample = random.sample(list(seen.objects), min(SAMPLE_OF_OBJECTS, len(seen.objects)))
-        stamps = {name: scanning.stamp(os.lstat(f"{folder}/{name}"), now) for name in sample}
+        stamps = {name: stamp_of(os.lstat(f"{folder}/{name}")) for name in sample}
     except OSError:
         return False
     return all(mark and mark == seen.objects[name] for name, mark in stamps.items())

@@ -3,21 +3,19 @@
 import os
 import re
 import stat
-import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
+from treadle.workspace.folder_scan import stamp_of
 from treadle.workspace.git import checkout_of
 from treadle.workspace.history import disk
 
 # A repository in one of these is an installed dependency, or a cache.
 NOT_SEARCHED = frozenset({".git", "node_modules", "__pycache__", "site-packages"})
 MARKS_OF_A_CACHE = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
-# A file can change twice within one tick of the clock that stamps it.
-TICK_NS, COARSE_TICK_NS = 20_000_000, 2_100_000_000
 FANOUT = re.compile(r"objects/[0-9a-f]{2}/")
 OBJECT_FOLDER = re.compile(rf"{FANOUT.pattern}|objects/pack/|lfs/objects/\w\w/\w\w/")
 GITS_OWN = re.compile(r"[^/]+|(refs|logs|reftable|worktrees|info|rebase-\w+|sequencer)/.*")
@@ -34,14 +32,14 @@ NEEDED_FOLDERS = ("objects", "refs")
 
 Listing = dict[str, os.stat_result]
 # For each folder: its stamp, whether it has a `.git`, and the folders in it.
-Searched = dict[str, tuple[int, bool, list[str]]]
+Searched = dict[str, tuple[str, bool, list[str]]]
 
 
 class Scanned(Struct):
     files: Listing = {}
     objects: Listing = {}
     # The stamp of each folder of loose objects, and those of them that were not listed.
-    fanout: dict[str, int] = {}
+    fanout: dict[str, str] = {}
     unchanged: set[str] = set()
 
 
@@ -50,18 +48,10 @@ def is_gits_own(name: str) -> bool:
     return bool(GITS_OWN.fullmatch(name))
 
 
-def stamp(status: os.stat_result, now: int) -> int:
-    """Differs once the file has changed. 0 says that it is too soon to tell."""
-    changed = status.st_ctime_ns
-    if abs(now - changed) < (TICK_NS if changed % 1_000_000_000 else COARSE_TICK_NS):
-        return 0
-    return hash((changed, status.st_mtime_ns, status.st_size, status.st_ino))
-
-
 def search(folder: Path, home: Path, earlier: Searched) -> Searched:
     """Looks for repositories in the workspace. It lists only the folders that have changed."""
     searched: Searched = {}
-    waiting, now, closed = [str(folder)], time.time_ns(), str(home)
+    waiting, closed = [str(folder)], str(home)
     while waiting:
         path = waiting.pop()
         try:
@@ -70,7 +60,7 @@ def search(folder: Path, home: Path, earlier: Searched) -> Searched:
             continue
         if path == closed or not stat.S_ISDIR(status.st_mode):
             continue
-        mark, known = stamp(status, now), earlier.get(path)
+        mark, known = stamp_of(status), earlier.get(path)
         if not (mark and known and known[0] == mark):
             found = disk.entries(path)
             names = {each.name for each in found}
@@ -103,9 +93,7 @@ def pointed_at(file: Path) -> Path | None:
     return None
 
 
-def scan(
-    folders: Iterable[str], trusted: Mapping[str, Mapping[str, int]], now: int
-) -> dict[str, Scanned]:
+def scan(folders: Iterable[str], trusted: Mapping[str, Mapping[str, str]]) -> dict[str, Scanned]:
     """What is in those that exist, and in their submodules' git folders.
 
     A folder of loose objects that still has its `trusted` stamp is not listed.
@@ -122,7 +110,7 @@ def scan(
             continue
         found[folder] = scanned = Scanned()
         if stat.S_ISDIR(status.st_mode):
-            inner = _walk(folder, known, scanned, trusted.get(folder, {}), now)
+            inner = _walk(folder, known, scanned, trusted.get(folder, {}))
             known.update(inner)
             waiting += inner
         else:
@@ -130,9 +118,7 @@ def scan(
     return found
 
 
-def _walk(
-    folder: str, known: set[str], scanned: Scanned, trusted: Mapping[str, int], now: int
-) -> list[str]:
+def _walk(folder: str, known: set[str], scanned: Scanned, trusted: Mapping[str, str]) -> list[str]:
     """Fills `scanned`, and returns the submodules that were not known."""
     waiting, submodules = [""], []
     while waiting:
@@ -150,7 +136,7 @@ def _walk(
                 if name in NEEDED_FOLDERS:
                     scanned.files[name] = entry.stat(follow_symlinks=False)
                 if FANOUT.fullmatch(inner := f"{name}/"):
-                    scanned.fanout[inner] = mark = stamp(entry.stat(follow_symlinks=False), now)
+                    scanned.fanout[inner] = mark = stamp_of(entry.stat(follow_symlinks=False))
                     if mark and trusted.get(inner) == mark:
                         scanned.unchanged.add(inner)
                         continue

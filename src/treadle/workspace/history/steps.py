@@ -55,9 +55,7 @@ def in_conflict(now: Contents, steps: list[Step]) -> set[str]:
                 found.add(step.label)
     for name in {step.thing.name for step in of_kind(steps, "index")}:
         own = [step for step in of_kind(steps, "index") if step.thing.name == name]
-        others = (now.index(name) or {}).keys() - {
-            s.thing.part for s in own if s.label not in found
-        }
+        others = now.staged(name).keys() - {s.thing.part for s in own if s.label not in found}
         folders = {above for path in others for above in _above(path)}
         for step in own:
             path = step.thing.part
@@ -94,7 +92,7 @@ def _has_moved_on(now: Contents, step: Step) -> bool:
         ):
             return True
         # To reopen a file that `chmod` closed is the first step of applying.
-        if value and step.before and value.digest == step.before.digest:
+        if value and value.digest in (file.digest for file in (step.before, step.after) if file):
             return False
     return value not in (step.before, step.after)
 
@@ -105,7 +103,7 @@ def _has_more(now: Contents, steps: list[Step]) -> bool:
     things += [Thing(now.folder, "file", name) for name in now.files]
     things += [Thing(now.folder, "stash", STASH, entry) for entry in now.stash]
     for name in filter(index.NAME.fullmatch, now.files):
-        things += [Thing(now.folder, "index", name, path) for path in now.index(name) or ()]
+        things += [Thing(now.folder, "index", name, path) for path in now.staged(name)]
     unknown = set(things) - {step.thing for step in steps}
     is_kept = all((now.pool / name).exists() for name in now.objects)
     return not is_kept or any(now.value(*thing[1:]) for thing in unknown)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from treadle.workspace.git import GitError
 from treadle.workspace.history import disk
-from treadle.workspace.history.scanning import NEEDED_FOLDERS
+from treadle.workspace.history.scanning import NEEDED_FOLDERS, is_gits_own
 
 # Our locks are links to this, so that one that a crash left can be told from git's.
 OUR_LOCK = "held-by-treadle-undo"
@@ -46,16 +46,16 @@ def remove(folder: str, name: str) -> None:
                 Path(folder, above).rmdir()
 
 
-def reopen(folder: str) -> None:
+def reopen(folder: str, name: str = "") -> None:
     """Gives the owner back the access to a git folder that `chmod` took away."""
     with suppress(OSError):
-        mode = os.lstat(folder).st_mode
-        needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
+        mode = os.lstat(path := os.path.join(folder, name) if name else folder).st_mode
+        needed = stat.S_IRUSR | (stat.S_IWUSR if is_gits_own(name) else 0)
+        needed = stat.S_IRWXU if stat.S_ISDIR(mode) else needed
         if mode & needed != needed and not stat.S_ISLNK(mode):
-            os.chmod(folder, stat.S_IMODE(mode) | needed)
-        if stat.S_ISDIR(mode):
-            for entry in disk.entries(folder):
-                reopen(entry.path)
+            os.chmod(path, stat.S_IMODE(mode) | needed)
+        for entry in disk.entries(path) if stat.S_ISDIR(mode) else ():
+            reopen(folder, os.path.join(name, entry.name))
 
 
 @contextmanager
