@@ -98,7 +98,7 @@ def test_a_file_written_while_the_run_is_parked_or_dead_stays(agent, model, kill
     agent.cli("stop", "s")
     if killed:
         refused = agent.cli("undo")
-        assert refused.code and "thesis.md" in refused.err and "--yes" in refused.err
+        assert refused.code == 1 and "thesis.md" in refused.err and "--yes" in refused.err
         assert "  made (" not in refused.err and (agent.project / "made").exists()
     assert agent.cli("undo", *["--keep-edits"] * killed).code == 0
     assert set(texts(agent.project)) == {"thesis.md", *["began"] * killed}

@@ -87,8 +87,8 @@ class User:
         return name
 
     def edit(self):
-        if (self.real / "shared.txt").exists():
-            line = f"line {2 * self.count}\n"
+        line, shared = f"line {2 * self.count}\n", self.real / "shared.txt"
+        if shared.exists() and line in shared.read_text():
             for path in (folder / "shared.txt" for folder in self.both):
                 path.write_text(path.read_text().replace(line, f"the user's {line}"))
 

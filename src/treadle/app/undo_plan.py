@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from treadle.app.attribution import Step, Steps
 from treadle.app.timeline import Request, Run
-from treadle.core.errors import UsageError
+from treadle.core.errors import TreadleError
 from treadle.workspace import changes, history, restoring
 from treadle.workspace.changes import Change, Entry
 from treadle.workspace.merging import Conflict
@@ -19,7 +19,7 @@ C = TypeVar("C")
 NO_COPY = "there is no copy of it"
 
 
-class Doubtful(UsageError):
+class Doubtful(TreadleError):
     """Undo cannot tell whose some changes are. Nothing was changed."""
 
     def __init__(self, doubts: Mapping[str, str]) -> None:

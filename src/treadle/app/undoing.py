@@ -248,7 +248,8 @@ def _apply(home: Path, row: SessionRow, line: Timeline, found: Changes, note: Un
         subject = f"{'Redo' if note.redo else 'Undo'}: {row.title}"
         # A merge commits what is left, and says so if it cannot.
         with suppress(GitError):
-            did = [line.undos[-1].did] if note.redo else found.runs[0].intervals
+            made = [each for run in found.runs for each in run.intervals]
+            did = [line.undos[-1].did] if note.redo else made
             commits = [each.interval.before.commit for each in did if each]
             if commit := next(filter(None, commits), None):
                 branch_moves.move(worktree, line.commit, commit)

@@ -92,6 +92,27 @@ async def test_diff_undo_and_rewind(user, model, project):
     assert (project / "a").read_text() == "mine" and not (project / "b").exists()
 
 
+@pytest.mark.slow
+async def test_rewind_to_a_step_asks_about_what_may_not_be_the_runs(user, model, project):
+    def think(request):
+        if len(turns) == 2:
+            (project / "thesis.md").write_text("mine")
+        return turns.pop(0)
+
+    service = call("bash", command="echo up; sleep 60", ready="up")
+    turns = [call("write", path="a", content=""), service, call("write", path="b", content="")]
+    turns.append(say("done"))
+    model.respond(think)
+    await user.chat("go")
+    listed = (await user.type("/rewind")).text.split("\n")
+    (event,) = (line.split("|")[1].strip() for line in listed if "echo up" in line)
+    answers = [False, True]
+    user.agrees = lambda: answers.pop(0)
+    await user.type(f"/rewind to {event}")
+    assert "thesis.md (it changed while a background job ran)" in user.asked[0][0]
+    assert sorted(path.name for path in project.iterdir()) == ["a", "thesis.md"]
+
+
 async def test_fork_name_tree_and_stats(user, model):
     model.script(say("ok").with_usage(1000, 20, 500))
     await user.chat("unrelated")
