@@ -3,6 +3,7 @@
 import os
 import statistics
 import time
+from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
@@ -19,7 +20,7 @@ from treadle.workspace.snapshot_taking import RACY_SECONDS
 FILES_PER_FOLDER = 50
 COMMANDS = 12
 RUNS = 5
-RULES = ("read(.env)", "read(*.pem)", "write(*.lock)")
+CONFIG = '[permissions]\ndeny = ["read(.env)", "read(*.pem)", "write(*.lock)"]\n'
 IDENTITY = {"user.name": "Bench", "user.email": "bench@example.invalid"}
 
 
@@ -47,8 +48,8 @@ async def _trial(count: int) -> tuple[float, float, float]:
         git = _repository(place.work.resolve(), count)
         status = statistics.median(_status_seconds(git) for _ in range(9))
         async with serve(reply) as server:
-            denying = (word for rule in RULES for word in ("--deny", rule))
-            await place.run(treadle_run(server.url, "--mode", "auto", *denying))
+            command = treadle_run(server.url, "--mode", "auto")
+            await place.run(replace(command, home_files={".treadle/config.toml": CONFIG}))
         if not (place.work / "d0/f0.py").read_text().endswith(f"\n{COMMANDS}\n"):
             raise BenchError("the commands did not all run")
     first, *later = (b.time - a.time for a, b in pairwise(server.arrivals))

@@ -26,7 +26,7 @@ async def test_data_with_no_copy_survives_and_the_rest_is_undone(run, runner, mo
     assert "undo could not bring it back" in model.last_tool_result
     assert "`unsandboxed`" in model.last_tool_result
     assert (project / "data/huge").stat().st_size == HUGE and not (project / "main.py").exists()
-    await undoing.undo(runner.runtime, "s", undoing.Request())
+    await undoing.undo(runner._runtime, "s", undoing.Request())
     assert (project / "main.py").read_text() == "1"
 
 
@@ -36,8 +36,14 @@ async def test_what_the_run_made_stays_writable_and_undo_removes_it(run, runner,
     model.script(making, scripted("echo more >> made && echo wrote"), say("done"))
     await run(mode="auto")
     assert "wrote" in model.last_tool_result
-    await undoing.undo(runner.runtime, "s", undoing.Request())
+    await undoing.undo(runner._runtime, "s", undoing.Request())
     assert {path.name: path.read_text() for path in project.iterdir()} == {"main.py": "1"}
+
+
+async def test_what_a_check_made_stays_writable_to_the_next_check(run, model, project):
+    model.script(say("done"), scripted("touch mended"), say("done"))
+    check = f"truncate -s {HUGE} out && touch out && test -e mended"
+    assert (await run(mode="auto", until=[check])).status == "completed"
 
 
 async def test_a_file_tool_asks_before_it_changes_what_cannot_be_copied(

@@ -77,6 +77,8 @@ def _wanted(session: Session) -> dict[str, object]:
         # The others find a command's commits in the repository.
         "runtime.worktree_git": has_files and settings.checkout,
         "runtime.snapshots": has_files and session.row.kind != "worker",
+        # It goes by the snapshot that has just been taken. A worktree holds only copies.
+        "runtime.large_files": has_files and session.row.kind != "worker" and not settings.checkout,
         "runtime.git_objects": has_files and not settings.checkout,
         "runtime.unattended": session.row.detached and not settings.delegated,
         "teams.allowance": settings.delegated and LIMITS in settings.options,

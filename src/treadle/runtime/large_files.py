@@ -48,7 +48,7 @@ class LargeFiles(Feature):
         super().__init__(session)
         self._found: tuple[Path, Store] | None = None
         self._snapshot_was_tried = False
-        # What had no copy when each call began. After a crash, what it made counts as the user's.
+        # What had no copy when each effect began. After a crash, what it made counts as the user's.
         self._before: dict[str, dict[str, str]] = {}
         self._told: set[str] = set()
 
@@ -103,17 +103,23 @@ class LargeFiles(Feature):
         return None
 
     async def effect_begins(self, intent: Intent) -> None:
-        if not self._applies:
-            return
-        self._snapshot_was_tried = True
-        now = self._before[intent.call] = await interruptible(self._uncopied)
+        await self.begin(intent.call)
+        now = self._before.get(intent.call, {})
         if intent.action.confined and (new := now.keys() - self._made() - self._told):
             self._told |= new
             names = ", ".join(os.path.relpath(path, self.session.cwd) for path in sorted(new))
             self.session.show(Notice(NOTICE.format(paths=one_line(names, MAX_NAMED_CHARS))))
 
     async def effect_ends(self, intent: Intent) -> None:
-        if (before := self._before.pop(intent.call, None)) is None:
+        await self.end(intent.call)
+
+    async def begin(self, effect: str) -> None:
+        if self._applies:
+            self._snapshot_was_tried = True
+            self._before[effect] = await interruptible(self._uncopied)
+
+    async def end(self, effect: str) -> None:
+        if (before := self._before.pop(effect, None)) is None:
             return
         now = await interruptible(self._uncopied)
         # If the snapshot has only just failed, everything seems new.

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 from treadle.core import events as ev
 from treadle.runtime.feature import Feature
+from treadle.runtime.large_files import LargeFiles
 from treadle.runtime.recorder import Recorder, name_of, take
 from treadle.runtime.session import Session
 from treadle.workspace import snapshots
@@ -28,9 +29,14 @@ async def recording(
     feature = _feature_of(session)
     if feature and feature.records:
         await feature.recorder.begin(name_of(session, name), key, prepares=prepares)
+    guards = [each for each in session.equipment.features if isinstance(each, LargeFiles)]
+    for guard in guards:
+        await guard.begin(name)
     yield
     if feature:
         await feature.recorder.end(name_of(session, name))
+    for guard in guards:
+        await guard.end(name)
 
 
 def _feature_of(session: Session) -> "Snapshots | None":
