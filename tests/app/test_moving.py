@@ -25,10 +25,12 @@ def move(agent):
 def test_resume_and_undo_follow_a_workspace_that_was_renamed_in_mid_run(agent, model, repository):
     model.script(
         call("write", path="first.txt", content="1"),
+        bash("git branch mine; git branch -qD theirs"),
         bash("touch began; " + after("go", "true")),
         call("write", path="second.txt", content="2"),
         say("done"),
     )
+    subprocess.run(["git", "branch", "theirs"], cwd=repository)
     running = agent.start("go", "--mode", "auto").when(exists="began")
     move(agent)
     agent.write("go", "")
@@ -36,10 +38,12 @@ def test_resume_and_undo_follow_a_workspace_that_was_renamed_in_mid_run(agent, m
     assert "resume s -C" in agent.resume().err
     assert agent.resume("-C", ".").status == "completed"
     assert (agent.read("second.txt"), repository.exists()) == ("2", False)
-    undone = agent.cli("undo", "s")
+    undone = agent.cli("undo", "s", "--yes")
     assert undone.code == 0, undone.err
     assert not {"first.txt", "second.txt"} & {path.name for path in agent.project.iterdir()}
     assert agent.read("kept.txt") == "the user's\n"
+    branches = subprocess.check_output(["git", "branch"], cwd=agent.project, text=True).split()
+    assert ("theirs" in branches, "mine" in branches, repository.exists()) == (True, False, False)
 
 
 def test_a_folder_that_was_made_anew_is_used_only_when_named(agent, model, repository):

@@ -188,3 +188,37 @@ async def test_a_run_parks_while_its_workspace_is_gone(daemon, model, project, m
     await daemon.reaches("completed")
     assert (project / "notes.md").read_text() == "x"
     assert "cannot work in" not in json.dumps(await daemon.get("/api/inbox"))
+
+
+@pytest.mark.slow
+async def test_a_child_parks_with_its_root_while_the_workspace_is_gone(daemon, model, project):
+    wait = bash("touch began; " + after("go", "true"))
+    model.script(call("agent", task="look around"), say("done"), say("done"))
+    model.script(wait, call("write", path="a", content="x"), say("looked"), when="look around")
+    await daemon.start(mode="auto")
+    await eventually((project / "began").exists)
+    moved = project.rename(project.with_name("moved"))
+    (moved / "go").touch()
+    await daemon.reaches("waiting")
+    assert not project.exists()
+    moved.rename(project)
+    await daemon.reaches("completed")
+    assert (project / "a").read_text() == "x"
+
+
+@pytest.mark.slow
+async def test_an_accepted_value_holds_for_a_loops_later_runs(daemon, model, agent):
+    await daemon.down()
+    model.script(bash("echo $DEPLOY_TOKEN >> used"), say("done"))
+    flags = ["--model", model.name, "--base-url", model.url, "--mode", "full"]
+    agent.cli("loop", "add", "l", "go", "--every", "1d", *flags, env={"DEPLOY_TOKEN": TOKEN})
+    await daemon.up(DEPLOY_TOKEN="rotated-token")
+    for asks in (True, False):
+        await daemon.post("/api/loops/l/run")
+        history = await daemon.until("/api/loops/l/history", lambda each: each[0]["session"])
+        session = history[0]["session"]
+        if asks:
+            assert "DEPLOY_TOKEN is different" in await credentials_question(daemon, session)
+            await daemon.post(f"/api/sessions/{session}/answer", answer="allow")
+        await daemon.reaches("completed", session)
+    assert agent.read("used") == "rotated-token\n" * 2

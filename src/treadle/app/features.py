@@ -120,8 +120,6 @@ def _wanted(session: Session) -> dict[str, object]:
         "app.trial": session.row.kind == "trial",
         "extensions.acp.feature": not is_task and (config.acp or is_agent(settings.model)),
         "teams.feature": is_task,
-        # Its look at the workspace is the last thing before an effect.
-        "runtime.lost_workspace": True,
     }
 
 

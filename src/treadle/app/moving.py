@@ -18,8 +18,9 @@ from treadle.runtime.worktrees import worktree_of
 from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
-from treadle.workspace import moves
+from treadle.workspace import moved_snapshots, moves
 from treadle.workspace.git import checkout_of, write_whole
+from treadle.workspace.identity import identity_of
 from treadle.workspace.working_copy import translate
 from treadle.workspace.worktrees import Worktree
 
@@ -43,8 +44,9 @@ async def follow(runtime: Runtime, session: str, directory: str) -> SessionRow:
         raise SessionBusy(f"session {row.id} still has a runner", "End that, or wait for it.")
     if (worktree := worktree_of(home, row)) and worktree.origin:
         new = await asyncio.to_thread(_relink, worktree, old, new)
-    if new != old:
-        await asyncio.to_thread(moves.move_snapshots, home, old, new)
+    elif new != old:
+        identity = record.identity if record else identity_of(str(new))
+        await asyncio.to_thread(moved_snapshots.move, home, old, identity or "", new)
     if record:
         values = {name: _moved(value, old, new) for name, value in record.values.items()}
         record = replace(record, values=values).bound_to(str(new))

@@ -19,7 +19,7 @@ from treadle.core.mail import Say
 from treadle.core.next_action import CREDENTIALS, PAUSED
 from treadle.runtime import lost_workspace
 from treadle.runtime.driver import Driver
-from treadle.runtime.environment import Record
+from treadle.runtime.environment import Record, pass_to_loop
 from treadle.runtime.place import Place
 from treadle.runtime.questions import RETRY
 from treadle.runtime.repair import DAMAGE
@@ -99,6 +99,8 @@ async def place_to_resume(
     await _check_tools(runtime, row, place)
     if not row.held:
         await asyncio.to_thread(environments.keep, runtime.home, row.id, place)
+        if record and record.refused:
+            await asyncio.to_thread(pass_to_loop, runtime.home, record, record.refused, place.env)
     return place
 
 

@@ -23,7 +23,7 @@ from treadle.workspace.identity import identity_of
 
 FOLDER = "environments"
 # The cost of scrypt, as a power of two. A long random key cannot be guessed at any speed.
-SLOW, QUICK = 14, 4
+SLOW, QUICK = 13, 4
 UNGUESSABLE_CHARS = 32
 # Stands for a provider's key that cannot be had, so that the run keeps its model and can park.
 NO_KEY = "-"
@@ -105,6 +105,12 @@ def save(path: Path, record: Record) -> None:
         os.replace(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def pass_to_loop(home: Path, record: Record, names: Collection[str], env: Env) -> None:
+    """New secrets that the user has given one of a loop's runs hold for its later runs too."""
+    if record.loop and (theirs := load(path := path_of_loop(home, record.loop))):
+        save(path, theirs.with_secrets(names, env))
 
 
 def capture(env: Env, keys: Collection[str], mask: Callable[[str], str]) -> Record:

@@ -17,7 +17,7 @@ from msgspec import Struct
 from treadle.core.events import Noted
 from treadle.store import milestones
 from treadle.store.database import Tx
-from treadle.workspace import snapshots
+from treadle.workspace.moved_snapshots import store_now
 from treadle.workspace.snapshots import Snapshot, Store
 
 SPAN, INTERVAL, WATCH = "snapshots", "snapshots.interval", "snapshots.watch"
@@ -36,9 +36,11 @@ class Span(Struct, frozen=True):
     # Only in a run that has no intervals: all that differs from `before` is then the run's.
     after: Snapshot | None = None
     has_intervals: bool = False
+    # Which folder had that path, so that its snapshots can follow it.
+    identity: str = ""
 
     def store(self, home: Path) -> Store:
-        return snapshots.store_at(home, Path(self.top), Path(self.folder))
+        return store_now(home, self.top, self.folder, self.identity)
 
 
 class Point(Struct, frozen=True, omit_defaults=True):

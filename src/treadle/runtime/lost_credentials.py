@@ -99,9 +99,7 @@ async def accept(session: Session, asked: ev.Question) -> None:
     def store() -> environment.Record:
         record = kept.record.with_secrets(names, env)
         environment.save(environment.path_of(runtime.home, session.row.root), record)
-        of_loop = environment.path_of_loop(runtime.home, record.loop)
-        if record.loop and (theirs := environment.load(of_loop)):
-            environment.save(of_loop, theirs.with_secrets(names, env))
+        environment.pass_to_loop(runtime.home, record, names, env)
         return record
 
     kept.record = await asyncio.to_thread(store)

@@ -2,9 +2,7 @@
 
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
-from treadle.core.grant import Action, Verdict
 from treadle.core.next_action import WORKSPACE
-from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.store import alerts, sessions
 from treadle.store.database import Tx
@@ -42,20 +40,9 @@ def report(tx: Tx, id: str, reason: str) -> None:
         alerts.file(tx, id, "obstacle", f"The run is parked, and goes on by itself: {reason}")
 
 
-class WorkspaceGuard(Feature):
-    """The driver looks before it begins a call, and this looks again inside the call."""
-
-    async def before_call(self, call: str, action: Action) -> Verdict | None:
-        await self.before_effect(call, action)
-        return None
-
-    async def before_effect(self, call: str, action: Action) -> None:
-        session = self.session
-        if fault_of(session):
-            with session.idle(lambda: None):
-                while fault_of(session):
-                    await session.changed.wait(LOOK_SECONDS)
-
-
-def features(session: Session) -> list[Feature]:
-    return [WorkspaceGuard(session)]
+async def wait_for(session: Session) -> None:
+    """The driver looks before it begins a call, and the call looks again as it goes."""
+    if not session.state.run.closing and fault_of(session):
+        with session.idle(lambda: None):
+            while fault_of(session):
+                await session.changed.wait(LOOK_SECONDS)

@@ -18,7 +18,7 @@ from treadle.core.events import Event
 from treadle.core.grant import FileChange
 from treadle.core.live import Notice
 from treadle.core.text import one_line
-from treadle.runtime import confinement, evidence
+from treadle.runtime import confinement, evidence, lost_workspace
 from treadle.runtime.intervals import (
     INTERVAL,
     SPAN,
@@ -36,6 +36,7 @@ from treadle.runtime.permissions import policy_for, rules_for
 from treadle.runtime.session import Session
 from treadle.workspace import history, snapshots
 from treadle.workspace.git import GitError, interruptible
+from treadle.workspace.identity import identity_of
 from treadle.workspace.snapshots import Snapshot, Store
 
 SLOW_SECONDS = 1.0
@@ -152,12 +153,15 @@ class Recorder:
         state = self._session.state
         if (note := state.notes.get(SPAN)) and note["run"] == state.run.number:
             span = span_in(note)
-            return span if span.folder in ("", state.settings.cwd) else None
+            is_here = span.folder in ("", state.settings.cwd)
+            if is_here or span.store(self._session.runtime.home).folder == self._session.cwd:
+                return span
         return None
 
     @property
     def _store(self) -> Store | None:
-        span = self._span
+        # Another folder's files, or none, are not what the run has left.
+        span = None if lost_workspace.fault_of(self._session) else self._span
         return span.store(self._session.runtime.home) if span and span.before else None
 
     @property
@@ -181,6 +185,7 @@ class Recorder:
             return None
         point = Point(began, files, await self._git_state(store), await self._tip())
         span = replace(span, top=str(store.top), folder=str(store.folder), before=files)
+        span = replace(span, identity=identity_of(span.folder) or "")
         # Only a job that an earlier run left going, in this folder, has anything to answer for.
         earlier, watch = session.state.notes.get(SPAN, {}), self._watch
         if not (watch and watch.jobs and earlier.get("folder") == span.folder):

@@ -45,7 +45,3 @@ def moved_copy(copy: WorkingCopy, old: Path, new: Path) -> WorkingCopy:
         readable=tuple(map(moved, copy.readable)),
         moves=copy.moves | {moved(theirs): moved(own) for theirs, own in copy.moves.items()},
     )
-
-
-def move_snapshots(home: Path, old: Path, new: Path) -> None:
-    pass
