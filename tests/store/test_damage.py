@@ -30,9 +30,8 @@ def parked(agent, model):
     assert agent.run("go", *AUTO).code == 3
 
 
-@pytest.mark.parametrize(
-    "after", [b'"key":"', pytest.param(b'"type":"inten', marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("after", [b'"key":"', b'"type":"inten'])
 def test_a_flipped_bit_in_an_intent_is_a_question(agent, model, after):
     killed_in_a_command(agent, model)
     flip(agent, "events", f"{of_type('intent')} ORDER BY seq DESC", after)
@@ -71,9 +70,11 @@ def test_whichever_event_is_damaged_a_person_is_asked_before_anything_runs(model
             for _ in range(2):
                 (question,) = agent.resume().questions
             assert len(model.requests) == requests
-            model.script(*[say("done")] * 4)
             agent.cli("answer", "s", question["options"][0])
-            assert agent.resume().status == "completed", seq
+            # Where the conversation is lost, the scripted model makes its calls again.
+            while (resumed := agent.resume()).status == "waiting":
+                agent.cli("answer", "s", "done")
+            assert resumed.status == "completed", seq
             assert agent.read("effects") == "first\nran\n"
         seq += 1
 

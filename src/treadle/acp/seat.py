@@ -48,7 +48,7 @@ class Seat:
         return "read-only" if settings.options.get("plan") else settings.grant.mode
 
     async def replay(self) -> None:
-        while page := await self._runtime.db.read(log.read, self.id, self._seen):
+        while page := await self._runtime.db.read(log.read_to_show, self.id, self._seen):
             for record in page:
                 await self._send(self._drawing.updates(record.event))
             self._seen += len(page)

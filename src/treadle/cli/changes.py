@@ -13,11 +13,12 @@ from treadle.app import merging, undoing
 from treadle.app.undo_plan import Changes, Doubtful
 from treadle.app.undoing import Request
 from treadle.cli.asking import at_terminal
-from treadle.cli.common import json_flag, print_json, with_runtime
+from treadle.cli.common import json_flag, print_json, print_json_with_text, with_runtime
 from treadle.cli.options import latest_session
 from treadle.cli.progress import DIFF_COLOURS
 from treadle.core.text import diff_kinds, one_line, visible
 from treadle.runtime.runtime import Runtime
+from treadle.workspace.changes import patch_lines
 
 MAX_LINES_LISTED = 50
 MAX_LINE_WIDTH = 200
@@ -40,17 +41,18 @@ async def diff(
     """
     found = await undoing.diff(runtime, await _chosen(runtime, session), 1 if last else None)
     if as_json:
-        return print_json(_described(found) | {"patch": found.patch().decode(errors="replace")})
+        return print_json_with_text(_described(found), "patch", _patch_text(found))
     if not found.files:
         click.echo("no changes", err=True)
     elif names:
         for path, change in found.files.items():
             click.echo(f"{change.kind:<8}{one_line(_text(path), sys.maxsize)}")
     elif sys.stdout.isatty():
-        for kind, line in diff_kinds(found.patch().decode(errors="replace").splitlines()):
+        for kind, line in diff_kinds(line.rstrip("\r\n") for line in _patch_text(found)):
             click.secho(visible(line), fg=DIFF_COLOURS.get(kind))
     else:
-        click.echo(found.patch(binary=True), nl=False)
+        sys.stdout.buffer.writelines(_patch(found, binary=True))
+        sys.stdout.buffer.flush()
     if not names:
         _list("ignored, so not shown:", (p for p, c in found.files.items() if c.private))
     _list("git:", _lines(found.git))
@@ -181,6 +183,14 @@ def _text(path: str) -> str:
 
 def _texts(paths: Iterable[str]) -> list[str]:
     return sorted(map(_text, paths))
+
+
+def _patch(found: Changes, binary: bool = False) -> Iterable[bytes]:
+    return patch_lines(found.store, found.files, binary=binary) if found.store else ()
+
+
+def _patch_text(found: Changes) -> Iterable[str]:
+    return (line.decode(errors="replace") for line in _patch(found))
 
 
 def _list_not_covered(found: Changes) -> None:

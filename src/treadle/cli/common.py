@@ -4,7 +4,7 @@ import asyncio
 import functools
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 import click
@@ -60,6 +60,17 @@ def warn(text: str) -> None:
 
 def print_json(value: object) -> None:
     sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def print_json_with_text(fields: dict[str, Any], name: str, pieces: Iterable[str]) -> None:
+    """As `print_json`, with one more field, whose text is never all in memory."""
+    rest = iter(pieces)
+    # Whatever makes the text fails, if at all, before anything is printed.
+    start = msgspec.json.encode(fields | {name: next(rest, "")})
+    sys.stdout.buffer.write(start.removesuffix(b'"}'))
+    sys.stdout.buffer.writelines(msgspec.json.encode(piece)[1:-1] for piece in rest)
+    sys.stdout.buffer.write(b'"}\n')
     sys.stdout.buffer.flush()
 
 

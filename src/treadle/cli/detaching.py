@@ -66,7 +66,7 @@ async def _wait(
         # The files are looked at before the log, so that the log has all that was said of them.
         copy = own and own.copy
         prepared = not own or bool(copy and (copy.set_up or not has_setup))
-        for record in await runtime.db.read(log.read, id, seq):
+        for record in await runtime.db.read(log.read_to_show, id, seq):
             seq = record.seq or seq
             if isinstance(record.event, Noted):
                 if seq > old:

@@ -138,6 +138,8 @@ def repair(tx: Tx, lease: Lease) -> list[str]:
     for item in lost_mail:
         mailbox.rewrite(tx, session, item)
     if log_damaged:
+        # Signed reasoning is bound to the history as it was. A new context goes without it.
+        log.append_after_gap(tx, lease, [ev.ContextStarted(model="", sections=state.sections)])
         mailbox.post(tx, session, Say(NOTICE, source="runtime", needs_reply=False))
     # A lost message may have been a stop, or a change of mode.
     if state.unfinished and (log_damaged or lost_mail):

@@ -1,6 +1,5 @@
 """The sessions' rows: finding them, and the lease that gives each to one runner."""
 
-import os
 import time
 from typing import Any, NamedTuple
 
@@ -191,6 +190,8 @@ def delete(tx: Tx, id: str) -> None:
 
     The files hold the deleted rows until `Database.wipe`.
     """
+    from treadle.store import spend
+
     tx.run("DELETE FROM sessions WHERE id = ?", id)
     tx.run("UPDATE sessions SET origin = NULL WHERE origin = ?", id)
     contents.release(tx, id)
@@ -207,7 +208,7 @@ def delete(tx: Tx, id: str) -> None:
     for table in _OWN_TABLES:
         tx.run(f"DELETE FROM {table} WHERE session = ?", id)
     tx.run("DELETE FROM posts WHERE task = ?", id)
-    tx.run("UPDATE spend SET session = ? WHERE session = ?", f" {os.urandom(8).hex()}", id)
+    spend.forget(tx, id)
     # A firing stays, since its key keeps it from firing again.
     tx.run("UPDATE firings SET session = NULL, text = '', data = '' WHERE session = ?", id)
     # A loop's findings outlast their session, and a run's alerts do not.

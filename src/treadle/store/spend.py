@@ -1,5 +1,6 @@
 """What has been spent from each budget, and what is reserved for requests in flight."""
 
+import os
 import time
 
 import msgspec
@@ -118,6 +119,15 @@ def settle_orphans(tx: Tx, budget: str) -> None:
     for id, holder in tx.all("SELECT id, holder FROM reservations WHERE budget = ?", budget):
         if not tx.alive(holder):
             settle_at_estimate(tx, id)
+
+
+def forget(tx: Tx, session: str) -> None:
+    """What a deleted session spent or had reserved still counts, under a name that none has."""
+    mark = b'"session":%b,' % msgspec.json.encode(session)
+    for id, body in tx.all("SELECT id, body FROM reservations"):
+        if mark in body:
+            settle_at_estimate(tx, id)
+    tx.run("UPDATE spend SET session = ? WHERE session = ?", f" {os.urandom(8).hex()}", session)
 
 
 def reserved(tx: Tx, budget: str) -> list[Usage]:

@@ -3,7 +3,7 @@
 import io
 import os
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -213,6 +213,12 @@ def combined(steps: Iterable[Mapping[str, Change]]) -> tuple[dict[str, Change], 
 
 
 def patch(store: Store, changes: Mapping[str, Change], *, binary: bool = False) -> bytes:
+    return b"".join(patch_lines(store, changes, binary=binary))
+
+
+def patch_lines(
+    store: Store, changes: Mapping[str, Change], *, binary: bool = False
+) -> Iterator[bytes]:
     """In git's format, without what is private, large or a folder.
 
     With `binary`, `git apply` can make every file from it.
@@ -225,4 +231,7 @@ def patch(store: Store, changes: Mapping[str, Change], *, binary: bool = False) 
     before = {path: change.before.blob for path, change in changes.items() if change.before}
     after = {path: change.after.blob for path, change in changes.items() if change.after}
     trees = (edited_tree(store.git, None, side) for side in (before, after))
-    return store.git.run("diff-tree", "-p", "-M", *["--binary"] * binary, *trees).stdout
+    with tempfile.NamedTemporaryFile() as file:
+        options = ["-p", "-M", f"--output={file.name}", *["--binary"] * binary]
+        store.git.run("diff-tree", *options, *trees)
+        yield from file
