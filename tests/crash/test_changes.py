@@ -48,7 +48,8 @@ def test_a_piped_diff_is_a_patch_and_undo_says_what_it_did(original, model, proj
         refused = agent.cli("undo")
         assert refused.code == 1 and "later edits to:\n    a\n" in refused.err
         assert WORK in agent.cli("undo", "--keep-edits").err
-        assert agent.cli("undo", "--redo", "--keep-edits", "--json").json["kept"] == ["a"]
+        assert agent.cli("undo", "--redo").code == 0
+        assert agent.read("a") == "mine" and (agent.project / "new").exists()
 
 
 def test_a_run_killed_anywhere_can_be_undone(original, model, tmp_path):
@@ -57,7 +58,8 @@ def test_a_run_killed_anywhere_can_be_undone(original, model, tmp_path):
 
     for agent in crashes(model, tmp_path, lambda a: a.run("go"), prepare=prepare, stride=3):
         assert agent.finish("go").status == "completed"
-        assert agent.cli("undo", "s").code == 0
+        # Undo asks about what a command changed while no runner watched it.
+        assert agent.cli("undo", "s", "--yes").code == 0
         assert picture(agent.project) == original
 
 
