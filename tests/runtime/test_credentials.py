@@ -221,6 +221,18 @@ async def test_a_key_that_is_linked_into_its_folder_is_closed_where_it_is(result
 
 
 @slow
+async def test_a_key_in_the_project_is_closed_in_a_worktree_too(results, project, monkeypatch):
+    (project / ".gitignore").write_text("key.json\n")
+    (project / "key.json").write_text("private")
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(project / "key.json"))
+    for command in ("init -q", "add .", "commit -qm first"):
+        git(project, *command.split())
+    reads = [call("read", path=str(path)) for path in ("key.json", project / "key.json")]
+    copy, original, shown = await results(*reads, bash("cat key.json"), worktree=True)
+    assert "is closed" in copy and "is closed" in original and "Permission denied" in shown
+
+
+@slow
 async def test_a_variable_that_points_at_the_home_or_the_project_closes_neither(
     results, project, monkeypatch
 ):

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Mapping
 
-# Only the first five count at the end of a longer word, as in PGPASSWORD or npm's _authToken.
+# Only the first group counts at the end of a longer word, as in PGPASSWORD or npm's _authToken.
 _SECRET_WORD = re.compile(
-    r".*(PASSWORD|PASSWD|SECRET|TOKEN|APIKEY)|KEYS?|SECRETS|PASS|PASSPHRASE|PWD|PAT|AUTH|"
+    r".*(PASSWORD|PASSWD|SECRET|TOKEN|(API|ACCESS|SECRET|PRIVATE|SIGNING)KEY)|"
+    r"SSHPASS|JWT|BEARER|AUTHORIZATION|KEYS?|SECRETS|PASS|PASSPHRASE|PWD|PAT|AUTH|"
     r"CREDENTIALS?|CREDS|COOKIE|SALT|DSN|WEBHOOK"
 )
 # A name that ends in one of these says something about a credential, and is none.
@@ -15,17 +16,22 @@ _ABOUT = re.compile(
     r"TIMEOUT|EXPIRY|EXPIRATION|SECONDS|MINUTES|ENABLED|DISABLED|REQUIRED|ENDPOINT|URL|URI"
 )
 _NO_SECRET = re.compile(r"(OLD)?PWD|GIT_CONFIG_KEY_\d+|GPG_KEYS?|.*(PUBLIC|PUBLISHABLE)_KEY")
+# The sessions of password managers, and the headers that carry a telemetry service's key.
+_SECRET_NAME = re.compile(r"BW_SESSION|OP_SESSION_\w+|OTEL_EXPORTER_OTLP_(\w+_)?HEADERS")
 _SWITCH = re.compile(r"true|false|yes|no|on|off|none|null|\d{1,4}", re.IGNORECASE)
 _WORDS = re.compile(r"[A-Z]+")
 # The user and the password of a URL, or the password of a database's connection string.
 _IN_URL = re.compile(r"://(?P<user>[^\s/:@]{0,200}):(?P<password>[^\s/]{1,500})@")
-_IN_SETTINGS = re.compile(r"(?i)(?:^|[\s;?&])(?:password|pwd|accountkey)=([^\s;&]+)")
+_AS_USER = re.compile(r"https?://([\w-]{20,500})@")
+_IN_SETTINGS = re.compile(r"(?i)(?:^|[\s;?&])(?:password|pwd|accountkey|\w*accesskey)=([^\s;&]+)")
 
 
 def named_as_secret(name: str) -> bool:
     words = _WORDS.findall(name := name.upper())
     if not words or _NO_SECRET.fullmatch(name):
         return False
+    if _SECRET_NAME.fullmatch(name):
+        return True
     # Whoever has a webhook's address can use it, and AWS takes a key's id only with its secret.
     if _ABOUT.fullmatch(words[-1]) and words[-2:] not in (["WEBHOOK", "URL"], ["KEY", "ID"]):
         return False
@@ -36,7 +42,7 @@ def secrets_in(name: str, value: str) -> list[str]:
     """The parts of the value that are secret: all of it, the passwords in it, or none."""
     value = value.strip()
     passwords = [found["password"] for found in _IN_URL.finditer(value)]
-    passwords += _IN_SETTINGS.findall(value)
+    passwords += _IN_SETTINGS.findall(value) + _AS_USER.findall(value)
     if passwords or not value or _SWITCH.fullmatch(value) or _is_path(value):
         return passwords
     return [value] if named_as_secret(name) else []

@@ -176,7 +176,7 @@ class Kernel:
             return ""
         session = self._session
         mode, config = session.state.settings.grant.mode, session.place.config.sandbox
-        reach = [mode, config, network.networked(session), rules_for(session).deny]
+        reach = [mode, config, network.networked(session), rules_for(session)]
         return hashlib.sha256(msgspec.json.encode(reach)).hexdigest()[:16]
 
     def _launch(self, key: str) -> Launch:

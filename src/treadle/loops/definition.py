@@ -101,6 +101,11 @@ class Duty(Value, frozen=True):
         """Whether the last command is a recipe's, which holds the forge's credentials."""
         return f" -P -m {MODULE} finish " in (self.afterwards or "")
 
+    @property
+    def acts(self) -> bool:
+        """Whether it is a recipe's at the level `act`, whose run may use the forge itself."""
+        return self.publishes and '"level":"act"' in (self.afterwards or "")
+
 
 def session_for(loop: str, firing: str) -> str:
     """The name of a firing's own session."""

@@ -35,18 +35,15 @@ class Places:
         self._shared = set(map(os.path.realpath, shared))
         self._broad = self._shared | {self._cwd, str(project_root(cwd))}
         self.existing: dict[str, Kind] = {}
-        self._all: dict[str, Kind] = {}
-        real = lru_cache(None)(os.path.realpath)
+        self._absent: dict[str, Kind] = {}
         for kind in KINDS:
             for place in credential_files.expanded(kind.places, env):
                 path = os.path.join(self._cwd, place)
                 if not os.access(path, os.F_OK):
-                    folder, name = os.path.split(path)
-                    self._all[os.path.join(real(folder), name).casefold()] = kind
+                    self._absent[path] = kind
                     continue
                 for found in filter(self._may_close, _with_links(os.path.realpath(path))):
-                    self.existing[found] = self._all[found.casefold()] = kind
-        self._starts = tuple(f"{path}/" for path in self._all)
+                    self.existing[found] = kind
 
     def around(self, path: str) -> tuple[str, Kind] | None:
         """The place that the path is in. A workspace inside one is the user's own choice."""
@@ -54,7 +51,7 @@ class Places:
         for start in self._starts if folded.startswith(self._starts) else ():
             holds_workspace = f"{self._cwd}/".casefold().startswith(start)
             if folded.startswith(start) and not (holds_workspace and paths.inside(path, self._cwd)):
-                return path[: len(start) - 1], self._all[start[:-1]]
+                return path[: len(start) - 1], self._kinds[start]
         return (path, TOKENS) if folded in self._settings and _holds_a_token(path) else None
 
     def is_broad(self, base: str) -> bool:
@@ -64,6 +61,19 @@ class Places:
     def _may_close(self, path: str) -> bool:
         """A variable can point anywhere, as HISTFILE=/dev/null does."""
         return path not in self._broad and not any(paths.inside(at, path) for at in self._shared)
+
+    @cached_property
+    def _kinds(self) -> dict[str, Kind]:
+        """By how the paths in each place begin, in any letter case."""
+        real, kinds = lru_cache(None)(os.path.realpath), {}
+        for path, kind in self._absent.items():
+            folder, name = os.path.split(path)
+            kinds[os.path.join(real(folder), name)] = kind
+        return {f"{path}/".casefold(): kind for path, kind in (kinds | self.existing).items()}
+
+    @cached_property
+    def _starts(self) -> tuple[str, ...]:
+        return tuple(self._kinds)
 
     @cached_property
     def _settings(self) -> set[str]:

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from treadle.core.credentials import secrets_in
 
-_VALUE = (
-    r"""(?:"(?P<double>(?:[^"\\]|\\.){0,9000})"|'(?P<single>[^']{0,9000})'|(?P<bare>[^\s"']+))"""
-)
-_NAME = r"(?P<name>[A-Za-z_][\w.-]{0,100}+)"
+MAX_MATCHES = 2000
+_QUOTED = r""""(?P<double>(?:[^"\\]|\\.){0,9000})"|'(?P<single>[^']{0,9000})'"""
+_VALUE = rf"""(?:{_QUOTED}|(?P<bare>[^\s"']{{1,4000}}))"""
+# The look-ahead passes most names over. `secrets_in` decides about the rest.
+_HINT = r"(?=[\w.-]{0,100}?(?i:pas|pwd|secret|token|key|auth|cred|pat|dsn|hook|cookie|salt|jwt))"
+_NAME = rf"{_HINT}(?P<name>[A-Za-z_][\w.-]{{0,100}}+)"
 # Each is a look-ahead, since one value can hold another assignment, as an alias does.
 _ASSIGNMENTS = (
     re.compile(rf"""(?<![\w.-])(?={_NAME}["']?(?:=|[ \t]*[=:][ \t]*){_VALUE})""", re.DOTALL),
@@ -29,6 +32,8 @@ _WHOLE = (
     re.compile(r"\A\W?\s*(?P<bare>(?=\S*\d)[\w.+=-]{12,})\s*\Z"),
 )
 _IN_URL = re.compile(r"://[^\s/:@]{0,200}:(?P<bare>[^\s/\"']{1,500})@")
+# Two of git's settings, with what they really hold.
+_GIT_NAMES = {"smtppass": "password", "signingkey": "key_name"}
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 # Under any other name, such as `key`, only what looks random is a secret.
 _SURE = re.compile(r"(?i)pass|pwd|secret|token|api.?key")
@@ -48,7 +53,7 @@ class Found(NamedTuple):
 def find(file_name: str, text: str) -> Iterator[Found]:
     for pattern in (*_ASSIGNMENTS, *([_NETRC] if "netrc" in file_name else [])):
         for found in _values(pattern, text):
-            name = _CAMEL.sub("_", found.name).lower().replace("smtppass", "pass")
+            name = _GIT_NAMES.get(found.name.lower(), _CAMEL.sub("_", found.name).lower())
             is_likely = _SURE.search(name) or found.looks_random or found.name.isupper()
             if is_likely and secrets_in(name, found.value) == [found.value.strip()]:
                 yield found
@@ -68,7 +73,7 @@ def without_secrets(text: str, mask: str = "") -> str:
 
 def _values(pattern: re.Pattern[str], text: str) -> Iterator[Found]:
     """Those that are written out, and not taken from a variable or a command."""
-    for match in pattern.finditer(text):
+    for match in islice(pattern.finditer(text), MAX_MATCHES):
         groups = match.groupdict()
         kind = next(kind for kind in ("double", "single", "bare") if groups.get(kind) is not None)
         value = match[kind].rstrip(",;})") if kind == "bare" else match[kind]

@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping
 from treadle.core.credentials import credentials
 from treadle.runtime.session import Session
 
+# The option with which a recipe's level gives its run more variables. No child inherits it.
+GIVEN = "given_variables"
 MAX_NAMES_SHOWN = 40
 # The sandbox gives these other values, without the passwords, where it can.
 _REWRITTEN = re.compile(r"(?i)(https?|all)_proxy|GIT_CONFIG_((KEY|VALUE)_\d+|PARAMETERS)")
@@ -13,14 +15,17 @@ _REWRITTEN = re.compile(r"(?i)(https?|all)_proxy|GIT_CONFIG_((KEY|VALUE)_\d+|PAR
 
 def given_credentials(session: Session, *, confined: bool) -> list[str]:
     """The variables with a credential that the run's commands get without a question."""
-    named = session.place.config.sandbox.env
     held = credentials(session.place.command_env)
-    return [name for name in held if not confined or name in named]
+    return [name for name in held if not confined or name in allowed(session)]
+
+
+def allowed(session: Session) -> list[str]:
+    return [*session.place.config.sandbox.env, *session.state.settings.options.get(GIVEN, ())]
 
 
 def withheld(session: Session) -> list[str]:
     """The names of those that a confined command does not get."""
-    return _unnamed(session.place.command_env, session.place.config.sandbox.env)
+    return _unnamed(session.place.command_env, allowed(session))
 
 
 def without_credentials(env: Mapping[str, str], kept: Collection[str]) -> dict[str, str]:

@@ -42,7 +42,13 @@ def policy_for(session: Session, also_allow: Sequence[str] = ()) -> Policy:
         rules = replace(rules, allow=(*rules.allow, *also_allow))
     mode = session.state.settings.grant.mode
     home, is_cache = session.runtime.home, partial(_is_cache, session)
-    return Policy(mode, rules, session.cwd, home, session.temp, is_cache, session.place.env)
+    env = session.place.env
+    if session.state.settings.checkout:
+        from treadle.policy.credential_files import with_both
+
+        # A worktree has its own copy of a key that the project ignores.
+        env = with_both(env, session.command_env())
+    return Policy(mode, rules, session.cwd, home, session.temp, is_cache, env)
 
 
 def closed_for(session: Session) -> "Closed":

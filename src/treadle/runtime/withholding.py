@@ -27,7 +27,7 @@ def withhold(
     folders, closed = [Path(launch.cwd), project], permissions.closed_for(session)
     settings = registry_tokens.files_for(launch, user_files, project)
     configs = mixed_files.git_configs(env, folders)
-    kept = {*session.place.config.sandbox.env}
+    kept = set(closed_variables.allowed(session))
     # Without mounts these stay as they are, since git does not run with its config hidden.
     texts = mixed_files.cleaned(_outside(mixed_files.shell_files(env), folders)) if mounts else {}
     if registry_tokens.given(session) and not layout.offline:

@@ -56,6 +56,15 @@ async def test_at_act_the_run_has_the_token(forge, cook, fire, model):
 
 
 @pytest.mark.slow
+async def test_at_act_a_confined_run_has_that_token_and_no_other(forge, cook, fire, model):
+    await cook("ci-sweeper", {"mode": "auto"}, level="act")
+    shown = 'echo "${GH_TOKEN:+token}" $(cat ~/.config/gh/* ~/.ssh/* | wc -c) > answer'
+    model.script(bash(shown), say("done"))
+    assert (await fire()).outcome == "completed"
+    assert forge.proposed()["answer"].split() == ["token", str(len("forge-token"))]
+
+
+@pytest.mark.slow
 async def test_publishing_runs_nothing_that_the_model_wrote(forge, cook, fire, model, project):
     git(project, "config", "core.hooksPath", "hooks")
     git(project, "config", "filter.tidy.clean", "sh hooks/pre-push")

@@ -27,7 +27,9 @@ VARIABLES = {
     "PACKAGES": "hunter2",
     "PIP_INDEX_URL": "https://me:hunter2@a.test/simple",
 }
-SHOW = f"env; cat .npmrc; cd; cat {' '.join(FILES)}; true"
+# The masks would hide a token that a command had read.
+UNMASKED = "sed s/hunter[2]/LEAKED/"
+SHOW = f"(env; cat .npmrc; cd; cat {' '.join(FILES)}) | {UNMASKED}"
 
 
 @pytest.fixture(autouse=True)
@@ -51,8 +53,8 @@ async def test_a_command_sees_the_settings_and_no_token(
     backend = replace(backend, overlays=overlays and backend.overlays)
     monkeypatch.setattr(confinement, "detect", lambda: backend)
     configure(f"[sandbox]\nnetwork = {network}")
-    output = await sh(f"grep -Rs 'hunter[2]' /run; {SHOW}", mode=mode)
-    assert "hunter2" not in output
+    output = await sh(f"grep -Rs 'hunter[2]' /run | {UNMASKED}; {SHOW}", mode=mode)
+    assert "LEAKED" not in output
     assert "Permission denied" not in output
     for kept in ("fund=false", "username = kept", "save-exact=true", '"https://a.test/simple"'):
         assert kept in output
@@ -61,7 +63,7 @@ async def test_a_command_sees_the_settings_and_no_token(
 
 async def test_the_config_gives_them(sh, configure):
     configure("[sandbox]\ntokens = true")
-    assert (await sh(SHOW)).count("hunter2") == len(FILES) + len(VARIABLES) + 1
+    assert (await sh(SHOW)).count("LEAKED") == len(FILES) + len(VARIABLES) + 1
 
 
 async def test_a_committed_file_is_no_change_to_git(sh, project):
@@ -102,11 +104,11 @@ def test_the_settings_of_parts_and_of_environments_have_no_token(
     monkeypatch.setenv("VIRTUAL_ENV", str(Path.home() / "env"))
     subprocess.run("git init -q; git add .; git commit -qm a", shell=True, cwd=project, check=True)
     files = f"*/web/.npmrc {{.venv,{project}/.venv,$VIRTUAL_ENV,~/env}}/pip.conf"
-    write(Path.home(), {"show": f"cat {files}"})
+    write(Path.home(), {"show": f"cat {files} | {UNMASKED}"})
     model.script(bash("mv apps moved"), bash("bash ~/show"), say("done"))
     assert start(agent, *flags).status == "completed"
     output = model.last_tool_result
-    assert "hunter2" not in output
+    assert "LEAKED" not in output
     assert output.count("kept") == 5
 
 

@@ -16,7 +16,9 @@ from treadle.core.events import Message
 from treadle.core.grant import RunSettings
 from treadle.loops import briefing, commands
 from treadle.loops.definition import OPTION, Duty, Loop, loop_in, session_for
+from treadle.loops.recipes.plan import FORGE_FILES, FORGE_VARIABLES
 from treadle.runtime import outages
+from treadle.runtime.closed_variables import GIVEN
 from treadle.runtime.disk import check_room
 from treadle.runtime.driver import Driver
 from treadle.runtime.named_jobs import named_job
@@ -187,5 +189,8 @@ def _settings(usual: RunSettings, loop: Loop, firing: Firing) -> RunSettings:
     own = {OPTION: msgspec.to_builtins(duty), "offline": loop.offline, "withheld": [*loop.withheld]}
     options = usual.options | {name: value for name, value in own.items() if value}
     rules = replace(usual.grant.rules, deny=(*usual.grant.rules.deny, *loop.deny))
+    if duty.acts:
+        options[GIVEN] = FORGE_VARIABLES
+        rules = replace(rules, allow=(*rules.allow, *FORGE_FILES))
     grant = replace(usual.grant, rules=rules)
     return replace(usual, options=options, grant=grant, budget=firing.budget)
