@@ -257,6 +257,20 @@ async def test_in_a_worktree_undo_takes_the_runs_commits_off_its_branch(play, un
 
 
 @slow
+@pytest.mark.parametrize("later", [(), (bash("touch b"),)])
+async def test_the_users_commit_in_a_worktree_stays(play, undo, project, home, later):
+    def user():
+        (theirs,) = home.glob("worktrees/*/*/made")
+        commit(theirs.parent, {"mine": ""})
+
+    commit(project, {"a": "0\n"})
+    await play(bash("touch made; git add made; git commit -qm run"), user, *later, worktree=True)
+    await undo()
+    assert "A change" in git(project, "log", "--format=%s", "main..treadle/s")
+    assert git(project, "diff", "--name-only", "main", "treadle/s") == "mine"
+
+
+@slow
 async def test_undo_restores_the_kernels_variables_or_says_that_it_cannot(
     play, undo, model, runner
 ):

@@ -107,8 +107,9 @@ class Timeline(Struct):
     restorations: list[Recorded] = []
     span: Span | None = None
     watch: Watch | None = None
-    # Where Treadle last left a worktree's branch.
+    # Where a worktree's branch was last seen, and the last event to find it moved by someone else.
     commit: str = ""
+    moved_by_others: int = 0
 
     def divided(self, to: int) -> tuple[list[Run], list[Run]]:
         """What stands up to that event, and what stands after it."""
@@ -140,6 +141,8 @@ def read(tx: Tx, row: SessionRow) -> Timeline:
                 if note.before and note.after:
                     did = Recorded(seq, line.span, Interval(note.before, note.after, exact=True))
                     line.restorations.append(did)
+                    if note.before.commit != line.commit:
+                        line.moved_by_others = seq - 1
                     line.commit = note.after.commit
             case ev.Rewound(redo=True):
                 line.standing, did = line.undos.pop().standing if line.undos else [], None
@@ -171,8 +174,12 @@ def _follow(line: Timeline, run: Run, record: ev.Record) -> None:
         case ev.Noted(topic=intervals.INTERVAL) if event.value and line.span:
             _add(run, Recorded(record.seq, line.span, msgspec.convert(event.value, Interval)))
         case ev.Noted(topic=intervals.WATCH) if event.value:
-            line.watch = msgspec.convert(event.value, Watch)
-            line.commit = line.watch.point.commit
+            last, line.watch = line.watch, msgspec.convert(event.value, Watch)
+            point = line.watch.point
+            ours = last and (last.effects or last.point.at == point.at)
+            if point.commit != line.commit and not ours:
+                line.moved_by_others = record.seq
+            line.commit = point.commit
         case ev.RunEnded():
             run.ended = record.at
 

@@ -250,9 +250,9 @@ def _apply(home: Path, row: SessionRow, line: Timeline, found: Changes, note: Un
         with suppress(GitError):
             made = [each for run in found.runs for each in run.intervals]
             did = [line.undos[-1].did] if note.redo else made
-            commits = [each.interval.before.commit for each in did if each]
-            if commit := next(filter(None, commits), None):
-                branch_moves.move(worktree, line.commit, commit)
+            first = next((each for each in did if each and each.interval.before.commit), None)
+            if first and line.moved_by_others < first.seq:
+                branch_moves.move(worktree, line.commit, first.interval.before.commit)
             worktrees.commit_all(worktree, subject)
     if not store:
         return note

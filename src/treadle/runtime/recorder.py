@@ -144,7 +144,21 @@ class Recorder:
         """The run ends. In a worktree, its work has just been committed."""
         async with self._lock:
             await self._settle(())
-            if (watch := self._watch) and self._store and (commit := await self._tip()):
+        await self.follow_branch(ending=True)
+
+    async def follow_branch(self, *, ending: bool = False) -> None:
+        """The run's commits have just reached its worktree's branch."""
+        if not self._session.state.settings.checkout:
+            return
+        from treadle.workspace import branch_moves
+
+        async with self._lock:
+            watch, commit = self._watch, await self._tip()
+            if not (watch and self._store) or commit == (last := watch.point.commit):
+                return
+            session = self._session
+            is_own = partial(branch_moves.is_ending, session.cwd, session.id, last, commit)
+            if not ending or await asyncio.to_thread(is_own):
                 await self._commit(replace(watch, point=replace(watch.point, commit=commit)))
 
     @property

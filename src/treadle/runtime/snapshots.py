@@ -5,10 +5,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from treadle.core import events as ev
+from treadle.core.grant import Action
 from treadle.runtime.feature import Feature
 from treadle.runtime.large_files import LargeFiles
 from treadle.runtime.recorder import Recorder, name_of, take
 from treadle.runtime.session import Session
+from treadle.tools.base import Outcome
 from treadle.workspace import snapshots
 
 
@@ -73,6 +75,11 @@ class Snapshots(Feature):
 
     async def effect_ends(self, intent: ev.Intent) -> None:
         await self.recorder.end(name_of(self.session, intent.call))
+
+    async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
+        if action.confined:
+            await self.recorder.follow_branch()
+        return outcome
 
     def observe(self, record: ev.Record) -> None:
         if isinstance(record.event, ev.Parked):

@@ -16,6 +16,14 @@ def tip(home: Path, folder: Path) -> str:
     return ""
 
 
+def is_ending(folder: Path, session: str, old: str, new: str) -> bool:
+    """Whether all that leads from `old` to `new` is the commit that ends a run of that session."""
+    with suppress(GitError, OSError):
+        said = Git(folder).text("log", "-1", "--no-show-signature", "--format=%P%n%b", new)
+        return said.startswith(f"{old}\n") and f" of session {session}: " in said
+    return False
+
+
 def move(worktree: Worktree, old: str, new: str) -> None:
     """Moves the branch and the index, and no file.
 
