@@ -4,10 +4,13 @@ import asyncio
 import base64
 import json
 import re
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
+import treadle
 from tests.fleet.rig import git, soon
 from treadle.app import steering
 from treadle.core.mail import Say
@@ -227,3 +230,16 @@ async def test_the_daemon_leaves_a_fleet_run_to_the_workers(fleet, runtime, mode
     fleet.worker("a")
     await reaches(runtime, "completed")
     assert fleet.file("s", "where").startswith(f"{fleet.folder}/a/")
+
+
+async def test_a_worker_becomes_the_version_that_is_installed_under_it(fleet, runtime, model):
+    package = shutil.copytree(Path(treadle.__file__).parent, fleet.folder / "site/treadle")
+    fleet.env["PYTHONPATH"] = str(package.parent)
+    model.script(say("done"))
+    worker = fleet.worker("a")
+    with (package / "cli/worker.py").open("a") as file:
+        file.write("\nprint('the new version', flush=True)\n")
+    await soon(lambda: worker.err.count('"working"') == 2)
+    await fleet.submit(runtime, model, "s")
+    await reaches(runtime, "completed")
+    assert (worker.out, worker.signal(signal.SIGTERM).wait().code) == ("the new version\n", 0)

@@ -3,6 +3,8 @@
 import os
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -60,3 +62,17 @@ def test_the_daemons_log_rotates(agent, home, installed):
     end_daemon(home)
     assert "letting go" in (home / "daemon.log").read_text()
     assert os.path.getsize(home / "daemon.log") < 1000
+
+
+def test_a_module_that_is_first_needed_during_an_upgrade_is_of_the_old_version(installed):
+    program = f"""
+import shutil
+from treadle.app.daemon.upgrading import Installation
+installation = Installation()
+installation.pin()
+print(installation.is_outdated())
+shutil.rmtree({str(installed)!r})
+from treadle.kernel import wire
+print(installation.is_outdated())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"False", b"True"]

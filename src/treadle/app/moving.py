@@ -64,7 +64,8 @@ async def follow_to_here(runtime: Runtime, row: SessionRow) -> SessionRow:
     if Path(row.settings.project).is_dir() and (not worktree.ready or moves.is_linked(worktree)):
         return row
     here = checkout_of(working_directory("."))
-    if here and await asyncio.to_thread(moves.owns, here, worktree):
+    is_theirs = here is not None and await asyncio.to_thread(moves.owns, here, worktree)
+    if is_theirs:
         return await follow(runtime, row.id, str(here))
     if moves.is_linked(worktree):
         return row

@@ -14,6 +14,7 @@ from treadle.core.errors import UsageError
 from treadle.extensions.mcp.offers import Notification
 from treadle.loops import arrivals
 from treadle.loops.definition import Loop, Mcp, Watch
+from treadle.runtime.place import Place
 from treadle.runtime.runtime import Runtime
 from treadle.store.firings import Cause
 from treadle.workspace.globs import Glob
@@ -52,13 +53,12 @@ def _version(path: str) -> tuple[str, int]:
     return path, 0
 
 
-async def watch_server(runtime: Runtime, loop: Loop) -> None:
+async def watch_server(runtime: Runtime, loop: Loop, place: Place) -> None:
     """Until cancelled."""
     from treadle.extensions.mcp.pool import Pool
 
     trigger = loop.trigger
     assert isinstance(trigger, Mcp)
-    place = runtime.place(Path(loop.cwd))
     if trigger.server not in place.config.mcp:
         raise UsageError(f"there is no MCP server {trigger.server!r} in {loop.cwd}")
 

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from treadle.app import notifying
+from treadle.app import environments, notifying
 from treadle.app.arguments import working_directory
 from treadle.app.loops.firing import see_to_run
 from treadle.app.supplies import Supplies
@@ -122,7 +122,7 @@ class Scheduler:
             if isinstance(loop.trigger, Watch):
                 watching.append(loop)
             else:
-                listen = partial(listening.watch_server, runtime, loop)
+                listen = partial(_watch_server, runtime, loop)
                 wanted[row.definition] = partial(self._keep_listening, listen, [loop])
         if watching:
             watch = partial(_watch_what_exists, runtime, watching)
@@ -160,6 +160,12 @@ class Scheduler:
         if (today := spend.today()) != self._day:
             await self._db.write(retry_at_caps, today)
             self._day = today
+
+
+async def _watch_server(runtime: Runtime, loop: Loop) -> None:
+    supplies = Supplies(detached=True, loop=loop.name)
+    place = await environments.for_new_run(runtime, Path(loop.cwd), supplies, None)
+    await listening.watch_server(runtime, loop, place)
 
 
 async def _watch_what_exists(runtime: Runtime, watching: list[Loop]) -> None:
