@@ -44,7 +44,7 @@ _FOLDERS: tuple[tuple[Kind, str], ...] = (
 )
 # What is made again when it is wanted, and what a crash leaves.
 _LEFTOVERS = (
-    *("indexes/*", "sandbox/unshared/*", ".draft-*", "store.db.*.partial"),
+    *("indexes/*", "sandbox/unshared/*", ".draft-*", "environments/.draft-*", "store.db.*.partial"),
     *("jobs/.draft-*", "jobs/.input-*", f"jobs/{tickets.TICKET}*", f"jobs/{tickets.SEAL}*"),
 )
 

@@ -12,7 +12,7 @@ from treadle.app.daemon.presence import LOG_FILE
 from treadle.app.records import belongings, needs
 from treadle.core.content import Value
 from treadle.core.errors import StoreError
-from treadle.runtime import intervals, restored_store
+from treadle.runtime import environment, intervals, restored_store
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
 from treadle.store.database import Tx
@@ -79,7 +79,7 @@ async def remove(runtime: Runtime, found: Traces, *, id_is_taken: bool = False) 
         *(keepers.folder / restored_store.FOLDER / name for name in found.intent_lists),
         *(home / "kernels" / name for name in found.kernels),
         *(home / "originals" / id for id in ids[:1]),
-        *(home / "environments" / f"{id}.json" for id in ids),
+        *(environment.path_of(home, id) for id in ids),
         *(home / "snapshots" / name for name in found.own_stores if not id_is_taken),
         *sandboxes,
     ]
