@@ -98,3 +98,15 @@ async def test_a_child_goes_by_the_users_words_and_not_its_parents(named, run, m
     model.script(call("fetch", url=LONG), say("seen"), when="look at")
     result = await run("Ask far.test" if named else "go", mode="auto")
     assert (result.status == "completed", arrived(site)) == (named, named)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["search", "cell"])
+async def test_a_search_or_a_page_that_a_cell_read_names_a_site(how, run, model, site, configure):
+    configure(f'[search]\nservice = "searxng"\nurl = "{site.url}"')
+    site.page("/search", '{"results": [{"url": "http://far.test/"}]}')
+    site.page("http://near.test/a", "See far.test")
+    cell = call("python", code="page = tools.fetch(url='http://near.test/a')")
+    model.script(call("search", query="docs") if how == "search" else cell)
+    model.script(call("fetch", url=LONG), say("done"))
+    assert (await run(mode="auto")).status == "completed" and arrived(site)

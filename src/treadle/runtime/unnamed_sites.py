@@ -70,9 +70,9 @@ def _said(tx: Tx, session: str, *, by_the_user: bool) -> Iterator[tuple[str, str
                 case ev.Reply():
                     calls |= {call.id: call for call in event.calls}
                 case ev.InnerCall():
-                    calls[event.key] = event.call
-                case ev.ToolResult(call=key) | ev.SubAnswer(key=key):
-                    call = calls.pop(key, None)
+                    calls[event.call.id] = event.call
+                case ev.ToolResult():
+                    call = calls.pop(event.call, None)
                     if call and call.name in READERS_OF_THE_WEB and not event.is_error:
                         yield _decoded(call.arguments), event.text
 
