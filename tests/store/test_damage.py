@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +10,9 @@ from hypothesis import strategies as st
 
 from tests.crash.harness import Forked
 from tests.frozen import stored
+from tests.harness import until
+from tests.server.conftest import daemon  # noqa: F401
+from tests.servers import free_port
 from tests.store.support import flip, of_type, sql, store_check
 from treadle.core.state import State
 from treadle.runtime import repair
@@ -20,7 +24,7 @@ SLOW = "echo ran >> effects; touch began; until [ -e go ]; do sleep 0.05; done"
 
 
 def killed_in_a_command(agent, model):
-    model.script(bash("echo first >> effects"), bash(SLOW), say("done"))
+    model.script(bash("echo first >> effects"), bash(SLOW), say("done"), when="go")
     agent.start("go", *AUTO).kill_when(exists="began")
     agent.write("go", "")
 
@@ -177,3 +181,31 @@ def test_any_log_with_any_events_lost_is_repaired_and_keeps_its_results(recorded
         assert not any(each.fault for each in whole)
     finally:
         recorded.rollback()
+
+
+@pytest.mark.slow
+def test_the_daemon_goes_on_beside_a_damaged_session(agent, model):
+    killed_in_a_command(agent, model)
+    model.script(call("ask", question="Well?"), say("fine"), when="other")
+    agent.run("other", "--session", "other")
+    agent.cli("answer", "other", "yes")
+    sql(agent, "UPDATE sessions SET detached = 1")
+    for name in ("run_started", "intent", "reply"):
+        flip(agent, "events", f"{of_type(name)} ORDER BY seq DESC")
+    port = free_port()
+    agent.spawn("serve", "--port", port)
+    statuses = [("other", "completed"), ("s", "limit")]
+    until(lambda: sql(agent, "SELECT id, status FROM sessions ORDER BY id") == statuses)
+    assert agent.read("effects") == "first\nran\n"
+
+
+@pytest.mark.slow
+async def test_the_pages_and_the_api_show_a_damaged_session(daemon, model, home):  # noqa: F811
+    model.script(bash("echo ran"), call("ask", question="Well?"))
+    await daemon.start()
+    await daemon.reaches("waiting")
+    for name in ("run_started", "intent", "question"):
+        flip(SimpleNamespace(home=home), "events", of_type(name))
+    for path in ("/", "/sessions", "/sessions/s", "/api/sessions", "/api/sessions/s", "/api/inbox"):
+        async with daemon.http.get(path) as response:
+            assert response.status == 200, (path, await response.text())
