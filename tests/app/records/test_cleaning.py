@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from soak import disk
-from tests.crash.harness import Forked
+from tests.crash.harness import Forked, crashes
 from tests.harness import Agent, until
 from treadle.testing import bash, fail, say
 
@@ -37,14 +37,18 @@ def test_a_failed_run_keeps_only_its_own_snapshots(agent, model):
     assert agent.cli("undo", "s").code == 0 and not (agent.project / "a").exists()
 
 
-def test_an_undo_that_failed_can_be_finished_after_gc(agent, model):
-    model.script(bash("echo a > a"), say("done"))
-    agent.run("go", "--mode", "auto")
-    # The first boundaries are those of its lease, and of its note.
-    agent.die_at = 3
-    agent.cli("undo", "s")
-    assert "was cut off" in agent.cli(*EVERYTHING).out
-    assert agent.cli("undo", "s").code == 0 and not (agent.project / "a").exists()
+def test_an_undo_that_was_cut_off_can_be_finished_after_gc(model, tmp_path):
+    def prepare(agent):
+        agent.run("go", "--mode", "auto")
+
+    model.script(bash("echo a > a"), say("done"), say("again"))
+    finished = 0
+    for agent in crashes(model, tmp_path, lambda agent: agent.cli("undo", "s"), prepare=prepare):
+        if "was cut off" in agent.cli(*EVERYTHING).out:
+            assert agent.cli("undo", "s").code == 0 and not (agent.project / "a").exists()
+            finished += 1
+        assert agent.run("again").status == "completed"
+    assert finished
 
 
 def test_a_run_leaves_a_clean_up_behind_once_a_day(agent, model):
