@@ -54,6 +54,10 @@ class Places:
                 return path[: len(start) - 1], self._kinds[start]
         return (path, TOKENS) if folded in self._settings and _holds_a_token(path) else None
 
+    @property
+    def starts(self) -> tuple[str, ...]:
+        return (*self._starts, *self._settings)
+
     def is_broad(self, base: str) -> bool:
         """Whether it is the home, the project or a folder that every program shares, or above."""
         return any(paths.inside(each, base) for each in self._broad)
@@ -94,6 +98,11 @@ class Closed:
             return ""
         holder = "it" if found[0] == path else found[0]
         return f"{path} is closed, because {holder} holds {found[1].what}"
+
+    @property
+    def clues(self) -> tuple[str, ...]:
+        """Every closed path begins with one of these."""
+        return self._places.starts
 
     def is_opened(self, path: str) -> bool:
         return any(rule.covers(path) for rule in self._explicit)

@@ -94,7 +94,11 @@ class Policy:
             is_denied = self._covering("deny", path, writing=False) is not None
             return is_denied or bool(self.closed.why(path))
 
-        if action is None or not action.reads or self.mode == "full":
+        if action is None:
+            clues = [clue for rule in self._paths("deny", False) for clue in rule.clues]
+            clues += [*self.closed.clues, *([str(self.temp)] if self.temp else [])]
+            return paths.screened(hidden, clues, self.cwd)
+        if not action.reads or self.mode == "full":
             return hidden
         approved = {each.reason for path in action.reads for each in self._ask_rules(path, False)}
         in_home = any(self._guard(path, writing=False) for path in action.reads)

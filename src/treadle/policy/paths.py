@@ -3,13 +3,12 @@
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from treadle.core.grant import Rule, Rules
 from treadle.settings.project import PROJECT_FOLDER, project_root
-from treadle.workspace.folder_scan import Listing, listing_of, names_in
+from treadle.workspace.folder_scan import listing_of, names_in
 from treadle.workspace.globs import Glob
 
 # A rule for any of these names covers every call that reads, or changes, a file.
@@ -19,7 +18,6 @@ WRITERS = ("write", "edit", "apply_patch")
 OPEN_IN_HOME = ("jobs", "skills")
 
 MAX_ENTRIES_SEARCHED = 1_000_000
-MAX_REMEMBERED_SEARCHES = 16
 NOT_SEARCHED = {".git", "node_modules", ".venv", "__pycache__"}
 ENVIRONMENT = re.compile(r"/proc/.+/environ")
 _FIRST_WILD_NAME = re.compile(r"[^/]*[*?\[{]")
@@ -60,7 +58,8 @@ class PathRule:
         # Whatever it covers has one of these in its path, which rules most paths out at once.
         clues = [_literal_in(rest)] if rest else self.bases
         clues = [*clues, _literal_in(pattern)] if floats else clues
-        self._has_clue = re.compile("|".join(re.escape(self._fold(each)) for each in clues)).search
+        self.clues = [self._fold(each) for each in clues]
+        self._has_clue = re.compile("|".join(map(re.escape, self.clues))).search
 
     def begins_at(self, folder: str, names: str) -> list[str]:
         """The paths that it covers in a folder that is not covered. Slashes part the names."""
@@ -86,6 +85,20 @@ def _literal_in(pattern: str) -> str:
     """A piece of text that is in everything that the pattern matches."""
     pieces = re.split(r"[*?/]", re.split(r"[\[{]", pattern)[0])
     return max((piece for piece in pieces if piece != "."), key=len, default="")
+
+
+def screened(test: Callable[[str], bool], clues: Iterable[str], cwd: Path) -> Callable[[str], bool]:
+    """The same test, but quick for most paths in `cwd`, of which a snapshot asks about every one.
+
+    It must be false of a path that has none of the clues. Each is a path's start or part of a name.
+    """
+    start = os.path.join(cwd, "")
+    folded, clues = start.casefold(), [clue.casefold().rstrip("/") for clue in clues]
+    if any(clue in folded for clue in clues):
+        return test
+    near = [each.removeprefix(folded) for each in clues if each[0] != "/" or inside(each, folded)]
+    search, cut = re.compile("|".join(map(re.escape, near)) or "$^").search, len(start)
+    return lambda p: bool(not p.startswith(start) or search(p[cut:].casefold())) and test(p)
 
 
 def path_rules(
@@ -148,17 +161,12 @@ def _existing(rules: list[PathRule]) -> list[str]:
     return sorted(path for path in resolved if resolved.isdisjoint(map(str, Path(path).parents)))
 
 
-@lru_cache(MAX_REMEMBERED_SEARCHES)
-def _listings(top: str) -> dict[str, Listing]:
-    return {}
-
-
 def _search(top: str, rules: list[PathRule]) -> Iterator[str]:
-    folders, known, seen = deque([top]), _listings(top), 0
+    folders, seen = deque([top]), 0
     while folders and seen < MAX_ENTRIES_SEARCHED:
         folder = folders.popleft()
         try:
-            listing = known[folder] = listing_of(folder, known.get(folder))
+            listing = listing_of(folder)
         except OSError:
             continue
         names = "/".join(filter(None, (listing.folders, listing.files)))

@@ -3,13 +3,14 @@
 import os
 import stat
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 # A clock tick: a second change within one leaves the times as they are.
 TICK_NS = 12_000_000
 # The same, on a file system that keeps whole seconds.
 COARSE_TICK_NS = 2_100_000_000
+MAX_REMEMBERED_FOLDERS = 100_000
 
 
 class Listing(NamedTuple):
@@ -18,6 +19,9 @@ class Listing(NamedTuple):
     # Names joined by "/", which is quick to store and to compare.
     folders: str
     files: str
+
+
+_remembered: dict[str, Listing] = {}
 
 
 def stamp_of(status: os.stat_result) -> str:
@@ -32,25 +36,32 @@ def names_in(joined: str) -> list[str]:
     return joined.split("/") if joined else []
 
 
-def listing_of(path: str, known: Listing | None) -> Listing:
+def listing_of(path: str, known: Listing | None = None) -> Listing:
     """`known` itself, if it still holds. Raises `OSError` for anything but a readable folder."""
     status = os.lstat(path)
     if not stat.S_ISDIR(status.st_mode):
         raise NotADirectoryError(path)
     stamp = stamp_of(status)
-    if known and stamp and known.stamp == stamp:
-        return known
+    for each in (known, _remembered.get(path)):
+        if each and stamp and each.stamp == stamp:
+            return each
     folders, files = list[str](), list[str]()
     with os.scandir(path) as entries:
         for entry in entries:
             (folders if entry.is_dir(follow_symlinks=False) else files).append(entry.name)
-    return Listing(stamp, stat.S_IMODE(status.st_mode), "/".join(folders), "/".join(files))
+    if len(_remembered) >= MAX_REMEMBERED_FOLDERS:
+        _remembered.clear()
+    mode = stat.S_IMODE(status.st_mode)
+    listing = _remembered[path] = Listing(stamp, mode, "/".join(folders), "/".join(files))
+    return listing
 
 
-def files_only_in(these: Mapping[str, Listing], others: Mapping[str, Listing]) -> Iterator[str]:
+def files_only_in(these: Mapping[str, Listing], others: Mapping[str, Listing]) -> list[str]:
     """Both are by folder, and a folder's name is empty or ends in "/"."""
+    found = []
     for folder, listing in these.items():
         other = others[folder].files if folder in others else ""
         if listing.files != other:
             names = set(names_in(listing.files)).difference(names_in(other), [".git"])
-            yield from [folder + name for name in names]
+            found += [folder + name for name in names]
+    return found

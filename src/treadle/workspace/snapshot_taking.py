@@ -56,15 +56,18 @@ class Taking:
             doubted = self._doubted()
             stale = {path for each in asked for path in each.result()}
             new, gone = self._differences(was)
-            if not resort and any(p.endswith(".gitignore") for p in new | gone | stale | doubted):
+            if not resort and any(
+                p.endswith(".gitignore") for p in (*new, *gone, *stale, *doubted)
+            ):
                 self._walk(resort := True)
                 new, gone = self._differences(was)
             found = self._statuses(new)
             self._shed(found, was)
             self._sort(found, resort)
-            moved = (was_private ^ (seen.ignored | seen.hidden)) - new
-            found |= self._statuses((changed := stale | doubted | moved) - gone - new)
-            gone |= changed - found.keys()
+            moved = {p for p in was_private ^ (seen.ignored | seen.hidden) if p not in found}
+            changed = stale | doubted | moved
+            found |= self._statuses(path for path in changed - gone if path not in found)
+            gone |= {path for path in changed if path not in found}
             self._forget(gone, found)
             self._note_modes(found)
             seeded = self._trusted(found, *seeding.result())
@@ -146,18 +149,22 @@ class Taking:
             pending += [path for path in inner if path != home]
         seen.folders = folders
 
-    def _differences(self, was: dict[str, Listing]) -> tuple[set[str], set[str]]:
+    def _differences(self, was: dict[str, Listing]) -> tuple[list[str], set[str]]:
         now = self._seen.folders
-        return set(files_only_in(now, was)), set(files_only_in(was, now))
+        return files_only_in(now, was), set(files_only_in(was, now))
 
     def _statuses(self, paths: Iterable[str]) -> Statuses:
-        found, top = {}, self._top
-        for path in paths:
-            try:
-                if is_file(status := os.lstat(top + path)):
+        found, top = {}, os.open(self._top, os.O_RDONLY)
+        try:
+            for path in paths:
+                try:
+                    status = os.lstat(path, dir_fd=top)
+                except OSError:
+                    continue
+                if is_file(status):
                     found[path] = status
-            except OSError:
-                continue
+        finally:
+            os.close(top)
         return found
 
     def _doubted(self) -> set[str]:
