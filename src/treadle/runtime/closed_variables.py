@@ -13,13 +13,8 @@ MAX_NAMES_SHOWN = 40
 _REWRITTEN = re.compile(r"(?i)(https?|all)_proxy|GIT_CONFIG_((KEY|VALUE)_\d+|PARAMETERS)")
 
 
-def given_credentials(session: Session, *, confined: bool) -> list[str]:
-    """The variables with a credential that the run's commands get without a question."""
-    held = credentials(session.place.command_env)
-    return [name for name in held if not confined or name in allowed(session)]
-
-
 def allowed(session: Session) -> list[str]:
+    """The names of the credentials that confined commands get. Any other command gets all."""
     return [*session.place.config.sandbox.env, *session.state.settings.options.get(GIVEN, ())]
 
 

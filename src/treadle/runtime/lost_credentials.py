@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.grant import Action
 from treadle.core.next_action import CREDENTIALS
-from treadle.runtime import environment, questions
+from treadle.runtime import closed_variables, environment, questions
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 
@@ -49,7 +49,7 @@ def _given_to_commands(session: Session, *, confined: bool) -> set[str]:
     place = session.place
     assert place.environment
     closed = set(place.environment.record.credentials) if confined else set()
-    closed = closed.difference(place.config.sandbox.env) | place.models.secret_names
+    closed = closed.difference(closed_variables.allowed(session)) | place.models.secret_names
     names = place.environment.unmatched.keys() - closed
     return {name for name in names if not any(fnmatchcase(name, each) for each in place.withheld)}
 
