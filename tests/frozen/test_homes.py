@@ -11,6 +11,7 @@ import pytest
 from tests.frozen import stored
 from tests.frozen.command import cli, cli_json, cli_lines
 from tests.frozen.scenes import finish_what_was_under_way
+from tests.teams.scene import Team, git, plan, step
 from treadle.app.wiring import open_runtime
 from treadle.core import events, mail
 from treadle.core.state import State, fold
@@ -156,6 +157,20 @@ def test_every_session_is_shown_and_the_other_runs_go_on(root, model):
 @pytest.mark.parametrize("root", stored.names()[1:], indirect=True)
 def test_the_team_and_the_worktree_run_that_were_under_way_finish(root, model, project):
     finish_what_was_under_way(model, project)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("root", stored.names()[1:], indirect=True)
+def test_a_team_whose_plan_is_damaged_asks_plans_again_and_keeps_its_work(root, model, project):
+    with closing(sqlite3.connect(root / stored.STORE)) as store, store:
+        planned = "json_extract(CAST(body AS TEXT), '$.value.fact') = 'planned'"
+        store.execute(f"UPDATE events SET at = 0 WHERE session = 'crew' AND {planned}")
+    team = Team(model)
+    team.work["b"], team.orders["was lost"] = [say("I did b.")], plan(step("b"))
+    cli("resume", "crew", code=4)
+    cli("answer", "crew", "allow")
+    cli("resume", "crew")
+    assert git(project, "show", "treadle/crew:b.txt") == "once"
 
 
 @pytest.mark.fleet

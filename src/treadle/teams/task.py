@@ -37,6 +37,10 @@ Stage = Literal[
     "skipped",
     "failed",
 ]
+PLAN_LOST = (
+    "A plan was lost to damage in the store, after its work had begun. "
+    "Plan its steps again, under the same ids, so that they keep their work."
+)
 # A step at one of these takes up one of the task's workers.
 ACTIVE: tuple[Stage, ...] = ("working", "checking", "reviewing", "merging")
 
@@ -177,8 +181,10 @@ def learn(task: Task, fact: facts.Fact) -> None:
             task.verified, task.failed_rounds = fact, () if fact.passed else (*alike, fact)
             if not fact.passed:
                 task.news.append(ev.Message(fact.text, source="runtime"))
+        case _ if progress := task.steps.get(fact.step):  # type: ignore[attr-defined]
+            _advance(task, progress, fact)
         case _:
-            _advance(task, task.steps[fact.step], fact)  # type: ignore[attr-defined]
+            task.news.append(ev.Message(PLAN_LOST, source="runtime"))
 
 
 def _advance(task: Task, each: Progress, fact: facts.Fact) -> None:
