@@ -34,7 +34,7 @@ TRIALS_TO_ALERT = 6
 # How long a call that could not be picked up again may take to finish.
 PATIENCE_SECONDS = 10 * 60
 # Names the descriptor of what the last version has passed on.
-HANDOVER_VARIABLE = "TREADLE_HANDOVER"
+HANDOVER_VARIABLE = "_TREADLE_HANDOVER"
 
 _PACKAGE = Path(treadle.__file__).parent
 _LIBRARIES = Path(msgspec.__file__).parent.parent
