@@ -1,10 +1,13 @@
-"""Confined commands in the user's own repository, whose packs count as large."""
+"""Confined commands in the user's own repository, and undo after them."""
 
 import os
 
 import pytest
 
-from tests.workspace.support import commit, git
+from tests.workspace.support import commit, git, picture
+from tests.workspace.test_history import EVERY_OBJECT, PROJECT, Checkout
+from treadle.app import undoing
+from treadle.workspace import history
 from treadle.workspace.history import keeping, recording
 
 OVERWRITE = "for f in .git/objects/pack/*.pack; do chmod u+w $f; : >$f; done"
@@ -63,3 +66,45 @@ async def test_what_can_be_neither_copied_nor_linked_is_out_of_reach(results, pr
     monkeypatch.setattr(keeping.Keeper, "_link", lambda self, name: False)
     await results(script(project, DESTROY))
     git(project, "fsck", "--full")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm -rf .git/*",
+        "find . -mindepth 1 -delete",
+        "git branch -D loose; git stash clear; git reflog expire --expire=now --all; git prune",
+        "git reset -q --hard; git stash; git stash pop; git gc -q --prune=now",
+        EVERY_OBJECT.format(": >$f"),
+    ],
+)
+async def test_undo_brings_back_what_a_script_destroys(results, runner, project, home, command):
+    checkout, call = Checkout(project, home), script(project, command)
+    checkout.sh(PROJECT.format(options=""))
+    was = checkout.picture(), picture(project)
+    await results(call)
+    assert checkout.picture() != was[0]
+    await undoing.undo(runner._runtime, "s", undoing.Request())
+    assert (checkout.picture(), picture(project)) == was
+
+
+@pytest.mark.slow
+async def test_a_linked_pack_is_copied_before_a_run_in_full_mode(results, runner, project, pack):
+    await results("touch made")
+    assert pack.stat().st_nlink == 2
+    await results(script(project, OVERWRITE), session="other", mode="full")
+    assert pack.stat().st_size == 0
+    await undoing.undo(runner._runtime, "other", undoing.Request())
+    git(project, "fsck", "--full")
+
+
+@pytest.mark.slow
+async def test_the_work_of_a_run_in_a_worktree_is_no_change_here(results, project, home):
+    commit(project, {"a": "one\n"})
+    checkout = Checkout(project, home)
+    for text in ("two", "three"):
+        before = checkout.record()
+        await results(f"echo {text} >a; git commit -qam {text}; echo {text} >b", worktree=True)
+        assert text in git(project, "log", "--all", "--format=%s")
+        assert history.between(checkout.store, before, checkout.record()) == {}

@@ -9,7 +9,7 @@ import pytest
 
 from treadle.workspace import folder_scan, history
 from treadle.workspace.git import GitError
-from treadle.workspace.history import disk, keeping, recording
+from treadle.workspace.history import bundles, disk, keeping, recording
 from treadle.workspace.snapshots import store_for
 
 ENV = {
@@ -152,6 +152,7 @@ class Crash(Exception):
 def test_random_commands_among_the_users_work_are_taken_back(checkout, seed, monkeypatch):
     chance, steps, theirs = random.Random(seed), [], []
     was = checkout.picture()
+    monkeypatch.setattr(bundles, "FROM_OBJECTS", chance.choice([1, 1000]))
     for number in range(chance.randint(1, 4)):
         steps.append(checkout.run(chance.choice(COMMANDS)))
         works = checkout.sh("git fsck >&2 && git rev-parse v1 && echo ok", check=False)
@@ -303,7 +304,7 @@ def test_a_large_pack_is_linked_only_while_commands_are_confined(checkout, monke
     monkeypatch.setattr(keeping, "LARGE_PACK_BYTES", 1)
     was, [pack] = checkout.picture(), checkout.folder.glob(".git/objects/pack/*.pack")
     before = checkout.record()
-    assert pack.samefile(history.kept_objects(checkout.store) / "pack" / pack.name)
+    assert any(map(pack.samefile, checkout.store.path.rglob("*.pack")))
     assert pack in history.out_of_reach(checkout.store)
     checkout.record(confined=False)
     checkout.sh(EVERY_OBJECT.format(": >$f"))
@@ -316,10 +317,22 @@ def test_a_sparse_index_and_a_shallow_clone_are_kept(checkout, tmp_path_factory)
     checkout.sh("mkdir in out; echo 1 >in/f; echo 2 >out/f; git add in out; git commit -qm more")
     clone = Checkout(tmp_path_factory.mktemp("clone"), checkout.store.path.parents[1])
     clone.sh(f"git clone -q --depth 1 file://{checkout.folder} .")
-    clone.sh("git sparse-checkout set --sparse-index in")
+    clone.sh("git config advice.sparseIndexExpanded no; git sparse-checkout set --sparse-index in")
     was = clone.picture()
     assert not clone.undo(clone.run("rm -rf .git"))
     assert (clone.picture(), clone.sh("git status -s")) == (was, "")
+
+
+@pytest.mark.parametrize("command", slow(["rm -rf .git", EVERY_OBJECT.format(": >$f")]))
+def test_many_loose_objects_are_kept_in_one_file(checkout, command, tmp_path):
+    checkout.sh("for n in $(seq 300); do echo $n >f$n; done; git add .")
+    was, first = checkout.picture(), checkout.record()
+    assert len(list(checkout.store.path.rglob("*"))) < 100
+    checkout.run("git tag passing; git tag -d passing; git pack-refs --all")
+    changes = checkout.run(command)
+    history.prune(tmp_path / "treadle", float("inf"), {first})
+    assert not checkout.undo(changes)
+    assert checkout.picture() == was
 
 
 def test_a_destroyed_repository_is_a_state(checkout):

@@ -7,7 +7,7 @@ ref that was packed or an index that was refreshed is no change.
 from treadle.workspace.history.applying import apply, conflicts, mend
 from treadle.workspace.history.comparing import Change, between
 from treadle.workspace.history.pruning import drop, prune
-from treadle.workspace.history.recording import kept_objects, out_of_reach, record, unshare
+from treadle.workspace.history.recording import out_of_reach, record, unshare
 
 __all__ = [
     "Change",
@@ -15,7 +15,6 @@ __all__ = [
     "between",
     "conflicts",
     "drop",
-    "kept_objects",
     "mend",
     "out_of_reach",
     "prune",

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from treadle.workspace.history import disk, index, objects, writing
+from treadle.workspace.history import bundles, disk, index, objects, writing
 from treadle.workspace.history.archive import File
 from treadle.workspace.history.comparing import Change
 from treadle.workspace.history.contents import Contents
@@ -62,7 +62,9 @@ def mend(store: Store) -> None:
 def _now(store: Store, folder: str) -> Contents:
     """Records first, so that whatever is replaced stays recoverable."""
     archive = archive_of(store)
-    return Contents(archive, folder, archive.load(record_locked(store).id).get(folder))
+    state = archive.load(record_locked(store).id)
+    bundles.unpack(archive.pool(folder))
+    return Contents(archive, folder, state.get(folder))
 
 
 def _apply(store: Store, folder: str, steps: list[Step]) -> set[str]:

@@ -15,6 +15,8 @@ from treadle.workspace.history.refs import STASH
 from treadle.workspace.snapshots import Store
 
 WORKTREE = re.compile(r"worktrees/[^/]+/")
+# Loops and merges move these, whenever they happen to run.
+TREADLES_REFS = "refs/treadle/"
 REF_WORDS = {"refs/heads/": "branch ", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
 
 
@@ -59,7 +61,7 @@ def between(store: Store, before: str, after: str) -> dict[str, Change]:
         if first.get(folder) == second.get(folder) or is_foreign:
             continue
         old, new = (Contents(archive, folder, each.get(folder)) for each in (first, second))
-        theirs = tuple(_worked_in_by_others(store, old, new))
+        theirs = (TREADLES_REFS, *_worked_in_by_others(store, old, new))
         for thing, was, now in (*_differences(old, new), *_losses(old, new)):
             is_removal = now is None and thing.kind != "index"
             if is_removal or not _is_among(thing, theirs):

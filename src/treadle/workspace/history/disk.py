@@ -20,12 +20,13 @@ DRAFT = "treadle-draft.lock"
 # Linux's request for a copy that shares its blocks until one of the two is written.
 FICLONE = 0x40049409
 CHUNK_BYTES = 1 << 20
+READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 def opened(path: str | Path) -> BinaryIO:
     """Follows no link, and does not wait at a pipe."""
-    file = open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0)  # noqa: SIM115
+    file = open(os.open(path, READING), "rb", buffering=0)  # noqa: SIM115
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.close()
         raise FileNotFoundError(path)
@@ -86,25 +87,6 @@ def copy(source: str | Path, path: Path, mode: int = 0o400, *, sync: bool = True
                 fcntl.ioctl(file, FICLONE, original.fileno())
                 return
         shutil.copyfileobj(original, file, CHUNK_BYTES)
-
-
-def copy_in_place(source: str, path: str, size: int) -> None:
-    """For thousands of small files, with as few system calls as can be."""
-    descriptor = os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    try:
-        content = os.read(descriptor, size)
-    finally:
-        os.close(descriptor)
-    try:
-        descriptor = os.open(path, NEW_FILE, 0o400)
-    except FileNotFoundError:
-        os.makedirs(os.path.dirname(path))
-        descriptor = os.open(path, NEW_FILE, 0o400)
-    try:
-        while content:
-            content = content[os.write(descriptor, content) :]
-    finally:
-        os.close(descriptor)
 
 
 def is_file(path: Path, status: os.stat_result) -> bool:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from treadle.workspace.folder_scan import stamp_of
 from treadle.workspace.git import raise_if_cancelled
-from treadle.workspace.history import disk, objects, scanning
+from treadle.workspace.history import bundles, disk, objects, scanning
 from treadle.workspace.history.archive import NAME, Archive, File
 from treadle.workspace.history.scanning import Listing
 
@@ -87,11 +87,16 @@ class Keeper:
         seen.exposed += exposed & seen.objects.keys()
         new: dict[str, Listing] = {}
         has_pool = self._pool.exists()
+        if has_pool and not was.objects:
+            bundles.unpack(self._pool)
         for name, status in listing.items():
             seen.objects[name] = mark = stamp_of(status)
             if mark and was.objects.get(name) == mark and name not in exposed:
                 seen.damaged += [name] * (name in damaged)
-            elif not stat.S_ISREG(status.st_mode):
+                continue
+            if name in was.objects and objects.is_loose(name):
+                bundles.unpack(self._pool)
+            if not stat.S_ISREG(status.st_mode):
                 seen.damaged.append(name)
             elif has_pool and os.path.lexists(f"{self._pool}/{name}"):
                 self._compare(name, status)
@@ -131,6 +136,12 @@ class Keeper:
 
     def _copy(self, listing: Listing) -> None:
         fits = self._fits(sum(status.st_size for status in listing.values()))
+        small = {n: s.st_size for n, s in listing.items() if s.st_size <= disk.CHUNK_BYTES}
+        # Git reads a sparse index only with its trees at hand.
+        may_bundle = fits and self._is_new and "info/sparse-checkout" not in self.seen.files
+        if may_bundle and len(small) >= bundles.FROM_OBJECTS and objects.is_loose(min(small)):
+            bundles.write(self._pool, self._folder, small)
+            listing = {name: status for name, status in listing.items() if name not in small}
         for name, status in listing.items():
             raise_if_cancelled()
             is_packed = objects.is_packed(name)
@@ -138,14 +149,9 @@ class Keeper:
                 if not self._link(name):
                     self.seen.exposed.append(name)
                 continue
-            source, kept = f"{self._folder}/{name}", f"{self._pool}/{name}"
             sync = is_packed or len(listing) <= MAX_SYNCED_FILES
             try:
-                if sync or status.st_size > disk.CHUNK_BYTES:
-                    disk.copy(source, Path(kept), sync=sync)
-                else:
-                    # The next record compares a copy that was cut off, and makes it again.
-                    disk.copy_in_place(source, kept, status.st_size)
+                disk.copy(f"{self._folder}/{name}", self._pool / name, sync=sync)
             except (FileNotFoundError, PermissionError):
                 del self.seen.objects[name]
 

@@ -28,6 +28,10 @@ def is_packed(name: str) -> bool:
     return name.startswith("objects/pack/")
 
 
+def is_loose(name: str) -> bool:
+    return name.startswith("objects/") and not is_packed(name)
+
+
 def is_sound(folder: str | Path, name: str) -> bool:
     """Whether the file's content is what its name, or its own checksum, says."""
     path = Path(folder, name)

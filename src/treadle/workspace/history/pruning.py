@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.workspace.git import GitError
-from treadle.workspace.history import objects
+from treadle.workspace.history import bundles, objects
 from treadle.workspace.history.archive import NAME, Archive, State
 from treadle.workspace.history.recording import archive_of
 from treadle.workspace.snapshots import Store
@@ -48,22 +48,14 @@ def _sweep(archive: Archive, states: list[State]) -> None:
     held: dict[Path, set[str]] = {}
     for folder, repository in (each for state in states for each in state.items()):
         digests.update(file.digest for file in repository.files.values())
-        held.setdefault(archive.pool(folder), set()).update(repository.objects)
+        held.setdefault(archive.pool(folder), {bundles.NAME}).update(repository.objects)
     for path in archive.path.glob("contents/*"):
         if path.name not in digests:
             path.unlink()
     for pool in archive.path.glob("pools/*"):
-        if _is_borrowed(archive, pool):
-            continue
         for name in set(objects.in_pool(pool)) - held.get(pool, set()):
             (pool / name).unlink()
         if pool not in held:
             shutil.rmtree(pool)
     if not states:
         archive.cache.unlink(missing_ok=True)
-
-
-def _is_borrowed(archive: Archive, pool: Path) -> bool:
-    """Whether snapshots of the files read their objects from it."""
-    alternates = archive.path.parent / "objects/info/alternates"
-    return alternates.is_file() and pool.name.encode() in alternates.read_bytes()

@@ -91,13 +91,6 @@ def out_of_reach(store: Store) -> list[Path]:
     return [Path(path) for path in paths]
 
 
-def kept_objects(store: Store) -> Path | None:
-    """A folder of objects, as git's alternates name one, with those that `record` has kept."""
-    own = scanning.own_folders(store.folder)
-    folder = archive_of(store).pool(own[-1]) / "objects" if own else None
-    return folder if folder and folder.is_dir() else None
-
-
 def read_cache(archive: Archive) -> Cache:
     try:
         cache = _decoded(archive.cache.read_bytes())
