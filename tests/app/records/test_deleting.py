@@ -122,6 +122,16 @@ def test_another_session_in_the_same_folder_keeps_its_undo(agent, model):
     assert agent.cli("undo", "s").code == 0 and not (agent.project / "theirs").exists()
 
 
+def test_nothing_is_left_where_a_workspace_was_before_it_moved(agent, model):
+    model.script(bash(f"echo {WORD} > made"), bash(f"touch began; {GATE}"), say("done"))
+    agent.start("go", *OWN).kill_when(exists="began")
+    agent.project = agent.project.rename(agent.project.with_name("moved"))
+    agent.write("go", "")
+    assert agent.resume("-C", agent.project, session=ID).status == "completed"
+    assert agent.cli("delete", ID).code == 0
+    assert traces(agent.home) == [] and not list(agent.home.glob("snapshots/*"))
+
+
 def test_a_fork_and_its_origin_do_without_each_other(agent, model):
     model.script(bash("echo x > made"), say("done"))
     agent.run("go", "--worktree")

@@ -34,7 +34,7 @@ from treadle.store import findings, firings, jobs, log, loops, named_jobs, sessi
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.workspace import snapshots, worktrees
-from treadle.workspace.git import GitError, checkout_of
+from treadle.workspace.git import GitError
 from treadle.workspace.worktrees import Worktree
 
 FOLDER = "deleting"
@@ -149,10 +149,8 @@ def _survey(tx: Tx, runtime: Runtime, session: str) -> tuple[list[SessionRow], T
             stores[store.path.name].git_states.update(named.git_states)
             if Worktree.around(home, store.top) in held:
                 own_stores.add(store.path.name)
-        cwd = Path(row.settings.cwd)
-        with suppress(GitError, OSError):
-            usual = snapshots.store_at(home, checkout_of(cwd) or cwd, cwd)
-            stores.setdefault(usual.path.name, intervals.Named(set(), set()))
+        for path in _possible_stores(tx, home, row):
+            stores.setdefault(path.name, intervals.Named(set(), set()))
         said = belongings.own_events(tx, row.id, ["message"])
         typed.update(each.text for each in said if isinstance(each, ev.Message))
     found = Traces(
@@ -169,6 +167,15 @@ def _survey(tx: Tx, runtime: Runtime, session: str) -> tuple[list[SessionRow], T
     )
     undoing = [f"the undo of {row.id} that was cut off" for row in rows if needs.undoing(tx, row)]
     return rows, found, undoing
+
+
+def _possible_stores(tx: Tx, home: Path, row: SessionRow) -> set[Path]:
+    """Those of every folder that it has worked in. A move leaves a store that no log names."""
+    changes = belongings.own_events(tx, row.id, ["run_started", "settings_changed"])
+    logged = (each for each in changes if isinstance(each, ev.RunStarted | ev.SettingsChanged))
+    folders = {Path(row.settings.cwd), *(Path(each.settings.cwd) for each in logged)}
+    stores = (snapshots.store_at(home, top, at) for at in folders for top in (at, *at.parents))
+    return {store.path for store in stores if store.path.exists()}
 
 
 def _worktrees(home: Path, rows: Sequence[SessionRow]) -> list[Worktree]:
