@@ -1,6 +1,7 @@
 """What a repository's size adds to each command in the default mode, beside `git status`."""
 
 import os
+import shutil
 import statistics
 import time
 from dataclasses import replace
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from bench.contestants import treadle_run
 from bench.install import BenchError
-from bench.place import fresh_place
+from bench.place import Place, fresh_place
 from bench.server import serve
 from bench.table import Row
 from treadle.testing import Turn, bash, say
@@ -26,34 +27,39 @@ IDENTITY = {"user.name": "Bench", "user.email": "bench@example.invalid"}
 
 async def measure(quick: bool) -> list[Row]:
     count, runs = (500, 1) if quick else (20_000, RUNS)
-    trials = [(await _trial(1), await _trial(count)) for _ in range(runs)]
-    first, later = (
-        statistics.median(large[part] - small[part] for small, large in trials) for part in (0, 1)
-    )
-    status = ("git status", statistics.median(large[2] for _, large in trials))
+    added, statuses = [], []
+    with fresh_place() as small, fresh_place() as large:
+        _repository(small.work.resolve(), 1)
+        git = _repository(large.work.resolve(), count)
+        await _commands(small)
+        for _ in range(runs):
+            statuses += [1000 * _status_seconds(git) for _ in range(5)]
+            pairs = zip(await _commands(large), await _commands(small), strict=True)
+            added.append([more - less for more, less in pairs])
+    first, later = map(statistics.median, zip(*added, strict=True))
+    status = ("git status", statistics.median(statuses))
     return [
         Row(f"What {count:,} files add to the first command", "ms", first, status, Fraction(8)),
         Row("What they add to each later one", "ms", later, status, Fraction(3)),
     ]
 
 
-async def _trial(count: int) -> tuple[float, float, float]:
-    """The milliseconds of the first command, of a later one, and of `git status`."""
+async def _commands(place: Place) -> tuple[float, float]:
+    """The milliseconds of the first command and of a later one, with a new home."""
 
     async def reply(body: bytes) -> Turn:
         step = len(server.arrivals)
         return bash(f"echo {step} >> d0/f0.py") if step <= COMMANDS else say("Done.")
 
-    with fresh_place() as place:
-        git = _repository(place.work.resolve(), count)
-        status = statistics.median(_status_seconds(git) for _ in range(9))
-        async with serve(reply) as server:
-            command = treadle_run(server.url, "--mode", "auto")
-            await place.run(replace(command, home_files={".treadle/config.toml": CONFIG}))
-        if not (place.work / "d0/f0.py").read_text().endswith(f"\n{COMMANDS}\n"):
-            raise BenchError("the commands did not all run")
+    shutil.rmtree(place.home / ".treadle", ignore_errors=True)
+    (place.work / "d0/f0.py").write_text("")
+    async with serve(reply) as server:
+        command = treadle_run(server.url, "--mode", "auto")
+        await place.run(replace(command, home_files={".treadle/config.toml": CONFIG}))
+    if len((place.work / "d0/f0.py").read_text().split()) != COMMANDS:
+        raise BenchError("the commands did not all run")
     first, *later = (b.time - a.time for a, b in pairwise(server.arrivals))
-    return 1000 * first, 1000 * statistics.median(later), 1000 * status
+    return 1000 * first, 1000 * statistics.median(later)
 
 
 def _repository(work: Path, count: int) -> Git:

@@ -20,6 +20,7 @@ from treadle.workspace import (
     large_copies,
     restoring,
     snapshot_cache,
+    snapshot_taking,
     snapshots,
     users_index,
 )
@@ -142,6 +143,18 @@ def test_loose_data_in_a_tracked_folder_is_bounded_too(store, project, monkeypat
     write(project, {f"made/{n}": "x" * 150_000 for n in range(40)})
     assert len(recorded(store)) == 2 + 4 * MB // 150_000
     undo(store, before)
+    assert everything(project) == was
+
+
+@slow
+def test_git_finds_the_changes_to_old_files_among_many(store, project, monkeypatch):
+    monkeypatch.setattr(snapshot_taking, "FEW_FILES", 0)
+    write(project, {".gitignore": "db\n", "a": "1", "b": "1", "db": "1"})
+    time.sleep(snapshot_taking.RACY_SECONDS)
+    was, before = everything(project), take(store)
+    write(project, {"a": "2", "db": "2"})
+    (project / "b").chmod(0o600)
+    assert list(undo(store, before)) == ["a", "b", "db"]
     assert everything(project) == was
 
 
@@ -306,7 +319,12 @@ async def test_a_wait_for_a_lock_ends_when_its_caller_is_cancelled(tmp_path):
 
 
 @slow
-def test_a_snapshot_from_the_cache_is_what_a_first_one_would_be(home, project):
+@pytest.mark.parametrize("git_watches", [False, True])
+def test_a_snapshot_from_the_cache_is_what_a_first_one_would_be(
+    home, project, monkeypatch, git_watches
+):
+    if git_watches:
+        monkeypatch.setattr(snapshot_taking, "FEW_FILES", 0)
     names = st.sampled_from(["a", "b", "node_modules", ".gitignore"])
     paths = st.lists(names, min_size=1, max_size=3).map("/".join)
     files = st.tuples(st.sampled_from([b"a\n", b"b\n", b"*\n"]), st.sampled_from([0o644, 0o700]))
@@ -317,7 +335,7 @@ def test_a_snapshot_from_the_cache_is_what_a_first_one_would_be(home, project):
         private = facts.private_tree or changes.EMPTY_TREE
         return facts.tree, private, facts.empty, facts.disposable
 
-    @settings(max_examples=20, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=10, suppress_health_check=list(HealthCheck))
     @given(rounds)
     def check(rounds):
         folder = Path(tempfile.mkdtemp(dir=project))

@@ -1,5 +1,6 @@
 """Brings a cache up to date with the folder: what is there, where each file belongs, its copy."""
 
+import math
 import os
 import stat
 import time
@@ -28,6 +29,8 @@ from treadle.workspace.users_index import UsersIndex
 
 # Git may compare whole seconds, so it can miss a second change this soon after the first.
 RACY_SECONDS = 1.1
+# Looking at this many files costs less than starting git to do so.
+FEW_FILES = 300
 
 Hidden = Callable[[str], bool]
 Statuses = dict[str, os.stat_result]
@@ -51,7 +54,8 @@ class Taking:
         was_private = seen.ignored | seen.hidden
         with ThreadPoolExecutor(3) as pool:
             seeding = pool.submit(self._seed)
-            asked = [pool.submit(each.stale) for each in (public, private) if not self._is_first]
+            needs_git = not self._is_first and len(seen.watched) != self._file_count()
+            asked = [pool.submit(each.stale) for each in (public, private) if needs_git]
             self._walk(resort)
             doubted = self._doubted()
             stale = {path for each in asked for path in each.result()}
@@ -76,6 +80,14 @@ class Taking:
         self._note_folders(was)
         self._cache.write(seen)
         return self._facts
+
+    def _file_count(self) -> int:
+        listed = (f"/{each.files}/" for each in self._seen.folders.values() if each.files)
+        return sum(names.count("/") - 1 - ("/.git/" in names) for names in listed)
+
+    def _watched_since(self) -> float:
+        """Files that have changed since then are not left to git."""
+        return -math.inf if self._file_count() <= FEW_FILES else self._began - RACY_SECONDS
 
     def _seed(self) -> tuple[dict[str, int], int]:
         if not self._is_first:
@@ -170,6 +182,7 @@ class Taking:
     def _doubted(self) -> set[str]:
         """The watched files that may have changed. Those that git can now be left with go."""
         seen, facts, doubted = self._seen, self._facts, set(self._seen.watched)
+        recent = self._watched_since()
         for path, status in self._statuses(seen.watched).items():
             is_quiet = status.st_ctime < self._began - limits.QUIET_SECONDS
             if is_quiet and facts.skipped.get(path) == limits.TOO_BUSY:
@@ -177,7 +190,7 @@ class Taking:
             elif seen.watched[path] and seen.watched[path] == stamp_of(status):
                 doubted.remove(path)
                 is_in_git = path not in facts.large and path not in facts.skipped
-                if is_in_git and status.st_ctime < self._began - RACY_SECONDS:
+                if is_in_git and status.st_ctime < recent:
                     del seen.watched[path]
         return doubted
 
@@ -247,7 +260,7 @@ class Taking:
     ) -> None:
         seen, facts, cache = self._seen, self._facts, self._cache
         sides: dict[bool, list[str]] = {False: [], True: []}
-        recent = self._began - RACY_SECONDS
+        recent = self._watched_since()
         seen.watched |= {path: stamp_of(s) for path, s in found.items() if s.st_ctime > recent}
         for path in sorted(found.keys() - seeded, key=lambda path: found[path].st_size):
             raise_if_cancelled()
