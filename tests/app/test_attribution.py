@@ -1,6 +1,7 @@
 """Undo takes back what the run did, and asks where it cannot tell."""
 
 import asyncio
+import sys
 from pathlib import Path
 
 import pytest
@@ -287,3 +288,15 @@ async def test_undo_restores_the_kernels_variables_or_says_that_it_cannot(
     await undo(to=(await seqs(runner, "tool_result"))[-2])
     await play()
     assert "could not be restored" in model.requests[-1].text
+
+
+@slow
+def test_at_a_terminal_undo_shows_the_doubtful_files_and_asks(agent, model):
+    model.script(bash("touch began; sleep 60"))
+    agent.start("go", "--mode", "auto").kill_when(exists="began")
+    agent.cli("stop", "s")
+    at_terminal = "import pty, sys; sys.exit(pty.spawn(sys.argv[1:]) >> 8)"
+    agent.program = [sys.executable, "-c", at_terminal, *agent.program]
+    asked = agent.cli("undo", stdin=b"y\n")
+    assert "began (it changed" in asked.out and "Take these back too?" in asked.out
+    assert asked.code == 0 and texts(agent.project) == {}
