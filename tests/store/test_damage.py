@@ -24,7 +24,7 @@ SLOW = "echo ran >> effects; touch began; until [ -e go ]; do sleep 0.05; done"
 
 
 def killed_in_a_command(agent, model):
-    model.script(bash("echo first >> effects"), bash(SLOW), say("done"), when="go")
+    model.script(bash("echo first >> effects"), bash(SLOW), say("done"))
     agent.start("go", *AUTO).kill_when(exists="began")
     agent.write("go", "")
 
