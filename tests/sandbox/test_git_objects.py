@@ -57,6 +57,7 @@ async def test_a_linked_pack_is_out_of_reach(results, project, pack, guarded_fil
     git(project, "fsck", "--full")
 
 
+@pytest.mark.slow
 async def test_what_can_be_neither_copied_nor_linked_is_out_of_reach(results, project, monkeypatch):
     commit(project, {"a": "one\n"})
     git(project, "gc", "-q")

@@ -132,7 +132,7 @@ def slow(values, but=()):
     return [each if each in but else pytest.param(each, marks=pytest.mark.slow) for each in values]
 
 
-@pytest.mark.parametrize("command", slow(COMMANDS, but=["rm -rf .git/*", "git stash clear"]))
+@pytest.mark.parametrize("command", slow(COMMANDS, but=["rm -rf .git/*"]))
 def test_a_command_is_taken_back(checkout, command):
     was, logged = checkout.picture(), checkout.sh("git reflog --all --format='%H %gs'")
     changes = checkout.run(command)
@@ -206,6 +206,7 @@ def test_the_users_later_work_stays(checkout):
     assert listed.split("\n") == ["mine", *(f"On main: s{n}" for n in "321"), *"abcd", "two", ""]
 
 
+@pytest.mark.slow
 def test_a_branch_that_the_user_has_moved_since_is_a_conflict(checkout):
     changes = checkout.run("git branch -f feature v1; git branch made")
     checkout.sh("git branch -f feature loose; git checkout -q made")
@@ -214,6 +215,7 @@ def test_a_branch_that_the_user_has_moved_since_is_a_conflict(checkout):
     assert checkout.sh(script) == "loose\ntwo\n"
 
 
+@pytest.mark.slow
 def test_a_deleted_branch_is_back_although_the_user_has_pruned_it(checkout):
     was, changes = checkout.picture(), checkout.run("git branch -D loose")
     checkout.sh("git gc -q --prune=now")
@@ -229,6 +231,7 @@ def test_a_lock_of_another_git_is_respected(checkout):
         checkout.undo(changes)
 
 
+@pytest.mark.slow
 def test_a_new_repository_goes_and_can_come_back(empty):
     assert empty.record() == ""
     changes = empty.run("git init -q; echo a >a; git add a; git commit -qm one")
@@ -239,6 +242,7 @@ def test_a_new_repository_goes_and_can_come_back(empty):
     assert empty.picture() == was
 
 
+@pytest.mark.slow
 def test_a_new_repository_stays_once_the_user_has_worked_in_it(empty):
     changes = empty.run("git init -q; git commit -qm one --allow-empty")
     empty.sh("git branch mine")
@@ -286,11 +290,13 @@ def test_a_run_in_the_users_linked_worktree_is_covered(checkout, tmp_path):
     assert other.sh("git log -1 --format=%s; git status -s") == "two\n"
 
 
+@pytest.mark.slow
 def test_a_commit_in_another_worktree_meanwhile_is_not_the_commands(checkout):
     checkout.sh("git worktree add -q ../other feature")
     assert {*checkout.run("git tag v2; cd ../other; echo x >a; git commit -qam x")} == {"tag v2"}
 
 
+@pytest.mark.slow
 def test_a_link_that_a_command_writes_is_not_followed(checkout, tmp_path):
     (tmp_path / "plain").mkdir()
     plain, was = Checkout(tmp_path / "plain", tmp_path / "treadle"), checkout.picture()
@@ -300,6 +306,7 @@ def test_a_link_that_a_command_writes_is_not_followed(checkout, tmp_path):
     assert (os.listdir(plain.folder), checkout.picture()) == ([], was)
 
 
+@pytest.mark.slow
 def test_a_large_pack_is_linked_only_while_commands_are_confined(checkout, monkeypatch):
     monkeypatch.setattr(keeping, "LARGE_PACK_BYTES", 1)
     was, [pack] = checkout.picture(), checkout.folder.glob(".git/objects/pack/*.pack")
@@ -341,6 +348,7 @@ def test_a_destroyed_repository_is_a_state(checkout):
     assert checkout.record() not in ("", before)
 
 
+@pytest.mark.slow
 def test_an_overwritten_object_among_many_is_mended(checkout, monkeypatch):
     monkeypatch.setattr(recording, "MAX_CHECKED_OBJECTS", 0)
     monkeypatch.setattr(recording, "SAMPLE_OF_OBJECTS", 0)
@@ -351,6 +359,7 @@ def test_an_overwritten_object_among_many_is_mended(checkout, monkeypatch):
     assert checkout.picture() == was
 
 
+@pytest.mark.slow
 def test_pruning_frees_all_but_what_the_remaining_records_need(checkout, tmp_path):
     was, first = checkout.picture(), checkout.record()
     checkout.sh("echo passing | git hash-object -w --stdin; git tag passing")

@@ -71,7 +71,7 @@ def between(store: Store, before: str, after: str) -> dict[str, Change]:
 
 
 def _could_make(store: Store, folder: str, known: list[str]) -> bool:
-    return any(Path(folder).is_relative_to(each) for each in (store.folder, *known))
+    return any(Path(folder).is_relative_to(each) for each in (str(store.folder), *known))
 
 
 def _version(thing: Thing, value: Any, contents: Contents) -> Version | None:
