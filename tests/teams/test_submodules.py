@@ -64,16 +64,15 @@ async def test_commits_in_submodules_reach_the_next_step_and_the_user(
 @pytest.mark.slow
 async def test_of_two_steps_that_commit_in_a_submodule_neither_is_undone(team, task, lib):
     merges = "git -C lib merge --no-edit $(git rev-parse treadle/s:lib)"
-    waits = "until git cat-file -e treadle/s:b.txt; do sleep 0.05; done"
-    began = "until git rev-parse treadle/s+worker.c; do sleep 0.05; done"
+    # Both begin from the same commit, and whichever is merged second has the conflict.
     team.steps = [step("b"), step("c")]
     team.work = {
-        "b": [bash(f"{began}; touch b.txt; cd lib; {commits('b')}")],
-        "c": [bash(f"{waits}; cd lib; {commits('c')}"), bash("true"), bash(merges)],
+        name: [bash(f"cd lib; {commits(name)}"), bash("true"), bash(merges)] for name in "bc"
     }
     result = await task(mode="auto", until="cat lib/b lib/c")
     assert result.status == "completed", result.text
-    assert any("that another step moved it to" in each.last for each in team.requests("c"))
+    asked = [*team.requests("b"), *team.requests("c")]
+    assert any("that another step moved it to" in each.last for each in asked)
 
 
 @pytest.mark.slow
