@@ -12,8 +12,7 @@ LONG = "q7Zp2LmX9vRt4KcW8nYb3HdF6sJg1AeU5oTi0"
 
 def masks(**variables):
     made = Masks()
-    for name, value in variables.items():
-        made.add_variable(name, value)
+    made.add_variables(variables)
     return made
 
 
@@ -74,3 +73,26 @@ def test_a_mask_that_stands_for_no_one_value_is_not_guessed():
     old, shown = "k: one\nk: two\n", f"k: {REDACTED}\n" * 2
     assert unmasked(f"k: {REDACTED}\n", old, shown) is None
     assert unmasked(f"renamed: {REDACTED}\n", old, shown) is None
+
+
+@pytest.mark.parametrize(
+    ("variables", "text"),
+    [
+        ({"DB": "postgres://user:password@db/x"}, "self.password = password; f(password=password)"),
+        ({"DB": "host=db password=password"}, "connect(host, password=password)"),
+        ({"DB": "postgres://app:${DB_PASSWORD}@db/x"}, "POSTGRES_PASSWORD: ${DB_PASSWORD}"),
+        ({"DB": "postgres://shop_api:shop_api@db/x"}, "import shop_api"),
+        ({"POSTGRES_PASSWORD": "shop_api", "POSTGRES_DB": "shop_api"}, "import shop_api"),
+        ({"JWT_ISSUER": "http://localhost:3000"}, "Listening on http://localhost:3000"),
+        ({"AUTH_USER_MODEL": "accounts.User", "AUTH_REDIRECT": "/dashboard"}, "accounts.User"),
+        ({"AUTH_REDIRECT": "/dashboard", "SORT_KEY": "created_at"}, "/dashboard?by=created_at"),
+    ],
+)
+def test_ordinary_text_is_left_alone(variables, text):
+    assert masks(**variables).apply(text) == text
+
+
+def test_a_password_that_is_also_a_name_is_masked_in_its_place_and_a_token_everywhere():
+    known = masks(DB_PASSWORD="shop_api", DB_USER="shop_api", SMTP_USER=LONG, SMTP_PASS=LONG)
+    assert known.apply(f"DB_PASSWORD=shop_api {LONG}") == f"DB_PASSWORD={REDACTED} {REDACTED}"
+    assert masks(DB="host=db password=pw").apply("host=db password=pw").endswith(REDACTED)

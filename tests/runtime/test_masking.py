@@ -93,3 +93,39 @@ async def test_the_word_is_free_where_it_hides_nothing(run, model, project):
     model.script(say("done"))
     await run(mode="auto")
     assert model.last_tool_result.strip() == "[redacted]"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("code", "replies"),
+    [
+        ("llm('Explain ' + open('.env').read())", [say("Settings.")]),
+        ("agent('Explain ' + open('.env').read())", [say("Settings.")]),
+        ("tools.write(path='copy', content=open('.env').read())", []),
+        ("tools.bash(command='echo ' + open('.env').read().split()[2])", []),
+    ],
+)
+async def test_a_cell_passes_no_secret_to_a_model_or_the_log(code, replies, run, model, home):
+    model.script(call("python", code=code), *replies, say("done"))
+    await run(mode="auto")
+    told = "".join(each.text for each in model.requests)
+    assert ("STRIPE_KEY=[redacted]" if replies else "holds a secret") in told
+    places = [json.dumps([each.body for each in model.requests]).encode()]
+    places += [path.read_bytes() for path in home.glob("store.db*")]
+    assert KEY.encode() not in b"".join(places)
+
+
+async def test_a_file_that_had_the_word_itself_keeps_its_secret(env_file, run, model):
+    env_file.write_text(f"# Logs show [redacted].\nSTRIPE_KEY={KEY}\n")
+    model.script(call("read", path=".env"))
+    model.script(call("write", path=".env", content="STRIPE_KEY=[redacted]\n"), say("done"))
+    await run(mode="auto")
+    assert env_file.read_text() == f"STRIPE_KEY={KEY}\n"
+
+
+async def test_a_password_that_is_the_projects_name_hides_no_path(env_file, run, model, project):
+    (inner := project / "shop_api").mkdir()
+    (inner / ".env").write_text("DB_PASSWORD=shop_api\n")
+    model.script(bash("cat shop_api/.env; ls"), say("done"))
+    await run(mode="auto")
+    assert model.last_tool_result.split() == ["DB_PASSWORD=[redacted]", "shop_api"]

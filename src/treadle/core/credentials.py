@@ -1,7 +1,7 @@
 """Which variables hold a credential, going by their names and values."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 # Only the first group counts at the end of a longer word, as in PGPASSWORD or npm's _authToken.
 _SECRET_WORD = re.compile(
@@ -13,9 +13,12 @@ _SECRET_WORD = re.compile(
 _ABOUT = re.compile(
     r"FILE|PATH|DIR|HOME|SOCK|SOCKET|ID|NAME|USER|USERNAME|HOST|DOMAIN|PORT|REGION|TYPE|METHOD|"
     r"MODE|PROVIDER|BACKEND|HELPER|COMMAND|CMD|HEADER|PREFIX|ALGORITHM|LENGTH|SIZE|LIMIT|TTL|"
-    r"TIMEOUT|EXPIRY|EXPIRATION|SECONDS|MINUTES|ENABLED|DISABLED|REQUIRED|ENDPOINT|URL|URI"
+    r"TIMEOUT|EXPIRY|EXPIRATION|SECONDS|MINUTES|ENABLED|DISABLED|REQUIRED|ENDPOINT|URL|URI|"
+    r"ISSUER|AUDIENCE|SCOPES?|MODEL|ROUTE|REDIRECT|CALLBACK|ORIGINS?|STRATEGY|DRIVER|GUARD|AGE"
 )
-_NO_SECRET = re.compile(r"(OLD)?PWD|GIT_CONFIG_KEY_\d+|GPG_KEYS?|.*(PUBLIC|PUBLISHABLE)_KEY")
+_NO_SECRET = re.compile(
+    r"(OLD)?PWD|GIT_CONFIG_KEY_\d+|GPG_KEYS?|.*(PUBLIC|PUBLISHABLE|SORT|PARTITION)_KEY"
+)
 # The sessions of password managers, and the headers that carry a telemetry service's key.
 _SECRET_NAME = re.compile(r"BW_SESSION|OP_SESSION_\w+|OTEL_EXPORTER_OTLP_(\w+_)?HEADERS")
 _SWITCH = re.compile(r"true|false|yes|no|on|off|none|null|\d{1,4}", re.IGNORECASE)
@@ -24,6 +27,10 @@ _WORDS = re.compile(r"[A-Z]+")
 _IN_URL = re.compile(r"://(?P<user>[^\s/:@]{0,200}):(?P<password>[^\s/]{1,500})@")
 _AS_USER = re.compile(r"https?://([\w-]{20,500})@")
 _IN_SETTINGS = re.compile(r"(?i)(?:^|[\s;?&])(?:password|pwd|accountkey|\w*accesskey)=([^\s;&]+)")
+# It stands for another variable's value.
+_REFERENCE = re.compile(r"\$\{\w+\}|\$[A-Z][A-Z_]+")
+_NAMES_SOMETHING = re.compile(r"(?i)(.*_|PG)?(USER|USERNAME|DB|DATABASE|NAME|HOST)")
+_PLAIN_NAME = re.compile(r"[a-z]{1,16}([_-][a-z]{1,16}){0,3}\d{0,2}")
 
 
 def named_as_secret(name: str) -> bool:
@@ -44,7 +51,7 @@ def secrets_in(name: str, value: str) -> list[str]:
     passwords = [found["password"] for found in _IN_URL.finditer(value)]
     passwords += _IN_SETTINGS.findall(value) + _AS_USER.findall(value)
     if passwords or not value or _SWITCH.fullmatch(value) or _is_path(value):
-        return passwords
+        return [each for each in passwords if not _REFERENCE.fullmatch(each)]
     return [value] if named_as_secret(name) else []
 
 
@@ -56,6 +63,15 @@ def credentials(env: Mapping[str, str]) -> list[str]:
 def users_of(password: str, value: str) -> list[str]:
     """Whose password it is, in the URLs that the value holds."""
     return [found["user"] for found in _IN_URL.finditer(value) if found["password"] == password]
+
+
+def plain_names(env: Mapping[str, str], folders: Iterable[str] = ()) -> set[str]:
+    """The users, databases and folders that are named in plain words. A password may be one too."""
+    names = {*folders, *(value for name, value in env.items() if _NAMES_SOMETHING.fullmatch(name))}
+    for value in env.values():
+        for found in _IN_URL.finditer(value):
+            names.update([found["user"]], re.split(r"[:/?]", value[found.end() :])[:3])
+    return set(filter(_PLAIN_NAME.fullmatch, names))
 
 
 def _is_path(value: str) -> bool:

@@ -3,12 +3,12 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from operator import eq
 from urllib.parse import quote, unquote
 
-from treadle.core.credentials import secrets_in, users_of
+from treadle.core.credentials import plain_names, secrets_in, users_of
 
 REDACTED = "[redacted]"
 # A value is masked wherever it stands from this length, or from the lesser if it is no plain word.
@@ -43,17 +43,15 @@ class Masks:
         # For a short or common value: the patterns of what comes before it and after it.
         self._in_place: dict[str, frozenset[re.Pattern[str]]] = {}
 
-    def add_variable(self, name: str, value: str) -> None:
-        for secret in secrets_in(name, value):
-            if is_distinct(secret):
-                self.add(secret)
-                continue
-            word = re.escape(secret)
-            shapes = [rf"(://{re.escape(user)}:){word}(?=@)" for user in users_of(secret, value)]
-            key = re.escape(name) if secret == value.strip() else "(?i:password|pwd)"
-            # The quotes have a backslash where the text is JSON.
-            shapes.append(rf"""({key}\\?["']? ?[=:] ?\\?["']?){word}(?![\w-])""")
-            self._add_in_place(secret, shapes)
+    def add_variables(self, variables: Mapping[str, str], folders: Iterable[str] = ()) -> None:
+        """A password that is also the name of a user, a database or one of `folders` is common."""
+        common = plain_names(variables, folders)
+        for name, value in variables.items():
+            for secret in secrets_in(name, value):
+                if is_distinct(secret) and secret not in common:
+                    self.add(secret)
+                else:
+                    self._add_in_place(secret, _own_places(secret, name, value))
 
     def add_after(self, before: str, secret: str) -> None:
         """If it is short or common, it is masked only where that text comes before it."""
@@ -88,6 +86,21 @@ class Masks:
         return text
 
 
+def _own_places(secret: str, name: str, value: str) -> list[str]:
+    """The patterns of its assignment, its URLs or its connection string."""
+    word = re.escape(secret)
+    if users := users_of(secret, value):
+        return [rf"(://{re.escape(user)}:){word}(?=@)" for user in users]
+    # The quotes have a backslash where the text is JSON.
+    assigned = rf"""{re.escape(name)}\\?["']? ?[=:] ?\\?["']?"""
+    setting = re.search(rf"(?i)(\S*\s?\b(password|pwd|\w*key)=){word}", value)
+    if secret == value.strip() or not setting:
+        return [rf"({assigned}){word}(?![\w-])"]
+    # Code says `password=password` too, so the setting before it counts.
+    before = ("" if setting.start(2) else assigned) + re.escape(setting[1])
+    return [rf"({before}){word}(?![\w-])"]
+
+
 def _without_pieces(text: str, secret: str) -> str:
     """Every URL of one site begins alike, so of a URL only the end counts."""
     if secret[:PIECE_CHARS] in text and "://" not in secret:
@@ -102,6 +115,15 @@ def _without_beginnings(text: str, secret: str, mask: str) -> str:
     rest = secret[PIECE_CHARS:]
     after = (piece[sum(takewhile(bool, map(eq, piece, rest))) :] for piece in pieces)
     return mask.join([first, *after])
+
+
+def adds_a_mask(new: str, old: str) -> bool:
+    """Whether a line has one, and is not among those that `old` had."""
+    return REDACTED in new and bool(_masked_lines(new) - _masked_lines(old))
+
+
+def _masked_lines(text: str) -> set[str]:
+    return {line.strip() for line in text.split("\n") if REDACTED in line}
 
 
 def unmasked(new: str, old: str, old_masked: str) -> str | None:

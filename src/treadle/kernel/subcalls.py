@@ -25,6 +25,10 @@ from treadle.tools.schema import NonEmpty
 
 SYSTEM = "A program asks you this, and reads your answer. Give only what it asks for."
 SCHEMA_ATTEMPTS = 3
+HOLDS_A_SECRET = (
+    "this call holds a secret, and a tool's arguments are logged. Nothing ran. "
+    "Use `open` or `subprocess` in the cell itself"
+)
 
 
 class AskModel(Struct, tag_field="kind", tag="llm"):
@@ -77,11 +81,19 @@ class SubCalls:
                 written = ToolCall(body.name, bytes(body.arguments).decode(), id)
                 if (call := canonical_call(session, written)).name == Python.name:
                     raise ToolError("a cell cannot run another cell")
-                answer = self._own(key) or await self._perform(call, key)
+                answer = self._own(key) or await self._perform(self._fit_to_log(call), key)
                 return Reply(answer.text, answer.is_error)
             case GetInput():
                 wanted = (session.runtime.home, session.state.notes[INPUT]["id"], self._folder)
                 return Reply(await asyncio.to_thread(inputs.hand_over, *wanted))
+
+    def _fit_to_log(self, call: ToolCall) -> ToolCall:
+        """A call runs as it is logged, so masking it would write the mask in the secret's place."""
+        session = self._session
+        is_new = call.id not in session.state.calls
+        if is_new and session.place.clean_text(call.arguments) != call.arguments:
+            raise ToolError(HOLDS_A_SECRET)
+        return call
 
     def _own(self, key: str) -> ev.SubAnswer | None:
         return self._session.state.sub_answers.get(self._call, {}).get(key)
@@ -123,7 +135,8 @@ class SubCalls:
         async def send(patience: float) -> None:
             settings = with_model(session.state.settings, name or session.state.settings.model)
             model = session.open_model(settings.model, settings.base_url)
-            request = ModelRequest(SYSTEM, (), history, patience=patience)
+            masked = [session.place.clean(turn) for turn in history]
+            request = ModelRequest(SYSTEM, (), masked, patience=patience)
             await budget.complete(session, model, request, record)
 
         if not await self._earlier(key):
@@ -140,7 +153,8 @@ class SubCalls:
         if bytes(body.data) != b"null":
             given = await asyncio.to_thread(inputs.store_value, session.runtime.home, body.data)
             given["notice"] = session.place.clean_text(given["notice"])
-        arguments = DelegateArguments(body.task, body.model, body.read_only, given)
+        task = session.place.clean_text(body.task)
+        arguments = DelegateArguments(task, body.model, body.read_only, given)
         call = ToolCall(Delegate.name, msgspec.json.encode(arguments).decode(), id)
         return await self._perform(call, key, self._delegate)
 

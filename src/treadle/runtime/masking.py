@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from treadle.core.errors import ToolError
 from treadle.core.grant import Action, Verdict
-from treadle.core.masks import REDACTED, unmasked
+from treadle.core.masks import REDACTED, adds_a_mask, unmasked
 from treadle.runtime.feature import Feature
 from treadle.runtime.secrets import MAX_FILE_BYTES
 from treadle.runtime.session import Session
@@ -60,7 +60,7 @@ class Masking(Feature):
         """A script, or a cell that uses `tools.read`, can write a mask that no call shows."""
         notes = []
         for path, old in self._before.pop(call, {}).items():
-            if (new := _text_of(path)).count(REDACTED) <= old.count(REDACTED):
+            if not adds_a_mask(new := _text_of(path), old):
                 continue
             if (masked := self.session.place.clean_text(old)) != old:
                 mended = unmasked(new, old, masked)

@@ -31,8 +31,8 @@ class Secrets(Masks):
 
     def __init__(self, env: Mapping[str, str], folders: Iterable[Path] = ()) -> None:
         super().__init__()
-        for name, value in env.items():
-            self.add_variable(name, value)
+        folders = list(folders)
+        self.add_variables(env, (part for folder in folders for part in folder.parts))
         # Each file with the size and time that it had when it was read.
         self.files: dict[str, tuple[int, int] | None] = {}
         self._searched: dict[Path, float] = {}
@@ -77,11 +77,15 @@ class Secrets(Masks):
         logging.getLogger("dotenv.main").disabled = True
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             text = file.read(MAX_FILE_BYTES)
-        for name, value in dotenv_values(stream=io.StringIO(text), interpolate=False).items():
-            if value and not re.fullmatch(r"\$[{(]?\w.*", value):
-                self.add_variable(name, value)
-                if _RANDOM.fullmatch(value):
-                    self.add(value)
+        variables = {
+            name: value
+            for name, value in dotenv_values(stream=io.StringIO(text), interpolate=False).items()
+            if value and not re.fullmatch(r"\$[{(]?\w.*", value)
+        }
+        beside = (entry.name for entry in _entries(os.path.dirname(path)))
+        self.add_variables(variables, [*path.split("/"), *beside])
+        for value in filter(_RANDOM.fullmatch, variables.values()):
+            self.add(value)
 
 
 def is_env_file(path: str) -> bool:

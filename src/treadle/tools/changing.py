@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from treadle.core.errors import ToolError, UnknownOutcome
 from treadle.core.events import Intent
 from treadle.core.grant import Action, FileChange
-from treadle.core.masks import REDACTED, unmasked
+from treadle.core.masks import REDACTED, adds_a_mask, unmasked
 from treadle.tools import syntax
 from treadle.tools.base import Args, Context, Outcome, Tool
 from treadle.tools.locating import locate
@@ -156,12 +156,12 @@ def _keeping_secrets(
         if text == masked or text.encode() != old:
             raise
         new = revision.revise(masked.encode())
-    if not (old and new and new.count(REDACTED.encode()) > old.count(REDACTED.encode())):
+    if not (old and new and REDACTED.encode() in new):
         return new
-    text, masked = texts()
-    if text == masked:
+    written, (text, masked) = new.decode(errors="replace"), texts()
+    if text == masked or not adds_a_mask(written, text):
         return new
-    kept = unmasked(new.decode(errors="replace"), text, masked) if text.encode() == old else None
+    kept = unmasked(written, text, masked) if text.encode() == old else None
     if kept is None:
         raise ToolError(
             f"{revision.path} was not changed: {REDACTED} stands for a secret, and would replace "
