@@ -1,5 +1,6 @@
 """A worktree's confined commands commit to their own branch, and can move no other ref."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from treadle.jobs.job import Launch
 from treadle.jobs.sandbox.layout import Layout, access
 from treadle.jobs.sandbox.seatbelt import Seatbelt
 from treadle.runtime import worktree_git
+from treadle.teams import branches
 from treadle.testing import bash, call, say
 from treadle.workspace import worktrees
 from treadle.workspace.worktrees import Worktree
@@ -105,11 +107,11 @@ async def test_what_changes_outside_reaches_the_next_command(project, results, h
     git(project, "branch", "-D", "feature")
     git(project, "gc", "-q", "--prune=now")
     git(home / "worktrees/s/work", "commit", "--amend", "-qm", "reworded")
-    status, branches, _ = await results(
+    status, listed, _ = await results(
         "git status --short; git log -1 --format=%s", "git branch", "git merge -q main -m merged"
     )
     assert status == "reworded\n"
-    assert "feature" not in branches
+    assert "feature" not in listed
     assert {"merged", "the user's", "reworded", "one"} < set(subjects(project))
 
 
@@ -157,6 +159,60 @@ def test_the_repository_is_whole_while_the_agent_is_dead(agent, model, project, 
     (work / "go").touch()
     assert agent.resume().status == "completed"
     assert subjects(project) == ["two", "one", "first"]
+
+
+NESTED = f"git init -q n; cd n; echo 'f filter=x' > .gitattributes; git add .; {COMMIT.format('f')}"
+
+
+@slow
+async def test_a_filter_of_a_repository_within_is_never_run(project, results):
+    mark = Path.home() / "ran"
+    plant = f"git -C n config filter.x.clean 'touch {mark}; cat'; touch -d tomorrow n/f"
+    steps = f"({NESTED}); cp -r n m; git add n m; git commit -qm n; (cd m; {COMMIT.format('g')})"
+    steps += f"; {plant}"
+    await results(script(steps), worktree=True)
+    assert not mark.exists()
+    assert git(project, "diff", "--name-only", "treadle/s~", "treadle/s") == "m"
+
+
+@slow
+@pytest.mark.parametrize(
+    "plant",
+    [
+        "git -C n config core.worktree {project}",
+        "rm n/.git/index; ln -s {project}/.git/index n/.git/index",
+        "git update-index --cacheinfo 160000,$(git rev-parse HEAD),n; git commit -qm n;"
+        "rm -rf n/.git; echo 'gitdir: {project}/.git' > n/.git",
+    ],
+)
+def test_a_repository_within_leads_our_git_nowhere_else(plant, project, home):
+    worktrees.create(worktree := Worktree.named(home, "s"), project)
+    steps = f"({NESTED}); touch .gitmodules; git add .; git commit -qm n"
+    steps += f"; git -C n commit -q --allow-empty -m moved; {plant.format(project=project)}"
+    subprocess.run(["bash", "-ec", steps], cwd=worktree.path, check=True)
+    before = the_users(project), sorted(project.iterdir())
+    branches.tidy(worktree)
+    assert (the_users(project), sorted(project.iterdir())) == before
+
+
+@slow
+@pytest.mark.parametrize(
+    ("steps", "name"),
+    [
+        (f"git checkout -qb side; {COMMIT.format('b')}; git checkout -q treadle/s", "side"),
+        ("echo work > a; git stash -q", "stash"),
+    ],
+)
+def test_work_on_another_branch_or_in_the_stash_is_named_and_kept(
+    steps, name, agent, model, project
+):
+    model.script(bash(script(steps)), say("done"))
+    assert agent.run("go", "--mode", "auto", "--worktree").status == "completed"
+    assert agent.cli("gc", "--older-than", "0s").code == 0
+    (id,) = re.findall(rf"{name} at ([0-9a-f]+)", agent.cli("show", "s").out)
+    git(project, "reflog", "expire", "--expire=all", "--all")
+    git(project, "gc", "-q", "--prune=now")
+    assert git(project, "diff", "--name-only", "main", id)
 
 
 @pytest.fixture

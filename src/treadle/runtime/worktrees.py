@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from treadle.runtime.session import Session
 from treadle.store.sessions import CHILD_MARK, SessionRow
 from treadle.workspace import worktrees
 from treadle.workspace.git import GitError
+from treadle.workspace.private_git import KEPT
 from treadle.workspace.working_copy import WorkingCopy
 from treadle.workspace.worktrees import Worktree
 
@@ -153,6 +155,11 @@ class Worktrees(Feature):
                 text += f". Not committed, since git ignores it: {names(made)}"
         except (GitError, OSError) as error:
             text = f"the work was not committed: {error}"
+        with suppress(GitError, OSError):
+            private = self._worktree.private_git
+            if private and (kept := await asyncio.to_thread(private.keep_other_work)):
+                listed = names([f"{name} at {id[:12]}" for name, id in kept])
+                text += f". Not on that branch, and kept under {KEPT}: {listed}"
         await session.commit(Noted(TOPIC, branch, text))
 
     def _untracked_copies(self) -> list[str]:

@@ -29,6 +29,8 @@ NOT_GIVEN = ("refs/stash", "refs/bisect/", "refs/worktree/", "refs/rewritten/")
 # Of the worktree's own folder, these are shown as they are, and commands cannot change them.
 FIXED = ("commondir", "gitdir", "config.worktree", "locked")
 NOT_COPIED = (*FIXED, "HEAD", "modules", "config", "hooks")
+# Of the real repository: these hold commits that only a command's own branch or stash had.
+KEPT = "refs/treadle/kept/"
 # Fails on a missing object, except one that a partial clone can fetch.
 WALK = ("rev-list", "--quiet", "--objects", "--missing=allow-promisor")
 
@@ -87,6 +89,29 @@ class PrivateGit(Struct, frozen=True):
             return []
         with self._exchange() as (git, record):
             return self._publish(git, record)
+
+    def keep_other_work(self) -> list[tuple[str, str]]:
+        """Gives a lasting ref to each branch and stash entry that only commands have.
+
+        Returns their names and commits.
+        """
+        if not self._record_path.exists():
+            return []
+        with self._exchange() as (git, record):
+            self._publish(git, record)
+            given, kept = _parsed(Folder(self.folder).read("given")), []
+            tips = [
+                (name.removeprefix("refs/heads/"), id)
+                for name, id in self._private_refs().items()
+                if name.startswith("refs/heads/") and name not in given
+            ]
+            stashed = re.findall(r"(?m)^\w+ (\w+) ", _text(self.common.read("logs/refs/stash")))
+            for name, id in [*tips, *(("stash", id) for id in stashed)]:
+                alone = ("rev-list", "-1", id, "--not", "--branches", "--tags", "--remotes")
+                if _is_whole_commit(git, id, record.branch) and git.text(*alone):
+                    git.run("update-ref", KEPT + id, id)
+                    kept.append((name, id))
+            return kept
 
     @property
     def _record_path(self) -> Path:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from treadle.workspace import submodules
 from treadle.workspace.git import Git, GitError, checkout_of, locked
 from treadle.workspace.repository import NAMELESS, commit_id, open_checkout
 
@@ -84,7 +85,7 @@ def snapshot(top: Path, before: str | None, message: str | None = None) -> str:
         # Whoever made this held our lock too, and so is dead.
         index.with_suffix(".lock").unlink(missing_ok=True)
         git.run("read-tree", "--reset", "HEAD")
-        git.run("add", "--all", "--ignore-errors", ok=(0, 1))
+        submodules.add_all(git, partly=True)
         tree = git.text("write-tree")
         earlier = [f"{before}^", f"{before}^{{tree}}"] if before else []
         head, head_tree, *last = git.text("rev-parse", "HEAD", "HEAD^{tree}", *earlier).split()

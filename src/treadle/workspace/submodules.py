@@ -2,19 +2,21 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from treadle.workspace import copying, repository
-from treadle.workspace.git import Git, GitError
+from treadle.workspace.git import Git, GitError, joined
 from treadle.workspace.repository import open_checkout
 
 MODE = "160000"
 # These keep the commits that were fetched from a worktree, which no branch has yet.
 REFS = "refs/treadle/"
+# A command may have written a submodule's config, and any fetch would run what that names.
+OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 
 
 def check_out(source: Path, target: Path, lock: int) -> Iterator[tuple[Path, str]]:
@@ -61,10 +63,47 @@ def left_behind(git: Git, start: str) -> set[str]:
 
 
 def opened(git: Git, path: str) -> Git | None:
-    """That submodule, if it is checked out."""
-    folder = git.folder / path
-    is_there = os.path.exists(folder / ".git") and not folder.is_symlink()
-    return open_checkout(folder, *git.locks) if is_there else None
+    """That submodule, if it is checked out and git would write only to its own folders there.
+
+    A command can point its `.git`, its config or any file in its git folder somewhere else.
+    """
+    folder = git.folder.resolve() / path
+    if not os.path.exists(folder / ".git") or folder.resolve() != folder:
+        return None
+    asked = ("--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir")
+    said = Git(folder).text("rev-parse", *asked, ok=(0, 128)).split("\n")
+    if len(said) != len(asked[1:]):
+        return None
+    top, own, common = (Path(line).resolve() for line in said)
+    is_inside = own == folder / ".git" or own.is_relative_to(_modules(git).resolve())
+    if (top, common) != (folder, own) or not is_inside or _has_links(own):
+        return None
+    return open_checkout(git.folder / path, *git.locks).with_env(**OFFLINE)
+
+
+def _modules(git: Git) -> Path:
+    return Path(git.text("rev-parse", "--absolute-git-dir"), "modules")
+
+
+def _has_links(git_folder: Path) -> bool:
+    """Hooks are never run, so they may be links."""
+    for folder, inner, files in os.walk(git_folder):
+        if any(os.path.islink(f"{folder}/{name}") for name in {*inner, *files} - {"hooks"}):
+            return True
+        if folder == str(git_folder):
+            inner[:] = [name for name in inner if name not in ("hooks", "modules")]
+    return False
+
+
+def add_all(git: Git, but: Collection[str] = (), *, partly: bool = False) -> None:
+    """As `git add --all`, which would run the filters of each repository within."""
+    folders = {path: git.folder.resolve() / path for path in _listed(git)}
+    inner = [path for path, at in folders.items() if at.resolve() == at and (at / ".git").exists()]
+    wanted = joined([".", *(f":(exclude,literal){path}" for path in (*but, *inner))])
+    options = ["--pathspec-from-file=-", "--pathspec-file-nul", *["--ignore-errors"] * partly]
+    git.run("add", "--all", *options, input=wanted, ok=(0, 1) if partly else (0,))
+    if moved := set(inner) - set(but):
+        git.run("update-index", "-z", "--stdin", input=joined(moved))
 
 
 def with_inner(git: Git) -> Iterator[Git]:
@@ -79,7 +118,8 @@ def fetch(git: Git, source: Git, commit: str) -> None:
     """Gives the submodules the commits that `commit` of `source` points to. No file changes."""
     for ours, theirs, wanted in _pairs(git, source, commit):
         if ours and not repository.commit_id(ours, wanted):
-            local = replace(ours, config={**ours.config, "protocol.file.allow": "always"})
+            config = {**ours.config, "core.alternateRefsCommand": "true"}
+            local = replace(ours, config=config).with_env(GIT_ALLOW_PROTOCOL="file")
             options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
             local.run("fetch", *options, str(theirs.folder), f"{wanted}:{REFS}{wanted}")
 
@@ -117,7 +157,7 @@ def update(git: Git, source: Path | None = None) -> None:
     """Checks each out at the index's commit. A missing one comes from `source`, and outlasts it."""
     for path, commit in _listed(git).items() if (git.folder / ".gitmodules").exists() else ():
         theirs = source / path if source else None
-        if theirs and (theirs / ".git").exists() and not opened(git, path):
+        if theirs and (theirs / ".git").exists() and not (git.folder / path / ".git").exists():
             _clone(git, theirs, path, commit, "--dissociate")
         if own := opened(git, path):
             if repository.commit_id(own, "HEAD") != commit:
@@ -127,8 +167,8 @@ def update(git: Git, source: Path | None = None) -> None:
 
 def _clone(git: Git, theirs: Path, path: str, commit: str, *more: str) -> None:
     """It is made beside its place and moved there whole, with its git folder where git puts it."""
-    ours = git.folder / path
-    store = Path(git.text("rev-parse", "--absolute-git-dir"), "modules", path)
+    ours, store = git.folder / path, _modules(git) / path
+    git = git.with_env(GIT_ALLOW_PROTOCOL="file")
     draft = store.with_name(f"{store.name}.draft")
     copying.remove(draft, store)
     store.parent.mkdir(parents=True, exist_ok=True)
@@ -146,8 +186,10 @@ def _clone(git: Git, theirs: Path, path: str, commit: str, *more: str) -> None:
 def holding_work(git: Git, source: Path) -> Iterator[str]:
     """Those with changes, or at a commit that neither their remote nor `source` has."""
     for path in _listed(git) if (git.folder / ".gitmodules").exists() else ():
-        if os.path.exists(git.folder / path / ".git"):
-            own, theirs = open_checkout(git.folder / path), source / path
+        if not (own := opened(git, path)):
+            yield from [path] * os.path.exists(git.folder / path / ".git")
+        else:
+            theirs = source / path
             head = repository.commit_id(own, "HEAD") or "HEAD"
             is_theirs = (theirs / ".git").exists() and repository.commit_id(Git(theirs), head)
             unpushed = ("rev-list", "-1", "--ignore-missing", head, "--not", "--remotes")

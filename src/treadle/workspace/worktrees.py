@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from treadle.workspace import copying, ignored, private_git, repository, submodules, working_copy
 from treadle.workspace.brought import Brought
-from treadle.workspace.git import Git, GitError, checkout_of, joined, locked, write_whole
+from treadle.workspace.git import Git, GitError, checkout_of, locked, write_whole
 from treadle.workspace.private_git import PrivateGit
 from treadle.workspace.repository import commit_id, open_checkout
 from treadle.workspace.working_copy import ENVIRONMENTS, WorkingCopy
@@ -127,7 +127,8 @@ class Worktree(Struct, frozen=True):
             brought = sorted(at for at in known if not ignored.within(os.path.dirname(at), known))
             self.record(replace(copy, brought=tuple(brought), set_up=passed))
             path.unlink()
-            return git.fields("diff", "-z", "--name-only", "--no-ext-diff", "HEAD")
+            options = ("-z", "--name-only", "--no-ext-diff", "--ignore-submodules=dirty")
+            return git.fields("diff", *options, "HEAD")
 
     @contextmanager
     def git(self, folder: Path | None = None) -> Iterator[Git]:
@@ -203,9 +204,7 @@ def commit_all(worktree: Worktree, message: str) -> list[str]:
         paths = uncommitted(worktree, git)
         left = {path for path in paths if path.endswith("/")} | repository.filtered(git, paths)
         left |= submodules.left_behind(git, (worktree.copy or WorkingCopy()).start)
-        passed_over = [*left, *worktree.brought.untracked(git)]
-        wanted = joined([".", *(f":(exclude,literal){path}" for path in passed_over)])
-        git.run("add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul", input=wanted)
+        submodules.add_all(git, but=[*left, *worktree.brought.untracked(git)])
         if git.run("diff-index", "--quiet", "--cached", "HEAD", ok=(0, 1)).returncode:
             git.run("commit", "--quiet", "--file=-", input=message.replace("\0", "").encode())
         return sorted({*left, *_submodules_with_work(worktree, git)})
