@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from tests.runtime.compaction.support import Worker, reads
-from tests.workspace.support import picture, write
+from tests.workspace.support import commit, picture, write
 from treadle.app import undoing
 from treadle.app.compacting import compact
 from treadle.app.undoing import Request
@@ -153,3 +153,17 @@ async def test_an_unfinished_run_has_a_diff_and_no_undo(run, undo, runner, model
     assert b"+new\n" in (await undoing.diff(runner._runtime, "s")).patch()
     with pytest.raises(UsageError, match="unfinished"):
         await undo()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("exposes", ["rm .gitignore", "git add -f .env"])
+async def test_a_file_that_was_ignored_when_the_run_began_is_in_no_patch(
+    exposes, run, runner, model, project
+):
+    commit(project, {".gitignore": ".env\n"})
+    write(project, {".env": "private\n"})
+    model.script(bash(exposes), bash("echo more | tee -a .env new"), say("done"))
+    await run(mode="auto")
+    found = await undoing.diff(runner._runtime, "s")
+    assert found.files[".env"].private
+    assert b"private" not in found.patch() and b"+more" in found.patch()

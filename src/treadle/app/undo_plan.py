@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -67,11 +67,27 @@ def made_by(runs: Sequence[Run], steps: Steps) -> Changes:
             if change.before != change.after:
                 found.files[path] = change
                 found.doubtful |= _doubt(path, chain)
+    for path in found.files.keys() & _private_at_start(found):
+        sides = (each and replace(each, private=True) for each in found.files[path])
+        found.files[path] = Change(*sides)
     for name, moves in sorted(steps.git.items()):
         if parts := stretches(_changes(moves)):
             found.git[name] = history.Change(parts[0][0], parts[-1][1])
             found.doubtful |= _doubt(name, moves)
     return found
+
+
+def _private_at_start(found: Changes) -> set[str]:
+    """One step may stop git from ignoring a file, and a later one change it."""
+    paths = set[str]()
+    starts = {each.span.before for run in found.runs for each in run.intervals}
+    for start in starts if found.files else ():
+        if start and (store := found.store) and store.holds(start):
+            facts = store.facts(start)
+            paths.update(path for path, each in facts.large.items() if each.private)
+            if tree := facts.private_tree:
+                paths.update(store.git.fields("ls-tree", "-z", "-r", "--name-only", tree))
+    return paths
 
 
 def plan(runs: Sequence[Run], steps: Steps, request: Request) -> Changes:
