@@ -240,6 +240,7 @@ class Tour:
         await self.ask(f"DELETE {one}", "back")
         body = {"prompt": "Go", "cwd": str(self.project), **self.options}
         await self.ask("POST /api/sessions", body=body)
+        await self.ask("POST /api/environment", body={"env": {}})
 
     async def inbox_routes(self, claimed, dismissed):
         await self.ask("GET /api/report", params={"since": "2020-01-01"})

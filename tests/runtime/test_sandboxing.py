@@ -252,6 +252,8 @@ def test_a_link_to_programs_survives_in_a_replaced_folder(tmp_path, project, mon
     (run / "system").symlink_to("/usr")
     (run / "other").touch()
     monkeypatch.setattr(bubblewrap, "REPLACED", (run,))
+    # With /tmp in view, other tests' sockets would come and go under the mounts.
+    monkeypatch.setattr(bubblewrap, "_sockets", set)
     layout = Layout(project, needed=(run / "system/bin", run / "system"))
     launch = detection.detect().wrap(Launch((f"{run}/system/bin/ls", run), "/", {}), layout, None)
     assert subprocess.check_output(launch.argv) == b"system\n"
