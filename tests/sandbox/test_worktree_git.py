@@ -215,6 +215,25 @@ def test_work_on_another_branch_or_in_the_stash_is_named_and_kept(
     assert git(project, "diff", "--name-only", "main", id)
 
 
+@slow
+async def test_a_commit_on_the_users_branch_is_kept_for_the_model_to_merge(project, results):
+    steps = f"git checkout -q feature; {COMMIT.format('b')}; git checkout -q treadle/s"
+    (said,) = await results(script(steps), worktree=True)
+    assert subjects(project, "feature") == ["first"]
+    git(project, "reflog", "expire", "--expire=all", "--all")
+    git(project, "gc", "-q", "--prune=now")
+    await results(re.search("`(git merge .*?)`", said)[1])
+    assert subjects(project) == ["b", "first"]
+
+
+@slow
+@pytest.mark.parametrize("mark", ["--assume-unchanged", "--skip-worktree"])
+async def test_the_branch_has_the_files_that_passed_the_check(mark, project, results):
+    steps = f"git update-index {mark} a; echo good > a"
+    await results(script(steps), worktree=True, until=["grep good a"])
+    assert git(project, "show", "treadle/s:a") == "good"
+
+
 @pytest.fixture
 def private(home, project):
     worktree = Worktree.named(home, "s")

@@ -29,7 +29,7 @@ NOT_GIVEN = ("refs/stash", "refs/bisect/", "refs/worktree/", "refs/rewritten/")
 # Of the worktree's own folder, these are shown as they are, and commands cannot change them.
 FIXED = ("commondir", "gitdir", "config.worktree", "locked")
 NOT_COPIED = (*FIXED, "HEAD", "modules", "config", "hooks")
-# Of the real repository: these hold commits that only a command's own branch or stash had.
+# Of the real repository: these hold commits that commands made off the worktree's branch.
 KEPT = "refs/treadle/kept/"
 # Fails on a missing object, except one that a partial clone can fetch.
 WALK = ("rev-list", "--quiet", "--objects", "--missing=allow-promisor")
@@ -107,9 +107,7 @@ class PrivateGit(Struct, frozen=True):
             ]
             stashed = re.findall(r"(?m)^\w+ (\w+) ", _text(self.common.read("logs/refs/stash")))
             for name, id in [*tips, *(("stash", id) for id in stashed)]:
-                alone = ("rev-list", "-1", id, "--not", "--branches", "--tags", "--remotes")
-                if _is_whole_commit(git, id, record.branch) and git.text(*alone):
-                    git.run("update-ref", KEPT + id, id)
+                if _keep(git, id, record.branch):
                     kept.append((name, id))
             return kept
 
@@ -137,7 +135,7 @@ class PrivateGit(Struct, frozen=True):
         known = {os.fsdecode(name): pair[1] for name, pair in record.files.items()}
         changed = {n: self.own.read(n) for n, stamp in stamps.items() if known.get(n) != stamp}
         private_objects.move_all(self.common, git)
-        remarks = [*self._take_branch(git, record, refs), *self._put_back(refs)]
+        remarks = [*self._take_branch(git, record, refs), *self._put_back(git, record, refs)]
         self._take_head(git, record, head, refs)
         real = Folder(self.real_own)
         for name in known.keys() - stamps.keys():
@@ -189,7 +187,7 @@ class PrivateGit(Struct, frozen=True):
             Folder(self.real_own).write("HEAD", f"{head}\n".encode())
             record.head = head
 
-    def _put_back(self, refs: Mapping[str, str]) -> Iterator[str]:
+    def _put_back(self, git: Git, record: Record, refs: Mapping[str, str]) -> Iterator[str]:
         """Later commands would otherwise go by branches that the user does not have."""
         given = _parsed(Folder(self.folder).read("given"))
         moved = [
@@ -197,9 +195,13 @@ class PrivateGit(Struct, frozen=True):
             for name, value in given.items()
             if refs.get(name) != value and name != self.ref and not name.startswith("refs/remotes/")
         ]
+        tips = {refs.get(name, "") for name in moved if name.startswith("refs/heads/")}
+        kept = [id for id in sorted(tips) if _keep(git, id, record.branch)]
         if moved:
             self._set_refs({**refs, **{name: given[name] for name in moved}}, refs)
             yield f"Commands here can move only {self.ref}. Put back: {', '.join(moved[:8])}."
+        for id in kept[:8]:
+            yield f"`git merge {id[:12]}`, on your own branch, brings what you committed there."
 
     def _give_refs(self, git: Git, record: Record) -> None:
         listed = "%(if)%(symref)%(then)ref: %(symref)%(else)%(objectname)%(end) %(refname)"
@@ -276,6 +278,14 @@ def _problem(git: Git, tip: str, real: str, last: str) -> str:
     if has_moved and git.run("merge-base", "--is-ancestor", real, tip, ok=(0, 1, 128)).returncode:
         return f"it also moved outside the sandbox. `git merge {tip[:12]}` brings your work back"
     return ""
+
+
+def _keep(git: Git, id: str, known: str) -> bool:
+    """Gives the commit a ref, if none of the repository's branches or tags has it."""
+    alone = ("rev-list", "-1", id, "--not", "--branches", "--tags", "--remotes")
+    if is_alone := _is_whole_commit(git, id, known) and bool(git.text(*alone)):
+        git.run("update-ref", KEPT + id, id)
+    return is_alone
 
 
 def _is_whole_commit(git: Git, id: str, known: str) -> bool:

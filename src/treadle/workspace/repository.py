@@ -49,6 +49,21 @@ def uncommitted(git: Git) -> list[str]:
     return [line[3:] for line in git.fields("status", *options)]
 
 
+def notice_every_file(git: Git) -> None:
+    """Clears the index's marks that make git pass over a file's changes."""
+    tagged = [(line[0], line[2:]) for line in git.fields("ls-files", "-z", "-v")]
+    marked = {
+        "--no-assume-unchanged": [path for tag, path in tagged if tag in "hs"],
+        # A sparse checkout marks the files that it leaves out.
+        "--no-skip-worktree": [
+            path for tag, path in tagged if tag in "Ss" and os.path.lexists(git.folder / path)
+        ],
+    }
+    for option, paths in marked.items():
+        if paths:
+            git.run("update-index", option, "-z", "--stdin", input=joined(paths))
+
+
 def checkouts(git: Git) -> list[Path]:
     """Every checkout of the repository, this one included."""
     found = [git.folder]

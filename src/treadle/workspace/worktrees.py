@@ -200,6 +200,8 @@ def commit_all(worktree: Worktree, message: str) -> list[str]:
                 f"{worktree.path} is off its branch {worktree.branch}, or in mid-merge",
                 "Put that right there with git.",
             )
+        # A check sees the files, so the commit must have them as they are.
+        repository.notice_every_file(git)
         worktree.brought.uncommit(git)
         paths = uncommitted(worktree, git)
         left = {path for path in paths if path.endswith("/")} | repository.filtered(git, paths)
