@@ -12,7 +12,8 @@ from treadle.jobs.sandbox.seatbelt import Seatbelt
 from treadle.runtime import worktree_git
 from treadle.teams import branches
 from treadle.testing import bash, call, say
-from treadle.workspace import worktrees
+from treadle.workspace import submodules, worktrees
+from treadle.workspace.git import GitError
 from treadle.workspace.worktrees import Worktree
 
 slow = pytest.mark.slow
@@ -232,6 +233,21 @@ async def test_the_branch_has_the_files_that_passed_the_check(mark, project, res
     steps = f"git update-index {mark} a; echo good > a"
     await results(script(steps), worktree=True, until=["grep good a"])
     assert git(project, "show", "treadle/s:a") == "good"
+
+
+@slow
+def test_a_submodule_is_not_cloned_through_a_link(project, home, tmp_path):
+    git(project.parent, "clone", "-q", project, "library")
+    git(project, "-c", "protocol.file.allow=always", "submodule", "add", "../library", "in/lib")
+    git(project, "commit", "-qm", "with a submodule")
+    worktrees.create(worktree := Worktree.named(home, "s"), project)
+    (thesis := tmp_path / "outside/lib/thesis").parent.mkdir(parents=True)
+    thesis.touch()
+    (modules := worktree.private_git.real_own / "modules").mkdir()
+    (modules / "in").symlink_to(tmp_path / "outside")
+    with pytest.raises(GitError, match="through a link"), worktree.git() as own:
+        submodules.update(own, project)
+    assert thesis.exists()
 
 
 @pytest.fixture

@@ -168,6 +168,8 @@ def update(git: Git, source: Path | None = None) -> None:
 def _clone(git: Git, theirs: Path, path: str, commit: str, *more: str) -> None:
     """It is made beside its place and moved there whole, with its git folder where git puts it."""
     ours, store = git.folder / path, _modules(git) / path
+    if store.parent.resolve() != store.parent:
+        raise GitError(f"{store} is reached through a link", "Remove that link.")
     git = git.with_env(GIT_ALLOW_PROTOCOL="file")
     draft = store.with_name(f"{store.name}.draft")
     copying.remove(draft, store)
