@@ -96,3 +96,12 @@ def test_a_password_that_is_also_a_name_is_masked_in_its_place_and_a_token_every
     known = masks(DB_PASSWORD="shop_api", DB_USER="shop_api", SMTP_USER=LONG, SMTP_PASS=LONG)
     assert known.apply(f"DB_PASSWORD=shop_api {LONG}") == f"DB_PASSWORD={REDACTED} {REDACTED}"
     assert masks(DB="host=db password=pw").apply("host=db password=pw").endswith(REDACTED)
+
+
+def test_a_short_key_is_masked_when_cut_coloured_or_quoted_by_python():
+    key, odd = "sk_test_madeup1234567890", "Tr0ub4dor\\x&3'\"z"
+    known = masks(A_KEY=key, B_KEY=odd)
+    assert known.apply(key[:-1]) == REDACTED
+    assert known.apply(key.replace("made", "\x1b[01;31m\x1b[Kmade\x1b[m\x1b[K")) == REDACTED
+    assert known.apply(repr([odd])) == f"['{REDACTED}']"
+    assert known.apply("\x1b[31mred") == "\x1b[31mred"

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from tests.frozen import stored
-from tests.frozen.command import cli, cli_json, cli_lines
+from tests.frozen.command import cli, cli_json, cli_lines, invoke
 from tests.frozen.scenes import finish_what_was_under_way
 from tests.teams.scene import Team, git, plan, step
 from treadle.app.wiring import open_runtime
@@ -180,3 +180,12 @@ def test_the_store_moves_to_postgresql(root, database_url, monkeypatch):
     copied = cli_json("store", "copy")
     assert copied["rows"] > copied["tables"] > 0
     assert cli_json("sessions") == listed
+
+
+@pytest.mark.slow
+def test_what_the_user_wrote_while_the_run_was_dead_outlasts_its_undo(root, model, project):
+    model.respond(lambda request: say("Built."))
+    (project / "thesis.md").write_text("mine")
+    cli("resume", "build")
+    done = invoke("undo", "build")
+    assert (project / "thesis.md").exists(), done.shown

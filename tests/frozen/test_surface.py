@@ -40,7 +40,9 @@ def test_the_tour_reads_every_command_that_prints_json_and_every_route():
     # That one needs PostgreSQL, so its keys are checked with the stored homes.
     commands = named(r"command treadle (.+) --json") - {"store copy"}
     places = [f"json {name} " for name in commands]
-    places += [f"reply {name} " for name in named(r"route (.+) status \d+")]
+    # That one's reply has no keys.
+    routes = named(r"route (.+) status \d+") - {"POST /api/environment"}
+    places += [f"reply {name} " for name in routes]
     read = "\n".join(promised(observed=True))
     assert places and [place for place in places if place not in read] == [], "Extend tour.py"
 

@@ -129,3 +129,19 @@ async def test_a_password_that_is_the_projects_name_hides_no_path(env_file, run,
     model.script(bash("cat shop_api/.env; ls"), say("done"))
     await run(mode="auto")
     assert model.last_tool_result.split() == ["DB_PASSWORD=[redacted]", "shop_api"]
+
+
+async def test_a_mask_is_no_value_once_the_file_has_been_moved_away(env_file, run, model):
+    writes = call("write", path=".env", content=SHOWN) + bash(f"cat > .env <<EOF\n{SHOWN}EOF")
+    model.script(bash("mv .env saved"), writes, say("done"))
+    await run(mode="auto")
+    assert not env_file.exists()
+    assert all("is no value" in result for result in model.requests[-1].tool_results[1:])
+
+
+async def test_the_projects_own_database_password_can_be_given(run, model, configure, runner):
+    runner._runtime.env["PGPASSWORD"] = "made-up-password"
+    configure('[sandbox]\nenv = ["PGPASSWORD"]\n')
+    model.script(bash("echo ${#PGPASSWORD}"), say("done"))
+    await run(mode="auto")
+    assert model.last_tool_result.strip() == "16"

@@ -118,7 +118,9 @@ def test_files_change_sides_with_the_rules_and_the_index(store, project):
 def test_only_what_tools_make_is_exempt(store, project):
     commit(project, {".gitignore": "build\ndata\nenv\ntarget\n", "old/node_modules/patched": ""})
     kept = {"build/notes": "", "data/a": "", "mine/pyvenv.cfg": ""}
-    exempt = {"env/pyvenv.cfg": "", "target/CACHEDIR.TAG": "", "a/node_modules/b": ""}
+    kept |= {"data/pyvenv.cfg": "", "data/bin/mine": ""}
+    exempt = {"data/lib/python3/a": ""}
+    exempt |= {"env/pyvenv.cfg": "", "target/CACHEDIR.TAG": "", "a/node_modules/b": ""}
     write(project, kept | exempt)
     paths = {*kept, *exempt, "old/node_modules/patched"}
     assert changes.lookup(store, take(store), paths).keys() == paths - exempt.keys()

@@ -22,6 +22,8 @@ from treadle.store.sessions import SessionRow
 REWOUND_TOPICS = ("todo", "input")
 TAKEN_BACK = "The user took the session back to before this call had a result."
 
+ONLY_ITS_ENDS = "the run was parked or cut off, and only its start and its end are recorded"
+
 
 class Request(Struct, frozen=True):
     runs: int = 1
@@ -69,6 +71,8 @@ class Run(Struct):
     effects: list[Effect] = []
     # It is only what came after `start`, in a run that began earlier.
     partial: bool = False
+    # It was parked, or no runner held it for a while.
+    had_a_gap: bool = False
 
     @property
     def title(self) -> str:
@@ -180,6 +184,8 @@ def _follow(line: Timeline, run: Run, record: ev.Record) -> None:
             if point.commit != line.commit and not ours:
                 line.moved_by_others = record.seq
             line.commit = point.commit
+        case ev.Parked() | ev.Resumed():
+            run.had_a_gap = True
         case ev.RunEnded():
             run.ended = record.at
 
@@ -197,6 +203,8 @@ def _add_whole_run(run: Run, span: Span, record: ev.Record) -> None:
     if run.intervals and run.intervals[-1].span.run == span.run:
         run.intervals.pop()
     interval = Interval(Point(run.began, span.before), Point(record.at, span.after))
+    if run.had_a_gap:
+        interval = replace(interval, doubt=ONLY_ITS_ENDS)
     _add(run, Recorded(record.seq, span, interval))
 
 

@@ -16,6 +16,7 @@ DISTINCT_CHARS = 12
 LEAST_DISTINCT_CHARS = 8
 # What is left of a longer secret that was cut off is masked, if this much of an end is there.
 PIECE_CHARS = 16
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _COMMON = re.compile(
     r"(?i)(development|production|localhost|postgres(ql)?|pass(word)?|secret|changeme|admin|test|"
     r"example|dummy|dev|key|my|your|api|here|token|[\d_-])+"
@@ -70,15 +71,19 @@ class Masks:
         forms = {line for line in lines if is_distinct(line) and not line.startswith("-----")}
         if "\n" not in secret.replace("\\n", "\n"):
             forms |= {secret, unquote(secret), quote(secret, safe="")}
+        forms |= {repr(form)[1:-1] for form in forms}
         forms |= {json.dumps(form, ensure_ascii=False)[1:-1] for form in forms}
         self._distinct = self._distinct.union(filter(is_distinct, forms))
 
     def apply(self, text: str, also: Iterable[str] = ()) -> str:
         """It may be called from a thread: the collections are replaced, and never changed."""
         secrets = self._distinct.union(also)
+        # Colour can stand inside a secret, as where grep has matched a part of it.
+        if "\x1b[" in text and (plain := _COLOUR.sub("", text)) != text:
+            return text if (masked := self.apply(plain, also)) == plain else masked
         text = redact(text, [secret for secret in secrets if secret in text])
         for secret in secrets:
-            if len(secret) >= 2 * PIECE_CHARS:
+            if len(secret) > PIECE_CHARS:
                 text = _without_pieces(text, secret)
         for secret, patterns in self._in_place.items():
             for pattern in patterns if secret in text else ():

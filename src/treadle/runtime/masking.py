@@ -14,7 +14,7 @@ from treadle.core.errors import ToolError
 from treadle.core.grant import Action, Verdict
 from treadle.core.masks import REDACTED, adds_a_mask, unmasked
 from treadle.runtime.feature import Feature
-from treadle.runtime.secrets import MAX_FILE_BYTES
+from treadle.runtime.secrets import MAX_FILE_BYTES, is_env_file
 from treadle.runtime.session import Session
 from treadle.settings.project import project_root
 from treadle.tools.base import Outcome
@@ -24,9 +24,14 @@ WOULD_OVERWRITE = (
     f"{REDACTED} only stands for a secret, and this could write it over the real one in {{}}. "
     "Change that file with the file tools, which keep the real values, or append to it"
 )
+WOULD_ASSIGN = (
+    f"{REDACTED} only stands for a secret, and is no value for a .env file. Copy the real lines "
+    "with a command, as with cp or grep, and then edit the copy"
+)
 MENDED = f"[This wrote {REDACTED} over secrets in {{}}. Their real values were put back.]"
 LOST = f"[This wrote {REDACTED} over secrets in {{}}, so the file was put back as it was.]"
 _WORD = re.compile(r"[\w./~+@-]{2,300}")
+_ASSIGNED = re.compile(rf"(?m)^\s*(export )?\w+ ?=.*{re.escape(REDACTED)}")
 
 
 class Masking(Feature):
@@ -49,6 +54,11 @@ class Masking(Feature):
             for path in named:
                 if (text := _text_of(path)) != self.session.place.clean_text(text):
                     return Verdict("deny", WOULD_OVERWRITE.format(path))
+        # The real value may have been moved away first, so that there is nothing to put back.
+        added = "\n".join(line[1:] for line in action.diff.split("\n") if line.startswith("+"))
+        targets = [change.path for change in action.changes] or _WORD.findall(code)
+        if _ASSIGNED.search(added if action.changes else code) and any(map(is_env_file, targets)):
+            return Verdict("deny", WOULD_ASSIGN)
         return None
 
     async def before_effect(self, call: str, action: Action) -> None:

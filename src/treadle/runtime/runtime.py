@@ -23,7 +23,7 @@ from treadle.runtime.slots import Slots
 from treadle.settings import config, plugins
 from treadle.settings.project import levels
 from treadle.store import mailbox, sessions, spend
-from treadle.store.database import SECRET_VARIABLES, Database, Tx
+from treadle.store.database import SECRET_VARIABLES, URL_VARIABLE, Database, Tx
 from treadle.store.sessions import Lease, SessionRow
 from treadle.tools.base import Tool
 
@@ -84,7 +84,9 @@ class Runtime:
         """
         loaded = config.load(self.home, cwd) if cwd else config.Config({}, {})
         providers = plugins.providers(loaded.plugins, loaded.providers)
-        other_keys = [*SECRET_VARIABLES, *([loaded.search.key_env] if loaded.search else [])]
+        # With SQLite, PGPASSWORD is the project's, and a credential like any other.
+        other_keys = list(SECRET_VARIABLES) if self.env.get(URL_VARIABLE) else []
+        other_keys += [loaded.search.key_env] if loaded.search else []
         other_keys += loaded.chat.secret_variables
         key = msgspec.json.encode([providers, other_keys, ascii(env)], order="deterministic")
         env = self.env if env is None else env

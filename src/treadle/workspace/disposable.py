@@ -18,7 +18,11 @@ TOOLS_FOLDERS = PYTHON_CACHES | {
     *(".gradle", ".dart_tool", ".stack-work", "dist-newstyle", ".zig-cache", "CMakeFiles"),
 }
 # A tool leaves one of these in a folder that it has made.
-MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".rustc_info.json"})
+MARKERS = frozenset({"conda-meta", "CACHEDIR.TAG", ".rustc_info.json"})
+# `python -m venv .` puts these in a folder that may hold the user's own files too.
+VENV_MARKER = "pyvenv.cfg"
+VENV_FOLDERS = frozenset({"bin", "etc", "include", "lib", "lib64", "man", "share"})
+VENV_ENTRIES = VENV_FOLDERS | {VENV_MARKER, ".gitignore", ".lock", "CACHEDIR.TAG"}
 # People use these names too.
 BUILD_FOLDERS = frozenset({"build", "_build", "dist", "target", "obj", "vendor", "deps", "Pods"})
 MANIFESTS = frozenset(
@@ -30,8 +34,13 @@ MANIFESTS = frozenset(
 )
 
 
-def is_disposable(name: str, holds: Collection[str]) -> bool:
+def is_disposable(name: str, holds: Collection[str], *, in_venv: bool) -> bool:
     """Beyond doubt, by a folder's name and the names in it."""
+    if VENV_MARKER in holds:
+        return VENV_ENTRIES.issuperset(holds)
+    # The other folders are small, and could be the user's.
+    if in_venv and name in ("lib", "lib64"):
+        return all(each.startswith(("python", "pypy")) for each in holds)
     return name in TOOLS_FOLDERS or not MARKERS.isdisjoint(holds)
 
 

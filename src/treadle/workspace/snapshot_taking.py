@@ -151,7 +151,7 @@ class Taking:
             # What has been kept stays kept, whatever marker a command puts beside it.
             is_kept = folder in tracked or (last and (last.files or last.folders))
             may_be = is_fresh and not (is_kept or folder in cleared or folder.startswith(heavy))
-            if may_be and _looks_disposable(folder, listing):
+            if may_be and _looks_disposable(top + folder, listing):
                 (facts.disposable if folder in settled else suspects).append(folder)
                 continue
             folders[folder] = listing
@@ -354,7 +354,10 @@ def record_apart(
 
 def _looks_disposable(folder: str, listing: Listing) -> bool:
     holds = names_in(listing.files) + names_in(listing.folders)
-    return disposable.is_disposable(os.path.basename(folder[:-1]), holds)
+    parent, name = os.path.split(folder[:-1])
+    marker = f"{parent}/{disposable.VENV_MARKER}"
+    in_venv = name in disposable.VENV_FOLDERS and os.path.exists(marker)
+    return disposable.is_disposable(name, holds, in_venv=in_venv)
 
 
 def _stamp_at(path: Path) -> str:

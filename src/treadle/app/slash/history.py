@@ -18,6 +18,8 @@ from treadle.goals.survey import printable
 from treadle.workspace.diff import MAX_DIFF_CHARS
 from treadle.workspace.merging import Conflict
 
+LEAVE = "Leave those as they are, and do the rest?"
+
 
 async def diff(desk: Desk, arguments: str) -> Outcome:
     last = 1 if arguments and one_of(arguments, ["last"]) else None
@@ -71,15 +73,17 @@ async def _asking(desk: Desk, id: str, request: Request) -> tuple[Request, Chang
             return await undoing.undo(desk.runtime, id, request)
         except Doubtful as error:
             shown = "\n".join(map(printable, _with_reasons(error.doubts)))
-            if await desk.confirm(f"{error.message}:\n{shown}\nTake these back too?", ""):
+            # Yes is what Enter says, so the choice that loses nothing comes first.
+            if await desk.confirm(f"{error.message}:\n{shown}\n{LEAVE}", ""):
+                request = replace(request, keep_edits=True)
+            elif await desk.confirm("Take them back too?", ""):
                 request = replace(request, yes=True)
-                continue
-            question = "Leave them as they are, and do the rest?"
+            else:
+                return None
         except Conflict as conflict:
-            question = f"{conflict.message}\nLeave those as they are, and do the rest?"
-        if not await desk.confirm(question, ""):
-            return None
-        request = replace(request, keep_edits=True)
+            if not await desk.confirm(f"{conflict.message}\n{LEAVE}", ""):
+                return None
+            request = replace(request, keep_edits=True)
 
 
 async def _take_back(desk: Desk, request: Request) -> Outcome:
