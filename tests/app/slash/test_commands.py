@@ -106,7 +106,7 @@ async def test_rewind_to_a_step_asks_about_what_may_not_be_the_runs(user, model,
     await user.chat("go")
     listed = (await user.type("/rewind")).text.split("\n")
     (event,) = (line.split("|")[1].strip() for line in listed if "echo up" in line)
-    answers = [False, True]
+    answers = [True]
     user.agrees = lambda: answers.pop(0)
     await user.type(f"/rewind to {event}")
     assert "thesis.md (it changed while a background job ran)" in user.asked[0][0]
