@@ -44,3 +44,12 @@ def test_a_record_gives_back_bytes_that_are_no_text_and_holds_no_secret(tmp_path
     assert not any(each in path.read_text() for each in ("pw@", "short"))
     restored, kept = environment.restore(environment.load(path), [{}, env], ["OWN"])
     assert (restored, kept.unmatched) == (env, {})
+
+
+def test_another_terminal_window_is_no_change_of_credentials():
+    def window(seed):
+        digest = hashlib.md5(seed).hexdigest()
+        return {"TERMINATOR_UUID": digest, "TERMINATOR_DBUS_NAME": digest, "GUAKE_TAB_UUID": digest}
+
+    record = environment.capture(window(b"one"), [], str)
+    assert not environment.restore(record, [window(b"two")], [])[1].unmatched

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 
-from treadle.workspace import ignored
+from treadle.workspace import disposable, ignored
 from treadle.workspace.dependencies import holds_dependencies
 from treadle.workspace.git import joined
 from treadle.workspace.parts import is_cache
@@ -16,6 +16,11 @@ from treadle.workspace.worktrees import Worktree
 SOURCE = re.compile(
     r".*\.(c|cc|cpp|h|hpp|cs|css|ex|go|html|java|[cm]?js|jsx|kt|php|py[ix]?|rb|rs|scala|sh|sql"
     r"|svelte|swift|tsx?|vue)"
+)
+# What tests and compilers leave beside their results.
+BY_PRODUCT = re.compile(
+    r".*\.(log|py[co]|o|a|so|class|egg-info|tsbuildinfo)|\.?coverage(\..*)?|htmlcov|"
+    r"\.(hypothesis|nyc_output|\w*cache)"
 )
 
 
@@ -32,11 +37,29 @@ def ignored_sources(worktree: Worktree, written: Iterable[str]) -> list[str]:
 
 def made_and_ignored(worktree: Worktree) -> list[str]:
     """The new ignored files and folders with source in them. Most are build products."""
+    return [str(path.relative_to(worktree.path)) for path in _new(worktree) if _holds_source(path)]
+
+
+def ignored_results(worktree: Worktree) -> list[str]:
+    """The new ignored files and folders that no build makes again, such as a run's data."""
+
+    def is_made_again(path: Path) -> bool:
+        inside = os.listdir(path) if path.is_dir() else ()
+        return bool(
+            BY_PRODUCT.fullmatch(path.name)
+            or disposable.is_disposable(path.name, inside)
+            or disposable.is_likely_built(path.name, os.listdir(path.parent))
+        )
+
+    kept = (path for path in _new(worktree) if not is_made_again(path))
+    return [str(path.relative_to(worktree.path)) for path in kept]
+
+
+def _new(worktree: Worktree) -> list[Path]:
     with worktree.git() as git:
         brought, (entries, _) = worktree.brought, ignored.status(git)
     new = (worktree.path / path for path in entries if path not in brought)
-    kept = (path for path in new if not (is_cache(path) or holds_dependencies(path)))
-    return [str(path.relative_to(worktree.path)) for path in kept if _holds_source(path)]
+    return [path for path in new if not (is_cache(path) or holds_dependencies(path))]
 
 
 def _holds_source(path: Path) -> bool:

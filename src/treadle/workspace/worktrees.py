@@ -294,6 +294,11 @@ def remove_merged(
 
 
 def _remove_if_merged(worktree: Worktree, dry_run: bool) -> bool:
+    from treadle.workspace.ignored_sources import ignored_results
+
+    # It takes the worktree's lock itself.
+    if worktree.path.exists() and ignored_results(worktree):
+        return False
     with worktree.git(worktree.origin) as origin:
         own = open_checkout(worktree.path, *origin.locks)
         tip = commit_id(own, "HEAD")

@@ -5,6 +5,7 @@ import pytest
 
 from tests.harness import until
 from treadle.app import merging
+from treadle.app.records import deleting
 from treadle.app.records.cleaning import collect
 from treadle.app.records.replaying import replay
 from treadle.app.records.statistics import cells, stats
@@ -96,3 +97,33 @@ async def test_gc_frees_a_worktree_only_once_it_is_merged(runtime, run, model, p
     planned = freed(await collect(runtime, ANY_AGE, dry_run=True), "worktree")
     assert planned and freed(await collect(runtime, ANY_AGE), "worktree") == planned
     assert not list(runtime.home.glob("worktrees/*/work"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("made", "is_work"), [("results/scores.csv", True), ("dist/app.js", False), ("a.log", False)]
+)
+async def test_a_worktree_stays_while_its_results_are_in_no_commit(
+    made, is_work, runtime, run, model, project
+):
+    (project / ".gitignore").write_text("results/\ndist/\n*.log\n.env\n")
+    (project / ".env").write_text("PORT=1\n")
+    (project / "Makefile").touch()
+    subprocess.run("git init -q; git add .; git commit -qm a", shell=True, cwd=project)
+    model.script(bash(f"mkdir -p $(dirname {made}); echo 1 > {made}"), say("done"))
+    await run(worktree=True, mode="auto")
+    assert bool((await deleting.plan(runtime, "s")).unmerged) == is_work
+    await collect(runtime, ANY_AGE)
+    assert bool(list(runtime.home.glob(f"worktrees/*/work/{made}"))) == is_work
+
+
+@pytest.mark.slow
+async def test_deleting_a_session_spares_the_snapshots_of_a_damaged_one(runtime, run, model):
+    model.script(bash("touch first"), say("done"), bash("touch second"), say("done"))
+    await run(mode="auto")
+    before = set(runtime.home.glob("snapshots/*/refs/snapshots/*"))
+    await run(mode="auto", session="other")
+    damage = "UPDATE events SET checksum = 0 WHERE session = 's' AND seq = 1"
+    await runtime.db.write(lambda tx: tx.run(damage))
+    await deleting.delete(runtime, await deleting.plan(runtime, "other"))
+    assert before and all(path.exists() for path in before)

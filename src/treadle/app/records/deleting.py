@@ -35,6 +35,7 @@ from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.workspace import snapshots, worktrees
 from treadle.workspace.git import GitError
+from treadle.workspace.ignored_sources import ignored_results
 from treadle.workspace.worktrees import Worktree
 
 FOLDER = "deleting"
@@ -257,10 +258,11 @@ def _unmerged(worktree: Worktree) -> str:
         with worktree.git(worktree.origin) as origin:
             if worktree.path.exists() and worktrees.holds_work(worktree, origin):
                 return f"the uncommitted work in {worktree.path}"
+        results = ignored_results(worktree) if worktree.path.exists() else []
     except (GitError, OSError):
         return f"whatever is in {worktree.path}, which git cannot read"
     if worktree.origin and worktrees.is_merged(worktree) and traces.is_on_its_branch(worktree):
-        return ""
+        return f"the ignored files in {worktree.path}, such as {results[0]}" if results else ""
     return f"the unmerged commits in {worktree.path}"
 
 

@@ -92,6 +92,9 @@ def read(tx: Tx, keepers: Keepers, before: float) -> Needs:
         except (StoreError, msgspec.ValidationError) as error:
             needs.damaged[row.id] = getattr(error, "message", str(error))
             needs.keys |= belongings.job_keys(tx, keepers, row) if can_go_on(row) else set()
+            if reason or row.root in recent:
+                with suppress(StoreError, msgspec.ValidationError):
+                    needs.keep_snapshots(tx, keepers.folder.parent.resolve(), row.id)
     return needs
 
 
