@@ -47,7 +47,7 @@ def ignored_results(worktree: Worktree) -> list[str]:
         inside = os.listdir(path) if path.is_dir() else ()
         return bool(
             BY_PRODUCT.fullmatch(path.name)
-            or disposable.is_disposable(path.name, inside)
+            or disposable.is_disposable(path.name, inside, in_venv=False)
             or disposable.is_likely_built(path.name, os.listdir(path.parent))
         )
 
