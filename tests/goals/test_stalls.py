@@ -39,7 +39,6 @@ async def test_a_change_in_the_files_starts_the_count_again(run, model, cwd):
 
 @slow
 async def test_edits_count_although_a_formatter_rewrites_the_same_file(run, model, cwd):
-    (cwd / "code").touch()
     model.script(*[bash("echo 'line ' >> code"), say("done")] * 4)
     check = "sed -i 's/ $//' code; test $(wc -l < code) = 4"
     assert (await run(cwd=cwd, mode="auto", until=check)).status == "completed"

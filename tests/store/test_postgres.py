@@ -172,9 +172,9 @@ async def test_no_error_shows_the_password(postgres, password):
     assert "hunter2" not in str(refused.value) and URL_VARIABLE in str(refused.value)
 
 
-def test_a_copied_home_goes_on_in_postgres(agent, model, home, url, postgres):
+def test_a_copied_home_goes_on_in_postgres(agent, model, url, postgres):
     def dump():
-        with closing(sqlite3.connect(home / "store.db")) as source:
+        with closing(sqlite3.connect(agent.home / "store.db")) as source:
             return list(source.iterdump())
 
     model.script(call("ask", question="Well?"), bash("env > seen"), say("done"))
