@@ -325,7 +325,7 @@ async def test_a_long_session_opens_at_its_end_and_scrolls_to_its_start(
     monkeypatch.setattr(conversation, "PAGE_EVENTS", 7)
     monkeypatch.setattr(transcript, "KEPT_ENTRIES", 15)
     items = [{"text": "an early item"}]
-    steps = [say(f"step {n}.") + call("ls") for n in range(40)]
+    steps = [say(f"step {n}.") + call("find", pattern=f"{n}") for n in range(40)]
     model.script(call("todo", items=items), *steps, say("the end"))
     await run("the start")
     async with terminal() as user:

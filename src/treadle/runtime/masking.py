@@ -38,13 +38,16 @@ class Masking(Feature):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._secrets = session.place.secrets
+        # Calls that run side by side all wait for the search, and keep their order.
+        self._searching = asyncio.Lock()
         # By call: the `.env` files as they were before its effect.
         self._before: dict[str, dict[str, str]] = {}
 
     async def before_call(self, call: str, action: Action) -> Verdict | None:
         top, secrets = project_root(self.session.cwd), self._secrets
-        if secrets.search_is_due(top):
-            await asyncio.to_thread(secrets.search, top)
+        async with self._searching:
+            if secrets.search_is_due(top):
+                await asyncio.to_thread(secrets.search, top)
         code = action.command or (action.summary if action.tool == "python" else "")
         named = self._paths_in(code) if "env" in code or REDACTED in code else []
         secrets.watch([*action.reads, *(change.path for change in action.changes), *named])

@@ -48,7 +48,6 @@ class Secrets(Masks):
 
     def search(self, top: Path) -> None:
         """Level by level, so what it misses lies deep in a large tree."""
-        self._searched[top] = time.monotonic()
         folders, left = deque([str(top)]), MAX_ENTRIES_SEARCHED
         while folders and left > 0:
             entries = list(_entries(folders.popleft()))
@@ -56,6 +55,7 @@ class Secrets(Masks):
             self.watch(entry.path for entry in entries)
             inner = (entry for entry in entries if entry.name not in NOT_SEARCHED)
             folders.extend(entry.path for entry in inner if entry.is_dir(follow_symlinks=False))
+        self._searched[top] = time.monotonic()
 
     def apply(self, text: str, also: Iterable[str] = ()) -> str:
         self.refresh()

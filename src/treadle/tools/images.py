@@ -6,6 +6,7 @@ That happens before it is stored, so the bytes of a history never change afterwa
 import io
 import re
 import struct
+import zlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -55,11 +56,22 @@ def prepare(data: bytes) -> Prepared:
 
     kind = str(signature.lastgroup)
     try:
-        return _fitted(kind, data)
+        return _fitted(kind, _without_bad_extras(data) if kind == "png" else data)
     except DecompressionBombError:
         raise BadImage(f"it is an image of over {MAX_PIXELS:,} pixels") from None
     except _DAMAGE:
         raise BadImage(f"it is a damaged or incomplete {kind} image") from None
+
+
+def _without_bad_extras(png: bytes) -> bytes:
+    """Viewers pass over an optional chunk, such as a colour profile, whose checksum is wrong."""
+    kept, at = [png[:8]], 8
+    while at + 12 <= len(png):
+        chunk = png[at : at + 12 + int.from_bytes(png[at : at + 4])]
+        if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept.append(chunk)
+        at += len(chunk)
+    return b"".join([*kept, png[at:]])
 
 
 def _fitted(kind: str, data: bytes) -> Prepared:
