@@ -17,9 +17,12 @@ import treadle
 from soak.clock import speed_up
 from treadle.app.daemon.presence import address_of, token_of
 from treadle.cli.main import main
+from treadle.jobs import tickets
 
 PRELOADED = ("app", "agents", "goals", "kernel", "loops", "models", "runtime", "server", "teams")
 PR_SET_CHILD_SUBREAPER = 36
+# Set for a night that has to fail: a missing claim is then taken for proof that nothing ran.
+FORGED_TICKETS = "SOAK_FORGED_TICKETS"
 PAUSE_SECONDS = 0.05
 REPLY_SECONDS = 120
 
@@ -114,6 +117,8 @@ def _become(arguments: tuple[str, ...], log: Path) -> None:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     speed_up()
+    if os.environ.get(FORGED_TICKETS):
+        tickets.is_valid = lambda folder: True
     sys.argv = ["treadle", *arguments]
     main()
 

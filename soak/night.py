@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from soak import checks, clock, disk
-from soak.daemon import Abandoned, Daemon
+from soak.daemon import FORGED_TICKETS, Abandoned, Daemon
 from soak.mix import KINDS, Mix
 from soak.script import Script
 from treadle.testing import ScriptedModel
@@ -43,6 +43,8 @@ class Night:
         """Returns the faults."""
         self._began = time.monotonic()
         self._furnish()
+        if break_claims:
+            os.environ[FORGED_TICKETS] = "1"
         self._daemon = daemon = Daemon(self._home, self._folder / "daemon.log")
         with ScriptedModel() as model:
             self._script = Script(model, self._folder / "effects", self._seed, self._counts)

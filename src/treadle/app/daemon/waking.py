@@ -19,6 +19,7 @@ from treadle.core.environment import Env
 from treadle.core.errors import NotFound, SessionBusy, StoreError, TreadleError, UsageError
 from treadle.core.mail import Say
 from treadle.core.next_action import CREDENTIALS, WORKSPACE
+from treadle.runtime.disk import check_room
 from treadle.runtime.driver import Driver
 from treadle.runtime.place import Place
 from treadle.runtime.runtime import Runtime
@@ -176,6 +177,10 @@ class Waker:
         return status != "interrupted"
 
     async def _put_off(self, id: str, error: Exception, *, may_alert: bool = False) -> None:
+        try:
+            check_room(self._runtime.home)
+        except StoreError as full:
+            error = full if isinstance(error, OSError) else error
         reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
         last = self._retries.get(id, _Retry(0, 0, ""))
         pause = min(max(2 * last.pause, FIRST_RETRY_SECONDS), LAST_RETRY_SECONDS)
