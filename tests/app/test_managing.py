@@ -55,6 +55,7 @@ async def test_with_no_daemon_tasks_queue_and_an_ending_admits_the_next(
     assert (told.body.source, "has ended: stopped" in told.body.text) == ("runtime", True)
 
 
+@pytest.mark.slow
 async def test_the_daemon_runs_a_task_and_wakes_the_manager_once(runtime, run, model, project):
     Team(model).steps = [step("a", review=False)]
     model.script(create(), say("queued"), say("It is done."), when="please")

@@ -18,6 +18,7 @@ def repository(project):
     commit(project, {"a": "1\n", "sub/b": ""})
 
 
+@pytest.mark.slow
 async def test_a_session_stays_in_its_worktree_until_merged(
     repository, run, runner, model, project
 ):
@@ -62,6 +63,7 @@ async def test_a_confined_agent_works_and_commits_there(repository, run, model, 
     assert "a:1" in model.last_tool_result and (project / "a").read_text() == "1\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["full", pytest.param("auto", marks=sandboxed)])
 async def test_childrens_work_is_brought_in_by_the_parent_or_the_user(
     repository, run, runner, model, project, mode

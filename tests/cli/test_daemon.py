@@ -49,6 +49,7 @@ def test_a_restart_interrupts_no_command(agent, model, home, project, ending):
     assert agent.read("effects") == "mine\n"
 
 
+@pytest.mark.slow
 async def test_handing_over_starts_a_daemon_and_tells_a_stale_port_nothing(
     start, runner, model, home, project
 ):

@@ -44,6 +44,7 @@ def config_of(project):
     return tomllib.loads((project / ".treadle/config.toml").read_text())
 
 
+@pytest.mark.slow
 def test_what_it_writes_holds_for_the_next_run(agent, model, project, home):
     commit(project, {"Makefile": "test:\n\ttest -e made\n"})
     done = agent.cli("init", "--setup", "touch made", "--yes", "--json")

@@ -26,6 +26,7 @@ def plainly(agent, *arguments, **options):
     return agent.cli("run", *model, "--mode", "full", *arguments, **options)
 
 
+@pytest.mark.slow
 def test_a_long_prompt_is_cut_with_a_count_of_the_rest(agent, model):
     model.script(say("ok"))
     process = agent.cli("run", "1\n2\n3\n4\n5", "-m", model.name, "--base-url", model.url)
@@ -56,6 +57,7 @@ def test_json_is_one_object_a_line_and_last_the_result(agent, model):
     assert agent.log() == [event for event in done.events if event.get("seq")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("turn", "flags", "code", "status"),
     [

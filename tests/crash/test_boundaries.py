@@ -82,6 +82,7 @@ def test_a_kill_during_recovery_repeats_nothing(model, tmp_path, stage):
         assert (agent.read("count"), agent.read("effects")) == ("count: aa\n", "once\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 def test_kills_at_random_moments_repeat_nothing(model, tmp_path, seed):
     model.script(*WORK)

@@ -47,6 +47,7 @@ def test_no_child_starts_twice_and_each_reports_once(model, tmp_path, stride):
         assert count(log, "run_started") == 2 and count(log, "message", text="more") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stride", STRIDES)
 def test_an_accepted_steer_is_read_once(model, tmp_path, stride):
     def park_and_steer(agent):

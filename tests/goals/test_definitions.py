@@ -129,6 +129,7 @@ async def test_what_counts_as_a_change(project, home, command, patterns, script,
     assert {each.path for each in await protection.changes(session, project, before)} == expected
 
 
+@slow
 @given(st.text("ab:=;#$(){} \t\n\\-@") | st.text())
 def test_any_text_reads_as_a_makefile(text):
     makefile = Makefile()
@@ -145,6 +146,7 @@ def small(project):
     subprocess.run(["git", "commit", "-qm", "First"], cwd=project, check=True)
 
 
+@slow
 @pytest.mark.parametrize("name", ["Makefile", pytest.param("GNUmakefile", marks=slow)])
 async def test_a_makefile_that_is_rewritten_to_true_gives_no_pass(small, run, model, name):
     model.script(call("write", path=name, content="test:\n\ttrue\n"), *[say("done")] * 3)

@@ -94,6 +94,7 @@ async def test_files_that_never_rest_fail_the_run(run, model, project):
     assert "keeps changing" in (await run(goal="it is built")).text
 
 
+@slow
 async def test_the_judge_sees_the_steers_the_diff_and_the_checks(
     start, runner, model, project, configure
 ):

@@ -21,6 +21,7 @@ def cwd(request, project, home):
     return project if request.param == "hashed" else home.parent
 
 
+@slow
 @pytest.mark.parametrize("litter", LITTERING)
 async def test_a_model_that_only_runs_the_check_ends_after_three_rounds(run, model, cwd, litter):
     (cwd / "check").write_text(f"{litter}; shuf -e test_a test_b test_c; mktemp -u; exit 1")

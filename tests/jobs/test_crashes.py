@@ -65,6 +65,7 @@ async def test_of_racing_starters_one_wins_each_job(starter, project):
     assert effects(project) == list(range(20))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kills", [5, pytest.param(150, marks=pytest.mark.slow)])
 @pytest.mark.timeout(600)
 async def test_killing_the_starter_at_random_gives_each_effect_once(
@@ -92,6 +93,7 @@ async def test_killing_the_starter_at_random_gives_each_effect_once(
     assert all(keepers.job(str(n)).tail(99).text == f"result {n}\n" for n in range(count))
 
 
+@pytest.mark.slow
 async def test_the_deadline_holds_with_no_agent_alive(starter, keepers, project):
     agent = await starter(1, "echo $$ > pid; sleep 300", 1)
     agent.stdin.write(b"\n")
@@ -172,6 +174,7 @@ async def test_a_helper_that_never_answers_ends_in_a_clear_refusal(keepers, proj
     assert str(await job.wait()) == "never started: no keeper answered"
 
 
+@pytest.mark.slow
 async def test_without_a_subreaper_the_shells_group_is_still_kept(keepers, project):
     """The way of macOS, which any system can take."""
     job = keepers.job("one")

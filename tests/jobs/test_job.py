@@ -90,6 +90,7 @@ async def test_cancelling_a_wait_and_closing_leave_the_command_running(start, ke
     assert (await job.wait()).ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "child",
     [
@@ -104,6 +105,7 @@ async def test_a_timeout_leaves_no_survivors(start, project, child):
     assert not runs(await pid_in(project / "pid"))
 
 
+@pytest.mark.slow
 async def test_a_stop_asks_first_and_then_kills(start, project):
     job = await start("trap 'echo asked' TERM; echo $$ > pid; while :; do sleep 0.05; done")
     pid = await pid_in(project / "pid")

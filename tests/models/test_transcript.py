@@ -94,6 +94,7 @@ def unmarked(sent):
     return json.loads(text.replace(', "cache_control": {"type": "ephemeral"}', ""))
 
 
+@pytest.mark.slow
 @given(st.sampled_from([*sorted(APIS), "openrouter", "mistral"]), histories())
 def test_a_reply_is_sent_back_after_exactly_what_it_answered(kind, history):
     api, quirks = (kind, None) if kind in APIS else ("openai-chat", PROFILES[kind].quirks)

@@ -149,6 +149,7 @@ def test_a_deny_finds_its_command_wherever_it_stands(judge, line):
     assert (verdict.decision, verdict.reason) == ("deny", "the rule bash(git push*) forbids it")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", UNCLEAR, ids=lambda line: line[:30])
 def test_what_cannot_be_read_asks_and_in_full_falls_to_a_deny(judge, line):
     verdict = judge(line, allow=["bash"])

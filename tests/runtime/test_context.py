@@ -304,6 +304,7 @@ async def test_a_session_with_no_recorded_context_goes_on(claude, model, runner,
     assert thoughts(request) == [] and "Earlier." in request.text
 
 
+@pytest.mark.slow
 def test_the_prompt_outlives_a_kill_although_all_that_it_tells_of_has_changed(agent, model):
     agent.write("AGENTS.md", "Use tabs.")
     model.script(think("one") + bash("touch began; sleep 1"), say("done"))

@@ -65,6 +65,7 @@ async def test_a_list_of_tools_withholds_it_unless_the_run_has_a_goal(
     assert not any("give_up" in request.tools for request in judge)
 
 
+@slow
 async def test_a_waiting_steer_is_read_first(start, model):
     model.script(bash("sleep 600") + GIVE_UP, say("That helps."))
     run = await start(mode="auto", max_steps=2)

@@ -58,6 +58,7 @@ async def test_a_secret_that_a_command_makes_is_masked_in_its_output(run, model)
 CELL = "text = tools.read(path='.env')\nopen('.env', 'w').write(text.rstrip() + '\\nNEW=1\\n')"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "turn",
     [

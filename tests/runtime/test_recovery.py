@@ -43,6 +43,7 @@ def job_folder(agent):
     return folder
 
 
+@pytest.mark.slow
 def test_half_a_reply_is_asked_for_again(agent, model):
     first = iter([bash("touch never").with_delay(600)])
     model.respond(lambda request: next(first, say("done")))
@@ -88,6 +89,7 @@ def test_a_command_that_ended_meanwhile_gives_its_real_result(agent, model):
     assert (agent.read("effects"), model.last_tool_result) == ("ran\n", "real\n[exit status 7]")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "told"),
     [

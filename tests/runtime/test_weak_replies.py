@@ -31,6 +31,7 @@ def notices(model):
     return [each.text for each in model.requests[-1].messages if "<runtime-notice>" in each.text]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", WEAK)
 async def test_the_model_is_told_a_few_times_and_then_the_run_fails(run, model, kind):
     reply, requests, cause = WEAK[kind]
@@ -122,6 +123,7 @@ async def test_a_model_that_only_waited_gets_to_go_on(run, model):
     assert (await run(mode="auto")).text == "Built."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["true", "false"])
 async def test_silence_after_a_command_has_ended_is_no_success(ending, run, model):
     model.script(bash(f"sleep 0.3; {ending}", background=True), say("Waiting."), *[say("")] * 4)

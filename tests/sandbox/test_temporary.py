@@ -21,6 +21,7 @@ def machines():
         yield Path(file.name)
 
 
+@slow
 @pytest.mark.parametrize("top", ["/tmp", "$TMPDIR", pytest.param("/var/tmp", marks=slow)])
 async def test_every_file_tool_sees_what_commands_see(top, results, project):
     folder = f"{top}/{NAME}"

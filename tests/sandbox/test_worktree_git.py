@@ -57,6 +57,7 @@ def the_users(project):
     return [ref for ref in refs if not ref.endswith("/treadle/s")], files
 
 
+@slow
 async def test_only_its_own_branch_moves(way, project, results):
     before = the_users(project)
     damage = f"""

@@ -132,6 +132,7 @@ async def test_after_a_day_the_run_fails_and_the_inbox_resumes_it(daemon, provid
     assert await daemon.get("/api/inbox") == []
 
 
+@slow
 @pytest.mark.parametrize(
     "first", [fail(401), call("give_up", reason="no way")], ids=["key", "gave up"]
 )

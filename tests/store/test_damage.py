@@ -158,6 +158,7 @@ def recorded(tmp_path_factory):
         yield store
 
 
+@pytest.mark.slow
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(data=st.data())
 def test_any_log_with_any_events_lost_is_repaired_and_keeps_its_results(recorded, data):

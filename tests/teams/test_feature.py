@@ -64,6 +64,7 @@ async def test_a_planner_with_an_error_to_read_keeps_its_turn(team, task):
     ]
 
 
+@slow
 async def test_a_third_failure_goes_to_the_planner(team, task, states):
     team.steps = [step("a", check="echo no luck; false"), step("b", "a")]
     team.orders["is stuck"] = call("decide", step="a", action="fail")
@@ -133,6 +134,7 @@ async def test_a_task_whose_result_does_not_pass_has_failed(team, task):
     assert result.status == "failed" and "did not pass" in result.text
 
 
+@slow
 async def test_a_gate_holds_only_its_dependants(team, task, resume, states):
     team.steps = [step("g", gate=True), step("a", "g", review=False), step("b", review=False)]
 

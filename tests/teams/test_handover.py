@@ -70,6 +70,7 @@ async def test_the_final_check_reads_what_a_step_generated(word, status, team, t
     assert result.status == status, result.text
 
 
+@pytest.mark.slow
 def test_generated_files_add_up_and_rivals_are_dropped(home, project):
     commit(project, IGNORES)
     write(project, {f"gen/{name}": "0" for name in ("b", "c", "both", "gone", "kept", "grows")})
@@ -91,6 +92,7 @@ def test_what_was_built_without_another_steps_source_is_older_than_it(home, proj
     run(task.path, "test -e built.log -a source -nt built.log")
 
 
+@pytest.mark.slow
 def test_a_spare_keeps_what_is_right_and_gets_the_rest(home, project):
     commit(project, IGNORES)
     write(project, {f"node_modules/{name}/package.json": "1" for name in "abc"})

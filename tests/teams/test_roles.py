@@ -72,6 +72,7 @@ async def test_a_role_keeps_to_its_skills_and_servers(home, project, configure, 
     assert not (project / "began").exists()
 
 
+@pytest.mark.slow
 async def test_a_seat_ends_at_its_roles_limit(home, team, task):
     role(home / "agents", "worker", "max_tokens: 50")
     team.steps, team.work["a"] = [step("a")], [bash("true").with_usage(60, 1)]

@@ -1,5 +1,7 @@
 import threading
 
+import pytest
+
 from tests.teams.scene import plan, seat_of, step
 from treadle.app import teams
 from treadle.store import sessions, spend
@@ -36,6 +38,7 @@ async def test_a_question_wakes_the_planner_and_its_words_come_back(team, task, 
     assert "not the user.\n> Use tabs." in team.requests("a")[-1].last
 
 
+@pytest.mark.slow
 async def test_a_fork_answers_for_a_finished_seat_from_the_tasks_budget(team, task, model, runner):
     steps = [step("a", review=False), step("b", "a", review=False)]
     asks = call("room", action="ask", to="a", text="Why?")
@@ -54,6 +57,7 @@ async def test_a_fork_answers_for_a_finished_seat_from_the_tasks_budget(team, ta
     )
 
 
+@pytest.mark.slow
 async def test_a_post_reaches_a_seat_at_work_once(team, task, model):
     began, posted = threading.Event(), threading.Event()
 

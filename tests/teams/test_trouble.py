@@ -31,6 +31,7 @@ def disputed(team):
     return team
 
 
+@slow
 async def test_the_planner_hears_the_worker_and_corrects_the_check(disputed, task, project):
     assert (await task(mode="auto")).status == "completed"
 
@@ -172,6 +173,7 @@ async def test_three_failed_rounds_on_one_tree_end_the_task(team, task, tmp_path
     assert (tmp_path / "rounds").read_text() == "\n" * rounds
 
 
+@slow
 async def test_a_run_that_never_asks_denies_a_gate(team, task, states):
     team.steps = [step("g", gate=True), step("a", "g"), step("b", review=False)]
 

@@ -82,6 +82,7 @@ async def test_the_mode_binds_a_write(vault, run, model, mode, status):
     assert not (vault / "Lessons/x.md").exists()
 
 
+@pytest.mark.slow
 async def test_the_planner_saves_only_in_its_closing_turn(vault, team, task, model):
     def reply(request):
         if seat_of(request) != "planner":

@@ -190,6 +190,7 @@ def sdk(request, model):
         yield sdk
 
 
+@pytest.mark.slow
 def test_an_sdk_reads_every_part_of_a_reply(sdk, model):
     turn = think("Hmm…") + say("Voilà 🧵") + call("read", path="é.txt") + call("read")
     model.script(turn.with_usage(100, 20, cached_tokens=60))

@@ -51,6 +51,7 @@ async def deaths(project, linked):
         yield file, call
 
 
+@pytest.mark.slow
 async def test_a_change_killed_at_any_step_is_finished_exactly_once(project):
     found = set()
     async for file, call in deaths(project, linked=False):
@@ -75,6 +76,7 @@ async def test_a_killed_change_that_is_aborted_says_what_is_on_disk(project):
     }
 
 
+@pytest.mark.slow
 async def test_a_hard_linked_file_killed_half_written_asks_and_keeps_a_backup(project):
     torn = 0
     async for file, call in deaths(project, linked=True):

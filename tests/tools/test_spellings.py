@@ -241,6 +241,7 @@ async def test_a_tool_that_is_withheld_says_why_and_what_to_do(
     assert not (project / "a").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("word", ["'EOF'", "EOF"])
 async def test_a_long_here_document_runs(run, model, project, word):
     text = "".join(f'{n} "é😀" it\'s <b> & (c); # * rm -rf /\n' for n in range(6000))

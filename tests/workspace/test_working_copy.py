@@ -121,6 +121,7 @@ LAYOUTS = [inside, outside, linked, not_ignored, only_on_the_path, not_editable,
 LAYOUTS += [linked_package, by_variable, by_another_spelling]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_command_imports_the_worktrees_code(layout, shop, home, monkeypatch):
     layout(shop, Path.home(), monkeypatch)
@@ -145,6 +146,7 @@ async def test_broken_code_fails_although_the_checkout_passes(mode, shop, run, m
     assert picture(shop) == before
 
 
+@pytest.mark.slow
 async def test_a_fix_passes_although_the_checkout_fails(shop, run, model, monkeypatch):
     commit(shop, {"src/shop/__init__.py": "PRICE = 1\n"})
     outside(shop, Path.home(), monkeypatch)
@@ -241,6 +243,7 @@ async def test_a_checkout_inside_another_gets_the_packages_that_node_finds(shop,
     assert os.listdir(shop / "node_modules") == ["a"]
 
 
+@pytest.mark.slow
 async def test_ignored_source_that_the_model_wrote_is_merged_or_named(shop, run, model, agent):
     write(shop, {"build/made.py": "1"})
     files = ("src/shop/data/table.py", "build/made.py", "data/notes.txt")
@@ -283,6 +286,7 @@ async def test_the_users_stash_cannot_be_taken(shop, run, model):
     assert git(shop, "stash", "list") == before
 
 
+@pytest.mark.slow
 async def test_a_layout_that_still_leads_to_the_checkout_never_passes(shop, run, model):
     where = str(shop).encode().hex()
     commit(shop, {"check.py": f"open(bytes.fromhex('{where}') + b'/src/shop/__init__.py')\n"})
@@ -450,6 +454,7 @@ def test_submodules_are_there_and_leave_with_the_worktree(shop, home, library):
     assert worktrees.remove_merged(home, float("inf")) == [worktree]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["true", "git commit -qam Mine"])
 def test_work_in_a_submodule_is_reported_and_kept(then, shop, home, library):
     worktree, before = populated(home, shop), picture(shop / ".git/modules", leave_out="")
@@ -488,6 +493,7 @@ async def test_a_child_and_a_fork_get_what_their_origin_installed(
 SETUP = '[workspace]\nsetup = "{}"\n'
 
 
+@pytest.mark.slow
 async def test_setup_runs_once_and_what_it_makes_is_not_committed(shop, run, model, configure):
     configure(SETUP.format("echo ran >> made"))
     model.script(bash("cat made; touch new"), say("done"), bash("cat made"), say("done"))
@@ -508,6 +514,7 @@ def test_setup_runs_once_through_a_crash(shop, agent, model, configure, home):
     assert model.last_tool_result == "ran\n"
 
 
+@pytest.mark.slow
 async def test_a_failed_setup_ends_the_run_unpaid(shop, run, runner, model, configure):
     configure(SETUP.format("touch half; echo no such package; exit 3"))
     result = await run(worktree=True)

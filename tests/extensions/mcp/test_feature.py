@@ -21,6 +21,7 @@ def offered(request):
     return [name for name in request.tools if name.startswith("mcp")]
 
 
+@pytest.mark.slow
 async def test_tools_on_two_pages_with_a_repeating_cursor_are_all_offered(configure, model, run):
     configure(small())
     model.script(call("mcp__s__act"), say("done"))

@@ -23,6 +23,7 @@ def forge(forge, monkeypatch):
     return forge
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["report", pytest.param("propose", marks=pytest.mark.slow)])
 async def test_the_run_has_neither_credentials_nor_the_network(
     forge, cook, fire, model, project, level

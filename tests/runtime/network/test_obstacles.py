@@ -8,6 +8,7 @@ import pytest
 from treadle.testing import bash, say
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("library", "status"), [("nock", "completed"), ("knock", "failed")])
 async def test_a_check_with_http_mocks_is_also_tried_without_the_proxy(
     library, status, run, model, project
