@@ -36,6 +36,12 @@ def test_a_cells_progress_takes_one_line():
     assert [entry.text for entry in shown.entries] == ["done: 2"]
 
 
+@pytest.fixture(autouse=True)
+def no_notice_of_a_slow_snapshot(monkeypatch):
+    """On a busy machine it would be on the screen."""
+    monkeypatch.setattr("treadle.runtime.recorder.SLOW_SECONDS", 3600)
+
+
 async def matches(user, name):
     """A snapshot that is deleted is written anew, by a run that fails."""
     path = SNAPSHOTS / f"{name}.txt"
