@@ -15,8 +15,8 @@ from typing import Any
 
 import treadle
 from soak.clock import speed_up
-from treadle.app.daemon.presence import address_of, token_of
 from treadle.cli.main import main
+from treadle.daemon.discovery import address_of, token_of
 from treadle.jobs import tickets
 
 PRELOADED = ("app", "agents", "goals", "kernel", "loops", "models", "runtime", "server", "teams")

@@ -2,6 +2,8 @@
 
 import asyncio
 import functools
+import io
+import json
 import os
 import socket
 import sys
@@ -13,7 +15,9 @@ from hypothesis import settings
 import treadle
 from tests.harness import Agent, refusals_of
 from tests.servers import PostgresServer
+from treadle.export.importer import import_session
 from treadle.jobs.keepers import Keepers
+from treadle.store import log
 from treadle.testing import ScriptedModel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -175,3 +179,25 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("needs the ../shared folder")
     return SHARED
+
+
+@pytest.fixture
+def runtime(runner):
+    return runner._runtime
+
+
+@pytest.fixture
+def state(runtime):
+    return lambda id: runtime.db.read(log.load, id)
+
+
+@pytest.fixture
+def take_in(runtime, project):
+    """Imports bytes, or a list of JSON lines, as the session `copy`."""
+
+    async def take_in(data, id="copy", **options):
+        if isinstance(data, list):
+            data = "".join(json.dumps(line) + "\n" for line in data).encode()
+        return await import_session(runtime, io.BytesIO(data), "file.jsonl", id, project, options)
+
+    return take_in

@@ -13,23 +13,25 @@ import pytest
 
 import treadle
 from tests import website
-from tests.app.slash.conftest import user  # noqa: F401
-from tests.extensions.mcp.small_server import PNG, tool
-from tests.extensions.mcp.support import small
 from tests.goals.support import JUDGE
 from tests.loops.conftest import add, fire, runtime  # noqa: F401
+from tests.mcp.small_server import PNG, tool
+from tests.mcp.support import small
 from tests.runtime.compaction.support import Worker
 from tests.settings.support import put, role, skill
+from tests.slash.conftest import user  # noqa: F401
 from tests.teams.conftest import begin, task, team  # noqa: F401
 from tests.teams.scene import make_repository, step
 from tests.teams.test_room import cast
-from treadle.app import inbox, managing
-from treadle.app.compacting import compact
-from treadle.app.records import branches, importing
 from treadle.core.errors import UsageError
-from treadle.loops import arrivals
+from treadle.export import importer
+from treadle.inbox import items
+from treadle.loops import queue
 from treadle.loops.definition import Loop, Webhook
+from treadle.sessions import fork
+from treadle.sessions.compact import compact
 from treadle.store import firings, log
+from treadle.teams import manager as managing
 from treadle.testing import bash, call, say
 
 pytestmark = pytest.mark.slow
@@ -184,15 +186,15 @@ async def test_a_sessions_name_and_what_a_search_sees(results, runner):
     frame = len('{"path": "')
     await results(call("ls", path="x" * (200 - frame - 7) + " inside" + " beyond"))
     here = runner._runtime
-    assert await branches.find(here, "inside") and not await branches.find(here, "beyond")
-    assert (await branches.name(here, "s", "é" * 80)).title == "é" * 80
+    assert await fork.find(here, "inside") and not await fork.find(here, "beyond")
+    assert (await fork.name(here, "s", "é" * 80)).title == "é" * 80
     with pytest.raises(UsageError, match="1 to 80"):
-        await branches.name(here, "s", "é" * 81)
+        await fork.name(here, "s", "é" * 81)
 
 
 async def test_an_import_that_is_too_large(runner):
     with pytest.raises(UsageError, match="256,000,000 bytes"):
-        await importing.import_session(runner._runtime, io.BytesIO(bytes(256_000_001)), "large")
+        await importer.import_session(runner._runtime, io.BytesIO(bytes(256_000_001)), "large")
 
 
 async def test_a_consultation(results, model, runner):
@@ -279,14 +281,14 @@ async def test_a_loops_notes_and_findings(runtime, add, fire, model):  # noqa: F
     await fire()
     _, too_long, *_, too_many = model.requests[-1].tool_results
     assert "8,000" in too_long and "50 findings" in too_many
-    found = await inbox.items(runtime)
+    found = await items.items(runtime)
     assert len(found) == 50
     await fire()
     told = model.requests[-1].last
     assert "N" * 8000 in told and f"shown.]\n{'W' * 32_000}\n" in told
     assert {*re.findall(r"key(\d+)", told)} == {str(number) for number in range(20, 50)}
     for item in found:
-        await inbox.dismiss(runtime, item.id)
+        await items.dismiss(runtime, item.id)
     await fire()
     assert len(re.findall(r"key\d+", model.requests[-1].last)) == 30
 
@@ -296,8 +298,8 @@ async def test_a_loops_queue_and_history(runtime, add):  # noqa: F811
     loop = Loop(name="watch", prompt="p", cwd="/", trigger=Webhook(), overlap="queue")
 
     def arrive(tx, key, now=0):
-        firing = arrivals.new_firing("watch", "webhook", str(key), now)
-        return (arrived := arrivals.arrive(tx, loop, firing)) and arrived.outcome
+        firing = queue.new_firing("watch", "webhook", str(key), now)
+        return (arrived := queue.arrive(tx, loop, firing)) and arrived.outcome
 
     def fill(tx):
         assert [arrive(tx, key) for key in range(101)] == ["queued"] * 100 + ["skipped"]

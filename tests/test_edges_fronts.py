@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.server.chat.conftest import daemon, service  # noqa: F401
-from tests.server.chat.test_bridge import write
+from tests.server.bots.conftest import daemon, service  # noqa: F401
+from tests.server.bots.test_bridge import write
 from tests.tui.conftest import terminal  # noqa: F401
-from treadle.app.inbox import Item
-from treadle.server.chat import layout
+from treadle.inbox.items import Item
+from treadle.server.bots import layout
 from treadle.store import sessions
 from treadle.testing import say
 

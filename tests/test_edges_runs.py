@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.app.support import Held, after, requests
 from tests.goals.support import JUDGE
 from tests.goals.test_judge import verdict
 from tests.kernel.support import asked, cell, echo
@@ -16,6 +15,7 @@ from tests.runtime.test_budget import output_limit
 from tests.teams.conftest import begin, resume, task, team  # noqa: F401
 from tests.teams.scene import step
 from tests.test_edges import results, site, sized, together  # noqa: F401
+from tests.undo.support import Held, after, requests
 from treadle.core import events as ev
 from treadle.core.content import Text, ToolCall, Usage
 from treadle.core.grant import Grant, Limits, RunSettings
@@ -109,7 +109,7 @@ async def test_when_a_history_is_full_and_is_tried_again(run, model, monkeypatch
 
     monkeypatch.setattr(sizes, "overhead", lambda session: 500)
     monkeypatch.setattr(sizes, "next_request", lambda session: session.state.billed)
-    monkeypatch.setattr("treadle.runtime.compacting.compact", compact)
+    monkeypatch.setattr("treadle.runtime.compaction.feature.compact", compact)
     model.script(*(call("ls").with_usage(size, 0) for size in steps), say("done"))
     await run(context_window=window)
     assert tried == steps[1::2]

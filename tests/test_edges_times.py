@@ -6,19 +6,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.app.slash.conftest import user  # noqa: F401
-from tests.app.support import Held, after, eventually, next_event
-from tests.extensions.acp.test_feature import OTHER, other  # noqa: F401
+from tests.external_agents.test_feature import OTHER, other  # noqa: F401
 from tests.harness import until
 from tests.kernel.support import cell, kernels
 from tests.loops.conftest import add, fire, runtime  # noqa: F401
 from tests.runtime.compaction.support import sql
+from tests.slash.conftest import user  # noqa: F401
 from tests.teams.conftest import begin, task, team  # noqa: F401
 from tests.teams.scene import step
 from tests.teams.test_room import cast
 from tests.test_edges import results  # noqa: F401
-from treadle.app.records import replaying
+from tests.undo.support import Held, after, eventually, next_event
 from treadle.core.errors import ModelError
+from treadle.export import replay
 from treadle.models.profiles import PROFILES
 from treadle.models.retries import Retries
 from treadle.settings import config
@@ -223,8 +223,8 @@ async def test_a_replay_shortens_a_long_pause(results, runner, home, monkeypatch
         get_running_loop=asyncio.get_running_loop,
         sleep=lambda n: asyncio.sleep(0, pauses.append(n)),
     )
-    monkeypatch.setattr(replaying, "asyncio", clock)
-    assert [each async for each in replaying.replay(runner._runtime, "s")] and {*pauses} == {2}
+    monkeypatch.setattr(replay, "asyncio", clock)
+    assert [each async for each in replay.replay(runner._runtime, "s")] and {*pauses} == {2}
 
 
 def test_enter_answers_only_once_the_question_could_be_read(monkeypatch):

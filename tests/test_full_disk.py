@@ -11,13 +11,13 @@ import pytest
 from msgspec.structs import replace
 
 from soak import disk
-from tests.app.support import after, eventually
 from tests.server.conftest import Daemon
 from tests.teams.scene import Team, files, make_repository, step
-from treadle.app import loops, teams
-from treadle.app.supplies import Supplies
+from tests.undo.support import after, eventually
+from treadle.loops import api as loops
 from treadle.loops.definition import Loop, Webhook
-from treadle.teams import branches
+from treadle.sessions.caller import Supplies
+from treadle.teams import branches, operations
 from treadle.testing import bash, say
 
 pytestmark = pytest.mark.slow
@@ -107,7 +107,7 @@ async def test_a_task_whose_git_finds_no_room_goes_on(
     make_repository(project)
     Team(model).steps = [step("a")]
     options = {"model": model.name, "base_url": model.url, "mode": "full"}
-    await teams.start(daemon.runtime, "go", "s", project, options, Supplies(detached=True))
+    await operations.start(daemon.runtime, "go", "s", project, options, Supplies(detached=True))
     await held_up(daemon)
     ballast.close()
     await daemon.reaches("completed")

@@ -18,12 +18,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.app.records.test_importing import CLAUDE, PI
-from treadle.app.records.exporting import export
-from treadle.app.records.importing import import_session
+from tests.export.test_importer import CLAUDE, PI
 from treadle.core.errors import ModelError, ToolError, UsageError
 from treadle.core.events import decode_event, encode_event
 from treadle.core.grant import Action, Limits, Rule, Rules
+from treadle.export.exporter import export
+from treadle.export.importer import import_session
 from treadle.kernel.wire import Gone, Wire
 from treadle.loops import schedule
 from treadle.models.apis import APIS

@@ -9,24 +9,25 @@ import pytest
 
 from tests.server.conftest import daemon  # noqa: F401
 from tests.settings.support import put
-from treadle.app import loops, steering
-from treadle.app.arguments import MAX_TEXT_BYTES
 from treadle.core import grant
 from treadle.core.errors import ModelError, TreadleError, UsageError
 from treadle.core.events import Message, Reply
 from treadle.core.grant import Action, Rules
 from treadle.core.mail import Say
-from treadle.extensions.acp import briefing
-from treadle.extensions.mcp import lookup, naming
+from treadle.external_agents import briefing
+from treadle.loops import api as loops
 from treadle.loops import definition, schedule
-from treadle.loops.arrivals import new_firing
+from treadle.loops.queue import new_firing
+from treadle.mcp import names, search_tool
 from treadle.models import sse
 from treadle.models.retries import Retries
 from treadle.policy import paths, shell
 from treadle.policy.judging import Policy
 from treadle.runtime import schemas
 from treadle.runtime.secrets import Secrets
-from treadle.settings import documents, reading, trust
+from treadle.sessions import steer
+from treadle.sessions.validation import MAX_TEXT_BYTES
+from treadle.settings import documents, trust, validation
 from treadle.settings.instructions import read_instructions
 from treadle.store import firings, mailbox
 from treadle.teams import plans
@@ -90,7 +91,7 @@ def test_an_interval_is_between_its_limits(edge, past):
 
 
 def settings_file(folder, size):
-    return reading.read_text(put(folder / "config.toml", "é" * size))
+    return validation.read_text(put(folder / "config.toml", "é" * size))
 
 
 def trusted_files(folder, count):
@@ -152,7 +153,7 @@ def instructed(size):
 
 
 def sent_as_schemas(size):
-    return not lookup.too_many([SimpleNamespace(spec="x" * (size - len('[""]')))])
+    return not search_tool.too_many([SimpleNamespace(spec="x" * (size - len('[""]')))])
 
 
 def nested(depth):
@@ -168,7 +169,7 @@ CUTS = {
     "unredacted value": (11, exported),
     "text in the terminal's history": (20_000, remembered),
     "schemas": (30_000, sent_as_schemas),
-    "tool name": (64, lambda n: naming.name_of("s", "x" * (n - 8)).endswith("xxxx")),
+    "tool name": (64, lambda n: names.name_of("s", "x" * (n - 8)).endswith("xxxx")),
     "rest of a failing loop": (86_400, lambda n: firings.rest_after(1000) >= n),
     "first rest": (15 * 60, lambda n: firings.rest_after(3) >= n),
     "nesting": (100, nested),
@@ -248,19 +249,19 @@ async def test_the_longest_command_and_list_work(run, model):
 async def test_a_mailbox_fills_up_and_is_then_delivered_whole(runner, run, model):
     model.respond(lambda request: say("ok"))
     await run()
-    runtime, most = runner._runtime, steering.MAX_UNREAD
+    runtime, most = runner._runtime, steer.MAX_UNREAD
 
     def fill(tx):
         for number in range(most - 1):
             mailbox.post(tx, "s", Say(f"<{number}>"))
 
     await runtime.db.write(fill)
-    key = "k" * steering.MAX_KEY_LENGTH
-    assert "200" in (await steering.send(runtime, "s", Say("no"), key + "k")).reason
-    assert await steering.send(runtime, "s", Say(f"<{most - 1}>"), key)
-    assert "1,000 unread" in (await steering.send(runtime, "s", Say("no"), None)).reason
+    key = "k" * steer.MAX_KEY_LENGTH
+    assert "200" in (await steer.send(runtime, "s", Say("no"), key + "k")).reason
+    assert await steer.send(runtime, "s", Say(f"<{most - 1}>"), key)
+    assert "1,000 unread" in (await steer.send(runtime, "s", Say("no"), None)).reason
     # A sender who repeats an accepted message must not hear that it was refused.
-    assert await steering.send(runtime, "s", Say(f"<{most - 1}>"), key)
+    assert await steer.send(runtime, "s", Say(f"<{most - 1}>"), key)
     await run("next")
     text = model.requests[-1].text
     assert [text.count(f"<{number}>") for number in range(most)] == [1] * most

@@ -14,11 +14,11 @@ import aiohttp
 from bench.install import BenchError
 from bench.place import Command, fresh_place
 from bench.table import Row
-from treadle.app.daemon.presence import address_of, token_of
 from treadle.app.wiring import open_runtime
 from treadle.core import events as ev
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
+from treadle.daemon.discovery import address_of, token_of
 from treadle.loops import definition
 from treadle.loops.schedule import Every
 from treadle.store import log, loops, mailbox, sessions

@@ -13,12 +13,12 @@ import aiohttp
 from bench.install import BenchError
 from bench.place import Command, fresh_place
 from bench.table import Row
-from treadle.app.daemon.detaching import ensure_daemon
-from treadle.app.daemon.presence import end_daemon, token_of
 from treadle.app.wiring import open_runtime
 from treadle.core import events as ev
 from treadle.core.content import Text, Usage
 from treadle.core.grant import RunSettings
+from treadle.daemon.client import ensure_daemon
+from treadle.daemon.discovery import end_daemon, token_of
 from treadle.store import log, sessions, spend
 from treadle.store.database import Tx
 

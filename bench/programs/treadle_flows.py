@@ -7,9 +7,10 @@ import asyncio
 import sys
 from pathlib import Path
 
-from treadle.app import slash, steering
+from treadle import slash
 from treadle.app.wiring import open_runtime
 from treadle.core.errors import TreadleError
+from treadle.sessions import steer
 
 WAITING = Path("waiting")
 INSTRUCTIONS = Path("AGENTS.md")
@@ -48,7 +49,7 @@ class User:
         if driver := runtime.drivers.get(session):
             await driver.left()
         if (await self.desk.row()).status == "waiting":
-            await steering.answer(runtime, session, "allow", None)
+            await steer.answer(runtime, session, "allow", None)
             await (await runtime.adopt(session, self.desk.place())).left()
         if (status := (await self.desk.row()).status) != "completed":
             self.failures.append(f"a run ended as {status}")

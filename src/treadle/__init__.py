@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from treadle.app.handles import Run, Session
     from treadle.app.runner import Runner, run
-    from treadle.app.steering import Receipt
     from treadle.core.content import Usage
     from treadle.core.errors import (
         AtCapacity,
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     )
     from treadle.core.events import Question, Record
     from treadle.runtime.result import Result
+    from treadle.sessions.steer import Receipt
     from treadle.settings.plugins import Plugin
     from treadle.tools.function import tool
 
@@ -48,7 +48,7 @@ __all__ = [
 _MODULES = {
     "app.handles": ("Run", "Session"),
     "app.runner": ("Runner", "run"),
-    "app.steering": ("Receipt",),
+    "sessions.steer": ("Receipt",),
     "core.content": ("Usage",),
     "core.events": ("Question", "Record"),
     "runtime.result": ("Result",),

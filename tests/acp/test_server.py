@@ -14,15 +14,16 @@ from acp._transport import memory_transport_pair
 
 import treadle
 from tests.teams.scene import Team, make_repository, step
+from treadle import slash
 from treadle.acp.drawing import words
 from treadle.acp.server import Server
-from treadle.app import slash, teams
-from treadle.app.supplies import Supplies
 from treadle.app.wiring import open_runtime
+from treadle.sessions.caller import Supplies
 from treadle.settings.plugins import GROUP
+from treadle.teams import operations
 from treadle.testing import bash, call, say, think
 
-SMALL_SERVER = Path(__file__).parents[1] / "extensions/mcp/small_server.py"
+SMALL_SERVER = Path(__file__).parents[1] / "mcp/small_server.py"
 
 
 class Editor:
@@ -196,7 +197,7 @@ async def test_a_paused_team_that_is_loaded_goes_on_only_when_told(connect, mode
     desk = slash.Desk(runtime, project, None, options, Supplies())
     await slash.submit(desk, "/team build it")
     await until(lambda: model.requests)
-    await teams.pause(runtime, desk.session)
+    await operations.pause(runtime, desk.session)
     await until(lambda: not runtime.drivers)
     async with connect() as editor:
         await editor.load(desk.session)

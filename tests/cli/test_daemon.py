@@ -11,14 +11,14 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from tests.app.support import after, eventually
 from tests.harness import until
-from treadle.app import slash
-from treadle.app.daemon import detaching, units
-from treadle.app.daemon.presence import address_of, end_daemon
-from treadle.app.report import report
-from treadle.app.supplies import Supplies
+from tests.undo.support import after, eventually
+from treadle import slash
 from treadle.cli.service import service
+from treadle.daemon import client, service_units
+from treadle.daemon.discovery import address_of, end_daemon
+from treadle.inbox.report import report
+from treadle.sessions.caller import Supplies
 from treadle.store import sessions
 from treadle.testing import bash, say
 
@@ -27,7 +27,7 @@ WORK = bash("touch began; " + after("go", "echo $MARK >> effects"))
 
 @pytest.fixture(autouse=True)
 def on_any_port(home, monkeypatch):
-    monkeypatch.setattr(detaching, "SERVE", (*detaching.SERVE, "--port=0"))
+    monkeypatch.setattr(client, "SERVE", (*client.SERVE, "--port=0"))
     yield
     end_daemon(home)
 
@@ -59,7 +59,7 @@ async def test_handing_over_starts_a_daemon_and_tells_a_stale_port_nothing(
     with socket.create_server(("127.0.0.1", 0)) as stranger:
         stale = {"host": "127.0.0.1", "port": stranger.getsockname()[1], "pid": os.getpid()}
         (home / "daemon.json").write_text(json.dumps(stale))
-        await detaching.hand_over(runner._runtime, "s")
+        await client.hand_over(runner._runtime, "s")
         assert select.select([stranger], [], [], 0)[0] == []
     assert not runner._runtime.drivers
     (project / "go").touch()
@@ -83,7 +83,7 @@ async def test_handing_back_succeeds_though_the_daemon_takes_the_run_first(
     await eventually((project / "began").exists)
     await runtime.db.write(sessions.set_detached, "s")
     monkeypatch.setattr(runtime, "pause_children", once_it_is_taken)
-    assert await detaching.hand_over(runtime, "s") == "s"
+    assert await client.hand_over(runtime, "s") == "s"
     (project / "go").touch()
     await eventually(lambda: len(model.requests) == 2)
 
@@ -126,5 +126,7 @@ def test_install_writes_a_unit_that_systemd_accepts(monkeypatch, tmp_path):
 
 
 def test_launchd_is_told_to_spare_commands(home):
-    job = plistlib.loads(units.unit_for("darwin", ["treadle", "serve"], home, os.environ).content)
+    job = plistlib.loads(
+        service_units.unit_for("darwin", ["treadle", "serve"], home, os.environ).content
+    )
     assert job["AbandonProcessGroup"] and job["EnvironmentVariables"]["TREADLE_HOME"] == str(home)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness import until
 from tests.workspace.support import commit, write
-from treadle.app.daemon.presence import address_of
+from treadle.daemon.discovery import address_of
 from treadle.testing import bash, say
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from tests.workspace.support import commit, git, write
-from treadle.app.proposing import Proposal, propose
+from treadle.onboarding.proposal import Proposal, propose
 from treadle.testing import say
 
 NODE = '{"scripts": {"test": "node --test"}, "devDependencies": {"a": "1"}}'

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treadle.core.environment import joined, may_be_secret
-from treadle.runtime import environment
+from treadle.core.variables import joined, may_be_secret
+from treadle.runtime import variables
 
 
 @pytest.mark.parametrize(
@@ -40,9 +40,9 @@ def test_folders_that_are_gone_give_way_to_the_present_path_but_not_to_its_virtu
 
 def test_a_record_gives_back_bytes_that_are_no_text_and_holds_no_secret(tmp_path):
     env = {"NAME": "caf\udce9", "DB": "postgres://me:pw@host/db", "OWN": "short"}
-    environment.save(path := tmp_path / "record", environment.capture(env, ["OWN"], str))
+    variables.save(path := tmp_path / "record", variables.capture(env, ["OWN"], str))
     assert not any(each in path.read_text() for each in ("pw@", "short"))
-    restored, kept = environment.restore(environment.load(path), [{}, env], ["OWN"])
+    restored, kept = variables.restore(variables.load(path), [{}, env], ["OWN"])
     assert (restored, kept.unmatched) == (env, {})
 
 
@@ -51,5 +51,5 @@ def test_another_terminal_window_is_no_change_of_credentials():
         digest = hashlib.md5(seed).hexdigest()
         return {"TERMINATOR_UUID": digest, "TERMINATOR_DBUS_NAME": digest, "GUAKE_TAB_UUID": digest}
 
-    record = environment.capture(window(b"one"), [], str)
-    assert not environment.restore(record, [window(b"two")], [])[1].unmatched
+    record = variables.capture(window(b"one"), [], str)
+    assert not variables.restore(record, [window(b"two")], [])[1].unmatched

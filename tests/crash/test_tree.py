@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.app.support import Held, after, requests, user_texts
 from tests.crash.harness import Forked, crashes
 from tests.harness import until
+from tests.undo.support import Held, after, requests, user_texts
 from treadle.testing import bash, call, say
 
 # A sample of the boundaries, and then all of them.

@@ -11,9 +11,9 @@ import pytest
 
 from tests.harness import Process, until
 from tests.servers import CACHE, free_port
-from treadle.app import starting
-from treadle.app.supplies import Supplies
 from treadle.app.wiring import open_runtime
+from treadle.sessions import start
+from treadle.sessions.caller import Supplies
 
 TREADLE = [sys.executable, "-m", "treadle"]
 
@@ -101,7 +101,7 @@ class Fleet:
     async def submit(self, runtime, model, id, prompt="go", **options):
         usual = {"model": model.name, "base_url": model.url, "mode": "full", "fleet": True}
         supplies = Supplies()
-        driver = await starting.start(runtime, prompt, id, self.project, usual | options, supplies)
+        driver = await start.start(runtime, prompt, id, self.project, usual | options, supplies)
         await driver.left()
 
     def file(self, id, path):

@@ -15,7 +15,7 @@ import pytest
 
 from tests.fleet.rig import Fleet, soon
 from tests.servers import PostgresServer
-from treadle.app import steering
+from treadle.sessions import steer
 from treadle.store import log, questions, sessions
 from treadle.testing import bash, say
 
@@ -48,7 +48,7 @@ class Watch:
             assert asked.question.kind == "unknown-outcome"
             (effect,) = re.findall(r"echo (\S+) >>", asked.question.text)
             answer = "done" if effect in self.effects.read_text().split() else "not-done"
-            await steering.answer(self.runtime, id, answer, asked.question.id)
+            await steer.answer(self.runtime, id, answer, asked.question.id)
             self.answers.append((effect, answer))
 
     async def take_over(self, workers, number):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.fleet.rig import git, soon
 from tests.fleet.test_worker import reaches
-from treadle.app import inbox
+from treadle.inbox import items
 from treadle.store import sessions
 from treadle.testing import fail, say
 
@@ -45,11 +45,11 @@ async def test_a_failure_is_announced_with_no_daemon_and_can_be_resumed(fleet, r
     fleet.worker("a")
     await fleet.submit(runtime, model, "s")
     await reaches(runtime, "failed")
-    (item,) = await inbox.items(runtime)
+    (item,) = await items.items(runtime)
     await soon(lambda: (home / "told").exists() and item.id in (home / "told").read_text())
     assert fleet.cli("inbox", "resume", item.id).code == 0
     await reaches(runtime, "completed", run=2)
-    assert await inbox.items(runtime) == []
+    assert await items.items(runtime) == []
 
 
 @pytest.mark.parametrize("step", ["clone", "push"])

@@ -8,7 +8,7 @@ from tests.fleet.rig import soon
 from tests.fleet.test_worker import reaches
 from tests.loops.conftest import outcomes_become
 from tests.runtime.test_budget import output_limit
-from treadle.app import loops
+from treadle.loops import api as loops
 from treadle.loops.definition import Loop
 from treadle.loops.schedule import Every
 from treadle.store import loops as loop_rows

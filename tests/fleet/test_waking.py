@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.fleet.rig import publish
-from treadle.app import steering
+from treadle.sessions import steer
 from treadle.store import sessions
 from treadle.testing import bash, call, say
 
@@ -49,7 +49,7 @@ async def test_an_answer_that_a_child_takes_as_its_root_parks_is_acted_on(
     async def answer_and_pause(root):
         monkeypatch.setattr(runtime, "pause_children", pause_children)
         await pause_children(root)
-        await steering.answer(runtime, root, "allow", None)
+        await steer.answer(runtime, root, "allow", None)
         child = await runtime.adopt("s~c1", runtime.place(None))
         child.pause()
         await child.left()

@@ -12,8 +12,8 @@ import pytest
 
 import treadle
 from tests.fleet.rig import git, soon
-from treadle.app import steering
 from treadle.core.mail import Say
+from treadle.sessions import steer
 from treadle.store import questions, sessions
 from treadle.testing import bash, call, say
 
@@ -61,7 +61,7 @@ async def test_a_run_becomes_a_branch_and_temporal_learns_only_names(fleet, runt
     assert "confidential" not in history
     assert not list(fleet.folder.glob("a/worktrees/*"))
 
-    await steering.send(runtime, "s", Say("more"), None)
+    await steer.send(runtime, "s", Say("more"), None)
     assert (await reaches(runtime, "completed", run=2)).text == "again"
 
 
@@ -104,7 +104,7 @@ async def test_a_frozen_workers_session_moves_and_asks(fleet, runtime, model):
     (fleet.folder / "go").touch()
     await soon(lambda: "taken over" in first.err, "the woken worker's refusal")
     assert (await runtime.db.read(sessions.find, "s")).seq == parked.seq
-    await steering.answer(runtime, "s", "done", None)
+    await steer.answer(runtime, "s", "done", None)
     await reaches(runtime, "completed")
     assert "the workspace has moved" in model.requests[-1].tool_results[2]
     assert git(fleet.remote, "ls-tree", "--name-only", "treadle/s").split() == ["README", "notes"]
@@ -141,7 +141,7 @@ async def test_a_run_waits_for_its_queue_and_is_stopped_from_anywhere(fleet, run
     assert (await runtime.db.read(sessions.find, "s")).status == "queued"
     fleet.worker("b", "--fleet-queue", "large")
     assert "/b/" in (await reaches(runtime, "waiting")).settings.cwd
-    assert (await steering.stop(runtime, "s")).status == "stopped"
+    assert (await steer.stop(runtime, "s")).status == "stopped"
 
 
 async def test_a_remote_that_cannot_be_cloned_fails_the_run_until_it_resumes(fleet, runtime, model):
@@ -166,7 +166,7 @@ async def test_a_childs_changes_move_with_its_root(fleet, runtime, model):
     fleet.worker("b")
     await reaches(runtime, "waiting")
     (fleet.folder / "go").touch()
-    await steering.answer(runtime, "s", "done", None)
+    await steer.answer(runtime, "s", "done", None)
     await reaches(runtime, "completed")
     assert fleet.file("s", "copy") == "a"
 
@@ -216,7 +216,7 @@ async def test_a_team_waits_for_its_machine_until_it_is_stopped(fleet, runtime, 
         await runtime.store_changed.wait(0.2)
     assert "another machine" in await obstacle()
     (fleet.folder / "go").touch()
-    assert (await steering.stop(runtime, "s")).status == "stopped"
+    assert (await steer.stop(runtime, "s")).status == "stopped"
     assert all(row.finished for row in await runtime.db.read(sessions.tree, "s"))
     assert (fleet.folder / "effects").read_text() == "once\n"
 

@@ -16,7 +16,6 @@ from msgspec import inspect as types
 
 import treadle
 from treadle import testing
-from treadle.app.slash.table import COMMANDS as SLASH_COMMANDS
 from treadle.cli import main
 from treadle.core import events, live, mail
 from treadle.kernel.program.functions import Functions
@@ -25,6 +24,7 @@ from treadle.loops.recipes.catalog import RecipeFile
 from treadle.server.application import ROUTES
 from treadle.server.routing import JSON
 from treadle.settings.config import ConfigFile
+from treadle.slash.table import COMMANDS as SLASH_COMMANDS
 from treadle.tools.base import Tool
 
 FILE = Path(__file__).with_name("surface.txt")

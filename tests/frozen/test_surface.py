@@ -5,9 +5,9 @@ import click
 import pytest
 
 from tests.frozen import surface, tour
-from treadle.app import listing
+from treadle.cli.foreground import EXIT_CODES
 from treadle.cli.running import run
-from treadle.cli.watching import EXIT_CODES
+from treadle.sessions import queries
 from treadle.testing import say
 
 ADVICE = "A public name stays as it is: docs/compatibility.md says how to change one."
@@ -57,10 +57,10 @@ def test_a_signal_keeps_its_exit_code(agent, model, name, code):
 
 @pytest.mark.slow
 def test_a_renamed_key_and_another_exit_code_are_caught(breaches_on_tour, monkeypatch):
-    def renamed(row, describe=listing.describe_session):
+    def renamed(row, describe=queries.describe_session):
         return {key.replace("detached", "remote"): value for key, value in describe(row).items()}
 
-    monkeypatch.setattr(listing, "describe_session", renamed)
+    monkeypatch.setattr(queries, "describe_session", renamed)
     monkeypatch.setitem(EXIT_CODES, "limit", 5)
     assert {
         "gone: exit run (at a limit) 4",

@@ -10,14 +10,14 @@ import shlex
 
 import aiohttp
 
-from tests.extensions.mcp.support import small
 from tests.frozen import stored
 from tests.frozen.command import cli, cli_json, invoke
 from tests.harness import PATIENCE
+from tests.mcp.support import small
 from tests.teams.scene import Team, git, step
-from treadle.app.daemon.presence import published, token_of
-from treadle.app.daemon.waking import Waker
 from treadle.app.wiring import open_runtime
+from treadle.daemon.discovery import published, token_of
+from treadle.daemon.supervisor import Waker
 from treadle.server.guards import BearerToken
 from treadle.server.routing import Backend
 from treadle.server.serving import listening

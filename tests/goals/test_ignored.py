@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from tests.goals.support import write
-from treadle.runtime.worktrees import Worktrees
 from treadle.testing import bash, say
 from treadle.workspace.working_copy import WorkingCopy
+from treadle.worktrees.feature import Worktrees
 
 pytestmark = pytest.mark.slow
 MAKEFILE = "test:\n\tsh tests/t.sh\nMakefile: Makefile.in\n\tcp Makefile.in Makefile\n"

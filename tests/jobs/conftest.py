@@ -1,7 +1,7 @@
 import pytest
 
 from tests.jobs.support import open_keepers, shell
-from treadle.jobs import bell
+from treadle.jobs import wakeup_reader
 
 
 @pytest.fixture
@@ -23,4 +23,4 @@ def start(keepers, project):
 @pytest.fixture
 def quick_recheck(monkeypatch):
     """For tests that kill a keeper, which then rings no bell."""
-    monkeypatch.setattr(bell, "RECHECK_SECONDS", 0.05)
+    monkeypatch.setattr(wakeup_reader, "RECHECK_SECONDS", 0.05)

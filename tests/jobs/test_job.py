@@ -10,7 +10,7 @@ import pytest
 
 from tests.jobs.support import GATE, linux_only, pid_in, ps, runs, shell, until
 from treadle.core.errors import StoreError, ToolError
-from treadle.jobs import bell
+from treadle.jobs import wakeup_reader
 from treadle.jobs.facts import Exit, Facts, settle
 from treadle.jobs.job import Launch
 from treadle.jobs.keepers import Keepers
@@ -19,7 +19,7 @@ from treadle.jobs.keepers import Keepers
 @pytest.fixture(autouse=True)
 def no_recheck(monkeypatch):
     """Every wait in this file has to be woken by the bell."""
-    monkeypatch.setattr(bell, "RECHECK_SECONDS", 3600)
+    monkeypatch.setattr(wakeup_reader, "RECHECK_SECONDS", 3600)
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ import pytest
 import treadle
 from tests.crash.harness import Forked
 from tests.docs.test_examples import DOCS, EXAMPLE
-from tests.extensions.mcp.support import small
 from tests.kernel.support import cell, echo, eventually, kernels
-from treadle.app import steering
-from treadle.app.records.cleaning import collect
+from tests.mcp.support import small
+from treadle.cleanup.gc import collect
+from treadle.sessions import steer
 from treadle.testing import bash, say
 
 pytestmark = pytest.mark.slow
@@ -34,7 +34,7 @@ async def test_gc_frees_an_old_kernel_and_its_input(model, run, runtime, project
     model.script(cell("x = input"), say("."), cell("1 + 1"), say("."))
     await run(input=[str(project / "data")])
     assert await freed(runtime) == set()
-    await steering.stop(runtime, "s")
+    await steer.stop(runtime, "s")
     assert (await collect(runtime, 3600)).freed == []
     assert await freed(runtime) == {"kernel", "input"}
     assert [*home.glob("kernels/*"), *home.glob("inputs/*")] == []

@@ -4,8 +4,8 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from treadle.app import loops
 from treadle.app.wiring import open_runtime
+from treadle.loops import api as loops
 from treadle.loops.definition import Loop
 from treadle.loops.schedule import Every
 

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from tests.loops.conftest import firing, outcomes_become
-from treadle.loops import arrivals, clock_jumps
+from treadle.loops import clock_jumps, queue
 from treadle.loops.schedule import Cron, Every
 from treadle.store import firings, loops
 
@@ -19,7 +19,7 @@ async def test_a_loop_goes_on_after_a_jump_ahead_and_back_and_repeats_no_time(
 
     def tick(tx, at):
         clock_jumps.follow_clock(tx, at)
-        if fired := arrivals.fire_due(tx, "watch", at):
+        if fired := queue.fire_due(tx, "watch", at):
             firings.end(tx, fired.id, "quiet", "", at)
             return float(fired.key.partition(":")[2]) - now
         return None

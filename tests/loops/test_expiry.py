@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from treadle.app.records import deleting
-from treadle.app.records.upkeep import expire_loop_runs
+from treadle.cleanup import delete
+from treadle.cleanup.automatic import expire_loop_runs
 from treadle.store import firings, sessions
 from treadle.testing import call, say
 
@@ -38,6 +38,6 @@ async def test_a_deleted_run_takes_its_findings_and_its_pre_check(runtime, add, 
     model.script(call("report", key="k", text="planted", evidence="e"), say("planted"))
     await fire()
     (row,) = await runtime.db.read(sessions.roots)
-    await deleting.delete(runtime, await deleting.plan(runtime, row.id))
+    await delete.delete(runtime, await delete.plan(runtime, row.id))
     stored = b"".join(path.read_bytes() for path in runtime.home.rglob("*") if path.is_file())
     assert b"planted" not in stored.replace(b"echo planted", b"") and row.id.encode() not in stored

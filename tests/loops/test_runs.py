@@ -4,11 +4,12 @@ import time
 
 import pytest
 
-from treadle.app import inbox, loops
-from treadle.app.report import report
-from treadle.app.slash import loops as slash
-from treadle.app.slash.desk import Desk
 from treadle.core.errors import Settled
+from treadle.inbox import items
+from treadle.inbox.report import report
+from treadle.loops import api as loops
+from treadle.slash import loops as slash
+from treadle.slash.context import Desk
 from treadle.testing import bash, call, say
 
 PRICE = "providers.openai-chat.models.scripted.price = {input = 1, output = 1}\n"
@@ -24,16 +25,16 @@ async def test_a_finding_is_updated_and_once_dismissed_needs_new_evidence(
     await add()
     reporting(model, found := {"key": "Flaky", "text": "it flakes", "evidence": "a"})
     await fire()
-    (first,) = await inbox.items(runtime)
+    (first,) = await items.items(runtime)
     found.update(key="flaky ", text="it still flakes")
     await fire()
-    assert [(i.id, i.text) for i in await inbox.items(runtime)] == [(first.id, "it still flakes")]
-    await inbox.dismiss(runtime, first.id, "known upstream")
+    assert [(i.id, i.text) for i in await items.items(runtime)] == [(first.id, "it still flakes")]
+    await items.dismiss(runtime, first.id, "known upstream")
     await fire()
-    assert not await inbox.items(runtime) and "known upstream" in model.requests[-1].first
+    assert not await items.items(runtime) and "known upstream" in model.requests[-1].first
     found["evidence"] = "b"
     await fire()
-    assert [item.evidence for item in await inbox.items(runtime)] == ["b"]
+    assert [item.evidence for item in await items.items(runtime)] == ["b"]
     assert len((await report(runtime, 0)).completed) == 1
     (tally,) = (await report(runtime, 0)).loops
     assert (tally.outcomes, tally.found, tally.dismissed) == ({"completed": 4}, 2, 1)
@@ -44,14 +45,14 @@ async def test_one_of_those_who_race_settles_an_item(runtime, model, add, fire):
     reporting(model, {"key": "k", "text": "a leak"})
     model.script(say("mended"), when="has claimed")
     await fire()
-    (item,) = await inbox.items(runtime)
-    claims = (inbox.claim(runtime, item.id) for _ in range(3))
+    (item,) = await items.items(runtime)
+    claims = (items.claim(runtime, item.id) for _ in range(3))
     ends = await asyncio.gather(*claims, return_exceptions=True)
     (won,) = [end for end in ends if not isinstance(end, Settled)]
     await won.left()
     assert won.result().text == "mended" and "a leak" in model.requests[-1].first
     with pytest.raises(Settled):
-        await inbox.dismiss(runtime, item.id)
+        await items.dismiss(runtime, item.id)
 
 
 async def test_the_pre_check_is_free_and_its_output_joins_the_notes(model, add, fire, project):
@@ -74,7 +75,7 @@ async def test_the_checker_keeps_drops_or_leaves_unverified(runtime, model, add,
         model.script(verdict, say("ok"), when=f"```\nis {key}\n```")
     model.respond(lambda request: say("no idea"), when="```\nis odd\n```")
     assert (await fire()).outcome == "completed"
-    checked = {item.key: item.checked for item in await inbox.items(runtime)}
+    checked = {item.key: item.checked for item in await items.items(runtime)}
     assert checked == {"true": "verified", "odd": "unverified"}
 
 
@@ -101,12 +102,12 @@ async def test_three_failures_back_off_and_alert_once(runtime, model, add, fire,
     await add(afterwards="test -e mended")
     model.script(say("done"))
     for alerts in (0, 0, 1, 1):
-        assert (await fire()).outcome == "failed" and len(await inbox.items(runtime)) == alerts
+        assert (await fire()).outcome == "failed" and len(await items.items(runtime)) == alerts
     assert (await loops.standing(runtime, "watch")).status == "backing-off"
     (project / "mended").touch()
     await fire()
     assert (await loops.standing(runtime, "watch")).status == "active"
-    assert not await inbox.items(runtime)
+    assert not await items.items(runtime)
 
 
 async def test_a_run_at_the_loops_cap_parks_with_its_notes(
@@ -117,8 +118,8 @@ async def test_a_run_at_the_loops_cap_parks_with_its_notes(
     model.script(call("note", text="so far").with_usage(49_990, 10), say("done"))
     parked = await fire()
     assert parked.outcome == "limit" and (await loops.standing(runtime, "watch")).notes == "so far"
-    (question,) = await inbox.items(runtime)
-    await inbox.answer(runtime, question.id, "allow")
+    (question,) = await items.items(runtime)
+    await items.answer(runtime, question.id, "allow")
     await (await runner.resume(parked.session)).wait()
     assert (await loops.history(runtime, "watch"))[0].outcome == "completed"
 
@@ -185,4 +186,4 @@ async def test_an_empty_reply_after_one_finding_does_not_end_the_firing(runtime,
     first, second = (call("report", key=key, text="it flakes") for key in "ab")
     model.script(first, say(""), second, say("done"))
     assert (await fire()).outcome == "completed"
-    assert {item.key for item in await inbox.items(runtime)} == {"a", "b"}
+    assert {item.key for item in await items.items(runtime)} == {"a", "b"}

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from treadle import UsageError
-from treadle.loops import arrivals, schedule
+from treadle.loops import queue, schedule
 from treadle.loops.definition import Loop, row_for
 from treadle.loops.schedule import Cron, Every
 from treadle.store import firings, loops
@@ -45,7 +45,7 @@ async def test_a_month_with_downtime_accounts_for_every_time(runtime, start):
         for step in range(30 * 48):
             now = at(start) + step * 1800
             for name in () if 23 * 48 <= step < 25 * 48 + 30 else loops.due_by(tx, now):
-                firings.end(tx, arrivals.fire_due(tx, name, now).id, "completed", "", now)
+                firings.end(tx, queue.fire_due(tx, name, now).id, "completed", "", now)
         return [sorted(f.missed for f in firings.history(tx, name, 99)) for name in triggers]
 
     # The three times of the downtime make one firing, which records the two others.

@@ -1,12 +1,12 @@
 """What a loop takes from its run is in no config, so reading the config again must not undo it."""
 
-from tests.extensions.mcp.support import eventually
 from tests.loops.conftest import add, runtime  # noqa: F401
-from treadle.app import loops
-from treadle.app.adjusting import adjust
+from tests.mcp.support import eventually
 from treadle.core.grant import Grant, Rules, RunSettings
 from treadle.core.mail import Change
-from treadle.runtime.adjusting import changed
+from treadle.loops import api as loops
+from treadle.runtime.settings_change import changed
+from treadle.sessions.change import adjust
 from treadle.testing import bash, say
 
 

@@ -14,7 +14,7 @@ from tests.projects.bugs import SYMPTOM
 from tests.projects.checkout import Checkout
 from tests.projects.layouts import LAYOUTS
 from tests.teams.scene import Team, step
-from treadle.app.daemon.presence import address_of, end_daemon
+from treadle.daemon.discovery import address_of, end_daemon
 from treadle.testing import bash, call, say
 
 # The first use of a project downloads it, and every use installs its dependencies.

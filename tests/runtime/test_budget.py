@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 import treadle
-from tests.app.support import Held, events, next_event, requests
 from tests.models.support import until
+from tests.undo.support import Held, events, next_event, requests
 from treadle.runtime import budget
 from treadle.testing import call, fail, say
 

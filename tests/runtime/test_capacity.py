@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 import treadle
-from tests.app.support import Held, next_event
+from tests.undo.support import Held, next_event
 from treadle.testing import call, say
 
 

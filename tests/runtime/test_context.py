@@ -8,18 +8,20 @@ from itertools import count
 
 import pytest
 
-from tests.app.support import Held, events
 from tests.teams.scene import git
-from treadle.app import adjusting, compacting, undoing
-from treadle.app.records import branches
+from tests.undo.support import Held, events
 from treadle.core import events as ev
 from treadle.core.content import Text, Thinking
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Change
 from treadle.models.profiles import PROFILES
+from treadle.sessions import change as adjusting
+from treadle.sessions import compact as compacting
+from treadle.sessions import fork as branches
 from treadle.store import log, sessions
 from treadle.testing import bash, call, fail, say, think
+from treadle.undo import operations
 
 CLAUDE = f"anthropic/{PROFILES['anthropic'].models[0]}"
 # A default model on each API, and another model of the same provider.
@@ -172,7 +174,9 @@ class Story:
         self.session = (await branches.fork(self.runtime, self.session)).id
 
     async def undo(self, redo=False):
-        await undoing.undo(self.runtime, self.session, undoing.Request(redo=redo, keep_edits=True))
+        await operations.undo(
+            self.runtime, self.session, operations.Request(redo=redo, keep_edits=True)
+        )
         self.last = None
 
     async def redo(self):
@@ -248,7 +252,7 @@ async def test_undo_goes_back_to_the_context_and_its_reasoning(claude, model, ru
     model.script(think("one") + say("ok"), say("done"))
     await claude(tools=["read"])
     await claude()
-    await undoing.undo(runner._runtime, "s", undoing.Request())
+    await operations.undo(runner._runtime, "s", operations.Request())
     await claude(tools=["read"])
     first, _, last = model.requests
     assert last.extends(first) and thoughts(last) == ["one"]
@@ -332,7 +336,7 @@ async def test_a_run_that_passes_midnight_is_told_the_new_date(claude, model, mo
         def today():
             return date(2031, 3, 2 if model.requests else 1)
 
-    monkeypatch.setattr("treadle.runtime.equipment.date", Calendar)
+    monkeypatch.setattr("treadle.runtime.feature_set.date", Calendar)
     model.script(think("hm") + call("ls"), say("done"))
     await claude()
     first, second = model.requests

@@ -11,12 +11,12 @@ import pytest
 from msgspec.structs import replace
 
 import treadle
-from tests.runtime.network.conftest import WORKS
-from treadle.app.records.exporting import export
+from tests.network.conftest import WORKS
+from treadle.export.exporter import export
 from treadle.jobs.network import managers
 from treadle.jobs.sandbox import detection
 from treadle.policy import credential_files
-from treadle.runtime import confinement
+from treadle.sandbox import confinement
 from treadle.testing import bash, call, say
 
 pytestmark = pytest.mark.skipif(not WORKS, reason="needs a bubblewrap that works")

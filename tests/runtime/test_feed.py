@@ -1,7 +1,7 @@
 import pytest
 
 import treadle
-from tests.app.support import Held
+from tests.undo.support import Held
 from treadle.runtime import feed
 from treadle.store import log
 from treadle.testing import call, say

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from tests.app.support import Held, after, events, eventually, next_event, set_bash, user_texts
-from treadle.app.listing import list_jobs
+from tests.undo.support import Held, after, events, eventually, next_event, set_bash, user_texts
 from treadle.core import next_action
+from treadle.sessions.queries import list_jobs
 from treadle.testing import bash, call, fail, say
 
 SERVER = "echo $$ > pid; echo up; exec sleep 300"

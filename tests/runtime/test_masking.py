@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from treadle.app.records.exporting import export
+from treadle.export.exporter import export
 from treadle.testing import bash, call, say
 
 KEY, TOKEN, DEEP = "Zq81mWx0pLr5Tn7v", "Hc4yB9sKe2Ud6Fa3", "Jm7tR2gVw5Xo8Pb1"

@@ -4,13 +4,13 @@ import subprocess
 
 import pytest
 
-from treadle.app import loops
-from treadle.app.daemon.presence import address_of
 from treadle.core.errors import UsageError
+from treadle.daemon.discovery import address_of
 from treadle.jobs.sandbox import detection, remedies
+from treadle.loops import api as loops
 from treadle.loops.definition import Loop
 from treadle.loops.schedule import Every
-from treadle.runtime.no_sandbox import VARIABLE
+from treadle.sandbox.unavailable import VARIABLE
 from treadle.settings.permissions import remember
 from treadle.testing import bash, call, say
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.app.support import events
 from tests.models.support import body
+from tests.undo.support import events
 from treadle.core import events as ev
 from treadle.core.content import Opaque, Text, Thinking, ToolCall
 from treadle.core.state import without_bound_reasoning

@@ -17,10 +17,11 @@ from treadle.core.grant import RunSettings
 from treadle.core.live import Notice
 from treadle.jobs.job import Launch
 from treadle.jobs.keepers import Keepers
-from treadle.jobs.sandbox import bubblewrap, detection, quarters
+from treadle.jobs.sandbox import bubblewrap, detection, session_resources
 from treadle.jobs.sandbox.layout import Layout
-from treadle.runtime import children, confinement
-from treadle.runtime.sandboxing import Sandbox
+from treadle.runtime import children
+from treadle.sandbox import confinement
+from treadle.sandbox.feature import Sandbox
 from treadle.testing import bash, call, say
 
 pytestmark = pytest.mark.skipif(
@@ -231,9 +232,9 @@ def test_a_resumed_run_rejoins_its_network_and_a_stop_ends_the_holder(agent, mod
 
 @slow
 async def test_a_holder_stays_while_used_then_leaves_and_is_replaced(home, monkeypatch):
-    monkeypatch.setattr(quarters, "IDLE_SECONDS", 2)
+    monkeypatch.setattr(session_resources, "IDLE_SECONDS", 2)
     keepers, backend = Keepers(home / "jobs"), detection.detect()
-    own = quarters.Quarters(home, "s", keepers)
+    own = session_resources.Quarters(home, "s", keepers)
     own.prepare()
     pid = await own.holder(backend)
     held, user = keepers.job(holders(home)[0].name), keepers.job("user")

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 import treadle
-from tests.app.support import Held, after, events, eventually, next_event, set_bash, user_texts
+from tests.undo.support import Held, after, events, eventually, next_event, set_bash, user_texts
 from treadle.runtime.feature import Feature
 from treadle.testing import bash, call, fail, say
 

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from treadle.runtime import surroundings
-from treadle.runtime.equipment import Equipment
+from treadle.runtime.feature_set import Equipment
 from treadle.testing import say
 
 

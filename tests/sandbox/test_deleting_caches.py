@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.runtime.network.conftest import WORKS
+from tests.network.conftest import WORKS
 from treadle.testing import bash, say
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not WORKS, reason="needs bubblewrap")]

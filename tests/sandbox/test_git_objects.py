@@ -6,7 +6,7 @@ import pytest
 
 from tests.workspace.support import commit, git, picture
 from tests.workspace.test_history import EVERY_OBJECT, PROJECT, Checkout
-from treadle.app import undoing
+from treadle.undo import operations
 from treadle.workspace import history
 from treadle.workspace.history import keeping, recording
 
@@ -86,7 +86,7 @@ async def test_undo_brings_back_what_a_script_destroys(results, runner, project,
     was = checkout.picture(), picture(project)
     await results(call)
     assert checkout.picture() != was[0]
-    await undoing.undo(runner._runtime, "s", undoing.Request())
+    await operations.undo(runner._runtime, "s", operations.Request())
     assert (checkout.picture(), picture(project)) == was
 
 
@@ -96,7 +96,7 @@ async def test_a_linked_pack_is_copied_before_a_run_in_full_mode(results, runner
     assert pack.stat().st_nlink == 2
     await results(script(project, OVERWRITE), session="other", mode="full")
     assert pack.stat().st_size == 0
-    await undoing.undo(runner._runtime, "other", undoing.Request())
+    await operations.undo(runner._runtime, "other", operations.Request())
     git(project, "fsck", "--full")
 
 

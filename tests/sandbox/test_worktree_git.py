@@ -9,7 +9,7 @@ import pytest
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox.layout import Layout, access
 from treadle.jobs.sandbox.seatbelt import Seatbelt
-from treadle.runtime import worktree_git
+from treadle.sandbox import worktree_git
 from treadle.teams import branches
 from treadle.testing import bash, call, say
 from treadle.workspace import submodules, worktrees

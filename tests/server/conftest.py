@@ -9,8 +9,8 @@ import aiohttp
 import pytest
 
 from tests.harness import PATIENCE
-from treadle.app.daemon.presence import token_of
 from treadle.app.wiring import open_runtime
+from treadle.daemon.discovery import token_of
 from treadle.server.serving import serving
 
 

@@ -3,10 +3,10 @@
 import pytest
 
 from tests.harness import until
-from treadle.app import resuming
-from treadle.app.daemon.presence import address_of
 from treadle.core.grant import RunSettings
+from treadle.daemon.discovery import address_of
 from treadle.runtime.unattended import cost_notice
+from treadle.sessions import resume
 from treadle.store import sessions
 from treadle.testing import call, say
 
@@ -57,7 +57,7 @@ async def test_the_next_run_does_not_inherit_it(model, configure, daemon):
     await daemon.reaches("completed")
 
     def next_run(tx):
-        resuming.go_on(tx, sessions.acquire(tx, "s", None), {})
+        resume.go_on(tx, sessions.acquire(tx, "s", None), {})
         return sessions.find(tx, "s")
 
     before = await daemon.runtime.db.read(sessions.find, "s")

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from tests.app.support import eventually
 from tests.teams.scene import make_repository
+from tests.undo.support import eventually
 from treadle.testing import bash, call, say
 
 

@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from tests.server.test_waking import after, eventually
-from treadle.app.daemon import waking
+from tests.server.test_supervisor import after, eventually
+from treadle.daemon import supervisor
 from treadle.testing import bash, call, fail, say
 
 KEY, OTHER_KEY = "key-of-the-shell", "key-of-the-daemon"
@@ -172,7 +172,7 @@ async def test_a_firing_has_the_environment_that_its_loop_was_added_with(
 
 @pytest.mark.parametrize("fate", ["renamed", pytest.param("replaced", marks=pytest.mark.slow)])
 async def test_a_run_parks_while_its_workspace_is_gone(daemon, model, project, monkeypatch, fate):
-    monkeypatch.setattr(waking, "FIRST_RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(supervisor, "FIRST_RETRY_SECONDS", 0.01)
     wait = bash("touch began; " + after("go", "true"))
     model.script(wait, call("write", path="notes.md", content="x"), say("done"))
     await daemon.start()

@@ -9,19 +9,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import treadle
-from tests.app.support import events, eventually, next_event
 from tests.harness import until
-from tests.loops.test_keeping import signed
+from tests.loops.test_scheduler import signed
 from tests.teams.scene import Team, make_repository, seat_of, step
-from treadle.app import inbox, loops, teams
-from treadle.app.supplies import Supplies
+from tests.undo.support import events, eventually, next_event
 from treadle.core.errors import UsageError
 from treadle.core.mail import Change
+from treadle.inbox import items
+from treadle.loops import api as loops
 from treadle.loops.definition import Loop, Webhook
 from treadle.loops.schedule import Every
 from treadle.models import retries
 from treadle.runtime import outages
+from treadle.sessions.caller import Supplies
 from treadle.store import log, mailbox, sessions
+from treadle.teams import operations
 from treadle.testing import ScriptedModel, bash, call, fail, say
 
 slow = pytest.mark.slow
@@ -152,7 +154,7 @@ async def test_any_failure_reaches_the_inbox_with_a_way_on(daemon, model, first)
 async def test_a_failure_in_the_foreground_stays_out_of_the_inbox(run, runner, model):
     model.script(fail(401))
     assert (await run()).status == "failed"
-    assert await inbox.items(runner._runtime) == []
+    assert await items.items(runner._runtime) == []
 
 
 async def test_a_steer_and_a_stop_end_the_delay(daemon, model, provider):
@@ -196,7 +198,9 @@ async def test_a_team_takes_an_outage_for_no_failed_attempt(daemon, model, proje
     down = provider.flaky(team._reply)
     model.respond(lambda r: down(r) if seat_of(r) == seat else team._reply(r))
     options = {"model": model.name, "base_url": model.url}
-    await teams.start(daemon.runtime, "the goal", "s", project, options, Supplies(detached=True))
+    await operations.start(
+        daemon.runtime, "the goal", "s", project, options, Supplies(detached=True)
+    )
     await waits(daemon)
     provider.back()
     await daemon.reaches("completed")
@@ -275,7 +279,7 @@ async def test_a_time_limit_runs_on_in_the_foreground(run, provider):
 async def test_a_run_that_the_daemon_cannot_take_up_is_in_the_inbox(
     daemon, provider, configure, monkeypatch
 ):
-    monkeypatch.setattr("treadle.app.daemon.waking.LAST_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr("treadle.daemon.supervisor.LAST_RETRY_SECONDS", 0.05)
     await daemon.start()
     await waits(daemon)
     await daemon.down()
@@ -359,7 +363,7 @@ async def test_a_webhook_that_gets_no_run_is_kept_in_the_inbox(daemon, model):
     (item,) = await daemon.until("/api/inbox", bool)
     assert "could not start a run" in item["text"] and item["evidence"] == "the body"
     with pytest.raises(UsageError, match="not a run that failed"):
-        await inbox.prepare_resume(daemon.runtime, item["id"])
+        await items.prepare_resume(daemon.runtime, item["id"])
 
 
 @slow

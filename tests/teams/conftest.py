@@ -1,9 +1,9 @@
 import pytest
 
 from tests.teams.scene import Team, make_repository
-from treadle.app import teams
 from treadle.app.handles import run_of
-from treadle.app.supplies import Supplies
+from treadle.sessions.caller import Supplies
+from treadle.teams import operations
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def begin(runner, model, project):
         own = {"workers": workers, "approve_plan": approve_plan}
         runtime = runner._runtime
         return run_of(
-            await teams.start(runtime, text, "s", cwd, usual | options, Supplies(), **own)
+            await operations.start(runtime, text, "s", cwd, usual | options, Supplies(), **own)
         )
 
     return begin
@@ -46,7 +46,7 @@ def resume(runner):
 @pytest.fixture
 def states(runner):
     async def states():
-        graph = await teams.graph(runner._runtime, "s")
+        graph = await operations.graph(runner._runtime, "s")
         return {step["id"]: step["state"] for step in graph["steps"]}
 
     return states

@@ -2,15 +2,17 @@ import asyncio
 
 import pytest
 
-from tests.extensions.acp.test_feature import Other
+from tests.external_agents.test_feature import Other
 from tests.harness import until
 from tests.teams.scene import files, git, plan, seat_of, step
-from treadle.app import merging, starting, teams
-from treadle.app.report import report
-from treadle.app.supplies import Supplies
 from treadle.core.errors import UsageError
+from treadle.inbox.report import report
 from treadle.jobs.sandbox.detection import Missing, detect
+from treadle.sessions import start
+from treadle.sessions.caller import Supplies
+from treadle.teams import operations
 from treadle.testing import bash, call, fail, say
+from treadle.worktrees import merge
 
 slow = pytest.mark.slow
 
@@ -50,7 +52,7 @@ async def test_steps_build_on_each_other_and_end_on_the_tasks_branch(team, task,
     assert (len(team.requests("planner")), len(team.requests("reviewer"))) == (2, 1)
     (entry,) = (await report(runner._runtime, 0)).completed
     assert entry.checks == ("test -e b.txt && touch more-litter",)
-    assert sorted((await merging.merge(runner._runtime, "s")).files) == ["a.txt", "b.txt"]
+    assert sorted((await merge.merge(runner._runtime, "s")).files) == ["a.txt", "b.txt"]
 
 
 @slow
@@ -182,10 +184,10 @@ async def test_a_pause_loses_no_work(team, begin, resume, runner, project, tmp_p
     run = await begin()
     await begun(tmp_path)
 
-    await teams.pause(runner._runtime, "s")
+    await operations.pause(runner._runtime, "s")
 
     assert (await run.wait()).status == "limit"
-    assert (await teams.graph(runner._runtime, "s"))["paused"]
+    assert (await operations.graph(runner._runtime, "s"))["paused"]
     (tmp_path / "go").touch()
     assert (await resume()).status == "completed"
     assert (tmp_path / "began").read_text() == "once\n" and "a.txt" in files(project)
@@ -196,9 +198,9 @@ async def test_a_task_that_nobody_runs_can_be_paused(team, task, resume, runner)
     team.steps = [step("g", gate=True)]
     (gate,) = (await task()).questions
 
-    await teams.pause(runner._runtime, "s")
+    await operations.pause(runner._runtime, "s")
 
-    assert (await teams.graph(runner._runtime, "s"))["paused"]
+    assert (await operations.graph(runner._runtime, "s"))["paused"]
     await asyncio.gather(*(driver.left() for driver in runner._runtime.drivers.values()))
     assert (await resume()).questions == (gate,)
 
@@ -390,8 +392,8 @@ def test_a_loop_starts_a_team(team, agent, model, project):
 async def test_only_the_workers_of_a_fleet_need_the_seats_keys(team, runner, project, model):
     async def task(seat, **options):
         options |= {"model": model.name, "base_url": model.url}
-        run = await starting.draft(runner._runtime, "goal", "s", project, options, Supplies())
-        return await teams.as_task(runner._runtime, run, by_seat={"worker": seat})
+        run = await start.draft(runner._runtime, "goal", "s", project, options, Supplies())
+        return await operations.as_task(runner._runtime, run, by_seat={"worker": seat})
 
     keyless = {"model": "anthropic/any"}
     assert (await task(keyless, fleet=True)).settings.options["seats"] == {"worker": keyless}

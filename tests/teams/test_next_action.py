@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from treadle.core import events as ev
-from treadle.teams import facts
+from treadle.teams import events
 from treadle.teams import next_action as na
 from treadle.teams.plans import Step
 from treadle.teams.task import ACTIVE, MAX_RETRIES, Task, apply
@@ -12,17 +12,17 @@ from treadle.teams.task import ACTIVE, MAX_RETRIES, Task, apply
 
 def outcome(task, name, steps, random):
     if name == na.VERIFYING:
-        return [facts.Verified(random.random() < 0.8, "", "tree")]
+        return [events.Verified(random.random() < 0.8, "", "tree")]
     if name == na.PLANNING:
         actions = ("retry", "skip", "fail")
         told = [each.step.id for each in task.at("stuck") if each.told]
         checks = {id: None if task.steps[id].step.gate else str(random.random()) for id in told}
-        orders = [facts.Decided(id, random.choice(actions), "", checks[id]) for id in told]
-        return [*(orders if task.steps else [facts.Planned(steps)]), facts.Rested("")]
+        orders = [events.Decided(id, random.choice(actions), "", checks[id]) for id in told]
+        return [*(orders if task.steps else [events.Planned(steps)]), events.Rested("")]
     if task.steps[name].attempts < 6 and random.random() < 0.3:
-        return [facts.Rejected(name, "no")]
+        return [events.Rejected(name, "no")]
     working = task.steps[name].stage == "working"
-    return [facts.Worked(name, "", "c", ()) if working else facts.Passed(name)]
+    return [events.Worked(name, "", "c", ()) if working else events.Passed(name)]
 
 
 @settings(max_examples=60)
@@ -49,15 +49,15 @@ def test_a_task_ends_and_keeps_its_rules_whatever_happens(random, count, workers
             case na.Finish():
                 break
             case na.Wake(closing):
-                learnt = [facts.Woken("", closing)]
+                learnt = [events.Woken("", closing)]
             case na.Ask(step) if never_ask:
-                learnt = [facts.Unasked(step)]
+                learnt = [events.Unasked(step)]
             case na.Ask(step):
                 asked.append(f"q{number}")
-                learnt = [facts.Asked(asked[-1], step)]
+                learnt = [events.Asked(asked[-1], step)]
             case na.Begin(step):
                 assert task.steps[step].approved and not task.waits_for(task.steps[step].step)
-                learnt = [facts.Began(step)]
+                learnt = [events.Began(step)]
             case na.Advance(step):
                 busy.append(step)
             case na.Plan() | na.Verify():
@@ -91,6 +91,6 @@ def test_facts_that_an_earlier_release_stored_still_fold():
     ]
     task = Task()
     for value in stored:
-        apply(task, ev.Noted(facts.TOPIC, value))
+        apply(task, ev.Noted(events.TOPIC, value))
     assert (task.steps["a"].stage, task.steps["a"].step.check) == ("queued", "true")
     assert na.next_action(task, na.Live()) == na.Wake()

@@ -6,7 +6,7 @@ from tests.settings.support import role, skill, vouch
 from tests.teams.scene import step
 from treadle.core.errors import UsageError
 from treadle.core.grant import Grant, Limits, Rules, RunSettings
-from treadle.teams.seats import seat_settings
+from treadle.teams.members import seat_settings
 from treadle.testing import bash, say
 
 

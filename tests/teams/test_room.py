@@ -3,10 +3,9 @@ import threading
 import pytest
 
 from tests.teams.scene import plan, seat_of, step
-from treadle.app import teams
 from treadle.store import sessions, spend
 from treadle.store.posts import Post
-from treadle.teams import board
+from treadle.teams import board, operations
 from treadle.testing import call, say
 
 
@@ -23,7 +22,7 @@ def cast(model, steps, **seats):
 
 
 async def posts(runner):
-    found = await teams.room(runner._runtime, "s")
+    found = await operations.room(runner._runtime, "s")
     return [(each["sender"], each["recipient"], each["text"]) for each in found]
 
 

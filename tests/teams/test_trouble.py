@@ -8,8 +8,8 @@ import pytest
 from tests.harness import until
 from tests.teams.scene import files, plan, seat_of, step
 from tests.teams.test_feature import begun, held
-from treadle.app.report import report
 from treadle.core.next_action import MAX_WAKEUPS
+from treadle.inbox.report import report
 from treadle.jobs.sandbox.detection import Missing, detect
 from treadle.testing import bash, call, say
 

@@ -11,7 +11,7 @@ from treadle.core.errors import ToolError, UnknownOutcome
 from treadle.core.events import Intent, JobStarted, Noted
 from treadle.core.grant import Action
 from treadle.core.state import State
-from treadle.jobs import bell, tickets
+from treadle.jobs import tickets, wakeup_reader
 from treadle.tools import bounds
 from treadle.tools.base import Context, Outcome
 from treadle.tools.bash import Bash
@@ -55,7 +55,7 @@ class Call:
 
 @pytest.fixture
 async def bash(home, project, monkeypatch):
-    monkeypatch.setattr(bell, "RECHECK_SECONDS", 0.05)
+    monkeypatch.setattr(wakeup_reader, "RECHECK_SECONDS", 0.05)
     async with open_keepers(home / "jobs") as keepers:
         yield Call(keepers, project)
 

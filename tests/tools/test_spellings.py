@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import treadle
-from treadle.agents.agent import Agent
 from treadle.core.content import ToolCall
 from treadle.core.errors import ToolError
 from treadle.core.events import Reply
-from treadle.runtime.sandboxing import SandboxedArguments
+from treadle.sandbox.feature import SandboxedArguments
+from treadle.subagents.agent_tool import Agent
 from treadle.testing import bash, call, say
 from treadle.tools import spellings
 from treadle.tools.apply_patch import ApplyPatch

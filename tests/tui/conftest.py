@@ -8,9 +8,9 @@ import pytest
 from textual import events
 
 from tests.harness import PATIENCE
-from treadle.app import slash
-from treadle.app.supplies import Supplies
+from treadle import slash
 from treadle.app.wiring import open_runtime
+from treadle.sessions.caller import Supplies
 from treadle.tui.app import Terminal
 
 

@@ -10,8 +10,9 @@ import treadle
 from tests.harness import until
 from tests.pictures import png
 from tests.teams.scene import Team, make_repository, step
-from treadle.app import slash, teams
+from treadle import slash
 from treadle.store import sessions
+from treadle.teams import operations
 from treadle.testing import bash, call, fail, say, think
 from treadle.tui import conversation, transcript
 
@@ -175,7 +176,7 @@ async def test_looking_at_a_paused_team_leaves_it_paused(terminal, model, projec
         user.send("/team build it")
         await user.sees("one: started")
         task = user.desk.session
-        await teams.pause(user.desk.runtime, task)
+        await operations.pause(user.desk.runtime, task)
     async with terminal(task) as user:
         await user.sees("The run is paused")
         await user.pilot.pause(0.5)

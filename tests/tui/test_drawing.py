@@ -39,7 +39,7 @@ def test_a_cells_progress_takes_one_line():
 @pytest.fixture(autouse=True)
 def no_notice_of_a_slow_snapshot(monkeypatch):
     """On a busy machine it would be on the screen."""
-    monkeypatch.setattr("treadle.runtime.recorder.SLOW_SECONDS", 3600)
+    monkeypatch.setattr("treadle.undo.recorder.SLOW_SECONDS", 3600)
 
 
 async def matches(user, name):

@@ -13,7 +13,7 @@ from contextlib import suppress
 import pytest
 
 from tests.harness import PATIENCE, until
-from treadle.app.daemon.presence import address_of
+from treadle.daemon.discovery import address_of
 from treadle.testing import bash, say
 
 pytestmark = pytest.mark.slow

@@ -11,7 +11,7 @@ from keyring.backends import fail
 
 from treadle.core.errors import ModelError, UsageError
 from treadle.models.keys import Key
-from treadle.settings.choosing import save_choice
+from treadle.settings.default_model import save_choice
 from treadle.testing import bash, say
 
 KEY = "sk-a-key-for-the-test"

@@ -13,13 +13,13 @@ import acp
 from acp import schema
 from acp.stdio import stdio_streams
 
+from treadle import slash
 from treadle.acp import prompts
-from treadle.acp.seat import Seat
-from treadle.app import slash
-from treadle.app.arguments import new_id, working_directory
-from treadle.app.supplies import Supplies
+from treadle.acp.session import Seat
 from treadle.core.errors import TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
+from treadle.sessions.caller import Supplies
+from treadle.sessions.validation import new_id, working_directory
 from treadle.settings.options import Options
 from treadle.store import sessions
 

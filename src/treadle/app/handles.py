@@ -7,13 +7,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from treadle.app import consulting, steering
-from treadle.app.steering import Receipt
 from treadle.core.events import Record, RunStarted
 from treadle.core.mail import Say
 from treadle.runtime.driver import Driver
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import consult as consulting
+from treadle.sessions import steer
+from treadle.sessions.steer import Receipt
 
 
 class Session:
@@ -28,19 +29,19 @@ class Session:
 
         Messages with one key land once.
         """
-        return await steering.send(self._runtime, self.id, Say(text, after=after), key)
+        return await steer.send(self._runtime, self.id, Say(text, after=after), key)
 
     async def withdraw(self, key: str) -> bool:
         """Takes a message back. False means that it has been read."""
-        return await self._runtime.db.write(steering.withdraw, self.id, key)
+        return await self._runtime.db.write(steer.withdraw, self.id, key)
 
     async def answer(self, answer: str, *, question: str | None = None) -> None:
         """Settles a question of the session or of a child. With several open, name one."""
-        await steering.answer(self._runtime, self.id, answer, question)
+        await steer.answer(self._runtime, self.id, answer, question)
 
     async def stop(self) -> None:
         """Ends the current run with its children and jobs, and returns when they have ended."""
-        await steering.stop(self._runtime, self.id)
+        await steer.stop(self._runtime, self.id)
 
     async def consult(self, question: str) -> Result:
         """Has a read-only copy of the session answer. The session itself is not changed."""
@@ -79,7 +80,7 @@ class Run:
 
     async def stop(self) -> None:
         """Ends this run if it has not ended, and never a later one."""
-        stopped = await steering.stop(self._runtime, self.session.id, run=self._number)
+        stopped = await steer.stop(self._runtime, self.session.id, run=self._number)
         # A run that had parked has no driver left to say that it was stopped.
         if stopped and (await self.wait()).status != "completed":
             self._run = stopped

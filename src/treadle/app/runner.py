@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, Self, Unpack
 
-from treadle.app import starting
 from treadle.app.handles import Run, Session, run_of
-from treadle.app.listing import describe_session
-from treadle.app.resuming import resumed
-from treadle.app.supplies import Supplies
 from treadle.app.wiring import DEFAULT_CAPACITY, open_runtime
 from treadle.core.errors import AtCapacity, UsageError
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import start as starting
+from treadle.sessions.caller import Supplies
+from treadle.sessions.queries import describe_session
+from treadle.sessions.resume import resumed
 from treadle.settings import options as opt
-from treadle.settings.reading import checked
+from treadle.settings.validation import checked
 from treadle.store import sessions
 from treadle.tools.base import Tool
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from treadle.app.features import features_of, record_ending
+from treadle.app.registry import features_of, record_ending
 from treadle.runtime.runtime import Runtime
 from treadle.settings.home import home_path, prepare
 from treadle.store.database import URL_VARIABLE, Database, needing_postgres

@@ -5,12 +5,12 @@ import os
 import sys
 import termios
 
-from treadle.app import steering
 from treadle.cli.progress import Progress
 from treadle.core.errors import UsageError
 from treadle.core.events import Question
 from treadle.runtime.questions import ALWAYS
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import steer
 from treadle.store import questions
 
 PROMPTS = {
@@ -46,7 +46,7 @@ async def ask_all(runtime: Runtime, session: str, progress: Progress) -> bool:
             return False
         if line and line.strip():
             try:
-                await steering.answer(runtime, session, _meaning(line, question), question.id)
+                await steer.answer(runtime, session, _meaning(line, question), question.id)
             except UsageError as error:
                 progress.line(error.message, fg="red")
     return True
@@ -85,7 +85,7 @@ async def _line_while_open(runtime: Runtime, session: str, question: Question) -
             if all(asked.question.id != question.id for asked in still_open):
                 return None
             if not lines:
-                await runtime.store_changed.wait(steering.HOLDER_SECONDS)
+                await runtime.store_changed.wait(steer.HOLDER_SECONDS)
     finally:
         loop.remove_reader(0)
     return lines[0]

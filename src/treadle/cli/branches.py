@@ -2,10 +2,10 @@
 
 import click
 
-from treadle.app.listing import describe_session
-from treadle.app.records import branches
 from treadle.cli.common import json_flag, print_json, with_runtime
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import fork as branches
+from treadle.sessions.queries import describe_session
 from treadle.store.sessions import SessionRow
 
 new_id_flag = click.option("--session", "id", metavar="ID", help="The new session's id.")

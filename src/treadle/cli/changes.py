@@ -9,16 +9,17 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from treadle.app import merging, undoing
-from treadle.app.undo_plan import Changes, Doubtful
-from treadle.app.undoing import Request
 from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, print_json_with_text, with_runtime
 from treadle.cli.options import latest_session
 from treadle.cli.progress import DIFF_COLOURS
 from treadle.core.text import diff_kinds, one_line, visible
 from treadle.runtime.runtime import Runtime
+from treadle.undo import operations
+from treadle.undo.operations import Request
+from treadle.undo.plan import Changes, Doubtful
 from treadle.workspace.changes import patch_lines
+from treadle.worktrees import merge as merging
 
 MAX_LINES_LISTED = 50
 MAX_LINE_WIDTH = 200
@@ -39,7 +40,7 @@ async def diff(
 
     With no SESSION, this directory's latest. In a pipe, it is a patch for `git apply`.
     """
-    found = await undoing.diff(runtime, await _chosen(runtime, session), 1 if last else None)
+    found = await operations.diff(runtime, await _chosen(runtime, session), 1 if last else None)
     if as_json:
         return print_json_with_text(_described(found), "patch", _patch_text(found))
     if not found.files:
@@ -101,7 +102,7 @@ async def undo(
         raise click.UsageError("Give only one of --runs, --to, --redo and --recover.")
     id = await _chosen(runtime, session)
     if recover is not None:
-        return _recovered(await undoing.recover(runtime, id, recover), as_json)
+        return _recovered(await operations.recover(runtime, id, recover), as_json)
     request, done = await _undo_asking(runtime, id, Request(runs or 1, redo, keep_edits, to, yes))
     status = "redone" if request.redo else "undone"
     if as_json:
@@ -122,15 +123,15 @@ async def undo(
 
 async def _undo_asking(runtime: Runtime, id: str, request: Request) -> tuple[Request, Changes]:
     try:
-        return await undoing.undo(runtime, id, request)
+        return await operations.undo(runtime, id, request)
     except Doubtful as error:
         _list("perhaps not the run's:", _with_reasons(error.doubts), most=sys.maxsize)
         if not at_terminal():
             raise
     if click.confirm("Take these back too?", err=True):
-        return await undoing.undo(runtime, id, replace(request, yes=True))
+        return await operations.undo(runtime, id, replace(request, yes=True))
     click.confirm("Leave them as they are, and do the rest?", abort=True, err=True)
-    return await undoing.undo(runtime, id, replace(request, keep_edits=True))
+    return await operations.undo(runtime, id, replace(request, keep_edits=True))
 
 
 def _recovered(paths: list[Path], as_json: bool) -> None:

@@ -2,9 +2,9 @@
 
 import click
 
-from treadle.app import compacting
 from treadle.cli.common import json_flag, print_json, with_runtime
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import compact as compacting
 
 SAID = {
     "requested": "the session is running, and compacts before its next request",

@@ -11,19 +11,19 @@ from pathlib import Path
 
 from treadle.cli.asking import ask_all, at_terminal
 from treadle.cli.common import print_json
+from treadle.cli.foreground import EXIT_CODES, report_handed_over
 from treadle.cli.progress import Progress
-from treadle.cli.watching import EXIT_CODES, report_handed_over
 from treadle.core.events import Noted, Record, Reply
 from treadle.core.text import plain
 from treadle.goals.preflight import PREFLIGHT
-from treadle.runtime import no_sandbox
 from treadle.runtime.questions import ALLOW, ALWAYS, NO_SANDBOX
 from treadle.runtime.result import result_of
 from treadle.runtime.runtime import Runtime
-from treadle.runtime.worktrees import worktree_of
+from treadle.sandbox import unavailable
 from treadle.settings.options import has_preflight
 from treadle.store import log, questions, sessions
 from treadle.store.sessions import SessionRow
+from treadle.worktrees.feature import worktree_of
 
 LOOK_SECONDS = 0.25
 # For this long a run may be without a runner, as between an answer and the daemon's waking it.
@@ -55,7 +55,7 @@ async def _wait(
     row = await runtime.db.read(sessions.find, id)
     own = worktree_of(runtime.home, row)
     place = runtime.place(Path(row.settings.project))
-    undecided = not row.fleet and bool(await no_sandbox.undecided(runtime, place, row.settings))
+    undecided = not row.fleet and bool(await unavailable.undecided(runtime, place, row.settings))
     if not undecided and (resumed or not (own or has_preflight(row.settings))):
         return True
     has_setup = bool(place.config.workspace.setup)
@@ -97,7 +97,7 @@ def _shows_readiness(record: Record) -> bool:
 
 def _lets_it_go_on(note: Noted) -> bool:
     allowed = note.topic == NO_SANDBOX and note.value["answer"] in (ALLOW, ALWAYS)
-    return allowed or note.topic == no_sandbox.WARNED
+    return allowed or note.topic == unavailable.WARNED
 
 
 def _is_driven(row: SessionRow) -> bool:

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from treadle.app import inbox as items
-from treadle.app import report as reports
 from treadle.cli.common import group_or, json_flag, print_json, with_runtime
+from treadle.cli.foreground import Foreground, report_handed_over
 from treadle.cli.options import json_lines_flag, options_from, run_flags
-from treadle.cli.watching import Foreground, report_handed_over
 from treadle.core.text import plain, visible
+from treadle.inbox import items
+from treadle.inbox import report as reports
 from treadle.loops.schedule import iso, parse_time
 from treadle.runtime.questions import verdict_in
 from treadle.runtime.runtime import Runtime

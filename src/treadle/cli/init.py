@@ -9,9 +9,6 @@ from typing import NamedTuple
 
 import click
 
-from treadle.app import steering, trial
-from treadle.app.arguments import check_text, working_directory
-from treadle.app.proposing import Proposal, propose
 from treadle.cli.asking import ask_all, at_terminal
 from treadle.cli.common import json_flag, on_signals, print_json, warn, with_runtime
 from treadle.cli.progress import Progress
@@ -21,13 +18,17 @@ from treadle.core.hosts import Host
 from treadle.core.text import visible
 from treadle.goals.preflight import PREFLIGHT
 from treadle.goals.setup import HINT
+from treadle.onboarding import trial
+from treadle.onboarding.proposal import Proposal, propose
 from treadle.runtime import questions
-from treadle.runtime.allowed_hosts import TOKENS
 from treadle.runtime.runtime import Runtime
-from treadle.runtime.worktrees import TOPIC
+from treadle.sandbox.allowed_hosts import TOKENS
+from treadle.sessions import steer
+from treadle.sessions.validation import check_text, working_directory
 from treadle.settings import initial
 from treadle.settings.config import read_layer
 from treadle.workspace.git import checkout_of
+from treadle.worktrees.feature import TOPIC
 
 
 class Tried(NamedTuple):
@@ -130,7 +131,7 @@ async def _try(runtime: Runtime, root: Path, proposal: Proposal, *, asks: bool, 
     wanted: list[str] = []
     allowed: list[str] = []
     stopping: list[asyncio.Future[object]] = []
-    on_signals(lambda _: stopping.append(runtime.spawn(steering.stop(runtime, id))))
+    on_signals(lambda _: stopping.append(runtime.spawn(steer.stop(runtime, id))))
     async with aclosing(runtime.follow(id, 0, driver.task)) as records:
         async for record in records:
             match event := record.event:
@@ -140,7 +141,7 @@ async def _try(runtime: Runtime, root: Path, proposal: Proposal, *, asks: bool, 
                         progress.question(event)
                         grants = yes and wanted == questions.hosts_in(event)
                         answer = questions.ALLOW if grants else questions.DENY
-                        await steering.answer(runtime, id, answer, event.id)
+                        await steer.answer(runtime, id, answer, event.id)
                 case ev.Answered(answer=questions.ALLOW | questions.ALWAYS):
                     allowed += wanted
                 case ev.Noted() if event.topic == PREFLIGHT:

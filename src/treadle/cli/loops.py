@@ -6,12 +6,9 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from treadle.app import loops
-from treadle.app.daemon.presence import address_of
-from treadle.app.loops.defining import SandboxUndecided, validated
-from treadle.app.resolving import loop_notice
 from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
+from treadle.cli.foreground import Foreground
 from treadle.cli.options import (
     flags,
     json_lines_flag,
@@ -20,15 +17,18 @@ from treadle.cli.options import (
     spec_under,
     text_or_stdin,
 )
-from treadle.cli.watching import Foreground
 from treadle.core.content import Usage
 from treadle.core.errors import UsageError
 from treadle.core.text import plain
+from treadle.daemon.discovery import address_of
+from treadle.loops import api as loops
 from treadle.loops import schedule
 from treadle.loops.definition import Loop, Mcp, Trigger, Watch, Webhook
+from treadle.loops.operations import SandboxUndecided, validated
 from treadle.runtime.questions import NO_SANDBOX
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
+from treadle.sessions.settings import loop_notice
 from treadle.settings.options import given, merged, seconds_in
 from treadle.settings.permissions import remember
 

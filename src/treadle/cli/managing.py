@@ -4,11 +4,11 @@ from typing import Any
 
 import click
 
-from treadle.app import managing
 from treadle.cli import running, terminal
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
 from treadle.cli.options import json_lines_flag, run_flags
 from treadle.runtime.runtime import Runtime
+from treadle.teams import manager as managing
 
 
 @click.command()

@@ -5,22 +5,22 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import click
 
-from treadle.app.arguments import working_directory
-from treadle.app.servers import try_servers
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
 from treadle.core.errors import TreadleError, UsageError
 from treadle.core.text import plain, visible
-from treadle.extensions.mcp.content import unpack
-from treadle.extensions.mcp.editing import add_server, remove_server
-from treadle.extensions.mcp.offers import Json
-from treadle.extensions.mcp.pool import Pool, definition_of
-from treadle.extensions.mcp.server import Server
-from treadle.extensions.mcp.tools import tools_of
-from treadle.runtime.place import Place
+from treadle.mcp.catalog import Json
+from treadle.mcp.config_file import add_server, remove_server
+from treadle.mcp.content import unpack
+from treadle.mcp.pool import Pool, definition_of
+from treadle.mcp.probe import try_servers
+from treadle.mcp.server import Server
+from treadle.mcp.tools import tools_of
+from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
+from treadle.sessions.validation import working_directory
 from treadle.settings.config import FILE_NAME
 from treadle.settings.project import PROJECT_FOLDER, project_root
-from treadle.settings.reading import suggestion
+from treadle.settings.validation import suggestion
 
 NO_SERVERS = "Add one with `treadle mcp add`. A project's own need `treadle trust`."
 
@@ -97,7 +97,7 @@ async def remove(runtime: Runtime, name: str) -> None:
 @with_runtime
 async def login(runtime: Runtime, name: str) -> None:
     """Sign in to a server, in the browser."""
-    from treadle.extensions.mcp.oauth import sign_in
+    from treadle.mcp.oauth import sign_in
 
     place = _place(runtime, name)
     definition = definition_of(name, place, working_directory("."))
@@ -110,7 +110,7 @@ async def login(runtime: Runtime, name: str) -> None:
 @with_runtime
 async def logout(runtime: Runtime, name: str) -> None:
     """Forget a server's tokens, and revoke them where it allows."""
-    from treadle.extensions.mcp.oauth import sign_out
+    from treadle.mcp.oauth import sign_out
 
     definition = definition_of(name, _place(runtime, name), working_directory("."))
     await sign_out(definition, runtime.home)

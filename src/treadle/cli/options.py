@@ -8,10 +8,10 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from treadle.app.arguments import MAX_TEXT_BYTES, working_directory
 from treadle.core.errors import UsageError
 from treadle.core.grant import DEFAULT_MAX_STEPS, UNATTENDED_COST_USD, Mode, Think, Tier
 from treadle.runtime.runtime import Runtime
+from treadle.sessions.validation import MAX_TEXT_BYTES, working_directory
 from treadle.settings.options import DEFAULT_CHECK_SECONDS, NO_CAP, Options, given, merged
 from treadle.settings.spec import Spec, read_schema, read_spec
 from treadle.store import sessions

@@ -6,19 +6,19 @@ from typing import Any, get_args
 
 import click
 
-from treadle.app import recipes
 from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, print_table, warn, with_runtime
 from treadle.cli.loops import confirm
 from treadle.cli.options import options_from, run_flags
 from treadle.core.errors import UsageError
 from treadle.core.text import visible
-from treadle.loops.recipes import catalog, installing
+from treadle.loops.recipes import catalog, operations
+from treadle.loops.recipes import install as installing
 from treadle.loops.recipes.plan import Level
 from treadle.runtime.runtime import Runtime
 from treadle.settings.documents import file_named
 from treadle.settings.home import home_path, prepare
-from treadle.settings.reading import read_text
+from treadle.settings.validation import read_text
 
 # These flags are named after fields of `Wish`.
 FIELDS = ("recipe", "cwd", "name", "level", "every", "cron", "zone", "daily_cost", "replace")
@@ -86,14 +86,14 @@ async def add(runtime: Runtime, pairs: list[str], yes: bool, as_json: bool, **va
         raise UsageError(f"--set {bare[0]} has no value", "Write it as KEY=VALUE.")
     settings = {key: value for key, _, value in (pair.partition("=") for pair in pairs)}
     own = {field: values.pop(field) for field in FIELDS}
-    wish = recipes.Wish(**own, settings=settings, options=dict(options_from(values)))
-    shown = await recipes.preview(runtime, wish)
+    wish = operations.Wish(**own, settings=settings, options=dict(options_from(values)))
+    shown = await operations.preview(runtime, wish)
     click.echo(visible(shown.text), err=True)
     if not (yes or at_terminal()):
         raise UsageError("nothing was added", "If you agree to the above, give --yes.")
     if not (yes or click.confirm("Add this loop?", err=True)):
         return 1
-    await confirm(runtime, await recipes.add(runtime, wish, shown.digest), as_json)
+    await confirm(runtime, await operations.add(runtime, wish, shown.digest), as_json)
     return 0
 
 

@@ -6,7 +6,6 @@ from typing import Any, BinaryIO, get_args
 
 import click
 
-from treadle.app.records import exporting, importing, replaying
 from treadle.cli.branches import announce, new_id_flag
 from treadle.cli.common import json_events_flag, json_flag, print_json, with_runtime
 from treadle.cli.options import options_from
@@ -15,11 +14,13 @@ from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.grant import Mode
 from treadle.core.text import visible
+from treadle.export import exporter, importer
+from treadle.export import replay as replaying
 from treadle.runtime.result import result_of
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
 
-FORMATS: dict[str, exporting.Format] = {
+FORMATS: dict[str, exporter.Format] = {
     "jsonl": "jsonl",
     "markdown": "md",
     "md": "md",
@@ -45,7 +46,7 @@ async def export(
     """Write a session and its children, with secrets redacted."""
     ending = output.suffix[1:].lower() if output else ""
     format = FORMATS.get(chosen or ending, "md" if gist else "jsonl")
-    made = await exporting.export(runtime, session, format)
+    made = await exporter.export(runtime, session, format)
     if output and str(output) != "-":
         with output.open("wb") as file:
             file.writelines(made.chunks())
@@ -60,11 +61,11 @@ async def export(
         if not (yes or _agrees_to_share(made)):
             click.echo("nothing was shared", err=True)
             return 1
-        click.echo(visible(await exporting.share(runtime, made)))
+        click.echo(visible(await exporter.share(runtime, made)))
     return 0
 
 
-def _agrees_to_share(made: exporting.Export) -> bool:
+def _agrees_to_share(made: exporter.Export) -> bool:
     if not sys.stdin.isatty():
         raise UsageError("there is no terminal to ask at, so nothing was shared", "Add --yes.")
     return click.confirm(
@@ -91,7 +92,7 @@ async def import_(
     It prints the new id. The session gets your model, mode and directory, never the file's.
     """
     source = Path(str(file.name)).name
-    row = await importing.import_session(runtime, file, source, id, cwd, options_from(values))
+    row = await importer.import_session(runtime, file, source, id, cwd, options_from(values))
     announce(row, as_json)
 
 

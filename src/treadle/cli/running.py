@@ -4,9 +4,8 @@ from typing import Any
 
 import click
 
-from treadle.app import starting
-from treadle.app.resuming import resumed
 from treadle.cli.common import with_runtime
+from treadle.cli.foreground import Foreground, report_handed_over
 from treadle.cli.options import (
     chosen_session,
     detach_flag,
@@ -20,9 +19,10 @@ from treadle.cli.options import (
     spec_under,
     text_or_stdin,
 )
-from treadle.cli.watching import Foreground, report_handed_over
 from treadle.core.errors import UsageError
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import start
+from treadle.sessions.resume import resumed
 from treadle.store import sessions
 
 
@@ -76,13 +76,13 @@ async def run(
         session = given.session
     session = await chosen_session(runtime, session, latest, directory)
     if detach:
-        from treadle.app.daemon import detaching
         from treadle.cli.detaching import see_off
+        from treadle.daemon import client
 
-        id = await detaching.start(runtime, prompt, session, directory, options)
+        id = await client.start(runtime, prompt, session, directory, options)
         return await see_off(runtime, id, as_json)
     foreground = Foreground(runtime, as_json)
-    driver = await starting.start(runtime, prompt, session, directory, options, foreground.supplies)
+    driver = await start.start(runtime, prompt, session, directory, options, foreground.supplies)
     return await foreground.watch_new(driver)
 
 
@@ -107,14 +107,14 @@ async def resume(
     """
     session = session or await latest_session(runtime, ".", prefer_unfinished=True)
     if directory:
-        from treadle.app import moving
+        from treadle.sessions import relocate
 
-        await moving.follow(runtime, session, directory)
+        await relocate.follow(runtime, session, directory)
     if detach:
-        from treadle.app.daemon import detaching
         from treadle.cli.detaching import see_off
+        from treadle.daemon import client
 
-        id = await detaching.hand_over(runtime, session, options_from(limits))
+        id = await client.hand_over(runtime, session, options_from(limits))
         return await see_off(runtime, id, as_json, resumed=True)
     foreground = Foreground(runtime, as_json)
     going = await resumed(runtime, session, options_from(limits), foreground.supplies)

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import click
 
-from treadle.app.daemon import units
-from treadle.app.daemon.detaching import SERVE, ensure_daemon
-from treadle.app.daemon.presence import address_of, end_daemon
 from treadle.cli.common import json_flag, print_json
 from treadle.cli.serving import listening_flags
 from treadle.core.errors import UsageError
+from treadle.daemon import service_units
+from treadle.daemon.client import SERVE, ensure_daemon
+from treadle.daemon.discovery import address_of, end_daemon
 from treadle.settings.home import home_path, prepare
 
 
@@ -29,7 +29,7 @@ def install(host: str, port: int | None, hosts: Sequence[str], only_print: bool)
     home = home_path(os.environ)
     command = [*SERVE, f"--host={host}", *(f"--allow-host={name}" for name in hosts)]
     command += [] if port is None else [f"--port={port}"]
-    unit = units.unit_for(sys.platform, command, home, os.environ)
+    unit = service_units.unit_for(sys.platform, command, home, os.environ)
     if only_print:
         return click.echo(unit.content, nl=False)
     prepare(home)
@@ -43,10 +43,10 @@ def install(host: str, port: int | None, hosts: Sequence[str], only_print: bool)
 @service.command()
 def uninstall() -> None:
     """Remove the unit, and say how to end the daemon that it started."""
-    unit = units.unit_for(sys.platform, SERVE, home_path(os.environ), os.environ)
+    unit = service_units.unit_for(sys.platform, SERVE, home_path(os.environ), os.environ)
     if not unit.path.exists():
         raise UsageError(f"there is no unit at {unit.path}")
-    units.remove(unit)
+    service_units.remove(unit)
     _advise(f"Removed {unit.path}. To end it now, run:", unit.disable)
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from treadle.app.daemon.presence import sole_daemon
 from treadle.app.wiring import DEFAULT_CAPACITY, open_runtime
 from treadle.cli.common import on_signals
 from treadle.cli.options import capacity_flag, flags
+from treadle.daemon.discovery import sole_daemon
 from treadle.settings.home import home_path, prepare
 
 listening_flags = flags(
@@ -39,10 +39,10 @@ def serve(host: str, port: int | None, hosts: list[str], capacity: int, verbose:
 
     SIGTERM or Ctrl-C ends it. Commands go on, and the next daemon resumes the runs.
     """
-    from treadle.app.daemon import upgrading
-    from treadle.app.environments import Shells
+    from treadle.daemon import upgrade as upgrading
     from treadle.server.monitoring import log_as_json
     from treadle.server.serving import serving
+    from treadle.sessions.variables import Shells
 
     before, installation = upgrading.handed_over(), upgrading.Installation()
     installation.pin()

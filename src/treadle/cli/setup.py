@@ -5,13 +5,13 @@ from pathlib import Path
 import click
 import msgspec
 
-from treadle.app.arguments import working_directory
-from treadle.app.doctor import examine
 from treadle.cli.asking import at_terminal
 from treadle.cli.common import group_or, json_flag, print_json, print_table, warn, with_runtime
 from treadle.core.text import one_line, visible
 from treadle.models.catalog import ProviderRow
+from treadle.onboarding.doctor import examine
 from treadle.runtime.runtime import Runtime
+from treadle.sessions.validation import working_directory
 from treadle.settings.config import FILE_NAME, effective, untrusted_notice
 from treadle.settings.roles import list_roles
 
@@ -64,7 +64,7 @@ async def config(runtime: Runtime, as_json: bool) -> None:
 @with_runtime
 async def export(runtime: Runtime) -> None:
     """Print the home's settings as TOML, without anything that could hold a secret."""
-    from treadle.settings import sharing
+    from treadle.settings import export as sharing
 
     text, left_out = sharing.exported(runtime.home)
     click.echo(text, nl=False)
@@ -78,7 +78,7 @@ async def export(runtime: Runtime) -> None:
 @with_runtime
 async def import_(runtime: Runtime, file: Path, yes: bool) -> int:
     """Show what FILE would change in the home's config, then back that up and change it."""
-    from treadle.settings import sharing
+    from treadle.settings import export as sharing
 
     wanted = sharing.planned(runtime.home, file)
     for name, pair in wanted.changes.items():

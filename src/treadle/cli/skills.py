@@ -4,10 +4,10 @@ import os
 
 import click
 
-from treadle.app.arguments import working_directory
 from treadle.cli.common import json_flag, print_json, print_table, warn
 from treadle.core.text import visible
-from treadle.settings import installing
+from treadle.sessions.validation import working_directory
+from treadle.settings import skill_install
 from treadle.settings.home import home_path, prepare
 from treadle.settings.skills import list_skills
 
@@ -40,7 +40,7 @@ def list_(as_json: bool) -> None:
 @click.option("--force", is_flag=True, help="Replace an installed skill of that name.")
 def add(url: str, name: str | None, force: bool) -> None:
     """Install a skill into the home from a git URL. NAME chooses among several."""
-    skill = installing.add(prepare(home_path(os.environ)), url, name, replace=force)
+    skill = skill_install.add(prepare(home_path(os.environ)), url, name, replace=force)
     click.echo(visible(f"Installed {skill.name} in {skill.path.parent}\n  {skill.description}"))
 
 
@@ -48,4 +48,4 @@ def add(url: str, name: str | None, force: bool) -> None:
 @click.argument("name")
 def remove(name: str) -> None:
     """Remove a skill from the home."""
-    click.echo(visible(f"Removed {installing.remove(home_path(os.environ), name)}"))
+    click.echo(visible(f"Removed {skill_install.remove(home_path(os.environ), name)}"))

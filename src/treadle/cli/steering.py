@@ -5,15 +5,16 @@ import sys
 
 import click
 
-from treadle.app import consulting, steering
 from treadle.cli.common import json_flag, print_json, with_runtime
+from treadle.cli.foreground import exit_code, print_answer
 from treadle.cli.options import text_or_stdin
 from treadle.cli.progress import Progress
-from treadle.cli.watching import exit_code, print_answer
 from treadle.core.errors import UsageError
 from treadle.core.mail import Say
 from treadle.runtime.questions import verdict_in
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import consult as consulting
+from treadle.sessions import steer
 from treadle.store import jobs, sessions
 
 
@@ -28,7 +29,7 @@ async def answer(runtime: Runtime, session: str, text: str, question: str | None
     An approval takes allow (or yes), always or deny; other text denies, with that reason. An
     unknown outcome takes done, not-done or any text, and nothing is run again.
     """
-    asked = await steering.answer(runtime, session, text := text_or_stdin(text), question)
+    asked = await steer.answer(runtime, session, text := text_or_stdin(text), question)
     await _say_what_follows(runtime, session, verdict_in(text, asked.question))
 
 
@@ -44,7 +45,7 @@ async def send(runtime: Runtime, session: str, text: str, after: bool, key: str 
     A live run reads it at its next safe point. Otherwise it waits for `resume` or the next run.
     """
     row = await runtime.db.read(sessions.find, session)
-    receipt = await steering.send(runtime, row.id, Say(text_or_stdin(text), after=after), key)
+    receipt = await steer.send(runtime, row.id, Say(text_or_stdin(text), after=after), key)
     if not receipt.accepted:
         raise UsageError(f"not sent: {receipt.reason}")
     await _say_what_follows(runtime, row.id, "stored")
@@ -53,7 +54,7 @@ async def send(runtime: Runtime, session: str, text: str, after: bool, key: str 
 async def _say_what_follows(runtime: Runtime, session: str, done: str) -> None:
     row = await runtime.db.read(lambda tx: sessions.find(tx, sessions.find(tx, session).root))
     if row.detached and not row.held:
-        from treadle.app.daemon.presence import address_of
+        from treadle.daemon.discovery import address_of
 
         done += "" if address_of(runtime.home) else " · it goes on once `treadle serve` runs"
     tended = row.held or row.detached
@@ -80,7 +81,7 @@ async def stop(runtime: Runtime, session: str | None, everything: bool) -> None:
     for row in rows:
         if row.fleet and not row.finished:
             click.echo(f"{row.id}: waiting for a worker to end it", err=True)
-    results = await asyncio.gather(*(steering.stop(runtime, row.id) for row in rows))
+    results = await asyncio.gather(*(steer.stop(runtime, row.id) for row in rows))
     for row, result in zip(rows, results, strict=True):
         status = result.status if result else "stopped"
         unchanged = row.finished and row.status == status

@@ -7,8 +7,8 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from treadle.app import teams
 from treadle.cli.common import aligned, json_flag, print_json, with_runtime
+from treadle.cli.foreground import Foreground
 from treadle.cli.options import (
     chosen_session,
     detach_flag,
@@ -19,11 +19,11 @@ from treadle.cli.options import (
     text_or_stdin,
 )
 from treadle.cli.progress import spent
-from treadle.cli.watching import Foreground
 from treadle.core.content import Usage
 from treadle.core.text import dollars, one_line, visible
 from treadle.runtime.runtime import Runtime
-from treadle.teams.seats import Role
+from treadle.teams import operations
+from treadle.teams.members import Role
 from treadle.teams.task import DEFAULT_WORKERS
 
 REDRAW_SECONDS = 0.5
@@ -51,7 +51,7 @@ def team() -> None:
 @click.argument("goal_text", metavar="GOAL", callback=lambda _, __, text: text_or_stdin(text))
 @click.option(
     "--workers",
-    type=click.IntRange(1, teams.MAX_WORKERS),
+    type=click.IntRange(1, operations.MAX_WORKERS),
     metavar="N",
     help=f"Work on this many steps at once (default {DEFAULT_WORKERS}).",
 )
@@ -88,7 +88,7 @@ async def run(
     """
     session = await chosen_session(runtime, session, latest, directory)
     foreground = Foreground(runtime, as_json)
-    driver = await teams.start(
+    driver = await operations.start(
         runtime,
         goal_text,
         session,
@@ -100,10 +100,10 @@ async def run(
         by_seat=by_seat,
     )
     if detach and not driver.session.row.fleet:
-        from treadle.app.daemon import detaching
         from treadle.cli.detaching import see_off
+        from treadle.daemon import client
 
-        id = await detaching.hand_over(runtime, driver.session.id)
+        id = await client.hand_over(runtime, driver.session.id)
         return await see_off(runtime, id, as_json)
     return await foreground.watch_new(driver)
 
@@ -114,7 +114,7 @@ async def run(
 @with_runtime
 async def show(runtime: Runtime, session: str, as_json: bool) -> None:
     """Draw a task's steps, with the state and cost of each. At a terminal, live while it runs."""
-    graph = await teams.graph(runtime, session)
+    graph = await operations.graph(runtime, session)
     if as_json:
         return print_json(graph)
     if sys.stdout.isatty() and _runs(graph):
@@ -125,7 +125,7 @@ async def show(runtime: Runtime, session: str, as_json: bool) -> None:
             while _runs(graph):
                 live.update(Text.from_ansi(drawn(graph), no_wrap=True), refresh=True)
                 await asyncio.sleep(REDRAW_SECONDS)
-                graph = await teams.graph(runtime, graph["id"])
+                graph = await operations.graph(runtime, graph["id"])
     return click.echo(drawn(graph))
 
 
@@ -134,7 +134,7 @@ async def show(runtime: Runtime, session: str, as_json: bool) -> None:
 @with_runtime
 async def pause(runtime: Runtime, session: str) -> None:
     """Park a task with all its seats, losing no work. `treadle resume` goes on."""
-    await teams.pause(runtime, session)
+    await operations.pause(runtime, session)
     click.echo(f"paused · go on with: treadle resume {session}", err=True)
 
 
@@ -144,7 +144,7 @@ async def pause(runtime: Runtime, session: str) -> None:
 @with_runtime
 async def room(runtime: Runtime, session: str, as_json: bool) -> None:
     """Show what a task's seats have posted to each other."""
-    posts = await teams.room(runtime, session)
+    posts = await operations.room(runtime, session)
     if as_json:
         return print_json(posts)
     for post in posts:

@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from treadle.app import slash
-from treadle.app.arguments import checked_id, working_directory
-from treadle.app.supplies import Supplies
+from treadle import slash
 from treadle.cli.asking import at_terminal
 from treadle.cli.common import with_runtime
 from treadle.cli.options import chosen_session, options_from, run_flags, session_flags
 from treadle.core.errors import UsageError
 from treadle.runtime.runtime import Runtime
+from treadle.sessions.caller import Supplies
+from treadle.sessions.validation import checked_id, working_directory
 from treadle.settings.options import Options
 from treadle.store import sessions
 
@@ -62,8 +62,8 @@ async def _open(runtime: Runtime, session: str | None, directory: str, options: 
     if row := await desk.stored():
         going_on = "" if row.finished else "The run is unfinished. "
         if desk.detach and not row.finished and (row.id in runtime.drivers or not row.held):
-            from treadle.app.daemon.detaching import hand_over
-            from treadle.app.steering import unattended_notice
+            from treadle.daemon.client import hand_over
+            from treadle.sessions.steer import unattended_notice
 
             await hand_over(runtime, row.id)
             if notice := await unattended_notice(runtime, row.id):

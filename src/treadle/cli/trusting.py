@@ -2,12 +2,12 @@
 
 import click
 
-from treadle.app.arguments import working_directory
-from treadle.app.trusting import Review
 from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, with_runtime
 from treadle.core.text import visible
+from treadle.onboarding.trust import Review
 from treadle.runtime.runtime import Runtime
+from treadle.sessions.validation import working_directory
 from treadle.settings import trust as trusted
 from treadle.settings.project import project_root
 

@@ -9,14 +9,16 @@ from typing import get_args
 
 import click
 
-from treadle.app.records import cleaning, deleting, statistics
 from treadle.app.wiring import open_runtime
+from treadle.cleanup import delete as deleting
+from treadle.cleanup import gc as cleaning
 from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, print_table, warn, with_runtime
 from treadle.core.errors import StoreError, TreadleError
 from treadle.core.text import visible
 from treadle.runtime.disk import MIN_FREE_BYTES
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import statistics
 from treadle.settings.home import home_path
 from treadle.settings.options import seconds_in
 from treadle.store.database import URL_VARIABLE

@@ -6,10 +6,10 @@ from importlib.util import find_spec
 
 import click
 
-from treadle.app.submitting import DEFAULT_QUEUE, checked_queue
 from treadle.app.wiring import open_runtime
 from treadle.cli.options import capacity_flag
 from treadle.core.errors import UsageError
+from treadle.fleet.workspace import DEFAULT_QUEUE, checked_queue
 from treadle.settings.options import seconds_in
 
 CAPACITY = 32
@@ -41,7 +41,7 @@ def worker(queues: list[str], capacity: int, drain: str) -> None:
     if find_spec("temporalio") is None:
         hint = "Install Treadle with its `fleet` extra."
         raise UsageError("a worker needs the fleet extra", hint)
-    from treadle.app.daemon import upgrading
+    from treadle.daemon import upgrade as upgrading
     from treadle.fleet.worker import work
     from treadle.server.monitoring import log_as_json
 

@@ -15,10 +15,10 @@ from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
-from treadle.app.daemon import waking
-from treadle.app.submitting import Workspace
 from treadle.core.errors import TreadleError
+from treadle.daemon import supervisor
 from treadle.fleet.workflow import TASK_PATIENCE, Order, SessionWorkflow, named_queue
+from treadle.fleet.workspace import Workspace
 from treadle.runtime.runtime import Runtime
 from treadle.store import fleet, sessions
 
@@ -49,7 +49,7 @@ async def keep_relaying(runtime: Runtime, client: Client) -> None:
     told: dict[str, _Told] = {}
     while True:
         try:
-            due = await runtime.db.read(waking.due, sessions.FLEET)
+            due = await runtime.db.read(supervisor.due, sessions.FLEET)
             fresh = dict.fromkeys(await runtime.db.read(fleet.fresh) if due else ())
             told = {
                 id: last

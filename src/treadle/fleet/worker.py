@@ -11,16 +11,16 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
-from treadle.app import notifying
-from treadle.app.daemon import waking
-from treadle.app.submitting import Workspace
 from treadle.core.errors import SessionBusy, StoreError, TreadleError, UsageError
 from treadle.core.next_action import open_jobs
 from treadle.core.state import State
-from treadle.fleet import arriving
-from treadle.fleet.moving import Moving
+from treadle.daemon import supervisor
+from treadle.fleet import takeover
 from treadle.fleet.relay import keep_relaying
 from treadle.fleet.workflow import ACTIVITY, SessionWorkflow, begun_queue, home_queue, named_queue
+from treadle.fleet.workspace import Workspace
+from treadle.fleet.workspace_sync import Moving
+from treadle.inbox import notifications
 from treadle.runtime.feature import Feature
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
@@ -163,7 +163,7 @@ class Driving:
                 return False
             mail = list(await runtime.db.read(fleet.unread, id))
             with suppress(SessionBusy):
-                driver = await arriving.take(runtime, id)
+                driver = await takeover.take(runtime, id)
                 break
             row = await runtime.db.read(sessions.find, id)
             self._elsewhere[id] = Workspace.of(row.settings).home
@@ -171,7 +171,7 @@ class Driving:
         self._elsewhere.pop(id, None)
         if driver is None:
             if (await runtime.db.read(sessions.find, id)).finished:
-                await runtime.db.write(waking.record_done, id, mail)
+                await runtime.db.write(supervisor.record_done, id, mail)
             return False
         logger.info("run taken up", extra={"session": id})
         await driver.left()
@@ -181,8 +181,8 @@ class Driving:
         status = driver.result().status
         logger.info("run left", extra={"session": id, "status": status})
         if not self._draining.is_set():
-            await runtime.db.write(waking.record_done, id, mail)
-        await arriving.clear_away(runtime, id)
+            await runtime.db.write(supervisor.record_done, id, mail)
+        await takeover.clear_away(runtime, id)
         return status == "waiting" and taken < await runtime.db.read(fleet.answers_taken_below, id)
 
 
@@ -190,7 +190,7 @@ async def _keep_announcing(runtime: Runtime) -> None:
     """A fleet need not have a daemon, and its alerts must reach somebody all the same."""
     while True:
         try:
-            await notifying.announce(runtime)
+            await notifications.announce(runtime)
         except (TreadleError, OSError) as error:
             logger.warning("cannot notify", extra={"reason": str(error)})
         await asyncio.sleep(ANNOUNCE_SECONDS)

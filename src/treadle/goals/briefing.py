@@ -12,12 +12,12 @@ from treadle.core.text import one_line
 from treadle.goals.checks import Check
 from treadle.goals.survey import printable
 from treadle.policy.judging import Policy
-from treadle.runtime import intervals, recorder
 from treadle.runtime.compaction.choice import level
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
 from treadle.store import milestones
 from treadle.store.database import Tx
+from treadle.undo import intervals, recorder
 from treadle.workspace import changes
 from treadle.workspace.git import GitError
 from treadle.workspace.snapshots import Snapshot, Store

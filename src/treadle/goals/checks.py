@@ -17,16 +17,16 @@ from treadle.jobs.facts import settle
 from treadle.jobs.folder import STATUS
 from treadle.jobs.job import Job
 from treadle.jobs.sandbox import repository
-from treadle.runtime import host_questions, http_mocks, worktree_git
-from treadle.runtime.allowed_hosts import TOKENS
-from treadle.runtime.confinement import applies, confine, refusal
 from treadle.runtime.jobs import LOST
 from treadle.runtime.session import Session
-from treadle.runtime.snapshots import recording
+from treadle.sandbox import host_questions, http_mocks, worktree_git
+from treadle.sandbox.allowed_hosts import TOKENS
+from treadle.sandbox.confinement import applies, confine, refusal
 from treadle.settings.options import DEFAULT_CHECK_SECONDS
 from treadle.settings.project import project_root
 from treadle.tools import bounds
 from treadle.tools.bash import shell_launch
+from treadle.undo.feature import recording
 from treadle.workspace import bytecode
 from treadle.workspace.worktrees import Worktree
 

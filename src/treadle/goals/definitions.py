@@ -19,7 +19,7 @@ from treadle.goals.survey import VENDORED, Scope
 from treadle.policy import shell
 from treadle.policy.commands import SHELLS, Command, Word, after_options, has_flag
 from treadle.settings.project import levels, project_root
-from treadle.settings.reading import MAX_FILE_BYTES
+from treadle.settings.validation import MAX_FILE_BYTES
 
 # The most command lines that are read for one run.
 MAX_LINES = 500

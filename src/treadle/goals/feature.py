@@ -27,7 +27,7 @@ from treadle.goals.terms import terms_of
 from treadle.runtime import jobs
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.runtime.snapshots import tree_hash
+from treadle.undo.feature import tree_hash
 from treadle.workspace.git import GitError
 
 PROGRESS = "goal"

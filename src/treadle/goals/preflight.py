@@ -14,9 +14,9 @@ from treadle.core.text import one_line
 from treadle.goals import checks, protection
 from treadle.goals.checks import Check
 from treadle.goals.terms import terms_of
-from treadle.runtime import confinement
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
+from treadle.sandbox import confinement
 from treadle.settings.options import has_preflight
 
 __all__ = ["CHECKS", "PREFLIGHT", "Preflight", "features", "has_preflight"]

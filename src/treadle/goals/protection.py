@@ -26,9 +26,9 @@ from treadle.goals.ignored import Ignored
 from treadle.goals.survey import BYTECODE, Entry, Scope, entry_of, is_cache, printable
 from treadle.goals.terms import terms_of
 from treadle.jobs.network import managers
-from treadle.runtime.confinement import originals_folder
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
+from treadle.sandbox.confinement import originals_folder
 from treadle.workspace.files import MAX_FILE_BYTES, digest
 from treadle.workspace.worktrees import Worktree
 

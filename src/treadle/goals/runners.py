@@ -11,7 +11,7 @@ from treadle.core.errors import UsageError
 from treadle.goals.survey import Entry, entry_of
 from treadle.goals.task_runners import NOT_INSTALLING
 from treadle.settings.project import project_root
-from treadle.settings.reading import read_text
+from treadle.settings.validation import read_text
 from treadle.workspace.files import digest
 
 _TEST = re.compile("test|spec", re.IGNORECASE)

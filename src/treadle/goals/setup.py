@@ -6,8 +6,8 @@ from treadle.core.events import Closing, Ending, Noted
 from treadle.goals import checks
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.runtime.worktrees import names, worktree_of
 from treadle.workspace.worktrees import Worktree
+from treadle.worktrees.feature import names, worktree_of
 
 NAME = "setup"
 SECONDS = 1800

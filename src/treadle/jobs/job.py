@@ -17,11 +17,11 @@ from msgspec.structs import replace
 from treadle.core.errors import StoreError, ToolError
 from treadle.jobs import folder as files
 from treadle.jobs import output, tickets
-from treadle.jobs.bell import Bell
 from treadle.jobs.facts import Exit, Facts, settle
 from treadle.jobs.launcher import Launch, Launcher
 from treadle.jobs.processes import GRACE_SECONDS, signal_lock_holders
-from treadle.jobs.ringing import ring
+from treadle.jobs.wakeup_reader import Bell
+from treadle.jobs.wakeup_writer import ring
 
 __all__ = ["Chunk", "Exit", "Job", "Launch"]
 

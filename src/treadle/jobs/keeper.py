@@ -13,7 +13,7 @@ from contextlib import suppress
 from treadle.jobs import folder as files
 from treadle.jobs.output import Writer
 from treadle.jobs.processes import COMMAND_LOCK_FD, GRACE_SECONDS, Family
-from treadle.jobs.ringing import ring
+from treadle.jobs.wakeup_writer import ring
 
 # The least time between two rings for output, and between two looks at what sends no signal.
 TICK_SECONDS = 0.05

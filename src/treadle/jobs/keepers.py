@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.core.errors import StoreError
-from treadle.jobs.bell import Bell
 from treadle.jobs.folder import sync
 from treadle.jobs.job import Job
 from treadle.jobs.launcher import Launcher
+from treadle.jobs.wakeup_reader import Bell
 
 HOME_ID = ".home"
 KEY = re.compile(r"\w[\w.-]{0,127}", re.ASCII)

@@ -11,9 +11,9 @@ from treadle.core.errors import ToolError
 from treadle.core.events import Ending, Intent, Message, Noted
 from treadle.core.grant import Action
 from treadle.jobs.sandbox.detection import Missing
-from treadle.runtime import confinement
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
+from treadle.sandbox import confinement
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
 

@@ -24,7 +24,7 @@ from treadle.core.grant import RunSettings
 from treadle.jobs.folder import sync
 from treadle.kernel.feature import INPUT, Python
 from treadle.policy.judging import Policy
-from treadle.runtime.place import Place
+from treadle.runtime.environment import Place
 from treadle.workspace.text import is_binary
 
 FOLDER = "inputs"

@@ -21,10 +21,10 @@ from treadle.jobs.job import Job, Launch
 from treadle.jobs.keepers import Keepers
 from treadle.kernel.feature import KERNEL, Python
 from treadle.kernel.wire import Gone, Wire
-from treadle.runtime import confinement, network
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
+from treadle.sandbox import confinement, network
 from treadle.settings.project import project_root
 from treadle.store import log, sessions
 from treadle.store.sessions import SessionRow

@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from treadle.extensions import delivery
+from treadle.hooks import delivery
 from treadle.jobs.keepers import Keepers
+from treadle.runtime.environment import Place
 from treadle.runtime.jobs import ELSEWHERE, LOST
-from treadle.runtime.place import Place
 from treadle.settings.hooks import Target
 from treadle.settings.options import DEFAULT_CHECK_SECONDS
 from treadle.tools.bash import UNATTENDED

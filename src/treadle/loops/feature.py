@@ -12,15 +12,15 @@ from treadle.core import events as ev
 from treadle.core.text import one_line
 from treadle.goals.judge import judge
 from treadle.loops import briefing, commands
+from treadle.loops.cleanup import Tidying
 from treadle.loops.definition import OPTION, Duty, session_for
-from treadle.loops.tidying import Tidying
 from treadle.loops.tools import Note, Report
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.runtime.worktrees import worktree_of
 from treadle.store import findings, firings
 from treadle.store.findings import Finding
 from treadle.tools.base import Tool
+from treadle.worktrees.feature import worktree_of
 
 # The notes' values name their firing, since one conversation can hold many.
 MET = "loop.met"

@@ -24,7 +24,7 @@ from treadle.models.facts import Facts
 from treadle.models.model import Model
 from treadle.models.request import Request
 from treadle.runtime import caps
-from treadle.runtime.place import Place
+from treadle.runtime.environment import Place
 from treadle.runtime.session import Session
 from treadle.settings import acp
 from treadle.store import sessions, spend

@@ -223,7 +223,7 @@ async def _reviewed(
         await lost_workspace.wait_for(session)
     await _effect_ends(session, call)
     if intent.action.confined and intent.action.command is not None:
-        from treadle.runtime import host_questions
+        from treadle.sandbox import host_questions
 
         if isinstance(told := await host_questions.after_call(session, call, outcome), ev.Question):
             return told

@@ -13,7 +13,6 @@ from treadle.core.content import Usage
 from treadle.core.errors import SessionBusy, StoreError, TreadleError
 from treadle.core.mail import Answer, Change, Mail, Say, Stop
 from treadle.runtime import (
-    adjusting,
     calls,
     children,
     endings,
@@ -24,6 +23,7 @@ from treadle.runtime import (
     questions,
     remedies,
     repair,
+    settings_change,
     turns,
 )
 from treadle.runtime.disk import check_room
@@ -248,15 +248,15 @@ class Driver:
         await session.settled()
         if session.result:
             return None
-        if event := adjusting.event_for(session.state.settings, change):
+        if event := settings_change.event_for(session.state.settings, change):
             return await session.commit(event)
 
         def take(tx: Tx) -> None:
             mailbox.take(tx, [item])
-            adjusting.pass_down(tx, session.id, change)
+            settings_change.pass_down(tx, session.id, change)
 
         if change.reload:
-            await adjusting.reload(session)
+            await settings_change.reload(session)
         return await session.commit(also=take)
 
     async def _consume(self, mail: Sequence[Mail], events: list[ev.Event]) -> None:
@@ -288,7 +288,7 @@ class Driver:
             return None
         # After this commit, every child that a watcher was about to adopt has its driver.
         settings = session.state.settings
-        lifted = adjusting.event_for(settings, Change(options={na.PAUSED: None}))
+        lifted = settings_change.event_for(settings, Change(options={na.PAUSED: None}))
         if limit == na.CREDENTIALS:
             asked = lost_credentials.question(session)
         else:

@@ -1,179 +1,69 @@
-"""The record of the environment that a run or a loop began with, and what it gives back.
+"""What a run gets from the process that drives it. None of it is in the log."""
 
-It is a file in the home and no event, since it describes this machine and must stay out of
-exports, hooks and the API. Of a secret it holds only a fingerprint.
-"""
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any, TypeVar
 
-import hashlib
-import json
-import os
-import tempfile
-from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cache, lru_cache
-from pathlib import Path
-
-import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.core.content import Value
-from treadle.core.credentials import credentials
-from treadle.core.environment import Env, is_random, joined, may_be_secret, of_the_process
-from treadle.core.errors import UsageError
-from treadle.workspace.identity import identity_of
+from treadle.core import events as ev
+from treadle.core.grant import Action
+from treadle.models.catalog import Models
+from treadle.runtime.secrets import Secrets
+from treadle.runtime.variables import RunEnvironment
+from treadle.settings.config import Config
+from treadle.tools.base import Tool
 
-FOLDER = "environments"
-# The cost of scrypt, as a power of two. A long random key cannot be guessed at any speed.
-SLOW, QUICK = 13, 4
-UNGUESSABLE_CHARS = 32
-# Stands for a provider's key that cannot be had, so that the run keeps its model and can park.
-NO_KEY = "-"
-
-
-class Record(Value, frozen=True):
-    values: dict[str, str]
-    fingerprints: dict[str, str]
-    # Those of the secrets that a sandbox withholds. The rest only look random.
-    credentials: tuple[str, ...] = ()
-    # The keys that a provider has refused. Any other value is welcome in their place.
-    refused: tuple[str, ...] = ()
-    # The loop whose record this is, or is a copy of.
-    loop: str = ""
-    # The user's directory, and which folder had that name.
-    workspace: str = ""
-    identity: str = ""
-
-    def bound_to(self, workspace: str) -> "Record":
-        return replace(self, workspace=workspace, identity=identity_of(workspace) or "")
-
-    def with_secrets(self, names: Collection[str], env: Env) -> "Record":
-        """From now on these are as they are in `env`, which may lack them."""
-        others = {name: mark for name, mark in self.fingerprints.items() if name not in names}
-        new = {name: fingerprint(env[name]) for name in names if name in env}
-        return replace(self, fingerprints=others | new)
-
-    @property
-    def workspace_fault(self) -> str | None:
-        if not self.workspace:
-            return None
-        if (now := identity_of(self.workspace)) is None:
-            return f"cannot work in {self.workspace}: it is gone"
-        if now and self.identity and now != self.identity:
-            return f"cannot work in {self.workspace}: another folder has taken its place"
-        return None
+E = TypeVar("E")
+# A shorter key may be a placeholder such as "lm-studio", which PATH can hold by chance.
+UNMISTAKABLE_CHARS = 20
 
 
-class RunEnvironment:
-    """A record as this process has restored it. A session shares it with its children."""
+class Place(Struct, frozen=True, dict=True):
+    config: Config
+    env: Mapping[str, str]
+    models: Models
+    secrets: Secrets
+    extra_tools: Sequence[Tool[Any]] = ()
+    # Somebody is there to answer, so a parked run waits in the runner instead of leaving it.
+    attended: bool = False
+    # The program's type for the answer, whose own validators the recorded schema cannot hold.
+    output_type: Any = None
+    # Patterns of the variables that commands do not get. A session sets them from its settings.
+    withheld: tuple[str, ...] = ()
+    # What is stored of `env`, and what could not be restored. A fleet's run has none.
+    environment: RunEnvironment | None = None
 
-    def __init__(self, record: Record, unmatched: dict[str, str | None] | None = None) -> None:
-        self.record = record
-        # The secrets that were not found as they had been, each with the value that is on offer.
-        self.unmatched = unmatched or {}
-        # Those of them that a child, or a command that leaves the sandbox, has turned out to need.
-        self.needed: set[str] = set()
+    @cached_property
+    def command_env(self) -> dict[str, str]:
+        """The environment without any key, under whatever name."""
+        secrets = self.models.secrets()
+        unmistakable = [secret for secret in secrets if len(secret) >= UNMISTAKABLE_CHARS]
+        return {
+            name: value
+            for name, value in self.env.items()
+            if name not in self.models.secret_names
+            and not any(fnmatchcase(name, pattern) for pattern in self.withheld)
+            and value.strip() not in secrets
+            and not any(secret in value for secret in unmistakable)
+        }
 
+    def clean_text(self, text: str) -> str:
+        """Valid Unicode, without any secret that is known."""
+        return self.secrets.apply(text.encode(errors="replace").decode(), self.models.secrets())
 
-def path_of(home: Path, session: str) -> Path:
-    return home / FOLDER / f"{session}.json"
-
-
-def path_of_loop(home: Path, name: str) -> Path:
-    return home / FOLDER / "loops" / f"{name}.json"
-
-
-def load(path: Path) -> Record | None:
-    try:
-        return msgspec.convert(json.loads(path.read_bytes()), Record)
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, msgspec.ValidationError):
-        raise UsageError(
-            f"the stored environment in {path} cannot be read",
-            "Delete that file to go on with the environment of the present process.",
-        ) from None
-
-
-def save(path: Path, record: Record) -> None:
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
-    try:
-        with open(descriptor, "w") as file:
-            # Unlike msgspec, this keeps the bytes of a value that is not UTF-8.
-            json.dump(msgspec.structs.asdict(record), file)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-
-
-def pass_to_loop(home: Path, record: Record, names: Collection[str], env: Env) -> None:
-    """New secrets that the user has given one of a loop's runs hold for its later runs too."""
-    if record.loop and (theirs := load(path := path_of_loop(home, record.loop))):
-        save(path, theirs.with_secrets(names, env))
-
-
-def capture(env: Env, keys: Collection[str], mask: Callable[[str], str]) -> Record:
-    """`keys` are secret whatever they hold, and so is a value that `mask` would change."""
-    own = {name: value for name, value in env.items() if not of_the_process(name)}
-
-    def is_secret(name: str, value: str) -> bool:
-        valid = value.encode(errors="replace").decode()
-        return name in keys or may_be_secret(name, value) or mask(valid) != valid
-
-    secret = {name for name, value in own.items() if value.strip() and is_secret(name, value)}
-    values = {name: value for name, value in own.items() if name not in {*secret, *keys}}
-    return Record(values, {}, tuple(credentials(own))).with_secrets(secret, own)
-
-
-def restore(
-    record: Record, sources: Sequence[Env], keys: Collection[str]
-) -> tuple[dict[str, str], RunEnvironment]:
-    """The first of `sources` is the present process. Any of them may have a secret.
-
-    A variable that the run did not have stays out, unless it is among the providers' `keys`.
-    """
-    present = sources[0]
-    env, unmatched = joined(record.values, present, os.path.isdir), {}
-    for name, mark in record.fingerprints.items():
-        offered = _values_of(name, sources)
-        same = next((value for value in offered if matches(mark, value)), None)
-        if name in record.refused:
-            same = next((value for value in offered if value != same), same)
-        elif same is None:
-            unmatched[name] = next(iter(offered), None)
-            same = NO_KEY if name in keys else None
-        if same is not None:
-            env[name] = same
-    added = {name for name in keys if name not in record.fingerprints and present.get(name)}
-    env |= {name: present[name] for name in added}
-    renewed = {name for name in (*added, *record.refused) if not of_the_process(name)}
-    record = replace(record.with_secrets(renewed, env), refused=())
-    return env, RunEnvironment(record, unmatched)
-
-
-def _values_of(name: str, sources: Iterable[Env]) -> list[str]:
-    return list(dict.fromkeys(env[name] for env in sources if env.get(name, "").strip()))
-
-
-def fingerprint(value: str) -> str:
-    is_long = len(value) >= UNGUESSABLE_CHARS and value.isascii() and ":" not in value
-    return _fingerprint(value, QUICK if is_long and is_random(value) else SLOW, _salt())
-
-
-def matches(mark: str, value: str) -> bool:
-    cost, _, rest = mark.partition(":")
-    known = cost in (str(SLOW), str(QUICK))
-    return known and mark == _fingerprint(value, int(cost), rest.partition(":")[0])
-
-
-@cache
-def _salt() -> str:
-    return os.urandom(16).hex()
-
-
-@lru_cache(1024)
-def _fingerprint(value: str, cost: int, salt: str) -> str:
-    secret = value.strip().encode(errors="surrogateescape")
-    digest = hashlib.scrypt(secret, salt=salt.encode(), n=1 << cost, r=8, p=1, dklen=8)
-    return f"{cost}:{salt}:{digest.hex()}"
+    def clean(self, item: E) -> E:
+        """An event, message or action that is fit to be stored and shown."""
+        # The model is never shown a secret, and its own words go back to it exactly as they were.
+        if isinstance(item, ev.Reply):
+            return item
+        changes: dict[str, Any] = {
+            name: cleaned
+            for name in ("text", "diff", "answer")
+            if (text := getattr(item, name, "")) and (cleaned := self.clean_text(text)) != text
+        }
+        if isinstance(action := getattr(item, "action", None), Action):
+            changes["action"] = self.clean(action)
+        return replace(item, **changes) if changes else item  # type: ignore[type-var]

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.grant import Action
 from treadle.core.next_action import CREDENTIALS
-from treadle.runtime import closed_variables, environment, questions
+from treadle.runtime import questions, variables
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
+from treadle.sandbox import closed_variables
 
 
 def lacking(session: Session) -> list[str]:
@@ -39,7 +40,7 @@ def _needed(session: Session) -> set[str]:
 
 def _has_sandbox(session: Session) -> bool:
     from treadle.jobs.sandbox.detection import Missing
-    from treadle.runtime.confinement import Sandboxes, wanted
+    from treadle.sandbox.confinement import Sandboxes, wanted
 
     return wanted(session) and not isinstance(session.runtime.shared(Sandboxes).found, Missing)
 
@@ -96,10 +97,10 @@ async def accept(session: Session, asked: ev.Question) -> None:
     env = {name: value for name, value in place.env.items() if name not in names}
     env |= {name: value for name in names if (value := kept.unmatched[name])}
 
-    def store() -> environment.Record:
+    def store() -> variables.Record:
         record = kept.record.with_secrets(names, env)
-        environment.save(environment.path_of(runtime.home, session.row.root), record)
-        environment.pass_to_loop(runtime.home, record, names, env)
+        variables.save(variables.path_of(runtime.home, session.row.root), record)
+        variables.pass_to_loop(runtime.home, record, names, env)
         return record
 
     kept.record = await asyncio.to_thread(store)
@@ -113,8 +114,8 @@ async def note_refusal(session: Session) -> None:
     if kept := session.place.environment:
         names = session.place.models.key_names(session.state.settings.model)
         kept.record = replace(kept.record, refused=tuple({*kept.record.refused, *names}))
-        path = environment.path_of(session.runtime.home, session.row.root)
-        await asyncio.to_thread(environment.save, path, kept.record)
+        path = variables.path_of(session.runtime.home, session.row.root)
+        await asyncio.to_thread(variables.save, path, kept.record)
 
 
 class UnconfinedCommands(Feature):

@@ -1,6 +1,6 @@
 """Learns of a call's secrets before its result is masked, and keeps commands from writing a mask.
 
-The file tools put the real values back themselves, in `tools/changing.py`.
+The file tools put the real values back themselves, in `tools/edit_base.py`.
 """
 
 import asyncio

@@ -15,7 +15,7 @@ from treadle.policy.judging import UNSANDBOXED, Policy, strictest
 from treadle.policy.paths import READERS, WRITERS
 from treadle.runtime import questions
 from treadle.runtime.feature import Feature
-from treadle.runtime.planning import PlanMode
+from treadle.runtime.plan_mode import PlanMode
 from treadle.runtime.session import Session
 from treadle.settings import permissions as stored
 from treadle.store import questions as inbox

@@ -13,9 +13,9 @@ from treadle.core.events import Record
 from treadle.jobs.keepers import Keepers
 from treadle.models.catalog import Models
 from treadle.runtime.driver import Driver
+from treadle.runtime.environment import Place
 from treadle.runtime.feature import FeatureSource
 from treadle.runtime.feed import Feed
-from treadle.runtime.place import Place
 from treadle.runtime.secrets import Secrets
 from treadle.runtime.session import Session
 from treadle.runtime.signal import Signal

@@ -16,8 +16,8 @@ from treadle.core.events import Event, Record
 from treadle.core.mail import Mail, Say
 from treadle.core.state import State, apply
 from treadle.models.model import Model
-from treadle.runtime.equipment import Equipment
-from treadle.runtime.place import Place
+from treadle.runtime.environment import Place
+from treadle.runtime.feature_set import Equipment
 from treadle.runtime.respelling import with_canonical_calls
 from treadle.runtime.result import Result, result_of
 from treadle.runtime.signal import Signal

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from treadle.core.errors import UsageError
 from treadle.core.events import SettingsChanged
 from treadle.core.grant import UNATTENDED_COST_USD, RunSettings
+from treadle.runtime.environment import Place
 from treadle.runtime.feature import Feature
-from treadle.runtime.place import Place
 from treadle.runtime.session import Session
 from treadle.settings.acp import is_agent
 from treadle.settings.options import NO_CAP, with_model

@@ -8,12 +8,12 @@ from typing import Any
 
 from aiohttp import web
 
-from treadle.app.arguments import MAX_TEXT_BYTES
 from treadle.core.errors import TreadleError
 from treadle.server import events, inbox, loops, monitoring, openapi, sessions
 from treadle.server.guards import check_addressing
 from treadle.server.routing import Backend, Call, Failure, Route, as_json, status_of
 from treadle.server.web import ROUTES as PAGES
+from treadle.sessions.validation import MAX_TEXT_BYTES
 
 # Room for the longest prompt, of which JSON may spell each byte in six, and an environment.
 MAX_BODY_BYTES = 7 * MAX_TEXT_BYTES

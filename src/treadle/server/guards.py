@@ -6,7 +6,7 @@ from pathlib import Path
 from aiohttp import web
 from yarl import URL
 
-from treadle.app.daemon.presence import TOKEN_FILE, token_of
+from treadle.daemon.discovery import TOKEN_FILE, token_of
 from treadle.server.routing import Refused
 
 LOOPBACK_NAMES = frozenset({"localhost", "127.0.0.1", "::1"})

@@ -3,14 +3,14 @@
 import time
 from contextlib import suppress
 
-from treadle.app import inbox, report
-from treadle.app.inbox import Item
-from treadle.app.report import Report
-from treadle.app.supplies import Supplies
 from treadle.core.errors import SessionBusy
+from treadle.inbox import items, report
+from treadle.inbox.items import Item
+from treadle.inbox.report import Report
 from treadle.loops.schedule import parse_time
 from treadle.server.routing import Body, Call, Route
 from treadle.server.sessions import Answered, Empty, Flags, Identified, Started, Text, started
+from treadle.sessions.caller import Supplies
 from treadle.settings import options as opt
 
 
@@ -29,24 +29,24 @@ class Dismissal(Body, frozen=True):
 
 async def list_inbox(call: Call) -> list[Item]:
     """The open questions, and then the open findings."""
-    return await inbox.items(call.runtime)
+    return await items.items(call.runtime)
 
 
 async def answer_item(call: Call, id: str, body: ItemAnswer) -> Answered:
     """Settles a question."""
-    return {"question": (await inbox.answer(call.runtime, id, body.answer)).question.id}
+    return {"question": (await items.answer(call.runtime, id, body.answer)).question.id}
 
 
 async def claim_item(call: Call, id: str, body: Claim) -> Started:
     """Starts a session from a finding, and gives the session's id."""
     options, supplies = opt.given(body.options, "options"), Supplies(detached=True)
-    driver = await inbox.claim(call.runtime, id, options, supplies, body.instruction)
+    driver = await items.claim(call.runtime, id, options, supplies, body.instruction)
     return await started(call, driver.session.id)
 
 
 async def resume_item(call: Call, id: str, body: Empty) -> Identified:
     """Carries on the failed run that an alert tells of, and gives the session's id."""
-    session = await inbox.prepare_resume(call.runtime, id)
+    session = await items.prepare_resume(call.runtime, id)
     # The daemon may have seen to it already.
     with suppress(SessionBusy):
         await call.backend.waker.resume(session, {}, None)
@@ -55,7 +55,7 @@ async def resume_item(call: Call, id: str, body: Empty) -> Identified:
 
 async def dismiss_item(call: Call, id: str, body: Dismissal) -> Item:
     """Dismisses a finding. Its loop's next run is told the reason."""
-    return await inbox.dismiss(call.runtime, id, body.reason)
+    return await items.dismiss(call.runtime, id, body.reason)
 
 
 async def get_report(call: Call, since: str = "1d") -> Report:

@@ -5,13 +5,13 @@ from typing import Annotated, Literal, TypedDict
 from msgspec import Meta
 from msgspec.structs import replace
 
-from treadle.app import loops
-from treadle.app.loops import Fired, Standing
-from treadle.app.supplies import Supplies
 from treadle.core.errors import UsageError
+from treadle.loops import api as loops
+from treadle.loops.api import Fired, Standing
 from treadle.loops.definition import Loop, Webhook
 from treadle.server.routing import Call, Refused, Route
 from treadle.server.sessions import Empty
+from treadle.sessions.caller import Supplies
 
 MAX_HISTORY = 1000
 

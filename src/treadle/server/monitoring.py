@@ -8,8 +8,8 @@ from typing import Literal, TypedDict
 
 from aiohttp import web
 
-from treadle.app.listing import timestamp
 from treadle.server.routing import Call, Route
+from treadle.sessions.queries import timestamp
 from treadle.store import sessions
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message"}

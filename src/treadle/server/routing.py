@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, get_type_hints
 import msgspec
 from aiohttp import web
 
-from treadle.app.daemon.waking import Waker
 from treadle.core.errors import AtCapacity, NotFound, SessionBusy, Settled, TreadleError, UsageError
+from treadle.daemon.supervisor import Waker
 from treadle.runtime.runtime import Runtime
 
 JSON = "application/json"

@@ -10,15 +10,15 @@ from functools import partial
 
 from aiohttp import web
 
-from treadle.app.daemon.log_file import keep_rotating
-from treadle.app.daemon.presence import Address, published
-from treadle.app.daemon.waking import Waker
-from treadle.app.loops import keep_firing
-from treadle.app.records.upkeep import keep_tidy
+from treadle.cleanup.automatic import keep_tidy
 from treadle.core.errors import UsageError
+from treadle.daemon.discovery import Address, published
+from treadle.daemon.log_file import keep_rotating
+from treadle.daemon.supervisor import Waker
+from treadle.loops.api import keep_firing
 from treadle.runtime.runtime import Runtime
 from treadle.server.application import application
-from treadle.server.chat.bridge import keep_chatting
+from treadle.server.bots.bridge import keep_chatting
 from treadle.server.routing import Backend
 from treadle.server.web.access import TokenOrDevice
 

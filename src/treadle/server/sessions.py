@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict, cast
 
 from msgspec import Meta
 
-from treadle.app import listing, steering
-from treadle.app.records import deleting
+from treadle.cleanup import delete
 from treadle.core.content import Usage
 from treadle.core.errors import UsageError
 from treadle.core.events import Status
@@ -13,8 +12,9 @@ from treadle.core.grant import Mode
 from treadle.core.mail import Say
 from treadle.runtime.result import result_of
 from treadle.server.routing import Body, Call, Route
+from treadle.sessions import queries, steer
 from treadle.settings import options as opt
-from treadle.settings.reading import checked
+from treadle.settings.validation import checked
 from treadle.store import sessions
 
 MAX_LISTED = 1_000_000
@@ -51,7 +51,7 @@ class Shell(Body, frozen=True):
 
 class NewMessage(Body, frozen=True):
     text: Text
-    key: Annotated[str, Meta(max_length=steering.MAX_KEY_LENGTH)] | None = None
+    key: Annotated[str, Meta(max_length=steer.MAX_KEY_LENGTH)] | None = None
     after: bool = False
 
 
@@ -123,7 +123,7 @@ async def start_run(call: Call, body: NewRun) -> Started:
 
 
 async def started(call: Call, id: str) -> Started:
-    notice = await steering.unattended_notice(call.runtime, id)
+    notice = await steer.unattended_notice(call.runtime, id)
     return {"id": id, "notice": notice} if notice else {"id": id}
 
 
@@ -132,12 +132,12 @@ async def list_sessions(
 ) -> list[Session]:
     """The root sessions, the most recently active first."""
     rows = await call.runtime.db.read(sessions.roots, None, limit)
-    return [cast(Session, listing.describe_session(row)) for row in rows]
+    return [cast(Session, queries.describe_session(row)) for row in rows]
 
 
 async def get_session(call: Call, id: str) -> Session:
     """One session. Here and below, a name or a unique beginning of the id will do."""
-    return cast(Session, listing.describe_session(await call.runtime.db.read(sessions.find, id)))
+    return cast(Session, queries.describe_session(await call.runtime.db.read(sessions.find, id)))
 
 
 async def get_result(call: Call, id: str) -> Result:
@@ -148,7 +148,7 @@ async def get_result(call: Call, id: str) -> Result:
 async def send_message(call: Call, id: str, body: NewMessage) -> Stored:
     """Stores a message. Those with one `key` land once. With `after`, it waits for the work."""
     row = await call.runtime.db.read(sessions.find, id)
-    receipt = await steering.send(call.runtime, row.id, Say(body.text, after=body.after), body.key)
+    receipt = await steer.send(call.runtime, row.id, Say(body.text, after=body.after), body.key)
     if not receipt:
         raise UsageError(f"not sent: {receipt.reason}")
     return {"key": receipt.key}
@@ -156,13 +156,13 @@ async def send_message(call: Call, id: str, body: NewMessage) -> Stored:
 
 async def answer_question(call: Call, id: str, body: NewAnswer) -> Answered:
     """Settles a question of the session or of a child. With several open, name one."""
-    asked = await steering.answer(call.runtime, id, body.answer, body.question)
+    asked = await steer.answer(call.runtime, id, body.answer, body.question)
     return {"question": asked.question.id}
 
 
 async def stop_run(call: Call, id: str, body: Empty) -> Session:
     """Ends the current run with its children and jobs, and replies when they have ended."""
-    await steering.stop(call.runtime, id)
+    await steer.stop(call.runtime, id)
     return await get_session(call, id)
 
 
@@ -173,12 +173,12 @@ async def resume_run(call: Call, id: str, body: Resumption) -> Session:
     return await get_session(call, id)
 
 
-async def delete_session(call: Call, id: str, yes: bool = False) -> deleting.Deleted:
+async def delete_session(call: Call, id: str, yes: bool = False) -> delete.Deleted:
     """As `treadle delete`. Without `yes`, it refuses to drop unmerged work."""
-    planned = await deleting.plan(call.runtime, id)
+    planned = await delete.plan(call.runtime, id)
     if planned.unmerged and not yes:
         raise UsageError(planned.loss, "Nothing was deleted. ?yes=true drops that work.")
-    return await deleting.delete(call.runtime, planned)
+    return await delete.delete(call.runtime, planned)
 
 
 async def offer_environment(call: Call, body: Shell) -> Empty:

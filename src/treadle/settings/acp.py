@@ -7,7 +7,7 @@ from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
 from treadle.settings.mcp import Seconds
 from treadle.settings.options import provider_of
-from treadle.settings.reading import suggestion
+from treadle.settings.validation import suggestion
 
 PROVIDER = "acp"
 

@@ -21,10 +21,10 @@ from treadle.settings.hooks import Hook, Target
 from treadle.settings.mcp import McpServer, read_mcp_json
 from treadle.settings.options import Count, Options, from_environment, merged, seconds_in
 from treadle.settings.project import MCP_FILE, PROJECT_FOLDER, project_root
-from treadle.settings.reading import checked, read_toml, respelt
 from treadle.settings.sandbox import SandboxConfig
 from treadle.settings.search import SearchConfig
 from treadle.settings.teamwork import QueueConfig, VaultConfig
+from treadle.settings.validation import checked, read_toml, respelt
 from treadle.settings.workspace import WorkspaceConfig
 
 FILE_NAME = "config.toml"

@@ -14,7 +14,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from treadle.core.errors import UsageError
 from treadle.settings.project import PROJECT_FOLDER, levels
-from treadle.settings.reading import read_text
+from treadle.settings.validation import read_text
 
 MAX_FRONT_MATTER_CHARS = 20_000
 # The Agent Skills specification's limit, which serves roles and templates too.

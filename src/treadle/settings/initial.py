@@ -10,7 +10,7 @@ from treadle.core.errors import UsageError
 from treadle.settings import trust
 from treadle.settings.config import FILE_NAME, read_layer
 from treadle.settings.project import PROJECT_FOLDER
-from treadle.settings.reading import read_text
+from treadle.settings.validation import read_text
 from treadle.settings.writing import replace_file
 
 

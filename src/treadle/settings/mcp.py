@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
-from treadle.settings.reading import checked, read_text
+from treadle.settings.validation import checked, read_text
 
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 

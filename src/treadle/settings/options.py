@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
 from treadle.core.grant import Grant, Limits, Mode, RunSettings, Think, Tier
-from treadle.settings.reading import checked
+from treadle.settings.validation import checked
 
 Count = Annotated[int, Meta(gt=0, le=10**15)]
 Dollars = Annotated[float, Meta(gt=0, le=1e9)]

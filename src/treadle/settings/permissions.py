@@ -8,7 +8,7 @@ from pathlib import Path
 from treadle.core.errors import UsageError
 from treadle.core.grant import Rule
 from treadle.settings.project import project_root
-from treadle.settings.reading import read_text
+from treadle.settings.validation import read_text
 
 
 def file_for(home: Path, cwd: Path) -> Path:

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from treadle.core.errors import UsageError
 from treadle.core.provider import ProviderConfig
-from treadle.settings.reading import checked, suggestion
+from treadle.settings.validation import checked, suggestion
 
 GROUP = "treadle.plugins"
 

@@ -17,7 +17,7 @@ from treadle.settings import options as opt
 from treadle.settings import trust
 from treadle.settings.documents import Found, collect, folders, markdown_in, read_document
 from treadle.settings.project import project_root
-from treadle.settings.reading import checked, suggestion
+from treadle.settings.validation import checked, suggestion
 
 # Claude Code's names for tools, where they are not ours in another letter case.
 TOOL_ALIASES = {

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from treadle.core.errors import UsageError
 from treadle.settings.options import Options, seconds_in
-from treadle.settings.reading import checked, read_text, read_toml
+from treadle.settings.validation import checked, read_text, read_toml
 
 
 class SpecFile(Options, total=False):

@@ -7,7 +7,7 @@ from treadle.store import mailbox, posts, sessions
 from treadle.store.database import Tx
 from treadle.store.posts import Post
 from treadle.store.sessions import CHILD_MARK, SessionRow
-from treadle.teams.seats import PLANNER
+from treadle.teams.members import PLANNER
 
 MAX_POSTS_A_MINUTE = 6
 # Between any two seats, in both directions, for the whole task.

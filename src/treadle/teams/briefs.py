@@ -10,9 +10,9 @@ from treadle.goals.judge import Judgement
 from treadle.goals.terms import Terms
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
-from treadle.runtime.worktrees import worktree_for
 from treadle.teams import branches
 from treadle.teams.task import Progress, Task
+from treadle.worktrees.feature import worktree_for
 
 MAX_DIFF_CHARS = 60_000
 MAX_SUMMARY_CHARS = 4000

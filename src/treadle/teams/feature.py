@@ -13,7 +13,7 @@ from treadle.runtime.work import Work
 from treadle.store import log, mailbox
 from treadle.store.database import Stale
 from treadle.teams import next_action as na
-from treadle.teams.crew import Crew
+from treadle.teams.executor import Crew
 from treadle.teams.task import Task, fold
 from treadle.teams.verifier import Verifier
 

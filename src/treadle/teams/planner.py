@@ -15,7 +15,7 @@ from treadle.policy.judging import Policy
 from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.session import Session
-from treadle.teams import facts, plans
+from treadle.teams import events, plans
 from treadle.teams.task import Task, learn, load
 from treadle.tools.base import Args, Context, Outcome, Tool
 from treadle.tools.bash import Bash, BashArguments
@@ -25,9 +25,9 @@ ORDERS = "team.orders"
 REMINDED = "team.reminded"
 
 
-def orders_in(planner: State, turn: int) -> list[facts.Fact]:
+def orders_in(planner: State, turn: int) -> list[events.Fact]:
     noted = planner.notes.get(ORDERS)
-    return list(map(facts.fact_in, noted["facts"])) if noted and noted["turn"] == turn else []
+    return list(map(events.fact_in, noted["facts"])) if noted and noted["turn"] == turn else []
 
 
 async def _as_ordered(planner: Session) -> Task:
@@ -43,7 +43,7 @@ class Order(DutyTool[Args]):
     def __init__(self, session: Session) -> None:
         self._session = session
 
-    def _recorded(self, task: Task, order: facts.Fact, context: Context, *, ends: bool) -> Outcome:
+    def _recorded(self, task: Task, order: events.Fact, context: Context, *, ends: bool) -> Outcome:
         """With `ends`, the turn is over unless the planner still has something to see to."""
         state = context.state
         orders = msgspec.to_builtins([*orders_in(state, task.turns), order])
@@ -99,12 +99,12 @@ class Plan(Order[PlanArguments]):
             if step.check and step.id not in task.started:
                 await self._refuse_denied(step.id, step.check, context)
         owes_a_report = task.turn is not None and task.turn.closing
-        return self._recorded(task, facts.Planned(tuple(steps)), context, ends=not owes_a_report)
+        return self._recorded(task, events.Planned(tuple(steps)), context, ends=not owes_a_report)
 
 
 class DecideArguments(Arguments):
     step: str
-    action: facts.Decision
+    action: events.Decision
     feedback: Annotated[str, Meta(description="For the worker, or your reason")] | None = None
     check: Annotated[str, Meta(description="With retry: replaces a check that is wrong")] | None = (
         None
@@ -136,7 +136,7 @@ class Decide(Order[DecideArguments]):
             if args.action != "retry" or step.gate:
                 raise ToolError("Only a retry of a step that is no gate takes a check.")
             await self._refuse_denied(step.id, check, context)
-        order = facts.Decided(args.step, args.action, args.feedback or "", check)
+        order = events.Decided(args.step, args.action, args.feedback or "", check)
         # A step that is dropped may call for a new plan, and so may a message.
         return self._recorded(task, order, context, ends=args.action == "retry" and not task.heard)
 

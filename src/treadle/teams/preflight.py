@@ -5,8 +5,8 @@ import asyncio
 from treadle.goals.preflight import Preflight
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.runtime.worktrees import worktree_for
 from treadle.teams import branches
+from treadle.worktrees.feature import worktree_for
 
 
 class TaskPreflight(Preflight):

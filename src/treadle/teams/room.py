@@ -22,7 +22,7 @@ from treadle.store.database import Tx
 from treadle.store.posts import Post
 from treadle.store.sessions import CHILD_MARK, SessionRow
 from treadle.teams import board
-from treadle.teams.seats import PLANNER
+from treadle.teams.members import PLANNER
 from treadle.teams.task import load
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bounds import tail

@@ -16,7 +16,7 @@ from treadle.core import events as ev
 from treadle.runtime.questions import ALLOW, DENY
 from treadle.store import log
 from treadle.store.database import Tx
-from treadle.teams import facts
+from treadle.teams import events
 from treadle.teams.plans import Step
 
 KIND = "team"
@@ -87,7 +87,7 @@ class Task(Struct):
     # What the planner has yet to act on, and how much of it the open turn covers.
     news: list[ev.Message] = []
     heard: int = 0
-    turn: facts.Woken | None = None
+    turn: events.Woken | None = None
     turns: int = 0
     replanned: bool = False
     # The planner's turns since the user last spoke or answered.
@@ -101,9 +101,9 @@ class Task(Struct):
     plan_denied: bool = False
     # Goes up whenever the combined result needs verifying afresh, and names that verification.
     revision: int = 0
-    verified: facts.Verified | None = None
+    verified: events.Verified | None = None
     # The latest verifications since the user spoke, if they all failed on one tree.
-    failed_rounds: tuple[facts.Verified, ...] = ()
+    failed_rounds: tuple[events.Verified, ...] = ()
 
     def at(self, *stages: Stage) -> list[Progress]:
         return [each for each in self.steps.values() if each.stage in stages]
@@ -135,8 +135,8 @@ def fold(records: Iterable[ev.Record], task: Task) -> Task:
 
 def apply(task: Task, event: ev.Event) -> None:
     match event:
-        case ev.Noted(topic=facts.TOPIC):
-            learn(task, facts.fact_in(event.value))
+        case ev.Noted(topic=events.TOPIC):
+            learn(task, events.fact_in(event.value))
         case ev.RunStarted(settings, continues=False):
             task.workers = settings.options.get("workers", task.workers)
             task.approve_plan = settings.options.get("approve_plan", task.approve_plan)
@@ -157,26 +157,26 @@ def apply(task: Task, event: ev.Event) -> None:
                     _stick(each, "The task was stopped while this step was under way.")
 
 
-def learn(task: Task, fact: facts.Fact) -> None:
+def learn(task: Task, fact: events.Fact) -> None:
     match fact:
-        case facts.Woken():
+        case events.Woken():
             task.turn, task.heard, task.question = fact, len(task.news), None
             task.turns, task.wakeups, task.replanned = task.turns + 1, task.wakeups + 1, False
             for each in task.at("stuck"):
                 each.told = True
             if fact.rejudge:
                 _revise(task)
-        case facts.Planned(steps):
+        case events.Planned(steps):
             task.steps = {step.id: _carried_over(task, step) for step in steps}
             task.replanned = True
-        case facts.Rested(said):
+        case events.Rested(said):
             _rest(task, said)
-        case facts.Asked(question, step=None):
+        case events.Asked(question, step=None):
             task.question = question
-        case facts.Unasked(step=None):
+        case events.Unasked(step=None):
             task.plan_denied = True
             _drop_plan(task, f"The plan {NEVER_ASKS}, so its new steps are dropped. Make no other.")
-        case facts.Verified():
+        case events.Verified():
             alike = (each for each in task.failed_rounds if fact.tree and each.tree == fact.tree)
             task.verified, task.failed_rounds = fact, () if fact.passed else (*alike, fact)
             if not fact.passed:
@@ -187,42 +187,42 @@ def learn(task: Task, fact: facts.Fact) -> None:
             task.news.append(ev.Message(PLAN_LOST, source="runtime"))
 
 
-def _advance(task: Task, each: Progress, fact: facts.Fact) -> None:
+def _advance(task: Task, each: Progress, fact: events.Fact) -> None:
     task.reported = False
     match fact:
-        case facts.Asked(question):
+        case events.Asked(question):
             each.question = question
             each.stage = "asking" if each.step.gate else each.stage
-        case facts.Unasked():
+        case events.Unasked():
             _stick(each, f"It is denied: {_asked_about(each)} {NEVER_ASKS}.")
-        case facts.Began():
+        case events.Began():
             each.stage = "working"
-        case facts.Worked(_, summary, commit, files, base):
+        case events.Worked(_, summary, commit, files, base):
             each.summary, each.commit, each.files, each.base = summary, commit, files, base
             each.attempts, each.conflict, each.rejection = each.attempts + 1, "", ""
             each.summaries, task.base = (*each.summaries, summary), task.base or base
             each.stage = _next_stage(each)
-        case facts.Passed():
+        case events.Passed():
             each.stage = _next_stage(each)
             if each.stage == "done":
                 each.feedback = ""
                 _revise(task)
-        case facts.Rejected(_, feedback, final):
+        case events.Rejected(_, feedback, final):
             each.rejection = each.rejection if each.stage == "working" else feedback
             each.stage, each.feedback, each.failures = "working", feedback, each.failures + 1
             if final or each.failures > MAX_RETRIES:
                 _stick(each, feedback)
         # It costs no retry: it is not the worker's fault, and each takes another step's merge.
-        case facts.Conflicted(_, feedback, commit):
+        case events.Conflicted(_, feedback, commit):
             each.stage, each.feedback, each.conflict = "working", feedback, commit
-        case facts.Decided(action="retry"):
+        case events.Decided(action="retry"):
             _retry(each, fact)
-        case facts.Decided(_, action, feedback):
+        case events.Decided(_, action, feedback):
             each.stage = "skipped" if action == "skip" else "failed"
             each.feedback = feedback or each.feedback
 
 
-def _retry(each: Progress, order: facts.Decided) -> None:
+def _retry(each: Progress, order: events.Decided) -> None:
     each.stage, each.failures, each.summaries = "asking" if each.step.gate else "queued", 0, ()
     if order.check and order.check != each.step.check:
         each.step = replace(each.step, check=order.check)

@@ -13,11 +13,12 @@ from treadle.goals.feature import PASSED
 from treadle.goals.judge import Judgement, judge
 from treadle.goals.terms import terms_of
 from treadle.runtime.session import Session
-from treadle.runtime.worktrees import worktree_for
 from treadle.store import milestones
 from treadle.store.database import Tx
-from treadle.teams import board, branches, briefs, facts, seats
+from treadle.teams import board, branches, briefs, members
+from treadle.teams import events as facts
 from treadle.teams.task import Task
+from treadle.worktrees.feature import worktree_for
 
 
 class Verifier:
@@ -89,7 +90,7 @@ class Verifier:
             diff = await briefs.changes(session, task.base, tree) if task.base else ""
             steers = [*task.requests[1:], *await session.runtime.db.read(_seat_steers, session.id)]
             brief = briefs.for_judge(task, self._terms, steers, results, diff)
-            await seats.seat(session, "reviewer", id, brief)
+            await members.seat(session, "reviewer", id, brief)
         return await judge(session, session.cwd, "", id)
 
 

@@ -4,8 +4,8 @@ from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.locating import spelt
-from treadle.tools.looking import listing, look, printable, relative
 from treadle.tools.schema import Arguments, Limit, NonEmpty
+from treadle.tools.search_base import listing, look, printable, relative
 from treadle.workspace import files, search
 from treadle.workspace.globs import Glob
 

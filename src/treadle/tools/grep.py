@@ -11,8 +11,8 @@ from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.locating import spelt
-from treadle.tools.looking import listing, look, printable, relative
 from treadle.tools.schema import UNLISTED, Arguments, Limit, NonEmpty
+from treadle.tools.search_base import listing, look, printable, relative
 from treadle.workspace import files, search, text
 from treadle.workspace.globs import Glob
 

@@ -6,8 +6,8 @@ import os
 from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.tools.base import Context, Outcome, Tool
-from treadle.tools.looking import listing, look, printable
 from treadle.tools.schema import Arguments, Limit
+from treadle.tools.search_base import listing, look, printable
 from treadle.workspace import files
 
 

@@ -8,7 +8,7 @@ import signal
 from textual.app import App
 from textual.theme import BUILTIN_THEMES
 
-from treadle.app import slash
+from treadle import slash
 from treadle.tui.chat import Chat
 from treadle.tui.driver import Driver
 

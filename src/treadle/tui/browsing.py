@@ -7,12 +7,12 @@ from rich.text import Text
 from textual.app import App
 from textual.binding import Binding
 
-from treadle.app.steering import place_of
 from treadle.core.errors import TreadleError
 from treadle.core.events import JobStarted
 from treadle.core.text import one_line, plain
 from treadle.runtime import children
 from treadle.runtime.runtime import Runtime
+from treadle.sessions.steer import place_of
 from treadle.store import jobs, sessions
 from treadle.tui.dialogs import FRAME_LINES, Item, Picker, Prompt
 from treadle.tui.status import duration

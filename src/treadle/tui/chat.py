@@ -6,15 +6,15 @@ from pathlib import Path
 
 from textual.actions import SkipAction
 
-from treadle.app import slash
-from treadle.app.prompts import ImageSource
+from treadle import slash
 from treadle.core.errors import TreadleError, UsageError
 from treadle.core.text import one_line
+from treadle.sessions.prompts import ImageSource
 from treadle.settings import options as opt
 from treadle.tui import completion
+from treadle.tui.controller import is_command
 from treadle.tui.conversation import Entry
 from treadle.tui.history import History
-from treadle.tui.seat import is_command
 from treadle.tui.view import View
 
 QUIT_HINT = "ctrl+c again quits"

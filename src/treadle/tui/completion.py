@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from treadle.app import slash
+from treadle import slash
 from treadle.core.errors import TreadleError
 from treadle.core.text import visible
 from treadle.workspace import search

@@ -12,9 +12,9 @@ from textual import events
 from textual.widgets import TextArea
 from textual.widgets.text_area import Edit, EditResult
 
-from treadle.app.prompts import ImageSource
 from treadle.core.errors import UsageError
 from treadle.core.text import one_line, visible
+from treadle.sessions.prompts import ImageSource
 from treadle.tools.images import SUFFIXES
 
 MAX_INLINE_LINES = 12

@@ -14,14 +14,14 @@ from textual.screen import Screen
 from textual.timer import Timer
 from textual.widgets import Static
 
-from treadle.app import slash
+from treadle import slash
 from treadle.core.errors import TreadleError
 from treadle.core.text import one_line
 from treadle.tui import status
 from treadle.tui.completion import Suggestion
 from treadle.tui.composer import Composer
+from treadle.tui.controller import Seat
 from treadle.tui.conversation import Entry
-from treadle.tui.seat import Seat
 from treadle.tui.transcript import Transcript
 
 FLASH_SECONDS = 2.5

@@ -5,15 +5,16 @@ from collections.abc import Callable
 from contextlib import aclosing
 from typing import NamedTuple
 
-from treadle.app import resuming, steering
-from treadle.app.daemon.presence import address_of
-from treadle.app.supplies import Supplies
 from treadle.core.content import Usage
 from treadle.core.errors import TreadleError
 from treadle.core.mail import Say
+from treadle.daemon.discovery import address_of
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.signal import Signal
+from treadle.sessions import resume as resuming
+from treadle.sessions import steer
+from treadle.sessions.caller import Supplies
 from treadle.store import jobs, log, mailbox, questions, sessions, spend
 from treadle.store.database import Tx
 from treadle.tools import todo
@@ -38,7 +39,7 @@ def standing_of(tx: Tx, session: str) -> Standing | None:
     if (row := sessions.get(tx, session)) is None:
         return None
     queued = {
-        item.key.removeprefix(steering.KEY_PREFIX): item.body
+        item.key.removeprefix(steer.KEY_PREFIX): item.body
         for item in mailbox.pending(tx, session)
         if isinstance(item.body, Say) and item.body.source == "user"
     }
@@ -129,7 +130,7 @@ class Watch:
             on_standing()
             await asyncio.sleep(LEAST_SECONDS)
             if not self._stale:
-                await self._woken.wait(steering.HOLDER_SECONDS)
+                await self._woken.wait(steer.HOLDER_SECONDS)
 
     async def _read_standing(self) -> bool:
         if standing := await self._runtime.db.read(standing_of, self.id):

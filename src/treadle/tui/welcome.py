@@ -11,9 +11,9 @@ from treadle.models.address import EXAMPLE_URL, parse_base_url
 from treadle.models.catalog import ProviderRow
 from treadle.models.keys import keep_in_keyring
 from treadle.models.profiles import PROFILES
-from treadle.runtime.place import Place
+from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
-from treadle.settings.choosing import save_choice
+from treadle.settings.default_model import save_choice
 from treadle.tui.dialogs import Item, Picker, Prompt
 
 

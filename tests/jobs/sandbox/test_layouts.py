@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from treadle.jobs.job import Launch
-from treadle.jobs.sandbox import quarters, repository, temporary
+from treadle.jobs.sandbox import repository, session_resources, temporary
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap, trial
 from treadle.jobs.sandbox.detection import detect
 from treadle.jobs.sandbox.layout import Layout, access, under
@@ -133,7 +133,7 @@ def test_only_long_unused_temporary_folders_are_swept(home):
     for name in ("old", "new"):
         (home / "sandbox" / name / "tmp").mkdir(parents=True)
     os.utime(home / "sandbox/old", (0, 0))
-    quarters.sweep(home)
+    session_resources.sweep(home)
     assert os.listdir(home / "sandbox") == ["new"]
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from treadle.app import recipes
 from treadle.jobs.sandbox.detection import Missing, detect
+from treadle.loops.recipes import operations
 
 
 def git(folder, *arguments):
@@ -87,9 +87,9 @@ def cook(forge, runtime, model, project):
 
     async def cook(recipe, options=(), **fields):
         options = {"model": model.name, "base_url": model.url, **dict(options)}
-        wish = recipes.Wish(
+        wish = operations.Wish(
             recipe=recipe, cwd=str(project), name="watch", options=options, **fields
         )
-        return await recipes.add(runtime, wish, (await recipes.preview(runtime, wish)).digest)
+        return await operations.add(runtime, wish, (await operations.preview(runtime, wish)).digest)
 
     return cook

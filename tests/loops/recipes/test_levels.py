@@ -6,7 +6,7 @@ import pytest
 
 from tests.loops.recipes.conftest import git
 from treadle.core.errors import UsageError
-from treadle.loops.recipes.granting import TOOLS
+from treadle.loops.recipes.build_loop import TOOLS
 from treadle.loops.recipes.steps import MAX_ATTEMPTS
 from treadle.testing import bash, call, fail, say
 

@@ -6,8 +6,8 @@ import pytest
 
 from tests.harness import until
 from tests.loops.recipes.conftest import git
-from treadle.app import inbox
-from treadle.app.daemon.presence import address_of
+from treadle.daemon.discovery import address_of
+from treadle.inbox import items
 from treadle.testing import bash, call, say
 
 pytestmark = pytest.mark.slow
@@ -106,7 +106,7 @@ async def test_pr_watch_speaks_when_a_pull_request_moves(forge, cook, fire, mode
     model.script(*REPORT)
     assert [(await fire()).outcome for _ in range(2)] == ["completed", "quiet"]
     assert '"failing": ["cla", "unit"]' in told(model)
-    assert [item.text for item in await inbox.items(runtime)] == ["look"]
+    assert [item.text for item in await items.items(runtime)] == ["look"]
     forge.set(pr=[pull | {"statusCheckRollup": []}])
     assert (await fire()).outcome == "completed"
 

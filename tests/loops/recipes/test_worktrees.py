@@ -8,9 +8,9 @@ import pytest
 
 from tests.loops.recipes.conftest import git
 from tests.loops.recipes.test_shipped import told
-from treadle.runtime.worktrees import worktree_for
 from treadle.testing import bash, call, say
 from treadle.workspace import worktrees
+from treadle.worktrees.feature import worktree_for
 
 pytestmark = pytest.mark.slow
 COST = "python -c 'import engine, helper; print(engine.COST)'"

@@ -4,8 +4,8 @@ import threading
 import pytest
 
 from tests.runtime.compaction.support import Worker, compactions, reads
-from treadle.app.compacting import compact
 from treadle.core.errors import UsageError
+from treadle.sessions.compact import compact
 from treadle.testing import bash, call, say
 
 

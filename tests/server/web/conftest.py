@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.harness import PATIENCE, until
-from treadle.app.daemon.presence import address_of
+from treadle.daemon.discovery import address_of
 
 SCREENS = {
     "desktop": {"viewport": {"width": 1280, "height": 800}, "color_scheme": "light"},

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from treadle.core.errors import TreadleError
-from treadle.loops.recipes.measuring import compare
+from treadle.loops.recipes.measure import compare
 from treadle.loops.recipes.plan import NO_WORK, Plan
 from treadle.loops.recipes.steps import NoWork, Steps, Told
 from treadle.workspace.git import checkout_of

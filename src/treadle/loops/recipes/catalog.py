@@ -10,9 +10,9 @@ from treadle.core.errors import UsageError
 from treadle.loops import schedule
 from treadle.loops.recipes.plan import Level, Source
 from treadle.settings.documents import Found, collect, entries, file_named, read_markdown
-from treadle.settings.installing import NAME
 from treadle.settings.options import Options, seconds_in
-from treadle.settings.reading import checked, read_toml, suggestion
+from treadle.settings.skill_install import NAME
+from treadle.settings.validation import checked, read_toml, suggestion
 
 FILE_NAME = "recipe.toml"
 FOLDER = "recipes"

@@ -14,10 +14,10 @@ from treadle.loops.recipes.ledger import Entry, Ledger
 from treadle.loops.recipes.plan import Plan
 from treadle.loops.recipes.sources import SOURCES
 from treadle.loops.recipes.work import Scene, Work
-from treadle.runtime.worktrees import worktree_for
 from treadle.workspace import ignored, worktrees
 from treadle.workspace.git import edited_tree, tree_changes
 from treadle.workspace.working_copy import WorkingCopy
+from treadle.worktrees.feature import worktree_for
 
 # Work whose runs end badly this often is left, until it changes.
 MAX_ATTEMPTS = 3

@@ -4,7 +4,7 @@ import time
 
 from aiohttp import web
 
-from treadle.app import report
+from treadle.inbox import report
 from treadle.server.routing import Call
 from treadle.server.web.rendering import page, respond
 from treadle.settings.options import seconds_in

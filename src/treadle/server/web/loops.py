@@ -8,17 +8,18 @@ from typing import Any, get_args
 import msgspec
 from aiohttp import web
 
-from treadle.app import loops, recipes
-from treadle.app.resolving import loop_notice
 from treadle.core.errors import UsageError
+from treadle.loops import api as loops
 from treadle.loops import schedule
 from treadle.loops.definition import Loop
+from treadle.loops.recipes import operations
 from treadle.loops.recipes.catalog import timing
 from treadle.loops.recipes.plan import Level
 from treadle.server.routing import Body, Call
 from treadle.server.web.rendering import Effect, change, fragment, page, respond
-from treadle.server.web.sending import absolute
 from treadle.server.web.sessions import known_folders
+from treadle.server.web.submit import absolute
+from treadle.sessions.settings import loop_notice
 
 UPCOMING = 5
 HISTORY = 50
@@ -50,7 +51,7 @@ async def list_page(call: Call) -> web.Response:
     return respond(
         "loops",
         loops=await loops.listed(call.runtime),
-        listing=recipes.listed(call.runtime),
+        listing=operations.listed(call.runtime),
         levels=get_args(Level),
         folders=await known_folders(call),
     )
@@ -92,12 +93,14 @@ async def use_recipe(call: Call, name: str, body: RecipeForm) -> Effect:
     fields: dict[str, Any] = {"recipe": name, "cwd": absolute(body.cwd), "level": body.level}
     fields["settings"] = {setting: value for setting, _, value in pairs}
     try:
-        wish = msgspec.convert(fields, recipes.Wish)
+        wish = msgspec.convert(fields, operations.Wish)
     except msgspec.ValidationError as error:
         raise UsageError(f"cannot use the form: {error}") from None
     if body.digest:
-        return Effect(go=f"/loops/{(await recipes.add(call.runtime, wish, body.digest)).name}")
-    return Effect(html=fragment("preview", name, body, await recipes.preview(call.runtime, wish)))
+        return Effect(go=f"/loops/{(await operations.add(call.runtime, wish, body.digest)).name}")
+    return Effect(
+        html=fragment("preview", name, body, await operations.preview(call.runtime, wish))
+    )
 
 
 ROUTES = [

@@ -7,17 +7,18 @@ from typing import Annotated
 import msgspec
 from aiohttp import web
 
-from treadle.app import doctor, managing
-from treadle.app.arguments import working_directory
-from treadle.app.records import statistics
+from treadle.onboarding import doctor
 from treadle.server.routing import Call
 from treadle.server.web.access import cookie_of
 from treadle.server.web.rendering import page, respond
 from treadle.server.web.sessions import known_folders
+from treadle.sessions import statistics
+from treadle.sessions.validation import working_directory
 from treadle.settings.config import effective, untrusted_notice
 from treadle.settings.roles import list_roles
 from treadle.settings.skills import list_skills
 from treadle.store import devices, overview
+from treadle.teams import manager as managing
 
 Days = Annotated[int, msgspec.Meta(ge=1, le=366)]
 

@@ -83,7 +83,7 @@ def _environment() -> "Environment":
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
     from markupsafe import Markup
 
-    from treadle.app.records import markup
+    from treadle.transcript import html as markup
 
     environment = Environment(
         loader=FileSystemLoader(FOLDER / "templates"),

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from aiohttp import web
 
-from treadle.app import listing, managing, merging, slash
-from treadle.app.records import branches
+from treadle import slash
 from treadle.core import live
 from treadle.core.events import Noted, Record
 from treadle.core.mail import Say
@@ -17,8 +16,11 @@ from treadle.server.events import Seq, last_seen, stream
 from treadle.server.routing import Call
 from treadle.server.sessions import Empty
 from treadle.server.web.rendering import Effect, change, fragment, page, respond
+from treadle.sessions import fork, queries
 from treadle.store import log, mailbox, managed, overview, questions, sessions, spend
 from treadle.store.database import Tx
+from treadle.teams import manager as managing
+from treadle.worktrees import merge as merging
 
 LIST_PAGE = 50
 HISTORY_PAGE = 200
@@ -31,7 +33,7 @@ Skip = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 async def list_page(call: Call, q: str = "", skip: Skip = 0) -> web.Response:
     db, excerpts = call.runtime.db, {}
     if q.strip():
-        hits = (await branches.find(call.runtime, q))[skip : skip + LIST_PAGE + 1]
+        hits = (await fork.find(call.runtime, q))[skip : skip + LIST_PAGE + 1]
         rows, excerpts = [hit.row for hit in hits], {hit.row.id: hit.excerpt for hit in hits}
     else:
         rows = await db.read(overview.recent, skip, LIST_PAGE + 1)
@@ -75,7 +77,7 @@ async def session_page(call: Call, id: str, before: Seq | None = None) -> web.Re
         }
 
     facts = await call.runtime.db.read(read)
-    jobs = await listing.list_jobs(call.runtime, facts["row"].id)
+    jobs = await queries.list_jobs(call.runtime, facts["row"].id)
     return respond("session", jobs=jobs, commands=slash.COMMANDS.values(), **facts)
 
 

@@ -5,13 +5,14 @@ from typing import Any
 
 from aiohttp import web
 
-from treadle.app import managing, teams
 from treadle.core.errors import NotFound
 from treadle.server.routing import Call
 from treadle.server.sessions import Empty
 from treadle.server.web.rendering import Effect, change, page, respond
 from treadle.server.web.sessions import LIST_PAGE, unread_texts
 from treadle.store import overview, questions, sessions
+from treadle.teams import manager as managing
+from treadle.teams import operations
 from treadle.teams.task import KIND, load
 from treadle.workspace.diff import MAX_DIFF_CHARS
 
@@ -36,13 +37,13 @@ def laid_out(steps: list[dict[str, Any]]) -> dict[str, tuple[int, int]]:
 
 
 async def task_page(call: Call, id: str) -> web.Response:
-    task, db = await teams.graph(call.runtime, id), call.runtime.db
+    task, db = await operations.graph(call.runtime, id), call.runtime.db
     state = await db.read(load, task["id"])
     return respond(
         "team",
         task=task,
         places=laid_out(task["steps"]),
-        room=await teams.room(call.runtime, id),
+        room=await operations.room(call.runtime, id),
         asked=await db.read(questions.open_under, task["id"]),
         told=state.requests[1:],
         said=state.said,
@@ -51,15 +52,15 @@ async def task_page(call: Call, id: str) -> web.Response:
 
 
 async def step_page(call: Call, id: str, step: str) -> web.Response:
-    task = await teams.graph(call.runtime, id)
+    task = await operations.graph(call.runtime, id)
     if not (found := next((each for each in task["steps"] if each["id"] == step), None)):
         raise NotFound(f"the plan has no step {step[:80]!r}")
-    diff = await teams.step_diff(call.runtime, id, step)
+    diff = await operations.step_diff(call.runtime, id, step)
     return respond("step", task=task, step=found, diff=diff[:MAX_DIFF_CHARS], whole=len(diff))
 
 
 async def pause(call: Call, id: str, body: Empty) -> Effect:
-    await teams.pause(call.runtime, id)
+    await operations.pause(call.runtime, id)
     return Effect()
 
 

@@ -1,0 +1,1 @@
+"""Deletes sessions, and frees what is old in the home."""

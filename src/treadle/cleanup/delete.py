@@ -1,0 +1,288 @@
+"""Removes a session, its children and all that they left in the home.
+
+Only the log says which files are a session's, so they are written down first. Then one commit
+removes the rows, and decides the matter: whoever finds the list of a session that is gone finishes
+the work, and the list of one that is still there is void.
+"""
+
+import asyncio
+import fcntl
+import glob
+import os
+import re
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.cleanup import in_use, session_files
+from treadle.cleanup import remove_files as traces
+from treadle.cleanup.remove_files import Traces
+from treadle.core import events as ev
+from treadle.core.content import Value
+from treadle.core.errors import NotFound, SessionBusy, StoreError, UsageError
+from treadle.jobs.folder import sync
+from treadle.jobs.keepers import KEY
+from treadle.kernel.process import folder_in
+from treadle.loops.definition import loop_in
+from treadle.runtime.runtime import Runtime
+from treadle.store import findings, firings, jobs, log, loops, named_jobs, sessions, spend
+from treadle.store.database import Tx
+from treadle.store.sessions import SessionRow
+from treadle.undo import intervals
+from treadle.workspace import snapshots, worktrees
+from treadle.workspace.git import GitError
+from treadle.workspace.ignored_sources import ignored_results
+from treadle.workspace.worktrees import Worktree
+from treadle.worktrees.feature import worktree_for
+
+FOLDER = "deleting"
+LOCK_RETRY_SECONDS = 0.05
+
+
+class Plan(Value, frozen=True):
+    # The root first.
+    rows: list[SessionRow]
+    traces: Traces
+    # What would be lost, for the user to agree to.
+    unmerged: list[str]
+
+    @property
+    def loss(self) -> str:
+        return f"deleting {self.rows[0].id} would drop {', and '.join(self.unmerged)}"
+
+
+class Deleted(Value, frozen=True):
+    session: str
+    children: list[str]
+    # The unmerged work that went with it.
+    dropped: list[str]
+
+
+async def plan(runtime: Runtime, session: str) -> Plan:
+    """Changes nothing. Raises `UsageError` if the session may not be deleted."""
+    rows, found, undoing = await runtime.db.read(_survey, runtime, session)
+    held = [Worktree(runtime.home.resolve() / "worktrees" / name) for name in found.worktrees]
+    unmerged = await asyncio.to_thread(lambda: [said for each in held if (said := _unmerged(each))])
+    return Plan(rows, found, [*unmerged, *undoing])
+
+
+async def delete(runtime: Runtime, planned: Plan, *, expired: bool = False) -> Deleted:
+    """One that has `expired` leaves its settled findings, and to `gc` what it may share."""
+    found = planned.traces
+    if expired:
+        found = replace(found, thorough=False)
+    async with _locked(runtime.home) as folder:
+        note = folder / os.urandom(8).hex()
+        await asyncio.to_thread(_write, note, found)
+        try:
+            await runtime.db.write(_delete_rows, runtime, planned, expired)
+        except UsageError:
+            note.unlink()
+            raise
+        await traces.remove(runtime, found)
+        note.unlink()
+    root, *children = planned.rows
+    return Deleted(root.id, [row.id for row in children], planned.unmerged)
+
+
+async def finish_cut_off(runtime: Runtime) -> list[Deleted]:
+    if not any((runtime.home / FOLDER).glob("*")):
+        return []
+    finished = []
+    async with _locked(runtime.home) as folder:
+        for note in sorted(folder.iterdir()):
+            # One that is not whole was cut off before the commit.
+            with suppress(msgspec.DecodeError):
+                found = msgspec.json.decode(note.read_bytes(), type=Traces)
+                row = await runtime.db.read(sessions.get, found.sessions[0])
+                if row is None or row.created != found.created:
+                    await traces.remove(runtime, found, id_is_taken=row is not None)
+                    finished.append(Deleted(found.sessions[0], found.sessions[1:], []))
+            note.unlink()
+    return finished
+
+
+@asynccontextmanager
+async def _locked(home: Path) -> AsyncIterator[Path]:
+    (folder := home / FOLDER).mkdir(mode=0o700, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            await asyncio.sleep(LOCK_RETRY_SECONDS)
+        yield folder
+    finally:
+        os.close(descriptor)
+
+
+def _write(note: Path, found: Traces) -> None:
+    try:
+        note.touch(0o600)
+        note.write_bytes(msgspec.json.encode(found))
+        for path in (note, note.parent, note.parent.parent):
+            sync(str(path))
+    except OSError as error:
+        note.unlink(missing_ok=True)
+        hint = "Nothing was deleted. If the disk is full, `treadle gc --older-than 0` makes room."
+        raise StoreError(f"cannot write to {note.parent}: {error.strerror}", hint) from None
+
+
+def _survey(tx: Tx, runtime: Runtime, session: str) -> tuple[list[SessionRow], Traces, list[str]]:
+    root, keepers, home = sessions.find(tx, session), runtime.keepers, runtime.home.resolve()
+    if root.parent:
+        raise UsageError(f"{root.id} is a child session", f"It goes with its root, {root.root}.")
+    rows = sorted(sessions.tree(tx, root.id), key=lambda row: row.depth)
+    held = _worktrees(home, rows)
+    _refuse_if_in_use(tx, runtime, rows, held)
+    keys, inputs, typed = set[str](), set[str](), set[str]()
+    stores = defaultdict[str, intervals.Named](lambda: intervals.Named(set(), set()))
+    own_stores = {snapshots.store_at(home, each.path, each.path).path.name for each in held}
+    for row in rows:
+        keys |= session_files.job_keys(tx, keepers, row) | _jobs_about(tx, runtime, row.id)
+        inputs |= session_files.input_ids(tx, row)
+        for store, named in intervals.named_by(tx, home, row.id).items():
+            stores[store.path.name].snapshots.update(named.snapshots)
+            stores[store.path.name].git_states.update(named.git_states)
+            if Worktree.around(home, store.top) in held:
+                own_stores.add(store.path.name)
+        for path in _possible_stores(tx, home, row):
+            stores.setdefault(path.name, intervals.Named(set(), set()))
+        said = session_files.own_events(tx, row.id, ["message"])
+        typed.update(each.text for each in said if isinstance(each, ev.Message))
+    found = Traces(
+        sessions=[row.id for row in rows],
+        created=root.created,
+        jobs=sorted(filter(KEY.fullmatch, keys)),
+        kernels=[folder_in(keepers, row).name for row in rows],
+        intent_lists=[session_files.intent_list(keepers, row).name for row in rows],
+        own_stores=sorted(own_stores),
+        inputs=sorted(inputs),
+        stores=dict(stores),
+        worktrees=[each.folder.name for each in held],
+        typed=traces.typed_in(home, typed),
+    )
+    undoing = [f"the undo of {row.id} that was cut off" for row in rows if in_use.undoing(tx, row)]
+    return rows, found, undoing
+
+
+def _possible_stores(tx: Tx, home: Path, row: SessionRow) -> set[Path]:
+    """Those of every folder that it has worked in. A move leaves a store that no log names."""
+    changes = session_files.own_events(tx, row.id, ["run_started", "settings_changed"])
+    logged = (each for each in changes if isinstance(each, ev.RunStarted | ev.SettingsChanged))
+    folders = {Path(row.settings.cwd), *(Path(each.settings.cwd) for each in logged)}
+    stores = (snapshots.store_at(home, top, at) for at in folders for top in (at, *at.parents))
+    return {store.path for store in stores if store.path.exists()}
+
+
+def _worktrees(home: Path, rows: Sequence[SessionRow]) -> list[Worktree]:
+    """A child's comes before the one that it was made from. A worker's clone has an @."""
+    own = worktree_for(home, rows[0].id).folder
+    others = own.parent.glob(f"{glob.escape(own.name)}[+@]*")
+    folders = sorted([*others, own], key=lambda folder: -len(folder.name))
+    return [Worktree(folder) for folder in folders if folder.exists()]
+
+
+def _jobs_about(tx: Tx, runtime: Runtime, session: str) -> set[str]:
+    """The pre-checks that led to its runs, and the notifications that told of them."""
+    asked = session_files.own_events(tx, session, ["question"])
+    items = [each.id for each in asked if isinstance(each, ev.Question)]
+    items += (each.id for each in findings.select(tx, "WHERE session = ?", session))
+    keys = {f"notify-{id}" for id in items}
+    for firing in firings.select(tx, "WHERE session = ?", session):
+        keys.update(
+            [firing.id], (job.name for job in runtime.keepers.folder.glob(f"{firing.id}-*"))
+        )
+    return keys
+
+
+def _refuse_if_in_use(
+    tx: Tx, runtime: Runtime, rows: Sequence[SessionRow], held: Sequence[Worktree]
+) -> None:
+    root, ids = rows[0], {row.id for row in rows}
+    carried_on = root.fleet or (root.detached and root.status == "interrupted")
+    waits = root.status == "queued" or (carried_on and not root.finished and not root.obstacle)
+    if any(row.held for row in rows) or (
+        (waits or _runs_a_command(tx, runtime, rows)) and not _is_damaged(tx, rows)
+    ):
+        raise SessionBusy(
+            f"session {root.id} is at work",
+            f"Let it finish, or end it with `treadle stop {root.id}`.",
+        )
+    for loop in loops.select(tx):
+        with suppress(StoreError, msgspec.DecodeError):
+            if (name := loop_in(loop).session) and _means(tx, name, root.id):
+                hint = f"Remove it first, with `treadle loop remove {loop.name}`."
+                raise UsageError(f"the loop {loop.name} runs in session {root.id}", hint)
+    folders = tuple(f"{each.folder}/" for each in held)
+    for row in sessions.select(tx, "") if held else ():
+        places = (row.settings.cwd, row.settings.project)
+        if row.id not in ids and any(place.startswith(folders) for place in places):
+            hint = f"Delete {row.root} first."
+            raise UsageError(f"session {row.id} works in the worktree of {root.id}", hint)
+
+
+def _means(tx: Tx, name: str, id: str) -> bool:
+    with suppress(NotFound, UsageError):
+        return sessions.find(tx, name).id == id
+    return False
+
+
+def _runs_a_command(tx: Tx, runtime: Runtime, rows: Sequence[SessionRow]) -> bool:
+    """A kernel between two runs is not at work, nor is a sandbox's holder."""
+    keys = {job.started.key for job in jobs.under(tx, rows[0].id) if job.outcome is None}
+    for row in (row for row in rows if not row.finished):
+        keys |= session_files.job_keys(tx, runtime.keepers, row)
+    commands = (key for key in keys if re.fullmatch(r"(after-)?[0-9a-f]{32}", key))
+    return any(not runtime.keepers.job(key).facts().gone for key in commands)
+
+
+def _is_damaged(tx: Tx, rows: Sequence[SessionRow]) -> bool:
+    """Nothing can stop a damaged session, so deleting it ends its commands."""
+    try:
+        for row in rows:
+            log.load(tx, row.id)
+    except StoreError:
+        return True
+    return False
+
+
+def _unmerged(worktree: Worktree) -> str:
+    if not ((worktree.folder / "ready").exists() or "@" in worktree.folder.name):
+        return ""
+    try:
+        with worktree.git(worktree.origin) as origin:
+            if worktree.path.exists() and worktrees.holds_work(worktree, origin):
+                return f"the uncommitted work in {worktree.path}"
+        results = ignored_results(worktree) if worktree.path.exists() else []
+    except (GitError, OSError):
+        return f"whatever is in {worktree.path}, which git cannot read"
+    if worktree.origin and worktrees.is_merged(worktree) and traces.is_on_its_branch(worktree):
+        return f"the ignored files in {worktree.path}, such as {results[0]}" if results else ""
+    return f"the unmerged commits in {worktree.path}"
+
+
+def _delete_rows(tx: Tx, runtime: Runtime, planned: Plan, expired: bool) -> None:
+    root = planned.rows[0]
+    now = sessions.tree(tx, root.id)
+    if {(row.id, row.seq, row.held) for row in now} != {(r.id, r.seq, False) for r in planned.rows}:
+        raise UsageError(f"session {root.id} has changed meanwhile", "Nothing was deleted.")
+    # What its last request may have cost counts against the day too.
+    spend.settle_orphans(tx, root.settings.budget)
+    if not root.finished:
+        # Its loop and its manager's queue wait for an ending.
+        runtime.on_ending(tx, replace(root, status="stopped", text="It was deleted."))
+    for key in planned.traces.jobs:
+        named_jobs.forget(tx, named_jobs.NO_SESSION, key)
+    for row in now:
+        if not expired:
+            tx.run("DELETE FROM findings WHERE session = ? AND loop != ''", row.id)
+        tx.run("UPDATE findings SET reason = '' WHERE state = 'claimed' AND reason = ?", row.id)
+        tx.run("UPDATE managed SET manager = '' WHERE manager = ?", row.id)
+        sessions.delete(tx, row.id)
+    tx.ring()

@@ -1,0 +1,224 @@
+"""Frees what is old and that nothing needs. A session's log is never among it.
+
+Whatever needs no room comes first, and a step that fails holds up no other.
+"""
+
+import asyncio
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from treadle.cleanup import delete, in_use, session_files
+from treadle.cleanup.in_use import Needs
+from treadle.core.content import Value
+from treadle.core.errors import TreadleError
+from treadle.fleet.workspace import remove_left_clones
+from treadle.jobs import tickets
+from treadle.jobs.keepers import KEY, Keepers
+from treadle.runtime import restored_store
+from treadle.runtime.runtime import Runtime
+from treadle.store import sessions, without_room
+from treadle.store.database import Tx
+from treadle.workspace import history, snapshots
+from treadle.workspace.worktrees import Worktree
+from treadle.worktrees.merge import remove_merged_worktrees
+
+DEFAULT_DAYS = 14
+# No log names these jobs, so their age says whether an unfinished run has started them.
+_UNLOGGED = "hook-"
+# The further attempts of a loop's pre-check.
+_ATTEMPT = re.compile(r"-\d+$")
+
+Kind = Literal[
+    "job", "snapshot", "worktree", "kernel", "input", "baseline", "consult", "sandbox", "leftover"
+]
+_FOLDERS: tuple[tuple[Kind, str], ...] = (
+    ("kernel", "kernels/*"),
+    ("input", "inputs/*"),
+    ("baseline", "originals/*"),
+    ("sandbox", f"sandbox/{'[0-9a-f]' * 16}"),
+)
+# What is made again when it is wanted, and what a crash leaves.
+_LEFTOVERS = (
+    *("indexes/*", "sandbox/unshared/*", ".draft-*", "environments/.draft-*", "store.db.*.partial"),
+    *("jobs/.draft-*", "jobs/.input-*", f"jobs/{tickets.TICKET}*", f"jobs/{tickets.SEAL}*"),
+)
+
+
+class Freed(Value, frozen=True):
+    kind: Kind
+    name: str
+    count: int = 1
+
+
+class Kept(Value, frozen=True):
+    kind: Kind | Literal["session"]
+    name: str
+    reason: str
+
+
+@dataclass
+class Report:
+    dry_run: bool
+    freed: list[Freed]
+    # Snapshots share their content, so only the size of job output is known.
+    job_bytes: int
+    # The old jobs that stay, by key, each with the reason.
+    kept: dict[str, str]
+    # Whatever else is old and stays.
+    also_kept: list[Kept]
+
+
+class Collection:
+    """One clean-up. What is old is listed first, so the log that is then read names all of it."""
+
+    def __init__(self, keepers: Keepers, older_than: float, dry_run: bool) -> None:
+        self.report = Report(dry_run, [], 0, {}, [])
+        self.before = time.time() - older_than
+        self._keepers, self._home = keepers, keepers.folder.parent.resolve()
+        self._jobs = _old_jobs(keepers, self.before)
+
+    def free_files(self, needed: Needs) -> None:
+        """All that takes no write to the store."""
+        self._free_jobs(needed)
+        self._free_folders(needed)
+        self._free_snapshots(needed)
+        self._free_leftovers(needed)
+        self.report.also_kept += (Kept("session", *each) for each in needed.damaged.items())
+
+    @contextmanager
+    def attempt(self, kind: Kind, name: object) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, TreadleError) as error:
+            reason = getattr(error, "message", error)
+            self.report.also_kept.append(Kept(kind, str(name), f"it could not be freed: {reason}"))
+
+    def _free(self, kind: Kind, path: Path, name: str = "") -> None:
+        with self.attempt(kind, path):
+            if not self.report.dry_run:
+                session_files.remove_path(path)
+                if path.exists():
+                    raise OSError("some of its files cannot be removed")
+            self.report.freed.append(Freed(kind, name or str(path)))
+
+    def _free_jobs(self, needed: Needs) -> None:
+        for key, (wrote, size) in sorted(self._jobs.items()):
+            unlogged = key.startswith(_UNLOGGED) and wrote >= needed.since
+            if self._runs(key):
+                self.report.kept[key] = "it still runs"
+            elif unlogged or not needed.keys.isdisjoint([key, _ATTEMPT.sub("", key)]):
+                self.report.kept[key] = "an unfinished run may need its result"
+            else:
+                self._free("job", self._keepers.folder / key, key)
+                self.report.job_bytes += size
+
+    def _free_folders(self, needed: Needs) -> None:
+        for kind, pattern in _FOLDERS:
+            # An input is stored before a log names it.
+            before = min(self.before, needed.unnamed_since) if kind == "input" else self.before
+            for path in _older(self._home, pattern, before):
+                reason = needed.paths.get(path)
+                if reason is None and any(map(self._runs, session_files.holder_keys(path))):
+                    reason = "commands may still run in it"
+                if reason is None:
+                    self._free(kind, path)
+                elif reason:
+                    self.report.also_kept.append(Kept(kind, str(path), reason))
+
+    def _free_snapshots(self, needed: Needs) -> None:
+        home, dry_run = self._home, self.report.dry_run
+        before, folder = min(self.before, needed.unnamed_since), home / "snapshots"
+        with self.attempt("snapshot", folder):
+            if count := snapshots.prune(home, before, keep=needed.snapshots, dry_run=dry_run):
+                self.report.freed.append(Freed("snapshot", str(folder), count))
+        with self.attempt("snapshot", folder):
+            history.prune(home, before, needed.git_states, dry_run=dry_run)
+        self.report.also_kept += (Kept("snapshot", *each) for each in needed.undoable.items())
+
+    def _free_leftovers(self, needed: Needs) -> None:
+        before = min(self.before, time.time() - in_use.UNNAMED_SECONDS)
+        for path in (each for name in _LEFTOVERS for each in _older(self._home, name, before)):
+            key = path.name.removeprefix(tickets.TICKET).removeprefix(tickets.SEAL)
+            if key not in needed.keys:
+                self._free("leftover", path)
+        for path in _older(self._home, f"jobs/{restored_store.FOLDER}/*", before):
+            if path not in needed.paths:
+                self._free("leftover", path)
+
+    def _runs(self, key: str) -> bool:
+        with suppress(OSError):
+            return not self._keepers.job(key).facts().gone
+        return True
+
+
+async def collect(runtime: Runtime, older_than: float, dry_run: bool = False) -> Report:
+    """`older_than` is in seconds."""
+    collection = await asyncio.to_thread(Collection, runtime.keepers, older_than, dry_run)
+    report, before = collection.report, collection.before
+    needed = await runtime.db.read(in_use.read, runtime.keepers, before)
+    await asyncio.to_thread(collection.free_files, needed)
+    with collection.attempt("worktree", runtime.home / "worktrees"):
+        removed = await remove_merged_worktrees(runtime, before, dry_run)
+        removed += await remove_left_clones(runtime, before, dry_run)
+        report.freed += (Freed("worktree", str(path)) for path in removed)
+        report.also_kept += await asyncio.to_thread(_kept_worktrees, runtime.home, before, removed)
+    with collection.attempt("consult", "interrupted"):
+        report.freed += (Freed("consult", id) for id in await _clear_consults(runtime, dry_run))
+    if not dry_run:
+        with collection.attempt("leftover", runtime.home / delete.FOLDER):
+            await delete.finish_cut_off(runtime)
+    return report
+
+
+def collect_without_room(home: Path, older_than: float, dry_run: bool) -> Report:
+    """For a disk so full that the store cannot be opened."""
+    keepers = Keepers(home / "jobs")
+    collection = Collection(keepers, older_than, dry_run)
+    with without_room.view(home) as tx:
+        needed = in_use.read(tx, keepers, collection.before)
+    collection.free_files(needed)
+    return collection.report
+
+
+def _old_jobs(keepers: Keepers, before: float) -> dict[str, tuple[float, int]]:
+    """For each job's key, when it last wrote and how many bytes it holds."""
+    found = {}
+    for folder in keepers.folder.glob("[!.]*"):
+        with suppress(OSError):
+            files = [path.lstat() for path in folder.iterdir()]
+            wrote = max(status.st_mtime for status in (folder.stat(), *files))
+            if KEY.fullmatch(folder.name) and wrote < before:
+                found[folder.name] = wrote, sum(status.st_size for status in files)
+    return found
+
+
+def _older(home: Path, pattern: str, moment: float) -> Iterator[Path]:
+    for path in sorted(home.glob(pattern)):
+        with suppress(FileNotFoundError):
+            if path.lstat().st_mtime < moment:
+                yield path
+
+
+def _kept_worktrees(home: Path, before: float, removed: list[Path]) -> list[Kept]:
+    old = (Worktree(ready.parent) for ready in _older(home.resolve(), "worktrees/*/ready", before))
+    reason = "it is in use, or has work that is not merged"
+    return [Kept("worktree", str(each.path), reason) for each in old if each.path not in removed]
+
+
+async def _clear_consults(runtime: Runtime, dry_run: bool) -> list[str]:
+    def left(tx: Tx) -> list[str]:
+        rows = sessions.select(tx, "WHERE kind = ?", sessions.CONSULT)
+        return [row.id for row in rows if not row.held]
+
+    def clear(tx: Tx) -> list[str]:
+        for id in (ids := left(tx)):
+            sessions.delete(tx, id)
+        return ids
+
+    ids = await runtime.db.read(left)
+    return await runtime.db.write(clear) if ids and not dry_run else ids

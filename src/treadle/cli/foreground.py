@@ -1,0 +1,145 @@
+"""Sees a run through in the foreground: its progress, its questions, signals and the exit code."""
+
+import asyncio
+import signal
+import sys
+
+import click
+
+from treadle.app.handles import Run, run_of
+from treadle.cli.asking import ask_all, at_terminal
+from treadle.cli.common import on_signals, print_json, warn
+from treadle.cli.progress import Progress
+from treadle.core import events as ev
+from treadle.core.text import plain
+from treadle.runtime.driver import Driver
+from treadle.runtime.result import Result, result_of
+from treadle.runtime.runtime import Runtime
+from treadle.sessions.caller import Supplies
+from treadle.sessions.steer import unattended_notice
+from treadle.store.database import URL_VARIABLE
+
+EXIT_CODES = {"completed": 0, "failed": 1, "waiting": 3, "limit": 4, "stopped": 130}
+
+
+class Foreground:
+    """It is made before the run starts, so that a signal that comes meanwhile reaches the run."""
+
+    def __init__(self, runtime: Runtime, as_json: bool) -> None:
+        self._runtime, self._as_json = runtime, as_json
+        self._signals = Signals(runtime)
+        self.supplies = Supplies(attended=at_terminal() and not as_json)
+
+    async def watch_new(self, driver: Driver) -> int:
+        """As `watch`, for a run that has just begun. One for the fleet is only reported."""
+        if not driver.session.row.fleet:
+            return await self.watch(run_of(driver))
+        await driver.left()
+        return await report_handed_over(self._runtime, driver.session.id, "fleet", self._as_json)
+
+    async def watch(self, run: Run) -> int:
+        """Returns the exit code."""
+        progress = Progress(sys.stderr, run.session.id)
+        self._signals.apply_to(run, progress)
+        await self._follow(run, progress)
+        await self._signals.settled()
+        result = await run.wait()
+        if self._as_json:
+            print_json(result.to_dict())
+        else:
+            print_answer(result, on_screen=progress.last_text)
+            progress.closing(result)
+        return exit_code(result, self._signals.received)
+
+    async def _follow(self, run: Run, progress: Progress) -> None:
+        # A run that was parked already has no new event to announce its question.
+        attended = self.supplies.attended and await self._ask(run, progress)
+        async for record in run:
+            if self._as_json:
+                print_json(record.to_dict())
+            else:
+                progress.draw(record)
+            if isinstance(record.event, ev.Question):
+                attended = attended and await self._ask(run, progress)
+
+    async def _ask(self, run: Run, progress: Progress) -> bool:
+        """Unless every question gets its answer, it lets go of the run and returns False."""
+        asking = asyncio.create_task(ask_all(self._runtime, run.session.id, progress))
+        over = asyncio.create_task(run.wait())
+        await asyncio.wait([asking, over], return_when=asyncio.FIRST_COMPLETED)
+        over.cancel()
+        if not (answered := not asking.cancel() and asking.result()):
+            _let_go(self._runtime)
+        return answered
+
+
+class Signals:
+    """Ctrl-C stops the run, and a second one lets go of it, as SIGTERM and SIGHUP do."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._run: Run | None = None
+        self._progress: Progress | None = None
+        self.received: list[signal.Signals] = []
+        self._stopping: asyncio.Task[None] | None = None
+        on_signals(self._receive)
+
+    def apply_to(self, run: Run, progress: Progress | None = None) -> None:
+        self._run, self._progress = run, progress
+        self._act()
+
+    async def settled(self) -> None:
+        """A stop may have jobs left to end, or may have come just as the run parked."""
+        if self._stopping:
+            await asyncio.wait([self._stopping])
+            if not self._stopping.cancelled():
+                self._stopping.result()
+
+    def _receive(self, number: signal.Signals) -> None:
+        self.received.append(number)
+        self._act()
+
+    def _act(self) -> None:
+        if self._run is None or not self.received:
+            return
+        if self.received == [signal.SIGINT]:
+            if self._progress:
+                self._progress.stopping()
+            self._stopping = asyncio.create_task(self._run.stop())
+        else:
+            if self._stopping:
+                self._stopping.cancel()
+            _let_go(self._runtime)
+
+
+def _let_go(runtime: Runtime) -> None:
+    for driver in runtime.drivers.values():
+        driver.let_go()
+
+
+async def report_handed_over(runtime: Runtime, id: str, to: str, as_json: bool) -> int:
+    if to == "fleet" and not runtime.env.get(URL_VARIABLE):
+        warn(f"{URL_VARIABLE} is not set, so only a worker in this home can take the run")
+    if notice := await unattended_notice(runtime, id):
+        click.echo(notice, err=True)
+    if as_json:
+        print_json((await runtime.db.read(result_of, id)).to_dict())
+    else:
+        click.echo(id)
+        click.echo(f"handed to the {to} · watch it with: treadle show {id} --follow", err=True)
+    return 0
+
+
+def print_answer(result: Result, on_screen: str = "") -> None:
+    if result.status != "completed" or not result.text:
+        return
+    if not sys.stdout.isatty():
+        print(result.text, flush=True)
+    elif not (sys.stderr.isatty() and result.text == on_screen):
+        print(plain(result.text), flush=True)
+
+
+def exit_code(result: Result, received: list[signal.Signals]) -> int:
+    if result.status == "queued" and not received:
+        return 0
+    return EXIT_CODES.get(result.status, 128 + (received[-1] if received else signal.SIGTERM))

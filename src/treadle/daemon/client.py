@@ -1,0 +1,156 @@
+"""Handing runs to the daemon from another process, which starts the daemon if need be."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from treadle.core.errors import SessionBusy, TreadleError, UsageError
+from treadle.core.events import Parked
+from treadle.daemon.discovery import LOG_FILE, Address, address_of, token_of
+from treadle.runtime.runtime import Runtime
+from treadle.sessions.validation import check_text, working_directory
+from treadle.settings import options as opt
+from treadle.store import log, sessions
+from treadle.store.database import Tx
+
+START_SECONDS = 60
+REPLY_SECONDS = 300
+# A daemon that finds the last one still letting go exits, so one failure proves nothing.
+START_ATTEMPTS = 3
+SERVE = (sys.executable, "-P", "-m", "treadle", "serve")
+
+
+async def start(
+    runtime: Runtime, prompt: str, session: str | None, cwd: str | None, options: opt.Options
+) -> str:
+    """Returns the session's id once the run is stored."""
+    check_text(prompt, "prompt")
+    before = await runtime.db.read(sessions.called, session) if session else None
+    directory = working_directory(cwd or (before.settings.project if before else "."))
+    body = {
+        "prompt": _valid(prompt),
+        "id": session and _valid(session),
+        "cwd": str(directory),
+        "options": _with_whole_paths(options),
+    }
+    return str((await _post(runtime, "/api/sessions", body))["id"])
+
+
+def _with_whole_paths(options: opt.Options) -> opt.Options:
+    """The daemon has neither this process's directory nor its standard input."""
+    if not (names := options.get("input")):
+        return options
+    names = [names] if isinstance(names, str) else names
+    if "-" in names:
+        raise UsageError("a detached run cannot read standard input", "Put the input in a file.")
+    return opt.merged(options, {"input": [os.path.abspath(name) for name in names]})
+
+
+async def hand_over(runtime: Runtime, session: str, limits: opt.LimitOptions | None = None) -> str:
+    """Has the daemon resume a session, with this runner's environment. Returns its id.
+
+    If this runner drives it, that ends as soon as no call would be left with an unknown outcome.
+    """
+    row = await runtime.db.read(sessions.find, session)
+    if driver := runtime.drivers.get(row.id):
+        # The run goes on here for as long as there may be nobody to take it.
+        await ensure_daemon(runtime.home, runtime.env)
+        driver.pause()
+        await driver.left()
+        await runtime.db.write(_put_in_line, row.id)
+    await runtime.pause_children(row.id)
+    try:
+        await _post(runtime, f"/api/sessions/{row.id}/resume", {"limits": limits or {}})
+    except SessionBusy:
+        # The daemon takes up a run that was already detached as soon as we let go of it.
+        if not (driver and row.detached):
+            raise
+    return row.id
+
+
+async def offer_environment(runtime: Runtime) -> None:
+    """Has a daemon that is running remember this shell's secrets, as a submission does."""
+    if (address := address_of(runtime.home)) and address.pid != os.getpid():
+        # Without them, a run that needs them parks and says so.
+        with suppress(TreadleError, KeyError):
+            await _post(runtime, "/api/environment", {})
+
+
+def _put_in_line(tx: Tx, id: str) -> None:
+    """Otherwise the log would say that the run had lost its runner."""
+    if sessions.find(tx, id).status == "interrupted":
+        log.append(tx, sessions.acquire(tx, id, None), [Parked("queued")])
+
+
+async def ensure_daemon(home: Path, env: Mapping[str, str]) -> Address:
+    """The address of the home's daemon, which is started if none runs."""
+    deadline, attempts, child = time.monotonic() + START_SECONDS, 0, None
+    while not (address := address_of(home)):
+        ended = child is None or child.poll() is not None
+        if time.monotonic() > deadline or (ended and attempts == START_ATTEMPTS):
+            raise TreadleError("the daemon did not start", f"{home / LOG_FILE} says why.")
+        if ended:
+            attempts, child = attempts + 1, _spawn(home, env)
+        await asyncio.sleep(0.02)
+    return address
+
+
+def _spawn(home: Path, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    with open(os.open(home / LOG_FILE, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o600), "ab") as out:
+        return subprocess.Popen(
+            SERVE,
+            cwd=home,
+            env={**env, "TREADLE_HOME": str(home)},
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=out,
+            start_new_session=True,
+        )
+
+
+async def _post(runtime: Runtime, path: str, body: dict[str, Any]) -> Any:
+    env = {_valid(name): _valid(value) for name, value in runtime.env.items()}
+    try:
+        content = msgspec.json.encode({**body, "env": env})
+    except UnicodeError:
+        raise UsageError("one of the options is not valid UTF-8") from None
+    address = await ensure_daemon(runtime.home, runtime.env)
+    try:
+        status, reply = await asyncio.to_thread(_exchange, runtime.home, address, path, content)
+    except (OSError, HTTPException, msgspec.DecodeError) as error:
+        raise TreadleError(
+            f"the daemon at {address.url} did not answer: {error}",
+            "`treadle sessions` shows whether it took the run.",
+        ) from None
+    if status >= 400:
+        kind = SessionBusy if status == 409 else UsageError if status < 500 else TreadleError
+        raise kind(reply["error"], reply["hint"])
+    return reply
+
+
+def _exchange(home: Path, address: Address, path: str, content: bytes) -> tuple[int, Any]:
+    connection = HTTPConnection(address.host, address.port, timeout=REPLY_SECONDS)
+    try:
+        connection.connect()
+        # A daemon that still lives had the port when we connected, so no stranger is listening.
+        if address_of(home) != address:
+            raise ConnectionError("it has just ended")
+        headers = {"Authorization": f"Bearer {token_of(home)}", "Content-Type": "application/json"}
+        connection.request("POST", path, content, headers)
+        response = connection.getresponse()
+        return response.status, msgspec.json.decode(response.read())
+    finally:
+        connection.close()
+
+
+def _valid(text: str) -> str:
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,263 @@
+"""Carries on the detached sessions: those that a dead runner left, and those that mail has come to.
+
+A parked session is only rows in the store. When the store changes, two indexed queries find what
+is due. Each piece of mail wakes its tree at most once, so mail that has to wait costs nothing.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from treadle.core import events as ev
+from treadle.core.errors import NotFound, SessionBusy, StoreError, TreadleError, UsageError
+from treadle.core.mail import Say
+from treadle.core.next_action import CREDENTIALS, WORKSPACE
+from treadle.core.variables import Env
+from treadle.runtime.disk import check_room
+from treadle.runtime.driver import Driver
+from treadle.runtime.environment import Place
+from treadle.runtime.runtime import Runtime
+from treadle.sessions import resume as resuming
+from treadle.sessions import start as starting
+from treadle.sessions.caller import Supplies
+from treadle.sessions.variables import Shells
+from treadle.settings import options as opt
+from treadle.store import alerts, log, mailbox, questions, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import Lease, SessionRow
+
+# A session that cannot go on is tried again at intervals that double between these.
+FIRST_RETRY_SECONDS = 1.0
+LAST_RETRY_SECONDS = 60.0
+
+logger = logging.getLogger(__name__)
+
+
+class _Retry(NamedTuple):
+    at: float
+    pause: float
+    reason: str
+
+
+class Waker:
+    """Drives runs in this process. A new session that is given no `env` has the process's own."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._tended: dict[str, asyncio.Task[object]] = {}
+        self._retries: dict[str, _Retry] = {}
+        self._shells = runtime.shared(Shells)
+        # The sessions whose secrets may have come since they were last taken up.
+        self._hopeful: set[str] = set()
+
+    async def start(
+        self, prompt: str, session: str | None, cwd: str, options: opt.Options, env: Env | None
+    ) -> str:
+        """Returns the session's id once the run is stored."""
+        supplies = Supplies(env=env, detached=True)
+        driver = await starting.start(self._runtime, prompt, session, cwd, options, supplies)
+        self._adopt(driver)
+        await self.offer(env, driver.session.id)
+        return driver.session.id
+
+    async def resume(self, session: str, limits: opt.LimitOptions, env: Env | None) -> None:
+        """As `treadle resume`, and from now on the session is carried on unattended."""
+        row = await self._runtime.db.read(sessions.find, session)
+        supplies = Supplies(env=env, detached=True)
+        if driver := await resuming.resume(self._runtime, row, limits, supplies):
+            self._adopt(driver)
+        await self.offer(env, row.id)
+
+    async def offer(self, env: Env | None, session: str | None = None) -> None:
+        """Remembers a shell's environment, which may have a secret that some run waits for."""
+        if env is not None and self._shells.add(env, session):
+            # One that is being taken up just now has not seen it either.
+            self._hopeful.update(filter(self._may_lack_secrets, self._tended))
+            self._hopeful.update(await self._runtime.db.read(lacking_credentials))
+            self._runtime.store_changed.fire()
+
+    def _may_lack_secrets(self, id: str) -> bool:
+        driver = self._runtime.drivers.get(id)
+        kept = driver.session.place.environment if driver else None
+        return kept is None or bool(kept.unmatched)
+
+    async def keep_waking(self) -> None:
+        """Runs until it is cancelled."""
+        for id in await self._runtime.db.read(sessions.parked_with_work):
+            self._retries[id] = _Retry(0, 0, "")
+        self._hopeful.update(await self._runtime.db.read(lacking_credentials))
+        try:
+            while True:
+                await self._look_and_wait()
+        finally:
+            for task in self._tended.values():
+                task.cancel()
+
+    async def _look_and_wait(self) -> None:
+        changed = asyncio.create_task(self._runtime.store_changed.wait())
+        try:
+            # It listens before we look, so a change during the look is not missed.
+            await asyncio.sleep(0)
+            await asyncio.wait([changed], timeout=await self._look())
+        finally:
+            changed.cancel()
+
+    async def _look(self) -> float:
+        """Wakes what is due, and says how soon to look again if nothing changes."""
+        if self._runtime.is_outdated():
+            return LAST_RETRY_SECONDS
+        # What we read of these may be out of date by the time that we have it.
+        busy = set(self._tended)
+        try:
+            found = await self._runtime.db.read(due, sessions.DAEMON)
+        except StoreError as error:
+            logger.error("cannot read the store", extra={"reason": str(error)})
+            return LAST_RETRY_SECONDS
+        busy.update(self._tended)
+        now = time.monotonic()
+        later = {id: retry.at - now for id, retry in self._retries.items() if retry.at > now}
+        for id in (found.keys() | self._retries.keys() | self._hopeful) - later.keys() - busy:
+            self._hopeful.discard(id)
+            self._track(id, asyncio.create_task(self._wake(id, found.get(id, ()))))
+        # A terminal that is killed while it holds a run changes nothing in the store.
+        return min(later.values(), default=LAST_RETRY_SECONDS)
+
+    def _adopt(self, driver: Driver) -> None:
+        if driver.session.row.fleet:
+            return
+        id = driver.session.id
+        self._retries.pop(id, None)
+        self._track(id, asyncio.create_task(self._see_out(driver)))
+
+    def _track(self, id: str, task: asyncio.Task[object]) -> None:
+        def done(_: object) -> None:
+            if self._tended.get(id) is task:
+                del self._tended[id]
+            self._runtime.store_changed.fire()
+
+        self._tended[id] = task
+        task.add_done_callback(done)
+
+    async def _wake(self, id: str, mail: Sequence[int]) -> None:
+        try:
+            driver = await self._claim(id)
+            if driver and not await self._see_out(driver):
+                return
+            await self._runtime.db.write(record_done, id, mail)
+            self._retries.pop(id, None)
+        except (SessionBusy, NotFound):
+            self._retries.pop(id, None)
+        except Exception as error:
+            await self._put_off(id, error, may_alert=True)
+
+    async def _claim(self, id: str) -> Driver | None:
+        """Unlike `resume`, waking never retries a limit, or a failure that nobody has answered."""
+        runtime = self._runtime
+        if not (row := await runtime.db.read(wanting, id)):
+            return None
+        supplies = Supplies(detached=True)
+        place = await resuming.place_to_resume(runtime, row, {}, supplies)
+        return await take_up(runtime, row, place)
+
+    async def _see_out(self, driver: Driver) -> bool:
+        """Says whether the run got as far as it can."""
+        id = driver.session.id
+        logger.info("run taken up", extra={"session": id})
+        await driver.left()
+        if driver.error and not self._runtime.is_outdated():
+            await self._put_off(id, driver.error)
+            return False
+        status = driver.result().status
+        logger.info("run left", extra={"session": id, "status": status})
+        if status == "waiting" and WORKSPACE in driver.session.state.notes:
+            self._retries[id] = _Retry(time.monotonic() + FIRST_RETRY_SECONDS, 0, "")
+            return False
+        return status != "interrupted"
+
+    async def _put_off(self, id: str, error: Exception, *, may_alert: bool = False) -> None:
+        try:
+            check_room(self._runtime.home)
+        except StoreError as full:
+            error = full if isinstance(error, OSError) else error
+        reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
+        last = self._retries.get(id, _Retry(0, 0, ""))
+        pause = min(max(2 * last.pause, FIRST_RETRY_SECONDS), LAST_RETRY_SECONDS)
+        self._retries[id] = _Retry(time.monotonic() + pause, pause, reason)
+        if is_news := reason != last.reason:
+            logger.warning("cannot go on", extra={"session": id, "reason": reason})
+        # The store itself may be the obstacle.
+        with suppress(StoreError, UsageError):
+            await self._runtime.db.write(_record_obstacle, id, reason, is_news)
+            # What lasts this long is not going to pass by itself.
+            if may_alert and pause == LAST_RETRY_SECONDS:
+                text = f"The daemon cannot go on with the run, and keeps trying: {reason}"
+                await self._runtime.db.write(alerts.file, id, "obstacle", text)
+
+
+async def take_up(
+    runtime: Runtime,
+    row: SessionRow,
+    place: Place,
+    also: Callable[[Tx, Lease, SessionRow], None] | None = None,
+) -> Driver | None:
+    """Drives the session if it still wants that. `also` is given the row as the claim found it."""
+    holder = runtime.db.holder
+
+    def claim(tx: Tx) -> Lease | None:
+        if not (now := wanting(tx, row.id)):
+            return None
+        lease = sessions.acquire(tx, row.id, holder)
+        sessions.set_obstacle(tx, row.id, None)
+        alerts.resolve(tx, row.id, "obstacle")
+        if now.finished:
+            resuming.go_on(tx, lease, {})
+        elif now.obstacle and now.status == "waiting":
+            # Only the obstacle marked it as due. If this runner dies, it must count as abandoned.
+            log.append(tx, lease, [ev.Resumed()])
+        if also:
+            also(tx, lease, now)
+        return lease
+
+    return await runtime.drive(claim, place, resumed=not row.finished)
+
+
+def due(tx: Tx, carrier: int) -> dict[str, list[int]]:
+    """The daemon's or the fleet's sessions that need waking, each with the mail that wakes it."""
+    return {id: [] for id in sessions.abandoned(tx, carrier)} | mailbox.unnoticed(tx, carrier)
+
+
+def lacking_credentials(tx: Tx) -> list[str]:
+    return [each.session for each in questions.all_open(tx) if each.question.limit == CREDENTIALS]
+
+
+def wanting(tx: Tx, id: str) -> SessionRow | None:
+    """The session, if it is detached and has a run to carry on or a message to start one."""
+    row = sessions.find(tx, id)
+    if row.held:
+        raise SessionBusy(f"session {id} has a runner")
+    if not row.detached:
+        return None
+    if not row.finished:
+        return row
+    # What was sent before a stop waits for the next run, and does not undo the stop.
+    stop = mailbox.last_stop(tx, id)
+    bodies = [item.body for item in mailbox.pending(tx, id) if item.id > stop]
+    return row if any(isinstance(body, Say) and body.needs_reply for body in bodies) else None
+
+
+def record_done(tx: Tx, id: str, mail: Sequence[int]) -> None:
+    mailbox.notice(tx, mail)
+    sessions.set_obstacle(tx, id, None)
+
+
+def _record_obstacle(tx: Tx, id: str, reason: str, is_news: bool) -> None:
+    row = sessions.find(tx, id)
+    if row.obstacle == reason or not row.detached:
+        return
+    parking = [ev.Parked("waiting")] if row.status == "interrupted" else []
+    news = [ev.Noted("daemon", text=f"the daemon cannot go on: {reason}")] if is_news else []
+    log.append_after_gap(tx, sessions.acquire(tx, id, None), [*parking, *news])
+    sessions.set_obstacle(tx, id, reason)

@@ -1,0 +1,1 @@
+"""Writes sessions to files, and reads them from ours and other agents'."""

@@ -1,0 +1,161 @@
+"""Our own file format. Every version that was ever written has to stay readable.
+
+The first line is a `Header`. Each other line is an event, as `treadle show --json` prints it.
+Since version 2, an image that an earlier line holds has its `sha256` in place of its `data`.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
+
+from treadle.core import events as ev
+from treadle.core.content import Image
+from treadle.core.errors import UsageError
+from treadle.export.lines import Damaged, Line
+from treadle.store.sessions import CHILD_MARK
+
+TYPE = "treadle"
+VERSION = 2
+# The year 5138. A later time cannot be shown as a date.
+Time = Annotated[float, Meta(ge=0, le=1e11)]
+
+
+class Log(NamedTuple):
+    """Another agent's session, as our events."""
+
+    id: str
+    title: str
+    records: list[ev.Record]
+    # The line of each record.
+    lines: Sequence[int] = ()
+
+
+class Outline(NamedTuple):
+    """An exported session. In a list of them the root is first, and parents come early."""
+
+    id: str
+    title: str
+    events: int
+    steps: int
+    began: float
+
+
+class Listed(Struct):
+    id: Annotated[str, Meta(pattern=r"\A[\w.~-]{1,500}\Z")]
+    title: str
+    # With this count, a file that was cut between two lines is known to be cut.
+    events: Annotated[int, Meta(ge=1)]
+
+
+class Header(Struct, tag=TYPE):
+    version: Annotated[int, Meta(ge=1)]
+    sessions: Annotated[list[Listed], Meta(min_length=1)]
+
+
+class Place(Struct):
+    session: str
+    seq: int
+    at: Time
+
+
+class Writer:
+    def __init__(self) -> None:
+        self._written: set[str] = set()
+
+    def body(self, records: Iterable[ev.Record]) -> Iterator[bytes]:
+        for record in records:
+            fields = record.to_dict()
+            for image in _images_in(fields):
+                if (digest := _digest(msgspec.convert(image["data"], bytes))) in self._written:
+                    del image["data"]
+                    image["sha256"] = digest
+                self._written.add(digest)
+            yield msgspec.json.encode(fields) + b"\n"
+
+    def frame(self, outlines: Sequence[Outline]) -> list[bytes]:
+        listed = [Listed(each.id, each.title, each.events) for each in outlines]
+        return [msgspec.json.encode(Header(VERSION, listed)) + b"\n", *[b""] * len(outlines)]
+
+
+class Reader:
+    def __init__(self, first: Line, scratch: IO[bytes]) -> None:
+        """`scratch` is an empty file, for the images that later lines may refer to."""
+        self.listed = _header(first).sessions
+        self._scratch = scratch
+        self._images: dict[str, tuple[int, int]] = {}
+
+    def records(self, lines: Iterator[Line]) -> Iterator[tuple[int, ev.Record]]:
+        """Each with the number of its line. `lines` begins with the header."""
+        counts, line = {each.id: 0 for each in self.listed}, next(lines)
+        for line in lines:
+            record = _record(self._with_images(line))
+            if (earlier := counts.get(record.session)) is None:
+                raise Damaged(line.number, f"the first line lists no session {record.session!r}")
+            if record.seq != earlier + 1:
+                raise Damaged(line.number, f"it is event {record.seq}, and {earlier + 1} is due")
+            counts[record.session] += 1
+            yield line.number, record
+        for each in self.listed:
+            if (count := counts[each.id]) != each.events:
+                fault = f"the file ends with {count} events of {each.id}"
+                raise Damaged(line.number, f"{fault}, and should have {each.events}")
+
+    def _with_images(self, line: Line) -> Line:
+        for image in _images_in(line.fields):
+            if "data" in image:
+                self._keep(Line(line.number, image).read(Image).data)
+            elif place := self._images.get(str(image.get("sha256"))):
+                self._scratch.seek(place[0])
+                image["data"] = self._scratch.read(place[1])
+            else:
+                raise Damaged(line.number, "it has an image that no line before it holds")
+        return line
+
+    def _keep(self, data: bytes) -> None:
+        if (digest := _digest(data)) not in self._images:
+            self._images[digest] = self._scratch.seek(0, os.SEEK_END), len(data)
+            self._scratch.write(data)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _images_in(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    def objects(holder: dict[str, Any], name: str) -> list[dict[str, Any]]:
+        items = holder.get(name)
+        listed = items if isinstance(items, list | tuple) else ()
+        return [item for item in listed if isinstance(item, dict)]
+
+    if fields.get("type") == "rewound":
+        return [image for turn in objects(fields, "turns") for image in objects(turn, "images")]
+    return objects(fields, "images") if fields.get("type") in ("message", "tool_result") else []
+
+
+def _header(line: Line) -> Header:
+    if isinstance(version := line.fields.get("version"), int) and version > VERSION:
+        raise UsageError(
+            f"the file has format {version}, and this Treadle reads formats up to {VERSION}",
+            "Upgrade Treadle.",
+        )
+    header = line.read(Header)
+    known = {header.sessions[0].id}
+    for child in header.sessions[1:]:
+        if child.id in known or child.id.rpartition(CHILD_MARK)[0] not in known:
+            raise Damaged(line.number, f"{child.id} is repeated, or is no child of those before it")
+        known.add(child.id)
+    return header
+
+
+def _record(line: Line) -> ev.Record:
+    place = line.read(Place)
+    fields = {k: v for k, v in line.fields.items() if k not in Place.__struct_fields__}
+    try:
+        event = ev.decode_event(msgspec.json.encode(fields))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise Damaged(line.number, str(error)) from None
+    return ev.Record(place.session, place.seq, place.at, event)

@@ -1,0 +1,135 @@
+"""A tool call as another agent reports it, put into our terms."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from acp import schema
+
+from treadle.core import events as ev
+from treadle.core.content import ToolCall
+from treadle.core.grant import Action, FileChange
+from treadle.core.state import shortened
+from treadle.runtime.environment import Place
+from treadle.workspace import diff, files
+
+MAX_OUTPUT_CHARS = 50_000
+# The tool of a call that is like none of ours.
+OTHER = "acp"
+UNCLEAR = "Treadle cannot tell what this call of the other agent does"
+PATH_KEYS = ("path", "file_path", "filePath", "filepath")
+
+Update = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
+
+
+class Reported:
+    """Each update replaces the fields that it has."""
+
+    def __init__(self, cwd: Path, place: Place) -> None:
+        self.id = f"a{os.urandom(4).hex()}"
+        self.announced = False
+        # Why it was refused, if it was.
+        self.refusal = ""
+        self._cwd, self._place = cwd, place
+        self._call = schema.ToolCallUpdate(tool_call_id=self.id)
+
+    def update(self, update: Update) -> None:
+        for name in schema.ToolCallUpdate.model_fields:
+            if value := getattr(update, name, None):
+                setattr(self._call, name, value)
+
+    @property
+    def finished(self) -> bool:
+        return self._call.status in ("completed", "failed")
+
+    @property
+    def begun(self) -> bool:
+        """Agents announce a call before they have its arguments, and some never say it runs."""
+        return bool(self._call.raw_input) or self._call.status not in (None, "pending")
+
+    @property
+    def action(self) -> Action:
+        """What cannot be made out has a caution, so it is asked about."""
+        kind, given, paths = self._call.kind, self._input, self._paths
+        title = self._call.title or self._call.name or kind or "a call"
+        names = ", ".join(map(self._named, paths))
+        command, url = given.get("command"), given.get("url")
+        if isinstance(command, list):
+            command = shlex.join(map(str, command))
+        if kind == "execute" and isinstance(command, str):
+            return Action("bash", command, command=command)
+        if kind in ("edit", "delete", "move") and paths:
+            changes = {path: FileChange(path, None, None) for path in paths}
+            for path, before, after in self._edits:
+                changes[path] = FileChange(path, files.version(before), files.version(after))
+            return Action("edit", names, changes=tuple(changes.values()), diff=self._diff)
+        if kind == "read" and paths:
+            return Action("read", names, read_only=True, reads=paths)
+        if kind == "search" and paths:
+            return Action("grep", title, read_only=True, reads=paths)
+        if kind == "fetch" and isinstance(url, str):
+            return Action("fetch", url, read_only=True)
+        summary = f"{title} {msgspec.json.encode(given).decode()}" if given else title
+        harmless = kind in ("read", "search", "think")
+        return Action(OTHER, summary, read_only=harmless, reads=paths, caution=UNCLEAR)
+
+    def logged(self) -> tuple[ToolCall, ev.ToolResult]:
+        action, clean = self.action, self._place.clean_text
+        first = {"bash": "command", "read": "path", "edit": "path", "fetch": "url"}
+        arguments = {first.get(action.tool, "summary"): clean(action.summary)}
+        call = ToolCall(action.tool, msgspec.json.encode(arguments).decode(), self.id)
+        if self.refusal:
+            return call, ev.ToolResult(self.id, self.refusal, is_error=True)
+        if not self.finished:
+            said = "The agent never said how this call ended. It may or may not have taken effect."
+            return call, ev.ToolResult(self.id, said, is_error=True)
+        failed = self._call.status == "failed"
+        text = shortened(clean(self._output), MAX_OUTPUT_CHARS) or str(self._call.status)
+        return call, ev.ToolResult(self.id, text, failed, diff="" if failed else self._diff)
+
+    @property
+    def _input(self) -> dict[str, Any]:
+        return self._call.raw_input if isinstance(self._call.raw_input, dict) else {}
+
+    @property
+    def _paths(self) -> tuple[str, ...]:
+        named = [each.path for each in self._call.locations or ()]
+        named += [value for key in PATH_KEYS if isinstance(value := self._input.get(key), str)]
+        resolved = [self._resolved(path) for path in named] + [each[0] for each in self._edits]
+        return tuple(dict.fromkeys(resolved))
+
+    @property
+    def _edits(self) -> list[tuple[str, bytes | None, bytes | None]]:
+        return [
+            (self._resolved(each.path), _encoded(each.old_text), _encoded(each.new_text))
+            for each in self._call.content or ()
+            if isinstance(each, schema.FileEditToolCallContent)
+        ]
+
+    @property
+    def _diff(self) -> str:
+        return "".join(diff.unified(self._named(path), *texts) for path, *texts in self._edits)
+
+    @property
+    def _output(self) -> str:
+        texts = [
+            each.content.text
+            for each in self._call.content or ()
+            if isinstance(each, schema.ContentToolCallContent)
+            and isinstance(each.content, schema.TextContentBlock)
+        ]
+        if texts or (raw := self._call.raw_output) is None:
+            return "\n".join(texts)
+        return raw if isinstance(raw, str) else msgspec.json.encode(raw).decode()
+
+    def _resolved(self, path: str) -> str:
+        return files.resolve(self._cwd, path)
+
+    def _named(self, path: str) -> str:
+        return os.path.relpath(path, self._cwd) if Path(path).is_relative_to(self._cwd) else path
+
+
+def _encoded(text: str | None) -> bytes | None:
+    return None if text is None else text.encode(errors="replace")

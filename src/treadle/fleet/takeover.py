@@ -1,0 +1,155 @@
+"""Takes a session onto this machine: its workspace first, and then its lease."""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.errors import SessionBusy, UsageError
+from treadle.core.grant import RunSettings
+from treadle.core.state import MOVED
+from treadle.daemon import supervisor
+from treadle.fleet.workspace import Workspace
+from treadle.fleet.workspace_sync import SNAPSHOT, is_out_of_reach
+from treadle.runtime import outages
+from treadle.runtime.driver import Driver
+from treadle.runtime.runtime import Runtime
+from treadle.store import alerts, fleet, log, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import Lease, SessionRow
+from treadle.teams.task import KIND as TEAM
+from treadle.workspace import remotes
+from treadle.workspace.git import GitError
+from treadle.workspace.worktrees import BRANCHES, Worktree
+from treadle.worktrees.feature import moved_to_worktree, worktree_for
+
+# A clone that fails is tried again after each of these pauses. Then the run fails or, if the
+# remote is only out of reach, waits.
+CLONE_PAUSES = (1.0, 4.0)
+REMOTE_DOWN = "fleet.remote_down"
+
+
+async def take(runtime: Runtime, id: str) -> Driver | None:
+    """None means that there is nothing to do here. `SessionBusy` means: look again."""
+    if not (row := await runtime.db.read(supervisor.wanting, id)):
+        return None
+    workspace, settings = Workspace.of(row.settings), row.settings
+    closing = None
+    try:
+        if not workspace.is_in(runtime):
+            if not workspace.home or await runtime.db.read(_can_move, row):
+                settings = await _cloned(runtime, row)
+            elif "stop" not in (await runtime.db.read(fleet.unread, id)).values():
+                reason = "it has worktrees on another machine, and waits for a worker there"
+                await runtime.db.write(sessions.set_obstacle, id, reason)
+                return None
+            else:
+                closing = ev.Closing("stopped")
+        place = runtime.place(None if closing else Path(settings.cwd))
+    except UsageError as error:
+        if isinstance(error, GitError) and await _may_pass(runtime, row, error):
+            raise
+        place, closing = runtime.place(None), ev.Closing("failed", str(error), resumable=True)
+
+    def settle_in(tx: Tx, lease: Lease, found: SessionRow) -> None:
+        if found.seq != row.seq:
+            raise SessionBusy(f"session {id} went on while its workspace was being fetched")
+        if settings is not row.settings:
+            _record_move(tx, lease, workspace, Workspace.of(settings), settings.cwd)
+        if closing:
+            log.append(tx, lease, [place.clean(closing)])
+
+    return await supervisor.take_up(runtime, row, place, settle_in)
+
+
+async def _may_pass(runtime: Runtime, row: SessionRow, error: GitError) -> bool:
+    """Whether the remote is only out of reach. If so, the relay has the session tried again."""
+    said = runtime.place(None).clean_text(error.message)
+    if not is_out_of_reach(error):
+        return False
+    if "stop" in (await runtime.db.read(fleet.unread, row.id)).values():
+        return False
+    since = (await runtime.db.read(log.load, row.id)).notes.get(REMOTE_DOWN)
+    now = outages.clock.now()
+    # Any later event shows that a worker has had the session since, so this is another outage.
+    if not since or since["seq"] != row.seq:
+        text = f"waiting for the git remote: {said}"
+        note = ev.Noted(REMOTE_DOWN, {"at": now}, text)
+        await runtime.db.write(_note_outage, row.id, note)
+        return True
+    if now - since["at"] >= outages.ALERT_SECONDS:
+        text = f"The run is waiting for its git remote, and goes on when that is back: {said}"
+        await runtime.db.write(alerts.file, row.id, "obstacle", text)
+    return bool(now - since["at"] < outages.UNATTENDED_SECONDS)
+
+
+def _note_outage(tx: Tx, id: str, note: ev.Noted) -> None:
+    """The note holds its own place in the log."""
+    lease = sessions.acquire(tx, id, None)
+    if not sessions.find(tx, id).finished:
+        log.append_after_gap(tx, lease, [ev.Parked("queued")])
+    place = {"seq": sessions.find(tx, id).seq + 1}
+    log.append(tx, lease, [replace(note, value=note.value | place)])
+
+
+def _can_move(tx: Tx, row: SessionRow) -> bool:
+    """Only the root's own checkout is pushed, and not the worktrees that were made from it."""
+    top = Workspace.of(row.settings).top
+    at_work = [each for each in sessions.tree(tx, row.id) if not each.finished]
+    return row.kind != TEAM and all(Path(e.settings.cwd).is_relative_to(top) for e in at_work)
+
+
+async def _cloned(runtime: Runtime, row: SessionRow) -> RunSettings:
+    """Each arrival has a new folder: a worker that lost the session may still write to its own."""
+    old = Workspace.of(row.settings)
+    top = Worktree.named(runtime.home, f"{row.id}@{os.urandom(4).hex()}").path
+    notes = (await runtime.db.read(log.load, row.id)).notes
+    source = notes.get(SNAPSHOT, {"commit": old.start})
+    # A team's own worktree takes the session's branch.
+    branch = "start" if row.kind == TEAM else BRANCHES + row.id
+    for pause in (*CLONE_PAUSES, None):
+        try:
+            await asyncio.to_thread(remotes.clone, top, old.remote, branch, **source)
+            break
+        except GitError:
+            if pause is None:
+                raise
+            await asyncio.sleep(pause)
+    (top / old.folder).mkdir(parents=True, exist_ok=True)
+    settings = replace(row.settings, cwd=str(top / old.folder))
+    if row.kind == TEAM:
+        task = worktree_for(runtime.home, row.id)
+        # An arrival that was cut off before it was recorded may have left one.
+        await asyncio.to_thread(shutil.rmtree, task.folder, ignore_errors=True)
+        settings, top = await moved_to_worktree(runtime.home, row.id, settings), task.path
+    former = (*old.former, old.top) if old.top else ()
+    new = replace(old, home=runtime.keepers.home, top=str(top), former=former)
+    return new.recorded_in(settings)
+
+
+def _record_move(tx: Tx, lease: Lease, old: Workspace, new: Workspace, cwd: str) -> None:
+    root, *children = sessions.tree(tx, lease.session)
+    _record(tx, lease, new.recorded_in(replace(root.settings, cwd=cwd)))
+    for child in children:
+        if (was := Path(child.settings.cwd)).is_relative_to(old.top):
+            moved = replace(child.settings, cwd=str(new.top / was.relative_to(old.top)))
+            _record(tx, sessions.acquire(tx, child.id, None), moved)
+
+
+def _record(tx: Tx, lease: Lease, settings: RunSettings) -> None:
+    log.append_after_gap(tx, lease, [ev.SettingsChanged(settings, MOVED)])
+
+
+async def clear_away(runtime: Runtime, id: str) -> None:
+    """Deletes the clone of a completed session. A later run fetches it again."""
+    root, *children = await runtime.db.read(sessions.tree, id)
+    workspace = Workspace.of(root.settings)
+    shared = all(Path(child.settings.cwd).is_relative_to(workspace.top) for child in children)
+    if root.status == "completed" and root.kind != TEAM and shared and workspace.is_in(runtime):
+        folder = Path(workspace.top).parent
+        # It is gone in one step, so that nobody takes half of it for the workspace.
+        doomed = folder.rename(folder.with_name(f"{folder.name}.gone"))
+        await asyncio.to_thread(shutil.rmtree, doomed, ignore_errors=True)

@@ -1,0 +1,88 @@
+"""Gives JSON to a command or a webhook, at most once for each key.
+
+Either runs as a job. So it outlives the runner, its keeper enforces the timeout, and whoever sends
+the same key again gets the first answer.
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+from urllib.parse import urlsplit
+
+import msgspec
+
+from treadle.jobs.job import Job, Launch
+from treadle.models.address import proxy_for
+from treadle.runtime.environment import Place
+from treadle.settings.hooks import Target
+from treadle.settings.options import seconds_in
+from treadle.tools import bounds
+from treadle.workspace.worktrees import copy_around
+
+REFUSING_STATUS = 2
+MAX_REPLY_BYTES = 10_000
+# Makes the file that is named first the standard input of the command that follows.
+FEED = ("/bin/sh", "-c", 'exec <"$0" && command -p rm -f "$0" && exec "$@"')
+
+
+class Reply(NamedTuple):
+    outcome: Literal["ok", "refused", "failed"]
+    # The end of what the command printed, or of the webhook's response.
+    text: str
+    # How it ended, such as "exit status 1" or "timed out".
+    ending: str
+
+
+async def send(
+    job: Job,
+    target: Target,
+    payload: Mapping[str, Any],
+    place: Place,
+    cwd: Path,
+    arguments: Sequence[str] = (),
+    *,
+    guards: bool = False,
+) -> None:
+    """Starts the job, if it is still reserved. From then on it needs this process no more.
+
+    One that `guards` keeps the user's own programs, since a model can change a worktree's.
+    """
+    if not job.facts().reserved:
+        return
+    jobs = job.output_path.parents[1]
+    usual = place.command_env
+    pointed = usual if guards else copy_around(jobs.parent, cwd).environment(usual)
+    argv, env = _program(target, job.key, pointed, arguments)
+    with tempfile.NamedTemporaryFile(dir=jobs, prefix=f".input-{job.key}-", delete=False) as file:
+        file.write(place.clean_text(msgspec.json.encode(payload).decode()).encode() + b"\n")
+    await job.start(Launch((*FEED, file.name, *argv), cwd, env, seconds_in(target.timeout)))
+    if job.facts().exit:
+        Path(file.name).unlink(missing_ok=True)
+
+
+async def reply_of(job: Job) -> Reply:
+    ending = await job.wait()
+    text = bounds.tail(job.tail(2 * MAX_REPLY_BYTES).text, MAX_REPLY_BYTES).strip()
+    if ending is None:
+        return Reply("failed", text, "lost: nothing recorded how it ended")
+    text = f"{text}\n{job.damage()}".strip()
+    refused = ending.how == "exited" and ending.code == REFUSING_STATUS
+    return Reply("ok" if ending.ok else "refused" if refused else "failed", text, str(ending))
+
+
+def _program(
+    target: Target, key: str, env: Mapping[str, str], arguments: Sequence[str]
+) -> tuple[Sequence[str], Mapping[str, str]]:
+    if target.command:
+        shell = shutil.which("bash", path=env.get("PATH")) or "/bin/sh"
+        return (shell, "-c", "--", target.command, "hook", *arguments), env
+    from treadle.hooks import webhook
+
+    usual = {"Content-Type": "application/json", "User-Agent": "treadle", "Idempotency-Key": key}
+    request = [target.url, usual | target.headers, proxy_for(urlsplit(target.url or ""), env)]
+    argv = (sys.executable, "-I", "-S", webhook.__file__)
+    return argv, {**env, webhook.VARIABLE: json.dumps(request)}

@@ -1,0 +1,200 @@
+"""Runs the user's commands and webhooks at named points of a run.
+
+Each firing is a job whose key follows from the log alone. A runner that comes to the same point
+again therefore finds the job that was started before, and fires nothing twice.
+"""
+
+import asyncio
+import hashlib
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.errors import TreadleError
+from treadle.core.grant import Action, Verdict
+from treadle.core.live import Notice
+from treadle.core.text import one_line
+from treadle.hooks import delivery
+from treadle.hooks.delivery import Reply
+from treadle.jobs.job import Job
+from treadle.runtime.feature import Feature
+from treadle.runtime.named_jobs import named_job
+from treadle.runtime.result import describe_question
+from treadle.runtime.session import Session
+from treadle.settings.hooks import Hook, Point
+from treadle.store.sessions import CONSULT
+from treadle.tools.base import Outcome
+from treadle.undo.feature import recording
+
+# The number of the latest run whose `run_start` hooks have finished.
+STARTED = "hooks.started"
+
+Payload = dict[str, Any]
+
+
+class Hooks(Feature):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        # The starts and endings of sub-agents and side questions are not news to the user.
+        self._is_main = not session.row.parent and session.row.kind != CONSULT
+        # The jobs that the run waits for, which a stop ends.
+        self._awaited: dict[str, Job] = {}
+        # For each notification, the task that starts it and the one that watches it.
+        self._sending: list[asyncio.Task[Any]] = []
+        self._watching: list[asyncio.Task[None]] = []
+
+    async def open(self) -> None:
+        state = self.session.state
+        # `treadle compact` opens a session whose run has ended.
+        if state.run.closing or not state.unfinished:
+            return
+        # The runner that asked may have died before it told anyone.
+        for question in state.questions.values():
+            self._tell_of(question)
+        hooks = self._hooks("run_start")
+        if hooks and self._is_main and state.notes.get(STARTED) != state.run.number:
+            for hook in hooks:
+                self._warn_of(hook, await self._consult(hook, "", {}))
+            await self.session.commit(ev.Noted(STARTED, state.run.number))
+
+    async def before_call(self, call: str, action: Action) -> Verdict | None:
+        verdict = None
+        for hook in self._hooks("before_call", action.tool):
+            # A verdict holds for one action: if a file has changed since, the hook is asked anew.
+            reply = await self._consult(hook, (call, action), self._facts(call, action), action)
+            if reply.outcome == "refused":
+                return Verdict("deny", f"a hook refused it: {reply.text.rstrip('.') or hook.label}")
+            if reply.outcome == "failed":
+                verdict = Verdict("ask", _failure(hook, reply))
+        return verdict
+
+    async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
+        said = [outcome.text]
+        for hook in self._hooks("after_call", action.tool):
+            result = {"result": outcome.text, "is_error": outcome.is_error, "diff": outcome.diff}
+            reply = await self._consult(hook, call, self._facts(call, action) | result, action)
+            if reply.outcome != "ok":
+                said.append(f"[The hook `{one_line(hook.label)}`: {reply.ending}]\n{reply.text}")
+            elif reply.text:
+                said.append(f"[The hook `{one_line(hook.label)}`]\n{reply.text}")
+        return replace(outcome, text="\n".join(said))
+
+    async def at_ending(self, status: ev.Ending) -> None:
+        await asyncio.gather(*(job.stop() for job in self._awaited.values()))
+        state = self.session.state
+        if self._is_main:
+            text = state.run.closing.text if state.run.closing else state.run.answer
+            # A message can still send the run back to work, and its later ending is news again.
+            self._notify("run_end", (status, state.reply_count), {"status": status, "text": text})
+        # Nothing resumes a finished run, so these are on their way before the ending is recorded.
+        await _all(self._sending)
+
+    def observe(self, record: ev.Record) -> None:
+        match record.event:
+            case ev.Question() as question:
+                self._tell_of(question)
+            case ev.Compacted(cause=cause, summary=summary):
+                self._notify("compaction", record.seq, {"cause": cause, "summary": summary})
+
+    async def close(self) -> None:
+        await _all(self._sending)
+        result = self.session.result
+        # A container ends with its main process, and would take the jobs with it.
+        if result is None or result.status == "interrupted":
+            for task in self._watching:
+                task.cancel()
+        await _all(self._watching)
+
+    def _hooks(self, point: Point, tool: str = "") -> list[Hook]:
+        hooks = self.session.place.config.hooks
+        return [hook for hook in hooks if hook.on == point and hook.matches(tool)]
+
+    def _facts(self, call: str, action: Action) -> Payload:
+        made = self.session.state.calls.get(call)
+        arguments = msgspec.json.decode((made.call.arguments.strip() if made else "") or "{}")
+        return {
+            "call": call,
+            "tool": action.tool,
+            "arguments": arguments,
+            "summary": action.summary,
+            "reads": action.reads,
+            "changes": [change.path for change in action.changes],
+            "diff": action.diff,
+        }
+
+    def _tell_of(self, question: ev.Question) -> None:
+        self._notify("question", question.id, {"question": describe_question(question)})
+
+    def _notify(self, point: Point, occasion: object, facts: Payload) -> None:
+        """Fires the hooks beside the run."""
+
+        async def watch(hook: Hook, sending: asyncio.Task[Job | Reply]) -> None:
+            sent = await asyncio.shield(sending)
+            self._warn_of(hook, sent if isinstance(sent, Reply) else await delivery.reply_of(sent))
+
+        for hook in self._hooks(point):
+            sending = asyncio.create_task(self._send(hook, occasion, facts))
+            self._sending.append(sending)
+            self._watching.append(asyncio.create_task(watch(hook, sending)))
+
+    async def _consult(
+        self, hook: Hook, occasion: object, facts: Payload, action: Action | None = None
+    ) -> Reply:
+        files = [change.path for change in action.changes if change.after] if action else []
+        key = self._key(hook, occasion)
+        # It may write, as a formatter does. A webhook cannot.
+        async with recording(self.session, key, key) if hook.command else nullcontext():
+            sent = await self._send(hook, occasion, facts, files)
+            if isinstance(sent, Reply):
+                return sent
+            self._awaited[sent.key] = sent
+            reply = await delivery.reply_of(sent)
+            self._awaited.pop(sent.key, None)
+            return reply
+
+    def _key(self, hook: Hook, occasion: object) -> str:
+        run = self.session.state.run
+        # The budget's name is random, so a session that reuses a deleted one's id has other keys.
+        identity = (self.session.id, run.number, run.settings.budget, hook, occasion)
+        return f"hook-{hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:32]}"
+
+    async def _send(
+        self, hook: Hook, occasion: object, facts: Payload, files: Sequence[str] = ()
+    ) -> Job | Reply:
+        """The job, or the failure to start one."""
+        session, run, key = self.session, self.session.state.run, self._key(hook, occasion)
+        where = {"session": session.id, "run": run.number, "cwd": run.settings.cwd}
+        payload = {"event": hook.on, "id": key, **where, **facts}
+        try:
+            job = await named_job(session.runtime, key, session.id)
+            guards = hook.on == "before_call"
+            await delivery.send(
+                job, hook, payload, session.place, session.cwd, files, guards=guards
+            )
+        except (OSError, TreadleError) as error:
+            return Reply("failed", "", f"never started: {error}")
+        return job
+
+    def _warn_of(self, hook: Hook, reply: Reply) -> None:
+        if reply.outcome != "ok":
+            text = f"At {hook.on}, {_failure(hook, reply)}"
+            self.session.show(Notice(self.session.place.clean_text(text)))
+
+
+def _failure(hook: Hook, reply: Reply) -> str:
+    said = f"the hook `{one_line(hook.label)}` failed: {reply.ending}"
+    return f"{said}: {one_line(reply.text[-300:], 300)}" if reply.text else said
+
+
+async def _all(tasks: Sequence[asyncio.Task[Any]]) -> None:
+    """Waits for the tasks. Cancelling this leaves them running."""
+    if tasks:
+        await asyncio.wait(tasks)
+
+
+def features(session: Session) -> list[Feature]:
+    return [Hooks(session)]

@@ -1,0 +1,1 @@
+"""What waits for the user: questions, findings, notifications and the morning report."""

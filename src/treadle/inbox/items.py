@@ -1,0 +1,207 @@
+"""The inbox: the open questions and then the open findings, of every project."""
+
+from contextlib import suppress
+from typing import Any
+
+from treadle.core.content import Value
+from treadle.core.errors import NotFound, SessionBusy, Settled, StoreError, UsageError
+from treadle.core.events import Message
+from treadle.core.mail import Say
+from treadle.loops import briefing
+from treadle.loops.definition import Loop, loop_in
+from treadle.runtime.driver import Driver
+from treadle.runtime.runtime import Runtime
+from treadle.sessions import resume as resuming
+from treadle.sessions import start, steer
+from treadle.sessions.caller import Supplies
+from treadle.settings import options as opt
+from treadle.store import alerts, findings, firings, loops, mailbox, questions, sessions
+from treadle.store.database import Tx
+from treadle.store.findings import Finding
+from treadle.store.questions import Asked
+
+MAX_REASON_CHARS = 2000
+# A claim keeps these of its loop's options. The rest were for the loop's own task.
+CLAIM_OPTIONS = ("model", "base_url", "fallbacks", "think", "tier", "context_window")
+GO_ON = "The last run failed, and the user asks you to try again. It ended with:\n{text}"
+
+
+class Item(Value, frozen=True):
+    id: str
+    # A question's kind, "finding" or "alert".
+    kind: str
+    text: str
+    at: float
+    cwd: str
+    session: str | None
+    # The answers that a question offers.
+    options: tuple[str, ...] = ()
+    diff: str = ""
+    loop: str | None = None
+    key: str | None = None
+    evidence: str = ""
+    # "verified" or "unverified", where its loop has a checker.
+    checked: str = ""
+    # It tells of a run that has failed, which `resume` carries on.
+    resumable: bool = False
+
+    @property
+    def heading(self) -> str:
+        facts = (self.id, self.kind, self.loop or self.session, self.key, self.checked, self.cwd)
+        return " · ".join(filter(None, facts))
+
+    @property
+    def details(self) -> str:
+        evidence = f"evidence: {self.evidence}" if self.evidence else ""
+        return "\n".join(filter(None, [self.text, self.diff, evidence, " | ".join(self.options)]))
+
+
+async def items(runtime: Runtime) -> list[Item]:
+    return await runtime.db.read(open_items)
+
+
+def open_items(tx: Tx) -> list[Item]:
+    found = findings.select(tx, "WHERE state = 'open' ORDER BY kind, at")
+    return [*(_asked(tx, each) for each in questions.all_open(tx)), *map(_found, found)]
+
+
+def _asked(tx: Tx, asked: Asked) -> Item:
+    question, cwd = asked.question, sessions.find(tx, asked.session).settings.project
+    diff = question.action.diff if question.action else ""
+    about = (question.id, question.kind, question.text, asked.at, cwd, asked.session)
+    return Item(*about, question.options, diff)
+
+
+def _found(finding: Finding) -> Item:
+    if cause := alerts.cause_of(finding):
+        failed = cause == "failed"
+        text = finding.text + f"\nGo on with: treadle inbox resume {finding.id}" * failed
+        about = (finding.id, finding.kind, text, finding.at, finding.cwd, finding.session)
+        return Item(*about, resumable=failed)
+    return Item(
+        *(finding.id, finding.kind, finding.text, finding.at, finding.cwd, finding.session),
+        loop=finding.loop,
+        key=finding.key or None,
+        evidence=finding.evidence,
+        checked="unverified" if finding.checked == "pending" else finding.checked,
+    )
+
+
+def _lookup(tx: Tx, typed: str) -> Asked | Finding:
+    """Any unique beginning of an id will do."""
+    prefix = typed.encode(errors="replace").decode().strip().lower()
+    found = findings.select(tx, "WHERE substr(id, 1, ?) = ?", len(prefix), prefix)
+    matches: list[Asked | Finding] = [each for each in found if each.state == "open"]
+    if prefix.startswith("q"):
+        matches += [each for each in questions.all_open(tx) if each.question.id.startswith(prefix)]
+    if prefix and len(matches) == 1:
+        return matches[0]
+    hint = "`treadle inbox` lists what is open."
+    if matches:
+        raise UsageError(f"{typed[:80]!r} does not name one item", hint)
+    if prefix and len(found) == 1:
+        raise Settled(f"{found[0].id} is {found[0].state} already", hint)
+    fault = Settled if prefix.startswith("q") else NotFound
+    raise fault(f"there is no open item {typed[:80]!r}", hint)
+
+
+def _item(tx: Tx, id: str) -> Item:
+    found = _lookup(tx, id)
+    return _asked(tx, found) if isinstance(found, Asked) else _found(found)
+
+
+async def item(runtime: Runtime, id: str) -> Item:
+    return await runtime.db.read(_item, id)
+
+
+def _finding(tx: Tx, id: str) -> Finding:
+    if isinstance(found := _lookup(tx, id), Asked):
+        id = found.question.id
+        raise UsageError(f"{id} is a question", f"Answer it: `treadle inbox answer {id} ANSWER`.")
+    return found
+
+
+async def answer(runtime: Runtime, id: str, text: str) -> Asked:
+    if isinstance(found := await runtime.db.read(_lookup, id), Finding):
+        raise UsageError(f"{found.id} is not a question", "Claim it or dismiss it.")
+    return await steer.answer(runtime, found.session, text, found.question.id)
+
+
+async def dismiss(runtime: Runtime, id: str, reason: str = "") -> Item:
+    """The loop's next run is told the reason. Raises `Settled` for whoever comes second."""
+    if len(reason) > MAX_REASON_CHARS:
+        raise UsageError(f"the reason is over {MAX_REASON_CHARS:,} characters")
+    reason = runtime.place(None).clean_text(reason).replace("\0", "").strip()
+
+    def work(tx: Tx) -> Item:
+        _settle(tx, finding := _finding(tx, id), "dismissed", reason)
+        return _found(finding)
+
+    return await runtime.db.write(work)
+
+
+def _settle(tx: Tx, finding: Finding, state: findings.State, reason: str) -> None:
+    if not findings.settle(tx, finding.id, state, reason):
+        raise Settled(f"{finding.id} has just been settled by somebody else")
+
+
+async def prepare_resume(runtime: Runtime, id: str) -> str:
+    """Gives the session of a failed run something to resume, and returns its id.
+
+    After a provider's failure it has that already. Any other run is asked to try again.
+    """
+
+    def work(tx: Tx) -> str:
+        finding = _finding(tx, id)
+        if alerts.cause_of(finding) != "failed" or finding.session is None:
+            raise UsageError(f"{finding.id} is not a run that failed", "Claim it or dismiss it.")
+        row = sessions.find(tx, finding.session)
+        is_latest = finding.key == alerts.key_of(row, "failed")
+        if not (row.resumable and is_latest):
+            said = Say(GO_ON.format(text=finding.text), source="runtime")
+            mailbox.post(tx, row.id, said, f"resume:{finding.id}")
+        # A new run resolves its alert. This one's session has gone on since, and may be running.
+        if not is_latest:
+            _settle(tx, finding, "claimed", row.id)
+        return row.id
+
+    return await runtime.db.write(work)
+
+
+async def resume(runtime: Runtime, id: str) -> sessions.SessionRow:
+    """Hands a failed run back to the daemon or the fleet."""
+    from treadle.daemon import client
+
+    row = await runtime.db.read(sessions.find, await prepare_resume(runtime, id))
+    # Whoever carries it on may have seen to it already.
+    with suppress(SessionBusy):
+        if row.fleet:
+            await resuming.resume(runtime, row, {}, Supplies(detached=True))
+        else:
+            await client.hand_over(runtime, row.id)
+    return row
+
+
+async def claim(
+    runtime: Runtime,
+    id: str,
+    options: opt.Options | None = None,
+    supplies: Supplies | None = None,
+    instruction: str = "",
+) -> Driver:
+    """Starts a session from a finding. The claim and the session are one commit."""
+    finding, loop, answered = await runtime.db.read(_context, id)
+    kept: Any = {k: v for k, v in (loop.options if loop else {}).items() if k in CLAIM_OPTIONS}
+    prompt = Message(briefing.for_claim(finding, loop, answered, instruction))
+    cwd, given = finding.cwd or (loop.cwd if loop else None), opt.merged(kept, options or {})
+    run = await start.draft(runtime, prompt, None, cwd, given, supplies or Supplies())
+    run = run._replace(title=finding.text)
+    return await start.begin(runtime, run, lambda tx: _settle(tx, finding, "claimed", run.id))
+
+
+def _context(tx: Tx, id: str) -> tuple[Finding, Loop | None, str]:
+    finding, loop = _finding(tx, id), None
+    with suppress(UsageError, StoreError):
+        loop = loop_in(loops.find(tx, finding.loop))
+    firing = firings.get(tx, finding.firing)
+    return finding, loop, firing.text if firing else ""

@@ -1,0 +1,190 @@
+"""The morning page. It is made from the logs and the loops' records, with no model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from treadle.core import events as ev
+from treadle.core.content import Value
+from treadle.core.text import dollars, one_line
+from treadle.inbox.items import Item, open_items
+from treadle.loops.api import Fired, fired
+from treadle.loops.schedule import iso
+from treadle.runtime.outages import WAITING
+from treadle.runtime.runtime import Runtime
+from treadle.store import findings, firings, milestones, questions, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import SessionRow
+
+MAX_TEXT_CHARS = 300
+MAX_REASON_CHARS = 2000
+
+
+class Entry(Value, frozen=True):
+    at: float
+    # None for a firing that had no run.
+    session: str | None
+    title: str
+    text: str = ""
+    # What a completed run passed. With none, it is only the model's word.
+    checks: tuple[str, ...] = ()
+    # The model ended the run as failed, and `text` is its reason.
+    gave_up: bool = False
+
+    def __str__(self) -> str:
+        if self.gave_up:
+            return " · ".join(filter(None, [self.text, self.session, self.title]))
+        passed = f"passed {'; '.join(self.checks)}" if self.checks else ""
+        return " · ".join(filter(None, [self.session, self.title, passed, self.text]))
+
+
+class Tally(Value, frozen=True):
+    name: str
+    # How many firings came to each outcome.
+    outcomes: dict[str, int]
+    missed: int
+    # None if a run used a model with no known price.
+    cost_usd: float | None
+    found: int
+    claimed: int
+    dismissed: int
+
+    def __str__(self) -> str:
+        outcomes = ", ".join(f"{count} {outcome}" for outcome, count in self.outcomes.items())
+        settled = f"{self.found} found, {self.claimed} claimed, {self.dismissed} dismissed"
+        return " · ".join(filter(None, [self.name, outcomes, dollars(self.cost_usd), settled]))
+
+
+class Report(Value, frozen=True):
+    since: float
+    # All that is open, however old.
+    waiting: list[Item]
+    # Runs that no runner is driving, and that no open question accounts for.
+    interrupted: list[Entry]
+    completed: list[Entry]
+    failed: list[Entry]
+    # Runs that went on after their runner was lost or their provider failed.
+    recovered: list[Entry]
+    missed: list[Fired]
+    loops: list[Tally]
+    # Runs that wait for their provider, and go on by themselves.
+    delayed: list[Entry]
+
+    def sections(self) -> dict[str, list[str]]:
+        """Plain lines under their headings, without the empty sections."""
+        parts: dict[str, Sequence[object]] = {
+            "Gave up": [each for each in self.failed if each.gave_up],
+            "Waiting for you": [f"{i.heading}: {one_line(i.text)}" for i in self.waiting],
+            "Waiting for a provider": self.delayed,
+            "Interrupted": self.interrupted,
+            "Failed": [each for each in self.failed if not each.gave_up],
+            "Completed and checked": [each for each in self.completed if each.checks],
+            "Completed, with no check": [each for each in self.completed if not each.checks],
+            "Recovered": self.recovered,
+            "Missed firings": [f"{f.loop}: {f.missed} before {iso(f.at)}" for f in self.missed],
+            "Loops": self.loops,
+        }
+        return {heading: list(map(str, lines)) for heading, lines in parts.items() if lines}
+
+
+async def report(runtime: Runtime, since: float) -> Report:
+    return await runtime.db.read(_report, since)
+
+
+def _report(tx: Tx, since: float) -> Report:
+    entries: defaultdict[str, list[Entry]] = defaultdict(list)
+    fires = [fired(tx, each) for each in firings.select(tx, "WHERE at >= ? ORDER BY at", since)]
+    earlier = _earlier_runs(fires)
+    clauses = "WHERE parent IS NULL AND kind != ? AND (updated >= ? OR obstacle IS NOT NULL)"
+    for row in sessions.select(tx, clauses, sessions.CONSULT, since):
+        # What a fork copied from its origin happened before the fork was made.
+        for section, entry in _entries(row, milestones.of_session(tx, row.id)):
+            only_counted = section == "completed" and row.id in earlier and row.run == 1
+            if entry.at >= max(since, row.created) and not only_counted:
+                entries[section].append(entry)
+        if row.held and (row.obstacle or "").startswith(WAITING):
+            why = one_line(row.obstacle or "", MAX_TEXT_CHARS)
+            entries["delayed"].append(Entry(row.updated, row.id, row.title, why))
+        elif why := _stranded(tx, row):
+            entries["interrupted"].append(Entry(row.updated, row.id, row.title, why))
+    for each in fires:
+        if each.outcome == "failed" and not each.session:
+            text = one_line(each.text, MAX_TEXT_CHARS)
+            entries["failed"].append(Entry(each.at, None, each.loop, text))
+    sections = ("delayed", "interrupted", "completed", "failed", "recovered")
+    ordered = {name: sorted(entries[name], key=lambda entry: entry.at) for name in sections}
+    missed = [each for each in fires if each.missed]
+    return Report(since, open_items(tx), missed=missed, loops=_tallies(tx, fires, since), **ordered)
+
+
+def _earlier_runs(fires: list[Fired]) -> set[str | None]:
+    """Each loop's completed runs but the latest. A night of them would bury all else."""
+    done = [each for each in fires if each.outcome == "completed"]
+    latest = {each.loop: each.session for each in done}
+    return {each.session for each in done} - set(latest.values())
+
+
+def _stranded(tx: Tx, row: SessionRow) -> str:
+    """Why a run does not go on, if the inbox does not show it."""
+    if row.status == "interrupted":
+        return f"its runner is gone: treadle resume {row.id}"
+    if row.status not in ("waiting", "limit") or row.held or questions.open_under(tx, row.id):
+        return ""
+    if row.detached:
+        return one_line(row.obstacle or "", MAX_TEXT_CHARS)
+    return f"answered, and goes on only when you resume it: treadle resume {row.id}"
+
+
+def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, Entry]]:
+    found: list[tuple[str, Entry]] = []
+    parked, gave_up, checks = False, False, tuple[str, ...]()
+
+    def add(section: str, text: str, passed: tuple[str, ...] = ()) -> None:
+        entry = Entry(record.at, row.id, row.title, one_line(text, MAX_TEXT_CHARS), passed)
+        found.append((section, entry))
+
+    for record in records:
+        match record.event:
+            case ev.RunStarted(continues=continues):
+                parked, gave_up, checks = False, False, ()
+                if continues:
+                    add("recovered", "went on after a failure")
+            case ev.Parked():
+                parked = True
+            case ev.Resumed():
+                if not parked:
+                    add("recovered", "went on after its runner was lost")
+                parked = False
+            case ev.Noted(milestones.GAVE_UP):
+                gave_up = True
+            case ev.Noted(value=proof):
+                terms = proof or {}
+                judged = [f"a judge: {terms['goal']}"] if terms.get("goal") else []
+                kept = [f"unchanged: {glob}" for glob in terms.get("protect") or ()]
+                checks = (*(terms.get("until") or ()), *judged, *kept)
+            case ev.RunEnded("completed", text):
+                add("completed", text, checks)
+            case ev.RunEnded("failed", text) if gave_up:
+                reason = one_line(text, MAX_REASON_CHARS)
+                found.append(("failed", Entry(record.at, row.id, row.title, reason, gave_up=True)))
+            case ev.RunEnded("failed", text):
+                add("failed", text)
+    return found
+
+
+def _tallies(tx: Tx, fires: list[Fired], since: float) -> list[Tally]:
+    by_loop: defaultdict[str, list[Fired]] = defaultdict(list)
+    for each in fires:
+        by_loop[each.loop].append(each)
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    clauses = "WHERE kind = 'finding' AND state NOT IN ('held', 'dropped') AND updated >= ?"
+    for finding in findings.select(tx, clauses, since):
+        counts[finding.loop].update({finding.state: 1, "found": int(finding.at >= since)})
+    tallies = []
+    for name in sorted(by_loop.keys() | counts.keys()):
+        own, count = by_loop[name], counts[name]
+        costs = [each.cost_usd for each in own]
+        cost = None if None in costs else sum(filter(None, costs), 0.0)
+        outcomes = dict(Counter(each.outcome for each in own))
+        settled = (count["found"], count["claimed"], count["dismissed"])
+        tallies.append(Tally(name, outcomes, sum(each.missed for each in own), cost, *settled))
+    return tallies

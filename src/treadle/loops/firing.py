@@ -1,0 +1,197 @@
+"""Sees one firing from its record to its run. Any runner can go on from where another died."""
+
+import itertools
+import time
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.core.errors import SessionBusy, Settled, TreadleError
+from treadle.core.events import Message
+from treadle.core.grant import RunSettings
+from treadle.loops import briefing, commands
+from treadle.loops.definition import OPTION, Duty, Loop, loop_in, session_for
+from treadle.loops.recipes.plan import FORGE_FILES, FORGE_VARIABLES
+from treadle.runtime import outages
+from treadle.runtime.disk import check_room
+from treadle.runtime.driver import Driver
+from treadle.runtime.named_jobs import named_job
+from treadle.runtime.runtime import Runtime
+from treadle.runtime.signal import Signal
+from treadle.sandbox.closed_variables import GIVEN
+from treadle.sessions import start, variables
+from treadle.sessions.caller import Supplies
+from treadle.sessions.steer import HOLDER_SECONDS
+from treadle.sessions.validation import working_directory
+from treadle.settings import options as opt
+from treadle.store import findings, firings, loops, sessions
+from treadle.store.database import Tx
+from treadle.store.firings import Firing, Outcome
+from treadle.teams import operations
+
+OFFLINE = "offline"
+LACKING = "lacking credentials"
+
+
+async def see_to_run(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:
+    """For a firing that this runner has taken. With None, its record says why there is no run."""
+    try:
+        return await _advance(runtime, firing, supplies)
+    except Exception as error:
+        check_room(runtime.home)
+        reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
+        await _end(runtime, firing, "failed", runtime.place(None).clean_text(reason))
+        return None
+
+
+async def _end(runtime: Runtime, firing: Firing, outcome: Outcome, text: str) -> None:
+    def end(tx: Tx) -> None:
+        _resolve_offline(tx, firing)
+        if outcome == "failed" and _is_unique(tx, firing):
+            _alert(tx, firing, "failed", f"The loop {firing.loop} could not start a run: {text}")
+        firings.end(tx, firing.id, outcome, text, time.time())
+
+    await runtime.db.write(end)
+
+
+async def _advance(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:
+    loop = loop_in(await runtime.db.read(loops.find, firing.loop))
+    supplies = supplies._replace(loop=loop.name)
+    await _give_way(runtime, loop)
+    checked = await _pre_check(runtime, loop, firing, supplies)
+    if checked.outcome != "yes":
+        outcome: Outcome = "quiet" if checked.outcome == "no" else "failed"
+        await _end(runtime, firing, outcome, f"the pre-check ended: {checked}")
+        return None
+    while True:
+        try:
+            return await _start(runtime, loop, firing, checked.output, supplies)
+        except SessionBusy:
+            await _give_way(runtime, loop)
+
+
+async def _pre_check(
+    runtime: Runtime, loop: Loop, firing: Firing, supplies: Supplies
+) -> commands.Ran:
+    """A check that found no network has given no answer. It is asked again, for up to a day, if
+    the firing will not come again by itself."""
+    if not loop.when:
+        return commands.Ran("yes", "")
+    cwd, keepers = working_directory(loop.cwd), runtime.keepers
+    payload = {"loop": loop.name, "firing": firing.id, "cause": firing.cause}
+    order = commands.Order(loop.when, cwd, payload | {"data": firing.data})
+    place = await variables.for_new_run(runtime, cwd, supplies, None)
+    key, waited = firing.id, 0.0
+    for attempt in itertools.count(2):
+        await named_job(runtime, key)
+        checked = await commands.run_once(keepers, place, key, firing.home, order)
+        offline = checked.outcome == "no" and outages.is_offline(checked.output)
+        if not (offline and await runtime.db.read(_is_unique, firing)):
+            break
+        if waited >= outages.UNATTENDED_SECONDS:
+            return checked._replace(outcome="broken")
+        if waited >= outages.ALERT_SECONDS:
+            text = f"The loop {loop.name} waits for the network: {checked}"
+            await runtime.db.write(_alert, firing, OFFLINE, text)
+        key, delay = f"{firing.id}-{attempt}", outages.delay_after(waited)
+        waited += delay
+        # After a crash, the attempts that were made are collected and not made again.
+        if not keepers.job(key).facts().claimed:
+            await outages.clock.wait(Signal(), delay)
+    unmatched = place.environment.unmatched.keys() if place.environment else set()
+    if checked.outcome != "yes" and (lacking := unmatched - place.models.secret_names):
+        await runtime.db.write(_report_lacking, firing, ", ".join(sorted(lacking)))
+    elif not unmatched or checked.outcome == "yes":
+        await runtime.db.write(_resolve_lacking, firing)
+    return checked
+
+
+def _report_lacking(tx: Tx, firing: Firing, names: str) -> None:
+    """A check that says no for want of a token would keep its loop quiet for good."""
+    before, now = findings.latest(tx, firing.loop, LACKING), time.time()
+    if before is None or before.state == "resolved":
+        text = (
+            f"The pre-check of the loop {firing.loop} runs without {names}: the daemon does not "
+            "have what the loop was added with. Restart the daemon from a shell that has, or add "
+            "the loop again."
+        )
+        about = (firing.loop, LACKING, text, names, "", firing.id, None, now, now)
+        findings.file(tx, findings.Finding(findings.new_id(), "alert", *about))
+
+
+def _resolve_lacking(tx: Tx, firing: Firing) -> None:
+    if alert := findings.latest(tx, firing.loop, LACKING):
+        findings.settle(tx, alert.id, "resolved", "")
+
+
+def _is_unique(tx: Tx, firing: Firing) -> bool:
+    """Whether the firing is still wanted, and is an event's or the last of its schedule."""
+    row, now = loops.get(tx, firing.loop), firings.get(tx, firing.id)
+    if not (row and now and now.ended is None):
+        return False
+    return firing.cause in ("webhook", "mcp") or (firing.cause == "schedule" and row.due is None)
+
+
+def _alert(tx: Tx, firing: Firing, cause: str, text: str) -> None:
+    """Its evidence is what came with the event, so a session that claims it has that."""
+    key, now = f"{cause} {firing.id[:8]}", time.time()
+    if findings.latest(tx, firing.loop, key) is None:
+        about = (firing.loop, key, text[: firings.MAX_TEXT_CHARS], firing.data, "")
+        alert = findings.Finding(findings.new_id(), "alert", *about, firing.id, None, now, now)
+        findings.file(tx, alert)
+
+
+def _resolve_offline(tx: Tx, firing: Firing) -> None:
+    if alert := findings.latest(tx, firing.loop, f"{OFFLINE} {firing.id[:8]}"):
+        findings.settle(tx, alert.id, "resolved", "")
+
+
+async def _give_way(runtime: Runtime, loop: Loop) -> None:
+    """Waits until nobody is using the loop's conversation."""
+    if loop.session is None:
+        return
+    while await runtime.db.read(_in_use, loop.session):
+        await runtime.store_changed.wait(20 * HOLDER_SECONDS)
+
+
+def _in_use(tx: Tx, session: str) -> bool:
+    row = sessions.find(tx, session)
+    return row.held or not row.finished
+
+
+async def _start(
+    runtime: Runtime, loop: Loop, firing: Firing, checked: str, supplies: Supplies
+) -> Driver:
+    id = loop.session or session_for(loop.name, firing.id)
+    text = await runtime.db.read(briefing.for_run, loop, firing, checked)
+
+    def record(tx: Tx) -> None:
+        now = firings.get(tx, firing.id)
+        if now is None or now.outcome != "checking":
+            raise Settled(f"the firing of {loop.name} was called off")
+        if loop.session and _in_use(tx, id):
+            raise SessionBusy(f"session {id} is in use")
+        firings.update(tx, firing.id, outcome="running", session=id, data="")
+        _resolve_offline(tx, firing)
+
+    options = opt.given(loop.options, f"the loop {loop.name}")
+    cwd = None if loop.session else Path(loop.cwd)
+    run = await start.draft(runtime, Message(text), id, cwd, options, supplies)
+    title, settings = f"{loop.name}: {loop.prompt}", _settings(run.settings, loop, firing)
+    run = run._replace(kind=firings.KIND, title=title, settings=settings, base=loop.start)
+    if loop.team:
+        run = await operations.as_task(runtime, run)
+    return await start.begin(runtime, run, also=record)
+
+
+def _settings(usual: RunSettings, loop: Loop, firing: Firing) -> RunSettings:
+    duty = Duty(loop.name, firing.id, loop.condition, loop.verify, loop.afterwards)
+    own = {OPTION: msgspec.to_builtins(duty), "offline": loop.offline, "withheld": [*loop.withheld]}
+    options = usual.options | {name: value for name, value in own.items() if value}
+    rules = replace(usual.grant.rules, deny=(*usual.grant.rules.deny, *loop.deny))
+    if duty.acts:
+        options[GIVEN] = FORGE_VARIABLES
+        rules = replace(rules, allow=(*rules.allow, *FORGE_FILES))
+    grant = replace(usual.grant, rules=rules)
+    return replace(usual, options=options, grant=grant, budget=firing.budget)

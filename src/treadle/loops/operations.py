@@ -1,0 +1,138 @@
+"""Adding a loop, changing it, pausing it and removing it."""
+
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from treadle.core.errors import UsageError
+from treadle.core.grant import Limits
+from treadle.loops import definition
+from treadle.loops.definition import Loop, Mcp, loop_in, times_of
+from treadle.runtime import budget
+from treadle.runtime import variables as environment
+from treadle.runtime.runtime import Runtime
+from treadle.sandbox import unavailable
+from treadle.sessions import variables
+from treadle.sessions.caller import Supplies
+from treadle.sessions.settings import settings_for
+from treadle.sessions.validation import working_directory
+from treadle.settings import options as opt
+from treadle.store import firings, loops, sessions
+from treadle.store.database import Tx
+from treadle.store.loops import LoopRow
+
+
+class SandboxUndecided(UsageError):
+    """The loop's runs would park in the night, to ask whether they may do without a sandbox."""
+
+    def __init__(self, reason: str, project: Path) -> None:
+        super().__init__(
+            f"no sandbox works here ({reason}), so this loop's commands could read, change or "
+            "delete anything that you can",
+            unavailable.WAYS_OUT,
+        )
+        self.project = project
+
+
+async def add(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) -> Loop:
+    """Returns the loop as it is stored."""
+    loop = await validated(runtime, loop, supplies)
+    place = (supplies or Supplies()).place(runtime, Path(loop.cwd))
+    record = replace(await variables.captured(place), loop=loop.name)
+
+    def work(tx: Tx) -> None:
+        loops.add(tx, _first_row(loop))
+        environment.save(environment.path_of_loop(runtime.home, loop.name), record)
+
+    if record.fingerprints:
+        from treadle.daemon.client import offer_environment
+
+        await offer_environment(runtime)
+    await runtime.db.write(work)
+    return loop
+
+
+async def edit(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) -> Loop:
+    """Redefines the loop with this name. Its notes, history and environment stay."""
+    loop = await validated(runtime, loop, supplies)
+
+    def work(tx: Tx) -> None:
+        before = loops.find(tx, loop.name)
+        if loop_in(before).trigger == loop.trigger:
+            loops.redefine(tx, replace(definition.row_for(loop, time.time()), due=before.due))
+        else:
+            loops.redefine(tx, _first_row(loop))
+
+    await runtime.db.write(work)
+    return loop
+
+
+async def reword(runtime: Runtime, name: str, prompt: str, supplies: Supplies | None) -> Loop:
+    return await edit(runtime, replace(await definition_of(runtime, name), prompt=prompt), supplies)
+
+
+def _first_row(loop: Loop) -> LoopRow:
+    row = definition.row_for(loop, time.time())
+    if times_of(loop) and row.due is None:
+        raise UsageError(f"that time has passed: {loop.trigger}", "Give one that is still to come.")
+    return row
+
+
+async def validated(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) -> Loop:
+    """Refuses now what would otherwise fail in the night. It stores nothing."""
+    loop = definition.checked(loop)
+    before = await runtime.db.read(sessions.find, loop.session) if loop.session else None
+    if before and before.parent:
+        raise UsageError(f"{before.id} is a child session", f"Name its root, {before.root}.")
+    cwd = working_directory(before.settings.project if before else loop.cwd)
+    place = runtime.place(cwd, supplies.env if supplies else None)
+    options = opt.given(loop.options, f"the loop {loop.name}")
+    if not before:
+        # The daemon's environment is not this one.
+        options = opt.merged(opt.from_environment(place.env), options)
+    settings = await settings_for(runtime.home, place, cwd, options, before)
+    runs_here = not (loop.offline or settings.options.get("fleet"))
+    if runs_here and (missing := await unavailable.undecided(runtime, place, settings)):
+        raise SandboxUndecided(missing.reason, Path(settings.project))
+    if loop.daily_cost:
+        grant = replace(settings.grant, limits=Limits(cost_usd=loop.daily_cost))
+        await budget.check_model(place, replace(settings, grant=grant))
+    if isinstance(loop.trigger, Mcp) and loop.trigger.server not in place.config.mcp:
+        hint = "`treadle mcp list` shows them."
+        raise UsageError(f"there is no MCP server {loop.trigger.server!r}", hint)
+    return replace(loop, cwd=str(cwd), options=dict(options), session=before.id if before else None)
+
+
+async def definition_of(runtime: Runtime, name: str) -> Loop:
+    return loop_in(await runtime.db.read(loops.find, name))
+
+
+async def pause(runtime: Runtime, name: str) -> None:
+    """A run that has begun goes on."""
+    await runtime.db.write(lambda tx: loops.update(tx, loops.find(tx, name).name, paused=1))
+
+
+async def resume(runtime: Runtime, name: str) -> None:
+    """Also ends a back-off. Recurring times that came during a pause are not made up for."""
+
+    def work(tx: Tx) -> None:
+        row = loops.find(tx, name)
+        later = definition.row_for(loop_in(row), time.time()).due if row.paused else None
+        loops.update(tx, row.name, paused=0, failures=0, rests_until=0.0, due=later or row.due)
+
+    await runtime.db.write(work)
+
+
+async def remove(runtime: Runtime, name: str) -> None:
+    """A run that has begun goes on, and findings stay in the inbox."""
+
+    def work(tx: Tx) -> None:
+        row = loops.find(tx, name)
+        for firing in firings.open_of(tx, row.name):
+            if firing.outcome != "running":
+                firings.end(tx, firing.id, "skipped", "the loop was removed", time.time())
+        loops.delete(tx, row.name)
+        environment.path_of_loop(runtime.home, row.name).unlink(missing_ok=True)
+
+    await runtime.db.write(work)

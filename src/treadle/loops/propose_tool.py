@@ -1,0 +1,126 @@
+"""`loop`: the agent proposes a loop, and a person approves exactly that one.
+
+Every chat offers this tool, so the code of loops is imported only once it is called.
+"""
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
+
+from treadle.core.errors import ToolError, UsageError
+from treadle.core.events import Intent
+from treadle.core.grant import Action, Verdict
+from treadle.runtime import variables
+from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
+from treadle.settings.options import NO_CAP, carried_over, seconds_in
+from treadle.store.database import Tx
+from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.schema import Arguments
+
+if TYPE_CHECKING:
+    from treadle.loops.definition import Loop
+    from treadle.loops.schedule import Timed
+
+
+class ProposalArguments(Arguments):
+    name: str
+    schedule: Annotated[str, Meta(description="An interval such as 2h, or cron")]
+    prompt: str
+
+
+class Propose(Tool[ProposalArguments]):
+    name = "loop"
+    description = "Propose a recurring run."
+    arguments = ProposalArguments
+    recoverable = True
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    async def plan(self, args: ProposalArguments, context: Context) -> Action:
+        loop = await self._loop(args)
+        terms = loop.options | {"offline": loop.offline, "withheld": loop.withheld}
+        listed = msgspec.json.encode({name: value for name, value in terms.items() if value})
+        summary = f"{loop.name}, {loop.trigger}, in {loop.cwd}, with {listed.decode()}"
+        return Action(self.name, f"{summary}\n{loop.prompt}")
+
+    async def run(self, args: ProposalArguments, intent: Intent, context: Context) -> Outcome:
+        from treadle.loops import definition
+        from treadle.store import loops
+
+        loop = await self._loop(args)
+
+        def add(tx: Tx) -> None:
+            loops.add(tx, definition.row_for(loop, time.time()))
+            if kept := self._session.place.environment:
+                path = variables.path_of_loop(self._session.runtime.home, loop.name)
+                variables.save(path, replace(kept.record, loop=loop.name))
+
+        return Outcome(f"Added {loop.name}. It fires while `treadle serve` runs.", also=add)
+
+    async def recover(self, args: ProposalArguments, intent: Intent, context: Context) -> Outcome:
+        """The loop is stored with the result, so with no result there is no loop."""
+        if self._session.place.clean(await self.plan(args, context)) != intent.action:
+            raise ToolError("The loop would no longer be the one approved. Propose it again.")
+        return await self.run(args, intent, context)
+
+    async def abort(self, args: ProposalArguments, intent: Intent, context: Context) -> Outcome:
+        return Outcome("The run was stopped first. No loop was added.", is_error=True)
+
+    async def _loop(self, args: ProposalArguments) -> "Loop":
+        """It has the session's own grant, and no commands of its own, which have no sandbox."""
+        from treadle.loops import definition
+        from treadle.store import loops
+
+        session, settings = self._session, self._session.state.settings
+        limits = settings.grant.limits
+        options: dict[str, Any] = {
+            **carried_over(settings),
+            "worktree": True if settings.checkout else None,
+            "max_steps": limits.steps,
+            "max_tokens": limits.tokens,
+            "max_cost": limits.cost_usd or (NO_CAP if limits.uncapped else None),
+            "timeout": limits.seconds,
+        }
+        try:
+            proposed = definition.Loop(
+                name=args.name,
+                prompt=session.place.clean_text(args.prompt),
+                cwd=settings.project,
+                trigger=self._trigger(args.schedule),
+                options={name: value for name, value in options.items() if value is not None},
+                offline=bool(settings.options.get("offline")),
+                withheld=session.place.withheld,
+            )
+            loop = definition.checked(proposed)
+        except UsageError as error:
+            raise ToolError(str(error)) from None
+        if await session.runtime.db.read(loops.get, loop.name):
+            raise ToolError(f"There is a loop {loop.name} already. Choose another name.")
+        return loop
+
+    def _trigger(self, text: str) -> "Timed":
+        from treadle.loops import schedule
+
+        if len(text.split()) > 3 or text.startswith("@"):
+            return schedule.Cron(text, schedule.local_zone(self._session.place.env))
+        return schedule.Every(seconds_in(text))
+
+
+class Proposing(Feature):
+    def tools(self) -> Sequence[Tool[Any]]:
+        return [Propose(self.session)]
+
+    async def before_call(self, call: str, action: Action) -> Verdict | None:
+        if action.tool != Propose.name:
+            return None
+        return Verdict("ask", "a loop goes on running and spending after this session")
+
+
+def features(session: Session) -> list[Feature]:
+    return [Proposing(session)]

@@ -1,0 +1,117 @@
+"""How the loops stand, what they did and when they fire next, as data."""
+
+import time
+from itertools import islice
+from typing import Any, Literal
+
+from msgspec.structs import asdict, replace
+
+from treadle.core.content import Value
+from treadle.core.errors import StoreError
+from treadle.core.text import dollars, one_line
+from treadle.loops import schedule
+from treadle.loops.definition import Loop, Webhook, loop_in, times_of
+from treadle.loops.operations import definition_of
+from treadle.runtime.runtime import Runtime
+from treadle.store import firings, loops, sessions, spend
+from treadle.store.database import Tx
+from treadle.store.firings import Firing
+from treadle.store.loops import LoopRow
+
+MAX_TIMES = 1000
+HIDDEN = "(hidden)"
+HEADS = ("NAME", "STATUS", "FIRES", "NEXT", "LAST")
+FIRED_HEADS = ("TIME", "CAUSE", "OUTCOME", "MISSED", "COST", "SESSION", "TEXT")
+
+
+class Fired(Value, frozen=True):
+    id: str
+    loop: str
+    cause: str
+    at: float
+    # While there is a run, its session's status.
+    outcome: str
+    text: str
+    missed: int
+    session: str | None
+    cost_usd: float | None
+
+    def cells(self) -> tuple[object, ...]:
+        what = (schedule.iso(self.at), self.cause, self.outcome, self.missed or "")
+        return (*what, dollars(self.cost_usd), self.session or "", one_line(self.text))
+
+
+class Standing(Value, frozen=True):
+    name: str
+    # "done" has no time left to fire at, and "broken" cannot be read.
+    status: Literal["active", "paused", "backing-off", "done", "broken"]
+    schedule: str
+    next: float | None
+    failures: int
+    notes: str
+    last: Fired | None
+    # A webhook's secret is hidden here. `definition_of` has it.
+    loop: Loop | None
+
+    def cells(self) -> tuple[object, ...]:
+        upcoming = schedule.iso(self.next) if self.next else ""
+        return (
+            self.name,
+            self.status,
+            self.schedule,
+            upcoming,
+            self.last.outcome if self.last else "",
+        )
+
+    def description(self) -> str:
+        facts = (asdict(self.loop) if self.loop else {}) | {"trigger": self.schedule}
+        facts |= {"status": self.status, "failures": self.failures, "notes": self.notes}
+        return "\n".join(f"{name}: {value}" for name, value in facts.items() if value)
+
+
+async def listed(runtime: Runtime) -> list[Standing]:
+    return await runtime.db.read(lambda tx: [_standing(tx, row) for row in loops.select(tx)])
+
+
+async def standing(runtime: Runtime, name: str) -> Standing:
+    return await runtime.db.read(lambda tx: _standing(tx, loops.find(tx, name)))
+
+
+def _standing(tx: Tx, row: LoopRow) -> Standing:
+    last = next((fired(tx, each) for each in firings.history(tx, row.name, 1)), None)
+    past = (row.failures, row.notes, last)
+    try:
+        loop = loop_in(row)
+    except StoreError as error:
+        return Standing(row.name, "broken", error.message, None, *past, None)
+    if isinstance(loop.trigger, Webhook):
+        loop = replace(loop, trigger=Webhook(HIDDEN))
+    status: Any = "backing-off" if row.rests_until > time.time() else "active"
+    status = "paused" if row.paused else "done" if times_of(loop) and not row.due else status
+    upcoming = max(row.due, row.rests_until) if row.due and not row.paused else None
+    return Standing(row.name, status, str(loop.trigger), upcoming, *past, loop)
+
+
+def fired(tx: Tx, firing: Firing) -> Fired:
+    row = sessions.get(tx, firing.session or "") if firing.outcome == "running" else None
+    outcome = row.status if row else firing.outcome
+    usage = spend.total(tx, firing.budget) if firing.session else None
+    cost = usage.cost_usd if usage and usage.tokens else 0.0
+    about = (firing.id, firing.loop, firing.cause, firing.at)
+    return Fired(*about, outcome, firing.text, firing.missed, firing.session, cost)
+
+
+async def history(runtime: Runtime, name: str, limit: int = 20) -> list[Fired]:
+    """Newest first."""
+
+    def work(tx: Tx) -> list[Fired]:
+        return [fired(tx, each) for each in firings.history(tx, loops.find(tx, name).name, limit)]
+
+    return await runtime.db.read(work)
+
+
+async def upcoming(runtime: Runtime, name: str, after: float, count: int) -> list[str]:
+    """ISO times with offsets. A loop that events fire has none."""
+    timed = times_of(await definition_of(runtime, name))
+    found = islice(schedule.times(timed, after), min(count, MAX_TIMES)) if timed else ()
+    return [schedule.iso(at, timed) for at in found]

@@ -1,0 +1,107 @@
+"""Makes a recipe's loop. Its level becomes a grant here, whatever the recipe's options ask for."""
+
+import re
+import shlex
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.core.errors import UsageError
+from treadle.jobs.sandbox.detection import Missing, detect
+from treadle.loops.definition import Loop
+from treadle.loops.recipes import measure
+from treadle.loops.recipes.plan import MODULE, NO_WORK, WITHHELD, Level, Plan
+from treadle.loops.recipes.remotes import origin_of
+from treadle.workspace.git import Git, checkout_of
+
+# Where gh and git keep credentials: a variable, what stands in for it, and the paths under that.
+CREDENTIALS = (
+    ("HOME", "~", (".ssh", ".git-credentials", ".git-credential-cache", ".netrc")),
+    ("GH_CONFIG_DIR", "~/.config/gh", (".",)),
+    ("XDG_CONFIG_HOME", "~/.config", ("gh", "git/credentials", "hub", "glab-cli")),
+    ("XDG_CACHE_HOME", "~/.cache", ("gh", "git/credential")),
+    ("XDG_DATA_HOME", "~/.local/share", ("keyrings",)),
+)
+# Other tools, such as those of MCP servers, work outside the sandbox.
+READING = ("read", "grep", "find", "ls", "bash", "job", "todo")
+TOOLS = {"report": READING, "propose": (*READING, "write", "edit")}
+MEANINGS = {
+    "report": "It reads and reports. No writing, no network and no forge credentials.",
+    "propose": "It edits a worktree, with no network and no forge credentials. "
+    "A fixed command pushes the change and opens a pull request.",
+    "act": "It works in a worktree with your credentials and the network, and with no sandbox "
+    "unless you give --mode. A fixed command opens a pull request for what it leaves.",
+}
+_SECRET_IN_CONFIG = re.compile(r"https?://([^/\s@]*:[^/\s@]+|[^/\s@]{30,})@|\.extraheader\n")
+
+
+def granted(loop: Loop, plan: Plan, env: Mapping[str, str]) -> Loop:
+    options: dict[str, Any] = {"mode": "full"} | loop.options | {"worktree": plan.level != "report"}
+    if plan.source == "experiment" and plan.level != "report":
+        measure.sign(plan)
+        options["until"] = [*_listed(options.get("until")), _step("compare", plan)]
+    # Neither command starts in the worktree, where the model has written.
+    enter = f"cd {shlex.quote(loop.cwd)} &&"
+    sort = f"case $? in 0) ;; {NO_WORK}) exit 1;; *) exit 126;; esac"
+    text = Path(__file__).with_name("levels").joinpath(f"{plan.level}.md").read_text()
+    settings = "\n".join(f"The setting {name} is: {value}" for name, value in plan.settings.items())
+    loop = replace(
+        loop,
+        prompt="\n\n".join(filter(None, (loop.prompt, settings, text.strip()))),
+        when=f"{enter} {_step('fetch', plan)}; {sort}",
+        afterwards=f"{enter} {_step('finish', plan)}",
+        start=plan.start,
+        options=options,
+    )
+    if plan.level == "act":
+        return loop
+    tools = [name for name in TOOLS[plan.level] if name in (options.get("tools") or [name])]
+    options |= {"mode": "read-only" if plan.level == "report" else "auto", "plan": False}
+    # No list of tools binds a manager's.
+    options |= {"tools": tools, "manager": False}
+    return replace(loop, options=options, offline=True, withheld=WITHHELD, deny=_denials(env))
+
+
+def _listed(value: str | list[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else [*(value or ())]
+
+
+def _step(name: str, plan: Plan) -> str:
+    # -P keeps the working directory's files from being imported.
+    argv = (sys.executable, "-P", "-m", MODULE, name)
+    return shlex.join([*argv, msgspec.json.encode(plan).decode()])
+
+
+def _denials(env: Mapping[str, str]) -> tuple[str, ...]:
+    """Both the usual places and today's, since the daemon's environment is not this one."""
+    paths = (
+        Path(folder, name)
+        for variable, usual, names in CREDENTIALS
+        for folder in (usual, env.get(variable) or usual)
+        for name in names
+    )
+    short = (
+        Path("~", p.relative_to(Path.home())) if Path.home() in p.parents else p for p in paths
+    )
+    return tuple(dict.fromkeys(f"read({path})" for path in short))
+
+
+def check_ground(cwd: Path, level: Level) -> None:
+    """Refuses a place where the recipe could not work, or where its level would not hold."""
+    if not checkout_of(cwd):
+        raise UsageError(f"a recipe needs a git repository, and {cwd} is in none", "Use -C.")
+    config = Git(cwd).fields("config", "-z", "--list")
+    if not any(entry.startswith("remote.origin.url\n") for entry in config):
+        raise UsageError(f"{cwd} has no remote named origin", "Add one with `git remote add`.")
+    origin_of(Git(cwd))
+    if level == "act":
+        return
+    if any(map(_SECRET_IN_CONFIG.search, config)):
+        hint = "Take it out, and sign in with `gh auth login` and `gh auth setup-git`."
+        raise UsageError("git's config holds a credential, which the run could read", hint)
+    if isinstance(found := detect(), Missing):
+        raise UsageError(f"the level {level} requires a sandbox, and {found}")

@@ -1,0 +1,135 @@
+"""What every front end can do with recipes. Each operation returns data."""
+
+import asyncio
+import hashlib
+from typing import Any
+
+import msgspec
+
+from treadle.core.content import Value
+from treadle.core.errors import UsageError
+from treadle.core.text import dollars
+from treadle.loops import api as loops
+from treadle.loops import definition, schedule
+from treadle.loops.definition import Loop
+from treadle.loops.recipes import build_loop, catalog
+from treadle.loops.recipes.catalog import Recipe as Recipe
+from treadle.loops.recipes.plan import Level, Plan
+from treadle.runtime.runtime import Runtime
+from treadle.sessions.caller import Supplies
+from treadle.sessions.validation import working_directory
+from treadle.settings import options as opt
+from treadle.settings.validation import suggestion
+from treadle.store import loops as stored
+
+
+class Listing(Value, frozen=True):
+    recipes: list[Recipe]
+    # Why each recipe that cannot be used was left out.
+    problems: list[str]
+
+
+class Wish(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A recipe for a project. What is left out is as the recipe has it."""
+
+    recipe: str
+    cwd: str
+    name: str | None = None
+    level: Level | None = None
+    every: str | None = None
+    cron: str | None = None
+    zone: str | None = None
+    settings: dict[str, str] = {}
+    # A run's options, by the names of `Options`.
+    options: dict[str, Any] = {}
+    daily_cost: opt.Dollars | None = None
+    # Redefines the loop of that name, if there is one.
+    replace: bool = False
+
+
+class Preview(Value, frozen=True):
+    loop: Loop
+    level: Level
+    # All that the user agrees to, as plain text.
+    text: str
+    # `add` takes it, to be sure of adding what was shown.
+    digest: str
+
+
+def listed(runtime: Runtime) -> Listing:
+    found, problems = catalog.list_recipes(runtime.home)
+    return Listing([*found.values()], problems)
+
+
+async def preview(runtime: Runtime, wish: Wish, supplies: Supplies | None = None) -> Preview:
+    """Stores nothing, and runs nothing of the recipe's."""
+    recipe, cwd = catalog.recipe_named(runtime.home, wish.recipe), working_directory(wish.cwd)
+    terms, level = recipe.terms, wish.level or recipe.terms.level
+    await asyncio.to_thread(build_loop.check_ground, cwd, level)
+    zone = schedule.zone_named(wish.zone or schedule.local_zone(runtime.env)).key
+    timed = wish if wish.every or wish.cron else terms
+    bare = Loop(
+        name=wish.name or recipe.name,
+        prompt=recipe.playbook,
+        cwd=str(cwd),
+        trigger=catalog.timing(timed.every, timed.cron, zone),
+        options=dict(opt.merged(terms.options, opt.given(wish.options, "the options"))),
+        verify=terms.verify,
+        daily_cost=wish.daily_cost,
+        labels={"recipe": recipe.name, "level": level},
+    )
+    bare = definition.checked(bare)
+    plan = Plan(
+        loop=bare.name,
+        home=str(runtime.home),
+        level=level,
+        source=terms.source,
+        fetch=terms.fetch,
+        folder=recipe.folder if terms.fetch else None,
+        max_open=terms.max_open,
+        settings=_settings(recipe, wish),
+    )
+    loop = await loops.validated(runtime, build_loop.granted(bare, plan, runtime.env), supplies)
+    # An interval starts when it is made, which is no part of what the user agrees to.
+    agreed = msgspec.to_builtins(loop) | {"trigger": str(loop.trigger)}
+    digest = hashlib.sha256(msgspec.json.encode(agreed, order="sorted")).hexdigest()
+    return Preview(loop, level, _described(recipe, loop, plan), digest)
+
+
+async def add(runtime: Runtime, wish: Wish, digest: str, supplies: Supplies | None = None) -> Loop:
+    """`digest` is that of the preview that the user said yes to."""
+    now = await preview(runtime, wish, supplies)
+    if now.digest != digest:
+        raise UsageError("the recipe is no longer what was previewed", "Look at it again.")
+    before = await runtime.db.read(stored.get, now.loop.name)
+    store = loops.edit if before and wish.replace else loops.add
+    return await store(runtime, now.loop, supplies)
+
+
+def _settings(recipe: Recipe, wish: Wish) -> dict[str, str]:
+    known = {"branch": ""} | {key.lower(): value for key, value in recipe.terms.settings.items()}
+    for key, value in wish.settings.items():
+        if (name := key.strip().lower()) not in known:
+            raise UsageError(f"{recipe.name} has no setting {key!r}", suggestion(key, known))
+        known[name] = value.strip()
+    for name in recipe.terms.required:
+        if not known[name.lower()]:
+            raise UsageError(f"{recipe.name} needs the setting {name}", f"Give --set {name}=VALUE.")
+    return {name: value for name, value in known.items() if value}
+
+
+def _described(recipe: Recipe, loop: Loop, plan: Plan) -> str:
+    own = plan.fetch and f"{plan.fetch}  (the recipe's own code, run with your credentials)"
+    facts = {
+        "loop": f"{loop.name}, in {loop.cwd}",
+        "recipe": f"{recipe.terms.description} ({recipe.folder})",
+        "level": f"{plan.level}. {build_loop.MEANINGS[plan.level]}",
+        "fires": loop.trigger,
+        "fetches": own or plan.source,
+        "settings": ", ".join(f"{name}={value}" for name, value in plan.settings.items()),
+        "options": ", ".join(f"{name}={value}" for name, value in loop.options.items()),
+        "daily cap": loop.daily_cost and dollars(loop.daily_cost),
+        "before": loop.when,
+        "after": loop.afterwards,
+    }
+    return "\n".join([loop.prompt, "", *(f"{k:<10}{text}" for k, text in facts.items() if text)])

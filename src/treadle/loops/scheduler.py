@@ -1,0 +1,191 @@
+"""The daemon's part in loops: firing them, listening for their events, and announcing items."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from treadle.core.errors import StoreError, TreadleError
+from treadle.inbox import notifications
+from treadle.loops import clock_jumps, queue, watchers
+from treadle.loops.definition import Loop, Watch, loop_in
+from treadle.loops.firing import see_to_run
+from treadle.runtime.caps import CAPS
+from treadle.runtime.questions import RETRY
+from treadle.runtime.runtime import Runtime
+from treadle.sessions import variables
+from treadle.sessions.caller import Supplies
+from treadle.sessions.validation import working_directory
+from treadle.store import firings, loops, questions, spend
+from treadle.store.database import Tx
+from treadle.store.firings import FIRST_REST_SECONDS, Firing
+
+# Timers stand still while a machine sleeps, and a runner that dies commits nothing.
+LONGEST_SLEEP_SECONDS = 20.0
+# A busy store is looked at no more often than this.
+SHORTEST_SLEEP_SECONDS = 0.05
+RETRY_SECONDS = 5.0
+
+log = logging.getLogger("treadle.loops")
+
+
+async def keep_firing(runtime: Runtime, clock: Callable[[], float] = time.time) -> None:
+    """Runs until it is cancelled. Whatever it has begun by then, the next call picks up."""
+    async with asyncio.TaskGroup() as tasks:
+        await Scheduler(runtime, clock, tasks).run()
+
+
+class Scheduler:
+    def __init__(
+        self, runtime: Runtime, clock: Callable[[], float], tasks: asyncio.TaskGroup
+    ) -> None:
+        self._runtime, self._db, self._clock, self._tasks = runtime, runtime.db, clock, tasks
+        self._changed = asyncio.Event()
+        self._edits: dict[str, float] = {}
+        self._listeners: dict[Hashable, asyncio.Task[None]] = {}
+        self._day = ""
+        # What the clock last showed. It may have gone back while no daemon ran.
+        self._latest = math.inf
+        self._announcer: asyncio.Task[None] | None = None
+
+    async def run(self) -> None:
+        self._tasks.create_task(self._relay())
+        duties = (self._fire, self._listen, self._begin_day, self._announce)
+        while True:
+            self._changed.clear()
+            wake = None
+            began = self._clock()
+            for duty in duties:
+                await _logged(duty())
+            with suppress(StoreError):
+                wake = await self._db.read(loops.next_change, began)
+            await asyncio.sleep(SHORTEST_SLEEP_SECONDS)
+            left = LONGEST_SLEEP_SECONDS if wake is None else wake - self._clock()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(left, LONGEST_SLEEP_SECONDS)):
+                    await self._changed.wait()
+
+    async def _relay(self) -> None:
+        """Keeps a change that comes while the scheduler is at work."""
+        while True:
+            await self._runtime.store_changed.wait()
+            self._changed.set()
+
+    async def _fire(self) -> None:
+        if self._runtime.is_outdated():
+            return
+        db, now = self._db, self._clock()
+        if now < self._latest - clock_jumps.JUMP_SECONDS:
+            await db.write(clock_jumps.follow_clock, now)
+            self._latest = now
+        self._latest = max(self._latest, now)
+        due = await db.read(loops.due_by, now)
+        await asyncio.gather(*(_logged(db.write(queue.fire_due, name, now)) for name in due))
+        for waiting in await db.read(queue.ready, now):
+            self._tasks.create_task(_logged(self._take(waiting.loop, now)))
+
+    async def _take(self, name: str, now: float) -> None:
+        db, home = self._db, self._runtime.keepers.home
+        if firing := await db.write(queue.take_next, name, db.holder, home, now):
+            await self._see_to_run(firing)
+
+    async def _see_to_run(self, firing: Firing) -> None:
+        log.info("the loop %s fires (%s)", firing.loop, firing.cause)
+        try:
+            while True:
+                # While this runner lives, no other takes the firing.
+                with suppress(StoreError):
+                    await see_to_run(self._runtime, firing, Supplies(detached=True))
+                    return
+                await asyncio.sleep(RETRY_SECONDS)
+        except asyncio.CancelledError:
+            with suppress(StoreError):
+                await self._db.write(lambda tx: firings.update(tx, firing.id, holder=None))
+            raise
+
+    async def _listen(self) -> None:
+        if (edits := await self._db.read(loops.listeners)) == self._edits:
+            return
+        self._edits, runtime = edits, self._runtime
+        wanted: dict[Hashable, Callable[[], Coroutine[Any, Any, None]]] = {}
+        watching = []
+        for row in await self._db.read(loops.select, "WHERE listens = 1 AND paused = 0"):
+            try:
+                working_directory((loop := loop_in(row)).cwd)
+            except TreadleError as error:
+                await self._record_deafness([row.name], error)
+                continue
+            if isinstance(loop.trigger, Watch):
+                watching.append(loop)
+            else:
+                listen = partial(_watch_server, runtime, loop)
+                wanted[row.definition] = partial(self._keep_listening, listen, [loop])
+        if watching:
+            watch = partial(_watch_what_exists, runtime, watching)
+            wanted[repr(watching)] = partial(self._keep_listening, watch, watching)
+        for key in self._listeners.keys() - wanted.keys():
+            self._listeners.pop(key).cancel()
+        for key in wanted.keys() - self._listeners.keys():
+            self._listeners[key] = self._tasks.create_task(_logged(wanted[key]()))
+
+    async def _keep_listening(self, listen: Callable[[], Awaitable[None]], of: list[Loop]) -> None:
+        while True:
+            try:
+                await listen()
+            except Exception as error:
+                await self._record_deafness([loop.name for loop in of], error)
+            await asyncio.sleep(FIRST_REST_SECONDS)
+
+    async def _record_deafness(self, names: list[str], error: Exception) -> None:
+        now, reason = self._clock(), f"cannot listen for the loop's events: {error}"
+        for name in names:
+            firing = queue.new_firing(name, "listening", repr(now), now)
+            await self._db.write(queue.record_failure, firing, reason)
+
+    async def _announce(self) -> None:
+        """In a task of its own, so that a slow delivery holds up no loop."""
+
+        async def announce() -> None:
+            if await notifications.announce(self._runtime):
+                self._changed.set()
+
+        if self._announcer is None or self._announcer.done():
+            self._announcer = self._tasks.create_task(_logged(announce()))
+
+    async def _begin_day(self) -> None:
+        if (today := spend.today()) != self._day:
+            await self._db.write(retry_at_caps, today)
+            self._day = today
+
+
+async def _watch_server(runtime: Runtime, loop: Loop) -> None:
+    supplies = Supplies(detached=True, loop=loop.name)
+    place = await variables.for_new_run(runtime, Path(loop.cwd), supplies, None)
+    await watchers.watch_server(runtime, loop, place)
+
+
+async def _watch_what_exists(runtime: Runtime, watching: list[Loop]) -> None:
+    await watchers.watch_files(runtime, [loop for loop in watching if Path(loop.cwd).is_dir()])
+
+
+def retry_at_caps(tx: Tx, today: str) -> None:
+    """Has the runs that were parked at a daily cap on an earlier day try again."""
+    for asked in questions.all_open(tx):
+        day = time.strftime("%Y-%m-%d", time.localtime(asked.at))
+        if asked.question.limit in CAPS and day < today:
+            questions.answer(tx, asked, RETRY)
+
+
+async def _logged(work: Awaitable[object]) -> None:
+    """A fault in one loop, or in one duty, stops no other."""
+    try:
+        await work
+    except TreadleError as error:
+        log.warning("%s", error)
+    except Exception:
+        log.exception("a loop's scheduler failed")

@@ -1,0 +1,139 @@
+"""A server's tools and resources, as tools of a session."""
+
+import json
+from collections.abc import Collection
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from treadle.core.content import ToolSpec, Value
+from treadle.core.errors import ToolError, UnknownOutcome
+from treadle.core.events import Intent
+from treadle.core.grant import Action
+from treadle.core.text import one_line
+from treadle.mcp.catalog import Json, RemoteTool, TimedOut, Unanswered, Unavailable
+from treadle.mcp.content import outcome_of
+from treadle.mcp.names import name_of
+from treadle.mcp.server import Server
+from treadle.tools.base import Context, Outcome, Tool
+
+if TYPE_CHECKING:
+    from treadle.mcp.connection import Link
+
+Args = TypeVar("Args")
+MAX_DESCRIPTION_CHARS = 4000
+
+
+class ServerTool(Tool[Args]):
+    def __init__(self, server: Server, name: str) -> None:
+        self.server = server
+        self.name = name_of(server.name, name)
+
+    def granted_by(self, names: Collection[str] | None) -> bool:
+        return names is None or any(fnmatchcase(self.name, pattern) for pattern in names)
+
+    def failure(self, error: ToolError) -> str:
+        return f"MCP server {self.server.name}: {error}"
+
+
+class Remote(ServerTool[Json]):
+    arguments = Json
+
+    def __init__(self, server: Server, tool: RemoteTool) -> None:
+        super().__init__(server, tool.name)
+        self.description = tool.description[:MAX_DESCRIPTION_CHARS]
+        self.read_only = tool.annotations.read_only_hint
+        self._repeatable = self.read_only or tool.annotations.idempotent_hint
+        self._tool = tool
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self._tool.input_schema)
+
+    async def plan(self, args: Json, context: Context) -> Action:
+        destroys = self._tool.annotations.destructive_hint and not self.read_only
+        return Action(
+            self.name,
+            json.dumps(args, ensure_ascii=False),
+            read_only=self.read_only,
+            caution="its server says that it can destroy data" if destroys else "",
+        )
+
+    async def run(self, args: Json, intent: Intent, context: Context) -> Outcome:
+        try:
+            return await self._call(args, context)
+        except Unanswered as error:
+            if self._repeatable and not isinstance(error, TimedOut):
+                return await self.recover(args, intent, context)
+            raise self._unsettled(error) from None
+        except ToolError as error:
+            raise ToolError(self.failure(error)) from None
+
+    async def recover(self, args: Json, intent: Intent, context: Context) -> Outcome:
+        if not self._repeatable:
+            return await super().recover(args, intent, context)
+        try:
+            return await self._call(args, context)
+        except (Unanswered, Unavailable) as error:
+            raise self._unsettled(error) from None
+
+    async def _call(self, args: Json, context: Context) -> Outcome:
+        name = self._tool.name
+        result = await self.server.request(lambda link: link.call(name, args, context.show))
+        return outcome_of(result, self.server.clean)
+
+    def _unsettled(self, error: ToolError) -> Exception:
+        return (ToolError if self.read_only else UnknownOutcome)(self.failure(error))
+
+
+class ResourceArgs(Value, frozen=True):
+    uri: str = ""
+
+
+class Resources(ServerTool[ResourceArgs]):
+    """It bears its server's prefix, so grants and rules for the server cover it."""
+
+    arguments = ResourceArgs
+    read_only = True
+
+    def __init__(self, server: Server) -> None:
+        super().__init__(server, "read_resource")
+        self.description = f"Read a resource of {server.name}, or with no uri list them."
+
+    async def plan(self, args: ResourceArgs, context: Context) -> Action:
+        return Action(self.name, args.uri, read_only=True)
+
+    async def run(self, args: ResourceArgs, intent: Intent, context: Context) -> Outcome:
+        try:
+            if args.uri:
+                blocks = (await self.server.request(lambda link: link.read(args.uri)))["contents"]
+            else:
+                blocks = [{"text": await self.server.request(_listing)}]
+        except ToolError as error:
+            raise ToolError(self.failure(error)) from None
+        return outcome_of({"content": blocks}, self.server.clean)
+
+
+async def _listing(link: "Link") -> str:
+    items = await link.listed("resources")
+    # Many servers have resources, and do not know the request for templates.
+    with suppress(ToolError):
+        items += await link.listed("templates")
+    return "\n".join(
+        f"{item.get('uri') or item['uriTemplate']}  "
+        + one_line(item.get("description") or item["name"])
+        for item in items
+    )
+
+
+def tools_of(server: Server) -> tuple[list[Tool[Any]], list[str]]:
+    """The server's tools in a fixed order, and a warning for each that cannot be offered."""
+    tools: list[Tool[Any]] = [Resources(server)] if server.catalog.has_resources else []
+    tools += [Remote(server, tool) for tool in server.catalog.tools]
+    by_name = {tool.name: tool for tool in tools}
+    warnings = [
+        f"MCP tool {one_line(name)} of {server.name} is left out: {one_line(reason)}"
+        for name, reason in server.catalog.left_out.items()
+    ]
+    return [by_name[name] for name in sorted(by_name)], warnings

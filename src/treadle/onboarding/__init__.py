@@ -1,0 +1,1 @@
+"""Gets a machine and a project ready: `doctor`, `init` and `trust`."""

@@ -1,0 +1,136 @@
+"""Checks that this machine and its set-up can run an agent. No model is called."""
+
+import asyncio
+import os
+import platform
+import shutil
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from treadle.core.errors import StoreError, TreadleError
+from treadle.jobs.job import Launch
+from treadle.jobs.sandbox.detection import Missing, detect
+from treadle.runtime import repair
+from treadle.runtime.runtime import Runtime
+from treadle.sessions.settings import settings_for
+from treadle.settings import config
+from treadle.settings.instructions import read_instructions
+from treadle.settings.options import Options
+from treadle.settings.roles import list_roles
+from treadle.settings.skills import list_skills
+from treadle.settings.templates import list_templates
+
+LOW_DISK_BYTES = 500_000_000
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Literal["ok", "warning", "error"]
+    detail: str
+
+
+class Advisory(Exception):
+    """Treadle works, but less well than it could."""
+
+
+async def examine(runtime: Runtime, cwd: Path) -> list[Finding]:
+    findings = []
+    for name, check in CHECKS.items():
+        try:
+            findings.append(Finding(name, "ok", await check(runtime, cwd)))
+        except Advisory as advice:
+            findings.append(Finding(name, "warning", str(advice)))
+        except TreadleError as error:
+            findings.append(Finding(name, "error", str(error)))
+    return findings
+
+
+async def _python(runtime: Runtime, cwd: Path) -> str:
+    return f"{platform.python_version()} on {platform.system()}"
+
+
+async def _home(runtime: Runtime, cwd: Path) -> str:
+    free = shutil.disk_usage(runtime.home).free
+    if free < LOW_DISK_BYTES:
+        raise Advisory(f"{runtime.home} has only {free // 10**6} MB free")
+    return f"{runtime.home}, {free / 10**9:.0f} GB free"
+
+
+async def _store(runtime: Runtime, cwd: Path) -> str:
+    health = await runtime.db.check()
+    if damaged := await repair.damaged_sessions(runtime.db):
+        raise StoreError(
+            "; ".join(f"session {id} is damaged: {fault}" for id, fault in damaged.items()),
+            "`treadle store repair SESSION` keeps all that is intact, and runs nothing.",
+        )
+    return health
+
+
+async def _config(runtime: Runtime, cwd: Path) -> str:
+    if notice := config.untrusted_notice(config.load(runtime.home, cwd)):
+        raise Advisory(notice)
+    return ", ".join(map(str, config.files(runtime.home, cwd))) or "no file, so the defaults apply"
+
+
+async def _project(runtime: Runtime, cwd: Path) -> str:
+    readers = {
+        "instruction files": read_instructions,
+        "skills": list_skills,
+        "templates": list_templates,
+        "roles": list_roles,
+    }
+    found: dict[str, Any] = {kind: read(runtime.home, cwd) for kind, read in readers.items()}
+    if problems := [problem for _, problems in found.values() for problem in problems]:
+        raise Advisory("\n  ".join(f"left out: {problem}" for problem in problems))
+    return ", ".join(f"{kind}: {len(items)}" for kind, (items, _) in found.items())
+
+
+async def _model(runtime: Runtime, cwd: Path) -> str:
+    try:
+        return (await settings_for(runtime.home, runtime.place(cwd), cwd, Options(), None)).model
+    except TreadleError as error:
+        raise Advisory(str(error)) from None
+
+
+async def _keeper(runtime: Runtime, cwd: Path) -> str:
+    job = runtime.keepers.job(f"doctor-{os.urandom(8).hex()}")
+    await job.start(Launch(("/bin/sh", "-c", "true"), cwd, {}))
+    ending = await job.wait()
+    await job.wait_gone()
+    await asyncio.to_thread(shutil.rmtree, job.output_path.parent, ignore_errors=True)
+    if not (ending and ending.ok):
+        raise TreadleError(f"a trial command did not succeed: {ending or 'it was lost'}")
+    return "ran a command"
+
+
+async def _sandbox(runtime: Runtime, cwd: Path) -> str:
+    settings = config.load(runtime.home, cwd).sandbox
+    if not settings.enabled:
+        raise Advisory("turned off in the config, so commands run unconfined")
+    if isinstance(found := await asyncio.to_thread(detect), Missing):
+        raise (TreadleError if settings.required else Advisory)(str(found))
+    return f"{found.name} confined a command"
+
+
+def _program(name: str, otherwise: str) -> Callable[[Runtime, Path], Awaitable[str]]:
+    async def check(runtime: Runtime, cwd: Path) -> str:
+        if path := shutil.which(name, path=runtime.env.get("PATH")):
+            return path
+        raise Advisory(f"not installed, so {otherwise}")
+
+    return check
+
+
+CHECKS = {
+    "python": _python,
+    "home": _home,
+    "store": _store,
+    "config": _config,
+    "project": _project,
+    "model": _model,
+    "keeper": _keeper,
+    "sandbox": _sandbox,
+    "git": _program("git", "search needs ripgrep"),
+    "ripgrep": _program("rg", "search uses git grep, which is slower"),
+}

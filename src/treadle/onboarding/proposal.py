@@ -1,0 +1,141 @@
+"""What a project's files suggest as its check, its set-up and its hosts. Nothing is run."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from treadle.core.errors import UsageError
+from treadle.core.hosts import Host
+from treadle.settings.validation import read_text, read_toml
+from treadle.workspace.dependencies import is_venv
+
+# Each lock file, with the program that owns it and the words that install exactly what it lists.
+NODE_LOCKS = {
+    "pnpm-lock.yaml": ("pnpm", "install --frozen-lockfile"),
+    "yarn.lock": ("yarn", "install --frozen-lockfile"),
+    "bun.lock": ("bun", "install --frozen-lockfile"),
+    "package-lock.json": ("npm", "ci"),
+}
+# Each file, with the check that it stands for.
+BUILDERS = {
+    "Cargo.toml": "cargo test",
+    "go.mod": "go test ./...",
+    "pom.xml": "mvn --batch-mode test",
+    "gradlew": "./gradlew test",
+    "CMakeLists.txt": "cmake -B build && cmake --build build && "
+    "ctest --test-dir build --output-on-failure --no-tests=error",
+}
+RECIPES = {"GNUmakefile": "make", "Makefile": "make", "makefile": "make", "justfile": "just"}
+PYTHON_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "pytest.ini")
+PYTHON_TESTS = ("test*", "*/test*/", "*/*/tests/", "*/test_*")
+COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
+TEST_GROUPS = ("test", "tests", "testing", "dev")
+_REGISTRY = re.compile(r"^\s*(?:@[\w-]+:)?registry\s*=\s*(\S+)", re.MULTILINE)
+_INDEX = re.compile(r"^\s*(?:-i|--(?:extra-)?index-url)[\s=]+(\S+)", re.MULTILINE)
+_PUBLISHED_PORT = re.compile(r"""^\s*-\s*['"]?(?:[\d.]+:)?(\d+):\d+""", re.MULTILINE)
+
+
+class Proposal(NamedTuple):
+    check: str = ""
+    # Only what the checkout lacks is installed, since a worktree gets a copy of the rest.
+    setup: str = ""
+    hosts: tuple[str, ...] = ()
+
+
+def propose(root: Path) -> Proposal:
+    found = [each for each in (_python(root), _node(root)) if each]
+    checks = [each.check for each in found if each.check]
+    built = [check for name, check in BUILDERS.items() if (root / name).exists()]
+    check = _recipe(root) or " && ".join(checks or built[:1])
+    setup = " && ".join(each.setup for each in found if each.setup)
+    return Proposal(check, setup, tuple(dict.fromkeys(_hosts(root))))
+
+
+def _recipe(root: Path) -> str:
+    for name, program in RECIPES.items():
+        for target in ("test", "tests", "check"):
+            if re.search(rf"^{target}\b[^:=\n.-]*:(?!=)", _text(root / name), re.MULTILINE):
+                return f"{program} {target}"
+    return ""
+
+
+def _node(root: Path) -> Proposal | None:
+    if not (text := _text(root / "package.json")):
+        return None
+    try:
+        package = json.loads(text)
+    except ValueError as error:
+        raise UsageError(f"{root / 'package.json'} is not JSON: {error}") from None
+    locked = (tool for name, tool in NODE_LOCKS.items() if (root / name).exists())
+    program, install = next(locked, ("npm", "install --no-package-lock"))
+    script = str(_at(package, "scripts", "test") or "")
+    # What `npm init` writes only fails.
+    check = f"{program} run test" if script and "no test specified" not in script else ""
+    needs = any(_at(package, key) for key in ("dependencies", "devDependencies", "workspaces"))
+    lacks = needs and not (root / "node_modules").exists()
+    return Proposal(check, f"{program} {install}" if lacks else "")
+
+
+def _python(root: Path) -> Proposal | None:
+    if not any((root / name).exists() for name in PYTHON_FILES):
+        return None
+    has_tests = any(any(root.glob(pattern)) for pattern in PYTHON_TESTS)
+    pytest = "pytest -q" if has_tests else ""
+    venv = next((name for name in (".venv", "venv", "env") if is_venv(root / name)), None)
+    if (root / "uv.lock").exists():
+        return Proposal(pytest and f"uv run {pytest}")
+    if (root / "poetry.lock").exists():
+        return Proposal(pytest and f"poetry run {pytest}", "" if venv else "poetry install")
+    if venv or not pytest:
+        return Proposal(pytest and f"{venv}/bin/python -m {pytest}")
+    wanted = " ".join(_requirements(root))
+    setup = f"python3 -m venv .venv && .venv/bin/python -m pip install --quiet {wanted}"
+    return Proposal(f".venv/bin/python -m {pytest}", setup)
+
+
+def _requirements(root: Path) -> Iterator[str]:
+    project = _toml(root / "pyproject.toml")
+    if "project" in project or "build-system" in project or (root / "setup.py").exists():
+        extras = _at(project, "project", "optional-dependencies") or ()
+        extra = next((f"[{name}]" for name in TEST_GROUPS if name in extras), "")
+        yield f"-e '.{extra}'"
+    names = ["requirements.txt"]
+    for group in TEST_GROUPS:
+        names += [f"requirements-{group}.txt", f"{group}-requirements.txt"]
+        names += [f"requirements/{group}.txt"]
+    yield from (f"-r {name}" for name in names if (root / name).is_file())
+    yield "pytest"
+
+
+def _hosts(root: Path) -> Iterator[str]:
+    """The project's own package indexes, and the ports on which it publishes its services."""
+    tools = _at(_toml(root / "pyproject.toml"), "tool")
+    indexes = [_at(tools, "uv", "index"), _at(tools, "poetry", "source")]
+    urls = [_at(each, "url") for listed in indexes if isinstance(listed, list) for each in listed]
+    urls += _REGISTRY.findall(_text(root / ".npmrc"))
+    urls += [url for file in root.glob("requirements*.txt") for url in _INDEX.findall(_text(file))]
+    for url in urls:
+        with suppress(ValueError):
+            parts = urlsplit(str(url))
+            port = f":{parts.port}" if parts.port else ""
+            yield from [str(Host.parse(parts.hostname + port))] if parts.hostname else ()
+    for name in COMPOSE_FILES:
+        yield from (f"localhost:{port}" for port in _PUBLISHED_PORT.findall(_text(root / name)))
+
+
+def _at(data: Any, *keys: str) -> Any:
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
+
+
+def _text(path: Path) -> str:
+    return read_text(path) if path.is_file() else ""
+
+
+def _toml(path: Path) -> dict[str, Any]:
+    return read_toml(path) if path.is_file() else {}

@@ -1,0 +1,75 @@
+"""`treadle init`'s trial: a run with no model, which ends after its set-up and first checks.
+
+It is an ordinary session in a fresh worktree, so it meets the sandbox as a night's run would.
+"""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.onboarding.proposal import Proposal
+from treadle.runtime.driver import Driver
+from treadle.runtime.feature import Feature
+from treadle.runtime.runtime import Runtime
+from treadle.runtime.session import Session
+from treadle.sessions.settings import new_budget
+from treadle.sessions.validation import new_id
+from treadle.settings import options as opt
+from treadle.settings.workspace import WorkspaceConfig
+from treadle.store import log, sessions
+from treadle.store.database import Tx
+from treadle.workspace import worktrees
+from treadle.workspace.git import GitError
+from treadle.worktrees.feature import moved_to_worktree, worktree_for
+
+KIND = "trial"
+
+
+class Trial(Feature):
+    async def take_turn(self) -> bool:
+        """Completing would verify the work, and so run the check a second time."""
+        await self.session.commit(ev.Closing("stopped"))
+        return True
+
+
+async def start(runtime: Runtime, root: Path, proposal: Proposal) -> Driver:
+    """Nothing of the config takes part but its sandbox and its rules."""
+    place = runtime.place(root, attended=True)
+    config = replace(
+        place.config,
+        workspace=WorkspaceConfig(proposal.setup),
+        sandbox=replace(place.config.sandbox, hosts=(*place.config.sandbox.hosts, *proposal.hosts)),
+        mcp={},
+        hooks=(),
+        plugins=(),
+        notify=None,
+    )
+    id, holder = f"init-{new_id()}", runtime.db.holder
+    settings = opt.settings_from(opt.Options(until=proposal.check), str(root), model="")
+    grant = replace(settings.grant, rules=config.permissions)
+    settings = replace(settings, grant=grant, budget=new_budget())
+    settings = await moved_to_worktree(runtime.home, id, settings)
+
+    def claim(tx: Tx) -> sessions.Lease:
+        sessions.create(tx, id, KIND, "treadle init")
+        lease = sessions.acquire(tx, id, holder)
+        log.open_run(tx, lease, ev.RunStarted(settings), ev.Message("Try the project's check."))
+        return lease
+
+    driver = await runtime.drive(claim, replace(place, config=config), resumed=False)
+    assert driver
+    return driver
+
+
+async def clear_away(runtime: Runtime, id: str) -> None:
+    """Of a trial that has ended. Whatever its commands wrote is nobody's work."""
+    with suppress(GitError):
+        await asyncio.to_thread(worktrees.destroy, worktree_for(runtime.home, id))
+        await runtime.db.write(sessions.delete, id)
+
+
+def features(session: Session) -> list[Feature]:
+    return [Trial(session)]

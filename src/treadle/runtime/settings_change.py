@@ -1,0 +1,82 @@
+"""What a `Change` does to a run's settings, and to the runs below it."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from treadle.core.errors import UsageError
+from treadle.core.events import SettingsChanged
+from treadle.core.grant import RunSettings
+from treadle.core.live import Notice
+from treadle.core.mail import Change
+from treadle.runtime.plan_mode import accepted, planning
+from treadle.runtime.session import Session
+from treadle.settings.options import with_model
+from treadle.store import mailbox, sessions
+from treadle.store.database import Tx
+
+
+def changed(settings: RunSettings, change: Change) -> RunSettings:
+    if change.model:
+        settings = with_model(settings, change.model)
+    for name in ("base_url", "think", "tier"):
+        if value := getattr(change, name):
+            settings = replace(settings, **{name: None if value == "default" else value})
+    if change.mode or change.plan is False:
+        settings = accepted(settings)
+    grant = settings.grant
+    rules = change.rules or grant.rules
+    if settings.options.get("offline"):
+        # Its loop's own denials are in no config.
+        rules = replace(rules, deny=tuple(dict.fromkeys((*grant.rules.deny, *rules.deny))))
+    grant = replace(grant, mode=change.mode or grant.mode, rules=rules)
+    options = {k: v for k, v in (settings.options | change.options).items() if v is not None}
+    settings = replace(settings, grant=grant.within(change.ceiling or "full"), options=options)
+    return planning(settings) if change.plan else settings
+
+
+def event_for(before: RunSettings, change: Change) -> SettingsChanged | None:
+    after = changed(before, change)
+    if after == before:
+        return None
+    old, new = described(before), described(after)
+    news = ", ".join(f"{name} is now {value}" for name, value in new.items() if old[name] != value)
+    return SettingsChanged(after, news)
+
+
+def described(settings: RunSettings) -> dict[str, str]:
+    grant = settings.grant
+    return {
+        "model": settings.model,
+        "think": settings.think or "default",
+        "tier": settings.tier or "default",
+        "mode": f"plan, then {grant.after_plan}" if grant.after_plan else grant.mode,
+    }
+
+
+def pass_down(tx: Tx, top: str, change: Change) -> None:
+    """Joins the transaction that changes `top`. Its descendants never have more than it has.
+
+    Plan mode needs no word to them: they look up to their ancestors at each call.
+    """
+    ceiling = change.mode or change.ceiling
+    for row in sessions.tree(tx, top):
+        if row.id == top or row.finished:
+            continue
+        if ceiling and row.settings.grant.within(ceiling) != row.settings.grant:
+            mailbox.post(tx, row.id, Change(ceiling=ceiling))
+        # Only the user's own reload brings rules. It goes down once, to the whole tree.
+        if change.rules:
+            mailbox.post(tx, row.id, Change(reload=True))
+
+
+async def reload(session: Session) -> None:
+    """Features are made anew, as they are when another runner takes the session."""
+    runtime, place = session.runtime, session.place
+    env = None if place.env is runtime.env else place.env
+    try:
+        fresh = runtime.place(Path(session.state.settings.project), env)
+        place = replace(place, config=fresh.config, models=fresh.models)
+    except UsageError as error:
+        session.show(Notice(f"the config stays as it was: {error}"))
+    await session.renew(place)

@@ -1,0 +1,311 @@
+"""Whether a session's commands are confined, and to what. Other features call `confine`."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from treadle.core.errors import ToolError
+from treadle.jobs.job import Launch
+from treadle.jobs.sandbox import repository, session_resources, temporary
+from treadle.jobs.sandbox.bubblewrap import Bubblewrap
+from treadle.jobs.sandbox.detection import Backend, Missing, detect
+from treadle.jobs.sandbox.layout import Layout, under
+from treadle.jobs.sandbox.session_resources import Quarters
+from treadle.policy import paths
+from treadle.runtime.permissions import rules_for
+from treadle.runtime.runtime import Runtime
+from treadle.runtime.session import Session
+from treadle.sandbox.network import connect, networked, offline
+from treadle.settings.project import PROJECT_FOLDER, project_root
+from treadle.workspace.working_copy import ENVIRONMENTS, WorkingCopy
+from treadle.workspace.worktrees import Worktree
+
+if TYPE_CHECKING:
+    from treadle.jobs.sandbox.layers import Layers
+
+# The keys of the jobs whose output files a result has named.
+OUTPUTS = "sandbox.outputs"
+PROJECT_CONTROLS = (PROJECT_FOLDER, ".mcp.json")
+
+
+class Sandboxes:
+    """What a runner knows of this machine's sandbox, and the quarters of its open sessions."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.found: Backend | Missing | None = None
+        self.warned = False
+        self._runtime = runtime
+        self._quarters: dict[str, Quarters] = {}
+        self._layers: dict[str, Layers] = {}
+        self._lock = asyncio.Lock()
+
+    async def find(self) -> Backend | Missing:
+        async with self._lock:
+            if self.found is None:
+                await asyncio.to_thread(session_resources.sweep, self._runtime.home)
+                self.found = await asyncio.to_thread(detect)
+            return self.found
+
+    def quarters(self, session: str) -> Quarters:
+        if session not in self._quarters:
+            self._quarters[session] = Quarters(self._runtime.home, session, self._runtime.keepers)
+        return self._quarters[session]
+
+    def layers(self, session: str) -> "Layers":
+        from treadle.jobs.sandbox.layers import Layers
+
+        if session not in self._layers:
+            self._layers[session] = Layers(self._layers_folder(session), self._runtime.keepers)
+        return self._layers[session]
+
+    def _layers_folder(self, session: str) -> Path:
+        return self.quarters(session).temp.with_name("caches")
+
+    async def release(self, session: str) -> None:
+        """Ends the session's holders."""
+        if self._layers_folder(session).exists():
+            await self.layers(session).release()
+        await self.quarters(session).release()
+
+    def forget(self, session: str) -> None:
+        self._layers.pop(session, None)
+        self._quarters.pop(session, None)
+
+    async def close(self) -> None:
+        """Holders stay, for the commands that outlive this runner."""
+
+
+def originals_folder(session: Session) -> Path:
+    """Copies of the run's protected files, from which its commands may restore them."""
+    return session.runtime.home / "originals" / session.row.root
+
+
+def wanted(session: Session) -> bool:
+    by_mode = session.state.settings.grant.mode in ("auto", "read-only")
+    return offline(session) or (by_mode and session.place.config.sandbox.enabled)
+
+
+def may_leave(session: Session) -> bool:
+    return not (session.state.settings.grant.mode == "read-only" or offline(session))
+
+
+async def applies(session: Session) -> bool:
+    """Whether a command started now is confined. Raises `ToolError` if it must be and cannot."""
+    if not wanted(session):
+        return False
+    found = await session.runtime.shared(Sandboxes).find()
+    if isinstance(found, Missing) and (offline(session) or session.place.config.sandbox.required):
+        raise ToolError(f"This run requires a sandbox, and {found} Nothing ran.")
+    return not isinstance(found, Missing)
+
+
+async def confine(
+    session: Session,
+    launch: Launch,
+    extra_writable: Iterable[Path] = (),
+    *,
+    scratch_home: bool = False,
+) -> Launch:
+    """The launch inside the session's sandbox, or unchanged where none applies.
+
+    Start it at once. `extra_writable` folders must exist, and may lie inside Treadle's home. They
+    are really written, even in `read-only`. With `scratch_home`, it can add files to the user's
+    home, as some test runners must, and they are thrown away.
+    """
+    if not await applies(session):
+        from treadle.sandbox.unavailable import objection
+
+        if why := await objection(session):
+            raise ToolError(f"Denied: {why}. Nothing ran.")
+        return launch
+    return await enclose(session, launch, extra_writable, scratch_home=scratch_home)
+
+
+async def enclose(
+    session: Session,
+    launch: Launch,
+    extra_writable: Iterable[Path] = (),
+    *,
+    lasts: bool = False,
+    scratch_home: bool = False,
+) -> Launch:
+    """As `confine`, whatever the mode.
+
+    A process that `lasts` from call to call gets no layer over a read-only workspace, under which
+    it would miss later changes.
+    """
+    sandboxes = session.runtime.shared(Sandboxes)
+    backend, own = await sandboxes.find(), sandboxes.quarters(session.id)
+    if isinstance(backend, Missing):
+        raise ToolError(f"This command was allowed only in a sandbox, and {backend} Nothing ran.")
+    own.prepare()
+    launch, layout = await asyncio.to_thread(_restricted, session, launch, own.temp, extra_writable)
+    worktree = _worktree_for(session, Path(launch.cwd))
+    if worktree and session.state.settings.grant.mode != "read-only":
+        from treadle.sandbox.worktree_git import opened
+
+        mounts = isinstance(backend, Bubblewrap)
+        layout = await asyncio.to_thread(opened, layout, worktree, mounts=mounts)
+    launch, layout, holder = await connect(session, backend, own, launch, layout)
+    folder = Path(launch.cwd).resolve()
+    project = (folder, project_root(folder))
+    if lasts:
+        layout = replace(layout, readable=(*layout.readable, *layout.discarded), discarded=())
+    elif layout.discarded:
+        from treadle.jobs.sandbox.discarding import arrange
+
+        launch, layout = await asyncio.to_thread(arrange, backend, launch, layout, project[1])
+    launch, layout = await sandboxes.layers(session.id).lay(
+        backend, launch, layout, project, holder
+    )
+    if not isinstance(backend, Bubblewrap):
+        return backend.wrap(launch, layout)
+    if scratch_home and os.path.isabs(user := launch.env.get("HOME", "")):
+        layout = layout.with_scratch(Path(user).resolve())
+    return await asyncio.to_thread(backend.wrap, launch, layout, holder)
+
+
+def share_temp(session: Session) -> Path:
+    """Readies the session's temporary folder for the file tools."""
+    own, cwd = session.runtime.shared(Sandboxes).quarters(session.id), session.cwd.resolve()
+    own.prepare()
+    root, launch = project_root(cwd), Launch(("sh",), cwd, session.command_env())
+    kept = [own.temp, root, Path(session.state.settings.project), *_listed(session, ())]
+    kept += [*filter(None, [repository.git_folder(root)]), *_installations(launch, cwd)]
+    temporary.keep(own.temp, (*_resolved(kept), *kept))
+    return own.temp
+
+
+async def refusal(session: Session, directory: Path, command: str, output: str) -> str:
+    """What to add to the output of a confined command, if the sandbox refused it something."""
+    from treadle.sandbox import refusals
+
+    if not (lines := refusals.complaints(output)):
+        return ""
+
+    def explain() -> str:
+        launch = Launch(("sh",), directory, session.command_env(directory))
+        _, layout = _restricted(
+            session, launch, session.runtime.shared(Sandboxes).quarters(session.id).temp, ()
+        )
+        cwd = directory.resolve()
+        return refusals.explain(
+            layout, cwd, project_root(cwd), command, lines, may_leave=may_leave(session)
+        )
+
+    return await asyncio.to_thread(explain)
+
+
+def _worktree_for(session: Session, folder: Path) -> Worktree | None:
+    """The one that a command in `folder` may commit in."""
+    home = session.runtime.home
+    return Worktree.around(home, folder.resolve()) or Worktree.around(home, session.cwd.resolve())
+
+
+def _restricted(
+    session: Session, launch: Launch, temp: Path, extra: Iterable[Path]
+) -> tuple[Launch, Layout]:
+    layout = _layout(session, launch, temp, extra)
+    for feature in session.equipment.using("restrict"):
+        launch, layout = feature.restrict(launch, layout)
+    return launch, layout
+
+
+def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path]) -> Layout:
+    home, cwd, folder = session.runtime.home, session.cwd.resolve(), Path(launch.cwd)
+    # The two differ for a check in another checkout, such as a worker's.
+    root, own_root = project_root(cwd), project_root(folder)
+    git = [each for each in [repository.git_folder(root)] if each]
+    unreadable, unwritable = paths.denied(rules_for(session), cwd)
+    worktree = Worktree.around(home, own_root)
+    copy = (worktree and worktree.copy) or WorkingCopy()
+    # So that whatever still leads to the user's code fails, and never passes in its place.
+    checkouts = _resolved(copy.checkouts)
+    hidden = (*_resolved([home, *unreadable]), *checkouts)
+    # To git a hidden checkout looks emptied, and `git commit -a` there would commit that.
+    hidden += tuple(each / "index" for each in git if each.parent in checkouts)
+    environments = [worktree.folder / ENVIRONMENTS] if worktree else []
+
+    # From a worktree, the repository is open only as far as `worktree_git` opens it.
+    apart = _worktree_for(session, folder)
+    own_git = [each for each in git if not apart or under(each, (apart.path,))]
+
+    writable, discarded = list(extra), []
+    if session.state.settings.grant.mode == "read-only":
+        discarded = [own_root, *git, *environments]
+    else:
+        # Where the command works in a worktree, the session itself may be in a hidden checkout.
+        is_hidden = cwd != folder and under(cwd, checkouts) and not Worktree.around(home, cwd)
+        writable += [*([] if is_hidden else [cwd]), *_listed(session, hidden), *own_git]
+    if under(folder.resolve(), _resolved(writable)):
+        writable += environments
+
+    protected = [Path(path) for path in unwritable]
+    folders = [each for each in (root, cwd, own_root, folder) if each not in checkouts]
+    protected += [each / name for each in folders for name in PROJECT_CONTROLS]
+    protected += [top / ".git" for top in (root, own_root) if (top / ".git").is_file()]
+    for each in () if discarded else own_git:
+        protected += repository.controls(each)
+
+    # The home is hidden, but not the worktree in it that the command works in.
+    readable = [top for top in (root, own_root) if Worktree.around(home, top)]
+    readable += [*_outputs(session), home / "skills", originals_folder(session)]
+    if worktree:
+        readable += [*map(Path, copy.readable), *git, *environments]
+        readable.append(Path(__file__).parents[1] / "kernel/program")
+    links = tuple(map(Path, copy.neighbours))
+    needed = [root, own_root, folder, *git, *_resolved(links), *_installations(launch, cwd)]
+    return Layout(
+        temp,
+        writable=_resolved(writable),
+        protected=_resolved(protected),
+        hidden=hidden,
+        readable=_resolved(readable),
+        needed=(*_resolved(needed), *needed),
+        network=networked(session),
+        offline=offline(session),
+        checkouts=checkouts,
+        links=links,
+        discarded=_outermost(_resolved(discarded), _resolved(writable)),
+    )
+
+
+def _listed(session: Session, hidden: tuple[Path, ...]) -> list[Path]:
+    """The config's `writable`, which opens nothing that is hidden."""
+    listed = [Path(path).expanduser() for path in session.place.config.sandbox.writable]
+    # One inside the workspace is writable already, and a command could make it a link.
+    listed = [path for path in listed if not path.is_relative_to(session.cwd.resolve())]
+    return [path for path in _resolved(listed) if not under(path, hidden)]
+
+
+def _outputs(session: Session) -> list[Path]:
+    keys = session.state.notes.get(OUTPUTS, ())
+    return [session.runtime.keepers.job(key).output_path for key in keys]
+
+
+def _outermost(folders: tuple[Path, ...], but: tuple[Path, ...]) -> tuple[Path, ...]:
+    """Those that exist, and lie neither in another nor in one of `but`."""
+    outer = [each for each in folders if set(folders).isdisjoint(each.parents)]
+    return tuple(each for each in outer if each.is_dir() and each.name and not under(each, but))
+
+
+def _installations(launch: Launch, cwd: Path) -> Iterator[Path]:
+    """Where the programs that a command may want are, and the files that they read."""
+    yield from (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[1])
+    yield from (Path("/etc/resolv.conf"), Path("/run/current-system"))
+    names = ("PATH", "PYTHONPATH", "HOME", "VIRTUAL_ENV", "CONDA_PREFIX")
+    listed = [Path(each) for name in names for each in launch.env.get(name, "").split(os.pathsep)]
+    programs = [Path(launch.argv[0]), cwd / ".venv/bin/python"]
+    programs = [program for program in programs if program.is_absolute()]
+    for folder in (*listed, *(each.parent for each in (*programs, *_resolved(programs)))):
+        if folder.is_absolute():
+            yield from (folder, folder.parent) if folder.name == "bin" else (folder,)
+
+
+def _resolved(each: Iterable[Path | str]) -> tuple[Path, ...]:
+    return tuple(dict.fromkeys(Path(os.path.realpath(path)) for path in each))

@@ -1,0 +1,176 @@
+"""The sandbox's part in a run: a `bash` that confines its commands, and tidying up after them."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from treadle.core.errors import ToolError
+from treadle.core.events import Ending, Intent, Noted
+from treadle.core.grant import Action
+from treadle.core.live import Notice
+from treadle.core.next_action import open_jobs
+from treadle.jobs.job import Launch
+from treadle.jobs.sandbox import repository
+from treadle.jobs.sandbox.bubblewrap import Bubblewrap
+from treadle.jobs.sandbox.detection import Missing
+from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
+from treadle.sandbox import confinement, network
+from treadle.sandbox.confinement import OUTPUTS, Sandboxes
+from treadle.settings.project import project_root
+from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.bash import Bash, BashArguments
+
+# Each costs a mount in every later command.
+MAX_READABLE_OUTPUTS = 10
+UNSHARED = "sandbox/unshared"
+OUTSIDE = "it would run outside the sandbox"
+REDIRECTED = "[Removed .git/commondir, which would have given git another config and other hooks]"
+MAY_LEAVE = " Set `unsandboxed` only for a command that needs more."
+DISCARDED = (
+    " Tests and linters can run: what a command writes in the working directory is thrown away "
+    "when it ends."
+)
+REDIRECTS = " pytest, ruff and cargo can run: what they write goes there, and is thrown away."
+
+
+@cache
+def _prompt() -> str:
+    return Path(__file__).with_name("sandbox.md").read_text().strip()
+
+
+class SandboxedArguments(BashArguments):
+    unsandboxed: Annotated[bool, Meta(description="Ask the user to run it outside the sandbox")] = (
+        False
+    )
+
+
+class SandboxedBash(Bash):
+    arguments = SandboxedArguments
+
+    def __init__(self, sandbox: "Sandbox") -> None:
+        super().__init__()
+        self._sandbox = sandbox
+        self._session = sandbox.session
+
+    @property
+    def suits_read_only(self) -> bool:
+        return self._sandbox.active
+
+    async def plan(self, args: BashArguments, context: Context) -> Action:
+        action = await super().plan(args, context)
+        if not await confinement.applies(self._session):
+            return action
+        if not (isinstance(args, SandboxedArguments) and args.unsandboxed):
+            return replace(action, confined=True)
+        if not confinement.may_leave(self._session):
+            raise ToolError("No command may leave the sandbox in this run. Nothing ran.")
+        return replace(action, caution=OUTSIDE)
+
+    async def launch(self, args: BashArguments, intent: Intent, context: Context) -> Launch:
+        launch = await super().launch(args, intent, context)
+        # What was allowed decides, even if the mode has changed since.
+        return (
+            await confinement.enclose(self._session, launch) if intent.action.confined else launch
+        )
+
+    async def run(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
+        outcome = await super().run(args, intent, context)
+        if str(context.keepers.job(intent.key).output_path) in outcome.text:
+            keys = [*context.state.notes.get(OUTPUTS, ()), intent.key][-MAX_READABLE_OUTPUTS:]
+            outcome = replace(outcome, events=(*outcome.events, Noted(OUTPUTS, keys)))
+        if intent.action.confined and (
+            note := await confinement.refusal(
+                self._session, context.cwd, args.command, outcome.text
+            )
+        ):
+            outcome = replace(outcome, text=f"{outcome.text.rstrip()}\n{note}")
+        if intent.action.confined and repository.undo_redirection(project_root(context.cwd)):
+            outcome = replace(outcome, text=f"{outcome.text}\n{REDIRECTED}", is_error=True)
+        return outcome
+
+
+class Sandbox(Feature):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._sandboxes = session.runtime.shared(Sandboxes)
+        self._bash = SandboxedBash(self)
+        self._unshared = False
+
+    @property
+    def active(self) -> bool:
+        found = self._sandboxes.found
+        return confinement.wanted(self.session) and not (
+            found is None or isinstance(found, Missing)
+        )
+
+    async def open(self) -> None:
+        if confinement.wanted(self.session):
+            await self._sandboxes.find()
+        self._share_temp()
+
+    def _share_temp(self) -> None:
+        session = self.session
+        session.temp = (session.temp or confinement.share_temp(session)) if self.active else None
+
+    def tools(self) -> Sequence[Tool[Any]]:
+        # The same in every mode, so that a change of mode brings no new tool.
+        return (self._bash,)
+
+    def prompt(self) -> str:
+        grant = self.session.state.settings.grant
+        if not (self.active and self._bash.granted_by(grant.tools)):
+            return ""
+        reach = network.described(self.session)
+        if grant.mode != "read-only":
+            writes, more = "the working directory and $TMPDIR", ""
+        else:
+            writes = "$TMPDIR"
+            more = DISCARDED if isinstance(self._sandboxes.found, Bubblewrap) else REDIRECTS
+        more += MAY_LEAVE if confinement.may_leave(self.session) else ""
+        return _prompt().format(writes=writes, network=reach, more=more)
+
+    async def before_effect(self, call: str, action: Action) -> None:
+        session, settings = self.session, self.session.state.settings
+        # What a worktree was given, and what a confined command installs, is a copy already.
+        if self.active and settings.grant.mode != "read-only" and not settings.checkout:
+            if not self._unshared:
+                from treadle.jobs.sandbox import hard_links
+
+                cwd, stamps = session.cwd.resolve(), session.runtime.home / UNSHARED
+                await asyncio.to_thread(hard_links.unshare, {cwd, project_root(cwd)}, stamps)
+            self._unshared = not action.caution
+
+    async def before_request(self) -> None:
+        if not confinement.wanted(self.session):
+            self.session.temp = None
+            return
+        found = await self._sandboxes.find()
+        self._share_temp()
+        if isinstance(found, Missing):
+            if not self._sandboxes.warned:
+                self._sandboxes.warned = True
+                self.session.show(Notice(str(found)))
+        elif (prompt := self.prompt()) and prompt not in self.session.equipment.sections:
+            # The mode changed before the sandbox had been tried.
+            self.session.equipment.rebuild()
+
+    async def at_ending(self, status: Ending) -> None:
+        if self.active and self.session.state.jobs:
+            repository.undo_redirection(project_root(self.session.cwd))
+        # Jobs that were spared keep their network for the next run to join.
+        if not any(job.started.kind == "command" for job in open_jobs(self.session.state).values()):
+            await self._sandboxes.release(self.session.id)
+        self._unshared = False
+
+    async def close(self) -> None:
+        self._sandboxes.forget(self.session.id)
+
+
+def features(session: Session) -> list[Feature]:
+    return [Sandbox(session)]

@@ -1,0 +1,140 @@
+"""Where no sandbox works, `auto` runs no command until the user has agreed to that.
+
+A run asks at its first command. One that nobody will watch, or that cannot do without commands,
+asks before anything else. The answer is noted in the root's log, so it holds for the whole tree.
+"""
+
+from pathlib import Path
+
+from treadle.core.errors import ToolError
+from treadle.core.events import Closing, Noted
+from treadle.core.grant import Action, RunSettings, Verdict
+from treadle.core.live import Notice
+from treadle.core.next_action import QUESTION
+from treadle.jobs.sandbox.detection import Missing
+from treadle.runtime import children, permissions, questions
+from treadle.runtime.environment import Place
+from treadle.runtime.feature import Feature
+from treadle.runtime.questions import ALLOW, ALWAYS, DENY, NO_SANDBOX
+from treadle.runtime.runtime import Runtime
+from treadle.runtime.session import Session
+from treadle.sandbox.confinement import Sandboxes
+from treadle.settings import permissions as stored
+from treadle.store import questions as inbox
+from treadle.store.database import Tx
+
+# Agrees for a whole machine, such as a container that is the sandbox itself.
+VARIABLE = "TREADLE_ALLOW_NO_SANDBOX"
+# Holds the run that has been told that it will run no commands.
+WARNED = "no_sandbox.warned"
+WAYS_OUT = (
+    "`treadle doctor` says how to get one. To do without, answer `always` when a run asks, "
+    f'or put "{NO_SANDBOX}" in `allow` under [permissions] in the config.'
+)
+
+
+async def undecided(runtime: Runtime, place: Place, settings: RunSettings) -> Missing | None:
+    """Why such a run has no sandbox, if neither its settings nor `always` say what to do then."""
+    config, grant = place.config.sandbox, settings.grant
+    is_strict = config.required or settings.options.get("offline")
+    if grant.mode != "auto" or not config.enabled or is_strict:
+        return None
+    if not isinstance(found := await runtime.shared(Sandboxes).find(), Missing):
+        return None
+    rules = (*grant.rules.allow, *stored.remembered(runtime.home, Path(settings.project)))
+    return None if NO_SANDBOX in rules or place.env.get(VARIABLE) == "1" else found
+
+
+async def objection(session: Session) -> str:
+    """Why no command may run, or nothing if one may. It waits for the user's answer."""
+    missing = await undecided(session.runtime, session.place, session.state.settings)
+    if missing is None:
+        return ""
+    lack = f"no sandbox works here ({missing.reason})"
+    if _answer(session) is None:
+        if permissions.never_asks(session):
+            return f"{lack}, commands need the user's approval, and this run never asks"
+        await _ask(session, missing)
+    await _share(session)
+    if (answer := _answer(session)) in (ALLOW, ALWAYS):
+        return ""
+    reason = "" if answer == DENY else f". Their reason: {answer}"
+    return f"{lack}, and the user has denied commands without one{reason}"
+
+
+def _answer(session: Session) -> str | None:
+    """An approval lasts for the session, and a denial for the run."""
+    for each in (session, children.root_session(session)):
+        note = each.state.notes.get(NO_SANDBOX)
+        if note and (
+            note["answer"] in (ALLOW, ALWAYS) or note["run"] == session.state.settings.budget
+        ):
+            return str(note["answer"])
+    return None
+
+
+async def _ask(session: Session, missing: Missing) -> None:
+    state = session.state
+    before = state.notes.get(NO_SANDBOX)
+    if not any(map(questions.is_about_no_sandbox, state.questions.values())):
+        await session.commit(questions.about_no_sandbox(missing.reason))
+
+    def stuck() -> str | None:
+        return QUESTION if state.notes.get(NO_SANDBOX) == before else None
+
+    with session.idle(stuck):
+        while stuck():
+            await session.changed.wait()
+
+
+async def _share(session: Session) -> None:
+    """Takes a new answer to the root, to the tree's other open questions, and to the project."""
+    note = session.state.notes.get(NO_SANDBOX)
+    if not note or note.get("shared"):
+        return
+    if note["answer"] == ALWAYS:
+        try:
+            await permissions.remember(session, [NO_SANDBOX])
+        except ToolError as error:
+            session.show(Notice(f"it is allowed for this session only. {error}"))
+
+    def settle(tx: Tx) -> None:
+        for asked in inbox.open_under(tx, session.row.root):
+            if questions.is_about_no_sandbox(asked.question):
+                inbox.answer(tx, asked, note["answer"])
+
+    for each in dict.fromkeys([children.root_session(session), session]):
+        await each.commit(Noted(NO_SANDBOX, note | {"shared": True}), also=settle)
+
+
+class NoSandbox(Feature):
+    async def take_turn(self) -> bool:
+        session, settings = self.session, self.session.state.settings
+        if settings.delegated or not (self._needs_commands() or self._is_left_with_commands()):
+            return False
+        if not (why := await objection(session)):
+            return False
+        if self._needs_commands() or not permissions.never_asks(session):
+            await session.commit(Closing("failed", f"{why}\n  {WAYS_OUT}"))
+            return True
+        if session.state.notes.get(WARNED) != settings.budget:
+            await session.commit(Noted(WARNED, settings.budget, f"WARNING: {why}. {WAYS_OUT}"))
+        return False
+
+    def _needs_commands(self) -> bool:
+        session, settings = self.session, self.session.state.settings
+        sets_up = settings.checkout and session.place.config.workspace.setup
+        return bool(session.row.kind == "team" or settings.options.get("until") or sets_up)
+
+    def _is_left_with_commands(self) -> bool:
+        offered = self.session.equipment.offered
+        return self.session.row.detached and ("bash" in offered or "python" in offered)
+
+    async def before_call(self, call: str, action: Action) -> Verdict | None:
+        if action.confined or (action.command is None and action.tool != "python"):
+            return None
+        return Verdict("deny", why) if (why := await objection(self.session)) else None
+
+
+def features(session: Session) -> list[Feature]:
+    return [NoSandbox(session)]

@@ -1,0 +1,184 @@
+"""What a message or a button does.
+
+Each update uses up a key in the outbox, with its reply, so one that comes again is passed over.
+If a crash comes between the act and that record, the act is made again and does no more: a text
+or a stop has its key in the mailbox, and a question is settled once.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from treadle.core.circles import CIRCLES
+from treadle.core.errors import Settled, StoreError, TreadleError, UsageError
+from treadle.core.events import Message
+from treadle.core.mail import Say
+from treadle.inbox import items
+from treadle.runtime import children
+from treadle.runtime.questions import DENY
+from treadle.runtime.runtime import Runtime
+from treadle.server.bots import layout
+from treadle.server.bots.service import Update
+from treadle.sessions import start, steer
+from treadle.sessions.caller import Supplies
+from treadle.store import chats, mailbox, questions, sessions
+from treadle.store.chats import Peer
+from treadle.store.database import Tx
+from treadle.teams import manager as managing
+
+MAX_LISTED = 10
+MANAGER_FOLDER = "manager"
+HELP = """Write to {session}, and its answers come here. So does every open question.
+/sessions lists the latest sessions
+/use SESSION talks to that one, and /use alone to the manager
+/answer QUESTION TEXT answers in words
+/stop ends the current run"""
+
+logger = logging.getLogger(__name__)
+
+
+class Hearing:
+    def __init__(self, runtime: Runtime, peers: list[Peer], max_units: int) -> None:
+        self._runtime = runtime
+        self._peers = {peer.id: peer for peer in peers}
+        self._max_units = max_units
+        self._one_at_a_time = asyncio.Lock()
+
+    async def hear(self, update: Update) -> None:
+        if (peer := self._peers.get(update.sender)) is None:
+            logger.info("chat sender is not allowed", extra={"sender": update.sender})
+            return
+        db, key = self._runtime.db, f"{peer.service}:{update.key}"
+        async with self._one_at_a_time:
+            if await db.read(chats.is_used, peer, key):
+                return
+            try:
+                reply = await self._act(peer, update, key)
+            except StoreError:
+                # Unacknowledged, it comes again.
+                raise
+            except TreadleError as error:
+                reply = "\n".join(filter(None, [error.message, error.hint]))
+            except Exception:
+                # It must not hold up the updates behind it.
+                logger.exception("chat update failed")
+                reply = "Treadle failed on this message. The daemon's log has the cause."
+            await db.write(chats.post, peer, key, self._runtime.place(None).clean_text(reply))
+
+    async def _act(self, peer: Peer, update: Update, key: str) -> str:
+        """Returns the reply, which may be empty."""
+        runtime = self._runtime
+        session = await runtime.db.write(_session_of, peer)
+        if update.pressed is not None:
+            id, _, number = update.pressed.partition(":")
+            item = await self._question(id, session)
+            if (option := {str(n): o for n, o in enumerate(item.options)}.get(number)) is None:
+                raise UsageError(f"{item.id} has no such answer")
+            return await self._answer(item, option, session)
+        if not (words := update.text.split(maxsplit=2)):
+            return "Only text is understood here."
+        match words[0].lower(), *words[1:]:
+            case ("/start" | "/help", *_):
+                return HELP.format(session=session)
+            case ("/sessions", *_):
+                rows = await runtime.db.read(sessions.roots, None, MAX_LISTED)
+                return "\n".join(f"{r.id} · {r.status} · {r.title}" for r in rows) or "None yet."
+            case ("/use", *name):
+                return f"Talking to {await runtime.db.write(_choose, peer, ' '.join(name))}."
+            case ("/answer", id, text):
+                return await self._answer(await self._question(id, session), text, session)
+            case ("/answer", *_):
+                return "Write /answer QUESTION TEXT."
+            case ("/stop", *_):
+                if not (run := await runtime.db.write(_post_stop, session, key)):
+                    return f"{session} is not running."
+                await steer.stop(runtime, session, run=run)
+                return ""
+        return await self._say(peer, session, update.text, key)
+
+    async def _say(self, peer: Peer, session: str, text: str, key: str) -> str:
+        runtime = self._runtime
+        if not await runtime.db.read(sessions.called, session):
+            if session != managing.SESSION:
+                return f"Not sent: {session} is gone. /use chooses another."
+            await self._start_manager(peer, session, Message(text), key)
+            return await steer.unattended_notice(runtime, session)
+        asked_before = await runtime.db.read(questions.open_under, session)
+        if not (receipt := await steer.send(runtime, session, Say(text), key)):
+            return f"Not sent: {receipt.reason}"
+        is_taken_over = await runtime.db.write(_take_over, session)
+        # The message itself answers the question of a run that went round in circles.
+        if waits := [each for each in asked_before if each.question.limit != CIRCLES]:
+            return f"Stored. {session} waits for an answer to {waits[0].question.id}."
+        return await steer.unattended_notice(runtime, session) if is_taken_over else ""
+
+    async def _start_manager(self, peer: Peer, session: str, first: Message, key: str) -> None:
+        def record(tx: Tx) -> None:
+            chats.follow(tx, peer, session, 0)
+            chats.post(tx, peer, key, "")
+
+        # A session may change what is in its directory unasked, and nobody has chosen one.
+        (cwd := self._runtime.home / MANAGER_FOLDER).mkdir(exist_ok=True)
+        options, supplies = managing.OPTIONS, Supplies(detached=True)
+        run = await start.draft(self._runtime, first, session, cwd, options, supplies)
+        await start.begin(self._runtime, run, also=record)
+
+    async def _question(self, id: str, session: str) -> items.Item:
+        """Only a whole id will do: a beginning could name a question that has not been shown."""
+        with suppress(UsageError):
+            if (item := await items.item(self._runtime, id)).id == id.lower():
+                return item
+        # This very update may have answered it, just before a crash.
+        await self._runtime.db.write(_take_over, session)
+        raise Settled(f"{id[:80]} is not open. It may have been answered already.")
+
+    async def _answer(self, item: items.Item, text: str, session: str) -> str:
+        runtime = self._runtime
+        if text != DENY and not layout.fits(item, self._max_units):
+            return layout.too_long(item)
+        root = sessions.root_of((await items.answer(runtime, item.id, text)).session)
+        if root == session and await runtime.db.write(_take_over, root):
+            notice = await steer.unattended_notice(runtime, root)
+            return f"Answered {item.id}: {text}\n{notice}".strip()
+        row = await runtime.db.read(sessions.find, root)
+        idle = "" if row.held or row.detached else f"\n`treadle resume {root}` carries the run on."
+        return f"Answered {item.id}: {text}{idle}"
+
+
+def _session_of(tx: Tx, peer: Peer) -> str:
+    following = chats.following(tx, peer)
+    return following.session if following else _choose(tx, peer, "")
+
+
+def _choose(tx: Tx, peer: Peer, name: str) -> str:
+    """What the session said before it was chosen is not sent."""
+    manager = managing.SESSION
+    row = sessions.called(tx, manager) if name in ("", manager) else sessions.find(tx, name)
+    if row and row.parent:
+        raise UsageError(f"{row.id} is a child session", f"Talk to its root, {row.root}.")
+    session, now = row.id if row else manager, chats.following(tx, peer)
+    if not now or now.session != session:
+        chats.follow(tx, peer, session, row.seq if row else 0)
+    return session
+
+
+def _post_stop(tx: Tx, session: str, key: str) -> int | None:
+    """Returns the run that is told to stop. With a key that has been used, there is none."""
+    row = sessions.called(tx, session)
+    if row and steer.use_key(tx, row.id, key) and not row.finished:
+        children.post_stop(tx, row.id)
+        return row.run
+    # A crash may have left this very stop in the mailbox.
+    _take_over(tx, session)
+    return None
+
+
+def _take_over(tx: Tx, session: str) -> bool:
+    """Somebody on a phone cannot resume it, so one with mail and no runner becomes the daemon's."""
+    row = sessions.called(tx, session)
+    if not row or row.held or row.detached:
+        return False
+    has_mail = mailbox.pending_ids(tx, row.id) or mailbox.awaiting_answer_delivery(tx, row.id)
+    if has_mail:
+        sessions.set_detached(tx, row.id)
+    return bool(has_mail)

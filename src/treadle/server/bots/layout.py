@@ -1,0 +1,62 @@
+"""Texts and questions, as messages that a service accepts."""
+
+from treadle.core.text import one_line, visible
+from treadle.inbox.items import Item
+from treadle.runtime.questions import DENY
+from treadle.server.bots.service import Button, Part
+
+MAX_PARTS = 8
+MAX_BUTTONS = 10
+MAX_LABEL_CHARS = 40
+# Left free in each message, for its number and for the notice of a cut.
+MARGIN_UNITS = 100
+CUT = "\n[Cut here. `treadle show` has the rest.]"
+
+
+def pieces(text: str, max_units: int) -> list[str]:
+    """They join to give the text. A piece ends with a line if one ends in its second half."""
+    found, at = [], 0
+    while at < len(text):
+        units = text[at : at + max_units].encode("utf-16-le")[: 2 * max_units]
+        # Half of a surrogate pair is left for the next piece.
+        piece = units.decode("utf-16-le", errors="ignore")
+        if at + len(piece) < len(text) and (end := piece.rfind("\n")) > len(piece) // 2:
+            piece = piece[: end + 1]
+        found.append(piece)
+        at += len(piece)
+    return found
+
+
+def of_text(text: str, max_units: int) -> list[Part]:
+    found = pieces(text, max_units - MARGIN_UNITS)
+    if len(found) > MAX_PARTS:
+        found[MAX_PARTS - 1 :] = [found[MAX_PARTS - 1] + CUT]
+    if len(found) == 1:
+        return [Part(text)]
+    return [Part(f"[{number}/{len(found)}]\n{each}") for number, each in enumerate(found, 1)]
+
+
+def fits(item: Item, max_units: int) -> bool:
+    return len(pieces(_in_full(item), max_units - MARGIN_UNITS)) <= MAX_PARTS
+
+
+def of_question(item: Item, max_units: int) -> list[Part]:
+    """The buttons are on the last part, so nobody has them who has not had all the rest."""
+    buttons = [
+        Button(one_line(option, MAX_LABEL_CHARS) or "(empty)", f"{item.id}:{number}")
+        for number, option in enumerate(item.options[:MAX_BUTTONS])
+    ]
+    if not fits(item, max_units):
+        text = f"{item.id} · {item.kind} · {item.session}\n{too_long(item)}"
+        return [Part(text, tuple(button for button in buttons if button.label == DENY))]
+    *first, last = of_text(_in_full(item), max_units)
+    return [*first, Part(last.text, tuple(buttons))]
+
+
+def too_long(item: Item) -> str:
+    return f"{item.id} is too long to show here. Read and answer it with `treadle inbox`."
+
+
+def _in_full(item: Item) -> str:
+    typed = f"To answer in words: /answer {item.id} TEXT" if item.kind == "ask" else ""
+    return visible("\n".join(filter(None, [item.heading, item.details, typed])))

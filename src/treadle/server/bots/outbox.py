@@ -1,0 +1,100 @@
+"""Fills the outbox from the store, and sends what is in it, one part at a time and in order.
+
+A part is recorded after it is sent. A crash between the two repeats that one part and loses none.
+"""
+
+import asyncio
+import hashlib
+import logging
+
+from treadle.core.errors import Settled
+from treadle.core.events import RunEnded
+from treadle.inbox import items
+from treadle.runtime.runtime import Runtime
+from treadle.server.bots import layout
+from treadle.server.bots.service import Part, Service, Undeliverable
+from treadle.store import alerts, chats, findings, log, sessions
+from treadle.store.chats import Following, Letter, Peer
+from treadle.store.database import Tx
+
+# Not every commit of this process is announced, so the store is also looked at this often.
+LOOK_SECONDS = 1.0
+
+logger = logging.getLogger(__name__)
+
+
+async def tell(runtime: Runtime, service: Service, peers: list[Peer]) -> None:
+    """Runs until it fails."""
+    while True:
+        idle = True
+        for peer in peers:
+            if await runtime.db.read(_has_news, peer):
+                await runtime.db.write(_collect, peer)
+                idle = False
+            if letter := await runtime.db.read(chats.next_letter, peer):
+                await _send_part(runtime, service, peer, letter)
+                idle = False
+        if idle:
+            await runtime.store_changed.wait(LOOK_SECONDS)
+
+
+async def _send_part(runtime: Runtime, service: Service, peer: Peer, letter: Letter) -> None:
+    left = (await _parts(runtime, letter, service.max_units))[letter.parts_sent :]
+    if not left:
+        return await runtime.db.write(chats.finish, letter)
+    key = hashlib.sha256(ascii((peer, letter.key, letter.parts_sent)).encode()).hexdigest()[:32]
+    record = chats.count_part if len(left) > 1 else chats.finish
+    try:
+        await service.send(peer.id, left[0], key)
+    except Undeliverable as error:
+        # The rest goes with it, or buttons could follow a gap.
+        record = chats.finish
+        facts = {"service": peer.service, "peer": peer.id, "reason": str(error)}
+        logger.warning("chat message refused", extra=facts)
+    await runtime.db.write(record, letter)
+    return await asyncio.sleep(service.pace_seconds)
+
+
+async def _parts(runtime: Runtime, letter: Letter, max_units: int) -> list[Part]:
+    if letter.text is not None:
+        return layout.of_text(runtime.place(None).clean_text(letter.text), max_units)
+    try:
+        return layout.of_question(await items.item(runtime, letter.key), max_units)
+    except Settled:
+        return []
+
+
+def _has_news(tx: Tx, peer: Peer) -> bool:
+    if (following := chats.following(tx, peer)) is None:
+        return False
+    row = sessions.get(tx, following.session)
+    # It is read once a run has ended, and not at every step.
+    ended = row and (row.seq if row.finished else row.run_seq - 1) > following.seq
+    return bool(ended or _is_gone(tx, following) or chats.unposted_items(tx, peer))
+
+
+def _is_gone(tx: Tx, following: Following) -> bool:
+    """The session has been deleted, and another may take its name."""
+    row = sessions.get(tx, following.session)
+    return (row.seq if row else 0) < following.seq
+
+
+def _collect(tx: Tx, peer: Peer) -> None:
+    following = chats.following(tx, peer)
+    assert following
+    session, seq = following.session, 0 if _is_gone(tx, following) else following.seq
+    records = log.read_to_show(tx, session, seq)
+    for record in records:
+        if isinstance(ended := record.event, RunEnded):
+            chats.post(tx, peer, f"ended:{session}:{record.seq}:{record.at}", _told(ended))
+    chats.follow(tx, peer, session, seq + len(records))
+    for id in chats.unposted_items(tx, peer):
+        # The failure of the session that they follow has been told as its ending.
+        told = findings.select(tx, "WHERE id = ? AND session = ?", id, session)
+        chats.post(tx, peer, id, "" if told and alerts.cause_of(told[0]) == "failed" else None)
+
+
+def _told(ended: RunEnded) -> str:
+    if ended.status == "completed" and ended.text.strip():
+        return ended.text
+    return f"The run has {ended.status}.\n{ended.text}".strip()

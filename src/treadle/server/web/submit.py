@@ -1,0 +1,185 @@
+"""What the user types. Each send has a key, and however often it arrives it acts once.
+
+A send is a task that outlasts its request. A repeat joins that task, and so does the answer to a
+question that the task puts. After a restart, the key in the session's mailbox does that job.
+"""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from treadle import slash
+from treadle.core.errors import Settled, UsageError
+from treadle.runtime.runtime import Runtime
+from treadle.server.routing import Body, Call
+from treadle.server.web.rendering import Effect, change, fragment
+from treadle.sessions import start as starting
+from treadle.sessions import steer
+from treadle.sessions.caller import Supplies
+from treadle.settings import options as opt
+from treadle.store import sessions
+from treadle.teams import manager as managing
+from treadle.teams import operations
+
+CONFIRM_SECONDS = 600
+# Of finished sends, and of the desks that hold what was chosen for a session's next run.
+MAX_REMEMBERED = 200
+DETACHED = Supplies(detached=True)
+
+Key = Annotated[str, Meta(pattern=r"\A[\w-]{8,100}\Z")]
+
+
+class Send:
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.task: asyncio.Task[Effect]
+        # How many questions it has put, and the open one.
+        self._number = 0
+        self._question: asyncio.Future[Effect] = asyncio.Future()
+        self._answer: asyncio.Future[bool] = asyncio.Future()
+
+    async def confirm(self, question: str, diff: str) -> bool:
+        self._number, self._answer = self._number + 1, asyncio.Future()
+        html = fragment("confirmation", self.key, self._number, question, diff)
+        self._question.set_result(Effect(html=html))
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(self._answer, CONFIRM_SECONDS)
+        self._question = asyncio.Future()
+        return False
+
+    def answer(self, number: str, yes: bool) -> None:
+        if number == str(self._number) and self._question.done() and not self._answer.done():
+            self._question = asyncio.Future()
+            self._answer.set_result(yes)
+
+    async def effect(self) -> Effect:
+        question = self._question
+        await asyncio.wait([self.task, question], return_when=asyncio.FIRST_COMPLETED)
+        return self.task.result() if self.task.done() else question.result()
+
+
+class Sends:
+    def __init__(self, runtime: Runtime) -> None:
+        self.by_key: dict[str, Send] = {}
+        self.desks: dict[str, slash.Desk] = {}
+
+    async def once(self, key: str, work: Callable[[Send], Coroutine[Any, Any, Effect]]) -> Effect:
+        if key not in self.by_key:
+            self._forget_old()
+            send = self.by_key[key] = Send(key)
+            send.task = asyncio.create_task(work(send))
+        return await self.by_key[key].effect()
+
+    def _forget_old(self) -> None:
+        for key in [key for key, each in self.by_key.items() if each.task.done()][:-MAX_REMEMBERED]:
+            del self.by_key[key]
+        for id in list(self.desks)[:-MAX_REMEMBERED]:
+            del self.desks[id]
+
+    async def close(self) -> None:
+        tasks = [send.task for send in self.by_key.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class Typed(Body, frozen=True):
+    key: Key
+    text: str
+    after: bool = False
+
+
+class Opening(Body, frozen=True):
+    key: Key
+    text: str
+    cwd: str
+    kind: Literal["chat", "team", "manager"] = "chat"
+    model: str = ""
+    mode: str = ""
+    worktree: bool = False
+    approve_plan: bool = False
+
+
+class Confirmation(Body, frozen=True):
+    key: Key
+    number: str
+    answer: Literal["yes", "no"]
+
+
+async def say(call: Call, id: str, body: Typed) -> Effect:
+    sends = call.runtime.shared(Sends)
+    return await sends.once(body.key, lambda send: _say(call.runtime, send, id, body))
+
+
+async def _say(runtime: Runtime, send: Send, id: str, typed: Typed) -> Effect:
+    row, desks = await runtime.db.read(sessions.find, id), runtime.shared(Sends).desks
+    is_command = typed.text.lstrip().startswith(("/", "!"))
+    if is_command and not await runtime.db.write(steer.use_key, row.id, f"command:{send.key}"):
+        raise Settled("this command was begun before the daemon restarted", "It is not run again.")
+    desk = desks.pop(row.id, None) or slash.Desk(runtime, Path(), supplies=DETACHED)
+    if desk.session != row.id:
+        desk.go_to(row)
+    desk.confirm = send.confirm
+    try:
+        outcome = await slash.submit(desk, typed.text, after=typed.after, key=send.key)
+    finally:
+        desks[desk.session or row.id] = desk
+        # A command may have written to the log with no driver to tell the streams.
+        runtime.nudge(row.root)
+    if outcome.action in ("pick", "quit"):
+        return Effect(go="/sessions")
+    if desk.session != row.id:
+        return Effect(go=f"/sessions/{desk.session}" if desk.session else "/new")
+    return Effect(html=fragment("outcome", outcome), draft=outcome.draft)
+
+
+async def start(call: Call, body: Opening) -> Effect:
+    return await call.runtime.shared(Sends).once(body.key, lambda _: _start(call.runtime, body))
+
+
+async def _start(runtime: Runtime, body: Opening) -> Effect:
+    """The key names the session, so a repeat finds it there."""
+    id = hashlib.sha256(body.key.encode()).hexdigest()[:12]
+    id = managing.SESSION if body.kind == "manager" else id
+    there = Effect(go=f"/{'teams' if body.kind == 'team' else 'sessions'}/{id}")
+    if await runtime.db.read(sessions.get, id):
+        if body.kind == "manager":
+            # Its name is fixed, so this may be another text, which must not be dropped unsaid.
+            raise Settled("the manager has been started already", "Open its chat from Teams.")
+        return there
+    cwd = absolute(body.cwd)
+    chosen = {"model": body.model.strip(), "mode": body.mode, "worktree": body.worktree}
+    options = opt.given({name: value for name, value in chosen.items() if value}, "the form")
+    if body.kind == "team":
+        plan = body.approve_plan
+        await operations.start(runtime, body.text, id, cwd, options, DETACHED, approve_plan=plan)
+        return there
+    if body.kind == "manager":
+        options = opt.merged(options, managing.OPTIONS)
+    await starting.start(runtime, body.text, id, cwd, options, DETACHED)
+    return there
+
+
+def absolute(folder: str) -> str:
+    if not (folder := folder.strip()).startswith(("/", "~")):
+        raise UsageError("the folder has to be an absolute path", "Begin it with / or ~.")
+    return folder
+
+
+async def confirm(call: Call, body: Confirmation) -> Effect:
+    if not (send := call.runtime.shared(Sends).by_key.get(body.key)):
+        raise Settled("nothing waits for this answer any more", "Give the command again.")
+    send.answer(body.number, body.answer == "yes")
+    return await send.effect()
+
+
+ROUTES = [
+    change("/sessions", start),
+    change("/sessions/{id}/say", say),
+    change("/confirm", confirm),
+]

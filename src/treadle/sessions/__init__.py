@@ -1,0 +1,1 @@
+"""Starts, resumes, steers and forks sessions. It alone takes their leases."""

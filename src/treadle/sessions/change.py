@@ -1,0 +1,80 @@
+"""Changes a session's settings, whether it is live, parked, finished or another process's."""
+
+import asyncio
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.errors import SessionBusy, UsageError
+from treadle.core.grant import Limits, RunSettings
+from treadle.core.mail import Change
+from treadle.runtime import budget, settings_change
+from treadle.runtime.environment import Place
+from treadle.runtime.runtime import Runtime
+from treadle.sessions.steer import HOLDER_SECONDS, place_of
+from treadle.settings.acp import is_agent
+from treadle.store import log, mailbox, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import SessionRow
+from treadle.undo.timeline import refuse_in_mid_undo
+
+# How long the caller waits to see a live run take the change. It is stored either way.
+PATIENCE_SECONDS = 2.0
+
+
+class Adjusted(NamedTuple):
+    settings: RunSettings
+    # False while the change still waits in the mailbox.
+    taken: bool
+
+
+async def adjust(
+    runtime: Runtime, session: str, change: Change, place: Place | None = None
+) -> Adjusted:
+    """A request in flight finishes as it began. The session's next run keeps the change too."""
+    row = await runtime.db.read(sessions.find, session)
+    wanted = settings_change.changed(row.settings, change)
+    widens = change.mode and wanted.grant.within(row.settings.grant.mode) != wanted.grant
+    if row.parent and (widens or change.plan is not None):
+        raise UsageError(f"{row.id} is a child session, so its mode can only be tightened")
+    # Tightening a mode must not depend on this process having the model's key.
+    if change.model or change.tier or is_agent(wanted.model):
+        # Limits and goals ended with their run.
+        bare = replace(wanted, grant=replace(wanted.grant, limits=Limits()), options={})
+        await budget.check_model(place or place_of(runtime, row), bare if row.finished else wanted)
+    key = f"change:{mailbox.new_key()}"
+    await runtime.db.write(_post, row.id, change, key)
+
+    async def taken() -> bool:
+        return await runtime.db.read(mailbox.state_of, row.id, key) != "pending"
+
+    with suppress(TimeoutError):
+        async with asyncio.timeout(0 if change.reload else PATIENCE_SECONDS):
+            while not await taken():
+                await runtime.store_changed.wait(HOLDER_SECONDS / 10)
+    return Adjusted(wanted, await taken())
+
+
+def append_unheld(tx: Tx, row: SessionRow, event: ev.Event) -> None:
+    """Adds to the log of a session that no runner holds, and leaves its status as it was."""
+    refuse_in_mid_undo(tx, row)
+    log.append_after_gap(tx, sessions.acquire(tx, row.id, None), [event])
+
+
+def _post(tx: Tx, id: str, change: Change, key: str) -> None:
+    row = sessions.find(tx, id)
+    if row.held and row.finished:
+        raise SessionBusy(f"session {id} is being compacted or undone", "Try again in a moment.")
+    mailbox.post(tx, id, change, key)
+    if row.held:
+        return
+    # A runner that died may have left earlier changes, and they come first.
+    for item in mailbox.pending(tx, id):
+        if isinstance(item.body, Change):
+            row = sessions.find(tx, id)
+            if event := settings_change.event_for(row.settings, item.body):
+                append_unheld(tx, row, event)
+            settings_change.pass_down(tx, id, item.body)
+            mailbox.take(tx, [item])

@@ -1,0 +1,69 @@
+"""A side question: a read-only fork answers it, and the session itself is left untouched."""
+
+from contextlib import aclosing
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.runtime import children
+from treadle.runtime.driver import Driver
+from treadle.runtime.result import Result
+from treadle.runtime.runtime import Runtime
+from treadle.sessions.settings import new_budget
+from treadle.sessions.validation import check_text, new_id, working_directory
+from treadle.store import log, questions, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import Lease
+
+FRAMING = ev.Message(
+    "The user has a side question about the work so far. Answer only that, briefly. "
+    "The task itself goes on elsewhere, and is not yours to continue.",
+    source="runtime",
+)
+NO_APPROVALS = "nobody is asked for approval during a side question"
+
+
+async def consult(runtime: Runtime, session: str, question: str) -> Result:
+    check_text(question, "question")
+    origin = await runtime.db.read(sessions.find, session)
+    place = runtime.place(working_directory(origin.settings.cwd), attended=True)
+    place.models.open(origin.settings.model, origin.settings.base_url)
+    settings = replace(children.consulted(origin.settings), budget=new_budget())
+    id, holder, asked = f"consult-{new_id()}", runtime.db.holder, place.clean(ev.Message(question))
+
+    def claim(tx: Tx) -> Lease:
+        _clear_abandoned(tx)
+        lease = log.fork(tx, sessions.find(tx, origin.id), id, sessions.CONSULT, holder)
+        log.append(tx, lease, [ev.RunStarted(settings), FRAMING, asked])
+        return lease
+
+    driver = await runtime.drive(claim, place, resumed=False)
+    assert driver
+    try:
+        await _deny_approvals(runtime, driver)
+    finally:
+        driver.let_go()
+        await driver.left()
+        await runtime.db.write(sessions.delete, id)
+    return replace(driver.result(), session=origin.id)
+
+
+async def _deny_approvals(runtime: Runtime, driver: Driver) -> None:
+    """Returns when the fork has ended. No listing shows it, so nobody else could answer."""
+    row = driver.session.row
+
+    def deny(tx: Tx) -> None:
+        for asked in questions.open_under(tx, row.id):
+            questions.answer(tx, asked, NO_APPROVALS)
+
+    async with aclosing(runtime.follow(row.id, row.seq, driver.task)) as records:
+        async for record in records:
+            if isinstance(record.event, ev.Question):
+                await runtime.db.write(deny)
+
+
+def _clear_abandoned(tx: Tx) -> None:
+    """A process that is killed during a side question leaves its fork behind."""
+    for row in sessions.select(tx, "WHERE kind = ? AND parent IS NULL", sessions.CONSULT):
+        if row.status == "interrupted":
+            sessions.delete(tx, row.id)

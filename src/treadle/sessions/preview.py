@@ -1,0 +1,66 @@
+"""The tools and the system prompt that a session has, or that its next run would have."""
+
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from treadle.core.events import Event, Record, RunStarted
+from treadle.core.grant import RunSettings
+from treadle.core.state import apply
+from treadle.runtime.session import Session
+from treadle.slash.context import Desk
+from treadle.store import log, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import Lease, SessionRow
+
+# No session can have this id.
+UNBORN = "(preview)"
+
+
+class Rehearsal(Session):
+    """Its features open as they would for a run, and nothing is stored or shown."""
+
+    async def commit(self, *events: Event, also: Callable[[Tx], object] | None = None) -> None:
+        for event in events:
+            apply(self.state, Record(self.id, self.state.seq + 1, time.time(), event))
+
+    def show(self, event: Event) -> None:
+        pass
+
+
+async def previewed(desk: Desk) -> Session:
+    """The session as it runs or else a rehearsal of it, with its equipment built."""
+    row, runtime = await desk.stored(), desk.runtime
+    if row and (driver := runtime.drivers.get(row.id)) and driver.session.equipment.ready:
+        return driver.session
+    settings = await desk.next_settings()
+    if row is None or row.finished:
+        # A new run that protects files begins by copying them.
+        options = {name: value for name, value in settings.options.items() if name != "protect"}
+        settings = replace(settings, options=options)
+    if row:
+        settings = replace(settings, cwd=row.settings.cwd, checkout=row.settings.checkout)
+    # Hooks add nothing that the model sees, and opening them runs commands.
+    place = desk.place()
+    place = replace(place, config=replace(place.config, hooks=()))
+    shape = row or await runtime.db.write(_unborn, settings)
+    session = Rehearsal(runtime, shape, Lease(UNBORN, 0), place)
+    if row:
+        session.state = await runtime.db.read(log.load, row.id)
+    if not session.state.unfinished:
+        await session.commit(RunStarted(settings))
+    try:
+        await session.equipment.open()
+    finally:
+        await session.equipment.close()
+    return session
+
+
+def _unborn(tx: Tx, settings: RunSettings) -> SessionRow:
+    """The row that a new session would have. No other transaction ever sees it."""
+    sessions.create(tx, UNBORN, "chat", "")
+    log.append(tx, sessions.acquire(tx, UNBORN, None), [RunStarted(settings)])
+    row = sessions.find(tx, UNBORN)
+    sessions.delete(tx, UNBORN)
+    return row

@@ -1,0 +1,139 @@
+"""From what a user typed to the message that the model gets: `/name`, `@path` and images."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from treadle.core.content import Image
+from treadle.core.errors import ToolError, UsageError
+from treadle.core.events import Message
+from treadle.core.grant import Action, Grant
+from treadle.policy.judging import Policy
+from treadle.settings.skills import list_skills
+from treadle.settings.templates import list_templates
+from treadle.tools.bounds import MAX_BYTES
+from treadle.tools.images import MAX_FILE_BYTES, SIGNATURE, BadImage, prepare
+from treadle.workspace import files, text
+
+MAX_ATTACHED = 20
+# A pasted log can have any number of words that begin with @, and each costs a look at the disk.
+MAX_LOOKUPS = 1000
+
+ImageSource = str | os.PathLike[str] | bytes
+
+_COMMAND = re.compile(r"\s*/([\w.-]+)(?:\s+(.*))?", re.DOTALL)
+_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
+# An e-mail address has a letter before its @. A decorator has a definition on the next line.
+_MENTION = re.compile(
+    r"""(?<![^\s(\["'])@(?:"([^"\n]{1,1024})"|((?:\\ |\S){1,1024}+))"""
+    r"(?![ \t\r]*\n[ \t]*(?:async def|def|class) )"
+)
+_PUNCTUATION = ".,;:!?)]\"'"
+
+
+def expand(prompt: str, home: Path, cwd: Path, grant: Grant) -> Message:
+    """Fills in a leading `/name`, and attaches the files that `@path` names.
+
+    What names no template, skill or file stays as it was typed. A file is attached only if the
+    grant lets `read` have it unasked.
+    """
+    policy = Policy(grant.mode, grant.rules, cwd, home)
+    prompt = _invoked(prompt, policy)
+    parts, images = [prompt], []
+    for number, (path, name) in enumerate(_mentioned(prompt, cwd).items()):
+        if number == MAX_ATTACHED:
+            parts.append(f"[Only the first {MAX_ATTACHED} files are attached.]")
+            break
+        try:
+            verdict = policy.judge(Action("read", name, read_only=True, reads=(path,)))
+            if verdict.decision != "allow":
+                raise UsageError(verdict.reason)
+            data = _contents(path)
+            if SIGNATURE.match(data):
+                images.append(prepare(data).image)
+            else:
+                from treadle.sandbox.mixed_files import masked
+
+                shown = masked(path, _text(data), os.environ, cwd)
+                parts.append(f'<file path="{name}">\n{shown}\n</file>')
+        except (UsageError, BadImage) as error:
+            parts.append(f"[{name} is not attached: {error.message}.]")
+    return Message("\n\n".join(parts), tuple(images))
+
+
+def images_from(sources: Sequence[ImageSource], cwd: Path) -> tuple[Image, ...]:
+    """Images that a program or a front end supplies, as their bytes or by their paths."""
+    if isinstance(sources, str | bytes | os.PathLike) or len(sources) > MAX_ATTACHED:
+        raise UsageError(f"give the images as a list of at most {MAX_ATTACHED}")
+    images = []
+    for number, source in enumerate(sources, 1):
+        try:
+            if not isinstance(source, bytes):
+                source = _contents(files.resolve(cwd, os.fspath(source)))
+            images.append(prepare(source).image)
+        except (UsageError, ToolError, BadImage) as error:
+            raise UsageError(f"cannot use image {number}: {error.message}") from None
+    return tuple(images)
+
+
+def _check_readable(path: Path, policy: Policy) -> None:
+    if policy.hider()(os.path.realpath(path)):
+        raise UsageError(f"a deny rule forbids reading {path}")
+
+
+def _invoked(prompt: str, policy: Policy) -> str:
+    if not (command := _COMMAND.fullmatch(prompt)):
+        return prompt
+    name, arguments = command[1].casefold(), (command[2] or "").strip()
+    templates = list_templates(policy.home, policy.cwd)
+    if template := templates.items.get(name):
+        _check_readable(template.path, policy)
+        return template.filled(arguments)
+    if skill := list_skills(policy.home, policy.cwd).items.get(name):
+        _check_readable(skill.path, policy)
+        body = skill.body.replace("$ARGUMENTS", arguments)
+        loaded = f'<skill name="{skill.name}" folder="{skill.path.parent}">\n{body}\n</skill>'
+        return f"Use the skill {skill.name}. {arguments}".strip() + f"\n\n{loaded}"
+    for problem in templates.problems:
+        if f"/{name}.md" in problem.casefold():
+            raise UsageError(problem)
+    return prompt
+
+
+def _mentioned(prompt: str, cwd: Path) -> dict[str, str]:
+    """The name that was typed for each file, by its resolved path."""
+    found: dict[str, str] = {}
+    for quoted, bare in [*dict.fromkeys(_MENTION.findall(_CODE.sub(" ", prompt)))][:MAX_LOOKUPS]:
+        for name in _readings(quoted or bare.replace("\\ ", " ")):
+            with suppress(ToolError):
+                if os.path.isfile(path := files.resolve(cwd, name)):
+                    found.setdefault(path, name)
+                    break
+    return found
+
+
+def _readings(word: str) -> Iterator[str]:
+    yield word
+    if (bare := word.rstrip(_PUNCTUATION).removesuffix("'s")) != word:
+        yield bare
+
+
+def _contents(path: str) -> bytes:
+    """Enough of the file to use it, or to tell that it is too large."""
+    try:
+        files.inspect(path)
+        with open(path, "rb", opener=files.opener) as file:
+            start = file.read(MAX_BYTES + 1)
+            return start + file.read(MAX_FILE_BYTES) if SIGNATURE.match(start) else start
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+
+
+def _text(data: bytes) -> str:
+    if text.is_binary(data):
+        raise UsageError("it is binary, or text in UTF-16")
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"it is over {MAX_BYTES:,} bytes, so read it in parts")
+    return text.shown(data).rstrip("\n")

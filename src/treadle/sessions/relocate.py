@@ -1,0 +1,115 @@
+"""Has a session follow its workspace to another place."""
+
+import asyncio
+import json
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.errors import SessionBusy, UsageError
+from treadle.core.grant import RunSettings
+from treadle.core.state import MOVED
+from treadle.runtime import variables as environment
+from treadle.runtime.runtime import Runtime
+from treadle.sessions import variables
+from treadle.sessions.validation import working_directory
+from treadle.store import log, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import SessionRow
+from treadle.workspace import moved_snapshots, moves
+from treadle.workspace.git import checkout_of, write_whole
+from treadle.workspace.identity import identity_of
+from treadle.workspace.working_copy import translate
+from treadle.workspace.worktrees import Worktree
+from treadle.worktrees.feature import worktree_of
+
+
+async def follow(runtime: Runtime, session: str, directory: str) -> SessionRow:
+    """`directory` is where the workspace is now. The log changes last, so this can be repeated."""
+    home, row = runtime.home, await runtime.db.read(sessions.find, session)
+    if row.parent or row.fleet:
+        raise UsageError(f"{row.id} is a child's or the fleet's session", "Leave out -C.")
+    old, new = Path(row.settings.project), working_directory(directory)
+    record = variables.record_of(home, row)
+    is_lost = not old.is_dir() or bool(record and record.workspace_fault)
+    if not is_lost and new == old:
+        return row
+    if not is_lost and not (record and record.workspace == str(new)):
+        raise UsageError(
+            f"session {row.id} works in {old}, which is still there",
+            "-C follows a workspace that has moved. Leave it out.",
+        )
+    if row.held:
+        raise SessionBusy(f"session {row.id} still has a runner", "End that, or wait for it.")
+    if (worktree := worktree_of(home, row)) and worktree.origin:
+        new = await asyncio.to_thread(_relink, worktree, old, new)
+    elif new != old:
+        identity = record.identity if record else identity_of(str(new))
+        await asyncio.to_thread(moved_snapshots.move, home, old, identity or "", new)
+    if record:
+        values = {name: _moved(value, old, new) for name, value in record.values.items()}
+        record = replace(record, values=values).bound_to(str(new))
+        environment.save(environment.path_of(home, row.id), record)
+    if new != old:
+        await runtime.db.write(_record_move, row.id, old, new)
+    return await runtime.db.read(sessions.find, row.id)
+
+
+async def follow_to_here(runtime: Runtime, row: SessionRow) -> SessionRow:
+    """For a command that is given in the checkout of a worktree session, wherever that now is."""
+    worktree = worktree_of(runtime.home, row)
+    if row.parent or row.fleet or not (worktree and worktree.origin):
+        return row
+    if Path(row.settings.project).is_dir() and (not worktree.ready or moves.is_linked(worktree)):
+        return row
+    here = checkout_of(working_directory("."))
+    is_theirs = here is not None and await asyncio.to_thread(moves.owns, here, worktree)
+    if is_theirs:
+        return await follow(runtime, row.id, str(here))
+    if moves.is_linked(worktree):
+        return row
+    raise UsageError(
+        f"the repository of session {row.id} is no longer at {worktree.origin}",
+        "If it has moved, give this command there.",
+    )
+
+
+def _relink(worktree: Worktree, old: Path, new: Path) -> Path:
+    """Returns the session's directory in the repository around `new`."""
+    top, was = checkout_of(new), worktree.origin
+    if not (top and was and moves.owns(top, worktree)):
+        raise UsageError(f"{new} is not in the repository that has the branch {worktree.branch}")
+    place = top / old.relative_to(was) if old.is_relative_to(was) else new
+    moves.repair_links(top, worktree)
+    for each in map(Worktree, worktree.folder.parent.iterdir()):
+        is_ours = each == worktree or each.folder.name.startswith(f"{worktree.folder.name}+")
+        if is_ours and (copy := each.copy):
+            each.record(moves.moved_copy(copy, was, top))
+        if is_ours and each.origin == was:
+            write_whole(each.folder / "origin", json.dumps(str(top)))
+    return place
+
+
+def _moved(text: str, old: Path, new: Path) -> str:
+    return translate(text, {str(old): str(new)})
+
+
+def _record_move(tx: Tx, id: str, old: Path, new: Path) -> None:
+    def moved(path: str) -> str:
+        return str(new / Path(path).relative_to(old)) if Path(path).is_relative_to(old) else path
+
+    def settings_of(before: RunSettings) -> RunSettings:
+        checkout = before.checkout and moved(before.checkout)
+        return replace(before, cwd=moved(before.cwd), checkout=checkout)
+
+    for row in sessions.tree(tx, id):
+        if (settings := settings_of(row.settings)) == row.settings:
+            continue
+        events: list[ev.Event] = [ev.SettingsChanged(settings, MOVED)]
+        # A write that was cut off would otherwise be finished in the old place.
+        for call in log.load(tx, row.id).calls.values():
+            if (intent := call.intent) and intent.action.changes and not call.result:
+                changes = tuple(replace(c, path=moved(c.path)) for c in intent.action.changes)
+                events.append(replace(intent, action=replace(intent.action, changes=changes)))
+        log.append_after_gap(tx, sessions.acquire(tx, row.id, None), events)

@@ -1,0 +1,147 @@
+"""Carrying on a run with its recorded settings."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from treadle.app.handles import Run, run_of
+from treadle.core import events as ev
+from treadle.core.errors import SessionBusy, UsageError
+from treadle.core.grant import RunSettings
+from treadle.core.mail import Say
+from treadle.core.next_action import CREDENTIALS, PAUSED
+from treadle.runtime import lost_workspace
+from treadle.runtime.driver import Driver
+from treadle.runtime.environment import Place
+from treadle.runtime.questions import RETRY
+from treadle.runtime.repair import DAMAGE
+from treadle.runtime.result import result_of
+from treadle.runtime.runtime import Runtime
+from treadle.runtime.variables import Record, pass_to_loop
+from treadle.sessions import variables
+from treadle.sessions.caller import Supplies
+from treadle.sessions.settings import check_models, new_budget
+from treadle.sessions.validation import working_directory
+from treadle.settings import options as opt
+from treadle.store import alerts, log, mailbox, questions, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import Lease, SessionRow
+from treadle.undo.timeline import refuse_in_mid_undo
+
+
+async def resumed(
+    runtime: Runtime, session: str, limits: opt.LimitOptions, supplies: Supplies
+) -> Run:
+    """A handle on the run, which gives its result again if it is over."""
+    row = await runtime.db.read(sessions.find, session)
+    if driver := await resume(runtime, row, limits, supplies):
+        return run_of(driver, after=row.seq)
+    return Run(
+        runtime, await runtime.db.read(result_of, row.id), row.run, row.seq, supplies.output_type
+    )
+
+
+async def resume(
+    runtime: Runtime, row: SessionRow, limits: opt.LimitOptions, supplies: Supplies
+) -> Driver | None:
+    """None means that the run is over and nothing is left to do."""
+    if row.parent:
+        raise UsageError(f"{row.id} is a child session", f"Resume its root, {row.root}.")
+    if not await runtime.db.read(_has_work, row.id):
+        return None
+    place = await place_to_resume(runtime, row, limits, supplies)
+    holder = runtime.db.holder
+
+    def claim(tx: Tx) -> Lease | None:
+        if not _has_work(tx, row.id):
+            return None
+        lease = sessions.acquire(tx, row.id, holder)
+        sessions.set_detached(tx, row.id, supplies.detached)
+        alerts.resolve(tx, row.id, "obstacle")
+        go_on(tx, lease, limits)
+        return lease
+
+    return await runtime.drive(claim, place, resumed=not row.finished)
+
+
+async def carry_on(runtime: Runtime, row: SessionRow, supplies: Supplies) -> Driver | None:
+    """Resumes a run if no runner holds it. A detached run stays so, for when this process ends."""
+    if row.detached:
+        supplies = supplies._replace(detached=True)
+    with suppress(SessionBusy):
+        return await resume(runtime, row, {}, supplies)
+    return None
+
+
+def is_held_back(row: SessionRow, asked: Iterable[questions.Asked]) -> bool:
+    """Looking at a run neither ends its pause, nor jumps its queue, nor takes it from the fleet."""
+    paused = any(each.question.limit == PAUSED for each in asked)
+    return paused or row.status == "queued" or row.fleet
+
+
+async def place_to_resume(
+    runtime: Runtime, row: SessionRow, limits: opt.LimitOptions, supplies: Supplies
+) -> Place:
+    """Raises `UsageError` if the session lacks something that it needs to go on."""
+    if row.fleet:
+        return runtime.place(None)
+    record, project = variables.record_of(runtime.home, row), row.settings.project
+    if fault := (record or Record({}, {}, workspace=project)).workspace_fault:
+        raise lost_workspace.error_for(fault, row.id)
+    directory = working_directory(project)
+    if record:
+        place = await variables.restored(runtime, record, directory, supplies, row.id)
+    else:
+        place = await variables.bound(supplies.place(runtime, directory), project)
+    await check_models(place, _with_limits(row.settings, limits))
+    await _check_tools(runtime, row, place)
+    if not row.held:
+        await asyncio.to_thread(variables.keep, runtime.home, row.id, place)
+        if record and record.refused:
+            await asyncio.to_thread(pass_to_loop, runtime.home, record, record.refused, place.env)
+    return place
+
+
+def _has_work(tx: Tx, id: str) -> bool:
+    row = sessions.find(tx, id)
+    unread = any(isinstance(m.body, Say) and m.body.needs_reply for m in mailbox.pending(tx, id))
+    return not row.finished or row.resumable or unread
+
+
+def go_on(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
+    row = sessions.find(tx, lease.session)
+    refuse_in_mid_undo(tx, row)
+    settings = _with_limits(row.settings, limits)
+    if row.resumable:
+        log.open_run(tx, lease, ev.RunStarted(settings, continues=True))
+    elif row.finished:
+        # A new run gets the default anew, and only if it is unattended too.
+        fresh = replace(settings.grant.limits, default_cost_usd=None)
+        grant = replace(settings.grant, limits=fresh)
+        log.open_run(tx, lease, ev.RunStarted(replace(settings, grant=grant, budget=new_budget())))
+    elif settings != row.settings:
+        log.append_after_gap(tx, lease, [ev.SettingsChanged(settings)])
+    for asked in questions.open_under(tx, row.id):
+        # The driver itself withdraws the one about credentials, if it has them.
+        if asked.question.limit not in (None, CREDENTIALS, DAMAGE):
+            questions.answer(tx, asked, RETRY)
+
+
+def _with_limits(settings: RunSettings, given: opt.LimitOptions) -> RunSettings:
+    limits = opt.limits_from(given, settings.grant.limits)
+    return replace(settings, grant=replace(settings.grant, limits=limits))
+
+
+async def _check_tools(runtime: Runtime, row: SessionRow, place: Place) -> None:
+    """A run goes on without its program's tools, unless that would lose a call to one."""
+    missing = set(row.settings.extra_tools) - {tool.name for tool in place.extra_tools}
+    if not missing:
+        return
+    for call in (await runtime.db.read(log.load, row.id)).calls.values():
+        if call.call.name in missing and not call.result and not call.intent:
+            raise UsageError(
+                f"session {row.id} is about to call {call.call.name}, which a program supplied",
+                "Resume it from that program, with the same `extra_tools`.",
+            )

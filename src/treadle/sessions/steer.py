@@ -1,0 +1,198 @@
+"""What any process can do to any session: send it a text, answer it, or stop it."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from treadle.core import events as ev
+from treadle.core.circles import CIRCLES
+from treadle.core.content import Value
+from treadle.core.errors import SessionBusy, Settled, UsageError
+from treadle.core.mail import Say, Stop
+from treadle.runtime import children
+from treadle.runtime.environment import Place
+from treadle.runtime.questions import RETRY, option_meant
+from treadle.runtime.result import Result, result_of
+from treadle.runtime.runtime import Runtime
+from treadle.sessions import variables
+from treadle.sessions.caller import Supplies
+from treadle.sessions.validation import check_text, text_fault
+from treadle.store import jobs, log, mailbox, questions, sessions
+from treadle.store.database import Tx
+from treadle.store.questions import Asked
+from treadle.store.sessions import Lease, SessionRow
+
+MAX_KEY_LENGTH = 200
+MAX_UNREAD = 1000
+# A holder that dies commits nothing, so whoever waits for it also looks this often.
+HOLDER_SECONDS = 0.5
+# Keeps the keys that callers choose apart from the runtime's own.
+KEY_PREFIX = "text:"
+
+
+class Receipt(Value, frozen=True):
+    """An accepted message is stored, and reaches the model once."""
+
+    accepted: bool
+    # It names the message, to send it again safely or to take it back.
+    key: str
+    reason: str = ""
+
+    def __bool__(self) -> bool:
+        return self.accepted
+
+
+async def send(runtime: Runtime, session: str, say: Say, key: str | None) -> Receipt:
+    key = key or mailbox.new_key()
+    if len(key) > MAX_KEY_LENGTH or not key.isprintable():
+        return Receipt(False, key, f"a key is up to {MAX_KEY_LENGTH} printable characters")
+    if fault := text_fault(say.text):
+        return Receipt(False, key, fault)
+    try:
+        row = await runtime.db.read(sessions.find, session)
+    except UsageError as error:
+        return Receipt(False, key, error.message)
+    say = place_of(runtime, row).clean(say)
+
+    def post(tx: Tx) -> str:
+        if state := mailbox.state_of(tx, row.id, KEY_PREFIX + key):
+            return "the message with this key was taken back" if state == "withdrawn" else ""
+        if len(mailbox.pending_ids(tx, row.id)) >= MAX_UNREAD:
+            return f"the session already has {MAX_UNREAD:,} unread messages"
+        mailbox.post(tx, row.id, say, KEY_PREFIX + key)
+        # A word from the user is what a run that went round in circles has parked for.
+        for asked in questions.open_under(tx, row.id) if say.urgent else ():
+            if asked.question.limit == CIRCLES:
+                questions.answer(tx, asked, RETRY)
+        return ""
+
+    reason = await runtime.db.write(post)
+    return Receipt(not reason, key, reason)
+
+
+def use_key(tx: Tx, session: str, key: str) -> bool:
+    """For what is sent with a key and is no mail. False means that the key has been used."""
+    if not mailbox.post(tx, session, Say(""), KEY_PREFIX + key):
+        return False
+    mailbox.take(tx, [m for m in mailbox.pending(tx, session) if m.key == KEY_PREFIX + key])
+    return True
+
+
+def withdraw(tx: Tx, session: str, key: str) -> bool:
+    return mailbox.withdraw(tx, sessions.find(tx, session).id, KEY_PREFIX + key)
+
+
+async def answer(runtime: Runtime, session: str, text: str, question: str | None) -> Asked:
+    check_text(text, "answer")
+    row = await runtime.db.read(sessions.find, session)
+    text = place_of(runtime, row).clean_text(text)
+
+    def settle(tx: Tx) -> Asked:
+        asked = _choose(questions.open_under(tx, row.id), row.id, question)
+        questions.answer(tx, asked, _as_meant(text, asked.question))
+        return asked
+
+    return await runtime.db.write(settle)
+
+
+def _choose(open: list[Asked], session: str, id: str | None) -> Asked:
+    matches = [asked for asked in open if id is None or asked.question.id == id.strip().lower()]
+    if not matches:
+        which = f"question {id}" if id else "question"
+        raise Settled(
+            f"session {session} has no open {which}",
+            f"It may have been answered already. See `treadle show {session}`.",
+        )
+    if len(matches) > 1:
+        listed = "".join(f"\n  {a.question.id}  {a.question.text[:200]}" for a in matches)
+        raise UsageError(f"{len(matches)} questions are open", f"Name one with --question:{listed}")
+    return matches[0]
+
+
+def _as_meant(text: str, question: ev.Question) -> str:
+    if option := option_meant(text, question):
+        return option
+    if question.kind == "limit" and question.limit != CIRCLES:
+        raise UsageError("the answer to a limit is allow or deny", "Or resume with a higher limit.")
+    return text
+
+
+async def stop(
+    runtime: Runtime, session: str, *, run: int | None = None, spare_jobs: bool = False
+) -> Result | None:
+    """Ends a run, by default the current one, with its children and its jobs.
+
+    If no runner holds it, this one does the work. None means that a later run has begun.
+    """
+    row = await runtime.db.read(sessions.find, session)
+    id, run, place = row.id, run or row.run, place_of(runtime, row)
+    await runtime.db.write(_post_stop, id, run, spare_jobs)
+    place = await _own_place(runtime, row) or place
+    while not (row := await runtime.db.read(sessions.find, id)).finished and row.run == run:
+        with suppress(SessionBusy):
+            if driver := await runtime.adopt(id, place):
+                await driver.left()
+                if driver.error:
+                    raise driver.error
+            continue
+        await runtime.store_changed.wait(HOLDER_SECONDS)
+    if row.run != run:
+        return None
+    if not spare_jobs:
+        from treadle.kernel.process import dismiss_idle
+
+        await _stop_spared_jobs(runtime, id, run, place)
+        await dismiss_idle(runtime, id)
+    return await runtime.db.read(result_of, id)
+
+
+def _post_stop(tx: Tx, id: str, run: int, spare_jobs: bool) -> None:
+    row = sessions.find(tx, id)
+    if row.run != run:
+        return
+    if not spare_jobs:
+        children.post_stop(tx, id)
+    elif not row.finished:
+        mailbox.post(tx, id, Stop(run, spare_jobs=True))
+
+
+async def _stop_spared_jobs(runtime: Runtime, id: str, run: int, place: Place) -> None:
+    """Jobs outlive a run that failed or was interrupted. A short run of its own ends them."""
+    holder = runtime.db.holder
+
+    def claim(tx: Tx) -> Lease | None:
+        row = sessions.find(tx, id)
+        if row.run != run or all(job.outcome for job in jobs.under(tx, id)):
+            return None
+        lease = sessions.acquire(tx, id, holder)
+        log.append(tx, lease, [ev.RunStarted(row.settings, continues=True), ev.Closing("stopped")])
+        return lease
+
+    if driver := await runtime.drive(claim, place, resumed=False):
+        await driver.left()
+
+
+async def unattended_notice(runtime: Runtime, session: str) -> str:
+    """What to tell whoever has just handed a run to the daemon or the fleet. It may be empty."""
+    from treadle.runtime.unattended import cost_notice
+
+    row = await runtime.db.read(sessions.find, session)
+    return await cost_notice(place_of(runtime, row), row.settings)
+
+
+async def _own_place(runtime: Runtime, row: SessionRow) -> Place | None:
+    """With the run's environment, for the hooks of its ending. Nothing here may hold up a stop."""
+    with suppress(UsageError):
+        if not row.held and (record := variables.record_of(runtime.home, row)):
+            directory = Path(row.settings.cwd)
+            return await variables.restored(runtime, record, directory, Supplies(), row.id)
+    return None
+
+
+def place_of(runtime: Runtime, row: SessionRow) -> Place:
+    if driver := runtime.drivers.get(row.id):
+        return driver.session.place
+    try:
+        return runtime.place(Path(row.settings.cwd))
+    except UsageError:
+        # A mistake in a config file must not stand between a user and a running agent.
+        return runtime.place(None)

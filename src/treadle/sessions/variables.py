@@ -1,0 +1,114 @@
+"""Gives a run the environment that it began with, whichever process carries it on."""
+
+import asyncio
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from treadle.core.variables import Env
+from treadle.runtime import variables
+from treadle.runtime.environment import Place
+from treadle.runtime.runtime import Runtime
+from treadle.runtime.variables import Record, RunEnvironment
+from treadle.sessions.caller import Supplies
+from treadle.store import sessions
+from treadle.store.sessions import SessionRow
+
+
+class Shells:
+    """The environments that were sent to this process, secrets and all. They stay in memory."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.by_session: dict[str, Env] = {}
+        # Sessions that came from one shell share one copy. The latest is the last.
+        self._copies: dict[frozenset[tuple[str, str]], Env] = {}
+
+    @property
+    def latest_first(self) -> list[Env]:
+        return [*reversed(self._copies.values())]
+
+    def add(self, env: Env, session: str | None = None) -> bool:
+        """Says whether it is new."""
+        key = frozenset(env.items())
+        is_new = key not in self._copies
+        self._copies[key] = copy = self._copies.pop(key, env)
+        if session:
+            self.by_session[session] = copy
+        return is_new
+
+    def dump(self) -> list[tuple[Env, list[str]]]:
+        """Each environment with its sessions, for the version that takes over."""
+        users: dict[int, list[str]] = {}
+        for session, env in self.by_session.items():
+            users.setdefault(id(env), []).append(session)
+        return [(env, users.get(id(env), [])) for env in self._copies.values()]
+
+    def load(self, dumped: Iterable[tuple[Env, list[str]]]) -> None:
+        for env, users in dumped:
+            self.add(env)
+            self.by_session |= dict.fromkeys(users, env)
+
+    async def close(self) -> None:
+        self.by_session.clear()
+        self._copies.clear()
+
+
+def record_of(home: Path, row: SessionRow) -> Record | None:
+    """A manager's task or a fork that has none yet takes that of the session that it came from."""
+    if own := variables.load(variables.path_of(home, row.id)):
+        return own
+    for source in filter(None, (row.settings.options.get(sessions.MANAGED), row.origin)):
+        if theirs := variables.load(variables.path_of(home, sessions.root_of(source))):
+            return theirs.bound_to(row.settings.project)
+    return None
+
+
+async def captured(place: Place) -> Record:
+    """In a thread, since a fingerprint is slow on purpose."""
+    keys = place.models.secret_names
+    return await asyncio.to_thread(variables.capture, place.env, keys, place.clean_text)
+
+
+async def restored(
+    runtime: Runtime, record: Record, directory: Path, supplies: Supplies, session: str = ""
+) -> Place:
+    shells = runtime.shared(Shells)
+    present = supplies.env
+    if present is None:
+        present = shells.by_session.get(session, runtime.env)
+    sources = [present, *shells.latest_first, runtime.env]
+    if record.refused and supplies.from_a_shell:
+        # The user has chosen this shell's key, even if it is the one that was refused.
+        chosen = {name: present[name] for name in record.refused if name in present}
+        sources = [{**each, **chosen} for each in sources]
+    keys = runtime.place(directory, present).models.secret_names
+    env, kept = await asyncio.to_thread(variables.restore, record, sources, keys)
+    place = supplies._replace(env=present if env == present else env).place(runtime, directory)
+    return replace(place, environment=kept)
+
+
+async def for_new_run(
+    runtime: Runtime, directory: Path, supplies: Supplies, before: SessionRow | None
+) -> Place:
+    """A firing has its loop's environment, and a run that no shell begins has its session's."""
+    record = None
+    if supplies.loop:
+        record = variables.load(variables.path_of_loop(runtime.home, supplies.loop))
+    elif before and not (supplies.from_a_shell or before.fleet):
+        record = record_of(runtime.home, before)
+    if record is None:
+        return supplies.place(runtime, directory)
+    return await restored(runtime, record, directory, supplies, before.id if before else "")
+
+
+async def bound(place: Place, workspace: str) -> Place:
+    """The place with the record that a run which begins in it is to have."""
+    kept = place.environment or RunEnvironment(await captured(place))
+    kept = RunEnvironment(kept.record.bound_to(workspace), kept.unmatched)
+    return replace(place, environment=kept)
+
+
+def keep(home: Path, session: str, place: Place) -> None:
+    if place.environment:
+        variables.save(variables.path_of(home, session), place.environment.record)

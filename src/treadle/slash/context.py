@@ -1,0 +1,120 @@
+"""What a front end hands to a command, and what it gets back."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from treadle.core.errors import UsageError
+from treadle.core.grant import RunSettings
+from treadle.core.mail import Say
+from treadle.runtime.environment import Place
+from treadle.runtime.runtime import Runtime
+from treadle.sessions.caller import Supplies
+from treadle.sessions.settings import settings_for
+from treadle.sessions.validation import working_directory
+from treadle.settings.options import Options, carried_over, merged
+from treadle.store import sessions
+from treadle.store.sessions import SessionRow
+
+# A session that has none of these must not get them back from the config or the environment.
+_UNSET = ("base_url", "think", "tier", "plan")
+_KEPT = {*_UNSET, "model", "context_window", "mode", "tools", "role", "worktree"}
+
+
+async def _decline(question: str, diff: str) -> bool:
+    return False
+
+
+@dataclass
+class Desk:
+    """A front end's seat. Commands change `session`, `cwd` and `options`."""
+
+    runtime: Runtime
+    cwd: Path
+    # None until the first prompt.
+    session: str | None = None
+    # What the next run starts with.
+    options: Options = field(default_factory=Options)
+    supplies: Supplies = field(default_factory=Supplies)
+    # Takes a question, as plain text, and a diff that may be empty.
+    confirm: Callable[[str, str], Awaitable[bool]] = _decline
+    # Gets the output of a `!command` as it comes.
+    show: Callable[[str], None] | None = None
+    # What `!command` has to tell a session that does not exist yet.
+    preface: list[Say] = field(default_factory=list, repr=False)
+    # The session goes to the daemon when the front end has closed.
+    detach: bool = False
+    # `options` as the session last got them.
+    _given: Options = field(default_factory=Options, repr=False)
+
+    @property
+    def home(self) -> Path:
+        return self.runtime.home
+
+    def place(self) -> Place:
+        supplies = self.supplies
+        return self.runtime.place(self.cwd, supplies.env, supplies.extra_tools)
+
+    def go_to(self, row: SessionRow) -> None:
+        """The session keeps its own model and mode."""
+        self.session, self.cwd = row.id, Path(row.settings.project)
+        self.preface, self._given = [], self.options.copy()
+
+    def choose(self, options: Options) -> None:
+        """For options that the session, if there is one, already has."""
+        self.options, self._given = self.options | options, self._given | options
+
+    def forget_plan(self) -> None:
+        """Once a session has it: one plan was asked for, not one in each session."""
+        self.options = self.options.copy()
+        self.options.pop("plan", None)
+
+    async def stored(self) -> SessionRow | None:
+        """A session may have its name before its first prompt."""
+        return await self.runtime.db.read(sessions.get, self.session) if self.session else None
+
+    async def row(self) -> SessionRow:
+        if row := await self.stored():
+            return row
+        raise UsageError("there is no session yet", "Send a prompt first, or use /resume.")
+
+    async def workspace(self) -> Path:
+        """Where the session's files are, which may be a worktree."""
+        row = await self.stored()
+        return working_directory(row.settings.cwd if row else self.cwd)
+
+    def next_options(self, row: SessionRow | None) -> Options:
+        """An option that sessions keep is given once. From then on the session's own value wins,
+        since an accepted plan, a fallback or another front end may have changed it."""
+        if row is None:
+            return self.options
+        own: Any = dict.fromkeys(_UNSET) | carried_over(row.settings)
+        # A role may name tools that a flag could not.
+        own.pop("tools", None)
+        given: dict[str, Any] = dict(self._given)
+        new: Any = {
+            name: value
+            for name, value in self.options.items()
+            if name not in _KEPT or given.get(name) != value
+        }
+        return merged(own, new)
+
+    async def next_settings(self) -> RunSettings:
+        row = await self.stored()
+        if row and not row.finished:
+            return row.settings
+        return await settings_for(self.home, self.place(), self.cwd, self.next_options(row), row)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    # Markdown.
+    text: str = ""
+    diff: str = ""
+    # The key of a stored steer, by which it can be taken back.
+    key: str | None = None
+    # Text to put in the composer.
+    draft: str = ""
+    # "pick" asks for the session picker. "reload" means that the history has changed.
+    action: Literal["quit", "pick", "reload"] | None = None

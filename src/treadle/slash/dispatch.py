@@ -1,0 +1,111 @@
+"""Where a typed line goes."""
+
+import os
+import re
+from collections.abc import Sequence
+from difflib import get_close_matches
+from functools import partial
+from pathlib import Path
+
+from treadle.core.errors import UsageError
+from treadle.core.mail import Say
+from treadle.sessions import resume, start
+from treadle.sessions import steer as steering
+from treadle.sessions.prompts import ImageSource, expand, images_from
+from treadle.settings.options import Options
+from treadle.settings.skills import list_skills
+from treadle.settings.templates import list_templates
+from treadle.slash.context import Desk, Outcome
+from treadle.slash.table import COMMANDS
+from treadle.store import mailbox
+from treadle.store.sessions import SessionRow
+
+# A path, such as /etc/hosts, does not match.
+_COMMAND = re.compile(r"/([\w.-]+)(?:\s+(.*))?", re.DOTALL)
+
+
+async def submit(
+    desk: Desk,
+    text: str,
+    *,
+    images: Sequence[ImageSource] = (),
+    after: bool = False,
+    key: str | None = None,
+) -> Outcome:
+    """Runs a command, or else steers the session's unfinished run or starts its next one."""
+    if typed := _COMMAND.fullmatch(text.strip()):
+        name = typed[1].casefold()
+        if name in COMMANDS:
+            return await COMMANDS[name].run(desk, typed[2] or "")
+        known = [each for each, _ in await completions(desk)]
+        if name not in known and not os.path.exists(f"/{typed[1]}"):
+            raise UsageError(f"there is no command /{typed[1][:80]}", _hint(name, known))
+    if text.startswith("!"):
+        from treadle.slash import shell
+
+        return await shell.run(desk, text[1:].strip())
+    return await say(desk, text, images=images, after=after, key=key)
+
+
+def _hint(name: str, known: list[str]) -> str:
+    near = get_close_matches(name[:80], known, n=1)
+    return f"Did you mean /{near[0]}?" if near else "/help lists them."
+
+
+async def say(
+    desk: Desk,
+    text: str,
+    *,
+    images: Sequence[ImageSource] = (),
+    after: bool = False,
+    key: str | None = None,
+    once: Options | None = None,
+) -> Outcome:
+    """`once` are options for the run that this starts, if it starts one."""
+    row = await desk.stored()
+    if row and not row.finished:
+        return await _steer(desk, row, text, images, after, key)
+    runtime = desk.runtime
+    if row and key and await runtime.db.read(mailbox.state_of, row.id, steering.KEY_PREFIX + key):
+        return Outcome()
+    if row and row.parent:
+        raise UsageError(f"{row.id} is a child session that has ended", f"Go on in {row.root}.")
+    cwd, options = None if row else desk.cwd, desk.next_options(row) | (once or Options())
+    run = await start.draft(runtime, text, desk.session, cwd, options, desk.supplies, images)
+    if row and key:
+        driver = await start.begin(runtime, run, partial(steering.use_key, session=row.id, key=key))
+    else:
+        driver = await start.begin(runtime, run._replace(mail=() if row else desk.preface))
+    desk.forget_plan()
+    desk.go_to(driver.session.row)
+    return Outcome()
+
+
+async def _steer(
+    desk: Desk,
+    row: SessionRow,
+    text: str,
+    images: Sequence[ImageSource],
+    after: bool,
+    key: str | None,
+) -> Outcome:
+    cwd = Path(row.settings.cwd)
+    message = expand(text, desk.home, cwd, row.settings.grant)
+    steer = Say(message.text, message.images + images_from(images, cwd), after)
+    if not (receipt := await steering.send(desk.runtime, row.id, steer, key)):
+        raise UsageError(f"cannot send this: {receipt.reason}")
+    # The run may have lost its runner, or ended just before the text was stored.
+    row = await desk.row()
+    if not row.parent and (row.finished or row.status == "interrupted"):
+        await resume.carry_on(desk.runtime, row, desk.supplies)
+    return Outcome(key=receipt.key)
+
+
+async def completions(desk: Desk) -> list[tuple[str, str]]:
+    """Commands, templates and skills, without the slash. Of two with one name, the first wins."""
+    found = {command.name: command.summary for command in COMMANDS.values()}
+    for name, template in list_templates(desk.home, desk.cwd).items.items():
+        found.setdefault(name, template.description)
+    for name, skill in list_skills(desk.home, desk.cwd).items.items():
+        found.setdefault(name, skill.description)
+    return list(found.items())

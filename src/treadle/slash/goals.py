@@ -1,0 +1,62 @@
+"""Commands that put the model to work: /goal, /compact and /btw."""
+
+from typing import Any
+
+from treadle.core.errors import TreadleError
+from treadle.core.mail import Change
+from treadle.goals.terms import check_terms, terms_of
+from treadle.sessions import compact as compacting
+from treadle.sessions.change import adjust
+from treadle.sessions.consult import consult
+from treadle.slash.context import Desk, Outcome
+from treadle.slash.dispatch import say
+from treadle.transcript import markdown as md
+
+NOT_COMPACTED = {
+    "requested": "The session is running, and compacts before its next request.",
+    "unchanged": "Not compacted: it would be no shorter.",
+}
+
+
+async def goal(desk: Desk, arguments: str) -> Outcome:
+    row = await desk.stored()
+    running = row if row and not row.finished else None
+    if not arguments:
+        conditions = terms_of(running.settings.options if running else desk.options).conditions()
+        lines = (line.removeprefix("- ") for line in conditions.splitlines())
+        return Outcome(md.listed("The run completes only when:", lines) or "There is no goal.")
+    terms: Any
+    if arguments.casefold() == "off":
+        if running:
+            off = Change(options={"goal": None, "until": None}, reload=True)
+            await adjust(desk.runtime, running.id, off)
+        terms = {k: v for k, v in desk.options.items() if k not in ("goal", "until")}
+        desk.options = terms
+        return Outcome("The goal is dropped.")
+    if arguments.startswith("!"):
+        command = arguments[1:].strip()
+        terms, prompt = {"until": [command]}, f"Make this command succeed: {command}"
+    else:
+        terms, prompt = {"goal": arguments}, f"Reach this goal: {arguments}"
+    check_terms(terms, desk.cwd)
+    if running:
+        await adjust(desk.runtime, running.id, Change(options=terms, reload=True))
+    return await say(desk, prompt, once=terms)
+
+
+async def compact(desk: Desk, arguments: str) -> Outcome:
+    done = await compacting.compact(desk.runtime, (await desk.row()).id, arguments)
+    if isinstance(done, str):
+        return Outcome(NOT_COMPACTED[done])
+    return Outcome(f"Compacted: about {done.tokens_before:,} tokens to {done.tokens_after:,}.")
+
+
+async def btw(desk: Desk, arguments: str) -> Outcome:
+    return Outcome(md.paragraphs(await side_answer(desk, arguments)))
+
+
+async def side_answer(desk: Desk, question: str) -> str:
+    result = await consult(desk.runtime, (await desk.row()).id, question)
+    if result.status != "completed":
+        raise TreadleError(f"the model gave no answer: {result.text or result.status}")
+    return result.text

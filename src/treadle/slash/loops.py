@@ -1,0 +1,95 @@
+"""/loop and /inbox."""
+
+from typing import Any
+
+from treadle.core.errors import UsageError
+from treadle.daemon.discovery import address_of
+from treadle.inbox import items
+from treadle.loops import api as loops
+from treadle.loops.definition import Loop
+from treadle.loops.schedule import Every
+from treadle.sessions.settings import loop_notice
+from treadle.settings.options import seconds_in
+from treadle.slash.context import Desk, Outcome
+from treadle.slash.table import one_of
+from treadle.transcript import markdown as md
+
+LOOP_FORMS = {
+    "list": "",
+    "add": "NAME INTERVAL PROMPT",
+    "edit": "NAME PROMPT",
+    **dict.fromkeys(("show", "history", "run", "pause", "resume", "remove"), "NAME"),
+}
+INBOX_FORMS = {
+    "list": "",
+    "answer": "ID ANSWER",
+    "claim": "ID",
+    "resume": "ID",
+    "dismiss": "ID [REASON]",
+}
+
+
+def _parsed(command: str, forms: dict[str, str], arguments: str) -> tuple[str, list[str]]:
+    """The verb and its words. The last takes the rest of the line."""
+    typed, *rest = arguments.split(None, 1) or ["list"]
+    form = forms[verb := one_of(typed, forms)].split()
+    words = "".join(rest).split(None, len(form) - 1)
+    if not sum(not word.startswith("[") for word in form) <= len(words) <= len(form):
+        raise UsageError(f"write it as /{command} {verb} {forms[verb]}".strip())
+    return verb, words
+
+
+async def loop(desk: Desk, arguments: str) -> Outcome:
+    runtime, (verb, words) = desk.runtime, _parsed("loop", LOOP_FORMS, arguments)
+    match verb:
+        case "list":
+            rows = [each.cells() for each in await loops.listed(runtime)]
+            none = f"There are no loops. Add one with {md.code('/loop add ' + LOOP_FORMS['add'])}."
+            return Outcome(md.table(loops.HEADS, rows) if rows else none)
+        case "add":
+            return await _add(desk, *words)
+        case "edit":
+            await loops.reword(runtime, words[0], words[1], desk.supplies)
+        case "show":
+            return Outcome(md.block((await loops.standing(runtime, words[0])).description()))
+        case "history":
+            rows = [each.cells() for each in await loops.history(runtime, words[0])]
+            return Outcome(md.table(loops.FIRED_HEADS, rows) if rows else "It has not fired.")
+        case "run":
+            going = await loops.run_now(runtime, words[0], desk.supplies)
+            if isinstance(going, loops.Fired):
+                return Outcome(md.text(f"{going.outcome}, with no model call: {going.text}"))
+            return Outcome(f"It runs. Watch it with {md.code(f'/resume {going.session.id}')}.")
+        case _:
+            await getattr(loops, verb)(runtime, words[0])
+    return Outcome("Done.")
+
+
+async def _add(desk: Desk, name: str, interval: str, prompt: str) -> Outcome:
+    options: Any = desk.next_options(await desk.stored())
+    trigger = Every(seconds_in(interval))
+    wanted = Loop(name=name, prompt=prompt, cwd=str(desk.cwd), trigger=trigger, options=options)
+    added = await loops.add(desk.runtime, wanted, desk.supplies)
+    idle = "" if address_of(desk.home) else " It fires once `treadle serve` runs."
+    notice = md.text(await loop_notice(desk.runtime, added, desk.supplies.env))
+    return Outcome(f"Added {md.code(added.name)}, {added.trigger}.{idle} {notice}".rstrip())
+
+
+async def inbox(desk: Desk, arguments: str) -> Outcome:
+    runtime, (verb, words) = desk.runtime, _parsed("inbox", INBOX_FORMS, arguments)
+    match verb:
+        case "answer":
+            asked = await items.answer(runtime, words[0], words[1])
+            return Outcome(f"Answered, in session {md.code(asked.session)}.")
+        case "dismiss":
+            await items.dismiss(runtime, words[0], "".join(words[1:]))
+            return Outcome("Dismissed.")
+        case "resume":
+            row = await items.resume(runtime, words[0])
+            return Outcome(f"It goes on. Watch it with {md.code(f'/resume {row.id}')}.")
+        case "claim":
+            driver = await items.claim(runtime, words[0], desk.options, desk.supplies)
+            desk.go_to(driver.session.row)
+            return Outcome("Claimed.", action="reload")
+    shown = (f"{md.text(i.heading)}\n\n{md.block(i.details)}" for i in await items.items(runtime))
+    return Outcome(md.joined(*shown) or "The inbox is empty.")

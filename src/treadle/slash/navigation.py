@@ -1,0 +1,35 @@
+"""Finding one's way: /help, /new, /resume and /quit."""
+
+from treadle.core.errors import UsageError
+from treadle.slash.context import Desk, Outcome
+from treadle.slash.table import COMMANDS
+from treadle.store import sessions
+from treadle.transcript import markdown as md
+
+
+async def help(desk: Desk, arguments: str) -> Outcome:
+    lines = "\n".join(f"- `{each.usage}`: {each.summary}" for each in COMMANDS.values())
+    others = (
+        "`!command` runs a shell command and shows it to the model. `@path` attaches a file. "
+        "`/NAME` also starts a skill or a template."
+    )
+    return Outcome(md.joined(lines, others))
+
+
+async def new(desk: Desk, arguments: str) -> Outcome:
+    desk.session, desk.preface = None, []
+    return Outcome()
+
+
+async def resume(desk: Desk, arguments: str) -> Outcome:
+    if not arguments:
+        return Outcome(action="pick")
+    desk.go_to(await desk.runtime.db.read(sessions.find, arguments))
+    return Outcome()
+
+
+async def quit(desk: Desk, arguments: str) -> Outcome:
+    if arguments.strip().lower() not in ("", "detach"):
+        raise UsageError("/quit takes `detach` or nothing")
+    desk.detach = bool(arguments.strip())
+    return Outcome(action="quit")

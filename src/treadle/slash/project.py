@@ -1,0 +1,56 @@
+"""The project's own files: /reload and /trust."""
+
+from treadle.core.mail import Change
+from treadle.onboarding.trust import Review
+from treadle.sessions.change import adjust
+from treadle.settings import trust as trusted
+from treadle.settings.config import untrusted_notice
+from treadle.settings.instructions import read_instructions
+from treadle.settings.project import project_root
+from treadle.settings.skills import list_skills
+from treadle.slash.context import Desk, Outcome
+from treadle.slash.table import one_of
+from treadle.transcript import markdown as md
+
+
+async def reload(desk: Desk, arguments: str) -> Outcome:
+    workspace = await desk.workspace()
+    texts, unread = read_instructions(desk.home, workspace)
+    skills, broken = list_skills(desk.home, workspace)
+    text = md.joined(
+        f"Instruction files: {len(texts)}. Skills: {len(skills)}. {await refresh(desk)}",
+        md.listed("Left out:", [*unread, *broken]),
+        md.text(untrusted_notice(desk.place().config)),
+    )
+    return Outcome(text)
+
+
+async def refresh(desk: Desk) -> str:
+    """Has an unfinished run read the files again, as any new run does, and says when it will."""
+    rules, row = desk.place().config.permissions, await desk.stored()
+    if row is None or row.finished:
+        return "The next run reads the files as they are now."
+    # A child's rules may be narrower than the config's.
+    await adjust(desk.runtime, row.root, Change(rules=rules, reload=True))
+    return "The run reads the files again before its next step."
+
+
+async def trust(desk: Desk, arguments: str) -> Outcome:
+    root = project_root(desk.cwd)
+    if arguments:
+        one_of(arguments, ["revoke"])
+        trusted.revoke(desk.home, root)
+        return Outcome(f"{md.code(root)} is not trusted. {await refresh(desk)}")
+    review = Review(desk.home, root)
+    if not review.files:
+        return Outcome(f"{md.code(root)} has nothing that needs trust.")
+    said = f"{md.code(root)} is trusted until these files change."
+    if trusted.is_trusted(desk.home, root):
+        return Outcome(md.joined(said, md.block("\n".join(review.lines()))))
+    question = "\n".join([*review.lines(), "", "Trust all this? It can run commands as you."])
+    if not await desk.confirm(question, ""):
+        return Outcome(f"{md.code(root)} is not trusted.")
+    trusted.grant(desk.home, root, review.files)
+    if not trusted.is_trusted(desk.home, root):
+        return Outcome("The files changed while you were asked, so they are not trusted.")
+    return Outcome(f"{said} {await refresh(desk)}")

@@ -1,0 +1,76 @@
+"""`!command`: the user's own command. It has no sandbox and no key, and asks the model nothing."""
+
+import asyncio
+import os
+
+from treadle.core.errors import UsageError
+from treadle.core.mail import Say
+from treadle.jobs.job import Job
+from treadle.jobs.sandbox.removal import remove
+from treadle.runtime.environment import Place
+from treadle.sessions.change import append_unheld
+from treadle.slash.context import Desk, Outcome
+from treadle.store import mailbox, named_jobs, sessions
+from treadle.store.database import Tx
+from treadle.tools.bash import MAX_COMMAND_BYTES, report, shell_launch
+from treadle.transcript import markdown as md
+from treadle.workspace.worktrees import copy_around
+
+# The keeper enforces it, so a command whose front end was killed does not run for ever.
+MAX_SECONDS = 3600.0
+
+
+async def run(desk: Desk, command: str) -> Outcome:
+    """Cancelling this stops the command. The model still learns what it had printed."""
+    if not command:
+        raise UsageError("write it as !COMMAND, such as !git status")
+    if "\0" in command or len(command.encode(errors="replace")) > MAX_COMMAND_BYTES:
+        raise UsageError(f"a command has up to {MAX_COMMAND_BYTES:,} bytes, and no NUL")
+    place, session = desk.place(), desk.session
+    directory = await desk.workspace()
+    env = copy_around(desk.runtime.home, directory).environment(place.command_env)
+    launch = shell_launch(command, directory, env, MAX_SECONDS)
+    job = desk.runtime.keepers.job(f"user-{os.urandom(12).hex()}")
+
+    def show(text: str) -> None:
+        if desk.show:
+            desk.show(place.clean_text(text))
+
+    try:
+        job.reserve()
+        await job.start(launch)
+        await job.wait(show)
+    finally:
+        ending = desk.runtime.spawn(_end(desk, session, place, job, command))
+        output = await asyncio.shield(ending)
+    return Outcome(md.block(f"$ {place.clean_text(command)}\n{output}"))
+
+
+async def _end(desk: Desk, session: str | None, place: Place, job: Job, command: str) -> str:
+    """No run owns what the shell leaves behind, so that is stopped too."""
+    await job.stop()
+    ending = job.facts().exit
+    said = "" if ending and ending.ok else str(ending or "its ending is not known")
+    if ending and ending.ok and ending.leftovers:
+        said = "what it left running was stopped"
+    output = place.clean_text(report(job, said)[0] or "[no output]")
+    told = f"The user ran this command themselves.\n$ {place.clean_text(command)}\n{output}"
+    # The conversation has all that is kept of it, unless the report points to the file.
+    if str(job.output_path) not in output:
+        remove(job.output_path.parent)
+    elif session:
+        await desk.runtime.db.write(named_jobs.add, session, job.key)
+    say = Say(told, source="runtime", needs_reply=False)
+    if session is None or not await desk.runtime.db.write(_add, session, say):
+        desk.preface.append(say)
+    return output
+
+
+def _add(tx: Tx, session: str, say: Say) -> bool:
+    if (row := sessions.get(tx, session)) is None:
+        return False
+    if row.finished and not row.held:
+        append_unheld(tx, row, say.message())
+    else:
+        mailbox.post(tx, row.id, say)
+    return True

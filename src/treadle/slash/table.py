@@ -1,0 +1,79 @@
+"""Every slash command. To add one, add a row here and an `async def (desk, arguments)`."""
+
+from collections.abc import Iterable, Mapping
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from treadle.core.errors import UsageError
+from treadle.settings.validation import suggestion
+from treadle.slash.context import Desk, Outcome
+
+
+class Command(NamedTuple):
+    name: str
+    arguments: str
+    summary: str
+    # `module.function` in this package. The module is imported when the command is first used.
+    handler: str
+
+    @property
+    def usage(self) -> str:
+        return f"/{self.name} {self.arguments}".strip()
+
+    async def run(self, desk: Desk, arguments: str) -> Outcome:
+        needed = self.arguments and not self.arguments.startswith("[")
+        if (arguments and not self.arguments) or (needed and not arguments):
+            raise UsageError(f"write it as {self.usage}", f"{self.summary}.")
+        module, function = self.handler.split(".")
+        handler = getattr(import_module(f"{__package__}.{module}"), function)
+        outcome: Outcome = await handler(desk, arguments)
+        return outcome
+
+
+def one_of(typed: str, choices: Iterable[str]) -> Any:
+    """The choice that was typed, in any letter case."""
+    if (word := typed.casefold().replace("_", "-")) in (choices := list(choices)):
+        return word
+    raise UsageError(f"{typed[:80]!r} is not one of the choices", suggestion(word[:80], choices))
+
+
+_ROWS = (
+    Command("help", "", "List the commands", "navigation.help"),
+    Command("model", "[PROVIDER/NAME [URL]]", "Show or change the model", "settings.model"),
+    Command("think", "[LEVEL]", "Show or change how much the model reasons", "settings.think"),
+    Command("tier", "[TIER]", "Show or change the provider's service tier", "settings.tier"),
+    Command("mode", "[MODE]", "Show or change what runs without asking", "settings.mode"),
+    Command("plan", "[off | TASK]", "Stay read-only until you accept a plan", "settings.plan"),
+    Command(
+        "goal", "[TEXT | !COMMAND | off]", "Work until a judge or a check agrees", "goals.goal"
+    ),
+    Command("compact", "[FOCUS]", "Replace older turns with a summary", "goals.compact"),
+    Command("btw", "QUESTION", "Ask a side question, off the record", "goals.btw"),
+    Command("diff", "[last]", "Show what the session changed", "undo.diff"),
+    Command("undo", "[redo]", "Take back the last run and its changes", "undo.undo"),
+    Command("rewind", "[RUN | to EVENT]", "List the steps, or go back to one", "undo.rewind"),
+    Command("fork", "[ID]", "Go on in a copy of this session", "sessions.fork"),
+    Command("tree", "", "Show this session's forks and sub-agents", "sessions.tree"),
+    Command("new", "", "Start a new session", "navigation.new"),
+    Command("resume", "[SESSION]", "Go to another session", "navigation.resume"),
+    Command("name", "[TITLE]", "Show or change the session's title", "sessions.name"),
+    Command("delete", "SESSION", "Delete another session, after asking", "sessions.delete"),
+    Command("jobs", "", "List background commands and sub-agents", "inspect.jobs"),
+    Command("team", "[GOAL]", "Start a team, or show its steps and room", "teams.team"),
+    Command("loop", "[ACTION NAME …]", "List, add, edit, pause or run loops", "loops.loop"),
+    Command("inbox", "[ACTION ID …]", "List or settle questions and findings", "loops.inbox"),
+    Command("tools", "", "List the tools that the model has", "inspect.tools"),
+    Command("mcp", "", "List the MCP servers, and whether each works", "inspect.mcp"),
+    Command("skills", "", "List the skills and the prompt templates", "inspect.skills"),
+    Command("create-skill", "NAME [PURPOSE]", "Draft a skill", "learn.create_skill"),
+    Command("learn", "[FOCUS | undo]", "Propose lessons from this session", "learn.learn"),
+    Command("reload", "", "Read instructions, skills and config again", "project.reload"),
+    Command("trust", "[revoke]", "Let the project's config take effect", "project.trust"),
+    Command("system", "", "Show the system prompt and its changes", "inspect.system"),
+    Command("stats", "", "Show tokens, cache hits and cost", "sessions.stats"),
+    Command("export", "[FILE]", "Write the session to a file", "sessions.export"),
+    Command("share", "", "Upload the session as a secret gist", "sessions.share"),
+    Command("doctor", "", "Check this machine and the set-up", "inspect.doctor"),
+    Command("quit", "[detach]", "Leave; with detach, the daemon carries on", "navigation.quit"),
+)
+COMMANDS: Mapping[str, Command] = {command.name: command for command in _ROWS}

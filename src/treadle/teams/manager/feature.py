@@ -1,0 +1,208 @@
+"""The manager's tools. A task is a session of its own, which outlives the manager's run."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.errors import ToolError, UsageError
+from treadle.core.grant import Action, Grant, Rules, RunSettings
+from treadle.core.mail import Say
+from treadle.core.text import one_line
+from treadle.runtime import budget, children
+from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
+from treadle.sessions import steer
+from treadle.sessions.settings import settings_for
+from treadle.sessions.validation import text_fault, working_directory
+from treadle.settings import options as opt
+from treadle.settings.roles import common, lowest
+from treadle.store import log, managed, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import MANAGED, SessionRow
+from treadle.teams import operations as teams
+from treadle.teams.manager import operations
+from treadle.teams.task import KIND
+from treadle.tools.base import Args, Context, Outcome, Tool
+from treadle.tools.schema import Arguments, NonEmpty
+from treadle.worktrees.feature import moved_to_worktree
+
+MAX_UNFINISHED = 50
+MAX_FINISHED_LISTED = 20
+
+
+def within(wanted: Grant, ceiling: Grant) -> Grant:
+    """A project's config may take away from the manager's grant, and adds nothing to it."""
+    ours, theirs = ceiling.rules, wanted.rules
+    ask, deny = dict.fromkeys(ours.ask + theirs.ask), dict.fromkeys(ours.deny + theirs.deny)
+    return Grant(
+        wanted.within(ceiling.mode).mode,
+        common(ceiling.tools, wanted.tools),
+        lowest(wanted.limits, ceiling.limits),
+        Rules(ours.allow, tuple(ask), tuple(deny)),
+    )
+
+
+class TaskTool(Tool[Args]):
+    """Each effect is made under the key of its intent, so making it again changes nothing."""
+
+    recoverable = True
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._runtime = session, session.runtime
+
+    def granted_by(self, names: object) -> bool:
+        return True
+
+    @abstractmethod
+    async def act(self, args: Args, key: str) -> Outcome: ...
+
+    async def run(self, args: Args, intent: ev.Intent, context: Context) -> Outcome:
+        try:
+            return await self.act(args, intent.key)
+        except UsageError as error:
+            raise ToolError(str(error)) from None
+
+    recover = run
+
+    async def _unfinished(self, id: str) -> SessionRow:
+        if id not in await self._runtime.db.read(managed.tasks, self._session.id):
+            raise ToolError(f"You have no task {id!r}. task_list names them.")
+        row = await self._runtime.db.read(sessions.find, id)
+        if row.finished:
+            raise ToolError(f"Task {id} has ended: {row.status}.")
+        return row
+
+
+class CreateArguments(Arguments):
+    project: str
+    goal: NonEmpty
+
+
+class Create(TaskTool[CreateArguments]):
+    name = "task_create"
+    description = "Queue a task for a team, in a registered project, from its last commit."
+    arguments = CreateArguments
+
+    async def plan(self, args: CreateArguments, context: Context) -> Action:
+        return Action(self.name, f"{args.project}: {args.goal}")
+
+    async def act(self, args: CreateArguments, key: str) -> Outcome:
+        session, runtime, id = self._session, self._runtime, f"task-{key[:8]}"
+        projects, project = await operations.projects(runtime), sessions.folded(args.project)
+        if project not in projects:
+            known = ", ".join(projects) or "none. The user adds one with `treadle project add DIR`"
+            raise ToolError(f"There is no project {args.project!r}. The projects: {known}.")
+        if fault := text_fault(args.goal):
+            raise ToolError(f"That goal cannot be used: {fault}.")
+        tasks = await operations.tasks(runtime)
+        if sum(task["status"] not in sessions.ENDINGS for task in tasks) >= MAX_UNFINISHED:
+            raise ToolError(f"{MAX_UNFINISHED} tasks are unfinished, which is the limit.")
+        settings = await self._settings(working_directory(projects[project]))
+        settings = await moved_to_worktree(runtime.home, id, settings)
+        goal = session.place.clean_text(args.goal)
+
+        def create(tx: Tx) -> None:
+            sessions.create(tx, id, KIND, goal)
+            events = [ev.RunStarted(settings), ev.Message(goal), ev.Parked("queued")]
+            log.append(tx, sessions.acquire(tx, id, None), events)
+            managed.enqueue(tx, id, session.id, project, session.place.config.queue.tasks)
+
+        said = f"Task {id} is queued. {operations.daemon_notice(runtime.home)}"
+        return Outcome(said.strip(), also=create)
+
+    async def _settings(self, directory: Path) -> RunSettings:
+        home, own = self._runtime.home, self._session.state.settings
+        place = self._runtime.place(directory, self._session.place.env)
+        given = opt.carried_over(own)
+        given["mode"] = place.config.options.get("mode") or own.grant.mode
+        given.pop("tools", None)
+        settings = await settings_for(home, place, directory, given | {"fleet": False}, None)
+        options = settings.options | children.inherited(own).options | {MANAGED: self._session.id}
+        for name in ("manager", "schema", "input"):
+            options.pop(name, None)
+        # Under a cap the tasks spend from the manager's account, or each would get the cap anew.
+        account = own.budget if budget.capped(own.grant.limits) else settings.budget
+        grant = within(settings.grant, own.grant)
+        return replace(settings, grant=grant, budget=account, options=teams.for_task(options))
+
+
+class List(TaskTool[Arguments]):
+    name = "task_list"
+    description = "List the registered projects, and your tasks with their open questions."
+    arguments = Arguments
+    read_only = True
+
+    async def plan(self, args: Arguments, context: Context) -> Action:
+        return Action(self.name, "", read_only=True)
+
+    async def act(self, args: Arguments, key: str) -> Outcome:
+        runtime = self._runtime
+        lines = [
+            f"Project {name}: {at}" for name, at in (await operations.projects(runtime)).items()
+        ]
+        tasks = await operations.tasks(runtime, self._session.id)
+        ended = [each for each in tasks if each["status"] in sessions.ENDINGS]
+        for each in [*ended[-MAX_FINISHED_LISTED:], *(t for t in tasks if t not in ended)]:
+            lines.append(
+                f"Task {each['id']} in {each['project']}, {each['status']}: {each['title']}"
+            )
+            lines += [f"  It asks the user: {one_line(q['text'], 300)}" for q in each["questions"]]
+        lines = lines or [
+            "There are no projects. The user adds one with `treadle project add DIR`."
+        ]
+        return Outcome("\n".join([*lines, operations.daemon_notice(runtime.home)]).strip())
+
+
+class StopArguments(Arguments):
+    task: str
+
+
+class SteerArguments(StopArguments):
+    text: NonEmpty
+
+
+class Steer(TaskTool[SteerArguments]):
+    name = "task_steer"
+    description = "Add to an unfinished task, or correct it. Its planner gets the text."
+    arguments = SteerArguments
+
+    async def plan(self, args: SteerArguments, context: Context) -> Action:
+        return Action(self.name, f"{args.task}: {args.text}")
+
+    async def act(self, args: SteerArguments, key: str) -> Outcome:
+        row = await self._unfinished(args.task)
+        receipt = await steer.send(self._runtime, row.id, Say(args.text), key)
+        return Outcome(receipt.reason or "Sent.", is_error=not receipt)
+
+
+class Stop(TaskTool[StopArguments]):
+    name = "task_stop"
+    description = "Stop a task, queued or under way. What it has merged stays on its branch."
+    arguments = StopArguments
+
+    async def plan(self, args: StopArguments, context: Context) -> Action:
+        return Action(self.name, args.task)
+
+    async def act(self, args: StopArguments, key: str) -> Outcome:
+        row = await self._unfinished(args.task)
+        # The task may need this session's slot to close.
+        with self._session.idle(lambda: None):
+            await steer.stop(self._runtime, row.id)
+        return Outcome("Stopped.")
+
+
+class Manager(Feature):
+    def tools(self) -> Sequence[Tool[Any]]:
+        session = self.session
+        return [Create(session), List(session), Steer(session), Stop(session)]
+
+    def prompt(self) -> str:
+        return Path(__file__).with_suffix(".md").read_text().strip()
+
+
+def features(session: Session) -> list[Feature]:
+    return [Manager(session)]

@@ -1,0 +1,66 @@
+"""The manager's session, its projects and its tasks, for its own tools and every front end."""
+
+from pathlib import Path
+from typing import Any
+
+from treadle.core.errors import UsageError
+from treadle.daemon.discovery import address_of
+from treadle.runtime.result import describe_question
+from treadle.runtime.runtime import Runtime
+from treadle.sessions.queries import describe_session
+from treadle.sessions.validation import NAME, working_directory
+from treadle.settings.options import Options
+from treadle.store import managed, questions, sessions
+from treadle.store.database import Tx
+from treadle.workspace.git import checkout_of
+
+# The usual manager's session, which exists from its first prompt.
+SESSION = "manager"
+# A session that starts with these is a manager, and stays one.
+OPTIONS = Options(manager=True)
+NO_DAEMON = "No daemon runs, so no task moves until `treadle serve` or `treadle resume TASK`."
+
+
+def daemon_notice(home: Path) -> str:
+    return "" if address_of(home) else NO_DAEMON
+
+
+async def tasks(runtime: Runtime, manager: str | None = None) -> list[dict[str, Any]]:
+    """Oldest first, each as a listed session with its `project` and its open `questions`."""
+
+    def described(tx: Tx, id: str, project: str) -> dict[str, Any]:
+        asked = [describe_question(each.question) for each in questions.open_under(tx, id)]
+        return describe_session(sessions.find(tx, id)) | {"project": project, "questions": asked}
+
+    return await runtime.db.read(
+        lambda tx: [described(tx, *each) for each in managed.tasks(tx, manager).items()]
+    )
+
+
+async def projects(runtime: Runtime) -> dict[str, str]:
+    return await runtime.db.read(managed.projects)
+
+
+async def add_project(runtime: Runtime, directory: str, name: str | None = None) -> str:
+    """Returns its name, which is in lower case."""
+    path = working_directory(directory)
+    if checkout_of(path) is None:
+        raise UsageError(f"{path} is in no git repository", "Run `git init` there, and commit.")
+    chosen = (name or path.name).strip().casefold()
+    if not NAME.fullmatch(chosen):
+        hint = "Give --name up to 64 letters, digits, dots, - and _."
+        raise UsageError(f"{chosen!r} cannot name a project", hint)
+
+    def register(tx: Tx) -> None:
+        if (known := managed.projects(tx).get(chosen)) is None:
+            managed.register(tx, chosen, str(path))
+        elif known != str(path):
+            raise UsageError(f"the project {chosen} is {known}", "Choose another --name.")
+
+    await runtime.db.write(register)
+    return chosen
+
+
+async def remove_project(runtime: Runtime, name: str) -> None:
+    if not await runtime.db.write(managed.unregister, sessions.folded(name)):
+        raise UsageError(f"there is no project {name!r}", "`treadle project list` lists them.")

@@ -1,0 +1,94 @@
+"""The seats of a team: what each is called, what it may do, and how it is given a turn."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
+
+from treadle.core.content import Image
+from treadle.core.events import JobEnded, RunEnded
+from treadle.core.grant import RunSettings
+from treadle.goals import judge
+from treadle.policy.judging import Policy
+from treadle.runtime import children, jobs
+from treadle.runtime.session import Session
+from treadle.settings.options import ROLE_PROMPT
+from treadle.settings.roles import seat_role, with_role
+from treadle.store import sessions
+from treadle.worktrees.feature import moved_to_worktree
+
+Role = Literal["planner", "worker", "reviewer"]
+# The kinds of their sessions. A reviewer is a judge, with the judge's tool and prompt.
+KINDS: dict[Role, str] = {"planner": "planner", "worker": "worker", "reviewer": judge.KIND}
+PLANNER = "planner"
+
+
+def worker_of(step: str) -> str:
+    return f"worker.{step}"
+
+
+def reviewer_of(step: str, attempt: int) -> str:
+    return f"reviewer{attempt}.{step}"
+
+
+def session_of(task: str, seat: str) -> str:
+    return f"{task}{sessions.CHILD_MARK}{seat}"
+
+
+def seat_settings(home: Path, task: RunSettings, role: Role) -> RunSettings:
+    """What a seat runs with, apart from its directory. It never has more than the task has.
+
+    A role's file that is named after the seat gives it a model, tools, a prompt and limits.
+    """
+    settings = children.inherited(task)
+    if prompt := task.options.get(ROLE_PROMPT):
+        settings = replace(settings, options=settings.options | {ROLE_PROMPT: prompt})
+    settings = replace(settings, options=settings.options | {"seat": role})
+    given = task.options.get("seats", {}).get(role, {})
+    policy = Policy(task.grant.mode, task.grant.rules, Path(task.project), home)
+    if found := seat_role(home, policy.cwd, role, given, policy.hider()):
+        settings = with_role(settings, found)
+    if role == "reviewer":
+        judging = judge.settings_for(settings, Path(settings.cwd), evidence=False)
+        return replace(judging, options=settings.options | judging.options)
+    if role == "planner":
+        return replace(settings, grant=replace(settings.grant, mode="read-only", after_plan=None))
+    return settings
+
+
+async def seat(
+    session: Session,
+    role: Role,
+    id: str,
+    text: str,
+    *,
+    cwd: Path | None = None,
+    images: Sequence[Image] = (),
+    title: str = "",
+) -> None:
+    """Starts a run of the seat `id`. One that has run before remembers it."""
+    settings = seat_settings(session.runtime.home, session.state.settings, role)
+    settings = replace(settings, cwd=str(cwd or session.cwd))
+    await children.start(session, id, id, text, settings, KINDS[role], images=images, title=title)
+
+
+async def turn_of(session: Session, id: str) -> tuple[RunEnded, JobEnded]:
+    """Waits for a seat's run. The caller commits the job's ending with what follows from it."""
+    done = await jobs.wait_for(session, session.state.jobs[id].started)
+    assert done
+    return await ending_of(session, id), JobEnded(id, done.outcome)
+
+
+async def ending_of(session: Session, id: str) -> RunEnded:
+    """How a seat's latest run ended."""
+    row = await session.runtime.db.read(sessions.find, session_of(session.id, id))
+    status = row.status if row.status in ("completed", "stopped") else "failed"
+    return RunEnded(status, row.text, row.resumable)
+
+
+async def directory_of(session: Session, step: str, branch: str) -> Path:
+    """The place where a step's worker works. The first call makes it, from the branch's tip."""
+    child, settings = session_of(session.id, worker_of(step)), session.state.settings
+    moved = await moved_to_worktree(session.runtime.home, child, settings, f"refs/heads/{branch}")
+    return Path(moved.cwd)

@@ -1,0 +1,201 @@
+"""A team's task, for every front end: starting one, how it stands, its room, and pausing it."""
+
+import asyncio
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.core.errors import SessionBusy, TreadleError, UsageError
+from treadle.core.events import Message
+from treadle.core.mail import Change
+from treadle.core.next_action import PAUSED
+from treadle.policy.judging import Policy
+from treadle.runtime import budget
+from treadle.runtime.driver import Driver
+from treadle.runtime.result import describe_question
+from treadle.runtime.runtime import Runtime
+from treadle.sessions import start as starting
+from treadle.sessions import steer
+from treadle.sessions.caller import Supplies
+from treadle.sessions.queries import describe_session
+from treadle.sessions.settings import on_fleet
+from treadle.sessions.start import Draft
+from treadle.settings.options import Options
+from treadle.store import mailbox, posts, questions, sessions, spend
+from treadle.store.database import Tx
+from treadle.store.sessions import SessionRow
+from treadle.teams import branches, members
+from treadle.teams.task import ACTIVE, KIND, Progress, Task, load
+from treadle.workspace.git import checkout_of
+from treadle.worktrees.feature import worktree_for
+
+MAX_WORKERS = 64
+
+
+async def start(
+    runtime: Runtime,
+    goal: str | Message,
+    session: str | None,
+    cwd: str | os.PathLike[str] | None,
+    options: Options,
+    supplies: Supplies,
+    *,
+    workers: int | None = None,
+    approve_plan: bool = False,
+    by_seat: dict[str, dict[str, str]] | None = None,
+) -> Driver:
+    """As `starting.start`. A finished task that `session` names takes the goal as an addition."""
+    run = await starting.draft(runtime, goal, session, cwd, options, supplies)
+    task = await as_task(runtime, run, workers, approve_plan, by_seat)
+    return await starting.begin(runtime, task)
+
+
+async def as_task(
+    runtime: Runtime,
+    run: Draft,
+    workers: int | None = None,
+    approve_plan: bool = False,
+    by_seat: dict[str, dict[str, str]] | None = None,
+) -> Draft:
+    """The same run, given to a team."""
+    before, options = run.before, run.settings.options
+    if workers is not None and not 1 <= workers <= MAX_WORKERS:
+        raise UsageError(f"a team has from 1 to {MAX_WORKERS} workers, not {workers}")
+    if before and before.kind != KIND:
+        raise UsageError(f"session {before.id} is not a team's task", "Choose another name.")
+    if checkout_of(Path(run.settings.cwd)) is None:
+        raise UsageError(
+            f"a team needs a git repository, and {run.settings.cwd} is in none",
+            "Run `git init` there, and make a first commit.",
+        )
+    if refused := options.keys() & {"schema", "input"}:
+        raise UsageError(f"a team does not take --{min(refused)}", "Leave it out.")
+    chosen = options | {
+        "workers": workers,
+        "seats": by_seat or (before and before.settings.options.get("seats")),
+        "plan": approve_plan or options.get("plan"),
+    }
+    task = run._replace(kind=KIND, settings=replace(run.settings, options=for_task(chosen)))
+    await _check_seats(runtime.home, task)
+    return task
+
+
+def for_task(options: dict[str, Any]) -> dict[str, Any]:
+    """A task has a worktree, and its plan mode is the approval of its plan."""
+    chosen = options | {"worktree": True, "approve_plan": options.get("plan"), "plan": None}
+    return {name: value for name, value in chosen.items() if value}
+
+
+async def _check_seats(home: Path, task: Draft) -> None:
+    needs_keys = not on_fleet(task.settings.options, task.given, task.before)
+    for role in get_args(members.Role):
+        try:
+            settings = members.seat_settings(home, task.settings, role)
+            if needs_keys:
+                await budget.check_model(task.place, settings)
+        except UsageError as error:
+            other = f"A role named {role} can give that seat another model."
+            hint = f"{error.hint} {other}" if error.hint else other
+            raise UsageError(f"the {role} cannot work: {error.message}", hint) from None
+
+
+async def graph(runtime: Runtime, session: str) -> dict[str, Any]:
+    """The task, with its steps in an order in which each follows those that it waits for."""
+
+    def read(tx: Tx) -> dict[str, Any]:
+        row = _task_row(tx, session)
+        task, rows = load(tx, row.id), {each.id: each for each in sessions.tree(tx, row.id)}
+        asked = [each.question for each in questions.open_under(tx, row.id)]
+        return describe_session(row) | {
+            "goal": next(iter(task.requests), ""),
+            "branch": worktree_for(runtime.home, row.id).branch,
+            "workers": task.workers,
+            "paused": any(question.limit == PAUSED for question in asked),
+            "planner": _seat(tx, rows.get(members.session_of(row.id, members.PLANNER)), "planner"),
+            "steps": [_step(tx, row, rows, task, each) for each in task.steps.values()],
+            "verified": task.verified and task.verified.passed,
+            "questions": [describe_question(question) for question in asked],
+            "text": row.text,
+            "usage": msgspec.to_builtins(spend.total_under(tx, row.id)),
+        }
+
+    return await runtime.db.read(read)
+
+
+async def room(runtime: Runtime, task: str) -> list[dict[str, Any]]:
+    """Oldest first: {number, at, sender, recipient, question, text}."""
+    found = await runtime.db.read(lambda tx: posts.of_task(tx, sessions.find(tx, task).root))
+    return [msgspec.structs.asdict(post) for post in found]
+
+
+async def step_diff(runtime: Runtime, session: str, step: str) -> str:
+    """What a step's worker last handed in. Empty if it has not, or if git no longer has that."""
+    row = await runtime.db.read(_task_row, session)
+    each = (await runtime.db.read(load, row.id)).steps.get(step)
+    if not (each and each.commit):
+        return ""
+    worktree, grant = worktree_for(runtime.home, row.id), row.settings.grant
+    hidden = Policy(grant.mode, grant.rules, worktree.path, runtime.home).hider()
+    with suppress(TreadleError, OSError):
+        diff = await asyncio.to_thread(branches.diff, worktree, each.base, each.commit, hidden)
+        return steer.place_of(runtime, row).clean_text(diff)
+    return ""
+
+
+async def pause(runtime: Runtime, session: str) -> None:
+    """Returns once the task is parked. Commands that run go on, and `resume` collects them."""
+    row = await runtime.db.read(_task_row, session)
+    if row.finished:
+        raise UsageError(f"task {row.id} has ended ({row.status}), so there is nothing to pause")
+    if row.status != "limit":
+        await runtime.db.write(mailbox.post, row.id, Change(options={PAUSED: True}))
+    while not (row.finished or row.status == "limit"):
+        # If no runner holds it, this one does the work.
+        with suppress(SessionBusy):
+            driver = await runtime.adopt(row.id, steer.place_of(runtime, row))
+            if driver and driver.error:
+                raise driver.error
+        await runtime.store_changed.wait(steer.HOLDER_SECONDS)
+        row = await runtime.db.read(sessions.find, row.id)
+
+
+def _task_row(tx: Tx, session: str) -> SessionRow:
+    row = sessions.find(tx, session)
+    if row.kind != KIND:
+        raise UsageError(f"session {row.id} is not a team's task", f"See `treadle show {row.id}`.")
+    return row
+
+
+def _step(
+    tx: Tx, root: SessionRow, rows: dict[str, SessionRow], task: Task, each: Progress
+) -> dict[str, Any]:
+    id = each.step.id
+    names = {members.worker_of(id): "worker"}
+    names |= {members.reviewer_of(id, n + 1): "reviewer" for n in range(each.attempts)}
+    found = [_seat(tx, rows.get(members.session_of(root.id, n)), role) for n, role in names.items()]
+    taken = [seat for seat in found if seat]
+    usages = [seat["usage"] for seat in taken if seat["usage"]["input_tokens"]]
+    costs = [usage["cost_usd"] for usage in usages]
+    return msgspec.to_builtins(each.step) | {  # type: ignore[no-any-return]
+        "state": "asking" if each.question and each.stage in ACTIVE else each.stage,
+        "waits_for": task.waits_for(each.step),
+        "attempts": each.attempts,
+        "summary": each.summary,
+        "feedback": each.feedback,
+        "files": list(each.files),
+        "seats": taken,
+        "tokens": sum(usage["input_tokens"] + usage["output_tokens"] for usage in usages),
+        "cost_usd": sum(costs) if costs and None not in costs else None,
+    }
+
+
+def _seat(tx: Tx, row: SessionRow | None, role: str) -> dict[str, Any] | None:
+    if row is None:
+        return None
+    usage = msgspec.to_builtins(spend.total_under(tx, row.id))
+    described = {"session": row.id, "status": row.status, "model": row.settings.model}
+    return {"role": role, **described, "usage": usage}

@@ -1,0 +1,1 @@
+"""What a log looks like to a reader, for every front end to render."""

@@ -1,0 +1,166 @@
+"""What the user is looking at and can do to it, apart from how it is drawn."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from uuid import uuid4
+
+from treadle import slash
+from treadle.core.errors import TreadleError, UsageError
+from treadle.core.events import Question
+from treadle.core.grant import RunSettings
+from treadle.core.mail import Say
+from treadle.runtime.environment import Place
+from treadle.runtime.questions import ALLOW, DENY
+from treadle.sessions import steer
+from treadle.sessions.prompts import ImageSource, images_from
+from treadle.sessions.validation import new_id
+from treadle.store import sessions
+from treadle.store.questions import Asked
+from treadle.tui.asking import Asking
+from treadle.tui.watch import Watch
+
+
+def is_command(text: str) -> bool:
+    return text.lstrip().startswith(("/", "!"))
+
+
+class Seat:
+    def __init__(self, desk: slash.Desk, changed: Callable[[], None]) -> None:
+        self.desk = desk
+        desk.confirm = self._confirm
+        self.runtime = desk.runtime
+        # The desk's session, or one of its descendants.
+        self.opened: Watch | None = None
+        self.window: int | None = None
+        self._changed = changed
+        self._next_settings: RunSettings | None = None
+        self._asked: Asking | None = None
+        self._confirming: list[Asking] = []
+        self._in_order = asyncio.Lock()
+        # Each steer as it was typed, by its key. The stored one has its `@files` filled in.
+        self._typed: dict[str, str] = {}
+
+    @property
+    def watch(self) -> Watch | None:
+        """None before the first prompt."""
+        return self.opened if self.opened and self.opened.begun else None
+
+    @property
+    def place(self) -> Place:
+        return self.desk.place()
+
+    @property
+    def child(self) -> str | None:
+        """The sub-agent that is being looked at."""
+        row = self.watch.standing.row if self.watch else None
+        return row.id if row and row.parent and row.id != self.desk.session else None
+
+    @property
+    def unfinished(self) -> bool:
+        return bool(self.watch and not self.watch.standing.row.finished)
+
+    @property
+    def settings(self) -> RunSettings | None:
+        """Those of the run that is going on, or else of the next."""
+        row = self.watch.standing.row if self.watch else None
+        if row and (row.parent or not row.finished or not self._next_settings):
+            return row.settings
+        return self._next_settings
+
+    @property
+    def asking(self) -> Asking | None:
+        if self._confirming:
+            return self._confirming[0]
+        if not (self.watch and self.watch.standing.questions):
+            return None
+        asked = self.watch.standing.questions[0]
+        if self._asked is None or self._asked.question.id != asked.question.id:
+            action = asked.question.action
+            asker = asked.session.removeprefix(self.watch.id)[1:]
+            settle = partial(self._answer, asked)
+            self._asked = Asking(asked.question, settle, action.diff if action else "", asker)
+        return self._asked
+
+    async def open(self, session: str | None) -> Watch:
+        """With no session, it names the one that the first prompt will create."""
+        name = session or new_id()
+        row = await self.runtime.db.read(sessions.called, name)
+        watch = Watch(self.runtime, row.id if row else name, self.desk.supplies)
+        await watch.open()
+        if not (row and row.parent):
+            self.desk.session = watch.id
+            self.desk.cwd = Path(row.settings.project) if row else self.desk.cwd
+        self.opened = watch
+        return watch
+
+    async def preview(self) -> None:
+        """Raises whatever would keep the next run from starting."""
+        self._next_settings = await self.desk.next_settings()
+
+    async def find_window(self) -> None:
+        """This may load the price table, so it waits until there is something to measure."""
+        if (settings := self.settings) and self.watch and self.watch.conversation.context_tokens:
+            self.window = settings.context_window
+            with suppress(TreadleError):
+                model = self.place.models.open(settings.model, settings.base_url)
+                facts = await model.facts()
+                self.window = self.window or facts.price_step or facts.context_window
+
+    async def submit(self, text: str, images: Sequence[ImageSource], after: bool) -> slash.Outcome:
+        self._typed[key := uuid4().hex] = text
+        if self.child and not is_command(text):
+            say = Say(text, images_from(images, self.desk.cwd), after)
+            await self._steer_child(self.child, say, key)
+            return slash.Outcome()
+        if is_command(text) and self.watch:
+            # A command may take long, and must not hold a steer back.
+            return await slash.submit(self.desk, text, images=images, after=after, key=key)
+        async with self._in_order:
+            return await slash.submit(self.desk, text, images=images, after=after, key=key)
+
+    async def take_back(self) -> Say | None:
+        """The latest message that the model has not had, which it then never gets.
+
+        One that was typed here comes back as it was typed, so its text names its images."""
+        if not (self.watch and self.watch.standing.queued):
+            return None
+        key, say = self.watch.standing.queued.popitem()
+        if not await self.runtime.db.write(steer.withdraw, self.watch.id, key):
+            raise UsageError("too late: the model has that message")
+        return Say(self._typed.pop(key)) if key in self._typed else say
+
+    async def stop(self) -> None:
+        """It waits its turn, so that it also stops a run that is only just starting."""
+        async with self._in_order:
+            row = self.watch.standing.row if self.child and self.watch else await self.desk.stored()
+        if row and not row.finished:
+            await steer.stop(self.runtime, row.id, run=row.run, spare_jobs=not row.parent)
+
+    async def _steer_child(self, child: str, say: Say, key: str) -> None:
+        if not self.unfinished:
+            raise UsageError("this sub-agent has finished", "Esc goes back to its parent.")
+        if not (receipt := await steer.send(self.runtime, child, say, key)):
+            raise UsageError(f"cannot send this: {receipt.reason}")
+
+    async def _answer(self, asked: Asked, text: str) -> None:
+        await steer.answer(self.runtime, asked.session, text, asked.question.id)
+
+    async def _confirm(self, text: str, diff: str) -> bool:
+        agreed = asyncio.get_running_loop().create_future()
+
+        async def settle(answer: str) -> None:
+            if not agreed.done():
+                agreed.set_result(answer == ALLOW)
+
+        question = Question(new_id(), "approval", text, (ALLOW, DENY))
+        asking = Asking(question, settle, diff, "", look="confirmation")
+        self._confirming.append(asking)
+        self._changed()
+        try:
+            return bool(await agreed)
+        finally:
+            self._confirming.remove(asking)
+            self._changed()

@@ -1,0 +1,1 @@
+"""Records what a run changes, shows it, and takes it back."""

@@ -1,0 +1,205 @@
+"""Which changes are a run's: its intervals, as a list of steps for each file and part of git."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+from treadle.core.errors import UsageError
+from treadle.jobs.keepers import Keepers
+from treadle.store import sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import SessionRow
+from treadle.undo import evidence, timeline
+from treadle.undo.intervals import Interval, unquoted
+from treadle.undo.timeline import Recorded
+from treadle.workspace import changes, history
+from treadle.workspace.changes import Change
+from treadle.workspace.git import GitError, checkout_of
+from treadle.workspace.snapshots import Store
+
+C = TypeVar("C")
+CHANGED_LATER = "it changed again after the run's command had ended"
+
+
+class Step(NamedTuple, Generic[C]):
+    change: C
+    # Why it may be somebody else's.
+    doubt: str = ""
+    # When its interval began.
+    at: float = 0.0
+
+
+class Neighbour(NamedTuple):
+    """Another session was at work in the same checkout."""
+
+    session: str
+    began: float
+    ended: float
+    # None while it has yet to record what changed.
+    recorded: Recorded | None = None
+
+
+@dataclass
+class Steps:
+    store: Store | None = None
+    files: dict[str, list[Step[Change]]] = field(default_factory=lambda: defaultdict(list))
+    git: dict[str, list[Step[history.Change]]] = field(default_factory=lambda: defaultdict(list))
+    not_covered: dict[str, str] = field(default_factory=dict)
+    folder_modes: dict[str, int] = field(default_factory=dict)
+
+
+def neighbours(tx: Tx, keepers: Keepers, row: SessionRow, since: float) -> list[Neighbour]:
+    cwd = Path(row.settings.cwd)
+    top, found = checkout_of(cwd) or cwd, list[Neighbour]()
+    lately = "WHERE updated >= ? OR status NOT IN ('completed', 'failed', 'stopped')"
+    for other in sessions.select(tx, lately, since):
+        theirs = Path(other.settings.cwd)
+        own = sessions.within(other.id, row.id) and theirs == cwd
+        near = cwd.is_relative_to(theirs) or (checkout_of(theirs) or theirs).is_relative_to(top)
+        if own or not near or other.settings.checkout != row.settings.checkout:
+            continue
+        # One damaged session affects no other.
+        with suppress(UsageError, ValueError):
+            recorded, watch = timeline.recorded_by(tx, other.id)
+            found += [
+                Neighbour(other.id, each.interval.before.at, each.interval.after.at, each)
+                for each in recorded
+            ]
+            if watch and (keys := [*watch.effects.values(), *watch.jobs]):
+                ended = max(_ended(keepers, other, key) for key in keys)
+                found += [Neighbour(other.id, watch.point.at, ended)] * theirs.is_relative_to(top)
+    return [each for each in found if each.ended >= since]
+
+
+def _ended(keepers: Keepers, row: SessionRow, key: str) -> float:
+    ended = evidence.ended_at(keepers, key)
+    return (
+        ended if ended < math.inf or row.held or evidence.is_running(keepers, key) else row.updated
+    )
+
+
+def steps_of(
+    home: Path, recorded: Sequence[Recorded], others: Sequence[Neighbour] = (), *, strict: bool
+) -> Steps:
+    """Unless `strict`, an interval whose snapshots are gone is only listed as not covered."""
+    found = Steps()
+    for seq, span, interval in recorded:
+        where = f"the step before event {seq}" if span.has_intervals else f"run {span.run}"
+        if not (interval.before.files and interval.after.files):
+            found.not_covered[where if span.before else f"run {span.run}"] = "it has no snapshots"
+            if not span.before:
+                continue
+        if found.store not in (None, store := span.store(home)):
+            raise UsageError("these runs worked in different places", "Take one at a time.")
+        found.store = store
+        beside = [o for o in others if o.began < interval.after.at and interval.before.at < o.ended]
+        try:
+            _add_files(found, home, store, interval, [] if interval.exact else beside)
+            _add_git(found, home, store, interval, beside)
+        except (GitError, OSError) as error:
+            if strict:
+                raise
+            found.not_covered[where] = str(error).partition("\n")[0]
+    return found
+
+
+def file_changes(store: Store, interval: Interval) -> tuple[dict[str, Change], dict[str, str]]:
+    """Those of the interval that may be the run's, and the paths that it does not cover."""
+    before, after = interval.before.files, interval.after.files
+    if not (before and after):
+        return {}, {}
+    found, unknown = changes.between(store, before, after)
+    if interval.prepares:
+        found = {path: c for path, c in found.items() if c.before and not c.private}
+    for path in map(unquoted, interval.later_files):
+        if (change := found.pop(path, None)) and change.before:
+            unknown[path] = CHANGED_LATER
+    return found, unknown
+
+
+def _git_changes(store: Store, interval: Interval) -> dict[str, history.Change]:
+    before, after = interval.before.git, interval.after.git
+    if before is None or after is None:
+        return {}
+    found = history.between(store, before, after)
+    later = set(map(unquoted, interval.later_git))
+    return {name: change for name, change in found.items() if name not in later}
+
+
+def _add_files(
+    found: Steps, home: Path, store: Store, interval: Interval, beside: Sequence[Neighbour]
+) -> None:
+    changed, unknown = file_changes(store, interval)
+    found.not_covered |= unknown
+    for snapshot in filter(None, (interval.before.files, interval.after.files) if changed else ()):
+        found.folder_modes = store.facts(snapshot).modes | found.folder_modes
+    doubts = dict.fromkeys(changed, interval.doubt)
+    for other in beside if changed else ():
+        theirs = _their_files(home, store, other)
+        for path in list(changed) if theirs is None else changed.keys() & theirs.keys():
+            doubts[path] = doubts[path] or evidence.BESIDE_A_SESSION.format(other.session)
+            by_file_tool = other.recorded and other.recorded.interval.exact
+            if theirs and by_file_tool and changed[path] == theirs[path]:
+                del changed[path]
+    began = interval.before.at
+    if not interval.exact:
+        # A file that a file tool changed meanwhile, and that ended as it began, was put back.
+        later = set(map(unquoted, interval.later_files))
+        for path, steps in found.files.items():
+            if path not in doubts and path not in later and (edits := _since(steps, began)):
+                changed[path] = Change(edits[0].change.before, edits[0].change.before)
+    for path, change in changed.items():
+        doubt = doubts.get(path, interval.doubt)
+        _weave(found.files[path], Step(change, doubt, began))
+
+
+def _since(steps: list[Step[Change]], moment: float) -> list[Step[Change]]:
+    """The last of the steps, which file tools took inside an interval that began then."""
+    count = next((n for n, step in enumerate(reversed(steps)) if step.at <= moment), len(steps))
+    return steps[len(steps) - count :]
+
+
+def _weave(steps: list[Step[Change]], whole: Step[Change]) -> None:
+    """Adds what is left of an interval's change, around the file tools' steps inside it."""
+    edits, now = _since(steps, whole.at), whole.change.before
+    del steps[len(steps) - len(edits) :]
+    for edit in edits:
+        if now != edit.change.before:
+            steps.append(whole._replace(change=Change(now, edit.change.before)))
+        steps.append(edit._replace(at=whole.at))
+        now = edit.change.after
+    if now != whole.change.after:
+        steps.append(whole._replace(change=Change(now, whole.change.after)))
+
+
+def _their_files(home: Path, store: Store, other: Neighbour) -> dict[str, Change] | None:
+    """By our paths. None if it may have changed any."""
+    with suppress(GitError, OSError):
+        if other.recorded:
+            theirs = other.recorded.span.store(home)
+            found = file_changes(theirs, other.recorded.interval)[0]
+            return {os.path.relpath(theirs.top / path, store.top): c for path, c in found.items()}
+    return None
+
+
+def _add_git(
+    found: Steps, home: Path, store: Store, interval: Interval, beside: Sequence[Neighbour]
+) -> None:
+    if interval.prepares:
+        return
+    changed = _git_changes(store, interval)
+    doubts = dict.fromkeys(changed, interval.doubt)
+    for other in beside if changed else ():
+        names = changed.keys() & doubts.keys()
+        with suppress(GitError, OSError):
+            if recorded := other.recorded:
+                names &= _git_changes(recorded.span.store(home), recorded.interval).keys()
+        for name in names:
+            doubts[name] = doubts[name] or evidence.BESIDE_A_SESSION.format(other.session)
+    for name, change in changed.items():
+        found.git[name].append(Step(change, doubts[name], interval.before.at))

@@ -1,0 +1,103 @@
+"""Whose the changes between two points are, where something of the run worked unwatched.
+
+A file that last changed after every such command had ended is somebody else's. Of the others
+nothing on the disk tells, so undo asks.
+"""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from treadle.jobs import folder
+from treadle.jobs.keepers import Keepers
+from treadle.undo.intervals import Edit, Interval, Point, Watch, quoted, unquoted
+from treadle.workspace import changes, history
+from treadle.workspace.files import digest
+from treadle.workspace.git import GitError
+from treadle.workspace.snapshots import Store
+
+BESIDE_A_JOB = "it changed while a background job ran"
+UNWATCHED = "it changed while the run was cut off or parked in the middle of a call"
+BESIDE_A_SESSION = "it changed while session {} was at work here too"
+
+
+def ended_at(keepers: Keepers, key: str) -> float:
+    """When the job's last process ended, by the disk's clock. Infinity if that is not known."""
+    facts = keepers.job(key).facts() if key else None
+    if facts and facts.reserved:
+        return -math.inf
+    if facts and facts.exit and not facts.exit.leftovers:
+        with suppress(OSError):
+            return (keepers.folder / key / folder.STATUS).stat().st_mtime
+    return math.inf
+
+
+def is_running(keepers: Keepers, key: str) -> bool:
+    facts = keepers.job(key).facts() if key else None
+    return bool(facts and not facts.gone and (not facts.exit or facts.exit.leftovers))
+
+
+def interval_until(
+    store: Store, keepers: Keepers, watch: Watch, now: Point, *, watched: bool
+) -> Interval | None:
+    """From the watch's point until `now`, which is the files as they are. None if not the run's."""
+    keys = [*watch.effects.values(), *watch.jobs]
+    if not keys or (now.files and now.same_as(watch.point)):
+        return None
+    if watch.effects and watched:
+        return Interval(watch.point, now, prepares=watch.prepares)
+    end = max(ended_at(keepers, key) for key in keys)
+    if end < watch.point.at:
+        return None
+    paths, names = _changed_after(store, watch.point, now, end)
+    return Interval(
+        watch.point,
+        now,
+        prepares=watch.prepares,
+        doubt=UNWATCHED if watch.effects else BESIDE_A_JOB,
+        later_files=tuple(map(quoted, paths)),
+        later_git=tuple(map(quoted, names)),
+    )
+
+
+def edit_until(edit: Edit, now: Point, *, watched: bool) -> Interval:
+    """A file that holds just what the tool was to write needs no witness."""
+    certain = watched or all(_digest(unquoted(p)) == wanted for p, wanted in edit.files.items())
+    return Interval(edit.point, now, exact=True, doubt="" if certain else UNWATCHED)
+
+
+def _digest(path: str) -> str | None:
+    with suppress(OSError):
+        return digest(Path(path).read_bytes())
+    return None
+
+
+def _changed_after(
+    store: Store, before: Point, after: Point, moment: float
+) -> tuple[list[str], list[str]]:
+    paths, names = list[str](), list[str]()
+    with suppress(GitError, OSError):
+        if moment < math.inf and before.files and after.files:
+            files = changes.between(store, before.files, after.files)[0]
+            paths = [path for path in files if _ctime(store.top / path) > moment]
+        if moment < math.inf and before.git is not None and after.git is not None:
+            moves = history.between(store, before.git, after.git).items()
+            names = [name for name, change in moves if _git_ctime(store, change) > moment]
+    return paths, names
+
+
+def _git_ctime(store: Store, change: history.Change) -> float:
+    if change.after is None:
+        return -math.inf
+    thing = change.after.thing
+    written = _ctime(Path(thing.folder, thing.name))
+    # Even `git status` writes the index, so an entry is no later than its file.
+    return min(written, _ctime(store.top / thing.part)) if thing.kind == "index" else written
+
+
+def _ctime(path: Path) -> float:
+    """Nothing says when a file was deleted."""
+    with suppress(OSError):
+        return os.lstat(path).st_ctime
+    return -math.inf

@@ -1,0 +1,93 @@
+"""Has the workspace recorded around each of a run's effects, for `diff` and `undo`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from treadle.core import events as ev
+from treadle.core.grant import Action
+from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
+from treadle.tools.base import Outcome
+from treadle.undo.large_files import LargeFiles
+from treadle.undo.recorder import Recorder, name_of, take
+from treadle.workspace import snapshots
+
+
+async def tree_hash(session: Session) -> str:
+    """The id of the workspace's tree as it is now. May raise `GitError` or `OSError`."""
+    store = await asyncio.to_thread(snapshots.store_for, session.runtime.home, session.cwd)
+    return (await take(session, store)).tree
+
+
+@asynccontextmanager
+async def recording(
+    session: Session, name: str, key: str = "", *, prepares: bool = False
+) -> AsyncIterator[None]:
+    """For an effect that is no call, such as a check. `key` names its job, if it has one.
+
+    One that is cut off may still be at work, so it stays open for the next runner or the ending.
+    """
+    feature = _feature_of(session)
+    if feature and feature.records:
+        await feature.recorder.begin(name_of(session, name), key, prepares=prepares)
+    guards = [each for each in session.equipment.features if isinstance(each, LargeFiles)]
+    for guard in guards:
+        await guard.begin(name)
+    yield
+    if feature:
+        await feature.recorder.end(name_of(session, name))
+    for guard in guards:
+        await guard.end(name)
+
+
+def _feature_of(session: Session) -> "Snapshots | None":
+    return next((each for each in session.equipment.features if isinstance(each, Snapshots)), None)
+
+
+class Snapshots(Feature):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._own = Recorder(session)
+
+    @property
+    def recorder(self) -> Recorder:
+        """A child that shares its parent's directory makes its parent's changes."""
+        session = self.session
+        driver = session.runtime.drivers.get(session.row.parent or "")
+        shared = driver and driver.session.state.unfinished and driver.session.cwd == session.cwd
+        parents = _feature_of(driver.session) if driver and shared else None
+        return parents.recorder if parents else self._own
+
+    @property
+    def records(self) -> bool:
+        return self.session.state.settings.grant.mode != "read-only"
+
+    async def open(self) -> None:
+        if self.session.state.unfinished:
+            await self._own.resume()
+
+    async def effect_begins(self, intent: ev.Intent) -> None:
+        if self.records:
+            action = intent.action
+            key = "" if action.command is None else intent.key
+            await self.recorder.begin(name_of(self.session, intent.call), key, action.changes)
+
+    async def effect_ends(self, intent: ev.Intent) -> None:
+        await self.recorder.end(name_of(self.session, intent.call))
+
+    async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
+        if action.confined:
+            await self.recorder.follow_branch()
+        return outcome
+
+    def observe(self, record: ev.Record) -> None:
+        if isinstance(record.event, ev.Parked):
+            self.recorder.parked(self.session)
+
+    async def at_ending(self, status: ev.Ending) -> None:
+        await self._own.finish()
+
+
+def features(session: Session) -> list[Feature]:
+    return [Snapshots(session)]

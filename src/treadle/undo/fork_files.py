@@ -1,0 +1,74 @@
+"""The files that a worktree had at one event, for a fork to start from."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.store import milestones
+from treadle.store.database import Tx
+from treadle.undo import attribution, intervals
+from treadle.undo.intervals import Interval, Point, Span, Watch
+from treadle.undo.timeline import Undoing
+from treadle.workspace import restoring, worktrees
+from treadle.workspace.changes import Change
+from treadle.workspace.worktrees import Worktree
+
+
+class Start(NamedTuple):
+    commit: str
+    span: Span | None = None
+    # What leads from that commit's files to the step's.
+    since: tuple[Interval, ...] = ()
+
+
+def start_at(tx: Tx, session: str, at: int) -> Start | None:
+    """None if the log does not say where the branch stood."""
+    span, first, latest = None, None, None
+    edits: list[Interval] = []
+    for record in milestones.select(tx, session, ["run_ended", "forked"], intervals.TOPICS):
+        later = (record.seq or 0) > at
+        if later and latest:
+            break
+        match record.event:
+            case ev.Forked():
+                span, first, latest, edits = None, None, None, []
+            case ev.RunEnded():
+                first, edits = None, []
+            case ev.Noted(intervals.SPAN, value) if value:
+                span, first = intervals.span_in(value), None
+            case ev.Noted(intervals.WATCH, value) if value:
+                point = msgspec.convert(value, Watch).point
+                if not latest or point.at != latest.at:
+                    edits = []
+                first, latest = first or point, point
+            case ev.Noted(intervals.INTERVAL, value) if value:
+                edits += [each for each in [msgspec.convert(value, Interval)] if each.exact]
+            case ev.Noted(intervals.UNDOING, value) if value:
+                latest = msgspec.convert(value, Undoing).after or latest
+    return _start(span, first, latest, edits)
+
+
+def _start(
+    span: Span | None, first: Point | None, latest: Point | None, edits: list[Interval]
+) -> Start | None:
+    if first and latest and first.commit:
+        return Start(first.commit, span, (Interval(first, latest), *edits))
+    return Start(latest.commit) if latest and latest.commit else None
+
+
+def changes_of(home: Path, start: Start) -> dict[str, Change]:
+    """Without the ignored files, which a worktree gets as it is prepared. May raise `GitError`."""
+    found: dict[str, Change] = {}
+    for interval in start.since if start.span else ():
+        assert start.span
+        found |= attribution.file_changes(start.span.store(home), interval)[0]
+    return {path: change for path, change in found.items() if not change.private}
+
+
+def put_in(home: Path, worktree: Worktree, span: Span, files: dict[str, Change], why: str) -> None:
+    store = replace(span.store(home), top=worktree.path, folder=worktree.path)
+    restoring.apply(store, files, {})
+    worktrees.commit_all(worktree, why)

@@ -1,0 +1,158 @@
+"""Keeps a run from destroying, unasked, what its snapshots have no copy of.
+
+Such a path is read-only to confined commands, and a file tool asks before it changes one. What the
+run itself made needs neither.
+"""
+
+import asyncio
+import os
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from treadle.core.events import Intent, Noted
+from treadle.core.grant import Action, Verdict
+from treadle.core.live import Notice
+from treadle.core.text import one_line
+from treadle.runtime.feature import Feature
+from treadle.runtime.session import Session
+from treadle.tools.base import Outcome
+from treadle.undo.intervals import quoted, unquoted
+from treadle.workspace import snapshots
+from treadle.workspace.git import GitError, interruptible
+from treadle.workspace.ignored import within
+from treadle.workspace.snapshots import Store
+
+if TYPE_CHECKING:
+    from treadle.jobs.job import Launch
+    from treadle.jobs.sandbox.layout import Layout
+
+TOPIC = "large_files"
+# Each is a mount. Beyond this, a folder stands for the paths in it.
+MAX_PROTECTED = 300
+MAX_NAMED_CHARS = 300
+NO_SNAPSHOT = "this folder has no snapshot"
+QUESTION = "undo could not bring back {path}: {why}"
+NOTICE = "undo has no copy of these, so they are read-only to confined commands: {paths}"
+REFUSAL = (
+    "[{path} is read-only to commands, because undo could not bring it back: {why}. Write to a new "
+    "path instead or, if the task needs this one changed, use `unsandboxed`, which asks the user.]"
+)
+
+
+class LargeFiles(Feature):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._found: tuple[Path, Store] | None = None
+        self._snapshot_was_tried = False
+        # What had no copy when each effect began. After a crash, what it made counts as the user's.
+        self._before: dict[str, dict[str, str]] = {}
+        self._told: set[str] = set()
+
+    @property
+    def _applies(self) -> bool:
+        return self.session.state.settings.grant.mode not in ("full", "read-only")
+
+    def _store(self) -> Store:
+        cwd = self.session.cwd
+        if not (self._found and self._found[0] == cwd):
+            self._found = cwd, snapshots.store_for(self.session.runtime.home, cwd)
+        return self._found[1]
+
+    def _uncopied(self) -> dict[str, str]:
+        """By whole path, each with the reason."""
+        cwd = self.session.cwd
+        if not snapshots.is_too_wide(cwd):
+            with suppress(GitError, OSError):
+                if (found := snapshots.uncopied(store := self._store())) is not None:
+                    return {str(store.top / path): why for path, why in found.items()}
+            if not self._snapshot_was_tried:
+                return {}
+        with suppress(OSError):
+            return {str(path): NO_SNAPSHOT for path in cwd.iterdir() if not path.is_symlink()}
+        return {}
+
+    def _made(self) -> set[str]:
+        state = self.session.state
+        note = state.notes.get(TOPIC)
+        is_current = note and note["run"] == state.run.number
+        return set(map(unquoted, note["made"])) if note and is_current else set()
+
+    def _guarded(self) -> dict[str, str]:
+        made = self._made()
+        return {path: why for path, why in self._uncopied().items() if not within(path, made)}
+
+    async def before_call(self, call: str, action: Action) -> Verdict | None:
+        paths = [each.path for each in action.changes if each.before]
+        return await interruptible(lambda: self._ask(paths)) if paths and self._applies else None
+
+    def _ask(self, paths: list[str]) -> Verdict | None:
+        """A file tool's own file is copied even from a folder that is too large."""
+        bare = {path for path, why in self._guarded().items() if why == NO_SNAPSHOT}
+        for path in paths:
+            why = NO_SNAPSHOT if within(path, bare) else ""
+            with suppress(GitError, OSError):
+                is_ours = Path(path).is_relative_to(self.session.cwd)
+                if is_ours and not (why or within(path, self._made())):
+                    why = snapshots.why_no_copy(self._store(), Path(path))
+            if why:
+                return Verdict("ask", QUESTION.format(path=path, why=why))
+        return None
+
+    async def effect_begins(self, intent: Intent) -> None:
+        await self.begin(intent.call)
+        now = self._before.get(intent.call, {})
+        if intent.action.confined and (new := now.keys() - self._made() - self._told):
+            self._told |= new
+            names = ", ".join(os.path.relpath(path, self.session.cwd) for path in sorted(new))
+            self.session.show(Notice(NOTICE.format(paths=one_line(names, MAX_NAMED_CHARS))))
+
+    async def effect_ends(self, intent: Intent) -> None:
+        await self.end(intent.call)
+
+    async def begin(self, effect: str) -> None:
+        if self._applies:
+            self._snapshot_was_tried = True
+            self._before[effect] = await interruptible(self._uncopied)
+
+    async def end(self, effect: str) -> None:
+        if (before := self._before.pop(effect, None)) is None:
+            return
+        now = await interruptible(self._uncopied)
+        # If the snapshot has only just failed, everything seems new.
+        has_failed = NO_SNAPSHOT in now.values() and NO_SNAPSHOT not in before.values()
+        is_trusted = snapshots.is_too_wide(self.session.cwd) or not has_failed
+        if is_trusted and (new := now.keys() - before.keys()):
+            made = sorted(map(quoted, self._made() | new))
+            note = {"run": self.session.state.run.number, "made": made}
+            await self.session.commit(Noted(TOPIC, note))
+
+    def restrict(self, launch: "Launch", layout: "Layout") -> tuple["Launch", "Layout"]:
+        paths = {Path(path) for path in self._guarded()} if self._applies else set()
+        while len(paths) > MAX_PROTECTED:
+            crowded = Counter(path.parent for path in paths).most_common(1)[0][0]
+            paths = {crowded, *(path for path in paths if not path.is_relative_to(crowded))}
+        there = sorted(path for path in paths if os.path.exists(path) and path.resolve() == path)
+        return launch, replace(layout, protected=(*layout.protected, *there))
+
+    async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
+        if not (action.confined and self._told):
+            return outcome
+        from treadle.sandbox import refusals
+
+        if lines := refusals.complaints(outcome.text):
+            lines = [line for line in lines if not refusals.UNREADABLE.search(line)]
+        if lines:
+            said = "\n".join([*lines, action.command or ""])
+            for path, why in (await asyncio.to_thread(self._guarded)).items():
+                if os.path.basename(path) in said:
+                    note = REFUSAL.format(path=path, why=why)
+                    return replace(outcome, text=f"{outcome.text.rstrip()}\n{note}")
+        return outcome
+
+
+def features(session: Session) -> list[Feature]:
+    return [LargeFiles(session)]

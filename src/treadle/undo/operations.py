@@ -1,0 +1,278 @@
+"""Shows what a session's runs changed, and takes that back: files, git state and conversation.
+
+An undo is noted in the log, then changes the workspace, then rewinds. Each file ends either as it
+was or as it should be, so whoever finds the note can finish the work.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from treadle.core import events as ev
+from treadle.core.errors import UsageError
+from treadle.core.state import State
+from treadle.policy.judging import Policy
+from treadle.runtime.runtime import Runtime
+from treadle.store import jobs, log, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import Lease, SessionRow
+from treadle.undo import attribution, evidence, plan, timeline
+from treadle.undo.attribution import Steps
+from treadle.undo.intervals import UNDOING, WATCH, Interval, Point, noted, quoted, unquoted
+from treadle.undo.plan import Changes
+from treadle.undo.timeline import Recorded, Run, Timeline, Undoing
+from treadle.undo.timeline import Request as Request
+from treadle.workspace import branch_moves, history, restoring, snapshots, worktrees
+from treadle.workspace.changes import Change
+from treadle.workspace.git import GitError, interruptible
+from treadle.workspace.snapshots import Store
+from treadle.worktrees.feature import worktree_of
+from treadle.worktrees.merge import refuse_unless_idle
+
+
+async def diff(runtime: Runtime, session: str, last: int | None = None) -> Changes:
+    """Of all the runs that stand, or the `last` of them. An unfinished one counts up to now."""
+    row = await runtime.db.read(sessions.find, session)
+    await _refuse_if_shared(runtime, row)
+    line = await runtime.db.read(timeline.read, row)
+    runs = line.standing[-last:] if last else line.standing
+    steps = await _steps(runtime, row, line, runs, strict=True)
+    return await asyncio.to_thread(plan.made_by, runs, steps)
+
+
+async def undo(runtime: Runtime, session: str, request: Request) -> tuple[Request, Changes]:
+    """Returns what was asked and what it did. An undo that was cut off is finished instead.
+
+    Having changed nothing, it raises `Doubtful` if some changes may not be the run's, and
+    `Conflict` if it would overwrite a later edit.
+    """
+    row = await runtime.db.read(sessions.find, session)
+    await _refuse_if_shared(runtime, row)
+    holder = runtime.db.holder
+
+    def claim(tx: Tx) -> Lease:
+        refuse_unless_idle(sessions.find(tx, row.id))
+        if any(job.outcome is None for job in jobs.under(tx, row.id)):
+            raise UsageError(
+                f"session {row.id} has jobs that may still change files",
+                f"End them with `treadle stop {row.id}`.",
+            )
+        return sessions.acquire(tx, row.id, holder)
+
+    async def leased() -> tuple[Request, Changes]:
+        lease = await runtime.db.write(claim)
+        try:
+            return await _undo(runtime, row, lease, request)
+        finally:
+            await runtime.db.write(lambda tx: sessions.release(tx, lease))
+
+    # The lease must last as long as files are being written, whatever becomes of the caller.
+    return await asyncio.shield(runtime.spawn(leased()))
+
+
+async def recover(runtime: Runtime, session: str, folder: Path) -> list[Path]:
+    """Writes out what the session's undos removed or overwrote, in a folder for each undo."""
+    row = await runtime.db.read(sessions.find, session)
+    line = await runtime.db.read(timeline.read, row)
+    if os.path.lexists(folder):
+        raise UsageError(f"{folder} is already there", "Name a folder that is still to be made.")
+
+    def write_out() -> list[Path]:
+        written = []
+        for seq, span, interval in line.restorations:
+            store, place = span.store(runtime.home), folder.resolve() / str(seq)
+            # An older undo's copies may have been freed.
+            with suppress(GitError):
+                did = attribution.file_changes(store, interval)[0].items()
+                if files := {path: Change(None, c.before) for path, c in did if c.before}:
+                    folder.mkdir(0o700, parents=True, exist_ok=True)
+                    place.mkdir()
+                    restoring.apply(replace(store, top=place, folder=place), files, {})
+                    written += [place / path for path in files if os.path.lexists(place / path)]
+        return written
+
+    try:
+        return await asyncio.to_thread(write_out)
+    except OSError as error:
+        raise UsageError(f"cannot write to {folder}: {error}") from None
+
+
+async def _undo(
+    runtime: Runtime, row: SessionRow, lease: Lease, request: Request
+) -> tuple[Request, Changes]:
+    db, home = runtime.db, runtime.home
+    note = Undoing(**asdict(request))
+    if cut_off := (await db.read(log.load, row.id)).notes.get(UNDOING):
+        # There is no way back from here, so what was edited in the meantime is kept.
+        note = msgspec.convert(cut_off | {"keep_edits": True}, Undoing)
+    line = await db.read(timeline.read, row)
+    to, runs = await db.read(_target, row, line, note)
+    if note.redo:
+        steps = await asyncio.to_thread(_redo_steps, home, line, strict=not cut_off)
+    else:
+        steps = await _steps(runtime, row, line, runs, strict=not cut_off)
+    note, found = await interruptible(partial(_prepare, home, row, runs, steps, note))
+    await db.write(lambda tx: log.append(tx, lease, [noted(UNDOING, note)]))
+    note = await asyncio.to_thread(_apply, home, row, line, found, note)
+
+    now, then = await db.read(log.load, row.id), await db.read(timeline.state_at, row.id, to)
+    events = [
+        noted(UNDOING, note),
+        *timeline.rewinding(now, then, to, len(runs), note.redo),
+        *await _rewind_kernel(runtime, row, then, runs, redo=note.redo),
+        ev.Noted(WATCH),
+        ev.Noted(UNDOING),
+    ]
+    await db.write(lambda tx: log.append(tx, lease, events))
+    return note, found
+
+
+def _target(tx: Tx, row: SessionRow, line: Timeline, request: Request) -> tuple[int, list[Run]]:
+    """The event to go back to, and the runs that this takes back or brings back."""
+    if request.redo:
+        if not line.undos or line.undos[-1].seq < line.run_started:
+            raise UsageError(f"session {row.id} has no undo since its last run")
+        return line.undos[-1].seq - 1, line.undos[-1].taken
+    if request.to is None:
+        if not 0 < request.runs <= len(line.standing):
+            left = len(line.standing) or "no"
+            raise UsageError(f"session {row.id} has {left} run{'s' * (left != 1)} to undo")
+        runs = line.standing[-request.runs :]
+        return runs[0].start, runs
+    listed = f"`treadle show {row.id} --json` gives each event's `seq`."
+    if any(each.to < request.to < each.seq for each in line.undos):
+        raise UsageError(f"event {request.to} has already been taken back", listed)
+    to = timeline.step_at(tx, row.id, request.to)
+    kept, runs = line.divided(to)
+    if not runs or to < line.forked:
+        raise UsageError(f"session {row.id} cannot go back to event {request.to}", listed)
+    whole = [each for each in runs[0].intervals if not each.span.has_intervals]
+    if runs[0].partial and whole and kept[-1].effects:
+        raise UsageError(
+            f"run {runs[0].number} has no record of its steps, only of its start and its end",
+            f"`--to {kept[-1].start}` takes all of it back.",
+        )
+    return to, runs
+
+
+async def _steps(
+    runtime: Runtime, row: SessionRow, line: Timeline, runs: Sequence[Run], *, strict: bool
+) -> Steps:
+    recorded = [each for run in runs for each in run.intervals]
+    if runs:
+        recorded = await interruptible(partial(_until_now, runtime, row, line, recorded))
+    since = min((each.interval.before.at for each in recorded), default=None)
+    others = []
+    if since is not None:
+        others = await runtime.db.read(attribution.neighbours, runtime.keepers, row, since)
+    return await asyncio.to_thread(
+        attribution.steps_of, runtime.home, recorded, others, strict=strict
+    )
+
+
+def _until_now(
+    runtime: Runtime, row: SessionRow, line: Timeline, recorded: list[Recorded]
+) -> list[Recorded]:
+    """With what was at work when the log ends, up to the workspace as it is."""
+    if not (span := line.span):
+        return recorded
+    home, store, watch = runtime.home, span.store(runtime.home), line.watch
+    if not (span.has_intervals or span.after or row.finished) and span.run == row.run:
+        *earlier, last = recorded
+        interval = replace(last.interval, after=_point(home, row, store))
+        return [*earlier, last._replace(interval=interval)]
+    found: list[Interval | None] = []
+    for edit in watch.edits.values() if watch else ():
+        now = _point(home, row, store, map(unquoted, edit.files))
+        found.append(evidence.edit_until(edit, now, watched=False))
+    if watch and (watch.effects or watch.jobs):
+        now, watched = _point(home, row, store), row.held and row.status == "running"
+        found.append(evidence.interval_until(store, runtime.keepers, watch, now, watched=watched))
+    return [*recorded, *(Recorded(row.seq, span, each) for each in found if each)]
+
+
+def _redo_steps(home: Path, line: Timeline, *, strict: bool) -> Steps:
+    """A redo takes back what the undo did or, where that was not recorded, does the runs' part."""
+    last = line.undos[-1]
+    if last.did:
+        return attribution.steps_of(home, [last.did], strict=strict)
+    made = [each for run in last.taken for each in run.intervals if not each.span.has_intervals]
+    backwards = [
+        each._replace(interval=Interval(each.interval.after, each.interval.before, exact=True))
+        for each in reversed(made)
+    ]
+    return attribution.steps_of(home, backwards, strict=strict)
+
+
+def _point(home: Path, row: SessionRow, store: Store, only: Iterable[str] | None = None) -> Point:
+    began, grant = time.time(), row.settings.grant
+    hidden = Policy(grant.mode, grant.rules, store.folder, home).hider()
+    files = snapshots.take(store, hidden, rules=repr(grant.rules), only=only)
+    commit = branch_moves.tip(home, store.folder) if row.settings.checkout else ""
+    return Point(began, files, history.record(store, True), commit)
+
+
+def _prepare(
+    home: Path, row: SessionRow, runs: Sequence[Run], steps: Steps, note: Undoing
+) -> tuple[Undoing, Changes]:
+    """Keeps a copy of all that the undo may change, and works out the change."""
+    before = None
+    if store := steps.store:
+        if not store.folder.is_dir():
+            raise UsageError(f"{store.folder} is gone, so its files cannot be restored")
+        before = _point(home, row, store, [f"{store.top}/{path}" for path in steps.files])
+    found = plan.plan(runs, steps, note)
+    paths = tuple(sorted({*note.paths, *map(quoted, found.files)}))
+    return replace(note, paths=paths, before=note.before or before), found
+
+
+def _apply(home: Path, row: SessionRow, line: Timeline, found: Changes, note: Undoing) -> Undoing:
+    if store := found.store:
+        try:
+            # Git is first: a repository within the checkout is in the way of its folder's removal.
+            found.edited |= history.apply(store, found.git)
+            restoring.apply(store, found.files, found.folder_modes)
+        except (GitError, OSError) as error:
+            hint = f"Mend that, and `treadle undo {row.id}` finishes the work."
+            raise UsageError(f"cannot restore a file: {error}", hint) from None
+        found.git = {name: each for name, each in found.git.items() if name not in found.edited}
+    if (worktree := worktree_of(home, row)) and worktree.ready:
+        subject = f"{'Redo' if note.redo else 'Undo'}: {row.title}"
+        # A merge commits what is left, and says so if it cannot.
+        with suppress(GitError):
+            made = [each for run in found.runs for each in run.intervals]
+            did = [line.undos[-1].did] if note.redo else made
+            first = next((each for each in did if each and each.interval.before.commit), None)
+            if first and line.moved_by_others < first.seq:
+                branch_moves.move(worktree, line.commit, first.interval.before.commit)
+            worktrees.commit_all(worktree, subject)
+    if not store:
+        return note
+    paths = [f"{store.top}/{unquoted(path)}" for path in note.paths]
+    return replace(note, after=_point(home, row, store, paths))
+
+
+async def _rewind_kernel(
+    runtime: Runtime, row: SessionRow, then: State, runs: Sequence[Run], *, redo: bool
+) -> list[ev.Event]:
+    from treadle.kernel.feature import Python
+
+    cells = [e for run in runs for e in run.effects if e.call and e.action.tool == Python.name]
+    if not cells:
+        return []
+    from treadle.kernel import rewinding
+
+    return await rewinding.rewind(runtime, row, then, cells[0].call, redo=redo)
+
+
+async def _refuse_if_shared(runtime: Runtime, row: SessionRow) -> None:
+    parent = await runtime.db.read(sessions.get, row.parent) if row.parent else None
+    if parent and parent.settings.cwd == row.settings.cwd:
+        raise UsageError(f"the changes of {row.id} count as its parent's", f"Name {parent.id}.")

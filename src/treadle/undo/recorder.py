@@ -1,0 +1,296 @@
+"""Records the workspace as each effect of a run begins and ends.
+
+The log holds the latest point and what is at work, so a new runner goes on where the last one died.
+"""
+
+import asyncio
+import os
+import stat
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle.core.events import Event
+from treadle.core.grant import FileChange
+from treadle.core.live import Notice
+from treadle.core.text import one_line
+from treadle.runtime import lost_workspace
+from treadle.runtime.permissions import policy_for, rules_for
+from treadle.runtime.session import Session
+from treadle.sandbox import confinement
+from treadle.undo import evidence
+from treadle.undo.intervals import (
+    INTERVAL,
+    SPAN,
+    WATCH,
+    Edit,
+    Point,
+    Span,
+    Watch,
+    noted,
+    quoted,
+    span_in,
+    unquoted,
+)
+from treadle.workspace import history, snapshots
+from treadle.workspace.git import GitError, interruptible
+from treadle.workspace.identity import identity_of
+from treadle.workspace.snapshots import Snapshot, Store
+
+SLOW_SECONDS = 1.0
+MAX_NOTICE_CHARS = 400
+
+
+async def take(session: Session, store: Store, only: Iterable[str] | None = None) -> Snapshot:
+    """The files as they are now. May raise `GitError` or `OSError`."""
+    work = partial(
+        snapshots.take,
+        store,
+        policy_for(session).hider(),
+        rules=repr(rules_for(session)),
+        left_out=_own_output(),
+        only=only,
+    )
+    slow = Notice("taking a snapshot of the files, for undo")
+    timer = asyncio.get_running_loop().call_later(SLOW_SECONDS, session.show, slow)
+    try:
+        return await interruptible(work)
+    finally:
+        timer.cancel()
+
+
+def _own_output() -> snapshots.Hidden:
+    """This process's own output grows with every event."""
+    outputs = []
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+                outputs.append(status)
+
+    def is_output(path: str) -> bool:
+        with suppress(OSError):
+            return any(os.path.samestat(os.lstat(path), output) for output in outputs)
+        return False
+
+    return is_output
+
+
+def name_of(session: Session, effect: str) -> str:
+    return f"{session.id} {effect}"
+
+
+class Recorder:
+    """For a session, and the children that share its folder."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._lock = asyncio.Lock()
+        self._resumed = False
+        self._warned: set[str] = set()
+        # False once the run has waited for a person, or had no runner, since the latest point.
+        self._watched = True
+
+    def parked(self, session: Session) -> None:
+        """Its effects stay open while it waits, and a person may well be at the files."""
+        names = watch.effects if (watch := self._watch) else ()
+        if any(name.startswith(name_of(session, "")) for name in names):
+            self._watched = False
+
+    async def resume(self) -> None:
+        """Accounts for the time in which no runner held the session."""
+        async with self._lock:
+            if not self._resumed:
+                await self._end_whole_run_span()
+                calls = self._session.state.calls.items()
+                await self._settle(
+                    [name_of(self._session, id) for id, c in calls if c.intent and not c.result]
+                )
+                self._resumed = True
+
+    async def begin(
+        self, name: str, key: str, files: Sequence[FileChange] = (), *, prepares: bool = False
+    ) -> None:
+        """`key` names the effect's job, if it has one. With `files`, it changes no others."""
+        async with self._lock:
+            first = None if self._span else await self._start_span()
+            if not (store := self._store):
+                return
+            watch = self._watch or Watch(first or Point(time.time()))
+            if name in watch.effects or name in watch.edits:
+                return
+            if files:
+                point = await self._point(store, [each.path for each in files])
+                edit = Edit(point, {quoted(each.path): each.after for each in files})
+                await self._commit(replace(watch, edits=watch.edits | {name: edit}))
+                return
+            watch, events = await self._advance(store, watch, first)
+            effects = watch.effects | {name: key}
+            await self._commit(replace(watch, effects=effects, prepares=prepares), *events)
+
+    async def end(self, name: str) -> None:
+        async with self._lock:
+            if not ((watch := self._watch) and (store := self._store)):
+                return
+            if name in watch.edits:
+                await self._end_edit(store, watch, name, watched=True)
+            elif name in watch.effects:
+                await self._end_effects(store, watch, [name])
+                if watch.prepares:
+                    await self._start_span()
+
+    async def finish(self) -> None:
+        """The run ends. In a worktree, its work has just been committed."""
+        async with self._lock:
+            await self._settle(())
+        await self.follow_branch(ending=True)
+
+    async def follow_branch(self, *, ending: bool = False) -> None:
+        """The run's commits have just reached its worktree's branch."""
+        if not self._session.state.settings.checkout:
+            return
+        from treadle.workspace import branch_moves
+
+        async with self._lock:
+            watch, commit = self._watch, await self._tip()
+            if not (watch and self._store) or commit == (last := watch.point.commit):
+                return
+            session = self._session
+            is_own = partial(branch_moves.is_ending, session.cwd, session.id, last, commit)
+            if not ending or await asyncio.to_thread(is_own):
+                await self._commit(replace(watch, point=replace(watch.point, commit=commit)))
+
+    @property
+    def _span(self) -> Span | None:
+        """This run's, in the folder where it now works."""
+        state = self._session.state
+        if (note := state.notes.get(SPAN)) and note["run"] == state.run.number:
+            span = span_in(note)
+            is_here = span.folder in ("", state.settings.cwd)
+            if is_here or span.store(self._session.runtime.home).folder == self._session.cwd:
+                return span
+        return None
+
+    @property
+    def _store(self) -> Store | None:
+        # Another folder's files, or none, are not what the run has left.
+        span = None if lost_workspace.fault_of(self._session) else self._span
+        return span.store(self._session.runtime.home) if span and span.before else None
+
+    @property
+    def _watch(self) -> Watch | None:
+        return msgspec.convert(self._session.state.notes.get(WATCH), Watch | None)
+
+    async def _commit(self, watch: Watch, *events: Event) -> None:
+        await self._session.commit(*events, noted(WATCH, watch))
+
+    async def _start_span(self) -> Point | None:
+        session, began = self._session, time.time()
+        span = Span(session.state.run.number, has_intervals=True)
+        try:
+            store = await interruptible(
+                partial(snapshots.store_for, session.runtime.home, session.cwd)
+            )
+            files = await take(session, store)
+        except (GitError, OSError) as error:
+            said = f"no snapshot, so undo cannot restore files: {error}"
+            await session.commit(noted(SPAN, span, one_line(said, MAX_NOTICE_CHARS)))
+            return None
+        point = Point(began, files, await self._git_state(store), await self._tip())
+        span = replace(span, top=str(store.top), folder=str(store.folder), before=files)
+        span = replace(span, identity=identity_of(span.folder) or "")
+        # Only a job that an earlier run left going, in this folder, has anything to answer for.
+        earlier, watch = session.state.notes.get(SPAN, {}), self._watch
+        if not (watch and watch.jobs and earlier.get("folder") == span.folder):
+            watch = Watch(point)
+        await self._commit(watch, noted(SPAN, span))
+        return point
+
+    async def _end_whole_run_span(self) -> None:
+        """A run that began without intervals has them from here on."""
+        if (span := self._span) and span.before and not (span.has_intervals or span.after):
+            point = await self._point(span.store(self._session.runtime.home))
+            ended, anew = replace(span, after=point.files), replace(span, has_intervals=True)
+            state = self._session.state
+            jobs = tuple(state.jobs[id].started for id in state.open_jobs)
+            watch = Watch(point, jobs=tuple(job.key for job in jobs if job.kind == "command"))
+            await self._commit(watch, noted(SPAN, ended), noted(SPAN, anew))
+
+    async def _settle(self, going_on: Sequence[str]) -> None:
+        """Ends every effect that nobody has seen end, except those `going_on`."""
+        if not (store := self._store):
+            return
+        while (watch := self._watch) and watch.edits:
+            await self._end_edit(store, watch, next(iter(watch.edits)), watched=False)
+        if watch and (watch.effects or watch.jobs):
+            self._watched = False
+            await self._end_effects(store, watch, [n for n in watch.effects if n not in going_on])
+
+    async def _end_edit(self, store: Store, watch: Watch, name: str, *, watched: bool) -> None:
+        edits = dict(watch.edits)
+        edit = edits.pop(name)
+        now = await self._point(store, list(map(unquoted, edit.files)))
+        interval = evidence.edit_until(edit, now, watched=watched)
+        await self._commit(replace(watch, edits=edits), noted(INTERVAL, interval))
+
+    async def _end_effects(self, store: Store, watch: Watch, names: Sequence[str]) -> None:
+        # Asked first: a job that ends during the snapshot may write after it.
+        left = self._running(watch.effects[name] for name in names)
+        watch, events = await self._advance(store, watch)
+        effects = {name: key for name, key in watch.effects.items() if name not in names}
+        jobs = tuple(dict.fromkeys([*watch.jobs, *left]))
+        await self._commit(replace(watch, effects=effects, jobs=jobs), *events)
+
+    async def _advance(
+        self, store: Store, watch: Watch, now: Point | None = None
+    ) -> tuple[Watch, list[Event]]:
+        """The watch from a new point on, and the interval that this ends."""
+        jobs, keepers = self._running(watch.jobs), self._session.runtime.keepers
+        now = now or await self._point(store)
+        interval = await asyncio.to_thread(
+            evidence.interval_until, store, keepers, watch, now, watched=self._watched
+        )
+        self._watched = not (watch.effects and self._session.state.run.parked)
+        return replace(watch, point=now, jobs=jobs), [noted(INTERVAL, interval)] if interval else []
+
+    def _running(self, keys: Iterable[str]) -> tuple[str, ...]:
+        return tuple(key for key in keys if evidence.is_running(self._session.runtime.keepers, key))
+
+    async def _point(self, store: Store, only: Sequence[str] | None = None) -> Point:
+        began = time.time()
+        if only is not None:
+            return Point(began, await self._files(store, only))
+        parts = self._files(store), self._git_state(store), self._tip()
+        return Point(began, *await asyncio.gather(*parts))
+
+    async def _tip(self) -> str:
+        if not self._session.state.settings.checkout:
+            return ""
+        from treadle.workspace import branch_moves
+
+        return await asyncio.to_thread(
+            branch_moves.tip, self._session.runtime.home, self._session.cwd
+        )
+
+    async def _files(self, store: Store, only: Sequence[str] | None = None) -> Snapshot | None:
+        try:
+            return await take(self._session, store, only)
+        except (GitError, OSError) as error:
+            self._warn(f"no snapshot, so undo cannot take back this step: {error}")
+            return None
+
+    async def _git_state(self, store: Store) -> str | None:
+        try:
+            confined = await confinement.applies(self._session)
+            return await interruptible(partial(history.record, store, confined))
+        except (GitError, OSError) as error:
+            self._warn(f"undo cannot take back what this step does to git: {error}")
+            return None
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._session.show(Notice(one_line(text, MAX_NOTICE_CHARS)))

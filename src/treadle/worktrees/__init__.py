@@ -1,0 +1,1 @@
+"""Runs a session in a git worktree of its own, and merges its work."""

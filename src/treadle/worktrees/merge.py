@@ -1,0 +1,74 @@
+"""Brings a session's worktree into the checkout that it was made from, and clears merged ones."""
+
+import asyncio
+from pathlib import Path
+from typing import NamedTuple
+
+from treadle.core.errors import UsageError
+from treadle.runtime.runtime import Runtime
+from treadle.sessions import relocate
+from treadle.store import sessions
+from treadle.store.sessions import SessionRow
+from treadle.workspace import merging, repository, submodules, worktrees
+from treadle.workspace.worktrees import Worktree
+from treadle.worktrees.feature import worktree_of
+
+
+class Merged(NamedTuple):
+    branch: str
+    into: Path
+    files: list[str]
+    # Still only in the worktree, since they could not be committed.
+    left: list[str]
+
+
+def refuse_unless_idle(row: SessionRow) -> None:
+    if row.held or not row.finished:
+        raise UsageError(
+            f"session {row.id} has an unfinished run ({row.status})",
+            f"Let it finish, or end it with `treadle stop {row.id}`.",
+        )
+
+
+async def merge(runtime: Runtime, session: str) -> Merged:
+    """Raises `Conflict`, having changed nothing, if files are in the way."""
+    row = await relocate.follow_to_here(runtime, await runtime.db.read(sessions.find, session))
+    worktree = worktree_of(runtime.home, row)
+    if not (worktree and worktree.origin):
+        raise UsageError(
+            f"session {row.id} has no worktree of its own",
+            f"It works in {row.settings.cwd}. `treadle diff {row.root}` shows the changes.",
+        )
+    refuse_unless_idle(row)
+    return await asyncio.to_thread(_merge, worktree, worktree.origin, row.title)
+
+
+def _merge(worktree: Worktree, into: Path, title: str) -> Merged:
+    branch = worktree.branch
+    left = worktrees.commit_all(worktree, title or branch) if worktree.ready else []
+    with worktree.git(into) as git:
+        if not repository.commit_id(git, f"refs/heads/{branch}"):
+            return Merged(branch, into, [], left)
+        own = repository.open_checkout(worktree.path, *git.locks) if worktree.ready else None
+        # A parent's next commit would take in a submodule that stayed behind, and undo the move.
+        follows = into.is_relative_to(worktree.folder.parent) and submodules.are_untouched(git)
+        files = merging.into_checkout(git, branch, f"Merge {branch}\n\n{title}", own)
+        if follows:
+            submodules.update(git, worktree.path)
+    # A submodule's commits are no longer only in the worktree.
+    left = left and worktrees.commit_all(worktree, title or branch)
+    return Merged(branch, into, files, left)
+
+
+async def remove_merged_worktrees(
+    runtime: Runtime, before: float, dry_run: bool = False
+) -> list[Path]:
+    """Spares those of unfinished sessions, and those made or used since that time."""
+    rows = await runtime.db.read(sessions.select, "")
+    active = [row for row in rows if row.held or not row.finished or row.updated >= before]
+    around = (Worktree.around(runtime.home, Path(row.settings.cwd)) for row in active)
+    in_use = set(filter(None, around))
+    removed = await asyncio.to_thread(
+        worktrees.remove_merged, runtime.home, before, in_use, dry_run
+    )
+    return [each.path for each in removed]

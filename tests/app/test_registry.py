@@ -1,0 +1,85 @@
+"""What a run does not use costs it nothing at the start, and what it stood for ends with it."""
+
+import json
+import sys
+
+from treadle.loops import api as loops
+from treadle.loops.definition import Loop
+from treadle.loops.schedule import Every
+from treadle.testing import bash, call, say
+
+LISTING = """
+import atexit, json, sys
+atexit.register(lambda: open("modules.json", "w").write(json.dumps(list(sys.modules))))
+from treadle.cli.main import main
+main()
+"""
+OPTIONAL_AREAS = {
+    "acp",
+    "extensions",
+    "fleet",
+    "goals",
+    "kernel",
+    "loops",
+    "server",
+    "teams",
+    "tui",
+}
+OPTIONAL_MODULES = {
+    "treadle.daemon.client",
+    "treadle.teams.manager",
+    "treadle.fleet.workspace",
+    "treadle.store.firings",
+    "treadle.store.fleet",
+    "treadle.store.loops",
+    "treadle.store.managed",
+    "treadle.store.postgres",
+    "treadle.tools.search",
+}
+# Each of these describes a default tool to the model, so every run uses it.
+OFFERS = {
+    "treadle.runtime.builtin_tools": "fetch",
+    "treadle.kernel.feature": "python",
+    "treadle.loops.propose_tool": "loop",
+}
+OPTIONAL_LIBRARIES = {
+    *("acp", "bs4", "cronsim", "genai_prices", "jinja2", "jsonschema", "keyring", "lark_oapi"),
+    *("markdown_it", "markdownify", "mcp", "prometheus_client", "psycopg", "pydantic", "rich"),
+    *("segno", "telegram", "temporalio", "textual", "tomlkit", "tree_sitter", "yaml"),
+}
+
+
+def optional_imports(agent, *flags):
+    agent.program = [sys.executable, "-c", LISTING]
+    assert agent.run("Go.", *flags).status == "completed"
+    modules = set(json.loads(agent.read("modules.json")))
+    areas = tuple(f"treadle.{area}." for area in OPTIONAL_AREAS)
+    in_areas = {name for name in modules if name.startswith(areas)} - OFFERS.keys()
+    return in_areas | (modules & (OPTIONAL_MODULES | OPTIONAL_LIBRARIES))
+
+
+def test_a_run_that_uses_no_optional_feature_imports_none(agent, model):
+    model.script(call("write", path="a", content="b"), bash("cat a"), say("Done."))
+    assert optional_imports(agent) == set()
+    assert set(OFFERS.values()) <= set(model.requests[0].tools)
+
+
+def test_a_run_imports_the_optional_feature_that_it_uses(agent, model):
+    model.script(say("{}"))
+    agent.write("schema.json", '{"type": "object"}')
+    imported = optional_imports(agent, "--schema", "schema.json")
+    assert {"treadle.goals.structured", "jsonschema"} <= imported
+
+
+async def test_an_ending_closes_its_firing_though_no_feature_can_open(runner, model, project):
+    def broken(session):
+        raise ImportError("a module is missing")
+
+    runtime, options = runner._runtime, {"model": model.name, "base_url": model.url}
+    loop = Loop(name="watch", trigger=Every(3600), prompt="Go.", cwd=str(project), options=options)
+    await loops.add(runtime, loop)
+    runtime.features = broken
+    await (await loops.run_now(runtime, "watch")).left()
+    (firing,) = await loops.history(runtime, "watch")
+    assert firing.outcome == "failed"
+    assert "a module is missing" in firing.text
