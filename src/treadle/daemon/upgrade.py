@@ -19,7 +19,6 @@ from typing import Any, NoReturn
 
 import msgspec
 
-import treadle
 from treadle.core.errors import StoreError
 from treadle.runtime.runtime import Runtime
 from treadle.store import alerts, sessions
@@ -36,7 +35,7 @@ PATIENCE_SECONDS = 10 * 60
 # Names the descriptor of what the last version has passed on.
 HANDOVER_VARIABLE = "_TREADLE_HANDOVER"
 
-_PACKAGE = Path(treadle.__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = Path(msgspec.__file__).parent.parent
 
 logger = logging.getLogger(__name__)
@@ -185,7 +184,7 @@ def _stamp(path: str | Path) -> Stamp:
 
 
 def _marks() -> tuple[Stamp, ...]:
-    return _stamp(treadle.__file__), _stamp(_PACKAGE), _stamp(_LIBRARIES)
+    return _stamp(_PACKAGE / "__init__.py"), _stamp(_PACKAGE), _stamp(_LIBRARIES)
 
 
 def _files() -> dict[str, Stamp]:
