@@ -12,13 +12,13 @@ from treadle.core import events as ev
 from treadle.jobs import tickets
 from treadle.jobs.keepers import Keepers
 from treadle.jobs.sandbox.overlays import POINTER
-from treadle.jobs.sandbox.removal import remove
 from treadle.jobs.sandbox.session_resources import Quarters
 from treadle.kernel.feature import INPUT, KERNEL
 from treadle.runtime import restored_store
 from treadle.store import milestones, named_jobs
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
+from treadle.util.files import remove_trees
 
 # A feature keeps the keys of its jobs in its notes, in a form of its own.
 _KEY_IN_NOTE = re.compile(r'"((?:after-)?[0-9a-f]{32}|kernel-[0-9a-f]{24})"')
@@ -82,13 +82,15 @@ def holder_keys(sandbox: Path) -> Iterator[str]:
                 yield key
 
 
-def remove_job(keepers: Keepers, key: str) -> None:
-    tickets.use_up(str(keepers.folder / key))
-    remove_path(keepers.folder / key)
+def remove_jobs(keepers: Keepers, keys: Iterable[str]) -> None:
+    folders = [keepers.folder / key for key in keys]
+    for folder in folders:
+        tickets.use_up(str(folder))
+    remove_trees(*folders)
 
 
 def remove_path(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
-        remove(path)
+        remove_trees(path)
     else:
         path.unlink(missing_ok=True)

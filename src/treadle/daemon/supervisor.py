@@ -28,6 +28,7 @@ from treadle.settings import options as opt
 from treadle.store import alerts, log, mailbox, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
+from treadle.util.backoff import next_wait
 
 # A session that cannot go on is tried again at intervals that double between these.
 FIRST_RETRY_SECONDS = 1.0
@@ -184,7 +185,7 @@ class Waker:
             error = full if isinstance(error, OSError) else error
         reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
         last = self._retries.get(id, _Retry(0, 0, ""))
-        pause = min(max(2 * last.pause, FIRST_RETRY_SECONDS), LAST_RETRY_SECONDS)
+        pause = next_wait(last.pause, FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS)
         self._retries[id] = _Retry(time.monotonic() + pause, pause, reason)
         if is_news := reason != last.reason:
             logger.warning("cannot go on", extra={"session": id, "reason": reason})

@@ -21,6 +21,7 @@ from treadle.fleet.workflow import TASK_PATIENCE, Order, SessionWorkflow, named_
 from treadle.fleet.workspace import Workspace
 from treadle.runtime.runtime import Runtime
 from treadle.store import fleet, sessions
+from treadle.util.backoff import next_wait
 
 # A holder that dies commits nothing, so the store is also read when nothing has changed.
 LOOK_SECONDS = 1.0
@@ -58,9 +59,10 @@ async def keep_relaying(runtime: Runtime, client: Client) -> None:
             }
             for id in _chosen(due, fresh, told, room=runtime.slots.free):
                 await _tell(runtime, client, id)
-                pause = 2 * told[id].pause if id in told else FIRST_REPEAT_SECONDS
+                last_pause = told[id].pause if id in told else 0
+                pause = next_wait(last_pause, FIRST_REPEAT_SECONDS, LAST_REPEAT_SECONDS)
                 # Repeating a whole backlog would slow Temporal for the sessions under way.
-                pause = LAST_REPEAT_SECONDS if id in fresh else min(pause, LAST_REPEAT_SECONDS)
+                pause = LAST_REPEAT_SECONDS if id in fresh else pause
                 told[id] = _Told(due[id], id in fresh, time.monotonic() + pause, pause)
         except (TreadleError, RPCError) as error:
             logger.warning("cannot relay", extra={"reason": str(error)})

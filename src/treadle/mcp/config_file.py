@@ -10,7 +10,7 @@ import tomlkit
 
 from treadle.core.errors import UsageError
 from treadle.settings.validation import read_text, read_toml
-from treadle.settings.writing import replace_file
+from treadle.util.files import replace_file
 
 _CLOSING_COMMENTS = re.compile(r"(?:^[ \t]*#.*\n)+\s*\Z", re.MULTILINE)
 

@@ -1,7 +1,6 @@
 """Whether a failed request is sent again, and how soon."""
 
 import asyncio
-import random
 import time
 from collections.abc import Awaitable, Callable
 from itertools import count
@@ -12,6 +11,7 @@ from treadle.core.live import Retrying
 from treadle.models.apis.base import Show
 from treadle.models.faults import Unreachable, WrongServer
 from treadle.models.gate import NOTICEABLE_SECONDS, Gate
+from treadle.util.backoff import jittered, nth_wait
 
 DEFAULT_MAX_RETRIES = 6
 FIRST_DELAY_SECONDS = 0.5
@@ -120,8 +120,8 @@ class Retries:
             limit = min(limit, MAX_RETRIES_IF_NEVER_REACHED)
         if not (resets or error.fault == "transient") or self._used >= limit:
             return None
-        backoff = min(FIRST_DELAY_SECONDS * 2 ** min(self._used, 16), MAX_DELAY_SECONDS)
-        seconds: float = backoff * random.uniform(0.75, 1) if stated is None else stated
+        backoff = nth_wait(self._used, FIRST_DELAY_SECONDS, MAX_DELAY_SECONDS)
+        seconds = jittered(backoff) if stated is None else stated
         self._used += not resets
         self._waited += seconds
         return seconds if self._waited <= MAX_WAIT_SECONDS else None

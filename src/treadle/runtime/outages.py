@@ -6,7 +6,6 @@ unattended run waits for a day, parked as `queued` so that its time limit stands
 somebody watches waits for ten minutes.
 """
 
-import random
 import re
 import time
 from collections.abc import Awaitable, Callable
@@ -30,6 +29,7 @@ from treadle.runtime.signal import Signal
 from treadle.settings.options import provider_of
 from treadle.store import alerts, milestones, sessions
 from treadle.store.database import Tx
+from treadle.util.backoff import jittered
 
 T = TypeVar("T")
 
@@ -105,7 +105,7 @@ def extended(before: Wait | None, error: ModelError, now: Wait) -> Wait:
 
 
 def delay_after(waited: float, longest: float = LONGEST_DELAY_SECONDS) -> float:
-    return min(max(waited * DELAY_SHARE, SHORTEST_DELAY_SECONDS), longest) * random.uniform(0.75, 1)
+    return jittered(min(max(waited * DELAY_SHARE, SHORTEST_DELAY_SECONDS), longest))
 
 
 def is_offline(output: str) -> bool:

@@ -7,7 +7,6 @@ exports, hooks and the API. Of a secret it holds only a fingerprint.
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
@@ -19,6 +18,7 @@ from treadle.core.content import Value
 from treadle.core.credentials import credentials
 from treadle.core.errors import UsageError
 from treadle.core.variables import Env, is_random, joined, may_be_secret, of_the_process
+from treadle.util.files import PRIVATE, write_whole
 from treadle.workspace.identity import identity_of
 
 FOLDER = "environments"
@@ -95,16 +95,8 @@ def load(path: Path) -> Record | None:
 
 def save(path: Path, record: Record) -> None:
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
-    try:
-        with open(descriptor, "w") as file:
-            # Unlike msgspec, this keeps the bytes of a value that is not UTF-8.
-            json.dump(msgspec.structs.asdict(record), file)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    # Unlike msgspec, this keeps the bytes of a value that is not UTF-8.
+    write_whole(path, json.dumps(msgspec.structs.asdict(record)), PRIVATE)
 
 
 def pass_to_loop(home: Path, record: Record, names: Collection[str], env: Env) -> None:

@@ -1,7 +1,6 @@
 """Takes the credentials out of a confined command's variables, and out of the settings it reads."""
 
 import hashlib
-import os
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,6 +12,7 @@ from treadle.runtime import permissions
 from treadle.runtime.session import Session
 from treadle.sandbox import closed_variables, mixed_files, registry_tokens
 from treadle.settings.project import project_root
+from treadle.util.files import write_whole
 
 
 def withhold(
@@ -67,9 +67,6 @@ def _outside(files: dict[Path, str], folders: list[Path]) -> dict[Path, str]:
 
 def _copy(text: str, original: Path, folder: Path) -> Path:
     """Written anew each time, and whole: commands of one session can start at once."""
-    folder.mkdir(exist_ok=True)
     copy = folder / f"{hashlib.sha256(bytes(original)).hexdigest()[:16]}-{original.name}"
-    draft = folder / os.urandom(8).hex()
-    draft.write_bytes(os.fsencode(text))
-    draft.chmod(0o400)
-    return draft.replace(copy)
+    write_whole(copy, text, 0o400, sync=False)
+    return copy

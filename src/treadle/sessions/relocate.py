@@ -17,8 +17,9 @@ from treadle.sessions.validation import working_directory
 from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
+from treadle.util.files import write_whole
 from treadle.workspace import moved_snapshots, moves
-from treadle.workspace.git import checkout_of, write_whole
+from treadle.workspace.git import checkout_of
 from treadle.workspace.identity import identity_of
 from treadle.workspace.working_copy import translate
 from treadle.workspace.worktrees import Worktree

@@ -8,7 +8,7 @@ import tomlkit
 from treadle.core.errors import UsageError
 from treadle.settings.config import FILE_NAME, read_layer
 from treadle.settings.validation import read_text
-from treadle.settings.writing import replace_file
+from treadle.util.files import replace_file
 
 
 def save_choice(home: Path, model: str, provider: str, settings: Mapping[str, object]) -> None:

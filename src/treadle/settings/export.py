@@ -12,7 +12,7 @@ from treadle.settings import config
 from treadle.settings.config import Table
 from treadle.settings.options import Options
 from treadle.settings.validation import checked, read_text
-from treadle.settings.writing import replace_file
+from treadle.util.files import replace_file
 
 # No other table is exported: a secret can stand anywhere in a server's or a hook's command or URL.
 EXPORTED = Options.__optional_keys__ | {

@@ -11,7 +11,7 @@ from treadle.settings import trust
 from treadle.settings.config import FILE_NAME, read_layer
 from treadle.settings.project import PROJECT_FOLDER
 from treadle.settings.validation import read_text
-from treadle.settings.writing import replace_file
+from treadle.util.files import replace_file
 
 
 def config_file(root: Path) -> Path:

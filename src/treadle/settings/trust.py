@@ -10,6 +10,7 @@ import msgspec
 
 from treadle.core.errors import UsageError
 from treadle.settings.project import MCP_FILE, PROJECT_FOLDER, repository
+from treadle.util.files import write_whole
 
 COVERED = (PROJECT_FOLDER, MCP_FILE, ".claude/agents")
 # Treadle only shows these to the model, and what the model then does is judged call by call.
@@ -54,11 +55,9 @@ def changes(home: Path, root: Path, now: Fingerprint) -> list[str]:
 def grant(home: Path, root: Path, reviewed: Fingerprint) -> None:
     """Trusts the files as they were when the user saw them, whatever they are by now."""
     record = _record(home, root)
-    draft = record.with_suffix(f".{os.getpid()}")
     try:
         record.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(msgspec.json.encode(_recorded(home, root) | {root.as_uri(): reviewed}))
-        draft.replace(record)
+        write_whole(record, msgspec.json.encode(_recorded(home, root) | {root.as_uri(): reviewed}))
     except OSError as error:
         raise UsageError(f"cannot write {record}: {error.strerror}") from None
 

@@ -6,7 +6,6 @@ import os
 from treadle.core.errors import UsageError
 from treadle.core.mail import Say
 from treadle.jobs.job import Job
-from treadle.jobs.sandbox.removal import remove
 from treadle.runtime.environment import Place
 from treadle.sessions.change import append_unheld
 from treadle.slash.context import Desk, Outcome
@@ -14,6 +13,7 @@ from treadle.store import mailbox, named_jobs, sessions
 from treadle.store.database import Tx
 from treadle.tools.bash import MAX_COMMAND_BYTES, report, shell_launch
 from treadle.transcript import markdown as md
+from treadle.util.files import remove_trees
 from treadle.workspace.worktrees import copy_around
 
 # The keeper enforces it, so a command whose front end was killed does not run for ever.
@@ -57,7 +57,7 @@ async def _end(desk: Desk, session: str | None, place: Place, job: Job, command:
     told = f"The user ran this command themselves.\n$ {place.clean_text(command)}\n{output}"
     # The conversation has all that is kept of it, unless the report points to the file.
     if str(job.output_path) not in output:
-        remove(job.output_path.parent)
+        remove_trees(job.output_path.parent)
     elif session:
         await desk.runtime.db.write(named_jobs.add, session, job.key)
     say = Say(told, source="runtime", needs_reply=False)

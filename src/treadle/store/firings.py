@@ -9,6 +9,7 @@ from treadle.core.events import Ending
 from treadle.store import findings, loops, spend
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
+from treadle.util.backoff import nth_wait
 
 # The kind of a session that a firing made.
 KIND = "loop"
@@ -100,8 +101,7 @@ def update(tx: Tx, id: str, **columns: object) -> None:
 def rest_after(failures: int) -> float:
     if failures < FAILURES_TO_ALERT:
         return 0.0
-    doublings = min(failures - FAILURES_TO_ALERT, 16)
-    return float(min(FIRST_REST_SECONDS << doublings, LONGEST_REST_SECONDS))
+    return nth_wait(failures - FAILURES_TO_ALERT, FIRST_REST_SECONDS, LONGEST_REST_SECONDS)
 
 
 def end(tx: Tx, id: str, outcome: Outcome, text: str, now: float) -> None:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from treadle.util.files import replacing
 from treadle.workspace.git import GitError
 from treadle.workspace.working_copy import translate
 
@@ -207,11 +208,10 @@ def _rewrite(path: Path, moves: Mapping[str, str]) -> None:
     old = os.fsdecode(path.read_bytes())
     if "\0" in old or (new := translate(old, moves)) == old:
         return
-    draft = path.with_name(f".{os.urandom(8).hex()}")
-    with suppress(PermissionError):
-        draft.write_bytes(os.fsencode(_startable(new, moves)))
-        shutil.copystat(path, draft)
-        draft.replace(path)
+    with suppress(PermissionError), replacing(path, sync=False) as file:
+        file.write(os.fsencode(_startable(new, moves)))
+        file.flush()
+        shutil.copystat(path, file.name)
 
 
 def _startable(script: str, moves: Mapping[str, str]) -> str:
@@ -227,14 +227,3 @@ def _startable(script: str, moves: Mapping[str, str]) -> str:
     return (
         f"#!/bin/sh\n'''exec' {shlex.quote(folder + program)} {flags} \"$0\" \"$@\"\n' '''\n{rest}"
     )
-
-
-def remove(*paths: Path) -> None:
-    """Also what is read-only, as Go's modules are."""
-    present = [path for path in paths if os.path.lexists(path)]
-    for start in range(0, len(present), BATCH_FILES):
-        batch = present[start : start + BATCH_FILES]
-        if subprocess.run(["rm", "-rf", *batch], capture_output=True).returncode:
-            folders = filter(_is_folder, batch)
-            subprocess.run(["chmod", "-R", "u+rwX", *folders], capture_output=True)
-            subprocess.run(["rm", "-rf", *batch], capture_output=True)

@@ -131,22 +131,6 @@ def checkout_of(folder: Path) -> Path | None:
     return next((each for each in folders if os.path.exists(each / ".git")), None)
 
 
-def write_whole(path: Path, content: str | bytes) -> None:
-    """Whatever crashes, and whoever else writes it, the file is never a mixture."""
-    path.parent.mkdir(exist_ok=True)
-    # Git passes over a ref whose name ends like this.
-    draft = path.with_name(f"draft-{os.getpid()}-{threading.get_ident()}.lock")
-    try:
-        with draft.open("wb") as file:
-            file.write(content if isinstance(content, bytes) else os.fsencode(content))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError:
-        draft.unlink(missing_ok=True)
-        raise
-
-
 async def interruptible(work: Callable[[], T]) -> T:
     """Runs it in a thread. Once the caller is cancelled, it gives up waiting for any lock."""
     token = _cancelled.set(cancelled := threading.Event())

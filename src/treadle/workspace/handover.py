@@ -14,9 +14,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.workspace import copying, ignored, parts, repository, submodules
+from treadle.util.files import remove_trees, write_whole
+from treadle.workspace import ignored, parts, repository, submodules
 from treadle.workspace.dependencies import holds_dependencies
-from treadle.workspace.git import Git, locked, write_whole
+from treadle.workspace.git import Git, locked
 from treadle.workspace.parts import Stamp
 from treadle.workspace.repository import open_checkout
 from treadle.workspace.worktrees import Worktree
@@ -91,12 +92,12 @@ def _apply(
     }
     arriving = changed & now.keys()
     _backdate(own, arriving - installed)
-    copying.remove(staged := parent.staging / "handover")
+    remove_trees(staged := parent.staging / "handover")
     parts.copy(arriving, own, parent, staged, lock)
     # What two made from different sources is right for neither, and a check must not pass on it.
     made = (at for at in contested & arriving if at not in installed or at.endswith(INVENTORIES))
     rivals = (name for name in made if not os.path.basename(name).startswith(".env"))
-    copying.remove(*(staged / at for at in rivals if not _same(staged / at, parent.folder / at)))
+    remove_trees(*(staged / at for at in rivals if not _same(staged / at, parent.folder / at)))
     leaving = (changed | _other_versions(parent, arriving)) - arriving
     parts.swap(leaving, arriving, staged, parent.folder)
 

@@ -13,7 +13,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from treadle.workspace.git import raise_if_cancelled, write_whole
+from treadle.util.files import write_whole
+from treadle.workspace.git import raise_if_cancelled
 from treadle.workspace.snapshot_store import Store
 
 CHUNK_BYTES = 1 << 20

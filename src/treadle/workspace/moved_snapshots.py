@@ -7,8 +7,8 @@ import shutil
 import zlib
 from pathlib import Path
 
+from treadle.util.files import write_whole
 from treadle.workspace import snapshots
-from treadle.workspace.git import write_whole
 from treadle.workspace.identity import identity_of
 from treadle.workspace.snapshots import Store
 

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from treadle.util.files import remove_trees
 from treadle.workspace import copying, ignored, submodules
 from treadle.workspace.dependencies import holds_dependencies
 from treadle.workspace.repository import open_checkout
@@ -155,11 +156,11 @@ def swap(leaving: Iterable[str], arriving: Iterable[str], new: Path, into: Path)
         else:
             target.parent.mkdir(parents=True, exist_ok=True)
             (new / name).rename(target)
-    copying.remove(new)
+    remove_trees(new)
 
 
 def _remove_if_empty(folder: Path) -> None:
     """Python would import an empty folder as a package."""
     while "-packages/" in str(folder) and folder.exists() and not _listed(str(folder)):
-        copying.remove(folder)
+        remove_trees(folder)
         folder = folder.parent

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from treadle.util.files import remove_trees
 from treadle.workspace import (
     copying,
     dependencies,
@@ -209,7 +210,7 @@ class _Plan:
     def _bring(self, targets: dict[Path, Path], show: Progress) -> dict[Path, Path]:
         """Returns those that the worktree has afterwards."""
         staging = self.worktree.staging
-        copying.remove(staging)
+        remove_trees(staging)
         # An earlier run may have linked to what it lacked, and that is out of reach now.
         for source, target in targets.items():
             if target.is_symlink() and target.resolve() == source:
@@ -231,7 +232,7 @@ class _Plan:
         try:
             failures = copying.copy(staged, self.lock, progress)
         except copying.DiskFull:
-            copying.remove(staging)
+            remove_trees(staging)
             raise
         for folder, said in failures.items():
             self._leave_out(Path(folder), f"not all of it could be copied: {said}")
@@ -240,7 +241,7 @@ class _Plan:
             if os.path.lexists(copied):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 copied.rename(target)
-        copying.remove(staging)
+        remove_trees(staging)
         return present
 
     def _within_limits(self, targets: dict[Path, Path]) -> list[tuple[Survey, Path]]:

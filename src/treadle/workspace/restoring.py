@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from treadle.util.files import PRIVATE, replacing
 from treadle.workspace import large_copies
 from treadle.workspace.changes import EMPTY_FOLDER, Change, Entry, contents
 from treadle.workspace.git import Blob
@@ -158,14 +159,13 @@ def _make_room(top: Path, path: str, modes: Mapping[str, int]) -> None:
 
 
 def _put(path: Path, entry: Entry, content: Iterable[bytes]) -> None:
-    draft = path.with_name(DRAFT)
-    draft.unlink(missing_ok=True)
     if entry.blob.mode == LINK:
+        draft = path.with_name(DRAFT)
+        draft.unlink(missing_ok=True)
         os.symlink(b"".join(content), draft)
+        draft.replace(path)
     else:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with replacing(path, PRIVATE, draft_name=DRAFT) as file:
             file.writelines(content)
             file.flush()
             os.fchmod(file.fileno(), entry.mode)
-            os.fsync(file.fileno())
-    draft.replace(path)

@@ -17,8 +17,9 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from treadle.util.files import write_whole
 from treadle.workspace.disposable import ALWAYS_IGNORED
-from treadle.workspace.git import Git, GitError, checkout_of, locked, write_whole
+from treadle.workspace.git import Git, GitError, checkout_of, locked
 
 LINK, EXECUTABLE, PLAIN, FOLDER = "120000", "100755", "100644", "040000"
 # These outrank any .gitattributes, so bytes are stored as they are.

@@ -8,9 +8,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from treadle.util.files import write_whole
 from treadle.workspace import large_copies
 from treadle.workspace import snapshot_limits as limits
-from treadle.workspace.git import GitError, raise_if_cancelled, write_whole
+from treadle.workspace.git import GitError, raise_if_cancelled
 from treadle.workspace.snapshot_cache import Index, cache_of, in_use
 from treadle.workspace.snapshot_limits import TOO_LARGE
 from treadle.workspace.snapshot_pruning import drop, prune

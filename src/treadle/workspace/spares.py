@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from treadle.util.files import remove_trees
 from treadle.workspace import copying, parts
 from treadle.workspace.git import locked
 from treadle.workspace.worktrees import Worktree
@@ -57,4 +58,4 @@ def _move(kept: Path, parent: Worktree, own: Worktree, name: Path) -> None:
 
 
 def clear(parent: Worktree) -> None:
-    copying.remove(parent.folder / FOLDER)
+    remove_trees(parent.folder / FOLDER)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.workspace import copying, repository
+from treadle.util.files import remove_trees
+from treadle.workspace import repository
 from treadle.workspace.git import Git, GitError, joined
 from treadle.workspace.repository import open_checkout
 
@@ -172,7 +173,7 @@ def _clone(git: Git, theirs: Path, path: str, commit: str, *more: str) -> None:
         raise GitError(f"{store} is reached through a link", "Remove that link.")
     git = git.with_env(GIT_ALLOW_PROTOCOL="file")
     draft = store.with_name(f"{store.name}.draft")
-    copying.remove(draft, store)
+    remove_trees(draft, store)
     store.parent.mkdir(parents=True, exist_ok=True)
     options = ("--quiet", "--shared", "--no-checkout", "--template=", f"--separate-git-dir={store}")
     git.run("clone", *options, *more, "--", str(theirs), str(draft))

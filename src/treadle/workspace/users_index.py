@@ -12,7 +12,8 @@ from tempfile import NamedTemporaryFile
 
 from msgspec.structs import replace
 
-from treadle.workspace.git import Git, GitError, joined, write_whole
+from treadle.util.files import write_whole
+from treadle.workspace.git import Git, GitError, joined
 from treadle.workspace.snapshot_store import Store, folders_above
 
 # Up to this, copying the packs whole is quicker than picking objects out of them.

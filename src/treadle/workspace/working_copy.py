@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from treadle.workspace.git import write_whole
+from treadle.util.files import write_whole
 
 RECORD = "copy.json"
 # The folder, beside the checkout, for the copies of environments that live outside the project.

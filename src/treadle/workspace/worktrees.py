@@ -13,9 +13,10 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.workspace import copying, ignored, private_git, repository, submodules, working_copy
+from treadle.util.files import remove_trees, write_whole
+from treadle.workspace import ignored, private_git, repository, submodules, working_copy
 from treadle.workspace.brought import Brought
-from treadle.workspace.git import Git, GitError, checkout_of, locked, write_whole
+from treadle.workspace.git import Git, GitError, checkout_of, locked
 from treadle.workspace.private_git import PrivateGit
 from treadle.workspace.repository import commit_id, open_checkout
 from treadle.workspace.working_copy import ENVIRONMENTS, WorkingCopy
@@ -227,19 +228,19 @@ def drop_copies(worktree: Worktree) -> None:
     with locked(worktree.copy_lock):
         brought = [worktree.path / path for path in (worktree.copy or WorkingCopy()).brought]
         # They leave whole, so that a crash leaves no half of one to be taken for a copy.
-        copying.remove(worktree.staging)
+        remove_trees(worktree.staging)
         worktree.staging.mkdir()
         (worktree.folder / working_copy.RECORD).unlink(missing_ok=True)
         for number, path in enumerate([*brought, worktree.folder / ENVIRONMENTS]):
             if os.path.lexists(path) and path.parent.resolve() == path.parent:
                 path.rename(worktree.staging / str(number))
-        copying.remove(worktree.staging)
+        remove_trees(worktree.staging)
 
 
 def _forget_copies(worktree: Worktree) -> None:
     folder = worktree.folder
-    copying.remove(folder / working_copy.RECORD, folder / ENVIRONMENTS, worktree.staging)
-    copying.remove(folder / private_git.NAME)
+    remove_trees(folder / working_copy.RECORD, folder / ENVIRONMENTS, worktree.staging)
+    remove_trees(folder / private_git.NAME)
 
 
 def remove(worktree: Worktree, origin: Git, tip: str) -> bool:
@@ -258,10 +259,10 @@ def remove(worktree: Worktree, origin: Git, tip: str) -> bool:
 def destroy(worktree: Worktree) -> None:
     """Removes it with its branch and its records, whatever it holds."""
     with worktree.git(worktree.origin) as origin:
-        copying.remove(worktree.path)
+        remove_trees(worktree.path)
         origin.run("worktree", "remove", "--force", str(worktree.path))
         origin.run("update-ref", "-d", f"refs/heads/{worktree.branch}")
-        copying.remove(worktree.folder)
+        remove_trees(worktree.folder)
 
 
 def holds_work(worktree: Worktree, origin: Git) -> bool:

@@ -25,7 +25,7 @@ from treadle.jobs.sandbox.detection import Backend
 from treadle.jobs.sandbox.layout import Layer, Layout, access, original_of, under
 from treadle.jobs.sandbox.mirror import Budget, Mirror
 from treadle.jobs.sandbox.overlays import POINTER, Overlays
-from treadle.jobs.sandbox.removal import remove
+from treadle.util.files import remove_trees
 
 # For the mirror of a cache that the project or the command uses, of ~/.cache, and of any other.
 WANTED = Budget(entries=200_000, bytes=256_000_000)
@@ -225,7 +225,7 @@ def sweep(folders: Iterable[Path]) -> None:
     for rank, (when, folder) in enumerate(sorted(used, reverse=True)):
         kept = KEPT_SECONDS if rank < KEPT_SESSIONS else IDLE_SECONDS
         if time.time() - when > kept and not _is_held(folder):
-            remove(folder)
+            remove_trees(folder)
             with suppress(OSError):
                 os.utime(folder.parent, (when, when))
 

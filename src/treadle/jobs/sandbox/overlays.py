@@ -13,7 +13,7 @@ from pathlib import Path
 from treadle.jobs.job import Job, Launch
 from treadle.jobs.keepers import Keepers
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
-from treadle.jobs.sandbox.removal import remove
+from treadle.util.files import remove_trees
 
 # A holder whose overlays have had no user for between one and two of these leaves.
 IDLE_SECONDS = 300.0
@@ -76,8 +76,7 @@ class Overlays:
         """Ends the holder. What commands have written stays in the upper folders."""
         if job := self._job():
             await job.stop()
-            remove(self._folder / job.key)
-            remove(job.output_path.parent)
+            remove_trees(self._folder / job.key, job.output_path.parent)
             self._pointer.unlink(missing_ok=True)
 
     def _job(self) -> Job | None:

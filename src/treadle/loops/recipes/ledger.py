@@ -9,7 +9,7 @@ import msgspec
 
 from treadle.core.errors import UsageError
 from treadle.loops.recipes.plan import Plan
-from treadle.workspace.git import write_whole
+from treadle.util.files import write_whole
 
 MAX_ENTRIES = 1000
 

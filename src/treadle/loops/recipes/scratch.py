@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from treadle.workspace import copying
+from treadle.util.files import remove_trees
 from treadle.workspace.git import Git
 from treadle.workspace.populate import populate
 from treadle.workspace.working_copy import WorkingCopy
@@ -63,4 +63,4 @@ def scratch_of(git: Git, commit: str) -> Iterator[Scratch]:
         scratch.staged.run("read-tree", "--reset", "-u", commit)
         yield scratch
     finally:
-        copying.remove(home)
+        remove_trees(home)

@@ -16,6 +16,7 @@ from treadle.server.bots.service import Service, Throttled
 from treadle.settings import config
 from treadle.settings.chat import ChatConfig, ServiceConfig
 from treadle.store.chats import Peer
+from treadle.util.backoff import next_wait
 
 CONFIG_SECONDS = 5.0
 # After a fault, it tries again at intervals that double between these.
@@ -77,7 +78,7 @@ async def _keep(
         except Exception as error:
             if time.monotonic() - began > LAST_RETRY_SECONDS:
                 pause, last_reason = 0.0, ""
-            pause = min(max(2 * pause, FIRST_RETRY_SECONDS), LAST_RETRY_SECONDS)
+            pause = next_wait(pause, FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS)
             if isinstance(error, Throttled):
                 pause = max(error.seconds, FIRST_RETRY_SECONDS)
             # A library's error can quote the secret, and so can a traceback.

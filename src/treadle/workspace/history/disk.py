@@ -6,12 +6,13 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import msgspec
+
+from treadle.util import files
 
 T = TypeVar("T")
 
@@ -53,26 +54,12 @@ def entries(folder: str | Path) -> list[os.DirEntry[str]]:
         return []
 
 
-@contextmanager
-def replacing(path: Path, mode: int = 0o600, *, sync: bool = True) -> Iterator[BinaryIO]:
-    """For a folder in which only the holder of a lock makes drafts."""
-    draft = path.with_name(DRAFT)
-    try:
-        descriptor = os.open(draft, NEW_FILE, mode)
-    except (FileNotFoundError, FileExistsError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.unlink(missing_ok=True)
-        descriptor = os.open(draft, NEW_FILE, mode)
-    try:
-        with open(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            if sync:
-                os.fsync(descriptor)
-        draft.replace(path)
-    except BaseException:
-        draft.unlink(missing_ok=True)
-        raise
+def replacing(
+    path: Path, mode: int = 0o600, *, sync: bool = True
+) -> AbstractContextManager[BinaryIO]:
+    """Replaces a file in a folder in which only the holder of a lock makes drafts."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return files.replacing(path, mode, sync=sync, draft_name=DRAFT)
 
 
 def write(path: Path, content: bytes, mode: int = 0o600, *, sync: bool = True) -> None:

@@ -2,7 +2,7 @@ import stat
 
 import pytest
 
-from treadle.settings.writing import replace_file
+from treadle.util.files import remove_trees, replace_file, replacing
 
 
 def mode_of(path):
@@ -33,3 +33,23 @@ def test_a_refused_file_leaves_the_old_one_and_nothing_else(tmp_path):
     with pytest.raises(ValueError, match="new"):
         replace_file(path, b"new", check=refuse)
     assert {each.name: each.read_bytes() for each in folder.iterdir()} == {"config.toml": b"old"}
+
+
+def test_a_named_draft_clears_away_the_one_that_a_crash_left(project):
+    (project / "draft").symlink_to(project / "elsewhere")
+    with replacing(project / "file", draft_name="draft") as file:
+        file.write(b"new")
+    assert {each.name: each.read_bytes() for each in project.iterdir()} == {"file": b"new"}
+
+
+def test_a_read_only_tree_goes_and_what_it_links_to_is_untouched(project):
+    (kept := project / "kept").mkdir()
+    (shared := kept / "file").touch(0o444)
+    (inner := project / "tree/closed/inner").mkdir(parents=True)
+    (inner / "hard").hardlink_to(shared)
+    (inner / "soft").symlink_to(kept)
+    for folder, mode in ((kept, 0o555), (inner, 0o555), (inner.parent, 0)):
+        folder.chmod(mode)
+    remove_trees(project / "tree", project / "absent")
+    assert [*project.iterdir()] == [kept]
+    assert (mode_of(kept), mode_of(shared)) == (0o555, 0o444)

@@ -1,0 +1,85 @@
+"""Writes a file whole or not at all, and removes a folder whatever its modes are."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+PRIVATE = 0o600
+PATHS_PER_COMMAND = 1500
+
+
+@contextmanager
+def replacing(
+    path: Path, mode: int = 0o666, *, sync: bool = True, draft_name: str = ""
+) -> Iterator[BinaryIO]:
+    """Yields a new file, the draft, which takes the path's place if the block ends well.
+
+    Whatever crashes, and whoever else writes it, the path never holds a mixture. Without `sync`,
+    that holds for a killed process but not for a power cut. A sole writer can give a `draft_name`,
+    so that its next write clears away the draft that a crash has left.
+    """
+    # Git passes over a ref whose name ends like this.
+    draft = path.with_name(draft_name or f".draft-{os.urandom(8).hex()}.lock")
+    draft.unlink(missing_ok=True)
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield file
+            file.flush()
+            if sync:
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def write_whole(path: Path, content: str | bytes, mode: int = 0o666, *, sync: bool = True) -> None:
+    """Replaces the file, or makes it, and the folder that it is directly in."""
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path, mode, sync=sync) as file:
+        file.write(os.fsencode(content))
+
+
+def replace_file(path: Path, content: bytes, check: Callable[[Path], object] | None = None) -> None:
+    """Replaces a file of the user's. A link and a mode stay, and a new file is private.
+
+    `check` is given the draft, and may refuse it by raising.
+    """
+    path = path.resolve()
+    with replacing(path, PRIVATE) as file:
+        file.write(content)
+        file.flush()
+        if check:
+            check(Path(file.name))
+        if path.exists():
+            shutil.copymode(path, file.name)
+
+
+def remove_trees(*paths: Path) -> None:
+    """Removes files, links and folders, also read-only ones such as Go's modules.
+
+    What cannot be removed stays, with no error. The work is `rm`'s, since a thread that deleted
+    many files would wait for the interpreter's lock after each.
+    """
+    present = [path for path in paths if os.path.lexists(path)]
+    for start in range(0, len(present), PATHS_PER_COMMAND):
+        batch = present[start : start + PATHS_PER_COMMAND]
+        command = ["rm", "-rf", "--", *map(str, batch)]
+        if subprocess.run(command, capture_output=True).returncode:
+            for path in batch:
+                _open_folders(path)
+            subprocess.run(command, capture_output=True)
+
+
+def _open_folders(top: Path) -> None:
+    """Lets the owner empty each folder. A file keeps its mode, which its hard links share."""
+    left = [top]
+    while left:
+        with suppress(OSError):
+            if (path := left.pop()).is_dir() and not path.is_symlink():
+                path.chmod(0o700)
+                left += path.iterdir()
