@@ -86,8 +86,7 @@ async def remove(runtime: Runtime, found: Traces, *, id_is_taken: bool = False) 
     ]
 
     def remove_own() -> None:
-        for key in keys:
-            session_files.remove_job(keepers, key)
+        session_files.remove_jobs(keepers, keys)
         for name in [] if id_is_taken else found.worktrees:
             _remove_worktree(Worktree.named(home, name))
             paths.append(home / "worktrees" / name)

@@ -22,7 +22,6 @@ DRAFT = "treadle-draft.lock"
 FICLONE = 0x40049409
 CHUNK_BYTES = 1 << 20
 READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 def opened(path: str | Path) -> BinaryIO:
