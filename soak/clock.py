@@ -3,7 +3,7 @@
 import time
 
 from treadle.runtime import outages
-from treadle.runtime.signal import Signal
+from treadle.runtime.concurrency import Signal
 
 SPEED = 200
 

@@ -3,10 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from treadle.core import events as ev
-from treadle.core.circles import LAPS_UNTIL_TOLD, MAX_CIRCLE_STEPS, Repeats
+from treadle.core.circles import LAPS_UNTIL_TOLD, MAX_CIRCLE_STEPS, Repeats, without_noise
 from treadle.core.content import ToolCall
 from treadle.core.grant import RunSettings
-from treadle.core.noise import without_noise
 from treadle.core.state import fold
 
 

@@ -10,7 +10,7 @@ from tests.goals.support import write
 from tests.network.conftest import answered, start
 from tests.network.test_indexes import needs
 from treadle.jobs.sandbox import detection
-from treadle.sandbox import confinement
+from treadle.sandbox import availability
 from treadle.testing import bash, say
 
 pytestmark = pytest.mark.slow
@@ -51,7 +51,7 @@ async def test_a_command_sees_the_settings_and_no_token(
 ):
     backend = detection.detect()
     backend = replace(backend, overlays=overlays and backend.overlays)
-    monkeypatch.setattr(confinement, "detect", lambda: backend)
+    monkeypatch.setattr(availability, "detect", lambda: backend)
     configure(f"[sandbox]\nnetwork = {network}")
     output = await sh(f"grep -Rs 'hunter[2]' /run | {UNMASKED}; {SHOW}", mode=mode)
     assert "LEAKED" not in output

@@ -16,7 +16,7 @@ from treadle.export.exporter import export
 from treadle.jobs.network import managers
 from treadle.jobs.sandbox import detection
 from treadle.policy import credential_files
-from treadle.sandbox import confinement
+from treadle.sandbox import availability
 from treadle.testing import bash, call, say
 
 pytestmark = pytest.mark.skipif(not WORKS, reason="needs a bubblewrap that works")
@@ -132,7 +132,7 @@ async def test_no_planted_credential_reaches_a_request_the_store_or_an_export(
 ):
     backend = detection.detect()
     backend = replace(backend, overlays=overlays and backend.overlays)
-    monkeypatch.setattr(confinement, "detect", lambda: backend)
+    monkeypatch.setattr(availability, "detect", lambda: backend)
     planted = usual | {path: secret(str(path)) for path in every_other_place(monkeypatch)}
     control = plant("notes")
     (project / ".env").write_text(f"STRIPE_KEY={secret('.env')}\n")

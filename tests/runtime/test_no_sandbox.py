@@ -10,7 +10,7 @@ from treadle.jobs.sandbox import detection, remedies
 from treadle.loops import api as loops
 from treadle.loops.definition import Loop
 from treadle.loops.schedule import Every
-from treadle.sandbox.unavailable import VARIABLE
+from treadle.sandbox.availability import VARIABLE
 from treadle.settings.permissions import remember
 from treadle.testing import bash, call, say
 

@@ -8,7 +8,7 @@ from tests.models.support import body
 from tests.undo.support import events
 from treadle.core import events as ev
 from treadle.core.content import Opaque, Text, Thinking, ToolCall
-from treadle.core.state import without_bound_reasoning
+from treadle.core.history import without_bound_reasoning
 from treadle.models.apis.base import UNSIGNED
 from treadle.testing import call, fail, say, think
 

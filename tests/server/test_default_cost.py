@@ -5,7 +5,7 @@ import pytest
 from tests.harness import until
 from treadle.core.grant import RunSettings
 from treadle.daemon.discovery import address_of
-from treadle.runtime.unattended import cost_notice
+from treadle.runtime.cost_caps import cost_notice
 from treadle.sessions import resume
 from treadle.store import sessions
 from treadle.testing import call, say

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.frozen import stored
 from tests.store.support import noise, sql
 from treadle.app.wiring import open_runtime
-from treadle.store import contents, migrate, sessions
+from treadle.store import contents, log, migrate
 from treadle.testing import call, say
 
 PIECES = st.sampled_from(['"', "\\", "/contents/" + "0" * 64, "\n", "é", "x" * 4096])
@@ -60,10 +60,10 @@ async def test_a_content_goes_with_its_last_session(run, runner, model, home, pr
         return b"".join(path.read_bytes() for path in home.glob("store.db*"))
 
     await run("a private prompt", session="twin")
-    await db.write(sessions.delete, "s")
+    await db.write(log.delete, "s")
     await db.wipe()
     assert b"a private line" in stored_texts()
-    await db.write(sessions.delete, "twin")
+    await db.write(log.delete, "twin")
     await db.wipe()
     assert b"private" not in stored_texts() and b"twin" not in stored_texts()
 
@@ -74,7 +74,7 @@ async def test_deleting_leaves_no_row_even_in_the_backup_of_a_migration(name, tm
     stored.unpack(name, tmp_path, "http://127.0.0.1:9")
     async with open_runtime() as runtime:
         for (id,) in await runtime.db.read(lambda tx: tx.all("SELECT id FROM sessions")):
-            await runtime.db.write(sessions.delete, id)
+            await runtime.db.write(log.delete, id)
         await runtime.db.wipe()
         files = b"".join(path.read_bytes() for path in home.glob("store.db*"))
     for words in (b"Which colour", b"An unread message", b"Begun.", b"<talk>", b"halted"):

@@ -12,8 +12,8 @@ from treadle import slash
 from treadle.acp import asking, drawing
 from treadle.core import events as ev
 from treadle.core.errors import Settled, TreadleError, UsageError
+from treadle.runtime.concurrency import Signal
 from treadle.runtime.questions import ALLOW
-from treadle.runtime.signal import Signal
 from treadle.sessions import resume, steer
 from treadle.store import log, questions
 

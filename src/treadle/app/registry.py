@@ -65,11 +65,11 @@ def _wanted(session: Session) -> dict[str, object]:
     # A team's task verifies its goals itself.
     has_goals = not is_task and any(map(settings.options.get, GOAL_OPTIONS))
     return {
-        "runtime.lost_credentials": kept and kept.unmatched,
+        "runtime.changed_credentials": kept and kept.unmatched,
         "teams.cleanup": is_task,
         "goals.stopping": has_goals,
         # Its question comes before the set-up and the checks.
-        "sandbox.unavailable": has_files,
+        "sandbox.availability": has_files,
         # It has to account for what it made before the worktree is committed.
         "goals.setup": has_files and settings.checkout and config.workspace.setup,
         # The first to open, since the others read the directory that it may have to make again.
@@ -80,10 +80,9 @@ def _wanted(session: Session) -> dict[str, object]:
         # It goes by the snapshot that has just been taken. A worktree holds only copies.
         "undo.large_files": has_files and session.row.kind != "worker" and not settings.checkout,
         "undo.git_objects": has_files and not settings.checkout,
-        "runtime.unattended": session.row.detached and not settings.delegated,
+        "runtime.cost_caps": session.row.detached and not settings.delegated,
         "subagents.limits": settings.delegated and LIMITS in settings.options,
         "runtime.weak_replies": not is_task,
-        "runtime.circling": not is_task,
         "subagents.feature": works,
         "runtime.compaction.feature": True,
         "runtime.prompt_context": True,
@@ -91,13 +90,10 @@ def _wanted(session: Session) -> dict[str, object]:
         "runtime.permissions": True,
         "runtime.restored_store": has_files,
         "cleanup.feature": not session.row.parent,
-        "runtime.never_ask": settings.options.get("never_ask"),
         "sandbox.feature": True,
         # After the sandbox, since it tells the model what that withholds.
-        "sandbox.closed_paths": True,
-        "runtime.unnamed_sites": not is_task,
-        # A judge that finds no way gives a verdict instead.
-        "runtime.give_up": works and session.row.kind != "judge",
+        "sandbox.credentials": True,
+        "runtime.fetch_guard": not is_task,
         "runtime.builtin_tools": works,
         "kernel.feature": works,
         "mcp.feature": works and config.mcp,

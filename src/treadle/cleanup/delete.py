@@ -284,5 +284,5 @@ def _delete_rows(tx: Tx, runtime: Runtime, planned: Plan, expired: bool) -> None
             tx.run("DELETE FROM findings WHERE session = ? AND loop != ''", row.id)
         tx.run("UPDATE findings SET reason = '' WHERE state = 'claimed' AND reason = ?", row.id)
         tx.run("UPDATE managed SET manager = '' WHERE manager = ?", row.id)
-        sessions.delete(tx, row.id)
+        log.delete(tx, row.id)
     tx.ring()

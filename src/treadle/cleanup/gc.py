@@ -21,7 +21,7 @@ from treadle.jobs import tickets
 from treadle.jobs.keepers import KEY, Keepers
 from treadle.runtime import restored_store
 from treadle.runtime.runtime import Runtime
-from treadle.store import sessions, without_room
+from treadle.store import log, sessions, without_room
 from treadle.store.database import Tx
 from treadle.workspace import history, snapshots
 from treadle.workspace.worktrees import Worktree
@@ -217,7 +217,7 @@ async def _clear_consults(runtime: Runtime, dry_run: bool) -> list[str]:
 
     def clear(tx: Tx) -> list[str]:
         for id in (ids := left(tx)):
-            sessions.delete(tx, id)
+            log.delete(tx, id)
         return ids
 
     ids = await runtime.db.read(left)

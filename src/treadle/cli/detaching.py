@@ -19,7 +19,7 @@ from treadle.goals.preflight import PREFLIGHT
 from treadle.runtime.questions import ALLOW, ALWAYS, NO_SANDBOX
 from treadle.runtime.result import result_of
 from treadle.runtime.runtime import Runtime
-from treadle.sandbox import unavailable
+from treadle.sandbox import availability
 from treadle.settings.options import has_preflight
 from treadle.store import log, questions, sessions
 from treadle.store.sessions import SessionRow
@@ -55,7 +55,7 @@ async def _wait(
     row = await runtime.db.read(sessions.find, id)
     own = worktree_of(runtime.home, row)
     place = runtime.place(Path(row.settings.project))
-    undecided = not row.fleet and bool(await unavailable.undecided(runtime, place, row.settings))
+    undecided = not row.fleet and bool(await availability.undecided(runtime, place, row.settings))
     if not undecided and (resumed or not (own or has_preflight(row.settings))):
         return True
     has_setup = bool(place.config.workspace.setup)
@@ -97,7 +97,7 @@ def _shows_readiness(record: Record) -> bool:
 
 def _lets_it_go_on(note: Noted) -> bool:
     allowed = note.topic == NO_SANDBOX and note.value["answer"] in (ALLOW, ALWAYS)
-    return allowed or note.topic == unavailable.WARNED
+    return allowed or note.topic == availability.WARNED
 
 
 def _is_driven(row: SessionRow) -> bool:

@@ -16,10 +16,9 @@ from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, print_table, warn, with_runtime
 from treadle.core.errors import StoreError, TreadleError
 from treadle.core.text import visible
-from treadle.runtime.disk import MIN_FREE_BYTES
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import statistics
-from treadle.settings.home import home_path
+from treadle.settings.home import MIN_FREE_BYTES, home_path
 from treadle.settings.options import seconds_in
 from treadle.store.database import URL_VARIABLE
 from treadle.store.stats import Grouping

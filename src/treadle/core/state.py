@@ -11,8 +11,14 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.circles import Repeats, waits_for_job
-from treadle.core.content import Opaque, Thinking, ToolCall, is_bound, unsigned
+from treadle.core.content import ToolCall
 from treadle.core.grant import RunSettings
+from treadle.core.history import (
+    compacted_history,
+    without_bound_reasoning,
+    without_images,
+    without_reasoning,
+)
 
 NOT_INHERITED = "This call was still open when the session was forked. Its result is not known."
 # A compaction forgets all but this many of the files last seen, and of those last changed.
@@ -204,7 +210,7 @@ def _apply_to_history(state: State, event: ev.Event) -> None:
         case ev.Compacted():
             _compact(state, event)
         case ev.ImagesDropped():
-            state.history = _without_images(state.history, event)
+            state.history = without_images(state.history, event)
         case ev.ReasoningDropped():
             state.history = [without_reasoning(turn) for turn in state.history]
         case ev.Rewound():
@@ -339,35 +345,6 @@ def _close_question(state: State, event: ev.Answered) -> None:
     state.run.wakeups, state.run.repeats = 0, state.run.repeats.forgotten()
 
 
-def _without_images(history: list[ev.Turn], event: ev.ImagesDropped) -> list[ev.Turn]:
-    turns, room = [], event.kept
-    for turn in reversed(history):
-        if not isinstance(turn, ev.Reply):
-            if (excess := len(turn.images) - room) > 0:
-                which = f"The first {excess} of these images were" if room else "The image was"
-                text = f"{turn.text}\n[{which} left out: {event.reason}]"
-                turn = replace(turn, images=turn.images[excess:], text=text)
-            room -= len(turn.images)
-        turns.append(turn)
-    return turns[::-1]
-
-
-def without_reasoning(turn: ev.Turn) -> ev.Turn:
-    """The turn itself, if it has neither reasoning nor a signature."""
-    if not isinstance(turn, ev.Reply):
-        return turn
-    parts = tuple(unsigned(part) for part in turn.parts if not isinstance(part, Thinking | Opaque))
-    return turn if parts == turn.parts else replace(turn, parts=parts)
-
-
-def without_bound_reasoning(turn: ev.Turn) -> ev.Turn:
-    """The turn itself, if it has none."""
-    if not isinstance(turn, ev.Reply):
-        return turn
-    parts = tuple(part for part in turn.parts if not is_bound(part))
-    return turn if len(parts) == len(turn.parts) else replace(turn, parts=parts)
-
-
 def _compact(state: State, event: ev.Compacted) -> None:
     run = state.run
     places = [*event.pinned, -1, *range(event.start, len(state.history))]
@@ -381,28 +358,6 @@ def _compact(state: State, event: ev.Compacted) -> None:
         state.jobs.pop(id, None)
     topics = tuple(f"job.{id}." for id in event.forgotten)
     state.notes = {name: note for name, note in state.notes.items() if not name.startswith(topics)}
-
-
-def compacted_history(history: list[ev.Turn], event: ev.Compacted) -> list[ev.Turn]:
-    def kept(place: int) -> ev.Turn:
-        turn = history[place]
-        if place not in event.cuts or isinstance(turn, ev.Reply):
-            return turn
-        text = shortened(turn.text, event.cuts[place])
-        note = "\n[The image was left out to fit the context.]" if turn.images else ""
-        return replace(turn, text=text + note, images=())
-
-    summary = ev.Message(event.text, source="runtime", needs_reply=False)
-    return [*map(kept, event.pinned), summary, *map(kept, range(event.start, len(history)))]
-
-
-def shortened(text: str, length: int) -> str:
-    """Both ends of a text, `length` characters in all, around a note of what is missing."""
-    half = length // 2
-    note = f"\n[{len(text) - 2 * half:,} characters were left out to fit the context.]\n"
-    return (
-        text if len(text) <= length + len(note) else text[:half] + note + text[len(text) - half :]
-    )
 
 
 def _rewind(state: State, event: ev.Rewound) -> None:

@@ -16,7 +16,6 @@ from treadle.core.errors import NotFound, SessionBusy, StoreError, TreadleError,
 from treadle.core.mail import Say
 from treadle.core.next_action import CREDENTIALS, WORKSPACE
 from treadle.core.variables import Env
-from treadle.runtime.disk import check_room
 from treadle.runtime.driver import Driver
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
@@ -25,6 +24,7 @@ from treadle.sessions import start as starting
 from treadle.sessions.caller import Supplies
 from treadle.sessions.variables import Shells
 from treadle.settings import options as opt
+from treadle.settings.home import check_room
 from treadle.store import alerts, log, mailbox, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow

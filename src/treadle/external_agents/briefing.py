@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from acp import schema
 
 from treadle.core import events as ev
-from treadle.core.state import shortened
+from treadle.core.history import shortened
 from treadle.runtime.session import Session
 
 # Of the conversation before the agent joined, and of one call or result in it.

@@ -11,7 +11,7 @@ from acp import schema
 from treadle.core import events as ev
 from treadle.core.content import ToolCall
 from treadle.core.grant import Action, FileChange
-from treadle.core.state import shortened
+from treadle.core.history import shortened
 from treadle.runtime.environment import Place
 from treadle.workspace import diff, files
 

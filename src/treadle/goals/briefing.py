@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from treadle.core import events as ev
-from treadle.core.state import shortened
+from treadle.core.history import shortened
 from treadle.core.text import one_line
 from treadle.goals.checks import Check
 from treadle.goals.survey import printable

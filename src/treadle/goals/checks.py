@@ -19,7 +19,7 @@ from treadle.jobs.job import Job
 from treadle.jobs.sandbox import repository
 from treadle.runtime.jobs import LOST
 from treadle.runtime.session import Session
-from treadle.sandbox import host_questions, http_mocks, worktree_git
+from treadle.sandbox import host_questions, network, worktree_git
 from treadle.sandbox.allowed_hosts import TOKENS
 from treadle.sandbox.confinement import applies, confine, refusal
 from treadle.settings.options import DEFAULT_CHECK_SECONDS
@@ -103,7 +103,7 @@ async def _attempt(
     job = keepers.job(check.key)
     if settle(job.facts()) == "start":
         pointed = await asyncio.to_thread(_aim, session, directory, check.command, prepares)
-        pointed = f"{http_mocks.UNSET}; {pointed}" if check.direct else pointed
+        pointed = f"{network.UNSET_PROXY}; {pointed}" if check.direct else pointed
         launch = shell_launch(pointed, directory, session.command_env(directory), timeout=seconds)
         writable = [directory] if prepares else _writable(session, directory)
         await job.start(await confine(session, launch, writable, scratch_home=not prepares))
@@ -125,7 +125,7 @@ async def _attempt(
 async def _proxy_may_be_why(session: Session, directory: Path, check: Check) -> bool:
     if check.passed or check.direct or check.refused or not check.ending.startswith("exit status"):
         return False
-    return await applies(session) and http_mocks.may_be_disturbed(session, directory)
+    return await applies(session) and network.proxy_may_disturb_mocks(session, directory)
 
 
 def _aim(session: Session, directory: Path, command: str, prepares: bool) -> str:
@@ -157,7 +157,7 @@ async def _record(session: Session, name: str, directory: Path, check: Check, re
     output = check.output
     if not check.passed and await applies(session):
         remark = await refusal(session, directory, check.command, output)
-        remark = remark or (http_mocks.ADVICE if check.direct else "")
+        remark = remark or (network.MOCKS_ADVICE if check.direct else "")
         output = host_questions.explained(session, output, check.refused, reason)
         output = f"{output.rstrip()}\n{remark}" if remark else output
     check = replace(check, output=session.place.clean_text(output), question=None)

@@ -12,7 +12,7 @@ from treadle.core.content import Value
 from treadle.core.errors import ToolError
 from treadle.core.events import Concluded, Event, Intent, JobEnded, Message, Noted
 from treadle.core.grant import Action, RunSettings
-from treadle.core.state import shortened
+from treadle.core.history import shortened
 from treadle.core.text import one_line
 from treadle.runtime import children, jobs
 from treadle.runtime.feature import DutyTool, Feature

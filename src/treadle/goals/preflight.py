@@ -9,7 +9,7 @@ from typing import Literal
 
 from treadle.core import events as ev
 from treadle.core.content import Value
-from treadle.core.state import shortened
+from treadle.core.history import shortened
 from treadle.core.text import one_line
 from treadle.goals import checks, protection
 from treadle.goals.checks import Check

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treadle.core import events as ev
+from treadle.core.circles import without_numbers
 from treadle.core.content import Value
-from treadle.core.noise import without_numbers
 from treadle.core.text import one_line
 from treadle.goals.survey import CACHES, VENDORED
 from treadle.workspace import snapshots

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from treadle.core import events as ev
-from treadle.core.state import shortened
+from treadle.core.history import shortened
 from treadle.goals.output_types import decoded
 from treadle.runtime.feature import Feature
 from treadle.runtime.schemas import faults

@@ -21,8 +21,8 @@ from treadle.core.text import one_line
 from treadle.hooks import delivery
 from treadle.hooks.delivery import Reply
 from treadle.jobs.job import Job
+from treadle.runtime.effects import named_job
 from treadle.runtime.feature import Feature
-from treadle.runtime.named_jobs import named_job
 from treadle.runtime.result import describe_question
 from treadle.runtime.session import Session
 from treadle.settings.hooks import Hook, Point

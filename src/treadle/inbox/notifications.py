@@ -9,8 +9,8 @@ from treadle.core.errors import Settled
 from treadle.core.text import one_line
 from treadle.hooks import delivery
 from treadle.inbox.items import MAX_REASON_CHARS, item
+from treadle.runtime.effects import named_job
 from treadle.runtime.environment import Place
-from treadle.runtime.named_jobs import named_job
 from treadle.runtime.runtime import Runtime
 from treadle.settings.hooks import Target
 from treadle.store import findings, firings, spend

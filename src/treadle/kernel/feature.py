@@ -14,6 +14,7 @@ from treadle.jobs.sandbox.detection import Missing
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
+from treadle.sandbox.availability import Sandboxes
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
 
@@ -66,7 +67,7 @@ class Python(Tool[PythonArguments]):
 
     @property
     def suits_read_only(self) -> bool:
-        found = self._session.runtime.shared(confinement.Sandboxes).found
+        found = self._session.runtime.shared(Sandboxes).found
         return confinement.wanted(self._session) and not isinstance(found, Missing)
 
     async def plan(self, args: PythonArguments, context: Context) -> Action:

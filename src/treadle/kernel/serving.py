@@ -13,7 +13,8 @@ from treadle.core.text import dollars
 from treadle.kernel.subcalls import Reply, SubCalls
 from treadle.kernel.wire import Request, Result, Wire
 from treadle.runtime import calls, jobs
-from treadle.runtime.session import Session, current_work
+from treadle.runtime.concurrency import current_work
+from treadle.runtime.session import Session
 from treadle.store import questions, spend
 from treadle.store.database import Tx
 from treadle.tools.bounds import head

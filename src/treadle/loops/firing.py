@@ -14,17 +14,17 @@ from treadle.loops import briefing, commands
 from treadle.loops.definition import OPTION, Duty, Loop, loop_in, session_for
 from treadle.loops.recipes.plan import FORGE_FILES, FORGE_VARIABLES
 from treadle.runtime import outages
-from treadle.runtime.disk import check_room
+from treadle.runtime.concurrency import Signal
 from treadle.runtime.driver import Driver
-from treadle.runtime.named_jobs import named_job
+from treadle.runtime.effects import named_job
 from treadle.runtime.runtime import Runtime
-from treadle.runtime.signal import Signal
-from treadle.sandbox.closed_variables import GIVEN
+from treadle.sandbox.credentials import GIVEN
 from treadle.sessions import start, variables
 from treadle.sessions.caller import Supplies
 from treadle.sessions.steer import HOLDER_SECONDS
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
+from treadle.settings.home import check_room
 from treadle.store import findings, firings, loops, sessions
 from treadle.store.database import Tx
 from treadle.store.firings import Firing, Outcome

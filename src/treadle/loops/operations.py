@@ -12,7 +12,7 @@ from treadle.loops.definition import Loop, Mcp, loop_in, times_of
 from treadle.runtime import budget
 from treadle.runtime import variables as environment
 from treadle.runtime.runtime import Runtime
-from treadle.sandbox import unavailable
+from treadle.sandbox import availability
 from treadle.sessions import variables
 from treadle.sessions.caller import Supplies
 from treadle.sessions.settings import settings_for
@@ -30,7 +30,7 @@ class SandboxUndecided(UsageError):
         super().__init__(
             f"no sandbox works here ({reason}), so this loop's commands could read, change or "
             "delete anything that you can",
-            unavailable.WAYS_OUT,
+            availability.WAYS_OUT,
         )
         self.project = project
 
@@ -93,7 +93,7 @@ async def validated(runtime: Runtime, loop: Loop, supplies: Supplies | None = No
         options = opt.merged(opt.from_environment(place.env), options)
     settings = await settings_for(runtime.home, place, cwd, options, before)
     runs_here = not (loop.offline or settings.options.get("fleet"))
-    if runs_here and (missing := await unavailable.undecided(runtime, place, settings)):
+    if runs_here and (missing := await availability.undecided(runtime, place, settings)):
         raise SandboxUndecided(missing.reason, Path(settings.project))
     if loop.daily_cost:
         grant = replace(settings.grant, limits=Limits(cost_usd=loop.daily_cost))

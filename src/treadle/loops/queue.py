@@ -5,7 +5,7 @@ import os
 from msgspec.structs import replace
 
 from treadle.core.errors import TreadleError
-from treadle.core.state import shortened
+from treadle.core.history import shortened
 from treadle.loops import schedule
 from treadle.loops.definition import Loop, loop_in, times_of
 from treadle.store import firings, loops

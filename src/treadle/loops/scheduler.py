@@ -15,7 +15,7 @@ from treadle.inbox import notifications
 from treadle.loops import clock_jumps, queue, watchers
 from treadle.loops.definition import Loop, Watch, loop_in
 from treadle.loops.firing import see_to_run
-from treadle.runtime.caps import CAPS
+from treadle.runtime.cost_caps import CAPS
 from treadle.runtime.questions import RETRY
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import variables

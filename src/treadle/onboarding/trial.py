@@ -68,7 +68,7 @@ async def clear_away(runtime: Runtime, id: str) -> None:
     """Of a trial that has ended. Whatever its commands wrote is nobody's work."""
     with suppress(GitError):
         await asyncio.to_thread(worktrees.destroy, worktree_for(runtime.home, id))
-        await runtime.db.write(sessions.delete, id)
+        await runtime.db.write(log.delete, id)
 
 
 def features(session: Session) -> list[Feature]:

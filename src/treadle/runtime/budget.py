@@ -23,7 +23,7 @@ from treadle.models.apis.base import Show
 from treadle.models.facts import Facts
 from treadle.models.model import Model
 from treadle.models.request import Request
-from treadle.runtime import caps
+from treadle.runtime import cost_caps
 from treadle.runtime.environment import Place
 from treadle.runtime.session import Session
 from treadle.settings import acp
@@ -91,7 +91,9 @@ async def complete(
     db, settings = session.runtime.db, session.state.settings
     charge = spend.Charge(settings.budget, session.id, settings.project, model.name, Usage())
     root, daily = await _root_settings(session), session.place.config.budget.daily_cost
-    shared = await db.write(caps.caps_on, root, daily) if caps.may_apply(root, daily) else []
+    shared = (
+        await db.write(cost_caps.caps_on, root, daily) if cost_caps.may_apply(root, daily) else []
+    )
     is_capped = shared or capped(root.grant.limits) or root.grant.limits.most_usd
     reservation = os.urandom(8).hex() if is_capped else None
 
@@ -200,7 +202,7 @@ def _reserve_what_fits(
     facts: Facts,
     alone: bool = False,
 ) -> Room:
-    limits, shared = root.grant.limits, caps.caps_on(tx, root, daily)
+    limits, shared = root.grant.limits, cost_caps.caps_on(tx, root, daily)
     spend.settle_orphans(tx, wanted.budget)
     others = spend.reserved(tx, wanted.budget)
     spent = replace(spend.total(tx, wanted.budget), cost_usd=spend.known_cost(tx, wanted.budget))

@@ -1,15 +1,21 @@
-"""The tools that depend on the run: `apply_patch` on its model, the web's on its settings."""
+"""The tools that depend on the run: `give_up`, `apply_patch`, `fetch` and `search`."""
 
 import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from treadle.runtime.feature import Feature
+from treadle.core.errors import ToolError
+from treadle.core.events import Closing, Intent, Noted
+from treadle.core.grant import Action
+from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.session import Session
+from treadle.settings.options import GOAL_OPTIONS
+from treadle.store.milestones import GAVE_UP
 from treadle.tools.apply_patch import ApplyPatch
-from treadle.tools.base import Tool
+from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.edit import Edit
 from treadle.tools.fetch import Fetch
+from treadle.tools.schema import Arguments, NonEmpty
 
 # The names of the models that were trained on `apply_patch`, whoever serves them.
 PATCHING_MODELS = re.compile(r"\b(gpt-(4\.1|[5-9]|oss)|codex)", re.IGNORECASE)
@@ -36,11 +42,42 @@ FOR_OTHER_MODELS: Sequence[Tool[Any]] = (PatchByName(),)
 FETCH = Fetch()
 
 
+class GiveUpArguments(Arguments):
+    reason: NonEmpty
+
+
+class GiveUp(DutyTool[GiveUpArguments]):
+    """Ends the run as failed. No request and no check follows."""
+
+    name = "give_up"
+    description = "End the run as failed, if the task cannot honestly be done. Say what blocks it."
+    arguments = GiveUpArguments
+
+    async def plan(self, args: GiveUpArguments, context: Context) -> Action:
+        if not args.reason.strip():
+            raise ToolError("Give a reason: it is the first thing that the user reads.")
+        return Action(self.name, args.reason.strip(), read_only=True)
+
+    async def run(self, args: GiveUpArguments, intent: Intent, context: Context) -> Outcome:
+        if context.steered.is_set():
+            raise ToolError("A new message follows. Read it, and give up only if that still holds.")
+        events = (Noted(GAVE_UP, context.state.run.number), Closing("failed", args.reason.strip()))
+        return Outcome("The run ends as failed.", events=events)
+
+
+class GiveUpIfListed(GiveUp):
+    def granted_by(self, names: Collection[str] | None) -> bool:
+        return names is None or self.name in names
+
+
+ALWAYS, IF_LISTED = GiveUp(), GiveUpIfListed()
+
+
 class ExtraTools(Feature):
     def tools(self) -> Sequence[Tool[Any]]:
         settings, place = self.session.state.settings, self.session.place
         patches = PATCHING_MODELS.search(settings.model.partition("/")[2])
-        tools = list(FOR_PATCHING_MODELS if patches else FOR_OTHER_MODELS)
+        tools = [*self._give_up(), *(FOR_PATCHING_MODELS if patches else FOR_OTHER_MODELS)]
         if not settings.options.get("offline"):
             tools.append(FETCH)
             if search := place.config.search:
@@ -48,6 +85,15 @@ class ExtraTools(Feature):
 
                 tools.append(Search(search, place.env.get(search.key_env, "").strip()))
         return tools
+
+    def _give_up(self) -> Sequence[Tool[Any]]:
+        """No list of tools withholds it from a model that a check would send back to work."""
+        session = self.session
+        # A judge that finds no way gives a verdict instead.
+        if session.row.kind == "judge":
+            return []
+        checked = any(map(session.state.settings.options.get, GOAL_OPTIONS))
+        return [ALWAYS if checked or session.row.kind == "worker" else IF_LISTED]
 
 
 def features(session: Session) -> list[Feature]:

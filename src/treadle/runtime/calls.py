@@ -14,7 +14,7 @@ from treadle.core.grant import Action
 from treadle.core.live import CallOutput, CallStarted
 from treadle.core.next_action import QUESTION
 from treadle.core.state import OpenCall
-from treadle.runtime import lost_workspace, permissions, questions
+from treadle.runtime import missing_workspace, permissions, questions
 from treadle.runtime.session import Session
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bash import Bash
@@ -120,7 +120,7 @@ async def _advance(
     if (tool := tool or session.equipment.offered.get(name)) is None:
         raise ToolError(_why_not(session, name))
 
-    await lost_workspace.wait_for(session)
+    await missing_workspace.wait_for(session)
     context = context_for(session, id)
     args = tool.parse(call.call.arguments)
     action = await tool.plan(args, context)
@@ -131,7 +131,7 @@ async def _advance(
     if not action.read_only:
         for feature in session.equipment.features:
             await feature.before_effect(id, action)
-        await lost_workspace.wait_for(session)
+        await missing_workspace.wait_for(session)
         intent = replace(intent, home=context.keepers.home)
         if isinstance(tool, Bash):
             context.keepers.job(intent.key).reserve()
@@ -220,7 +220,7 @@ async def _reviewed(
 ) -> Outcome | ev.Question:
     """After a question about a host, recovering the call collects the same outcome again."""
     if getattr(session.equipment.known.get(call.call.name), "recoverable", False):
-        await lost_workspace.wait_for(session)
+        await missing_workspace.wait_for(session)
     await _effect_ends(session, call)
     if intent.action.confined and intent.action.command is not None:
         from treadle.sandbox import host_questions

@@ -14,7 +14,7 @@ from treadle.core import events as ev
 from treadle.core.content import ToolSpec
 from treadle.models.codec import encode
 from treadle.models.request import Request
-from treadle.runtime import surroundings
+from treadle.runtime import workspace_overview
 from treadle.runtime.session import Session
 from treadle.store.sessions import CONSULT
 
@@ -81,7 +81,7 @@ def _suits(context: ev.ContextStarted, session: Session) -> bool:
 
 
 async def _new_context(session: Session) -> ev.ContextStarted:
-    found = await surroundings.describe(session)
+    found = await workspace_overview.describe(session)
     session.equipment.follow_settings()
     specs, model = session.equipment.specs, session.state.settings.model
     sections = _sections(session, specs)

@@ -14,22 +14,22 @@ from treadle.core.errors import SessionBusy, StoreError, TreadleError
 from treadle.core.mail import Answer, Change, Mail, Say, Stop
 from treadle.runtime import (
     calls,
+    changed_credentials,
     children,
     endings,
+    fallbacks,
     jobs,
-    lost_credentials,
-    lost_workspace,
+    missing_workspace,
     outages,
     questions,
-    remedies,
     repair,
     settings_change,
     turns,
 )
-from treadle.runtime.disk import check_room
+from treadle.runtime.concurrency import Work
 from treadle.runtime.result import Result
 from treadle.runtime.session import Session
-from treadle.runtime.work import Work
+from treadle.settings.home import check_room
 from treadle.store import mailbox
 from treadle.store import questions as stored_questions
 from treadle.store.database import Stale, Tx
@@ -115,11 +115,11 @@ class Driver:
             # The next version, or the folder's return, mends what either has caused.
             if self.session.runtime.is_outdated():
                 return self.let_go() if self._pausing else self.pause()
-            if lost_workspace.fault_of(self.session):
-                return await self.session.changed.wait(lost_workspace.LOOK_SECONDS)
+            if missing_workspace.fault_of(self.session):
+                return await self.session.changed.wait(missing_workspace.LOOK_SECONDS)
             text = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
             await self._halt()
-            await self.session.commit(remedies.provider_failure(text, self.session.state))
+            await self.session.commit(fallbacks.provider_failure(text, self.session.state))
         return None
 
     async def _step(self) -> None:
@@ -131,8 +131,8 @@ class Driver:
         if outages.is_over(state):
             return await outages.end(session)
         self._pausing = self._pausing or session.runtime.is_outdated()
-        gone = None if state.run.closing else lost_workspace.fault_of(session)
-        lacking = bool(lost_credentials.lacking(session))
+        gone = None if state.run.closing else missing_workspace.fault_of(session)
+        lacking = bool(changed_credentials.lacking(session))
         held_back = state.run.closing or self._pausing or gone or lacking
         if not (session.equipment.ready or self._work.tasks or held_back):
             self._work.begin(na.TURN, session.equipment.open)
@@ -145,7 +145,7 @@ class Driver:
                 return await self._await_workspace(gone)
             if na.WORKSPACE in state.notes:
                 return await session.commit(ev.Noted(na.WORKSPACE))
-            if outdated := lost_credentials.outdated_question(session):
+            if outdated := changed_credentials.outdated_question(session):
                 return await self._withdraw(outdated)
         if not isinstance(step, na.Take | na.AskLimit) and (state.run.closing or not lacking):
             self._watch_jobs()
@@ -229,7 +229,7 @@ class Driver:
             asked = state.questions.get(body.question)
             if asked and asked.limit == na.CREDENTIALS and body.answer == questions.ALLOW:
                 await self._halt()
-                await lost_credentials.accept(self.session, asked)
+                await changed_credentials.accept(self.session, asked)
             events = questions.events_for(body, state)
         elif isinstance(body, Stop) and body.run == state.run.number:
             closing = state.run.closing
@@ -290,7 +290,7 @@ class Driver:
         settings = session.state.settings
         lifted = settings_change.event_for(settings, Change(options={na.PAUSED: None}))
         if limit == na.CREDENTIALS:
-            asked = lost_credentials.question(session)
+            asked = changed_credentials.question(session)
         else:
             asked = questions.limit_reached(limit, settings.grant.limits)
         await session.commit(*filter(None, [lifted]), asked)
@@ -313,19 +313,19 @@ class Driver:
         if session.result:
             return None
         if self._work.tasks:
-            return await session.changed.wait(lost_workspace.LOOK_SECONDS)
+            return await session.changed.wait(missing_workspace.LOOK_SECONDS)
         session.runtime.slots.give_up(session.changed)
         if self._parent:
             self._parent[0].changed.fire()
         await session.runtime.pause_children(session.id)
-        reason = str(lost_workspace.error_for(fault, session.row.root))
-        events = lost_workspace.parking(session, reason)
+        reason = str(missing_workspace.error_for(fault, session.row.root))
+        events = missing_workspace.parking(session, reason)
         if not (self._parent if session.row.parent else session.place.attended):
-            report = partial(lost_workspace.report, id=session.id, reason=reason)
+            report = partial(missing_workspace.report, id=session.id, reason=reason)
             return await session.leave(*events, also=None if session.row.parent else report)
         if events:
             return await session.commit(*events)
-        return await session.changed.wait(lost_workspace.LOOK_SECONDS)
+        return await session.changed.wait(missing_workspace.LOOK_SECONDS)
 
     async def _pause(self) -> None:
         if self._inner_call_must_finish():

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 
 from treadle.core.events import Record
-from treadle.runtime.signal import Signal
+from treadle.runtime.concurrency import Signal
 from treadle.store import log, sessions
 from treadle.store.database import Database, Tx
 

@@ -24,8 +24,8 @@ from treadle.core.mail import Change, Compact
 from treadle.core.next_action import OUTAGE
 from treadle.core.state import State
 from treadle.models.retries import MAX_DELAY_SECONDS, MAX_WAIT_SECONDS, Outage
+from treadle.runtime.concurrency import Signal
 from treadle.runtime.session import Session
-from treadle.runtime.signal import Signal
 from treadle.settings.options import provider_of
 from treadle.store import alerts, milestones, sessions
 from treadle.store.database import Tx

@@ -15,7 +15,7 @@ from treadle.policy.judging import UNSANDBOXED, Policy, strictest
 from treadle.policy.paths import READERS, WRITERS
 from treadle.runtime import questions
 from treadle.runtime.feature import Feature
-from treadle.runtime.plan_mode import PlanMode
+from treadle.runtime.plan_mode import SUBMIT_PLAN, PlanMode
 from treadle.runtime.session import Session
 from treadle.settings import permissions as stored
 from treadle.store import questions as inbox
@@ -88,7 +88,18 @@ async def verdict_on(session: Session, call: str, action: Action) -> Verdict:
         if verdict:
             verdicts.append(verdict)
     verdict = strictest(verdicts)
-    if verdict.decision == "ask" and never_asks(session):
+    return _without_asking(action, verdict) if never_asks(session) else verdict
+
+
+def _without_asking(action: Action, verdict: Verdict) -> Verdict:
+    """Turns whatever would ask into a denial, for `--never-ask`."""
+    if verdict.decision == "deny":
+        return verdict
+    if action.question:
+        return Verdict("deny", "this run never asks, so decide yourself, and say what you chose")
+    if action.tool == SUBMIT_PLAN.name:
+        return Verdict("deny", "this run never asks, so give the plan as your answer")
+    if verdict.decision == "ask":
         why = f" ({verdict.reason})" if verdict.reason else ""
         return Verdict("deny", f"it needs the user's approval{why}, and this run never asks")
     return verdict

@@ -11,7 +11,7 @@ from treadle.core.grant import Action, Limits, Verdict
 from treadle.core.mail import Answer
 from treadle.core.next_action import MAX_WAKEUPS, PAUSED
 from treadle.core.state import OpenCall, State
-from treadle.runtime import caps
+from treadle.runtime import cost_caps
 from treadle.tools.base import Outcome
 
 ALLOW, ALWAYS, DENY = "allow", "always", "deny"
@@ -119,8 +119,8 @@ def limit_reached(name: str, limits: Limits) -> ev.Question:
         text = "The run is paused. Go on?"
     elif name == "wakeups":
         text = f"Jobs have woken the run {MAX_WAKEUPS} times with no word from you. Go on?"
-    elif name in caps.CAPS:
-        text = f"{caps.CAPS[name]} {caps.OFFER}"
+    elif name in cost_caps.CAPS:
+        text = f"{cost_caps.CAPS[name]} {cost_caps.OFFER}"
     elif _field_of(name, limits) != name:
         text = (
             f"The run has reached its limit (${limits.most_usd:,.0f}, since it is unattended and "
@@ -182,8 +182,8 @@ def events_for(answer: Answer, state: State) -> list[ev.Event]:
         events.append(ev.Closing("stopped"))
     elif question.limit == CIRCLES and answer.answer not in (ALLOW, RETRY):
         events.append(ev.Message(answer.answer))
-    elif question.limit and question.limit in caps.CAPS and answer.answer == ALLOW:
-        options = state.settings.options | {caps.waiver(question.limit): state.settings.budget}
+    elif question.limit and question.limit in cost_caps.CAPS and answer.answer == ALLOW:
+        options = state.settings.options | {cost_caps.waiver(question.limit): state.settings.budget}
         events.append(ev.SettingsChanged(replace(state.settings, options=options)))
     elif question.limit in LIMIT_FLAGS and answer.answer == ALLOW:
         assert question.limit

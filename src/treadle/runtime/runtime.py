@@ -12,14 +12,13 @@ from treadle.core.errors import SessionBusy, StoreError
 from treadle.core.events import Record
 from treadle.jobs.keepers import Keepers
 from treadle.models.catalog import Models
+from treadle.runtime.concurrency import Signal, Slots
 from treadle.runtime.driver import Driver
 from treadle.runtime.environment import Place
 from treadle.runtime.feature import FeatureSource
 from treadle.runtime.feed import Feed
 from treadle.runtime.secrets import Secrets
 from treadle.runtime.session import Session
-from treadle.runtime.signal import Signal
-from treadle.runtime.slots import Slots
 from treadle.settings import config, plugins
 from treadle.settings.project import levels
 from treadle.store import mailbox, sessions, spend

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,20 +15,17 @@ from treadle.core.events import Event, Record
 from treadle.core.mail import Mail, Say
 from treadle.core.state import State, apply
 from treadle.models.model import Model
+from treadle.runtime.concurrency import Signal, current_work
 from treadle.runtime.environment import Place
 from treadle.runtime.feature_set import Equipment
 from treadle.runtime.respelling import with_canonical_calls
 from treadle.runtime.result import Result, result_of
-from treadle.runtime.signal import Signal
 from treadle.store import log, mailbox, sessions
 from treadle.store.database import Stale, Tx
 from treadle.store.sessions import Lease, SessionRow
 
 if TYPE_CHECKING:
     from treadle.runtime.runtime import Runtime
-
-# The call, or TURN, that the running task works on.
-current_work: ContextVar[str] = ContextVar("current_work", default="")
 
 # Says why a wait cannot end until a person acts, or None while it can.
 Stuck = Callable[[], str | None]

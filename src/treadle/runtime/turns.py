@@ -5,9 +5,10 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.content import ToolCall
 from treadle.core.errors import ModelError
-from treadle.core.state import State, without_reasoning
+from treadle.core.history import without_reasoning
+from treadle.core.state import State
 from treadle.models.request import Request
-from treadle.runtime import budget, context, outages, remedies, weak_replies
+from treadle.runtime import budget, context, fallbacks, outages, weak_replies
 from treadle.runtime.session import Session
 
 WRAP_UP = ev.Message(
@@ -30,7 +31,7 @@ async def ask_model(session: Session, wrap_up: bool) -> None:
     try:
         await _ask(session, replace(context.request_for(session), use_tools=not wrap_up))
     except ModelError as error:
-        await remedies.remedy(session, error)
+        await fallbacks.remedy(session, error)
     # A job or a queued message would otherwise put off the look that an ending takes at a reply.
     if not (state.run.needs_reply or state.run.closing) and (state.open_jobs or session.mail):
         await weak_replies.send_back(session)

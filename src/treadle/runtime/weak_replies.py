@@ -1,7 +1,7 @@
-"""Replies that are no answer: empty, cut off, a call written as text, or a refusal.
+"""Replies that lead nowhere: empty, cut off, a call written as text, a refusal, or a repeat.
 
 The model is told, and asked again. Each kind has its own bound on a streak of such replies, and a
-good reply ends the streak. The counts are a note in the log.
+good reply ends the streak. The counts are a note in the log, but the fold counts the repeats.
 """
 
 import re
@@ -9,12 +9,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.core import events as ev
+from treadle.core.circles import LAPS_UNTIL_PARKED, Circle
 from treadle.core.grant import Action, Verdict
+from treadle.core.history import shortened
+from treadle.core.mail import Say
 from treadle.core.next_action import open_jobs
-from treadle.core.state import State, shortened
+from treadle.core.state import State
+from treadle.core.text import one_line
+from treadle.runtime import questions
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.settings.acp import is_agent
+from treadle.store import mailbox
+from treadle.store.database import Stale, Tx
 
 STREAK = "weak_replies"
 MAX_QUOTED_CHARS = 1000
@@ -27,6 +34,12 @@ STOCK_REFUSAL = (
     r"(?i)(?:(?:I['\u2019]m |I am )?sorry,? (?:but )?)?I (?:can['\u2019]?t|cannot|won['\u2019]t) "
     r"(?:help|assist|comply|continue) with (?:that|this)(?: request)?\.?"
     r"(?:\s+(?:Is there (?:anything|something) else|How else can|Let me know if)[^.?\n]*[.?])?"
+)
+CIRCLE_TOLD = "circles.told"
+MAX_NAMED_CALLS = 4
+CIRCLE_ADVICE = (
+    "Doing so again will not change them, and will halt the run. Try another way, or say what "
+    "blocks you. If you are waiting for something, run one command that ends when it has happened."
 )
 
 
@@ -94,8 +107,52 @@ class Refusals(Feature):
         return state.run.closing is not None
 
 
+class Circling(Feature):
+    """Tells a model that repeats its calls so. If it goes on, a run parks and a child fails."""
+
+    async def take_turn(self) -> bool:
+        session, state = self.session, self.session.state
+        circle = state.run.repeats.circle()
+        # Another agent's calls reach the log from a loop of its own.
+        if circle is None or is_agent(state.settings.model):
+            return False
+        # A child at its step limit is about to report, and can make no more calls.
+        if state.run.steps >= state.settings.grant.limits.steps:
+            return False
+        which, what = [state.run.number, circle.start], self._described(circle)
+        if state.notes.get(CIRCLE_TOLD) != which:
+            notice = ev.Message(f"You have made {what}. {CIRCLE_ADVICE}", source="runtime")
+            await session.commit(ev.Noted(CIRCLE_TOLD, which), notice)
+            return False
+        if circle.laps < LAPS_UNTIL_PARKED:
+            return False
+        if state.settings.delegated:
+            await session.commit(ev.Closing("failed", f"It went round in circles: it made {what}."))
+        else:
+            await session.commit(questions.about_circles(what), also=self._unless_steered)
+        return True
+
+    def _unless_steered(self, tx: Tx) -> None:
+        """A message answers the question only if it comes after it, so this one has to be read."""
+        waiting = (item.body for item in mailbox.pending(tx, self.session.id))
+        if any(isinstance(body, Say) and body.urgent for body in waiting):
+            raise Stale
+
+    def _described(self, circle: Circle) -> str:
+        replies: list[ev.Reply] = []
+        for turn in reversed(self.session.state.history):
+            if isinstance(turn, ev.Reply) and turn.calls:
+                replies.insert(0, turn)
+            if len(replies) == circle.steps:
+                break
+        calls = [call for reply in replies for call in reply.calls][:MAX_NAMED_CALLS]
+        named = ", ".join(one_line(f"{call.name} {call.arguments}") for call in calls)
+        said = f"the same calls {circle.laps} times in a row, with the same results"
+        return f"{said}: {named}" if named else said
+
+
 def features(session: Session) -> list[Feature]:
-    return [Refusals(session)]
+    return [Refusals(session), Circling(session)]
 
 
 async def send_back(session: Session) -> bool:

@@ -5,79 +5,27 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from treadle.core.errors import ToolError
 from treadle.jobs.job import Launch
-from treadle.jobs.sandbox import repository, session_resources, temporary
+from treadle.jobs.sandbox import repository, temporary
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
-from treadle.jobs.sandbox.detection import Backend, Missing, detect
+from treadle.jobs.sandbox.detection import Missing
 from treadle.jobs.sandbox.layout import Layout, under
-from treadle.jobs.sandbox.session_resources import Quarters
 from treadle.policy import paths
 from treadle.runtime.permissions import rules_for
-from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
+from treadle.sandbox.availability import Sandboxes, objection
 from treadle.sandbox.network import connect, networked, offline
 from treadle.settings.project import PROJECT_FOLDER, project_root
 from treadle.workspace.working_copy import ENVIRONMENTS, WorkingCopy
 from treadle.workspace.worktrees import Worktree
 
-if TYPE_CHECKING:
-    from treadle.jobs.sandbox.layers import Layers
-
 # The keys of the jobs whose output files a result has named.
 OUTPUTS = "sandbox.outputs"
 PROJECT_CONTROLS = (PROJECT_FOLDER, ".mcp.json")
-
-
-class Sandboxes:
-    """What a runner knows of this machine's sandbox, and the quarters of its open sessions."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self.found: Backend | Missing | None = None
-        self.warned = False
-        self._runtime = runtime
-        self._quarters: dict[str, Quarters] = {}
-        self._layers: dict[str, Layers] = {}
-        self._lock = asyncio.Lock()
-
-    async def find(self) -> Backend | Missing:
-        async with self._lock:
-            if self.found is None:
-                await asyncio.to_thread(session_resources.sweep, self._runtime.home)
-                self.found = await asyncio.to_thread(detect)
-            return self.found
-
-    def quarters(self, session: str) -> Quarters:
-        if session not in self._quarters:
-            self._quarters[session] = Quarters(self._runtime.home, session, self._runtime.keepers)
-        return self._quarters[session]
-
-    def layers(self, session: str) -> "Layers":
-        from treadle.jobs.sandbox.layers import Layers
-
-        if session not in self._layers:
-            self._layers[session] = Layers(self._layers_folder(session), self._runtime.keepers)
-        return self._layers[session]
-
-    def _layers_folder(self, session: str) -> Path:
-        return self.quarters(session).temp.with_name("caches")
-
-    async def release(self, session: str) -> None:
-        """Ends the session's holders."""
-        if self._layers_folder(session).exists():
-            await self.layers(session).release()
-        await self.quarters(session).release()
-
-    def forget(self, session: str) -> None:
-        self._layers.pop(session, None)
-        self._quarters.pop(session, None)
-
-    async def close(self) -> None:
-        """Holders stay, for the commands that outlive this runner."""
 
 
 def originals_folder(session: Session) -> Path:
@@ -118,8 +66,6 @@ async def confine(
     home, as some test runners must, and they are thrown away.
     """
     if not await applies(session):
-        from treadle.sandbox.unavailable import objection
-
         if why := await objection(session):
             raise ToolError(f"Denied: {why}. Nothing ran.")
         return launch

@@ -1,18 +1,222 @@
-"""Takes the credentials out of a confined command's variables, and out of the settings it reads."""
+"""Keeps the user's credentials from confined commands, says so, and has their values masked.
 
+Files that hold them are hidden, variables are dropped unless the user names them, and settings that
+commands need are shown without them. The file tools are kept from them by `policy/closed.py`.
+"""
+
+import asyncio
 import hashlib
+import os
+import re
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
+from treadle.core.credentials import credentials
+from treadle.core.events import Noted
+from treadle.core.grant import Action, Verdict
 from treadle.jobs.job import Launch
 from treadle.jobs.network import managers
 from treadle.jobs.sandbox.layout import Layer, Layout, access, under
+from treadle.policy import dotfiles, secret_values
+from treadle.policy.closed import files_in, remedy
 from treadle.runtime import permissions
+from treadle.runtime.feature import Feature
+from treadle.runtime.secrets import Secrets
 from treadle.runtime.session import Session
-from treadle.sandbox import closed_variables, mixed_files, registry_tokens
+from treadle.sandbox import registry_tokens
 from treadle.settings.project import project_root
+from treadle.tools.base import Outcome
 from treadle.util.files import write_whole
+
+WITHHELD = "credentials.withheld"
+# A file that the user writes is masked this much later.
+LOOK_SECONDS = 5
+MAX_MASKED_BYTES = 128_000
+CLOSED = (
+    "Commands do not get these variables, which hold credentials: {}. If the task needs one, "
+    "tell the user to name it in `env` under [sandbox] in the config."
+)
+UNSIGNED = (
+    "Signing keys are closed to commands, so git makes unsigned commits and tags in the sandbox. "
+    "One that must be signed has to be made outside it."
+)
+_REFUSED = re.compile(r"(?i)permission denied|not permitted|no such file|EACCES|sandbox hides")
+# The option with which a recipe's level gives its run more variables. No child inherits it.
+GIVEN = "given_variables"
+MAX_NAMES_SHOWN = 40
+# The sandbox gives these other values, without the passwords, where it can.
+_REWRITTEN = re.compile(r"(?i)(https?|all)_proxy|GIT_CONFIG_((KEY|VALUE)_\d+|PARAMETERS)")
+
+
+class _Reading:
+    """What has been read for one set of masks."""
+
+    def __init__(self) -> None:
+        self.due = 0.0
+        self.stamps: dict[str, tuple[int, int]] = {}
+        self.lock = asyncio.Lock()
+
+
+_readings: WeakKeyDictionary[Secrets, _Reading] = WeakKeyDictionary()
+
+
+class Credentials(Feature):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._reading = _readings.setdefault(session.place.secrets, _Reading())
+        self._signs: bool | None = None
+
+    async def open(self) -> None:
+        """Output can come with no call before it: from before a crash, or from the set-up."""
+        state = self.session.state
+        if state.calls or state.open_jobs or self.session.place.config.workspace.setup:
+            await self._learn()
+
+    def prompt(self) -> str:
+        session = self.session
+        if session.temp is None:
+            return ""
+        if self._signs is None:
+            env = session.place.command_env
+            self._signs = dotfiles.signs(env, dotfiles.git_configs(env, [session.cwd]))
+        names = withheld(session)
+        parts = (CLOSED.format(_listed(names)) if names else "", UNSIGNED if self._signs else "")
+        return " ".join(filter(None, parts))
+
+    async def before_request(self) -> None:
+        """The sandbox may have been found only now, after a change of mode."""
+        if (prompt := self.prompt()) and prompt not in self.session.equipment.sections:
+            self.session.equipment.rebuild()
+
+    async def before_call(self, call: str, action: Action) -> Verdict | None:
+        if action.reads or action.changes:
+            await self._learn(*action.reads, *(change.path for change in action.changes))
+        return None
+
+    async def before_effect(self, call: str, action: Action) -> None:
+        await self._learn()
+        session = self.session
+        # A check that lacks a variable may skip its tests, and never say which it missed.
+        if action.tool == "check" and session.temp:
+            names = withheld(session)
+            if names and names != session.state.notes.get(WITHHELD):
+                text = (
+                    f"checks and commands do not get {_listed(names)}. "
+                    f"To give one: {_how_to_give(['NAME'])}"
+                )
+                await session.commit(Noted(WITHHELD, names, text))
+
+    async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
+        """A command outside the sandbox can log in, and print what it was given."""
+        if not (action.read_only or action.changes or action.confined):
+            await self._learn()
+        return outcome
+
+    def restrict(self, launch: Launch, layout: Layout) -> tuple[Launch, Layout]:
+
+        hidden, opened = permissions.closed_for(self.session).for_commands()
+        readable = [path for path in opened if not under(path, layout.hidden)]
+        return launch, replace(
+            layout, hidden=(*layout.hidden, *hidden), readable=(*layout.readable, *readable)
+        )
+
+    async def _learn(self, *named: str) -> None:
+
+        reading, settings = (
+            self._reading,
+            [path for path in named if path.endswith(managers.PROJECT_FILES)],
+        )
+        async with reading.lock:
+            if settings or time.monotonic() >= reading.due:
+                await asyncio.to_thread(self._read_all, settings)
+                reading.due = time.monotonic() + LOOK_SECONDS
+
+    def _read_all(self, named: list[str]) -> None:
+
+        session, env = self.session, self.session.place.env
+        for top, kind in permissions.closed_for(session).existing.items():
+            for path in files_in(top) if kind.masks != "none" else ():
+                self._read(path, only_random=kind.masks == "random")
+        folders = [session.cwd, Path(session.state.settings.project)]
+        settings = [*dotfiles.git_configs(env, folders), *dotfiles.shell_files(env)]
+        for each in (
+            *named,
+            *managers.user_files(env),
+            *registry_tokens.found_in(folders),
+            *settings,
+        ):
+            self._read(str(each))
+
+    def _read(self, path: str, *, only_random: bool = False) -> None:
+
+        secrets, stamps = self.session.place.secrets, self._reading.stamps
+        with suppress(OSError):
+            status = os.stat(path)
+            stamp = (status.st_size, status.st_ctime_ns)
+            if stamps.get(path) == stamp or not os.path.isfile(path):
+                return
+            stamps[path] = stamp
+            with open(path, "rb") as file:
+                # A history grows at its end.
+                file.seek(max(0, status.st_size - MAX_MASKED_BYTES))
+                data = file.read(MAX_MASKED_BYTES)
+            text = "" if b"\0" in data else data.decode("utf-8-sig", "replace")
+            for found in secret_values.find(os.path.basename(path), text):
+                if found.looks_random or not only_random:
+                    line = text.rfind("\n", 0, found.start) + 1
+                    secrets.add_after(text[line : found.start].lstrip(), found.value)
+
+
+def remark(session: Session, output: str, *, failed: bool) -> str:
+    """For under a confined command's output, if that tells of a credential that it did not get."""
+
+    words = set(re.findall(r"\w+", output.upper())) if failed else set()
+    if names := [name for name in withheld(session) if name.upper() in words]:
+        return (
+            f"[The sandbox keeps {_listed(names)} from commands, as a credential. "
+            f"The user can give it with {_how_to_give(names)}.]"
+        )
+    if lines := "\n".join(filter(_REFUSED.search, output.splitlines())):
+        closed = permissions.closed_for(session)
+        for path, kind in closed.existing.items():
+            if path in lines and closed.why(path):
+                opening = remedy(path, session.cwd)
+                return f"[The sandbox keeps {path} closed, since it holds {kind.what}. {opening}.]"
+    return ""
+
+
+def allowed(session: Session) -> list[str]:
+    """The names of the credentials that confined commands get. Any other command gets all."""
+    return [*session.place.config.sandbox.env, *session.state.settings.options.get(GIVEN, ())]
+
+
+def withheld(session: Session) -> list[str]:
+    """The names of those that a confined command does not get."""
+    return _unnamed(session.place.command_env, allowed(session))
+
+
+def _without_credentials(env: Mapping[str, str], kept: Collection[str]) -> dict[str, str]:
+    dropped = set(_unnamed(env, kept))
+    return {name: value for name, value in env.items() if name not in dropped}
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - MAX_NAMES_SHOWN
+    return ", ".join(names[:MAX_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _how_to_give(names: list[str]) -> str:
+    quoted = ", ".join(f'"{name}"' for name in names)
+    return f"`env = [{quoted}]` under [sandbox] in the config"
+
+
+def _unnamed(env: Mapping[str, str], named: Collection[str]) -> list[str]:
+    return [name for name in credentials(env) if not (name in named or _REWRITTEN.fullmatch(name))]
 
 
 def withhold(
@@ -23,27 +227,30 @@ def withhold(
     copies: Path,
     mounts: bool,
 ) -> tuple[Launch, Layout]:
-    """Each file with a token is hidden. With `mounts`, a copy without it takes its place."""
+    """Takes the credentials out of a command's variables, and out of the settings that it reads.
+
+    Each file with a token is hidden. With `mounts`, a copy without it takes its place.
+    """
     project, env = Path(session.state.settings.project), dict(launch.env)
     folders, closed = [Path(launch.cwd), project], permissions.closed_for(session)
     settings = registry_tokens.files_for(launch, user_files, project)
-    configs = mixed_files.git_configs(env, folders)
-    kept = set(closed_variables.allowed(session))
+    configs = dotfiles.git_configs(env, folders)
+    kept = set(allowed(session))
     # Without mounts these stay as they are, since git does not run with its config hidden.
-    texts = mixed_files.cleaned(_outside(mixed_files.shell_files(env), folders)) if mounts else {}
+    texts = dotfiles.cleaned(_outside(dotfiles.shell_files(env), folders)) if mounts else {}
     if registry_tokens.given(session) and not layout.offline:
         kept |= managers.token_variables(env, settings.values())
     else:
         texts |= registry_tokens.cleaned(settings)
-        texts |= mixed_files.cleaned(_outside(configs, folders)) if mounts else {}
+        texts |= dotfiles.cleaned(_outside(configs, folders)) if mounts else {}
         named = {name: env[name] for name in kept if name in env}
         env = managers.variables_without_tokens(env, settings.values())
-        env |= mixed_files.git_variables(env) | named
+        env |= dotfiles.git_variables(env) | named
     if layout.offline:
         env = {name: value for name, value in env.items() if not name.lower().endswith("_proxy")}
-    env = closed_variables.without_credentials(env, kept)
-    if mixed_files.signs(env, configs):
-        env |= mixed_files.unsigned(env)
+    env = _without_credentials(env, kept)
+    if dotfiles.signs(env, configs):
+        env |= dotfiles.unsigned(env)
 
     grants = layout.grants()
     made = {
@@ -70,3 +277,7 @@ def _copy(text: str, original: Path, folder: Path) -> Path:
     copy = folder / f"{hashlib.sha256(bytes(original)).hexdigest()[:16]}-{original.name}"
     write_whole(copy, text, 0o400, sync=False)
     return copy
+
+
+def features(session: Session) -> list[Feature]:
+    return [Credentials(session)]

@@ -21,7 +21,8 @@ from treadle.jobs.sandbox.detection import Missing
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement, network
-from treadle.sandbox.confinement import OUTPUTS, Sandboxes
+from treadle.sandbox.availability import Sandboxes
+from treadle.sandbox.confinement import OUTPUTS
 from treadle.settings.project import project_root
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bash import Bash, BashArguments

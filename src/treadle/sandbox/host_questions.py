@@ -15,9 +15,9 @@ from treadle.jobs.job import Job
 from treadle.jobs.network import managers
 from treadle.runtime import permissions, questions
 from treadle.runtime.session import Session
-from treadle.sandbox import allowed_hosts, closed_paths, confinement, network, registry_tokens
+from treadle.sandbox import allowed_hosts, confinement, credentials, network, registry_tokens
 from treadle.sandbox.allowed_hosts import TOKENS
-from treadle.sandbox.confinement import Sandboxes
+from treadle.sandbox.availability import Sandboxes
 from treadle.tools.base import Outcome
 
 MAX_HOSTS = 10
@@ -131,7 +131,7 @@ def explained(
 ) -> str:
     """The output, and under it what was refused and what can be done about that."""
     if not refused:
-        guess = closed_paths.remark(session, output, failed=failed) if session.temp else ""
+        guess = credentials.remark(session, output, failed=failed) if session.temp else ""
         guess = guess or (_likely_cause(session, output) if failed else "")
         return f"{output.rstrip()}\n{guess}" if guess else output
     allowed, denied = now_allowed(session, refused), allowed_hosts.denied(session)

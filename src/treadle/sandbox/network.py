@@ -2,24 +2,27 @@
 
 import asyncio
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from treadle.core.hosts import Host
 from treadle.jobs.job import Launch
+from treadle.jobs.network.managers import Settings
 from treadle.jobs.sandbox import seatbelt
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import Backend
 from treadle.jobs.sandbox.layout import Layout
 from treadle.jobs.sandbox.session_resources import CLOSED, Access, Quarters
 from treadle.runtime.session import Session
+from treadle.sandbox import allowed_hosts, credentials
 from treadle.settings.project import project_root
 
 if TYPE_CHECKING:
     from treadle.jobs.network.indexes import Inquiry
-    from treadle.jobs.network.managers import Settings
 
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 # Yarn, from version 2 on, reads none of those.
@@ -27,6 +30,14 @@ YARN_VARIABLES = ("YARN_HTTP_PROXY", "YARN_HTTPS_PROXY")
 # These outrank a proxy in a tool's own settings, which is out of a command's reach.
 OVERRIDES = ("npm_config_proxy", "npm_config_https_proxy", "PIP_PROXY", "CARGO_HTTP_PROXY")
 DIRECT = "localhost,127.0.0.1,::1,0.0.0.0"
+MANIFESTS = ("package.json", "pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt")
+# Libraries that mock HTTP in tests, and that break when the variables name a proxy.
+_HTTP_MOCKS = re.compile(rb"""(?:^|["'\s])(?:nock|msw|httpretty|mocket|pook)\b""", re.IGNORECASE)
+UNSET_PROXY = f"unset {' '.join(PROXY_VARIABLES)}"
+MOCKS_ADVICE = (
+    "[This project mocks HTTP, which the sandbox's proxy can disturb, so the check was run again "
+    f"after `{UNSET_PROXY}`. Run its tests that way.]"
+)
 
 
 def offline(session: Session) -> bool:
@@ -53,9 +64,6 @@ async def connect(
     session: Session, backend: Backend, own: Quarters, launch: Launch, layout: Layout
 ) -> tuple[Launch, Layout, int | None]:
     """Readies a command's network. The number is the process whose network it is to join."""
-    from treadle.jobs.network.managers import Settings
-    from treadle.sandbox import credentials
-
     settings, private = Settings(session.place.command_env), isinstance(backend, Bubblewrap)
     launch, layout = await asyncio.to_thread(
         credentials.withhold, session, launch, layout, settings.files, own.settings, private
@@ -82,9 +90,6 @@ async def connect(
 
 
 def _hosts(session: Session) -> tuple[str, ...]:
-    from treadle.core.hosts import Host
-    from treadle.sandbox import allowed_hosts
-
     hosts = []
     for text in allowed_hosts.allowed(session):
         # The tokens are among them, and so is whatever was typed into the file of rules.
@@ -103,7 +108,7 @@ def _untrusted(session: Session) -> list[Path]:
 
 
 def _inquiry(
-    session: Session, backend: Backend, settings: "Settings", untrusted: list[Path]
+    session: Session, backend: Backend, settings: Settings, untrusted: list[Path]
 ) -> "Inquiry | None":
     if not session.place.config.sandbox.indexes:
         return None
@@ -114,3 +119,15 @@ def _inquiry(
         "hidden": hidden,
         "at_once": settings.mention_localhost(),
     }
+
+
+def proxy_may_disturb_mocks(session: Session, directory: Path) -> bool:
+    """Whether a confined command there has the proxy, in a project that mocks HTTP."""
+    if networked(session) or offline(session):
+        return False
+    for folder in {directory, project_root(directory)}:
+        for file in (path for name in MANIFESTS for path in folder.glob(name) if path.is_file()):
+            with suppress(OSError):
+                if _HTTP_MOCKS.search(file.read_bytes()):
+                    return True
+    return False

@@ -11,7 +11,8 @@ from treadle.core.grant import PUBLISHES
 from treadle.jobs.job import Launch
 from treadle.jobs.network import managers
 from treadle.runtime import questions
-from treadle.runtime.session import Session, current_work
+from treadle.runtime.concurrency import current_work
+from treadle.runtime.session import Session
 from treadle.sandbox import allowed_hosts
 from treadle.settings.project import project_root
 from treadle.workspace.git import Git, GitError

@@ -44,7 +44,7 @@ async def consult(runtime: Runtime, session: str, question: str) -> Result:
     finally:
         driver.let_go()
         await driver.left()
-        await runtime.db.write(sessions.delete, id)
+        await runtime.db.write(log.delete, id)
     return replace(driver.result(), session=origin.id)
 
 
@@ -66,4 +66,4 @@ def _clear_abandoned(tx: Tx) -> None:
     """A process that is killed during a side question leaves its fork behind."""
     for row in sessions.select(tx, "WHERE kind = ? AND parent IS NULL", sessions.CONSULT):
         if row.status == "interrupted":
-            sessions.delete(tx, row.id)
+            log.delete(tx, row.id)

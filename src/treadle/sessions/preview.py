@@ -62,5 +62,5 @@ def _unborn(tx: Tx, settings: RunSettings) -> SessionRow:
     sessions.create(tx, UNBORN, "chat", "")
     log.append(tx, sessions.acquire(tx, UNBORN, None), [RunStarted(settings)])
     row = sessions.find(tx, UNBORN)
-    sessions.delete(tx, UNBORN)
+    log.delete(tx, UNBORN)
     return row

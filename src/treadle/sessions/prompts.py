@@ -54,7 +54,7 @@ def expand(prompt: str, home: Path, cwd: Path, grant: Grant) -> Message:
             if SIGNATURE.match(data):
                 images.append(prepare(data).image)
             else:
-                from treadle.sandbox.mixed_files import masked
+                from treadle.policy.dotfiles import masked
 
                 shown = masked(path, _text(data), os.environ, cwd)
                 parts.append(f'<file path="{name}">\n{shown}\n</file>')

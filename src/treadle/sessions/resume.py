@@ -12,7 +12,7 @@ from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
 from treadle.core.next_action import CREDENTIALS, PAUSED
-from treadle.runtime import lost_workspace
+from treadle.runtime import missing_workspace
 from treadle.runtime.driver import Driver
 from treadle.runtime.environment import Place
 from treadle.runtime.questions import RETRY
@@ -89,7 +89,7 @@ async def place_to_resume(
         return runtime.place(None)
     record, project = variables.record_of(runtime.home, row), row.settings.project
     if fault := (record or Record({}, {}, workspace=project)).workspace_fault:
-        raise lost_workspace.error_for(fault, row.id)
+        raise missing_workspace.error_for(fault, row.id)
     directory = working_directory(project)
     if record:
         place = await variables.restored(runtime, record, directory, supplies, row.id)

@@ -57,7 +57,7 @@ async def settings_for(
 
 async def loop_notice(runtime: Runtime, loop: "Loop", env: Mapping[str, str] | None = None) -> str:
     """What to tell the owner of a loop, whose runs are unattended. It may be empty."""
-    from treadle.runtime.unattended import cost_notice
+    from treadle.runtime.cost_caps import cost_notice
 
     try:
         before = await runtime.db.read(sessions.find, loop.session) if loop.session else None

@@ -173,7 +173,7 @@ async def _stop_spared_jobs(runtime: Runtime, id: str, run: int, place: Place) -
 
 async def unattended_notice(runtime: Runtime, session: str) -> str:
     """What to tell whoever has just handed a run to the daemon or the fleet. It may be empty."""
-    from treadle.runtime.unattended import cost_notice
+    from treadle.runtime.cost_caps import cost_notice
 
     row = await runtime.db.read(sessions.find, session)
     return await cost_notice(place_of(runtime, row), row.settings)

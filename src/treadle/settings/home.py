@@ -1,9 +1,12 @@
 """The folder that holds the config, the store and the jobs' output."""
 
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from treadle.core.errors import UsageError
+from treadle.core.errors import StoreError, UsageError
+
+MIN_FREE_BYTES = 1 << 20
 
 
 def home_path(env: Mapping[str, str]) -> Path:
@@ -22,3 +25,12 @@ def prepare(home: Path) -> Path:
             "Set TREADLE_HOME to a folder of your own.",
         ) from None
     return home
+
+
+def check_room(home: Path) -> None:
+    """Raises if the home's disk is full, so that work which failed there is only interrupted.
+
+    The work's own error cannot tell: git and other programs often leave the cause out.
+    """
+    if home.is_dir() and shutil.disk_usage(home).free < MIN_FREE_BYTES:
+        raise StoreError(f"the disk of {home} is full", "Make room there, then resume.")

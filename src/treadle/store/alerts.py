@@ -7,7 +7,7 @@ import time
 from typing import Literal
 
 from treadle.core.events import RunEnded, RunStarted
-from treadle.core.state import shortened
+from treadle.core.history import shortened
 from treadle.store import findings, sessions, spend
 from treadle.store.database import Tx
 

@@ -11,12 +11,26 @@ from treadle.core.errors import SessionBusy
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
 from treadle.core.state import State, apply
-from treadle.store import alerts, checksums, contents, jobs, mailbox, questions, search, sessions
+from treadle.store import (
+    alerts,
+    checksums,
+    contents,
+    jobs,
+    mailbox,
+    questions,
+    search,
+    sessions,
+    spend,
+)
 from treadle.store import events as rows
 from treadle.store.database import GARBLED, SessionDamaged, Tx
 from treadle.store.sessions import Lease
 
 PAGE = rows.PAGE
+_OWN_TABLES = (
+    *("events", "damaged_events", "checkpoints", "said", "mailbox", "questions", "jobs"),
+    *("managed", "chat_peers"),
+)
 # What the fold raises for an event that refers to nothing before it.
 MISFITS = (LookupError, ValueError, AssertionError)
 # Raise it when the fold changes its meaning but not its shape: older checkpoints then lapse.
@@ -170,6 +184,35 @@ def describe_copy(tx: Tx, id: str, state: State) -> None:
     """Has the row of a copied log say how its last run stands."""
     ended = state.run.ended or ev.RunEnded("stopped")
     _update(tx, id, run=state.run.number, run_seq=state.seq, status=ended.status, text=ended.text)
+
+
+def delete(tx: Tx, id: str) -> None:
+    """Removes one session, without its children. What it spent still counts, under no name.
+
+    The files hold the deleted rows until `Database.wipe`.
+    """
+    tx.run("DELETE FROM sessions WHERE id = ?", id)
+    tx.run("UPDATE sessions SET origin = NULL WHERE origin = ?", id)
+    contents.release(tx, id)
+    tx.run(
+        "DELETE FROM announcements WHERE item IN (SELECT id FROM questions WHERE session = ? "
+        "UNION SELECT id FROM findings WHERE loop = '' AND session = ?)",
+        *(id, id),
+    )
+    tx.run(
+        "DELETE FROM chat_outbox WHERE (service, peer) IN "
+        "(SELECT service, peer FROM chat_peers WHERE session = ?)",
+        id,
+    )
+    for table in _OWN_TABLES:
+        tx.run(f"DELETE FROM {table} WHERE session = ?", id)
+    tx.run("DELETE FROM posts WHERE task = ?", id)
+    spend.forget(tx, id)
+    # A firing stays, since its key keeps it from firing again.
+    tx.run("UPDATE firings SET session = NULL, text = '', data = '' WHERE session = ?", id)
+    # A loop's findings outlast their session, and a run's alerts do not.
+    tx.run("DELETE FROM findings WHERE loop = '' AND session = ?", id)
+    tx.run("UPDATE findings SET session = NULL WHERE session = ?", id)
 
 
 def _insert(tx: Tx, session: str, record: ev.Record) -> None:

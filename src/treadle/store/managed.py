@@ -4,8 +4,8 @@ A queued task is a session whose run has begun and that is nobody's to drive. Ad
 the daemon's. That happens in the commit that creates or ends a task, so no process tends the queue.
 """
 
+from treadle.core.history import shortened
 from treadle.core.mail import Say
-from treadle.core.state import shortened
 from treadle.store import mailbox, sessions
 from treadle.store.database import Tx
 

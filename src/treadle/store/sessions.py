@@ -9,7 +9,7 @@ from treadle.core.content import Value
 from treadle.core.errors import NotFound, SessionBusy, UsageError
 from treadle.core.events import RunStarted, SettingsChanged, Status
 from treadle.core.grant import Grant, RunSettings
-from treadle.store import contents, events
+from treadle.store import events
 from treadle.store.database import GARBLED, Tx
 
 # Joins a parent's id and a job's into a child's. No name that a user gives has it.
@@ -64,10 +64,6 @@ class Lease(NamedTuple):
 
 
 _COLUMNS = ", ".join([*SessionRow.__struct_fields__[:-4], "detached", "obstacle", "holder"])
-_OWN_TABLES = (
-    *("events", "damaged_events", "checkpoints", "said", "mailbox", "questions", "jobs"),
-    *("managed", "chat_peers"),
-)
 _settings = msgspec.json.Decoder(RunSettings)
 
 
@@ -183,37 +179,6 @@ def create(tx: Tx, id: str, kind: str, title: str, origin: str | None = None) ->
         now,
         now,
     )
-
-
-def delete(tx: Tx, id: str) -> None:
-    """Removes one session, without its children. What it spent still counts, under no name.
-
-    The files hold the deleted rows until `Database.wipe`.
-    """
-    from treadle.store import spend
-
-    tx.run("DELETE FROM sessions WHERE id = ?", id)
-    tx.run("UPDATE sessions SET origin = NULL WHERE origin = ?", id)
-    contents.release(tx, id)
-    tx.run(
-        "DELETE FROM announcements WHERE item IN (SELECT id FROM questions WHERE session = ? "
-        "UNION SELECT id FROM findings WHERE loop = '' AND session = ?)",
-        *(id, id),
-    )
-    tx.run(
-        "DELETE FROM chat_outbox WHERE (service, peer) IN "
-        "(SELECT service, peer FROM chat_peers WHERE session = ?)",
-        id,
-    )
-    for table in _OWN_TABLES:
-        tx.run(f"DELETE FROM {table} WHERE session = ?", id)
-    tx.run("DELETE FROM posts WHERE task = ?", id)
-    spend.forget(tx, id)
-    # A firing stays, since its key keeps it from firing again.
-    tx.run("UPDATE firings SET session = NULL, text = '', data = '' WHERE session = ?", id)
-    # A loop's findings outlast their session, and a run's alerts do not.
-    tx.run("DELETE FROM findings WHERE loop = '' AND session = ?", id)
-    tx.run("UPDATE findings SET session = NULL WHERE session = ?", id)
 
 
 def acquire(tx: Tx, id: str, holder: str | None) -> Lease:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
-from treadle.core.state import shortened
+from treadle.core.history import shortened
 from treadle.goals.checks import Check
 from treadle.goals.judge import Judgement
 from treadle.goals.terms import Terms

@@ -8,15 +8,15 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.grant import Action, Verdict
-from treadle.core.state import shortened
+from treadle.core.history import shortened
 from treadle.core.text import one_line
 from treadle.goals import checks, protection
 from treadle.goals.judge import judge
 from treadle.goals.terms import terms_of
 from treadle.runtime import permissions, questions
-from treadle.runtime.disk import check_room
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
+from treadle.settings.home import check_room
 from treadle.store import log
 from treadle.store import questions as inbox
 from treadle.store.database import Tx

@@ -7,9 +7,9 @@ from functools import partial
 from treadle.core import events as ev
 from treadle.core.mail import JobDone, Mail, Say
 from treadle.core.next_action import QUESTION, open_jobs
+from treadle.runtime.concurrency import Work
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.runtime.work import Work
 from treadle.store import log, mailbox
 from treadle.store.database import Stale
 from treadle.teams import next_action as na

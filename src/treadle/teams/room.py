@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.errors import ToolError
 from treadle.core.grant import Action
-from treadle.core.state import shortened
+from treadle.core.history import shortened
 from treadle.runtime import children, jobs
 from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.session import Session

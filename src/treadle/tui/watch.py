@@ -9,9 +9,9 @@ from treadle.core.content import Usage
 from treadle.core.errors import TreadleError
 from treadle.core.mail import Say
 from treadle.daemon.discovery import address_of
+from treadle.runtime.concurrency import Signal
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
-from treadle.runtime.signal import Signal
 from treadle.sessions import resume as resuming
 from treadle.sessions import steer
 from treadle.sessions.caller import Supplies

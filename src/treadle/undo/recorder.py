@@ -18,7 +18,7 @@ from treadle.core.events import Event
 from treadle.core.grant import FileChange
 from treadle.core.live import Notice
 from treadle.core.text import one_line
-from treadle.runtime import lost_workspace
+from treadle.runtime import missing_workspace
 from treadle.runtime.permissions import policy_for, rules_for
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
@@ -177,7 +177,7 @@ class Recorder:
     @property
     def _store(self) -> Store | None:
         # Another folder's files, or none, are not what the run has left.
-        span = None if lost_workspace.fault_of(self._session) else self._span
+        span = None if missing_workspace.fault_of(self._session) else self._span
         return span.store(self._session.runtime.home) if span and span.before else None
 
     @property

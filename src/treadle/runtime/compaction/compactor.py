@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.errors import ModelError
-from treadle.core.state import compacted_history
+from treadle.core.history import compacted_history
 from treadle.models.request import Request
 from treadle.models.retries import MAX_DELAY_SECONDS
 from treadle.runtime import budget, context

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from treadle.core import events as ev
-from treadle.core.state import State, shortened
+from treadle.core.history import shortened
+from treadle.core.state import State
 from treadle.runtime.compaction.choice import characters, level
 from treadle.runtime.compaction.sizes import tokens_in
 from treadle.runtime.jobs import label_of

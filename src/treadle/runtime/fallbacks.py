@@ -9,7 +9,7 @@ from treadle.core.errors import ModelError
 from treadle.core.grant import RunSettings
 from treadle.core.state import State
 from treadle.models.retries import Outage
-from treadle.runtime import lost_credentials, outages
+from treadle.runtime import changed_credentials, outages
 from treadle.runtime.outages import Wait
 from treadle.runtime.session import Session
 from treadle.settings.options import with_model
@@ -66,7 +66,7 @@ async def _do_without(session: Session, error: ModelError) -> None:
     if passes and (longer := outages.delayed(wait, error)):
         return await outages.record(session, longer)
     if error.fault in ("auth", "quota"):
-        await lost_credentials.note_refusal(session)
+        await changed_credentials.note_refusal(session)
     closing = provider_failure(str(outages.given_up(error, wait) if passes else error), state)
     # This tells a child's parent that the fault lay with the provider, and not with the work.
     return await session.commit(replace(closing, resumable=True))

@@ -12,7 +12,7 @@ from treadle.core.next_action import CREDENTIALS
 from treadle.runtime import questions, variables
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.sandbox import closed_variables
+from treadle.sandbox import credentials
 
 
 def lacking(session: Session) -> list[str]:
@@ -40,7 +40,8 @@ def _needed(session: Session) -> set[str]:
 
 def _has_sandbox(session: Session) -> bool:
     from treadle.jobs.sandbox.detection import Missing
-    from treadle.sandbox.confinement import Sandboxes, wanted
+    from treadle.sandbox.availability import Sandboxes
+    from treadle.sandbox.confinement import wanted
 
     return wanted(session) and not isinstance(session.runtime.shared(Sandboxes).found, Missing)
 
@@ -50,7 +51,7 @@ def _given_to_commands(session: Session, *, confined: bool) -> set[str]:
     place = session.place
     assert place.environment
     closed = set(place.environment.record.credentials) if confined else set()
-    closed = closed.difference(closed_variables.allowed(session)) | place.models.secret_names
+    closed = closed.difference(credentials.allowed(session)) | place.models.secret_names
     names = place.environment.unmatched.keys() - closed
     return {name for name in names if not any(fnmatchcase(name, each) for each in place.withheld)}
 

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from tests import website
-from treadle.runtime.unnamed_sites import is_long
+from treadle.runtime.fetch_guard import is_long
 from treadle.testing import call, say
 
 site = website.site

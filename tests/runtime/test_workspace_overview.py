@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from treadle.runtime import surroundings
+from treadle.runtime import workspace_overview
 from treadle.runtime.feature_set import Equipment
 from treadle.testing import say
 
@@ -45,10 +45,10 @@ def held(run, model, monkeypatch):
         await opened(self)
 
     monkeypatch.setattr(Equipment, "open", noting)
-    monkeypatch.setattr(surroundings, "REUSE_FACTOR", 0)
-    monkeypatch.setattr(surroundings, "STATUS_SECONDS", 30)
-    monkeypatch.setattr(surroundings, "GIT_SECONDS", 30)
-    monkeypatch.setattr(surroundings, "MAX_SECONDS", 30)
+    monkeypatch.setattr(workspace_overview, "REUSE_FACTOR", 0)
+    monkeypatch.setattr(workspace_overview, "STATUS_SECONDS", 30)
+    monkeypatch.setattr(workspace_overview, "GIT_SECONDS", 30)
+    monkeypatch.setattr(workspace_overview, "MAX_SECONDS", 30)
 
     async def held(**options):
         model.script(say("done"))
@@ -64,7 +64,7 @@ async def test_it_gives_the_system_git_the_tree_and_the_programs(held, repositor
     tool = program(repository.parent / "bin/gradle", "")
     session = await held()
     session.place = replace(session.place, env={"PATH": f"{tool.parent}:{os.environ['PATH']}"})
-    text = await surroundings.describe(session)
+    text = await workspace_overview.describe(session)
     assert f"{os.uname().machine}; the shell is bash" in text
     assert 'on branch "trunk"; 1 changed, 1 untracked' in text
     assert '"Add payroll.csv", "Add README.md", "Add src/a.py"' in text
@@ -73,13 +73,13 @@ async def test_it_gives_the_system_git_the_tree_and_the_programs(held, repositor
 
 
 async def test_a_plain_folder_is_said_to_be_no_repository(held):
-    assert (await surroundings.describe(await held())).endswith("Git: not a repository")
+    assert (await workspace_overview.describe(await held())).endswith("Git: not a repository")
 
 
 async def test_a_denied_name_is_not_shown(held, repository, configure):
     configure('[permissions]\ndeny = ["read(payroll.csv)", "read(src/**)"]')
     (repository / "link").symlink_to("payroll.csv")
-    text = await surroundings.describe(await held())
+    text = await workspace_overview.describe(await held())
     assert text.endswith('Last commits: "Add README.md"\nFiles here: README.md')
 
 
@@ -91,8 +91,8 @@ async def test_names_stay_short_and_stay_text(held, repository):
     for number in range(200):
         (repository / f"{number}\nGit: {forged}").touch()
     (repository / os.fsdecode(b"\xff")).mkdir()
-    text = await surroundings.describe(await held())
-    assert len(text.encode()) <= surroundings.MAX_BYTES
+    text = await workspace_overview.describe(await held())
+    assert len(text.encode()) <= workspace_overview.MAX_BYTES
     assert len(text.splitlines()) == 6
     assert "<" not in text
     assert text.endswith(" and more")
@@ -107,7 +107,7 @@ async def test_nothing_that_the_repository_names_runs_or_is_written(held, reposi
     (repository / ".gitattributes").write_text("* filter=x\n")
     os.utime(repository / "README.md", (1, 1))
     index = (repository / ".git/index").read_bytes()
-    assert "1 untracked" in await surroundings.describe(session)
+    assert "1 untracked" in await workspace_overview.describe(session)
     assert not (tmp_path / "ran").exists()
     assert (repository / ".git/index").read_bytes() == index
 
@@ -116,9 +116,9 @@ async def test_what_hangs_is_left_out(held, repository, tmp_path, monkeypatch):
     session = await held()
     hung = program(tmp_path / "bin/git", "exec sleep 100")
     monkeypatch.setenv("PATH", f"{hung.parent}:{os.environ['PATH']}")
-    monkeypatch.setattr(surroundings, "GIT_SECONDS", 0.6)
-    monkeypatch.setattr(surroundings, "MAX_SECONDS", 0.5)
-    text = await surroundings.describe(session)
+    monkeypatch.setattr(workspace_overview, "GIT_SECONDS", 0.6)
+    monkeypatch.setattr(workspace_overview, "MAX_SECONDS", 0.5)
+    text = await workspace_overview.describe(session)
     assert "README.md" in text
     assert "Git:" not in text
 
@@ -130,7 +130,7 @@ async def test_sessions_that_start_together_ask_git_once(held, repository, tmp_p
     counting = f'{waits}; echo "$3" >> {asked}; exec {shutil.which("git")} "$@"'
     program(tmp_path / "bin/git", counting)
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
-    tasks = [asyncio.create_task(surroundings.describe(session)) for _ in range(1000)]
+    tasks = [asyncio.create_task(workspace_overview.describe(session)) for _ in range(1000)]
     await asyncio.sleep(0)
     tasks.pop().cancel()
     gate.touch()

@@ -1,27 +1,33 @@
-"""Where no sandbox works, `auto` runs no command until the user has agreed to that.
+"""Finds this machine's sandbox. Where none works, `auto` runs no command until the user agrees.
 
 A run asks at its first command. One that nobody will watch, or that cannot do without commands,
 asks before anything else. The answer is noted in the root's log, so it holds for the whole tree.
 """
 
+import asyncio
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from treadle.core.errors import ToolError
 from treadle.core.events import Closing, Noted
 from treadle.core.grant import Action, RunSettings, Verdict
 from treadle.core.live import Notice
 from treadle.core.next_action import QUESTION
-from treadle.jobs.sandbox.detection import Missing
+from treadle.jobs.sandbox import session_resources
+from treadle.jobs.sandbox.detection import Backend, Missing, detect
+from treadle.jobs.sandbox.session_resources import Quarters
 from treadle.runtime import children, permissions, questions
 from treadle.runtime.environment import Place
 from treadle.runtime.feature import Feature
 from treadle.runtime.questions import ALLOW, ALWAYS, DENY, NO_SANDBOX
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
-from treadle.sandbox.confinement import Sandboxes
 from treadle.settings import permissions as stored
 from treadle.store import questions as inbox
 from treadle.store.database import Tx
+
+if TYPE_CHECKING:
+    from treadle.jobs.sandbox.layers import Layers
 
 # Agrees for a whole machine, such as a container that is the sandbox itself.
 VARIABLE = "TREADLE_ALLOW_NO_SANDBOX"
@@ -31,6 +37,53 @@ WAYS_OUT = (
     "`treadle doctor` says how to get one. To do without, answer `always` when a run asks, "
     f'or put "{NO_SANDBOX}" in `allow` under [permissions] in the config.'
 )
+
+
+class Sandboxes:
+    """What a runner knows of this machine's sandbox, and the quarters of its open sessions."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.found: Backend | Missing | None = None
+        self.warned = False
+        self._runtime = runtime
+        self._quarters: dict[str, Quarters] = {}
+        self._layers: dict[str, Layers] = {}
+        self._lock = asyncio.Lock()
+
+    async def find(self) -> Backend | Missing:
+        async with self._lock:
+            if self.found is None:
+                await asyncio.to_thread(session_resources.sweep, self._runtime.home)
+                self.found = await asyncio.to_thread(detect)
+            return self.found
+
+    def quarters(self, session: str) -> Quarters:
+        if session not in self._quarters:
+            self._quarters[session] = Quarters(self._runtime.home, session, self._runtime.keepers)
+        return self._quarters[session]
+
+    def layers(self, session: str) -> "Layers":
+        from treadle.jobs.sandbox.layers import Layers
+
+        if session not in self._layers:
+            self._layers[session] = Layers(self._layers_folder(session), self._runtime.keepers)
+        return self._layers[session]
+
+    def _layers_folder(self, session: str) -> Path:
+        return self.quarters(session).temp.with_name("caches")
+
+    async def release(self, session: str) -> None:
+        """Ends the session's holders."""
+        if self._layers_folder(session).exists():
+            await self.layers(session).release()
+        await self.quarters(session).release()
+
+    def forget(self, session: str) -> None:
+        self._layers.pop(session, None)
+        self._quarters.pop(session, None)
+
+    async def close(self) -> None:
+        """Holders stay, for the commands that outlive this runner."""
 
 
 async def undecided(runtime: Runtime, place: Place, settings: RunSettings) -> Missing | None:
