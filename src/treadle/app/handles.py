@@ -121,4 +121,4 @@ class Run:
 def run_of(driver: Driver, after: int | None = None) -> Run:
     session = driver.session
     after = session.row.run_seq - 1 if after is None else after
-    return Run(session.runtime, driver, session.row.run, after, session.place.output_type)
+    return Run(Runtime.of(session), driver, session.row.run, after, session.place.output_type)

@@ -6,7 +6,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from treadle.app.registry import features_of, record_ending
+from treadle.jobs.job import Job
 from treadle.runtime.runtime import Runtime
+from treadle.runtime.session import Session
 from treadle.settings.home import home_path, prepare
 from treadle.store.database import URL_VARIABLE, Database, needing_postgres
 from treadle.store.sqlite import Sqlite
@@ -30,6 +32,8 @@ async def open_runtime(
         features=features_of,
         may_drive=lambda root: not root.fleet,
         on_ending=record_ending,
+        closed_credentials=_closed_credentials,
+        explain_failed_job=_explain_failed_job,
     )
     try:
         yield runtime
@@ -43,3 +47,15 @@ def _open_store(home: Path, env: Mapping[str, str]) -> Database:
     with needing_postgres():
         from treadle.store.postgres import Postgres
     return Postgres(url, home)
+
+
+def _closed_credentials(session: Session) -> set[str]:
+    from treadle.sandbox.confinement import closed_credentials
+
+    return closed_credentials(session)
+
+
+async def _explain_failed_job(session: Session, job: Job, output: str) -> str:
+    from treadle.sandbox.host_questions import after_job
+
+    return await after_job(session, job, output)

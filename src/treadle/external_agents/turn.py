@@ -22,6 +22,7 @@ from treadle.external_agents import briefing, conversation
 from treadle.external_agents.connection import GRACE_SECONDS, Link, Permission
 from treadle.external_agents.tool_calls import Reported, Update
 from treadle.runtime import calls, questions
+from treadle.runtime.effects import before_effect
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
 from treadle.sandbox.feature import OUTSIDE
@@ -64,8 +65,7 @@ class Turn:
             known = replace(known, theirs=self._link.session, told=0, preface=0)
         if not isinstance(history[-1], ev.Message) or known.told == len(history):
             await session.commit(GO_ON)
-        for feature in session.equipment.features:
-            await feature.before_effect("", Action(known.model, "a turn"))
+        await before_effect(session, "", Action(known.model, "a turn"))
         preface = briefing.preface(session)
         new = briefing.unheard(history[known.told :], known.model) if known.told else history
         checksum = zlib.crc32(preface.encode(errors="replace"))

@@ -21,7 +21,7 @@ from treadle.fleet.workflow import ACTIVITY, SessionWorkflow, begun_queue, home_
 from treadle.fleet.workspace import Workspace
 from treadle.fleet.workspace_sync import Moving
 from treadle.inbox import notifications
-from treadle.runtime.feature import Feature
+from treadle.runtime.feature_hooks import FeatureHooks
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
 from treadle.store import fleet, sessions
@@ -81,7 +81,7 @@ def equip(runtime: Runtime, draining: asyncio.Event) -> None:
     """Makes an ordinary runtime a worker's."""
     usual = runtime.features
 
-    def features(session: Session) -> Sequence[Feature]:
+    def features(session: Session) -> Sequence[FeatureHooks]:
         if session.row.kind == sessions.CONSULT:
             return usual(session)
         # It pushes what the others have left, and is the last to be asked before an effect.

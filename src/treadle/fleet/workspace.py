@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
+from treadle.runtime.resources import Resources
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
 from treadle.workspace import remotes
@@ -42,7 +43,7 @@ class Workspace(Value, frozen=True):
     def recorded_in(self, settings: RunSettings) -> RunSettings:
         return replace(settings, options=settings.options | {OPTION: msgspec.to_builtins(self)})
 
-    def is_in(self, runtime: Runtime) -> bool:
+    def is_in(self, runtime: Resources) -> bool:
         return self.home == runtime.keepers.home and Path(self.top, ".git").exists()
 
 

@@ -17,6 +17,7 @@ from treadle.jobs.facts import settle
 from treadle.jobs.folder import STATUS
 from treadle.jobs.job import Job
 from treadle.jobs.sandbox import repository
+from treadle.runtime.effects import before_effect
 from treadle.runtime.jobs import LOST
 from treadle.runtime.session import Session
 from treadle.sandbox import host_questions, network, worktree_git
@@ -72,8 +73,8 @@ async def run_check(
     """
 
     async def begin(granted: tuple[str, ...], direct: bool = False) -> Check:
-        for feature in () if prepares else session.equipment.features:
-            await feature.before_effect(name, Action("check", command, command=command))
+        if not prepares:
+            await before_effect(session, name, Action("check", command, command=command))
         key, home = session.runtime.keepers.reserve(), session.runtime.keepers.home
         check = Check(command, key, home, granted=granted, direct=direct)
         doing = "setting up" if prepares else "checking"

@@ -22,6 +22,7 @@ from treadle.jobs.keepers import Keepers
 from treadle.kernel.feature import KERNEL, Python
 from treadle.kernel.wire import Gone, Wire
 from treadle.runtime.permissions import rules_for
+from treadle.runtime.resources import Resources
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement, network
@@ -59,7 +60,7 @@ class Record(Value, frozen=True):
     after: str = ""
 
 
-def folder_of(runtime: Runtime, row: SessionRow) -> Path:
+def folder_of(runtime: Resources, row: SessionRow) -> Path:
     return folder_in(runtime.keepers, row)
 
 

@@ -17,7 +17,6 @@ from treadle.kernel.feature import INPUT, Python
 from treadle.kernel.wire import Request
 from treadle.models.request import Request as ModelRequest
 from treadle.runtime import budget, calls, outages
-from treadle.runtime.respelling import canonical_call
 from treadle.runtime.session import Session
 from treadle.settings.options import with_model
 from treadle.tools.base import Tool
@@ -79,7 +78,7 @@ class SubCalls:
                 return Reply(answer.text, answer.is_error, is_json=True)
             case CallTool():
                 written = ToolCall(body.name, bytes(body.arguments).decode(), id)
-                if (call := canonical_call(session, written)).name == Python.name:
+                if (call := session.equipment.canonical_call(written)).name == Python.name:
                     raise ToolError("a cell cannot run another cell")
                 answer = self._own(key) or await self._perform(self._fit_to_log(call), key)
                 return Reply(answer.text, answer.is_error)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from treadle.mcp.server import Server
 from treadle.runtime.environment import Place
-from treadle.runtime.runtime import Runtime
+from treadle.runtime.resources import Resources
 from treadle.settings.mcp import McpServer
 from treadle.settings.project import project_root
 
@@ -21,7 +21,7 @@ def definition_of(name: str, place: Place, cwd: Path) -> McpServer:
 
 
 class Pool:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Resources) -> None:
         self._home = runtime.home
         self._servers: dict[str, Server] = {}
         self._users: Counter[str] = Counter()

@@ -14,7 +14,7 @@ from treadle.core.grant import Action
 from treadle.core.live import CallOutput, CallStarted
 from treadle.core.next_action import QUESTION
 from treadle.core.state import OpenCall
-from treadle.runtime import missing_workspace, permissions, questions
+from treadle.runtime import effects, missing_workspace, permissions, questions
 from treadle.runtime.session import Session
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bash import Bash
@@ -129,8 +129,7 @@ async def _advance(
 
     intent = ev.Intent(id, replace(action, diff=""), "", os.urandom(16).hex())
     if not action.read_only:
-        for feature in session.equipment.features:
-            await feature.before_effect(id, action)
+        await effects.before_effect(session, id, action)
         await missing_workspace.wait_for(session)
         intent = replace(intent, home=context.keepers.home)
         if isinstance(tool, Bash):
@@ -218,14 +217,12 @@ def _announce(session: Session, intent: ev.Intent) -> None:
 async def _reviewed(
     session: Session, call: OpenCall, intent: ev.Intent, outcome: Outcome
 ) -> Outcome | ev.Question:
-    """After a question about a host, recovering the call collects the same outcome again."""
+    """The outcome as the features leave it, or the question that one of them has first."""
     if getattr(session.equipment.known.get(call.call.name), "recoverable", False):
         await missing_workspace.wait_for(session)
     await _effect_ends(session, call)
-    if intent.action.confined and intent.action.command is not None:
-        from treadle.sandbox import host_questions
-
-        if isinstance(told := await host_questions.after_call(session, call, outcome), ev.Question):
+    for feature in session.equipment.using("ask_after_call"):
+        if isinstance(told := await feature.ask_after_call(call, outcome), ev.Question):
             return told
         outcome = told
     for feature in session.equipment.using("after_call"):

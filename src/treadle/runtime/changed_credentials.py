@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from treadle.core.next_action import CREDENTIALS
 from treadle.runtime import questions, variables
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.sandbox import credentials
+from treadle.store import questions as stored_questions
 
 
 def lacking(session: Session) -> list[str]:
@@ -33,30 +34,18 @@ def _needed(session: Session) -> set[str]:
         names.update(place.models.key_names(model))
     config = place.config
     names.update(re.findall(r"\$\{?(\w+)", repr([config.mcp, config.acp, config.hooks])))
-    # A loop's last command has no sandbox.
-    confined = _has_sandbox(session) and not settings.options.get("loop", {}).get("afterwards")
-    return names | _given_to_commands(session, confined=confined)
+    return names | _given_to_commands(session, session.runtime.closed_credentials(session))
 
 
-def _has_sandbox(session: Session) -> bool:
-    from treadle.jobs.sandbox.detection import Missing
-    from treadle.sandbox.availability import Sandboxes
-    from treadle.sandbox.confinement import wanted
-
-    return wanted(session) and not isinstance(session.runtime.shared(Sandboxes).found, Missing)
-
-
-def _given_to_commands(session: Session, *, confined: bool) -> set[str]:
+def _given_to_commands(session: Session, closed: Collection[str] = ()) -> set[str]:
     """Of those that are not in the environment now, so it goes by their names."""
     place = session.place
     assert place.environment
-    closed = set(place.environment.record.credentials) if confined else set()
-    closed = closed.difference(credentials.allowed(session)) | place.models.secret_names
-    names = place.environment.unmatched.keys() - closed
+    names = place.environment.unmatched.keys() - {*closed, *place.models.secret_names}
     return {name for name in names if not any(fnmatchcase(name, each) for each in place.withheld)}
 
 
-def text_for(session: Session, names: list[str]) -> str:
+def _text_for(session: Session, names: list[str]) -> str:
     assert session.place.environment
     offered = session.place.environment.unmatched
     faults = ", ".join(f"{name} is {'different' if offered[name] else 'gone'}" for name in names)
@@ -68,7 +57,7 @@ def text_for(session: Session, names: list[str]) -> str:
 
 
 def question(session: Session) -> ev.Question:
-    text, options = text_for(session, lacking(session)), (questions.ALLOW, questions.DENY)
+    text, options = _text_for(session, lacking(session)), (questions.ALLOW, questions.DENY)
     return ev.Question(questions.new_id(), "limit", text, options, limit=CREDENTIALS)
 
 
@@ -80,13 +69,18 @@ def outdated_question(session: Session) -> ev.Question | None:
     return None
 
 
+async def withdraw(session: Session, asked: ev.Question) -> None:
+    answered = ev.Answered(asked.id, questions.RETRY)
+    await session.commit(answered, also=lambda tx: stored_questions.remove(tx, asked.id))
+
+
 def _stands(session: Session, asked: ev.Question) -> bool:
     if kept := session.place.environment:
         # A child may have been the one to need them.
         named = re.findall(r"(\S+) is (?:different|gone)", asked.text)
         kept.needed |= kept.unmatched.keys() & named
     names = lacking(session)
-    return bool(names) and asked.text == text_for(session, names)
+    return bool(names) and asked.text == _text_for(session, names)
 
 
 async def accept(session: Session, asked: ev.Question) -> None:
@@ -125,7 +119,7 @@ class UnconfinedCommands(Feature):
     async def before_effect(self, call: str, action: Action) -> None:
         session, kept = self.session, self.session.place.environment
         if kept and action.command is not None and not action.confined:
-            kept.needed |= _given_to_commands(session, confined=False)
+            kept.needed |= _given_to_commands(session)
             if lacking(session):
                 with session.idle(lambda: CREDENTIALS):
                     while lacking(session):

@@ -31,7 +31,6 @@ from treadle.runtime.result import Result
 from treadle.runtime.session import Session
 from treadle.settings.home import check_room
 from treadle.store import mailbox
-from treadle.store import questions as stored_questions
 from treadle.store.database import Stale, Tx
 from treadle.store.sessions import Lease
 
@@ -77,6 +76,11 @@ class Driver:
     def awaits_provider(self) -> bool:
         """Nothing of the run can go on until an outage has passed."""
         return self._parked_for == na.OUTAGE
+
+    @property
+    def _is_watched(self) -> bool:
+        """Whether the session stays in the runner while it is parked."""
+        return bool(self._parent if self.session.row.parent else self.session.place.attended)
 
     def report_to(self, parent: Session | None, job: str) -> None:
         """While a parent watches, a parked child waits in the runner for its answer."""
@@ -146,12 +150,12 @@ class Driver:
             if na.WORKSPACE in state.notes:
                 return await session.commit(ev.Noted(na.WORKSPACE))
             if outdated := changed_credentials.outdated_question(session):
-                return await self._withdraw(outdated)
+                return await changed_credentials.withdraw(session, outdated)
         if not isinstance(step, na.Take | na.AskLimit) and (state.run.closing or not lacking):
             self._watch_jobs()
         self._parked_for = step.reason if isinstance(step, na.Park) else None
         self._tell_parent(self._parked_for)
-        if await self._cleared_for(step):
+        if await self._acquire_slot(step):
             await self._do(step)
         return None
 
@@ -159,7 +163,7 @@ class Driver:
         session, state = self.session, self.session.state
         match step:
             case na.Take(Mail(body=Change() as change) as item):
-                await self._adjust(item, change)
+                await settings_change.apply(session, item, change)
             case na.Take(item):
                 await self._take(item)
             case na.Deliver(mail):
@@ -198,7 +202,7 @@ class Driver:
         about = (session.stuck_jobs, equipment.concurrent, equipment.conducted, lacks_credentials)
         return na.Live(time.time(), working, *about)
 
-    async def _cleared_for(self, step: na.Step) -> bool:
+    async def _acquire_slot(self, step: na.Step) -> bool:
         """Keeps the slot and the recorded status in line with the step. False: decide again."""
         session, slots = self.session, self.session.runtime.slots
         parked = session.state.run.parked
@@ -241,24 +245,6 @@ class Driver:
                 events, self._closing = [ev.Closing("stopped", spare_jobs=body.spare_jobs)], False
         await self._consume([item], events)
 
-    async def _adjust(self, item: Mail, change: Change) -> None:
-        """The mail goes only once there is nothing left to change. So the change is made again if
-        work in flight commits settings that it derived from the old ones."""
-        session = self.session
-        await session.settled()
-        if session.result:
-            return None
-        if event := settings_change.event_for(session.state.settings, change):
-            return await session.commit(event)
-
-        def take(tx: Tx) -> None:
-            mailbox.take(tx, [item])
-            settings_change.pass_down(tx, session.id, change)
-
-        if change.reload:
-            await settings_change.reload(session)
-        return await session.commit(also=take)
-
     async def _consume(self, mail: Sequence[Mail], events: list[ev.Event]) -> None:
         await self.session.commit(*events, also=lambda tx: mailbox.take(tx, mail))
 
@@ -296,12 +282,6 @@ class Driver:
         await session.commit(*filter(None, [lifted]), asked)
         return await session.runtime.pause_children(session.id)
 
-    async def _withdraw(self, question: ev.Question) -> None:
-        answered = ev.Answered(question.id, questions.RETRY)
-        await self.session.commit(
-            answered, also=lambda tx: stored_questions.remove(tx, question.id)
-        )
-
     async def _await_workspace(self, fault: str) -> None:
         """Parks the tree as a limit does, with no question: the folder's return is the answer."""
         session, calls = self.session, self.session.state.calls
@@ -318,14 +298,7 @@ class Driver:
         if self._parent:
             self._parent[0].changed.fire()
         await session.runtime.pause_children(session.id)
-        reason = str(missing_workspace.error_for(fault, session.row.root))
-        events = missing_workspace.parking(session, reason)
-        if not (self._parent if session.row.parent else session.place.attended):
-            report = partial(missing_workspace.report, id=session.id, reason=reason)
-            return await session.leave(*events, also=None if session.row.parent else report)
-        if events:
-            return await session.commit(*events)
-        return await session.changed.wait(missing_workspace.LOOK_SECONDS)
+        return await missing_workspace.park(session, fault, stays=self._is_watched)
 
     async def _pause(self) -> None:
         if self._inner_call_must_finish():
@@ -367,8 +340,7 @@ class Driver:
     async def _park(self, step: na.Park) -> None:
         session = self.session
         recorded = session.state.run.parked == step.status
-        stays = self._parent if session.row.parent else session.place.attended
-        if stays or step.reason == na.OUTAGE:
+        if self._is_watched or step.reason == na.OUTAGE:
             return await (session.changed.wait() if recorded else self._mark(step.status))
 
         def no_answer_on_its_way(tx: Tx) -> None:

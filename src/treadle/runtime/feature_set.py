@@ -1,18 +1,22 @@
 """A session's features, and the tools and the prompt that they add up to just now."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import date
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from treadle.core.content import ToolSpec
+from msgspec.structs import replace
+
+from treadle.core.content import ToolCall, ToolSpec
+from treadle.core.errors import ToolError
+from treadle.core.events import Event, Reply, ToolResult
 from treadle.core.grant import RunSettings
+from treadle.core.state import State
 from treadle.models.codec import encode
-from treadle.runtime.feature import Feature
+from treadle.runtime.feature_hooks import FeatureHooks
 from treadle.tools.base import Tool
-
-if TYPE_CHECKING:
-    from treadle.runtime.session import Session
 
 READ_ONLY = "This session is read-only: find out and report, and change nothing."
 
@@ -23,11 +27,16 @@ def _base_prompt() -> str:
 
 
 class Equipment:
-    def __init__(self, session: "Session") -> None:
-        self._session = session
+    def __init__(
+        self,
+        make: Callable[[], Sequence[FeatureHooks]],
+        state: Callable[[], State],
+        extra_tools: Sequence[Tool[Any]],
+    ) -> None:
+        self._make, self._state, self._extra_tools = make, state, extra_tools
         # Those that are open.
-        self.features: list[Feature] = []
-        self._using: dict[str, list[Feature]] = {}
+        self.features: list[FeatureHooks] = []
+        self._using: dict[str, list[FeatureHooks]] = {}
         # Every tool there is, and those of them that the grant lets the model call.
         self.known: dict[str, Tool[Any]] = {}
         self.offered: dict[str, Tool[Any]] = {}
@@ -40,7 +49,7 @@ class Equipment:
         self._today = date.today()
         # Whether a feature takes the turns, in place of a model.
         self.conducted = False
-        self._unopened: list[Feature] | None = None
+        self._unopened: list[FeatureHooks] | None = None
         self._made_for: RunSettings | None = None
 
     @property
@@ -50,21 +59,21 @@ class Equipment:
     @property
     def size(self) -> int:
         """The bytes that the prompt and the tools add to each request."""
-        if context := self._session.state.context:
+        if context := self._state().context:
             return len(encode([context.system, context.tools]))
         return len(encode([self.sections, self.specs]))
 
-    def using(self, point: str) -> list[Feature]:
+    def using(self, point: str) -> list[FeatureHooks]:
         """The open features that have their own method of this name. At each step, most do not."""
         if point not in self._using:
-            idle = getattr(Feature, point)
+            idle = getattr(FeatureHooks, point)
             self._using[point] = [f for f in self.features if getattr(type(f), point) is not idle]
         return self._using[point]
 
     async def open(self) -> None:
         """Goes on from wherever an earlier call was cancelled."""
         if self._unopened is None:
-            self._unopened = list(self._session.runtime.features(self._session))
+            self._unopened = list(self._make())
         while self._unopened:
             await self._unopened[0].open()
             self.features.append(self._unopened.pop(0))
@@ -73,7 +82,7 @@ class Equipment:
         self.rebuild()
 
     def follow_settings(self) -> None:
-        if self.ready and self._made_for is not self._session.state.settings:
+        if self.ready and self._made_for is not self._state().settings:
             self.rebuild()
 
     def follow_date(self) -> None:
@@ -83,8 +92,8 @@ class Equipment:
 
     def rebuild(self) -> None:
         """A feature calls this when its tools or its prompt have changed."""
-        settings = self._made_for = self._session.state.settings
-        grant, extra = settings.grant, self._session.place.extra_tools
+        settings = self._made_for = self._state().settings
+        grant, extra = settings.grant, self._extra_tools
         self.known = {tool.name: tool for feature in self.features for tool in feature.tools()}
         self.known |= {tool.name: tool for tool in extra}
         granted = [t for t in self.known.values() if t in extra or t.granted_by(grant.tools)]
@@ -103,6 +112,29 @@ class Equipment:
             f"Today is {self._today:%A %Y-%m-%d}.",
         ]
         self.sections, self.told = list(filter(None, sections)), False
+
+    def canonical_call(self, call: ToolCall) -> ToolCall:
+        """The call in our own spelling, if the model has used that of another agent's tool."""
+        if tool := self.known.get(call.name):
+            if not tool.takes_other_spellings:
+                return call
+            with suppress(ToolError):
+                tool.parse(call.arguments)
+                return call
+        from treadle.tools.canonical import canonical
+
+        return canonical(call, self.known, self._state().settings.cwd)
+
+    def with_canonical_calls(self, events: Sequence[Event]) -> Sequence[Event]:
+        """Respells calls as they enter the log, so that every reader sees our spelling."""
+        # Calls that come together with their results were run by another agent, with its own tools.
+        if any(isinstance(event, ToolResult) for event in events):
+            return events
+        return [self._respelled(each) if isinstance(each, Reply) else each for each in events]
+
+    def _respelled(self, reply: Reply) -> Reply:
+        changed = tuple(new for call in reply.calls if (new := self.canonical_call(call)) != call)
+        return replace(reply, canonical=changed) if changed else reply
 
     async def close(self) -> None:
         while self.features:

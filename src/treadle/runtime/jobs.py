@@ -44,9 +44,9 @@ async def _command_ending(session: Session, started: ev.JobStarted) -> JobDone:
         await job.wait_gone()
     if ending and ending.ok:
         return JobDone(started.key, str(ending))
-    from treadle.sandbox import host_questions
-
-    output = await host_questions.after_job(session, job, job.tail(FAILURE_TAIL_BYTES).text)
+    output = await session.runtime.explain_failed_job(
+        session, job, job.tail(FAILURE_TAIL_BYTES).text
+    )
     return JobDone(started.key, str(ending or LOST), True, output)
 
 

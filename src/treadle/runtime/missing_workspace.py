@@ -1,5 +1,7 @@
 """Keeps a run from working while its workspace is gone, or another folder has its name."""
 
+from functools import partial
+
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.next_action import WORKSPACE
@@ -28,13 +30,22 @@ def error_for(fault: str, session: str) -> UsageError:
     return UsageError(fault, hint)
 
 
-def parking(session: Session, reason: str) -> list[ev.Event]:
-    if session.state.run.parked == "waiting" and WORKSPACE in session.state.notes:
-        return []
-    return [ev.Noted(WORKSPACE, True, "" if session.row.parent else reason), ev.Parked("waiting")]
+async def park(session: Session, fault: str, *, stays: bool) -> None:
+    """Records that the run waits for its folder. Unless it `stays`, it then leaves the runner."""
+    state, row, reason = session.state, session.row, str(error_for(fault, session.row.root))
+    events: list[ev.Event] = []
+    if state.run.parked != "waiting" or WORKSPACE not in state.notes:
+        events = [ev.Noted(WORKSPACE, True, "" if row.parent else reason), ev.Parked("waiting")]
+    if not stays:
+        report = None if row.parent else partial(_report, id=session.id, reason=reason)
+        await session.leave(*events, also=report)
+    elif events:
+        await session.commit(*events)
+    else:
+        await session.changed.wait(LOOK_SECONDS)
 
 
-def report(tx: Tx, id: str, reason: str) -> None:
+def _report(tx: Tx, id: str, reason: str) -> None:
     sessions.set_obstacle(tx, id, reason)
     if sessions.find(tx, id).detached:
         alerts.file(tx, id, "obstacle", f"The run is parked, and goes on by itself: {reason}")

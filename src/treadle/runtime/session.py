@@ -2,40 +2,75 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Mapping
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from treadle.core.errors import StoreError
+from treadle.core.errors import StoreError, TreadleError
 from treadle.core.events import Event, Record
 from treadle.core.mail import Mail, Say
 from treadle.core.state import State, apply
+from treadle.jobs.job import Job
 from treadle.models.model import Model
 from treadle.runtime.concurrency import Signal, current_work
 from treadle.runtime.environment import Place
+from treadle.runtime.feature_hooks import FeatureHooks
 from treadle.runtime.feature_set import Equipment
-from treadle.runtime.respelling import with_canonical_calls
+from treadle.runtime.resources import Resources
 from treadle.runtime.result import Result, result_of
 from treadle.store import log, mailbox, sessions
 from treadle.store.database import Stale, Tx
 from treadle.store.sessions import Lease, SessionRow
 
-if TYPE_CHECKING:
-    from treadle.runtime.runtime import Runtime
-
 # Says why a wait cannot end until a person acts, or None while it can.
 Stuck = Callable[[], str | None]
+
+FeatureSource = Callable[["Session"], Sequence[FeatureHooks]]
 
 # Each step asks for its directory many times, and a `Path` is slow to make.
 _path = lru_cache(Path)
 
 
+class DrivenSession(Protocol):
+    """What one session may know of the driver of another, such as its child's."""
+
+    session: "Session"
+    error: TreadleError | None
+
+    def report_to(self, parent: "Session | None", job: str) -> None: ...
+
+    async def left(self) -> None: ...
+
+
+class SessionRunner(Resources):
+    """What a session needs of the runner that holds it. `Runtime` provides it."""
+
+    drivers: Mapping[str, DrivenSession]
+    features: FeatureSource
+    # The next three serve also where the features are not open, or could not open.
+    # Joins the commit of every ending.
+    on_ending: Callable[[Tx, SessionRow], None]
+    # The names of the run's stored credentials that no confined command of it gets.
+    closed_credentials: Callable[["Session"], Collection[str]]
+    # The output of a background command that has failed, with any remark on why.
+    explain_failed_job: Callable[["Session", Job, str], Awaitable[str]]
+
+    @abstractmethod
+    async def adopt(self, id: str, place: Place) -> DrivenSession | None:
+        """Drives a session's unfinished run, if it has one."""
+
+    @abstractmethod
+    async def pause_children(self, parent: str) -> None:
+        """Returns when this runner drives none of a session's descendants."""
+
+
 class Session:
-    def __init__(self, runtime: "Runtime", row: SessionRow, lease: Lease, place: Place) -> None:
+    def __init__(self, runtime: SessionRunner, row: SessionRow, lease: Lease, place: Place) -> None:
         self.runtime = runtime
         self.id = row.id
         # As it was when the lease was taken.
@@ -43,7 +78,7 @@ class Session:
         withheld = tuple(row.settings.options.get("withheld", ()))
         self.place = replace(place, withheld=withheld) if withheld else place
         self.state = State()
-        self.equipment = Equipment(self)
+        self.equipment = self._new_equipment()
         self.mail: list[Mail] = []
         self.mail_is_stale = True
         # Fires when the state, the mail or the work in flight has changed.
@@ -99,14 +134,19 @@ class Session:
         """Lets go of all that was made from the old place. No work may be in flight."""
         await self.equipment.close()
         self.place = replace(place, withheld=self.place.withheld)
-        self.equipment, self._models = Equipment(self), {}
+        self.equipment, self._models = self._new_equipment(), {}
+
+    def _new_equipment(self) -> Equipment:
+        return Equipment(
+            lambda: self.runtime.features(self), lambda: self.state, self.place.extra_tools
+        )
 
     async def commit(self, *events: Event, also: Callable[[Tx], object] | None = None) -> None:
         """Appends the events and folds them. `also` joins their transaction, and runs first.
 
         Once called, it happens even if the caller is cancelled.
         """
-        cleaned = [self.place.clean(event) for event in with_canonical_calls(self, events)]
+        cleaned = [self.place.clean(event) for event in self.equipment.with_canonical_calls(events)]
 
         def work(tx: Tx) -> tuple[list[Record], set[int]]:
             if also:

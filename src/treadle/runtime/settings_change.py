@@ -8,7 +8,7 @@ from treadle.core.errors import UsageError
 from treadle.core.events import SettingsChanged
 from treadle.core.grant import RunSettings
 from treadle.core.live import Notice
-from treadle.core.mail import Change
+from treadle.core.mail import Change, Mail
 from treadle.runtime.plan_mode import accepted, planning
 from treadle.runtime.session import Session
 from treadle.settings.options import with_model
@@ -70,7 +70,27 @@ def pass_down(tx: Tx, top: str, change: Change) -> None:
             mailbox.post(tx, row.id, Change(reload=True))
 
 
-async def reload(session: Session) -> None:
+async def apply(session: Session, item: Mail, change: Change) -> None:
+    """Makes the change that `item` brings, or takes the item once nothing is left to change.
+
+    So the change is made again if work in flight commits settings derived from the old ones.
+    """
+    await session.settled()
+    if session.result:
+        return None
+    if event := event_for(session.state.settings, change):
+        return await session.commit(event)
+
+    def take(tx: Tx) -> None:
+        mailbox.take(tx, [item])
+        pass_down(tx, session.id, change)
+
+    if change.reload:
+        await _reload(session)
+    return await session.commit(also=take)
+
+
+async def _reload(session: Session) -> None:
     """Features are made anew, as they are when another runner takes the session."""
     runtime, place = session.runtime, session.place
     env = None if place.env is runtime.env else place.env

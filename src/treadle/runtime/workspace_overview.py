@@ -17,15 +17,13 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from treadle.core.grant import Action
 from treadle.policy.judging import Policy
+from treadle.runtime.permissions import policy_for
+from treadle.runtime.session import Session
 from treadle.workspace.git import Git, checkout_of
 from treadle.workspace.repository import open_checkout
-
-if TYPE_CHECKING:
-    from treadle.runtime.session import Session
 
 MAX_SECONDS = 1.0
 GIT_SECONDS = 0.9
@@ -55,10 +53,8 @@ _stale_at: dict[Hashable, float] = {}
 _lock = threading.Lock()
 
 
-async def describe(session: "Session") -> str:
+async def describe(session: Session) -> str:
     """A few lines for the system prompt."""
-    from treadle.runtime.permissions import policy_for
-
     policy = policy_for(session)
     path = session.command_env().get("PATH", os.defpath)
     key = (policy.cwd, policy.home, policy.mode, policy.rules, path)
@@ -116,7 +112,7 @@ def _in_thread(find: Callable[[], str]) -> "Future[str]":
             fact = find()
         future.set_result(fact)
 
-    threading.Thread(target=work, name="treadle-surroundings", daemon=True).start()
+    threading.Thread(target=work, name="treadle-overview", daemon=True).start()
     return future
 
 

@@ -4,19 +4,16 @@ An answer is noted in the root's log, so it holds for every child and seat of th
 """
 
 import asyncio
-from typing import TYPE_CHECKING
 
 from treadle.core.errors import ToolError
 from treadle.core.events import Noted, Question
 from treadle.core.grant import Rule
 from treadle.core.live import Notice
 from treadle.runtime import children, permissions, questions
+from treadle.runtime.resources import Resources
 from treadle.runtime.session import Session
 from treadle.store import questions as inbox
 from treadle.store.database import Tx
-
-if TYPE_CHECKING:
-    from treadle.runtime.runtime import Runtime
 
 ANSWERS = "network.answers"
 # Asked for, allowed and remembered as a host is.
@@ -26,7 +23,7 @@ TOKENS = "registry tokens"
 class _Noting:
     """Sessions of one tree add to the same note, so they take turns."""
 
-    def __init__(self, runtime: "Runtime") -> None:
+    def __init__(self, runtime: Resources) -> None:
         self.lock = asyncio.Lock()
 
     async def close(self) -> None:

@@ -20,7 +20,7 @@ from treadle.runtime import children, permissions, questions
 from treadle.runtime.environment import Place
 from treadle.runtime.feature import Feature
 from treadle.runtime.questions import ALLOW, ALWAYS, DENY, NO_SANDBOX
-from treadle.runtime.runtime import Runtime
+from treadle.runtime.resources import Resources
 from treadle.runtime.session import Session
 from treadle.settings import permissions as stored
 from treadle.store import questions as inbox
@@ -42,7 +42,7 @@ WAYS_OUT = (
 class Sandboxes:
     """What a runner knows of this machine's sandbox, and the quarters of its open sessions."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Resources) -> None:
         self.found: Backend | Missing | None = None
         self.warned = False
         self._runtime = runtime
@@ -86,7 +86,7 @@ class Sandboxes:
         """Holders stay, for the commands that outlive this runner."""
 
 
-async def undecided(runtime: Runtime, place: Place, settings: RunSettings) -> Missing | None:
+async def undecided(runtime: Resources, place: Place, settings: RunSettings) -> Missing | None:
     """Why such a run has no sandbox, if neither its settings nor `always` say what to do then."""
     config, grant = place.config.sandbox, settings.grant
     is_strict = config.required or settings.options.get("offline")

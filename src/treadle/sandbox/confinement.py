@@ -17,6 +17,7 @@ from treadle.jobs.sandbox.layout import Layout, under
 from treadle.policy import paths
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.session import Session
+from treadle.sandbox import credentials
 from treadle.sandbox.availability import Sandboxes, objection
 from treadle.sandbox.network import connect, networked, offline
 from treadle.settings.project import PROJECT_FOLDER, project_root
@@ -40,6 +41,16 @@ def wanted(session: Session) -> bool:
 
 def may_leave(session: Session) -> bool:
     return not (session.state.settings.grant.mode == "read-only" or offline(session))
+
+
+def closed_credentials(session: Session) -> set[str]:
+    """The names of the run's stored credentials that the sandbox keeps from its commands."""
+    kept, found = session.place.environment, session.runtime.shared(Sandboxes).found
+    # A loop's last command has no sandbox.
+    leaves = session.state.settings.options.get("loop", {}).get("afterwards")
+    if kept is None or not wanted(session) or isinstance(found, Missing) or leaves:
+        return set()
+    return set(kept.record.credentials).difference(credentials.allowed(session))
 
 
 async def applies(session: Session) -> bool:

@@ -10,10 +10,11 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from treadle.core.errors import ToolError
-from treadle.core.events import Ending, Intent, Noted
+from treadle.core.events import Ending, Intent, Noted, Question
 from treadle.core.grant import Action
 from treadle.core.live import Notice
 from treadle.core.next_action import open_jobs
+from treadle.core.state import OpenCall
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox import repository
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
@@ -146,6 +147,13 @@ class Sandbox(Feature):
                 cwd, stamps = session.cwd.resolve(), session.runtime.home / UNSHARED
                 await asyncio.to_thread(hard_links.unshare, {cwd, project_root(cwd)}, stamps)
             self._unshared = not action.caution
+
+    async def ask_after_call(self, call: OpenCall, outcome: Outcome) -> Outcome | Question:
+        if not (call.intent and call.intent.action.confined) or call.intent.action.command is None:
+            return outcome
+        from treadle.sandbox import host_questions
+
+        return await host_questions.after_call(self.session, call, outcome)
 
     async def before_request(self) -> None:
         if not confinement.wanted(self.session):

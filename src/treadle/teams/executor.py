@@ -14,6 +14,7 @@ from treadle.goals import checks, protection
 from treadle.goals.judge import judge
 from treadle.goals.terms import terms_of
 from treadle.runtime import permissions, questions
+from treadle.runtime.effects import before_effect
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
 from treadle.settings.home import check_room
@@ -175,8 +176,7 @@ class Crew:
 
     async def _merge(self, each: Progress) -> None:
         session, id = self._session, each.step.id
-        for feature in session.equipment.features:
-            await feature.before_effect(id, Action("merge", id))
+        await before_effect(session, id, Action("merge", id))
         async with recording(session, f"merge {id}"):
             message = f"Merge {_message(each)}"
             clash = await asyncio.to_thread(

@@ -14,6 +14,7 @@ from treadle.core.mail import Say
 from treadle.core.text import one_line
 from treadle.runtime import budget, children
 from treadle.runtime.feature import Feature
+from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
 from treadle.sessions import steer
 from treadle.sessions.settings import settings_for
@@ -52,7 +53,7 @@ class TaskTool(Tool[Args]):
     recoverable = True
 
     def __init__(self, session: Session) -> None:
-        self._session, self._runtime = session, session.runtime
+        self._session, self._runtime = session, Runtime.of(session)
 
     def granted_by(self, names: object) -> bool:
         return True

@@ -1,0 +1,139 @@
+"""What the sessions of one process share: the store, the keepers, the models and the feeds."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from treadle.core.errors import StoreError
+from treadle.core.events import Record
+from treadle.jobs.keepers import Keepers
+from treadle.models.catalog import Models
+from treadle.runtime.concurrency import Signal, Slots
+from treadle.runtime.environment import Place
+from treadle.runtime.feed import Feed
+from treadle.runtime.secrets import Secrets
+from treadle.settings import config, plugins
+from treadle.settings.project import levels
+from treadle.store import sessions
+from treadle.store.database import SECRET_VARIABLES, URL_VARIABLE, Database
+from treadle.store.sessions import Lease
+from treadle.tools.base import Tool
+
+T = TypeVar("T")
+RELEASE_RETRY_SECONDS = 0.25
+
+
+class Resources(ABC):
+    def __init__(self, home: Path, db: Database, env: Mapping[str, str], capacity: int) -> None:
+        self.home = home
+        self.db = db
+        self.env = env
+        # Whether another version has been installed under this process, which then hands over.
+        self.is_outdated: Callable[[], bool] = lambda: False
+        self.keepers = Keepers(home / "jobs")
+        self.slots = Slots(capacity)
+        # Fires when another process has committed, or mail has been posted.
+        self.store_changed = Signal()
+        self.budget_changed = Signal()
+        self._feeds: dict[str, set[Feed]] = {}
+        self._models: dict[bytes, Models] = {}
+        self._secrets: dict[tuple[object, ...], Secrets] = {}
+        self._shared: dict[Callable[..., Any], Any] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._closing = False
+
+    @abstractmethod
+    def drives(self, session: str) -> bool:
+        """Whether this process commits that session's events, and so publishes them itself."""
+
+    def place(
+        self,
+        cwd: Path | None,
+        env: Mapping[str, str] | None = None,
+        extra_tools: Sequence[Tool[Any]] = (),
+        attended: bool = False,
+    ) -> Place:
+        """The config is read anew for each run. Runs that agree on it share their providers.
+
+        With no directory, no config is read.
+        """
+        loaded = config.load(self.home, cwd) if cwd else config.Config({}, {})
+        providers = plugins.providers(loaded.plugins, loaded.providers)
+        # With SQLite, PGPASSWORD is the project's, and a credential like any other.
+        other_keys = list(SECRET_VARIABLES) if self.env.get(URL_VARIABLE) else []
+        other_keys += [loaded.search.key_env] if loaded.search else []
+        other_keys += loaded.chat.secret_variables
+        key = msgspec.json.encode([providers, other_keys, ascii(env)], order="deterministic")
+        env = self.env if env is None else env
+        if key not in self._models:
+            self._models[key] = Models(providers, env, other_keys=other_keys)
+        if (sources := (cwd, *env.items())) not in self._secrets:
+            self._secrets[sources] = Secrets(env, levels(cwd) if cwd else ())
+        return Place(loaded, env, self._models[key], self._secrets[sources], extra_tools, attended)
+
+    def shared(self, make: Callable[[Self], T]) -> T:
+        """What a feature keeps for all sessions. It is made once, and needs an async `close`."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        return self._shared[make]  # type: ignore[no-any-return]
+
+    async def release_when_possible(self, lease: Lease) -> None:
+        """Until then no runner, not even this one, can resume the session. Closing frees it too."""
+        while not self._closing:
+            with suppress(StoreError):
+                await self.db.write(sessions.release, lease)
+                return self.store_changed.fire()
+            await asyncio.sleep(RELEASE_RETRY_SECONDS)
+        return None
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """A short task that `close` waits for."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def publish(self, position: int, record: Record) -> None:
+        for feed in self._feeds.get(sessions.root_of(record.session), ()):
+            feed.offer(position, record)
+
+    def nudge(self, session: str) -> None:
+        """Has its followers look in the store, for events that no driver of ours committed."""
+        for feed in self._feeds.get(sessions.root_of(session), ()):
+            feed.nudge()
+
+    async def follow(
+        self, top: str, after: int, until: asyncio.Future[Any] | None = None
+    ) -> AsyncGenerator[Record, None]:
+        """The events of a session after `after`, and those of its descendants since then."""
+        feed, root = Feed(self.db, top, after), sessions.root_of(top)
+
+        def end(_: object) -> None:
+            if not self.drives(root):
+                feed.nudge()
+            feed.end()
+
+        self._feeds.setdefault(root, set()).add(feed)
+        if until:
+            until.add_done_callback(end)
+        try:
+            async for record in feed.records():
+                yield record
+        finally:
+            if until:
+                until.remove_done_callback(end)
+            self._feeds[root].discard(feed)
+            if not self._feeds[root]:
+                del self._feeds[root]
+
+    async def close(self) -> None:
+        self._closing = True
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+        for closeable in (*self._shared.values(), *self._models.values(), self.keepers, self.db):
+            await closeable.close()
