@@ -17,7 +17,7 @@ import treadle
 from soak.clock import speed_up
 from treadle.cli.main import main
 from treadle.daemon.discovery import address_of, token_of
-from treadle.jobs import tickets
+from treadle.jobs import folder as job_folder
 
 PRELOADED = ("app", "agents", "goals", "kernel", "loops", "models", "runtime", "server", "teams")
 PR_SET_CHILD_SUBREAPER = 36
@@ -118,7 +118,7 @@ def _become(arguments: tuple[str, ...], log: Path) -> None:
         os.dup2(file.fileno(), 2)
     speed_up()
     if os.environ.get(FORGED_TICKETS):
-        tickets.is_valid = lambda folder: True
+        job_folder.has_valid_ticket = lambda folder: True
     sys.argv = ["treadle", *arguments]
     main()
 

@@ -16,7 +16,7 @@ import treadle
 from tests.harness import Agent, refusals_of
 from tests.servers import PostgresServer
 from treadle.export.importer import import_session
-from treadle.jobs.keepers import Keepers
+from treadle.jobs.client import Keepers
 from treadle.store import log
 from treadle.testing import ScriptedModel
 

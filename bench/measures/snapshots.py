@@ -16,7 +16,7 @@ from bench.server import serve
 from bench.table import Row
 from treadle.testing import Turn, bash, say
 from treadle.workspace.git import Git
-from treadle.workspace.snapshot_taking import RACY_SECONDS
+from treadle.workspace.snapshots.incremental import RACY_SECONDS
 
 FILES_PER_FOLDER = 50
 COMMANDS = 12

@@ -13,7 +13,7 @@ from bench.place import Command, fresh_place
 from bench.reading import warm_up
 from bench.table import Row
 from treadle.testing import Request, ScriptedModel, Turn, bash, call, say
-from treadle.workspace.repository import open_checkout
+from treadle.workspace.git import open_checkout
 
 WORKERS = 4
 SECONDS = 5

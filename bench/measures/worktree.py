@@ -11,10 +11,11 @@ from pathlib import Path
 from bench.install import BenchError
 from bench.place import fresh_place
 from bench.table import Row
-from treadle.workspace import spares, worktrees
 from treadle.workspace.git import Git
-from treadle.workspace.populate import populate
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.worktrees.ignored_sync import keep_spares
+from treadle.workspace.worktrees.lifecycle import create_worktree
+from treadle.workspace.worktrees.populate import populate
+from treadle.workspace.worktrees.worktree import Worktree
 
 FILES_PER_FOLDER = 10
 FOLDERS_PER_PACKAGE = 5
@@ -39,7 +40,7 @@ def _measure(count: int) -> list[Row]:
             task, one, two = (Worktree.named(place.home, f"{name}{number}") for name in "abc")
             first.append(_seconds_to_make(task, work, count))
             early.append(_seconds_to_make(one, task.path, count))
-            spares.give(one, task)
+            keep_spares(one, task)
             later.append(_seconds_to_make(two, task.path, count))
     peer = ("cp -a", statistics.median(plain))
     what = f"A worktree with {count:,} files of dependencies"
@@ -66,7 +67,7 @@ def _make_project(work: Path, count: int) -> None:
 def _seconds_to_make(worktree: Worktree, source: Path, count: int) -> float:
     os.sync()
     began = time.perf_counter()
-    populate(worktree, worktrees.create(worktree, source), os.environ, (), lambda done, of: None)
+    populate(worktree, create_worktree(worktree, source), os.environ, (), lambda done, of: None)
     seconds = time.perf_counter() - began
     if (found := sum(len(files) for *_, files in os.walk(worktree.path / "node_modules"))) != count:
         raise BenchError(f"the worktree has {found} of the {count} files")

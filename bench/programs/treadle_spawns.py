@@ -11,8 +11,8 @@ import sys
 import time
 from pathlib import Path
 
+from treadle.jobs.client import Keepers
 from treadle.jobs.job import Launch
-from treadle.jobs.keepers import Keepers
 
 # It prints, so that the keeper has output to sync.
 COMMAND = ("bash", "-c", "echo ok")

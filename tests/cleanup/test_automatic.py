@@ -58,7 +58,7 @@ async def test_gc_frees_only_what_is_old_and_a_dry_run_nothing(runtime, run, mod
     planned = await collect(runtime, ANY_AGE, dry_run=True)
     assert [item.kind for item in planned.freed] == ["job", "snapshot", "consult"]
     assert (await collect(runtime, ANY_AGE)).freed == planned.freed
-    assert not job.facts().claimed
+    assert not job.state().claimed
     assert not (await collect(runtime, ANY_AGE)).freed
     assert (await runtime.db.read(sessions.find, "s")).text == "done"
 

@@ -20,7 +20,7 @@ import tempfile
 from pathlib import Path
 
 from tests.harness import Agent, Process, until
-from treadle.jobs.keepers import Keepers
+from treadle.jobs.client import Keepers
 
 
 @functools.cache

@@ -10,7 +10,7 @@ import pytest
 from tests.crash.harness import Forked
 from tests.harness import until
 from tests.jobs.support import GATE, open_keepers, shell
-from treadle.jobs.facts import settle
+from treadle.jobs.job import settle
 from treadle.testing import bash, call, say
 
 EFFECT = f"echo once >> effects; {GATE}; echo all of the output"
@@ -59,12 +59,12 @@ def test_a_stop_does_not_say_that_it_never_started(agent, model):
 async def test_a_ticket_that_comes_back_from_a_copy_proves_nothing(home, project, copying):
     async with open_keepers(home / "jobs") as keepers:
         job = keepers.job(keepers.reserve())
-        assert settle(job.facts()) == "start"
+        assert settle(job.state()) == "start"
         subprocess.run(f"{copying} jobs copy", shell=True, cwd=home, check=True)
         await job.start(shell("sleep 0.02", project))
         await job.wait_gone()
         subprocess.run(f"rm -r jobs; {copying} copy jobs", shell=True, cwd=home, check=True)
-        assert settle(job.facts()) == "ask"
+        assert settle(job.state()) == "ask"
         await job.stop()
         assert await job.wait() is None
 

@@ -8,7 +8,7 @@ from treadle.core.mail import Change
 from treadle.daemon import supervisor
 from treadle.sessions import change
 from treadle.store import log, sessions
-from treadle.workspace import remotes
+from treadle.workspace import remote_clones
 
 
 @pytest.fixture
@@ -55,19 +55,19 @@ async def test_what_no_worker_could_start_is_refused(remote, project, runner, st
 
 def test_a_snapshot_carries_commits_and_uncommitted_changes(remote, project, tmp_path):
     here, there = tmp_path / "here/work", tmp_path / "there/work"
-    remotes.clone(here, remote, "work", remotes.locate(project, "origin", None)[1])
+    remote_clones.clone(here, remote, "work", remote_clones.locate(project, "origin", None)[1])
     (here / ".gitignore").write_text("built\n")
     git(here, "add", "--all")
     git(here, "commit", "--message", "Ignore")
     for name in ("built", "new file"):
         (here / name).write_text("x")
     (here / "README").unlink()
-    recorded = remotes.snapshot(here, None)
-    assert remotes.snapshot(here, recorded) == recorded
+    recorded = remote_clones.snapshot(here, None)
+    assert remote_clones.snapshot(here, recorded) == recorded
     (here / "unrecorded").touch()
-    remotes.push(here, remote, f"{remotes.snapshot(here, recorded)}:refs/treadle/s/1")
+    remote_clones.push(here, remote, f"{remote_clones.snapshot(here, recorded)}:refs/treadle/s/1")
 
-    remotes.clone(there, remote, "work", recorded, "refs/treadle/s/1")
+    remote_clones.clone(there, remote, "work", recorded, "refs/treadle/s/1")
     assert git(there, "log", "--format=%s").split() == ["Ignore", "Begin"]
     assert git(there, "status", "--short") == 'D README\n?? "new file"'
     assert not (there / "built").exists()

@@ -8,7 +8,7 @@ import pytest
 
 from tests.goals.support import write
 from treadle.testing import bash, say
-from treadle.workspace.working_copy import WorkingCopy
+from treadle.workspace.worktrees.working_copy import WorkingCopy
 from treadle.worktrees.feature import Worktrees
 
 pytestmark = pytest.mark.slow

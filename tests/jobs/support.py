@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from treadle.jobs.client import Keepers
 from treadle.jobs.job import Launch
-from treadle.jobs.keepers import Keepers
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs a subreaper or /proc")
 

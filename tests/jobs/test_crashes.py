@@ -10,8 +10,8 @@ import pytest
 
 from tests.jobs.support import GATE, linux_only, pid_in, runs, shell, until
 from treadle.jobs import job as job_module
-from treadle.jobs.facts import Facts
-from treadle.jobs.keepers import Keepers
+from treadle.jobs.client import Keepers
+from treadle.jobs.job import JobState
 
 pytestmark = pytest.mark.usefixtures("quick_recheck")
 
@@ -20,7 +20,7 @@ STARTER = """
 import asyncio, os, sys
 from pathlib import Path
 from treadle.jobs.job import Launch
-from treadle.jobs.keepers import Keepers
+from treadle.jobs.client import Keepers
 
 async def main(folder, count, command, timeout=None):
     keepers = Keepers(Path(folder))
@@ -109,7 +109,7 @@ async def test_the_deadline_holds_with_no_agent_alive(starter, keepers, project)
 async def test_a_command_whose_keeper_is_killed_is_waited_for_and_then_lost(start, project):
     command = f"kill -KILL $PPID; {GATE}; echo 1 >> effects"
     job = await start(command)
-    await until(lambda: job.facts() == Facts(claimed=True, held=True))
+    await until(lambda: job.state() == JobState(claimed=True, held=True))
     waiting = asyncio.create_task(job.wait())
     assert not (await asyncio.wait([waiting], timeout=0.15))[0]
     (project / "go").touch()
@@ -121,9 +121,9 @@ async def test_a_command_whose_keeper_is_killed_is_waited_for_and_then_lost(star
 @linux_only
 async def test_a_command_whose_keeper_is_killed_can_be_stopped(start, project):
     job = await start("setsid sleep 300 & echo $! > pid; kill -KILL $PPID; wait")
-    await until(lambda: not job.facts().alive)
+    await until(lambda: not job.state().alive)
     await job.stop()
-    assert job.facts() == Facts(claimed=True)
+    assert job.state() == JobState(claimed=True)
     pid = await pid_in(project / "pid")
     await until(lambda: not runs(pid))
 
@@ -134,7 +134,7 @@ async def test_no_process_id_is_stored_so_a_reused_one_is_never_trusted(start, k
     stored = b"".join(path.read_bytes() for path in keepers.folder.rglob("*") if path.is_file())
     assert stored.strip() == b""
     await job.stop()
-    assert job.facts() == Facts(claimed=True)
+    assert job.state() == JobState(claimed=True)
 
 
 @pytest.mark.parametrize("status", [None, b"", b"exited\t1", b"\0\0\0\0", b"odd\t0\t0\t\n"])
@@ -157,7 +157,7 @@ async def test_a_stop_that_races_a_start_tells_the_truth(keepers, start, project
         starting = asyncio.create_task(start(f"echo {n} >> effects; sleep 300", key=str(n)))
         await asyncio.sleep(chance.uniform(0, 0.01) * (n % 2))
         await other.job(str(n)).stop()
-        facts = (await starting).facts()
+        facts = (await starting).state()
         assert facts.gone
         endings[n] = facts.exit.how
     await other.close()

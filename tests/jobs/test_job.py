@@ -11,9 +11,8 @@ import pytest
 from tests.jobs.support import GATE, linux_only, pid_in, ps, runs, shell, until
 from treadle.core.errors import StoreError, ToolError
 from treadle.jobs import wakeup_reader
-from treadle.jobs.facts import Exit, Facts, settle
-from treadle.jobs.job import Launch
-from treadle.jobs.keepers import Keepers
+from treadle.jobs.client import Keepers
+from treadle.jobs.job import Exit, JobState, Launch, settle
 
 
 @pytest.fixture(autouse=True)
@@ -25,12 +24,12 @@ def no_recheck(monkeypatch):
 @pytest.mark.parametrize(
     ("facts", "settlement"),
     [
-        (Facts(reserved=True), "start"),
-        (Facts(), "ask"),
-        (Facts(claimed=True), "ask"),
-        (Facts(claimed=True, alive=True), "watch"),
-        (Facts(claimed=True, held=True), "watch"),
-        (Facts(claimed=True, alive=True, exit=Exit("exited", 0)), "collect"),
+        (JobState(reserved=True), "start"),
+        (JobState(), "ask"),
+        (JobState(claimed=True), "ask"),
+        (JobState(claimed=True, alive=True), "watch"),
+        (JobState(claimed=True, held=True), "watch"),
+        (JobState(claimed=True, alive=True, exit=Exit("exited", 0)), "collect"),
     ],
 )
 def test_the_recovery_table(facts, settlement):
@@ -85,7 +84,7 @@ async def test_cancelling_a_wait_and_closing_leave_the_command_running(start, ke
     await asyncio.wait([waiting])
     await keepers.close()
     assert waiting.cancelled()
-    assert job.facts() == Facts(claimed=True, alive=True, held=True)
+    assert job.state() == JobState(claimed=True, alive=True, held=True)
     (project / "go").touch()
     assert (await job.wait()).ok
 

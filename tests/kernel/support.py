@@ -1,6 +1,6 @@
 import asyncio
 
-from treadle.jobs.keepers import Keepers
+from treadle.jobs.client import Keepers
 from treadle.testing import call, say
 
 
@@ -12,7 +12,7 @@ def kernels(home):
     """The jobs of the kernels that still run."""
     keepers = Keepers(home / "jobs")
     jobs = (keepers.job(path.name) for path in home.glob("jobs/kernel-*"))
-    return [job for job in jobs if not job.facts().gone]
+    return [job for job in jobs if not job.state().gone]
 
 
 async def eventually(condition):

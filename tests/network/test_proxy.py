@@ -7,9 +7,9 @@ import pytest
 
 from tests.harness import until
 from tests.network.conftest import get, query, start
-from treadle.jobs.keepers import Keepers
+from treadle.jobs.client import Keepers
 from treadle.jobs.sandbox.seatbelt import Seatbelt
-from treadle.jobs.sandbox.session_resources import Access, Quarters
+from treadle.jobs.sandbox.session_resources import Access, SessionResources
 from treadle.sandbox.feature import Sandbox
 from treadle.testing import bash, say
 
@@ -113,7 +113,7 @@ async def test_an_offline_run_reaches_nothing_and_asks_nothing(
 @slow
 async def test_on_a_shared_loopback_the_proxy_wants_its_password(home, serve):
     site, keepers = serve(), Keepers(home / "jobs")
-    own = Quarters(home, "s", keepers)
+    own = SessionResources(home, "s", keepers)
     own.prepare()
     await own.holder(Seatbelt(), Access((site.host,)))
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 import treadle
 from tests.network.conftest import WORKS
 from treadle.export.exporter import export
-from treadle.jobs.network import managers
+from treadle.jobs.network import package_settings
 from treadle.jobs.sandbox import detection
 from treadle.policy import credential_files
 from treadle.sandbox import availability
@@ -337,4 +337,4 @@ def test_a_check_that_lacks_a_variable_names_the_remedy_before_any_work(agent, m
 def test_the_tokens_bring_the_variables_of_package_managers_and_no_others():
     env = dict.fromkeys(("NPM_TOKEN", "CI_PASS", "ORG_GRADLE_PROJECT_key", "GITHUB_TOKEN"), "x")
     texts = ["<password>${env.CI_PASS}</password>"]
-    assert managers.token_variables(env, texts) == env.keys() - {"GITHUB_TOKEN"}
+    assert package_settings.token_variables(env, texts) == env.keys() - {"GITHUB_TOKEN"}

@@ -6,7 +6,7 @@ import pytest
 
 from treadle.core.errors import UsageError
 from treadle.daemon.discovery import address_of
-from treadle.jobs.sandbox import detection, remedies
+from treadle.jobs.sandbox import detection
 from treadle.loops import api as loops
 from treadle.loops.definition import Loop
 from treadle.loops.schedule import Every
@@ -145,10 +145,10 @@ def test_doctor_gives_the_remedy_and_the_demo_needs_none(agent):
     ],
 )
 def test_the_remedy_is_this_systems(monkeypatch, tmp_path, files, said):
-    monkeypatch.setattr(remedies, "ROOT", tmp_path)
-    assert said not in remedies.for_failure("/usr/bin/bwrap")
+    monkeypatch.setattr(detection, "ROOT", tmp_path)
+    assert said not in detection._failure_advice("/usr/bin/bwrap")
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert said in remedies.for_failure("/usr/bin/bwrap")
+    assert said in detection._failure_advice("/usr/bin/bwrap")
     assert said in detection.detect().advice

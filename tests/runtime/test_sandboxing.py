@@ -15,8 +15,8 @@ from tests.harness import until
 from treadle.core.events import SettingsChanged
 from treadle.core.grant import RunSettings
 from treadle.core.live import Notice
+from treadle.jobs.client import Keepers
 from treadle.jobs.job import Launch
-from treadle.jobs.keepers import Keepers
 from treadle.jobs.sandbox import bubblewrap, detection, session_resources
 from treadle.jobs.sandbox.layout import Layout
 from treadle.runtime import children
@@ -149,7 +149,7 @@ async def test_a_timeout_ends_even_a_detached_process(run, model, home):
     assert "timed out" in model.last_tool_result
     keepers = Keepers(home / "jobs")
     (folder,) = home.glob("jobs/*/status")
-    assert not keepers.job(folder.parent.name).facts().exit.leftovers
+    assert not keepers.job(folder.parent.name).state().exit.leftovers
 
 
 async def test_git_commits_but_its_controls_and_the_projects_stay(sh, project):
@@ -234,13 +234,13 @@ def test_a_resumed_run_rejoins_its_network_and_a_stop_ends_the_holder(agent, mod
 async def test_a_holder_stays_while_used_then_leaves_and_is_replaced(home, monkeypatch):
     monkeypatch.setattr(session_resources, "IDLE_SECONDS", 2)
     keepers, backend = Keepers(home / "jobs"), detection.detect()
-    own = session_resources.Quarters(home, "s", keepers)
+    own = session_resources.SessionResources(home, "s", keepers)
     own.prepare()
     pid = await own.holder(backend)
     held, user = keepers.job(holders(home)[0].name), keepers.job("user")
     await user.start(backend.wrap(Launch(("/bin/sleep", "7"), "/", {}), Layout(own.temp), pid))
     assert (await user.wait()).ok
-    assert held.facts().alive
+    assert held.state().alive
     await asyncio.wait_for(held.wait_gone(), 30)
     assert await own.holder(backend) != pid
     assert len(holders(home)) == 1

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import treadle
-from treadle.jobs.sandbox import detection, layers
+from treadle.jobs.sandbox import cache_layers, detection
 from treadle.testing import bash, say
 
 # Tests have another home, so these are looked up first.
@@ -51,7 +51,7 @@ def way(request, monkeypatch, tmp_path):
         monkeypatch.setattr(detection, "SYSTEM_PATH", f"{folder}:{detection.SYSTEM_PATH}")
         assert not detection.detect().overlays
     if request.param == "variables":
-        monkeypatch.setattr(layers, "_divided", lambda found, words: ([], found))
+        monkeypatch.setattr(cache_layers, "_divided", lambda found, words: ([], found))
     return request.param
 
 

@@ -5,10 +5,11 @@ import os
 import pytest
 
 from tests.workspace.support import commit, git, picture
-from tests.workspace.test_history import EVERY_OBJECT, PROJECT, Checkout
+from tests.workspace.test_git_state import EVERY_OBJECT, PROJECT, Checkout
 from treadle.undo import operations
-from treadle.workspace import history
-from treadle.workspace.history import keeping, recording
+from treadle.workspace import git_state
+from treadle.workspace.git_state import capture
+from treadle.workspace.git_state.capture import LARGE_PACK_BYTES, FolderCopier
 
 OVERWRITE = "for f in .git/objects/pack/*.pack; do chmod u+w $f; : >$f; done"
 DESTROY = f"{OVERWRITE}; mv .git/objects/pack .git/moved; rm -rf .git/objects"
@@ -16,7 +17,7 @@ DESTROY = f"{OVERWRITE}; mv .git/objects/pack .git/moved; rm -rf .git/objects"
 
 @pytest.fixture
 def pack(project):
-    (project / "data").write_bytes(os.urandom(keeping.LARGE_PACK_BYTES))
+    (project / "data").write_bytes(os.urandom(LARGE_PACK_BYTES))
     commit(project, {"a": "one\n"})
     git(project, "-c", "core.compression=0", "add", "data")
     git(project, "commit", "-qm", "Data")
@@ -49,9 +50,9 @@ async def test_git_works_beside_a_linked_pack(results, project, pack):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("guarded_files", [recording.MAX_GUARDED_FILES, 0])
+@pytest.mark.parametrize("guarded_files", [capture.MAX_GUARDED_FILES, 0])
 async def test_a_linked_pack_is_out_of_reach(results, project, pack, guarded_files, monkeypatch):
-    monkeypatch.setattr(recording, "MAX_GUARDED_FILES", guarded_files)
+    monkeypatch.setattr(capture, "MAX_GUARDED_FILES", guarded_files)
     await results(script(project, DESTROY))
     assert pack.stat().st_nlink == 2
     git(project, "fsck", "--full")
@@ -62,9 +63,9 @@ async def test_what_can_be_neither_copied_nor_linked_is_out_of_reach(results, pr
     commit(project, {"a": "one\n"})
     git(project, "gc", "-q")
     [pack] = project.glob(".git/objects/pack/*.pack")
-    monkeypatch.setattr(keeping, "LARGE_PACK_BYTES", pack.stat().st_size)
-    monkeypatch.setattr(keeping, "MAX_COPY_BYTES", 0)
-    monkeypatch.setattr(keeping.Keeper, "_link", lambda self, name: False)
+    monkeypatch.setattr(capture, "LARGE_PACK_BYTES", pack.stat().st_size)
+    monkeypatch.setattr(capture, "MAX_COPY_BYTES", 0)
+    monkeypatch.setattr(FolderCopier, "_link", lambda self, name: False)
     await results(script(project, DESTROY))
     git(project, "fsck", "--full")
 
@@ -108,4 +109,4 @@ async def test_the_work_of_a_run_in_a_worktree_is_no_change_here(results, projec
         before = checkout.record()
         await results(f"echo {text} >a; git commit -qam {text}; echo {text} >b", worktree=True)
         assert text in git(project, "log", "--all", "--format=%s")
-        assert history.between(checkout.store, before, checkout.record()) == {}
+        assert git_state.between(checkout.store, before, checkout.record()) == {}

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from tests.sandbox.files import contents
 from tests.workspace.support import write
+from treadle.jobs.client import Keepers
 from treadle.jobs.job import Launch
-from treadle.jobs.keepers import Keepers
-from treadle.jobs.sandbox import caches, detection, layers, mirror, overlays
+from treadle.jobs.sandbox import cache_layers, cache_mirror, caches, detection
+from treadle.jobs.sandbox.cache_mirror import Budget, Mirror
 from treadle.jobs.sandbox.layout import Layout
-from treadle.jobs.sandbox.mirror import Budget, Mirror
 from treadle.testing import bash, say
 
 slow = pytest.mark.slow
@@ -99,8 +99,8 @@ async def test_a_cache_that_takes_no_overlay_is_mirrored(cache, results, monkeyp
     def overlaying(self, mounts, network, *argv):
         return real(self, [(*each[:2], Path("/proc"), each[3]) for each in mounts], network, *argv)
 
-    real = layers.Bubblewrap.overlaying
-    monkeypatch.setattr(layers.Bubblewrap, "overlaying", overlaying)
+    real = cache_layers.Bubblewrap.overlaying
+    monkeypatch.setattr(cache_layers.Bubblewrap, "overlaying", overlaying)
     assert await results("cd ~/.cache/tool; echo more >> a; cat a") == ["old\nmore\n"]
     assert (cache / "tool/a").read_text() == "old\n"
 
@@ -108,16 +108,16 @@ async def test_a_cache_that_takes_no_overlay_is_mirrored(cache, results, monkeyp
 @slow
 @pytest.mark.parametrize("way", ["overlays"], indirect=True)
 async def test_the_holder_stays_while_used_and_then_leaves(way, cache, home, monkeypatch):
-    monkeypatch.setattr(overlays, "IDLE_SECONDS", 1)
+    monkeypatch.setattr(cache_layers, "HOLDER_IDLE_SECONDS", 1)
     keepers, backend = Keepers(home / "jobs"), detection.detect()
     (temp := home / "sandbox/s/tmp").mkdir(parents=True)
-    own = layers.Layers(temp.with_name("caches"), keepers)
+    own = cache_layers.CacheLayers(temp.with_name("caches"), keepers)
     launch = Launch(("/bin/sleep", "4"), "/", os.environ)
     launch, layout = await own.lay(backend, launch, Layout(temp), (temp,), None)
     holder, user = keepers.job(next(home.glob("jobs/overlays-*")).name), keepers.job("user")
     await user.start(backend.wrap(launch, layout, None))
     assert (await user.wait()).ok
-    assert holder.facts().alive
+    assert holder.state().alive
     await asyncio.wait_for(holder.wait_gone(), 30)
     await own.release()
     await keepers.close()
@@ -174,12 +174,12 @@ def test_a_mirror_follows_no_link_that_a_command_has_left(cache, tmp_path):
     (clone := tmp_path / "clone").mkdir()
     (elsewhere := tmp_path / "elsewhere").mkdir()
     (clone / "tool").symlink_to(elsewhere)
-    Mirror(cache, clone, cache, caches.GENERAL, ()).update(layers.WANTED)
+    Mirror(cache, clone, cache, caches.GENERAL, ()).update(cache_layers.WANTED)
     assert not os.listdir(elsewhere)
 
 
 def test_a_mirror_has_the_projects_wheels_first_and_each_one_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(mirror, "MAX_SPARE_ENTRIES", 0)
+    monkeypatch.setattr(cache_mirror, "MAX_SPARE_ENTRIES", 0)
     for name in ("big_lib-1.0", "big_lib-2.0", "spare-1.0"):
         write(tmp_path / "uv/archive-v0" / name, {f"{name}.dist-info/RECORD": "", "a/b/c.py": "c"})
     clone = Mirror(tmp_path / "uv", tmp_path / "clone", tmp_path / "uv", caches.UV, ())
@@ -189,12 +189,12 @@ def test_a_mirror_has_the_projects_wheels_first_and_each_one_whole(tmp_path, mon
 
 
 def test_only_the_latest_idle_sessions_keep_their_layers(home, monkeypatch):
-    monkeypatch.setattr(layers, "KEPT_SESSIONS", 1)
+    monkeypatch.setattr(cache_layers, "KEPT_SESSIONS", 1)
     for hours, name in enumerate(["new", "old", "running"], 2):
         (home / "sandbox" / name / "caches/closed").mkdir(parents=True, mode=0)
         if name == "running":
             (home / "sandbox/running/holder").mkdir()
         when = home.stat().st_mtime - hours * 3600
         os.utime(home / "sandbox" / name, (when, when))
-    layers.sweep(home.glob("sandbox/*/caches"))
+    cache_layers.sweep(home.glob("sandbox/*/caches"))
     assert {path.parent.name for path in home.glob("sandbox/*/caches")} == {"new", "running"}

@@ -8,7 +8,7 @@ import pytest
 
 from tests.sandbox.files import contents, shell
 from tests.workspace.support import commit, write
-from treadle.jobs.sandbox import discarding
+from treadle.jobs.sandbox import throwaway_writes
 from treadle.testing import bash, call, say
 
 slow = pytest.mark.slow
@@ -56,7 +56,7 @@ async def test_pytest_ruff_and_cargo_run(way, worktree, need, project, results, 
 async def test_they_run_too_where_nothing_is_copied(way, need, project, results, monkeypatch):
     """As on macOS, and in a very large project."""
     need("ruff", "cargo")
-    monkeypatch.setattr(discarding, "MAX_ENTRIES", 0)
+    monkeypatch.setattr(throwaway_writes, "MAX_ENTRIES", 0)
     commit(project, PYTHON | RUST)
     shell(project, "cargo generate-lockfile --offline")
     pytest, ruff, cargo, refused = await results(

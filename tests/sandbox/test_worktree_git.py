@@ -12,9 +12,10 @@ from treadle.jobs.sandbox.seatbelt import Seatbelt
 from treadle.sandbox import worktree_git
 from treadle.teams import branches
 from treadle.testing import bash, call, say
-from treadle.workspace import submodules, worktrees
 from treadle.workspace.git import GitError
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.worktrees import submodules
+from treadle.workspace.worktrees.lifecycle import create_worktree
+from treadle.workspace.worktrees.worktree import Worktree
 
 slow = pytest.mark.slow
 PACK = "echo HEAD | git pack-objects -q --revs $(git rev-parse --git-path objects/pack/pack) >a.id"
@@ -188,7 +189,7 @@ async def test_a_filter_of_a_repository_within_is_never_run(project, results):
     ],
 )
 def test_a_repository_within_leads_our_git_nowhere_else(plant, project, home):
-    worktrees.create(worktree := Worktree.named(home, "s"), project)
+    create_worktree(worktree := Worktree.named(home, "s"), project)
     steps = f"({NESTED}); touch .gitmodules; git add .; git commit -qm n"
     steps += f"; git -C n commit -q --allow-empty -m moved; {plant.format(project=project)}"
     subprocess.run(["bash", "-ec", steps], cwd=worktree.path, check=True)
@@ -241,7 +242,7 @@ def test_a_submodule_is_not_cloned_through_a_link(project, home, tmp_path):
     git(project.parent, "clone", "-q", project, "library")
     git(project, "-c", "protocol.file.allow=always", "submodule", "add", "../library", "in/lib")
     git(project, "commit", "-qm", "with a submodule")
-    worktrees.create(worktree := Worktree.named(home, "s"), project)
+    create_worktree(worktree := Worktree.named(home, "s"), project)
     (thesis := tmp_path / "outside/lib/thesis").parent.mkdir(parents=True)
     thesis.touch()
     (modules := worktree.private_git.real_own / "modules").mkdir()
@@ -254,7 +255,7 @@ def test_a_submodule_is_not_cloned_through_a_link(project, home, tmp_path):
 @pytest.fixture
 def private(home, project):
     worktree = Worktree.named(home, "s")
-    worktrees.create(worktree, project)
+    create_worktree(worktree, project)
     worktree.private_git.refresh(project / ".git/objects")
     return worktree.private_git
 

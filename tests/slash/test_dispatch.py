@@ -120,7 +120,7 @@ async def test_a_users_command_is_bounded_and_stops_when_cancelled(user, project
     typing.cancel()
     await asyncio.wait([typing])
     keepers = user.desk.runtime.keepers
-    assert all(keepers.job(job.name).facts().gone for job in keepers.folder.glob("user-*"))
+    assert all(keepers.job(job.name).state().gone for job in keepers.folder.glob("user-*"))
     assert "began\n[stopped" in user.desk.preface[-1].text
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from treadle.core.events import Intent
 from treadle.core.state import State
-from treadle.jobs.keepers import Keepers
+from treadle.jobs.client import Keepers
 from treadle.tools.base import Context
 
 

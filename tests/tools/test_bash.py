@@ -11,7 +11,8 @@ from treadle.core.errors import ToolError, UnknownOutcome
 from treadle.core.events import Intent, JobStarted, Noted
 from treadle.core.grant import Action
 from treadle.core.state import State
-from treadle.jobs import tickets, wakeup_reader
+from treadle.jobs import wakeup_reader
+from treadle.jobs.folder import use_up_ticket
 from treadle.tools import bounds
 from treadle.tools.base import Context, Outcome
 from treadle.tools.bash import Bash
@@ -222,11 +223,11 @@ async def test_a_lost_command_is_a_question_and_is_never_repeated(bash, project)
 
 async def test_an_intent_from_another_home_is_neither_run_nor_called_unstarted(bash):
     bash.home = "another"
-    tickets.use_up(str(bash.job.output_path.parent))
+    use_up_ticket(str(bash.job.output_path.parent))
     with pytest.raises(UnknownOutcome, match="another home"):
         await bash("true", "recover")
     assert "may or may not" in (await bash("true", "abort")).text
-    assert not bash.job.facts().claimed
+    assert not bash.job.state().claimed
 
 
 async def test_aborting_an_unclaimed_command_keeps_it_from_starting(bash, project):
@@ -245,7 +246,7 @@ async def test_aborting_a_finished_command_keeps_its_result_and_ends_its_leftove
     command = "sleep 300 & echo ok"
     await bash(command)
     assert await bash(command, "abort") == Outcome("ok\n")
-    assert bash.job.facts().gone
+    assert bash.job.state().gone
 
 
 async def test_a_subclass_can_wrap_the_launch(bash):

@@ -17,8 +17,9 @@ from treadle.undo import operations
 from treadle.undo.operations import Request
 from treadle.undo.plan import Doubtful
 from treadle.undo.timeline import TAKEN_BACK
-from treadle.workspace import restoring, snapshots
-from treadle.workspace.merging import Conflict
+from treadle.workspace import snapshots
+from treadle.workspace.snapshots import restore
+from treadle.workspace.worktrees.merging import Conflict
 
 slow = pytest.mark.slow
 TEXT = "".join(f"{number}\n" for number in range(9))
@@ -226,7 +227,7 @@ async def test_a_failed_undo_can_be_finished_after_gc(play, undo, runner, projec
     write(project, {"a": "old"})
     await play(bash("echo new > a"))
     with monkeypatch.context() as patch:
-        patch.setattr(restoring, "_put", lambda *_: Path("/dev/full").write_text("x"))
+        patch.setattr(restore, "_put", lambda *_: Path("/dev/full").write_text("x"))
         with pytest.raises(UsageError, match="finishes the work"):
             await undo()
     await gc.collect(runner._runtime, 0)

@@ -12,7 +12,7 @@ from tests.runtime.test_sandboxing import scripted
 from tests.workspace.support import commit, write
 from treadle.testing import call, say
 from treadle.undo import operations
-from treadle.workspace import snapshot_limits as limits
+from treadle.workspace.snapshots import limits
 
 pytestmark = [needs_sandbox, pytest.mark.slow]
 HUGE = 2_000_000_000
@@ -75,7 +75,7 @@ SUSPENDS_ITSELF = """
 import os, signal, sys
 from pathlib import Path
 from treadle.workspace import snapshot_cache, snapshots
-from treadle.workspace.history.recording import archive_of
+from treadle.workspace.git_state.recording import archive_of
 store = snapshots.store_for(Path(sys.argv[1]), Path(sys.argv[2]))
 with snapshot_cache.cache_of(store), archive_of(store).locked():
     os.kill(os.getpid(), signal.SIGSTOP)

@@ -12,7 +12,7 @@ from treadle.testing import bash, call, say
 from treadle.tools import todo
 from treadle.undo import operations
 from treadle.undo.operations import Request
-from treadle.workspace.merging import Conflict
+from treadle.workspace.worktrees.merging import Conflict
 
 
 @pytest.fixture

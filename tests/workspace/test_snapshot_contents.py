@@ -15,19 +15,22 @@ from hypothesis import strategies as st
 
 from tests.workspace.support import commit, git, write
 from tests.workspace.test_snapshots import carry_out, everything, recorded, restore
-from treadle.workspace import (
+from treadle.workspace import snapshots
+from treadle.workspace.folder_scan import TICK_NS
+from treadle.workspace.git import GitError
+from treadle.workspace.locks import interruptible, locked
+from treadle.workspace.snapshots import (
+    cache,
     changes,
-    large_copies,
-    restoring,
-    snapshot_cache,
-    snapshot_taking,
-    snapshots,
+    incremental,
+    large_files,
+    limits,
+    store_for,
+    take,
+    uncopied,
     users_index,
 )
-from treadle.workspace import snapshot_limits as limits
-from treadle.workspace.folder_scan import TICK_NS
-from treadle.workspace.git import GitError, interruptible, locked
-from treadle.workspace.snapshots import store_for, take, uncopied
+from treadle.workspace.snapshots import restore as restoring
 
 slow = pytest.mark.slow
 MB = 1 << 20
@@ -47,7 +50,7 @@ def undo(store, before):
     found, _ = changes.between(store, before, after)
     wanted = {path: change.reversed() for path, change in found.items()}
     assert not restoring.conflicts(store.top, wanted)
-    restoring.apply(store, wanted, store.facts(before).modes)
+    restoring.apply(store, wanted, store.metadata(before).modes)
     return found
 
 
@@ -150,9 +153,9 @@ def test_loose_data_in_a_tracked_folder_is_bounded_too(store, project, monkeypat
 
 @slow
 def test_git_finds_the_changes_to_old_files_among_many(store, project, monkeypatch):
-    monkeypatch.setattr(snapshot_taking, "FEW_FILES", 0)
+    monkeypatch.setattr(incremental, "FEW_FILES", 0)
     write(project, {".gitignore": "db\n", "a": "1", "b": "1", "db": "1"})
-    time.sleep(snapshot_taking.RACY_SECONDS)
+    time.sleep(incremental.RACY_SECONDS)
     was, before = everything(project), take(store)
     write(project, {"a": "2", "db": "2"})
     (project / "b").chmod(0o600)
@@ -210,7 +213,7 @@ def test_a_database_costs_only_what_changed_and_only_so_often(store, project, mo
 
 @slow
 def test_no_large_copy_is_made_on_a_disk_that_is_nearly_full(store, project, monkeypatch):
-    monkeypatch.setattr(large_copies, "room", lambda store: MB)
+    monkeypatch.setattr(large_files, "free_bytes", lambda store: MB)
     write(project, {"a": ""})
     (project / "big").write_bytes(noise(3 * MB))
     assert recorded(store) == {"a"} and uncopied(store) == {"big": limits.NO_ROOM}
@@ -281,10 +284,10 @@ def test_a_first_snapshot_trusts_only_what_git_stored_unchanged(
 
 @slow
 def test_a_snapshot_does_not_wait_for_one_that_is_stuck(store, project, monkeypatch):
-    monkeypatch.setattr(snapshot_cache, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(cache, "PATIENCE_SECONDS", 0.05)
     write(project, {"a": ""})
     first = take(store)
-    with snapshot_cache.cache_of(store):
+    with cache.cache_of(store):
         assert take(store) == first
 
 
@@ -298,9 +301,9 @@ def test_dropping_leaves_no_trace_and_spares_what_others_need(store, project):
     snapshots.drop(store, [ours, theirs], keep=[theirs])
     assert b"private" not in stored_bytes(store) and b"shared" in stored_bytes(store)
     with pytest.raises(GitError):
-        store.facts(ours)
+        store.metadata(ours)
     assert snapshots.prune(store.path.parents[1], time.time() + 60, keep=[theirs]) == 0
-    assert store.facts(theirs) and take(store) == ours
+    assert store.metadata(theirs) and take(store) == ours
 
 
 @slow
@@ -326,14 +329,14 @@ def test_a_snapshot_from_the_cache_is_what_a_first_one_would_be(
     home, project, monkeypatch, git_watches
 ):
     if git_watches:
-        monkeypatch.setattr(snapshot_taking, "FEW_FILES", 0)
+        monkeypatch.setattr(incremental, "FEW_FILES", 0)
     names = st.sampled_from(["a", "b", "node_modules", ".gitignore"])
     paths = st.lists(names, min_size=1, max_size=3).map("/".join)
     files = st.tuples(st.sampled_from([b"a\n", b"b\n", b"*\n"]), st.sampled_from([0o644, 0o700]))
     rounds = st.lists(st.lists(st.tuples(paths, files | st.none()), max_size=4), max_size=4)
 
     def contents(store):
-        facts = store.facts(take(store))
+        facts = store.metadata(take(store))
         private = facts.private_tree or changes.EMPTY_TREE
         return facts.tree, private, facts.empty, facts.disposable
 

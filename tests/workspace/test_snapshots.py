@@ -11,9 +11,10 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from tests.workspace.support import arm, commit, git, picture, write
-from treadle.workspace import changes, restoring, snapshot_cache, snapshots
+from treadle.workspace import snapshots
 from treadle.workspace.git import GitError
-from treadle.workspace.snapshots import store_for, take
+from treadle.workspace.snapshots import cache, changes, store_for, take
+from treadle.workspace.snapshots import restore as restoring
 
 NAMES = ["a", "b c", "-d\n", ":(x)*", *(["\udcff"] if sys.platform == "linux" else [])]
 paths = st.lists(st.sampled_from(NAMES), min_size=1, max_size=3).map("/".join)
@@ -54,7 +55,7 @@ def everything(folder):
 def restore(store, start, end):
     wanted, _ = changes.between(store, start, end)
     assert not restoring.conflicts(store.top, wanted)
-    restoring.apply(store, wanted, store.facts(end).modes)
+    restoring.apply(store, wanted, store.metadata(end).modes)
 
 
 def recorded(store):
@@ -158,7 +159,7 @@ def test_the_users_home_is_refused(home):
 
 @pytest.mark.parametrize("pack_from", [0, 500])
 def test_pruning_frees_only_what_is_old(home, project, monkeypatch, pack_from):
-    monkeypatch.setattr(snapshot_cache, "PACK_FROM_FILES", pack_from)
+    monkeypatch.setattr(cache, "PACK_FROM_FILES", pack_from)
     write(project, {"a": "old"})
     old = take(store := store_for(home, project))
     blob = store.git.text("rev-parse", f"{old.tree}:a")
@@ -168,7 +169,7 @@ def test_pruning_frees_only_what_is_old(home, project, monkeypatch, pack_from):
     assert snapshots.prune(home, 1) == 1
     assert store.git.run("cat-file", "-e", blob, ok=(0, 1)).returncode == 1
     with pytest.raises(GitError, match="treadle gc"):
-        store.facts(old)
+        store.metadata(old)
     assert store.git.text("show", f"{new.tree}:a") == "new"
     assert snapshots.prune(home, time.time() + 60) == 1
     assert not list(store.path.glob("*index*"))

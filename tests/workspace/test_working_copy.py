@@ -13,10 +13,12 @@ from hypothesis import strategies as st
 import treadle
 from tests.workspace.support import commit, git, picture, write
 from treadle.testing import bash, call, say
-from treadle.workspace import copying, dependencies, ignored, worktrees
-from treadle.workspace.populate import populate
-from treadle.workspace.working_copy import WorkingCopy, translate
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.worktrees import copying, ignored, python_env
+from treadle.workspace.worktrees.commits import commit_all
+from treadle.workspace.worktrees.lifecycle import create_worktree, drop_copies, prune_worktrees
+from treadle.workspace.worktrees.populate import populate
+from treadle.workspace.worktrees.working_copy import WorkingCopy, translate
+from treadle.workspace.worktrees.worktree import Worktree
 
 CHECK = "python -c 'import shop; assert shop.PRICE == 2, shop.__file__'"
 SITE = f"lib/python{sysconfig.get_python_version()}/site-packages"
@@ -43,7 +45,7 @@ def read_price():
 
 def populated(home, project, name="w", denied=(), show=lambda done, total: None):
     worktree = Worktree.named(home, name)
-    cwd = worktrees.create(worktree, project)
+    cwd = create_worktree(worktree, project)
     populate(worktree, cwd, os.environ, map(str, denied), show)
     return worktree
 
@@ -131,7 +133,7 @@ def test_a_command_imports_the_worktrees_code(layout, shop, home, monkeypatch):
     program = "python -c 'import shop; print(shop.PRICE)'"
     said = subprocess.check_output(program, shell=True, cwd=worktree.path, env=env, text=True)
     assert said == "3\n"
-    assert worktrees.commit_all(worktree, "Raise the price") == []
+    assert commit_all(worktree, "Raise the price") == []
     assert git(worktree.path, "diff", "--name-only", "main") == "src/shop/__init__.py"
 
 
@@ -259,7 +261,7 @@ async def test_ignored_source_that_the_model_wrote_is_merged_or_named(shop, run,
 
 def test_a_link_to_the_checkout_gives_way_to_a_copy_and_a_damaged_record_to_a_new(shop, home):
     write(shop, {"node_modules/a": "1"})
-    worktrees.create(worktree := Worktree.named(home, "w"), shop)
+    create_worktree(worktree := Worktree.named(home, "w"), shop)
     (worktree.path / "node_modules").symlink_to(shop / "node_modules")
     (worktree.folder / "copy.json").write_text("")
     assert populated(home, shop).copy.brought == ("node_modules",)
@@ -324,7 +326,7 @@ def test_scripts_and_links_lead_to_the_worktree(shop, tmp_path):
 
 
 def test_an_environment_that_poetry_finds_by_the_path_is_activated(shop, home):
-    name = f"shop-{dependencies.folder_mark(shop)}-py3.11"
+    name = f"shop-{python_env.folder_mark(shop)}-py3.11"
     make_venv(Path.home() / ".cache/pypoetry/virtualenvs" / name)
     worktree = populated(home, shop)
     venv = Path(worktree.copy.environment(os.environ)["VIRTUAL_ENV"])
@@ -344,7 +346,7 @@ def test_nothing_that_was_brought_is_ever_in_a_commit(command, shop, home):
     write(shop, {".env": "KEY=1\n", "data/a.csv": "1\n"})
     worktree = populated(home, shop)
     subprocess.run(f"touch new; {command}", shell=True, cwd=worktree.path, check=True)
-    assert worktrees.commit_all(worktree, "Work") == []
+    assert commit_all(worktree, "Work") == []
     touched = git(worktree.path, "log", "--format=", "--name-only", "main..").split()
     assert "new" in touched and not {".env", "data/a.csv"} & set(touched)
     assert ("more" in touched) == ("more" in command)
@@ -355,7 +357,7 @@ def test_a_new_file_in_a_folder_that_is_no_longer_ignored_is_work(shop, home):
     write(shop, {"data/a.csv": "1\n", "node_modules/a": ""})
     worktree = populated(home, shop)
     write(worktree.path, {".gitignore": "", "data/schema.json": "{}", "node_modules/b": ""})
-    worktrees.commit_all(worktree, "Work")
+    commit_all(worktree, "Work")
     assert git(worktree.path, "diff", "--name-only", "main") == ".gitignore\ndata/schema.json"
 
 
@@ -450,8 +452,8 @@ def test_submodules_are_there_and_leave_with_the_worktree(shop, home, library):
     worktree = populated(home, shop)
     assert picture(worktree.path) == picture(shop)
     assert git(worktree.path, "status", "--porcelain") == ""
-    worktrees.drop_copies(worktree)
-    assert worktrees.remove_merged(home, float("inf")) == [worktree]
+    drop_copies(worktree)
+    assert prune_worktrees(home, float("inf")) == [worktree]
 
 
 @pytest.mark.slow
@@ -459,9 +461,9 @@ def test_submodules_are_there_and_leave_with_the_worktree(shop, home, library):
 def test_work_in_a_submodule_is_reported_and_kept(then, shop, home, library):
     worktree, before = populated(home, shop), picture(shop / ".git/modules", leave_out="")
     subprocess.run(f"echo 2 > code; {then}", shell=True, cwd=worktree.path / library, check=True)
-    assert worktrees.commit_all(worktree, "Work") == [library]
+    assert commit_all(worktree, "Work") == [library]
     assert picture(shop / ".git/modules", leave_out="") == before
-    assert worktrees.remove_merged(home, float("inf")) == []
+    assert prune_worktrees(home, float("inf")) == []
 
 
 def test_a_pointer_that_a_merge_moved_is_not_moved_back(shop, home, library):
@@ -469,7 +471,7 @@ def test_a_pointer_that_a_merge_moved_is_not_moved_back(shop, home, library):
     commit(shop / library, {"code": "2"})
     git(shop, "commit", "-qam", "Move it")
     git(worktree.path, "merge", "main")
-    assert worktrees.commit_all(worktree, "Work") == [library]
+    assert commit_all(worktree, "Work") == [library]
     assert git(shop, "diff", "main", worktree.branch) == ""
 
 

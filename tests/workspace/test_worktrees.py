@@ -4,11 +4,12 @@ import shutil
 import pytest
 
 from tests.workspace.support import arm, commit, git, picture, write
-from treadle.workspace import merging, worktrees
-from treadle.workspace.git import GitError
-from treadle.workspace.merging import Conflict
-from treadle.workspace.repository import open_checkout
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.git import GitError, open_checkout
+from treadle.workspace.worktrees import merging
+from treadle.workspace.worktrees.commits import commit_all
+from treadle.workspace.worktrees.lifecycle import create_worktree, prune_worktrees
+from treadle.workspace.worktrees.merging import Conflict
+from treadle.workspace.worktrees.worktree import Worktree
 
 LINES = "1\n2\n3\n4\n5\n"
 
@@ -16,7 +17,7 @@ LINES = "1\n2\n3\n4\n5\n"
 @pytest.fixture
 def tree(home, project):
     commit(project, {"a": LINES, "b": "b\n", "c": "c\n", ".gitignore": "*.log\n"})
-    worktrees.create(made := Worktree.named(home, "s"), project)
+    create_worktree(made := Worktree.named(home, "s"), project)
     return made
 
 
@@ -73,12 +74,12 @@ def test_a_merge_that_git_left_half_written_is_finished(tree, project):
 
 def test_a_folder_that_became_a_link_is_committed_and_merged(home, project):
     commit(project, {"d/e": "", "f/e": "other"})
-    worktrees.create(tree := Worktree.named(home, "s"), project)
+    create_worktree(tree := Worktree.named(home, "s"), project)
     for top in (tree.path, project):
         shutil.rmtree(top / "d")
         (top / "d").symlink_to("f")
     git(tree.path, "init", "-q", "inner")
-    assert worktrees.commit_all(tree, "Work") == ["inner/"]
+    assert commit_all(tree, "Work") == ["inner/"]
     assert merge(project) == ["d", "d/e"] and not git(project, "status", "--porcelain")
 
 
@@ -96,31 +97,31 @@ def test_a_branch_takes_a_merge_once_with_no_checkout(tree, project):
 def test_no_program_that_the_repository_names_is_run(home, project, tmp_path):
     commit(project, {".gitattributes": "*.bin filter=x\n* diff=x\n", "a": "", "old.bin": "1"})
     arm(project, trap := tmp_path / "ran")
-    worktrees.create(tree := Worktree.named(home, "s"), project)
+    create_worktree(tree := Worktree.named(home, "s"), project)
     write(tree.path, {"a": "new", "new.bin": "must not be committed raw"})
-    assert worktrees.commit_all(tree, "Work") == ["new.bin"]
+    assert commit_all(tree, "Work") == ["new.bin"]
     assert merge(project) == ["a"] and not trap.exists()
 
 
 def test_nothing_is_committed_to_another_branch(tree):
     git(tree.path, "switch", "-qc", "release")
     with pytest.raises(GitError, match="off its branch"):
-        worktrees.commit_all(tree, "Work")
+        commit_all(tree, "Work")
 
 
 def test_a_branch_of_the_users_is_not_taken_over(tree, home, project):
     git(project, "branch", "treadle/mine")
     for name, fault in (("mine", "already a branch"), ("a..b", "cannot name a branch")):
         with pytest.raises(GitError, match=fault):
-            worktrees.create(Worktree.named(home, name), project)
+            create_worktree(Worktree.named(home, name), project)
 
 
 def test_only_worktrees_with_no_unmerged_work_are_removed(tree, home, project):
     write(tree.path, {"new": ""})
-    assert worktrees.remove_merged(home, math.inf) == []
-    worktrees.commit_all(tree, "Work")
-    assert worktrees.remove_merged(home, math.inf) == []
+    assert prune_worktrees(home, math.inf) == []
+    commit_all(tree, "Work")
+    assert prune_worktrees(home, math.inf) == []
     merge(project)
-    assert worktrees.remove_merged(home, math.inf, {tree}) == worktrees.remove_merged(home, 0) == []
-    assert worktrees.remove_merged(home, math.inf) == [tree]
+    assert prune_worktrees(home, math.inf, {tree}) == prune_worktrees(home, 0) == []
+    assert prune_worktrees(home, math.inf) == [tree]
     assert not tree.path.exists() and git(project, "branch") == "* main"

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from treadle.cleanup import delete, gc
-from treadle.cleanup.feature import EVERY_SECONDS, restart
+from treadle.cleanup.feature import EVERY_SECONDS, mark_cleaned
 from treadle.core.errors import TreadleError
 from treadle.loops.definition import session_for
 from treadle.runtime.runtime import Runtime
@@ -19,13 +19,13 @@ FIRST_AFTER_SECONDS = 5.0
 logger = logging.getLogger(__name__)
 
 
-async def keep_tidy(runtime: Runtime) -> None:
+async def clean_up_periodically(runtime: Runtime) -> None:
     """The daemon's chore."""
     await asyncio.sleep(FIRST_AFTER_SECONDS)
     while True:
         expired = await expire_loop_runs(runtime, time.time() - firings.KEPT_SECONDS)
         report = await gc.collect(runtime, gc.DEFAULT_DAYS * 24 * 3600)
-        restart(runtime.home)
+        mark_cleaned(runtime.home)
         if expired or report.freed:
             logger.info("cleaned up", extra={"expired": len(expired), "freed": len(report.freed)})
         await asyncio.sleep(EVERY_SECONDS / 4)

@@ -20,12 +20,12 @@ from msgspec.structs import replace
 
 from treadle.cleanup import in_use, session_files
 from treadle.cleanup import remove_files as traces
-from treadle.cleanup.remove_files import Traces
+from treadle.cleanup.remove_files import SessionFiles
 from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.errors import NotFound, SessionBusy, StoreError, UsageError
+from treadle.jobs.client import KEY
 from treadle.jobs.folder import sync
-from treadle.jobs.keepers import KEY
 from treadle.kernel.process import folder_in
 from treadle.loops.definition import loop_in
 from treadle.runtime.runtime import Runtime
@@ -33,10 +33,11 @@ from treadle.store import findings, firings, jobs, log, loops, named_jobs, sessi
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.undo import intervals
-from treadle.workspace import snapshots, worktrees
+from treadle.workspace import snapshots
 from treadle.workspace.git import GitError
-from treadle.workspace.ignored_sources import ignored_results
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.worktrees.commits import holds_work, ignored_results
+from treadle.workspace.worktrees.lifecycle import is_merged
+from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_for
 
 FOLDER = "deleting"
@@ -46,7 +47,7 @@ LOCK_RETRY_SECONDS = 0.05
 class Plan(Value, frozen=True):
     # The root first.
     rows: list[SessionRow]
-    traces: Traces
+    traces: SessionFiles
     # What would be lost, for the user to agree to.
     unmerged: list[str]
 
@@ -89,7 +90,7 @@ async def delete(runtime: Runtime, planned: Plan, *, expired: bool = False) -> D
     return Deleted(root.id, [row.id for row in children], planned.unmerged)
 
 
-async def finish_cut_off(runtime: Runtime) -> list[Deleted]:
+async def finish_interrupted(runtime: Runtime) -> list[Deleted]:
     if not any((runtime.home / FOLDER).glob("*")):
         return []
     finished = []
@@ -97,7 +98,7 @@ async def finish_cut_off(runtime: Runtime) -> list[Deleted]:
         for note in sorted(folder.iterdir()):
             # One that is not whole was cut off before the commit.
             with suppress(msgspec.DecodeError):
-                found = msgspec.json.decode(note.read_bytes(), type=Traces)
+                found = msgspec.json.decode(note.read_bytes(), type=SessionFiles)
                 row = await runtime.db.read(sessions.get, found.sessions[0])
                 if row is None or row.created != found.created:
                     await traces.remove(runtime, found, id_is_taken=row is not None)
@@ -121,7 +122,7 @@ async def _locked(home: Path) -> AsyncIterator[Path]:
         os.close(descriptor)
 
 
-def _write(note: Path, found: Traces) -> None:
+def _write(note: Path, found: SessionFiles) -> None:
     try:
         note.touch(0o600)
         note.write_bytes(msgspec.json.encode(found))
@@ -133,7 +134,9 @@ def _write(note: Path, found: Traces) -> None:
         raise StoreError(f"cannot write to {note.parent}: {error.strerror}", hint) from None
 
 
-def _survey(tx: Tx, runtime: Runtime, session: str) -> tuple[list[SessionRow], Traces, list[str]]:
+def _survey(
+    tx: Tx, runtime: Runtime, session: str
+) -> tuple[list[SessionRow], SessionFiles, list[str]]:
     root, keepers, home = sessions.find(tx, session), runtime.keepers, runtime.home.resolve()
     if root.parent:
         raise UsageError(f"{root.id} is a child session", f"It goes with its root, {root.root}.")
@@ -155,7 +158,7 @@ def _survey(tx: Tx, runtime: Runtime, session: str) -> tuple[list[SessionRow], T
             stores.setdefault(path.name, intervals.Named(set(), set()))
         said = session_files.own_events(tx, row.id, ["message"])
         typed.update(each.text for each in said if isinstance(each, ev.Message))
-    found = Traces(
+    found = SessionFiles(
         sessions=[row.id for row in rows],
         created=root.created,
         jobs=sorted(filter(KEY.fullmatch, keys)),
@@ -239,7 +242,7 @@ def _runs_a_command(tx: Tx, runtime: Runtime, rows: Sequence[SessionRow]) -> boo
     for row in (row for row in rows if not row.finished):
         keys |= session_files.job_keys(tx, runtime.keepers, row)
     commands = (key for key in keys if re.fullmatch(r"(after-)?[0-9a-f]{32}", key))
-    return any(not runtime.keepers.job(key).facts().gone for key in commands)
+    return any(not runtime.keepers.job(key).state().gone for key in commands)
 
 
 def _is_damaged(tx: Tx, rows: Sequence[SessionRow]) -> bool:
@@ -257,12 +260,12 @@ def _unmerged(worktree: Worktree) -> str:
         return ""
     try:
         with worktree.git(worktree.origin) as origin:
-            if worktree.path.exists() and worktrees.holds_work(worktree, origin):
+            if worktree.path.exists() and holds_work(worktree, origin):
                 return f"the uncommitted work in {worktree.path}"
         results = ignored_results(worktree) if worktree.path.exists() else []
     except (GitError, OSError):
         return f"whatever is in {worktree.path}, which git cannot read"
-    if worktree.origin and worktrees.is_merged(worktree) and traces.is_on_its_branch(worktree):
+    if worktree.origin and is_merged(worktree) and traces.is_on_its_branch(worktree):
         return f"the ignored files in {worktree.path}, such as {results[0]}" if results else ""
     return f"the unmerged commits in {worktree.path}"
 

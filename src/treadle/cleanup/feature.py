@@ -16,7 +16,7 @@ EVERY_SECONDS = 24 * 3600
 DETACHED = ("/bin/sh", "-c", '"$0" -P -m treadle gc </dev/null >/dev/null 2>&1 &', sys.executable)
 
 
-def restart(home: Path) -> None:
+def mark_cleaned(home: Path) -> None:
     with suppress(OSError):
         (home / STAMP).touch(0o600)
 
@@ -25,19 +25,19 @@ def _is_due(home: Path) -> bool:
     try:
         return abs(time.time() - (home / STAMP).stat().st_mtime) > EVERY_SECONDS
     except FileNotFoundError:
-        restart(home)
+        mark_cleaned(home)
         return False
 
 
-class UpkeepTimer(Feature):
+class DailyCleanup(Feature):
     async def close(self) -> None:
         runtime = self.session.runtime
         with suppress(OSError):
             if _is_due(runtime.home):
-                restart(runtime.home)
+                mark_cleaned(runtime.home)
                 env = {**runtime.env, "TREADLE_HOME": str(runtime.home)}
                 subprocess.call(DETACHED, env=env, cwd="/", start_new_session=True)
 
 
 def features(session: Session) -> list[Feature]:
-    return [UpkeepTimer(session)]
+    return [DailyCleanup(session)]

@@ -17,14 +17,14 @@ from treadle.cleanup.in_use import Needs
 from treadle.core.content import Value
 from treadle.core.errors import TreadleError
 from treadle.fleet.workspace import remove_left_clones
-from treadle.jobs import tickets
-from treadle.jobs.keepers import KEY, Keepers
+from treadle.jobs.client import KEY, Keepers
+from treadle.jobs.folder import SEAL, TICKET
 from treadle.runtime import restored_store
 from treadle.runtime.runtime import Runtime
 from treadle.store import log, sessions, without_room
 from treadle.store.database import Tx
-from treadle.workspace import history, snapshots
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace import git_state, snapshots
+from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.merge import remove_merged_worktrees
 
 DEFAULT_DAYS = 14
@@ -45,7 +45,7 @@ _FOLDERS: tuple[tuple[Kind, str], ...] = (
 # What is made again when it is wanted, and what a crash leaves.
 _LEFTOVERS = (
     *("indexes/*", "sandbox/unshared/*", ".draft-*", "environments/.draft-*", "store.db.*.partial"),
-    *("jobs/.draft-*", "jobs/.input-*", f"jobs/{tickets.TICKET}*", f"jobs/{tickets.SEAL}*"),
+    *("jobs/.draft-*", "jobs/.input-*", f"jobs/{TICKET}*", f"jobs/{SEAL}*"),
 )
 
 
@@ -137,13 +137,13 @@ class Collection:
             if count := snapshots.prune(home, before, keep=needed.snapshots, dry_run=dry_run):
                 self.report.freed.append(Freed("snapshot", str(folder), count))
         with self.attempt("snapshot", folder):
-            history.prune(home, before, needed.git_states, dry_run=dry_run)
+            git_state.prune(home, before, needed.git_states, dry_run=dry_run)
         self.report.also_kept += (Kept("snapshot", *each) for each in needed.undoable.items())
 
     def _free_leftovers(self, needed: Needs) -> None:
         before = min(self.before, time.time() - in_use.UNNAMED_SECONDS)
         for path in (each for name in _LEFTOVERS for each in _older(self._home, name, before)):
-            key = path.name.removeprefix(tickets.TICKET).removeprefix(tickets.SEAL)
+            key = path.name.removeprefix(TICKET).removeprefix(SEAL)
             if key not in needed.keys:
                 self._free("leftover", path)
         for path in _older(self._home, f"jobs/{restored_store.FOLDER}/*", before):
@@ -152,7 +152,7 @@ class Collection:
 
     def _runs(self, key: str) -> bool:
         with suppress(OSError):
-            return not self._keepers.job(key).facts().gone
+            return not self._keepers.job(key).state().gone
         return True
 
 
@@ -171,7 +171,7 @@ async def collect(runtime: Runtime, older_than: float, dry_run: bool = False) ->
         report.freed += (Freed("consult", id) for id in await _clear_consults(runtime, dry_run))
     if not dry_run:
         with collection.attempt("leftover", runtime.home / delete.FOLDER):
-            await delete.finish_cut_off(runtime)
+            await delete.finish_interrupted(runtime)
     return report
 
 

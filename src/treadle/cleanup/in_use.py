@@ -10,7 +10,7 @@ import msgspec
 
 from treadle.cleanup import session_files
 from treadle.core.errors import StoreError
-from treadle.jobs.keepers import Keepers
+from treadle.jobs.client import Keepers
 from treadle.kernel.process import folder_in
 from treadle.store import firings, jobs, log, milestones, sessions
 from treadle.store.database import Tx
@@ -114,7 +114,7 @@ def _add_logged(
 ) -> None:
     home, kernel = keepers.folder.parent.resolve(), folder_in(keepers, row)
     key = session_files.kernel_key(tx, row.id) if kernel.exists() else None
-    if key and not keepers.job(key).facts().gone:
+    if key and not keepers.job(key).state().gone:
         needs.paths[kernel] = f"the kernel of session {row.id} still runs"
     if kernel in needs.paths and (home / "inputs").exists():
         ids = session_files.input_ids(tx, row)

@@ -17,14 +17,15 @@ from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
 from treadle.store.database import Tx
 from treadle.undo import intervals
-from treadle.workspace import history, repository, snapshots, worktrees
-from treadle.workspace.git import GitError
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace import git_state, snapshots
+from treadle.workspace.git import GitError, current_branch
+from treadle.workspace.worktrees.lifecycle import destroy_worktree
+from treadle.workspace.worktrees.worktree import Worktree
 
 HISTORY_FILE = "history.jsonl"
 
 
-class Traces(Value, frozen=True):
+class SessionFiles(Value, frozen=True):
     """Apart from the sessions' ids and what was typed, these are names in the home's folders."""
 
     # The root first, and when it was created.
@@ -64,17 +65,17 @@ def typed_in(home: Path, messages: Collection[str]) -> list[str]:
 def is_on_its_branch(worktree: Worktree) -> bool:
     """Commits on any other are in no branch that a merge has looked at."""
     with suppress(GitError, OSError), worktree.git() as git:
-        return repository.current_branch(git) == worktree.branch
+        return current_branch(git) == worktree.branch
     return not worktree.path.exists()
 
 
-async def remove(runtime: Runtime, found: Traces, *, id_is_taken: bool = False) -> None:
+async def remove(runtime: Runtime, found: SessionFiles, *, id_is_taken: bool = False) -> None:
     """With `id_is_taken`, whatever is named after the id is a newer session's."""
     keepers, home = runtime.keepers, runtime.home.resolve()
     ids = [] if id_is_taken else found.sessions
     sandboxes = [session_files.sandbox_folder(keepers, id) for id in ids]
     keys = [*found.jobs, *(key for each in sandboxes for key in session_files.holder_keys(each))]
-    await asyncio.gather(*(job.stop() for job in map(keepers.job, keys) if not job.facts().gone))
+    await asyncio.gather(*(job.stop() for job in map(keepers.job, keys) if not job.state().gone))
     paths = [
         *(path for path in keepers.folder.glob(".input-*") if path.name[7:].startswith((*keys,))),
         *(keepers.folder / restored_store.FOLDER / name for name in found.intent_lists),
@@ -108,7 +109,7 @@ def _remove_worktree(worktree: Worktree) -> None:
     # Without `ready`, a branch of that name is not its own. Its repository may be gone, too.
     if (worktree.folder / "ready").exists() and origin and origin.is_dir():
         try:
-            worktrees.destroy(worktree)
+            destroy_worktree(worktree)
         except GitError:
             # Git no longer lists it.
             with suppress(GitError), worktree.git(origin) as git:
@@ -118,7 +119,7 @@ def _remove_worktree(worktree: Worktree) -> None:
             fork.unlink()
 
 
-async def _remove_shared(runtime: Runtime, found: Traces) -> None:
+async def _remove_shared(runtime: Runtime, found: SessionFiles) -> None:
     home = runtime.home.resolve()
     stores = {home / "snapshots" / name: own for name, own in found.stores.items()}
     stores = {path: own for path, own in stores.items() if path.exists()}
@@ -133,14 +134,14 @@ async def _remove_shared(runtime: Runtime, found: Traces) -> None:
         for path in stores.keys() - named - written:
             session_files.remove_path(path)
         for path in stores.keys() & named - written:
-            store = snapshots.Store(path, path, path)
+            store = snapshots.SnapshotStore(path, path, path)
             snapshots.drop(store, stores[path].snapshots, keep=needed.snapshots)
-            history.drop(store, stores[path].git_states - needed.git_states)
+            git_state.drop(store, stores[path].git_states - needed.git_states)
         if stores.keys() & (named | written):
             # No log names the snapshots that a diff or a goal took, so all such go.
             before = min(time.time(), needed.unnamed_since)
             snapshots.prune(home, before, keep=needed.snapshots)
-            history.prune(home, before, needed.git_states)
+            git_state.prune(home, before, needed.git_states)
 
     await asyncio.to_thread(work)
 
@@ -156,7 +157,7 @@ def _stores_in_use(tx: Tx, home: Path) -> tuple[set[Path], set[Path]]:
     return named, written
 
 
-def _blank_mentions(home: Path, found: Traces) -> None:
+def _blank_mentions(home: Path, found: SessionFiles) -> None:
     # An id can be a common word, so it counts only where it stands as a whole.
     id = re.compile(rf"(?<![\w.-]){re.escape(found.sessions[0])}(?![\w-]|\.\w)")
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 
 from treadle.core import events as ev
-from treadle.jobs import tickets
-from treadle.jobs.keepers import Keepers
-from treadle.jobs.sandbox.overlays import POINTER
-from treadle.jobs.sandbox.session_resources import Quarters
+from treadle.jobs.client import Keepers
+from treadle.jobs.folder import use_up_ticket
+from treadle.jobs.sandbox.cache_layers import POINTER
+from treadle.jobs.sandbox.session_resources import SessionResources
 from treadle.kernel.feature import INPUT, KERNEL
 from treadle.runtime import restored_store
 from treadle.store import milestones, named_jobs
@@ -69,7 +69,7 @@ def intent_list(keepers: Keepers, row: SessionRow) -> Path:
 
 
 def sandbox_folder(keepers: Keepers, session: str) -> Path:
-    return Quarters(keepers.folder.parent, session, keepers).temp.parent
+    return SessionResources(keepers.folder.parent, session, keepers).temp.parent
 
 
 def holder_keys(sandbox: Path) -> Iterator[str]:
@@ -85,7 +85,7 @@ def holder_keys(sandbox: Path) -> Iterator[str]:
 def remove_jobs(keepers: Keepers, keys: Iterable[str]) -> None:
     folders = [keepers.folder / key for key in keys]
     for folder in folders:
-        tickets.use_up(str(folder))
+        use_up_ticket(str(folder))
     remove_trees(*folders)
 
 

@@ -18,7 +18,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.undo import operations
 from treadle.undo.operations import Request
 from treadle.undo.plan import Changes, Doubtful
-from treadle.workspace.changes import patch_lines
+from treadle.workspace.snapshots.changes import patch_lines
 from treadle.worktrees import merge as merging
 
 MAX_LINES_LISTED = 50

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from treadle.core.errors import TreadleError
 from treadle.testing import Request, ScriptedModel, Turn, bash, call, say
-from treadle.workspace.repository import NAMELESS, open_checkout, uncommitted
+from treadle.workspace.git import DEFAULT_AUTHOR, open_checkout, uncommitted_paths
 
 PRICES = "def total(prices, discount):\n    return sum(prices) + discount\n"
 TEST = """\
@@ -83,7 +83,7 @@ def team() -> None:
         project = make_project(Path(folder), {"menu.txt": "bread 3\n"})
         env, effects = demo_environment(Path(folder), model), Path(folder, "effects.log")
         git = open_checkout(project).with_env(HOME=folder, GIT_CONFIG_GLOBAL=os.devnull)
-        git = replace(git, config={**git.config, **NAMELESS})
+        git = replace(git, config={**git.config, **DEFAULT_AUTHOR})
         git.run("add", "--all")
         git.run("commit", "--message", "Open the shop")
         model.respond(partial(_team_reply, effects))
@@ -102,7 +102,7 @@ def team() -> None:
             {
                 "the command that the kill cut into ran once": effects.read_text() == "baked\n",
                 "the task completed, with everyone's work": status == 0 and poster == MENU,
-                "your checkout is as it was": untouched and not uncommitted(git),
+                "your checkout is as it was": untouched and not uncommitted_paths(git),
             }
         )
 

@@ -107,7 +107,7 @@ def _collect(seconds: float, dry_run: bool) -> cleaning.Report:
 @with_runtime
 async def delete(runtime: Runtime, session: str, yes: bool, as_json: bool) -> None:
     """Remove a session, its children and all that they left in the home."""
-    finished = await deleting.finish_cut_off(runtime)
+    finished = await deleting.finish_interrupted(runtime)
     deleted = next((each for each in finished if each.session == session), None)
     if deleted is None:
         planned = await deleting.plan(runtime, session)

@@ -21,9 +21,9 @@ from treadle.store import alerts, fleet, log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
 from treadle.teams.task import KIND as TEAM
-from treadle.workspace import remotes
+from treadle.workspace import remote_clones
 from treadle.workspace.git import GitError
-from treadle.workspace.worktrees import BRANCHES, Worktree
+from treadle.workspace.worktrees.worktree import BRANCHES, Worktree
 from treadle.worktrees.feature import moved_to_worktree, worktree_for
 
 # A clone that fails is tried again after each of these pauses. Then the run fails or, if the
@@ -112,7 +112,7 @@ async def _cloned(runtime: Runtime, row: SessionRow) -> RunSettings:
     branch = "start" if row.kind == TEAM else BRANCHES + row.id
     for pause in (*CLONE_PAUSES, None):
         try:
-            await asyncio.to_thread(remotes.clone, top, old.remote, branch, **source)
+            await asyncio.to_thread(remote_clones.clone, top, old.remote, branch, **source)
             break
         except GitError:
             if pause is None:

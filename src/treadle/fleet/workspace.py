@@ -14,8 +14,8 @@ from treadle.core.grant import RunSettings
 from treadle.runtime.resources import Resources
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
-from treadle.workspace import remotes
-from treadle.workspace.worktrees import BRANCHES, Worktree
+from treadle.workspace import remote_clones
+from treadle.workspace.worktrees.worktree import BRANCHES, Worktree
 
 OPTION = "workspace"
 DEFAULT_QUEUE = "default"
@@ -73,7 +73,7 @@ async def for_the_fleet(
     queue = checked_queue(options.get("fleet_queue", DEFAULT_QUEUE))
     ref = options.get("ref") if start == "HEAD" else start
     remote = options.get("remote", "origin")
-    found = await asyncio.to_thread(remotes.locate, Path(settings.cwd), remote, ref)
+    found = await asyncio.to_thread(remote_clones.locate, Path(settings.cwd), remote, ref)
     plain = {name: value for name, value in options.items() if name != "remote"}
     return Workspace(*found, queue).recorded_in(
         replace(settings, checkout=settings.cwd, options=plain)

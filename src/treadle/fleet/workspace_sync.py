@@ -14,9 +14,9 @@ from treadle.runtime import outages
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.tools.base import Outcome
-from treadle.workspace import remotes
+from treadle.workspace import remote_clones
 from treadle.workspace.git import GitError
-from treadle.workspace.worktrees import BRANCHES
+from treadle.workspace.worktrees.worktree import BRANCHES
 
 SNAPSHOT = "fleet.snapshot"
 _UNREACHABLE = r"failed to connect|connection (refused|reset|timed out)|returned error: (429|5\d\d)"
@@ -100,7 +100,7 @@ class Moving(Feature):
         # The log has the commit before the branch does, so every later push is a fast-forward.
         commit = await self._save(f"{session.row.title}\n\n{ended}".replace("\0", ""))
         refspec = f"{commit}^:refs/heads/{branch}"
-        await asyncio.to_thread(remotes.push, Path(workspace.top), workspace.remote, refspec)
+        await asyncio.to_thread(remote_clones.push, Path(workspace.top), workspace.remote, refspec)
         said = f"the work is on the branch {branch} of {workspace.remote}"
         await session.commit(Noted("fleet.branch", branch, said))
 
@@ -108,15 +108,19 @@ class Moving(Feature):
         session, workspace = self.session, self._workspace
         async with self._saving:
             top, last = Path(workspace.top), session.state.notes.get(SNAPSHOT, {})
-            commit = await asyncio.to_thread(remotes.snapshot, top, last.get("commit"), message)
+            commit = await asyncio.to_thread(
+                remote_clones.snapshot, top, last.get("commit"), message
+            )
             if commit == last.get("commit"):
                 return commit
             # A worker that has lost its lease can then write only to a ref that nobody reads.
             ref = f"refs/treadle/{session.id}/{session.epoch}"
-            await asyncio.to_thread(remotes.push, top, workspace.remote, f"+{commit}:{ref}")
+            await asyncio.to_thread(remote_clones.push, top, workspace.remote, f"+{commit}:{ref}")
             await session.commit(Noted(SNAPSHOT, {"ref": ref, "commit": commit}))
             if last and last["ref"] != ref:
                 # The new snapshot descends from the old. A remote may forbid deleting a ref.
                 with suppress(GitError):
-                    await asyncio.to_thread(remotes.push, top, workspace.remote, f":{last['ref']}")
+                    await asyncio.to_thread(
+                        remote_clones.push, top, workspace.remote, f":{last['ref']}"
+                    )
             return commit

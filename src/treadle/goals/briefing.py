@@ -18,9 +18,8 @@ from treadle.runtime.session import Session
 from treadle.store import milestones
 from treadle.store.database import Tx
 from treadle.undo import intervals, recorder
-from treadle.workspace import changes
 from treadle.workspace.git import GitError
-from treadle.workspace.snapshots import Snapshot, Store
+from treadle.workspace.snapshots import Snapshot, SnapshotStore, changes
 
 MAX_QUOTED_CHARS = 20_000
 MAX_DIFF_CHARS = 40_000
@@ -86,7 +85,7 @@ async def _diff(session: Session, events: Sequence[ev.Event]) -> str:
         return f"There is no diff: {error}"
 
 
-def _described(store: Store, before: Snapshot, after: Snapshot, policy: Policy) -> str:
+def _described(store: SnapshotStore, before: Snapshot, after: Snapshot, policy: Policy) -> str:
     hidden, lines, shown = policy.hider(), [], {}
     files = {
         name: change

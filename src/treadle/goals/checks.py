@@ -13,10 +13,8 @@ from treadle.core.content import Value
 from treadle.core.events import Noted, Question
 from treadle.core.grant import Action
 from treadle.core.text import one_line
-from treadle.jobs.facts import settle
 from treadle.jobs.folder import STATUS
-from treadle.jobs.job import Job
-from treadle.jobs.sandbox import repository
+from treadle.jobs.job import Job, settle
 from treadle.runtime.effects import before_effect
 from treadle.runtime.jobs import LOST
 from treadle.runtime.session import Session
@@ -28,8 +26,9 @@ from treadle.settings.project import project_root
 from treadle.tools import bounds
 from treadle.tools.bash import shell_launch
 from treadle.undo.feature import recording
-from treadle.workspace import bytecode
-from treadle.workspace.worktrees import Worktree
+from treadle.util import git_folders
+from treadle.workspace.disposable import remove_stale_bytecode
+from treadle.workspace.worktrees.worktree import Worktree
 
 TOPIC = "check."
 OUTPUT_BYTES = 8000
@@ -102,18 +101,18 @@ async def _attempt(
 ) -> Check:
     keepers = session.runtime.keepers
     job = keepers.job(check.key)
-    if settle(job.facts()) == "start":
+    if settle(job.state()) == "start":
         pointed = await asyncio.to_thread(_aim, session, directory, check.command, prepares)
         pointed = f"{network.UNSET_PROXY}; {pointed}" if check.direct else pointed
         launch = shell_launch(pointed, directory, session.command_env(directory), timeout=seconds)
         writable = [directory] if prepares else _writable(session, directory)
         await job.start(await confine(session, launch, writable, scratch_home=not prepares))
-    if not job.facts().claimed:
+    if not job.state().claimed:
         return _lost(check)
     result = await _collect(job, check, seconds)
     if not await applies(session):
         return result
-    repository.undo_redirection(project_root(directory))
+    git_folders.undo_redirection(project_root(directory))
     await worktree_git.publish(session.runtime.home, directory)
     if result.passed or check.question:
         return result
@@ -133,11 +132,11 @@ def _aim(session: Session, directory: Path, command: str, prepares: bool) -> str
     """Sees to it that the command runs that directory's code as it is now, and returns its text."""
     env, worktree = session.place.command_env, Worktree.around(session.runtime.home, directory)
     if session.state.settings.grant.mode != "read-only":
-        bytecode.drop_stale(directory)
+        remove_stale_bytecode(directory)
     if not (worktree and (copy := worktree.copy)):
         return command
     if not prepares:
-        from treadle.workspace.populate import refresh
+        from treadle.workspace.worktrees.populate import refresh
 
         refresh(worktree, directory, env)
     return copy.command(command, env.get("HOME", "").rstrip("/"))
@@ -187,8 +186,8 @@ def idle_since(session: Session, prefix: str) -> int | None:
     None if one runs or was lost, or if none has begun.
     """
     jobs = [session.runtime.keepers.job(each.key) for each in recorded(session, prefix).values()]
-    begun = [job for job in jobs if job.facts().claimed]
-    if not all(job.facts().exit for job in begun):
+    begun = [job for job in jobs if job.state().claimed]
+    if not all(job.state().exit for job in begun):
         return None
     return max(
         (job.output_path.with_name(STATUS).stat().st_mtime_ns for job in begun), default=None

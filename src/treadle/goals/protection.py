@@ -25,12 +25,12 @@ from treadle.goals import runners
 from treadle.goals.ignored import Ignored
 from treadle.goals.survey import BYTECODE, Entry, Scope, entry_of, is_cache, printable
 from treadle.goals.terms import terms_of
-from treadle.jobs.network import managers
+from treadle.jobs.network import package_settings
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
 from treadle.sandbox.confinement import originals_folder
 from treadle.workspace.files import MAX_FILE_BYTES, digest
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.worktrees.worktree import Worktree
 
 TOPIC = "protected"
 MAX_FILES = 50_000
@@ -330,7 +330,7 @@ def _copy(
     """Commands can read the copies, so none is made of a file with a token or that a rule hides."""
     room = MAX_COPIED_BYTES
     for name, entry in files.items():
-        if managers.holds_a_token(directory / name):
+        if package_settings.holds_a_token(directory / name):
             continue
         source = os.path.realpath(directory / name)
         with suppress(OSError):

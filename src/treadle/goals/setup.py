@@ -6,7 +6,7 @@ from treadle.core.events import Closing, Ending, Noted
 from treadle.goals import checks
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import names, worktree_of
 
 NAME = "setup"

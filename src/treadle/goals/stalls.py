@@ -96,7 +96,7 @@ def writes(
     return Writes(times, times), Writes(by_checks, by_checks)
 
 
-def _between(store: snapshots.Store, old: str, new: str) -> Writes:
+def _between(store: snapshots.SnapshotStore, old: str, new: str) -> Writes:
     changes = tree_changes(store.git, old, new)
     return Writes(changes, {path for path, (before, _) in changes.items() if before is None})
 

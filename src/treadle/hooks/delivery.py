@@ -21,7 +21,7 @@ from treadle.runtime.environment import Place
 from treadle.settings.hooks import Target
 from treadle.settings.options import seconds_in
 from treadle.tools import bounds
-from treadle.workspace.worktrees import copy_around
+from treadle.workspace.worktrees.worktree import copy_around
 
 REFUSING_STATUS = 2
 MAX_REPLY_BYTES = 10_000
@@ -51,7 +51,7 @@ async def send(
 
     One that `guards` keeps the user's own programs, since a model can change a worktree's.
     """
-    if not job.facts().reserved:
+    if not job.state().reserved:
         return
     jobs = job.output_path.parents[1]
     usual = place.command_env
@@ -60,7 +60,7 @@ async def send(
     with tempfile.NamedTemporaryFile(dir=jobs, prefix=f".input-{job.key}-", delete=False) as file:
         file.write(place.clean_text(msgspec.json.encode(payload).decode()).encode() + b"\n")
     await job.start(Launch((*FEED, file.name, *argv), cwd, env, seconds_in(target.timeout)))
-    if job.facts().exit:
+    if job.state().exit:
         Path(file.name).unlink(missing_ok=True)
 
 

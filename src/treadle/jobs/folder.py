@@ -9,8 +9,6 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
-from treadle.jobs import tickets
-
 # Locked for as long as the keeper lives. Its modification time is the time of the claim.
 KEEPER_LOCK = "keeper.lock"
 # Locked for as long as any process of the command keeps the descriptor that it inherited.
@@ -25,6 +23,8 @@ STATUS = "status"
 OUTPUT_SUM = "output.sum"
 # Holds a block of the disk, and becomes the status. So a disk that fills up loses no ending.
 ROOM = "room"
+TICKET = ".ticket-"
+SEAL = ".seal-"
 
 
 def claim(folder: str, furnish: Callable[[str], None]) -> bool:
@@ -46,7 +46,7 @@ def claim(folder: str, furnish: Callable[[str], None]) -> bool:
             return False
         raise
     # This reaches the disk first: after a power cut, a ticket must still mean "never ran".
-    tickets.use_up(folder)
+    use_up_ticket(folder)
     sync(jobs)
     return True
 
@@ -113,3 +113,37 @@ def read_status(folder: str) -> dict[str, object]:
         number = int(code) if code else None
         return {"how": how, "code": number, "leftovers": leftovers == "1", "detail": detail}
     return {}
+
+
+def _ticket_paths(folder: str) -> tuple[str, str]:
+    # They lie beside the job's folder, so the claim's one sync covers their removal too.
+    jobs, key = os.path.split(folder)
+    return f"{jobs}/{TICKET}{key}", f"{jobs}/{SEAL}{key}"
+
+
+def issue_ticket(folder: str) -> None:
+    ticket, seal = _ticket_paths(folder)
+    # Another process may be issuing it too, or using it up.
+    with suppress(FileExistsError, FileNotFoundError):
+        os.close(os.open(ticket, os.O_WRONLY | os.O_CREAT, 0o600))
+        if os.path.lexists(seal) and not has_valid_ticket(folder):
+            os.unlink(seal)
+        os.symlink(str(os.stat(ticket).st_ctime_ns), seal)
+
+
+def has_valid_ticket(folder: str) -> bool:
+    ticket, seal = _ticket_paths(folder)
+    try:
+        return os.readlink(seal) == str(os.stat(ticket).st_ctime_ns)
+    except OSError:
+        return False
+
+
+def has_ticket(folder: str) -> bool:
+    return os.path.exists(_ticket_paths(folder)[0])
+
+
+def use_up_ticket(folder: str) -> None:
+    for path in _ticket_paths(folder):
+        with suppress(FileNotFoundError):
+            os.unlink(path)

@@ -9,21 +9,21 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from treadle.core.content import Value
 from treadle.core.errors import StoreError, ToolError
 from treadle.jobs import folder as files
-from treadle.jobs import output, tickets
-from treadle.jobs.facts import Exit, Facts, settle
+from treadle.jobs import output
 from treadle.jobs.launcher import Launch, Launcher
 from treadle.jobs.processes import GRACE_SECONDS, signal_lock_holders
 from treadle.jobs.wakeup_reader import Bell
 from treadle.jobs.wakeup_writer import ring
 
-__all__ = ["Chunk", "Exit", "Job", "Launch"]
+__all__ = ["Chunk", "Exit", "Job", "JobState", "Launch", "settle"]
 
 # A request can die with the helper or the keeper, so an unanswered one is repeated this often.
 REPEAT_SECONDS = 0.9
@@ -32,6 +32,59 @@ MAX_REQUESTS = 30
 STOP_SECONDS = 10.0
 # The most that a watcher is shown of each burst of output.
 MAX_SHOWN_BYTES = 50_000
+_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
+
+
+class Exit(Value, frozen=True):
+    # "unstarted" means that nothing ran: it could not start, or a stop took the claim.
+    how: Literal["exited", "timed-out", "stopped", "unstarted"]
+    # The exit status, or the negated signal that ended the command.
+    code: int | None = None
+    # Whether processes of the command still ran when this was written.
+    leftovers: bool = False
+    detail: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.how == "exited" and self.code == 0
+
+    def __str__(self) -> str:
+        if self.how == "unstarted":
+            return f"never started: {self.detail}"
+        if self.how != "exited" or self.code is None:
+            said = self.how.replace("-", " ")
+        elif self.code < 0:
+            said = f"killed by {_SIGNAL_NAMES.get(-self.code, f'signal {-self.code}')}"
+        else:
+            said = f"exit status {self.code}"
+        return f"{said} {self.detail}".rstrip()
+
+
+class JobState(Value, frozen=True):
+    claimed: bool = False
+    # The keeper's lock is held.
+    alive: bool = False
+    # The command's lock is held, so an effect may still land even with the keeper gone.
+    held: bool = False
+    exit: Exit | None = None
+    # Its ticket is unused, which alone proves that it never ran.
+    reserved: bool = False
+
+    @property
+    def gone(self) -> bool:
+        """Nothing of the job runs."""
+        return not (self.alive or self.held)
+
+
+def settle(job: JobState) -> Literal["collect", "watch", "ask", "start"]:
+    """What a call, new or resumed, does about its command."""
+    if job.exit is not None:
+        return "collect"
+    if not job.gone:
+        return "watch"
+    if job.reserved:
+        return "start"
+    return "ask"
 
 
 class Chunk(NamedTuple):
@@ -52,24 +105,24 @@ class Job:
         self._launcher = launcher
         self._bell = bell
 
-    def facts(self) -> Facts:
+    def state(self) -> JobState:
         # In any other order, a command that starts or finishes between two reads looks lost.
-        reserved = tickets.is_valid(self._folder)
+        reserved = files.has_valid_ticket(self._folder)
         if not self._claimed():
-            return Facts(reserved=reserved)
+            return JobState(reserved=reserved)
         alive = files.is_locked(self._path(files.KEEPER_LOCK))
         held = files.is_locked(self._path(files.COMMAND_LOCK))
         try:
             ending = msgspec.convert(files.read_status(self._folder), Exit)
         except msgspec.ValidationError:
             ending = None
-        return Facts(True, alive, held, ending)
+        return JobState(True, alive, held, ending)
 
     def reserve(self) -> None:
         """Call it before the key is recorded anywhere, and never for one that has been."""
         try:
             if not self._claimed():
-                tickets.issue(self._folder)
+                files.issue_ticket(self._folder)
         except OSError as error:
             raise self._unwritable(error) from None
 
@@ -94,7 +147,7 @@ class Job:
         with self._bell.listen(self.key) as listener:
             requests, next_request = 0, 0.0
             # A claim that is removed at once has still used up the ticket.
-            while not self._claimed() and (not requests or tickets.exists(self._folder)):
+            while not self._claimed() and (not requests or files.has_ticket(self._folder)):
                 if listener.failure or requests > MAX_REQUESTS:
                     await self._forestall(listener.failure or "no keeper answered")
                     return
@@ -107,7 +160,7 @@ class Job:
                         continue
                 await listener.change()
         # Another process's claim can have come just before this one's ticket.
-        tickets.use_up(self._folder)
+        files.use_up_ticket(self._folder)
 
     async def wait(self, show: Callable[[str], None] | None = None) -> Exit | None:
         """The command's ending, or None if it is lost: nothing runs, and nothing says how it went.
@@ -117,7 +170,7 @@ class Job:
         shown = 0
         with self._bell.listen(self.key) as listener:
             while True:
-                facts = self.facts()
+                facts = self.state()
                 if show:
                     text, _, shown = self.tail(MAX_SHOWN_BYTES, after=shown)
                     if text:
@@ -135,7 +188,7 @@ class Job:
     async def wait_gone(self) -> None:
         """Returns when nothing of the job runs, not even what an exited shell left behind."""
         with self._bell.listen(self.key) as listener:
-            while not self.facts().gone:
+            while not self.state().gone:
                 await listener.change()
 
     async def wait_printed(self, text: str) -> bool:
@@ -143,7 +196,7 @@ class Job:
         wanted, searched, overlap = text.encode(), 0, b""
         with self._bell.listen(self.key) as listener:
             while True:
-                gone = self.facts().gone
+                gone = self.state().gone
                 start, data = output.read(self._folder, searched, output.MAX_KEPT_BYTES)
                 window = overlap + data if start == searched else data
                 if wanted in window:
@@ -159,12 +212,12 @@ class Job:
     async def stop(self) -> None:
         """Ends all of the job's processes, or sees to it that none ever starts.
 
-        It returns when they are gone. If some cannot be killed it gives up, as `facts` then shows.
+        It returns when they are gone. If some cannot be killed it gives up, as `state` then shows.
         """
         await self._forestall("it was stopped first")
         began = time.monotonic()
         with self._bell.listen(self.key) as listener:
-            while not (facts := self.facts()).gone:
+            while not (facts := self.state()).gone:
                 waited = time.monotonic() - began
                 if waited > STOP_SECONDS:
                     return
@@ -211,7 +264,7 @@ class Job:
 
     async def _forestall(self, reason: str) -> None:
         """Takes the claim if it is open, so that a keeper on its way loses."""
-        if (facts := self.facts()).claimed:
+        if (facts := self.state()).claimed:
             return
 
         def furnish(draft: str) -> None:
@@ -236,7 +289,7 @@ class Job:
         )
 
     def _output_is_whole(self) -> bool:
-        facts = self.facts()
+        facts = self.state()
         return facts.gone or (facts.exit is not None and not facts.exit.leftovers)
 
     def _claimed(self) -> bool:

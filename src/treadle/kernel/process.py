@@ -17,8 +17,8 @@ from treadle.core.content import Value
 from treadle.core.errors import ToolError
 from treadle.core.events import Noted, Reply, ToolResult
 from treadle.core.state import State
+from treadle.jobs.client import Keepers
 from treadle.jobs.job import Job, Launch
-from treadle.jobs.keepers import Keepers
 from treadle.kernel.feature import KERNEL, Python
 from treadle.kernel.wire import Gone, Wire
 from treadle.runtime.permissions import rules_for
@@ -90,7 +90,7 @@ class Kernel:
     @property
     def accounted_for(self) -> bool:
         """Whether a kernel that does not run has left a record of every cell that it ran."""
-        if (job := self.job) is None or (facts := job.facts()).reserved:
+        if (job := self.job) is None or (facts := job.state()).reserved:
             return True
         if facts.exit and facts.exit.how == "unstarted":
             return True
@@ -110,7 +110,7 @@ class Kernel:
 
     def cause_of_death(self) -> str:
         job = self.job
-        if job is None or (ending := job.facts().exit) is None:
+        if job is None or (ending := job.state().exit) is None:
             return "nothing recorded how"
         said = job.tail(COMPLAINT_BYTES).text.replace(f"listening {job.key}\n", "").strip()
         if "Timeout (" in job.read(0, COMPLAINT_BYTES).text:
@@ -232,7 +232,7 @@ def _has_run_a_cell(state: State) -> bool:
 
 
 def _runs(job: Job) -> bool:
-    facts = job.facts()
+    facts = job.state()
     return not facts.gone and facts.exit is None
 
 

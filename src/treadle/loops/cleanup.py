@@ -12,13 +12,11 @@ from treadle.core.events import Ending
 from treadle.core.live import Notice
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.workspace import worktrees
-from treadle.workspace.dependencies import holds_dependencies
-from treadle.workspace.git import GitError
-from treadle.workspace.parts import CACHE_TAG
-from treadle.workspace.repository import commit_id
-from treadle.workspace.working_copy import RECORD
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.disposable import CACHE_TAG, holds_dependencies
+from treadle.workspace.git import GitError, commit_id
+from treadle.workspace.worktrees.lifecycle import drop_copies, is_merged
+from treadle.workspace.worktrees.working_copy import RECORD
+from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import Worktrees
 
 
@@ -56,12 +54,12 @@ def _drop(worktree: Worktree, publishes: bool) -> None:
     if not publishes:
         with worktree.git() as git:
             idle = commit_id(git, f"refs/heads/{worktree.branch}") == copy.start
-        if not (idle or worktrees.is_merged(worktree)):
+        if not (idle or is_merged(worktree)):
             return
         since = (worktree.folder / RECORD).stat().st_mtime_ns
         spare = (path for path in copy.brought if not _holds_output(worktree.path / path, since))
         worktree.record(replace(copy, brought=tuple(spare)))
-    worktrees.drop_copies(worktree)
+    drop_copies(worktree)
 
 
 def _holds_output(path: Path, since: int) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import replace
 
 from treadle.hooks import delivery
-from treadle.jobs.keepers import Keepers
+from treadle.jobs.client import Keepers
 from treadle.runtime.environment import Place
 from treadle.runtime.jobs import ELSEWHERE, LOST
 from treadle.settings.hooks import Target
@@ -39,7 +39,7 @@ class Ran(NamedTuple):
 async def run_once(keepers: Keepers, place: Place, key: str, home: str | None, order: Order) -> Ran:
     """Starts the command, watches it again, or collects it. `home` is where `key` was reserved."""
     job = keepers.job(key)
-    if home != keepers.home and not job.facts().claimed:
+    if home != keepers.home and not job.state().claimed:
         return Ran("broken", ELSEWHERE)
     unrestricted = replace(place, env={**place.env, **UNATTENDED}, withheld=())
     target = Target(command=order.command, timeout=DEFAULT_CHECK_SECONDS)

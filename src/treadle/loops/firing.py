@@ -97,7 +97,7 @@ async def _pre_check(
         key, delay = f"{firing.id}-{attempt}", outages.delay_after(waited)
         waited += delay
         # After a crash, the attempts that were made are collected and not made again.
-        if not keepers.job(key).facts().claimed:
+        if not keepers.job(key).state().claimed:
             await outages.clock.wait(Signal(), delay)
     unmatched = place.environment.unmatched.keys() if place.environment else set()
     if checked.outcome != "yes" and (lacking := unmatched - place.models.secret_names):

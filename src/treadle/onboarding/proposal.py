@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from treadle.core.errors import UsageError
 from treadle.core.hosts import Host
 from treadle.settings.validation import read_text, read_toml
-from treadle.workspace.dependencies import is_venv
+from treadle.workspace.disposable import is_venv
 
 # Each lock file, with the program that owns it and the words that install exactly what it lists.
 NODE_LOCKS = {

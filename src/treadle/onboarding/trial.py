@@ -21,8 +21,8 @@ from treadle.settings import options as opt
 from treadle.settings.workspace import WorkspaceConfig
 from treadle.store import log, sessions
 from treadle.store.database import Tx
-from treadle.workspace import worktrees
 from treadle.workspace.git import GitError
+from treadle.workspace.worktrees.lifecycle import destroy_worktree
 from treadle.worktrees.feature import moved_to_worktree, worktree_for
 
 KIND = "trial"
@@ -67,7 +67,7 @@ async def start(runtime: Runtime, root: Path, proposal: Proposal) -> Driver:
 async def clear_away(runtime: Runtime, id: str) -> None:
     """Of a trial that has ended. Whatever its commands wrote is nobody's work."""
     with suppress(GitError):
-        await asyncio.to_thread(worktrees.destroy, worktree_for(runtime.home, id))
+        await asyncio.to_thread(destroy_worktree, worktree_for(runtime.home, id))
         await runtime.db.write(log.delete, id)
 
 

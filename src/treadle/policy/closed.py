@@ -81,9 +81,9 @@ class Places:
 
     @cached_property
     def _settings(self) -> set[str]:
-        from treadle.jobs.network import managers
+        from treadle.jobs.network import package_settings
 
-        present = filter(os.path.isfile, managers.user_files(self._env))
+        present = filter(os.path.isfile, package_settings.user_files(self._env))
         return {f"{os.path.realpath(path)}/".casefold() for path in present}
 
 
@@ -168,7 +168,7 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 
 
 def _holds_a_token(path: str) -> bool:
-    from treadle.jobs.network import managers
+    from treadle.jobs.network import package_settings
 
-    texts = managers.read([path]).items()
-    return any(managers.without_tokens(at.name, text) != text for at, text in texts)
+    texts = package_settings.read([path]).items()
+    return any(package_settings.without_tokens(at.name, text) != text for at, text in texts)

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from treadle.core.masks import REDACTED
-from treadle.jobs.network import managers
-from treadle.jobs.sandbox import repository
+from treadle.jobs.network import package_settings
 from treadle.policy.credential_files import GIT_FILES, SHELL_FILES, expanded
 from treadle.policy.secret_values import without_secrets
 from treadle.settings.project import project_root
+from treadle.util import git_folders
 
 # As deep as git follows them.
 MAX_INCLUDES = 10
@@ -25,12 +25,14 @@ UNSIGNED = ("commit.gpgSign", "tag.gpgSign", "tag.forceSignAnnotated")
 
 def git_configs(env: Mapping[str, str], folders: Iterable[Path]) -> dict[Path, str]:
     """The user's, those of the repositories around the folders, and all that they include."""
-    gits = filter(None, map(repository.git_folder, set(map(project_root, folders))))
+    gits = filter(None, map(git_folders.git_folder, set(map(project_root, folders))))
     own = [at / "config" for git in gits for at in (git, *git.glob("modules/*"))]
     pending: list[str | Path] = [*expanded(GIT_FILES, env), *own]
     files: dict[Path, str] = {}
     for _ in range(MAX_INCLUDES):
-        new = {path: text for path, text in managers.read(pending).items() if path not in files}
+        new = {
+            path: text for path, text in package_settings.read(pending).items() if path not in files
+        }
         files |= new
         pending = [
             path.parent / re.sub("^~(?=/)", lambda _: env.get("HOME", "~"), name.strip())
@@ -42,9 +44,9 @@ def git_configs(env: Mapping[str, str], folders: Iterable[Path]) -> dict[Path, s
 
 def shell_files(env: Mapping[str, str]) -> dict[Path, str]:
     """With the files of the home that they source, as people do with their tokens."""
-    files, home = managers.read(expanded(SHELL_FILES, env)), env.get("HOME", "")
+    files, home = package_settings.read(expanded(SHELL_FILES, env)), env.get("HOME", "")
     sourced = (home + name for text in files.values() for name in _SOURCED.findall(text))
-    return files | managers.read(sourced)
+    return files | package_settings.read(sourced)
 
 
 def cleaned(files: Mapping[Path, str]) -> dict[Path, str]:
@@ -56,7 +58,7 @@ def cleaned(files: Mapping[Path, str]) -> dict[Path, str]:
 def masked(path: str, text: str, env: Mapping[str, str], cwd: Path) -> str:
     """For a file that is shown before a run has learnt its secrets. Any other stays as it is."""
     is_mixed = Path(path) in git_configs(env, [cwd]) | shell_files(env)
-    is_mixed = is_mixed or path.endswith(managers.PROJECT_FILES)
+    is_mixed = is_mixed or path.endswith(package_settings.PROJECT_FILES)
     return without_secrets(text, REDACTED) if is_mixed else text
 
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from treadle.core.grant import Action, Mode, Rule, Rules, Verdict
-from treadle.jobs.sandbox import temporary
+from treadle.jobs.sandbox import temp_folders
 from treadle.policy import paths
 from treadle.policy.paths import READERS, WRITERS, PathRule
 from treadle.policy.patterns import exactly, fixed_part, matches
@@ -151,7 +151,7 @@ class Policy:
                 )
                 if outside or self.mode == "ask":
                     reason = f"{change.path} is outside the workspace" if outside else ""
-                    named = temporary.spelt(self.temp, change.path) if self.temp else change.path
+                    named = temp_folders.spelt(self.temp, change.path) if self.temp else change.path
                     yield ask(reason, "write", paths.pattern_for(named, self.cwd))
         if action.tool in (*READERS, *WRITERS):
             # A link with a denied name is denied, wherever it leads.
@@ -159,7 +159,7 @@ class Policy:
             yield from self._denials(typed, writing=bool(action.changes))
 
     def _is_temporary(self, path: str) -> bool:
-        return self.temp is not None and temporary.holds(self.temp, path)
+        return self.temp is not None and temp_folders.holds(self.temp, path)
 
     def _named(self, decision: str, *tools: str) -> list[Rule]:
         rules = map(Rule.parse, getattr(self.rules, decision))
@@ -203,7 +203,7 @@ class Policy:
     def _all_covering(self, decision: str, path: str, writing: bool) -> Iterator[PathRule]:
         """A rule knows the session's temporary folder by the name that commands have for it."""
         for rule in self._paths(decision, writing):
-            if rule.covers(temporary.spelt(self.temp, path) if self.temp else path):
+            if rule.covers(temp_folders.spelt(self.temp, path) if self.temp else path):
                 yield rule
 
     def _paths(self, decision: str, writing: bool) -> list[PathRule]:

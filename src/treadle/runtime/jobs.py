@@ -36,7 +36,7 @@ async def watch(session: Session, job: ev.JobStarted) -> None:
 
 async def _command_ending(session: Session, started: ev.JobStarted) -> JobDone:
     job = session.runtime.keepers.job(started.key)
-    if not job.facts().claimed:
+    if not job.state().claimed:
         here = started.home == session.runtime.keepers.home
         return JobDone(started.key, GONE if here else ELSEWHERE, failed=True)
     ending = await job.wait()
@@ -76,7 +76,7 @@ async def stop(session: Session, job: ev.JobStarted) -> JobDone:
     elif job.home == session.runtime.keepers.home:
         command = session.runtime.keepers.job(job.key)
         await command.stop()
-        if not command.facts().gone:
+        if not command.state().gone:
             return JobDone(job.key, "not stopped: some of its processes cannot be killed", True)
     done = await wait_for(session, job)
     assert done
@@ -93,7 +93,7 @@ async def stop_all(session: Session, *, services_only: bool) -> None:
         for job in state.jobs.values()
         if job.outcome and job.started.kind == "command" and job.started.home == keepers.home
     ]
-    await asyncio.gather(*(job.stop() for job in finished if not job.facts().gone))
+    await asyncio.gather(*(job.stop() for job in finished if not job.state().gone))
     if endings := await asyncio.gather(*(stop(session, job) for job in jobs)):
         await session.commit(*notice(state, endings, needs_reply=False))
 

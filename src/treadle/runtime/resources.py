@@ -11,7 +11,7 @@ import msgspec
 
 from treadle.core.errors import StoreError
 from treadle.core.events import Record
-from treadle.jobs.keepers import Keepers
+from treadle.jobs.client import Keepers
 from treadle.models.catalog import Models
 from treadle.runtime.concurrency import Signal, Slots
 from treadle.runtime.environment import Place

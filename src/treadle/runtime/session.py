@@ -121,7 +121,7 @@ class Session:
         """`env`, with its paths into the user's checkout leading to the session's worktree."""
         if not self.state.settings.checkout:
             return env
-        from treadle.workspace.worktrees import copy_around
+        from treadle.workspace.worktrees.worktree import copy_around
 
         return copy_around(self.runtime.home, directory or self.cwd).environment(env)
 

@@ -19,7 +19,7 @@ from treadle.core.credentials import credentials
 from treadle.core.errors import UsageError
 from treadle.core.variables import Env, is_random, joined, may_be_secret, of_the_process
 from treadle.util.files import PRIVATE, write_whole
-from treadle.workspace.identity import identity_of
+from treadle.workspace.folder_scan import folder_identity
 
 FOLDER = "environments"
 # The cost of scrypt, as a power of two. A long random key cannot be guessed at any speed.
@@ -43,7 +43,7 @@ class Record(Value, frozen=True):
     identity: str = ""
 
     def bound_to(self, workspace: str) -> "Record":
-        return replace(self, workspace=workspace, identity=identity_of(workspace) or "")
+        return replace(self, workspace=workspace, identity=folder_identity(workspace) or "")
 
     def with_secrets(self, names: Collection[str], env: Env) -> "Record":
         """From now on these are as they are in `env`, which may lack them."""
@@ -55,7 +55,7 @@ class Record(Value, frozen=True):
     def workspace_fault(self) -> str | None:
         if not self.workspace:
             return None
-        if (now := identity_of(self.workspace)) is None:
+        if (now := folder_identity(self.workspace)) is None:
             return f"cannot work in {self.workspace}: it is gone"
         if now and self.identity and now != self.identity:
             return f"cannot work in {self.workspace}: another folder has taken its place"

@@ -22,8 +22,7 @@ from treadle.core.grant import Action
 from treadle.policy.judging import Policy
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
-from treadle.workspace.git import Git, checkout_of
-from treadle.workspace.repository import open_checkout
+from treadle.workspace.git import Git, checkout_of, open_checkout
 
 MAX_SECONDS = 1.0
 GIT_SECONDS = 0.9

@@ -15,7 +15,7 @@ from treadle.core.live import Notice
 from treadle.core.next_action import QUESTION
 from treadle.jobs.sandbox import session_resources
 from treadle.jobs.sandbox.detection import Backend, Missing, detect
-from treadle.jobs.sandbox.session_resources import Quarters
+from treadle.jobs.sandbox.session_resources import SessionResources
 from treadle.runtime import children, permissions, questions
 from treadle.runtime.environment import Place
 from treadle.runtime.feature import Feature
@@ -27,7 +27,7 @@ from treadle.store import questions as inbox
 from treadle.store.database import Tx
 
 if TYPE_CHECKING:
-    from treadle.jobs.sandbox.layers import Layers
+    from treadle.jobs.sandbox.cache_layers import CacheLayers
 
 # Agrees for a whole machine, such as a container that is the sandbox itself.
 VARIABLE = "TREADLE_ALLOW_NO_SANDBOX"
@@ -46,8 +46,8 @@ class Sandboxes:
         self.found: Backend | Missing | None = None
         self.warned = False
         self._runtime = runtime
-        self._quarters: dict[str, Quarters] = {}
-        self._layers: dict[str, Layers] = {}
+        self._quarters: dict[str, SessionResources] = {}
+        self._layers: dict[str, CacheLayers] = {}
         self._lock = asyncio.Lock()
 
     async def find(self) -> Backend | Missing:
@@ -57,16 +57,18 @@ class Sandboxes:
                 self.found = await asyncio.to_thread(detect)
             return self.found
 
-    def quarters(self, session: str) -> Quarters:
+    def quarters(self, session: str) -> SessionResources:
         if session not in self._quarters:
-            self._quarters[session] = Quarters(self._runtime.home, session, self._runtime.keepers)
+            self._quarters[session] = SessionResources(
+                self._runtime.home, session, self._runtime.keepers
+            )
         return self._quarters[session]
 
-    def layers(self, session: str) -> "Layers":
-        from treadle.jobs.sandbox.layers import Layers
+    def layers(self, session: str) -> "CacheLayers":
+        from treadle.jobs.sandbox.cache_layers import CacheLayers
 
         if session not in self._layers:
-            self._layers[session] = Layers(self._layers_folder(session), self._runtime.keepers)
+            self._layers[session] = CacheLayers(self._layers_folder(session), self._runtime.keepers)
         return self._layers[session]
 
     def _layers_folder(self, session: str) -> Path:

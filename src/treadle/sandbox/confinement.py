@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from treadle.core.errors import ToolError
 from treadle.jobs.job import Launch
-from treadle.jobs.sandbox import repository, temporary
+from treadle.jobs.sandbox import temp_folders
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import Missing
 from treadle.jobs.sandbox.layout import Layout, under
@@ -21,8 +21,9 @@ from treadle.sandbox import credentials
 from treadle.sandbox.availability import Sandboxes, objection
 from treadle.sandbox.network import connect, networked, offline
 from treadle.settings.project import PROJECT_FOLDER, project_root
-from treadle.workspace.working_copy import ENVIRONMENTS, WorkingCopy
-from treadle.workspace.worktrees import Worktree
+from treadle.util import git_folders
+from treadle.workspace.worktrees.working_copy import ENVIRONMENTS, WorkingCopy
+from treadle.workspace.worktrees.worktree import Worktree
 
 # The keys of the jobs whose output files a result has named.
 OUTPUTS = "sandbox.outputs"
@@ -114,7 +115,7 @@ async def enclose(
     if lasts:
         layout = replace(layout, readable=(*layout.readable, *layout.discarded), discarded=())
     elif layout.discarded:
-        from treadle.jobs.sandbox.discarding import arrange
+        from treadle.jobs.sandbox.throwaway_writes import arrange
 
         launch, layout = await asyncio.to_thread(arrange, backend, launch, layout, project[1])
     launch, layout = await sandboxes.layers(session.id).lay(
@@ -133,8 +134,8 @@ def share_temp(session: Session) -> Path:
     own.prepare()
     root, launch = project_root(cwd), Launch(("sh",), cwd, session.command_env())
     kept = [own.temp, root, Path(session.state.settings.project), *_listed(session, ())]
-    kept += [*filter(None, [repository.git_folder(root)]), *_installations(launch, cwd)]
-    temporary.keep(own.temp, (*_resolved(kept), *kept))
+    kept += [*filter(None, [git_folders.git_folder(root)]), *_installations(launch, cwd)]
+    temp_folders.keep(own.temp, (*_resolved(kept), *kept))
     return own.temp
 
 
@@ -177,7 +178,7 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
     home, cwd, folder = session.runtime.home, session.cwd.resolve(), Path(launch.cwd)
     # The two differ for a check in another checkout, such as a worker's.
     root, own_root = project_root(cwd), project_root(folder)
-    git = [each for each in [repository.git_folder(root)] if each]
+    git = [each for each in [git_folders.git_folder(root)] if each]
     unreadable, unwritable = paths.denied(rules_for(session), cwd)
     worktree = Worktree.around(home, own_root)
     copy = (worktree and worktree.copy) or WorkingCopy()
@@ -207,7 +208,7 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
     protected += [each / name for each in folders for name in PROJECT_CONTROLS]
     protected += [top / ".git" for top in (root, own_root) if (top / ".git").is_file()]
     for each in () if discarded else own_git:
-        protected += repository.controls(each)
+        protected += git_folders.control_files(each)
 
     # The home is hidden, but not the worktree in it that the command works in.
     readable = [top for top in (root, own_root) if Worktree.around(home, top)]

@@ -20,7 +20,7 @@ from treadle.core.credentials import credentials
 from treadle.core.events import Noted
 from treadle.core.grant import Action, Verdict
 from treadle.jobs.job import Launch
-from treadle.jobs.network import managers
+from treadle.jobs.network import package_settings
 from treadle.jobs.sandbox.layout import Layer, Layout, access, under
 from treadle.policy import dotfiles, secret_values
 from treadle.policy.closed import files_in, remedy
@@ -129,7 +129,7 @@ class Credentials(Feature):
 
         reading, settings = (
             self._reading,
-            [path for path in named if path.endswith(managers.PROJECT_FILES)],
+            [path for path in named if path.endswith(package_settings.PROJECT_FILES)],
         )
         async with reading.lock:
             if settings or time.monotonic() >= reading.due:
@@ -146,7 +146,7 @@ class Credentials(Feature):
         settings = [*dotfiles.git_configs(env, folders), *dotfiles.shell_files(env)]
         for each in (
             *named,
-            *managers.user_files(env),
+            *package_settings.user_files(env),
             *registry_tokens.found_in(folders),
             *settings,
         ):
@@ -239,12 +239,12 @@ def withhold(
     # Without mounts these stay as they are, since git does not run with its config hidden.
     texts = dotfiles.cleaned(_outside(dotfiles.shell_files(env), folders)) if mounts else {}
     if registry_tokens.given(session) and not layout.offline:
-        kept |= managers.token_variables(env, settings.values())
+        kept |= package_settings.token_variables(env, settings.values())
     else:
         texts |= registry_tokens.cleaned(settings)
         texts |= dotfiles.cleaned(_outside(configs, folders)) if mounts else {}
         named = {name: env[name] for name in kept if name in env}
-        env = managers.variables_without_tokens(env, settings.values())
+        env = package_settings.variables_without_tokens(env, settings.values())
         env |= dotfiles.git_variables(env) | named
     if layout.offline:
         env = {name: value for name, value in env.items() if not name.lower().endswith("_proxy")}

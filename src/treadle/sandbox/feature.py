@@ -16,7 +16,6 @@ from treadle.core.live import Notice
 from treadle.core.next_action import open_jobs
 from treadle.core.state import OpenCall
 from treadle.jobs.job import Launch
-from treadle.jobs.sandbox import repository
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import Missing
 from treadle.runtime.feature import Feature
@@ -27,6 +26,7 @@ from treadle.sandbox.confinement import OUTPUTS
 from treadle.settings.project import project_root
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bash import Bash, BashArguments
+from treadle.util import git_folders
 
 # Each costs a mount in every later command.
 MAX_READABLE_OUTPUTS = 10
@@ -92,7 +92,7 @@ class SandboxedBash(Bash):
             )
         ):
             outcome = replace(outcome, text=f"{outcome.text.rstrip()}\n{note}")
-        if intent.action.confined and repository.undo_redirection(project_root(context.cwd)):
+        if intent.action.confined and git_folders.undo_redirection(project_root(context.cwd)):
             outcome = replace(outcome, text=f"{outcome.text}\n{REDIRECTED}", is_error=True)
         return outcome
 
@@ -171,7 +171,7 @@ class Sandbox(Feature):
 
     async def at_ending(self, status: Ending) -> None:
         if self.active and self.session.state.jobs:
-            repository.undo_redirection(project_root(self.session.cwd))
+            git_folders.undo_redirection(project_root(self.session.cwd))
         # Jobs that were spared keep their network for the next run to join.
         if not any(job.started.kind == "command" for job in open_jobs(self.session.state).values()):
             await self._sandboxes.release(self.session.id)

@@ -12,7 +12,7 @@ from treadle.core.next_action import QUESTION
 from treadle.core.state import OpenCall
 from treadle.core.text import one_line
 from treadle.jobs.job import Job
-from treadle.jobs.network import managers
+from treadle.jobs.network import package_settings
 from treadle.runtime import permissions, questions
 from treadle.runtime.session import Session
 from treadle.sandbox import allowed_hosts, confinement, credentials, network, registry_tokens
@@ -52,7 +52,7 @@ async def refused_to(
     hosts = [] if network.networked(session) else await quarters.refused(job, flush=failed)
     # What a command fails on is likely to be the last that it tried.
     refused = [str(host) for host in hosts[-MAX_HOSTS:]]
-    if managers.wants_a_token(output) and not registry_tokens.given(session):
+    if package_settings.wants_a_token(output) and not registry_tokens.given(session):
         env = session.command_env(directory)
         if await asyncio.to_thread(registry_tokens.exist, env, directory or session.cwd):
             refused.append(TOKENS)
@@ -62,7 +62,7 @@ async def refused_to(
 async def after_call(session: Session, call: OpenCall, outcome: Outcome) -> Outcome | ev.Question:
     assert call.intent
     job = session.runtime.keepers.job(call.intent.key)
-    if not job.facts().claimed:
+    if not job.state().claimed:
         return outcome
     refused, reason = await refused_to(session, job, outcome.text, failed=outcome.is_error), ""
     if call.question and call.answer is not None and (asked := questions.hosts_in(call.question)):
@@ -159,7 +159,7 @@ def _likely_cause(session: Session, output: str) -> str:
     """For a failure that the proxy did not see. It is too unsure to park a run on."""
     if UNROUTED.search(output) and not network.networked(session):
         return OFFLINE if network.offline(session) else NO_ROUTE
-    unsure = managers.may_want_a_token(output) and not registry_tokens.given(session)
+    unsure = package_settings.may_want_a_token(output) and not registry_tokens.given(session)
     return PRIVATE if unsure and registry_tokens.exist(session.command_env(), session.cwd) else ""
 
 

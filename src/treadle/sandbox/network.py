@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from treadle.core.hosts import Host
 from treadle.jobs.job import Launch
-from treadle.jobs.network.managers import Settings
+from treadle.jobs.network.package_settings import PackageSettings
 from treadle.jobs.sandbox import seatbelt
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import Backend
 from treadle.jobs.sandbox.layout import Layout
-from treadle.jobs.sandbox.session_resources import CLOSED, Access, Quarters
+from treadle.jobs.sandbox.session_resources import CLOSED, Access, SessionResources
 from treadle.runtime.session import Session
 from treadle.sandbox import allowed_hosts, credentials
 from treadle.settings.project import project_root
@@ -61,10 +61,10 @@ def described(session: Session) -> str:
 
 
 async def connect(
-    session: Session, backend: Backend, own: Quarters, launch: Launch, layout: Layout
+    session: Session, backend: Backend, own: SessionResources, launch: Launch, layout: Layout
 ) -> tuple[Launch, Layout, int | None]:
     """Readies a command's network. The number is the process whose network it is to join."""
-    settings, private = Settings(session.place.command_env), isinstance(backend, Bubblewrap)
+    settings, private = PackageSettings(session.place.command_env), isinstance(backend, Bubblewrap)
     launch, layout = await asyncio.to_thread(
         credentials.withhold, session, launch, layout, settings.files, own.settings, private
     )
@@ -108,7 +108,7 @@ def _untrusted(session: Session) -> list[Path]:
 
 
 def _inquiry(
-    session: Session, backend: Backend, settings: Settings, untrusted: list[Path]
+    session: Session, backend: Backend, settings: PackageSettings, untrusted: list[Path]
 ) -> "Inquiry | None":
     if not session.place.config.sandbox.indexes:
         return None

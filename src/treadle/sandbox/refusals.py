@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from treadle.jobs.sandbox import temporary
+from treadle.jobs.sandbox import temp_folders
 from treadle.jobs.sandbox.layout import Layout, access, under
 
 # As C, Go, Node and Rust word them. Seatbelt says "not permitted" whatever it refuses.
@@ -65,8 +65,8 @@ def explain(
             if os.path.lexists(path):
                 return f"[{HIDDEN.format(path=top)} {way_out}]"
     for name in map(str, _paths("\n".join(lines), cwd)):
-        is_replaced = temporary.is_replaced(layout.temp, name) and os.path.exists(name)
-        if is_replaced and not os.path.lexists(temporary.locate(layout.temp, name)):
+        is_replaced = temp_folders.is_replaced(layout.temp, name) and os.path.exists(name)
+        if is_replaced and not os.path.lexists(temp_folders.locate(layout.temp, name)):
             return f"[{MACHINES.format(path=name)}]"
     seatbelt = os.uname().sysname == "Darwin"
     lines = [each for each in lines if (FORBIDDEN if seatbelt else UNWRITABLE).search(each)]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from treadle.core.grant import PUBLISHES
 from treadle.jobs.job import Launch
-from treadle.jobs.network import managers
+from treadle.jobs.network import package_settings
 from treadle.runtime import questions
 from treadle.runtime.concurrency import current_work
 from treadle.runtime.session import Session
@@ -39,13 +39,16 @@ def given(session: Session) -> bool:
 
 def exist(env: Mapping[str, str], directory: Path) -> bool:
     """Whether a command that runs there is kept from any."""
-    files = managers.Settings(env).files | _project_files([directory], object())
-    return bool(cleaned(files)) or managers.variables_without_tokens(env, files.values()) != env
+    files = package_settings.PackageSettings(env).files | _project_files([directory], object())
+    return (
+        bool(cleaned(files))
+        or package_settings.variables_without_tokens(env, files.values()) != env
+    )
 
 
 def files_for(launch: Launch, user_files: dict[Path, str], project: Path) -> dict[Path, str]:
     """The package managers' settings that a command may read."""
-    files = user_files | managers.read(managers.environment_files(launch.env))
+    files = user_files | package_settings.read(package_settings.environment_files(launch.env))
     return files | _project_files([Path(launch.cwd), project], _occasion())
 
 
@@ -70,9 +73,11 @@ def _occasion() -> object:
 def _project_files(directories: list[Path], occasion: object) -> dict[Path, str]:
     """What takes time to find out is found out once for each `occasion`."""
     folders = {each for directory in directories for each in (directory, project_root(directory))}
-    files = managers.read(folder / name for folder in folders for name in managers.PROJECT_FILES)
+    files = package_settings.read(
+        folder / name for folder in folders for name in package_settings.PROJECT_FILES
+    )
     for top in set(map(project_root, directories)):
-        files |= managers.read(_search(top, occasion))
+        files |= package_settings.read(_search(top, occasion))
     for path in cleaned(files):
         # Git would show the token anyway, and would take a copy without it for a change.
         if _is_tracked(path, files[path], occasion):
@@ -82,7 +87,7 @@ def _project_files(directories: list[Path], occasion: object) -> dict[Path, str]
 
 @lru_cache(64)
 def _search(top: Path, occasion: object) -> list[str]:
-    return managers.project_files(top)
+    return package_settings.project_files(top)
 
 
 @lru_cache(1024)
@@ -95,5 +100,5 @@ def _is_tracked(path: Path, text: str, occasion: object) -> bool:
 
 
 def cleaned(files: dict[Path, str]) -> dict[Path, str]:
-    texts = {path: managers.without_tokens(path.name, text) for path, text in files.items()}
+    texts = {path: package_settings.without_tokens(path.name, text) for path, text in files.items()}
     return {path: text for path, text in texts.items() if text != files[path]}

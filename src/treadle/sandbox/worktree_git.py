@@ -12,14 +12,14 @@ from msgspec.structs import replace
 
 from treadle.core.errors import ToolError
 from treadle.core.grant import Action
-from treadle.jobs.sandbox import repository
 from treadle.jobs.sandbox.layout import Layer, Layout, original_of
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.tools.base import Outcome
+from treadle.util import git_folders
 from treadle.workspace.git import GitError
-from treadle.workspace.private_git import FIXED, PrivateGit
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.worktrees.private_git import FIXED, PrivateGit
+from treadle.workspace.worktrees.worktree import Worktree
 
 # The folders of a repository that commands have their own of. They can read the others.
 REPLACED = ("objects", "refs", "logs", "worktrees", "lfs", "rr-cache")
@@ -34,7 +34,7 @@ def opened(layout: Layout, worktree: Worktree, *, mounts: bool) -> Layout:
         return layout
     if (worktree.path / ".gitmodules").exists():
         (private.real_own / "modules").mkdir(exist_ok=True)
-    controls = (path.resolve() for path in repository.controls(private.real_own))
+    controls = (path.resolve() for path in git_folders.control_files(private.real_own))
     layout = replace(layout, protected=(*layout.protected, *controls))
     return _mounted(layout, private) if mounts else _by_path(layout, private)
 

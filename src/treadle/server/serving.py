@@ -10,7 +10,7 @@ from functools import partial
 
 from aiohttp import web
 
-from treadle.cleanup.automatic import keep_tidy
+from treadle.cleanup.automatic import clean_up_periodically
 from treadle.core.errors import UsageError
 from treadle.daemon.discovery import Address, published
 from treadle.daemon.log_file import keep_rotating
@@ -43,7 +43,7 @@ async def serving(
         waker.keep_waking,
         partial(keep_firing, runtime),
         partial(keep_chatting, runtime),
-        partial(keep_tidy, runtime),
+        partial(clean_up_periodically, runtime),
         partial(keep_rotating, runtime.home),
     ]
     async with listening(backend, host, port) as address:

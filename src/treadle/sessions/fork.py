@@ -77,7 +77,7 @@ async def _forks_settings(
     if not before.checkout:
         return settings
     from treadle.undo import fork_files
-    from treadle.workspace.worktrees import Worktree
+    from treadle.workspace.worktrees.worktree import Worktree
     from treadle.worktrees.feature import moved_to_worktree, worktree_for
 
     # The user chose to keep this work out of their checkout, so the fork gets its own worktree.

@@ -46,7 +46,7 @@ async def _describe_job(runtime: Runtime, row: jobs.JobRow) -> dict[str, Any]:
         status: str = found.status if found else "lost"
     else:
         command = runtime.keepers.job(job.key)
-        facts, output = command.facts(), str(command.output_path)
+        facts, output = command.state(), str(command.output_path)
         runs = not facts.gone and (job.service or facts.exit is None)
         status = "running" if runs else str(facts.exit or "lost")
     return {

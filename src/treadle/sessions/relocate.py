@@ -18,11 +18,11 @@ from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.util.files import write_whole
-from treadle.workspace import moved_snapshots, moves
+from treadle.workspace.folder_scan import folder_identity
 from treadle.workspace.git import checkout_of
-from treadle.workspace.identity import identity_of
-from treadle.workspace.working_copy import translate
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.snapshots import relocation
+from treadle.workspace.worktrees.working_copy import moved_copy, translate
+from treadle.workspace.worktrees.worktree import Worktree, is_linked, repair_links, was_made_from
 from treadle.worktrees.feature import worktree_of
 
 
@@ -46,8 +46,8 @@ async def follow(runtime: Runtime, session: str, directory: str) -> SessionRow:
     if (worktree := worktree_of(home, row)) and worktree.origin:
         new = await asyncio.to_thread(_relink, worktree, old, new)
     elif new != old:
-        identity = record.identity if record else identity_of(str(new))
-        await asyncio.to_thread(moved_snapshots.move, home, old, identity or "", new)
+        identity = record.identity if record else folder_identity(str(new))
+        await asyncio.to_thread(relocation.move, home, old, identity or "", new)
     if record:
         values = {name: _moved(value, old, new) for name, value in record.values.items()}
         record = replace(record, values=values).bound_to(str(new))
@@ -62,13 +62,13 @@ async def follow_to_here(runtime: Runtime, row: SessionRow) -> SessionRow:
     worktree = worktree_of(runtime.home, row)
     if row.parent or row.fleet or not (worktree and worktree.origin):
         return row
-    if Path(row.settings.project).is_dir() and (not worktree.ready or moves.is_linked(worktree)):
+    if Path(row.settings.project).is_dir() and (not worktree.ready or is_linked(worktree)):
         return row
     here = checkout_of(working_directory("."))
-    is_theirs = here is not None and await asyncio.to_thread(moves.owns, here, worktree)
+    is_theirs = here is not None and await asyncio.to_thread(was_made_from, here, worktree)
     if is_theirs:
         return await follow(runtime, row.id, str(here))
-    if moves.is_linked(worktree):
+    if is_linked(worktree):
         return row
     raise UsageError(
         f"the repository of session {row.id} is no longer at {worktree.origin}",
@@ -79,14 +79,14 @@ async def follow_to_here(runtime: Runtime, row: SessionRow) -> SessionRow:
 def _relink(worktree: Worktree, old: Path, new: Path) -> Path:
     """Returns the session's directory in the repository around `new`."""
     top, was = checkout_of(new), worktree.origin
-    if not (top and was and moves.owns(top, worktree)):
+    if not (top and was and was_made_from(top, worktree)):
         raise UsageError(f"{new} is not in the repository that has the branch {worktree.branch}")
     place = top / old.relative_to(was) if old.is_relative_to(was) else new
-    moves.repair_links(top, worktree)
+    repair_links(top, worktree)
     for each in map(Worktree, worktree.folder.parent.iterdir()):
         is_ours = each == worktree or each.folder.name.startswith(f"{worktree.folder.name}+")
         if is_ours and (copy := each.copy):
-            each.record(moves.moved_copy(copy, was, top))
+            each.record(moved_copy(copy, was, top))
         if is_ours and each.origin == was:
             write_whole(each.folder / "origin", json.dumps(str(top)))
     return place

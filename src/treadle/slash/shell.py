@@ -14,7 +14,7 @@ from treadle.store.database import Tx
 from treadle.tools.bash import MAX_COMMAND_BYTES, report, shell_launch
 from treadle.transcript import markdown as md
 from treadle.util.files import remove_trees
-from treadle.workspace.worktrees import copy_around
+from treadle.workspace.worktrees.worktree import copy_around
 
 # The keeper enforces it, so a command whose front end was killed does not run for ever.
 MAX_SECONDS = 3600.0
@@ -49,7 +49,7 @@ async def run(desk: Desk, command: str) -> Outcome:
 async def _end(desk: Desk, session: str | None, place: Place, job: Job, command: str) -> str:
     """No run owns what the shell leaves behind, so that is stopped too."""
     await job.stop()
-    ending = job.facts().exit
+    ending = job.state().exit
     said = "" if ending and ending.ok else str(ending or "its ending is not known")
     if ending and ending.ok and ending.leftovers:
         said = "what it left running was stopped"

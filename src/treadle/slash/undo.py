@@ -16,7 +16,7 @@ from treadle.undo.operations import Request
 from treadle.undo.plan import Changes, Doubtful
 from treadle.undo.timeline import Run
 from treadle.workspace.diff import MAX_DIFF_CHARS
-from treadle.workspace.merging import Conflict
+from treadle.workspace.worktrees.merging import Conflict
 
 LEAVE = "Leave those as they are, and do the rest?"
 

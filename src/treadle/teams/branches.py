@@ -6,10 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.workspace import handover, merging, repository, spares, submodules, worktrees
-from treadle.workspace.git import Git, GitError, tree_changes
-from treadle.workspace.repository import open_checkout
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.git import Git, GitError, commit_id, is_ancestor, open_checkout, tree_changes
+from treadle.workspace.worktrees import merging, submodules
+from treadle.workspace.worktrees.commits import commit_all
+from treadle.workspace.worktrees.ignored_sync import copy_changes_to_parent, keep_spares
+from treadle.workspace.worktrees.lifecycle import remove_worktree
+from treadle.workspace.worktrees.worktree import Worktree
 
 
 class Handed(NamedTuple):
@@ -26,7 +28,7 @@ class Clash(NamedTuple):
 
 def hand_in(own: Worktree, task: Worktree, message: str, conflict: str) -> Handed:
     """Commits what a worker left. Raises `GitError` for what the worker has to put right."""
-    left = worktrees.commit_all(own, message)
+    left = commit_all(own, message)
     with task.git() as git:
         submodules.fetch(git, worker := open_checkout(own.path), "HEAD")
         if stranded := submodules.stranded(git, worker, "HEAD"):
@@ -35,7 +37,7 @@ def hand_in(own: Worktree, task: Worktree, message: str, conflict: str) -> Hande
                 "Leave each at a commit that its remote has.",
             )
     # A submodule's commits are no longer only the worker's.
-    if left := left and worktrees.commit_all(own, message):
+    if left := left and commit_all(own, message):
         raise GitError(
             f"these cannot be committed: {', '.join(left)}",
             "If it is a submodule, commit the changes inside it. Any other is a repository of its "
@@ -58,7 +60,7 @@ def _resolve(git: Git, task: Worktree, conflict: str, message: str) -> None:
         names = ", ".join(_printable(path.removeprefix("HEAD:")) for path in marked)
         raise GitError(f"the markers of a merge conflict are still in {names}", "Resolve them.")
     _refuse_reverted_submodules(git, ours, theirs)
-    if repository.is_ancestor(git, conflict, "HEAD"):
+    if is_ancestor(git, conflict, "HEAD"):
         parents = ("-p", ours, "-p", theirs)
         clean = git.text("commit-tree", "HEAD^{tree}", *parents, input=message.encode())
         git.run("update-ref", "HEAD", clean)
@@ -71,7 +73,7 @@ def _refuse_reverted_submodules(git: Git, ours: str, theirs: str) -> None:
     for path, wanted in submodules.pointers(git, theirs).items():
         both_moved = old.get(path) not in (wanted, mine.get(path))
         inner = submodules.opened(git, path) if both_moved and path in now else None
-        if inner and not repository.is_ancestor(inner, wanted, now[path]):
+        if inner and not is_ancestor(inner, wanted, now[path]):
             raise GitError(
                 f"the submodule {_printable(path)} lacks the commit that another step moved it to",
                 f"Run `git merge {wanted}` inside it.",
@@ -135,14 +137,14 @@ def discard(own: Worktree, commit: str, withheld: Container[Path] = ()) -> None:
     One that holds anything more, or that another was made from, is left to `treadle gc`.
     """
     assert own.origin
-    handover.hand_over(own, task := Worktree(own.origin.parent), withheld)
+    copy_changes_to_parent(own, task := Worktree(own.origin.parent), withheld)
     others = (Worktree(folder) for folder in own.folder.parent.iterdir())
     if any(other.ready and other.origin == own.path for other in others):
         return
     with suppress(GitError), own.git(own.origin) as git:
-        if repository.commit_id(git, _ref(own)) == commit:
-            spares.give(own, task)
-            worktrees.remove(own, git, commit)
+        if commit_id(git, _ref(own)) == commit:
+            keep_spares(own, task)
+            remove_worktree(own, git, commit)
 
 
 def _ref(worktree: Worktree) -> str:

@@ -7,7 +7,7 @@ from treadle.goals import checks, protection
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.teams import branches
-from treadle.workspace import spares
+from treadle.workspace.worktrees.ignored_sync import remove_spares
 from treadle.worktrees.feature import worktree_for
 
 
@@ -19,7 +19,7 @@ class Tidying(Feature):
             await protection.discard_copies(session)
         worktree = worktree_for(session.runtime.home, session.id)
         await asyncio.to_thread(branches.tidy, worktree)
-        await asyncio.to_thread(spares.clear, worktree)
+        await asyncio.to_thread(remove_spares, worktree)
 
 
 def features(session: Session) -> list[Feature]:

@@ -27,7 +27,7 @@ from treadle.teams.planner import orders_in
 from treadle.teams.task import NEVER_ASKS, Progress, Task
 from treadle.undo.feature import recording
 from treadle.workspace.git import GitError
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_for
 
 WITHDRAWN = "withdrawn, since the plan may change"

@@ -20,7 +20,7 @@ from treadle.core.errors import ToolError, UnknownOutcome
 from treadle.core.events import Event, Intent
 from treadle.core.grant import Action
 from treadle.core.state import State
-from treadle.jobs.keepers import Keepers
+from treadle.jobs.client import Keepers
 from treadle.tools.schema import accepted_by, parameters_of, signature
 
 Args = TypeVar("Args")

@@ -11,8 +11,7 @@ from msgspec import Meta
 from treadle.core.errors import ToolError, UnknownOutcome
 from treadle.core.events import Intent, JobStarted, Noted
 from treadle.core.grant import Action
-from treadle.jobs.facts import Exit, settle
-from treadle.jobs.job import Job, Launch
+from treadle.jobs.job import Exit, Job, Launch, settle
 from treadle.tools import bounds
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
@@ -99,7 +98,7 @@ class Bash(Tool[BashArguments]):
 
     async def run(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
         job = context.keepers.job(intent.key)
-        facts = job.facts()
+        facts = job.state()
         if settle(facts) == "start":
             await job.start(await self.launch(args, intent, context))
         elif not facts.claimed and intent.home != context.keepers.home:
@@ -115,7 +114,7 @@ class Bash(Tool[BashArguments]):
         # A command that was asked for as a job is one, however quickly it ends.
         if ending is None or (args.background and ending.how != "unstarted"):
             return _as_job(job, "Running", args, intent, context)
-        if ending.leftovers and not job.facts().gone:
+        if ending.leftovers and not job.state().gone:
             said = f"{ending}; what it left running goes on until this run ends,"
             return _as_job(job, said, args, intent, context, service=True, is_error=not ending.ok)
         return _result(job, ending)
@@ -126,10 +125,10 @@ class Bash(Tool[BashArguments]):
     async def abort(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
         job = context.keepers.job(intent.key)
         # With no record here, it may have run, and may still.
-        if not ((facts := job.facts()).claimed or facts.reserved):
+        if not ((facts := job.state()).claimed or facts.reserved):
             return await super().abort(args, intent, context)
         await job.stop()
-        facts = job.facts()
+        facts = job.state()
         if not facts.gone:
             said = f"{facts.exit or 'not stopped'}; some of its processes cannot be killed"
         elif facts.exit is None:
@@ -148,7 +147,7 @@ class Bash(Tool[BashArguments]):
             printed = await _first(job.wait_printed(ready), interruption)
         finally:
             showing.cancel()
-        gone = job.facts().gone
+        gone = job.state().gone
         ending = _ending(job)
         if gone and ending is not None:
             when = "after" if printed else "without"
@@ -182,7 +181,7 @@ async def _first(*waits: Coroutine[Any, Any, Any], timeout: float | None = None)
 
 def _ending(job: Job) -> Exit | None:
     """How the command ended, or None while it runs."""
-    facts = job.facts()
+    facts = job.state()
     if not facts.claimed:
         raise UnknownOutcome("it may have run, but its record in the home is gone")
     if settle(facts) == "ask":

@@ -3,7 +3,7 @@
 import os
 import re
 
-from treadle.jobs.sandbox import temporary
+from treadle.jobs.sandbox import temp_folders
 from treadle.tools.base import Context
 from treadle.workspace import files
 
@@ -26,7 +26,7 @@ def locate(context: Context, path: str, *, reading: bool = False) -> str:
     on_the_machine = files.resolve(context.cwd, path)
     if context.temp is None:
         return on_the_machine
-    found = temporary.locate(context.temp, os.path.join(context.cwd, path))
+    found = temp_folders.locate(context.temp, os.path.join(context.cwd, path))
     if found == on_the_machine or os.path.lexists(found):
         return files.resolve(context.cwd, found)
     is_meant = os.path.exists(on_the_machine) if reading else on_the_machine in context.state.seen
@@ -35,4 +35,4 @@ def locate(context: Context, path: str, *, reading: bool = False) -> str:
 
 def spelt(context: Context, path: str) -> str:
     """A resolved path, as the model would give it to a command."""
-    return temporary.spelt(context.temp, path) if context.temp else path
+    return temp_folders.spelt(context.temp, path) if context.temp else path

@@ -106,6 +106,6 @@ class Output(Prompt):
 
     def _draw(self) -> None:
         lines = plain(self._clean(self._job.tail(TAIL_BYTES).text)).splitlines()
-        ending = one_line(self._complaint or str(self._job.facts().exit or ""))
+        ending = one_line(self._complaint or str(self._job.state().exit or ""))
         shown = "\n".join(lines[-max(1, self.size.height - FRAME_LINES - 1) :])
         self.body.update(Text.assemble(shown, "\n", (ending, "yellow")))

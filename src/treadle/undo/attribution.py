@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from treadle.core.errors import UsageError
-from treadle.jobs.keepers import Keepers
+from treadle.jobs.client import Keepers
 from treadle.store import sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.undo import evidence, timeline
 from treadle.undo.intervals import Interval, unquoted
 from treadle.undo.timeline import Recorded
-from treadle.workspace import changes, history
-from treadle.workspace.changes import Change
+from treadle.workspace import git_state
 from treadle.workspace.git import GitError, checkout_of
-from treadle.workspace.snapshots import Store
+from treadle.workspace.snapshots import SnapshotStore, changes
+from treadle.workspace.snapshots.changes import PathChange
 
 C = TypeVar("C")
 CHANGED_LATER = "it changed again after the run's command had ended"
@@ -46,9 +46,11 @@ class Neighbour(NamedTuple):
 
 @dataclass
 class Steps:
-    store: Store | None = None
-    files: dict[str, list[Step[Change]]] = field(default_factory=lambda: defaultdict(list))
-    git: dict[str, list[Step[history.Change]]] = field(default_factory=lambda: defaultdict(list))
+    store: SnapshotStore | None = None
+    files: dict[str, list[Step[PathChange]]] = field(default_factory=lambda: defaultdict(list))
+    git: dict[str, list[Step[git_state.GitChange]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
     not_covered: dict[str, str] = field(default_factory=dict)
     folder_modes: dict[str, int] = field(default_factory=dict)
 
@@ -108,7 +110,9 @@ def steps_of(
     return found
 
 
-def file_changes(store: Store, interval: Interval) -> tuple[dict[str, Change], dict[str, str]]:
+def file_changes(
+    store: SnapshotStore, interval: Interval
+) -> tuple[dict[str, PathChange], dict[str, str]]:
     """Those of the interval that may be the run's, and the paths that it does not cover."""
     before, after = interval.before.files, interval.after.files
     if not (before and after):
@@ -122,22 +126,22 @@ def file_changes(store: Store, interval: Interval) -> tuple[dict[str, Change], d
     return found, unknown
 
 
-def _git_changes(store: Store, interval: Interval) -> dict[str, history.Change]:
+def _git_changes(store: SnapshotStore, interval: Interval) -> dict[str, git_state.GitChange]:
     before, after = interval.before.git, interval.after.git
     if before is None or after is None:
         return {}
-    found = history.between(store, before, after)
+    found = git_state.between(store, before, after)
     later = set(map(unquoted, interval.later_git))
     return {name: change for name, change in found.items() if name not in later}
 
 
 def _add_files(
-    found: Steps, home: Path, store: Store, interval: Interval, beside: Sequence[Neighbour]
+    found: Steps, home: Path, store: SnapshotStore, interval: Interval, beside: Sequence[Neighbour]
 ) -> None:
     changed, unknown = file_changes(store, interval)
     found.not_covered |= unknown
     for snapshot in filter(None, (interval.before.files, interval.after.files) if changed else ()):
-        found.folder_modes = store.facts(snapshot).modes | found.folder_modes
+        found.folder_modes = store.metadata(snapshot).modes | found.folder_modes
     doubts = dict.fromkeys(changed, interval.doubt)
     for other in beside if changed else ():
         theirs = _their_files(home, store, other)
@@ -152,32 +156,34 @@ def _add_files(
         later = set(map(unquoted, interval.later_files))
         for path, steps in found.files.items():
             if path not in doubts and path not in later and (edits := _since(steps, began)):
-                changed[path] = Change(edits[0].change.before, edits[0].change.before)
+                changed[path] = PathChange(edits[0].change.before, edits[0].change.before)
     for path, change in changed.items():
         doubt = doubts.get(path, interval.doubt)
         _weave(found.files[path], Step(change, doubt, began))
 
 
-def _since(steps: list[Step[Change]], moment: float) -> list[Step[Change]]:
+def _since(steps: list[Step[PathChange]], moment: float) -> list[Step[PathChange]]:
     """The last of the steps, which file tools took inside an interval that began then."""
     count = next((n for n, step in enumerate(reversed(steps)) if step.at <= moment), len(steps))
     return steps[len(steps) - count :]
 
 
-def _weave(steps: list[Step[Change]], whole: Step[Change]) -> None:
+def _weave(steps: list[Step[PathChange]], whole: Step[PathChange]) -> None:
     """Adds what is left of an interval's change, around the file tools' steps inside it."""
     edits, now = _since(steps, whole.at), whole.change.before
     del steps[len(steps) - len(edits) :]
     for edit in edits:
         if now != edit.change.before:
-            steps.append(whole._replace(change=Change(now, edit.change.before)))
+            steps.append(whole._replace(change=PathChange(now, edit.change.before)))
         steps.append(edit._replace(at=whole.at))
         now = edit.change.after
     if now != whole.change.after:
-        steps.append(whole._replace(change=Change(now, whole.change.after)))
+        steps.append(whole._replace(change=PathChange(now, whole.change.after)))
 
 
-def _their_files(home: Path, store: Store, other: Neighbour) -> dict[str, Change] | None:
+def _their_files(
+    home: Path, store: SnapshotStore, other: Neighbour
+) -> dict[str, PathChange] | None:
     """By our paths. None if it may have changed any."""
     with suppress(GitError, OSError):
         if other.recorded:
@@ -188,7 +194,7 @@ def _their_files(home: Path, store: Store, other: Neighbour) -> dict[str, Change
 
 
 def _add_git(
-    found: Steps, home: Path, store: Store, interval: Interval, beside: Sequence[Neighbour]
+    found: Steps, home: Path, store: SnapshotStore, interval: Interval, beside: Sequence[Neighbour]
 ) -> None:
     if interval.prepares:
         return

@@ -10,12 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.jobs import folder
-from treadle.jobs.keepers import Keepers
+from treadle.jobs.client import Keepers
 from treadle.undo.intervals import Edit, Interval, Point, Watch, quoted, unquoted
-from treadle.workspace import changes, history
+from treadle.workspace import git_state
 from treadle.workspace.files import digest
 from treadle.workspace.git import GitError
-from treadle.workspace.snapshots import Store
+from treadle.workspace.snapshots import SnapshotStore, changes
 
 BESIDE_A_JOB = "it changed while a background job ran"
 UNWATCHED = "it changed while the run was cut off or parked in the middle of a call"
@@ -24,7 +24,7 @@ BESIDE_A_SESSION = "it changed while session {} was at work here too"
 
 def ended_at(keepers: Keepers, key: str) -> float:
     """When the job's last process ended, by the disk's clock. Infinity if that is not known."""
-    facts = keepers.job(key).facts() if key else None
+    facts = keepers.job(key).state() if key else None
     if facts and facts.reserved:
         return -math.inf
     if facts and facts.exit and not facts.exit.leftovers:
@@ -34,12 +34,12 @@ def ended_at(keepers: Keepers, key: str) -> float:
 
 
 def is_running(keepers: Keepers, key: str) -> bool:
-    facts = keepers.job(key).facts() if key else None
+    facts = keepers.job(key).state() if key else None
     return bool(facts and not facts.gone and (not facts.exit or facts.exit.leftovers))
 
 
 def interval_until(
-    store: Store, keepers: Keepers, watch: Watch, now: Point, *, watched: bool
+    store: SnapshotStore, keepers: Keepers, watch: Watch, now: Point, *, watched: bool
 ) -> Interval | None:
     """From the watch's point until `now`, which is the files as they are. None if not the run's."""
     keys = [*watch.effects.values(), *watch.jobs]
@@ -74,7 +74,7 @@ def _digest(path: str) -> str | None:
 
 
 def _changed_after(
-    store: Store, before: Point, after: Point, moment: float
+    store: SnapshotStore, before: Point, after: Point, moment: float
 ) -> tuple[list[str], list[str]]:
     paths, names = list[str](), list[str]()
     with suppress(GitError, OSError):
@@ -82,12 +82,12 @@ def _changed_after(
             files = changes.between(store, before.files, after.files)[0]
             paths = [path for path in files if _ctime(store.top / path) > moment]
         if moment < math.inf and before.git is not None and after.git is not None:
-            moves = history.between(store, before.git, after.git).items()
+            moves = git_state.between(store, before.git, after.git).items()
             names = [name for name, change in moves if _git_ctime(store, change) > moment]
     return paths, names
 
 
-def _git_ctime(store: Store, change: history.Change) -> float:
+def _git_ctime(store: SnapshotStore, change: git_state.GitChange) -> float:
     if change.after is None:
         return -math.inf
     thing = change.after.thing

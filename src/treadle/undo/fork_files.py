@@ -12,9 +12,10 @@ from treadle.store.database import Tx
 from treadle.undo import attribution, intervals
 from treadle.undo.intervals import Interval, Point, Span, Watch
 from treadle.undo.timeline import Undoing
-from treadle.workspace import restoring, worktrees
-from treadle.workspace.changes import Change
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.snapshots import restore
+from treadle.workspace.snapshots.changes import PathChange
+from treadle.workspace.worktrees.commits import commit_all
+from treadle.workspace.worktrees.worktree import Worktree
 
 
 class Start(NamedTuple):
@@ -59,16 +60,18 @@ def _start(
     return Start(latest.commit) if latest and latest.commit else None
 
 
-def changes_of(home: Path, start: Start) -> dict[str, Change]:
+def changes_of(home: Path, start: Start) -> dict[str, PathChange]:
     """Without the ignored files, which a worktree gets as it is prepared. May raise `GitError`."""
-    found: dict[str, Change] = {}
+    found: dict[str, PathChange] = {}
     for interval in start.since if start.span else ():
         assert start.span
         found |= attribution.file_changes(start.span.store(home), interval)[0]
     return {path: change for path, change in found.items() if not change.private}
 
 
-def put_in(home: Path, worktree: Worktree, span: Span, files: dict[str, Change], why: str) -> None:
+def put_in(
+    home: Path, worktree: Worktree, span: Span, files: dict[str, PathChange], why: str
+) -> None:
     store = replace(span.store(home), top=worktree.path, folder=worktree.path)
-    restoring.apply(store, files, {})
-    worktrees.commit_all(worktree, why)
+    restore.apply(store, files, {})
+    commit_all(worktree, why)

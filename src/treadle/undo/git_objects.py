@@ -11,10 +11,10 @@ from treadle.jobs.job import Launch
 from treadle.jobs.sandbox.layout import Layout
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.workspace import history, snapshots
+from treadle.workspace import git_state, snapshots
 from treadle.workspace.git import GitError
-from treadle.workspace.history.keeping import LARGE_PACK_BYTES
-from treadle.workspace.snapshots import Store
+from treadle.workspace.git_state.capture import LARGE_PACK_BYTES
+from treadle.workspace.snapshots import SnapshotStore
 
 SETTINGS = "GIT_CONFIG_PARAMETERS"
 # Otherwise `git gc` fails when it makes a read-only pack anew, or leaves two copies of its objects.
@@ -22,9 +22,9 @@ KEEP_LARGE_PACKS = f"'gc.bigPackThreshold={LARGE_PACK_BYTES}'"
 
 
 class GitObjects(Feature):
-    _found: Store | None = None
+    _found: SnapshotStore | None = None
 
-    def _store(self) -> Store:
+    def _store(self) -> SnapshotStore:
         if not self._found or self._found.folder != self.session.cwd:
             self._found = snapshots.store_for(self.session.runtime.home, self.session.cwd)
         return self._found
@@ -33,13 +33,13 @@ class GitObjects(Feature):
         """The user may let one command out of the sandbox, where it could write a linked pack."""
         if action.command and not action.confined:
             with suppress(GitError, OSError):
-                await asyncio.to_thread(lambda: history.unshare(self._store()))
+                await asyncio.to_thread(lambda: git_state.unshare(self._store()))
 
     def restrict(self, launch: Launch, layout: Layout) -> tuple[Launch, Layout]:
         if self.session.state.settings.grant.mode == "read-only":
             return launch, layout
         try:
-            guarded = history.out_of_reach(self._store())
+            guarded = git_state.protected_paths(self._store())
         except (GitError, OSError):
             guarded = [each / ".git" for each in (self.session.cwd, *self.session.cwd.parents)]
         if not guarded:
@@ -51,7 +51,7 @@ class GitObjects(Feature):
     async def at_ending(self, status: Ending) -> None:
         if store := self._found:
             with suppress(GitError, OSError):
-                await asyncio.to_thread(history.mend, store)
+                await asyncio.to_thread(git_state.repair_objects, store)
 
 
 def features(session: Session) -> list[Feature]:

@@ -17,8 +17,8 @@ from msgspec import Struct
 from treadle.core.events import Noted
 from treadle.store import milestones
 from treadle.store.database import Tx
-from treadle.workspace.moved_snapshots import store_now
-from treadle.workspace.snapshots import Snapshot, Store
+from treadle.workspace.snapshots import Snapshot, SnapshotStore
+from treadle.workspace.snapshots.relocation import current_store
 
 SPAN, INTERVAL, WATCH = "snapshots", "snapshots.interval", "snapshots.watch"
 # Noted before an undo touches a file, and forgotten in the commit that rewinds the conversation.
@@ -39,8 +39,8 @@ class Span(Struct, frozen=True):
     # Which folder had that path, so that its snapshots can follow it.
     identity: str = ""
 
-    def store(self, home: Path) -> Store:
-        return store_now(home, self.top, self.folder, self.identity)
+    def store(self, home: Path) -> SnapshotStore:
+        return current_store(home, self.top, self.folder, self.identity)
 
 
 class Point(Struct, frozen=True, omit_defaults=True):
@@ -116,12 +116,12 @@ def unquoted(text: str) -> str:
     return os.fsdecode(unquote_to_bytes(text))
 
 
-def named_by(tx: Tx, home: Path, session: str) -> dict[Store, Named]:
+def named_by(tx: Tx, home: Path, session: str) -> dict[SnapshotStore, Named]:
     """The snapshots and git states that a session's own part of its log names, by their store.
 
     `diff`, `undo`, `undo --redo` and finishing an undo that was cut off need no others.
     """
-    found = defaultdict[Store, Named](lambda: Named(set(), set()))
+    found = defaultdict[SnapshotStore, Named](lambda: Named(set(), set()))
     store = None
     for record in milestones.select(tx, session, ("forked",), TOPICS):
         if not isinstance(note := record.event, Noted):

@@ -22,9 +22,10 @@ from treadle.runtime.session import Session
 from treadle.tools.base import Outcome
 from treadle.undo.intervals import quoted, unquoted
 from treadle.workspace import snapshots
-from treadle.workspace.git import GitError, interruptible
-from treadle.workspace.ignored import within
-from treadle.workspace.snapshots import Store
+from treadle.workspace.git import GitError
+from treadle.workspace.locks import interruptible
+from treadle.workspace.snapshots import SnapshotStore
+from treadle.workspace.worktrees.ignored import within
 
 if TYPE_CHECKING:
     from treadle.jobs.job import Launch
@@ -46,7 +47,7 @@ REFUSAL = (
 class LargeFiles(Feature):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._found: tuple[Path, Store] | None = None
+        self._found: tuple[Path, SnapshotStore] | None = None
         self._snapshot_was_tried = False
         # What had no copy when each effect began. After a crash, what it made counts as the user's.
         self._before: dict[str, dict[str, str]] = {}
@@ -56,7 +57,7 @@ class LargeFiles(Feature):
     def _applies(self) -> bool:
         return self.session.state.settings.grant.mode not in ("full", "read-only")
 
-    def _store(self) -> Store:
+    def _store(self) -> SnapshotStore:
         cwd = self.session.cwd
         if not (self._found and self._found[0] == cwd):
             self._found = cwd, snapshots.store_for(self.session.runtime.home, cwd)

@@ -29,10 +29,12 @@ from treadle.undo.intervals import UNDOING, WATCH, Interval, Point, noted, quote
 from treadle.undo.plan import Changes
 from treadle.undo.timeline import Recorded, Run, Timeline, Undoing
 from treadle.undo.timeline import Request as Request
-from treadle.workspace import branch_moves, history, restoring, snapshots, worktrees
-from treadle.workspace.changes import Change
-from treadle.workspace.git import GitError, interruptible
-from treadle.workspace.snapshots import Store
+from treadle.workspace import git_state, snapshots
+from treadle.workspace.git import GitError
+from treadle.workspace.locks import interruptible
+from treadle.workspace.snapshots import SnapshotStore, restore
+from treadle.workspace.snapshots.changes import PathChange
+from treadle.workspace.worktrees.commits import branch_tip, commit_all, reset_branch
 from treadle.worktrees.feature import worktree_of
 from treadle.worktrees.merge import refuse_unless_idle
 
@@ -91,10 +93,10 @@ async def recover(runtime: Runtime, session: str, folder: Path) -> list[Path]:
             # An older undo's copies may have been freed.
             with suppress(GitError):
                 did = attribution.file_changes(store, interval)[0].items()
-                if files := {path: Change(None, c.before) for path, c in did if c.before}:
+                if files := {path: PathChange(None, c.before) for path, c in did if c.before}:
                     folder.mkdir(0o700, parents=True, exist_ok=True)
                     place.mkdir()
-                    restoring.apply(replace(store, top=place, folder=place), files, {})
+                    restore.apply(replace(store, top=place, folder=place), files, {})
                     written += [place / path for path in files if os.path.lexists(place / path)]
         return written
 
@@ -211,12 +213,14 @@ def _redo_steps(home: Path, line: Timeline, *, strict: bool) -> Steps:
     return attribution.steps_of(home, backwards, strict=strict)
 
 
-def _point(home: Path, row: SessionRow, store: Store, only: Iterable[str] | None = None) -> Point:
+def _point(
+    home: Path, row: SessionRow, store: SnapshotStore, only: Iterable[str] | None = None
+) -> Point:
     began, grant = time.time(), row.settings.grant
     hidden = Policy(grant.mode, grant.rules, store.folder, home).hider()
     files = snapshots.take(store, hidden, rules=repr(grant.rules), only=only)
-    commit = branch_moves.tip(home, store.folder) if row.settings.checkout else ""
-    return Point(began, files, history.record(store, True), commit)
+    commit = branch_tip(home, store.folder) if row.settings.checkout else ""
+    return Point(began, files, git_state.record(store, True), commit)
 
 
 def _prepare(
@@ -237,8 +241,8 @@ def _apply(home: Path, row: SessionRow, line: Timeline, found: Changes, note: Un
     if store := found.store:
         try:
             # Git is first: a repository within the checkout is in the way of its folder's removal.
-            found.edited |= history.apply(store, found.git)
-            restoring.apply(store, found.files, found.folder_modes)
+            found.edited |= git_state.apply(store, found.git)
+            restore.apply(store, found.files, found.folder_modes)
         except (GitError, OSError) as error:
             hint = f"Mend that, and `treadle undo {row.id}` finishes the work."
             raise UsageError(f"cannot restore a file: {error}", hint) from None
@@ -251,8 +255,8 @@ def _apply(home: Path, row: SessionRow, line: Timeline, found: Changes, note: Un
             did = [line.undos[-1].did] if note.redo else made
             first = next((each for each in did if each and each.interval.before.commit), None)
             if first and line.moved_by_others < first.seq:
-                branch_moves.move(worktree, line.commit, first.interval.before.commit)
-            worktrees.commit_all(worktree, subject)
+                reset_branch(worktree, line.commit, first.interval.before.commit)
+            commit_all(worktree, subject)
     if not store:
         return note
     paths = [f"{store.top}/{unquoted(path)}" for path in note.paths]

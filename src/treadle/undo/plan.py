@@ -9,11 +9,11 @@ from typing import TypeVar
 from treadle.core.errors import TreadleError
 from treadle.undo.attribution import Step, Steps
 from treadle.undo.timeline import Request, Run
-from treadle.workspace import changes, history, restoring
-from treadle.workspace.changes import Change, Entry
-from treadle.workspace.merging import Conflict
-from treadle.workspace.snapshots import Store
-from treadle.workspace.unwinding import CONFLICT, stretches, without
+from treadle.workspace import git_state
+from treadle.workspace.snapshots import SnapshotStore, changes, restore
+from treadle.workspace.snapshots.changes import PathChange, PathVersion
+from treadle.workspace.snapshots.restore import CONFLICT, join_consecutive, revert_changes
+from treadle.workspace.worktrees.merging import Conflict
 
 C = TypeVar("C")
 NO_COPY = "there is no copy of it"
@@ -36,9 +36,9 @@ class Changes:
     """What some runs did, or what an undo does. Paths count from the top of the checkout."""
 
     runs: Sequence[Run]
-    store: Store | None = None
-    files: dict[str, Change] = field(default_factory=dict)
-    git: dict[str, history.Change] = field(default_factory=dict)
+    store: SnapshotStore | None = None
+    files: dict[str, PathChange] = field(default_factory=dict)
+    git: dict[str, git_state.GitChange] = field(default_factory=dict)
     # What the snapshots do not cover, each with the reason.
     not_covered: dict[str, str] = field(default_factory=dict)
     # The files and parts of git that may be somebody else's, each with the reason.
@@ -62,17 +62,17 @@ def made_by(runs: Sequence[Run], steps: Steps) -> Changes:
     found = _empty(runs, steps)
     for path, chain in sorted(steps.files.items()):
         if found.store and (made := _changes(chain)):
-            was = without(found.store, made[-1].after, made)
-            change = Change(made[0].before if was == CONFLICT else was, made[-1].after)
+            was = revert_changes(found.store, made[-1].after, made)
+            change = PathChange(made[0].before if was == CONFLICT else was, made[-1].after)
             if change.before != change.after:
                 found.files[path] = change
                 found.doubtful |= _doubt(path, chain)
     for path in found.files.keys() & _private_at_start(found):
         sides = (each and replace(each, private=True) for each in found.files[path])
-        found.files[path] = Change(*sides)
+        found.files[path] = PathChange(*sides)
     for name, moves in sorted(steps.git.items()):
-        if parts := stretches(_changes(moves)):
-            found.git[name] = history.Change(parts[0][0], parts[-1][1])
+        if parts := join_consecutive(_changes(moves)):
+            found.git[name] = git_state.GitChange(parts[0][0], parts[-1][1])
             found.doubtful |= _doubt(name, moves)
     return found
 
@@ -83,7 +83,7 @@ def _private_at_start(found: Changes) -> set[str]:
     starts = {each.span.before for run in found.runs for each in run.intervals}
     for start in starts if found.files else ():
         if start and (store := found.store) and store.holds(start):
-            facts = store.facts(start)
+            facts = store.metadata(start)
             paths.update(path for path, each in facts.large.items() if each.private)
             if tree := facts.private_tree:
                 paths.update(store.git.fields("ls-tree", "-z", "-r", "--name-only", tree))
@@ -111,41 +111,47 @@ def plan(runs: Sequence[Run], steps: Steps, request: Request) -> Changes:
 
 
 def _plan_files(
-    found: Changes, store: Store, chains: Mapping[str, list[Step[Change]]], yes: bool
+    found: Changes, store: SnapshotStore, chains: Mapping[str, list[Step[PathChange]]], yes: bool
 ) -> None:
     for path, chain in sorted(chains.items()):
         now = _on_disk(store.top, path, _changes(chain))
-        wanted = without(store, now, _changes(chain))
+        wanted = revert_changes(store, now, _changes(chain))
         if doubt := _doubt(path, chain):
-            surely = without(store, now, _changes(chain, certain=True))
+            surely = revert_changes(store, now, _changes(chain, certain=True))
             found.doubtful |= doubt if wanted not in (surely, CONFLICT) else {}
             wanted = wanted if yes else surely
         if wanted == CONFLICT:
             found.edited.add(path)
         elif wanted != now:
-            found.files[path] = Change(now, wanted)
-    lost = restoring.impossible(store, found.files)
+            found.files[path] = PathChange(now, wanted)
+    lost = restore.unrestorable(store, found.files)
     found.not_covered = dict.fromkeys(lost, NO_COPY) | found.not_covered
     found.files = {path: change for path, change in found.files.items() if path not in lost}
-    found.edited |= restoring.conflicts(store.top, found.files)
+    found.edited |= restore.conflicts(store.top, found.files)
     found.files = {path: change for path, change in found.files.items() if path not in found.edited}
 
 
-def _on_disk(top: Path, path: str, made: Sequence[Change]) -> Entry | None:
+def _on_disk(top: Path, path: str, made: Sequence[PathChange]) -> PathVersion | None:
     """The run's own entry if that is what is there, since it knows more about the file."""
-    if made and restoring.is_on_disk(top, path, made[-1].after):
+    if made and restore.is_on_disk(top, path, made[-1].after):
         return made[-1].after
     # A folder that is there again is as good as the empty one that went.
-    if made and path.endswith("/") and restoring.is_on_disk(top, path, made[0].before):
+    if made and path.endswith("/") and restore.is_on_disk(top, path, made[0].before):
         return made[0].before
-    return restoring.on_disk(top, path)
+    return restore.on_disk(top, path)
 
 
 def _plan_git(
-    found: Changes, store: Store, chains: Mapping[str, list[Step[history.Change]]], yes: bool
+    found: Changes,
+    store: SnapshotStore,
+    chains: Mapping[str, list[Step[git_state.GitChange]]],
+    yes: bool,
 ) -> None:
     for name, chain in sorted(chains.items()):
-        parts, certain = stretches(_changes(chain)), stretches(_changes(chain, certain=True))
+        parts, certain = (
+            join_consecutive(_changes(chain)),
+            join_consecutive(_changes(chain, certain=True)),
+        )
         # To put back lost objects or reflog entries takes nothing from anybody.
         if parts != certain and not _only_restores(chain[0].change):
             found.doubtful |= _doubt(name, chain)
@@ -153,11 +159,11 @@ def _plan_git(
         if len(parts) > 1:
             found.edited.add(name)
         elif parts:
-            found.git[name] = history.Change(*parts[0]).reversed()
-    found.edited |= history.conflicts(store, found.git)
+            found.git[name] = git_state.GitChange(*parts[0]).reversed()
+    found.edited |= git_state.conflicts(store, found.git)
 
 
-def _only_restores(change: history.Change) -> bool:
+def _only_restores(change: git_state.GitChange) -> bool:
     return bool(change.before and change.before.thing.kind in ("objects", "reflog"))
 
 

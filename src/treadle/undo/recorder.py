@@ -36,16 +36,20 @@ from treadle.undo.intervals import (
     span_in,
     unquoted,
 )
-from treadle.workspace import history, snapshots
-from treadle.workspace.git import GitError, interruptible
-from treadle.workspace.identity import identity_of
-from treadle.workspace.snapshots import Snapshot, Store
+from treadle.workspace import git_state, snapshots
+from treadle.workspace.folder_scan import folder_identity
+from treadle.workspace.git import GitError
+from treadle.workspace.locks import interruptible
+from treadle.workspace.snapshots import Snapshot, SnapshotStore
+from treadle.workspace.snapshots.incremental import PathFilter
 
 SLOW_SECONDS = 1.0
 MAX_NOTICE_CHARS = 400
 
 
-async def take(session: Session, store: Store, only: Iterable[str] | None = None) -> Snapshot:
+async def take(
+    session: Session, store: SnapshotStore, only: Iterable[str] | None = None
+) -> Snapshot:
     """The files as they are now. May raise `GitError` or `OSError`."""
     work = partial(
         snapshots.take,
@@ -63,7 +67,7 @@ async def take(session: Session, store: Store, only: Iterable[str] | None = None
         timer.cancel()
 
 
-def _own_output() -> snapshots.Hidden:
+def _own_output() -> PathFilter:
     """This process's own output grows with every event."""
     outputs = []
     for descriptor in (1, 2):
@@ -152,14 +156,14 @@ class Recorder:
         """The run's commits have just reached its worktree's branch."""
         if not self._session.state.settings.checkout:
             return
-        from treadle.workspace import branch_moves
+        from treadle.workspace.worktrees.commits import is_run_commit
 
         async with self._lock:
             watch, commit = self._watch, await self._tip()
             if not (watch and self._store) or commit == (last := watch.point.commit):
                 return
             session = self._session
-            is_own = partial(branch_moves.is_ending, session.cwd, session.id, last, commit)
+            is_own = partial(is_run_commit, session.cwd, session.id, last, commit)
             if not ending or await asyncio.to_thread(is_own):
                 await self._commit(replace(watch, point=replace(watch.point, commit=commit)))
 
@@ -175,7 +179,7 @@ class Recorder:
         return None
 
     @property
-    def _store(self) -> Store | None:
+    def _store(self) -> SnapshotStore | None:
         # Another folder's files, or none, are not what the run has left.
         span = None if missing_workspace.fault_of(self._session) else self._span
         return span.store(self._session.runtime.home) if span and span.before else None
@@ -201,7 +205,7 @@ class Recorder:
             return None
         point = Point(began, files, await self._git_state(store), await self._tip())
         span = replace(span, top=str(store.top), folder=str(store.folder), before=files)
-        span = replace(span, identity=identity_of(span.folder) or "")
+        span = replace(span, identity=folder_identity(span.folder) or "")
         # Only a job that an earlier run left going, in this folder, has anything to answer for.
         earlier, watch = session.state.notes.get(SPAN, {}), self._watch
         if not (watch and watch.jobs and earlier.get("folder") == span.folder):
@@ -229,14 +233,16 @@ class Recorder:
             self._watched = False
             await self._end_effects(store, watch, [n for n in watch.effects if n not in going_on])
 
-    async def _end_edit(self, store: Store, watch: Watch, name: str, *, watched: bool) -> None:
+    async def _end_edit(
+        self, store: SnapshotStore, watch: Watch, name: str, *, watched: bool
+    ) -> None:
         edits = dict(watch.edits)
         edit = edits.pop(name)
         now = await self._point(store, list(map(unquoted, edit.files)))
         interval = evidence.edit_until(edit, now, watched=watched)
         await self._commit(replace(watch, edits=edits), noted(INTERVAL, interval))
 
-    async def _end_effects(self, store: Store, watch: Watch, names: Sequence[str]) -> None:
+    async def _end_effects(self, store: SnapshotStore, watch: Watch, names: Sequence[str]) -> None:
         # Asked first: a job that ends during the snapshot may write after it.
         left = self._running(watch.effects[name] for name in names)
         watch, events = await self._advance(store, watch)
@@ -245,7 +251,7 @@ class Recorder:
         await self._commit(replace(watch, effects=effects, jobs=jobs), *events)
 
     async def _advance(
-        self, store: Store, watch: Watch, now: Point | None = None
+        self, store: SnapshotStore, watch: Watch, now: Point | None = None
     ) -> tuple[Watch, list[Event]]:
         """The watch from a new point on, and the interval that this ends."""
         jobs, keepers = self._running(watch.jobs), self._session.runtime.keepers
@@ -259,7 +265,7 @@ class Recorder:
     def _running(self, keys: Iterable[str]) -> tuple[str, ...]:
         return tuple(key for key in keys if evidence.is_running(self._session.runtime.keepers, key))
 
-    async def _point(self, store: Store, only: Sequence[str] | None = None) -> Point:
+    async def _point(self, store: SnapshotStore, only: Sequence[str] | None = None) -> Point:
         began = time.time()
         if only is not None:
             return Point(began, await self._files(store, only))
@@ -269,23 +275,23 @@ class Recorder:
     async def _tip(self) -> str:
         if not self._session.state.settings.checkout:
             return ""
-        from treadle.workspace import branch_moves
+        from treadle.workspace.worktrees.commits import branch_tip
 
-        return await asyncio.to_thread(
-            branch_moves.tip, self._session.runtime.home, self._session.cwd
-        )
+        return await asyncio.to_thread(branch_tip, self._session.runtime.home, self._session.cwd)
 
-    async def _files(self, store: Store, only: Sequence[str] | None = None) -> Snapshot | None:
+    async def _files(
+        self, store: SnapshotStore, only: Sequence[str] | None = None
+    ) -> Snapshot | None:
         try:
             return await take(self._session, store, only)
         except (GitError, OSError) as error:
             self._warn(f"no snapshot, so undo cannot take back this step: {error}")
             return None
 
-    async def _git_state(self, store: Store) -> str | None:
+    async def _git_state(self, store: SnapshotStore) -> str | None:
         try:
             confined = await confinement.applies(self._session)
-            return await interruptible(partial(history.record, store, confined))
+            return await interruptible(partial(git_state.record, store, confined))
         except (GitError, OSError) as error:
             self._warn(f"undo cannot take back what this step does to git: {error}")
             return None

@@ -6,8 +6,15 @@ from pathlib import Path
 from treadle.core.errors import ToolError
 from treadle.settings.teamwork import VaultConfig
 from treadle.workspace import files, saving, text
-from treadle.workspace.git import Git, GitError, checkout_of, locked
-from treadle.workspace.repository import filtered, is_busy, open_checkout
+from treadle.workspace.git import (
+    Git,
+    GitError,
+    checkout_of,
+    filtered_paths,
+    open_checkout,
+    operation_in_progress,
+)
+from treadle.workspace.locks import locked
 
 
 class Notes:
@@ -63,10 +70,10 @@ class Notes:
 
 def _obstacle(git: Git, path: str) -> str:
     """Why no commit of that note can be made."""
-    if is_busy(git):
+    if operation_in_progress(git):
         return "the vault's repository is in mid-merge"
     # We run no filter, so a note that one encrypts would be committed in the clear.
-    if filtered(git, [path]):
+    if filtered_paths(git, [path]):
         return "it needs one of git's filters"
     return "git ignores it" if git.text("check-ignore", "--", path, ok=(0, 1)) else ""
 

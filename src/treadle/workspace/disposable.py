@@ -4,7 +4,10 @@ A name or a marker is only half of the evidence. Git must also ignore the folder
 in it.
 """
 
+import os
 from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
 
 BYTECODE = "__pycache__"
 # These count as ignored even where nobody has told git so.
@@ -32,6 +35,12 @@ MANIFESTS = frozenset(
         *("CMakeLists.txt", "meson.build", "Makefile", "mix.exs", "dune-project"),
     }
 )
+# The files that are checked out are newer than these, so they would only be made again.
+USELESS = ("__pycache__", ".DS_Store")
+# The mark that tools such as cargo and pytest put in a folder that they can make again.
+CACHE_TAG = "CACHEDIR.TAG"
+CACHES = (*USELESS, ".cache")
+NOT_SOURCE = (".git", "node_modules", "site-packages")
 
 
 def is_disposable(name: str, holds: Collection[str], *, in_venv: bool) -> bool:
@@ -47,3 +56,30 @@ def is_disposable(name: str, holds: Collection[str], *, in_venv: bool) -> bool:
 def is_likely_built(name: str, beside: Collection[str]) -> bool:
     """Such a folder is kept while that is cheap, and left to the build when it is not."""
     return name in BUILD_FOLDERS and not MANIFESTS.isdisjoint(beside)
+
+
+def is_venv(path: Path) -> bool:
+    return os.path.isfile(path / "pyvenv.cfg")
+
+
+def holds_dependencies(path: Path) -> bool:
+    is_environment = is_venv(path) or os.path.isdir(path / "conda-meta")
+    return is_environment or (path.name == "node_modules" and os.path.isdir(path))
+
+
+def is_cache(entry: Path) -> bool:
+    # Uv tags its environments too.
+    tagged = os.path.exists(entry / CACHE_TAG) and not holds_dependencies(entry)
+    return tagged or entry.name in CACHES
+
+
+def remove_stale_bytecode(directory: Path) -> None:
+    """Removes the bytecode that is no newer than its source."""
+    for folder, folders, files in os.walk(directory):
+        folders[:] = [name for name in folders if name not in NOT_SOURCE]
+        for name in files if os.path.basename(folder) == "__pycache__" else ():
+            source = f"{os.path.dirname(folder)}/{name.partition('.')[0]}.py"
+            with suppress(OSError):
+                stale = os.stat(source).st_ctime_ns >= os.lstat(f"{folder}/{name}").st_mtime_ns
+                if stale and name.endswith(".pyc"):
+                    os.unlink(f"{folder}/{name}")

@@ -1,9 +1,12 @@
 """Lists a workspace again at the cost of one `lstat` for each folder that has not changed."""
 
+import fcntl
 import os
 import stat
+import sys
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 # A clock tick: a second change within one leaves the times as they are.
@@ -11,6 +14,8 @@ TICK_NS = 12_000_000
 # The same, on a file system that keeps whole seconds.
 COARSE_TICK_NS = 2_100_000_000
 MAX_REMEMBERED_FOLDERS = 100_000
+# Linux's FS_IOC_GETVERSION. A new folder often gets the inode that a deleted one had.
+_GET_GENERATION = 0x80087601
 
 
 class Listing(NamedTuple):
@@ -65,3 +70,22 @@ def files_only_in(these: Mapping[str, Listing], others: Mapping[str, Listing]) -
             names = set(names_in(listing.files)).difference(names_in(other), [".git"])
             found += [folder + name for name in names]
     return found
+
+
+def folder_identity(folder: str) -> str | None:
+    """It outlasts a rename, a restart and any change to the content. None if there is no folder."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError:
+        # A command may have taken the right to read it away, and undo can bring that back.
+        return ""
+    try:
+        generation = b""
+        if sys.platform == "linux":
+            with suppress(OSError):
+                generation = fcntl.ioctl(descriptor, _GET_GENERATION, bytes(8))
+        return f"{os.fstat(descriptor).st_ino}:{generation.hex()}"
+    finally:
+        os.close(descriptor)

@@ -1,17 +1,11 @@
 """Running git for our own ends: with no prompt and no hook."""
 
-import asyncio
-import fcntl
 import os
 import subprocess
 import tempfile
-import threading
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -29,20 +23,17 @@ QUIET = {
 }
 # These say who the user is. Git's other variables could point it at another repository.
 PASSED_ON = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
-LOCK_POLL_SECONDS = 0.01
-# How often one who waits for a lock looks whether its holder is suspended.
-SUSPENDED_SECONDS = 1.0
-
-T = TypeVar("T")
-_cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
+# Each key that names a program, and what stands in for it. A merge that needs one conflicts.
+DISARMED = {
+    "filter": {"clean": "", "smudge": "", "process": "", "required": "false"},
+    "merge": {"driver": "false"},
+}
+DEFAULT_AUTHOR = {"user.name": "Treadle", "user.email": "treadle@localhost"}
+UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 
 
 class GitError(UsageError):
     """Git is missing, or would not do what it was asked."""
-
-
-class LockHeld(GitError):
-    """Another process has held a lock for longer than the caller would wait."""
 
 
 class Blob(NamedTuple):
@@ -99,7 +90,7 @@ class Git(Struct, frozen=True):
         return os.fsdecode(output).split("\0")[:-1]
 
 
-def joined(fields: Iterable[str]) -> bytes:
+def nul_joined(fields: Iterable[str]) -> bytes:
     """The input of a command that was given `-z`."""
     return os.fsencode("".join(f"{each}\0" for each in fields))
 
@@ -120,8 +111,8 @@ def edited_tree(git: Git, tree: str | None, edits: Mapping[str, Blob | None]) ->
     with tempfile.TemporaryDirectory() as scratch:
         git = git.with_env(GIT_INDEX_FILE=f"{scratch}/index")
         git.run("read-tree", tree or "--empty")
-        gone = joined(f"0 {tree}\t{path}" for path, blob in edits.items() if tree and not blob)
-        put = joined(f"{blob.mode} {blob.id}\t{path}" for path, blob in edits.items() if blob)
+        gone = nul_joined(f"0 {tree}\t{path}" for path, blob in edits.items() if tree and not blob)
+        put = nul_joined(f"{blob.mode} {blob.id}\t{path}" for path, blob in edits.items() if blob)
         git.run("update-index", "-z", "--index-info", input=gone + put)
         return git.text("write-tree")
 
@@ -131,66 +122,74 @@ def checkout_of(folder: Path) -> Path | None:
     return next((each for each in folders if os.path.exists(each / ".git")), None)
 
 
-async def interruptible(work: Callable[[], T]) -> T:
-    """Runs it in a thread. Once the caller is cancelled, it gives up waiting for any lock."""
-    token = _cancelled.set(cancelled := threading.Event())
-    try:
-        return await asyncio.to_thread(work)
-    finally:
-        cancelled.set()
-        _cancelled.reset(token)
+def open_checkout(top: Path, *locks: int, seconds: float | None = None) -> Git:
+    git = Git(top, {"GIT_OPTIONAL_LOCKS": "0"}, locks=locks)
+    config = {"user.useConfigOnly": "true"}
+    keys = git.fields("config", "-z", "--list", "--name-only", seconds=seconds)
+    for key in keys:
+        section, name = key.partition(".")[0], key.rpartition(".")[2]
+        if name in DISARMED.get(section, ()):
+            config[key] = DISARMED[section][name]
+    config |= {key: value for key, value in DEFAULT_AUTHOR.items() if key not in keys}
+    return replace(git, config=config)
 
 
-def raise_if_cancelled() -> None:
-    if (cancelled := _cancelled.get()) and cancelled.is_set():
-        raise GitError("the work was interrupted")
+def commit_id(git: Git, name: str) -> str | None:
+    return git.text("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}", ok=(0, 1)) or None
 
 
-@contextmanager
-def locked(path: Path, *, shared: bool = False, seconds: float = float("inf")) -> Iterator[int]:
-    """Waits for the lock. It ends with the last process that has the descriptor.
-
-    Raises `LockHeld` after `seconds`, or once the holder is seen to be suspended.
-    """
-    # Git makes its own files readable to all, so the folders around them are private.
-    for folder in reversed(path.parents):
-        if not folder.exists():
-            folder.mkdir(mode=0o700, exist_ok=True)
-    with path.open("ab", buffering=0) as file:
-        _wait(path, file.fileno(), fcntl.LOCK_SH if shared else fcntl.LOCK_EX, seconds)
-        # The file names its holder. A full disk must not stop whoever has come to free it.
-        with suppress(OSError):
-            file.truncate(0)
-            file.write(b"" if shared else b"%d" % os.getpid())
-        try:
-            yield file.fileno()
-        finally:
-            file.truncate(0)
+def is_ancestor(git: Git, older: str, newer: str) -> bool:
+    return git.run("merge-base", "--is-ancestor", older, newer, ok=(0, 1)).returncode == 0
 
 
-def _wait(path: Path, descriptor: int, kind: int, seconds: float) -> None:
-    """It polls, since nothing interrupts a thread that waits in `flock`."""
-    began = asked = time.monotonic()
-    while True:
-        with suppress(BlockingIOError):
-            return fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-        raise_if_cancelled()
-        if (now := time.monotonic()) - began >= seconds:
-            raise LockHeld(f"another process is using {path.parent}", "Try again when it is done.")
-        if now - asked >= SUSPENDED_SECONDS:
-            asked, holder = now, path.read_text()
-            if holder.isdigit() and _is_suspended(holder):
-                why = f"process {holder} is suspended while it uses {path.parent}"
-                raise LockHeld(why, "Let it go on, or end it.")
-        time.sleep(LOCK_POLL_SECONDS)
+def current_branch(git: Git) -> str | None:
+    return (
+        git.text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)).removeprefix("refs/heads/") or None
+    )
 
 
-def _is_suspended(pid: str) -> bool:
-    with suppress(OSError):
-        if os.path.isdir("/proc/self"):
-            state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2]
-        else:
-            asking = ["ps", "-o", "stat=", "-p", pid]
-            state = subprocess.run(asking, capture_output=True, check=False).stdout
-        return state.lstrip().startswith(b"T")
-    return False
+def uncommitted_paths(git: Git) -> list[str]:
+    """A repository within is listed as a folder, with "/" at its end."""
+    options = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=dirty")
+    return [line[3:] for line in git.fields("status", *options)]
+
+
+def notice_every_file(git: Git) -> None:
+    """Clears the index's marks that make git pass over a file's changes."""
+    tagged = [(line[0], line[2:]) for line in git.fields("ls-files", "-z", "-v")]
+    marked = {
+        "--no-assume-unchanged": [path for tag, path in tagged if tag in "hs"],
+        # A sparse checkout marks the files that it leaves out.
+        "--no-skip-worktree": [
+            path for tag, path in tagged if tag in "Ss" and os.path.lexists(git.folder / path)
+        ],
+    }
+    for option, paths in marked.items():
+        if paths:
+            git.run("update-index", option, "-z", "--stdin", input=nul_joined(paths))
+
+
+def list_checkouts(git: Git) -> list[Path]:
+    """Every checkout of the repository, this one included."""
+    found = [git.folder]
+    for entry in git.text("worktree", "list", "--porcelain", "-z").split("\0\0"):
+        path, *facts = entry.split("\0")
+        # For a submodule or a bare repository, git lists the git folder.
+        if facts and os.path.exists(f"{path.removeprefix('worktree ')}/.git"):
+            found.append(Path(path.removeprefix("worktree ")))
+    return list(dict.fromkeys(path.resolve() for path in found))
+
+
+def operation_in_progress(git: Git) -> bool:
+    """Whether a merge, a rebase or the like is under way."""
+    folder = Path(git.text("rev-parse", "--absolute-git-dir"))
+    return any((folder / name).exists() for name in UNDER_WAY) or bool(git.text("ls-files", "-u"))
+
+
+def filtered_paths(git: Git, paths: Collection[str]) -> set[str]:
+    """Those that only a program such as git-lfs can convert between the disk and a commit."""
+    names = {key.rpartition(".")[0] for key in git.config if key.startswith("filter.")}
+    if not names:
+        return set()
+    found = git.fields("check-attr", "-z", "--stdin", "filter", input=nul_joined(paths))
+    return {p for p, name in zip(found[::3], found[2::3], strict=True) if f"filter.{name}" in names}

@@ -17,11 +17,12 @@ from treadle.runtime.feature import Feature
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.session import Session
 from treadle.store.sessions import CHILD_MARK, SessionRow
-from treadle.workspace import worktrees
 from treadle.workspace.git import GitError
-from treadle.workspace.private_git import KEPT
-from treadle.workspace.working_copy import WorkingCopy
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.worktrees.commits import commit_all
+from treadle.workspace.worktrees.lifecycle import create_worktree, is_merged
+from treadle.workspace.worktrees.private_git import KEPT
+from treadle.workspace.worktrees.working_copy import WorkingCopy
+from treadle.workspace.worktrees.worktree import Worktree, copy_around
 
 TOPIC = "worktree"
 COPIED = "worktree.copied"
@@ -56,7 +57,7 @@ async def moved_to_worktree(
 ) -> RunSettings:
     """Makes the session's worktree from the checkout that `settings` work in."""
     worktree = worktree_for(home, session)
-    place = await asyncio.to_thread(worktrees.create, worktree, Path(settings.cwd), start)
+    place = await asyncio.to_thread(create_worktree, worktree, Path(settings.cwd), start)
     return replace(settings, cwd=str(place), checkout=settings.project)
 
 
@@ -66,13 +67,13 @@ class Worktrees(Feature):
         self._worktree = worktree
 
     async def open(self) -> None:
-        from treadle.workspace.populate import refresh
+        from treadle.workspace.worktrees.populate import refresh
 
         worktree = self._worktree
         # `treadle gc` may have removed it since the last run.
         if not worktree.ready and worktree.origin:
             place = worktree.origin / self.session.cwd.relative_to(worktree.path)
-            await asyncio.to_thread(worktrees.create, worktree, place)
+            await asyncio.to_thread(create_worktree, worktree, place)
         if self.session.state.run.closing or not worktree.ready:
             return
         if worktree.copy:
@@ -81,7 +82,7 @@ class Worktrees(Feature):
             await self.session.commit(Noted(COPIED, None, account))
 
     async def _populate(self) -> WorkingCopy:
-        from treadle.workspace.populate import populate
+        from treadle.workspace.worktrees.populate import populate
 
         session, worktree = self.session, self._worktree
         cancelled, doing = threading.Event(), "looking at the ignored files"
@@ -118,7 +119,7 @@ class Worktrees(Feature):
 
     async def before_ending(self) -> Sequence[Event]:
         """A check could pass on an ignored file that the merge then lacks."""
-        from treadle.workspace.ignored_sources import add_anyway, ignored_sources
+        from treadle.workspace.worktrees.commits import force_add, ignored_sources
 
         session, top = self.session, self._worktree.path
         written = [path for path in session.state.changed if paths.inside(path, top)]
@@ -126,7 +127,7 @@ class Worktrees(Feature):
             return ()
         told = session.state.notes.get(IGNORED, [])
         if set(found) <= set(told):
-            await asyncio.to_thread(add_anyway, self._worktree, found)
+            await asyncio.to_thread(force_add, self._worktree, found)
             return ()
         copies = [path for path in found if path in self._worktree.brought]
         lines = [COPIES.format(names(copies))] if copies else []
@@ -135,7 +136,7 @@ class Worktrees(Feature):
         return [Noted(IGNORED, [*{*told, *found}]), Message(" ".join(lines), source="runtime")]
 
     async def at_ending(self, status: Ending) -> None:
-        from treadle.workspace.ignored_sources import made_and_ignored
+        from treadle.workspace.worktrees.commits import made_and_ignored
 
         session, branch = self.session, self._worktree.branch
         run = session.state.run
@@ -145,9 +146,9 @@ class Worktrees(Feature):
         if not session.row.parent or session.row.kind == "agent":
             text += f": `treadle merge {session.id}` brings it in"
         try:
-            if left := await asyncio.to_thread(worktrees.commit_all, self._worktree, message):
+            if left := await asyncio.to_thread(commit_all, self._worktree, message):
                 text += f". Left uncommitted in {self._worktree.path}: {', '.join(left)}"
-            elif await asyncio.to_thread(worktrees.is_merged, self._worktree):
+            elif await asyncio.to_thread(is_merged, self._worktree):
                 text = f"the branch {branch} has nothing to merge"
             if copies := await asyncio.to_thread(self._untracked_copies):
                 text += f". Not committed, since copied or set up: {names(copies)}"
@@ -176,7 +177,7 @@ class CheckoutGuard(Feature):
     async def before_call(self, call: str, action: Action) -> Verdict | None:
         if not action.changes:
             return None
-        copy = worktrees.copy_around(self.session.runtime.home, self.session.cwd)
+        copy = copy_around(self.session.runtime.home, self.session.cwd)
         for path in (change.path for change in action.changes):
             theirs = any(paths.inside(path, checkout) for checkout in copy.checkouts)
             if theirs and (own := copy.translate(path)) != path:

@@ -9,8 +9,11 @@ from treadle.runtime.runtime import Runtime
 from treadle.sessions import relocate
 from treadle.store import sessions
 from treadle.store.sessions import SessionRow
-from treadle.workspace import merging, repository, submodules, worktrees
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.git import commit_id, open_checkout
+from treadle.workspace.worktrees import merging, submodules
+from treadle.workspace.worktrees.commits import commit_all
+from treadle.workspace.worktrees.lifecycle import prune_worktrees
+from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_of
 
 
@@ -45,18 +48,18 @@ async def merge(runtime: Runtime, session: str) -> Merged:
 
 def _merge(worktree: Worktree, into: Path, title: str) -> Merged:
     branch = worktree.branch
-    left = worktrees.commit_all(worktree, title or branch) if worktree.ready else []
+    left = commit_all(worktree, title or branch) if worktree.ready else []
     with worktree.git(into) as git:
-        if not repository.commit_id(git, f"refs/heads/{branch}"):
+        if not commit_id(git, f"refs/heads/{branch}"):
             return Merged(branch, into, [], left)
-        own = repository.open_checkout(worktree.path, *git.locks) if worktree.ready else None
+        own = open_checkout(worktree.path, *git.locks) if worktree.ready else None
         # A parent's next commit would take in a submodule that stayed behind, and undo the move.
         follows = into.is_relative_to(worktree.folder.parent) and submodules.are_untouched(git)
         files = merging.into_checkout(git, branch, f"Merge {branch}\n\n{title}", own)
         if follows:
             submodules.update(git, worktree.path)
     # A submodule's commits are no longer only in the worktree.
-    left = left and worktrees.commit_all(worktree, title or branch)
+    left = left and commit_all(worktree, title or branch)
     return Merged(branch, into, files, left)
 
 
@@ -68,7 +71,5 @@ async def remove_merged_worktrees(
     active = [row for row in rows if row.held or not row.finished or row.updated >= before]
     around = (Worktree.around(runtime.home, Path(row.settings.cwd)) for row in active)
     in_use = set(filter(None, around))
-    removed = await asyncio.to_thread(
-        worktrees.remove_merged, runtime.home, before, in_use, dry_run
-    )
+    removed = await asyncio.to_thread(prune_worktrees, runtime.home, before, in_use, dry_run)
     return [each.path for each in removed]

@@ -2,7 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treadle.jobs.network.managers import variables_without_tokens, wants_a_token, without_tokens
+from treadle.jobs.network.package_settings import (
+    variables_without_tokens,
+    wants_a_token,
+    without_tokens,
+)
 
 SECRET = {
     "//a.test/:_authToken=hunter2\n": "",

@@ -11,12 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from treadle.jobs.job import Launch
-from treadle.jobs.sandbox import repository, session_resources, temporary
+from treadle.jobs.sandbox import session_resources, temp_folders
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap, trial
 from treadle.jobs.sandbox.detection import detect
 from treadle.jobs.sandbox.layout import Layout, access, under
 from treadle.jobs.sandbox.seatbelt import Seatbelt
 from treadle.settings.sandbox import SandboxConfig
+from treadle.util import git_folders
 
 PATH = st.lists(st.sampled_from("ab"), min_size=1, max_size=4).map(lambda names: Path("/", *names))
 PATHS = st.lists(PATH, max_size=3).map(tuple)
@@ -42,7 +43,7 @@ def test_a_command_starts_though_another_worktree_has_just_gone(project, tmp_pat
     (other := project / ".git/worktrees/other").mkdir(parents=True)
     (other / "gitdir").touch()
     (temp := tmp_path / "temp").mkdir()
-    layout = Layout(temp, (project,), tuple(repository.controls(project / ".git")))
+    layout = Layout(temp, (project,), tuple(git_folders.control_files(project / ".git")))
     launch = backend.wrap(Launch(("/bin/sh", "-c", ":"), project, {}), layout, None)
     shutil.rmtree(other)
     assert trial(tuple(launch.argv)) == ""
@@ -80,7 +81,7 @@ def test_seatbelt_opens_the_network_only_when_asked():
 
 
 def test_seatbelt_shares_the_machines_temporary_files_but_no_project_or_socket(monkeypatch):
-    monkeypatch.setattr(temporary, "shared", lambda: (Path("/T"),))
+    monkeypatch.setattr(temp_folders, "shared", lambda: (Path("/T"),))
     text = profile(needed=(Path("/T/p"),), writable=(Path("/T/p/out"),))
     rules = [
         "(allow file-write* (subpath /T))",
@@ -111,22 +112,22 @@ def test_a_git_file_that_names_a_strange_repository_is_not_believed(project, tmp
     (own.parents[1] / "objects").mkdir()
     (own.parents[1] / "HEAD").touch()
     (project / ".git").write_text(f"gitdir: {own}\r\n")
-    assert repository.git_folder(project) is None
+    assert git_folders.git_folder(project) is None
     (own / "gitdir").write_text(f"{project}/.git\n")
-    assert repository.git_folder(project) == own.parents[1]
+    assert git_folders.git_folder(project) == own.parents[1]
 
 
 def test_a_folder_that_poses_as_a_worktrees_record_opens_nothing_above_it(tmp_path):
     (root := tmp_path / "worktrees/a").mkdir(parents=True)
     (root / ".git").write_text("gitdir: .")
     (root / "gitdir").write_text(".git")
-    assert repository.git_folder(root) is None
+    assert git_folders.git_folder(root) is None
 
 
 def test_a_submodules_controls_count_too(project):
     (module := project / ".git/modules/libs/a").mkdir(parents=True)
     (module / "config").touch()
-    assert {module / "config", module / "hooks"} <= set(repository.controls(project / ".git"))
+    assert {module / "config", module / "hooks"} <= set(git_folders.control_files(project / ".git"))
 
 
 def test_only_long_unused_temporary_folders_are_swept(home):

@@ -8,8 +8,9 @@ import pytest
 
 from tests.loops.recipes.conftest import git
 from tests.loops.recipes.test_shipped import told
+from treadle.loops import cleanup
 from treadle.testing import bash, call, say
-from treadle.workspace import worktrees
+from treadle.workspace.worktrees.lifecycle import drop_copies
 from treadle.worktrees.feature import worktree_for
 
 pytestmark = pytest.mark.slow
@@ -129,14 +130,14 @@ async def test_firings_with_nothing_to_merge_keep_their_output_and_no_copies(
 async def test_a_message_that_keeps_a_run_going_finds_the_copies(
     add_loop, fire, model, agent, home, monkeypatch
 ):
-    drop_copies, said = worktrees.drop_copies, ["once more"]
+    said = ["once more"]
 
     def drop_and_send(worktree):
         drop_copies(worktree)
         if said:
             assert agent.cli("send", worktree.folder.name, said.pop()).code == 0
 
-    monkeypatch.setattr(worktrees, "drop_copies", drop_and_send)
+    monkeypatch.setattr(cleanup, "drop_copies", drop_and_send)
     await add_loop()
     model.script(say("done"), bash(COST), say("done"))
     assert (await fire()).outcome == "completed"

@@ -27,7 +27,7 @@ from treadle.core.hosts import LOCALHOST, Host
 from treadle.jobs.network import relay
 from treadle.jobs.network.loopback import ADDRESSES, BACKLOG, Loopback, answers, served_ports
 from treadle.jobs.network.refusals import Refusals
-from treadle.jobs.network.relay import Rejected, Request
+from treadle.jobs.network.relay import ProxyRequest, Rejected
 
 if TYPE_CHECKING:
     from treadle.jobs.network.indexes import Inquiry
@@ -101,7 +101,7 @@ class Proxy:
                 return relay.carry(request, client, reader, server, upstream)
 
     def _open(
-        self, request: Request, client: socket.socket
+        self, request: ProxyRequest, client: socket.socket
     ) -> tuple[socket.socket, SplitResult | None]:
         host = request.host
         assert host.port

@@ -34,7 +34,7 @@ class Rejected(Exception):
         ).encode() + body
 
 
-class Request(NamedTuple):
+class ProxyRequest(NamedTuple):
     method: str
     host: Host
     # The host as the client spelt it, and what follows it in the URL.
@@ -50,7 +50,7 @@ class Request(NamedTuple):
         return next((value for each, value in self.fields if each.lower() == name), "")
 
 
-def read_request(reader: BufferedReader) -> Request:
+def read_request(reader: BufferedReader) -> ProxyRequest:
     try:
         first, *lines = _read_head(reader)
         method, target, _ = first.split(" ")
@@ -64,7 +64,7 @@ def read_request(reader: BufferedReader) -> Request:
         raise Rejected(HTTPStatus.BAD_REQUEST, "This is not a request for an HTTP proxy") from None
     fields = [(name, value.strip()) for name, _, value in (line.partition(":") for line in lines)]
     path = (url.path or "/") + (f"?{url.query}" if url.query else "")
-    return Request(method, host, authority, path, fields)
+    return ProxyRequest(method, host, authority, path, fields)
 
 
 def is_this_machine(address: str) -> bool:
@@ -106,7 +106,7 @@ def upstream_for(host: Host, scheme: str) -> SplitResult | None:
     return urlsplit(named if "://" in named else f"http://{named}")
 
 
-def open_upstream(upstream: SplitResult, request: Request) -> socket.socket:
+def open_upstream(upstream: SplitResult, request: ProxyRequest) -> socket.socket:
     if upstream.scheme != "http" or not upstream.hostname:
         raise Rejected(HTTPStatus.BAD_GATEWAY, "The user's own proxy is not an http:// one")
     server = _connect(upstream.hostname, upstream.port or 80)
@@ -123,7 +123,7 @@ def open_upstream(upstream: SplitResult, request: Request) -> socket.socket:
 
 
 def carry(
-    request: Request,
+    request: ProxyRequest,
     client: socket.socket,
     reader: BufferedReader,
     server: socket.socket,
@@ -190,7 +190,7 @@ def _both_ways(
     sender.join()
 
 
-def _send_body(request: Request, reader: BufferedReader, server: socket.socket) -> None:
+def _send_body(request: ProxyRequest, reader: BufferedReader, server: socket.socket) -> None:
     """Sends this request's body and no more: a proxy further on would obey a second request."""
 
     def copy(size: int) -> None:

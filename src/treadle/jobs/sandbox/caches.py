@@ -19,7 +19,7 @@ PNPM_CONFIG = (*NPMRC, "$pnpm_config/rc", "$pnpm_config/config.yaml")
 GO_CONFIG = ("$GOENV", "$native_config/go/env")
 
 
-class Kind(Struct, frozen=True):
+class CacheKind(Struct, frozen=True):
     # Those that say where it is, the strongest first. Setting them moves it.
     variables: tuple[str, ...]
     # Where it is otherwise: the first of these whose variables are set.
@@ -41,8 +41,8 @@ class Kind(Struct, frozen=True):
     fixed: tuple[str, ...] = ()
 
 
-GENERAL = Kind(("XDG_CACHE_HOME",), ("~/.cache",))
-UV = Kind(
+GENERAL = CacheKind(("XDG_CACHE_HOME",), ("~/.cache",))
+UV = CacheKind(
     ("UV_CACHE_DIR",),
     ("$xdg_cache/uv",),
     ("uv", "uvx"),
@@ -54,7 +54,7 @@ UV = Kind(
     settled=r".*\.(whl|pack)",
     wheels=r"archive-v\d+/[^/]+",
 )
-PNPM = Kind(
+PNPM = CacheKind(
     ("npm_config_store_dir", "pnpm_config_store_dir"),
     ("$PNPM_HOME/store", "$pnpm_data/store"),
     ("pnpm", "pnpx"),
@@ -70,12 +70,12 @@ YARN = (("yarn",), ("yarn.lock",))
 KINDS = (
     GENERAL,
     # Some tools never look at that variable.
-    Kind((), GENERAL.defaults),
+    CacheKind((), GENERAL.defaults),
     UV,
     PNPM,
     # `uvx` takes a lock here.
-    Kind(("UV_TOOL_DIR",), ("$xdg_data/uv/tools",), settled="[^.][^/]*", fixed=("[!.]*",)),
-    Kind(
+    CacheKind(("UV_TOOL_DIR",), ("$xdg_data/uv/tools",), settled="[^.][^/]*", fixed=("[!.]*",)),
+    CacheKind(
         ("PIP_CACHE_DIR",),
         ("$native_cache/pip",),
         ("pip", "pip3"),
@@ -91,7 +91,7 @@ KINDS = (
         ),
         settled=r".*/\w{56}(\.body)?|.*\.whl",
     ),
-    Kind(
+    CacheKind(
         ("POETRY_CACHE_DIR",),
         ("$native_cache/pypoetry",),
         ("poetry",),
@@ -100,14 +100,14 @@ KINDS = (
         configs=("$POETRY_CONFIG_DIR/config.toml", "$native_config/pypoetry/config.toml"),
         settled=r"virtualenvs/[^/]+/lib/[^/]+/site-packages/[^/]+|.*\.(whl|gz)",
     ),
-    Kind(
+    CacheKind(
         ("PRE_COMMIT_HOME",),
         ("$xdg_cache/pre-commit",),
         ("pre-commit",),
         (".pre-commit-config.yaml",),
         settled="repo[^/]+/[^/]+",
     ),
-    Kind(
+    CacheKind(
         ("npm_config_cache",),
         ("~/.npm",),
         ("npm", "npx"),
@@ -118,7 +118,7 @@ KINDS = (
         sign="_cacache",
         settled=r"_cacache/content-v\d+/\w+/\w\w/\w\w/\w+|_npx/\w+/node_modules|_logs/.+",
     ),
-    Kind(
+    CacheKind(
         ("npm_config_cache_dir", "pnpm_config_cache_dir"),
         ("$XDG_CACHE_HOME/pnpm", "$native_cache/pnpm"),
         PNPM.programs,
@@ -129,7 +129,7 @@ KINDS = (
         sign="*metadata*",
         settled=r"dlx/\w+/[^/]+|.*metadata.*\.json",
     ),
-    Kind(
+    CacheKind(
         ("YARN_CACHE_FOLDER",),
         ("$XDG_CACHE_HOME/yarn", "$yarn_cache"),
         *YARN,
@@ -139,7 +139,7 @@ KINDS = (
         sign="v[0-9]",
         settled=r"v\d+/[^./][^/]*",
     ),
-    Kind(
+    CacheKind(
         ("YARN_GLOBAL_FOLDER",),
         ("$XDG_DATA_HOME/yarn/berry", "~/.yarn/berry"),
         *YARN,
@@ -149,7 +149,7 @@ KINDS = (
         sign="cache/*.zip",
         settled=r"cache/.*\.zip",
     ),
-    Kind(
+    CacheKind(
         ("CARGO_HOME",),
         ("~/.cargo",),
         ("cargo",),
@@ -158,7 +158,7 @@ KINDS = (
         "|bin|credentials.*",
         fixed=("bin", "config", "config.toml"),
     ),
-    Kind(
+    CacheKind(
         ("GOMODCACHE",),
         ("$go_path/pkg/mod",),
         *GO,
@@ -167,8 +167,8 @@ KINDS = (
         settled=r"(?!cache/).*@[^/]+|.*\.(zip|pack)",
     ),
     # The checksum database's last known state, which no variable of its own moves.
-    Kind((), ("$go_path/pkg/sumdb",), *GO),
-    Kind(
+    CacheKind((), ("$go_path/pkg/sumdb",), *GO),
+    CacheKind(
         ("GOCACHE",),
         ("$native_cache/go-build",),
         *GO,
@@ -180,7 +180,7 @@ KINDS = (
 
 
 class Cache(Struct, frozen=True):
-    kind: Kind
+    kind: CacheKind
     # As its tool spells it, and resolved. It need not exist.
     spelt: Path
     path: Path
@@ -196,7 +196,7 @@ def find(env: Mapping[str, str], project: Sequence[Path]) -> list[Cache]:
     """`project` has the folders whose config files count, the strongest first."""
     if not os.path.isabs(env.get("HOME", "")):
         return []
-    places = _places(env)
+    places = _known_folders(env)
     caches: dict[Path, Cache] = {}
     for kind in KINDS:
         spelt = _locate(kind, places, project)
@@ -205,12 +205,12 @@ def find(env: Mapping[str, str], project: Sequence[Path]) -> list[Cache]:
     return list(caches.values())
 
 
-def wanted(kind: Kind, words: set[str]) -> bool:
+def wanted(kind: CacheKind, words: set[str]) -> bool:
     """`words` are those of the command, and the names of the project's files."""
     return not words.isdisjoint((*kind.programs, *kind.markers))
 
 
-def _locate(kind: Kind, places: Mapping[str, str], project: Sequence[Path]) -> Path | None:
+def _locate(kind: CacheKind, places: Mapping[str, str], project: Sequence[Path]) -> Path | None:
     for name in kind.variables:
         # npm and pnpm take theirs in either case.
         if value := places.get(name) or places.get(name.upper()):
@@ -226,7 +226,7 @@ def _locate(kind: Kind, places: Mapping[str, str], project: Sequence[Path]) -> P
     return next(filter(None, (_expanded(each, places) for each in kind.defaults)), None)
 
 
-def _places(env: Mapping[str, str]) -> dict[str, str]:
+def _known_folders(env: Mapping[str, str]) -> dict[str, str]:
     """The variables that are set, and the folders that the table's paths begin with."""
     places = {name: value for name, value in env.items() if value}
     home, mac = places["HOME"], sys.platform == "darwin"

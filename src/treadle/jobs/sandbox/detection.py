@@ -4,10 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 from msgspec import Struct
 
-from treadle.jobs.sandbox import remedies
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.seatbelt import Seatbelt
 
@@ -16,6 +17,51 @@ SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 NESTED = "macOS allows no sandbox inside another, so start Treadle from a plain terminal."
 
 Backend = Bubblewrap | Seatbelt
+ROOT = Path("/")
+INSTALLERS = {
+    "apt-get": "apt-get install",
+    "dnf": "dnf install",
+    "pacman": "pacman -S",
+    "zypper": "zypper install",
+    "apk": "apk add",
+}
+# Docker's filter refuses new namespaces, its AppArmor profile refuses mounts, and the kernel
+# mounts no new /proc while parts of the old one are masked.
+DOCKER = (
+    "Start this Docker container with `--security-opt seccomp=unconfined --security-opt "
+    "apparmor=unconfined --security-opt systempaths=unconfined`, which loosens its own isolation."
+)
+PODMAN = (
+    "Start this Podman container with `--security-opt unmask=ALL --security-opt label=disable`, "
+    "which loosens its own isolation."
+)
+KUBERNETES = (
+    "Give this container a securityContext whose seccompProfile, appArmorProfile and procMount "
+    "are Unconfined, Unconfined and Unmasked, which loosens its own isolation."
+)
+CONTAINERS = {
+    "run/.containerenv": PODMAN,
+    ".dockerenv": DOCKER,
+    "run/secrets/kubernetes.io": KUBERNETES,
+}
+CONTAINED = "If the container holds nothing to protect, set TREADLE_ALLOW_NO_SANDBOX=1 instead."
+APPARMOR_SWITCH = "kernel.apparmor_restrict_unprivileged_userns"
+APPARMOR = """\
+AppArmor restricts user namespaces, as it does from Ubuntu 24.04 on. Exempt bubblewrap:
+  echo 'abi <abi/4.0>, profile bwrap {bwrap} flags=(unconfined) {{ userns, }}' \
+| sudo tee /etc/apparmor.d/bwrap
+  sudo apparmor_parser -r /etc/apparmor.d/bwrap"""
+ON_THE_HOST = f"If it still fails, run `sudo sysctl -w {APPARMOR_SWITCH}=0` on the host."
+# Each turns user namespaces off when it is 0.
+SWITCHES = {"kernel.unprivileged_userns_clone": 1, "user.max_user_namespaces": 15000}
+SWITCH_ON = """\
+User namespaces are turned off. Turn them on:
+  echo '{name} = {value}' | sudo tee -a /etc/sysctl.d/60-user-namespaces.conf
+  sudo sysctl --system"""
+UNKNOWN = (
+    "The system must let you make user namespaces: `unshare --user --net true` tries that. "
+    "See docs/sandbox.md."
+)
 
 
 class Missing(Struct, frozen=True):
@@ -34,7 +80,7 @@ def detect() -> Backend | Missing:
         bwrap, nsenter = (shutil.which(name, os.X_OK, SYSTEM_PATH) for name in ("bwrap", "nsenter"))
         if not (bwrap and nsenter):
             reason = f"{'nsenter' if bwrap else 'bwrap'} is not installed"
-            return Missing(reason, remedies.for_absence(SYSTEM_PATH))
+            return Missing(reason, _install_advice(SYSTEM_PATH))
         abilities = ((True, True), (True, False), (False, False))
         candidates = [Bubblewrap(bwrap, nsenter, *each) for each in abilities]
     try:
@@ -44,5 +90,39 @@ def detect() -> Backend | Missing:
     except (OSError, subprocess.TimeoutExpired) as error:
         failure = str(error)
     if isinstance(tried := candidates[0], Bubblewrap):
-        return Missing(failure, remedies.for_failure(tried.bwrap))
+        return Missing(failure, _failure_advice(tried.bwrap))
     return Missing(failure, NESTED)
+
+
+def _install_advice(path: str) -> str:
+    """For a system that lacks the programs. It includes what would stop them next."""
+    found = (command for name, command in INSTALLERS.items() if shutil.which(name, path=path))
+    if command := next(found, None):
+        install = f"Install it: `sudo {command} bubblewrap util-linux`."
+    else:
+        install = "Use the system's package manager to install bubblewrap and util-linux."
+    return "\n  ".join([install, *_obstacles("/usr/bin/bwrap")])
+
+
+def _failure_advice(bwrap: str) -> str:
+    return "\n  ".join(_obstacles(bwrap) or [UNKNOWN])
+
+
+def _obstacles(bwrap: str) -> list[str]:
+    steps = [
+        SWITCH_ON.format(name=name, value=value)
+        for name, value in SWITCHES.items()
+        if _setting(name) == "0"
+    ]
+    restricted = _setting(APPARMOR_SWITCH) == "1"
+    for marker, remedy in CONTAINERS.items():
+        if (ROOT / marker).exists():
+            steps = [f"On the host: {step}" for step in steps]
+            return [remedy, *steps, *([ON_THE_HOST] if restricted else []), CONTAINED]
+    return [*steps, *([APPARMOR.format(bwrap=Path(bwrap).resolve())] if restricted else [])]
+
+
+def _setting(name: str) -> str:
+    with suppress(OSError):
+        return (ROOT / "proc/sys" / name.replace(".", "/")).read_text().strip()
+    return ""

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.jobs.launcher import Launch
-from treadle.jobs.sandbox import temporary
+from treadle.jobs.sandbox import temp_folders
 from treadle.jobs.sandbox.bubblewrap import trial
 from treadle.jobs.sandbox.layout import Layout, access, under
 
@@ -58,7 +58,7 @@ class Seatbelt:
 
     def wrap(self, launch: Launch, layout: Layout) -> Launch:
         layout = replace(layout, writable=(*layout.writable, layout.temp))
-        grants, shared = layout.grants(), temporary.shared()
+        grants, shared = layout.grants(), temp_folders.shared()
         # A project or a home in a temporary folder is no temporary file.
         kept = sorted({*layout.needed, *layout.protected} - set(shared))
         closed = [(at, "read") for at in kept if under(at, shared) and access(at, grants) == "read"]

@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from treadle.core.errors import ToolError
+from treadle.jobs.client import Keepers
 from treadle.jobs.job import Job, Launch
-from treadle.jobs.keepers import Keepers
 from treadle.jobs.launcher import serving
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import SYSTEM_PATH, Backend
@@ -53,7 +53,7 @@ class Access(Struct, frozen=True):
 CLOSED = Access()
 
 
-class Quarters:
+class SessionResources:
     def __init__(self, home: Path, session: str, keepers: Keepers) -> None:
         self._folder = home.resolve() / FOLDER / hashlib.sha256(session.encode()).hexdigest()[:16]
         self.temp = self._folder / "tmp"
@@ -83,7 +83,7 @@ class Quarters:
             job = await self._start(backend, access.env)
             if pid := await self._grant(job, access):
                 return pid
-            said = job.tail(500).text.strip() or job.facts().exit
+            said = job.tail(500).text.strip() or job.state().exit
             raise ToolError(f"The sandbox could not start: {said}. Nothing ran.")
 
     async def refused(self, command: Job, *, flush: bool) -> list["Host"]:
@@ -146,7 +146,7 @@ def sweep(home: Path) -> None:
 
 def _is_proxy(job: Job) -> bool:
     """One whose start was cut off has never said so, and still waits for its first line."""
-    return job.facts().alive and bool(re.search(r"^holding ", job.read(0, 4096).text, re.MULTILINE))
+    return job.state().alive and bool(re.search(r"^holding ", job.read(0, 4096).text, re.MULTILINE))
 
 
 async def _order(job: Job, order: Mapping[str, object], seconds: float) -> str | None:
@@ -161,6 +161,6 @@ async def _order(job: Job, order: Mapping[str, object], seconds: float) -> str |
         await asyncio.sleep(max(POLL_SECONDS, waited / 10))
         if found := re.search(rf"^{id} (.*)\n", job.tail(4096).text, re.MULTILINE):
             return found[1]
-        if (facts := job.facts()).exit or not facts.alive:
+        if (facts := job.state()).exit or not facts.alive:
             break
     return None

@@ -9,8 +9,7 @@ from treadle.core.errors import TreadleError
 from treadle.loops.recipes.measure import compare
 from treadle.loops.recipes.plan import NO_WORK, Plan
 from treadle.loops.recipes.steps import NoWork, Steps, Told
-from treadle.workspace.git import checkout_of
-from treadle.workspace.repository import open_checkout
+from treadle.workspace.git import checkout_of, open_checkout
 
 
 def perform(step: str, encoded: str) -> str:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
 from treadle.loops.recipes.remotes import Repository, origin_of
-from treadle.workspace.repository import open_checkout
+from treadle.workspace.git import open_checkout
 
 MAX_LISTED = 100
 # A loop's own pull requests may be older than all of a busy project's.

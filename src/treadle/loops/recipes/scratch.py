@@ -8,9 +8,9 @@ from pathlib import Path
 
 from treadle.util.files import remove_trees
 from treadle.workspace.git import Git
-from treadle.workspace.populate import populate
-from treadle.workspace.working_copy import WorkingCopy
-from treadle.workspace.worktrees import Worktree
+from treadle.workspace.worktrees.populate import populate
+from treadle.workspace.worktrees.working_copy import WorkingCopy
+from treadle.workspace.worktrees.worktree import Worktree
 
 
 class Scratch(Worktree, frozen=True):

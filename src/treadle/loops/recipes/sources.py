@@ -14,7 +14,7 @@ from treadle.loops.recipes.pulls import pull_requests
 from treadle.loops.recipes.remotes import GITHUB, Repository
 from treadle.loops.recipes.updates import updates
 from treadle.loops.recipes.work import Scene, Work, digest, shell
-from treadle.workspace.repository import commit_id
+from treadle.workspace.git import commit_id
 
 DAY_SECONDS = 86_400
 MAX_LOG_CHARS = 24_000

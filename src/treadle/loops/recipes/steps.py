@@ -14,9 +14,10 @@ from treadle.loops.recipes.ledger import Entry, Ledger
 from treadle.loops.recipes.plan import Plan
 from treadle.loops.recipes.sources import SOURCES
 from treadle.loops.recipes.work import Scene, Work
-from treadle.workspace import ignored, worktrees
 from treadle.workspace.git import edited_tree, tree_changes
-from treadle.workspace.working_copy import WorkingCopy
+from treadle.workspace.worktrees import ignored
+from treadle.workspace.worktrees.commits import commit_all
+from treadle.workspace.worktrees.working_copy import WorkingCopy
 from treadle.worktrees.feature import worktree_for
 
 # Work whose runs end badly this often is left, until it changes.
@@ -105,7 +106,7 @@ class Steps:
     def _commit(self, entry: Entry, told: Told) -> str:
         """One commit on the base, so that no history of the run's choosing is pushed."""
         git, worktree = self._origin.git, worktree_for(Path(self._plan.home), told.session)
-        if left := worktrees.commit_all(worktree, entry.title):
+        if left := commit_all(worktree, entry.title):
             self._refuse(entry, f"{left[0]} cannot be committed", worktree.branch)
         tree = git.text("rev-parse", "--verify", f"refs/heads/{worktree.branch}^{{tree}}")
         # The run may have committed such a file as .env, on a branch or under a tag that keeps it.

@@ -8,9 +8,9 @@ from treadle.core.errors import UsageError
 from treadle.loops.recipes.plan import WITHHELD
 from treadle.loops.recipes.scratch import scratch_of
 from treadle.loops.recipes.work import Scene, Work, digest, shell
-from treadle.workspace import ignored
-from treadle.workspace.git import joined
-from treadle.workspace.working_copy import WorkingCopy
+from treadle.workspace.git import nul_joined
+from treadle.workspace.worktrees import ignored
+from treadle.workspace.worktrees.working_copy import WorkingCopy
 
 # For each lock file, a command that updates it and runs no dependency's code.
 UPDATERS = {
@@ -46,6 +46,6 @@ def _updated(scene: Scene) -> str:
         git.run("add", "--update")
         new = git.fields("ls-files", "-z", "-o", "--exclude-standard", "--", str(here / "vendor"))
         brought = set(copy.brought)
-        vendored = joined(path for path in new if not ignored.within(path, brought))
+        vendored = nul_joined(path for path in new if not ignored.within(path, brought))
         git.run("update-index", "-z", "--add", "--stdin", input=vendored)
         return git.text("write-tree")

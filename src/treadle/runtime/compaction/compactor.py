@@ -138,7 +138,7 @@ class Compactor:
         return tuple(
             job.id
             for job in finished[:-REMEMBERED_JOBS]
-            if job.home != keepers.home or keepers.job(job.key).facts().gone
+            if job.home != keepers.home or keepers.job(job.key).state().gone
         )
 
 

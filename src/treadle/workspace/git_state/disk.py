@@ -1,0 +1,192 @@
+"""Reading files that a command may be changing, and writing files whole or not at all."""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import msgspec
+
+from treadle.util import files
+from treadle.workspace.git import GitError
+
+T = TypeVar("T")
+
+# Git passes over a ref whose name ends like this.
+DRAFT = "treadle-draft.lock"
+# Linux's request for a copy that shares its blocks until one of the two is written.
+FICLONE = 0x40049409
+CHUNK_BYTES = 1 << 20
+READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+GITS_OWN = re.compile(r"[^/]+|(refs|logs|reftable|worktrees|info|rebase-\w+|sequencer)/.*")
+# Without these, git does not take a folder for a repository, even if they are empty.
+NEEDED_FOLDERS = ("objects", "refs")
+# Our locks are links to this, so that one that a crash left can be told from git's.
+OUR_LOCK = "held-by-treadle-undo"
+LOCK_SECONDS, RETRY_SECONDS = 2.0, 0.05
+
+
+def opened(path: str | Path) -> BinaryIO:
+    """Follows no link, and does not wait at a pipe."""
+    file = open(os.open(path, READING), "rb", buffering=0)  # noqa: SIM115
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        file.close()
+        raise FileNotFoundError(path)
+    return file
+
+
+def read(path: str | Path) -> bytes:
+    with opened(path) as file:
+        return file.read()
+
+
+def size_of(path: str | Path) -> int | None:
+    try:
+        return os.lstat(path).st_size
+    except OSError:
+        return None
+
+
+def entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as found:
+            return list(found)
+    except OSError:
+        return []
+
+
+def replacing(
+    path: Path, mode: int = 0o600, *, sync: bool = True
+) -> AbstractContextManager[BinaryIO]:
+    """Replaces a file in a folder in which only the holder of a lock makes drafts."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return files.replacing(path, mode, sync=sync, draft_name=DRAFT)
+
+
+def write(path: Path, content: bytes, mode: int = 0o600, *, sync: bool = True) -> None:
+    with replacing(path, mode, sync=sync) as file:
+        file.write(content)
+
+
+def copy(source: str | Path, path: Path, mode: int = 0o400, *, sync: bool = True) -> None:
+    with opened(source) as original, replacing(path, mode, sync=sync) as file:
+        if sys.platform == "linux":
+            with suppress(OSError):
+                fcntl.ioctl(file, FICLONE, original.fileno())
+                return
+        shutil.copyfileobj(original, file, CHUNK_BYTES)
+
+
+def is_file(path: Path, status: os.stat_result) -> bool:
+    """Whether the path is a name of that very file."""
+    with suppress(OSError):
+        return os.path.samestat(path.lstat(), status)
+    return False
+
+
+def are_equal(one: str | Path, other: str | Path) -> bool:
+    with suppress(OSError), opened(one) as first, opened(other) as second:
+        while (chunk := first.read(CHUNK_BYTES)) == second.read(CHUNK_BYTES):
+            if not chunk:
+                return True
+    return False
+
+
+def to_json(value: Any) -> bytes:
+    """Unlike msgspec's own JSON, this can hold a name that is not UTF-8."""
+    return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+
+
+def from_json(content: bytes, kind: type[T]) -> T:
+    """Raises `ValueError` if it is not of that kind."""
+    try:
+        return msgspec.convert(json.loads(content), kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(error) from None
+
+
+def is_gits_own(name: str) -> bool:
+    """Other programs also keep their data in a git folder, and it can be of any size."""
+    return bool(GITS_OWN.fullmatch(name))
+
+
+def make_way(folder: str, name: str) -> Path:
+    """The path, with the folders above it made, and no empty folders in its place."""
+    path = Path(folder, name)
+    if (real := os.path.realpath(path.parent)) != str(path.parent):
+        raise GitError(f"{path.parent} now leads to {real}", "Remove the link, and undo again.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.is_symlink() and name not in NEEDED_FOLDERS:
+        for inner, _, _ in os.walk(path, topdown=False):
+            os.rmdir(inner)
+    return path
+
+
+def write_in(folder: str, name: str, content: bytes) -> None:
+    write(make_way(folder, name), content, 0o666)
+
+
+def remove_in(folder: str, name: str) -> None:
+    """Also the folders that this empties: an empty `rebase-merge` is a rebase under way."""
+    path = Path(folder, name)
+    if path.parent != path.parent.resolve():
+        return
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if not stat.S_ISDIR(path.lstat().st_mode):
+            path.unlink()
+    with suppress(OSError):
+        for above in Path(name).parents[:-1]:
+            if str(above) not in NEEDED_FOLDERS:
+                Path(folder, above).rmdir()
+
+
+def restore_access(folder: str, name: str = "") -> None:
+    """Gives the owner back the access to a git folder that `chmod` took away."""
+    with suppress(OSError):
+        mode = os.lstat(path := os.path.join(folder, name) if name else folder).st_mode
+        needed = stat.S_IRUSR | (stat.S_IWUSR if is_gits_own(name) else 0)
+        needed = stat.S_IRWXU if stat.S_ISDIR(mode) else needed
+        if mode & needed != needed and not stat.S_ISLNK(mode):
+            os.chmod(path, stat.S_IMODE(mode) | needed)
+        for entry in entries(path) if stat.S_ISDIR(mode) else ():
+            restore_access(folder, os.path.join(name, entry.name))
+
+
+@contextmanager
+def git_lock(folder: str, name: str) -> Iterator[None]:
+    """Keeps git from changing that file meanwhile."""
+    lock, deadline = make_way(folder, f"{name}.lock"), time.monotonic() + LOCK_SECONDS
+    while not _take(lock):
+        if time.monotonic() > deadline:
+            hint = "Let that git finish, or remove the file if none is running, and undo again."
+            raise GitError(f"another git holds {lock}", hint)
+        time.sleep(RETRY_SECONDS)
+    try:
+        yield
+    finally:
+        remove_in(folder, f"{name}.lock")
+
+
+def _take(lock: Path) -> bool:
+    try:
+        lock.symlink_to(OUR_LOCK)
+    except FileExistsError:
+        return is_our_lock(lock)
+    except PermissionError:
+        # This file system has no links.
+        lock.touch(exist_ok=False)
+    return True
+
+
+def is_our_lock(path: Path) -> bool:
+    with suppress(OSError):
+        return os.readlink(path) == OUR_LOCK
+    return False

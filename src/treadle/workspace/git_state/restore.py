@@ -1,0 +1,287 @@
+"""Takes each thing in git's folders from a change's `before` to its `after`.
+
+Every write replaces one file whole, and a thing that is already as it should be is passed over, so
+after a crash the same changes can be applied again. What is neither is somebody's later work.
+"""
+
+import os
+import shutil
+import stat
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from treadle.workspace.git import GitError
+from treadle.workspace.git_state import disk, index, objects, refs
+from treadle.workspace.git_state.archive import File, archive_of
+from treadle.workspace.git_state.capture import is_sampled, read_cache, record_locked
+from treadle.workspace.git_state.changes import (
+    GitChange,
+    Update,
+    by_folder,
+    in_conflict,
+    of_kind,
+    removes_repository,
+)
+from treadle.workspace.git_state.contents import Contents
+from treadle.workspace.git_state.disk import (
+    git_lock,
+    is_our_lock,
+    make_way,
+    remove_in,
+    restore_access,
+    write_in,
+)
+from treadle.workspace.git_state.objects import unpack_bundle
+from treadle.workspace.git_state.refs import STASH, LogEntry
+from treadle.workspace.snapshots import SnapshotStore
+
+# Where a commit stays in reach when its ref cannot go back to it.
+RECOVERED = "refs/recovered"
+AUTHOR = "Treadle <treadle@localhost>"
+
+
+def conflicts(store: SnapshotStore, changes: Mapping[str, GitChange]) -> set[str]:
+    """The changes that `apply` would leave out, because they would undo later work."""
+    if not changes:
+        return set()
+    with archive_of(store).locked():
+        grouped = by_folder(changes).items()
+        return {n for folder, steps in grouped for n in in_conflict(_now(store, folder), steps)}
+
+
+def apply(store: SnapshotStore, changes: Mapping[str, GitChange]) -> set[str]:
+    """Makes the changes, except those in conflict, whose names it returns."""
+    left: set[str] = set()
+    if not changes:
+        return left
+    with archive_of(store).locked():
+        grouped = by_folder(changes)
+        going = [folder for folder, steps in grouped.items() if removes_repository(steps)]
+        # A submodule's folder lies in its parent's, so it is made later and removed sooner.
+        for folder in (*sorted(going, reverse=True), *sorted(grouped.keys() - going)):
+            left |= _apply(store, folder, grouped[folder])
+    return left
+
+
+def repair_objects(store: SnapshotStore) -> None:
+    """Puts back the overwritten objects that a record, which looks at a sample, can miss."""
+    archive = archive_of(store)
+    if any(map(is_sampled, read_cache(archive).seen.values())):
+        with archive.locked():
+            for folder, seen in record_locked(store).seen.items():
+                objects.put_back(archive.pool(folder), folder, seen.damaged)
+
+
+def _now(store: SnapshotStore, folder: str) -> Contents:
+    """Records first, so that whatever is replaced stays recoverable."""
+    archive = archive_of(store)
+    state = archive.load(record_locked(store).id)
+    unpack_bundle(archive.pool(folder))
+    return Contents(archive, folder, state.get(folder))
+
+
+def _apply(store: SnapshotStore, folder: str, steps: list[Update]) -> set[str]:
+    restore_access(folder)
+    now = _now(store, folder)
+    for name in now.files:
+        if name.endswith(".lock") and is_our_lock(Path(folder, name)):
+            remove_in(folder, name)
+    left = in_conflict(now, steps)
+    wanted = [step for step in steps if step.label not in left]
+    if removes_repository(steps):
+        if wanted and any(each.startswith(f"{folder}/") for each in record_locked(store).present):
+            return {step.label for step in steps}
+        if wanted:
+            _remove_repository(now)
+    files = [s for s in of_kind(wanted, "file") if now.plain(s.thing.name) != s.after]
+    # These are overwritten later. In place of a broken ref, the packed one under it would show.
+    rewritten = {"packed-refs", *(s.thing.name for s in of_kind(wanted, "ref") if s.after)}
+    for step in files:
+        if not step.after and step.thing.name not in rewritten:
+            remove_in(folder, step.thing.name)
+    if not removes_repository(steps):
+        left |= _put_objects_back(now, steps)
+    for step in files:
+        if step.after and step.thing.name != "packed-refs":
+            _write_file(now, step.thing.name, step.after)
+    if removes_repository(steps):
+        return left
+    for step in of_kind(wanted, "reftable"):
+        _write_tables(now, step)
+    write_refs(_now(store, folder), wanted, [s for s in of_kind(steps, "ref") if s.label in left])
+    if of_kind(wanted, "objects") or of_kind(wanted, "damage"):
+        forget_lost_commits(_now(store, folder))
+    for name in {step.thing.name for step in of_kind(wanted, "index")}:
+        with git_lock(folder, name):
+            _write_index(_now(store, folder), name, of_kind(wanted, "index"))
+    return left
+
+
+def _remove_repository(now: Contents) -> None:
+    """All of it is in the store. It goes at once, since a part would look like later work."""
+    aside = Path(now.folder).with_name(disk.DRAFT)
+    if aside.is_dir() and not aside.is_symlink():
+        shutil.rmtree(aside)
+    if now.exists:
+        shutil.rmtree(Path(now.folder).rename(aside))
+
+
+def _write_file(now: Contents, name: str, file: File) -> None:
+    path = make_way(now.folder, name)
+    if stat.S_ISDIR(file.mode):
+        if not path.is_dir() or path.is_symlink():
+            path.unlink(missing_ok=True)
+            path.mkdir()
+    elif stat.S_ISLNK(file.mode):
+        draft = path.with_name(disk.DRAFT)
+        draft.unlink(missing_ok=True)
+        draft.symlink_to(os.fsdecode(now.archive.content(file)))
+        draft.replace(path)
+    else:
+        with disk.replacing(path) as written:
+            written.write(now.archive.content(file))
+            os.fchmod(written.fileno(), stat.S_IMODE(file.mode))
+
+
+def _write_tables(now: Contents, step: Update) -> None:
+    tables, listing = dict(step.after or ()), f"{step.thing.name}/tables.list"
+    with git_lock(now.folder, listing):
+        for name in sorted(tables, key=lambda name: name == listing):
+            _write_file(now, name, tables[name])
+        for name in dict(step.before or ()).keys() - tables.keys():
+            remove_in(now.folder, name)
+
+
+def _put_objects_back(now: Contents, steps: list[Update]) -> set[str]:
+    """Returns the steps whose objects could not all be put back."""
+    if not (now.exists or of_kind(steps, "repository")):
+        return set()
+    lost = {name for step in of_kind(steps, "objects") for name in step.after or ()}
+    names = objects.holding_others(now.pool, lost, now.ids)
+    ids = now.ids | objects.ids_in(now.pool, names)
+    # What a command only left unreachable may have been pruned since.
+    if (missing := set(_ids_needed(steps)) - ids) or of_kind(steps, "reftable"):
+        others = objects.holding_others(now.pool, objects.in_pool(now.pool), ids)
+        if of_kind(steps, "reftable") or missing & objects.ids_in(now.pool, others):
+            names += others
+    failed = set(objects.put_back(now.pool, now.folder, [*now.damaged, *names]))
+    damaged = {name for step in of_kind(steps, "damage") for name in step.before or ()}
+    objects.set_aside(now.folder, failed & damaged - lost)
+    return {step.label for step in of_kind(steps, "objects") if failed & {*(step.after or ())}}
+
+
+def _ids_needed(steps: list[Update]) -> Iterator[str]:
+    for step in steps:
+        match step.after and step.thing.kind:
+            case "ref":
+                yield step.after
+            case "stash":
+                yield step.after.id
+            case "reflog" | "index":
+                yield from (entry.id for entry in step.after)
+
+
+def _write_index(now: Contents, name: str, steps: list[Update]) -> None:
+    current = now.index(name) or index.Index()
+    entries, statuses = dict(current.entries), dict(current.statuses)
+    for step in steps:
+        if step.thing.name == name and entries.get(path := step.thing.part) == step.before:
+            entries[path], statuses[path] = step.after, ""
+    entries = {path: staged for path, staged in entries.items() if staged}
+    if entries == current.entries:
+        return
+    if not entries:
+        remove_in(now.folder, name)
+        return
+    digits = len(next(iter(entries.values()))[0].id)
+    path_of_index = make_way(now.folder, name)
+    written = path_of_index.lstat().st_mtime_ns if current.entries else time.time_ns()
+    with disk.replacing(path_of_index, 0o666) as file:
+        file.write(index.content_of(index.Index(entries, statuses), digits))
+        file.flush()
+        # Git trusts what it saw of a file only if that was before the index was written.
+        os.utime(file.fileno(), ns=(written, written))
+
+
+def write_refs(now: Contents, steps: list[Update], left: list[Update]) -> None:
+    moves = {step.thing.name: step.after for step in of_kind(steps, "ref")}
+    for step in left:
+        if step.after and not step.after.startswith("ref: "):
+            moves[f"{RECOVERED}/{step.after}"] = step.after
+    if changed := of_kind(steps, "stash"):
+        moves[STASH] = _write_stash(now, changed)
+    packed, is_sound = now.packed
+    gone = {name for name, value in moves.items() if not value}
+    if gone & packed.keys() or (not is_sound and of_kind(steps, "file")):
+        with git_lock(now.folder, "packed-refs"):
+            packed, _ = refs.packed_in(os.fsdecode(disk.read(Path(now.folder, "packed-refs"))))
+            text = refs.packed_text({name: id for name, id in packed.items() if name not in gone})
+            if text:
+                write_in(now.folder, "packed-refs", os.fsencode(text))
+            else:
+                remove_in(now.folder, "packed-refs")
+    logs: dict[str, list[LogEntry]] = {}
+    for step in of_kind(steps, "reflog"):
+        logs.setdefault(step.thing.name, []).extend(step.after or ())
+    for name in gone:
+        remove_in(now.folder, refs.log_name(name))
+        remove_in(now.folder, name)
+    for name in sorted((moves.keys() | logs.keys()) - gone):
+        if value := moves.get(name, now.ref(name)):
+            _write_ref(now, name, value, logs.get(name, []))
+
+
+def _write_ref(now: Contents, name: str, value: str, lost: list[LogEntry]) -> None:
+    was, log = now.ref(name), now.log(name)
+    if value == was and not lost:
+        return
+    with git_lock(now.folder, name):
+        _check_unchanged(now, name)
+        merged = refs.with_entries(log, lost)
+        is_new = merged and merged[-1].id != value and not value.startswith("ref: ")
+        if name != STASH and value != was and is_new:
+            # So the commit that the ref leaves can be found with `git reflog`.
+            text = f"{AUTHOR} {int(time.time())} +0000\ttreadle undo"
+            merged.append(LogEntry(value, text, previous=merged[-1].id))
+        if name != STASH and merged != log:
+            _write_log(now, name, merged)
+        if value != was:
+            write_in(now.folder, name, os.fsencode(f"{value}\n"))
+
+
+def forget_lost_commits(now: Contents) -> None:
+    """A command can make a commit and destroy it, and git complains of a log that names one."""
+    if "objects/info/alternates" in now.files or not now.ids:
+        return
+    for name in sorted(name for name in now.ref_names - {STASH} if now.ref(name)):
+        log = now.log(name)
+        if len(kept := [entry for entry in log if entry.id in now.ids]) < len(log):
+            with git_lock(now.folder, name):
+                _write_log(now, name, refs.chained(kept))
+
+
+def _check_unchanged(now: Contents, name: str) -> None:
+    path = Path(now.folder, name)
+    if path.is_file() and not path.is_symlink() and os.fsdecode(disk.read(path)) != now.text(name):
+        raise GitError(f"another git has just changed {path}", "Undo again.")
+
+
+def _write_log(now: Contents, ref: str, log: list[LogEntry]) -> None:
+    _check_unchanged(now, name := refs.log_name(ref))
+    # The log of a ref `a/b` that is gone would stand in the way of that of `a`.
+    for other in now.files:
+        if other.startswith(f"{name}/") or name.startswith(f"{other}/"):
+            remove_in(now.folder, other)
+    write_in(now.folder, name, os.fsencode(refs.log_text(log)))
+
+
+def _write_stash(now: Contents, steps: list[Update]) -> str | None:
+    """Writes its reflog, and returns what its ref must be."""
+    dropped = {step.before for step in steps if not step.after}
+    kept = [entry for entry in now.stash if entry not in dropped]
+    if not (stash := refs.with_entries(kept, [step.after for step in steps if step.after])):
+        return None
+    with git_lock(now.folder, STASH):
+        _write_log(now, STASH, refs.chained(stash))
+    return stash[-1].id

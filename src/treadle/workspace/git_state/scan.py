@@ -1,0 +1,148 @@
+"""Finds the git folders that a workspace's commands can write, and lists what is in them."""
+
+import os
+import re
+import stat
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from treadle.workspace.folder_scan import stamp_of
+from treadle.workspace.git import checkout_of
+from treadle.workspace.git_state import disk
+from treadle.workspace.git_state.disk import NEEDED_FOLDERS
+
+# A repository in one of these is an installed dependency, or a cache.
+NOT_SEARCHED = frozenset({".git", "node_modules", "__pycache__", "site-packages"})
+MARKS_OF_A_CACHE = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
+FANOUT = re.compile(r"objects/[0-9a-f]{2}/")
+OBJECT_FOLDER = re.compile(rf"{FANOUT.pattern}|objects/pack/|lfs/objects/\w\w/\w\w/")
+OBJECT = re.compile(r"[0-9a-f]{38,64}|[^.].*\.(pack|idx|mtimes|promisor)")
+# What git makes again when it needs it, or writes only to read it back at once.
+SCRATCH = re.compile(
+    r"(worktrees/[^/]+/)?(FETCH_HEAD|COMMIT_EDITMSG|gc\.(log|pid)|fsmonitor.*)"
+    r"|objects/(?!info/$|info/(http-)?alternates$|[0-9a-f]{2}/$|pack/$).+"
+    r"|lfs/(tmp|incomplete|cache)/|info/refs|(.*/)?" + re.escape(disk.DRAFT)
+)
+SUBMODULE = re.compile(r"(worktrees/[^/]+/)?modules/.+")
+
+Listing = dict[str, os.stat_result]
+# For each folder: its stamp, whether it has a `.git`, and the folders in it.
+Searched = dict[str, tuple[str, bool, list[str]]]
+
+
+class Scanned(Struct):
+    files: Listing = {}
+    objects: Listing = {}
+    # The stamp of each folder of loose objects, and those of them that were not listed.
+    fanout: dict[str, str] = {}
+    unchanged: set[str] = set()
+
+
+def search(folder: Path, home: Path, earlier: Searched) -> Searched:
+    """Looks for repositories in the workspace. It lists only the folders that have changed."""
+    searched: Searched = {}
+    waiting, closed = [str(folder)], str(home)
+    while waiting:
+        path = waiting.pop()
+        try:
+            status = os.lstat(path)
+        except OSError:
+            continue
+        if path == closed or not stat.S_ISDIR(status.st_mode):
+            continue
+        mark, known = stamp_of(status), earlier.get(path)
+        if not (mark and known and known[0] == mark):
+            found = disk.entries(path)
+            names = {each.name for each in found}
+            inner = [each.name for each in found if each.is_dir(follow_symlinks=False)]
+            is_cache = bool(searched) and not MARKS_OF_A_CACHE.isdisjoint(names)
+            known = mark, ".git" in names, [] if is_cache else sorted({*inner} - NOT_SEARCHED)
+        searched[path] = known
+        waiting += [f"{path}/{name}" for name in known[2]]
+    return searched
+
+
+def own_folders(workspace: Path) -> list[str]:
+    """The checkout's `.git`, and last the folder with its objects, if that is another."""
+    if not (top := checkout_of(workspace)):
+        return []
+    link = top / ".git"
+    # A command can write a `.git` that leads anywhere, so the other end has to agree.
+    if own := pointed_at(link):
+        if any(own.is_relative_to(above / ".git/modules") for above in top.parents):
+            return [str(link), str(own)]
+        if own.parent.name == "worktrees" and pointed_at(own / "gitdir") == link:
+            return [str(link), str(own.parents[1])]
+    return [str(link)]
+
+
+def pointed_at(file: Path) -> Path | None:
+    with suppress(OSError, ValueError):
+        target = os.fsdecode(disk.read(file)).removeprefix("gitdir:").strip()
+        return Path(os.path.realpath(file.parent / target))
+    return None
+
+
+def scan(folders: Iterable[str], trusted: Mapping[str, Mapping[str, str]]) -> dict[str, Scanned]:
+    """What is in those that exist, and in their submodules' git folders.
+
+    A folder of loose objects that still has its `trusted` stamp is not listed.
+    """
+    found, known = {}, set(folders)
+    waiting = sorted(known)
+    while waiting:
+        folder = waiting.pop()
+        try:
+            status = os.lstat(folder)
+        except OSError:
+            continue
+        if os.path.realpath(above := os.path.dirname(folder)) != above:
+            continue
+        found[folder] = scanned = Scanned()
+        if stat.S_ISDIR(status.st_mode):
+            inner = _walk(folder, known, scanned, trusted.get(folder, {}))
+            known.update(inner)
+            waiting += inner
+        else:
+            scanned.files[""] = status
+    return found
+
+
+def _walk(folder: str, known: set[str], scanned: Scanned, trusted: Mapping[str, str]) -> list[str]:
+    """Fills `scanned`, and returns the submodules that were not known."""
+    waiting, submodules = [""], []
+    while waiting:
+        above = waiting.pop()
+        has_objects = OBJECT_FOLDER.fullmatch(above)
+        for entry in disk.entries(f"{folder}/{above}"):
+            name = above + entry.name
+            try:
+                if not entry.is_dir(follow_symlinks=False):
+                    if has_objects and OBJECT.fullmatch(entry.name):
+                        scanned.objects[name] = entry.stat(follow_symlinks=False)
+                    elif not SCRATCH.fullmatch(name):
+                        scanned.files[name] = entry.stat(follow_symlinks=False)
+                    continue
+                if name in NEEDED_FOLDERS:
+                    scanned.files[name] = entry.stat(follow_symlinks=False)
+                if FANOUT.fullmatch(inner := f"{name}/"):
+                    scanned.fanout[inner] = mark = stamp_of(entry.stat(follow_symlinks=False))
+                    if mark and trusted.get(inner) == mark:
+                        scanned.unchanged.add(inner)
+                        continue
+            except OSError:
+                continue
+            if entry.path in known or SCRATCH.fullmatch(inner):
+                continue
+            if SUBMODULE.fullmatch(name) and _is_repository(entry.path):
+                submodules.append(entry.path)
+            else:
+                waiting.append(inner)
+    return submodules
+
+
+def _is_repository(folder: str) -> bool:
+    return os.path.isfile(f"{folder}/HEAD") and os.path.isdir(f"{folder}/objects")

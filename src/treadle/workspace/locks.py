@@ -1,0 +1,91 @@
+"""File locks between processes, and work in a thread that stops when its caller is cancelled."""
+
+import asyncio
+import fcntl
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TypeVar
+
+from treadle.workspace.git import GitError
+
+LOCK_POLL_SECONDS = 0.01
+# How often one who waits for a lock looks whether its holder is suspended.
+SUSPENDED_SECONDS = 1.0
+
+T = TypeVar("T")
+_cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
+
+
+class LockHeld(GitError):
+    """Another process has held a lock for longer than the caller would wait."""
+
+
+async def interruptible(work: Callable[[], T]) -> T:
+    """Runs it in a thread. Once the caller is cancelled, it gives up waiting for any lock."""
+    token = _cancelled.set(cancelled := threading.Event())
+    try:
+        return await asyncio.to_thread(work)
+    finally:
+        cancelled.set()
+        _cancelled.reset(token)
+
+
+def raise_if_cancelled() -> None:
+    if (cancelled := _cancelled.get()) and cancelled.is_set():
+        raise GitError("the work was interrupted")
+
+
+@contextmanager
+def locked(path: Path, *, shared: bool = False, seconds: float = float("inf")) -> Iterator[int]:
+    """Waits for the lock. It ends with the last process that has the descriptor.
+
+    Raises `LockHeld` after `seconds`, or once the holder is seen to be suspended.
+    """
+    # Git makes its own files readable to all, so the folders around them are private.
+    for folder in reversed(path.parents):
+        if not folder.exists():
+            folder.mkdir(mode=0o700, exist_ok=True)
+    with path.open("ab", buffering=0) as file:
+        _wait(path, file.fileno(), fcntl.LOCK_SH if shared else fcntl.LOCK_EX, seconds)
+        # The file names its holder. A full disk must not stop whoever has come to free it.
+        with suppress(OSError):
+            file.truncate(0)
+            file.write(b"" if shared else b"%d" % os.getpid())
+        try:
+            yield file.fileno()
+        finally:
+            file.truncate(0)
+
+
+def _wait(path: Path, descriptor: int, kind: int, seconds: float) -> None:
+    """It polls, since nothing interrupts a thread that waits in `flock`."""
+    began = asked = time.monotonic()
+    while True:
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        raise_if_cancelled()
+        if (now := time.monotonic()) - began >= seconds:
+            raise LockHeld(f"another process is using {path.parent}", "Try again when it is done.")
+        if now - asked >= SUSPENDED_SECONDS:
+            asked, holder = now, path.read_text()
+            if holder.isdigit() and _is_suspended(holder):
+                why = f"process {holder} is suspended while it uses {path.parent}"
+                raise LockHeld(why, "Let it go on, or end it.")
+        time.sleep(LOCK_POLL_SECONDS)
+
+
+def _is_suspended(pid: str) -> bool:
+    with suppress(OSError):
+        if os.path.isdir("/proc/self"):
+            state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2]
+        else:
+            asking = ["ps", "-o", "stat=", "-p", pid]
+            state = subprocess.run(asking, capture_output=True, check=False).stdout
+        return state.lstrip().startswith(b"T")
+    return False

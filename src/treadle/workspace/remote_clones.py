@@ -1,0 +1,111 @@
+"""Clones that travel through a git remote.
+
+A snapshot is a commit of every file that is not ignored. Its first parent is the clone's HEAD, so
+commits travel too. Its second is the snapshot before, so one ref keeps all that a log may name.
+"""
+
+import shutil
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from treadle.workspace.git import (
+    DEFAULT_AUTHOR,
+    Git,
+    GitError,
+    checkout_of,
+    commit_id,
+    open_checkout,
+)
+from treadle.workspace.locks import locked
+from treadle.workspace.worktrees import submodules
+
+NETWORK_SECONDS = 600
+
+
+def locate(directory: Path, remote: str, ref: str | None) -> tuple[str, str, str]:
+    """The remote's address, the commit to start from, and the directory's place in the checkout."""
+    top = checkout_of(directory)
+    if top is None and ref is None:
+        raise GitError(
+            f"a fleet run starts from a commit, and {directory} is in no git repository",
+            "Run it in a checkout, or give --remote and --ref.",
+        )
+    git = Git(top or directory)
+    address = git.text("ls-remote", "--get-url", "--", remote)
+    if (git.folder / address).exists():
+        address = str((git.folder / address).resolve())
+    elif ":" not in address:
+        raise GitError(f"there is no remote {remote!r}", "Add it, or name another with --remote.")
+    listed = git.run("ls-remote", "--", address, seconds=NETWORK_SECONDS).stdout
+    tips = {name: id for id, name in map(str.split, listed.decode(errors="replace").splitlines())}
+    names = [f"refs/heads/{ref}", f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"{ref}"]
+    commit = next((tips[name] for name in names if ref and name in tips), None)
+    if commit is None and top and (commit := commit_id(git, ref or "HEAD")):
+        known = "".join(f"^{id}\n" for id in tips.values()).encode()
+        # A tip that is newer than the last fetch is not here, so the tracking refs count too.
+        walk = ("rev-list", "-1", "--ignore-missing", "--stdin", commit)
+        if git.text(*walk, "--not", f"--remotes={remote}", input=known):
+            raise GitError(
+                f"commit {commit[:12]} is not on {remote}, so no worker could fetch it",
+                "Push it, or start from another with --ref.",
+            )
+    if commit is None:
+        raise GitError(f"{remote} has no {ref or 'commit'} to start from", "Push one first.")
+    return _without_password(address), commit, str(directory.relative_to(git.folder))
+
+
+def _without_password(address: str) -> str:
+    """The address is stored, and each worker has credentials of its own."""
+    if not address.startswith(("http://", "https://")):
+        return address
+    parts = urlsplit(address)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+
+def clone(top: Path, remote: str, branch: str, commit: str, ref: str | None = None) -> None:
+    """Makes a checkout of `commit`, which is a snapshot if the `ref` that keeps it is given."""
+    top.mkdir(parents=True)
+    git = Git(top)
+    try:
+        git.run("init", "--quiet", "--template=")
+        git.run("fetch", "--quiet", "--", remote, ref or commit, seconds=NETWORK_SECONDS)
+        git.run("checkout", "--quiet", "-b", branch, f"{commit}^" if ref else commit)
+        if ref:
+            git.run("read-tree", "--reset", "-u", commit)
+            git.run("reset", "--quiet")
+    except GitError:
+        shutil.rmtree(top.parent, ignore_errors=True)
+        raise
+
+
+def snapshot(top: Path, before: str | None, message: str | None = None) -> str:
+    """Returns `before` if nothing has changed since.
+
+    With a `message`, what is uncommitted is first committed on top of HEAD.
+    """
+    with locked(top.parent / "lock") as lock:
+        own = open_checkout(top, lock)
+        index = top.parent / "index"
+        git = own.with_env(GIT_INDEX_FILE=str(index))
+        # Whoever made this held our lock too, and so is dead.
+        index.with_suffix(".lock").unlink(missing_ok=True)
+        git.run("read-tree", "--reset", "HEAD")
+        submodules.add_all(git, partly=True)
+        tree = git.text("write-tree")
+        earlier = [f"{before}^", f"{before}^{{tree}}"] if before else []
+        head, head_tree, *last = git.text("rev-parse", "HEAD", "HEAD^{tree}", *earlier).split()
+        if message and tree != head_tree:
+            head = git.text("commit-tree", "-p", head, tree, input=message.encode())
+            own.run("reset", "--quiet", head)
+        if before and last == [head, tree]:
+            return before
+        parents = ["-p", head, *(["-p", before] if before else [])]
+        return replace(git, config=DEFAULT_AUTHOR).text(
+            "commit-tree", *parents, "-m", "Snapshot", tree
+        )
+
+
+def push(top: Path, remote: str, refspec: str) -> None:
+    Git(top).run("push", "--quiet", "--", remote, refspec, seconds=NETWORK_SECONDS)

@@ -1,0 +1,152 @@
+"""What the last snapshot of a folder saw, so that the next one costs only what has changed.
+
+Every session in the folder shares the first cache. One that finds it busy for long, as when its
+holder is suspended, takes another, so no run waits for another.
+"""
+
+import json
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from msgspec import Struct, field
+from msgspec.structs import asdict, replace
+
+from treadle.workspace.folder_scan import Listing
+from treadle.workspace.git import Git, nul_joined
+from treadle.workspace.locks import LockHeld, locked
+from treadle.workspace.snapshots.store import CONFIG, Metadata, SnapshotStore
+
+PATIENCE_SECONDS = 2.0
+# For a clean-up of the store to end.
+MAX_WAIT_SECONDS = 30.0
+# With these, git streams every file into one pack instead of making and syncing an object for each.
+PACKING = {"core.bigFileThreshold": "1", "pack.compression": "1"}
+PACK_FROM_FILES = 500
+# With this, git writes only the entries that have changed, and not the whole index twice over.
+# Git touches the shared part that is in use, and would keep the others for two weeks.
+SPLITTING = {"core.splitIndex": "true", "splitIndex.sharedIndexExpire": "10.minutes.ago"}
+# The time to write one pack grows with the square of its files.
+FILES_PER_PACK = 5000
+
+
+class LastSeen(Struct):
+    facts: Metadata = field(default_factory=Metadata)
+    folders: dict[str, Listing] = {}
+    # The stamps of the files that git does not watch, or not closely enough.
+    watched: dict[str, str] = {}
+    ignored: set[str] = set()
+    hidden: set[str] = set()
+    # The bytes that the copies of each large file have added.
+    spent: dict[str, int] = {}
+    # What the files were sorted by.
+    rules: str = ""
+    excludes_file: str = ""
+    outer_rules: list[str] = []
+    their_index: str = ""
+    tracked_digest: str = ""
+    tracked_folders: list[str] = []
+    our_indexes: list[int] = []
+
+
+class StoreIndex:
+    def __init__(self, git: Git, path: Path) -> None:
+        self.path = path
+        self.changed = False
+        self._git = git.with_env(GIT_INDEX_FILE=str(path))
+
+    def stale(self) -> list[str]:
+        asking = ("diff-files", "-z", "--name-only", "--ignore-submodules")
+        return self._git.fields(*asking) if self.path.exists() else []
+
+    def remove(self, paths: Collection[str]) -> None:
+        if paths and self.path.exists():
+            self._update(paths, "--force-remove")
+
+    def add(self, paths: Collection[str]) -> None:
+        ordered = sorted(paths)
+        for start in range(0, len(ordered), FILES_PER_PACK):
+            self._update(ordered[start : start + FILES_PER_PACK], "--add", "--remove", "--replace")
+
+    def _update(self, paths: Collection[str], *options: str) -> None:
+        # Git would take the shared part of any other index for one that is no longer used.
+        usual = SPLITTING if self.path.name == "index" else {}
+        config = CONFIG | (PACKING if len(paths) > PACK_FROM_FILES else usual)
+        git, self.changed = replace(self._git, config=config), True
+        git.run("update-index", "-z", *options, "--stdin", input=nul_joined(paths))
+
+    def tree(self) -> str:
+        return self._git.text("write-tree")
+
+
+class SnapshotCache:
+    """Two indexes, and a file that holds only while they are as it says."""
+
+    def __init__(self, store: SnapshotStore, suffix: str, locks: tuple[int, ...]) -> None:
+        git = replace(store.git_in(store.top), locks=locks)
+        self.public = StoreIndex(git, store.path / f"index{suffix}")
+        self.private = StoreIndex(git, store.path / f"index-private{suffix}")
+        self._path, self._text = store.path / f"seen{suffix}", ""
+        for index in (self.public, self.private):
+            # Whoever made this held our lock too, and so is dead.
+            Path(f"{index.path}.lock").unlink(missing_ok=True)
+
+    def read(self) -> LastSeen:
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            self._text = self._path.read_text()
+            seen = LastSeen(**(fields := json.loads(self._text)))
+            seen.facts = Metadata(**fields["facts"])
+            seen.folders = {path: Listing(*each) for path, each in seen.folders.items()}
+            seen.ignored, seen.hidden = set(seen.ignored), set(seen.hidden)
+            if seen.our_indexes == self._stamps():
+                return seen
+        self.forget()
+        return LastSeen()
+
+    def write(self, seen: LastSeen) -> None:
+        seen.our_indexes = self._stamps()
+        plain = {"facts": asdict(seen.facts), "ignored": sorted(seen.ignored)}
+        text = json.dumps(asdict(seen) | plain | {"hidden": sorted(seen.hidden)})
+        if text != self._text:
+            # Half of it is no JSON, and so counts as none.
+            self._path.unlink(missing_ok=True)
+            self._path.write_text(text)
+
+    def forget(self) -> None:
+        self._text = ""
+        for path in (self._path, self.public.path, self.private.path):
+            path.unlink(missing_ok=True)
+
+    def _stamps(self) -> list[int]:
+        found = [each.path.stat() for each in (self.public, self.private) if each.path.exists()]
+        return [each for s in found for each in (s.st_ino, s.st_size, s.st_mtime_ns)]
+
+
+@contextmanager
+def in_use(
+    store: SnapshotStore, *, alone: bool = False, seconds: float = MAX_WAIT_SECONDS
+) -> Iterator[int]:
+    """Held while adding to the store, and `alone` while freeing."""
+    with locked(store.path / "in-use", shared=not alone, seconds=seconds) as lock:
+        yield lock
+
+
+@contextmanager
+def cache_of(store: SnapshotStore) -> Iterator[SnapshotCache]:
+    with ExitStack() as stack:
+        using = stack.enter_context(in_use(store))
+        store.create()
+        for number in count():
+            # Once the next one is there, turning to it costs little.
+            patience = 0 if (store.path / f"seen-{number + 1}").exists() else PATIENCE_SECONDS
+            with suppress(LockHeld):
+                lock = stack.enter_context(locked(store.path / f"lock-{number}", seconds=patience))
+                break
+        yield SnapshotCache(store, f"-{number}" if number else "", (using, lock))
+
+
+def forget_all(store: SnapshotStore) -> None:
+    for pattern in ("seen*", "cache", "index*", "sharedindex*"):
+        for path in store.path.glob(pattern):
+            path.unlink()

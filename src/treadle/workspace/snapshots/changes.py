@@ -1,0 +1,246 @@
+"""What differs between snapshots: as a list, and as a patch."""
+
+import io
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from treadle.workspace.git import Blob, edited_tree, nul_joined, tree_changes
+from treadle.workspace.snapshots.large_files import NO_COPY
+from treadle.workspace.snapshots.store import (
+    EXECUTABLE,
+    FOLDER,
+    LINK,
+    Metadata,
+    Snapshot,
+    SnapshotStore,
+    folders_above,
+)
+
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+EMPTY_FOLDER = Blob(FOLDER, EMPTY_TREE)
+IGNORED = "it is ignored"
+
+
+@dataclass(frozen=True)
+class PathVersion:
+    """A file, a link or, if its path ends in "/", a folder that is empty or too large to copy."""
+
+    blob: Blob
+    # The permission bits. A link has none.
+    mode: int
+    # The file is ignored, or a rule denies reading it.
+    private: bool = field(default=False, compare=False)
+    # It is in no tree.
+    large: bool = field(default=False, compare=False)
+    # The folder above it that is there, and empty, on the other side of the change.
+    within: str = field(default="", compare=False)
+
+    @property
+    def kept(self) -> bool:
+        """False of what was too large to copy. Undo can remove that, but not make it."""
+        return not self.blob.id.startswith(NO_COPY)
+
+
+class PathChange(NamedTuple):
+    before: PathVersion | None
+    after: PathVersion | None
+
+    @property
+    def kind(self) -> str:
+        return "added" if not self.before else "changed" if self.after else "deleted"
+
+    @property
+    def private(self) -> bool:
+        """Its content belongs in no diff, and `patch` leaves it out."""
+        return any(entry and entry.private for entry in self)
+
+    def reversed(self) -> "PathChange":
+        return PathChange(self.after, self.before)
+
+
+def between(
+    store: SnapshotStore, before: Snapshot, after: Snapshot
+) -> tuple[dict[str, PathChange], dict[str, str]]:
+    """The changes by path, and the paths that cannot be taken back, each with the reason."""
+    old, new = store.metadata(before), store.metadata(after)
+    if before == after:
+        return {}, {}
+    was, now = _differing(store, (before.tree, old), (after.tree, new))
+    paths = {path for path in was.keys() | now.keys() if was.get(path) != now.get(path)}
+    for only in (old.only, new.only):
+        paths &= paths if only is None else set(only)
+    if old.only is None and new.only is None:
+        was |= _vanished(old, new, now)
+        now |= _vanished(new, old, was)
+        paths |= {path for path in was.keys() ^ now.keys() if path.endswith("/")}
+    # What one snapshot did not look at may well have been there.
+    unseen = _unseen(old, paths - was.keys(), new) | _unseen(new, paths - now.keys(), old)
+    if not old.tree:
+        added = sorted(paths - was.keys())
+        unseen |= {path: "" for path in added if now[path].private or path.endswith("/")}
+        unseen |= dict.fromkeys(_ignored_in(store, before, added), IGNORED)
+    # A folder that one snapshot found too large, and the other did not.
+    for here, other, facts in ((was, now, new), (now, was, old)):
+        heavy = [path for path in paths & here.keys() if here[path].large and path.endswith("/")]
+        parts = (*other, *facts.disposable) if heavy else ()
+        unseen |= {p: "" for p in heavy if any(x != p and x.startswith(p) for x in parts)}
+    emptied, filled = set(new.empty), set(old.empty)
+    changes = {
+        path: PathChange(
+            _with_empty_parent(was.get(path), path, emptied),
+            _with_empty_parent(now.get(path), path, filled),
+        )
+        for path in sorted(paths - unseen.keys())
+    }
+    lost = {path: old.skipped[path] for path in changes if path in old.skipped}
+    return changes, {path: why for path, why in unseen.items() if why} | lost
+
+
+def _differing(
+    store: SnapshotStore, before: tuple[str, Metadata], after: tuple[str, Metadata]
+) -> tuple[dict[str, PathVersion], dict[str, PathVersion]]:
+    """Each side's entries for the paths that may differ."""
+    (old_tree, old), (new_tree, new) = before, after
+    was, now = _large(old), _large(new)
+    remoded = {path for path, _ in old.modes.items() ^ new.modes.items() if path[-1] != "/"}
+    private_trees = (old.private_tree or EMPTY_TREE, new.private_tree or EMPTY_TREE)
+    for private, trees in ((False, (old_tree, new_tree)), (True, private_trees)):
+        blobs = tree_changes(store.git, *trees) if trees[0] != trees[1] else {}
+        same = _lookup(store, trees[1], remoded - blobs.keys())
+        for path, pair in (blobs | {path: (blob, blob) for path, blob in same.items()}).items():
+            for side, facts, blob in zip((was, now), (old, new), pair, strict=True):
+                if blob:
+                    side[path] = _entry(blob, path, facts, private)
+    return was, now
+
+
+def _large(facts: Metadata) -> dict[str, PathVersion]:
+    return {
+        path: replace(_entry(Blob(each.kind, each.id), path, facts, each.private), large=True)
+        for path, each in facts.large.items()
+    }
+
+
+def _entry(blob: Blob, path: str, facts: Metadata, private: bool = False) -> PathVersion:
+    if blob.mode in (LINK, FOLDER):
+        return PathVersion(blob, 0, private)
+    return PathVersion(
+        blob, facts.modes.get(path, facts.usual_mode(blob.mode == EXECUTABLE)), private
+    )
+
+
+def _vanished(
+    facts: Metadata, other: Metadata, others_files: Iterable[str]
+) -> dict[str, PathVersion]:
+    """Its empty folders that the other snapshot lacks altogether."""
+    if not (folders := set(facts.empty).difference(other.empty, other.disposable, other.skipped)):
+        return {}
+    there = (*others_files, *other.empty, *other.disposable, *other.skipped)
+    folders -= {folder for path in there for folder in folders_above(path)}
+    return dict.fromkeys(folders, PathVersion(EMPTY_FOLDER, 0))
+
+
+def _unseen(facts: Metadata, absent: Iterable[str], other: Metadata) -> dict[str, str]:
+    """Those that it lacks only because it did not look. A reason is given where one is due."""
+    blind = dict.fromkeys(facts.disposable, "") | facts.skipped
+    return {
+        path: "" if path in other.skipped or place != path else blind[place]
+        for path in (absent if blind else ())
+        for place in (*folders_above(path), path)
+        if place in blind
+    }
+
+
+def _with_empty_parent(entry: PathVersion | None, path: str, empty: set[str]) -> PathVersion | None:
+    within = empty.intersection(folders_above(path)) if empty else empty
+    return replace(entry, within=max(within)) if entry and within else entry
+
+
+def lookup(store: SnapshotStore, snapshot: Snapshot, paths: set[str]) -> dict[str, Blob]:
+    """Those of the paths that are files in the snapshot, private or not."""
+    facts = store.metadata(snapshot)
+    found = {path: Blob(each.kind, each.id) for path, each in facts.large.items() if path in paths}
+    return found | _lookup(store, facts.private_tree, paths) | _lookup(store, snapshot.tree, paths)
+
+
+def _lookup(store: SnapshotStore, tree: str, paths: set[str]) -> dict[str, Blob]:
+    is_needed = paths and tree not in ("", EMPTY_TREE)
+    lines = store.git.fields("ls-tree", "-z", "-r", tree) if is_needed else []
+    entries = (line.split("\t", 1) for line in lines)
+    return {path: Blob(*about.split()[::2]) for about, path in entries if path in paths}
+
+
+def read_blobs(store: SnapshotStore, ids: Sequence[str]) -> list[bytes]:
+    asked = "".join(f"{id}\n" for id in ids).encode()
+    output = io.BytesIO(store.git.run("cat-file", "--batch", input=asked).stdout)
+    found = []
+    for id in ids:
+        if len(header := output.readline().split()) != 3:
+            raise OSError(f"the snapshots in {store.path} have lost the object {id}")
+        found.append(output.read(int(header[2]) + 1)[:-1])
+    return found
+
+
+def _ignored_in(store: SnapshotStore, snapshot: Snapshot, paths: list[str]) -> list[str]:
+    """Those that the ignore files covered, as they were in that snapshot."""
+    if not paths:
+        return []
+    names = {str(folder / ".gitignore") for path in paths for folder in Path(path).parents}
+    files = lookup(store, snapshot, names)
+    rules = dict(zip(files, read_blobs(store, [blob.id for blob in files.values()]), strict=True))
+    for folder in store.folder.relative_to(store.top).parents:
+        if (above := store.top / folder / ".gitignore").is_file():
+            rules[str(folder / ".gitignore")] = above.read_bytes()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, content in rules.items():
+            Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(scratch, name).write_bytes(content)
+        # With "./" before it, no name is taken for a pathspec's magic.
+        asked = nul_joined(f"./{path}" for path in paths)
+        checking = ("check-ignore", "--no-index", "-z", "--stdin")
+        found = store.git_in(Path(scratch)).fields(*checking, input=asked, ok=(0, 1))
+    return [os.path.normpath(path) for path in found]
+
+
+def combined(steps: Iterable[Mapping[str, PathChange]]) -> tuple[dict[str, PathChange], set[str]]:
+    """The steps as one, and the paths that something else changed between two of them."""
+    total: dict[str, PathChange] = {}
+    interrupted = set()
+    for step in steps:
+        for path, change in step.items():
+            earlier = total.get(path)
+            if earlier and earlier.after != change.before:
+                interrupted.add(path)
+            total[path] = PathChange((earlier or change).before, change.after)
+    return {p: c for p, c in sorted(total.items()) if c.before != c.after}, interrupted
+
+
+def patch(
+    store: SnapshotStore, changes: Mapping[str, PathChange], *, binary: bool = False
+) -> bytes:
+    return b"".join(patch_lines(store, changes, binary=binary))
+
+
+def patch_lines(
+    store: SnapshotStore, changes: Mapping[str, PathChange], *, binary: bool = False
+) -> Iterator[bytes]:
+    """In git's format, without what is private, large or a folder.
+
+    With `binary`, `git apply` can make every file from it.
+    """
+    changes = {
+        path: change
+        for path, change in changes.items()
+        if not (change.private or path.endswith("/") or any(each and each.large for each in change))
+    }
+    before = {path: change.before.blob for path, change in changes.items() if change.before}
+    after = {path: change.after.blob for path, change in changes.items() if change.after}
+    trees = (edited_tree(store.git, None, side) for side in (before, after))
+    with tempfile.NamedTemporaryFile() as file:
+        options = ["-p", "-M", f"--output={file.name}", *["--binary"] * binary]
+        store.git.run("diff-tree", *options, *trees)
+        yield from file

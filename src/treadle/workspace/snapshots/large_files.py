@@ -1,0 +1,127 @@
+"""Copies of large files, and what stands in where there is no copy.
+
+A copy is a list of chunks, each stored once under its hash, so a database that changes costs only
+the chunks that changed. What is too large to copy has a fingerprint instead. Undo moves such a
+thing into the store rather than delete it, and finds it there again by the fingerprint.
+"""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from treadle.util.files import write_whole
+from treadle.workspace.locks import raise_if_cancelled
+from treadle.workspace.snapshots.store import SnapshotStore
+
+CHUNK_BYTES = 1 << 20
+# About 10 GB for one folder's snapshots.
+MAX_CHUNKS = 10_000
+# Left free for everything else, or a twentieth of a small disk.
+RESERVE_BYTES = 2_000_000_000
+NO_COPY = "no-copy-"
+
+
+def free_bytes(store: SnapshotStore) -> int:
+    disk = shutil.disk_usage(store.path)
+    return disk.free - min(RESERVE_BYTES, disk.total // 20)
+
+
+def _chunks_left(store: SnapshotStore) -> int:
+    (store.path / "chunks").mkdir(exist_ok=True)
+    stored = len(os.listdir(store.path / "chunks"))
+    return max(0, min(MAX_CHUNKS - stored, free_bytes(store) // CHUNK_BYTES))
+
+
+def fits(store: SnapshotStore, size: int) -> bool:
+    return size <= _chunks_left(store) * CHUNK_BYTES
+
+
+def copy(store: SnapshotStore, path: Path) -> tuple[str, int] | None:
+    """The id that git would give the file, and the bytes added. None if there is no room."""
+    folder, allowed = store.path / "chunks", _chunks_left(store)
+    if path.stat().st_size > allowed * CHUNK_BYTES and _new_chunks(folder, path) > allowed:
+        return None
+    whole, names, new = hashlib.sha1(usedforsecurity=False), [], list[int]()
+    pieces = _object_of(path)
+    whole.update(next(pieces))
+    for chunk in pieces:
+        whole.update(chunk)
+        names.append(name := _name_of(chunk))
+        if not (folder / name).exists():
+            write_whole(folder / name, chunk)
+            new.append(len(chunk))
+    if not (listing := store.path / "large" / whole.hexdigest()).exists():
+        write_whole(listing, "\n".join(names))
+    return whole.hexdigest(), sum(new)
+
+
+def _name_of(chunk: bytes) -> str:
+    return hashlib.sha256(chunk).hexdigest()[:40]
+
+
+def _new_chunks(folder: Path, path: Path) -> int:
+    names = set(map(_name_of, islice(_object_of(path), 1, None)))
+    return sum(not (folder / name).exists() for name in names)
+
+
+def id_of(path: Path) -> str:
+    whole = hashlib.sha1(usedforsecurity=False)
+    for piece in _object_of(path):
+        whole.update(piece)
+    return whole.hexdigest()
+
+
+def _object_of(path: Path) -> Iterator[bytes]:
+    """Git's header, and then the chunks. A file that grows meanwhile is read to its old end."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        left = os.fstat(file.fileno()).st_size
+        yield b"blob %d\0" % left
+        while chunk := file.read(min(left, CHUNK_BYTES)):
+            raise_if_cancelled()
+            left -= len(chunk)
+            yield chunk
+
+
+def chunks_of(store: SnapshotStore, id: str) -> list[Path]:
+    names = (store.path / "large" / id).read_text().split()
+    return [store.path / "chunks" / name for name in names]
+
+
+def fingerprint(path: Path) -> str:
+    """A move leaves it as it is. A folder's changes when anything in it comes or goes."""
+    status = os.lstat(path)
+    times = [(status.st_size, status.st_mtime_ns)]
+    if path.is_dir():
+        times = sorted((0, os.lstat(folder).st_mtime_ns) for folder, _, _ in os.walk(path))
+    return f"{NO_COPY}{status.st_ino}-{hashlib.sha256(repr(times).encode()).hexdigest()[:16]}"
+
+
+def inode_in(fingerprint: str) -> str:
+    return fingerprint.rpartition("-")[0]
+
+
+def set_aside_at(store: SnapshotStore, fingerprint: str) -> Path:
+    return store.path / "removed" / fingerprint
+
+
+def set_aside(store: SnapshotStore, path: Path, fingerprint: str) -> None:
+    """Takes it out of the workspace. From another disk, it is copied if there is room."""
+    place = set_aside_at(store, fingerprint)
+    place.parent.mkdir(exist_ok=True)
+    remove(place)
+    try:
+        shutil.move(path, place)
+    except OSError:
+        if os.path.lexists(place) and free_bytes(store) > 0:
+            raise
+        remove(place)
+        remove(path)
+
+
+def remove(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()

@@ -1,0 +1,183 @@
+"""Where a folder's snapshots are kept: a git store of our own, which only its owner can enter.
+
+It has its own config, indexes and refs, so nothing of the user's repository is obeyed or changed.
+A snapshot is a tree of the files that git would commit, and a record of facts. The facts name a
+second tree, of the private files, and hold what git cannot: modes, large files and empty folders.
+"""
+
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from treadle.util.files import write_whole
+from treadle.workspace.disposable import ALWAYS_IGNORED
+from treadle.workspace.git import Git, GitError, checkout_of
+from treadle.workspace.locks import locked
+
+LINK, EXECUTABLE, PLAIN, FOLDER = "120000", "100755", "100644", "040000"
+# These outrank any .gitattributes, so bytes are stored as they are.
+ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
+CONFIG = {
+    "core.looseCompression": "1",
+    "core.fsync": "loose-object",
+    "core.fsyncMethod": "batch",
+    "core.protectNTFS": "false",
+    "core.untrackedCache": "false",
+}
+
+
+class Snapshot(Struct, frozen=True):
+    # Holds no private file, so it may be shown and pushed.
+    tree: str
+    # Names the record of all the rest.
+    facts: str
+
+
+class LargeEntry(NamedTuple):
+    """A file or folder that is in neither tree."""
+
+    # As git would give them. The id is a fingerprint where there is no copy.
+    kind: str
+    id: str
+    private: bool
+
+
+class Metadata(Struct):
+    """Paths count from the store's `top`, and a folder's name ends in "/"."""
+
+    # The commonest mode, less its x bits, and those that differ.
+    usual: int = 0o644
+    modes: dict[str, int] = {}
+    # What has no copy, each with the reason.
+    skipped: dict[str, str] = {}
+    # Empty in a snapshot that did not look at ignored files.
+    tree: str = ""
+    private_tree: str = ""
+    large: dict[str, LargeEntry] = {}
+    # The folders of caches, build products and dependencies.
+    disposable: list[str] = []
+    empty: list[str] = []
+    # If it covers just some files: those.
+    only: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        self.large = {path: LargeEntry(*each) for path, each in self.large.items()}
+
+    def usual_mode(self, executable: bool) -> int:
+        return self.usual | (self.usual & 0o444) >> 2 if executable else self.usual
+
+    def set_modes(self, modes: Iterable[tuple[str, int]]) -> None:
+        usual = (self.usual_mode(False), self.usual_mode(True))
+        self.modes |= {path: mode for path, mode in modes if mode != usual[mode >> 6 & 1]}
+
+
+class SnapshotStore(Struct, frozen=True):
+    path: Path
+    # Paths count from `top`, whose ignore files apply. Only what is in `folder` is recorded.
+    top: Path
+    folder: Path
+
+    @property
+    def git(self) -> Git:
+        """For reading what is stored, which needs neither a lock nor the folder."""
+        env = {"GIT_DIR": str(self.path), "GIT_CONFIG_GLOBAL": os.devnull}
+        return Git(self.path, env | {"GIT_CONFIG_NOSYSTEM": "1"}, CONFIG)
+
+    def git_in(self, folder: Path) -> Git:
+        return replace(self.git, folder=folder).with_env(GIT_WORK_TREE=str(folder))
+
+    @contextmanager
+    def locked(self, seconds: float = float("inf")) -> Iterator[Git]:
+        """Makes the store if need be. Taking a snapshot does not hold this lock."""
+        with locked(self.path / "lock", seconds=seconds) as lock:
+            if not (self.path / "info/attributes").exists():
+                _create(self, lock)
+            yield replace(self.git_in(self.top), locks=(lock,))
+
+    def create(self) -> None:
+        if not (self.path / "info/attributes").exists():
+            with self.locked():
+                pass
+
+    def metadata(self, snapshot: Snapshot) -> Metadata:
+        if not self.holds(snapshot):
+            raise GitError("the snapshot is not in this home: `treadle gc` may have freed it")
+        return Metadata(**json.loads((self.path / "facts" / snapshot.facts).read_bytes()))
+
+    def holds(self, snapshot: Snapshot) -> bool:
+        names = (f"refs/snapshots/{snapshot.tree}", f"facts/{snapshot.facts}")
+        return all((self.path / name).exists() for name in names)
+
+    def keep(self, facts: Metadata) -> Snapshot:
+        text = json.dumps(asdict(facts), sort_keys=True)
+        name = hashlib.sha256(text.encode()).hexdigest()[:32]
+        files = {f"refs/snapshots/{facts.tree}": f"{facts.tree}\n", f"facts/{name}": text}
+        if facts.private_tree:
+            files[f"refs/private/{facts.private_tree}"] = f"{facts.private_tree}\n"
+        for path, content in files.items():
+            try:
+                # Pruning goes by their age.
+                os.utime(self.path / path)
+            except FileNotFoundError:
+                write_whole(self.path / path, content)
+        return Snapshot(facts.tree, name)
+
+
+def store_for(home: Path, folder: Path) -> SnapshotStore:
+    top = checkout_of(folder) or folder
+    store = store_at(home, top, folder)
+    if top != folder:
+        store.create()
+        # A checkout that ignores the folder, as one of dotfiles may, has no say in it.
+        if store.git_in(top).text("check-ignore", "--no-index", f"{folder}/", ok=(0, 1)):
+            return store_at(home, folder, folder)
+    return store
+
+
+def store_at(home: Path, top: Path, folder: Path) -> SnapshotStore:
+    name = hashlib.sha256(os.fsencode(f"{top}\0{folder}")).hexdigest()[:16]
+    return SnapshotStore(home.resolve() / "snapshots" / name, top, folder)
+
+
+def _create(store: SnapshotStore, lock: int) -> None:
+    for stale in store.path.glob("*.lock"):
+        stale.unlink()
+    store.path.chmod(0o700)
+    replace(store.git, locks=(lock,)).run("init", "--quiet", "--bare", "--template=")
+    write_whole(store.path / "info/exclude", "\n".join(f"{name}/" for name in ALWAYS_IGNORED))
+    write_whole(store.path / "info/attributes", ATTRIBUTES)
+
+
+def status_of(
+    top: Path, path: str, resolve: Callable[[str], str] = os.path.realpath
+) -> os.stat_result | None:
+    """None for anything but a file or a link that is reached through no link."""
+    full = f"{top}/{path}"
+    with suppress(OSError):
+        status, parent = os.lstat(full), os.path.dirname(full)
+        if is_file(status) and resolve(parent) == parent:
+            return status
+    return None
+
+
+def is_file(status: os.stat_result) -> bool:
+    return stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+
+
+def kind_of(status: os.stat_result) -> str:
+    if stat.S_ISLNK(status.st_mode):
+        return LINK
+    return EXECUTABLE if status.st_mode & stat.S_IXUSR else PLAIN
+
+
+def folders_above(path: str) -> list[str]:
+    """Outermost first, each ending in "/"."""
+    return [path[: place + 1] for place, letter in enumerate(path[:-1]) if letter == "/"]

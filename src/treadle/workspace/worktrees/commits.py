@@ -1,0 +1,161 @@
+"""x"""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+from treadle.workspace import disposable
+from treadle.workspace.disposable import holds_dependencies, is_cache
+from treadle.workspace.git import (
+    Git,
+    GitError,
+    commit_id,
+    current_branch,
+    filtered_paths,
+    notice_every_file,
+    nul_joined,
+    open_checkout,
+    operation_in_progress,
+    uncommitted_paths,
+)
+from treadle.workspace.worktrees import ignored, submodules
+from treadle.workspace.worktrees.working_copy import WorkingCopy
+from treadle.workspace.worktrees.worktree import (
+    Worktree,
+)
+
+# Only code counts. Any other ignored file, such as a `.env` or a log, is meant to stay out.
+SOURCE = re.compile(
+    r".*\.(c|cc|cpp|h|hpp|cs|css|ex|go|html|java|[cm]?js|jsx|kt|php|py[ix]?|rb|rs|scala|sh|sql"
+    r"|svelte|swift|tsx?|vue)"
+)
+# What tests and compilers leave beside their results.
+BY_PRODUCT = re.compile(
+    r".*\.(log|py[co]|o|a|so|class|egg-info|tsbuildinfo)|\.?coverage(\..*)?|htmlcov|"
+    r"\.(hypothesis|nyc_output|\w*cache)"
+)
+
+
+def commit_all(worktree: Worktree, message: str) -> list[str]:
+    """Commits what is left to the branch. Returns the paths that it could not commit."""
+    with worktree.git() as git:
+        if current_branch(git) != worktree.branch or operation_in_progress(git):
+            raise GitError(
+                f"{worktree.path} is off its branch {worktree.branch}, or in mid-merge",
+                "Put that right there with git.",
+            )
+        # A check sees the files, so the commit must have them as they are.
+        notice_every_file(git)
+        worktree.brought.uncommit(git)
+        paths = uncommitted_work(worktree, git)
+        left = {path for path in paths if path.endswith("/")} | filtered_paths(git, paths)
+        left |= submodules.left_behind(git, (worktree.copy or WorkingCopy()).start)
+        submodules.add_all(git, but=[*left, *worktree.brought.untracked(git)])
+        if git.run("diff-index", "--quiet", "--cached", "HEAD", ok=(0, 1)).returncode:
+            git.run("commit", "--quiet", "--file=-", input=message.replace("\0", "").encode())
+        return sorted({*left, *_submodules_with_work(worktree, git)})
+
+
+def _submodules_with_work(worktree: Worktree, git: Git) -> list[str]:
+    return list(submodules.holding_work(git, worktree.origin or worktree.path))
+
+
+def uncommitted_work(worktree: Worktree, git: Git) -> list[str]:
+    """The work in it that is not committed. What was brought along is none."""
+    brought = worktree.brought
+    return [path for path in uncommitted_paths(git) if path not in brought]
+
+
+def holds_work(worktree: Worktree, origin: Git) -> bool:
+    own = open_checkout(worktree.path, *origin.locks)
+    return bool(uncommitted_work(worktree, own) or _submodules_with_work(worktree, own))
+
+
+def ignored_sources(worktree: Worktree, written: Iterable[str]) -> list[str]:
+    """Of those whole paths, by their paths from its top."""
+    sources = (Path(path) for path in written if SOURCE.fullmatch(path))
+    names = {str(path.relative_to(worktree.path)) for path in sources if os.path.isfile(path)}
+    if not names:
+        return []
+    with worktree.git() as git:
+        wanted = (f":(literal){name}" for name in names)
+        return git.fields("ls-files", "-z", "--others", "--ignored", "--exclude-standard", *wanted)
+
+
+def made_and_ignored(worktree: Worktree) -> list[str]:
+    """The new ignored files and folders with source in them. Most are build products."""
+    return [
+        str(path.relative_to(worktree.path))
+        for path in _new_ignored(worktree)
+        if _holds_source(path)
+    ]
+
+
+def ignored_results(worktree: Worktree) -> list[str]:
+    """The new ignored files and folders that no build makes again, such as a run's data."""
+
+    def is_made_again(path: Path) -> bool:
+        inside = os.listdir(path) if path.is_dir() else ()
+        return bool(
+            BY_PRODUCT.fullmatch(path.name)
+            or disposable.is_disposable(path.name, inside, in_venv=False)
+            or disposable.is_likely_built(path.name, os.listdir(path.parent))
+        )
+
+    kept = (path for path in _new_ignored(worktree) if not is_made_again(path))
+    return [str(path.relative_to(worktree.path)) for path in kept]
+
+
+def _new_ignored(worktree: Worktree) -> list[Path]:
+    with worktree.git() as git:
+        brought, (entries, _) = worktree.brought, ignored.status(git)
+    new = (worktree.path / path for path in entries if path not in brought)
+    return [path for path in new if not (is_cache(path) or holds_dependencies(path))]
+
+
+def _holds_source(path: Path) -> bool:
+    inside = (name for *_, names in os.walk(path) for name in names)
+    return not path.name.startswith(".") and any(map(SOURCE.fullmatch, chain([path.name], inside)))
+
+
+def force_add(worktree: Worktree, paths: Iterable[str]) -> None:
+    brought = worktree.brought
+    with worktree.git() as git:
+        own = nul_joined(path for path in paths if path not in brought)
+        git.run("update-index", "-z", "--add", "--stdin", input=own)
+
+
+def branch_tip(home: Path, folder: Path) -> str:
+    """The commit on the branch of the worktree around the folder, or ""."""
+    with suppress(GitError, OSError):
+        if (worktree := Worktree.around(home, folder)) and worktree.origin:
+            return commit_id(Git(worktree.origin), f"refs/heads/{worktree.branch}") or ""
+    return ""
+
+
+def is_run_commit(folder: Path, session: str, old: str, new: str) -> bool:
+    """Whether all that leads from `old` to `new` is the commit that ends a run of that session."""
+    with suppress(GitError, OSError):
+        said = Git(folder).text("log", "-1", "--no-show-signature", "--format=%P%n%b", new)
+        return said.startswith(f"{old}\n") and f" of session {session}: " in said
+    return False
+
+
+def reset_branch(worktree: Worktree, old: str, new: str) -> None:
+    """Moves the branch and the index, and no file.
+
+    It does nothing if the branch is no longer at `old`, or would lose a commit that has been
+    merged or pushed: only a further commit can take that back.
+    """
+    assert worktree.origin
+    origin, branch = Git(worktree.origin), f"refs/heads/{worktree.branch}"
+    if commit_id(origin, branch) != old or not commit_id(origin, new):
+        return
+    dropped = ("rev-list", "--count", old, f"^{new}")
+    if origin.text(*dropped) == origin.text(*dropped, "--not", "HEAD", "--remotes"):
+        with worktree.git() as git:
+            if current_branch(git) == worktree.branch and not operation_in_progress(git):
+                git.run("reset", "--quiet", "--mixed", new)

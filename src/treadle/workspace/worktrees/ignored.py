@@ -1,0 +1,80 @@
+"""What a checkout has beside its tracked files, and which of it a worktree gets."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from treadle.workspace.disposable import USELESS, holds_dependencies
+from treadle.workspace.git import Git
+from treadle.workspace.worktrees.copying import Survey
+
+INCLUDE_FILE = ".worktreeinclude"
+# For one ignored file or folder that holds no dependencies, and for all together.
+MAX_ENTRY_BYTES = 1_000_000_000
+MAX_TOTAL_BYTES = 10_000_000_000
+INCLUDE_IT = f"name it in {INCLUDE_FILE}"
+
+
+def status(git: Git) -> tuple[list[str], list[str]]:
+    """The checkout's ignored files and folders, and what else in it is not committed.
+
+    A folder of dependencies counts as ignored even where nobody has told git so.
+    """
+    options = ("--porcelain", "-z", "-unormal", "--ignored=matching", "--no-renames")
+    lines = git.fields("status", *options, "--ignore-submodules=dirty")
+    ignored, uncommitted = set(), []
+    for mark, path in ((line[:2], line[3:].rstrip("/")) for line in lines):
+        if mark == "!!" or (mark == "??" and holds_dependencies(git.folder / path)):
+            ignored.add(path)
+        else:
+            uncommitted.append(path)
+    # Such a folder ignores itself from within, so git lists each thing in it.
+    folders = {os.path.dirname(path) for path in ignored if path.endswith("/.gitignore")}
+    ignored |= {path for path in folders if not git.text("ls-files", "--", f":(literal){path}")} - {
+        path for path in folders for other in uncommitted if within(other, {path})
+    }
+    wanted = (path for path in ignored if os.path.basename(path) not in USELESS)
+    return sorted(
+        path for path in wanted if not within(os.path.dirname(path), ignored)
+    ), uncommitted
+
+
+def included(git: Git, patterns: Path) -> list[str]:
+    """The untracked files and folders that the patterns name."""
+    if not patterns.is_file():
+        return []
+    listing = ("ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}")
+    found = {path.rstrip("/") for path in git.fields(*listing, "--directory")}
+    return sorted(path for path in found if not within(os.path.dirname(path), found))
+
+
+def within(path: str, entries: set[str] | frozenset[str]) -> bool:
+    """Whether it is one of them, or lies in one."""
+    while path and path != "/":
+        if path in entries:
+            return True
+        path = os.path.dirname(path)
+    return False
+
+
+def too_large(surveys: Mapping[str, Survey], free: int) -> Iterator[tuple[str, str]]:
+    """Those that do not fit, with the reason. Dependencies come first, and then the smallest."""
+
+    def rank(name: str) -> tuple[bool, int]:
+        return not holds_dependencies(Path(surveys[name].path)), surveys[name].size
+
+    room = min(MAX_TOTAL_BYTES, free // 2)
+    for name in sorted(surveys, key=rank):
+        is_other, size = rank(name)
+        if is_other and size > MAX_ENTRY_BYTES:
+            yield name, f"{_gb(size)}, over the limit of {_gb(MAX_ENTRY_BYTES)}; {INCLUDE_IT}"
+        elif size <= room:
+            room -= size
+        elif free // 2 < MAX_TOTAL_BYTES:
+            yield name, f"{_gb(size)}, and the disk has only {_gb(free)} free"
+        else:
+            yield name, f"{_gb(size)}, past the total of {_gb(MAX_TOTAL_BYTES)}; {INCLUDE_IT}"
+
+
+def _gb(size: int) -> str:
+    return f"{size / 1e9:.3g} GB"

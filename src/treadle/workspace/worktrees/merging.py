@@ -1,0 +1,128 @@
+"""Merges that are worked out among git's objects first, so that a conflict changes nothing."""
+
+import tempfile
+from collections.abc import Iterable, Mapping
+
+from treadle.core.errors import TreadleError
+from treadle.workspace.git import (
+    Blob,
+    Git,
+    GitError,
+    edited_tree,
+    filtered_paths,
+    is_ancestor,
+    nul_joined,
+    operation_in_progress,
+    tree_changes,
+)
+from treadle.workspace.snapshots.restore import obstructed
+from treadle.workspace.snapshots.store import status_of
+from treadle.workspace.worktrees import submodules
+
+SUBMODULE = "160000"
+MAX_PATHS_NAMED = 50
+
+
+class Conflict(TreadleError):
+    """These files are in the way, and nothing was changed."""
+
+    def __init__(self, cause: str, paths: Iterable[str], hint: str) -> None:
+        self.paths = sorted(paths)
+        lines = [f"{cause}:", *self.paths[:MAX_PATHS_NAMED]]
+        if (more := len(self.paths) - MAX_PATHS_NAMED) > 0:
+            lines.append(f"and {more:,} more")
+        super().__init__("\n    ".join(lines), hint)
+
+
+def merge_commit(git: Git, ours: str, theirs: str, message: str) -> str:
+    """The id of a commit that has both. No ref moves. Raises `Conflict`."""
+    if is_ancestor(git, theirs, ours):
+        return git.text("rev-parse", ours)
+    if is_ancestor(git, ours, theirs):
+        return git.text("rev-parse", theirs)
+    merging = ("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs)
+    done = git.run(*merging, ok=(0, 1))
+    tree, *paths = done.stdout.decode(errors="surrogateescape").split("\0")[:-1] or [""]
+    if done.returncode:
+        hint = f"Nothing was changed. To settle it by hand, run `git merge {theirs}`."
+        raise Conflict("both sides changed these files", paths, hint)
+    return git.text("commit-tree", tree, "-p", ours, "-p", theirs, input=message.encode())
+
+
+def into_branch(git: Git, branch: str, theirs: str, message: str) -> str:
+    """Merges into a branch that is not checked out, in one step. A second time changes nothing."""
+    old = git.text("rev-parse", f"refs/heads/{branch}")
+    new = merge_commit(git, old, theirs, message)
+    git.run("update-ref", "-m", f"merge {theirs}", f"refs/heads/{branch}", new, old)
+    return new
+
+
+def into_checkout(git: Git, theirs: str, message: str, source: Git | None = None) -> list[str]:
+    """Merges into HEAD, and returns the paths that changed. Other uncommitted work stays as it is.
+
+    The files come first and the branch last. A file that already has its merged content is not in
+    the way, so a second call finishes one that was cut off. The submodules get the commits that
+    were made in those of `source`, and stay checked out as they are.
+    """
+    if operation_in_progress(git):
+        raise GitError(f"{git.folder} is in a merge or a rebase", "Finish that, or abort it.")
+    old = git.text("rev-parse", "HEAD")
+    if (new := merge_commit(git, old, theirs, message)) == old:
+        return []
+    changes = tree_changes(git, old, new)
+    if special := filtered_paths(git, changes):
+        raise Conflict(
+            "these files need one of git's filters", special, f"Run `git merge {theirs}`."
+        )
+    done = _check_files(git, changes)
+    if source:
+        if stranded := submodules.stranded(git, source, new):
+            raise Conflict(
+                "the run made commits in submodules that your checkout lacks",
+                stranded,
+                f"Nothing was changed. Check them out, or push those commits from {source.folder}, "
+                "and merge again.",
+            )
+        submodules.fetch(git, source, new)
+    gone = {path for path in done if not changes[path][1]}
+    git.run("update-index", "-z", "--force-remove", "--stdin", input=nul_joined(gone))
+    git.run("update-index", "-z", "--add", "--replace", "--stdin", input=nul_joined({*done} - gone))
+    git.run("update-index", "-q", "--ignore-submodules", "--refresh", ok=(0, 1))
+    # From the index, and not from HEAD, so that what is already done is no change at all.
+    staged = git.text("write-tree")
+    merged = edited_tree(git, staged, {path: blob for path, (_, blob) in changes.items()})
+    git.run("read-tree", "-m", "-u", staged, merged)
+    git.run("update-ref", "-m", f"merge {theirs}", "HEAD", new, old)
+    return list(changes)
+
+
+def _check_files(git: Git, changes: Mapping[str, tuple[Blob | None, Blob | None]]) -> list[str]:
+    """Raises if any holds work of the user's. Returns those that have their new content already."""
+    ids = {
+        path: [blob and blob.id for blob in blobs]
+        for path, blobs in changes.items()
+        if not any(blob and blob.mode == SUBMODULE for blob in blobs)
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        trial = git.with_env(GIT_INDEX_FILE=f"{scratch}/index")
+        present = nul_joined(path for path in ids if status_of(git.folder, path))
+        trial.run("update-index", "-z", "--add", "--stdin", input=present)
+        on_disk = _index(trial)
+    staged = _index(git)
+    going = {path for path, (_, new) in ids.items() if not new}
+    blocked = [
+        path
+        for path, (old, new) in ids.items()
+        if on_disk.get(path) not in (old, new, None)
+        or staged.get(path) not in (old, new)
+        or (new and obstructed(git.folder, path, going))
+    ]
+    if blocked:
+        hint = "Nothing was changed. Commit, stash or move them, and merge again."
+        raise Conflict("the merge would overwrite your uncommitted work in", blocked, hint)
+    return [path for path, (_, new) in ids.items() if on_disk.get(path) == new != staged.get(path)]
+
+
+def _index(git: Git) -> dict[str, str]:
+    entries = (line.split("\t", 1) for line in git.fields("ls-files", "-z", "--stage"))
+    return {path: about.split()[1] for about, path in entries}

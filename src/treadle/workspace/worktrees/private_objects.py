@@ -1,0 +1,121 @@
+"""Moves the objects that confined commands made into the real repository.
+
+Each is copied, since a command could rewrite a file that was only linked or renamed. Each is
+checked against its name, and none replaces an object that is there.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from treadle.util.untrusted import UntrustedFolder
+from treadle.workspace.git import Git
+
+LOOSE = re.compile(r"objects/([0-9a-f]{2})/([0-9a-f]{38}|[0-9a-f]{62})")
+# Git writes a pack's index last.
+PACK_INDEX = re.compile(r"objects/pack/pack-[0-9a-f]+\.idx")
+LARGE = re.compile(r"lfs/objects/([0-9a-f]{2})/([0-9a-f]{2})/(\1\2[0-9a-f]{60})")
+SHA1_DIGITS = 40
+CHUNK_BYTES = 1 << 20
+
+
+def move_all(private: UntrustedFolder, git: Git) -> None:
+    """`git` works in the real common folder. A command that still runs finds each object there."""
+    names = [*private.files("objects"), *private.files("lfs/objects")]
+    for name in names:
+        if found := LOOSE.fullmatch(name):
+            _move(private, name, git.folder, found[1] + found[2], _loose_id)
+        elif found := LARGE.fullmatch(name):
+            _move(private, name, git.folder, found[3], _large_id)
+        elif PACK_INDEX.fullmatch(name):
+            stem = name.removesuffix("idx")
+            _move_pack(private, git, stem, [each for each in names if each.startswith(stem)])
+
+
+def _move(
+    private: UntrustedFolder,
+    name: str,
+    common: Path,
+    id: str,
+    id_of: Callable[[IO[bytes], str], str],
+) -> None:
+    target = common / name
+    if target.exists():
+        # As git does, so that a `git gc` that is under way keeps it.
+        with suppress(OSError):
+            os.utime(target)
+        return private.remove(name)
+    try:
+        source = private.open(name)
+    except OSError:
+        return None
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # `git gc` clears away a file of this name that a crash has left.
+    fd, draft = tempfile.mkstemp(prefix="tmp_obj_", dir=target.parent)
+    try:
+        with source, os.fdopen(fd, "w+b") as copy:
+            shutil.copyfileobj(source, copy)
+            copy.seek(0)
+            is_sound = id_of(copy, "sha1" if len(id) == SHA1_DIGITS else "sha256") == id
+        if is_sound:
+            os.chmod(draft, 0o444)
+            os.replace(draft, target)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    return private.remove(name)
+
+
+def _loose_id(file: IO[bytes], algorithm: str) -> str:
+    digest, stream = hashlib.new(algorithm), zlib.decompressobj()
+    with suppress(zlib.error):
+        while not stream.eof:
+            packed = stream.unconsumed_tail or file.read(CHUNK_BYTES)
+            digest.update(plain := stream.decompress(packed, CHUNK_BYTES))
+            if not (packed or plain):
+                break
+    is_whole = stream.eof and not (stream.unused_data or file.read(1))
+    return digest.hexdigest() if is_whole else ""
+
+
+def _large_id(file: IO[bytes], algorithm: str) -> str:
+    digest = hashlib.new(algorithm)
+    while chunk := file.read(CHUNK_BYTES):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _move_pack(private: UntrustedFolder, git: Git, stem: str, parts: list[str]) -> None:
+    """Git works out every id anew. A pack that it refuses stays where it is."""
+    try:
+        source = private.open(f"{stem}pack")
+    except OSError:
+        return
+    (packs := git.folder / "objects/pack").mkdir(exist_ok=True)
+    draft = packs / f"tmp_pack_{os.urandom(8).hex()}"
+    pack, index = draft.with_suffix(".data"), draft.with_suffix(".index")
+    try:
+        with source, pack.open("xb") as copy:
+            shutil.copyfileobj(source, copy)
+            copy.flush()
+            os.fsync(copy.fileno())
+        options = ("--no-rev-index", "-o", str(index), str(pack))
+        if not (id := git.text("index-pack", *options, ok=(0, 1, 128))):
+            return
+        if not (target := packs / f"pack-{id}.idx").exists():
+            if f"{stem}promisor" in parts:
+                target.with_suffix(".promisor").touch()
+            pack.chmod(0o444)
+            pack.replace(target.with_suffix(".pack"))
+            index.replace(target)
+    finally:
+        pack.unlink(missing_ok=True)
+        index.unlink(missing_ok=True)
+    for name in parts:
+        private.remove(name)

@@ -1,0 +1,206 @@
+"""A worktree's submodules: clones of the checkout's, which borrow its objects and write to none."""
+
+import os
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from treadle.util.files import remove_trees
+from treadle.workspace.git import (
+    Git,
+    GitError,
+    commit_id,
+    nul_joined,
+    open_checkout,
+    uncommitted_paths,
+)
+
+MODE = "160000"
+# These keep the commits that were fetched from a worktree, which no branch has yet.
+REFS = "refs/treadle/"
+# A command may have written a submodule's config, and any fetch would run what that names.
+OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+
+
+def check_out(source: Path, target: Path, lock: int) -> Iterator[tuple[Path, str]]:
+    """Gives `target` the submodules of `source`. Yields each, with why if it stays missing."""
+    if not (target / ".gitmodules").exists():
+        return
+    git = open_checkout(target, lock)
+    for path, commit in _listed(git).items():
+        theirs, ours = source / path, target / path
+        if not (ours / ".git").exists():
+            if not (theirs / ".git").exists():
+                yield ours, "a submodule that your checkout lacks too"
+                continue
+            try:
+                _clone(git, theirs, path, commit)
+            except GitError as error:
+                yield ours, f"a submodule that could not be checked out: {error.message}"
+                continue
+        yield ours, ""
+        yield from check_out(theirs, ours, lock)
+
+
+def _listed(git: Git) -> dict[str, str]:
+    entries = (line.split("\t", 1) for line in git.fields("ls-files", "-z", "--stage"))
+    return {path: about.split()[1] for about, path in entries if about.startswith(MODE)}
+
+
+def pointers(git: Git, commit: str) -> dict[str, str]:
+    """The commit that each submodule is at in that one."""
+    if not git.text("ls-tree", commit, "--", ".gitmodules"):
+        return {}
+    entries = (line.split("\t", 1) for line in git.fields("ls-tree", "-z", "-r", commit))
+    return {path: about.split()[2] for about, path in entries if about.startswith(MODE)}
+
+
+def left_behind(git: Git, start: str) -> set[str]:
+    """Those that are still at their commit in `start`, although a merge has moved the pointer.
+
+    Adding one would take that back.
+    """
+    moved = pointers(git, start).items() - pointers(git, "HEAD").items()
+    inner = ((path, commit, opened(git, path)) for path, commit in moved)
+    return {at for at, commit, own in inner if own and commit_id(own, "HEAD") == commit}
+
+
+def opened(git: Git, path: str) -> Git | None:
+    """That submodule, if it is checked out and git would write only to its own folders there.
+
+    A command can point its `.git`, its config or any file in its git folder somewhere else.
+    """
+    folder = git.folder.resolve() / path
+    if not os.path.exists(folder / ".git") or folder.resolve() != folder:
+        return None
+    asked = ("--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir")
+    said = Git(folder).text("rev-parse", *asked, ok=(0, 128)).split("\n")
+    if len(said) != len(asked[1:]):
+        return None
+    top, own, common = (Path(line).resolve() for line in said)
+    is_inside = own == folder / ".git" or own.is_relative_to(_modules(git).resolve())
+    if (top, common) != (folder, own) or not is_inside or _has_links(own):
+        return None
+    return open_checkout(git.folder / path, *git.locks).with_env(**OFFLINE)
+
+
+def _modules(git: Git) -> Path:
+    return Path(git.text("rev-parse", "--absolute-git-dir"), "modules")
+
+
+def _has_links(git_folder: Path) -> bool:
+    """Hooks are never run, so they may be links."""
+    for folder, inner, files in os.walk(git_folder):
+        if any(os.path.islink(f"{folder}/{name}") for name in {*inner, *files} - {"hooks"}):
+            return True
+        if folder == str(git_folder):
+            inner[:] = [name for name in inner if name not in ("hooks", "modules")]
+    return False
+
+
+def add_all(git: Git, but: Collection[str] = (), *, partly: bool = False) -> None:
+    """As `git add --all`, which would run the filters of each repository within."""
+    folders = {path: git.folder.resolve() / path for path in _listed(git)}
+    inner = [path for path, at in folders.items() if at.resolve() == at and (at / ".git").exists()]
+    wanted = nul_joined([".", *(f":(exclude,literal){path}" for path in (*but, *inner))])
+    options = ["--pathspec-from-file=-", "--pathspec-file-nul", *["--ignore-errors"] * partly]
+    git.run("add", "--all", *options, input=wanted, ok=(0, 1) if partly else (0,))
+    if moved := set(inner) - set(but):
+        git.run("update-index", "-z", "--stdin", input=nul_joined(moved))
+
+
+def with_inner(git: Git) -> Iterator[Git]:
+    """The checkout, and each submodule that is checked out in it, at any depth."""
+    yield git
+    for path in _listed(git) if (git.folder / ".gitmodules").exists() else ():
+        if inner := opened(git, path):
+            yield from with_inner(inner)
+
+
+def fetch(git: Git, source: Git, commit: str) -> None:
+    """Gives the submodules the commits that `commit` of `source` points to. No file changes."""
+    for ours, theirs, wanted in _pairs(git, source, commit):
+        if ours and not commit_id(ours, wanted):
+            config = {**ours.config, "core.alternateRefsCommand": "true"}
+            local = replace(ours, config=config).with_env(GIT_ALLOW_PROTOCOL="file")
+            options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
+            local.run("fetch", *options, str(theirs.folder), f"{wanted}:{REFS}{wanted}")
+
+
+def stranded(git: Git, source: Git, commit: str) -> list[str]:
+    """Those that `fetch` has no place for, and whose commit only `source` has."""
+    return [
+        str(theirs.folder.relative_to(source.folder))
+        for ours, theirs, wanted in _pairs(git, source, commit)
+        if ours is None and theirs.text("rev-list", "-1", wanted, "--not", "--remotes")
+    ]
+
+
+def _pairs(git: Git | None, source: Git, commit: str) -> Iterator[tuple[Git | None, Git, str]]:
+    """Each moved submodule in both checkouts, with its commit if `source` has it. Inner first."""
+    known = pointers(git, "HEAD") if git else {}
+    for path, wanted in pointers(source, commit).items() - known.items():
+        if (theirs := opened(source, path)) and commit_id(theirs, wanted):
+            ours = git and opened(git, path)
+            yield from _pairs(ours, theirs, wanted)
+            yield ours, theirs, wanted
+
+
+def are_untouched(git: Git) -> bool:
+    """Whether each is at the commit that HEAD points to, and has no changes."""
+    return all(
+        commit_id(own, "HEAD") == commit and not uncommitted_paths(own)
+        for outer in with_inner(git)
+        for path, commit in pointers(outer, "HEAD").items()
+        if (own := opened(outer, path))
+    )
+
+
+def update(git: Git, source: Path | None = None) -> None:
+    """Checks each out at the index's commit. A missing one comes from `source`, and outlasts it."""
+    for path, commit in _listed(git).items() if (git.folder / ".gitmodules").exists() else ():
+        theirs = source / path if source else None
+        if theirs and (theirs / ".git").exists() and not (git.folder / path / ".git").exists():
+            _clone(git, theirs, path, commit, "--dissociate")
+        if own := opened(git, path):
+            if commit_id(own, "HEAD") != commit:
+                own.run("checkout", "--quiet", "--force", "--detach", commit)
+            update(own, theirs)
+
+
+def _clone(git: Git, theirs: Path, path: str, commit: str, *more: str) -> None:
+    """It is made beside its place and moved there whole, with its git folder where git puts it."""
+    ours, store = git.folder / path, _modules(git) / path
+    if store.parent.resolve() != store.parent:
+        raise GitError(f"{store} is reached through a link", "Remove that link.")
+    git = git.with_env(GIT_ALLOW_PROTOCOL="file")
+    draft = store.with_name(f"{store.name}.draft")
+    remove_trees(draft, store)
+    store.parent.mkdir(parents=True, exist_ok=True)
+    options = ("--quiet", "--shared", "--no-checkout", "--template=", f"--separate-git-dir={store}")
+    git.run("clone", *options, *more, "--", str(theirs), str(draft))
+    own = open_checkout(draft, *git.locks)
+    own.run("checkout", "--quiet", "--detach", commit)
+    if url := Git(theirs).text("config", "remote.origin.url", ok=(0, 1)):
+        own.run("config", "remote.origin.url", url)
+    with suppress(FileNotFoundError):
+        ours.rmdir()
+    shutil.move(draft, ours)
+
+
+def holding_work(git: Git, source: Path) -> Iterator[str]:
+    """Those with changes, or at a commit that neither their remote nor `source` has."""
+    for path in _listed(git) if (git.folder / ".gitmodules").exists() else ():
+        if not (own := opened(git, path)):
+            yield from [path] * os.path.exists(git.folder / path / ".git")
+        else:
+            theirs = source / path
+            head = commit_id(own, "HEAD") or "HEAD"
+            is_theirs = (theirs / ".git").exists() and commit_id(Git(theirs), head)
+            unpushed = ("rev-list", "-1", "--ignore-missing", head, "--not", "--remotes")
+            if uncommitted_paths(own) or (not is_theirs and own.text(*unpushed)):
+                yield path
+            yield from (f"{path}/{inner}" for inner in holding_work(own, theirs))

@@ -1,0 +1,172 @@
+"""x"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.util.files import write_whole
+from treadle.workspace.git import (
+    Git,
+    commit_id,
+    open_checkout,
+)
+from treadle.workspace.locks import locked
+from treadle.workspace.worktrees import ignored, private_git, working_copy
+from treadle.workspace.worktrees.private_git import PrivateGit
+from treadle.workspace.worktrees.working_copy import ENVIRONMENTS, CopiedFiles, WorkingCopy
+
+BRANCHES = "treadle/"
+BEFORE_SETUP = "before-setup.json"
+# What a worktree's folder may have in it, apart from names that end in `.lock` or `.json`.
+OWN_NAMES = (
+    "work",
+    "lock",
+    "origin",
+    "ready",
+    "forked",
+    "staging",
+    "spares",
+    ENVIRONMENTS,
+    private_git.NAME,
+)
+
+
+class Worktree(Struct, frozen=True):
+    folder: Path
+
+    @classmethod
+    def named(cls, home: Path, name: str) -> "Worktree":
+        return cls(home.resolve() / "worktrees" / name)
+
+    @classmethod
+    def around(cls, home: Path, path: Path) -> "Worktree | None":
+        """The one that `path` is in."""
+        top = home.resolve() / "worktrees"
+        return cls(top / path.relative_to(top).parts[0]) if top in path.parents else None
+
+    @property
+    def path(self) -> Path:
+        return self.folder / "work"
+
+    @property
+    def branch(self) -> str:
+        return BRANCHES + self.folder.name
+
+    @property
+    def ready(self) -> bool:
+        return (self.folder / "ready").exists() and (self.path / ".git").exists()
+
+    @property
+    def origin(self) -> Path | None:
+        """The checkout that it was made from."""
+        with suppress(FileNotFoundError):
+            return Path(json.loads((self.folder / "origin").read_text()))
+        return None
+
+    @property
+    def copy(self) -> WorkingCopy | None:
+        """None until it has been given the checkout's ignored files."""
+        return working_copy.read(self.folder)
+
+    @property
+    def brought(self) -> CopiedFiles:
+        copy = self.copy
+        return (
+            CopiedFiles(copy, self.path, self.source)
+            if copy
+            else CopiedFiles(WorkingCopy(), self.path, self.path)
+        )
+
+    @property
+    def source(self) -> Path:
+        """Whose ignored files it gets: its origin, or the worktree that it was forked from."""
+        with suppress(FileNotFoundError):
+            forked = Worktree(self.folder.with_name((self.folder / "forked").read_text()))
+            if forked.ready and forked.copy:
+                return forked.path
+        assert self.origin
+        return self.origin
+
+    @property
+    def copy_lock(self) -> Path:
+        """Held while its ignored files are made, taken away or copied."""
+        return self.folder / "copy.lock"
+
+    @property
+    def staging(self) -> Path:
+        return self.folder / "staging"
+
+    @property
+    def private_git(self) -> PrivateGit | None:
+        return private_git.find_private_git(self.folder, self.path, self.branch)
+
+    def record(self, copy: WorkingCopy) -> None:
+        working_copy.write(self.folder, copy)
+
+    def record_fork_of(self, other: "Worktree") -> None:
+        write_whole(self.folder / "forked", other.folder.name)
+
+    def begin_setup(self) -> None:
+        """Notes what is untracked before the set-up first runs, and so is none of its making."""
+        with self.git() as git:
+            if not (path := self.folder / BEFORE_SETUP).exists():
+                write_whole(path, json.dumps(sorted(_untracked(git))))
+
+    def end_setup(self, *, passed: bool) -> list[str]:
+        """What it made counts as brought along. Returns the tracked files that are changed."""
+        with self.git() as git:
+            copy, path = self.copy or WorkingCopy(), self.folder / BEFORE_SETUP
+            if not path.exists():
+                return []
+            known = {*copy.brought, *_untracked(git).difference(json.loads(path.read_text()))}
+            brought = sorted(at for at in known if not ignored.within(os.path.dirname(at), known))
+            self.record(replace(copy, brought=tuple(brought), set_up=passed))
+            path.unlink()
+            options = ("-z", "--name-only", "--no-ext-diff", "--ignore-submodules=dirty")
+            return git.fields("diff", *options, "HEAD")
+
+    @contextmanager
+    def git(self, folder: Path | None = None) -> Iterator[Git]:
+        """The repository then has all that confined commands have committed so far."""
+        with locked(self.folder / "lock") as lock:
+            if private := self.private_git:
+                private.publish()
+            yield open_checkout(folder or self.path, lock)
+
+
+def _untracked(git: Git) -> set[str]:
+    unignored = git.fields("ls-files", "-z", "--others", "--exclude-standard")
+    return {*ignored.status(git)[0], *(path.rstrip("/") for path in unignored)}
+
+
+def copy_around(home: Path, directory: Path) -> WorkingCopy:
+    """That of the worktree around `directory`. Anywhere else, one that changes nothing."""
+    worktree = Worktree.around(home, directory)
+    return (worktree and worktree.copy) or WorkingCopy()
+
+
+def is_linked(worktree: Worktree) -> bool:
+    """Whether git's link from the worktree to its repository still leads there."""
+    with suppress(OSError):
+        link = os.fsdecode((worktree.path / ".git").read_bytes()).removeprefix("gitdir: ")
+        return (worktree.path / link.rstrip("\n")).is_dir()
+    return (worktree.path / ".git").is_dir()
+
+
+def was_made_from(top: Path, worktree: Worktree) -> bool:
+    """Whether the checkout at `top` is the one that the worktree was made from."""
+    with worktree.git(top) as git:
+        if not worktree.ready:
+            return bool(commit_id(git, f"refs/heads/{worktree.branch}"))
+        listed = git.text("worktree", "list", "--porcelain").splitlines()
+        return top != worktree.path and f"worktree {worktree.path}" in listed
+
+
+def repair_links(top: Path, worktree: Worktree) -> None:
+    with worktree.git(top) as git:
+        git.run("worktree", "repair")
