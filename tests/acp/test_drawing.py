@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treadle.acp.drawing import Drawing, diffs, fenced
-from treadle.core.events import Concluded
+from treadle.acp.drawing import Drawing, diffs
+from treadle.core.events import Concluded, Record
+from treadle.transcript.markdown import fenced
 from treadle.workspace.diff import unified
 
 LINES = st.lists(st.sampled_from(["a\n", "b\n", "\n", "-- x\n", "++ y\n", "@@ -1 +1 @@\n", "[\n"]))
@@ -25,5 +26,5 @@ def test_output_cannot_leave_its_fence():
 
 
 def test_the_answer_that_a_cell_gives_reaches_the_editor(tmp_path):
-    (update,) = Drawing(tmp_path).updates(Concluded("[42]", is_json=True))
+    (update,) = Drawing(tmp_path).updates(Record("s", 1, 0, Concluded("[42]", is_json=True)))
     assert "json\n[42]\n" in update.content.text

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from treadle.core.errors import UsageError
-from treadle.core.text import diff_kinds, dollars, one_line, plain, visible
+from treadle.core.text import dollars, one_line, plain, visible
+from treadle.transcript.entries import diff_kinds
 
 
 @given(st.text(st.characters(categories=["Cc", "Cs", "Cf", "Ll"]) | st.sampled_from("\x1b[0m")))

@@ -14,7 +14,7 @@ from treadle import slash
 from treadle.store import sessions
 from treadle.teams import operations
 from treadle.testing import bash, call, fail, say, think
-from treadle.tui import conversation, transcript
+from treadle.tui import transcript
 
 slow = pytest.mark.slow
 HOLD = "echo began; while [ ! -e go ]; do sleep 0.05; done"
@@ -227,7 +227,7 @@ async def test_a_large_paste_and_a_dropped_image_are_sent_whole(terminal, model,
         user.press("enter")
         await user.idle("seen", "more lines")
         assert "\x1b" not in user.screen
-        assert "[image/png]" in user.chat.transcript.conversation.entries[1].text
+        assert "[image/png]" in user.chat.transcript.conversation.blocks[1].text
     assert model.requests[0].last.startswith("line \x1b[2J\n" * 500)
 
 
@@ -323,8 +323,8 @@ async def test_the_picker_searches_and_opening_a_session_resumes_it(terminal, mo
 async def test_a_long_session_opens_at_its_end_and_scrolls_to_its_start(
     terminal, model, run, monkeypatch
 ):
-    monkeypatch.setattr(conversation, "PAGE_EVENTS", 7)
-    monkeypatch.setattr(transcript, "KEPT_ENTRIES", 15)
+    monkeypatch.setattr("treadle.store.log.SHOWN_PAGE", 7)
+    monkeypatch.setattr(transcript, "KEPT_BLOCKS", 15)
     items = [{"text": "an early item"}]
     steps = [say(f"step {n}.") + call("find", pattern=f"{n}") for n in range(40)]
     model.script(call("todo", items=items), *steps, say("the end"))
@@ -332,11 +332,11 @@ async def test_a_long_session_opens_at_its_end_and_scrolls_to_its_start(
     async with terminal() as user:
         await user.sees("the end", "□ an early item")
         shown, widgets = user.chat.transcript.conversation, len(user.chat.query("*"))
-        assert len(shown.entries) <= 30
+        assert len(shown.blocks) <= 30
         await user.until(lambda: user.press("pageup") or "the start" in user.screen)
-        said = [entry.text for entry in shown.entries if entry.kind == "answer"]
+        said = [block.text for block in shown.blocks if block.kind == "answer"]
         assert said == [*(f"step {n}." for n in range(40)), "the end"]
-        assert all(entry.progress == "done" for entry in shown.entries)
+        assert all(block.progress == "done" for block in shown.blocks)
         assert len(user.chat.query("*")) == widgets
 
 

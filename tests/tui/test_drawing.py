@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from treadle.core import events as ev
@@ -12,7 +12,7 @@ from treadle.core.content import Text
 from treadle.core.text import visible
 from treadle.testing import bash, call, say, think
 from treadle.tui import conversation
-from treadle.tui.conversation import Conversation, Entry
+from treadle.tui.conversation import Block, Conversation
 from treadle.tui.drawing import Drawing
 from treadle.tui.markdown import Document
 
@@ -25,15 +25,15 @@ PIECES = [
 texts = st.lists(st.sampled_from(PIECES), max_size=20).map("".join)
 
 
-def drawn(entry, width=60, opened=True):
-    return "\n".join(line.text.rstrip() for line in Drawing(entry, width).lines(opened))
+def drawn(block, width=60, opened=True):
+    return "\n".join(line.text.rstrip() for line in Drawing(block, width).lines(opened))
 
 
 def test_a_cells_progress_takes_one_line():
     shown = Conversation("s")
     for text in ("done: 1", "done: 2"):
         shown.apply(ev.Record("s", None, 0, ev.Noted("kernel.progress", text=text)))
-    assert [entry.text for entry in shown.entries] == ["done: 2"]
+    assert [block.text for block in shown.blocks] == ["done: 2"]
 
 
 @pytest.fixture(autouse=True)
@@ -81,9 +81,10 @@ async def test_a_question_too_long_for_the_screen_says_so(terminal, model):
 
 @settings(max_examples=60)
 @given(st.sampled_from(KINDS), texts, st.integers(12, 40), st.booleans())
+@example("answer", "&#x202e;", 12, False)
 def test_any_content_stays_inert_and_inside_the_width(kind, text, width, opened):
-    entry = Entry(kind, text, tool=text, summary=text, diff=text if len(text) % 2 else "")
-    for line in Drawing(entry, width).lines(opened):
+    block = Block(kind, text, tool=text, summary=text, diff=text if len(text) % 2 else "")
+    for line in Drawing(block, width).lines(opened):
         assert line.cell_length <= width
         assert visible(line.text) == line.text
         assert not {"\n", "\t"} & set(line.text)
@@ -111,7 +112,7 @@ def test_a_reply_looks_the_same_however_it_was_streamed(text, step):
     ],
 )
 def test_markdown_hides_nothing(source, shown):
-    assert drawn(Entry("answer", source)) == shown
+    assert drawn(Block("answer", source)) == shown
 
 
 def fold(*events):
@@ -128,14 +129,14 @@ def test_a_retry_voids_what_was_streamed_and_unknown_events_are_harmless():
         live.Fragment("text", "who"),
         ev.Reply("m", (Text("whole"),)),
     )
-    assert [entry.text for entry in shown.entries] == ["overloaded; trying again in 2 s", "whole"]
+    assert [block.text for block in shown.blocks] == ["overloaded; trying again in 2 s", "whole"]
 
 
 def test_an_undo_leaves_what_stands_to_be_read_again():
     shown = fold(
         ev.Message("kept"), ev.Message("undone"), ev.Rewound(1, 1, False, 1, (), {}, {}, 0, None)
     )
-    assert ([entry.text for entry in shown.entries], shown.after) == (["undid 1 run"], 1)
+    assert ([block.text for block in shown.blocks], shown.after) == (["undid 1 run"], 1)
 
 
 def test_the_manual_lists_the_keys_that_f1_does():

@@ -9,6 +9,8 @@ from treadle.core.events import Question
 from treadle.core.grant import Action
 from treadle.core.text import one_line, visible
 from treadle.runtime.questions import ALLOW, ALWAYS, DENY, DONE, NOT_DONE, new_id
+from treadle.transcript.markdown import fenced
+from treadle.transcript.projection import paths_of
 
 CHECK = "Check for yourself whether it happened before you go on."
 
@@ -40,7 +42,7 @@ def subject(question: Question, row: str | None, cwd: Path) -> schema.ToolCallUp
         title=one_line(question.text.partition("\n")[0], drawing.MAX_TITLE_CHARS),
         kind=drawing.KINDS.get(action.tool if action else "", "other"),
         content=content + drawing.diffs(action.diff if action else "", cwd),
-        locations=drawing.locations(action) if action else [],
+        locations=drawing.locations(paths_of(action)) if action else [],
     )
 
 
@@ -52,5 +54,5 @@ def confirmation(text: str, diff: str) -> Question:
 def in_words(question: Question) -> str:
     """For a question that the next prompt answers."""
     listed = "".join(f"\n- {option}" for option in question.options)
-    text = question.text if question.kind == "ask" else drawing.fenced(visible(question.text))
+    text = question.text if question.kind == "ask" else fenced(visible(question.text))
     return f"\n\n{text}\n{listed}\n"

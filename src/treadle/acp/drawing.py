@@ -1,20 +1,17 @@
-"""Turns a session's events into the updates that an editor draws."""
+"""Turns a transcript into the updates that an editor draws."""
 
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from acp import schema
 
-from treadle.core import events as ev
-from treadle.core import live
-from treadle.core.content import Text, Thinking, ToolCall
-from treadle.core.grant import Action
-from treadle.core.text import one_line, plain
-from treadle.tools import todo
+from treadle.core.events import Record
+from treadle.core.text import one_line
+from treadle.transcript import entries
+from treadle.transcript.markdown import fenced
+from treadle.transcript.projection import Projection
 
 MAX_TITLE_CHARS = 200
 # An update replaces a call's content, so each repeats this much of the output.
@@ -34,7 +31,15 @@ KINDS: dict[str, schema.ToolKind] = {
     "todo": "think",
     "submit_plan": "switch_mode",
 }
-_HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+HIDDEN = (
+    # What is sent cannot be taken back.
+    entries.StreamEnded,
+    # `asking` puts the open ones, and an answer names its own.
+    entries.QuestionPut,
+    # An editor has no place for how the run stands.
+    entries.ContextSize,
+    entries.Queued,
+)
 
 # One of the protocol's session updates, and one item of a tool call's content.
 Update = Any
@@ -54,22 +59,15 @@ def aside(text: str) -> Update:
     return says(f"\n\n{fenced(text)}\n\n")
 
 
-def fenced(text: str, language: str = "") -> str:
-    """Editors read text as Markdown."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{plain(text).rstrip()}\n{fence}"
+def _thinks(text: str) -> Update:
+    return schema.AgentThoughtChunk(session_update="agent_thought_chunk", content=words(text))
 
 
 def verbatim(text: str) -> Content:
     return schema.ContentToolCallContent(type="content", content=words(fenced(text)))
 
 
-def title(tool: str, summary: str) -> str:
-    return one_line(f"{tool} {summary}", MAX_TITLE_CHARS)
-
-
-def locations(action: Action) -> list[schema.ToolCallLocation]:
-    paths = (*action.reads, *(change.path for change in action.changes))
+def locations(paths: Iterable[str]) -> list[schema.ToolCallLocation]:
     return [schema.ToolCallLocation(path=path) for path in paths]
 
 
@@ -80,7 +78,7 @@ def diffs(unified: str, cwd: Path) -> list[Content]:
     for line in lines:
         if line.startswith(("--- ", "+++ ")):
             names[line[0] == "+"] = line[4:]
-        elif hunk := _HUNK.match(line):
+        elif hunk := entries.HUNK.match(line):
             old, new = _sides(lines, int(hunk[1] or 1), int(hunk[2] or 1))
             path = os.path.join(cwd, names[names[1] != os.devnull])
             before = None if names[0] == os.devnull else old
@@ -110,42 +108,18 @@ def _sides(lines: Iterator[str], old_count: int, new_count: int) -> tuple[str, s
 class Drawing:
     def __init__(self, cwd: Path) -> None:
         self._cwd = cwd
-        self._streamed = {"text": "", "thinking": ""}
+        self._projection = Projection()
         # The calls that the editor has a row for, with the end of their output so far.
         self._rows: dict[str, str] = {}
         self._mode = ""
+        # The prompts whose messages have yet to come by. The editor shows those itself.
+        self.echoes = 0
 
-    def updates(self, event: ev.Event) -> Iterator[Update]:
-        match event:
-            case live.Fragment(kind, text):
-                self._streamed[kind] += text
-                yield self._chunk(kind, text)
-            case live.Retrying():
-                self._streamed = dict.fromkeys(self._streamed, "")
-                yield aside(str(event))
-            case ev.Reply():
-                yield from self._reply(event)
-            case ev.Concluded(text, is_json):
-                yield says(fenced(text, "json") if is_json else text)
-            case ev.Message(text, source="user"):
-                yield schema.UserMessageChunk(
-                    session_update="user_message_chunk", content=words(text)
-                )
-            case ev.Noted(todo.TOPIC, items):
-                entries = [_entry(item) for item in items or ()]
-                yield schema.AgentPlanUpdate(session_update="plan", entries=entries)
-            case ev.RunStarted(settings) | ev.SettingsChanged(settings):
-                yield from self.mode(settings.grant.mode)
-                if reason := getattr(event, "reason", ""):
-                    yield aside(reason)
-            case ev.RunEnded("failed", text):
-                yield aside(f"error: {text}")
-            case ev.Compacted(tokens_before=before, tokens_after=after):
-                yield aside(f"compacted: about {before:,} tokens to {after:,}")
-            case ev.Message(text) | ev.Noted(text=text) | live.Notice(text) if text:
-                yield aside(text)
-            case _:
-                yield from self._call(event)
+    def updates(self, record: Record, *, replaying: bool = False) -> Iterator[Update]:
+        for entry in self._projection.add(record):
+            # The editor has just taken the answer, or has withdrawn the question.
+            if replaying or not isinstance(entry, entries.AnswerGiven):
+                yield from self._draw(entry)
 
     def mode(self, mode: str) -> Iterator[Update]:
         if mode != self._mode:
@@ -154,41 +128,49 @@ class Drawing:
                 session_update="current_mode_update", current_mode_id=mode
             )
 
-    def _call(self, event: ev.Event) -> Iterator[Update]:
-        match event:
-            case live.CallStarted(call, tool, summary):
-                yield self._row(call, tool, summary, status="in_progress")
-            case ev.Intent(call, action):
-                places = locations(action)
-                yield self._row(call, action.tool, action.summary, locations=places)
-            case live.CallOutput(call, text) if call in self._rows:
+    def _draw(self, entry: entries.Entry) -> Iterator[Update]:
+        if isinstance(entry, HIDDEN):
+            return
+        match entry:
+            case entries.UserText() if self.echoes:
+                self.echoes -= 1
+            case entries.UserText():
+                content = words(entries.naming_images(entry))
+                yield schema.UserMessageChunk(session_update="user_message_chunk", content=content)
+            case entries.RuntimeText():
+                yield aside(entries.naming_images(entry))
+            case entries.Delta(of, text):
+                yield says(text) if of == "text" else _thinks(text)
+            case entries.ModelText(rest=rest) if rest:
+                yield says(fenced(rest, "json") if entry.is_json else rest)
+            case entries.Thought(rest=rest) if rest:
+                yield _thinks(rest)
+            case entries.CallMade(call, tool, summary, arguments):
+                yield self._row(call, tool, summary, raw_input=arguments)
+            case entries.CallRunning(call, tool, summary, paths):
+                places = locations(paths) or None
+                yield self._row(call, tool, summary, status="in_progress", locations=places)
+            case entries.CallPrinted(call, text) if call in self._rows:
                 self._rows[call] = (self._rows[call] + text)[-LIVE_OUTPUT_CHARS:]
                 yield progress(call, content=[verbatim(self._rows[call])])
-            case ev.ToolResult(call):
+            case entries.CallEnded(call, text, is_error, diff):
                 self._rows.pop(call, None)
-                content = diffs(event.diff, self._cwd) or [verbatim(event.text)]
-                yield progress(
-                    call, status="failed" if event.is_error else "completed", content=content
-                )
-
-    def _reply(self, reply: ev.Reply) -> Iterator[Update]:
-        for kind, part_type in (("thinking", Thinking), ("text", Text)):
-            whole = "".join(part.text for part in reply.parts if isinstance(part, part_type))
-            if rest := whole.removeprefix(self._streamed[kind]):
-                yield self._chunk(kind, rest)
-            self._streamed[kind] = ""
-        for call in reply.calls:
-            given = _arguments(call)
-            first = next((value for value in given.values() if isinstance(value, str)), "")
-            yield self._row(call.id, call.name, first, raw_input=given)
-
-    def _chunk(self, kind: str, text: str) -> Update:
-        if kind == "text":
-            return says(text)
-        return schema.AgentThoughtChunk(session_update="agent_thought_chunk", content=words(text))
+                shown = diffs(diff, self._cwd) or [verbatim(text)]
+                yield progress(call, status="failed" if is_error else "completed", content=shown)
+            case entries.Mode(mode):
+                yield from self.mode(mode)
+            case entries.Checklist(items=items):
+                plan = [_plan_entry(item) for item in items]
+                yield schema.AgentPlanUpdate(session_update="plan", entries=plan)
+            case entries.RunOutcome(status="completed"):
+                # The end of the turn says so.
+                pass
+            case entries.Remark(text) | entries.Ticker(text):
+                yield aside(text)
 
     def _row(self, id: str, tool: str, summary: str, **fields: Any) -> Update:
-        fields |= {"title": title(tool, summary), "kind": KINDS.get(tool, "other")}
+        title = one_line(f"{tool} {summary}", MAX_TITLE_CHARS)
+        fields |= {"title": title, "kind": KINDS.get(tool, "other")}
         if id in self._rows:
             return progress(id, **fields)
         self._rows[id] = ""
@@ -199,13 +181,6 @@ def progress(id: str, **fields: Any) -> Update:
     return schema.ToolCallProgress(session_update="tool_call_update", tool_call_id=id, **fields)
 
 
-def _entry(item: dict[str, Any]) -> schema.PlanEntry:
+def _plan_entry(item: dict[str, Any]) -> schema.PlanEntry:
     status: Any = "completed" if item["status"] == "done" else item["status"]
     return schema.PlanEntry(content=item["text"], priority="medium", status=status)
-
-
-def _arguments(call: ToolCall) -> dict[str, Any]:
-    try:
-        return msgspec.json.decode(call.arguments, type=dict[str, Any])
-    except (msgspec.DecodeError, RecursionError):
-        return {}

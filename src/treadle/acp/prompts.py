@@ -6,9 +6,9 @@ from urllib.parse import unquote, urlsplit
 
 from acp import schema
 
-from treadle.acp.drawing import fenced
 from treadle.core.errors import UsageError
 from treadle.settings.mcp import McpServer
+from treadle.transcript.markdown import fenced
 
 
 def typed(blocks: Sequence[object]) -> tuple[str, list[bytes]]:

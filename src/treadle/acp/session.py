@@ -16,6 +16,7 @@ from treadle.runtime.concurrency import Signal
 from treadle.runtime.questions import ALLOW
 from treadle.sessions import resume, steer
 from treadle.store import log, questions
+from treadle.transcript.markdown import fenced
 
 NOT_OFFERED = ("new", "resume", "quit")
 EDITORS_BUSINESS = "Use the editor to open or close a session."
@@ -30,8 +31,6 @@ class Seat:
         self._drawing = drawing.Drawing(desk.cwd)
         # The last event that the editor has been sent.
         self._seen = 0
-        # The prompts whose messages have yet to come by. The editor shows those itself.
-        self._echoes = 0
         self._cancels = 0
         # The open questions that have been put to the editor, and those that a prompt answers.
         self._asking: dict[str, asyncio.Task[None]] = {}
@@ -51,7 +50,7 @@ class Seat:
     async def replay(self) -> None:
         while page := await self._runtime.db.read(log.read_to_show, self.id, self._seen):
             for record in page:
-                await self._send(self._drawing.updates(record.event))
+                await self._send(self._drawing.updates(record, replaying=True))
             self._seen += len(page)
 
     def open(self) -> None:
@@ -89,13 +88,13 @@ class Seat:
         if name in NOT_OFFERED:
             raise UsageError(f"/{name} does not work in an editor", EDITORS_BUSINESS)
         command = name in slash.COMMANDS or text.startswith("!")
-        self._echoes += not command
+        self._drawing.echoes += not command
         try:
             outcome = await slash.submit(self.desk, text, images=images)
         except TreadleError:
-            self._echoes -= not command
+            self._drawing.echoes -= not command
             raise
-        said = [outcome.text, outcome.diff and drawing.fenced(outcome.diff, "diff")]
+        said = [outcome.text, outcome.diff and fenced(outcome.diff, "diff")]
         if self.desk.session != self.id:
             said.append(f"This thread stays with session {self.id}. {EDITORS_BUSINESS}")
             self.desk.session = self.id
@@ -133,10 +132,7 @@ class Seat:
     async def _pass_on(self, record: ev.Record) -> None:
         event = record.event
         if record.session == self.id:
-            if isinstance(event, ev.Message) and event.source == "user" and self._echoes:
-                self._echoes -= 1
-            else:
-                await self._send(self._drawing.updates(event))
+            await self._send(self._drawing.updates(record))
             self._seen = record.seq or self._seen
         if isinstance(event, ev.Question | ev.Answered | ev.Closing):
             await self._review_questions()

@@ -13,8 +13,9 @@ from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, print_json_with_text, with_runtime
 from treadle.cli.options import latest_session
 from treadle.cli.progress import DIFF_COLOURS
-from treadle.core.text import diff_kinds, one_line, visible
+from treadle.core.text import one_line, visible
 from treadle.runtime.runtime import Runtime
+from treadle.transcript.entries import diff_kinds
 from treadle.undo import operations
 from treadle.undo.operations import Request
 from treadle.undo.plan import Changes, Doubtful

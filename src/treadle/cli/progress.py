@@ -1,4 +1,4 @@
-"""Draws a session's events as lines of text, live or from the log."""
+"""Draws a transcript as lines of text, live or from the log."""
 
 import os
 import shutil
@@ -6,93 +6,111 @@ from contextlib import suppress
 from typing import Any, TextIO, get_args
 
 import click
-import msgspec
 
-from treadle.core import events as ev
-from treadle.core import live
-from treadle.core.content import ToolCall, Usage, narration
-from treadle.core.next_action import OUTAGE
-from treadle.core.text import diff_kinds, dollars, one_line, plain, visible
+from treadle.core.content import Usage
+from treadle.core.events import Ending, Question, Record
+from treadle.core.text import dollars, one_line, plain, visible
 from treadle.runtime.questions import LIMIT_FLAGS
 from treadle.runtime.result import Result
+from treadle.transcript import entries
+from treadle.transcript.projection import Projection
 
 SHOWN_OUTPUT_LINES = 4
 SHOWN_DIFF_LINES = 40
-# What these return is the model's to read. Only their errors are shown.
-QUIET_TOOLS = ("read", "grep", "find", "ls", "edit", "write", "ask")
 DIFF_COLOURS = {"added": "green", "removed": "red", "heading": "cyan"}
+TONES: dict[entries.Tone, dict[str, Any]] = {
+    "faint": {"dim": True},
+    "note": {},
+    "warning": {"fg": "yellow"},
+    "error": {"fg": "red"},
+}
+HIDDEN = (
+    # A ticker says that the model thinks, and the rest would crowd out the work.
+    entries.Thought,
+    # What is printed cannot be taken back.
+    entries.StreamEnded,
+    # The closing line has the figures.
+    entries.ContextSize,
+)
 
 
 class Progress:
-    def __init__(self, out: TextIO, root: str) -> None:
+    def __init__(self, out: TextIO, root: str, *, draws_questions: bool = False) -> None:
+        """By default a question is left to whoever asks it, or else to `closing`."""
         self._out = out
         self._root = root
+        self._draws_questions = draws_questions
         self._terminal = out.isatty() and os.environ.get("TERM") != "dumb"
         self._colour = self._terminal and not os.environ.get("NO_COLOR")
-        self._calls: dict[tuple[str, str], ToolCall] = {}
+        self._projection = Projection()
+        self._calls: dict[tuple[str, str], entries.CallMade] = {}
         self._announced: dict[tuple[str, str], str] = {}
-        self._streamed = ""
         self._mid_line = False
         self._ticker = False
+        # Held back, because `closing` tells how the root's last run ended.
+        self._outcome: entries.RunOutcome | None = None
         self._resumable = False
-        # The sessions that wait for their provider, which is then why a run is queued.
-        self._in_outage: set[str] = set()
-        # The text of the root's latest reply, all of which is on the screen.
+        # The root's latest words, all of which are on the screen.
         self.last_text = ""
 
-    def draw(self, record: ev.Record) -> None:
-        session, event = record.session, record.event
-        if session == self._root and isinstance(event, ev.RunEnded | ev.Forked | ev.Rewound):
-            self._resumable = isinstance(event, ev.RunEnded) and event.resumable
-        if isinstance(event, ev.Noted) and event.topic == OUTAGE:
-            (self._in_outage.add if event.value else self._in_outage.discard)(session)
-        match event:
-            case live.Fragment(kind="text") if session == self._root:
-                self._streamed += event.text
-                self._write(plain(event.text))
-            case live.Fragment(kind="thinking") if not self._mid_line:
-                self._tick("thinking…")
-            case live.CallOutput() if event.text.strip() and not self._mid_line:
-                self._tick(event.text.strip().splitlines()[-1])
-            case live.CallStarted():
-                self._announce(session, event.call, event.tool, event.summary)
-            case live.Retrying():
-                self._streamed = "" if session == self._root else self._streamed
-                self.line(str(event), session, "yellow")
-            case live.Notice(text) if text:
-                self.line(text, session, "yellow")
-            case _:
-                self._draw_stored(session, event)
+    def draw(self, record: Record) -> None:
+        for entry in self._projection.add(record):
+            if record.session == self._root:
+                self._draw_own(entry)
+            else:
+                self._draw(entry, record.session)
 
-    def _draw_stored(self, session: str, event: object) -> None:
-        match event:
-            case ev.Reply():
-                self._reply(session, event)
-            case ev.Intent():
-                self._announce(session, event.call, event.action.tool, event.action.summary)
-            case ev.ToolResult():
-                self._result(session, event)
-            case ev.Message(source="user") if session == self._root:
-                self._block(f"> {event.text}", session, SHOWN_OUTPUT_LINES, bold=True)
-            case ev.Message(source="runtime"):
-                self._block(event.text, session, SHOWN_OUTPUT_LINES, dim=True)
-            case ev.Answered():
-                self.line(f"answered: {one_line(event.answer)}", session, dim=True)
-            case ev.Parked(status="queued") if not self._in_outage:
-                self.line("queued: waiting for a runner", session, dim=True)
-            case ev.RunEnded(status="failed") if session != self._root:
-                self.line(f"failed: {one_line(event.text)}", session, "red")
-            case ev.Compacted(tokens_before=before, tokens_after=after):
-                self.line(f"compacted: about {before:,} tokens to {after:,}", session, dim=True)
-            case ev.Forked():
-                self.line(f"the above is a copy from {one_line(event.origin)}", session, dim=True)
-            case ev.Rewound(runs=runs, redo=redo):
-                self.line(f"runs {'redone' if redo else 'undone'}: {runs}", session, dim=True)
-            case ev.ReasoningDropped():
-                self.line("the provider refused earlier reasoning, so it is left out", session)
-            case ev.ImagesDropped():
-                self.line(f"the images were left out: {event.reason}", session, "yellow")
-            case ev.SettingsChanged(reason=text) | ev.Noted(text=text) if text:
+    def _draw_own(self, entry: entries.Entry) -> None:
+        """Only the root's words are shown, and not those of its children."""
+        root = self._root
+        match entry:
+            case entries.UserText():
+                self._block(f"> {entries.naming_images(entry)}", root, bold=True)
+            case entries.Delta("text", text):
+                self._write(plain(text))
+            case entries.ModelText(text, rest):
+                if rest == text:
+                    self._end_line()
+                self._write(plain(rest))
+                self._end_line()
+                self.last_text = text
+            case entries.RunOutcome():
+                self._outcome, self._resumable = entry, entry.resumable
+            case entries.Mode(begins_run=True) if self._outcome:
+                self._draw(self._outcome, root)
+                self._outcome = None
+            case entries.ForkPoint() | entries.Undone():
+                self._resumable = False
+                self._draw(entry, root)
+            case _:
+                self._draw(entry, root)
+
+    def _draw(self, entry: entries.Entry, session: str) -> None:
+        if isinstance(entry, HIDDEN):
+            return
+        match entry:
+            case entries.RuntimeText():
+                self._block(entries.naming_images(entry), session, dim=True)
+            case entries.Delta("thinking"):
+                self._tick("thinking…")
+            case entries.CallMade(call):
+                self._calls[session, call] = entry
+            case entries.CallRunning():
+                self._announce(session, entry)
+            case entries.CallPrinted(text=text) if text.strip():
+                self._tick(text.strip().splitlines()[-1])
+            case entries.CallEnded():
+                self._result(session, entry)
+            case entries.QuestionPut(question=question):
+                if self._draws_questions:
+                    self.question(question, session)
+            case entries.RunOutcome(status="completed"):
+                pass
+            case entries.RunOutcome(text, tone):
+                self.line(one_line(text, 200), session, **TONES[tone])
+            case entries.Remark(text, tone) if text:
+                self.line(text, session, **TONES[tone])
+            case entries.Ticker(text):
                 self.line(text, session)
 
     def line(self, text: str, session: str = "", fg: str | None = None, **style: Any) -> None:
@@ -101,7 +119,7 @@ class Progress:
         self._end_line()
         self._write((click.style(text, fg, **style) if self._colour else text) + "\n")
 
-    def question(self, question: ev.Question, session: str = "") -> None:
+    def question(self, question: Question, session: str = "") -> None:
         """Whole and exact: this is what the user approves."""
         if question.action:
             self._diff(visible(question.action.diff), session, None)
@@ -122,10 +140,12 @@ class Progress:
                 self.line(f"  Answer: treadle answer {id} {choices}{which}")
         if result.status == "failed":
             self.line(f"error: {result.text}", fg="red")
+        elif result.status == "stopped" and result.text:
+            self.line(result.text)
         way_on = f"treadle resume {id}"
         if result.status in ("running", "queued"):
             way_on = f"treadle show {id} --follow"
-        elif result.status in get_args(ev.Ending) and not self._resumable:
+        elif result.status in get_args(Ending) and not self._resumable:
             way_on = f"treadle run --session {id} …"
         # A command that wraps cannot be copied.
         gap = "\n" if self._terminal else " · "
@@ -137,29 +157,18 @@ class Progress:
             self._mid_line = not self._ticker
             self.line("stopping; press Ctrl-C again to leave without waiting", dim=True)
 
-    def _reply(self, session: str, reply: ev.Reply) -> None:
-        self._calls.update({(session, call.id): call for call in reply.calls})
-        if session == self._root:
-            if not reply.text.startswith(self._streamed):
-                self._end_line()
-            self._write(plain(reply.text.removeprefix(self._streamed)))
-            self._end_line()
-            for note in narration(reply.parts):
-                self.line(note.text.strip())
-            self._streamed, self.last_text = "", reply.text
+    def _announce(self, session: str, call: entries.CallMade | entries.CallRunning) -> None:
+        if (session, call.call) not in self._announced:
+            self._announced[session, call.call] = call.tool
+            self.line(f"• {one_line(call.tool)} {one_line(call.summary, 160)}", session, "cyan")
 
-    def _announce(self, session: str, call: str, tool: str, summary: str) -> None:
-        if (session, call) not in self._announced:
-            self._announced[session, call] = tool
-            self.line(f"• {one_line(tool)} {one_line(summary, 160)}", session, "cyan")
-
-    def _result(self, session: str, result: ev.ToolResult) -> None:
+    def _result(self, session: str, result: entries.CallEnded) -> None:
         if call := self._calls.pop((session, result.call), None):
-            self._announce(session, call.id, call.name, _first_argument(call))
+            self._announce(session, call)
         tool = self._announced.pop((session, result.call), "")
         if result.diff:
             self._diff(result.diff, session, SHOWN_DIFF_LINES)
-        elif result.is_error or tool not in QUIET_TOOLS:
+        elif result.is_error or tool not in entries.QUIET_TOOLS:
             lines = result.text.strip("\n").split("\n")
             shown = lines[:SHOWN_OUTPUT_LINES] if tool != "bash" else lines[-SHOWN_OUTPUT_LINES:]
             for line in shown:
@@ -168,21 +177,21 @@ class Progress:
 
     def _diff(self, diff: str, session: str, most: int | None) -> None:
         lines = diff.removesuffix("\n").split("\n") if diff else []
-        for kind, line in diff_kinds(lines[:most]):
+        for kind, line in entries.diff_kinds(lines[:most]):
             self.line(f"  {line}".rstrip("\r"), session, DIFF_COLOURS.get(kind))
         if most and len(lines) > most:
-            self.line(f"  {_more(len(lines) - most)}", session, dim=True)
+            self.line(f"  {entries.more_lines(len(lines) - most)}", session, dim=True)
 
-    def _block(self, text: str, session: str, most: int, **style: Any) -> None:
-        lines = text.strip().split("\n")
+    def _block(self, text: str, session: str, **style: Any) -> None:
+        lines, most = text.strip().split("\n"), SHOWN_OUTPUT_LINES
         for line in lines[:most]:
             self.line(line[:400], session, **style)
         if len(lines) > most:
-            self.line(_more(len(lines) - most), session, dim=True)
+            self.line(entries.more_lines(len(lines) - most), session, dim=True)
 
     def _tick(self, text: str) -> None:
-        """A line that the next one replaces. Only a terminal gets it."""
-        if self._terminal:
+        """A line that the next one replaces. Only a terminal gets it, between lines."""
+        if self._terminal and not self._mid_line:
             # Wide characters take two cells, and a line that wraps cannot be erased.
             columns = shutil.get_terminal_size().columns - 4
             shown = one_line(plain(text), columns if text.isascii() else columns // 2)
@@ -211,15 +220,3 @@ def spent(usage: Usage) -> str:
     cost = dollars(usage.cost_usd)
     about = "about " if usage.estimated else ""
     return f"{about}{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out · {cost}"
-
-
-def _more(lines: int) -> str:
-    return f"… {lines:,} more line{'s' * (lines > 1)}"
-
-
-def _first_argument(call: ToolCall) -> str:
-    try:
-        first = next(iter(msgspec.json.decode(call.arguments, type=dict).values()), "")
-    except (msgspec.DecodeError, RecursionError):
-        return call.arguments
-    return first if isinstance(first, str) else call.arguments

@@ -10,7 +10,6 @@ from treadle.cli.branches import announce, new_id_flag
 from treadle.cli.common import json_events_flag, json_flag, print_json, with_runtime
 from treadle.cli.options import options_from
 from treadle.cli.progress import Progress
-from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.grant import Mode
 from treadle.core.text import visible
@@ -109,13 +108,11 @@ async def import_(
 async def replay(runtime: Runtime, session: str, speed: float | None, as_json: bool) -> None:
     """Play a session back. No model is asked and nothing runs."""
     id = (await runtime.db.read(sessions.find, session)).id
-    progress = Progress(sys.stdout, id)
+    progress = Progress(sys.stdout, id, draws_questions=True)
     pace = float(sys.stdout.isatty()) if speed is None else speed
     async for record in replaying.replay(runtime, id, pace):
         if as_json:
             print_json(record.to_dict())
-        elif isinstance(record.event, ev.Question):
-            progress.question(record.event, record.session)
         else:
             progress.draw(record)
     if not as_json:

@@ -20,7 +20,7 @@ from treadle.cli.options import (
 )
 from treadle.cli.progress import spent
 from treadle.core.content import Usage
-from treadle.core.text import dollars, one_line, visible
+from treadle.core.text import dollars, one_line, plain, visible
 from treadle.runtime.runtime import Runtime
 from treadle.teams import operations
 from treadle.teams.members import Role
@@ -174,6 +174,7 @@ def drawn(graph: dict[str, Any]) -> str:
         lines.append(click.style(line, COLOURS.get(step["state"])))
     lines += [] if rows else ["There is no plan yet."]
     lines += [f"? {each['id']}  {one_line(each['text'])}" for each in graph["questions"]]
+    lines += ["", plain(graph["text"]).strip(), ""] if graph["text"] else []
     usage = spent(msgspec.convert(graph["usage"], Usage))
     return "\n".join([*lines, click.style(f"{graph['branch']} · {usage}", dim=True)])
 

@@ -1,25 +1,39 @@
 """A session for people to read: as Markdown, or as one page that needs nothing else."""
 
 import hashlib
-import re
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import msgspec
 from markdown_it import MarkdownIt
 
-from treadle.core import events as ev
-from treadle.core.content import Image, Text, Thinking, ToolCall
+from treadle.core.content import Image
+from treadle.core.events import Record
 from treadle.core.text import one_line, plain
 from treadle.export.jsonl import Outline
 from treadle.sessions.queries import timestamp
-from treadle.transcript import html
+from treadle.transcript import entries, html, markdown
+from treadle.transcript.markdown import fenced
+from treadle.transcript.projection import Projection
+
+HIDDEN = (
+    # These are never stored.
+    entries.Delta,
+    entries.Ticker,
+    entries.CallPrinted,
+    # These say how a run stands for the moment.
+    entries.StreamEnded,
+    entries.CallRunning,
+    entries.Mode,
+    entries.ContextSize,
+    entries.Queued,
+)
+NO_RESULT = entries.CallEnded("", "[No result was recorded.]")
 
 
-class Entry(NamedTuple):
+class Section(NamedTuple):
     kind: Literal["user", "model", "thinking", "call", "error", "note"]
     label: str
     texts: Sequence[str] = ()
@@ -27,68 +41,50 @@ class Entry(NamedTuple):
     images: Sequence[Image] = ()
 
 
-def _entries(records: Iterable[ev.Record]) -> Iterator[tuple[int | None, Entry]]:
-    """Each with its event's number. A call and its result are one entry."""
-    waiting: dict[str, tuple[int | None, ToolCall]] = {}
+def _sections(records: Iterable[Record]) -> Iterator[tuple[int | None, Section]]:
+    """Each with its event's number. A call and its result are one section."""
+    projection = Projection()
+    waiting: dict[str, tuple[int | None, entries.CallMade]] = {}
     for record in records:
-        match event := record.event:
-            case ev.Reply():
-                waiting |= {call.id: (record.seq, call) for call in event.calls}
-                for part in event.parts:
-                    if isinstance(part, Thinking) and part.text.strip():
-                        yield record.seq, Entry("thinking", "Reasoning", [part.text])
-                    elif isinstance(part, Text) and part.text.strip():
-                        yield record.seq, Entry("model", event.model, [part.text])
-            case ev.ToolResult() if event.call in waiting:
-                yield record.seq, _call(waiting.pop(event.call)[1], event)
-            case ev.Forked():
-                yield from ((seq, _call(call, None)) for seq, call in waiting.values())
+        for entry in projection.add(record):
+            if isinstance(entry, entries.ForkPoint):
+                yield from ((seq, _call(made, NO_RESULT)) for seq, made in waiting.values())
                 waiting.clear()
-                yield record.seq, Entry("note", f"The above is a copy from {event.origin}")
-            case _ if entry := _remark(event):
-                yield record.seq, entry
-    yield from ((seq, _call(call, None)) for seq, call in waiting.values())
+            if isinstance(entry, entries.CallMade):
+                waiting[entry.call] = record.seq, entry
+            elif isinstance(entry, entries.CallEnded) and entry.call in waiting:
+                yield record.seq, _call(waiting.pop(entry.call)[1], entry)
+            elif not isinstance(entry, HIDDEN) and (section := _section(entry)):
+                yield record.seq, section
+    yield from ((seq, _call(made, NO_RESULT)) for seq, made in waiting.values())
 
 
-def _remark(event: ev.Event) -> Entry | None:
-    match event:
-        case ev.Message(source="user"):
-            return Entry("user", "User", [event.text], images=event.images)
-        case ev.Message():
-            return Entry("note", "Notice", [event.text], images=event.images)
-        case ev.Question():
-            return Entry(
-                "note", "Question", [event.text], event.action.diff if event.action else ""
-            )
-        case ev.Answered():
-            return Entry("user", "Answer", [event.answer])
-        case ev.Compacted():
-            return Entry("note", "The earlier turns were summarised", [event.summary])
-        case ev.Rewound():
-            return Entry("note", f"Runs {'redone' if event.redo else 'undone'}: {event.runs}")
-        case ev.RunEnded(status="failed"):
-            return Entry("error", "The run failed", [event.text])
-        case ev.RunEnded():
-            return Entry("note", f"Run {event.status}")
-        case ev.SettingsChanged(reason=text) | ev.Noted(text=text) if text:
-            return Entry("note", "Note", [text])
+def _section(entry: entries.Entry) -> Section | None:
+    match entry:
+        case entries.UserText(text, images):
+            return Section("user", "User", [text], images=images)
+        case entries.RuntimeText(text, images):
+            return Section("note", "Notice", [text], images=images)
+        case entries.ModelText(text, model=model, is_json=is_json):
+            return Section("model", model or "Answer", [fenced(text, "json") if is_json else text])
+        case entries.Thought(text):
+            return Section("thinking", "Reasoning", [text])
+        case entries.QuestionPut(question=question):
+            diff = question.action.diff if question.action else ""
+            return Section("note", "Question", [question.text], diff)
+        case entries.RunOutcome(tone=tone, status=status, reason=reason):
+            return Section("error" if tone == "error" else "note", f"Run {status}", [reason])
+        case entries.Remark(text, detail=detail) if text:
+            # A label is cut to one line, so a longer text goes below it.
+            label, below = (text, "") if one_line(text) == text else ("Note", text)
+            return Section("note", label, [below, detail])
     return None
 
 
-def _call(call: ToolCall, result: ev.ToolResult | None) -> Entry:
-    try:
-        arguments = msgspec.json.decode(call.arguments, type=dict)
-    except (msgspec.DecodeError, RecursionError):
-        arguments = {"arguments": call.arguments}
-    values = [
-        v if isinstance(v, str) else msgspec.json.encode(v).decode() for v in arguments.values()
-    ]
-    label = f"{call.name} {values[0] if values else ''}"
-    given = "\n".join(f"{name}: {value}" for name, value in zip(arguments, values, strict=True))
-    if result is None:
-        return Entry("call", label, [given, "[No result was recorded.]"])
-    texts = [result.text] if result.diff else [given, result.text]
-    return Entry("error" if result.is_error else "call", label, texts, result.diff, result.images)
+def _call(made: entries.CallMade, ended: entries.CallEnded) -> Section:
+    texts = [ended.text] if ended.diff else [made.spelt_out, ended.text]
+    label = f"{made.tool} {made.summary}"
+    return Section("error" if ended.is_error else "call", label, texts, ended.diff, ended.images)
 
 
 def _subtitle(outline: Outline) -> str:
@@ -101,10 +97,10 @@ class Page:
         # The event that shows each image, by its digest.
         self._shown: dict[bytes, int | None] = {}
 
-    def body(self, records: Iterable[ev.Record]) -> Iterator[bytes]:
-        for seq, entry in _entries(records):
-            images = "".join(self._image(seq, image) for image in entry.images)
-            yield f"{_as_html(seq, entry, images)}\n".encode()
+    def body(self, records: Iterable[Record]) -> Iterator[bytes]:
+        for seq, section in _sections(records):
+            images = "".join(self._image(seq, image) for image in section.images)
+            yield f"{_as_html(seq, section, images)}\n".encode()
 
     def frame(self, outlines: Sequence[Outline]) -> list[bytes]:
         headers = [
@@ -139,25 +135,25 @@ def _head(title: str) -> str:
     return "\n".join(lines)
 
 
-def _as_html(seq: int | None, entry: Entry, images: str) -> str:
-    render = html.markdown if entry.kind == "model" else html.preformatted
-    body = "".join(render(text) for text in entry.texts if text.strip())
-    body += (html.diff(entry.diff) if entry.diff else "") + images
-    label = f'<span class="seq">{seq}</span>{html.text(one_line(entry.label))}'
-    if entry.kind in ("user", "model") or not body:
-        return f'<section class="{entry.kind}"><div class="label">{label}</div>{body}</section>'
-    shown = " open" if entry.diff or entry.kind in ("error", "note") else ""
-    return f'<details class="{entry.kind}"{shown}><summary>{label}</summary>{body}</details>'
+def _as_html(seq: int | None, section: Section, images: str) -> str:
+    render = html.markdown if section.kind == "model" else html.preformatted
+    body = "".join(render(text) for text in section.texts if text.strip())
+    body += (html.diff(section.diff) if section.diff else "") + images
+    label = f'<span class="seq">{seq}</span>{html.text(one_line(section.label))}'
+    if section.kind in ("user", "model") or not body:
+        return f'<section class="{section.kind}"><div class="label">{label}</div>{body}</section>'
+    shown = " open" if section.diff or section.kind in ("error", "note") else ""
+    return f'<details class="{section.kind}"{shown}><summary>{label}</summary>{body}</details>'
 
 
 class Markdown:
-    def body(self, records: Iterable[ev.Record]) -> Iterator[bytes]:
-        for seq, entry in _entries(records):
-            render = _quoted if entry.kind in ("user", "model") else _fenced
-            blocks = [f"**{_inline(entry.label)}** · {seq}"]
-            blocks += [render(text) for text in entry.texts if text.strip()]
-            blocks += [_fenced(entry.diff, "diff")] if entry.diff else []
-            blocks += ["(An image is left out.)"] * len(entry.images)
+    def body(self, records: Iterable[Record]) -> Iterator[bytes]:
+        for seq, section in _sections(records):
+            render = _quoted if section.kind in ("user", "model") else fenced
+            blocks = [f"**{_inline(section.label)}** · {seq}"]
+            blocks += [render(text) for text in section.texts if text.strip()]
+            blocks += [fenced(section.diff, "diff")] if section.diff else []
+            blocks += ["(An image is left out.)"] * len(section.images)
             yield "".join(f"\n{block}\n" for block in blocks).encode()
 
     def frame(self, outlines: Sequence[Outline]) -> list[bytes]:
@@ -168,12 +164,7 @@ class Markdown:
 
 
 def _inline(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>&~$#]", r"\\\g<0>", one_line(text))
-
-
-def _fenced(text: str, language: str = "") -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}{language}\n{plain(text).rstrip()}\n{fence}"
+    return markdown.text(one_line(text))
 
 
 _viewer = MarkdownIt("commonmark").enable("table")
@@ -184,4 +175,4 @@ def _quoted(text: str) -> str:
     quote = "\n".join(f"> {line}" for line in plain(text).strip("\n").split("\n"))
     tokens = (each for token in _viewer.parse(quote) for each in (token, *(token.children or ())))
     active = "![" in text or any(token.type.startswith("html") for token in tokens)
-    return _fenced(text) if active else quote
+    return fenced(text) if active else quote

@@ -31,6 +31,8 @@ _OWN_TABLES = (
     *("events", "damaged_events", "checkpoints", "said", "mailbox", "questions", "jobs"),
     *("managed", "chat_peers"),
 )
+# About how many events a reader who scrolls back is given at once.
+SHOWN_PAGE = 80
 # What the fold raises for an event that refers to nothing before it.
 MISFITS = (LookupError, ValueError, AssertionError)
 # Raise it when the fold changes its meaning but not its shape: older checkpoints then lapse.
@@ -80,6 +82,18 @@ def read(tx: Tx, session: str, after: int = 0, limit: int | None = None) -> list
 def read_to_show(tx: Tx, session: str, after: int = 0, limit: int | None = None) -> list[ev.Record]:
     """As `read`, with a note in place of each damaged event. It is not fit to be folded."""
     return [each.record for each in rows.page(tx, session, after, limit)]
+
+
+def page_ending_at(tx: Tx, session: str, last: int) -> list[ev.Record]:
+    """As `read_to_show`. It begins with a message or a reply, so no result lacks its call."""
+    page: list[ev.Record] = []
+    while last > 0:
+        after = max(0, last - SHOWN_PAGE)
+        page, last = read_to_show(tx, session, after, last - after) + page, after
+        for index, record in enumerate(page if after else ()):
+            if isinstance(record.event, ev.Message | ev.Reply):
+                return page[index:]
+    return page
 
 
 def time_of(tx: Tx, session: str, seq: int) -> float:

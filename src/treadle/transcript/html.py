@@ -6,7 +6,8 @@ from html import escape
 from markdown_it import MarkdownIt
 
 from treadle.core.content import Image
-from treadle.core.text import diff_kinds, plain
+from treadle.core.text import plain
+from treadle.transcript.entries import diff_kinds
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 

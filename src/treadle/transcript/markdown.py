@@ -31,9 +31,12 @@ def code(words: object) -> str:
 
 
 def block(words: str) -> str:
-    words = plain(words).strip("\n")
-    fence = _longer_fence(words, 3)
-    return f"{fence}text\n{words}\n{fence}"
+    return fenced(words.strip("\r\n"), "text")
+
+
+def fenced(words: str, language: str = "") -> str:
+    fence = _longer_fence(words := plain(words).rstrip(), 3)
+    return f"{fence}{language}\n{words}\n{fence}"
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

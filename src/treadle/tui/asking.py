@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from treadle.core.events import Question
 from treadle.runtime.questions import ALLOW, ALWAYS, DENY, DONE, NOT_DONE, SHORTHANDS
-from treadle.tui.conversation import Entry
+from treadle.tui.conversation import Block
 
 # An Enter that comes sooner was meant for whatever was on the screen before.
 READING_SECONDS = 0.4
@@ -36,7 +36,7 @@ class Asking:
         self.question = question
         self.settle = settle
         text = f"Sub-agent {asker} asks:\n{question.text}" if asker else question.text
-        self.entry = Entry("question", text, diff=diff)
+        self.block = Block("question", text, diff=diff)
         unknown = question.kind == "unknown-outcome"
         self.answers = [*question.options, *([CHECK] if unknown else [])]
         # Nobody should vouch for an effect by pressing Enter out of habit.

@@ -13,7 +13,7 @@ from treadle.sessions.prompts import ImageSource
 from treadle.settings import options as opt
 from treadle.tui import completion
 from treadle.tui.controller import is_command
-from treadle.tui.conversation import Entry
+from treadle.tui.conversation import Block
 from treadle.tui.history import History
 from treadle.tui.view import View
 
@@ -123,12 +123,12 @@ class Chat(View):
         self.transcript.scroll_by(by * max(1, self.transcript.size.height - 2))
 
     def action_copy_answer(self) -> None:
-        entries = self.transcript.conversation.entries
-        if answers := [entry.text for entry in entries if entry.kind == "answer"]:
+        blocks = self.transcript.conversation.blocks
+        if answers := [block.text for block in blocks if block.kind == "answer"]:
             self._copy(answers[-1])
 
     def action_list_keys(self) -> None:
-        self.transcript.add(Entry("answer", Path(__file__).with_name("keys.md").read_text("utf-8")))
+        self.transcript.add(Block("answer", Path(__file__).with_name("keys.md").read_text("utf-8")))
         self.transcript.follow()
 
     def action_pick_session(self) -> None:
@@ -184,11 +184,11 @@ class Chat(View):
             await self.open(seat.desk.session)
         # A command belongs to the session in which it was typed.
         if (outcome.text or outcome.diff) and not moved and not text.lstrip().startswith("!"):
-            self.transcript.add(Entry("user", text))
+            self.transcript.add(Block("user", text))
         if outcome.text:
-            self.transcript.add(Entry("answer", outcome.text))
+            self.transcript.add(Block("answer", outcome.text))
         if outcome.diff:
-            self.transcript.add(Entry("diff", diff=outcome.diff))
+            self.transcript.add(Block("diff", diff=outcome.diff))
         if outcome.draft and not self.composer.text:
             self.composer.draft = outcome.draft
         if outcome.action == "quit":
@@ -200,25 +200,25 @@ class Chat(View):
     @contextmanager
     def _output(self, text: str) -> Iterator[None]:
         """Shows what a `!command` prints, until its outcome takes its place."""
-        entry = Entry("call", tool="!", summary=text.lstrip()[1:], progress="running")
+        block = Block("call", tool="!", summary=text.lstrip()[1:], progress="running")
         conversation = self.transcript.conversation
 
         def show(printed: str) -> None:
-            entry.append(printed)
+            block.append(printed)
             self.transcript.changed()
 
         if text.lstrip().startswith("!"):
             self.seat.desk.show = show
-            self.transcript.add(entry)
+            self.transcript.add(block)
         try:
             yield
         finally:
-            conversation.entries = [each for each in conversation.entries if each is not entry]
+            conversation.blocks = [each for each in conversation.blocks if each is not block]
 
     def _stop(self) -> None:
         """A command that the user typed is given up first, and the run only after it."""
         if self.workers.cancel_group(self, self.STOPPABLE):
-            self.transcript.add(Entry("note", "the command was cancelled"))
+            self.transcript.add(Block("note", "the command was cancelled"))
         else:
             self.attempt(self._stop_run)
 
@@ -290,5 +290,5 @@ class Chat(View):
         desk = self.seat.desk
         if model := await choose_model(self.app, desk.runtime, self.seat.place):
             desk.options = opt.merged(desk.options, {"model": model})
-            self.transcript.add(Entry("note", f"{model} is now the default model"))
+            self.transcript.add(Block("note", f"{model} is now the default model"))
             await self.seat.preview()

@@ -1,12 +1,13 @@
-"""How each kind of entry looks, folded and opened."""
+"""How each kind of block looks, folded and opened."""
 
 from typing import TYPE_CHECKING
 
 from rich.text import Text
 from textual.strip import Strip
 
-from treadle.core.text import diff_kinds, one_line, plain, visible
-from treadle.tui.conversation import Entry
+from treadle.core.text import one_line, plain, visible
+from treadle.transcript.entries import QUIET_TOOLS, diff_kinds, more_lines
+from treadle.tui.conversation import Block
 from treadle.tui.lines import BLANK, clipped, wrapped
 
 if TYPE_CHECKING:
@@ -15,8 +16,6 @@ if TYPE_CHECKING:
 FOLDED_OUTPUT_LINES = 3
 FOLDED_LINES = 10
 FOLDED_LINE_CHARS = 1000
-# What these return is the model's to read. A folded row shows only their errors.
-QUIET_TOOLS = ("read", "grep", "find", "ls", "todo", "fetch", "search")
 MARKS = {
     "waiting": ("◌", "dim"),
     "running": ("○", "yellow"),
@@ -35,93 +34,93 @@ MARGIN = "  │ "
 
 
 class Drawing:
-    """One entry's lines at one width, drawn again only when the entry has changed."""
+    """One block's lines at one width, drawn again only when the block has changed."""
 
-    def __init__(self, entry: Entry, width: int) -> None:
-        self._entry = entry
+    def __init__(self, block: Block, width: int) -> None:
+        self._block = block
         self._width = width
         self._drawn_from: object = None
         self._lines: list[Strip] = []
         self._document: Document | None = None
 
     def lines(self, all_opened: bool) -> list[Strip]:
-        entry = self._entry
-        opened = entry.opened != all_opened
-        facts = (entry.text, entry.summary, entry.progress, opened)
+        block = self._block
+        opened = block.opened != all_opened
+        facts = (block.text, block.summary, block.progress, opened)
         if facts != self._drawn_from:
             self._drawn_from, self._lines = facts, self._draw(opened)
         return self._lines
 
     def _draw(self, opened: bool) -> list[Strip]:
-        entry, width = self._entry, self._width
-        match entry.kind:
+        block, width = self._block, self._width
+        match block.kind:
             case "answer":
                 from treadle.tui.markdown import Document
 
                 self._document = self._document or Document(width)
-                return self._document.lines(plain(entry.text), entry.progress == "running")
+                return self._document.lines(plain(block.text), block.progress == "running")
             case "thought":
-                return _one_row(entry, "thinking: ", "dim italic", width, opened)
+                return _one_row(block, "thinking: ", "dim italic", width, opened)
             case "aside":
-                return _one_row(entry, "", "dim", width, opened)
+                return _one_row(block, "", "dim", width, opened)
             case "call":
-                return _call(entry, width, opened)
+                return _call(block, width, opened)
             case "diff":
-                return _diff(plain(entry.diff).splitlines(), width)
+                return _diff(plain(block.diff).splitlines(), width)
             case "greeting":
-                title = Text.assemble(("treadle", "bold cyan"), "  ", one_line(entry.text, width))
+                title = Text.assemble(("treadle", "bold cyan"), "  ", one_line(block.text, width))
                 return [BLANK, clipped(title, width), *wrapped(GREETING, "dim", width)]
             case "question":
-                return _question(entry, width)
-        mark, style = REMARKS[entry.kind]
-        shown, hidden = _folded(plain(entry.text).strip().split("\n"), FOLDED_LINES, opened)
+                return _question(block, width)
+        mark, style = REMARKS[block.kind]
+        shown, hidden = _folded(plain(block.text).strip().split("\n"), FOLDED_LINES, opened)
         return wrapped("\n".join(shown), style, width, mark) + _more(hidden, "  ", width)
 
 
-def _one_row(entry: Entry, label: str, style: str, width: int, opened: bool) -> list[Strip]:
+def _one_row(block: Block, label: str, style: str, width: int, opened: bool) -> list[Strip]:
     if opened:
-        return wrapped(plain(entry.text).strip(), style, width, "▾ ")
-    lines = entry.text.strip().split("\n")
-    gist = lines[-1] if entry.progress == "running" else lines[0]
+        return wrapped(plain(block.text).strip(), style, width, "▾ ")
+    lines = block.text.strip().split("\n")
+    gist = lines[-1] if block.progress == "running" else lines[0]
     return [clipped(Text(f"▸ {label}{one_line(gist, width)}", style), width)]
 
 
-def _call(entry: Entry, width: int, opened: bool) -> list[Strip]:
-    summary = one_line(entry.summary, width)
-    title = Text.assemble(MARKS[entry.progress], " ", (one_line(entry.tool), "bold"), " ", summary)
-    changes = plain(entry.diff).splitlines()
+def _call(block: Block, width: int, opened: bool) -> list[Strip]:
+    summary = one_line(block.summary, width)
+    title = Text.assemble(MARKS[block.progress], " ", (one_line(block.tool), "bold"), " ", summary)
+    changes = plain(block.diff).splitlines()
     if changes:
         for sign, count in _counts(changes).items():
             title.append(f" {sign}{count}", DIFF_STYLES[sign])
     lines = [clipped(title, width)]
-    if opened and (title.cell_len > width or "\n" in entry.summary):
-        lines += wrapped(visible(entry.summary), "", width, "    ")
+    if opened and (title.cell_len > width or "\n" in block.summary):
+        lines += wrapped(visible(block.summary), "", width, "    ")
     if changes:
         shown, hidden = _folded(changes if opened else _gist(changes), FOLDED_LINES, opened)
         return lines + _diff(shown, width, MARGIN) + _more(hidden, MARGIN, width)
-    if entry.text.strip() and (
-        opened or entry.progress == "failed" or entry.tool not in QUIET_TOOLS
+    if block.text.strip() and (
+        opened or block.progress == "failed" or block.tool not in QUIET_TOOLS
     ):
-        lines += _output(entry, width, opened)
+        lines += _output(block, width, opened)
     return lines
 
 
-def _output(entry: Entry, width: int, opened: bool) -> list[Strip]:
+def _output(block: Block, width: int, opened: bool) -> list[Strip]:
     # A progress bar rewrites its line, and only its last state matters.
-    lines = [line.rstrip("\r").rpartition("\r")[2] for line in entry.text.strip("\n").split("\n")]
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in block.text.strip("\n").split("\n")]
     if opened:
         return _in_margin(wrapped(plain("\n".join(lines)), "", width - len(MARGIN)), MARGIN)
-    from_end = entry.tool == "bash" or entry.progress == "running"
+    from_end = block.tool == "bash" or block.progress == "running"
     shown = lines[-FOLDED_OUTPUT_LINES:] if from_end else lines[:FOLDED_OUTPUT_LINES]
     drawn = [clipped(Text(MARGIN + plain(line[: 4 * width]), "dim"), width) for line in shown]
     more = _more(len(lines) - len(shown), MARGIN, width)
     return more + drawn if from_end else drawn + more
 
 
-def _question(entry: Entry, width: int) -> list[Strip]:
+def _question(block: Block, width: int) -> list[Strip]:
     """Whole and exact, whatever its length: this is what the user approves."""
-    diff = _diff(visible(entry.diff.replace("\r\n", "\n")).splitlines(), width)
-    text = wrapped(visible(entry.text), "bold", width - 2)
+    diff = _diff(visible(block.diff.replace("\r\n", "\n")).splitlines(), width)
+    text = wrapped(visible(block.text), "bold", width - 2)
     return [*diff, *([BLANK] if diff else []), *_in_margin(text, "┃ ", "yellow")]
 
 
@@ -162,5 +161,4 @@ def _folded(lines: list[str], most: int, opened: bool) -> tuple[list[str], int]:
 
 
 def _more(count: int, margin: str, width: int) -> list[Strip]:
-    text = f"{margin}… {count:,} more line{'s' * (count > 1)}"
-    return [clipped(Text(text, "dim"), width)] if count else []
+    return [clipped(Text(margin + more_lines(count), "dim"), width)] if count else []

@@ -9,6 +9,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.syntax import Syntax
 from textual.strip import Strip
 
+from treadle.core.text import visible
 from treadle.tui.lines import BLANK, rendered, wrapped
 
 # A longer block is drawn as plain text, because styling it would hold the keyboard up.
@@ -49,6 +50,10 @@ class _Block(markdown.Markdown):
         # A link shows its address, and is never something that a click opens.
         super().__init__("", hyperlinks=False)
         self.parsed = _parser.parse(source)
+        # An entity can spell a control character, which takes room once it is made visible.
+        for token in self.parsed:
+            for child in token.children or ():
+                child.content = visible(child.content)
 
 
 class Document:

@@ -10,12 +10,12 @@ from textual.selection import Selection
 from textual.strip import Strip
 from textual.widget import Widget
 
-from treadle.tui.conversation import Conversation, Entry
+from treadle.tui.conversation import Block, Conversation
 from treadle.tui.drawing import Drawing
 from treadle.tui.lines import BLANK
 
 FRAME_SECONDS = 1 / 25
-KEPT_ENTRIES = 200
+KEPT_BLOCKS = 200
 WHEEL_LINES = 3
 # Of these kinds, one that takes a single line has no blank line before the next.
 ROWS = ("call", "thought", "aside", "note", "warning")
@@ -23,7 +23,7 @@ ROWS = ("call", "thought", "aside", "note", "warning")
 
 class Transcript(Widget):
     class ReachedTop(Message):
-        """The reader is about to need entries from before the first."""
+        """The reader is about to need blocks from before the first."""
 
     class Moved(Message):
         """The view has left the end or come back to it, or a question is in it."""
@@ -32,15 +32,15 @@ class Transcript(Widget):
         super().__init__()
         self.conversation = Conversation("")
         # Drawn after the conversation.
-        self.question: Entry | None = None
+        self.question: Block | None = None
         self.all_opened = False
         # The view stays at the end until the reader scrolls away from it.
         self.following = True
         self.lines: list[Strip] = []
         self._top = 0
-        self._shown: list[Entry] = []
+        self._shown: list[Block] = []
         self._starts: list[int] = []
-        self._drawings: dict[Entry, Drawing] = {}
+        self._drawings: dict[Block, Drawing] = {}
         self._width = 0
         self._frame_due = False
 
@@ -48,8 +48,8 @@ class Transcript(Widget):
         self.conversation, self.following = conversation, True
         self.redraw()
 
-    def add(self, entry: Entry) -> None:
-        self.conversation.entries.append(entry)
+    def add(self, block: Block) -> None:
+        self.conversation.blocks.append(block)
         self.changed()
 
     def changed(self) -> None:
@@ -64,9 +64,9 @@ class Transcript(Widget):
             return
         if width != self._width:
             self._width, self._drawings = width, {}
-        if self.following and len(self.conversation.entries) > 2 * KEPT_ENTRIES:
-            self.conversation.keep_last(KEPT_ENTRIES)
-        held = self._entry_at(self._top)
+        if self.following and len(self.conversation.blocks) > 2 * KEPT_BLOCKS:
+            self.conversation.keep_last(KEPT_BLOCKS)
+        held = self._block_at(self._top)
         into = self._top - self._starts[self._shown.index(held)] if held else 0
         self._lay_out()
         if held in self._drawings and held:
@@ -106,23 +106,23 @@ class Transcript(Widget):
 
     def on_click(self, event: events.Click) -> None:
         event.prevent_default()
-        if not self.text_selection and (entry := self._entry_at(self._top + event.y)):
-            entry.opened, self.following = not entry.opened, False
+        if not self.text_selection and (block := self._block_at(self._top + event.y)):
+            block.opened, self.following = not block.opened, False
             self.redraw()
 
     def _lay_out(self) -> None:
-        self._shown = self.conversation.entries + ([self.question] if self.question else [])
+        self._shown = self.conversation.blocks + ([self.question] if self.question else [])
         self._drawings = {
-            entry: self._drawings.get(entry) or Drawing(entry, self._width) for entry in self._shown
+            block: self._drawings.get(block) or Drawing(block, self._width) for block in self._shown
         }
         self.lines, self._starts, before = [], [], None
-        for entry, drawing in self._drawings.items():
-            packed = before and before.kind in ROWS and entry.kind in ROWS
+        for block, drawing in self._drawings.items():
+            packed = before and before.kind in ROWS and block.kind in ROWS
             if before and not (packed and len(self.lines) == self._starts[-1] + 1):
                 self.lines.append(BLANK)
             self._starts.append(len(self.lines))
             self.lines += drawing.lines(self.all_opened)
-            before = entry
+            before = block
 
     def _move_to(self, top: int) -> None:
         end = max(0, len(self.lines) - self.size.height)
@@ -134,7 +134,7 @@ class Transcript(Widget):
             self.post_message(self.ReachedTop())
         self.refresh()
 
-    def _entry_at(self, row: int) -> Entry | None:
+    def _block_at(self, row: int) -> Block | None:
         return self._shown[bisect_right(self._starts, row) - 1] if row < len(self.lines) else None
 
 

@@ -21,7 +21,7 @@ from treadle.tui import status
 from treadle.tui.completion import Suggestion
 from treadle.tui.composer import Composer
 from treadle.tui.controller import Seat
-from treadle.tui.conversation import Entry
+from treadle.tui.conversation import Block
 from treadle.tui.transcript import Transcript
 
 FLASH_SECONDS = 2.5
@@ -83,7 +83,7 @@ class View(Screen[None]):
             try:
                 await work()
             except (TreadleError, OSError) as error:
-                self.transcript.add(Entry("error", str(error)))
+                self.transcript.add(Block("error", str(error)))
             if self.seat.opened:
                 self.seat.opened.look_again()
             self.transcript.changed()
@@ -119,17 +119,17 @@ class View(Screen[None]):
         async with self._opening:
             watch = await self.seat.open(session)
             if not watch.begun:
-                watch.conversation.entries.append(self._greeting())
+                watch.conversation.blocks.append(self._greeting())
             self.transcript.show(watch.conversation)
             self.attempt(lambda: watch.run(self.transcript.changed, self._on_standing), "watch")
             self.draw()
 
     def draw(self) -> None:
         asking = self.seat.asking
-        if self.transcript.question is not (entry := asking.entry if asking else None):
-            self.transcript.question = entry
+        if self.transcript.question is not (block := asking.block if asking else None):
+            self.transcript.question = block
             self.transcript.redraw()
-            if entry:
+            if block:
                 self.app.bell()
         self.composer.placeholder = self._placeholder()
         self.board.show(self._board())
@@ -200,8 +200,8 @@ class View(Screen[None]):
             return "This sub-agent has finished"
         return "Ask anything · / commands · @ files · ! shell · F1 keys"
 
-    def _greeting(self) -> Entry:
+    def _greeting(self) -> Block:
         cwd, home = self.seat.desk.cwd, Path.home()
-        return Entry(
+        return Block(
             "greeting", str("~" / cwd.relative_to(home) if cwd.is_relative_to(home) else cwd)
         )

@@ -18,7 +18,7 @@ from treadle.sessions.caller import Supplies
 from treadle.store import jobs, log, mailbox, questions, sessions, spend
 from treadle.store.database import Tx
 from treadle.tools import todo
-from treadle.tui.conversation import Conversation, Entry, page_ending_at
+from treadle.tui.conversation import Block, Conversation
 
 # However fast events come, the tables are read no more often than this.
 LEAST_SECONDS = 0.05
@@ -75,7 +75,7 @@ class Watch:
         """Reads only the end of the log."""
         if await self._read_standing():
             self._seq = self.standing.row.seq
-            page = await self._runtime.db.read(page_ending_at, self.id, self._seq)
+            page = await self._runtime.db.read(log.page_ending_at, self.id, self._seq)
             self.conversation = Conversation.of(self.id, page)
 
     @property
@@ -99,7 +99,7 @@ class Watch:
 
     async def load_earlier(self) -> None:
         conversation, last = self.conversation, self.conversation.after
-        page = await self._runtime.db.read(page_ending_at, self.id, last)
+        page = await self._runtime.db.read(log.page_ending_at, self.id, last)
         if conversation.after == last:
             conversation.prepend(page)
 
@@ -125,7 +125,7 @@ class Watch:
                     await self._keep_driven()
             except TreadleError as error:
                 if str(error) != str(self.fault):
-                    self.conversation.entries.append(Entry("error", str(error)))
+                    self.conversation.blocks.append(Block("error", str(error)))
                 self.fault = error
             on_standing()
             await asyncio.sleep(LEAST_SECONDS)

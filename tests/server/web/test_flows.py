@@ -61,7 +61,7 @@ def test_approve_a_diff_then_undo_merge_fork_and_search(page, model, project):
     press(page, "Diff")
     sees(page, f"+{MARKUP}", "#notices")
     press(page, "Undo")
-    sees(page, "Took back 1", "#log")
+    sees(page, "undid 1 run", "#log")
     expect(page.get_by_label("Message")).to_have_value(f"needle {MARKUP}")
     send(page, "/undo redo")
     sees(page, "Redone", "#notices")
@@ -71,7 +71,7 @@ def test_approve_a_diff_then_undo_merge_fork_and_search(page, model, project):
     send(page, "/nonsense")
     sees(page, "there is no command /nonsense", "#toast")
     press(page, "Fork")
-    sees(page, "Forked from")
+    sees(page, "forked from")
 
     page.goto("/sessions")
     page.get_by_role("searchbox").fill(f"NEEDLE {MARKUP}")

@@ -16,6 +16,7 @@ from treadle.server.bots.service import Part, Service, Undeliverable
 from treadle.store import alerts, chats, findings, log, sessions
 from treadle.store.chats import Following, Letter, Peer
 from treadle.store.database import Tx
+from treadle.transcript.projection import outcome
 
 # Not every commit of this process is announced, so the store is also looked at this often.
 LOOK_SECONDS = 1.0
@@ -86,15 +87,10 @@ def _collect(tx: Tx, peer: Peer) -> None:
     records = log.read_to_show(tx, session, seq)
     for record in records:
         if isinstance(ended := record.event, RunEnded):
-            chats.post(tx, peer, f"ended:{session}:{record.seq}:{record.at}", _told(ended))
+            key = f"ended:{session}:{record.seq}:{record.at}"
+            chats.post(tx, peer, key, outcome(ended).message)
     chats.follow(tx, peer, session, seq + len(records))
     for id in chats.unposted_items(tx, peer):
         # The failure of the session that they follow has been told as its ending.
         told = findings.select(tx, "WHERE id = ? AND session = ?", id, session)
         chats.post(tx, peer, id, "" if told and alerts.cause_of(told[0]) == "failed" else None)
-
-
-def _told(ended: RunEnded) -> str:
-    if ended.status == "completed" and ended.text.strip():
-        return ended.text
-    return f"The run has {ended.status}.\n{ended.text}".strip()

@@ -1,19 +1,19 @@
 """Templates, the routes that serve them, and the headers that keep what they show inert."""
 
-import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from datetime import datetime
 from functools import cache, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
-import msgspec
 from aiohttp import web
 
-from treadle.core.content import narration
 from treadle.core.errors import TreadleError
+from treadle.core.events import Record
 from treadle.core.text import dollars, one_line, plain, visible
 from treadle.server.routing import Call, Route, status_of
+from treadle.transcript import entries
+from treadle.transcript.projection import Projection
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -28,6 +28,14 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Opener-Policy": "same-origin",
 }
+HIDDEN = (
+    # The heading shows how the session stands.
+    entries.Mode,
+    entries.Queued,
+    entries.ContextSize,
+    # A call's row is there from when it is made, and looks no different while it runs.
+    entries.CallRunning,
+)
 
 Handler = Callable[..., Awaitable[Any]]
 
@@ -78,6 +86,31 @@ def fragment(macro: str, *arguments: Any) -> str:
     return str(text).strip().encode(errors="replace").decode()
 
 
+def _entries(records: Iterable[Record]) -> Iterator[entries.Entry]:
+    projection = Projection()
+    found = (entry for record in records for entry in projection.add(record))
+    return (entry for entry in found if not isinstance(entry, HIDDEN))
+
+
+def updates(projection: Projection, record: Record) -> Iterator[dict[str, Any]]:
+    """What the script of a session's page is told of a record."""
+    shown = [entry for entry in projection.add(record) if not isinstance(entry, HIDDEN)]
+    for entry in shown:
+        match entry:
+            case entries.Delta("text", text):
+                yield {"type": "fragment", "text": plain(text)}
+            case entries.CallPrinted(call, text):
+                yield {"type": "output", "call": call, "text": plain(text)}
+            case entries.Ticker(text):
+                yield {"type": "progress", "text": plain(text).strip()}
+            case entries.StreamEnded() | entries.CallEnded():
+                yield {"type": "progress", "text": ""}
+            case entries.Remark(text) if not record.seq:
+                yield {"type": "notice", "text": plain(text)}
+    if record.seq:
+        yield {"seq": record.seq, "html": "".join(fragment("entry", entry) for entry in shown)}
+
+
 @cache
 def _environment() -> "Environment":
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -97,7 +130,6 @@ def _environment() -> "Environment":
         "markdown": lambda text: Markup(markup.markdown(text)),
         # What is approved is shown as it is, with even its colours and carriage returns spelt out.
         "diff": lambda text: Markup(markup.diff(visible(text))),
-        "narration": narration,
         "image": lambda image: Markup(markup.image(image)),
         "visible": visible,
         "plain": plain,
@@ -105,28 +137,7 @@ def _environment() -> "Environment":
         "money": dollars,
         "moment": lambda at: datetime.fromtimestamp(at).astimezone(),
         "folder": lambda path: visible(Path(path).name or path),
-        "gist": gist,
-        "spelt_out": spelt_out,
+        "entries": _entries,
     }
+    environment.tests["remark"] = lambda entry: isinstance(entry, entries.Remark)
     return environment
-
-
-def gist(arguments: str) -> str:
-    """A call's first text, which is its command, its path or its task, and its other short ones."""
-    texts = [value for value in _fields(arguments).values() if isinstance(value, str)]
-    return one_line(" · ".join(texts[:1] + [text for text in texts[1:] if "\n" not in text]), 200)
-
-
-def spelt_out(arguments: str) -> str:
-    """With code and commands in their own lines, and not in JSON's escapes."""
-    return "\n".join(
-        f"{name}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
-        for name, value in _fields(arguments).items()
-    )
-
-
-def _fields(arguments: str) -> dict[str, Any]:
-    try:
-        return msgspec.json.decode(arguments, type=dict)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return {"not JSON": arguments}

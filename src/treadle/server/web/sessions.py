@@ -8,18 +8,16 @@ import msgspec
 from aiohttp import web
 
 from treadle import slash
-from treadle.core import live
-from treadle.core.events import Noted, Record
 from treadle.core.mail import Say
-from treadle.core.text import plain
 from treadle.server.events import Seq, last_seen, stream
 from treadle.server.routing import Call
 from treadle.server.sessions import Empty
-from treadle.server.web.rendering import Effect, change, fragment, page, respond
+from treadle.server.web.rendering import Effect, change, fragment, page, respond, updates
 from treadle.sessions import fork, queries
 from treadle.store import log, mailbox, managed, overview, questions, sessions, spend
 from treadle.store.database import Tx
 from treadle.teams import manager as managing
+from treadle.transcript.projection import Projection
 from treadle.worktrees import merge as merging
 
 LIST_PAGE = 50
@@ -91,30 +89,14 @@ async def follow(call: Call, id: str, after: Seq = 0) -> web.StreamResponse:
     after = min(last_seen(call.request, after), row.seq)
 
     async def frames() -> AsyncGenerator[bytes, None]:
+        projection = Projection()
         async with aclosing(call.runtime.follow(row.id, after)) as records:
             async for record in records:
-                if record.session == row.id and (told := _told(record)):
-                    place = b"id: %d\n" % record.seq if record.seq else b""
+                for told in updates(projection, record) if record.session == row.id else ():
+                    place = b"id: %d\n" % told["seq"] if "seq" in told else b""
                     yield place + b"data: " + msgspec.json.encode(told) + b"\n\n"
 
     return await stream(call, frames())
-
-
-def _told(record: Record) -> dict[str, Any] | None:
-    match record.event:
-        case _ if record.seq:
-            return {"type": record.type, "seq": record.seq, "html": fragment("entry", record)}
-        case live.Fragment("text", text):
-            return {"type": "fragment", "text": plain(text)}
-        case live.CallOutput(call, text):
-            return {"type": "output", "call": call, "text": plain(text)}
-        case Noted(text=text):
-            return {"type": "progress", "text": plain(text).strip()}
-        case live.Retrying(reason=reason):
-            return {"type": "retrying", "text": f"Trying again: {plain(reason)}"}
-        case live.Notice(text):
-            return {"type": "notice", "text": plain(text)}
-    return None
 
 
 async def merge(call: Call, id: str, body: Empty) -> Effect:

@@ -6,7 +6,6 @@ const RETRY_MS = 1000;
 const LAST_RETRY_MS = 10000;
 const TOAST_MS = 12000;
 const MAX_OUTPUT_CHARS = 20000;
-const ENDS_TYPING = ["reply", "tool_result", "run_ended", "resumed"];
 
 const $ = (selector, root = document) => root.querySelector(selector);
 const $$ = (selector, root = document) => [...root.querySelectorAll(selector)];
@@ -216,7 +215,6 @@ function show(told) {
   if (told.seq) {
     if (told.seq <= Number(log.dataset.seq)) return;
     log.dataset.seq = told.seq;
-    if (ENDS_TYPING.includes(told.type)) typing.replaceChildren();
     log.append(parse(told.html));
     dress(log);
     refresh();
@@ -232,7 +230,6 @@ function show(told) {
     output.textContent = (output.textContent + told.text).slice(-MAX_OUTPUT_CHARS);
     output.scrollTop = output.scrollHeight;
   } else {
-    if (told.type === "retrying") typing.replaceChildren();
     toast(told.text);
   }
 }

@@ -1,0 +1,221 @@
+"""The kinds of entry that a transcript is made of. `projection` makes them, and renderers draw.
+
+A renderer draws every kind, or names it in its `HIDDEN` with the reason. An entry's text is as a
+user, a model or a tool wrote it, so the renderer has to make it safe for its own medium.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from treadle.core.content import Image, Value
+from treadle.core.events import Ending, Question
+
+Tone = Literal["faint", "note", "warning", "error"]
+DiffKind = Literal["added", "removed", "same", "heading"]
+
+# What these return is the model's to read. Where room is short, only their errors are shown.
+QUIET_TOOLS = ("read", "grep", "find", "ls", "edit", "write", "ask", "todo", "fetch", "search")
+HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
+_SIGNS: dict[str, DiffKind] = {"+": "added", "-": "removed"}
+
+
+class UserText(Value, frozen=True):
+    text: str
+    images: tuple[Image, ...] = ()
+
+
+class RuntimeText(Value, frozen=True):
+    """What Treadle itself tells the model."""
+
+    text: str
+    images: tuple[Image, ...] = ()
+
+
+class ModelText(Value, frozen=True):
+    """The model's words in Markdown, or a run's answer that came otherwise, such as a report."""
+
+    text: str
+    # What its deltas lacked, for a renderer that cannot take those back.
+    rest: str
+    model: str = ""
+    is_json: bool = False
+
+
+class Thought(Value, frozen=True):
+    text: str
+    rest: str
+
+
+class Delta(Value, frozen=True):
+    """A piece of a text or a thought that is still coming. Live only."""
+
+    of: Literal["text", "thinking"]
+    text: str
+
+
+class Ticker(Value, frozen=True):
+    """Progress, which replaces the ticker before it. Live only."""
+
+    text: str
+
+
+class StreamEnded(Value, frozen=True):
+    """The deltas and the ticker so far no longer count. What stands of them follows, whole."""
+
+
+class CallMade(Value, frozen=True):
+    call: str
+    tool: str
+    # From the arguments, until the tool gives its own.
+    summary: str
+    arguments: dict[str, Any]
+    # Made by the code of another call, and not by a reply.
+    inner: bool = False
+    # In a child: the session and the call that started the child.
+    under: tuple[str, str] | None = None
+
+    @property
+    def spelt_out(self) -> str:
+        """The arguments, with code and commands in their own lines and not in JSON's escapes."""
+        return "\n".join(
+            f"{name}: {value if isinstance(value, str) else msgspec.json.encode(value).decode()}"
+            for name, value in self.arguments.items()
+        )
+
+
+class CallRunning(Value, frozen=True):
+    """It may come twice for one call, or not at all."""
+
+    call: str
+    tool: str
+    summary: str
+    paths: tuple[str, ...] = ()
+
+
+class CallPrinted(Value, frozen=True):
+    """Live only."""
+
+    call: str
+    text: str
+
+
+class CallEnded(Value, frozen=True):
+    call: str
+    text: str
+    is_error: bool = False
+    diff: str = ""
+    images: tuple[Image, ...] = ()
+
+
+class Mode(Value, frozen=True):
+    """The mode from here on, which need not be a new one."""
+
+    mode: str
+    begins_run: bool
+
+
+class ContextSize(Value, frozen=True):
+    tokens: int
+
+
+class Remark(Value, frozen=True):
+    """A line about the run. A renderer may draw any of the kinds below as just that."""
+
+    text: str
+    tone: Tone = "note"
+    # For a renderer that can fold it away.
+    detail: str = ""
+
+
+class QuestionPut(Remark, frozen=True, kw_only=True):
+    question: Question
+
+
+class AnswerGiven(Remark, frozen=True):
+    """It names its question, so it reads well where that is no longer shown."""
+
+
+class Checklist(Remark, frozen=True, kw_only=True):
+    """The whole to-do list. Its text can be empty."""
+
+    items: list[dict[str, str]]
+
+
+class Queued(Remark, frozen=True):
+    """The run waits for a runner."""
+
+
+class ForkPoint(Remark, frozen=True, kw_only=True):
+    origin: str
+
+
+class Undone(Remark, frozen=True, kw_only=True):
+    """The conversation is again as it was after event `to`."""
+
+    to: int
+
+
+class RunOutcome(Remark, frozen=True, kw_only=True):
+    status: Ending
+    # Of a completed run. An earlier entry has it too.
+    answer: str
+    # Of any other.
+    reason: str
+    resumable: bool
+
+    @property
+    def message(self) -> str:
+        """For a reader who is told nothing else of the run."""
+        if self.answer.strip():
+            return self.answer
+        return f"The run has {self.status}.\n{self.reason}".strip()
+
+
+Entry = (
+    UserText
+    | RuntimeText
+    | ModelText
+    | Thought
+    | Delta
+    | Ticker
+    | StreamEnded
+    | CallMade
+    | CallRunning
+    | CallPrinted
+    | CallEnded
+    | Mode
+    | ContextSize
+    | Remark
+    | QuestionPut
+    | AnswerGiven
+    | Checklist
+    | Queued
+    | ForkPoint
+    | Undone
+    | RunOutcome
+)
+
+
+def naming_images(entry: UserText | RuntimeText) -> str:
+    """The text with a line for each image, for a renderer that shows none."""
+    return entry.text + "".join(f"\n[{image.media_type}]" for image in entry.images)
+
+
+def more_lines(count: int) -> str:
+    return f"… {count:,} more line{'s' * (count > 1)}"
+
+
+def diff_kinds(lines: Iterable[str]) -> Iterator[tuple[DiffKind, str]]:
+    """A unified diff's lines. Only a hunk's counts tell the removal of `-- x` from a heading."""
+    owed = 0
+    for line in lines:
+        if hunk := HUNK.match(line):
+            owed = sum(map(int, hunk.groups("1")))
+        if line.startswith(("@@",) if owed > 0 else ("@@", "--- ", "+++ ")):
+            yield "heading", line
+        else:
+            owed -= {"+": 1, "-": 1, " ": 2}.get(line[:1], 0)
+            yield _SIGNS.get(line[:1], "same"), line

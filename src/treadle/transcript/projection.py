@@ -1,0 +1,212 @@
+"""Turns records into entries, and holds the wording of every remark.
+
+It knows no feature. A feature has its say through the `text` of a note, or a live `Notice`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from treadle.core import events as ev
+from treadle.core import live
+from treadle.core.content import Thinking, ToolCall, narration
+from treadle.core.grant import Action, RunSettings
+from treadle.core.next_action import OUTAGE
+from treadle.core.text import one_line
+from treadle.runtime.children import session_of
+from treadle.tools import todo
+from treadle.transcript import entries
+from treadle.transcript.entries import Entry, Remark
+
+MAX_LINE_CHARS = 200
+SILENT = (
+    # The model is sent these, and the user has no use for them.
+    ev.ContextStarted,
+    ev.PromptChanged,
+    # An inner call has a result of its own.
+    ev.SubAnswer,
+    ev.SubAnswersKept,
+    # A result or a message tells of a job.
+    ev.JobStarted,
+    ev.JobEnded,
+    # The run's ending follows, with the same text.
+    ev.Closing,
+    ev.Foreign,
+)
+
+
+class _Memory:
+    """What the wording of a session's next entries depends on."""
+
+    def __init__(self) -> None:
+        self.streamed = {"text": "", "thinking": ""}
+        self.last_text = ""
+        self.setup = ""
+        # The first line of each open question.
+        self.questions: dict[str, str] = {}
+        self.under: tuple[str, str] | None = None
+
+    def end_stream(self) -> entries.StreamEnded:
+        self.streamed = {"text": "", "thinking": ""}
+        return entries.StreamEnded()
+
+
+class Projection:
+    """Takes the records of a session and its children in order, from any point of the log."""
+
+    def __init__(self) -> None:
+        self._sessions: dict[str, _Memory] = defaultdict(_Memory)
+        # The sessions that wait for their provider, which is then why a run is queued.
+        self._in_outage: set[str] = set()
+
+    def add(self, record: ev.Record) -> list[Entry]:
+        """The entries that this record adds to the transcript of its session."""
+        session, event = record.session, record.event
+        match event:
+            case ev.JobStarted(kind="agent"):
+                self._sessions[session_of(event)].under = session, event.call
+            case ev.Noted(topic, value) if topic == OUTAGE:
+                (self._in_outage.add if value else self._in_outage.discard)(session)
+            case ev.Parked("queued") if not self._in_outage:
+                return [entries.Queued("queued: waiting for a runner", "faint")]
+        if isinstance(event, SILENT):
+            return []
+        memory = self._sessions[session]
+        return [*_conversation(event, memory), *_course(event, memory), *_notices(record)]
+
+
+def _conversation(event: ev.Event, memory: _Memory) -> Iterator[Entry]:
+    """What is said, called and asked."""
+    match event:
+        case ev.Message(text, images, source):
+            yield (entries.UserText if source == "user" else entries.RuntimeText)(text, images)
+        case live.Fragment(kind, text):
+            memory.streamed[kind] += text
+            yield entries.Delta(kind, text)
+        case ev.Reply():
+            yield from _reply(event, memory)
+        case ev.Concluded(text, is_json) if text.strip() and text != memory.last_text:
+            yield entries.ModelText(text, text, is_json=is_json)
+        case ev.InnerCall(call=call):
+            yield _call_made(call, memory, inner=True)
+        case live.CallStarted(call, tool, summary):
+            yield entries.CallRunning(call, tool, summary)
+        case ev.Intent(call, action):
+            yield entries.CallRunning(call, action.tool, action.summary, paths_of(action))
+        case live.CallOutput(call, text):
+            yield entries.CallPrinted(call, text)
+        case ev.ToolResult(call, text, is_error, images, diff):
+            yield entries.CallEnded(call, text, is_error, diff, images)
+        case ev.Question(id, text=text):
+            memory.questions[id] = line = _first_line(text)
+            detail = text * (line != text)
+            yield entries.QuestionPut(f"asked: {line}", "faint", detail, question=event)
+        case ev.Answered(id, answer):
+            line, asked = _first_line(answer), memory.questions.pop(id, "")
+            text = f"answered: {line} ({asked})" if asked else f"answered: {line}"
+            yield entries.AnswerGiven(text, "faint", answer * (line != answer))
+
+
+def _reply(reply: ev.Reply, memory: _Memory) -> Iterator[Entry]:
+    streamed, narrated = memory.streamed, narration(reply.parts)
+    yield memory.end_stream()
+    thinking = [part for part in reply.parts if isinstance(part, Thinking)]
+    thought = "\n\n".join(part.text for part in thinking if part not in narrated)
+    if thought.strip():
+        all_seen = streamed["thinking"] == "".join(part.text for part in thinking)
+        yield entries.Thought(
+            thought, "" if all_seen else thought.removeprefix(streamed["thinking"])
+        )
+    if (text := reply.text).strip():
+        memory.last_text = text
+        yield entries.ModelText(text, text.removeprefix(streamed["text"]), reply.model)
+    for words in (part.text.strip() for part in narrated):
+        yield entries.ModelText(words, words, reply.model)
+    yield from (_call_made(call, memory, inner=False) for call in reply.calls)
+    yield entries.ContextSize(reply.usage.tokens)
+
+
+def _call_made(call: ToolCall, memory: _Memory, *, inner: bool) -> entries.CallMade:
+    """Its summary is its first text, which is its command, path or task, and any short others."""
+    try:
+        arguments = msgspec.json.decode(call.arguments, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        arguments = {"not JSON": call.arguments}
+    texts = [value for value in arguments.values() if isinstance(value, str)]
+    short = [text for text in texts[1:] if "\n" not in text and len(text) <= MAX_LINE_CHARS]
+    summary = " · ".join(texts[:1] + short)
+    return entries.CallMade(call.id, call.name, summary, arguments, inner, memory.under)
+
+
+def paths_of(action: Action) -> tuple[str, ...]:
+    return (*action.reads, *(change.path for change in action.changes))
+
+
+def _course(event: ev.Event, memory: _Memory) -> Iterator[Entry]:
+    """How runs begin and end, and what becomes of their history."""
+    match event:
+        case ev.RunStarted(settings):
+            memory.setup, memory.last_text = _setup(settings), ""
+            yield entries.Mode(settings.grant.mode, begins_run=True)
+        case ev.SettingsChanged(settings, reason):
+            before, memory.setup = memory.setup, _setup(settings)
+            yield entries.Mode(settings.grant.mode, begins_run=False)
+            if reason or before not in ("", memory.setup):
+                yield Remark(reason or f"now {memory.setup}")
+        case ev.Resumed():
+            yield memory.end_stream()
+        case live.Retrying():
+            yield memory.end_stream()
+            yield Remark(str(event), "warning")
+        case ev.RunEnded():
+            yield memory.end_stream()
+            yield outcome(event)
+        case ev.Compacted(summary=summary, tokens_before=before, tokens_after=after):
+            # An imported compaction has no counts.
+            counts = f": about {before:,} tokens to {after:,}" if before else ""
+            yield Remark(f"compacted{counts}", "faint", summary)
+            yield entries.ContextSize(after)
+        case ev.Forked(origin):
+            yield entries.ForkPoint(f"forked from {one_line(origin)}", "faint", origin=origin)
+        case ev.Rewound(to, runs, redo):
+            text = f"{'redid' if redo else 'undid'} {runs} run{'s' * (runs != 1)}"
+            yield entries.Undone(text, "faint", to=to)
+            yield entries.ContextSize(event.billed)
+
+
+def outcome(ended: ev.RunEnded) -> entries.RunOutcome:
+    """An ending's entry, also for a front end that shows nothing else of a run."""
+    answer, reason = (ended.text, "") if ended.status == "completed" else ("", ended.text)
+    return entries.RunOutcome(
+        f"{ended.status}: {reason}" if reason.strip() else ended.status,
+        "error" if ended.status == "failed" else "faint",
+        status=ended.status,
+        answer=answer,
+        reason=reason,
+        resumable=ended.resumable,
+    )
+
+
+def _notices(record: ev.Record) -> Iterator[Entry]:
+    """What features and the runtime have to tell the user."""
+    match record.event:
+        case ev.Noted(todo.TOPIC, items, text):
+            yield entries.Checklist(text, items=items or [])
+        case ev.Noted(text=text) if text:
+            yield Remark(text) if record.seq else entries.Ticker(text)
+        case live.Notice(text) if text:
+            yield Remark(text, "warning")
+        case ev.ImagesDropped(reason):
+            yield Remark(f"the images were left out: {reason}", "warning")
+        case ev.ReasoningDropped():
+            yield Remark("the provider refused earlier reasoning, so it is left out")
+
+
+def _setup(settings: RunSettings) -> str:
+    return f"{settings.model}, in {settings.grant.mode} mode"
+
+
+def _first_line(text: str) -> str:
+    return one_line(text.strip().partition("\n")[0], MAX_LINE_CHARS)
