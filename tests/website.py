@@ -1,10 +1,16 @@
-"""A web server on loopback, with pages that a test sets."""
+"""Web servers on loopback: one with pages that a test sets, and one with a certificate."""
 
+import ssl
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from tests.models.support import HELLO
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -49,3 +55,34 @@ def site():
         yield server.site
         server.site.closed.set()
         server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    """A self-signed certificate for 127.0.0.1, and a server's context that presents it."""
+    folder = tmp_path_factory.mktemp("tls")
+    command = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 "
+        "-subj /CN=test -addext subjectAltName=IP:127.0.0.1,DNS:model.invalid "
+        "-keyout key.pem -out cert.pem"
+    )
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+    return folder / "cert.pem", context
+
+
+@pytest.fixture
+async def secure(certificate):
+    """Answers as a model does, over TLS."""
+    peers = []
+
+    async def handle(request):
+        peers.append(request.transport.get_extra_info("peername"))
+        return web.Response(body=HELLO)
+
+    server = RawTestServer(handle)
+    await server.start_server(ssl=certificate[1])
+    server.peers = peers
+    yield server
+    await server.close()

@@ -24,7 +24,7 @@ BOUNDARIES = [
     *((os, name) for name in ("pwrite", "ftruncate", "replace")),
 ]
 # A run imports these on first use, which each fork would pay for again.
-PRELOADED = ("genai_prices", "treadle.models.connections")
+PRELOADED = ("genai_prices", "treadle.util.http")
 
 
 def die_at(fatal):

@@ -11,9 +11,10 @@ from treadle.core.content import Usage
 from treadle.core.errors import ModelError, UsageError
 from treadle.core.provider import ModelConfig, Price, ProviderConfig
 from treadle.models import keys
-from treadle.models.address import parse_base_url, proxy_for
 from treadle.models.profiles import PROFILES
+from treadle.models.provider import parse_base_url
 from treadle.testing import fail, say
+from treadle.util.urls import proxy_for
 
 KEY = "sk-made-up-0123456789"
 

@@ -3,48 +3,19 @@
 import asyncio
 import gc
 import gzip
-import ssl
 import subprocess
 from contextlib import closing
 
 import pytest
 from aiohttp import web
-from aiohttp.test_utils import RawTestServer
 
+from tests import website
 from tests.models.support import HELLO, Talk, dripping, serving, until
 from treadle.core.errors import ModelError
-from treadle.models.connections import Connections, Response
 from treadle.testing import say
+from treadle.util.http import Client, Response
 
-
-@pytest.fixture(scope="module")
-def certificate(tmp_path_factory):
-    """A self-signed certificate for 127.0.0.1, and a server's context that presents it."""
-    folder = tmp_path_factory.mktemp("tls")
-    command = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 "
-        "-subj /CN=test -addext subjectAltName=IP:127.0.0.1,DNS:model.invalid "
-        "-keyout key.pem -out cert.pem"
-    )
-    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
-    return folder / "cert.pem", context
-
-
-@pytest.fixture
-async def secure(certificate):
-    peers = []
-
-    async def handle(request):
-        peers.append(request.transport.get_extra_info("peername"))
-        return web.Response(body=HELLO)
-
-    server = RawTestServer(handle)
-    await server.start_server(ssl=certificate[1])
-    server.peers = peers
-    yield server
-    await server.close()
+certificate, secure = website.certificate, website.secure
 
 
 async def failure_of(model):
@@ -172,17 +143,17 @@ async def test_a_cancelled_request_hangs_up_so_that_the_provider_stops_writing(c
 
 async def test_a_request_is_not_ended_along_with_the_one_before_it():
     async def two_requests(url):
-        with connections.post(url, None, {}, b"{}") as first:
+        with client.send(url, None, {}, b"{}") as first:
             # It is left the moment that it has ended, before the pool has been told so.
             while not first.transfer.done():
                 await asyncio.sleep(0)
-        with connections.post(url, None, {}, b"{}") as second:
+        with client.send(url, None, {}, b"{}") as second:
             return await second.read()
 
-    connections = Connections(4)
+    client = Client(4)
     async with serving(HELLO) as server:
         assert await two_requests(server.url) == HELLO
-    await connections.close()
+    await client.close()
 
 
 async def test_a_finished_request_is_freed_without_the_collector(connect):

@@ -3,13 +3,13 @@ import re
 import socket
 
 import pytest
-from aiohttp import ThreadedResolver
 
 from tests import website
+from treadle.core.errors import ToolError
 from treadle.testing import call, say
 from treadle.tools import web
 
-site = website.site
+site, certificate, secure = website.site, website.certificate, website.secure
 
 
 @pytest.fixture
@@ -34,7 +34,6 @@ def names(monkeypatch):
         return real("127.0.0.1", *rest, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", resolve)
-    monkeypatch.setattr("aiohttp.connector.DefaultResolver", ThreadedResolver)
     return looked_up
 
 
@@ -125,6 +124,27 @@ async def test_a_proxy_is_used_but_not_for_a_private_name_unasked(site, names):
         await web.get("http://wiki.test/", env, private=False, headers={})
     assert not site.requests
     assert (await web.get("http://wiki.test/", env, private=True, headers={})).body == b"proxied"
+
+
+async def test_a_certificate_has_to_be_trusted_and_for_the_host(
+    secure, certificate, names, monkeypatch
+):
+    async def get(host):
+        return await web.get(f"https://{host}:{secure.port}/", {}, private=True, headers={})
+
+    with pytest.raises(ToolError, match="certificate"):
+        await get("model.invalid")
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate[0]))
+    with pytest.raises(ToolError, match="certificate"):
+        await get("other.invalid")
+    assert not secure.peers
+    assert (await get("model.invalid")).status == 200
+
+
+async def test_a_page_with_no_type_and_a_redirect_in_utf_8_are_read(fetch, site):
+    site.page("/caf%C3%A9", "é", type="")
+    location = "/café".encode().decode("latin-1")
+    assert await fetch(site.page("/", status=302, Location=location)) == "é"
 
 
 @pytest.mark.parametrize("mode", ["ask", "read-only"])

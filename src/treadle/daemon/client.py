@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
 
@@ -125,8 +124,8 @@ async def _post(runtime: Runtime, path: str, body: dict[str, Any]) -> Any:
         raise UsageError("one of the options is not valid UTF-8") from None
     address = await ensure_daemon(runtime.home, runtime.env)
     try:
-        status, reply = await asyncio.to_thread(_exchange, runtime.home, address, path, content)
-    except (OSError, HTTPException, msgspec.DecodeError) as error:
+        status, reply = await _exchange(runtime.home, address, path, content)
+    except (OSError, msgspec.DecodeError) as error:
         raise TreadleError(
             f"the daemon at {address.url} did not answer: {error}",
             "`treadle sessions` shows whether it took the run.",
@@ -137,19 +136,19 @@ async def _post(runtime: Runtime, path: str, body: dict[str, Any]) -> Any:
     return reply
 
 
-def _exchange(home: Path, address: Address, path: str, content: bytes) -> tuple[int, Any]:
-    connection = HTTPConnection(address.host, address.port, timeout=REPLY_SECONDS)
-    try:
-        connection.connect()
+async def _exchange(home: Path, address: Address, path: str, content: bytes) -> tuple[int, Any]:
+    from treadle.util import http
+
+    async with http.request(
+        address.url + path,
+        {"Authorization": f"Bearer {token_of(home)}", "Content-Type": "application/json"},
+        content,
+        stall_seconds=REPLY_SECONDS,
         # A daemon that still lives had the port when we connected, so no stranger is listening.
-        if address_of(home) != address:
-            raise ConnectionError("it has just ended")
-        headers = {"Authorization": f"Bearer {token_of(home)}", "Content-Type": "application/json"}
-        connection.request("POST", path, content, headers)
-        response = connection.getresponse()
-        return response.status, msgspec.json.decode(response.read())
-    finally:
-        connection.close()
+        may_send=lambda: address_of(home) == address,
+    ) as response:
+        reply = await response.read_all()
+        return response.status, msgspec.json.decode(reply)
 
 
 def _valid(text: str) -> str:

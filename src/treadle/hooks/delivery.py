@@ -6,7 +6,6 @@ the same key again gets the first answer.
 
 import json
 import shutil
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,11 +15,12 @@ from urllib.parse import urlsplit
 import msgspec
 
 from treadle.jobs.job import Job, Launch
-from treadle.models.address import proxy_for
+from treadle.jobs.launcher import serving
 from treadle.runtime.environment import Place
 from treadle.settings.hooks import Target
 from treadle.settings.options import seconds_in
 from treadle.tools import bounds
+from treadle.util.urls import proxy_for
 from treadle.workspace.worktrees.worktree import copy_around
 
 REFUSING_STATUS = 2
@@ -82,7 +82,7 @@ def _program(
         return (shell, "-c", "--", target.command, "hook", *arguments), env
     from treadle.hooks import webhook
 
-    usual = {"Content-Type": "application/json", "User-Agent": "treadle", "Idempotency-Key": key}
+    usual = {"Content-Type": "application/json", "Idempotency-Key": key}
     request = [target.url, usual | target.headers, proxy_for(urlsplit(target.url or ""), env)]
-    argv = (sys.executable, "-I", "-S", webhook.__file__)
+    argv = serving(webhook.__name__, "pycurl")
     return argv, {**env, webhook.VARIABLE: json.dumps(request)}

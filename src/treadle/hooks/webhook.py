@@ -1,38 +1,36 @@
 """A program that posts its standard input. Run as a job, a webhook is as durable as a command.
 
-It uses only the standard library, and answers as a hook's command does.
+It answers as a hook's command does.
 """
 
+import asyncio
 import json
 import os
-import shutil
 import sys
-from http.client import HTTPException
-from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandler, Request
+
+from treadle.util import http
 
 # The URL and the headers may be secret, and any user can read a process's arguments.
 VARIABLE = "TREADLE_WEBHOOK"
 
 
-def main() -> int:
+def serve() -> None:
     url, headers, proxy = json.loads(os.environ[VARIABLE])
-    # With no handler for redirects, the headers reach only the host that the user named.
-    opener = OpenerDirector()
-    proxies = {"http": proxy, "https": proxy} if proxy else {}
-    for handler in (ProxyHandler(proxies), HTTPHandler(), HTTPSHandler()):
-        opener.add_handler(handler)
     try:
-        response = opener.open(Request(url, sys.stdin.buffer.read(), headers))
+        sys.exit(asyncio.run(_post(url, headers, proxy)))
+    except (OSError, ValueError) as error:
+        print(error if isinstance(error, OSError) else type(error).__name__)
+        sys.exit(1)
+
+
+async def _post(url: str, headers: dict[str, str], proxy: str | None) -> int:
+    async with http.request(url, headers, sys.stdin.buffer.read(), proxy=proxy) as response:
+        piece = await response.read()
         status = 0 if 200 <= response.status < 300 else 2 if response.status == 403 else 1
         if status == 1:
             print("HTTP", response.status, end=" ", flush=True)
         # The keeper bounds the output and the time.
-        shutil.copyfileobj(response, sys.stdout.buffer)
-    except (OSError, HTTPException, ValueError) as error:
-        print(getattr(error, "reason", type(error).__name__))
-        return 1
+        while piece:
+            sys.stdout.buffer.write(piece)
+            piece = await response.read()
     return status
-
-
-if __name__ == "__main__":
-    sys.exit(main())

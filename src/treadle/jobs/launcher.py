@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,17 +15,20 @@ from msgspec import Struct
 BOOTSTRAP = """\
 import sys
 sys.modules["treadle"] = package = type(sys)("treadle")
-package.__path__ = sys.argv[1:]
+package.__path__ = sys.argv[1:2]
+sys.path += sys.argv[2:]
 from {} import serve
 serve()"""
 # Some builds of Python cannot start without these. The helper gets no other variable.
 LOADER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 
-def serving(module: str) -> list[str]:
-    """The command that calls a module's `serve`, with only the standard library at hand."""
-    package = str(Path(__file__).parents[1])
-    return [sys.executable, "-I", "-S", "-X", "utf8", "-c", BOOTSTRAP.format(module), package]
+def serving(module: str, *libraries: str) -> list[str]:
+    """The command that calls a module's `serve`, with the standard library and these."""
+    specs = filter(None, map(find_spec, libraries))
+    folders = [Path(__file__).parents[1], *(Path(each.origin or "").parents[1] for each in specs)]
+    program = BOOTSTRAP.format(module)
+    return [sys.executable, "-I", "-S", "-X", "utf8", "-c", program, *map(str, folders)]
 
 
 class Launch(Struct, frozen=True):

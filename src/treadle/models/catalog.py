@@ -8,12 +8,12 @@ from functools import cached_property
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.provider import ProviderConfig
-from treadle.models.address import EXAMPLE_URL, is_loopback, parse_base_url, proxy_for
 from treadle.models.keys import MIN_SECRET_CHARS
 from treadle.models.model import Model
 from treadle.models.profiles import PROFILES
-from treadle.models.provider import Provider
+from treadle.models.provider import EXAMPLE_URL, Provider, parse_base_url
 from treadle.models.transport import Transport
+from treadle.util.urls import is_loopback, proxy_for
 
 DEFAULT_MAX_REQUESTS = 256
 

@@ -10,16 +10,16 @@ from treadle.core.errors import ModelError
 from treadle.core.events import Reply, Turn
 from treadle.core.masks import redact
 from treadle.core.provider import ModelConfig
-from treadle.models.address import endpoint, proxy_secrets
 from treadle.models.apis.base import Show
 from treadle.models.codec import encode
 from treadle.models.facts import Facts, look_up
 from treadle.models.faults import WrongServer, tidy
-from treadle.models.provider import Provider
+from treadle.models.provider import Provider, endpoint
 from treadle.models.request import Request
 from treadle.models.retries import retried
 from treadle.models.transcript import BYTES_PER_TOKEN, Transcript
 from treadle.models.transport import Route, Transport
+from treadle.util.urls import proxy_secrets
 
 
 class Model:

@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Mapping
+from urllib.parse import SplitResult
 
 from treadle.core.errors import ModelError, UsageError
 from treadle.core.provider import ProviderConfig
 from treadle.models.apis import APIS
+from treadle.models.apis.base import WireApi
 from treadle.models.gate import Gate
 from treadle.models.keys import MIN_SECRET_CHARS, Key
 from treadle.models.profiles import PROFILES, Profile
+from treadle.util.urls import http_url, sendable
 
+EXAMPLE_URL = "http://127.0.0.1:8080/v1"
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie", re.IGNORECASE)
 
@@ -81,3 +85,25 @@ class Provider:
         if error.status == 404 or 300 <= (error.status or 0) < 400:
             return "Check the model's name and the base URL."
         return ""
+
+
+def parse_base_url(text: str) -> SplitResult:
+    url = http_url(text)
+    if url is None:
+        # What stands before an @ or after a ? may be a secret.
+        shown = text.rpartition("@")[2].partition("?")[0]
+        raise UsageError(
+            f"the base URL {shown!r} is not an HTTP URL", f"Write it as {EXAMPLE_URL}."
+        )
+    if "@" in url.netloc:
+        raise UsageError(
+            "the base URL holds a user name or password, and a session's log records the URL",
+            "Give the provider a key, or an Authorization entry in its `headers`.",
+        )
+    return url
+
+
+def endpoint(base: SplitResult, api: WireApi) -> str:
+    path, _, query = api.path(base.path.rstrip("/")).partition("?")
+    query = "&".join(filter(None, [base.query, query]))
+    return sendable(base._replace(path=path, query=query, fragment=""))

@@ -8,14 +8,22 @@ from typing import TYPE_CHECKING
 from treadle.core.content import Value
 from treadle.core.errors import ModelError
 from treadle.models.apis.base import StreamParser
-from treadle.models.faults import http_error
+from treadle.models.faults import Unreachable, http_error
 
 if TYPE_CHECKING:
-    from treadle.models.connections import Connections, Response
+    from treadle.util.http import Client, Response
 
 # After its last event, a response has this long to end, so that the connection can be used again.
 LINGER_SECONDS = 0.5
 MAX_ERROR_BYTES = 64 * 1024
+HEADERS = {"content-type": "application/json"}
+# What to do when no connection was made, by its cause.
+HINTS = {
+    "proxy": "Check the proxy's URL and password in HTTPS_PROXY.",
+    "certificate": "If a proxy signs with its own authority, set SSL_CERT_FILE to its certificate.",
+    "hung up": "Check the base URL and any proxy.",
+    "unreachable": "Check the base URL and any proxy, and that the server is running.",
+}
 
 
 class Route(Value, frozen=True):
@@ -29,7 +37,7 @@ class Transport:
         # Each request in flight is one open file.
         self.slots = asyncio.Semaphore(max_requests)
         self._max_requests = max_requests
-        self._connections: Connections | None = None
+        self._client: Client | None = None
 
     async def post(
         self,
@@ -40,9 +48,12 @@ class Transport:
         on_response: Callable[[], None],
     ) -> None:
         """Send the body and feed the response to the parser. Any failure is a `ModelError`."""
+        from treadle.util.http import Client, HttpError
+
+        self._client = self._client or Client(self._max_requests)
         seconds = route.stall_timeout
         try:
-            with self._open().post(route.url, route.proxy, headers, body) as response:
+            with self._client.send(route.url, route.proxy, HEADERS | headers, body) as response:
                 async with asyncio.timeout(seconds) as stall:
                     piece = await response.read()
                     on_response()
@@ -51,18 +62,16 @@ class Transport:
             if not parser.done:
                 hint = "If the model is only slow, raise its provider's `stall_timeout`."
                 raise ModelError("transient", f"silent for {seconds:g} s", hint) from None
+        except HttpError as error:
+            if error.cause in HINTS:
+                raise Unreachable("transient", str(error), HINTS[error.cause]) from None
+            if not parser.done:
+                raise ModelError("transient", str(error)) from None
 
     async def close(self) -> None:
-        if self._connections:
-            await self._connections.close()
-            self._connections = None
-
-    def _open(self) -> "Connections":
-        if self._connections is None:
-            from treadle.models.connections import Connections
-
-            self._connections = Connections(self._max_requests)
-        return self._connections
+        if self._client:
+            await self._client.close()
+            self._client = None
 
 
 async def _receive(
@@ -76,17 +85,12 @@ async def _receive(
         parser.feed(piece)
         if not response.transfer.done():
             stall.reschedule(clock() + (LINGER_SECONDS if parser.done else seconds))
-        try:
-            piece = await response.read()
-        except ModelError:
-            if not parser.done:
-                raise
-            return
+        piece = await response.read()
 
 
 async def _failure(response: "Response", body: bytes) -> ModelError:
     # The status says what went wrong, even if the body is cut.
-    with suppress(ModelError):
+    with suppress(OSError):
         while len(body) < MAX_ERROR_BYTES and (piece := await response.read()):
             body += piece
     text = body[:MAX_ERROR_BYTES].decode(errors="replace")

@@ -5,14 +5,11 @@ import socket
 from collections.abc import Mapping
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from treadle.core.errors import ToolError, UsageError
-from treadle.models.address import proxy_for
-
-if TYPE_CHECKING:
-    from aiohttp import ClientResponse
+from treadle.util.urls import proxy_for
 
 MAX_SECONDS = 30
 MAX_BODY_BYTES = 2_000_000
@@ -55,57 +52,60 @@ async def get(
     url: str, env: Mapping[str, str], *, private: bool, headers: Mapping[str, str]
 ) -> Response:
     """Follows no redirect. Unless `private`, each address is checked as it is connected to."""
-    import aiohttp
+    from treadle.util import http
 
-    parts = urlsplit(url)
-    refused: list[str] = []
+    parts, refused = urlsplit(url), []
 
-    def checked_socket(info: tuple[Any, ...]) -> socket.socket:
-        family, kind, protocol, _, (address, *_) = info
-        if not (private or proxy) and is_private(address):
+    def may_connect(address: str) -> bool:
+        if is_refused := not private and is_private(address):
             refused.append(address)
-            raise PermissionError
-        return socket.socket(family, kind, protocol)
+        return not is_refused
 
     try:
         proxy = proxy_for(parts, env)
         async with asyncio.timeout(MAX_SECONDS):
             if proxy and not private:
                 await _check_by_name(parts.hostname or "")
-            connector = aiohttp.TCPConnector(socket_factory=checked_socket)
-            sent = {"User-Agent": "treadle", **headers}
-            async with (
-                aiohttp.ClientSession(connector=connector, headers=sent) as client,
-                client.get(url, proxy=proxy, allow_redirects=False) as response,
-            ):
-                return await _read(response)
+            async with http.request(
+                url,
+                headers,
+                proxy=proxy,
+                limit=MAX_BODY_BYTES + 1,
+                addresses=() if proxy else await _look_up(parts.hostname or ""),
+                may_connect=None if proxy else may_connect,
+            ) as response:
+                body = await response.read_all()
+                return _response(response.status, response.head()[1], body)
     except TimeoutError:
         raise ToolError(f"{parts.netloc} did not finish within {MAX_SECONDS} seconds.") from None
-    except (aiohttp.ClientError, OSError, ValueError, UsageError) as error:
+    except (OSError, ValueError, UsageError) as error:
         if refused:
             raise PrivateAddress(refused[0]) from None
-        # The message of this one holds the proxy's URL, password included.
-        reason = "the proxy refused" if isinstance(error, aiohttp.ClientHttpProxyError) else error
-        raise ToolError(f"The request to {parts.netloc} failed: {reason}") from None
+        raise ToolError(f"The request to {parts.netloc} failed: {error}") from None
 
 
-async def _read(response: "ClientResponse") -> Response:
-    body = bytearray()
-    while len(body) <= MAX_BODY_BYTES and (piece := await response.content.readany()):
-        body += piece
+def _response(status: int, headers: Mapping[str, str], body: bytes) -> Response:
+    from email.message import Message
+
+    kind = Message()
+    kind["Content-Type"] = headers.get("content-type") or "application/octet-stream"
     return Response(
-        response.status,
-        response.headers.get("Location") if 300 <= response.status < 400 else None,
-        response.content_type,
-        response.charset,
-        bytes(body[:MAX_BODY_BYTES]),
+        status,
+        headers.get("location") if 300 <= status < 400 else None,
+        kind.get_content_type(),
+        kind.get_content_charset(),
+        body[:MAX_BODY_BYTES],
         len(body) > MAX_BODY_BYTES,
     )
+
+
+async def _look_up(host: str) -> list[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return [str(address) for *_, (address, *_) in found]
 
 
 async def _check_by_name(host: str) -> None:
     """A proxy makes the connection itself, so our own look-up is all that can be checked."""
     with suppress(socket.gaierror):
-        for *_, (address, *_) in await asyncio.get_running_loop().getaddrinfo(host, None):
-            if is_private(str(address)):
-                raise PrivateAddress(str(address))
+        if address := next(filter(is_private, await _look_up(host)), None):
+            raise PrivateAddress(address)

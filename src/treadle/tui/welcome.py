@@ -7,10 +7,10 @@ from textual.app import App
 
 from treadle.core.errors import UsageError
 from treadle.core.text import one_line
-from treadle.models.address import EXAMPLE_URL, parse_base_url
 from treadle.models.catalog import ProviderRow
 from treadle.models.keys import keep_in_keyring
 from treadle.models.profiles import PROFILES
+from treadle.models.provider import EXAMPLE_URL, parse_base_url
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
 from treadle.settings.default_model import save_choice

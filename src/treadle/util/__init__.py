@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of Treadle: whole writes, back-off, and the HTTP client."""
+"""Plumbing that every layer shares: whole writes, back-off, and the HTTP client."""

@@ -4,11 +4,11 @@ A tool names its indexes, and an index names the host of its files. The tools ru
 and with the project out of sight, so nothing that was cloned or that a model wrote has a say.
 """
 
+import asyncio
 import fcntl
 import json
 import os
 import re
-import ssl
 import subprocess
 import sys
 import tempfile
@@ -16,14 +16,14 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple, TypedDict
-from urllib import request as http
 from urllib.parse import urljoin, urlsplit
 
 from treadle.core.hosts import Host
 from treadle.jobs.network import relay
+from treadle.util import http
+from treadle.util.urls import sendable_proxy
 
 ASK_SECONDS = 30
 FETCH_SECONDS = 5
@@ -186,7 +186,7 @@ def _hosts_serving(protocol: str, index: str) -> tuple[list[Host], bool]:
             # A redirect that ends in an error may have led to a page for signing in.
             if protocol != "cargo" and visits.fetch(file, 0):
                 hosts += visits.hosts
-    except (OSError, HTTPException, ValueError):
+    except (OSError, ValueError):
         answered = False
     else:
         answered = True
@@ -227,34 +227,34 @@ class _Visits:
             if _is_here(host) and not _is_here(own):
                 return None
             self.hosts.append(host)
-            headers = {"Accept": "text/html, */*", "User-Agent": "treadle"}
+            headers = {"Accept": "text/html, */*"}
             if host == own and (login := relay.credentials_in(urlsplit(self._index))):
                 headers["Authorization"] = login
             bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-            asked = http.Request(bare, headers=headers)
-            with _opener(host, parts.scheme).open(asked, timeout=FETCH_SECONDS) as response:
-                if response.status == 200:
-                    return url, response.read(size).decode(errors="replace")
-                if not (location := response.headers.get("Location")):
-                    return None
+            status, location, page = asyncio.run(_get(bare, headers, size))
+            if status == 200:
+                return url, page
+            if not location:
+                return None
             url = urljoin(url, location)
         return None
 
 
-def _opener(host: Host, scheme: str) -> http.OpenerDirector:
-    """One that follows no redirect, and raises for no status."""
-    opener = http.OpenerDirector()
-    if upstream := relay.upstream_for(host, scheme):
-        opener.add_handler(http.ProxyHandler({scheme: upstream.geturl()}))
-    opener.add_handler(http.HTTPHandler())
-    opener.add_handler(http.UnknownHandler())
-    if scheme == "https":
-        context = ssl.create_default_context()
-        for path in {SYSTEM_AUTHORITIES, *filter(None, map(os.environ.get, AUTHORITIES))}:
-            with suppress(OSError):
-                context.load_verify_locations(path)
-        opener.add_handler(http.HTTPSHandler(context=context))
-    return opener
+async def _get(url: str, headers: dict[str, str], size: int) -> tuple[int, str | None, str]:
+    """The status, where the response redirects to, and the start of its body."""
+    scheme = urlsplit(url).scheme
+    upstream = relay.upstream_for(_host(url), scheme)
+    authorities = {SYSTEM_AUTHORITIES, *filter(None, map(os.environ.get, AUTHORITIES))}
+    async with http.request(
+        url,
+        headers,
+        proxy=sendable_proxy(upstream) if upstream else None,
+        limit=size,
+        stall_seconds=FETCH_SECONDS,
+        more_authorities=authorities if scheme == "https" else (),
+    ) as response:
+        page = (await response.read_all()).decode(errors="replace")
+        return response.status, response.head()[1].get("location"), page
 
 
 def _host(url: str) -> Host:

@@ -99,7 +99,7 @@ def upstream_for(host: Host, scheme: str) -> SplitResult | None:
     named = next(filter(None, map(os.environ.get, names)), "").strip()
     if not named or host.is_local or is_this_machine(host.name):
         return None
-    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]  # noqa: TID251
 
     if proxy_bypass_environment(str(host)):
         return None

@@ -107,7 +107,8 @@ class SessionResources:
             holder = backend.holding(*script, str(folder), str(IDLE_SECONDS))
         else:
             holder = (*script, str(folder), str(int(SHARED_IDLE_SECONDS)))
-        await job.start(Launch(serving("treadle.jobs.network.proxy"), "/", env, stdin=True))
+        proxy = serving("treadle.jobs.network.proxy", "pycurl")
+        await job.start(Launch(proxy, "/", env, stdin=True))
         start = {"holder": holder, "path": SYSTEM_PATH, "refusals": str(self._refusals)}
         with suppress(ToolError):
             job.send(json.dumps(start | {"private": isinstance(backend, Bubblewrap)}) + "\n")

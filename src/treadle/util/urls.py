@@ -1,4 +1,4 @@
-"""Where a request goes: the endpoint's URL, and the proxy on the way."""
+"""Checks and spells a URL for the HTTP client, and finds the proxy on the way to it."""
 
 from collections.abc import Mapping
 from ipaddress import ip_address
@@ -6,31 +6,6 @@ from string import punctuation
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from treadle.core.errors import UsageError
-from treadle.models.apis.base import WireApi
-
-EXAMPLE_URL = "http://127.0.0.1:8080/v1"
-
-
-def parse_base_url(text: str) -> SplitResult:
-    url = _http_url(text)
-    if url is None:
-        # What stands before an @ or after a ? may be a secret.
-        shown = text.rpartition("@")[2].partition("?")[0]
-        raise UsageError(
-            f"the base URL {shown!r} is not an HTTP URL", f"Write it as {EXAMPLE_URL}."
-        )
-    if "@" in url.netloc:
-        raise UsageError(
-            "the base URL holds a user name or password, and a session's log records the URL",
-            "Give the provider a key, or an Authorization entry in its `headers`.",
-        )
-    return url
-
-
-def endpoint(base: SplitResult, api: WireApi) -> str:
-    path, _, query = api.path(base.path.rstrip("/")).partition("?")
-    query = quote("&".join(filter(None, [base.query, query])), safe=punctuation)
-    return _sendable(base._replace(path=path, query=query, fragment=""))
 
 
 def is_loopback(url: SplitResult) -> bool:
@@ -46,20 +21,24 @@ def proxy_for(url: SplitResult, env: Mapping[str, str]) -> str | None:
     name = next((each for name in names for each in (name, name.upper()) if env.get(each)), None)
     if name is None or is_loopback(url):
         return None
-    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]  # noqa: TID251
 
     if proxy_bypass_environment(url.netloc, {"no": env.get("no_proxy") or env.get("NO_PROXY", "")}):
         return None
-    proxy = _http_url(env[name] if "://" in env[name] else f"http://{env[name].strip()}")
+    proxy = http_url(env[name] if "://" in env[name] else f"http://{env[name].strip()}")
     if proxy is None:
         raise UsageError(
             f"{name} is not the URL of an HTTP proxy",
             f"Write it as http://HOST:PORT, or add {url.hostname} to NO_PROXY.",
         )
+    return sendable_proxy(proxy)
+
+
+def sendable_proxy(proxy: SplitResult) -> str:
     # Left to itself, libcurl looks for a proxy on port 1080.
     if proxy.scheme == "http" and not proxy.port:
         proxy = proxy._replace(netloc=f"{proxy.netloc.removesuffix(':')}:80")
-    return _sendable(proxy)
+    return sendable(proxy)
 
 
 def proxy_secrets(proxy: str | None) -> set[str]:
@@ -67,15 +46,17 @@ def proxy_secrets(proxy: str | None) -> set[str]:
     return {password, unquote(password)} if password else set()
 
 
-def _sendable(url: SplitResult) -> str:
-    """libcurl takes a host only in ASCII, and a password only with its @ escaped."""
+def sendable(url: SplitResult) -> str:
+    """Spells a URL for libcurl, which needs ASCII, no space, and a password's @ escaped."""
     login, at, host = url.netloc.rpartition("@")
     name = url.hostname or ""
     host = host.lower().replace(name, name.encode("idna").decode())
-    return url._replace(netloc=quote(login, safe=":%") + at + host).geturl()
+    whole = url._replace(netloc=quote(login, safe=":%") + at + host).geturl()
+    return quote(whole, safe=punctuation)
 
 
-def _http_url(text: str) -> SplitResult | None:
+def http_url(text: str) -> SplitResult | None:
+    """Parses a URL that a request can go to. None if it is no such URL."""
     text = text.strip()
     try:
         url = urlsplit(text)
