@@ -13,12 +13,12 @@ import pytest
 from hypothesis import settings
 
 import treadle
-from tests.harness import Agent, refusals_of
+from tests.harness import WIDE, Agent, refusals_of
 from tests.servers import PostgresServer
 from treadle.export.importer import import_session
 from treadle.jobs.client import Keepers
 from treadle.store import log
-from treadle.testing import ScriptedModel
+from treadle.testing import ScriptedModel, say
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -201,3 +201,21 @@ def take_in(runtime, project):
         return await import_session(runtime, io.BytesIO(data), "file.jsonl", id, project, options)
 
     return take_in
+
+
+@pytest.fixture
+def results_of(run, model):
+    """Makes each call in a turn of its own, and gives their results."""
+
+    async def results_of(*calls, **options):
+        model.script(*calls, say("done"))
+        assert (await run(**WIDE, **options)).status == "completed"
+        return model.requests[-1].tool_results[-len(calls) :]
+
+    return results_of
+
+
+@pytest.fixture
+def shorten(monkeypatch):
+    """Makes one of the source's time limits short enough to wait for."""
+    return lambda name, seconds=0.05: monkeypatch.setattr(f"treadle.{name}", seconds)

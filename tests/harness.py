@@ -11,6 +11,8 @@ from types import SimpleNamespace
 PATIENCE = 60
 # For the `refused` mark: each API's words for a request that is larger than the window.
 OVERFLOWS = ("prompt is too long", "context window", "maximum context length", "input token count")
+# Run options under which nothing is compacted.
+WIDE = {"context_window": 10**8}
 
 
 def until(condition, what="a condition"):
@@ -142,3 +144,9 @@ class Agent:
         for process in self._processes:
             if process.popen.poll() is None:
                 process.signal(signal.SIGKILL).popen.wait()
+
+
+def together(calls):
+    """One reply that makes all these calls."""
+    first, *rest = calls
+    return sum(rest, first)

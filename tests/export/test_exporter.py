@@ -1,16 +1,21 @@
+import asyncio
 import json
 import os
+from types import SimpleNamespace
 
 import pytest
 from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 
+from tests.runtime.compaction.support import sql
 from treadle.core import events as ev
 from treadle.core.content import Thinking
 from treadle.core.errors import TreadleError
+from treadle.export import replay
 from treadle.export.exporter import export, share
 from treadle.export.redaction import Redactor
 from treadle.runtime.secrets import Secrets
+from treadle.store import checksums, events
 from treadle.testing import call, say
 
 BODY = "Ab3" * 14
@@ -138,3 +143,18 @@ async def test_the_users_own_instructions_stay_at_home(runtime, run, model, home
     await run()
     assert "A private preference." in model.requests[0].system
     assert b"private preference" not in (await export(runtime, "s")).content
+
+
+@pytest.mark.slow
+async def test_a_replay_shortens_a_long_pause(results_of, runner, home, monkeypatch):
+    await results_of(call("ls"))
+    for seq, body in sql(home, "SELECT seq, body FROM events"):
+        checksum = checksums.of_row("s", events.place(seq, seq * 3600), body)
+        sql(home, f"UPDATE events SET at = seq * 3600, checksum = {checksum} WHERE seq = {seq}")
+    pauses = []
+    clock = SimpleNamespace(
+        get_running_loop=asyncio.get_running_loop,
+        sleep=lambda n: asyncio.sleep(0, pauses.append(n)),
+    )
+    monkeypatch.setattr(replay, "asyncio", clock)
+    assert [each async for each in replay.replay(runner._runtime, "s")] and {*pauses} == {2}

@@ -284,3 +284,9 @@ async def test_a_notice_between_a_call_and_its_result_is_damage(lines, take_in):
     lines[at] = place | {"type": "prompt_changed", "text": "news", "sections": {}}
     with pytest.raises(UsageError, match=f"line {at + 1} is damaged"):
         await take_in(lines)
+
+
+@pytest.mark.slow
+async def test_an_import_that_is_too_large(runner):
+    with pytest.raises(UsageError, match="256,000,000 bytes"):
+        await importer.import_session(runner._runtime, io.BytesIO(bytes(256_000_001)), "large")

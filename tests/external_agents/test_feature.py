@@ -9,6 +9,7 @@ import pytest
 
 import treadle
 from tests.harness import until
+from tests.undo.support import eventually
 from treadle import slash
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
@@ -312,3 +313,14 @@ def test_a_killed_runner_takes_it_along_and_nothing_is_repeated(other, agent):
     agent.cli("answer", "s", "done")
     assert agent.resume().status == "completed"
     assert agent.read("effects") == "once\n"
+
+
+@pytest.mark.slow
+async def test_an_agent_that_ignores_a_stop_is_ended(other, start, project, shorten):
+    shorten("external_agents.turn.GRACE_SECONDS")
+    other.script([{"run": "touch began; sleep 600"}])
+    going = await start(**OTHER)
+    await eventually((project / "began").exists)
+    await going.stop()
+    assert (await going.wait()).status == "stopped"
+    await eventually(lambda: not other.alive)

@@ -131,3 +131,23 @@ async def test_a_judge_sees_the_results_of_calls_made_beside_its_verdict(run, mo
     model.script(hasty, verdict(False, "notes.txt is missing"), when=JUDGE)
     model.script(*[say("done")] * 3)
     assert (await run(mode="auto", goal="there are notes")).status == "failed"
+
+
+@pytest.mark.slow
+async def test_a_judges_steps(run, model):
+    model.respond(lambda r: call("ls", path=str(r.step)) if JUDGE in r.first else say("done"))
+    assert (await run(goal="it works")).status == "failed"
+    # The one request after the last step asks it to wrap up.
+    assert max(request.step for request in model.requests if JUDGE in request.first) == 50
+
+
+@pytest.mark.slow
+async def test_the_attempts_at_a_verification(run, model, project):
+    def meanwhile(request):
+        (project / "restless").write_text(str(len(model.requests)))
+        return verdict(True)
+
+    model.script(meanwhile, when=JUDGE)
+    model.script(say("done"))
+    assert (await run(goal="it is built")).status == "failed"
+    assert sum(JUDGE in each.first and not each.step for each in model.requests) == 3

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.goals.support import write
+from tests.settings.support import sized
 from treadle.goals import protection
 from treadle.jobs.sandbox import detection
 from treadle.testing import bash, call, fail, say
@@ -183,3 +184,11 @@ async def test_files_behind_a_link_are_protected(differences, project, tmp_path)
     os.symlink(tmp_path / "elsewhere", project / "tests")
     found = await differences("echo >> tests/test_calc.py", f"{project}/tests/*.py")
     assert found == {"tests/test_calc.py"}
+
+
+@pytest.mark.slow
+async def test_the_copies_of_protected_files(run, model, project, home):
+    for past in (0, 1):
+        sized(project / f"{past}.bin", 16_000_000 + past)
+    model.script(lambda _: say(str([p.stat().st_size for p in home.glob("originals/s/*")])))
+    assert (await run(protect="*.bin")).text == "[16000000]"

@@ -99,3 +99,10 @@ async def test_an_unusable_type_or_schema_starts_no_run(start, runner, options, 
 def test_a_bad_schema_is_refused_with_its_cause(schema, complaint):
     with pytest.raises(treadle.UsageError, match=complaint):
         check_schema(schema)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("wrong", "status"), [(3, "completed"), (4, "failed")])
+async def test_the_repairs_of_an_answer(run, model, wrong, status):
+    model.script(*[say("no")] * wrong, say("1"))
+    assert (await run(schema={"type": "integer"})).status == status

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 
 import pytest
 
@@ -212,3 +213,26 @@ def test_a_wrong_hook_is_refused_with_its_file(configure, home, project, text, c
     configure(text)
     with pytest.raises(UsageError, match=f"(?s)config.toml.*{complaint}"):
         config.load(home, project)
+
+
+@pytest.mark.slow
+async def test_the_ends_of_hooks_checks_and_jobs(run, model, configure):
+    def flood(letter, size):
+        return f"printf first; printf %{size}s | tr ' ' {letter}; exit 2"
+
+    configure(f'[[hooks]]\non = "before_call"\ntools = ["ls"]\ncommand = "{flood("H", 10_000)}"')
+    job = bash(f"echo; sleep 0.2; {flood('J', 2000)}", background=True)
+    model.script(call("ls"), job, *[say("done")] * 9)
+    await run(until=flood("C", 8000))
+    text = model.requests[-1].text
+    longest = [max(map(len, re.findall(f"{letter}+", text))) for letter in "HCJ"]
+    assert longest == [10_000, 8000, 2000] and not re.search("first[HCJ]", text)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [10_000, 10_001, 1_000_000])
+async def test_the_end_of_a_webhooks_response(results_of, site, configure, size):
+    url = site.page("/", "W" * (size - 1) + "!", status=403)
+    configure(f'[[hooks]]\non = "before_call"\nurl = "{url}"')
+    (denied,) = await results_of(call("ls"))
+    assert "W" * 9999 + "!" in denied and "W" * 10_000 not in denied

@@ -5,8 +5,9 @@ import pytest
 
 from tests.kernel.support import asked, cell, echo, eventually, kernels
 from tests.pictures import opened, png
+from tests.settings.support import put
 from treadle.kernel.subcalls import SYSTEM
-from treadle.testing import fail, say
+from treadle.testing import call, fail, say
 
 
 async def results(model, run, *cells, **options):
@@ -170,3 +171,53 @@ async def test_an_input_is_clean_text_whatever_its_files(model, run, project):
     code = "[input[span] for span in input_files.values()]"
     assert await results(model, run, code, input=[str(project)]) == ["['one\\n', 'twö']"]
     assert "joins 2 files" in model.requests[0].text
+
+
+@pytest.mark.slow
+async def test_a_cells_input(results_of, model, project):
+    path = put(project / "data", "x" * 599 + "yz" + "x" * 10**7)
+    (size,) = await results_of(call("python", code="len(input)"), input=str(path))
+    assert "10000601" in size and f"'{'x' * 599}y'" in model.requests[0].text
+
+
+@pytest.mark.slow
+async def test_a_schemas_attempts_and_the_dead_cells_that_count(results_of, model):
+    model.respond(echo, when="ASK")
+    for word, wrong in (("THIRD", 2), ("FOURTH", 3)):
+        model.respond(
+            lambda r, n=wrong: say("1" if r.text.count("Try again") >= n else "no"), when=word
+        )
+    fitted, unfit, *_ = await results_of(
+        *(cell(f"llm('{word}', schema={{'type': 'integer'}})") for word in ("THIRD", "FOURTH")),
+        *(cell(f"import os\nllm('ASK {number}')\nos._exit(9)") for number in range(4)),
+        cell("llm('ASK 1'), llm('ASK 0')"),
+    )
+    assert fitted == "1" and "after 3 attempts" in unfit
+    assert asked(model) == [f"ASK {number}" for number in (0, 1, 2, 3, 0)]
+
+
+@pytest.mark.slow
+async def test_a_cell_is_interrupted_and_one_that_goes_on_is_killed(results_of, shorten):
+    shorten("kernel.feature.USUAL_SECONDS")
+    slow = cell("import time\nkept = 1\ntime.sleep(1)", timeout=60)
+    deafen = (
+        "import signal, sys\nsignal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])\n"
+        "next(m for n, m in sys.modules.items() if n.endswith('.clock')).GRACE_SECONDS = 0.05"
+    )
+    endless = cell("time.sleep(600)")
+    _, timed_out, _, killed, kept = await results_of(
+        slow, endless, cell(deafen, timeout=60), endless, cell("kept", timeout=60)
+    )
+    assert "Timed out after 0.05 s" in timed_out
+    assert "died" in killed and kept == "1", killed
+
+
+@pytest.mark.slow
+async def test_a_stop_kills_a_cell_that_ignores_it(start, model, project, home, shorten):
+    shorten("kernel.cells.INTERRUPT_SECONDS")
+    deaf = "import signal, time\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+    model.script(cell(deaf + "open('began', 'w')\ntime.sleep(600)"))
+    going = await start()
+    await eventually((project / "began").exists)
+    await going.stop()
+    assert (await going.wait()).status == "stopped" and not kernels(home)

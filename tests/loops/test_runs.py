@@ -1,9 +1,11 @@
 import asyncio
 import json
+import re
 import time
 
 import pytest
 
+from tests.harness import together
 from treadle.core.errors import Settled
 from treadle.inbox import items
 from treadle.inbox.report import report
@@ -187,3 +189,33 @@ async def test_an_empty_reply_after_one_finding_does_not_end_the_firing(runtime,
     model.script(first, say(""), second, say("done"))
     assert (await fire()).outcome == "completed"
     assert {item.key for item in await items.items(runtime)} == {"a", "b"}
+
+
+@pytest.mark.slow
+async def test_a_loops_notes_and_findings(runtime, add, fire, model):
+    await add(when="printf first; printf %32000s | tr ' ' W")
+    notes = [call("note", text=text) for text in ("N" * 8000, "O" * 8001)]
+    reports = [call("report", key=f"key{number}", text="t") for number in range(51)]
+    turns = [together([*notes, *reports]), say("done")]
+    model.respond(lambda request: turns.pop(0) if turns else say("again"))
+    await fire()
+    _, too_long, *_, too_many = model.requests[-1].tool_results
+    assert "8,000" in too_long and "50 findings" in too_many
+    found = await items.items(runtime)
+    assert len(found) == 50
+    await fire()
+    told = model.requests[-1].last
+    assert "N" * 8000 in told and f"shown.]\n{'W' * 32_000}\n" in told
+    assert {*re.findall(r"key(\d+)", told)} == {str(number) for number in range(20, 50)}
+    for item in found:
+        await items.dismiss(runtime, item.id)
+    await fire()
+    assert len(re.findall(r"key\d+", model.requests[-1].last)) == 30
+
+
+@pytest.mark.slow
+async def test_a_loops_command_ends_as_a_failure(add, fire, shorten):
+    shorten("loops.commands.DEFAULT_CHECK_SECONDS")
+    await add(when="sleep 600")
+    fired = await fire()
+    assert fired.outcome == "failed" and "timed out" in fired.text

@@ -12,9 +12,11 @@ from treadle import slash
 from treadle.app.wiring import open_runtime
 from treadle.inbox import items, notifications
 from treadle.loops import api as loops
-from treadle.loops.definition import Mcp, Watch, Webhook
+from treadle.loops import queue
+from treadle.loops.definition import Loop, Mcp, Watch, Webhook
 from treadle.loops.schedule import At, parse_time
 from treadle.loops.scheduler import retry_at_caps
+from treadle.store import firings
 from treadle.store import loops as rows
 from treadle.testing import call, say
 
@@ -160,3 +162,22 @@ async def test_a_servers_notification_fires_its_loop(runtime, model, add, config
     async with firing(runtime):
         await outcomes_become(runtime, "completed")
     assert "build://8" in model.requests[0].first
+
+
+@pytest.mark.slow
+async def test_a_loops_queue_and_history(runtime, add):
+    await add(trigger=Webhook(), overlap="queue")
+    loop = Loop(name="watch", prompt="p", cwd="/", trigger=Webhook(), overlap="queue")
+
+    def arrive(tx, key, now=0):
+        firing = queue.new_firing("watch", "webhook", str(key), now)
+        return (arrived := queue.arrive(tx, loop, firing)) and arrived.outcome
+
+    def fill(tx):
+        assert [arrive(tx, key) for key in range(101)] == ["queued"] * 100 + ["skipped"]
+        # A repeat is known for as long as the skipped firing is remembered.
+        assert arrive(tx, 100, 30 * 86_400) is None
+        assert arrive(tx, 100, 30 * 86_400 + 1) == "skipped"
+        assert len(firings.open_of(tx, "watch")) == 100
+
+    await runtime.db.write(fill)

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import treadle
+from tests.harness import together
 from tests.mcp.small_server import PNG, READS, tool
 from tests.mcp.support import SMALL, eventually, is_running, lines, notices, small
 from treadle.mcp import pool
@@ -275,3 +276,50 @@ async def test_a_changed_tool_list_reaches_the_model(configure, model, run):
     model.script(call("mcp__s__grow"), call("mcp__s__grown"), say("done"))
     await run()
     assert model.last_tool_result == "grown ran"
+
+
+@pytest.mark.slow
+async def test_a_servers_tools_and_images(results_of, model, configure):
+    names = [f"t{number}" for number in range(61)]
+    configure(small(tools=map(tool, names)))
+    image = {"type": "image", "mimeType": "image/png", "data": base64.b64encode(PNG).decode()}
+    looks = [call("mcp_search", query=f"mcp__s__{name}") for name in names]
+    await results_of(together(looks), call("mcp__s__peek", result={"content": [image] * 9}))
+    last = model.requests[-1]
+    assert {f"mcp__s__{name}" for name in names} - {*last.tools} == {"mcp__s__t0"}
+    assert sum(len(message.images) for message in last.messages) == 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("count", "looked_up"), [(30, False), (31, True)])
+async def test_how_many_tools_are_sent(results_of, model, configure, count, looked_up):
+    own = 7
+    configure(small(tools=[tool(f"t{number}") for number in range(count - own)]))
+    await results_of(call("ls"))
+    assert ("mcp_search" in model.requests[0].tools) == looked_up
+
+
+@pytest.mark.slow
+async def test_the_shortest_secret_of_a_server(results_of, configure, project):
+    short, long = "S" * 15, "L" * 16
+    configure(small(more=f'env.A_KEY = "{short}"\nenv.B_KEY = "{long}"'))
+    content = [{"type": "text", "text": f"{short} {long}"}]
+    assert await results_of(call("mcp__s__peek", result={"content": content})) == [
+        f"{short} [redacted]"
+    ]
+
+
+@pytest.mark.slow
+async def test_a_server_that_hung_is_tried_again(run, model, configure, project, shorten):
+    shorten("mcp.server.HUNG_REST_SECONDS", 0)
+    starts = project / "starts"
+    configure(
+        f'[mcp.s]\ncommand = "sh"\nargs = ["-c", "echo >> {starts}; exec cat >/dev/null"]\n'
+        "start_timeout = 0.3"
+    )
+    model.script(say("done"))
+    for number in range(20):
+        await run(session=f"s{number}")
+        if starts.exists() and len(starts.read_text()) > 1:
+            return
+    pytest.fail("it was started only once")

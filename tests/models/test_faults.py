@@ -21,6 +21,7 @@ from treadle.core.live import Notice
 from treadle.core.provider import ProviderConfig
 from treadle.models import retries
 from treadle.models.faults import http_error, stream_error
+from treadle.models.retries import Retries
 from treadle.testing import ScriptedModel, fail, say
 
 KEY = "sk-made-up-0123456789"
@@ -267,3 +268,11 @@ async def test_a_cancelled_request_gives_up_its_place(scripted, connect):
     await until(lambda: scripted.requests)
     slow.cancel()
     assert (await Talk(model, "second").step()).text == "quick"
+
+
+@pytest.mark.slow
+def test_the_wait_between_retries_doubles_to_a_minute(monkeypatch):
+    monkeypatch.setattr("random.uniform", max)
+    retries, error = Retries(9), ModelError("transient", "down")
+    waits = [retries.delay(error, reached=True) for _ in range(10)]
+    assert waits == [0.5, 1, 2, 4, 8, 16, 32, 60, 60, None]

@@ -5,7 +5,11 @@ import pytest
 import treadle
 from tests.models.support import until
 from tests.undo.support import Held, events, next_event, requests
+from treadle.core.content import Usage
+from treadle.core.grant import Grant, Limits, RunSettings
+from treadle.models.facts import Facts
 from treadle.runtime import budget
+from treadle.store import spend
 from treadle.testing import call, fail, say
 
 THREE = call("agent", task="help") + call("agent", task="help") + call("agent", task="help")
@@ -146,3 +150,27 @@ async def test_a_fallback_takes_over_from_a_model_that_cannot_go_on(model, start
     assert (await run.wait()).text == "done"
     assert model.requests[-1].body["model"] == "spare"
     assert len(await events(run, "settings_changed")) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("others", "left", "room"),
+    [(0, 64, (64, None)), (0, 63, (0, "tokens")), (1, 4000, (4000, None)), (1, 3999, (0, None))],
+)
+async def test_the_least_output_that_is_reserved(runner, others, left, room):
+    db, limits = runner._runtime.db, Limits(tokens=100 + others + left)
+    root = RunSettings("/", "m", grant=Grant(limits=limits))
+
+    def reserve(tx):
+        if others:
+            spend.reserve(tx, "a", db.holder, spend.Charge("b", "s", "/", "m", Usage(others)))
+        wanted = spend.Charge("b", "s", "/", "m", Usage(100, output_tokens=16_000))
+        return budget._reserve_what_fits(tx, "b", db.holder, wanted, root, None, Facts())
+
+    assert await db.write(reserve) == room
+
+
+@pytest.mark.slow
+async def test_the_most_output_that_is_reserved(results_of, model):
+    await results_of(call("ls"), max_tokens=10**6)
+    assert output_limit(model.requests[0]) == 16_000

@@ -125,3 +125,21 @@ async def test_a_wrong_id_is_answered_with_the_right_ones(model, start):
     await held.reached()
     assert "The jobs are: c1." in model.last_tool_result
     held.release()
+
+
+@pytest.mark.slow
+async def test_the_wake_ups_of_a_run(run, model, project, monkeypatch):
+    monkeypatch.setattr("treadle.core.next_action.GATHER_SECONDS", 0)
+    for n in range(21):
+        model.script(bash(after(f"open{n}"), background=True))
+        model.script(lambda request, n=n: (project / f"open{n}").touch() or say("waiting"))
+    result = await run()
+    assert (result.questions[0].limit, len(model.requests)) == ("wakeups", 2 * (1 + 20))
+
+
+@pytest.mark.slow
+async def test_a_wait_for_a_job_ends(results_of, shorten):
+    shorten("subagents.job_tool.WAIT_SECONDS")
+    job = bash(after("never"), background=True)
+    _, waited, _ = await results_of(job, call("job", action="wait"), call("job", action="stop"))
+    assert "running" in waited

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+import treadle
+from tests.settings.support import put
 from treadle.export.exporter import export
 from treadle.testing import bash, call, say
 
@@ -146,3 +148,13 @@ async def test_the_projects_own_database_password_can_be_given(run, model, confi
     model.script(bash("echo ${#PGPASSWORD}"), say("done"))
     await run(mode="auto")
     assert model.last_tool_result.strip() == "16"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "shown"), [(6, True), (7, False)])
+async def test_the_shortest_key(monkeypatch, model, project, size, shown):
+    monkeypatch.setenv("OPENAI_API_KEY", key := "Q" * size)
+    model.script(call("read", path=str(put(project / "a", key))), say("done"))
+    async with treadle.Runner() as runner:
+        await (await runner.start("go", model=model.name, base_url=model.url, cwd=project)).wait()
+    assert (key in model.last_tool_result) == shown

@@ -1,5 +1,6 @@
 """Project knowledge, roles and trust in whole runs."""
 
+import re
 import sys
 
 import pytest
@@ -146,3 +147,18 @@ def test_yaml_is_not_imported_without_front_matter(agent, model):
     model.script(say("done"))
     imports = agent.run("go").err
     assert "treadle.settings.documents" in imports and "yaml.loader" not in imports
+
+
+@pytest.mark.slow
+async def test_the_lists_of_roles_and_skills(results_of, model, home):
+    for number in range(31):
+        role(home / "agents", f"r{number:02}")
+        path = skill(home / "skills", f"s{number:02}", "x")
+    width = 30_000 // 30 - len(f"- s00 ({path}): ")
+    for number in range(30):
+        skill(home / "skills", f"s{number:02}", "x" * width)
+    model.script(say("helped"), when="unlisted")
+    (report,) = await results_of(call("agent", task="unlisted", role="r30"))
+    first = model.requests[0]
+    assert len(re.findall(r"- r\d\d:", str(first.body["tools"]))) == 30 and "helped" in report
+    assert len(re.findall(r"- s\d\d \(", first.system)) == 30

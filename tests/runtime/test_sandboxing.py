@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -12,14 +13,18 @@ import pytest
 from msgspec.structs import replace
 
 from tests.harness import until
+from treadle.core import events as ev
+from treadle.core.content import Text
 from treadle.core.events import SettingsChanged
 from treadle.core.grant import RunSettings
 from treadle.core.live import Notice
 from treadle.jobs.client import Keepers
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox import bubblewrap, detection, session_resources
+from treadle.jobs.sandbox.detection import Missing, detect
 from treadle.jobs.sandbox.layout import Layout
 from treadle.runtime import children
+from treadle.runtime.compaction import sizes
 from treadle.sandbox import confinement
 from treadle.sandbox.feature import Sandbox
 from treadle.testing import bash, call, say
@@ -344,3 +349,34 @@ async def test_confine_opens_a_folder_in_the_home(run, model, home, project, mon
     await run(mode=mode)
     assert (home / "kernel/a").exists()
     assert (project / "b").exists() == (mode == "full")
+
+
+def weighing(tokens, make=ev.Message):
+    """A turn of exactly this estimate."""
+    turn = make("x" * 4 * (tokens - sizes.weight(make(""))))
+    assert sizes.weight(turn) == tokens
+    return turn
+
+
+def reply(tokens):
+    return weighing(tokens, lambda text: ev.Reply("m", (Text(text),)))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs bubblewrap")
+async def test_the_outputs_that_a_sandbox_shows(run, model):
+    if isinstance(found := detect(), Missing):
+        pytest.skip(str(found))
+    floods = [bash(f"seq {number} 3000") for number in range(11)]
+
+    def reply(request):
+        if request.step < len(floods):
+            return floods[request.step]
+        named = re.findall(r"More is in (\S+)]", "".join(request.tool_results))
+        look = bash(f"head -qn1 {' '.join(named)} 2>/dev/null; true")
+        return look if request.step == len(floods) else say("done")
+
+    model.respond(reply)
+    await run(mode="auto")
+    shown = model.last_tool_result
+    assert sorted(map(int, shown.split())) == [*range(1, 11)]

@@ -430,3 +430,12 @@ async def test_a_cells_llm_calls_share_one_wait(daemon, model, provider, clock):
     await daemon.reaches("completed")
     assert "['done', 'done', 'done']" in model.last_tool_result
     assert await daemon.get("/api/inbox") == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("seconds", "event"), [(300, "retrying"), (301, "settings_changed")])
+async def test_a_fallback_takes_over_past_five_minutes(start, model, seconds, event):
+    model.script(fail(429, headers={"Retry-After": str(seconds)}), say("done"))
+    going = await start(fallbacks=["openai-chat/other"])
+    await next_event(going, event)
+    await going.stop()

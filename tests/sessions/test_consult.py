@@ -52,3 +52,12 @@ async def test_the_fork_of_a_killed_side_question_is_cleared_away(model, runner,
     held.release()
     await runner.session("s").consult("why?")
     assert [row.id for row in await runner._runtime.db.read(sessions.select, "")] == ["s"]
+
+
+@pytest.mark.slow
+async def test_a_consultation_has_twenty_steps(results_of, model, runner):
+    await results_of(call("ls"))
+    before = len(model.requests)
+    model.respond(lambda request: call("ls", path=str(request.step)))
+    await runner.session("s").consult("Why?")
+    assert len(model.requests) - before == 20 + 1

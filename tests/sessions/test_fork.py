@@ -5,6 +5,7 @@ import pytest
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.state import NOT_INHERITED
+from treadle.sessions import fork
 from treadle.sessions import fork as branches
 from treadle.store import jobs, log, questions, sessions
 from treadle.testing import bash, call, say
@@ -118,3 +119,14 @@ async def test_the_tree_puts_each_fork_under_its_origin(runtime, run, model):
     placed = branches.lineage(await runtime.db.read(sessions.roots))
     expected = [(0, "alone"), (0, "s"), (1, "c"), (1, "a"), (2, "b")]
     assert [(depth, row.id) for depth, row in placed] == expected
+
+
+@pytest.mark.slow
+async def test_a_sessions_name_and_what_a_search_sees(results_of, runner):
+    frame = len('{"path": "')
+    await results_of(call("ls", path="x" * (200 - frame - 7) + " inside" + " beyond"))
+    here = runner._runtime
+    assert await fork.find(here, "inside") and not await fork.find(here, "beyond")
+    assert (await fork.name(here, "s", "é" * 80)).title == "é" * 80
+    with pytest.raises(UsageError, match="1 to 80"):
+        await fork.name(here, "s", "é" * 81)

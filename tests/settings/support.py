@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 from tests.pictures import png
@@ -40,3 +41,9 @@ def commit_all(folder):
     git(folder, "init")
     git(folder, "add", "-A")
     git(folder, "commit", "-m", "Add everything")
+
+
+def sized(path, size, start=b""):
+    """Sparse, so that a large file costs nothing."""
+    os.truncate(put(path, start), size)
+    return path

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.settings.support import SAVED, put, vouch
 from treadle.core.errors import UsageError
 from treadle.core.grant import Rules
+from treadle.models.profiles import PROFILES
 from treadle.settings import config, trust
 from treadle.settings.options import merged, seconds_in
 
@@ -193,3 +194,15 @@ def test_no_untrusted_config_crashes_or_sets_an_option(home, project, table):
     put(project / ".treadle/config.toml", "\n".join(f"{k} = {v}" for k, v in table.items()))
     with suppress(UsageError):
         assert config.load(home, project).options == {}
+
+
+@pytest.mark.slow
+def test_the_default_timeouts(configure, home):
+    configure('mcp.m.command = "c"\nacp.a.command = "c"\nhooks = [{on = "run_end", command = "c"}]')
+    loaded = config.load(home, home)
+    assert (loaded.mcp["m"].start_timeout, loaded.mcp["m"].call_timeout) == (30, 600)
+    assert (loaded.acp["a"].start_timeout, loaded.hooks[0].timeout) == (60, 30)
+    assert loaded.kernel.idle_timeout == 300
+    stalls = {name: each.stall_timeout for name, each in PROFILES.items()}
+    assert [stalls.pop(name) for name in ("ollama", "vllm", "llama.cpp")] == [1800] * 3
+    assert {*stalls.values()} == {300}

@@ -162,3 +162,9 @@ async def test_jobs_and_compact_during_a_run(user, model, gate):
 async def test_mcp_names_a_server_that_fails(user, configure):
     configure('[mcp.broken]\ncommand = "false"\n')
     assert "| broken | failed | 0 |" in (await user.type("/mcp")).text
+
+
+@pytest.mark.slow
+async def test_a_users_command_ends(user, shorten):
+    shorten("slash.shell.MAX_SECONDS")
+    assert "timed out" in (await user.type("!sleep 600")).text

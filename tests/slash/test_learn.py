@@ -99,3 +99,16 @@ async def test_a_drafted_skill_loads_and_takes_later_lessons(user, proposes, pro
 async def test_a_skill_can_be_begun_with_no_session(user, project, home):
     await user.type("/create-skill lint Run the linter")
     assert list_skills(home, project).items["lint"].description == "Run the linter"
+
+
+@pytest.mark.slow
+async def test_lessons_that_can_be_taken_back(user, model, project):
+    model.respond(lambda request: say(json.dumps({"text": f"- {len(model.requests)}."})))
+    await user.chat("go")
+    for _ in range(21):
+        await user.type("/learn")
+    for _ in range(20):
+        await user.type("/learn undo")
+    with pytest.raises(UsageError, match="no lesson"):
+        await user.type("/learn undo")
+    assert (project / "AGENTS.md").read_text() == "- 2.\n"

@@ -4,6 +4,8 @@ from contextlib import closing
 
 from PIL import Image
 
+from treadle.store import sessions
+
 
 def sql(agent, statement, *parameters):
     with closing(sqlite3.connect(agent.home / "store.db")) as store, store:
@@ -30,3 +32,15 @@ def store_check(agent):
 def noise(path, side=100, seed=0):
     Image.frombytes("RGB", (side, side), random.Random(seed).randbytes(3 * side * side)).save(path)
     return path.read_bytes()
+
+
+def copies(tx, count):
+    """Sessions like "s", each older than the one before."""
+    for number in range(1, count):
+        sessions.create(tx, id := f"old{number}x", "chat", "")
+        tx.run(
+            "UPDATE sessions SET updated = ?, (settings, cwd, status) = "
+            "(SELECT settings, cwd, status FROM sessions WHERE id = 's') WHERE id = ?",
+            count - number,
+            id,
+        )

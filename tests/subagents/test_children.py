@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 import treadle
+from tests.harness import together
 from tests.undo.support import Held, after, events, eventually, next_event, requests, user_texts
 from treadle.core.errors import TreadleError
 from treadle.runtime import children
@@ -231,3 +232,21 @@ async def test_a_run_still_ends_when_watching_a_child_fails(model, run, monkeypa
     model.script(agent("help"))
     result = await run()
     assert (result.status, result.text) == ("failed", "it broke")
+
+
+@pytest.mark.slow
+async def test_the_width_of_a_tree(run, model):
+    model.script(held := Held(say("helped")), when="help")
+    calls = together([call("agent", task="help", background=True)] * 21)
+    model.script(calls)
+    model.respond(lambda request: held.release() or say("done"))
+    await run()
+    *started, refused = requests(model, "go")[1].tool_results
+    assert "the limit" in refused and not any("the limit" in each for each in started)
+
+
+@pytest.mark.slow
+async def test_the_size_of_a_report(results_of, model):
+    model.respond(lambda request: say("R" * int(request.first.split()[-1])), when="write")
+    whole, cut = await results_of(*(call("agent", task=f"write {n}") for n in (4096, 4097)))
+    assert "R" * 4096 in whole and "action output" not in whole and "action output" in cut

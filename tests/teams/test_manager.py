@@ -189,3 +189,13 @@ def test_killing_the_daemon_loses_and_repeats_no_task(agent, model, project, con
     )
     tasks = agent.cli("tasks", "--json").json
     assert [files(project, f"treadle/{each['id']}")["a.txt"] for each in tasks] == ["a"] * 4
+
+
+@pytest.mark.slow
+async def test_a_managers_tasks(results_of, runner, project):
+    make_repository(project)
+    await managing.add_project(runner._runtime, str(project), "shop")
+    *_, refused = await results_of(
+        *[call("task_create", project="shop", goal="g")] * 51, manager=True
+    )
+    assert "50 tasks" in refused and len(await managing.tasks(runner._runtime)) == 50

@@ -2,7 +2,10 @@ import threading
 
 import pytest
 
+from tests.harness import together, until
 from tests.teams.scene import plan, seat_of, step
+from tests.undo.support import Held
+from treadle.core.errors import UsageError
 from treadle.store import sessions, spend
 from treadle.store.posts import Post
 from treadle.teams import board, operations
@@ -98,3 +101,35 @@ def test_ping_pong_ends_but_an_owed_answer_is_let_through():
     assert "exchanged" in board.objection(room, Post("b", "a", "!"), 100)
     assert not board.objection(room, Post("a", "b", "answer"), 100)
     assert not board.objection(room, Post("a", "c", "?", True), 100)
+
+
+@pytest.mark.slow
+async def test_a_teams_workers_and_posts(team, task, model):
+    posts = together(call("room", action="post", text="é" * size) for size in (4000, 4001))
+    cast(model, [step("a", review=False)], a=[posts, say("done")])
+    with pytest.raises(UsageError, match="1 to 64"):
+        await task(workers=65)
+    assert (await task(workers=64)).status == "completed"
+    posted, refused = team.requests("a")[-1].tool_results
+    assert "4000" in refused and "4000" not in posted
+
+
+@pytest.mark.slow
+async def test_a_seat_stops_waiting_for_an_answer(team, task, model, shorten):
+    shorten("teams.room.ANSWER_SECONDS", 0)
+    busy = Held(say("done"))
+
+    def ask(request):
+        until(lambda: busy.arrivals)
+        return call("room", action="ask", to="worker.b", text="Tabs?")
+
+    steps = [step(id, review=False) for id in "ab"]
+    cast(model, steps, a=[ask, lambda request: busy.release() or say("done")], b=[busy])
+    assert (await task()).status == "completed"
+    assert "No answer yet" in team.requests("a")[1].tool_results[0]
+
+
+@pytest.mark.slow
+def test_a_seat_posts_again_after_a_minute():
+    post = Post("a", None, "x", at=0)
+    assert board.objection([post] * 6, post, 59.9) and not board.objection([post] * 6, post, 60)

@@ -234,3 +234,17 @@ async def test_a_check_that_needs_a_port_of_the_user_s(team, task, resume, state
             assert f"localhost:{port}" in result.questions[0].text
             assert await states() == {"a": "checking", "b": "done"}
             assert (await resume("allow")).status == "completed"
+
+
+@pytest.mark.slow
+async def test_a_planners_turns(team, task, resume, monkeypatch):
+    """It shares its limit with a run's wake-ups, and 20 would take 60 attempts at the step."""
+    monkeypatch.setattr("treadle.teams.next_action.MAX_WAKEUPS", 2)
+    team.steps = [step("a", check="false", review=False)]
+    team.work["a"] = [say("tried")]
+    team.orders["is stuck"] = call("decide", step="a", action="retry", feedback="again")
+    result = await task()
+    assert (result.status, result.questions[0].limit) == ("limit", "wakeups")
+    assert (len(team.briefings()), len(team.requests("a"))) == (2, 2 * 3)
+    team.orders["is stuck"] = call("decide", step="a", action="skip")
+    assert (await resume("allow")).status == "completed"

@@ -1,12 +1,15 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
 from tests.jobs.support import GATE, open_keepers, until
+from treadle import testing
 from treadle.core.errors import ToolError, UnknownOutcome
 from treadle.core.events import Intent, JobStarted, Noted
 from treadle.core.grant import Action
@@ -257,3 +260,12 @@ async def test_a_subclass_can_wrap_the_launch(bash):
 
     bash.tool = Wrapped()
     assert await bash("echo $INSIDE") == Outcome("yes\n")
+
+
+@pytest.mark.slow
+async def test_a_commands_output(results_of):
+    found = await results_of(
+        *(testing.bash(f"yes | head -c {10_000_000 + past}") for past in (0, 1))
+    )
+    whole, cut = (Path(re.search(r"/\S+/output", each)[0]).read_bytes() for each in found)
+    assert whole == b"y\n" * 5_000_000 and b"left out" in cut and cut.endswith(b"\ny")

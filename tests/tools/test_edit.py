@@ -2,8 +2,10 @@ import os
 
 import pytest
 
+from tests.settings.support import put
 from tests.tools.caller import Caller, edits
 from treadle.core.errors import ToolError
+from treadle.testing import call
 from treadle.tools.edit import Edit
 
 
@@ -113,3 +115,14 @@ async def test_files_that_cannot_be_edited_are_refused_with_the_reason(project):
     for path, reason in reasons.items():
         with pytest.raises(ToolError, match=reason):
             await edit(project, ("a", "b"), path=path)
+
+
+@pytest.mark.slow
+async def test_an_edit_cannot_grow_a_file_past_the_limit(results_of, project):
+    def edit(new):
+        return call("edit", path="a", edits=[{"old_text": "start", "new_text": new}])
+
+    put(project / "a", "start\n" + ("x" * 999 + "\n") * 15_999 + "y" * 994)
+    grown, same = await results_of(edit("longer"), edit("begin"))
+    assert "16,000,000" in grown and "16,000,000" not in same
+    assert (project / "a").read_bytes().startswith(b"begin\n")

@@ -8,9 +8,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.mcp.small_server import PNG
 from tests.pictures import png
+from tests.settings.support import put, sized
 from tests.tools.caller import Caller
 from treadle.core.errors import ToolError
+from treadle.testing import call
 from treadle.tools.bounds import MAX_BYTES
 from treadle.tools.read import Read
 
@@ -111,3 +114,25 @@ async def test_the_action_holds_the_resolved_path(project):
     for path in ("link", "~/notes"):
         _, intent, _ = await Caller(project).plan(Read(), path=path)
         assert intent.action.reads == (str(Path.home().resolve() / "notes"),)
+
+
+@pytest.mark.slow
+async def test_read_has_limits_on_lines_width_images_and_offset(results_of, project):
+    far = b"x\n" * 5000
+    for past in (0, 1):
+        put(project / f"lines{past}", "x\n" * (2000 + past))
+        put(project / f"line{past}", "x" * (50_000 + past))
+        sized(project / f"image{past}", 50_000_000 + past, PNG)
+        with sized(project / f"far{past}", 255_999_999 + past, far).open("ab") as file:
+            file.write(b"\nreached\n")
+    for name, whole, cut in [
+        ("lines", "x\n" * 1999 + "x", "offset"),
+        ("line", "x" * 50_000, "tail"),
+        ("image", "image", "50,000,000"),
+        ("far", "reached", "256,000,000"),
+    ]:
+        offset = 5002 if name == "far" else 1
+        at, past = await results_of(
+            *(call("read", path=f"{name}{n}", offset=offset) for n in (0, 1))
+        )
+        assert whole in at and cut not in at and cut in past, name

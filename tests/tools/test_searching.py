@@ -6,7 +6,9 @@ import subprocess
 
 import pytest
 
+from tests.settings.support import put
 from tests.tools.caller import Caller
+from treadle import testing
 from treadle.core.errors import ToolError
 from treadle.tools.find import Find
 from treadle.tools.grep import Grep
@@ -173,3 +175,17 @@ async def test_grep_shows_context_but_none_from_a_hidden_file(call, project):
 async def test_grep_can_give_only_names_or_counts(call):
     assert await call(Grep(), "needle", output="files", glob="*.py") == ["a.py", "src/b c.py"]
     assert await call(Grep(), "e", output="counts", path="a.py") == ["a.py:3"]
+
+
+@pytest.mark.slow
+async def test_grep_cuts_many_matches_and_wide_lines(results_of, project):
+    for past in (0, 1):
+        put(project / f"many{past}", "x\n" * (500 + past))
+        put(project / f"wide{past}", "x" * (400 + past))
+    names = ("many0", "many1", "wide0", "wide1")
+    many, more, wide, wider = await results_of(
+        *(testing.call("grep", pattern="x", path=n) for n in names)
+    )
+    assert [many.count(":x"), more.count(":x")] == [500, 500]
+    assert "more than" not in many and "more than these 500" in more
+    assert f":{'x' * 400}" in wide and "cut" not in wide and f":{'x' * 400} [cut" in wider

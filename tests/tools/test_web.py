@@ -193,3 +193,31 @@ async def test_a_failed_search_says_why(configure, run, model, site, status, sai
     model.script(call("search", query="a"), say("done"))
     await run()
     assert said in model.last_tool_result
+
+
+@pytest.mark.slow
+async def test_redirects_bytes_tags_and_hits_are_limited(results_of, site, configure):
+    def page(name, *content, **more):
+        return call("fetch", url=site.page(f"/{name}", *content), **more)
+
+    configure(f'[search]\nservice = "searxng"\nurl = "{site.url}"')
+    hits = [{"url": f"http://hit{n}.invalid/"} for n in range(11)]
+    site.page("/search", json.dumps({"results_of": hits}))
+    site.page("/0", "arrived")
+    hops = [site.page(f"/{n}", status=302, Location=f"/{n - 1}") for n in range(1, 7)]
+    tags = "<!--" + "<a" * 49_999 + "--><p>last"
+    found = await results_of(
+        *(call("fetch", url=url) for url in hops[-2:]),
+        *(page(f"body{n}", "x" * (2_000_000 + n), offset=1_999_999) for n in (0, 1)),
+        *(page(f"tags{n}", tags + "<p>over" * n, "text/html") for n in (0, 1)),
+        call("search", query="q"),
+    )
+    assert found[:-1] == [
+        "arrived",
+        f"{hops[-1]} redirects more than 5 times.",
+        "x",
+        "x\n[Only the first 2,000,000 bytes were downloaded.]",
+        "last",
+        "last\n[Only the first 50,000 tags were read.]",
+    ]
+    assert found[-1].count(".invalid") == 10

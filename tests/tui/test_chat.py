@@ -3,18 +3,20 @@
 import asyncio
 import threading
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 import treadle
 from tests.harness import until
 from tests.pictures import png
+from tests.store.support import copies
 from tests.teams.scene import Team, make_repository, step
 from treadle import slash
 from treadle.store import sessions
 from treadle.teams import operations
 from treadle.testing import bash, call, fail, say, think
-from treadle.tui import transcript
+from treadle.tui import asking, transcript
 
 slow = pytest.mark.slow
 HOLD = "echo began; while [ ! -e go ]; do sleep 0.05; done"
@@ -400,3 +402,41 @@ async def test_a_command_s_confirmation_is_asked_in_place(terminal):
         await user.sees("+a lesson", "Apply this?", "1. Yes")
         user.send("n")
         assert await agreed is False
+
+
+@pytest.mark.slow
+async def test_a_paste_becomes_a_label_and_is_sent_whole(terminal, model):
+    pastes = ["a\n" * 12, "b\n" * 12 + "b", "c" * 2000, "d" * 2001]
+    shown = f"{pastes[0]}[text 1: 13 lines]{pastes[2]}[text 2: 2,001 characters]"
+    model.script(say("seen"))
+    async with terminal() as user:
+        for text in pastes:
+            user.paste(text)
+        await user.until(lambda: user.chat.composer.text == shown)
+        user.press("enter")
+        await user.idle("seen")
+    assert model.requests[0].last == "".join(pastes)
+
+
+@pytest.mark.slow
+async def test_the_picker_has_the_latest_sessions(terminal, model, run, runner):
+    model.script(say("ok"))
+    await run()
+    await runner._runtime.db.write(copies, 2001)
+    async with terminal(None) as user:
+        user.press("ctrl+r")
+        await user.sees("type to search")
+        assert len(user.app.screen.matches) == 2000
+        user.press(*"old1999x")
+        await user.until(lambda: len(user.app.screen.matches) == 1)
+
+
+@pytest.mark.slow
+def test_enter_answers_only_once_the_question_could_be_read(monkeypatch):
+    now = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(asking, "time", now)
+    asked = asking.Asking(SimpleNamespace(kind="ask", text="?", options=["yes"]), None, "", "")
+    now.monotonic = lambda: 0.399
+    assert asked.answer_for("") is None
+    now.monotonic = lambda: 0.4
+    assert asked.answer_for("") == "yes"

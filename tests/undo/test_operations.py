@@ -3,6 +3,7 @@ import subprocess
 import pytest
 
 from tests.runtime.compaction.support import Worker, reads
+from tests.undo.support import next_event
 from tests.workspace.support import commit, picture, write
 from treadle.core.errors import UsageError
 from treadle.core.events import Noted
@@ -167,3 +168,12 @@ async def test_a_file_that_was_ignored_when_the_run_began_is_in_no_patch(
     found = await operations.diff(runner._runtime, "s")
     assert found.files[".env"].private
     assert b"private" not in found.patch() and b"+more" in found.patch()
+
+
+@pytest.mark.slow
+async def test_a_slow_snapshot_is_told_of(start, model, shorten):
+    shorten("undo.recorder.SLOW_SECONDS", 0)
+    model.script(bash("touch a"), say("done"))
+    going = await start()
+    await next_event(going, "notice", text="taking a snapshot of the files, for undo")
+    await going.wait()

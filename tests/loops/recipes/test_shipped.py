@@ -1,5 +1,6 @@
 """Each shipped recipe, from its fetch to its pull request or finding."""
 
+import subprocess
 import time
 
 import pytest
@@ -189,3 +190,63 @@ async def test_autoresearch_proposes_only_what_measures_better(forge, cook, fire
     model.script(bash("echo 7 > answer"), say("41 to 7"), when=tip)
     assert (await fire()).outcome == "completed"
     assert forge.proposed() == {"answer": "7"}
+
+
+@pytest.fixture
+def prompt_of_a_firing(fire, model):
+    async def prompt_of_a_firing():
+        model.respond(lambda request: say("done"))
+        assert (await fire()).outcome == "completed"
+        return model.requests[0].text
+
+    return prompt_of_a_firing
+
+
+ISSUE = {"body": "", "url": "u", "state": "OPEN", "labels": [{"name": "treadle"}], "comments": []}
+ISSUE |= {"updatedAt": NOW}
+
+
+def issues(count):
+    return [ISSUE | {"number": number, "title": f"<ticket {number}>"} for number in range(count)]
+
+
+async def test_a_digest_has_the_latest_issues_and_commits(forge, cook, prompt_of_a_firing):
+    commit = (
+        "commit refs/heads/main\ncommitter T <t@example.invalid> now\ndata <<.\n<commit {}>\n.\n"
+    )
+    first, *rest = map(commit.format, range(201))
+    command = ["git", "-C", forge.remote, "fast-import", "--quiet", "--date-format=now"]
+    subprocess.run(command, input="".join([first, "from main^0\n", *rest]), text=True, check=True)
+    forge.set(issue=issues(101))
+    await cook("daily-digest")
+    text = await prompt_of_a_firing()
+    assert (text.count("<ticket "), text.count("<commit ")) == (100, 200)
+    assert "<ticket 0>" not in text and "<commit 0>" not in text
+
+
+async def test_ecosystem_looks_at_thirty_repositories(forge, cook, prompt_of_a_firing):
+    release = {"tag_name": "v2", "html_url": "u", "body": "", "prerelease": False}
+    names = [f"a/r{number}" for number in range(31)]
+    forge.set(
+        api={
+            f"github.com/repos/{name}/releases": [release | {"published_at": NOW}] for name in names
+        }
+    )
+    await cook("ecosystem", settings={"repos": ",".join(names)})
+    text = await prompt_of_a_firing()
+    assert [name for name in names if f"{name} v2" not in text] == ["a/r30"]
+
+
+def pulls(branches, count):
+    usual = {"url": "u", "state": "OPEN", "isCrossRepository": False}
+    return [usual | {"headRefName": f"{branches}other{number}"} for number in range(count)]
+
+
+@pytest.mark.parametrize("newer", [0, 100])
+async def test_open_pull_requests_hold_a_loop_back(forge, cook, fire, prompt_of_a_firing, newer):
+    """The loop's own count however many of other people's are newer."""
+    await cook("issue-loop")
+    forge.set(issue=issues(1), pr=pulls("treadle/watch/", 3) + pulls("theirs/", newer))
+    assert "Waiting for" in (await fire()).text
+    forge.set(pr=pulls("treadle/watch/", 2))
+    assert "<ticket 0>" in await prompt_of_a_firing()

@@ -1,7 +1,12 @@
+import re
+
 import pytest
 
-from tests.harness import OVERFLOWS
+from tests.harness import OVERFLOWS, WIDE
 from tests.runtime.compaction.support import Worker, compactions, reads
+from treadle.runtime.compaction import sizes
+from treadle.sessions.compact import compact
+from treadle.store import log
 from treadle.testing import bash, call, fail, say
 
 WINDOW = 8000
@@ -179,3 +184,43 @@ async def test_the_todo_list_is_a_note_and_a_wrong_list_changes_nothing(start, m
     notes = [r.event.value for r in records if r.type == "noted" and r.event.topic == "todo"]
     items = [{"text": "one two", "status": "pending"}, {"text": "three", "status": "done"}]
     assert notes == [items, None]
+
+
+@pytest.mark.slow
+async def test_the_history_tool(model, runner, run):
+    model.respond(lambda request: say("noted"))
+    for number in range(16):
+        await run(f"needle{number:02}".ljust(6000 - len("user: ") + number, "x"), **WIDE)
+    await compact(runner._runtime, "s", "")
+    seqs = [r.seq for r in await runner._runtime.db.read(log.read, "s") if r.type == "message"]
+    pages = [call("history", event=seq) for seq in seqs[:2]]
+    Worker(model, call("history", query="needle"), *pages)
+    await run(**WIDE)
+    found, whole, cut = model.requests[-1].tool_results
+    assert re.findall(r"needle(\d\d)", found) == [f"{number:02}" for number in range(1, 16)]
+    assert len(whole) == 6000 and cut.endswith("offset 6000.]")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("window", "full"), [(20_500, 16_500), (1000, 1300)])
+async def test_when_a_history_is_full_and_is_tried_again(run, model, monkeypatch, window, full):
+    """The second window leaves less than the least room."""
+    tried, tenth = [], (full - 500) // 8
+    steps = [full, full + 1, full + 1 + tenth, full + 2 + tenth]
+
+    async def compact(session, cause, focus):
+        tried.append(sizes.next_request(session))
+
+    monkeypatch.setattr(sizes, "overhead", lambda session: 500)
+    monkeypatch.setattr(sizes, "next_request", lambda session: session.state.billed)
+    monkeypatch.setattr("treadle.runtime.compaction.feature.compact", compact)
+    model.script(*(call("ls").with_usage(size, 0) for size in steps), say("done"))
+    await run(context_window=window)
+    assert tried == steps[1::2]
+
+
+@pytest.mark.slow
+async def test_a_run_fails_after_three_compactions_for_one_overflow(run, model, project, home):
+    too_long = fail(400, "too long", code="context_length_exceeded")
+    Worker(model, *reads(project, 12, size=40_000), *[too_long] * 9)
+    assert (await run()).status == "failed" and len(compactions(home)) == 3

@@ -9,6 +9,8 @@ from aiohttp import web
 
 from tests.harness import PATIENCE
 from tests.server.bots.stand_ins import until
+from tests.store.support import copies
+from treadle.server.bots import layout
 from treadle.store import chats
 from treadle.testing import bash, call, fail, say
 
@@ -333,3 +335,23 @@ async def test_a_run_that_fails_is_told_once_whoever_started_it(daemon, service,
     assert "treadle inbox resume" in (await service.shows("the other's fault")).text
     await drained(service)
     assert sum("'s fault" in text for text in service.texts) == 2
+
+
+@pytest.mark.slow
+async def test_chat_lists_ten_sessions_and_cuts_an_answer(daemon, service, model, run):
+    units = {"Telegram": 4096, "Lark": 3000}[type(service).__name__]
+    most = 8 * (units - layout.MARGIN_UNITS)
+    # These take the most bytes in a card.
+    model.script(say("ok"), say("\x01" * (most - 1) + "!"), say("😀" * (most // 2) + "?"))
+    await run(context_window=10**6)
+    await daemon.runtime.db.write(copies, 11)
+    await write(service, "/sessions")
+    listed = (await service.shows("old1x")).text
+    assert "old9x" in listed and "old10x" not in listed
+    await write(service, "/use s")
+    await write(service, "whole")
+    assert (await service.shows("[8/8]")).text.endswith("!")
+    await write(service, "cut")
+    assert (await service.shows("Cut here")).text.startswith("[8/8]")
+    assert "".join(service.texts).count("😀") == most // 2
+    assert max(len(text.encode("utf-16-le")) for text in service.texts) <= 2 * units

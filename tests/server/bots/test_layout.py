@@ -41,3 +41,16 @@ def test_a_mistake_in_the_config_is_named(configure, home, table, named):
     configure(table)
     with pytest.raises(UsageError, match=named):
         config.load(home, home)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("units", [4096, 3000])
+def test_chat_shows_a_question_whole_or_not_at_all(units):
+    def parts(size):
+        return layout.of_question(Item("q", "approval", "Q" * size, 0, "/", "s", options), units)
+
+    options, most = ("allow", "deny"), 8 * (units - layout.MARGIN_UNITS)
+    most -= len(parts(1)[0].text) - 1
+    whole, (refused,) = parts(most), parts(most + 1)
+    assert sum(part.text.count("Q") for part in whole) == most and len(whole[-1].buttons) == 2
+    assert "Q" not in refused.text and [button.label for button in refused.buttons] == ["deny"]
