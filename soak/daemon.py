@@ -109,7 +109,7 @@ def _modules() -> list[str]:
         module.name
         for name in PRELOADED
         for module in pkgutil.iter_modules([str(folder / name)], f"treadle.{name}.")
-    ] + ["treadle.cli.serving", "treadle.models.apis.chat"]
+    ] + ["treadle.cli.daemon", "treadle.models.apis.chat"]
 
 
 def _become(arguments: tuple[str, ...], log: Path) -> None:

@@ -14,8 +14,9 @@ from soak import disk
 from tests.server.conftest import Daemon
 from tests.teams.scene import Team, files, make_repository, step
 from tests.undo.support import after, eventually
-from treadle.loops import api as loops
+from treadle.loops import firing, scheduler
 from treadle.loops.definition import Loop, Webhook
+from treadle.loops.operations import add
 from treadle.sessions.caller import Supplies
 from treadle.teams import branches, operations
 from treadle.testing import bash, say
@@ -119,13 +120,13 @@ async def test_an_accepted_delivery_waits_for_room(daemon, model, project, home,
         looked.append(home)
         check_room(home)
 
-    looked, check_room = [], loops.firing.check_room
-    monkeypatch.setattr(loops.firing, "check_room", look)
-    monkeypatch.setattr(loops.keeping, "RETRY_SECONDS", 0.05)
+    looked, check_room = [], firing.check_room
+    monkeypatch.setattr(firing, "check_room", look)
+    monkeypatch.setattr(scheduler, "RETRY_SECONDS", 0.05)
     model.script(say("done"))
     options = {"model": model.name, "base_url": model.url}
     loop = Loop(name="n", prompt="go", cwd=str(project), trigger=Webhook("k"), options=options)
-    await loops.add(daemon.runtime, replace(loop, when="true"))
+    await add(daemon.runtime, replace(loop, when="true"))
     headers = {"X-Hub-Signature-256": "sha256=" + hmac.new(b"k", b"x", "sha256").hexdigest()}
     with disk.filled(home):
         assert (await daemon.ask("POST", "/hooks/n", data=b"x", headers=headers))[0] == 202

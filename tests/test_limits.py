@@ -15,8 +15,7 @@ from treadle.core.events import Message, Reply
 from treadle.core.grant import Action, Rules
 from treadle.core.mail import Say
 from treadle.external_agents import briefing
-from treadle.loops import api as loops
-from treadle.loops import definition, schedule
+from treadle.loops import definition, operations, schedule, triggers
 from treadle.loops.queue import new_firing
 from treadle.mcp import names, search_tool
 from treadle.models import sse
@@ -289,8 +288,8 @@ async def test_a_webhook_takes_a_body_up_to_its_limit(daemon, model, project):  
 
     model.respond(lambda request: say("ok"))
     options, trigger = {"model": model.name, "base_url": model.url}, definition.Webhook("secret")
-    await loops.add(daemon.runtime, loop(cwd=str(project), trigger=trigger, options=options))
-    status, reply = await deliver(loops.MAX_WEBHOOK_BYTES + 1)
+    await operations.add(daemon.runtime, loop(cwd=str(project), trigger=trigger, options=options))
+    status, reply = await deliver(triggers.MAX_WEBHOOK_BYTES + 1)
     assert status == 400 and "1,000,000 bytes" in reply["error"]
-    assert await deliver(loops.MAX_WEBHOOK_BYTES) == (202, {"outcome": "queued"})
+    assert await deliver(triggers.MAX_WEBHOOK_BYTES) == (202, {"outcome": "queued"})
     await daemon.until("/api/loops/n/history", lambda fired: fired[0]["outcome"] == "completed")

@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from treadle.app.handles import Run, Session
     from treadle.app.runner import Runner, run
+    from treadle.client.session import Run, Session
     from treadle.core.content import Usage
     from treadle.core.errors import (
         AtCapacity,
@@ -23,9 +23,13 @@ if TYPE_CHECKING:
     from treadle.sessions.steer import Receipt
     from treadle.settings.plugins import Plugin
     from treadle.tools.function import tool
+    from treadle.undo.plan import Doubtful
+    from treadle.workspace.worktrees.merging import Conflict
 
 __all__ = [
     "AtCapacity",
+    "Conflict",
+    "Doubtful",
     "Plugin",
     "Question",
     "Receipt",
@@ -46,7 +50,7 @@ __all__ = [
 
 # Each is imported on first use, so that a command pays only for what it needs.
 _MODULES = {
-    "app.handles": ("Run", "Session"),
+    "client.session": ("Run", "Session"),
     "app.runner": ("Runner", "run"),
     "sessions.steer": ("Receipt",),
     "core.content": ("Usage",),
@@ -54,6 +58,8 @@ _MODULES = {
     "runtime.result": ("Result",),
     "settings.plugins": ("Plugin",),
     "tools.function": ("tool",),
+    "undo.plan": ("Doubtful",),
+    "workspace.worktrees.merging": ("Conflict",),
 }
 
 

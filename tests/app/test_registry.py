@@ -3,7 +3,7 @@
 import json
 import sys
 
-from treadle.loops import api as loops
+from treadle.loops import operations, queries, triggers
 from treadle.loops.definition import Loop
 from treadle.loops.schedule import Every
 from treadle.testing import bash, call, say
@@ -77,9 +77,9 @@ async def test_an_ending_closes_its_firing_though_no_feature_can_open(runner, mo
 
     runtime, options = runner._runtime, {"model": model.name, "base_url": model.url}
     loop = Loop(name="watch", trigger=Every(3600), prompt="Go.", cwd=str(project), options=options)
-    await loops.add(runtime, loop)
+    await operations.add(runtime, loop)
     runtime.features = broken
-    await (await loops.run_now(runtime, "watch")).left()
-    (firing,) = await loops.history(runtime, "watch")
+    await (await triggers.run_now(runtime, "watch")).left()
+    (firing,) = await queries.history(runtime, "watch")
     assert firing.outcome == "failed"
     assert "a module is missing" in firing.text

@@ -1,4 +1,4 @@
-from treadle.cli.asking import _prompt
+from treadle.cli.questions import _prompt
 from treadle.core.grant import Action, Verdict
 from treadle.runtime.questions import approval, option_meant
 

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from tests.harness import until
 from tests.undo.support import after, eventually
 from treadle import slash
-from treadle.cli.service import service
+from treadle.cli.daemon import service
 from treadle.daemon import client, service_units
 from treadle.daemon.discovery import address_of, end_daemon
 from treadle.inbox.report import report

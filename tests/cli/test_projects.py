@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.settings.support import commit_all, put, skill
-from treadle.cli import trusting
+from treadle.cli import config
 from treadle.cli.main import treadle
 from treadle.core.errors import UsageError
 from treadle.testing import say
@@ -42,7 +42,7 @@ def test_trust_shows_enables_and_revokes(cli, project):
 
 
 def test_at_a_terminal_trust_asks_first(cli, project, monkeypatch):
-    monkeypatch.setattr(trusting, "at_terminal", lambda: True)
+    monkeypatch.setattr(config, "at_terminal", lambda: True)
     put(project / ".treadle/config.toml", 'mode = "ask"')
     assert (cli("trust", input="\n").exit_code, mode(cli)) == (1, "auto")
     assert (cli("trust", input="y\n").exit_code, mode(cli)) == (0, "ask")

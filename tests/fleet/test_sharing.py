@@ -8,7 +8,7 @@ from tests.fleet.rig import soon
 from tests.fleet.test_worker import reaches
 from tests.loops.conftest import outcomes_become
 from tests.runtime.test_budget import output_limit
-from treadle.loops import api as loops
+from treadle.loops import operations, queries
 from treadle.loops.definition import Loop
 from treadle.loops.schedule import Every
 from treadle.store import loops as loop_rows
@@ -49,11 +49,11 @@ async def test_two_daemons_fire_each_loop_once(fleet, runtime, model):
     model.respond(lambda request: say("done"))
     for name in names:
         loop = Loop(name=name, trigger=Every(3600), prompt=name, cwd=cwd, options=options)
-        await loops.add(runtime, loop)
+        await operations.add(runtime, loop)
     daemons = [fleet.spawn("serve", "--port", "0", home=home) for home in "ab"]
     await soon(lambda: all('"serving"' in daemon.err for daemon in daemons))
     await runtime.db.write(make_due)
     for name in names:
         await outcomes_become(runtime, "completed", name=name)
-    assert [len(await loops.history(runtime, name)) for name in names] == [1] * len(names)
+    assert [len(await queries.history(runtime, name)) for name in names] == [1] * len(names)
     assert len(model.requests) == len(names)

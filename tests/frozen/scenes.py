@@ -11,8 +11,10 @@ from tests.frozen.stored import EXPORT, HOME, PROJECT, STORE
 from tests.harness import until
 from tests.teams.scene import Team, git, plan, step
 from treadle.app.wiring import open_runtime
+from treadle.bots import tables
 from treadle.core import mail
-from treadle.store import chats, devices, findings, mailbox
+from treadle.daemon import devices
+from treadle.store import findings, mailbox
 from treadle.testing import bash, call, fail, say, think
 
 CONFIG = """\
@@ -145,16 +147,16 @@ class Scenes:
         bodies = [mail.Stop(1), mail.JobDone("gone", "exit status 0"), mail.Compact("the notes")]
 
         def write(tx, home):
-            devices.pair(tx, devices.new_code(tx), "A phone", "")
-            devices.new_code(tx)
-            chats.follow(tx, peer := chats.Peer("telegram", "1"), "talk", 1)
-            chats.post(tx, peer, "greeting", "An unsent letter.")
+            tables.follow(tx, peer := tables.Peer("telegram", "1"), "talk", 1)
+            tables.post(tx, peer, "greeting", "An unsent letter.")
             findings.claim_announcement(tx, finding["id"], home)
             for body in (*bodies, mail.Change(think="low")):
                 mailbox.post(tx, "halted", body)
 
         async def store():
             async with open_runtime() as runtime:
+                await devices.pair(runtime, await devices.new_code(runtime), "A phone", "")
+                await devices.new_code(runtime)
                 await runtime.db.write(write, runtime.keepers.home)
 
         asyncio.run(store())

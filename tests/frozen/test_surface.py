@@ -6,7 +6,7 @@ import pytest
 
 from tests.frozen import surface, tour
 from treadle.cli.foreground import EXIT_CODES
-from treadle.cli.running import run
+from treadle.cli.run import run
 from treadle.sessions import queries
 from treadle.testing import say
 

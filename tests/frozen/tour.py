@@ -18,7 +18,7 @@ from tests.teams.scene import Team, git, step
 from treadle.app.wiring import open_runtime
 from treadle.daemon.discovery import published, token_of
 from treadle.daemon.supervisor import Waker
-from treadle.server.guards import BearerToken
+from treadle.server.auth import BearerToken
 from treadle.server.routing import Backend
 from treadle.server.serving import listening
 from treadle.testing import bash, call, fail, say

@@ -7,11 +7,12 @@ import pytest
 from tests.goals.support import notes, verdict, write
 from tests.harness import until
 from tests.teams.scene import Team, files, make_repository, step
-from treadle.app.handles import run_of
+from treadle.client.session import run_of
 from treadle.core.events import Noted
 from treadle.goals import preflight
-from treadle.loops import api as loops
+from treadle.loops import triggers
 from treadle.loops.definition import Loop
+from treadle.loops.operations import add
 from treadle.loops.schedule import Every
 from treadle.sessions.caller import Supplies
 from treadle.teams import operations
@@ -141,8 +142,8 @@ async def test_it_waits_for_a_loops_condition(runner, model, project, holds, run
     model.script(say("done"))
     options = {"model": model.name, "base_url": model.url, "until": "echo ran >> effects"}
     fields = {"prompt": "Go.", "cwd": str(project), "options": options, "condition": "it rains"}
-    await loops.add(runner._runtime, Loop(name="watch", trigger=Every(3600), **fields))
-    await (await loops.run_now(runner._runtime, "watch")).left()
+    await add(runner._runtime, Loop(name="watch", trigger=Every(3600), **fields))
+    await (await triggers.run_now(runner._runtime, "watch")).left()
     assert (project / "effects").read_text() == runs
 
 

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from treadle.app.wiring import open_runtime
-from treadle.loops import api as loops
+from treadle.loops import operations, queries, scheduler, triggers
 from treadle.loops.definition import Loop
 from treadle.loops.schedule import Every
 
@@ -22,7 +22,7 @@ def add(runtime, model, project):
         options = {"model": model.name, "base_url": model.url, "mode": "full"}
         usual = {"prompt": "look around", "cwd": str(project), "options": options}
         loop = Loop(name=name, trigger=trigger or Every(3600), **(usual | fields))
-        return await loops.add(runtime, loop)
+        return await operations.add(runtime, loop)
 
     return add
 
@@ -32,16 +32,16 @@ def fire(runtime):
     """Fires a loop, and returns the record once the runner has left the run."""
 
     async def fire(name="watch"):
-        if not isinstance(going := await loops.run_now(runtime, name), loops.Fired):
+        if not isinstance(going := await triggers.run_now(runtime, name), queries.Fired):
             await going.left()
-        return (await loops.history(runtime, name))[0]
+        return (await queries.history(runtime, name))[0]
 
     return fire
 
 
 @asynccontextmanager
 async def firing(runtime, clock=time.time):
-    task = asyncio.create_task(loops.keep_firing(runtime, clock))
+    task = asyncio.create_task(scheduler.keep_firing(runtime, clock))
     try:
         yield
     finally:
@@ -52,5 +52,5 @@ async def firing(runtime, clock=time.time):
 
 async def outcomes_become(runtime, *wanted, name="watch"):
     async with asyncio.timeout(20):
-        while tuple(each.outcome for each in await loops.history(runtime, name)) != wanted:
+        while tuple(each.outcome for each in await queries.history(runtime, name)) != wanted:
             await runtime.store_changed.wait(0.05)

@@ -9,7 +9,7 @@ from tests.harness import together
 from treadle.core.errors import Settled
 from treadle.inbox import items
 from treadle.inbox.report import report
-from treadle.loops import api as loops
+from treadle.loops import operations, queries
 from treadle.slash import loops as slash
 from treadle.slash.context import Desk
 from treadle.testing import bash, call, say
@@ -105,10 +105,10 @@ async def test_three_failures_back_off_and_alert_once(runtime, model, add, fire,
     model.script(say("done"))
     for alerts in (0, 0, 1, 1):
         assert (await fire()).outcome == "failed" and len(await items.items(runtime)) == alerts
-    assert (await loops.standing(runtime, "watch")).status == "backing-off"
+    assert (await queries.standing(runtime, "watch")).status == "backing-off"
     (project / "mended").touch()
     await fire()
-    assert (await loops.standing(runtime, "watch")).status == "active"
+    assert (await queries.standing(runtime, "watch")).status == "active"
     assert not await items.items(runtime)
 
 
@@ -119,11 +119,13 @@ async def test_a_run_at_the_loops_cap_parks_with_its_notes(
     await add(daily_cost=0.05)
     model.script(call("note", text="so far").with_usage(49_990, 10), say("done"))
     parked = await fire()
-    assert parked.outcome == "limit" and (await loops.standing(runtime, "watch")).notes == "so far"
+    assert (
+        parked.outcome == "limit" and (await queries.standing(runtime, "watch")).notes == "so far"
+    )
     (question,) = await items.items(runtime)
     await items.answer(runtime, question.id, "allow")
     await (await runner.resume(parked.session)).wait()
-    assert (await loops.history(runtime, "watch"))[0].outcome == "completed"
+    assert (await queries.history(runtime, "watch"))[0].outcome == "completed"
 
 
 async def test_runs_in_flight_cannot_pass_the_days_cap_together(model, start, configure):
@@ -144,10 +146,10 @@ async def test_a_proposed_loop_needs_approval_in_any_mode(runtime, runner, model
     model.script(call("loop", name="nightly", schedule="2h", prompt="tidy up"), say("done"))
     (question,) = (await run(tools=["read", "loop"])).questions
     assert "every 2h" in question.text and "tidy up" in question.text
-    assert not await loops.listed(runtime)
+    assert not await queries.listed(runtime)
     await slash.inbox(Desk(runtime, project), f"answer {question.id} allow")
     await (await runner.resume("s")).wait()
-    assert (await loops.definition_of(runtime, "nightly")).options["tools"] == ["read", "loop"]
+    assert (await operations.definition_of(runtime, "nightly")).options["tools"] == ["read", "loop"]
     assert "nightly" in (await slash.loop(Desk(runtime, project), "")).text
 
 
@@ -180,7 +182,7 @@ async def test_a_persons_later_run_does_not_mend_a_failed_firing(runtime, model,
     await add(afterwards="false")
     model.script(say("done"), say("mine"))
     assert (await run(session=(await fire()).session)).status == "completed"
-    assert (await loops.history(runtime, "watch"))[0].outcome == "failed"
+    assert (await queries.history(runtime, "watch"))[0].outcome == "failed"
 
 
 async def test_an_empty_reply_after_one_finding_does_not_end_the_firing(runtime, model, add, fire):

@@ -11,8 +11,7 @@ from tests.undo.support import eventually
 from treadle import slash
 from treadle.app.wiring import open_runtime
 from treadle.inbox import items, notifications
-from treadle.loops import api as loops
-from treadle.loops import queue
+from treadle.loops import queries, queue, triggers
 from treadle.loops.definition import Loop, Mcp, Watch, Webhook
 from treadle.loops.schedule import At, parse_time
 from treadle.loops.scheduler import retry_at_caps
@@ -39,7 +38,7 @@ async def test_two_daemons_catch_up_once_beside_a_broken_loop(runtime, model, ad
     ):
         await outcomes_become(runtime, "completed")
         await outcomes_become(runtime, "failed", name="broken")
-    assert (await loops.history(runtime, "watch"))[0].missed == 2 and len(model.requests) == 1
+    assert (await queries.history(runtime, "watch"))[0].missed == 2 and len(model.requests) == 1
 
 
 @pytest.mark.parametrize(("overlap", "second"), [(None, "completed"), ("skip", "skipped")])
@@ -47,9 +46,9 @@ async def test_a_signed_delivery_lands_once(runtime, model, add, overlap, second
     await add(trigger=Webhook("secret"), overlap=overlap)
     model.script(say("done"))
     for name, headers in [("watch", {}), ("watch", signed(b"hi", "1", b"x")), ("no", {})]:
-        with pytest.raises(loops.BadSignature):
-            await loops.fire_webhook(runtime, name, b"hi", headers)
-    said = [await loops.fire_webhook(runtime, "watch", b"hi", signed(b"hi", id)) for id in "112"]
+        with pytest.raises(triggers.BadSignature):
+            await triggers.fire_webhook(runtime, name, b"hi", headers)
+    said = [await triggers.fire_webhook(runtime, "watch", b"hi", signed(b"hi", id)) for id in "112"]
     assert said[:2] == ["queued", "duplicate"]
     async with firing(runtime):
         await outcomes_become(runtime, second, "completed")
@@ -72,13 +71,13 @@ async def test_a_loop_waits_for_the_person_in_its_conversation(runtime, runner, 
     model.script(call("ask", question="which?"), say("mine"), say("the loop's"))
     (question,) = (await run()).questions
     await add(session="s", trigger=Webhook("secret"))
-    await loops.fire_webhook(runtime, "watch", b"", signed(b"", "1"))
+    await triggers.fire_webhook(runtime, "watch", b"", signed(b"", "1"))
     async with firing(runtime):
         await outcomes_become(runtime, "checking")
         await items.answer(runtime, question.id, "that")
         assert (await (await runner.resume("s")).wait()).text == "mine"
         await outcomes_become(runtime, "completed")
-    assert (await loops.history(runtime, "watch"))[0].text == "the loop's"
+    assert (await queries.history(runtime, "watch"))[0].text == "the loop's"
 
 
 async def test_each_item_is_announced_once(runtime, model, add, fire, configure, home):
@@ -113,7 +112,7 @@ async def test_the_scheduler_fires_a_single_time_once_and_announces(
     async with firing(runtime, lambda: at + 1):
         await outcomes_become(runtime, "completed")
         await eventually((home / "told").exists)
-    assert (await loops.standing(runtime, "watch")).status == "done"
+    assert (await queries.standing(runtime, "watch")).status == "done"
 
 
 async def test_a_finding_is_claimed_from_the_terminal_ui(runtime, model, add, fire, project):

@@ -4,7 +4,7 @@ from tests.loops.conftest import add, runtime  # noqa: F401
 from tests.mcp.support import eventually
 from treadle.core.grant import Grant, Rules, RunSettings
 from treadle.core.mail import Change
-from treadle.loops import api as loops
+from treadle.loops import triggers
 from treadle.runtime.settings_change import changed
 from treadle.sessions.change import adjust
 from treadle.testing import bash, say
@@ -15,7 +15,7 @@ async def test_a_withheld_variable_stays_withheld(runtime, add, model, project):
     await add(withheld=("GH_*",))
     model.script(bash("until [ -e open ]; do sleep 0.02; done"), bash("echo [$GH_TOKEN]"))
     model.script(say("done"))
-    driver = await loops.run_now(runtime, "watch")
+    driver = await triggers.run_now(runtime, "watch")
     await eventually(lambda: model.requests)
     (project / "AGENTS.md").write_text("Reloaded.")
     await adjust(runtime, driver.session.id, Change(rules=Rules(), reload=True))

@@ -97,7 +97,7 @@ async def test_a_job_outlives_a_providers_failure_until_a_stop(model, runner, st
     run = await start()
     assert (await run.wait()).status == "failed"
     await eventually(lambda: (project / "pid").exists() and (project / "pid").read_text())
-    assert [job["status"] for job in await list_jobs(runner._runtime, None)] == ["running"]
+    assert [job.status for job in await list_jobs(runner._runtime, None)] == ["running"]
     await run.stop()
     assert not runs(project)
     assert await list_jobs(runner._runtime, None) == []

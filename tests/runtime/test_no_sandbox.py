@@ -7,7 +7,7 @@ import pytest
 from treadle.core.errors import UsageError
 from treadle.daemon.discovery import address_of
 from treadle.jobs.sandbox import detection
-from treadle.loops import api as loops
+from treadle.loops import operations
 from treadle.loops.definition import Loop
 from treadle.loops.schedule import Every
 from treadle.sandbox.availability import VARIABLE
@@ -100,9 +100,9 @@ async def test_a_loop_is_refused_until_it_is_decided(runner, model, project, hom
         return Loop(name="n", prompt="go", cwd=str(project), trigger=Every(60), options=options)
 
     with pytest.raises(UsageError, match="no sandbox works"):
-        await loops.add(runner._runtime, loop())
+        await operations.add(runner._runtime, loop())
     remember(home, project, ["no_sandbox"])
-    assert (await loops.add(runner._runtime, loop())).name == "n"
+    assert (await operations.add(runner._runtime, loop())).name == "n"
 
 
 @slow

@@ -16,8 +16,9 @@ from tests.undo.support import events, eventually, next_event
 from treadle.core.errors import UsageError
 from treadle.core.mail import Change
 from treadle.inbox import items
-from treadle.loops import api as loops
+from treadle.loops import triggers
 from treadle.loops.definition import Loop, Webhook
+from treadle.loops.operations import add
 from treadle.loops.schedule import Every
 from treadle.models import retries
 from treadle.runtime import outages
@@ -296,7 +297,7 @@ async def test_a_run_that_the_daemon_cannot_take_up_is_in_the_inbox(
 async def add_loop(daemon, model, trigger, **fields):
     options = {"model": model.name, "base_url": model.url}
     usual = {"name": "watch", "prompt": "look", "cwd": daemon.usual["cwd"], "options": options}
-    await loops.add(daemon.runtime, Loop(trigger=trigger, **usual, **fields))
+    await add(daemon.runtime, Loop(trigger=trigger, **usual, **fields))
 
 
 async def outcomes(daemon, holds):
@@ -307,7 +308,7 @@ async def outcomes(daemon, holds):
 async def test_accepted_webhooks_outlast_an_outage(daemon, model, provider, clock):
     await add_loop(daemon, model, Webhook("secret"))
     for id in "1234":
-        await loops.fire_webhook(daemon.runtime, "watch", id.encode(), signed(id.encode(), id))
+        await triggers.fire_webhook(daemon.runtime, "watch", id.encode(), signed(id.encode(), id))
     await passes(clock, 300)
     await outcomes(daemon, lambda seen: seen == ["queued"] * 4)
     provider.back()
@@ -330,7 +331,7 @@ async def test_a_webhook_outlasts_a_pre_check_that_has_no_network(daemon, model,
     model.script(say("done"))
     clock.limit = HOUR
     await add_loop(daemon, model, Webhook("secret"), when=when)
-    await loops.fire_webhook(daemon.runtime, "watch", b"hi", signed(b"hi", "1"))
+    await triggers.fire_webhook(daemon.runtime, "watch", b"hi", signed(b"hi", "1"))
     await outcomes(daemon, lambda seen: seen == ["completed"])
 
 
@@ -349,7 +350,7 @@ async def test_a_loops_run_that_gave_up_is_resumed_from_the_inbox(daemon, model,
 
     model.respond(reply)
     await add_loop(daemon, model, Webhook("secret"), team=is_team)
-    await loops.fire_webhook(daemon.runtime, "watch", b"hi", signed(b"hi", "1"))
+    await triggers.fire_webhook(daemon.runtime, "watch", b"hi", signed(b"hi", "1"))
     (item,) = await daemon.until("/api/inbox", bool)
     assert item["text"].startswith("A run of the loop watch has failed")
     await daemon.post(f"/api/inbox/{item['id']}/resume")
@@ -359,7 +360,7 @@ async def test_a_loops_run_that_gave_up_is_resumed_from_the_inbox(daemon, model,
 
 async def test_a_webhook_that_gets_no_run_is_kept_in_the_inbox(daemon, model):
     await add_loop(daemon, model, Webhook("secret"), when="no-such-program")
-    await loops.fire_webhook(daemon.runtime, "watch", b"the body", signed(b"the body", "1"))
+    await triggers.fire_webhook(daemon.runtime, "watch", b"the body", signed(b"the body", "1"))
     (item,) = await daemon.until("/api/inbox", bool)
     assert "could not start a run" in item["text"] and item["evidence"] == "the body"
     with pytest.raises(UsageError, match="not a run that failed"):

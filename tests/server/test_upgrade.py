@@ -44,7 +44,7 @@ def test_the_daemon_becomes_the_new_version_and_its_run_goes_on(agent, model, ho
     (installed / "__init__.py").touch()
     agent.write("go", "")
     until(lambda: "another version" in daemon.err)
-    with (old / "cli/serving.py").open("a") as file:
+    with (old / "cli/daemon.py").open("a") as file:
         file.write("\nprint('the new version', flush=True)\n")
     shutil.copytree(old, installed, dirs_exist_ok=True)
     until(lambda: len(model.requests) == 4)

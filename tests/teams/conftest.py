@@ -1,7 +1,7 @@
 import pytest
 
 from tests.teams.scene import Team, make_repository
-from treadle.app.handles import run_of
+from treadle.client.session import run_of
 from treadle.sessions.caller import Supplies
 from treadle.teams import operations
 
@@ -47,6 +47,6 @@ def resume(runner):
 def states(runner):
     async def states():
         graph = await operations.graph(runner._runtime, "s")
-        return {step["id"]: step["state"] for step in graph["steps"]}
+        return {step.id: step.state for step in graph.steps}
 
     return states

@@ -10,15 +10,15 @@ from treadle.core.grant import Grant, Limits, Rules
 from treadle.daemon.discovery import address_of
 from treadle.daemon.supervisor import Waker
 from treadle.store import mailbox, sessions
-from treadle.teams import manager as managing
 from treadle.teams.manager import feature
+from treadle.teams.manager.operations import add_project, list_projects, list_tasks, remove_project
 from treadle.testing import call, say
 
 
 @pytest.fixture
 async def runtime(runner, project):
     make_repository(project)
-    await managing.add_project(runner._runtime, str(project), "Shop")
+    await add_project(runner._runtime, str(project), "Shop")
     return runner._runtime
 
 
@@ -32,8 +32,8 @@ def newest(request):
 
 async def admitted(runtime):
     return [
-        (await runtime.db.read(sessions.find, each["id"])).detached
-        for each in await managing.tasks(runtime)
+        (await runtime.db.read(sessions.find, each.id)).detached
+        for each in await list_tasks(runtime)
     ]
 
 
@@ -45,8 +45,8 @@ async def test_with_no_daemon_tasks_queue_and_an_ending_admits_the_next(
     results = model.requests[-1].tool_results
     assert "No daemon runs" in results[0]
     assert "The projects: shop" in results[-1]
-    tasks = await managing.tasks(runtime)
-    assert [each["status"] for each in tasks] == ["queued"] * 4
+    tasks = await list_tasks(runtime)
+    assert [each.status for each in tasks] == ["queued"] * 4
     assert await admitted(runtime) == [True, True, True, False]
     for _ in range(2):
         await runner.session(tasks[0]["id"]).stop()
@@ -65,8 +65,8 @@ async def test_the_daemon_runs_a_task_and_wakes_the_manager_once(runtime, run, m
         while (await runtime.db.read(sessions.find, "s")).text != "It is done.":
             await runtime.store_changed.wait(0.05)
     daemon.cancel()
-    (task,) = await managing.tasks(runtime)
-    assert files(project, f"treadle/{task['id']}")["a.txt"] == "a"
+    (task,) = await list_tasks(runtime)
+    assert files(project, f"treadle/{task.id}")["a.txt"] == "a"
     assert model.requests[-1].text.count("has ended: completed") == 1
 
 
@@ -83,7 +83,7 @@ async def test_a_manager_stays_one_and_steers_lists_and_stops(runtime, run, mode
     assert results[0] == "Sent."
     assert "in shop, queued: the goal" in results[1]
     assert "You have no task" in results[3]
-    assert [each["status"] for each in await managing.tasks(runtime)] == ["stopped"]
+    assert [each.status for each in await list_tasks(runtime)] == ["stopped"]
 
 
 async def test_a_creation_that_is_cut_off_makes_one_task(
@@ -105,10 +105,10 @@ async def test_a_creation_that_is_cut_off_makes_one_task(
         driver.let_go()
         await driver.left()
     assert (await (await runner.resume("s")).wait()).status == "completed"
-    (task,) = await managing.tasks(runtime)
-    own, made = [(await runtime.db.read(sessions.find, id)).settings for id in ("s", task["id"])]
+    (task,) = await list_tasks(runtime)
+    own, made = [(await runtime.db.read(sessions.find, id)).settings for id in ("s", task.id)]
     assert (made.grant, made.budget) == (own.grant, own.budget)
-    assert [path.name for path in (home / "worktrees").iterdir() if path.is_dir()] == [task["id"]]
+    assert [path.name for path in (home / "worktrees").iterdir() if path.is_dir()] == [task.id]
 
 
 async def test_a_config_that_asks_for_plans_has_a_task_s_plan_approved(
@@ -118,8 +118,8 @@ async def test_a_config_that_asks_for_plans_has_a_task_s_plan_approved(
     Team(model).steps = [step("a", review=False)]
     model.script(create(), say("queued"), when="please")
     await run("please", manager=True, plan=False)
-    (task,) = await managing.tasks(runtime)
-    (asked,) = (await (await runner.resume(task["id"])).wait()).questions
+    (task,) = await list_tasks(runtime)
+    (asked,) = (await (await runner.resume(task.id)).wait()).questions
     assert "Carry out this plan?" in asked.text
 
 
@@ -134,11 +134,11 @@ def test_a_project_adds_nothing_to_the_managers_grant():
 async def test_a_project_is_a_repository_with_a_name_of_its_own(runtime, project, tmp_path):
     (project / "sub").mkdir()
     with pytest.raises(UsageError, match="the project shop is"):
-        await managing.add_project(runtime, str(project / "sub"), "shop")
+        await add_project(runtime, str(project / "sub"), "shop")
     with pytest.raises(UsageError, match="no git repository"):
-        await managing.add_project(runtime, str(tmp_path))
-    await managing.remove_project(runtime, "SHOP")
-    assert await managing.projects(runtime) == {}
+        await add_project(runtime, str(tmp_path))
+    await remove_project(runtime, "SHOP")
+    assert await list_projects(runtime) == {}
 
 
 @pytest.mark.slow
@@ -194,8 +194,8 @@ def test_killing_the_daemon_loses_and_repeats_no_task(agent, model, project, con
 @pytest.mark.slow
 async def test_a_managers_tasks(results_of, runner, project):
     make_repository(project)
-    await managing.add_project(runner._runtime, str(project), "shop")
+    await add_project(runner._runtime, str(project), "shop")
     *_, refused = await results_of(
         *[call("task_create", project="shop", goal="g")] * 51, manager=True
     )
-    assert "50 tasks" in refused and len(await managing.tasks(runner._runtime)) == 50
+    assert "50 tasks" in refused and len(await list_tasks(runner._runtime)) == 50

@@ -26,7 +26,7 @@ def cast(model, steps, **seats):
 
 async def posts(runner):
     found = await operations.room(runner._runtime, "s")
-    return [(each["sender"], each["recipient"], each["text"]) for each in found]
+    return [(each.sender, each.recipient, each.text) for each in found]
 
 
 async def test_a_question_wakes_the_planner_and_its_words_come_back(team, task, model, runner):

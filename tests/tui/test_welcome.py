@@ -107,5 +107,5 @@ def test_a_config_that_cannot_take_the_choice_is_left_alone(configure, home):
 
 @pytest.mark.slow
 def test_the_command_line_loads_neither_the_keyring_nor_the_ui_unasked():
-    code = "import sys, treadle.cli.terminal; print({'keyring', 'textual'} & sys.modules.keys())"
+    code = "import sys, treadle.cli.interactive; print({'keyring', 'textual'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -16,12 +16,12 @@ from acp.stdio import stdio_streams
 from treadle import slash
 from treadle.acp import prompts
 from treadle.acp.session import Seat
+from treadle.client import queries
 from treadle.core.errors import TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.caller import Supplies
 from treadle.sessions.validation import new_id, working_directory
 from treadle.settings.options import Options
-from treadle.store import sessions
 
 INVALID_PARAMS, INTERNAL_ERROR = -32602, -32603
 MAX_LISTED = 200
@@ -69,7 +69,7 @@ class Server:
         self, session_id: str, mcp_servers: Sequence[object] | None = None, **_: Any
     ) -> schema.LoadSessionResponse:
         with _as_protocol_errors():
-            row = await self._runtime.db.read(sessions.find, session_id)
+            row = await queries.find(self._runtime, session_id)
             if row.id != session_id:
                 raise UsageError(f"there is no session {session_id}", f"Did you mean {row.id}?")
             seat = await self._seat(row.id, row.settings.cwd, mcp_servers)
@@ -81,7 +81,7 @@ class Server:
     async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
         with _as_protocol_errors():
             directory = str(working_directory(cwd)) if cwd else None
-            rows = await self._runtime.db.read(sessions.roots, directory, MAX_LISTED)
+            rows = await queries.roots(self._runtime, MAX_LISTED, cwd=directory)
         listed = [
             schema.SessionInfo(
                 session_id=row.id,

@@ -10,12 +10,14 @@ from acp import schema
 
 from treadle import slash
 from treadle.acp import asking, drawing
+from treadle.client import queries
+from treadle.client.session import Session
+from treadle.client.takeover import is_left_to_daemon, take_over
 from treadle.core import events as ev
 from treadle.core.errors import Settled, TreadleError, UsageError
 from treadle.runtime.concurrency import Signal
 from treadle.runtime.questions import ALLOW
-from treadle.sessions import resume, steer
-from treadle.store import log, questions
+from treadle.sessions import steer
 from treadle.transcript.markdown import fenced
 
 NOT_OFFERED = ("new", "resume", "quit")
@@ -28,6 +30,7 @@ class Seat:
         self.id, self.desk = desk.session, desk
         desk.confirm = self._confirm
         self._editor, self._runtime = editor, desk.runtime
+        self._session = Session(desk.runtime, self.id)
         self._drawing = drawing.Drawing(desk.cwd)
         # The last event that the editor has been sent.
         self._seen = 0
@@ -48,7 +51,7 @@ class Seat:
         return "read-only" if settings.options.get("plan") else settings.grant.mode
 
     async def replay(self) -> None:
-        while page := await self._runtime.db.read(log.read_to_show, self.id, self._seen):
+        while page := await queries.records(self._runtime, self.id, self._seen):
             for record in page:
                 await self._send(self._drawing.updates(record, replaying=True))
             self._seen += len(page)
@@ -61,7 +64,7 @@ class Seat:
         cancels = self._cancels
         await self._review_questions()
         if self._in_words and not text.startswith("/"):
-            await steer.answer(self._runtime, self.id, text, self._in_words[0])
+            await self._session.answer(text, question=self._in_words[0])
             await self._carry_on()
         else:
             await self._submit(text, images)
@@ -108,7 +111,8 @@ class Seat:
         while (row := await self.desk.stored()) and not self._watching.done():
             if self._in_words and self._cancels == cancels:
                 return "end_turn"
-            if (row.finished or not row.held) and self._seen >= row.seq:
+            goes_on = row.held or (row.status != "limit" and is_left_to_daemon(self._runtime, row))
+            if (row.finished or not goes_on) and self._seen >= row.seq:
                 break
             await self._changed.wait(steer.HOLDER_SECONDS)
         return "cancelled" if self._cancels != cancels else "end_turn"
@@ -123,10 +127,8 @@ class Seat:
                 await self._pass_on(record)
 
     async def _carry_on(self) -> None:
-        if (row := await self.desk.stored()) and not (row.finished or row.held):
-            asked = await self._runtime.db.read(questions.open_under, self.id)
-            if not resume.is_held_back(row, asked):
-                await resume.carry_on(self._runtime, row, self.desk.supplies)
+        if row := await self.desk.stored():
+            await take_over(self._runtime, row, self.desk.supplies)
         await self._review_questions()
 
     async def _pass_on(self, record: ev.Record) -> None:
@@ -141,7 +143,7 @@ class Seat:
 
     async def _review_questions(self) -> None:
         """Any front end may answer, so the store says which questions are open."""
-        found = await self._runtime.db.read(questions.open_under, self.id)
+        found = await queries.open_questions(self._runtime, self.id)
         open = {asked.question.id: asked for asked in found}
         self._in_words = [id for id in self._in_words if id in open]
         for id in self._asking.keys() - open.keys():
@@ -150,7 +152,7 @@ class Seat:
             if id not in self._asking:
                 self._asking[id] = self._spawn(self._ask(asked))
 
-    async def _ask(self, asked: questions.Asked) -> None:
+    async def _ask(self, asked: queries.Asked) -> None:
         question = asked.question
         if question.kind != "ask":
             row = question.call if asked.session == self.id else None
@@ -159,7 +161,7 @@ class Seat:
                 # A cancelled request comes with the cancelling of the turn, which ends the run.
                 with suppress(Settled):
                     if choice is not None:
-                        await steer.answer(self._runtime, self.id, choice, question.id)
+                        await self._session.answer(choice, question=question.id)
                         self._spawn(self._carry_on())
                 return
         await self._send([drawing.says(asking.in_words(question))])

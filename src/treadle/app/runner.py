@@ -6,18 +6,19 @@ from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, Self, Unpack
 
-from treadle.app.handles import Run, Session, run_of
+from msgspec.structs import asdict
+
 from treadle.app.wiring import DEFAULT_CAPACITY, open_runtime
+from treadle.client import queries
+from treadle.client.session import Run, Session, resume_run, run_of
 from treadle.core.errors import AtCapacity, UsageError
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
-from treadle.sessions import start as starting
 from treadle.sessions.caller import Supplies
 from treadle.sessions.queries import describe_session
-from treadle.sessions.resume import resumed
+from treadle.sessions.start import start
 from treadle.settings import options as opt
 from treadle.settings.validation import checked
-from treadle.store import sessions
 from treadle.tools.base import Tool
 
 PathLike = str | os.PathLike[str]
@@ -90,9 +91,40 @@ class Runner:
         supplies = Supplies(_checked(extra_tools), attended=attended, output_type=output_type)
         self._starting += 1
         try:
-            driver = await starting.start(runtime, prompt, session, cwd, given, supplies, images)
+            driver = await start(runtime, prompt, session, cwd, given, supplies, images)
         finally:
             self._starting -= 1
+        return run_of(driver)
+
+    async def start_team(
+        self,
+        task: str,
+        *,
+        session: str | None = None,
+        cwd: PathLike | None = None,
+        workers: int | None = None,
+        approve_plan: bool = False,
+        seats: dict[str, dict[str, Any]] | None = None,
+        attended: bool = False,
+        **options: Unpack[opt.Options],
+    ) -> Run:
+        """Has a planner, workers and reviewers do the task on a branch, as `treadle team run` does.
+
+        `seats` overrides the settings of the roles, as in `{"worker": {"max_steps": 40}}`.
+        """
+        from treadle.teams import operations
+
+        driver = await operations.start(
+            self._runtime,
+            task,
+            session,
+            cwd,
+            opt.given(options, "start_team()"),
+            Supplies(attended=attended),
+            workers=workers,
+            approve_plan=approve_plan,
+            by_seat=seats,
+        )
         return run_of(driver)
 
     async def resume(
@@ -107,7 +139,7 @@ class Runner:
         """Carries a run on with its recorded settings. A finished one gives its result again."""
         given = checked(limits, opt.LimitOptions, "resume()")
         supplies = Supplies(_checked(extra_tools), attended=attended, output_type=output_type)
-        return await resumed(self._runtime, session, given, supplies)
+        return await resume_run(self._runtime, session, given, supplies)
 
     def session(self, id: str) -> Session:
         """A handle on a session, by its id or a unique beginning of it."""
@@ -115,7 +147,7 @@ class Runner:
 
     async def sessions(self) -> list[dict[str, Any]]:
         """The root sessions, newest first, as `treadle sessions --json` lists them."""
-        return [describe_session(row) for row in await self._runtime.db.read(sessions.roots)]
+        return [asdict(describe_session(row)) for row in await queries.roots(self._runtime)]
 
 
 def _checked(tools: Sequence[Tool[Any]]) -> Sequence[Tool[Any]]:

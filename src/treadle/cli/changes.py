@@ -1,26 +1,25 @@
 """`diff`, `undo` and `merge`."""
 
-import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import click
-from msgspec.structs import replace
+from msgspec.structs import asdict
 
-from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, print_json_with_text, with_runtime
-from treadle.cli.options import latest_session
 from treadle.cli.progress import DIFF_COLOURS
-from treadle.core.text import one_line, visible
+from treadle.cli.questions import at_terminal
+from treadle.client import queries
+from treadle.client.changes import Undone, caveats, describe_changes
+from treadle.client.session import Session
+from treadle.core.text import one_line, path_text, visible
 from treadle.runtime.runtime import Runtime
 from treadle.transcript.entries import diff_kinds
 from treadle.undo import operations
-from treadle.undo.operations import Request
 from treadle.undo.plan import Changes, Doubtful
 from treadle.workspace.snapshots.changes import patch_lines
-from treadle.worktrees import merge as merging
 
 MAX_LINES_LISTED = 50
 MAX_LINE_WIDTH = 200
@@ -41,14 +40,16 @@ async def diff(
 
     With no SESSION, this directory's latest. In a pipe, it is a patch for `git apply`.
     """
+    # `Session.diff` would hold all of the patch in memory, and only as text.
     found = await operations.diff(runtime, await _chosen(runtime, session), 1 if last else None)
+    listed = describe_changes(found)
     if as_json:
-        return print_json_with_text(_described(found), "patch", _patch_text(found))
+        return print_json_with_text(asdict(listed), "patch", _patch_text(found))
     if not found.files:
         click.echo("no changes", err=True)
     elif names:
-        for path, change in found.files.items():
-            click.echo(f"{change.kind:<8}{one_line(_text(path), sys.maxsize)}")
+        for each in listed.files:
+            click.echo(f"{each.change:<8}{one_line(each.path, sys.maxsize)}")
     elif sys.stdout.isatty():
         for kind, line in diff_kinds(line.rstrip("\r\n") for line in _patch_text(found)):
             click.secho(visible(line), fg=DIFF_COLOURS.get(kind))
@@ -57,9 +58,9 @@ async def diff(
         sys.stdout.buffer.flush()
     if not names:
         _list("ignored, so not shown:", (p for p, c in found.files.items() if c.private))
-    _list("git:", _lines(found.git))
-    _list("perhaps not the run's:", _with_reasons(found.doubtful))
-    return _list_not_covered(found)
+    _list("git:", listed.git)
+    _list("perhaps not the run's:", listed.doubtful)
+    return _list("not covered:", listed.not_covered)
 
 
 @click.command()
@@ -104,42 +105,44 @@ async def undo(
     id = await _chosen(runtime, session)
     if recover is not None:
         return _recovered(await operations.recover(runtime, id, recover), as_json)
-    request, done = await _undo_asking(runtime, id, Request(runs or 1, redo, keep_edits, to, yes))
-    status = "redone" if request.redo else "undone"
+    take_back = partial(
+        Session(runtime, id).undo, runs=runs, to=to, redo=redo, keep_edits=keep_edits, yes=yes
+    )
+    done = await _undo_asking(take_back)
     if as_json:
-        return print_json({"status": status, **_described(done), "kept": _texts(done.edited)})
-    _list(f"{status}:", (run.title for run in done.runs))
-    _list("files:", _lines(done.files))
-    _list("git:", _lines(done.git))
-    _list("kept as you edited them:", sorted(done.edited))
-    _list_not_covered(done)
-    if not request.redo:
+        return print_json(done)
+    _list(f"{done.status}:", done.titles)
+    _list("files:", done.files)
+    _list("git:", done.git)
+    _list("kept as you edited them:", done.kept)
+    _list("not covered:", done.not_covered)
+    if done.status == "undone":
         _list("whatever else these did is not reversed:", done.commands)
         click.echo(f"`treadle undo {id} --redo` brings it all back, until the next run.", err=True)
-    if any(change.before for change in done.files.values()):
+    if done.recoverable:
         how = f"`treadle undo {id} --recover FOLDER` writes out what was removed or overwritten."
         click.echo(how, err=True)
     return None
 
 
-async def _undo_asking(runtime: Runtime, id: str, request: Request) -> tuple[Request, Changes]:
+async def _undo_asking(take_back: Callable[..., Awaitable[Undone]]) -> Undone:
     try:
-        return await operations.undo(runtime, id, request)
+        return await take_back()
     except Doubtful as error:
-        _list("perhaps not the run's:", _with_reasons(error.doubts), most=sys.maxsize)
+        _list("perhaps not the run's:", caveats(error.doubts), most=sys.maxsize)
         if not at_terminal():
             raise
     if click.confirm("Take these back too?", err=True):
-        return await operations.undo(runtime, id, replace(request, yes=True))
+        return await take_back(yes=True)
     click.confirm("Leave them as they are, and do the rest?", abort=True, err=True)
-    return await operations.undo(runtime, id, replace(request, keep_edits=True))
+    return await take_back(keep_edits=True)
 
 
 def _recovered(paths: list[Path], as_json: bool) -> None:
     if as_json:
-        print_json({"status": "recovered", "files": _texts(map(str, paths))})
+        print_json({"status": "recovered", "files": sorted(path_text(str(path)) for path in paths)})
     elif paths:
-        _list("recovered:", map(str, paths))
+        _list("recovered:", paths)
     else:
         click.echo("there is nothing to recover", err=True)
 
@@ -153,11 +156,9 @@ async def merge(runtime: Runtime, session: str | None, as_json: bool) -> None:
 
     With no SESSION, this directory's latest. A conflict changes nothing, and names the files.
     """
-    done = await merging.merge(runtime, await _chosen(runtime, session))
+    done = await Session(runtime, await _chosen(runtime, session)).merge()
     if as_json:
-        status = "merged" if done.files else "unchanged"
-        where = {"status": status, "branch": done.branch, "into": str(done.into)}
-        return print_json(where | {"files": _texts(done.files), "left": _texts(done.left)})
+        return print_json(done)
     if not done.files:
         click.echo(f"{done.branch} has no changes to bring in", err=True)
     _list(f"merged {done.branch} into {done.into}:", done.files)
@@ -165,26 +166,7 @@ async def merge(runtime: Runtime, session: str | None, as_json: bool) -> None:
 
 
 async def _chosen(runtime: Runtime, session: str | None) -> str:
-    return await latest_session(runtime, ".") if session is None else session
-
-
-def _described(found: Changes) -> dict[str, Any]:
-    return {
-        "runs": [run.number for run in found.runs],
-        "files": [{"path": _text(path), "change": c.kind} for path, c in found.files.items()],
-        "git": [{"name": _text(name), "change": c.kind} for name, c in found.git.items()],
-        "doubtful": [{"path": _text(p), "reason": why} for p, why in found.doubtful.items()],
-        "not_covered": [{"path": _text(p), "reason": why} for p, why in found.not_covered.items()],
-        "commands": found.commands,
-    }
-
-
-def _text(path: str) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")
-
-
-def _texts(paths: Iterable[str]) -> list[str]:
-    return sorted(map(_text, paths))
+    return await queries.latest(runtime, ".") if session is None else session
 
 
 def _patch(found: Changes, binary: bool = False) -> Iterable[bytes]:
@@ -195,22 +177,10 @@ def _patch_text(found: Changes) -> Iterable[str]:
     return (line.decode(errors="replace") for line in _patch(found))
 
 
-def _list_not_covered(found: Changes) -> None:
-    _list("not covered:", _with_reasons(found.not_covered))
-
-
-def _with_reasons(reasons: Mapping[str, str]) -> list[str]:
-    return [f"{path} ({why})" for path, why in sorted(reasons.items())]
-
-
-def _lines(changes: Mapping[str, Any]) -> list[str]:
-    return [f"{change.kind} {name}" for name, change in changes.items()]
-
-
-def _list(heading: str, lines: Iterable[str], most: int = MAX_LINES_LISTED) -> None:
+def _list(heading: str, lines: Iterable[object], most: int = MAX_LINES_LISTED) -> None:
     if not (listed := list(lines)):
         return
     if (more := len(listed) - most) > 0:
         listed[most:] = [f"and {more:,} more, which --json lists"]
-    shown = (f"  {one_line(_text(line), MAX_LINE_WIDTH)}" for line in listed)
+    shown = (f"  {one_line(path_text(str(line)), MAX_LINE_WIDTH)}" for line in listed)
     click.echo("\n".join([visible(heading), *shown]), err=True)

@@ -6,12 +6,9 @@ import os
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
+from treadle.client.store import local_sessions
 from treadle.core.errors import TreadleError
 from treadle.core.text import one_line
-from treadle.settings.home import home_path
-from treadle.store import sessions
-from treadle.store.database import URL_VARIABLE
-from treadle.store.sqlite import FILE_NAME, Sqlite
 
 MAX_SESSIONS = 200
 
@@ -46,7 +43,7 @@ class Sessions(click.types.StringParamType):
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
         try:
-            rows = asyncio.run(_stored())
+            rows = asyncio.run(local_sessions(os.environ))
         except (TreadleError, OSError):
             # An error would land in the middle of the line that is being typed.
             return []
@@ -54,15 +51,3 @@ class Sessions(click.types.StringParamType):
         return [
             CompletionItem(row.id, help=one_line(f"{row.status}: {row.title}", 60)) for row in rows
         ]
-
-
-async def _stored() -> list[sessions.SessionRow]:
-    home = home_path(os.environ)
-    # A key press does not wait for a server.
-    if os.environ.get(URL_VARIABLE) or not (home / FILE_NAME).exists():
-        return []
-    store = Sqlite(home)
-    try:
-        return await store.read(sessions.roots)
-    finally:
-        await store.close()

@@ -6,18 +6,17 @@ import sys
 
 import click
 
-from treadle.app.handles import Run, run_of
-from treadle.cli.asking import ask_all, at_terminal
 from treadle.cli.common import on_signals, print_json, warn
 from treadle.cli.progress import Progress
+from treadle.cli.questions import ask_all, at_terminal
+from treadle.client.session import Run, Session, run_of
 from treadle.core import events as ev
 from treadle.core.text import plain
 from treadle.runtime.driver import Driver
-from treadle.runtime.result import Result, result_of
+from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.caller import Supplies
 from treadle.sessions.steer import unattended_notice
-from treadle.store.database import URL_VARIABLE
 
 EXIT_CODES = {"completed": 0, "failed": 1, "waiting": 3, "limit": 4, "stopped": 130}
 
@@ -118,12 +117,14 @@ def _let_go(runtime: Runtime) -> None:
 
 
 async def report_handed_over(runtime: Runtime, id: str, to: str, as_json: bool) -> int:
-    if to == "fleet" and not runtime.env.get(URL_VARIABLE):
-        warn(f"{URL_VARIABLE} is not set, so only a worker in this home can take the run")
+    from treadle.client.store import database_url
+
+    if to == "fleet" and not database_url(runtime.env):
+        warn("TREADLE_DATABASE_URL is not set, so only a worker in this home can take the run")
     if notice := await unattended_notice(runtime, id):
         click.echo(notice, err=True)
     if as_json:
-        print_json((await runtime.db.read(result_of, id)).to_dict())
+        print_json((await Session(runtime, id).result()).to_dict())
     else:
         click.echo(id)
         click.echo(f"handed to the {to} · watch it with: treadle show {id} --follow", err=True)

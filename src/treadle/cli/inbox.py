@@ -1,7 +1,6 @@
 """`inbox` and `report`."""
 
 import textwrap
-import time
 from typing import Any
 
 import click
@@ -11,8 +10,8 @@ from treadle.cli.foreground import Foreground, report_handed_over
 from treadle.cli.options import json_lines_flag, options_from, run_flags
 from treadle.core.text import plain, visible
 from treadle.inbox import items
-from treadle.inbox import report as reports
-from treadle.loops.schedule import iso, parse_time
+from treadle.inbox.report import report as make_report
+from treadle.loops.schedule import iso, parse_since
 from treadle.runtime.questions import verdict_in
 from treadle.runtime.runtime import Runtime
 
@@ -80,7 +79,7 @@ async def answer(runtime: Runtime, id: str, answer: str) -> None:
 @with_runtime
 async def report(runtime: Runtime, since: str, as_json: bool) -> None:
     """Show what happened while you were away (default: in the last day). No model is asked."""
-    page = await reports.report(runtime, parse_time(since, None, time.time(), past=True))
+    page = await make_report(runtime, parse_since(since))
     if as_json:
         return print_json(page)
     sections = page.sections()

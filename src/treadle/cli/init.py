@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import click
 
-from treadle.cli.asking import ask_all, at_terminal
 from treadle.cli.common import json_flag, on_signals, print_json, warn, with_runtime
 from treadle.cli.progress import Progress
+from treadle.cli.questions import ask_all, at_terminal
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.hosts import Host

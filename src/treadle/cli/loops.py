@@ -6,7 +6,6 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
 from treadle.cli.foreground import Foreground
 from treadle.cli.options import (
@@ -17,22 +16,20 @@ from treadle.cli.options import (
     spec_under,
     text_or_stdin,
 )
+from treadle.cli.questions import at_terminal
 from treadle.core.content import Usage
-from treadle.core.errors import UsageError
 from treadle.core.text import plain
 from treadle.daemon.discovery import address_of
-from treadle.loops import api as loops
-from treadle.loops import schedule
-from treadle.loops.definition import Loop, Mcp, Trigger, Watch, Webhook
-from treadle.loops.operations import SandboxUndecided, validated
+from treadle.loops import operations, queries, schedule, triggers
+from treadle.loops.definition import TRIGGER_KINDS, Loop, Webhook, trigger_from
+from treadle.loops.operations import SandboxUndecided
 from treadle.runtime.questions import NO_SANDBOX
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.settings import loop_notice
-from treadle.settings.options import given, merged, seconds_in
+from treadle.settings.options import given, merged
 from treadle.settings.permissions import remember
 
-TRIGGERS = ("every", "cron", "at", "watch", "webhook", "mcp")
 # These flags are named after fields of `Loop`. An empty value unsets one.
 FIELDS = (
     *("when", "afterwards", "condition", "verify", "team"),
@@ -84,37 +81,9 @@ def loop() -> None:
     """Work that recurs. Loops fire while `treadle serve` runs."""
 
 
-def _trigger(runtime: Runtime, values: dict[str, Any], before: Trigger | None) -> Trigger:
-    chosen = {name: value for name in TRIGGERS if (value := values.pop(name))}
-    zone, resources = values.pop("tz"), values.pop("resource")
-    if zone and not chosen and isinstance(before, schedule.Cron):
-        chosen = {"cron": before.expression}
-    if zone and not chosen.keys() & {"cron", "at"}:
-        raise UsageError("--tz goes with --cron or --at")
-    if resources and "mcp" not in chosen:
-        raise UsageError("--resource goes with --mcp")
-    if before and not chosen:
-        return before
-    match list(chosen.items()):
-        case [("every", duration)]:
-            return schedule.Every(seconds_in(duration))
-        case [("cron", expression)]:
-            kept = before.tz if isinstance(before, schedule.Cron) else None
-            named = zone or kept or schedule.local_zone(runtime.env)
-            return schedule.Cron(expression, schedule.zone_named(named).key)
-        case [("at", text)]:
-            return schedule.At(schedule.parse_time(text, zone, time.time()))
-        case [("watch", globs)]:
-            return Watch(globs)
-        case [("webhook", _)]:
-            return Webhook()
-        case [("mcp", server)]:
-            return Mcp(server, resources)
-    raise UsageError("a loop needs one trigger", f"Give one of --{', --'.join(TRIGGERS)}.")
-
-
 def _defined(runtime: Runtime, name: str, values: dict[str, Any], before: Loop | None) -> Loop:
-    trigger = _trigger(runtime, values, before.trigger if before else None)
+    timing = {flag: values.pop(flag) for flag in (*TRIGGER_KINDS, "tz", "resource")}
+    trigger = trigger_from(runtime.env, before.trigger if before else None, **timing)
     own = {field: value for field in FIELDS if (value := values.pop(field)) is not None}
     own = {
         field: value if isinstance(value, bool) else value or None for field, value in own.items()
@@ -136,7 +105,7 @@ async def _agreed(runtime: Runtime, loop: Loop) -> Loop:
     """Where no sandbox works, asks the person at the terminal whether the loop may do without."""
     try:
         if at_terminal():
-            await validated(runtime, loop)
+            await operations.validated(runtime, loop)
     except SandboxUndecided as error:
         question = f"{error.message}.\nAlways allow that in this project?"
         if not click.confirm(plain(question), err=True):
@@ -154,7 +123,7 @@ async def confirm(runtime: Runtime, stored: Loop, as_json: bool) -> None:
         click.echo("It fires once `treadle serve` runs.", err=True)
     if as_json:
         return print_json(stored)
-    upcoming = await loops.upcoming(runtime, stored.name, time.time(), 1)
+    upcoming = await queries.upcoming(runtime, stored.name, time.time(), 1)
     click.echo(plain(" · next ".join([f"{stored.name}: {stored.trigger}", *upcoming])))
     if isinstance(stored.trigger, Webhook):
         click.echo(f"secret: {stored.trigger.secret}")
@@ -166,7 +135,9 @@ async def confirm(runtime: Runtime, stored: Loop, as_json: bool) -> None:
 @with_runtime
 async def add(runtime: Runtime, name: str, as_json: bool, **values: Any) -> None:
     """Add a loop that works on PROMPT each time it fires."""
-    stored = await loops.add(runtime, await _agreed(runtime, _defined(runtime, name, values, None)))
+    stored = await operations.add(
+        runtime, await _agreed(runtime, _defined(runtime, name, values, None))
+    )
     await confirm(runtime, stored, as_json)
 
 
@@ -175,9 +146,9 @@ async def add(runtime: Runtime, name: str, as_json: bool, **values: Any) -> None
 @with_runtime
 async def edit(runtime: Runtime, name: str, as_json: bool, **values: Any) -> None:
     """Change what is given, and keep the rest. An empty value unsets a command or a condition."""
-    before = await loops.definition_of(runtime, name)
+    before = await operations.definition_of(runtime, name)
     changed = await _agreed(runtime, _defined(runtime, name, values, before))
-    stored = await loops.edit(runtime, changed)
+    stored = await operations.edit(runtime, changed)
     await confirm(runtime, stored, as_json)
 
 
@@ -186,10 +157,10 @@ async def edit(runtime: Runtime, name: str, as_json: bool, **values: Any) -> Non
 @with_runtime
 async def list_(runtime: Runtime, as_json: bool) -> None:
     """List the loops."""
-    found = await loops.listed(runtime)
+    found = await queries.listed(runtime)
     if as_json:
         return print_json(found)
-    return print_table(loops.HEADS, [each.cells() for each in found], "There are no loops.")
+    return print_table(queries.HEADS, [each.cells() for each in found], "There are no loops.")
 
 
 @loop.command()
@@ -198,7 +169,7 @@ async def list_(runtime: Runtime, as_json: bool) -> None:
 @with_runtime
 async def show(runtime: Runtime, name: str, as_json: bool) -> None:
     """Show a loop's definition and its notes."""
-    found = await loops.standing(runtime, name)
+    found = await queries.standing(runtime, name)
     return print_json(found) if as_json else click.echo(plain(found.description()))
 
 
@@ -209,24 +180,24 @@ async def show(runtime: Runtime, name: str, as_json: bool) -> None:
 @with_runtime
 async def history(runtime: Runtime, name: str, count: int, as_json: bool) -> None:
     """List a loop's firings, newest first."""
-    found = await loops.history(runtime, name, count)
+    found = await queries.history(runtime, name, count)
     if as_json:
         return print_json(found)
-    return print_table(loops.FIRED_HEADS, [each.cells() for each in found], "It has not fired.")
+    return print_table(queries.FIRED_HEADS, [each.cells() for each in found], "It has not fired.")
 
 
 @loop.command("next")
 @click.argument("name")
 @click.option("--after", metavar="ISO_TIME", help="Count from this time, not from now.")
-@click.option("-n", "count", type=click.IntRange(1, loops.MAX_TIMES), default=5, help="How many.")
+@click.option("-n", "count", type=click.IntRange(1, queries.MAX_TIMES), default=5, help="How many.")
 @json_flag
 @with_runtime
 async def next_(runtime: Runtime, name: str, after: str | None, count: int, as_json: bool) -> None:
     """Show when a loop fires next."""
-    trigger, now = (await loops.definition_of(runtime, name)).trigger, time.time()
+    trigger, now = (await operations.definition_of(runtime, name)).trigger, time.time()
     zone = trigger.tz if isinstance(trigger, schedule.Cron) else None
     start = now if after is None else schedule.parse_time(after, zone, now)
-    times = await loops.upcoming(runtime, name, start, count)
+    times = await queries.upcoming(runtime, name, start, count)
     if as_json:
         return print_json(times)
     return click.echo("\n".join(times) or "No time is scheduled.", err=not times)
@@ -239,10 +210,10 @@ async def next_(runtime: Runtime, name: str, after: str | None, count: int, as_j
 async def run(runtime: Runtime, name: str, as_json: bool) -> int:
     """Fire a loop once, now, in the foreground."""
     foreground = Foreground(runtime, as_json)
-    going = await loops.run_now(runtime, name, foreground.supplies)
-    if not isinstance(going, loops.Fired):
+    going = await triggers.run_now(runtime, name, foreground.supplies)
+    if not isinstance(going, queries.Fired):
         code = await foreground.watch_new(going)
-        (last,) = await loops.history(runtime, name, 1)
+        (last,) = await queries.history(runtime, name, 1)
         return 0 if (last.session, last.outcome) == (going.session.id, "quiet") else code
     if as_json:
         free = Result("", "completed", going.text, Usage(cost_usd=0.0)).to_dict()
@@ -257,7 +228,7 @@ async def run(runtime: Runtime, name: str, as_json: bool) -> int:
 @with_runtime
 async def pause(runtime: Runtime, name: str) -> None:
     """Stop a loop from firing. A run that has begun goes on."""
-    await loops.pause(runtime, name)
+    await operations.pause(runtime, name)
 
 
 @loop.command()
@@ -265,7 +236,7 @@ async def pause(runtime: Runtime, name: str) -> None:
 @with_runtime
 async def resume(runtime: Runtime, name: str) -> None:
     """Let a loop fire again, after a pause or a back-off."""
-    await loops.resume(runtime, name)
+    await operations.resume(runtime, name)
 
 
 @loop.command()
@@ -273,4 +244,4 @@ async def resume(runtime: Runtime, name: str) -> None:
 @with_runtime
 async def remove(runtime: Runtime, name: str) -> None:
     """Remove a loop and its notes. Its findings and sessions stay."""
-    await loops.remove(runtime, name)
+    await operations.remove(runtime, name)

@@ -6,6 +6,7 @@ import os
 import sys
 from importlib import import_module
 from keyword import iskeyword
+from pathlib import Path
 
 import click
 
@@ -14,37 +15,37 @@ from treadle.core.text import visible
 
 # Each command's module, in the order of `--help`.
 COMMANDS = {
-    "tui": "terminal",
-    "attach": "terminal",
+    "tui": "interactive",
+    "attach": "interactive",
     "init": "init",
-    "run": "running",
-    "resume": "running",
-    "answer": "steering",
-    "send": "steering",
-    "stop": "steering",
-    "consult": "steering",
-    "compact": "compacting",
+    "run": "run",
+    "resume": "run",
+    "answer": "steer",
+    "send": "steer",
+    "stop": "steer",
+    "consult": "steer",
+    "compact": "steer",
     "sessions": "sessions",
     "show": "sessions",
     "jobs": "sessions",
     "diff": "changes",
     "undo": "changes",
     "merge": "changes",
-    "fork": "branches",
-    "name": "branches",
-    "export": "records",
-    "import": "records",
-    "replay": "records",
-    "stats": "upkeep",
-    "gc": "upkeep",
-    "delete": "upkeep",
+    "fork": "sessions",
+    "name": "sessions",
+    "export": "export",
+    "import": "export",
+    "replay": "export",
+    "stats": "sessions",
+    "gc": "cleanup",
+    "delete": "cleanup",
     "store": "store",
     "team": "team",
-    "manager": "managing",
-    "tasks": "managing",
-    "project": "managing",
-    "serve": "serving",
-    "service": "service",
+    "manager": "manager",
+    "tasks": "manager",
+    "project": "manager",
+    "serve": "daemon",
+    "service": "daemon",
     "worker": "worker",
     "web": "web",
     "pair": "web",
@@ -53,13 +54,13 @@ COMMANDS = {
     "recipe": "recipes",
     "inbox": "inbox",
     "report": "inbox",
-    "acp": "acp",
+    "acp": "interactive",
     "mcp": "mcp",
-    "models": "setup",
-    "config": "setup",
-    "trust": "trusting",
-    "skills": "skills",
-    "doctor": "setup",
+    "models": "config",
+    "config": "config",
+    "trust": "config",
+    "skills": "config",
+    "doctor": "config",
     "completion": "completion",
     "demo": "demo",
 }
@@ -92,11 +93,31 @@ class Commands(click.Group):
 
 
 def _from_plugins(ctx: click.Context) -> dict[str, click.Command]:
-    from treadle.cli.plugins import plugin_commands
-
     if "plugins" not in ctx.meta:
-        ctx.meta["plugins"] = plugin_commands()
+        ctx.meta["plugins"] = _load_plugin_commands()
     return dict(ctx.meta["plugins"])
+
+
+def _load_plugin_commands() -> dict[str, click.Command]:
+    from treadle.cli.common import warn
+    from treadle.settings import config, plugins
+    from treadle.settings.home import home_path
+
+    commands = {}
+    try:
+        loaded = plugins.load(config.load(home_path(os.environ), Path.cwd()).plugins)
+    except (UsageError, OSError) as error:
+        # `--help` has to work with a broken config.
+        warn(f"No plug-in was loaded: {error}")
+        return {}
+    for warning in loaded.warnings:
+        warn(warning)
+    for command in loaded.commands:
+        if isinstance(command, click.Command) and command.name:
+            commands[command.name] = command
+        else:
+            warn(f"A plug-in's command, {command!r}, was left out: it is not a click command.")
+    return commands
 
 
 @click.group("treadle", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

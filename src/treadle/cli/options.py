@@ -8,13 +8,13 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from treadle.client import queries
 from treadle.core.errors import UsageError
 from treadle.core.grant import DEFAULT_MAX_STEPS, UNATTENDED_COST_USD, Mode, Think, Tier
 from treadle.runtime.runtime import Runtime
-from treadle.sessions.validation import MAX_TEXT_BYTES, working_directory
+from treadle.sessions.validation import MAX_TEXT_BYTES
 from treadle.settings.options import DEFAULT_CHECK_SECONDS, NO_CAP, Options, given, merged
 from treadle.settings.spec import Spec, read_schema, read_spec
-from treadle.store import sessions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -188,17 +188,4 @@ async def chosen_session(
 ) -> str | None:
     if name is not None and latest:
         raise UsageError("--session and --continue both name a session", "Give one of them.")
-    return await latest_session(runtime, directory or ".") if latest else name
-
-
-async def latest_session(
-    runtime: Runtime, directory: str, *, prefer_unfinished: bool = False
-) -> str:
-    cwd = working_directory(directory)
-    rows = await runtime.db.read(sessions.roots, str(cwd))
-    if not rows:
-        raise UsageError(
-            f"there is no session in {cwd}", "`treadle sessions` lists those of every directory."
-        )
-    unfinished = [row for row in rows if (not row.finished or row.resumable) and not row.held]
-    return (unfinished if prefer_unfinished and unfinished else rows)[0].id
+    return await queries.latest(runtime, directory or ".") if latest else name

@@ -6,14 +6,14 @@ from typing import Any, get_args
 
 import click
 
-from treadle.cli.asking import at_terminal
 from treadle.cli.common import json_flag, print_json, print_table, warn, with_runtime
 from treadle.cli.loops import confirm
 from treadle.cli.options import options_from, run_flags
+from treadle.cli.questions import at_terminal
 from treadle.core.errors import UsageError
 from treadle.core.text import visible
 from treadle.loops.recipes import catalog, operations
-from treadle.loops.recipes import install as installing
+from treadle.loops.recipes import install as installer
 from treadle.loops.recipes.plan import Level
 from treadle.runtime.runtime import Runtime
 from treadle.settings.documents import file_named
@@ -103,7 +103,7 @@ async def add(runtime: Runtime, pairs: list[str], yes: bool, as_json: bool, **va
 def edit(name: str, file: str | None) -> None:
     """Open recipe.toml, or FILE, in your editor. A shipped recipe is first copied to the home."""
     home = prepare(home_path(os.environ))
-    folder = installing.editable(home, name)
+    folder = installer.editable(home, name)
     click.echo(visible(str(folder)))
     if at_terminal():
         click.edit(filename=str(folder / file if file else _file_in(folder)))
@@ -117,7 +117,7 @@ def edit(name: str, file: str | None) -> None:
 @click.option("--force", is_flag=True, help="Replace an installed recipe of that name.")
 def install(source: str, name: str | None, force: bool) -> None:
     """Copy a recipe into the home from a folder or a git URL. NAME chooses among several."""
-    found = installing.install(prepare(home_path(os.environ)), source, name, replace=force)
+    found = installer.install(prepare(home_path(os.environ)), source, name, replace=force)
     click.echo(visible(f"Installed {found.name} in {found.folder}\n  {found.terms.description}"))
 
 
@@ -125,4 +125,4 @@ def install(source: str, name: str | None, force: bool) -> None:
 @click.argument("name")
 def remove(name: str) -> None:
     """Remove a recipe from the home. Loops that were made from it stay."""
-    click.echo(visible(f"Removed {installing.remove(home_path(os.environ), name)}"))
+    click.echo(visible(f"Removed {installer.remove(home_path(os.environ), name)}"))

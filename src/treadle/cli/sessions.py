@@ -1,19 +1,25 @@
-"""`sessions`, `show` and `jobs`: they read, and change nothing."""
+"""`sessions`, `show`, `jobs`, `stats`, `fork` and `name`."""
 
 import asyncio
 import sys
 import time
+from typing import get_args
 
 import click
+from msgspec.structs import asdict
 
 from treadle.cli.common import json_events_flag, json_flag, print_json, print_table, with_runtime
 from treadle.cli.progress import Progress
+from treadle.client import queries
+from treadle.client.session import Session
 from treadle.core.text import one_line
-from treadle.runtime.result import result_of
 from treadle.runtime.runtime import Runtime
-from treadle.sessions import fork, queries
+from treadle.sessions import statistics
+from treadle.sessions.fork import Hit, find, lineage
+from treadle.sessions.fork import name as rename
+from treadle.sessions.queries import SessionInfo, describe_session, list_jobs
+from treadle.sessions.statistics import Grouping
 from treadle.sessions.steer import HOLDER_SECONDS
-from treadle.store import sessions as stored
 
 
 @click.command()
@@ -23,11 +29,11 @@ from treadle.store import sessions as stored
 @with_runtime
 async def sessions(runtime: Runtime, search: str | None, tree: bool, as_json: bool) -> None:
     """List the sessions, newest first."""
-    hits = {} if search is None else {h.row.id: h for h in await fork.find(runtime, search)}
+    hits = {} if search is None else {h.row.id: h for h in await find(runtime, search)}
     rows = [hit.row for hit in hits.values()]
     if search is None:
-        rows = await runtime.db.read(stored.roots)
-    placed = fork.lineage(rows) if tree else [(0, row) for row in rows]
+        rows = await queries.roots(runtime)
+    placed = lineage(rows) if tree else [(0, row) for row in rows]
     if as_json:
         return print_json([_described(row, depth, hits.get(row.id), tree) for depth, row in placed])
     none_yet = 'There are no sessions yet. Start one with: treadle run "…"'
@@ -47,16 +53,16 @@ async def sessions(runtime: Runtime, search: str | None, tree: bool, as_json: bo
     )
 
 
-def _title(row: stored.SessionRow) -> str:
+def _title(row: queries.SessionRow) -> str:
     if row.obstacle and (row.held or row.detached):
         return f"{row.title} ({one_line(row.obstacle, 200)})"
     return row.title
 
 
 def _described(
-    row: stored.SessionRow, depth: int, hit: fork.Hit | None, tree: bool
+    row: queries.SessionRow, depth: int, hit: Hit | None, tree: bool
 ) -> dict[str, object]:
-    described = queries.describe_session(row)
+    described = asdict(describe_session(row))
     if tree:
         described |= {"origin": row.origin, "depth": depth}
     if hit:
@@ -79,10 +85,10 @@ def ago(at: float) -> str:
 @with_runtime
 async def show(runtime: Runtime, session: str, follow: bool, as_json: bool) -> None:
     """Show what a session has done."""
-    id = (await runtime.db.read(stored.find, session)).id
+    id = (await queries.find(runtime, session)).id
 
     async def until_left() -> None:
-        while follow and (await runtime.db.read(stored.find, id)).held:
+        while follow and (await queries.find(runtime, id)).held:
             await runtime.store_changed.wait(HOLDER_SECONDS)
 
     progress = Progress(sys.stdout, id)
@@ -92,7 +98,7 @@ async def show(runtime: Runtime, session: str, follow: bool, as_json: bool) -> N
         elif record.session == id:
             print_json(record.to_dict())
     if not as_json:
-        progress.closing(await runtime.db.read(result_of, id))
+        progress.closing(await Session(runtime, id).result())
 
 
 @click.command()
@@ -101,9 +107,77 @@ async def show(runtime: Runtime, session: str, follow: bool, as_json: bool) -> N
 @with_runtime
 async def jobs(runtime: Runtime, session: str | None, as_json: bool) -> None:
     """List a session's background commands and children or, with no SESSION, all open ones."""
-    found = await queries.list_jobs(runtime, session)
+    found = await list_jobs(runtime, session)
     if as_json:
         return print_json(found)
     columns = ("session", "id", "kind", "status", "label")
-    rows = [[job[column] for column in columns] for job in found]
+    rows = [[getattr(job, column) for column in columns] for job in found]
     return print_table([column.upper() for column in columns], rows, empty="There are no jobs.")
+
+
+new_id_flag = click.option("--session", "id", metavar="ID", help="The new session's id.")
+
+
+@click.command()
+@click.argument("session")
+@click.option(
+    "--at",
+    type=int,
+    metavar="EVENT",
+    help="The last event to keep: its `seq` in `treadle show --json`.",
+)
+@new_id_flag
+@json_flag
+@with_runtime
+async def fork(
+    runtime: Runtime, session: str, at: int | None, id: str | None, as_json: bool
+) -> None:
+    """Start a new session from a copy of another's conversation.
+
+    It prints the new id. None of your files change, and SESSION goes on undisturbed. The fork of a
+    session in a worktree gets its own, with the files as they were at that event.
+    """
+    forked = await Session(runtime, session).fork(at=at, id=id)
+    announce(await forked.info(), as_json)
+
+
+def announce(new: SessionInfo, as_json: bool) -> None:
+    if as_json:
+        print_json(new)
+    else:
+        click.echo(new.id)
+        click.secho(f"go on with: treadle run --session {new.id} …", err=True, dim=True)
+
+
+@click.command()
+@click.argument("session")
+@click.argument("title")
+@json_flag
+@with_runtime
+async def name(runtime: Runtime, session: str, title: str, as_json: bool) -> None:
+    """Give a session a title, which then finds it as its id does."""
+    row = await rename(runtime, session, title)
+    if as_json:
+        print_json(describe_session(row))
+
+
+@click.command()
+@click.option("--by", type=click.Choice(get_args(Grouping), case_sensitive=False), help="One only.")
+@click.option("--days", type=click.IntRange(1, 36_500), metavar="N", help="Only the last N days.")
+@json_flag
+@with_runtime
+async def stats(runtime: Runtime, by: Grouping | None, days: int | None, as_json: bool) -> None:
+    """Show tokens, cache hits and cost by day, model and project."""
+    total, groups = await statistics.stats(runtime, [by] if by else get_args(Grouping), days)
+    if as_json:
+        return print_json({"total": total, **{f"by_{key}": rows for key, rows in groups.items()}})
+    if not total.requests:
+        return click.echo("No model has been asked in this time.", err=True)
+    header = ["REQUESTS", "INPUT", "CACHED", "OUTPUT", "COST"]
+    for number, (grouping, rows) in enumerate(groups.items()):
+        click.echo(nl=number > 0)
+        table = [[row.name, f"{row.requests:,}", *statistics.cells(row)] for row in (*rows, total)]
+        print_table([grouping.upper(), *header], table, "")
+    if total.unpriced:
+        click.echo(f"\nThe costs leave out {total.unpriced:,} requests of unknown price.", err=True)
+    return None

@@ -6,14 +6,9 @@ from pathlib import Path
 import click
 
 from treadle.cli.common import json_flag, print_json, with_runtime
-from treadle.core.errors import UsageError
+from treadle.client.store import back_up, copy_to_postgres, repair_session
 from treadle.core.text import visible
-from treadle.runtime.repair import repair_tree
 from treadle.runtime.runtime import Runtime
-from treadle.settings.home import home_path
-from treadle.store import sessions
-from treadle.store.backup import back_up
-from treadle.store.database import URL_VARIABLE, needing_postgres
 
 
 @click.group()
@@ -30,14 +25,11 @@ def backup(file: Path, force: bool, as_json: bool) -> None:
 
     FILE is a SQLite database, also of a store in PostgreSQL, and only you can read it.
     """
-    url = os.environ.get(URL_VARIABLE, "").strip()
-    count = back_up(home_path(os.environ), url, file, overwrite=force)
-    size = file.stat().st_size
+    made = back_up(os.environ, file, overwrite=force)
     if as_json:
-        print_json({"file": str(file.absolute()), "sessions": count, "bytes": size})
-    else:
-        noun = "session" if count == 1 else "sessions"
-        click.echo(visible(f"Backed up {count:,} {noun} to {file} ({size:,} bytes)."))
+        return print_json(made)
+    count = f"{made.sessions:,} session{'s' * (made.sessions != 1)}"
+    return click.echo(visible(f"Backed up {count} to {file} ({made.bytes:,} bytes)."))
 
 
 @store.command()
@@ -49,13 +41,11 @@ async def repair(runtime: Runtime, session: str, as_json: bool) -> None:
 
     Nothing runs. A run that is not over then waits for your answer.
     """
-    id = (await runtime.db.read(sessions.find, session)).id
-    repaired = await runtime.db.write(repair_tree, id)
-    found = [{"session": each, "fault": fault} for each in repaired for fault in repaired[each]]
+    done = await repair_session(runtime, session)
     if as_json:
-        return print_json({"session": id, "repaired": found})
-    lines = ["repaired {session}: {fault}".format(**each) for each in found]
-    return click.echo(visible("\n".join(lines) or f"session {id} is intact"))
+        return print_json(done)
+    lines = [f"repaired {each.session}: {each.fault}" for each in done.repaired]
+    return click.echo(visible("\n".join(lines) or f"session {done.session} is intact"))
 
 
 @store.command()
@@ -65,13 +55,7 @@ def copy(as_json: bool) -> None:
 
     Every row is read back and compared. The home is left as it was.
     """
-    if not (url := os.environ.get(URL_VARIABLE, "").strip()):
-        raise UsageError(f"{URL_VARIABLE} is not set", "Set it to the database to copy into.")
-    with needing_postgres():
-        from treadle.store.postgres_copy import copy_store
-    counts = copy_store(home_path(os.environ), url)
-    rows = sum(counts.values())
+    done = copy_to_postgres(os.environ)
     if as_json:
-        print_json({"rows": rows, "tables": len(counts)})
-    else:
-        click.echo(f"Copied and verified {rows:,} rows in {len(counts)} tables.")
+        return print_json(done)
+    return click.echo(f"Copied and verified {done.rows:,} rows in {done.tables} tables.")

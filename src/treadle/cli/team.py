@@ -5,7 +5,6 @@ import sys
 from typing import Any, get_args
 
 import click
-import msgspec
 
 from treadle.cli.common import aligned, json_flag, print_json, with_runtime
 from treadle.cli.foreground import Foreground
@@ -19,11 +18,12 @@ from treadle.cli.options import (
     text_or_stdin,
 )
 from treadle.cli.progress import spent
-from treadle.core.content import Usage
+from treadle.client.session import Session
 from treadle.core.text import dollars, one_line, plain, visible
 from treadle.runtime.runtime import Runtime
 from treadle.teams import operations
 from treadle.teams.members import Role
+from treadle.teams.operations import StepInfo, TeamInfo
 from treadle.teams.task import DEFAULT_WORKERS
 
 REDRAW_SECONDS = 0.5
@@ -100,7 +100,7 @@ async def run(
         by_seat=by_seat,
     )
     if detach and not driver.session.row.fleet:
-        from treadle.cli.detaching import see_off
+        from treadle.cli.detach import see_off
         from treadle.daemon import client
 
         id = await client.hand_over(runtime, driver.session.id)
@@ -114,7 +114,7 @@ async def run(
 @with_runtime
 async def show(runtime: Runtime, session: str, as_json: bool) -> None:
     """Draw a task's steps, with the state and cost of each. At a terminal, live while it runs."""
-    graph = await operations.graph(runtime, session)
+    graph = await Session(runtime, session).team()
     if as_json:
         return print_json(graph)
     if sys.stdout.isatty() and _runs(graph):
@@ -125,7 +125,7 @@ async def show(runtime: Runtime, session: str, as_json: bool) -> None:
             while _runs(graph):
                 live.update(Text.from_ansi(drawn(graph), no_wrap=True), refresh=True)
                 await asyncio.sleep(REDRAW_SECONDS)
-                graph = await operations.graph(runtime, graph["id"])
+                graph = await Session(runtime, graph.id).team()
     return click.echo(drawn(graph))
 
 
@@ -134,7 +134,7 @@ async def show(runtime: Runtime, session: str, as_json: bool) -> None:
 @with_runtime
 async def pause(runtime: Runtime, session: str) -> None:
     """Park a task with all its seats, losing no work. `treadle resume` goes on."""
-    await operations.pause(runtime, session)
+    await Session(runtime, session).pause()
     click.echo(f"paused · go on with: treadle resume {session}", err=True)
 
 
@@ -148,38 +148,37 @@ async def room(runtime: Runtime, session: str, as_json: bool) -> None:
     if as_json:
         return print_json(posts)
     for post in posts:
-        click.secho(f"{post['sender']} → {post['recipient'] or 'everyone'}", bold=True)
-        click.echo("  " + visible(post["text"]).replace("\n", "\n  "))
+        click.secho(f"{post.sender} → {post.recipient or 'everyone'}", bold=True)
+        click.echo("  " + visible(post.text).replace("\n", "\n  "))
     return None if posts else click.echo("Nobody has posted.", err=True)
 
 
-def _runs(graph: dict[str, Any]) -> bool:
-    return graph["status"] in ("running", "queued")
+def _runs(graph: TeamInfo) -> bool:
+    return graph.status in ("running", "queued")
 
 
-def drawn(graph: dict[str, Any]) -> str:
+def drawn(graph: TeamInfo) -> str:
     """Each step is indented one place further than the last of those that it comes after."""
-    status = "paused" if graph["paused"] else graph["status"]
-    lines = [click.style(f"{graph['id']} · {status} · {one_line(graph['title'])}", bold=True)]
+    status = "paused" if graph.paused else graph.status
+    lines = [click.style(f"{graph.id} · {status} · {one_line(graph.title)}", bold=True)]
     depth: dict[str, int] = {}
     rows = []
-    for step in graph["steps"]:
-        id, state = step["id"], step["state"]
-        depth[id] = max((depth.get(each, 0) + 1 for each in step["after"]), default=0)
+    for step in graph.steps:
+        id, state = step.id, step.state
+        depth[id] = max((depth.get(each, 0) + 1 for each in step.after), default=0)
         name = f"{'  ' * depth[id]}{MARKS.get(state, '●')} {id}"
-        name += f" ← {one_line(', '.join(step['after']), 40)}" if step["after"] else ""
-        tries = f" ({step['attempts']} attempts)" if step["attempts"] > 1 else ""
-        rows.append((name, state + tries, _cost(step), one_line(step["task"], 50)))
-    for line, step in zip(aligned(rows), graph["steps"], strict=True):
-        lines.append(click.style(line, COLOURS.get(step["state"])))
+        name += f" ← {one_line(', '.join(step.after), 40)}" if step.after else ""
+        tries = f" ({step.attempts} attempts)" if step.attempts > 1 else ""
+        rows.append((name, state + tries, _cost(step), one_line(step.task, 50)))
+    for line, step in zip(aligned(rows), graph.steps, strict=True):
+        lines.append(click.style(line, COLOURS.get(step.state)))
     lines += [] if rows else ["There is no plan yet."]
-    lines += [f"? {each['id']}  {one_line(each['text'])}" for each in graph["questions"]]
-    lines += ["", plain(graph["text"]).strip(), ""] if graph["text"] else []
-    usage = spent(msgspec.convert(graph["usage"], Usage))
-    return "\n".join([*lines, click.style(f"{graph['branch']} · {usage}", dim=True)])
+    lines += [f"? {each.id}  {one_line(each.text)}" for each in graph.questions]
+    lines += ["", plain(graph.text).strip(), ""] if graph.text else []
+    return "\n".join([*lines, click.style(f"{graph.branch} · {spent(graph.usage)}", dim=True)])
 
 
-def _cost(step: dict[str, Any]) -> str:
-    if step["cost_usd"] is not None:
-        return dollars(step["cost_usd"])
-    return f"{step['tokens']:,} tokens" if step["tokens"] else ""
+def _cost(step: StepInfo) -> str:
+    if step.cost_usd is not None:
+        return dollars(step.cost_usd)
+    return f"{step.tokens:,} tokens" if step.tokens else ""

@@ -8,11 +8,12 @@ import msgspec
 from treadle.cli.common import group_or, json_flag, print_json, print_table, warn, with_runtime
 from treadle.core.errors import UsageError
 from treadle.daemon.client import ensure_daemon
+from treadle.daemon.devices import CODE_SECONDS, listed, new_code, revoke_all
+from treadle.daemon.devices import revoke as revoke_device
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.queries import timestamp
-from treadle.store import devices as stored
 
-TERMS = f"The link works once, within {stored.CODE_SECONDS // 60} minutes."
+TERMS = f"The link works once, within {CODE_SECONDS // 60} minutes."
 UNREACHABLE = (
     "Only this machine can reach that address. For a phone, put Tailscale or a TLS proxy in front "
     "of the daemon, and give its address with --url."
@@ -27,7 +28,7 @@ async def web(runtime: Runtime, no_open: bool) -> None:
     import webbrowser
 
     address = await ensure_daemon(runtime.home, runtime.env)
-    link = f"{address.url}/pair?now=true#{await runtime.db.write(stored.new_code)}"
+    link = f"{address.url}/pair?now=true#{await new_code(runtime)}"
     click.echo(link)
     click.echo(TERMS, err=True)
     if not no_open:
@@ -44,11 +45,11 @@ async def pair(runtime: Runtime, url: str | None, as_json: bool) -> None:
 
     origin = _origin(url) if url else None
     address = await ensure_daemon(runtime.home, runtime.env)
-    link = f"{origin or address.url}/pair#{await runtime.db.write(stored.new_code)}"
+    link = f"{origin or address.url}/pair#{await new_code(runtime)}"
     if not origin and address.host in ("127.0.0.1", "::1"):
         warn(UNREACHABLE)
     if as_json:
-        return print_json({"url": link, "seconds": stored.CODE_SECONDS})
+        return print_json({"url": link, "seconds": CODE_SECONDS})
     segno.make_qr(link).terminal(compact=True)
     return click.echo(f"{link}\n{TERMS} Whoever uses it can do all that you can.")
 
@@ -74,7 +75,7 @@ async def devices(runtime: Runtime, as_json: bool) -> None:
         msgspec.structs.asdict(each)
         | {"created": timestamp(each.created)}
         | {"seen": timestamp(each.seen)}
-        for each in await runtime.db.read(stored.listed)
+        for each in await listed(runtime)
     ]
     if as_json:
         return print_json(rows)
@@ -91,5 +92,5 @@ async def revoke(runtime: Runtime, id: str | None, every: bool) -> None:
     if bool(id) == every:
         raise UsageError("name one device, or give --all", "`treadle devices` lists them.")
     if id:
-        await runtime.db.write(stored.revoke, id)
-    click.echo(f"Revoked {1 if id else await runtime.db.write(stored.revoke_all)}.")
+        await revoke_device(runtime, id)
+    click.echo(f"Revoked {1 if id else await revoke_all(runtime)}.")

@@ -41,12 +41,12 @@ def worker(queues: list[str], capacity: int, drain: str) -> None:
     if find_spec("temporalio") is None:
         hint = "Install Treadle with its `fleet` extra."
         raise UsageError("a worker needs the fleet extra", hint)
-    from treadle.daemon import upgrade as upgrading
+    from treadle.daemon import upgrade
     from treadle.fleet.worker import work
     from treadle.server.monitoring import log_as_json
 
-    upgrading.handed_over()
-    installation = upgrading.Installation()
+    upgrade.handed_over()
+    installation = upgrade.Installation()
     installation.pin()
 
     async def main() -> bool:
@@ -55,12 +55,12 @@ def worker(queues: list[str], capacity: int, drain: str) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, ended.set)
         async with open_runtime(capacity=capacity) as runtime:
-            upgrade = installation.replaced(runtime, "treadle.fleet.worker")
-            watching = asyncio.create_task(upgrading.unless_ended(upgrade, ended))
+            replaced = installation.replaced(runtime, "treadle.fleet.worker")
+            watching = asyncio.create_task(upgrade.unless_ended(replaced, ended))
             watching.add_done_callback(lambda _: draining.set())
             await work(runtime, names, draining, seconds)
         return not ended.is_set()
 
     log_as_json("info")
     if asyncio.run(main()):
-        upgrading.become_new_version({})
+        upgrade.become_new_version({})

@@ -1,5 +1,6 @@
 """Text as every front end shows it. What a model, a tool or a file wrote is made safe first."""
 
+import os
 import re
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -32,3 +33,8 @@ def dollars(cost: float | None) -> str:
     if 0 < cost < 0.0001:
         return "<$0.0001"
     return f"${cost:,.2f}" if cost >= 1 else f"${cost:.4f}".removesuffix("00")
+
+
+def path_text(path: str) -> str:
+    """Spells out the bytes of a file's name that are not UTF-8, which JSON could not hold."""
+    return os.fsencode(path).decode(errors="backslashreplace")

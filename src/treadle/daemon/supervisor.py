@@ -60,9 +60,13 @@ class Waker:
         """Returns the session's id once the run is stored."""
         supplies = Supplies(env=env, detached=True)
         driver = await starting.start(self._runtime, prompt, session, cwd, options, supplies)
+        await self.tend(driver, env)
+        return driver.session.id
+
+    async def tend(self, driver: Driver, env: Env | None) -> None:
+        """Sees out a run that has just begun here with that environment."""
         self._adopt(driver)
         await self.offer(env, driver.session.id)
-        return driver.session.id
 
     async def resume(self, session: str, limits: opt.LimitOptions, env: Env | None) -> None:
         """As `treadle resume`, and from now on the session is carried on unattended."""

@@ -127,7 +127,8 @@ class Hooks(Feature):
         }
 
     def _tell_of(self, question: ev.Question) -> None:
-        self._notify("question", question.id, {"question": describe_question(question)})
+        described = msgspec.to_builtins(describe_question(question))
+        self._notify("question", question.id, {"question": described})
 
     def _notify(self, point: Point, occasion: object, facts: Payload) -> None:
         """Fires the hooks beside the run."""

@@ -11,9 +11,9 @@ from treadle.loops import briefing
 from treadle.loops.definition import Loop, loop_in
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
-from treadle.sessions import resume as resuming
 from treadle.sessions import start, steer
 from treadle.sessions.caller import Supplies
+from treadle.sessions.resume import resume as resume_session
 from treadle.settings import options as opt
 from treadle.store import alerts, findings, firings, loops, mailbox, questions, sessions
 from treadle.store.database import Tx
@@ -176,7 +176,7 @@ async def resume(runtime: Runtime, id: str) -> sessions.SessionRow:
     # Whoever carries it on may have seen to it already.
     with suppress(SessionBusy):
         if row.fleet:
-            await resuming.resume(runtime, row, {}, Supplies(detached=True))
+            await resume_session(runtime, row, {}, Supplies(detached=True))
         else:
             await client.hand_over(runtime, row.id)
     return row

@@ -7,7 +7,7 @@ from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.text import dollars, one_line
 from treadle.inbox.items import Item, open_items
-from treadle.loops.api import Fired, fired
+from treadle.loops.queries import Fired, fired
 from treadle.loops.schedule import iso
 from treadle.runtime.outages import WAITING
 from treadle.runtime.runtime import Runtime

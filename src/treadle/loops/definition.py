@@ -2,6 +2,8 @@
 
 import os
 import re
+import time
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -13,7 +15,7 @@ from treadle.core.grant import Rules
 from treadle.loops import schedule
 from treadle.loops.recipes.plan import MODULE
 from treadle.loops.schedule import At, Cron, Every
-from treadle.settings.options import Dollars
+from treadle.settings.options import Dollars, seconds_in
 from treadle.store.loops import LoopRow
 from treadle.workspace.globs import Glob
 
@@ -48,6 +50,7 @@ class Mcp(Value, frozen=True, tag="mcp"):
 
 
 Trigger = Every | Cron | At | Watch | Webhook | Mcp
+TRIGGER_KINDS = ("every", "cron", "at", "watch", "webhook", "mcp")
 
 
 class Loop(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -105,6 +108,54 @@ class Duty(Value, frozen=True):
     def acts(self) -> bool:
         """Whether it is a recipe's at the level `act`, whose run may use the forge itself."""
         return self.publishes and '"level":"act"' in (self.afterwards or "")
+
+
+def trigger_from(
+    env: Mapping[str, str],
+    before: Trigger | None = None,
+    *,
+    tz: str | None = None,
+    resource: Sequence[str] = (),
+    **kinds: Any,
+) -> Trigger:
+    """Makes the trigger that the flags of `loop add` describe. `kinds` are among `TRIGGER_KINDS`.
+
+    What they leave out stays as it was `before`.
+    """
+    chosen = {kind: value for kind, value in kinds.items() if value}
+    if tz and not chosen and isinstance(before, Cron):
+        chosen = {"cron": before.expression}
+    if tz and not chosen.keys() & {"cron", "at"}:
+        raise UsageError("--tz goes with --cron or --at")
+    if resource and "mcp" not in chosen:
+        raise UsageError("--resource goes with --mcp")
+    if before and not chosen:
+        return before
+    match list(chosen.items()):
+        case [("every", duration)]:
+            return Every(seconds_in(duration))
+        case [("cron", expression)]:
+            kept = before.tz if isinstance(before, Cron) else None
+            return Cron(expression, schedule.zone_named(tz or kept or schedule.local_zone(env)).key)
+        case [("at", text)]:
+            return At(schedule.parse_time(text, tz, time.time()))
+        case [("watch", globs)]:
+            return Watch(globs)
+        case [("webhook", _)]:
+            return Webhook()
+        case [("mcp", server)]:
+            return Mcp(server, tuple(resource))
+    raise UsageError("a loop needs one trigger", f"Give one of --{', --'.join(TRIGGER_KINDS)}.")
+
+
+def parse_trigger(text: str, env: Mapping[str, str], before: Trigger | None = None) -> Trigger:
+    """Reads a duration or a cron expression, for a front end that has one field for both."""
+    text = text.strip().lower().removeprefix("every ")
+    if not (text or before):
+        raise UsageError("a loop needs its times", "Give a duration or a cron expression.")
+    if text.startswith("@") or "*" in text or len(text.split()) >= schedule.CRON_FIELDS:
+        return trigger_from(env, before, cron=text)
+    return trigger_from(env, before, every=text)
 
 
 def session_for(loop: str, firing: str) -> str:

@@ -19,6 +19,7 @@ MAX_INTERVAL_SECONDS = 10 * 366 * 86_400
 # Counting missed cron times stops here, so that a long absence costs no long computation.
 MAX_COUNTED = 10_000
 YEARS = range(1971, 9000)
+CRON_FIELDS = 5
 SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -102,7 +103,7 @@ def _cron_moments(cron: Cron, after: float) -> Iterator[datetime]:
     expression = SHORTHANDS.get(cron.expression.strip().lower(), cron.expression)
     hint = "Write minute, hour, day, month and weekday, as in '30 9 * * mon-fri'."
     try:
-        if len(expression.split()) != 5:
+        if len(expression.split()) != CRON_FIELDS:
             raise CronSimError("it needs five fields")
         return CronSim(expression, datetime.fromtimestamp(after, zone_named(cron.tz)))
     except (CronSimError, ValueError) as error:
@@ -155,6 +156,11 @@ def parse_time(text: str, zone: str | None, now: float, *, past: bool = False) -
     except (UsageError, ValueError, OverflowError, OSError):
         pass
     raise UsageError(f"{text[:80]!r} is not a time", hint)
+
+
+def parse_since(text: str) -> float:
+    """Reads the start of a report: a duration ago, a time of day or an ISO time."""
+    return parse_time(text, None, time.time(), past=True)
 
 
 def _time_of_day(text: str, now: datetime, past: bool) -> float:

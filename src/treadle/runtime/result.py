@@ -1,15 +1,36 @@
 """How a run stands, for whoever waited for it."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
-from msgspec.structs import replace
 
 from treadle.core.content import Usage, Value
 from treadle.core.events import Question, Status
 from treadle.store import questions, sessions, spend
 from treadle.store.database import Tx
+
+
+class QuestionInfo(Value, frozen=True):
+    """An open question, as `--json` and the API give it."""
+
+    id: str
+    kind: str
+    text: str
+    options: list[str]
+    diff: str
+
+
+class ResultInfo(Value, frozen=True):
+    """A result, as `--json` and the API give it."""
+
+    type: Literal["result"]
+    session: str
+    status: Status
+    text: str
+    usage: Usage
+    questions: list[QuestionInfo]
+    value: Any
 
 
 class Result(Value, frozen=True):
@@ -25,20 +46,21 @@ class Result(Value, frozen=True):
 
     def to_dict(self) -> dict[str, Any]:
         """The result as `--json` prints it."""
-        asked = [describe_question(question) for question in self.questions]
-        value = None if self.value is None else msgspec.json.decode(self.text)
-        fields = msgspec.to_builtins(replace(self, value=value))
-        return {"type": "result", **fields, "questions": asked}
+        fields: dict[str, Any] = msgspec.to_builtins(describe_result(self))
+        return fields
 
 
-def describe_question(question: Question) -> dict[str, Any]:
-    return {
-        "id": question.id,
-        "kind": question.kind,
-        "text": question.text,
-        "options": list(question.options),
-        "diff": question.action.diff if question.action else "",
-    }
+def describe_result(result: Result) -> ResultInfo:
+    asked = [describe_question(question) for question in result.questions]
+    value = None if result.value is None else msgspec.json.decode(result.text)
+    return ResultInfo(
+        "result", result.session, result.status, result.text, result.usage, asked, value
+    )
+
+
+def describe_question(question: Question) -> QuestionInfo:
+    diff = question.action.diff if question.action else ""
+    return QuestionInfo(question.id, question.kind, question.text, list(question.options), diff)
 
 
 def result_of(tx: Tx, session: str) -> Result:

@@ -1,1 +1,1 @@
-"""The daemon and its HTTP API. Each route is a thin call of an operation in `app`."""
+"""The daemon's HTTP API, web page and chat adapters. Each route is a thin call of an operation."""

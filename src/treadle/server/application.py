@@ -10,7 +10,7 @@ from aiohttp import web
 
 from treadle.core.errors import TreadleError
 from treadle.server import events, inbox, loops, monitoring, openapi, sessions
-from treadle.server.guards import check_addressing
+from treadle.server.auth import check_addressing
 from treadle.server.routing import Backend, Call, Failure, Route, as_json, status_of
 from treadle.server.web import ROUTES as PAGES
 from treadle.sessions.validation import MAX_TEXT_BYTES

@@ -9,10 +9,10 @@ from typing import Annotated
 import msgspec
 from aiohttp import web
 
+from treadle.client import queries
 from treadle.core.errors import UsageError
 from treadle.core.events import Record
 from treadle.server.routing import Call, Refused, Route
-from treadle.store import sessions
 
 EVENT_STREAM = "text/event-stream"
 KEEP_ALIVE_SECONDS = 15.0
@@ -75,7 +75,7 @@ async def follow_events(
     The stream stays open across parks and runs, unless `follow` is false. `live` adds frames that
     have no id and are not replayed exactly: the children's events, and output as it is written.
     """
-    row = await call.runtime.db.read(sessions.find, id)
+    row = await queries.find(call.runtime, id)
     after = last_seen(call.request, after)
     if after > row.seq:
         raise UsageError(f"session {row.id} has only {row.seq} events")

@@ -1,13 +1,12 @@
 """The routes of the inbox and the morning report."""
 
-import time
 from contextlib import suppress
 
 from treadle.core.errors import SessionBusy
 from treadle.inbox import items, report
 from treadle.inbox.items import Item
 from treadle.inbox.report import Report
-from treadle.loops.schedule import parse_time
+from treadle.loops.schedule import parse_since
 from treadle.server.routing import Body, Call, Route
 from treadle.server.sessions import Answered, Empty, Flags, Identified, Started, Text, started
 from treadle.sessions.caller import Supplies
@@ -60,7 +59,7 @@ async def dismiss_item(call: Call, id: str, body: Dismissal) -> Item:
 
 async def get_report(call: Call, since: str = "1d") -> Report:
     """What happened `since` a duration ago, a time of day or an ISO time."""
-    return await report.report(call.runtime, parse_time(since, None, time.time(), past=True))
+    return await report.report(call.runtime, parse_since(since))
 
 
 ROUTES = [

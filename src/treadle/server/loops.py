@@ -6,9 +6,9 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
-from treadle.loops import api as loops
-from treadle.loops.api import Fired, Standing
+from treadle.loops import operations, queries, triggers
 from treadle.loops.definition import Loop, Webhook
+from treadle.loops.queries import Fired, Standing
 from treadle.server.routing import Call, Refused, Route
 from treadle.server.sessions import Empty
 from treadle.sessions.caller import Supplies
@@ -33,28 +33,28 @@ class Delivery(TypedDict):
 
 async def list_loops(call: Call) -> list[Standing]:
     """Every loop, with its next firing and its last."""
-    return await loops.listed(call.runtime)
+    return await queries.listed(call.runtime)
 
 
 async def add_loop(call: Call, body: Loop) -> Loop:
     """Adds a loop. Only this reply shows a webhook's secret."""
-    return await loops.add(call.runtime, _placed(body))
+    return await operations.add(call.runtime, _placed(body))
 
 
 async def get_loop(call: Call, name: str) -> Standing:
     """One loop, with its notes."""
-    return await loops.standing(call.runtime, name)
+    return await queries.standing(call.runtime, name)
 
 
 async def edit_loop(call: Call, name: str, body: Loop) -> Standing:
     """Replaces a loop's definition. A webhook keeps its secret if that is sent back as hidden."""
-    before = await loops.definition_of(call.runtime, name)
+    before = await operations.definition_of(call.runtime, name)
     if body.name != before.name:
         raise UsageError("a loop cannot be renamed", "Add one with the new name.")
-    if body.trigger == Webhook(loops.HIDDEN):
+    if body.trigger == Webhook(queries.HIDDEN):
         kept = before.trigger if isinstance(before.trigger, Webhook) else Webhook()
         body = replace(body, trigger=kept)
-    await loops.edit(call.runtime, _placed(body))
+    await operations.edit(call.runtime, _placed(body))
     return await get_loop(call, name)
 
 
@@ -66,7 +66,7 @@ def _placed(loop: Loop) -> Loop:
 
 async def remove_loop(call: Call, name: str) -> Removed:
     """Removes a loop. A run that has begun goes on, and findings stay in the inbox."""
-    await loops.remove(call.runtime, name)
+    await operations.remove(call.runtime, name)
     return {"name": name}
 
 
@@ -74,24 +74,24 @@ async def get_history(
     call: Call, name: str, limit: Annotated[int, Meta(ge=1, le=MAX_HISTORY)] = 20
 ) -> list[Fired]:
     """A loop's firings, newest first."""
-    return await loops.history(call.runtime, name, limit)
+    return await queries.history(call.runtime, name, limit)
 
 
 async def pause_loop(call: Call, name: str, body: Empty) -> Standing:
     """Stops it from firing."""
-    await loops.pause(call.runtime, name)
+    await operations.pause(call.runtime, name)
     return await get_loop(call, name)
 
 
 async def resume_loop(call: Call, name: str, body: Empty) -> Standing:
     """Ends a pause or a back-off."""
-    await loops.resume(call.runtime, name)
+    await operations.resume(call.runtime, name)
     return await get_loop(call, name)
 
 
 async def run_loop(call: Call, name: str, body: Empty) -> Run:
     """Fires it once, now, and replies after the pre-check."""
-    began = await loops.run_now(call.runtime, name, Supplies(detached=True))
+    began = await triggers.run_now(call.runtime, name, Supplies(detached=True))
     if isinstance(began, Fired):
         return {"session": None, "firing": began}
     return {"session": began.session.id, "firing": None}
@@ -101,8 +101,8 @@ async def deliver_webhook(call: Call, name: str) -> Delivery:
     """Fires a webhook loop. `X-Hub-Signature-256` takes the place of the token."""
     body, headers = await call.request.read(), call.request.headers
     try:
-        return {"outcome": await loops.fire_webhook(call.runtime, name, body, headers)}
-    except loops.BadSignature as error:
+        return {"outcome": await triggers.fire_webhook(call.runtime, name, body, headers)}
+    except triggers.BadSignature as error:
         raise Refused(401, error.message, error.hint) from None
 
 

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from treadle.server.routing import Call, Route
 from treadle.sessions.queries import timestamp
-from treadle.store import sessions
+from treadle.sessions.statistics import count_by_status
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message"}
 
@@ -31,7 +31,7 @@ async def get_metrics(call: Call) -> web.Response:
 
     runtime = call.runtime
     stored = GaugeMetricFamily("treadle_sessions", "Root sessions stored.", labels=["status"])
-    for status, count in (await runtime.db.read(sessions.count_by_status)).items():
+    for status, count in (await count_by_status(runtime)).items():
         stored.add_metric([status], count)
     labels = ["method", "route", "status"]
     served = CounterMetricFamily("treadle_http_requests", "Requests served.", labels=labels)

@@ -14,9 +14,20 @@ from typing import Any, NamedTuple, get_type_hints
 import msgspec
 from aiohttp import web
 
-from treadle.core.errors import AtCapacity, NotFound, SessionBusy, Settled, TreadleError, UsageError
+from treadle.client.session import Session
+from treadle.core.errors import (
+    AtCapacity,
+    ModelError,
+    NotFound,
+    SessionBusy,
+    Settled,
+    TreadleError,
+    UsageError,
+)
 from treadle.daemon.supervisor import Waker
 from treadle.runtime.runtime import Runtime
+from treadle.undo.plan import Doubtful
+from treadle.workspace.worktrees.merging import Conflict
 
 JSON = "application/json"
 
@@ -45,7 +56,10 @@ _STATUSES: list[tuple[type[TreadleError], int]] = [
     (NotFound, 404),
     (SessionBusy, 409),
     (Settled, 409),
+    (Conflict, 409),
+    (Doubtful, 409),
     (UsageError, 400),
+    (ModelError, 502),
     (AtCapacity, 503),
     (TreadleError, 500),
 ]
@@ -78,6 +92,9 @@ class Call(NamedTuple):
     @property
     def runtime(self) -> Runtime:
         return self.backend.runtime
+
+    def session(self, id: str) -> Session:
+        return Session(self.runtime, id)
 
 
 class Parameter(NamedTuple):

@@ -15,7 +15,7 @@ from treadle.core.errors import UsageError
 from treadle.daemon.discovery import Address, published
 from treadle.daemon.log_file import keep_rotating
 from treadle.daemon.supervisor import Waker
-from treadle.loops.api import keep_firing
+from treadle.loops.scheduler import keep_firing
 from treadle.runtime.runtime import Runtime
 from treadle.server.application import application
 from treadle.server.bots.bridge import keep_chatting

@@ -1,23 +1,28 @@
-"""The routes that start, list and steer sessions."""
+"""The routes of sessions and of teams' tasks, which are sessions too."""
 
-from typing import Annotated, Any, Literal, NotRequired, TypedDict, cast
+from typing import Annotated, Any, NotRequired, TypedDict
 
 from msgspec import Meta
+from msgspec.structs import asdict
 
 from treadle.cleanup import delete
-from treadle.core.content import Usage
+from treadle.client import queries
+from treadle.client.changes import Diff, Undone
+from treadle.client.queries import MAX_LISTED
+from treadle.client.session import Compaction
 from treadle.core.errors import UsageError
-from treadle.core.events import Status
 from treadle.core.grant import Mode
-from treadle.core.mail import Say
-from treadle.runtime.result import result_of
+from treadle.runtime.result import ResultInfo, describe_result
+from treadle.server.events import Seq
 from treadle.server.routing import Body, Call, Route
-from treadle.sessions import queries, steer
+from treadle.sessions import steer
+from treadle.sessions.caller import Supplies
+from treadle.sessions.queries import JobInfo, SessionInfo, describe_session
 from treadle.settings import options as opt
 from treadle.settings.validation import checked
-from treadle.store import sessions
-
-MAX_LISTED = 1_000_000
+from treadle.teams import operations as teams
+from treadle.teams.operations import TeamInfo
+from treadle.worktrees.merge import Merged
 
 Text = Annotated[str, Meta(min_length=1)]
 Flags = Annotated[
@@ -29,8 +34,7 @@ Environment = Annotated[
 ]
 
 
-class NewRun(Body, frozen=True):
-    prompt: Text
+class NewSession(Body, frozen=True):
     cwd: Annotated[str, Meta(pattern="^[/~]", description="An absolute path.")]
     id: str | None = None
     model: str | None = None
@@ -38,6 +42,41 @@ class NewRun(Body, frozen=True):
     mode: Mode | None = None
     options: Flags = {}
     env: Environment = None
+
+    def all_options(self) -> opt.Options:
+        named = {"model": self.model, "base_url": self.base_url, "mode": self.mode}
+        return opt.merged(opt.given(self.options, "options"), opt.given(named, "the body"))
+
+
+class NewRun(NewSession, frozen=True, kw_only=True):
+    prompt: Text
+
+
+class NewTeam(NewSession, frozen=True):
+    """The task is its `goal`, or else its `prompt`, so that a new run's body will do."""
+
+    goal: Text | None = None
+    prompt: Text | None = None
+    workers: int | None = None
+    approve_plan: bool = False
+    seats: dict[str, dict[str, Any]] = {}
+
+
+class NewFork(Body, frozen=True):
+    at: int | None = None
+    id: str | None = None
+
+
+class Focus(Body, frozen=True):
+    focus: str = ""
+
+
+class Undo(Body, frozen=True):
+    runs: Annotated[int, Meta(ge=1)] | None = None
+    to: Seq | None = None
+    redo: bool = False
+    keep_edits: bool = False
+    yes: bool = False
 
 
 class Resumption(Body, frozen=True):
@@ -81,44 +120,10 @@ class Answered(TypedDict):
     question: str
 
 
-class Session(TypedDict):
-    id: str
-    status: Status
-    title: str
-    cwd: str
-    worktree: str | None
-    model: str
-    mode: Mode
-    detached: bool
-    obstacle: str | None
-    created: str
-    updated: str
-
-
-class Question(TypedDict):
-    id: str
-    kind: str
-    text: str
-    options: list[str]
-    diff: str
-
-
-class Result(TypedDict):
-    type: Literal["result"]
-    session: str
-    status: Status
-    text: str
-    usage: Usage
-    questions: list[Question]
-    value: Any
-
-
 async def start_run(call: Call, body: NewRun) -> Started:
     """Starts a run. The session `id` is created or, if it has finished, continued."""
-    named = {"model": body.model, "base_url": body.base_url, "mode": body.mode}
-    options = opt.merged(opt.given(body.options, "options"), opt.given(named, "the body"))
-    waker = call.backend.waker
-    id = await waker.start(body.prompt, body.id, body.cwd, options, body.env)
+    options = body.all_options()
+    id = await call.backend.waker.start(body.prompt, body.id, body.cwd, options, body.env)
     return await started(call, id)
 
 
@@ -129,26 +134,25 @@ async def started(call: Call, id: str) -> Started:
 
 async def list_sessions(
     call: Call, limit: Annotated[int, Meta(ge=1, le=MAX_LISTED)] = MAX_LISTED
-) -> list[Session]:
+) -> list[SessionInfo]:
     """The root sessions, the most recently active first."""
-    rows = await call.runtime.db.read(sessions.roots, None, limit)
-    return [cast(Session, queries.describe_session(row)) for row in rows]
+    return [describe_session(row) for row in await queries.roots(call.runtime, limit)]
 
 
-async def get_session(call: Call, id: str) -> Session:
+async def get_session(call: Call, id: str) -> SessionInfo:
     """One session. Here and below, a name or a unique beginning of the id will do."""
-    return cast(Session, queries.describe_session(await call.runtime.db.read(sessions.find, id)))
+    return await call.session(id).info()
 
 
-async def get_result(call: Call, id: str) -> Result:
+async def get_result(call: Call, id: str) -> ResultInfo:
     """How the latest run stands: its answer, its usage and its open questions."""
-    return cast(Result, (await call.runtime.db.read(result_of, id)).to_dict())
+    return describe_result(await call.session(id).result())
 
 
 async def send_message(call: Call, id: str, body: NewMessage) -> Stored:
     """Stores a message. Those with one `key` land once. With `after`, it waits for the work."""
-    row = await call.runtime.db.read(sessions.find, id)
-    receipt = await steer.send(call.runtime, row.id, Say(body.text, after=body.after), body.key)
+    row = await queries.find(call.runtime, id)
+    receipt = await call.session(row.id).send(body.text, after=body.after, key=body.key)
     if not receipt:
         raise UsageError(f"not sent: {receipt.reason}")
     return {"key": receipt.key}
@@ -156,17 +160,16 @@ async def send_message(call: Call, id: str, body: NewMessage) -> Stored:
 
 async def answer_question(call: Call, id: str, body: NewAnswer) -> Answered:
     """Settles a question of the session or of a child. With several open, name one."""
-    asked = await steer.answer(call.runtime, id, body.answer, body.question)
-    return {"question": asked.question.id}
+    return {"question": (await call.session(id).answer(body.answer, question=body.question)).id}
 
 
-async def stop_run(call: Call, id: str, body: Empty) -> Session:
+async def stop_run(call: Call, id: str, body: Empty) -> SessionInfo:
     """Ends the current run with its children and jobs, and replies when they have ended."""
-    await steer.stop(call.runtime, id)
+    await call.session(id).stop()
     return await get_session(call, id)
 
 
-async def resume_run(call: Call, id: str, body: Resumption) -> Session:
+async def resume_run(call: Call, id: str, body: Resumption) -> SessionInfo:
     """As `treadle resume`, with higher `limits` if given. The session becomes the daemon's."""
     limits = checked(body.limits, opt.LimitOptions, "limits")
     await call.backend.waker.resume(id, limits, body.env)
@@ -179,6 +182,66 @@ async def delete_session(call: Call, id: str, yes: bool = False) -> delete.Delet
     if planned.unmerged and not yes:
         raise UsageError(planned.loss, "Nothing was deleted. ?yes=true drops that work.")
     return await delete.delete(call.runtime, planned)
+
+
+async def list_jobs(call: Call, id: str) -> list[JobInfo]:
+    """The session's background commands and children."""
+    return await call.session(id).jobs()
+
+
+async def get_diff(call: Call, id: str, last: bool = False) -> Diff:
+    """What the session changed in the files, or only its `last` run."""
+    return await call.session(id).diff(last=last)
+
+
+async def undo_runs(call: Call, id: str, body: Undo) -> Undone:
+    """As `treadle undo`. A later edit or a doubtful change in its way gives 409."""
+    return await call.session(id).undo(**asdict(body))
+
+
+async def merge_worktree(call: Call, id: str, body: Empty) -> Merged:
+    """As `treadle merge`. A conflict gives 409, and changes nothing."""
+    return await call.session(id).merge()
+
+
+async def fork_session(call: Call, id: str, body: NewFork) -> SessionInfo:
+    """Starts a new session from a copy of the conversation, up to the event `at`."""
+    return await (await call.session(id).fork(at=body.at, id=body.id)).info()
+
+
+async def compact_session(call: Call, id: str, body: Focus) -> Compaction:
+    """Replaces the older turns with a summary, which keeps what `focus` names."""
+    return await call.session(id).compact(body.focus)
+
+
+async def start_team(call: Call, body: NewTeam) -> Started:
+    """As `treadle team run`, in the daemon. The task is a session, so the other routes take it."""
+    if (goal := body.goal or body.prompt) is None or (body.goal and body.prompt):
+        raise UsageError("the body needs either `goal` or `prompt`")
+    driver = await teams.start(
+        call.runtime,
+        goal,
+        body.id,
+        body.cwd,
+        body.all_options(),
+        Supplies(env=body.env, detached=True),
+        workers=body.workers,
+        approve_plan=body.approve_plan,
+        by_seat=body.seats,
+    )
+    await call.backend.waker.tend(driver, body.env)
+    return await started(call, driver.session.id)
+
+
+async def get_team(call: Call, id: str) -> TeamInfo:
+    """A team's task, with the state and the cost of each step."""
+    return await call.session(id).team()
+
+
+async def pause_team(call: Call, id: str, body: Empty) -> TeamInfo:
+    """Parks a task with all its seats. Resuming its session goes on from there."""
+    await call.session(id).pause()
+    return await get_team(call, id)
 
 
 async def offer_environment(call: Call, body: Shell) -> Empty:
@@ -198,4 +261,13 @@ ROUTES = [
     Route("POST", "/api/sessions/{id}/answer", answer_question),
     Route("POST", "/api/sessions/{id}/stop", stop_run),
     Route("POST", "/api/sessions/{id}/resume", resume_run),
+    Route("GET", "/api/sessions/{id}/jobs", list_jobs),
+    Route("GET", "/api/sessions/{id}/diff", get_diff),
+    Route("POST", "/api/sessions/{id}/undo", undo_runs),
+    Route("POST", "/api/sessions/{id}/merge", merge_worktree),
+    Route("POST", "/api/sessions/{id}/fork", fork_session, status=201),
+    Route("POST", "/api/sessions/{id}/compact", compact_session),
+    Route("POST", "/api/teams", start_team, status=201),
+    Route("GET", "/api/teams/{id}", get_team),
+    Route("POST", "/api/teams/{id}/pause", pause_team),
 ]

@@ -1,23 +1,20 @@
 """Carrying on a run with its recorded settings."""
 
 import asyncio
-from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec.structs import replace
 
-from treadle.app.handles import Run, run_of
 from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
-from treadle.core.next_action import CREDENTIALS, PAUSED
+from treadle.core.next_action import CREDENTIALS
 from treadle.runtime import missing_workspace
 from treadle.runtime.driver import Driver
 from treadle.runtime.environment import Place
 from treadle.runtime.questions import RETRY
 from treadle.runtime.repair import DAMAGE
-from treadle.runtime.result import result_of
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.variables import Record, pass_to_loop
 from treadle.sessions import variables
@@ -29,18 +26,6 @@ from treadle.store import alerts, log, mailbox, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
 from treadle.undo.timeline import refuse_in_mid_undo
-
-
-async def resumed(
-    runtime: Runtime, session: str, limits: opt.LimitOptions, supplies: Supplies
-) -> Run:
-    """A handle on the run, which gives its result again if it is over."""
-    row = await runtime.db.read(sessions.find, session)
-    if driver := await resume(runtime, row, limits, supplies):
-        return run_of(driver, after=row.seq)
-    return Run(
-        runtime, await runtime.db.read(result_of, row.id), row.run, row.seq, supplies.output_type
-    )
 
 
 async def resume(
@@ -73,12 +58,6 @@ async def carry_on(runtime: Runtime, row: SessionRow, supplies: Supplies) -> Dri
     with suppress(SessionBusy):
         return await resume(runtime, row, {}, supplies)
     return None
-
-
-def is_held_back(row: SessionRow, asked: Iterable[questions.Asked]) -> bool:
-    """Looking at a run neither ends its pause, nor jumps its queue, nor takes it from the fleet."""
-    paused = any(each.question.limit == PAUSED for each in asked)
-    return paused or row.status == "queued" or row.fleet
 
 
 async def place_to_resume(

@@ -6,7 +6,9 @@ from datetime import date, timedelta
 from treadle.core.content import Usage
 from treadle.core.text import dollars
 from treadle.runtime.runtime import Runtime
-from treadle.store.stats import Grouping, Totals, grouped, overall
+from treadle.store import sessions
+from treadle.store.stats import Grouping as Grouping
+from treadle.store.stats import Totals, grouped, known_cost_by_loop, overall
 
 
 async def stats(
@@ -17,6 +19,16 @@ async def stats(
     return await runtime.db.read(
         lambda tx: (overall(tx, first), {by: grouped(tx, by, first) for by in groupings})
     )
+
+
+async def cost_by_loop(runtime: Runtime, first_day: str) -> dict[str, float]:
+    """Sums what each loop is known to have cost since that day, the dearest first."""
+    return await runtime.db.read(known_cost_by_loop, first_day)
+
+
+async def count_by_status(runtime: Runtime) -> dict[str, int]:
+    """Counts the root sessions."""
+    return await runtime.db.read(sessions.count_by_status)
 
 
 def cells(used: Usage | Totals) -> list[str]:

@@ -77,6 +77,15 @@ def use_key(tx: Tx, session: str, key: str) -> bool:
     return True
 
 
+async def reserve_key(runtime: Runtime, session: str, key: str) -> bool:
+    """Uses a key in a commit of its own, before the work that must not be repeated."""
+    return await runtime.db.write(use_key, session, key)
+
+
+async def is_key_used(runtime: Runtime, session: str, key: str) -> bool:
+    return bool(await runtime.db.read(mailbox.state_of, session, KEY_PREFIX + key))
+
+
 def withdraw(tx: Tx, session: str, key: str) -> bool:
     return mailbox.withdraw(tx, sessions.find(tx, session).id, KEY_PREFIX + key)
 

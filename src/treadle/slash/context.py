@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from treadle.client import queries
+from treadle.client.queries import SessionRow
+from treadle.client.session import Session
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
@@ -14,8 +17,6 @@ from treadle.sessions.caller import Supplies
 from treadle.sessions.settings import settings_for
 from treadle.sessions.validation import working_directory
 from treadle.settings.options import Options, carried_over, merged
-from treadle.store import sessions
-from treadle.store.sessions import SessionRow
 
 # A session that has none of these must not get them back from the config or the environment.
 _UNSET = ("base_url", "think", "tier", "plan")
@@ -72,12 +73,15 @@ class Desk:
 
     async def stored(self) -> SessionRow | None:
         """A session may have its name before its first prompt."""
-        return await self.runtime.db.read(sessions.get, self.session) if self.session else None
+        return await queries.get(self.runtime, self.session) if self.session else None
 
     async def row(self) -> SessionRow:
         if row := await self.stored():
             return row
         raise UsageError("there is no session yet", "Send a prompt first, or use /resume.")
+
+    async def handle(self) -> Session:
+        return Session(self.runtime, (await self.row()).id)
 
     async def workspace(self) -> Path:
         """Where the session's files are, which may be a worktree."""

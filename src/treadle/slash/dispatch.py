@@ -7,18 +7,17 @@ from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
+from treadle.client.queries import SessionRow
 from treadle.core.errors import UsageError
 from treadle.core.mail import Say
-from treadle.sessions import resume, start
-from treadle.sessions import steer as steering
+from treadle.sessions import resume, start, steer
 from treadle.sessions.prompts import ImageSource, expand, images_from
 from treadle.settings.options import Options
 from treadle.settings.skills import list_skills
 from treadle.settings.templates import list_templates
 from treadle.slash.context import Desk, Outcome
 from treadle.slash.table import COMMANDS
-from treadle.store import mailbox
-from treadle.store.sessions import SessionRow
+from treadle.transcript import markdown as md
 
 # A path, such as /etc/hosts, does not match.
 _COMMAND = re.compile(r"/([\w.-]+)(?:\s+(.*))?", re.DOTALL)
@@ -41,10 +40,24 @@ async def submit(
         if name not in known and not os.path.exists(f"/{typed[1]}"):
             raise UsageError(f"there is no command /{typed[1][:80]}", _hint(name, known))
     if text.startswith("!"):
-        from treadle.slash import shell
-
-        return await shell.run(desk, text[1:].strip())
+        return await _shell(desk, text[1:].strip())
     return await say(desk, text, images=images, after=after, key=key)
+
+
+async def _shell(desk: Desk, command: str) -> Outcome:
+    from treadle.client.shell import run_shell
+
+    place = desk.place()
+    output = await run_shell(
+        desk.runtime,
+        place,
+        await desk.workspace(),
+        command,
+        session=desk.session,
+        preface=desk.preface,
+        show=desk.show,
+    )
+    return Outcome(md.block(f"$ {place.clean_text(command)}\n{output}"))
 
 
 def _hint(name: str, known: list[str]) -> str:
@@ -66,14 +79,14 @@ async def say(
     if row and not row.finished:
         return await _steer(desk, row, text, images, after, key)
     runtime = desk.runtime
-    if row and key and await runtime.db.read(mailbox.state_of, row.id, steering.KEY_PREFIX + key):
+    if row and key and await steer.is_key_used(runtime, row.id, key):
         return Outcome()
     if row and row.parent:
         raise UsageError(f"{row.id} is a child session that has ended", f"Go on in {row.root}.")
     cwd, options = None if row else desk.cwd, desk.next_options(row) | (once or Options())
     run = await start.draft(runtime, text, desk.session, cwd, options, desk.supplies, images)
     if row and key:
-        driver = await start.begin(runtime, run, partial(steering.use_key, session=row.id, key=key))
+        driver = await start.begin(runtime, run, partial(steer.use_key, session=row.id, key=key))
     else:
         driver = await start.begin(runtime, run._replace(mail=() if row else desk.preface))
     desk.forget_plan()
@@ -91,8 +104,8 @@ async def _steer(
 ) -> Outcome:
     cwd = Path(row.settings.cwd)
     message = expand(text, desk.home, cwd, row.settings.grant)
-    steer = Say(message.text, message.images + images_from(images, cwd), after)
-    if not (receipt := await steering.send(desk.runtime, row.id, steer, key)):
+    said = Say(message.text, message.images + images_from(images, cwd), after)
+    if not (receipt := await steer.send(desk.runtime, row.id, said, key)):
         raise UsageError(f"cannot send this: {receipt.reason}")
     # The run may have lost its runner, or ended just before the text was stored.
     row = await desk.row()

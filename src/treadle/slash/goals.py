@@ -5,17 +5,10 @@ from typing import Any
 from treadle.core.errors import TreadleError
 from treadle.core.mail import Change
 from treadle.goals.terms import check_terms, terms_of
-from treadle.sessions import compact as compacting
 from treadle.sessions.change import adjust
-from treadle.sessions.consult import consult
 from treadle.slash.context import Desk, Outcome
 from treadle.slash.dispatch import say
 from treadle.transcript import markdown as md
-
-NOT_COMPACTED = {
-    "requested": "The session is running, and compacts before its next request.",
-    "unchanged": "Not compacted: it would be no shorter.",
-}
 
 
 async def goal(desk: Desk, arguments: str) -> Outcome:
@@ -45,10 +38,7 @@ async def goal(desk: Desk, arguments: str) -> Outcome:
 
 
 async def compact(desk: Desk, arguments: str) -> Outcome:
-    done = await compacting.compact(desk.runtime, (await desk.row()).id, arguments)
-    if isinstance(done, str):
-        return Outcome(NOT_COMPACTED[done])
-    return Outcome(f"Compacted: about {done.tokens_before:,} tokens to {done.tokens_after:,}.")
+    return Outcome(f"{await (await desk.handle()).compact(arguments)}.".capitalize())
 
 
 async def btw(desk: Desk, arguments: str) -> Outcome:
@@ -56,7 +46,7 @@ async def btw(desk: Desk, arguments: str) -> Outcome:
 
 
 async def side_answer(desk: Desk, question: str) -> str:
-    result = await consult(desk.runtime, (await desk.row()).id, question)
+    result = await (await desk.handle()).consult(question)
     if result.status != "completed":
         raise TreadleError(f"the model gave no answer: {result.text or result.status}")
     return result.text

@@ -1,10 +1,10 @@
 """Commands that only show: /jobs, /tools, /mcp, /skills, /system and /doctor."""
 
+from treadle.client.session import Session
 from treadle.core.text import one_line
 from treadle.onboarding.doctor import examine
 from treadle.runtime import context
 from treadle.sessions.preview import previewed
-from treadle.sessions.queries import list_jobs
 from treadle.settings.config import untrusted_notice
 from treadle.settings.skills import list_skills
 from treadle.settings.templates import list_templates
@@ -14,9 +14,9 @@ from treadle.transcript import markdown as md
 
 async def jobs(desk: Desk, arguments: str) -> Outcome:
     row = await desk.stored()
-    found = await list_jobs(desk.runtime, row.id) if row else []
+    found = await Session(desk.runtime, row.id).jobs() if row else []
     rows = [
-        (job["child"] or job["id"], job["kind"], job["status"], one_line(job["label"]))
+        (job.child or job.id, job.kind, job.status, one_line(job.label))
         for job in found[-md.MAX_LISTED :]
     ]
     return Outcome(md.table(["Job", "Kind", "Status", "What"], rows) if rows else "No jobs.")

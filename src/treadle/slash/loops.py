@@ -5,11 +5,9 @@ from typing import Any
 from treadle.core.errors import UsageError
 from treadle.daemon.discovery import address_of
 from treadle.inbox import items
-from treadle.loops import api as loops
-from treadle.loops.definition import Loop
-from treadle.loops.schedule import Every
+from treadle.loops import operations, queries, triggers
+from treadle.loops.definition import Loop, parse_trigger
 from treadle.sessions.settings import loop_notice
-from treadle.settings.options import seconds_in
 from treadle.slash.context import Desk, Outcome
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md
@@ -43,33 +41,33 @@ async def loop(desk: Desk, arguments: str) -> Outcome:
     runtime, (verb, words) = desk.runtime, _parsed("loop", LOOP_FORMS, arguments)
     match verb:
         case "list":
-            rows = [each.cells() for each in await loops.listed(runtime)]
+            rows = [each.cells() for each in await queries.listed(runtime)]
             none = f"There are no loops. Add one with {md.code('/loop add ' + LOOP_FORMS['add'])}."
-            return Outcome(md.table(loops.HEADS, rows) if rows else none)
+            return Outcome(md.table(queries.HEADS, rows) if rows else none)
         case "add":
             return await _add(desk, *words)
         case "edit":
-            await loops.reword(runtime, words[0], words[1], desk.supplies)
+            await operations.reword(runtime, words[0], words[1], desk.supplies)
         case "show":
-            return Outcome(md.block((await loops.standing(runtime, words[0])).description()))
+            return Outcome(md.block((await queries.standing(runtime, words[0])).description()))
         case "history":
-            rows = [each.cells() for each in await loops.history(runtime, words[0])]
-            return Outcome(md.table(loops.FIRED_HEADS, rows) if rows else "It has not fired.")
+            rows = [each.cells() for each in await queries.history(runtime, words[0])]
+            return Outcome(md.table(queries.FIRED_HEADS, rows) if rows else "It has not fired.")
         case "run":
-            going = await loops.run_now(runtime, words[0], desk.supplies)
-            if isinstance(going, loops.Fired):
+            going = await triggers.run_now(runtime, words[0], desk.supplies)
+            if isinstance(going, queries.Fired):
                 return Outcome(md.text(f"{going.outcome}, with no model call: {going.text}"))
             return Outcome(f"It runs. Watch it with {md.code(f'/resume {going.session.id}')}.")
         case _:
-            await getattr(loops, verb)(runtime, words[0])
+            await getattr(operations, verb)(runtime, words[0])
     return Outcome("Done.")
 
 
 async def _add(desk: Desk, name: str, interval: str, prompt: str) -> Outcome:
     options: Any = desk.next_options(await desk.stored())
-    trigger = Every(seconds_in(interval))
+    trigger = parse_trigger(interval, desk.runtime.env)
     wanted = Loop(name=name, prompt=prompt, cwd=str(desk.cwd), trigger=trigger, options=options)
-    added = await loops.add(desk.runtime, wanted, desk.supplies)
+    added = await operations.add(desk.runtime, wanted, desk.supplies)
     idle = "" if address_of(desk.home) else " It fires once `treadle serve` runs."
     notice = md.text(await loop_notice(desk.runtime, added, desk.supplies.env))
     return Outcome(f"Added {md.code(added.name)}, {added.trigger}.{idle} {notice}".rstrip())

@@ -1,9 +1,9 @@
 """Finding one's way: /help, /new, /resume and /quit."""
 
+from treadle.client import queries
 from treadle.core.errors import UsageError
 from treadle.slash.context import Desk, Outcome
 from treadle.slash.table import COMMANDS
-from treadle.store import sessions
 from treadle.transcript import markdown as md
 
 
@@ -24,7 +24,7 @@ async def new(desk: Desk, arguments: str) -> Outcome:
 async def resume(desk: Desk, arguments: str) -> Outcome:
     if not arguments:
         return Outcome(action="pick")
-    desk.go_to(await desk.runtime.db.read(sessions.find, arguments))
+    desk.go_to(await queries.find(desk.runtime, arguments))
     return Outcome()
 
 

@@ -1,5 +1,6 @@
 """/team."""
 
+from treadle.client.session import Session
 from treadle.slash.context import Desk, Outcome
 from treadle.teams import operations
 from treadle.transcript import markdown as md
@@ -16,10 +17,10 @@ async def team(desk: Desk, arguments: str) -> Outcome:
 
 async def _standing(desk: Desk) -> Outcome:
     task = (await desk.row()).root
-    steps = (await operations.graph(desk.runtime, task))["steps"]
-    rows = [[each["id"], each["state"], ", ".join(each["after"])] for each in steps]
+    steps = (await Session(desk.runtime, task).team()).steps
+    rows = [[each.id, each.state, ", ".join(each.after)] for each in steps]
     posts = "\n".join(
-        f"{post['sender']} → {post['recipient'] or 'everyone'}: {post['text']}"
+        f"{post.sender} → {post.recipient or 'everyone'}: {post.text}"
         for post in await operations.room(desk.runtime, task)
     )
     plan = md.table(["Step", "State", "After"], rows) if rows else "There is no plan yet."

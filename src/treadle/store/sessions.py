@@ -147,15 +147,15 @@ def find(tx: Tx, prefix: str) -> SessionRow:
     return matches[0]
 
 
-def roots(tx: Tx, cwd: str | None = None, limit: int = 1_000_000) -> list[SessionRow]:
-    """The sessions that people started, the most recently active first."""
+def roots(
+    tx: Tx, cwd: str | None = None, limit: int = 1_000_000, skip: int = 0, kind: str | None = None
+) -> list[SessionRow]:
+    """The sessions that have no parent, the most recently active first."""
     return select(
         tx,
         "WHERE parent IS NULL AND kind != ? AND cwd = coalesce(?, cwd) "
-        "ORDER BY updated DESC LIMIT ?",
-        CONSULT,
-        cwd,
-        limit,
+        "AND kind = coalesce(?, kind) ORDER BY updated DESC LIMIT ? OFFSET ?",
+        *(CONSULT, cwd, kind, limit, skip),
     )
 
 

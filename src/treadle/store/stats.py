@@ -3,6 +3,7 @@
 from typing import Literal
 
 from treadle.core.content import Value
+from treadle.store import spend
 from treadle.store.database import Tx
 
 Grouping = Literal["day", "model", "project"]
@@ -47,3 +48,26 @@ def _totals(name: str, *sums: float) -> Totals:
     cost = sums[-1] if counts["unpriced"] < counts["requests"] else None
     rate = counts["cached_tokens"] / (counts["input_tokens"] or 1)
     return Totals(name, **counts, cost_usd=cost, cache_hit_rate=rate)
+
+
+def costs(tx: Tx, roots: list[str]) -> dict[str, float | None]:
+    """With their descendants'. None if a price is unknown, and absent if nothing was spent."""
+    if not roots:
+        return {}
+    rows = tx.all(
+        "SELECT root, sum(cost_usd), sum(unpriced) FROM sessions JOIN spend ON session = id "
+        f"WHERE root IN ({', '.join('?' * len(roots))}) GROUP BY root",
+        *roots,
+    )
+    return {root: None if unpriced else cost for root, cost, unpriced in rows}
+
+
+def known_cost_by_loop(tx: Tx, first_day: str) -> dict[str, float]:
+    """The dearest first."""
+    totals: dict[str, float] = {}
+    for budget, cost in tx.all(
+        "SELECT budget, sum(cost_usd) FROM spend WHERE day >= ? GROUP BY budget", first_day
+    ):
+        if name := spend.loop_of(budget):
+            totals[name] = totals.get(name, 0.0) + cost
+    return dict(sorted(totals.items(), key=lambda item: -item[1]))

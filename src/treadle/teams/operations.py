@@ -6,34 +6,70 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
-import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from treadle.core.content import Usage, Value
 from treadle.core.errors import SessionBusy, TreadleError, UsageError
-from treadle.core.events import Message
+from treadle.core.events import Message, Status
 from treadle.core.mail import Change
 from treadle.core.next_action import PAUSED
 from treadle.policy.judging import Policy
 from treadle.runtime import budget
 from treadle.runtime.driver import Driver
-from treadle.runtime.result import describe_question
+from treadle.runtime.result import QuestionInfo, describe_question
 from treadle.runtime.runtime import Runtime
-from treadle.sessions import start as starting
 from treadle.sessions import steer
 from treadle.sessions.caller import Supplies
-from treadle.sessions.queries import describe_session
+from treadle.sessions.queries import SessionInfo, describe_session
 from treadle.sessions.settings import on_fleet
-from treadle.sessions.start import Draft
+from treadle.sessions.start import Draft, begin, draft
 from treadle.settings.options import Options
+from treadle.settings.validation import suggestion
 from treadle.store import mailbox, posts, questions, sessions, spend
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.teams import branches, members
+from treadle.teams.plans import Step
 from treadle.teams.task import ACTIVE, KIND, Progress, Task, load
 from treadle.workspace.git import checkout_of
 from treadle.worktrees.feature import worktree_for
 
 MAX_WORKERS = 64
+
+
+class MemberInfo(Value, frozen=True):
+    role: str
+    session: str
+    status: Status
+    model: str
+    usage: Usage
+
+
+class StepInfo(Step, frozen=True, kw_only=True):
+    state: str
+    waits_for: list[str]
+    attempts: int
+    summary: str
+    feedback: str
+    files: list[str]
+    seats: list[MemberInfo]
+    tokens: int
+    cost_usd: float | None
+
+
+class TeamInfo(SessionInfo, frozen=True):
+    """A team's task. Each of its steps follows those that it waits for."""
+
+    goal: str
+    branch: str
+    workers: int
+    paused: bool
+    planner: MemberInfo | None
+    steps: list[StepInfo]
+    verified: bool | None
+    questions: list[QuestionInfo]
+    text: str
+    usage: Usage
 
 
 async def start(
@@ -46,12 +82,14 @@ async def start(
     *,
     workers: int | None = None,
     approve_plan: bool = False,
-    by_seat: dict[str, dict[str, str]] | None = None,
+    by_seat: dict[str, dict[str, Any]] | None = None,
 ) -> Driver:
-    """As `starting.start`. A finished task that `session` names takes the goal as an addition."""
-    run = await starting.draft(runtime, goal, session, cwd, options, supplies)
-    task = await as_task(runtime, run, workers, approve_plan, by_seat)
-    return await starting.begin(runtime, task)
+    """Starts a team's task. A finished one that `session` names takes the goal as an addition."""
+    run = await draft(runtime, goal, session, cwd, options, supplies)
+    # A role's settings are read from text, as in its file.
+    texts = {seat: {k: str(v) for k, v in own.items()} for seat, own in (by_seat or {}).items()}
+    task = await as_task(runtime, run, workers, approve_plan, texts)
+    return await begin(runtime, task)
 
 
 async def as_task(
@@ -65,6 +103,8 @@ async def as_task(
     before, options = run.before, run.settings.options
     if workers is not None and not 1 <= workers <= MAX_WORKERS:
         raise UsageError(f"a team has from 1 to {MAX_WORKERS} workers, not {workers}")
+    if unknown := (by_seat or {}).keys() - set(roles := get_args(members.Role)):
+        raise UsageError(f"a team has no seat {min(unknown)!r}", suggestion(min(unknown), roles))
     if before and before.kind != KIND:
         raise UsageError(f"session {before.id} is not a team's task", "Choose another name.")
     if checkout_of(Path(run.settings.cwd)) is None:
@@ -103,33 +143,39 @@ async def _check_seats(home: Path, task: Draft) -> None:
             raise UsageError(f"the {role} cannot work: {error.message}", hint) from None
 
 
-async def graph(runtime: Runtime, session: str) -> dict[str, Any]:
-    """The task, with its steps in an order in which each follows those that it waits for."""
+async def graph(runtime: Runtime, session: str) -> TeamInfo:
+    """Describes a task with its plan."""
 
-    def read(tx: Tx) -> dict[str, Any]:
+    def read(tx: Tx) -> TeamInfo:
         row = _task_row(tx, session)
         task, rows = load(tx, row.id), {each.id: each for each in sessions.tree(tx, row.id)}
         asked = [each.question for each in questions.open_under(tx, row.id)]
-        return describe_session(row) | {
-            "goal": next(iter(task.requests), ""),
-            "branch": worktree_for(runtime.home, row.id).branch,
-            "workers": task.workers,
-            "paused": any(question.limit == PAUSED for question in asked),
-            "planner": _seat(tx, rows.get(members.session_of(row.id, members.PLANNER)), "planner"),
-            "steps": [_step(tx, row, rows, task, each) for each in task.steps.values()],
-            "verified": task.verified and task.verified.passed,
-            "questions": [describe_question(question) for question in asked],
-            "text": row.text,
-            "usage": msgspec.to_builtins(spend.total_under(tx, row.id)),
-        }
+        return TeamInfo(
+            **asdict(describe_session(row)),
+            goal=next(iter(task.requests), ""),
+            branch=worktree_for(runtime.home, row.id).branch,
+            workers=task.workers,
+            paused=any(question.limit == PAUSED for question in asked),
+            planner=_seat(tx, rows.get(members.session_of(row.id, members.PLANNER)), "planner"),
+            steps=[_step(tx, row, rows, task, each) for each in task.steps.values()],
+            verified=task.verified.passed if task.verified else None,
+            questions=[describe_question(question) for question in asked],
+            text=row.text,
+            usage=spend.total_under(tx, row.id),
+        )
 
     return await runtime.db.read(read)
 
 
-async def room(runtime: Runtime, task: str) -> list[dict[str, Any]]:
-    """Oldest first: {number, at, sender, recipient, question, text}."""
-    found = await runtime.db.read(lambda tx: posts.of_task(tx, sessions.find(tx, task).root))
-    return [msgspec.structs.asdict(post) for post in found]
+async def room(runtime: Runtime, task: str) -> list[posts.Post]:
+    """Lists what the seats have posted, oldest first."""
+    return await runtime.db.read(lambda tx: posts.of_task(tx, sessions.find(tx, task).root))
+
+
+async def exchange(runtime: Runtime, task: str) -> tuple[list[str], str]:
+    """Gives what the user has told the planner since the goal, and the planner's latest words."""
+    state = await runtime.db.read(load, task)
+    return list(state.requests[1:]), state.said
 
 
 async def step_diff(runtime: Runtime, session: str, step: str) -> str:
@@ -172,30 +218,29 @@ def _task_row(tx: Tx, session: str) -> SessionRow:
 
 def _step(
     tx: Tx, root: SessionRow, rows: dict[str, SessionRow], task: Task, each: Progress
-) -> dict[str, Any]:
+) -> StepInfo:
     id = each.step.id
     names = {members.worker_of(id): "worker"}
     names |= {members.reviewer_of(id, n + 1): "reviewer" for n in range(each.attempts)}
     found = [_seat(tx, rows.get(members.session_of(root.id, n)), role) for n, role in names.items()]
     taken = [seat for seat in found if seat]
-    usages = [seat["usage"] for seat in taken if seat["usage"]["input_tokens"]]
-    costs = [usage["cost_usd"] for usage in usages]
-    return msgspec.to_builtins(each.step) | {  # type: ignore[no-any-return]
-        "state": "asking" if each.question and each.stage in ACTIVE else each.stage,
-        "waits_for": task.waits_for(each.step),
-        "attempts": each.attempts,
-        "summary": each.summary,
-        "feedback": each.feedback,
-        "files": list(each.files),
-        "seats": taken,
-        "tokens": sum(usage["input_tokens"] + usage["output_tokens"] for usage in usages),
-        "cost_usd": sum(costs) if costs and None not in costs else None,
-    }
+    usages = [seat.usage for seat in taken if seat.usage.input_tokens]
+    costs = [usage.cost_usd for usage in usages]
+    return StepInfo(
+        **asdict(each.step),
+        state="asking" if each.question and each.stage in ACTIVE else each.stage,
+        waits_for=task.waits_for(each.step),
+        attempts=each.attempts,
+        summary=each.summary,
+        feedback=each.feedback,
+        files=list(each.files),
+        seats=taken,
+        tokens=sum(usage.input_tokens + usage.output_tokens for usage in usages),
+        cost_usd=sum(filter(None, costs), 0.0) if costs and None not in costs else None,
+    )
 
 
-def _seat(tx: Tx, row: SessionRow | None, role: str) -> dict[str, Any] | None:
+def _seat(tx: Tx, row: SessionRow | None, role: str) -> MemberInfo | None:
     if row is None:
         return None
-    usage = msgspec.to_builtins(spend.total_under(tx, row.id))
-    described = {"session": row.id, "status": row.status, "model": row.settings.model}
-    return {"role": role, **described, "usage": usage}
+    return MemberInfo(role, row.id, row.status, row.settings.model, spend.total_under(tx, row.id))

@@ -7,13 +7,13 @@ from rich.text import Text
 from textual.app import App
 from textual.binding import Binding
 
+from treadle.client import queries
 from treadle.core.errors import TreadleError
 from treadle.core.events import JobStarted
 from treadle.core.text import one_line, plain
 from treadle.runtime import children
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.steer import place_of
-from treadle.store import jobs, sessions
 from treadle.tui.dialogs import FRAME_LINES, Item, Picker, Prompt
 from treadle.tui.status import duration
 
@@ -32,13 +32,13 @@ BADGES = {
 
 async def pick_session(app: App[int], runtime: Runtime, cwd: Path) -> str | None:
     """This directory's sessions come first."""
-    rows = await runtime.db.read(sessions.roots, None, MAX_SESSIONS)
+    rows = await queries.roots(runtime, MAX_SESSIONS)
     rows.sort(key=lambda row: row.settings.project != str(cwd))
     items = [Item(row.id, _session_label(row, cwd)) for row in rows]
     return await app.push_screen_wait(Picker("Sessions", items))
 
 
-def _session_label(row: sessions.SessionRow, cwd: Path) -> Text:
+def _session_label(row: queries.SessionRow, cwd: Path) -> Text:
     where = "" if row.settings.project == str(cwd) else f"  {one_line(row.settings.project)}"
     age = duration(time.time() - row.updated)
     return Text.assemble(
@@ -56,7 +56,7 @@ def _badge(status: str) -> tuple[str, str]:
 
 async def pick_job(app: App[int], runtime: Runtime, root: str) -> str | None:
     """Shows a command until the user leaves it. For a sub-agent, returns its session."""
-    rows = (await runtime.db.read(jobs.under, root))[::-1]
+    rows = (await queries.all_jobs(runtime, root))[::-1]
     items = [
         Item(
             str(place),
@@ -73,7 +73,7 @@ async def pick_job(app: App[int], runtime: Runtime, root: str) -> str | None:
     job = rows[int(chosen)].started
     if job.kind == "agent":
         return children.session_of(job)
-    await app.push_screen_wait(Output(runtime, await runtime.db.read(sessions.find, root), job))
+    await app.push_screen_wait(Output(runtime, await queries.find(runtime, root), job))
     return None
 
 
@@ -83,7 +83,7 @@ class Output(Prompt):
     BINDINGS = [Binding("ctrl+c", "stop", priority=True)]
     HINT = "enter sends a line to its input · ctrl+c stops it · esc goes back"
 
-    def __init__(self, runtime: Runtime, row: sessions.SessionRow, job: JobStarted) -> None:
+    def __init__(self, runtime: Runtime, row: queries.SessionRow, job: JobStarted) -> None:
         super().__init__(one_line(job.label))
         self._job = runtime.keepers.job(job.key)
         self._clean = place_of(runtime, row).clean_text

@@ -8,6 +8,9 @@ from pathlib import Path
 from uuid import uuid4
 
 from treadle import slash
+from treadle.client import queries
+from treadle.client.queries import Asked
+from treadle.client.session import Session
 from treadle.core.errors import TreadleError, UsageError
 from treadle.core.events import Question
 from treadle.core.grant import RunSettings
@@ -17,8 +20,6 @@ from treadle.runtime.questions import ALLOW, DENY
 from treadle.sessions import steer
 from treadle.sessions.prompts import ImageSource, images_from
 from treadle.sessions.validation import new_id
-from treadle.store import sessions
-from treadle.store.questions import Asked
 from treadle.tui.asking import Asking
 from treadle.tui.watch import Watch
 
@@ -87,7 +88,7 @@ class Seat:
     async def open(self, session: str | None) -> Watch:
         """With no session, it names the one that the first prompt will create."""
         name = session or new_id()
-        row = await self.runtime.db.read(sessions.called, name)
+        row = await queries.find_exact(self.runtime, name)
         watch = Watch(self.runtime, row.id if row else name, self.desk.supplies)
         await watch.open()
         if not (row and row.parent):
@@ -128,7 +129,7 @@ class Seat:
         if not (self.watch and self.watch.standing.queued):
             return None
         key, say = self.watch.standing.queued.popitem()
-        if not await self.runtime.db.write(steer.withdraw, self.watch.id, key):
+        if not await Session(self.runtime, self.watch.id).withdraw(key):
             raise UsageError("too late: the model has that message")
         return Say(self._typed.pop(key)) if key in self._typed else say
 
@@ -146,7 +147,7 @@ class Seat:
             raise UsageError(f"cannot send this: {receipt.reason}")
 
     async def _answer(self, asked: Asked, text: str) -> None:
-        await steer.answer(self.runtime, asked.session, text, asked.question.id)
+        await Session(self.runtime, asked.session).answer(text, question=asked.question.id)
 
     async def _confirm(self, text: str, diff: str) -> bool:
         agreed = asyncio.get_running_loop().create_future()

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from treadle.client.queries import SessionStatus
 from treadle.core.content import Usage
 from treadle.core.grant import RunSettings
 from treadle.core.text import dollars, one_line
-from treadle.tui.watch import Standing, Watch
+from treadle.tui.watch import Watch
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 SPINNER_SECONDS = 0.125
@@ -34,7 +35,7 @@ def todo_lines(items: Sequence[dict[str, str]]) -> list[Text]:
     return lines
 
 
-def queued_lines(standing: Standing) -> list[Text]:
+def queued_lines(standing: SessionStatus) -> list[Text]:
     says = list(standing.queued.values())
     lines = [
         Text.assemble(

@@ -3,20 +3,16 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
-from typing import NamedTuple
 
-from treadle.core.content import Usage
+from treadle.client import queries
+from treadle.client.takeover import take_over
 from treadle.core.errors import TreadleError
-from treadle.core.mail import Say
-from treadle.daemon.discovery import address_of
 from treadle.runtime.concurrency import Signal
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
-from treadle.sessions import resume as resuming
 from treadle.sessions import steer
 from treadle.sessions.caller import Supplies
-from treadle.store import jobs, log, mailbox, questions, sessions, spend
-from treadle.store.database import Tx
+from treadle.sessions.resume import carry_on
 from treadle.tools import todo
 from treadle.tui.conversation import Block, Conversation
 
@@ -24,39 +20,11 @@ from treadle.tui.conversation import Block, Conversation
 LEAST_SECONDS = 0.05
 
 
-class Standing(NamedTuple):
-    """What the store's tables say of a session now."""
-
-    row: sessions.SessionRow
-    questions: list[questions.Asked]
-    # The user's texts that the model has not had yet, by key.
-    queued: dict[str, Say]
-    jobs: list[jobs.JobRow]
-    spent: Usage
-
-
-def standing_of(tx: Tx, session: str) -> Standing | None:
-    if (row := sessions.get(tx, session)) is None:
-        return None
-    queued = {
-        item.key.removeprefix(steer.KEY_PREFIX): item.body
-        for item in mailbox.pending(tx, session)
-        if isinstance(item.body, Say) and item.body.source == "user"
-    }
-    return Standing(
-        row,
-        questions.open_under(tx, session),
-        queued,
-        [job for job in jobs.under(tx, session) if job.outcome is None],
-        spend.total_under(tx, session),
-    )
-
-
 class Watch:
     """It can begin before its session does, so that nothing of the first run is missed."""
 
     # Only once the session has `begun`.
-    standing: Standing
+    standing: queries.SessionStatus
 
     def __init__(self, runtime: Runtime, session: str, supplies: Supplies) -> None:
         self.id = session
@@ -105,7 +73,7 @@ class Watch:
 
     async def resume(self) -> None:
         self.fault = None
-        self._driver = await resuming.carry_on(self._runtime, self.standing.row, self._supplies)
+        self._driver = await carry_on(self._runtime, self.standing.row, self._supplies)
         self.look_again()
 
     async def _follow(self, on_record: Callable[[], None]) -> None:
@@ -133,11 +101,12 @@ class Watch:
                 await self._woken.wait(steer.HOLDER_SECONDS)
 
     async def _read_standing(self) -> bool:
-        if standing := await self._runtime.db.read(standing_of, self.id):
-            self.standing, self.begun = standing, True
-            if standing.row.seq > self._seq:
-                self._runtime.nudge(self.id)
-        return standing is not None
+        if not await queries.get(self._runtime, self.id):
+            return False
+        self.standing, self.begun = await queries.status(self._runtime, self.id), True
+        if self.standing.row.seq > self._seq:
+            self._runtime.nudge(self.id)
+        return True
 
     async def _keep_driven(self) -> None:
         """Takes over an unfinished run that no process holds."""
@@ -147,17 +116,13 @@ class Watch:
             self.fault = None
         elif before and before.error:
             raise before.error
-        elif not (row.finished or row.held or self.fault or self._is_left_alone()):
-            await self.resume()
-
-    def _is_left_alone(self) -> bool:
-        row = self.standing.row
-        tended = row.detached and not row.obstacle and address_of(self._runtime.home)
-        return bool(tended) or resuming.is_held_back(row, self.standing.questions)
+        elif not self.fault and (driver := await take_over(self._runtime, row, self._supplies)):
+            self._driver = driver
+            self.look_again()
 
     async def _recall_todo(self) -> None:
         """The list may be older than the page that was read."""
         if self.conversation.after and self.conversation.todo is None:
-            state = await self._runtime.db.read(log.load, self.id)
+            items = await queries.note(self._runtime, self.id, todo.TOPIC)
             if self.conversation.todo is None:
-                self.conversation.todo = state.notes.get(todo.TOPIC)
+                self.conversation.todo = items

@@ -16,7 +16,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from treadle.core import events as ev
-from treadle.core.errors import UsageError
+from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.state import State
 from treadle.policy.judging import Policy
 from treadle.runtime.runtime import Runtime
@@ -62,7 +62,7 @@ async def undo(runtime: Runtime, session: str, request: Request) -> tuple[Reques
     def claim(tx: Tx) -> Lease:
         refuse_unless_idle(sessions.find(tx, row.id))
         if any(job.outcome is None for job in jobs.under(tx, row.id)):
-            raise UsageError(
+            raise SessionBusy(
                 f"session {row.id} has jobs that may still change files",
                 f"End them with `treadle stop {row.id}`.",
             )
@@ -74,9 +74,16 @@ async def undo(runtime: Runtime, session: str, request: Request) -> tuple[Reques
             return await _undo(runtime, row, lease, request)
         finally:
             await runtime.db.write(lambda tx: sessions.release(tx, lease))
+            # No driver is there to tell those who follow the session.
+            runtime.nudge(row.id)
 
     # The lease must last as long as files are being written, whatever becomes of the caller.
     return await asyncio.shield(runtime.spawn(leased()))
+
+
+async def standing_runs(runtime: Runtime, row: SessionRow) -> Sequence[Run]:
+    """Lists the runs that an undo could take back, oldest first."""
+    return (await runtime.db.read(timeline.read, row)).standing
 
 
 async def recover(runtime: Runtime, session: str, folder: Path) -> list[Path]:

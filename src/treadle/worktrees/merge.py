@@ -2,9 +2,11 @@
 
 import asyncio
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal
 
-from treadle.core.errors import UsageError
+from treadle.core.content import Value
+from treadle.core.errors import SessionBusy, UsageError
+from treadle.core.text import path_text
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import relocate
 from treadle.store import sessions
@@ -17,9 +19,10 @@ from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_of
 
 
-class Merged(NamedTuple):
+class Merged(Value, frozen=True):
+    status: Literal["merged", "unchanged"]
     branch: str
-    into: Path
+    into: str
     files: list[str]
     # Still only in the worktree, since they could not be committed.
     left: list[str]
@@ -27,7 +30,7 @@ class Merged(NamedTuple):
 
 def refuse_unless_idle(row: SessionRow) -> None:
     if row.held or not row.finished:
-        raise UsageError(
+        raise SessionBusy(
             f"session {row.id} has an unfinished run ({row.status})",
             f"Let it finish, or end it with `treadle stop {row.id}`.",
         )
@@ -51,7 +54,7 @@ def _merge(worktree: Worktree, into: Path, title: str) -> Merged:
     left = commit_all(worktree, title or branch) if worktree.ready else []
     with worktree.git(into) as git:
         if not commit_id(git, f"refs/heads/{branch}"):
-            return Merged(branch, into, [], left)
+            return _merged(branch, into, [], left)
         own = open_checkout(worktree.path, *git.locks) if worktree.ready else None
         # A parent's next commit would take in a submodule that stayed behind, and undo the move.
         follows = into.is_relative_to(worktree.folder.parent) and submodules.are_untouched(git)
@@ -60,7 +63,12 @@ def _merge(worktree: Worktree, into: Path, title: str) -> Merged:
             submodules.update(git, worktree.path)
     # A submodule's commits are no longer only in the worktree.
     left = left and commit_all(worktree, title or branch)
-    return Merged(branch, into, files, left)
+    return _merged(branch, into, files, left)
+
+
+def _merged(branch: str, into: Path, files: list[str], left: list[str]) -> Merged:
+    files, left = sorted(map(path_text, files)), sorted(map(path_text, left))
+    return Merged("merged" if files else "unchanged", branch, str(into), files, left)
 
 
 async def remove_merged_worktrees(

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from tests.loops.recipes.conftest import git
 from treadle.cli.recipes import recipe
 from treadle.core.errors import UsageError
-from treadle.loops import api as loops
+from treadle.loops import queries
 from treadle.loops.recipes import catalog, install, operations
 from treadle.testing import say
 
@@ -105,7 +105,7 @@ async def test_nothing_is_added_without_a_yes_to_what_was_shown(forge, runtime, 
     (install.editable(runtime.home, "pr-watch") / "playbook.md").write_text("Other.")
     with pytest.raises(UsageError, match="no longer what was previewed"):
         await operations.add(runtime, wish, shown.digest)
-    assert await loops.listed(runtime) == []
+    assert await queries.listed(runtime) == []
 
 
 async def test_a_yes_holds_however_long_the_preview_was_read(

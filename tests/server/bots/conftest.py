@@ -7,7 +7,8 @@ import pytest
 
 from tests.server.bots import stand_ins
 from tests.server.conftest import Daemon
-from treadle.server.bots import bridge, outbox
+from treadle.bots import outbox
+from treadle.server.bots import bridge
 
 
 @pytest.fixture(params=["telegram", pytest.param("lark", marks=pytest.mark.slow)])

@@ -10,8 +10,7 @@ from aiohttp import web
 from tests.harness import PATIENCE
 from tests.server.bots.stand_ins import until
 from tests.store.support import copies
-from treadle.server.bots import layout
-from treadle.store import chats
+from treadle.bots import layout, tables
 from treadle.testing import bash, call, fail, say
 
 slow = pytest.mark.slow
@@ -242,8 +241,8 @@ async def test_a_question_settled_during_an_outage_is_not_sent(daemon, service, 
     await daemon.start()
     await write(service, "/use s")
     id = (await daemon.reaches("waiting"))["questions"][0]["id"]
-    peer = chats.Peer(type(service).__name__.lower(), service.owner)
-    while not await daemon.runtime.db.read(chats.is_used, peer, id):
+    peer = tables.Peer(type(service).__name__.lower(), service.owner)
+    while not await daemon.runtime.db.read(tables.is_used, peer, id):
         await daemon.runtime.store_changed.wait(0.05)
     await daemon.post("/api/sessions/s/answer", answer="this")
     service.refuse = lambda text: None

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from treadle.bots import layout
 from treadle.core.errors import UsageError
 from treadle.inbox.items import Item
-from treadle.server.bots import layout
 from treadle.settings import config
 
 

@@ -8,10 +8,11 @@ import pytest
 
 from tests.harness import PATIENCE
 from tests.models.support import until
+from treadle.daemon import devices
 from treadle.server import events
 from treadle.server.application import ROUTES
 from treadle.server.web.access import PROOF_HEADER
-from treadle.store import devices, log
+from treadle.store import log
 from treadle.testing import call, say
 
 
@@ -22,7 +23,7 @@ async def stranger(daemon):
 
 
 async def paired(daemon, http, **headers):
-    code = await daemon.runtime.db.write(devices.new_code)
+    code = await devices.new_code(daemon.runtime)
     response = await http.post("/web/pair", json={"code": code, "name": "Phone"}, headers=headers)
     [cookie] = response.cookies.values()
     return code, cookie, (await response.json())["proof"]
@@ -38,7 +39,7 @@ async def test_a_link_works_once_and_its_secrets_are_not_stored(daemon, stranger
 
 async def test_an_old_link_is_refused(daemon, stranger, monkeypatch):
     monkeypatch.setattr(devices, "CODE_SECONDS", 0)
-    code = await daemon.runtime.db.write(devices.new_code)
+    code = await devices.new_code(daemon.runtime)
     assert (await stranger.post("/web/pair", json={"code": code})).status == 401
 
 
@@ -69,7 +70,7 @@ async def test_a_cookie_reads_and_only_its_proof_changes(daemon, stranger, model
     assert await stop() == await stop(**{PROOF_HEADER: "wrong"}) == 401
     assert await stop(**{PROOF_HEADER: proof}, Origin="https://elsewhere.example") == 403
     assert await stop(**{PROOF_HEADER: proof}) == 200
-    await daemon.runtime.db.write(devices.revoke_all)
+    await devices.revoke_all(daemon.runtime)
     assert (await stranger.get("/sessions/s", headers=sent)).status == 401
 
 
@@ -83,7 +84,7 @@ async def test_a_revoked_device_loses_its_stream(daemon, stranger, model, monkey
     sent = {"Cookie": f"{cookie.key}={cookie.value}"}
     async with asyncio.timeout(PATIENCE), stranger.get(path, headers=sent) as response:
         await response.content.readuntil(b"before")
-        await daemon.runtime.db.write(devices.revoke_all)
+        await devices.revoke_all(daemon.runtime)
         await daemon.post("/web/sessions/s/say", text="secret", key="first-key")
         async for line in response.content:
             assert b"secret" not in line
@@ -157,5 +158,5 @@ async def test_the_command_line_pairs_lists_and_revokes(daemon, stranger, agent)
     assert (await stranger.post("/web/pair", json={"code": link.partition("#")[2]})).status == 200
     [device] = json.loads((await cli("devices", "--json")).out)
     await cli("devices", "revoke", device["id"])
-    assert await daemon.runtime.db.read(devices.listed) == []
+    assert await devices.listed(daemon.runtime) == []
     assert "Write it as https://" in (await cli("pair", "--url", "box")).err

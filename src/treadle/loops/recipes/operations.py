@@ -9,8 +9,7 @@ import msgspec
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.text import dollars
-from treadle.loops import api as loops
-from treadle.loops import definition, schedule
+from treadle.loops import definition, operations, schedule
 from treadle.loops.definition import Loop
 from treadle.loops.recipes import build_loop, catalog
 from treadle.loops.recipes.catalog import Recipe as Recipe
@@ -89,7 +88,9 @@ async def preview(runtime: Runtime, wish: Wish, supplies: Supplies | None = None
         max_open=terms.max_open,
         settings=_settings(recipe, wish),
     )
-    loop = await loops.validated(runtime, build_loop.granted(bare, plan, runtime.env), supplies)
+    loop = await operations.validated(
+        runtime, build_loop.granted(bare, plan, runtime.env), supplies
+    )
     # An interval starts when it is made, which is no part of what the user agrees to.
     agreed = msgspec.to_builtins(loop) | {"trigger": str(loop.trigger)}
     digest = hashlib.sha256(msgspec.json.encode(agreed, order="sorted")).hexdigest()
@@ -102,7 +103,7 @@ async def add(runtime: Runtime, wish: Wish, digest: str, supplies: Supplies | No
     if now.digest != digest:
         raise UsageError("the recipe is no longer what was previewed", "Look at it again.")
     before = await runtime.db.read(stored.get, now.loop.name)
-    store = loops.edit if before and wish.replace else loops.add
+    store = operations.edit if before and wish.replace else operations.add
     return await store(runtime, now.loop, supplies)
 
 

@@ -1,1 +1,1 @@
-"""Chat bots in the daemon: one bridge that knows no service, and a thin adapter for each."""
+"""The daemon's connections to chat services, with a thin adapter for each."""

@@ -8,14 +8,14 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
+from treadle.bots.inbound import Hearing
+from treadle.bots.outbox import tell
+from treadle.bots.service import Service, Throttled
+from treadle.bots.tables import Peer
 from treadle.core.errors import TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
-from treadle.server.bots.inbound import Hearing
-from treadle.server.bots.outbox import tell
-from treadle.server.bots.service import Service, Throttled
 from treadle.settings import config
 from treadle.settings.chat import ChatConfig, ServiceConfig
-from treadle.store.chats import Peer
 from treadle.util.backoff import next_wait
 
 CONFIG_SECONDS = 5.0

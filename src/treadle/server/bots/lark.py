@@ -12,7 +12,7 @@ import lark_oapi as lark
 from lark_oapi.api.im.v1 import CreateMessageRequest, CreateMessageRequestBody
 from lark_oapi.ws import client as sdk
 
-from treadle.server.bots.service import Hear, Part, Throttled, Undeliverable, Update
+from treadle.bots.service import Hear, Part, Throttled, Undeliverable, Update
 from treadle.settings.chat import LarkConfig
 
 REPLY_SECONDS = 30

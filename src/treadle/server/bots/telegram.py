@@ -11,8 +11,8 @@ from telegram.constants import ChatType, MessageLimit
 from telegram.error import BadRequest, Forbidden, RetryAfter, TelegramError
 from telegram.warnings import PTBDeprecationWarning
 
+from treadle.bots.service import Hear, Part, Throttled, Undeliverable, Update
 from treadle.core.errors import UsageError
-from treadle.server.bots.service import Hear, Part, Throttled, Undeliverable, Update
 from treadle.settings.chat import TelegramConfig
 
 POLL = timedelta(seconds=25)

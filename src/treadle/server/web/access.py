@@ -1,23 +1,21 @@
 """Which browsers are the user's: pairing, cookies, and the files that anyone may load."""
 
 import hashlib
-import time
 from pathlib import Path
 
 from aiohttp import web
 
 from treadle.core.errors import NotFound
+from treadle.daemon import devices
 from treadle.runtime.runtime import Runtime
-from treadle.server.guards import BearerToken
+from treadle.server.auth import BearerToken
 from treadle.server.routing import Body, Call, Refused, Route, as_json
 from treadle.server.sessions import Empty
 from treadle.server.web.rendering import FOLDER, Effect, change, page, respond
-from treadle.store import devices
 
 PROOF_HEADER = "X-Treadle-Proof"
 # The longest that browsers keep one.
 COOKIE_SECONDS = 400 * 86_400
-SEEN_SECONDS = 600
 HOW_TO_PAIR = "Run `treadle web` on the machine itself, or `treadle pair` for a phone."
 FILES = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
@@ -31,7 +29,7 @@ class TokenOrDevice:
     """Authenticates by the bearer token, or else as a paired browser."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._db = runtime.db
+        self._runtime = runtime
         self._cookie = cookie_name(runtime.home)
         self._token = BearerToken(runtime.home)
 
@@ -40,10 +38,8 @@ class TokenOrDevice:
         if cookie is None or request.headers.get("Authorization", "").lower().startswith("bearer"):
             return await self._token(request)
         proof = None if request.method == "GET" else request.headers.get(PROOF_HEADER, "")
-        if not (device := await self._db.read(devices.holding, cookie, proof)):
+        if not await devices.recognise(self._runtime, cookie, proof):
             raise Refused(401, "this browser is not signed in", HOW_TO_PAIR)
-        if time.time() - device.seen > SEEN_SECONDS:
-            await self._db.write(devices.mark_seen, device.id)
         return None
 
 
@@ -62,7 +58,7 @@ async def pairing_page(call: Call, now: bool = False) -> web.Response:
 
 
 async def pair(call: Call, body: Pairing) -> web.Response:
-    made = await call.runtime.db.write(devices.pair, body.code, body.name, cookie_of(call))
+    made = await devices.pair(call.runtime, body.code, body.name, cookie_of(call))
     if made is None:
         raise Refused(401, "this link has been used, or is too old", HOW_TO_PAIR)
     response = as_json(Effect(go="/", proof=made.proof))
@@ -80,7 +76,7 @@ async def pair(call: Call, body: Pairing) -> web.Response:
 
 
 async def revoke(call: Call, id: str, body: Empty) -> Effect:
-    await call.runtime.db.write(devices.revoke, id)
+    await devices.revoke(call.runtime, id)
     return Effect(go="/settings")
 
 

@@ -1,6 +1,5 @@
 """The pages of loops and recipes. The API pauses, resumes, fires and removes a loop."""
 
-import re
 import time
 from datetime import datetime
 from typing import Any, get_args
@@ -9,11 +8,9 @@ import msgspec
 from aiohttp import web
 
 from treadle.core.errors import UsageError
-from treadle.loops import api as loops
-from treadle.loops import schedule
-from treadle.loops.definition import Loop
-from treadle.loops.recipes import operations
-from treadle.loops.recipes.catalog import timing
+from treadle.loops import operations, queries
+from treadle.loops.definition import Loop, parse_trigger
+from treadle.loops.recipes import operations as recipes
 from treadle.loops.recipes.plan import Level
 from treadle.server.routing import Body, Call
 from treadle.server.web.rendering import Effect, change, fragment, page, respond
@@ -50,41 +47,33 @@ class RecipeForm(Body, frozen=True):
 async def list_page(call: Call) -> web.Response:
     return respond(
         "loops",
-        loops=await loops.listed(call.runtime),
-        listing=operations.listed(call.runtime),
+        loops=await queries.listed(call.runtime),
+        listing=recipes.listed(call.runtime),
         levels=get_args(Level),
         folders=await known_folders(call),
     )
 
 
 async def loop_page(call: Call, name: str) -> web.Response:
-    each = await loops.standing(call.runtime, name)
-    times = await loops.upcoming(call.runtime, name, time.time(), UPCOMING) if each.next else []
+    each = await queries.standing(call.runtime, name)
+    times = await queries.upcoming(call.runtime, name, time.time(), UPCOMING) if each.next else []
     upcoming = [datetime.fromisoformat(at).timestamp() for at in times]
-    history = await loops.history(call.runtime, name, HISTORY)
+    history = await queries.history(call.runtime, name, HISTORY)
     notice = await loop_notice(call.runtime, each.loop) if each.loop else ""
     return respond("loop", each=each, upcoming=upcoming, history=history, notice=notice)
 
 
-def _trigger(call: Call, times: str, before: object = None) -> schedule.Timed:
-    """A duration, or else a cron expression, which keeps the zone that the loop has."""
-    if re.fullmatch(r"[\d.]+[a-z]+", times := times.strip().lower().removeprefix("every ")):
-        return timing(times, None, "UTC")
-    own = before.tz if isinstance(before, schedule.Cron) else None
-    return timing(None, times, own or schedule.local_zone(call.runtime.env))
-
-
 async def add(call: Call, body: NewLoop) -> Effect:
-    trigger = _trigger(call, body.times)
+    trigger = parse_trigger(body.times, call.runtime.env)
     loop = Loop(name=body.name, prompt=body.prompt, cwd=absolute(body.cwd), trigger=trigger)
-    return Effect(go=f"/loops/{(await loops.add(call.runtime, loop)).name}")
+    return Effect(go=f"/loops/{(await operations.add(call.runtime, loop)).name}")
 
 
 async def edit(call: Call, name: str, body: Edit) -> Effect:
-    loop = await loops.definition_of(call.runtime, name)
-    trigger = _trigger(call, body.times, loop.trigger) if body.times.strip() else loop.trigger
+    loop = await operations.definition_of(call.runtime, name)
+    trigger = parse_trigger(body.times, call.runtime.env, loop.trigger)
     edited = msgspec.structs.replace(loop, prompt=body.prompt, trigger=trigger)
-    return Effect(go=f"/loops/{(await loops.edit(call.runtime, edited)).name}")
+    return Effect(go=f"/loops/{(await operations.edit(call.runtime, edited)).name}")
 
 
 async def use_recipe(call: Call, name: str, body: RecipeForm) -> Effect:
@@ -93,14 +82,12 @@ async def use_recipe(call: Call, name: str, body: RecipeForm) -> Effect:
     fields: dict[str, Any] = {"recipe": name, "cwd": absolute(body.cwd), "level": body.level}
     fields["settings"] = {setting: value for setting, _, value in pairs}
     try:
-        wish = msgspec.convert(fields, operations.Wish)
+        wish = msgspec.convert(fields, recipes.Wish)
     except msgspec.ValidationError as error:
         raise UsageError(f"cannot use the form: {error}") from None
     if body.digest:
-        return Effect(go=f"/loops/{(await operations.add(call.runtime, wish, body.digest)).name}")
-    return Effect(
-        html=fragment("preview", name, body, await operations.preview(call.runtime, wish))
-    )
+        return Effect(go=f"/loops/{(await recipes.add(call.runtime, wish, body.digest)).name}")
+    return Effect(html=fragment("preview", name, body, await recipes.preview(call.runtime, wish)))
 
 
 ROUTES = [

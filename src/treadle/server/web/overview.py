@@ -1,4 +1,4 @@
-"""The pages of spend and of settings."""
+"""The pages that span all sessions: the inbox with its report, spend, and settings."""
 
 from datetime import date, timedelta
 from pathlib import Path
@@ -7,6 +7,10 @@ from typing import Annotated
 import msgspec
 from aiohttp import web
 
+from treadle.client import queries
+from treadle.daemon import devices
+from treadle.inbox import report
+from treadle.loops.schedule import parse_since
 from treadle.onboarding import doctor
 from treadle.server.routing import Call
 from treadle.server.web.access import cookie_of
@@ -17,10 +21,19 @@ from treadle.sessions.validation import working_directory
 from treadle.settings.config import effective, untrusted_notice
 from treadle.settings.roles import list_roles
 from treadle.settings.skills import list_skills
-from treadle.store import devices, overview
-from treadle.teams import manager as managing
+from treadle.teams.manager.operations import list_projects
 
 Days = Annotated[int, msgspec.Meta(ge=1, le=366)]
+# Of the items, and of each section of the report.
+MAX_SHOWN = 30
+
+
+async def inbox_page(call: Call, since: str = "1d") -> web.Response:
+    found = await report.report(call.runtime, parse_since(since))
+    items = found.waiting[:MAX_SHOWN]
+
+    titles = await queries.root_titles(call.runtime, {item.session or "" for item in items})
+    return respond("inbox", report=found, items=items, titles=titles, since=since, most=MAX_SHOWN)
 
 
 async def spend_page(call: Call, days: Days = 30) -> web.Response:
@@ -34,7 +47,7 @@ async def spend_page(call: Call, days: Days = 30) -> web.Response:
         daily={day: costs["day"].get(day) or 0.0 for day in calendar},
         models=costs["model"],
         projects=costs["project"],
-        loops=await call.runtime.db.read(overview.known_cost_by_loop, calendar[0]),
+        loops=await statistics.cost_by_loop(call.runtime, calendar[0]),
     )
 
 
@@ -49,13 +62,13 @@ async def settings_page(call: Call, cwd: str = "") -> web.Response:
         folders=await known_folders(call),
         values={key: (msgspec.json.encode(v).decode(), at) for key, (v, at) in values.items()},
         notice=untrusted_notice(place.config),
-        projects=await managing.projects(runtime),
+        projects=await list_projects(runtime),
         roles=list_roles(runtime.home, folder).items,
         skills=list_skills(runtime.home, folder).items,
         # A server's arguments and address may hold a key.
         servers={name: each.command or "remote" for name, each in place.config.mcp.items()},
-        devices=await runtime.db.read(devices.listed),
-        own=await runtime.db.read(devices.holding, cookie_of(call)),
+        devices=await devices.listed(runtime),
+        own=await devices.recognise(runtime, cookie_of(call)),
     )
 
 
@@ -69,6 +82,7 @@ def _folder(call: Call, cwd: str) -> Path:
 
 
 ROUTES = [
+    page("/", inbox_page),
     page("/spend", spend_page),
     page("/settings", settings_page),
     page("/settings/doctor", doctor_page),

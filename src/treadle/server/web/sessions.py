@@ -2,23 +2,20 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from aiohttp import web
 
 from treadle import slash
-from treadle.core.mail import Say
+from treadle.client import queries
 from treadle.server.events import Seq, last_seen, stream
 from treadle.server.routing import Call
 from treadle.server.sessions import Empty
 from treadle.server.web.rendering import Effect, change, fragment, page, respond, updates
-from treadle.sessions import fork, queries
-from treadle.store import log, mailbox, managed, overview, questions, sessions, spend
-from treadle.store.database import Tx
-from treadle.teams import manager as managing
+from treadle.sessions import fork
+from treadle.teams.manager.operations import MANAGER_SESSION, list_projects, list_tasks
 from treadle.transcript.projection import Projection
-from treadle.worktrees import merge as merging
 
 LIST_PAGE = 50
 HISTORY_PAGE = 200
@@ -29,63 +26,57 @@ Skip = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
 async def list_page(call: Call, q: str = "", skip: Skip = 0) -> web.Response:
-    db, excerpts = call.runtime.db, {}
+    excerpts = {}
     if q.strip():
         hits = (await fork.find(call.runtime, q))[skip : skip + LIST_PAGE + 1]
         rows, excerpts = [hit.row for hit in hits], {hit.row.id: hit.excerpt for hit in hits}
     else:
-        rows = await db.read(overview.recent, skip, LIST_PAGE + 1)
-    costs = await db.read(overview.costs, [row.id for row in rows])
+        rows = await queries.roots(call.runtime, LIST_PAGE + 1, skip=skip)
+    costs = await queries.costs(call.runtime, rows)
     following = skip + LIST_PAGE if len(rows) > LIST_PAGE else None
     shown = {"rows": rows[:LIST_PAGE], "costs": costs, "excerpts": excerpts}
     return respond("sessions", q=q, following=following, **shown)
 
 
 async def new_page(call: Call, kind: str = "chat") -> web.Response:
-    projects = await managing.projects(call.runtime)
+    projects = await list_projects(call.runtime)
     return respond("new", kind=kind, folders=await known_folders(call), projects=projects)
 
 
 async def known_folders(call: Call) -> list[str]:
     """Where the user has worked lately, and then the registered projects."""
-    rows = await call.runtime.db.read(overview.recent, 0, LIST_PAGE)
-    registered = await managing.projects(call.runtime)
+    rows = await queries.roots(call.runtime, LIST_PAGE)
+    registered = await list_projects(call.runtime)
     return list(dict.fromkeys([*(row.settings.project for row in rows), *registered.values()]))
 
 
 async def session_page(call: Call, id: str, before: Seq | None = None) -> web.Response:
     """The events before `before`, by default the latest. With 0, all but the conversation."""
-
-    def read(tx: Tx) -> dict[str, Any]:
-        row = sessions.find(tx, id)
-        last = row.seq if before is None else min(row.seq, max(before - 1, 0))
-        first = max(0, last - HISTORY_PAGE)
-        tasks = list(managed.tasks(tx, row.id))[-SHOWN_TASKS:]
-        return {
-            "row": row,
-            "records": log.read_to_show(tx, row.id, first, last - first),
-            "earlier": first + 1 if first else None,
-            "last": last,
-            "asked": questions.open_under(tx, row.id),
-            "unread": unread_texts(tx, row.id),
-            "is_manager": row.id == managing.SESSION,
-            "tasks": [sessions.find(tx, task) for task in tasks],
-            "costs": overview.costs(tx, tasks),
-            "usage": spend.total_under(tx, row.id),
-        }
-
-    facts = await call.runtime.db.read(read)
-    jobs = await queries.list_jobs(call.runtime, facts["row"].id)
-    return respond("session", jobs=jobs, commands=slash.COMMANDS.values(), **facts)
-
-
-def unread_texts(tx: Tx, session: str) -> list[str]:
-    mail = [each.body for each in mailbox.pending(tx, session)]
-    return [each.text for each in mail if isinstance(each, Say) and each.source == "user"]
+    runtime, now = call.runtime, await queries.status(call.runtime, id)
+    row = now.row
+    last = row.seq if before is None else min(row.seq, max(before - 1, 0))
+    first = max(0, last - HISTORY_PAGE)
+    latest = (await list_tasks(runtime, row.id))[-SHOWN_TASKS:]
+    tasks = [await queries.find(runtime, task.id) for task in latest]
+    return respond(
+        "session",
+        row=row,
+        records=await queries.records(runtime, row.id, first, last - first),
+        earlier=first + 1 if first else None,
+        last=last,
+        asked=now.questions,
+        unread=[each.text for each in now.queued.values()],
+        is_manager=row.id == MANAGER_SESSION,
+        tasks=tasks,
+        costs=await queries.costs(runtime, tasks),
+        usage=now.spent,
+        jobs=await call.session(row.id).jobs(),
+        commands=slash.COMMANDS.values(),
+    )
 
 
 async def follow(call: Call, id: str, after: Seq = 0) -> web.StreamResponse:
-    row = await call.runtime.db.read(sessions.find, id)
+    row = await queries.find(call.runtime, id)
     after = min(last_seen(call.request, after), row.seq)
 
     async def frames() -> AsyncGenerator[bytes, None]:
@@ -100,7 +91,7 @@ async def follow(call: Call, id: str, after: Seq = 0) -> web.StreamResponse:
 
 
 async def merge(call: Call, id: str, body: Empty) -> Effect:
-    return Effect(html=fragment("merged", await merging.merge(call.runtime, id)))
+    return Effect(html=fragment("merged", await call.session(id).merge()))
 
 
 ROUTES = [

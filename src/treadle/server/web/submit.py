@@ -14,17 +14,17 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from treadle import slash
+from treadle.client import queries
 from treadle.core.errors import Settled, UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.server.routing import Body, Call
 from treadle.server.web.rendering import Effect, change, fragment
-from treadle.sessions import start as starting
 from treadle.sessions import steer
 from treadle.sessions.caller import Supplies
+from treadle.sessions.start import start
 from treadle.settings import options as opt
-from treadle.store import sessions
-from treadle.teams import manager as managing
 from treadle.teams import operations
+from treadle.teams.manager.operations import MANAGER_OPTIONS, MANAGER_SESSION
 
 CONFIRM_SECONDS = 600
 # Of finished sends, and of the desks that hold what was chosen for a session's next run.
@@ -117,9 +117,9 @@ async def say(call: Call, id: str, body: Typed) -> Effect:
 
 
 async def _say(runtime: Runtime, send: Send, id: str, typed: Typed) -> Effect:
-    row, desks = await runtime.db.read(sessions.find, id), runtime.shared(Sends).desks
+    row, desks = await queries.find(runtime, id), runtime.shared(Sends).desks
     is_command = typed.text.lstrip().startswith(("/", "!"))
-    if is_command and not await runtime.db.write(steer.use_key, row.id, f"command:{send.key}"):
+    if is_command and not await steer.reserve_key(runtime, row.id, f"command:{send.key}"):
         raise Settled("this command was begun before the daemon restarted", "It is not run again.")
     desk = desks.pop(row.id, None) or slash.Desk(runtime, Path(), supplies=DETACHED)
     if desk.session != row.id:
@@ -138,16 +138,16 @@ async def _say(runtime: Runtime, send: Send, id: str, typed: Typed) -> Effect:
     return Effect(html=fragment("outcome", outcome), draft=outcome.draft)
 
 
-async def start(call: Call, body: Opening) -> Effect:
+async def open_session(call: Call, body: Opening) -> Effect:
     return await call.runtime.shared(Sends).once(body.key, lambda _: _start(call.runtime, body))
 
 
 async def _start(runtime: Runtime, body: Opening) -> Effect:
     """The key names the session, so a repeat finds it there."""
     id = hashlib.sha256(body.key.encode()).hexdigest()[:12]
-    id = managing.SESSION if body.kind == "manager" else id
+    id = MANAGER_SESSION if body.kind == "manager" else id
     there = Effect(go=f"/{'teams' if body.kind == 'team' else 'sessions'}/{id}")
-    if await runtime.db.read(sessions.get, id):
+    if await queries.get(runtime, id):
         if body.kind == "manager":
             # Its name is fixed, so this may be another text, which must not be dropped unsaid.
             raise Settled("the manager has been started already", "Open its chat from Teams.")
@@ -160,8 +160,8 @@ async def _start(runtime: Runtime, body: Opening) -> Effect:
         await operations.start(runtime, body.text, id, cwd, options, DETACHED, approve_plan=plan)
         return there
     if body.kind == "manager":
-        options = opt.merged(options, managing.OPTIONS)
-    await starting.start(runtime, body.text, id, cwd, options, DETACHED)
+        options = opt.merged(options, MANAGER_OPTIONS)
+    await start(runtime, body.text, id, cwd, options, DETACHED)
     return there
 
 
@@ -179,7 +179,7 @@ async def confirm(call: Call, body: Confirmation) -> Effect:
 
 
 ROUTES = [
-    change("/sessions", start),
+    change("/sessions", open_session),
     change("/sessions/{id}/say", say),
     change("/confirm", confirm),
 ]

@@ -93,14 +93,14 @@ class Create(TaskTool[CreateArguments]):
 
     async def act(self, args: CreateArguments, key: str) -> Outcome:
         session, runtime, id = self._session, self._runtime, f"task-{key[:8]}"
-        projects, project = await operations.projects(runtime), sessions.folded(args.project)
+        projects, project = await operations.list_projects(runtime), sessions.folded(args.project)
         if project not in projects:
             known = ", ".join(projects) or "none. The user adds one with `treadle project add DIR`"
             raise ToolError(f"There is no project {args.project!r}. The projects: {known}.")
         if fault := text_fault(args.goal):
             raise ToolError(f"That goal cannot be used: {fault}.")
-        tasks = await operations.tasks(runtime)
-        if sum(task["status"] not in sessions.ENDINGS for task in tasks) >= MAX_UNFINISHED:
+        tasks = await operations.list_tasks(runtime)
+        if sum(task.status not in sessions.ENDINGS for task in tasks) >= MAX_UNFINISHED:
             raise ToolError(f"{MAX_UNFINISHED} tasks are unfinished, which is the limit.")
         settings = await self._settings(working_directory(projects[project]))
         settings = await moved_to_worktree(runtime.home, id, settings)
@@ -143,15 +143,14 @@ class List(TaskTool[Arguments]):
     async def act(self, args: Arguments, key: str) -> Outcome:
         runtime = self._runtime
         lines = [
-            f"Project {name}: {at}" for name, at in (await operations.projects(runtime)).items()
+            f"Project {name}: {at}"
+            for name, at in (await operations.list_projects(runtime)).items()
         ]
-        tasks = await operations.tasks(runtime, self._session.id)
-        ended = [each for each in tasks if each["status"] in sessions.ENDINGS]
+        tasks = await operations.list_tasks(runtime, self._session.id)
+        ended = [each for each in tasks if each.status in sessions.ENDINGS]
         for each in [*ended[-MAX_FINISHED_LISTED:], *(t for t in tasks if t not in ended)]:
-            lines.append(
-                f"Task {each['id']} in {each['project']}, {each['status']}: {each['title']}"
-            )
-            lines += [f"  It asks the user: {one_line(q['text'], 300)}" for q in each["questions"]]
+            lines.append(f"Task {each.id} in {each.project}, {each.status}: {each.title}")
+            lines += [f"  It asks the user: {one_line(q.text, 300)}" for q in each.questions]
         lines = lines or [
             "There are no projects. The user adds one with `treadle project add DIR`."
         ]

@@ -1,13 +1,14 @@
 """The manager's session, its projects and its tasks, for its own tools and every front end."""
 
 from pathlib import Path
-from typing import Any
+
+from msgspec.structs import asdict
 
 from treadle.core.errors import UsageError
 from treadle.daemon.discovery import address_of
-from treadle.runtime.result import describe_question
+from treadle.runtime.result import QuestionInfo, describe_question
 from treadle.runtime.runtime import Runtime
-from treadle.sessions.queries import describe_session
+from treadle.sessions.queries import SessionInfo, describe_session
 from treadle.sessions.validation import NAME, working_directory
 from treadle.settings.options import Options
 from treadle.store import managed, questions, sessions
@@ -15,29 +16,35 @@ from treadle.store.database import Tx
 from treadle.workspace.git import checkout_of
 
 # The usual manager's session, which exists from its first prompt.
-SESSION = "manager"
+MANAGER_SESSION = "manager"
 # A session that starts with these is a manager, and stays one.
-OPTIONS = Options(manager=True)
+MANAGER_OPTIONS = Options(manager=True)
 NO_DAEMON = "No daemon runs, so no task moves until `treadle serve` or `treadle resume TASK`."
+
+
+class TaskInfo(SessionInfo, frozen=True):
+    project: str
+    questions: list[QuestionInfo]
 
 
 def daemon_notice(home: Path) -> str:
     return "" if address_of(home) else NO_DAEMON
 
 
-async def tasks(runtime: Runtime, manager: str | None = None) -> list[dict[str, Any]]:
-    """Oldest first, each as a listed session with its `project` and its open `questions`."""
+async def list_tasks(runtime: Runtime, manager: str | None = None) -> list[TaskInfo]:
+    """Lists the tasks of one manager, or of all, oldest first."""
 
-    def described(tx: Tx, id: str, project: str) -> dict[str, Any]:
+    def described(tx: Tx, id: str, project: str) -> TaskInfo:
         asked = [describe_question(each.question) for each in questions.open_under(tx, id)]
-        return describe_session(sessions.find(tx, id)) | {"project": project, "questions": asked}
+        info = describe_session(sessions.find(tx, id))
+        return TaskInfo(**asdict(info), project=project, questions=asked)
 
     return await runtime.db.read(
         lambda tx: [described(tx, *each) for each in managed.tasks(tx, manager).items()]
     )
 
 
-async def projects(runtime: Runtime) -> dict[str, str]:
+async def list_projects(runtime: Runtime) -> dict[str, str]:
     return await runtime.db.read(managed.projects)
 
 

@@ -9,6 +9,10 @@ import asyncio
 import logging
 from contextlib import suppress
 
+from treadle.bots import layout, tables
+from treadle.bots.service import Update
+from treadle.bots.tables import Peer
+from treadle.client.takeover import give_to_daemon
 from treadle.core.circles import CIRCLES
 from treadle.core.errors import Settled, StoreError, TreadleError, UsageError
 from treadle.core.events import Message
@@ -17,14 +21,11 @@ from treadle.inbox import items
 from treadle.runtime import children
 from treadle.runtime.questions import DENY
 from treadle.runtime.runtime import Runtime
-from treadle.server.bots import layout
-from treadle.server.bots.service import Update
 from treadle.sessions import start, steer
 from treadle.sessions.caller import Supplies
-from treadle.store import chats, mailbox, questions, sessions
-from treadle.store.chats import Peer
+from treadle.store import questions, sessions
 from treadle.store.database import Tx
-from treadle.teams import manager as managing
+from treadle.teams.manager.operations import MANAGER_OPTIONS, MANAGER_SESSION
 
 MAX_LISTED = 10
 MANAGER_FOLDER = "manager"
@@ -50,7 +51,7 @@ class Hearing:
             return
         db, key = self._runtime.db, f"{peer.service}:{update.key}"
         async with self._one_at_a_time:
-            if await db.read(chats.is_used, peer, key):
+            if await db.read(tables.is_used, peer, key):
                 return
             try:
                 reply = await self._act(peer, update, key)
@@ -63,7 +64,7 @@ class Hearing:
                 # It must not hold up the updates behind it.
                 logger.exception("chat update failed")
                 reply = "Treadle failed on this message. The daemon's log has the cause."
-            await db.write(chats.post, peer, key, self._runtime.place(None).clean_text(reply))
+            await db.write(tables.post, peer, key, self._runtime.place(None).clean_text(reply))
 
     async def _act(self, peer: Peer, update: Update, key: str) -> str:
         """Returns the reply, which may be empty."""
@@ -99,14 +100,14 @@ class Hearing:
     async def _say(self, peer: Peer, session: str, text: str, key: str) -> str:
         runtime = self._runtime
         if not await runtime.db.read(sessions.called, session):
-            if session != managing.SESSION:
+            if session != MANAGER_SESSION:
                 return f"Not sent: {session} is gone. /use chooses another."
             await self._start_manager(peer, session, Message(text), key)
             return await steer.unattended_notice(runtime, session)
         asked_before = await runtime.db.read(questions.open_under, session)
         if not (receipt := await steer.send(runtime, session, Say(text), key)):
             return f"Not sent: {receipt.reason}"
-        is_taken_over = await runtime.db.write(_take_over, session)
+        is_taken_over = await runtime.db.write(give_to_daemon, session)
         # The message itself answers the question of a run that went round in circles.
         if waits := [each for each in asked_before if each.question.limit != CIRCLES]:
             return f"Stored. {session} waits for an answer to {waits[0].question.id}."
@@ -114,12 +115,12 @@ class Hearing:
 
     async def _start_manager(self, peer: Peer, session: str, first: Message, key: str) -> None:
         def record(tx: Tx) -> None:
-            chats.follow(tx, peer, session, 0)
-            chats.post(tx, peer, key, "")
+            tables.follow(tx, peer, session, 0)
+            tables.post(tx, peer, key, "")
 
         # A session may change what is in its directory unasked, and nobody has chosen one.
         (cwd := self._runtime.home / MANAGER_FOLDER).mkdir(exist_ok=True)
-        options, supplies = managing.OPTIONS, Supplies(detached=True)
+        options, supplies = MANAGER_OPTIONS, Supplies(detached=True)
         run = await start.draft(self._runtime, first, session, cwd, options, supplies)
         await start.begin(self._runtime, run, also=record)
 
@@ -129,7 +130,7 @@ class Hearing:
             if (item := await items.item(self._runtime, id)).id == id.lower():
                 return item
         # This very update may have answered it, just before a crash.
-        await self._runtime.db.write(_take_over, session)
+        await self._runtime.db.write(give_to_daemon, session)
         raise Settled(f"{id[:80]} is not open. It may have been answered already.")
 
     async def _answer(self, item: items.Item, text: str, session: str) -> str:
@@ -137,7 +138,7 @@ class Hearing:
         if text != DENY and not layout.fits(item, self._max_units):
             return layout.too_long(item)
         root = sessions.root_of((await items.answer(runtime, item.id, text)).session)
-        if root == session and await runtime.db.write(_take_over, root):
+        if root == session and await runtime.db.write(give_to_daemon, root):
             notice = await steer.unattended_notice(runtime, root)
             return f"Answered {item.id}: {text}\n{notice}".strip()
         row = await runtime.db.read(sessions.find, root)
@@ -146,19 +147,19 @@ class Hearing:
 
 
 def _session_of(tx: Tx, peer: Peer) -> str:
-    following = chats.following(tx, peer)
+    following = tables.following(tx, peer)
     return following.session if following else _choose(tx, peer, "")
 
 
 def _choose(tx: Tx, peer: Peer, name: str) -> str:
     """What the session said before it was chosen is not sent."""
-    manager = managing.SESSION
+    manager = MANAGER_SESSION
     row = sessions.called(tx, manager) if name in ("", manager) else sessions.find(tx, name)
     if row and row.parent:
         raise UsageError(f"{row.id} is a child session", f"Talk to its root, {row.root}.")
-    session, now = row.id if row else manager, chats.following(tx, peer)
+    session, now = row.id if row else manager, tables.following(tx, peer)
     if not now or now.session != session:
-        chats.follow(tx, peer, session, row.seq if row else 0)
+        tables.follow(tx, peer, session, row.seq if row else 0)
     return session
 
 
@@ -169,16 +170,5 @@ def _post_stop(tx: Tx, session: str, key: str) -> int | None:
         children.post_stop(tx, row.id)
         return row.run
     # A crash may have left this very stop in the mailbox.
-    _take_over(tx, session)
+    give_to_daemon(tx, session)
     return None
-
-
-def _take_over(tx: Tx, session: str) -> bool:
-    """Somebody on a phone cannot resume it, so one with mail and no runner becomes the daemon's."""
-    row = sessions.called(tx, session)
-    if not row or row.held or row.detached:
-        return False
-    has_mail = mailbox.pending_ids(tx, row.id) or mailbox.awaiting_answer_delivery(tx, row.id)
-    if has_mail:
-        sessions.set_detached(tx, row.id)
-    return bool(has_mail)

@@ -1,9 +1,9 @@
 """Texts and questions, as messages that a service accepts."""
 
+from treadle.bots.service import Button, Part
 from treadle.core.text import one_line, visible
 from treadle.inbox.items import Item
 from treadle.runtime.questions import DENY
-from treadle.server.bots.service import Button, Part
 
 MAX_PARTS = 8
 MAX_BUTTONS = 10

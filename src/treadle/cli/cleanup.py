@@ -1,55 +1,31 @@
-"""`stats`, `gc` and `delete`."""
+"""`gc` and `delete`."""
 
 import asyncio
 import os
 import shutil
 from collections import Counter, defaultdict
 from dataclasses import replace
-from typing import get_args
 
 import click
 
 from treadle.app.wiring import open_runtime
-from treadle.cleanup import delete as deleting
-from treadle.cleanup import gc as cleaning
-from treadle.cli.asking import at_terminal
-from treadle.cli.common import json_flag, print_json, print_table, warn, with_runtime
+from treadle.cleanup.delete import Plan, finish_interrupted, plan
+from treadle.cleanup.delete import delete as delete_planned
+from treadle.cleanup.gc import DEFAULT_DAYS, Report, collect, collect_without_room
+from treadle.cli.common import json_flag, print_json, warn, with_runtime
+from treadle.cli.questions import at_terminal
+from treadle.client.store import database_url
 from treadle.core.errors import StoreError, TreadleError
 from treadle.core.text import visible
 from treadle.runtime.runtime import Runtime
-from treadle.sessions import statistics
 from treadle.settings.home import MIN_FREE_BYTES, home_path
 from treadle.settings.options import seconds_in
-from treadle.store.database import URL_VARIABLE
-from treadle.store.stats import Grouping
-
-
-@click.command()
-@click.option("--by", type=click.Choice(get_args(Grouping), case_sensitive=False), help="One only.")
-@click.option("--days", type=click.IntRange(1, 36_500), metavar="N", help="Only the last N days.")
-@json_flag
-@with_runtime
-async def stats(runtime: Runtime, by: Grouping | None, days: int | None, as_json: bool) -> None:
-    """Show tokens, cache hits and cost by day, model and project."""
-    total, groups = await statistics.stats(runtime, [by] if by else get_args(Grouping), days)
-    if as_json:
-        return print_json({"total": total, **{f"by_{key}": rows for key, rows in groups.items()}})
-    if not total.requests:
-        return click.echo("No model has been asked in this time.", err=True)
-    header = ["REQUESTS", "INPUT", "CACHED", "OUTPUT", "COST"]
-    for number, (grouping, rows) in enumerate(groups.items()):
-        click.echo(nl=number > 0)
-        table = [[row.name, f"{row.requests:,}", *statistics.cells(row)] for row in (*rows, total)]
-        print_table([grouping.upper(), *header], table, "")
-    if total.unpriced:
-        click.echo(f"\nThe costs leave out {total.unpriced:,} requests of unknown price.", err=True)
-    return None
 
 
 @click.command()
 @click.option(
     "--older-than",
-    default=f"{cleaning.DEFAULT_DAYS}d",
+    default=f"{DEFAULT_DAYS}d",
     show_default=True,
     metavar="DURATION",
     help="Keep whatever is newer. 0 keeps only what is needed.",
@@ -80,20 +56,20 @@ def gc(older_than: str, dry_run: bool, as_json: bool) -> None:
     return click.echo(f"{'would free' if dry_run else 'freed'} {said}{size}")
 
 
-def _collect(seconds: float, dry_run: bool) -> cleaning.Report:
-    async def collect() -> cleaning.Report:
+def _collect(seconds: float, dry_run: bool) -> Report:
+    async def with_store() -> Report:
         async with open_runtime() as runtime:
-            return await cleaning.collect(runtime, seconds, dry_run)
+            return await collect(runtime, seconds, dry_run)
 
     home = home_path(os.environ)
     try:
-        return asyncio.run(collect())
+        return asyncio.run(with_store())
     except StoreError:
-        if os.environ.get(URL_VARIABLE) or shutil.disk_usage(home).free >= MIN_FREE_BYTES:
+        if database_url(os.environ) or shutil.disk_usage(home).free >= MIN_FREE_BYTES:
             raise
-    first = cleaning.collect_without_room(home, seconds, dry_run)
+    first = collect_without_room(home, seconds, dry_run)
     try:
-        rest = asyncio.run(collect())
+        rest = asyncio.run(with_store())
     except StoreError:
         warn(f"the disk of {home} is full. A shorter --older-than, or 0, frees more")
         return first
@@ -107,13 +83,13 @@ def _collect(seconds: float, dry_run: bool) -> cleaning.Report:
 @with_runtime
 async def delete(runtime: Runtime, session: str, yes: bool, as_json: bool) -> None:
     """Remove a session, its children and all that they left in the home."""
-    finished = await deleting.finish_interrupted(runtime)
+    finished = await finish_interrupted(runtime)
     deleted = next((each for each in finished if each.session == session), None)
     if deleted is None:
-        planned = await deleting.plan(runtime, session)
+        planned = await plan(runtime, session)
         if planned.unmerged and not yes:
             _ask_to_drop(planned, asks=at_terminal() and not as_json)
-        deleted = await deleting.delete(runtime, planned)
+        deleted = await delete_planned(runtime, planned)
     if as_json:
         return print_json(deleted)
     for each in deleted.dropped:
@@ -122,7 +98,7 @@ async def delete(runtime: Runtime, session: str, yes: bool, as_json: bool) -> No
     return click.echo(visible(f"deleted {deleted.session}{below}"))
 
 
-def _ask_to_drop(planned: deleting.Plan, *, asks: bool) -> None:
+def _ask_to_drop(planned: Plan, *, asks: bool) -> None:
     id, said = planned.rows[0].id, planned.loss
     if not (asks and click.confirm(visible(f"{said}. Go on?"), err=True)):
         hint = f"Nothing was deleted. `treadle diff {id}` shows the work, and --yes drops it."

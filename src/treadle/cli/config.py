@@ -1,19 +1,26 @@
-"""`models`, `config` and `doctor`: what is set up, and what is missing."""
+"""`models`, `config`, `doctor`, `trust` and `skills`: what is set up, and what is missing."""
 
+import os
 from pathlib import Path
 
 import click
 import msgspec
 
-from treadle.cli.asking import at_terminal
 from treadle.cli.common import group_or, json_flag, print_json, print_table, warn, with_runtime
+from treadle.cli.questions import at_terminal
 from treadle.core.text import one_line, visible
 from treadle.models.catalog import ProviderRow
 from treadle.onboarding.doctor import examine
+from treadle.onboarding.trust import Review
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.validation import working_directory
+from treadle.settings import skill_install
+from treadle.settings import trust as trusted
 from treadle.settings.config import FILE_NAME, effective, untrusted_notice
+from treadle.settings.home import home_path, prepare
+from treadle.settings.project import project_root
 from treadle.settings.roles import list_roles
+from treadle.settings.skills import list_skills
 
 STATUS_COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 
@@ -64,9 +71,9 @@ async def config(runtime: Runtime, as_json: bool) -> None:
 @with_runtime
 async def export(runtime: Runtime) -> None:
     """Print the home's settings as TOML, without anything that could hold a secret."""
-    from treadle.settings import export as sharing
+    from treadle.settings.export import exported
 
-    text, left_out = sharing.exported(runtime.home)
+    text, left_out = exported(runtime.home)
     click.echo(text, nl=False)
     if left_out:
         click.echo(f"left out: {visible(', '.join(left_out))}", err=True)
@@ -78,9 +85,9 @@ async def export(runtime: Runtime) -> None:
 @with_runtime
 async def import_(runtime: Runtime, file: Path, yes: bool) -> int:
     """Show what FILE would change in the home's config, then back that up and change it."""
-    from treadle.settings import export as sharing
+    from treadle.settings.export import carry_out, planned
 
-    wanted = sharing.planned(runtime.home, file)
+    wanted = planned(runtime.home, file)
     for name, pair in wanted.changes.items():
         old, new = ("(unset)" if v is None else msgspec.json.encode(v).decode() for v in pair)
         click.echo(visible(f"{name}: {old} → {new}"))
@@ -90,7 +97,7 @@ async def import_(runtime: Runtime, file: Path, yes: bool) -> int:
     if not (yes or (at_terminal() and click.confirm("Change these? Settings can run commands"))):
         click.echo("Nothing was changed. --yes makes these changes.", err=True)
         return 1
-    if backup := sharing.carry_out(wanted):
+    if backup := carry_out(wanted):
         click.echo(f"The old config is in {visible(str(backup))}", err=True)
     return 0
 
@@ -108,3 +115,85 @@ async def doctor(runtime: Runtime, as_json: bool) -> int:
             mark = click.style(status.ljust(8), STATUS_COLOURS[status])
             click.echo(f"{mark}{check:<9}{visible(detail)}".replace("\n  ", "\n" + " " * 17))
     return int(any(finding.status == "error" for finding in findings))
+
+
+@click.command()
+@click.argument("directory", metavar="[DIR]", default=".")
+@click.option("--show", is_flag=True, help="Only show what trust would enable.")
+@click.option("--revoke", is_flag=True, help="Stop trusting the project and its worktrees.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask at the terminal.")
+@json_flag
+@with_runtime
+async def trust(
+    runtime: Runtime, directory: str, show: bool, revoke: bool, yes: bool, as_json: bool
+) -> int:
+    """Let a project's config, hooks, MCP servers and plug-ins take effect, until they change."""
+    if show and revoke:
+        raise click.UsageError("Give either --show or --revoke.")
+    home, root = runtime.home, project_root(working_directory(directory))
+    if revoke:
+        trusted.revoke(home, root)
+        said = {"project": str(root), "trusted": False}
+        print_json(said) if as_json else _echo(f"{root} is not trusted.")
+        return 0
+    review = Review(home, root)
+    if not as_json:
+        for line in review.lines():
+            click.echo(line)
+    declined = False
+    if review.files and not show and not trusted.is_trusted(home, root):
+        asking = at_terminal() and not yes and not as_json
+        declined = asking and not click.confirm("Trust all this? It can run commands as you")
+        if not declined:
+            trusted.grant(home, root, review.files)
+    now = trusted.is_trusted(home, root)
+    if as_json:
+        print_json({"project": str(root), "trusted": now, **review.as_dict()})
+    elif review.files:
+        _echo(f"{root} is trusted until these files change." if now else f"{root} is not trusted.")
+    else:
+        _echo(f"{root} has nothing that needs trust.")
+    return int(declined)
+
+
+def _echo(line: str) -> None:
+    click.echo(visible(line).replace("\n", "\\n"))
+
+
+@click.group()
+def skills() -> None:
+    """List, install and remove Agent Skills."""
+
+
+@skills.command("list")
+@json_flag
+def list_(as_json: bool) -> None:
+    """List the skills that a run in this directory has."""
+    found, problems = list_skills(home_path(os.environ), working_directory("."))
+    rows = [
+        {"name": skill.name, "path": str(skill.path), "description": skill.description}
+        for skill in found.values()
+    ]
+    for problem in problems:
+        warn(problem)
+    if as_json:
+        return print_json(rows)
+    empty = "No skills. `treadle skills add URL` installs one."
+    return print_table(["NAME", "FILE", "DESCRIPTION"], [[*row.values()] for row in rows], empty)
+
+
+@skills.command()
+@click.argument("url")
+@click.argument("name", required=False)
+@click.option("--force", is_flag=True, help="Replace an installed skill of that name.")
+def add(url: str, name: str | None, force: bool) -> None:
+    """Install a skill into the home from a git URL. NAME chooses among several."""
+    skill = skill_install.add(prepare(home_path(os.environ)), url, name, replace=force)
+    click.echo(visible(f"Installed {skill.name} in {skill.path.parent}\n  {skill.description}"))
+
+
+@skills.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """Remove a skill from the home."""
+    click.echo(visible(f"Removed {skill_install.remove(home_path(os.environ), name)}"))

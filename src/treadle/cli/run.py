@@ -10,7 +10,6 @@ from treadle.cli.options import (
     chosen_session,
     detach_flag,
     json_lines_flag,
-    latest_session,
     limit_flags,
     options_from,
     run_flags,
@@ -19,11 +18,11 @@ from treadle.cli.options import (
     spec_under,
     text_or_stdin,
 )
+from treadle.client import queries
+from treadle.client.session import resume_run
 from treadle.core.errors import UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import start
-from treadle.sessions.resume import resumed
-from treadle.store import sessions
 
 
 def _prompt(context: click.Context, argument: click.Parameter, text: str | None) -> str | None:
@@ -76,7 +75,7 @@ async def run(
         session = given.session
     session = await chosen_session(runtime, session, latest, directory)
     if detach:
-        from treadle.cli.detaching import see_off
+        from treadle.cli.detach import see_off
         from treadle.daemon import client
 
         id = await client.start(runtime, prompt, session, directory, options)
@@ -105,20 +104,20 @@ async def resume(
 
     With no SESSION, this directory's latest unfinished one. A finished run prints its result again.
     """
-    session = session or await latest_session(runtime, ".", prefer_unfinished=True)
+    session = session or await queries.latest(runtime, ".", prefer_unfinished=True)
     if directory:
         from treadle.sessions import relocate
 
         await relocate.follow(runtime, session, directory)
     if detach:
-        from treadle.cli.detaching import see_off
+        from treadle.cli.detach import see_off
         from treadle.daemon import client
 
         id = await client.hand_over(runtime, session, options_from(limits))
         return await see_off(runtime, id, as_json, resumed=True)
     foreground = Foreground(runtime, as_json)
-    going = await resumed(runtime, session, options_from(limits), foreground.supplies)
-    row = await runtime.db.read(sessions.find, session)
+    going = await resume_run(runtime, session, options_from(limits), foreground.supplies)
+    row = await queries.find(runtime, session)
     if row.fleet and not row.finished:
         await going.wait()
         return await report_handed_over(runtime, row.id, "fleet", as_json)

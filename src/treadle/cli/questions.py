@@ -6,12 +6,12 @@ import sys
 import termios
 
 from treadle.cli.progress import Progress
+from treadle.client import queries
 from treadle.core.errors import UsageError
 from treadle.core.events import Question
 from treadle.runtime.questions import ALWAYS
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import steer
-from treadle.store import questions
 
 PROMPTS = {
     "approval": "y, n, or a reason to deny",
@@ -32,7 +32,7 @@ def at_terminal() -> bool:
 
 async def ask_all(runtime: Runtime, session: str, progress: Progress) -> bool:
     """Returns when no question is open, or with False when the input has ended."""
-    while open_now := await runtime.db.read(questions.open_under, session):
+    while open_now := await queries.open_questions(runtime, session):
         asked = open_now[0]
         question = asked.question
         progress.question(question, asked.session)
@@ -81,7 +81,7 @@ async def _line_while_open(runtime: Runtime, session: str, question: Question) -
     loop.add_reader(0, read)
     try:
         while not lines:
-            still_open = await runtime.db.read(questions.open_under, session)
+            still_open = await queries.open_questions(runtime, session)
             if all(asked.question.id != question.id for asked in still_open):
                 return None
             if not lines:

@@ -9,20 +9,20 @@ import sys
 import time
 from pathlib import Path
 
-from treadle.cli.asking import ask_all, at_terminal
 from treadle.cli.common import print_json
 from treadle.cli.foreground import EXIT_CODES, report_handed_over
 from treadle.cli.progress import Progress
+from treadle.cli.questions import ask_all, at_terminal
+from treadle.client import queries
+from treadle.client.queries import SessionRow
+from treadle.client.session import Session
 from treadle.core.events import Noted, Record, Reply
 from treadle.core.text import plain
 from treadle.goals.preflight import PREFLIGHT
 from treadle.runtime.questions import ALLOW, ALWAYS, NO_SANDBOX
-from treadle.runtime.result import result_of
 from treadle.runtime.runtime import Runtime
 from treadle.sandbox import availability
 from treadle.settings.options import has_preflight
-from treadle.store import log, questions, sessions
-from treadle.store.sessions import SessionRow
 from treadle.worktrees.feature import worktree_of
 
 LOOK_SECONDS = 0.25
@@ -38,7 +38,7 @@ async def see_off(runtime: Runtime, id: str, as_json: bool, *, resumed: bool = F
     except asyncio.CancelledError:
         progress.line(f"the run goes on in the daemon. To end it: treadle stop {id}")
         raise
-    result = await runtime.db.read(result_of, id)
+    result = await Session(runtime, id).result()
     if ready or result.status in ("completed", "queued", "running", "interrupted"):
         return await report_handed_over(runtime, id, "daemon", as_json)
     if as_json:
@@ -52,7 +52,7 @@ async def see_off(runtime: Runtime, id: str, as_json: bool, *, resumed: bool = F
 async def _wait(
     runtime: Runtime, id: str, progress: Progress, may_ask: bool, resumed: bool
 ) -> bool:
-    row = await runtime.db.read(sessions.find, id)
+    row = await queries.find(runtime, id)
     own = worktree_of(runtime.home, row)
     place = runtime.place(Path(row.settings.project))
     undecided = not row.fleet and bool(await availability.undecided(runtime, place, row.settings))
@@ -66,7 +66,7 @@ async def _wait(
         # The files are looked at before the log, so that the log has all that was said of them.
         copy = own and own.copy
         prepared = not own or bool(copy and (copy.set_up or not has_setup))
-        for record in await runtime.db.read(log.read_to_show, id, seq):
+        for record in await queries.records(runtime, id, seq):
             seq = record.seq or seq
             if isinstance(record.event, Noted):
                 if seq > old:
@@ -74,12 +74,12 @@ async def _wait(
                 undecided = undecided and not _lets_it_go_on(record.event)
             if _shows_readiness(record) and not (undecided and seq <= old):
                 return True
-        row = await runtime.db.read(sessions.find, id)
+        row = await queries.find(runtime, id)
         if prepared and not undecided and not has_preflight(row.settings):
             return True
         if row.seq > seq:
             continue
-        if await runtime.db.read(questions.open_under, id):
+        if await queries.open_questions(runtime, id):
             if not (may_ask and await ask_all(runtime, id, progress)):
                 return False
             driven = time.monotonic()

@@ -1,4 +1,4 @@
-"""Plain `treadle`, and `attach`."""
+"""`tui`, `attach` and `acp`: they hand the process to the terminal UI or to an editor."""
 
 import gc
 import os
@@ -7,15 +7,15 @@ from typing import Any
 import click
 
 from treadle import slash
-from treadle.cli.asking import at_terminal
 from treadle.cli.common import with_runtime
 from treadle.cli.options import chosen_session, options_from, run_flags, session_flags
+from treadle.cli.questions import at_terminal
+from treadle.client import queries
 from treadle.core.errors import UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.caller import Supplies
 from treadle.sessions.validation import checked_id, working_directory
 from treadle.settings.options import Options
-from treadle.store import sessions
 
 
 @click.command()
@@ -29,7 +29,7 @@ async def tui(
     _need_terminal('Use `treadle run "PROMPT"` in a script or a pipe, or see `treadle --help`.')
     options = options_from(values)
     session = await chosen_session(runtime, session, latest, directory)
-    if session is not None and not await runtime.db.read(sessions.called, session):
+    if session is not None and not await queries.find_exact(runtime, session):
         checked_id(session)
     return await _open(runtime, session, directory or ".", options)
 
@@ -39,7 +39,7 @@ async def tui(
 @with_runtime
 async def attach(runtime: Runtime, session: str) -> int:
     """Follow and steer SESSION in the terminal UI, and take it over if its process dies."""
-    row = await runtime.db.read(sessions.find, session)
+    row = await queries.find(runtime, session)
     _need_terminal(f"Use `treadle show {row.id} --follow`, and `treadle send` to steer.")
     return await _open(runtime, row.id, ".", Options())
 
@@ -71,3 +71,14 @@ async def _open(runtime: Runtime, session: str | None, directory: str, options: 
             going_on = "The daemon carries the run on. "
         click.secho(f"{going_on}Go on with: treadle attach {row.id}", dim=True, err=True)
     return code
+
+
+@click.command()
+@run_flags
+@with_runtime
+async def acp(runtime: Runtime, **values: Any) -> None:
+    """Be an editor's agent, over the Agent Client Protocol."""
+    # The protocol's package is slow to import, and `--help` imports this module.
+    from treadle.acp.server import serve
+
+    await serve(runtime, options_from(values))

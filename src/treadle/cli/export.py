@@ -6,18 +6,19 @@ from typing import Any, BinaryIO, get_args
 
 import click
 
-from treadle.cli.branches import announce, new_id_flag
 from treadle.cli.common import json_events_flag, json_flag, print_json, with_runtime
 from treadle.cli.options import options_from
 from treadle.cli.progress import Progress
+from treadle.cli.sessions import announce, new_id_flag
+from treadle.client import queries
+from treadle.client.session import Session
 from treadle.core.errors import UsageError
 from treadle.core.grant import Mode
 from treadle.core.text import visible
 from treadle.export import exporter, importer
-from treadle.export import replay as replaying
-from treadle.runtime.result import result_of
+from treadle.export.replay import replay as play_back
 from treadle.runtime.runtime import Runtime
-from treadle.store import sessions
+from treadle.sessions.queries import describe_session
 
 FORMATS: dict[str, exporter.Format] = {
     "jsonl": "jsonl",
@@ -92,7 +93,7 @@ async def import_(
     """
     source = Path(str(file.name)).name
     row = await importer.import_session(runtime, file, source, id, cwd, options_from(values))
-    announce(row, as_json)
+    announce(describe_session(row), as_json)
 
 
 @click.command()
@@ -107,13 +108,13 @@ async def import_(
 @with_runtime
 async def replay(runtime: Runtime, session: str, speed: float | None, as_json: bool) -> None:
     """Play a session back. No model is asked and nothing runs."""
-    id = (await runtime.db.read(sessions.find, session)).id
+    id = (await queries.find(runtime, session)).id
     progress = Progress(sys.stdout, id, draws_questions=True)
     pace = float(sys.stdout.isatty()) if speed is None else speed
-    async for record in replaying.replay(runtime, id, pace):
+    async for record in play_back(runtime, id, pace):
         if as_json:
             print_json(record.to_dict())
         else:
             progress.draw(record)
     if not as_json:
-        progress.closing(await runtime.db.read(result_of, id))
+        progress.closing(await Session(runtime, id).result())

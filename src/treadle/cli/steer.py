@@ -1,4 +1,4 @@
-"""`answer`, `send`, `stop` and `consult`: they work on a session whichever process runs it."""
+"""`answer`, `send`, `stop`, `consult` and `compact`: they work whichever process runs a session."""
 
 import asyncio
 import sys
@@ -9,13 +9,11 @@ from treadle.cli.common import json_flag, print_json, with_runtime
 from treadle.cli.foreground import exit_code, print_answer
 from treadle.cli.options import text_or_stdin
 from treadle.cli.progress import Progress
+from treadle.client import queries
+from treadle.client.session import Session
 from treadle.core.errors import UsageError
-from treadle.core.mail import Say
 from treadle.runtime.questions import verdict_in
 from treadle.runtime.runtime import Runtime
-from treadle.sessions import consult as consulting
-from treadle.sessions import steer
-from treadle.store import jobs, sessions
 
 
 @click.command()
@@ -29,8 +27,8 @@ async def answer(runtime: Runtime, session: str, text: str, question: str | None
     An approval takes allow (or yes), always or deny; other text denies, with that reason. An
     unknown outcome takes done, not-done or any text, and nothing is run again.
     """
-    asked = await steer.answer(runtime, session, text := text_or_stdin(text), question)
-    await _say_what_follows(runtime, session, verdict_in(text, asked.question))
+    settled = await Session(runtime, session).answer(text := text_or_stdin(text), question=question)
+    await _say_what_follows(runtime, session, verdict_in(text, settled))
 
 
 @click.command()
@@ -44,15 +42,15 @@ async def send(runtime: Runtime, session: str, text: str, after: bool, key: str 
 
     A live run reads it at its next safe point. Otherwise it waits for `resume` or the next run.
     """
-    row = await runtime.db.read(sessions.find, session)
-    receipt = await steer.send(runtime, row.id, Say(text_or_stdin(text), after=after), key)
+    row = await queries.find(runtime, session)
+    receipt = await Session(runtime, row.id).send(text_or_stdin(text), after=after, key=key)
     if not receipt.accepted:
         raise UsageError(f"not sent: {receipt.reason}")
     await _say_what_follows(runtime, row.id, "stored")
 
 
 async def _say_what_follows(runtime: Runtime, session: str, done: str) -> None:
-    row = await runtime.db.read(lambda tx: sessions.find(tx, sessions.find(tx, session).root))
+    row = await queries.find(runtime, (await queries.find(runtime, session)).root)
     if row.detached and not row.held:
         from treadle.daemon.discovery import address_of
 
@@ -69,19 +67,11 @@ async def stop(runtime: Runtime, session: str | None, everything: bool) -> None:
     """End a run, with its children and its jobs."""
     if everything == bool(session):
         raise UsageError("name one session, or give --all")
-    if session:
-        rows = [await runtime.db.read(sessions.find, session)]
-    else:
-        from treadle.kernel.process import idle_kernel
-
-        busy = {sessions.root_of(job.session) for job in await runtime.db.read(jobs.all_open)}
-        rows = await runtime.db.read(sessions.roots)
-        busy.update([row.id for row in rows if await idle_kernel(runtime, row)])
-        rows = [row for row in rows if not row.finished or row.id in busy]
+    rows = [await queries.find(runtime, session)] if session else await queries.busy(runtime)
     for row in rows:
         if row.fleet and not row.finished:
             click.echo(f"{row.id}: waiting for a worker to end it", err=True)
-    results = await asyncio.gather(*(steer.stop(runtime, row.id) for row in rows))
+    results = await asyncio.gather(*(Session(runtime, row.id).stop() for row in rows))
     for row, result in zip(rows, results, strict=True):
         status = result.status if result else "stopped"
         unchanged = row.finished and row.status == status
@@ -97,7 +87,7 @@ async def stop(runtime: Runtime, session: str | None, everything: bool) -> None:
 @with_runtime
 async def consult(runtime: Runtime, session: str, question: str, as_json: bool) -> int:
     """Ask a side question of a read-only copy of a session, live or finished."""
-    result = await consulting.consult(runtime, session, text_or_stdin(question))
+    result = await Session(runtime, session).consult(text_or_stdin(question))
     if as_json:
         print_json(result.to_dict())
     elif result.status == "completed":
@@ -107,3 +97,17 @@ async def consult(runtime: Runtime, session: str, question: str, as_json: bool) 
             f"error: {result.text or result.status}", fg="red"
         )
     return exit_code(result, [])
+
+
+@click.command()
+@click.argument("session")
+@click.argument("focus", default="")
+@json_flag
+@with_runtime
+async def compact(runtime: Runtime, session: str, focus: str, as_json: bool) -> None:
+    """Replace a session's older turns with a summary.
+
+    FOCUS says what the summary must keep. The full log stays, and the model can search it.
+    """
+    done = await Session(runtime, session).compact(focus)
+    return print_json(done) if as_json else click.echo(str(done), err=True)

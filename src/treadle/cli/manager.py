@@ -4,11 +4,19 @@ from typing import Any
 
 import click
 
-from treadle.cli import running, terminal
+from treadle.cli import interactive, run
 from treadle.cli.common import json_flag, print_json, print_table, with_runtime
 from treadle.cli.options import json_lines_flag, run_flags
 from treadle.runtime.runtime import Runtime
-from treadle.teams import manager as managing
+from treadle.teams.manager.operations import (
+    MANAGER_OPTIONS,
+    MANAGER_SESSION,
+    add_project,
+    daemon_notice,
+    list_projects,
+    list_tasks,
+    remove_project,
+)
 
 
 @click.command()
@@ -21,12 +29,12 @@ def manager(context: click.Context, /, message: str | None, as_json: bool, **val
 
     With no MESSAGE, it opens the terminal UI. The tasks run in the daemon: see `treadle serve`.
     """
-    values |= {"session": managing.SESSION, **managing.OPTIONS}
+    values |= {"session": MANAGER_SESSION, **MANAGER_OPTIONS}
     values |= {"latest": False, "directory": None}
     if message is None:
-        context.invoke(terminal.tui, **values)
+        context.invoke(interactive.tui, **values)
     else:
-        context.invoke(running.run, prompt=message, as_json=as_json, input=(), **values)
+        context.invoke(run.run, prompt=message, as_json=as_json, input=(), **values)
 
 
 @click.command()
@@ -34,13 +42,13 @@ def manager(context: click.Context, /, message: str | None, as_json: bool, **val
 @with_runtime
 async def tasks(runtime: Runtime, as_json: bool) -> None:
     """List the tasks that the manager created, in the order of the queue."""
-    found = await managing.tasks(runtime)
+    found = await list_tasks(runtime)
     if as_json:
         return print_json(found)
-    rows = [[each[key] for key in ("id", "project", "status", "title")] for each in found]
+    rows = [[each.id, each.project, each.status, each.title] for each in found]
     print_table(["TASK", "PROJECT", "STATUS", "GOAL"], rows, "There are no tasks.")
-    held_up = any(each["status"] in ("queued", "interrupted") for each in found)
-    if held_up and (notice := managing.daemon_notice(runtime.home)):
+    held_up = any(each.status in ("queued", "interrupted") for each in found)
+    if held_up and (notice := daemon_notice(runtime.home)):
         click.echo(notice, err=True)
     return None
 
@@ -56,7 +64,7 @@ def project() -> None:
 @with_runtime
 async def add(runtime: Runtime, directory: str, name: str | None) -> None:
     """Register DIR, or this directory. That does not trust its config."""
-    click.echo(await managing.add_project(runtime, directory, name))
+    click.echo(await add_project(runtime, directory, name))
 
 
 @project.command("list")
@@ -64,7 +72,7 @@ async def add(runtime: Runtime, directory: str, name: str | None) -> None:
 @with_runtime
 async def list_(runtime: Runtime, as_json: bool) -> None:
     """List the registered projects."""
-    found = (await managing.projects(runtime)).items()
+    found = (await list_projects(runtime)).items()
     if as_json:
         return print_json([{"name": name, "path": path} for name, path in found])
     return print_table(["PROJECT", "DIRECTORY"], list(found), "There are no projects.")
@@ -75,4 +83,4 @@ async def list_(runtime: Runtime, as_json: bool) -> None:
 @with_runtime
 async def remove(runtime: Runtime, name: str) -> None:
     """Forget a project. Its files and its tasks stay."""
-    await managing.remove_project(runtime, name)
+    await remove_project(runtime, name)

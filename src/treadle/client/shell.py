@@ -2,17 +2,18 @@
 
 import asyncio
 import os
+from collections.abc import Callable
+from pathlib import Path
 
 from treadle.core.errors import UsageError
 from treadle.core.mail import Say
 from treadle.jobs.job import Job
 from treadle.runtime.environment import Place
+from treadle.runtime.runtime import Runtime
 from treadle.sessions.change import append_unheld
-from treadle.slash.context import Desk, Outcome
 from treadle.store import mailbox, named_jobs, sessions
 from treadle.store.database import Tx
 from treadle.tools.bash import MAX_COMMAND_BYTES, report, shell_launch
-from treadle.transcript import markdown as md
 from treadle.util.files import remove_trees
 from treadle.workspace.worktrees.worktree import copy_around
 
@@ -20,33 +21,46 @@ from treadle.workspace.worktrees.worktree import copy_around
 MAX_SECONDS = 3600.0
 
 
-async def run(desk: Desk, command: str) -> Outcome:
-    """Cancelling this stops the command. The model still learns what it had printed."""
+async def run_shell(
+    runtime: Runtime,
+    place: Place,
+    directory: Path,
+    command: str,
+    *,
+    session: str | None,
+    preface: list[Say],
+    show: Callable[[str], None] | None,
+) -> str:
+    """Runs the command, tells the session of it, and returns the output.
+
+    What a session that is still to come must be told goes to `preface`. Cancelling this stops the
+    command, and the model still learns what it had printed.
+    """
     if not command:
         raise UsageError("write it as !COMMAND, such as !git status")
     if "\0" in command or len(command.encode(errors="replace")) > MAX_COMMAND_BYTES:
         raise UsageError(f"a command has up to {MAX_COMMAND_BYTES:,} bytes, and no NUL")
-    place, session = desk.place(), desk.session
-    directory = await desk.workspace()
-    env = copy_around(desk.runtime.home, directory).environment(place.command_env)
+    env = copy_around(runtime.home, directory).environment(place.command_env)
     launch = shell_launch(command, directory, env, MAX_SECONDS)
-    job = desk.runtime.keepers.job(f"user-{os.urandom(12).hex()}")
+    job = runtime.keepers.job(f"user-{os.urandom(12).hex()}")
 
-    def show(text: str) -> None:
-        if desk.show:
-            desk.show(place.clean_text(text))
+    def pass_on(text: str) -> None:
+        if show:
+            show(place.clean_text(text))
 
     try:
         job.reserve()
         await job.start(launch)
-        await job.wait(show)
+        await job.wait(pass_on)
     finally:
-        ending = desk.runtime.spawn(_end(desk, session, place, job, command))
+        ending = runtime.spawn(_end(runtime, session, preface, place, job, command))
         output = await asyncio.shield(ending)
-    return Outcome(md.block(f"$ {place.clean_text(command)}\n{output}"))
+    return output
 
 
-async def _end(desk: Desk, session: str | None, place: Place, job: Job, command: str) -> str:
+async def _end(
+    runtime: Runtime, session: str | None, preface: list[Say], place: Place, job: Job, command: str
+) -> str:
     """No run owns what the shell leaves behind, so that is stopped too."""
     await job.stop()
     ending = job.state().exit
@@ -59,10 +73,10 @@ async def _end(desk: Desk, session: str | None, place: Place, job: Job, command:
     if str(job.output_path) not in output:
         remove_trees(job.output_path.parent)
     elif session:
-        await desk.runtime.db.write(named_jobs.add, session, job.key)
+        await runtime.db.write(named_jobs.add, session, job.key)
     say = Say(told, source="runtime", needs_reply=False)
-    if session is None or not await desk.runtime.db.write(_add, session, say):
-        desk.preface.append(say)
+    if session is None or not await runtime.db.write(_add, session, say):
+        preface.append(say)
     return output
 
 

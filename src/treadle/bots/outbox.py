@@ -7,14 +7,14 @@ import asyncio
 import hashlib
 import logging
 
+from treadle.bots import layout, tables
+from treadle.bots.service import Part, Service, Undeliverable
+from treadle.bots.tables import Following, Letter, Peer
 from treadle.core.errors import Settled
 from treadle.core.events import RunEnded
 from treadle.inbox import items
 from treadle.runtime.runtime import Runtime
-from treadle.server.bots import layout
-from treadle.server.bots.service import Part, Service, Undeliverable
-from treadle.store import alerts, chats, findings, log, sessions
-from treadle.store.chats import Following, Letter, Peer
+from treadle.store import alerts, findings, log, sessions
 from treadle.store.database import Tx
 from treadle.transcript.projection import outcome
 
@@ -32,7 +32,7 @@ async def tell(runtime: Runtime, service: Service, peers: list[Peer]) -> None:
             if await runtime.db.read(_has_news, peer):
                 await runtime.db.write(_collect, peer)
                 idle = False
-            if letter := await runtime.db.read(chats.next_letter, peer):
+            if letter := await runtime.db.read(tables.next_letter, peer):
                 await _send_part(runtime, service, peer, letter)
                 idle = False
         if idle:
@@ -42,14 +42,14 @@ async def tell(runtime: Runtime, service: Service, peers: list[Peer]) -> None:
 async def _send_part(runtime: Runtime, service: Service, peer: Peer, letter: Letter) -> None:
     left = (await _parts(runtime, letter, service.max_units))[letter.parts_sent :]
     if not left:
-        return await runtime.db.write(chats.finish, letter)
+        return await runtime.db.write(tables.finish, letter)
     key = hashlib.sha256(ascii((peer, letter.key, letter.parts_sent)).encode()).hexdigest()[:32]
-    record = chats.count_part if len(left) > 1 else chats.finish
+    record = tables.count_part if len(left) > 1 else tables.finish
     try:
         await service.send(peer.id, left[0], key)
     except Undeliverable as error:
         # The rest goes with it, or buttons could follow a gap.
-        record = chats.finish
+        record = tables.finish
         facts = {"service": peer.service, "peer": peer.id, "reason": str(error)}
         logger.warning("chat message refused", extra=facts)
     await runtime.db.write(record, letter)
@@ -66,12 +66,12 @@ async def _parts(runtime: Runtime, letter: Letter, max_units: int) -> list[Part]
 
 
 def _has_news(tx: Tx, peer: Peer) -> bool:
-    if (following := chats.following(tx, peer)) is None:
+    if (following := tables.following(tx, peer)) is None:
         return False
     row = sessions.get(tx, following.session)
     # It is read once a run has ended, and not at every step.
     ended = row and (row.seq if row.finished else row.run_seq - 1) > following.seq
-    return bool(ended or _is_gone(tx, following) or chats.unposted_items(tx, peer))
+    return bool(ended or _is_gone(tx, following) or tables.unposted_items(tx, peer))
 
 
 def _is_gone(tx: Tx, following: Following) -> bool:
@@ -81,16 +81,16 @@ def _is_gone(tx: Tx, following: Following) -> bool:
 
 
 def _collect(tx: Tx, peer: Peer) -> None:
-    following = chats.following(tx, peer)
+    following = tables.following(tx, peer)
     assert following
     session, seq = following.session, 0 if _is_gone(tx, following) else following.seq
     records = log.read_to_show(tx, session, seq)
     for record in records:
         if isinstance(ended := record.event, RunEnded):
             key = f"ended:{session}:{record.seq}:{record.at}"
-            chats.post(tx, peer, key, outcome(ended).message)
-    chats.follow(tx, peer, session, seq + len(records))
-    for id in chats.unposted_items(tx, peer):
+            tables.post(tx, peer, key, outcome(ended).message)
+    tables.follow(tx, peer, session, seq + len(records))
+    for id in tables.unposted_items(tx, peer):
         # The failure of the session that they follow has been told as its ending.
         told = findings.select(tx, "WHERE id = ? AND session = ?", id, session)
-        chats.post(tx, peer, id, "" if told and alerts.cause_of(told[0]) == "failed" else None)
+        tables.post(tx, peer, id, "" if told and alerts.cause_of(told[0]) == "failed" else None)

@@ -1,0 +1,1 @@
+"""Chat bots: what a message does, and what is sent back. Each service's adapter is in `server`."""

@@ -1,0 +1,97 @@
+"""What a diff and an undo give. Paths count from the top of the checkout."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Literal
+
+from msgspec.structs import asdict
+
+from treadle.core.content import Value
+from treadle.core.text import path_text
+
+if TYPE_CHECKING:
+    from treadle.undo.plan import Changes
+
+
+class FileChange(Value, frozen=True):
+    path: str
+    change: str
+
+    def __str__(self) -> str:
+        return f"{self.change} {self.path}"
+
+
+class GitChange(Value, frozen=True):
+    name: str
+    change: str
+
+    def __str__(self) -> str:
+        return f"{self.change} {self.name}"
+
+
+class Caveat(Value, frozen=True):
+    path: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.path} ({self.reason})"
+
+
+class ChangeList(Value, frozen=True):
+    runs: list[int]
+    files: list[FileChange]
+    git: list[GitChange]
+    # What may be somebody else's, and what the snapshots do not cover.
+    doubtful: list[Caveat]
+    not_covered: list[Caveat]
+    # The calls that may have done more than change the workspace's files.
+    commands: list[str]
+
+
+class Diff(ChangeList, frozen=True):
+    """What some runs changed."""
+
+    patch: str
+
+
+class Undone(ChangeList, frozen=True):
+    """What an undo, or a redo, has changed."""
+
+    status: Literal["undone", "redone"]
+    # What somebody had edited since, which was left alone.
+    kept: list[str]
+    # One for each of `runs`.
+    titles: list[str]
+    # That of the first run, if all of it was taken back.
+    prompt: str
+    # Whether files were removed or overwritten, which `treadle undo --recover` writes out.
+    recoverable: bool
+
+
+def caveats(reasons: Mapping[str, str]) -> list[Caveat]:
+    return [Caveat(path_text(path), reason) for path, reason in sorted(reasons.items())]
+
+
+def describe_changes(found: "Changes") -> ChangeList:
+    return ChangeList(
+        runs=[run.number for run in found.runs],
+        files=[FileChange(path_text(path), each.kind) for path, each in found.files.items()],
+        git=[GitChange(path_text(name), each.kind) for name, each in found.git.items()],
+        doubtful=caveats(found.doubtful),
+        not_covered=caveats(found.not_covered),
+        commands=found.commands,
+    )
+
+
+def describe_diff(found: "Changes") -> Diff:
+    return Diff(**asdict(describe_changes(found)), patch=found.patch().decode(errors="replace"))
+
+
+def describe_undo(done: "Changes", *, redo: bool) -> Undone:
+    return Undone(
+        **asdict(describe_changes(done)),
+        status="redone" if redo else "undone",
+        kept=sorted(map(path_text, done.edited)),
+        titles=[run.title for run in done.runs],
+        prompt="" if redo or done.runs[0].partial else done.runs[0].prompt,
+        recoverable=any(change.before for change in done.files.values()),
+    )

@@ -1,0 +1,171 @@
+"""What front ends read of sessions in order to choose one and to draw it."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from treadle.core.content import Usage
+from treadle.core.errors import UsageError
+from treadle.core.events import Record, RunStarted
+from treadle.core.mail import Say
+from treadle.runtime.runtime import Runtime
+from treadle.sessions.steer import KEY_PREFIX
+from treadle.sessions.validation import working_directory
+from treadle.store import events, jobs, log, mailbox, questions, sessions, spend, stats
+from treadle.store.database import Tx
+from treadle.store.questions import Asked as Asked
+from treadle.store.sessions import SessionRow as SessionRow
+
+MAX_LISTED = 1_000_000
+
+
+class SessionStatus(NamedTuple):
+    """How a session stands at one moment, with its descendants."""
+
+    row: SessionRow
+    questions: list[Asked]
+    # The user's texts that the model has not had yet, by key.
+    queued: dict[str, Say]
+    # Only those that are open.
+    jobs: list[jobs.JobRow]
+    spent: Usage
+
+
+async def find(runtime: Runtime, name: str) -> SessionRow:
+    """Finds the session with this id or name, or else the only one whose id begins so."""
+    return await runtime.db.read(sessions.find, name)
+
+
+async def find_exact(runtime: Runtime, name: str) -> SessionRow | None:
+    """Finds the session with this whole id or name, which may be still to come."""
+    return await runtime.db.read(sessions.called, name)
+
+
+async def get(runtime: Runtime, id: str) -> SessionRow | None:
+    return await runtime.db.read(sessions.get, id)
+
+
+async def roots(
+    runtime: Runtime,
+    limit: int = MAX_LISTED,
+    *,
+    skip: int = 0,
+    cwd: str | None = None,
+    kind: str | None = None,
+) -> list[SessionRow]:
+    """Lists the sessions that have no parent, the most recently active first."""
+    return await runtime.db.read(sessions.roots, cwd, limit, skip, kind)
+
+
+async def latest(runtime: Runtime, directory: str, *, prefer_unfinished: bool = False) -> str:
+    """Finds the session that the user last worked in here, whatever has run by itself since.
+
+    For a resume, an unfinished run that nobody holds comes first, whoever began it.
+    """
+    cwd = working_directory(directory)
+
+    def choose(tx: Tx) -> list[SessionRow]:
+        rows = sessions.roots(tx, str(cwd))
+        used = {row.id: _last_used(tx, row) for row in rows}
+        rows.sort(key=lambda row: used[row.id], reverse=True)
+        if not prefer_unfinished:
+            return [row for row in rows if used[row.id]]
+        return [row for row in rows if (not row.finished or row.resumable) and not row.held] or rows
+
+    if rows := await runtime.db.read(choose):
+        return rows[0].id
+    raise UsageError(
+        f"there is no session in {cwd} that you started",
+        "`treadle sessions` lists those of every directory, and those of loops.",
+    )
+
+
+def _last_used(tx: Tx, row: SessionRow) -> float:
+    """When the user's latest run in the session was last at work. 0 if it never had one."""
+    if row.kind == "trial" or sessions.MANAGED in row.settings.options:
+        return 0
+    if not spend.loop_of(row.settings.budget):
+        return row.updated
+    # A loop may fire in a conversation of the user's.
+    end = row.seq
+    for record in events.select(tx, row.id, ["run_started"], [])[::-1] if row.run > 1 else ():
+        if isinstance(record.event, RunStarted) and not spend.loop_of(record.event.settings.budget):
+            return log.time_of(tx, row.id, end)
+        end = (record.seq or 1) - 1
+    return 0
+
+
+async def busy(runtime: Runtime) -> list[SessionRow]:
+    """Lists the root sessions that have something to stop: a run, a job or an idle kernel."""
+    from treadle.kernel.process import idle_kernel
+
+    with_jobs = {sessions.root_of(job.session) for job in await runtime.db.read(jobs.all_open)}
+    return [
+        row
+        for row in await roots(runtime)
+        if not row.finished or row.id in with_jobs or await idle_kernel(runtime, row)
+    ]
+
+
+async def family(runtime: Runtime, root: str) -> list[tuple[int, SessionRow]]:
+    """Lists the forks that share an origin with `root`, and its own sub-agents, with depths."""
+    from treadle.sessions.fork import lineage
+
+    forks = lineage(await roots(runtime))
+    at = next(n for n, (_, row) in enumerate(forks) if row.id == root)
+    tops = [n for n, (depth, _) in enumerate(forks) if depth == 0]
+    first = max(n for n in tops if n <= at)
+    end = min((n for n in tops if n > at), default=len(forks))
+    below = await runtime.db.read(sessions.tree, root)
+    below.sort(key=lambda row: row.id.split(sessions.CHILD_MARK))
+    own = [(forks[at][0] + row.depth, row) for row in below]
+    return [*forks[first:at], *own, *forks[at + 1 : end]]
+
+
+async def status(runtime: Runtime, name: str) -> SessionStatus:
+    """Reads how the session stands, all in one transaction."""
+
+    def read(tx: Tx) -> SessionStatus:
+        row = sessions.find(tx, name)
+        id = row.id
+        queued = {
+            item.key.removeprefix(KEY_PREFIX): item.body
+            for item in mailbox.pending(tx, id)
+            if isinstance(item.body, Say) and item.body.source == "user"
+        }
+        going = [job for job in jobs.under(tx, id) if job.outcome is None]
+        asked = questions.open_under(tx, id)
+        return SessionStatus(row, asked, queued, going, spend.total_under(tx, id))
+
+    return await runtime.db.read(read)
+
+
+async def open_questions(runtime: Runtime, id: str) -> list[Asked]:
+    """Lists the questions of a session and its descendants, oldest first."""
+    return await runtime.db.read(questions.open_under, id)
+
+
+async def all_jobs(runtime: Runtime, id: str) -> list[jobs.JobRow]:
+    """Lists the jobs of a session and its descendants, with the keys that reach their keepers."""
+    return await runtime.db.read(jobs.under, id)
+
+
+async def records(runtime: Runtime, id: str, after: int, limit: int | None = None) -> list[Record]:
+    """Reads one page of a session's own events."""
+    return await runtime.db.read(log.read_to_show, id, after, limit)
+
+
+async def note(runtime: Runtime, id: str, topic: str) -> Any:
+    """Reads the present value of one of a session's notes."""
+    return (await runtime.db.read(log.load, id)).notes.get(topic)
+
+
+async def costs(runtime: Runtime, rows: Iterable[SessionRow]) -> dict[str, float | None]:
+    """Sums what each root has spent. None is an unknown price, and a free session is absent."""
+    return await runtime.db.read(stats.costs, [row.id for row in rows])
+
+
+async def root_titles(runtime: Runtime, ids: Iterable[str]) -> dict[str, str]:
+    """Gives each session that still exists the title of its root."""
+    return await runtime.db.read(
+        lambda tx: {id: row.title for id in ids if (row := sessions.get(tx, sessions.root_of(id)))}
+    )

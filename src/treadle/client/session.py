@@ -1,0 +1,245 @@
+"""A session and one run of it, as the library and every front end hold them.
+
+An operation's feature is imported when it is first used, so that a plain run pays for none.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec.structs import replace
+
+from treadle.core.content import Value
+from treadle.core.errors import UsageError
+from treadle.core.events import Question, Record, RunStarted
+from treadle.core.mail import Say
+from treadle.runtime.driver import Driver
+from treadle.runtime.result import Result, result_of
+from treadle.runtime.runtime import Runtime
+from treadle.sessions import steer
+from treadle.sessions.caller import Supplies
+from treadle.sessions.queries import JobInfo, SessionInfo, describe_session, list_jobs
+from treadle.sessions.resume import resume
+from treadle.sessions.steer import Receipt
+from treadle.settings.options import LimitOptions
+from treadle.store import sessions
+
+if TYPE_CHECKING:
+    from treadle.client.changes import Diff, Undone
+    from treadle.teams.operations import TeamInfo
+    from treadle.worktrees.merge import Merged
+
+
+class Compaction(Value, frozen=True, omit_defaults=True):
+    """What came of asking for a summary. Only one that was made has the sizes."""
+
+    status: Literal["compacted", "requested", "unchanged"]
+    tokens_before: int | None = None
+    tokens_after: int | None = None
+
+    def __str__(self) -> str:
+        if self.status == "requested":
+            return "the session is running, and compacts before its next request"
+        if self.status == "unchanged":
+            return "not compacted: it would be no shorter"
+        return f"compacted: about {self.tokens_before:,} tokens to {self.tokens_after:,}"
+
+
+class Session:
+    """Any session of the home, whichever process runs it, or none."""
+
+    def __init__(self, runtime: Runtime, id: str) -> None:
+        self._runtime = runtime
+        self.id = id
+
+    async def info(self) -> SessionInfo:
+        """Describes the session, as `treadle sessions --json` does."""
+        return describe_session(await self._runtime.db.read(sessions.find, self.id))
+
+    async def result(self) -> Result:
+        """Says how the latest run stands now: its answer, its usage and its open questions."""
+        return await self._runtime.db.read(lambda tx: result_of(tx, sessions.find(tx, self.id).id))
+
+    async def jobs(self) -> list[JobInfo]:
+        """Lists the background commands and the children, also those that have ended."""
+        return await list_jobs(self._runtime, self.id)
+
+    async def send(self, text: str, *, after: bool = False, key: str | None = None) -> Receipt:
+        """Stores a message for the next safe point or, with `after`, for when the work is done.
+
+        Messages with one key land once.
+        """
+        return await steer.send(self._runtime, self.id, Say(text, after=after), key)
+
+    async def withdraw(self, key: str) -> bool:
+        """Takes a message back. False means that it has been read."""
+        return await self._runtime.db.write(steer.withdraw, self.id, key)
+
+    async def answer(self, answer: str, *, question: str | None = None) -> Question:
+        """Settles a question of the session or of a child. With several open, name one."""
+        return (await steer.answer(self._runtime, self.id, answer, question)).question
+
+    async def stop(self) -> Result | None:
+        """Ends the current run with its children and jobs, and returns when they have ended.
+
+        None means that a later run has begun since.
+        """
+        return await steer.stop(self._runtime, self.id)
+
+    async def consult(self, question: str) -> Result:
+        """Has a read-only copy of the session answer. The session itself is not changed."""
+        from treadle.sessions.consult import consult
+
+        return await consult(self._runtime, self.id, question)
+
+    async def compact(self, focus: str = "") -> Compaction:
+        """Replaces the older turns with a summary, which keeps what `focus` names."""
+        from treadle.sessions.compact import compact
+
+        if isinstance(done := await compact(self._runtime, self.id, focus), str):
+            return Compaction(done)
+        return Compaction("compacted", done.tokens_before, done.tokens_after)
+
+    async def fork(self, *, at: int | None = None, id: str | None = None) -> "Session":
+        """Starts a new session from a copy of the conversation, up to the event `at`."""
+        from treadle.sessions.fork import fork
+
+        return Session(self._runtime, (await fork(self._runtime, self.id, at, id)).id)
+
+    async def diff(self, *, last: bool = False) -> "Diff":
+        """Gives what the runs that stand have changed in the files, or only the `last` of them."""
+        from treadle.client.changes import describe_diff
+        from treadle.undo.operations import diff
+
+        found = await diff(self._runtime, self.id, 1 if last else None)
+        return await asyncio.to_thread(describe_diff, found)
+
+    async def undo(
+        self,
+        *,
+        runs: int | None = None,
+        to: int | None = None,
+        redo: bool = False,
+        keep_edits: bool = False,
+        yes: bool = False,
+    ) -> "Undone":
+        """Takes back the last run, several `runs`, all after the event `to`, or the last undo.
+
+        Having changed nothing, it raises `Doubtful` if some changes may not be the run's, and
+        `Conflict` if it would overwrite a later edit. `keep_edits` leaves both kinds alone, and
+        `yes` takes the doubtful ones back too.
+        """
+        from treadle.client.changes import describe_undo
+        from treadle.undo.operations import Request, undo
+
+        if sum((runs is not None, to is not None, redo)) > 1:
+            raise UsageError("an undo takes only one of runs, to and redo")
+        request = Request(1 if runs is None else runs, redo, keep_edits, to, yes)
+        request, done = await undo(self._runtime, self.id, request)
+        return describe_undo(done, redo=request.redo)
+
+    async def merge(self) -> "Merged":
+        """Brings the worktree's work into the checkout. A `Conflict` has changed nothing."""
+        from treadle.worktrees.merge import merge
+
+        return await merge(self._runtime, self.id)
+
+    async def team(self) -> "TeamInfo":
+        """Describes a team's task, with the state and the cost of each step."""
+        from treadle.teams.operations import graph
+
+        return await graph(self._runtime, self.id)
+
+    async def pause(self) -> None:
+        """Parks a team's task with all its seats. Resuming it goes on from there."""
+        from treadle.teams.operations import pause
+
+        await pause(self._runtime, self.id)
+
+
+class Run:
+    """One run. Iterate over it for its events and those of its children."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        run: Driver | Result,
+        number: int,
+        after: int,
+        output_type: Any = None,
+    ) -> None:
+        self._output_type = output_type
+        self._runtime = runtime
+        self._run = run
+        self._number = number
+        self._after = after
+        self.session = Session(runtime, run.session if isinstance(run, Result) else run.session.id)
+
+    async def send(self, text: str, *, after: bool = False, key: str | None = None) -> Receipt:
+        """As `Session.send`. A message that comes too late for this run waits for the next."""
+        return await self.session.send(text, after=after, key=key)
+
+    async def withdraw(self, key: str) -> bool:
+        """As `Session.withdraw`."""
+        return await self.session.withdraw(key)
+
+    async def answer(self, answer: str, *, question: str | None = None) -> None:
+        """As `Session.answer`."""
+        await self.session.answer(answer, question=question)
+
+    async def stop(self) -> None:
+        """Ends this run if it has not ended, and never a later one."""
+        stopped = await steer.stop(self._runtime, self.session.id, run=self._number)
+        # A run that had parked has no driver left to say that it was stopped.
+        if stopped and (await self.wait()).status != "completed":
+            self._run = stopped
+
+    async def wait(self) -> Result:
+        """How the run ended or parked. A failure is a result too."""
+        if isinstance(run := self._run, Result):
+            return self._typed(run)
+        await run.left()
+        return self._typed(run.result())
+
+    def _typed(self, result: Result) -> Result:
+        if self._output_type is None or result.status != "completed":
+            return result
+        from treadle.goals.output_types import decoded
+
+        try:
+            return replace(result, value=decoded(result.text, self._output_type))
+        except ValueError as error:
+            # The run completed without this type.
+            text = f"the answer does not fit the output_type: {error}"
+            return replace(result, status="failed", text=text, value=None)
+
+    async def __aiter__(self) -> AsyncIterator[Record]:
+        id, first = self.session.id, self._after + 1
+        over = asyncio.ensure_future(self.wait())
+        try:
+            async with aclosing(self._runtime.follow(id, self._after, over)) as records:
+                async for record in records:
+                    later = record.session == id and (record.seq or 0) > first
+                    if later and isinstance(record.event, RunStarted):
+                        return
+                    yield record
+        finally:
+            over.cancel()
+
+
+def run_of(driver: Driver, after: int | None = None) -> Run:
+    session = driver.session
+    after = session.row.run_seq - 1 if after is None else after
+    return Run(Runtime.of(session), driver, session.row.run, after, session.place.output_type)
+
+
+async def resume_run(
+    runtime: Runtime, session: str, limits: LimitOptions, supplies: Supplies
+) -> Run:
+    """Carries the session's run on. One that is over gives its result again."""
+    row = await runtime.db.read(sessions.find, session)
+    if driver := await resume(runtime, row, limits, supplies):
+        return run_of(driver, after=row.seq)
+    result = await runtime.db.read(result_of, row.id)
+    return Run(runtime, result, row.run, row.seq, supplies.output_type)
