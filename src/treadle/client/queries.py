@@ -154,6 +154,11 @@ async def records(runtime: Runtime, id: str, after: int, limit: int | None = Non
     return await runtime.db.read(log.read_to_show, id, after, limit)
 
 
+async def records_until(runtime: Runtime, id: str, last: int) -> list[Record]:
+    """Reads the page that ends at `last`, beginning where no result lacks its call."""
+    return await runtime.db.read(log.page_ending_at, id, last)
+
+
 async def note(runtime: Runtime, id: str, topic: str) -> Any:
     """Reads the present value of one of a session's notes."""
     return (await runtime.db.read(log.load, id)).notes.get(topic)

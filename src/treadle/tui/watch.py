@@ -43,7 +43,7 @@ class Watch:
         """Reads only the end of the log."""
         if await self._read_standing():
             self._seq = self.standing.row.seq
-            page = await self._runtime.db.read(log.page_ending_at, self.id, self._seq)
+            page = await queries.records_until(self._runtime, self.id, self._seq)
             self.conversation = Conversation.of(self.id, page)
 
     @property
@@ -67,7 +67,7 @@ class Watch:
 
     async def load_earlier(self) -> None:
         conversation, last = self.conversation, self.conversation.after
-        page = await self._runtime.db.read(log.page_ending_at, self.id, last)
+        page = await queries.records_until(self._runtime, self.id, last)
         if conversation.after == last:
             conversation.prepend(page)
 
