@@ -49,7 +49,7 @@ async def test_with_no_daemon_tasks_queue_and_an_ending_admits_the_next(
     assert [each.status for each in tasks] == ["queued"] * 4
     assert await admitted(runtime) == [True, True, True, False]
     for _ in range(2):
-        await runner.session(tasks[0]["id"]).stop()
+        await runner.session(tasks[0].id).stop()
     assert (await admitted(runtime))[3]
     (told,) = await runtime.db.read(mailbox.pending, "s")
     assert (told.body.source, "has ended: stopped" in told.body.text) == ("runtime", True)
