@@ -166,5 +166,5 @@ async def test_mcp_names_a_server_that_fails(user, configure):
 
 @pytest.mark.slow
 async def test_a_users_command_ends(user, shorten):
-    shorten("slash.shell.MAX_SECONDS")
+    shorten("client.shell.MAX_SECONDS")
     assert "timed out" in (await user.type("!sleep 600")).text
