@@ -28,7 +28,7 @@ from treadle.kernel.wire import Gone, Wire
 from treadle.loops import schedule
 from treadle.models.apis import APIS
 from treadle.models.sse import EventReader
-from treadle.policy.judging import Policy
+from treadle.policy.policy import Policy
 from treadle.settings import options
 from treadle.settings.documents import read_document
 from treadle.testing import call, say, think

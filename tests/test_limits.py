@@ -17,11 +17,11 @@ from treadle.core.mail import Say
 from treadle.external_agents import briefing
 from treadle.loops import definition, operations, schedule, triggers
 from treadle.loops.queue import new_firing
-from treadle.mcp import names, search_tool
+from treadle.mcp import catalog, search_tool
 from treadle.models import sse
 from treadle.models.retries import Retries
 from treadle.policy import paths, shell
-from treadle.policy.judging import Policy
+from treadle.policy.policy import Policy
 from treadle.runtime import schemas
 from treadle.runtime.secrets import Secrets
 from treadle.sessions import steer
@@ -168,7 +168,7 @@ CUTS = {
     "unredacted value": (11, exported),
     "text in the terminal's history": (20_000, remembered),
     "schemas": (30_000, sent_as_schemas),
-    "tool name": (64, lambda n: names.name_of("s", "x" * (n - 8)).endswith("xxxx")),
+    "tool name": (64, lambda n: catalog.name_of("s", "x" * (n - 8)).endswith("xxxx")),
     "rest of a failing loop": (86_400, lambda n: firings.rest_after(1000) >= n),
     "first rest": (15 * 60, lambda n: firings.rest_after(3) >= n),
     "nesting": (100, nested),

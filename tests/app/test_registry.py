@@ -34,7 +34,7 @@ OPTIONAL_MODULES = {
     "treadle.store.loops",
     "treadle.store.managed",
     "treadle.store.postgres",
-    "treadle.tools.search",
+    "treadle.tools.web_search",
 }
 # Each of these describes a default tool to the model, so every run uses it.
 OFFERS = {

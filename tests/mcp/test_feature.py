@@ -11,7 +11,7 @@ from tests.harness import together
 from tests.mcp.small_server import PNG, READS, tool
 from tests.mcp.support import SMALL, eventually, is_running, lines, notices, small
 from treadle.mcp import pool
-from treadle.mcp.names import name_of
+from treadle.mcp.catalog import name_of
 from treadle.testing import bash, call, say
 
 MANY = [tool(f"filler_{n}", description="Does nothing much.") for n in range(40)]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treadle.mcp.names import name_of, parameters_from
+from treadle.mcp.catalog import name_of, parameters_from
 
 names = st.text("a_-.é ", max_size=4) | st.text("a._", min_size=60, max_size=70)
 

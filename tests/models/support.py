@@ -12,9 +12,9 @@ from treadle.core.content import ToolCall, ToolSpec
 from treadle.core.events import Message, ToolResult
 from treadle.core.live import Fragment, Retrying
 from treadle.models.apis import APIS
+from treadle.models.encoded_history import EncodedHistory
 from treadle.models.profiles import Quirks
 from treadle.models.request import Request
-from treadle.models.transcript import Transcript
 
 BASH = ToolSpec("bash", "Run.", {"type": "object", "properties": {"command": {"type": "string"}}})
 
@@ -54,7 +54,7 @@ def parse(api, pieces, shown=None):
 
 
 def transcript(api, model="m", quirks=None):
-    return Transcript("own/m", APIS[api](model, quirks or Quirks()))
+    return EncodedHistory("own/m", APIS[api](model, quirks or Quirks()))
 
 
 def body(api, history, *, model="m", quirks=None, **options):

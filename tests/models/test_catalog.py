@@ -190,25 +190,25 @@ async def test_the_configs_price_and_limits_are_used(scripted, connect):
     model = connect(scripted.url, models={"m": ModelConfig(8000, 500, Price(2, 10, 0.5))})
     assert (await Talk(model).step(max_output=900)).usage.cost_usd == pytest.approx(1.2 + 0.2 + 1)
     assert scripted.requests[0].body["max_completion_tokens"] == 500
-    facts = await model.facts()
-    assert (facts.priced, facts.context_window, facts.max_output) == (True, 8000, 500)
+    info = await model.info()
+    assert (info.priced, info.context_window, info.max_output) == (True, 8000, 500)
 
 
 async def test_a_listed_model_has_its_price_and_an_unlisted_one_has_none(scripted, catalog):
     scripted.script(say("hi").with_usage(100_000, 10_000, cached_tokens=50_000))
     listed = catalog().open("anthropic/claude-haiku-4-5", scripted.url)
     assert (await Talk(listed).step()).usage.cost_usd == pytest.approx(0.05 + 0.005 + 0.05)
-    assert (await listed.facts()).context_window == 200_000
+    assert (await listed.info()).context_window == 200_000
     unlisted = catalog().open("anthropic/unheard-of", scripted.url)
     assert (await Talk(unlisted).step()).usage.cost_usd is None
-    assert not (await unlisted.facts()).priced
+    assert not (await unlisted.info()).priced
 
 
 async def test_every_suggested_model_has_a_price(catalog, scripted):
     models = catalog()
     for name in (name for row in models.usable() for name in row.models):
-        facts = await models.open(name, scripted.url).facts()
-        assert facts.cost(Usage(1000, 900, 100, cache_write_tokens=900)) > 0, name
+        info = await models.open(name, scripted.url).info()
+        assert info.cost(Usage(1000, 900, 100, cache_write_tokens=900)) > 0, name
 
 
 async def test_a_cost_that_the_provider_states_is_kept(connect):

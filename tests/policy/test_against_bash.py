@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from treadle.core.grant import Action, Rules
-from treadle.policy.judging import Policy
+from treadle.policy.policy import Policy
 
 LINES = 2000
 SPELLINGS = ["mark it", "'mark' i\"t\"", "m\\ark it", "mark \\\nit", "mark >o it", ">o mark it"]

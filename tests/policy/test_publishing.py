@@ -1,7 +1,7 @@
 import pytest
 
 from treadle.core.grant import PUBLISHES, Action, Rules
-from treadle.policy.judging import Policy
+from treadle.policy.policy import Policy
 
 PUBLISHING = """npm publish
 npm --registry http://a.test publish --access public

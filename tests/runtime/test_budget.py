@@ -7,7 +7,7 @@ from tests.models.support import until
 from tests.undo.support import Held, events, next_event, requests
 from treadle.core.content import Usage
 from treadle.core.grant import Grant, Limits, RunSettings
-from treadle.models.facts import Facts
+from treadle.models.model_info import ModelInfo
 from treadle.runtime import budget
 from treadle.store import spend
 from treadle.testing import call, fail, say
@@ -165,7 +165,7 @@ async def test_the_least_output_that_is_reserved(runner, others, left, room):
         if others:
             spend.reserve(tx, "a", db.holder, spend.Charge("b", "s", "/", "m", Usage(others)))
         wanted = spend.Charge("b", "s", "/", "m", Usage(100, output_tokens=16_000))
-        return budget._reserve_what_fits(tx, "b", db.holder, wanted, root, None, Facts())
+        return budget._reserve_what_fits(tx, "b", db.holder, wanted, root, None, ModelInfo())
 
     assert await db.write(reserve) == room
 

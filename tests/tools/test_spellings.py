@@ -18,13 +18,11 @@ from treadle.testing import bash, call, say
 from treadle.tools import spellings
 from treadle.tools.apply_patch import ApplyPatch
 from treadle.tools.bash import Bash
-from treadle.tools.canonical import canonical
 from treadle.tools.edit import Edit
 from treadle.tools.fetch import Fetch
-from treadle.tools.find import Find
-from treadle.tools.grep import Grep
-from treadle.tools.ls import Ls
+from treadle.tools.file_search import Find, Grep, Ls
 from treadle.tools.read import Read
+from treadle.tools.spellings import canonical
 from treadle.tools.todo import Todo
 from treadle.tools.write import Write
 

@@ -19,9 +19,7 @@ from treadle.tools.ask import Ask
 from treadle.tools.base import Tool
 from treadle.tools.bash import Bash
 from treadle.tools.edit import Edit
-from treadle.tools.find import Find
-from treadle.tools.grep import Grep
-from treadle.tools.ls import Ls
+from treadle.tools.file_search import Find, Grep, Ls
 from treadle.tools.read import Read
 from treadle.tools.write import Write
 

@@ -10,11 +10,9 @@ from treadle.core.errors import TreadleError, UsageError
 from treadle.core.text import plain, visible
 from treadle.mcp.catalog import Json
 from treadle.mcp.config_file import add_server, remove_server
-from treadle.mcp.content import unpack
-from treadle.mcp.pool import Pool, definition_of
-from treadle.mcp.probe import try_servers
+from treadle.mcp.pool import Pool, definition_of, try_servers
 from treadle.mcp.server import Server
-from treadle.mcp.tools import tools_of
+from treadle.mcp.tools import tools_of, unpack
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.validation import working_directory

@@ -11,7 +11,7 @@ from treadle.core.history import shortened
 from treadle.core.text import one_line
 from treadle.goals.checks import Check
 from treadle.goals.survey import printable
-from treadle.policy.judging import Policy
+from treadle.policy.policy import Policy
 from treadle.runtime.compaction.choice import level
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session

@@ -23,7 +23,7 @@ from treadle.core.errors import ToolError, UsageError
 from treadle.core.grant import RunSettings
 from treadle.jobs.folder import sync
 from treadle.kernel.feature import INPUT, Python
-from treadle.policy.judging import Policy
+from treadle.policy.policy import Policy
 from treadle.runtime.environment import Place
 from treadle.workspace.text import is_binary
 

@@ -1,11 +1,26 @@
-"""What a server offers, and how a request to it can fail, in no type of the SDK's."""
+"""What a server offers, and how a request to it can fail, in no type of the SDK's.
 
+Its tools get names and schemas that every provider accepts.
+"""
+
+import hashlib
+import re
 from typing import Any
 
 from treadle.core.content import Value
 from treadle.core.errors import ToolError
 
 Json = dict[str, Any]
+
+# The lowest of the providers' limits.
+MAX_NAME_CHARS = 64
+MAX_SERVER_CHARS = 32
+MAX_SCHEMA_DEPTH = 8
+
+_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
+# No provider takes all of these at a schema's root.
+_BRANCHES = ("allOf", "anyOf", "oneOf")
+_NOT_AT_ROOT = (*_BRANCHES, "$ref", "$schema", "not", "enum", "const", "if", "then", "else")
 
 
 class Hints(Value, frozen=True, rename="camel"):
@@ -49,3 +64,65 @@ class Unanswered(ToolError):
 
 class TimedOut(Unanswered):
     """The server is too slow, so trying again would only double the wait."""
+
+
+def prefix_of(server: str) -> str:
+    """No server's prefix begins another's, so a rule for one never covers another."""
+    legal = re.sub("_+", "_", _ILLEGAL.sub("_", server)).strip("_")
+    return f"mcp__{_fitted(server, legal, MAX_SERVER_CHARS)}__"
+
+
+def name_of(server: str, tool: str) -> str:
+    """It depends on nothing else, so a resumed call finds the tool that it began with."""
+    prefix = prefix_of(server)
+    return prefix + _fitted(tool, _ILLEGAL.sub("_", tool), MAX_NAME_CHARS - len(prefix))
+
+
+def _fitted(name: str, legal: str, room: int) -> str:
+    if legal == name and 0 < len(name) <= room:
+        return name
+    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+    return f"{legal[: room - len(digest) - 1]}-{digest}"
+
+
+def parameters_from(schema: Json) -> Json:
+    """One object that admits whatever `schema` does. The server still checks the exact rule.
+
+    Raises `ValueError` if the schema describes no object.
+    """
+    try:
+        properties, required = _fields(schema, schema, MAX_SCHEMA_DEPTH)
+    except (AttributeError, LookupError, TypeError):
+        raise ValueError("its schema is malformed") from None
+    dropped = {*_NOT_AT_ROOT, "required"}
+    if schema.keys() & {*_BRANCHES, "$ref"}:
+        dropped.add("additionalProperties")
+    kept = {key: value for key, value in schema.items() if key not in dropped}
+    kept |= {"type": "object", "properties": properties}
+    return kept | {"required": sorted(required)} if required else kept
+
+
+def _fields(schema: Json, root: Json, depth: int) -> tuple[Json, set[str]]:
+    if not depth:
+        raise ValueError("its schema refers to itself")
+    if "object" not in schema.get("type", "object"):
+        raise ValueError("its arguments are not an object")
+    given, required = schema.get("properties") or {}, set(schema.get("required") or ())
+    properties = {name: {} if field is True else {**field} for name, field in given.items()}
+    groups = {key: schema.get(key, ()) for key in _BRANCHES}
+    if "$ref" in schema:
+        groups["allOf"] = [*groups["allOf"], _target(schema["$ref"], root)]
+    for key, branches in groups.items():
+        parts = [_fields(each, root, depth - 1) for each in branches if each.get("type") != "null"]
+        for name, field in (item for fields, _ in parts for item in fields.items()):
+            if properties.setdefault(name, field) != field:
+                properties[name] = {"anyOf": [properties[name], field]}
+        if needs := [names for _, names in parts]:
+            required |= set.union(*needs) if key == "allOf" else set.intersection(*needs)
+    return properties, required
+
+
+def _target(reference: str, root: Any) -> Any:
+    for step in reference.removeprefix("#/").split("/"):
+        root = root[step]
+    return root

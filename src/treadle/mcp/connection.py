@@ -26,8 +26,7 @@ from mcp.shared import exceptions as errors
 from treadle.core.errors import ToolError
 from treadle.core.text import one_line
 from treadle.mcp import catalog
-from treadle.mcp.catalog import Catalog, Json, Notification, RemoteTool
-from treadle.mcp.names import parameters_from
+from treadle.mcp.catalog import Catalog, Json, Notification, RemoteTool, parameters_from
 from treadle.mcp.oauth import auth_for
 from treadle.mcp.transports import reach
 

@@ -12,8 +12,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.events import Noted, Record, Reply
 from treadle.core.grant import Action
 from treadle.core.live import Notice
-from treadle.mcp.catalog import Catalog
-from treadle.mcp.names import prefix_of
+from treadle.mcp.catalog import Catalog, prefix_of
 from treadle.mcp.pool import Pool
 from treadle.mcp.search_tool import TOPIC, Lookup, too_many
 from treadle.mcp.server import Server

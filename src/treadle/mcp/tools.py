@@ -1,28 +1,30 @@
-"""A server's tools and resources, as tools of a session."""
+"""A server's tools and resources as tools of a session, and their results as text and images."""
 
+import base64
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from treadle.core.content import ToolSpec, Value
+from treadle.core.content import Image, ToolSpec, Value
 from treadle.core.errors import ToolError, UnknownOutcome
 from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.core.text import one_line
-from treadle.mcp.catalog import Json, RemoteTool, TimedOut, Unanswered, Unavailable
-from treadle.mcp.content import outcome_of
-from treadle.mcp.names import name_of
+from treadle.mcp.catalog import Json, RemoteTool, TimedOut, Unanswered, Unavailable, name_of
 from treadle.mcp.server import Server
 from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.bounds import head
+from treadle.tools.images import SIGNATURE, BadImage, prepare
 
 if TYPE_CHECKING:
     from treadle.mcp.connection import Link
 
 Args = TypeVar("Args")
 MAX_DESCRIPTION_CHARS = 4000
+MAX_IMAGES = 8
 
 
 class ServerTool(Tool[Args]):
@@ -137,3 +139,44 @@ def tools_of(server: Server) -> tuple[list[Tool[Any]], list[str]]:
         for name, reason in server.catalog.left_out.items()
     ]
     return [by_name[name] for name in sorted(by_name)], warnings
+
+
+def outcome_of(result: Json, clean: Callable[[str], str]) -> Outcome:
+    """`clean` comes before the cut, which could otherwise leave half a secret."""
+    blocks = result.get("content", [])
+    text, images = unpack(blocks)
+    if "structuredContent" in result and not any(block["type"] == "text" for block in blocks):
+        text = f"{json.dumps(result['structuredContent'], ensure_ascii=False)}\n{text}".strip()
+    text = clean(text)
+    if (kept := head(text)) != text:
+        text = f"{kept}\n[Cut: {len(text) - len(kept):,} more characters. Ask for less.]"
+    return Outcome(text or "(no output)", result.get("isError", False), images)
+
+
+def unpack(blocks: Iterable[Json]) -> tuple[str, tuple[Image, ...]]:
+    lines: list[str] = []
+    images: list[Image] = []
+    for block in blocks:
+        item = block.get("resource", block)
+        if "text" in item:
+            lines.append(item["text"])
+        elif block.get("type") == "resource_link":
+            lines.append(f"[Resource {item['name']}: {item['uri']}]")
+        elif len(images) < MAX_IMAGES and SIGNATURE.match(data := _bytes_of(item)):
+            try:
+                image, scaling = prepare(data)
+            except BadImage as error:
+                lines.append(f"[An image was left out: {error.message}]")
+            else:
+                images.append(image)
+                lines.append(f"[Image {len(images)}{scaling}]")
+        else:
+            lines.append(f"[Left out: {item.get('mimeType', 'binary')} data that cannot be shown]")
+    return "\n".join(lines), tuple(images)
+
+
+def _bytes_of(item: Json) -> bytes:
+    try:
+        return base64.b64decode(item.get("data") or item.get("blob") or "")
+    except ValueError:
+        return b""

@@ -12,12 +12,12 @@ from treadle.core.masks import redact
 from treadle.core.provider import ModelConfig
 from treadle.models.apis.base import Show
 from treadle.models.codec import encode
-from treadle.models.facts import Facts, look_up
-from treadle.models.faults import WrongServer, tidy
+from treadle.models.encoded_history import BYTES_PER_TOKEN, EncodedHistory
+from treadle.models.errors import WrongServer, tidy
+from treadle.models.model_info import ModelInfo, look_up
 from treadle.models.provider import Provider, endpoint
 from treadle.models.request import Request
 from treadle.models.retries import retried
-from treadle.models.transcript import BYTES_PER_TOKEN, Transcript
 from treadle.models.transport import Route, Transport
 from treadle.util.urls import proxy_secrets
 
@@ -37,31 +37,31 @@ class Model:
         self._api = provider.api(id, provider.profile.quirks)
         self._route = Route(endpoint(base_url, self._api), proxy, provider.stall_timeout)
         self._gate = provider.gate(base_url.netloc)
-        self._transcript = Transcript(self.name, self._api)
+        self._history = EncodedHistory(self.name, self._api)
         config = provider.config.models.get(id, ModelConfig())
         self._config = replace(config, max_output=config.max_output or self._api.default_max_output)
-        self._facts: asyncio.Future[Facts] | None = None
+        self._info: asyncio.Future[ModelInfo] | None = None
 
     @property
     def has_own_price(self) -> bool:
         """Whether the config gives its price. The price table knows only the standard tier."""
         return self._config.price is not None
 
-    async def facts(self) -> Facts:
+    async def info(self) -> ModelInfo:
         """For a built-in hosted provider, the first call in a process loads the price table."""
-        return await asyncio.shield(self._seek_facts())
+        return await asyncio.shield(self._seek_info())
 
     def estimate_input(self, request: Request) -> int:
-        return self._transcript.estimate(request)
+        return self._history.estimate(request)
 
     def images_to_keep(self, history: list[Turn]) -> int | None:
         """How many of the newest images may stay, if the provider would not take them all."""
-        return self._transcript.images_to_keep(history)
+        return self._history.images_to_keep(history)
 
     async def complete(self, request: Request, show: Show) -> Reply:
         """One whole reply, after as many attempts as it is worth. Raises `ModelError`."""
         limits = filter(None, [request.max_output, self._config.max_output])
-        pieces = self._transcript.body(replace(request, max_output=min(limits, default=None)))
+        pieces = self._history.body(replace(request, max_output=min(limits, default=None)))
         body = b"".join(pieces)
         reply = await retried(
             lambda: self._attempt(body, request.cache_key, show),
@@ -99,18 +99,18 @@ class Model:
     def _on_response(self) -> None:
         self._gate.reached = True
         # The price table loads while the model writes.
-        self._seek_facts()
+        self._seek_info()
 
-    def _seek_facts(self) -> asyncio.Future[Facts]:
-        if self._facts is None:
+    def _seek_info(self) -> asyncio.Future[ModelInfo]:
+        if self._info is None:
             loop = asyncio.get_running_loop()
             query = (self._config, self._provider.profile.price_id, self._api.model)
             if self._provider.profile.price_id:
-                self._facts = loop.run_in_executor(None, look_up, *query)
+                self._info = loop.run_in_executor(None, look_up, *query)
             else:
-                self._facts = loop.create_future()
-                self._facts.set_result(look_up(*query))
-        return self._facts
+                self._info = loop.create_future()
+                self._info.set_result(look_up(*query))
+        return self._info
 
     async def _settled_usage(self, request: Request, reply: Reply) -> Usage:
         usage = reply.usage
@@ -119,13 +119,13 @@ class Model:
             usage = Usage(self.estimate_input(request), output_tokens=written, estimated=True)
         if usage.cost_usd is not None and not self._config.price:
             return usage
-        return replace(usage, cost_usd=(await self.facts()).cost(usage))
+        return replace(usage, cost_usd=(await self.info()).cost(usage))
 
     def _for_the_user(self, error: ModelError, request: Request) -> ModelError:
         """The error with the model's name and a next step, and without any secret."""
         fault = error.fault
         # Too many bytes: dropping the images mends that if there are any, and otherwise compaction.
-        if error.status == 413 and not self._transcript.images(request.history):
+        if error.status == 413 and not self._history.images(request.history):
             fault = "overflow"
         secrets = self._provider.secrets() | proxy_secrets(self._route.proxy)
         where = f", at {self._route.url}" if isinstance(error, WrongServer) else ""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from treadle.core.content import Value
 from treadle.core.grant import Think
 from treadle.models.codec import Json
-from treadle.models.families import LEVELS, LOW_TO_HIGH
+from treadle.models.model_info import LEVELS, LOW_TO_HIGH
 
 
 def effort(level: Think) -> str:

@@ -8,9 +8,9 @@ from treadle.core.errors import ModelError, UsageError
 from treadle.core.provider import ProviderConfig
 from treadle.models.apis import APIS
 from treadle.models.apis.base import WireApi
-from treadle.models.gate import Gate
 from treadle.models.keys import MIN_SECRET_CHARS, Key
 from treadle.models.profiles import PROFILES, Profile
+from treadle.models.retries import Gate
 from treadle.util.urls import http_url, sendable
 
 EXAMPLE_URL = "http://127.0.0.1:8080/v1"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from treadle.core.content import Value
 from treadle.core.errors import ModelError
 from treadle.models.apis.base import StreamParser
-from treadle.models.faults import Unreachable, http_error
+from treadle.models.errors import Unreachable, http_error
 
 if TYPE_CHECKING:
     from treadle.util.http import Client, Response

@@ -20,8 +20,8 @@ from treadle.core.errors import StoreError, UsageError
 from treadle.core.events import Event, Reply
 from treadle.core.grant import Limits, RunSettings
 from treadle.models.apis.base import Show
-from treadle.models.facts import Facts
 from treadle.models.model import Model
+from treadle.models.model_info import ModelInfo
 from treadle.models.request import Request
 from treadle.runtime import cost_caps
 from treadle.runtime.environment import Place
@@ -57,7 +57,7 @@ def capped(limits: Limits) -> bool:
 
 
 async def check_priced(model: Model, limits: Limits) -> None:
-    if limits.cost_usd is not None and not (await model.facts()).priced:
+    if limits.cost_usd is not None and not (await model.info()).priced:
         raise UsageError(
             f"a cost limit needs a price, and none is known for {model.name}",
             "Use --max-tokens, or give the model a `price` in the config.",
@@ -105,14 +105,14 @@ async def complete(
     sent, counting = False, None
     try:
         if reservation:
-            facts = await model.facts()
-            most = Usage(model.estimate_input(request), output_tokens=_full_output(request, facts))
+            info = await model.info()
+            most = Usage(model.estimate_input(request), output_tokens=_full_output(request, info))
             output = await _reserve(session, model, replace(charge, usage=most), reservation)
             if output < most.output_tokens:
-                request = replace(request, max_output=_within_window(output, most, facts))
+                request = replace(request, max_output=_within_window(output, most, info))
             if output > USUAL_OUTPUT:
                 granted = replace(charge, usage=replace(most, output_tokens=output))
-                counting = asyncio.create_task(_count_on(db, reservation, granted, facts))
+                counting = asyncio.create_task(_count_on(db, reservation, granted, info))
         sent = True
         reply = await model.complete(request, show)
         await session.commit(*record(reply), also=settle)
@@ -137,50 +137,50 @@ async def _root_settings(session: Session) -> RunSettings:
     return root.settings
 
 
-def _full_output(request: Request, facts: Facts) -> int:
+def _full_output(request: Request, info: ModelInfo) -> int:
     """The most that the model can write, if the budget sets it no limit."""
-    most = facts.max_output or facts.context_window or LONGEST_OUTPUT
+    most = info.max_output or info.context_window or LONGEST_OUTPUT
     return min(most, request.max_output or most)
 
 
-def _within_window(output: int, usage: Usage, facts: Facts) -> int:
+def _within_window(output: int, usage: Usage, info: ModelInfo) -> int:
     """Some providers refuse a limit that the window has no room for. The input is an estimate."""
-    if facts.context_window is None:
+    if info.context_window is None:
         return output
-    return min(output, max(facts.context_window - 2 * usage.input_tokens, USUAL_OUTPUT))
+    return min(output, max(info.context_window - 2 * usage.input_tokens, USUAL_OUTPUT))
 
 
-def _with_output(usage: Usage, output: int, facts: Facts) -> Usage:
+def _with_output(usage: Usage, output: int, info: ModelInfo) -> Usage:
     usage = replace(usage, output_tokens=output)
-    return replace(usage, cost_usd=facts.cost(usage))
+    return replace(usage, cost_usd=info.cost(usage))
 
 
-def _reservation(granted: spend.Charge, facts: Facts, written: int) -> spend.Charge:
+def _reservation(granted: spend.Charge, info: ModelInfo, written: int) -> spend.Charge:
     output = granted.usage.output_tokens
-    most = _with_output(granted.usage, output, facts)
-    so_far = _with_output(most, written, facts) if written < output else None
+    most = _with_output(granted.usage, output, info)
+    so_far = _with_output(most, written, info) if written < output else None
     return replace(granted, usage=most, so_far=so_far)
 
 
-async def _count_on(db: Database, id: str, granted: spend.Charge, facts: Facts) -> None:
+async def _count_on(db: Database, id: str, granted: spend.Charge, info: ModelInfo) -> None:
     """A request that is cut off counts as all that it had time to write, and no more."""
     for written in range(USUAL_OUTPUT, granted.usage.output_tokens, USUAL_OUTPUT):
         await asyncio.sleep(USUAL_OUTPUT_SECONDS)
         # The request's own commit reports a store that fails.
         with suppress(StoreError):
-            most = _reservation(granted, facts, written + USUAL_OUTPUT)
+            most = _reservation(granted, info, written + USUAL_OUTPUT)
             await db.write(spend.update_reservation, id, most)
 
 
 async def _reserve(session: Session, model: Model, wanted: spend.Charge, id: str) -> int:
-    db, facts, state = session.runtime.db, await model.facts(), session.state
+    db, info, state = session.runtime.db, await model.info(), session.state
     # Nothing else spends from this budget before the reply has come.
     alone = not (state.settings.delegated or state.calls or state.open_jobs)
 
     async def attempt() -> Room:
         root, daily = await _root_settings(session), session.place.config.budget.daily_cost
         await check_priced(model, root.grant.limits)
-        return await db.write(_reserve_what_fits, id, db.holder, wanted, root, daily, facts, alone)
+        return await db.write(_reserve_what_fits, id, db.holder, wanted, root, daily, info, alone)
 
     room = await attempt()
     if not room.output:
@@ -199,7 +199,7 @@ def _reserve_what_fits(
     wanted: spend.Charge,
     root: RunSettings,
     daily: float | None,
-    facts: Facts,
+    info: ModelInfo,
     alone: bool = False,
 ) -> Room:
     limits, shared = root.grant.limits, cost_caps.caps_on(tx, root, daily)
@@ -208,7 +208,7 @@ def _reserve_what_fits(
     spent = replace(spend.total(tx, wanted.budget), cost_usd=spend.known_cost(tx, wanted.budget))
 
     def most(output: int) -> Usage:
-        return _with_output(wanted.usage, output, facts)
+        return _with_output(wanted.usage, output, info)
 
     def is_too_much(output: int, sharing: bool = False) -> bool:
         def share(in_flight: Sequence[Usage]) -> Usage:
@@ -226,12 +226,12 @@ def _reserve_what_fits(
             return Room(0, limit)
         output = _largest(min(full, USUAL_OUTPUT), is_too_much)
         # A model whose limit is not known might refuse more than the usual.
-        if facts.max_output:
+        if info.max_output:
             output = max(output, _largest(full, partial(is_too_much, sharing=True)))
         if (others or any(cap.reserved for cap in shared)) and output < min(full, SCANT_OUTPUT):
             return Room(0)
     granted = replace(wanted, usage=replace(wanted.usage, output_tokens=output))
-    spend.reserve(tx, id, holder, _reservation(granted, facts, USUAL_OUTPUT))
+    spend.reserve(tx, id, holder, _reservation(granted, info, USUAL_OUTPUT))
     return Room(output)
 
 

@@ -81,7 +81,7 @@ class ExtraTools(Feature):
         if not settings.options.get("offline"):
             tools.append(FETCH)
             if search := place.config.search:
-                from treadle.tools.search import Search
+                from treadle.tools.web_search import Search
 
                 tools.append(Search(search, place.env.get(search.key_env, "").strip()))
         return tools

@@ -127,7 +127,7 @@ async def _is_priced(place: Place, settings: RunSettings) -> bool | None:
             model = place.models.open(name, with_model(settings, name).base_url)
         except UsageError:
             return None
-        if (await model.facts()).priced:
+        if (await model.info()).priced:
             return True
     return False
 

@@ -121,7 +121,7 @@ class Equipment:
             with suppress(ToolError):
                 tool.parse(call.arguments)
                 return call
-        from treadle.tools.canonical import canonical
+        from treadle.tools.spellings import canonical
 
         return canonical(call, self.known, self._state().settings.cwd)
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.content import ToolCall
 from treadle.core.grant import Action, Verdict
-from treadle.policy.judging import FETCH
+from treadle.policy.policy import FETCH
 from treadle.runtime import permissions
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session

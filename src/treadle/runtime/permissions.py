@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from treadle.core.errors import SessionBusy, StoreError, ToolError, UsageError
 from treadle.core.events import Noted
 from treadle.core.grant import Action, Rule, Rules, Verdict
-from treadle.policy.judging import UNSANDBOXED, Policy, strictest
 from treadle.policy.paths import READERS, WRITERS
+from treadle.policy.policy import UNSANDBOXED, Policy, strictest
 from treadle.runtime import questions
 from treadle.runtime.feature import Feature
 from treadle.runtime.plan_mode import SUBMIT_PLAN, PlanMode
@@ -22,7 +22,7 @@ from treadle.store import questions as inbox
 from treadle.store.database import Tx
 
 if TYPE_CHECKING:
-    from treadle.policy.closed import Closed
+    from treadle.policy.credential_guard import Closed
 
 MISSPELT = "misspelt_rules"
 

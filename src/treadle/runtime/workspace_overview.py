@@ -19,7 +19,7 @@ from itertools import islice
 from pathlib import Path
 
 from treadle.core.grant import Action
-from treadle.policy.judging import Policy
+from treadle.policy.policy import Policy
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
 from treadle.workspace.git import Git, checkout_of, open_checkout

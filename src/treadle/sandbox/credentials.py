@@ -1,7 +1,7 @@
 """Keeps the user's credentials from confined commands, says so, and has their values masked.
 
 Files that hold them are hidden, variables are dropped unless the user names them, and settings that
-commands need are shown without them. The file tools are kept from them by `policy/closed.py`.
+commands need are shown without them. `policy/credential_guard.py` keeps the file tools from them.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from treadle.jobs.job import Launch
 from treadle.jobs.network import package_settings
 from treadle.jobs.sandbox.layout import Layer, Layout, access, under
 from treadle.policy import dotfiles, secret_values
-from treadle.policy.closed import files_in, remedy
+from treadle.policy.credential_guard import files_in, remedy
 from treadle.runtime import permissions
 from treadle.runtime.feature import Feature
 from treadle.runtime.secrets import Secrets

@@ -10,7 +10,7 @@ from treadle.core.content import Image
 from treadle.core.errors import ToolError, UsageError
 from treadle.core.events import Message
 from treadle.core.grant import Action, Grant
-from treadle.policy.judging import Policy
+from treadle.policy.policy import Policy
 from treadle.settings.skills import list_skills
 from treadle.settings.templates import list_templates
 from treadle.tools.bounds import MAX_BYTES

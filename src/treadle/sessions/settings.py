@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from treadle.app.registry import check_tool_names
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
-from treadle.policy.judging import Policy
+from treadle.policy.policy import Policy
 from treadle.runtime import budget
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime

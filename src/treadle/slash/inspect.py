@@ -37,7 +37,7 @@ async def mcp(desk: Desk, arguments: str) -> Outcome:
     untrusted = md.text(untrusted_notice(place.config))
     if not place.config.mcp:
         return Outcome(md.joined("No servers. Add one with `treadle mcp add`.", untrusted))
-    from treadle.mcp.probe import try_servers
+    from treadle.mcp.pool import try_servers
 
     problems: list[str] = []
     found = await try_servers(desk.runtime, place, await desk.workspace(), problems.append)

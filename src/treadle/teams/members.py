@@ -10,7 +10,7 @@ from treadle.core.content import Image
 from treadle.core.events import JobEnded, RunEnded
 from treadle.core.grant import RunSettings
 from treadle.goals import judge
-from treadle.policy.judging import Policy
+from treadle.policy.policy import Policy
 from treadle.runtime import children, jobs
 from treadle.runtime.session import Session
 from treadle.settings.options import ROLE_PROMPT

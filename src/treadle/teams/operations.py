@@ -13,7 +13,7 @@ from treadle.core.errors import SessionBusy, TreadleError, UsageError
 from treadle.core.events import Message, Status
 from treadle.core.mail import Change
 from treadle.core.next_action import PAUSED
-from treadle.policy.judging import Policy
+from treadle.policy.policy import Policy
 from treadle.runtime import budget
 from treadle.runtime.driver import Driver
 from treadle.runtime.result import QuestionInfo, describe_question

@@ -11,7 +11,7 @@ from treadle.core.errors import ToolError
 from treadle.core.events import Concluded, Event, Intent, Message, Noted
 from treadle.core.grant import Action
 from treadle.core.state import State
-from treadle.policy.judging import Policy
+from treadle.policy.policy import Policy
 from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.session import Session

@@ -1,1 +1,1 @@
-"""The tools that a model can call, one module each. `base` says what a tool is."""
+"""The tools that a model can call. `base` says what a tool is."""

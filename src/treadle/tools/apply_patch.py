@@ -10,7 +10,7 @@ from treadle.core.errors import ToolError
 from treadle.core.grant import Action, FileChange
 from treadle.tools.base import Context, Outcome
 from treadle.tools.edit_base import ChangingTool, Revision
-from treadle.tools.locating import expanded, locate
+from treadle.tools.paths import expanded, locate
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.workspace import files, patch, text
 from treadle.workspace.patch import Section

@@ -20,7 +20,7 @@ from treadle.core.grant import Action, FileChange
 from treadle.core.masks import REDACTED, adds_a_mask, unmasked
 from treadle.tools import syntax
 from treadle.tools.base import Args, Context, Outcome, Tool
-from treadle.tools.locating import locate
+from treadle.tools.paths import locate
 from treadle.workspace import diff, files, saving
 
 # Held from checking a file to saving it, so that two sessions of one runner lose no change.

@@ -15,7 +15,7 @@ from treadle.core.grant import Action
 from treadle.tools import images
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bounds import MAX_BYTES, MAX_LINES, head
-from treadle.tools.locating import locate
+from treadle.tools.paths import locate
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.workspace import files, text
 

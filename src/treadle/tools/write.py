@@ -6,7 +6,7 @@ from treadle.core.errors import ToolError
 from treadle.core.grant import FileChange
 from treadle.tools.base import Context, Outcome
 from treadle.tools.edit_base import ChangingTool, Revision
-from treadle.tools.locating import locate
+from treadle.tools.paths import locate
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.workspace import files, text
 

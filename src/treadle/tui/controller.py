@@ -107,8 +107,8 @@ class Seat:
             self.window = settings.context_window
             with suppress(TreadleError):
                 model = self.place.models.open(settings.model, settings.base_url)
-                facts = await model.facts()
-                self.window = self.window or facts.price_step or facts.context_window
+                info = await model.info()
+                self.window = self.window or info.price_step or info.context_window
 
     async def submit(self, text: str, images: Sequence[ImageSource], after: bool) -> slash.Outcome:
         self._typed[key := uuid4().hex] = text

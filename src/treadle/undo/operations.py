@@ -18,7 +18,7 @@ from msgspec.structs import asdict, replace
 from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.state import State
-from treadle.policy.judging import Policy
+from treadle.policy.policy import Policy
 from treadle.runtime.runtime import Runtime
 from treadle.store import jobs, log, sessions
 from treadle.store.database import Tx

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from treadle.core.errors import ToolError
 from treadle.core.events import Intent
 from treadle.core.grant import Action, FileChange, Verdict
-from treadle.policy.judging import Policy
+from treadle.policy.policy import Policy
 from treadle.runtime.feature import Feature
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.session import Session
 from treadle.store import sessions
 from treadle.teams.task import load
 from treadle.tools.base import Args, Context, Outcome, Tool
-from treadle.tools.grep import Grep, GrepArguments
+from treadle.tools.file_search import Grep, GrepArguments
 from treadle.tools.read import Read, ReadArguments
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.tools.write import WriteArguments

@@ -15,8 +15,8 @@ from treadle.core.grant import Think
 from treadle.core.live import Fragment
 from treadle.models import think_tags
 from treadle.models.codec import Json, decode, encode, well_formed
-from treadle.models.families import LEVELS, family_of, nearest
-from treadle.models.faults import stream_error
+from treadle.models.errors import stream_error
+from treadle.models.model_info import LEVELS, family_of, nearest
 from treadle.models.profiles import Quirks
 from treadle.models.request import Request
 from treadle.models.sse import EventReader

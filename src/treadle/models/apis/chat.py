@@ -19,7 +19,7 @@ from treadle.models.apis.base import (
     data_url,
 )
 from treadle.models.codec import Json, encode, json_object, present
-from treadle.models.faults import stream_error
+from treadle.models.errors import stream_error
 from treadle.models.request import Request
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")

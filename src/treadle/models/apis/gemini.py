@@ -19,7 +19,7 @@ from treadle.models.apis.base import (
     count,
 )
 from treadle.models.codec import Json, encode, json_object, present
-from treadle.models.families import LOW_TO_HIGH
+from treadle.models.model_info import LOW_TO_HIGH
 from treadle.models.request import Request
 
 SIGNATURE = "thoughtSignature"

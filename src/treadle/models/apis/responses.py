@@ -15,7 +15,7 @@ from treadle.models.apis.base import (
     data_url,
 )
 from treadle.models.codec import Json, present
-from treadle.models.faults import stream_error
+from treadle.models.errors import stream_error
 from treadle.models.profiles import effort
 from treadle.models.request import Request
 

@@ -9,7 +9,7 @@ import msgspec
 from treadle.core import events as ev
 from treadle.core.errors import ModelError
 from treadle.core.state import State
-from treadle.models.transcript import BYTES_PER_TOKEN, TOKENS_PER_IMAGE
+from treadle.models.encoded_history import BYTES_PER_TOKEN, TOKENS_PER_IMAGE
 from treadle.runtime.session import Session
 
 # What an API wraps a turn in.
@@ -56,7 +56,7 @@ def next_request(session: Session) -> int:
 
 async def window_of(session: Session) -> int | None:
     state = session.state
-    told = state.settings.context_window or (await session.model.facts()).context_window
+    told = state.settings.context_window or (await session.model.info()).context_window
     note = state.notes.get(WINDOW_TOPIC)
     learned = note["tokens"] if note and note["for"] == _setup(state) else None
     return min(filter(None, [told, learned]), default=None)
@@ -66,7 +66,7 @@ async def price_step_of(session: Session) -> int | None:
     """The size past which a request costs more for each token. A window that is given beats it."""
     if session.state.settings.context_window:
         return None
-    return (await session.model.facts()).price_step
+    return (await session.model.info()).price_step
 
 
 async def learn_window(session: Session, error: ModelError) -> None:

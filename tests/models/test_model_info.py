@@ -7,7 +7,7 @@ import pytest
 from tests.models.support import Talk, body
 from treadle.core.events import Message
 from treadle.core.grant import Think
-from treadle.models.families import FAMILIES
+from treadle.models.model_info import FAMILIES
 from treadle.models.profiles import PROFILES
 from treadle.testing import bash
 
@@ -99,6 +99,6 @@ async def test_no_listed_model_refuses_a_level(provider, scripted, catalog):
         talk = Talk(catalog().open(f"{provider}/{model}", scripted.url))
         for think in (None, *get_args(Think)):
             await talk.step(think=think)
-        facts = await talk.model.facts()
-        assert facts.priced and facts.context_window and facts.max_output
+        info = await talk.model.info()
+        assert info.priced and info.context_window and info.max_output
     assert not scripted.refusals

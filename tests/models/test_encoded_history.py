@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.models.support import BASH, Talk, body, transcript
 from treadle.core.content import Image, Opaque, Text, Thinking, ToolCall
 from treadle.core.events import Message, Reply, ToolResult
-from treadle.models import transcript as module
+from treadle.models import encoded_history as module
 from treadle.models.apis import APIS
 from treadle.models.profiles import PROFILES
 from treadle.models.request import Request

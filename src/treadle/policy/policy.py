@@ -20,11 +20,11 @@ from treadle.core.grant import Action, Mode, Rule, Rules, Verdict
 from treadle.jobs.sandbox import temp_folders
 from treadle.policy import paths
 from treadle.policy.paths import READERS, WRITERS, PathRule
-from treadle.policy.patterns import exactly, fixed_part, matches
+from treadle.policy.rules import exactly, fixed_part, matches
 
 if TYPE_CHECKING:
-    from treadle.policy.closed import Closed
     from treadle.policy.commands import Command
+    from treadle.policy.credential_guard import Closed
     from treadle.policy.shell import Line
 
 ALLOW = Verdict("allow")
@@ -116,14 +116,14 @@ class Policy:
 
     def why_closed(self, path: str) -> str:
         """With what the user can do about it. It is empty unless the path is closed."""
-        from treadle.policy.closed import remedy
+        from treadle.policy.credential_guard import remedy
 
         why = self.closed.why(path)
         return why and f"{why}. {remedy(path, self.cwd)}"
 
     @cached_property
     def closed(self) -> "Closed":
-        from treadle.policy.closed import Closed
+        from treadle.policy.credential_guard import Closed
 
         return Closed(self._env, self.cwd, self.rules.allow)
 
@@ -324,7 +324,7 @@ class Policy:
         self, command: "Command", allows: list[Rule], kind: str, *, confined: bool
     ) -> Iterator[Verdict]:
         """Only a rule that spells a danger out allows it, and some dangers have no spelling."""
-        from treadle.policy.dangers import danger_of
+        from treadle.policy.dangerous_commands import danger_of
 
         danger = danger_of(command, self.cwd, self._is_cache, confined=confined)
         if danger and danger.sign is None:

@@ -20,7 +20,7 @@ from treadle.core.events import Message
 from treadle.core.live import Notice
 from treadle.core.provider import ProviderConfig
 from treadle.models import retries
-from treadle.models.faults import http_error, stream_error
+from treadle.models.errors import http_error, stream_error
 from treadle.models.retries import Retries
 from treadle.testing import ScriptedModel, fail, say
 

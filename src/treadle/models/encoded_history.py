@@ -38,7 +38,7 @@ _NOTICE_TAG = re.compile(r"<(?=[\s/]{0,8}runtime[-_ ]notice)", re.IGNORECASE)
 _ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]|^[0-9-]")
 
 
-class Transcript:
+class EncodedHistory:
     def __init__(self, model: str, api: WireApi) -> None:
         self._model = model
         self._api = api

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from treadle.core.grant import Action, FileChange, Mode, Rules
 from treadle.policy import paths, shell
-from treadle.policy.judging import Policy
+from treadle.policy.policy import Policy
 
 
 @pytest.fixture

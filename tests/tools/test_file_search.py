@@ -10,9 +10,7 @@ from tests.settings.support import put
 from tests.tools.caller import Caller
 from treadle import testing
 from treadle.core.errors import ToolError
-from treadle.tools.find import Find
-from treadle.tools.grep import Grep
-from treadle.tools.ls import Ls
+from treadle.tools.file_search import Find, Grep, Ls
 from treadle.workspace import search
 
 TREE = {

@@ -1,0 +1,183 @@
+"""`ls`, `find` and `grep`, and the plan and the form of results that they share."""
+
+import asyncio
+import os
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cache
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from treadle.core.events import Intent
+from treadle.core.grant import Action
+from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.bounds import head
+from treadle.tools.paths import locate, spelt
+from treadle.tools.schema import UNLISTED, Arguments, Limit, NonEmpty
+from treadle.workspace import files, search, text
+from treadle.workspace.globs import Glob
+
+MAX_LINE_CHARS = 400
+MAX_CONTEXT_LINES = 100
+
+
+def look(tool: str, context: Context, path: str | None, pattern: str = "") -> Action:
+    summary = " in ".join(part for part in (pattern, path) if part) or "."
+    return Action(
+        tool, summary, read_only=True, reads=(locate(context, path or ".", reading=True),)
+    )
+
+
+def relative(context: Context, path: str, folder: str) -> str:
+    """The path from `folder`, or the whole of it if it lies outside."""
+    return spelt(context, path).removeprefix(os.path.join(folder, ""))
+
+
+def printable(name: str) -> str:
+    """A file's name as one line of valid text."""
+    return os.fsencode(name).decode(errors="backslashreplace").replace("\n", "\\n")
+
+
+def listing(
+    rows: Sequence[str], *, empty: str, rest: str, caveat: str = "", limit: int = 0
+) -> Outcome:
+    """As many rows as fit. `rest` says how to get those that do not."""
+    kept = head("".join(f"{row}\n" for row in rows[: limit or None]))
+    shown = kept.count("\n")
+    notes = [caveat] if caveat else []
+    if shown < len(rows):
+        notes.insert(0, f"Only {shown} of {len(rows)} are shown. {rest}")
+    elif not rows and not caveat:
+        notes.append(empty)
+    return Outcome(kept + "\n".join(f"[{note}]" for note in notes))
+
+
+class LsArguments(Arguments):
+    path: str | None = None
+    limit: Limit = 0
+
+
+class Ls(Tool[LsArguments]):
+    name = "ls"
+    description = "List a folder. Folders end in / and links in @."
+    arguments = LsArguments
+    read_only = True
+
+    async def plan(self, args: LsArguments, context: Context) -> Action:
+        return look(self.name, context, args.path)
+
+    async def run(self, args: LsArguments, intent: Intent, context: Context) -> Outcome:
+        (folder,) = intent.action.reads
+        with files.explained("list", args.path or "."):
+            rows = await asyncio.to_thread(_entries, folder)
+        rest = "Use find with a glob."
+        return listing(rows, empty="The folder is empty.", rest=rest, limit=args.limit)
+
+
+def _entries(folder: str) -> list[str]:
+    with os.scandir(folder) as entries:
+        return sorted(printable(entry.name) + _mark(entry) for entry in entries)
+
+
+def _mark(entry: os.DirEntry[str]) -> str:
+    if entry.is_symlink():
+        return "@"
+    return "/" if entry.is_dir() else ""
+
+
+class FindArguments(Arguments):
+    pattern: NonEmpty
+    path: str | None = None
+    limit: Limit = 0
+
+
+class Find(Tool[FindArguments]):
+    name = "find"
+    description = "Find files by glob, such as *.py or src/**/test_*. Skips ignored files."
+    arguments = FindArguments
+    read_only = True
+
+    async def plan(self, args: FindArguments, context: Context) -> Action:
+        return look(self.name, context, args.path, args.pattern)
+
+    async def run(self, args: FindArguments, intent: Intent, context: Context) -> Outcome:
+        (root,) = intent.action.reads
+        cwd = files.resolve(context.cwd, ".")
+        glob = Glob(args.pattern, spelt(context, root), cwd)
+
+        def wanted(path: str) -> bool:
+            return glob.matches(spelt(context, path)) and not context.why_closed(path)
+
+        with files.explained("search", args.path or "."):
+            found = await search.names(root, wanted, context.env)
+        rows = [printable(relative(context, hit.path, cwd)) for hit in found.hits]
+        empty = "No files match. Ignored files are not listed."
+        rest = "Narrow the search."
+        return listing(rows, empty=empty, rest=rest, caveat=found.caveat, limit=args.limit)
+
+
+class GrepArguments(Arguments):
+    pattern: NonEmpty
+    path: str | None = None
+    glob: str | None = None
+    context: Annotated[int, Meta(ge=0, description="Lines around each match")] = 0
+    output: Annotated[Literal["lines", "files", "counts"], UNLISTED] = "lines"
+    limit: Limit = 0
+
+
+class Grep(Tool[GrepArguments]):
+    name = "grep"
+    description = (
+        "Search a file or folder for a regular expression; (?i) ignores case. "
+        "glob, such as *.{c,h}, picks the files. Skips ignored files."
+    )
+    arguments = GrepArguments
+    read_only = True
+
+    async def plan(self, args: GrepArguments, context: Context) -> Action:
+        return look(self.name, context, args.path, args.pattern)
+
+    async def run(self, args: GrepArguments, intent: Intent, context: Context) -> Outcome:
+        (root,) = intent.action.reads
+        cwd = files.resolve(context.cwd, ".")
+        folder = root if os.path.isdir(root) else os.path.dirname(root)
+        glob = Glob(args.glob or "*", spelt(context, folder), cwd)
+
+        @cache
+        def wanted(path: str) -> bool:
+            return glob.matches(spelt(context, path)) and not context.hidden(path)
+
+        with files.explained("search", args.path or "."):
+            if root != folder:
+                files.inspect(root)
+            around = min(args.context, MAX_CONTEXT_LINES)
+            found = await search.lines(
+                root, args.pattern, wanted, context.env, around, count=args.output != "lines"
+            )
+        rows = [
+            _row(printable(relative(context, hit.path, cwd)), hit, args.output)
+            for hit in found.hits
+        ]
+        # The limit counts matches, and each comes with its context.
+        matches = [place for place, hit in enumerate(found.hits) if hit.matches]
+        limit = 0
+        if 0 < args.limit < len(matches):
+            last = found.hits[matches[args.limit - 1]]
+            limit = bisect_left(found.hits, (last.path, last.line + around + 1))
+        empty = "No matches. Ignored and binary files are not searched."
+        return listing(
+            rows, empty=empty, rest="Narrow the search.", caveat=found.caveat, limit=limit
+        )
+
+
+def _row(name: str, hit: search.Hit, output: str) -> str:
+    if output != "lines":
+        return name if output == "files" else f"{name}:{hit.matches}"
+    mark = ":" if hit.matches else "-"
+    return f"{name}{mark}{hit.line}{mark}{_excerpt(hit.content)}"
+
+
+def _excerpt(content: bytes) -> str:
+    line = text.shown(content).removesuffix("\r")
+    return line if len(line) <= MAX_LINE_CHARS else f"{line[:MAX_LINE_CHARS]} [cut: use read]"
