@@ -74,10 +74,11 @@ async def test_in_the_users_home_only_new_things_can_be_changed(run, model):
 SUSPENDS_ITSELF = """
 import os, signal, sys
 from pathlib import Path
-from treadle.workspace import snapshot_cache, snapshots
-from treadle.workspace.git_state.recording import archive_of
+from treadle.workspace import snapshots
+from treadle.workspace.git_state.archive import archive_of
+from treadle.workspace.snapshots.cache import cache_of
 store = snapshots.store_for(Path(sys.argv[1]), Path(sys.argv[2]))
-with snapshot_cache.cache_of(store), archive_of(store).locked():
+with cache_of(store), archive_of(store).locked():
     os.kill(os.getpid(), signal.SIGSTOP)
 """
 

@@ -97,7 +97,7 @@ def remove_worktree(worktree: Worktree, origin: Git, tip: str) -> bool:
         if holds_work(worktree, origin):
             return False
         # Git would refuse one that has submodules or copies, which have just been looked at.
-        origin.run("worktree", "remove_worktree", "--force", str(worktree.path))
+        origin.run("worktree", "remove", "--force", str(worktree.path))
     (worktree.folder / "ready").unlink(missing_ok=True)
     _forget_copies(worktree)
     origin.run("update-ref", "-d", f"refs/heads/{worktree.branch}", tip)
@@ -108,7 +108,7 @@ def destroy_worktree(worktree: Worktree) -> None:
     """Removes it with its branch and its records, whatever it holds."""
     with worktree.git(worktree.origin) as origin:
         remove_trees(worktree.path)
-        origin.run("worktree", "remove_worktree", "--force", str(worktree.path))
+        origin.run("worktree", "remove", "--force", str(worktree.path))
         origin.run("update-ref", "-d", f"refs/heads/{worktree.branch}")
         remove_trees(worktree.folder)
 
