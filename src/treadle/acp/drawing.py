@@ -157,7 +157,7 @@ class Drawing:
                 self._rows.pop(call, None)
                 shown = diffs(diff, self._cwd) or [verbatim(text)]
                 yield progress(call, status="failed" if is_error else "completed", content=shown)
-            case entries.Mode(mode):
+            case entries.ModeInUse(mode):
                 yield from self.mode(mode)
             case entries.Checklist(items=items):
                 plan = [_plan_entry(item) for item in items]

@@ -76,7 +76,7 @@ class Progress:
                 self.last_text = text
             case entries.RunOutcome():
                 self._outcome, self._resumable = entry, entry.resumable
-            case entries.Mode(begins_run=True) if self._outcome:
+            case entries.ModeInUse(begins_run=True) if self._outcome:
                 self._draw(self._outcome, root)
                 self._outcome = None
             case entries.ForkPoint() | entries.Undone():

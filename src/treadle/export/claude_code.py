@@ -11,14 +11,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from treadle.export.jsonl import Log
-from treadle.export.lines import Damaged, Line
-from treadle.export.log_builder import Block, Content, Conversation, blocks
+from treadle.export.jsonl import DamagedLine, JsonLine
+from treadle.export.log_builder import ContentBlock, ImportedLog, LogBuilder, MessageContent, blocks
 
 SPEAKERS = ("user", "assistant")
 
 
-class Node(Struct, rename="camel"):
+class ClaudeNode(Struct, rename="camel"):
     type: str
     uuid: str | None = None
     parent_uuid: str | None = None
@@ -30,63 +29,65 @@ class Node(Struct, rename="camel"):
     attachment: dict[str, Any] = {}
 
 
-class Message(Struct):
-    content: Content
+class ClaudeMessage(Struct):
+    content: MessageContent
     id: str | None = None
     model: str = ""
 
 
-class Turn(Struct, rename="camel"):
-    message: Message
+class ClaudeTurn(Struct, rename="camel"):
+    message: ClaudeMessage
     timestamp: datetime | None = None
     is_meta: bool = False
     is_compact_summary: bool = False
     is_api_error_message: bool = False
 
 
-class Carried(Struct):
-    content: Content
+class ContentField(Struct):
+    content: MessageContent
 
 
-def recognises(lines: Sequence[Line]) -> bool:
+def recognises(lines: Sequence[JsonLine]) -> bool:
     return any(line.fields.get("type") in SPEAKERS and "uuid" in line.fields for line in lines)
 
 
-def read(lines: Sequence[Line]) -> Log:
-    nodes = [(line, line.read(Node)) for line in lines]
+def read(lines: Sequence[JsonLine]) -> ImportedLog:
+    nodes = [(line, line.read(ClaudeNode)) for line in lines]
     for line, node in nodes:
         role = node.message.get("role") if isinstance(node.message, dict) else None
         if role in SPEAKERS and not (node.type in SPEAKERS and node.uuid):
-            raise Damaged(line.number, "it holds a turn, and lacks a turn's `type` or `uuid`")
+            raise DamagedLine(line.number, "it holds a turn, and lacks a turn's `type` or `uuid`")
     # A resumed session writes some entries again.
     by_id = {node.uuid: (line, node) for line, node in nodes if node.uuid}
-    turns = {id: line.read(Turn) for id, (line, node) in by_id.items() if node.type in SPEAKERS}
+    turns = {
+        id: line.read(ClaudeTurn) for id, (line, node) in by_id.items() if node.type in SPEAKERS
+    }
     replies, results = _gathered((id, by_id[id][0], turn) for id, turn in turns.items())
-    talk = Conversation("Claude Code")
+    builder = LogBuilder("Claude Code")
     for id in _live_branch({id: node for id, (_, node) in by_id.items()}):
         (line, node), said = by_id[id], turns.get(id)
-        talk.move_to(line.number, said.timestamp if said else None)
+        builder.move_to(line.number, said.timestamp if said else None)
         if node.attachment.get("type") == "queued_command":
             typed = node.attachment.get("commandMode", "prompt") == "prompt"
             by_user = typed and not node.attachment.get("isMeta")
-            talk.say(_content(line, node.attachment.get("prompt")), by_user=by_user)
+            builder.say(_content(line, node.attachment.get("prompt")), by_user=by_user)
         elif said is None or said.is_api_error_message:
             continue
         elif node.type == "assistant":
-            talk.reply(said.message.model, replies.pop(said.message.id or id, []), results)
+            builder.reply(said.message.model, replies.pop(said.message.id or id, []), results)
         elif said.is_compact_summary:
-            talk.summarise(said.message.content, talk.turns)
+            builder.summarise(said.message.content, builder.turns)
         else:
             own = [block for block in blocks(said.message.content) if block.type != "tool_result"]
-            talk.say(own, by_user=not said.is_meta)
-    return talk.finish(next((n.custom_title for _, n in reversed(nodes) if n.custom_title), ""))
+            builder.say(own, by_user=not said.is_meta)
+    return builder.finish(next((n.custom_title for _, n in reversed(nodes) if n.custom_title), ""))
 
 
 def _gathered(
-    turns: Iterable[tuple[str, Line, Turn]],
-) -> tuple[dict[str, list[Block]], dict[str, tuple[Content, bool]]]:
+    turns: Iterable[tuple[str, JsonLine, ClaudeTurn]],
+) -> tuple[dict[str, list[ContentBlock]], dict[str, tuple[MessageContent, bool]]]:
     """Each message's blocks, which are spread over several lines, and each call's result."""
-    replies: dict[str, list[Block]] = defaultdict(list)
+    replies: dict[str, list[ContentBlock]] = defaultdict(list)
     results = {}
     for id, line, turn in turns:
         replies[turn.message.id or id] += blocks(turn.message.content)
@@ -96,11 +97,11 @@ def _gathered(
     return replies, results
 
 
-def _content(line: Line, value: object) -> Content:
-    return Line(line.number, {"content": value}).read(Carried).content
+def _content(line: JsonLine, value: object) -> MessageContent:
+    return JsonLine(line.number, {"content": value}).read(ContentField).content
 
 
-def _live_branch(nodes: dict[str, Node]) -> list[str]:
+def _live_branch(nodes: dict[str, ClaudeNode]) -> list[str]:
     # A sub-agent's own file has nothing but side entries.
     main = [id for id, node in nodes.items() if not node.is_sidechain] or list(nodes)
     line_before = dict(zip(main[1:], main, strict=False))

@@ -28,7 +28,7 @@ GIST_SECONDS = 120
 CHUNK_BYTES = 1 << 20
 
 
-class Writer(Protocol):
+class FormatWriter(Protocol):
     def body(self, records: Iterable[ev.Record]) -> Iterator[bytes]:
         """One session's events."""
 
@@ -39,7 +39,7 @@ class Writer(Protocol):
 class Export:
     """The bodies wait in a temporary file, since what stands before them depends on them."""
 
-    def __init__(self, filename: str, writer: Writer, redactor: Redactor) -> None:
+    def __init__(self, filename: str, writer: FormatWriter, redactor: Redactor) -> None:
         self.filename = filename
         # The first fault of each session that has one.
         self.damage: dict[str, str] = {}
@@ -127,12 +127,12 @@ def _shared(event: ev.Event) -> ev.Event:
     return replace(event, context=None) if isinstance(event, ev.Rewound) else event
 
 
-def _writer(format: Format) -> Writer:
+def _writer(format: Format) -> FormatWriter:
     if format == "jsonl":
-        return jsonl.Writer()
+        return jsonl.JsonlWriter()
     from treadle.export import render
 
-    return render.Page() if format == "html" else render.Markdown()
+    return render.HtmlWriter() if format == "html" else render.MarkdownWriter()
 
 
 async def share(runtime: Runtime, made: Export) -> str:

@@ -16,8 +16,7 @@ from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.state import State, apply
 from treadle.export import claude_code, jsonl, pi
-from treadle.export.jsonl import Listed
-from treadle.export.lines import MAX_FILE_BYTES, Damaged, Line, read_lines
+from treadle.export.jsonl import DamagedLine, JsonLine, ListedSession, read_lines
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.fork import check_unused, detach
@@ -31,11 +30,13 @@ from treadle.store.sessions import SessionRow
 
 # Our own file says within this many bytes that it is ours.
 MARK_WITHIN_BYTES = 1_000_000
+# Of another agent's file, which is read whole. Ours are read line by line, and have no limit.
+MAX_FILE_BYTES = 256_000_000
 
 
-class Source(NamedTuple):
+class SessionFile(NamedTuple):
     # The root is first, and parents come early.
-    sessions: list[Listed]
+    sessions: list[ListedSession]
     # Goes through the file anew, and gives each record with the number of its line.
     records: Callable[[], Iterator[tuple[int, ev.Record]]]
 
@@ -81,7 +82,7 @@ async def import_session(
         return await runtime.db.write(store)
 
 
-def _read(file: IO[bytes], temporary: Callable[[], IO[bytes]]) -> Source:
+def _read(file: IO[bytes], temporary: Callable[[], IO[bytes]]) -> SessionFile:
     """Checks all of the file, before the store is locked for it."""
     if not file.seekable():
         shutil.copyfileobj(file, file := temporary())
@@ -92,8 +93,8 @@ def _read(file: IO[bytes], temporary: Callable[[], IO[bytes]]) -> Source:
     readable = not too_large or jsonl.TYPE.encode() in start
     first = next(read_lines(file), None) if readable else None
     if first and first.fields.get("type") == jsonl.TYPE:
-        reader = jsonl.Reader(first, temporary())
-        found = Source(reader.listed, lambda: reader.records(read_lines(file)))
+        reader = jsonl.JsonlReader(first, temporary())
+        found = SessionFile(reader.listed, lambda: reader.records(read_lines(file)))
     elif too_large:
         raise UsageError(f"the file is over the limit of {MAX_FILE_BYTES:,} bytes")
     else:
@@ -102,7 +103,7 @@ def _read(file: IO[bytes], temporary: Callable[[], IO[bytes]]) -> Source:
     return found
 
 
-def _of_another_agent(lines: list[Line]) -> Source:
+def _of_another_agent(lines: list[JsonLine]) -> SessionFile:
     if lines and lines[0].fields.get("type") == "session":
         read = pi.read(lines)
     elif claude_code.recognises(lines):
@@ -112,11 +113,11 @@ def _of_another_agent(lines: list[Line]) -> Source:
             "it is not a session of Treadle, pi or Claude Code" if lines else "it is empty",
             "`treadle export SESSION` writes one.",
         )
-    listed = Listed(read.id, read.title, len(read.records))
-    return Source([listed], lambda: zip(read.lines, read.records, strict=True))
+    listed = ListedSession("", read.title, len(read.records))
+    return SessionFile([listed], lambda: zip(read.lines, read.records, strict=True))
 
 
-def _check(found: Source) -> None:
+def _check(found: SessionFile) -> None:
     """Refuses a log that cannot be folded, or whose history no provider would take."""
     lengths = {each.id: each.events for each in found.sessions}
     states = {id: State() for id in lengths}
@@ -131,17 +132,17 @@ def _check(found: Source) -> None:
 def _check_next(state: State, line: int, record: ev.Record) -> None:
     event = record.event
     if state.latest is None and not isinstance(event, ev.RunStarted):
-        raise Damaged(line, "a session has to begin with `run_started`")
+        raise DamagedLine(line, "a session has to begin with `run_started`")
     if state.calls and isinstance(event, BETWEEN_STEPS):
-        raise Damaged(line, f"the call {next(iter(state.calls))!r} before it has no result")
+        raise DamagedLine(line, f"the call {next(iter(state.calls))!r} before it has no result")
     try:
         apply(state, record)
     except log.MISFITS:
-        raise Damaged(line, f"this `{record.type}` refers to nothing before it") from None
+        raise DamagedLine(line, f"this `{record.type}` refers to nothing before it") from None
     if isinstance(event, ev.Reply) and len(event.calls) != len(state.calls):
-        raise Damaged(line, "two of its calls have the same id")
+        raise DamagedLine(line, "two of its calls have the same id")
     if isinstance(event, ev.Compacted | ev.Rewound) and not well_paired(state):
-        raise Damaged(line, "it parts a call from its result")
+        raise DamagedLine(line, "it parts a call from its result")
 
 
 async def _settings(runtime: Runtime, place: Place, cwd: Path, given: opt.Options) -> RunSettings:

@@ -1,8 +1,8 @@
 """Builds a log from another agent's turns. Whatever they are, each call gets one result."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct, field
@@ -11,7 +11,6 @@ from treadle.core import events as ev
 from treadle.core.content import Image, Part, Text, Thinking, ToolCall
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
-from treadle.export.jsonl import Log
 from treadle.tools.images import BadImage, prepare
 
 NO_RESULT = "The imported session has no result for this call. It may or may not have run."
@@ -20,12 +19,12 @@ SUMMARY = "This summary stands in for the earlier part of the conversation:\n\n"
 UNSET = RunSettings(cwd="", model="")
 
 
-class Source(Struct):
+class ImageSource(Struct):
     media_type: str = ""
     data: Any = None
 
 
-class Block(Struct):
+class ContentBlock(Struct):
     """A piece of a message. pi and Claude Code agree on most of its fields."""
 
     type: str
@@ -39,21 +38,30 @@ class Block(Struct):
     # An image, with pi's two fields or Claude Code's `source`.
     data: Any = None
     mime_type: str = field(name="mimeType", default="")
-    source: Source | str | None = None
+    source: ImageSource | str | None = None
     # Claude Code's result.
     tool_use_id: str = ""
     content: Any = None
     is_error: bool | None = None
 
 
-Content = str | list[Block] | None
+MessageContent = str | list[ContentBlock] | None
 
 
-def blocks(content: Content) -> list[Block]:
-    return [Block("text", content)] if isinstance(content, str) else content or []
+def blocks(content: MessageContent) -> list[ContentBlock]:
+    return [ContentBlock("text", content)] if isinstance(content, str) else content or []
 
 
-class Conversation:
+class ImportedLog(NamedTuple):
+    """Another agent's session, as our events."""
+
+    title: str
+    records: list[ev.Record]
+    # The line of each record.
+    lines: Sequence[int]
+
+
+class LogBuilder:
     def __init__(self, agent: str) -> None:
         self._agent = agent
         self._records: list[ev.Record] = []
@@ -70,7 +78,7 @@ class Conversation:
     def move_to(self, line: int, time: datetime | None) -> None:
         self._line, self._at = line, max(self._at, time.timestamp() if time else 0)
 
-    def say(self, content: Content, *, by_user: bool = True) -> None:
+    def say(self, content: MessageContent, *, by_user: bool = True) -> None:
         text, images = _text_and_images(content)
         if not (text.strip() or images):
             return
@@ -81,7 +89,10 @@ class Conversation:
         self._add(ev.Message(text, images, "user" if by_user else "runtime", by_user))
 
     def reply(
-        self, model: str, content: Content, results: Mapping[str, tuple[Content, bool]]
+        self,
+        model: str,
+        content: MessageContent,
+        results: Mapping[str, tuple[MessageContent, bool]],
     ) -> None:
         """`results` has each call's content and whether it is an error, by the agent's id."""
         parts = [part for block in blocks(content) if (part := self._part(block))]
@@ -98,7 +109,7 @@ class Conversation:
             text, images = _text_and_images(result)
             self._add(ev.ToolResult(call.id, text, is_error, images))
 
-    def summarise(self, summary: Content, kept_from: int) -> None:
+    def summarise(self, summary: MessageContent, kept_from: int) -> None:
         """A summary replaces the turns before `kept_from`, which is an earlier value of `turns`."""
         text = _text_and_images(summary)[0]
         kept_from = max(kept_from, self._summarised or 0)
@@ -106,13 +117,13 @@ class Conversation:
         self._summarised = kept_from
         self._add(ev.Compacted("full", SUMMARY + text, text, (), start))
 
-    def finish(self, title: str) -> Log:
+    def finish(self, title: str) -> ImportedLog:
         if not self._records:
             raise UsageError(f"this session of {self._agent} holds no conversation")
         self._end_run()
-        return Log("", title or self._request, self._records, self._lines)
+        return ImportedLog(title or self._request, self._records, self._lines)
 
-    def _part(self, block: Block) -> Part | None:
+    def _part(self, block: ContentBlock) -> Part | None:
         if block.type in ("toolCall", "tool_use"):
             self._calls += 1
             arguments = msgspec.json.encode(block.arguments or block.input or {}).decode()
@@ -132,7 +143,7 @@ class Conversation:
         self.turns += isinstance(event, ev.Turn)
 
 
-def _text_and_images(content: Content) -> tuple[str, tuple[Image, ...]]:
+def _text_and_images(content: MessageContent) -> tuple[str, tuple[Image, ...]]:
     texts, images = [], []
     for block in blocks(content):
         if block.type == "text":
@@ -144,10 +155,10 @@ def _text_and_images(content: Content) -> tuple[str, tuple[Image, ...]]:
     return "\n".join(texts), tuple(images)
 
 
-def _image(block: Block) -> Image | None:
+def _image(block: ContentBlock) -> Image | None:
     source = block.source
-    if not isinstance(source, Source):
-        source = Source(block.mime_type, block.data)
+    if not isinstance(source, ImageSource):
+        source = ImageSource(block.mime_type, block.data)
     try:
         return prepare(msgspec.convert(source.data, bytes)).image if block.type == "image" else None
     except (msgspec.ValidationError, BadImage):

@@ -26,14 +26,14 @@ HIDDEN = (
     # These say how a run stands for the moment.
     entries.StreamEnded,
     entries.CallRunning,
-    entries.Mode,
+    entries.ModeInUse,
     entries.ContextSize,
     entries.Queued,
 )
 NO_RESULT = entries.CallEnded("", "[No result was recorded.]")
 
 
-class Section(NamedTuple):
+class Passage(NamedTuple):
     kind: Literal["user", "model", "thinking", "call", "error", "note"]
     label: str
     texts: Sequence[str] = ()
@@ -41,8 +41,8 @@ class Section(NamedTuple):
     images: Sequence[Image] = ()
 
 
-def _sections(records: Iterable[Record]) -> Iterator[tuple[int | None, Section]]:
-    """Each with its event's number. A call and its result are one section."""
+def _passages(records: Iterable[Record]) -> Iterator[tuple[int | None, Passage]]:
+    """Each with its event's number. A call and its result are one passage."""
     projection = Projection()
     waiting: dict[str, tuple[int | None, entries.CallMade]] = {}
     for record in records:
@@ -54,37 +54,37 @@ def _sections(records: Iterable[Record]) -> Iterator[tuple[int | None, Section]]
                 waiting[entry.call] = record.seq, entry
             elif isinstance(entry, entries.CallEnded) and entry.call in waiting:
                 yield record.seq, _call(waiting.pop(entry.call)[1], entry)
-            elif not isinstance(entry, HIDDEN) and (section := _section(entry)):
-                yield record.seq, section
+            elif not isinstance(entry, HIDDEN) and (passage := _passage(entry)):
+                yield record.seq, passage
     yield from ((seq, _call(made, NO_RESULT)) for seq, made in waiting.values())
 
 
-def _section(entry: entries.Entry) -> Section | None:
+def _passage(entry: entries.Entry) -> Passage | None:
     match entry:
         case entries.UserText(text, images):
-            return Section("user", "User", [text], images=images)
+            return Passage("user", "User", [text], images=images)
         case entries.RuntimeText(text, images):
-            return Section("note", "Notice", [text], images=images)
+            return Passage("note", "Notice", [text], images=images)
         case entries.ModelText(text, model=model, is_json=is_json):
-            return Section("model", model or "Answer", [fenced(text, "json") if is_json else text])
+            return Passage("model", model or "Answer", [fenced(text, "json") if is_json else text])
         case entries.Thought(text):
-            return Section("thinking", "Reasoning", [text])
+            return Passage("thinking", "Reasoning", [text])
         case entries.QuestionPut(question=question):
             diff = question.action.diff if question.action else ""
-            return Section("note", "Question", [question.text], diff)
+            return Passage("note", "Question", [question.text], diff)
         case entries.RunOutcome(tone=tone, status=status, reason=reason):
-            return Section("error" if tone == "error" else "note", f"Run {status}", [reason])
+            return Passage("error" if tone == "error" else "note", f"Run {status}", [reason])
         case entries.Remark(text, detail=detail) if text:
             # A label is cut to one line, so a longer text goes below it.
             label, below = (text, "") if one_line(text) == text else ("Note", text)
-            return Section("note", label, [below, detail])
+            return Passage("note", label, [below, detail])
     return None
 
 
-def _call(made: entries.CallMade, ended: entries.CallEnded) -> Section:
+def _call(made: entries.CallMade, ended: entries.CallEnded) -> Passage:
     texts = [ended.text] if ended.diff else [made.spelt_out, ended.text]
     label = f"{made.tool} {made.summary}"
-    return Section("error" if ended.is_error else "call", label, texts, ended.diff, ended.images)
+    return Passage("error" if ended.is_error else "call", label, texts, ended.diff, ended.images)
 
 
 def _subtitle(outline: Outline) -> str:
@@ -92,15 +92,15 @@ def _subtitle(outline: Outline) -> str:
     return f"Session {outline.id} · {timestamp(outline.began)} · {steps}"
 
 
-class Page:
+class HtmlWriter:
     def __init__(self) -> None:
         # The event that shows each image, by its digest.
         self._shown: dict[bytes, int | None] = {}
 
     def body(self, records: Iterable[Record]) -> Iterator[bytes]:
-        for seq, section in _sections(records):
-            images = "".join(self._image(seq, image) for image in section.images)
-            yield f"{_as_html(seq, section, images)}\n".encode()
+        for seq, passage in _passages(records):
+            images = "".join(self._image(seq, image) for image in passage.images)
+            yield f"{_as_html(seq, passage, images)}\n".encode()
 
     def frame(self, outlines: Sequence[Outline]) -> list[bytes]:
         headers = [
@@ -135,25 +135,25 @@ def _head(title: str) -> str:
     return "\n".join(lines)
 
 
-def _as_html(seq: int | None, section: Section, images: str) -> str:
-    render = html.markdown if section.kind == "model" else html.preformatted
-    body = "".join(render(text) for text in section.texts if text.strip())
-    body += (html.diff(section.diff) if section.diff else "") + images
-    label = f'<span class="seq">{seq}</span>{html.text(one_line(section.label))}'
-    if section.kind in ("user", "model") or not body:
-        return f'<section class="{section.kind}"><div class="label">{label}</div>{body}</section>'
-    shown = " open" if section.diff or section.kind in ("error", "note") else ""
-    return f'<details class="{section.kind}"{shown}><summary>{label}</summary>{body}</details>'
+def _as_html(seq: int | None, passage: Passage, images: str) -> str:
+    render = html.markdown if passage.kind == "model" else html.preformatted
+    body = "".join(render(text) for text in passage.texts if text.strip())
+    body += (html.diff(passage.diff) if passage.diff else "") + images
+    label = f'<span class="seq">{seq}</span>{html.text(one_line(passage.label))}'
+    if passage.kind in ("user", "model") or not body:
+        return f'<section class="{passage.kind}"><div class="label">{label}</div>{body}</section>'
+    shown = " open" if passage.diff or passage.kind in ("error", "note") else ""
+    return f'<details class="{passage.kind}"{shown}><summary>{label}</summary>{body}</details>'
 
 
-class Markdown:
+class MarkdownWriter:
     def body(self, records: Iterable[Record]) -> Iterator[bytes]:
-        for seq, section in _sections(records):
-            render = _quoted if section.kind in ("user", "model") else fenced
-            blocks = [f"**{_inline(section.label)}** · {seq}"]
-            blocks += [render(text) for text in section.texts if text.strip()]
-            blocks += [fenced(section.diff, "diff")] if section.diff else []
-            blocks += ["(An image is left out.)"] * len(section.images)
+        for seq, passage in _passages(records):
+            render = _quoted if passage.kind in ("user", "model") else fenced
+            blocks = [f"**{_inline(passage.label)}** · {seq}"]
+            blocks += [render(text) for text in passage.texts if text.strip()]
+            blocks += [fenced(passage.diff, "diff")] if passage.diff else []
+            blocks += ["(An image is left out.)"] * len(passage.images)
             yield "".join(f"\n{block}\n" for block in blocks).encode()
 
     def frame(self, outlines: Sequence[Outline]) -> list[bytes]:

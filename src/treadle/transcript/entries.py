@@ -110,7 +110,7 @@ class CallEnded(Value, frozen=True):
     images: tuple[Image, ...] = ()
 
 
-class Mode(Value, frozen=True):
+class ModeInUse(Value, frozen=True):
     """The mode from here on, which need not be a new one."""
 
     mode: str
@@ -186,7 +186,7 @@ Entry = (
     | CallRunning
     | CallPrinted
     | CallEnded
-    | Mode
+    | ModeInUse
     | ContextSize
     | Remark
     | QuestionPut

@@ -149,10 +149,10 @@ def _course(event: ev.Event, memory: _Memory) -> Iterator[Entry]:
     match event:
         case ev.RunStarted(settings):
             memory.setup, memory.last_text = _setup(settings), ""
-            yield entries.Mode(settings.grant.mode, begins_run=True)
+            yield entries.ModeInUse(settings.grant.mode, begins_run=True)
         case ev.SettingsChanged(settings, reason):
             before, memory.setup = memory.setup, _setup(settings)
-            yield entries.Mode(settings.grant.mode, begins_run=False)
+            yield entries.ModeInUse(settings.grant.mode, begins_run=False)
             if reason or before not in ("", memory.setup):
                 yield Remark(reason or f"now {memory.setup}")
         case ev.Resumed():

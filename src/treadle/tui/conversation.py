@@ -11,7 +11,7 @@ from treadle.transcript.projection import Projection
 MAX_LIVE_CHARS = 20_000
 HIDDEN = (
     # The status line shows these.
-    entries.Mode,
+    entries.ModeInUse,
     entries.Queued,
     # `asking` puts the open ones, and an answer names its own.
     entries.QuestionPut,

@@ -33,7 +33,7 @@ GREETING = "Close this window whenever you like: `treadle -c` picks up where it 
 MARGIN = "  │ "
 
 
-class Drawing:
+class BlockDrawing:
     """One block's lines at one width, drawn again only when the block has changed."""
 
     def __init__(self, block: Block, width: int) -> None:

@@ -11,7 +11,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from treadle.tui.conversation import Block, Conversation
-from treadle.tui.drawing import Drawing
+from treadle.tui.drawing import BlockDrawing
 from treadle.tui.lines import BLANK
 
 FRAME_SECONDS = 1 / 25
@@ -40,7 +40,7 @@ class Transcript(Widget):
         self._top = 0
         self._shown: list[Block] = []
         self._starts: list[int] = []
-        self._drawings: dict[Block, Drawing] = {}
+        self._drawings: dict[Block, BlockDrawing] = {}
         self._width = 0
         self._frame_due = False
 
@@ -113,7 +113,8 @@ class Transcript(Widget):
     def _lay_out(self) -> None:
         self._shown = self.conversation.blocks + ([self.question] if self.question else [])
         self._drawings = {
-            block: self._drawings.get(block) or Drawing(block, self._width) for block in self._shown
+            block: self._drawings.get(block) or BlockDrawing(block, self._width)
+            for block in self._shown
         }
         self.lines, self._starts, before = [], [], None
         for block, drawing in self._drawings.items():

@@ -30,7 +30,7 @@ HEADERS = {
 }
 HIDDEN = (
     # The heading shows how the session stands.
-    entries.Mode,
+    entries.ModeInUse,
     entries.Queued,
     entries.ContextSize,
     # A call's row is there from when it is made, and looks no different while it runs.
