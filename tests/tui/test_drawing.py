@@ -13,7 +13,7 @@ from treadle.core.text import visible
 from treadle.testing import bash, call, say, think
 from treadle.tui import conversation
 from treadle.tui.conversation import Block, Conversation
-from treadle.tui.drawing import Drawing
+from treadle.tui.drawing import BlockDrawing
 from treadle.tui.markdown import Document
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
@@ -26,7 +26,7 @@ texts = st.lists(st.sampled_from(PIECES), max_size=20).map("".join)
 
 
 def drawn(block, width=60, opened=True):
-    return "\n".join(line.text.rstrip() for line in Drawing(block, width).lines(opened))
+    return "\n".join(line.text.rstrip() for line in BlockDrawing(block, width).lines(opened))
 
 
 def test_a_cells_progress_takes_one_line():
@@ -84,7 +84,7 @@ async def test_a_question_too_long_for_the_screen_says_so(terminal, model):
 @example("answer", "&#x202e;", 12, False)
 def test_any_content_stays_inert_and_inside_the_width(kind, text, width, opened):
     block = Block(kind, text, tool=text, summary=text, diff=text if len(text) % 2 else "")
-    for line in Drawing(block, width).lines(opened):
+    for line in BlockDrawing(block, width).lines(opened):
         assert line.cell_length <= width
         assert visible(line.text) == line.text
         assert not {"\n", "\t"} & set(line.text)
