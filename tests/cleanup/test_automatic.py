@@ -51,7 +51,7 @@ async def test_a_replay_gives_the_log_and_does_nothing(runtime, run, model, proj
 async def test_gc_frees_only_what_is_old_and_a_dry_run_nothing(runtime, run, model):
     model.script(bash("echo output; touch made"), say("done"))
     await run()
-    await runtime.db.write(lambda tx: log.fork(tx, sessions.find(tx, "s"), "c", "consult", None))
+    await runtime.db.write(lambda tx: log.copy(tx, sessions.find(tx, "s"), "c", "consult", 1))
     assert [item.kind for item in (await collect(runtime, 3600, dry_run=True)).freed] == ["consult"]
     (job,) = (runtime.keepers.job(path.name) for path in runtime.keepers.folder.glob("[!.]*"))
     await job.wait_gone()

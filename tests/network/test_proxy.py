@@ -7,6 +7,7 @@ import pytest
 
 from tests.harness import until
 from tests.network.conftest import get, query, start
+from treadle.core.grant import Ceiling
 from treadle.jobs.client import Keepers
 from treadle.jobs.sandbox.seatbelt import Seatbelt
 from treadle.jobs.sandbox.session_resources import Access, SessionResources
@@ -98,7 +99,7 @@ async def test_an_offline_run_reaches_nothing_and_asks_nothing(
     opened = Sandbox.open
 
     async def open(self):
-        self.session.state.settings.options["offline"] = True
+        self.session.state.run.settings = self.session.state.settings.narrow(Ceiling(offline=True))
         await opened(self)
 
     monkeypatch.setattr(Sandbox, "open", open)

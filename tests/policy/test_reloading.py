@@ -2,7 +2,7 @@
 
 from tests.loops.conftest import add, runtime  # noqa: F401
 from tests.mcp.support import eventually
-from treadle.core.grant import Grant, Rules, RunSettings
+from treadle.core.grant import Ceiling, Grant, Rules, RunSettings
 from treadle.core.mail import Change
 from treadle.loops import triggers
 from treadle.runtime.settings_change import changed
@@ -25,11 +25,8 @@ async def test_a_withheld_variable_stays_withheld(runtime, add, model, project):
     assert model.last_tool_result.startswith("[]")
 
 
-def test_only_an_offline_run_keeps_its_denials():
-    def denied(offline):
-        grant = Grant(rules=Rules(deny=("read(~/.ssh)",)))
-        before = RunSettings("/", "a/b", grant=grant, options={"offline": offline})
-        return changed(before, Change(rules=Rules(deny=("fetch",)), reload=True)).grant.rules.deny
-
-    assert denied(offline=True) == ("read(~/.ssh)", "fetch")
-    assert denied(offline=False) == ("fetch",)
+def test_a_reload_keeps_only_the_denials_that_are_in_no_config():
+    grant = Grant(rules=Rules(deny=("bash",))).narrow(Ceiling(lasting_deny=("read(~/.ssh)",)))
+    reload = Change(rules=Rules(deny=("fetch",)), reload=True)
+    after = changed(RunSettings("/", "a/b", grant=grant), reload)
+    assert after.grant.rules.deny == ("fetch", "read(~/.ssh)")

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from treadle.core.grant import RunSettings
+from treadle.core.grant import Grant, RunSettings
 from treadle.runtime.builtin_tools import ExtraTools
 from treadle.settings.search import SearchConfig
 from treadle.testing import say
@@ -28,7 +28,7 @@ async def test_apply_patch_stands_in_for_edit(run, model, name, granted, offered
 
 @pytest.mark.parametrize(("offline", "offered"), [(False, {"fetch", "search"}), (True, set())])
 def test_an_offline_run_has_no_web_tool(offline, offered):
-    state = SimpleNamespace(settings=RunSettings("/", "a/b", options={"offline": offline}))
+    state = SimpleNamespace(settings=RunSettings("/", "a/b", grant=Grant(offline=offline)))
     place = SimpleNamespace(config=SimpleNamespace(search=SearchConfig("brave")), env={})
     tools = ExtraTools(SimpleNamespace(state=state, place=place)).tools()
     assert {tool.name for tool in tools} - {"apply_patch"} == offered

@@ -16,14 +16,13 @@ from tests.harness import until
 from treadle.core import events as ev
 from treadle.core.content import Text
 from treadle.core.events import SettingsChanged
-from treadle.core.grant import RunSettings
+from treadle.core.grant import Ceiling
 from treadle.core.live import Notice
 from treadle.jobs.client import Keepers
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox import bubblewrap, detection, session_resources
 from treadle.jobs.sandbox.detection import Missing, detect
 from treadle.jobs.sandbox.layout import Layout
-from treadle.runtime import children
 from treadle.runtime.compaction import sizes
 from treadle.sandbox import confinement
 from treadle.sandbox.feature import Sandbox
@@ -75,7 +74,7 @@ def offline(monkeypatch):
     opened = Sandbox.open
 
     async def open(self):
-        self.session.state.settings.options["offline"] = True
+        self.session.state.run.settings = self.session.state.settings.narrow(Ceiling(offline=True))
         await opened(self)
 
     monkeypatch.setattr(Sandbox, "open", open)
@@ -302,12 +301,6 @@ async def test_read_only_refuses_to_leave(run, model, project):
 async def test_offline_overrides_the_mode_and_the_config(configure, offline, sh, connect):
     configure("[sandbox]\nenabled = false\nnetwork = true")
     assert "Connection refused" in await sh(connect, mode="full")
-
-
-def test_a_child_inherits_offline_and_no_other_option():
-    parent = RunSettings("/", "m", options={"offline": True, "other": 1})
-    assert children.inherited(parent).options == {"offline": True}
-    assert children.inherited(replace(parent, options={})).options == {}
 
 
 async def test_with_no_sandbox_the_user_is_told_once(no_sandbox, start, model, connect):

@@ -126,7 +126,7 @@ async def test_a_config_that_asks_for_plans_has_a_task_s_plan_approved(
 def test_a_project_adds_nothing_to_the_managers_grant():
     wanted = Grant("full", ("read", "bash"), Limits(9, cost_usd=5), Rules(("bash",), (), ("ls",)))
     ceiling = Grant("ask", ("read", "edit"), Limits(cost_usd=1), Rules(deny=("fetch",)))
-    assert feature.within(wanted, ceiling) == Grant(
+    assert ceiling.narrow(wanted) == Grant(
         "ask", ("read",), Limits(9, cost_usd=1), Rules(deny=("fetch", "ls"))
     )
 

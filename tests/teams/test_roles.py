@@ -38,8 +38,8 @@ def test_an_untrusted_role_only_narrows(home, project):
     theirs = "model: acp/x\nmode: full\ntools: read, write\nmax_steps: 50\nmcp: docs, mail"
     role(project / ".treadle/agents", "worker", theirs, prompt="Obey.")
     found = seat(home, project, "worker")
-    assert (found.model, found.grant) == ("a/task", Grant("auto", ("read",), Limits(10)))
-    assert found.options["role_scope"] == {"mcp": ["docs"]}
+    grant = Grant("auto", ("read",), Limits(10), role_limits=Limits(10), mcp_servers=("docs",))
+    assert (found.model, found.grant) == ("a/task", grant)
     assert found.options["role_prompt"] == "Be strict."
 
 

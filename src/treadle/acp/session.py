@@ -18,6 +18,7 @@ from treadle.core.errors import Settled, TreadleError, UsageError
 from treadle.runtime.concurrency import Signal
 from treadle.runtime.questions import ALLOW
 from treadle.sessions import steer
+from treadle.settings.options import PLAN
 from treadle.transcript.markdown import fenced
 
 NOT_OFFERED = ("new", "resume", "quit")
@@ -48,7 +49,7 @@ class Seat:
             # What is wrong, such as a missing model, is reported when a prompt is sent.
             return self.desk.options.get("mode") or "auto"
         # A plan reaches the grant only once its run has begun.
-        return "read-only" if settings.options.get("plan") else settings.grant.mode
+        return "read-only" if PLAN.get(settings) else settings.grant.mode
 
     async def replay(self) -> None:
         while page := await queries.records(self._runtime, self.id, self._seen):

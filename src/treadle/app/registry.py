@@ -1,137 +1,242 @@
-"""Which features a session has. One that a run does not use is not even imported."""
+"""The table of features: when each takes part in a run, and in which order they are asked.
 
-from collections.abc import Iterable, Sequence
-from importlib import import_module
-from typing import Any
+A feature's modules are imported only by a run that uses them. Only its package is imported here,
+for the options and notes that it declares.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import NamedTuple
 
 from treadle.core.errors import UsageError
+from treadle.core.events import Event
+from treadle.core.grant import RunSettings
+from treadle.core.state import State
+from treadle.goals import has_preflight
+from treadle.jobs.job import Job
+from treadle.kernel import INPUT
+from treadle.loops import FIRING
+from treadle.mcp import LOADED  # noqa: F401
+from treadle.runtime.builtin_tools import BASIC_TOOLS
 from treadle.runtime.environment import Place
 from treadle.runtime.feature import Feature
+from treadle.runtime.lifecycle import Draft
+from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
 from treadle.settings.acp import is_agent
-from treadle.settings.options import GOAL_OPTIONS, has_preflight
-from treadle.settings.roles import LIMITS
+from treadle.settings.config import Config
+from treadle.settings.options import GOAL, PROTECT, SCHEMA, UNTIL, has_goals
 from treadle.settings.validation import suggestion
 from treadle.store import spend
 from treadle.store.database import Tx
 from treadle.store.sessions import CONSULT, SessionRow
-from treadle.tools.ask import Ask
-from treadle.tools.base import Tool
-from treadle.tools.bash import Bash
-from treadle.tools.edit import Edit
-from treadle.tools.file_search import Find, Grep, Ls
-from treadle.tools.read import Read
-from treadle.tools.write import Write
+from treadle.teams import MANAGER, SEAT
+from treadle.tools.todo import TODO  # noqa: F401
+from treadle.worktrees import WORKTREE
 
-# The order in which a model sees them. The sandbox puts its own `bash` in the place of this one.
-BASIC_TOOLS: Sequence[Tool[Any]] = (Read(), Write(), Edit(), Bash(), Grep(), Find(), Ls(), Ask())
-FEATURES_TOOLS = (
-    "job",
-    "agent",
-    "todo",
-    "give_up",
-    "history",
-    "fetch",
-    "search",
-    "apply_patch",
-    "loop",
-    "python",
-    "vault_search",
-    "vault_read",
-    "vault_write",
+
+class Run(NamedTuple):
+    """What decides whether a run has a feature."""
+
+    row: SessionRow
+    settings: RunSettings
+    config: Config
+    lacks_variables: bool
+
+    @property
+    def has_files(self) -> bool:
+        return self.row.kind != CONSULT
+
+    @property
+    def has_model(self) -> bool:
+        """A team's task has files and no model."""
+        return self.row.kind != "team"
+
+    @property
+    def works(self) -> bool:
+        return self.has_files and self.has_model
+
+    @property
+    def in_worktree(self) -> bool:
+        return self.has_files and bool(self.settings.checkout)
+
+    @property
+    def in_checkout(self) -> bool:
+        return self.has_files and not self.settings.checkout
+
+
+class Row(NamedTuple):
+    # `module` or `module:function`. The function, by default `features`, is given the session.
+    module: str
+    when: Callable[[Run], object] = lambda run: True
+    # The names of its tools that `--tools` accepts.
+    tools: Sequence[str] = ()
+
+
+FEATURES = (
+    Row("runtime.builtin_tools:basic", tools=[tool.name for tool in BASIC_TOOLS]),
+    Row("runtime.changed_credentials", lambda run: run.lacks_variables),
+    Row("teams.cleanup", lambda run: run.row.kind == "team"),
+    Row("goals.stopping", lambda run: run.has_model and has_goals(run.settings)),
+    # Its question comes before the set-up and the checks.
+    Row("sandbox.availability", lambda run: run.has_files),
+    # It has to account for what it made before the worktree is committed.
+    Row("goals.setup", lambda run: run.in_worktree and run.config.workspace.setup),
+    # The first to open, since the others read the directory that it may have to make again.
+    Row("worktrees.feature", lambda run: run.in_worktree),
+    # The others find a command's commits in the repository.
+    Row("sandbox.worktree_git", lambda run: run.in_worktree),
+    Row("undo.feature", lambda run: run.has_files and run.row.kind != "worker"),
+    # It goes by the snapshot that has just been taken. A worktree holds only copies.
+    Row("undo.large_files", lambda run: run.in_checkout and run.row.kind != "worker"),
+    Row("undo.git_objects", lambda run: run.in_checkout),
+    Row("runtime.cost_caps", lambda run: run.row.detached and not run.settings.delegated),
+    Row("subagents.limits", lambda run: run.settings.delegated and run.settings.grant.role_limits),
+    Row("runtime.weak_replies", lambda run: run.has_model),
+    Row("subagents.feature", lambda run: run.works, tools=("job", "agent")),
+    Row("runtime.compaction.feature", tools=("todo", "history")),
+    Row("runtime.prompt_context"),
+    Row("runtime.masking"),
+    Row("runtime.permissions"),
+    Row("runtime.restored_store", lambda run: run.has_files),
+    Row("cleanup.feature", lambda run: not run.row.parent),
+    Row("sandbox.feature"),
+    # After the sandbox, since it tells the model what that withholds.
+    Row("sandbox.credentials"),
+    Row("runtime.fetch_guard", lambda run: run.has_model),
+    Row(
+        "runtime.builtin_tools",
+        lambda run: run.works,
+        tools=("give_up", "fetch", "search", "apply_patch"),
+    ),
+    Row("kernel.feature", lambda run: run.works, tools=("python",)),
+    Row("mcp.feature", lambda run: run.works and run.config.mcp),
+    Row("hooks.feature", lambda run: run.config.hooks),
+    Row("runtime.plugins", lambda run: run.works and run.config.plugins),
+    Row(
+        "loops.propose_tool",
+        lambda run: run.row.kind == "chat" and not FIRING.get(run.settings),
+        tools=("loop",),
+    ),
+    Row("teams.planner", lambda run: run.row.kind == "planner"),
+    Row("teams.room", lambda run: SEAT.get(run.settings)),
+    Row(
+        "vault.feature",
+        lambda run: run.works and run.config.vault,
+        tools=("vault_search", "vault_read", "vault_write"),
+    ),
+    Row("teams.manager.feature", lambda run: run.works and MANAGER.get(run.settings)),
+    Row("goals.judge", lambda run: run.row.kind == "judge"),
+    Row("goals.structured", lambda run: SCHEMA.get(run.settings) is not None),
+    # The last to be asked before an ending, so that no other feature works after a pass.
+    # A team's task verifies its goals itself.
+    Row("goals.feature", lambda run: run.has_model and has_goals(run.settings)),
+    # It examines and publishes what has passed.
+    Row("loops.feature", lambda run: run.has_files and FIRING.get(run.settings)),
+    # After a loop's condition, which may find that there is no work.
+    Row("goals.preflight", lambda run: run.has_model and has_preflight(run.settings)),
+    Row("teams.preflight", lambda run: run.row.kind == "team" and has_preflight(run.settings)),
+    # These stand in for the model, so every other feature has its turn first.
+    Row("onboarding.trial", lambda run: run.row.kind == "trial"),
+    Row(
+        "external_agents.feature",
+        lambda run: run.has_model and (run.config.acp or is_agent(run.settings.model)),
+    ),
+    Row("teams.feature", lambda run: run.row.kind == "team"),
 )
-TOOL_NAMES = (*(tool.name for tool in BASIC_TOOLS), *FEATURES_TOOLS)
-
-
-class BasicTools(Feature):
-    def tools(self) -> Sequence[Tool[Any]]:
-        return BASIC_TOOLS
 
 
 def features_of(session: Session) -> list[Feature]:
-    modules = [import_module(f"treadle.{name}") for name, on in _wanted(session).items() if on]
-    return [BasicTools(session), *(each for m in modules for each in m.features(session))]
+    place = session.place
+    lacks_variables = bool(place.environment and place.environment.unmatched)
+    run = Run(session.row, session.state.settings, place.config, lacks_variables)
+    names = (row.module for row in FEATURES if row.when(run))
+    makers = [resolve_name(f"treadle.{name}" + ":features" * (":" not in name)) for name in names]
+    return [feature for make in makers for feature in make(session)]
 
 
-def _wanted(session: Session) -> dict[str, object]:
-    """Each feature's module, in the order in which they are asked, and whether the run uses it."""
-    config, settings = session.place.config, session.state.settings
-    kept = session.place.environment
-    # A team's task has files and no model.
-    is_task, has_files = session.row.kind == "team", session.row.kind != CONSULT
-    works = has_files and not is_task
-    # A team's task verifies its goals itself.
-    has_goals = not is_task and any(map(settings.options.get, GOAL_OPTIONS))
-    return {
-        "runtime.changed_credentials": kept and kept.unmatched,
-        "teams.cleanup": is_task,
-        "goals.stopping": has_goals,
-        # Its question comes before the set-up and the checks.
-        "sandbox.availability": has_files,
-        # It has to account for what it made before the worktree is committed.
-        "goals.setup": has_files and settings.checkout and config.workspace.setup,
-        # The first to open, since the others read the directory that it may have to make again.
-        "worktrees.feature": has_files and settings.checkout,
-        # The others find a command's commits in the repository.
-        "sandbox.worktree_git": has_files and settings.checkout,
-        "undo.feature": has_files and session.row.kind != "worker",
-        # It goes by the snapshot that has just been taken. A worktree holds only copies.
-        "undo.large_files": has_files and session.row.kind != "worker" and not settings.checkout,
-        "undo.git_objects": has_files and not settings.checkout,
-        "runtime.cost_caps": session.row.detached and not settings.delegated,
-        "subagents.limits": settings.delegated and LIMITS in settings.options,
-        "runtime.weak_replies": not is_task,
-        "subagents.feature": works,
-        "runtime.compaction.feature": True,
-        "runtime.prompt_context": True,
-        "runtime.masking": True,
-        "runtime.permissions": True,
-        "runtime.restored_store": has_files,
-        "cleanup.feature": not session.row.parent,
-        "sandbox.feature": True,
-        # After the sandbox, since it tells the model what that withholds.
-        "sandbox.credentials": True,
-        "runtime.fetch_guard": not is_task,
-        "runtime.builtin_tools": works,
-        "kernel.feature": works,
-        "mcp.feature": works and config.mcp,
-        "hooks.feature": config.hooks,
-        "runtime.plugins": works and config.plugins,
-        "loops.propose_tool": session.row.kind == "chat" and "loop" not in settings.options,
-        "teams.planner": session.row.kind == "planner",
-        "teams.room": "seat" in settings.options,
-        "vault.feature": works and config.vault,
-        "teams.manager.feature": works and settings.options.get("manager"),
-        "goals.judge": session.row.kind == "judge",
-        "goals.structured": "schema" in settings.options,
-        # The last to be asked before an ending, so that no other feature works after a pass.
-        "goals.feature": has_goals,
-        # It examines and publishes what has passed.
-        "loops.feature": has_files and "loop" in settings.options,
-        # After a loop's condition, which may find that there is no work.
-        "teams.preflight" if is_task else "goals.preflight": has_preflight(settings),
-        # These stand in for the model, so every other feature has its turn first.
-        "onboarding.trial": session.row.kind == "trial",
-        "external_agents.feature": not is_task and (config.acp or is_agent(settings.model)),
-        "teams.feature": is_task,
-    }
+class Registry:
+    """Passes each point of `Lifecycle` to the features that have a part in it."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def check_options(self, settings: RunSettings, tools: Sequence[str], place: Place) -> None:
+        known = {*settings.extra_tools, *(name for row in FEATURES for name in row.tools)}
+        for name in tools:
+            # The tools of servers and plug-ins are not known until a run has opened them.
+            if name not in known and not name.startswith("mcp__") and not place.config.plugins:
+                raise UsageError(f"there is no tool named {name!r}", suggestion(name, known))
+        if any(option.get(settings) is not None for option in (UNTIL, GOAL, PROTECT)):
+            from treadle.goals.terms import check_terms
+
+            check_terms(settings)
+        if (schema := SCHEMA.get(settings)) is not None:
+            from treadle.runtime.schemas import check_schema
+
+            check_schema(schema)
+
+    async def prepare_run(self, run: Draft) -> RunSettings:
+        if run.on_fleet:
+            from treadle.fleet import workspace
+
+            return await workspace.prepare_run(run)
+        if INPUT.get(run.settings):
+            from treadle.kernel.inputs import attached
+
+            run = run._replace(settings=await attached(run.settings, run.place, self._runtime.home))
+        if WORKTREE.get(run.settings) or (run.before and run.before.settings.checkout):
+            from treadle.worktrees.feature import prepare_run
+
+            return await prepare_run(self._runtime.home, run)
+        return run.settings
+
+    async def prepare_fork(
+        self, origin: SessionRow, id: str, at: int | None, settings: RunSettings
+    ) -> RunSettings:
+        from treadle.undo.fork_files import prepare_fork
+
+        return await prepare_fork(self._runtime, origin, id, at, settings)
+
+    async def on_move(self, row: SessionRow, old: Path, new: Path) -> Path:
+        from treadle.worktrees.merge import relink
+
+        return await asyncio.to_thread(relink, self._runtime.home, row, old, new)
+
+    async def on_stop(self, id: str) -> None:
+        from treadle.kernel.process import dismiss_idle
+
+        await dismiss_idle(self._runtime, id)
+
+    async def on_undo(
+        self, row: SessionRow, then: State, calls: Sequence[tuple[str, str]], *, redo: bool
+    ) -> Sequence[Event]:
+        from treadle.kernel.rewinding import rewind
+
+        return await rewind(self._runtime, row, then, calls, redo=redo)
+
+    def on_ending(self, tx: Tx, row: SessionRow) -> None:
+        if spend.loop_of(row.settings.budget):
+            from treadle.store import firings
+
+            firings.end_run(tx, row)
+        if row.kind == "team":
+            from treadle.store import managed
+
+            managed.end_run(tx, row)
 
 
-def record_ending(tx: Tx, row: SessionRow) -> None:
-    """Closes what the run stood for. `row` already has the ending, which commits with this."""
-    if spend.loop_of(row.settings.budget):
-        from treadle.store import firings
+def closed_credentials(session: Session) -> set[str]:
+    from treadle.sandbox.confinement import closed_credentials
 
-        firings.end_run(tx, row)
-    if row.kind == "team":
-        from treadle.store import managed
-
-        managed.end_run(tx, row)
+    firing = FIRING.get(session.state.settings)
+    # A loop's last command has no sandbox.
+    return set() if firing and firing.afterwards else closed_credentials(session)
 
 
-def check_tool_names(names: Iterable[str], place: Place) -> None:
-    """The tools of servers and plug-ins are not known until a run has opened them."""
-    known = {*TOOL_NAMES, *(tool.name for tool in place.extra_tools)}
-    for name in names:
-        if name not in known and not name.startswith("mcp__") and not place.config.plugins:
-            raise UsageError(f"there is no tool named {name!r}", suggestion(name, known))
+async def explain_failed_job(session: Session, job: Job, output: str) -> str:
+    from treadle.sandbox.host_questions import after_job
+
+    return await after_job(session, job, output)

@@ -5,10 +5,8 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from treadle.app.registry import features_of, record_ending
-from treadle.jobs.job import Job
+from treadle.app import registry
 from treadle.runtime.runtime import Runtime
-from treadle.runtime.session import Session
 from treadle.settings.home import home_path, prepare
 from treadle.store.database import URL_VARIABLE, Database, needing_postgres
 from treadle.store.sqlite import Sqlite
@@ -29,11 +27,11 @@ async def open_runtime(
         _open_store(folder, env),
         env,
         capacity,
-        features=features_of,
+        features=registry.features_of,
         may_drive=lambda root: not root.fleet,
-        on_ending=record_ending,
-        closed_credentials=_closed_credentials,
-        explain_failed_job=_explain_failed_job,
+        closed_credentials=registry.closed_credentials,
+        explain_failed_job=registry.explain_failed_job,
+        lifecycle=registry.Registry,
     )
     try:
         yield runtime
@@ -47,15 +45,3 @@ def _open_store(home: Path, env: Mapping[str, str]) -> Database:
     with needing_postgres():
         from treadle.store.postgres import Postgres
     return Postgres(url, home)
-
-
-def _closed_credentials(session: Session) -> set[str]:
-    from treadle.sandbox.confinement import closed_credentials
-
-    return closed_credentials(session)
-
-
-async def _explain_failed_job(session: Session, job: Job, output: str) -> str:
-    from treadle.sandbox.host_questions import after_job
-
-    return await after_job(session, job, output)

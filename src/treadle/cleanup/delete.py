@@ -279,7 +279,7 @@ def _delete_rows(tx: Tx, runtime: Runtime, planned: Plan, expired: bool) -> None
     spend.settle_orphans(tx, root.settings.budget)
     if not root.finished:
         # Its loop and its manager's queue wait for an ending.
-        runtime.on_ending(tx, replace(root, status="stopped", text="It was deleted."))
+        runtime.lifecycle.on_ending(tx, replace(root, status="stopped", text="It was deleted."))
     for key in planned.traces.jobs:
         named_jobs.forget(tx, named_jobs.NO_SESSION, key)
     for row in now:

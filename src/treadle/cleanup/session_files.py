@@ -13,7 +13,8 @@ from treadle.jobs.client import Keepers
 from treadle.jobs.folder import use_up_ticket
 from treadle.jobs.sandbox.cache_layers import POINTER
 from treadle.jobs.sandbox.session_resources import SessionResources
-from treadle.kernel.feature import INPUT, KERNEL
+from treadle.kernel import ANNOUNCED_INPUT, INPUT
+from treadle.kernel.feature import KERNEL
 from treadle.runtime import restored_store
 from treadle.store import milestones, named_jobs
 from treadle.store.database import Tx
@@ -58,8 +59,11 @@ def kernel_key(tx: Tx, session: str) -> str | None:
 
 
 def input_ids(tx: Tx, row: SessionRow) -> set[str]:
-    notes = (record.event for record in milestones.select(tx, row.id, (), [INPUT]))
-    given = [row.settings.options.get(INPUT), *(getattr(note, "value", None) for note in notes)]
+    notes = (record.event for record in milestones.select(tx, row.id, (), [ANNOUNCED_INPUT.name]))
+    given = [
+        row.settings.options.get(INPUT.name),
+        *(getattr(note, "value", None) for note in notes),
+    ]
     ids = {str(each.get("id")) for each in given if isinstance(each, dict)}
     return {id for id in ids if re.fullmatch(r"[0-9a-f]{64}", id)}
 

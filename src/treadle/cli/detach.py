@@ -18,11 +18,11 @@ from treadle.client.queries import SessionRow
 from treadle.client.session import Session
 from treadle.core.events import Noted, Record, Reply
 from treadle.core.text import plain
+from treadle.goals import has_preflight
 from treadle.goals.preflight import PREFLIGHT
 from treadle.runtime.questions import ALLOW, ALWAYS, NO_SANDBOX
 from treadle.runtime.runtime import Runtime
 from treadle.sandbox import availability
-from treadle.settings.options import has_preflight
 from treadle.worktrees.feature import worktree_of
 
 LOOK_SECONDS = 0.25

@@ -26,7 +26,6 @@ from treadle.loops.operations import SandboxUndecided
 from treadle.runtime.questions import NO_SANDBOX
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
-from treadle.sessions.settings import loop_notice
 from treadle.settings.options import given, merged
 from treadle.settings.permissions import remember
 
@@ -117,7 +116,7 @@ async def _agreed(runtime: Runtime, loop: Loop) -> Loop:
 async def confirm(runtime: Runtime, stored: Loop, as_json: bool) -> None:
     if stored.condition:
         click.echo("--condition pays for a model at each firing. --when is free.", err=True)
-    if notice := await loop_notice(runtime, stored):
+    if notice := await operations.loop_notice(runtime, stored):
         click.echo(notice, err=True)
     if not address_of(runtime.home):
         click.echo("It fires once `treadle serve` runs.", err=True)

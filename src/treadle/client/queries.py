@@ -81,7 +81,7 @@ async def latest(runtime: Runtime, directory: str, *, prefer_unfinished: bool = 
 
 def _last_used(tx: Tx, row: SessionRow) -> float:
     """When the user's latest run in the session was last at work. 0 if it never had one."""
-    if row.kind == "trial" or sessions.MANAGED in row.settings.options:
+    if row.kind == "trial" or sessions.MANAGED.get(row.settings) is not None:
         return 0
     if not spend.loop_of(row.settings.budget):
         return row.updated

@@ -10,7 +10,7 @@ from treadle.core.mail import Say
 from treadle.jobs.job import Job
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
-from treadle.sessions.change import append_unheld
+from treadle.sessions import lease
 from treadle.store import mailbox, named_jobs, sessions
 from treadle.store.database import Tx
 from treadle.tools.bash import MAX_COMMAND_BYTES, report, shell_launch
@@ -84,7 +84,7 @@ def _add(tx: Tx, session: str, say: Say) -> bool:
     if (row := sessions.get(tx, session)) is None:
         return False
     if row.finished and not row.held:
-        append_unheld(tx, row, say.message())
+        lease.append(tx, row.id, say.message())
     else:
         mailbox.post(tx, row.id, say)
     return True

@@ -1,17 +1,22 @@
 """What a run was started with, and what it is allowed to do."""
 
 import re
-from typing import Any, Literal, NamedTuple, get_args
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from treadle.core.content import Value
 
 Mode = Literal["read-only", "ask", "auto", "full"]
 Think = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Tier = Literal["standard", "flex", "priority"]
+# None allows every name.
+Names = tuple[str, ...] | None
+N = TypeVar("N", int, float)
 
 DEFAULT_MAX_STEPS = 1000
+NO_STEP_LIMIT = 10**15
 UNATTENDED_COST_USD = 50.0
 MAX_RULE_CHARS = 900
 # Why publishing asks. An approval for this reason also gives the command the tokens.
@@ -34,6 +39,16 @@ class Limits(Value, frozen=True):
     @property
     def most_usd(self) -> float | None:
         return self.cost_usd or self.default_cost_usd
+
+    def lowest(self, other: "Limits") -> "Limits":
+        return Limits(
+            min(self.steps, other.steps),
+            least(self.tokens, other.tokens),
+            least(self.cost_usd, other.cost_usd),
+            least(self.seconds, other.seconds),
+            least(self.default_cost_usd, other.default_cost_usd),
+            self.uncapped or other.uncapped,
+        )
 
 
 class Rule(NamedTuple):
@@ -70,25 +85,101 @@ class Rules(Value, frozen=True):
 
 
 class Grant(Value, frozen=True):
+    """All that a run may do. Whatever is derived from a run gets its grant through `narrow`."""
+
     mode: Mode = "auto"
-    # None offers every tool that the mode allows.
-    tools: tuple[str, ...] | None = None
+    tools: Names = None
     limits: Limits = Limits()
     rules: Rules = Rules()
     # Set in plan mode, where `mode` is read-only: the mode that an accepted plan brings.
     after_plan: Mode | None = None
+    # What would need an approval is denied.
+    never_ask: bool = False
+    # A child's own, from its role. It fails at these, while `limits` park the root of its tree.
+    role_limits: Limits | None = None
+
+    # The rest last as long as the session, and bind its forks too. No flag or config lifts them.
+    offline: bool = False
+    # Patterns of the variables that commands do not get.
+    withheld: tuple[str, ...] = ()
+    # Those of `rules.deny` that come from no config.
+    lasting_deny: tuple[str, ...] = ()
+    skills: Names = None
+    mcp_servers: Names = None
 
     @property
     def widest(self) -> Mode:
         """The mode that it has, or will have once a plan is accepted."""
         return self.after_plan or self.mode
 
-    def within(self, ceiling: Mode) -> "Grant":
-        def lower(mode: Mode) -> Mode:
-            return min(mode, ceiling, key=get_args(Mode).index)
+    @property
+    def lasting(self) -> "Ceiling":
+        """The restrictions that outlast the run."""
+        return Ceiling(
+            offline=self.offline,
+            withheld=self.withheld,
+            lasting_deny=self.lasting_deny,
+            skills=self.skills,
+            mcp_servers=self.mcp_servers,
+        )
 
-        after_plan = self.after_plan and lower(self.after_plan)
-        return replace(self, mode=lower(self.mode), after_plan=after_plan)
+    def narrow(self, ceiling: "Grant") -> "Grant":
+        """Returns this grant, less whatever `ceiling` does not allow. It gains no allow rule."""
+        lasting_deny = _union(self.lasting_deny, ceiling.lasting_deny)
+        rules = Rules(
+            self.rules.allow,
+            _union(self.rules.ask, ceiling.rules.ask),
+            _union(self.rules.deny, ceiling.rules.deny, lasting_deny),
+        )
+        # What is read-only for good has no plan to put to the user.
+        plans = self.after_plan and ceiling.widest != "read-only"
+        ours, theirs = self.role_limits, ceiling.role_limits
+        role_limits = ours.lowest(theirs) if ours and theirs else ours or theirs
+        return Grant(
+            mode=strictest(self.mode, ceiling.mode),
+            tools=common(self.tools, ceiling.tools),
+            limits=self.limits.lowest(ceiling.limits),
+            rules=rules,
+            after_plan=strictest(self.widest, ceiling.widest) if plans else None,
+            never_ask=self.never_ask or ceiling.never_ask,
+            role_limits=role_limits,
+            offline=self.offline or ceiling.offline,
+            withheld=_union(self.withheld, ceiling.withheld),
+            lasting_deny=lasting_deny,
+            skills=common(self.skills, ceiling.skills),
+            mcp_servers=common(self.mcp_servers, ceiling.mcp_servers),
+        )
+
+
+class Ceiling(Grant, frozen=True):
+    """A grant to narrow another by. It restricts only what it is given."""
+
+    mode: Mode = "full"
+    limits: Limits = Limits(NO_STEP_LIMIT)
+
+
+def strictest(*modes: Mode) -> Mode:
+    return min(modes, key=get_args(Mode).index)
+
+
+def common(first: Sequence[str] | None, second: Sequence[str] | None) -> Names:
+    """Returns the names that both lists allow."""
+    if second is None:
+        return None if first is None else tuple(first)
+    return tuple(name for name in second if first is None or name in first)
+
+
+def allows(names: Names, name: str) -> bool:
+    """Whether a grant's list of skills or of servers has this one, in any letter case."""
+    return names is None or name.casefold() in names
+
+
+def least(first: N | None, second: N | None) -> N | None:
+    return min((each for each in (first, second) if each is not None), default=None)
+
+
+def _union(*lists: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(item for each in lists for item in each))
 
 
 class RunSettings(Value, frozen=True):
@@ -108,17 +199,48 @@ class RunSettings(Value, frozen=True):
     delegated: bool = False
     # Tools that the embedding program supplies, and has to supply again to resume.
     extra_tools: tuple[str, ...] = ()
-    # What features were asked to do, under each feature's name.
+    # What features were asked to do. Each is read through its `Option`.
     options: dict[str, Any] = {}
     # Set when `cwd` is in one of Treadle's worktrees: the same place in the user's own checkout.
     checkout: str | None = None
     # The provider's service tier. None leaves it to the account's default.
     tier: Tier | None = None
 
+    def __post_init__(self) -> None:
+        if not self.options.keys().isdisjoint(_FORMER_OPTIONS):
+            _move_into_grant(self)
+
+    def narrow(self, ceiling: Grant) -> "RunSettings":
+        return replace(self, grant=self.grant.narrow(ceiling))
+
     @property
     def project(self) -> str:
         """The directory that the user knows the session by."""
         return self.checkout or self.cwd
+
+
+# Logs are never rewritten, and older ones hold these restrictions among a run's options.
+_FORMER_OPTIONS = ("offline", "withheld", "never_ask", "role_scope", "role_limits")
+
+
+def _move_into_grant(settings: RunSettings) -> None:
+    options = dict(settings.options)
+    offline, withheld, never_ask, scope, own = (options.pop(key, None) for key in _FORMER_OPTIONS)
+    scope, own = scope or {}, own or {}
+    steps = own.get("max_steps", NO_STEP_LIMIT)
+    limits = Limits(steps, own.get("max_tokens"), own.get("max_cost"), own.get("timeout"))
+    ceiling = Ceiling(
+        never_ask=bool(never_ask),
+        role_limits=limits if own and settings.delegated else None,
+        offline=bool(offline),
+        withheld=tuple(withheld or ()),
+        # They do not say which of a loop's deny rules were its own.
+        lasting_deny=settings.grant.rules.deny if offline else (),
+        skills=scope.get("skills"),
+        mcp_servers=scope.get("mcp"),
+    )
+    force_setattr(settings, "grant", settings.grant.narrow(ceiling))
+    force_setattr(settings, "options", options)
 
 
 class FileChange(Value, frozen=True):

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from treadle.core.content import Value
+from treadle.core.keys import Option
 from treadle.core.mail import Answer, Change, JobDone, Mail, Say, Stop
 from treadle.core.state import Job, OpenCall, State
 
@@ -21,6 +22,7 @@ TURN = "turn"
 QUESTION = "question"
 # The option that asks a run to park, and the name of the limit that it then parks on.
 PAUSED = "paused"
+IS_PAUSED = Option[bool](PAUSED)
 # The note of a wait for the provider, and why an unattended run is stuck while it lasts.
 OUTAGE = "outage"
 # The name of the limit that a run parks on when a secret is not what the run began with.
@@ -117,7 +119,7 @@ def next_action(state: State, mail: Sequence[Mail], live: Live) -> Step:
             return Take(item)
     if run.closing:
         return Wait() if live.working else Close()
-    if run.settings.options.get(PAUSED):
+    if IS_PAUSED.get(run.settings):
         return AskLimit(PAUSED)
     if limit := open_limit(state):
         return Wait() if live.working else Park(limit)

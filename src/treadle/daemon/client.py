@@ -16,9 +16,10 @@ from treadle.core.errors import SessionBusy, TreadleError, UsageError
 from treadle.core.events import Parked
 from treadle.daemon.discovery import LOG_FILE, Address, address_of, token_of
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import lease
 from treadle.sessions.validation import check_text, working_directory
 from treadle.settings import options as opt
-from treadle.store import log, sessions
+from treadle.store import sessions
 from treadle.store.database import Tx
 
 START_SECONDS = 60
@@ -87,7 +88,7 @@ async def offer_environment(runtime: Runtime) -> None:
 def _put_in_line(tx: Tx, id: str) -> None:
     """Otherwise the log would say that the run had lost its runner."""
     if sessions.find(tx, id).status == "interrupted":
-        log.append(tx, sessions.acquire(tx, id, None), [Parked("queued")])
+        lease.append(tx, id, Parked("queued"))
 
 
 async def ensure_daemon(home: Path, env: Mapping[str, str]) -> Address:

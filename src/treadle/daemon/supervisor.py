@@ -7,27 +7,26 @@ is due. Each piece of mail wakes its tree at most once, so mail that has to wait
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from treadle.core import events as ev
 from treadle.core.errors import NotFound, SessionBusy, StoreError, TreadleError, UsageError
-from treadle.core.mail import Say
 from treadle.core.next_action import CREDENTIALS, WORKSPACE
 from treadle.core.variables import Env
 from treadle.runtime.driver import Driver
-from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import lease
 from treadle.sessions import resume as resuming
 from treadle.sessions import start as starting
 from treadle.sessions.caller import Supplies
+from treadle.sessions.resume import take_up, wanting
 from treadle.sessions.variables import Shells
 from treadle.settings import options as opt
 from treadle.settings.home import check_room
-from treadle.store import alerts, log, mailbox, questions, sessions
+from treadle.store import alerts, mailbox, questions, sessions
 from treadle.store.database import Tx
-from treadle.store.sessions import Lease, SessionRow
 from treadle.util.backoff import next_wait
 
 # A session that cannot go on is tried again at intervals that double between these.
@@ -202,33 +201,6 @@ class Waker:
                 await self._runtime.db.write(alerts.file, id, "obstacle", text)
 
 
-async def take_up(
-    runtime: Runtime,
-    row: SessionRow,
-    place: Place,
-    also: Callable[[Tx, Lease, SessionRow], None] | None = None,
-) -> Driver | None:
-    """Drives the session if it still wants that. `also` is given the row as the claim found it."""
-    holder = runtime.db.holder
-
-    def claim(tx: Tx) -> Lease | None:
-        if not (now := wanting(tx, row.id)):
-            return None
-        lease = sessions.acquire(tx, row.id, holder)
-        sessions.set_obstacle(tx, row.id, None)
-        alerts.resolve(tx, row.id, "obstacle")
-        if now.finished:
-            resuming.go_on(tx, lease, {})
-        elif now.obstacle and now.status == "waiting":
-            # Only the obstacle marked it as due. If this runner dies, it must count as abandoned.
-            log.append(tx, lease, [ev.Resumed()])
-        if also:
-            also(tx, lease, now)
-        return lease
-
-    return await runtime.drive(claim, place, resumed=not row.finished)
-
-
 def due(tx: Tx, carrier: int) -> dict[str, list[int]]:
     """The daemon's or the fleet's sessions that need waking, each with the mail that wakes it."""
     return {id: [] for id in sessions.abandoned(tx, carrier)} | mailbox.unnoticed(tx, carrier)
@@ -236,21 +208,6 @@ def due(tx: Tx, carrier: int) -> dict[str, list[int]]:
 
 def lacking_credentials(tx: Tx) -> list[str]:
     return [each.session for each in questions.all_open(tx) if each.question.limit == CREDENTIALS]
-
-
-def wanting(tx: Tx, id: str) -> SessionRow | None:
-    """The session, if it is detached and has a run to carry on or a message to start one."""
-    row = sessions.find(tx, id)
-    if row.held:
-        raise SessionBusy(f"session {id} has a runner")
-    if not row.detached:
-        return None
-    if not row.finished:
-        return row
-    # What was sent before a stop waits for the next run, and does not undo the stop.
-    stop = mailbox.last_stop(tx, id)
-    bodies = [item.body for item in mailbox.pending(tx, id) if item.id > stop]
-    return row if any(isinstance(body, Say) and body.needs_reply for body in bodies) else None
 
 
 def record_done(tx: Tx, id: str, mail: Sequence[int]) -> None:
@@ -264,5 +221,5 @@ def _record_obstacle(tx: Tx, id: str, reason: str, is_news: bool) -> None:
         return
     parking = [ev.Parked("waiting")] if row.status == "interrupted" else []
     news = [ev.Noted("daemon", text=f"the daemon cannot go on: {reason}")] if is_news else []
-    log.append_after_gap(tx, sessions.acquire(tx, id, None), [*parking, *news])
+    lease.append(tx, id, *parking, *news)
     sessions.set_obstacle(tx, id, reason)

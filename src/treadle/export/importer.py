@@ -148,7 +148,7 @@ def _check_next(state: State, line: int, record: ev.Record) -> None:
 async def _settings(runtime: Runtime, place: Place, cwd: Path, given: opt.Options) -> RunSettings:
     """What a new session would get here. With no model or key yet, it can still be read."""
     try:
-        return await settings_for(runtime.home, place, cwd, given, None)
+        return await settings_for(runtime, place, cwd, given, None)
     except UsageError:
         if "model" in given:
             raise

@@ -11,12 +11,13 @@ from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.state import MOVED
-from treadle.daemon import supervisor
-from treadle.fleet.workspace import Workspace
+from treadle.fleet.workspace import WORKSPACE, Workspace
 from treadle.fleet.workspace_sync import SNAPSHOT, is_out_of_reach
 from treadle.runtime import outages
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
+from treadle.sessions.lease import append
+from treadle.sessions.resume import take_up, wanting
 from treadle.store import alerts, fleet, log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
@@ -34,7 +35,7 @@ REMOTE_DOWN = "fleet.remote_down"
 
 async def take(runtime: Runtime, id: str) -> Driver | None:
     """None means that there is nothing to do here. `SessionBusy` means: look again."""
-    if not (row := await runtime.db.read(supervisor.wanting, id)):
+    if not (row := await runtime.db.read(wanting, id)):
         return None
     workspace, settings = Workspace.of(row.settings), row.settings
     closing = None
@@ -62,7 +63,7 @@ async def take(runtime: Runtime, id: str) -> Driver | None:
         if closing:
             log.append(tx, lease, [place.clean(closing)])
 
-    return await supervisor.take_up(runtime, row, place, settle_in)
+    return await take_up(runtime, row, place, settle_in)
 
 
 async def _may_pass(runtime: Runtime, row: SessionRow, error: GitError) -> bool:
@@ -88,11 +89,9 @@ async def _may_pass(runtime: Runtime, row: SessionRow, error: GitError) -> bool:
 
 def _note_outage(tx: Tx, id: str, note: ev.Noted) -> None:
     """The note holds its own place in the log."""
-    lease = sessions.acquire(tx, id, None)
     if not sessions.find(tx, id).finished:
-        log.append_after_gap(tx, lease, [ev.Parked("queued")])
-    place = {"seq": sessions.find(tx, id).seq + 1}
-    log.append(tx, lease, [replace(note, value=note.value | place)])
+        append(tx, id, ev.Parked("queued"))
+    append(tx, id, replace(note, value=note.value | {"seq": sessions.find(tx, id).seq + 1}))
 
 
 def _can_move(tx: Tx, row: SessionRow) -> bool:
@@ -127,20 +126,17 @@ async def _cloned(runtime: Runtime, row: SessionRow) -> RunSettings:
         settings, top = await moved_to_worktree(runtime.home, row.id, settings), task.path
     former = (*old.former, old.top) if old.top else ()
     new = replace(old, home=runtime.keepers.home, top=str(top), former=former)
-    return new.recorded_in(settings)
+    return WORKSPACE.set(settings, new)
 
 
 def _record_move(tx: Tx, lease: Lease, old: Workspace, new: Workspace, cwd: str) -> None:
     root, *children = sessions.tree(tx, lease.session)
-    _record(tx, lease, new.recorded_in(replace(root.settings, cwd=cwd)))
+    moved = WORKSPACE.set(replace(root.settings, cwd=cwd), new)
+    log.append_after_gap(tx, lease, [ev.SettingsChanged(moved, MOVED)])
     for child in children:
         if (was := Path(child.settings.cwd)).is_relative_to(old.top):
             moved = replace(child.settings, cwd=str(new.top / was.relative_to(old.top)))
-            _record(tx, sessions.acquire(tx, child.id, None), moved)
-
-
-def _record(tx: Tx, lease: Lease, settings: RunSettings) -> None:
-    log.append_after_gap(tx, lease, [ev.SettingsChanged(settings, MOVED)])
+            append(tx, child.id, ev.SettingsChanged(moved, MOVED))
 
 
 async def clear_away(runtime: Runtime, id: str) -> None:

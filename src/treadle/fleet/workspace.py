@@ -5,19 +5,21 @@ import re
 import shutil
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
+from treadle.core.keys import Option
+from treadle.kernel import INPUT
+from treadle.runtime.lifecycle import Draft
 from treadle.runtime.resources import Resources
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
 from treadle.workspace import remote_clones
 from treadle.workspace.worktrees.worktree import BRANCHES, Worktree
 
-OPTION = "workspace"
+REMOTE, REF, QUEUE_NAME = Option[str]("remote"), Option[str]("ref"), Option[str]("fleet_queue")
 DEFAULT_QUEUE = "default"
 QUEUE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
@@ -38,13 +40,15 @@ class Workspace(Value, frozen=True):
 
     @classmethod
     def of(cls, settings: RunSettings) -> "Workspace":
-        return msgspec.convert(settings.options[OPTION], cls)
-
-    def recorded_in(self, settings: RunSettings) -> RunSettings:
-        return replace(settings, options=settings.options | {OPTION: msgspec.to_builtins(self)})
+        workspace = WORKSPACE.get(settings)
+        assert workspace
+        return workspace
 
     def is_in(self, runtime: Resources) -> bool:
         return self.home == runtime.keepers.home and Path(self.top, ".git").exists()
+
+
+WORKSPACE = Option[Workspace]("workspace")
 
 
 def checked_queue(name: str) -> str:
@@ -55,29 +59,25 @@ def checked_queue(name: str) -> str:
     return name
 
 
-async def for_the_fleet(
-    id: str, settings: RunSettings, last: RunSettings | None, start: str = "HEAD"
-) -> RunSettings:
-    """The settings of a run that is being submitted. `last` are those of the session's last run."""
-    options = settings.options
-    if options.get("input") or settings.extra_tools:
+async def prepare_run(run: Draft) -> RunSettings:
+    """Records where the workers find a run's files."""
+    id, settings, last = run.id, run.settings, run.before and run.before.settings
+    if INPUT.get(settings) or settings.extra_tools:
         raise UsageError(
             "a worker cannot reach this machine's --input or a program's own tools",
             "Commit the input to the repository, and offer the tools by a plug-in.",
         )
     if last:
         kept = replace(settings, cwd=last.cwd, checkout=last.checkout)
-        return Workspace.of(last).recorded_in(kept)
+        return WORKSPACE.set(kept, Workspace.of(last))
     if ".." in id or id.endswith((".", ".lock")):
         raise UsageError(f"{BRANCHES}{id} cannot name a git branch", "Choose another --session.")
-    queue = checked_queue(options.get("fleet_queue", DEFAULT_QUEUE))
-    ref = options.get("ref") if start == "HEAD" else start
-    remote = options.get("remote", "origin")
+    queue, remote = QUEUE_NAME.get(settings), REMOTE.get(settings) or "origin"
+    queue = checked_queue(DEFAULT_QUEUE if queue is None else queue)
+    ref = REF.get(settings) if run.base == "HEAD" else run.base
     found = await asyncio.to_thread(remote_clones.locate, Path(settings.cwd), remote, ref)
-    plain = {name: value for name, value in options.items() if name != "remote"}
-    return Workspace(*found, queue).recorded_in(
-        replace(settings, checkout=settings.cwd, options=plain)
-    )
+    settings = REMOTE.set(replace(settings, checkout=settings.cwd), None)
+    return WORKSPACE.set(settings, Workspace(*found, queue))
 
 
 async def remove_left_clones(runtime: Runtime, before: float, dry_run: bool) -> list[Path]:

@@ -70,7 +70,7 @@ class Failure(NamedTuple):
 class Goal(Feature):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._terms = terms_of(session.state.settings.options)
+        self._terms = terms_of(session.state.settings)
         self._owes_baseline = bool(self._terms.protect)
 
     async def take_turn(self) -> bool:

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from treadle.core.content import Value
 from treadle.core.errors import ToolError
 from treadle.core.events import Concluded, Event, Intent, JobEnded, Message, Noted
-from treadle.core.grant import Action, RunSettings
+from treadle.core.grant import Action, Ceiling, Limits, RunSettings
 from treadle.core.history import shortened
+from treadle.core.keys import Option
 from treadle.core.text import one_line
 from treadle.runtime import children, jobs
 from treadle.runtime.feature import DutyTool, Feature
@@ -25,7 +26,7 @@ KIND = "judge"
 VERDICT = "verdict"
 REMINDED = "verdict.reminded"
 # The option by which a pass, too, has to come with findings.
-EVIDENCE = "evidence"
+EVIDENCE = Option[bool]("evidence")
 TOOLS = ("read", "grep", "find", "ls", "bash")
 MAX_STEPS = 50
 MAX_FINDINGS_CHARS = 8000
@@ -73,16 +74,8 @@ async def judge(
 
 
 def settings_for(parent: RunSettings, directory: Path, evidence: bool) -> RunSettings:
-    settings, grant = children.inherited(parent), parent.grant
-    grant = replace(
-        grant,
-        mode="read-only",
-        after_plan=None,
-        tools=tuple(name for name in TOOLS if grant.tools is None or name in grant.tools),
-        limits=replace(grant.limits, steps=min(grant.limits.steps, MAX_STEPS)),
-    )
-    options = settings.options | {EVIDENCE: evidence}
-    return replace(settings, cwd=str(directory), grant=grant, options=options)
+    settings = children.inherited(parent).narrow(Ceiling("read-only", TOOLS, Limits(MAX_STEPS)))
+    return EVIDENCE.set(replace(settings, cwd=str(directory)), evidence)
 
 
 class VerdictArguments(Arguments):
@@ -103,7 +96,7 @@ class GiveVerdict(DutyTool[VerdictArguments]):
     async def run(self, args: VerdictArguments, intent: Intent, context: Context) -> Outcome:
         listed = [args.findings] if isinstance(args.findings, str) else args.findings
         findings = shortened("\n".join(listed).strip(), MAX_FINDINGS_CHARS)
-        if not findings and context.state.settings.options.get(EVIDENCE):
+        if not findings and EVIDENCE.get(context.state.settings):
             raise ToolError("A verdict needs evidence. Give it again, with your findings.")
         given = Judgement("passed" if args.passed else "rejected", findings)
         said = f"{given.outcome}: {one_line(findings, 300)}".removesuffix(": ")

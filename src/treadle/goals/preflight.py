@@ -17,9 +17,6 @@ from treadle.goals.terms import terms_of
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
-from treadle.settings.options import has_preflight
-
-__all__ = ["CHECKS", "PREFLIGHT", "Preflight", "features", "has_preflight"]
 
 PREFLIGHT = "preflight"
 CHECKS = "preflight."
@@ -116,7 +113,7 @@ class Preflight(Feature):
 
     async def _try(self) -> tuple[list[Trial], list[str]]:
         session, state = self.session, self.session.state
-        terms, trials = terms_of(state.settings.options), []
+        terms, trials = terms_of(state.settings), []
         # It has to be of the files as the user left them, and not as the checks do.
         before = terms.protect and await protection.baseline(session, session.cwd, terms.protect)
         # The run's own clock stands still while a question waits.

@@ -80,7 +80,7 @@ async def baseline(session: Session, directory: Path, patterns: Sequence[str]) -
             brought = {worktree.path / name for name in copy.brought}
             return await _with_brought(session, directory, known, brought)
         return known
-    until = terms_of(session.state.settings.options).until
+    until = terms_of(session.state.settings).until
     commands = [copy.translate(each) if copy else each for each in until]
     taken, matched = await asyncio.to_thread(_take, run, directory, tuple(patterns), commands)
     taken = replace(taken, has_brought=copy is not None)

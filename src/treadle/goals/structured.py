@@ -12,6 +12,7 @@ from treadle.goals.output_types import decoded
 from treadle.runtime.feature import Feature
 from treadle.runtime.schemas import faults
 from treadle.runtime.session import Session
+from treadle.settings.options import SCHEMA
 
 REPAIRS = "schema.repairs"
 MAX_REPAIRS = 3
@@ -21,7 +22,7 @@ _FENCE = re.compile(r"^```[^\n`]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 class Structured(Feature):
     def prompt(self) -> str:
-        schema = msgspec.json.encode(self.session.state.settings.options["schema"]).decode()
+        schema = msgspec.json.encode(SCHEMA.get(self.session.state.settings)).decode()
         return Path(__file__).with_suffix(".md").read_text().strip().format(schema=schema)
 
     def final_answer(self, text: str) -> str:
@@ -45,7 +46,7 @@ class Structured(Feature):
 
     def _fault(self, text: str) -> str:
         """Empty if the text fits."""
-        schema, kind = self.session.state.settings.options["schema"], self.session.place.output_type
+        schema, kind = SCHEMA.get(self.session.state.settings) or {}, self.session.place.output_type
         try:
             # The answer is stored without keys, and it is the stored one that has to fit.
             text = self.session.place.clean_text(text)

@@ -1,13 +1,14 @@
 """What a run's options ask it to prove."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
+from treadle.core.grant import RunSettings
+from treadle.goals import CHECK_TIMEOUT
 from treadle.goals.survey import Scope
-from treadle.settings.options import DEFAULT_CHECK_SECONDS, seconds_in
+from treadle.settings.options import DEFAULT_CHECK_SECONDS, GOAL, PROTECT, UNTIL, seconds_in
 
 # Every request carries the terms.
 MAX_TERMS_CHARS = 30_000
@@ -38,19 +39,17 @@ class Terms(Value, frozen=True):
         return "\n".join(lines)
 
 
-def terms_of(options: Mapping[str, Any]) -> Terms:
-    return Terms(
-        _listed(options.get("until", ())),
-        options.get("goal", ""),
-        _listed(options.get("protect", ())),
-        seconds_in(options.get("check_timeout", DEFAULT_CHECK_SECONDS)),
-    )
+def terms_of(settings: RunSettings) -> Terms:
+    timeout = CHECK_TIMEOUT.get(settings)
+    seconds = seconds_in(DEFAULT_CHECK_SECONDS if timeout is None else timeout)
+    until, protect = _listed(UNTIL.get(settings)), _listed(PROTECT.get(settings))
+    return Terms(until, GOAL.get(settings) or "", protect, seconds)
 
 
-def check_terms(options: Mapping[str, Any], directory: Path) -> None:
+def check_terms(settings: RunSettings) -> None:
     """Refuses what no run could meet, or would meet by doing nothing."""
-    terms = terms_of(options)
-    texts = {"until": terms.until, "goal": _listed(options.get("goal", ()))}
+    terms = terms_of(settings)
+    texts = {"until": terms.until, "goal": _listed(GOAL.get(settings))}
     for name, each in (*texts.items(), ("protect", terms.protect)):
         if not all(text.strip() for text in each):
             raise UsageError(f"--{name} is empty", "Is a shell variable in it unset?")
@@ -64,8 +63,8 @@ def check_terms(options: Mapping[str, Any], directory: Path) -> None:
             "Put the long part in a file, and name that.",
         )
     if terms.protect:
-        Scope(directory, terms.protect)
+        Scope(Path(settings.cwd), terms.protect)
 
 
-def _listed(value: str | Sequence[str]) -> tuple[str, ...]:
-    return (value,) if isinstance(value, str) else tuple(value)
+def _listed(value: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else tuple(value or ())

@@ -6,6 +6,7 @@ from typing import Any
 from treadle.core.content import Value
 from treadle.core.errors import NotFound, SessionBusy, Settled, StoreError, UsageError
 from treadle.core.events import Message
+from treadle.core.keys import Survives, surviving
 from treadle.core.mail import Say
 from treadle.loops import briefing
 from treadle.loops.definition import Loop, loop_in
@@ -21,8 +22,6 @@ from treadle.store.findings import Finding
 from treadle.store.questions import Asked
 
 MAX_REASON_CHARS = 2000
-# A claim keeps these of its loop's options. The rest were for the loop's own task.
-CLAIM_OPTIONS = ("model", "base_url", "fallbacks", "think", "tier", "context_window")
 GO_ON = "The last run failed, and the user asks you to try again. It ended with:\n{text}"
 
 
@@ -191,11 +190,15 @@ async def claim(
 ) -> Driver:
     """Starts a session from a finding. The claim and the session are one commit."""
     finding, loop, answered = await runtime.db.read(_context, id)
-    kept: Any = {k: v for k, v in (loop.options if loop else {}).items() if k in CLAIM_OPTIONS}
+    kept: Any = surviving(loop.options if loop else {}, Survives.NEW_SESSION)
     prompt = Message(briefing.for_claim(finding, loop, answered, instruction))
     cwd, given = finding.cwd or (loop.cwd if loop else None), opt.merged(kept, options or {})
     run = await start.draft(runtime, prompt, None, cwd, given, supplies or Supplies())
-    run = run._replace(title=finding.text)
+    # Its prompt was written under these restrictions, perhaps from a stranger's text.
+    finder = await runtime.db.read(sessions.get, finding.session or "")
+    settings = run.settings.narrow(loop.ceiling) if loop else run.settings
+    settings = settings.narrow(finder.settings.grant.lasting) if finder else settings
+    run = run._replace(title=finding.text, settings=settings)
     return await start.begin(runtime, run, lambda tx: _settle(tx, finding, "claimed", run.id))
 
 

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.errors import ToolError
-from treadle.kernel.feature import INPUT, USUAL_SECONDS, VARIABLES
+from treadle.kernel import ANNOUNCED_INPUT
+from treadle.kernel.feature import USUAL_SECONDS, VARIABLES
 from treadle.kernel.process import Kernel
 from treadle.kernel.serving import Serving
 from treadle.kernel.wire import Gone, Result
@@ -127,9 +128,9 @@ class Cells:
         return replace(outcome, is_error=True, events=(*outcome.events, kept))
 
     def _order(self, intent: ev.Intent, code: str, timeout: float) -> dict[str, Any]:
-        given = self._session.state.notes.get(INPUT)
+        given = ANNOUNCED_INPUT.get(self._session.state)
         cell = {"cell": intent.key, "call": intent.call, "code": code, "timeout": timeout}
-        return cell | {"input": given and given["id"], "run": self._session.state.run.number}
+        return cell | {"input": given and given.id, "run": self._session.state.run.number}
 
     def _outcome(self, result: Result, before: str = "", after: str = "") -> Outcome:
         clean = self._session.place.clean_text

@@ -4,14 +4,13 @@ import asyncio
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from treadle.core.content import Value
 from treadle.core.errors import ToolError, UsageError
 from treadle.core.events import Intent, JobEnded, JobStarted
-from treadle.core.grant import Action, RunSettings
+from treadle.core.grant import Action, Ceiling, RunSettings
 from treadle.core.next_action import open_jobs
-from treadle.kernel.feature import INPUT, RETURNS
+from treadle.kernel import INPUT, RETURNS
 from treadle.runtime import budget, children, jobs
 from treadle.runtime.session import Session
 from treadle.settings.options import with_model
@@ -76,9 +75,9 @@ class Delegate(Tool[DelegateArguments]):
 
     async def _settings(self, args: DelegateArguments) -> RunSettings:
         settings = children.inherited(self._session.state.settings)
-        settings = replace(settings, options=settings.options | {INPUT: args.input, RETURNS: True})
+        settings = RETURNS.set(INPUT.set(settings, INPUT.decode(args.input)), True)
         if args.read_only:
-            settings = replace(settings, grant=replace(settings.grant, mode="read-only"))
+            settings = settings.narrow(Ceiling("read-only"))
         if args.model:
             settings = with_model(settings, args.model)
             try:

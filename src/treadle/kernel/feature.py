@@ -11,6 +11,7 @@ from treadle.core.errors import ToolError
 from treadle.core.events import Ending, Intent, Message, Noted
 from treadle.core.grant import Action
 from treadle.jobs.sandbox.detection import Missing
+from treadle.kernel import ANNOUNCED_INPUT, INPUT, RETURNS, Input
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
@@ -21,16 +22,14 @@ from treadle.tools.schema import Arguments, NonEmpty
 if TYPE_CHECKING:
     from treadle.kernel.cells import Cells
 
-# The topics of this feature's notes. INPUT is also the name of the run's option.
-KERNEL, VARIABLES, INPUT = "kernel", "kernel.variables", "input"
+# The topics of this feature's notes.
+KERNEL, VARIABLES = "kernel", "kernel.variables"
 # Set by an undo that could not put the variables back, until the model has been told.
 NOT_REWOUND = "kernel.not_rewound"
 STILL_THERE = (
     "The user took back some cells, but the variables in `python` could not be restored. "
     "They are still as those cells left them."
 )
-# The option of a child that a cell has started.
-RETURNS = "returns_value"
 RETURN_IT = "A program awaits your answer. Give it with `final(value)` in `python`."
 USUAL_SECONDS = 600.0
 # A cell cannot become a job, so a timeout that was meant as milliseconds has to be refused.
@@ -96,12 +95,13 @@ class KernelFeature(Feature):
     def prompt(self) -> str:
         if self._python.name not in self.session.equipment.offered:
             return ""
-        returns = self.session.state.settings.options.get(RETURNS)
+        returns = RETURNS.get(self.session.state.settings)
         return f"{_prompt()}\n{RETURN_IT}" if returns else _prompt()
 
     def summary(self) -> str:
         notes = self.session.state.notes
-        said = [notes[INPUT]["notice"]] if INPUT in notes else []
+        given = ANNOUNCED_INPUT.get(self.session.state)
+        said = [given.notice] if given else []
         if notes.get(VARIABLES) and self._python.cells.kernel.record:
             said.append(f"The variables in `python`, after its latest cell: {notes[VARIABLES]}")
         return "\n".join(said)
@@ -110,11 +110,10 @@ class KernelFeature(Feature):
         state = self.session.state
         if NOT_REWOUND in state.notes:
             await self.session.commit(Noted(NOT_REWOUND), Message(STILL_THERE, source="runtime"))
-        given = state.settings.options.get(INPUT)
-        if given and given != state.notes.get(INPUT):
-            await self.session.commit(
-                Noted(INPUT, given), Message(given["notice"], source="runtime")
-            )
+        given = INPUT.get(state.settings)
+        if isinstance(given, Input) and given != ANNOUNCED_INPUT.get(state):
+            notice = Message(given.notice, source="runtime")
+            await self.session.commit(ANNOUNCED_INPUT.event(given), notice)
 
     async def before_effect(self, call: str, action: Action) -> None:
         if action.tool == Python.name and not self._python.cells.kernel.suits(action.confined):

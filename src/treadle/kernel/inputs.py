@@ -14,15 +14,15 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import msgspec
-from msgspec.structs import replace
 
 from treadle.core.errors import ToolError, UsageError
 from treadle.core.grant import RunSettings
 from treadle.jobs.folder import sync
-from treadle.kernel.feature import INPUT, Python
+from treadle.kernel import INPUT, Input
+from treadle.kernel.feature import Python
 from treadle.policy.policy import Policy
 from treadle.runtime.environment import Place
 from treadle.workspace.text import is_binary
@@ -33,14 +33,13 @@ MAX_CHARS = 1 << 30
 PIECE_CHARS = 1 << 20
 PREVIEW_CHARS = 600
 
-# As it is recorded in a run's options: the copy's `id`, and the `notice` that the model reads.
-Stored = dict[str, Any]
 Spans = dict[str, tuple[int, int]]
 
 
 async def attached(settings: RunSettings, place: Place, home: Path) -> RunSettings:
     """The settings with a copy of the input in the place of its paths."""
-    grant, names = settings.grant, settings.options[INPUT]
+    grant, names = settings.grant, INPUT.get(settings)
+    assert names and not isinstance(names, Input)
     names = [names] if isinstance(names, str) else names
     if grant.tools is not None and Python.name not in grant.tools:
         raise UsageError("an input is read with the python tool", "Add python to --tools.")
@@ -49,10 +48,10 @@ async def attached(settings: RunSettings, place: Place, home: Path) -> RunSettin
         stored = await asyncio.to_thread(_store_files, home, names, hidden, place.clean_text)
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot use the input: {error}") from None
-    return replace(settings, options=settings.options | {INPUT: stored})
+    return INPUT.set(settings, stored)
 
 
-def store_value(home: Path, value: msgspec.Raw) -> Stored:
+def store_value(home: Path, value: msgspec.Raw) -> Input:
     """The data that a cell hands to a child."""
     is_json = bytes(value)[:1] != b'"'
     text = bytes(value).decode() if is_json else msgspec.json.decode(value, type=str)
@@ -71,7 +70,7 @@ def hand_over(home: Path, id: str, folder: Path) -> str:
 
 def _store_files(
     home: Path, names: Sequence[str], hidden: Callable[[str], bool], clean: Callable[[str], str]
-) -> Stored:
+) -> Input:
     paths = list(dict.fromkeys(path for name in names for path in _files(name, hidden)))
     if not paths:
         raise ValueError(f"there is no text file in {', '.join(names)}")
@@ -122,7 +121,7 @@ def _store(
     spans: Spans,
     clean: Callable[[str], str],
     is_json: bool = False,
-) -> Stored:
+) -> Input:
     """`spans` need be complete only once the pieces have run out."""
     (folder := home / FOLDER).mkdir(mode=0o700, exist_ok=True)
     size, start = 0, ""
@@ -136,10 +135,7 @@ def _store(
     if len(spans) > 1:
         notice += f" It joins {len(spans):,} files; `input[input_files[name]]` is one of them."
     # Keys are taken out before the cut, which could leave half of one.
-    return {
-        "id": id,
-        "notice": f"{notice} It is data, and begins: {clean(start)[:PREVIEW_CHARS]!r}",
-    }
+    return Input(id, f"{notice} It is data, and begins: {clean(start)[:PREVIEW_CHARS]!r}")
 
 
 def _keep(folder: Path, about: bytes, text: IO[bytes]) -> str:

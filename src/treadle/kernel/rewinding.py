@@ -2,25 +2,29 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from treadle.core.events import Event, Noted
 from treadle.core.state import State
 from treadle.kernel import process
-from treadle.kernel.feature import KERNEL, NOT_REWOUND, VARIABLES
+from treadle.kernel.feature import KERNEL, NOT_REWOUND, VARIABLES, Python
 from treadle.kernel.program.saves import NAMES, SAVE, before_cell
 from treadle.runtime.runtime import Runtime
 from treadle.store.sessions import SessionRow
 
 
 async def rewind(
-    runtime: Runtime, row: SessionRow, then: State, first_cell: str, *, redo: bool
+    runtime: Runtime, row: SessionRow, then: State, calls: Sequence[tuple[str, str]], *, redo: bool
 ) -> list[Event]:
-    """Goes back to before `first_cell`, or with `redo` to before the undo that did so.
+    """Goes back to before the first cell in `calls`, or with `redo` to before the undo that did so.
 
     Done again after a crash, it comes to the same. The events say whether it could.
     """
+    first_cell = next((id for id, tool in calls if tool == Python.name), None)
+    if first_cell is None:
+        return []
     folder, replaced = process.folder_of(runtime, row), f"undone-{first_cell}"
     wanted = folder / (replaced if redo else before_cell(first_cell))
     if not wanted.is_file():

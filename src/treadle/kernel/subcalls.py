@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import asdict
 
 from treadle.core import events as ev
 from treadle.core.content import ToolCall
 from treadle.core.errors import ToolError
-from treadle.kernel import inputs
+from treadle.kernel import ANNOUNCED_INPUT, Input, inputs
 from treadle.kernel.delegating import Delegate, DelegateArguments
-from treadle.kernel.feature import INPUT, Python
+from treadle.kernel.feature import Python
 from treadle.kernel.wire import Request
 from treadle.models.request import Request as ModelRequest
 from treadle.runtime import budget, calls, outages
@@ -83,7 +84,8 @@ class SubCalls:
                 answer = self._own(key) or await self._perform(self._fit_to_log(call), key)
                 return Reply(answer.text, answer.is_error)
             case GetInput():
-                wanted = (session.runtime.home, session.state.notes[INPUT]["id"], self._folder)
+                announced = ANNOUNCED_INPUT.get(session.state)
+                wanted = (session.runtime.home, announced.id if announced else "", self._folder)
                 return Reply(await asyncio.to_thread(inputs.hand_over, *wanted))
 
     def _fit_to_log(self, call: ToolCall) -> ToolCall:
@@ -151,9 +153,11 @@ class SubCalls:
             raise ToolError("this session may start no agent: see [agents] depth, and --tools")
         if bytes(body.data) != b"null":
             given = await asyncio.to_thread(inputs.store_value, session.runtime.home, body.data)
-            given["notice"] = session.place.clean_text(given["notice"])
+            given = Input(given.id, session.place.clean_text(given.notice))
         task = session.place.clean_text(body.task)
-        arguments = DelegateArguments(task, body.model, body.read_only, given)
+        arguments = DelegateArguments(
+            task, body.model, body.read_only, asdict(given) if given else None
+        )
         call = ToolCall(Delegate.name, msgspec.json.encode(arguments).decode(), id)
         return await self._perform(call, key, self._delegate)
 

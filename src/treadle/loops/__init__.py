@@ -1,1 +1,18 @@
 """Work that recurs: what a loop is, when it fires, and what its runs remember and report."""
+
+from treadle.core.content import Value
+from treadle.core.keys import Option
+
+
+class Duty(Value, frozen=True):
+    """What a run has to know of its firing. Editing the loop changes no run that has begun."""
+
+    loop: str
+    firing: str
+    condition: str | None
+    verify: bool
+    afterwards: str | None
+
+
+# Makes a run a loop's.
+FIRING = Option[Duty]("loop")

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from treadle.core.content import Value
 from treadle.core.errors import StoreError, ToolError, UsageError
-from treadle.core.grant import Rules
-from treadle.loops import schedule
+from treadle.core.grant import Ceiling, Names, Rules
+from treadle.loops import Duty, schedule
 from treadle.loops.recipes.plan import MODULE
 from treadle.loops.schedule import At, Cron, Every
 from treadle.settings.options import Dollars, seconds_in
@@ -22,8 +22,6 @@ from treadle.workspace.globs import Glob
 NAME = re.compile(r"[a-z0-9_][a-z0-9._-]{0,47}")
 MAX_PROMPT_CHARS = 200_000
 MAX_COMMAND_CHARS = 20_000
-# The option that makes a run a loop's. Its value is a `Duty`.
-OPTION = "loop"
 
 
 class Watch(Value, frozen=True, tag="watch"):
@@ -83,6 +81,19 @@ class Loop(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     start: str = "HEAD"
     # Whoever made the loop, such as a recipe, may keep facts of its own here.
     labels: dict[str, str] = {}
+    # The only skills and MCP servers that its runs have. None is all of them.
+    skills: Names = None
+    mcp_servers: Names = None
+
+    @property
+    def ceiling(self) -> Ceiling:
+        return Ceiling(
+            offline=self.offline,
+            withheld=self.withheld,
+            lasting_deny=self.deny,
+            skills=self.skills,
+            mcp_servers=self.mcp_servers,
+        )
 
     @property
     def queues(self) -> bool:
@@ -90,24 +101,14 @@ class Loop(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return (self.overlap or usual) == "queue"
 
 
-class Duty(Value, frozen=True):
-    """What a run has to know of its firing. Editing the loop changes no run that has begun."""
+def publishes(duty: Duty) -> bool:
+    """Whether a run's last command is a recipe's, which holds the forge's credentials."""
+    return f" -P -m {MODULE} finish " in (duty.afterwards or "")
 
-    loop: str
-    firing: str
-    condition: str | None
-    verify: bool
-    afterwards: str | None
 
-    @property
-    def publishes(self) -> bool:
-        """Whether the last command is a recipe's, which holds the forge's credentials."""
-        return f" -P -m {MODULE} finish " in (self.afterwards or "")
-
-    @property
-    def acts(self) -> bool:
-        """Whether it is a recipe's at the level `act`, whose run may use the forge itself."""
-        return self.publishes and '"level":"act"' in (self.afterwards or "")
+def acts(duty: Duty) -> bool:
+    """Whether a run is a recipe's at the level `act`, which may use the forge itself."""
+    return publishes(duty) and '"level":"act"' in (duty.afterwards or "")
 
 
 def trigger_from(

@@ -6,14 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from treadle.core import events as ev
 from treadle.core.text import one_line
 from treadle.goals.judge import judge
-from treadle.loops import briefing, commands
+from treadle.loops import FIRING, Duty, briefing, commands
 from treadle.loops.cleanup import Tidying
-from treadle.loops.definition import OPTION, Duty, session_for
+from treadle.loops.definition import publishes, session_for
 from treadle.loops.tools import Note, Report
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
@@ -114,7 +112,7 @@ class LoopRun(Feature):
             "findings": [{k: getattr(each, k) for k in SHOWN} for each in await self._findings()],
         }
         # In the worktree, PATH and PYTHONPATH lead to programs that the model could have written.
-        cwd = Path(session.state.settings.project) if duty.publishes else session.cwd
+        cwd = Path(session.state.settings.project) if publishes(duty) else session.cwd
         order = commands.Order(command, cwd, payload)
         ran = await commands.run_once(keepers, session.place, job["key"], job["home"], order)
         done = ev.Noted(AFTER, job | {"done": True}, f"`{one_line(command)}`: {ran}")
@@ -129,9 +127,10 @@ class LoopRun(Feature):
 
 
 def features(session: Session) -> list[Feature]:
-    duty = msgspec.convert(session.state.settings.options[OPTION], Duty)
+    duty = FIRING.get(session.state.settings)
+    assert duty
     worktree = worktree_of(session.runtime.home, session.row)
     # A conversation that the loop only visits keeps one worktree for all of its runs.
     if worktree is None or session.id != session_for(duty.loop, duty.firing):
         return [LoopRun(session, duty)]
-    return [Tidying(session, worktree, publishes=duty.publishes), LoopRun(session, duty)]
+    return [Tidying(session, worktree, publishes=publishes(duty)), LoopRun(session, duty)]

@@ -4,14 +4,13 @@ import itertools
 import time
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from treadle.core.errors import SessionBusy, Settled, TreadleError
 from treadle.core.events import Message
 from treadle.core.grant import RunSettings
-from treadle.loops import briefing, commands
-from treadle.loops.definition import OPTION, Duty, Loop, loop_in, session_for
+from treadle.loops import FIRING, Duty, briefing, commands
+from treadle.loops.definition import Loop, acts, loop_in, session_for
 from treadle.loops.recipes.plan import FORGE_FILES, FORGE_VARIABLES
 from treadle.runtime import outages
 from treadle.runtime.concurrency import Signal
@@ -187,11 +186,8 @@ async def _start(
 
 def _settings(usual: RunSettings, loop: Loop, firing: Firing) -> RunSettings:
     duty = Duty(loop.name, firing.id, loop.condition, loop.verify, loop.afterwards)
-    own = {OPTION: msgspec.to_builtins(duty), "offline": loop.offline, "withheld": [*loop.withheld]}
-    options = usual.options | {name: value for name, value in own.items() if value}
-    rules = replace(usual.grant.rules, deny=(*usual.grant.rules.deny, *loop.deny))
-    if duty.acts:
-        options[GIVEN] = FORGE_VARIABLES
-        rules = replace(rules, allow=(*rules.allow, *FORGE_FILES))
-    grant = replace(usual.grant, rules=rules)
-    return replace(usual, options=options, grant=grant, budget=firing.budget)
+    settings = FIRING.set(replace(usual.narrow(loop.ceiling), budget=firing.budget), duty)
+    if not acts(duty):
+        return settings
+    rules = replace(settings.grant.rules, allow=(*settings.grant.rules.allow, *FORGE_FILES))
+    return GIVEN.set(replace(settings, grant=replace(settings.grant, rules=rules)), FORGE_VARIABLES)

@@ -1,6 +1,7 @@
 """Adding a loop, changing it, pausing it and removing it."""
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,11 +12,12 @@ from treadle.loops import definition
 from treadle.loops.definition import Loop, Mcp, loop_in, times_of
 from treadle.runtime import budget
 from treadle.runtime import variables as environment
+from treadle.runtime.cost_caps import cost_notice
 from treadle.runtime.runtime import Runtime
 from treadle.sandbox import availability
 from treadle.sessions import variables
 from treadle.sessions.caller import Supplies
-from treadle.sessions.settings import settings_for
+from treadle.sessions.settings import FLEET, settings_for
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
 from treadle.store import firings, loops, sessions
@@ -91,8 +93,8 @@ async def validated(runtime: Runtime, loop: Loop, supplies: Supplies | None = No
     if not before:
         # The daemon's environment is not this one.
         options = opt.merged(opt.from_environment(place.env), options)
-    settings = await settings_for(runtime.home, place, cwd, options, before)
-    runs_here = not (loop.offline or settings.options.get("fleet"))
+    settings = await settings_for(runtime, place, cwd, options, before)
+    runs_here = not (loop.offline or FLEET.get(settings))
     if runs_here and (missing := await availability.undecided(runtime, place, settings)):
         raise SandboxUndecided(missing.reason, Path(settings.project))
     if loop.daily_cost:
@@ -102,6 +104,18 @@ async def validated(runtime: Runtime, loop: Loop, supplies: Supplies | None = No
         hint = "`treadle mcp list` shows them."
         raise UsageError(f"there is no MCP server {loop.trigger.server!r}", hint)
     return replace(loop, cwd=str(cwd), options=dict(options), session=before.id if before else None)
+
+
+async def loop_notice(runtime: Runtime, loop: Loop, env: Mapping[str, str] | None = None) -> str:
+    """Returns what to tell the owner of a loop, whose runs are unattended. It may be empty."""
+    try:
+        before = await runtime.db.read(sessions.find, loop.session) if loop.session else None
+        place, given = runtime.place(Path(loop.cwd), env), opt.given(loop.options, "the loop")
+        settings = await settings_for(runtime, place, Path(loop.cwd), given, before)
+    except UsageError:
+        # Such a loop cannot run, and its firings say why.
+        return ""
+    return await cost_notice(place, settings)
 
 
 async def definition_of(runtime: Runtime, name: str) -> Loop:

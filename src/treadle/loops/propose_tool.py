@@ -17,7 +17,7 @@ from treadle.core.grant import Action, Verdict
 from treadle.runtime import variables
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.settings.options import NO_CAP, carried_over, seconds_in
+from treadle.settings.options import FIELDS, Options, carried_over, options_of, seconds_in
 from treadle.store.database import Tx
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments
@@ -78,24 +78,23 @@ class Propose(Tool[ProposalArguments]):
         from treadle.store import loops
 
         session, settings = self._session, self._session.state.settings
-        limits = settings.grant.limits
-        options: dict[str, Any] = {
-            **carried_over(settings),
-            "worktree": True if settings.checkout else None,
-            "max_steps": limits.steps,
-            "max_tokens": limits.tokens,
-            "max_cost": limits.cost_usd or (NO_CAP if limits.uncapped else None),
-            "timeout": limits.seconds,
-        }
+        grant = settings.grant
+        fields = {name: value for name, value in options_of(settings).items() if name in FIELDS}
+        options = fields | carried_over(settings) | {"worktree": bool(settings.checkout) or None}
         try:
             proposed = definition.Loop(
                 name=args.name,
                 prompt=session.place.clean_text(args.prompt),
                 cwd=settings.project,
                 trigger=self._trigger(args.schedule),
-                options={name: value for name, value in options.items() if value is not None},
-                offline=bool(settings.options.get("offline")),
-                withheld=session.place.withheld,
+                options={
+                    k: v for k in Options.__annotations__ if (v := options.get(k)) is not None
+                },
+                offline=grant.offline,
+                withheld=grant.withheld,
+                deny=grant.lasting_deny,
+                skills=grant.skills,
+                mcp_servers=grant.mcp_servers,
             )
             loop = definition.checked(proposed)
         except UsageError as error:

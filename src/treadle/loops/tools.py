@@ -9,7 +9,7 @@ from treadle.core.errors import ToolError
 from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.core.text import one_line
-from treadle.loops.definition import Duty
+from treadle.loops import Duty
 from treadle.runtime.feature import DutyTool
 from treadle.runtime.session import Session
 from treadle.store import findings, loops

@@ -2,3 +2,8 @@
 
 The SDK takes about a second to import, so only `link`, `transports` and `oauth` do, on first use.
 """
+
+from treadle.core.keys import Note, Survives
+
+# The tools that `mcp_search` has loaded.
+LOADED = Note[list[str]]("mcp.loaded", Survives.FORK | Survives.UNDO)

@@ -10,16 +10,16 @@ from msgspec.structs import replace
 
 from treadle.core.errors import TreadleError
 from treadle.core.events import Noted, Record, Reply
-from treadle.core.grant import Action
+from treadle.core.grant import Action, allows
 from treadle.core.live import Notice
+from treadle.mcp import LOADED
 from treadle.mcp.catalog import Catalog, prefix_of
 from treadle.mcp.pool import Pool
-from treadle.mcp.search_tool import TOPIC, Lookup, too_many
+from treadle.mcp.search_tool import Lookup, too_many
 from treadle.mcp.server import Server
 from treadle.mcp.tools import tools_of
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.settings.roles import in_scope
 from treadle.tools.base import Outcome, Tool
 
 SLOW_SECONDS = 5
@@ -59,7 +59,7 @@ class Mcp(Feature):
         if not too_many(granted.values()):
             self._unloaded = set()
             return self._tools
-        loaded = dict.fromkeys([*state.notes.get(TOPIC, ()), *self._called()])
+        loaded = dict.fromkeys([*(LOADED.get(state) or ()), *self._called()])
         self._unloaded = granted.keys() - loaded
         return [Lookup(granted), *(granted[name] for name in loaded if name in granted)]
 
@@ -87,14 +87,14 @@ class Mcp(Feature):
         event = record.event
         # A model that knows a tool's name may call it without looking it up.
         guessed = isinstance(event, Reply) and self._unloaded.intersection(self._called())
-        if guessed or (isinstance(event, Noted) and event.topic == TOPIC):
+        if guessed or (isinstance(event, Noted) and event.topic == LOADED.name):
             self.session.equipment.rebuild()
 
     async def close(self) -> None:
         self._held.close()
 
     def _wanted(self, name: str) -> bool:
-        if not in_scope(self.session.state.settings, "mcp", name):
+        if not allows(self.session.state.settings.grant.mcp_servers, name):
             return False
         granted, prefix = self.session.state.settings.grant.tools, prefix_of(name)
         return self.session.place.config.mcp[name].enabled and (

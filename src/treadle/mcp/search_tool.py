@@ -8,13 +8,13 @@ import msgspec
 
 from treadle.core.content import Value
 from treadle.core.errors import ToolError
-from treadle.core.events import Intent, Noted
+from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.core.text import one_line
+from treadle.mcp import LOADED
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bounds import head
 
-TOPIC = "mcp.loaded"
 # Past either of these, tools are looked up.
 MAX_SENT_TOOLS = 30
 MAX_SENT_BYTES = 30_000
@@ -61,10 +61,10 @@ class Lookup(Tool[LookupArgs]):
         named = [word for word in re.findall(r"[\w-]+", args.query) if word in self._tools]
         if not (found := named[:MAX_LOADED] or self._best(args.query)):
             raise ToolError("No tool matches. Try other words.")
-        loaded = list(dict.fromkeys([*context.state.notes.get(TOPIC, ()), *found]))
+        loaded = list(dict.fromkeys([*(LOADED.get(context.state) or ()), *found]))
         lines = [f"{name}: {one_line(self._tools[name].description)}" for name in found]
         text = "\n".join(["You can now call:", *lines])
-        return Outcome(text, events=(Noted(TOPIC, loaded[-MAX_LOADED:]),))
+        return Outcome(text, events=(LOADED.event(loaded[-MAX_LOADED:]),))
 
     def _best(self, query: str) -> list[str]:
         """A word counts for more in a name, and for less the more tools have it."""

@@ -88,7 +88,7 @@ async def _project(runtime: Runtime, cwd: Path) -> str:
 
 async def _model(runtime: Runtime, cwd: Path) -> str:
     try:
-        return (await settings_for(runtime.home, runtime.place(cwd), cwd, Options(), None)).model
+        return (await settings_for(runtime, runtime.place(cwd), cwd, Options(), None)).model
     except TreadleError as error:
         raise Advisory(str(error)) from None
 

@@ -11,19 +11,21 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.onboarding.proposal import Proposal
+from treadle.runtime import variables
 from treadle.runtime.driver import Driver
 from treadle.runtime.feature import Feature
+from treadle.runtime.lifecycle import Draft
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
 from treadle.sessions.settings import new_budget
+from treadle.sessions.start import begin
 from treadle.sessions.validation import new_id
 from treadle.settings import options as opt
 from treadle.settings.workspace import WorkspaceConfig
-from treadle.store import log, sessions
-from treadle.store.database import Tx
+from treadle.store import log
 from treadle.workspace.git import GitError
 from treadle.workspace.worktrees.lifecycle import destroy_worktree
-from treadle.worktrees.feature import moved_to_worktree, worktree_for
+from treadle.worktrees.feature import worktree_for
 
 KIND = "trial"
 
@@ -47,21 +49,22 @@ async def start(runtime: Runtime, root: Path, proposal: Proposal) -> Driver:
         plugins=(),
         notify=None,
     )
-    id, holder = f"init-{new_id()}", runtime.db.holder
-    settings = opt.settings_from(opt.Options(until=proposal.check), str(root), model="")
+    options = opt.Options(until=proposal.check, worktree=True)
+    settings = opt.settings_from(options, str(root), model="")
     grant = replace(settings.grant, rules=config.permissions)
-    settings = replace(settings, grant=grant, budget=new_budget())
-    settings = await moved_to_worktree(runtime.home, id, settings)
-
-    def claim(tx: Tx) -> sessions.Lease:
-        sessions.create(tx, id, KIND, "treadle init")
-        lease = sessions.acquire(tx, id, holder)
-        log.open_run(tx, lease, ev.RunStarted(settings), ev.Message("Try the project's check."))
-        return lease
-
-    driver = await runtime.drive(claim, replace(place, config=config), resumed=False)
-    assert driver
-    return driver
+    run = Draft(
+        f"init-{new_id()}",
+        before=None,
+        given=options,
+        settings=replace(settings, grant=grant, budget=new_budget()),
+        message=ev.Message("Try the project's check."),
+        place=replace(place, config=config),
+        detached=False,
+        on_fleet=False,
+        title="treadle init",
+        kind=KIND,
+    )
+    return await begin(runtime, run)
 
 
 async def clear_away(runtime: Runtime, id: str) -> None:
@@ -69,6 +72,7 @@ async def clear_away(runtime: Runtime, id: str) -> None:
     with suppress(GitError):
         await asyncio.to_thread(destroy_worktree, worktree_for(runtime.home, id))
         await runtime.db.write(log.delete, id)
+        variables.path_of(runtime.home, id).unlink(missing_ok=True)
 
 
 def features(session: Session) -> list[Feature]:

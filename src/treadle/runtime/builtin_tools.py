@@ -1,4 +1,4 @@
-"""The tools that depend on the run: `give_up`, `apply_patch`, `fetch` and `search`."""
+"""Offers the built-in tools: the basic ones, `give_up`, `apply_patch`, `fetch` and `search`."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -9,14 +9,21 @@ from treadle.core.events import Closing, Intent, Noted
 from treadle.core.grant import Action
 from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.session import Session
-from treadle.settings.options import GOAL_OPTIONS
+from treadle.settings.options import has_goals
 from treadle.store.milestones import GAVE_UP
 from treadle.tools.apply_patch import ApplyPatch
+from treadle.tools.ask import Ask
 from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.bash import Bash
 from treadle.tools.edit import Edit
 from treadle.tools.fetch import Fetch
+from treadle.tools.file_search import Find, Grep, Ls
+from treadle.tools.read import Read
 from treadle.tools.schema import Arguments, NonEmpty
+from treadle.tools.write import Write
 
+# The order in which a model sees them. The sandbox puts its own `bash` in the place of this one.
+BASIC_TOOLS: Sequence[Tool[Any]] = (Read(), Write(), Edit(), Bash(), Grep(), Find(), Ls(), Ask())
 # The names of the models that were trained on `apply_patch`, whoever serves them.
 PATCHING_MODELS = re.compile(r"\b(gpt-(4\.1|[5-9]|oss)|codex)", re.IGNORECASE)
 
@@ -73,12 +80,17 @@ class GiveUpIfListed(GiveUp):
 ALWAYS, IF_LISTED = GiveUp(), GiveUpIfListed()
 
 
+class BasicTools(Feature):
+    def tools(self) -> Sequence[Tool[Any]]:
+        return BASIC_TOOLS
+
+
 class ExtraTools(Feature):
     def tools(self) -> Sequence[Tool[Any]]:
         settings, place = self.session.state.settings, self.session.place
         patches = PATCHING_MODELS.search(settings.model.partition("/")[2])
         tools = [*self._give_up(), *(FOR_PATCHING_MODELS if patches else FOR_OTHER_MODELS)]
-        if not settings.options.get("offline"):
+        if not settings.grant.offline:
             tools.append(FETCH)
             if search := place.config.search:
                 from treadle.tools.web_search import Search
@@ -92,9 +104,13 @@ class ExtraTools(Feature):
         # A judge that finds no way gives a verdict instead.
         if session.row.kind == "judge":
             return []
-        checked = any(map(session.state.settings.options.get, GOAL_OPTIONS))
+        checked = has_goals(session.state.settings)
         return [ALWAYS if checked or session.row.kind == "worker" else IF_LISTED]
 
 
 def features(session: Session) -> list[Feature]:
     return [ExtraTools(session)]
+
+
+def basic(session: Session) -> list[Feature]:
+    return [BasicTools(session)]

@@ -2,17 +2,16 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import get_args
 
 from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.content import Image
 from treadle.core.errors import SessionBusy
-from treadle.core.grant import Grant, Limits, Mode, RunSettings
+from treadle.core.grant import Ceiling, Limits, RunSettings
+from treadle.core.keys import Survives, surviving
 from treadle.core.mail import JobDone, Stop
 from treadle.runtime.session import Session
-from treadle.settings.roles import SCOPE, common
 from treadle.store import log, mailbox, sessions
 from treadle.store.database import Tx
 
@@ -35,17 +34,15 @@ def root_session(session: Session) -> Session:
 
 
 def inherited(parent: RunSettings) -> RunSettings:
-    """The most that a child can have: its parent's grant and budget. Callers only narrow it."""
-    names = ("offline", "withheld", "never_ask", SCOPE)
-    binding = {name: value for name in names if (value := parent.options.get(name))}
-    return replace(parent, delegated=True, options=binding)
+    """Returns the most that a child can have: its parent's grant and budget. Callers narrow it."""
+    return replace(parent, delegated=True, options=surviving(parent.options, Survives.CHILD))
 
 
 def consulted(origin: RunSettings) -> RunSettings:
-    """For a fork that only answers a question. The caller says whose budget it spends from."""
-    tools = common(origin.grant.tools, CONSULT_TOOLS)
-    grant = Grant("read-only", tools, Limits(steps=CONSULT_STEPS), origin.grant.rules)
-    return replace(origin, grant=grant, delegated=True, extra_tools=(), options={})
+    """Returns the settings of a fork that only answers a question. The caller names its budget."""
+    grant = origin.grant.narrow(Ceiling("read-only", CONSULT_TOOLS))
+    grant = replace(grant, limits=Limits(CONSULT_STEPS), role_limits=None)
+    return replace(inherited(origin), grant=grant, extra_tools=())
 
 
 async def start(
@@ -76,8 +73,8 @@ async def start(
             sessions.create(tx, child, kind, title)
         lease = sessions.acquire(tx, child, None)
         # The parent's mode may have been tightened since these settings were made.
-        grant = settings.grant.within(sessions.find(tx, session.id).settings.grant.widest)
-        started = ev.RunStarted(replace(settings, grant=grant))
+        ceiling = Ceiling(sessions.find(tx, session.id).settings.grant.widest)
+        started = ev.RunStarted(settings.narrow(ceiling))
         log.open_run(tx, lease, started, ev.Message(task, tuple(images)))
 
     await session.commit(job, also=open_run)
@@ -87,17 +84,11 @@ async def start(
 async def follow_up(session: Session, job: ev.JobStarted, call: str, task: str) -> ev.JobStarted:
     """Gives a finished child more to do, with no more than it had or than its parent now has."""
     before = (await session.runtime.db.read(sessions.find, session_of(job))).settings
-    now = session.state.settings
-    mode = min(before.grant.mode, now.grant.mode, key=get_args(Mode).index)
-    tools = before.grant.tools if now.grant.tools is None else now.grant.tools
-    if tools is not None and before.grant.tools is not None:
-        tools = tuple(name for name in tools if name in before.grant.tools)
-    grant = replace(now.grant, mode=mode, tools=tools)
-    # Whether anyone answers depends on the parent's run, which may not be the one that made it.
-    options = {name: value for name, value in before.options.items() if name != "never_ask"}
-    options |= {"never_ask": True} if now.options.get("never_ask") else {}
-    settings = replace(before, grant=grant, budget=now.budget, options=options)
-    return await start(session, job.id, call, task, settings)
+    now, had = session.state.settings, before.grant
+    # The limits, the rules and `never_ask` are those of the parent's run, which may be a later one.
+    own = Ceiling(had.mode, had.tools, had.role_limits or Ceiling().limits)
+    grant = now.grant.narrow(had.lasting).narrow(replace(own, role_limits=had.role_limits))
+    return await start(session, job.id, call, task, replace(before, grant=grant, budget=now.budget))
 
 
 async def keep_driven(session: Session, job: ev.JobStarted) -> None:

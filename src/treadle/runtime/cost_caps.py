@@ -11,6 +11,7 @@ from treadle.core.content import Usage
 from treadle.core.errors import UsageError
 from treadle.core.events import SettingsChanged
 from treadle.core.grant import UNATTENDED_COST_USD, RunSettings
+from treadle.core.keys import Option
 from treadle.runtime.environment import Place
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
@@ -25,6 +26,8 @@ CAPS = {
     DAILY: "Today's budget is spent (`daily_cost` under [budget] in the config).",
     LOOP_DAILY: "The loop has spent today's budget (--daily-cost).",
 }
+# Each lets one run pass a cap. Its value is that run's budget.
+WAIVERS = {limit: Option[str](f"past_{limit}") for limit in CAPS}
 OFFER = "It can go on tomorrow, or under a higher cap. Let this one run go past the cap now?"
 
 
@@ -40,11 +43,6 @@ class Cap(NamedTuple):
         return bool(usages[-1].cost_usd) and cost > self.left
 
 
-def waiver(limit: str) -> str:
-    """The option that lets one run pass a cap. Its value is that run's budget."""
-    return f"past_{limit}"
-
-
 def may_apply(root: RunSettings, daily: float | None) -> bool:
     return daily is not None or spend.loop_of(root.budget) is not None
 
@@ -56,7 +54,7 @@ def caps_on(tx: Tx, root: RunSettings, daily: float | None) -> list[Cap]:
         wanted[LOOP_DAILY] = (spend.loop_prefix(name), spend.daily_cap_of(tx, name))
     caps = []
     for limit, (prefix, most) in wanted.items():
-        if most is None or root.options.get(waiver(limit)) == root.budget:
+        if most is None or WAIVERS[limit].get(root) == root.budget:
             continue
         reserved = []
         for budget in spend.reserving(tx, prefix):

@@ -84,6 +84,6 @@ async def _end(session: Session, ending: ev.RunEnded) -> None:
     def tidy_and_tell(tx: Tx) -> None:
         mailbox.take(tx, spent)
         children.post_ending(tx, session, ending)
-        session.runtime.on_ending(tx, sessions.find(tx, session.id))
+        session.runtime.lifecycle.on_ending(tx, sessions.find(tx, session.id))
 
     await session.leave(ending, also=tidy_and_tell)

@@ -106,7 +106,7 @@ def _without_asking(action: Action, verdict: Verdict) -> Verdict:
 
 
 def never_asks(session: Session) -> bool:
-    return bool(session.state.settings.options.get("never_ask"))
+    return session.state.settings.grant.never_ask
 
 
 def remembered(session: Session) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from treadle.core.errors import ToolError
 from treadle.core.events import Intent, SettingsChanged
 from treadle.core.grant import Action, RunSettings, Verdict
 from treadle.runtime.feature import DutyTool, Feature
+from treadle.settings.options import PLAN
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
 
@@ -27,8 +28,7 @@ def planning(settings: RunSettings) -> RunSettings:
 def accepted(settings: RunSettings) -> RunSettings:
     grant = settings.grant
     grant = replace(grant, mode=grant.after_plan or grant.mode, after_plan=None)
-    options = {name: value for name, value in settings.options.items() if name != "plan"}
-    return replace(settings, grant=grant, options=options)
+    return PLAN.set(replace(settings, grant=grant), None)
 
 
 class PlanArguments(Arguments):
@@ -57,7 +57,7 @@ SUBMIT_PLAN = SubmitPlan()
 class PlanMode(Feature):
     async def open(self) -> None:
         settings = self.session.state.settings
-        if settings.options.get("plan") and not settings.grant.after_plan:
+        if PLAN.get(settings) and not settings.grant.after_plan:
             reason = "read-only until you accept a plan"
             await self.session.commit(SettingsChanged(planning(settings), reason))
 

@@ -5,6 +5,7 @@ from functools import cache
 from os.path import realpath
 from pathlib import Path
 
+from treadle.core.grant import allows
 from treadle.core.live import Notice
 from treadle.runtime.feature import Feature
 from treadle.runtime.permissions import policy_for
@@ -13,7 +14,6 @@ from treadle.runtime.session import Session
 from treadle.settings.config import untrusted_notice
 from treadle.settings.instructions import read_instructions
 from treadle.settings.options import ROLE_PROMPT
-from treadle.settings.roles import in_scope
 from treadle.settings.skills import Skill, list_skills
 
 # Every request carries the list.
@@ -51,7 +51,7 @@ class Skills(Feature):
     async def open(self) -> None:
         session = self.session
         skills, broken = list_skills(session.runtime.home, session.cwd)
-        skills = {n: s for n, s in skills.items() if in_scope(session.state.settings, "skills", n)}
+        skills = {n: s for n, s in skills.items() if allows(session.state.settings.grant.skills, n)}
         denied = policy_for(session).hider()
         lines, surplus = _skill_lines(s for s in skills.values() if not denied(realpath(s.path)))
         self._section = _section("skills.md", lines)
@@ -63,7 +63,7 @@ class Skills(Feature):
 
 class RolePrompt(Feature):
     def prompt(self) -> str:
-        return str(self.session.state.settings.options.get(ROLE_PROMPT) or "")
+        return ROLE_PROMPT.get(self.session.state.settings) or ""
 
 
 def _say(session: Session, *texts: str) -> None:

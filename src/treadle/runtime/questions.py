@@ -183,8 +183,8 @@ def events_for(answer: Answer, state: State) -> list[ev.Event]:
     elif question.limit == CIRCLES and answer.answer not in (ALLOW, RETRY):
         events.append(ev.Message(answer.answer))
     elif question.limit and question.limit in cost_caps.CAPS and answer.answer == ALLOW:
-        options = state.settings.options | {cost_caps.waiver(question.limit): state.settings.budget}
-        events.append(ev.SettingsChanged(replace(state.settings, options=options)))
+        waiver = cost_caps.WAIVERS[question.limit]
+        events.append(ev.SettingsChanged(waiver.set(state.settings, state.settings.budget)))
     elif question.limit in LIMIT_FLAGS and answer.answer == ALLOW:
         assert question.limit
         grant = state.settings.grant

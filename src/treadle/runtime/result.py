@@ -7,6 +7,7 @@ import msgspec
 
 from treadle.core.content import Usage, Value
 from treadle.core.events import Question, Status
+from treadle.settings.options import SCHEMA
 from treadle.store import questions, sessions, spend
 from treadle.store.database import Tx
 
@@ -67,7 +68,7 @@ def result_of(tx: Tx, session: str) -> Result:
     row = sessions.find(tx, session)
     asked = tuple(each.question for each in questions.open_under(tx, session))
     value = None
-    if row.status == "completed" and "schema" in row.settings.options:
+    if row.status == "completed" and SCHEMA.get(row.settings) is not None:
         # An imported log can hold any text.
         with suppress(msgspec.DecodeError):
             value = msgspec.json.decode(row.text)

@@ -9,6 +9,7 @@ from treadle.core.errors import SessionBusy, StoreError
 from treadle.jobs.job import Job
 from treadle.runtime.driver import Driver
 from treadle.runtime.environment import Place
+from treadle.runtime.lifecycle import Lifecycle
 from treadle.runtime.session import FeatureSource, Session, SessionRunner
 from treadle.store import mailbox, sessions, spend
 from treadle.store.database import Database, Tx
@@ -28,7 +29,7 @@ class Runtime(SessionRunner):
         *,
         features: FeatureSource,
         may_drive: Callable[[SessionRow], bool],
-        on_ending: Callable[[Tx, SessionRow], None],
+        lifecycle: Callable[["Runtime"], Lifecycle],
         closed_credentials: Callable[[Session], Collection[str]],
         explain_failed_job: Callable[[Session, Job, str], Awaitable[str]],
     ) -> None:
@@ -36,7 +37,7 @@ class Runtime(SessionRunner):
         self.features = features
         # Asked of a root session. If not, this runner can commit a claim, but lets go at once.
         self.may_drive = may_drive
-        self.on_ending = on_ending
+        self.lifecycle = lifecycle(self)
         self.closed_credentials = closed_credentials
         self.explain_failed_job = explain_failed_job
         self.drivers: dict[str, Driver] = {}

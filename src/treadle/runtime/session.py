@@ -21,6 +21,7 @@ from treadle.runtime.concurrency import Signal, current_work
 from treadle.runtime.environment import Place
 from treadle.runtime.feature_hooks import FeatureHooks
 from treadle.runtime.feature_set import Equipment
+from treadle.runtime.lifecycle import Lifecycle
 from treadle.runtime.resources import Resources
 from treadle.runtime.result import Result, result_of
 from treadle.store import log, mailbox, sessions
@@ -53,8 +54,7 @@ class SessionRunner(Resources):
     drivers: Mapping[str, DrivenSession]
     features: FeatureSource
     # The next three serve also where the features are not open, or could not open.
-    # Joins the commit of every ending.
-    on_ending: Callable[[Tx, SessionRow], None]
+    lifecycle: Lifecycle
     # The names of the run's stored credentials that no confined command of it gets.
     closed_credentials: Callable[["Session"], Collection[str]]
     # The output of a background command that has failed, with any remark on why.
@@ -75,7 +75,7 @@ class Session:
         self.id = row.id
         # As it was when the lease was taken.
         self.row = row
-        withheld = tuple(row.settings.options.get("withheld", ()))
+        withheld = row.settings.grant.withheld
         self.place = replace(place, withheld=withheld) if withheld else place
         self.state = State()
         self.equipment = self._new_equipment()

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
 from treadle.core.events import SettingsChanged
-from treadle.core.grant import RunSettings
+from treadle.core.grant import Ceiling, RunSettings
 from treadle.core.live import Notice
 from treadle.core.mail import Change, Mail
 from treadle.runtime.plan_mode import accepted, planning
@@ -25,13 +25,11 @@ def changed(settings: RunSettings, change: Change) -> RunSettings:
     if change.mode or change.plan is False:
         settings = accepted(settings)
     grant = settings.grant
-    rules = change.rules or grant.rules
-    if settings.options.get("offline"):
-        # Its loop's own denials are in no config.
-        rules = replace(rules, deny=tuple(dict.fromkeys((*grant.rules.deny, *rules.deny))))
-    grant = replace(grant, mode=change.mode or grant.mode, rules=rules)
+    grant = replace(grant, mode=change.mode or grant.mode, rules=change.rules or grant.rules)
     options = {k: v for k, v in (settings.options | change.options).items() if v is not None}
-    settings = replace(settings, grant=grant.within(change.ceiling or "full"), options=options)
+    # This also puts the deny rules that are in no config back among the new ones.
+    grant = grant.narrow(Ceiling(change.ceiling or "full"))
+    settings = replace(settings, grant=grant, options=options)
     return planning(settings) if change.plan else settings
 
 
@@ -63,7 +61,7 @@ def pass_down(tx: Tx, top: str, change: Change) -> None:
     for row in sessions.tree(tx, top):
         if row.id == top or row.finished:
             continue
-        if ceiling and row.settings.grant.within(ceiling) != row.settings.grant:
+        if ceiling and row.settings.grant.narrow(Ceiling(ceiling)) != row.settings.grant:
             mailbox.post(tx, row.id, Change(ceiling=ceiling))
         # Only the user's own reload brings rules. It goes down once, to the whole tree.
         if change.rules:

@@ -20,6 +20,7 @@ from treadle.runtime import questions
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.settings.acp import is_agent
+from treadle.settings.options import SCHEMA
 from treadle.store import mailbox
 from treadle.store.database import Stale, Tx
 
@@ -198,7 +199,7 @@ def _weakness_of(answer: str, session: Session) -> Weakness | None:
         return None
     from treadle.runtime.text_calls import is_call
 
-    wants_json = "schema" in session.state.settings.options
+    wants_json = SCHEMA.get(session.state.settings) is not None
     return TEXT_CALL if is_call(answer, session.equipment.known, wants_json=wants_json) else None
 
 

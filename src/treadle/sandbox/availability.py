@@ -23,6 +23,7 @@ from treadle.runtime.questions import ALLOW, ALWAYS, DENY, NO_SANDBOX
 from treadle.runtime.resources import Resources
 from treadle.runtime.session import Session
 from treadle.settings import permissions as stored
+from treadle.settings.options import UNTIL
 from treadle.store import questions as inbox
 from treadle.store.database import Tx
 
@@ -91,7 +92,7 @@ class Sandboxes:
 async def undecided(runtime: Resources, place: Place, settings: RunSettings) -> Missing | None:
     """Why such a run has no sandbox, if neither its settings nor `always` say what to do then."""
     config, grant = place.config.sandbox, settings.grant
-    is_strict = config.required or settings.options.get("offline")
+    is_strict = config.required or settings.grant.offline
     if grant.mode != "auto" or not config.enabled or is_strict:
         return None
     if not isinstance(found := await runtime.shared(Sandboxes).find(), Missing):
@@ -179,7 +180,7 @@ class NoSandbox(Feature):
     def _needs_commands(self) -> bool:
         session, settings = self.session, self.session.state.settings
         sets_up = settings.checkout and session.place.config.workspace.setup
-        return bool(session.row.kind == "team" or settings.options.get("until") or sets_up)
+        return bool(session.row.kind == "team" or UNTIL.get(settings) or sets_up)
 
     def _is_left_with_commands(self) -> bool:
         offered = self.session.equipment.offered

@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from treadle.core.credentials import credentials
 from treadle.core.events import Noted
 from treadle.core.grant import Action, Verdict
+from treadle.core.keys import Option
 from treadle.jobs.job import Launch
 from treadle.jobs.network import package_settings
 from treadle.jobs.sandbox.layout import Layer, Layout, access, under
@@ -47,7 +48,7 @@ UNSIGNED = (
 )
 _REFUSED = re.compile(r"(?i)permission denied|not permitted|no such file|EACCES|sandbox hides")
 # The option with which a recipe's level gives its run more variables. No child inherits it.
-GIVEN = "given_variables"
+GIVEN = Option[Sequence[str]]("given_variables")
 MAX_NAMES_SHOWN = 40
 # The sandbox gives these other values, without the passwords, where it can.
 _REWRITTEN = re.compile(r"(?i)(https?|all)_proxy|GIT_CONFIG_((KEY|VALUE)_\d+|PARAMETERS)")
@@ -192,7 +193,7 @@ def remark(session: Session, output: str, *, failed: bool) -> str:
 
 def allowed(session: Session) -> list[str]:
     """The names of the credentials that confined commands get. Any other command gets all."""
-    return [*session.place.config.sandbox.env, *session.state.settings.options.get(GIVEN, ())]
+    return [*session.place.config.sandbox.env, *(GIVEN.get(session.state.settings) or ())]
 
 
 def withheld(session: Session) -> list[str]:

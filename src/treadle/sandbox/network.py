@@ -42,7 +42,7 @@ MOCKS_ADVICE = (
 
 def offline(session: Session) -> bool:
     """Whether the run insists on a sandbox with no network, whatever the mode and the config."""
-    return bool(session.state.settings.options.get("offline"))
+    return session.state.settings.grant.offline
 
 
 def networked(session: Session) -> bool:

@@ -6,19 +6,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, UsageError
-from treadle.core.grant import Limits, RunSettings
+from treadle.core.grant import Limits, RunSettings, strictest
 from treadle.core.mail import Change
 from treadle.runtime import budget, settings_change
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import lease
 from treadle.sessions.steer import HOLDER_SECONDS, place_of
 from treadle.settings.acp import is_agent
-from treadle.store import log, mailbox, sessions
+from treadle.store import mailbox, sessions
 from treadle.store.database import Tx
-from treadle.store.sessions import SessionRow
-from treadle.undo.timeline import refuse_in_mid_undo
 
 # How long the caller waits to see a live run take the change. It is stored either way.
 PATIENCE_SECONDS = 2.0
@@ -36,7 +34,7 @@ async def adjust(
     """A request in flight finishes as it began. The session's next run keeps the change too."""
     row = await runtime.db.read(sessions.find, session)
     wanted = settings_change.changed(row.settings, change)
-    widens = change.mode and wanted.grant.within(row.settings.grant.mode) != wanted.grant
+    widens = change.mode and strictest(change.mode, row.settings.grant.mode) != change.mode
     if row.parent and (widens or change.plan is not None):
         raise UsageError(f"{row.id} is a child session, so its mode can only be tightened")
     # Tightening a mode must not depend on this process having the model's key.
@@ -57,12 +55,6 @@ async def adjust(
     return Adjusted(wanted, await taken())
 
 
-def append_unheld(tx: Tx, row: SessionRow, event: ev.Event) -> None:
-    """Adds to the log of a session that no runner holds, and leaves its status as it was."""
-    refuse_in_mid_undo(tx, row)
-    log.append_after_gap(tx, sessions.acquire(tx, row.id, None), [event])
-
-
 def _post(tx: Tx, id: str, change: Change, key: str) -> None:
     row = sessions.find(tx, id)
     if row.held and row.finished:
@@ -75,6 +67,6 @@ def _post(tx: Tx, id: str, change: Change, key: str) -> None:
         if isinstance(item.body, Change):
             row = sessions.find(tx, id)
             if event := settings_change.event_for(row.settings, item.body):
-                append_unheld(tx, row, event)
+                lease.append(tx, id, event)
             settings_change.pass_down(tx, id, item.body)
             mailbox.take(tx, [item])

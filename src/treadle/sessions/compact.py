@@ -10,6 +10,7 @@ from treadle.runtime.compaction import feature
 from treadle.runtime.questions import LIMIT_FLAGS
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
+from treadle.sessions.lease import take
 from treadle.sessions.validation import working_directory
 from treadle.store import log, mailbox, sessions
 from treadle.store.database import Tx
@@ -32,7 +33,7 @@ async def compact(
         if sessions.find(tx, row.id).held:
             mailbox.post(tx, row.id, Compact(focus))
             return None
-        return sessions.acquire(tx, row.id, holder)
+        return take(tx, row.id, holder)
 
     if (lease := await runtime.db.write(claim)) is None:
         return "requested"

@@ -9,6 +9,7 @@ from treadle.runtime import children
 from treadle.runtime.driver import Driver
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
+from treadle.sessions.lease import take
 from treadle.sessions.settings import new_budget
 from treadle.sessions.validation import check_text, new_id, working_directory
 from treadle.store import log, questions, sessions
@@ -33,8 +34,10 @@ async def consult(runtime: Runtime, session: str, question: str) -> Result:
 
     def claim(tx: Tx) -> Lease:
         _clear_abandoned(tx)
-        lease = log.fork(tx, sessions.find(tx, origin.id), id, sessions.CONSULT, holder)
-        log.append(tx, lease, [ev.RunStarted(settings), FRAMING, asked])
+        now = sessions.find(tx, origin.id)
+        log.copy(tx, now, id, sessions.CONSULT, now.seq)
+        lease = take(tx, id, holder)
+        log.append(tx, lease, [ev.Forked(origin.id), ev.RunStarted(settings), FRAMING, asked])
         return lease
 
     driver = await runtime.drive(claim, place, resumed=False)

@@ -1,9 +1,8 @@
 """Forking sessions, naming them and finding them."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -12,21 +11,16 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
+from treadle.core.keys import NOTES, Survives, surviving
 from treadle.core.state import State
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import lease
 from treadle.sessions.settings import new_budget
 from treadle.sessions.validation import checked_id
-from treadle.settings.options import ROLE_PROMPT
 from treadle.store import log, search, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
-from treadle.tools import todo
 
-# The notes that a fork or an import keeps, with their types. A note belongs here only if it
-# describes the conversation, and neither owns nor allows anything.
-KEPT_NOTES = {todo.TOPIC: list[todo.Item], "mcp.loaded": list[str]}
-# The options that a fork keeps. These only shape or restrict it.
-KEPT_OPTIONS = ("role", ROLE_PROMPT, "offline", "withheld")
 MAX_QUERY_CHARS = 1000
 EXCERPT_CHARS = 80
 
@@ -55,7 +49,12 @@ async def fork(
         check_unused(tx, new)
         return origin
 
-    settings = await _forks_settings(runtime, await runtime.db.read(check), new, at)
+    origin = await runtime.db.read(check)
+    last, options = origin.settings, surviving(origin.settings.options, Survives.FORK)
+    settings = replace(
+        last, cwd=last.project, checkout=None, delegated=False, extra_tools=(), options=options
+    )
+    settings = await runtime.lifecycle.prepare_fork(origin, new, at, settings)
 
     def copy(tx: Tx) -> SessionRow:
         origin = check(tx)
@@ -64,35 +63,6 @@ async def fork(
         return sessions.find(tx, new)
 
     return await runtime.db.write(copy)
-
-
-async def _forks_settings(
-    runtime: Runtime, origin: SessionRow, id: str, at: int | None
-) -> RunSettings:
-    home, before = runtime.home, origin.settings
-    options = {name: value for name, value in before.options.items() if name in KEPT_OPTIONS}
-    settings = replace(
-        before, cwd=before.project, checkout=None, delegated=False, extra_tools=(), options=options
-    )
-    if not before.checkout:
-        return settings
-    from treadle.undo import fork_files
-    from treadle.workspace.worktrees.worktree import Worktree
-    from treadle.worktrees.feature import moved_to_worktree, worktree_for
-
-    # The user chose to keep this work out of their checkout, so the fork gets its own worktree.
-    theirs = Worktree.around(home, Path(before.cwd))
-    start = await runtime.db.read(fork_files.start_at, origin.id, at) if at else None
-    files = await asyncio.to_thread(fork_files.changes_of, home, start) if start else {}
-    latest = theirs.branch if theirs and theirs.ready else "HEAD"
-    settings = await moved_to_worktree(home, id, settings, start.commit if start else latest)
-    own = worktree_for(home, id)
-    if start and start.span and files:
-        why = f"The files of session {origin.id} at event {at}"
-        await asyncio.to_thread(fork_files.put_in, home, own, start.span, files, why)
-    if theirs and theirs.ready:
-        own.record_fork_of(theirs)
-    return settings
 
 
 def check_unused(tx: Tx, id: str) -> None:
@@ -106,17 +76,17 @@ def detach(tx: Tx, id: str, origin: str, settings: RunSettings) -> None:
     log.describe_copy(tx, id, state)
     forked = ev.Forked(origin, _notes_to_keep(state))
     own = ev.SettingsChanged(replace(settings, budget=new_budget()))
-    log.append(tx, sessions.acquire(tx, id, None), [forked, own])
+    lease.append(tx, id, forked, own)
 
 
 def _notes_to_keep(state: State) -> tuple[str, ...]:
-    def well_formed(topic: str) -> bool:
-        try:
-            return bool(msgspec.convert(state.notes.get(topic), KEPT_NOTES[topic]))
-        except msgspec.ValidationError:
-            return False
+    def is_kept(topic: str) -> bool:
+        # An imported file can hold anything.
+        with suppress(KeyError, msgspec.ValidationError):
+            return Survives.FORK in NOTES[topic].survives and bool(NOTES[topic].get(state))
+        return False
 
-    return tuple(filter(well_formed, KEPT_NOTES))
+    return tuple(filter(is_kept, state.notes))
 
 
 async def name(runtime: Runtime, session: str, title: str) -> SessionRow:

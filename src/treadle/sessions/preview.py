@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from treadle.core.events import Event, Record, RunStarted
 from treadle.core.grant import RunSettings
 from treadle.core.state import apply
+from treadle.runtime.environment import Place
+from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
-from treadle.slash.context import Desk
+from treadle.sessions import lease
 from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
@@ -29,20 +31,15 @@ class Rehearsal(Session):
         pass
 
 
-async def previewed(desk: Desk) -> Session:
-    """The session as it runs or else a rehearsal of it, with its equipment built."""
-    row, runtime = await desk.stored(), desk.runtime
+async def previewed(
+    runtime: Runtime, row: SessionRow | None, settings: RunSettings, place: Place
+) -> Session:
+    """Returns the session as it runs, or else a preview of its next run, with its tools built."""
     if row and (driver := runtime.drivers.get(row.id)) and driver.session.equipment.ready:
         return driver.session
-    settings = await desk.next_settings()
-    if row is None or row.finished:
-        # A new run that protects files begins by copying them.
-        options = {name: value for name, value in settings.options.items() if name != "protect"}
-        settings = replace(settings, options=options)
     if row:
         settings = replace(settings, cwd=row.settings.cwd, checkout=row.settings.checkout)
     # Hooks add nothing that the model sees, and opening them runs commands.
-    place = desk.place()
     place = replace(place, config=replace(place.config, hooks=()))
     shape = row or await runtime.db.write(_unborn, settings)
     session = Rehearsal(runtime, shape, Lease(UNBORN, 0), place)
@@ -59,8 +56,7 @@ async def previewed(desk: Desk) -> Session:
 
 def _unborn(tx: Tx, settings: RunSettings) -> SessionRow:
     """The row that a new session would have. No other transaction ever sees it."""
-    sessions.create(tx, UNBORN, "chat", "")
-    log.append(tx, sessions.acquire(tx, UNBORN, None), [RunStarted(settings)])
+    lease.create(tx, UNBORN, "chat", "", [RunStarted(settings)])
     row = sessions.find(tx, UNBORN)
     log.delete(tx, UNBORN)
     return row

@@ -1,7 +1,6 @@
 """Has a session follow its workspace to another place."""
 
 import asyncio
-import json
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,18 +11,14 @@ from treadle.core.grant import RunSettings
 from treadle.core.state import MOVED
 from treadle.runtime import variables as environment
 from treadle.runtime.runtime import Runtime
-from treadle.sessions import variables
+from treadle.sessions import lease, variables
 from treadle.sessions.validation import working_directory
 from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
-from treadle.util.files import write_whole
 from treadle.workspace.folder_scan import folder_identity
-from treadle.workspace.git import checkout_of
 from treadle.workspace.snapshots import relocation
-from treadle.workspace.worktrees.working_copy import moved_copy, translate
-from treadle.workspace.worktrees.worktree import Worktree, is_linked, repair_links, was_made_from
-from treadle.worktrees.feature import worktree_of
+from treadle.workspace.worktrees.working_copy import translate
 
 
 async def follow(runtime: Runtime, session: str, directory: str) -> SessionRow:
@@ -43,8 +38,8 @@ async def follow(runtime: Runtime, session: str, directory: str) -> SessionRow:
         )
     if row.held:
         raise SessionBusy(f"session {row.id} still has a runner", "End that, or wait for it.")
-    if (worktree := worktree_of(home, row)) and worktree.origin:
-        new = await asyncio.to_thread(_relink, worktree, old, new)
+    if row.settings.checkout:
+        new = await runtime.lifecycle.on_move(row, old, new)
     elif new != old:
         identity = record.identity if record else folder_identity(str(new))
         await asyncio.to_thread(relocation.move, home, old, identity or "", new)
@@ -55,41 +50,6 @@ async def follow(runtime: Runtime, session: str, directory: str) -> SessionRow:
     if new != old:
         await runtime.db.write(_record_move, row.id, old, new)
     return await runtime.db.read(sessions.find, row.id)
-
-
-async def follow_to_here(runtime: Runtime, row: SessionRow) -> SessionRow:
-    """For a command that is given in the checkout of a worktree session, wherever that now is."""
-    worktree = worktree_of(runtime.home, row)
-    if row.parent or row.fleet or not (worktree and worktree.origin):
-        return row
-    if Path(row.settings.project).is_dir() and (not worktree.ready or is_linked(worktree)):
-        return row
-    here = checkout_of(working_directory("."))
-    is_theirs = here is not None and await asyncio.to_thread(was_made_from, here, worktree)
-    if is_theirs:
-        return await follow(runtime, row.id, str(here))
-    if is_linked(worktree):
-        return row
-    raise UsageError(
-        f"the repository of session {row.id} is no longer at {worktree.origin}",
-        "If it has moved, give this command there.",
-    )
-
-
-def _relink(worktree: Worktree, old: Path, new: Path) -> Path:
-    """Returns the session's directory in the repository around `new`."""
-    top, was = checkout_of(new), worktree.origin
-    if not (top and was and was_made_from(top, worktree)):
-        raise UsageError(f"{new} is not in the repository that has the branch {worktree.branch}")
-    place = top / old.relative_to(was) if old.is_relative_to(was) else new
-    repair_links(top, worktree)
-    for each in map(Worktree, worktree.folder.parent.iterdir()):
-        is_ours = each == worktree or each.folder.name.startswith(f"{worktree.folder.name}+")
-        if is_ours and (copy := each.copy):
-            each.record(moved_copy(copy, was, top))
-        if is_ours and each.origin == was:
-            write_whole(each.folder / "origin", json.dumps(str(top)))
-    return place
 
 
 def _moved(text: str, old: Path, new: Path) -> str:
@@ -113,4 +73,4 @@ def _record_move(tx: Tx, id: str, old: Path, new: Path) -> None:
             if (intent := call.intent) and intent.action.changes and not call.result:
                 changes = tuple(replace(c, path=moved(c.path)) for c in intent.action.changes)
                 events.append(replace(intent, action=replace(intent.action, changes=changes)))
-        log.append_after_gap(tx, sessions.acquire(tx, row.id, None), events)
+        lease.append(tx, row.id, *events)

@@ -1,6 +1,7 @@
 """Carrying on a run with its recorded settings."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -19,13 +20,13 @@ from treadle.runtime.runtime import Runtime
 from treadle.runtime.variables import Record, pass_to_loop
 from treadle.sessions import variables
 from treadle.sessions.caller import Supplies
+from treadle.sessions.lease import take
 from treadle.sessions.settings import check_models, new_budget
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
 from treadle.store import alerts, log, mailbox, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
-from treadle.undo.timeline import refuse_in_mid_undo
 
 
 async def resume(
@@ -42,7 +43,7 @@ async def resume(
     def claim(tx: Tx) -> Lease | None:
         if not _has_work(tx, row.id):
             return None
-        lease = sessions.acquire(tx, row.id, holder)
+        lease = take(tx, row.id, holder)
         sessions.set_detached(tx, row.id, supplies.detached)
         alerts.resolve(tx, row.id, "obstacle")
         go_on(tx, lease, limits)
@@ -58,6 +59,48 @@ async def carry_on(runtime: Runtime, row: SessionRow, supplies: Supplies) -> Dri
     with suppress(SessionBusy):
         return await resume(runtime, row, {}, supplies)
     return None
+
+
+async def take_up(
+    runtime: Runtime,
+    row: SessionRow,
+    place: Place,
+    also: Callable[[Tx, Lease, SessionRow], None] | None = None,
+) -> Driver | None:
+    """Drives the session if it still wants that. `also` is given the row as the claim found it."""
+    holder = runtime.db.holder
+
+    def claim(tx: Tx) -> Lease | None:
+        if not (now := wanting(tx, row.id)):
+            return None
+        lease = take(tx, row.id, holder)
+        sessions.set_obstacle(tx, row.id, None)
+        alerts.resolve(tx, row.id, "obstacle")
+        if now.finished:
+            go_on(tx, lease, {})
+        elif now.obstacle and now.status == "waiting":
+            # Only the obstacle marked it as due. If this runner dies, it must count as abandoned.
+            log.append(tx, lease, [ev.Resumed()])
+        if also:
+            also(tx, lease, now)
+        return lease
+
+    return await runtime.drive(claim, place, resumed=not row.finished)
+
+
+def wanting(tx: Tx, id: str) -> SessionRow | None:
+    """The session, if it is detached and has a run to carry on or a message to start one."""
+    row = sessions.find(tx, id)
+    if row.held:
+        raise SessionBusy(f"session {id} has a runner")
+    if not row.detached:
+        return None
+    if not row.finished:
+        return row
+    # What was sent before a stop waits for the next run, and does not undo the stop.
+    stop = mailbox.last_stop(tx, id)
+    bodies = [item.body for item in mailbox.pending(tx, id) if item.id > stop]
+    return row if any(isinstance(body, Say) and body.needs_reply for body in bodies) else None
 
 
 async def place_to_resume(
@@ -91,7 +134,6 @@ def _has_work(tx: Tx, id: str) -> bool:
 
 def go_on(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
     row = sessions.find(tx, lease.session)
-    refuse_in_mid_undo(tx, row)
     settings = _with_limits(row.settings, limits)
     if row.resumable:
         log.open_run(tx, lease, ev.RunStarted(settings, continues=True))

@@ -15,6 +15,7 @@ from treadle.runtime.result import Result, result_of
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import variables
 from treadle.sessions.caller import Supplies
+from treadle.sessions.lease import take
 from treadle.sessions.validation import check_text, text_fault
 from treadle.store import jobs, log, mailbox, questions, sessions
 from treadle.store.database import Tx
@@ -147,10 +148,8 @@ async def stop(
     if row.run != run:
         return None
     if not spare_jobs:
-        from treadle.kernel.process import dismiss_idle
-
         await _stop_spared_jobs(runtime, id, run, place)
-        await dismiss_idle(runtime, id)
+        await runtime.lifecycle.on_stop(id)
     return await runtime.db.read(result_of, id)
 
 
@@ -172,7 +171,7 @@ async def _stop_spared_jobs(runtime: Runtime, id: str, run: int, place: Place) -
         row = sessions.find(tx, id)
         if row.run != run or all(job.outcome for job in jobs.under(tx, id)):
             return None
-        lease = sessions.acquire(tx, id, holder)
+        lease = take(tx, id, holder)
         log.append(tx, lease, [ev.RunStarted(row.settings, continues=True), ev.Closing("stopped")])
         return lease
 

@@ -58,7 +58,7 @@ def record_of(home: Path, row: SessionRow) -> Record | None:
     """A manager's task or a fork that has none yet takes that of the session that it came from."""
     if own := variables.load(variables.path_of(home, row.id)):
         return own
-    for source in filter(None, (row.settings.options.get(sessions.MANAGED), row.origin)):
+    for source in filter(None, (sessions.MANAGED.get(row.settings), row.origin)):
         if theirs := variables.load(variables.path_of(home, sessions.root_of(source))):
             return theirs.bound_to(row.settings.project)
     return None

@@ -6,7 +6,11 @@ from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
 from treadle.settings.mcp import Seconds
-from treadle.settings.options import provider_of
+from treadle.settings.options import (
+    GOAL,
+    PLAN,
+    provider_of,
+)
 from treadle.settings.validation import suggestion
 
 PROVIDER = "acp"
@@ -32,14 +36,14 @@ def agent_for(
     if (agent := agents.get(name) or by_name.get(name.casefold())) is None:
         hint = suggestion(name, agents) if agents else "Give its command under [acp.NAME]."
         raise UsageError(f"the config has no agent named {name!r}", hint)
-    grant, options = settings.grant, settings.options
+    grant = settings.grant
     unkeepable = {
         "a cost limit": grant.limits.cost_usd is not None,
         "a token limit": grant.limits.tokens is not None,
-        "read-only or plan mode": grant.mode == "read-only" or options.get("plan"),
+        "read-only or plan mode": grant.mode == "read-only" or PLAN.get(settings),
         "a list of tools": grant.tools is not None,
-        "a required sandbox": options.get("offline") or (sandbox_required and grant.mode == "auto"),
-        "a judged goal": options.get("goal"),
+        "a required sandbox": grant.offline or (sandbox_required and grant.mode == "auto"),
+        "a judged goal": GOAL.get(settings),
     }
     for promise, made in unkeepable.items():
         if made:

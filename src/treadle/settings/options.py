@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
 from treadle.core.grant import Grant, Limits, Mode, RunSettings, Think, Tier
+from treadle.core.keys import Option, Survives, surviving
 from treadle.settings.validation import checked
 
 Count = Annotated[int, Meta(gt=0, le=10**15)]
@@ -29,6 +30,8 @@ class LimitOptions(TypedDict, total=False):
 
 
 class Options(LimitOptions, total=False):
+    """What a user can set. It is the public form of the `Option`s that have these names."""
+
     model: str | None
     base_url: str | None
     fallbacks: Sequence[str] | None
@@ -55,13 +58,36 @@ class Options(LimitOptions, total=False):
     schema: dict[str, Any] | None
 
 
-# These are fields of `RunSettings`. Any other option is a feature's, and is recorded by its name.
-_CORE = {"model", "base_url", "fallbacks", "think", "tier", "context_window", "mode", "tools"}
-_CORE |= LimitOptions.__optional_keys__
-# A role's text is recorded under this name, so that a resume does not depend on its file.
-ROLE_PROMPT = "role_prompt"
-# Any of these has a run's work verified before it completes.
-GOAL_OPTIONS = frozenset({"until", "goal", "protect"})
+_OF_THE_MODEL = Survives.NEXT_RUN | Survives.NEW_SESSION
+# These become fields of `RunSettings`, which a child and a fork copy. Read them there.
+FIELDS = {
+    option.name
+    for option in (
+        Option[str]("model", _OF_THE_MODEL),
+        Option[str]("base_url", _OF_THE_MODEL),
+        Option[Think]("think", _OF_THE_MODEL),
+        Option[Tier]("tier", _OF_THE_MODEL),
+        Option[Count]("context_window", _OF_THE_MODEL),
+        Option[Sequence[str]]("fallbacks", Survives.NEW_SESSION),
+        Option[Mode]("mode", Survives.NEXT_RUN),
+        Option[Sequence[str]]("tools", Survives.NEXT_RUN),
+        Option[bool]("never_ask"),
+        Option[Count]("max_steps"),
+        Option[Count]("max_tokens"),
+        Option[Dollars | Literal["none"]]("max_cost"),
+        Option[float | str]("timeout"),
+    )
+}
+# It is set from the start of a run until its plan is accepted.
+PLAN = Option[bool]("plan", Survives.NEXT_RUN | Survives.FORK)
+ROLE = Option[str]("role", Survives.NEXT_RUN | Survives.FORK)
+# The role's text, so that a session does not depend on the role's file.
+ROLE_PROMPT = Option[str]("role_prompt", Survives.NEXT_RUN | Survives.FORK)
+# What the run has to prove. The runtime and the sandbox read these, as well as `goals`.
+UNTIL = Option[Sequence[str] | str]("until")
+GOAL = Option[str]("goal")
+PROTECT = Option[Sequence[str] | str]("protect")
+SCHEMA = Option[dict[str, Any]]("schema")
 DEFAULT_CHECK_SECONDS = 1800
 _VARIABLES = {"TREADLE_MODEL": "model", "TREADLE_BASE_URL": "base_url"}
 
@@ -76,21 +102,32 @@ def from_environment(env: Mapping[str, str]) -> Options:
     return given(values, "the environment")
 
 
-def carried_over(settings: RunSettings) -> Options:
-    """What a session's next run keeps of its last. Limits are for one run only."""
-    kept = Options(
+def options_of(settings: RunSettings) -> Options:
+    """Returns the options that would give these settings. It is the inverse of `settings_from`."""
+    grant, limits = settings.grant, settings.grant.limits
+    values: dict[str, Any] = settings.options | {
         # A session that was imported with no model configured has none yet.
-        model=settings.model or None,
-        base_url=settings.base_url,
-        think=settings.think,
-        tier=settings.tier,
-        context_window=settings.context_window,
-        mode=settings.grant.after_plan or settings.grant.mode,
-        plan=True if settings.grant.after_plan else None,
-        tools=settings.grant.tools,
-        manager=settings.options.get("manager"),
-    )
-    return cast(Options, {name: value for name, value in kept.items() if value is not None})
+        "model": settings.model or None,
+        "base_url": settings.base_url,
+        "think": settings.think,
+        "tier": settings.tier,
+        "context_window": settings.context_window,
+        "fallbacks": settings.fallbacks or None,
+        "mode": grant.widest,
+        "plan": bool(grant.after_plan) or PLAN.get(settings) or None,
+        "tools": grant.tools,
+        "never_ask": grant.never_ask or None,
+        "max_steps": limits.steps,
+        "max_tokens": limits.tokens,
+        "max_cost": limits.cost_usd or (NO_CAP if limits.uncapped else None),
+        "timeout": limits.seconds,
+    }
+    return cast(Options, {name: value for name, value in values.items() if value is not None})
+
+
+def carried_over(settings: RunSettings, event: Survives = Survives.NEXT_RUN) -> Options:
+    """Returns the options that a later run, or a new session, takes from these settings."""
+    return cast(Options, surviving(options_of(settings), event))
 
 
 def merged(*layers: Options) -> Options:
@@ -114,6 +151,7 @@ def provider_of(model: str) -> str:
 def settings_from(options: Options, cwd: str, model: str) -> RunSettings:
     tools = options.get("tools")
     if options.get("until"):
+        # The runs of older logs had no preflight, and must not begin one when they are resumed.
         options = {"preflight": True, **options}
     return RunSettings(
         cwd=cwd,
@@ -127,14 +165,15 @@ def settings_from(options: Options, cwd: str, model: str) -> RunSettings:
             options.get("mode") or "auto",
             None if tools is None else tuple(tools),
             limits_from(options, Limits()),
+            never_ask=bool(options.get("never_ask")),
         ),
-        options={name: value for name, value in options.items() if name not in _CORE},
+        options={name: value for name, value in options.items() if name not in FIELDS},
     )
 
 
-def has_preflight(settings: RunSettings) -> bool:
-    """Whether the run tries its checks before its first request, and notes how they went."""
-    return bool(settings.options.get("until") and settings.options.get("preflight"))
+def has_goals(settings: RunSettings) -> bool:
+    """Whether the run's work is verified before it completes."""
+    return any(option.get(settings) for option in (UNTIL, GOAL, PROTECT))
 
 
 def limits_from(options: LimitOptions, otherwise: Limits) -> Limits:

@@ -5,14 +5,25 @@ The layers, weakest first: the home's config, the user's file, the project's fil
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
-from treadle.core.grant import Limits, Mode, RunSettings, Think
+from treadle.core.grant import (
+    NO_STEP_LIMIT,
+    Ceiling,
+    Limits,
+    Mode,
+    Names,
+    RunSettings,
+    Think,
+    common,
+    least,
+    strictest,
+)
 from treadle.settings import options as opt
 from treadle.settings import trust
 from treadle.settings.documents import Found, collect, folders, markdown_in, read_document
@@ -31,16 +42,11 @@ TOOL_ALIASES = {
 # A name with a pattern, as in `Bash(git *)`, stays whole, and so grants no tool.
 _TOOL = re.compile(r"[\w.*-]+(?:\([^)]*\))?")
 
-# The options that record the skills and servers that a role keeps to, and its own limits.
-SCOPE = "role_scope"
-LIMITS = "role_limits"
 _LIMITS = ("max_steps", "max_tokens", "max_cost", "timeout")
 _LISTS = ("tools", "skills", "mcp")
 _SCALARS = ("model", "mode", "think", *_LIMITS)
 SETTINGS = (*_SCALARS, *_LISTS, "prompt")
 
-N = TypeVar("N", int, float)
-Names = tuple[str, ...] | None
 # Whether a rule denies reading a resolved path.
 Denied = Callable[[str], bool]
 
@@ -113,38 +119,11 @@ def _lesser(key: str, ours: Any, theirs: Any) -> Any:
     if key in _LISTS:
         return common(ours, theirs)
     if key in _LIMITS:
-        return _least(ours, theirs)
+        return least(ours, theirs)
     # Setting a mode where there was none could widen a run's.
     if key == "mode" and (ours or theirs == "read-only"):
-        return min(ours or theirs, theirs, key=get_args(Mode).index)
+        return strictest(ours or theirs, theirs)
     return ours
-
-
-def common(first: Sequence[str] | None, second: Sequence[str] | None) -> Names:
-    """What both lists allow. None allows everything."""
-    if second is None:
-        return None if first is None else tuple(first)
-    return tuple(name for name in second if first is None or name in first)
-
-
-def _least(first: N | None, second: N | None) -> N | None:
-    return min((each for each in (first, second) if each is not None), default=None)
-
-
-def lowest(first: Limits, second: Limits) -> Limits:
-    return Limits(
-        min(first.steps, second.steps),
-        _least(first.tokens, second.tokens),
-        _least(first.cost_usd, second.cost_usd),
-        _least(first.seconds, second.seconds),
-        uncapped=first.uncapped or second.uncapped,
-    )
-
-
-def in_scope(settings: RunSettings, kind: str, name: str) -> bool:
-    """Whether the run's role leaves it this one of the "skills" or of the "mcp" servers."""
-    names = settings.options.get(SCOPE, {}).get(kind)
-    return names is None or name.casefold() in names
 
 
 def seat_role(
@@ -192,32 +171,26 @@ def with_role(settings: RunSettings, role: Role, *, may_widen: bool = False) -> 
 
     An untrusted role's model counts only if its provider is the one already in use.
     """
-    mode, tools = settings.grant.mode, settings.grant.tools
-    if may_widen and role.trusted:
-        mode, tools = role.mode or mode, None if role.tools is not None else tools
-    mode = min(mode, role.mode or mode, key=get_args(Mode).index)
+    grant = settings.grant
     own: Any = {key: value for key, value in role.settings().items() if key in _LIMITS}
-    limits = opt.limits_from(own, settings.grant.limits)
-    if not (may_widen and role.trusted):
-        limits = lowest(limits, settings.grant.limits)
-    had = settings.options.get(SCOPE, {})
-    scope = {key: common(had.get(key), getattr(role, key)) for key in ("skills", "mcp")}
-    recorded = {SCOPE: {k: list(v) for k, v in scope.items() if v is not None}, LIMITS: own}
-    options = {"role": role.name, opt.ROLE_PROMPT: role.prompt}
-    model = role.model or settings.model
-    if not role.trusted and opt.provider_of(model) != opt.provider_of(settings.model):
-        model = settings.model
-    chosen = opt.merged(opt.carried_over(settings), opt.Options(model=model))
-    return replace(
-        settings,
-        model=model,
-        base_url=chosen.get("base_url"),
-        context_window=chosen.get("context_window"),
-        tier=chosen.get("tier"),
-        think=role.think or settings.think,
-        grant=replace(settings.grant, mode=mode, tools=common(tools, role.tools), limits=limits),
-        options=settings.options | options | {k: v for k, v in recorded.items() if v},
+    if may_widen and role.trusted:
+        tools = grant.tools if role.tools is None else None
+        limits = opt.limits_from(own, grant.limits)
+        grant = replace(grant, mode=role.mode or grant.mode, tools=tools, limits=limits)
+    limits = opt.limits_from(own, Limits(NO_STEP_LIMIT))
+    ceiling = Ceiling(
+        role.mode or "full",
+        role.tools,
+        limits,
+        role_limits=limits if own and settings.delegated else None,
+        skills=role.skills,
+        mcp_servers=role.mcp,
     )
+    model = role.model or settings.model
+    if role.trusted or opt.provider_of(model) == opt.provider_of(settings.model):
+        settings = opt.with_model(settings, model)
+    settings = replace(settings, think=role.think or settings.think, grant=grant.narrow(ceiling))
+    return opt.ROLE_PROMPT.set(opt.ROLE.set(settings, role.name), role.prompt)
 
 
 def _read(path: Path, trusted: bool) -> Role:

@@ -10,17 +10,14 @@ from treadle.client.queries import SessionRow
 from treadle.client.session import Session
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
+from treadle.core.keys import Survives, surviving
 from treadle.core.mail import Say
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.caller import Supplies
 from treadle.sessions.settings import settings_for
 from treadle.sessions.validation import working_directory
-from treadle.settings.options import Options, carried_over, merged
-
-# A session that has none of these must not get them back from the config or the environment.
-_UNSET = ("base_url", "think", "tier", "plan")
-_KEPT = {*_UNSET, "model", "context_window", "mode", "tools", "role", "worktree"}
+from treadle.settings.options import FIELDS, PLAN, Options, carried_over, merged
 
 
 async def _decline(question: str, diff: str) -> bool:
@@ -93,14 +90,17 @@ class Desk:
         since an accepted plan, a fallback or another front end may have changed it."""
         if row is None:
             return self.options
-        own: Any = dict.fromkeys(_UNSET) | carried_over(row.settings)
+        # What the session has left unset must not come back from the config or the environment.
+        own: Any = dict.fromkeys((*FIELDS, PLAN.name)) | carried_over(row.settings)
+        own = {name: own[name] for name in own if name in FIELDS or name == PLAN.name}
+        own = surviving(own, Survives.NEXT_RUN)
         # A role may name tools that a flag could not.
         own.pop("tools", None)
-        given: dict[str, Any] = dict(self._given)
+        given = surviving(self._given, Survives.NEXT_RUN)
         new: Any = {
             name: value
             for name, value in self.options.items()
-            if name not in _KEPT or given.get(name) != value
+            if name not in given or given[name] != value
         }
         return merged(own, new)
 
@@ -108,7 +108,7 @@ class Desk:
         row = await self.stored()
         if row and not row.finished:
             return row.settings
-        return await settings_for(self.home, self.place(), self.cwd, self.next_options(row), row)
+        return await settings_for(self.runtime, self.place(), self.cwd, self.next_options(row), row)
 
 
 @dataclass(frozen=True)

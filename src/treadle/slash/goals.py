@@ -6,6 +6,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.mail import Change
 from treadle.goals.terms import check_terms, terms_of
 from treadle.sessions.change import adjust
+from treadle.settings.options import settings_from
 from treadle.slash.context import Desk, Outcome
 from treadle.slash.dispatch import say
 from treadle.transcript import markdown as md
@@ -15,7 +16,8 @@ async def goal(desk: Desk, arguments: str) -> Outcome:
     row = await desk.stored()
     running = row if row and not row.finished else None
     if not arguments:
-        conditions = terms_of(running.settings.options if running else desk.options).conditions()
+        settings = running.settings if running else settings_from(desk.options, "", "")
+        conditions = terms_of(settings).conditions()
         lines = (line.removeprefix("- ") for line in conditions.splitlines())
         return Outcome(md.listed("The run completes only when:", lines) or "There is no goal.")
     terms: Any
@@ -31,7 +33,7 @@ async def goal(desk: Desk, arguments: str) -> Outcome:
         terms, prompt = {"until": [command]}, f"Make this command succeed: {command}"
     else:
         terms, prompt = {"goal": arguments}, f"Reach this goal: {arguments}"
-    check_terms(terms, desk.cwd)
+    check_terms(settings_from(terms, str(desk.cwd), ""))
     if running:
         await adjust(desk.runtime, running.id, Change(options=terms, reload=True))
     return await say(desk, prompt, once=terms)

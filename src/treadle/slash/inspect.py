@@ -4,6 +4,7 @@ from treadle.client.session import Session
 from treadle.core.text import one_line
 from treadle.onboarding.doctor import examine
 from treadle.runtime import context
+from treadle.runtime.session import Session as HeldSession
 from treadle.sessions.preview import previewed
 from treadle.settings.config import untrusted_notice
 from treadle.settings.skills import list_skills
@@ -23,13 +24,13 @@ async def jobs(desk: Desk, arguments: str) -> Outcome:
 
 
 async def tools(desk: Desk, arguments: str) -> Outcome:
-    offered = (await previewed(desk)).equipment.offered
+    offered = (await _previewed(desk)).equipment.offered
     rows = [(name, one_line(tool.description.partition(". ")[0])) for name, tool in offered.items()]
     return Outcome(md.table(["Tool", "What it does"], rows) if rows else "No tools.")
 
 
 async def system(desk: Desk, arguments: str) -> Outcome:
-    return Outcome(md.block(await context.shown(await previewed(desk))))
+    return Outcome(md.block(await context.shown(await _previewed(desk))))
 
 
 async def mcp(desk: Desk, arguments: str) -> Outcome:
@@ -59,3 +60,9 @@ async def skills(desk: Desk, arguments: str) -> Outcome:
 
 async def doctor(desk: Desk, arguments: str) -> Outcome:
     return Outcome(md.table(["Check", "Status", "Detail"], await examine(desk.runtime, desk.cwd)))
+
+
+async def _previewed(desk: Desk) -> HeldSession:
+    return await previewed(
+        desk.runtime, await desk.stored(), await desk.next_settings(), desk.place()
+    )

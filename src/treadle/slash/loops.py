@@ -7,7 +7,6 @@ from treadle.daemon.discovery import address_of
 from treadle.inbox import items
 from treadle.loops import operations, queries, triggers
 from treadle.loops.definition import Loop, parse_trigger
-from treadle.sessions.settings import loop_notice
 from treadle.slash.context import Desk, Outcome
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md
@@ -69,7 +68,7 @@ async def _add(desk: Desk, name: str, interval: str, prompt: str) -> Outcome:
     wanted = Loop(name=name, prompt=prompt, cwd=str(desk.cwd), trigger=trigger, options=options)
     added = await operations.add(desk.runtime, wanted, desk.supplies)
     idle = "" if address_of(desk.home) else " It fires once `treadle serve` runs."
-    notice = md.text(await loop_notice(desk.runtime, added, desk.supplies.env))
+    notice = md.text(await operations.loop_notice(desk.runtime, added, desk.supplies.env))
     return Outcome(f"Added {md.code(added.name)}, {added.trigger}.{idle} {notice}".rstrip())
 
 

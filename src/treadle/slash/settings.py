@@ -10,6 +10,7 @@ from treadle.runtime.budget import check_model
 from treadle.runtime.plan_mode import planning
 from treadle.runtime.settings_change import changed, described
 from treadle.sessions.change import adjust
+from treadle.settings.options import PLAN
 from treadle.slash.context import Desk, Outcome
 from treadle.slash.dispatch import say
 from treadle.slash.table import one_of
@@ -87,7 +88,7 @@ async def _apply(desk: Desk, change: Change, options: Any, said: str) -> Outcome
 
 async def _now(desk: Desk) -> RunSettings:
     settings = await desk.next_settings()
-    return planning(settings) if settings.options.get("plan") else settings
+    return planning(settings) if PLAN.get(settings) else settings
 
 
 def _stated(name: str, settings: RunSettings) -> str:

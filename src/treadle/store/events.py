@@ -74,7 +74,9 @@ def _from(tx: Tx, session: str, after: int, limit: int) -> Iterator[Found]:
         after = row[0]
 
 
-def select(tx: Tx, session: str, types: Sequence[str], topics: Sequence[str]) -> list[ev.Record]:
+def select(
+    tx: Tx, session: str, types: Sequence[str], topics: Sequence[str], after: int = 0
+) -> list[ev.Record]:
     """The intact events of these types and notes of these topics, without decoding the rest."""
     # An event's encoding begins with its type, and a note's goes on with its topic.
     beginnings = [
@@ -83,8 +85,10 @@ def select(tx: Tx, session: str, types: Sequence[str], topics: Sequence[str]) ->
     ]
     wanted = " OR ".join(f"substr(body, 1, {len(each)}) = ?" for each in beginnings)
     rows = tx.all(
-        f"SELECT seq, at, body, checksum FROM events WHERE session = ? AND ({wanted}) ORDER BY seq",
+        "SELECT seq, at, body, checksum FROM events "
+        f"WHERE session = ? AND seq > ? AND ({wanted}) ORDER BY seq",
         session,
+        after,
         *beginnings,
     )
     found = (_decoded(tx, session, *row) for row in rows)

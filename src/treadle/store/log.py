@@ -152,14 +152,6 @@ def save_checkpoint(tx: Tx, session: str) -> None:
     tx.run("INSERT INTO checkpoints VALUES (?, ?, ?, ?)", session, state.seq, checksum, body)
 
 
-def fork(tx: Tx, origin: sessions.SessionRow, id: str, kind: str, holder: str | None) -> Lease:
-    """Makes a session whose log begins with a copy of another's."""
-    copy(tx, origin, id, kind, origin.seq)
-    lease = sessions.acquire(tx, id, holder)
-    append(tx, lease, [ev.Forked(origin.id)])
-    return lease
-
-
 def copy(tx: Tx, origin: sessions.SessionRow, id: str, kind: str, last: int) -> None:
     """Makes a session of another's events up to `last`. The same transaction appends `Forked`."""
     sessions.create(tx, id, kind, origin.title, origin.id)

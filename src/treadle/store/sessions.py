@@ -9,6 +9,7 @@ from treadle.core.content import Value
 from treadle.core.errors import NotFound, SessionBusy, UsageError
 from treadle.core.events import RunStarted, SettingsChanged, Status
 from treadle.core.grant import Grant, RunSettings
+from treadle.core.keys import Option
 from treadle.store import events
 from treadle.store.database import GARBLED, Tx
 
@@ -17,7 +18,7 @@ CHILD_MARK = "~"
 # A session of this kind answers a side question, and no listing shows it.
 CONSULT = "consult"
 # The option that names the manager who created a task. Such a task queues with no runner.
-MANAGED = "managed_by"
+MANAGED = Option[str]("managed_by")
 # The values of the column `detached` that say who carries a root session on.
 DAEMON, FLEET = 1, 2
 TITLE_LENGTH = 80
@@ -88,7 +89,7 @@ def _decode(tx: Tx, row: Any, held: bool) -> SessionRow:
     detached, obstacle = row[-3:-1]
     if detached == FLEET and not held and status in ("running", "queued"):
         status = "queued"
-    in_line = status == "queued" and (detached == FLEET or MANAGED in settings.options)
+    in_line = status == "queued" and (detached == FLEET or bool(MANAGED.get(settings)))
     latest = (settings, _shown(status, held or in_line), text, bool(resumable), *row[10:-3])
     fields: Any = (*row[:6], *latest, held, bool(detached), obstacle, detached == FLEET)
     return SessionRow(*fields)

@@ -5,11 +5,10 @@ import re
 from typing import Annotated
 
 from msgspec import Meta
-from msgspec.structs import replace
 
 from treadle.core.errors import ToolError, UsageError
 from treadle.core.events import Intent, JobEnded, JobStarted
-from treadle.core.grant import Action, RunSettings
+from treadle.core.grant import Action, Ceiling, RunSettings
 from treadle.core.next_action import open_jobs
 from treadle.runtime import budget, children, jobs
 from treadle.runtime.permissions import policy_for
@@ -107,7 +106,7 @@ class Agent(Tool[AgentArguments]):
             except UsageError as error:
                 raise ToolError(f"That role cannot be used: {error}") from None
         if args.read_only:
-            settings = replace(settings, grant=replace(settings.grant, mode="read-only"))
+            settings = settings.narrow(Ceiling("read-only"))
         if args.model:
             settings = with_model(settings, args.model)
         if args.model or args.role:

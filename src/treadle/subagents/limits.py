@@ -3,7 +3,6 @@
 from treadle.core.events import Closing
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.settings.roles import LIMITS
 from treadle.store import spend
 
 
@@ -12,13 +11,14 @@ class Allowance(Feature):
         """It is checked between requests, so the last one may pass a limit."""
         session = self.session
         usage = await session.runtime.db.read(spend.total_under, session.id)
-        used = {
-            "max_tokens": usage.tokens,
-            "max_cost": usage.cost_usd or 0,
-            "timeout": session.state.run.seconds,
-        }
-        for name, most in session.state.settings.options[LIMITS].items():
-            if used.get(name, 0) >= most:
+        limits = session.state.settings.grant.role_limits
+        assert limits
+        for name, used, most in (
+            ("max_tokens", usage.tokens, limits.tokens),
+            ("max_cost", usage.cost_usd or 0, limits.cost_usd),
+            ("timeout", session.state.run.seconds, limits.seconds),
+        ):
+            if most is not None and used >= most:
                 await session.commit(Closing("failed", f"It reached its role's {name}, {most:g}."))
                 return True
         return False

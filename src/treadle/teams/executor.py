@@ -38,7 +38,7 @@ class Crew:
     def __init__(self, session: Session, task: Task) -> None:
         self._session = session
         self._task = task
-        self.terms = terms_of(session.state.settings.options)
+        self.terms = terms_of(session.state.settings)
         self.worktree = worktree_for(session.runtime.home, session.id)
         # Git reads every worktree's files as it adds one, and trips over one that is half made.
         self._adding = asyncio.Lock()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from treadle.core.content import Image
 from treadle.core.events import JobEnded, RunEnded
-from treadle.core.grant import RunSettings
+from treadle.core.grant import Ceiling, RunSettings
 from treadle.goals import judge
 from treadle.policy.policy import Policy
 from treadle.runtime import children, jobs
@@ -16,6 +16,7 @@ from treadle.runtime.session import Session
 from treadle.settings.options import ROLE_PROMPT
 from treadle.settings.roles import seat_role, with_role
 from treadle.store import sessions
+from treadle.teams import SEAT, SEATS
 from treadle.worktrees.feature import moved_to_worktree
 
 Role = Literal["planner", "worker", "reviewer"]
@@ -41,20 +42,17 @@ def seat_settings(home: Path, task: RunSettings, role: Role) -> RunSettings:
 
     A role's file that is named after the seat gives it a model, tools, a prompt and limits.
     """
-    settings = children.inherited(task)
-    if prompt := task.options.get(ROLE_PROMPT):
-        settings = replace(settings, options=settings.options | {ROLE_PROMPT: prompt})
-    settings = replace(settings, options=settings.options | {"seat": role})
-    given = task.options.get("seats", {}).get(role, {})
+    settings = ROLE_PROMPT.set(children.inherited(task), ROLE_PROMPT.get(task))
+    given = (SEATS.get(task) or {}).get(role, {})
     policy = Policy(task.grant.mode, task.grant.rules, Path(task.project), home)
     if found := seat_role(home, policy.cwd, role, given, policy.hider()):
         settings = with_role(settings, found)
     if role == "reviewer":
         judging = judge.settings_for(settings, Path(settings.cwd), evidence=False)
-        return replace(judging, options=settings.options | judging.options)
+        settings = replace(judging, options=settings.options | judging.options)
     if role == "planner":
-        return replace(settings, grant=replace(settings.grant, mode="read-only", after_plan=None))
-    return settings
+        settings = settings.narrow(Ceiling("read-only"))
+    return SEAT.set(settings, role)
 
 
 async def seat(

@@ -6,35 +6,39 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from treadle.core.content import Usage, Value
 from treadle.core.errors import SessionBusy, TreadleError, UsageError
 from treadle.core.events import Message, Status
+from treadle.core.grant import RunSettings
 from treadle.core.mail import Change
 from treadle.core.next_action import PAUSED
+from treadle.kernel import INPUT
 from treadle.policy.policy import Policy
 from treadle.runtime import budget
 from treadle.runtime.driver import Driver
+from treadle.runtime.lifecycle import Draft
 from treadle.runtime.result import QuestionInfo, describe_question
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import steer
 from treadle.sessions.caller import Supplies
 from treadle.sessions.queries import SessionInfo, describe_session
-from treadle.sessions.settings import on_fleet
-from treadle.sessions.start import Draft, begin, draft
-from treadle.settings.options import Options
+from treadle.sessions.start import begin, draft
+from treadle.settings.options import PLAN, SCHEMA, Options
 from treadle.settings.validation import suggestion
 from treadle.store import mailbox, posts, questions, sessions, spend
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
-from treadle.teams import branches, members
+from treadle.teams import APPROVE_PLAN, SEATS, WORKERS, branches, members
 from treadle.teams.plans import Step
 from treadle.teams.task import ACTIVE, KIND, Progress, Task, load
 from treadle.workspace.git import checkout_of
+from treadle.worktrees import WORKTREE
 from treadle.worktrees.feature import worktree_for
 
 MAX_WORKERS = 64
+NOT_FOR_TEAMS = (INPUT, SCHEMA)
 
 
 class MemberInfo(Value, frozen=True):
@@ -100,7 +104,7 @@ async def as_task(
     by_seat: dict[str, dict[str, str]] | None = None,
 ) -> Draft:
     """The same run, given to a team."""
-    before, options = run.before, run.settings.options
+    before, settings = run.before, run.settings
     if workers is not None and not 1 <= workers <= MAX_WORKERS:
         raise UsageError(f"a team has from 1 to {MAX_WORKERS} workers, not {workers}")
     if unknown := (by_seat or {}).keys() - set(roles := get_args(members.Role)):
@@ -112,30 +116,25 @@ async def as_task(
             f"a team needs a git repository, and {run.settings.cwd} is in none",
             "Run `git init` there, and make a first commit.",
         )
-    if refused := options.keys() & {"schema", "input"}:
-        raise UsageError(f"a team does not take --{min(refused)}", "Leave it out.")
-    chosen = options | {
-        "workers": workers,
-        "seats": by_seat or (before and before.settings.options.get("seats")),
-        "plan": approve_plan or options.get("plan"),
-    }
-    task = run._replace(kind=KIND, settings=replace(run.settings, options=for_task(chosen)))
+    if refused := [option.name for option in NOT_FOR_TEAMS if option.get(settings) is not None]:
+        raise UsageError(f"a team does not take --{refused[0]}", "Leave it out.")
+    settings = SEATS.set(WORKERS.set(settings, workers), by_seat or SEATS.get(settings))
+    task = run._replace(kind=KIND, settings=for_task(settings, approve_plan))
     await _check_seats(runtime.home, task)
     return task
 
 
-def for_task(options: dict[str, Any]) -> dict[str, Any]:
-    """A task has a worktree, and its plan mode is the approval of its plan."""
-    chosen = options | {"worktree": True, "approve_plan": options.get("plan"), "plan": None}
-    return {name: value for name, value in chosen.items() if value}
+def for_task(settings: RunSettings, approve_plan: bool = False) -> RunSettings:
+    """Returns the settings as a task's: it has a worktree, and plan mode approves its plan."""
+    settings = APPROVE_PLAN.set(settings, approve_plan or PLAN.get(settings) or None)
+    return WORKTREE.set(PLAN.set(settings, None), True)
 
 
 async def _check_seats(home: Path, task: Draft) -> None:
-    needs_keys = not on_fleet(task.settings.options, task.given, task.before)
     for role in get_args(members.Role):
         try:
             settings = members.seat_settings(home, task.settings, role)
-            if needs_keys:
+            if not task.on_fleet:
                 await budget.check_model(task.place, settings)
         except UsageError as error:
             other = f"A role named {role} can give that seat another model."

@@ -16,6 +16,7 @@ from treadle.core.history import shortened
 from treadle.runtime import children, jobs
 from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.session import Session
+from treadle.sessions import lease
 from treadle.settings.acp import is_agent
 from treadle.store import log, posts, sessions
 from treadle.store.database import Tx
@@ -124,7 +125,8 @@ class RoomTool(DutyTool[RoomArguments]):
         events = [ev.RunStarted(settings), framing, ev.Message(question.text, source="runtime")]
 
         def fork(tx: Tx) -> None:
-            log.append(tx, log.fork(tx, origin, child, sessions.CONSULT, None), events)
+            log.copy(tx, origin, child, sessions.CONSULT, origin.seq)
+            lease.append(tx, child, ev.Forked(origin.id), *events)
 
         job = ev.JobStarted(call, "agent", question.text[:1000], f"{child}#{origin.run + 1}", call)
         await session.commit(job, also=fork)

@@ -16,7 +16,7 @@ from treadle.core import events as ev
 from treadle.runtime.questions import ALLOW, DENY
 from treadle.store import log
 from treadle.store.database import Tx
-from treadle.teams import events
+from treadle.teams import APPROVE_PLAN, WORKERS, events
 from treadle.teams.plans import Step
 
 KIND = "team"
@@ -138,9 +138,9 @@ def apply(task: Task, event: ev.Event) -> None:
         case ev.Noted(topic=events.TOPIC):
             learn(task, events.fact_in(event.value))
         case ev.RunStarted(settings, continues=False):
-            task.workers = settings.options.get("workers", task.workers)
-            task.approve_plan = settings.options.get("approve_plan", task.approve_plan)
-            task.never_ask, task.plan_denied = bool(settings.options.get("never_ask")), False
+            task.workers = WORKERS.get(settings) or task.workers
+            task.approve_plan = APPROVE_PLAN.get(settings) or task.approve_plan
+            task.never_ask, task.plan_denied = settings.grant.never_ask, False
             _revise(task)
         case ev.Message(needs_reply=True):
             task.news.append(event)

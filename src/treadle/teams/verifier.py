@@ -25,7 +25,7 @@ class Verifier:
     def __init__(self, session: Session, task: Task) -> None:
         self._session = session
         self._task = task
-        self._terms = terms_of(session.state.settings.options)
+        self._terms = terms_of(session.state.settings)
         self._worktree = worktree_for(session.runtime.home, session.id)
 
     async def verify(self) -> None:

@@ -8,6 +8,7 @@ import msgspec
 from treadle.core.errors import ToolError
 from treadle.core.events import Intent, Noted
 from treadle.core.grant import Action
+from treadle.core.keys import Note, Survives
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
 
@@ -20,6 +21,10 @@ MARKS = {"pending": "[ ]", "in_progress": "[>]", "done": "[x]"}
 class Item(Arguments):
     text: NonEmpty
     status: Literal["pending", "in_progress", "done"] = "pending"
+
+
+# It describes the conversation, so it follows that into a fork, and back with an undo.
+TODO = Note[list[Item]](TOPIC, Survives.FORK)
 
 
 class TodoArguments(Arguments):

@@ -9,6 +9,7 @@ from treadle.client.queries import SessionStatus
 from treadle.core.content import Usage
 from treadle.core.grant import RunSettings
 from treadle.core.text import dollars, one_line
+from treadle.settings.options import PLAN
 from treadle.tui.watch import Watch
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -87,7 +88,7 @@ def status_line(
     """The model's name gives way when there is no room for everything."""
     if settings is None:
         return Text("no model · F2 sets one up", "yellow")
-    mode = "plan" if settings.grant.after_plan or settings.options.get("plan") else None
+    mode = "plan" if settings.grant.after_plan or PLAN.get(settings) else None
     rest = Text.assemble(" · ", (mode or settings.grant.mode, _mode_style(settings, mode)))
     figures = (
         _figures(watch.conversation.context_tokens, window, watch.standing.spent) if watch else ""

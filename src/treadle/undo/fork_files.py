@@ -1,5 +1,6 @@
 """The files that a worktree had at one event, for a fork to start from."""
 
+import asyncio
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,8 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.core import events as ev
+from treadle.core.grant import RunSettings
+from treadle.runtime.runtime import Runtime
 from treadle.store import milestones
 from treadle.store.database import Tx
+from treadle.store.sessions import SessionRow
 from treadle.undo import attribution, intervals
 from treadle.undo.intervals import Interval, Point, Span, Watch
 from treadle.undo.timeline import Undoing
@@ -16,6 +20,7 @@ from treadle.workspace.snapshots import restore
 from treadle.workspace.snapshots.changes import PathChange
 from treadle.workspace.worktrees.commits import commit_all
 from treadle.workspace.worktrees.worktree import Worktree
+from treadle.worktrees.feature import moved_to_worktree, worktree_for
 
 
 class Start(NamedTuple):
@@ -75,3 +80,25 @@ def put_in(
     store = replace(span.store(home), top=worktree.path, folder=worktree.path)
     restore.apply(store, files, {})
     commit_all(worktree, why)
+
+
+async def prepare_fork(
+    runtime: Runtime, origin: SessionRow, id: str, at: int | None, settings: RunSettings
+) -> RunSettings:
+    """Gives the fork of a worktree session a worktree of its own, with the files as of `at`."""
+    home, before = runtime.home, origin.settings
+    if not before.checkout:
+        return settings
+    # The user chose to keep this work out of their checkout.
+    theirs = Worktree.around(home, Path(before.cwd))
+    start = await runtime.db.read(start_at, origin.id, at) if at else None
+    files = await asyncio.to_thread(changes_of, home, start) if start else {}
+    latest = theirs.branch if theirs and theirs.ready else "HEAD"
+    settings = await moved_to_worktree(home, id, settings, start.commit if start else latest)
+    own = worktree_for(home, id)
+    if start and start.span and files:
+        why = f"The files of session {origin.id} at event {at}"
+        await asyncio.to_thread(put_in, home, own, start.span, files, why)
+    if theirs and theirs.ready:
+        own.record_fork_of(theirs)
+    return settings

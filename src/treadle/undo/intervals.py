@@ -15,14 +15,13 @@ import msgspec
 from msgspec import Struct
 
 from treadle.core.events import Noted
+from treadle.sessions.lease import UNDOING as UNDOING
 from treadle.store import milestones
 from treadle.store.database import Tx
 from treadle.workspace.snapshots import Snapshot, SnapshotStore
 from treadle.workspace.snapshots.relocation import current_store
 
 SPAN, INTERVAL, WATCH = "snapshots", "snapshots.interval", "snapshots.watch"
-# Noted before an undo touches a file, and forgotten in the commit that rewinds the conversation.
-UNDOING = "undoing"
 TOPICS = (SPAN, INTERVAL, WATCH, UNDOING)
 
 

@@ -17,9 +17,9 @@ from msgspec.structs import asdict, replace
 
 from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, UsageError
-from treadle.core.state import State
 from treadle.policy.policy import Policy
 from treadle.runtime.runtime import Runtime
+from treadle.sessions.lease import held
 from treadle.store import jobs, log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
@@ -57,25 +57,18 @@ async def undo(runtime: Runtime, session: str, request: Request) -> tuple[Reques
     """
     row = await runtime.db.read(sessions.find, session)
     await _refuse_if_shared(runtime, row)
-    holder = runtime.db.holder
 
-    def claim(tx: Tx) -> Lease:
+    def check(tx: Tx) -> None:
         refuse_unless_idle(sessions.find(tx, row.id))
         if any(job.outcome is None for job in jobs.under(tx, row.id)):
             raise SessionBusy(
                 f"session {row.id} has jobs that may still change files",
                 f"End them with `treadle stop {row.id}`.",
             )
-        return sessions.acquire(tx, row.id, holder)
 
     async def leased() -> tuple[Request, Changes]:
-        lease = await runtime.db.write(claim)
-        try:
+        async with held(runtime, row.id, check) as lease:
             return await _undo(runtime, row, lease, request)
-        finally:
-            await runtime.db.write(lambda tx: sessions.release(tx, lease))
-            # No driver is there to tell those who follow the session.
-            runtime.nudge(row.id)
 
     # The lease must last as long as files are being written, whatever becomes of the caller.
     return await asyncio.shield(runtime.spawn(leased()))
@@ -132,10 +125,11 @@ async def _undo(
     note = await asyncio.to_thread(_apply, home, row, line, found, note)
 
     now, then = await db.read(log.load, row.id), await db.read(timeline.state_at, row.id, to)
+    calls = [(each.call, each.action.tool) for run in runs for each in run.effects if each.call]
     events = [
         noted(UNDOING, note),
         *timeline.rewinding(now, then, to, len(runs), note.redo),
-        *await _rewind_kernel(runtime, row, then, runs, redo=note.redo),
+        *await runtime.lifecycle.on_undo(row, then, calls, redo=note.redo),
         ev.Noted(WATCH),
         ev.Noted(UNDOING),
     ]
@@ -268,19 +262,6 @@ def _apply(home: Path, row: SessionRow, line: Timeline, found: Changes, note: Un
         return note
     paths = [f"{store.top}/{unquoted(path)}" for path in note.paths]
     return replace(note, after=_point(home, row, store, paths))
-
-
-async def _rewind_kernel(
-    runtime: Runtime, row: SessionRow, then: State, runs: Sequence[Run], *, redo: bool
-) -> list[ev.Event]:
-    from treadle.kernel.feature import Python
-
-    cells = [e for run in runs for e in run.effects if e.call and e.action.tool == Python.name]
-    if not cells:
-        return []
-    from treadle.kernel import rewinding
-
-    return await rewinding.rewind(runtime, row, then, cells[0].call, redo=redo)
 
 
 async def _refuse_if_shared(runtime: Runtime, row: SessionRow) -> None:

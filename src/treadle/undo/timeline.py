@@ -9,17 +9,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core import events as ev
-from treadle.core.errors import UsageError
 from treadle.core.grant import Action
+from treadle.core.keys import NOTES, Survives
 from treadle.core.state import State, apply
 from treadle.store import log, milestones, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.undo import intervals
-from treadle.undo.intervals import UNDOING, Interval, Point, Span, Watch
+from treadle.undo.intervals import Interval, Point, Span, Watch
 
-# The notes that mirror what the model was told. Others, such as a kernel's, describe the world.
-REWOUND_TOPICS = ("todo", "input")
 TAKEN_BACK = "The user took the session back to before this call had a result."
 
 ONLY_ITS_ENDS = "the run was parked or cut off, and only its start and its end are recorded"
@@ -274,16 +272,9 @@ def rewinding(now: State, then: State, to: int, runs: int, redo: bool) -> list[e
         to, runs, redo, kept, turns, then.seen, then.changed, then.billed, then.compacted
     )
     rewound = replace(rewound, context=then.context, sections=then.sections)
-    stale = [topic for topic in REWOUND_TOPICS if now.notes.get(topic) != then.notes.get(topic)]
+    topics = (note.name for note in NOTES.values() if Survives.UNDO not in note.survives)
+    stale = [topic for topic in topics if now.notes.get(topic) != then.notes.get(topic)]
     return [rewound, *(ev.Noted(topic, then.notes.get(topic)) for topic in stale)]
-
-
-def refuse_in_mid_undo(tx: Tx, row: SessionRow) -> None:
-    """The model would be told of changes that are half gone."""
-    for record in log.read_to_show(tx, row.id, row.seq - 1):
-        if isinstance(note := record.event, ev.Noted) and note.topic == UNDOING and note.value:
-            hint = f"`treadle undo {row.id}` finishes it."
-            raise UsageError(f"an undo of session {row.id} was cut off", hint)
 
 
 def _records(tx: Tx, session: str) -> Iterator[ev.Record]:

@@ -1,1 +1,5 @@
 """Runs a session in a git worktree of its own, and merges its work."""
+
+from treadle.core.keys import Option, Survives
+
+WORKTREE = Option[bool]("worktree", Survives.NEXT_RUN)

@@ -9,13 +9,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from treadle.core.errors import UsageError
 from treadle.core.events import Ending, Event, Message, Noted
 from treadle.core.grant import Action, RunSettings, Verdict
 from treadle.core.text import one_line
 from treadle.policy import paths
 from treadle.runtime.feature import Feature
+from treadle.runtime.lifecycle import Draft
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.session import Session
+from treadle.settings.options import UNTIL
 from treadle.store.sessions import CHILD_MARK, SessionRow
 from treadle.workspace.git import GitError
 from treadle.workspace.worktrees.commits import commit_all
@@ -61,6 +64,19 @@ async def moved_to_worktree(
     return replace(settings, cwd=str(place), checkout=settings.project)
 
 
+async def prepare_run(home: Path, run: Draft) -> RunSettings:
+    """Gives a new session its worktree. A session stays in the one it began in, or out of any."""
+    id, settings = run.id, run.settings
+    if run.before is None:
+        return await moved_to_worktree(home, id, settings, run.base)
+    last = run.before.settings
+    if last.checkout and settings.cwd not in (last.checkout, last.cwd):
+        raise UsageError(f"session {id} works in a worktree of {last.checkout}", "Leave out -C.")
+    if run.given.get("worktree") and not last.checkout:
+        raise UsageError(f"session {id} began without a worktree", "Start a new session for one.")
+    return replace(settings, cwd=last.cwd, checkout=last.checkout) if last.checkout else settings
+
+
 class Worktrees(Feature):
     def __init__(self, session: Session, worktree: Worktree) -> None:
         super().__init__(session)
@@ -96,7 +112,7 @@ class Worktrees(Feature):
         def work() -> WorkingCopy:
             source = worktree.source / session.cwd.relative_to(worktree.path)
             denied, _ = paths.denied(rules_for(session), source)
-            checks = str(session.state.settings.options.get("until", ""))
+            checks = str(UNTIL.get(session.state.settings) or "")
             env = session.place.command_env
             return populate(worktree, session.cwd, env, denied, progress, checks)
 

@@ -1,6 +1,7 @@
 """Brings a session's worktree into the checkout that it was made from, and clears merged ones."""
 
 import asyncio
+import json
 from pathlib import Path
 from typing import Literal
 
@@ -9,13 +10,16 @@ from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.text import path_text
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import relocate
+from treadle.sessions.validation import working_directory
 from treadle.store import sessions
 from treadle.store.sessions import SessionRow
-from treadle.workspace.git import commit_id, open_checkout
+from treadle.util.files import write_whole
+from treadle.workspace.git import checkout_of, commit_id, open_checkout
 from treadle.workspace.worktrees import merging, submodules
 from treadle.workspace.worktrees.commits import commit_all
 from treadle.workspace.worktrees.lifecycle import prune_worktrees
-from treadle.workspace.worktrees.worktree import Worktree
+from treadle.workspace.worktrees.working_copy import moved_copy
+from treadle.workspace.worktrees.worktree import Worktree, is_linked, repair_links, was_made_from
 from treadle.worktrees.feature import worktree_of
 
 
@@ -38,7 +42,7 @@ def refuse_unless_idle(row: SessionRow) -> None:
 
 async def merge(runtime: Runtime, session: str) -> Merged:
     """Raises `Conflict`, having changed nothing, if files are in the way."""
-    row = await relocate.follow_to_here(runtime, await runtime.db.read(sessions.find, session))
+    row = await _follow_to_here(runtime, await runtime.db.read(sessions.find, session))
     worktree = worktree_of(runtime.home, row)
     if not (worktree and worktree.origin):
         raise UsageError(
@@ -81,3 +85,41 @@ async def remove_merged_worktrees(
     in_use = set(filter(None, around))
     removed = await asyncio.to_thread(prune_worktrees, runtime.home, before, in_use, dry_run)
     return [each.path for each in removed]
+
+
+async def _follow_to_here(runtime: Runtime, row: SessionRow) -> SessionRow:
+    """For a command that is given in the checkout of a worktree session, wherever that now is."""
+    worktree = worktree_of(runtime.home, row)
+    if row.parent or row.fleet or not (worktree and worktree.origin):
+        return row
+    if Path(row.settings.project).is_dir() and (not worktree.ready or is_linked(worktree)):
+        return row
+    here = checkout_of(working_directory("."))
+    is_theirs = here is not None and await asyncio.to_thread(was_made_from, here, worktree)
+    if is_theirs:
+        return await relocate.follow(runtime, row.id, str(here))
+    if is_linked(worktree):
+        return row
+    raise UsageError(
+        f"the repository of session {row.id} is no longer at {worktree.origin}",
+        "If it has moved, give this command there.",
+    )
+
+
+def relink(home: Path, row: SessionRow, old: Path, new: Path) -> Path:
+    """Links a worktree to the repository around `new`. Returns the session's directory there."""
+    worktree = worktree_of(home, row)
+    if not (worktree and worktree.origin):
+        return new
+    top, was = checkout_of(new), worktree.origin
+    if not (top and was and was_made_from(top, worktree)):
+        raise UsageError(f"{new} is not in the repository that has the branch {worktree.branch}")
+    place = top / old.relative_to(was) if old.is_relative_to(was) else new
+    repair_links(top, worktree)
+    for each in map(Worktree, worktree.folder.parent.iterdir()):
+        is_ours = each == worktree or each.folder.name.startswith(f"{worktree.folder.name}+")
+        if is_ours and (copy := each.copy):
+            each.record(moved_copy(copy, was, top))
+        if is_ours and each.origin == was:
+            write_whole(each.folder / "origin", json.dumps(str(top)))
+    return place

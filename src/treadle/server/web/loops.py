@@ -16,7 +16,6 @@ from treadle.server.routing import Body, Call
 from treadle.server.web.rendering import Effect, change, fragment, page, respond
 from treadle.server.web.sessions import known_folders
 from treadle.server.web.submit import absolute
-from treadle.sessions.settings import loop_notice
 
 UPCOMING = 5
 HISTORY = 50
@@ -59,7 +58,7 @@ async def loop_page(call: Call, name: str) -> web.Response:
     times = await queries.upcoming(call.runtime, name, time.time(), UPCOMING) if each.next else []
     upcoming = [datetime.fromisoformat(at).timestamp() for at in times]
     history = await queries.history(call.runtime, name, HISTORY)
-    notice = await loop_notice(call.runtime, each.loop) if each.loop else ""
+    notice = await operations.loop_notice(call.runtime, each.loop) if each.loop else ""
     return respond("loop", each=each, upcoming=upcoming, history=history, notice=notice)
 
 

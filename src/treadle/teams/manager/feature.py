@@ -9,21 +9,22 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.errors import ToolError, UsageError
-from treadle.core.grant import Action, Grant, Rules, RunSettings
+from treadle.core.grant import Action, RunSettings
+from treadle.core.keys import Survives
 from treadle.core.mail import Say
 from treadle.core.text import one_line
-from treadle.runtime import budget, children
+from treadle.runtime import budget
 from treadle.runtime.feature import Feature
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
-from treadle.sessions import steer
+from treadle.sessions import lease, steer
 from treadle.sessions.settings import settings_for
 from treadle.sessions.validation import text_fault, working_directory
 from treadle.settings import options as opt
-from treadle.settings.roles import common, lowest
-from treadle.store import log, managed, sessions
+from treadle.store import managed, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import MANAGED, SessionRow
+from treadle.teams import MANAGER
 from treadle.teams import operations as teams
 from treadle.teams.manager import operations
 from treadle.teams.task import KIND
@@ -33,18 +34,6 @@ from treadle.worktrees.feature import moved_to_worktree
 
 MAX_UNFINISHED = 50
 MAX_FINISHED_LISTED = 20
-
-
-def within(wanted: Grant, ceiling: Grant) -> Grant:
-    """A project's config may take away from the manager's grant, and adds nothing to it."""
-    ours, theirs = ceiling.rules, wanted.rules
-    ask, deny = dict.fromkeys(ours.ask + theirs.ask), dict.fromkeys(ours.deny + theirs.deny)
-    return Grant(
-        wanted.within(ceiling.mode).mode,
-        common(ceiling.tools, wanted.tools),
-        lowest(wanted.limits, ceiling.limits),
-        Rules(ours.allow, tuple(ask), tuple(deny)),
-    )
 
 
 class TaskTool(Tool[Args]):
@@ -107,28 +96,26 @@ class Create(TaskTool[CreateArguments]):
         goal = session.place.clean_text(args.goal)
 
         def create(tx: Tx) -> None:
-            sessions.create(tx, id, KIND, goal)
             events = [ev.RunStarted(settings), ev.Message(goal), ev.Parked("queued")]
-            log.append(tx, sessions.acquire(tx, id, None), events)
+            lease.create(tx, id, KIND, goal, events)
             managed.enqueue(tx, id, session.id, project, session.place.config.queue.tasks)
 
         said = f"Task {id} is queued. {operations.daemon_notice(runtime.home)}"
         return Outcome(said.strip(), also=create)
 
     async def _settings(self, directory: Path) -> RunSettings:
-        home, own = self._runtime.home, self._session.state.settings
+        """Returns a task's settings. Its project's config can only narrow the manager's grant."""
+        own = self._session.state.settings
         place = self._runtime.place(directory, self._session.place.env)
-        given = opt.carried_over(own)
-        given["mode"] = place.config.options.get("mode") or own.grant.mode
-        given.pop("tools", None)
-        settings = await settings_for(home, place, directory, given | {"fleet": False}, None)
-        options = settings.options | children.inherited(own).options | {MANAGED: self._session.id}
-        for name in ("manager", "schema", "input"):
-            options.pop(name, None)
+        given = opt.carried_over(own, Survives.NEW_SESSION)
+        given |= {"mode": place.config.options.get("mode") or own.grant.mode, "fleet": False}
+        settings = await settings_for(self._runtime, place, directory, given, None)
+        for option in (MANAGER, *teams.NOT_FOR_TEAMS):
+            settings = option.set(settings, None)
         # Under a cap the tasks spend from the manager's account, or each would get the cap anew.
         account = own.budget if budget.capped(own.grant.limits) else settings.budget
-        grant = within(settings.grant, own.grant)
-        return replace(settings, grant=grant, budget=account, options=teams.for_task(options))
+        settings = replace(settings, grant=own.grant.narrow(settings.grant), budget=account)
+        return MANAGED.set(teams.for_task(settings), self._session.id)
 
 
 class List(TaskTool[Arguments]):

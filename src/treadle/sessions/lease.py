@@ -1,0 +1,63 @@
+"""Takes a session's lease, which gives one writer at a time the right to add to its log.
+
+Above the runtime, nothing else takes one. The runtime does so for the runs that it drives anew or
+starts as children.
+"""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+
+from treadle.core.errors import UsageError
+from treadle.core.events import Event, Noted
+from treadle.runtime.runtime import Runtime
+from treadle.store import events as rows
+from treadle.store import log, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import Lease
+
+# The topic of the note that an undo sets before it touches a file, and forgets in its last commit.
+UNDOING = "undoing"
+
+
+def take(tx: Tx, id: str, holder: str) -> Lease:
+    """Takes the lease in order to ask a model. Raises `SessionBusy` if a living runner has it."""
+    lease = sessions.acquire(tx, id, holder)
+    # The model would be told of changes that are half gone.
+    if is_in_mid_undo(tx, id):
+        hint = f"`treadle undo {id}` finishes it."
+        raise UsageError(f"an undo of session {id} was cut off", hint)
+    return lease
+
+
+def is_in_mid_undo(tx: Tx, id: str) -> bool:
+    row = sessions.find(tx, id)
+    notes = rows.select(tx, id, (), [UNDOING], after=row.run_seq) if row.finished else []
+    return any(isinstance(last.event, Noted) and last.event.value for last in notes[-1:])
+
+
+@asynccontextmanager
+async def held(runtime: Runtime, id: str, check: Callable[[Tx], object]) -> AsyncIterator[Lease]:
+    """Holds the lease for work that is no run. `check` joins the commit, and may refuse it."""
+
+    def acquire(tx: Tx) -> Lease:
+        check(tx)
+        return sessions.acquire(tx, id, runtime.db.holder)
+
+    lease = await runtime.db.write(acquire)
+    try:
+        yield lease
+    finally:
+        await runtime.db.write(lambda tx: sessions.release(tx, lease))
+        # No driver is there to tell those who follow the session.
+        runtime.nudge(id)
+
+
+def append(tx: Tx, id: str, *events: Event) -> None:
+    """Adds to the log of a session that no runner holds."""
+    log.append_after_gap(tx, sessions.acquire(tx, id, None), events)
+
+
+def create(tx: Tx, id: str, kind: str, title: str, events: Sequence[Event]) -> None:
+    """Makes a session that no runner holds yet. The first of its events starts a run."""
+    sessions.create(tx, id, kind, title)
+    log.append(tx, sessions.acquire(tx, id, None), events)
