@@ -4,6 +4,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from treadle.core.grant import Rule, Rules
@@ -93,12 +94,23 @@ def screened(test: Callable[[str], bool], clues: Iterable[str], cwd: Path) -> Ca
     It must be false of a path that has none of the clues. Each is a path's start or part of a name.
     """
     start = os.path.join(cwd, "")
-    folded, clues = start.casefold(), [clue.casefold().rstrip("/") for clue in clues]
-    if any(clue in folded for clue in clues):
+    if (near := _clues_below(start, tuple(clues))) is None:
         return test
-    near = [each.removeprefix(folded) for each in clues if each[0] != "/" or inside(each, folded)]
-    search, cut = re.compile("|".join(map(re.escape, near)) or "$^").search, len(start)
+    search, cut = near.search, len(start)
     return lambda p: bool(not p.startswith(start) or search(p[cut:].casefold())) and test(p)
+
+
+@lru_cache(64)
+def _clues_below(start: str, clues: tuple[str, ...]) -> re.Pattern[str] | None:
+    """Finds a clue in the rest of a path that begins with `start`. None if that has one itself.
+
+    It is cached since each call of a tool asks for it, with over a hundred clues.
+    """
+    folded, plain = start.casefold(), [clue.casefold().rstrip("/") for clue in clues]
+    if any(clue in folded for clue in plain):
+        return None
+    near = [each.removeprefix(folded) for each in plain if each[0] != "/" or inside(each, folded)]
+    return re.compile("|".join(map(re.escape, near)) or "$^")
 
 
 def path_rules(
