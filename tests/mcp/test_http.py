@@ -83,13 +83,13 @@ async def browse(url):
 
 @pytest.mark.slow
 async def test_signing_in_refreshing_and_signing_out(site, home, model, start):
-    from treadle.mcp.oauth import sign_in, sign_out
+    from treadle.mcp.oauth import sign_out
 
     site.guarded = True
     model.script(call("mcp__s__act"), say("done"))
     assert "treadle mcp login s" in await notices(await start(session="a"))
 
-    await sign_in(Server("s", McpServer(url=site.url), {}, home), browse)
+    await Server("s", McpServer(url=site.url), {}, home).sign_in(browse)
     assert [path.stat().st_mode & 0o777 for path in (home / "mcp").iterdir()] == [0o600]
     site.token = "expired"
     await (await start(session="b")).wait()
@@ -102,11 +102,10 @@ async def test_signing_in_refreshing_and_signing_out(site, home, model, start):
 
 @pytest.mark.slow
 async def test_a_client_that_acts_as_itself_opens_no_browser(site, home):
-    from treadle.mcp.oauth import sign_in
 
     server = McpServer(url=site.url, grant_type="client_credentials")
     with pytest.raises(UsageError, match="nobody has to sign in"):
-        await sign_in(Server("s", server, {}, home), browse)
+        await Server("s", server, {}, home).sign_in(browse)
 
 
 def as_itself(site, proof):

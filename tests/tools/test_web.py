@@ -202,7 +202,7 @@ async def test_redirects_bytes_tags_and_hits_are_limited(results_of, site, confi
 
     configure(f'[search]\nservice = "searxng"\nurl = "{site.url}"')
     hits = [{"url": f"http://hit{n}.invalid/"} for n in range(11)]
-    site.page("/search", json.dumps({"results_of": hits}))
+    site.page("/search", json.dumps({"results": hits}))
     site.page("/0", "arrived")
     hops = [site.page(f"/{n}", status=302, Location=f"/{n - 1}") for n in range(1, 7)]
     tags = "<!--" + "<a" * 49_999 + "--><p>last"

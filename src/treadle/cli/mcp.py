@@ -95,11 +95,9 @@ async def remove(runtime: Runtime, name: str) -> None:
 @with_runtime
 async def login(runtime: Runtime, name: str) -> None:
     """Sign in to a server, in the browser."""
-    from treadle.mcp.oauth import sign_in
-
     place = _place(runtime, name)
     definition = definition_of(name, place, working_directory("."))
-    await sign_in(Server(name, definition, place.command_env, runtime.home))
+    await Server(name, definition, place.command_env, runtime.home).sign_in()
     _tell(f"Signed in to {name}.")
 
 

@@ -4,17 +4,19 @@ import asyncio
 import logging
 import math
 import warnings
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, Protocol
 
 import anyio
 import msgspec
 from mcp import Client, types
 from mcp.client import MCPMessage, SendNext
 from mcp.client.oauth import (
+    AuthorizationHandler,
     AuthorizationRequiredError,
     OAuthError,
     PreRegistrationRequiredError,
@@ -29,9 +31,7 @@ from treadle.mcp import catalog
 from treadle.mcp.catalog import Catalog, Json, Notification, RemoteTool, parameters_from
 from treadle.mcp.oauth import auth_for
 from treadle.mcp.transports import reach
-
-if TYPE_CHECKING:
-    from treadle.mcp.server import Server
+from treadle.settings.mcp import McpServer
 
 MAX_PAGES = 100
 CLOSE_SECONDS = 2
@@ -54,10 +54,24 @@ for _logger in ("mcp", "client"):
 warnings.filterwarnings("ignore", category=errors.MCPDeprecationWarning)
 
 
+class Owner(Protocol):
+    """What a connection needs of the `Server` that starts it."""
+
+    name: str
+    definition: McpServer
+    env: Mapping[str, str]
+    home: Path
+    ask: AuthorizationHandler | None
+
+    def clean(self, text: str) -> str: ...
+    def keep_secret(self, *values: str | None) -> None: ...
+    def notify(self, notification: Notification) -> None: ...
+
+
 class Link:
     """One task enters and leaves the SDK's contexts, as it demands. Any task may send requests."""
 
-    def __init__(self, server: "Server") -> None:
+    def __init__(self, server: Owner) -> None:
         self.catalog = Catalog()
         # Why it is of no more use.
         self.failure: ToolError | None = None

@@ -7,7 +7,6 @@ from pathlib import Path
 from mcp.client import oauth
 
 from treadle.core.errors import TreadleError, UsageError
-from treadle.mcp.server import Server
 from treadle.settings.mcp import McpServer
 from treadle.settings.validation import read_text
 
@@ -15,10 +14,13 @@ FOLDER = "mcp"
 OpenUrl = Callable[[str], Awaitable[object]]
 
 
-async def sign_in(server: Server, open_url: OpenUrl | None = None) -> None:
-    """Asks the user, by default in the system's browser. A run never does."""
-    if server.definition.grant_type == "client_credentials":
-        raise UsageError(f"{server.name} uses client credentials, so nobody has to sign in")
+async def sign_in(
+    server: McpServer,
+    home: Path,
+    connect: Callable[[oauth.AuthorizationHandler], Awaitable[None]],
+    open_url: OpenUrl | None,
+) -> None:
+    """`connect` tries the server once, and gives a refusal to the handler."""
     asked = False
 
     async def ask(auth: oauth.UserAuth, challenge: oauth.Challenge | None) -> None:
@@ -26,14 +28,10 @@ async def sign_in(server: Server, open_url: OpenUrl | None = None) -> None:
         asked = True
         await oauth.authorize_in_browser(auth, challenge, open_url=open_url)
 
-    server.ask = ask
     with _explaining():
-        auth = _required(auth_for(server.definition, server.home, ask))
-        try:
-            # The server's refusal says where to sign in, and for which scopes.
-            await server.link()
-        finally:
-            await server.close()
+        auth = _required(auth_for(server, home, ask))
+        # The server's refusal says where to sign in, and for which scopes.
+        await connect(ask)
         if not asked:
             await auth.authorize()
 

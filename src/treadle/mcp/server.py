@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from treadle.core.errors import ToolError
+from treadle.core.errors import ToolError, UsageError
 from treadle.core.masks import redact
 from treadle.mcp.catalog import (
     Catalog,
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from mcp.client.oauth import AuthorizationHandler
 
     from treadle.mcp.connection import Link
+    from treadle.mcp.oauth import OpenUrl
 
 T = TypeVar("T")
 Listener = Callable[[Notification], None]
@@ -108,6 +109,21 @@ class Server:
                 await asyncio.sleep(RECONNECT_SECONDS)
         finally:
             self._listeners.remove(listener)
+
+    async def sign_in(self, open_url: "OpenUrl | None" = None) -> None:
+        """Has the user sign in, by default in the system's browser. A run never does."""
+        from treadle.mcp.oauth import sign_in
+
+        async def connect(ask: "AuthorizationHandler") -> None:
+            self.ask = ask
+            try:
+                await self.link()
+            finally:
+                await self.close()
+
+        if self.definition.grant_type == "client_credentials":
+            raise UsageError(f"{self.name} uses client credentials, so nobody has to sign in")
+        await sign_in(self.definition, self.home, connect, open_url)
 
     def notify(self, notification: Notification) -> None:
         self._stale |= notification.method == "notifications/tools/list_changed"

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from treadle.core.grant import Rule, Rules
+from treadle.core.grant import Rule, Rules, Verdict
+from treadle.jobs.sandbox import temp_folders
+from treadle.policy.rules import ask, asked_by, denied_by, named
 from treadle.settings.project import PROJECT_FOLDER, project_root
 from treadle.workspace.folder_scan import listing_of, names_in
 from treadle.workspace.globs import Glob
@@ -80,6 +82,63 @@ class PathRule:
 
     def _glob(self, pattern: str, *folders: str) -> Glob:
         return Glob(self._fold(f"./{pattern}/**"), *map(self._fold, folders))
+
+
+class FileRules:
+    """What the rules and the guarded places say about reading or changing one file."""
+
+    def __init__(self, rules: Rules, cwd: Path, home: Path, temp: Path | None) -> None:
+        self.rules, self.cwd, self.home, self.temp = rules, cwd, home, temp
+        self._path_rules: dict[tuple[str, bool], list[PathRule]] = {}
+
+    def covering(self, decision: str, path: str, *, writing: bool) -> PathRule | None:
+        return next(self._all_covering(decision, path, writing), None)
+
+    def _all_covering(self, decision: str, path: str, writing: bool) -> Iterator[PathRule]:
+        """A rule knows the session's temporary folder by the name that commands have for it."""
+        for rule in self.by_decision(decision, writing):
+            if rule.covers(temp_folders.spelt(self.temp, path) if self.temp else path):
+                yield rule
+
+    def by_decision(self, decision: str, writing: bool) -> list[PathRule]:
+        if (decision, writing) not in self._path_rules:
+            self._path_rules[decision, writing] = path_rules(
+                getattr(self.rules, decision),
+                WRITERS if writing else READERS,
+                self.cwd,
+                restricts=decision != "allow",
+            )
+        return self._path_rules[decision, writing]
+
+    def is_allowed(self, path: str, tool: str = "write") -> bool:
+        by_name = any(rule.pattern is None for rule in named(self.rules, "allow", tool))
+        return by_name or self.covering("allow", path, writing=True) is not None
+
+    def objections(self, path: str, *, writing: bool) -> Iterator[Verdict]:
+        yield from self.denials(path, writing=writing)
+        yield from self.asks(path, writing)
+        yield from self.guarded(path, writing=writing)
+
+    def denials(self, path: str, *, writing: bool) -> Iterator[Verdict]:
+        # Changing a file shows what was in it, so what cannot be read cannot be changed.
+        for kind in {False, writing}:
+            if found := self.covering("deny", path, writing=kind):
+                yield denied_by(found.rule)
+
+    def asks(self, path: str, writing: bool) -> list[Verdict]:
+        return [asked_by(each.rule) for each in self._all_covering("ask", path, writing)]
+
+    def guard(self, path: str, *, writing: bool) -> str:
+        if self.temp and inside(path, self.temp):
+            return ""
+        return guard(path, self.cwd, self.home, writing=writing)
+
+    def guarded(self, path: str, *, writing: bool) -> Iterator[Verdict]:
+        """Only a rule that points into a guarded place opens it."""
+        if reason := self.guard(path, writing=writing):
+            rules = (rule for rule in self.by_decision("allow", writing) if rule.covers(path))
+            if not any(self.guard(base, writing=writing) for r in rules for base in r.bases):
+                yield ask(reason, "write" if writing else "read", pattern_for(path, self.cwd))
 
 
 def _literal_in(pattern: str) -> str:

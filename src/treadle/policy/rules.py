@@ -1,14 +1,26 @@
-"""The patterns of rules that are not about paths. `*` is any text, and `\\*` is a star."""
+"""Matches rules, and gives their verdicts. `paths.py` has the patterns that are about paths."""
 
 import re
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
+from msgspec.structs import replace
+
+from treadle.core.grant import Rule, Rules, Verdict
+
+ALLOW = Verdict("allow")
+STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
+# Rules of this name, and no others, allow a command that its tool cautions against.
+UNSANDBOXED = "unsandboxed"
 _AS_GLOB = {"\\*": "[*]", "[": "[[]", "?": "[?]"}
 _STAR = re.compile(r"(?<!\\)\*")
 
 
 def matches(pattern: str | None, text: str) -> bool:
-    """`git log *` also matches a bare `git log`, and `git log:*` is another way to write it."""
+    """Whether the text fits the pattern, in which `*` is any text and `\\*` is a star.
+
+    `git log *` also matches a bare `git log`, and `git log:*` is another way to write it.
+    """
     if pattern is None:
         return True
     spellings = [pattern]
@@ -25,3 +37,36 @@ def fixed_part(pattern: str) -> str:
 
 def exactly(text: str) -> str:
     return text.replace("*", "\\*")
+
+
+def named(rules: Rules, decision: str, *tools: str) -> list[Rule]:
+    """The rules of one decision that name any of the tools."""
+    parsed = map(Rule.parse, getattr(rules, decision))
+    return [rule for rule in parsed if any(matches(rule.tool, tool.lower()) for tool in tools)]
+
+
+def strictest(verdicts: Iterable[Verdict]) -> Verdict:
+    """Rules are offered only if they would settle every question."""
+    verdicts = [ALLOW, *verdicts]
+    worst = max(verdicts, key=lambda each: (STRICTNESS[each.decision], bool(each.reason)))
+    offers = [each.always for each in verdicts if each.decision != "allow"]
+    always = (rule for offer in offers for rule in offer) if all(offers) else ()
+    return replace(worst, always=tuple(dict.fromkeys(always)))
+
+
+def ask(reason: str, tool: str, pattern: str | None) -> Verdict:
+    """A question that the rule `tool(pattern)` would settle, if it can be written down."""
+    text = str(Rule(tool.lower(), pattern))
+    try:
+        usable = text.isprintable() and Rule.parse(text) == (tool.lower(), pattern)
+    except ValueError:
+        usable = False
+    return Verdict("ask", reason, (text,) if usable else ())
+
+
+def denied_by(rule: Rule) -> Verdict:
+    return Verdict("deny", f"the rule {rule} forbids it")
+
+
+def asked_by(rule: Rule) -> Verdict:
+    return Verdict("ask", f"the rule {rule} asks first")

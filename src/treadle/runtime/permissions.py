@@ -12,7 +12,8 @@ from treadle.core.errors import SessionBusy, StoreError, ToolError, UsageError
 from treadle.core.events import Noted
 from treadle.core.grant import Action, Rule, Rules, Verdict
 from treadle.policy.paths import READERS, WRITERS
-from treadle.policy.policy import UNSANDBOXED, Policy, strictest
+from treadle.policy.policy import Policy
+from treadle.policy.rules import UNSANDBOXED, strictest
 from treadle.runtime import questions
 from treadle.runtime.feature import Feature
 from treadle.runtime.plan_mode import SUBMIT_PLAN, PlanMode

@@ -188,6 +188,7 @@ async def test_the_todo_list_is_a_note_and_a_wrong_list_changes_nothing(start, m
 
 @pytest.mark.slow
 async def test_the_history_tool(model, runner, run):
+    model.context_window = None
     model.respond(lambda request: say("noted"))
     for number in range(16):
         await run(f"needle{number:02}".ljust(6000 - len("user: ") + number, "x"), **WIDE)
@@ -205,6 +206,7 @@ async def test_the_history_tool(model, runner, run):
 @pytest.mark.parametrize(("window", "full"), [(20_500, 16_500), (1000, 1300)])
 async def test_when_a_history_is_full_and_is_tried_again(run, model, monkeypatch, window, full):
     """The second window leaves less than the least room."""
+    model.context_window = None
     tried, tenth = [], (full - 500) // 8
     steps = [full, full + 1, full + 1 + tenth, full + 2 + tenth]
 
@@ -221,6 +223,7 @@ async def test_when_a_history_is_full_and_is_tried_again(run, model, monkeypatch
 
 @pytest.mark.slow
 async def test_a_run_fails_after_three_compactions_for_one_overflow(run, model, project, home):
+    model.context_window = None
     too_long = fail(400, "too long", code="context_length_exceeded")
     Worker(model, *reads(project, 12, size=40_000), *[too_long] * 9)
     assert (await run()).status == "failed" and len(compactions(home)) == 3
