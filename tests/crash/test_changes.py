@@ -71,6 +71,7 @@ def test_an_undo_killed_anywhere_is_finished_by_the_next(original, model, tmp_pa
     for agent in crashes(model, tmp_path, lambda a: a.cli("undo", "s"), prepare=prepare, stride=2):
         if agent.log()[-1].get("value"):
             assert "was cut off" in agent.run("more").err
+            assert "was cut off" in agent.cli("compact", "s").err
         agent.cli("undo", "s")
         assert picture(agent.project) == original
         assert [event["type"] for event in agent.log()].count("rewound") == 1

@@ -2,10 +2,10 @@
 
 import pytest
 from msgspec.structs import replace
-from treadle.app.handles import run_of
 
 from tests.settings.support import role, skill
 from tests.teams.scene import Team, make_repository, step
+from treadle.client.session import run_of
 from treadle.core.grant import Ceiling, Grant, Limits
 from treadle.inbox import items
 from treadle.loops import operations as loops
@@ -83,8 +83,8 @@ class Origin:
         """The child was made before its parent had any restriction."""
         turns = call("agent", task="look", name="kid"), say("seen"), say("done")
         await Origin(self.runner, self.model, self.project, Ceiling()).run(*turns)
-        send = call("job", action="send", id="kid", text="again")
-        self.model.respond(lambda request: send if request.last == "go" else say("done"))
+        waiting = [call("job", action="send", id="kid", text="again")]
+        self.model.respond(lambda request: waiting.pop() if waiting else say("done"))
         await self.run()
         assert (await self.runtime.db.read(sessions.find, "s~kid")).run == 2
         return "s~kid"
@@ -111,7 +111,7 @@ class Origin:
         loop = Loop(name="nightly", prompt="look", cwd=".", trigger=Every(3600), session="s")
         await loops.add(self.runtime, loop)
         await self._fire(call("report", key="flaky", text="A test is flaky."))
-        (finding,) = await items.listed(self.runtime)
+        (finding,) = await items.items(self.runtime)
         driver = await items.claim(self.runtime, finding.id, self.options)
         await driver.left()
         return driver.session.id
@@ -212,7 +212,7 @@ async def test_a_claim_is_offline_if_its_loop_is(runner, runtime, model, project
     await loops.add(runtime, replace(loop, options=origin.options, offline=True))
     id = await origin._fire(call("report", key="flaky", text="A test is flaky."))
     await runtime.db.write(lambda tx: tx.run("UPDATE findings SET session = NULL"))
-    (finding,) = await items.listed(runtime)
+    (finding,) = await items.items(runtime)
     driver = await items.claim(runtime, finding.id)
     await driver.left()
     assert driver.session.id != id and "fetch" not in model.requests[-1].tools

@@ -5,8 +5,8 @@ import pytest
 
 from treadle.core.errors import UsageError
 from treadle.core.mail import Change
-from treadle.runtime import children
-from treadle.sessions import steer
+from treadle.runtime import child_runs
+from treadle.sessions import children, steer
 from treadle.sessions.change import adjust
 from treadle.store import mailbox, sessions
 from treadle.testing import bash, call, say
@@ -164,7 +164,7 @@ async def test_a_child_that_starts_just_after_a_tightening_is_bound_too(user, mo
     stale = children.inherited(session.state.settings)
     await user.type("/mode ask")
     job = await children.start(session, "late", "c1", "the child's task", stale)
-    child = await user.desk.runtime.db.read(sessions.find, children.session_of(job))
+    child = await user.desk.runtime.db.read(sessions.find, child_runs.session_of(job))
     assert (stale.grant.mode, child.settings.grant.mode) == ("full", "ask")
 
 

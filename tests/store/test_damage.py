@@ -16,6 +16,7 @@ from tests.servers import free_port
 from tests.store.support import flip, of_type, sql, store_check
 from treadle.core.state import State
 from treadle.runtime import repair
+from treadle.sessions import lease
 from treadle.store import events, log, migrate, salvage, sessions
 from treadle.testing import bash, call, say
 
@@ -171,7 +172,7 @@ def test_any_log_with_any_events_lost_is_repaired_and_keeps_its_results(recorded
         for seq in lost:
             damage = data.draw(st.sampled_from(["DELETE FROM events", "UPDATE events SET at = 0"]))
             tx.run(f"{damage} WHERE session = ? AND seq = ?", row.id, seq)
-        assert list(repair.repair_tree(tx, row.id)) == [row.id]
+        assert list(lease.repair_tree(tx, row.id)) == [row.id]
         assert repair.faults_of(tx, row.id) == []
         state, after = log.load(tx, row.id), log.read(tx, row.id, limit=row.seq)
         assert salvage.well_paired(state)

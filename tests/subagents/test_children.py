@@ -6,7 +6,7 @@ import treadle
 from tests.harness import together
 from tests.undo.support import Held, after, events, eventually, next_event, requests, user_texts
 from treadle.core.errors import TreadleError
-from treadle.runtime import children
+from treadle.runtime import child_runs
 from treadle.runtime.feature import Feature
 from treadle.testing import bash, call, fail, say
 
@@ -222,7 +222,7 @@ async def test_a_limit_parks_a_tree_whose_child_is_still_setting_up(model, runne
 
 
 async def test_a_run_still_ends_when_watching_a_child_fails(model, run, monkeypatch):
-    usual = children.keep_driven
+    usual = child_runs.keep_driven
 
     async def failing_once(session, job):
         monkeypatch.setattr(children, "keep_driven", usual)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from treadle.app import registry
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import lease
 from treadle.settings.home import home_path, prepare
 from treadle.store.database import URL_VARIABLE, Database, needing_postgres
 from treadle.store.sqlite import Sqlite
@@ -31,6 +32,7 @@ async def open_runtime(
         may_drive=lambda root: not root.fleet,
         closed_credentials=registry.closed_credentials,
         explain_failed_job=registry.explain_failed_job,
+        take_lease=lease.take,
         lifecycle=registry.Registry,
     )
     try:

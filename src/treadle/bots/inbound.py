@@ -18,7 +18,7 @@ from treadle.core.errors import Settled, StoreError, TreadleError, UsageError
 from treadle.core.events import Message
 from treadle.core.mail import Say
 from treadle.inbox import items
-from treadle.runtime import children
+from treadle.runtime import child_runs
 from treadle.runtime.questions import DENY
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import start, steer
@@ -167,7 +167,7 @@ def _post_stop(tx: Tx, session: str, key: str) -> int | None:
     """Returns the run that is told to stop. With a key that has been used, there is none."""
     row = sessions.called(tx, session)
     if row and steer.use_key(tx, row.id, key) and not row.finished:
-        children.post_stop(tx, row.id)
+        child_runs.post_stop(tx, row.id)
         return row.run
     # A crash may have left this very stop in the mailbox.
     give_to_daemon(tx, session)

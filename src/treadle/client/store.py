@@ -5,8 +5,8 @@ from pathlib import Path
 
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
-from treadle.runtime.repair import repair_tree
 from treadle.runtime.runtime import Runtime
+from treadle.sessions.lease import repair_tree
 from treadle.settings.home import home_path
 from treadle.store import backup, sessions
 from treadle.store.database import URL_VARIABLE, needing_postgres

@@ -15,9 +15,10 @@ from treadle.core.grant import Action, Ceiling, Limits, RunSettings
 from treadle.core.history import shortened
 from treadle.core.keys import Option
 from treadle.core.text import one_line
-from treadle.runtime import children, jobs
+from treadle.runtime import child_runs, jobs
 from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.session import Session
+from treadle.sessions import children
 from treadle.store import log
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments
@@ -64,7 +65,7 @@ async def judge(
         assert done
         await session.commit(JobEnded(id, done.outcome))
 
-    child = await session.runtime.db.read(log.load, children.session_of(job.started))
+    child = await session.runtime.db.read(log.load, child_runs.session_of(job.started))
     if given := child.notes.get(VERDICT):
         return msgspec.convert(given, Judgement)
     ending = child.run.ended

@@ -11,8 +11,9 @@ from treadle.core.events import Intent, JobEnded, JobStarted
 from treadle.core.grant import Action, Ceiling, RunSettings
 from treadle.core.next_action import open_jobs
 from treadle.kernel import INPUT, RETURNS
-from treadle.runtime import budget, children, jobs
+from treadle.runtime import budget, child_runs, jobs
 from treadle.runtime.session import Session
+from treadle.sessions import children
 from treadle.settings.options import with_model
 from treadle.store import log
 from treadle.tools.base import Context, Outcome, Tool
@@ -48,7 +49,7 @@ class Delegate(Tool[DelegateArguments]):
         ended = (JobEnded(job.id, done.outcome),)
         if done.failed:
             return Outcome(jobs.report(job, done), is_error=True, events=ended)
-        run = (await session.runtime.db.read(log.load, children.session_of(job))).run
+        run = (await session.runtime.db.read(log.load, child_runs.session_of(job))).run
         text = run.answer if run.answer_is_json else msgspec.json.encode(run.answer).decode()
         return Outcome(text, events=ended)
 

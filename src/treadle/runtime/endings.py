@@ -8,7 +8,7 @@ from treadle.core.errors import SessionBusy, StoreError
 from treadle.core.live import Notice
 from treadle.core.mail import Change, Compact, JobDone, Say
 from treadle.core.next_action import open_jobs
-from treadle.runtime import calls, children, jobs, weak_replies
+from treadle.runtime import calls, child_runs, jobs, weak_replies
 from treadle.runtime.session import Session
 from treadle.store import mailbox, sessions
 from treadle.store.database import Stale, Tx
@@ -83,7 +83,7 @@ async def _end(session: Session, ending: ev.RunEnded) -> None:
 
     def tidy_and_tell(tx: Tx) -> None:
         mailbox.take(tx, spent)
-        children.post_ending(tx, session, ending)
+        child_runs.post_ending(tx, session, ending)
         session.runtime.lifecycle.on_ending(tx, sessions.find(tx, session.id))
 
     await session.leave(ending, also=tidy_and_tell)

@@ -12,7 +12,7 @@ from treadle.core import events as ev
 from treadle.core.mail import JobDone, Mail
 from treadle.core.next_action import open_jobs
 from treadle.core.state import State
-from treadle.runtime import children
+from treadle.runtime import child_runs
 from treadle.runtime.session import Session
 from treadle.store import mailbox
 from treadle.tools.bounds import head
@@ -28,7 +28,7 @@ ELSEWHERE = "lost: it was started from another home, whose record is not here"
 async def watch(session: Session, job: ev.JobStarted) -> None:
     """Sees to it that the job goes on, and that its ending reaches the mailbox."""
     if job.kind == "agent":
-        await children.keep_driven(session, job)
+        await child_runs.keep_driven(session, job)
     else:
         done = session.place.clean(await _command_ending(session, job))
         await session.runtime.db.write(mailbox.post, session.id, done, f"job:{job.key}")
@@ -72,7 +72,7 @@ async def wait_for(
 
 async def stop(session: Session, job: ev.JobStarted) -> JobDone:
     if job.kind == "agent":
-        await session.runtime.db.write(children.post_stop, children.session_of(job))
+        await session.runtime.db.write(child_runs.post_stop, child_runs.session_of(job))
     elif job.home == session.runtime.keepers.home:
         command = session.runtime.keepers.job(job.key)
         await command.stop()
@@ -122,7 +122,7 @@ def report(job: ev.JobStarted, done: JobDone, among: int = 1) -> str:
         return f"{said} Its output ends:\n{done.text}" if done.text else said
     cut = f"\n[Cut. Read it all with the job tool: action output, id {job.id}.]"
     share = REPORTS_BYTES // among - len(f"{said}\n{cut}\n\n".encode())
-    shown = head(done.text, max(0, min(children.REPORT_BYTES, share)))
+    shown = head(done.text, max(0, min(child_runs.REPORT_BYTES, share)))
     return f"{said}\n{shown}{cut if shown != done.text else ''}".rstrip()
 
 

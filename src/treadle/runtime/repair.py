@@ -102,12 +102,6 @@ def _unlisted(tx: Tx, session: str, state: State) -> list[ev.Question]:
     return [question for id, question in state.questions.items() if id not in known]
 
 
-def repair_tree(tx: Tx, top: str) -> dict[str, list[str]]:
-    """Repairs a session and its descendants. Returns the faults of those that had any."""
-    damaged = [row.id for row in sessions.tree(tx, top) if faults_of(tx, row.id)]
-    return {id: repair(tx, sessions.acquire(tx, id, None)) for id in damaged}
-
-
 def repair(tx: Tx, lease: Lease) -> list[str]:
     """Returns what was wrong."""
     session, state = lease.session, State()

@@ -29,6 +29,7 @@ class Runtime(SessionRunner):
         *,
         features: FeatureSource,
         may_drive: Callable[[SessionRow], bool],
+        take_lease: Callable[[Tx, str, str], Lease],
         lifecycle: Callable[["Runtime"], Lifecycle],
         closed_credentials: Callable[[Session], Collection[str]],
         explain_failed_job: Callable[[Session, Job, str], Awaitable[str]],
@@ -37,6 +38,7 @@ class Runtime(SessionRunner):
         self.features = features
         # Asked of a root session. If not, this runner can commit a claim, but lets go at once.
         self.may_drive = may_drive
+        self._take_lease = take_lease
         self.lifecycle = lifecycle(self)
         self.closed_credentials = closed_credentials
         self.explain_failed_job = explain_failed_job
@@ -89,7 +91,7 @@ class Runtime(SessionRunner):
                 return None
             if not self.may_drive(sessions.find(tx, sessions.root_of(id))):
                 raise SessionBusy(f"session {id} is for another kind of runner to drive")
-            return sessions.acquire(tx, id, holder)
+            return self._take_lease(tx, id, holder)
 
         return await self.drive(claim, place, resumed=True)
 

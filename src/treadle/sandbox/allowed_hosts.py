@@ -9,7 +9,7 @@ from treadle.core.errors import ToolError
 from treadle.core.events import Noted, Question
 from treadle.core.grant import Rule
 from treadle.core.live import Notice
-from treadle.runtime import children, permissions, questions
+from treadle.runtime import child_runs, permissions, questions
 from treadle.runtime.resources import Resources
 from treadle.runtime.session import Session
 from treadle.store import questions as inbox
@@ -56,7 +56,7 @@ async def record(session: Session, question: Question, answer: str) -> None:
         answers = _answers(session) | dict.fromkeys(hosts, given)
         # The budget names the run: a child has its root's, and it outlasts a provider's failure.
         note = Noted(ANSWERS, {"run": session.state.settings.budget, "hosts": answers})
-        await children.root_session(session).commit(note, also=settle)
+        await child_runs.root_session(session).commit(note, also=settle)
     if answer == questions.ALWAYS:
         try:
             await permissions.remember(session, questions.host_rules(hosts))
@@ -65,6 +65,6 @@ async def record(session: Session, question: Question, answer: str) -> None:
 
 
 def _answers(session: Session) -> dict[str, bool]:
-    notes = (each.state.notes.get(ANSWERS) for each in (session, children.root_session(session)))
+    notes = (each.state.notes.get(ANSWERS) for each in (session, child_runs.root_session(session)))
     current = (note for note in notes if note and note["run"] == session.state.settings.budget)
     return {host: given for note in current for host, given in note["hosts"].items()}

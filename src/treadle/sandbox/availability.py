@@ -16,7 +16,7 @@ from treadle.core.next_action import QUESTION
 from treadle.jobs.sandbox import session_resources
 from treadle.jobs.sandbox.detection import Backend, Missing, detect
 from treadle.jobs.sandbox.session_resources import SessionResources
-from treadle.runtime import children, permissions, questions
+from treadle.runtime import child_runs, permissions, questions
 from treadle.runtime.environment import Place
 from treadle.runtime.feature import Feature
 from treadle.runtime.questions import ALLOW, ALWAYS, DENY, NO_SANDBOX
@@ -120,7 +120,7 @@ async def objection(session: Session) -> str:
 
 def _answer(session: Session) -> str | None:
     """An approval lasts for the session, and a denial for the run."""
-    for each in (session, children.root_session(session)):
+    for each in (session, child_runs.root_session(session)):
         note = each.state.notes.get(NO_SANDBOX)
         if note and (
             note["answer"] in (ALLOW, ALWAYS) or note["run"] == session.state.settings.budget
@@ -159,7 +159,7 @@ async def _share(session: Session) -> None:
             if questions.is_about_no_sandbox(asked.question):
                 inbox.answer(tx, asked, note["answer"])
 
-    for each in dict.fromkeys([children.root_session(session), session]):
+    for each in dict.fromkeys([child_runs.root_session(session), session]):
         await each.commit(Noted(NO_SANDBOX, note | {"shared": True}), also=settle)
 
 

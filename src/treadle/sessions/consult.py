@@ -5,10 +5,10 @@ from contextlib import aclosing
 from msgspec.structs import replace
 
 from treadle.core import events as ev
-from treadle.runtime import children
 from treadle.runtime.driver import Driver
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import children
 from treadle.sessions.lease import take
 from treadle.sessions.settings import new_budget
 from treadle.sessions.validation import check_text, new_id, working_directory

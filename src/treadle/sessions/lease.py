@@ -1,14 +1,14 @@
 """Takes a session's lease, which gives one writer at a time the right to add to its log.
 
-Above the runtime, nothing else takes one. The runtime does so for the runs that it drives anew or
-starts as children.
+Nothing else takes one: the runtime is given `take`, for the runs that it adopts.
 """
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from treadle.core.errors import UsageError
-from treadle.core.events import Event, Noted
+from treadle.core.events import Event, Message, Noted, RunStarted
+from treadle.runtime import repair
 from treadle.runtime.runtime import Runtime
 from treadle.store import events as rows
 from treadle.store import log, sessions
@@ -57,7 +57,12 @@ def append(tx: Tx, id: str, *events: Event) -> None:
     log.append_after_gap(tx, sessions.acquire(tx, id, None), events)
 
 
-def create(tx: Tx, id: str, kind: str, title: str, events: Sequence[Event]) -> None:
-    """Makes a session that no runner holds yet. The first of its events starts a run."""
-    sessions.create(tx, id, kind, title)
-    log.append(tx, sessions.acquire(tx, id, None), events)
+def open_run(tx: Tx, id: str, started: RunStarted, message: Message) -> None:
+    """Starts a run that no runner holds yet."""
+    log.open_run(tx, sessions.acquire(tx, id, None), started, message)
+
+
+def repair_tree(tx: Tx, top: str) -> dict[str, list[str]]:
+    """Repairs a session and its descendants. Returns the faults of those that had any."""
+    damaged = [row.id for row in sessions.tree(tx, top) if repair.faults_of(tx, row.id)]
+    return {id: repair.repair(tx, sessions.acquire(tx, id, None)) for id in damaged}

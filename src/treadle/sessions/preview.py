@@ -56,7 +56,8 @@ async def previewed(
 
 def _unborn(tx: Tx, settings: RunSettings) -> SessionRow:
     """The row that a new session would have. No other transaction ever sees it."""
-    lease.create(tx, UNBORN, "chat", "", [RunStarted(settings)])
+    sessions.create(tx, UNBORN, "chat", "")
+    lease.append(tx, UNBORN, RunStarted(settings))
     row = sessions.find(tx, UNBORN)
     log.delete(tx, UNBORN)
     return row

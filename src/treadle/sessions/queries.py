@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from treadle.core.content import Value
 from treadle.core.events import Status
 from treadle.core.grant import Mode
-from treadle.runtime import children
+from treadle.runtime import child_runs
 from treadle.runtime.runtime import Runtime
 from treadle.store import jobs, sessions
 from treadle.store.sessions import SessionRow
@@ -71,7 +71,7 @@ async def list_jobs(runtime: Runtime, session: str | None) -> list[JobInfo]:
 async def _describe_job(runtime: Runtime, row: jobs.JobRow) -> JobInfo:
     job, output, child = row.started, None, None
     if job.kind == "agent":
-        child = children.session_of(job)
+        child = child_runs.session_of(job)
         found = await runtime.db.read(sessions.get, child)
         status: str = found.status if found else "lost"
     else:

@@ -8,7 +8,7 @@ from treadle.core.circles import CIRCLES
 from treadle.core.content import Value
 from treadle.core.errors import SessionBusy, Settled, UsageError
 from treadle.core.mail import Say, Stop
-from treadle.runtime import children
+from treadle.runtime import child_runs
 from treadle.runtime.environment import Place
 from treadle.runtime.questions import RETRY, option_meant
 from treadle.runtime.result import Result, result_of
@@ -158,7 +158,7 @@ def _post_stop(tx: Tx, id: str, run: int, spare_jobs: bool) -> None:
     if row.run != run:
         return
     if not spare_jobs:
-        children.post_stop(tx, id)
+        child_runs.post_stop(tx, id)
     elif not row.finished:
         mailbox.post(tx, id, Stop(run, spare_jobs=True))
 

@@ -10,9 +10,10 @@ from treadle.core.errors import ToolError, UsageError
 from treadle.core.events import Intent, JobEnded, JobStarted
 from treadle.core.grant import Action, Ceiling, RunSettings
 from treadle.core.next_action import open_jobs
-from treadle.runtime import budget, children, jobs
+from treadle.runtime import budget, child_runs, jobs
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
+from treadle.sessions import children
 from treadle.settings.options import with_model
 from treadle.settings.roles import list_roles, role_named, with_role
 from treadle.store.sessions import CHILD_MARK
@@ -95,7 +96,7 @@ class Agent(Tool[AgentArguments]):
             raise ToolError(f"No helper was started: {error.message}.") from None
 
     def _whereabouts(self, job: JobStarted) -> str:
-        branch = worktree_for(self._session.runtime.home, children.session_of(job)).branch
+        branch = worktree_for(self._session.runtime.home, child_runs.session_of(job)).branch
         return f"\n\nIts work goes on the branch {branch}. `git merge {branch}` brings it in."
 
     async def _settings(self, args: AgentArguments) -> RunSettings:

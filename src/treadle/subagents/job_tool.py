@@ -9,8 +9,9 @@ from treadle.core.events import Event, Intent, JobEnded, JobStarted, Noted
 from treadle.core.grant import Action
 from treadle.core.mail import JobDone, Say
 from treadle.core.state import Job
-from treadle.runtime import children, jobs
+from treadle.runtime import child_runs, jobs
 from treadle.runtime.session import Session
+from treadle.sessions import children
 from treadle.store import mailbox, sessions
 from treadle.store.database import Tx
 from treadle.subagents.agent_tool import check_width
@@ -128,7 +129,7 @@ class JobTool(Tool[JobArguments]):
         return text, max(chunk.end, offset), False
 
     async def _answer(self, job: JobStarted, offset: int, ended: bool) -> tuple[str, int, bool]:
-        row = await self._session.runtime.db.read(sessions.get, children.session_of(job))
+        row = await self._session.runtime.db.read(sessions.get, child_runs.session_of(job))
         answer = row.text if row and ended else ""
         text = bounds.head(answer[offset:])
         return text, offset + len(text), offset + len(text) < len(answer)
@@ -139,7 +140,7 @@ class JobTool(Tool[JobArguments]):
             session.runtime.keepers.job(job.key).send(text.removesuffix("\n") + "\n")
             return Outcome(f"Sent to job {job.id}.")
 
-        child = children.session_of(job)
+        child = child_runs.session_of(job)
         steer = session.place.clean(Say(text))
         if job.call == call or await session.runtime.db.write(_steer, child, steer, call):
             return Outcome(f"Sent to job {job.id}. You will get its report.")

@@ -11,8 +11,9 @@ from treadle.core.events import JobEnded, RunEnded
 from treadle.core.grant import Ceiling, RunSettings
 from treadle.goals import judge
 from treadle.policy.policy import Policy
-from treadle.runtime import children, jobs
+from treadle.runtime import jobs
 from treadle.runtime.session import Session
+from treadle.sessions import children
 from treadle.settings.options import ROLE_PROMPT
 from treadle.settings.roles import seat_role, with_role
 from treadle.store import sessions

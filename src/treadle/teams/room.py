@@ -13,10 +13,10 @@ from treadle.core import events as ev
 from treadle.core.errors import ToolError
 from treadle.core.grant import Action
 from treadle.core.history import shortened
-from treadle.runtime import children, jobs
+from treadle.runtime import jobs
 from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.session import Session
-from treadle.sessions import lease
+from treadle.sessions import children, lease
 from treadle.settings.acp import is_agent
 from treadle.store import log, posts, sessions
 from treadle.store.database import Tx

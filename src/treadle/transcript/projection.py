@@ -15,7 +15,7 @@ from treadle.core.content import Thinking, ToolCall, narration
 from treadle.core.grant import Action, RunSettings
 from treadle.core.next_action import OUTAGE
 from treadle.core.text import one_line
-from treadle.runtime.children import session_of
+from treadle.runtime.child_runs import session_of
 from treadle.tools import todo
 from treadle.transcript import entries
 from treadle.transcript.entries import Entry, Remark

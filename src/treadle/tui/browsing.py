@@ -11,7 +11,7 @@ from treadle.client import queries
 from treadle.core.errors import TreadleError
 from treadle.core.events import JobStarted
 from treadle.core.text import one_line, plain
-from treadle.runtime import children
+from treadle.runtime import child_runs
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.steer import place_of
 from treadle.tui.dialogs import FRAME_LINES, Item, Picker, Prompt
@@ -72,7 +72,7 @@ async def pick_job(app: App[int], runtime: Runtime, root: str) -> str | None:
         return None
     job = rows[int(chosen)].started
     if job.kind == "agent":
-        return children.session_of(job)
+        return child_runs.session_of(job)
     await app.push_screen_wait(Output(runtime, await queries.find(runtime, root), job))
     return None
 

@@ -96,8 +96,8 @@ class Create(TaskTool[CreateArguments]):
         goal = session.place.clean_text(args.goal)
 
         def create(tx: Tx) -> None:
-            events = [ev.RunStarted(settings), ev.Message(goal), ev.Parked("queued")]
-            lease.create(tx, id, KIND, goal, events)
+            sessions.create(tx, id, KIND, goal)
+            lease.append(tx, id, ev.RunStarted(settings), ev.Message(goal), ev.Parked("queued"))
             managed.enqueue(tx, id, session.id, project, session.place.config.queue.tasks)
 
         said = f"Task {id} is queued. {operations.daemon_notice(runtime.home)}"

@@ -1,36 +1,21 @@
-"""Child sessions. To its parent, each run of a child is a job."""
+"""Starts child sessions, with no more than their parent has."""
 
-import asyncio
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.content import Image
-from treadle.core.errors import SessionBusy
 from treadle.core.grant import Ceiling, Limits, RunSettings
 from treadle.core.keys import Survives, surviving
-from treadle.core.mail import JobDone, Stop
+from treadle.runtime.child_runs import session_of
 from treadle.runtime.session import Session
-from treadle.store import log, mailbox, sessions
+from treadle.sessions import lease
+from treadle.store import sessions
 from treadle.store.database import Tx
 
-REPORT_BYTES = 4096
 CONSULT_STEPS = 20
 CONSULT_TOOLS = ("read", "grep", "find", "ls")
-# How often a parent looks in on a child that another process drives.
-ELSEWHERE_SECONDS = 1.0
-
-
-def session_of(job: ev.JobStarted) -> str:
-    return job.key.rpartition("#")[0]
-
-
-def root_session(session: Session) -> Session:
-    """A child that is driven without its root has only its own log."""
-    driver = session.runtime.drivers.get(session.row.root)
-    held = driver and driver.session.state.unfinished and not driver.session.result
-    return driver.session if driver and held else session
 
 
 def inherited(parent: RunSettings) -> RunSettings:
@@ -71,11 +56,10 @@ async def start(
     def open_run(tx: Tx) -> None:
         if row is None:
             sessions.create(tx, child, kind, title)
-        lease = sessions.acquire(tx, child, None)
         # The parent's mode may have been tightened since these settings were made.
         ceiling = Ceiling(sessions.find(tx, session.id).settings.grant.widest)
         started = ev.RunStarted(settings.narrow(ceiling))
-        log.open_run(tx, lease, started, ev.Message(task, tuple(images)))
+        lease.open_run(tx, child, started, ev.Message(task, tuple(images)))
 
     await session.commit(job, also=open_run)
     return job
@@ -89,42 +73,3 @@ async def follow_up(session: Session, job: ev.JobStarted, call: str, task: str) 
     own = Ceiling(had.mode, had.tools, had.role_limits or Ceiling().limits)
     grant = now.grant.narrow(had.lasting).narrow(replace(own, role_limits=had.role_limits))
     return await start(session, job.id, call, task, replace(before, grant=grant, budget=now.budget))
-
-
-async def keep_driven(session: Session, job: ev.JobStarted) -> None:
-    runtime, child = session.runtime, session_of(job)
-    while True:
-        try:
-            driver = await runtime.adopt(child, session.place)
-        except SessionBusy:
-            await asyncio.sleep(ELSEWHERE_SECONDS)
-            continue
-        if driver is None:
-            return
-        driver.report_to(session, job.id)
-        try:
-            await driver.left()
-        finally:
-            driver.report_to(None, job.id)
-        if driver.error:
-            raise driver.error
-
-
-def post_stop(tx: Tx, top: str) -> None:
-    """Tells a whole tree at once, so that no part of it resumes its work before it hears."""
-    for row in sessions.tree(tx, top):
-        if not row.finished:
-            mailbox.post(tx, row.id, Stop(row.run), f"stop:{row.run}")
-
-
-def post_ending(tx: Tx, session: Session, ending: ev.RunEnded) -> None:
-    if session.row.parent is None:
-        return
-    run = session.state.run
-    key, outcome = f"{session.id}#{run.number}", str(ending.status)
-    if ending.status == "completed" and run.steps > run.settings.grant.limits.steps:
-        outcome = "wrapped up at its step limit"
-    # One character more than a report holds shows that there is more.
-    text = session.place.clean_text(ending.text)[: REPORT_BYTES + 1]
-    done = JobDone(key, outcome, ending.status != "completed", text)
-    mailbox.post(tx, session.row.parent, done, f"job:{key}")
