@@ -225,10 +225,10 @@ async def test_a_run_still_ends_when_watching_a_child_fails(model, run, monkeypa
     usual = child_runs.keep_driven
 
     async def failing_once(session, job):
-        monkeypatch.setattr(children, "keep_driven", usual)
+        monkeypatch.setattr(child_runs, "keep_driven", usual)
         raise TreadleError("it broke")
 
-    monkeypatch.setattr(children, "keep_driven", failing_once)
+    monkeypatch.setattr(child_runs, "keep_driven", failing_once)
     model.script(agent("help"))
     result = await run()
     assert (result.status, result.text) == ("failed", "it broke")

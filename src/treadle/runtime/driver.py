@@ -15,7 +15,7 @@ from treadle.core.mail import Answer, Change, Mail, Say, Stop
 from treadle.runtime import (
     calls,
     changed_credentials,
-    children,
+    child_runs,
     endings,
     fallbacks,
     jobs,
@@ -261,8 +261,8 @@ class Driver:
         if closing and not closing.spare_jobs:
             for job in na.open_jobs(session.state).values():
                 if job.started.kind == "agent":
-                    child = children.session_of(job.started)
-                    await session.runtime.db.write(children.post_stop, child)
+                    child = child_runs.session_of(job.started)
+                    await session.runtime.db.write(child_runs.post_stop, child)
 
     async def _halt_at(self, limit: str) -> None:
         """A limit parks the whole tree. Calls that could not be picked up again finish first."""
