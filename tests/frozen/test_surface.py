@@ -2,6 +2,7 @@ import re
 import signal
 
 import click
+import msgspec
 import pytest
 
 from tests.frozen import surface, tour
@@ -57,10 +58,9 @@ def test_a_signal_keeps_its_exit_code(agent, model, name, code):
 
 @pytest.mark.slow
 def test_a_renamed_key_and_another_exit_code_are_caught(breaches_on_tour, monkeypatch):
-    def renamed(row, describe=queries.describe_session):
-        return {key.replace("detached", "remote"): value for key, value in describe(row).items()}
-
-    monkeypatch.setattr(queries, "describe_session", renamed)
+    names = [name.replace("detached", "remote") for name in queries.SessionInfo.__struct_fields__]
+    kind = msgspec.defstruct("Renamed", names)
+    monkeypatch.setattr(queries, "SessionInfo", lambda **fields: kind(*fields.values()))
     monkeypatch.setitem(EXIT_CODES, "limit", 5)
     assert {
         "gone: exit run (at a limit) 4",

@@ -152,6 +152,11 @@ class Tour:
         self.use("store repair", "good")
         self.use("gc", "--older-than 0 --dry-run")
         self.use("delete", "long --yes")
+        # The daemon's routes act on this one.
+        long = [say("Long. " * 400)] * 2
+        self.model.script(bash("echo 1 > routed"), *long, say("A summary."), when="<work>")
+        for _ in range(2):
+            cli("run", *self.usual.split(), "--session", "work", "--worktree", "<work>")
 
     def loops(self):
         self.use("loop add", f"quiet --every 1h --when false {self.usual} Look")
@@ -202,6 +207,7 @@ class Tour:
                     for command in ("service status", "pair"):
                         await asyncio.to_thread(self.use, command)
                 await self.session_routes()
+                await self.work_routes()
                 await self.inbox_routes(*findings)
                 await self.loop_routes()
 
@@ -241,6 +247,21 @@ class Tour:
         body = {"prompt": "Go", "cwd": str(self.project), **self.options}
         await self.ask("POST /api/sessions", body=body)
         await self.ask("POST /api/environment", body={"env": {}})
+
+    async def work_routes(self):
+        one = "/api/sessions/{id}"
+        body = {"cwd": str(self.project), **self.options}
+        await self.ask(f"GET {one}/jobs", "talk")
+        await self.ask(f"GET {one}/diff", "work")
+        for action in ("fork", "merge", "compact"):
+            await self.ask(f"POST {one}/{action}", "work", {})
+        await self.ask(f"POST {one}/undo", "work", {"runs": 2})
+        await self.ask(f"POST {one}/undo", "planned", {}, "on an unfinished run")
+        await self.ask("GET /api/teams/{id}", "team")
+        self.model.script(say("Too late.").with_delay(60), when="<slow>")
+        await self.ask("POST /api/teams", body=body | {"goal": "<slow>", "id": "slow"})
+        await self.ask("POST /api/teams/{id}/pause", "slow")
+        await self.ask(f"POST {one}/stop", "slow")
 
     async def inbox_routes(self, claimed, dismissed):
         await self.ask("GET /api/report", params={"since": "2020-01-01"})

@@ -1,7 +1,6 @@
 """`init`: proposes a project's check, set-up and hosts, tries them, and writes its config."""
 
 import asyncio
-import shlex
 import sys
 from contextlib import aclosing
 from pathlib import Path
@@ -19,15 +18,13 @@ from treadle.core.text import visible
 from treadle.goals.preflight import PREFLIGHT
 from treadle.goals.setup import HINT
 from treadle.onboarding import trial
-from treadle.onboarding.proposal import Proposal, propose
+from treadle.onboarding.proposal import Proposal, proposal_for, root_to_set_up
 from treadle.runtime import questions
 from treadle.runtime.runtime import Runtime
 from treadle.sandbox.allowed_hosts import TOKENS
 from treadle.sessions import steer
-from treadle.sessions.validation import check_text, working_directory
+from treadle.sessions.validation import working_directory
 from treadle.settings import initial
-from treadle.settings.config import read_layer
-from treadle.workspace.git import checkout_of
 from treadle.worktrees.feature import TOPIC
 
 
@@ -56,8 +53,9 @@ async def init(
     as_json: bool,
 ) -> int:
     """Propose a check, a set-up and hosts for a project, try them, and write its config."""
-    root, asks = _root(runtime, directory), at_terminal() and not (yes or as_json)
-    proposal = _proposal(root, working_directory(directory), until, setup)
+    folder = working_directory(directory)
+    root, asks = root_to_set_up(runtime.home, folder), at_terminal() and not (yes or as_json)
+    proposal = proposal_for(root, folder, until, setup)
     _say(f"check:  {proposal.check}", f"set-up: {proposal.setup or 'none'}")
     # A project's own files open no host until the user agrees.
     theirs = [host for host in proposal.hosts if host not in hosts]
@@ -85,36 +83,6 @@ async def init(
         facts = {"outcome": tried.outcome, "written": written, "trusted": trusted}
         print_json({"config": str(path), **proposal._asdict(), **facts})
     return int(not written)
-
-
-def _root(runtime: Runtime, directory: str) -> Path:
-    root = checkout_of(place := working_directory(directory))
-    if root is None:
-        raise UsageError(f"{place} is in no git repository", "Run `git init`, and commit.")
-    if initial.config_file(root).parent.resolve() == runtime.home.resolve():
-        raise UsageError(f"{root} holds Treadle's home", "Run it in a project's own repository.")
-    return root
-
-
-def _proposal(root: Path, folder: Path, until: str | None, setup: str | None) -> Proposal:
-    """The flags beat what the project's config has, which beats what its other files suggest."""
-    found, path = propose(folder), initial.config_file(root)
-    if folder != root and (until or found.check):
-        # The config is the whole project's, and its commands start at the top.
-        enter = f"cd {shlex.quote(str(folder.relative_to(root)))} && "
-        until, setup = (text and enter + text for text in (until, setup))
-        found = Proposal(enter + found.check, found.setup and enter + found.setup, found.hosts)
-    elif folder != root:
-        found = propose(root)
-    config = read_layer(path) if path.exists() else {}
-    if not isinstance(checks := config.get("until") or found.check, str):
-        checks = " && ".join(f"({each})" for each in checks)
-    if not (check := (checks if until is None else until).strip()):
-        raise UsageError(f"found no way to test {root}", 'Name one, as in --until "make test".')
-    setup = config.get("workspace", {}).get("setup", found.setup) if setup is None else setup
-    check_text(f"{check} {setup}", "check or the set-up")
-    hosts = [*config.get("sandbox", {}).get("hosts", ()), *found.hosts]
-    return Proposal(check, setup, tuple(dict.fromkeys(hosts)))
 
 
 def _host(text: str) -> str:

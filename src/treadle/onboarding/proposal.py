@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,8 +11,12 @@ from urllib.parse import urlsplit
 
 from treadle.core.errors import UsageError
 from treadle.core.hosts import Host
+from treadle.sessions.validation import check_text
+from treadle.settings import initial
+from treadle.settings.config import read_layer
 from treadle.settings.validation import read_text, read_toml
 from treadle.workspace.disposable import is_venv
+from treadle.workspace.git import checkout_of
 
 # Each lock file, with the program that owns it and the words that install exactly what it lists.
 NODE_LOCKS = {
@@ -44,6 +49,37 @@ class Proposal(NamedTuple):
     # Only what the checkout lacks is installed, since a worktree gets a copy of the rest.
     setup: str = ""
     hosts: tuple[str, ...] = ()
+
+
+def root_to_set_up(home: Path, folder: Path) -> Path:
+    """Finds the repository around the folder, whose config is to be written."""
+    root = checkout_of(folder)
+    if root is None:
+        raise UsageError(f"{folder} is in no git repository", "Run `git init`, and commit.")
+    if initial.config_file(root).parent.resolve() == home.resolve():
+        raise UsageError(f"{root} holds Treadle's home", "Run it in a project's own repository.")
+    return root
+
+
+def proposal_for(root: Path, folder: Path, until: str | None, setup: str | None) -> Proposal:
+    """The flags beat what the project's config has, which beats what its other files suggest."""
+    found, path = propose(folder), initial.config_file(root)
+    if folder != root and (until or found.check):
+        # The config is the whole project's, and its commands start at the top.
+        enter = f"cd {shlex.quote(str(folder.relative_to(root)))} && "
+        until, setup = (text and enter + text for text in (until, setup))
+        found = Proposal(enter + found.check, found.setup and enter + found.setup, found.hosts)
+    elif folder != root:
+        found = propose(root)
+    config = read_layer(path) if path.exists() else {}
+    if not isinstance(checks := config.get("until") or found.check, str):
+        checks = " && ".join(f"({each})" for each in checks)
+    if not (check := (checks if until is None else until).strip()):
+        raise UsageError(f"found no way to test {root}", 'Name one, as in --until "make test".')
+    setup = config.get("workspace", {}).get("setup", found.setup) if setup is None else setup
+    check_text(f"{check} {setup}", "check or the set-up")
+    hosts = [*config.get("sandbox", {}).get("hosts", ()), *found.hosts]
+    return Proposal(check, setup, tuple(dict.fromkeys(hosts)))
 
 
 def propose(root: Path) -> Proposal:

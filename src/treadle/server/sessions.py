@@ -238,10 +238,10 @@ async def get_team(call: Call, id: str) -> TeamInfo:
     return await call.session(id).team()
 
 
-async def pause_team(call: Call, id: str, body: Empty) -> TeamInfo:
+async def pause_team(call: Call, id: str, body: Empty) -> SessionInfo:
     """Parks a task with all its seats. Resuming its session goes on from there."""
     await call.session(id).pause()
-    return await get_team(call, id)
+    return await get_session(call, id)
 
 
 async def offer_environment(call: Call, body: Shell) -> Empty:

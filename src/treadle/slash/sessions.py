@@ -19,10 +19,10 @@ from treadle.workspace import files
 
 
 async def fork(desk: Desk, arguments: str) -> Outcome:
-    origin = await desk.handle()
-    forked = await origin.fork(id=arguments or None)
+    session = await desk.handle()
+    forked = await session.fork(id=arguments or None)
     desk.go_to(row := await queries.find(desk.runtime, forked.id))
-    back = md.code(f"/resume {origin.id}")
+    back = md.code(f"/resume {session.id}")
     return Outcome(f"This is the fork {md.code(row.id)}. It shares the files. {back} goes back.")
 
 
