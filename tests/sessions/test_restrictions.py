@@ -51,9 +51,13 @@ class Origin:
         self.ceiling = ceiling
         self.options = {"model": model.name, "base_url": model.url}
 
+    def reply(self, *turns):
+        waiting = list(turns)
+        self.model.respond(lambda request: waiting.pop(0) if waiting else say("done"))
+
     async def run(self, *turns, team=False, **options):
-        if turns:
-            self.model.script(*turns)
+        if not team:
+            self.reply(*turns)
         run = await draft(self.runtime, "go", "s", self.project, self.options | options, Supplies())
         run = run._replace(settings=run.settings.narrow(self.ceiling))
         run = await as_task(self.runtime, run) if team else run
@@ -63,34 +67,30 @@ class Origin:
             result = await (await self.runner.resume("s")).wait()
 
     async def again(self, id):
-        self.model.respond(lambda request: say("done"))
-        await (await self.runner.start("more", session=id)).wait()
+        assert (await (await self.runner.start("more", session=id)).wait()).status == "completed"
         return id
 
     async def next_run(self):
-        await self.run(say("done"))
+        await self.run()
         return await self.again("s")
 
     async def fork(self):
-        await self.run(say("done"))
+        await self.run()
         return await self.again((await fork(self.runtime, "s")).id)
 
     async def child(self):
-        await self.run(call("agent", task="look", name="kid"), say("seen"), say("done"))
+        await self.run(call("agent", task="look", name="kid"))
         return "s~kid"
 
     async def follow_up(self):
         """The child was made before its parent had any restriction."""
-        turns = call("agent", task="look", name="kid"), say("seen"), say("done")
-        await Origin(self.runner, self.model, self.project, Ceiling()).run(*turns)
-        waiting = [call("job", action="send", id="kid", text="again")]
-        self.model.respond(lambda request: waiting.pop() if waiting else say("done"))
-        await self.run()
+        await Origin(self.runner, self.model, self.project, Ceiling()).child()
+        await self.run(call("job", action="send", id="kid", text="again"))
         assert (await self.runtime.db.read(sessions.find, "s~kid")).run == 2
         return "s~kid"
 
     async def loop(self):
-        await self.run(call("loop", name="nightly", schedule="2h", prompt="tidy"), say("done"))
+        await self.run(call("loop", name="nightly", schedule="2h", prompt="tidy"))
         return await self._fire()
 
     async def seat(self):
@@ -102,12 +102,12 @@ class Origin:
     async def managers_task(self):
         make_repository(self.project)
         await manager.add_project(self.runtime, str(self.project), "shop")
-        await self.run(call("task_create", project="shop", goal="tidy"), say("done"), manager=True)
+        await self.run(call("task_create", project="shop", goal="tidy"), manager=True)
         return next(row.id for row in await self.runtime.db.read(sessions.roots) if row.id != "s")
 
     async def claimed_finding(self):
         """It is filed in the restricted session, by a loop that has no restriction of its own."""
-        await self.run(say("done"))
+        await self.run()
         loop = Loop(name="nightly", prompt="look", cwd=".", trigger=Every(3600), session="s")
         await loops.add(self.runtime, loop)
         await self._fire(call("report", key="flaky", text="A test is flaky."))
@@ -117,8 +117,7 @@ class Origin:
         return driver.session.id
 
     async def _fire(self, *turns):
-        waiting = list(turns)
-        self.model.respond(lambda request: waiting.pop() if waiting else say("done"))
+        self.reply(*turns)
         driver = await triggers.run_now(self.runtime, "nightly")
         await driver.left()
         return driver.session.id
@@ -146,7 +145,8 @@ def test_each_field_of_a_grant_is_tested_here():
 def crossed():
     for way, exempt in DERIVATIONS.items():
         names = [name for name in RESTRICTIONS if name not in exempt]
-        yield pytest.param(way, names, id=f"{way}-all")
+        slow = [pytest.mark.slow] if way in ("seat", "managers_task") else []
+        yield pytest.param(way, names, id=f"{way}-all", marks=slow)
         for name in names:
             yield pytest.param(way, [name], id=f"{way}-{name}", marks=pytest.mark.slow)
 
@@ -169,7 +169,8 @@ async def test_limits_and_never_asking_end_with_their_run(runner, model, project
 
 
 async def test_a_fork_and_a_child_of_a_run_that_plans_are_read_only(run, runtime, model):
-    model.script(call("agent", task="look", name="kid"), say("seen"), call("submit_plan", plan="p"))
+    model.script(call("agent", task="look", name="kid"), call("submit_plan", plan="p"), when="go")
+    model.script(say("seen"), when="look")
     await run(plan=True, mode="auto")
     for row in (await fork(runtime, "s"), await runtime.db.read(sessions.find, "s~kid")):
         assert (row.settings.grant.mode, row.settings.grant.after_plan) == ("read-only", "auto")
