@@ -12,8 +12,8 @@ import tempfile
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from io import BufferedRandom
 from pathlib import Path
-from typing import IO
 
 from treadle.util.untrusted import UntrustedFolder
 from treadle.workspace.git import Git
@@ -44,7 +44,7 @@ def _move(
     name: str,
     common: Path,
     id: str,
-    id_of: Callable[[IO[bytes], str], str],
+    id_of: Callable[[BufferedRandom, str], str],
 ) -> None:
     target = common / name
     if target.exists():
@@ -72,7 +72,7 @@ def _move(
     return private.remove(name)
 
 
-def _loose_id(file: IO[bytes], algorithm: str) -> str:
+def _loose_id(file: BufferedRandom, algorithm: str) -> str:
     digest, stream = hashlib.new(algorithm), zlib.decompressobj()
     with suppress(zlib.error):
         while not stream.eof:
@@ -84,11 +84,8 @@ def _loose_id(file: IO[bytes], algorithm: str) -> str:
     return digest.hexdigest() if is_whole else ""
 
 
-def _large_id(file: IO[bytes], algorithm: str) -> str:
-    digest = hashlib.new(algorithm)
-    while chunk := file.read(CHUNK_BYTES):
-        digest.update(chunk)
-    return digest.hexdigest()
+def _large_id(file: BufferedRandom, algorithm: str) -> str:
+    return hashlib.file_digest(file, algorithm).hexdigest()
 
 
 def _move_pack(private: UntrustedFolder, git: Git, stem: str, parts: list[str]) -> None:
