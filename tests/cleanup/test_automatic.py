@@ -6,8 +6,8 @@ import pytest
 from tests.harness import until
 from treadle.cleanup import delete
 from treadle.cleanup.gc import collect
+from treadle.cli.export import play_back
 from treadle.core.content import Usage
-from treadle.export.replay import replay
 from treadle.jobs.job import Launch
 from treadle.sessions.statistics import cells, stats
 from treadle.store import log, sessions, spend
@@ -43,7 +43,7 @@ async def test_stats_sum_by_day_model_and_project(runtime):
 async def test_a_replay_gives_the_log_and_does_nothing(runtime, run, model, project):
     model.script(bash("echo x >> effects"), say("done"))
     await run()
-    played = [record async for record in replay(runtime, "s", speed=1000)]
+    played = [record async for record in play_back(runtime, "s", speed=1000)]
     assert played == await runtime.db.read(log.read, "s")
     assert (len(model.requests), (project / "effects").read_text()) == (2, "x\n")
 

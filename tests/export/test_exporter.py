@@ -8,10 +8,10 @@ from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 
 from tests.runtime.compaction.support import sql
+from treadle.cli.export import play_back
 from treadle.core import events as ev
 from treadle.core.content import Thinking
 from treadle.core.errors import TreadleError
-from treadle.export import replay
 from treadle.export.exporter import export, share
 from treadle.export.redaction import Redactor
 from treadle.runtime.secrets import Secrets
@@ -156,5 +156,5 @@ async def test_a_replay_shortens_a_long_pause(results_of, runner, home, monkeypa
         get_running_loop=asyncio.get_running_loop,
         sleep=lambda n: asyncio.sleep(0, pauses.append(n)),
     )
-    monkeypatch.setattr(replay, "asyncio", clock)
-    assert [each async for each in replay.replay(runner._runtime, "s")] and {*pauses} == {2}
+    monkeypatch.setattr("treadle.cli.export.asyncio", clock)
+    assert [each async for each in play_back(runner._runtime, "s", 1)] and {*pauses} == {2}

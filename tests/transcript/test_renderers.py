@@ -14,7 +14,8 @@ from tests.transcript.examples import EVENTS, PROGRESS, SETTINGS, records
 from treadle.acp import drawing
 from treadle.cli import progress
 from treadle.core import events as ev
-from treadle.core.content import Image, Value
+from treadle.core.content import Image, ToolCall, Value
+from treadle.core.grant import Action
 from treadle.core.text import visible
 from treadle.export import render
 from treadle.server.web import rendering
@@ -152,6 +153,25 @@ def test_an_editor_is_not_sent_its_own_prompt_or_answer_while_live():
 @pytest.mark.parametrize("renderer", [command_line, terminal_ui, editor])
 def test_an_image_is_named_where_it_cannot_be_shown(renderer):
     assert "[image/png]" in renderer(records([ev.Message("look", (Image("image/png", b"x"),))]))
+
+
+def test_the_command_line_leaves_only_the_last_ending_to_its_closing_lines():
+    failed = ev.RunEnded("failed", "no way")
+    assert command_line(records([failed])) == ""
+    assert command_line(records([failed, ev.RunStarted(SETTINGS)])) == "failed: no way\n"
+
+
+def test_the_terminal_ui_shows_a_childs_calls_under_the_call_that_waits_for_it():
+    shown = conversation.Conversation("s")
+    own = [
+        ev.Reply("m", (ToolCall("agent", "{}", "c1"),)),
+        ev.Intent("c1", Action("agent", "look"), "home", "key"),
+        ev.JobStarted("j", "agent", "look", "s~child#1", "c1"),
+    ]
+    childs = [ev.Reply("m", (ToolCall("read", '{"path": "a.py"}', "c1"),))]
+    for record in (*records(own), *records(childs, "s~child"), *records(childs, "s~other")):
+        shown.apply(record)
+    assert [(block.tool, block.text) for block in shown.blocks] == [("agent", "read a.py\n")]
 
 
 def test_the_command_line_shows_a_childs_work_and_not_its_words():

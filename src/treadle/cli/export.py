@@ -1,6 +1,9 @@
 """`export`, `import` and `replay`."""
 
+import asyncio
 import sys
+from collections.abc import AsyncIterator
+from contextlib import aclosing
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
@@ -13,13 +16,14 @@ from treadle.cli.sessions import announce, new_id_flag
 from treadle.client import queries
 from treadle.client.session import Session
 from treadle.core.errors import UsageError
+from treadle.core.events import Record
 from treadle.core.grant import Mode
 from treadle.core.text import visible
 from treadle.export import exporter, importer
-from treadle.export.replay import replay as play_back
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.queries import describe_session
 
+LONGEST_PAUSE_SECONDS = 2.0
 FORMATS: dict[str, exporter.Format] = {
     "jsonl": "jsonl",
     "markdown": "md",
@@ -118,3 +122,16 @@ async def replay(runtime: Runtime, session: str, speed: float | None, as_json: b
             progress.draw(record)
     if not as_json:
         progress.closing(await Session(runtime, id).result())
+
+
+async def play_back(runtime: Runtime, id: str, speed: float) -> AsyncIterator[Record]:
+    """The events of a session and its children, paced as they happened. Speed 0 never pauses."""
+    now = asyncio.get_running_loop().create_future()
+    now.set_result(None)
+    before = None
+    async with aclosing(runtime.follow(id, 0, now)) as records:
+        async for record in records:
+            if speed > 0 and before is not None:
+                await asyncio.sleep(min(record.at - before, LONGEST_PAUSE_SECONDS) / speed)
+            before = record.at
+            yield record

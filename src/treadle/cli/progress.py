@@ -49,7 +49,6 @@ class Progress:
         self._ticker = False
         # Held back, because `closing` tells how the root's last run ended.
         self._outcome: entries.RunOutcome | None = None
-        self._resumable = False
         # The root's latest words, all of which are on the screen.
         self.last_text = ""
 
@@ -75,12 +74,11 @@ class Progress:
                 self._end_line()
                 self.last_text = text
             case entries.RunOutcome():
-                self._outcome, self._resumable = entry, entry.resumable
-            case entries.ModeInUse(begins_run=True) if self._outcome:
-                self._draw(self._outcome, root)
+                self._outcome = entry
+            case entries.ModeInUse(begins_run=True) | entries.ForkPoint() | entries.Undone():
+                if self._outcome:
+                    self._draw(self._outcome, root)
                 self._outcome = None
-            case entries.ForkPoint() | entries.Undone():
-                self._resumable = False
                 self._draw(entry, root)
             case _:
                 self._draw(entry, root)
@@ -105,6 +103,7 @@ class Progress:
                 if self._draws_questions:
                     self.question(question, session)
             case entries.RunOutcome(status="completed"):
+                # The answer, or the result of the child's call, says so.
                 pass
             case entries.RunOutcome(text, tone):
                 self.line(one_line(text, 200), session, **TONES[tone])
@@ -142,10 +141,11 @@ class Progress:
             self.line(f"error: {result.text}", fg="red")
         elif result.status == "stopped" and result.text:
             self.line(result.text)
+        resumable = self._outcome and self._outcome.resumable
         way_on = f"treadle resume {id}"
         if result.status in ("running", "queued"):
             way_on = f"treadle show {id} --follow"
-        elif result.status in get_args(Ending) and not self._resumable:
+        elif result.status in get_args(Ending) and not resumable:
             way_on = f"treadle run --session {id} …"
         # A command that wraps cannot be copied.
         gap = "\n" if self._terminal else " · "
@@ -160,7 +160,8 @@ class Progress:
     def _announce(self, session: str, call: entries.CallMade | entries.CallRunning) -> None:
         if (session, call.call) not in self._announced:
             self._announced[session, call.call] = call.tool
-            self.line(f"• {one_line(call.tool)} {one_line(call.summary, 160)}", session, "cyan")
+            title = f"• {one_line(call.tool)} {one_line(call.summary, 160)}"
+            self.line(title.rstrip(), session, "cyan")
 
     def _result(self, session: str, result: entries.CallEnded) -> None:
         if call := self._calls.pop((session, result.call), None):

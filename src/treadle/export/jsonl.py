@@ -2,7 +2,7 @@
 
 Every version of that format has to stay readable. The first line is a `Header`. Each other line
 is an event, as `treadle show --json` prints it.
-Since version 2, an image that an earlier line holds has its `sha256` in position of its `data`.
+Since version 2, an image that an earlier line holds has its `sha256` in place of its `data`.
 """
 
 import hashlib
