@@ -49,7 +49,7 @@ class Moving(Feature):
         return Workspace.of(self.session.state.settings)
 
     def prompt(self) -> str:
-        text = Path(__file__).with_name("moving.md").read_text().strip()
+        text = Path(__file__).with_name("workspace_sync.md").read_text().strip()
         return "" if self.session.row.parent else text.format(branch=BRANCHES + self.session.id)
 
     async def before_call(self, call: str, action: Action) -> Verdict | None:
