@@ -5,8 +5,8 @@ from tests.teams.scene import git, make_repository, plan, seat_of, step
 from treadle.core.errors import ToolError
 from treadle.settings.teamwork import VaultConfig
 from treadle.testing import call, say
+from treadle.util.files import digest
 from treadle.vault.storage import Notes
-from treadle.workspace.files import digest
 
 
 @pytest.fixture

@@ -18,9 +18,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from treadle.cleanup import in_use, session_files
-from treadle.cleanup import remove_files as traces
-from treadle.cleanup.remove_files import SessionFiles
+from treadle.cleanup import session_files
+from treadle.cleanup.remove_files import (
+    SessionFiles,
+    is_on_its_branch,
+    remove_session_files,
+    typed_in,
+)
 from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.errors import NotFound, SessionBusy, StoreError, UsageError
@@ -35,6 +39,7 @@ from treadle.store.sessions import SessionRow
 from treadle.undo import intervals
 from treadle.workspace import snapshots
 from treadle.workspace.git import GitError
+from treadle.workspace.snapshots.store import possible_stores
 from treadle.workspace.worktrees.commits import holds_work, ignored_results
 from treadle.workspace.worktrees.lifecycle import is_merged
 from treadle.workspace.worktrees.worktree import Worktree
@@ -66,7 +71,7 @@ class Deleted(Value, frozen=True):
 async def plan(runtime: Runtime, session: str) -> Plan:
     """Changes nothing. Raises `UsageError` if the session may not be deleted."""
     rows, found, undoing = await runtime.db.read(_survey, runtime, session)
-    held = [Worktree(runtime.home.resolve() / "worktrees" / name) for name in found.worktrees]
+    held = [Worktree.named(runtime.home, name) for name in found.worktrees]
     unmerged = await asyncio.to_thread(lambda: [said for each in held if (said := _unmerged(each))])
     return Plan(rows, found, [*unmerged, *undoing])
 
@@ -84,7 +89,7 @@ async def delete(runtime: Runtime, planned: Plan, *, expired: bool = False) -> D
         except UsageError:
             note.unlink()
             raise
-        await traces.remove(runtime, found)
+        await remove_session_files(runtime, found)
         note.unlink()
     root, *children = planned.rows
     return Deleted(root.id, [row.id for row in children], planned.unmerged)
@@ -101,7 +106,7 @@ async def finish_interrupted(runtime: Runtime) -> list[Deleted]:
                 found = msgspec.json.decode(note.read_bytes(), type=SessionFiles)
                 row = await runtime.db.read(sessions.get, found.sessions[0])
                 if row is None or row.created != found.created:
-                    await traces.remove(runtime, found, id_is_taken=row is not None)
+                    await remove_session_files(runtime, found, id_is_taken=row is not None)
                     finished.append(Deleted(found.sessions[0], found.sessions[1:], []))
             note.unlink()
     return finished
@@ -168,9 +173,13 @@ def _survey(
         inputs=sorted(inputs),
         stores=dict(stores),
         worktrees=[each.folder.name for each in held],
-        typed=traces.typed_in(home, typed),
+        typed=typed_in(home, typed),
     )
-    undoing = [f"the undo of {row.id} that was cut off" for row in rows if in_use.undoing(tx, row)]
+    undoing = [
+        f"the undo of {row.id} that was cut off"
+        for row in rows
+        if session_files.has_unfinished_undo(tx, row)
+    ]
     return rows, found, undoing
 
 
@@ -179,7 +188,7 @@ def _possible_stores(tx: Tx, home: Path, row: SessionRow) -> set[Path]:
     changes = session_files.own_events(tx, row.id, ["run_started", "settings_changed"])
     logged = (each for each in changes if isinstance(each, ev.RunStarted | ev.SettingsChanged))
     folders = {Path(row.settings.cwd), *(Path(each.settings.cwd) for each in logged)}
-    stores = (snapshots.store_at(home, top, at) for at in folders for top in (at, *at.parents))
+    stores = (store for folder in folders for store in possible_stores(home, folder))
     return {store.path for store in stores if store.path.exists()}
 
 
@@ -265,7 +274,7 @@ def _unmerged(worktree: Worktree) -> str:
         results = ignored_results(worktree) if worktree.path.exists() else []
     except (GitError, OSError):
         return f"whatever is in {worktree.path}, which git cannot read"
-    if worktree.origin and is_merged(worktree) and traces.is_on_its_branch(worktree):
+    if worktree.origin and is_merged(worktree) and is_on_its_branch(worktree):
         return f"the ignored files in {worktree.path}, such as {results[0]}" if results else ""
     return f"the unmerged commits in {worktree.path}"
 

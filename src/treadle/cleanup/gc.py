@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from treadle.cleanup import delete, in_use, session_files
-from treadle.cleanup.in_use import Needs
+from treadle.cleanup import delete, session_files
+from treadle.cleanup.session_files import Needs
 from treadle.core.content import Value
 from treadle.core.errors import TreadleError
 from treadle.fleet.workspace import remove_left_clones
@@ -141,7 +141,7 @@ class Collection:
         self.report.also_kept += (Kept("snapshot", *each) for each in needed.undoable.items())
 
     def _free_leftovers(self, needed: Needs) -> None:
-        before = min(self.before, time.time() - in_use.UNNAMED_SECONDS)
+        before = min(self.before, time.time() - session_files.UNNAMED_SECONDS)
         for path in (each for name in _LEFTOVERS for each in _older(self._home, name, before)):
             key = path.name.removeprefix(TICKET).removeprefix(SEAL)
             if key not in needed.keys:
@@ -160,7 +160,7 @@ async def collect(runtime: Runtime, older_than: float, dry_run: bool = False) ->
     """`older_than` is in seconds."""
     collection = await asyncio.to_thread(Collection, runtime.keepers, older_than, dry_run)
     report, before = collection.report, collection.before
-    needed = await runtime.db.read(in_use.read, runtime.keepers, before)
+    needed = await runtime.db.read(session_files.find_needs, runtime.keepers, before)
     await asyncio.to_thread(collection.free_files, needed)
     with collection.attempt("worktree", runtime.home / "worktrees"):
         removed = await remove_merged_worktrees(runtime, before, dry_run)
@@ -180,7 +180,7 @@ def collect_without_room(home: Path, older_than: float, dry_run: bool) -> Report
     keepers = Keepers(home / "jobs")
     collection = Collection(keepers, older_than, dry_run)
     with without_room.view(home) as tx:
-        needed = in_use.read(tx, keepers, collection.before)
+        needed = session_files.find_needs(tx, keepers, collection.before)
     collection.free_files(needed)
     return collection.report
 

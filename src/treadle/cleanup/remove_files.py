@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
-from treadle.cleanup import in_use, session_files
+from treadle.cleanup import session_files
 from treadle.core.content import Value
 from treadle.core.errors import StoreError
 from treadle.daemon.discovery import LOG_FILE
@@ -19,6 +19,7 @@ from treadle.store.database import Tx
 from treadle.undo import intervals
 from treadle.workspace import git_state, snapshots
 from treadle.workspace.git import GitError, current_branch
+from treadle.workspace.snapshots.store import possible_stores
 from treadle.workspace.worktrees.lifecycle import destroy_worktree
 from treadle.workspace.worktrees.worktree import Worktree
 
@@ -69,7 +70,9 @@ def is_on_its_branch(worktree: Worktree) -> bool:
     return not worktree.path.exists()
 
 
-async def remove(runtime: Runtime, found: SessionFiles, *, id_is_taken: bool = False) -> None:
+async def remove_session_files(
+    runtime: Runtime, found: SessionFiles, *, id_is_taken: bool = False
+) -> None:
     """With `id_is_taken`, whatever is named after the id is a newer session's."""
     keepers, home = runtime.keepers, runtime.home.resolve()
     ids = [] if id_is_taken else found.sessions
@@ -125,7 +128,7 @@ async def _remove_shared(runtime: Runtime, found: SessionFiles) -> None:
     stores = {path: own for path, own in stores.items() if path.exists()}
     if not (stores or found.inputs):
         return
-    needed = await runtime.db.read(in_use.read, runtime.keepers, 0)
+    needed = await runtime.db.read(session_files.find_needs, runtime.keepers, 0)
     named, written = await runtime.db.read(_stores_in_use, home)
 
     def work() -> None:
@@ -152,8 +155,7 @@ def _stores_in_use(tx: Tx, home: Path) -> tuple[set[Path], set[Path]]:
     for row in sessions.select(tx, ""):
         named.update(store.path for store in intervals.named_by(tx, home, row.id))
         if row.held:
-            cwd = Path(row.settings.cwd)
-            written.update(snapshots.store_at(home, top, cwd).path for top in (cwd, *cwd.parents))
+            written.update(store.path for store in possible_stores(home, Path(row.settings.cwd)))
     return named, written
 
 

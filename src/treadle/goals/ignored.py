@@ -5,11 +5,10 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from treadle.workspace.files import opener
+from treadle.util.untrusted import open_regular
+from treadle.workspace.disposable import WITHOUT_TESTS
 from treadle.workspace.git import Git, GitError, checkout_of
 
-# No test runner looks for tests in these, nor in a hidden folder.
-_PRODUCT_FOLDERS = frozenset({"node_modules", "venv", "build", "dist"})
 # A shared library or bytecode is not among them: Python would import it in place of a test.
 _OBJECT_SUFFIXES = frozenset({".o", ".obj", ".a", ".d", ".gcda", ".gcno", ".tsbuildinfo"})
 _PROGRAM_SUFFIXES = frozenset({"", ".out", ".test"})
@@ -40,7 +39,7 @@ class Ignored:
     def is_product(self, path: Path, *, is_folder: bool) -> bool:
         name = path.name
         if is_folder:
-            built = name in _PRODUCT_FOLDERS or name[0] == "." or name.endswith(".egg-info")
+            built = name in WITHOUT_TESTS or name[0] == "." or name.endswith(".egg-info")
             return built and path in self
         if path.suffix in _PROGRAM_SUFFIXES:
             return path in self and _is_compiled(path)
@@ -60,7 +59,7 @@ class Ignored:
 
 def _is_compiled(path: Path) -> bool:
     with suppress(OSError):
-        if path.is_file() and not path.is_symlink():
-            with open(path, "rb", opener=opener) as file:
+        if path.is_file():
+            with open_regular(path) as file:
                 return file.read(4) in _PROGRAM_MAGIC
     return False

@@ -29,7 +29,8 @@ from treadle.jobs.network import package_settings
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
 from treadle.sandbox.confinement import originals_folder
-from treadle.workspace.files import MAX_FILE_BYTES, digest
+from treadle.util.files import digest
+from treadle.workspace.files import MAX_FILE_BYTES
 from treadle.workspace.worktrees.worktree import Worktree
 
 TOPIC = "protected"

@@ -12,7 +12,7 @@ from treadle.goals.survey import Entry, entry_of
 from treadle.goals.task_runners import NOT_INSTALLING
 from treadle.settings.project import project_root
 from treadle.settings.validation import read_text
-from treadle.workspace.files import digest
+from treadle.util.files import digest
 
 _TEST = re.compile("test|spec", re.IGNORECASE)
 _SCRIPTS = ("js", "cjs", "mjs", "ts", "cts", "mts", "json")

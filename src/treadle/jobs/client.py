@@ -53,6 +53,12 @@ class Keepers:
         _ = self.home
         return Job(self.folder / key, self._launcher, self._bell)
 
+    def linked_job(self, link: Path) -> Job | None:
+        """The job whose key a symbolic link holds, or None if there is no link."""
+        with suppress(FileNotFoundError):
+            return self.job(os.readlink(link))
+        return None
+
     def reserve(self) -> str:
         """The key of a new job, which may start. It is for the log."""
         key = os.urandom(16).hex()

@@ -98,12 +98,12 @@ def _text_of(path: str) -> str:
 
 
 def _save(path: str, text: str) -> None:
-    from treadle.workspace import saving
+    from treadle.workspace import files
 
     # A command can have made it a link to a file that the command itself cannot write.
     if os.path.realpath(path) != path:
         raise ToolError(f"{path} is a link.")
-    saving.save(path, text.encode(), os.urandom(16).hex())
+    files.save(path, text.encode(), os.urandom(16).hex())
 
 
 def features(session: Session) -> list[Feature]:

@@ -1,9 +1,10 @@
 """Where a project begins, and which repository it is a checkout of."""
 
 import os
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+
+from treadle.util.git_folders import worktree_git_folder
 
 PROJECT_FOLDER = ".treadle"
 MCP_FILE = ".mcp.json"
@@ -30,12 +31,5 @@ def _upwards(cwd: Path) -> tuple[Path, ...]:
 
 def repository(root: Path) -> Path:
     """A path that is the same for a checkout and all of its worktrees."""
-    marker = root / ".git"
-    with suppress(OSError, ValueError, RuntimeError):
-        if marker.is_file():
-            entry = (root / marker.read_text().removeprefix("gitdir:").strip()).resolve()
-            # Any folder can claim to be a worktree. Only the repository can say that it is one.
-            listed = (entry / (entry / "gitdir").read_text().strip()).resolve()
-            if entry.parent.name == "worktrees" and listed == marker:
-                return entry.parent.parent
-    return marker
+    own = worktree_git_folder(root)
+    return own.parents[1] if own else root / ".git"

@@ -9,7 +9,8 @@ from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.settings.project import project_root
 from treadle.slash.context import Desk
-from treadle.workspace import diff, files, saving
+from treadle.util.files import digest
+from treadle.workspace import diff, files
 
 MAX_UNDOABLE = 20
 
@@ -65,12 +66,12 @@ def write(path: str, data: bytes | None) -> None:
     with files.explained("write", path):
         if os.path.lexists(path):
             files.inspect(path)
-            saving.check_writable(path)
-        saving.save(path, data, os.urandom(8).hex())
+            files.check_writable(path)
+        files.save(path, data, os.urandom(8).hex())
 
 
 def _record(desk: Desk) -> Path:
-    return desk.home.resolve() / "lessons" / f"{files.digest(bytes(project_root(desk.cwd)))}.json"
+    return desk.home.resolve() / "lessons" / f"{digest(bytes(project_root(desk.cwd)))}.json"
 
 
 def _kept(desk: Desk) -> list[Amendment]:

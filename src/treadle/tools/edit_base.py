@@ -21,7 +21,7 @@ from treadle.core.masks import REDACTED, adds_a_mask, unmasked
 from treadle.tools import syntax
 from treadle.tools.base import Args, Context, Outcome, Tool
 from treadle.tools.paths import locate
-from treadle.workspace import diff, files, saving
+from treadle.workspace import diff, files
 
 # Held from checking a file to saving it, so that two sessions of one runner lose no change.
 _APPLYING = threading.Lock()
@@ -101,7 +101,7 @@ class ChangingTool(Tool[Args]):
                 before = files.load(path)
                 after = revision.revise(before)
                 if before is not None and after != before:
-                    saving.check_writable(path)
+                    files.check_writable(path)
             files.check_size(path, len(after or b""))
             changes[path] = FileChange(path, files.version(before), files.version(after))
             diffs.append(diff.unified(revision.path, before, after))
@@ -124,7 +124,7 @@ class ChangingTool(Tool[Args]):
             for (name, _, like), change, before, after in pending:
                 if before != after:
                     with files.explained("write", name):
-                        saving.save(change.path, after, intent.key, like)
+                        files.save(change.path, after, intent.key, like)
                 done.append(change)
                 diffs.append(diff.unified(name, before, after))
         except ToolError as error:
@@ -194,11 +194,11 @@ def _landed(intent: Intent) -> list[FileChange]:
         else:
             doubt = f"{change.path} is neither as it was before the change nor as it should be."
         intact = now in (change.before, change.after)
-        backup = saving.tidy(change.path, intent.key, intact=intact)
+        backup = files.remove_scratch(change.path, intent.key, intact=intact)
         if not intact:
             doubts.append(f"{doubt} Its earlier content is in {backup}." if backup else doubt)
         elif now == change.after:
-            saving.sync_folder(Path(change.path).parent)
+            files.sync_folder(Path(change.path).parent)
             landed.append(change)
     if doubts:
         raise UnknownOutcome(" ".join(doubts))

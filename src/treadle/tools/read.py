@@ -17,6 +17,7 @@ from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bounds import MAX_BYTES, MAX_LINES, head
 from treadle.tools.paths import locate
 from treadle.tools.schema import Arguments, NonEmpty
+from treadle.util.files import digest
 from treadle.workspace import files, text
 
 # Up to this size, reading takes less time than handing the work to a thread.
@@ -63,7 +64,7 @@ def _read(args: ReadArguments, path: str, status: os.stat_result) -> Outcome:
         with open(path, "rb", opener=files.opener) as file:
             return _present(args, file, status.st_size, {path: UNHASHED})
     data = files.contents(path)
-    return _present(args, io.BytesIO(data), len(data), {path: files.digest(data)})
+    return _present(args, io.BytesIO(data), len(data), {path: digest(data)})
 
 
 def _present(args: ReadArguments, file: BinaryIO, size: int, seen: dict[str, str]) -> Outcome:

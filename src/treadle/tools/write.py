@@ -8,7 +8,8 @@ from treadle.tools.base import Context, Outcome
 from treadle.tools.edit_base import ChangingTool, Revision
 from treadle.tools.paths import locate
 from treadle.tools.schema import Arguments, NonEmpty
-from treadle.workspace import files, text
+from treadle.util.files import digest
+from treadle.workspace import text
 
 
 class WriteArguments(Arguments):
@@ -28,7 +29,7 @@ class Write(ChangingTool[WriteArguments]):
             if old is None:
                 return args.content.encode()
             new = text.rewrite(old, args.content)
-            if new != old and seen not in (None, files.digest(old)):
+            if new != old and seen not in (None, digest(old)):
                 raise ToolError(
                     f"{args.path} has changed since you last saw it, and writing would lose that "
                     "change. Read it again first."

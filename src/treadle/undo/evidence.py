@@ -12,8 +12,8 @@ from pathlib import Path
 from treadle.jobs import folder
 from treadle.jobs.client import Keepers
 from treadle.undo.intervals import Edit, Interval, Point, Watch, quoted, unquoted
+from treadle.util.files import digest
 from treadle.workspace import git_state
-from treadle.workspace.files import digest
 from treadle.workspace.git import GitError
 from treadle.workspace.snapshots import SnapshotStore, changes
 

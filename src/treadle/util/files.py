@@ -1,5 +1,6 @@
 """Writes a file whole or not at all, and removes a folder whatever its modes are."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -80,6 +81,16 @@ def _open_folders(top: Path) -> None:
     left = [top]
     while left:
         with suppress(OSError):
-            if (path := left.pop()).is_dir() and not path.is_symlink():
+            if is_folder(path := left.pop()):
                 path.chmod(0o700)
                 left += path.iterdir()
+
+
+def digest(data: bytes | str | Path, digits: int = 32) -> str:
+    """A short hash, which names stored files. A path counts by its text, not by its content."""
+    return hashlib.sha256(os.fsencode(data)).hexdigest()[:digits]
+
+
+def is_folder(path: Path) -> bool:
+    """Whether it is a folder itself, and no link to one."""
+    return path.is_dir() and not path.is_symlink()

@@ -1,4 +1,4 @@
-"""The parts of a git repository that a commit writes, and those that name programs to run."""
+"""Finds a checkout's git folder without running git, and the files in it that name programs."""
 
 import os
 from collections.abc import Iterator
@@ -9,24 +9,42 @@ from pathlib import Path
 CONTROLS = ("hooks", "config", "config.worktree", "commondir", "gitdir")
 
 
-def git_folder(root: Path) -> Path | None:
-    """The folder with the objects and refs of the checkout at `root`.
+def git_folder(root: Path, *, even_broken: bool = False) -> Path | None:
+    """Finds the folder with the objects and refs of the checkout at `root`.
 
     A command can write a `.git` where there was none. So one that points elsewhere is believed
     only of a worktree that its repository knows, or of a submodule of an enclosing repository.
     """
     link = root / ".git"
-    if link.is_dir():
+    if os.path.isdir(link):
         return None if link.is_symlink() else link
-    with suppress(OSError, ValueError):
-        own = _target(link)
-        if any(own.is_relative_to(parent / ".git/modules") for parent in root.parents):
-            return own
-        main = own.parent.parent
-        is_repository = (main / "HEAD").is_file() and (main / "objects").is_dir()
-        if is_repository and own.parent.name == "worktrees" and _target(own / "gitdir") == link:
-            return main
+    own = gitdir_target(link)
+    if own and any(own.is_relative_to(parent / ".git/modules") for parent in root.parents):
+        return own
+    if own := worktree_git_folder(root):
+        main = own.parents[1]
+        return main if even_broken or is_repository(main) else None
     return None
+
+
+def worktree_git_folder(root: Path) -> Path | None:
+    """Finds `.git/worktrees/NAME`, if that repository agrees that `root` is its worktree."""
+    own = gitdir_target(link := root / ".git")
+    is_known = own and own.parent.name == "worktrees" and gitdir_target(own / "gitdir") == link
+    return own if is_known else None
+
+
+def gitdir_target(file: Path) -> Path | None:
+    """Reads the path in a `.git` or `gitdir` file, and resolves it."""
+    with suppress(OSError, ValueError):
+        if file.is_file():
+            text = os.fsdecode(file.read_bytes()).removeprefix("gitdir:").strip()
+            return Path(os.path.realpath(file.parent / text))
+    return None
+
+
+def is_repository(folder: Path) -> bool:
+    return os.path.isfile(folder / "HEAD") and os.path.isdir(folder / "objects")
 
 
 def control_files(folder: Path) -> Iterator[Path]:
@@ -55,10 +73,3 @@ def _submodules(modules: Path) -> Iterator[Path]:
         if "config" in files:
             inner.clear()
             yield Path(folder)
-
-
-def _target(pointer: Path) -> Path:
-    if not pointer.is_file():
-        raise FileNotFoundError(pointer)
-    text = os.fsdecode(pointer.read_bytes()).removeprefix("gitdir:").strip()
-    return Path(os.path.realpath(pointer.parent / text))

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from treadle.core.errors import ToolError
 from treadle.settings.teamwork import VaultConfig
-from treadle.workspace import files, saving, text
+from treadle.util.files import digest
+from treadle.workspace import files, text
 from treadle.workspace.git import (
     Git,
     GitError,
@@ -56,16 +57,16 @@ class Notes:
                 if _is_uncommitted(git, path):
                     raise ToolError(f"{name} has changes that are not committed. Write a new note.")
                 if old is not None:
-                    saving.check_writable(path)
-                saving.tidy(path, "vault", intact=True)
-                saving.save(path, new, "vault")
+                    files.check_writable(path)
+                files.remove_scratch(path, "vault", intact=True)
+                files.save(path, new, "vault")
             try:
                 if _is_uncommitted(git, path):
                     git.run("add", "--", path)
                     git.run("commit", "--only", "-m", f"Save {name}", "--", path)
             except GitError as error:
                 raise ToolError(f"{name} is saved, but not committed: {error.message}") from None
-        return files.digest(new)
+        return digest(new)
 
 
 def _obstacle(git: Git, path: str) -> str:

@@ -20,12 +20,14 @@ TOOLS_FOLDERS = PYTHON_CACHES | {
     *(".next", ".nuxt", ".svelte-kit", ".angular", ".docusaurus"),
     *(".gradle", ".dart_tool", ".stack-work", "dist-newstyle", ".zig-cache", "CMakeFiles"),
 }
+# The mark that tools such as cargo and pytest put in a folder that they can make again.
+CACHE_TAG = "CACHEDIR.TAG"
 # A tool leaves one of these in a folder that it has made.
-MARKERS = frozenset({"conda-meta", "CACHEDIR.TAG", ".rustc_info.json"})
+MARKERS = frozenset({"conda-meta", CACHE_TAG, ".rustc_info.json"})
 # `python -m venv .` puts these in a folder that may hold the user's own files too.
 VENV_MARKER = "pyvenv.cfg"
 VENV_FOLDERS = frozenset({"bin", "etc", "include", "lib", "lib64", "man", "share"})
-VENV_ENTRIES = VENV_FOLDERS | {VENV_MARKER, ".gitignore", ".lock", "CACHEDIR.TAG"}
+VENV_ENTRIES = VENV_FOLDERS | {VENV_MARKER, ".gitignore", ".lock", CACHE_TAG}
 # People use these names too.
 BUILD_FOLDERS = frozenset({"build", "_build", "dist", "target", "obj", "vendor", "deps", "Pods"})
 MANIFESTS = frozenset(
@@ -36,11 +38,12 @@ MANIFESTS = frozenset(
     }
 )
 # The files that are checked out are newer than these, so they would only be made again.
-USELESS = ("__pycache__", ".DS_Store")
-# The mark that tools such as cargo and pytest put in a folder that they can make again.
-CACHE_TAG = "CACHEDIR.TAG"
+USELESS = (BYTECODE, ".DS_Store")
 CACHES = (*USELESS, ".cache")
-NOT_SOURCE = (".git", "node_modules", "site-packages")
+# None of the project's own code or repositories is in these.
+NOT_SOURCE = frozenset({".git", "node_modules", "site-packages"})
+# No test runner looks for tests in these, nor in a hidden folder.
+WITHOUT_TESTS = frozenset({"node_modules", "venv", "build", "dist"})
 
 
 def is_disposable(name: str, holds: Collection[str], *, in_venv: bool) -> bool:
@@ -59,7 +62,7 @@ def is_likely_built(name: str, beside: Collection[str]) -> bool:
 
 
 def is_venv(path: Path) -> bool:
-    return os.path.isfile(path / "pyvenv.cfg")
+    return os.path.isfile(path / VENV_MARKER)
 
 
 def holds_dependencies(path: Path) -> bool:
@@ -77,7 +80,7 @@ def remove_stale_bytecode(directory: Path) -> None:
     """Removes the bytecode that is no newer than its source."""
     for folder, folders, files in os.walk(directory):
         folders[:] = [name for name in folders if name not in NOT_SOURCE]
-        for name in files if os.path.basename(folder) == "__pycache__" else ():
+        for name in files if os.path.basename(folder) == BYTECODE else ():
             source = f"{os.path.dirname(folder)}/{name.partition('.')[0]}.py"
             with suppress(OSError):
                 stale = os.stat(source).st_ctime_ns >= os.lstat(f"{folder}/{name}").st_mtime_ns

@@ -1,9 +1,13 @@
 """Running git for our own ends: with no prompt and no hook."""
 
+import hashlib
 import os
 import subprocess
 import tempfile
+import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from io import BufferedRandom, FileIO
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +27,10 @@ QUIET = {
 }
 # These say who the user is. Git's other variables could point it at another repository.
 PASSED_ON = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
+# With these, git reads no config but the repository's.
+NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+# The mode of a submodule's entry in a tree.
+SUBMODULE = "160000"
 # Each key that names a program, and what stands in for it. A merge that needs one conflicts.
 DISARMED = {
     "filter": {"clean": "", "smudge": "", "process": "", "required": "false"},
@@ -30,6 +38,9 @@ DISARMED = {
 }
 DEFAULT_AUTHOR = {"user.name": "Treadle", "user.email": "treadle@localhost"}
 UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+# By the number of digits in an id.
+HASHES = {40: "sha1", 64: "sha256"}
+CHUNK_BYTES = 1 << 20
 
 
 class GitError(UsageError):
@@ -88,6 +99,9 @@ class Git(Struct, frozen=True):
         """The output of a command that was given `-z`."""
         output = self.run(*args, input=input, ok=ok, seconds=seconds).stdout
         return os.fsdecode(output).split("\0")[:-1]
+
+    def update_index(self, paths: Iterable[str], *options: str) -> None:
+        self.run("update-index", "-z", *options, "--stdin", input=nul_joined(paths))
 
 
 def nul_joined(fields: Iterable[str]) -> bytes:
@@ -154,6 +168,19 @@ def uncommitted_paths(git: Git) -> list[str]:
     return [line[3:] for line in git.fields("status", *options)]
 
 
+def untracked_paths(git: Git) -> list[str]:
+    """Lists the files, and the repositories within, that are neither tracked nor ignored."""
+    return [p.rstrip("/") for p in git.fields("ls-files", "-z", "--others", "--exclude-standard")]
+
+
+def ignored_paths(git: Git, paths: Iterable[str]) -> list[str]:
+    """Picks those of the paths that an ignore rule covers, whether or not they are tracked."""
+    # With "./" before it, no name is taken for a pathspec's magic.
+    asked = nul_joined(f"./{path}" for path in paths)
+    checking = ("check-ignore", "--no-index", "-z", "--stdin")
+    return [path[2:] for path in git.fields(*checking, input=asked, ok=(0, 1))]
+
+
 def notice_every_file(git: Git) -> None:
     """Clears the index's marks that make git pass over a file's changes."""
     tagged = [(line[0], line[2:]) for line in git.fields("ls-files", "-z", "-v")]
@@ -166,7 +193,7 @@ def notice_every_file(git: Git) -> None:
     }
     for option, paths in marked.items():
         if paths:
-            git.run("update-index", option, "-z", "--stdin", input=nul_joined(paths))
+            git.update_index(paths, option)
 
 
 def list_checkouts(git: Git) -> list[Path]:
@@ -193,3 +220,17 @@ def filtered_paths(git: Git, paths: Collection[str]) -> set[str]:
         return set()
     found = git.fields("check-attr", "-z", "--stdin", "filter", input=nul_joined(paths))
     return {p for p, name in zip(found[::3], found[2::3], strict=True) if f"filter.{name}" in names}
+
+
+def matches_id(file: FileIO | BufferedRandom, name: str, id: str) -> bool:
+    """Whether a loose object or one of git-lfs's, by its `name` in a git folder, has that id."""
+    if name.startswith("lfs/"):
+        return hashlib.file_digest(file, "sha256").hexdigest() == id
+    digest, stream = hashlib.new(HASHES[len(id)], usedforsecurity=False), zlib.decompressobj()
+    with suppress(zlib.error):
+        while not stream.eof:
+            packed = stream.unconsumed_tail or file.read(CHUNK_BYTES)
+            digest.update(plain := stream.decompress(packed, CHUNK_BYTES))
+            if not (packed or plain):
+                break
+    return stream.eof and not (stream.unused_data or file.read(1)) and digest.hexdigest() == id

@@ -1,6 +1,5 @@
 """The package managers' own settings: where they lie, and what they are without their tokens."""
 
-import hashlib
 import os
 import re
 from collections import deque
@@ -9,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.jobs.sandbox.layout import under
+from treadle.util.files import digest
 
 MAX_FILE_BYTES = 1 << 20
 # A project's, which git often ignores for the token in them.
@@ -104,8 +104,7 @@ class PackageSettings:
 
     def digest(self, *more: str) -> str:
         """Changes when the tools might name other indexes."""
-        facts = ascii([self.files, sorted(self._variables.items()), self._path, more])
-        return hashlib.sha256(facts.encode()).hexdigest()[:32]
+        return digest(ascii([self.files, sorted(self._variables.items()), self._path, more]))
 
     def mention_localhost(self) -> bool:
         values = (value for name, value in self._variables.items() if not _is_proxy(name))

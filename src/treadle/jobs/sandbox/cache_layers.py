@@ -5,7 +5,6 @@ over the cache. Seatbelt has no mounts, so there the tool's variable leads to it
 """
 
 import asyncio
-import hashlib
 import os
 import re
 import time
@@ -24,7 +23,7 @@ from treadle.jobs.sandbox.cache_mirror import Budget, Mirror
 from treadle.jobs.sandbox.caches import GENERAL, PNPM, UV, Cache
 from treadle.jobs.sandbox.detection import Backend
 from treadle.jobs.sandbox.layout import Layer, Layout, access, original_of, under
-from treadle.util.files import remove_trees
+from treadle.util.files import digest, remove_trees
 
 # For the mirror of a cache that the project or the command uses, of ~/.cache, and of any other.
 WANTED = Budget(entries=200_000, bytes=256_000_000)
@@ -148,8 +147,7 @@ class CacheLayers:
         )
 
     def _store(self, use: str, cache: Cache) -> Path:
-        digest = hashlib.sha256(os.fsencode(cache.path)).hexdigest()[:12]
-        return self._folder / use / digest
+        return self._folder / use / digest(cache.path, 12)
 
 
 def _closed(found: Sequence[Cache], layout: Layout) -> list[Cache]:
@@ -260,7 +258,11 @@ class Overlays:
         """
         # A command can enter only namespaces that belong to the user namespace that it joins.
         owner = f"owner-{os.stat(f'/proc/{network}/ns/user').st_ino if network else 0}"
-        if (job := self._job()) and job.state().alive and (self._pointer / owner).exists():
+        if (
+            (job := self._keepers.linked_job(self._pointer))
+            and job.state().alive
+            and (self._pointer / owner).exists()
+        ):
             with suppress(FileNotFoundError):
                 (self._pointer / "lease/wanted").touch()
                 if pid := await _pid(job):
@@ -291,15 +293,10 @@ class Overlays:
 
     async def release(self) -> None:
         """Ends the holder. What commands have written stays in the upper folders."""
-        if job := self._job():
+        if job := self._keepers.linked_job(self._pointer):
             await job.stop()
             remove_trees(self._folder / job.key, job.output_path.parent)
             self._pointer.unlink(missing_ok=True)
-
-    def _job(self) -> Job | None:
-        with suppress(FileNotFoundError):
-            return self._keepers.job(os.readlink(self._pointer))
-        return None
 
 
 async def _pid(job: Job) -> int | None:

@@ -10,13 +10,14 @@ import re
 import shutil
 import stat
 from collections import deque
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from treadle.jobs.sandbox.caches import CacheKind
+from treadle.util.untrusted import UntrustedFolder
 
 # How many files are linked of the wheels that the project does not name.
 MAX_SPARE_ENTRIES = 10_000
@@ -36,6 +37,8 @@ class Mirror:
         self, source: Path, clone: Path, original: Path, kind: CacheKind, apart: Collection[Path]
     ) -> None:
         self._source, self._clone, self._original = source, clone, original
+        # Commands write the clone, and this runs outside the sandbox.
+        self._open = UntrustedFolder(clone).entered
         self._settled = re.compile(kind.settled)
         self._is_wheel = re.compile(kind.wheels).fullmatch
         inner = [path.relative_to(source) for path in apart if source in path.parents]
@@ -154,19 +157,6 @@ class Mirror:
             new.flush()
             os.utime(new.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
         os.rename(draft, name, src_dir_fd=here, dst_dir_fd=here)
-
-    @contextmanager
-    def _open(self, folder: str) -> Iterator[int]:
-        """Follows no link: commands write the clone, and this runs outside the sandbox."""
-        flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-        descriptor = os.open(self._clone, flags)
-        try:
-            for name in filter(None, folder.split("/")):
-                descriptor, above = os.open(name, flags, dir_fd=descriptor), descriptor
-                os.close(above)
-            yield descriptor
-        finally:
-            os.close(descriptor)
 
 
 def _is_mount_point(status: os.stat_result) -> bool:

@@ -4,13 +4,14 @@ uv and pnpm install by hard link. A change to such a file, which a command may m
 change to the user's cache and to every other project that was installed from it.
 """
 
-import hashlib
 import os
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from treadle.util.files import digest
 
 # The smallest files come first, so what stays shared is a few large binaries.
 MAX_BYTES = 1_000_000_000
@@ -27,7 +28,7 @@ INSTALLED = (
 def unshare(projects: Iterable[Path], stamps: Path) -> None:
     """Costs a few `stat` calls, unless something has been installed since the last time."""
     for folder in {each for top in projects for found in INSTALLED for each in top.glob(found)}:
-        stamp = stamps / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+        stamp = stamps / digest(folder, 16)
         with suppress(OSError):
             is_done = stamp.exists() and stamp.read_text() == _version(folder)
             if not is_done and folder == folder.resolve():

@@ -5,7 +5,6 @@ names, and the network's holder is its child.
 """
 
 import asyncio
-import hashlib
 import json
 import os
 import re
@@ -24,6 +23,7 @@ from treadle.jobs.job import Job, Launch
 from treadle.jobs.launcher import serving
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import SYSTEM_PATH, Backend
+from treadle.util.files import digest
 
 if TYPE_CHECKING:
     from treadle.core.hosts import Host
@@ -55,7 +55,7 @@ CLOSED = Access()
 
 class SessionResources:
     def __init__(self, home: Path, session: str, keepers: Keepers) -> None:
-        self._folder = home.resolve() / FOLDER / hashlib.sha256(session.encode()).hexdigest()[:16]
+        self._folder = home.resolve() / FOLDER / digest(session.encode(), 16)
         self.temp = self._folder / "tmp"
         # Copies of the package managers' settings, without their tokens.
         self.settings = self._folder / "settings"
@@ -74,7 +74,7 @@ class SessionResources:
     async def holder(self, backend: Backend, access: Access = CLOSED) -> int:
         """A process in the session's network, which stays for at least `IDLE_SECONDS`."""
         async with self._lock:
-            if (job := self._job()) and _is_proxy(job):
+            if (job := self._keepers.linked_job(self._pointer)) and _is_proxy(job):
                 with suppress(FileNotFoundError):
                     (self._pointer / "wanted").touch()
                     if pid := await self._grant(job, access):
@@ -89,7 +89,7 @@ class SessionResources:
     async def refused(self, command: Job, *, flush: bool) -> list["Host"]:
         """What the command could not reach. Without `flush`, its last instant may be missing."""
         began = time.time() - command.age()
-        if flush and (job := self._job()):
+        if flush and (job := self._keepers.linked_job(self._pointer)):
             await _order(job, {}, FLUSH_SECONDS)
         if not self._refusals.exists():
             return []
@@ -123,17 +123,11 @@ class SessionResources:
 
     async def release(self) -> None:
         """Ends the holder. Commands that still run keep the network that they are in."""
-        if job := self._job():
+        if job := self._keepers.linked_job(self._pointer):
             await job.stop()
             for folder in (self._folder / job.key, job.output_path.parent, self._refusals):
                 shutil.rmtree(folder, ignore_errors=True)
             self._pointer.unlink(missing_ok=True)
-
-    def _job(self) -> Job | None:
-        try:
-            return self._keepers.job(os.readlink(self._pointer))
-        except FileNotFoundError:
-            return None
 
 
 def sweep(home: Path) -> None:

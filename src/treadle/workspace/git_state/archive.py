@@ -1,6 +1,5 @@
 """Where the records are: a folder, for its owner only, in the workspace's snapshot store."""
 
-import hashlib
 import os
 import shutil
 import zlib
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from treadle.util.files import digest
 from treadle.workspace.git import GitError
 from treadle.workspace.git_state import disk, objects
 from treadle.workspace.git_state.objects import BUNDLE
@@ -56,10 +56,10 @@ class Archive(Struct, frozen=True):
 
     def pool(self, folder: str) -> Path:
         """Has that git folder's objects, under the names that they have there."""
-        return self.path / "pools" / digest_of(os.fsencode(folder))[:16]
+        return self.path / "pools" / digest(folder, 16)
 
     def keep(self, content: bytes, *, sync: bool = True) -> str:
-        path = self.path / "contents" / digest_of(content)
+        path = self.path / "contents" / digest(content)
         # A power cut can leave a file that was not synced short.
         if disk.size_of(path) != len(content):
             disk.write(path, content, sync=sync)
@@ -70,14 +70,14 @@ class Archive(Struct, frozen=True):
             content = (self.path / "contents" / file.digest).read_bytes()
         except OSError as error:
             raise GitError(f"a copy of one of git's files is gone: {error}") from None
-        if digest_of(content) != file.digest:
+        if digest(content) != file.digest:
             raise GitError(f"the copy {file.digest} in {self.path} is damaged")
         return content
 
     def save(self, state: State) -> str:
 
         content = disk.to_json(state)
-        if not self.touch(id := digest_of(content)):
+        if not self.touch(id := digest(content)):
             disk.write(self.path / "states" / id, zlib.compress(content, 1))
         return id
 
@@ -102,16 +102,8 @@ class Archive(Struct, frozen=True):
         raise GitError(f"the record of git's state {problem}")
 
 
-def digest_of(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
-
-
 def archive_of(store: SnapshotStore) -> Archive:
     return Archive(store.path / FOLDER)
-
-
-def home_of(store: SnapshotStore) -> Path:
-    return store.path.parents[1]
 
 
 def prune(home: Path, before: float, keep: Collection[str] = (), *, dry_run: bool = False) -> int:

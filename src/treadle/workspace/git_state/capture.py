@@ -10,7 +10,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from treadle.util.untrusted import read_regular
 from treadle.workspace.folder_scan import stamp_of
+from treadle.workspace.git import CHUNK_BYTES
 from treadle.workspace.git_state import disk, objects, scan
 from treadle.workspace.git_state.archive import (
     FOLDER,
@@ -18,13 +20,12 @@ from treadle.workspace.git_state.archive import (
     File,
     Repository,
     archive_of,
-    home_of,
 )
 from treadle.workspace.git_state.disk import is_gits_own
 from treadle.workspace.git_state.objects import BUNDLE_FROM_OBJECTS, unpack_bundle, write_bundle
 from treadle.workspace.git_state.scan import Listing, Searched
 from treadle.workspace.locks import raise_if_cancelled
-from treadle.workspace.snapshots import SnapshotStore
+from treadle.workspace.snapshots import SnapshotStore, is_too_wide
 
 # Each is a mount, or a rule in Seatbelt's profile. Beyond this, their folder stands for them.
 MAX_GUARDED_FILES = 100
@@ -82,7 +83,7 @@ def unshare(store: SnapshotStore) -> None:
 
 def is_covered(store: SnapshotStore) -> bool:
     """A worktree of ours shares its repository with others, and its commands are kept out of it."""
-    return not store.folder.is_relative_to(home_of(store) / "worktrees")
+    return not store.folder.is_relative_to(store.home / "worktrees")
 
 
 def record_locked(
@@ -112,7 +113,7 @@ def protected_paths(store: SnapshotStore) -> list[Path]:
         with archive.locked():
             paths = _guarded(record_locked(store))
     except OSError:
-        paths = _folders(store, scan.search(store.folder, home_of(store), {}))
+        paths = _folders(store, scan.search(store.folder, store.home, {}))
     return [Path(path) for path in paths]
 
 
@@ -140,9 +141,9 @@ def _folders(store: SnapshotStore, searched: Searched) -> list[str]:
 
 def _record(store: SnapshotStore, old: LastCapture, confined: bool, thorough: bool) -> LastCapture:
     archive = archive_of(store)
-    # A home folder holds far more than a project, and no snapshot of it is taken either.
-    is_vast = store.folder in (Path.home().resolve(), Path("/"))
-    searched = {} if is_vast else scan.search(store.folder, home_of(store), old.searched)
+    searched = (
+        {} if is_too_wide(store.folder) else scan.search(store.folder, store.home, old.searched)
+    )
     trusted = {f: s.fanout for f, s in old.seen.items() if not thorough and _seems_whole(f, s)}
     found = scan.scan([*old.seen, *_folders(store, searched)], trusted)
     # A process that started before a pack was there can write to it, whatever later ones can.
@@ -235,7 +236,7 @@ class FolderCopier:
                 continue
             try:
                 is_link = stat.S_ISLNK(status.st_mode)
-                content = os.fsencode(os.readlink(path)) if is_link else disk.read(path)
+                content = os.fsencode(os.readlink(path)) if is_link else read_regular(path)
             except OSError:
                 continue
             digest = self._archive.keep(content, sync=len(new) <= MAX_SYNCED_FILES)
@@ -301,7 +302,7 @@ class FolderCopier:
 
     def _copy(self, listing: Listing) -> None:
         fits = self._fits(sum(status.st_size for status in listing.values()))
-        small = {n: s.st_size for n, s in listing.items() if s.st_size <= disk.CHUNK_BYTES}
+        small = {n: s.st_size for n, s in listing.items() if s.st_size <= CHUNK_BYTES}
         # Git reads a sparse index only with its trees at hand.
         may_bundle = fits and self._is_new and "info/sparse-checkout" not in self.seen.files
         if may_bundle and len(small) >= BUNDLE_FROM_OBJECTS and objects.is_loose(min(small)):

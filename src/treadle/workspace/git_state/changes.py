@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from treadle.util.files import digest
 from treadle.workspace.git_state import index, objects, refs
-from treadle.workspace.git_state.archive import archive_of, digest_of, home_of
+from treadle.workspace.git_state.archive import archive_of
 from treadle.workspace.git_state.contents import REFTABLE, Contents, Kind
 from treadle.workspace.git_state.refs import STASH
 from treadle.workspace.snapshots import SnapshotStore
@@ -132,7 +133,7 @@ def _worked_in_by_others(store: SnapshotStore, old: Contents, new: Contents) -> 
             del checkouts[above]
     for above, path in checkouts.items():
         is_ours = store.folder.is_relative_to(path) and path == str(store.top)
-        is_treadles = Path(path).is_relative_to(home_of(store))
+        is_treadles = Path(path).is_relative_to(store.home)
         head = f"{above}HEAD"
         if not new.ref(head) or not os.path.isabs(path):
             continue
@@ -184,7 +185,7 @@ def _mark(value: Any) -> str:
     parts = [
         each if isinstance(each, str) else (each.id, each.text, each.repeat) for each in entries
     ]
-    return digest_of(ascii(parts).encode())[:8]
+    return digest(ascii(parts), 8)
 
 
 class Update(NamedTuple):

@@ -6,6 +6,7 @@ import stat
 from functools import cached_property
 from typing import Any, Literal
 
+from treadle.workspace.git import HASHES
 from treadle.workspace.git_state import index, objects, refs
 from treadle.workspace.git_state.archive import Archive, File, Repository
 from treadle.workspace.git_state.index import Index, Staged
@@ -91,7 +92,7 @@ class Contents:
         parts = filter(self._is_readable, [name, *shared])
         files = {each.removeprefix(above): self.archive.content(self.files[each]) for each in parts}
         # The config that names the hash may be what a command has destroyed.
-        for digits in sorted(objects.HASHES, key=lambda digits: digits != self.digits):
+        for digits in sorted(HASHES, key=lambda digits: digits != self.digits):
             if (found := index.read(files, digits, self.pool / "objects")) is not None:
                 return found
         return None

@@ -16,7 +16,8 @@ from typing import Any, BinaryIO, TypeVar
 import msgspec
 
 from treadle.util import files
-from treadle.workspace.git import GitError
+from treadle.util.untrusted import open_regular
+from treadle.workspace.git import CHUNK_BYTES, GitError
 
 T = TypeVar("T")
 
@@ -24,28 +25,12 @@ T = TypeVar("T")
 DRAFT = "treadle-draft.lock"
 # Linux's request for a copy that shares its blocks until one of the two is written.
 FICLONE = 0x40049409
-CHUNK_BYTES = 1 << 20
-READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 GITS_OWN = re.compile(r"[^/]+|(refs|logs|reftable|worktrees|info|rebase-\w+|sequencer)/.*")
 # Without these, git does not take a folder for a repository, even if they are empty.
 NEEDED_FOLDERS = ("objects", "refs")
 # Our locks are links to this, so that one that a crash left can be told from git's.
 OUR_LOCK = "held-by-treadle-undo"
 LOCK_SECONDS, RETRY_SECONDS = 2.0, 0.05
-
-
-def opened(path: str | Path) -> BinaryIO:
-    """Follows no link, and does not wait at a pipe."""
-    file = open(os.open(path, READING), "rb", buffering=0)  # noqa: SIM115
-    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-        file.close()
-        raise FileNotFoundError(path)
-    return file
-
-
-def read(path: str | Path) -> bytes:
-    with opened(path) as file:
-        return file.read()
 
 
 def size_of(path: str | Path) -> int | None:
@@ -77,7 +62,7 @@ def write(path: Path, content: bytes, mode: int = 0o600, *, sync: bool = True) -
 
 
 def copy(source: str | Path, path: Path, mode: int = 0o400, *, sync: bool = True) -> None:
-    with opened(source) as original, replacing(path, mode, sync=sync) as file:
+    with open_regular(source) as original, replacing(path, mode, sync=sync) as file:
         if sys.platform == "linux":
             with suppress(OSError):
                 fcntl.ioctl(file, FICLONE, original.fileno())
@@ -93,7 +78,7 @@ def is_file(path: Path, status: os.stat_result) -> bool:
 
 
 def are_equal(one: str | Path, other: str | Path) -> bool:
-    with suppress(OSError), opened(one) as first, opened(other) as second:
+    with suppress(OSError), open_regular(one) as first, open_regular(other) as second:
         while (chunk := first.read(CHUNK_BYTES)) == second.read(CHUNK_BYTES):
             if not chunk:
                 return True

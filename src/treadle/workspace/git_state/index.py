@@ -10,8 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from treadle.workspace.git import Git
-from treadle.workspace.git_state.objects import HASHES
+from treadle.workspace.git import HASHES, NO_USER_CONFIG, Git
 
 NAME = re.compile(r"(worktrees/[^/]+/)?index")
 SHARED = re.compile(r"(worktrees/[^/]+/)?sharedindex\.[0-9a-f]+")
@@ -46,7 +45,7 @@ def read(files: Mapping[str, bytes], digits: int, objects: Path) -> Index | None
             Path(scratch, name).write_bytes(content)
         for name in ("refs", "objects"):
             Path(scratch, name).mkdir()
-        env = {"GIT_DIR": scratch, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        env = {"GIT_DIR": scratch, **NO_USER_CONFIG}
         # A sparse index names trees in place of their files.
         env |= {"GIT_OBJECT_DIRECTORY": str(objects)} if objects.is_dir() else {}
         listing = ("ls-files", "-z", "--stage", "--debug")

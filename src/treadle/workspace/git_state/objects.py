@@ -4,17 +4,16 @@ import hashlib
 import os
 import shutil
 import struct
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from treadle.util.untrusted import READING, open_regular, read_regular
+from treadle.workspace.git import CHUNK_BYTES, HASHES, matches_id
 from treadle.workspace.git_state import disk
 from treadle.workspace.git_state.disk import make_way
 from treadle.workspace.locks import raise_if_cancelled
 
-# By the number of digits in an id.
-HASHES = {40: "sha1", 64: "sha256"}
 INDEX_MAGIC = b"\xfftOc"
 FANOUT_BYTES = 256 * 4
 # Git reads these in place of objects, and does without them.
@@ -42,44 +41,22 @@ def is_loose(name: str) -> bool:
 def is_sound(folder: str | Path, name: str) -> bool:
     """Whether the file's content is what its name, or its own checksum, says."""
     path = Path(folder, name)
-    try:
-        if name.startswith("lfs/"):
-            with disk.opened(path) as file:
-                return (
-                    _digest("sha256", iter(lambda: file.read(disk.CHUNK_BYTES), b"")) == path.name
-                )
+    with suppress(OSError):
         if is_packed(name):
             return path.suffix == ".promisor" or any(_ends_in_sum(path, n) for n in HASHES)
-        id = path.parent.name + path.name
-        return len(id) in HASHES and _digest(HASHES[len(id)], _inflated(path)) == id
-    except (OSError, zlib.error):
-        return False
-
-
-def _digest(algorithm: str, chunks: Iterable[bytes]) -> str:
-    total = hashlib.new(algorithm, usedforsecurity=False)
-    for chunk in chunks:
-        total.update(chunk)
-    return total.hexdigest()
-
-
-def _inflated(path: Path) -> Iterator[bytes]:
-    stream = zlib.decompressobj()
-    with disk.opened(path) as file:
-        while chunk := stream.unconsumed_tail or file.read(disk.CHUNK_BYTES):
-            yield stream.decompress(chunk, disk.CHUNK_BYTES)
-            if stream.unused_data:
-                raise zlib.error("bytes follow the object")
-    yield stream.flush()
-    if not stream.eof:
-        raise zlib.error("the object is cut short")
+        id = path.name if name.startswith("lfs/") else path.parent.name + path.name
+        with open_regular(path) as file:
+            return len(id) in HASHES and matches_id(file, name, id)
+    return False
 
 
 def _ends_in_sum(path: Path, digits: int) -> bool:
-    with disk.opened(path) as file:
+    total = hashlib.new(HASHES[digits], usedforsecurity=False)
+    with open_regular(path) as file:
         body = os.fstat(file.fileno()).st_size - digits // 2
-        sizes = (min(disk.CHUNK_BYTES, body - at) for at in range(0, body, disk.CHUNK_BYTES))
-        return _digest(HASHES[digits], map(file.read, sizes)) == file.read().hex()
+        for at in range(0, body, CHUNK_BYTES):
+            total.update(file.read(min(CHUNK_BYTES, body - at)))
+        return total.digest() == file.read()
 
 
 def ids_in(folder: str | Path, names: Iterable[str]) -> set[str]:
@@ -92,7 +69,7 @@ def ids_in(folder: str | Path, names: Iterable[str]) -> set[str]:
             )
         elif name.endswith(".idx") and f"{name.removesuffix('idx')}pack" in names:
             with suppress(OSError):
-                ids.update(_listed(disk.read(Path(folder, name)), name))
+                ids.update(_listed(read_regular(Path(folder, name)), name))
     return ids
 
 
@@ -150,7 +127,7 @@ def write_bundle(pool: Path, folder: str, sizes: Mapping[str, int]) -> None:
             raise_if_cancelled()
             # Git may be packing them.
             with suppress(FileNotFoundError, PermissionError):
-                descriptor = os.open(f"{folder}/{name}", disk.READING)
+                descriptor = os.open(f"{folder}/{name}", READING)
                 try:
                     content = os.read(descriptor, size)
                 finally:

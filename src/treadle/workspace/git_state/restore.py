@@ -11,6 +11,8 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from treadle.util.files import is_folder
+from treadle.util.untrusted import read_regular
 from treadle.workspace.git import GitError
 from treadle.workspace.git_state import disk, index, objects, refs
 from treadle.workspace.git_state.archive import File, archive_of
@@ -121,7 +123,7 @@ def _apply(store: SnapshotStore, folder: str, steps: list[Update]) -> set[str]:
 def _remove_repository(now: Contents) -> None:
     """All of it is in the store. It goes at once, since a part would look like later work."""
     aside = Path(now.folder).with_name(disk.DRAFT)
-    if aside.is_dir() and not aside.is_symlink():
+    if is_folder(aside):
         shutil.rmtree(aside)
     if now.exists:
         shutil.rmtree(Path(now.folder).rename(aside))
@@ -130,7 +132,7 @@ def _remove_repository(now: Contents) -> None:
 def _write_file(now: Contents, name: str, file: File) -> None:
     path = make_way(now.folder, name)
     if stat.S_ISDIR(file.mode):
-        if not path.is_dir() or path.is_symlink():
+        if not is_folder(path):
             path.unlink(missing_ok=True)
             path.mkdir()
     elif stat.S_ISLNK(file.mode):
@@ -215,7 +217,7 @@ def write_refs(now: Contents, steps: list[Update], left: list[Update]) -> None:
     gone = {name for name, value in moves.items() if not value}
     if gone & packed.keys() or (not is_sound and of_kind(steps, "file")):
         with git_lock(now.folder, "packed-refs"):
-            packed, _ = refs.packed_in(os.fsdecode(disk.read(Path(now.folder, "packed-refs"))))
+            packed, _ = refs.packed_in(os.fsdecode(read_regular(Path(now.folder, "packed-refs"))))
             text = refs.packed_text({name: id for name, id in packed.items() if name not in gone})
             if text:
                 write_in(now.folder, "packed-refs", os.fsencode(text))
@@ -263,7 +265,11 @@ def forget_lost_commits(now: Contents) -> None:
 
 def _check_unchanged(now: Contents, name: str) -> None:
     path = Path(now.folder, name)
-    if path.is_file() and not path.is_symlink() and os.fsdecode(disk.read(path)) != now.text(name):
+    if (
+        path.is_file()
+        and not path.is_symlink()
+        and os.fsdecode(read_regular(path)) != now.text(name)
+    ):
         raise GitError(f"another git has just changed {path}", "Undo again.")
 
 

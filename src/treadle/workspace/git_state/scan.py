@@ -4,19 +4,20 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
+from treadle.util.git_folders import git_folder, is_repository
+from treadle.workspace.disposable import BYTECODE, CACHE_TAG, NOT_SOURCE, VENV_MARKER
 from treadle.workspace.folder_scan import stamp_of
 from treadle.workspace.git import checkout_of
 from treadle.workspace.git_state import disk
 from treadle.workspace.git_state.disk import NEEDED_FOLDERS
 
 # A repository in one of these is an installed dependency, or a cache.
-NOT_SEARCHED = frozenset({".git", "node_modules", "__pycache__", "site-packages"})
-MARKS_OF_A_CACHE = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
+NOT_SEARCHED = NOT_SOURCE | {BYTECODE}
+MARKS_OF_A_CACHE = frozenset({VENV_MARKER, CACHE_TAG})
 FANOUT = re.compile(r"objects/[0-9a-f]{2}/")
 OBJECT_FOLDER = re.compile(rf"{FANOUT.pattern}|objects/pack/|lfs/objects/\w\w/\w\w/")
 OBJECT = re.compile(r"[0-9a-f]{38,64}|[^.].*\.(pack|idx|mtimes|promisor)")
@@ -66,24 +67,11 @@ def search(folder: Path, home: Path, earlier: Searched) -> Searched:
 
 
 def own_folders(workspace: Path) -> list[str]:
-    """The checkout's `.git`, and last the folder with its objects, if that is another."""
+    """Lists the checkout's `.git`, and then the folder with its objects, if that is another."""
     if not (top := checkout_of(workspace)):
         return []
-    link = top / ".git"
-    # A command can write a `.git` that leads anywhere, so the other end has to agree.
-    if own := pointed_at(link):
-        if any(own.is_relative_to(above / ".git/modules") for above in top.parents):
-            return [str(link), str(own)]
-        if own.parent.name == "worktrees" and pointed_at(own / "gitdir") == link:
-            return [str(link), str(own.parents[1])]
-    return [str(link)]
-
-
-def pointed_at(file: Path) -> Path | None:
-    with suppress(OSError, ValueError):
-        target = os.fsdecode(disk.read(file)).removeprefix("gitdir:").strip()
-        return Path(os.path.realpath(file.parent / target))
-    return None
+    link, folder = top / ".git", git_folder(top, even_broken=True)
+    return [str(link), str(folder)] if folder and folder != link else [str(link)]
 
 
 def scan(folders: Iterable[str], trusted: Mapping[str, Mapping[str, str]]) -> dict[str, Scanned]:
@@ -137,12 +125,8 @@ def _walk(folder: str, known: set[str], scanned: Scanned, trusted: Mapping[str, 
                 continue
             if entry.path in known or SCRATCH.fullmatch(inner):
                 continue
-            if SUBMODULE.fullmatch(name) and _is_repository(entry.path):
+            if SUBMODULE.fullmatch(name) and is_repository(Path(entry.path)):
                 submodules.append(entry.path)
             else:
                 waiting.append(inner)
     return submodules
-
-
-def _is_repository(folder: str) -> bool:
-    return os.path.isfile(f"{folder}/HEAD") and os.path.isdir(f"{folder}/objects")

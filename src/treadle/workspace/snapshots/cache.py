@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from treadle.workspace.folder_scan import Listing
-from treadle.workspace.git import Git, nul_joined
+from treadle.workspace.git import Git
 from treadle.workspace.locks import LockHeld, locked
 from treadle.workspace.snapshots.store import CONFIG, Metadata, SnapshotStore
 
@@ -74,7 +74,7 @@ class StoreIndex:
         usual = SPLITTING if self.path.name == "index" else {}
         config = CONFIG | (PACKING if len(paths) > PACK_FROM_FILES else usual)
         git, self.changed = replace(self._git, config=config), True
-        git.run("update-index", "-z", *options, "--stdin", input=nul_joined(paths))
+        git.update_index(paths, *options)
 
     def tree(self) -> str:
         return self._git.text("write-tree")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.workspace.git import Blob, edited_tree, nul_joined, tree_changes
+from treadle.workspace.git import Blob, edited_tree, ignored_paths, tree_changes
 from treadle.workspace.snapshots.large_files import NO_COPY
 from treadle.workspace.snapshots.store import (
     EXECUTABLE,
@@ -199,10 +199,7 @@ def _ignored_in(store: SnapshotStore, snapshot: Snapshot, paths: list[str]) -> l
         for name, content in rules.items():
             Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
             Path(scratch, name).write_bytes(content)
-        # With "./" before it, no name is taken for a pathspec's magic.
-        asked = nul_joined(f"./{path}" for path in paths)
-        checking = ("check-ignore", "--no-index", "-z", "--stdin")
-        found = store.git_in(Path(scratch)).fields(*checking, input=asked, ok=(0, 1))
+        found = ignored_paths(store.git_in(Path(scratch)), paths)
     return [os.path.normpath(path) for path in found]
 
 

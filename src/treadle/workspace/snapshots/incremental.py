@@ -128,7 +128,7 @@ class IncrementalSnapshot:
         known, tracked = seen.folders, set(seen.tracked_folders)
         settled = set() if resort else set(facts.disposable)
         heavy = tuple(path for path, each in facts.large.items() if each.kind == FOLDER)
-        home = os.path.join(self._store.path.parents[1], "").removeprefix(top)
+        home = os.path.join(self._store.home, "").removeprefix(top)
         folders, facts.disposable = dict[str, Listing](), []
         facts.skipped = {path: why for path, why in facts.skipped.items() if path[-1] != "/"}
         pending, suspects, cleared = [self._root], list[str](), {self._root}

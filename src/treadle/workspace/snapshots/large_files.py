@@ -13,7 +13,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from treadle.util.files import write_whole
+from treadle.util.files import digest, is_folder, write_whole
+from treadle.util.untrusted import open_regular
 from treadle.workspace.locks import raise_if_cancelled
 from treadle.workspace.snapshots.store import SnapshotStore
 
@@ -60,7 +61,7 @@ def copy(store: SnapshotStore, path: Path) -> tuple[str, int] | None:
 
 
 def _name_of(chunk: bytes) -> str:
-    return hashlib.sha256(chunk).hexdigest()[:40]
+    return digest(chunk, 40)
 
 
 def _new_chunks(folder: Path, path: Path) -> int:
@@ -77,7 +78,7 @@ def id_of(path: Path) -> str:
 
 def _object_of(path: Path) -> Iterator[bytes]:
     """Git's header, and then the chunks. A file that grows meanwhile is read to its old end."""
-    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+    with open_regular(path) as file:
         left = os.fstat(file.fileno()).st_size
         yield b"blob %d\0" % left
         while chunk := file.read(min(left, CHUNK_BYTES)):
@@ -97,7 +98,7 @@ def fingerprint(path: Path) -> str:
     times = [(status.st_size, status.st_mtime_ns)]
     if path.is_dir():
         times = sorted((0, os.lstat(folder).st_mtime_ns) for folder, _, _ in os.walk(path))
-    return f"{NO_COPY}{status.st_ino}-{hashlib.sha256(repr(times).encode()).hexdigest()[:16]}"
+    return f"{NO_COPY}{status.st_ino}-{digest(repr(times), 16)}"
 
 
 def inode_in(fingerprint: str) -> str:
@@ -124,4 +125,4 @@ def set_aside(store: SnapshotStore, path: Path, fingerprint: str) -> None:
 
 def remove(path: Path) -> None:
     with suppress(FileNotFoundError):
-        shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        shutil.rmtree(path) if is_folder(path) else path.unlink()

@@ -1,15 +1,16 @@
 """Lets the snapshots of a workspace serve in the place that it has moved to."""
 
-import hashlib
 import json
 import os
 import shutil
 import zlib
 from pathlib import Path
 
-from treadle.util.files import write_whole
+from treadle.util.files import digest, write_whole
 from treadle.workspace.folder_scan import folder_identity
-from treadle.workspace.snapshots.store import SnapshotStore, store_at, store_for
+from treadle.workspace.git_state import disk
+from treadle.workspace.git_state.archive import archive_of
+from treadle.workspace.snapshots.store import SnapshotStore, possible_stores, store_at, store_for
 
 FOLDER = "moves"
 # What a store has that names no path. The rest is made again.
@@ -30,7 +31,7 @@ def current_store(home: Path, top: str, folder: str, identity: str) -> SnapshotS
 def move(home: Path, old: Path, identity: str, new: Path) -> None:
     """The old store stays until `gc` finds no use for it. The new one shares its files."""
     target = store_for(home, new)
-    stores = (store_at(home, top, old) for top in (old, *old.parents))
+    stores = possible_stores(home, old)
     if source := next((each for each in stores if (each.path / "facts").is_dir()), None):
         # Its paths count from the top of the checkout, so the folder must lie as deep in that.
         if old.relative_to(source.top) != new.relative_to(target.top):
@@ -45,14 +46,11 @@ def move(home: Path, old: Path, identity: str, new: Path) -> None:
 
 
 def _forwarding(home: Path, folder: str, identity: str) -> Path:
-    return home / FOLDER / hashlib.sha256(os.fsencode(f"{folder}\0{identity}")).hexdigest()[:32]
+    return home / FOLDER / digest(f"{folder}\0{identity}")
 
 
 def _move_history(source: SnapshotStore, target: SnapshotStore) -> None:
     """A record of git's state names git's folders by their paths, and keeps its id all the same."""
-    from treadle.workspace.git_state import disk
-    from treadle.workspace.git_state.archive import archive_of
-
     old, new, moved = archive_of(source), archive_of(target), dict[str, str]()
     for path in (old.path / "states").glob("[!.]*"):
         state = old.load(path.name)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from treadle.util.files import PRIVATE, replacing
+from treadle.util.files import PRIVATE, is_folder, replacing
 from treadle.workspace.git import Blob
 from treadle.workspace.snapshots import large_files
 from treadle.workspace.snapshots.changes import EMPTY_FOLDER, PathChange, PathVersion, read_blobs
@@ -48,7 +48,7 @@ def conflicts(top: Path, changes: Mapping[str, PathChange]) -> set[str]:
 
 def is_on_disk(top: Path, path: str, entry: PathVersion | None) -> bool:
     if path.endswith("/"):
-        if not _is_folder(top / path) or (top / path).resolve() != top / path:
+        if not is_folder(top / path) or (top / path).resolve() != top / path:
             return entry is None
         return entry is not None and (entry.kept or fingerprint(top / path) == entry.blob.id)
     status = status_of(top, path)
@@ -58,7 +58,7 @@ def is_on_disk(top: Path, path: str, entry: PathVersion | None) -> bool:
 
 
 def on_disk(top: Path, path: str) -> PathVersion | None:
-    if path.endswith("/") and _is_folder(top / path):
+    if path.endswith("/") and is_folder(top / path):
         is_empty = not os.listdir(top / path)
         return PathVersion(EMPTY_FOLDER if is_empty else Blob(FOLDER, fingerprint(top / path)), 0)
     if (status := status_of(top, path)) is None:
@@ -80,16 +80,12 @@ def _uncopied(path: Path, status: os.stat_result) -> PathVersion:
 def obstructed(top: Path, path: str, going: Container[str]) -> bool:
     """Whether something that stays is where the file, or a folder above it, has to be."""
     for above in folders_above(f"{path}." if path.endswith("/") else path):
-        if not _is_folder(top / above):
+        if not is_folder(top / above):
             return os.path.lexists(top / above) and above[:-1] not in going
-    if path.endswith("/") or not _is_folder(top / path):
+    if path.endswith("/") or not is_folder(top / path):
         return False
-    inside = (str(x.relative_to(top)) for x in (top / path).rglob("*") if not _is_folder(x))
+    inside = (str(x.relative_to(top)) for x in (top / path).rglob("*") if not is_folder(x))
     return any(all(each not in going for each in (x, *folders_above(x))) for x in inside)
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
 
 
 def unrestorable(store: SnapshotStore, changes: Mapping[str, PathChange]) -> set[str]:
@@ -163,11 +159,11 @@ def _clear(store: SnapshotStore, changes: Mapping[str, PathChange]) -> set[str]:
 
 def _make_way(top: Path, path: str, modes: Mapping[str, int]) -> None:
     for above in folders_above(path):
-        if not _is_folder(top / above):
+        if not is_folder(top / above):
             (top / above).mkdir()
             if mode := modes.get(above):
                 (top / above).chmod(mode | stat.S_IRWXU)
-    if not path.endswith("/.") and _is_folder(top / path):
+    if not path.endswith("/.") and is_folder(top / path):
         for folder, _, _ in os.walk(top / path, topdown=False):
             os.rmdir(folder)
 

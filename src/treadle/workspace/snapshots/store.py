@@ -5,7 +5,6 @@ A snapshot is a tree of the files that git would commit, and a record of facts. 
 second tree, of the private files, and hold what git cannot: modes, large files and empty folders.
 """
 
-import hashlib
 import json
 import os
 import stat
@@ -17,9 +16,9 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from treadle.util.files import write_whole
+from treadle.util.files import digest, write_whole
 from treadle.workspace.disposable import ALWAYS_IGNORED
-from treadle.workspace.git import Git, GitError, checkout_of
+from treadle.workspace.git import NO_USER_CONFIG, Git, GitError, checkout_of
 from treadle.workspace.locks import locked
 
 LINK, EXECUTABLE, PLAIN, FOLDER = "120000", "100755", "100644", "040000"
@@ -86,10 +85,13 @@ class SnapshotStore(Struct, frozen=True):
     folder: Path
 
     @property
+    def home(self) -> Path:
+        return self.path.parents[1]
+
+    @property
     def git(self) -> Git:
         """For reading what is stored, which needs neither a lock nor the folder."""
-        env = {"GIT_DIR": str(self.path), "GIT_CONFIG_GLOBAL": os.devnull}
-        return Git(self.path, env | {"GIT_CONFIG_NOSYSTEM": "1"}, CONFIG)
+        return Git(self.path, {"GIT_DIR": str(self.path), **NO_USER_CONFIG}, CONFIG)
 
     def git_in(self, folder: Path) -> Git:
         return replace(self.git, folder=folder).with_env(GIT_WORK_TREE=str(folder))
@@ -118,7 +120,7 @@ class SnapshotStore(Struct, frozen=True):
 
     def keep(self, facts: Metadata) -> Snapshot:
         text = json.dumps(asdict(facts), sort_keys=True)
-        name = hashlib.sha256(text.encode()).hexdigest()[:32]
+        name = digest(text)
         files = {f"refs/snapshots/{facts.tree}": f"{facts.tree}\n", f"facts/{name}": text}
         if facts.private_tree:
             files[f"refs/private/{facts.private_tree}"] = f"{facts.private_tree}\n"
@@ -143,8 +145,13 @@ def store_for(home: Path, folder: Path) -> SnapshotStore:
 
 
 def store_at(home: Path, top: Path, folder: Path) -> SnapshotStore:
-    name = hashlib.sha256(os.fsencode(f"{top}\0{folder}")).hexdigest()[:16]
+    name = digest(f"{top}\0{folder}", 16)
     return SnapshotStore(home.resolve() / "snapshots" / name, top, folder)
+
+
+def possible_stores(home: Path, folder: Path) -> list[SnapshotStore]:
+    """Lists every store that the folder can have had, whichever checkout was around it."""
+    return [store_at(home, top, folder) for top in (folder, *folder.parents)]
 
 
 def _create(store: SnapshotStore, lock: int) -> None:

@@ -13,7 +13,8 @@ from tempfile import NamedTemporaryFile
 from msgspec.structs import replace
 
 from treadle.util.files import write_whole
-from treadle.workspace.git import Git, GitError, nul_joined
+from treadle.util.git_folders import gitdir_target
+from treadle.workspace.git import Git, GitError, ignored_paths
 from treadle.workspace.snapshots.store import SnapshotStore, folders_above
 
 # Up to this, copying the packs whole is quicker than picking objects out of them.
@@ -30,9 +31,7 @@ class UsersIndex:
     def __init__(self, store: SnapshotStore) -> None:
         self._store = store
         self._git = Git(store.top, {"GIT_CEILING_DIRECTORIES": str(store.top.parent)})
-        own = store.top / ".git"
-        if own.is_file():
-            own = store.top / os.fsdecode(own.read_bytes()).removeprefix("gitdir:").strip()
+        own = gitdir_target(store.top / ".git") or store.top / ".git"
         self.path = own / "index"
         # A worktree has an index of its own, and shares the rest.
         self._shared = own.parents[1] if own.parent.name == "worktrees" else own
@@ -77,10 +76,7 @@ class UsersIndex:
             rules.flush()
             git = self._store.git_in(self._store.top)
             git = replace(git, config={**git.config, "core.excludesFile": rules.name})
-            # With "./" before it, no name is taken for a pathspec's magic.
-            asked = nul_joined(f"./{path}" for path in paths)
-            checking = ("check-ignore", "--no-index", "-z", "--stdin")
-            found = {path[2:] for path in git.fields(*checking, input=asked, ok=(0, 1))}
+            found = set(ignored_paths(git, paths))
         return found and found - self.tracked
 
     def seed(self, index: Path, stale: Callable[[], list[str]]) -> tuple[dict[str, int], int]:

@@ -16,7 +16,6 @@ from treadle.workspace.git import (
     current_branch,
     filtered_paths,
     notice_every_file,
-    nul_joined,
     open_checkout,
     operation_in_progress,
     uncommitted_paths,
@@ -124,15 +123,14 @@ def _holds_source(path: Path) -> bool:
 def force_add(worktree: Worktree, paths: Iterable[str]) -> None:
     brought = worktree.brought
     with worktree.git() as git:
-        own = nul_joined(path for path in paths if path not in brought)
-        git.run("update-index", "-z", "--add", "--stdin", input=own)
+        git.update_index((path for path in paths if path not in brought), "--add")
 
 
 def branch_tip(home: Path, folder: Path) -> str:
     """The commit on the branch of the worktree around the folder, or ""."""
     with suppress(GitError, OSError):
         if (worktree := Worktree.around(home, folder)) and worktree.origin:
-            return commit_id(Git(worktree.origin), f"refs/heads/{worktree.branch}") or ""
+            return commit_id(Git(worktree.origin), worktree.ref) or ""
     return ""
 
 
@@ -151,7 +149,7 @@ def reset_branch(worktree: Worktree, old: str, new: str) -> None:
     merged or pushed: only a further commit can take that back.
     """
     assert worktree.origin
-    origin, branch = Git(worktree.origin), f"refs/heads/{worktree.branch}"
+    origin, branch = Git(worktree.origin), worktree.ref
     if commit_id(origin, branch) != old or not commit_id(origin, new):
         return
     dropped = ("rev-list", "--count", old, f"^{new}")

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from treadle.util.files import replacing
+from treadle.util.files import is_folder, replacing
 from treadle.workspace.git import GitError
 from treadle.workspace.worktrees.working_copy import translate
 
@@ -64,15 +64,11 @@ def survey(path: Path, skip: Container[str] = ()) -> Survey:
     elif path.is_file():
         found.size = path.stat().st_size
         found.texts += [found.path] * (found.size <= MAX_REWRITTEN_BYTES)
-    files, whole = _walk(found, found.path, False, skip) if _is_folder(path) else (1, True)
+    files, whole = _walk(found, found.path, False, skip) if is_folder(path) else (1, True)
     found.files = files
     if whole:
         found.batches.append(Batch(str(path.parent), [path.name], files))
     return found
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
 
 
 def _walk(found: Survey, folder: str, installed: bool, skip: Container[str]) -> tuple[int, bool]:

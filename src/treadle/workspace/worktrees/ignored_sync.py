@@ -20,7 +20,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from treadle.util.files import remove_trees, write_whole
+from treadle.util.files import is_folder, remove_trees, write_whole
 from treadle.workspace.disposable import CACHES, holds_dependencies, is_cache
 from treadle.workspace.git import Git, is_ancestor, open_checkout
 from treadle.workspace.locks import locked
@@ -289,7 +289,7 @@ def keep_spares(own: Worktree, parent: Worktree) -> None:
     with locked(own.copy_lock), locked(parent.copy_lock):
         for folder in _ignored_entries(own) if own.ready and own.copy else ():
             spare = parent.folder / SPARES / own.folder.name / folder.relative_to(own.folder)
-            if folder.is_dir() and not folder.is_symlink() and not os.path.lexists(spare):
+            if is_folder(folder) and not os.path.lexists(spare):
                 spare.parent.mkdir(parents=True, exist_ok=True)
                 folder.rename(spare)
 
@@ -300,8 +300,8 @@ def reuse_spares(parent: Worktree, own: Worktree, wanted: Mapping[Path, Path]) -
     for source, target in wanted.items() if (parent.folder / SPARES).exists() else ():
         name = target.relative_to(own.folder)
         found = (each for each in (parent.folder / SPARES).iterdir() if (each / name).is_dir())
-        is_folder = source.is_dir() and not source.is_symlink()
-        if is_folder and target.parent.resolve() == target.parent and (kept := next(found, None)):
+        is_plain = is_folder(source) and target.parent.resolve() == target.parent
+        if is_plain and (kept := next(found, None)):
             _reuse(kept, parent, own, name)
             taken[source] = target
     return taken

@@ -21,6 +21,7 @@ from treadle.workspace.locks import locked
 from treadle.workspace.worktrees import private_git, working_copy
 from treadle.workspace.worktrees.commits import (
     holds_work,
+    ignored_results,
 )
 from treadle.workspace.worktrees.working_copy import ENVIRONMENTS, WorkingCopy
 from treadle.workspace.worktrees.worktree import (
@@ -48,17 +49,17 @@ def create_worktree(worktree: Worktree, directory: Path, start: str = "HEAD") ->
 
 def _reserve_branch(worktree: Worktree, git: Git) -> None:
     another = "Give the session another name."
-    if git.run("check-ref-format", f"refs/heads/{worktree.branch}", ok=(0, 1)).returncode:
+    if git.run("check-ref-format", worktree.ref, ok=(0, 1)).returncode:
         raise GitError(f"{worktree.branch} cannot name a branch", another)
     if worktree.path.exists():
         raise GitError(f"{worktree.path} is a worktree of {worktree.origin}", another)
-    if commit_id(git, f"refs/heads/{worktree.branch}"):
+    if commit_id(git, worktree.ref):
         raise GitError(f"there is already a branch {worktree.branch}", another)
     write_whole(worktree.folder / "origin", json.dumps(str(git.folder)))
 
 
 def _check_out(worktree: Worktree, git: Git, start: str) -> None:
-    if not commit_id(git, f"refs/heads/{worktree.branch}"):
+    if not commit_id(git, worktree.ref):
         if not (commit := commit_id(git, start)):
             raise GitError(f"{git.folder} has no commit to start from", "Make a first commit.")
         git.run("branch", "--no-track", worktree.branch, commit)
@@ -100,7 +101,7 @@ def remove_worktree(worktree: Worktree, origin: Git, tip: str) -> bool:
         origin.run("worktree", "remove", "--force", str(worktree.path))
     (worktree.folder / "ready").unlink(missing_ok=True)
     _forget_copies(worktree)
-    origin.run("update-ref", "-d", f"refs/heads/{worktree.branch}", tip)
+    origin.run("update-ref", "-d", worktree.ref, tip)
     return True
 
 
@@ -109,14 +110,14 @@ def destroy_worktree(worktree: Worktree) -> None:
     with worktree.git(worktree.origin) as origin:
         remove_trees(worktree.path)
         origin.run("worktree", "remove", "--force", str(worktree.path))
-        origin.run("update-ref", "-d", f"refs/heads/{worktree.branch}")
+        origin.run("update-ref", "-d", worktree.ref)
         remove_trees(worktree.folder)
 
 
 def is_merged(worktree: Worktree) -> bool:
     """Whether git can vouch that the checkout it was made from has all of its branch."""
     with suppress(GitError, OSError), worktree.git(worktree.origin) as origin:
-        return is_ancestor(origin, f"refs/heads/{worktree.branch}", "HEAD")
+        return is_ancestor(origin, worktree.ref, "HEAD")
     return False
 
 
@@ -138,8 +139,6 @@ def prune_worktrees(
 
 
 def _remove_if_merged(worktree: Worktree, dry_run: bool) -> bool:
-    from treadle.workspace.worktrees.commits import ignored_results
-
     # It takes the worktree's lock itself.
     if worktree.path.exists() and ignored_results(worktree):
         return False

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 
 from treadle.core.errors import TreadleError
 from treadle.workspace.git import (
+    SUBMODULE,
     Blob,
     Git,
     GitError,
     edited_tree,
     filtered_paths,
     is_ancestor,
-    nul_joined,
     operation_in_progress,
     tree_changes,
 )
@@ -19,7 +19,6 @@ from treadle.workspace.snapshots.restore import obstructed
 from treadle.workspace.snapshots.store import status_of
 from treadle.workspace.worktrees import submodules
 
-SUBMODULE = "160000"
 MAX_PATHS_NAMED = 50
 
 
@@ -85,8 +84,8 @@ def into_checkout(git: Git, theirs: str, message: str, source: Git | None = None
             )
         submodules.fetch(git, source, new)
     gone = {path for path in done if not changes[path][1]}
-    git.run("update-index", "-z", "--force-remove", "--stdin", input=nul_joined(gone))
-    git.run("update-index", "-z", "--add", "--replace", "--stdin", input=nul_joined({*done} - gone))
+    git.update_index(gone, "--force-remove")
+    git.update_index({*done} - gone, "--add", "--replace")
     git.run("update-index", "-q", "--ignore-submodules", "--refresh", ok=(0, 1))
     # From the index, and not from HEAD, so that what is already done is no change at all.
     staged = git.text("write-tree")
@@ -105,8 +104,7 @@ def _check_files(git: Git, changes: Mapping[str, tuple[Blob | None, Blob | None]
     }
     with tempfile.TemporaryDirectory() as scratch:
         trial = git.with_env(GIT_INDEX_FILE=f"{scratch}/index")
-        present = nul_joined(path for path in ids if status_of(git.folder, path))
-        trial.run("update-index", "-z", "--add", "--stdin", input=present)
+        trial.update_index((path for path in ids if status_of(git.folder, path)), "--add")
         on_disk = _index(trial)
     staged = _index(git)
     going = {path for path, (_, new) in ids.items() if not new}

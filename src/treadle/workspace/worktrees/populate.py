@@ -4,7 +4,6 @@ Copies are made in a staging folder and then moved into place, and the record is
 after a crash it all begins again, and nothing that is in the worktree is ever overwritten.
 """
 
-import hashlib
 import os
 import re
 import shutil
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.util.files import remove_trees
+from treadle.util.files import digest, remove_trees
 from treadle.workspace.disposable import holds_dependencies, is_venv
 from treadle.workspace.git import Git, list_checkouts, open_checkout
 from treadle.workspace.locks import locked
@@ -208,7 +207,7 @@ class _Populator:
                 *(p for p in self.skip if self.skip[p] == DENIED),
             )
             if holds_dependencies(path) and not any(map(path.is_relative_to, closed)):
-                targets[path] = own / hashlib.sha256(bytes(path)).hexdigest()[:8] / path.name
+                targets[path] = own / digest(path, 8) / path.name
                 if spelt not in linked:
                     self.moves[str(spelt)] = str(targets[path])
         return targets

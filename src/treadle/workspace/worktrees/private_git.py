@@ -264,17 +264,6 @@ class PrivateGit(Struct, frozen=True):
             folder.write(name, data)
 
 
-def find_private_git(folder: Path, checkout: Path, branch: str) -> PrivateGit | None:
-    """That of the worktree whose folder it is. None if git no longer knows the checkout."""
-    with suppress(OSError, ValueError):
-        pointer = os.fsdecode((checkout / ".git").read_bytes()).removeprefix("gitdir:").strip()
-        own = (checkout / pointer).resolve()
-        back = (own / os.fsdecode((own / "gitdir").read_bytes()).strip()).resolve()
-        if back == checkout / ".git" and own.parent.name == "worktrees":
-            return PrivateGit(folder / NAME, f"refs/heads/{branch}", own)
-    return None
-
-
 def _problem(git: Git, tip: str, real: str, last: str) -> str:
     """Why the branch cannot go from `real` to `tip`, if it cannot."""
     if not _is_whole_commit(git, tip, real):

@@ -4,26 +4,20 @@ Each is copied, since a command could rewrite a file that was only linked or ren
 checked against its name, and none replaces an object that is there.
 """
 
-import hashlib
 import os
 import re
 import shutil
 import tempfile
-import zlib
-from collections.abc import Callable
 from contextlib import suppress
-from io import BufferedRandom
 from pathlib import Path
 
 from treadle.util.untrusted import UntrustedFolder
-from treadle.workspace.git import Git
+from treadle.workspace.git import Git, matches_id
 
 LOOSE = re.compile(r"objects/([0-9a-f]{2})/([0-9a-f]{38}|[0-9a-f]{62})")
 # Git writes a pack's index last.
 PACK_INDEX = re.compile(r"objects/pack/pack-[0-9a-f]+\.idx")
 LARGE = re.compile(r"lfs/objects/([0-9a-f]{2})/([0-9a-f]{2})/(\1\2[0-9a-f]{60})")
-SHA1_DIGITS = 40
-CHUNK_BYTES = 1 << 20
 
 
 def move_all(private: UntrustedFolder, git: Git) -> None:
@@ -31,21 +25,15 @@ def move_all(private: UntrustedFolder, git: Git) -> None:
     names = [*private.files("objects"), *private.files("lfs/objects")]
     for name in names:
         if found := LOOSE.fullmatch(name):
-            _move(private, name, git.folder, found[1] + found[2], _loose_id)
+            _move(private, name, git.folder, found[1] + found[2])
         elif found := LARGE.fullmatch(name):
-            _move(private, name, git.folder, found[3], _large_id)
+            _move(private, name, git.folder, found[3])
         elif PACK_INDEX.fullmatch(name):
             stem = name.removesuffix("idx")
             _move_pack(private, git, stem, [each for each in names if each.startswith(stem)])
 
 
-def _move(
-    private: UntrustedFolder,
-    name: str,
-    common: Path,
-    id: str,
-    id_of: Callable[[BufferedRandom, str], str],
-) -> None:
+def _move(private: UntrustedFolder, name: str, common: Path, id: str) -> None:
     target = common / name
     if target.exists():
         # As git does, so that a `git gc` that is under way keeps it.
@@ -63,29 +51,13 @@ def _move(
         with source, os.fdopen(fd, "w+b") as copy:
             shutil.copyfileobj(source, copy)
             copy.seek(0)
-            is_sound = id_of(copy, "sha1" if len(id) == SHA1_DIGITS else "sha256") == id
+            is_sound = matches_id(copy, name, id)
         if is_sound:
             os.chmod(draft, 0o444)
             os.replace(draft, target)
     finally:
         Path(draft).unlink(missing_ok=True)
     return private.remove(name)
-
-
-def _loose_id(file: BufferedRandom, algorithm: str) -> str:
-    digest, stream = hashlib.new(algorithm), zlib.decompressobj()
-    with suppress(zlib.error):
-        while not stream.eof:
-            packed = stream.unconsumed_tail or file.read(CHUNK_BYTES)
-            digest.update(plain := stream.decompress(packed, CHUNK_BYTES))
-            if not (packed or plain):
-                break
-    is_whole = stream.eof and not (stream.unused_data or file.read(1))
-    return digest.hexdigest() if is_whole else ""
-
-
-def _large_id(file: BufferedRandom, algorithm: str) -> str:
-    return hashlib.file_digest(file, algorithm).hexdigest()
 
 
 def _move_pack(private: UntrustedFolder, git: Git, stem: str, parts: list[str]) -> None:

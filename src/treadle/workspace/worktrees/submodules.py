@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from treadle.util.files import remove_trees
 from treadle.workspace.git import (
+    SUBMODULE,
     Git,
     GitError,
     commit_id,
@@ -18,7 +19,6 @@ from treadle.workspace.git import (
     uncommitted_paths,
 )
 
-MODE = "160000"
 # These keep the commits that were fetched from a worktree, which no branch has yet.
 REFS = "refs/treadle/"
 # A command may have written a submodule's config, and any fetch would run what that names.
@@ -47,7 +47,11 @@ def check_out(source: Path, target: Path, lock: int) -> Iterator[tuple[Path, str
 
 def _listed(git: Git) -> dict[str, str]:
     entries = (line.split("\t", 1) for line in git.fields("ls-files", "-z", "--stage"))
-    return {path: about.split()[1] for about, path in entries if about.startswith(MODE)}
+    return {path: about.split()[1] for about, path in entries if about.startswith(SUBMODULE)}
+
+
+def _declared(git: Git) -> dict[str, str]:
+    return _listed(git) if (git.folder / ".gitmodules").exists() else {}
 
 
 def pointers(git: Git, commit: str) -> dict[str, str]:
@@ -55,7 +59,7 @@ def pointers(git: Git, commit: str) -> dict[str, str]:
     if not git.text("ls-tree", commit, "--", ".gitmodules"):
         return {}
     entries = (line.split("\t", 1) for line in git.fields("ls-tree", "-z", "-r", commit))
-    return {path: about.split()[2] for about, path in entries if about.startswith(MODE)}
+    return {path: about.split()[2] for about, path in entries if about.startswith(SUBMODULE)}
 
 
 def left_behind(git: Git, start: str) -> set[str]:
@@ -109,13 +113,13 @@ def add_all(git: Git, but: Collection[str] = (), *, partly: bool = False) -> Non
     options = ["--pathspec-from-file=-", "--pathspec-file-nul", *["--ignore-errors"] * partly]
     git.run("add", "--all", *options, input=wanted, ok=(0, 1) if partly else (0,))
     if moved := set(inner) - set(but):
-        git.run("update-index", "-z", "--stdin", input=nul_joined(moved))
+        git.update_index(moved)
 
 
 def with_inner(git: Git) -> Iterator[Git]:
     """The checkout, and each submodule that is checked out in it, at any depth."""
     yield git
-    for path in _listed(git) if (git.folder / ".gitmodules").exists() else ():
+    for path in _declared(git):
         if inner := opened(git, path):
             yield from with_inner(inner)
 
@@ -161,7 +165,7 @@ def are_untouched(git: Git) -> bool:
 
 def update(git: Git, source: Path | None = None) -> None:
     """Checks each out at the index's commit. A missing one comes from `source`, and outlasts it."""
-    for path, commit in _listed(git).items() if (git.folder / ".gitmodules").exists() else ():
+    for path, commit in _declared(git).items():
         theirs = source / path if source else None
         if theirs and (theirs / ".git").exists() and not (git.folder / path / ".git").exists():
             _clone(git, theirs, path, commit, "--dissociate")
@@ -193,7 +197,7 @@ def _clone(git: Git, theirs: Path, path: str, commit: str, *more: str) -> None:
 
 def holding_work(git: Git, source: Path) -> Iterator[str]:
     """Those with changes, or at a commit that neither their remote nor `source` has."""
-    for path in _listed(git) if (git.folder / ".gitmodules").exists() else ():
+    for path in _declared(git):
         if not (own := opened(git, path)):
             yield from [path] * os.path.exists(git.folder / path / ".git")
         else:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from treadle.util.files import write_whole
 from treadle.workspace.disposable import holds_dependencies
-from treadle.workspace.git import Git, commit_id, nul_joined
+from treadle.workspace.git import Git, commit_id, untracked_paths
 
 RECORD = "copy.json"
 # The folder, beside the checkout, for the copies of environments that live outside the project.
@@ -136,8 +136,7 @@ class CopiedFiles:
 
     def untracked(self, git: Git) -> list[str]:
         """Those that git does not ignore, as after an edit of `.gitignore`, by folder if it can."""
-        listing = ("ls-files", "-z", "--others", "--exclude-standard")
-        paths = [path.rstrip("/") for path in git.fields(*listing)] if self._entries else []
+        paths = untracked_paths(git) if self._entries else []
         entries = {path: entry for path in paths if (entry := self._entry_of(path))}
         mixed = {entry for path, entry in entries.items() if path not in self}
         return sorted({p if e in mixed else e for p, e in entries.items() if p in self})
@@ -163,7 +162,7 @@ class CopiedFiles:
                 break
         staged = git.fields("diff-index", *added, "--cached", "HEAD")
         if copies := [path for path in staged if path in self]:
-            git.run("update-index", "-z", "--force-remove", "--stdin", input=nul_joined(copies))
+            git.update_index(copies, "--force-remove")
 
 
 def moved_copy(copy: WorkingCopy, old: Path, new: Path) -> WorkingCopy:

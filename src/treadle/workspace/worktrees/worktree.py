@@ -10,10 +10,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.util.files import write_whole
+from treadle.util.git_folders import gitdir_target, worktree_git_folder
 from treadle.workspace.git import (
     Git,
     commit_id,
     open_checkout,
+    untracked_paths,
 )
 from treadle.workspace.locks import locked
 from treadle.workspace.worktrees import ignored, private_git, working_copy
@@ -58,6 +60,10 @@ class Worktree(Struct, frozen=True):
         return BRANCHES + self.folder.name
 
     @property
+    def ref(self) -> str:
+        return f"refs/heads/{self.branch}"
+
+    @property
     def ready(self) -> bool:
         return (self.folder / "ready").exists() and (self.path / ".git").exists()
 
@@ -76,11 +82,7 @@ class Worktree(Struct, frozen=True):
     @property
     def brought(self) -> CopiedFiles:
         copy = self.copy
-        return (
-            CopiedFiles(copy, self.path, self.source)
-            if copy
-            else CopiedFiles(WorkingCopy(), self.path, self.path)
-        )
+        return CopiedFiles(copy or WorkingCopy(), self.path, self.source if copy else self.path)
 
     @property
     def source(self) -> Path:
@@ -103,7 +105,9 @@ class Worktree(Struct, frozen=True):
 
     @property
     def private_git(self) -> PrivateGit | None:
-        return private_git.find_private_git(self.folder, self.path, self.branch)
+        """The git folder that confined commands get. None if git no longer knows the checkout."""
+        own = worktree_git_folder(self.path)
+        return PrivateGit(self.folder / private_git.NAME, self.ref, own) if own else None
 
     def record(self, copy: WorkingCopy) -> None:
         working_copy.write(self.folder, copy)
@@ -140,8 +144,7 @@ class Worktree(Struct, frozen=True):
 
 
 def _untracked(git: Git) -> set[str]:
-    unignored = git.fields("ls-files", "-z", "--others", "--exclude-standard")
-    return {*ignored.status(git)[0], *(path.rstrip("/") for path in unignored)}
+    return {*ignored.status(git)[0], *untracked_paths(git)}
 
 
 def copy_around(home: Path, directory: Path) -> WorkingCopy:
@@ -152,17 +155,15 @@ def copy_around(home: Path, directory: Path) -> WorkingCopy:
 
 def is_linked(worktree: Worktree) -> bool:
     """Whether git's link from the worktree to its repository still leads there."""
-    with suppress(OSError):
-        link = os.fsdecode((worktree.path / ".git").read_bytes()).removeprefix("gitdir: ")
-        return (worktree.path / link.rstrip("\n")).is_dir()
-    return (worktree.path / ".git").is_dir()
+    link = worktree.path / ".git"
+    return os.path.isdir(gitdir_target(link) or link)
 
 
 def was_made_from(top: Path, worktree: Worktree) -> bool:
     """Whether the checkout at `top` is the one that the worktree was made from."""
     with worktree.git(top) as git:
         if not worktree.ready:
-            return bool(commit_id(git, f"refs/heads/{worktree.branch}"))
+            return bool(commit_id(git, worktree.ref))
         listed = git.text("worktree", "list", "--porcelain").splitlines()
         return top != worktree.path and f"worktree {worktree.path}" in listed
 
