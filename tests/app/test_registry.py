@@ -38,7 +38,7 @@ OPTIONAL_MODULES = {
 }
 # Each of these describes a default tool to the model, so every run uses it.
 OFFERS = {
-    "treadle.runtime.builtin_tools": "fetch",
+    "treadle.runtime.offered_tools": "fetch",
     "treadle.kernel.feature": "python",
     "treadle.loops.propose_tool": "loop",
 }

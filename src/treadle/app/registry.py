@@ -19,10 +19,10 @@ from treadle.jobs.job import Job
 from treadle.kernel import INPUT
 from treadle.loops import FIRING
 from treadle.mcp import LOADED  # noqa: F401
-from treadle.runtime.builtin_tools import BASIC_TOOLS
 from treadle.runtime.environment import Place
 from treadle.runtime.feature import Feature
 from treadle.runtime.lifecycle import Draft
+from treadle.runtime.offered_tools import BASIC_TOOLS
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
 from treadle.settings.acp import is_agent
@@ -76,7 +76,7 @@ class Row(NamedTuple):
 
 
 FEATURES = (
-    Row("runtime.builtin_tools:basic", tools=[tool.name for tool in BASIC_TOOLS]),
+    Row("runtime.offered_tools:basic", tools=[tool.name for tool in BASIC_TOOLS]),
     Row("runtime.changed_credentials", lambda run: run.lacks_variables),
     Row("teams.cleanup", lambda run: run.row.kind == "team"),
     Row("goals.stopping", lambda run: run.has_model and has_goals(run.settings)),
@@ -107,14 +107,14 @@ FEATURES = (
     Row("sandbox.credentials"),
     Row("runtime.fetch_guard", lambda run: run.has_model),
     Row(
-        "runtime.builtin_tools",
+        "runtime.offered_tools",
         lambda run: run.works,
         tools=("give_up", "fetch", "search", "apply_patch"),
     ),
     Row("kernel.feature", lambda run: run.works, tools=("python",)),
     Row("mcp.feature", lambda run: run.works and run.config.mcp),
     Row("hooks.feature", lambda run: run.config.hooks),
-    Row("runtime.plugins", lambda run: run.works and run.config.plugins),
+    Row("runtime.offered_tools:from_plugins", lambda run: run.works and run.config.plugins),
     Row(
         "loops.propose_tool",
         lambda run: run.row.kind == "chat" and not FIRING.get(run.settings),

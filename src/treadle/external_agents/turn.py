@@ -187,9 +187,9 @@ class Turn:
     async def _answer(self, question: ev.Question) -> str:
         session = self._session
         await conversation.ask(session, replace(self._known, running=self._running()), question)
-        with session.idle(lambda: QUESTION if question.id in session.state.questions else None):
-            while question.id in session.state.questions:
-                await session.changed.wait()
+        await session.wait_while(
+            lambda: QUESTION if question.id in session.state.questions else None
+        )
         return await session.runtime.db.read(conversation.answer_to, conversation.of(session))
 
     def _unfinished(self) -> list[ev.Event]:

@@ -58,10 +58,7 @@ async def perform_inner(session: Session, call: OpenCall, tool: Tool[Any] | None
         return QUESTION if call.question and call.answer is None else None
 
     while call.result is None:
-        if stuck():
-            with session.idle(stuck):
-                while stuck():
-                    await session.changed.wait()
+        await session.wait_while(stuck)
         await perform(session, call, tool)
 
 

@@ -120,10 +120,7 @@ class UnconfinedCommands(Feature):
         session, kept = self.session, self.session.place.environment
         if kept and action.command is not None and not action.confined:
             kept.needed |= _given_to_commands(session)
-            if lacking(session):
-                with session.idle(lambda: CREDENTIALS):
-                    while lacking(session):
-                        await session.changed.wait()
+            await session.wait_while(lambda: CREDENTIALS if lacking(session) else None)
 
 
 def features(session: Session) -> list[Feature]:

@@ -224,6 +224,13 @@ class Session:
                 del self.waits[work]
             self.changed.fire()
 
+    async def wait_while(self, stuck: Stuck) -> None:
+        """Idles for as long as `stuck` gives a reason. The run may park on that meanwhile."""
+        if stuck():
+            with self.idle(stuck):
+                while stuck():
+                    await self.changed.wait()
+
     async def _settle(self, write: asyncio.Future[Any], then: Callable[[Any], None]) -> None:
         # The caller waits on a future of its own, so that cancelling it leaves the write alone.
         over = write.get_loop().create_future()

@@ -134,13 +134,7 @@ async def _ask(session: Session, missing: Missing) -> None:
     before = state.notes.get(NO_SANDBOX)
     if not any(map(questions.is_about_no_sandbox, state.questions.values())):
         await session.commit(questions.about_no_sandbox(missing.reason))
-
-    def stuck() -> str | None:
-        return QUESTION if state.notes.get(NO_SANDBOX) == before else None
-
-    with session.idle(stuck):
-        while stuck():
-            await session.changed.wait()
+    await session.wait_while(lambda: QUESTION if state.notes.get(NO_SANDBOX) == before else None)
 
 
 async def _share(session: Session) -> None:

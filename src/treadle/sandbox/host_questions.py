@@ -108,9 +108,7 @@ async def ask(session: Session, question: ev.Question) -> str:
     state, topic = session.state, questions.ANSWER + question.id
     if topic not in state.notes and question.id not in state.questions:
         await session.commit(question)
-    with session.idle(lambda: None if topic in state.notes else QUESTION):
-        while topic not in state.notes:
-            await session.changed.wait()
+    await session.wait_while(lambda: None if topic in state.notes else QUESTION)
     await allowed_hosts.record(session, question, state.notes[topic])
     return _reason(state.notes[topic])
 

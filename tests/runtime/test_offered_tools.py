@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from treadle.core.grant import Grant, RunSettings
-from treadle.runtime.builtin_tools import ExtraTools
+from treadle.runtime.offered_tools import ExtraTools
 from treadle.settings.search import SearchConfig
 from treadle.testing import say
 

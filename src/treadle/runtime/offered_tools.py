@@ -1,5 +1,6 @@
-"""Offers the built-in tools: the basic ones, `give_up`, `apply_patch`, `fetch` and `search`."""
+"""Offers the built-in tools that suit a run, and those of the plug-ins."""
 
+import asyncio
 import re
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 from treadle.core.errors import ToolError
 from treadle.core.events import Closing, Intent, Noted
 from treadle.core.grant import Action
+from treadle.core.live import Notice
 from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.session import Session
+from treadle.settings import plugins
 from treadle.settings.options import has_goals
 from treadle.store.milestones import GAVE_UP
 from treadle.tools.apply_patch import ApplyPatch
@@ -108,9 +111,34 @@ class ExtraTools(Feature):
         return [ALWAYS if checked or session.row.kind == "worker" else IF_LISTED]
 
 
+class PluginTools(Feature):
+    """Offers the plug-ins' tools, and warns of the plug-ins that are broken."""
+
+    _tools: Sequence[Tool[Any]] = ()
+
+    async def open(self) -> None:
+        loaded = await asyncio.to_thread(plugins.load, self.session.place.config.plugins)
+        self._tools = [each for each in loaded.tools if isinstance(each, Tool)]
+        unfit = [
+            f"A plug-in's tool, {each!r}, was left out: it is not decorated with @treadle.tool."
+            for each in loaded.tools
+            if not isinstance(each, Tool)
+        ]
+        if not self.session.row.parent:
+            for warning in (*loaded.warnings, *unfit):
+                self.session.show(Notice(self.session.place.clean_text(warning)))
+
+    def tools(self) -> Sequence[Tool[Any]]:
+        return self._tools
+
+
 def features(session: Session) -> list[Feature]:
     return [ExtraTools(session)]
 
 
 def basic(session: Session) -> list[Feature]:
     return [BasicTools(session)]
+
+
+def from_plugins(session: Session) -> list[Feature]:
+    return [PluginTools(session)]
