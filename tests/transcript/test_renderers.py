@@ -25,7 +25,7 @@ from treadle.tui import conversation
 from treadle.tui.drawing import BlockDrawing
 
 KINDS = get_args(entries.Entry)
-LOG = [PROGRESS, *records([*EVENTS, ev.RunStarted(SETTINGS)])]
+LOG = [PROGRESS, *records([*EVENTS, ev.RunEnded("stopped"), ev.RunStarted(SETTINGS)])]
 
 
 class Terminal(io.StringIO):

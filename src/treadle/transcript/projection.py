@@ -74,7 +74,7 @@ class Projection:
         if isinstance(event, SILENT):
             return []
         memory = self._sessions[session]
-        return [*_conversation(event, memory), *_course(event, memory), *_notices(record)]
+        return [*_conversation(event, memory)] or [*_course(event, memory)] or [*_notices(record)]
 
 
 def _conversation(event: ev.Event, memory: _Memory) -> Iterator[Entry]:
