@@ -13,6 +13,7 @@ from acp import schema
 from acp._transport import memory_transport_pair
 
 import treadle
+from tests.server.conftest import Daemon
 from tests.teams.scene import Team, make_repository, step
 from treadle import slash
 from treadle.acp.drawing import words
@@ -206,6 +207,23 @@ async def test_a_paused_team_that_is_loaded_goes_on_only_when_told(connect, mode
         editor.choices.put_nowait("Allow")
         while (await desk.row()).status == "limit":
             await asyncio.sleep(0.02)
+
+
+@pytest.mark.slow
+async def test_a_turn_lasts_while_the_daemon_carries_its_run_on(connect, model, project):
+    model.script(call("ask", question="Which?"), say("done").with_delay(0.2))
+    daemon = Daemon(model, project)
+    await daemon.up()
+    try:
+        await daemon.start(mode="auto")
+        await daemon.reaches("waiting")
+        async with connect() as editor:
+            await editor.load("s")
+            await until(lambda: "Which?" in editor.text())
+            assert await editor.prompt("That one") == "end_turn"
+            assert editor.text().endswith("done")
+    finally:
+        await daemon.down()
 
 
 @pytest.mark.slow

@@ -79,6 +79,22 @@ async def test_a_managers_task_is_passed_over(run, runtime, model, project, tmp_
 
 
 @slow
+async def test_a_manager_that_its_task_woke_is_passed_over(run, runner, runtime, model, project):
+    make_repository(project)
+    await add_project(runtime, str(project), "shop")
+    model.script(say("Done."), when="<me>")
+    create = call("task_create", project="shop", goal="g")
+    model.script(create, say("Queued."), say("It was stopped."), when="<boss>")
+    await run("<boss>", session="boss", manager=True)
+    assert await latest(runtime, project) == "boss"
+    await run("<me>", mode="auto")
+    (task,) = await list_tasks(runtime)
+    await runner.session(task.id).stop()
+    assert (await (await runner.resume("boss")).wait()).text == "It was stopped."
+    assert await latest(runtime, project) == "s"
+
+
+@slow
 def test_bare_commands_take_the_users_session_after_a_loop_has_fired(agent, model, project):
     make_repository(project)
     usual = ["--model", model.name, "--base-url", model.url]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from treadle.core.content import Usage
 from treadle.core.errors import UsageError
-from treadle.core.events import Record, RunStarted
+from treadle.core.events import Message, Record, RunStarted
 from treadle.core.mail import Say
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.steer import KEY_PREFIX
@@ -83,6 +83,10 @@ def _last_used(tx: Tx, row: SessionRow) -> float:
     """When the user's latest run in the session was last at work. 0 if it never had one."""
     if row.kind == "trial" or sessions.MANAGED.get(row.settings) is not None:
         return 0
+    if row.settings.options.get("manager"):
+        # The ending of each of its tasks wakes it.
+        said = (r for r in events.select(tx, row.id, ["message"], []) if _is_users(r.event))
+        return max((record.at for record in said), default=0)
     if not spend.loop_of(row.settings.budget):
         return row.updated
     # A loop may fire in a conversation of the user's.
@@ -92,6 +96,10 @@ def _last_used(tx: Tx, row: SessionRow) -> float:
             return log.time_of(tx, row.id, end)
         end = (record.seq or 1) - 1
     return 0
+
+
+def _is_users(event: object) -> bool:
+    return isinstance(event, Message) and event.source == "user"
 
 
 async def busy(runtime: Runtime) -> list[SessionRow]:
