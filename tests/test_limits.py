@@ -15,7 +15,7 @@ from treadle.core.events import Message, Reply
 from treadle.core.grant import Action, Rules
 from treadle.core.mail import Say
 from treadle.external_agents import briefing
-from treadle.loops import definition, operations, schedule, triggers
+from treadle.loops import definition, operations, queue, schedule, triggers
 from treadle.loops.queue import new_firing
 from treadle.mcp import catalog, search_tool
 from treadle.models import sse
@@ -28,7 +28,7 @@ from treadle.sessions import steer
 from treadle.sessions.validation import MAX_TEXT_BYTES
 from treadle.settings import documents, trust, validation
 from treadle.settings.instructions import read_instructions
-from treadle.store import firings, mailbox
+from treadle.store import mailbox
 from treadle.teams import plans
 from treadle.testing import bash, call, say
 from treadle.tools import bash as bash_tool
@@ -169,8 +169,8 @@ CUTS = {
     "text in the terminal's history": (20_000, remembered),
     "schemas": (30_000, sent_as_schemas),
     "tool name": (64, lambda n: catalog.name_of("s", "x" * (n - 8)).endswith("xxxx")),
-    "rest of a failing loop": (86_400, lambda n: firings.rest_after(1000) >= n),
-    "first rest": (15 * 60, lambda n: firings.rest_after(3) >= n),
+    "rest of a failing loop": (86_400, lambda n: queue.rest_after(1000) >= n),
+    "first rest": (15 * 60, lambda n: queue.rest_after(3) >= n),
     "nesting": (100, nested),
     # The line is one node, and each of its commands three.
     "syntax": (5000 // 3, lambda n: not shell.parse("true\n" * n, "/").unclear),

@@ -19,9 +19,9 @@ from treadle.core import events as ev
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
 from treadle.daemon.discovery import address_of, token_of
-from treadle.loops import definition
+from treadle.loops import definition, tables
 from treadle.loops.schedule import Every
-from treadle.store import log, loops, mailbox, sessions
+from treadle.store import log, mailbox, sessions
 from treadle.store.database import Tx
 
 PATIENCE_SECONDS = 60
@@ -73,7 +73,7 @@ def _fill(tx: Tx, cwd: str, parked: int, timed: int) -> None:
             mailbox.notice(tx, mailbox.pending_ids(tx, id))
     for number in range(timed):
         loop = definition.Loop(name=f"l{number}", prompt="Look.", cwd=cwd, trigger=Every(DAY))
-        loops.add(tx, definition.row_for(loop, time.time()))
+        tables.add_loop(tx, definition.row_for(loop, time.time()))
 
 
 async def _metrics(home: Path) -> dict[str, float]:

@@ -8,10 +8,9 @@ from tests.fleet.rig import soon
 from tests.fleet.test_worker import reaches
 from tests.loops.conftest import outcomes_become
 from tests.runtime.test_budget import output_limit
-from treadle.loops import operations, queries
+from treadle.loops import operations, queries, tables
 from treadle.loops.definition import Loop
 from treadle.loops.schedule import Every
-from treadle.store import loops as loop_rows
 from treadle.testing import call, say
 
 pytestmark = pytest.mark.fleet
@@ -42,7 +41,7 @@ async def test_a_daily_budget_holds_across_workers(fleet, runtime, model):
 async def test_two_daemons_fire_each_loop_once(fleet, runtime, model):
     def make_due(tx):
         for name in names:
-            loop_rows.update(tx, name, due=time.time())
+            tables.update_loop(tx, name, due=time.time())
 
     names, cwd = ["north", "south", "east", "west"], str(fleet.project)
     options = {"model": model.name, "base_url": model.url, "mode": "full"}

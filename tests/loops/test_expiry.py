@@ -5,7 +5,8 @@ import pytest
 
 from treadle.cleanup import delete
 from treadle.cleanup.automatic import expire_loop_runs
-from treadle.store import firings, sessions
+from treadle.loops import tables
+from treadle.store import sessions
 from treadle.testing import call, say
 
 
@@ -28,7 +29,7 @@ async def test_old_runs_expire_unless_something_in_them_waits(runtime, add, fire
     left = await runtime.db.read(sessions.roots)
     assert {row.text for row in left} == {"unmerged", "found", "the latest"}
     assert not (runtime.home / "worktrees" / expired).exists()
-    assert len(await runtime.db.read(firings.history, "watch", 10)) == 4
+    assert len(await runtime.db.read(tables.latest_firings, "watch", 10)) == 4
     assert await runtime.db.read(lambda tx: tx.one("SELECT sum(requests) FROM spend")) == spent
 
 

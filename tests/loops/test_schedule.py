@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from treadle import UsageError
-from treadle.loops import queue, schedule
+from treadle.loops import queue, schedule, tables
 from treadle.loops.definition import Loop, row_for
 from treadle.loops.schedule import Cron, Every
-from treadle.store import firings, loops
 
 ZONE = "America/New_York"
 
@@ -41,12 +40,14 @@ async def test_a_month_with_downtime_accounts_for_every_time(runtime, start):
 
     def month(tx):
         for name, trigger in triggers.items():
-            loops.add(tx, row_for(Loop(name=name, prompt="p", cwd=".", trigger=trigger), at(start)))
+            tables.add_loop(
+                tx, row_for(Loop(name=name, prompt="p", cwd=".", trigger=trigger), at(start))
+            )
         for step in range(30 * 48):
             now = at(start) + step * 1800
-            for name in () if 23 * 48 <= step < 25 * 48 + 30 else loops.due_by(tx, now):
-                firings.end(tx, queue.fire_due(tx, name, now).id, "completed", "", now)
-        return [sorted(f.missed for f in firings.history(tx, name, 99)) for name in triggers]
+            for name in () if 23 * 48 <= step < 25 * 48 + 30 else tables.due_loops(tx, now):
+                queue.end_firing(tx, queue.fire_due(tx, name, now).id, "completed", "", now)
+        return [sorted(f.missed for f in tables.latest_firings(tx, name, 99)) for name in triggers]
 
     # The three times of the downtime make one firing, which records the two others.
     assert await runtime.db.write(month) == [[0] * 27 + [2]] * 3

@@ -11,12 +11,10 @@ from tests.undo.support import eventually
 from treadle import slash
 from treadle.app.wiring import open_runtime
 from treadle.inbox import items, notifications
-from treadle.loops import queries, queue, triggers
+from treadle.loops import queries, queue, tables, triggers
 from treadle.loops.definition import Loop, Mcp, Watch, Webhook
 from treadle.loops.schedule import At, parse_time
 from treadle.loops.scheduler import retry_at_caps
-from treadle.store import firings
-from treadle.store import loops as rows
 from treadle.testing import call, say
 
 
@@ -28,7 +26,7 @@ def signed(body, delivery, secret=b"secret"):
 async def test_two_daemons_catch_up_once_beside_a_broken_loop(runtime, model, add):
     await add("broken")
     await add()
-    await runtime.db.write(rows.update, "broken", definition=b"{")
+    await runtime.db.write(tables.update_loop, "broken", definition=b"{")
     model.script(say("done"))
     later = time.time() + 3.5 * 3600
     async with (
@@ -102,16 +100,18 @@ async def test_failed_notifications_raise_one_alert(runtime, model, add, fire, c
     assert "not delivered: exit status 1 no route" in alert.text
 
 
-async def test_the_scheduler_fires_a_single_time_once_and_announces(
+async def test_a_single_time_fires_once_and_its_finding_is_announced(
     runtime, model, add, configure, home
 ):
     configure('notify.command = "cat >> told"')
     at = parse_time("2h", None, time.time())
     await add(trigger=At(at))
     model.script(call("report", key="k", text="t"), say("done"))
-    async with firing(runtime, lambda: at + 1):
+    async with firing(runtime, lambda: at + 1), asyncio.TaskGroup() as tasks:
+        announcing = tasks.create_task(notifications.keep_announcing(runtime))
         await outcomes_become(runtime, "completed")
         await eventually((home / "told").exists)
+        announcing.cancel()
     assert (await queries.standing(runtime, "watch")).status == "done"
 
 
@@ -177,6 +177,6 @@ async def test_a_loops_queue_and_history(runtime, add):
         # A repeat is known for as long as the skipped firing is remembered.
         assert arrive(tx, 100, 30 * 86_400) is None
         assert arrive(tx, 100, 30 * 86_400 + 1) == "skipped"
-        assert len(firings.open_of(tx, "watch")) == 100
+        assert len(tables.open_firings(tx, "watch")) == 100
 
     await runtime.db.write(fill)

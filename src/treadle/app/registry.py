@@ -219,9 +219,9 @@ class Registry:
 
     def on_ending(self, tx: Tx, row: SessionRow) -> None:
         if spend.loop_of(row.settings.budget):
-            from treadle.store import firings
+            from treadle.loops import queue
 
-            firings.end_run(tx, row)
+            queue.end_run(tx, row)
         if row.kind == "team":
             from treadle.store import managed
 

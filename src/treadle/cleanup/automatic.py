@@ -8,9 +8,10 @@ from contextlib import suppress
 from treadle.cleanup import delete, gc
 from treadle.cleanup.feature import EVERY_SECONDS, mark_cleaned
 from treadle.core.errors import TreadleError
+from treadle.loops import tables
 from treadle.loops.definition import session_for
 from treadle.runtime.runtime import Runtime
-from treadle.store import findings, firings, jobs, mailbox, named_jobs, sessions, spend
+from treadle.store import findings, jobs, mailbox, named_jobs, sessions, spend
 from treadle.store.database import Tx
 
 # The runs that were cut off come first when the daemon starts.
@@ -23,7 +24,7 @@ async def clean_up_periodically(runtime: Runtime) -> None:
     """The daemon's chore."""
     await asyncio.sleep(FIRST_AFTER_SECONDS)
     while True:
-        expired = await expire_loop_runs(runtime, time.time() - firings.KEPT_SECONDS)
+        expired = await expire_loop_runs(runtime, time.time() - tables.KEPT_SECONDS)
         report = await gc.collect(runtime, gc.DEFAULT_DAYS * 24 * 3600)
         mark_cleaned(runtime.home)
         if expired or report.freed:

@@ -31,9 +31,10 @@ from treadle.core.errors import NotFound, SessionBusy, StoreError, UsageError
 from treadle.jobs.client import KEY
 from treadle.jobs.folder import sync
 from treadle.kernel.process import folder_in
+from treadle.loops import tables
 from treadle.loops.definition import loop_in
 from treadle.runtime.runtime import Runtime
-from treadle.store import findings, firings, jobs, log, loops, named_jobs, sessions, spend
+from treadle.store import findings, jobs, log, named_jobs, sessions, spend
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.undo import intervals
@@ -206,7 +207,7 @@ def _jobs_about(tx: Tx, runtime: Runtime, session: str) -> set[str]:
     items = [each.id for each in asked if isinstance(each, ev.Question)]
     items += (each.id for each in findings.select(tx, "WHERE session = ?", session))
     keys = {f"notify-{id}" for id in items}
-    for firing in firings.select(tx, "WHERE session = ?", session):
+    for firing in tables.select_firings(tx, "WHERE session = ?", session):
         keys.update(
             [firing.id], (job.name for job in runtime.keepers.folder.glob(f"{firing.id}-*"))
         )
@@ -226,7 +227,7 @@ def _refuse_if_in_use(
             f"session {root.id} is at work",
             f"Let it finish, or end it with `treadle stop {root.id}`.",
         )
-    for loop in loops.select(tx):
+    for loop in tables.select_loops(tx):
         with suppress(StoreError, msgspec.DecodeError):
             if (name := loop_in(loop).session) and _means(tx, name, root.id):
                 hint = f"Remove it first, with `treadle loop remove {loop.name}`."

@@ -19,8 +19,9 @@ from treadle.jobs.sandbox.session_resources import SessionResources
 from treadle.kernel import ANNOUNCED_INPUT, INPUT
 from treadle.kernel.feature import KERNEL
 from treadle.kernel.process import folder_in
+from treadle.loops.tables import unstarted_firings
 from treadle.runtime import restored_store
-from treadle.store import firings, jobs, log, milestones, named_jobs, sessions
+from treadle.store import jobs, log, milestones, named_jobs, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.undo import intervals
@@ -157,7 +158,7 @@ def find_needs(tx: Tx, keepers: Keepers, before: float) -> Needs:
     rows = sessions.select(tx, "WHERE kind != ? OR holder IS NOT NULL", sessions.CONSULT)
     open_jobs = jobs.all_open(tx)
     needs.keys.update(job.started.key for job in open_jobs)
-    needs.keys.update(firing.id for firing in firings.unstarted(tx))
+    needs.keys.update(firing.id for firing in unstarted_firings(tx))
     reasons = {row.root: _why(row) for row in reversed(rows) if can_go_on(row)}
     busy = {row.root for row in rows if row.held or not row.finished}
     busy.update(sessions.root_of(job.session) for job in open_jobs)

@@ -20,7 +20,8 @@ from treadle.daemon import supervisor
 from treadle.fleet.workflow import TASK_PATIENCE, Order, SessionWorkflow, named_queue
 from treadle.fleet.workspace import Workspace
 from treadle.runtime.runtime import Runtime
-from treadle.store import fleet, sessions
+from treadle.store import sessions
+from treadle.store.database import Tx
 from treadle.util.backoff import next_wait
 
 # A holder that dies commits nothing, so the store is also read when nothing has changed.
@@ -33,6 +34,8 @@ LAST_REPEAT_SECONDS = 60.0
 # A backlog waits in the store, where it delays no take-over.
 MAX_NEW_AT_ONCE = 4
 CALL_PATIENCE = timedelta(seconds=5)
+# A submitter takes the lease once, and gives it up.
+SUBMITTED_EPOCH = 2
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +54,7 @@ async def keep_relaying(runtime: Runtime, client: Client) -> None:
     while True:
         try:
             due = await runtime.db.read(supervisor.due, sessions.FLEET)
-            fresh = dict.fromkeys(await runtime.db.read(fleet.fresh) if due else ())
+            fresh = dict.fromkeys(await runtime.db.read(_fresh) if due else ())
             told = {
                 id: last
                 for id, last in told.items()
@@ -94,3 +97,14 @@ async def _tell(runtime: Runtime, client: Client, id: str) -> None:
         id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
         rpc_timeout=CALL_PATIENCE,
     )
+
+
+def _fresh(tx: Tx) -> list[str]:
+    """The sessions that nobody has held since they were submitted, the oldest first."""
+    rows = tx.all(
+        "SELECT id FROM sessions WHERE status IN ('running', 'queued') AND detached = ? "
+        "AND epoch <= ? ORDER BY created",
+        sessions.FLEET,
+        SUBMITTED_EPOCH,
+    )
+    return [id for (id,) in rows]

@@ -18,7 +18,7 @@ from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.lease import append
 from treadle.sessions.resume import take_up, wanting
-from treadle.store import alerts, fleet, log, sessions
+from treadle.store import alerts, log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
 from treadle.teams.task import KIND as TEAM
@@ -43,7 +43,7 @@ async def take(runtime: Runtime, id: str) -> Driver | None:
         if not workspace.is_in(runtime):
             if not workspace.home or await runtime.db.read(_can_move, row):
                 settings = await _cloned(runtime, row)
-            elif "stop" not in (await runtime.db.read(fleet.unread, id)).values():
+            elif "stop" not in (await runtime.db.read(unread_mail, id)).values():
                 reason = "it has worktrees on another machine, and waits for a worker there"
                 await runtime.db.write(sessions.set_obstacle, id, reason)
                 return None
@@ -71,7 +71,7 @@ async def _may_pass(runtime: Runtime, row: SessionRow, error: GitError) -> bool:
     said = runtime.place(None).clean_text(error.message)
     if not is_out_of_reach(error):
         return False
-    if "stop" in (await runtime.db.read(fleet.unread, row.id)).values():
+    if "stop" in (await runtime.db.read(unread_mail, row.id)).values():
         return False
     since = (await runtime.db.read(log.load, row.id)).notes.get(REMOTE_DOWN)
     now = outages.clock.now()
@@ -149,3 +149,14 @@ async def clear_away(runtime: Runtime, id: str) -> None:
         # It is gone in one step, so that nobody takes half of it for the workspace.
         doomed = folder.rename(folder.with_name(f"{folder.name}.gone"))
         await asyncio.to_thread(shutil.rmtree, doomed, ignore_errors=True)
+
+
+def unread_mail(tx: Tx, root: str) -> dict[int, str]:
+    """The type of each piece of mail that waits in a tree, by its id."""
+    return dict(
+        tx.all(
+            "SELECT mailbox.id, type FROM sessions JOIN mailbox ON session = sessions.id "
+            "WHERE root = ? AND state = 'pending'",
+            root,
+        )
+    )

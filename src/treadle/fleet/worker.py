@@ -20,18 +20,18 @@ from treadle.fleet.relay import keep_relaying
 from treadle.fleet.workflow import ACTIVITY, SessionWorkflow, begun_queue, home_queue, named_queue
 from treadle.fleet.workspace import Workspace
 from treadle.fleet.workspace_sync import Moving
-from treadle.inbox import notifications
+from treadle.inbox.notifications import keep_announcing
 from treadle.runtime.feature_hooks import FeatureHooks
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
-from treadle.store import fleet, sessions
+from treadle.store import sessions
+from treadle.store.database import Tx
 
 ADDRESS = "TREADLE_TEMPORAL"
 # With these variables, a session's commands could reach the server.
 WITHHELD = "TEMPORAL_"
 BEAT = timedelta(seconds=1)
 LOOK_SECONDS = 0.25
-ANNOUNCE_SECONDS = 5
 # A frozen worker swallows a task for each poll that it has open.
 ONE_POLL = PollerBehaviorSimpleMaximum(1)
 
@@ -65,7 +65,8 @@ async def work(
         for worker in workers:
             tasks.create_task(worker.run())
         relay = tasks.create_task(keep_relaying(runtime, client))
-        announcing = tasks.create_task(_keep_announcing(runtime))
+        # A fleet need not have a daemon, and its alerts must reach somebody all the same.
+        announcing = tasks.create_task(keep_announcing(runtime))
         logger.info("working", extra={"queues": list(queues), "home": str(runtime.home)})
         await ended.wait()
         logger.info("draining")
@@ -157,11 +158,11 @@ class Driving:
         A child may take an answer just as its root parks, which leaves no mail to wake the tree.
         """
         runtime = self._runtime
-        taken = await runtime.db.read(fleet.answers_taken_below, id)
+        taken = await runtime.db.read(_answers_taken_below, id)
         while True:
             if self._draining.is_set():
                 return False
-            mail = list(await runtime.db.read(fleet.unread, id))
+            mail = list(await runtime.db.read(takeover.unread_mail, id))
             with suppress(SessionBusy):
                 driver = await takeover.take(runtime, id)
                 break
@@ -183,17 +184,7 @@ class Driving:
         if not self._draining.is_set():
             await runtime.db.write(supervisor.record_done, id, mail)
         await takeover.clear_away(runtime, id)
-        return status == "waiting" and taken < await runtime.db.read(fleet.answers_taken_below, id)
-
-
-async def _keep_announcing(runtime: Runtime) -> None:
-    """A fleet need not have a daemon, and its alerts must reach somebody all the same."""
-    while True:
-        try:
-            await notifications.announce(runtime)
-        except (TreadleError, OSError) as error:
-            logger.warning("cannot notify", extra={"reason": str(error)})
-        await asyncio.sleep(ANNOUNCE_SECONDS)
+        return status == "waiting" and taken < await runtime.db.read(_answers_taken_below, id)
 
 
 async def _hand_over(runtime: Runtime) -> None:
@@ -216,3 +207,13 @@ def _has_effects(state: State) -> bool:
     return any(call.call.id not in unknown for call in calls) or any(
         job.kind == "command" and not job.service for job in jobs
     )
+
+
+def _answers_taken_below(tx: Tx, root: str) -> int:
+    """How many answers the root's descendants have taken from their mailboxes."""
+    (count,) = tx.one(
+        "SELECT count(*) FROM sessions JOIN mailbox ON session = sessions.id "
+        "WHERE root = ? AND session != root AND type = 'answer' AND state = 'delivered'",
+        root,
+    )
+    return int(count)

@@ -8,7 +8,7 @@ from treadle.core.errors import NotFound, SessionBusy, Settled, StoreError, Usag
 from treadle.core.events import Message
 from treadle.core.keys import Survives, surviving
 from treadle.core.mail import Say
-from treadle.loops import briefing
+from treadle.loops import briefing, findings, tables
 from treadle.loops.definition import Loop, loop_in
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
@@ -16,9 +16,9 @@ from treadle.sessions import start, steer
 from treadle.sessions.caller import Supplies
 from treadle.sessions.resume import resume as resume_session
 from treadle.settings import options as opt
-from treadle.store import alerts, findings, firings, loops, mailbox, questions, sessions
+from treadle.store import alerts, mailbox, questions, sessions
 from treadle.store.database import Tx
-from treadle.store.findings import Finding
+from treadle.store.findings import Finding, State, select
 from treadle.store.questions import Asked
 
 MAX_REASON_CHARS = 2000
@@ -60,7 +60,7 @@ async def items(runtime: Runtime) -> list[Item]:
 
 
 def open_items(tx: Tx) -> list[Item]:
-    found = findings.select(tx, "WHERE state = 'open' ORDER BY kind, at")
+    found = select(tx, "WHERE state = 'open' ORDER BY kind, at")
     return [*(_asked(tx, each) for each in questions.all_open(tx)), *map(_found, found)]
 
 
@@ -89,7 +89,7 @@ def _found(finding: Finding) -> Item:
 def _lookup(tx: Tx, typed: str) -> Asked | Finding:
     """Any unique beginning of an id will do."""
     prefix = typed.encode(errors="replace").decode().strip().lower()
-    found = findings.select(tx, "WHERE substr(id, 1, ?) = ?", len(prefix), prefix)
+    found = select(tx, "WHERE substr(id, 1, ?) = ?", len(prefix), prefix)
     matches: list[Asked | Finding] = [each for each in found if each.state == "open"]
     if prefix.startswith("q"):
         matches += [each for each in questions.all_open(tx) if each.question.id.startswith(prefix)]
@@ -139,7 +139,7 @@ async def dismiss(runtime: Runtime, id: str, reason: str = "") -> Item:
     return await runtime.db.write(work)
 
 
-def _settle(tx: Tx, finding: Finding, state: findings.State, reason: str) -> None:
+def _settle(tx: Tx, finding: Finding, state: State, reason: str) -> None:
     if not findings.settle(tx, finding.id, state, reason):
         raise Settled(f"{finding.id} has just been settled by somebody else")
 
@@ -205,6 +205,6 @@ async def claim(
 def _context(tx: Tx, id: str) -> tuple[Finding, Loop | None, str]:
     finding, loop = _finding(tx, id), None
     with suppress(UsageError, StoreError):
-        loop = loop_in(loops.find(tx, finding.loop))
-    firing = firings.get(tx, finding.firing)
+        loop = loop_in(tables.find_loop(tx, finding.loop))
+    firing = tables.get_firing(tx, finding.firing)
     return finding, loop, firing.text if firing else ""

@@ -7,11 +7,12 @@ from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.text import dollars, one_line
 from treadle.inbox.items import Item, open_items
+from treadle.loops import tables
 from treadle.loops.queries import Fired, fired
 from treadle.loops.schedule import iso
 from treadle.runtime.outages import WAITING
 from treadle.runtime.runtime import Runtime
-from treadle.store import findings, firings, milestones, questions, sessions
+from treadle.store import findings, milestones, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 
@@ -92,7 +93,9 @@ async def report(runtime: Runtime, since: float) -> Report:
 
 def _report(tx: Tx, since: float) -> Report:
     entries: defaultdict[str, list[Entry]] = defaultdict(list)
-    fires = [fired(tx, each) for each in firings.select(tx, "WHERE at >= ? ORDER BY at", since)]
+    fires = [
+        fired(tx, each) for each in tables.select_firings(tx, "WHERE at >= ? ORDER BY at", since)
+    ]
     earlier = _earlier_runs(fires)
     clauses = "WHERE parent IS NULL AND kind != ? AND (updated >= ? OR obstacle IS NOT NULL)"
     for row in sessions.select(tx, clauses, sessions.CONSULT, since):

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from treadle.core.text import one_line
+from treadle.loops import tables
 from treadle.loops.definition import Loop
 from treadle.loops.schedule import iso
-from treadle.store import findings, loops
+from treadle.loops.tables import Firing
+from treadle.store import findings
 from treadle.store.database import Tx
 from treadle.store.findings import Finding
-from treadle.store.firings import Firing
 
 # A run is told of this many open findings, and as many dismissed ones.
 MAX_RECALLED = 30
@@ -31,7 +32,7 @@ def as_data(what: str, text: str) -> str:
 def for_run(tx: Tx, loop: Loop, firing: Firing, checked: str) -> str:
     """`checked` is what the pre-check printed."""
     missed = f" It stands in for {firing.missed} missed before it." if firing.missed else ""
-    row = loops.get(tx, loop.name)
+    row = tables.get_loop(tx, loop.name)
     parts = [
         loop.prompt,
         f"[The loop {loop.name} fired at {iso(firing.at, loop.trigger)}.{missed}]",

@@ -10,12 +10,11 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.core.errors import TreadleError
-from treadle.loops import schedule
+from treadle.loops import queue, schedule, tables
 from treadle.loops.definition import loop_in
 from treadle.loops.schedule import Cron, Every
-from treadle.store import firings, loops
+from treadle.loops.tables import LoopRow
 from treadle.store.database import Tx
-from treadle.store.loops import LoopRow
 
 # A step back of less than this is waited out.
 JUMP_SECONDS = 60.0
@@ -23,12 +22,12 @@ JUMP_SECONDS = 60.0
 
 def follow_clock(tx: Tx, now: float) -> None:
     """One transaction. It changes nothing unless a stored time is one that cannot have come."""
-    for firing in firings.select(tx, "WHERE at > ?", now + JUMP_SECONDS):
+    for firing in tables.select_firings(tx, "WHERE at > ?", now + JUMP_SECONDS):
         # The latest firing is found by this time.
-        firings.update(tx, firing.id, at=now - 1, ended=firing.ended and now - 1)
-    for row in loops.select(tx):
-        if row.rests_until > (rested := now + firings.rest_after(row.failures)) + JUMP_SECONDS:
-            loops.update(tx, row.name, rests_until=rested)
+        tables.update_firing(tx, firing.id, at=now - 1, ended=firing.ended and now - 1)
+    for row in tables.select_loops(tx):
+        if row.rests_until > (rested := now + queue.rest_after(row.failures)) + JUMP_SECONDS:
+            tables.update_loop(tx, row.name, rests_until=rested)
         with suppress(TreadleError):
             _reschedule(tx, row, now)
 
@@ -42,6 +41,6 @@ def _reschedule(tx: Tx, row: LoopRow, now: float) -> None:
         back = math.ceil((trigger.start - now) / trigger.seconds) * trigger.seconds
         trigger = replace(trigger, start=trigger.start - back)
         definition = msgspec.json.encode(replace(loop, trigger=trigger))
-        loops.update(tx, row.name, definition=definition, edited=now)
+        tables.update_loop(tx, row.name, definition=definition, edited=now)
     if row.due > (schedule.following(trigger, now + JUMP_SECONDS) or math.inf):
-        loops.update(tx, row.name, due=schedule.following(trigger, now))
+        tables.update_loop(tx, row.name, due=schedule.following(trigger, now))

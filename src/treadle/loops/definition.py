@@ -15,8 +15,8 @@ from treadle.core.grant import Ceiling, Names, Rules
 from treadle.loops import Duty, schedule
 from treadle.loops.recipes.plan import MODULE
 from treadle.loops.schedule import At, Cron, Every
+from treadle.loops.tables import LoopRow
 from treadle.settings.options import Dollars, seconds_in
-from treadle.store.loops import LoopRow
 from treadle.workspace.globs import Glob
 
 NAME = re.compile(r"[a-z0-9_][a-z0-9._-]{0,47}")

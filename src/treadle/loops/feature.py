@@ -9,14 +9,13 @@ from typing import Any
 from treadle.core import events as ev
 from treadle.core.text import one_line
 from treadle.goals.judge import judge
-from treadle.loops import FIRING, Duty, briefing, commands
+from treadle.loops import FIRING, Duty, briefing, commands, findings, queue
 from treadle.loops.cleanup import Tidying
 from treadle.loops.definition import publishes, session_for
 from treadle.loops.tools import Note, Report
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.store import findings, firings
-from treadle.store.findings import Finding
+from treadle.store.findings import Check, Finding
 from treadle.tools.base import Tool
 from treadle.worktrees.feature import worktree_of
 
@@ -54,7 +53,7 @@ class LoopRun(Feature):
             text = session.place.clean_text(f"the condition does not hold: {verdict.findings}")
             await session.commit(
                 ev.Closing("stopped", text),
-                also=lambda tx: firings.end(tx, duty.firing, "quiet", text, time.time()),
+                also=lambda tx: queue.end_firing(tx, duty.firing, "quiet", text, time.time()),
             )
         else:
             text = f"the condition could not be examined: {verdict.findings}"
@@ -78,7 +77,7 @@ class LoopRun(Feature):
         name = f"verify.{finding.id}.{int(finding.updated * 1000):x}"
         verdict = await judge(session, session.cwd, task, name)
         dropped = verdict.outcome == "rejected"
-        checked: findings.Check = "verified" if verdict.passed else "" if dropped else "unverified"
+        checked: Check = "verified" if verdict.passed else "" if dropped else "unverified"
         record = partial(
             findings.record_check,
             id=finding.id,

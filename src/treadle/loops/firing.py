@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from treadle.core.errors import SessionBusy, Settled, TreadleError
 from treadle.core.events import Message
 from treadle.core.grant import RunSettings
-from treadle.loops import FIRING, Duty, briefing, commands
+from treadle.loops import FIRING, Duty, briefing, commands, findings, queue, tables
 from treadle.loops.definition import Loop, acts, loop_in, session_for
 from treadle.loops.recipes.plan import FORGE_FILES, FORGE_VARIABLES
+from treadle.loops.tables import Firing, Outcome
 from treadle.runtime import outages
 from treadle.runtime.concurrency import Signal
 from treadle.runtime.driver import Driver
@@ -24,9 +25,9 @@ from treadle.sessions.steer import HOLDER_SECONDS
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
 from treadle.settings.home import check_room
-from treadle.store import findings, firings, loops, sessions
+from treadle.store import sessions
 from treadle.store.database import Tx
-from treadle.store.firings import Firing, Outcome
+from treadle.store.findings import latest, new_alert
 from treadle.teams import operations
 
 OFFLINE = "offline"
@@ -49,13 +50,13 @@ async def _end(runtime: Runtime, firing: Firing, outcome: Outcome, text: str) ->
         _resolve_offline(tx, firing)
         if outcome == "failed" and _is_unique(tx, firing):
             _alert(tx, firing, "failed", f"The loop {firing.loop} could not start a run: {text}")
-        firings.end(tx, firing.id, outcome, text, time.time())
+        queue.end_firing(tx, firing.id, outcome, text, time.time())
 
     await runtime.db.write(end)
 
 
 async def _advance(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:
-    loop = loop_in(await runtime.db.read(loops.find, firing.loop))
+    loop = loop_in(await runtime.db.read(tables.find_loop, firing.loop))
     supplies = supplies._replace(loop=loop.name)
     await _give_way(runtime, loop)
     checked = await _pre_check(runtime, loop, firing, supplies)
@@ -102,31 +103,25 @@ async def _pre_check(
     if checked.outcome != "yes" and (lacking := unmatched - place.models.secret_names):
         await runtime.db.write(_report_lacking, firing, ", ".join(sorted(lacking)))
     elif not unmatched or checked.outcome == "yes":
-        await runtime.db.write(_resolve_lacking, firing)
+        await runtime.db.write(findings.resolve_alert, firing.loop, LACKING)
     return checked
 
 
 def _report_lacking(tx: Tx, firing: Firing, names: str) -> None:
     """A check that says no for want of a token would keep its loop quiet for good."""
-    before, now = findings.latest(tx, firing.loop, LACKING), time.time()
+    before = latest(tx, firing.loop, LACKING)
     if before is None or before.state == "resolved":
         text = (
             f"The pre-check of the loop {firing.loop} runs without {names}: the daemon does not "
             "have what the loop was added with. Restart the daemon from a shell that has, or add "
             "the loop again."
         )
-        about = (firing.loop, LACKING, text, names, "", firing.id, None, now, now)
-        findings.file(tx, findings.Finding(findings.new_id(), "alert", *about))
-
-
-def _resolve_lacking(tx: Tx, firing: Firing) -> None:
-    if alert := findings.latest(tx, firing.loop, LACKING):
-        findings.settle(tx, alert.id, "resolved", "")
+        findings.file(tx, replace(new_alert(firing.loop, LACKING, text, names), firing=firing.id))
 
 
 def _is_unique(tx: Tx, firing: Firing) -> bool:
     """Whether the firing is still wanted, and is an event's or the last of its schedule."""
-    row, now = loops.get(tx, firing.loop), firings.get(tx, firing.id)
+    row, now = tables.get_loop(tx, firing.loop), tables.get_firing(tx, firing.id)
     if not (row and now and now.ended is None):
         return False
     return firing.cause in ("webhook", "mcp") or (firing.cause == "schedule" and row.due is None)
@@ -134,16 +129,14 @@ def _is_unique(tx: Tx, firing: Firing) -> bool:
 
 def _alert(tx: Tx, firing: Firing, cause: str, text: str) -> None:
     """Its evidence is what came with the event, so a session that claims it has that."""
-    key, now = f"{cause} {firing.id[:8]}", time.time()
-    if findings.latest(tx, firing.loop, key) is None:
-        about = (firing.loop, key, text[: firings.MAX_TEXT_CHARS], firing.data, "")
-        alert = findings.Finding(findings.new_id(), "alert", *about, firing.id, None, now, now)
-        findings.file(tx, alert)
+    key = f"{cause} {firing.id[:8]}"
+    if latest(tx, firing.loop, key) is None:
+        alert = new_alert(firing.loop, key, text[: queue.MAX_TEXT_CHARS], firing.data)
+        findings.file(tx, replace(alert, firing=firing.id))
 
 
 def _resolve_offline(tx: Tx, firing: Firing) -> None:
-    if alert := findings.latest(tx, firing.loop, f"{OFFLINE} {firing.id[:8]}"):
-        findings.settle(tx, alert.id, "resolved", "")
+    findings.resolve_alert(tx, firing.loop, f"{OFFLINE} {firing.id[:8]}")
 
 
 async def _give_way(runtime: Runtime, loop: Loop) -> None:
@@ -166,19 +159,19 @@ async def _start(
     text = await runtime.db.read(briefing.for_run, loop, firing, checked)
 
     def record(tx: Tx) -> None:
-        now = firings.get(tx, firing.id)
+        now = tables.get_firing(tx, firing.id)
         if now is None or now.outcome != "checking":
             raise Settled(f"the firing of {loop.name} was called off")
         if loop.session and _in_use(tx, id):
             raise SessionBusy(f"session {id} is in use")
-        firings.update(tx, firing.id, outcome="running", session=id, data="")
+        tables.update_firing(tx, firing.id, outcome="running", session=id, data="")
         _resolve_offline(tx, firing)
 
     options = opt.given(loop.options, f"the loop {loop.name}")
     cwd = None if loop.session else Path(loop.cwd)
     run = await start.draft(runtime, Message(text), id, cwd, options, supplies)
     title, settings = f"{loop.name}: {loop.prompt}", _settings(run.settings, loop, firing)
-    run = run._replace(kind=firings.KIND, title=title, settings=settings, base=loop.start)
+    run = run._replace(kind=tables.SESSION_KIND, title=title, settings=settings, base=loop.start)
     if loop.team:
         run = await operations.as_task(runtime, run)
     return await start.begin(runtime, run, also=record)

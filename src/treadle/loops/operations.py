@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
 from treadle.core.grant import Limits
-from treadle.loops import definition
+from treadle.loops import definition, queue, tables
 from treadle.loops.definition import Loop, Mcp, loop_in, times_of
+from treadle.loops.tables import LoopRow
 from treadle.runtime import budget
 from treadle.runtime import variables as environment
 from treadle.runtime.cost_caps import cost_notice
@@ -20,9 +21,8 @@ from treadle.sessions.caller import Supplies
 from treadle.sessions.settings import FLEET, settings_for
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
-from treadle.store import firings, loops, sessions
+from treadle.store import sessions
 from treadle.store.database import Tx
-from treadle.store.loops import LoopRow
 
 
 class SandboxUndecided(UsageError):
@@ -44,7 +44,7 @@ async def add(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) ->
     record = replace(await variables.captured(place), loop=loop.name)
 
     def work(tx: Tx) -> None:
-        loops.add(tx, _first_row(loop))
+        tables.add_loop(tx, _first_row(loop))
         environment.save(environment.path_of_loop(runtime.home, loop.name), record)
 
     if record.fingerprints:
@@ -60,11 +60,11 @@ async def edit(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) -
     loop = await validated(runtime, loop, supplies)
 
     def work(tx: Tx) -> None:
-        before = loops.find(tx, loop.name)
+        before = tables.find_loop(tx, loop.name)
         if loop_in(before).trigger == loop.trigger:
-            loops.redefine(tx, replace(definition.row_for(loop, time.time()), due=before.due))
+            tables.redefine_loop(tx, replace(definition.row_for(loop, time.time()), due=before.due))
         else:
-            loops.redefine(tx, _first_row(loop))
+            tables.redefine_loop(tx, _first_row(loop))
 
     await runtime.db.write(work)
     return loop
@@ -119,21 +119,25 @@ async def loop_notice(runtime: Runtime, loop: Loop, env: Mapping[str, str] | Non
 
 
 async def definition_of(runtime: Runtime, name: str) -> Loop:
-    return loop_in(await runtime.db.read(loops.find, name))
+    return loop_in(await runtime.db.read(tables.find_loop, name))
 
 
 async def pause(runtime: Runtime, name: str) -> None:
     """A run that has begun goes on."""
-    await runtime.db.write(lambda tx: loops.update(tx, loops.find(tx, name).name, paused=1))
+    await runtime.db.write(
+        lambda tx: tables.update_loop(tx, tables.find_loop(tx, name).name, paused=1)
+    )
 
 
 async def resume(runtime: Runtime, name: str) -> None:
     """Also ends a back-off. Recurring times that came during a pause are not made up for."""
 
     def work(tx: Tx) -> None:
-        row = loops.find(tx, name)
+        row = tables.find_loop(tx, name)
         later = definition.row_for(loop_in(row), time.time()).due if row.paused else None
-        loops.update(tx, row.name, paused=0, failures=0, rests_until=0.0, due=later or row.due)
+        tables.update_loop(
+            tx, row.name, paused=0, failures=0, rests_until=0.0, due=later or row.due
+        )
 
     await runtime.db.write(work)
 
@@ -142,11 +146,11 @@ async def remove(runtime: Runtime, name: str) -> None:
     """A run that has begun goes on, and findings stay in the inbox."""
 
     def work(tx: Tx) -> None:
-        row = loops.find(tx, name)
-        for firing in firings.open_of(tx, row.name):
+        row = tables.find_loop(tx, name)
+        for firing in tables.open_firings(tx, row.name):
             if firing.outcome != "running":
-                firings.end(tx, firing.id, "skipped", "the loop was removed", time.time())
-        loops.delete(tx, row.name)
+                queue.end_firing(tx, firing.id, "skipped", "the loop was removed", time.time())
+        tables.delete_loop(tx, row.name)
         environment.path_of_loop(runtime.home, row.name).unlink(missing_ok=True)
 
     await runtime.db.write(work)

@@ -50,13 +50,12 @@ class Propose(Tool[ProposalArguments]):
         return Action(self.name, f"{summary}\n{loop.prompt}")
 
     async def run(self, args: ProposalArguments, intent: Intent, context: Context) -> Outcome:
-        from treadle.loops import definition
-        from treadle.store import loops
+        from treadle.loops import definition, tables
 
         loop = await self._loop(args)
 
         def add(tx: Tx) -> None:
-            loops.add(tx, definition.row_for(loop, time.time()))
+            tables.add_loop(tx, definition.row_for(loop, time.time()))
             if kept := self._session.place.environment:
                 path = variables.path_of_loop(self._session.runtime.home, loop.name)
                 variables.save(path, replace(kept.record, loop=loop.name))
@@ -74,8 +73,7 @@ class Propose(Tool[ProposalArguments]):
 
     async def _loop(self, args: ProposalArguments) -> "Loop":
         """It has the session's own grant, and no commands of its own, which have no sandbox."""
-        from treadle.loops import definition
-        from treadle.store import loops
+        from treadle.loops import definition, tables
 
         session, settings = self._session, self._session.state.settings
         grant = settings.grant
@@ -99,7 +97,7 @@ class Propose(Tool[ProposalArguments]):
             loop = definition.checked(proposed)
         except UsageError as error:
             raise ToolError(str(error)) from None
-        if await session.runtime.db.read(loops.get, loop.name):
+        if await session.runtime.db.read(tables.get_loop, loop.name):
             raise ToolError(f"There is a loop {loop.name} already. Choose another name.")
         return loop
 

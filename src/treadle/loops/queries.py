@@ -9,14 +9,13 @@ from msgspec.structs import asdict, replace
 from treadle.core.content import Value
 from treadle.core.errors import StoreError
 from treadle.core.text import dollars, one_line
-from treadle.loops import schedule
+from treadle.loops import schedule, tables
 from treadle.loops.definition import Loop, Webhook, loop_in, times_of
 from treadle.loops.operations import definition_of
+from treadle.loops.tables import Firing, LoopRow
 from treadle.runtime.runtime import Runtime
-from treadle.store import firings, loops, sessions, spend
+from treadle.store import sessions, spend
 from treadle.store.database import Tx
-from treadle.store.firings import Firing
-from treadle.store.loops import LoopRow
 
 MAX_TIMES = 1000
 HIDDEN = "(hidden)"
@@ -70,15 +69,15 @@ class Standing(Value, frozen=True):
 
 
 async def listed(runtime: Runtime) -> list[Standing]:
-    return await runtime.db.read(lambda tx: [_standing(tx, row) for row in loops.select(tx)])
+    return await runtime.db.read(lambda tx: [_standing(tx, row) for row in tables.select_loops(tx)])
 
 
 async def standing(runtime: Runtime, name: str) -> Standing:
-    return await runtime.db.read(lambda tx: _standing(tx, loops.find(tx, name)))
+    return await runtime.db.read(lambda tx: _standing(tx, tables.find_loop(tx, name)))
 
 
 def _standing(tx: Tx, row: LoopRow) -> Standing:
-    last = next((fired(tx, each) for each in firings.history(tx, row.name, 1)), None)
+    last = next((fired(tx, each) for each in tables.latest_firings(tx, row.name, 1)), None)
     past = (row.failures, row.notes, last)
     try:
         loop = loop_in(row)
@@ -105,7 +104,10 @@ async def history(runtime: Runtime, name: str, limit: int = 20) -> list[Fired]:
     """Newest first."""
 
     def work(tx: Tx) -> list[Fired]:
-        return [fired(tx, each) for each in firings.history(tx, loops.find(tx, name).name, limit)]
+        return [
+            fired(tx, each)
+            for each in tables.latest_firings(tx, tables.find_loop(tx, name).name, limit)
+        ]
 
     return await runtime.db.read(work)
 

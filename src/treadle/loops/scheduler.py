@@ -1,4 +1,4 @@
-"""The daemon's part in loops: firing them, listening for their events, and announcing items."""
+"""The daemon's part in loops: firing them on time, and watching for their events."""
 
 import asyncio
 import logging
@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from treadle.core.errors import StoreError, TreadleError
-from treadle.inbox import notifications
-from treadle.loops import clock_jumps, queue, watchers
+from treadle.loops import clock_jumps, queue, tables, watchers
 from treadle.loops.definition import Loop, Watch, loop_in
 from treadle.loops.firing import see_to_run
+from treadle.loops.queue import FIRST_REST_SECONDS
+from treadle.loops.tables import Firing
 from treadle.runtime.cost_caps import CAPS
 from treadle.runtime.questions import RETRY
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import variables
 from treadle.sessions.caller import Supplies
 from treadle.sessions.validation import working_directory
-from treadle.store import firings, loops, questions, spend
+from treadle.store import questions, spend
 from treadle.store.database import Tx
-from treadle.store.firings import FIRST_REST_SECONDS, Firing
 
 # Timers stand still while a machine sleeps, and a runner that dies commits nothing.
 LONGEST_SLEEP_SECONDS = 20.0
@@ -51,11 +51,10 @@ class Scheduler:
         self._day = ""
         # What the clock last showed. It may have gone back while no daemon ran.
         self._latest = math.inf
-        self._announcer: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
         self._tasks.create_task(self._relay())
-        duties = (self._fire, self._listen, self._begin_day, self._announce)
+        duties = (self._fire, self._listen, self._begin_day)
         while True:
             self._changed.clear()
             wake = None
@@ -63,7 +62,7 @@ class Scheduler:
             for duty in duties:
                 await _logged(duty())
             with suppress(StoreError):
-                wake = await self._db.read(loops.next_change, began)
+                wake = await self._db.read(tables.next_change, began)
             await asyncio.sleep(SHORTEST_SLEEP_SECONDS)
             left = LONGEST_SLEEP_SECONDS if wake is None else wake - self._clock()
             with suppress(TimeoutError):
@@ -84,7 +83,7 @@ class Scheduler:
             await db.write(clock_jumps.follow_clock, now)
             self._latest = now
         self._latest = max(self._latest, now)
-        due = await db.read(loops.due_by, now)
+        due = await db.read(tables.due_loops, now)
         await asyncio.gather(*(_logged(db.write(queue.fire_due, name, now)) for name in due))
         for waiting in await db.read(queue.ready, now):
             self._tasks.create_task(_logged(self._take(waiting.loop, now)))
@@ -105,16 +104,16 @@ class Scheduler:
                 await asyncio.sleep(RETRY_SECONDS)
         except asyncio.CancelledError:
             with suppress(StoreError):
-                await self._db.write(lambda tx: firings.update(tx, firing.id, holder=None))
+                await self._db.write(lambda tx: tables.update_firing(tx, firing.id, holder=None))
             raise
 
     async def _listen(self) -> None:
-        if (edits := await self._db.read(loops.listeners)) == self._edits:
+        if (edits := await self._db.read(tables.watching_loops)) == self._edits:
             return
         self._edits, runtime = edits, self._runtime
         wanted: dict[Hashable, Callable[[], Coroutine[Any, Any, None]]] = {}
         watching = []
-        for row in await self._db.read(loops.select, "WHERE listens = 1 AND paused = 0"):
+        for row in await self._db.read(tables.select_loops, "WHERE listens = 1 AND paused = 0"):
             try:
                 working_directory((loop := loop_in(row)).cwd)
             except TreadleError as error:
@@ -146,16 +145,6 @@ class Scheduler:
         for name in names:
             firing = queue.new_firing(name, "listening", repr(now), now)
             await self._db.write(queue.record_failure, firing, reason)
-
-    async def _announce(self) -> None:
-        """In a task of its own, so that a slow delivery holds up no loop."""
-
-        async def announce() -> None:
-            if await notifications.announce(self._runtime):
-                self._changed.set()
-
-        if self._announcer is None or self._announcer.done():
-            self._announcer = self._tasks.create_task(_logged(announce()))
 
     async def _begin_day(self) -> None:
         if (today := spend.today()) != self._day:

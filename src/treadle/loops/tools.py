@@ -9,11 +9,10 @@ from treadle.core.errors import ToolError
 from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.core.text import one_line
-from treadle.loops import Duty
+from treadle.loops import Duty, findings, tables
 from treadle.runtime.feature import DutyTool
 from treadle.runtime.session import Session
-from treadle.store import findings, loops
-from treadle.store.findings import Finding
+from treadle.store.findings import Finding, latest, new_id
 from treadle.tools.base import Context, Outcome
 from treadle.tools.schema import Arguments
 
@@ -49,7 +48,9 @@ class Note(LoopTool[NoteArguments]):
 
     async def run(self, args: NoteArguments, intent: Intent, context: Context) -> Outcome:
         notes = self._fit("notes", args.text, MAX_NOTES_CHARS)
-        return Outcome("Saved.", also=lambda tx: loops.update(tx, self._duty.loop, notes=notes))
+        return Outcome(
+            "Saved.", also=lambda tx: tables.update_loop(tx, self._duty.loop, notes=notes)
+        )
 
 
 class ReportArguments(Arguments):
@@ -73,7 +74,7 @@ class Report(LoopTool[ReportArguments]):
         filed = {each.key for each in await db.read(findings.of_firing, report.firing)}
         if len(filed | {report.key}) > MAX_FINDINGS_A_RUN:
             raise ToolError(f"A run files {MAX_FINDINGS_A_RUN} findings at most. Note the rest.")
-        before = await db.read(findings.latest, report.loop, report.key)
+        before = await db.read(latest, report.loop, report.key)
         fate = findings.fate(before, report)
         said = "Filed." if fate == "new" else "Updated the open finding."
         if before and fate == "known":
@@ -88,7 +89,7 @@ class Report(LoopTool[ReportArguments]):
         if not (key and text):
             raise ToolError("A finding needs a key and a text. Nothing was stored.")
         return Finding(
-            id=findings.new_id(),
+            id=new_id(),
             kind="finding",
             loop=duty.loop,
             key=key,

@@ -9,17 +9,16 @@ from typing import Literal
 from msgspec.structs import replace
 
 from treadle.core.errors import SessionBusy, UsageError
-from treadle.loops import queue
+from treadle.loops import queue, tables
 from treadle.loops.definition import Loop, Webhook, loop_in
 from treadle.loops.firing import see_to_run
 from treadle.loops.queries import Fired, fired
+from treadle.loops.tables import Firing
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.caller import Supplies
 from treadle.sessions.validation import new_id
-from treadle.store import firings, loops
 from treadle.store.database import Tx
-from treadle.store.firings import Firing
 
 MAX_WEBHOOK_BYTES = 1_000_000
 SIGNATURE_HEADER = "x-hub-signature-256"
@@ -35,21 +34,23 @@ async def run_now(runtime: Runtime, name: str, supplies: Supplies | None = None)
     holder, home = runtime.db.holder, runtime.keepers.home
 
     def take(tx: Tx) -> Firing:
-        row, now = loops.find(tx, name), time.time()
-        for begun in firings.open_of(tx, row.name):
+        row, now = tables.find_loop(tx, name), time.time()
+        for begun in tables.open_firings(tx, row.name):
             if begun.outcome == "checking" and not tx.alive(begun.holder):
-                firings.update(tx, begun.id, holder=holder)
+                tables.update_firing(tx, begun.id, holder=holder)
                 return begun
             if begun.outcome != "queued":
                 raise _busy(begun)
         firing = queue.new_firing(row.name, "manual", new_id(), now)
-        firings.add(tx, firing := replace(firing, outcome="checking", holder=holder, home=home))
+        tables.add_firing(
+            tx, firing := replace(firing, outcome="checking", holder=holder, home=home)
+        )
         return firing
 
     firing = await runtime.db.write(take)
     driver = await see_to_run(runtime, firing, supplies or Supplies())
     return driver or await runtime.db.read(
-        lambda tx: fired(tx, firings.get(tx, firing.id) or firing)
+        lambda tx: fired(tx, tables.get_firing(tx, firing.id) or firing)
     )
 
 
@@ -69,7 +70,7 @@ async def fire_webhook(
     if len(body) > MAX_WEBHOOK_BYTES:
         raise UsageError(f"the body is over {MAX_WEBHOOK_BYTES:,} bytes")
     said = {header.lower(): value.strip() for header, value in headers.items()}
-    row = await runtime.db.read(loops.get, name)
+    row = await runtime.db.read(tables.get_loop, name)
     loop = loop_in(row) if row else None
     if not (loop and _is_signed(loop, body, said.get(SIGNATURE_HEADER, ""))):
         hint = "X-Hub-Signature-256 is sha256= and the body's HMAC under the loop's secret."

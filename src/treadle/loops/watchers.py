@@ -13,10 +13,10 @@ import msgspec
 from treadle.core.errors import UsageError
 from treadle.loops import queue
 from treadle.loops.definition import Loop, Mcp, Watch
+from treadle.loops.tables import Cause
 from treadle.mcp.catalog import Notification
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
-from treadle.store.firings import Cause
 from treadle.workspace.globs import Glob
 
 # Changes make one firing until the files have been still for this long.

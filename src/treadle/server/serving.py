@@ -15,6 +15,7 @@ from treadle.core.errors import UsageError
 from treadle.daemon.discovery import Address, published
 from treadle.daemon.log_file import keep_rotating
 from treadle.daemon.supervisor import Waker
+from treadle.inbox.notifications import keep_announcing
 from treadle.loops.scheduler import keep_firing
 from treadle.runtime.runtime import Runtime
 from treadle.server.application import application
@@ -42,6 +43,7 @@ async def serving(
     chores: list[Callable[[], Awaitable[object]]] = [
         waker.keep_waking,
         partial(keep_firing, runtime),
+        partial(keep_announcing, runtime),
         partial(keep_chatting, runtime),
         partial(clean_up_periodically, runtime),
         partial(keep_rotating, runtime.home),

@@ -3,8 +3,9 @@
 An alert is a finding that belongs to no loop. It goes by itself once its cause has.
 """
 
-import time
 from typing import Literal
+
+from msgspec.structs import replace
 
 from treadle.core.events import RunEnded, RunStarted
 from treadle.core.history import shortened
@@ -24,13 +25,13 @@ def key_of(row: sessions.SessionRow, cause: Cause) -> str:
 
 def file(tx: Tx, id: str, cause: Cause, text: str) -> None:
     """Files one alert for each run and cause. If it was dismissed, it stays so until resolved."""
-    row, now = sessions.find(tx, id), time.time()
+    row = sessions.find(tx, id)
     key = key_of(row, cause)
     before = findings.latest(tx, NO_LOOP, key)
     if before is None or before.state == "resolved":
         text = shortened(text, MAX_TEXT_CHARS).replace("\0", "")
-        about = (NO_LOOP, key, text, "", row.settings.project, "", id, now, now)
-        findings.file(tx, findings.Finding(findings.new_id(), "alert", *about))
+        alert = findings.new_alert(NO_LOOP, key, text)
+        findings.insert(tx, replace(alert, cwd=row.settings.project, session=id))
 
 
 def resolve(tx: Tx, id: str, cause: Cause | None = None) -> None:

@@ -9,7 +9,7 @@ import msgspec
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.text import dollars
-from treadle.loops import definition, operations, schedule
+from treadle.loops import definition, operations, schedule, tables
 from treadle.loops.definition import Loop
 from treadle.loops.recipes import build_loop, catalog
 from treadle.loops.recipes.catalog import Recipe as Recipe
@@ -19,7 +19,6 @@ from treadle.sessions.caller import Supplies
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
 from treadle.settings.validation import suggestion
-from treadle.store import loops as stored
 
 
 class Listing(Value, frozen=True):
@@ -102,7 +101,7 @@ async def add(runtime: Runtime, wish: Wish, digest: str, supplies: Supplies | No
     now = await preview(runtime, wish, supplies)
     if now.digest != digest:
         raise UsageError("the recipe is no longer what was previewed", "Look at it again.")
-    before = await runtime.db.read(stored.get, now.loop.name)
+    before = await runtime.db.read(tables.get_loop, now.loop.name)
     store = operations.edit if before and wish.replace else operations.add
     return await store(runtime, now.loop, supplies)
 
