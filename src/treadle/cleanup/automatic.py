@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 async def clean_up_periodically(runtime: Runtime) -> None:
-    """The daemon's chore."""
+    """Expires the runs of loops and collects garbage, for as long as the daemon lives."""
     await asyncio.sleep(FIRST_AFTER_SECONDS)
     while True:
         expired = await expire_loop_runs(runtime, time.time() - tables.KEPT_SECONDS)

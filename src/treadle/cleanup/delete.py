@@ -70,7 +70,7 @@ class Deleted(Value, frozen=True):
 
 
 async def plan(runtime: Runtime, session: str) -> Plan:
-    """Changes nothing. Raises `UsageError` if the session may not be deleted."""
+    """Works out what would go, and changes nothing. Raises `UsageError` if it may not go."""
     rows, found, undoing = await runtime.db.read(_survey, runtime, session)
     held = [Worktree.named(runtime.home, name) for name in found.worktrees]
     unmerged = await asyncio.to_thread(lambda: [said for each in held if (said := _unmerged(each))])
@@ -78,7 +78,7 @@ async def plan(runtime: Runtime, session: str) -> Plan:
 
 
 async def delete(runtime: Runtime, planned: Plan, *, expired: bool = False) -> Deleted:
-    """One that has `expired` leaves its settled findings, and to `gc` what it may share."""
+    """Carries out a plan. An `expired` session leaves settled findings, and shared files to `gc`."""
     found = planned.traces
     if expired:
         found = replace(found, thorough=False)
@@ -185,7 +185,7 @@ def _survey(
 
 
 def _possible_stores(tx: Tx, home: Path, row: SessionRow) -> set[Path]:
-    """Those of every folder that it has worked in. A move leaves a store that no log names."""
+    """Finds the snapshot stores of all its folders. A move leaves one that no log names."""
     changes = session_files.own_events(tx, row.id, ["run_started", "settings_changed"])
     logged = (each for each in changes if isinstance(each, ev.RunStarted | ev.SettingsChanged))
     folders = {Path(row.settings.cwd), *(Path(each.settings.cwd) for each in logged)}
@@ -194,7 +194,7 @@ def _possible_stores(tx: Tx, home: Path, row: SessionRow) -> set[Path]:
 
 
 def _worktrees(home: Path, rows: Sequence[SessionRow]) -> list[Worktree]:
-    """A child's comes before the one that it was made from. A worker's clone has an @."""
+    """Finds its worktrees, a child's before its origin. A worker's clone has an @."""
     own = worktree_for(home, rows[0].id).folder
     others = own.parent.glob(f"{glob.escape(own.name)}[+@]*")
     folders = sorted([*others, own], key=lambda folder: -len(folder.name))
@@ -202,7 +202,7 @@ def _worktrees(home: Path, rows: Sequence[SessionRow]) -> list[Worktree]:
 
 
 def _jobs_about(tx: Tx, runtime: Runtime, session: str) -> set[str]:
-    """The pre-checks that led to its runs, and the notifications that told of them."""
+    """Finds the keys of the pre-checks that led to its runs, and of their notifications."""
     asked = session_files.own_events(tx, session, ["question"])
     items = [each.id for each in asked if isinstance(each, ev.Question)]
     items += (each.id for each in findings.select(tx, "WHERE session = ?", session))
@@ -247,7 +247,7 @@ def _means(tx: Tx, name: str, id: str) -> bool:
 
 
 def _runs_a_command(tx: Tx, runtime: Runtime, rows: Sequence[SessionRow]) -> bool:
-    """A kernel between two runs is not at work, nor is a sandbox's holder."""
+    """Whether a command of theirs runs. An idle kernel or a sandbox's holder is none."""
     keys = {job.started.key for job in jobs.under(tx, rows[0].id) if job.outcome is None}
     for row in (row for row in rows if not row.finished):
         keys |= session_files.job_keys(tx, runtime.keepers, row)
@@ -256,7 +256,7 @@ def _runs_a_command(tx: Tx, runtime: Runtime, rows: Sequence[SessionRow]) -> boo
 
 
 def _is_damaged(tx: Tx, rows: Sequence[SessionRow]) -> bool:
-    """Nothing can stop a damaged session, so deleting it ends its commands."""
+    """Whether a log cannot be read. Nothing can stop such a session, so deleting ends its jobs."""
     try:
         for row in rows:
             log.load(tx, row.id)

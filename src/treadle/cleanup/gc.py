@@ -1,6 +1,6 @@
 """Frees what is old and that nothing needs. A session's log is never among it.
 
-Whatever needs no room comes first, and a step that fails holds up no other.
+Whatever needs no disk space comes first, and one failure holds up nothing else.
 """
 
 import asyncio
@@ -83,7 +83,7 @@ class Collection:
         self._jobs = _old_jobs(keepers, self.before)
 
     def free_files(self, needed: Needs) -> None:
-        """All that takes no write to the store."""
+        """Frees all that takes no write to the store."""
         self._free_jobs(needed)
         self._free_folders(needed)
         self._free_snapshots(needed)
@@ -157,7 +157,7 @@ class Collection:
 
 
 async def collect(runtime: Runtime, older_than: float, dry_run: bool = False) -> Report:
-    """`older_than` is in seconds."""
+    """Frees what has been unused for `older_than` seconds."""
     collection = await asyncio.to_thread(Collection, runtime.keepers, older_than, dry_run)
     report, before = collection.report, collection.before
     needed = await runtime.db.read(session_files.find_needs, runtime.keepers, before)
@@ -176,7 +176,7 @@ async def collect(runtime: Runtime, older_than: float, dry_run: bool = False) ->
 
 
 def collect_without_room(home: Path, older_than: float, dry_run: bool) -> Report:
-    """For a disk so full that the store cannot be opened."""
+    """Frees files on a disk so full that the store cannot be opened."""
     keepers = Keepers(home / "jobs")
     collection = Collection(keepers, older_than, dry_run)
     with without_room.view(home) as tx:
@@ -186,7 +186,7 @@ def collect_without_room(home: Path, older_than: float, dry_run: bool) -> Report
 
 
 def _old_jobs(keepers: Keepers, before: float) -> dict[str, tuple[float, int]]:
-    """For each job's key, when it last wrote and how many bytes it holds."""
+    """Returns, for each old job's key, when it last wrote and how many bytes it holds."""
     found = {}
     for folder in keepers.folder.glob("[!.]*"):
         with suppress(OSError):

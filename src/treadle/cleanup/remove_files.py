@@ -27,7 +27,7 @@ HISTORY_FILE = "history.jsonl"
 
 
 class SessionFiles(Value, frozen=True):
-    """Apart from the sessions' ids and what was typed, these are names in the home's folders."""
+    """All that a session left in the home. Apart from ids and typed text, these are file names."""
 
     # The root first, and when it was created.
     sessions: list[str]
@@ -48,7 +48,7 @@ class SessionFiles(Value, frozen=True):
 
 
 def typed_in(home: Path, messages: Collection[str]) -> list[str]:
-    """The entries of the terminal's history that became one of these messages."""
+    """Finds the entries of the terminal's history that became one of these messages."""
 
     def became(entry: str, message: str) -> bool:
         # A mention adds its file after the text, and a shell command is quoted in a notice.
@@ -64,7 +64,7 @@ def typed_in(home: Path, messages: Collection[str]) -> list[str]:
 
 
 def is_on_its_branch(worktree: Worktree) -> bool:
-    """Commits on any other are in no branch that a merge has looked at."""
+    """Whether the worktree is on its own branch, the only one that a merge has looked at."""
     with suppress(GitError, OSError), worktree.git() as git:
         return current_branch(git) == worktree.branch
     return not worktree.path.exists()
@@ -73,7 +73,7 @@ def is_on_its_branch(worktree: Worktree) -> bool:
 async def remove_session_files(
     runtime: Runtime, found: SessionFiles, *, id_is_taken: bool = False
 ) -> None:
-    """With `id_is_taken`, whatever is named after the id is a newer session's."""
+    """Stops its jobs and removes its files. With `id_is_taken`, a newer session has its id."""
     keepers, home = runtime.keepers, runtime.home.resolve()
     ids = [] if id_is_taken else found.sessions
     sandboxes = [session_files.sandbox_folder(keepers, id) for id in ids]
@@ -150,7 +150,7 @@ async def _remove_shared(runtime: Runtime, found: SessionFiles) -> None:
 
 
 def _stores_in_use(tx: Tx, home: Path) -> tuple[set[Path], set[Path]]:
-    """Those that a log names, and those to which a runner may be adding."""
+    """Finds the snapshot stores that a log names, and those to which a runner may be adding."""
     named, written = set[Path](), set[Path]()
     for row in sessions.select(tx, ""):
         named.update(store.path for store in intervals.named_by(tx, home, row.id))

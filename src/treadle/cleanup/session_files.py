@@ -1,4 +1,4 @@
-"""What a session has in the home, as far as its log can still be read."""
+"""Finds what sessions have in the home, by their logs, and which of it they still need."""
 
 import os
 import re
@@ -43,7 +43,7 @@ def keys_in(note: object) -> set[str]:
 
 
 def own_events(tx: Tx, session: str, types: Iterable[str]) -> list[ev.Event]:
-    """What a fork has copied belongs to its origin."""
+    """Reads a session's events, without those that a fork has copied from its origin."""
     found: list[ev.Event] = []
     for record in milestones.select(tx, session, ("forked", *types), ()):
         if isinstance(record.event, ev.Forked):
@@ -65,7 +65,7 @@ def job_keys(tx: Tx, keepers: Keepers, row: SessionRow) -> set[str]:
 
 
 def kernel_key(tx: Tx, session: str) -> str | None:
-    """That of its latest kernel."""
+    """Returns the job key of its latest kernel."""
     notes = [record.event for record in milestones.select(tx, session, (), [KERNEL])]
     return next(iter(keys_in(getattr(notes[-1], "value", None))), None) if notes else None
 
@@ -89,7 +89,7 @@ def sandbox_folder(keepers: Keepers, session: str) -> Path:
 
 
 def holder_keys(sandbox: Path) -> Iterator[str]:
-    """The jobs that hold a session's network and its cache layers."""
+    """Yields the keys of the jobs that hold a session's network and its cache layers."""
     # Commands write the temporary folder, so a link there is theirs.
     layers = (link for link in sandbox.glob(f"*/{POINTER}") if link.parent.name != "tmp")
     for link in (sandbox / "holder", *layers):
@@ -115,6 +115,8 @@ def remove_path(path: Path) -> None:
 @dataclass
 class Needs:
     # The keys of jobs.
+    """What the sessions of a home still rely on, however old it is."""
+
     keys: set[str] = field(default_factory=set)
     # When the earliest unfinished run began. No log names its hooks' jobs.
     since: float = float("inf")
@@ -130,7 +132,7 @@ class Needs:
     damaged: dict[str, str] = field(default_factory=dict)
 
     def keep_snapshots(self, tx: Tx, home: Path, session: str) -> bool:
-        """Whether it has any."""
+        """Adds a session's snapshots, and returns whether it has any."""
         named = intervals.named_by(tx, home, session).values()
         for each in named:
             self.snapshots |= each.snapshots
@@ -153,7 +155,7 @@ def has_unfinished_undo(tx: Tx, row: SessionRow) -> bool:
 
 
 def find_needs(tx: Tx, keepers: Keepers, before: float) -> Needs:
-    """A session that was used since `before` keeps its belongings too. With 0, each keeps all."""
+    """Finds what must stay, also of any session used since `before`. With 0, each keeps all."""
     needs = Needs()
     rows = sessions.select(tx, "WHERE kind != ? OR holder IS NOT NULL", sessions.CONSULT)
     open_jobs = jobs.all_open(tx)
@@ -229,6 +231,6 @@ def _add_state(tx: Tx, needs: Needs, row: SessionRow) -> None:
 
 
 def _began(tx: Tx, row: SessionRow) -> float:
-    """A run that goes on after a provider's failure relies on the one before it."""
+    """Returns when the run began, or the session if it goes on after a provider's failure."""
     first = log.read(tx, row.id, row.run_seq - 1, 1)
     return first[0].at if first and not getattr(first[0].event, "continues", 0) else row.created

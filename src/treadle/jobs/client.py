@@ -1,4 +1,4 @@
-"""A runner's way to the jobs of one home."""
+"""A runner's client for the jobs of one home: it reserves keys, and gives the `Job` for each."""
 
 import os
 import re
@@ -16,7 +16,7 @@ KEY = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 
 
 class Keepers:
-    """It holds two descriptors and one helper process, whatever the number of jobs."""
+    """The jobs of one home. It holds two descriptors and one helper process, however many."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
@@ -60,7 +60,7 @@ class Keepers:
         return None
 
     def reserve(self) -> str:
-        """The key of a new job, which may start. It is for the log."""
+        """Returns the key of a new job, which may start once the log has the key."""
         key = os.urandom(16).hex()
         self.job(key).reserve()
         return key

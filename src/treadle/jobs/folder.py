@@ -1,7 +1,12 @@
-"""A job's folder, which is also its claim.
+"""A job's folder, which is also its claim, and its ticket, which proves that it has never run.
 
 A claimant fills a draft folder and renames it to the job's key. Only one rename can win, and the
 winner's locks are held before anyone can see them.
+
+A missing claim proves nothing, since its folder may have been removed, or put back from an older
+copy. So a ticket is made before the job is recorded anywhere, and the claim uses it up before the
+command starts. A link beside the ticket holds its change time, which no copy can have. A ticket
+needs no sync: one that is lost only costs a question.
 """
 
 import fcntl
@@ -28,7 +33,7 @@ SEAL = ".seal-"
 
 
 def claim(folder: str, furnish: Callable[[str], None]) -> bool:
-    """Whether the caller won. `furnish` fills the draft, whose path it is given."""
+    """Tries to claim the job, and says whether it won. `furnish` fills the draft at a path."""
     # A power cut can leave a claim empty, and a rename would replace an empty folder.
     if os.path.exists(folder):
         return False
@@ -82,7 +87,7 @@ def is_locked(path: str) -> bool:
 
 
 def write_fifo(path: str, data: bytes) -> int:
-    """How much the FIFO took, without waiting. Raises `OSError` if nobody has it open."""
+    """Writes without waiting, and returns how much. Raises `OSError` if nobody has it open."""
     descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
     try:
         return os.write(descriptor, data)
@@ -93,7 +98,7 @@ def write_fifo(path: str, data: bytes) -> int:
 
 
 def write_status(folder: str, how: str, code: int | None, leftovers: bool, detail: str) -> None:
-    """One line, which counts only once it is whole."""
+    """Writes the command's ending as one line, which counts only once it is whole."""
     line = f"{how}\t{'' if code is None else code}\t{leftovers:d}\t{' '.join(detail.split())}\n"
     write_room(folder, line.encode(errors="replace"))
     os.rename(f"{folder}/{ROOM}", f"{folder}/{STATUS}")
@@ -106,7 +111,7 @@ def write_room(folder: str, content: bytes) -> None:
 
 
 def read_status(folder: str) -> dict[str, object]:
-    """The fields of an `Exit`, or none of them."""
+    """Reads the fields of an `Exit`, or none of them."""
     with suppress(FileNotFoundError, ValueError), open(f"{folder}/{STATUS}", "rb") as file:
         line, _ = file.read().decode().split("\n")
         how, code, leftovers, detail = line.split("\t")

@@ -61,6 +61,8 @@ class Exit(Value, frozen=True):
 
 
 class JobState(Value, frozen=True):
+    """What the disk says about a job."""
+
     claimed: bool = False
     # The keeper's lock is held.
     alive: bool = False
@@ -72,12 +74,12 @@ class JobState(Value, frozen=True):
 
     @property
     def gone(self) -> bool:
-        """Nothing of the job runs."""
+        """Whether nothing of the job runs."""
         return not (self.alive or self.held)
 
 
 def settle(job: JobState) -> Literal["collect", "watch", "ask", "start"]:
-    """What a call, new or resumed, does about its command."""
+    """Decides what a call, new or resumed, does about its command."""
     if job.exit is not None:
         return "collect"
     if not job.gone:
@@ -119,7 +121,7 @@ class Job:
         return JobState(True, alive, held, ending)
 
     def reserve(self) -> None:
-        """Call it before the key is recorded anywhere, and never for one that has been."""
+        """Issues the job's ticket. Call it before the key is recorded anywhere, never after."""
         try:
             if not self._claimed():
                 files.issue_ticket(self._folder)
@@ -127,7 +129,7 @@ class Job:
             raise self._unwritable(error) from None
 
     def damage(self) -> str:
-        """Words for whoever reads the output, if it is not as the command wrote it."""
+        """Returns a remark for the output's reader, if it is not as the command wrote it."""
         found = output.damage(self._folder)
         return found and f"(the command ran, but the record of its output is damaged: {found})"
 
@@ -139,7 +141,7 @@ class Job:
             return 0
 
     async def start(self, launch: Launch) -> None:
-        """Returns once the job is claimed, by anyone. Its `Exit` tells of a failure to start.
+        """Asks for a keeper, and waits for anyone's claim. Its `Exit` tells of a failure.
 
         For a key that an earlier runner may have had, `settle` must have said "start".
         """
@@ -163,7 +165,7 @@ class Job:
         files.use_up_ticket(self._folder)
 
     async def wait(self, show: Callable[[str], None] | None = None) -> Exit | None:
-        """The command's ending, or None if it is lost: nothing runs, and nothing says how it went.
+        """Waits for the ending. None says that it is lost: nothing runs, and there is no status.
 
         `show` gets the output as it comes. Cancelling this leaves the command running.
         """
@@ -180,7 +182,7 @@ class Job:
                 await listener.change()
 
     def with_damage(self, ending: Exit | None) -> Exit | None:
-        """The ending, with any damage to the output among its details."""
+        """Adds any damage to the output to the ending's details."""
         if ending and (damage := self.damage()):
             return replace(ending, detail=f"{ending.detail} {damage}".strip())
         return ending
@@ -192,7 +194,7 @@ class Job:
                 await listener.change()
 
     async def wait_printed(self, text: str) -> bool:
-        """True once the output has held `text`, and False if the job is gone without it."""
+        """Waits until the output has held `text`. Returns False if the job is gone without it."""
         wanted, searched, overlap = text.encode(), 0, b""
         with self._bell.listen(self.key) as listener:
             while True:
@@ -247,13 +249,13 @@ class Job:
             )
 
     def read(self, offset: int, max_bytes: int) -> Chunk:
-        """The output from `offset` on, as valid text."""
+        """Reads the output from `offset` on, as valid text."""
         finished = self._output_is_whole()
         start, data = output.read(self._folder, offset, max_bytes + 1)
         return _decode(start, data[:max_bytes], final=finished and len(data) <= max_bytes)
 
     def tail(self, max_bytes: int, after: int = 0) -> Chunk:
-        """The end of the output, as valid text, from no earlier than the offset `after`."""
+        """Reads the end of the output, as valid text, from no earlier than the offset `after`."""
         finished = self._output_is_whole()
         start, data = output.read(self._folder, -max_bytes, max_bytes)
         cut = max(after - start, 0)
@@ -304,6 +306,6 @@ class Job:
 
 
 def _decode(start: int, data: bytes, final: bool) -> Chunk:
-    """Unless `final`, a character that is not whole yet is left for the next read."""
+    """Decodes output. Unless `final`, a character that is not whole is left for the next read."""
     text, used = codecs.utf_8_decode(data, "replace", final)
     return Chunk(text.replace("\0", "\ufffd"), start, start + used)

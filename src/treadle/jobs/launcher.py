@@ -1,4 +1,4 @@
-"""A runner's end of the fork helper."""
+"""Starts the fork helper, and sends it a runner's requests for keepers."""
 
 import asyncio
 import marshal

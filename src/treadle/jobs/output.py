@@ -70,7 +70,7 @@ class Writer:
 
 
 def damage(folder: str) -> str:
-    """What has happened to the output that the command had written at its ending, if anything."""
+    """Says what has happened to the output since the command's ending, if anything."""
     try:
         written, size, checksum = map(int, os.readlink(f"{folder}/{OUTPUT_SUM}").split())
     except (OSError, ValueError):
@@ -92,7 +92,7 @@ def damage(folder: str) -> str:
 
 
 def read(folder: str, offset: int, max_bytes: int) -> tuple[int, bytes]:
-    """The first unbroken stretch that is kept from `offset` on, after the offset where it starts.
+    """Reads the first unbroken stretch that is kept from `offset` on. Returns its start too.
 
     A negative offset counts from the end.
     """

@@ -37,7 +37,7 @@ class Bell:
 
     @contextmanager
     def listen(self, key: str) -> Iterator[Listener]:
-        """Enter before looking at the job, or a change between the two goes unheard."""
+        """Listens for a job's changes. Enter before looking at the job, or one can go unheard."""
         if self._descriptor is None:
             # On a full disk there is no bell, and the recheck alone finds each change.
             with suppress(OSError):

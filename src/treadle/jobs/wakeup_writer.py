@@ -1,4 +1,4 @@
-"""How a keeper tells every runner of the home that its job has changed. `bell` is the other end."""
+"""Tells every runner of the home that a job has changed. `wakeup_reader` is the other end."""
 
 import errno
 import os
@@ -12,7 +12,7 @@ MAX_LINE = 500
 
 
 def ring(folder: str, failure: str = "") -> None:
-    """Never waits or fails. `failure` says why the job could not be claimed."""
+    """Wakes the runners, and never waits or fails. `failure` says why there is no claim."""
     jobs, key = os.path.split(folder)
     line = " ".join([key, *failure.split()]).encode(errors="replace")[:MAX_LINE] + b"\n"
     with suppress(OSError):

@@ -1,1 +1,1 @@
-"""The user's files: finding, reading, comparing and durably changing them."""
+"""The user's files: reading, searching and changing them, and their snapshots and worktrees."""

@@ -54,7 +54,7 @@ def _lines(old: list[str], new: list[str]) -> Iterator[str]:
 
 
 def _next_agreement(old: list[str], new: list[str], i: int, j: int) -> tuple[int, int]:
-    """The nearest positions from which the sides agree for a while, or else their ends."""
+    """Finds the nearest positions from which the sides agree for a while, or else their ends."""
     in_old: dict[tuple[str, ...], int] = {}
     in_new: dict[tuple[str, ...], int] = {}
     for step in range(MAX_HUNK_LINES):

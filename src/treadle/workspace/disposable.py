@@ -1,4 +1,4 @@
-"""Which folders hold caches, build products or installed dependencies, and so nobody's work.
+"""Tells which folders hold caches, build products or dependencies, and so nobody's work.
 
 A name or a marker is only half of the evidence. Git must also ignore the folder, and track nothing
 in it.
@@ -47,7 +47,7 @@ WITHOUT_TESTS = frozenset({"node_modules", "venv", "build", "dist"})
 
 
 def is_disposable(name: str, holds: Collection[str], *, in_venv: bool) -> bool:
-    """Beyond doubt, by a folder's name and the names in it."""
+    """Whether a folder is disposable beyond doubt, by its name and the names in it."""
     if VENV_MARKER in holds:
         return VENV_ENTRIES.issuperset(holds)
     # The other folders are small, and could be the user's.
@@ -57,7 +57,7 @@ def is_disposable(name: str, holds: Collection[str], *, in_venv: bool) -> bool:
 
 
 def is_likely_built(name: str, beside: Collection[str]) -> bool:
-    """Such a folder is kept while that is cheap, and left to the build when it is not."""
+    """Whether it looks like a build's output, which is kept only while that is cheap."""
     return name in BUILD_FOLDERS and not MANIFESTS.isdisjoint(beside)
 
 
@@ -77,7 +77,11 @@ def is_cache(entry: Path) -> bool:
 
 
 def remove_stale_bytecode(directory: Path) -> None:
-    """Removes the bytecode that is no newer than its source."""
+    """Removes the bytecode that is no newer than its source.
+
+    Python trusts its bytecode while a source keeps its size and its time in whole seconds. So after
+    a quick edit of the same length, a check would run the code as it was.
+    """
     for folder, folders, files in os.walk(directory):
         folders[:] = [name for name in folders if name not in NOT_SOURCE]
         for name in files if os.path.basename(folder) == BYTECODE else ():

@@ -1,4 +1,12 @@
-"""Finding and reading files. Every path but the one given to `resolve` is already resolved."""
+"""Resolves paths, reads files, and saves one so that neither a crash nor a full disk loses it.
+
+Every path but the one given to `resolve` is already resolved.
+
+New content is written beside the file, synced and renamed over it. Where a rename would change
+more than the content (other hard links, an owner that we cannot give, a mount), the file is
+overwritten in place, with a backup beside it meanwhile. Both scratch names derive from the
+caller's key, so whoever recovers from a crash can find them.
+"""
 
 import errno
 import os
@@ -20,7 +28,7 @@ IRREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.EBUSY)
 
 
 def resolve(cwd: Path, path: str) -> str:
-    """The absolute path, with `~` expanded and links followed. It need not exist."""
+    """Makes a path absolute, with `~` expanded and links followed. It need not exist."""
     try:
         resolved = os.path.realpath(os.path.join(cwd, os.path.expanduser(path)))
         resolved.encode()
@@ -39,7 +47,7 @@ def explained(verb: str, path: str) -> Iterator[None]:
 
 
 def inspect(path: str) -> os.stat_result:
-    """The status of a regular file. Anything else is refused unopened, since opening can block."""
+    """Returns a regular file's status. Anything else is refused unopened, as opening can block."""
     status = os.lstat(path)
     if stat.S_ISDIR(status.st_mode):
         raise ToolError(f"{path} is a directory. List it with ls, or name a file in it.")
@@ -49,7 +57,7 @@ def inspect(path: str) -> os.stat_result:
 
 
 def opener(path: str, flags: int) -> int:
-    """For `open`: a link or pipe that just took the file's place is not followed or awaited."""
+    """Opens a file for `open`, without following a link or waiting at a pipe."""
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
 
 
@@ -59,7 +67,7 @@ def contents(path: str) -> bytes:
 
 
 def load(path: str) -> bytes | None:
-    """The whole of a file that is to be changed, or None if there is none."""
+    """Reads the whole of a file that is to be changed. Returns None if there is none."""
     try:
         status = inspect(path)
     except FileNotFoundError:
@@ -81,7 +89,7 @@ def version(data: bytes | None) -> str | None:
 
 
 def check_writable(path: str) -> None:
-    """A rename ignores the file's mode, and so does root, but the mode says what the user wants."""
+    """Refuses a read-only file. A rename and root ignore its mode, but the user means it."""
     if not (os.stat(path).st_mode & 0o222 and os.access(path, os.W_OK)):
         raise ToolError(f"{path} is read-only.")
 

@@ -1,4 +1,4 @@
-"""Lists a workspace again at the cost of one `lstat` for each folder that has not changed."""
+"""Notices changes to folders cheaply: one `lstat` for each folder that has not changed."""
 
 import fcntl
 import os
@@ -30,7 +30,7 @@ _remembered: dict[str, Listing] = {}
 
 
 def stamp_of(status: os.stat_result) -> str:
-    """Differs after any change. Empty while it is too early to be sure of that."""
+    """Returns a text that differs after any change, or "" while it is too early to be sure."""
     changed = status.st_ctime_ns
     if abs(time.time_ns() - changed) < (TICK_NS if changed % 1_000_000_000 else COARSE_TICK_NS):
         return ""
@@ -42,7 +42,7 @@ def names_in(joined: str) -> list[str]:
 
 
 def listing_of(path: str, known: Listing | None = None) -> Listing:
-    """`known` itself, if it still holds. Raises `OSError` for anything but a readable folder."""
+    """Lists a readable folder, or raises `OSError`. Returns `known` itself if it still holds."""
     status = os.lstat(path)
     if not stat.S_ISDIR(status.st_mode):
         raise NotADirectoryError(path)
@@ -62,7 +62,7 @@ def listing_of(path: str, known: Listing | None = None) -> Listing:
 
 
 def files_only_in(these: Mapping[str, Listing], others: Mapping[str, Listing]) -> list[str]:
-    """Both are by folder, and a folder's name is empty or ends in "/"."""
+    """Lists the files that `others` lack. Both are by folder, which is "" or ends in "/"."""
     found = []
     for folder, listing in these.items():
         other = others[folder].files if folder in others else ""
@@ -73,7 +73,10 @@ def files_only_in(these: Mapping[str, Listing], others: Mapping[str, Listing]) -
 
 
 def folder_identity(folder: str) -> str | None:
-    """It outlasts a rename, a restart and any change to the content. None if there is no folder."""
+    """Returns a text that tells a folder from another that has taken its name.
+
+    It outlasts a rename, a restart and any change to the content. None says there is no folder.
+    """
     try:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except (FileNotFoundError, NotADirectoryError):

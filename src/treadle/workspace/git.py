@@ -1,4 +1,4 @@
-"""Running git for our own ends: with no prompt and no hook."""
+"""Runs git, with no prompt, hook or other program that a config names, and asks it questions."""
 
 import hashlib
 import os
@@ -96,7 +96,7 @@ class Git(Struct, frozen=True):
     def fields(
         self, *args: str, input: bytes = b"", ok: Sequence[int] = (0,), seconds: float | None = None
     ) -> list[str]:
-        """The output of a command that was given `-z`."""
+        """Runs a command that was given `-z`, and splits its output."""
         output = self.run(*args, input=input, ok=ok, seconds=seconds).stdout
         return os.fsdecode(output).split("\0")[:-1]
 
@@ -105,12 +105,12 @@ class Git(Struct, frozen=True):
 
 
 def nul_joined(fields: Iterable[str]) -> bytes:
-    """The input of a command that was given `-z`."""
+    """Builds the input of a command that was given `-z`."""
     return os.fsencode("".join(f"{each}\0" for each in fields))
 
 
 def tree_changes(git: Git, old: str, new: str) -> dict[str, tuple[Blob | None, Blob | None]]:
-    """What each path that differs is in the two trees or commits."""
+    """Compares two trees or commits. Returns what each path that differs is in both."""
     fields = git.fields("diff-tree", "-z", "-r", "--no-renames", old, new)
     changes = {}
     for line, path in zip(fields[::2], fields[1::2], strict=True):
@@ -121,7 +121,7 @@ def tree_changes(git: Git, old: str, new: str) -> dict[str, tuple[Blob | None, B
 
 
 def edited_tree(git: Git, tree: str | None, edits: Mapping[str, Blob | None]) -> str:
-    """The id of that tree, or of an empty one, with these files put in or taken out."""
+    """Writes that tree, or an empty one, with files put in or taken out, and returns its id."""
     with tempfile.TemporaryDirectory() as scratch:
         git = git.with_env(GIT_INDEX_FILE=f"{scratch}/index")
         git.run("read-tree", tree or "--empty")
@@ -137,6 +137,7 @@ def checkout_of(folder: Path) -> Path | None:
 
 
 def open_checkout(top: Path, *locks: int, seconds: float | None = None) -> Git:
+    """Returns a `Git` with the user's settings, but with none of the programs that they name."""
     git = Git(top, {"GIT_OPTIONAL_LOCKS": "0"}, locks=locks)
     config = {"user.useConfigOnly": "true"}
     keys = git.fields("config", "-z", "--list", "--name-only", seconds=seconds)
@@ -163,7 +164,7 @@ def current_branch(git: Git) -> str | None:
 
 
 def uncommitted_paths(git: Git) -> list[str]:
-    """A repository within is listed as a folder, with "/" at its end."""
+    """Lists what is not committed. A repository within is a folder, with "/" at its end."""
     options = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=dirty")
     return [line[3:] for line in git.fields("status", *options)]
 
@@ -197,7 +198,7 @@ def notice_every_file(git: Git) -> None:
 
 
 def list_checkouts(git: Git) -> list[Path]:
-    """Every checkout of the repository, this one included."""
+    """Lists every checkout of the repository, this one included."""
     found = [git.folder]
     for entry in git.text("worktree", "list", "--porcelain", "-z").split("\0\0"):
         path, *facts = entry.split("\0")
@@ -214,7 +215,7 @@ def operation_in_progress(git: Git) -> bool:
 
 
 def filtered_paths(git: Git, paths: Collection[str]) -> set[str]:
-    """Those that only a program such as git-lfs can convert between the disk and a commit."""
+    """Picks the paths that only a program such as git-lfs can convert for a commit."""
     names = {key.rpartition(".")[0] for key in git.config if key.startswith("filter.")}
     if not names:
         return set()

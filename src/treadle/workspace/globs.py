@@ -16,7 +16,10 @@ BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 
 
 class Glob:
-    """`*`, `?`, `[a-z]`, `{a,b}`, `**` and a leading `!`. With no slash, it fits at any depth."""
+    """A pattern with `*`, `?`, `[a-z]`, `{a,b}`, `**` and a leading `!`.
+
+    With no slash, it fits at any depth.
+    """
 
     def __init__(self, pattern: str, *folders: str) -> None:
         """The pattern may be absolute, or start from any of the folders."""

@@ -27,7 +27,7 @@ class LockHeld(GitError):
 
 
 async def interruptible(work: Callable[[], T]) -> T:
-    """Runs it in a thread. Once the caller is cancelled, it gives up waiting for any lock."""
+    """Runs `work` in a thread. Once the caller is cancelled, it gives up waiting for any lock."""
     token = _cancelled.set(cancelled := threading.Event())
     try:
         return await asyncio.to_thread(work)
@@ -64,7 +64,7 @@ def locked(path: Path, *, shared: bool = False, seconds: float = float("inf")) -
 
 
 def _wait(path: Path, descriptor: int, kind: int, seconds: float) -> None:
-    """It polls, since nothing interrupts a thread that waits in `flock`."""
+    """Takes the lock by polling, since nothing interrupts a thread that waits in `flock`."""
     began = asked = time.monotonic()
     while True:
         with suppress(BlockingIOError):

@@ -87,7 +87,7 @@ def _read_body(section: Section, body: list[str]) -> None:
 
 
 def apply(data: bytes, hunks: Sequence[Hunk]) -> bytes:
-    """Every line that the hunks keep keeps its bytes, and so does the way the file ends."""
+    """Applies the hunks. The lines that they keep, and the file's last ending, keep their bytes."""
     mark = BOM_UTF8 if data.startswith(BOM_UTF8) else b""
     body, ending = data.removeprefix(mark), text.usual_ending(data)
     unended = bool(body) and not body.endswith(b"\n")
@@ -108,7 +108,7 @@ def apply(data: bytes, hunks: Sequence[Hunk]) -> bytes:
 
 
 def _locate(lines: list[str], hunk: Hunk, start: int, label: str) -> int:
-    """Where the hunk begins: after the hunk before it, and not above its anchors."""
+    """Finds where the hunk begins: after the hunk before it, and not above its anchors."""
     anchor = _anchor(lines, hunk, start, label)
     wanted = [line[1:] for line in hunk.lines if line[0] != "+"]
     if not wanted:
@@ -129,7 +129,7 @@ def _locate(lines: list[str], hunk: Hunk, start: int, label: str) -> int:
 
 
 def _anchor(lines: list[str], hunk: Hunk, start: int, label: str) -> int | None:
-    """The line of the last anchor. One that an earlier hunk has passed leads nowhere new."""
+    """Finds the line of the last anchor. One that an earlier hunk has passed leads nowhere new."""
     found = None
     for anchor in hunk.anchors:
         named = [at for at, line in enumerate(lines) if line.strip() == anchor]

@@ -25,7 +25,7 @@ NETWORK_SECONDS = 600
 
 
 def locate(directory: Path, remote: str, ref: str | None) -> tuple[str, str, str]:
-    """The remote's address, the commit to start from, and the directory's place in the checkout."""
+    """Returns the remote's address, the commit to start from, and the path in the checkout."""
     top = checkout_of(directory)
     if top is None and ref is None:
         raise GitError(
@@ -57,7 +57,7 @@ def locate(directory: Path, remote: str, ref: str | None) -> tuple[str, str, str
 
 
 def _without_password(address: str) -> str:
-    """The address is stored, and each worker has credentials of its own."""
+    """Removes the login: the address is stored, and each worker has credentials of its own."""
     if not address.startswith(("http://", "https://")):
         return address
     parts = urlsplit(address)
@@ -81,7 +81,7 @@ def clone(top: Path, remote: str, branch: str, commit: str, ref: str | None = No
 
 
 def snapshot(top: Path, before: str | None, message: str | None = None) -> str:
-    """Returns `before` if nothing has changed since.
+    """Commits a snapshot of the clone and returns it, or `before` if nothing has changed since.
 
     With a `message`, what is uncommitted is first committed on top of HEAD.
     """

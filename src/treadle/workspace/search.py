@@ -52,7 +52,7 @@ Parse = Callable[[IO[bytes]], Iterator[Hit]]
 
 
 async def names(folder: str, wanted: Wanted, env: Mapping[str, str]) -> Found:
-    """The wanted files under a folder."""
+    """Finds the wanted files under a folder."""
     if rg := _rg(folder, env):
         command = [*rg, "--files"]
     else:
@@ -74,7 +74,7 @@ async def lines(
     *,
     count: bool = False,
 ) -> Found:
-    """The lines that match a regular expression, in one file or the wanted ones under a folder.
+    """Finds the lines that match a regular expression, in a file or the wanted ones in a folder.
 
     Each comes with so many lines `around` it. With `count`, there is one hit for each file instead.
     """

@@ -1,4 +1,4 @@
-"""Between a file's bytes and the text that the model sees. No I/O.
+"""Converts between a file's bytes and the text that the model sees, and edits it. No I/O.
 
 The model sees UTF-8 with LF and no byte-order mark, and writes the same. What it cannot see is put
 back when its text goes into a file.
@@ -34,7 +34,7 @@ def shown(data: bytes, *, from_start: bool = True) -> str:
 
 
 def rewrite(old: bytes, content: str) -> bytes:
-    """`content` in the style of the file that it replaces. Content that has a CRLF means it."""
+    """Encodes `content` in the style of the file that it replaces, unless it has a CRLF itself."""
     if is_binary(old):
         return content.encode()
     mark = BOM_UTF8 if old.startswith(BOM_UTF8) else b""
@@ -155,7 +155,7 @@ def _hard_to_see(quoted: str, wanted: list[str]) -> str:
 
 
 def _likeliest_start(lines: list[str], wanted: list[str]) -> int | None:
-    """Each rare word that a line shares with a wanted line votes for where the passage begins."""
+    """Guesses where the passage begins: each rare word shared with a wanted line has a vote."""
     offsets = {word: offset for offset, line in enumerate(wanted) for word in WORD.findall(line)}
     starts = defaultdict(list)
     for number, line in enumerate(lines):

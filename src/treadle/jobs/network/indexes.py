@@ -104,7 +104,7 @@ MANAGERS = (
 
 
 def hosts_of(inquiry: Inquiry) -> list[Host]:
-    """Of the sessions that want one answer at once, the first finds it and the others wait."""
+    """Finds the indexes' hosts. Of sessions that ask at once, one finds them and the rest wait."""
     cache = Path(inquiry["cache"])
     cache.parent.mkdir(mode=0o700, exist_ok=True)
     with cache.open("a+") as file:
@@ -139,7 +139,7 @@ def _find(inquiry: Inquiry) -> tuple[list[Host], bool]:
 
 
 def _ask(manager: Manager, inquiry: Inquiry) -> str | None:
-    """What the tool printed, which is nothing if it is not installed. None if it hung."""
+    """Returns what the tool printed, which is nothing if it is not installed. None if it hung."""
     folder = Path(inquiry["cache"]).parent
     with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
         try:

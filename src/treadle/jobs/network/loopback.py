@@ -53,7 +53,7 @@ class Loopback:
         return made
 
     def watchers(self) -> list[socket.socket]:
-        """Sockets that get a copy of each answer to a connection attempt, and bind no port."""
+        """Makes sockets that get a copy of each answer to a connection attempt, on no port."""
         made = []
         for family in ADDRESSES:
             with suppress(OSError):
@@ -61,7 +61,7 @@ class Loopback:
         return made
 
     def job_of(self, client: socket.socket) -> str | None:
-        """The key of the job at the other end of a connection to one of these sockets."""
+        """Finds the key of the job at the other end of a connection to one of these sockets."""
         with suppress(OSError):
             ports = (client.getpeername()[1], client.getsockname()[1])
             rows = (row for row in _rows(self._holder) if (_port(row[1]), _port(row[2])) == ports)
@@ -92,7 +92,7 @@ class Loopback:
 
 
 def answers(watcher: socket.socket) -> Iterator[tuple[int, bool]]:
-    """For each attempt on `localhost` since the last call: the port, and whether it was refused."""
+    """Yields each new attempt on `localhost`: the port, and whether it was refused."""
     with suppress(BlockingIOError):
         while True:
             packet, (address, *_) = watcher.recvfrom(128, socket.MSG_DONTWAIT)
@@ -124,7 +124,7 @@ def _watcher(family: socket.AddressFamily) -> socket.socket:
 
 
 def _job_around(process: Path) -> str:
-    """Programs close the job's lock in their children, so an ancestor may have to show it."""
+    """Finds a process's job by its lock, in an ancestor if that closed it for its children."""
     while True:
         with suppress(OSError):
             lock = (process / "fd" / str(COMMAND_LOCK_FD)).readlink()

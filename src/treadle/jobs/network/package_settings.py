@@ -103,7 +103,7 @@ class PackageSettings:
         self._path = [env.get("PATH"), env.get("HOME")]
 
     def digest(self, *more: str) -> str:
-        """Changes when the tools might name other indexes."""
+        """Returns a hash that changes when the tools might name other indexes."""
         return digest(ascii([self.files, sorted(self._variables.items()), self._path, more]))
 
     def mention_localhost(self) -> bool:
@@ -112,14 +112,14 @@ class PackageSettings:
         return any(_LOOPBACK.search(_PROXY.sub("", text)) for text in texts)
 
     def proxy(self, untrusted: tuple[Path, ...]) -> str | None:
-        """A proxy that the tools are set to use, which they would prefer to HTTPS_PROXY."""
+        """Finds a proxy that the tools are set to use, which they would prefer to HTTPS_PROXY."""
         texts = [f"proxy={value}" for name, value in self._variables.items() if _is_proxy(name)]
         texts += [text for path, text in self.files.items() if not under(path, untrusted)]
         return next((found[1] for text in texts if (found := _PROXY.search(text))), None)
 
 
 def read(paths: Iterable[Path | str]) -> dict[Path, str]:
-    """Those that exist, by resolved path. Each byte survives being written back."""
+    """Reads the files that exist, by resolved path. Each byte survives being written back."""
     texts = {}
     for path in paths:
         with suppress(OSError):
@@ -130,7 +130,7 @@ def read(paths: Iterable[Path | str]) -> dict[Path, str]:
 
 
 def project_files(top: Path) -> list[str]:
-    """The settings of a project and of its parts. An environment is searched only at its top."""
+    """Finds the settings of a project and its parts. An environment is searched only at its top."""
     found: list[str] = []
     pending, room = deque([str(top)]), MAX_FOLDERS
     while pending and (room := room - 1) >= 0:
@@ -144,7 +144,7 @@ def project_files(top: Path) -> list[str]:
 
 
 def environment_files(env: Mapping[str, str]) -> list[str]:
-    """Where `pip config --site` writes."""
+    """Lists the files that `pip config --site` writes."""
     return [f"{env[name]}/pip.conf" for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if env.get(name)]
 
 
@@ -155,7 +155,7 @@ def holds_a_token(path: Path) -> bool:
 
 
 def without_tokens(name: str, text: str) -> str:
-    """A line that only names a variable stays, and the variable is emptied instead."""
+    """Removes the tokens from a file. A line that only names a variable stays."""
     if ALL_SECRET.fullmatch(name):
         return ""
     if name in ALL_SECRET_JSON:
@@ -174,7 +174,7 @@ def without_tokens(name: str, text: str) -> str:
 
 
 def variables_without_tokens(env: Mapping[str, str], texts: Iterable[str]) -> dict[str, str]:
-    """Yarn and pnpm give up on a file that names a variable which is not set, so it stays."""
+    """Removes the tokens. A variable that a file names is emptied, or Yarn and pnpm give up."""
     lines = (each[0] for text in texts for r in (_SECRET_LINE, _LOGIN) for each in r.finditer(text))
     named = {name for line in lines for name in _REFERENCE.findall(line)}
     return {
@@ -185,7 +185,7 @@ def variables_without_tokens(env: Mapping[str, str], texts: Iterable[str]) -> di
 
 
 def token_variables(env: Mapping[str, str], texts: Collection[str]) -> set[str]:
-    """The names of the variables that a command needs if it is to have the tokens."""
+    """Names the variables that a command needs if it is to have the tokens."""
     kept = variables_without_tokens(env, texts)
     named = {name for text in texts for name in _MAVEN_REFERENCE.findall(text)}
     return named | {n for n in env if kept.get(n) != env[n] or _FOR_REGISTRY.fullmatch(n)}

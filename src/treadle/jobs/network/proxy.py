@@ -40,7 +40,7 @@ RETRY_ACCEPT_SECONDS = 0.1
 
 
 class Start(TypedDict):
-    """The first line."""
+    """The first line of the proxy's input."""
 
     holder: list[str]
     path: str
@@ -50,7 +50,7 @@ class Start(TypedDict):
 
 
 class Order(TypedDict):
-    """Every later line. Its answer also means that all refusals up to then are on the disk."""
+    """A later line of its input. The answer also means that all refusals so far are on the disk."""
 
     id: str
     hosts: NotRequired[list[str]]
@@ -128,7 +128,7 @@ class Proxy:
             raise Rejected(HTTPStatus.BAD_GATEWAY, f"Cannot reach {host}: {error}") from None
 
     def _own_server(self, host: Host) -> socket.socket | None:
-        """A client that knows no NO_PROXY still means the loopback that it is on."""
+        """Connects to the command's own loopback, for a client that knows no NO_PROXY."""
         assert host.port
         connect = self._loopback.connect if self._loopback else None
         if host.is_local:
@@ -214,7 +214,7 @@ def serve() -> None:
 
 
 def _addresses(host: Host, *, optional: bool) -> list[str]:
-    """Behind a proxy, the machine may know no outside names."""
+    """Looks a host up. That is `optional` behind a proxy, where outside names may be unknown."""
     try:
         return relay.addresses_of(host)
     except OSError:
@@ -224,7 +224,7 @@ def _addresses(host: Host, *, optional: bool) -> list[str]:
 
 
 def _is_far(address: str) -> bool:
-    """Anybody can point a name under a wildcard at the loopback, or at a cloud's metadata."""
+    """Whether it is neither the loopback nor link-local, as a name under a wildcard could be."""
     parsed = ipaddress.ip_address(address)
     near = (getattr(parsed, "ipv4_mapped", None) or parsed).is_link_local
     return not (near or relay.is_this_machine(address))
@@ -236,7 +236,7 @@ def _forward(port: int, client: socket.socket) -> None:
 
 
 def _answer(client: socket.socket, answer: bytes) -> None:
-    """Closing with an unread body would reset the connection, and lose the answer."""
+    """Answers and drains the client. Closing with an unread body would lose the answer."""
     client.sendall(answer)
     client.shutdown(socket.SHUT_WR)
     client.settimeout(relay.CONNECT_SECONDS)

@@ -25,13 +25,13 @@ class Refusals:
                 path.touch()
 
     def withdraw(self, host: Host) -> None:
-        """A later attempt got through, as when a command waits for a server of its own."""
+        """Forgets a refusal once an attempt gets through, as when a command awaits its server."""
         if (path := self._path(host, None)) in self._recorded:
             self._recorded.remove(path)
             path.unlink(missing_ok=True)
 
     def of(self, job: str, began: float) -> list[Host]:
-        """Oldest first. `began` is on the file system's clock."""
+        """Lists a job's refused hosts, oldest first. `began` is on the file system's clock."""
         found = []
         for name in (job, ANY_JOB):
             with suppress(FileNotFoundError), os.scandir(self._folder / name) as entries:

@@ -23,7 +23,7 @@ NOT_PASSED_ON = {"connection", "keep-alive", "proxy-authorization", "proxy-conne
 
 
 class Rejected(Exception):
-    """Becomes the answer. Clients show only the status line of a tunnel's, so the text is there."""
+    """An error that becomes the answer. Its text is in the status line, all that clients show."""
 
     def __init__(self, status: HTTPStatus, text: str) -> None:
         challenge = "Proxy-Authenticate: Basic\r\n" * (status == 407)
@@ -94,7 +94,7 @@ def first_open(
 
 
 def upstream_for(host: Host, scheme: str) -> SplitResult | None:
-    """The user's own proxy on the way there, if the usual variables name one."""
+    """Finds the user's own proxy on the way to the host, if the usual variables name one."""
     names = (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
     named = next(filter(None, map(os.environ.get, names)), "").strip()
     if not named or host.is_local or is_this_machine(host.name):

@@ -47,24 +47,24 @@ class Bubblewrap(Struct, frozen=True):
     name = "bubblewrap"
 
     def holding(self, *argv: str) -> tuple[str, ...]:
-        """Runs `argv` in a new network, which has a loopback and nothing else."""
+        """Builds the command that runs `argv` in a new network with only a loopback."""
         return (self.bwrap, "--unshare-user", "--unshare-net", "--dev-bind", "/", "/", "--", *argv)
 
     def overlaying(
         self, overlays: Iterable[tuple[Path, Path, Path, Path]], network: int | None, *argv: str
     ) -> tuple[str, ...]:
-        """Runs `argv` with overlays: each a lower, an upper, a work and a merged folder."""
+        """Builds the command that runs `argv` with overlays: lower, upper, work and merged."""
         options = ["--unshare-user", "--dev-bind", "/", "/"]
         for lower, *rest in overlays:
             options += ["--overlay-src", str(lower), "--overlay", *map(str, rest)]
         return (*self._entering(user=network), self.bwrap, *options, "--", *argv)
 
     def can_overlay(self, folder: Path) -> bool:
-        """Some file systems take no overlay, and neither does a folder with a mount in it."""
+        """Whether it takes one. Some file systems do not, nor does a folder with a mount in it."""
         return self.overlays and _takes_overlay(self.bwrap, folder)
 
     def wrap(self, launch: Launch, layout: Layout, holder: int | None) -> Launch:
-        """`holder` is the process whose network to join. Without one, the layout decides."""
+        """Confines a launch. It joins the network of `holder`, or else the layout decides."""
         network = () if holder or layout.network else ("--unshare-net",)
         mounts = _mounts(layout, self.modes)
         options = (*ISOLATION, *network, *SYSTEM, *mounts, "--chdir", str(launch.cwd))
@@ -74,7 +74,7 @@ class Bubblewrap(Struct, frozen=True):
         return replace(launch, argv=argv, env={**launch.env, "TMPDIR": str(TMP)})
 
     def probe(self) -> str:
-        """Why a command cannot be confined here, or nothing if it can."""
+        """Tries the sandbox. Returns why a command cannot be confined here, or "" if it can."""
         holding = self.holding("/bin/sh", "-c", "echo $$; read line")
         pipe = subprocess.PIPE
         with subprocess.Popen(
@@ -108,7 +108,7 @@ def _takes_overlay(bwrap: str, folder: Path) -> bool:
 
 
 def trial(argv: tuple[str, ...]) -> str:
-    """What a failing command said, or nothing if it succeeded."""
+    """Runs a command. Returns what it said if it failed, and otherwise ""."""
     done = subprocess.run(
         argv, stdin=subprocess.DEVNULL, capture_output=True, env={}, timeout=PROBE_SECONDS
     )

@@ -151,7 +151,7 @@ class CacheLayers:
 
 
 def _closed(found: Sequence[Cache], layout: Layout) -> list[Cache]:
-    """Those that a command could read and not write, and that hold no temporary folder."""
+    """Picks the caches that a command could read and not write, and that hold no /tmp."""
     grants = layout.grants()
     return [
         cache
@@ -164,7 +164,7 @@ def _closed(found: Sequence[Cache], layout: Layout) -> list[Cache]:
 
 
 def _divided(found: Sequence[Cache], words: set[str]) -> tuple[list[Cache], list[Cache]]:
-    """Those that can be mounted over, and those that neither exist nor lie in one that does."""
+    """Splits caches into those to mount over, and those that neither exist nor lie in one."""
     for cache in found:
         # Many tools take ~/.cache as given, and pnpm records its store's path in the project.
         stays = not cache.kind.variables or (cache.kind is PNPM and not cache.by_project)
@@ -177,7 +177,7 @@ def _divided(found: Sequence[Cache], words: set[str]) -> tuple[list[Cache], list
 
 
 def _fixed(covered: Sequence[Cache], launch: Launch) -> list[Path]:
-    """The programs that live in a cache. A check must run the user's, and no command's."""
+    """Lists the programs that live in a cache. A check must run the user's, and no command's."""
     tops = tuple(cache.path for cache in covered)
     listed = [Path(each) for each in launch.env.get("PATH", "").split(os.pathsep)]
     listed = [path for path in listed if under(path, tuple(each.spelt for each in covered))]
@@ -188,7 +188,7 @@ def _fixed(covered: Sequence[Cache], launch: Launch) -> list[Path]:
 
 
 def _defaults(covered: Sequence[Cache], words: set[str]) -> dict[str, str]:
-    """No hard link leads from a layer to the workspace, which uv and pnpm have to be told."""
+    """Returns the variables that tell uv and pnpm that no hard link can leave a layer."""
     env = {"UV_LINK_MODE": "copy"}
     for cache in covered:
         # Or pnpm would look for a store that it can link from, and find an empty one.
@@ -206,7 +206,7 @@ def _requirements(project: Sequence[Path]) -> str:
 
 
 def _names(project: Sequence[Path]) -> set[str]:
-    """Of the files at the top of the project and of its parts."""
+    """Lists the names of the files at the top of the project and of its parts."""
     names: set[str] = set()
     for top in set(project):
         with suppress(OSError):
@@ -237,6 +237,12 @@ def _is_held(folder: Path) -> bool:
 
 
 class Overlays:
+    """A session's overlays, mounted once for all of its commands.
+
+    Two mounts of one upper folder would see neither each other's files nor each other's locks. So a
+    job that no log names holds them in a mount namespace, and each command starts from there.
+    """
+
     def __init__(self, folder: Path, keepers: Keepers) -> None:
         self._folder = folder
         self._pointer = folder / POINTER
@@ -251,7 +257,7 @@ class Overlays:
     async def hold(
         self, backend: Bubblewrap, uppers: Mapping[Path, Path], network: int | None
     ) -> int | None:
-        """The holder's process, or None if these folders take no overlay.
+        """Mounts them. Returns the holder's process, or None if these folders take no overlay.
 
         `uppers` has the upper folder for each lower one. A holder that is there keeps what it has.
         `network` is the process whose network the commands join.

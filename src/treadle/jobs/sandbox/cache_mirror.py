@@ -31,7 +31,7 @@ class Budget(NamedTuple):
 
 
 class Mirror:
-    """`original` is the path at which commands see `source`. What is `apart` is never copied."""
+    """Clones `source`, which commands see at `original`. What is `apart` is never copied."""
 
     def __init__(
         self, source: Path, clone: Path, original: Path, kind: CacheKind, apart: Collection[Path]
@@ -72,7 +72,7 @@ class Mirror:
                     self._add_wheel(wheel)
 
     def _add_wheel(self, wheel: str) -> None:
-        """Whole or not at all: uv downloads one that is missing, and trusts one that is there."""
+        """Adds a wheel whole or not at all: uv downloads a missing one, and trusts any other."""
         above, name = os.path.split(wheel)
         draft = f"{above}/.{os.urandom(8).hex()}"
         for folder, _, files in os.walk(self._source / wheel):
@@ -113,7 +113,7 @@ class Mirror:
         return inner
 
     def _add(self, entry: os.DirEntry[str], path: str, here: int) -> bool:
-        """Whether it is a folder, which is left for its turn."""
+        """Copies or links an entry. Returns True for a folder, which is left for its turn."""
         if path in self._apart:
             with suppress(FileNotFoundError):
                 os.unlink(entry.name, dir_fd=here)
@@ -160,12 +160,12 @@ class Mirror:
 
 
 def _is_mount_point(status: os.stat_result) -> bool:
-    """As bubblewrap leaves behind where a file was once hidden."""
+    """Whether it is the empty file that bubblewrap leaves where a file was once hidden."""
     return stat.S_ISREG(status.st_mode) and not (status.st_size or status.st_mode & stat.S_IWUSR)
 
 
 def _rank(wheel: Path, versions: set[str], words: set[str]) -> tuple[bool, bool, int]:
-    """The locked versions, then other versions of what is named, then the smallest of the rest."""
+    """Orders wheels: locked versions, other versions of what is named, then the smallest."""
     with suppress(OSError):
         for info in wheel.glob("*.dist-info"):
             is_locked = (release := info.stem.lower()) in versions

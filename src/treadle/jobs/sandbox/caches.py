@@ -188,12 +188,12 @@ class Cache(Struct, frozen=True):
     by_project: bool
 
     def variables(self, folder: Path) -> dict[str, str]:
-        """Those that send its tool to `folder`."""
+        """Returns the variables that send its tool to `folder`."""
         return dict.fromkeys(self.kind.variables, str(folder))
 
 
 def find(env: Mapping[str, str], project: Sequence[Path]) -> list[Cache]:
-    """`project` has the folders whose config files count, the strongest first."""
+    """Locates every cache. `project` has the folders whose configs count, the strongest first."""
     if not os.path.isabs(env.get("HOME", "")):
         return []
     places = _known_folders(env)
@@ -206,7 +206,7 @@ def find(env: Mapping[str, str], project: Sequence[Path]) -> list[Cache]:
 
 
 def wanted(kind: CacheKind, words: set[str]) -> bool:
-    """`words` are those of the command, and the names of the project's files."""
+    """Whether the command's words, or the names of the project's files, point to that cache."""
     return not words.isdisjoint((*kind.programs, *kind.markers))
 
 
@@ -252,7 +252,7 @@ def _known_folders(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _expanded(text: str, places: Mapping[str, str], base: Path = Path()) -> Path | None:
-    """None if it is empty, needs a variable that is not set, or leads to no absolute path."""
+    """Expands a path. None if it is empty, needs an unset variable, or is not absolute."""
     with suppress(KeyError, ValueError):
         path = base / Template(re.sub("^~(?=/|$)", "$HOME", text)).substitute(places)
         if text and path.is_absolute() and "\0" not in text:
@@ -261,14 +261,14 @@ def _expanded(text: str, places: Mapping[str, str], base: Path = Path()) -> Path
 
 
 def _setting(config: Path, key: str) -> str:
-    """The value on the key's last line, which has one shape in INI, TOML, YAML and .yarnrc."""
+    """Reads the key's last value, whose line has one shape in INI, TOML, YAML and .yarnrc."""
     line = rf"""^[ \t]*"?(?:{key})"?[ \t]*[=: ][ \t]*(?:"(.*?)"|'(.*?)'|(.*?))\s*?(?:\s[#;].*)?$"""
     text = "\n".join(_lines(config))
     return "".join((re.findall(line, text, re.MULTILINE) or [()])[-1])
 
 
 def _lines(config: Path) -> Iterator[str]:
-    """Of a `pyproject.toml`, only uv's."""
+    """Yields a config's lines. Of a `pyproject.toml`, only uv's count."""
     if not os.path.isfile(config):
         return
     with suppress(OSError), config.open(encoding="utf-8-sig", errors="replace") as file:

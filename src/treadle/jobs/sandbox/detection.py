@@ -1,4 +1,4 @@
-"""Finds the sandbox that works on this machine, by trying it."""
+"""Finds the sandbox that works on this machine by trying it, or says how to make one work."""
 
 import os
 import shutil
@@ -95,7 +95,7 @@ def detect() -> Backend | Missing:
 
 
 def _install_advice(path: str) -> str:
-    """For a system that lacks the programs. It includes what would stop them next."""
+    """Says how to install bubblewrap, and what would stop it next."""
     found = (command for name, command in INSTALLERS.items() if shutil.which(name, path=path))
     if command := next(found, None):
         install = f"Install it: `sudo {command} bubblewrap util-linux`."

@@ -26,7 +26,7 @@ INSTALLED = (
 
 
 def unshare(projects: Iterable[Path], stamps: Path) -> None:
-    """Costs a few `stat` calls, unless something has been installed since the last time."""
+    """Replaces hard links with copies. Unless something was installed, it costs a few `stat`s."""
     for folder in {each for top in projects for found in INSTALLED for each in top.glob(found)}:
         stamp = stamps / digest(folder, 16)
         with suppress(OSError):

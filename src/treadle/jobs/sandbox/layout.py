@@ -24,9 +24,10 @@ class Layer(Struct, frozen=True):
 
 
 class Layout(Struct, frozen=True):
-    """Paths are resolved, except those `needed`. What none covers can be read and not written.
+    """What a command may read and write. What no path covers can be read and not written.
 
-    Where paths nest, the deepest decides, except that nothing under `protected` is writable.
+    Paths are resolved, except those `needed`. Where they nest, the deepest decides, except that
+    nothing under `protected` is writable.
     """
 
     temp: Path
@@ -53,7 +54,7 @@ class Layout(Struct, frozen=True):
     add_only: tuple[Path, ...] = ()
 
     def with_scratch(self, folder: Path) -> "Layout":
-        """New entries can be made in that read-only folder, in memory. The rest is as it was."""
+        """Lets commands make new entries, in memory, in a folder that stays read-only."""
         with suppress(OSError):
             entries = list(islice(folder.iterdir(), MAX_SCRATCH_MOUNTS + 1))
             is_plain = access(folder, self.grants()) == "read" and not under(folder, self.protected)
@@ -65,7 +66,7 @@ class Layout(Struct, frozen=True):
         return self
 
     def grants(self) -> list[tuple[Path, str]]:
-        """Each path's access, outermost first. For one path, the stricter comes later."""
+        """Lists each path's access, outermost first. For one path, the stricter comes later."""
         writable = [path for path in self.writable if not under(path, self.protected)]
         grants = [(path, "write") for path in writable]
         grants += [
@@ -79,14 +80,14 @@ class Layout(Struct, frozen=True):
         return sorted(dict.fromkeys(grants), key=lambda grant: len(grant[0].parts))
 
     def pinned(self) -> list[Path]:
-        """Folders that must not be renamed, since that would carry a path away from its rule."""
+        """Lists the folders whose renaming would carry a path away from its rule."""
         grants = self.grants()
         parents = {parent for path, kind in grants if kind != "write" for parent in path.parents}
         return sorted(path for path in parents if access(path, grants) == "write")
 
 
 def access(path: Path, grants: list[tuple[Path, str]]) -> str:
-    """What the deepest grant over the path says. Of equally deep ones, the last counts."""
+    """Returns what the deepest grant over the path says. Of equally deep ones, the last counts."""
     kinds, name = {str(each): kind for each, kind in grants}, str(path)
     while name not in kinds and name:
         name = name.rpartition("/")[0]

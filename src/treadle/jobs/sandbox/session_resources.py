@@ -72,7 +72,7 @@ class SessionResources:
         os.utime(self._folder)
 
     async def holder(self, backend: Backend, access: Access = CLOSED) -> int:
-        """A process in the session's network, which stays for at least `IDLE_SECONDS`."""
+        """Returns a process in the session's network, which stays for at least `IDLE_SECONDS`."""
         async with self._lock:
             if (job := self._keepers.linked_job(self._pointer)) and _is_proxy(job):
                 with suppress(FileNotFoundError):
@@ -87,7 +87,7 @@ class SessionResources:
             raise ToolError(f"The sandbox could not start: {said}. Nothing ran.")
 
     async def refused(self, command: Job, *, flush: bool) -> list["Host"]:
-        """What the command could not reach. Without `flush`, its last instant may be missing."""
+        """Lists the hosts it was refused. Without `flush`, its last instant may be missing."""
         began = time.time() - command.age()
         if flush and (job := self._keepers.linked_job(self._pointer)):
             await _order(job, {}, FLUSH_SECONDS)
@@ -140,12 +140,12 @@ def sweep(home: Path) -> None:
 
 
 def _is_proxy(job: Job) -> bool:
-    """One whose start was cut off has never said so, and still waits for its first line."""
+    """Whether it is a running proxy. One whose start was cut off still awaits its first line."""
     return job.state().alive and bool(re.search(r"^holding ", job.read(0, 4096).text, re.MULTILINE))
 
 
 async def _order(job: Job, order: Mapping[str, object], seconds: float) -> str | None:
-    """The proxy's answer, or None if it is gone."""
+    """Sends the proxy an order. Returns its answer, or None if it is gone."""
     id, began = os.urandom(8).hex(), time.monotonic()
     try:
         job.send(json.dumps({**order, "id": id}) + "\n")

@@ -20,7 +20,7 @@ MAX_LINKS = 8
 
 @cache
 def shared() -> tuple[Path, ...]:
-    """The machine's own that commands write. `mktemp` and bash 3.2 use these whatever TMPDIR is."""
+    """Lists the machine's own that commands write, as `mktemp` and bash 3.2 ignore TMPDIR."""
     if sys.platform == "darwin":
         found = ["/tmp", "/var/tmp"]
         for number in DARWIN_USER_FOLDERS:
@@ -53,7 +53,7 @@ def is_replaced(temp: Path, path: str) -> bool:
 
 
 def locate(temp: Path, path: str) -> str:
-    """Where an absolute path leads for a command, as a resolved path of the machine."""
+    """Resolves an absolute path, as a command names it, to the machine's."""
     for _ in range(MAX_LINKS):
         if is_replaced(temp, plain := os.path.normpath(path)):
             top = next(each for each in REPLACED if f"{plain}/".startswith(f"{each}/"))
@@ -64,7 +64,7 @@ def locate(temp: Path, path: str) -> str:
 
 
 def spelt(temp: Path, path: str) -> str:
-    """A resolved path of the machine, as a command names it."""
+    """Turns a resolved path of the machine into the one that a command names."""
     is_inside = REPLACED and f"{path}/".startswith(f"{temp}/")
     return REPLACED[0] + path.removeprefix(str(temp)) if is_inside else path
 

@@ -36,7 +36,7 @@ shift "$count"; cd "$folder" && exec "$@"
 def arrange(
     backend: Backend, launch: Launch, layout: Layout, workspace: Path
 ) -> tuple[Launch, Layout]:
-    """Leaves in `layout.discarded` only what takes an overlay, and sees to the rest."""
+    """Sets up the discarded folders. Only those that take an overlay stay in `layout.discarded`."""
     mounts, overlaid = isinstance(backend, Bubblewrap), tuple[Path, ...]()
     if isinstance(backend, Bubblewrap):
         overlaid = tuple(filter(backend.can_overlay, layout.discarded))
@@ -64,7 +64,7 @@ def _redirections(launch: Launch, scratch: Path) -> dict[str, str]:
 
 
 def _copied(launch: Launch, layout: Layout, top: Path) -> tuple[Launch, Layout]:
-    """Each entry at the top is either copied whole or left read-only."""
+    """Has the command copy each entry at the top into memory whole, or leaves it read-only."""
     mounted = [path for path, _ in layout.grants() if top in path.parents]
     apart = {path.relative_to(top).parts[0] for path in mounted} | NOT_COPIED
     entries = sorted(os.scandir(top), key=lambda entry: (entry.is_dir(), entry.name))

@@ -1,4 +1,4 @@
-"""Records of the git folders that a run can write, and the way back to them.
+"""Records of the git folders that a run can write, so that undo can restore refs and indexes.
 
 `record` copies bytes and starts no process. What they mean is worked out only by `between`, so a
 ref that was packed or an index that was refreshed is no change.

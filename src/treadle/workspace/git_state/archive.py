@@ -1,4 +1,4 @@
-"""Where the records are: a folder, for its owner only, in the workspace's snapshot store."""
+"""Stores and prunes the records of git's state, in a private folder of the snapshot store."""
 
 import os
 import shutil
@@ -48,14 +48,14 @@ class Archive(Struct, frozen=True):
 
     @property
     def guarded(self) -> Path:
-        """Lists what commands must not write. Without it, the cache vouches for no copy."""
+        """The file that lists what commands must not write. Without it, the cache is void."""
         return self.path / "guarded"
 
     def locked(self) -> AbstractContextManager[int]:
         return locked(self.path / "lock")
 
     def pool(self, folder: str) -> Path:
-        """Has that git folder's objects, under the names that they have there."""
+        """Returns the folder with the copies of that git folder's objects, under their names."""
         return self.path / "pools" / digest(folder, 16)
 
     def keep(self, content: bytes, *, sync: bool = True) -> str:
@@ -82,7 +82,7 @@ class Archive(Struct, frozen=True):
         return id
 
     def touch(self, id: str) -> bool:
-        """Says whether the record is there. `prune` goes by its age."""
+        """Renews a record's age, which `prune` goes by. Returns whether the record is there."""
         try:
             os.utime(self.path / "states" / id)
         except FileNotFoundError:
@@ -123,7 +123,7 @@ def drop(store: SnapshotStore, ids: Collection[str]) -> int:
 
 
 def _free(archive: Archive, goes: Callable[[Path], bool], dry_run: bool) -> int:
-    """It only removes files, so it works on a full disk."""
+    """Frees the records that go, and what only they need. It works on a full disk."""
     with archive.locked():
         states = list(archive.path.glob("states/*"))
         going = list(filter(goes, states))

@@ -1,4 +1,7 @@
-"""Keeps what is in the git folders now. Whatever it cannot keep, it names as out of reach."""
+"""Records what is in the git folders now, by copying or linking what is new into the archive.
+
+Whatever it cannot keep is named by `protected_paths`, for the sandbox to guard.
+"""
 
 import os
 import random
@@ -64,7 +67,7 @@ class LastCapture(Struct):
 
 
 def record(store: SnapshotStore, confined: bool) -> str:
-    """The id of the state of git's folders now, or "" if there never were any.
+    """Records the state of git's folders, and returns its id, or "" if there never were any.
 
     `confined` says that the next command cannot write to what `protected_paths` names. Raises
     `OSError` if the store cannot be written.
@@ -82,7 +85,7 @@ def unshare(store: SnapshotStore) -> None:
 
 
 def is_covered(store: SnapshotStore) -> bool:
-    """A worktree of ours shares its repository with others, and its commands are kept out of it."""
+    """Whether it is recorded. Our worktrees are not: their commands have a private git folder."""
     return not store.folder.is_relative_to(store.home / "worktrees")
 
 
@@ -103,7 +106,7 @@ def record_locked(
 
 
 def protected_paths(store: SnapshotStore) -> list[Path]:
-    """What a confined command must not write. That is all of git's, if it cannot be recorded."""
+    """Lists what a confined command must not write: all of git's, if it cannot be recorded."""
     if not is_covered(store):
         return []
     archive = archive_of(store)
@@ -199,6 +202,8 @@ def _guarded(cache: LastCapture) -> list[str]:
 
 
 class FolderCopier:
+    """Copies what is new in one git folder into the archive, or links it, or notes it exposed."""
+
     def __init__(self, archive: Archive, folder: str, was: FolderState | None) -> None:
         self._archive, self._folder = archive, folder
         self._pool, self._was, self._is_new = (
@@ -243,7 +248,7 @@ class FolderCopier:
             self.seen.files[name] = new[name], File(status.st_mode, digest)
 
     def keep_objects(self, listing: Listing, unchanged: set[str], *, may_link: bool) -> None:
-        """`unchanged` are the folders of loose objects that the listing leaves out."""
+        """Keeps the new objects. The listing leaves out the `unchanged` folders of loose ones."""
         seen, was = self.seen, self._was
         if unchanged:
             cut = len("objects/00/")
@@ -282,7 +287,7 @@ class FolderCopier:
         seen.exposed, seen.damaged = sorted({*seen.exposed, *shared}), sorted(seen.damaged)
 
     def _compare(self, name: str, status: os.stat_result) -> None:
-        """Git also touches a file, or writes the same object with other bytes."""
+        """Checks an object against its copy. Git may have touched it, or encoded it anew."""
         path, kept = f"{self._folder}/{name}", self._pool / name
         if os.path.samestat(status, kept.lstat()):
             self.seen.exposed.append(name)

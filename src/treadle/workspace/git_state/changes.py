@@ -1,4 +1,7 @@
-"""What differs between two records, as things that can each be taken back alone."""
+"""Compares records of git's state, and finds the changes that would undo later work.
+
+Each change is to one item, such as a ref or a path in an index, and can be taken back alone.
+"""
 
 import os
 import re
@@ -51,7 +54,7 @@ class GitChange(NamedTuple):
 
 
 def between(store: SnapshotStore, before: str, after: str) -> dict[str, GitChange]:
-    """The changes, each under a name for people that is the same in every pair of records."""
+    """Returns the changes, each under a name for people that is the same for any two records."""
     if before == after:
         return {}
     archive, changes = archive_of(store), {}
@@ -107,7 +110,7 @@ def _differences(old: Contents, new: Contents) -> Iterator[tuple[GitItem, Any, A
 
 
 def _losses(old: Contents, new: Contents) -> Iterator[tuple[GitItem, Any, Any]]:
-    """Objects and reflog entries are never taken away, so only their loss is a change."""
+    """Yields the lost objects and reflog entries. New ones are no change, since they stay."""
     if damaged := tuple(sorted({*new.damaged} - {*old.damaged})):
         yield GitItem(old.folder, "damage"), None, damaged
     if gone := set(old.objects) - set(new.objects):
@@ -123,7 +126,7 @@ def _losses(old: Contents, new: Contents) -> Iterator[tuple[GitItem, Any, Any]]:
 
 
 def _worked_in_by_others(store: SnapshotStore, old: Contents, new: Contents) -> Iterator[str]:
-    """The folders and branches of the checkouts elsewhere in which git was used meanwhile."""
+    """Yields the folders and branches of other checkouts in which git was used meanwhile."""
     main = os.path.dirname(old.folder)
     checkouts = {"": main} if old.folder.endswith("/.git") else {}
     for above in {match[0] for match in map(WORKTREE.match, new.files) if match}:
@@ -180,7 +183,7 @@ def _ref_label(name: str) -> str:
 
 
 def _mark(value: Any) -> str:
-    """Keeps apart what two commands lost."""
+    """Returns a short hash, which keeps apart the labels of what two commands lost."""
     entries = value if isinstance(value, tuple) else (value,)
     parts = [
         each if isinstance(each, str) else (each.id, each.text, each.repeat) for each in entries
@@ -189,6 +192,8 @@ def _mark(value: Any) -> str:
 
 
 class Update(NamedTuple):
+    """A change to one item, with its label and plain values, as it is applied."""
+
     label: str
     thing: GitItem
     before: Any
@@ -246,7 +251,7 @@ def _above(name: str) -> list[str]:
 
 
 def _clashes(name: str, names: set[str], now: Contents) -> bool:
-    """`a` and `a/b` cannot both be refs."""
+    """Whether another ref is in the way of this one: `a` and `a/b` cannot both be refs."""
     if now.ref(name):
         return False
     return not names.isdisjoint(_above(name)) or any(n.startswith(f"{name}/") for n in names)
@@ -275,7 +280,7 @@ def _has_moved_on(now: Contents, step: Update) -> bool:
 
 
 def _has_more(now: Contents, steps: list[Update]) -> bool:
-    """Whether the repository has anything that the steps do not name, or that was not kept."""
+    """Whether the repository has anything that the updates do not name, or that was not kept."""
     things = [GitItem(now.folder, "ref", name) for name in now.ref_names - {STASH}]
     things += [GitItem(now.folder, "file", name) for name in now.files]
     things += [GitItem(now.folder, "stash", STASH, entry) for entry in now.stash]

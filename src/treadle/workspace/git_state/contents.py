@@ -22,7 +22,7 @@ SHA256 = re.compile(r"^\s*objectformat\s*=\s*\"?sha256", re.IGNORECASE | re.MULT
 
 
 class Contents:
-    """Each part is read when it is first asked for."""
+    """One git folder in one record. Each part is parsed when it is first asked for."""
 
     def __init__(self, archive: Archive, folder: str, repository: Repository | None) -> None:
         self.archive, self.folder, self.pool = archive, folder, archive.pool(folder)
@@ -58,7 +58,7 @@ class Contents:
         return match[1] if match else None
 
     def ref(self, name: str) -> str | None:
-        """An id, or "ref: " and a name. A loose ref hides the packed one, even if it is broken."""
+        """Returns an id, or "ref: " and a name. A loose ref, even broken, hides a packed one."""
         return self._loose(name) if name in self.files else self.packed[0].get(name)
 
     @cached_property
@@ -75,7 +75,7 @@ class Contents:
 
     @cached_property
     def stash(self) -> list[LogEntry]:
-        """Git lists the reflog, and only while the ref is there."""
+        """The stash's entries. Git lists the reflog, and only while the ref is there."""
         return self.log(STASH) if self.ref(STASH) else []
 
     def index(self, name: str) -> Index | None:
@@ -98,12 +98,12 @@ class Contents:
         return None
 
     def tables(self, name: str) -> tuple[tuple[str, File], ...] | None:
-        """A folder of reftables, which make sense only together."""
+        """Returns a folder of reftables, which make sense only together."""
         inside = (each for each in self.files if each.startswith(f"{name}/"))
         return tuple((n, self.files[n]) for n in inside if not n.endswith(".lock")) or None
 
     def plain(self, name: str) -> File | None:
-        """The file, unless it counts by its meaning. One that git cannot read has none."""
+        """Returns the file, unless it counts by its meaning. One that git cannot read has none."""
         if not self._is_readable(name):
             return self.files.get(name)
         has_meaning = (
@@ -118,7 +118,7 @@ class Contents:
         return None if has_meaning else self.files[name]
 
     def value(self, kind: Kind, name: str, part: Any = None) -> Any:
-        """What one thing is here, or None if it is not."""
+        """Returns one item's value here, or None if it is absent."""
         match kind:
             case "repository":
                 return self.exists or None

@@ -1,4 +1,4 @@
-"""Reading files that a command may be changing, and writing files whole or not at all."""
+"""Reads and writes git folders and the archive: whole files, under git's locks, by no link."""
 
 import fcntl
 import json
@@ -86,12 +86,12 @@ def are_equal(one: str | Path, other: str | Path) -> bool:
 
 
 def to_json(value: Any) -> bytes:
-    """Unlike msgspec's own JSON, this can hold a name that is not UTF-8."""
+    """Encodes it as JSON. Unlike msgspec's own, this can hold a name that is not UTF-8."""
     return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
 
 
 def from_json(content: bytes, kind: type[T]) -> T:
-    """Raises `ValueError` if it is not of that kind."""
+    """Decodes JSON. Raises `ValueError` if it is not of that kind."""
     try:
         return msgspec.convert(json.loads(content), kind)
     except msgspec.ValidationError as error:
@@ -99,12 +99,12 @@ def from_json(content: bytes, kind: type[T]) -> T:
 
 
 def is_gits_own(name: str) -> bool:
-    """Other programs also keep their data in a git folder, and it can be of any size."""
+    """Whether git wrote it. Other programs keep data of any size in a git folder too."""
     return bool(GITS_OWN.fullmatch(name))
 
 
 def make_way(folder: str, name: str) -> Path:
-    """The path, with the folders above it made, and no empty folders in its place."""
+    """Makes the folders above a path, removes empty ones at it, and returns it."""
     path = Path(folder, name)
     if (real := os.path.realpath(path.parent)) != str(path.parent):
         raise GitError(f"{path.parent} now leads to {real}", "Remove the link, and undo again.")
@@ -120,7 +120,7 @@ def write_in(folder: str, name: str, content: bytes) -> None:
 
 
 def remove_in(folder: str, name: str) -> None:
-    """Also the folders that this empties: an empty `rebase-merge` is a rebase under way."""
+    """Removes a file and the folders that this empties, as an empty `rebase-merge` is a rebase."""
     path = Path(folder, name)
     if path.parent != path.parent.resolve():
         return

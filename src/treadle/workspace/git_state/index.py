@@ -1,4 +1,4 @@
-"""Git's index. Git reads it for us, in any of its forms, and we write the plainest."""
+"""Reads git's index through git, in any of its forms, and writes it in the plainest."""
 
 import hashlib
 import os
@@ -35,7 +35,7 @@ class Index(Struct, frozen=True):
 
 
 def read(files: Mapping[str, bytes], digits: int, objects: Path) -> Index | None:
-    """`files` are `index` and its shared parts. None says that git cannot read them."""
+    """Parses `files`, which are `index` and its shared parts. None says that git cannot."""
     # In a repository of its own, git obeys nothing that a command may have configured.
     with tempfile.TemporaryDirectory() as scratch:
         config = "[core]\nrepositoryformatversion = 1\nbare = true\n"
@@ -62,7 +62,7 @@ def read(files: Mapping[str, bytes], digits: int, objects: Path) -> Index | None
 
 
 def _is_whole(content: bytes, digits: int) -> bool:
-    """Git leaves the checksum to `fsck`, and with `index.skipHash` it writes zeros."""
+    """Checks the checksum, which git leaves to `fsck`. With `index.skipHash` it is zeros."""
     body, end = content[: -digits // 2], content[-digits // 2 :]
     return not any(end) or hashlib.new(HASHES[digits], body, usedforsecurity=False).digest() == end
 

@@ -60,7 +60,7 @@ def _ends_in_sum(path: Path, digits: int) -> bool:
 
 
 def ids_in(folder: str | Path, names: Iterable[str]) -> set[str]:
-    """A pack counts only with its index, since git cannot read it without."""
+    """Lists the ids in those files. A pack counts only with its index, which git needs."""
     ids, names = set(), set(names)
     for name in names:
         if not is_packed(name):
@@ -82,7 +82,7 @@ def _listed(index: bytes, name: str) -> Iterator[str]:
 
 
 def holding_others(pool: Path, names: Iterable[str], ids: set[str]) -> list[str]:
-    """Those of the kept files that have an object that is not among `ids`."""
+    """Picks the kept files that have an object that is not among `ids`."""
     units: dict[str, list[str]] = {}
     # Git finds a pack by its index, which therefore comes last.
     for name in sorted(names, key=lambda name: (name.endswith(".idx"), name)):
@@ -96,7 +96,7 @@ def in_pool(pool: Path) -> list[str]:
 
 
 def put_back(pool: Path, folder: str, names: Sequence[str]) -> list[str]:
-    """Returns those of which there is no sound copy."""
+    """Restores missing or damaged objects from the pool. Returns those with no sound copy."""
     failed = []
     for name in names:
         if is_sound(folder, name):
@@ -113,7 +113,7 @@ def put_back(pool: Path, folder: str, names: Sequence[str]) -> list[str]:
 
 
 def set_aside(folder: str, names: Iterable[str]) -> None:
-    """Git stops at a damaged file, and would not write its object again."""
+    """Moves damaged files away, since git stops at one and would not write its object again."""
     for name in names:
         stem = name.rpartition(".")[0]
         for each in (f"{stem}.idx", f"{stem}.pack") if name.endswith((".idx", ".pack")) else [name]:
@@ -122,6 +122,7 @@ def set_aside(folder: str, names: Iterable[str]) -> None:
 
 
 def write_bundle(pool: Path, folder: str, sizes: Mapping[str, int]) -> None:
+    """Keeps many loose objects in one file, which is several times quicker than a file each."""
     with disk.replacing(pool / BUNDLE) as bundle:
         for name, size in sizes.items():
             raise_if_cancelled()

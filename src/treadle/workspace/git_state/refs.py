@@ -1,4 +1,4 @@
-"""Refs and reflogs as git's files hold them."""
+"""Parses and writes refs and reflogs, as git's files hold them."""
 
 import re
 from collections.abc import Iterable
@@ -33,14 +33,14 @@ def lines_of(text: str) -> list[str]:
 
 
 def packed_in(text: str) -> tuple[dict[str, str], bool]:
-    """The refs that can be read, and whether git can read the file."""
+    """Parses `packed-refs`. Returns the refs that can be read, and whether git can read it."""
     found = [(line, PACKED.fullmatch(line)) for line in lines_of(text)]
     is_sound = all(match or BESIDE_PACKED.fullmatch(line) for line, match in found)
     return {match[2]: match[1] for _, match in found if match}, is_sound
 
 
 def packed_text(refs: dict[str, str]) -> str:
-    """With no header, git takes it for neither sorted nor peeled."""
+    """Writes `packed-refs`. With no header, git takes it for neither sorted nor peeled."""
     return "".join(f"{id} {name}\n" for name, id in refs.items())
 
 
@@ -59,7 +59,7 @@ def log_text(log: Iterable[LogEntry]) -> str:
 
 
 def chained(log: list[LogEntry]) -> list[LogEntry]:
-    """Each entry follows on from the one before it."""
+    """Makes each entry follow on from the one before it."""
     ids = ["0" * len(entry.id) for entry in log[:1]] + [entry.id for entry in log]
     return [replace(entry, previous=id) for entry, id in zip(log, ids, strict=False)]
 
@@ -69,7 +69,7 @@ def log_name(ref: str) -> str:
 
 
 def with_entries(log: list[LogEntry], entries: Iterable[LogEntry]) -> list[LogEntry]:
-    """Puts each where it stood among those that it knew, and by its time among the others."""
+    """Inserts each entry where it stood among those that it knew, or else by its time."""
     log, present = list(log), set(log)
     places: dict[int, dict[LogEntry, int]] = {}
 

@@ -44,7 +44,7 @@ AUTHOR = "Treadle <treadle@localhost>"
 
 
 def conflicts(store: SnapshotStore, changes: Mapping[str, GitChange]) -> set[str]:
-    """The changes that `apply` would leave out, because they would undo later work."""
+    """Finds the changes that `apply` would leave out, because they would undo later work."""
     if not changes:
         return set()
     with archive_of(store).locked():
@@ -76,7 +76,7 @@ def repair_objects(store: SnapshotStore) -> None:
 
 
 def _now(store: SnapshotStore, folder: str) -> Contents:
-    """Records first, so that whatever is replaced stays recoverable."""
+    """Records a git folder and returns it, so that whatever is replaced stays recoverable."""
     archive = archive_of(store)
     state = archive.load(record_locked(store).id)
     unpack_bundle(archive.pool(folder))
@@ -121,7 +121,7 @@ def _apply(store: SnapshotStore, folder: str, steps: list[Update]) -> set[str]:
 
 
 def _remove_repository(now: Contents) -> None:
-    """All of it is in the store. It goes at once, since a part would look like later work."""
+    """Removes a recorded git folder in one rename, since a part would look like later work."""
     aside = Path(now.folder).with_name(disk.DRAFT)
     if is_folder(aside):
         shutil.rmtree(aside)
@@ -156,7 +156,7 @@ def _write_tables(now: Contents, step: Update) -> None:
 
 
 def _put_objects_back(now: Contents, steps: list[Update]) -> set[str]:
-    """Returns the steps whose objects could not all be put back."""
+    """Restores the objects that are needed. Returns the updates for which some are lost."""
     if not (now.exists or of_kind(steps, "repository")):
         return set()
     lost = {name for step in of_kind(steps, "objects") for name in step.after or ()}
@@ -253,7 +253,7 @@ def _write_ref(now: Contents, name: str, value: str, lost: list[LogEntry]) -> No
 
 
 def forget_lost_commits(now: Contents) -> None:
-    """A command can make a commit and destroy it, and git complains of a log that names one."""
+    """Drops the reflog entries of commits that a command destroyed, which git complains of."""
     if "objects/info/alternates" in now.files or not now.ids:
         return
     for name in sorted(name for name in now.ref_names - {STASH} if now.ref(name)):

@@ -75,7 +75,7 @@ def own_folders(workspace: Path) -> list[str]:
 
 
 def scan(folders: Iterable[str], trusted: Mapping[str, Mapping[str, str]]) -> dict[str, Scanned]:
-    """What is in those that exist, and in their submodules' git folders.
+    """Lists what is in the git folders that exist, and in those of their submodules.
 
     A folder of loose objects that still has its `trusted` stamp is not listed.
     """

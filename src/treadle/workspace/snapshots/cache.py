@@ -81,7 +81,7 @@ class StoreIndex:
 
 
 class SnapshotCache:
-    """Two indexes, and a file that holds only while they are as it says."""
+    """Our two indexes, and a `LastSeen` that holds only while they are as it says."""
 
     def __init__(self, store: SnapshotStore, suffix: str, locks: tuple[int, ...]) -> None:
         git = replace(store.git_in(store.top), locks=locks)
@@ -127,13 +127,14 @@ class SnapshotCache:
 def in_use(
     store: SnapshotStore, *, alone: bool = False, seconds: float = MAX_WAIT_SECONDS
 ) -> Iterator[int]:
-    """Held while adding to the store, and `alone` while freeing."""
+    """Locks the store: shared while adding to it, and `alone` while freeing."""
     with locked(store.path / "in-use", shared=not alone, seconds=seconds) as lock:
         yield lock
 
 
 @contextmanager
 def cache_of(store: SnapshotStore) -> Iterator[SnapshotCache]:
+    """Locks and yields the first of the store's caches that is free."""
     with ExitStack() as stack:
         using = stack.enter_context(in_use(store))
         store.create()

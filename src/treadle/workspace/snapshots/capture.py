@@ -1,4 +1,4 @@
-"""Snapshots of a folder: all of it but caches, build products and installed dependencies."""
+"""Takes a snapshot of a folder or of some files, and says what it could not copy."""
 
 import json
 import os
@@ -77,14 +77,14 @@ def _note_uncopied(store: SnapshotStore, facts: Metadata) -> None:
 
 
 def uncopied(store: SnapshotStore) -> dict[str, str] | None:
-    """What the last snapshot could not keep, each with the reason. None if it kept nothing."""
+    """Reads what the last snapshot could not keep, with the reasons. None if it kept nothing."""
     with suppress(FileNotFoundError, NotADirectoryError):
         return dict(json.loads((store.path / "uncopied").read_bytes()))
     return None
 
 
 def why_no_copy(store: SnapshotStore, path: Path) -> str:
-    """Why a snapshot of just this file would not keep it, if it would not."""
+    """Says why a snapshot of just this file would not keep it, or "" if it would."""
     if not path.is_file():
         return ""
     if (size := path.stat().st_size) > limits.MAX_COPIED_FILE_BYTES:

@@ -1,4 +1,4 @@
-"""What differs between snapshots: as a list, and as a patch."""
+"""Compares snapshots, and gives the differences as a list or as a patch."""
 
 import io
 import os
@@ -41,7 +41,7 @@ class PathVersion:
 
     @property
     def kept(self) -> bool:
-        """False of what was too large to copy. Undo can remove that, but not make it."""
+        """Whether there is a copy. Undo can remove what was too large for one, but not make it."""
         return not self.blob.id.startswith(NO_COPY)
 
 
@@ -55,7 +55,7 @@ class PathChange(NamedTuple):
 
     @property
     def private(self) -> bool:
-        """Its content belongs in no diff, and `patch` leaves it out."""
+        """Whether its content belongs in no diff, so that `patch` leaves it out."""
         return any(entry and entry.private for entry in self)
 
     def reversed(self) -> "PathChange":
@@ -65,7 +65,7 @@ class PathChange(NamedTuple):
 def between(
     store: SnapshotStore, before: Snapshot, after: Snapshot
 ) -> tuple[dict[str, PathChange], dict[str, str]]:
-    """The changes by path, and the paths that cannot be taken back, each with the reason."""
+    """Returns the changes by path, and the paths that cannot be taken back, with the reasons."""
     old, new = store.metadata(before), store.metadata(after)
     if before == after:
         return {}, {}
@@ -103,7 +103,7 @@ def between(
 def _differing(
     store: SnapshotStore, before: tuple[str, Metadata], after: tuple[str, Metadata]
 ) -> tuple[dict[str, PathVersion], dict[str, PathVersion]]:
-    """Each side's entries for the paths that may differ."""
+    """Returns each side's versions of the paths that may differ."""
     (old_tree, old), (new_tree, new) = before, after
     was, now = _large(old), _large(new)
     remoded = {path for path, _ in old.modes.items() ^ new.modes.items() if path[-1] != "/"}
@@ -136,7 +136,7 @@ def _entry(blob: Blob, path: str, facts: Metadata, private: bool = False) -> Pat
 def _vanished(
     facts: Metadata, other: Metadata, others_files: Iterable[str]
 ) -> dict[str, PathVersion]:
-    """Its empty folders that the other snapshot lacks altogether."""
+    """Finds a snapshot's empty folders that the other lacks altogether."""
     if not (folders := set(facts.empty).difference(other.empty, other.disposable, other.skipped)):
         return {}
     there = (*others_files, *other.empty, *other.disposable, *other.skipped)
@@ -145,7 +145,7 @@ def _vanished(
 
 
 def _unseen(facts: Metadata, absent: Iterable[str], other: Metadata) -> dict[str, str]:
-    """Those that it lacks only because it did not look. A reason is given where one is due."""
+    """Picks the paths that a snapshot lacks only because it did not look, with any reason due."""
     blind = dict.fromkeys(facts.disposable, "") | facts.skipped
     return {
         path: "" if path in other.skipped or place != path else blind[place]
@@ -161,7 +161,7 @@ def _with_empty_parent(entry: PathVersion | None, path: str, empty: set[str]) ->
 
 
 def lookup(store: SnapshotStore, snapshot: Snapshot, paths: set[str]) -> dict[str, Blob]:
-    """Those of the paths that are files in the snapshot, private or not."""
+    """Finds the blobs of those paths that are files in the snapshot, private or not."""
     facts = store.metadata(snapshot)
     found = {path: Blob(each.kind, each.id) for path, each in facts.large.items() if path in paths}
     return found | _lookup(store, facts.private_tree, paths) | _lookup(store, snapshot.tree, paths)
@@ -186,7 +186,7 @@ def read_blobs(store: SnapshotStore, ids: Sequence[str]) -> list[bytes]:
 
 
 def _ignored_in(store: SnapshotStore, snapshot: Snapshot, paths: list[str]) -> list[str]:
-    """Those that the ignore files covered, as they were in that snapshot."""
+    """Picks the paths that the ignore files covered, as they were in that snapshot."""
     if not paths:
         return []
     names = {str(folder / ".gitignore") for path in paths for folder in Path(path).parents}
@@ -204,7 +204,7 @@ def _ignored_in(store: SnapshotStore, snapshot: Snapshot, paths: list[str]) -> l
 
 
 def combined(steps: Iterable[Mapping[str, PathChange]]) -> tuple[dict[str, PathChange], set[str]]:
-    """The steps as one, and the paths that something else changed between two of them."""
+    """Joins sets of changes. Also returns the paths that something else changed between two."""
     total: dict[str, PathChange] = {}
     interrupted = set()
     for step in steps:
@@ -225,7 +225,7 @@ def patch(
 def patch_lines(
     store: SnapshotStore, changes: Mapping[str, PathChange], *, binary: bool = False
 ) -> Iterator[bytes]:
-    """In git's format, without what is private, large or a folder.
+    """Yields a patch in git's format, without what is private, large or a folder.
 
     With `binary`, `git apply` can make every file from it.
     """

@@ -1,4 +1,4 @@
-"""Brings a cache up to date with the folder: what is there, where each file belongs, its copy."""
+"""Takes a snapshot by bringing the cache of the last one up to date with the folder."""
 
 import math
 import os
@@ -91,7 +91,7 @@ class IncrementalSnapshot:
         return sum(names.count("/") - 1 - ("/.git/" in names) for names in listed)
 
     def _watched_since(self) -> float:
-        """Files that have changed since then are not left to git."""
+        """Returns the time after which a changed file is watched by us, and not left to git."""
         return -math.inf if self._file_count() <= FEW_FILES else self._began - RACY_SECONDS
 
     def _seed(self) -> tuple[dict[str, int], int]:
@@ -100,7 +100,7 @@ class IncrementalSnapshot:
         return self._theirs.seed(self._cache.public.path, self._cache.public.stale)
 
     def _trusted(self, found: Statuses, sizes: dict[str, int], written: int) -> set[str]:
-        """The entries from the user's index that stay. The others are taken out."""
+        """Keeps and returns the sound entries from the user's index, and takes out the others."""
         trusted = {
             path
             for path, status in found.items()
@@ -185,7 +185,7 @@ class IncrementalSnapshot:
         return found
 
     def _doubted(self) -> set[str]:
-        """The watched files that may have changed. Those that git can now be left with go."""
+        """Finds the watched files that may have changed, and leaves the settled ones to git."""
         seen, facts, doubted = self._seen, self._facts, set(self._seen.watched)
         recent = self._watched_since()
         for path, status in self._statuses(seen.watched).items():
@@ -200,7 +200,7 @@ class IncrementalSnapshot:
         return doubted
 
     def _shed(self, found: Statuses, was: dict[str, Listing]) -> None:
-        """Takes out of the new files the folders that are too much, and marks such files."""
+        """Drops the heaviest folders from the new files until they fit, and marks heavy files."""
         seen = self._seen
         allowed = min(
             limits.MAX_BYTES, max(large_files.free_bytes(self._store), limits.MAX_FILE_BYTES)
@@ -337,7 +337,7 @@ def record_large_file(
     refusal: str,
     spent: dict[str, int],
 ) -> bool:
-    """Records a file that belongs in no tree. False says that it does belong in one."""
+    """Records a file that is too large or unreadable for a tree. Returns False for any other."""
     full, size = store.top / path, status.st_size
     if stat.S_ISLNK(status.st_mode):
         return False

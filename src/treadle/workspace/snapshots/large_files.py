@@ -42,7 +42,7 @@ def fits(store: SnapshotStore, size: int) -> bool:
 
 
 def copy(store: SnapshotStore, path: Path) -> tuple[str, int] | None:
-    """The id that git would give the file, and the bytes added. None if there is no room."""
+    """Stores a file's chunks. Returns git's id and the bytes added, or None if it does not fit."""
     folder, allowed = store.path / "chunks", _chunks_left(store)
     if path.stat().st_size > allowed * CHUNK_BYTES and _new_chunks(folder, path) > allowed:
         return None
@@ -77,7 +77,7 @@ def id_of(path: Path) -> str:
 
 
 def _object_of(path: Path) -> Iterator[bytes]:
-    """Git's header, and then the chunks. A file that grows meanwhile is read to its old end."""
+    """Yields git's header, then the chunks. A file that grows meanwhile is read to its old end."""
     with open_regular(path) as file:
         left = os.fstat(file.fileno()).st_size
         yield b"blob %d\0" % left
@@ -93,7 +93,7 @@ def chunks_of(store: SnapshotStore, id: str) -> list[Path]:
 
 
 def fingerprint(path: Path) -> str:
-    """A move leaves it as it is. A folder's changes when anything in it comes or goes."""
+    """Names what has no copy. A move keeps the name; a folder's changes with its entries."""
     status = os.lstat(path)
     times = [(status.st_size, status.st_mtime_ns)]
     if path.is_dir():
@@ -110,7 +110,7 @@ def set_aside_at(store: SnapshotStore, fingerprint: str) -> Path:
 
 
 def set_aside(store: SnapshotStore, path: Path, fingerprint: str) -> None:
-    """Takes it out of the workspace. From another disk, it is copied if there is room."""
+    """Moves it from the workspace into the store. From another disk, it is copied if it fits."""
     place = set_aside_at(store, fingerprint)
     place.parent.mkdir(exist_ok=True)
     remove(place)

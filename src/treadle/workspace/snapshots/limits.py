@@ -34,7 +34,7 @@ OWN_OUTPUT = "it is Treadle's own output"
 
 
 def excess(sizes: Mapping[str, int], max_bytes: int, may_go: Callable[[str], bool]) -> set[str]:
-    """The files and folders to leave out so that the rest fits, the heaviest first.
+    """Chooses the files and folders to leave out so that the rest fits, the heaviest first.
 
     A folder is left out whole only if it `may_go`.
     """
@@ -87,7 +87,7 @@ class _Tally:
         return self.files[""] > MAX_FILES or self.bytes[""] > self._max_bytes
 
     def weight(self, path: str) -> float:
-        """Its share of the limits that are passed."""
+        """Returns the path's share of the limits that are passed."""
         by_count = self.files[path] / MAX_FILES if self.files[""] > MAX_FILES else 0
         by_size = self.bytes[path] / self._max_bytes if self.bytes[""] > self._max_bytes else 0
         return by_count + by_size

@@ -1,4 +1,4 @@
-"""Frees snapshots. Whatever needs no room is done first, so that it works on a full disk."""
+"""Frees snapshots. Whatever needs no space is done first, so that it works on a full disk."""
 
 import json
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Lets the snapshots of a workspace serve in the place that it has moved to."""
+"""Carries a workspace's snapshots along when its folder has moved."""
 
 import json
 import os
@@ -18,7 +18,7 @@ _CONTENTS = ("objects", "refs", "facts", "chunks", "large", "removed", "history/
 
 
 def current_store(home: Path, top: str, folder: str, identity: str) -> SnapshotStore:
-    """The store of the folder that had this path and identity, wherever it has been followed to."""
+    """Finds the store of the folder that had this path and identity, through any moves."""
     passed = set()
     while (path := _forwarding(home, folder, identity)) not in passed and path.exists():
         passed.add(path)
@@ -29,7 +29,7 @@ def current_store(home: Path, top: str, folder: str, identity: str) -> SnapshotS
 
 
 def move(home: Path, old: Path, identity: str, new: Path) -> None:
-    """The old store stays until `gc` finds no use for it. The new one shares its files."""
+    """Gives the new folder a store that shares the old one's files. `gc` frees the old one."""
     target = store_for(home, new)
     stores = possible_stores(home, old)
     if source := next((each for each in stores if (each.path / "facts").is_dir()), None):
@@ -50,7 +50,7 @@ def _forwarding(home: Path, folder: str, identity: str) -> Path:
 
 
 def _move_history(source: SnapshotStore, target: SnapshotStore) -> None:
-    """A record of git's state names git's folders by their paths, and keeps its id all the same."""
+    """Copies the records of git's state, with the new paths of git's folders but the same ids."""
     old, new, moved = archive_of(source), archive_of(target), dict[str, str]()
     for path in (old.path / "states").glob("[!.]*"):
         state = old.load(path.name)

@@ -1,4 +1,7 @@
-"""Puts files back from a store. Done again after a crash, it finishes what is left."""
+"""Puts files back from a store, and takes some changes out of a file that has had others too.
+
+Done again after a crash, it finishes what is left.
+"""
 
 import hashlib
 import os
@@ -34,7 +37,7 @@ T = TypeVar("T")
 
 
 def conflicts(top: Path, changes: Mapping[str, PathChange]) -> set[str]:
-    """The paths that cannot take their change without losing something."""
+    """Finds the paths that cannot take their change without losing something."""
     edited = {
         path
         for path, change in changes.items()
@@ -89,9 +92,9 @@ def obstructed(top: Path, path: str, going: Container[str]) -> bool:
 
 
 def unrestorable(store: SnapshotStore, changes: Mapping[str, PathChange]) -> set[str]:
-    """The paths that `apply` leaves alone, since there is no copy of what they should become.
+    """Finds the paths that `apply` leaves alone, since it has no copy of what they should become.
 
-    So is what may be all that is left of such a thing: it was moved, and then changed.
+    That includes what may be all that is left of such a thing: it was moved, and then changed.
     """
     uncopied = {
         path: c.before.blob.id for path, c in changes.items() if c.before and not c.before.kept
@@ -111,7 +114,7 @@ def unrestorable(store: SnapshotStore, changes: Mapping[str, PathChange]) -> set
 def apply(
     store: SnapshotStore, changes: Mapping[str, PathChange], modes: Mapping[str, int]
 ) -> None:
-    """`conflicts` must have found none. A folder that has to be made gets its mode in `modes`."""
+    """Makes changes that have no `conflicts`. A folder that it makes gets its mode in `modes`."""
     top, left_alone = store.top, unrestorable(store, changes)
     changes = {path: change for path, change in changes.items() if path not in left_alone}
     whole = _clear(store, changes)
@@ -185,7 +188,7 @@ CONFLICT: Literal["conflict"] = "conflict"
 
 
 def join_consecutive(steps: Iterable[tuple[T, T]]) -> list[tuple[T, T]]:
-    """Joins each step to the one before it, unless something else came between them."""
+    """Joins each change to the one before it, unless something else came between them."""
     found: list[tuple[T, T]] = []
     for before, after in steps:
         start = found.pop()[0] if found and found[-1][1] == before else before
@@ -197,7 +200,7 @@ def join_consecutive(steps: Iterable[tuple[T, T]]) -> list[tuple[T, T]]:
 def revert_changes(
     store: SnapshotStore, now: PathVersion | None, steps: Sequence[PathChange]
 ) -> PathVersion | Literal["conflict"] | None:
-    """What the file would be without these changes, which are in the order they were made."""
+    """Works out the file without these changes, which are in the order they were made."""
     for before, after in reversed(join_consecutive(steps)):
         if now in (before, after):
             now = before

@@ -1,8 +1,8 @@
 """Where a folder's snapshots are kept: a git store of our own, which only its owner can enter.
 
 It has its own config, indexes and refs, so nothing of the user's repository is obeyed or changed.
-A snapshot is a tree of the files that git would commit, and a record of facts. The facts name a
-second tree, of the private files, and hold what git cannot: modes, large files and empty folders.
+A snapshot is a tree of the files that git would commit, and its metadata. That names a second
+tree, of the private files, and holds what git cannot: modes, large files and empty folders.
 """
 
 import json
@@ -50,7 +50,7 @@ class LargeEntry(NamedTuple):
 
 
 class Metadata(Struct):
-    """Paths count from the store's `top`, and a folder's name ends in "/"."""
+    """All of a snapshot but its tree. Paths count from `top`, and a folder's name ends in "/"."""
 
     # The commonest mode, less its x bits, and those that differ.
     usual: int = 0o644
@@ -90,7 +90,7 @@ class SnapshotStore(Struct, frozen=True):
 
     @property
     def git(self) -> Git:
-        """For reading what is stored, which needs neither a lock nor the folder."""
+        """A `Git` for reading what is stored, which needs neither a lock nor the folder."""
         return Git(self.path, {"GIT_DIR": str(self.path), **NO_USER_CONFIG}, CONFIG)
 
     def git_in(self, folder: Path) -> Git:
@@ -98,7 +98,7 @@ class SnapshotStore(Struct, frozen=True):
 
     @contextmanager
     def locked(self, seconds: float = float("inf")) -> Iterator[Git]:
-        """Makes the store if need be. Taking a snapshot does not hold this lock."""
+        """Locks the store, and makes it if need be. Taking a snapshot does not hold this lock."""
         with locked(self.path / "lock", seconds=seconds) as lock:
             if not (self.path / "info/attributes").exists():
                 _create(self, lock)
@@ -166,7 +166,7 @@ def _create(store: SnapshotStore, lock: int) -> None:
 def status_of(
     top: Path, path: str, resolve: Callable[[str], str] = os.path.realpath
 ) -> os.stat_result | None:
-    """None for anything but a file or a link that is reached through no link."""
+    """Returns the status of a file or a link that is reached through no link, or else None."""
     full = f"{top}/{path}"
     with suppress(OSError):
         status, parent = os.lstat(full), os.path.dirname(full)
@@ -186,5 +186,5 @@ def kind_of(status: os.stat_result) -> str:
 
 
 def folders_above(path: str) -> list[str]:
-    """Outermost first, each ending in "/"."""
+    """Lists the folders above a path, outermost first, each ending in "/"."""
     return [path[: place + 1] for place, letter in enumerate(path[:-1]) if letter == "/"]

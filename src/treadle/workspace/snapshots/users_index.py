@@ -26,7 +26,7 @@ UNFILTERED = "attr:!filter !working-tree-encoding"
 
 
 class UsersIndex:
-    """As it is when first asked. Outside a repository, or in a broken one, nothing is tracked."""
+    """The user's index, read once. Outside a repository, or in a broken one, it is empty."""
 
     def __init__(self, store: SnapshotStore) -> None:
         self._store = store
@@ -52,19 +52,19 @@ class UsersIndex:
         return sorted({each for parent in parents for each in folders_above(f"{parent}/.")})
 
     def excludes_file(self) -> str:
-        """The one that the user's config names, or else git's default."""
+        """Returns the global ignore file that the user's config names, or else git's default."""
         named = self._git.text("config", "--path", "core.excludesFile", ok=(0, 1, 128))
         config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         return str(self._store.top / (named or f"{config}/git/ignore"))
 
     def outer_rules(self, excludes_file: str) -> list[Path]:
-        """The ignore files that count and lie outside the folder. Later ones outrank earlier."""
+        """Lists the ignore files that count and lie outside the folder, the strongest last."""
         top, inner = self._store.top, self._store.folder.relative_to(self._store.top)
         above = [top / folder / ".gitignore" for folder in inner.parents]
         return [Path(excludes_file), self._shared / "info/exclude", *above]
 
     def ignored(self, paths: Collection[str], excludes_file: str) -> set[str]:
-        """Those that an ignore rule covers, and that are not tracked."""
+        """Picks the paths that an ignore rule covers, and that are not tracked."""
         if "tracked" in vars(self):
             paths = [path for path in paths if path not in self.tracked]
         if not paths:

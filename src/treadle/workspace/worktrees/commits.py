@@ -1,4 +1,4 @@
-"""x"""
+"""Commits a worktree's work, finds what git would leave out of it, and moves its branch back."""
 
 import os
 import re
@@ -63,7 +63,7 @@ def _submodules_with_work(worktree: Worktree, git: Git) -> list[str]:
 
 
 def uncommitted_work(worktree: Worktree, git: Git) -> list[str]:
-    """The work in it that is not committed. What was brought along is none."""
+    """Lists the paths that are not committed, apart from the files that were copied in."""
     brought = worktree.brought
     return [path for path in uncommitted_paths(git) if path not in brought]
 
@@ -74,7 +74,7 @@ def holds_work(worktree: Worktree, origin: Git) -> bool:
 
 
 def ignored_sources(worktree: Worktree, written: Iterable[str]) -> list[str]:
-    """Of those whole paths, by their paths from its top."""
+    """Picks the ignored source files among absolute paths. Returns them from the worktree's top."""
     sources = (Path(path) for path in written if SOURCE.fullmatch(path))
     names = {str(path.relative_to(worktree.path)) for path in sources if os.path.isfile(path)}
     if not names:
@@ -85,7 +85,7 @@ def ignored_sources(worktree: Worktree, written: Iterable[str]) -> list[str]:
 
 
 def made_and_ignored(worktree: Worktree) -> list[str]:
-    """The new ignored files and folders with source in them. Most are build products."""
+    """Lists the new ignored files and folders with source in them. Most are build products."""
     return [
         str(path.relative_to(worktree.path))
         for path in _new_ignored(worktree)
@@ -94,7 +94,7 @@ def made_and_ignored(worktree: Worktree) -> list[str]:
 
 
 def ignored_results(worktree: Worktree) -> list[str]:
-    """The new ignored files and folders that no build makes again, such as a run's data."""
+    """Lists the new ignored files and folders that no build makes again, such as a run's data."""
 
     def is_made_again(path: Path) -> bool:
         inside = os.listdir(path) if path.is_dir() else ()
@@ -127,7 +127,7 @@ def force_add(worktree: Worktree, paths: Iterable[str]) -> None:
 
 
 def branch_tip(home: Path, folder: Path) -> str:
-    """The commit on the branch of the worktree around the folder, or ""."""
+    """Returns the commit on the branch of the worktree around the folder, or ""."""
     with suppress(GitError, OSError):
         if (worktree := Worktree.around(home, folder)) and worktree.origin:
             return commit_id(Git(worktree.origin), worktree.ref) or ""

@@ -1,4 +1,4 @@
-"""Copies large folders quickly, and makes the paths that are written in them fit their new place.
+"""Copies large folders quickly, and rewrites the paths in them to fit where they now are.
 
 `cp` does the copying, since it clones where the file system can. A survey cuts the work into
 batches, which run side by side and give the progress.
@@ -72,7 +72,7 @@ def survey(path: Path, skip: Container[str] = ()) -> Survey:
 
 
 def _walk(found: Survey, folder: str, installed: bool, skip: Container[str]) -> tuple[int, bool]:
-    """The count of its files, and whether it is still for the caller to put in a batch."""
+    """Surveys a folder. Returns its count of files, and whether the caller must still batch it."""
     name = os.path.basename(folder)
     names_paths = not installed or name in (*INSTALLED, ".bin")
     installed = installed or name in INSTALLED
@@ -185,12 +185,12 @@ def _retarget(link: str, original: str, top: Path, moves: Mapping[str, str]) -> 
 
 
 def _plain_env() -> dict[str, str]:
-    """With this, a program takes text as bytes, and words its errors in English."""
+    """Returns variables with which a program takes text as bytes, and words errors in English."""
     return {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
 
 
 def _naming(files: list[str], paths: list[str]) -> Iterator[str]:
-    """Those of the files that are text, and hold one of the paths."""
+    """Yields the files that are text, and hold one of the paths."""
     patterns = [part for path in paths for part in ("-e", path)]
     env = _plain_env()
     for start in range(0, len(files) if paths else 0, BATCH_FILES):
@@ -200,7 +200,7 @@ def _naming(files: list[str], paths: list[str]) -> Iterator[str]:
 
 
 def _rewrite(path: Path, moves: Mapping[str, str]) -> None:
-    """It keeps its times, which build tools go by."""
+    """Translates the paths in a text file. It keeps its times, which build tools go by."""
     old = os.fsdecode(path.read_bytes())
     if "\0" in old or (new := translate(old, moves)) == old:
         return
@@ -211,7 +211,7 @@ def _rewrite(path: Path, moves: Mapping[str, str]) -> None:
 
 
 def _startable(script: str, moves: Mapping[str, str]) -> str:
-    """A `#!` line holds neither a space nor a long path, so a shell then has to start Python."""
+    """Has a shell start Python where the `#!` line would be too long, or hold a space."""
     line, _, rest = script.partition("\n")
     folder = next((new for new in moves.values() if line.startswith(f"#!{new}/")), None)
     if folder is None or not (" " in folder or len(os.fsencode(line)) > MAX_SHEBANG_BYTES):

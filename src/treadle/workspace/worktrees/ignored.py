@@ -16,7 +16,7 @@ INCLUDE_IT = f"name it in {INCLUDE_FILE}"
 
 
 def status(git: Git) -> tuple[list[str], list[str]]:
-    """The checkout's ignored files and folders, and what else in it is not committed.
+    """Lists the checkout's ignored files and folders, and what else in it is not committed.
 
     A folder of dependencies counts as ignored even where nobody has told git so.
     """
@@ -40,7 +40,7 @@ def status(git: Git) -> tuple[list[str], list[str]]:
 
 
 def included(git: Git, patterns: Path) -> list[str]:
-    """The untracked files and folders that the patterns name."""
+    """Lists the untracked files and folders that the patterns name."""
     if not patterns.is_file():
         return []
     listing = ("ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}")
@@ -49,7 +49,7 @@ def included(git: Git, patterns: Path) -> list[str]:
 
 
 def within(path: str, entries: set[str] | frozenset[str]) -> bool:
-    """Whether it is one of them, or lies in one."""
+    """Whether the path is one of the entries, or lies in one."""
     while path and path != "/":
         if path in entries:
             return True
@@ -58,7 +58,7 @@ def within(path: str, entries: set[str] | frozenset[str]) -> bool:
 
 
 def too_large(surveys: Mapping[str, Survey], free: int) -> Iterator[tuple[str, str]]:
-    """Those that do not fit, with the reason. Dependencies come first, and then the smallest."""
+    """Yields what does not fit, and why. Dependencies get space first, and then the smallest."""
 
     def rank(name: str) -> tuple[bool, int]:
         return not holds_dependencies(Path(surveys[name].path)), surveys[name].size

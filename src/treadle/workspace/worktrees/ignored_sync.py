@@ -1,7 +1,7 @@
-"""A worktree's ignored files, cut into the parts that are compared and copied between worktrees.
+"""Passes ignored files between a team's worktrees, which git's merges do not carry.
 
-A part is a whole installed package, since two versions of one must never mix, or else one file.
-Its name is its path from the worktree's folder, and so the same in every worktree.
+They are compared and copied in parts. A part is a whole installed package, since two versions of
+one must never mix, or else one file. Its name is its path from the worktree's folder.
 """
 
 import filecmp
@@ -48,7 +48,7 @@ class Fingerprint(NamedTuple):
 
 
 def _ignored_entries(worktree: Worktree) -> list[Path]:
-    """Its ignored files and folders, those of its submodules, and its environments."""
+    """Lists its ignored files and folders, those of its submodules, and its environments."""
     found = {*worktree.folder.glob(f"{ENVIRONMENTS}/*/*")}
     for git in submodules.with_inner(open_checkout(worktree.path)):
         found |= {git.folder / path for path in ignored.status(git)[0]}
@@ -56,7 +56,7 @@ def _ignored_entries(worktree: Worktree) -> list[Path]:
 
 
 def _fingerprints(entry: Path, folder: Path) -> dict[str, Fingerprint]:
-    """Those of the parts in an entry, by their paths from `folder`."""
+    """Fingerprints the parts in an entry, by their paths from `folder`."""
     found = () if is_cache(entry) else _parts(str(entry))
     return {path.removeprefix(f"{folder}/"): _fingerprint(path) for path in found}
 
@@ -84,7 +84,7 @@ def _listed(folder: str) -> list[os.DirEntry[str]]:
 
 
 def _files(part: str) -> list[tuple[str, os.stat_result]]:
-    """By their paths from the part. This visits every installed file, so it has to be quick."""
+    """Lists a part's files by their paths in it. It visits every installed file, so it is lean."""
     files, folders = [], [part]
     with suppress(OSError):
         if not stat.S_ISDIR((status := os.lstat(part)).st_mode):
@@ -163,14 +163,14 @@ def _swap_parts(leaving: Iterable[str], arriving: Iterable[str], new: Path, into
 
 
 def _remove_if_empty(folder: Path) -> None:
-    """Python would import an empty folder as a package."""
+    """Removes emptied folders among Python's packages, which it would import as packages."""
     while "-packages/" in str(folder) and folder.exists() and not _listed(str(folder)):
         remove_trees(folder)
         folder = folder.parent
 
 
 def part_signatures(worktree: Worktree) -> dict[str, str]:
-    """How each part is now. Only a worktree that was made from another hands any over."""
+    """Signs each part as it is now, in a worktree that was made from another."""
     if not worktree.source.is_relative_to(worktree.folder.parent):
         return {}
     return {name: _signature(stamp) for name, stamp in _all_fingerprints(worktree).items()}
@@ -186,7 +186,11 @@ def _all_fingerprints(worktree: Worktree) -> dict[str, Fingerprint]:
 
 
 def copy_changes_to_parent(own: Worktree, parent: Worktree, withheld: Container[Path] = ()) -> None:
-    """The paths in `own` that are `withheld` stay as the parent has them."""
+    """Gives the parent the parts that merged work changed, apart from those `withheld`.
+
+    Only those are copied, so work that was done side by side adds up. The worker keeps its own
+    until the last has arrived, so after a crash it all begins again.
+    """
     with locked(own.copy_lock), locked(parent.copy_lock) as lock:
         # It lasts as long as the worker's record. What the worker loses after it is no change.
         done = own.staging / "handed-over"
@@ -202,7 +206,7 @@ def copy_changes_to_parent(own: Worktree, parent: Worktree, withheld: Container[
 
 
 def _is_gone(own: Worktree, parent: Worktree, name: str) -> bool:
-    """One that is only no longer ignored is git's to merge."""
+    """Whether the work deleted the part. One that is only no longer ignored is git's to merge."""
     ours, theirs = own.folder / name, parent.folder / name
     became_folder = os.path.isdir(ours) and (theirs.is_symlink() or not os.path.isdir(theirs))
     return became_folder or not os.path.lexists(ours)
@@ -262,7 +266,7 @@ def _contested(git: Git, parent: Worktree, changed: set[str]) -> set[str]:
 
 
 def _backdate(own: Worktree, names: Iterable[str]) -> None:
-    """To a build tool, every source that was merged since the work began is then the newer."""
+    """Dates parts to the work's start, so that a build tool takes merged sources as newer."""
     began = (own.folder / "origin").stat().st_mtime_ns
     for path in (own.folder / name for name in names):
         if path.lstat().st_mtime_ns > began:
@@ -276,7 +280,7 @@ def _same(one: Path, other: Path) -> bool:
 
 
 def _other_versions(parent: Worktree, names: Iterable[str]) -> set[str]:
-    """The parent's records of those Python packages, which have the version in their names."""
+    """Finds the parent's `.dist-info` folders of those Python packages, in any version."""
     return {
         str(other.relative_to(parent.folder))
         for record in (parent.folder / name for name in names if name.endswith(".dist-info"))
@@ -285,7 +289,10 @@ def _other_versions(parent: Worktree, names: Iterable[str]) -> set[str]:
 
 
 def keep_spares(own: Worktree, parent: Worktree) -> None:
-    """Takes the ignored folders out of a finished worktree, for the parent's next."""
+    """Moves the ignored folders out of a finished worktree, to save copying for the next.
+
+    A spare is only ever a saving: one that a crash loses is copied anew.
+    """
     with locked(own.copy_lock), locked(parent.copy_lock):
         for folder in _ignored_entries(own) if own.ready and own.copy else ():
             spare = parent.folder / SPARES / own.folder.name / folder.relative_to(own.folder)
@@ -295,7 +302,7 @@ def keep_spares(own: Worktree, parent: Worktree) -> None:
 
 
 def reuse_spares(parent: Worktree, own: Worktree, wanted: Mapping[Path, Path]) -> dict[Path, Path]:
-    """Of the parent's folders, each with its place in `own`, those that a spare now stands for."""
+    """Moves spares to the `wanted` targets in `own`. Returns those that were served."""
     taken = {}
     for source, target in wanted.items() if (parent.folder / SPARES).exists() else ():
         name = target.relative_to(own.folder)
@@ -308,7 +315,7 @@ def reuse_spares(parent: Worktree, own: Worktree, wanted: Mapping[Path, Path]) -
 
 
 def _reuse(kept: Path, parent: Worktree, own: Worktree, name: Path) -> None:
-    """It is made equal to the parent's while it is staged, so that `own` never has half of it."""
+    """Makes a spare equal to the parent's folder while staged, so `own` never has half of it."""
     staged, target = own.staging / name, own.folder / name
     staged.parent.mkdir(parents=True, exist_ok=True)
     (kept / name).rename(staged)

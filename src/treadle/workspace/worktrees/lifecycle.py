@@ -1,4 +1,4 @@
-"""x"""
+"""Creates and removes worktrees. Each step can be done again after a crash."""
 
 import json
 import os
@@ -31,9 +31,9 @@ from treadle.workspace.worktrees.worktree import (
 
 
 def create_worktree(worktree: Worktree, directory: Path, start: str = "HEAD") -> Path:
-    """Makes it, or finishes making it, from the checkout around `directory`.
+    """Makes a worktree, or finishes making it, from the checkout around `directory`.
 
-    Returns the place in it that matches `directory`. One that was removed is made again.
+    Returns the folder in it that matches `directory`. One that was removed is made again.
     """
     if (top := checkout_of(directory)) is None:
         raise GitError(f"a worktree needs a git repository, and {directory} is in none")
@@ -73,7 +73,7 @@ def _check_out(worktree: Worktree, git: Git, start: str) -> None:
 
 
 def drop_copies(worktree: Worktree) -> None:
-    """Frees the room of what was brought along. The next run in the worktree gets it again."""
+    """Deletes the ignored files that were copied in. The next run there gets them again."""
     with locked(worktree.copy_lock):
         brought = [worktree.path / path for path in (worktree.copy or WorkingCopy()).brought]
         # They leave whole, so that a crash leaves no half of one to be taken for a copy.
@@ -93,7 +93,7 @@ def _forget_copies(worktree: Worktree) -> None:
 
 
 def remove_worktree(worktree: Worktree, origin: Git, tip: str) -> bool:
-    """Removes it with its branch, which is at `tip`, unless it holds work that is not committed."""
+    """Removes a worktree and its branch, which is at `tip`, unless it has uncommitted work."""
     if worktree.path.exists():
         if holds_work(worktree, origin):
             return False
@@ -106,7 +106,7 @@ def remove_worktree(worktree: Worktree, origin: Git, tip: str) -> bool:
 
 
 def destroy_worktree(worktree: Worktree) -> None:
-    """Removes it with its branch and its records, whatever it holds."""
+    """Removes a worktree with its branch and its records, whatever it holds."""
     with worktree.git(worktree.origin) as origin:
         remove_trees(worktree.path)
         origin.run("worktree", "remove", "--force", str(worktree.path))
@@ -124,7 +124,7 @@ def is_merged(worktree: Worktree) -> bool:
 def prune_worktrees(
     home: Path, before: float, in_use: Container[Worktree] = (), dry_run: bool = False
 ) -> list[Worktree]:
-    """Removes those made before that time that hold no unmerged work, with their branches."""
+    """Removes the worktrees made before that time that hold no unmerged work, with branches."""
     every = [Worktree(folder) for folder in home.resolve().glob("worktrees/*")]
     removed = []
     # The longest names come first: a child's worktree may have been made from its parent's.

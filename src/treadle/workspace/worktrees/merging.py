@@ -34,7 +34,7 @@ class Conflict(TreadleError):
 
 
 def merge_commit(git: Git, ours: str, theirs: str, message: str) -> str:
-    """The id of a commit that has both. No ref moves. Raises `Conflict`."""
+    """Returns the id of a commit that has both. No ref moves. Raises `Conflict`."""
     if is_ancestor(git, theirs, ours):
         return git.text("rev-parse", ours)
     if is_ancestor(git, ours, theirs):
@@ -96,7 +96,7 @@ def into_checkout(git: Git, theirs: str, message: str, source: Git | None = None
 
 
 def _check_files(git: Git, changes: Mapping[str, tuple[Blob | None, Blob | None]]) -> list[str]:
-    """Raises if any holds work of the user's. Returns those that have their new content already."""
+    """Raises if a file has the user's work. Returns those that have their new content already."""
     ids = {
         path: [blob and blob.id for blob in blobs]
         for path, blobs in changes.items()

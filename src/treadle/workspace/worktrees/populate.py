@@ -1,7 +1,7 @@
 """Makes a worktree a working copy of its source: submodules, ignored files and environments.
 
-Copies are made in a staging folder and then moved into place, and the record is written last. So
-after a crash it all begins again, and nothing that is in the worktree is ever overwritten.
+Copies are made in a staging folder and then moved in, and the record is written last. So after a
+crash it all begins again, and nothing that is in the worktree is ever overwritten.
 """
 
 import os
@@ -49,9 +49,10 @@ def populate(
     show: Progress,
     commands: str = "",
 ) -> WorkingCopy:
-    """`cwd` is where the session works in it. What is `denied` in the source is not copied.
+    """Copies in what the worktree lacks, except what is `denied`, unless that has been done.
 
-    `commands` has the text of its checks, which may name what lies beside the project.
+    `cwd` is where the session works in it. `commands` has the text of its checks, which may name
+    what lies beside the project.
     """
     with ExitStack() as stack:
         lock = stack.enter_context(locked(worktree.copy_lock))
@@ -66,7 +67,7 @@ def populate(
 
 
 def refresh(worktree: Worktree, cwd: Path, env: Mapping[str, str]) -> None:
-    """Since it was made, the project may have been installed, or another Python be in reach."""
+    """Works out Python's path again: the project may have been installed, or Python changed."""
     with locked(worktree.copy_lock):
         if (copy := worktree.copy) and (new := _with_sources(copy, worktree, cwd, env)) != copy:
             worktree.record(new)
@@ -153,7 +154,7 @@ class _Populator:
         return path.is_relative_to(self.top)
 
     def _entries(self, inner: list[str]) -> tuple[list[str], list[str]]:
-        """What the source ignores, if the worktree has a place for it, and what is uncommitted."""
+        """Lists what the source ignores and the worktree can take, and what is uncommitted."""
         is_project = self.parent or self.source in self.checkouts
         entries, uncommitted = ignored.status(self.git) if is_project else ([], [])
         for path in inner:
@@ -191,7 +192,7 @@ class _Populator:
         return next(filter(None, (python_env.managed_venv(at, self.env) for at in places)), None)
 
     def _environments(self, entries: list[Path], known: list[Path]) -> dict[Path, Path]:
-        """Where the copies go of the dependencies that live outside the project."""
+        """Chooses where the copies go of the dependencies that live outside the project."""
         own = self.worktree.folder / ENVIRONMENTS
         if self.parent:
             found = (self.parent.folder / ENVIRONMENTS).glob("*/*")
@@ -213,7 +214,7 @@ class _Populator:
         return targets
 
     def _bring(self, targets: dict[Path, Path], show: Progress) -> dict[Path, Path]:
-        """Returns those that the worktree has afterwards."""
+        """Copies each source to its target. Returns those that the worktree has afterwards."""
         staging = self.worktree.staging
         remove_trees(staging)
         # An earlier run may have linked to what it lacked, and that is out of reach now.
@@ -285,7 +286,7 @@ class _Populator:
         return (path for path in unmoved if holds_dependencies(Path(path)))
 
     def _ignore_folders(self, brought: list[str]) -> None:
-        """So that `git add` passes over them, although their rule was never committed."""
+        """Has git ignore the copied folders whose rule was never committed."""
         git = open_checkout(self.top, self.lock)
         for path in set(git.fields("ls-files", "-z", "-o", "--exclude-standard", "--directory")):
             folder = self.top / path
@@ -316,14 +317,14 @@ def _up(path: Path | str) -> tuple[Path, ...]:
 
 
 def _spellings(checkout: Path, env: Mapping[str, str]) -> set[str]:
-    """Its path, and each that the variables use for it through a link."""
+    """Returns the checkout's path, and each that the variables use for it through a link."""
     paths = {each for value in env.values() for each in value.split(os.pathsep)}
     folders = {up for path in paths if os.path.isabs(path) and len(path) < 4096 for up in _up(path)}
     return {str(each) for each in (checkout, *folders) if os.path.realpath(each) == str(checkout)}
 
 
 def path_dependencies(git: Git, checkout: Path, folder: Path, commands: str) -> list[Path]:
-    """The folders beside the user's `checkout` that are named as in `../lib`.
+    """Finds the folders beside the user's `checkout` that are named as in `../lib`.
 
     The manifests in `git` count, and the `commands` that run in `folder`, a path from its top.
     """
@@ -341,7 +342,7 @@ def _paths_in(manifest: Path) -> Iterator[str]:
 
 
 def node_modules_above(checkout: Path) -> Path | None:
-    """Those that Node finds for a project that has none, as in a worktree inside a checkout."""
+    """Finds the modules that Node uses for a project with none, such as one inside a checkout."""
     if (checkout / "node_modules").exists() or not (checkout / "package.json").exists():
         return None
     return next(filter(os.path.isdir, (each / "node_modules" for each in checkout.parents)), None)

@@ -72,7 +72,7 @@ class PrivateGit(Struct, frozen=True):
         return UntrustedFolder(self.folder / "own")
 
     def refresh(self, borrowed: Path) -> None:
-        """`borrowed` is where commands see the real objects."""
+        """Brings it up to date for a command, which sees the real objects at `borrowed`."""
         with self._exchange() as (git, record):
             for each in (self.common, self.worktrees, self.own):
                 each.top.mkdir(exist_ok=True)
@@ -85,7 +85,7 @@ class PrivateGit(Struct, frozen=True):
             self._give_files(record)
 
     def publish(self) -> list[str]:
-        """Returns what the model should be told of changes that were not taken."""
+        """Takes commands' work to the real repository. Returns remarks on what was not taken."""
         if not self._record_path.exists():
             return []
         with self._exchange() as (git, record):
@@ -183,7 +183,7 @@ class PrivateGit(Struct, frozen=True):
     def _take_head(
         self, git: Git, record: LastExchange, head: str, refs: Mapping[str, str]
     ) -> None:
-        """The real worktree is never on another branch, where our own git would move that one."""
+        """Copies HEAD. Another branch becomes a detached HEAD, or our own git would move it."""
         if head not in (record.head, SYMBOLIC + self.ref):
             head = refs.get(head.removeprefix(SYMBOLIC), head)
             if head == record.head or not _is_whole_commit(git, head, record.branch):
@@ -193,7 +193,7 @@ class PrivateGit(Struct, frozen=True):
             record.head = head
 
     def _put_back(self, git: Git, record: LastExchange, refs: Mapping[str, str]) -> Iterator[str]:
-        """Later commands would otherwise go by branches that the user does not have."""
+        """Resets the other refs that commands moved, or later ones would go by them."""
         given = _parsed(UntrustedFolder(self.folder).read("given"))
         moved = [
             name
@@ -232,7 +232,7 @@ class PrivateGit(Struct, frozen=True):
         return _parsed(self.common.read("packed-refs"), but=()) | loose
 
     def _set_refs(self, wanted: Mapping[str, str], now: Mapping[str, str]) -> None:
-        """A loose ref that is not to change stays, since a job may be moving it just now."""
+        """Writes the refs. An unchanged loose one stays, since a job may be moving it just now."""
         packed = (f"{value} {name}\n" for name, value in wanted.items() if ID.fullmatch(value))
         self.common.write("packed-refs", os.fsencode("".join(packed)))
         for name in {*wanted, *now}:
@@ -265,7 +265,7 @@ class PrivateGit(Struct, frozen=True):
 
 
 def _problem(git: Git, tip: str, real: str, last: str) -> str:
-    """Why the branch cannot go from `real` to `tip`, if it cannot."""
+    """Says why the branch cannot go from `real` to `tip`, or "" if it can."""
     if not _is_whole_commit(git, tip, real):
         return "it was deleted, or named no whole commit"
     has_moved = real != last
@@ -283,7 +283,7 @@ def _keep(git: Git, id: str, known: str) -> bool:
 
 
 def _is_whole_commit(git: Git, id: str, known: str) -> bool:
-    """Whether the repository has all that it leads to, as it has for `known`."""
+    """Whether the repository has all that the commit leads to, as it has for `known`."""
     if not ID.fullmatch(id):
         return False
     with suppress(GitError):
@@ -293,7 +293,7 @@ def _is_whole_commit(git: Git, id: str, known: str) -> bool:
 
 
 def _parsed(listing: bytes | None, but: tuple[str, ...] = NOT_GIVEN) -> dict[str, str]:
-    """Lines of a value and a name, as in `packed-refs`."""
+    """Parses lines of a value and a name, as in `packed-refs`."""
     lines = (line.rpartition(" ") for line in os.fsdecode(listing or b"").split("\n"))
     return {
         name: value

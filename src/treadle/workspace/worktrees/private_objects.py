@@ -21,7 +21,7 @@ LARGE = re.compile(r"lfs/objects/([0-9a-f]{2})/([0-9a-f]{2})/(\1\2[0-9a-f]{60})"
 
 
 def move_all(private: UntrustedFolder, git: Git) -> None:
-    """`git` works in the real common folder. A command that still runs finds each object there."""
+    """Moves them all to the real common folder, where `git` works and commands still find them."""
     names = [*private.files("objects"), *private.files("lfs/objects")]
     for name in names:
         if found := LOOSE.fullmatch(name):
@@ -61,7 +61,7 @@ def _move(private: UntrustedFolder, name: str, common: Path, id: str) -> None:
 
 
 def _move_pack(private: UntrustedFolder, git: Git, stem: str, parts: list[str]) -> None:
-    """Git works out every id anew. A pack that it refuses stays where it is."""
+    """Moves a pack, whose ids git works out anew. One that git refuses stays where it is."""
     try:
         source = private.open(f"{stem}pack")
     except OSError:

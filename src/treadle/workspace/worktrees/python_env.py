@@ -1,4 +1,4 @@
-"""Installed dependencies: which folders hold them, and which of the project's code they lead to."""
+"""Finds a project's Python environments, and makes Python import the worktree's own code."""
 
 import base64
 import hashlib
@@ -33,7 +33,7 @@ def named_venvs(env: Mapping[str, str]) -> list[Path]:
 
 
 def managed_venv(project: Path, env: Mapping[str, str]) -> Path | None:
-    """The one that Poetry or Pipenv keeps for that folder. From any other, they would not find it.
+    """Finds the environment that Poetry or Pipenv keeps for that folder, and for no other.
 
     Neither is asked, since both load code that a project names.
     """
@@ -57,7 +57,7 @@ def managed_venv(project: Path, env: Mapping[str, str]) -> Path | None:
 
 
 def folder_mark(path: Path) -> str:
-    """What both tools put in the name of an environment."""
+    """Returns the hash of a path that Poetry and Pipenv put in an environment's name."""
     return base64.urlsafe_b64encode(hashlib.sha256(bytes(path)).digest())[:8].decode()
 
 
@@ -66,7 +66,7 @@ def sites_of(prefix: Path) -> list[Path]:
 
 
 def sites_in_reach(env: Mapping[str, str]) -> list[Path]:
-    """The package folders of every Python that a command could start by name. None is run."""
+    """Lists the package folders of every Python that a command could start. None is run."""
     home = Path(env.get("HOME", "/"))
     prefixes = [Path(env.get("PYTHONUSERBASE") or home / ".local"), *home.glob("Library/Python/*")]
     for folder in map(Path, filter(os.path.isabs, env.get("PATH", "").split(os.pathsep))):
@@ -77,7 +77,7 @@ def sites_in_reach(env: Mapping[str, str]) -> list[Path]:
 
 
 def editable_sources(site: Path, ours: Callable[[Path], bool]) -> Iterator[Path]:
-    """The project's folders from which that site's editable installs import, as they are spelt."""
+    """Yields the project's folders from which a site's editable installs import, as spelt."""
     for file in site.glob("*.pth"):
         lines = (Path(os.path.normpath(site / line.strip())) for line in _text(file).splitlines())
         yield from (path for path in lines if not path.is_relative_to(site) and ours(path))
@@ -90,7 +90,7 @@ def editable_sources(site: Path, ours: Callable[[Path], bool]) -> Iterator[Path]
 
 
 def installed_from(site: Path) -> Iterator[Path]:
-    """The local folders that its packages were built from."""
+    """Yields the local folders that a site's packages were built from."""
     for file in site.glob("*.dist-info/direct_url.json"):
         yield from (Path(unquote(path)) for path in _LOCAL_URL.findall(_text(file)))
 
@@ -113,7 +113,10 @@ def find_sources(
     env: Mapping[str, str],
     venvs: Iterable[Path],
 ) -> ImportSources:
-    """`projects` begins with the top of the worktree, and `venvs` are its own."""
+    """Finds the source folders that must lead PYTHONPATH, or Python would import other code.
+
+    `projects` begins with the top of the worktree, and `venvs` are its own.
+    """
     top = projects[0]
 
     def moved(path: Path) -> Path:
@@ -147,7 +150,7 @@ def find_sources(
 
 
 def _packages(project: Path) -> Iterator[tuple[Path, Path]]:
-    """Each of a Python project's packages and modules, with the folder to import it from."""
+    """Yields a Python project's packages and modules, each with the folder to import it from."""
     if not any((project / name).exists() for name in ("pyproject.toml", "setup.py")):
         return
     for folder in (project / name for name in SOURCE_FOLDERS):
@@ -164,7 +167,7 @@ def _packages(project: Path) -> Iterator[tuple[Path, Path]]:
 
 
 def _importable(project: Path) -> list[Path]:
-    """The folder with its code, unless putting that first could break what works."""
+    """Finds the folder with a project's code, unless putting that first could break it."""
     found: dict[Path, list[Path]] = {}
     for place, name in _packages(project):
         found.setdefault(place, []).append(name)
@@ -180,7 +183,7 @@ def _importable(project: Path) -> list[Path]:
 
 
 def _link_compiled(copy: Path, source: Path) -> Iterator[Path]:
-    """So that the source can stand in for the installed package, which alone has these."""
+    """Links an installed package's compiled modules into its source, which lacks them."""
     for module in copy.rglob("*.so") if copy.is_dir() else ():
         link = source / module.relative_to(copy)
         if link.parent.is_dir() and link.parent.resolve() == link.parent:

@@ -55,7 +55,7 @@ def _declared(git: Git) -> dict[str, str]:
 
 
 def pointers(git: Git, commit: str) -> dict[str, str]:
-    """The commit that each submodule is at in that one."""
+    """Returns the commit that each submodule is at in that one."""
     if not git.text("ls-tree", commit, "--", ".gitmodules"):
         return {}
     entries = (line.split("\t", 1) for line in git.fields("ls-tree", "-z", "-r", commit))
@@ -63,7 +63,7 @@ def pointers(git: Git, commit: str) -> dict[str, str]:
 
 
 def left_behind(git: Git, start: str) -> set[str]:
-    """Those that are still at their commit in `start`, although a merge has moved the pointer.
+    """Finds the submodules still at their commit in `start`, though a merge moved the pointer.
 
     Adding one would take that back.
     """
@@ -73,7 +73,7 @@ def left_behind(git: Git, start: str) -> set[str]:
 
 
 def opened(git: Git, path: str) -> Git | None:
-    """That submodule, if it is checked out and git would write only to its own folders there.
+    """Opens a submodule, if it is checked out and git would write only to its own folders there.
 
     A command can point its `.git`, its config or any file in its git folder somewhere else.
     """
@@ -96,7 +96,7 @@ def _modules(git: Git) -> Path:
 
 
 def _has_links(git_folder: Path) -> bool:
-    """Hooks are never run, so they may be links."""
+    """Whether a git folder holds a link. Hooks are never run, so they may be links."""
     for folder, inner, files in os.walk(git_folder):
         if any(os.path.islink(f"{folder}/{name}") for name in {*inner, *files} - {"hooks"}):
             return True
@@ -106,7 +106,7 @@ def _has_links(git_folder: Path) -> bool:
 
 
 def add_all(git: Git, but: Collection[str] = (), *, partly: bool = False) -> None:
-    """As `git add --all`, which would run the filters of each repository within."""
+    """Stages as `git add --all` does, but runs no filter of a repository within."""
     folders = {path: git.folder.resolve() / path for path in _listed(git)}
     inner = [path for path, at in folders.items() if at.resolve() == at and (at / ".git").exists()]
     wanted = nul_joined([".", *(f":(exclude,literal){path}" for path in (*but, *inner))])
@@ -117,7 +117,7 @@ def add_all(git: Git, but: Collection[str] = (), *, partly: bool = False) -> Non
 
 
 def with_inner(git: Git) -> Iterator[Git]:
-    """The checkout, and each submodule that is checked out in it, at any depth."""
+    """Yields the checkout, and each submodule that is checked out in it, at any depth."""
     yield git
     for path in _declared(git):
         if inner := opened(git, path):
@@ -135,7 +135,7 @@ def fetch(git: Git, source: Git, commit: str) -> None:
 
 
 def stranded(git: Git, source: Git, commit: str) -> list[str]:
-    """Those that `fetch` has no place for, and whose commit only `source` has."""
+    """Lists the submodules that `fetch` cannot fetch into, and whose commit only `source` has."""
     return [
         str(theirs.folder.relative_to(source.folder))
         for ours, theirs, wanted in _pairs(git, source, commit)
@@ -144,7 +144,7 @@ def stranded(git: Git, source: Git, commit: str) -> list[str]:
 
 
 def _pairs(git: Git | None, source: Git, commit: str) -> Iterator[tuple[Git | None, Git, str]]:
-    """Each moved submodule in both checkouts, with its commit if `source` has it. Inner first."""
+    """Yields each moved submodule in both checkouts, inner first, if `source` has its commit."""
     known = pointers(git, "HEAD") if git else {}
     for path, wanted in pointers(source, commit).items() - known.items():
         if (theirs := opened(source, path)) and commit_id(theirs, wanted):
@@ -154,7 +154,7 @@ def _pairs(git: Git | None, source: Git, commit: str) -> Iterator[tuple[Git | No
 
 
 def are_untouched(git: Git) -> bool:
-    """Whether each is at the commit that HEAD points to, and has no changes."""
+    """Whether each submodule is at the commit that HEAD points to, and has no changes."""
     return all(
         commit_id(own, "HEAD") == commit and not uncommitted_paths(own)
         for outer in with_inner(git)
@@ -176,7 +176,7 @@ def update(git: Git, source: Path | None = None) -> None:
 
 
 def _clone(git: Git, theirs: Path, path: str, commit: str, *more: str) -> None:
-    """It is made beside its place and moved there whole, with its git folder where git puts it."""
+    """Clones a submodule as a draft and moves it in whole, with its git folder as git has it."""
     ours, store = git.folder / path, _modules(git) / path
     if store.parent.resolve() != store.parent:
         raise GitError(f"{store} is reached through a link", "Remove that link.")
@@ -196,7 +196,7 @@ def _clone(git: Git, theirs: Path, path: str, commit: str, *more: str) -> None:
 
 
 def holding_work(git: Git, source: Path) -> Iterator[str]:
-    """Those with changes, or at a commit that neither their remote nor `source` has."""
+    """Yields the submodules with changes, or at a commit that no remote nor `source` has."""
     for path in _declared(git):
         if not (own := opened(git, path)):
             yield from [path] * os.path.exists(git.folder / path / ".git")

@@ -23,7 +23,7 @@ HOME_SPELLINGS = ("~", "$HOME", "${HOME}", '"$HOME"', '"${HOME}"')
 
 
 class WorkingCopy(Struct, frozen=True):
-    """Its record is written last, so a worktree that has one is whole."""
+    """The record of what a worktree was given. It is written last, so one that has it is whole."""
 
     # The commit that the worktree was at.
     start: str = "HEAD"
@@ -52,7 +52,7 @@ class WorkingCopy(Struct, frozen=True):
         return translate(text, self.moves)
 
     def command(self, text: str, home: str) -> str:
-        """As `translate`, for a shell's command, which has its own ways to spell the `home`."""
+        """Translates a shell's command, which has its own ways to spell the `home`."""
         moves = dict(self.moves)
         for old, new in self.moves.items():
             for spelt in HOME_SPELLINGS if old.startswith(f"{home}/") else ():
@@ -61,7 +61,7 @@ class WorkingCopy(Struct, frozen=True):
         return translate(text, moves)
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        """The variables of a command, with each path into the checkout leading to the worktree."""
+        """Returns a command's variables, with paths into the checkout leading to the worktree."""
         pointed = {name: self.translate(value) for name, value in env.items()}
         if self.activate and pointed.get("VIRTUAL_ENV") != self.activate:
             pointed["VIRTUAL_ENV"] = self.activate
@@ -72,7 +72,7 @@ class WorkingCopy(Struct, frozen=True):
 
 
 def translate(text: str, moves: Mapping[str, str]) -> str:
-    """Replaces whole paths only: `/a/b` is not in `/a/bc`, `/a/b.old` or `/x/a/b`."""
+    """Replaces each moved path in a text. `/a/b` is not in `/a/bc`, `/a/b.old` or `/x/a/b`."""
     if not any(old in text for old in moves):
         return text
 
@@ -102,7 +102,7 @@ def write(folder: Path, copy: WorkingCopy) -> None:
 
 
 def read(folder: Path) -> WorkingCopy | None:
-    """The record in a worktree's folder. A damaged one is none, and so is made again."""
+    """Reads the record in a worktree's folder. A damaged one is none, and so is made again."""
     with suppress(FileNotFoundError, ValueError):
         status = (path := folder / RECORD).stat()
         return _parsed(path, status.st_ino, status.st_mtime_ns)
@@ -115,9 +115,10 @@ def _parsed(path: Path, *version: int) -> WorkingCopy:
 
 
 class CopiedFiles:
-    """The files that were brought along, by their paths from the top of the worktree.
+    """The ignored files that were copied into a worktree, which must stay out of its commits.
 
-    A new file in a folder that was brought is the run's own, unless that folder holds dependencies.
+    Paths count from its top. A new file in a copied folder is the run's own, unless that folder
+    holds dependencies.
     """
 
     def __init__(self, copy: WorkingCopy, top: Path, source: Path) -> None:
@@ -135,7 +136,7 @@ class CopiedFiles:
         return path
 
     def untracked(self, git: Git) -> list[str]:
-        """Those that git does not ignore, as after an edit of `.gitignore`, by folder if it can."""
+        """Lists those that git does not ignore, as after an edit of `.gitignore`, by folder."""
         paths = untracked_paths(git) if self._entries else []
         entries = {path: entry for path in paths if (entry := self._entry_of(path))}
         mixed = {entry for path, entry in entries.items() if path not in self}
@@ -166,7 +167,7 @@ class CopiedFiles:
 
 
 def moved_copy(copy: WorkingCopy, old: Path, new: Path) -> WorkingCopy:
-    """The old paths still lead to the worktree, since a virtual environment goes on naming them."""
+    """Updates the record for a workspace that has moved. A venv still names the old paths."""
 
     def moved(path: str) -> str:
         return translate(path, {str(old): str(new)})

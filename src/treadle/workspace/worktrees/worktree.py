@@ -1,4 +1,4 @@
-"""x"""
+"""A worktree's folder: its checkout, its locks, and the records of where it came from."""
 
 import json
 import os
@@ -47,7 +47,7 @@ class Worktree(Struct, frozen=True):
 
     @classmethod
     def around(cls, home: Path, path: Path) -> "Worktree | None":
-        """The one that `path` is in."""
+        """Finds the worktree that `path` is in."""
         top = home.resolve() / "worktrees"
         return cls(top / path.relative_to(top).parts[0]) if top in path.parents else None
 
@@ -76,7 +76,7 @@ class Worktree(Struct, frozen=True):
 
     @property
     def copy(self) -> WorkingCopy | None:
-        """None until it has been given the checkout's ignored files."""
+        """What it was given of the checkout's ignored files, or None until then."""
         return working_copy.read(self.folder)
 
     @property
@@ -86,7 +86,7 @@ class Worktree(Struct, frozen=True):
 
     @property
     def source(self) -> Path:
-        """Whose ignored files it gets: its origin, or the worktree that it was forked from."""
+        """The checkout whose ignored files it gets: its origin, or the one it was forked from."""
         with suppress(FileNotFoundError):
             forked = Worktree(self.folder.with_name((self.folder / "forked").read_text()))
             if forked.ready and forked.copy:
@@ -96,7 +96,7 @@ class Worktree(Struct, frozen=True):
 
     @property
     def copy_lock(self) -> Path:
-        """Held while its ignored files are made, taken away or copied."""
+        """The lock that is held while its ignored files are made, taken away or copied."""
         return self.folder / "copy.lock"
 
     @property
@@ -122,7 +122,7 @@ class Worktree(Struct, frozen=True):
                 write_whole(path, json.dumps(sorted(_untracked(git))))
 
     def end_setup(self, *, passed: bool) -> list[str]:
-        """What it made counts as brought along. Returns the tracked files that are changed."""
+        """Counts what the set-up made as copied. Returns the tracked files that are changed."""
         with self.git() as git:
             copy, path = self.copy or WorkingCopy(), self.folder / BEFORE_SETUP
             if not path.exists():
@@ -136,7 +136,7 @@ class Worktree(Struct, frozen=True):
 
     @contextmanager
     def git(self, folder: Path | None = None) -> Iterator[Git]:
-        """The repository then has all that confined commands have committed so far."""
+        """Locks it and yields a `Git`, once the repository has what commands have committed."""
         with locked(self.folder / "lock") as lock:
             if private := self.private_git:
                 private.publish()
@@ -148,7 +148,7 @@ def _untracked(git: Git) -> set[str]:
 
 
 def copy_around(home: Path, directory: Path) -> WorkingCopy:
-    """That of the worktree around `directory`. Anywhere else, one that changes nothing."""
+    """Returns the `WorkingCopy` of the worktree around `directory`, or else an empty one."""
     worktree = Worktree.around(home, directory)
     return (worktree and worktree.copy) or WorkingCopy()
 
@@ -169,5 +169,6 @@ def was_made_from(top: Path, worktree: Worktree) -> bool:
 
 
 def repair_links(top: Path, worktree: Worktree) -> None:
+    """Mends git's links between the worktree and a checkout that has moved to `top`."""
     with worktree.git(top) as git:
         git.run("worktree", "repair")
