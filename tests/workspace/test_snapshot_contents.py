@@ -216,7 +216,7 @@ def test_no_large_copy_is_made_on_a_disk_that_is_nearly_full(store, project, mon
     monkeypatch.setattr(large_files, "free_bytes", lambda store: MB)
     write(project, {"a": ""})
     (project / "big").write_bytes(noise(3 * MB))
-    assert recorded(store) == {"a"} and uncopied(store) == {"big": limits.NO_ROOM}
+    assert recorded(store) == {"a"} and uncopied(store) == {"big": limits.NO_SPACE}
 
 
 @slow

@@ -78,7 +78,7 @@ async def plan(runtime: Runtime, session: str) -> Plan:
 
 
 async def delete(runtime: Runtime, planned: Plan, *, expired: bool = False) -> Deleted:
-    """Carries out a plan. An `expired` session leaves settled findings, and shared files to `gc`."""
+    """Carries out a plan. An `expired` session leaves its settled findings and shared files."""
     found = planned.traces
     if expired:
         found = replace(found, thorough=False)
@@ -234,8 +234,8 @@ def _refuse_if_in_use(
                 raise UsageError(f"the loop {loop.name} runs in session {root.id}", hint)
     folders = tuple(f"{each.folder}/" for each in held)
     for row in sessions.select(tx, "") if held else ():
-        places = (row.settings.cwd, row.settings.project)
-        if row.id not in ids and any(place.startswith(folders) for place in places):
+        paths = (row.settings.cwd, row.settings.project)
+        if row.id not in ids and any(path.startswith(folders) for path in paths):
             hint = f"Delete {row.root} first."
             raise UsageError(f"session {row.id} works in the worktree of {root.id}", hint)
 

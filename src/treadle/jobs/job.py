@@ -172,13 +172,13 @@ class Job:
         shown = 0
         with self._bell.listen(self.key) as listener:
             while True:
-                facts = self.state()
+                state = self.state()
                 if show:
                     text, _, shown = self.tail(MAX_SHOWN_BYTES, after=shown)
                     if text:
                         show(text)
-                if settle(facts) != "watch":
-                    return self.with_damage(facts.exit)
+                if settle(state) != "watch":
+                    return self.with_damage(state.exit)
                 await listener.change()
 
     def with_damage(self, ending: Exit | None) -> Exit | None:
@@ -219,11 +219,11 @@ class Job:
         await self._forestall("it was stopped first")
         began = time.monotonic()
         with self._bell.listen(self.key) as listener:
-            while not (facts := self.state()).gone:
+            while not (state := self.state()).gone:
                 waited = time.monotonic() - began
                 if waited > STOP_SECONDS:
                     return
-                if facts.alive:
+                if state.alive:
                     with suppress(OSError):
                         files.write_fifo(self._path(files.STOP), b".")
                 else:
@@ -266,12 +266,12 @@ class Job:
 
     async def _forestall(self, reason: str) -> None:
         """Takes the claim if it is open, so that a keeper on its way loses."""
-        if (facts := self.state()).claimed:
+        if (state := self.state()).claimed:
             return
 
         def furnish(draft: str) -> None:
             # With no ticket it may have run, and an empty claim reads as lost.
-            if facts.reserved:
+            if state.reserved:
                 files.write_status(draft, "unstarted", None, False, reason)
             else:
                 files.write_room(draft, b"")
@@ -291,8 +291,8 @@ class Job:
         )
 
     def _output_is_whole(self) -> bool:
-        facts = self.state()
-        return facts.gone or (facts.exit is not None and not facts.exit.leftovers)
+        state = self.state()
+        return state.gone or (state.exit is not None and not state.exit.leftovers)
 
     def _claimed(self) -> bool:
         try:

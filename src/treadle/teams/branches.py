@@ -126,7 +126,7 @@ def tidy(worktree: Worktree) -> None:
 def _tidy(worktree: Worktree, git: Git, merged: Path | None = None) -> None:
     git.run("reset", "--quiet", "--hard")
     submodules.update(git, merged)
-    kept = (f":(exclude,literal){path}" for path in worktree.brought.untracked(git))
+    kept = (f":(exclude,literal){path}" for path in worktree.copied_files.untracked(git))
     # Twice, for a submodule that the branch has dropped.
     git.run("clean", "--quiet", "--force", "--force", "-d", "--", ".", *kept)
 

@@ -90,10 +90,10 @@ def _changed_after(
 def _git_ctime(store: SnapshotStore, change: git_state.GitChange) -> float:
     if change.after is None:
         return -math.inf
-    thing = change.after.thing
-    written = _ctime(Path(thing.folder, thing.name))
+    item = change.after.item
+    written = _ctime(Path(item.folder, item.name))
     # Even `git status` writes the index, so an entry is no later than its file.
-    return min(written, _ctime(store.top / thing.part)) if thing.kind == "index" else written
+    return min(written, _ctime(store.top / item.part)) if item.kind == "index" else written
 
 
 def _ctime(path: Path) -> float:

@@ -164,7 +164,7 @@ def _plan_git(
 
 
 def _only_restores(change: git_state.GitChange) -> bool:
-    return bool(change.before and change.before.thing.kind in ("objects", "reflog"))
+    return bool(change.before and change.before.item.kind in ("objects", "reflog"))
 
 
 def _changes(chain: Sequence[Step[C]], *, certain: bool = False) -> list[C]:

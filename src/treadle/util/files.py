@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all, and removes a folder whatever its modes are."""
+"""Writes a file whole or not at all, removes a folder whatever its modes are, and the like."""
 
 import hashlib
 import os
@@ -94,3 +94,12 @@ def digest(data: bytes | str | Path, digits: int = 32) -> str:
 def is_folder(path: Path) -> bool:
     """Whether it is a folder itself, and no link to one."""
     return path.is_dir() and not path.is_symlink()
+
+
+def list_folder(folder: str | Path) -> list[os.DirEntry[str]]:
+    """Lists a folder. One that is missing or cannot be read is empty."""
+    try:
+        with os.scandir(folder) as found:
+            return list(found)
+    except OSError:
+        return []

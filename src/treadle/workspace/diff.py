@@ -28,9 +28,9 @@ def unified(name: str, before: bytes | None, after: bytes | None) -> str:
     diff.write(f"--- {'/dev/null' if before is None else name}\n")
     diff.write(f"+++ {'/dev/null' if after is None else name}\n")
     for line in _lines(old, new):
-        room = MAX_DIFF_CHARS - diff.tell()
-        if len(line) > room:
-            diff.write(f"{line[: max(room, 0)]}\n[The rest of the diff is not shown.]\n")
+        left = MAX_DIFF_CHARS - diff.tell()
+        if len(line) > left:
+            diff.write(f"{line[: max(left, 0)]}\n[The rest of the diff is not shown.]\n")
             break
         diff.write(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
     return diff.getvalue()
@@ -57,11 +57,11 @@ def _next_agreement(old: list[str], new: list[str], i: int, j: int) -> tuple[int
     """Finds the nearest positions from which the sides agree for a while, or else their ends."""
     in_old: dict[tuple[str, ...], int] = {}
     in_new: dict[tuple[str, ...], int] = {}
-    for step in range(MAX_HUNK_LINES):
-        old_run = tuple(old[i + step : i + step + AGREEMENT])
-        new_run = tuple(new[j + step : j + step + AGREEMENT])
-        in_old.setdefault(old_run, i + step)
-        in_new.setdefault(new_run, j + step)
+    for ahead in range(MAX_HUNK_LINES):
+        old_run = tuple(old[i + ahead : i + ahead + AGREEMENT])
+        new_run = tuple(new[j + ahead : j + ahead + AGREEMENT])
+        in_old.setdefault(old_run, i + ahead)
+        in_new.setdefault(new_run, j + ahead)
         for run in sorted((old_run, new_run), key=len, reverse=True):
             if run in in_old and run in in_new:
                 return in_old[run], in_new[run]

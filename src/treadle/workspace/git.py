@@ -65,8 +65,8 @@ class Git(Struct, frozen=True):
         env = {k: v for k, v in os.environ.items() if k[:4] != "GIT_" or k.startswith(PASSED_ON)}
         settings = QUIET | dict(self.config)
         env |= {"GIT_CONFIG_COUNT": str(len(settings)), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
-        for place, (key, value) in enumerate(settings.items()):
-            env |= {f"GIT_CONFIG_KEY_{place}": key, f"GIT_CONFIG_VALUE_{place}": value}
+        for number, (key, value) in enumerate(settings.items()):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         try:
             done = subprocess.run(
                 ["git", "-C", self.folder, *args],
@@ -201,9 +201,9 @@ def list_checkouts(git: Git) -> list[Path]:
     """Lists every checkout of the repository, this one included."""
     found = [git.folder]
     for entry in git.text("worktree", "list", "--porcelain", "-z").split("\0\0"):
-        path, *facts = entry.split("\0")
+        path, *details = entry.split("\0")
         # For a submodule or a bare repository, git lists the git folder.
-        if facts and os.path.exists(f"{path.removeprefix('worktree ')}/.git"):
+        if details and os.path.exists(f"{path.removeprefix('worktree ')}/.git"):
             found.append(Path(path.removeprefix("worktree ")))
     return list(dict.fromkeys(path.resolve() for path in found))
 

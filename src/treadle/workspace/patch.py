@@ -114,16 +114,16 @@ def _locate(lines: list[str], hunk: Hunk, start: int, label: str) -> int:
     if not wanted:
         return len(lines) if anchor is None or hunk.at_end else anchor + 1
     last = len(lines) - len(wanted)
-    places = range(max(anchor or start, last if hunk.at_end else 0), last + 1)
+    starts = range(max(anchor or start, last if hunk.at_end else 0), last + 1)
     for plain in COMPARISONS:
         have, want = list(map(plain, lines)), list(map(plain, wanted))
-        found = [at for at in places if have[at] == want[0] and have[at : at + len(want)] == want]
+        found = [at for at in starts if have[at] == want[0] and have[at : at + len(want)] == want]
         if len(found) > 1 and anchor is None:
-            numbers = ", ".join(str(at + 1) for at in found[: text.MAX_PLACES])
+            numbers = ", ".join(str(at + 1) for at in found[: text.MAX_MATCHES_NAMED])
             raise ToolError(f"{label} matches at lines {numbers}. Add context, or an @@ line.")
         if found:
             return found[0]
-    where = "at the end of the file" if hunk.at_end else f"from line {places.start + 1} on"
+    where = "at the end of the file" if hunk.at_end else f"from line {starts.start + 1} on"
     near = text.near_match("\n".join(lines).encode(), "\n".join(wanted).encode())
     raise ToolError(f"{label}: its context and removed lines are not {where}. {near}")
 

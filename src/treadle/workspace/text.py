@@ -16,7 +16,7 @@ from treadle.core.errors import ToolError
 
 # As in git, a NUL this near the start means that a file is not text.
 SNIFF_BYTES = 8000
-MAX_PLACES = 10
+MAX_MATCHES_NAMED = 10
 MAX_REPLACEMENTS = 100_000
 MAX_REPLACED_CHARS = 16_000_000
 MAX_QUOTED_CHARS = 2000
@@ -66,7 +66,7 @@ def replace(
     spans = []
     for number, (old_text, new_text) in enumerate(edits, 1):
         needle = old_text.replace("\r\n", "\n").encode()
-        starts = _every_place(plain, needle) if old_text in everywhere else []
+        starts = _every_match(plain, needle) if old_text in everywhere else []
         new_text = new_text.replace("\r\n", "\n")
         if len(starts) * len(new_text) > MAX_REPLACED_CHARS:
             raise ToolError(f"Edit {number}: {len(starts):,} copies of new_text are too many.")
@@ -107,7 +107,7 @@ def _restyle(text: str, old: bytes, ending: bytes) -> bytes:
     return b"".join(encoded)
 
 
-def _every_place(plain: bytes, needle: bytes) -> list[int]:
+def _every_match(plain: bytes, needle: bytes) -> list[int]:
     if needle and plain.count(needle) > MAX_REPLACEMENTS:
         raise ToolError(f"old_text matches over {MAX_REPLACEMENTS:,} times. Change it with bash.")
     return [found.start() for found in re.finditer(re.escape(needle), plain)] if needle else []
@@ -118,20 +118,20 @@ def _locate(plain: bytes, needle: bytes, label: str) -> int:
         if plain.removeprefix(BOM_UTF8):
             raise ToolError(f"{label}: old_text is empty. Quote the text beside the place.")
         return len(plain)
-    places: list[int] = []
+    starts: list[int] = []
     at = -1
-    while len(places) <= MAX_PLACES and (at := plain.find(needle, at + 1)) >= 0:
-        places.append(at)
-    if not places:
+    while len(starts) <= MAX_MATCHES_NAMED and (at := plain.find(needle, at + 1)) >= 0:
+        starts.append(at)
+    if not starts:
         raise ToolError(f"{label}: old_text is not in the file. {near_match(plain, needle)}")
-    if len(places) > 1:
-        lines = ", ".join(str(plain.count(b"\n", 0, at) + 1) for at in places[:MAX_PLACES])
-        more = " and more" if len(places) > MAX_PLACES else ""
+    if len(starts) > 1:
+        lines = ", ".join(str(plain.count(b"\n", 0, at) + 1) for at in starts[:MAX_MATCHES_NAMED])
+        more = " and more" if len(starts) > MAX_MATCHES_NAMED else ""
         raise ToolError(
             f"{label}: old_text matches more than once, at lines {lines}{more}. "
             "Include enough of the text around it to match once, or set replace_all."
         )
-    return places[0]
+    return starts[0]
 
 
 def near_match(plain: bytes, needle: bytes) -> str:
@@ -162,7 +162,7 @@ def _likeliest_start(lines: list[str], wanted: list[str]) -> int | None:
         for word in offsets.keys() & WORD.findall(line):
             starts[word].append(max(0, number - offsets[word]))
     votes: defaultdict[int, float] = defaultdict(float)
-    for word, places in sorted(starts.items()):
-        for start in places:
-            votes[start] += len(word) / len(places)
+    for word, guesses in sorted(starts.items()):
+        for start in guesses:
+            votes[start] += len(word) / len(guesses)
     return max(sorted(votes), key=votes.__getitem__, default=None)

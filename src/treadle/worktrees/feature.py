@@ -145,7 +145,7 @@ class Worktrees(Feature):
         if set(found) <= set(told):
             await asyncio.to_thread(force_add, self._worktree, found)
             return ()
-        copies = [path for path in found if path in self._worktree.brought]
+        copies = [path for path in found if path in self._worktree.copied_files]
         lines = [COPIES.format(names(copies))] if copies else []
         if new := [path for path in found if path not in copies]:
             lines.append(NEW.format(names(new)))
@@ -183,7 +183,7 @@ class Worktrees(Feature):
         """Those that could be taken for work: they are not ignored, or were edited."""
         worktree, edited = self._worktree, self.session.state.notes.get(IGNORED, [])
         with worktree.git() as git:
-            brought = worktree.brought
+            brought = worktree.copied_files
             return sorted({*brought.untracked(git), *(path for path in edited if path in brought)})
 
 

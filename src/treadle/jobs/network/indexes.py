@@ -159,11 +159,11 @@ def _sandbox(inquiry: Inquiry, scratch: str) -> Iterator[str]:
     hidden = [path for path in inquiry["hidden"] if os.path.isdir(path)]
     yield inquiry["sandbox"]
     if sys.platform == "darwin":
-        denied = " ".join(f'(subpath (param "P{place}"))' for place in range(len(hidden)))
+        denied = " ".join(f'(subpath (param "P{number}"))' for number in range(len(hidden)))
         yield "-p"
         yield f"""(version 1) (allow default) (deny network*) (deny file-read-data {denied})
             (allow file-read-data (subpath (param "SCRATCH")))"""
-        yield from (f"-DP{place}={path}" for place, path in enumerate(hidden))
+        yield from (f"-DP{number}={path}" for number, path in enumerate(hidden))
         yield f"-DSCRATCH={scratch}"
     else:
         yield from ("--unshare-user", "--unshare-net", "--unshare-pid", "--die-with-parent")

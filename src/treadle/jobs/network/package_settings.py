@@ -132,8 +132,8 @@ def read(paths: Iterable[Path | str]) -> dict[Path, str]:
 def project_files(top: Path) -> list[str]:
     """Finds the settings of a project and its parts. An environment is searched only at its top."""
     found: list[str] = []
-    pending, room = deque([str(top)]), MAX_FOLDERS
-    while pending and (room := room - 1) >= 0:
+    pending, left = deque([str(top)]), MAX_FOLDERS
+    while pending and (left := left - 1) >= 0:
         with suppress(OSError), os.scandir(folder := pending.popleft()) as listing:
             entries = {entry.name: entry for entry in listing}
             found += [f"{folder}/{n}" for n in PROJECT_FILES if n.partition("/")[0] in entries]

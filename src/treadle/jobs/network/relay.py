@@ -218,13 +218,13 @@ def _authorization(upstream: SplitResult) -> list[tuple[str, str]]:
 
 
 def _read_head(reader: BufferedReader) -> list[str]:
-    lines, room = [], MAX_HEAD_BYTES
-    while (line := reader.readline(room)) not in (b"\r\n", b"\n"):
+    lines, left = [], MAX_HEAD_BYTES
+    while (line := reader.readline(left)) not in (b"\r\n", b"\n"):
         text = line.decode("latin-1").removesuffix("\n").removesuffix("\r")
         if not line.endswith(b"\n") or "\r" in text:
             raise ValueError("the head is cut short, or is not HTTP")
         lines.append(text)
-        room -= len(line)
+        left -= len(line)
     return lines or [""]
 
 

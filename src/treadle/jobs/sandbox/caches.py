@@ -196,12 +196,12 @@ def find(env: Mapping[str, str], project: Sequence[Path]) -> list[Cache]:
     """Locates every cache. `project` has the folders whose configs count, the strongest first."""
     if not os.path.isabs(env.get("HOME", "")):
         return []
-    places = _known_folders(env)
+    known = _known_folders(env)
     caches: dict[Path, Cache] = {}
     for kind in KINDS:
-        spelt = _locate(kind, places, project)
+        spelt = _locate(kind, known, project)
         if spelt and (path := Path(os.path.realpath(spelt))) not in caches:
-            caches[path] = Cache(kind, spelt, path, spelt != _locate(kind, places, ()))
+            caches[path] = Cache(kind, spelt, path, spelt != _locate(kind, known, ()))
     return list(caches.values())
 
 
@@ -210,51 +210,51 @@ def wanted(kind: CacheKind, words: set[str]) -> bool:
     return not words.isdisjoint((*kind.programs, *kind.markers))
 
 
-def _locate(kind: CacheKind, places: Mapping[str, str], project: Sequence[Path]) -> Path | None:
+def _locate(kind: CacheKind, known: Mapping[str, str], project: Sequence[Path]) -> Path | None:
     for name in kind.variables:
         # npm and pnpm take theirs in either case.
-        if value := places.get(name) or places.get(name.upper()):
-            return _expanded(value, places, *project[:1])
+        if value := known.get(name) or known.get(name.upper()):
+            return _expanded(value, known, *project[:1])
     for folder in project:
         for name in kind.project_configs:
-            if path := _expanded(_setting(folder / name, kind.key), places, folder):
+            if path := _expanded(_setting(folder / name, kind.key), known, folder):
                 # A command can write that file, and must not get a layer over any folder it likes.
                 return path if any(path.glob(kind.sign)) or not has_entries(path) else None
-    for config in filter(None, (_expanded(each, places) for each in kind.configs)):
+    for config in filter(None, (_expanded(each, known) for each in kind.configs)):
         if value := _setting(config, kind.key):
-            return _expanded(value, places, *project[:1])
-    return next(filter(None, (_expanded(each, places) for each in kind.defaults)), None)
+            return _expanded(value, known, *project[:1])
+    return next(filter(None, (_expanded(each, known) for each in kind.defaults)), None)
 
 
 def _known_folders(env: Mapping[str, str]) -> dict[str, str]:
     """The variables that are set, and the folders that the table's paths begin with."""
-    places = {name: value for name, value in env.items() if value}
-    home, mac = places["HOME"], sys.platform == "darwin"
+    known = {name: value for name, value in env.items() if value}
+    home, mac = known["HOME"], sys.platform == "darwin"
 
     def xdg(name: str, default: str) -> str:
-        value = places.get(f"XDG_{name}_HOME", "")
+        value = known.get(f"XDG_{name}_HOME", "")
         return value if os.path.isabs(value) else f"{home}/{default}"
 
-    cache = places["xdg_cache"] = xdg("CACHE", ".cache")
-    config = places["xdg_config"] = xdg("CONFIG", ".config")
-    places["xdg_data"] = xdg("DATA", ".local/share")
-    places["native_cache"] = f"{home}/Library/Caches" if mac else cache
-    places["native_config"] = f"{home}/Library/Application Support" if mac else config
-    is_root = not mac and os.getuid() == 0 and "FAKEROOTKEY" not in places
+    cache = known["xdg_cache"] = xdg("CACHE", ".cache")
+    config = known["xdg_config"] = xdg("CONFIG", ".config")
+    known["xdg_data"] = xdg("DATA", ".local/share")
+    known["native_cache"] = f"{home}/Library/Caches" if mac else cache
+    known["native_config"] = f"{home}/Library/Application Support" if mac else config
+    is_root = not mac and os.getuid() == 0 and "FAKEROOTKEY" not in known
     yarn = "/usr/local/share/.cache" if is_root else cache
-    places["yarn_cache"] = f"{home}/Library/Caches/Yarn" if mac else f"{yarn}/yarn"
-    places["pnpm_data"] = xdg("DATA", "Library" if mac else ".local/share") + "/pnpm"
-    places["pnpm_config"] = xdg("CONFIG", "Library/Preferences" if mac else ".config") + "/pnpm"
-    configs = filter(None, (_expanded(each, places) for each in GO_CONFIG))
-    go_path = places.get("GOPATH") or _setting(next(configs), "GOPATH") or f"{home}/go"
-    places["go_path"] = go_path.split(os.pathsep)[0]
-    return places
+    known["yarn_cache"] = f"{home}/Library/Caches/Yarn" if mac else f"{yarn}/yarn"
+    known["pnpm_data"] = xdg("DATA", "Library" if mac else ".local/share") + "/pnpm"
+    known["pnpm_config"] = xdg("CONFIG", "Library/Preferences" if mac else ".config") + "/pnpm"
+    configs = filter(None, (_expanded(each, known) for each in GO_CONFIG))
+    go_path = known.get("GOPATH") or _setting(next(configs), "GOPATH") or f"{home}/go"
+    known["go_path"] = go_path.split(os.pathsep)[0]
+    return known
 
 
-def _expanded(text: str, places: Mapping[str, str], base: Path = Path()) -> Path | None:
+def _expanded(text: str, known: Mapping[str, str], base: Path = Path()) -> Path | None:
     """Expands a path. None if it is empty, needs an unset variable, or is not absolute."""
     with suppress(KeyError, ValueError):
-        path = base / Template(re.sub("^~(?=/|$)", "$HOME", text)).substitute(places)
+        path = base / Template(re.sub("^~(?=/|$)", "$HOME", text)).substitute(known)
         if text and path.is_absolute() and "\0" not in text:
             return Path(os.path.normpath(path))
     return None

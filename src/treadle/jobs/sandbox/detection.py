@@ -109,7 +109,7 @@ def _failure_advice(bwrap: str) -> str:
 
 
 def _obstacles(bwrap: str) -> list[str]:
-    steps = [
+    fixes = [
         SWITCH_ON.format(name=name, value=value)
         for name, value in SWITCHES.items()
         if _setting(name) == "0"
@@ -117,9 +117,9 @@ def _obstacles(bwrap: str) -> list[str]:
     restricted = _setting(APPARMOR_SWITCH) == "1"
     for marker, remedy in CONTAINERS.items():
         if (ROOT / marker).exists():
-            steps = [f"On the host: {step}" for step in steps]
-            return [remedy, *steps, *([ON_THE_HOST] if restricted else []), CONTAINED]
-    return [*steps, *([APPARMOR.format(bwrap=Path(bwrap).resolve())] if restricted else [])]
+            fixes = [f"On the host: {fix}" for fix in fixes]
+            return [remedy, *fixes, *([ON_THE_HOST] if restricted else []), CONTAINED]
+    return [*fixes, *([APPARMOR.format(bwrap=Path(bwrap).resolve())] if restricted else [])]
 
 
 def _setting(name: str) -> str:

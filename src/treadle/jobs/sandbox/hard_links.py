@@ -42,9 +42,9 @@ def _version(folder: Path) -> str:
 
 
 def _unshare(folder: Path) -> None:
-    room = MAX_BYTES
+    left = MAX_BYTES
     for size, path in sorted(_shared(folder)):
-        if (room := room - size) < 0:
+        if (left := left - size) < 0:
             return
         draft = os.path.join(os.path.dirname(path), f".unshared-{os.urandom(8).hex()}")
         try:

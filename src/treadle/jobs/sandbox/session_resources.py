@@ -156,6 +156,6 @@ async def _order(job: Job, order: Mapping[str, object], seconds: float) -> str |
         await asyncio.sleep(max(POLL_SECONDS, waited / 10))
         if found := re.search(rf"^{id} (.*)\n", job.tail(4096).text, re.MULTILINE):
             return found[1]
-        if (facts := job.state()).exit or not facts.alive:
+        if (state := job.state()).exit or not state.alive:
             break
     return None

@@ -70,12 +70,12 @@ def _copied(launch: Launch, layout: Layout, top: Path) -> tuple[Launch, Layout]:
     entries = sorted(os.scandir(top), key=lambda entry: (entry.is_dir(), entry.name))
     if len(entries) > MAX_ENTRIES // 10:
         return launch, layout
-    copied, kept, room = [], [], (MAX_ENTRIES, MAX_BYTES)
+    copied, kept, budget = [], [], (MAX_ENTRIES, MAX_BYTES)
     for entry in entries:
         is_apart = entry.name in apart and not entry.is_symlink()
-        if not is_apart and (left := _budget_after(entry, room)):
+        if not is_apart and (left := _budget_after(entry, budget)):
             copied.append(f"{original_of(top)}/{entry.name}")
-            room = left
+            budget = left
         elif not entry.is_symlink():
             kept.append(Path(entry.path))
     emptied = [path for name in EMPTIED if (path := top / name).is_dir() and path == path.resolve()]
@@ -90,8 +90,8 @@ def _copied(launch: Launch, layout: Layout, top: Path) -> tuple[Launch, Layout]:
     return replace(launch, argv=(*prelude, *copied, *launch.argv), cwd=top), layout
 
 
-def _budget_after(entry: os.DirEntry[str], room: tuple[int, int]) -> tuple[int, int] | None:
-    entries, size = room
+def _budget_after(entry: os.DirEntry[str], budget: tuple[int, int]) -> tuple[int, int] | None:
+    entries, size = budget
     for each in _sizes(entry):
         entries, size = entries - 1, size - each
         if entries < 0 or size < 0:

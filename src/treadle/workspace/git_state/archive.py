@@ -75,7 +75,6 @@ class Archive(Struct, frozen=True):
         return content
 
     def save(self, state: State) -> str:
-
         content = disk.to_json(state)
         if not self.touch(id := digest(content)):
             disk.write(self.path / "states" / id, zlib.compress(content, 1))
@@ -116,10 +115,10 @@ def prune(home: Path, before: float, keep: Collection[str] = (), *, dry_run: boo
     return sum(_free(archive, is_old, dry_run) for archive in archives)
 
 
-def drop(store: SnapshotStore, ids: Collection[str]) -> int:
+def drop(store: SnapshotStore, ids: Collection[str]) -> None:
     """Frees those records. Sessions that saw the same state share its id, so mind the others."""
-    archive = archive_of(store)
-    return _free(archive, lambda state: state.name in ids, False) if archive.path.exists() else 0
+    if (archive := archive_of(store)).path.exists():
+        _free(archive, lambda state: state.name in ids, dry_run=False)
 
 
 def _free(archive: Archive, goes: Callable[[Path], bool], dry_run: bool) -> int:

@@ -153,13 +153,13 @@ def _record(store: SnapshotStore, old: LastCapture, confined: bool, thorough: bo
     may_link = confined and not archive.cache.exists()
     seen = {folder: FolderState() for folder in old.seen}
     for folder, scanned in found.items():
-        keeper = FolderCopier(archive, folder, old.seen.get(folder))
-        keeper.keep_files(scanned.files)
-        keeper.keep_objects(scanned.objects, scanned.unchanged, may_link=may_link)
-        keeper.seen.fanout = scanned.fanout
+        copier = FolderCopier(archive, folder, old.seen.get(folder))
+        copier.keep_files(scanned.files)
+        copier.keep_objects(scanned.objects, scanned.unchanged, may_link=may_link)
+        copier.seen.fanout = scanned.fanout
         if not confined:
-            keeper.unshare(scanned.objects)
-        seen[folder] = keeper.seen
+            copier.unshare(scanned.objects)
+        seen[folder] = copier.seen
     present = sorted(found)
     if (seen, present) == (old.seen, old.present) and (not seen or archive.touch(old.id)):
         return LastCapture(old.id, confined, seen, present, searched)
@@ -216,8 +216,8 @@ class FolderCopier:
     def _fits(self, size: int) -> bool:
         if size < LARGE_PACK_BYTES:
             return True
-        room = shutil.disk_usage(self._archive.path).free - SPARE_DISK_BYTES
-        return size <= min(MAX_COPY_BYTES, room)
+        free = shutil.disk_usage(self._archive.path).free - SPARE_DISK_BYTES
+        return size <= min(MAX_COPY_BYTES, free)
 
     def keep_files(self, listing: Listing) -> None:
         new, total, copied = {}, 0, 0

@@ -25,7 +25,7 @@ REF_WORDS = {"refs/heads/": "branch ", "refs/tags/": "tag ", "refs/remotes/": "r
 
 
 class GitItem(NamedTuple):
-    """One thing in a git folder. `part` is a path in an index, or an entry of the stash."""
+    """One item in a git folder. `part` is a path in an index, or an entry of the stash."""
 
     folder: str
     kind: Kind
@@ -35,7 +35,7 @@ class GitItem(NamedTuple):
 
 @dataclass(frozen=True)
 class ItemVersion:
-    thing: GitItem
+    item: GitItem
     value: Any
     # For a branch: whether a HEAD named it.
     checked_out: bool = field(default=False, compare=False)
@@ -66,11 +66,11 @@ def between(store: SnapshotStore, before: str, after: str) -> dict[str, GitChang
             continue
         old, new = (Contents(archive, folder, each.get(folder)) for each in (first, second))
         theirs = (TREADLES_REFS, *_worked_in_by_others(store, old, new))
-        for thing, was, now in (*_differences(old, new), *_losses(old, new)):
-            is_removal = now is None and thing.kind != "index"
-            if is_removal or not _is_among(thing, theirs):
-                change = GitChange(_version(thing, was, old), _version(thing, now, new))
-                changes[_label(store, thing, was or now)] = change
+        for item, was, now in (*_differences(old, new), *_losses(old, new)):
+            is_removal = now is None and item.kind != "index"
+            if is_removal or not _is_among(item, theirs):
+                change = GitChange(_version(item, was, old), _version(item, now, new))
+                changes[_label(store, item, was or now)] = change
     return changes
 
 
@@ -78,9 +78,9 @@ def _could_make(store: SnapshotStore, folder: str, known: list[str]) -> bool:
     return any(Path(folder).is_relative_to(each) for each in (str(store.folder), *known))
 
 
-def _version(thing: GitItem, value: Any, contents: Contents) -> ItemVersion | None:
-    checked_out = thing.kind == "ref" and thing.name in contents.checked_out
-    return None if value is None else ItemVersion(thing, value, checked_out)
+def _version(item: GitItem, value: Any, contents: Contents) -> ItemVersion | None:
+    checked_out = item.kind == "ref" and item.name in contents.checked_out
+    return None if value is None else ItemVersion(item, value, checked_out)
 
 
 def _changed_files(old: Contents, new: Contents) -> list[str]:
@@ -91,22 +91,22 @@ def _differences(old: Contents, new: Contents) -> Iterator[tuple[GitItem, Any, A
     folder, changed = old.folder, _changed_files(old, new)
     # To bring back a lock would only stop git.
     files = [name for name in changed if not (name.endswith(".lock") and name in old.files)]
-    things = [GitItem(folder, "repository"), *(GitItem(folder, "file", name) for name in files)]
-    things += {GitItem(folder, "reftable", m[1]) for m in map(REFTABLE.fullmatch, changed) if m}
+    items = [GitItem(folder, "repository"), *(GitItem(folder, "file", name) for name in files)]
+    items += {GitItem(folder, "reftable", m[1]) for m in map(REFTABLE.fullmatch, changed) if m}
     names = set(filter(refs.REF_NAME.fullmatch, changed))
     if "packed-refs" in changed:
         names |= {name for name, _ in old.packed[0].items() ^ new.packed[0].items()}
     if old.stash or new.stash:
         names.discard(STASH)
-    things += [GitItem(folder, "ref", name) for name in sorted(names)]
-    things += [GitItem(folder, "stash", STASH, entry) for entry in (*old.stash, *new.stash)]
+    items += [GitItem(folder, "ref", name) for name in sorted(names)]
+    items += [GitItem(folder, "stash", STASH, entry) for entry in (*old.stash, *new.stash)]
     for name in sorted({re.sub(r"sharedindex\.\w+$", "index", each) for each in changed}):
         if index.NAME.fullmatch(name):
             paths = {path for path, _ in old.staged(name).items() ^ new.staged(name).items()}
-            things += [GitItem(folder, "index", name, path) for path in sorted(paths)]
-    for thing in things:
-        if (was := old.value(*thing[1:])) != (now := new.value(*thing[1:])):
-            yield thing, was, now
+            items += [GitItem(folder, "index", name, path) for path in sorted(paths)]
+    for item in items:
+        if (was := old.value(*item[1:])) != (now := new.value(*item[1:])):
+            yield item, was, now
 
 
 def _losses(old: Contents, new: Contents) -> Iterator[tuple[GitItem, Any, Any]]:
@@ -151,30 +151,30 @@ def _worked_in_by_others(store: SnapshotStore, old: Contents, new: Contents) -> 
                 yield branch
 
 
-def _is_among(thing: GitItem, names: tuple[str, ...]) -> bool:
-    return any(thing.name == n or (n.endswith("/") and thing.name.startswith(n)) for n in names)
+def _is_among(item: GitItem, names: tuple[str, ...]) -> bool:
+    return any(item.name == n or (n.endswith("/") and item.name.startswith(n)) for n in names)
 
 
-def _label(store: SnapshotStore, thing: GitItem, value: Any) -> str:
-    place = os.path.relpath(thing.folder, store.top)
-    match thing.kind:
+def _label(store: SnapshotStore, item: GitItem, value: Any) -> str:
+    relative = os.path.relpath(item.folder, store.top)
+    match item.kind:
         case "repository" | "file":
-            return os.path.normpath(f"{place}/{thing.name}") + "/" * (thing.kind == "repository")
+            return os.path.normpath(f"{relative}/{item.name}") + "/" * (item.kind == "repository")
         case "objects":
             label = f"objects ({_mark(value)})"
         case "damage":
             label = f"damaged objects ({_mark(value)})"
         case "reflog":
-            label = f"reflog of {_ref_label(thing.name)} ({_mark(value)})"
+            label = f"reflog of {_ref_label(item.name)} ({_mark(value)})"
         case "stash":
             label = f"stash: {value.text.partition(chr(9))[2]} ({_mark(value)})"
         case "index":
-            label = f"{thing.name}: {thing.part}"
+            label = f"{item.name}: {item.part}"
         case "reftable":
-            label = f"refs ({thing.name})"
+            label = f"refs ({item.name})"
         case "ref":
-            label = _ref_label(thing.name)
-    return label if place == ".git" else f"{label} in {place.removesuffix('/.git')}"
+            label = _ref_label(item.name)
+    return label if relative == ".git" else f"{label} in {relative.removesuffix('/.git')}"
 
 
 def _ref_label(name: str) -> str:
@@ -195,7 +195,7 @@ class Update(NamedTuple):
     """A change to one item, with its label and plain values, as it is applied."""
 
     label: str
-    thing: GitItem
+    item: GitItem
     before: Any
     after: Any
     checked_out: bool
@@ -207,42 +207,42 @@ def by_folder(changes: Mapping[str, GitChange]) -> dict[str, list[Update]]:
         before, after = change.before, change.after
         if known := before or after:
             values = (before and before.value, after and after.value)
-            step = Update(label, known.thing, *values, known.checked_out)
-            found.setdefault(known.thing.folder, []).append(step)
+            update = Update(label, known.item, *values, known.checked_out)
+            found.setdefault(known.item.folder, []).append(update)
     return found
 
 
-def of_kind(steps: list[Update], kind: str) -> list[Update]:
-    return [step for step in steps if step.thing.kind == kind]
+def of_kind(updates: list[Update], kind: str) -> list[Update]:
+    return [update for update in updates if update.item.kind == kind]
 
 
-def removes_repository(steps: list[Update]) -> bool:
-    return any(not step.after for step in of_kind(steps, "repository"))
+def removes_repository(updates: list[Update]) -> bool:
+    return any(not update.after for update in of_kind(updates, "repository"))
 
 
-def in_conflict(now: Contents, steps: list[Update]) -> set[str]:
-    found = {step.label for step in steps if _has_moved_on(now, step)}
-    if removes_repository(steps):
-        in_use = now.exists and (found or _has_more(now, steps))
-        return {step.label for step in steps} if in_use else set()
-    moved = {s.thing.name: s.after for s in of_kind(steps, "ref") if s.label not in found}
+def in_conflict(now: Contents, updates: list[Update]) -> set[str]:
+    found = {update.label for update in updates if _has_moved_on(now, update)}
+    if removes_repository(updates):
+        in_use = now.exists and (found or _has_more(now, updates))
+        return {update.label for update in updates} if in_use else set()
+    moved = {s.item.name: s.after for s in of_kind(updates, "ref") if s.label not in found}
     if moved:
         after = {name: now.ref(name) for name in now.ref_names} | moved
         names = {name for name, value in after.items() if value}
         heads = {value for name, value in after.items() if "refs/" not in name}
-        for step in of_kind(steps, "ref"):
-            name = step.thing.name
-            is_in_use = not step.after and not step.checked_out and f"ref: {name}" in heads
-            if (is_in_use and now.ref(name)) or (step.after and _clashes(name, names, now)):
-                found.add(step.label)
-    for name in {step.thing.name for step in of_kind(steps, "index")}:
-        own = [step for step in of_kind(steps, "index") if step.thing.name == name]
-        others = now.staged(name).keys() - {s.thing.part for s in own if s.label not in found}
+        for update in of_kind(updates, "ref"):
+            name = update.item.name
+            is_in_use = not update.after and not update.checked_out and f"ref: {name}" in heads
+            if (is_in_use and now.ref(name)) or (update.after and _clashes(name, names, now)):
+                found.add(update.label)
+    for name in {update.item.name for update in of_kind(updates, "index")}:
+        own = [update for update in of_kind(updates, "index") if update.item.name == name]
+        others = now.staged(name).keys() - {s.item.part for s in own if s.label not in found}
         folders = {above for path in others for above in _above(path)}
-        for step in own:
-            path = step.thing.part
-            if step.after and (path in folders or not others.isdisjoint(_above(path))):
-                found.add(step.label)
+        for update in own:
+            path = update.item.part
+            if update.after and (path in folders or not others.isdisjoint(_above(path))):
+                found.add(update.label)
     return found
 
 
@@ -257,35 +257,37 @@ def _clashes(name: str, names: set[str], now: Contents) -> bool:
     return not names.isdisjoint(_above(name)) or any(n.startswith(f"{name}/") for n in names)
 
 
-def _has_moved_on(now: Contents, step: Update) -> bool:
-    if step.thing.kind in ("damage", "reflog"):
+def _has_moved_on(now: Contents, update: Update) -> bool:
+    if update.item.kind in ("damage", "reflog"):
         return False
-    if step.thing.kind == "objects":
+    if update.item.kind == "objects":
         return any(
-            not (now.pool / name).exists() for name in {*(step.after or ())} - {*now.objects}
+            not (now.pool / name).exists() for name in {*(update.after or ())} - {*now.objects}
         )
-    value = now.value(*step.thing[1:])
-    if step.thing.kind == "reftable" and value:
+    value = now.value(*update.item[1:])
+    if update.item.kind == "reftable" and value:
         # An attempt that was cut off leaves some tables of each.
-        return not set(value) <= {*(step.before or ()), *(step.after or ())}
-    if step.thing.kind == "file" and value != step.after:
+        return not set(value) <= {*(update.before or ()), *(update.after or ())}
+    if update.item.kind == "file" and value != update.after:
         if any(
-            file and not file.digest and stat.S_ISREG(file.mode) for file in (value, step.after)
+            file and not file.digest and stat.S_ISREG(file.mode) for file in (value, update.after)
         ):
             return True
         # To reopen a file that `chmod` closed is the first step of applying.
-        if value and value.digest in (file.digest for file in (step.before, step.after) if file):
+        if value and value.digest in (
+            file.digest for file in (update.before, update.after) if file
+        ):
             return False
-    return value not in (step.before, step.after)
+    return value not in (update.before, update.after)
 
 
-def _has_more(now: Contents, steps: list[Update]) -> bool:
+def _has_more(now: Contents, updates: list[Update]) -> bool:
     """Whether the repository has anything that the updates do not name, or that was not kept."""
-    things = [GitItem(now.folder, "ref", name) for name in now.ref_names - {STASH}]
-    things += [GitItem(now.folder, "file", name) for name in now.files]
-    things += [GitItem(now.folder, "stash", STASH, entry) for entry in now.stash]
+    items = [GitItem(now.folder, "ref", name) for name in now.ref_names - {STASH}]
+    items += [GitItem(now.folder, "file", name) for name in now.files]
+    items += [GitItem(now.folder, "stash", STASH, entry) for entry in now.stash]
     for name in filter(index.NAME.fullmatch, now.files):
-        things += [GitItem(now.folder, "index", name, path) for path in now.staged(name)]
-    unknown = set(things) - {step.thing for step in steps}
+        items += [GitItem(now.folder, "index", name, path) for path in now.staged(name)]
+    unknown = set(items) - {update.item for update in updates}
     is_kept = all((now.pool / name).exists() for name in now.objects)
-    return not is_kept or any(now.value(*thing[1:]) for thing in unknown)
+    return not is_kept or any(now.value(*item[1:]) for item in unknown)

@@ -16,6 +16,7 @@ from typing import Any, BinaryIO, TypeVar
 import msgspec
 
 from treadle.util import files
+from treadle.util.files import list_folder
 from treadle.util.untrusted import open_regular
 from treadle.workspace.git import CHUNK_BYTES, GitError
 
@@ -38,14 +39,6 @@ def size_of(path: str | Path) -> int | None:
         return os.lstat(path).st_size
     except OSError:
         return None
-
-
-def entries(folder: str | Path) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as found:
-            return list(found)
-    except OSError:
-        return []
 
 
 def replacing(
@@ -141,7 +134,7 @@ def restore_access(folder: str, name: str = "") -> None:
         needed = stat.S_IRWXU if stat.S_ISDIR(mode) else needed
         if mode & needed != needed and not stat.S_ISLNK(mode):
             os.chmod(path, stat.S_IMODE(mode) | needed)
-        for entry in entries(path) if stat.S_ISDIR(mode) else ():
+        for entry in list_folder(path) if stat.S_ISDIR(mode) else ():
             restore_access(folder, os.path.join(name, entry.name))
 
 

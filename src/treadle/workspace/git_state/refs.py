@@ -71,13 +71,13 @@ def log_name(ref: str) -> str:
 def with_entries(log: list[LogEntry], entries: Iterable[LogEntry]) -> list[LogEntry]:
     """Inserts each entry where it stood among those that it knew, or else by its time."""
     log, present = list(log), set(log)
-    places: dict[int, dict[LogEntry, int]] = {}
+    positions: dict[int, dict[LogEntry, int]] = {}
 
     def is_older(one: LogEntry, other: LogEntry) -> bool:
         for source in (other.log, one.log):
-            if id(source) not in places:
-                places[id(source)] = {entry: at for at, entry in enumerate(source)}
-            if one in (order := places[id(source)]) and other in order:
+            if id(source) not in positions:
+                positions[id(source)] = {entry: at for at, entry in enumerate(source)}
+            if one in (order := positions[id(source)]) and other in order:
                 return order[one] < order[other]
         return one.time < other.time
 

@@ -1,6 +1,6 @@
-"""Takes each thing in git's folders from a change's `before` to its `after`.
+"""Takes each item in git's folders from a change's `before` to its `after`.
 
-Every write replaces one file whole, and a thing that is already as it should be is passed over, so
+Every write replaces one file whole, and an item that is already as it should be is passed over, so
 after a crash the same changes can be applied again. What is neither is somebody's later work.
 """
 
@@ -49,7 +49,7 @@ def conflicts(store: SnapshotStore, changes: Mapping[str, GitChange]) -> set[str
         return set()
     with archive_of(store).locked():
         grouped = by_folder(changes).items()
-        return {n for folder, steps in grouped for n in in_conflict(_now(store, folder), steps)}
+        return {n for folder, updates in grouped for n in in_conflict(_now(store, folder), updates)}
 
 
 def apply(store: SnapshotStore, changes: Mapping[str, GitChange]) -> set[str]:
@@ -59,7 +59,7 @@ def apply(store: SnapshotStore, changes: Mapping[str, GitChange]) -> set[str]:
         return left
     with archive_of(store).locked():
         grouped = by_folder(changes)
-        going = [folder for folder, steps in grouped.items() if removes_repository(steps)]
+        going = [folder for folder, updates in grouped.items() if removes_repository(updates)]
         # A submodule's folder lies in its parent's, so it is made later and removed sooner.
         for folder in (*sorted(going, reverse=True), *sorted(grouped.keys() - going)):
             left |= _apply(store, folder, grouped[folder])
@@ -83,38 +83,38 @@ def _now(store: SnapshotStore, folder: str) -> Contents:
     return Contents(archive, folder, state.get(folder))
 
 
-def _apply(store: SnapshotStore, folder: str, steps: list[Update]) -> set[str]:
+def _apply(store: SnapshotStore, folder: str, updates: list[Update]) -> set[str]:
     restore_access(folder)
     now = _now(store, folder)
     for name in now.files:
         if name.endswith(".lock") and is_our_lock(Path(folder, name)):
             remove_in(folder, name)
-    left = in_conflict(now, steps)
-    wanted = [step for step in steps if step.label not in left]
-    if removes_repository(steps):
+    left = in_conflict(now, updates)
+    wanted = [update for update in updates if update.label not in left]
+    if removes_repository(updates):
         if wanted and any(each.startswith(f"{folder}/") for each in record_locked(store).present):
-            return {step.label for step in steps}
+            return {update.label for update in updates}
         if wanted:
             _remove_repository(now)
-    files = [s for s in of_kind(wanted, "file") if now.plain(s.thing.name) != s.after]
+    files = [s for s in of_kind(wanted, "file") if now.plain(s.item.name) != s.after]
     # These are overwritten later. In place of a broken ref, the packed one under it would show.
-    rewritten = {"packed-refs", *(s.thing.name for s in of_kind(wanted, "ref") if s.after)}
-    for step in files:
-        if not step.after and step.thing.name not in rewritten:
-            remove_in(folder, step.thing.name)
-    if not removes_repository(steps):
-        left |= _put_objects_back(now, steps)
-    for step in files:
-        if step.after and step.thing.name != "packed-refs":
-            _write_file(now, step.thing.name, step.after)
-    if removes_repository(steps):
+    rewritten = {"packed-refs", *(s.item.name for s in of_kind(wanted, "ref") if s.after)}
+    for update in files:
+        if not update.after and update.item.name not in rewritten:
+            remove_in(folder, update.item.name)
+    if not removes_repository(updates):
+        left |= _put_objects_back(now, updates)
+    for update in files:
+        if update.after and update.item.name != "packed-refs":
+            _write_file(now, update.item.name, update.after)
+    if removes_repository(updates):
         return left
-    for step in of_kind(wanted, "reftable"):
-        _write_tables(now, step)
-    write_refs(_now(store, folder), wanted, [s for s in of_kind(steps, "ref") if s.label in left])
+    for update in of_kind(wanted, "reftable"):
+        _write_tables(now, update)
+    write_refs(_now(store, folder), wanted, [s for s in of_kind(updates, "ref") if s.label in left])
     if of_kind(wanted, "objects") or of_kind(wanted, "damage"):
         forget_lost_commits(_now(store, folder))
-    for name in {step.thing.name for step in of_kind(wanted, "index")}:
+    for name in {update.item.name for update in of_kind(wanted, "index")}:
         with git_lock(folder, name):
             _write_index(_now(store, folder), name, of_kind(wanted, "index"))
     return left
@@ -146,50 +146,52 @@ def _write_file(now: Contents, name: str, file: File) -> None:
             os.fchmod(written.fileno(), stat.S_IMODE(file.mode))
 
 
-def _write_tables(now: Contents, step: Update) -> None:
-    tables, listing = dict(step.after or ()), f"{step.thing.name}/tables.list"
+def _write_tables(now: Contents, update: Update) -> None:
+    tables, listing = dict(update.after or ()), f"{update.item.name}/tables.list"
     with git_lock(now.folder, listing):
         for name in sorted(tables, key=lambda name: name == listing):
             _write_file(now, name, tables[name])
-        for name in dict(step.before or ()).keys() - tables.keys():
+        for name in dict(update.before or ()).keys() - tables.keys():
             remove_in(now.folder, name)
 
 
-def _put_objects_back(now: Contents, steps: list[Update]) -> set[str]:
+def _put_objects_back(now: Contents, updates: list[Update]) -> set[str]:
     """Restores the objects that are needed. Returns the updates for which some are lost."""
-    if not (now.exists or of_kind(steps, "repository")):
+    if not (now.exists or of_kind(updates, "repository")):
         return set()
-    lost = {name for step in of_kind(steps, "objects") for name in step.after or ()}
+    lost = {name for update in of_kind(updates, "objects") for name in update.after or ()}
     names = objects.holding_others(now.pool, lost, now.ids)
     ids = now.ids | objects.ids_in(now.pool, names)
     # What a command only left unreachable may have been pruned since.
-    if (missing := set(_ids_needed(steps)) - ids) or of_kind(steps, "reftable"):
+    if (missing := set(_ids_needed(updates)) - ids) or of_kind(updates, "reftable"):
         others = objects.holding_others(now.pool, objects.in_pool(now.pool), ids)
-        if of_kind(steps, "reftable") or missing & objects.ids_in(now.pool, others):
+        if of_kind(updates, "reftable") or missing & objects.ids_in(now.pool, others):
             names += others
     failed = set(objects.put_back(now.pool, now.folder, [*now.damaged, *names]))
-    damaged = {name for step in of_kind(steps, "damage") for name in step.before or ()}
+    damaged = {name for update in of_kind(updates, "damage") for name in update.before or ()}
     objects.set_aside(now.folder, failed & damaged - lost)
-    return {step.label for step in of_kind(steps, "objects") if failed & {*(step.after or ())}}
+    return {
+        update.label for update in of_kind(updates, "objects") if failed & {*(update.after or ())}
+    }
 
 
-def _ids_needed(steps: list[Update]) -> Iterator[str]:
-    for step in steps:
-        match step.after and step.thing.kind:
+def _ids_needed(updates: list[Update]) -> Iterator[str]:
+    for update in updates:
+        match update.after and update.item.kind:
             case "ref":
-                yield step.after
+                yield update.after
             case "stash":
-                yield step.after.id
+                yield update.after.id
             case "reflog" | "index":
-                yield from (entry.id for entry in step.after)
+                yield from (entry.id for entry in update.after)
 
 
-def _write_index(now: Contents, name: str, steps: list[Update]) -> None:
+def _write_index(now: Contents, name: str, updates: list[Update]) -> None:
     current = now.index(name) or index.Index()
     entries, statuses = dict(current.entries), dict(current.statuses)
-    for step in steps:
-        if step.thing.name == name and entries.get(path := step.thing.part) == step.before:
-            entries[path], statuses[path] = step.after, ""
+    for update in updates:
+        if update.item.name == name and entries.get(path := update.item.part) == update.before:
+            entries[path], statuses[path] = update.after, ""
     entries = {path: staged for path, staged in entries.items() if staged}
     if entries == current.entries:
         return
@@ -206,16 +208,16 @@ def _write_index(now: Contents, name: str, steps: list[Update]) -> None:
         os.utime(file.fileno(), ns=(written, written))
 
 
-def write_refs(now: Contents, steps: list[Update], left: list[Update]) -> None:
-    moves = {step.thing.name: step.after for step in of_kind(steps, "ref")}
-    for step in left:
-        if step.after and not step.after.startswith("ref: "):
-            moves[f"{RECOVERED}/{step.after}"] = step.after
-    if changed := of_kind(steps, "stash"):
+def write_refs(now: Contents, updates: list[Update], left: list[Update]) -> None:
+    moves = {update.item.name: update.after for update in of_kind(updates, "ref")}
+    for update in left:
+        if update.after and not update.after.startswith("ref: "):
+            moves[f"{RECOVERED}/{update.after}"] = update.after
+    if changed := of_kind(updates, "stash"):
         moves[STASH] = _write_stash(now, changed)
     packed, is_sound = now.packed
     gone = {name for name, value in moves.items() if not value}
-    if gone & packed.keys() or (not is_sound and of_kind(steps, "file")):
+    if gone & packed.keys() or (not is_sound and of_kind(updates, "file")):
         with git_lock(now.folder, "packed-refs"):
             packed, _ = refs.packed_in(os.fsdecode(read_regular(Path(now.folder, "packed-refs"))))
             text = refs.packed_text({name: id for name, id in packed.items() if name not in gone})
@@ -224,8 +226,8 @@ def write_refs(now: Contents, steps: list[Update], left: list[Update]) -> None:
             else:
                 remove_in(now.folder, "packed-refs")
     logs: dict[str, list[LogEntry]] = {}
-    for step in of_kind(steps, "reflog"):
-        logs.setdefault(step.thing.name, []).extend(step.after or ())
+    for update in of_kind(updates, "reflog"):
+        logs.setdefault(update.item.name, []).extend(update.after or ())
     for name in gone:
         remove_in(now.folder, refs.log_name(name))
         remove_in(now.folder, name)
@@ -282,11 +284,11 @@ def _write_log(now: Contents, ref: str, log: list[LogEntry]) -> None:
     write_in(now.folder, name, os.fsencode(refs.log_text(log)))
 
 
-def _write_stash(now: Contents, steps: list[Update]) -> str | None:
+def _write_stash(now: Contents, updates: list[Update]) -> str | None:
     """Writes its reflog, and returns what its ref must be."""
-    dropped = {step.before for step in steps if not step.after}
+    dropped = {update.before for update in updates if not update.after}
     kept = [entry for entry in now.stash if entry not in dropped]
-    if not (stash := refs.with_entries(kept, [step.after for step in steps if step.after])):
+    if not (stash := refs.with_entries(kept, [update.after for update in updates if update.after])):
         return None
     with git_lock(now.folder, STASH):
         _write_log(now, STASH, refs.chained(stash))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from treadle.util.files import list_folder
 from treadle.util.git_folders import git_folder, is_repository
 from treadle.workspace.disposable import BYTECODE, CACHE_TAG, NOT_SOURCE, VENV_MARKER
 from treadle.workspace.folder_scan import stamp_of
@@ -56,7 +57,7 @@ def search(folder: Path, home: Path, earlier: Searched) -> Searched:
             continue
         mark, known = stamp_of(status), earlier.get(path)
         if not (mark and known and known[0] == mark):
-            found = disk.entries(path)
+            found = list_folder(path)
             names = {each.name for each in found}
             inner = [each.name for each in found if each.is_dir(follow_symlinks=False)]
             is_cache = bool(searched) and not MARKS_OF_A_CACHE.isdisjoint(names)
@@ -105,7 +106,7 @@ def _walk(folder: str, known: set[str], scanned: Scanned, trusted: Mapping[str, 
     while waiting:
         above = waiting.pop()
         has_objects = OBJECT_FOLDER.fullmatch(above)
-        for entry in disk.entries(f"{folder}/{above}"):
+        for entry in list_folder(f"{folder}/{above}"):
             name = above + entry.name
             try:
                 if not entry.is_dir(follow_symlinks=False):

@@ -50,14 +50,14 @@ def take(
     with cache_of(store) as cache:
         try:
             try:
-                facts = IncrementalSnapshot(store, cache, hidden, rules, left_out).take()
+                meta = IncrementalSnapshot(store, cache, hidden, rules, left_out).take()
             except GitError:
                 raise_if_cancelled()
                 # A power cut can tear an index, and a file can change while git reads it.
                 cache.forget()
-                facts = IncrementalSnapshot(store, cache, hidden, rules, left_out).take()
-            snapshot = store.keep(facts)
-            _note_uncopied(store, facts)
+                meta = IncrementalSnapshot(store, cache, hidden, rules, left_out).take()
+            snapshot = store.keep(meta)
+            _note_uncopied(store, meta)
         except (GitError, OSError):
             raise_if_cancelled()
             (store.path / "uncopied").unlink(missing_ok=True)
@@ -69,9 +69,9 @@ def is_too_wide(folder: Path) -> bool:
     return folder in (Path.home().resolve(), Path("/"))
 
 
-def _note_uncopied(store: SnapshotStore, facts: Metadata) -> None:
+def _note_uncopied(store: SnapshotStore, meta: Metadata) -> None:
     expendable = (limits.BUILT, limits.OWN_OUTPUT)
-    now = {path: why for path, why in facts.skipped.items() if why not in expendable}
+    now = {path: why for path, why in meta.skipped.items() if why not in expendable}
     if now != uncopied(store):
         write_whole(store.path / "uncopied", json.dumps(now))
 
@@ -92,7 +92,7 @@ def why_no_copy(store: SnapshotStore, path: Path) -> str:
     if size <= large_files.CHUNK_BYTES:
         return ""
     store.create()
-    return "" if large_files.fits(store, size) else limits.NO_ROOM
+    return "" if large_files.fits(store, size) else limits.NO_SPACE
 
 
 def _take_only(
@@ -104,23 +104,23 @@ def _take_only(
     paths = sorted({str(path.relative_to(store.top)) for path in inside if not left_out(str(path))})
     with in_use(store):
         store.create()
-        facts, theirs = Metadata(only=paths), UsersIndex(store)
+        meta, theirs = Metadata(only=paths), UsersIndex(store)
         found = {path: status for path in paths if (status := status_of(store.top, path))}
         ignored = theirs.ignored(found, theirs.excludes_file()) if found else set()
         sides: dict[bool, list[str]] = {False: [], True: []}
         for path, status in found.items():
             private = path in ignored or hidden(str(store.top / path))
-            if not record_large_file(store, facts, path, status, private, "", {}):
+            if not record_large_file(store, meta, path, status, private, "", {}):
                 sides[private].append(path)
-        facts.tree = _tree_of(store, sides[False])
-        facts.private_tree = _tree_of(store, sides[True]) if sides[True] else ""
+        meta.tree = _tree_of(store, sides[False])
+        meta.private_tree = _tree_of(store, sides[True]) if sides[True] else ""
         modes = {path: s.st_mode for path, s in found.items() if stat.S_ISREG(s.st_mode)}
         for folder in sorted({each for path in paths for each in folders_above(path)}):
             with suppress(OSError), os.scandir(store.top / folder) as entries:
                 modes[folder] = (store.top / folder).stat().st_mode
-                facts.empty += [] if any(entries) else [folder]
-        facts.set_modes((path, stat.S_IMODE(mode)) for path, mode in modes.items())
-        return store.keep(facts)
+                meta.empty += [] if any(entries) else [folder]
+        meta.set_modes((path, stat.S_IMODE(mode)) for path, mode in modes.items())
+        return store.keep(meta)
 
 
 def _tree_of(store: SnapshotStore, paths: list[str]) -> str:

@@ -84,9 +84,9 @@ def between(
         unseen |= {path: "" for path in added if now[path].private or path.endswith("/")}
         unseen |= dict.fromkeys(_ignored_in(store, before, added), IGNORED)
     # A folder that one snapshot found too large, and the other did not.
-    for here, other, facts in ((was, now, new), (now, was, old)):
+    for here, other, meta in ((was, now, new), (now, was, old)):
         heavy = [path for path in paths & here.keys() if here[path].large and path.endswith("/")]
-        parts = (*other, *facts.disposable) if heavy else ()
+        parts = (*other, *meta.disposable) if heavy else ()
         unseen |= {p: "" for p in heavy if any(x != p and x.startswith(p) for x in parts)}
     emptied, filled = set(new.empty), set(old.empty)
     changes = {
@@ -112,46 +112,46 @@ def _differing(
         blobs = tree_changes(store.git, *trees) if trees[0] != trees[1] else {}
         same = _lookup(store, trees[1], remoded - blobs.keys())
         for path, pair in (blobs | {path: (blob, blob) for path, blob in same.items()}).items():
-            for side, facts, blob in zip((was, now), (old, new), pair, strict=True):
+            for side, meta, blob in zip((was, now), (old, new), pair, strict=True):
                 if blob:
-                    side[path] = _entry(blob, path, facts, private)
+                    side[path] = _entry(blob, path, meta, private)
     return was, now
 
 
-def _large(facts: Metadata) -> dict[str, PathVersion]:
+def _large(meta: Metadata) -> dict[str, PathVersion]:
     return {
-        path: replace(_entry(Blob(each.kind, each.id), path, facts, each.private), large=True)
-        for path, each in facts.large.items()
+        path: replace(_entry(Blob(each.kind, each.id), path, meta, each.private), large=True)
+        for path, each in meta.large.items()
     }
 
 
-def _entry(blob: Blob, path: str, facts: Metadata, private: bool = False) -> PathVersion:
+def _entry(blob: Blob, path: str, meta: Metadata, private: bool = False) -> PathVersion:
     if blob.mode in (LINK, FOLDER):
         return PathVersion(blob, 0, private)
     return PathVersion(
-        blob, facts.modes.get(path, facts.usual_mode(blob.mode == EXECUTABLE)), private
+        blob, meta.modes.get(path, meta.usual_mode(blob.mode == EXECUTABLE)), private
     )
 
 
 def _vanished(
-    facts: Metadata, other: Metadata, others_files: Iterable[str]
+    meta: Metadata, other: Metadata, others_files: Iterable[str]
 ) -> dict[str, PathVersion]:
     """Finds a snapshot's empty folders that the other lacks altogether."""
-    if not (folders := set(facts.empty).difference(other.empty, other.disposable, other.skipped)):
+    if not (folders := set(meta.empty).difference(other.empty, other.disposable, other.skipped)):
         return {}
     there = (*others_files, *other.empty, *other.disposable, *other.skipped)
     folders -= {folder for path in there for folder in folders_above(path)}
     return dict.fromkeys(folders, PathVersion(EMPTY_FOLDER, 0))
 
 
-def _unseen(facts: Metadata, absent: Iterable[str], other: Metadata) -> dict[str, str]:
+def _unseen(meta: Metadata, absent: Iterable[str], other: Metadata) -> dict[str, str]:
     """Picks the paths that a snapshot lacks only because it did not look, with any reason due."""
-    blind = dict.fromkeys(facts.disposable, "") | facts.skipped
+    blind = dict.fromkeys(meta.disposable, "") | meta.skipped
     return {
-        path: "" if path in other.skipped or place != path else blind[place]
+        path: "" if path in other.skipped or blocker != path else blind[blocker]
         for path in (absent if blind else ())
-        for place in (*folders_above(path), path)
-        if place in blind
+        for blocker in (*folders_above(path), path)
+        if blocker in blind
     }
 
 
@@ -162,9 +162,9 @@ def _with_empty_parent(entry: PathVersion | None, path: str, empty: set[str]) ->
 
 def lookup(store: SnapshotStore, snapshot: Snapshot, paths: set[str]) -> dict[str, Blob]:
     """Finds the blobs of those paths that are files in the snapshot, private or not."""
-    facts = store.metadata(snapshot)
-    found = {path: Blob(each.kind, each.id) for path, each in facts.large.items() if path in paths}
-    return found | _lookup(store, facts.private_tree, paths) | _lookup(store, snapshot.tree, paths)
+    meta = store.metadata(snapshot)
+    found = {path: Blob(each.kind, each.id) for path, each in meta.large.items() if path in paths}
+    return found | _lookup(store, meta.private_tree, paths) | _lookup(store, snapshot.tree, paths)
 
 
 def _lookup(store: SnapshotStore, tree: str, paths: set[str]) -> dict[str, Blob]:
@@ -201,19 +201,6 @@ def _ignored_in(store: SnapshotStore, snapshot: Snapshot, paths: list[str]) -> l
             Path(scratch, name).write_bytes(content)
         found = ignored_paths(store.git_in(Path(scratch)), paths)
     return [os.path.normpath(path) for path in found]
-
-
-def combined(steps: Iterable[Mapping[str, PathChange]]) -> tuple[dict[str, PathChange], set[str]]:
-    """Joins sets of changes. Also returns the paths that something else changed between two."""
-    total: dict[str, PathChange] = {}
-    interrupted = set()
-    for step in steps:
-        for path, change in step.items():
-            earlier = total.get(path)
-            if earlier and earlier.after != change.before:
-                interrupted.add(path)
-            total[path] = PathChange((earlier or change).before, change.after)
-    return {p: c for p, c in sorted(total.items()) if c.before != c.after}, interrupted
 
 
 def patch(

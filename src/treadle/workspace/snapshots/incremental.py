@@ -47,10 +47,10 @@ class IncrementalSnapshot:
     ) -> None:
         self._store, self._cache, self._seen = store, cache, cache.read()
         self._hidden, self._rules, self._left_out = hidden, rules, left_out
-        self._facts, self._theirs = self._seen.facts, UsersIndex(store)
+        self._meta, self._theirs = self._seen.facts, UsersIndex(store)
         self._top = os.path.join(store.top, "")
         self._root = os.path.join(store.folder, "").removeprefix(self._top)
-        self._is_first, self._began = not self._facts.tree, time.time()
+        self._is_first, self._began = not self._meta.tree, time.time()
         self._excess = set[str]()
 
     def take(self) -> Metadata:
@@ -84,7 +84,7 @@ class IncrementalSnapshot:
         self._record(found, seeded, gone | moved | (doubted - stale), was_private)
         self._note_folders(was)
         self._cache.write(seen)
-        return self._facts
+        return self._meta
 
     def _file_count(self) -> int:
         listed = (f"/{each.files}/" for each in self._seen.folders.values() if each.files)
@@ -124,24 +124,24 @@ class IncrementalSnapshot:
 
     def _walk(self, resort: bool) -> None:
         """Lists every folder but the disposable. Of one that is too large, only its folders."""
-        seen, facts, top = self._seen, self._facts, self._top
+        seen, meta, top = self._seen, self._meta, self._top
         known, tracked = seen.folders, set(seen.tracked_folders)
-        settled = set() if resort else set(facts.disposable)
-        heavy = tuple(path for path, each in facts.large.items() if each.kind == FOLDER)
+        settled = set() if resort else set(meta.disposable)
+        heavy = tuple(path for path, each in meta.large.items() if each.kind == FOLDER)
         home = os.path.join(self._store.home, "").removeprefix(top)
-        folders, facts.disposable = dict[str, Listing](), []
-        facts.skipped = {path: why for path, why in facts.skipped.items() if path[-1] != "/"}
+        folders, meta.disposable = dict[str, Listing](), []
+        meta.skipped = {path: why for path, why in meta.skipped.items() if path[-1] != "/"}
         pending, suspects, cleared = [self._root], list[str](), {self._root}
         while pending or suspects:
             if not pending:
                 ignored = self._theirs.ignored(suspects, seen.excludes_file)
-                facts.disposable += ignored
+                meta.disposable += ignored
                 pending, suspects = [path for path in suspects if path not in ignored], []
                 cleared.update(pending)
                 continue
             folder = pending.pop()
             if folder in settled and os.path.basename(folder[:-1]) in disposable.TOOLS_FOLDERS:
-                facts.disposable.append(folder)
+                meta.disposable.append(folder)
                 continue
             last = None if resort and folder.startswith(heavy) else known.get(folder)
             try:
@@ -150,14 +150,14 @@ class IncrementalSnapshot:
                 if folder == self._root:
                     raise
                 if isinstance(error, PermissionError):
-                    facts.skipped[folder] = limits.UNREADABLE
+                    meta.skipped[folder] = limits.UNREADABLE
                 continue
             is_fresh = resort or listing is not last
             # What has been kept stays kept, whatever marker a command puts beside it.
             is_kept = folder in tracked or (last and (last.files or last.folders))
             may_be = is_fresh and not (is_kept or folder in cleared or folder.startswith(heavy))
             if may_be and _looks_disposable(top + folder, listing):
-                (facts.disposable if folder in settled else suspects).append(folder)
+                (meta.disposable if folder in settled else suspects).append(folder)
                 continue
             folders[folder] = listing
             if is_fresh and folder.startswith(heavy):
@@ -186,15 +186,15 @@ class IncrementalSnapshot:
 
     def _doubted(self) -> set[str]:
         """Finds the watched files that may have changed, and leaves the settled ones to git."""
-        seen, facts, doubted = self._seen, self._facts, set(self._seen.watched)
+        seen, meta, doubted = self._seen, self._meta, set(self._seen.watched)
         recent = self._watched_since()
         for path, status in self._statuses(seen.watched).items():
             is_quiet = status.st_ctime < self._began - limits.QUIET_SECONDS
-            if is_quiet and facts.skipped.get(path) == limits.TOO_BUSY:
+            if is_quiet and meta.skipped.get(path) == limits.TOO_BUSY:
                 seen.spent.pop(path, None)
             elif seen.watched[path] and seen.watched[path] == stamp_of(status):
                 doubted.remove(path)
-                is_in_git = path not in facts.large and path not in facts.skipped
+                is_in_git = path not in meta.large and path not in meta.skipped
                 if is_in_git and status.st_ctime < recent:
                     del seen.watched[path]
         return doubted
@@ -223,7 +223,7 @@ class IncrementalSnapshot:
         self._excess = limits.excess(sizes, allowed, may_go)
         heavy = tuple(path for path in self._excess if path.endswith("/"))
         ignored = self._theirs.ignored(heavy, seen.excludes_file)
-        self._facts.large |= {path: LargeEntry(FOLDER, "", path in ignored) for path in heavy}
+        self._meta.large |= {path: LargeEntry(FOLDER, "", path in ignored) for path in heavy}
         for path in [path for path in found if path.startswith(heavy) and path not in tracked]:
             del found[path]
         for path in [path for path in seen.folders if path.startswith(heavy)]:
@@ -247,25 +247,25 @@ class IncrementalSnapshot:
         seen.hidden.update([path for path in new if self._hidden(top + path)])
 
     def _forget(self, gone: set[str], found: Statuses) -> None:
-        seen, facts = self._seen, self._facts
+        seen, meta = self._seen, self._meta
         seen.ignored -= gone
         seen.hidden -= gone
         for path in gone:
             seen.spent.pop(path, None)
         for path in () if self._is_first else (*gone, *found):
-            for table in (seen.watched, facts.modes, facts.skipped, facts.large):
+            for table in (seen.watched, meta.modes, meta.skipped, meta.large):
                 table.pop(path, None)
 
     def _note_modes(self, found: Statuses) -> None:
         modes = {path: s.st_mode & 0o7777 for path, s in found.items() if stat.S_ISREG(s.st_mode)}
         if self._is_first and modes:
-            self._facts.usual = Counter(modes.values()).most_common(1)[0][0] & 0o666
-        self._facts.set_modes(modes.items())
+            self._meta.usual = Counter(modes.values()).most_common(1)[0][0] & 0o666
+        self._meta.set_modes(modes.items())
 
     def _record(
         self, found: Statuses, seeded: set[str], outdated: set[str], was_private: set[str]
     ) -> None:
-        seen, facts, cache = self._seen, self._facts, self._cache
+        seen, meta, cache = self._seen, self._meta, self._cache
         sides: dict[bool, list[str]] = {False: [], True: []}
         recent = self._watched_since()
         seen.watched |= {path: stamp_of(s) for path, s in found.items() if s.st_ctime > recent}
@@ -274,9 +274,9 @@ class IncrementalSnapshot:
             status, private = found[path], path in seen.ignored or path in seen.hidden
             stamp, refusal = stamp_of(status), self._refusal(path)
             if self._left_out(self._top + path):
-                facts.skipped[path] = limits.OWN_OUTPUT
+                meta.skipped[path] = limits.OWN_OUTPUT
             elif not record_large_file(
-                self._store, facts, path, status, private, refusal, seen.spent
+                self._store, meta, path, status, private, refusal, seen.spent
             ):
                 sides[private].append(path)
                 continue
@@ -287,9 +287,9 @@ class IncrementalSnapshot:
         cache.private.remove(outdated & was_private)
         cache.private.add(sides[True])
         if cache.public.changed or self._is_first:
-            facts.tree = cache.public.tree()
+            meta.tree = cache.public.tree()
         if cache.private.changed:
-            facts.private_tree = cache.private.tree()
+            meta.private_tree = cache.private.tree()
 
     def _refusal(self, path: str) -> str:
         if path in self._excess:
@@ -298,24 +298,24 @@ class IncrementalSnapshot:
         return limits.TOO_BUSY if is_busy else ""
 
     def _note_folders(self, was: dict[str, Listing]) -> None:
-        facts, folders = self._facts, self._seen.folders
-        for path, each in [(p, each) for p, each in facts.large.items() if each.kind == FOLDER]:
-            del facts.large[path]
+        meta, folders = self._meta, self._seen.folders
+        for path, each in [(p, each) for p, each in meta.large.items() if each.kind == FOLDER]:
+            del meta.large[path]
             if path in folders:
                 inside = (inner for inner in folders if inner.startswith(path))
                 if not each.id or any(folders[inner] != was.get(inner) for inner in inside):
                     with suppress(OSError):
                         each = each._replace(id=large_files.fingerprint(self._store.top / path))
-                facts.large[path] = each
-                facts.skipped[path] = self._why_heavy(path, each)
-        facts.disposable.sort()
-        unseen = tuple(path for path in facts.skipped if path.endswith("/"))
+                meta.large[path] = each
+                meta.skipped[path] = self._why_heavy(path, each)
+        meta.disposable.sort()
+        unseen = tuple(path for path in meta.skipped if path.endswith("/"))
         seen = {
             p: each for p, each in folders.items() if p != self._root and not p.startswith(unseen)
         }
-        facts.empty = sorted(path for path, each in seen.items() if not each.files + each.folders)
-        facts.modes = {path: mode for path, mode in facts.modes.items() if path[-1] != "/"}
-        facts.set_modes((path, each.mode) for path, each in seen.items())
+        meta.empty = sorted(path for path, each in seen.items() if not each.files + each.folders)
+        meta.modes = {path: mode for path, mode in meta.modes.items() if path[-1] != "/"}
+        meta.set_modes((path, each.mode) for path, each in seen.items())
 
     def _why_heavy(self, path: str, folder: LargeEntry) -> str:
         if any(holds_dependencies(self._store.top / each) for each in (*folders_above(path), path)):
@@ -330,7 +330,7 @@ class IncrementalSnapshot:
 
 def record_large_file(
     store: SnapshotStore,
-    facts: Metadata,
+    meta: Metadata,
     path: str,
     status: os.stat_result,
     private: bool,
@@ -350,14 +350,14 @@ def record_large_file(
     elif size <= limits.MAX_FILE_BYTES and not (private or refusal):
         if size < large_files.free_bytes(store):
             return False
-        refusal = limits.NO_ROOM
+        refusal = limits.NO_SPACE
     with suppress(FileNotFoundError):
         if copied := None if refusal else large_files.copy(store, full):
-            facts.large[path] = LargeEntry(kind_of(status), copied[0], private)
+            meta.large[path] = LargeEntry(kind_of(status), copied[0], private)
             spent[path] = spent.get(path, 0) + copied[1]
         else:
-            facts.large[path] = LargeEntry(kind_of(status), large_files.fingerprint(full), private)
-            facts.skipped[path] = refusal or limits.NO_ROOM
+            meta.large[path] = LargeEntry(kind_of(status), large_files.fingerprint(full), private)
+            meta.skipped[path] = refusal or limits.NO_SPACE
     return True
 
 

@@ -111,15 +111,15 @@ def set_aside_at(store: SnapshotStore, fingerprint: str) -> Path:
 
 def set_aside(store: SnapshotStore, path: Path, fingerprint: str) -> None:
     """Moves it from the workspace into the store. From another disk, it is copied if it fits."""
-    place = set_aside_at(store, fingerprint)
-    place.parent.mkdir(exist_ok=True)
-    remove(place)
+    target = set_aside_at(store, fingerprint)
+    target.parent.mkdir(exist_ok=True)
+    remove(target)
     try:
-        shutil.move(path, place)
+        shutil.move(path, target)
     except OSError:
-        if os.path.lexists(place) and free_bytes(store) > 0:
+        if os.path.lexists(target) and free_bytes(store) > 0:
             raise
-        remove(place)
+        remove(target)
         remove(path)
 
 

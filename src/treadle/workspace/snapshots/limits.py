@@ -28,7 +28,7 @@ MIN_WEIGHT = 0.005
 TOO_LARGE = "it is too large to copy"
 TOO_BUSY = "it is large, and changes too often to copy"
 BUILT = "it is a large build product"
-NO_ROOM = "there is no room for a copy"
+NO_SPACE = "there is no room for a copy"
 UNREADABLE = "it cannot be read"
 OWN_OUTPUT = "it is Treadle's own output"
 

@@ -24,8 +24,8 @@ def drop(
     with in_use(store, alone=True, seconds=PATIENCE_SECONDS):
         records = _all_metadata(store)
         # A record that names no tree may serve several.
-        going = {name for name, facts in records.items() if name in names and facts.tree}
-        needed = {facts.tree for name, facts in records.items() if name not in going}
+        going = {name for name, meta in records.items() if name in names and meta.tree}
+        needed = {meta.tree for name, meta in records.items() if name not in going}
         _free(store, records, going, (_trees(store) & names) - needed)
 
 
@@ -76,14 +76,14 @@ def _free(
     forget_all(store)
     left = _trees(store) - trees
     staying = {
-        name: facts
-        for name, facts in records.items()
-        if name not in going and (facts.tree in left if facts.tree else left)
+        name: meta
+        for name, meta in records.items()
+        if name not in going and (meta.tree in left if meta.tree else left)
     }
-    large = {each.id for facts in staying.values() for each in facts.large.values()}
+    large = {each.id for meta in staying.values() for each in meta.large.values()}
     _remove_but(store.path / "facts", staying)
     _remove_but(store.path / "refs/snapshots", left)
-    _remove_but(store.path / "refs/private", (facts.private_tree for facts in staying.values()))
+    _remove_but(store.path / "refs/private", (meta.private_tree for meta in staying.values()))
     _remove_but(store.path / "removed", large)
     _remove_but(store.path / "large", large)
     copies = [each.name for each in store.path.glob("large/*")]

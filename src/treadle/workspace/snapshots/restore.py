@@ -187,10 +187,10 @@ def _put(path: Path, entry: PathVersion, content: Iterable[bytes]) -> None:
 CONFLICT: Literal["conflict"] = "conflict"
 
 
-def join_consecutive(steps: Iterable[tuple[T, T]]) -> list[tuple[T, T]]:
+def join_consecutive(changes: Iterable[tuple[T, T]]) -> list[tuple[T, T]]:
     """Joins each change to the one before it, unless something else came between them."""
     found: list[tuple[T, T]] = []
-    for before, after in steps:
+    for before, after in changes:
         start = found.pop()[0] if found and found[-1][1] == before else before
         if start != after:
             found.append((start, after))
@@ -198,10 +198,10 @@ def join_consecutive(steps: Iterable[tuple[T, T]]) -> list[tuple[T, T]]:
 
 
 def revert_changes(
-    store: SnapshotStore, now: PathVersion | None, steps: Sequence[PathChange]
+    store: SnapshotStore, now: PathVersion | None, changes: Sequence[PathChange]
 ) -> PathVersion | Literal["conflict"] | None:
     """Works out the file without these changes, which are in the order they were made."""
-    for before, after in reversed(join_consecutive(steps)):
+    for before, after in reversed(join_consecutive(changes)):
         if now in (before, after):
             now = before
         elif not (now and before and after and (now := _merged(store, now, after, before))):

@@ -8,7 +8,7 @@ tree, of the private files, and holds what git cannot: modes, large files and em
 import json
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -36,7 +36,7 @@ CONFIG = {
 class Snapshot(Struct, frozen=True):
     # Holds no private file, so it may be shown and pushed.
     tree: str
-    # Names the record of all the rest.
+    # Names its `Metadata`.
     facts: str
 
 
@@ -118,19 +118,19 @@ class SnapshotStore(Struct, frozen=True):
         names = (f"refs/snapshots/{snapshot.tree}", f"facts/{snapshot.facts}")
         return all((self.path / name).exists() for name in names)
 
-    def keep(self, facts: Metadata) -> Snapshot:
-        text = json.dumps(asdict(facts), sort_keys=True)
+    def keep(self, meta: Metadata) -> Snapshot:
+        text = json.dumps(asdict(meta), sort_keys=True)
         name = digest(text)
-        files = {f"refs/snapshots/{facts.tree}": f"{facts.tree}\n", f"facts/{name}": text}
-        if facts.private_tree:
-            files[f"refs/private/{facts.private_tree}"] = f"{facts.private_tree}\n"
+        files = {f"refs/snapshots/{meta.tree}": f"{meta.tree}\n", f"facts/{name}": text}
+        if meta.private_tree:
+            files[f"refs/private/{meta.private_tree}"] = f"{meta.private_tree}\n"
         for path, content in files.items():
             try:
                 # Pruning goes by their age.
                 os.utime(self.path / path)
             except FileNotFoundError:
                 write_whole(self.path / path, content)
-        return Snapshot(facts.tree, name)
+        return Snapshot(meta.tree, name)
 
 
 def store_for(home: Path, folder: Path) -> SnapshotStore:
@@ -163,14 +163,12 @@ def _create(store: SnapshotStore, lock: int) -> None:
     write_whole(store.path / "info/attributes", ATTRIBUTES)
 
 
-def status_of(
-    top: Path, path: str, resolve: Callable[[str], str] = os.path.realpath
-) -> os.stat_result | None:
+def status_of(top: Path, path: str) -> os.stat_result | None:
     """Returns the status of a file or a link that is reached through no link, or else None."""
     full = f"{top}/{path}"
     with suppress(OSError):
         status, parent = os.lstat(full), os.path.dirname(full)
-        if is_file(status) and resolve(parent) == parent:
+        if is_file(status) and os.path.realpath(parent) == parent:
             return status
     return None
 
@@ -187,4 +185,4 @@ def kind_of(status: os.stat_result) -> str:
 
 def folders_above(path: str) -> list[str]:
     """Lists the folders above a path, outermost first, each ending in "/"."""
-    return [path[: place + 1] for place, letter in enumerate(path[:-1]) if letter == "/"]
+    return [path[: at + 1] for at, letter in enumerate(path[:-1]) if letter == "/"]

@@ -48,11 +48,11 @@ def commit_all(worktree: Worktree, message: str) -> list[str]:
             )
         # A check sees the files, so the commit must have them as they are.
         notice_every_file(git)
-        worktree.brought.uncommit(git)
+        worktree.copied_files.uncommit(git)
         paths = uncommitted_work(worktree, git)
         left = {path for path in paths if path.endswith("/")} | filtered_paths(git, paths)
         left |= submodules.left_behind(git, (worktree.copy or WorkingCopy()).start)
-        submodules.add_all(git, but=[*left, *worktree.brought.untracked(git)])
+        submodules.add_all(git, but=[*left, *worktree.copied_files.untracked(git)])
         if git.run("diff-index", "--quiet", "--cached", "HEAD", ok=(0, 1)).returncode:
             git.run("commit", "--quiet", "--file=-", input=message.replace("\0", "").encode())
         return sorted({*left, *_submodules_with_work(worktree, git)})
@@ -64,8 +64,8 @@ def _submodules_with_work(worktree: Worktree, git: Git) -> list[str]:
 
 def uncommitted_work(worktree: Worktree, git: Git) -> list[str]:
     """Lists the paths that are not committed, apart from the files that were copied in."""
-    brought = worktree.brought
-    return [path for path in uncommitted_paths(git) if path not in brought]
+    copied = worktree.copied_files
+    return [path for path in uncommitted_paths(git) if path not in copied]
 
 
 def holds_work(worktree: Worktree, origin: Git) -> bool:
@@ -110,8 +110,8 @@ def ignored_results(worktree: Worktree) -> list[str]:
 
 def _new_ignored(worktree: Worktree) -> list[Path]:
     with worktree.git() as git:
-        brought, (entries, _) = worktree.brought, ignored.status(git)
-    new = (worktree.path / path for path in entries if path not in brought)
+        copied, (entries, _) = worktree.copied_files, ignored.status(git)
+    new = (worktree.path / path for path in entries if path not in copied)
     return [path for path in new if not (is_cache(path) or holds_dependencies(path))]
 
 
@@ -121,9 +121,9 @@ def _holds_source(path: Path) -> bool:
 
 
 def force_add(worktree: Worktree, paths: Iterable[str]) -> None:
-    brought = worktree.brought
+    copied = worktree.copied_files
     with worktree.git() as git:
-        git.update_index((path for path in paths if path not in brought), "--add")
+        git.update_index((path for path in paths if path not in copied), "--add")
 
 
 def branch_tip(home: Path, folder: Path) -> str:

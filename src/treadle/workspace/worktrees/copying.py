@@ -125,22 +125,22 @@ def copy(targets: Sequence[tuple[Survey, Path]], lock: int, progress: Progress) 
     work = []
     for found, target in targets:
         for batch in found.batches:
-            place = Path(os.path.normpath(target / os.path.relpath(batch.folder, found.path)))
-            if place == target.parent:
-                small.setdefault((batch.folder, place), []).append((target.name, batch.files))
+            into = Path(os.path.normpath(target / os.path.relpath(batch.folder, found.path)))
+            if into == target.parent:
+                small.setdefault((batch.folder, into), []).append((target.name, batch.files))
             else:
-                work.append((batch, place))
+                work.append((batch, into))
     work += [(each, to) for (of, to), parts in small.items() for each in _batches(of, parts)]
 
-    def run(batch: Batch, place: Path) -> str:
-        place.mkdir(parents=True, exist_ok=True)
-        argv = [*CP, *(f"{batch.folder}/{name}" for name in batch.names), str(place)]
+    def run(batch: Batch, into: Path) -> str:
+        into.mkdir(parents=True, exist_ok=True)
+        argv = [*CP, *(f"{batch.folder}/{name}" for name in batch.names), str(into)]
         done = subprocess.run(
             argv, capture_output=True, env=_plain_env(), pass_fds=[lock], start_new_session=True
         )
         said = done.stderr.decode(errors="replace")
         if "No space left" in said or "quota exceeded" in said:
-            raise DiskFull(f"the disk of {place} is full", "Make room there, then resume.")
+            raise DiskFull(f"the disk of {into} is full", "Make room there, then resume.")
         return (said.partition("\n")[0] or "cp was killed") if done.returncode else ""
 
     failures: dict[str, str] = {}

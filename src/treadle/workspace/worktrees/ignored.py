@@ -63,13 +63,13 @@ def too_large(surveys: Mapping[str, Survey], free: int) -> Iterator[tuple[str, s
     def rank(name: str) -> tuple[bool, int]:
         return not holds_dependencies(Path(surveys[name].path)), surveys[name].size
 
-    room = min(MAX_TOTAL_BYTES, free // 2)
+    left = min(MAX_TOTAL_BYTES, free // 2)
     for name in sorted(surveys, key=rank):
         is_other, size = rank(name)
         if is_other and size > MAX_ENTRY_BYTES:
             yield name, f"{_gb(size)}, over the limit of {_gb(MAX_ENTRY_BYTES)}; {INCLUDE_IT}"
-        elif size <= room:
-            room -= size
+        elif size <= left:
+            left -= size
         elif free // 2 < MAX_TOTAL_BYTES:
             yield name, f"{_gb(size)}, and the disk has only {_gb(free)} free"
         else:

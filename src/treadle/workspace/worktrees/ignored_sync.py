@@ -20,7 +20,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from treadle.util.files import is_folder, remove_trees, write_whole
+from treadle.util.files import is_folder, list_folder, remove_trees, write_whole
 from treadle.workspace.disposable import CACHES, holds_dependencies, is_cache
 from treadle.workspace.git import Git, is_ancestor, open_checkout
 from treadle.workspace.locks import locked
@@ -66,7 +66,7 @@ def _parts(path: str) -> Iterator[str]:
         yield path
     else:
         for inner in _listed(path):
-            yield from _parts(inner.path)
+            yield from _parts(inner)
 
 
 def _is_package(folder: str) -> bool:
@@ -76,11 +76,8 @@ def _is_package(folder: str) -> bool:
     return is_python and "-packages/" in folder
 
 
-def _listed(folder: str) -> list[os.DirEntry[str]]:
-    with suppress(OSError):
-        found = (each for each in os.scandir(folder) if each.name not in CACHES)
-        return sorted(found, key=lambda each: each.name)
-    return []
+def _listed(folder: str) -> list[str]:
+    return sorted(each.path for each in list_folder(folder) if each.name not in CACHES)
 
 
 def _files(part: str) -> list[tuple[str, os.stat_result]]:

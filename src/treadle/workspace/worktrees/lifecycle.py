@@ -42,9 +42,9 @@ def create_worktree(worktree: Worktree, directory: Path, start: str = "HEAD") ->
             _reserve_branch(worktree, git)
         if not worktree.ready:
             _check_out(worktree, git, start)
-    place = worktree.path / directory.relative_to(top)
-    place.mkdir(parents=True, exist_ok=True)
-    return place
+    inside = worktree.path / directory.relative_to(top)
+    inside.mkdir(parents=True, exist_ok=True)
+    return inside
 
 
 def _reserve_branch(worktree: Worktree, git: Git) -> None:

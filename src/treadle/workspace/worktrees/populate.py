@@ -77,12 +77,12 @@ def _with_sources(
     copy: WorkingCopy, worktree: Worktree, cwd: Path, env: Mapping[str, str]
 ) -> WorkingCopy:
     projects = list(dict.fromkeys([worktree.path, cwd]))
-    places = [each for project in projects for each in project.iterdir()]
-    places += [
+    folders = [each for project in projects for each in project.iterdir()]
+    folders += [
         *(worktree.path / path for path in copy.brought),
         *worktree.folder.glob(f"{ENVIRONMENTS}/*/*"),
     ]
-    found = find_sources(projects, copy.moves, env, filter(is_venv, places))
+    found = find_sources(projects, copy.moves, env, filter(is_venv, folders))
     return replace(
         copy,
         python_path=tuple(dict.fromkeys([*copy.python_path, *found.folders])),
@@ -186,10 +186,10 @@ class _Populator:
             self.left_out[str(path).removeprefix(f"{self.source}/")] = why
 
     def _managed_venv(self) -> Path | None:
-        places = [self.source / each.relative_to(self.top) for each in reversed(self.projects)]
-        if self.env.get("VIRTUAL_ENV") or any(is_venv(at / ".venv") for at in places):
+        folders = [self.source / each.relative_to(self.top) for each in reversed(self.projects)]
+        if self.env.get("VIRTUAL_ENV") or any(is_venv(at / ".venv") for at in folders):
             return None
-        return next(filter(None, (python_env.managed_venv(at, self.env) for at in places)), None)
+        return next(filter(None, (python_env.managed_venv(at, self.env) for at in folders)), None)
 
     def _environments(self, entries: list[Path], known: list[Path]) -> dict[Path, Path]:
         """Chooses where the copies go of the dependencies that live outside the project."""
@@ -331,8 +331,8 @@ def path_dependencies(git: Git, checkout: Path, folder: Path, commands: str) -> 
     names = git.fields("ls-files", "-z", "--", *(f":(glob)**/{each}" for each in MANIFESTS))
     paths = [Path(name).parent / path for name in names for path in _paths_in(git.folder / name)]
     paths += [folder / os.fsdecode(path) for path in _UPWARDS.findall(os.fsencode(commands))]
-    places = dict.fromkeys(Path(os.path.normpath(checkout / path)) for path in paths)
-    return [at for at in places if at.parent == checkout.parent and at != checkout and at.is_dir()]
+    folders = dict.fromkeys(Path(os.path.normpath(checkout / path)) for path in paths)
+    return [at for at in folders if at.parent == checkout.parent and at != checkout and at.is_dir()]
 
 
 def _paths_in(manifest: Path) -> Iterator[str]:

@@ -308,8 +308,8 @@ def _text(data: bytes | None) -> str:
 
 def _stamps(folder: UntrustedFolder) -> dict[str, Stamp]:
     files = folder.files(but=NOT_COPIED).items()
-    return {name: _stamp(facts) for name, facts in files if not name.endswith(".lock")}
+    return {name: _stamp(status) for name, status in files if not name.endswith(".lock")}
 
 
-def _stamp(facts: os.stat_result) -> Stamp:
-    return facts.st_mtime_ns, facts.st_size, facts.st_ino
+def _stamp(status: os.stat_result) -> Stamp:
+    return status.st_mtime_ns, status.st_size, status.st_ino

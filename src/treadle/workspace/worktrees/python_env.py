@@ -169,13 +169,13 @@ def _packages(project: Path) -> Iterator[tuple[Path, Path]]:
 def _importable(project: Path) -> list[Path]:
     """Finds the folder with a project's code, unless putting that first could break it."""
     found: dict[Path, list[Path]] = {}
-    for place, name in _packages(project):
-        found.setdefault(place, []).append(name)
+    for base, name in _packages(project):
+        found.setdefault(base, []).append(name)
     folder = next((at for at in (project / "src", project) if at in found), None)
     if folder is None or any((project / name).exists() for name in NATIVE):
         return []
-    places = [folder / name for name in found[folder]]
-    is_native = any(any(at.rglob(f"*.{suffix}")) for at in places for suffix in NATIVE_SUFFIXES)
+    paths = [folder / name for name in found[folder]]
+    is_native = any(any(at.rglob(f"*.{suffix}")) for at in paths for suffix in NATIVE_SUFFIXES)
     shadows = any(
         name.parts[0].removesuffix(".py") in sys.stdlib_module_names for name in found[folder]
     )

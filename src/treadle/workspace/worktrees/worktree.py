@@ -80,7 +80,7 @@ class Worktree(Struct, frozen=True):
         return working_copy.read(self.folder)
 
     @property
-    def brought(self) -> CopiedFiles:
+    def copied_files(self) -> CopiedFiles:
         copy = self.copy
         return CopiedFiles(copy or WorkingCopy(), self.path, self.source if copy else self.path)
 
