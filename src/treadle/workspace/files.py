@@ -18,7 +18,6 @@ from pathlib import Path
 
 from treadle.core.errors import ToolError
 from treadle.util.files import digest
-from treadle.workspace import files
 
 # A larger file is never held in memory: it can be read in parts, and not changed.
 MAX_FILE_BYTES = 16_000_000
@@ -177,9 +176,9 @@ def _replace(target: Path, data: bytes, key: str, *, like: Path | None) -> None:
 
 
 def _overwrite(target: Path, data: bytes, key: str) -> None:
-    old = files.contents(str(target))
+    old = contents(str(target))
     backup = _scratch(target, key, "old")
-    descriptor = files.opener(str(target), os.O_WRONLY)
+    descriptor = opener(str(target), os.O_WRONLY)
     try:
         _create_synced(backup, old, PRIVATE)
         sync_folder(target.parent)

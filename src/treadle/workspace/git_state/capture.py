@@ -17,13 +17,7 @@ from treadle.util.untrusted import read_regular
 from treadle.workspace.folder_scan import stamp_of
 from treadle.workspace.git import CHUNK_BYTES
 from treadle.workspace.git_state import disk, objects, scan
-from treadle.workspace.git_state.archive import (
-    FOLDER,
-    Archive,
-    File,
-    Repository,
-    archive_of,
-)
+from treadle.workspace.git_state.archive import FOLDER, Archive, File, Repository, archive_of
 from treadle.workspace.git_state.disk import is_gits_own
 from treadle.workspace.git_state.objects import BUNDLE_FROM_OBJECTS, unpack_bundle, write_bundle
 from treadle.workspace.git_state.scan import Listing, Searched

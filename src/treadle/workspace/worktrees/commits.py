@@ -22,9 +22,7 @@ from treadle.workspace.git import (
 )
 from treadle.workspace.worktrees import ignored, submodules
 from treadle.workspace.worktrees.working_copy import WorkingCopy
-from treadle.workspace.worktrees.worktree import (
-    Worktree,
-)
+from treadle.workspace.worktrees.worktree import Worktree
 
 # Only code counts. Any other ignored file, such as a `.env` or a log, is meant to stay out.
 SOURCE = re.compile(

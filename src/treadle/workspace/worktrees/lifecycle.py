@@ -19,15 +19,9 @@ from treadle.workspace.git import (
 )
 from treadle.workspace.locks import locked
 from treadle.workspace.worktrees import private_git, working_copy
-from treadle.workspace.worktrees.commits import (
-    holds_work,
-    ignored_results,
-)
+from treadle.workspace.worktrees.commits import holds_work, ignored_results
 from treadle.workspace.worktrees.working_copy import ENVIRONMENTS, WorkingCopy
-from treadle.workspace.worktrees.worktree import (
-    BRANCHES,
-    Worktree,
-)
+from treadle.workspace.worktrees.worktree import BRANCHES, Worktree
 
 
 def create_worktree(worktree: Worktree, directory: Path, start: str = "HEAD") -> Path:

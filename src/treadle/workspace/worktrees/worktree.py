@@ -11,12 +11,7 @@ from msgspec.structs import replace
 
 from treadle.util.files import write_whole
 from treadle.util.git_folders import gitdir_target, worktree_git_folder
-from treadle.workspace.git import (
-    Git,
-    commit_id,
-    open_checkout,
-    untracked_paths,
-)
+from treadle.workspace.git import Git, commit_id, open_checkout, untracked_paths
 from treadle.workspace.locks import locked
 from treadle.workspace.worktrees import ignored, private_git, working_copy
 from treadle.workspace.worktrees.private_git import PrivateGit
