@@ -13,7 +13,7 @@ import pytest
 
 from tests.teams.scene import step
 from tests.workspace.support import commit, git, picture, write
-from tests.workspace.test_working_copy import SITE, populated
+from tests.workspace.worktrees.test_populate import SITE, populated
 from treadle.teams import branches
 from treadle.testing import bash
 

@@ -13,8 +13,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.workspace.snapshots.test_snapshots import carry_out, everything, recorded, restore
 from tests.workspace.support import commit, git, write
-from tests.workspace.test_snapshots import carry_out, everything, recorded, restore
 from treadle.workspace import snapshots
 from treadle.workspace.folder_scan import TICK_NS
 from treadle.workspace.git import GitError
