@@ -58,9 +58,9 @@ def test_a_signal_keeps_its_exit_code(agent, model, name, code):
 
 @pytest.mark.slow
 def test_a_renamed_key_and_another_exit_code_are_caught(breaches_on_tour, monkeypatch):
-    names = [name.replace("detached", "remote") for name in queries.SessionInfo.__struct_fields__]
-    kind = msgspec.defstruct("Renamed", names)
-    monkeypatch.setattr(queries, "SessionInfo", lambda **fields: kind(*fields.values()))
+    fields = queries.SessionInfo.__struct_fields__
+    renamed = msgspec.defstruct("Renamed", fields, rename={"detached": "remote"})
+    monkeypatch.setattr(queries, "SessionInfo", renamed)
     monkeypatch.setitem(EXIT_CODES, "limit", 5)
     assert {
         "gone: exit run (at a limit) 4",

@@ -6,7 +6,7 @@ import time
 from typing import get_args
 
 import click
-from msgspec.structs import asdict
+import msgspec
 
 from treadle.cli.common import json_events_flag, json_flag, print_json, print_table, with_runtime
 from treadle.cli.progress import Progress
@@ -62,7 +62,7 @@ def _title(row: queries.SessionRow) -> str:
 def _described(
     row: queries.SessionRow, depth: int, hit: Hit | None, tree: bool
 ) -> dict[str, object]:
-    described = asdict(describe_session(row))
+    described: dict[str, object] = msgspec.to_builtins(describe_session(row))
     if tree:
         described |= {"origin": row.origin, "depth": depth}
     if hit:

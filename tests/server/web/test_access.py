@@ -54,7 +54,7 @@ async def test_what_claude_says_between_calls_is_not_folded_away(daemon, strange
     await until(lambda: len(model.requests) == 2)
     _, cookie, _ = await paired(daemon, stranger)
     page = await stranger.get("/sessions/s", headers={"Cookie": f"{cookie.key}={cookie.value}"})
-    assert '<div class="prose"><p>It is the parser.' in await page.text()
+    assert '<div class="entry prose"><p>It is the parser.' in await page.text()
 
 
 async def test_a_cookie_reads_and_only_its_proof_changes(daemon, stranger, model):

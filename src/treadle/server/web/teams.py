@@ -1,4 +1,4 @@
-"""The pages of teams: the tasks, a task's plan as a graph, and one step."""
+"""The pages of teams: the tasks, a task's plan as a graph, and one step. The API pauses a task."""
 
 from collections import Counter
 
@@ -7,8 +7,7 @@ from aiohttp import web
 from treadle.client import queries
 from treadle.core.errors import NotFound
 from treadle.server.routing import Call
-from treadle.server.sessions import Empty
-from treadle.server.web.rendering import Effect, change, page, respond
+from treadle.server.web.rendering import page, respond
 from treadle.server.web.sessions import LIST_PAGE
 from treadle.teams import operations
 from treadle.teams.manager.operations import MANAGER_SESSION
@@ -58,14 +57,8 @@ async def step_page(call: Call, id: str, step: str) -> web.Response:
     return respond("step", task=task, step=found, diff=diff[:MAX_DIFF_CHARS], whole=len(diff))
 
 
-async def pause(call: Call, id: str, body: Empty) -> Effect:
-    await call.session(id).pause()
-    return Effect()
-
-
 ROUTES = [
     page("/teams", list_page),
     page("/teams/{id}", task_page),
     page("/teams/{id}/steps/{step}", step_page),
-    change("/teams/{id}/pause", pause),
 ]
