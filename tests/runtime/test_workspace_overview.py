@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from treadle.runtime import workspace_overview
-from treadle.runtime.feature_set import Equipment
+from treadle.runtime.session import Session
 from treadle.testing import say
 
 
@@ -38,13 +38,13 @@ def repository(project):
 @pytest.fixture
 def held(run, model, monkeypatch):
     """A real session, whose descriptions are not shared with an earlier one."""
-    sessions, opened = [], Equipment.open
+    sessions, init = [], Session.__init__
 
-    async def noting(self):
-        sessions.append(self._session)
-        await opened(self)
+    def noting(self, *args):
+        sessions.append(self)
+        init(self, *args)
 
-    monkeypatch.setattr(Equipment, "open", noting)
+    monkeypatch.setattr(Session, "__init__", noting)
     monkeypatch.setattr(workspace_overview, "REUSE_FACTOR", 0)
     monkeypatch.setattr(workspace_overview, "STATUS_SECONDS", 30)
     monkeypatch.setattr(workspace_overview, "GIT_SECONDS", 30)
