@@ -24,7 +24,7 @@ from treadle.core.events import decode_event, encode_event
 from treadle.core.grant import Action, Limits, Rule, Rules
 from treadle.export.exporter import export
 from treadle.export.importer import import_session
-from treadle.kernel.wire import Gone, Wire
+from treadle.kernel.wire import KernelGone, Wire
 from treadle.loops import schedule
 from treadle.models.apis import APIS
 from treadle.models.sse import EventReader
@@ -268,7 +268,7 @@ async def test_whatever_a_kernel_writes_is_a_message_or_its_end(data, tail):
         theirs.sendall("\n".join(lines).encode() + tail)
     job = SimpleNamespace(wait=asyncio.Event().wait)
     wire = Wire(*await asyncio.open_unix_connection(sock=ours), job)
-    with pytest.raises(Gone):
+    with pytest.raises(KernelGone):
         while True:
             assert (await wire.receive("c")).cell == "c"
     wire.close()

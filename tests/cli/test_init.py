@@ -6,29 +6,32 @@ import tomllib
 import pytest
 
 from tests.workspace.support import commit, git, write
-from treadle.onboarding.proposal import Proposal, propose
+from treadle.onboarding.proposal import SetupProposal, propose
 from treadle.testing import say
 
 NODE = '{"scripts": {"test": "node --test"}, "devDependencies": {"a": "1"}}'
 INDEX = '[[tool.uv.index]]\nurl = "https://me:secret@Index.Example.org/simple"\n'
 PROPOSALS = [
-    ({"Makefile": "test-all:\ntest := 1\ncheck: build\n"}, Proposal("make check")),
-    ({"Makefile": "all:\ntest lint: all\n", "go.mod": ""}, Proposal("make test")),
-    ({"package.json": NODE, "package-lock.json": ""}, Proposal("npm run test", "npm ci")),
-    ({"package.json": NODE, "pnpm-lock.yaml": "", "node_modules/a": ""}, Proposal("pnpm run test")),
-    ({"package.json": '{"scripts": {"test": "echo no test specified"}}'}, Proposal()),
-    ({"package.json": "[]", "Cargo.toml": ""}, Proposal("cargo test")),
+    ({"Makefile": "test-all:\ntest := 1\ncheck: build\n"}, SetupProposal("make check")),
+    ({"Makefile": "all:\ntest lint: all\n", "go.mod": ""}, SetupProposal("make test")),
+    ({"package.json": NODE, "package-lock.json": ""}, SetupProposal("npm run test", "npm ci")),
+    (
+        {"package.json": NODE, "pnpm-lock.yaml": "", "node_modules/a": ""},
+        SetupProposal("pnpm run test"),
+    ),
+    ({"package.json": '{"scripts": {"test": "echo no test specified"}}'}, SetupProposal()),
+    ({"package.json": "[]", "Cargo.toml": ""}, SetupProposal("cargo test")),
     (
         {"pyproject.toml": INDEX, "uv.lock": "", "tests/a.py": ""},
-        Proposal("uv run pytest -q", "", ("index.example.org",)),
+        SetupProposal("uv run pytest -q", "", ("index.example.org",)),
     ),
     (
         {"setup.py": "", "venv/pyvenv.cfg": "", "test_a.py": ""},
-        Proposal("venv/bin/python -m pytest -q"),
+        SetupProposal("venv/bin/python -m pytest -q"),
     ),
     (
         {"go.mod": "", "compose.yaml": 'ports:\n  - "127.0.0.1:5433:5432"\n  - 6379:6379\n'},
-        Proposal("go test ./...", "", ("localhost:5433", "localhost:6379")),
+        SetupProposal("go test ./...", "", ("localhost:5433", "localhost:6379")),
     ),
 ]
 

@@ -18,6 +18,7 @@ from treadle.sessions.compact import compact
 from treadle.store import log, questions, sessions
 from treadle.testing import call, say, think
 from treadle.undo import operations
+from treadle.undo.intervals import UndoRequest
 
 
 @pytest.fixture
@@ -251,7 +252,7 @@ async def test_a_session_that_was_compacted_and_undone_travels(runtime, run, mod
         await run()
     assert isinstance(await compact(runtime, "s", ""), ev.Compacted)
     await run()
-    await operations.undo(runtime, "s", operations.Request())
+    await operations.undo(runtime, "s", UndoRequest())
     await take_in((await export(runtime, "s")).content)
     assert (await state("copy")).history == (await state("s")).history
 

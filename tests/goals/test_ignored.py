@@ -9,7 +9,7 @@ import pytest
 from tests.goals.support import write
 from treadle.testing import bash, say
 from treadle.workspace.worktrees.working_copy import WorkingCopy
-from treadle.worktrees.feature import Worktrees
+from treadle.worktrees.feature import WorktreeFeature
 
 pytestmark = pytest.mark.slow
 MAKEFILE = "test:\n\tsh tests/t.sh\nMakefile: Makefile.in\n\tcp Makefile.in Makefile\n"
@@ -95,7 +95,7 @@ async def test_files_that_reach_a_worktree_after_the_baseline_are_the_users(
         return WorkingCopy()
 
     with monkeypatch.context() as patch:
-        patch.setattr(Worktrees, "_populate", copy_nothing)
+        patch.setattr(WorktreeFeature, "_populate", copy_nothing)
         parked = await verify("cat tests/old.log", bash("true"), worktree=True, max_steps=1)
     assert parked.status == "limit"
     assert (await (await runner.resume("s", max_steps=9)).wait()).status == "completed"

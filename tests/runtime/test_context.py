@@ -22,6 +22,7 @@ from treadle.sessions import fork as branches
 from treadle.store import log, sessions
 from treadle.testing import bash, call, fail, say, think
 from treadle.undo import operations
+from treadle.undo.intervals import UndoRequest
 
 CLAUDE = f"anthropic/{PROFILES['anthropic'].models[0]}"
 # A default model on each API, and another model of the same provider.
@@ -174,9 +175,7 @@ class Story:
         self.session = (await branches.fork(self.runtime, self.session)).id
 
     async def undo(self, redo=False):
-        await operations.undo(
-            self.runtime, self.session, operations.Request(redo=redo, keep_edits=True)
-        )
+        await operations.undo(self.runtime, self.session, UndoRequest(redo=redo, keep_edits=True))
         self.last = None
 
     async def redo(self):
@@ -252,7 +251,7 @@ async def test_undo_goes_back_to_the_context_and_its_reasoning(claude, model, ru
     model.script(think("one") + say("ok"), say("done"))
     await claude(tools=["read"])
     await claude()
-    await operations.undo(runner._runtime, "s", operations.Request())
+    await operations.undo(runner._runtime, "s", UndoRequest())
     await claude(tools=["read"])
     first, _, last = model.requests
     assert last.extends(first) and thoughts(last) == ["one"]

@@ -7,6 +7,7 @@ import pytest
 from tests.workspace.support import commit, git, picture
 from tests.workspace.test_git_state import EVERY_OBJECT, PROJECT, Checkout
 from treadle.undo import operations
+from treadle.undo.intervals import UndoRequest
 from treadle.workspace import git_state
 from treadle.workspace.git_state import capture
 from treadle.workspace.git_state.capture import LARGE_PACK_BYTES, FolderCopier
@@ -87,7 +88,7 @@ async def test_undo_brings_back_what_a_script_destroys(results, runner, project,
     was = checkout.picture(), picture(project)
     await results(call)
     assert checkout.picture() != was[0]
-    await operations.undo(runner._runtime, "s", operations.Request())
+    await operations.undo(runner._runtime, "s", UndoRequest())
     assert (checkout.picture(), picture(project)) == was
 
 
@@ -97,7 +98,7 @@ async def test_a_linked_pack_is_copied_before_a_run_in_full_mode(results, runner
     assert pack.stat().st_nlink == 2
     await results(script(project, OVERWRITE), session="other", mode="full")
     assert pack.stat().st_size == 0
-    await operations.undo(runner._runtime, "other", operations.Request())
+    await operations.undo(runner._runtime, "other", UndoRequest())
     git(project, "fsck", "--full")
 
 

@@ -10,6 +10,7 @@ from treadle.sessions import fork as branches
 from treadle.store import jobs, log, questions, sessions
 from treadle.testing import bash, call, say
 from treadle.undo import operations
+from treadle.undo.intervals import UndoRequest
 
 
 async def test_a_fork_at_any_event_goes_on_and_repeats_no_effect(runtime, run, model, project):
@@ -52,7 +53,7 @@ async def test_a_fork_cannot_undo_its_origins_runs(runtime, run, model, project)
     await run()
     await branches.fork(runtime, "s", id="f")
     with pytest.raises(UsageError, match="no runs to undo"):
-        await operations.undo(runtime, "f", operations.Request())
+        await operations.undo(runtime, "f", UndoRequest())
     assert (project / "made").exists()
 
 

@@ -14,7 +14,7 @@ from treadle.sessions import fork as branches
 from treadle.store import log
 from treadle.testing import bash, call, say
 from treadle.undo import operations
-from treadle.undo.operations import Request
+from treadle.undo.intervals import UndoRequest
 from treadle.undo.plan import Doubtful
 from treadle.undo.timeline import TAKEN_BACK
 from treadle.workspace import snapshots
@@ -46,7 +46,7 @@ def play(model, run):
 @pytest.fixture
 def undo(runner):
     async def undo(session="s", **request):
-        return (await operations.undo(runner._runtime, session, Request(**request)))[1]
+        return (await operations.undo(runner._runtime, session, UndoRequest(**request)))[1]
 
     return undo
 

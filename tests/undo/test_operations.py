@@ -12,7 +12,7 @@ from treadle.store import log, sessions
 from treadle.testing import bash, call, say
 from treadle.tools import todo
 from treadle.undo import operations
-from treadle.undo.operations import Request
+from treadle.undo.intervals import UndoRequest
 from treadle.workspace.worktrees.merging import Conflict
 
 
@@ -26,7 +26,7 @@ def shell(model, run):
 @pytest.fixture
 def undo(runner):
     async def undo(**request):
-        return (await operations.undo(runner._runtime, "s", Request(**request)))[1]
+        return (await operations.undo(runner._runtime, "s", UndoRequest(**request)))[1]
 
     return undo
 

@@ -7,6 +7,7 @@ from treadle.core.errors import UsageError
 from treadle.jobs.sandbox import detection
 from treadle.testing import bash, call, say
 from treadle.undo import operations
+from treadle.undo.intervals import UndoRequest
 from treadle.worktrees import merge
 
 sandboxed = pytest.mark.skipif(
@@ -37,7 +38,7 @@ async def test_a_session_stays_in_its_worktree_until_merged(
     assert (await merge.merge(runtime, "s")).files == []
     await run(cwd=None)
     assert git(project, "diff", "--name-only", "main", "treadle/s") == "sub/three"
-    await operations.undo(runtime, "s", operations.Request())
+    await operations.undo(runtime, "s", UndoRequest())
     assert not git(project, "diff", "main", "treadle/s")
 
 

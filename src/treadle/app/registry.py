@@ -90,8 +90,8 @@ FEATURES = (
     Row("sandbox.worktree_git", lambda run: run.in_worktree),
     Row("undo.feature", lambda run: run.has_files and run.row.kind != "worker"),
     # It goes by the snapshot that has just been taken. A worktree holds only copies.
-    Row("undo.large_files", lambda run: run.in_checkout and run.row.kind != "worker"),
-    Row("undo.git_objects", lambda run: run.in_checkout),
+    Row("undo.protection:large_files", lambda run: run.in_checkout and run.row.kind != "worker"),
+    Row("undo.protection:git_objects", lambda run: run.in_checkout),
     Row("runtime.cost_caps", lambda run: run.row.detached and not run.settings.delegated),
     Row("subagents.limits", lambda run: run.settings.delegated and run.settings.grant.role_limits),
     Row("runtime.weak_replies", lambda run: run.has_model),
@@ -184,9 +184,11 @@ class Registry:
 
             return await workspace.prepare_run(run)
         if INPUT.get(run.settings):
-            from treadle.kernel.inputs import attached
+            from treadle.kernel.inputs import attach_input
 
-            run = run._replace(settings=await attached(run.settings, run.place, self._runtime.home))
+            run = run._replace(
+                settings=await attach_input(run.settings, run.place, self._runtime.home)
+            )
         if WORKTREE.get(run.settings) or (run.before and run.before.settings.checkout):
             from treadle.worktrees.feature import prepare_run
 
@@ -196,12 +198,14 @@ class Registry:
     async def prepare_fork(
         self, origin: SessionRow, id: str, at: int | None, settings: RunSettings
     ) -> RunSettings:
-        from treadle.undo.fork_files import prepare_fork
+        if not origin.settings.checkout:
+            return settings
+        from treadle.undo.fork import prepare_fork
 
         return await prepare_fork(self._runtime, origin, id, at, settings)
 
     async def on_move(self, row: SessionRow, old: Path, new: Path) -> Path:
-        from treadle.worktrees.merge import relink
+        from treadle.worktrees.feature import relink
 
         return await asyncio.to_thread(relink, self._runtime.home, row, old, new)
 
@@ -213,7 +217,7 @@ class Registry:
     async def on_undo(
         self, row: SessionRow, then: State, calls: Sequence[tuple[str, str]], *, redo: bool
     ) -> Sequence[Event]:
-        from treadle.kernel.rewinding import rewind
+        from treadle.kernel.rewind import rewind
 
         return await rewind(self._runtime, row, then, calls, redo=redo)
 

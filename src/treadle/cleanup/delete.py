@@ -30,10 +30,11 @@ from treadle.core.content import Value
 from treadle.core.errors import NotFound, SessionBusy, StoreError, UsageError
 from treadle.jobs.client import KEY
 from treadle.jobs.folder import sync
-from treadle.kernel.process import folder_in
+from treadle.kernel.process import kernel_folder
 from treadle.loops import tables
 from treadle.loops.definition import loop_in
 from treadle.runtime.runtime import Runtime
+from treadle.sessions.lease import is_in_mid_undo
 from treadle.store import findings, jobs, log, named_jobs, sessions, spend
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
@@ -150,25 +151,25 @@ def _survey(
     held = _worktrees(home, rows)
     _refuse_if_in_use(tx, runtime, rows, held)
     keys, inputs, typed = set[str](), set[str](), set[str]()
-    stores = defaultdict[str, intervals.Named](lambda: intervals.Named(set(), set()))
+    stores = defaultdict[str, intervals.SnapshotRefs](lambda: intervals.SnapshotRefs(set(), set()))
     own_stores = {snapshots.store_at(home, each.path, each.path).path.name for each in held}
     for row in rows:
         keys |= session_files.job_keys(tx, keepers, row) | _jobs_about(tx, runtime, row.id)
         inputs |= session_files.input_ids(tx, row)
-        for store, named in intervals.named_by(tx, home, row.id).items():
+        for store, named in intervals.snapshot_refs(tx, home, row.id).items():
             stores[store.path.name].snapshots.update(named.snapshots)
             stores[store.path.name].git_states.update(named.git_states)
             if Worktree.around(home, store.top) in held:
                 own_stores.add(store.path.name)
         for path in _possible_stores(tx, home, row):
-            stores.setdefault(path.name, intervals.Named(set(), set()))
+            stores.setdefault(path.name, intervals.SnapshotRefs(set(), set()))
         said = session_files.own_events(tx, row.id, ["message"])
         typed.update(each.text for each in said if isinstance(each, ev.Message))
     found = SessionFiles(
         sessions=[row.id for row in rows],
         created=root.created,
         jobs=sorted(filter(KEY.fullmatch, keys)),
-        kernels=[folder_in(keepers, row).name for row in rows],
+        kernels=[kernel_folder(keepers, row).name for row in rows],
         intent_lists=[session_files.intent_list(keepers, row).name for row in rows],
         own_stores=sorted(own_stores),
         inputs=sorted(inputs),
@@ -177,9 +178,7 @@ def _survey(
         typed=typed_in(home, typed),
     )
     undoing = [
-        f"the undo of {row.id} that was cut off"
-        for row in rows
-        if session_files.has_unfinished_undo(tx, row)
+        f"the undo of {row.id} that was cut off" for row in rows if is_in_mid_undo(tx, row.id)
     ]
     return rows, found, undoing
 

@@ -40,7 +40,7 @@ class SessionFiles(Value, frozen=True):
     own_stores: list[str]
     # Other sessions may have these too.
     inputs: list[str]
-    stores: dict[str, intervals.Named]
+    stores: dict[str, intervals.SnapshotRefs]
     # Entries of the terminal's history.
     typed: list[str]
     # Without this, what may be shared is left to `gc`, and freed pages to the store's next writes.
@@ -153,7 +153,7 @@ def _stores_in_use(tx: Tx, home: Path) -> tuple[set[Path], set[Path]]:
     """Finds the snapshot stores that a log names, and those to which a runner may be adding."""
     named, written = set[Path](), set[Path]()
     for row in sessions.select(tx, ""):
-        named.update(store.path for store in intervals.named_by(tx, home, row.id))
+        named.update(store.path for store in intervals.snapshot_refs(tx, home, row.id))
         if row.held:
             written.update(store.path for store in possible_stores(home, Path(row.settings.cwd)))
     return named, written

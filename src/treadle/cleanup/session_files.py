@@ -16,11 +16,11 @@ from treadle.jobs.client import Keepers
 from treadle.jobs.folder import use_up_ticket
 from treadle.jobs.sandbox.cache_layers import POINTER
 from treadle.jobs.sandbox.session_resources import SessionResources
-from treadle.kernel import ANNOUNCED_INPUT, INPUT
-from treadle.kernel.feature import KERNEL
-from treadle.kernel.process import folder_in
+from treadle.kernel import ANNOUNCED_INPUT, INPUT, KERNEL
+from treadle.kernel.process import kernel_folder
 from treadle.loops.tables import unstarted_firings
 from treadle.runtime import restored_store
+from treadle.sessions.lease import is_in_mid_undo
 from treadle.store import jobs, log, milestones, named_jobs, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
@@ -66,7 +66,7 @@ def job_keys(tx: Tx, keepers: Keepers, row: SessionRow) -> set[str]:
 
 def kernel_key(tx: Tx, session: str) -> str | None:
     """Returns the job key of its latest kernel."""
-    notes = [record.event for record in milestones.select(tx, session, (), [KERNEL])]
+    notes = [record.event for record in milestones.select(tx, session, (), [KERNEL.name])]
     return next(iter(keys_in(getattr(notes[-1], "value", None))), None) if notes else None
 
 
@@ -133,7 +133,7 @@ class Needs:
 
     def keep_snapshots(self, tx: Tx, home: Path, session: str) -> bool:
         """Adds a session's snapshots, and returns whether it has any."""
-        named = intervals.named_by(tx, home, session).values()
+        named = intervals.snapshot_refs(tx, home, session).values()
         for each in named:
             self.snapshots |= each.snapshots
             self.git_states |= each.git_states
@@ -142,16 +142,6 @@ class Needs:
 
 def can_go_on(row: SessionRow) -> bool:
     return row.held or (row.resumable and not row.parent) or not row.finished
-
-
-def has_unfinished_undo(tx: Tx, row: SessionRow) -> bool:
-    """Whether an undo of it was cut off."""
-    # No run starts until it is finished, so most logs need not be searched.
-    with suppress(StoreError):
-        if any(last.type == "run_ended" for last in log.read(tx, row.id, row.seq - 1, 1)):
-            return False
-    notes = milestones.select(tx, row.id, (), [intervals.UNDOING])
-    return bool(notes and getattr(notes[-1].event, "value", None))
 
 
 def find_needs(tx: Tx, keepers: Keepers, before: float) -> Needs:
@@ -195,13 +185,13 @@ def _why(row: SessionRow) -> str:
 
 def _folders(keepers: Keepers, row: SessionRow) -> list[Path]:
     originals = keepers.folder.parent.resolve() / "originals" / row.root
-    return [folder_in(keepers, row), originals]
+    return [kernel_folder(keepers, row), originals]
 
 
 def _add_logged(
     tx: Tx, keepers: Keepers, needs: Needs, row: SessionRow, reason: str, before: float
 ) -> None:
-    home, kernel = keepers.folder.parent.resolve(), folder_in(keepers, row)
+    home, kernel = keepers.folder.parent.resolve(), kernel_folder(keepers, row)
     key = kernel_key(tx, row.id) if kernel.exists() else None
     if key and not keepers.job(key).state().gone:
         needs.paths[kernel] = f"the kernel of session {row.id} still runs"
@@ -209,7 +199,7 @@ def _add_logged(
         ids = input_ids(tx, row)
         for path in (home / "inputs" / id for id in ids):
             needs.paths[path] = needs.paths.get(path) or needs.paths[kernel]
-    if has_unfinished_undo(tx, row):
+    if is_in_mid_undo(tx, row.id):
         reason = f"an undo of session {row.id} was cut off; `treadle undo {row.id}` finishes it"
     # A run that was parked for weeks has only just ended, and can be undone as a whole.
     lasted = row.updated >= before and _began(tx, row) < before

@@ -10,8 +10,8 @@ from treadle.cli.common import group_or, json_flag, print_json, print_table, war
 from treadle.cli.questions import at_terminal
 from treadle.core.text import one_line, visible
 from treadle.models.catalog import ProviderRow
-from treadle.onboarding.doctor import examine
-from treadle.onboarding.trust import Review
+from treadle.onboarding.doctor import run_checks
+from treadle.onboarding.trust import TrustReview
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.validation import working_directory
 from treadle.settings import skill_install
@@ -107,7 +107,7 @@ async def import_(runtime: Runtime, file: Path, yes: bool) -> int:
 @with_runtime
 async def doctor(runtime: Runtime, as_json: bool) -> int:
     """Check this machine and the set-up. No model is called."""
-    findings = await examine(runtime, working_directory("."))
+    findings = await run_checks(runtime, working_directory("."))
     if as_json:
         print_json([finding._asdict() for finding in findings])
     else:
@@ -136,7 +136,7 @@ async def trust(
         said = {"project": str(root), "trusted": False}
         print_json(said) if as_json else _echo(f"{root} is not trusted.")
         return 0
-    review = Review(home, root)
+    review = TrustReview(home, root)
     if not as_json:
         for line in review.lines():
             click.echo(line)

@@ -18,14 +18,14 @@ from treadle.core.text import visible
 from treadle.goals.preflight import PREFLIGHT
 from treadle.goals.setup import HINT
 from treadle.onboarding import trial
-from treadle.onboarding.proposal import Proposal, proposal_for, root_to_set_up
+from treadle.onboarding.proposal import SetupProposal, proposal_for, root_to_set_up
 from treadle.runtime import questions
 from treadle.runtime.runtime import Runtime
 from treadle.sandbox.allowed_hosts import TOKENS
 from treadle.sessions import steer
 from treadle.sessions.validation import working_directory
 from treadle.settings import initial
-from treadle.worktrees.feature import TOPIC
+from treadle.worktrees.feature import BRANCH
 
 
 class Tried(NamedTuple):
@@ -92,7 +92,9 @@ def _host(text: str) -> str:
         raise UsageError(str(error)) from None
 
 
-async def _try(runtime: Runtime, root: Path, proposal: Proposal, *, asks: bool, yes: bool) -> Tried:
+async def _try(
+    runtime: Runtime, root: Path, proposal: SetupProposal, *, asks: bool, yes: bool
+) -> Tried:
     driver = await trial.start(runtime, root, proposal)
     id, outcome = driver.session.id, "not run"
     progress = Progress(sys.stderr, id)
@@ -114,11 +116,11 @@ async def _try(runtime: Runtime, root: Path, proposal: Proposal, *, asks: bool, 
                     allowed += wanted
                 case ev.Noted() if event.topic == PREFLIGHT:
                     outcome = event.value["checks"][0]["outcome"]
-            if not isinstance(event, ev.Message) and getattr(event, "topic", "") != TOPIC:
+            if not isinstance(event, ev.Message) and getattr(event, "topic", "") != BRANCH.name:
                 progress.draw(record)
     await asyncio.gather(driver.left(), *stopping)
     result = driver.result()
-    await trial.clear_away(runtime, id)
+    await trial.delete(runtime, id)
     if stopping:
         raise click.Abort
     return Tried(outcome, allowed, result.text.removesuffix(f"\n  {HINT}"))

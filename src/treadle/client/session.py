@@ -131,11 +131,12 @@ class Session:
         `yes` takes the doubtful ones back too.
         """
         from treadle.client.changes import describe_undo
-        from treadle.undo.operations import Request, undo
+        from treadle.undo.intervals import UndoRequest
+        from treadle.undo.operations import undo
 
         if sum((runs is not None, to is not None, redo)) > 1:
             raise UsageError("an undo takes only one of runs, to and redo")
-        request = Request(1 if runs is None else runs, redo, keep_edits, to, yes)
+        request = UndoRequest(1 if runs is None else runs, redo, keep_edits, to, yes)
         request, done = await undo(self._runtime, self.id, request)
         return describe_undo(done, redo=request.redo)
 

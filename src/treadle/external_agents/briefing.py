@@ -37,7 +37,7 @@ def unheard(turns: Sequence[ev.Turn], model: str) -> list[ev.Turn]:
 def blocks(preface: str, turns: Sequence[ev.Turn], *, images: bool) -> list[Block]:
     split = max((n + 1 for n, t in enumerate(turns) if not isinstance(t, ev.Message)), default=0)
     latest = [turn for turn in turns[split:] if isinstance(turn, ev.Message)]
-    past = shortened("\n\n".join(_retold(turns[:split])), MAX_PAST_CHARS)
+    past = shortened("\n\n".join(_as_text(turns[:split])), MAX_PAST_CHARS)
     pictures = [image for message in latest for image in message.images]
     texts = [preface, past and f"{PAST}\n<conversation>\n{past}\n</conversation>"]
     texts += [m.text if m.source == "user" else f"[From Treadle] {m.text}" for m in latest]
@@ -55,7 +55,7 @@ def blocks(preface: str, turns: Sequence[ev.Turn], *, images: bool) -> list[Bloc
     ]
 
 
-def _retold(turns: Sequence[ev.Turn]) -> Iterator[str]:
+def _as_text(turns: Sequence[ev.Turn]) -> Iterator[str]:
     for turn in turns:
         if isinstance(turn, ev.Message):
             yield f"{turn.source}: {turn.text}"

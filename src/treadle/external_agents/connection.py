@@ -27,12 +27,12 @@ GRACE_SECONDS = 2
 GUARD = f'read _; kill -s TERM -- "-$0" && sleep {GRACE_SECONDS} && kill -s KILL -- "-$0"'
 
 
-class Permission(NamedTuple):
+class PermissionRequest(NamedTuple):
     call: schema.ToolCallUpdate
     allowed: asyncio.Future[bool | None]
 
 
-class Link:
+class AgentConnection:
     def __init__(self, model: str) -> None:
         self.session: str | None = None
         self.takes_images = False
@@ -56,7 +56,7 @@ class Link:
         try:
             await self._spawn(agent, place, cwd)
             async with asyncio.timeout(agent.start_timeout):
-                self.session = await self._greet(str(cwd), earlier)
+                self.session = await self._open_session(str(cwd), earlier)
         except TimeoutError:
             raise self.failure(f"it did not answer within {agent.start_timeout:g} s") from None
         except (OSError, UsageError, ValueError, acp.RequestError) as error:
@@ -100,7 +100,7 @@ class Link:
         """Never "always": the agent would stop asking, and our rules could not be applied."""
         allowed: bool | None = None
         if self._in_turn:
-            asked = Permission(tool_call, asyncio.get_running_loop().create_future())
+            asked = PermissionRequest(tool_call, asyncio.get_running_loop().create_future())
             self.inbox.put_nowait(asked)
             allowed = await asyncio.shield(asked.allowed)
         kind = {True: "allow_once", False: "reject_once", None: ""}[allowed]
@@ -133,9 +133,9 @@ class Link:
         finally:
             self._exits.push_async_callback(self._end, asyncio.create_task(self._keep_stderr()))
         self._agent = acp.connect_to_agent(cast(acp.Client, self), process.stdin, process.stdout)
-        self._exits.push_async_callback(self._hang_up)
+        self._exits.push_async_callback(self._disconnect)
 
-    async def _greet(self, cwd: str, earlier: str | None) -> str:
+    async def _open_session(self, cwd: str, earlier: str | None) -> str:
         us = schema.Implementation(name="treadle", version=version("treadle"))
         hello = await self._agent.initialize(acp.PROTOCOL_VERSION, client_info=us)
         if hello.protocol_version != acp.PROTOCOL_VERSION:
@@ -153,7 +153,7 @@ class Link:
         while data := await self._process.stderr.read(1 << 16):
             self._stderr = (self._stderr + data)[-STDERR_KEPT_BYTES:]
 
-    async def _hang_up(self) -> None:
+    async def _disconnect(self) -> None:
         with suppress(ConnectionError):
             await self._agent.close()
 

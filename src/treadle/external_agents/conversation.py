@@ -7,22 +7,21 @@ was cut off. It goes on unasked only if all it was doing was waiting for a permi
 
 from collections.abc import Iterator
 
-import msgspec
 from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.grant import Action
+from treadle.core.keys import Note
 from treadle.runtime import questions
 from treadle.runtime.session import Session
 from treadle.store import log
 from treadle.store.database import Tx
 
-TOPIC = "acp"
 CUT_OFF = "the agent's turn was cut off"
 
 
-class Thread(Value, frozen=True):
+class AgentConversation(Value, frozen=True):
     # A fork copies the note, and another model may follow. Neither may use the agent's session.
     session: str
     model: str
@@ -42,29 +41,27 @@ class Thread(Value, frozen=True):
     # An approval that came after the agent had gone. It holds for one equal request.
     granted: tuple[ev.Question, str] | None = None
 
-    def noted(self) -> ev.Noted:
-        return ev.Noted(TOPIC, msgspec.json.decode(msgspec.json.encode(self)))
-
-    def at_rest(self) -> "Thread":
+    def at_rest(self) -> "AgentConversation":
         return replace(self, open=False, running=(), question=None, granted=None)
 
 
-def of(session: Session) -> Thread:
-    fresh = Thread(session.id, session.state.settings.model)
-    known = msgspec.convert(session.state.notes.get(TOPIC), Thread | None)
-    if not isinstance(known, Thread) or (known.session, known.model) != (session.id, fresh.model):
-        return fresh
-    return known
+CONVERSATION = Note[AgentConversation]("acp")
 
 
-async def ask(session: Session, known: Thread, question: ev.Question) -> None:
+def current(session: Session) -> AgentConversation:
+    fresh = AgentConversation(session.id, session.state.settings.model)
+    known = CONVERSATION.get(session.state)
+    return known if known and (known.session, known.model) == (session.id, fresh.model) else fresh
+
+
+async def ask(session: Session, known: AgentConversation, question: ev.Question) -> None:
     """The question names no call, because none of the agent's is ever open in the log."""
     question = session.place.clean(replace(question, call=None))
     waiting = replace(known, question=question, asked_after=session.state.seq)
-    await session.commit(waiting.noted(), question)
+    await session.commit(CONVERSATION.event(waiting), question)
 
 
-def answer_to(tx: Tx, known: Thread) -> str:
+def answer_to(tx: Tx, known: AgentConversation) -> str:
     """A question that a closing run dropped counts as denied."""
     assert known.question
     for event in _events(tx, known.session, known.asked_after):
@@ -73,7 +70,7 @@ def answer_to(tx: Tx, known: Thread) -> str:
     return questions.DENY
 
 
-def _rewritten(tx: Tx, known: Thread) -> bool:
+def _rewritten(tx: Tx, known: AgentConversation) -> bool:
     """Whether the agent remembers a history that is no longer ours, and needs a new session."""
     since = _events(tx, known.session, known.told_after)
     return any(isinstance(event, ev.Rewound | ev.Compacted) for event in since)
@@ -85,17 +82,17 @@ def _events(tx: Tx, session: str, after: int) -> Iterator[ev.Event]:
         after += len(page)
 
 
-async def settle(session: Session) -> bool:
+async def recover_turn(session: Session) -> bool:
     """Tells the history what became of a turn that was cut off. False: a person must say first."""
-    known = of(session)
+    known = current(session)
     rewritten = known.theirs is not None and await session.runtime.db.read(_rewritten, known)
     if rewritten:
         known = replace(known, theirs=None)
-        await session.commit(known.noted())
+        await session.commit(CONVERSATION.event(known))
     if known.question:
         answer = await session.runtime.db.read(answer_to, known)
         await session.commit(*_answered(session, known, known.question, answer))
-        known = of(session)
+        known = current(session)
     if known.open:
         what = "; ".join(known.running) or "its work on the last message"
         intent = ev.Intent("", Action(known.model, what), "", "")
@@ -104,7 +101,7 @@ async def settle(session: Session) -> bool:
 
 
 def _answered(
-    session: Session, known: Thread, question: ev.Question, answer: str
+    session: Session, known: AgentConversation, question: ev.Question, answer: str
 ) -> list[ev.Event]:
     assert question.action
     if question.kind == "unknown-outcome":
@@ -124,7 +121,7 @@ def _answered(
         )
         granted = (question, answer) if allowed else None
         known = replace(known, open=bool(known.running), granted=granted)
-    return [replace(known, question=None).noted(), ev.Message(said, source="runtime")]
+    return [CONVERSATION.event(replace(known, question=None)), ev.Message(said, source="runtime")]
 
 
 def denial(answer: str) -> str:

@@ -8,18 +8,19 @@ from msgspec.structs import replace
 
 from treadle.core.events import Ending
 from treadle.external_agents import conversation
+from treadle.external_agents.conversation import CONVERSATION
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.settings import acp
 
 if TYPE_CHECKING:
-    from treadle.external_agents.connection import Link
+    from treadle.external_agents.connection import AgentConnection
 
 
-class OtherAgent(Feature):
+class ExternalAgent(Feature):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._link: Link | None = None
+        self._connection: AgentConnection | None = None
 
     async def take_turn(self) -> bool:
         session = self.session
@@ -28,34 +29,36 @@ class OtherAgent(Feature):
             return False
         # The protocol's package is slow to import, and a config that names an agent may not use it.
         await asyncio.to_thread(import_module, "acp")
-        from treadle.external_agents.connection import Link
-        from treadle.external_agents.turn import Turn
+        from treadle.external_agents.connection import AgentConnection
+        from treadle.external_agents.turn import AgentTurn
 
         # The grant may have narrowed since the run began.
         agent = acp.agent_for(settings, config.acp, sandbox_required=config.sandbox.required)
-        if not await conversation.settle(session):
+        if not await conversation.recover_turn(session):
             return True
-        known = conversation.of(session)
-        if self._link and not (self._link.alive and self._link.session == known.theirs):
+        known = conversation.current(session)
+        if self._connection and not (
+            self._connection.alive and self._connection.session == known.theirs
+        ):
             await self.close()
-        if self._link is None:
-            self._link = Link(settings.model)
+        if self._connection is None:
+            self._connection = AgentConnection(settings.model)
             place = replace(session.place, env=session.pointed(session.place.env))
-            await self._link.open(agent, place, session.cwd, known.theirs)
-        await Turn(session, self._link).take()
+            await self._connection.open(agent, place, session.cwd, known.theirs)
+        await AgentTurn(session, self._connection).take()
         return True
 
     async def at_ending(self, status: Ending) -> None:
         """What the user stopped is not asked about in the next run."""
-        known = conversation.of(self.session)
+        known = conversation.current(self.session)
         if status == "stopped" and known != known.at_rest():
-            await self.session.commit(known.at_rest().noted())
+            await self.session.commit(CONVERSATION.event(known.at_rest()))
 
     async def close(self) -> None:
-        if self._link:
-            await self._link.close()
-        self._link = None
+        if self._connection:
+            await self._connection.close()
+        self._connection = None
 
 
 def features(session: Session) -> list[Feature]:
-    return [OtherAgent(session)]
+    return [ExternalAgent(session)]

@@ -24,7 +24,7 @@ PATH_KEYS = ("path", "file_path", "filePath", "filepath")
 Update = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
 
 
-class Reported:
+class ReportedCall:
     """Each update replaces the fields that it has."""
 
     def __init__(self, cwd: Path, place: Place) -> None:

@@ -9,6 +9,7 @@ import zlib
 from contextlib import suppress
 
 from acp import schema
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from treadle.core import events as ev
@@ -19,8 +20,9 @@ from treadle.core.grant import Action
 from treadle.core.next_action import QUESTION
 from treadle.core.state import OpenCall
 from treadle.external_agents import briefing, conversation
-from treadle.external_agents.connection import GRACE_SECONDS, Link, Permission
-from treadle.external_agents.tool_calls import Reported, Update
+from treadle.external_agents.connection import GRACE_SECONDS, AgentConnection, PermissionRequest
+from treadle.external_agents.conversation import CONVERSATION
+from treadle.external_agents.tool_calls import ReportedCall, Update
 from treadle.runtime import calls, questions
 from treadle.runtime.effects import before_effect
 from treadle.runtime.session import Session
@@ -30,18 +32,20 @@ from treadle.store import spend
 from treadle.tools import todo
 from treadle.undo.feature import recording
 
-GO_ON = ev.Message("Your last turn was interrupted. Go on from where it ended.", source="runtime")
+CONTINUE = ev.Message(
+    "Your last turn was interrupted. Go on from where it ended.", source="runtime"
+)
 
 Prompting = asyncio.Task[schema.PromptResponse]
 
 
-class Turn:
-    def __init__(self, session: Session, link: Link) -> None:
-        self._session, self._link = session, link
-        self._before = self._known = conversation.of(session)
+class AgentTurn:
+    def __init__(self, session: Session, connection: AgentConnection) -> None:
+        self._session, self._connection = session, connection
+        self._before = self._known = conversation.current(session)
         # What it has said since the last reply that was logged.
         self._said: dict[str, str] = {"thinking": "", "text": ""}
-        self._calls: dict[str, Reported] = {}
+        self._calls: dict[str, ReportedCall] = {}
         self._logged: set[str] = set()
         # The protocol has no place for the reason of a refusal, so a message follows the turn.
         self._reasons: list[ev.Message] = []
@@ -61,24 +65,24 @@ class Turn:
 
     async def _send(self) -> None:
         session, known, history = self._session, self._known, self._session.state.history
-        if known.theirs != self._link.session:
-            known = replace(known, theirs=self._link.session, told=0, preface=0)
+        if known.theirs != self._connection.session:
+            known = replace(known, theirs=self._connection.session, told=0, preface=0)
         if not isinstance(history[-1], ev.Message) or known.told == len(history):
-            await session.commit(GO_ON)
+            await session.commit(CONTINUE)
         await before_effect(session, "", Action(known.model, "a turn"))
         preface = briefing.preface(session)
         new = briefing.unheard(history[known.told :], known.model) if known.told else history
         checksum = zlib.crc32(preface.encode(errors="replace"))
         preface = "" if checksum == known.preface else preface
-        blocks = briefing.blocks(preface, new, images=self._link.takes_images)
+        blocks = briefing.blocks(preface, new, images=self._connection.takes_images)
         self._known = replace(
             known, told=len(history), told_after=session.state.seq, preface=checksum, open=True
         )
-        await session.commit(self._known.noted())
-        self._link.prompt(blocks)
+        await session.commit(CONVERSATION.event(self._known))
+        self._connection.prompt(blocks)
 
     async def _follow(self) -> Prompting:
-        while not isinstance(item := await self._link.inbox.get(), asyncio.Task):
+        while not isinstance(item := await self._connection.inbox.get(), asyncio.Task):
             match item:
                 case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
                     self._stream(live.Fragment("text", text))
@@ -88,7 +92,7 @@ class Turn:
                     await self._progress(item)
                 case schema.AgentPlanUpdate(entries=entries):
                     await self._session.commit(self._plan(entries))
-                case Permission(call, allowed):
+                case PermissionRequest(call, allowed):
                     decision = None
                     try:
                         decision = None if self._cancelled else await self._decide(call)
@@ -101,9 +105,9 @@ class Turn:
         self._said[fragment.kind] += fragment.text
         self._session.show(fragment)
 
-    def _call_of(self, update: Update) -> Reported:
+    def _call_of(self, update: Update) -> ReportedCall:
         session = self._session
-        call = self._calls.setdefault(update.tool_call_id, Reported(session.cwd, session.place))
+        call = self._calls.setdefault(update.tool_call_id, ReportedCall(session.cwd, session.place))
         call.update(update)
         if call.begun and not call.announced:
             call.announced, action = True, call.action
@@ -129,30 +133,30 @@ class Turn:
     async def _commit(self, *events: ev.Event) -> None:
         """With the note, if the log's copy is out of date."""
         self._known = replace(self._known, running=self._running())
-        note = self._known.noted()
-        stale = note.value != self._session.state.notes.get(conversation.TOPIC)
-        if events or stale:
-            await self._session.commit(*events, *([note] if stale else []))
+        if self._known != CONVERSATION.get(self._session.state):
+            events += (CONVERSATION.event(self._known),)
+        if events:
+            await self._session.commit(*events)
 
     def _parts(self) -> tuple[Part, ...]:
         thinking, text = self._said.values()
         self._said = dict.fromkeys(self._said, "")
         return tuple(part for part in (Thinking(thinking), Text(text)) if part.text)
 
-    def _reply_with(self, reported: list[Reported]) -> list[ev.Event]:
+    def _reply_with(self, reported: list[ReportedCall]) -> list[ev.Event]:
         logged = [call.logged() for call in reported]
         reply = ev.Reply(self._known.model, (*self._parts(), *(call for call, _ in logged)))
         return [reply, *(result for _, result in logged)]
 
     def _plan(self, entries: list[schema.PlanEntry]) -> ev.Noted:
         items = [
-            {
-                "text": self._session.place.clean_text(entry.content)[: todo.MAX_ITEM_CHARS],
-                "status": "done" if entry.status == "completed" else entry.status,
-            }
+            todo.Item(
+                self._session.place.clean_text(entry.content)[: todo.MAX_ITEM_CHARS],
+                "done" if entry.status == "completed" else entry.status,
+            )
             for entry in entries[: todo.MAX_ITEMS]
         ]
-        return ev.Noted(todo.TOPIC, items or None, todo.checklist(items))
+        return todo.TODO.event(items or None, todo.checklist(to_builtins(items)))
 
     async def _decide(self, update: schema.ToolCallUpdate) -> bool:
         call = self._call_of(update)
@@ -163,7 +167,7 @@ class Turn:
         await self._commit()
         return not call.refusal
 
-    async def _permit(self, call: Reported) -> None:
+    async def _permit(self, call: ReportedCall) -> None:
         """As for a call of our own. A denial is raised."""
         session, action = self._session, self._session.place.clean(call.action)
         if action.command is not None and await confinement.applies(session):
@@ -190,7 +194,7 @@ class Turn:
         await session.wait_while(
             lambda: QUESTION if question.id in session.state.questions else None
         )
-        return await session.runtime.db.read(conversation.answer_to, conversation.of(session))
+        return await session.runtime.db.read(conversation.answer_to, conversation.current(session))
 
     def _unfinished(self) -> list[ev.Event]:
         left = [call for call in self._calls.values() if call.begun]
@@ -199,14 +203,14 @@ class Turn:
     async def _conclude(self, prompting: Prompting) -> None:
         session, known = self._session, self._known
         if error := prompting.exception():
-            failure = self._link.failure(error)
-            await self._link.close()
+            failure = self._connection.failure(error)
+            await self._connection.close()
             if isinstance(error, ConnectionError) or self._running():
                 # The turn stays open, so the next one begins with the question.
                 return session.show(live.Notice(session.place.clean_text(str(failure))))
             # A prompt that led to nothing is sent again on `resume`.
             known = known.at_rest() if self._logged else self._before
-            await session.commit(known.noted())
+            await session.commit(CONVERSATION.event(known))
             raise failure
         response = prompting.result()
         events = [*self._unfinished(), ev.Reply(known.model, self._parts())]
@@ -220,7 +224,7 @@ class Turn:
         settings = session.state.settings
         usage = _usage(response.usage)
         charge = spend.Charge(settings.budget, session.id, settings.cwd, known.model, usage)
-        events += [*self._reasons, known.at_rest().noted()]
+        events += [*self._reasons, CONVERSATION.event(known.at_rest())]
         return await session.commit(*events, also=lambda tx: spend.add(tx, charge))
 
     async def _cancel(self) -> None:
@@ -228,19 +232,19 @@ class Turn:
         session = self._session
         self._cancelled = True
         await session.settled()
-        recorded = conversation.of(session)
+        recorded = conversation.current(session)
         # A run that has parked has given up its lease, and a turn that is over needs nothing.
         records = recorded.open and not session.result
         with suppress(TimeoutError):
             async with asyncio.timeout(GRACE_SECONDS):
                 busy = self._running()
-                await self._link.cancel()
-                if records and self._link.alive and not recorded.question:
+                await self._connection.cancel()
+                if records and self._connection.alive and not recorded.question:
                     acknowledged = not (await self._follow()).exception()
                     recorded = replace(recorded, open=bool(busy) or not acknowledged, running=busy)
         if records:
-            await session.commit(*self._unfinished(), recorded.noted())
-        await self._link.close()
+            await session.commit(*self._unfinished(), CONVERSATION.event(recorded))
+        await self._connection.close()
 
 
 def _usage(usage: schema.Usage | None) -> Usage:

@@ -25,7 +25,7 @@ from treadle.teams.task import KIND as TEAM
 from treadle.workspace import remote_clones
 from treadle.workspace.git import GitError
 from treadle.workspace.worktrees.worktree import BRANCHES, Worktree
-from treadle.worktrees.feature import moved_to_worktree, worktree_for
+from treadle.worktrees.feature import move_to_worktree, worktree_for
 
 # A clone that fails is tried again after each of these pauses. Then the run fails or, if the
 # remote is only out of reach, waits.
@@ -123,7 +123,7 @@ async def _cloned(runtime: Runtime, row: SessionRow) -> RunSettings:
         task = worktree_for(runtime.home, row.id)
         # An arrival that was cut off before it was recorded may have left one.
         await asyncio.to_thread(shutil.rmtree, task.folder, ignore_errors=True)
-        settings, top = await moved_to_worktree(runtime.home, row.id, settings), task.path
+        settings, top = await move_to_worktree(runtime.home, row.id, settings), task.path
     former = (*old.former, old.top) if old.top else ()
     new = replace(old, home=runtime.keepers.home, top=str(top), former=former)
     return WORKSPACE.set(settings, new)

@@ -43,7 +43,7 @@ async def for_judge(session: Session, goal: str, results: Iterable[Check]) -> st
 def _of_the_run(tx: Tx, session: str) -> list[ev.Event]:
     """From the log: a compaction may drop a steer, and a resume has snapshots of its own."""
     types, events = ("run_started", "message", "question", "answered"), list[ev.Event]()
-    for record in milestones.select(tx, session, types, [intervals.SPAN]):
+    for record in milestones.select(tx, session, types, [intervals.SPAN.name]):
         if isinstance(record.event, ev.RunStarted) and not record.event.continues:
             events.clear()
         events.append(record.event)
@@ -71,7 +71,7 @@ def _fitted(texts: Sequence[str], chars: int) -> str:
 
 async def _diff(session: Session, events: Sequence[ev.Event]) -> str:
     notes = (event.value for event in events if isinstance(event, ev.Noted) and event.value)
-    if not (spans := list(map(intervals.span_in, notes))):
+    if not (spans := list(filter(None, map(intervals.SPAN.decode, notes)))):
         return "The run has changed no file."
     # A worktree's set-up is followed by a second.
     span = [each for each in spans if each.run == spans[0].run][-1]

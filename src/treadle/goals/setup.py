@@ -7,7 +7,7 @@ from treadle.goals import checks
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.workspace.worktrees.worktree import Worktree
-from treadle.worktrees.feature import names, worktree_of
+from treadle.worktrees.feature import list_paths, worktree_of
 
 NAME = "setup"
 SECONDS = 1800
@@ -30,7 +30,7 @@ class Setup(Feature):
         )
         if check.passed:
             if changed := await asyncio.to_thread(worktree.end_setup, passed=True):
-                said = f"changed after the set-up, and so part of the work: {names(changed)}"
+                said = f"changed after the set-up, and so part of the work: {list_paths(changed)}"
                 await session.commit(Noted(NAME, None, said))
             return False
         text = f"the set-up {check}\n{check.output}".rstrip()

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from treadle.core.content import Value
 from treadle.core.keys import Note, Option, Survives
 
+TOOL = "python"
+
 
 class Input(Value, frozen=True):
     """The home's copy of a run's input."""
@@ -18,9 +20,27 @@ class Input(Value, frozen=True):
     notice: str
 
 
+class KernelRecord(Value, frozen=True):
+    """Committed before the kernel starts."""
+
+    key: str
+    # The name of its folder, which no fork, import or other home has.
+    owner: str
+    # A digest of what it can reach, or "" if it is not confined.
+    sandbox: str
+    cwd: str
+    # The key of the intent whose cell died with the kernel before this one.
+    after: str = ""
+
+
 # The paths that the user gave, until the run is stored. From then on, their copy.
 INPUT = Option[Sequence[str] | str | Input]("input")
 # The input that the model has been told of.
 ANNOUNCED_INPUT = Note[Input]("input", Survives.NOTHING)
 # Set for a child that a cell has started.
 RETURNS = Option[bool]("returns_value")
+KERNEL = Note[KernelRecord]("kernel")
+# The variables' names and types, after the latest cell.
+VARIABLES = Note[str]("kernel.variables")
+# Set by an undo that could not put the variables back, until the model has been told.
+NOT_REWOUND = Note[bool]("kernel.not_rewound")

@@ -12,11 +12,10 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.errors import ToolError
-from treadle.kernel import ANNOUNCED_INPUT
-from treadle.kernel.feature import USUAL_SECONDS, VARIABLES
-from treadle.kernel.process import Kernel
-from treadle.kernel.serving import Serving
-from treadle.kernel.wire import Gone, Result
+from treadle.kernel import ANNOUNCED_INPUT, VARIABLES
+from treadle.kernel.cell_server import CellServer
+from treadle.kernel.process import KernelProcess
+from treadle.kernel.wire import CellResult, KernelGone
 from treadle.runtime.session import Session
 from treadle.tools import bounds
 from treadle.tools.base import Outcome
@@ -26,6 +25,7 @@ from treadle.tools.images import BadImage, prepare
 INTERRUPT_SECONDS = 5.0
 # How long a kernel whose socket has closed is given to finish dying.
 DYING_SECONDS = 2.0
+EMPTY_CELL_SECONDS = 600.0
 MAX_IMAGES = 4
 MAX_VARIABLES_CHARS = 3000
 DIED = (
@@ -34,25 +34,25 @@ DIED = (
 )
 
 
-class Cells:
+class CellExecutor:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.kernel = Kernel(session)
+        self.kernel = KernelProcess(session)
 
     async def run(self, code: str, timeout: float, intent: ev.Intent, *, fresh: bool) -> Outcome:
-        serving = Serving(self._session, intent.call, self.kernel.folder)
+        server = CellServer(self._session, intent.call, self.kernel.folder)
         try:
-            news = await self._prepare(intent) if fresh else await self._find_again(intent)
-            result = await self._see_through(self._order(intent, code, timeout), intent, serving)
-        except Gone:
-            return await self._after_death(intent, await serving.settle(died=True))
+            notice = await self._ensure_started(intent) if fresh else await self._reattach(intent)
+            result = await self._run_to_result(self._order(intent, code, timeout), intent, server)
+        except KernelGone:
+            return await self._after_death(intent, await server.finish_calls(died=True))
         except BaseException:
             # The next connection is sent every request that is still unanswered.
             self.kernel.disconnect()
             raise
         finally:
-            await serving.cancel()
-        return self._outcome(result, news, await serving.settle(died=False))
+            await server.cancel()
+        return self._outcome(result, notice, await server.finish_calls(died=False))
 
     async def interrupt(self, intent: ev.Intent) -> Outcome | None:
         """None if the cell gives no account of itself."""
@@ -62,48 +62,48 @@ class Cells:
             async with asyncio.timeout(INTERRUPT_SECONDS):
                 wire = await self.kernel.connect()
                 wire.send("interrupt", cell=intent.key)
-                while not isinstance(result := await wire.receive(intent.key), Result):
+                while not isinstance(result := await wire.receive(intent.key), CellResult):
                     pass
-        except (Gone, TimeoutError):
+        except (KernelGone, TimeoutError):
             await self.kernel.kill()
             return None
         return self._outcome(result)
 
-    async def _prepare(self, intent: ev.Intent) -> str:
+    async def _ensure_started(self, intent: ev.Intent) -> str:
         """A kernel that does not suit the cell was sent away before the intent's commit."""
         return "" if self.kernel.alive else await self.kernel.start(intent.action.confined)
 
-    async def _find_again(self, intent: ev.Intent) -> str:
+    async def _reattach(self, intent: ev.Intent) -> str:
         if self._has_died(intent) or not (self.kernel.alive or self.kernel.accounted_for):
-            raise Gone
+            raise KernelGone
         if self.kernel.has_lost_result(intent.key):
-            raise Gone
-        return await self._prepare(intent)
+            raise KernelGone
+        return await self._ensure_started(intent)
 
     def _has_died(self, intent: ev.Intent) -> bool:
         record = self.kernel.record
         elsewhere = intent.home != self._session.runtime.keepers.home
         return elsewhere or (record is not None and record.after == intent.key)
 
-    async def _see_through(
-        self, order: dict[str, Any], intent: ev.Intent, serving: Serving
-    ) -> Result:
+    async def _run_to_result(
+        self, order: dict[str, Any], intent: ev.Intent, server: CellServer
+    ) -> CellResult:
         try:
-            return await self._exchange(order, serving)
-        except Gone:
-            await self._bury()
+            return await self._exchange(order, server)
+        except KernelGone:
+            await self._reap()
             if not self.kernel.accounted_for:
                 raise
         # It left for idleness just as the cell came.
         await self.kernel.start(intent.action.confined)
-        return await self._exchange(order, serving)
+        return await self._exchange(order, server)
 
-    async def _exchange(self, order: dict[str, Any], serving: Serving) -> Result:
+    async def _exchange(self, order: dict[str, Any], server: CellServer) -> CellResult:
         wire = await self.kernel.connect()
         wire.send("run", **order)
-        return await serving.until_result(wire, order["cell"])
+        return await server.until_result(wire, order["cell"])
 
-    async def _bury(self) -> None:
+    async def _reap(self) -> None:
         if job := self.kernel.job:
             with suppress(TimeoutError):
                 async with asyncio.timeout(DYING_SECONDS):
@@ -113,17 +113,17 @@ class Cells:
     async def _after_death(self, intent: ev.Intent, unfinished: str) -> Outcome:
         """A new kernel runs an empty cell, to say which variables are back."""
         cause = "nothing recorded how" if self._has_died(intent) else self.kernel.cause_of_death()
-        order = self._order(intent, "", USUAL_SECONDS) | {"cell": f"{intent.key}-after"}
-        serving = Serving(self._session, intent.call, self.kernel.folder)
+        order = self._order(intent, "", EMPTY_CELL_SECONDS) | {"cell": f"{intent.key}-after"}
+        server = CellServer(self._session, intent.call, self.kernel.folder)
         try:
-            news = await self.kernel.start(intent.action.confined, after=intent.key)
-            result = await self._exchange(order, serving)
-        except (Gone, ToolError) as error:
-            news, result = "", Result("", f"[No new kernel is running yet. {error}]")
+            notice = await self.kernel.start(intent.action.confined, after=intent.key)
+            result = await self._exchange(order, server)
+        except (KernelGone, ToolError) as error:
+            notice, result = "", CellResult("", f"[No new kernel is running yet. {error}]")
         finally:
-            await serving.cancel()
+            await server.cancel()
         result = replace(result, text=result.text or "[No variables were saved.]", final=None)
-        outcome = self._outcome(result, f"{DIED}{cause}\n{news}".strip(), unfinished)
+        outcome = self._outcome(result, f"{DIED}{cause}\n{notice}".strip(), unfinished)
         kept = ev.SubAnswersKept(intent.call)
         return replace(outcome, is_error=True, events=(*outcome.events, kept))
 
@@ -132,13 +132,13 @@ class Cells:
         cell = {"cell": intent.key, "call": intent.call, "code": code, "timeout": timeout}
         return cell | {"input": given and given.id, "run": self._session.state.run.number}
 
-    def _outcome(self, result: Result, before: str = "", after: str = "") -> Outcome:
+    def _outcome(self, result: CellResult, before: str = "", after: str = "") -> Outcome:
         clean = self._session.place.clean_text
         events: list[ev.Event] = []
         if result.variables is not None:
             variables = clean(result.variables)[-MAX_VARIABLES_CHARS:]
-            if variables != self._session.state.notes.get(VARIABLES, ""):
-                events.append(ev.Noted(VARIABLES, variables))
+            if variables != (VARIABLES.get(self._session.state) or ""):
+                events.append(VARIABLES.event(variables))
         parts = [before, bounds.head(result.text, max_lines=bounds.MAX_BYTES), after]
         images = []
         for png in result.images[:MAX_IMAGES]:

@@ -8,10 +8,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 from msgspec import Meta
 
 from treadle.core.errors import ToolError
-from treadle.core.events import Ending, Intent, Message, Noted
+from treadle.core.events import Ending, Intent, Message
 from treadle.core.grant import Action
 from treadle.jobs.sandbox.detection import Missing
-from treadle.kernel import ANNOUNCED_INPUT, INPUT, RETURNS, Input
+from treadle.kernel import (
+    ANNOUNCED_INPUT,
+    INPUT,
+    KERNEL,
+    NOT_REWOUND,
+    RETURNS,
+    TOOL,
+    VARIABLES,
+    Input,
+)
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
@@ -20,12 +29,8 @@ from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
 
 if TYPE_CHECKING:
-    from treadle.kernel.cells import Cells
+    from treadle.kernel.cells import CellExecutor
 
-# The topics of this feature's notes.
-KERNEL, VARIABLES = "kernel", "kernel.variables"
-# Set by an undo that could not put the variables back, until the model has been told.
-NOT_REWOUND = "kernel.not_rewound"
 STILL_THERE = (
     "The user took back some cells, but the variables in `python` could not be restored. "
     "They are still as those cells left them."
@@ -46,8 +51,8 @@ class PythonArguments(Arguments):
     timeout: Annotated[float, Meta(description=f"Seconds, default {USUAL_SECONDS:g}")] | None = None
 
 
-class Python(Tool[PythonArguments]):
-    name = "python"
+class PythonTool(Tool[PythonArguments]):
+    name = TOOL
     description = (
         "Run a cell in a Python interpreter that keeps its variables. Returns the output, the last "
         "expression and up to four figures. `await` works."
@@ -59,10 +64,10 @@ class Python(Tool[PythonArguments]):
         self._session = session
 
     @cached_property
-    def cells(self) -> "Cells":
-        from treadle.kernel.cells import Cells
+    def cells(self) -> "CellExecutor":
+        from treadle.kernel.cells import CellExecutor
 
-        return Cells(self._session)
+        return CellExecutor(self._session)
 
     @property
     def suits_read_only(self) -> bool:
@@ -87,7 +92,7 @@ class Python(Tool[PythonArguments]):
 class KernelFeature(Feature):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._python = Python(session)
+        self._python = PythonTool(session)
 
     def tools(self) -> Sequence[Tool[Any]]:
         return (self._python,)
@@ -99,37 +104,36 @@ class KernelFeature(Feature):
         return f"{_prompt()}\n{RETURN_IT}" if returns else _prompt()
 
     def summary(self) -> str:
-        notes = self.session.state.notes
         given = ANNOUNCED_INPUT.get(self.session.state)
         said = [given.notice] if given else []
-        if notes.get(VARIABLES) and self._python.cells.kernel.record:
-            said.append(f"The variables in `python`, after its latest cell: {notes[VARIABLES]}")
+        if (variables := VARIABLES.get(self.session.state)) and self._python.cells.kernel.record:
+            said.append(f"The variables in `python`, after its latest cell: {variables}")
         return "\n".join(said)
 
     async def before_request(self) -> None:
         state = self.session.state
-        if NOT_REWOUND in state.notes:
-            await self.session.commit(Noted(NOT_REWOUND), Message(STILL_THERE, source="runtime"))
+        if NOT_REWOUND.get(state):
+            await self.session.commit(
+                NOT_REWOUND.event(None), Message(STILL_THERE, source="runtime")
+            )
         given = INPUT.get(state.settings)
         if isinstance(given, Input) and given != ANNOUNCED_INPUT.get(state):
             notice = Message(given.notice, source="runtime")
             await self.session.commit(ANNOUNCED_INPUT.event(given), notice)
 
     async def before_effect(self, call: str, action: Action) -> None:
-        if action.tool == Python.name and not self._python.cells.kernel.suits(action.confined):
+        if action.tool == TOOL and not self._python.cells.kernel.matches(action.confined):
             await self._python.cells.kernel.dismiss()
 
     async def at_ending(self, status: Ending) -> None:
         """A root's kernel waits a while for the next run. A child's, or a stopped one, leaves."""
         state = self.session.state
         closing = state.run.closing
-        if KERNEL in state.notes and (
-            state.settings.delegated or (closing and not closing.spare_jobs)
-        ):
+        if KERNEL.get(state) and (state.settings.delegated or (closing and not closing.spare_jobs)):
             await self._python.cells.kernel.dismiss()
 
     async def close(self) -> None:
-        if KERNEL in self.session.state.notes:
+        if KERNEL.get(self.session.state):
             self._python.cells.kernel.disconnect()
 
 

@@ -21,8 +21,7 @@ import msgspec
 from treadle.core.errors import ToolError, UsageError
 from treadle.core.grant import RunSettings
 from treadle.jobs.folder import sync
-from treadle.kernel import INPUT, Input
-from treadle.kernel.feature import Python
+from treadle.kernel import INPUT, TOOL, Input
 from treadle.policy.policy import Policy
 from treadle.runtime.environment import Place
 from treadle.workspace.text import is_binary
@@ -36,12 +35,12 @@ PREVIEW_CHARS = 600
 Spans = dict[str, tuple[int, int]]
 
 
-async def attached(settings: RunSettings, place: Place, home: Path) -> RunSettings:
+async def attach_input(settings: RunSettings, place: Place, home: Path) -> RunSettings:
     """The settings with a copy of the input in the place of its paths."""
     grant, names = settings.grant, INPUT.get(settings)
     assert names and not isinstance(names, Input)
     names = [names] if isinstance(names, str) else names
-    if grant.tools is not None and Python.name not in grant.tools:
+    if grant.tools is not None and TOOL not in grant.tools:
         raise UsageError("an input is read with the python tool", "Add python to --tools.")
     hidden = Policy(grant.mode, grant.rules, Path(settings.cwd), home).hider()
     try:
@@ -58,7 +57,7 @@ def store_value(home: Path, value: msgspec.Raw) -> Input:
     return _store(home, [text], {}, str, is_json=is_json)
 
 
-def hand_over(home: Path, id: str, folder: Path) -> str:
+def copy_to_kernel(home: Path, id: str, folder: Path) -> str:
     """Copies an input into a kernel's folder, under a name that the kernel cannot have foreseen."""
     name, source = f"input-{os.urandom(8).hex()}", home / FOLDER / id
     if not re.fullmatch(r"[0-9a-f]{64}", id) or not source.exists():
@@ -129,7 +128,7 @@ def _store(
         for piece in pieces:
             text.write(piece.encode())
             size, start = size + len(piece), start + piece[: 2 * PREVIEW_CHARS - len(start)]
-        id = _keep(folder, msgspec.json.encode({"is_json": is_json, "files": spans}), text)
+        id = _write_copy(folder, msgspec.json.encode({"is_json": is_json, "files": spans}), text)
     kind = "a value whose JSON has" if is_json else "a string of"
     notice = f"In `python`, `input` is {kind} {size:,} characters."
     if len(spans) > 1:
@@ -138,7 +137,7 @@ def _store(
     return Input(id, f"{notice} It is data, and begins: {clean(start)[:PREVIEW_CHARS]!r}")
 
 
-def _keep(folder: Path, about: bytes, text: IO[bytes]) -> str:
+def _write_copy(folder: Path, about: bytes, text: IO[bytes]) -> str:
     digest = hashlib.sha256(about)
     text.seek(0)
     with tempfile.NamedTemporaryFile(dir=folder, prefix=".draft-", delete=False) as copy:

@@ -9,20 +9,18 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from treadle.core.content import Value
 from treadle.core.errors import ToolError
-from treadle.core.events import Noted, Reply, ToolResult
+from treadle.core.events import Reply, ToolResult
 from treadle.core.state import State
 from treadle.jobs.client import Keepers
 from treadle.jobs.job import Job, Launch
-from treadle.kernel.feature import KERNEL, Python
-from treadle.kernel.wire import Gone, Wire
+from treadle.kernel import KERNEL, TOOL, KernelRecord
+from treadle.kernel.program.saves import SAVE
+from treadle.kernel.wire import KernelGone, Wire
 from treadle.runtime.permissions import rules_for
-from treadle.runtime.resources import Resources
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement, network
@@ -47,37 +45,20 @@ arguments, sys.argv[1:] = sys.argv[1:], []
 main(*arguments)"""
 
 
-class Record(Value, frozen=True):
-    """Committed before the kernel starts."""
-
-    key: str
-    # The name of its folder, which no fork, import or other home has.
-    owner: str
-    # A digest of what it can reach, or "" if it is not confined.
-    sandbox: str
-    cwd: str
-    # The key of the intent whose cell died with the kernel before this one.
-    after: str = ""
-
-
-def folder_of(runtime: Resources, row: SessionRow) -> Path:
-    return folder_in(runtime.keepers, row)
-
-
-def folder_in(keepers: Keepers, row: SessionRow) -> Path:
+def kernel_folder(keepers: Keepers, row: SessionRow) -> Path:
     identity = msgspec.json.encode([keepers.home, row.id, row.created])
     return keepers.folder.parent.resolve() / FOLDER / hashlib.sha256(identity).hexdigest()[:16]
 
 
-class Kernel:
+class KernelProcess:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.folder = folder_of(session.runtime, session.row)
+        self.folder = kernel_folder(session.runtime.keepers, session.row)
         self._wire: Wire | None = None
 
     @property
-    def record(self) -> Record | None:
-        return _record(self._session.state.notes, self.folder)
+    def record(self) -> KernelRecord | None:
+        return _record(self._session.state, self.folder)
 
     @property
     def job(self) -> Job | None:
@@ -85,14 +66,14 @@ class Kernel:
 
     @property
     def alive(self) -> bool:
-        return (job := self.job) is not None and _runs(job)
+        return (job := self.job) is not None and _is_running(job)
 
     @property
     def accounted_for(self) -> bool:
         """Whether a kernel that does not run has left a record of every cell that it ran."""
-        if (job := self.job) is None or (facts := job.state()).reserved:
+        if (job := self.job) is None or (status := job.state()).reserved:
             return True
-        if facts.exit and facts.exit.how == "unstarted":
+        if status.exit and status.exit.how == "unstarted":
             return True
         return f"closed {job.key}\n" in job.tail(COMPLAINT_BYTES).text
 
@@ -102,7 +83,7 @@ class Kernel:
             return False
         with (
             suppress(OSError, ValueError),
-            (self.folder / "variables").open("rb") as file,
+            (self.folder / SAVE).open("rb") as file,
             mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as save,
         ):
             return save.rfind(cell.encode()) < 0
@@ -117,7 +98,7 @@ class Kernel:
             return "the cell ran out of time and could not be interrupted"
         return f"{ending}\n{said}".strip()
 
-    def suits(self, confined: bool) -> bool:
+    def matches(self, confined: bool) -> bool:
         record, wanted = self.record, (self._sandbox(confined), str(self._session.cwd))
         return record is not None and (record.sandbox, record.cwd) == wanted
 
@@ -135,9 +116,11 @@ class Kernel:
             said = "[This is a new kernel. Variables do not leave the sandbox, so none are back.]"
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         key = f"kernel-{os.urandom(12).hex()}"
-        record = Record(key, self.folder.name, self._sandbox(confined), str(session.cwd), after)
+        record = KernelRecord(
+            key, self.folder.name, self._sandbox(confined), str(session.cwd), after
+        )
         session.runtime.keepers.job(key).reserve()
-        await session.commit(Noted(KERNEL, msgspec.to_builtins(record)))
+        await session.commit(KERNEL.event(record))
         launch = self._launch(key)
         if confined:
             # What was allowed decides, even if the mode has changed since.
@@ -145,7 +128,7 @@ class Kernel:
         await session.runtime.keepers.job(key).start(launch)
         try:
             await self.connect()
-        except Gone:
+        except KernelGone:
             await self.kill()
             raise ToolError(f"The kernel could not start: {self.cause_of_death()}") from None
         return said
@@ -183,7 +166,7 @@ class Kernel:
     def _launch(self, key: str) -> Launch:
         cwd, place = self._session.cwd, self._session.place
         variables = self._session.command_env()
-        python, config = _python(cwd, variables), place.config.kernel
+        python, config = _find_python(cwd, variables), place.config.kernel
         own = (Path(__file__).with_name("program"), self.folder, key)
         argv = (python, "-c", BOOTSTRAP, *own, config.memory_mb, config.idle_timeout)
         env = {**variables, **UNATTENDED, "PWD": str(cwd), "MPLBACKEND": "agg"}
@@ -192,22 +175,22 @@ class Kernel:
 
 async def idle_kernel(runtime: Runtime, row: SessionRow) -> Job | None:
     """The kernel that a finished session keeps running for its next run."""
-    if (folder := folder_of(runtime, row)).exists():
+    if (folder := kernel_folder(runtime.keepers, row)).exists():
         state = await runtime.db.read(log.load, row.id)
-        if not state.unfinished and (record := _record(state.notes, folder)):
-            return job if _runs(job := runtime.keepers.job(record.key)) else None
+        if not state.unfinished and (record := _record(state, folder)):
+            return job if _is_running(job := runtime.keepers.job(record.key)) else None
     return None
 
 
 async def dismiss_idle(runtime: Runtime, top: str) -> None:
     row = await runtime.db.read(sessions.find, top)
     if job := await idle_kernel(runtime, row):
-        await _dismiss(job, folder_of(runtime, row))
+        await _dismiss(job, kernel_folder(runtime.keepers, row))
 
 
 async def _dismiss(job: Job, folder: Path) -> None:
-    if _runs(job):
-        with suppress(Gone, TimeoutError):
+    if _is_running(job):
+        with suppress(KernelGone, TimeoutError):
             async with asyncio.timeout(SAVE_SECONDS):
                 wire = await Wire.connect(folder, job)
                 try:
@@ -218,22 +201,22 @@ async def _dismiss(job: Job, folder: Path) -> None:
     await job.stop()
 
 
-def _record(notes: Mapping[str, Any], folder: Path) -> Record | None:
-    record = msgspec.convert(notes.get(KERNEL), Record | None)
+def _record(state: State, folder: Path) -> KernelRecord | None:
+    record = KERNEL.get(state)
     return record if record and record.owner == folder.name else None
 
 
 def _has_run_a_cell(state: State) -> bool:
     """An imported session has no origin here, and only its history tells of its kernel."""
     replies = (turn for turn in state.history if isinstance(turn, Reply))
-    cells = {call.id for reply in replies for call in reply.calls if call.name == Python.name}
+    cells = {call.id for reply in replies for call in reply.calls if call.name == TOOL}
     results = (turn for turn in state.history if isinstance(turn, ToolResult))
-    return KERNEL in state.notes or any(r.call in cells and not r.is_error for r in results)
+    return bool(KERNEL.get(state)) or any(r.call in cells and not r.is_error for r in results)
 
 
-def _runs(job: Job) -> bool:
-    facts = job.state()
-    return not facts.gone and facts.exit is None
+def _is_running(job: Job) -> bool:
+    status = job.state()
+    return not status.gone and status.exit is None
 
 
 def _remove(folder: Path) -> None:
@@ -241,9 +224,9 @@ def _remove(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
-def _python(cwd: Path, env: Mapping[str, str]) -> Path:
+def _find_python(cwd: Path, env: Mapping[str, str]) -> Path:
     """That of the project's virtual environment, or of the active one, or else Treadle's own."""
-    places = [at / name for at in (cwd, project_root(cwd)) for name in (".venv", "venv")]
-    places += [Path(env[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if env.get(name)]
-    programs = (place / "bin/python" for place in places)
+    venvs = [at / name for at in (cwd, project_root(cwd)) for name in (".venv", "venv")]
+    venvs += [Path(env[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if env.get(name)]
+    programs = (venv / "bin/python" for venv in venvs)
     return next((each for each in programs if os.access(each, os.X_OK)), Path(sys.executable))

@@ -2,6 +2,8 @@
 
 import asyncio
 import hashlib
+import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,11 +14,10 @@ from msgspec.structs import asdict
 from treadle.core import events as ev
 from treadle.core.content import ToolCall
 from treadle.core.errors import ToolError
-from treadle.kernel import ANNOUNCED_INPUT, Input, inputs
-from treadle.kernel.delegating import Delegate, DelegateArguments
-from treadle.kernel.feature import Python
-from treadle.kernel.wire import Request
-from treadle.models.request import Request as ModelRequest
+from treadle.kernel import ANNOUNCED_INPUT, TOOL, Input, inputs
+from treadle.kernel.agent_tool import CellAgentArguments, CellAgentTool
+from treadle.kernel.wire import CellRequest
+from treadle.models.request import Request
 from treadle.runtime import budget, calls, outages
 from treadle.runtime.session import Session
 from treadle.settings.options import with_model
@@ -25,19 +26,20 @@ from treadle.tools.schema import NonEmpty
 
 SYSTEM = "A program asks you this, and reads your answer. Give only what it asks for."
 SCHEMA_ATTEMPTS = 3
+FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL | re.IGNORECASE)
 HOLDS_A_SECRET = (
     "this call holds a secret, and a tool's arguments are logged. Nothing ran. "
     "Use `open` or `subprocess` in the cell itself"
 )
 
 
-class AskModel(Struct, tag_field="kind", tag="llm"):
+class LlmCall(Struct, tag_field="kind", tag="llm"):
     prompt: NonEmpty
     schema: dict[str, Any] | None
     model: str | None
 
 
-class AskAgent(Struct, tag_field="kind", tag="agent"):
+class AgentCall(Struct, tag_field="kind", tag="agent"):
     task: NonEmpty
     data: Raw
     model: str | None
@@ -53,11 +55,11 @@ class GetInput(Struct, tag_field="kind", tag="input"):
     pass
 
 
-_decoder: msgspec.json.Decoder[AskModel | AskAgent | CallTool | GetInput]
-_decoder = msgspec.json.Decoder(AskModel | AskAgent | CallTool | GetInput)
+_decoder: msgspec.json.Decoder[LlmCall | AgentCall | CallTool | GetInput]
+_decoder = msgspec.json.Decoder(LlmCall | AgentCall | CallTool | GetInput)
 
 
-class Reply(NamedTuple):
+class SubCallReply(NamedTuple):
     text: str
     is_error: bool = False
     is_json: bool = False
@@ -66,29 +68,31 @@ class Reply(NamedTuple):
 class SubCalls:
     def __init__(self, session: Session, call: str, folder: Path) -> None:
         self._session, self._call, self._folder = session, call, folder
-        self._delegate = Delegate(session)
+        self._agent_tool = CellAgentTool(session)
 
-    async def answer(self, request: Request, id: str) -> Reply:
+    async def answer(self, request: CellRequest, id: str) -> SubCallReply:
         session = self._session
         key = f"{hashlib.sha256(request.body).hexdigest()[:24]}#{request.occurrence}"
         match body := _decoder.decode(request.body):
-            case AskModel():
+            case LlmCall():
                 return await self._ask_model(body, key)
-            case AskAgent():
-                answer = await self._earlier(key) or await self._ask_agent(body, key, id)
-                return Reply(answer.text, answer.is_error, is_json=True)
+            case AgentCall():
+                answer = await self._earlier_answer(key) or await self._ask_agent(body, key, id)
+                return SubCallReply(answer.text, answer.is_error, is_json=True)
             case CallTool():
                 written = ToolCall(body.name, bytes(body.arguments).decode(), id)
-                if (call := session.equipment.canonical_call(written)).name == Python.name:
+                if (call := session.equipment.canonical_call(written)).name == TOOL:
                     raise ToolError("a cell cannot run another cell")
-                answer = self._own(key) or await self._perform(self._fit_to_log(call), key)
-                return Reply(answer.text, answer.is_error)
+                answer = self._own_answer(key) or await self._perform(
+                    self._refuse_secrets(call), key
+                )
+                return SubCallReply(answer.text, answer.is_error)
             case GetInput():
                 announced = ANNOUNCED_INPUT.get(session.state)
                 wanted = (session.runtime.home, announced.id if announced else "", self._folder)
-                return Reply(await asyncio.to_thread(inputs.hand_over, *wanted))
+                return SubCallReply(await asyncio.to_thread(inputs.copy_to_kernel, *wanted))
 
-    def _fit_to_log(self, call: ToolCall) -> ToolCall:
+    def _refuse_secrets(self, call: ToolCall) -> ToolCall:
         """A call runs as it is logged, so masking it would write the mask in the secret's place."""
         session = self._session
         is_new = call.id not in session.state.calls
@@ -96,12 +100,12 @@ class SubCalls:
             raise ToolError(HOLDS_A_SECRET)
         return call
 
-    def _own(self, key: str) -> ev.SubAnswer | None:
+    def _own_answer(self, key: str) -> ev.SubAnswer | None:
         return self._session.state.sub_answers.get(self._call, {}).get(key)
 
-    async def _earlier(self, key: str) -> ev.SubAnswer | None:
+    async def _earlier_answer(self, key: str) -> ev.SubAnswer | None:
         """This cell's answer, or else one that a dead cell paid for."""
-        if own := self._own(key):
+        if own := self._own_answer(key):
             return own
         for dead, answers in self._session.state.spare_answers.items():
             if (spare := answers.get(key)) and not spare.is_error:
@@ -109,17 +113,15 @@ class SubCalls:
                 return spare
         return None
 
-    async def _ask_model(self, body: AskModel, key: str) -> Reply:
+    async def _ask_model(self, body: LlmCall, key: str) -> SubCallReply:
         if body.schema is None:
-            return Reply(await self._complete([ev.Message(body.prompt)], body.model, key))
-        from treadle.kernel.schemas import Schema
-
-        schema = Schema(body.schema)
-        history: list[ev.Turn] = [ev.Message(f"{body.prompt}\n\n{schema.instruction}")]
+            return SubCallReply(await self._complete([ev.Message(body.prompt)], body.model, key))
+        instruction = _schema_instruction(msgspec.json.encode(body.schema))
+        history: list[ev.Turn] = [ev.Message(f"{body.prompt}\n\n{instruction}")]
         for attempt in range(SCHEMA_ATTEMPTS):
             text = await self._complete(history, body.model, f"{key}/{attempt}")
             try:
-                return Reply(schema.fitted(text), is_json=True)
+                return SubCallReply(_json_in(text, body.schema), is_json=True)
             except ValueError as error:
                 fault = str(error)
             history = [*history, ev.Message(f"This answer of yours {fault}. Try again.\n{text}")]
@@ -137,29 +139,29 @@ class SubCalls:
             settings = with_model(session.state.settings, name or session.state.settings.model)
             model = session.open_model(settings.model, settings.base_url)
             masked = [session.place.clean(turn) for turn in history]
-            request = ModelRequest(SYSTEM, (), masked, patience=patience)
+            request = Request(SYSTEM, (), masked, patience=patience)
             await budget.complete(session, model, request, record)
 
-        if not await self._earlier(key):
+        if not await self._earlier_answer(key):
             await outages.outlast(session, send)
         answer = session.state.sub_answers[self._call][key]
         if answer.is_error:
             raise ToolError(answer.text)
         return answer.text
 
-    async def _ask_agent(self, body: AskAgent, key: str, id: str) -> ev.SubAnswer:
+    async def _ask_agent(self, body: AgentCall, key: str, id: str) -> ev.SubAnswer:
         session, given = self._session, None
-        if Delegate.name not in session.equipment.offered:
+        if CellAgentTool.name not in session.equipment.offered:
             raise ToolError("this session may start no agent: see [agents] depth, and --tools")
         if bytes(body.data) != b"null":
             given = await asyncio.to_thread(inputs.store_value, session.runtime.home, body.data)
             given = Input(given.id, session.place.clean_text(given.notice))
         task = session.place.clean_text(body.task)
-        arguments = DelegateArguments(
+        arguments = CellAgentArguments(
             task, body.model, body.read_only, asdict(given) if given else None
         )
-        call = ToolCall(Delegate.name, msgspec.json.encode(arguments).decode(), id)
-        return await self._perform(call, key, self._delegate)
+        call = ToolCall(CellAgentTool.name, msgspec.json.encode(arguments).decode(), id)
+        return await self._perform(call, key, self._agent_tool)
 
     async def _perform(
         self, call: ToolCall, key: str, tool: Tool[Any] | None = None
@@ -169,3 +171,26 @@ class SubCalls:
             await session.commit(ev.InnerCall(self._call, key, call))
         await calls.perform_inner(session, session.state.calls[call.id], tool)
         return session.state.sub_answers[self._call][key]
+
+
+# A batch has one schema for all its prompts, which is checked once.
+@lru_cache(16)
+def _schema_instruction(schema: bytes) -> str:
+    from treadle.runtime.schemas import check_schema
+
+    check_schema(msgspec.json.decode(schema))
+    return f"Answer with only JSON that fits this schema: {schema.decode()}"
+
+
+def _json_in(answer: str, schema: dict[str, Any]) -> str:
+    """Returns the answer's JSON if it fits. A `ValueError` ends the sentence "The answer …"."""
+    from treadle.runtime.schemas import faults
+
+    text = fenced[1] if (fenced := FENCED.fullmatch(answer.strip())) else answer.strip()
+    try:
+        value = msgspec.json.decode(text)
+    except msgspec.DecodeError as error:
+        raise ValueError(f"is not JSON ({error})") from None
+    if found := faults(schema, value):
+        raise ValueError(f"does not fit the schema ({'; '.join(found)})")
+    return text

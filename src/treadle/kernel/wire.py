@@ -22,7 +22,7 @@ MAX_LINE_BYTES = 129 << 20
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 
 
-class Request(Struct, tag="request"):
+class CellRequest(Struct, tag="request"):
     cell: str
     number: Count
     # How many times the cell has sent this very body.
@@ -30,18 +30,18 @@ class Request(Struct, tag="request"):
     body: Raw
 
 
-class Final(Struct):
+class FinalAnswer(Struct):
     text: str
     is_json: bool
 
 
-class Result(Struct, tag="result"):
+class CellResult(Struct, tag="result"):
     cell: str
     text: str
     is_error: bool = False
     images: list[bytes] = []
     variables: str | None = None
-    final: Final | None = None
+    final: FinalAnswer | None = None
 
 
 class Busy(Struct, tag="busy"):
@@ -50,11 +50,11 @@ class Busy(Struct, tag="busy"):
     cell: str
 
 
-_decoder: msgspec.json.Decoder[Request | Result | Busy]
-_decoder = msgspec.json.Decoder(Request | Result | Busy)
+_decoder: msgspec.json.Decoder[CellRequest | CellResult | Busy]
+_decoder = msgspec.json.Decoder(CellRequest | CellResult | Busy)
 
 
-class Gone(Exception):
+class KernelGone(Exception):
     """The kernel has ended, or is of no more use."""
 
 
@@ -71,12 +71,12 @@ class Wire:
     @classmethod
     async def connect(cls, folder: Path, job: Job) -> "Wire":
         if not await job.wait_printed(f"listening {job.key}\n"):
-            raise Gone
+            raise KernelGone
         try:
             with _short_address(folder / SOCKET) as address:
                 return cls(*await asyncio.open_unix_connection(address, limit=MAX_LINE_BYTES), job)
         except OSError:
-            raise Gone from None
+            raise KernelGone from None
 
     def send(self, type: str, **fields: Any) -> None:
         # The answers of one commit go together, and wake the kernel once.
@@ -84,14 +84,14 @@ class Wire:
             asyncio.get_running_loop().call_soon(self._flush)
         self._unsent.append(msgspec.json.encode({"type": type, **fields}) + b"\n")
 
-    async def receive(self, cell: str) -> Request | Result:
+    async def receive(self, cell: str) -> CellRequest | CellResult:
         while True:
             try:
                 message = _decoder.decode(await self._reader.readline())
             except (OSError, ValueError, RecursionError, msgspec.DecodeError):
-                raise Gone from None
+                raise KernelGone from None
             if isinstance(message, Busy):
-                raise Gone
+                raise KernelGone
             if message.cell == cell:
                 return message
 
@@ -123,6 +123,6 @@ def _short_address(path: Path) -> Iterator[str]:
             yield f"{short}/{SOCKET}"
 
 
-def _check_is_socket(facts: os.stat_result) -> None:
-    if not stat.S_ISSOCK(facts.st_mode):
-        raise Gone
+def _check_is_socket(status: os.stat_result) -> None:
+    if not stat.S_ISSOCK(status.st_mode):
+        raise KernelGone

@@ -17,7 +17,7 @@ from treadle.workspace.git import GitError, commit_id
 from treadle.workspace.worktrees.lifecycle import drop_copies, is_merged
 from treadle.workspace.worktrees.working_copy import RECORD
 from treadle.workspace.worktrees.worktree import Worktree
-from treadle.worktrees.feature import Worktrees
+from treadle.worktrees.feature import WorktreeFeature
 
 
 class Tidying(Feature):
@@ -42,7 +42,7 @@ class Tidying(Feature):
     async def take_turn(self) -> bool:
         """A message that came as the run was ending has kept it going."""
         if self._dropped:
-            await Worktrees(self.session, self._worktree).open()
+            await WorktreeFeature(self.session, self._worktree).open()
             self._dropped = False
         return False
 

@@ -24,7 +24,7 @@ from treadle.settings.templates import list_templates
 LOW_DISK_BYTES = 500_000_000
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     check: str
     status: Literal["ok", "warning", "error"]
     detail: str
@@ -34,16 +34,16 @@ class Advisory(Exception):
     """Treadle works, but less well than it could."""
 
 
-async def examine(runtime: Runtime, cwd: Path) -> list[Finding]:
-    findings = []
+async def run_checks(runtime: Runtime, cwd: Path) -> list[Diagnosis]:
+    found = []
     for name, check in CHECKS.items():
         try:
-            findings.append(Finding(name, "ok", await check(runtime, cwd)))
+            found.append(Diagnosis(name, "ok", await check(runtime, cwd)))
         except Advisory as advice:
-            findings.append(Finding(name, "warning", str(advice)))
+            found.append(Diagnosis(name, "warning", str(advice)))
         except TreadleError as error:
-            findings.append(Finding(name, "error", str(error)))
-    return findings
+            found.append(Diagnosis(name, "error", str(error)))
+    return found
 
 
 async def _python(runtime: Runtime, cwd: Path) -> str:

@@ -44,7 +44,7 @@ _INDEX = re.compile(r"^\s*(?:-i|--(?:extra-)?index-url)[\s=]+(\S+)", re.MULTILIN
 _PUBLISHED_PORT = re.compile(r"""^\s*-\s*['"]?(?:[\d.]+:)?(\d+):\d+""", re.MULTILINE)
 
 
-class Proposal(NamedTuple):
+class SetupProposal(NamedTuple):
     check: str = ""
     # Only what the checkout lacks is installed, since a worktree gets a copy of the rest.
     setup: str = ""
@@ -61,14 +61,14 @@ def root_to_set_up(home: Path, folder: Path) -> Path:
     return root
 
 
-def proposal_for(root: Path, folder: Path, until: str | None, setup: str | None) -> Proposal:
+def proposal_for(root: Path, folder: Path, until: str | None, setup: str | None) -> SetupProposal:
     """The flags beat what the project's config has, which beats what its other files suggest."""
     found, path = propose(folder), initial.config_file(root)
     if folder != root and (until or found.check):
         # The config is the whole project's, and its commands start at the top.
         enter = f"cd {shlex.quote(str(folder.relative_to(root)))} && "
         until, setup = (text and enter + text for text in (until, setup))
-        found = Proposal(enter + found.check, found.setup and enter + found.setup, found.hosts)
+        found = SetupProposal(enter + found.check, found.setup and enter + found.setup, found.hosts)
     elif folder != root:
         found = propose(root)
     config = read_layer(path) if path.exists() else {}
@@ -79,16 +79,16 @@ def proposal_for(root: Path, folder: Path, until: str | None, setup: str | None)
     setup = config.get("workspace", {}).get("setup", found.setup) if setup is None else setup
     check_text(f"{check} {setup}", "check or the set-up")
     hosts = [*config.get("sandbox", {}).get("hosts", ()), *found.hosts]
-    return Proposal(check, setup, tuple(dict.fromkeys(hosts)))
+    return SetupProposal(check, setup, tuple(dict.fromkeys(hosts)))
 
 
-def propose(root: Path) -> Proposal:
+def propose(root: Path) -> SetupProposal:
     found = [each for each in (_python(root), _node(root)) if each]
     checks = [each.check for each in found if each.check]
     built = [check for name, check in BUILDERS.items() if (root / name).exists()]
     check = _recipe(root) or " && ".join(checks or built[:1])
     setup = " && ".join(each.setup for each in found if each.setup)
-    return Proposal(check, setup, tuple(dict.fromkeys(_hosts(root))))
+    return SetupProposal(check, setup, tuple(dict.fromkeys(_hosts(root))))
 
 
 def _recipe(root: Path) -> str:
@@ -99,7 +99,7 @@ def _recipe(root: Path) -> str:
     return ""
 
 
-def _node(root: Path) -> Proposal | None:
+def _node(root: Path) -> SetupProposal | None:
     if not (text := _text(root / "package.json")):
         return None
     try:
@@ -113,24 +113,24 @@ def _node(root: Path) -> Proposal | None:
     check = f"{program} run test" if script and "no test specified" not in script else ""
     needs = any(_at(package, key) for key in ("dependencies", "devDependencies", "workspaces"))
     lacks = needs and not (root / "node_modules").exists()
-    return Proposal(check, f"{program} {install}" if lacks else "")
+    return SetupProposal(check, f"{program} {install}" if lacks else "")
 
 
-def _python(root: Path) -> Proposal | None:
+def _python(root: Path) -> SetupProposal | None:
     if not any((root / name).exists() for name in PYTHON_FILES):
         return None
     has_tests = any(any(root.glob(pattern)) for pattern in PYTHON_TESTS)
     pytest = "pytest -q" if has_tests else ""
     venv = next((name for name in (".venv", "venv", "env") if is_venv(root / name)), None)
     if (root / "uv.lock").exists():
-        return Proposal(pytest and f"uv run {pytest}")
+        return SetupProposal(pytest and f"uv run {pytest}")
     if (root / "poetry.lock").exists():
-        return Proposal(pytest and f"poetry run {pytest}", "" if venv else "poetry install")
+        return SetupProposal(pytest and f"poetry run {pytest}", "" if venv else "poetry install")
     if venv or not pytest:
-        return Proposal(pytest and f"{venv}/bin/python -m {pytest}")
+        return SetupProposal(pytest and f"{venv}/bin/python -m {pytest}")
     wanted = " ".join(_requirements(root))
     setup = f"python3 -m venv .venv && .venv/bin/python -m pip install --quiet {wanted}"
-    return Proposal(f".venv/bin/python -m {pytest}", setup)
+    return SetupProposal(f".venv/bin/python -m {pytest}", setup)
 
 
 def _requirements(root: Path) -> Iterator[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.core import events as ev
-from treadle.onboarding.proposal import Proposal
+from treadle.onboarding.proposal import SetupProposal
 from treadle.runtime import variables
 from treadle.runtime.driver import Driver
 from treadle.runtime.feature import Feature
@@ -30,14 +30,14 @@ from treadle.worktrees.feature import worktree_for
 KIND = "trial"
 
 
-class Trial(Feature):
+class TrialFeature(Feature):
     async def take_turn(self) -> bool:
         """Completing would verify the work, and so run the check a second time."""
         await self.session.commit(ev.Closing("stopped"))
         return True
 
 
-async def start(runtime: Runtime, root: Path, proposal: Proposal) -> Driver:
+async def start(runtime: Runtime, root: Path, proposal: SetupProposal) -> Driver:
     """Nothing of the config takes part but its sandbox and its rules."""
     place = runtime.place(root, attended=True)
     config = replace(
@@ -67,7 +67,7 @@ async def start(runtime: Runtime, root: Path, proposal: Proposal) -> Driver:
     return await begin(runtime, run)
 
 
-async def clear_away(runtime: Runtime, id: str) -> None:
+async def delete(runtime: Runtime, id: str) -> None:
     """Of a trial that has ended. Whatever its commands wrote is nobody's work."""
     with suppress(GitError):
         await asyncio.to_thread(destroy_worktree, worktree_for(runtime.home, id))
@@ -76,4 +76,4 @@ async def clear_away(runtime: Runtime, id: str) -> None:
 
 
 def features(session: Session) -> list[Feature]:
-    return [Trial(session)]
+    return [TrialFeature(session)]

@@ -8,7 +8,7 @@ from treadle.core.text import visible
 from treadle.settings import config, trust
 
 
-class Review:
+class TrustReview:
     """What trust enables. Nothing is cut short or masked: the user must see what will run."""
 
     def __init__(self, home: Path, root: Path) -> None:

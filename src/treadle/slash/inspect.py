@@ -2,7 +2,7 @@
 
 from treadle.client.session import Session
 from treadle.core.text import one_line
-from treadle.onboarding.doctor import examine
+from treadle.onboarding.doctor import run_checks
 from treadle.runtime import context
 from treadle.runtime.session import Session as HeldSession
 from treadle.sessions.preview import previewed
@@ -59,7 +59,9 @@ async def skills(desk: Desk, arguments: str) -> Outcome:
 
 
 async def doctor(desk: Desk, arguments: str) -> Outcome:
-    return Outcome(md.table(["Check", "Status", "Detail"], await examine(desk.runtime, desk.cwd)))
+    return Outcome(
+        md.table(["Check", "Status", "Detail"], await run_checks(desk.runtime, desk.cwd))
+    )
 
 
 async def _previewed(desk: Desk) -> HeldSession:

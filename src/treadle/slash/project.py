@@ -1,7 +1,7 @@
 """The project's own files: /reload and /trust."""
 
 from treadle.core.mail import Change
-from treadle.onboarding.trust import Review
+from treadle.onboarding.trust import TrustReview
 from treadle.sessions.change import adjust
 from treadle.settings import trust as trusted
 from treadle.settings.config import untrusted_notice
@@ -41,7 +41,7 @@ async def trust(desk: Desk, arguments: str) -> Outcome:
         one_of(arguments, ["revoke"])
         trusted.revoke(desk.home, root)
         return Outcome(f"{md.code(root)} is not trusted. {await refresh(desk)}")
-    review = Review(desk.home, root)
+    review = TrustReview(desk.home, root)
     if not review.files:
         return Outcome(f"{md.code(root)} has nothing that needs trust.")
     said = f"{md.code(root)} is trusted until these files change."

@@ -12,9 +12,9 @@ from treadle.goals.survey import printable
 from treadle.slash.context import Desk, Outcome
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md
-from treadle.undo.operations import standing_runs
+from treadle.undo.operations import undoable_runs
 from treadle.undo.plan import Doubtful
-from treadle.undo.timeline import Run
+from treadle.undo.timeline import RecordedRun
 from treadle.workspace.diff import MAX_DIFF_CHARS
 from treadle.workspace.worktrees.merging import Conflict
 
@@ -41,7 +41,7 @@ async def undo(desk: Desk, arguments: str) -> Outcome:
 
 
 async def rewind(desk: Desk, arguments: str) -> Outcome:
-    runs = await standing_runs(desk.runtime, await desk.row())
+    runs = await undoable_runs(desk.runtime, await desk.row())
     if not runs:
         return Outcome("There is no run to take back.")
     if not arguments:
@@ -54,7 +54,7 @@ async def rewind(desk: Desk, arguments: str) -> Outcome:
     return await _take_back(desk, runs=len(runs) - numbers.index(arguments))
 
 
-def _choices(runs: Sequence[Run]) -> str:
+def _choices(runs: Sequence[RecordedRun]) -> str:
     prompts = [(run.number, one_line(run.prompt)) for run in runs[-md.MAX_LISTED :]]
     calls = [effect for run in runs for effect in run.effects if effect.call]
     steps = [(each.seq, one_line(str(each.action))) for each in calls[-md.MAX_LISTED :]]

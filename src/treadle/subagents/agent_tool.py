@@ -19,7 +19,7 @@ from treadle.settings.roles import list_roles, role_named, with_role
 from treadle.store.sessions import CHILD_MARK
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
-from treadle.worktrees.feature import moved_to_worktree, worktree_for
+from treadle.worktrees.feature import move_to_worktree, worktree_for
 
 # Names such as c7 are the ids of calls.
 NAME = re.compile(r"(?!c\d+$)[A-Za-z][A-Za-z0-9_-]{0,31}")
@@ -91,7 +91,7 @@ class Agent(Tool[AgentArguments]):
         if self._session.state.settings.grant.mode == "read-only":
             raise ToolError("A read-only session cannot make a worktree. Leave that out.")
         try:
-            return await moved_to_worktree(self._session.runtime.home, child, settings)
+            return await move_to_worktree(self._session.runtime.home, child, settings)
         except UsageError as error:
             raise ToolError(f"No helper was started: {error.message}.") from None
 

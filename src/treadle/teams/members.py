@@ -18,7 +18,7 @@ from treadle.settings.options import ROLE_PROMPT
 from treadle.settings.roles import seat_role, with_role
 from treadle.store import sessions
 from treadle.teams import SEAT, SEATS
-from treadle.worktrees.feature import moved_to_worktree
+from treadle.worktrees.feature import move_to_worktree
 
 Role = Literal["planner", "worker", "reviewer"]
 # The kinds of their sessions. A reviewer is a judge, with the judge's tool and prompt.
@@ -89,5 +89,5 @@ async def ending_of(session: Session, id: str) -> RunEnded:
 async def directory_of(session: Session, step: str, branch: str) -> Path:
     """The place where a step's worker works. The first call makes it, from the branch's tip."""
     child, settings = session_of(session.id, worker_of(step)), session.state.settings
-    moved = await moved_to_worktree(session.runtime.home, child, settings, f"refs/heads/{branch}")
+    moved = await move_to_worktree(session.runtime.home, child, settings, f"refs/heads/{branch}")
     return Path(moved.cwd)

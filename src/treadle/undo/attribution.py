@@ -14,9 +14,8 @@ from treadle.jobs.client import Keepers
 from treadle.store import sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
-from treadle.undo import evidence, timeline
-from treadle.undo.intervals import Interval, unquoted
-from treadle.undo.timeline import Recorded
+from treadle.undo import evidence
+from treadle.undo.intervals import Interval, RecordedInterval, read_recording, unquoted
 from treadle.workspace import git_state
 from treadle.workspace.git import GitError, checkout_of
 from treadle.workspace.snapshots import SnapshotStore, changes
@@ -26,7 +25,7 @@ C = TypeVar("C")
 CHANGED_LATER = "it changed again after the run's command had ended"
 
 
-class Step(NamedTuple, Generic[C]):
+class Delta(NamedTuple, Generic[C]):
     change: C
     # Why it may be somebody else's.
     doubt: str = ""
@@ -41,14 +40,14 @@ class Neighbour(NamedTuple):
     began: float
     ended: float
     # None while it has yet to record what changed.
-    recorded: Recorded | None = None
+    recorded: RecordedInterval | None = None
 
 
 @dataclass
-class Steps:
+class Attribution:
     store: SnapshotStore | None = None
-    files: dict[str, list[Step[PathChange]]] = field(default_factory=lambda: defaultdict(list))
-    git: dict[str, list[Step[git_state.GitChange]]] = field(
+    files: dict[str, list[Delta[PathChange]]] = field(default_factory=lambda: defaultdict(list))
+    git: dict[str, list[Delta[git_state.GitChange]]] = field(
         default_factory=lambda: defaultdict(list)
     )
     not_covered: dict[str, str] = field(default_factory=dict)
@@ -67,12 +66,12 @@ def neighbours(tx: Tx, keepers: Keepers, row: SessionRow, since: float) -> list[
             continue
         # One damaged session affects no other.
         with suppress(UsageError, ValueError):
-            recorded, watch = timeline.recorded_by(tx, other.id)
+            recording = read_recording(tx, other.id)
             found += [
                 Neighbour(other.id, each.interval.before.at, each.interval.after.at, each)
-                for each in recorded
+                for each in recording.intervals
             ]
-            if watch and (keys := [*watch.effects.values(), *watch.jobs]):
+            if (watch := recording.watch) and (keys := [*watch.effects.values(), *watch.jobs]):
                 ended = max(_ended(keepers, other, key) for key in keys)
                 found += [Neighbour(other.id, watch.point.at, ended)] * theirs.is_relative_to(top)
     return [each for each in found if each.ended >= since]
@@ -85,11 +84,15 @@ def _ended(keepers: Keepers, row: SessionRow, key: str) -> float:
     )
 
 
-def steps_of(
-    home: Path, recorded: Sequence[Recorded], others: Sequence[Neighbour] = (), *, strict: bool
-) -> Steps:
+def attribute(
+    home: Path,
+    recorded: Sequence[RecordedInterval],
+    others: Sequence[Neighbour] = (),
+    *,
+    strict: bool,
+) -> Attribution:
     """Unless `strict`, an interval whose snapshots are gone is only listed as not covered."""
-    found = Steps()
+    found = Attribution()
     for seq, span, interval in recorded:
         where = f"the step before event {seq}" if span.has_intervals else f"run {span.run}"
         if not (interval.before.files and interval.after.files):
@@ -136,7 +139,11 @@ def _git_changes(store: SnapshotStore, interval: Interval) -> dict[str, git_stat
 
 
 def _add_files(
-    found: Steps, home: Path, store: SnapshotStore, interval: Interval, beside: Sequence[Neighbour]
+    found: Attribution,
+    home: Path,
+    store: SnapshotStore,
+    interval: Interval,
+    beside: Sequence[Neighbour],
 ) -> None:
     changed, unknown = file_changes(store, interval)
     found.not_covered |= unknown
@@ -154,31 +161,31 @@ def _add_files(
     if not interval.exact:
         # A file that a file tool changed meanwhile, and that ended as it began, was put back.
         later = set(map(unquoted, interval.later_files))
-        for path, steps in found.files.items():
-            if path not in doubts and path not in later and (edits := _since(steps, began)):
+        for path, chain in found.files.items():
+            if path not in doubts and path not in later and (edits := _since(chain, began)):
                 changed[path] = PathChange(edits[0].change.before, edits[0].change.before)
     for path, change in changed.items():
         doubt = doubts.get(path, interval.doubt)
-        _weave(found.files[path], Step(change, doubt, began))
+        _interleave(found.files[path], Delta(change, doubt, began))
 
 
-def _since(steps: list[Step[PathChange]], moment: float) -> list[Step[PathChange]]:
+def _since(chain: list[Delta[PathChange]], moment: float) -> list[Delta[PathChange]]:
     """The last of the steps, which file tools took inside an interval that began then."""
-    count = next((n for n, step in enumerate(reversed(steps)) if step.at <= moment), len(steps))
-    return steps[len(steps) - count :]
+    count = next((n for n, delta in enumerate(reversed(chain)) if delta.at <= moment), len(chain))
+    return chain[len(chain) - count :]
 
 
-def _weave(steps: list[Step[PathChange]], whole: Step[PathChange]) -> None:
+def _interleave(chain: list[Delta[PathChange]], whole: Delta[PathChange]) -> None:
     """Adds what is left of an interval's change, around the file tools' steps inside it."""
-    edits, now = _since(steps, whole.at), whole.change.before
-    del steps[len(steps) - len(edits) :]
+    edits, now = _since(chain, whole.at), whole.change.before
+    del chain[len(chain) - len(edits) :]
     for edit in edits:
         if now != edit.change.before:
-            steps.append(whole._replace(change=PathChange(now, edit.change.before)))
-        steps.append(edit._replace(at=whole.at))
+            chain.append(whole._replace(change=PathChange(now, edit.change.before)))
+        chain.append(edit._replace(at=whole.at))
         now = edit.change.after
     if now != whole.change.after:
-        steps.append(whole._replace(change=PathChange(now, whole.change.after)))
+        chain.append(whole._replace(change=PathChange(now, whole.change.after)))
 
 
 def _their_files(
@@ -194,7 +201,11 @@ def _their_files(
 
 
 def _add_git(
-    found: Steps, home: Path, store: SnapshotStore, interval: Interval, beside: Sequence[Neighbour]
+    found: Attribution,
+    home: Path,
+    store: SnapshotStore,
+    interval: Interval,
+    beside: Sequence[Neighbour],
 ) -> None:
     if interval.prepares:
         return
@@ -208,4 +219,4 @@ def _add_git(
         for name in names:
             doubts[name] = doubts[name] or evidence.BESIDE_A_SESSION.format(other.session)
     for name, change in changed.items():
-        found.git[name].append(Step(change, doubts[name], interval.before.at))
+        found.git[name].append(Delta(change, doubts[name], interval.before.at))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from treadle.jobs import folder
 from treadle.jobs.client import Keepers
-from treadle.undo.intervals import Edit, Interval, Point, Watch, quoted, unquoted
+from treadle.undo.intervals import Interval, PendingEdit, Point, WorkspaceWatch, quoted, unquoted
 from treadle.util.files import digest
 from treadle.workspace import git_state
 from treadle.workspace.git import GitError
@@ -24,22 +24,22 @@ BESIDE_A_SESSION = "it changed while session {} was at work here too"
 
 def ended_at(keepers: Keepers, key: str) -> float:
     """When the job's last process ended, by the disk's clock. Infinity if that is not known."""
-    facts = keepers.job(key).state() if key else None
-    if facts and facts.reserved:
+    state = keepers.job(key).state() if key else None
+    if state and state.reserved:
         return -math.inf
-    if facts and facts.exit and not facts.exit.leftovers:
+    if state and state.exit and not state.exit.leftovers:
         with suppress(OSError):
             return (keepers.folder / key / folder.STATUS).stat().st_mtime
     return math.inf
 
 
 def is_running(keepers: Keepers, key: str) -> bool:
-    facts = keepers.job(key).state() if key else None
-    return bool(facts and not facts.gone and (not facts.exit or facts.exit.leftovers))
+    state = keepers.job(key).state() if key else None
+    return bool(state and not state.gone and (not state.exit or state.exit.leftovers))
 
 
 def interval_until(
-    store: SnapshotStore, keepers: Keepers, watch: Watch, now: Point, *, watched: bool
+    store: SnapshotStore, keepers: Keepers, watch: WorkspaceWatch, now: Point, *, watched: bool
 ) -> Interval | None:
     """From the watch's point until `now`, which is the files as they are. None if not the run's."""
     keys = [*watch.effects.values(), *watch.jobs]
@@ -61,7 +61,7 @@ def interval_until(
     )
 
 
-def edit_until(edit: Edit, now: Point, *, watched: bool) -> Interval:
+def edit_until(edit: PendingEdit, now: Point, *, watched: bool) -> Interval:
     """A file that holds just what the tool was to write needs no witness."""
     certain = watched or all(_digest(unquoted(p)) == wanted for p, wanted in edit.files.items())
     return Interval(edit.point, now, exact=True, doubt="" if certain else UNWATCHED)

@@ -9,8 +9,8 @@ from treadle.core.grant import Action
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.tools.base import Outcome
-from treadle.undo.large_files import LargeFiles
-from treadle.undo.recorder import Recorder, name_of, take
+from treadle.undo.protection import LargeFiles
+from treadle.undo.recorder import Recorder, effect_name, take
 from treadle.workspace import snapshots
 
 
@@ -28,24 +28,26 @@ async def recording(
 
     One that is cut off may still be at work, so it stays open for the next runner or the ending.
     """
-    feature = _feature_of(session)
+    feature = _undo_feature(session)
     if feature and feature.records:
-        await feature.recorder.begin(name_of(session, name), key, prepares=prepares)
+        await feature.recorder.begin(effect_name(session, name), key, prepares=prepares)
     guards = [each for each in session.equipment.features if isinstance(each, LargeFiles)]
     for guard in guards:
         await guard.begin(name)
     yield
     if feature:
-        await feature.recorder.end(name_of(session, name))
+        await feature.recorder.end(effect_name(session, name))
     for guard in guards:
         await guard.end(name)
 
 
-def _feature_of(session: Session) -> "Snapshots | None":
-    return next((each for each in session.equipment.features if isinstance(each, Snapshots)), None)
+def _undo_feature(session: Session) -> "UndoFeature | None":
+    return next(
+        (each for each in session.equipment.features if isinstance(each, UndoFeature)), None
+    )
 
 
-class Snapshots(Feature):
+class UndoFeature(Feature):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._own = Recorder(session)
@@ -56,7 +58,7 @@ class Snapshots(Feature):
         session = self.session
         driver = session.runtime.drivers.get(session.row.parent or "")
         shared = driver and driver.session.state.unfinished and driver.session.cwd == session.cwd
-        parents = _feature_of(driver.session) if driver and shared else None
+        parents = _undo_feature(driver.session) if driver and shared else None
         return parents.recorder if parents else self._own
 
     @property
@@ -71,10 +73,10 @@ class Snapshots(Feature):
         if self.records:
             action = intent.action
             key = "" if action.command is None else intent.key
-            await self.recorder.begin(name_of(self.session, intent.call), key, action.changes)
+            await self.recorder.begin(effect_name(self.session, intent.call), key, action.changes)
 
     async def effect_ends(self, intent: ev.Intent) -> None:
-        await self.recorder.end(name_of(self.session, intent.call))
+        await self.recorder.end(effect_name(self.session, intent.call))
 
     async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
         if action.confined:
@@ -90,4 +92,4 @@ class Snapshots(Feature):
 
 
 def features(session: Session) -> list[Feature]:
-    return [Snapshots(session)]
+    return [UndoFeature(session)]

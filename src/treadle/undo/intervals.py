@@ -6,23 +6,19 @@ outside every interval is somebody else's.
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
-import msgspec
 from msgspec import Struct
 
-from treadle.core.events import Noted
-from treadle.sessions.lease import UNDOING as UNDOING
+from treadle.core.events import Event, Forked, Noted
+from treadle.core.keys import Note
+from treadle.sessions import lease
 from treadle.store import milestones
 from treadle.store.database import Tx
 from treadle.workspace.snapshots import Snapshot, SnapshotStore
 from treadle.workspace.snapshots.relocation import current_store
-
-SPAN, INTERVAL, WATCH = "snapshots", "snapshots.interval", "snapshots.watch"
-TOPICS = (SPAN, INTERVAL, WATCH, UNDOING)
 
 
 class Span(Struct, frozen=True):
@@ -73,7 +69,7 @@ class Interval(Struct, frozen=True, omit_defaults=True):
     later_git: tuple[str, ...] = ()
 
 
-class Edit(Struct, frozen=True):
+class PendingEdit(Struct, frozen=True):
     """A file tool at work."""
 
     point: Point
@@ -81,7 +77,7 @@ class Edit(Struct, frozen=True):
     files: dict[str, str | None]
 
 
-class Watch(Struct, frozen=True, omit_defaults=True):
+class WorkspaceWatch(Struct, frozen=True, omit_defaults=True):
     """The latest point, and what has been at work since. A runner goes on from it after a crash."""
 
     point: Point
@@ -89,21 +85,98 @@ class Watch(Struct, frozen=True, omit_defaults=True):
     effects: dict[str, str] = {}
     # The keys of the commands that go on in the background.
     jobs: tuple[str, ...] = ()
-    edits: dict[str, Edit] = {}
+    edits: dict[str, PendingEdit] = {}
     prepares: bool = False
 
 
-class Named(NamedTuple):
+class UndoRequest(Struct, frozen=True):
+    runs: int = 1
+    redo: bool = False
+    keep_edits: bool = False
+    # The last event to keep. It takes the place of `runs`.
+    to: int | None = None
+    # Also takes back what may be somebody else's.
+    yes: bool = False
+
+
+class UndoRecord(UndoRequest, frozen=True):
+    """The note of an undo, with the files that it changes, as they were before it and after."""
+
+    # Quoted.
+    paths: tuple[str, ...] = ()
+    before: Point | None = None
+    after: Point | None = None
+
+
+SPAN = Note[Span]("snapshots")
+INTERVAL = Note[Interval]("snapshots.interval")
+WATCH = Note[WorkspaceWatch]("snapshots.watch")
+UNDOING = Note[UndoRecord](lease.UNDOING)
+TOPICS: dict[str, Note[Any]] = {note.name: note for note in (SPAN, INTERVAL, WATCH, UNDOING)}
+
+
+class RecordedInterval(NamedTuple):
+    seq: int
+    span: Span
+    interval: Interval
+
+
+class Recording(Struct):
+    """All that a session has recorded itself, whether or not it has been undone."""
+
+    intervals: list[RecordedInterval] = []
+    watch: WorkspaceWatch | None = None
+    # Every point that a note names, under the span whose store has it.
+    points: dict[Span, list[Point]] = {}
+
+
+class SnapshotRefs(NamedTuple):
     snapshots: set[Snapshot]
     git_states: set[str]
 
 
-def span_in(note: Any) -> Span:
-    return msgspec.convert(note, Span)
+def decode(event: Event) -> Event | Span | Interval | WorkspaceWatch | UndoRecord:
+    """Returns the value if the event sets one of these notes, and otherwise the event."""
+    if isinstance(event, Noted) and event.value and event.topic in TOPICS:
+        return TOPICS[event.topic].decode(event.value) or event
+    return event
 
 
-def noted(topic: str, value: Struct, text: str = "") -> Noted:
-    return Noted(topic, msgspec.json.decode(msgspec.json.encode(value)), text)
+def read_recording(tx: Tx, session: str) -> Recording:
+    """Reads a session's notes, without those that a fork has copied from its origin."""
+    found, span = Recording(), None
+    for record in milestones.select(tx, session, ["forked"], [*TOPICS]):
+        match note := decode(record.event):
+            case Forked():
+                found, span = Recording(), None
+            case Span() if note.before:
+                span = note
+                ends = (Point(record.at, note.before), Point(record.at, note.after))
+                found.points.setdefault(span, []).extend(ends)
+            case Interval() if span:
+                found.intervals.append(RecordedInterval(record.seq or 0, span, note))
+                found.points[span] += note.before, note.after
+            case WorkspaceWatch() if span:
+                found.watch = note
+                found.points[span] += note.point, *(edit.point for edit in note.edits.values())
+            case Noted(WATCH.name):
+                found.watch = None
+            case UndoRecord() if span:
+                found.points[span] += filter(None, (note.before, note.after))
+    return found
+
+
+def snapshot_refs(tx: Tx, home: Path, session: str) -> dict[SnapshotStore, SnapshotRefs]:
+    """Lists the snapshots and git states that a session has recorded, by their store.
+
+    `diff`, `undo`, `undo --redo` and finishing an undo that was cut off need no others.
+    """
+    found = defaultdict[SnapshotStore, SnapshotRefs](lambda: SnapshotRefs(set(), set()))
+    for span, points in read_recording(tx, session).points.items():
+        refs = found[span.store(home)]
+        refs.snapshots.update(point.files for point in points if point.files)
+        refs.git_states.update(point.git for point in points if point.git)
+    return dict(found)
 
 
 def quoted(path: str) -> str:
@@ -113,34 +186,3 @@ def quoted(path: str) -> str:
 
 def unquoted(text: str) -> str:
     return os.fsdecode(unquote_to_bytes(text))
-
-
-def named_by(tx: Tx, home: Path, session: str) -> dict[SnapshotStore, Named]:
-    """The snapshots and git states that a session's own part of its log names, by their store.
-
-    `diff`, `undo`, `undo --redo` and finishing an undo that was cut off need no others.
-    """
-    found = defaultdict[SnapshotStore, Named](lambda: Named(set(), set()))
-    store = None
-    for record in milestones.select(tx, session, ("forked",), TOPICS):
-        if not isinstance(note := record.event, Noted):
-            found.clear()
-            store = None
-        elif note.topic == SPAN and note.value:
-            span = span_in(note.value)
-            if span.before:
-                store = span.store(home)
-                found[store].snapshots.update(filter(None, (span.before, span.after)))
-        elif store:
-            for point in _points_in(note.value):
-                found[store].snapshots.update(filter(None, [point.files]))
-                found[store].git_states.update(filter(None, [point.git]))
-    return dict(found)
-
-
-def _points_in(value: Any) -> Iterator[Point]:
-    if isinstance(value, dict) and isinstance(value.get("at"), float):
-        yield msgspec.convert(value, Point)
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _points_in(each)

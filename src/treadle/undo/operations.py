@@ -12,10 +12,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import asdict, replace
 
-from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, UsageError
 from treadle.policy.policy import Policy
 from treadle.runtime.runtime import Runtime
@@ -24,11 +22,20 @@ from treadle.store import jobs, log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
 from treadle.undo import attribution, evidence, plan, timeline
-from treadle.undo.attribution import Steps
-from treadle.undo.intervals import UNDOING, WATCH, Interval, Point, noted, quoted, unquoted
+from treadle.undo.attribution import Attribution
+from treadle.undo.intervals import (
+    UNDOING,
+    WATCH,
+    Interval,
+    Point,
+    RecordedInterval,
+    UndoRecord,
+    UndoRequest,
+    quoted,
+    unquoted,
+)
 from treadle.undo.plan import Changes
-from treadle.undo.timeline import Recorded, Run, Timeline, Undoing
-from treadle.undo.timeline import Request as Request
+from treadle.undo.timeline import RecordedRun, Timeline
 from treadle.workspace import git_state, snapshots
 from treadle.workspace.git import GitError
 from treadle.workspace.locks import interruptible
@@ -44,12 +51,12 @@ async def diff(runtime: Runtime, session: str, last: int | None = None) -> Chang
     row = await runtime.db.read(sessions.find, session)
     await _refuse_if_shared(runtime, row)
     line = await runtime.db.read(timeline.read, row)
-    runs = line.standing[-last:] if last else line.standing
-    steps = await _steps(runtime, row, line, runs, strict=True)
-    return await asyncio.to_thread(plan.made_by, runs, steps)
+    runs = line.in_effect[-last:] if last else line.in_effect
+    attributed = await _changes_of(runtime, row, line, runs, strict=True)
+    return await asyncio.to_thread(plan.made_by, runs, attributed)
 
 
-async def undo(runtime: Runtime, session: str, request: Request) -> tuple[Request, Changes]:
+async def undo(runtime: Runtime, session: str, request: UndoRequest) -> tuple[UndoRequest, Changes]:
     """Returns what was asked and what it did. An undo that was cut off is finished instead.
 
     Having changed nothing, it raises `Doubtful` if some changes may not be the run's, and
@@ -66,7 +73,7 @@ async def undo(runtime: Runtime, session: str, request: Request) -> tuple[Reques
                 f"End them with `treadle stop {row.id}`.",
             )
 
-    async def leased() -> tuple[Request, Changes]:
+    async def leased() -> tuple[UndoRequest, Changes]:
         async with held(runtime, row.id, check) as lease:
             return await _undo(runtime, row, lease, request)
 
@@ -74,9 +81,9 @@ async def undo(runtime: Runtime, session: str, request: Request) -> tuple[Reques
     return await asyncio.shield(runtime.spawn(leased()))
 
 
-async def standing_runs(runtime: Runtime, row: SessionRow) -> Sequence[Run]:
+async def undoable_runs(runtime: Runtime, row: SessionRow) -> Sequence[RecordedRun]:
     """Lists the runs that an undo could take back, oldest first."""
-    return (await runtime.db.read(timeline.read, row)).standing
+    return (await runtime.db.read(timeline.read, row)).in_effect
 
 
 async def recover(runtime: Runtime, session: str, folder: Path) -> list[Path]:
@@ -89,15 +96,15 @@ async def recover(runtime: Runtime, session: str, folder: Path) -> list[Path]:
     def write_out() -> list[Path]:
         written = []
         for seq, span, interval in line.restorations:
-            store, place = span.store(runtime.home), folder.resolve() / str(seq)
+            store, target = span.store(runtime.home), folder.resolve() / str(seq)
             # An older undo's copies may have been freed.
             with suppress(GitError):
                 did = attribution.file_changes(store, interval)[0].items()
                 if files := {path: PathChange(None, c.before) for path, c in did if c.before}:
                     folder.mkdir(0o700, parents=True, exist_ok=True)
-                    place.mkdir()
-                    restore.apply(replace(store, top=place, folder=place), files, {})
-                    written += [place / path for path in files if os.path.lexists(place / path)]
+                    target.mkdir()
+                    restore.apply(replace(store, top=target, folder=target), files, {})
+                    written += [target / path for path in files if os.path.lexists(target / path)]
         return written
 
     try:
@@ -107,53 +114,55 @@ async def recover(runtime: Runtime, session: str, folder: Path) -> list[Path]:
 
 
 async def _undo(
-    runtime: Runtime, row: SessionRow, lease: Lease, request: Request
-) -> tuple[Request, Changes]:
+    runtime: Runtime, row: SessionRow, lease: Lease, request: UndoRequest
+) -> tuple[UndoRequest, Changes]:
     db, home = runtime.db, runtime.home
-    note = Undoing(**asdict(request))
-    if cut_off := (await db.read(log.load, row.id)).notes.get(UNDOING):
+    note = UndoRecord(**asdict(request))
+    if cut_off := UNDOING.get(await db.read(log.load, row.id)):
         # There is no way back from here, so what was edited in the meantime is kept.
-        note = msgspec.convert(cut_off | {"keep_edits": True}, Undoing)
+        note = replace(cut_off, keep_edits=True)
     line = await db.read(timeline.read, row)
     to, runs = await db.read(_target, row, line, note)
     if note.redo:
-        steps = await asyncio.to_thread(_redo_steps, home, line, strict=not cut_off)
+        attributed = await asyncio.to_thread(_redo_changes, home, line, strict=not cut_off)
     else:
-        steps = await _steps(runtime, row, line, runs, strict=not cut_off)
-    note, found = await interruptible(partial(_prepare, home, row, runs, steps, note))
-    await db.write(lambda tx: log.append(tx, lease, [noted(UNDOING, note)]))
+        attributed = await _changes_of(runtime, row, line, runs, strict=not cut_off)
+    note, found = await interruptible(partial(_prepare, home, row, runs, attributed, note))
+    await db.write(lambda tx: log.append(tx, lease, [UNDOING.event(note)]))
     note = await asyncio.to_thread(_apply, home, row, line, found, note)
 
     now, then = await db.read(log.load, row.id), await db.read(timeline.state_at, row.id, to)
     calls = [(each.call, each.action.tool) for run in runs for each in run.effects if each.call]
     events = [
-        noted(UNDOING, note),
-        *timeline.rewinding(now, then, to, len(runs), note.redo),
+        UNDOING.event(note),
+        *timeline.rewind_events(now, then, to, len(runs), note.redo),
         *await runtime.lifecycle.on_undo(row, then, calls, redo=note.redo),
-        ev.Noted(WATCH),
-        ev.Noted(UNDOING),
+        WATCH.event(None),
+        UNDOING.event(None),
     ]
     await db.write(lambda tx: log.append(tx, lease, events))
     return note, found
 
 
-def _target(tx: Tx, row: SessionRow, line: Timeline, request: Request) -> tuple[int, list[Run]]:
+def _target(
+    tx: Tx, row: SessionRow, line: Timeline, request: UndoRequest
+) -> tuple[int, list[RecordedRun]]:
     """The event to go back to, and the runs that this takes back or brings back."""
     if request.redo:
         if not line.undos or line.undos[-1].seq < line.run_started:
             raise UsageError(f"session {row.id} has no undo since its last run")
         return line.undos[-1].seq - 1, line.undos[-1].taken
     if request.to is None:
-        if not 0 < request.runs <= len(line.standing):
-            left = len(line.standing) or "no"
+        if not 0 < request.runs <= len(line.in_effect):
+            left = len(line.in_effect) or "no"
             raise UsageError(f"session {row.id} has {left} run{'s' * (left != 1)} to undo")
-        runs = line.standing[-request.runs :]
+        runs = line.in_effect[-request.runs :]
         return runs[0].start, runs
     listed = f"`treadle show {row.id} --json` gives each event's `seq`."
     if any(each.to < request.to < each.seq for each in line.undos):
         raise UsageError(f"event {request.to} has already been taken back", listed)
     to = timeline.step_at(tx, row.id, request.to)
-    kept, runs = line.divided(to)
+    kept, runs = line.split(to)
     if not runs or to < line.forked:
         raise UsageError(f"session {row.id} cannot go back to event {request.to}", listed)
     whole = [each for each in runs[0].intervals if not each.span.has_intervals]
@@ -165,9 +174,9 @@ def _target(tx: Tx, row: SessionRow, line: Timeline, request: Request) -> tuple[
     return to, runs
 
 
-async def _steps(
-    runtime: Runtime, row: SessionRow, line: Timeline, runs: Sequence[Run], *, strict: bool
-) -> Steps:
+async def _changes_of(
+    runtime: Runtime, row: SessionRow, line: Timeline, runs: Sequence[RecordedRun], *, strict: bool
+) -> Attribution:
     recorded = [each for run in runs for each in run.intervals]
     if runs:
         recorded = await interruptible(partial(_until_now, runtime, row, line, recorded))
@@ -176,13 +185,13 @@ async def _steps(
     if since is not None:
         others = await runtime.db.read(attribution.neighbours, runtime.keepers, row, since)
     return await asyncio.to_thread(
-        attribution.steps_of, runtime.home, recorded, others, strict=strict
+        attribution.attribute, runtime.home, recorded, others, strict=strict
     )
 
 
 def _until_now(
-    runtime: Runtime, row: SessionRow, line: Timeline, recorded: list[Recorded]
-) -> list[Recorded]:
+    runtime: Runtime, row: SessionRow, line: Timeline, recorded: list[RecordedInterval]
+) -> list[RecordedInterval]:
     """With what was at work when the log ends, up to the workspace as it is."""
     if not (span := line.span):
         return recorded
@@ -198,20 +207,20 @@ def _until_now(
     if watch and (watch.effects or watch.jobs):
         now, watched = _point(home, row, store), row.held and row.status == "running"
         found.append(evidence.interval_until(store, runtime.keepers, watch, now, watched=watched))
-    return [*recorded, *(Recorded(row.seq, span, each) for each in found if each)]
+    return [*recorded, *(RecordedInterval(row.seq, span, each) for each in found if each)]
 
 
-def _redo_steps(home: Path, line: Timeline, *, strict: bool) -> Steps:
+def _redo_changes(home: Path, line: Timeline, *, strict: bool) -> Attribution:
     """A redo takes back what the undo did or, where that was not recorded, does the runs' part."""
     last = line.undos[-1]
     if last.did:
-        return attribution.steps_of(home, [last.did], strict=strict)
+        return attribution.attribute(home, [last.did], strict=strict)
     made = [each for run in last.taken for each in run.intervals if not each.span.has_intervals]
     backwards = [
         each._replace(interval=Interval(each.interval.after, each.interval.before, exact=True))
         for each in reversed(made)
     ]
-    return attribution.steps_of(home, backwards, strict=strict)
+    return attribution.attribute(home, backwards, strict=strict)
 
 
 def _point(
@@ -225,20 +234,26 @@ def _point(
 
 
 def _prepare(
-    home: Path, row: SessionRow, runs: Sequence[Run], steps: Steps, note: Undoing
-) -> tuple[Undoing, Changes]:
+    home: Path,
+    row: SessionRow,
+    runs: Sequence[RecordedRun],
+    attributed: Attribution,
+    note: UndoRecord,
+) -> tuple[UndoRecord, Changes]:
     """Keeps a copy of all that the undo may change, and works out the change."""
     before = None
-    if store := steps.store:
+    if store := attributed.store:
         if not store.folder.is_dir():
             raise UsageError(f"{store.folder} is gone, so its files cannot be restored")
-        before = _point(home, row, store, [f"{store.top}/{path}" for path in steps.files])
-    found = plan.plan(runs, steps, note)
+        before = _point(home, row, store, [f"{store.top}/{path}" for path in attributed.files])
+    found = plan.plan(runs, attributed, note)
     paths = tuple(sorted({*note.paths, *map(quoted, found.files)}))
     return replace(note, paths=paths, before=note.before or before), found
 
 
-def _apply(home: Path, row: SessionRow, line: Timeline, found: Changes, note: Undoing) -> Undoing:
+def _apply(
+    home: Path, row: SessionRow, line: Timeline, found: Changes, note: UndoRecord
+) -> UndoRecord:
     if store := found.store:
         try:
             # Git is first: a repository within the checkout is in the way of its folder's removal.

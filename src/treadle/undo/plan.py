@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from treadle.core.errors import TreadleError
-from treadle.undo.attribution import Step, Steps
-from treadle.undo.timeline import Request, Run
+from treadle.undo.attribution import Attribution, Delta
+from treadle.undo.intervals import UndoRequest
+from treadle.undo.timeline import RecordedRun
 from treadle.workspace import git_state
 from treadle.workspace.snapshots import SnapshotStore, changes, restore
 from treadle.workspace.snapshots.changes import PathChange, PathVersion
@@ -35,7 +36,7 @@ class Doubtful(TreadleError):
 class Changes:
     """What some runs did, or what an undo does. Paths count from the top of the checkout."""
 
-    runs: Sequence[Run]
+    runs: Sequence[RecordedRun]
     store: SnapshotStore | None = None
     files: dict[str, PathChange] = field(default_factory=dict)
     git: dict[str, git_state.GitChange] = field(default_factory=dict)
@@ -57,10 +58,10 @@ class Changes:
         return changes.patch(self.store, self.files, binary=binary) if self.store else b""
 
 
-def made_by(runs: Sequence[Run], steps: Steps) -> Changes:
+def made_by(runs: Sequence[RecordedRun], attributed: Attribution) -> Changes:
     """Each file's change leaves out what others did between the steps, where it can."""
-    found = _empty(runs, steps)
-    for path, chain in sorted(steps.files.items()):
+    found = _new_changes(runs, attributed)
+    for path, chain in sorted(attributed.files.items()):
         if found.store and (made := _changes(chain)):
             was = revert_changes(found.store, made[-1].after, made)
             change = PathChange(made[0].before if was == CONFLICT else was, made[-1].after)
@@ -70,7 +71,7 @@ def made_by(runs: Sequence[Run], steps: Steps) -> Changes:
     for path in found.files.keys() & _private_at_start(found):
         sides = (each and replace(each, private=True) for each in found.files[path])
         found.files[path] = PathChange(*sides)
-    for name, moves in sorted(steps.git.items()):
+    for name, moves in sorted(attributed.git.items()):
         if parts := join_consecutive(_changes(moves)):
             found.git[name] = git_state.GitChange(parts[0][0], parts[-1][1])
             found.doubtful |= _doubt(name, moves)
@@ -83,22 +84,22 @@ def _private_at_start(found: Changes) -> set[str]:
     starts = {each.span.before for run in found.runs for each in run.intervals}
     for start in starts if found.files else ():
         if start and (store := found.store) and store.holds(start):
-            facts = store.metadata(start)
-            paths.update(path for path, each in facts.large.items() if each.private)
-            if tree := facts.private_tree:
+            metadata = store.metadata(start)
+            paths.update(path for path, each in metadata.large.items() if each.private)
+            if tree := metadata.private_tree:
                 paths.update(store.git.fields("ls-tree", "-z", "-r", "--name-only", tree))
     return paths
 
 
-def plan(runs: Sequence[Run], steps: Steps, request: Request) -> Changes:
+def plan(runs: Sequence[RecordedRun], attributed: Attribution, request: UndoRequest) -> Changes:
     """Takes the steps out of the workspace as it is now, whose files must be in the store.
 
     Raises `Doubtful` or `Conflict` unless the request says what to do about those.
     """
-    found = _empty(runs, steps)
+    found = _new_changes(runs, attributed)
     if store := found.store:
-        _plan_files(found, store, steps.files, request.yes)
-        _plan_git(found, store, steps.git, request.yes)
+        _plan_files(found, store, attributed.files, request.yes)
+        _plan_git(found, store, attributed.git, request.yes)
     if found.doubtful and not (request.yes or request.keep_edits):
         raise Doubtful(found.doubtful)
     if found.edited and not request.keep_edits:
@@ -111,7 +112,10 @@ def plan(runs: Sequence[Run], steps: Steps, request: Request) -> Changes:
 
 
 def _plan_files(
-    found: Changes, store: SnapshotStore, chains: Mapping[str, list[Step[PathChange]]], yes: bool
+    found: Changes,
+    store: SnapshotStore,
+    chains: Mapping[str, list[Delta[PathChange]]],
+    yes: bool,
 ) -> None:
     for path, chain in sorted(chains.items()):
         now = _on_disk(store.top, path, _changes(chain))
@@ -144,7 +148,7 @@ def _on_disk(top: Path, path: str, made: Sequence[PathChange]) -> PathVersion | 
 def _plan_git(
     found: Changes,
     store: SnapshotStore,
-    chains: Mapping[str, list[Step[git_state.GitChange]]],
+    chains: Mapping[str, list[Delta[git_state.GitChange]]],
     yes: bool,
 ) -> None:
     for name, chain in sorted(chains.items()):
@@ -167,24 +171,24 @@ def _only_restores(change: git_state.GitChange) -> bool:
     return bool(change.before and change.before.item.kind in ("objects", "reflog"))
 
 
-def _changes(chain: Sequence[Step[C]], *, certain: bool = False) -> list[C]:
-    return [step.change for step in chain if not (certain and step.doubt)]
+def _changes(chain: Sequence[Delta[C]], *, certain: bool = False) -> list[C]:
+    return [each.change for each in chain if not (certain and each.doubt)]
 
 
-def _doubt(name: str, chain: Sequence[Step[C]]) -> dict[str, str]:
-    return next(({name: step.doubt} for step in chain if step.doubt), {})
+def _doubt(name: str, chain: Sequence[Delta[C]]) -> dict[str, str]:
+    return next(({name: each.doubt} for each in chain if each.doubt), {})
 
 
-def _empty(runs: Sequence[Run], steps: Steps) -> Changes:
-    found = Changes(runs, steps.store, folder_modes=steps.folder_modes)
-    found.not_covered = dict(steps.not_covered)
-    if store := steps.store:
+def _new_changes(runs: Sequence[RecordedRun], attributed: Attribution) -> Changes:
+    found = Changes(runs, attributed.store, folder_modes=attributed.folder_modes)
+    found.not_covered = dict(attributed.not_covered)
+    if store := attributed.store:
         touched = (each for run in runs for e in run.effects for each in e.action.changes)
         for each in touched:
             if each.before == each.after or not (each.before or os.path.lexists(each.path)):
                 continue
             if not Path(each.path).is_relative_to(store.folder):
                 found.not_covered[each.path] = "it is outside the working directory"
-            elif (path := os.path.relpath(each.path, store.top)) not in steps.files:
+            elif (path := os.path.relpath(each.path, store.top)) not in attributed.files:
                 found.not_covered.setdefault(path, NO_COPY)
     return found

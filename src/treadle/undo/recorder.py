@@ -11,7 +11,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
-import msgspec
 from msgspec.structs import replace
 
 from treadle.core.events import Event
@@ -27,13 +26,11 @@ from treadle.undo.intervals import (
     INTERVAL,
     SPAN,
     WATCH,
-    Edit,
+    PendingEdit,
     Point,
     Span,
-    Watch,
-    noted,
+    WorkspaceWatch,
     quoted,
-    span_in,
     unquoted,
 )
 from treadle.workspace import git_state, snapshots
@@ -83,7 +80,7 @@ def _own_output() -> PathFilter:
     return is_output
 
 
-def name_of(session: Session, effect: str) -> str:
+def effect_name(session: Session, effect: str) -> str:
     return f"{session.id} {effect}"
 
 
@@ -101,7 +98,7 @@ class Recorder:
     def parked(self, session: Session) -> None:
         """Its effects stay open while it waits, and a person may well be at the files."""
         names = watch.effects if (watch := self._watch) else ()
-        if any(name.startswith(name_of(session, "")) for name in names):
+        if any(name.startswith(effect_name(session, "")) for name in names):
             self._watched = False
 
     async def resume(self) -> None:
@@ -110,8 +107,8 @@ class Recorder:
             if not self._resumed:
                 await self._end_whole_run_span()
                 calls = self._session.state.calls.items()
-                await self._settle(
-                    [name_of(self._session, id) for id, c in calls if c.intent and not c.result]
+                await self._end_unwatched(
+                    [effect_name(self._session, id) for id, c in calls if c.intent and not c.result]
                 )
                 self._resumed = True
 
@@ -123,12 +120,12 @@ class Recorder:
             first = None if self._span else await self._start_span()
             if not (store := self._store):
                 return
-            watch = self._watch or Watch(first or Point(time.time()))
+            watch = self._watch or WorkspaceWatch(first or Point(time.time()))
             if name in watch.effects or name in watch.edits:
                 return
             if files:
                 point = await self._point(store, [each.path for each in files])
-                edit = Edit(point, {quoted(each.path): each.after for each in files})
+                edit = PendingEdit(point, {quoted(each.path): each.after for each in files})
                 await self._commit(replace(watch, edits=watch.edits | {name: edit}))
                 return
             watch, events = await self._advance(store, watch, first)
@@ -149,7 +146,7 @@ class Recorder:
     async def finish(self) -> None:
         """The run ends. In a worktree, its work has just been committed."""
         async with self._lock:
-            await self._settle(())
+            await self._end_unwatched(())
         await self.follow_branch(ending=True)
 
     async def follow_branch(self, *, ending: bool = False) -> None:
@@ -171,8 +168,7 @@ class Recorder:
     def _span(self) -> Span | None:
         """This run's, in the folder where it now works."""
         state = self._session.state
-        if (note := state.notes.get(SPAN)) and note["run"] == state.run.number:
-            span = span_in(note)
+        if (span := SPAN.get(state)) and span.run == state.run.number:
             is_here = span.folder in ("", state.settings.cwd)
             if is_here or span.store(self._session.runtime.home).folder == self._session.cwd:
                 return span
@@ -185,11 +181,11 @@ class Recorder:
         return span.store(self._session.runtime.home) if span and span.before else None
 
     @property
-    def _watch(self) -> Watch | None:
-        return msgspec.convert(self._session.state.notes.get(WATCH), Watch | None)
+    def _watch(self) -> WorkspaceWatch | None:
+        return WATCH.get(self._session.state)
 
-    async def _commit(self, watch: Watch, *events: Event) -> None:
-        await self._session.commit(*events, noted(WATCH, watch))
+    async def _commit(self, watch: WorkspaceWatch, *events: Event) -> None:
+        await self._session.commit(*events, WATCH.event(watch))
 
     async def _start_span(self) -> Point | None:
         session, began = self._session, time.time()
@@ -201,16 +197,16 @@ class Recorder:
             files = await take(session, store)
         except (GitError, OSError) as error:
             said = f"no snapshot, so undo cannot restore files: {error}"
-            await session.commit(noted(SPAN, span, one_line(said, MAX_NOTICE_CHARS)))
+            await session.commit(SPAN.event(span, one_line(said, MAX_NOTICE_CHARS)))
             return None
         point = Point(began, files, await self._git_state(store), await self._tip())
         span = replace(span, top=str(store.top), folder=str(store.folder), before=files)
         span = replace(span, identity=folder_identity(span.folder) or "")
         # Only a job that an earlier run left going, in this folder, has anything to answer for.
-        earlier, watch = session.state.notes.get(SPAN, {}), self._watch
-        if not (watch and watch.jobs and earlier.get("folder") == span.folder):
-            watch = Watch(point)
-        await self._commit(watch, noted(SPAN, span))
+        earlier, watch = SPAN.get(session.state), self._watch
+        if not (watch and watch.jobs and earlier and earlier.folder == span.folder):
+            watch = WorkspaceWatch(point)
+        await self._commit(watch, SPAN.event(span))
         return point
 
     async def _end_whole_run_span(self) -> None:
@@ -220,10 +216,12 @@ class Recorder:
             ended, anew = replace(span, after=point.files), replace(span, has_intervals=True)
             state = self._session.state
             jobs = tuple(state.jobs[id].started for id in state.open_jobs)
-            watch = Watch(point, jobs=tuple(job.key for job in jobs if job.kind == "command"))
-            await self._commit(watch, noted(SPAN, ended), noted(SPAN, anew))
+            watch = WorkspaceWatch(
+                point, jobs=tuple(job.key for job in jobs if job.kind == "command")
+            )
+            await self._commit(watch, SPAN.event(ended), SPAN.event(anew))
 
-    async def _settle(self, going_on: Sequence[str]) -> None:
+    async def _end_unwatched(self, still_open: Sequence[str]) -> None:
         """Ends every effect that nobody has seen end, except those `going_on`."""
         if not (store := self._store):
             return
@@ -231,18 +229,20 @@ class Recorder:
             await self._end_edit(store, watch, next(iter(watch.edits)), watched=False)
         if watch and (watch.effects or watch.jobs):
             self._watched = False
-            await self._end_effects(store, watch, [n for n in watch.effects if n not in going_on])
+            await self._end_effects(store, watch, [n for n in watch.effects if n not in still_open])
 
     async def _end_edit(
-        self, store: SnapshotStore, watch: Watch, name: str, *, watched: bool
+        self, store: SnapshotStore, watch: WorkspaceWatch, name: str, *, watched: bool
     ) -> None:
         edits = dict(watch.edits)
         edit = edits.pop(name)
         now = await self._point(store, list(map(unquoted, edit.files)))
         interval = evidence.edit_until(edit, now, watched=watched)
-        await self._commit(replace(watch, edits=edits), noted(INTERVAL, interval))
+        await self._commit(replace(watch, edits=edits), INTERVAL.event(interval))
 
-    async def _end_effects(self, store: SnapshotStore, watch: Watch, names: Sequence[str]) -> None:
+    async def _end_effects(
+        self, store: SnapshotStore, watch: WorkspaceWatch, names: Sequence[str]
+    ) -> None:
         # Asked first: a job that ends during the snapshot may write after it.
         left = self._running(watch.effects[name] for name in names)
         watch, events = await self._advance(store, watch)
@@ -251,8 +251,8 @@ class Recorder:
         await self._commit(replace(watch, effects=effects, jobs=jobs), *events)
 
     async def _advance(
-        self, store: SnapshotStore, watch: Watch, now: Point | None = None
-    ) -> tuple[Watch, list[Event]]:
+        self, store: SnapshotStore, watch: WorkspaceWatch, now: Point | None = None
+    ) -> tuple[WorkspaceWatch, list[Event]]:
         """The watch from a new point on, and the interval that this ends."""
         jobs, keepers = self._running(watch.jobs), self._session.runtime.keepers
         now = now or await self._point(store)
@@ -260,7 +260,7 @@ class Recorder:
             evidence.interval_until, store, keepers, watch, now, watched=self._watched
         )
         self._watched = not (watch.effects and self._session.state.run.parked)
-        return replace(watch, point=now, jobs=jobs), [noted(INTERVAL, interval)] if interval else []
+        return replace(watch, point=now, jobs=jobs), [INTERVAL.event(interval)] if interval else []
 
     def _running(self, keys: Iterable[str]) -> tuple[str, ...]:
         return tuple(key for key in keys if evidence.is_running(self._session.runtime.keepers, key))

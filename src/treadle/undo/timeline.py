@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -16,45 +15,26 @@ from treadle.store import log, milestones, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.undo import intervals
-from treadle.undo.intervals import Interval, Point, Span, Watch
+from treadle.undo.intervals import (
+    Interval,
+    Point,
+    RecordedInterval,
+    Span,
+    UndoRecord,
+    WorkspaceWatch,
+)
 
 TAKEN_BACK = "The user took the session back to before this call had a result."
-
 ONLY_ITS_ENDS = "the run was parked or cut off, and only its start and its end are recorded"
 
 
-class Request(Struct, frozen=True):
-    runs: int = 1
-    redo: bool = False
-    keep_edits: bool = False
-    # The last event to keep. It takes the place of `runs`.
-    to: int | None = None
-    # Also takes back what may be somebody else's.
-    yes: bool = False
-
-
-class Undoing(Request, frozen=True):
-    """The note of an undo, with the files that it changes, as they were before it and after."""
-
-    # Quoted.
-    paths: tuple[str, ...] = ()
-    before: Point | None = None
-    after: Point | None = None
-
-
-class Recorded(NamedTuple):
-    seq: int
-    span: Span
-    interval: Interval
-
-
-class Effect(NamedTuple):
+class RunEffect(NamedTuple):
     seq: int
     call: str
     action: Action
 
 
-class Run(Struct):
+class RecordedRun(Struct):
     """A run, together with those that carried it on after a provider's failure. Or a part of it."""
 
     number: int
@@ -65,8 +45,8 @@ class Run(Struct):
     ended: float = math.inf
     prompt: str = ""
     # These two have its children's too.
-    intervals: list[Recorded] = []
-    effects: list[Effect] = []
+    intervals: list[RecordedInterval] = []
+    effects: list[RunEffect] = []
     # It is only what came after `start`, in a run that began earlier.
     partial: bool = False
     # It was parked, or no runner held it for a while.
@@ -77,8 +57,8 @@ class Run(Struct):
         part = f", after event {self.start}" if self.partial else ""
         return f"run {self.number}{part}: {self.prompt}"
 
-    def split(self, seq: int) -> "tuple[Run, Run]":
-        def part(later: bool) -> Run:
+    def split(self, seq: int) -> "tuple[RecordedRun, RecordedRun]":
+        def part(later: bool) -> RecordedRun:
             return replace(
                 self,
                 intervals=[each for each in self.intervals if (each.seq > seq) == later],
@@ -88,35 +68,35 @@ class Run(Struct):
         return replace(part(False), last=seq), replace(part(True), start=seq, partial=True)
 
 
-class Undo(NamedTuple):
+class PastUndo(NamedTuple):
     # The event that it went back to, and its own `Rewound`.
     to: int
     seq: int
-    taken: list[Run]
-    standing: list[Run]
+    taken: list[RecordedRun]
+    in_effect: list[RecordedRun]
     # What it did to the workspace, if that was recorded.
-    did: Recorded | None
+    did: RecordedInterval | None
 
 
 class Timeline(Struct):
-    standing: list[Run] = []
+    in_effect: list[RecordedRun] = []
     # The undos that stand. Those after the latest run's start can be redone.
-    undos: list[Undo] = []
+    undos: list[PastUndo] = []
     run_started: int = 0
     # The event at which it was forked or imported, or 0.
     forked: int = 0
     # Every undo and redo that changed a file.
-    restorations: list[Recorded] = []
+    restorations: list[RecordedInterval] = []
     span: Span | None = None
-    watch: Watch | None = None
+    watch: WorkspaceWatch | None = None
     # Where a worktree's branch was last seen, and the last event to find it moved by someone else.
     commit: str = ""
     moved_by_others: int = 0
 
-    def divided(self, to: int) -> tuple[list[Run], list[Run]]:
+    def split(self, to: int) -> tuple[list[RecordedRun], list[RecordedRun]]:
         """What stands up to that event, and what stands after it."""
-        kept = [run for run in self.standing if run.start < to]
-        taken = self.standing[len(kept) :]
+        kept = [run for run in self.in_effect if run.start < to]
+        taken = self.in_effect[len(kept) :]
         if kept and kept[-1].last > to:
             kept[-1], rest = kept[-1].split(to)
             taken.insert(0, rest)
@@ -128,56 +108,52 @@ def read(tx: Tx, row: SessionRow) -> Timeline:
     theirs = _of_children(tx, row)
     for record in _records(tx, row.id):
         assert record.seq
-        seq, run = record.seq, line.standing[-1] if line.standing else None
-        match event := record.event:
+        seq, run = record.seq, line.in_effect[-1] if line.in_effect else None
+        match event := intervals.decode(record.event):
             case ev.RunStarted(continues=True) if run:
                 run.ended = math.inf
             case ev.RunStarted():
                 count, line.run_started = count + 1, seq
-                line.standing.append(Run(count, seq - 1, seq, record.at))
+                line.in_effect.append(RecordedRun(count, seq - 1, seq, record.at))
             case ev.Forked():
                 # The runs so far, with their snapshots and notes, are the origin's.
                 line = Timeline(forked=seq)
-            case ev.Noted(topic=intervals.UNDOING) if event.value and line.span:
-                note = msgspec.convert(event.value, Undoing)
-                if note.before and note.after:
-                    did = Recorded(seq, line.span, Interval(note.before, note.after, exact=True))
-                    line.restorations.append(did)
-                    if note.before.commit != line.commit:
-                        line.moved_by_others = seq - 1
-                    line.commit = note.after.commit
+            case UndoRecord(before=Point() as before, after=Point() as after) if line.span:
+                did = RecordedInterval(seq, line.span, Interval(before, after, exact=True))
+                line.restorations.append(did)
+                if before.commit != line.commit:
+                    line.moved_by_others = seq - 1
+                line.commit = after.commit
             case ev.Rewound(redo=True):
-                line.standing, did = line.undos.pop().standing if line.undos else [], None
+                line.in_effect, did = line.undos.pop().in_effect if line.undos else [], None
             case ev.Rewound():
-                kept, taken = line.divided(event.to)
-                line.undos.append(Undo(event.to, seq, taken, line.standing, did))
-                line.standing, line.watch, did = kept, None, None
+                kept, taken = line.split(event.to)
+                line.undos.append(PastUndo(event.to, seq, taken, line.in_effect, did))
+                line.in_effect, line.watch, did = kept, None, None
             case _ if run and record.at <= run.ended:
                 while theirs and theirs[-1][0] <= record.at:
                     _add(run, theirs.pop()[1]._replace(seq=seq))
-                _follow(line, run, record)
+                _apply_to_run(line, run, record, event)
     return line
 
 
-def _follow(line: Timeline, run: Run, record: ev.Record) -> None:
+def _apply_to_run(line: Timeline, run: RecordedRun, record: ev.Record, event: object) -> None:
     assert record.seq
-    match event := record.event:
+    match event:
         case ev.Message(source="user"):
             run.prompt, run.last = run.prompt or event.text, record.seq
         case ev.Reply() | ev.ToolResult():
             run.last = record.seq
         case ev.Intent():
-            _add(run, Effect(record.seq, event.call, event.action))
-        case ev.Noted(topic=intervals.SPAN) if event.value:
-            span = intervals.span_in(event.value)
-            line.span = span if span.before else line.span
-            if not (span.has_intervals and span.before):
-                _add_whole_run(run, span, record)
-        case ev.Noted(topic=intervals.INTERVAL) if event.value and line.span:
-            _add(run, Recorded(record.seq, line.span, msgspec.convert(event.value, Interval)))
-        case ev.Noted(topic=intervals.WATCH) if event.value:
-            last, line.watch = line.watch, msgspec.convert(event.value, Watch)
-            point = line.watch.point
+            _add(run, RunEffect(record.seq, event.call, event.action))
+        case Span():
+            line.span = event if event.before else line.span
+            if not (event.has_intervals and event.before):
+                _add_whole_run(run, event, record)
+        case Interval() if line.span:
+            _add(run, RecordedInterval(record.seq, line.span, event))
+        case WorkspaceWatch(point):
+            last, line.watch = line.watch, event
             ours = last and (last.effects or last.point.at == point.at)
             if point.commit != line.commit and not ours:
                 line.moved_by_others = record.seq
@@ -188,54 +164,38 @@ def _follow(line: Timeline, run: Run, record: ev.Record) -> None:
             run.ended = record.at
 
 
-def _add(run: Run, item: Recorded | Effect) -> None:
+def _add(run: RecordedRun, item: RecordedInterval | RunEffect) -> None:
     run.last = item.seq
-    if isinstance(item, Effect):
+    if isinstance(item, RunEffect):
         run.effects.append(item)
     else:
         run.intervals.append(item)
 
 
-def _add_whole_run(run: Run, span: Span, record: ev.Record) -> None:
+def _add_whole_run(run: RecordedRun, span: Span, record: ev.Record) -> None:
     assert record.seq
     if run.intervals and run.intervals[-1].span.run == span.run:
         run.intervals.pop()
     interval = Interval(Point(run.began, span.before), Point(record.at, span.after))
     if run.had_a_gap:
         interval = replace(interval, doubt=ONLY_ITS_ENDS)
-    _add(run, Recorded(record.seq, span, interval))
+    _add(run, RecordedInterval(record.seq, span, interval))
 
 
-def _of_children(tx: Tx, row: SessionRow) -> list[tuple[float, Recorded | Effect]]:
+def _of_children(tx: Tx, row: SessionRow) -> list[tuple[float, RecordedInterval | RunEffect]]:
     """What the logs of the children that share its folder hold, each with its time, latest first.
 
     A child keeps intervals of its own only while no runner holds it together with its parent.
     """
-    found: list[tuple[float, Recorded | Effect]] = []
+    found: list[tuple[float, RecordedInterval | RunEffect]] = []
     for child in sessions.tree(tx, row.id):
         if child.id != row.id and child.settings.cwd == row.settings.cwd:
             for record in milestones.select(tx, child.id, ["intent"], []):
                 assert isinstance(record.event, ev.Intent)
-                found.append((record.at, Effect(0, "", record.event.action)))
-            found += [(each.interval.after.at, each) for each in recorded_by(tx, child.id)[0]]
+                found.append((record.at, RunEffect(0, "", record.event.action)))
+            recorded = intervals.read_recording(tx, child.id).intervals
+            found += [(each.interval.after.at, each) for each in recorded]
     return sorted(found, key=lambda item: -item[0])
-
-
-def recorded_by(tx: Tx, session: str) -> tuple[list[Recorded], Watch | None]:
-    """All of a session's own intervals, whether or not they stand, and its latest watch."""
-    found, span, watch = list[Recorded](), None, None
-    topics = (intervals.SPAN, intervals.INTERVAL, intervals.WATCH)
-    for record in milestones.select(tx, session, ["forked"], topics):
-        match record.event:
-            case ev.Forked():
-                found, span, watch = [], None, None
-            case ev.Noted(intervals.SPAN, value) if value:
-                span = intervals.span_in(value)
-            case ev.Noted(intervals.INTERVAL, value) if value and span:
-                found.append(Recorded(record.seq or 0, span, msgspec.convert(value, Interval)))
-            case ev.Noted(intervals.WATCH, value):
-                watch = value
-    return found, msgspec.convert(watch, Watch | None)
 
 
 def step_at(tx: Tx, session: str, seq: int) -> int:
@@ -263,7 +223,7 @@ def state_at(tx: Tx, session: str, seq: int) -> State:
     return state
 
 
-def rewinding(now: State, then: State, to: int, runs: int, redo: bool) -> list[ev.Event]:
+def rewind_events(now: State, then: State, to: int, runs: int, redo: bool) -> list[ev.Event]:
     """The events that make the conversation as it was `then`, after event `to`."""
     pairs = enumerate(zip(now.history, then.history, strict=False))
     kept = next((at for at, (a, b) in pairs if a != b), min(len(now.history), len(then.history)))

@@ -1,6 +1,7 @@
 """A session that works in a worktree: making it, and committing what each run leaves there."""
 
 import asyncio
+import json
 import os
 import threading
 from collections.abc import Collection, Sequence
@@ -10,8 +11,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
-from treadle.core.events import Ending, Event, Message, Noted
+from treadle.core.events import Ending, Event, Message
 from treadle.core.grant import Action, RunSettings, Verdict
+from treadle.core.keys import Note
 from treadle.core.text import one_line
 from treadle.policy import paths
 from treadle.runtime.feature import Feature
@@ -20,16 +22,19 @@ from treadle.runtime.permissions import rules_for
 from treadle.runtime.session import Session
 from treadle.settings.options import UNTIL
 from treadle.store.sessions import CHILD_MARK, SessionRow
-from treadle.workspace.git import GitError
+from treadle.util.files import write_whole
+from treadle.workspace.git import GitError, checkout_of
 from treadle.workspace.worktrees.commits import commit_all
 from treadle.workspace.worktrees.lifecycle import create_worktree, is_merged
 from treadle.workspace.worktrees.private_git import KEPT
-from treadle.workspace.worktrees.working_copy import WorkingCopy
-from treadle.workspace.worktrees.worktree import Worktree, copy_around
+from treadle.workspace.worktrees.working_copy import WorkingCopy, moved_copy
+from treadle.workspace.worktrees.worktree import Worktree, copy_around, repair_links, was_made_from
 
-TOPIC = "worktree"
-COPIED = "worktree.copied"
-IGNORED = "worktree.ignored"
+# The branch that has a run's work. Its text says what was committed, and what was not.
+BRANCH = Note[str]("worktree")
+COPIED = Note[None]("worktree.copied")
+# The ignored sources that the model has been told of.
+IGNORED = Note[list[str]]("worktree.ignored")
 NEW = (
     "Git ignores these files that you wrote: {}. Delete any that is no part of the work. "
     "The rest are committed all the same."
@@ -55,20 +60,20 @@ def worktree_of(home: Path, row: SessionRow) -> Worktree | None:
     return found if found and found == worktree_for(home, row.id) else None
 
 
-async def moved_to_worktree(
+async def move_to_worktree(
     home: Path, session: str, settings: RunSettings, start: str = "HEAD"
 ) -> RunSettings:
     """Makes the session's worktree from the checkout that `settings` work in."""
     worktree = worktree_for(home, session)
-    place = await asyncio.to_thread(create_worktree, worktree, Path(settings.cwd), start)
-    return replace(settings, cwd=str(place), checkout=settings.project)
+    cwd = await asyncio.to_thread(create_worktree, worktree, Path(settings.cwd), start)
+    return replace(settings, cwd=str(cwd), checkout=settings.project)
 
 
 async def prepare_run(home: Path, run: Draft) -> RunSettings:
     """Gives a new session its worktree. A session stays in the one it began in, or out of any."""
     id, settings = run.id, run.settings
     if run.before is None:
-        return await moved_to_worktree(home, id, settings, run.base)
+        return await move_to_worktree(home, id, settings, run.base)
     last = run.before.settings
     if last.checkout and settings.cwd not in (last.checkout, last.cwd):
         raise UsageError(f"session {id} works in a worktree of {last.checkout}", "Leave out -C.")
@@ -77,7 +82,41 @@ async def prepare_run(home: Path, run: Draft) -> RunSettings:
     return replace(settings, cwd=last.cwd, checkout=last.checkout) if last.checkout else settings
 
 
-class Worktrees(Feature):
+async def fork_worktree(
+    home: Path, origin: SessionRow, id: str, settings: RunSettings, commit: str | None
+) -> RunSettings:
+    """Gives a fork a worktree of its own, since the user keeps this work out of their checkout.
+
+    It starts from that commit, or else from the origin's branch.
+    """
+    theirs = Worktree.around(home, Path(origin.settings.cwd))
+    if not (theirs and theirs.ready):
+        return await move_to_worktree(home, id, settings, commit or "HEAD")
+    settings = await move_to_worktree(home, id, settings, commit or theirs.branch)
+    worktree_for(home, id).record_fork_of(theirs)
+    return settings
+
+
+def relink(home: Path, row: SessionRow, old: Path, new: Path) -> Path:
+    """Links a worktree to the repository around `new`. Returns the session's directory there."""
+    worktree = worktree_of(home, row)
+    if not (worktree and worktree.origin):
+        return new
+    top, was = checkout_of(new), worktree.origin
+    if not (top and was and was_made_from(top, worktree)):
+        raise UsageError(f"{new} is not in the repository that has the branch {worktree.branch}")
+    cwd = top / old.relative_to(was) if old.is_relative_to(was) else new
+    repair_links(top, worktree)
+    for each in map(Worktree, worktree.folder.parent.iterdir()):
+        is_ours = each == worktree or each.folder.name.startswith(f"{worktree.folder.name}+")
+        if is_ours and (copy := each.copy):
+            each.record(moved_copy(copy, was, top))
+        if is_ours and each.origin == was:
+            write_whole(each.folder / "origin", json.dumps(str(top)))
+    return cwd
+
+
+class WorktreeFeature(Feature):
     def __init__(self, session: Session, worktree: Worktree) -> None:
         super().__init__(session)
         self._worktree = worktree
@@ -88,14 +127,14 @@ class Worktrees(Feature):
         worktree = self._worktree
         # `treadle gc` may have removed it since the last run.
         if not worktree.ready and worktree.origin:
-            place = worktree.origin / self.session.cwd.relative_to(worktree.path)
-            await asyncio.to_thread(create_worktree, worktree, place)
+            cwd = worktree.origin / self.session.cwd.relative_to(worktree.path)
+            await asyncio.to_thread(create_worktree, worktree, cwd)
         if self.session.state.run.closing or not worktree.ready:
             return
         if worktree.copy:
             await asyncio.to_thread(refresh, worktree, self.session.cwd, self.session.place.env)
-        elif account := _account(await self._populate()):
-            await self.session.commit(Noted(COPIED, None, account))
+        elif text := _describe_copy(await self._populate()):
+            await self.session.commit(COPIED.event(None, text))
 
     async def _populate(self) -> WorkingCopy:
         from treadle.workspace.worktrees.populate import populate
@@ -120,7 +159,7 @@ class Worktrees(Feature):
         try:
             # In the log, since whoever waits for a detached run is another process.
             while not (await asyncio.wait([task], timeout=pause))[0]:
-                await session.commit(Noted(COPIED, None, f"preparing the worktree: {doing}"))
+                await session.commit(COPIED.event(None, f"preparing the worktree: {doing}"))
                 pause = min(1.5 * pause, LAST_PROGRESS_SECONDS)
             return task.result()
         finally:
@@ -129,7 +168,7 @@ class Worktrees(Feature):
 
     def prompt(self) -> str:
         text = Path(__file__).with_name("worktree.md").read_text().strip()
-        missing = names((self._worktree.copy or WorkingCopy()).left_out)
+        missing = list_paths((self._worktree.copy or WorkingCopy()).left_out)
         missing = f" These were left out: {missing}." if missing else ""
         return text.format(branch=self._worktree.branch, missing=missing)
 
@@ -141,15 +180,15 @@ class Worktrees(Feature):
         written = [path for path in session.state.changed if paths.inside(path, top)]
         if not (found := await asyncio.to_thread(ignored_sources, self._worktree, written)):
             return ()
-        told = session.state.notes.get(IGNORED, [])
+        told = IGNORED.get(session.state) or []
         if set(found) <= set(told):
             await asyncio.to_thread(force_add, self._worktree, found)
             return ()
         copies = [path for path in found if path in self._worktree.copied_files]
-        lines = [COPIES.format(names(copies))] if copies else []
+        lines = [COPIES.format(list_paths(copies))] if copies else []
         if new := [path for path in found if path not in copies]:
-            lines.append(NEW.format(names(new)))
-        return [Noted(IGNORED, [*{*told, *found}]), Message(" ".join(lines), source="runtime")]
+            lines.append(NEW.format(list_paths(new)))
+        return [IGNORED.event([*{*told, *found}]), Message(" ".join(lines), source="runtime")]
 
     async def at_ending(self, status: Ending) -> None:
         from treadle.workspace.worktrees.commits import made_and_ignored
@@ -167,21 +206,21 @@ class Worktrees(Feature):
             elif await asyncio.to_thread(is_merged, self._worktree):
                 text = f"the branch {branch} has nothing to merge"
             if copies := await asyncio.to_thread(self._untracked_copies):
-                text += f". Not committed, since copied or set up: {names(copies)}"
+                text += f". Not committed, since copied or set up: {list_paths(copies)}"
             if made := await asyncio.to_thread(made_and_ignored, self._worktree):
-                text += f". Not committed, since git ignores it: {names(made)}"
+                text += f". Not committed, since git ignores it: {list_paths(made)}"
         except (GitError, OSError) as error:
             text = f"the work was not committed: {error}"
         with suppress(GitError, OSError):
             private = self._worktree.private_git
             if private and (kept := await asyncio.to_thread(private.keep_other_work)):
-                listed = names([f"{name} at {id[:12]}" for name, id in kept])
+                listed = list_paths([f"{name} at {id[:12]}" for name, id in kept])
                 text += f". Not on that branch, and kept under {KEPT}: {listed}"
-        await session.commit(Noted(TOPIC, branch, text))
+        await session.commit(BRANCH.event(branch, text))
 
     def _untracked_copies(self) -> list[str]:
         """Those that could be taken for work: they are not ignored, or were edited."""
-        worktree, edited = self._worktree, self.session.state.notes.get(IGNORED, [])
+        worktree, edited = self._worktree, IGNORED.get(self.session.state) or []
         with worktree.git() as git:
             brought = worktree.copied_files
             return sorted({*brought.untracked(git), *(path for path in edited if path in brought)})
@@ -201,18 +240,18 @@ class CheckoutGuard(Feature):
         return None
 
 
-def _account(copy: WorkingCopy) -> str:
-    lines = [f"copied to the worktree: {names(copy.brought)}"] if copy.brought else []
+def _describe_copy(copy: WorkingCopy) -> str:
+    lines = [f"copied to the worktree: {list_paths(copy.brought)}"] if copy.brought else []
     left_out = [f"left out of the worktree: {path} ({why})" for path, why in copy.left_out.items()]
     lines += [one_line(line, MAX_LINE_CHARS) for line in left_out[:MAX_NAMED]]
     if len(left_out) > MAX_NAMED:
         lines.append(f"and {len(left_out) - MAX_NAMED:,} more were left out")
     if copy.uncommitted:
-        lines.append(f"not in the worktree, since not committed: {names(copy.uncommitted)}")
+        lines.append(f"not in the worktree, since not committed: {list_paths(copy.uncommitted)}")
     return "\n".join(lines)
 
 
-def names(paths: Collection[str]) -> str:
+def list_paths(paths: Collection[str]) -> str:
     shallowest = sorted(paths, key=lambda path: path.count("/"))[:MAX_NAMED]
     more = f" and {len(paths) - MAX_NAMED:,} more" if len(paths) > MAX_NAMED else ""
     text = os.fsencode(", ".join(shallowest)).decode(errors="replace")
@@ -221,4 +260,4 @@ def names(paths: Collection[str]) -> str:
 
 def features(session: Session) -> list[Feature]:
     worktree = worktree_of(session.runtime.home, session.row)
-    return [*([Worktrees(session, worktree)] if worktree else []), CheckoutGuard(session)]
+    return [*([WorktreeFeature(session, worktree)] if worktree else []), CheckoutGuard(session)]

@@ -1,7 +1,6 @@
 """Brings a session's worktree into the checkout that it was made from, and clears merged ones."""
 
 import asyncio
-import json
 from pathlib import Path
 from typing import Literal
 
@@ -13,13 +12,11 @@ from treadle.sessions import relocate
 from treadle.sessions.validation import working_directory
 from treadle.store import sessions
 from treadle.store.sessions import SessionRow
-from treadle.util.files import write_whole
 from treadle.workspace.git import checkout_of, commit_id, open_checkout
 from treadle.workspace.worktrees import merging, submodules
 from treadle.workspace.worktrees.commits import commit_all
 from treadle.workspace.worktrees.lifecycle import prune_worktrees
-from treadle.workspace.worktrees.working_copy import moved_copy
-from treadle.workspace.worktrees.worktree import Worktree, is_linked, repair_links, was_made_from
+from treadle.workspace.worktrees.worktree import Worktree, is_linked, was_made_from
 from treadle.worktrees.feature import worktree_of
 
 
@@ -104,22 +101,3 @@ async def _follow_to_here(runtime: Runtime, row: SessionRow) -> SessionRow:
         f"the repository of session {row.id} is no longer at {worktree.origin}",
         "If it has moved, give this command there.",
     )
-
-
-def relink(home: Path, row: SessionRow, old: Path, new: Path) -> Path:
-    """Links a worktree to the repository around `new`. Returns the session's directory there."""
-    worktree = worktree_of(home, row)
-    if not (worktree and worktree.origin):
-        return new
-    top, was = checkout_of(new), worktree.origin
-    if not (top and was and was_made_from(top, worktree)):
-        raise UsageError(f"{new} is not in the repository that has the branch {worktree.branch}")
-    place = top / old.relative_to(was) if old.is_relative_to(was) else new
-    repair_links(top, worktree)
-    for each in map(Worktree, worktree.folder.parent.iterdir()):
-        is_ours = each == worktree or each.folder.name.startswith(f"{worktree.folder.name}+")
-        if is_ours and (copy := each.copy):
-            each.record(moved_copy(copy, was, top))
-        if is_ours and each.origin == was:
-            write_whole(each.folder / "origin", json.dumps(str(top)))
-    return place

@@ -14,7 +14,7 @@ TICK_SECONDS = 0.1
 GRACE_SECONDS = 5.0
 
 
-class Clock:
+class CellClock:
     def __init__(self, waiting: Callable[[], bool], complaints: int) -> None:
         self.stopped = self.timed_out = False
         self._waiting = waiting

@@ -9,7 +9,7 @@ from itertools import repeat
 from queue import SimpleQueue
 from typing import Any
 
-from .link import CallError, Link, Message, encode
+from .link import CallError, Message, RunnerLink, encode
 
 AT_ONCE = 16
 MOST_AT_ONCE = 64
@@ -24,7 +24,7 @@ class Final(BaseException):
 
 
 class Functions:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: RunnerLink) -> None:
         self._link = link
 
     def names(self) -> dict[str, Any]:

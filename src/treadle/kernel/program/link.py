@@ -34,7 +34,7 @@ def encode(message: object) -> bytes:
     return line
 
 
-class Link:
+class RunnerLink:
     def __init__(self, interrupt: Callable[[], None]) -> None:
         # The cells to run. None asks the kernel to leave.
         self.orders: SimpleQueue[Message | None] = SimpleQueue()
@@ -104,13 +104,13 @@ class Link:
                 message = json.loads(line)
                 with self._lock:
                     self._outbox = outbox
-                    self._hear(message)
+                    self._handle(message)
         with self._lock:
             if self._outbox is outbox:
                 self._outbox = None
         outbox.put(b"")
 
-    def _hear(self, message: Message) -> None:
+    def _handle(self, message: Message) -> None:
         kind, busy = message["type"], bool(self.cell) and self.result is None
         if kind == "quit":
             self._interrupt()

@@ -17,11 +17,11 @@ from queue import Empty
 from types import CoroutineType, ModuleType
 from typing import Any
 
-from .clock import Clock
+from .clock import CellClock
 from .functions import Final, Functions
-from .link import SOCKET, CallError, Link, Message
+from .link import SOCKET, CallError, Message, RunnerLink
+from .output import CELL_FILE, KEPT_BYTES, CapturedOutput, figures, short_traceback
 from .saves import Saves
-from .showing import CELL_FILE, KEPT_BYTES, Output, figures, short_traceback
 
 # A cell that takes this long, or makes a request, is followed by a save.
 SLOW_SECONDS = 1.0
@@ -32,14 +32,14 @@ DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 class Kernel:
     def __init__(self, folder: Path, memory_mb: int, keeper: int) -> None:
         self._folder, self._memory_mb = folder, memory_mb
-        self._clock = Clock(lambda: bool(self.link.pending), keeper)
+        self._clock = CellClock(lambda: bool(self.link.pending), keeper)
         self._clock.listen()
         cwd = os.getcwd()
         os.chdir(folder)
         Path(SOCKET).unlink(missing_ok=True)
-        self.link: Link = Link(self._clock.stop)
+        self.link: RunnerLink = RunnerLink(self._clock.stop)
         os.chdir(cwd)
-        self._output = Output()
+        self._output = CapturedOutput()
         self._functions = Functions(self.link)
         # Pickle finds a cell's classes in this module.
         sys.modules["__main__"] = module = ModuleType("__main__")
@@ -50,9 +50,9 @@ class Kernel:
         self._input: str | None = None
         self._run_number: int | None = None
         sys.path.insert(0, "")
-        facts, self._news = self._saves.load()
-        self._call, self._saved_input = facts.get("call"), facts.get("input")
-        if result := facts.get("result"):
+        metadata, self._notice = self._saves.load()
+        self._call, self._saved_input = metadata.get("call"), metadata.get("input")
+        if result := metadata.get("result"):
             self.link.cell, self.link.result = result["cell"], result
 
     def serve(self, idle_timeout: float) -> None:
@@ -87,9 +87,9 @@ class Kernel:
             result["final"] = {"text": final.text, "is_json": final.is_json}
         except BaseException as error:
             result["is_error"], said = True, self._explain(error, order["timeout"])
-        parts = [self._news, self._output.take().rstrip("\n"), said]
-        self._news = ""
-        self._saves.note_names()
+        parts = [self._notice, self._output.take().rstrip("\n"), said]
+        self._notice = ""
+        self._saves.write_names()
         costly = time.monotonic() - began >= SLOW_SECONDS or self.link.count
         if costly and not self._clock.stopped:
             try:
@@ -145,7 +145,7 @@ class Kernel:
             copy = self._folder / self._functions.call("input", {})
         except CallError as error:
             # The cell may have no use for it.
-            self._news = f"{self._news}\n[{error}]".strip()
+            self._notice = f"{self._notice}\n[{error}]".strip()
             return
         with copy.open("rb") as file:
             copy.unlink()

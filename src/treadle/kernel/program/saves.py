@@ -36,7 +36,7 @@ class Saves:
         self.given = dict(namespace)
         # By name: a function or class, and the statement that made it.
         self.definitions: dict[str, tuple[object, str]] = {}
-        self._noted: list[str] | None = None
+        self._written: list[str] | None = None
 
     def variables(self) -> dict[str, Any]:
         return {
@@ -45,19 +45,19 @@ class Saves:
             if not name.startswith("__") and self.given.get(name, self) is not value
         }
 
-    def note_names(self) -> None:
+    def write_names(self) -> None:
         """Lets the next kernel name what came after the last save."""
-        if (names := list(self.variables())) != self._noted:
+        if (names := list(self.variables())) != self._written:
             with suppress(OSError):
                 self._latest.write_text(json.dumps(names))
-                self._noted = names
+                self._written = names
 
-    def save(self, facts: dict[str, Any]) -> None:
+    def save(self, metadata: dict[str, Any]) -> None:
         draft = self._file.with_suffix(".new")
         with draft.open("wb") as file:
             entries = {name: self._entry(name, v, file) for name, v in self.variables().items()}
             offset = file.tell()
-            file.write(json.dumps({"entries": entries, **facts}).encode())
+            file.write(json.dumps({"entries": entries, **metadata}).encode())
             file.write(offset.to_bytes(OFFSET_BYTES, "big"))
             file.flush()
             os.fsync(file.fileno())
@@ -112,10 +112,10 @@ class Saves:
     def _restore(self, entries: dict[str, Any], file: IO[bytes]) -> None:
         """A value may need a class, and a class a value, so it goes round while that helps."""
         left = dict(entries)
-        while done := [name for name in left if self._bring_back(file, name, *left[name])]:
+        while done := [name for name in left if self._restore_one(file, name, *left[name])]:
             left = {name: entry for name, entry in left.items() if name not in done}
 
-    def _bring_back(self, file: IO[bytes], name: str, kind: str, detail: Any) -> bool:
+    def _restore_one(self, file: IO[bytes], name: str, kind: str, detail: Any) -> bool:
         try:
             if kind == "module":
                 self._namespace[name] = importlib.import_module(detail)

@@ -74,7 +74,7 @@ async def settings_page(call: Call, cwd: str = "") -> web.Response:
 
 async def doctor_page(call: Call, cwd: str = "") -> web.Response:
     """Apart from the settings, since it reads the whole store."""
-    return respond("doctor", findings=await doctor.examine(call.runtime, _folder(call, cwd)))
+    return respond("doctor", findings=await doctor.run_checks(call.runtime, _folder(call, cwd)))
 
 
 def _folder(call: Call, cwd: str) -> Path:

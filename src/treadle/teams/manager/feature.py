@@ -30,7 +30,7 @@ from treadle.teams.manager import operations
 from treadle.teams.task import KIND
 from treadle.tools.base import Args, Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
-from treadle.worktrees.feature import moved_to_worktree
+from treadle.worktrees.feature import move_to_worktree
 
 MAX_UNFINISHED = 50
 MAX_FINISHED_LISTED = 20
@@ -92,7 +92,7 @@ class Create(TaskTool[CreateArguments]):
         if sum(task.status not in sessions.ENDINGS for task in tasks) >= MAX_UNFINISHED:
             raise ToolError(f"{MAX_UNFINISHED} tasks are unfinished, which is the limit.")
         settings = await self._settings(working_directory(projects[project]))
-        settings = await moved_to_worktree(runtime.home, id, settings)
+        settings = await move_to_worktree(runtime.home, id, settings)
         goal = session.place.clean_text(args.goal)
 
         def create(tx: Tx) -> None:

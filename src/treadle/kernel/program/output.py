@@ -20,7 +20,7 @@ MAX_FIGURES = 4
 CELL_FILE = "<cell "
 
 
-class Output:
+class CapturedOutput:
     """All that reaches descriptors 1 and 2, so also what C code and subprocesses write."""
 
     def __init__(self) -> None:

@@ -12,6 +12,7 @@ from tests.runtime.test_sandboxing import scripted
 from tests.workspace.support import commit, write
 from treadle.testing import call, say
 from treadle.undo import operations
+from treadle.undo.intervals import UndoRequest
 from treadle.workspace.snapshots import limits
 
 pytestmark = [needs_sandbox, pytest.mark.slow]
@@ -26,7 +27,7 @@ async def test_data_with_no_copy_survives_and_the_rest_is_undone(run, runner, mo
     assert "undo could not bring it back" in model.last_tool_result
     assert "`unsandboxed`" in model.last_tool_result
     assert (project / "data/huge").stat().st_size == HUGE and not (project / "main.py").exists()
-    await operations.undo(runner._runtime, "s", operations.Request())
+    await operations.undo(runner._runtime, "s", UndoRequest())
     assert (project / "main.py").read_text() == "1"
 
 
@@ -36,7 +37,7 @@ async def test_what_the_run_made_stays_writable_and_undo_removes_it(run, runner,
     model.script(making, scripted("echo more >> made && echo wrote"), say("done"))
     await run(mode="auto")
     assert "wrote" in model.last_tool_result
-    await operations.undo(runner._runtime, "s", operations.Request())
+    await operations.undo(runner._runtime, "s", UndoRequest())
     assert {path.name: path.read_text() for path in project.iterdir()} == {"main.py": "1"}
 
 

@@ -19,28 +19,28 @@ from treadle.store import log
 from treadle.tools.base import Context, Outcome, Tool
 
 
-class DelegateArguments(Value, frozen=True):
+class CellAgentArguments(Value, frozen=True):
     task: str
     model: str | None
     read_only: bool
     input: dict[str, Any] | None
 
 
-class Delegate(Tool[DelegateArguments]):
+class CellAgentTool(Tool[CellAgentArguments]):
     # Rules and hooks for the model's own `agent` calls hold for these too.
     name = "agent"
     description = "Start a child session for a cell."
-    arguments = DelegateArguments
+    arguments = CellAgentArguments
     read_only = True
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._starting = asyncio.Lock()
 
-    async def plan(self, args: DelegateArguments, context: Context) -> Action:
+    async def plan(self, args: CellAgentArguments, context: Context) -> Action:
         return Action(self.name, args.task, read_only=True)
 
-    async def run(self, args: DelegateArguments, intent: Intent, context: Context) -> Outcome:
+    async def run(self, args: CellAgentArguments, intent: Intent, context: Context) -> Outcome:
         session = self._session
         earlier = session.state.jobs.get(context.call)
         job = earlier.started if earlier else await self._start(args, context.call)
@@ -53,28 +53,28 @@ class Delegate(Tool[DelegateArguments]):
         text = run.answer if run.answer_is_json else msgspec.json.encode(run.answer).decode()
         return Outcome(text, events=ended)
 
-    async def _start(self, args: DelegateArguments, call: str) -> JobStarted:
+    async def _start(self, args: CellAgentArguments, call: str) -> JobStarted:
         """Past the limit of width, it waits its turn."""
         session, settings = self._session, await self._settings(args)
         while True:
             async with self._starting:
-                if not self._in_the_way():
+                if not self._blocking_children():
                     return await children.start(session, call, call, args.task, settings)
             with session.idle(self._stuck):
-                while self._in_the_way():
+                while self._blocking_children():
                     await session.changed.wait()
 
-    def _in_the_way(self) -> list[JobStarted]:
+    def _blocking_children(self) -> list[JobStarted]:
         session = self._session
         started = (job.started for job in open_jobs(session.state).values())
         running = [j for j in started if j.kind == "agent" and not jobs.ending_of(session, j)]
         return running if len(running) >= session.place.config.agents.width else []
 
     def _stuck(self) -> str | None:
-        reasons = [self._session.stuck_jobs.get(job.id) for job in self._in_the_way()]
+        reasons = [self._session.stuck_jobs.get(job.id) for job in self._blocking_children()]
         return reasons[0] if reasons and all(reasons) else None
 
-    async def _settings(self, args: DelegateArguments) -> RunSettings:
+    async def _settings(self, args: CellAgentArguments) -> RunSettings:
         settings = children.inherited(self._session.state.settings)
         settings = RETURNS.set(INPUT.set(settings, INPUT.decode(args.input)), True)
         if args.read_only:

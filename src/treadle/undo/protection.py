@@ -1,4 +1,4 @@
-"""Keeps a run from destroying, unasked, what its snapshots have no copy of.
+"""Keeps a run from destroying, unasked, what undo has no copy of: large files and git's packs.
 
 Such a path is read-only to confined commands, and a file tool asks before it changes one. What the
 run itself made needs neither.
@@ -13,16 +13,19 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from treadle.core.events import Intent, Noted
+from treadle.core.content import Value
+from treadle.core.events import Ending, Intent
 from treadle.core.grant import Action, Verdict
+from treadle.core.keys import Note
 from treadle.core.live import Notice
 from treadle.core.text import one_line
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.tools.base import Outcome
 from treadle.undo.intervals import quoted, unquoted
-from treadle.workspace import snapshots
+from treadle.workspace import git_state, snapshots
 from treadle.workspace.git import GitError
+from treadle.workspace.git_state.capture import LARGE_PACK_BYTES
 from treadle.workspace.locks import interruptible
 from treadle.workspace.snapshots import SnapshotStore
 from treadle.workspace.worktrees.ignored import within
@@ -31,7 +34,6 @@ if TYPE_CHECKING:
     from treadle.jobs.job import Launch
     from treadle.jobs.sandbox.layout import Layout
 
-TOPIC = "large_files"
 # Each is a mount. Beyond this, a folder stands for the paths in it.
 MAX_PROTECTED = 300
 MAX_NAMED_CHARS = 300
@@ -42,12 +44,36 @@ REFUSAL = (
     "[{path} is read-only to commands, because undo could not bring it back: {why}. Write to a new "
     "path instead or, if the task needs this one changed, use `unsandboxed`, which asks the user.]"
 )
+GIT_SETTINGS = "GIT_CONFIG_PARAMETERS"
+# Otherwise `git gc` fails when it makes a read-only pack anew, or leaves two copies of its objects.
+KEEP_LARGE_PACKS = f"'gc.bigPackThreshold={LARGE_PACK_BYTES}'"
 
 
-class LargeFiles(Feature):
+class MadeByRun(Value, frozen=True):
+    """The paths with no copy that a run has made itself, quoted."""
+
+    run: int
+    made: list[str]
+
+
+MADE = Note[MadeByRun]("large_files")
+
+
+class Protection(Feature):
+    """The base of the two features, which finds the store of the session's directory."""
+
+    _found: tuple[Path, SnapshotStore] | None = None
+
+    def _store(self) -> SnapshotStore:
+        cwd = self.session.cwd
+        if not (self._found and self._found[0] == cwd):
+            self._found = cwd, snapshots.store_for(self.session.runtime.home, cwd)
+        return self._found[1]
+
+
+class LargeFiles(Protection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._found: tuple[Path, SnapshotStore] | None = None
         self._snapshot_was_tried = False
         # What had no copy when each effect began. After a crash, what it made counts as the user's.
         self._before: dict[str, dict[str, str]] = {}
@@ -56,12 +82,6 @@ class LargeFiles(Feature):
     @property
     def _applies(self) -> bool:
         return self.session.state.settings.grant.mode not in ("full", "read-only")
-
-    def _store(self) -> SnapshotStore:
-        cwd = self.session.cwd
-        if not (self._found and self._found[0] == cwd):
-            self._found = cwd, snapshots.store_for(self.session.runtime.home, cwd)
-        return self._found[1]
 
     def _uncopied(self) -> dict[str, str]:
         """By whole path, each with the reason."""
@@ -78,9 +98,8 @@ class LargeFiles(Feature):
 
     def _made(self) -> set[str]:
         state = self.session.state
-        note = state.notes.get(TOPIC)
-        is_current = note and note["run"] == state.run.number
-        return set(map(unquoted, note["made"])) if note and is_current else set()
+        note = MADE.get(state)
+        return set(map(unquoted, note.made)) if note and note.run == state.run.number else set()
 
     def _guarded(self) -> dict[str, str]:
         made = self._made()
@@ -128,8 +147,7 @@ class LargeFiles(Feature):
         is_trusted = snapshots.is_too_wide(self.session.cwd) or not has_failed
         if is_trusted and (new := now.keys() - before.keys()):
             made = sorted(map(quoted, self._made() | new))
-            note = {"run": self.session.state.run.number, "made": made}
-            await self.session.commit(Noted(TOPIC, note))
+            await self.session.commit(MADE.event(MadeByRun(self.session.state.run.number, made)))
 
     def restrict(self, launch: "Launch", layout: "Layout") -> tuple["Launch", "Layout"]:
         paths = {Path(path) for path in self._guarded()} if self._applies else set()
@@ -150,10 +168,40 @@ class LargeFiles(Feature):
             said = "\n".join([*lines, action.command or ""])
             for path, why in (await asyncio.to_thread(self._guarded)).items():
                 if os.path.basename(path) in said:
-                    note = REFUSAL.format(path=path, why=why)
-                    return replace(outcome, text=f"{outcome.text.rstrip()}\n{note}")
+                    remark = REFUSAL.format(path=path, why=why)
+                    return replace(outcome, text=f"{outcome.text.rstrip()}\n{remark}")
         return outcome
 
 
-def features(session: Session) -> list[Feature]:
+class GitObjects(Protection):
+    async def before_effect(self, call: str, action: Action) -> None:
+        """The user may let one command out of the sandbox, where it could write a linked pack."""
+        if action.command and not action.confined:
+            with suppress(GitError, OSError):
+                await asyncio.to_thread(lambda: git_state.unshare(self._store()))
+
+    def restrict(self, launch: "Launch", layout: "Layout") -> tuple["Launch", "Layout"]:
+        if self.session.state.settings.grant.mode == "read-only":
+            return launch, layout
+        try:
+            guarded = git_state.protected_paths(self._store())
+        except (GitError, OSError):
+            guarded = [each / ".git" for each in (self.session.cwd, *self.session.cwd.parents)]
+        if not guarded:
+            return launch, layout
+        settings = f"{launch.env.get(GIT_SETTINGS, '')} {KEEP_LARGE_PACKS}".lstrip()
+        launch = replace(launch, env={**launch.env, GIT_SETTINGS: settings})
+        return launch, replace(layout, protected=(*layout.protected, *guarded))
+
+    async def at_ending(self, status: Ending) -> None:
+        if self._found:
+            with suppress(GitError, OSError):
+                await asyncio.to_thread(git_state.repair_objects, self._store())
+
+
+def large_files(session: Session) -> list[Feature]:
     return [LargeFiles(session)]
+
+
+def git_objects(session: Session) -> list[Feature]:
+    return [GitObjects(session)]

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, StoreError, TreadleError
+from treadle.core.keys import Note
 from treadle.core.next_action import open_jobs
 from treadle.core.state import OpenCall
 from treadle.core.text import dollars
-from treadle.kernel.subcalls import Reply, SubCalls
-from treadle.kernel.wire import Request, Result, Wire
+from treadle.kernel.subcalls import SubCallReply, SubCalls
+from treadle.kernel.wire import CellRequest, CellResult, Wire
 from treadle.runtime import calls, jobs
 from treadle.runtime.concurrency import current_work
 from treadle.runtime.session import Session
@@ -19,12 +20,13 @@ from treadle.store import questions, spend
 from treadle.store.database import Tx
 from treadle.tools.bounds import head
 
+PROGRESS = Note[None]("kernel.progress")
 MAX_IN_FLIGHT = 256
 PROGRESS_SECONDS = 2.0
 WITHDRAWN = "The cell that asked has ended."
 
 
-class Serving:
+class CellServer:
     def __init__(self, session: Session, call: str, folder: Path) -> None:
         self._session, self._call = session, call
         self._subcalls = SubCalls(session, call, folder)
@@ -34,9 +36,9 @@ class Serving:
         self._failure: TreadleError | None = None
         self._shown, self._shown_at = 0, time.monotonic()
 
-    async def until_result(self, wire: Wire, cell: str) -> Result:
+    async def until_result(self, wire: Wire, cell: str) -> CellResult:
         try:
-            while isinstance(message := await wire.receive(cell), Request):
+            while isinstance(message := await wire.receive(cell), CellRequest):
                 self._begin(wire, message)
         finally:
             if self._failure:
@@ -53,7 +55,7 @@ class Serving:
             self._idling.close()
             self._idling = None
 
-    async def settle(self, *, died: bool) -> str:
+    async def finish_calls(self, *, died: bool) -> str:
         """Gives every inner call its result, and returns what the model must know of them."""
         await self.cancel()
         said = []
@@ -68,13 +70,15 @@ class Serving:
         await self._show_progress()
         return "\n".join(said)
 
-    def _begin(self, wire: Wire, request: Request) -> None:
+    def _begin(self, wire: Wire, request: CellRequest) -> None:
         name = f"{self._call}-{request.number}"
         if self._idling is None:
             self._idling = ExitStack()
             self._idling.enter_context(self._session.idle(self._stuck))
         if len(self._tasks) >= MAX_IN_FLIGHT:
-            _reply(wire, request, Reply(f"{MAX_IN_FLIGHT} calls are already in flight", True))
+            _reply(
+                wire, request, SubCallReply(f"{MAX_IN_FLIGHT} calls are already in flight", True)
+            )
         elif name not in self._tasks:
             self._tasks[name] = asyncio.create_task(self._serve(wire, request, name))
             self._tasks[name].add_done_callback(lambda _: self._forget(name))
@@ -94,7 +98,7 @@ class Serving:
             reason = reason or reasons[0]
         return reason
 
-    async def _serve(self, wire: Wire, request: Request, name: str) -> None:
+    async def _serve(self, wire: Wire, request: CellRequest, name: str) -> None:
         current_work.set(name)
         try:
             reply = await self._subcalls.answer(request, name)
@@ -104,7 +108,7 @@ class Serving:
             self._failure = error
             return wire.close()
         except Exception as error:
-            reply = Reply(self._session.place.clean_text(str(error) or repr(error)), True)
+            reply = SubCallReply(self._session.place.clean_text(str(error) or repr(error)), True)
         return _reply(wire, request, reply)
 
     async def _show_progress(self) -> None:
@@ -115,7 +119,7 @@ class Serving:
             usage = await session.runtime.db.read(spend.total, session.state.settings.budget)
             cost = dollars(usage.cost_usd)
             text = f"  sub-calls done: {done:,} · spent: {usage.tokens:,} tokens, {cost}"
-            session.show(ev.Noted("kernel.progress", text=text))
+            session.show(PROGRESS.event(None, text))
 
     async def _abort(self, call: OpenCall) -> None:
         session, question = self._session, call.question
@@ -137,5 +141,5 @@ class Serving:
         return await calls.abort(session, call)
 
 
-def _reply(wire: Wire, request: Request, reply: Reply) -> None:
+def _reply(wire: Wire, request: CellRequest, reply: SubCallReply) -> None:
     wire.send("reply", cell=request.cell, number=request.number, **reply._asdict())

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from treadle.core.events import Event, Noted
+from treadle.core.events import Event
 from treadle.core.state import State
-from treadle.kernel import process
-from treadle.kernel.feature import KERNEL, NOT_REWOUND, VARIABLES, Python
+from treadle.kernel import KERNEL, NOT_REWOUND, TOOL, VARIABLES, process
 from treadle.kernel.program.saves import NAMES, SAVE, before_cell
 from treadle.runtime.runtime import Runtime
 from treadle.store.sessions import SessionRow
@@ -22,20 +21,20 @@ async def rewind(
 
     Done again after a crash, it comes to the same. The events say whether it could.
     """
-    first_cell = next((id for id, tool in calls if tool == Python.name), None)
+    first_cell = next((id for id, tool in calls if tool == TOOL), None)
     if first_cell is None:
         return []
-    folder, replaced = process.folder_of(runtime, row), f"undone-{first_cell}"
+    folder, replaced = process.kernel_folder(runtime.keepers, row), f"undone-{first_cell}"
     wanted = folder / (replaced if redo else before_cell(first_cell))
     if not wanted.is_file():
-        return [Noted(NOT_REWOUND, then.notes.get(NOT_REWOUND) if redo else True)]
+        return [NOT_REWOUND.event(NOT_REWOUND.get(then) if redo else True)]
     await process.dismiss_idle(runtime, row.id)
     try:
         await asyncio.to_thread(_swap, folder, wanted, None if redo else folder / replaced)
     except OSError:
-        return [Noted(NOT_REWOUND, True)]
-    had = then.notes if KERNEL in then.notes else {}
-    return [Noted(topic, had.get(topic)) for topic in (VARIABLES, NOT_REWOUND)]
+        return [NOT_REWOUND.event(True)]
+    had = then if KERNEL.get(then) else State()
+    return [VARIABLES.event(VARIABLES.get(had)), NOT_REWOUND.event(NOT_REWOUND.get(had))]
 
 
 def _swap(folder: Path, wanted: Path, replaced: Path | None) -> None:
