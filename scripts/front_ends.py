@@ -44,7 +44,7 @@ OPERATIONS = {
     "Export": "export.exporter.export",
     "Delete": "cleanup.delete.delete",
     "Start a team": "teams.operations.start",
-    "Show a team's plan": "teams.operations.graph",
+    "Show a team's plan": "teams.operations.describe_task",
     "Pause a team": "teams.operations.pause",
     "Add a loop": "loops.operations.add",
     "Claim a finding": "inbox.items.claim",

@@ -29,7 +29,6 @@ OPTIONAL_MODULES = {
     "treadle.daemon.client",
     "treadle.teams.manager",
     "treadle.fleet.workspace",
-    "treadle.store.managed",
     "treadle.store.postgres",
     "treadle.tools.web_search",
 }

@@ -46,7 +46,7 @@ def resume(runner):
 @pytest.fixture
 def states(runner):
     async def states():
-        graph = await operations.graph(runner._runtime, "s")
+        graph = await operations.describe_task(runner._runtime, "s")
         return {step.id: step.state for step in graph.steps}
 
     return states

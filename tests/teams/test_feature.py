@@ -187,7 +187,7 @@ async def test_a_pause_loses_no_work(team, begin, resume, runner, project, tmp_p
     await operations.pause(runner._runtime, "s")
 
     assert (await run.wait()).status == "limit"
-    assert (await operations.graph(runner._runtime, "s")).paused
+    assert (await operations.describe_task(runner._runtime, "s")).paused
     (tmp_path / "go").touch()
     assert (await resume()).status == "completed"
     assert (tmp_path / "began").read_text() == "once\n" and "a.txt" in files(project)
@@ -200,7 +200,7 @@ async def test_a_task_that_nobody_runs_can_be_paused(team, task, resume, runner)
 
     await operations.pause(runner._runtime, "s")
 
-    assert (await operations.graph(runner._runtime, "s")).paused
+    assert (await operations.describe_task(runner._runtime, "s")).paused
     await asyncio.gather(*(driver.left() for driver in runner._runtime.drivers.values()))
     assert (await resume()).questions == (gate,)
 

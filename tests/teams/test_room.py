@@ -7,8 +7,9 @@ from tests.teams.scene import plan, seat_of, step
 from tests.undo.support import Held
 from treadle.core.errors import UsageError
 from treadle.store import sessions, spend
-from treadle.store.posts import Post
-from treadle.teams import board, operations
+from treadle.teams import operations
+from treadle.teams.room import MAX_EXCHANGES, MAX_POSTS_A_MINUTE, refusal_of
+from treadle.teams.tables import Post
 from treadle.testing import call, say
 
 
@@ -25,7 +26,7 @@ def cast(model, steps, **seats):
 
 
 async def posts(runner):
-    found = await operations.room(runner._runtime, "s")
+    found = await operations.list_posts(runner._runtime, "s")
     return [(each.sender, each.recipient, each.text) for each in found]
 
 
@@ -84,23 +85,23 @@ async def test_a_post_reaches_a_seat_at_work_once(team, task, model):
 
 async def test_a_flood_and_an_unknown_seat_are_refused(team, task, model, runner):
     flood = call("room", action="post", to="nobody", text="x")
-    for n in range(board.MAX_POSTS_A_MINUTE + 1):
+    for n in range(MAX_POSTS_A_MINUTE + 1):
         flood += call("room", action="post", text=str(n))
     cast(model, [step("a", review=False)], a=[flood, say("done")])
     await task()
     results = team.requests("a")[-1].tool_results
     assert "one of: planner" in results[0]
     assert "a minute" in results[-1]
-    assert len(await posts(runner)) == board.MAX_POSTS_A_MINUTE
+    assert len(await posts(runner)) == MAX_POSTS_A_MINUTE
 
 
 def test_ping_pong_ends_but_an_owed_answer_is_let_through():
-    sides = [("a", "b"), ("b", "a")] * (board.MAX_EXCHANGES // 2)
+    sides = [("a", "b"), ("b", "a")] * (MAX_EXCHANGES // 2)
     room = [Post(*pair, "?", True, n) for n, pair in enumerate(sides, 1)]
-    assert "exchanged" in board.objection(room, Post("a", "b", "?", True), 100)
-    assert "exchanged" in board.objection(room, Post("b", "a", "!"), 100)
-    assert not board.objection(room, Post("a", "b", "answer"), 100)
-    assert not board.objection(room, Post("a", "c", "?", True), 100)
+    assert "exchanged" in refusal_of(room, Post("a", "b", "?", True), 100)
+    assert "exchanged" in refusal_of(room, Post("b", "a", "!"), 100)
+    assert not refusal_of(room, Post("a", "b", "answer"), 100)
+    assert not refusal_of(room, Post("a", "c", "?", True), 100)
 
 
 @pytest.mark.slow
@@ -132,4 +133,4 @@ async def test_a_seat_stops_waiting_for_an_answer(team, task, model, shorten):
 @pytest.mark.slow
 def test_a_seat_posts_again_after_a_minute():
     post = Post("a", None, "x", at=0)
-    assert board.objection([post] * 6, post, 59.9) and not board.objection([post] * 6, post, 60)
+    assert refusal_of([post] * 6, post, 59.9) and not refusal_of([post] * 6, post, 60)

@@ -78,8 +78,8 @@ class Row(NamedTuple):
 FEATURES = (
     Row("runtime.offered_tools:basic", tools=[tool.name for tool in BASIC_TOOLS]),
     Row("runtime.changed_credentials", lambda run: run.lacks_variables),
-    Row("teams.cleanup", lambda run: run.row.kind == "team"),
-    Row("goals.stopping", lambda run: run.has_model and has_goals(run.settings)),
+    Row("teams.feature:cleanup", lambda run: run.row.kind == "team"),
+    Row("goals.feature:stop_checks", lambda run: run.has_model and has_goals(run.settings)),
     # Its question comes before the set-up and the checks.
     Row("sandbox.availability", lambda run: run.has_files),
     # It has to account for what it made before the worktree is committed.
@@ -93,7 +93,10 @@ FEATURES = (
     Row("undo.protection:large_files", lambda run: run.in_checkout and run.row.kind != "worker"),
     Row("undo.protection:git_objects", lambda run: run.in_checkout),
     Row("runtime.cost_caps", lambda run: run.row.detached and not run.settings.delegated),
-    Row("subagents.limits", lambda run: run.settings.delegated and run.settings.grant.role_limits),
+    Row(
+        "subagents.feature:role_limits",
+        lambda run: run.settings.delegated and run.settings.grant.role_limits,
+    ),
     Row("runtime.weak_replies", lambda run: run.has_model),
     Row("subagents.feature", lambda run: run.works, tools=("job", "agent")),
     Row("runtime.compaction.feature", tools=("todo", "history")),
@@ -137,7 +140,10 @@ FEATURES = (
     Row("loops.feature", lambda run: run.has_files and FIRING.get(run.settings)),
     # After a loop's condition, which may find that there is no work.
     Row("goals.preflight", lambda run: run.has_model and has_preflight(run.settings)),
-    Row("teams.preflight", lambda run: run.row.kind == "team" and has_preflight(run.settings)),
+    Row(
+        "teams.feature:preflight",
+        lambda run: run.row.kind == "team" and has_preflight(run.settings),
+    ),
     # These stand in for the model, so every other feature has its turn first.
     Row("onboarding.trial", lambda run: run.row.kind == "trial"),
     Row(
@@ -227,9 +233,9 @@ class Registry:
 
             queue.end_run(tx, row)
         if row.kind == "team":
-            from treadle.store import managed
+            from treadle.teams.tables import end_managed_task
 
-            managed.end_run(tx, row)
+            end_managed_task(tx, row)
 
 
 def closed_credentials(session: Session) -> set[str]:

@@ -81,7 +81,7 @@ class Runner:
         """
         runtime, given = self._runtime, opt.given(options, "start()")
         if output_type is not None:
-            from treadle.goals.output_types import schema_of
+            from treadle.goals.structured import schema_of
 
             if "schema" in given:
                 raise UsageError("output_type and schema both describe the answer", "Give one.")

@@ -144,7 +144,7 @@ async def pause(runtime: Runtime, session: str) -> None:
 @with_runtime
 async def room(runtime: Runtime, session: str, as_json: bool) -> None:
     """Show what a task's seats have posted to each other."""
-    posts = await operations.room(runtime, session)
+    posts = await operations.list_posts(runtime, session)
     if as_json:
         return print_json(posts)
     for post in posts:

@@ -148,9 +148,9 @@ class Session:
 
     async def team(self) -> "TeamInfo":
         """Describes a team's task, with the state and the cost of each step."""
-        from treadle.teams.operations import graph
+        from treadle.teams.operations import describe_task
 
-        return await graph(self._runtime, self.id)
+        return await describe_task(self._runtime, self.id)
 
     async def pause(self) -> None:
         """Parks a team's task with all its seats. Resuming it goes on from there."""
@@ -206,7 +206,7 @@ class Run:
     def _typed(self, result: Result) -> Result:
         if self._output_type is None or result.status != "completed":
             return result
-        from treadle.goals.output_types import decoded
+        from treadle.goals.structured import decoded
 
         try:
             return replace(result, value=decoded(result.text, self._output_type))

@@ -31,6 +31,9 @@ from treadle.workspace.disposable import remove_stale_bytecode
 from treadle.workspace.worktrees.worktree import Worktree
 
 TOPIC = "check."
+# What the names of a round's checks begin with, and those of a preflight's.
+ROUND_CHECKS = "until."
+PREFLIGHT_CHECKS = "preflight."
 OUTPUT_BYTES = 8000
 
 

@@ -13,9 +13,8 @@ from pathlib import Path
 
 from treadle.core.errors import UsageError
 from treadle.goals import task_runners as known
-from treadle.goals.ignored import Ignored
-from treadle.goals.makefiles import Makefile
-from treadle.goals.survey import VENDORED, Scope
+from treadle.goals.scope import VENDORED, Ignored, Scope
+from treadle.goals.task_runners import Makefile
 from treadle.policy import shell
 from treadle.policy.commands import SHELLS, Command, Word, after_options, has_flag
 from treadle.settings.project import levels, project_root

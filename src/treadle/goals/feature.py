@@ -17,11 +17,13 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.content import Value
+from treadle.core.events import Ending
 from treadle.core.live import Notice
 from treadle.core.next_action import open_jobs
 from treadle.core.text import one_line
-from treadle.goals import briefing, checks, protection, stalls
-from treadle.goals.judge import judge
+from treadle.goals import checks, protection, stalls
+from treadle.goals.checks import PREFLIGHT_CHECKS, ROUND_CHECKS
+from treadle.goals.judge import brief_for_judge, judge
 from treadle.goals.stalls import STALL_ROUNDS, Failures, Moment
 from treadle.goals.terms import terms_of
 from treadle.runtime import jobs
@@ -32,7 +34,6 @@ from treadle.workspace.git import GitError
 
 PROGRESS = "goal"
 PASSED = "goal.passed"
-CHECKS = "until."
 MAX_ATTEMPTS = 3
 RESTLESS = (
     "something keeps changing the files while the work is verified, so no pass is of the tree as "
@@ -123,7 +124,7 @@ class Goal(Feature):
 
     async def _begin_round(self, reason: str = "") -> Round:
         session, state = self.session, self.session.state
-        await checks.forget(session, CHECKS)
+        await checks.forget(session, ROUND_CHECKS)
         disturbed = any(job.started.kind == "command" for job in open_jobs(state).values())
         began = time.time()
         round = Round(state.seq + 1, state.reply_count, await self._tree(), disturbed, began=began)
@@ -136,8 +137,8 @@ class Goal(Feature):
         session, round = self.session, self._progress.round
         if round is None or round.replies != session.state.reply_count:
             return None
-        since = checks.idle_since(session, CHECKS)
-        if since is None and checks.recorded(session, CHECKS) and not round.checked:
+        since = checks.idle_since(session, ROUND_CHECKS)
+        if since is None and checks.recorded(session, ROUND_CHECKS) and not round.checked:
             return round
         tree = await self._tree()
         if tree and tree == (round.checked or round.tree):
@@ -151,7 +152,7 @@ class Goal(Feature):
         """The round's outcome, or nothing if something besides its checks changed the files."""
         session = self.session
         # Checks begin only with the protected files as they were, and may have written since.
-        failure = None if checks.recorded(session, CHECKS) else await self._tampering()
+        failure = None if checks.recorded(session, ROUND_CHECKS) else await self._tampering()
         failure = failure or await self._check(round)
         if not failure and (self._terms.goal or session.state.open_jobs):
             if not round.checked:
@@ -186,15 +187,15 @@ class Goal(Feature):
 
     async def _check(self, round: Round) -> Failure | None:
         session, terms, failed = self.session, self._terms, []
-        if terms.protect and terms.until and not checks.recorded(session, CHECKS):
+        if terms.protect and terms.until and not checks.recorded(session, ROUND_CHECKS):
             await protection.before_checks(session, session.cwd, await self._baseline())
         for place, command in enumerate(terms.until):
-            name = f"{CHECKS}{round.number}.{place}"
+            name = f"{ROUND_CHECKS}{round.number}.{place}"
             check = await checks.run_check(session, session.cwd, command, name, terms.seconds)
             failed += [] if check.passed else [check]
         found = []
         if terms.protect and terms.until:
-            before, ended = await self._baseline(), checks.idle_since(session, CHECKS)
+            before, ended = await self._baseline(), checks.idle_since(session, ROUND_CHECKS)
             found = await protection.after_checks(session, session.cwd, before, ended)
         text = "\n\n".join(f"The check {check}\n{check.output}".rstrip() for check in failed)
         return Failure("; ".join(map(str, failed)), text) if failed else _differing(found)
@@ -203,7 +204,7 @@ class Goal(Feature):
         session, goal = self.session, self._terms.goal
         if not goal:
             return None
-        task = await briefing.for_judge(session, goal, checks.recorded(session, CHECKS).values())
+        task = await brief_for_judge(session, goal, checks.recorded(session, ROUND_CHECKS).values())
         # The model cannot give a child of its own a name with a dot.
         verdict = await judge(session, session.cwd, task, f"judge.{round.number}")
         if verdict.passed:
@@ -251,6 +252,14 @@ class Goal(Feature):
         return stalls.is_progress(*writes, calls)
 
 
+class StopChecks(Feature):
+    async def at_ending(self, status: Ending) -> None:
+        await checks.forget(self.session, PREFLIGHT_CHECKS)
+        # A completed round keeps its checks: a crash may yet come before the ending is committed.
+        if self.session.state.run.closing:
+            await checks.forget(self.session, ROUND_CHECKS)
+
+
 def _differing(found: Sequence[protection.Change]) -> Failure | None:
     names, text = one_line(", ".join(each.path for each in found)), protection.explain(found)
     return Failure(f"protected files differ: {names}", text) if found else None
@@ -269,3 +278,7 @@ def _written_since(directory: Path, since: int, home: Path) -> bool:
 
 def features(session: Session) -> list[Feature]:
     return [Goal(session)]
+
+
+def stop_checks(session: Session) -> list[Feature]:
+    return [StopChecks(session)]

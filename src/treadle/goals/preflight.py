@@ -12,14 +12,13 @@ from treadle.core.content import Value
 from treadle.core.history import shortened
 from treadle.core.text import one_line
 from treadle.goals import checks, protection
-from treadle.goals.checks import Check
+from treadle.goals.checks import PREFLIGHT_CHECKS, Check
 from treadle.goals.terms import terms_of
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
 
 PREFLIGHT = "preflight"
-CHECKS = "preflight."
 # For all of the checks together. Each has its share of what the earlier ones left.
 MAX_SECONDS = 60
 MAX_TOLD_CHARS = 16_000
@@ -105,7 +104,7 @@ class Preflight(Feature):
             self._note(trials, "\n  ".join(["the checks, before any work:", *lines])),
             ev.Message("\n\n".join(told), source="runtime"),
         )
-        await checks.forget(session, CHECKS)
+        await checks.forget(session, PREFLIGHT_CHECKS)
         return True
 
     async def tidy(self) -> None:
@@ -120,7 +119,10 @@ class Preflight(Feature):
         deadline = state.run.seconds + MAX_SECONDS
         for place, command in enumerate(terms.until):
             share = max(1, round((deadline - state.run.seconds) / (len(terms.until) - place)))
-            name, seconds = f"{CHECKS}{state.settings.budget}.{place}", min(share, terms.seconds)
+            name, seconds = (
+                f"{PREFLIGHT_CHECKS}{state.settings.budget}.{place}",
+                min(share, terms.seconds),
+            )
             check = await checks.run_check(session, session.cwd, command, name, seconds)
             trials.append(trial_of(check, hurried=share < terms.seconds))
         written = await protection.excuse_generated(session, session.cwd, before) if before else []

@@ -21,9 +21,8 @@ from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.events import Noted
 from treadle.core.text import one_line
-from treadle.goals import runners
-from treadle.goals.ignored import Ignored
-from treadle.goals.survey import BYTECODE, Entry, Scope, entry_of, is_cache, printable
+from treadle.goals import testing_settings
+from treadle.goals.scope import BYTECODE, Entry, Ignored, Scope, entry_of, is_cache, printable
 from treadle.goals.terms import terms_of
 from treadle.jobs.network import package_settings
 from treadle.runtime.permissions import policy_for
@@ -256,7 +255,7 @@ def _take(
     paths = _protected(scope, lambda link: True)
     if len(paths) > MAX_FILES:
         raise UsageError(f"--protect matches more than {MAX_FILES:,} files", "Narrow the globs.")
-    folders = runners.folders_over(directory, paths)
+    folders = testing_settings.folders_over(directory, paths)
     watched = tuple(sorted(_name(folder, directory) for folder in folders))
     taken = Baseline(run, patterns, {}, watched, _defining(scope, commands) if commands else {})
     files = _entries(scope, paths, taken)
@@ -299,11 +298,11 @@ def _protected(scope: Scope, follow: Callable[[Path], bool]) -> list[Path]:
 def _entries(scope: Scope, paths: Sequence[Path], baseline: Baseline) -> dict[str, Entry]:
     entries: dict[Path, Entry] = {}
     for folder in baseline.watched:
-        settings = runners.settings_in(Path(os.path.normpath(scope.directory / folder)))
+        settings = testing_settings.settings_in(Path(os.path.normpath(scope.directory / folder)))
         entries |= {path: entry for path, entry in settings.items() if not scope.exempts(path)}
     for name, tables in baseline.defining.items():
         path = Path(os.path.normpath(scope.directory / name))
-        if entry := runners.tables_in(path, tables):
+        if entry := testing_settings.tables_in(path, tables):
             entries[path] = _both(entries[path], entry) if path in entries else entry
     entries |= {path: entry for path in paths if (entry := entry_of(path))}
     return {_name(path, scope.directory): entry for path, entry in entries.items()}

@@ -14,7 +14,7 @@ from treadle.core import events as ev
 from treadle.core.circles import without_numbers
 from treadle.core.content import Value
 from treadle.core.text import one_line
-from treadle.goals.survey import CACHES, VENDORED
+from treadle.goals.scope import CACHES, VENDORED
 from treadle.workspace import snapshots
 from treadle.workspace.git import GitError, tree_changes
 

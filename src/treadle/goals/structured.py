@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from treadle.core import events as ev
+from treadle.core.errors import UsageError
 from treadle.core.history import shortened
-from treadle.goals.output_types import decoded
 from treadle.runtime.feature import Feature
 from treadle.runtime.schemas import faults
 from treadle.runtime.session import Session
@@ -18,6 +19,33 @@ REPAIRS = "schema.repairs"
 MAX_REPAIRS = 3
 MAX_FAULT_CHARS = 4000
 _FENCE = re.compile(r"^```[^\n`]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+def schema_of(kind: Any) -> dict[str, Any]:
+    try:
+        schema: dict[str, Any] = (
+            kind.model_json_schema() if _is_pydantic(kind) else msgspec.json.schema(kind)
+        )
+    except (TypeError, NameError) as error:
+        raise UsageError(
+            f"{kind!r} cannot be an output_type: {str(error).splitlines()[0]}",
+            "Use a dataclass, a msgspec struct, a TypedDict or a pydantic model.",
+        ) from None
+    return schema
+
+
+def decoded(text: str, kind: Any) -> Any:
+    """Raises `ValueError`, as both libraries and the types' own validators do."""
+    if _is_pydantic(kind):
+        return kind.model_validate_json(text)
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error)) from None
+
+
+def _is_pydantic(kind: Any) -> bool:
+    return hasattr(kind, "model_json_schema")
 
 
 class Structured(Feature):

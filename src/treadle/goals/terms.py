@@ -7,7 +7,7 @@ from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
 from treadle.goals import CHECK_TIMEOUT
-from treadle.goals.survey import Scope
+from treadle.goals.scope import Scope
 from treadle.settings.options import DEFAULT_CHECK_SECONDS, GOAL, PROTECT, UNTIL, seconds_in
 
 # Every request carries the terms.

@@ -21,7 +21,7 @@ async def _standing(desk: Desk) -> Outcome:
     rows = [[each.id, each.state, ", ".join(each.after)] for each in steps]
     posts = "\n".join(
         f"{post.sender} → {post.recipient or 'everyone'}: {post.text}"
-        for post in await operations.room(desk.runtime, task)
+        for post in await operations.list_posts(desk.runtime, task)
     )
     plan = md.table(["Step", "State", "After"], rows) if rows else "There is no plan yet."
     return Outcome(md.joined(plan, posts and md.block(posts)))

@@ -8,7 +8,7 @@ from treadle.client.changes import ChangeList, Undone, caveats
 from treadle.client.session import Session
 from treadle.core.errors import UsageError
 from treadle.core.text import one_line
-from treadle.goals.survey import printable
+from treadle.goals.scope import printable
 from treadle.slash.context import Desk, Outcome
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md

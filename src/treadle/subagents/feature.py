@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from treadle.core.events import Closing
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
+from treadle.store import spend
 from treadle.subagents.agent_tool import Agent
 from treadle.subagents.job_tool import JobTool
 from treadle.tools.base import Tool
@@ -27,5 +29,27 @@ class Agents(Feature):
         return Path(__file__).with_name("child.md").read_text().strip()
 
 
+class Allowance(Feature):
+    async def take_turn(self) -> bool:
+        """It is checked between requests, so the last one may pass a limit."""
+        session = self.session
+        usage = await session.runtime.db.read(spend.total_under, session.id)
+        limits = session.state.settings.grant.role_limits
+        assert limits
+        for name, used, most in (
+            ("max_tokens", usage.tokens, limits.tokens),
+            ("max_cost", usage.cost_usd or 0, limits.cost_usd),
+            ("timeout", session.state.run.seconds, limits.seconds),
+        ):
+            if most is not None and used >= most:
+                await session.commit(Closing("failed", f"It reached its role's {name}, {most:g}."))
+                return True
+        return False
+
+
 def features(session: Session) -> list[Feature]:
     return [Agents(session)]
+
+
+def role_limits(session: Session) -> list[Feature]:
+    return [Allowance(session)]

@@ -1,21 +1,28 @@
 """Takes the turn of a task's session: asks `next_action`, does that, and asks again."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
 from treadle.core import events as ev
+from treadle.core.events import Ending
 from treadle.core.mail import JobDone, Mail, Say
 from treadle.core.next_action import QUESTION, open_jobs
+from treadle.goals import checks, protection
+from treadle.goals.preflight import Preflight
 from treadle.runtime.concurrency import Work
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.store import log, mailbox
 from treadle.store.database import Stale
+from treadle.teams import branches
 from treadle.teams import next_action as na
 from treadle.teams.executor import Crew
 from treadle.teams.task import Task, fold
 from treadle.teams.verifier import Verifier
+from treadle.workspace.worktrees.ignored_sync import remove_spares
+from treadle.worktrees.feature import worktree_for
 
 
 class Team(Feature):
@@ -120,5 +127,30 @@ class Team(Feature):
             self._taken.add(item.id)
 
 
+class Tidying(Feature):
+    async def at_ending(self, status: Ending) -> None:
+        session, closing = self.session, self.session.state.run.closing
+        if not (closing and closing.spare_jobs):
+            await checks.forget(session)
+            await protection.discard_copies(session)
+        worktree = worktree_for(session.runtime.home, session.id)
+        await asyncio.to_thread(branches.tidy, worktree)
+        await asyncio.to_thread(remove_spares, worktree)
+
+
+class TaskPreflight(Preflight):
+    async def tidy(self) -> None:
+        session = self.session
+        await asyncio.to_thread(branches.tidy, worktree_for(session.runtime.home, session.id))
+
+
 def features(session: Session) -> list[Feature]:
     return [Team(session)]
+
+
+def cleanup(session: Session) -> list[Feature]:
+    return [Tidying(session)]
+
+
+def preflight(session: Session) -> list[Feature]:
+    return [TaskPreflight(session)]

@@ -17,6 +17,7 @@ from treadle.sessions import children
 from treadle.settings.options import ROLE_PROMPT
 from treadle.settings.roles import seat_role, with_role
 from treadle.store import sessions
+from treadle.store.database import Tx
 from treadle.teams import SEAT, SEATS
 from treadle.worktrees.feature import move_to_worktree
 
@@ -36,6 +37,11 @@ def reviewer_of(step: str, attempt: int) -> str:
 
 def session_of(task: str, seat: str) -> str:
     return f"{task}{sessions.CHILD_MARK}{seat}"
+
+
+def seats_of(tx: Tx, task: str) -> dict[str, sessions.SessionRow]:
+    rows = sessions.select(tx, "WHERE root = ? AND parent = ? ORDER BY created", task, task)
+    return {row.id.partition(sessions.CHILD_MARK)[2]: row for row in rows}
 
 
 def seat_settings(home: Path, task: RunSettings, role: Role) -> RunSettings:

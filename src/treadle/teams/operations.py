@@ -27,10 +27,10 @@ from treadle.sessions.queries import SessionInfo, describe_session
 from treadle.sessions.start import begin, draft
 from treadle.settings.options import PLAN, SCHEMA, Options
 from treadle.settings.validation import suggestion
-from treadle.store import mailbox, posts, questions, sessions, spend
+from treadle.store import mailbox, questions, sessions, spend
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
-from treadle.teams import APPROVE_PLAN, SEATS, WORKERS, branches, members
+from treadle.teams import APPROVE_PLAN, SEATS, WORKERS, branches, members, tables
 from treadle.teams.plans import Step
 from treadle.teams.task import ACTIVE, KIND, Progress, Task, load
 from treadle.workspace.git import checkout_of
@@ -142,7 +142,7 @@ async def _check_seats(home: Path, task: Draft) -> None:
             raise UsageError(f"the {role} cannot work: {error.message}", hint) from None
 
 
-async def graph(runtime: Runtime, session: str) -> TeamInfo:
+async def describe_task(runtime: Runtime, session: str) -> TeamInfo:
     """Describes a task with its plan."""
 
     def read(tx: Tx) -> TeamInfo:
@@ -166,12 +166,12 @@ async def graph(runtime: Runtime, session: str) -> TeamInfo:
     return await runtime.db.read(read)
 
 
-async def room(runtime: Runtime, task: str) -> list[posts.Post]:
+async def list_posts(runtime: Runtime, task: str) -> list[tables.Post]:
     """Lists what the seats have posted, oldest first."""
-    return await runtime.db.read(lambda tx: posts.of_task(tx, sessions.find(tx, task).root))
+    return await runtime.db.read(lambda tx: tables.posts_of(tx, sessions.find(tx, task).root))
 
 
-async def exchange(runtime: Runtime, task: str) -> tuple[list[str], str]:
+async def planner_conversation(runtime: Runtime, task: str) -> tuple[list[str], str]:
     """Gives what the user has told the planner since the goal, and the planner's latest words."""
     state = await runtime.db.read(load, task)
     return list(state.requests[1:]), state.said

@@ -13,22 +13,26 @@ from treadle.core import events as ev
 from treadle.core.errors import ToolError
 from treadle.core.grant import Action
 from treadle.core.history import shortened
+from treadle.core.mail import Say
 from treadle.runtime import jobs
 from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.session import Session
 from treadle.sessions import children, lease
 from treadle.settings.acp import is_agent
-from treadle.store import log, posts, sessions
+from treadle.store import log, mailbox, sessions
 from treadle.store.database import Tx
-from treadle.store.posts import Post
 from treadle.store.sessions import CHILD_MARK, SessionRow
-from treadle.teams import board
-from treadle.teams.members import PLANNER
+from treadle.teams import tables
+from treadle.teams.members import PLANNER, seats_of
+from treadle.teams.tables import Post
 from treadle.teams.task import load
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bounds import tail
 from treadle.tools.schema import Arguments
 
+MAX_POSTS_A_MINUTE = 6
+# Between any two seats, in both directions, for the whole task.
+MAX_EXCHANGES = 12
 MAX_POST_CHARS = 4000
 ANSWER_SECONDS = 300
 # The ending of a seat that another process drives is noticed this late at most.
@@ -36,6 +40,56 @@ RECHECK_SECONDS = 1.0
 FRAMING = (
     "Your work is over. A teammate, {sender}, has a question about it. Answer only that, briefly."
 )
+
+
+def refusal_of(earlier: Sequence[Post], post: Post, now: float) -> str:
+    """Why the post cannot be made. An answer that is owed always can."""
+    if not post.question and any(
+        q.sender == post.recipient for q in unanswered(earlier, post.sender)
+    ):
+        return ""
+    if (
+        sum(each.sender == post.sender and each.at > now - 60 for each in earlier)
+        >= MAX_POSTS_A_MINUTE
+    ):
+        return f"A seat makes at most {MAX_POSTS_A_MINUTE} posts a minute."
+    pair = {post.sender, post.recipient}
+    if post.recipient and sum({e.sender, e.recipient} == pair for e in earlier) >= MAX_EXCHANGES:
+        return f"You and {post.recipient} have exchanged {MAX_EXCHANGES} posts, which is the limit."
+    return ""
+
+
+def unanswered(room: Sequence[Post], seat: str) -> list[Post]:
+    """The questions to a seat since it last wrote to whoever asked."""
+    replied = {each.recipient: each.number for each in room if each.sender == seat}
+    asked = (each for each in room if each.question and each.recipient == seat)
+    return [each for each in asked if each.number > replied.get(each.sender, 0)]
+
+
+def heading(number: int, post: Post) -> str:
+    kind = "question" if post.question else "post"
+    return f"[Room {kind} {number}, from {post.sender} to {post.recipient or 'everyone'}]"
+
+
+def publish(tx: Tx, task: str, key: str, post: Post) -> int:
+    """Adds a post once, and mails it to those of its readers who are at work."""
+    if known := tables.post_number(tx, task, key):
+        return known
+    number = tables.add_post(tx, task, key, post)
+    # Quoted, so that no line of it can pass for another post's heading.
+    quoted = "".join(f"\n> {line}" for line in post.text.splitlines())
+    text = f"{heading(number, post)} A teammate wrote this, not the user.{quoted}"
+    if post.question and post.recipient == PLANNER:
+        # The task's own mail is what wakes its planner.
+        readers, text = [task], f"{text}\nThe last words of your turn go back as your answer."
+    else:
+        live = {name: row.id for name, row in seats_of(tx, task).items() if not row.finished}
+        readers = [id for n, id in live.items() if n != post.sender and post.recipient in (None, n)]
+        text += f"\nAnswer with a room post to {post.sender}." * post.question
+    say = Say(text, source="runtime", needs_reply=post.recipient is not None)
+    for reader in readers:
+        mailbox.post(tx, reader, say, f"room:{number}")
+    return number
 
 
 class RoomArguments(Arguments):
@@ -63,21 +117,21 @@ class RoomTool(DutyTool[RoomArguments]):
         return Action(self.name, summary, read_only=True)
 
     async def run(self, args: RoomArguments, intent: ev.Intent, context: Context) -> Outcome:
-        seats = await self._db.read(board.seats_of, self.task)
-        room = await self._db.read(posts.of_task, self.task)
+        seats = await self._db.read(seats_of, self.task)
+        room = await self._db.read(tables.posts_of, self.task)
         if args.action == "read":
-            listed = "".join(f"{board.heading(p.number, p)} {p.text!r}\n" for p in room)
+            listed = "".join(f"{heading(p.number, p)} {p.text!r}\n" for p in room)
             present = ", ".join(f"{name} ({row.status})" for name, row in seats.items())
             return Outcome(f"You are {self.seat}. The seats: {present}.\n{tail(listed)}".strip())
         post, key = self._post(args, seats), f"{self.seat}:{context.call}"
-        is_new = not await self._db.read(posts.number_of, self.task, key)
-        if is_new and (reason := board.objection(room, post, time.time())):
+        is_new = not await self._db.read(tables.post_number, self.task, key)
+        if is_new and (reason := refusal_of(room, post, time.time())):
             raise ToolError(f"{reason} Nothing was posted. Go on with your own judgement.")
         if post.question:
             return await self._ask(post, key, context.call)
         resting = post.recipient and seats[post.recipient].finished
         said = "Posted." + " That seat is not at work, so it is not told. Use ask." * bool(resting)
-        return Outcome(said, also=partial(board.publish, task=self.task, key=key, post=post))
+        return Outcome(said, also=partial(publish, task=self.task, key=key, post=post))
 
     def _post(self, args: RoomArguments, seats: dict[str, SessionRow]) -> Post:
         others = {name.casefold(): name for name in seats if name != self.seat}
@@ -96,13 +150,13 @@ class RoomTool(DutyTool[RoomArguments]):
     async def _ask(self, question: Post, key: str, call: str) -> Outcome:
         """An answer comes through the mailbox, as any post does."""
         session, to = self._session, question.recipient or ""
-        number = await self._db.write(board.publish, self.task, key, question)
+        number = await self._db.write(publish, self.task, key, question)
         deadline = time.monotonic() + ANSWER_SECONDS
         while call not in session.state.jobs:
-            owed = board.owed(await self._db.read(posts.of_task, self.task), to)
+            owed = unanswered(await self._db.read(tables.posts_of, self.task), to)
             if all(each.number != number for each in owed):
                 return Outcome(f"{to} has answered. The post follows.")
-            row = (await self._db.read(board.seats_of, self.task))[to]
+            row = (await self._db.read(seats_of, self.task))[to]
             if row.finished and to != PLANNER:
                 await self._fork(row, question, call)
             elif session.steered.is_set() or time.monotonic() > deadline:
@@ -138,9 +192,9 @@ class RoomTool(DutyTool[RoomArguments]):
         if done.failed:
             return Outcome(f"{seat} could not answer: {done.text}", is_error=True, events=ended)
         answer = Post(seat, self.seat, shortened(done.text, MAX_POST_CHARS))
-        publish = partial(board.publish, task=self.task, key=f"{key}:answer", post=answer)
+        also = partial(publish, task=self.task, key=f"{key}:answer", post=answer)
         said = f"{seat} has finished, so a read-only copy of it answered. The post follows."
-        return Outcome(said, events=ended, also=publish)
+        return Outcome(said, events=ended, also=also)
 
 
 class Room(Feature):
@@ -156,12 +210,12 @@ class Room(Feature):
         said = shortened(session.state.run.answer, MAX_POST_CHARS) or "(no answer)"
 
         def answer(tx: Tx) -> None:
-            if owed := board.owed(posts.of_task(tx, task), PLANNER):
+            if owed := unanswered(tables.posts_of(tx, task), PLANNER):
                 turn = load(tx, task).turn
                 for each in owed:
-                    if turn and board.heading(each.number, each) in turn.briefing:
+                    if turn and heading(each.number, each) in turn.briefing:
                         reply = Post(PLANNER, each.sender, said)
-                        board.publish(tx, task, f"answer:{each.number}", reply)
+                        publish(tx, task, f"answer:{each.number}", reply)
 
         await session.commit(also=answer)
 

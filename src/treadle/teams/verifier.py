@@ -15,7 +15,7 @@ from treadle.goals.terms import terms_of
 from treadle.runtime.session import Session
 from treadle.store import milestones
 from treadle.store.database import Tx
-from treadle.teams import board, branches, briefs, members
+from treadle.teams import branches, briefs, members
 from treadle.teams import events as facts
 from treadle.teams.task import Task
 from treadle.worktrees.feature import worktree_for
@@ -96,7 +96,7 @@ class Verifier:
 
 def _seat_steers(tx: Tx, task: str) -> list[str]:
     """What the user has sent straight to a seat."""
-    rows = board.seats_of(tx, task)
+    rows = members.seats_of(tx, task)
     return [f"To {seat}: {text}" for seat, row in rows.items() for text in _steers(tx, row.id)]
 
 

@@ -36,12 +36,12 @@ def laid_out(steps: list[operations.StepInfo]) -> dict[str, tuple[int, int]]:
 async def task_page(call: Call, id: str) -> web.Response:
     task = await call.session(id).team()
     now = await queries.status(call.runtime, task.id)
-    told, said = await operations.exchange(call.runtime, task.id)
+    told, said = await operations.planner_conversation(call.runtime, task.id)
     return respond(
         "team",
         task=task,
         places=laid_out(task.steps),
-        room=await operations.room(call.runtime, id),
+        room=await operations.list_posts(call.runtime, id),
         asked=now.questions,
         told=told,
         said=said,

@@ -21,10 +21,10 @@ from treadle.sessions import lease, steer
 from treadle.sessions.settings import settings_for
 from treadle.sessions.validation import text_fault, working_directory
 from treadle.settings import options as opt
-from treadle.store import managed, sessions
+from treadle.store import sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import MANAGED, SessionRow
-from treadle.teams import MANAGER
+from treadle.teams import MANAGER, tables
 from treadle.teams import operations as teams
 from treadle.teams.manager import operations
 from treadle.teams.task import KIND
@@ -59,7 +59,7 @@ class TaskTool(Tool[Args]):
     recover = run
 
     async def _unfinished(self, id: str) -> SessionRow:
-        if id not in await self._runtime.db.read(managed.tasks, self._session.id):
+        if id not in await self._runtime.db.read(tables.managed_tasks, self._session.id):
             raise ToolError(f"You have no task {id!r}. task_list names them.")
         row = await self._runtime.db.read(sessions.find, id)
         if row.finished:
@@ -98,7 +98,7 @@ class Create(TaskTool[CreateArguments]):
         def create(tx: Tx) -> None:
             sessions.create(tx, id, KIND, goal)
             lease.append(tx, id, ev.RunStarted(settings), ev.Message(goal), ev.Parked("queued"))
-            managed.enqueue(tx, id, session.id, project, session.place.config.queue.tasks)
+            tables.enqueue(tx, id, session.id, project, session.place.config.queue.tasks)
 
         said = f"Task {id} is queued. {operations.daemon_notice(runtime.home)}"
         return Outcome(said.strip(), also=create)

@@ -11,8 +11,9 @@ from treadle.runtime.runtime import Runtime
 from treadle.sessions.queries import SessionInfo, describe_session
 from treadle.sessions.validation import NAME, working_directory
 from treadle.settings.options import Options
-from treadle.store import managed, questions, sessions
+from treadle.store import questions, sessions
 from treadle.store.database import Tx
+from treadle.teams import tables
 from treadle.workspace.git import checkout_of
 
 # The usual manager's session, which exists from its first prompt.
@@ -40,12 +41,12 @@ async def list_tasks(runtime: Runtime, manager: str | None = None) -> list[TaskI
         return TaskInfo(**asdict(info), project=project, questions=asked)
 
     return await runtime.db.read(
-        lambda tx: [described(tx, *each) for each in managed.tasks(tx, manager).items()]
+        lambda tx: [described(tx, *each) for each in tables.managed_tasks(tx, manager).items()]
     )
 
 
 async def list_projects(runtime: Runtime) -> dict[str, str]:
-    return await runtime.db.read(managed.projects)
+    return await runtime.db.read(tables.projects)
 
 
 async def add_project(runtime: Runtime, directory: str, name: str | None = None) -> str:
@@ -59,8 +60,8 @@ async def add_project(runtime: Runtime, directory: str, name: str | None = None)
         raise UsageError(f"{chosen!r} cannot name a project", hint)
 
     def register(tx: Tx) -> None:
-        if (known := managed.projects(tx).get(chosen)) is None:
-            managed.register(tx, chosen, str(path))
+        if (known := tables.projects(tx).get(chosen)) is None:
+            tables.add_project(tx, chosen, str(path))
         elif known != str(path):
             raise UsageError(f"the project {chosen} is {known}", "Choose another --name.")
 
@@ -69,5 +70,5 @@ async def add_project(runtime: Runtime, directory: str, name: str | None = None)
 
 
 async def remove_project(runtime: Runtime, name: str) -> None:
-    if not await runtime.db.write(managed.unregister, sessions.folded(name)):
+    if not await runtime.db.write(tables.remove_project, sessions.folded(name)):
         raise UsageError(f"there is no project {name!r}", "`treadle project list` lists them.")

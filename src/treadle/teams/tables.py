@@ -1,9 +1,8 @@
-"""The registered projects, and the queue of the tasks that managers created in them.
+"""The posts in each task's room."""
 
-A queued task is a session whose run has begun and that is nobody's to drive. Admitting it makes it
-the daemon's. That happens in the commit that creates or ends a task, so no process tends the queue.
-"""
+import time
 
+from treadle.core.content import Value
 from treadle.core.history import shortened
 from treadle.core.mail import Say
 from treadle.store import mailbox, sessions
@@ -12,19 +11,56 @@ from treadle.store.database import Tx
 MAX_REPORT_CHARS = 4000
 
 
+class Post(Value, frozen=True):
+    sender: str
+    # None addresses everyone.
+    recipient: str | None
+    text: str
+    question: bool = False
+    # The store gives these two.
+    number: int = 0
+    at: float = 0.0
+
+
+def posts_of(tx: Tx, task: str) -> list[Post]:
+    rows = tx.all(
+        "SELECT sender, recipient, text, question, number, at FROM posts "
+        "WHERE task = ? ORDER BY number",
+        task,
+    )
+    return [Post(sender, to, text, bool(asks), n, at) for sender, to, text, asks, n, at in rows]
+
+
+def post_number(tx: Tx, task: str, key: str) -> int | None:
+    row = tx.one("SELECT number FROM posts WHERE task = ? AND key = ?", task, key)
+    return int(row[0]) if row else None
+
+
+def add_post(tx: Tx, task: str, key: str, post: Post) -> int:
+    """Returns the post's number. A key that has been used adds nothing."""
+    if known := post_number(tx, task, key):
+        return known
+    (number,) = tx.one("SELECT coalesce(max(number), 0) + 1 FROM posts WHERE task = ?", task)
+    fields = (post.sender, post.recipient, int(post.question), post.text)
+    tx.run(
+        "INSERT INTO posts VALUES (?, ?, ?, ?, ?, ?, ?, ?)", task, number, key, time.time(), *fields
+    )
+    return int(number)
+
+
 def projects(tx: Tx) -> dict[str, str]:
     return dict(tx.all("SELECT name, path FROM projects ORDER BY name"))
 
 
-def register(tx: Tx, name: str, path: str) -> None:
+def add_project(tx: Tx, name: str, path: str) -> None:
     tx.run("INSERT INTO projects VALUES (?, ?)", name, path)
 
 
-def unregister(tx: Tx, name: str) -> bool:
+def remove_project(tx: Tx, name: str) -> bool:
     return tx.run("DELETE FROM projects WHERE name = ?", name) == 1
 
 
-def tasks(tx: Tx, manager: str | None = None) -> dict[str, str]:
+def managed_tasks(tx: Tx, manager: str | None = None) -> dict[str, str]:
     """Each task's project, the oldest task first."""
     return dict(
         tx.all(
@@ -40,7 +76,7 @@ def enqueue(tx: Tx, session: str, manager: str, project: str, at_once: int) -> N
     _admit(tx)
 
 
-def end_run(tx: Tx, task: sessions.SessionRow) -> None:
+def end_managed_task(tx: Tx, task: sessions.SessionRow) -> None:
     """Joins the commit of any task's ending, whether or not a manager created it."""
     if not (found := tx.one("SELECT manager, project FROM managed WHERE session = ?", task.id)):
         return

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from treadle.core.errors import UsageError
-from treadle.goals.survey import Entry, entry_of
+from treadle.goals.scope import Entry, entry_of
 from treadle.goals.task_runners import NOT_INSTALLING
 from treadle.settings.project import project_root
 from treadle.settings.validation import read_text
