@@ -52,13 +52,13 @@ OPERATIONS = {
 }
 # These only pass a call on, so whoever names one names what it names.
 RELAYS = (
-    *("client.", "daemon.supervisor.Waker.start", "daemon.supervisor.Waker.resume"),
+    *("client.", "daemon.supervisor.Supervisor.start", "daemon.supervisor.Supervisor.resume"),
     *("sessions.start.start", "sessions.resume.carry_on", "inbox.items.answer"),
 )
 # How the code spells an object of each class whose methods are operations.
 RECEIVERS = {
     "client.session.Session": re.compile(r"(\b[Ss]ession\(.*\)|handle\(\)|^session|\._session)$"),
-    "daemon.supervisor.Waker": re.compile(r"\bwaker$"),
+    "daemon.supervisor.Supervisor": re.compile(r"\bsupervisor$"),
 }
 INTERACTIVE = {"Terminal UI": "tui", "Editors": "acp", "Page": "server/web", "Chat bots": "bots"}
 SOURCE = Path(treadle.__file__).parent

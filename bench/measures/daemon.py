@@ -73,7 +73,7 @@ def _fill(tx: Tx, cwd: str, parked: int, timed: int) -> None:
             mailbox.notice(tx, mailbox.pending_ids(tx, id))
     for number in range(timed):
         loop = definition.Loop(name=f"l{number}", prompt="Look.", cwd=cwd, trigger=Every(DAY))
-        tables.add_loop(tx, definition.row_for(loop, time.time()))
+        tables.add_loop(tx, definition.to_row(loop, time.time()))
 
 
 async def _metrics(home: Path) -> dict[str, float]:

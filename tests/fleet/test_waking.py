@@ -21,7 +21,7 @@ async def runtime(runner, run, project, tmp_path):
     """A worker's, with the session "s" submitted."""
     publish(project, tmp_path / "remote.git")
     await run("lead", fleet=True, mode="ask")
-    worker.equip(runner._runtime, asyncio.Event())
+    worker.make_worker(runner._runtime, asyncio.Event())
     return runner._runtime
 
 
@@ -58,6 +58,6 @@ async def test_an_answer_that_a_child_takes_as_its_root_parks_is_acted_on(
     model.script(bash("touch made"), say("ok"), when="helper")
     pause_children = runtime.pause_children
     monkeypatch.setattr(runtime, "pause_children", answer_and_pause)
-    await ActivityEnvironment().run(worker.Driving(runtime, asyncio.Event()).drive, "s")
+    await ActivityEnvironment().run(worker.DriveActivity(runtime, asyncio.Event()).drive, "s")
     assert runtime.pause_children == pause_children
     assert (await runtime.db.read(sessions.find, "s")).status == "completed"

@@ -17,7 +17,7 @@ from tests.mcp.support import small
 from tests.teams.scene import Team, git, step
 from treadle.app.wiring import open_runtime
 from treadle.daemon.discovery import published, token_of
-from treadle.daemon.supervisor import Waker
+from treadle.daemon.supervisor import Supervisor
 from treadle.server.auth import BearerToken
 from treadle.server.routing import Backend
 from treadle.server.serving import listening
@@ -197,7 +197,7 @@ class Tour:
         """It has no chores, so nothing fires or wakes unless the tour asks for it."""
         findings = [await asyncio.to_thread(self.finding, key) for key in "bc"]
         async with open_runtime() as runtime:
-            backend = Backend(runtime, Waker(runtime), BearerToken(self.home))
+            backend = Backend(runtime, Supervisor(runtime), BearerToken(self.home))
             headers = {"Authorization": f"Bearer {token_of(self.home)}"}
             async with (
                 listening(backend, "127.0.0.1", 0) as address,

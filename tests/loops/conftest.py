@@ -32,7 +32,7 @@ def fire(runtime):
     """Fires a loop, and returns the record once the runner has left the run."""
 
     async def fire(name="watch"):
-        if not isinstance(going := await triggers.run_now(runtime, name), queries.Fired):
+        if not isinstance(going := await triggers.run_now(runtime, name), queries.FiringSummary):
             await going.left()
         return (await queries.history(runtime, name))[0]
 

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from tests.loops.conftest import firing, outcomes_become
-from treadle.loops import clock_jumps, queue, tables
+from treadle.loops import queue, scheduler, tables
 from treadle.loops.schedule import Cron, Every
 
 DAY = 86_400
@@ -17,7 +17,7 @@ async def test_a_loop_goes_on_after_a_jump_ahead_and_back_and_repeats_no_time(
     now = (await runtime.db.read(tables.find_loop, "watch")).due - 1
 
     def tick(tx, at):
-        clock_jumps.follow_clock(tx, at)
+        scheduler.follow_clock(tx, at)
         if fired := queue.fire_due(tx, "watch", at):
             queue.end_firing(tx, fired.id, "quiet", "", at)
             return float(fired.key.partition(":")[2]) - now

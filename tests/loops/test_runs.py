@@ -105,10 +105,10 @@ async def test_three_failures_back_off_and_alert_once(runtime, model, add, fire,
     model.script(say("done"))
     for alerts in (0, 0, 1, 1):
         assert (await fire()).outcome == "failed" and len(await items.items(runtime)) == alerts
-    assert (await queries.standing(runtime, "watch")).status == "backing-off"
+    assert (await queries.status(runtime, "watch")).status == "backing-off"
     (project / "mended").touch()
     await fire()
-    assert (await queries.standing(runtime, "watch")).status == "active"
+    assert (await queries.status(runtime, "watch")).status == "active"
     assert not await items.items(runtime)
 
 
@@ -119,9 +119,7 @@ async def test_a_run_at_the_loops_cap_parks_with_its_notes(
     await add(daily_cost=0.05)
     model.script(call("note", text="so far").with_usage(49_990, 10), say("done"))
     parked = await fire()
-    assert (
-        parked.outcome == "limit" and (await queries.standing(runtime, "watch")).notes == "so far"
-    )
+    assert parked.outcome == "limit" and (await queries.status(runtime, "watch")).notes == "so far"
     (question,) = await items.items(runtime)
     await items.answer(runtime, question.id, "allow")
     await (await runner.resume(parked.session)).wait()

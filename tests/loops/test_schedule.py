@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from treadle import UsageError
 from treadle.loops import queue, schedule, tables
-from treadle.loops.definition import Loop, row_for
+from treadle.loops.definition import Loop, to_row
 from treadle.loops.schedule import Cron, Every
 
 ZONE = "America/New_York"
@@ -41,7 +41,7 @@ async def test_a_month_with_downtime_accounts_for_every_time(runtime, start):
     def month(tx):
         for name, trigger in triggers.items():
             tables.add_loop(
-                tx, row_for(Loop(name=name, prompt="p", cwd=".", trigger=trigger), at(start))
+                tx, to_row(Loop(name=name, prompt="p", cwd=".", trigger=trigger), at(start))
             )
         for step in range(30 * 48):
             now = at(start) + step * 1800

@@ -12,7 +12,7 @@ from treadle import slash
 from treadle.app.wiring import open_runtime
 from treadle.inbox import items, notifications
 from treadle.loops import queries, queue, tables, triggers
-from treadle.loops.definition import Loop, Mcp, Watch, Webhook
+from treadle.loops.definition import FileWatch, Loop, McpWatch, Webhook
 from treadle.loops.schedule import At, parse_time
 from treadle.loops.scheduler import retry_at_caps
 from treadle.testing import call, say
@@ -55,7 +55,7 @@ async def test_a_signed_delivery_lands_once(runtime, model, add, overlap, second
 
 @pytest.mark.slow
 async def test_a_changed_file_fires_its_loop(runtime, model, add, project):
-    await add(trigger=Watch(("*.py",)))
+    await add(trigger=FileWatch(("*.py",)))
     model.script(say("done"))
     async with firing(runtime), asyncio.timeout(20):
         while not model.requests:
@@ -112,7 +112,7 @@ async def test_a_single_time_fires_once_and_its_finding_is_announced(
         await outcomes_become(runtime, "completed")
         await eventually((home / "told").exists)
         announcing.cancel()
-    assert (await queries.standing(runtime, "watch")).status == "done"
+    assert (await queries.status(runtime, "watch")).status == "done"
 
 
 async def test_a_finding_is_claimed_from_the_terminal_ui(runtime, model, add, fire, project):
@@ -156,7 +156,7 @@ for message in map(json.loads, sys.stdin):
 async def test_a_servers_notification_fires_its_loop(runtime, model, add, configure, tmp_path):
     (script := tmp_path / "server.py").write_text(NOTIFYING_SERVER)
     configure(f"[mcp.n]\ncommand = '{sys.executable}'\nargs = ['{script}']")
-    await add(trigger=Mcp("n"))
+    await add(trigger=McpWatch("n"))
     model.script(say("done"))
     async with firing(runtime):
         await outcomes_become(runtime, "completed")
@@ -170,7 +170,7 @@ async def test_a_loops_queue_and_history(runtime, add):
 
     def arrive(tx, key, now=0):
         firing = queue.new_firing("watch", "webhook", str(key), now)
-        return (arrived := queue.arrive(tx, loop, firing)) and arrived.outcome
+        return (arrived := queue.enqueue(tx, loop, firing)) and arrived.outcome
 
     def fill(tx):
         assert [arrive(tx, key) for key in range(101)] == ["queued"] * 100 + ["skipped"]

@@ -12,7 +12,7 @@ import pytest
 import treadle
 from tests.harness import until
 from tests.server.test_supervisor import after
-from treadle.daemon import log_file
+from treadle.daemon import discovery
 from treadle.daemon.discovery import address_of, end_daemon
 from treadle.testing import bash, call, say
 
@@ -56,7 +56,7 @@ def test_the_daemon_becomes_the_new_version_and_its_run_goes_on(agent, model, ho
 
 def test_the_daemons_log_rotates(agent, home, installed):
     home.mkdir()
-    (home / "daemon.log").write_bytes(b"\n" * log_file.MAX_BYTES)
+    (home / "daemon.log").write_bytes(b"\n" * discovery.MAX_LOG_BYTES)
     agent.cli("service", "start")
     until((home / "daemon.log.1").exists)
     end_daemon(home)

@@ -8,7 +8,7 @@ from tests.teams.scene import Team, files, make_repository, step
 from treadle.core.errors import UsageError
 from treadle.core.grant import Grant, Limits, Rules
 from treadle.daemon.discovery import address_of
-from treadle.daemon.supervisor import Waker
+from treadle.daemon.supervisor import Supervisor
 from treadle.store import mailbox, sessions
 from treadle.teams.manager import feature
 from treadle.teams.manager.operations import add_project, list_projects, list_tasks, remove_project
@@ -60,7 +60,7 @@ async def test_the_daemon_runs_a_task_and_wakes_the_manager_once(runtime, run, m
     Team(model).steps = [step("a", review=False)]
     model.script(create(), say("queued"), say("It is done."), when="please")
     await run("please", manager=True)
-    daemon = asyncio.create_task(Waker(runtime).keep_waking())
+    daemon = asyncio.create_task(Supervisor(runtime).keep_waking())
     async with asyncio.timeout(60):
         while (await runtime.db.read(sessions.find, "s")).text != "It is done.":
             await runtime.store_changed.wait(0.05)

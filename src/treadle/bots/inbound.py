@@ -124,7 +124,7 @@ class Hearing:
         run = await start.draft(self._runtime, first, session, cwd, options, supplies)
         await start.begin(self._runtime, run, also=record)
 
-    async def _question(self, id: str, session: str) -> items.Item:
+    async def _question(self, id: str, session: str) -> items.InboxItem:
         """Only a whole id will do: a beginning could name a question that has not been shown."""
         with suppress(UsageError):
             if (item := await items.item(self._runtime, id)).id == id.lower():
@@ -133,7 +133,7 @@ class Hearing:
         await self._runtime.db.write(give_to_daemon, session)
         raise Settled(f"{id[:80]} is not open. It may have been answered already.")
 
-    async def _answer(self, item: items.Item, text: str, session: str) -> str:
+    async def _answer(self, item: items.InboxItem, text: str, session: str) -> str:
         runtime = self._runtime
         if text != DENY and not layout.fits(item, self._max_units):
             return layout.too_long(item)

@@ -2,7 +2,7 @@
 
 from treadle.bots.service import Button, Part
 from treadle.core.text import one_line, visible
-from treadle.inbox.items import Item
+from treadle.inbox.items import InboxItem
 from treadle.runtime.questions import DENY
 
 MAX_PARTS = 8
@@ -36,11 +36,11 @@ def of_text(text: str, max_units: int) -> list[Part]:
     return [Part(f"[{number}/{len(found)}]\n{each}") for number, each in enumerate(found, 1)]
 
 
-def fits(item: Item, max_units: int) -> bool:
+def fits(item: InboxItem, max_units: int) -> bool:
     return len(pieces(_in_full(item), max_units - MARGIN_UNITS)) <= MAX_PARTS
 
 
-def of_question(item: Item, max_units: int) -> list[Part]:
+def of_question(item: InboxItem, max_units: int) -> list[Part]:
     """The buttons are on the last part, so nobody has them who has not had all the rest."""
     buttons = [
         Button(one_line(option, MAX_LABEL_CHARS) or "(empty)", f"{item.id}:{number}")
@@ -53,10 +53,10 @@ def of_question(item: Item, max_units: int) -> list[Part]:
     return [*first, Part(last.text, tuple(buttons))]
 
 
-def too_long(item: Item) -> str:
+def too_long(item: InboxItem) -> str:
     return f"{item.id} is too long to show here. Read and answer it with `treadle inbox`."
 
 
-def _in_full(item: Item) -> str:
+def _in_full(item: InboxItem) -> str:
     typed = f"To answer in words: /answer {item.id} TEXT" if item.kind == "ask" else ""
     return visible("\n".join(filter(None, [item.heading, item.details, typed])))

@@ -9,7 +9,7 @@ from treadle.cleanup import delete, gc
 from treadle.cleanup.feature import EVERY_SECONDS, mark_cleaned
 from treadle.core.errors import TreadleError
 from treadle.loops import tables
-from treadle.loops.definition import session_for
+from treadle.loops.definition import session_name
 from treadle.runtime.runtime import Runtime
 from treadle.store import findings, jobs, mailbox, named_jobs, sessions, spend
 from treadle.store.database import Tx
@@ -65,4 +65,4 @@ def _idle_loop_runs(tx: Tx, before: float) -> list[str]:
 
 def _is_a_firings_own(row: sessions.SessionRow) -> bool:
     loop, firing = spend.loop_of(row.settings.budget), row.settings.budget.rpartition("/")[2]
-    return loop is not None and row.id == session_for(loop, firing)
+    return loop is not None and row.id == session_name(loop, firing)

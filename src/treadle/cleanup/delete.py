@@ -32,7 +32,7 @@ from treadle.jobs.client import KEY
 from treadle.jobs.folder import sync
 from treadle.kernel.process import kernel_folder
 from treadle.loops import tables
-from treadle.loops.definition import loop_in
+from treadle.loops.definition import decode_loop
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.lease import is_in_mid_undo
 from treadle.store import findings, jobs, log, named_jobs, sessions, spend
@@ -228,7 +228,7 @@ def _refuse_if_in_use(
         )
     for loop in tables.select_loops(tx):
         with suppress(StoreError, msgspec.DecodeError):
-            if (name := loop_in(loop).session) and _means(tx, name, root.id):
+            if (name := decode_loop(loop).session) and _means(tx, name, root.id):
                 hint = f"Remove it first, with `treadle loop remove {loop.name}`."
                 raise UsageError(f"the loop {loop.name} runs in session {root.id}", hint)
     folders = tuple(f"{each.folder}/" for each in held)

@@ -168,7 +168,7 @@ async def list_(runtime: Runtime, as_json: bool) -> None:
 @with_runtime
 async def show(runtime: Runtime, name: str, as_json: bool) -> None:
     """Show a loop's definition and its notes."""
-    found = await queries.standing(runtime, name)
+    found = await queries.status(runtime, name)
     return print_json(found) if as_json else click.echo(plain(found.description()))
 
 
@@ -210,7 +210,7 @@ async def run(runtime: Runtime, name: str, as_json: bool) -> int:
     """Fire a loop once, now, in the foreground."""
     foreground = Foreground(runtime, as_json)
     going = await triggers.run_now(runtime, name, foreground.supplies)
-    if not isinstance(going, queries.Fired):
+    if not isinstance(going, queries.FiringSummary):
         code = await foreground.watch_new(going)
         (last,) = await queries.history(runtime, name, 1)
         return 0 if (last.session, last.outcome) == (going.session.id, "quiet") else code

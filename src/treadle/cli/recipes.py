@@ -13,14 +13,13 @@ from treadle.cli.questions import at_terminal
 from treadle.core.errors import UsageError
 from treadle.core.text import visible
 from treadle.loops.recipes import catalog, operations
-from treadle.loops.recipes import install as installer
 from treadle.loops.recipes.plan import Level
 from treadle.runtime.runtime import Runtime
 from treadle.settings.documents import file_named
 from treadle.settings.home import home_path, prepare
 from treadle.settings.validation import read_text
 
-# These flags are named after fields of `Wish`.
+# These flags are named after fields of `RecipeRequest`.
 FIELDS = ("recipe", "cwd", "name", "level", "every", "cron", "zone", "daily_cost", "replace")
 
 
@@ -86,14 +85,14 @@ async def add(runtime: Runtime, pairs: list[str], yes: bool, as_json: bool, **va
         raise UsageError(f"--set {bare[0]} has no value", "Write it as KEY=VALUE.")
     settings = {key: value for key, _, value in (pair.partition("=") for pair in pairs)}
     own = {field: values.pop(field) for field in FIELDS}
-    wish = operations.Wish(**own, settings=settings, options=dict(options_from(values)))
-    shown = await operations.preview(runtime, wish)
+    request = operations.RecipeRequest(**own, settings=settings, options=dict(options_from(values)))
+    shown = await operations.preview(runtime, request)
     click.echo(visible(shown.text), err=True)
     if not (yes or at_terminal()):
         raise UsageError("nothing was added", "If you agree to the above, give --yes.")
     if not (yes or click.confirm("Add this loop?", err=True)):
         return 1
-    await confirm(runtime, await operations.add(runtime, wish, shown.digest), as_json)
+    await confirm(runtime, await operations.add(runtime, request, shown.digest), as_json)
     return 0
 
 
@@ -103,7 +102,7 @@ async def add(runtime: Runtime, pairs: list[str], yes: bool, as_json: bool, **va
 def edit(name: str, file: str | None) -> None:
     """Open recipe.toml, or FILE, in your editor. A shipped recipe is first copied to the home."""
     home = prepare(home_path(os.environ))
-    folder = installer.editable(home, name)
+    folder = catalog.editable(home, name)
     click.echo(visible(str(folder)))
     if at_terminal():
         click.edit(filename=str(folder / file if file else _file_in(folder)))
@@ -117,7 +116,7 @@ def edit(name: str, file: str | None) -> None:
 @click.option("--force", is_flag=True, help="Replace an installed recipe of that name.")
 def install(source: str, name: str | None, force: bool) -> None:
     """Copy a recipe into the home from a folder or a git URL. NAME chooses among several."""
-    found = installer.install(prepare(home_path(os.environ)), source, name, replace=force)
+    found = catalog.install(prepare(home_path(os.environ)), source, name, replace=force)
     click.echo(visible(f"Installed {found.name} in {found.folder}\n  {found.terms.description}"))
 
 
@@ -125,4 +124,4 @@ def install(source: str, name: str | None, force: bool) -> None:
 @click.argument("name")
 def remove(name: str) -> None:
     """Remove a recipe from the home. Loops that were made from it stay."""
-    click.echo(visible(f"Removed {installer.remove(home_path(os.environ), name)}"))
+    click.echo(visible(f"Removed {catalog.remove(home_path(os.environ), name)}"))

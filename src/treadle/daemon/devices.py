@@ -27,7 +27,7 @@ class Device(Value, frozen=True):
     seen: float
 
 
-class Secrets(NamedTuple):
+class DeviceSecrets(NamedTuple):
     cookie: str
     proof: str
 
@@ -47,12 +47,12 @@ async def new_code(runtime: Runtime) -> str:
     return code
 
 
-async def pair(runtime: Runtime, code: str, name: str, old_cookie: str) -> Secrets | None:
+async def pair(runtime: Runtime, code: str, name: str, old_cookie: str) -> DeviceSecrets | None:
     """Makes a device, unless the code is unknown, used or too old. A browser is listed once."""
-    now, made = time.time(), Secrets(secrets.token_urlsafe(32), secrets.token_urlsafe(32))
+    now, made = time.time(), DeviceSecrets(secrets.token_urlsafe(32), secrets.token_urlsafe(32))
     about = (secrets.token_hex(4), one_line(name, NAME_LENGTH) or "A browser", now, now)
 
-    def store(tx: Tx) -> Secrets | None:
+    def store(tx: Tx) -> DeviceSecrets | None:
         if not tx.run("DELETE FROM pairings WHERE code = ? AND expires > ?", _hash(code), now):
             return None
         tx.run("DELETE FROM devices WHERE cookie = ?", _hash(old_cookie))

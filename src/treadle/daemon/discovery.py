@@ -1,5 +1,6 @@
 """The home's one daemon, as seen from its files: its lock, its address and its token."""
 
+import asyncio
 import fcntl
 import os
 import secrets
@@ -21,6 +22,8 @@ TOKEN_FILE = "token"
 # Long enough for a daemon that was told to end to let go of its sessions.
 HANDOVER_SECONDS = 2.0
 ENDING_SECONDS = 60
+MAX_LOG_BYTES = 10_000_000
+ROTATION_SECONDS = 5.0
 
 
 class Address(Value, frozen=True):
@@ -118,3 +121,24 @@ def end_daemon(home: Path) -> bool:
                 raise TreadleError(f"the daemon, process {address.pid}, has not ended")
             time.sleep(0.05)
     return True
+
+
+async def keep_rotating_log(home: Path) -> None:
+    while True:
+        with suppress(OSError):
+            _rotate(home / LOG_FILE)
+        await asyncio.sleep(ROTATION_SECONDS)
+
+
+def _rotate(path: Path) -> None:
+    """The log is the process's own output, so that a crash is in it too. One older file is kept."""
+    if (status := path.stat()).st_size < MAX_LOG_BYTES:
+        return
+    ours = [each for each in (1, 2) if os.path.samestat(os.fstat(each), status)]
+    path.replace(path.with_name(f"{path.name}.1"))
+    fresh = os.open(path, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o600)
+    try:
+        for descriptor in ours:
+            os.dup2(fresh, descriptor)
+    finally:
+        os.close(fresh)

@@ -18,10 +18,9 @@ from treadle.core.variables import Env
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import lease
-from treadle.sessions import resume as resuming
-from treadle.sessions import start as starting
 from treadle.sessions.caller import Supplies
-from treadle.sessions.resume import take_up, wanting
+from treadle.sessions.resume import place_to_resume, resume, take_up, wanting
+from treadle.sessions.start import start
 from treadle.sessions.variables import Shells
 from treadle.settings import options as opt
 from treadle.settings.home import check_room
@@ -42,45 +41,45 @@ class _Retry(NamedTuple):
     reason: str
 
 
-class Waker:
+class Supervisor:
     """Drives runs in this process. A new session that is given no `env` has the process's own."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._tended: dict[str, asyncio.Task[object]] = {}
+        self._tasks: dict[str, asyncio.Task[object]] = {}
         self._retries: dict[str, _Retry] = {}
         self._shells = runtime.shared(Shells)
         # The sessions whose secrets may have come since they were last taken up.
-        self._hopeful: set[str] = set()
+        self._may_have_secrets: set[str] = set()
 
     async def start(
         self, prompt: str, session: str | None, cwd: str, options: opt.Options, env: Env | None
     ) -> str:
         """Returns the session's id once the run is stored."""
         supplies = Supplies(env=env, detached=True)
-        driver = await starting.start(self._runtime, prompt, session, cwd, options, supplies)
-        await self.tend(driver, env)
+        driver = await start(self._runtime, prompt, session, cwd, options, supplies)
+        await self.adopt(driver, env)
         return driver.session.id
 
-    async def tend(self, driver: Driver, env: Env | None) -> None:
+    async def adopt(self, driver: Driver, env: Env | None) -> None:
         """Sees out a run that has just begun here with that environment."""
-        self._adopt(driver)
-        await self.offer(env, driver.session.id)
+        self._follow(driver)
+        await self.offer_environment(env, driver.session.id)
 
     async def resume(self, session: str, limits: opt.LimitOptions, env: Env | None) -> None:
         """As `treadle resume`, and from now on the session is carried on unattended."""
         row = await self._runtime.db.read(sessions.find, session)
         supplies = Supplies(env=env, detached=True)
-        if driver := await resuming.resume(self._runtime, row, limits, supplies):
-            self._adopt(driver)
-        await self.offer(env, row.id)
+        if driver := await resume(self._runtime, row, limits, supplies):
+            self._follow(driver)
+        await self.offer_environment(env, row.id)
 
-    async def offer(self, env: Env | None, session: str | None = None) -> None:
+    async def offer_environment(self, env: Env | None, session: str | None = None) -> None:
         """Remembers a shell's environment, which may have a secret that some run waits for."""
         if env is not None and self._shells.add(env, session):
             # One that is being taken up just now has not seen it either.
-            self._hopeful.update(filter(self._may_lack_secrets, self._tended))
-            self._hopeful.update(await self._runtime.db.read(lacking_credentials))
+            self._may_have_secrets.update(filter(self._may_lack_secrets, self._tasks))
+            self._may_have_secrets.update(await self._runtime.db.read(lacking_credentials))
             self._runtime.store_changed.fire()
 
     def _may_lack_secrets(self, id: str) -> bool:
@@ -92,12 +91,12 @@ class Waker:
         """Runs until it is cancelled."""
         for id in await self._runtime.db.read(sessions.parked_with_work):
             self._retries[id] = _Retry(0, 0, "")
-        self._hopeful.update(await self._runtime.db.read(lacking_credentials))
+        self._may_have_secrets.update(await self._runtime.db.read(lacking_credentials))
         try:
             while True:
                 await self._look_and_wait()
         finally:
-            for task in self._tended.values():
+            for task in self._tasks.values():
                 task.cancel()
 
     async def _look_and_wait(self) -> None:
@@ -114,65 +113,67 @@ class Waker:
         if self._runtime.is_outdated():
             return LAST_RETRY_SECONDS
         # What we read of these may be out of date by the time that we have it.
-        busy = set(self._tended)
+        busy = set(self._tasks)
         try:
             found = await self._runtime.db.read(due, sessions.DAEMON)
         except StoreError as error:
             logger.error("cannot read the store", extra={"reason": str(error)})
             return LAST_RETRY_SECONDS
-        busy.update(self._tended)
+        busy.update(self._tasks)
         now = time.monotonic()
         later = {id: retry.at - now for id, retry in self._retries.items() if retry.at > now}
-        for id in (found.keys() | self._retries.keys() | self._hopeful) - later.keys() - busy:
-            self._hopeful.discard(id)
+        for id in (
+            (found.keys() | self._retries.keys() | self._may_have_secrets) - later.keys() - busy
+        ):
+            self._may_have_secrets.discard(id)
             self._track(id, asyncio.create_task(self._wake(id, found.get(id, ()))))
         # A terminal that is killed while it holds a run changes nothing in the store.
         return min(later.values(), default=LAST_RETRY_SECONDS)
 
-    def _adopt(self, driver: Driver) -> None:
+    def _follow(self, driver: Driver) -> None:
         if driver.session.row.fleet:
             return
         id = driver.session.id
         self._retries.pop(id, None)
-        self._track(id, asyncio.create_task(self._see_out(driver)))
+        self._track(id, asyncio.create_task(self._wait_for_run(driver)))
 
     def _track(self, id: str, task: asyncio.Task[object]) -> None:
         def done(_: object) -> None:
-            if self._tended.get(id) is task:
-                del self._tended[id]
+            if self._tasks.get(id) is task:
+                del self._tasks[id]
             self._runtime.store_changed.fire()
 
-        self._tended[id] = task
+        self._tasks[id] = task
         task.add_done_callback(done)
 
     async def _wake(self, id: str, mail: Sequence[int]) -> None:
         try:
-            driver = await self._claim(id)
-            if driver and not await self._see_out(driver):
+            driver = await self._take(id)
+            if driver and not await self._wait_for_run(driver):
                 return
-            await self._runtime.db.write(record_done, id, mail)
+            await self._runtime.db.write(record_handled, id, mail)
             self._retries.pop(id, None)
         except (SessionBusy, NotFound):
             self._retries.pop(id, None)
         except Exception as error:
-            await self._put_off(id, error, may_alert=True)
+            await self._retry_later(id, error, may_alert=True)
 
-    async def _claim(self, id: str) -> Driver | None:
+    async def _take(self, id: str) -> Driver | None:
         """Unlike `resume`, waking never retries a limit, or a failure that nobody has answered."""
         runtime = self._runtime
         if not (row := await runtime.db.read(wanting, id)):
             return None
         supplies = Supplies(detached=True)
-        place = await resuming.place_to_resume(runtime, row, {}, supplies)
+        place = await place_to_resume(runtime, row, {}, supplies)
         return await take_up(runtime, row, place)
 
-    async def _see_out(self, driver: Driver) -> bool:
+    async def _wait_for_run(self, driver: Driver) -> bool:
         """Says whether the run got as far as it can."""
         id = driver.session.id
         logger.info("run taken up", extra={"session": id})
         await driver.left()
         if driver.error and not self._runtime.is_outdated():
-            await self._put_off(id, driver.error)
+            await self._retry_later(id, driver.error)
             return False
         status = driver.result().status
         logger.info("run left", extra={"session": id, "status": status})
@@ -181,7 +182,7 @@ class Waker:
             return False
         return status != "interrupted"
 
-    async def _put_off(self, id: str, error: Exception, *, may_alert: bool = False) -> None:
+    async def _retry_later(self, id: str, error: Exception, *, may_alert: bool = False) -> None:
         try:
             check_room(self._runtime.home)
         except StoreError as full:
@@ -210,7 +211,7 @@ def lacking_credentials(tx: Tx) -> list[str]:
     return [each.session for each in questions.all_open(tx) if each.question.limit == CREDENTIALS]
 
 
-def record_done(tx: Tx, id: str, mail: Sequence[int]) -> None:
+def record_handled(tx: Tx, id: str, mail: Sequence[int]) -> None:
     mailbox.notice(tx, mail)
     sessions.set_obstacle(tx, id, None)
 

@@ -17,7 +17,7 @@ from temporalio.service import RPCError
 
 from treadle.core.errors import TreadleError
 from treadle.daemon import supervisor
-from treadle.fleet.workflow import TASK_PATIENCE, Order, SessionWorkflow, named_queue
+from treadle.fleet.workflow import TASK_PATIENCE, SessionWorkflow, WorkflowInput, named_queue
 from treadle.fleet.workspace import Workspace
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
@@ -40,7 +40,7 @@ SUBMITTED_EPOCH = 2
 logger = logging.getLogger(__name__)
 
 
-class _Told(NamedTuple):
+class _Relayed(NamedTuple):
     # What it was told for. When either changes, that is news.
     mail: list[int]
     is_fresh: bool
@@ -50,7 +50,7 @@ class _Told(NamedTuple):
 
 async def keep_relaying(runtime: Runtime, client: Client) -> None:
     """Runs until it is cancelled."""
-    told: dict[str, _Told] = {}
+    told: dict[str, _Relayed] = {}
     while True:
         try:
             due = await runtime.db.read(supervisor.due, sessions.FLEET)
@@ -60,13 +60,13 @@ async def keep_relaying(runtime: Runtime, client: Client) -> None:
                 for id, last in told.items()
                 if (due.get(id), id in fresh) == (last.mail, last.is_fresh)
             }
-            for id in _chosen(due, fresh, told, room=runtime.slots.free):
+            for id in _chosen(due, fresh, told, capacity=runtime.slots.free):
                 await _tell(runtime, client, id)
                 last_pause = told[id].pause if id in told else 0
                 pause = next_wait(last_pause, FIRST_REPEAT_SECONDS, LAST_REPEAT_SECONDS)
                 # Repeating a whole backlog would slow Temporal for the sessions under way.
                 pause = LAST_REPEAT_SECONDS if id in fresh else pause
-                told[id] = _Told(due[id], id in fresh, time.monotonic() + pause, pause)
+                told[id] = _Relayed(due[id], id in fresh, time.monotonic() + pause, pause)
         except (TreadleError, RPCError) as error:
             logger.warning("cannot relay", extra={"reason": str(error)})
         await asyncio.sleep(REST_SECONDS)
@@ -74,13 +74,13 @@ async def keep_relaying(runtime: Runtime, client: Client) -> None:
 
 
 def _chosen(
-    due: dict[str, list[int]], fresh: Iterable[str], told: dict[str, _Told], room: int
+    due: dict[str, list[int]], fresh: Iterable[str], told: dict[str, _Relayed], capacity: int
 ) -> list[str]:
-    """All that are under way, and no more new ones than there is room for here."""
+    """All that are under way, and no more new ones than there is capacity for here."""
     now = time.monotonic()
     ready = {id for id in due if id not in told or told[id].again_at <= now}
     new = [id for id in fresh if id in ready and not due[id]]
-    return [*ready.difference(new), *new[: max(0, min(room, MAX_NEW_AT_ONCE))]]
+    return [*ready.difference(new), *new[: max(0, min(capacity, MAX_NEW_AT_ONCE))]]
 
 
 async def _tell(runtime: Runtime, client: Client, id: str) -> None:
@@ -90,7 +90,7 @@ async def _tell(runtime: Runtime, client: Client, id: str) -> None:
     workspace = Workspace.of(row.settings)
     await client.start_workflow(
         SessionWorkflow.run,
-        Order(id, workspace.queue, workspace.home),
+        WorkflowInput(id, workspace.queue, workspace.home),
         id=f"treadle/{id}",
         task_queue=named_queue(workspace.queue),
         task_timeout=TASK_PATIENCE,

@@ -33,7 +33,7 @@ CLONE_PAUSES = (1.0, 4.0)
 REMOTE_DOWN = "fleet.remote_down"
 
 
-async def take(runtime: Runtime, id: str) -> Driver | None:
+async def take_over(runtime: Runtime, id: str) -> Driver | None:
     """None means that there is nothing to do here. `SessionBusy` means: look again."""
     if not (row := await runtime.db.read(wanting, id)):
         return None
@@ -51,11 +51,11 @@ async def take(runtime: Runtime, id: str) -> Driver | None:
                 closing = ev.Closing("stopped")
         place = runtime.place(None if closing else Path(settings.cwd))
     except UsageError as error:
-        if isinstance(error, GitError) and await _may_pass(runtime, row, error):
+        if isinstance(error, GitError) and await _wait_for_remote(runtime, row, error):
             raise
         place, closing = runtime.place(None), ev.Closing("failed", str(error), resumable=True)
 
-    def settle_in(tx: Tx, lease: Lease, found: SessionRow) -> None:
+    def record_arrival(tx: Tx, lease: Lease, found: SessionRow) -> None:
         if found.seq != row.seq:
             raise SessionBusy(f"session {id} went on while its workspace was being fetched")
         if settings is not row.settings:
@@ -63,10 +63,10 @@ async def take(runtime: Runtime, id: str) -> Driver | None:
         if closing:
             log.append(tx, lease, [place.clean(closing)])
 
-    return await take_up(runtime, row, place, settle_in)
+    return await take_up(runtime, row, place, record_arrival)
 
 
-async def _may_pass(runtime: Runtime, row: SessionRow, error: GitError) -> bool:
+async def _wait_for_remote(runtime: Runtime, row: SessionRow, error: GitError) -> bool:
     """Whether the remote is only out of reach. If so, the relay has the session tried again."""
     said = runtime.place(None).clean_text(error.message)
     if not is_out_of_reach(error):
@@ -79,7 +79,7 @@ async def _may_pass(runtime: Runtime, row: SessionRow, error: GitError) -> bool:
     if not since or since["seq"] != row.seq:
         text = f"waiting for the git remote: {said}"
         note = ev.Noted(REMOTE_DOWN, {"at": now}, text)
-        await runtime.db.write(_note_outage, row.id, note)
+        await runtime.db.write(_record_outage, row.id, note)
         return True
     if now - since["at"] >= outages.ALERT_SECONDS:
         text = f"The run is waiting for its git remote, and goes on when that is back: {said}"
@@ -87,7 +87,7 @@ async def _may_pass(runtime: Runtime, row: SessionRow, error: GitError) -> bool:
     return bool(now - since["at"] < outages.UNATTENDED_SECONDS)
 
 
-def _note_outage(tx: Tx, id: str, note: ev.Noted) -> None:
+def _record_outage(tx: Tx, id: str, note: ev.Noted) -> None:
     """The note holds its own place in the log."""
     if not sessions.find(tx, id).finished:
         append(tx, id, ev.Parked("queued"))
@@ -139,7 +139,7 @@ def _record_move(tx: Tx, lease: Lease, old: Workspace, new: Workspace, cwd: str)
             append(tx, child.id, ev.SettingsChanged(moved, MOVED))
 
 
-async def clear_away(runtime: Runtime, id: str) -> None:
+async def remove_clone(runtime: Runtime, id: str) -> None:
     """Deletes the clone of a completed session. A later run fetches it again."""
     root, *children = await runtime.db.read(sessions.tree, id)
     workspace = Workspace.of(root.settings)

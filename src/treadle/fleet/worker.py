@@ -19,7 +19,7 @@ from treadle.fleet import takeover
 from treadle.fleet.relay import keep_relaying
 from treadle.fleet.workflow import ACTIVITY, SessionWorkflow, begun_queue, home_queue, named_queue
 from treadle.fleet.workspace import Workspace
-from treadle.fleet.workspace_sync import Moving
+from treadle.fleet.workspace_sync import WorkspaceSync
 from treadle.inbox.notifications import keep_announcing
 from treadle.runtime.feature_hooks import FeatureHooks
 from treadle.runtime.runtime import Runtime
@@ -43,14 +43,14 @@ async def work(
 ) -> None:
     """Returns after `ended` is set, once the sessions can go on elsewhere or the time is up."""
     client = await _connect(runtime)
-    equip(runtime, ended)
-    driving, named = Driving(runtime, ended), set(map(named_queue, queues))
+    make_worker(runtime, ended)
+    drives, named = DriveActivity(runtime, ended), set(map(named_queue, queues))
     workers = [
         Worker(
             client,
             task_queue=queue,
             workflows=[SessionWorkflow] if queue in named else [],
-            activities=[driving.drive],
+            activities=[drives.drive],
             max_concurrent_activities=runtime.slots.capacity,
             # A cached workflow's tasks would wait for this worker after its death.
             max_cached_workflows=0,
@@ -73,12 +73,12 @@ async def work(
         relay.cancel()
         handing_over = tasks.create_task(_hand_over(runtime))
         shutdowns = (worker.shutdown() for worker in workers)
-        await asyncio.gather(*shutdowns, driving.drained(drain_seconds))
+        await asyncio.gather(*shutdowns, drives.drained(drain_seconds))
         announcing.cancel()
         handing_over.cancel()
 
 
-def equip(runtime: Runtime, draining: asyncio.Event) -> None:
+def make_worker(runtime: Runtime, draining: asyncio.Event) -> None:
     """Makes an ordinary runtime a worker's."""
     usual = runtime.features
 
@@ -86,7 +86,7 @@ def equip(runtime: Runtime, draining: asyncio.Event) -> None:
         if session.row.kind == sessions.CONSULT:
             return usual(session)
         # It pushes what the others have left, and is the last to be asked before an effect.
-        return [*usual(session), Moving(session, draining)]
+        return [*usual(session), WorkspaceSync(session, draining)]
 
     runtime.features, runtime.may_drive = features, lambda root: True
     runtime.env = {k: v for k, v in runtime.env.items() if not k.startswith(WITHHELD)}
@@ -107,7 +107,7 @@ async def _connect(runtime: Runtime) -> Client:
         ) from None
 
 
-class Driving:
+class DriveActivity:
     """The activity. Temporal may give up on one whose session goes on here all the same."""
 
     def __init__(self, runtime: Runtime, draining: asyncio.Event) -> None:
@@ -120,7 +120,7 @@ class Driving:
     @activity.defn(name=ACTIVITY)
     async def drive(self, id: str) -> None:
         if id not in self._tasks:
-            self._tasks[id] = asyncio.create_task(self._tend(id))
+            self._tasks[id] = asyncio.create_task(self._drive_until_idle(id))
         task = self._tasks[id]
         # A session that waits for its provider stays here, and gives up its place in Temporal.
         while not (task.done() or self._awaits_provider(id)):
@@ -136,10 +136,10 @@ class Driving:
         driver = self._runtime.drivers.get(id)
         return bool(driver and driver.awaits_provider)
 
-    async def _tend(self, id: str) -> None:
+    async def _drive_until_idle(self, id: str) -> None:
         """No error leaves it, as Temporal would record the text. The relay has it tried again."""
         try:
-            while await self._see_out(id):
+            while await self._drive_once(id):
                 pass
         except Exception as error:
             reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
@@ -152,7 +152,7 @@ class Driving:
             del self._tasks[id]
             self._elsewhere.pop(id, None)
 
-    async def _see_out(self, id: str) -> bool:
+    async def _drive_once(self, id: str) -> bool:
         """Says whether to drive it again.
 
         A child may take an answer just as its root parks, which leaves no mail to wake the tree.
@@ -164,7 +164,7 @@ class Driving:
                 return False
             mail = list(await runtime.db.read(takeover.unread_mail, id))
             with suppress(SessionBusy):
-                driver = await takeover.take(runtime, id)
+                driver = await takeover.take_over(runtime, id)
                 break
             row = await runtime.db.read(sessions.find, id)
             self._elsewhere[id] = Workspace.of(row.settings).home
@@ -172,7 +172,7 @@ class Driving:
         self._elsewhere.pop(id, None)
         if driver is None:
             if (await runtime.db.read(sessions.find, id)).finished:
-                await runtime.db.write(supervisor.record_done, id, mail)
+                await runtime.db.write(supervisor.record_handled, id, mail)
             return False
         logger.info("run taken up", extra={"session": id})
         await driver.left()
@@ -182,8 +182,8 @@ class Driving:
         status = driver.result().status
         logger.info("run left", extra={"session": id, "status": status})
         if not self._draining.is_set():
-            await runtime.db.write(supervisor.record_done, id, mail)
-        await takeover.clear_away(runtime, id)
+            await runtime.db.write(supervisor.record_handled, id, mail)
+        await takeover.remove_clone(runtime, id)
         return status == "waiting" and taken < await runtime.db.read(_answers_taken_below, id)
 
 

@@ -24,7 +24,7 @@ MAX_ATTEMPTS = 50
 
 
 @dataclass(frozen=True)
-class Order:
+class WorkflowInput:
     session: str
     queue: str
     home: str
@@ -46,14 +46,14 @@ def home_queue(home: str) -> str:
 @workflow.defn(name="treadle.session", sandboxed=False)
 class SessionWorkflow:
     @workflow.run
-    async def run(self, order: Order) -> None:
-        home = order.home
-        shared = begun_queue(order.queue) if home else named_queue(order.queue)
+    async def run(self, wanted: WorkflowInput) -> None:
+        home = wanted.home
+        shared = begun_queue(wanted.queue) if home else named_queue(wanted.queue)
         for _ in range(MAX_ATTEMPTS):
             try:
                 await workflow.execute_activity(
                     ACTIVITY,
-                    order.session,
+                    wanted.session,
                     task_queue=home_queue(home) if home else shared,
                     schedule_to_start_timeout=HOME_PATIENCE if home else None,
                     start_to_close_timeout=LONGEST_DRIVE,
@@ -66,4 +66,4 @@ class SessionWorkflow:
                 beats = (
                     error.cause.last_heartbeat_details if isinstance(error.cause, TimedOut) else ()
                 )
-                home, shared = beats[0] if beats else "", begun_queue(order.queue)
+                home, shared = beats[0] if beats else "", begun_queue(wanted.queue)

@@ -27,7 +27,7 @@ def is_out_of_reach(error: GitError) -> bool:
     return outages.is_offline(said) or bool(re.search(_UNREACHABLE, said, re.IGNORECASE))
 
 
-class Moving(Feature):
+class WorkspaceSync(Feature):
     """Each session of a tree has one. They all record through their root's."""
 
     def __init__(self, session: Session, draining: asyncio.Event) -> None:
@@ -37,10 +37,10 @@ class Moving(Feature):
         self._saving = asyncio.Lock()
 
     @property
-    def _root(self) -> "Moving":
+    def _root(self) -> "WorkspaceSync":
         driver = self.session.runtime.drivers.get(self.session.row.root)
         for feature in driver.session.equipment.features if driver else ():
-            if isinstance(feature, Moving):
+            if isinstance(feature, WorkspaceSync):
                 return feature
         raise StoreError(f"this worker has let go of session {self.session.row.root}")
 

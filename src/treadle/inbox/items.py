@@ -9,7 +9,7 @@ from treadle.core.events import Message
 from treadle.core.keys import Survives, surviving
 from treadle.core.mail import Say
 from treadle.loops import briefing, findings, tables
-from treadle.loops.definition import Loop, loop_in
+from treadle.loops.definition import Loop, decode_loop
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import start, steer
@@ -22,10 +22,10 @@ from treadle.store.findings import Finding, State, select
 from treadle.store.questions import Asked
 
 MAX_REASON_CHARS = 2000
-GO_ON = "The last run failed, and the user asks you to try again. It ended with:\n{text}"
+TRY_AGAIN = "The last run failed, and the user asks you to try again. It ended with:\n{text}"
 
 
-class Item(Value, frozen=True):
+class InboxItem(Value, frozen=True):
     id: str
     # A question's kind, "finding" or "alert".
     kind: str
@@ -55,29 +55,32 @@ class Item(Value, frozen=True):
         return "\n".join(filter(None, [self.text, self.diff, evidence, " | ".join(self.options)]))
 
 
-async def items(runtime: Runtime) -> list[Item]:
+async def items(runtime: Runtime) -> list[InboxItem]:
     return await runtime.db.read(open_items)
 
 
-def open_items(tx: Tx) -> list[Item]:
+def open_items(tx: Tx) -> list[InboxItem]:
     found = select(tx, "WHERE state = 'open' ORDER BY kind, at")
-    return [*(_asked(tx, each) for each in questions.all_open(tx)), *map(_found, found)]
+    return [
+        *(_from_question(tx, each) for each in questions.all_open(tx)),
+        *map(_from_finding, found),
+    ]
 
 
-def _asked(tx: Tx, asked: Asked) -> Item:
+def _from_question(tx: Tx, asked: Asked) -> InboxItem:
     question, cwd = asked.question, sessions.find(tx, asked.session).settings.project
     diff = question.action.diff if question.action else ""
     about = (question.id, question.kind, question.text, asked.at, cwd, asked.session)
-    return Item(*about, question.options, diff)
+    return InboxItem(*about, question.options, diff)
 
 
-def _found(finding: Finding) -> Item:
+def _from_finding(finding: Finding) -> InboxItem:
     if cause := alerts.cause_of(finding):
         failed = cause == "failed"
         text = finding.text + f"\nGo on with: treadle inbox resume {finding.id}" * failed
         about = (finding.id, finding.kind, text, finding.at, finding.cwd, finding.session)
-        return Item(*about, resumable=failed)
-    return Item(
+        return InboxItem(*about, resumable=failed)
+    return InboxItem(
         *(finding.id, finding.kind, finding.text, finding.at, finding.cwd, finding.session),
         loop=finding.loop,
         key=finding.key or None,
@@ -104,12 +107,12 @@ def _lookup(tx: Tx, typed: str) -> Asked | Finding:
     raise fault(f"there is no open item {typed[:80]!r}", hint)
 
 
-def _item(tx: Tx, id: str) -> Item:
+def _item(tx: Tx, id: str) -> InboxItem:
     found = _lookup(tx, id)
-    return _asked(tx, found) if isinstance(found, Asked) else _found(found)
+    return _from_question(tx, found) if isinstance(found, Asked) else _from_finding(found)
 
 
-async def item(runtime: Runtime, id: str) -> Item:
+async def item(runtime: Runtime, id: str) -> InboxItem:
     return await runtime.db.read(_item, id)
 
 
@@ -126,15 +129,15 @@ async def answer(runtime: Runtime, id: str, text: str) -> Asked:
     return await steer.answer(runtime, found.session, text, found.question.id)
 
 
-async def dismiss(runtime: Runtime, id: str, reason: str = "") -> Item:
+async def dismiss(runtime: Runtime, id: str, reason: str = "") -> InboxItem:
     """The loop's next run is told the reason. Raises `Settled` for whoever comes second."""
     if len(reason) > MAX_REASON_CHARS:
         raise UsageError(f"the reason is over {MAX_REASON_CHARS:,} characters")
     reason = runtime.place(None).clean_text(reason).replace("\0", "").strip()
 
-    def work(tx: Tx) -> Item:
+    def work(tx: Tx) -> InboxItem:
         _settle(tx, finding := _finding(tx, id), "dismissed", reason)
-        return _found(finding)
+        return _from_finding(finding)
 
     return await runtime.db.write(work)
 
@@ -157,7 +160,7 @@ async def prepare_resume(runtime: Runtime, id: str) -> str:
         row = sessions.find(tx, finding.session)
         is_latest = finding.key == alerts.key_of(row, "failed")
         if not (row.resumable and is_latest):
-            said = Say(GO_ON.format(text=finding.text), source="runtime")
+            said = Say(TRY_AGAIN.format(text=finding.text), source="runtime")
             mailbox.post(tx, row.id, said, f"resume:{finding.id}")
         # A new run resolves its alert. This one's session has gone on since, and may be running.
         if not is_latest:
@@ -205,6 +208,6 @@ async def claim(
 def _context(tx: Tx, id: str) -> tuple[Finding, Loop | None, str]:
     finding, loop = _finding(tx, id), None
     with suppress(UsageError, StoreError):
-        loop = loop_in(tables.find_loop(tx, finding.loop))
+        loop = decode_loop(tables.find_loop(tx, finding.loop))
     firing = tables.get_firing(tx, finding.firing)
     return finding, loop, firing.text if firing else ""

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.text import dollars, one_line
-from treadle.inbox.items import Item, open_items
+from treadle.inbox.items import InboxItem, open_items
 from treadle.loops import tables
-from treadle.loops.queries import Fired, fired
+from treadle.loops.queries import FiringSummary, summarize
 from treadle.loops.schedule import iso
 from treadle.runtime.outages import WAITING
 from treadle.runtime.runtime import Runtime
@@ -20,7 +20,7 @@ MAX_TEXT_CHARS = 300
 MAX_REASON_CHARS = 2000
 
 
-class Entry(Value, frozen=True):
+class ReportEntry(Value, frozen=True):
     at: float
     # None for a firing that had no run.
     session: str | None
@@ -38,7 +38,7 @@ class Entry(Value, frozen=True):
         return " · ".join(filter(None, [self.session, self.title, passed, self.text]))
 
 
-class Tally(Value, frozen=True):
+class LoopTally(Value, frozen=True):
     name: str
     # How many firings came to each outcome.
     outcomes: dict[str, int]
@@ -55,20 +55,20 @@ class Tally(Value, frozen=True):
         return " · ".join(filter(None, [self.name, outcomes, dollars(self.cost_usd), settled]))
 
 
-class Report(Value, frozen=True):
+class MorningReport(Value, frozen=True):
     since: float
     # All that is open, however old.
-    waiting: list[Item]
+    waiting: list[InboxItem]
     # Runs that no runner is driving, and that no open question accounts for.
-    interrupted: list[Entry]
-    completed: list[Entry]
-    failed: list[Entry]
+    interrupted: list[ReportEntry]
+    completed: list[ReportEntry]
+    failed: list[ReportEntry]
     # Runs that went on after their runner was lost or their provider failed.
-    recovered: list[Entry]
-    missed: list[Fired]
-    loops: list[Tally]
+    recovered: list[ReportEntry]
+    missed: list[FiringSummary]
+    loops: list[LoopTally]
     # Runs that wait for their provider, and go on by themselves.
-    delayed: list[Entry]
+    delayed: list[ReportEntry]
 
     def sections(self) -> dict[str, list[str]]:
         """Plain lines under their headings, without the empty sections."""
@@ -87,14 +87,15 @@ class Report(Value, frozen=True):
         return {heading: list(map(str, lines)) for heading, lines in parts.items() if lines}
 
 
-async def report(runtime: Runtime, since: float) -> Report:
+async def report(runtime: Runtime, since: float) -> MorningReport:
     return await runtime.db.read(_report, since)
 
 
-def _report(tx: Tx, since: float) -> Report:
-    entries: defaultdict[str, list[Entry]] = defaultdict(list)
+def _report(tx: Tx, since: float) -> MorningReport:
+    entries: defaultdict[str, list[ReportEntry]] = defaultdict(list)
     fires = [
-        fired(tx, each) for each in tables.select_firings(tx, "WHERE at >= ? ORDER BY at", since)
+        summarize(tx, each)
+        for each in tables.select_firings(tx, "WHERE at >= ? ORDER BY at", since)
     ]
     earlier = _earlier_runs(fires)
     clauses = "WHERE parent IS NULL AND kind != ? AND (updated >= ? OR obstacle IS NOT NULL)"
@@ -106,20 +107,22 @@ def _report(tx: Tx, since: float) -> Report:
                 entries[section].append(entry)
         if row.held and (row.obstacle or "").startswith(WAITING):
             why = one_line(row.obstacle or "", MAX_TEXT_CHARS)
-            entries["delayed"].append(Entry(row.updated, row.id, row.title, why))
+            entries["delayed"].append(ReportEntry(row.updated, row.id, row.title, why))
         elif why := _stranded(tx, row):
-            entries["interrupted"].append(Entry(row.updated, row.id, row.title, why))
+            entries["interrupted"].append(ReportEntry(row.updated, row.id, row.title, why))
     for each in fires:
         if each.outcome == "failed" and not each.session:
             text = one_line(each.text, MAX_TEXT_CHARS)
-            entries["failed"].append(Entry(each.at, None, each.loop, text))
+            entries["failed"].append(ReportEntry(each.at, None, each.loop, text))
     sections = ("delayed", "interrupted", "completed", "failed", "recovered")
     ordered = {name: sorted(entries[name], key=lambda entry: entry.at) for name in sections}
     missed = [each for each in fires if each.missed]
-    return Report(since, open_items(tx), missed=missed, loops=_tallies(tx, fires, since), **ordered)
+    return MorningReport(
+        since, open_items(tx), missed=missed, loops=_tallies(tx, fires, since), **ordered
+    )
 
 
-def _earlier_runs(fires: list[Fired]) -> set[str | None]:
+def _earlier_runs(fires: list[FiringSummary]) -> set[str | None]:
     """Each loop's completed runs but the latest. A night of them would bury all else."""
     done = [each for each in fires if each.outcome == "completed"]
     latest = {each.loop: each.session for each in done}
@@ -137,12 +140,12 @@ def _stranded(tx: Tx, row: SessionRow) -> str:
     return f"answered, and goes on only when you resume it: treadle resume {row.id}"
 
 
-def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, Entry]]:
-    found: list[tuple[str, Entry]] = []
+def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, ReportEntry]]:
+    found: list[tuple[str, ReportEntry]] = []
     parked, gave_up, checks = False, False, tuple[str, ...]()
 
     def add(section: str, text: str, passed: tuple[str, ...] = ()) -> None:
-        entry = Entry(record.at, row.id, row.title, one_line(text, MAX_TEXT_CHARS), passed)
+        entry = ReportEntry(record.at, row.id, row.title, one_line(text, MAX_TEXT_CHARS), passed)
         found.append((section, entry))
 
     for record in records:
@@ -168,14 +171,16 @@ def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, Entry
                 add("completed", text, checks)
             case ev.RunEnded("failed", text) if gave_up:
                 reason = one_line(text, MAX_REASON_CHARS)
-                found.append(("failed", Entry(record.at, row.id, row.title, reason, gave_up=True)))
+                found.append(
+                    ("failed", ReportEntry(record.at, row.id, row.title, reason, gave_up=True))
+                )
             case ev.RunEnded("failed", text):
                 add("failed", text)
     return found
 
 
-def _tallies(tx: Tx, fires: list[Fired], since: float) -> list[Tally]:
-    by_loop: defaultdict[str, list[Fired]] = defaultdict(list)
+def _tallies(tx: Tx, fires: list[FiringSummary], since: float) -> list[LoopTally]:
+    by_loop: defaultdict[str, list[FiringSummary]] = defaultdict(list)
     for each in fires:
         by_loop[each.loop].append(each)
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -189,5 +194,5 @@ def _tallies(tx: Tx, fires: list[Fired], since: float) -> list[Tally]:
         cost = None if None in costs else sum(filter(None, costs), 0.0)
         outcomes = dict(Counter(each.outcome for each in own))
         settled = (count["found"], count["claimed"], count["dismissed"])
-        tallies.append(Tally(name, outcomes, sum(each.missed for each in own), cost, *settled))
+        tallies.append(LoopTally(name, outcomes, sum(each.missed for each in own), cost, *settled))
     return tallies

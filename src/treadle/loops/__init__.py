@@ -4,7 +4,7 @@ from treadle.core.content import Value
 from treadle.core.keys import Option
 
 
-class Duty(Value, frozen=True):
+class FiringContext(Value, frozen=True):
     """What a run has to know of its firing. Editing the loop changes no run that has begun."""
 
     loop: str
@@ -15,4 +15,4 @@ class Duty(Value, frozen=True):
 
 
 # Makes a run a loop's.
-FIRING = Option[Duty]("loop")
+FIRING = Option[FiringContext]("loop")

@@ -20,7 +20,7 @@ from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import WorktreeFeature
 
 
-class Tidying(Feature):
+class WorktreeCleanup(Feature):
     def __init__(self, session: Session, worktree: Worktree, *, publishes: bool) -> None:
         super().__init__(session)
         self._worktree = worktree

@@ -19,14 +19,14 @@ MAX_OUTPUT_BYTES = 32_000
 NOT_RUN = (126, 127)
 
 
-class Order(NamedTuple):
-    command: str
+class LoopCommand(NamedTuple):
+    line: str
     cwd: Path
     # Given on standard input.
     payload: Mapping[str, Any]
 
 
-class Ran(NamedTuple):
+class CommandResult(NamedTuple):
     # "no" is the command's own answer. "broken" never got as far as one.
     outcome: Literal["yes", "no", "broken"]
     ending: str
@@ -36,20 +36,24 @@ class Ran(NamedTuple):
         return f"{self.ending}\n{self.output[-1000:]}".strip()
 
 
-async def run_once(keepers: Keepers, place: Place, key: str, home: str | None, order: Order) -> Ran:
+async def run_once(
+    keepers: Keepers, place: Place, key: str, home: str | None, command: LoopCommand
+) -> CommandResult:
     """Starts the command, watches it again, or collects it. `home` is where `key` was reserved."""
     job = keepers.job(key)
     if home != keepers.home and not job.state().claimed:
-        return Ran("broken", ELSEWHERE)
+        return CommandResult("broken", ELSEWHERE)
     unrestricted = replace(place, env={**place.env, **UNATTENDED}, withheld=())
-    target = Target(command=order.command, timeout=DEFAULT_CHECK_SECONDS)
-    await delivery.send(job, target, order.payload, unrestricted, order.cwd)
+    target = Target(command=command.line, timeout=DEFAULT_CHECK_SECONDS)
+    await delivery.send(job, target, command.payload, unrestricted, command.cwd)
     ending = await job.wait()
     await job.stop()
     chunk = job.tail(MAX_OUTPUT_BYTES)
     cut = "[Only the end of the output is shown.]\n" if chunk.start else ""
     output = cut + place.clean_text(f"{chunk.text}\n{job.damage()}").strip()
     if ending is None:
-        return Ran("broken", LOST, output)
+        return CommandResult("broken", LOST, output)
     answered = ending.how == "exited" and (ending.code or 0) >= 0 and ending.code not in NOT_RUN
-    return Ran("yes" if ending.ok else "no" if answered else "broken", str(ending), output)
+    return CommandResult(
+        "yes" if ending.ok else "no" if answered else "broken", str(ending), output
+    )

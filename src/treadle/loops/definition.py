@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from treadle.core.content import Value
 from treadle.core.errors import StoreError, ToolError, UsageError
 from treadle.core.grant import Ceiling, Names, Rules
-from treadle.loops import Duty, schedule
+from treadle.loops import FiringContext, schedule
 from treadle.loops.recipes.plan import MODULE
 from treadle.loops.schedule import At, Cron, Every
 from treadle.loops.tables import LoopRow
@@ -24,7 +24,7 @@ MAX_PROMPT_CHARS = 200_000
 MAX_COMMAND_CHARS = 20_000
 
 
-class Watch(Value, frozen=True, tag="watch"):
+class FileWatch(Value, frozen=True, tag="watch"):
     globs: tuple[str, ...]
 
     def __str__(self) -> str:
@@ -38,7 +38,7 @@ class Webhook(Value, frozen=True, tag="webhook"):
         return "on a webhook"
 
 
-class Mcp(Value, frozen=True, tag="mcp"):
+class McpWatch(Value, frozen=True, tag="mcp"):
     server: str
     # With none, any notification counts but logs, progress and changes to the server's lists.
     resources: tuple[str, ...] = ()
@@ -47,7 +47,7 @@ class Mcp(Value, frozen=True, tag="mcp"):
         return f"when {self.server} notifies"
 
 
-Trigger = Every | Cron | At | Watch | Webhook | Mcp
+Trigger = Every | Cron | At | FileWatch | Webhook | McpWatch
 TRIGGER_KINDS = ("every", "cron", "at", "watch", "webhook", "mcp")
 
 
@@ -97,16 +97,16 @@ class Loop(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def queues(self) -> bool:
-        usual = "queue" if isinstance(self.trigger, Webhook | Mcp) else "skip"
+        usual = "queue" if isinstance(self.trigger, Webhook | McpWatch) else "skip"
         return (self.overlap or usual) == "queue"
 
 
-def publishes(duty: Duty) -> bool:
+def publishes(duty: FiringContext) -> bool:
     """Whether a run's last command is a recipe's, which holds the forge's credentials."""
     return f" -P -m {MODULE} finish " in (duty.afterwards or "")
 
 
-def acts(duty: Duty) -> bool:
+def acts(duty: FiringContext) -> bool:
     """Whether a run is a recipe's at the level `act`, which may use the forge itself."""
     return publishes(duty) and '"level":"act"' in (duty.afterwards or "")
 
@@ -141,11 +141,11 @@ def trigger_from(
         case [("at", text)]:
             return At(schedule.parse_time(text, tz, time.time()))
         case [("watch", globs)]:
-            return Watch(globs)
+            return FileWatch(globs)
         case [("webhook", _)]:
             return Webhook()
         case [("mcp", server)]:
-            return Mcp(server, tuple(resource))
+            return McpWatch(server, tuple(resource))
     raise UsageError("a loop needs one trigger", f"Give one of --{', --'.join(TRIGGER_KINDS)}.")
 
 
@@ -159,7 +159,7 @@ def parse_trigger(text: str, env: Mapping[str, str], before: Trigger | None = No
     return trigger_from(env, before, every=text)
 
 
-def session_for(loop: str, firing: str) -> str:
+def session_name(loop: str, firing: str) -> str:
     """The name of a firing's own session."""
     return f"{loop}-{firing[:8]}"
 
@@ -194,7 +194,7 @@ def _check_trigger(trigger: Trigger) -> None:
     match trigger:
         case Every() | Cron() | At():
             schedule.check(trigger)
-        case Watch(globs):
+        case FileWatch(globs):
             if not (globs and all(map(str.strip, globs))):
                 raise UsageError("there is no glob to watch", "Give one such as 'src/**/*.py'.")
             for glob in globs:
@@ -208,23 +208,23 @@ def _check_trigger(trigger: Trigger) -> None:
             raise UsageError("a webhook needs a secret")
 
 
-def times_of(loop: Loop) -> schedule.Timed | None:
+def schedule_of(loop: Loop) -> schedule.Timed | None:
     return loop.trigger if isinstance(loop.trigger, Every | Cron | At) else None
 
 
-def row_for(loop: Loop, now: float) -> LoopRow:
-    timed = times_of(loop)
+def to_row(loop: Loop, now: float) -> LoopRow:
+    timed = schedule_of(loop)
     return LoopRow(
         loop.name,
         due=schedule.following(timed, now) if timed else None,
         edited=now,
-        listens=int(isinstance(loop.trigger, Watch | Mcp)),
+        listens=int(isinstance(loop.trigger, FileWatch | McpWatch)),
         daily_cost=loop.daily_cost,
         definition=msgspec.json.encode(loop),
     )
 
 
-def loop_in(row: LoopRow) -> Loop:
+def decode_loop(row: LoopRow) -> Loop:
     try:
         return msgspec.json.decode(row.definition, type=Loop)
     except msgspec.DecodeError as error:

@@ -9,10 +9,10 @@ from typing import Any
 from treadle.core import events as ev
 from treadle.core.text import one_line
 from treadle.goals.judge import judge
-from treadle.loops import FIRING, Duty, briefing, commands, findings, queue
-from treadle.loops.cleanup import Tidying
-from treadle.loops.definition import publishes, session_for
-from treadle.loops.tools import Note, Report
+from treadle.loops import FIRING, FiringContext, briefing, commands, findings, queue
+from treadle.loops.cleanup import WorktreeCleanup
+from treadle.loops.definition import publishes, session_name
+from treadle.loops.tools import NoteTool, ReportTool
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.store.findings import Check, Finding
@@ -26,12 +26,12 @@ SHOWN = ("id", "key", "text", "evidence", "checked")
 
 
 class LoopRun(Feature):
-    def __init__(self, session: Session, duty: Duty) -> None:
+    def __init__(self, session: Session, duty: FiringContext) -> None:
         super().__init__(session)
         self._duty = duty
 
     def tools(self) -> Sequence[Tool[Any]]:
-        return [Report(self.session, self._duty), Note(self.session, self._duty)]
+        return [ReportTool(self.session, self._duty), NoteTool(self.session, self._duty)]
 
     def prompt(self) -> str:
         return briefing.template("feature")
@@ -112,8 +112,8 @@ class LoopRun(Feature):
         }
         # In the worktree, PATH and PYTHONPATH lead to programs that the model could have written.
         cwd = Path(session.state.settings.project) if publishes(duty) else session.cwd
-        order = commands.Order(command, cwd, payload)
-        ran = await commands.run_once(keepers, session.place, job["key"], job["home"], order)
+        wanted = commands.LoopCommand(command, cwd, payload)
+        ran = await commands.run_once(keepers, session.place, job["key"], job["home"], wanted)
         done = ev.Noted(AFTER, job | {"done": True}, f"`{one_line(command)}`: {ran}")
         if ran.outcome == "yes":
             return [done]
@@ -130,6 +130,6 @@ def features(session: Session) -> list[Feature]:
     assert duty
     worktree = worktree_of(session.runtime.home, session.row)
     # A conversation that the loop only visits keeps one worktree for all of its runs.
-    if worktree is None or session.id != session_for(duty.loop, duty.firing):
+    if worktree is None or session.id != session_name(duty.loop, duty.firing):
         return [LoopRun(session, duty)]
-    return [Tidying(session, worktree, publishes=publishes(duty)), LoopRun(session, duty)]
+    return [WorktreeCleanup(session, worktree, publishes=publishes(duty)), LoopRun(session, duty)]

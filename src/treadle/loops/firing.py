@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from treadle.core.errors import SessionBusy, Settled, TreadleError
 from treadle.core.events import Message
 from treadle.core.grant import RunSettings
-from treadle.loops import FIRING, Duty, briefing, commands, findings, queue, tables
-from treadle.loops.definition import Loop, acts, loop_in, session_for
+from treadle.loops import FIRING, FiringContext, briefing, commands, findings, queue, tables
+from treadle.loops.definition import Loop, acts, decode_loop, session_name
 from treadle.loops.recipes.plan import FORGE_FILES, FORGE_VARIABLES
 from treadle.loops.tables import Firing, Outcome
 from treadle.runtime import outages
@@ -34,7 +34,7 @@ OFFLINE = "offline"
 LACKING = "lacking credentials"
 
 
-async def see_to_run(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:
+async def start_firing_run(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:
     """For a firing that this runner has taken. With None, its record says why there is no run."""
     try:
         return await _advance(runtime, firing, supplies)
@@ -56,7 +56,7 @@ async def _end(runtime: Runtime, firing: Firing, outcome: Outcome, text: str) ->
 
 
 async def _advance(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:
-    loop = loop_in(await runtime.db.read(tables.find_loop, firing.loop))
+    loop = decode_loop(await runtime.db.read(tables.find_loop, firing.loop))
     supplies = supplies._replace(loop=loop.name)
     await _give_way(runtime, loop)
     checked = await _pre_check(runtime, loop, firing, supplies)
@@ -73,19 +73,19 @@ async def _advance(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driv
 
 async def _pre_check(
     runtime: Runtime, loop: Loop, firing: Firing, supplies: Supplies
-) -> commands.Ran:
+) -> commands.CommandResult:
     """A check that found no network has given no answer. It is asked again, for up to a day, if
     the firing will not come again by itself."""
     if not loop.when:
-        return commands.Ran("yes", "")
+        return commands.CommandResult("yes", "")
     cwd, keepers = working_directory(loop.cwd), runtime.keepers
     payload = {"loop": loop.name, "firing": firing.id, "cause": firing.cause}
-    order = commands.Order(loop.when, cwd, payload | {"data": firing.data})
+    command = commands.LoopCommand(loop.when, cwd, payload | {"data": firing.data})
     place = await variables.for_new_run(runtime, cwd, supplies, None)
     key, waited = firing.id, 0.0
     for attempt in itertools.count(2):
         await named_job(runtime, key)
-        checked = await commands.run_once(keepers, place, key, firing.home, order)
+        checked = await commands.run_once(keepers, place, key, firing.home, command)
         offline = checked.outcome == "no" and outages.is_offline(checked.output)
         if not (offline and await runtime.db.read(_is_unique, firing)):
             break
@@ -155,7 +155,7 @@ def _in_use(tx: Tx, session: str) -> bool:
 async def _start(
     runtime: Runtime, loop: Loop, firing: Firing, checked: str, supplies: Supplies
 ) -> Driver:
-    id = loop.session or session_for(loop.name, firing.id)
+    id = loop.session or session_name(loop.name, firing.id)
     text = await runtime.db.read(briefing.for_run, loop, firing, checked)
 
     def record(tx: Tx) -> None:
@@ -178,7 +178,7 @@ async def _start(
 
 
 def _settings(usual: RunSettings, loop: Loop, firing: Firing) -> RunSettings:
-    duty = Duty(loop.name, firing.id, loop.condition, loop.verify, loop.afterwards)
+    duty = FiringContext(loop.name, firing.id, loop.condition, loop.verify, loop.afterwards)
     settings = FIRING.set(replace(usual.narrow(loop.ceiling), budget=firing.budget), duty)
     if not acts(duty):
         return settings

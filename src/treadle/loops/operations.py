@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from treadle.core.errors import UsageError
 from treadle.core.grant import Limits
 from treadle.loops import definition, queue, tables
-from treadle.loops.definition import Loop, Mcp, loop_in, times_of
+from treadle.loops.definition import Loop, McpWatch, decode_loop, schedule_of
 from treadle.loops.tables import LoopRow
 from treadle.runtime import budget
 from treadle.runtime import variables as environment
@@ -61,8 +61,8 @@ async def edit(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) -
 
     def work(tx: Tx) -> None:
         before = tables.find_loop(tx, loop.name)
-        if loop_in(before).trigger == loop.trigger:
-            tables.redefine_loop(tx, replace(definition.row_for(loop, time.time()), due=before.due))
+        if decode_loop(before).trigger == loop.trigger:
+            tables.redefine_loop(tx, replace(definition.to_row(loop, time.time()), due=before.due))
         else:
             tables.redefine_loop(tx, _first_row(loop))
 
@@ -75,8 +75,8 @@ async def reword(runtime: Runtime, name: str, prompt: str, supplies: Supplies | 
 
 
 def _first_row(loop: Loop) -> LoopRow:
-    row = definition.row_for(loop, time.time())
-    if times_of(loop) and row.due is None:
+    row = definition.to_row(loop, time.time())
+    if schedule_of(loop) and row.due is None:
         raise UsageError(f"that time has passed: {loop.trigger}", "Give one that is still to come.")
     return row
 
@@ -100,7 +100,7 @@ async def validated(runtime: Runtime, loop: Loop, supplies: Supplies | None = No
     if loop.daily_cost:
         grant = replace(settings.grant, limits=Limits(cost_usd=loop.daily_cost))
         await budget.check_model(place, replace(settings, grant=grant))
-    if isinstance(loop.trigger, Mcp) and loop.trigger.server not in place.config.mcp:
+    if isinstance(loop.trigger, McpWatch) and loop.trigger.server not in place.config.mcp:
         hint = "`treadle mcp list` shows them."
         raise UsageError(f"there is no MCP server {loop.trigger.server!r}", hint)
     return replace(loop, cwd=str(cwd), options=dict(options), session=before.id if before else None)
@@ -119,7 +119,7 @@ async def loop_notice(runtime: Runtime, loop: Loop, env: Mapping[str, str] | Non
 
 
 async def definition_of(runtime: Runtime, name: str) -> Loop:
-    return loop_in(await runtime.db.read(tables.find_loop, name))
+    return decode_loop(await runtime.db.read(tables.find_loop, name))
 
 
 async def pause(runtime: Runtime, name: str) -> None:
@@ -134,7 +134,7 @@ async def resume(runtime: Runtime, name: str) -> None:
 
     def work(tx: Tx) -> None:
         row = tables.find_loop(tx, name)
-        later = definition.row_for(loop_in(row), time.time()).due if row.paused else None
+        later = definition.to_row(decode_loop(row), time.time()).due if row.paused else None
         tables.update_loop(
             tx, row.name, paused=0, failures=0, rests_until=0.0, due=later or row.due
         )

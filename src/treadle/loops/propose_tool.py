@@ -33,7 +33,7 @@ class ProposalArguments(Arguments):
     prompt: str
 
 
-class Propose(Tool[ProposalArguments]):
+class ProposeLoopTool(Tool[ProposalArguments]):
     name = "loop"
     description = "Propose a recurring run."
     arguments = ProposalArguments
@@ -55,7 +55,7 @@ class Propose(Tool[ProposalArguments]):
         loop = await self._loop(args)
 
         def add(tx: Tx) -> None:
-            tables.add_loop(tx, definition.row_for(loop, time.time()))
+            tables.add_loop(tx, definition.to_row(loop, time.time()))
             if kept := self._session.place.environment:
                 path = variables.path_of_loop(self._session.runtime.home, loop.name)
                 variables.save(path, replace(kept.record, loop=loop.name))
@@ -109,15 +109,15 @@ class Propose(Tool[ProposalArguments]):
         return schedule.Every(seconds_in(text))
 
 
-class Proposing(Feature):
+class LoopProposals(Feature):
     def tools(self) -> Sequence[Tool[Any]]:
-        return [Propose(self.session)]
+        return [ProposeLoopTool(self.session)]
 
     async def before_call(self, call: str, action: Action) -> Verdict | None:
-        if action.tool != Propose.name:
+        if action.tool != ProposeLoopTool.name:
             return None
         return Verdict("ask", "a loop goes on running and spending after this session")
 
 
 def features(session: Session) -> list[Feature]:
-    return [Proposing(session)]
+    return [LoopProposals(session)]

@@ -10,7 +10,7 @@ from treadle.core.content import Value
 from treadle.core.errors import StoreError
 from treadle.core.text import dollars, one_line
 from treadle.loops import schedule, tables
-from treadle.loops.definition import Loop, Webhook, loop_in, times_of
+from treadle.loops.definition import Loop, Webhook, decode_loop, schedule_of
 from treadle.loops.operations import definition_of
 from treadle.loops.tables import Firing, LoopRow
 from treadle.runtime.runtime import Runtime
@@ -23,7 +23,7 @@ HEADS = ("NAME", "STATUS", "FIRES", "NEXT", "LAST")
 FIRED_HEADS = ("TIME", "CAUSE", "OUTCOME", "MISSED", "COST", "SESSION", "TEXT")
 
 
-class Fired(Value, frozen=True):
+class FiringSummary(Value, frozen=True):
     id: str
     loop: str
     cause: str
@@ -40,7 +40,7 @@ class Fired(Value, frozen=True):
         return (*what, dollars(self.cost_usd), self.session or "", one_line(self.text))
 
 
-class Standing(Value, frozen=True):
+class LoopStatus(Value, frozen=True):
     name: str
     # "done" has no time left to fire at, and "broken" cannot be read.
     status: Literal["active", "paused", "backing-off", "done", "broken"]
@@ -48,7 +48,7 @@ class Standing(Value, frozen=True):
     next: float | None
     failures: int
     notes: str
-    last: Fired | None
+    last: FiringSummary | None
     # A webhook's secret is hidden here. `definition_of` has it.
     loop: Loop | None
 
@@ -68,44 +68,44 @@ class Standing(Value, frozen=True):
         return "\n".join(f"{name}: {value}" for name, value in facts.items() if value)
 
 
-async def listed(runtime: Runtime) -> list[Standing]:
-    return await runtime.db.read(lambda tx: [_standing(tx, row) for row in tables.select_loops(tx)])
+async def listed(runtime: Runtime) -> list[LoopStatus]:
+    return await runtime.db.read(lambda tx: [_status(tx, row) for row in tables.select_loops(tx)])
 
 
-async def standing(runtime: Runtime, name: str) -> Standing:
-    return await runtime.db.read(lambda tx: _standing(tx, tables.find_loop(tx, name)))
+async def status(runtime: Runtime, name: str) -> LoopStatus:
+    return await runtime.db.read(lambda tx: _status(tx, tables.find_loop(tx, name)))
 
 
-def _standing(tx: Tx, row: LoopRow) -> Standing:
-    last = next((fired(tx, each) for each in tables.latest_firings(tx, row.name, 1)), None)
+def _status(tx: Tx, row: LoopRow) -> LoopStatus:
+    last = next((summarize(tx, each) for each in tables.latest_firings(tx, row.name, 1)), None)
     past = (row.failures, row.notes, last)
     try:
-        loop = loop_in(row)
+        loop = decode_loop(row)
     except StoreError as error:
-        return Standing(row.name, "broken", error.message, None, *past, None)
+        return LoopStatus(row.name, "broken", error.message, None, *past, None)
     if isinstance(loop.trigger, Webhook):
         loop = replace(loop, trigger=Webhook(HIDDEN))
-    status: Any = "backing-off" if row.rests_until > time.time() else "active"
-    status = "paused" if row.paused else "done" if times_of(loop) and not row.due else status
+    word: Any = "backing-off" if row.rests_until > time.time() else "active"
+    word = "paused" if row.paused else "done" if schedule_of(loop) and not row.due else word
     upcoming = max(row.due, row.rests_until) if row.due and not row.paused else None
-    return Standing(row.name, status, str(loop.trigger), upcoming, *past, loop)
+    return LoopStatus(row.name, word, str(loop.trigger), upcoming, *past, loop)
 
 
-def fired(tx: Tx, firing: Firing) -> Fired:
+def summarize(tx: Tx, firing: Firing) -> FiringSummary:
     row = sessions.get(tx, firing.session or "") if firing.outcome == "running" else None
     outcome = row.status if row else firing.outcome
     usage = spend.total(tx, firing.budget) if firing.session else None
     cost = usage.cost_usd if usage and usage.tokens else 0.0
     about = (firing.id, firing.loop, firing.cause, firing.at)
-    return Fired(*about, outcome, firing.text, firing.missed, firing.session, cost)
+    return FiringSummary(*about, outcome, firing.text, firing.missed, firing.session, cost)
 
 
-async def history(runtime: Runtime, name: str, limit: int = 20) -> list[Fired]:
+async def history(runtime: Runtime, name: str, limit: int = 20) -> list[FiringSummary]:
     """Newest first."""
 
-    def work(tx: Tx) -> list[Fired]:
+    def work(tx: Tx) -> list[FiringSummary]:
         return [
-            fired(tx, each)
+            summarize(tx, each)
             for each in tables.latest_firings(tx, tables.find_loop(tx, name).name, limit)
         ]
 
@@ -114,6 +114,6 @@ async def history(runtime: Runtime, name: str, limit: int = 20) -> list[Fired]:
 
 async def upcoming(runtime: Runtime, name: str, after: float, count: int) -> list[str]:
     """ISO times with offsets. A loop that events fire has none."""
-    timed = times_of(await definition_of(runtime, name))
+    timed = schedule_of(await definition_of(runtime, name))
     found = islice(schedule.times(timed, after), min(count, MAX_TIMES)) if timed else ()
     return [schedule.iso(at, timed) for at in found]

@@ -9,7 +9,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.events import Ending
 from treadle.core.history import shortened
 from treadle.loops import findings, schedule, tables
-from treadle.loops.definition import Loop, loop_in, times_of
+from treadle.loops.definition import Loop, decode_loop, schedule_of
 from treadle.loops.tables import Cause, Firing, Outcome
 from treadle.store.database import Tx
 from treadle.store.findings import new_alert
@@ -29,7 +29,7 @@ def new_firing(loop: str, cause: Cause, key: str, now: float, data: str = "") ->
     return Firing(os.urandom(16).hex(), loop, f"{cause}:{key}", cause, now, data=data)
 
 
-def arrive(tx: Tx, loop: Loop, firing: Firing) -> Firing | None:
+def enqueue(tx: Tx, loop: Loop, firing: Firing) -> Firing | None:
     """Records a firing as queued or as skipped. None means that it is on record already."""
     if reason := _obstacle(tx, loop, firing):
         firing = replace(firing, outcome="skipped", text=reason, ended=firing.at, data="")
@@ -54,15 +54,15 @@ def fire_due(tx: Tx, name: str, now: float) -> Firing | None:
         return None
     firing = new_firing(name, "schedule", repr(row.due), now)
     try:
-        loop = loop_in(row)
-        timed = times_of(loop)
+        loop = decode_loop(row)
+        timed = schedule_of(loop)
         due = schedule.catch_up(timed, row.due, now) if timed else schedule.Due(0, None)
     except TreadleError as error:
         tables.update_loop(tx, name, due=now + FIRST_REST_SECONDS)
         record_failure(tx, firing, str(error))
         return None
     tables.update_loop(tx, name, due=due.next)
-    return arrive(tx, loop, replace(firing, missed=due.missed))
+    return enqueue(tx, loop, replace(firing, missed=due.missed))
 
 
 def record_failure(tx: Tx, firing: Firing, reason: str) -> None:

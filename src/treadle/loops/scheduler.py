@@ -10,12 +10,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
+from msgspec.structs import replace
+
 from treadle.core.errors import StoreError, TreadleError
-from treadle.loops import clock_jumps, queue, tables, watchers
-from treadle.loops.definition import Loop, Watch, loop_in
-from treadle.loops.firing import see_to_run
+from treadle.loops import queue, schedule, tables, triggers
+from treadle.loops.definition import FileWatch, Loop, decode_loop
+from treadle.loops.firing import start_firing_run
 from treadle.loops.queue import FIRST_REST_SECONDS
-from treadle.loops.tables import Firing
+from treadle.loops.schedule import Cron, Every
+from treadle.loops.tables import Firing, LoopRow
 from treadle.runtime.cost_caps import CAPS
 from treadle.runtime.questions import RETRY
 from treadle.runtime.runtime import Runtime
@@ -30,6 +34,8 @@ LONGEST_SLEEP_SECONDS = 20.0
 # A busy store is looked at no more often than this.
 SHORTEST_SLEEP_SECONDS = 0.05
 RETRY_SECONDS = 5.0
+# A step back of less than this is waited out.
+JUMP_SECONDS = 60.0
 
 log = logging.getLogger("treadle.loops")
 
@@ -79,8 +85,8 @@ class Scheduler:
         if self._runtime.is_outdated():
             return
         db, now = self._db, self._clock()
-        if now < self._latest - clock_jumps.JUMP_SECONDS:
-            await db.write(clock_jumps.follow_clock, now)
+        if now < self._latest - JUMP_SECONDS:
+            await db.write(follow_clock, now)
             self._latest = now
         self._latest = max(self._latest, now)
         due = await db.read(tables.due_loops, now)
@@ -91,15 +97,15 @@ class Scheduler:
     async def _take(self, name: str, now: float) -> None:
         db, home = self._db, self._runtime.keepers.home
         if firing := await db.write(queue.take_next, name, db.holder, home, now):
-            await self._see_to_run(firing)
+            await self._start_run(firing)
 
-    async def _see_to_run(self, firing: Firing) -> None:
+    async def _start_run(self, firing: Firing) -> None:
         log.info("the loop %s fires (%s)", firing.loop, firing.cause)
         try:
             while True:
                 # While this runner lives, no other takes the firing.
                 with suppress(StoreError):
-                    await see_to_run(self._runtime, firing, Supplies(detached=True))
+                    await start_firing_run(self._runtime, firing, Supplies(detached=True))
                     return
                 await asyncio.sleep(RETRY_SECONDS)
         except asyncio.CancelledError:
@@ -115,11 +121,11 @@ class Scheduler:
         watching = []
         for row in await self._db.read(tables.select_loops, "WHERE listens = 1 AND paused = 0"):
             try:
-                working_directory((loop := loop_in(row)).cwd)
+                working_directory((loop := decode_loop(row)).cwd)
             except TreadleError as error:
-                await self._record_deafness([row.name], error)
+                await self._record_watch_failure([row.name], error)
                 continue
-            if isinstance(loop.trigger, Watch):
+            if isinstance(loop.trigger, FileWatch):
                 watching.append(loop)
             else:
                 listen = partial(_watch_server, runtime, loop)
@@ -137,10 +143,10 @@ class Scheduler:
             try:
                 await listen()
             except Exception as error:
-                await self._record_deafness([loop.name for loop in of], error)
+                await self._record_watch_failure([loop.name for loop in of], error)
             await asyncio.sleep(FIRST_REST_SECONDS)
 
-    async def _record_deafness(self, names: list[str], error: Exception) -> None:
+    async def _record_watch_failure(self, names: list[str], error: Exception) -> None:
         now, reason = self._clock(), f"cannot listen for the loop's events: {error}"
         for name in names:
             firing = queue.new_firing(name, "listening", repr(now), now)
@@ -155,11 +161,11 @@ class Scheduler:
 async def _watch_server(runtime: Runtime, loop: Loop) -> None:
     supplies = Supplies(detached=True, loop=loop.name)
     place = await variables.for_new_run(runtime, Path(loop.cwd), supplies, None)
-    await watchers.watch_server(runtime, loop, place)
+    await triggers.watch_server(runtime, loop, place)
 
 
 async def _watch_what_exists(runtime: Runtime, watching: list[Loop]) -> None:
-    await watchers.watch_files(runtime, [loop for loop in watching if Path(loop.cwd).is_dir()])
+    await triggers.watch_files(runtime, [loop for loop in watching if Path(loop.cwd).is_dir()])
 
 
 def retry_at_caps(tx: Tx, today: str) -> None:
@@ -178,3 +184,29 @@ async def _logged(work: Awaitable[object]) -> None:
         log.warning("%s", error)
     except Exception:
         log.exception("a loop's scheduler failed")
+
+
+def follow_clock(tx: Tx, now: float) -> None:
+    """One transaction. It changes nothing unless a stored time is one that cannot have come."""
+    for firing in tables.select_firings(tx, "WHERE at > ?", now + JUMP_SECONDS):
+        # The latest firing is found by this time.
+        tables.update_firing(tx, firing.id, at=now - 1, ended=firing.ended and now - 1)
+    for row in tables.select_loops(tx):
+        if row.rests_until > (rested := now + queue.rest_after(row.failures)) + JUMP_SECONDS:
+            tables.update_loop(tx, row.name, rests_until=rested)
+        with suppress(TreadleError):
+            _reschedule(tx, row, now)
+
+
+def _reschedule(tx: Tx, row: LoopRow, now: float) -> None:
+    trigger = (loop := decode_loop(row)).trigger
+    if not isinstance(trigger, Every | Cron) or row.due is None:
+        return
+    was_added_ahead = row.edited > now + JUMP_SECONDS
+    if isinstance(trigger, Every) and was_added_ahead and trigger.start > now:
+        back = math.ceil((trigger.start - now) / trigger.seconds) * trigger.seconds
+        trigger = replace(trigger, start=trigger.start - back)
+        definition = msgspec.json.encode(replace(loop, trigger=trigger))
+        tables.update_loop(tx, row.name, definition=definition, edited=now)
+    if row.due > (schedule.following(trigger, now + JUMP_SECONDS) or math.inf):
+        tables.update_loop(tx, row.name, due=schedule.following(trigger, now))

@@ -9,7 +9,7 @@ from treadle.core.errors import ToolError
 from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.core.text import one_line
-from treadle.loops import Duty, findings, tables
+from treadle.loops import FiringContext, findings, tables
 from treadle.runtime.feature import DutyTool
 from treadle.runtime.session import Session
 from treadle.store.findings import Finding, latest, new_id
@@ -25,7 +25,7 @@ MAX_FINDINGS_A_RUN = 50
 
 
 class LoopTool(DutyTool[Args]):
-    def __init__(self, session: Session, duty: Duty) -> None:
+    def __init__(self, session: Session, duty: FiringContext) -> None:
         self._session, self._duty = session, duty
 
     def _fit(self, what: str, text: str, most: int) -> str:
@@ -38,7 +38,7 @@ class NoteArguments(Arguments):
     text: str
 
 
-class Note(LoopTool[NoteArguments]):
+class NoteTool(LoopTool[NoteArguments]):
     name = "note"
     description = "Replace the notes that this loop's next run starts with."
     arguments = NoteArguments
@@ -61,7 +61,7 @@ class ReportArguments(Arguments):
     ] = ""
 
 
-class Report(LoopTool[ReportArguments]):
+class ReportTool(LoopTool[ReportArguments]):
     name = "report"
     description = "File a finding in the user's inbox."
     arguments = ReportArguments

@@ -1,35 +1,48 @@
 """The firings that somebody asks for: by hand, or with a signed delivery."""
 
+import asyncio
 import hashlib
 import hmac
+import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
+import msgspec
 from msgspec.structs import replace
 
 from treadle.core.errors import SessionBusy, UsageError
 from treadle.loops import queue, tables
-from treadle.loops.definition import Loop, Webhook, loop_in
-from treadle.loops.firing import see_to_run
-from treadle.loops.queries import Fired, fired
-from treadle.loops.tables import Firing
+from treadle.loops.definition import FileWatch, Loop, McpWatch, Webhook, decode_loop
+from treadle.loops.firing import start_firing_run
+from treadle.loops.queries import FiringSummary, summarize
+from treadle.loops.tables import Cause, Firing
+from treadle.mcp.catalog import Notification
 from treadle.runtime.driver import Driver
+from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.caller import Supplies
 from treadle.sessions.validation import new_id
 from treadle.store.database import Tx
+from treadle.workspace.globs import Glob
 
 MAX_WEBHOOK_BYTES = 1_000_000
 SIGNATURE_HEADER = "x-hub-signature-256"
 DELIVERY_HEADERS = ("x-github-delivery", "idempotency-key")
+# Changes make one firing until the files have been still for this long.
+STILL_MILLISECONDS = 300
+CHATTER = ("/message", "/progress", "/cancelled", "/list_changed", "/acknowledged")
 
 
 class BadSignature(UsageError):
     """The delivery is not signed for a webhook of that name, or there is no such webhook."""
 
 
-async def run_now(runtime: Runtime, name: str, supplies: Supplies | None = None) -> Driver | Fired:
+async def run_now(
+    runtime: Runtime, name: str, supplies: Supplies | None = None
+) -> Driver | FiringSummary:
     """Fires once in this runner, even if the loop is paused. A record means that no run began."""
     holder, home = runtime.db.holder, runtime.keepers.home
 
@@ -48,9 +61,9 @@ async def run_now(runtime: Runtime, name: str, supplies: Supplies | None = None)
         return firing
 
     firing = await runtime.db.write(take)
-    driver = await see_to_run(runtime, firing, supplies or Supplies())
+    driver = await start_firing_run(runtime, firing, supplies or Supplies())
     return driver or await runtime.db.read(
-        lambda tx: fired(tx, tables.get_firing(tx, firing.id) or firing)
+        lambda tx: summarize(tx, tables.get_firing(tx, firing.id) or firing)
     )
 
 
@@ -71,7 +84,7 @@ async def fire_webhook(
         raise UsageError(f"the body is over {MAX_WEBHOOK_BYTES:,} bytes")
     said = {header.lower(): value.strip() for header, value in headers.items()}
     row = await runtime.db.read(tables.get_loop, name)
-    loop = loop_in(row) if row else None
+    loop = decode_loop(row) if row else None
     if not (loop and _is_signed(loop, body, said.get(SIGNATURE_HEADER, ""))):
         hint = "X-Hub-Signature-256 is sha256= and the body's HMAC under the loop's secret."
         raise BadSignature("the signature does not fit a webhook of this name", hint)
@@ -79,7 +92,7 @@ async def fire_webhook(
     key = hashlib.sha256(delivery.encode(errors="replace") or body).hexdigest()
     text = runtime.place(None).clean_text(body.decode(errors="replace"))
     firing = queue.new_firing(loop.name, "webhook", key, time.time(), text)
-    landed = await runtime.db.write(queue.arrive, loop, firing)
+    landed = await runtime.db.write(queue.enqueue, loop, firing)
     return "duplicate" if landed is None else "skipped" if landed.ended else "queued"
 
 
@@ -88,3 +101,66 @@ def _is_signed(loop: Loop, body: bytes, signature: str) -> bool:
         return False
     expected = "sha256=" + hmac.new(loop.trigger.secret.encode(), body, "sha256").hexdigest()
     return hmac.compare_digest(expected.encode(), signature.lower().encode(errors="replace"))
+
+
+async def watch_files(runtime: Runtime, watching: Sequence[Loop]) -> None:
+    """Until cancelled. One watcher serves all the loops, since each watcher needs a thread."""
+    from watchfiles import awatch
+
+    async for changes in awatch(
+        *{loop.cwd for loop in watching}, step=STILL_MILLISECONDS, ignore_permission_denied=True
+    ):
+        paths = sorted({path for _, path in changes if not Path(path).is_relative_to(runtime.home)})
+        for loop in watching:
+            if changed := _concerning(loop, paths):
+                names = "\n".join(os.path.relpath(path, loop.cwd) for path in changed)
+                await _fire(runtime, loop, "files", repr(list(map(_version, changed))), names)
+
+
+def _concerning(loop: Loop, paths: Sequence[str]) -> list[str]:
+    assert isinstance(loop.trigger, FileWatch)
+    globs = [Glob(glob, loop.cwd) for glob in loop.trigger.globs]
+    inside = (path for path in paths if Path(path).is_relative_to(loop.cwd))
+    return [path for path in inside if any(glob.matches(path) for glob in globs)]
+
+
+def _version(path: str) -> tuple[str, int]:
+    """Daemons that see the same change come to the same key. A removal changes the folder."""
+    for each in (Path(path), *Path(path).parents):
+        with suppress(OSError):
+            return path, os.lstat(each).st_ctime_ns
+    return path, 0
+
+
+async def watch_server(runtime: Runtime, loop: Loop, place: Place) -> None:
+    """Until cancelled."""
+    from treadle.mcp.pool import Pool
+
+    trigger = loop.trigger
+    assert isinstance(trigger, McpWatch)
+    if trigger.server not in place.config.mcp:
+        raise UsageError(f"there is no MCP server {trigger.server!r} in {loop.cwd}")
+
+    def heard(notification: Notification) -> None:
+        if _counts(trigger, notification):
+            text = server.clean(msgspec.json.encode(notification).decode())
+            # A notification has no id, so the same words within one second are one firing.
+            runtime.spawn(_fire(runtime, loop, "mcp", f"{int(time.time())} {text}", text))
+
+    with runtime.shared(Pool).use(trigger.server, place, Path(loop.cwd)) as server:
+        await server.watch(heard, trigger.resources)
+
+
+def _counts(trigger: McpWatch, notification: Notification) -> bool:
+    if trigger.resources:
+        return str(notification.params.get("uri")).startswith(trigger.resources)
+    return not notification.method.endswith(CHATTER)
+
+
+async def _fire(runtime: Runtime, loop: Loop, cause: Cause, identity: str, data: str) -> None:
+    key = hashlib.sha256(identity.encode(errors="replace")).hexdigest()
+    data = runtime.place(None).clean_text(data)
+    firing = queue.new_firing(loop.name, cause, key, time.time(), data)
+    # The loop may have been removed this moment.
+    with suppress(UsageError):
+        await asyncio.shield(runtime.db.write(queue.enqueue, loop, firing))

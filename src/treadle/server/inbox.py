@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from treadle.core.errors import SessionBusy
 from treadle.inbox import items, report
-from treadle.inbox.items import Item
-from treadle.inbox.report import Report
+from treadle.inbox.items import InboxItem
+from treadle.inbox.report import MorningReport
 from treadle.loops.schedule import parse_since
 from treadle.server.routing import Body, Call, Route
 from treadle.server.sessions import Answered, Empty, Flags, Identified, Started, Text, started
@@ -26,7 +26,7 @@ class Dismissal(Body, frozen=True):
     reason: str = ""
 
 
-async def list_inbox(call: Call) -> list[Item]:
+async def list_inbox(call: Call) -> list[InboxItem]:
     """The open questions, and then the open findings."""
     return await items.items(call.runtime)
 
@@ -48,16 +48,16 @@ async def resume_item(call: Call, id: str, body: Empty) -> Identified:
     session = await items.prepare_resume(call.runtime, id)
     # The daemon may have seen to it already.
     with suppress(SessionBusy):
-        await call.backend.waker.resume(session, {}, None)
+        await call.backend.supervisor.resume(session, {}, None)
     return {"id": session}
 
 
-async def dismiss_item(call: Call, id: str, body: Dismissal) -> Item:
+async def dismiss_item(call: Call, id: str, body: Dismissal) -> InboxItem:
     """Dismisses a finding. Its loop's next run is told the reason."""
     return await items.dismiss(call.runtime, id, body.reason)
 
 
-async def get_report(call: Call, since: str = "1d") -> Report:
+async def get_report(call: Call, since: str = "1d") -> MorningReport:
     """What happened `since` a duration ago, a time of day or an ISO time."""
     return await report.report(call.runtime, parse_since(since))
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from treadle.core.errors import UsageError
 from treadle.loops import operations, queries, triggers
 from treadle.loops.definition import Loop, Webhook
-from treadle.loops.queries import Fired, Standing
+from treadle.loops.queries import FiringSummary, LoopStatus
 from treadle.server.routing import Call, Refused, Route
 from treadle.server.sessions import Empty
 from treadle.sessions.caller import Supplies
@@ -20,7 +20,7 @@ class Run(TypedDict):
     """The session that was started, or else the record of why none was."""
 
     session: str | None
-    firing: Fired | None
+    firing: FiringSummary | None
 
 
 class Removed(TypedDict):
@@ -31,7 +31,7 @@ class Delivery(TypedDict):
     outcome: Literal["queued", "skipped", "duplicate"]
 
 
-async def list_loops(call: Call) -> list[Standing]:
+async def list_loops(call: Call) -> list[LoopStatus]:
     """Every loop, with its next firing and its last."""
     return await queries.listed(call.runtime)
 
@@ -41,12 +41,12 @@ async def add_loop(call: Call, body: Loop) -> Loop:
     return await operations.add(call.runtime, _placed(body))
 
 
-async def get_loop(call: Call, name: str) -> Standing:
+async def get_loop(call: Call, name: str) -> LoopStatus:
     """One loop, with its notes."""
-    return await queries.standing(call.runtime, name)
+    return await queries.status(call.runtime, name)
 
 
-async def edit_loop(call: Call, name: str, body: Loop) -> Standing:
+async def edit_loop(call: Call, name: str, body: Loop) -> LoopStatus:
     """Replaces a loop's definition. A webhook keeps its secret if that is sent back as hidden."""
     before = await operations.definition_of(call.runtime, name)
     if body.name != before.name:
@@ -72,18 +72,18 @@ async def remove_loop(call: Call, name: str) -> Removed:
 
 async def get_history(
     call: Call, name: str, limit: Annotated[int, Meta(ge=1, le=MAX_HISTORY)] = 20
-) -> list[Fired]:
+) -> list[FiringSummary]:
     """A loop's firings, newest first."""
     return await queries.history(call.runtime, name, limit)
 
 
-async def pause_loop(call: Call, name: str, body: Empty) -> Standing:
+async def pause_loop(call: Call, name: str, body: Empty) -> LoopStatus:
     """Stops it from firing."""
     await operations.pause(call.runtime, name)
     return await get_loop(call, name)
 
 
-async def resume_loop(call: Call, name: str, body: Empty) -> Standing:
+async def resume_loop(call: Call, name: str, body: Empty) -> LoopStatus:
     """Ends a pause or a back-off."""
     await operations.resume(call.runtime, name)
     return await get_loop(call, name)
@@ -92,7 +92,7 @@ async def resume_loop(call: Call, name: str, body: Empty) -> Standing:
 async def run_loop(call: Call, name: str, body: Empty) -> Run:
     """Fires it once, now, and replies after the pre-check."""
     began = await triggers.run_now(call.runtime, name, Supplies(detached=True))
-    if isinstance(began, Fired):
+    if isinstance(began, FiringSummary):
         return {"session": None, "firing": began}
     return {"session": began.session.id, "firing": None}
 

@@ -24,7 +24,7 @@ from treadle.core.errors import (
     TreadleError,
     UsageError,
 )
-from treadle.daemon.supervisor import Waker
+from treadle.daemon.supervisor import Supervisor
 from treadle.runtime.runtime import Runtime
 from treadle.undo.plan import Doubtful
 from treadle.workspace.worktrees.merging import Conflict
@@ -76,7 +76,7 @@ class Backend:
     """What the routes work with."""
 
     runtime: Runtime
-    waker: Waker
+    supervisor: Supervisor
     # Returns if the request is the user's. Otherwise it raises `Refused`, or a redirect.
     authenticate: Callable[[web.Request], Awaitable[None]]
     # Names that it answers to beside those of its own address, in lower case.

@@ -12,9 +12,8 @@ from aiohttp import web
 
 from treadle.cleanup.automatic import clean_up_periodically
 from treadle.core.errors import UsageError
-from treadle.daemon.discovery import Address, published
-from treadle.daemon.log_file import keep_rotating
-from treadle.daemon.supervisor import Waker
+from treadle.daemon.discovery import Address, keep_rotating_log, published
+from treadle.daemon.supervisor import Supervisor
 from treadle.inbox.notifications import keep_announcing
 from treadle.loops.scheduler import keep_firing
 from treadle.runtime.runtime import Runtime
@@ -37,16 +36,16 @@ async def serving(
     runtime: Runtime, host: str, port: int | None, hosts: Sequence[str] = ()
 ) -> AsyncIterator[Address]:
     """Serves for as long as the block lasts. The caller sees to it that no other daemon does."""
-    waker = Waker(runtime)
+    supervisor = Supervisor(runtime)
     names = frozenset(name.lower() for name in hosts)
-    backend = Backend(runtime, waker, TokenOrDevice(runtime), names)
+    backend = Backend(runtime, supervisor, TokenOrDevice(runtime), names)
     chores: list[Callable[[], Awaitable[object]]] = [
-        waker.keep_waking,
+        supervisor.keep_waking,
         partial(keep_firing, runtime),
         partial(keep_announcing, runtime),
         partial(keep_chatting, runtime),
         partial(clean_up_periodically, runtime),
-        partial(keep_rotating, runtime.home),
+        partial(keep_rotating_log, runtime.home),
     ]
     async with listening(backend, host, port) as address:
         with published(runtime.home, address):

@@ -123,7 +123,7 @@ class Answered(TypedDict):
 async def start_run(call: Call, body: NewRun) -> Started:
     """Starts a run. The session `id` is created or, if it has finished, continued."""
     options = body.all_options()
-    id = await call.backend.waker.start(body.prompt, body.id, body.cwd, options, body.env)
+    id = await call.backend.supervisor.start(body.prompt, body.id, body.cwd, options, body.env)
     return await started(call, id)
 
 
@@ -172,7 +172,7 @@ async def stop_run(call: Call, id: str, body: Empty) -> SessionInfo:
 async def resume_run(call: Call, id: str, body: Resumption) -> SessionInfo:
     """As `treadle resume`, with higher `limits` if given. The session becomes the daemon's."""
     limits = checked(body.limits, opt.LimitOptions, "limits")
-    await call.backend.waker.resume(id, limits, body.env)
+    await call.backend.supervisor.resume(id, limits, body.env)
     return await get_session(call, id)
 
 
@@ -229,7 +229,7 @@ async def start_team(call: Call, body: NewTeam) -> Started:
         approve_plan=body.approve_plan,
         by_seat=body.seats,
     )
-    await call.backend.waker.tend(driver, body.env)
+    await call.backend.supervisor.adopt(driver, body.env)
     return await started(call, driver.session.id)
 
 
@@ -246,7 +246,7 @@ async def pause_team(call: Call, id: str, body: Empty) -> SessionInfo:
 
 async def offer_environment(call: Call, body: Shell) -> Empty:
     """Lends the daemon a shell's secrets, for the runs and loops that began with them."""
-    await call.backend.waker.offer(body.env)
+    await call.backend.supervisor.offer_environment(body.env)
     return Empty()
 
 

@@ -48,13 +48,13 @@ async def loop(desk: Desk, arguments: str) -> Outcome:
         case "edit":
             await operations.reword(runtime, words[0], words[1], desk.supplies)
         case "show":
-            return Outcome(md.block((await queries.standing(runtime, words[0])).description()))
+            return Outcome(md.block((await queries.status(runtime, words[0])).description()))
         case "history":
             rows = [each.cells() for each in await queries.history(runtime, words[0])]
             return Outcome(md.table(queries.FIRED_HEADS, rows) if rows else "It has not fired.")
         case "run":
             going = await triggers.run_now(runtime, words[0], desk.supplies)
-            if isinstance(going, queries.Fired):
+            if isinstance(going, queries.FiringSummary):
                 return Outcome(md.text(f"{going.outcome}, with no model call: {going.text}"))
             return Outcome(f"It runs. Watch it with {md.code(f'/resume {going.session.id}')}.")
         case _:

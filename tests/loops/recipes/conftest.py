@@ -87,9 +87,11 @@ def cook(forge, runtime, model, project):
 
     async def cook(recipe, options=(), **fields):
         options = {"model": model.name, "base_url": model.url, **dict(options)}
-        wish = operations.Wish(
+        request = operations.RecipeRequest(
             recipe=recipe, cwd=str(project), name="watch", options=options, **fields
         )
-        return await operations.add(runtime, wish, (await operations.preview(runtime, wish)).digest)
+        return await operations.add(
+            runtime, request, (await operations.preview(runtime, request)).digest
+        )
 
     return cook

@@ -9,7 +9,7 @@ from tests.loops.recipes.conftest import git
 from treadle.cli.recipes import recipe
 from treadle.core.errors import UsageError
 from treadle.loops import queries
-from treadle.loops.recipes import catalog, install, operations
+from treadle.loops.recipes import catalog, operations
 from treadle.testing import say
 
 TOML = 'description = "Mine"\nlevel = "report"\nevery = "1h"\nfetch = \'sh "$RECIPE/find"\'\n'
@@ -58,18 +58,18 @@ def test_installing_from_git_and_removing(mine, home):
     git(mine, "init")
     git(mine, "add", ".")
     git(mine, "commit", "-m", "Begin")
-    assert install.install(home, mine.as_uri()).playbook == "Look."
+    assert catalog.install(home, mine.as_uri()).playbook == "Look."
     with pytest.raises(UsageError, match="already installed"):
-        install.install(home, str(mine))
+        catalog.install(home, str(mine))
     (mine / "link").symlink_to(mine / "find")
-    folder = Path(install.install(home, str(mine), replace=True).folder)
+    folder = Path(catalog.install(home, str(mine), replace=True).folder)
     assert sorted(each.name for each in folder.iterdir()) == ["find", "playbook.md", "recipe.toml"]
     (mine / "playbook.md").unlink()
     (mine / "playbook.md").symlink_to(mine / "find")
     with pytest.raises(UsageError, match="is a link"):
-        install.install(home, str(mine), replace=True)
+        catalog.install(home, str(mine), replace=True)
     assert catalog.recipe_named(home, "mine").playbook == "Look."
-    install.remove(home, "MINE")
+    catalog.remove(home, "MINE")
     assert "mine" not in catalog.list_recipes(home).items
 
 
@@ -77,15 +77,15 @@ def test_an_edited_copy_hides_the_shipped_recipe_until_it_is_removed(home):
     assert CliRunner().invoke(recipe, ["edit", "pr-watch"]).exit_code == 0
     (home / "recipes/pr-watch/playbook.md").write_text("My way.")
     assert CliRunner().invoke(recipe, ["show", "pr-watch"]).output.endswith("My way.\n")
-    install.remove(home, "pr-watch")
+    catalog.remove(home, "pr-watch")
     assert catalog.recipe_named(home, "pr-watch").shipped
     with pytest.raises(UsageError, match="comes with Treadle"):
-        install.remove(home, "pr-watch")
+        catalog.remove(home, "pr-watch")
 
 
 @pytest.mark.slow
 async def test_a_recipe_s_own_command_finds_its_work(cook, fire, mine, home, model):
-    install.install(home, str(mine))
+    catalog.install(home, str(mine))
     await cook("mine")
     model.script(say("seen"))
     assert [(await fire()).outcome for _ in range(2)] == ["completed", "quiet"]
@@ -100,11 +100,11 @@ async def test_nothing_is_added_without_a_yes_to_what_was_shown(forge, runtime, 
     assert "--yes" in str(done.exception)
     assert all(part in done.output for part in ("level     report", "every 1h", "recipes fetch"))
     options = {"model": model.name, "base_url": model.url}
-    wish = operations.Wish(recipe="pr-watch", cwd=str(project), options=options)
-    shown = await operations.preview(runtime, wish)
-    (install.editable(runtime.home, "pr-watch") / "playbook.md").write_text("Other.")
+    request = operations.RecipeRequest(recipe="pr-watch", cwd=str(project), options=options)
+    shown = await operations.preview(runtime, request)
+    (catalog.editable(runtime.home, "pr-watch") / "playbook.md").write_text("Other.")
     with pytest.raises(UsageError, match="no longer what was previewed"):
-        await operations.add(runtime, wish, shown.digest)
+        await operations.add(runtime, request, shown.digest)
     assert await queries.listed(runtime) == []
 
 
@@ -112,10 +112,10 @@ async def test_a_yes_holds_however_long_the_preview_was_read(
     forge, runtime, model, project, monkeypatch
 ):
     options = {"model": model.name, "base_url": model.url}
-    wish = operations.Wish(recipe="pr-watch", cwd=str(project), options=options)
-    shown, later = await operations.preview(runtime, wish), time.time() + 60
+    request = operations.RecipeRequest(recipe="pr-watch", cwd=str(project), options=options)
+    shown, later = await operations.preview(runtime, request), time.time() + 60
     monkeypatch.setattr(time, "time", lambda: later)
-    assert (await operations.add(runtime, wish, shown.digest)).name == "pr-watch"
+    assert (await operations.add(runtime, request, shown.digest)).name == "pr-watch"
 
 
 async def test_settings_are_checked_before_the_night(cook):

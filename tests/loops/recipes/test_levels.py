@@ -7,7 +7,7 @@ import pytest
 from tests.loops.recipes.conftest import git
 from treadle.core.errors import UsageError
 from treadle.loops.recipes.build_loop import TOOLS
-from treadle.loops.recipes.steps import MAX_ATTEMPTS
+from treadle.loops.recipes.fixed_commands import MAX_ATTEMPTS
 from treadle.testing import bash, call, fail, say
 
 CREDENTIALS = (".config/gh/hosts.yml", ".git-credentials", ".ssh/id_ed25519", "moved/hosts.yml")

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from treadle.bots import layout
 from treadle.core.errors import UsageError
-from treadle.inbox.items import Item
+from treadle.inbox.items import InboxItem
 from treadle.settings import config
 
 
@@ -23,7 +23,9 @@ def test_a_very_long_answer_is_cut_and_says_so():
 
 
 def test_an_approval_shows_the_characters_that_could_disguise_it():
-    item = Item("q1", "approval", "Allow bash: ls\r\u202erm\U000e0041", 0, "/p", "s", ("allow",))
+    item = InboxItem(
+        "q1", "approval", "Allow bash: ls\r\u202erm\U000e0041", 0, "/p", "s", ("allow",)
+    )
     (part,) = layout.of_question(item, 4096)
     assert r"ls\r\u202erm\U000e0041" in part.text
 
@@ -47,7 +49,9 @@ def test_a_mistake_in_the_config_is_named(configure, home, table, named):
 @pytest.mark.parametrize("units", [4096, 3000])
 def test_chat_shows_a_question_whole_or_not_at_all(units):
     def parts(size):
-        return layout.of_question(Item("q", "approval", "Q" * size, 0, "/", "s", options), units)
+        return layout.of_question(
+            InboxItem("q", "approval", "Q" * size, 0, "/", "s", options), units
+        )
 
     options, most = ("allow", "deny"), 8 * (units - layout.MARGIN_UNITS)
     most -= len(parts(1)[0].text) - 1

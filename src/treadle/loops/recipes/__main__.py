@@ -6,18 +6,20 @@ from pathlib import Path
 import msgspec
 
 from treadle.core.errors import TreadleError
-from treadle.loops.recipes.measure import compare
-from treadle.loops.recipes.plan import NO_WORK, Plan
-from treadle.loops.recipes.steps import NoWork, Steps, Told
+from treadle.loops.recipes.fixed_commands import FiringInput, FixedCommands, NoWork, compare
+from treadle.loops.recipes.plan import NO_WORK, RecipePlan
 from treadle.workspace.git import checkout_of, open_checkout
 
 
 def perform(step: str, encoded: str) -> str:
-    plan, top = msgspec.json.decode(encoded, type=Plan), checkout_of(Path.cwd()) or Path.cwd()
+    plan, top = msgspec.json.decode(encoded, type=RecipePlan), checkout_of(Path.cwd()) or Path.cwd()
     if step == "compare":
         return compare(plan, open_checkout(top))
-    steps, told = Steps(plan, top), msgspec.json.decode(sys.stdin.buffer.read(), type=Told)
-    return {"fetch": steps.fetch, "finish": steps.finish}[step](told)
+    steps, given = (
+        FixedCommands(plan, top),
+        msgspec.json.decode(sys.stdin.buffer.read(), type=FiringInput),
+    )
+    return {"fetch": steps.fetch, "finish": steps.finish}[step](given)
 
 
 def main() -> int:

@@ -13,9 +13,8 @@ from msgspec.structs import replace
 from treadle.core.errors import UsageError
 from treadle.jobs.sandbox.detection import Missing, detect
 from treadle.loops.definition import Loop
-from treadle.loops.recipes import measure
-from treadle.loops.recipes.plan import MODULE, NO_WORK, WITHHELD, Level, Plan
-from treadle.loops.recipes.remotes import origin_of
+from treadle.loops.recipes.forge import origin_of
+from treadle.loops.recipes.plan import MODULE, NO_WORK, WITHHELD, Level, RecipePlan
 from treadle.workspace.git import Git, checkout_of
 
 # Where gh and git keep credentials: a variable, what stands in for it, and the paths under that.
@@ -39,11 +38,11 @@ MEANINGS = {
 _SECRET_IN_CONFIG = re.compile(r"https?://([^/\s@]*:[^/\s@]+|[^/\s@]{30,})@|\.extraheader\n")
 
 
-def granted(loop: Loop, plan: Plan, env: Mapping[str, str]) -> Loop:
+def build(loop: Loop, plan: RecipePlan, env: Mapping[str, str]) -> Loop:
     options: dict[str, Any] = {"mode": "full"} | loop.options | {"worktree": plan.level != "report"}
     if plan.source == "experiment" and plan.level != "report":
-        measure.sign(plan)
-        options["until"] = [*_listed(options.get("until")), _step("compare", plan)]
+        plan.sign()
+        options["until"] = [*_listed(options.get("until")), _command("compare", plan)]
     # Neither command starts in the worktree, where the model has written.
     enter = f"cd {shlex.quote(loop.cwd)} &&"
     sort = f"case $? in 0) ;; {NO_WORK}) exit 1;; *) exit 126;; esac"
@@ -52,8 +51,8 @@ def granted(loop: Loop, plan: Plan, env: Mapping[str, str]) -> Loop:
     loop = replace(
         loop,
         prompt="\n\n".join(filter(None, (loop.prompt, settings, text.strip()))),
-        when=f"{enter} {_step('fetch', plan)}; {sort}",
-        afterwards=f"{enter} {_step('finish', plan)}",
+        when=f"{enter} {_command('fetch', plan)}; {sort}",
+        afterwards=f"{enter} {_command('finish', plan)}",
         start=plan.start,
         options=options,
     )
@@ -70,7 +69,7 @@ def _listed(value: str | list[str] | None) -> list[str]:
     return [value] if isinstance(value, str) else [*(value or ())]
 
 
-def _step(name: str, plan: Plan) -> str:
+def _command(name: str, plan: RecipePlan) -> str:
     # -P keeps the working directory's files from being imported.
     argv = (sys.executable, "-P", "-m", MODULE, name)
     return shlex.join([*argv, msgspec.json.encode(plan).decode()])
@@ -90,7 +89,7 @@ def _denials(env: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(f"read({path})" for path in short))
 
 
-def check_ground(cwd: Path, level: Level) -> None:
+def check_repository(cwd: Path, level: Level) -> None:
     """Refuses a place where the recipe could not work, or where its level would not hold."""
     if not checkout_of(cwd):
         raise UsageError(f"a recipe needs a git repository, and {cwd} is in none", "Use -C.")

@@ -1,5 +1,6 @@
 """Reads recipes. Each is a folder with recipe.toml and Markdown playbooks."""
 
+import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from treadle.loops import schedule
 from treadle.loops.recipes.plan import Level, Source
 from treadle.settings.documents import Found, collect, entries, file_named, read_markdown
 from treadle.settings.options import Options, seconds_in
-from treadle.settings.skill_install import NAME
+from treadle.settings.skill_install import NAME, chosen, cloned, move_in, staging
 from treadle.settings.validation import checked, read_toml, suggestion
 
 FILE_NAME = "recipe.toml"
@@ -107,3 +108,42 @@ def folder_named(home: Path, name: str) -> Path:
 def recipe_named(home: Path, name: str) -> Recipe:
     folder = folder_named(home, name)
     return read_recipe(file_named(folder, FILE_NAME) or folder / FILE_NAME)
+
+
+def install(home: Path, source: str, name: str | None = None, *, replace: bool = False) -> Recipe:
+    """`source` is a folder or a git URL. `name` chooses among several recipes there."""
+    with staging(home / FOLDER, "recipe") as scratch:
+        top = Path(source).resolve()
+        if not top.is_dir() or top.suffix == ".git":
+            top = cloned(source, scratch, "recipe")
+        files = (path for path in sorted(top.rglob("*")) if path.name.lower() == FILE_NAME)
+        recipe = chosen(collect(files, read_recipe), "recipe", FILE_NAME, source, name)
+        copy = scratch / ".copy" / recipe.name
+        shutil.copytree(recipe.folder, copy, ignore=_left_behind)
+        if linked := [n for n in (FILE_NAME, *recipe.terms.playbooks) if not file_named(copy, n)]:
+            raise UsageError(f"{linked[0]} is a link, and none is copied", "Put the file there.")
+        move_in(copy, scratch, recipe.name, replace=replace)
+    return recipe_named(home, recipe.name)
+
+
+def _left_behind(folder: str, names: list[str]) -> list[str]:
+    """A link could lead from the home to a secret."""
+    return [name for name in names if name == ".git" or Path(folder, name).is_symlink()]
+
+
+def editable(home: Path, name: str) -> Path:
+    """The recipe's folder in the home. A shipped one is copied there first."""
+    if (folder := folder_named(home, name)).parent == SHIPPED:
+        return Path(install(home, str(folder)).folder)
+    return folder
+
+
+def remove(home: Path, name: str) -> Path:
+    if (folder := folder_named(home, name)).parent == SHIPPED:
+        hint = f"`treadle loop remove {folder.name}` removes a loop that was made from it."
+        raise UsageError(f"{folder.name} comes with Treadle", hint)
+    if folder.is_symlink() or folder.is_file():
+        folder.unlink()
+    else:
+        shutil.rmtree(folder)
+    return folder

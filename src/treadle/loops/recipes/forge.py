@@ -2,16 +2,16 @@
 
 import json
 import os
+import re
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
-from treadle.loops.recipes.remotes import Repository, origin_of
-from treadle.workspace.git import open_checkout
+from treadle.workspace.git import Git, open_checkout
 
 MAX_LISTED = 100
 # A loop's own pull requests may be older than all of a busy project's.
@@ -21,6 +21,27 @@ REACHING = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_PROXY_")
 # How a workflow's run, a check run or a commit status fails, in lower case.
 RED = ("failure", "timed_out", "startup_failure", "error")
 ENTERPRISE_TOKENS = ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
+GITHUB = "github.com"
+# As git reads them: with a scheme, or else as scp does, which is ssh.
+_URL = re.compile(
+    r"""
+    (?: (?P<scheme>[a-z+]+):// )?
+    (?: [^/]*@ )?
+    (?P<host>\w[\w.-]*)
+    (?(scheme) (?::\d*)?/ | :(?!//) ) /*
+    (?P<owner>\w[\w.-]*) / (?P<name>[\w.-]+?) (?:\.git)? /*
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+class ForgeRepository(NamedTuple):
+    host: str
+    # OWNER/NAME
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.host}/{self.name}"
 
 
 class ForgeError(UsageError):
@@ -30,7 +51,7 @@ class ForgeError(UsageError):
 class Forge:
     """`gh`, held to one repository whatever the other remotes and its own defaults are."""
 
-    def __init__(self, repository: Repository | None) -> None:
+    def __init__(self, repository: ForgeRepository | None) -> None:
         self.repository = repository
         self.host = repository and repository.host
 
@@ -121,3 +142,37 @@ class Origin:
         self.git.run("push", "--no-follow-tags", "origin", f"{commit}:refs/heads/{branch}")
         flags = (f"--head={branch}", f"--base={base}", f"--title={title}", "--body-file=-")
         return self.forge.gh("pr", "create", *flags, input=body).strip()
+
+
+def origin_of(git: Git) -> ForgeRepository | None:
+    """None if its URL names none, and gh has no other remote to take for it."""
+    # The first has been through `insteadOf`, which expands a short form or leads to a mirror.
+    urls = (git.text("remote", "get-url", "origin"), git.text("config", "remote.origin.url"))
+    found = next(filter(None, map(repository_at, urls)), None)
+    if found is None and git.text("remote") != "origin":
+        raise UsageError(
+            "origin's URL names no repository of a forge, so gh would work on another remote",
+            "Give it one such as https://HOST/OWNER/NAME, with `git remote set-url`.",
+        )
+    return found
+
+
+def repository_at(url: str) -> ForgeRepository | None:
+    if not (found := _URL.fullmatch(url.strip())):
+        return None
+    over_ssh = "ssh" in (found["scheme"] or "ssh").lower()
+    host = (_behind_alias(found["host"]) if over_ssh else found["host"]).lower()
+    host = GITHUB if host == f"ssh.{GITHUB}" else host.removeprefix("www.")
+    return ForgeRepository(host, f"{found['owner']}/{found['name']}")
+
+
+def _behind_alias(host: str) -> str:
+    """gh does this for a remote, but not for `--repo`. `ssh -G` makes no connection."""
+    try:
+        done = subprocess.run(
+            ["ssh", "-G", host], stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
+    except OSError:
+        return host
+    found = re.search(r"^hostname (\S+)", done.stdout.decode(errors="replace"), re.MULTILINE)
+    return found[1] if found else host

@@ -8,13 +8,13 @@ from typing import Literal
 import msgspec
 
 from treadle.core.errors import UsageError
-from treadle.loops.recipes.plan import Plan
+from treadle.loops.recipes.plan import RecipePlan
 from treadle.util.files import write_whole
 
 MAX_ENTRIES = 1000
 
 
-class Entry(msgspec.Struct, kw_only=True):
+class LedgerEntry(msgspec.Struct, kw_only=True):
     # Names the work, and its branch. With another version, the work is new again.
     key: str
     version: str
@@ -34,12 +34,12 @@ class Entry(msgspec.Struct, kw_only=True):
 class Ledger:
     """A loop has one firing at a time, so this has one writer."""
 
-    def __init__(self, plan: Plan, top: Path) -> None:
+    def __init__(self, plan: RecipePlan, top: Path) -> None:
         project = hashlib.sha256(os.fsencode(top)).hexdigest()[:12]
         self._path = Path(plan.home, "ledgers", f"{plan.loop}-{project}", "work.json")
-        self.entries: list[Entry] = []
+        self.entries: list[LedgerEntry] = []
         try:
-            self.entries = msgspec.json.decode(self._path.read_bytes(), type=list[Entry])
+            self.entries = msgspec.json.decode(self._path.read_bytes(), type=list[LedgerEntry])
         except FileNotFoundError:
             self._path.parent.mkdir(parents=True, exist_ok=True)
         except msgspec.DecodeError as error:
@@ -50,10 +50,10 @@ class Ledger:
         entry = next((e for e in self.entries if (e.key, e.version) == (key, version)), None)
         return 0 if entry is None else entry.attempts if entry.state == "begun" else None
 
-    def last_done(self) -> Entry | None:
+    def last_done(self) -> LedgerEntry | None:
         return next((entry for entry in reversed(self.entries) if entry.state == "done"), None)
 
-    def record(self, entry: Entry) -> None:
+    def record(self, entry: LedgerEntry) -> None:
         others = [each for each in self.entries if each.key != entry.key]
         self.entries = [*others, entry][-MAX_ENTRIES:]
         write_whole(self._path, msgspec.json.encode(self.entries).decode())

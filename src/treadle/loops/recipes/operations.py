@@ -13,7 +13,7 @@ from treadle.loops import definition, operations, schedule, tables
 from treadle.loops.definition import Loop
 from treadle.loops.recipes import build_loop, catalog
 from treadle.loops.recipes.catalog import Recipe as Recipe
-from treadle.loops.recipes.plan import Level, Plan
+from treadle.loops.recipes.plan import Level, RecipePlan
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.caller import Supplies
 from treadle.sessions.validation import working_directory
@@ -21,13 +21,13 @@ from treadle.settings import options as opt
 from treadle.settings.validation import suggestion
 
 
-class Listing(Value, frozen=True):
+class RecipeListing(Value, frozen=True):
     recipes: list[Recipe]
     # Why each recipe that cannot be used was left out.
     problems: list[str]
 
 
-class Wish(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class RecipeRequest(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A recipe for a project. What is left out is as the recipe has it."""
 
     recipe: str
@@ -45,7 +45,7 @@ class Wish(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     replace: bool = False
 
 
-class Preview(Value, frozen=True):
+class RecipePreview(Value, frozen=True):
     loop: Loop
     level: Level
     # All that the user agrees to, as plain text.
@@ -54,30 +54,32 @@ class Preview(Value, frozen=True):
     digest: str
 
 
-def listed(runtime: Runtime) -> Listing:
+def listed(runtime: Runtime) -> RecipeListing:
     found, problems = catalog.list_recipes(runtime.home)
-    return Listing([*found.values()], problems)
+    return RecipeListing([*found.values()], problems)
 
 
-async def preview(runtime: Runtime, wish: Wish, supplies: Supplies | None = None) -> Preview:
+async def preview(
+    runtime: Runtime, request: RecipeRequest, supplies: Supplies | None = None
+) -> RecipePreview:
     """Stores nothing, and runs nothing of the recipe's."""
-    recipe, cwd = catalog.recipe_named(runtime.home, wish.recipe), working_directory(wish.cwd)
-    terms, level = recipe.terms, wish.level or recipe.terms.level
-    await asyncio.to_thread(build_loop.check_ground, cwd, level)
-    zone = schedule.zone_named(wish.zone or schedule.local_zone(runtime.env)).key
-    timed = wish if wish.every or wish.cron else terms
+    recipe, cwd = catalog.recipe_named(runtime.home, request.recipe), working_directory(request.cwd)
+    terms, level = recipe.terms, request.level or recipe.terms.level
+    await asyncio.to_thread(build_loop.check_repository, cwd, level)
+    zone = schedule.zone_named(request.zone or schedule.local_zone(runtime.env)).key
+    timed = request if request.every or request.cron else terms
     bare = Loop(
-        name=wish.name or recipe.name,
+        name=request.name or recipe.name,
         prompt=recipe.playbook,
         cwd=str(cwd),
         trigger=catalog.timing(timed.every, timed.cron, zone),
-        options=dict(opt.merged(terms.options, opt.given(wish.options, "the options"))),
+        options=dict(opt.merged(terms.options, opt.given(request.options, "the options"))),
         verify=terms.verify,
-        daily_cost=wish.daily_cost,
+        daily_cost=request.daily_cost,
         labels={"recipe": recipe.name, "level": level},
     )
     bare = definition.checked(bare)
-    plan = Plan(
+    plan = RecipePlan(
         loop=bare.name,
         home=str(runtime.home),
         level=level,
@@ -85,30 +87,30 @@ async def preview(runtime: Runtime, wish: Wish, supplies: Supplies | None = None
         fetch=terms.fetch,
         folder=recipe.folder if terms.fetch else None,
         max_open=terms.max_open,
-        settings=_settings(recipe, wish),
+        settings=_settings(recipe, request),
     )
-    loop = await operations.validated(
-        runtime, build_loop.granted(bare, plan, runtime.env), supplies
-    )
+    loop = await operations.validated(runtime, build_loop.build(bare, plan, runtime.env), supplies)
     # An interval starts when it is made, which is no part of what the user agrees to.
     agreed = msgspec.to_builtins(loop) | {"trigger": str(loop.trigger)}
     digest = hashlib.sha256(msgspec.json.encode(agreed, order="sorted")).hexdigest()
-    return Preview(loop, level, _described(recipe, loop, plan), digest)
+    return RecipePreview(loop, level, _described(recipe, loop, plan), digest)
 
 
-async def add(runtime: Runtime, wish: Wish, digest: str, supplies: Supplies | None = None) -> Loop:
+async def add(
+    runtime: Runtime, request: RecipeRequest, digest: str, supplies: Supplies | None = None
+) -> Loop:
     """`digest` is that of the preview that the user said yes to."""
-    now = await preview(runtime, wish, supplies)
+    now = await preview(runtime, request, supplies)
     if now.digest != digest:
         raise UsageError("the recipe is no longer what was previewed", "Look at it again.")
     before = await runtime.db.read(tables.get_loop, now.loop.name)
-    store = operations.edit if before and wish.replace else operations.add
+    store = operations.edit if before and request.replace else operations.add
     return await store(runtime, now.loop, supplies)
 
 
-def _settings(recipe: Recipe, wish: Wish) -> dict[str, str]:
+def _settings(recipe: Recipe, request: RecipeRequest) -> dict[str, str]:
     known = {"branch": ""} | {key.lower(): value for key, value in recipe.terms.settings.items()}
-    for key, value in wish.settings.items():
+    for key, value in request.settings.items():
         if (name := key.strip().lower()) not in known:
             raise UsageError(f"{recipe.name} has no setting {key!r}", suggestion(key, known))
         known[name] = value.strip()
@@ -118,7 +120,7 @@ def _settings(recipe: Recipe, wish: Wish) -> dict[str, str]:
     return {name: value for name, value in known.items() if value}
 
 
-def _described(recipe: Recipe, loop: Loop, plan: Plan) -> str:
+def _described(recipe: Recipe, loop: Loop, plan: RecipePlan) -> str:
     own = plan.fetch and f"{plan.fetch}  (the recipe's own code, run with your credentials)"
     facts = {
         "loop": f"{loop.name}, in {loop.cwd}",

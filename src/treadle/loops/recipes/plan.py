@@ -1,8 +1,9 @@
-"""What a recipe's fixed commands are told. Stored loops hold it, so a field is never removed."""
+"""What a recipe's fixed commands are given. Stored loops hold it, so a field is never removed."""
 
 from typing import Literal
 
 from treadle.core.content import Value
+from treadle.core.errors import UsageError
 
 Level = Literal["report", "propose", "act"]
 Source = Literal[
@@ -21,9 +22,10 @@ WITHHELD = (
     *("SSH_*", "*ASKPASS", "GIT_SSH*", "GIT_CONFIG_*_[0-9]*", "GIT_CONFIG_COUNT"),
     *("GIT_CONFIG_PARAMETERS", "DBUS_SESSION_BUS_ADDRESS"),
 )
+SIGNS = {"lower": -1, "higher": 1}
 
 
-class Plan(Value, frozen=True, kw_only=True):
+class RecipePlan(Value, frozen=True, kw_only=True):
     loop: str
     home: str
     level: Level
@@ -42,3 +44,9 @@ class Plan(Value, frozen=True, kw_only=True):
     @property
     def branches(self) -> str:
         return f"treadle/{self.loop}/"
+
+    def sign(self) -> int:
+        """Returns 1 if an experiment's measure is better when higher, and -1 if when lower."""
+        if (better := self.settings.get("better", "lower").lower()) not in SIGNS:
+            raise UsageError(f"the setting better cannot be {better!r}", "It is lower or higher.")
+        return SIGNS[better]

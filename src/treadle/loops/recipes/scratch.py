@@ -1,11 +1,13 @@
 """A commit's files in a temporary folder, for a command that must not touch the checkout."""
 
 import os
+import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from treadle.core.errors import UsageError
 from treadle.util.files import remove_trees
 from treadle.workspace.git import Git
 from treadle.workspace.worktrees.populate import populate
@@ -64,3 +66,20 @@ def scratch_of(git: Git, commit: str) -> Iterator[Scratch]:
         yield scratch
     finally:
         remove_trees(home)
+
+
+def shell(command: str, cwd: Path, env: Mapping[str, str]) -> str:
+    """Runs a command that the user agreed to, and returns its standard output."""
+    done = subprocess.run(
+        ["sh", "-c", command],
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if done.returncode:
+        raise UsageError(f"`{command}` exited with {done.returncode}", done.stderr[-1000:].strip())
+    return done.stdout

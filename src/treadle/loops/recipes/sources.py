@@ -1,20 +1,26 @@
-"""Where recipes find their work. Each source yields what there is, most pressing first."""
+"""What a source is given, and what it finds."""
 
+import hashlib
+import json
 import os
 import re
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from treadle.loops.recipes.forge import RED, Forge, ForgeError, login
-from treadle.loops.recipes.plan import Source
-from treadle.loops.recipes.pulls import pull_requests
-from treadle.loops.recipes.remotes import GITHUB, Repository
-from treadle.loops.recipes.updates import updates
-from treadle.loops.recipes.work import Scene, Work, digest, shell
-from treadle.workspace.git import commit_id
+from treadle.core.errors import UsageError
+from treadle.core.text import one_line
+from treadle.loops.recipes.forge import GITHUB, RED, Forge, ForgeError, ForgeRepository, login
+from treadle.loops.recipes.ledger import LedgerEntry
+from treadle.loops.recipes.plan import WITHHELD, RecipePlan, Source
+from treadle.loops.recipes.scratch import scratch_of, shell
+from treadle.workspace.git import Git, commit_id, nul_joined
+from treadle.workspace.worktrees import ignored
+from treadle.workspace.worktrees.working_copy import WorkingCopy
 
 DAY_SECONDS = 86_400
 MAX_LOG_CHARS = 24_000
@@ -23,17 +29,60 @@ MAX_REPOSITORIES = 30
 MAX_NOTES_CHARS = 1500
 MANIFESTS = ("go.mod", "package.json", "pyproject.toml", "Cargo.toml", ".github/workflows")
 _REPOSITORY = re.compile(r"(?:(github\.com)[/:]|uses: *)(\w[\w-]*/\w[\w.-]*)")
+# More at once would risk the forge's limit on concurrent requests.
+ASKED_AT_ONCE = 4
+TRIES = 2
+# These keep a line short, so that a busy project's fit in one brief.
+MAX_NAME_CHARS = 80
+MAX_CHECKS_NAMED = 3
+_SERVER_ERROR = re.compile(r"(?:HTTP|status code:) 5\d\d|Something went wrong while executing")
+# For each lock file, a command that updates it and runs no dependency's code.
+UPDATERS = {
+    "uv.lock": "uv lock --upgrade --no-build",
+    "package-lock.json": "npm update --package-lock-only --ignore-scripts",
+    "Cargo.lock": "cargo update",
+    "go.sum": "go get -u ./... && go mod tidy",
+    # Go refuses to build with a copy of the modules that is out of date.
+    "vendor/modules.txt": "go mod vendor",
+}
+UPDATE_TITLE = "Update the dependencies"
 
 
-def red_ci(scene: Scene) -> Iterator[Work]:
+class SourceContext(NamedTuple):
+    plan: RecipePlan
+    git: Git
+    forge: Forge
+    # The remote's branch, and its commit.
+    branch: str
+    tip: str
+    # The latest work that was finished.
+    last: LedgerEntry | None
+
+
+class WorkItem(NamedTuple):
+    # It becomes part of a branch's name, so it holds no outsider's text.
+    key: str
+    title: str
+    # Called only for the work that is chosen, since it may ask the forge for more.
+    brief: Callable[[], str]
+    version: str = ""
+    # The commit that the run starts from, if it is not the tip.
+    start: str | None = None
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+
+
+def red_ci(context: SourceContext) -> Iterator[WorkItem]:
     fields = "databaseId,workflowName,headSha,conclusion,event,url"
-    runs = scene.forge.listed("run", fields, f"--branch={scene.branch}")
+    runs = context.forge.listed("run", fields, f"--branch={context.branch}")
     # A fork's pull request can come from a branch of the same name.
-    own = [r for r in runs if r["headSha"] == scene.tip and "pull_request" not in r["event"]]
+    own = [r for r in runs if r["headSha"] == context.tip and "pull_request" not in r["event"]]
     latest = {run["workflowName"]: run for run in reversed(own)}
     if red := [run for run in latest.values() if run["conclusion"] in RED]:
-        title = f"Mend CI on {scene.branch} at {scene.tip[:7]}"
-        yield Work(scene.tip[:12], title, partial(_logs, scene.forge, red))
+        title = f"Mend CI on {context.branch} at {context.tip[:7]}"
+        yield WorkItem(context.tip[:12], title, partial(_logs, context.forge, red))
 
 
 def _logs(forge: Forge, runs: list[dict[str, Any]]) -> str:
@@ -49,26 +98,26 @@ def _logs(forge: Forge, runs: list[dict[str, Any]]) -> str:
     return "\n\n".join(parts)
 
 
-def issues(scene: Scene) -> Iterator[Work]:
-    label = scene.plan.settings.get("label", "treadle")
-    found = scene.forge.listed("issue", "number,title,body,comments,url", f"--label={label}")
+def issues(context: SourceContext) -> Iterator[WorkItem]:
+    label = context.plan.settings.get("label", "treadle")
+    found = context.forge.listed("issue", "number,title,body,comments,url", f"--label={label}")
     for issue in reversed(found):
         said = [f"{login(each)} commented:\n{each['body']}" for each in issue["comments"]]
         text = "\n\n".join([issue["url"], issue["body"], *said])
         title = f"{issue['title']} (#{issue['number']})"
-        yield Work(f"issue-{issue['number']}", title, partial(str, text), digest(title + text))
+        yield WorkItem(f"issue-{issue['number']}", title, partial(str, text), digest(title + text))
 
 
-def activity(scene: Scene) -> Iterator[Work]:
-    since = _since(scene, days=1)
+def activity(context: SourceContext) -> Iterator[WorkItem]:
+    since = _since(context, days=1)
     # A commit can be much older than its merge, so a time serves only for the first digest.
-    seen = scene.last and commit_id(scene.git, scene.last.base)
-    parts = {"Commits": _log(scene, f"^{seen}" if seen else f"--since={since}", scene.tip)}
+    seen = context.last and commit_id(context.git, context.last.base)
+    parts = {"Commits": _log(context, f"^{seen}" if seen else f"--since={since}", context.tip)}
     for what, heading in (("pr", "Pull requests"), ("issue", "Issues")):
-        found = _updated(scene.forge, what, since)
+        found = _updated(context.forge, what, since)
         parts[heading] = "\n".join("#{number} {state} {title} {url}".format(**x) for x in found)
     if text := "\n\n".join(f"{heading}:\n{lines}" for heading, lines in parts.items() if lines):
-        yield Work(digest(text), f"Activity since {since}", lambda: text)
+        yield WorkItem(digest(text), f"Activity since {since}", lambda: text)
 
 
 def _updated(forge: Forge, what: str, since: str) -> list[dict[str, Any]]:
@@ -82,41 +131,41 @@ def _updated(forge: Forge, what: str, since: str) -> list[dict[str, Any]]:
         raise
 
 
-def _since(scene: Scene, days: int) -> str:
+def _since(context: SourceContext, days: int) -> str:
     """As the forge writes times, which then compare as text. `days` is for the first time."""
-    at = scene.last.at if scene.last else time.time() - days * DAY_SECONDS
+    at = context.last.at if context.last else time.time() - days * DAY_SECONDS
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at))
 
 
-def _log(scene: Scene, *which: str) -> str:
+def _log(context: SourceContext, *which: str) -> str:
     flags = ("--no-merges", "--no-show-signature", "--format=%h %an: %s")
-    return scene.git.text("log", *flags, f"--max-count={MAX_COMMITS}", *which, "--")
+    return context.git.text("log", *flags, f"--max-count={MAX_COMMITS}", *which, "--")
 
 
-def commits(scene: Scene) -> Iterator[Work]:
-    file = scene.plan.settings.get("file", "CHANGELOG.md")
-    last = scene.git.text("rev-list", "--max-count=1", scene.tip, "--", file)
-    if log := _log(scene, f"{last}..{scene.tip}" if last else scene.tip):
-        yield Work(scene.tip[:12], f"Bring {file} up to date", lambda: log)
+def commits(context: SourceContext) -> Iterator[WorkItem]:
+    file = context.plan.settings.get("file", "CHANGELOG.md")
+    last = context.git.text("rev-list", "--max-count=1", context.tip, "--", file)
+    if log := _log(context, f"{last}..{context.tip}" if last else context.tip):
+        yield WorkItem(context.tip[:12], f"Bring {file} up to date", lambda: log)
 
 
-def releases(scene: Scene) -> Iterator[Work]:
-    since = _since(scene, days=7)
-    declared = scene.git.text(
-        "grep", "-hE", "github.com|uses:", scene.tip, "--", *MANIFESTS, ok=(0, 1)
+def releases(context: SourceContext) -> Iterator[WorkItem]:
+    since = _since(context, days=7)
+    declared = context.git.text(
+        "grep", "-hE", "github.com|uses:", context.tip, "--", *MANIFESTS, ok=(0, 1)
     )
-    named = scene.plan.settings.get("repos", "").replace(",", " ").split()
-    own = scene.forge.host or GITHUB
+    named = context.plan.settings.get("repos", "").replace(",", " ").split()
+    own = context.forge.host or GITHUB
     given = [_repository(name, own) for name in named]
     found = [
-        Repository(host or own, name.removesuffix(".git"))
+        ForgeRepository(host or own, name.removesuffix(".git"))
         for host, name in _REPOSITORY.findall(declared)
     ]
     notes = []
     for repository in [*dict.fromkeys(given + found)][:MAX_REPOSITORIES]:
         host, name = repository
         try:
-            recent = scene.forge.api(f"repos/{name}/releases?per_page=5", host)
+            recent = context.forge.api(f"repos/{name}/releases?per_page=5", host)
         except ForgeError as error:
             # A manifest's link need not be to a repository, nor to a forge that is within reach.
             if repository in given or (host == own and "HTTP 404" not in str(error)):
@@ -128,31 +177,104 @@ def releases(scene: Scene) -> Iterator[Work]:
             if not each["prerelease"] and (each["published_at"] or "") > since
         ]
     if text := "\n\n".join(notes):
-        yield Work(digest(text), f"Releases since {since}", lambda: text)
+        yield WorkItem(digest(text), f"Releases since {since}", lambda: text)
 
 
-def _repository(name: str, usual_host: str) -> Repository:
+def _repository(name: str, usual_host: str) -> ForgeRepository:
     """From [HOST/]OWNER/NAME."""
     host, _, rest = name.partition("/")
-    return Repository(host.lower(), rest) if "/" in rest else Repository(usual_host, name)
+    return ForgeRepository(host.lower(), rest) if "/" in rest else ForgeRepository(usual_host, name)
 
 
-def experiment(scene: Scene) -> Iterator[Work]:
+def experiment(context: SourceContext) -> Iterator[WorkItem]:
     """There is always another to try."""
-    title = f"Improve on `{scene.plan.settings.get('measure', 'the measure')}`"
-    yield Work(os.urandom(6).hex(), title, lambda: f"The baseline is {scene.tip}.")
+    title = f"Improve on `{context.plan.settings.get('measure', 'the measure')}`"
+    yield WorkItem(os.urandom(6).hex(), title, lambda: f"The baseline is {context.tip}.")
 
 
-def own_command(scene: Scene) -> Iterator[Work]:
-    plan = scene.plan
+def own_command(context: SourceContext) -> Iterator[WorkItem]:
+    plan = context.plan
     given = {f"RECIPE_{name.upper()}": value for name, value in plan.settings.items()}
-    env = {**scene.forge.env, **given, "RECIPE": plan.folder or "", "RECIPE_COMMIT": scene.tip}
+    env = {**context.forge.env, **given, "RECIPE": plan.folder or "", "RECIPE_COMMIT": context.tip}
     title, _, rest = (text := shell(plan.fetch or "", Path.cwd(), env).strip()).partition("\n")
     if text:
-        yield Work(digest(text), title, lambda: rest)
+        yield WorkItem(digest(text), title, lambda: rest)
 
 
-SOURCES: dict[Source | None, Callable[[Scene], Iterator[Work]]] = {
+def pull_requests(context: SourceContext) -> Iterator[WorkItem]:
+    listed = context.forge.listed("pr", "number,title,url,author,isDraft,headRefOid")
+    pulls = [pull for pull in listed if not pull["isDraft"]]
+    with ThreadPoolExecutor(ASKED_AT_ONCE) as pool:
+        states = [*pool.map(partial(_state, context.forge), pulls)]
+    if states and all("unknown" in state for state in states):
+        raise ForgeError("the forge gave a server's error for every open pull request")
+    # Should the brief be cut, those that need nobody are the first to go.
+    ordered = sorted(zip(pulls, states, strict=True), key=lambda pair: not pair[1])
+    if text := "\n".join(_line(pull, state) for pull, state in ordered):
+        yield WorkItem("pull-requests", "The open pull requests", lambda: text, digest(text))
+
+
+def _state(forge: Forge, pull: dict[str, Any]) -> dict[str, Any]:
+    """What calls for a person. One that the forge keeps failing on does not hide the others."""
+    fields = "--json=reviewDecision,mergeable,statusCheckRollup"
+    for _ in range(TRIES):
+        try:
+            found = json.loads(forge.gh("pr", "view", str(pull["number"]), fields))
+        except ForgeError as error:
+            if not _SERVER_ERROR.search(str(error)):
+                raise
+        else:
+            state = {"review": found["reviewDecision"], "failing": _failing(found)}
+            state["conflicts"] = found["mergeable"] == "CONFLICTING"
+            return {name: value for name, value in state.items() if value}
+    return {"unknown": True}
+
+
+def _failing(pull: dict[str, Any]) -> list[str]:
+    # A check run has a name and a conclusion. A commit status has a context and a state.
+    names = sorted(
+        one_line(check.get("name") or check["context"], MAX_NAME_CHARS)
+        for check in pull["statusCheckRollup"] or ()
+        if (check.get("conclusion") or check.get("state") or "").lower() in RED
+    )
+    more = len(names) - MAX_CHECKS_NAMED
+    return [*names[:MAX_CHECKS_NAMED], f"and {more} more"] if more > 0 else names
+
+
+def _line(pull: dict[str, Any], state: dict[str, Any]) -> str:
+    facts = {"number": pull["number"], "title": one_line(pull["title"], MAX_NAME_CHARS)}
+    facts |= {"url": pull["url"], "head": pull["headRefOid"], "author": login(pull)}
+    return json.dumps(facts | state, ensure_ascii=False)
+
+
+def updates(context: SourceContext) -> Iterator[WorkItem]:
+    tree = _updated_tree(context)
+    if diff := context.git.text("diff-tree", "--patch-with-stat", "--unified=2", context.tip, tree):
+        start = context.git.text("commit-tree", tree, "-p", context.tip, "-m", UPDATE_TITLE)
+        yield WorkItem(digest(diff), UPDATE_TITLE, lambda: diff, start=start)
+
+
+def _updated_tree(context: SourceContext) -> str:
+    """The tree of the remote's commit after the update, which happens in a copy."""
+    env = {k: v for k, v in os.environ.items() if not any(fnmatchcase(k, p) for p in WITHHELD)}
+    with scratch_of(context.git, context.tip) as scratch:
+        git, here, own = scratch.staged, scratch.here, context.plan.settings.get("update")
+        usual = [command for name, command in UPDATERS.items() if (here / name).exists()]
+        if not (command := own or " && ".join(usual)):
+            hint = "Add the recipe with --set update=COMMAND."
+            raise UsageError(f"the project has none of {', '.join(UPDATERS)}", hint)
+        # Ours need nothing that is installed. The user's may install, and must not do so in theirs.
+        copy = scratch.make_working_copy(env) if own else WorkingCopy()
+        shell(copy.translate(command), here, copy.environment(env))
+        git.run("add", "--update")
+        new = git.fields("ls-files", "-z", "-o", "--exclude-standard", "--", str(here / "vendor"))
+        brought = set(copy.brought)
+        vendored = nul_joined(path for path in new if not ignored.within(path, brought))
+        git.run("update-index", "-z", "--add", "--stdin", input=vendored)
+        return git.text("write-tree")
+
+
+SOURCES: dict[Source | None, Callable[[SourceContext], Iterator[WorkItem]]] = {
     "red-ci": red_ci,
     "issues": issues,
     "pull-requests": pull_requests,

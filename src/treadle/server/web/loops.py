@@ -54,7 +54,7 @@ async def list_page(call: Call) -> web.Response:
 
 
 async def loop_page(call: Call, name: str) -> web.Response:
-    each = await queries.standing(call.runtime, name)
+    each = await queries.status(call.runtime, name)
     times = await queries.upcoming(call.runtime, name, time.time(), UPCOMING) if each.next else []
     upcoming = [datetime.fromisoformat(at).timestamp() for at in times]
     history = await queries.history(call.runtime, name, HISTORY)
@@ -81,12 +81,14 @@ async def use_recipe(call: Call, name: str, body: RecipeForm) -> Effect:
     fields: dict[str, Any] = {"recipe": name, "cwd": absolute(body.cwd), "level": body.level}
     fields["settings"] = {setting: value for setting, _, value in pairs}
     try:
-        wish = msgspec.convert(fields, recipes.Wish)
+        request = msgspec.convert(fields, recipes.RecipeRequest)
     except msgspec.ValidationError as error:
         raise UsageError(f"cannot use the form: {error}") from None
     if body.digest:
-        return Effect(go=f"/loops/{(await recipes.add(call.runtime, wish, body.digest)).name}")
-    return Effect(html=fragment("preview", name, body, await recipes.preview(call.runtime, wish)))
+        return Effect(go=f"/loops/{(await recipes.add(call.runtime, request, body.digest)).name}")
+    return Effect(
+        html=fragment("preview", name, body, await recipes.preview(call.runtime, request))
+    )
 
 
 ROUTES = [

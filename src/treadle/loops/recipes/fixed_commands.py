@@ -1,6 +1,9 @@
 """The fixed commands around a recipe's run. They hold the credentials, and run nothing of its."""
 
+import os
+import re
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,11 +13,11 @@ from treadle.core.errors import UsageError
 from treadle.core.text import one_line
 from treadle.loops.commands import MAX_OUTPUT_BYTES
 from treadle.loops.recipes.forge import Origin
-from treadle.loops.recipes.ledger import Entry, Ledger
-from treadle.loops.recipes.plan import Plan
-from treadle.loops.recipes.sources import SOURCES
-from treadle.loops.recipes.work import Scene, Work
-from treadle.workspace.git import edited_tree, tree_changes
+from treadle.loops.recipes.ledger import Ledger, LedgerEntry
+from treadle.loops.recipes.plan import RecipePlan
+from treadle.loops.recipes.scratch import scratch_of, shell
+from treadle.loops.recipes.sources import SOURCES, SourceContext, WorkItem
+from treadle.workspace.git import Git, edited_tree, tree_changes
 from treadle.workspace.worktrees import ignored
 from treadle.workspace.worktrees.commits import commit_all
 from treadle.workspace.worktrees.working_copy import WorkingCopy
@@ -27,9 +30,10 @@ MAX_TITLE_CHARS = 200
 MAX_BODY_CHARS = 60_000
 # The forge runs these with the repository's secrets as soon as they are pushed.
 AUTOMATION = (".github/workflows/", ".github/actions/")
+_NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
-class Told(Value, frozen=True):
+class FiringInput(Value, frozen=True):
     """The part of a loop's JSON that these commands read."""
 
     firing: str
@@ -41,27 +45,27 @@ class NoWork(Exception):
     """Says why no model is needed."""
 
 
-class Steps:
-    def __init__(self, plan: Plan, top: Path) -> None:
+class FixedCommands:
+    def __init__(self, plan: RecipePlan, top: Path) -> None:
         self._plan, self._origin, self._ledger = plan, Origin(top), Ledger(plan, top)
 
-    def fetch(self, told: Told) -> str:
-        """Chooses one piece of work, and returns what the run is told of it."""
+    def fetch(self, given: FiringInput) -> str:
+        """Chooses one piece of work, and returns what the run is given of it."""
         plan, origin, ledger = self._plan, self._origin, self._ledger
         if ready := [entry for entry in ledger.entries if entry.state == "ready"]:
             raise NoWork(f"Published what an earlier run made: {self._publish(ready[0])}")
         branch = plan.settings.get("branch") or origin.default_branch()
         now, tip = time.time(), origin.fetch(branch, plan.start)
-        scene = Scene(plan, origin.git, origin.forge, branch, tip, ledger.last_done())
-        work, attempts = self._choose(scene)
+        context = SourceContext(plan, origin.git, origin.forge, branch, tip, ledger.last_done())
+        work, attempts = self._choose(context)
         title, whole = one_line(work.title, MAX_TITLE_CHARS), work.brief().encode(errors="replace")
         origin.git.run("update-ref", "--no-deref", plan.start, work.start or tip)
         ledger.record(
-            Entry(
+            LedgerEntry(
                 key=work.key,
                 version=work.version,
                 title=title,
-                firing=told.firing,
+                firing=given.firing,
                 at=now,
                 attempts=attempts + 1,
                 branch=branch,
@@ -73,9 +77,9 @@ class Steps:
         named = f"origin is {origin.forge.repository}\n" if origin.forge.repository else ""
         return f"{title}\n{named}origin's {branch} is at {tip}\n\n{brief}"
 
-    def _choose(self, scene: Scene) -> tuple[Work, int]:
-        plan, forge = self._plan, scene.forge
-        for work in SOURCES[plan.source](scene):
+    def _choose(self, context: SourceContext) -> tuple[WorkItem, int]:
+        plan, forge = self._plan, context.forge
+        for work in SOURCES[plan.source](context):
             attempts = self._ledger.attempts(work.key, work.version)
             if attempts is None or attempts >= MAX_ATTEMPTS:
                 continue
@@ -89,23 +93,23 @@ class Steps:
             return work, attempts
         raise NoWork("There is nothing new.")
 
-    def finish(self, told: Told) -> str:
+    def finish(self, given: FiringInput) -> str:
         """Marks the work as done, and publishes what the run has changed."""
-        entry = next((each for each in self._ledger.entries if each.firing == told.firing), None)
+        entry = next((each for each in self._ledger.entries if each.firing == given.firing), None)
         if entry is None:
             raise UsageError("no work was fetched for this run", "Add the recipe again.")
         if entry.state == "begun":
-            commit = "" if self._plan.level == "report" else self._commit(entry, told)
-            body = told.answer[:MAX_BODY_CHARS]
+            commit = "" if self._plan.level == "report" else self._commit(entry, given)
+            body = given.answer[:MAX_BODY_CHARS]
             entry = replace(entry, state="ready", commit=commit, body=body)
         if not entry.commit:
             self._ledger.record(replace(entry, state="done", body=""))
             return "There is nothing to publish."
         return self._publish(entry)
 
-    def _commit(self, entry: Entry, told: Told) -> str:
+    def _commit(self, entry: LedgerEntry, given: FiringInput) -> str:
         """One commit on the base, so that no history of the run's choosing is pushed."""
-        git, worktree = self._origin.git, worktree_for(Path(self._plan.home), told.session)
+        git, worktree = self._origin.git, worktree_for(Path(self._plan.home), given.session)
         if left := commit_all(worktree, entry.title):
             self._refuse(entry, f"{left[0]} cannot be committed", worktree.branch)
         tree = git.text("rev-parse", "--verify", f"refs/heads/{worktree.branch}^{{tree}}")
@@ -122,14 +126,38 @@ class Steps:
             return ""
         return git.text("commit-tree", tree, "-p", entry.base, input=entry.title.encode())
 
-    def _refuse(self, entry: Entry, reason: str, branch: str) -> None:
+    def _refuse(self, entry: LedgerEntry, reason: str, branch: str) -> None:
         self._ledger.record(replace(entry, state="done"))
         raise UsageError(f"nothing was published: {reason}", f"The work is on the branch {branch}.")
 
-    def _publish(self, entry: Entry) -> str:
+    def _publish(self, entry: LedgerEntry) -> str:
         """Recorded first, so that the next firing can finish it with no model."""
         self._ledger.record(entry)
         branch = self._plan.branches + entry.key
         url = self._origin.propose(entry.commit, branch, entry.branch, entry.title, entry.body)
         self._ledger.record(replace(entry, state="done", body=""))
         return url
+
+
+def compare(plan: RecipePlan, git: Git) -> str:
+    """Passes a change that beats the baseline, and no change at all."""
+    changed = git.text("diff", "--name-only", plan.start, "--")
+    if not (changed or git.text("ls-files", "--others", "--exclude-standard")):
+        return "Nothing is changed."
+    command = plan.settings.get("measure", "")
+    with scratch_of(git, plan.start) as baseline:
+        # With this command's own environment, an editable install would import the change.
+        copy = baseline.make_working_copy(os.environ)
+        before = _measured(copy.translate(command), baseline.here, copy.environment(os.environ))
+    after = _measured(command, Path.cwd(), os.environ)
+    said = f"The measure went from {before:g} to {after:g}."
+    if (after - before) * plan.sign() <= 0:
+        raise UsageError(f"{said} That is no better.", "Revert the change, or improve it.")
+    return said
+
+
+def _measured(command: str, cwd: Path, env: Mapping[str, str]) -> float:
+    last = shell(command, cwd, env).strip().rpartition("\n")[2]
+    if len(numbers := _NUMBER.findall(last)) != 1:
+        raise UsageError(f"the last line of `{command}` has to hold one number, and is {last!r}")
+    return float(numbers[0])
