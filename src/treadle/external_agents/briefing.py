@@ -1,4 +1,4 @@
-"""The prompt for another agent: whatever of the history it has not heard."""
+"""Writes the prompt for another agent: whatever of the history it has not heard."""
 
 import base64
 from collections.abc import Iterator, Sequence
@@ -18,13 +18,13 @@ Block = schema.TextContentBlock | schema.ImageContentBlock
 
 
 def preface(session: Session) -> str:
-    """A feature that offers tools speaks of those, and the agent has its own."""
+    """Joins the features' prompts, except those that speak of tools: the agent has its own."""
     prompts = (feature.prompt() for feature in session.equipment.features if not feature.tools())
     return "\n\n".join(filter(None, prompts))
 
 
 def unheard(turns: Sequence[ev.Turn], model: str) -> list[ev.Turn]:
-    """The turns without the agent's own."""
+    """Returns the turns without the agent's own."""
     kept, own = [], False
     for turn in turns:
         if isinstance(turn, ev.Reply):
@@ -35,6 +35,7 @@ def unheard(turns: Sequence[ev.Turn], model: str) -> list[ev.Turn]:
 
 
 def blocks(preface: str, turns: Sequence[ev.Turn], *, images: bool) -> list[Block]:
+    """Builds a prompt from the preface, the earlier turns as text, and the latest messages."""
     split = max((n + 1 for n, t in enumerate(turns) if not isinstance(t, ev.Message)), default=0)
     latest = [turn for turn in turns[split:] if isinstance(turn, ev.Message)]
     past = shortened("\n\n".join(_as_text(turns[:split])), MAX_PAST_CHARS)

@@ -1,4 +1,4 @@
-"""Another agent's process, and the one session that is open in it."""
+"""Starts another agent's process, and keeps one session open in it."""
 
 import asyncio
 import os
@@ -52,7 +52,7 @@ class AgentConnection:
         return self._prompting is not None and not self._prompting.done()
 
     async def open(self, agent: AcpAgent, place: Place, cwd: Path, earlier: str | None) -> None:
-        """Goes on in the agent's `earlier` session if it can, and otherwise begins one."""
+        """Starts the agent, in its `earlier` session if it can load that, or else in a new one."""
         try:
             await self._spawn(agent, place, cwd)
             async with asyncio.timeout(agent.start_timeout):
@@ -90,14 +90,17 @@ class AgentConnection:
             await asyncio.gather(self._prompting, return_exceptions=True)
 
     async def session_update(self, session_id: str, update: object, **_: Any) -> None:
-        """What it says outside a turn is the replay of a session that it loads."""
+        """Queues an update. One from outside a turn only replays a session that it loads."""
         if self._in_turn and session_id == self.session:
             self.inbox.put_nowait(update)
 
     async def request_permission(
         self, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
     ) -> schema.RequestPermissionResponse:
-        """Never "always": the agent would stop asking, and our rules could not be applied."""
+        """Has the turn decide on a call, and answers for this once.
+
+        Never "always": the agent would stop asking, and our rules could not be applied.
+        """
         allowed: bool | None = None
         if self._in_turn:
             asked = PermissionRequest(tool_call, asyncio.get_running_loop().create_future())
@@ -110,7 +113,7 @@ class AgentConnection:
         return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
 
     async def _spawn(self, agent: AcpAgent, place: Place, cwd: Path) -> None:
-        # Its command line and environment are filled in as those of an MCP server are.
+        # Its command line and variables are filled in as those of an MCP server are.
         written = McpServer(agent.command, agent.args, agent.env)
         line = written.resolved(project_root(cwd), place.env, place.command_env)
         self._process = process = await asyncio.create_subprocess_exec(

@@ -1,8 +1,8 @@
-"""What a log knows of its conversation with another agent, and how a broken turn is taken up.
+"""Keeps the state of a conversation with another agent, and recovers a turn that was cut off.
 
 The other agent's effects have no intents of their own, so its whole turn is one: `open` is
-committed before the prompt is sent, and cleared with the last reply. A turn that is found open
-was cut off. It goes on unasked only if all it was doing was waiting for a permission.
+committed before the prompt is sent, and cleared with the last reply. A turn that is found open was
+cut off. It goes on unasked only if all it was doing was waiting for a permission.
 """
 
 from collections.abc import Iterator
@@ -49,20 +49,21 @@ CONVERSATION = Note[AgentConversation]("acp")
 
 
 def current(session: Session) -> AgentConversation:
+    """Returns the session's conversation with its present model, which may be a new one."""
     fresh = AgentConversation(session.id, session.state.settings.model)
     known = CONVERSATION.get(session.state)
     return known if known and (known.session, known.model) == (session.id, fresh.model) else fresh
 
 
 async def ask(session: Session, known: AgentConversation, question: ev.Question) -> None:
-    """The question names no call, because none of the agent's is ever open in the log."""
+    """Asks the user. The question names no call: none of the agent's is ever open in the log."""
     question = session.place.clean(replace(question, call=None))
     waiting = replace(known, question=question, asked_after=session.state.seq)
     await session.commit(CONVERSATION.event(waiting), question)
 
 
 def answer_to(tx: Tx, known: AgentConversation) -> str:
-    """A question that a closing run dropped counts as denied."""
+    """Finds the answer to the open question. One that a closing run dropped counts as denied."""
     assert known.question
     for event in _events(tx, known.session, known.asked_after):
         if isinstance(event, ev.Answered) and event.question == known.question.id:

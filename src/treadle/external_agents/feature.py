@@ -49,7 +49,7 @@ class ExternalAgent(Feature):
         return True
 
     async def at_ending(self, status: Ending) -> None:
-        """What the user stopped is not asked about in the next run."""
+        """Closes a turn that the user stopped, so that the next run does not ask about it."""
         known = conversation.current(self.session)
         if status == "stopped" and known != known.at_rest():
             await self.session.commit(CONVERSATION.event(known.at_rest()))

@@ -1,4 +1,4 @@
-"""A tool call as another agent reports it, put into our terms."""
+"""Translates the tool calls that another agent reports into actions and events."""
 
 import os
 import shlex
@@ -25,7 +25,7 @@ Update = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
 
 
 class ReportedCall:
-    """Each update replaces the fields that it has."""
+    """A call of the agent's, as its updates describe it. Each replaces the fields that it has."""
 
     def __init__(self, cwd: Path, place: Place) -> None:
         self.id = f"a{os.urandom(4).hex()}"
@@ -46,12 +46,15 @@ class ReportedCall:
 
     @property
     def begun(self) -> bool:
-        """Agents announce a call before they have its arguments, and some never say it runs."""
+        """Whether the call may be running.
+
+        Agents announce a call before they have its arguments, and some never say it runs.
+        """
         return bool(self._call.raw_input) or self._call.status not in (None, "pending")
 
     @property
     def action(self) -> Action:
-        """What cannot be made out has a caution, so it is asked about."""
+        """The action to check. One that cannot be made out has a caution, so it is asked about."""
         kind, given, paths = self._call.kind, self._input, self._paths
         title = self._call.title or self._call.name or kind or "a call"
         names = ", ".join(map(self._named, paths))

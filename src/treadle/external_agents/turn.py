@@ -1,7 +1,7 @@
-"""One turn of another agent: sends it what is new, and logs what it says and does.
+"""Runs one turn of another agent: sends it what is new, and logs what it says and does.
 
-Each of its calls is committed together with its result. So no runner ever finds one open, and
-none can be run by us.
+Each of its calls is committed together with its result. So no runner ever finds one open, and none
+can be run by us.
 """
 
 import asyncio
@@ -47,7 +47,7 @@ class AgentTurn:
         self._said: dict[str, str] = {"thinking": "", "text": ""}
         self._calls: dict[str, ReportedCall] = {}
         self._logged: set[str] = set()
-        # The protocol has no place for the reason of a refusal, so a message follows the turn.
+        # The protocol has no field for the reason of a refusal, so a message follows the turn.
         self._reasons: list[ev.Message] = []
         self._cancelled = False
 
@@ -131,7 +131,7 @@ class AgentTurn:
         return tuple(self._session.place.clean_text(str(a)) for a in actions if not a.read_only)
 
     async def _commit(self, *events: ev.Event) -> None:
-        """With the note, if the log's copy is out of date."""
+        """Commits the events, and the conversation's note if the log's is out of date."""
         self._known = replace(self._known, running=self._running())
         if self._known != CONVERSATION.get(self._session.state):
             events += (CONVERSATION.event(self._known),)
@@ -168,7 +168,7 @@ class AgentTurn:
         return not call.refusal
 
     async def _permit(self, call: ReportedCall) -> None:
-        """As for a call of our own. A denial is raised."""
+        """Checks a call against the grant, as one of our own. A denial raises `ToolError`."""
         session, action = self._session, self._session.place.clean(call.action)
         if action.command is not None and await confinement.applies(session):
             action = replace(action, caution=OUTSIDE)
@@ -228,7 +228,10 @@ class AgentTurn:
         return await session.commit(*events, also=lambda tx: spend.add(tx, charge))
 
     async def _cancel(self) -> None:
-        """A turn that the agent gives up with nothing under way can go on without a question."""
+        """Cancels the turn.
+
+        A turn that the agent gives up with nothing under way can go on without a question.
+        """
         session = self._session
         self._cancelled = True
         await session.settled()
@@ -248,7 +251,7 @@ class AgentTurn:
 
 
 def _usage(usage: schema.Usage | None) -> Usage:
-    """Agents differ on what their input count includes, so it is taken from the total."""
+    """Converts an agent's usage. Its input count may leave things out, so the total decides."""
     if usage is None:
         return Usage(estimated=True)
     output = usage.output_tokens + (usage.thought_tokens or 0)

@@ -21,7 +21,7 @@ class Input(Value, frozen=True):
 
 
 class KernelRecord(Value, frozen=True):
-    """Committed before the kernel starts."""
+    """Which kernel a session has. It is committed before the kernel starts."""
 
     key: str
     # The name of its folder, which no fork, import or other home has.

@@ -1,4 +1,4 @@
-"""A cell's `agent()`: an ordinary child session, whose answer comes back as JSON."""
+"""Runs a cell's `agent()` as an ordinary child session, whose answer comes back as JSON."""
 
 import asyncio
 from typing import Any
@@ -54,7 +54,7 @@ class CellAgentTool(Tool[CellAgentArguments]):
         return Outcome(text, events=ended)
 
     async def _start(self, args: CellAgentArguments, call: str) -> JobStarted:
-        """Past the limit of width, it waits its turn."""
+        """Starts the child. Past the limit of width, it waits its turn."""
         session, settings = self._session, await self._settings(args)
         while True:
             async with self._starting:

@@ -89,7 +89,10 @@ class CellServer:
             self._session.changed.fire()
 
     def _stuck(self) -> str | None:
-        """A request that is in flight is paid for, so the run parks only once all of them wait."""
+        """Returns why no request can go on without a person, if none can.
+
+        A request that is in flight is paid for, so the run parks only once all of them wait.
+        """
         reason = None
         for name in self._tasks:
             reasons = [stuck() for stuck in self._session.waits.get(name, ())]

@@ -55,7 +55,7 @@ class CellExecutor:
         return self._outcome(result, notice, await server.finish_calls(died=False))
 
     async def interrupt(self, intent: ev.Intent) -> Outcome | None:
-        """None if the cell gives no account of itself."""
+        """Stops a cell. Returns its outcome, or None if it gives none."""
         if not self.kernel.alive or self._has_died(intent):
             return None
         try:
@@ -70,10 +70,14 @@ class CellExecutor:
         return self._outcome(result)
 
     async def _ensure_started(self, intent: ev.Intent) -> str:
-        """A kernel that does not suit the cell was sent away before the intent's commit."""
+        """Starts a kernel if none runs. One that does not suit was dismissed before the intent.
+
+        A kernel that does not suit the cell was sent away before the intent's commit.
+        """
         return "" if self.kernel.alive else await self.kernel.start(intent.action.confined)
 
     async def _reattach(self, intent: ev.Intent) -> str:
+        """Finds the kernel again after a crash. Raises `KernelGone` if the cell may be lost."""
         if self._has_died(intent) or not (self.kernel.alive or self.kernel.accounted_for):
             raise KernelGone
         if self.kernel.has_lost_result(intent.key):
@@ -111,7 +115,7 @@ class CellExecutor:
         await self.kernel.kill()
 
     async def _after_death(self, intent: ev.Intent, unfinished: str) -> Outcome:
-        """A new kernel runs an empty cell, to say which variables are back."""
+        """Reports a kernel's death. A new one runs an empty cell, to say what is restored."""
         cause = "nothing recorded how" if self._has_died(intent) else self.kernel.cause_of_death()
         order = self._order(intent, "", EMPTY_CELL_SECONDS) | {"cell": f"{intent.key}-after"}
         server = CellServer(self._session, intent.call, self.kernel.folder)

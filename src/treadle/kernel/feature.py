@@ -126,7 +126,7 @@ class KernelFeature(Feature):
             await self._python.cells.kernel.dismiss()
 
     async def at_ending(self, status: Ending) -> None:
-        """A root's kernel waits a while for the next run. A child's, or a stopped one, leaves."""
+        """Dismisses a child's kernel, or a stopped run's. Any other waits for the next run."""
         state = self.session.state
         closing = state.run.closing
         if KERNEL.get(state) and (state.settings.delegated or (closing and not closing.spare_jobs)):

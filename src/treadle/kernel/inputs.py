@@ -1,4 +1,4 @@
-"""A run's input. It is copied into the home, so that a resume has the very same text.
+"""Copies a run's input into the home, so that a resume has the very same text.
 
 A copy is named for its content. Its first line is JSON that describes the UTF-8 text after it.
 """
@@ -36,7 +36,7 @@ Spans = dict[str, tuple[int, int]]
 
 
 async def attach_input(settings: RunSettings, place: Place, home: Path) -> RunSettings:
-    """The settings with a copy of the input in the place of its paths."""
+    """Copies the input, and returns the settings with that copy instead of its paths."""
     grant, names = settings.grant, INPUT.get(settings)
     assert names and not isinstance(names, Input)
     names = [names] if isinstance(names, str) else names
@@ -51,7 +51,7 @@ async def attach_input(settings: RunSettings, place: Place, home: Path) -> RunSe
 
 
 def store_value(home: Path, value: msgspec.Raw) -> Input:
-    """The data that a cell hands to a child."""
+    """Stores the data that a cell hands to a child."""
     is_json = bytes(value)[:1] != b'"'
     text = bytes(value).decode() if is_json else msgspec.json.decode(value, type=str)
     return _store(home, [text], {}, str, is_json=is_json)
@@ -121,7 +121,10 @@ def _store(
     clean: Callable[[str], str],
     is_json: bool = False,
 ) -> Input:
-    """`spans` need be complete only once the pieces have run out."""
+    """Stores the text, and describes it for the model.
+
+    `spans` need be complete only once the pieces have run out.
+    """
     (folder := home / FOLDER).mkdir(mode=0o700, exist_ok=True)
     size, start = 0, ""
     with tempfile.TemporaryFile(dir=folder) as text:

@@ -1,4 +1,4 @@
-"""A session's kernel as a job: starting it, finding it again, and sending it away."""
+"""Starts a session's kernel as a job, finds it again, and dismisses it."""
 
 import asyncio
 import hashlib
@@ -99,11 +99,12 @@ class KernelProcess:
         return f"{ending}\n{said}".strip()
 
     def matches(self, confined: bool) -> bool:
+        """Whether the kernel has the sandbox and the directory that the next cell needs."""
         record, wanted = self.record, (self._sandbox(confined), str(self._session.cwd))
         return record is not None and (record.sandbox, record.cwd) == wanted
 
     async def start(self, confined: bool, after: str = "") -> str:
-        """Takes the place of any kernel before it. Returns what the model should be told."""
+        """Starts a kernel, and ends any before it. Returns what the model should be told."""
         session, before, said = self._session, self.record, ""
         await self.dismiss()
         if before is None and (session.row.origin or _has_run_a_cell(session.state)):
@@ -174,7 +175,7 @@ class KernelProcess:
 
 
 async def idle_kernel(runtime: Runtime, row: SessionRow) -> Job | None:
-    """The kernel that a finished session keeps running for its next run."""
+    """Returns the kernel that a finished session keeps running for its next run."""
     if (folder := kernel_folder(runtime.keepers, row)).exists():
         state = await runtime.db.read(log.load, row.id)
         if not state.unfinished and (record := _record(state, folder)):
@@ -189,6 +190,7 @@ async def dismiss_idle(runtime: Runtime, top: str) -> None:
 
 
 async def _dismiss(job: Job, folder: Path) -> None:
+    """Asks a kernel to save itself and leave, and then stops its job."""
     if _is_running(job):
         with suppress(KernelGone, TimeoutError):
             async with asyncio.timeout(SAVE_SECONDS):
@@ -207,7 +209,7 @@ def _record(state: State, folder: Path) -> KernelRecord | None:
 
 
 def _has_run_a_cell(state: State) -> bool:
-    """An imported session has no origin here, and only its history tells of its kernel."""
+    """Whether the session has had a kernel. Of an imported one, only the history tells."""
     replies = (turn for turn in state.history if isinstance(turn, Reply))
     cells = {call.id for reply in replies for call in reply.calls if call.name == TOOL}
     results = (turn for turn in state.history if isinstance(turn, ToolResult))
@@ -225,7 +227,7 @@ def _remove(folder: Path) -> None:
 
 
 def _find_python(cwd: Path, env: Mapping[str, str]) -> Path:
-    """That of the project's virtual environment, or of the active one, or else Treadle's own."""
+    """Finds the Python of the project's virtual environment, the active one's, or Treadle's own."""
     venvs = [at / name for at in (cwd, project_root(cwd)) for name in (".venv", "venv")]
     venvs += [Path(env[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if env.get(name)]
     programs = (venv / "bin/python" for venv in venvs)

@@ -1,4 +1,4 @@
-"""What an undo does to a kernel's variables: it puts an earlier save in the latest one's place."""
+"""Takes a kernel's variables back with an undo, by making an earlier save the latest."""
 
 import asyncio
 import os

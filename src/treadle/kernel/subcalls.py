@@ -93,7 +93,10 @@ class SubCalls:
                 return SubCallReply(await asyncio.to_thread(inputs.copy_to_kernel, *wanted))
 
     def _refuse_secrets(self, call: ToolCall) -> ToolCall:
-        """A call runs as it is logged, so masking it would write the mask in the secret's place."""
+        """Returns the call, unless it holds a secret.
+
+        A call runs as it is logged, so masking it would write the mask in the secret's place.
+        """
         session = self._session
         is_new = call.id not in session.state.calls
         if is_new and session.place.clean_text(call.arguments) != call.arguments:
@@ -104,7 +107,7 @@ class SubCalls:
         return self._session.state.sub_answers.get(self._call, {}).get(key)
 
     async def _earlier_answer(self, key: str) -> ev.SubAnswer | None:
-        """This cell's answer, or else one that a dead cell paid for."""
+        """Returns this cell's logged answer, or else one that a dead cell paid for."""
         if own := self._own_answer(key):
             return own
         for dead, answers in self._session.state.spare_answers.items():

@@ -108,7 +108,10 @@ class Wire:
 
 @contextmanager
 def _short_address(path: Path) -> Iterator[str]:
-    """An address holds about 100 bytes. A link in the socket's place could lead anywhere."""
+    """Yields a short address for a socket, since one holds about 100 bytes.
+
+    It follows no link at the socket's path, which could lead anywhere.
+    """
     if sys.platform == "linux":
         descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
         try:

@@ -1,4 +1,4 @@
-"""What a project's files suggest as its check, its set-up and its hosts. Nothing is run."""
+"""Proposes a project's check, set-up and hosts from its files. Nothing is run."""
 
 import json
 import re
@@ -62,7 +62,7 @@ def root_to_set_up(home: Path, folder: Path) -> Path:
 
 
 def proposal_for(root: Path, folder: Path, until: str | None, setup: str | None) -> SetupProposal:
-    """The flags beat what the project's config has, which beats what its other files suggest."""
+    """Proposes a config. The flags beat the project's config, which beats its other files."""
     found, path = propose(folder), initial.config_file(root)
     if folder != root and (until or found.check):
         # The config is the whole project's, and its commands start at the top.
@@ -148,7 +148,7 @@ def _requirements(root: Path) -> Iterator[str]:
 
 
 def _hosts(root: Path) -> Iterator[str]:
-    """The project's own package indexes, and the ports on which it publishes its services."""
+    """Yields the project's own package indexes, and the ports on which it publishes services."""
     tools = _at(_toml(root / "pyproject.toml"), "tool")
     indexes = [_at(tools, "uv", "index"), _at(tools, "poetry", "source")]
     urls = [_at(each, "url") for listed in indexes if isinstance(listed, list) for each in listed]

@@ -32,13 +32,13 @@ KIND = "trial"
 
 class TrialFeature(Feature):
     async def take_turn(self) -> bool:
-        """Completing would verify the work, and so run the check a second time."""
+        """Stops the run. Completing would verify the work, and so run the check a second time."""
         await self.session.commit(ev.Closing("stopped"))
         return True
 
 
 async def start(runtime: Runtime, root: Path, proposal: SetupProposal) -> Driver:
-    """Nothing of the config takes part but its sandbox and its rules."""
+    """Starts a trial. Nothing of the config takes part but its sandbox and its rules."""
     place = runtime.place(root, attended=True)
     config = replace(
         place.config,
@@ -68,7 +68,7 @@ async def start(runtime: Runtime, root: Path, proposal: SetupProposal) -> Driver
 
 
 async def delete(runtime: Runtime, id: str) -> None:
-    """Of a trial that has ended. Whatever its commands wrote is nobody's work."""
+    """Deletes a trial that has ended. Whatever its commands wrote is nobody's work."""
     with suppress(GitError):
         await asyncio.to_thread(destroy_worktree, worktree_for(runtime.home, id))
         await runtime.db.write(log.delete, id)

@@ -1,4 +1,4 @@
-"""What a user is shown before trusting a project."""
+"""Describes what trusting a project would enable."""
 
 import json
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class TrustReview:
         return {"files": list(self.files), "changed": self.changed, "settings": self.settings}
 
     def lines(self) -> list[str]:
-        """No name or value can pass for a line of its own."""
+        """Returns the review as text. No name or value can pass for a line of its own."""
         return [visible(line).replace("\n", "\\n") for line in self._lines()]
 
     def _lines(self) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Which changes are a run's: its intervals, as a list of steps for each file and part of git."""
+"""Works out which changes are a run's, as a chain of deltas for each file and part of git."""
 
 import math
 import os
@@ -26,6 +26,8 @@ CHANGED_LATER = "it changed again after the run's command had ended"
 
 
 class Delta(NamedTuple, Generic[C]):
+    """What one interval changed in one file or part of git."""
+
     change: C
     # Why it may be somebody else's.
     doubt: str = ""
@@ -34,7 +36,7 @@ class Delta(NamedTuple, Generic[C]):
 
 
 class Neighbour(NamedTuple):
-    """Another session was at work in the same checkout."""
+    """A time in which another session was at work in the same checkout."""
 
     session: str
     began: float
@@ -45,6 +47,8 @@ class Neighbour(NamedTuple):
 
 @dataclass
 class Attribution:
+    """The deltas of some runs, oldest first, by path or by the name of a part of git."""
+
     store: SnapshotStore | None = None
     files: dict[str, list[Delta[PathChange]]] = field(default_factory=lambda: defaultdict(list))
     git: dict[str, list[Delta[git_state.GitChange]]] = field(
@@ -55,6 +59,7 @@ class Attribution:
 
 
 def neighbours(tx: Tx, keepers: Keepers, row: SessionRow, since: float) -> list[Neighbour]:
+    """Finds when other sessions have worked in this one's checkout since that time."""
     cwd = Path(row.settings.cwd)
     top, found = checkout_of(cwd) or cwd, list[Neighbour]()
     lately = "WHERE updated >= ? OR status NOT IN ('completed', 'failed', 'stopped')"
@@ -91,7 +96,10 @@ def attribute(
     *,
     strict: bool,
 ) -> Attribution:
-    """Unless `strict`, an interval whose snapshots are gone is only listed as not covered."""
+    """Turns intervals into deltas, and marks those that may be somebody else's.
+
+    Unless `strict`, an interval whose snapshots are gone is only listed as not covered.
+    """
     found = Attribution()
     for seq, span, interval in recorded:
         where = f"the step before event {seq}" if span.has_intervals else f"run {span.run}"
@@ -100,7 +108,7 @@ def attribute(
             if not span.before:
                 continue
         if found.store not in (None, store := span.store(home)):
-            raise UsageError("these runs worked in different places", "Take one at a time.")
+            raise UsageError("these runs worked in different directories", "Take one at a time.")
         found.store = store
         beside = [o for o in others if o.began < interval.after.at and interval.before.at < o.ended]
         try:
@@ -116,7 +124,7 @@ def attribute(
 def file_changes(
     store: SnapshotStore, interval: Interval
 ) -> tuple[dict[str, PathChange], dict[str, str]]:
-    """Those of the interval that may be the run's, and the paths that it does not cover."""
+    """Returns the changes that may be the run's, and the paths that the interval does not cover."""
     before, after = interval.before.files, interval.after.files
     if not (before and after):
         return {}, {}
@@ -145,6 +153,7 @@ def _add_files(
     interval: Interval,
     beside: Sequence[Neighbour],
 ) -> None:
+    """Adds an interval's files, less what a neighbour's file tool is known to have written."""
     changed, unknown = file_changes(store, interval)
     found.not_covered |= unknown
     for snapshot in filter(None, (interval.before.files, interval.after.files) if changed else ()):
@@ -170,13 +179,13 @@ def _add_files(
 
 
 def _since(chain: list[Delta[PathChange]], moment: float) -> list[Delta[PathChange]]:
-    """The last of the steps, which file tools took inside an interval that began then."""
+    """Returns the last deltas, which file tools made inside an interval that began then."""
     count = next((n for n, delta in enumerate(reversed(chain)) if delta.at <= moment), len(chain))
     return chain[len(chain) - count :]
 
 
 def _interleave(chain: list[Delta[PathChange]], whole: Delta[PathChange]) -> None:
-    """Adds what is left of an interval's change, around the file tools' steps inside it."""
+    """Adds what is left of an interval's change, around the file tools' deltas inside it."""
     edits, now = _since(chain, whole.at), whole.change.before
     del chain[len(chain) - len(edits) :]
     for edit in edits:
@@ -191,7 +200,7 @@ def _interleave(chain: list[Delta[PathChange]], whole: Delta[PathChange]) -> Non
 def _their_files(
     home: Path, store: SnapshotStore, other: Neighbour
 ) -> dict[str, PathChange] | None:
-    """By our paths. None if it may have changed any."""
+    """Returns a neighbour's changes, by our paths, or None if it may have changed any file."""
     with suppress(GitError, OSError):
         if other.recorded:
             theirs = other.recorded.span.store(home)

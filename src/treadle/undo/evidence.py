@@ -1,4 +1,4 @@
-"""Whose the changes between two points are, where something of the run worked unwatched.
+"""Decides whose the changes between two points are, where the run worked unwatched.
 
 A file that last changed after every such command had ended is somebody else's. Of the others
 nothing on the disk tells, so undo asks.
@@ -23,7 +23,7 @@ BESIDE_A_SESSION = "it changed while session {} was at work here too"
 
 
 def ended_at(keepers: Keepers, key: str) -> float:
-    """When the job's last process ended, by the disk's clock. Infinity if that is not known."""
+    """Returns when the job's last process ended, by the disk's clock, or infinity if unknown."""
     state = keepers.job(key).state() if key else None
     if state and state.reserved:
         return -math.inf
@@ -41,7 +41,10 @@ def is_running(keepers: Keepers, key: str) -> bool:
 def interval_until(
     store: SnapshotStore, keepers: Keepers, watch: WorkspaceWatch, now: Point, *, watched: bool
 ) -> Interval | None:
-    """From the watch's point until `now`, which is the files as they are. None if not the run's."""
+    """Returns the interval from the watch's point until `now`, or None if it is not the run's.
+
+    `now` must be the files as they are.
+    """
     keys = [*watch.effects.values(), *watch.jobs]
     if not keys or (now.files and now.same_as(watch.point)):
         return None
@@ -62,7 +65,10 @@ def interval_until(
 
 
 def edit_until(edit: PendingEdit, now: Point, *, watched: bool) -> Interval:
-    """A file that holds just what the tool was to write needs no witness."""
+    """Returns a file tool's interval.
+
+    A file that holds just what the tool was to write needs no witness.
+    """
     certain = watched or all(_digest(unquoted(p)) == wanted for p, wanted in edit.files.items())
     return Interval(edit.point, now, exact=True, doubt="" if certain else UNWATCHED)
 
@@ -76,6 +82,7 @@ def _digest(path: str) -> str | None:
 def _changed_after(
     store: SnapshotStore, before: Point, after: Point, moment: float
 ) -> tuple[list[str], list[str]]:
+    """Lists the changed files, and parts of git, that were last written after that moment."""
     paths, names = list[str](), list[str]()
     with suppress(GitError, OSError):
         if moment < math.inf and before.files and after.files:
@@ -97,7 +104,7 @@ def _git_ctime(store: SnapshotStore, change: git_state.GitChange) -> float:
 
 
 def _ctime(path: Path) -> float:
-    """Nothing says when a file was deleted."""
+    """Returns when a file last changed. Nothing says when a file was deleted."""
     with suppress(OSError):
         return os.lstat(path).st_ctime
     return -math.inf

@@ -15,7 +15,7 @@ from treadle.workspace import snapshots
 
 
 async def tree_hash(session: Session) -> str:
-    """The id of the workspace's tree as it is now. May raise `GitError` or `OSError`."""
+    """Returns the id of the workspace's tree as it is now. May raise `GitError` or `OSError`."""
     store = await asyncio.to_thread(snapshots.store_for, session.runtime.home, session.cwd)
     return (await take(session, store)).tree
 
@@ -24,7 +24,7 @@ async def tree_hash(session: Session) -> str:
 async def recording(
     session: Session, name: str, key: str = "", *, prepares: bool = False
 ) -> AsyncIterator[None]:
-    """For an effect that is no call, such as a check. `key` names its job, if it has one.
+    """Records an effect that is no call, such as a check. `key` names its job, if it has one.
 
     One that is cut off may still be at work, so it stays open for the next runner or the ending.
     """
@@ -54,7 +54,7 @@ class UndoFeature(Feature):
 
     @property
     def recorder(self) -> Recorder:
-        """A child that shares its parent's directory makes its parent's changes."""
+        """The session's recorder, or its parent's if they share a directory."""
         session = self.session
         driver = session.runtime.drivers.get(session.row.parent or "")
         shared = driver and driver.session.state.unfinished and driver.session.cwd == session.cwd

@@ -1,4 +1,4 @@
-"""The files that a worktree had at one event, for a fork to start from."""
+"""Starts the fork of a worktree session from the files that it had at one event."""
 
 import asyncio
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ from treadle.worktrees.feature import fork_worktree, worktree_for
 class ForkPoint(NamedTuple):
     commit: str
     span: Span | None = None
-    # What leads from that commit's files to the step's.
+    # What leads from that commit's files to the event's.
     since: tuple[Interval, ...] = ()
 
 
@@ -47,7 +47,7 @@ async def prepare_fork(
 
 
 def _fork_point(tx: Tx, session: str, at: int) -> ForkPoint | None:
-    """None if the log does not say where the branch stood."""
+    """Finds the worktree's commit and files at that event, or None if the log does not say."""
     span, first, latest = None, None, None
     edits: list[Interval] = []
     for record in milestones.select(tx, session, ["run_ended", "forked"], [*intervals.TOPICS]):

@@ -1,4 +1,4 @@
-"""What a log says of the workspace: the intervals in which a run changed it.
+"""Declares and reads undo's notes, which hold the intervals in which a run changed files.
 
 Each note stands by itself, so writing one costs the same however long the log is. What happened
 outside every interval is somebody else's.
@@ -54,7 +54,7 @@ class Point(Struct, frozen=True, omit_defaults=True):
 
 
 class Interval(Struct, frozen=True, omit_defaults=True):
-    """Something of the run was at work from one point to the other."""
+    """The time between two points, in which something of the run was at work."""
 
     before: Point
     after: Point
@@ -70,7 +70,7 @@ class Interval(Struct, frozen=True, omit_defaults=True):
 
 
 class PendingEdit(Struct, frozen=True):
-    """A file tool at work."""
+    """A call of a file tool that has begun, and not ended."""
 
     point: Point
     # Its files, absolute and quoted, each with the digest that it is to have.
@@ -90,10 +90,12 @@ class WorkspaceWatch(Struct, frozen=True, omit_defaults=True):
 
 
 class UndoRequest(Struct, frozen=True):
+    """What the user asks of an undo."""
+
     runs: int = 1
     redo: bool = False
     keep_edits: bool = False
-    # The last event to keep. It takes the place of `runs`.
+    # The last event to keep. With it, `runs` does not count.
     to: int | None = None
     # Also takes back what may be somebody else's.
     yes: bool = False
@@ -180,7 +182,7 @@ def snapshot_refs(tx: Tx, home: Path, session: str) -> dict[SnapshotStore, Snaps
 
 
 def quoted(path: str) -> str:
-    """A file's name may be any bytes, and a note is JSON."""
+    """Makes a path fit for a note, which is JSON. A file's name may be any bytes."""
     return quote(os.fsencode(path))
 
 

@@ -1,6 +1,6 @@
 """Shows what a session's runs changed, and takes that back: files, git state and conversation.
 
-An undo is noted in the log, then changes the workspace, then rewinds. Each file ends either as it
+An undo is written to the log, then changes the workspace, then rewinds. Each file ends either as it
 was or as it should be, so whoever finds the note can finish the work.
 """
 
@@ -47,7 +47,10 @@ from treadle.worktrees.merge import refuse_unless_idle
 
 
 async def diff(runtime: Runtime, session: str, last: int | None = None) -> Changes:
-    """Of all the runs that stand, or the `last` of them. An unfinished one counts up to now."""
+    """Returns what the runs in effect changed, or the `last` of them.
+
+    An unfinished one counts up to now.
+    """
     row = await runtime.db.read(sessions.find, session)
     await _refuse_if_shared(runtime, row)
     line = await runtime.db.read(timeline.read, row)
@@ -57,7 +60,7 @@ async def diff(runtime: Runtime, session: str, last: int | None = None) -> Chang
 
 
 async def undo(runtime: Runtime, session: str, request: UndoRequest) -> tuple[UndoRequest, Changes]:
-    """Returns what was asked and what it did. An undo that was cut off is finished instead.
+    """Takes back runs, or finishes an undo that was cut off. Returns the request and its changes.
 
     Having changed nothing, it raises `Doubtful` if some changes may not be the run's, and
     `Conflict` if it would overwrite a later edit.
@@ -147,7 +150,7 @@ async def _undo(
 def _target(
     tx: Tx, row: SessionRow, line: Timeline, request: UndoRequest
 ) -> tuple[int, list[RecordedRun]]:
-    """The event to go back to, and the runs that this takes back or brings back."""
+    """Returns the event to go back to, and the runs that this takes back or brings back."""
     if request.redo:
         if not line.undos or line.undos[-1].seq < line.run_started:
             raise UsageError(f"session {row.id} has no undo since its last run")
@@ -192,7 +195,7 @@ async def _changes_of(
 def _until_now(
     runtime: Runtime, row: SessionRow, line: Timeline, recorded: list[RecordedInterval]
 ) -> list[RecordedInterval]:
-    """With what was at work when the log ends, up to the workspace as it is."""
+    """Adds the intervals of what was at work when the log ends, up to the workspace as it is."""
     if not (span := line.span):
         return recorded
     home, store, watch = runtime.home, span.store(runtime.home), line.watch
@@ -211,7 +214,7 @@ def _until_now(
 
 
 def _redo_changes(home: Path, line: Timeline, *, strict: bool) -> Attribution:
-    """A redo takes back what the undo did or, where that was not recorded, does the runs' part."""
+    """Returns what a redo takes back: the undo's changes or, if unrecorded, the runs' reversed."""
     last = line.undos[-1]
     if last.did:
         return attribution.attribute(home, [last.did], strict=strict)
@@ -226,6 +229,7 @@ def _redo_changes(home: Path, line: Timeline, *, strict: bool) -> Attribution:
 def _point(
     home: Path, row: SessionRow, store: SnapshotStore, only: Iterable[str] | None = None
 ) -> Point:
+    """Records the workspace as it is now, or `only` those files."""
     began, grant = time.time(), row.settings.grant
     hidden = Policy(grant.mode, grant.rules, store.folder, home).hider()
     files = snapshots.take(store, hidden, rules=repr(grant.rules), only=only)
@@ -254,6 +258,7 @@ def _prepare(
 def _apply(
     home: Path, row: SessionRow, line: Timeline, found: Changes, note: UndoRecord
 ) -> UndoRecord:
+    """Changes git and the files. Returns the note, with the point that this leads to."""
     if store := found.store:
         try:
             # Git is first: a repository within the checkout is in the way of its folder's removal.

@@ -1,4 +1,4 @@
-"""What some runs changed, and what it takes to undo that and nothing else."""
+"""Works out what some runs changed, and what it takes to undo that and nothing else."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -59,7 +59,7 @@ class Changes:
 
 
 def made_by(runs: Sequence[RecordedRun], attributed: Attribution) -> Changes:
-    """Each file's change leaves out what others did between the steps, where it can."""
+    """Sums up the runs' deltas. Where it can, it leaves out what others did between them."""
     found = _new_changes(runs, attributed)
     for path, chain in sorted(attributed.files.items()):
         if found.store and (made := _changes(chain)):
@@ -79,7 +79,10 @@ def made_by(runs: Sequence[RecordedRun], attributed: Attribution) -> Changes:
 
 
 def _private_at_start(found: Changes) -> set[str]:
-    """One step may stop git from ignoring a file, and a later one change it."""
+    """Lists the files that were private as a run began.
+
+    One step may stop git from ignoring a file, and a later one change it.
+    """
     paths = set[str]()
     starts = {each.span.before for run in found.runs for each in run.intervals}
     for start in starts if found.files else ():
@@ -92,7 +95,7 @@ def _private_at_start(found: Changes) -> set[str]:
 
 
 def plan(runs: Sequence[RecordedRun], attributed: Attribution, request: UndoRequest) -> Changes:
-    """Takes the steps out of the workspace as it is now, whose files must be in the store.
+    """Plans to take the deltas out of the workspace as it is, whose files must be in the store.
 
     Raises `Doubtful` or `Conflict` unless the request says what to do about those.
     """
@@ -136,7 +139,7 @@ def _plan_files(
 
 
 def _on_disk(top: Path, path: str, made: Sequence[PathChange]) -> PathVersion | None:
-    """The run's own entry if that is what is there, since it knows more about the file."""
+    """Returns the file as it is now: the run's own version if equal, since that knows more."""
     if made and restore.is_on_disk(top, path, made[-1].after):
         return made[-1].after
     # A folder that is there again is as good as the empty one that went.

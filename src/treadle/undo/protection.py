@@ -72,6 +72,8 @@ class Protection(Feature):
 
 
 class LargeFiles(Protection):
+    """Guards the files and folders that the latest snapshot could not copy."""
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._snapshot_was_tried = False
@@ -84,7 +86,7 @@ class LargeFiles(Protection):
         return self.session.state.settings.grant.mode not in ("full", "read-only")
 
     def _uncopied(self) -> dict[str, str]:
-        """By whole path, each with the reason."""
+        """Returns the absolute paths that have no copy, each with the reason."""
         cwd = self.session.cwd
         if not snapshots.is_too_wide(cwd):
             with suppress(GitError, OSError):
@@ -110,7 +112,10 @@ class LargeFiles(Protection):
         return await interruptible(lambda: self._ask(paths)) if paths and self._applies else None
 
     def _ask(self, paths: list[str]) -> Verdict | None:
-        """A file tool's own file is copied even from a folder that is too large."""
+        """Asks before a file tool changes a file that has no copy.
+
+        A file tool's own file is copied even from a folder that is too large.
+        """
         bare = {path for path, why in self._guarded().items() if why == NO_SNAPSHOT}
         for path in paths:
             why = NO_SNAPSHOT if within(path, bare) else ""
@@ -174,8 +179,10 @@ class LargeFiles(Protection):
 
 
 class GitObjects(Protection):
+    """Keeps commands away from the parts of the repository of which undo has no safe copy."""
+
     async def before_effect(self, call: str, action: Action) -> None:
-        """The user may let one command out of the sandbox, where it could write a linked pack."""
+        """Copies the linked packs before a command that the user has let out of the sandbox."""
         if action.command and not action.confined:
             with suppress(GitError, OSError):
                 await asyncio.to_thread(lambda: git_state.unshare(self._store()))

@@ -47,7 +47,7 @@ MAX_NOTICE_CHARS = 400
 async def take(
     session: Session, store: SnapshotStore, only: Iterable[str] | None = None
 ) -> Snapshot:
-    """The files as they are now. May raise `GitError` or `OSError`."""
+    """Takes a snapshot of the files as they are now. May raise `GitError` or `OSError`."""
     work = partial(
         snapshots.take,
         store,
@@ -65,7 +65,7 @@ async def take(
 
 
 def _own_output() -> PathFilter:
-    """This process's own output grows with every event."""
+    """Returns a filter for the files that this process prints to, which grow with every event."""
     outputs = []
     for descriptor in (1, 2):
         with suppress(OSError):
@@ -85,7 +85,7 @@ def effect_name(session: Session, effect: str) -> str:
 
 
 class Recorder:
-    """For a session, and the children that share its folder."""
+    """Writes the intervals of a session, and of the children that share its folder."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -96,7 +96,7 @@ class Recorder:
         self._watched = True
 
     def parked(self, session: Session) -> None:
-        """Its effects stay open while it waits, and a person may well be at the files."""
+        """Marks the open effects as unwatched: a person may be at the files while it waits."""
         names = watch.effects if (watch := self._watch) else ()
         if any(name.startswith(effect_name(session, "")) for name in names):
             self._watched = False
@@ -115,7 +115,10 @@ class Recorder:
     async def begin(
         self, name: str, key: str, files: Sequence[FileChange] = (), *, prepares: bool = False
     ) -> None:
-        """`key` names the effect's job, if it has one. With `files`, it changes no others."""
+        """Records that an effect begins.
+
+        `key` names the effect's job, if it has one. With `files`, it changes no others.
+        """
         async with self._lock:
             first = None if self._span else await self._start_span()
             if not (store := self._store):
@@ -144,13 +147,13 @@ class Recorder:
                     await self._start_span()
 
     async def finish(self) -> None:
-        """The run ends. In a worktree, its work has just been committed."""
+        """Ends every effect as the run ends. In a worktree, its work has just been committed."""
         async with self._lock:
             await self._end_unwatched(())
         await self.follow_branch(ending=True)
 
     async def follow_branch(self, *, ending: bool = False) -> None:
-        """The run's commits have just reached its worktree's branch."""
+        """Records the tip of a worktree's branch, which the run's commits have just reached."""
         if not self._session.state.settings.checkout:
             return
         from treadle.workspace.worktrees.commits import is_run_commit
@@ -166,7 +169,7 @@ class Recorder:
 
     @property
     def _span(self) -> Span | None:
-        """This run's, in the folder where it now works."""
+        """This run's span, if it is of the folder where the run now works."""
         state = self._session.state
         if (span := SPAN.get(state)) and span.run == state.run.number:
             is_here = span.folder in ("", state.settings.cwd)
@@ -210,7 +213,7 @@ class Recorder:
         return point
 
     async def _end_whole_run_span(self) -> None:
-        """A run that began without intervals has them from here on."""
+        """Ends the span of a run that began without intervals, and begins one that has them."""
         if (span := self._span) and span.before and not (span.has_intervals or span.after):
             point = await self._point(span.store(self._session.runtime.home))
             ended, anew = replace(span, after=point.files), replace(span, has_intervals=True)
@@ -222,7 +225,7 @@ class Recorder:
             await self._commit(watch, SPAN.event(ended), SPAN.event(anew))
 
     async def _end_unwatched(self, still_open: Sequence[str]) -> None:
-        """Ends every effect that nobody has seen end, except those `going_on`."""
+        """Ends every effect that nobody has seen end, except those `still_open`."""
         if not (store := self._store):
             return
         while (watch := self._watch) and watch.edits:
@@ -253,7 +256,7 @@ class Recorder:
     async def _advance(
         self, store: SnapshotStore, watch: WorkspaceWatch, now: Point | None = None
     ) -> tuple[WorkspaceWatch, list[Event]]:
-        """The watch from a new point on, and the interval that this ends."""
+        """Moves the watch to a new point. Returns it, with the interval that this ends."""
         jobs, keepers = self._running(watch.jobs), self._session.runtime.keepers
         now = now or await self._point(store)
         interval = await asyncio.to_thread(

@@ -1,4 +1,4 @@
-"""A session's runs as undo sees them: which stand, which were taken back, and what each did."""
+"""Reads a session's runs as undo sees them: which are in effect or undone, and what each did."""
 
 import math
 from collections.abc import Iterator
@@ -80,7 +80,7 @@ class PastUndo(NamedTuple):
 
 class Timeline(Struct):
     in_effect: list[RecordedRun] = []
-    # The undos that stand. Those after the latest run's start can be redone.
+    # The undos in effect. Those after the latest run's start can be redone.
     undos: list[PastUndo] = []
     run_started: int = 0
     # The event at which it was forked or imported, or 0.
@@ -94,7 +94,7 @@ class Timeline(Struct):
     moved_by_others: int = 0
 
     def split(self, to: int) -> tuple[list[RecordedRun], list[RecordedRun]]:
-        """What stands up to that event, and what stands after it."""
+        """Returns the runs in effect up to that event, and those after it."""
         kept = [run for run in self.in_effect if run.start < to]
         taken = self.in_effect[len(kept) :]
         if kept and kept[-1].last > to:
@@ -183,7 +183,7 @@ def _add_whole_run(run: RecordedRun, span: Span, record: ev.Record) -> None:
 
 
 def _of_children(tx: Tx, row: SessionRow) -> list[tuple[float, RecordedInterval | RunEffect]]:
-    """What the logs of the children that share its folder hold, each with its time, latest first.
+    """Returns the effects and intervals of children in its folder, with their times, latest first.
 
     A child keeps intervals of its own only while no runner holds it together with its parent.
     """
@@ -199,7 +199,7 @@ def _of_children(tx: Tx, row: SessionRow) -> list[tuple[float, RecordedInterval 
 
 
 def step_at(tx: Tx, session: str, seq: int) -> int:
-    """That event or, in the middle of a call, the last one before it that ends a step."""
+    """Returns that event or, in the middle of a call, the last one before it between calls."""
     state, found = State(), 0
     for record in _records(tx, session):
         if not record.seq or record.seq > seq:
@@ -212,7 +212,7 @@ def step_at(tx: Tx, session: str, seq: int) -> int:
 
 
 def state_at(tx: Tx, session: str, seq: int) -> State:
-    """The calls of a reply that were still open then are answered as taken back."""
+    """Returns the state after that event, with the calls then open answered as taken back."""
     state = State()
     for record in _records(tx, session):
         if record.seq and record.seq > seq:
@@ -224,7 +224,7 @@ def state_at(tx: Tx, session: str, seq: int) -> State:
 
 
 def rewind_events(now: State, then: State, to: int, runs: int, redo: bool) -> list[ev.Event]:
-    """The events that make the conversation as it was `then`, after event `to`."""
+    """Returns the events that make the conversation as it was `then`, after event `to`."""
     pairs = enumerate(zip(now.history, then.history, strict=False))
     kept = next((at for at, (a, b) in pairs if a != b), min(len(now.history), len(then.history)))
     turns = tuple(then.history[kept:])

@@ -1,4 +1,4 @@
-"""A session that works in a worktree: making it, and committing what each run leaves there."""
+"""Gives a session its worktree, and commits what each run leaves there."""
 
 import asyncio
 import json
@@ -55,7 +55,7 @@ def worktree_for(home: Path, session: str) -> Worktree:
 
 
 def worktree_of(home: Path, row: SessionRow) -> Worktree | None:
-    """The session's own. A child that only shares its parent's has none."""
+    """Returns the session's own worktree. A child that only shares its parent's has none."""
     found = Worktree.around(home, Path(row.settings.cwd)) if row.settings.checkout else None
     return found if found and found == worktree_for(home, row.id) else None
 
@@ -173,7 +173,10 @@ class WorktreeFeature(Feature):
         return text.format(branch=self._worktree.branch, missing=missing)
 
     async def before_ending(self) -> Sequence[Event]:
-        """A check could pass on an ignored file that the merge then lacks."""
+        """Tells the model of ignored sources that it wrote, and then adds those that it keeps.
+
+        A check could pass on an ignored file that the merge then lacks.
+        """
         from treadle.workspace.worktrees.commits import force_add, ignored_sources
 
         session, top = self.session, self._worktree.path
@@ -219,7 +222,7 @@ class WorktreeFeature(Feature):
         await session.commit(BRANCH.event(branch, text))
 
     def _untracked_copies(self) -> list[str]:
-        """Those that could be taken for work: they are not ignored, or were edited."""
+        """Lists the copied files that could be taken for work: not ignored, or edited."""
         worktree, edited = self._worktree, IGNORED.get(self.session.state) or []
         with worktree.git() as git:
             brought = worktree.copied_files
@@ -227,7 +230,7 @@ class WorktreeFeature(Feature):
 
 
 class CheckoutGuard(Feature):
-    """A model that was given a path in the user's checkout is sent to the worktree's copy."""
+    """Refuses a change in the user's checkout, and names the worktree's copy of the file."""
 
     async def before_call(self, call: str, action: Action) -> Verdict | None:
         if not action.changes:
@@ -252,6 +255,7 @@ def _describe_copy(copy: WorkingCopy) -> str:
 
 
 def list_paths(paths: Collection[str]) -> str:
+    """Joins the shallowest few paths in one line, and counts the rest."""
     shallowest = sorted(paths, key=lambda path: path.count("/"))[:MAX_NAMED]
     more = f" and {len(paths) - MAX_NAMED:,} more" if len(paths) > MAX_NAMED else ""
     text = os.fsencode(", ".join(shallowest)).decode(errors="replace")

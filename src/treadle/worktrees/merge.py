@@ -38,7 +38,10 @@ def refuse_unless_idle(row: SessionRow) -> None:
 
 
 async def merge(runtime: Runtime, session: str) -> Merged:
-    """Raises `Conflict`, having changed nothing, if files are in the way."""
+    """Merges a session's branch.
+
+    Raises `Conflict`, having changed nothing, if files are in the way.
+    """
     row = await _follow_to_here(runtime, await runtime.db.read(sessions.find, session))
     worktree = worktree_of(runtime.home, row)
     if not (worktree and worktree.origin):
@@ -75,7 +78,7 @@ def _merged(branch: str, into: Path, files: list[str], left: list[str]) -> Merge
 async def remove_merged_worktrees(
     runtime: Runtime, before: float, dry_run: bool = False
 ) -> list[Path]:
-    """Spares those of unfinished sessions, and those made or used since that time."""
+    """Removes merged worktrees, except unfinished sessions' and those used since `before`."""
     rows = await runtime.db.read(sessions.select, "")
     active = [row for row in rows if row.held or not row.finished or row.updated >= before]
     around = (Worktree.around(runtime.home, Path(row.settings.cwd)) for row in active)
@@ -85,7 +88,7 @@ async def remove_merged_worktrees(
 
 
 async def _follow_to_here(runtime: Runtime, row: SessionRow) -> SessionRow:
-    """For a command that is given in the checkout of a worktree session, wherever that now is."""
+    """Has a session follow its repository to the current directory, if it has moved there."""
     worktree = worktree_of(runtime.home, row)
     if row.parent or row.fleet or not (worktree and worktree.origin):
         return row

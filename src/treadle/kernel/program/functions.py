@@ -42,7 +42,7 @@ class Functions:
         model: str | None = None,
         at_once: int = AT_ONCE,
     ) -> list[Any]:
-        """The answers in order. A CallError stands in the place of each that failed."""
+        """The answers in order. A CallError stands for each that failed."""
         each = ({"prompt": p, "schema": schema, "model": model} for p in _several(prompts))
         return self.gather("llm", each, at_once)
 
@@ -78,7 +78,10 @@ class Functions:
         raise Final(value)
 
     def gather(self, kind: str, requests: Iterable[Message], at_once: int = 1) -> list[Any]:
-        """Takes a request only when there is room for it, so a generator costs little memory."""
+        """Sends the requests, and returns their values in order.
+
+        It takes each only when it can be sent, so a generator costs little memory.
+        """
         if not 1 <= at_once <= MOST_AT_ONCE:
             raise ValueError(f"at_once must be from 1 to {MOST_AT_ONCE}")
         replies: SimpleQueue[Message] = SimpleQueue()

@@ -1,4 +1,4 @@
-"""What the model sees of a cell: its output, its error and its figures, all bounded."""
+"""Collects what the model sees of a cell: its output, its error and its figures, all bounded."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ CELL_FILE = "<cell "
 
 
 class CapturedOutput:
-    """All that reaches descriptors 1 and 2, so also what C code and subprocesses write."""
+    """Captures descriptors 1 and 2, so also what C code and subprocesses write."""
 
     def __init__(self) -> None:
         self._pipe, sink = os.pipe()
@@ -63,7 +63,7 @@ class CapturedOutput:
 
 
 def short_traceback(error: BaseException) -> str:
-    """The frames in cells, and the one that raised unless it is the kernel's own."""
+    """Formats the frames in cells, and the one that raised unless it is the kernel's own."""
     frames = traceback.extract_tb(error.__traceback__)
     shown = [frame for frame in frames if frame.filename.startswith(CELL_FILE)]
     here = os.path.dirname(__file__)
@@ -79,7 +79,7 @@ def short_traceback(error: BaseException) -> str:
 
 
 def figures(value: Any) -> list[str]:
-    """As PNG in base 64: pyplot's open figures, and the last expression if it is a picture."""
+    """Returns pyplot's open figures, and the last expression if a picture, as PNG in base 64."""
     pictures = []
     if hasattr(type(value), "_repr_png_") and isinstance(png := value._repr_png_(), bytes):
         pictures.append(png)

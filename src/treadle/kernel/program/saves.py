@@ -46,7 +46,7 @@ class Saves:
         }
 
     def write_names(self) -> None:
-        """Lets the next kernel name what came after the last save."""
+        """Writes the variables' names, so that the next kernel can say which were not saved."""
         if (names := list(self.variables())) != self._written:
             with suppress(OSError):
                 self._latest.write_text(json.dumps(names))
@@ -75,7 +75,7 @@ class Saves:
                 old.unlink()
 
     def load(self) -> tuple[dict[str, Any], str]:
-        """The facts that were saved, and what the model should be told."""
+        """Restores the latest save. Returns its metadata, and what the model should be told."""
         index: dict[str, Any] = {}
         with suppress(OSError, ValueError), self._file.open("rb") as file:
             end = file.seek(-OFFSET_BYTES, os.SEEK_END)
@@ -110,7 +110,7 @@ class Saves:
         return "pickle", offset
 
     def _restore(self, entries: dict[str, Any], file: IO[bytes]) -> None:
-        """A value may need a class, and a class a value, so it goes round while that helps."""
+        """Restores entries in rounds, since a value may need a class, and a class a value."""
         left = dict(entries)
         while done := [name for name in left if self._restore_one(file, name, *left[name])]:
             left = {name: entry for name, entry in left.items() if name not in done}
