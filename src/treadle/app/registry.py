@@ -31,7 +31,7 @@ from treadle.settings.options import GOAL, PROTECT, SCHEMA, UNTIL, has_goals
 from treadle.settings.validation import suggestion
 from treadle.store import spend
 from treadle.store.database import Tx
-from treadle.store.sessions import CONSULT, SessionRow
+from treadle.store.sessions import CONSULT, JUDGE, PLANNER, TEAM, WORKER, SessionRow
 from treadle.teams import MANAGER, SEAT
 from treadle.tools.todo import TODO  # noqa: F401
 from treadle.worktrees import WORKTREE
@@ -52,7 +52,7 @@ class Run(NamedTuple):
     @property
     def has_model(self) -> bool:
         """A team's task has files and no model."""
-        return self.row.kind != "team"
+        return self.row.kind != TEAM
 
     @property
     def works(self) -> bool:
@@ -78,7 +78,7 @@ class Row(NamedTuple):
 FEATURES = (
     Row("runtime.offered_tools:basic", tools=[tool.name for tool in BASIC_TOOLS]),
     Row("runtime.changed_credentials", lambda run: run.lacks_variables),
-    Row("teams.feature:cleanup", lambda run: run.row.kind == "team"),
+    Row("teams.feature:cleanup", lambda run: run.row.kind == TEAM),
     Row("goals.feature:stop_checks", lambda run: run.has_model and has_goals(run.settings)),
     # Its question comes before the set-up and the checks.
     Row("sandbox.availability", lambda run: run.has_files),
@@ -88,9 +88,9 @@ FEATURES = (
     Row("worktrees.feature", lambda run: run.in_worktree),
     # The others find a command's commits in the repository.
     Row("sandbox.worktree_git", lambda run: run.in_worktree),
-    Row("undo.feature", lambda run: run.has_files and run.row.kind != "worker"),
+    Row("undo.feature", lambda run: run.has_files and run.row.kind != WORKER),
     # It goes by the snapshot that has just been taken. A worktree holds only copies.
-    Row("undo.protection:large_files", lambda run: run.in_checkout and run.row.kind != "worker"),
+    Row("undo.protection:large_files", lambda run: run.in_checkout and run.row.kind != WORKER),
     Row("undo.protection:git_objects", lambda run: run.in_checkout),
     Row("runtime.cost_caps", lambda run: run.row.detached and not run.settings.delegated),
     Row(
@@ -123,7 +123,7 @@ FEATURES = (
         lambda run: run.row.kind == "chat" and not FIRING.get(run.settings),
         tools=("loop",),
     ),
-    Row("teams.planner", lambda run: run.row.kind == "planner"),
+    Row("teams.planner", lambda run: run.row.kind == PLANNER),
     Row("teams.room", lambda run: SEAT.get(run.settings)),
     Row(
         "vault.feature",
@@ -131,7 +131,7 @@ FEATURES = (
         tools=("vault_search", "vault_read", "vault_write"),
     ),
     Row("teams.manager.feature", lambda run: run.works and MANAGER.get(run.settings)),
-    Row("goals.judge", lambda run: run.row.kind == "judge"),
+    Row("goals.judge", lambda run: run.row.kind == JUDGE),
     Row("goals.structured", lambda run: SCHEMA.get(run.settings) is not None),
     # The last to be asked before an ending, so that no other feature works after a pass.
     # A team's task verifies its goals itself.
@@ -142,7 +142,7 @@ FEATURES = (
     Row("goals.preflight", lambda run: run.has_model and has_preflight(run.settings)),
     Row(
         "teams.feature:preflight",
-        lambda run: run.row.kind == "team" and has_preflight(run.settings),
+        lambda run: run.row.kind == TEAM and has_preflight(run.settings),
     ),
     # These stand in for the model, so every other feature has its turn first.
     Row("onboarding.trial", lambda run: run.row.kind == "trial"),
@@ -150,7 +150,7 @@ FEATURES = (
         "external_agents.feature",
         lambda run: run.has_model and (run.config.acp or is_agent(run.settings.model)),
     ),
-    Row("teams.feature", lambda run: run.row.kind == "team"),
+    Row("teams.feature", lambda run: run.row.kind == TEAM),
 )
 
 
@@ -232,7 +232,7 @@ class Registry:
             from treadle.loops import queue
 
             queue.end_run(tx, row)
-        if row.kind == "team":
+        if row.kind == TEAM:
             from treadle.teams.tables import end_managed_task
 
             end_managed_task(tx, row)

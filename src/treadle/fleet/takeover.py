@@ -20,8 +20,7 @@ from treadle.sessions.lease import append
 from treadle.sessions.resume import take_up, wanting
 from treadle.store import alerts, log, sessions
 from treadle.store.database import Tx
-from treadle.store.sessions import Lease, SessionRow
-from treadle.teams.task import KIND as TEAM
+from treadle.store.sessions import TEAM, Lease, SessionRow
 from treadle.workspace import remote_clones
 from treadle.workspace.git import GitError
 from treadle.workspace.worktrees.worktree import BRANCHES, Worktree

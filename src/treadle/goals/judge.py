@@ -30,13 +30,13 @@ from treadle.runtime.session import Session
 from treadle.sessions import children
 from treadle.store import log, milestones
 from treadle.store.database import Tx
+from treadle.store.sessions import JUDGE
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments
 from treadle.undo import intervals, recorder
 from treadle.workspace.git import GitError
 from treadle.workspace.snapshots import Snapshot, SnapshotStore, changes
 
-KIND = "judge"
 VERDICT = "verdict"
 REMINDED = "verdict.reminded"
 # The option by which a pass, too, has to come with findings.
@@ -76,7 +76,7 @@ async def judge(
     if id not in session.state.jobs:
         settings = settings_for(session.state.settings, directory, evidence)
         # As a service, its ending does not call for a reply from the session's own model.
-        await children.start(session, id, id, task, settings, KIND, service=True)
+        await children.start(session, id, id, task, settings, JUDGE, service=True)
     job = session.state.jobs[id]
     if job.outcome is None:
         done = await jobs.wait_for(session, job.started)

@@ -14,6 +14,7 @@ from treadle.runtime.session import Session
 from treadle.settings import plugins
 from treadle.settings.options import has_goals
 from treadle.store.milestones import GAVE_UP
+from treadle.store.sessions import JUDGE, WORKER
 from treadle.tools.apply_patch import ApplyPatch
 from treadle.tools.ask import Ask
 from treadle.tools.base import Context, Outcome, Tool
@@ -105,10 +106,10 @@ class ExtraTools(Feature):
         """No list of tools withholds it from a model that a check would send back to work."""
         session = self.session
         # A judge that finds no way gives a verdict instead.
-        if session.row.kind == "judge":
+        if session.row.kind == JUDGE:
             return []
         checked = has_goals(session.state.settings)
-        return [ALWAYS if checked or session.row.kind == "worker" else IF_LISTED]
+        return [ALWAYS if checked or session.row.kind == WORKER else IF_LISTED]
 
 
 class PluginTools(Feature):

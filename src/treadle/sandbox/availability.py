@@ -26,6 +26,7 @@ from treadle.settings import permissions as stored
 from treadle.settings.options import UNTIL
 from treadle.store import questions as inbox
 from treadle.store.database import Tx
+from treadle.store.sessions import TEAM
 
 if TYPE_CHECKING:
     from treadle.jobs.sandbox.cache_layers import CacheLayers
@@ -174,7 +175,7 @@ class NoSandbox(Feature):
     def _needs_commands(self) -> bool:
         session, settings = self.session, self.session.state.settings
         sets_up = settings.checkout and session.place.config.workspace.setup
-        return bool(session.row.kind == "team" or UNTIL.get(settings) or sets_up)
+        return bool(session.row.kind == TEAM or UNTIL.get(settings) or sets_up)
 
     def _is_left_with_commands(self) -> bool:
         offered = self.session.equipment.offered

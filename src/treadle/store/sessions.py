@@ -17,6 +17,8 @@ from treadle.store.database import GARBLED, Tx
 CHILD_MARK = "~"
 # A session of this kind answers a side question, and no listing shows it.
 CONSULT = "consult"
+# The kinds of a team's task, of its planner and its workers, and of a judge or a reviewer.
+TEAM, PLANNER, WORKER, JUDGE = "team", "planner", "worker", "judge"
 # The option that names the manager who created a task. Such a task queues with no runner.
 MANAGED = Option[str]("managed_by")
 # The values of the column `detached` that say who carries a root session on.

@@ -23,7 +23,12 @@ from treadle.worktrees.feature import move_to_worktree
 
 Role = Literal["planner", "worker", "reviewer"]
 # The kinds of their sessions. A reviewer is a judge, with the judge's tool and prompt.
-KINDS: dict[Role, str] = {"planner": "planner", "worker": "worker", "reviewer": judge.KIND}
+KINDS: dict[Role, str] = {
+    "planner": sessions.PLANNER,
+    "worker": sessions.WORKER,
+    "reviewer": sessions.JUDGE,
+}
+# The name of the planner's seat.
 PLANNER = "planner"
 
 

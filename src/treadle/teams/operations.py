@@ -32,7 +32,7 @@ from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.teams import APPROVE_PLAN, SEATS, WORKERS, branches, members, tables
 from treadle.teams.plans import Step
-from treadle.teams.task import ACTIVE, KIND, Progress, Task, load
+from treadle.teams.task import ACTIVE, Progress, Task, load
 from treadle.workspace.git import checkout_of
 from treadle.worktrees import WORKTREE
 from treadle.worktrees.feature import worktree_for
@@ -109,7 +109,7 @@ async def as_task(
         raise UsageError(f"a team has from 1 to {MAX_WORKERS} workers, not {workers}")
     if unknown := (by_seat or {}).keys() - set(roles := get_args(members.Role)):
         raise UsageError(f"a team has no seat {min(unknown)!r}", suggestion(min(unknown), roles))
-    if before and before.kind != KIND:
+    if before and before.kind != sessions.TEAM:
         raise UsageError(f"session {before.id} is not a team's task", "Choose another name.")
     if checkout_of(Path(run.settings.cwd)) is None:
         raise UsageError(
@@ -119,7 +119,7 @@ async def as_task(
     if refused := [option.name for option in NOT_FOR_TEAMS if option.get(settings) is not None]:
         raise UsageError(f"a team does not take --{refused[0]}", "Leave it out.")
     settings = SEATS.set(WORKERS.set(settings, workers), by_seat or SEATS.get(settings))
-    task = run._replace(kind=KIND, settings=for_task(settings, approve_plan))
+    task = run._replace(kind=sessions.TEAM, settings=for_task(settings, approve_plan))
     await _check_seats(runtime.home, task)
     return task
 
@@ -140,6 +140,11 @@ async def _check_seats(home: Path, task: Draft) -> None:
             other = f"A role named {role} can give that seat another model."
             hint = f"{error.hint} {other}" if error.hint else other
             raise UsageError(f"the {role} cannot work: {error.message}", hint) from None
+
+
+async def recent_tasks(runtime: Runtime, limit: int) -> list[SessionRow]:
+    """Lists teams' tasks, the most recently active first."""
+    return await runtime.db.read(lambda tx: sessions.roots(tx, limit=limit, kind=sessions.TEAM))
 
 
 async def describe_task(runtime: Runtime, session: str) -> TeamInfo:
@@ -210,7 +215,7 @@ async def pause(runtime: Runtime, session: str) -> None:
 
 def _task_row(tx: Tx, session: str) -> SessionRow:
     row = sessions.find(tx, session)
-    if row.kind != KIND:
+    if row.kind != sessions.TEAM:
         raise UsageError(f"session {row.id} is not a team's task", f"See `treadle show {row.id}`.")
     return row
 

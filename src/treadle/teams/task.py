@@ -19,7 +19,6 @@ from treadle.store.database import Tx
 from treadle.teams import APPROVE_PLAN, WORKERS, events
 from treadle.teams.plans import Step
 
-KIND = "team"
 DEFAULT_WORKERS = 3
 MAX_RETRIES = 2
 NEVER_ASKS = "needs the user's approval, and this run never asks"

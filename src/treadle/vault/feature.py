@@ -70,7 +70,7 @@ class VaultWrite(Tool[WriteArguments]):
     def __init__(self, session: Session, notes: Notes) -> None:
         self._session, self._notes = session, notes
         # The planner's mode forbids every change, so `Vault` judges this one by its task's.
-        self._planner = session.row.kind == "planner"
+        self._planner = session.row.kind == sessions.PLANNER
         when = "In your closing turn, save" if self._planner else "Save"
         self.description = (
             f"{when} a lasting lesson as a .md note under: {', '.join(notes.writable)}. "

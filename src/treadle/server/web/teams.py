@@ -11,12 +11,11 @@ from treadle.server.web.rendering import page, respond
 from treadle.server.web.sessions import LIST_PAGE
 from treadle.teams import operations
 from treadle.teams.manager.operations import MANAGER_SESSION
-from treadle.teams.task import KIND
 from treadle.workspace.diff import MAX_DIFF_CHARS
 
 
 async def list_page(call: Call) -> web.Response:
-    rows = await queries.roots(call.runtime, LIST_PAGE, kind=KIND)
+    rows = await operations.recent_tasks(call.runtime, LIST_PAGE)
     costs = await queries.costs(call.runtime, rows)
     manager = await queries.get(call.runtime, MANAGER_SESSION)
     return respond("teams", rows=rows, costs=costs, manager=manager)

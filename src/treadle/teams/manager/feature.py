@@ -27,7 +27,6 @@ from treadle.store.sessions import MANAGED, SessionRow
 from treadle.teams import MANAGER, tables
 from treadle.teams import operations as teams
 from treadle.teams.manager import operations
-from treadle.teams.task import KIND
 from treadle.tools.base import Args, Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.worktrees.feature import move_to_worktree
@@ -96,7 +95,7 @@ class Create(TaskTool[CreateArguments]):
         goal = session.place.clean_text(args.goal)
 
         def create(tx: Tx) -> None:
-            sessions.create(tx, id, KIND, goal)
+            sessions.create(tx, id, sessions.TEAM, goal)
             lease.append(tx, id, ev.RunStarted(settings), ev.Message(goal), ev.Parked("queued"))
             tables.enqueue(tx, id, session.id, project, session.place.config.queue.tasks)
 
