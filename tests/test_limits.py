@@ -46,8 +46,8 @@ def loop(**fields):
 
 def chain(length):
     """Each step waits for the next, which is the deepest that a plan can be."""
-    steps = [plans.Step(f"s{n}", "task", (f"s{n + 1}",)) for n in range(length - 1)]
-    return plans.revised({}, [*steps, plans.Step(f"s{length - 1}", "task")])
+    steps = [plans.PlanStep(f"s{n}", "task", (f"s{n + 1}",)) for n in range(length - 1)]
+    return plans.revised({}, [*steps, plans.PlanStep(f"s{length - 1}", "task")])
 
 
 def schema(size):
@@ -65,7 +65,7 @@ EDGES = {
     "loop command": (definition.MAX_COMMAND_CHARS, lambda n: loop(when="x" * n)),
     "loop name": (48, lambda n: loop(name="x" * n)),
     "steps": (plans.MAX_STEPS, chain),
-    "step id": (plans.MAX_ID_CHARS, lambda n: plans.revised({}, [plans.Step("x" * n, "task")])),
+    "step id": (plans.MAX_ID_CHARS, lambda n: plans.revised({}, [plans.PlanStep("x" * n, "task")])),
     "schema": (schemas.MAX_SCHEMA_BYTES, schema),
     "glob": (globs.MAX_GLOB_CHARS, lambda n: globs.Glob("*/" * (n // 2) + "x" * (n % 2))),
     "glob alternatives": (globs.MAX_ALTERNATIVES, alternatives),

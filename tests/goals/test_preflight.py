@@ -24,7 +24,7 @@ slow = pytest.mark.slow
 async def shown(run):
     """What the run's one preflight told people."""
     events = [record.event async for record in run]
-    (note,) = (e for e in events if isinstance(e, Noted) and e.topic == preflight.PREFLIGHT)
+    (note,) = (e for e in events if isinstance(e, Noted) and e.topic == "preflight")
     return note.text
 
 
@@ -61,7 +61,7 @@ async def test_a_slow_check_is_cut_short_and_has_its_time_in_the_round(start, mo
     monkeypatch.setattr(preflight, "MAX_SECONDS", 1)
     model.script(say("done"))
     run = await start(mode="auto", until="sleep 2")
-    (noted,) = await notes(run, preflight.PREFLIGHT)
+    (noted,) = await notes(run, "preflight")
     assert noted["checks"] == [{"command": "sleep 2", "outcome": "cut short"}]
     assert "no failure" in model.requests[0].last
     assert (await run.wait()).status == "completed"

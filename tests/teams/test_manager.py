@@ -89,7 +89,7 @@ async def test_a_manager_stays_one_and_steers_lists_and_stops(runtime, run, mode
 async def test_a_creation_that_is_cut_off_makes_one_task(
     runtime, runner, start, model, monkeypatch, home
 ):
-    reached, act = asyncio.Event(), feature.Create.act
+    reached, act = asyncio.Event(), feature.CreateTask.act
 
     async def hang(*arguments):
         await act(*arguments)
@@ -98,7 +98,7 @@ async def test_a_creation_that_is_cut_off_makes_one_task(
 
     model.script(create(), say("queued"))
     with monkeypatch.context() as patch:
-        patch.setattr(feature.Create, "act", hang)
+        patch.setattr(feature.CreateTask, "act", hang)
         await start(manager=True, max_tokens=10**6, mode="auto")
         await reached.wait()
         driver = runtime.drivers["s"]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from treadle.core import events as ev
 from treadle.teams import events
 from treadle.teams import next_action as na
-from treadle.teams.plans import Step
+from treadle.teams.plans import PlanStep
 from treadle.teams.task import ACTIVE, MAX_RETRIES, Task, apply
 
 
@@ -18,11 +18,11 @@ def outcome(task, name, steps, random):
         told = [each.step.id for each in task.at("stuck") if each.told]
         checks = {id: None if task.steps[id].step.gate else str(random.random()) for id in told}
         orders = [events.Decided(id, random.choice(actions), "", checks[id]) for id in told]
-        return [*(orders if task.steps else [events.Planned(steps)]), events.Rested("")]
+        return [*(orders if task.steps else [events.Planned(steps)]), events.PlannerFinished("")]
     if task.steps[name].attempts < 6 and random.random() < 0.3:
-        return [events.Rejected(name, "no")]
+        return [events.StepRejected(name, "no")]
     working = task.steps[name].stage == "working"
-    return [events.Worked(name, "", "c", ()) if working else events.Passed(name)]
+    return [events.WorkSubmitted(name, "", "c", ()) if working else events.StagePassed(name)]
 
 
 @settings(max_examples=60)
@@ -30,7 +30,7 @@ def outcome(task, name, steps, random):
 def test_a_task_ends_and_keeps_its_rules_whatever_happens(random, count, workers, approve):
     never_ask = random.random() < 0.3
     steps = tuple(
-        Step(
+        PlanStep(
             str(n),
             "x",
             tuple(str(m) for m in range(n) if random.random() < 0.4),
@@ -45,26 +45,26 @@ def test_a_task_ends_and_keeps_its_rules_whatever_happens(random, count, workers
         # A crash loses the work in flight and nothing else.
         busy = [] if random.random() < 0.05 else busy
         learnt = []
-        match move := na.next_action(task, na.Live(busy, asked)):
-            case na.Finish():
+        match move := na.next_action(task, na.InFlight(busy, asked)):
+            case na.FinishTask():
                 break
-            case na.Wake(closing):
-                learnt = [events.Woken("", closing)]
-            case na.Ask(step) if never_ask:
-                learnt = [events.Unasked(step)]
-            case na.Ask(step):
+            case na.WakePlanner(closing):
+                learnt = [events.PlannerWoken("", closing)]
+            case na.AskUser(step) if never_ask:
+                learnt = [events.QuestionDenied(step)]
+            case na.AskUser(step):
                 asked.append(f"q{number}")
-                learnt = [events.Asked(asked[-1], step)]
-            case na.Begin(step):
+                learnt = [events.QuestionAsked(asked[-1], step)]
+            case na.BeginStep(step):
                 assert task.steps[step].approved and not task.waits_for(task.steps[step].step)
-                learnt = [events.Began(step)]
-            case na.Advance(step):
+                learnt = [events.StepBegan(step)]
+            case na.AdvanceStep(step):
                 busy.append(step)
-            case na.Plan() | na.Verify():
-                busy.append(na.PLANNING if isinstance(move, na.Plan) else na.VERIFYING)
-            case na.Wait() if busy:
+            case na.RunPlanner() | na.VerifyResult():
+                busy.append(na.PLANNING if isinstance(move, na.RunPlanner) else na.VERIFYING)
+            case na.WaitForChange() if busy:
                 learnt = outcome(task, busy.pop(random.randrange(len(busy))), steps, random)
-            case na.Wait(limit):
+            case na.WaitForChange(limit):
                 assert not never_ask
                 apply(task, ev.Answered("limit" if limit else asked.pop(), "allow"))
         for fact in learnt:
@@ -73,12 +73,12 @@ def test_a_task_ends_and_keeps_its_rules_whatever_happens(random, count, workers
         assert sum(each.step.id in busy for each in task.at("merging")) <= 1
         assert all(each.failures <= MAX_RETRIES for each in task.at(*ACTIVE))
 
-    assert isinstance(move, na.Finish) and (task.reported or never_ask)
+    assert isinstance(move, na.FinishTask) and (task.reported or never_ask)
     settled = len(task.at("done", "skipped")) == count
     assert (move.failure == "") == bool(settled and task.verified.passed and task.reported)
 
 
-def test_facts_that_an_earlier_release_stored_still_fold():
+def test_events_that_an_earlier_release_stored_still_fold():
     """They have no tree, so failed rounds among them end nothing."""
     stored = [
         {"fact": "woken", "briefing": "goal", "closing": False},
@@ -91,6 +91,6 @@ def test_facts_that_an_earlier_release_stored_still_fold():
     ]
     task = Task()
     for value in stored:
-        apply(task, ev.Noted(events.TOPIC, value))
+        apply(task, ev.Noted("team", value))
     assert (task.steps["a"].stage, task.steps["a"].step.check) == ("queued", "true")
-    assert na.next_action(task, na.Live()) == na.Wake()
+    assert na.next_action(task, na.InFlight()) == na.WakePlanner()

@@ -6,7 +6,7 @@ from treadle.core.errors import ToolError
 from treadle.settings.teamwork import VaultConfig
 from treadle.testing import call, say
 from treadle.util.files import digest
-from treadle.vault.storage import Notes
+from treadle.vault.storage import VaultFolder
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def vault(tmp_path, configure):
 
 @pytest.fixture
 def notes(vault, home):
-    return Notes(VaultConfig(str(vault), ("Lessons",)), home)
+    return VaultFolder(VaultConfig(str(vault), ("Lessons",)), home)
 
 
 def write(path, content="new\n"):

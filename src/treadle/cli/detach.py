@@ -19,7 +19,7 @@ from treadle.client.session import Session
 from treadle.core.events import Noted, Record, Reply
 from treadle.core.text import plain
 from treadle.goals import has_preflight
-from treadle.goals.preflight import PREFLIGHT
+from treadle.goals.preflight import PREFLIGHT_REPORT
 from treadle.runtime.questions import ALLOW, ALWAYS, NO_SANDBOX
 from treadle.runtime.runtime import Runtime
 from treadle.sandbox import availability
@@ -92,7 +92,9 @@ async def _wait(
 
 def _shows_readiness(record: Record) -> bool:
     event = record.event
-    return isinstance(event, Reply) or (isinstance(event, Noted) and event.topic == PREFLIGHT)
+    return isinstance(event, Reply) or (
+        isinstance(event, Noted) and event.topic == PREFLIGHT_REPORT.name
+    )
 
 
 def _lets_it_go_on(note: Noted) -> bool:

@@ -15,7 +15,7 @@ from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.hosts import Host
 from treadle.core.text import visible
-from treadle.goals.preflight import PREFLIGHT
+from treadle.goals.preflight import PREFLIGHT_REPORT
 from treadle.goals.setup import HINT
 from treadle.onboarding import trial
 from treadle.onboarding.proposal import SetupProposal, proposal_for, root_to_set_up
@@ -114,8 +114,10 @@ async def _try(
                         await steer.answer(runtime, id, answer, event.id)
                 case ev.Answered(answer=questions.ALLOW | questions.ALWAYS):
                     allowed += wanted
-                case ev.Noted() if event.topic == PREFLIGHT:
-                    outcome = event.value["checks"][0]["outcome"]
+                case ev.Noted() if event.topic == PREFLIGHT_REPORT.name:
+                    report = PREFLIGHT_REPORT.decode(event.value)
+                    assert report
+                    outcome = report.checks[0].outcome
             if not isinstance(event, ev.Message) and getattr(event, "topic", "") != BRANCH.name:
                 progress.draw(record)
     await asyncio.gather(driver.left(), *stopping)

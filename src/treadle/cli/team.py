@@ -23,7 +23,7 @@ from treadle.core.text import dollars, one_line, plain, visible
 from treadle.runtime.runtime import Runtime
 from treadle.teams import operations
 from treadle.teams.members import Role
-from treadle.teams.operations import StepInfo, TeamInfo
+from treadle.teams.operations import PlanStepInfo, TeamInfo
 from treadle.teams.task import DEFAULT_WORKERS
 
 REDRAW_SECONDS = 0.5
@@ -178,7 +178,7 @@ def drawn(graph: TeamInfo) -> str:
     return "\n".join([*lines, click.style(f"{graph.branch} · {spent(graph.usage)}", dim=True)])
 
 
-def _cost(step: StepInfo) -> str:
+def _cost(step: PlanStepInfo) -> str:
     if step.cost_usd is not None:
         return dollars(step.cost_usd)
     return f"{step.tokens:,} tokens" if step.tokens else ""

@@ -6,12 +6,12 @@ The caller names each occasion, and calls `forget` when the run ends or the resu
 import asyncio
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from treadle.core.content import Value
-from treadle.core.events import Noted, Question
+from treadle.core.events import Question
 from treadle.core.grant import Action
+from treadle.core.keys import Note
 from treadle.core.text import one_line
 from treadle.jobs.folder import STATUS
 from treadle.jobs.job import Job, settle
@@ -30,7 +30,6 @@ from treadle.util import git_folders
 from treadle.workspace.disposable import remove_stale_bytecode
 from treadle.workspace.worktrees.worktree import Worktree
 
-TOPIC = "check."
 # What the names of a round's checks begin with, and those of a preflight's.
 ROUND_CHECKS = "until."
 PREFLIGHT_CHECKS = "preflight."
@@ -56,6 +55,9 @@ class Check(Value, frozen=True):
 
     def __str__(self) -> str:
         return f"`{one_line(self.command)}` {'passed' if self.passed else f'failed: {self.ending}'}"
+
+
+CHECK = Note[Check]("check.{}")
 
 
 async def run_check(
@@ -105,9 +107,11 @@ async def _attempt(
     keepers = session.runtime.keepers
     job = keepers.job(check.key)
     if settle(job.state()) == "start":
-        pointed = await asyncio.to_thread(_aim, session, directory, check.command, prepares)
-        pointed = f"{network.UNSET_PROXY}; {pointed}" if check.direct else pointed
-        launch = shell_launch(pointed, directory, session.command_env(directory), timeout=seconds)
+        command = await asyncio.to_thread(
+            _prepare_command, session, directory, check.command, prepares
+        )
+        command = f"{network.UNSET_PROXY}; {command}" if check.direct else command
+        launch = shell_launch(command, directory, session.command_env(directory), timeout=seconds)
         writable = [directory] if prepares else _writable(session, directory)
         await job.start(await confine(session, launch, writable, scratch_home=not prepares))
     if not job.state().claimed:
@@ -131,8 +135,8 @@ async def _proxy_may_be_why(session: Session, directory: Path, check: Check) -> 
     return await applies(session) and network.proxy_may_disturb_mocks(session, directory)
 
 
-def _aim(session: Session, directory: Path, command: str, prepares: bool) -> str:
-    """Sees to it that the command runs that directory's code as it is now, and returns its text."""
+def _prepare_command(session: Session, directory: Path, command: str, prepares: bool) -> str:
+    """Makes sure that the command runs that directory's code as it is now. Returns its text."""
     env, worktree = session.place.command_env, Worktree.around(session.runtime.home, directory)
     if session.state.settings.grant.mode != "read-only":
         remove_stale_bytecode(directory)
@@ -156,7 +160,7 @@ async def _ask_about_hosts(
 
 
 async def _record(session: Session, name: str, directory: Path, check: Check, reason: str) -> Check:
-    """The output of a confined check that failed ends with what the sandbox refused it."""
+    """Commits a check's result. A confined failure's output ends with what the sandbox refused."""
     output = check.output
     if not check.passed and await applies(session):
         remark = await refusal(session, directory, check.command, output)
@@ -170,21 +174,19 @@ async def _record(session: Session, name: str, directory: Path, check: Check, re
 
 
 def recorded(session: Session, prefix: str = "") -> dict[str, Check]:
-    """The checks whose names begin so, finished or not."""
-    return {
-        topic.removeprefix(TOPIC): msgspec.convert(value, Check)
-        for topic, value in session.state.notes.items()
-        if topic.startswith(TOPIC + prefix)
-    }
+    """Returns the checks whose names begin so, finished or not."""
+    state, stem = session.state, CHECK.about("").name
+    names = (topic.removeprefix(stem) for topic in state.notes if topic.startswith(stem + prefix))
+    return {name: check for name in names if (check := CHECK.about(name).get(state))}
 
 
 def refused_hosts(check: Check) -> tuple[str, ...]:
-    """The hosts that a failed check could not reach, as `[sandbox] hosts` would list them."""
+    """Returns the hosts that a failed check could not reach, as `[sandbox] hosts` lists them."""
     return tuple(each for each in check.refused if each != TOKENS)
 
 
 def idle_since(session: Session, prefix: str) -> int | None:
-    """When the last of the checks ended, in nanoseconds on the file system's clock.
+    """Returns when the last of the checks ended, in nanoseconds on the file system's clock.
 
     None if one runs or was lost, or if none has begun.
     """
@@ -205,7 +207,7 @@ async def forget(session: Session, prefix: str = "") -> None:
     asked = [each.question for each in checks.values() if each.question]
     if checks:
         withdrawn = [event for each in asked for event in host_questions.withdrawal(session, each)]
-        await session.commit(*withdrawn, *(Noted(TOPIC + name) for name in checks))
+        await session.commit(*withdrawn, *(CHECK.about(name).event(None) for name in checks))
 
 
 async def _collect(job: Job, check: Check, seconds: float) -> Check:
@@ -227,10 +229,10 @@ def _lost(check: Check) -> Check:
 
 
 def _writable(session: Session, directory: Path) -> list[Path]:
-    """A checkout beside the session's own, such as a worker's, is not writable by itself."""
+    """Returns the directory if the sandbox has to be told of it, as of a team worker's."""
     may_write = session.state.settings.grant.mode != "read-only"
     return [directory] if may_write and not directory.is_relative_to(session.cwd) else []
 
 
 async def _note(session: Session, name: str, check: Check, text: str) -> None:
-    await session.commit(Noted(TOPIC + name, msgspec.to_builtins(check), text))
+    await session.commit(CHECK.about(name).event(check, text))

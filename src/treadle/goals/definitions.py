@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.core.errors import UsageError
-from treadle.goals import task_runners as known
+from treadle.goals import task_runners
 from treadle.goals.scope import VENDORED, Ignored, Scope
 from treadle.goals.task_runners import Makefile
 from treadle.policy import shell
@@ -40,7 +40,7 @@ Definitions = dict[Path, set[str]]
 
 
 def find(directory: Path, commands: Iterable[str], ignored: Ignored) -> Definitions:
-    """Some of the files do not exist: adding one of those would change the check, too."""
+    """Returns the files that define the commands, and absent ones that would if added."""
     finder = _Finder(directory, ignored)
     for command in commands:
         finder.line(command, directory, typed=True)
@@ -54,7 +54,7 @@ class _Finder:
         self._read: set[tuple[str, Path]] = set()
 
     def line(self, text: str, cwd: Path, *, typed: bool = False) -> None:
-        """It is `typed` if the user wrote it as the check, and not in a file."""
+        """Follows a command line. It is `typed` if the user wrote it as the check, not in a file."""
         if (text, cwd) in self._read or len(self._read) >= MAX_LINES:
             return
         self._read.add((text, cwd))
@@ -65,13 +65,13 @@ class _Finder:
             self._command(command, cwd, typed and not any(command is each for each in examined))
 
     def _command(self, command: Command, cwd: Path, decides: bool) -> None:
-        """It `decides` if the user named it, and its exit status is what the check goes by."""
+        """Follows a command. It `decides` if the user named it, and its status is the check's."""
         if not command.inner:
             self._run(command.words[command.assignments :], Path(command.cwd or cwd), decides)
         for inner in command.inner:
             if command.program == "env":
                 own = command.arguments[: -len(inner.words)]
-                inner.cwd = str(_moved(Path(inner.cwd or cwd), own, "-C --chdir"))
+                inner.cwd = str(_directory_after(Path(inner.cwd or cwd), own, "-C --chdir"))
             self._command(inner, cwd, decides)
 
     def _run(self, words: list[Word], cwd: Path, decides: bool) -> None:
@@ -83,12 +83,14 @@ class _Finder:
         program = os.path.basename(name.text).casefold()
         if "/" in name.text:
             self._script(name, cwd, decides)
-        if program in known.NODE_MANAGERS:
-            self._node_settings(levels(_moved(cwd, arguments, known.NPM.folder_options)))
-        if runner := known.TASK_RUNNERS.get(program):
-            self._tasks(runner, arguments, cwd)
-        if program in known.LAUNCHERS:
-            self._launch(known.LAUNCHERS[program], arguments, cwd, decides)
+        if program in task_runners.NODE_MANAGERS:
+            self._node_settings(
+                levels(_directory_after(cwd, arguments, task_runners.NPM.folder_options))
+            )
+        if tool := task_runners.TASK_TOOLS.get(program):
+            self._tasks(tool, arguments, cwd)
+        if program in task_runners.LAUNCHERS:
+            self._launch(task_runners.LAUNCHERS[program], arguments, cwd, decides)
         elif program in (*SHELLS, "source", "."):
             for script in after_options(arguments, "-o -O")[:1]:
                 self._script(script, cwd, decides, in_shell=True)
@@ -96,19 +98,21 @@ class _Finder:
             self._interpret(arguments, cwd)
 
     def _launch(self, verbs: Sequence[str], words: list[Word], cwd: Path, decides: bool) -> None:
-        rest = after_options(words, known.LAUNCHER_VALUE_OPTIONS)
+        rest = after_options(words, task_runners.LAUNCHER_VALUE_OPTIONS)
         if verbs:
             if not (rest and rest[0].text in verbs):
                 return
-            rest = after_options(rest[1:], known.LAUNCHER_VALUE_OPTIONS)
-        cwd = _moved(cwd, words[: len(words) - len(rest)], known.LAUNCHER_FOLDER_OPTIONS)
+            rest = after_options(rest[1:], task_runners.LAUNCHER_VALUE_OPTIONS)
+        cwd = _directory_after(
+            cwd, words[: len(words) - len(rest)], task_runners.LAUNCHER_FOLDER_OPTIONS
+        )
         if rest and rest[0].text.endswith((".py", ".js", ".ts")):
             self._interpret(rest, cwd)
         else:
             self._run(rest, cwd, decides)
 
     def _interpret(self, words: list[Word], cwd: Path) -> None:
-        """A program's own source is run in this way too, so only what looks like a check counts."""
+        """Follows an interpreter's script, if it looks like a check and not like the program."""
         rest = after_options(words, _INTERPRETER_VALUE_OPTIONS)
         options = words[: len(words) - len(rest)]
         if not rest or has_flag(options, "ce"):
@@ -122,7 +126,7 @@ class _Finder:
             self._script(rest[0], cwd, decides=False)
 
     def _script(self, name: Word, cwd: Path, decides: bool, *, in_shell: bool = False) -> None:
-        """One that is not there yet is the model's to write, or the build's."""
+        """Adds a script. One that is not there yet is the model's to write, or the build's."""
         if not (where := shell.path_of(name, str(cwd))):
             return
         path = Path(os.path.normpath(where))
@@ -135,39 +139,39 @@ class _Finder:
             if in_shell or path.suffix == ".sh" or _SHELL_SCRIPT.match(text):
                 self.line(_OWN_FOLDER.sub(lambda _: str(path.parent), text), cwd)
 
-    def _tasks(self, runner: known.TaskRunner, words: list[Word], cwd: Path) -> None:
+    def _tasks(self, tool: task_runners.TaskTool, words: list[Word], cwd: Path) -> None:
         if Word("--") in words:
             words = words[: words.index(Word("--"))]
-        cwd = _moved(cwd, words, runner.folder_options)
-        names = _values(words, runner.file_options)
-        files = self._look_up(runner._replace(files=tuple(names)) if names else runner, cwd)
+        cwd = _directory_after(cwd, words, tool.folder_options)
+        names = _values(words, tool.file_options)
+        files = self._look_up(tool._replace(files=tuple(names)) if names else tool, cwd)
         wanted = [word.text for word in words]
-        if runner in (known.MAKE, known.JUST) and files:
-            self._makefiles(files if names else files[:1], wanted, cwd, runner)
+        if tool in (task_runners.MAKE, task_runners.JUST) and files:
+            self._makefiles(files if names else files[:1], wanted, cwd, tool)
         elif "package.json" in (path.name for path in files):
             self._packages(files[0].parent, wanted)
 
-    def _look_up(self, runner: known.TaskRunner, cwd: Path) -> list[Path]:
-        """Adds the runner's files and all that could come before them. Returns those that exist."""
-        places: list[tuple[Path, str]] = []
-        for folder in levels(cwd)[::-1] if runner.climbs else [cwd]:
-            entries = (each.partition("#") for each in runner.files)
+    def _look_up(self, tool: task_runners.TaskTool, cwd: Path) -> list[Path]:
+        """Adds the tool's files and all that could come before them. Returns those that exist."""
+        candidates: list[tuple[Path, str]] = []
+        for folder in levels(cwd)[::-1] if tool.climbs else [cwd]:
+            entries = (each.partition("#") for each in tool.files)
             here = [(Path(os.path.normpath(folder / name)), table) for name, _, table in entries]
-            places += here
+            candidates += here
             if existing := [path for path, _ in here if os.path.isfile(path)]:
-                for path, table in places:
+                for path, table in candidates:
                     self._add(path, table)
                 return existing
         return []
 
     def _makefiles(
-        self, paths: list[Path], targets: list[str], cwd: Path, runner: known.TaskRunner
+        self, paths: list[Path], targets: list[str], cwd: Path, tool: task_runners.TaskTool
     ) -> None:
         makefile, included = Makefile(), dict[Path, str]()
-        folder = cwd if runner is known.MAKE else paths[0].parent
+        folder = cwd if tool is task_runners.MAKE else paths[0].parent
 
         def read(path: Path) -> None:
-            start = folder if runner is known.MAKE else path.parent
+            start = folder if tool is task_runners.MAKE else path.parent
             for name in makefile.read(_text(path)):
                 names = glob.glob(name, root_dir=start) if glob.has_magic(name) else [name]
                 for each in (Path(os.path.normpath(start / each)) for each in names):
@@ -185,7 +189,7 @@ class _Finder:
             self.line(command, folder)
 
     def _packages(self, folder: Path, wanted: list[str]) -> None:
-        """A script at the top may run the same script of any member of its workspace."""
+        """Follows a package's scripts, and those of its workspace's members, which it may run."""
         for path in (folder / "package.json", *_members(folder)):
             self._add(path, "scripts")
             self._node_settings([path.parent])
@@ -197,7 +201,7 @@ class _Finder:
 
     def _node_settings(self, folders: Iterable[Path]) -> None:
         for folder in folders:
-            for name, _, table in (each.partition("#") for each in known.NODE_SETTINGS):
+            for name, _, table in (each.partition("#") for each in task_runners.NODE_SETTINGS):
                 self._add(folder / name, table)
 
     def _add(self, path: Path, table: str = "") -> None:
@@ -212,7 +216,7 @@ class _Finder:
 
 
 def _values(words: Sequence[Word], options: str) -> list[str]:
-    """As in `-C x`, `-Cx`, `-sC x` and `--directory=x`."""
+    """Returns the options' values, as in `-C x`, `-Cx`, `-sC x` and `--directory=x`."""
     texts, values = [word.text for word in words], []
     for text, following in zip(texts, [*texts[1:], ""], strict=False):
         for option in options.split():
@@ -222,7 +226,7 @@ def _values(words: Sequence[Word], options: str) -> list[str]:
     return [value for value in values if value]
 
 
-def _moved(cwd: Path, words: Sequence[Word], options: str) -> Path:
+def _directory_after(cwd: Path, words: Sequence[Word], options: str) -> Path:
     return Path(os.path.normpath(cwd.joinpath(*_values(words, options))))
 
 
@@ -249,7 +253,7 @@ def _json(path: Path) -> dict[str, object]:
 
 
 def _text(path: Path) -> str:
-    """How a text file begins, whatever its encoding. Empty for anything else, such as a binary."""
+    """Returns how a text file begins, whatever its encoding. Empty for anything but text."""
     with suppress(OSError):
         if os.path.isfile(path):
             with path.open(encoding="utf-8-sig", errors="replace") as file:

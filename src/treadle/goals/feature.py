@@ -12,12 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.events import Ending
+from treadle.core.keys import Note
 from treadle.core.live import Notice
 from treadle.core.next_action import open_jobs
 from treadle.core.text import one_line
@@ -25,17 +25,15 @@ from treadle.goals import checks, protection, stalls
 from treadle.goals.checks import PREFLIGHT_CHECKS, ROUND_CHECKS
 from treadle.goals.judge import brief_for_judge, judge
 from treadle.goals.stalls import STALL_ROUNDS, Failures, Moment
-from treadle.goals.terms import terms_of
+from treadle.goals.terms import PASSED, Proof, Terms, terms_of
 from treadle.runtime import jobs
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.undo.feature import tree_hash
 from treadle.workspace.git import GitError
 
-PROGRESS = "goal"
-PASSED = "goal.passed"
 MAX_ATTEMPTS = 3
-RESTLESS = (
+KEEPS_CHANGING = (
     "something keeps changing the files while the work is verified, so no pass is of the tree as "
     "it is.\n  Stop it, or name what it writes in .gitignore. Then resume."
 )
@@ -54,14 +52,17 @@ class Round(Value, frozen=True):
     began: float = 0.0
 
 
-class Progress(Value, frozen=True):
+class GoalProgress(Value, frozen=True):
     # As for a baseline, the run's budget.
     run: str
     round: Round | None = None
     failures: Failures = Failures()
 
 
-class Failure(NamedTuple):
+PROGRESS = Note[GoalProgress]("goal")
+
+
+class RoundFailure(NamedTuple):
     headline: str
     text: str
     # The judge could not work, which the model cannot mend.
@@ -75,9 +76,9 @@ class Goal(Feature):
         self._owes_baseline = bool(self._terms.protect)
 
     async def take_turn(self) -> bool:
-        """The baseline waits until here, so that it holds what a worktree's set-up has made."""
+        """Takes the baseline, this late so that it holds what a worktree's set-up has made."""
         if self._owes_baseline:
-            await self._baseline()
+            await protection.baseline(self.session)
             self._owes_baseline = False
         return False
 
@@ -97,7 +98,7 @@ class Goal(Feature):
             if events := await self._verify(round or await self._begin_round(reason)):
                 return events
             round = None
-        return [ev.Closing("failed", RESTLESS, resumable=True, spare_jobs=True)]
+        return [ev.Closing("failed", KEEPS_CHANGING, resumable=True, spare_jobs=True)]
 
     async def at_ending(self, status: ev.Ending) -> None:
         closing = self.session.state.run.closing
@@ -112,15 +113,13 @@ class Goal(Feature):
         return None
 
     @property
-    def _progress(self) -> Progress:
+    def _progress(self) -> GoalProgress:
         state = self.session.state
-        noted = state.notes.get(PROGRESS)
-        if noted and noted["run"] == state.settings.budget:
-            return msgspec.convert(noted, Progress)
-        return Progress(state.settings.budget)
+        noted, run = PROGRESS.get(state), state.settings.budget
+        return noted if noted and noted.run == run else GoalProgress(run)
 
     def _note(self, round: Round | None, text: str = "") -> ev.Noted:
-        return ev.Noted(PROGRESS, msgspec.to_builtins(replace(self._progress, round=round)), text)
+        return PROGRESS.event(replace(self._progress, round=round), text)
 
     async def _begin_round(self, reason: str = "") -> Round:
         session, state = self.session, self.session.state
@@ -128,12 +127,12 @@ class Goal(Feature):
         disturbed = any(job.started.kind == "command" for job in open_jobs(state).values())
         began = time.time()
         round = Round(state.seq + 1, state.reply_count, await self._tree(), disturbed, began=began)
-        void = [ev.Noted(PASSED)] if PASSED in state.notes else []
+        void = [PASSED.event(None)] if PASSED.get(state) else []
         await session.commit(self._note(round, reason), *void)
         return round
 
     async def _open_round(self) -> Round | None:
-        """The round that a crash or a limit cut off, unless files have changed since its checks."""
+        """Returns the round that a crash or a limit cut off, unless files have changed since."""
         session, round = self.session, self._progress.round
         if round is None or round.replies != session.state.reply_count:
             return None
@@ -149,7 +148,7 @@ class Goal(Feature):
         return None if edited else round
 
     async def _verify(self, round: Round) -> list[ev.Event]:
-        """The round's outcome, or nothing if something besides its checks changed the files."""
+        """Returns the round's outcome, or nothing if anything but its checks changed the files."""
         session = self.session
         # Checks begin only with the protected files as they were, and may have written since.
         failure = None if checks.recorded(session, ROUND_CHECKS) else await self._tampering()
@@ -169,38 +168,24 @@ class Goal(Feature):
         return self._passed(round, tree) if tree == proven else []
 
     async def _tree(self) -> str:
-        """Empty where no snapshot can be taken, which is no reason to leave work unchecked."""
+        """Returns the tree's hash, or "" with no snapshot: the work is still checked."""
         try:
             return await tree_hash(self.session)
         except (GitError, OSError) as error:
             self.session.show(Notice(f"the tree has no hash: {error}"))
             return ""
 
-    async def _baseline(self) -> protection.Baseline:
-        return await protection.baseline(self.session, self.session.cwd, self._terms.protect)
+    async def _tampering(self) -> RoundFailure | None:
+        return _differing(await protection.current_changes(self.session))
 
-    async def _tampering(self) -> Failure | None:
-        if not self._terms.protect:
-            return None
-        session = self.session
-        return _differing(await protection.changes(session, session.cwd, await self._baseline()))
-
-    async def _check(self, round: Round) -> Failure | None:
-        session, terms, failed = self.session, self._terms, []
-        if terms.protect and terms.until and not checks.recorded(session, ROUND_CHECKS):
-            await protection.before_checks(session, session.cwd, await self._baseline())
-        for place, command in enumerate(terms.until):
-            name = f"{ROUND_CHECKS}{round.number}.{place}"
-            check = await checks.run_check(session, session.cwd, command, name, terms.seconds)
-            failed += [] if check.passed else [check]
-        found = []
-        if terms.protect and terms.until:
-            before, ended = await self._baseline(), checks.idle_since(session, ROUND_CHECKS)
-            found = await protection.after_checks(session, session.cwd, before, ended)
+    async def _check(self, round: Round) -> RoundFailure | None:
+        prefix = f"{ROUND_CHECKS}{round.number}."
+        results, found = await run_until(self.session, self._terms, prefix)
+        failed = [check for check in results if not check.passed]
         text = "\n\n".join(f"The check {check}\n{check.output}".rstrip() for check in failed)
-        return Failure("; ".join(map(str, failed)), text) if failed else _differing(found)
+        return RoundFailure("; ".join(map(str, failed)), text) if failed else _differing(found)
 
-    async def _judge(self, round: Round) -> Failure | None:
+    async def _judge(self, round: Round) -> RoundFailure | None:
         session, goal = self.session, self._terms.goal
         if not goal:
             return None
@@ -213,27 +198,27 @@ class Goal(Feature):
         if verdict.outcome == "rejected":
             headline = "the judge did not pass it"
         text = f"{headline.capitalize()}:\n{verdict.findings}"
-        return Failure(headline, text, fatal=verdict.outcome == "broken")
+        return RoundFailure(headline, text, fatal=verdict.outcome == "broken")
 
     def _passed(self, round: Round, tree: str) -> list[ev.Event]:
-        proof = {"tree": tree, "tree_before_checks": round.tree, **msgspec.to_builtins(self._terms)}
+        proof = Proof(**asdict(self._terms), tree=tree, tree_before_checks=round.tree)
         text = f"verified, on tree {tree[:12]}" if tree else "verified"
         text += "" if tree == round.tree else ", which includes what the checks wrote"
         # After a crash that came between the pass and the ending, it has been recorded already.
-        once = [] if PASSED in self.session.state.notes else [ev.Noted(PASSED, proof, text)]
+        once = [] if PASSED.get(self.session.state) else [PASSED.event(proof, text)]
         return [self._note(replace(round, checked=tree)), *once]
 
-    async def _failed(self, round: Round, tree: str, failure: Failure) -> list[ev.Event]:
+    async def _failed(self, round: Round, tree: str, failure: RoundFailure) -> list[ev.Event]:
         state = self.session.state
-        void = [ev.Noted(PASSED)] if PASSED in state.notes else []
+        void = [PASSED.event(None)] if PASSED.get(state) else []
         if failure.fatal:
             return [*void, ev.Closing("failed", failure.text, resumable=True, spare_jobs=True)]
         attempt = f"{failure.headline}. The model had said: {state.run.answer}"
         left = Moment(tree, time.time())
-        moved = await self._moved(Moment(round.tree, round.began), left)
+        moved = await self._made_progress(Moment(round.tree, round.began), left)
         failures = self._progress.failures.after(attempt, left, state.reply_count, moved=moved)
-        progress = msgspec.to_builtins(Progress(state.settings.budget, None, failures))
-        note = ev.Noted(PROGRESS, progress, f"round {failures.count} failed: {failure.headline}")
+        progress = GoalProgress(state.settings.budget, None, failures)
+        note = PROGRESS.event(progress, f"round {failures.count} failed: {failure.headline}")
         if not failures.stalled:
             told = ev.Message(f"The work is not done. {failure.text}", source="runtime")
             return [*void, note, told]
@@ -241,7 +226,7 @@ class Goal(Feature):
         text = "\n".join([reason, "What was tried:", *failures.tried, "", failure.text])
         return [*void, note, ev.Closing("failed", text)]
 
-    async def _moved(self, began: Moment, left: Moment) -> bool:
+    async def _made_progress(self, began: Moment, left: Moment) -> bool:
         """Whether the model has changed the files since the last round that failed."""
         session, state, last = self.session, self.session.state, self._progress.failures
         if not last.count:
@@ -253,6 +238,8 @@ class Goal(Feature):
 
 
 class StopChecks(Feature):
+    """Ends the checks of a run that ends early, before its files are committed or snapshotted."""
+
     async def at_ending(self, status: Ending) -> None:
         await checks.forget(self.session, PREFLIGHT_CHECKS)
         # A completed round keeps its checks: a crash may yet come before the ending is committed.
@@ -260,9 +247,28 @@ class StopChecks(Feature):
             await checks.forget(self.session, ROUND_CHECKS)
 
 
-def _differing(found: Sequence[protection.Change]) -> Failure | None:
+async def run_until(
+    session: Session, terms: Terms, prefix: str
+) -> tuple[list[checks.Check], list[protection.Difference]]:
+    """Runs the `--until` commands, under names that begin with `prefix`.
+
+    Returns their results, and the protected files that differ once they have ended.
+    """
+    guarded = terms.protect and terms.until
+    if guarded and not checks.recorded(session, prefix):
+        await protection.before_checks(session)
+    results = [
+        await checks.run_check(session, session.cwd, command, f"{prefix}{index}", terms.seconds)
+        for index, command in enumerate(terms.until)
+    ]
+    if not guarded:
+        return results, []
+    return results, await protection.after_checks(session, checks.idle_since(session, prefix))
+
+
+def _differing(found: Sequence[protection.Difference]) -> RoundFailure | None:
     names, text = one_line(", ".join(each.path for each in found)), protection.explain(found)
-    return Failure(f"protected files differ: {names}", text) if found else None
+    return RoundFailure(f"protected files differ: {names}", text) if found else None
 
 
 def _written_since(directory: Path, since: int, home: Path) -> bool:

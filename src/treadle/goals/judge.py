@@ -7,17 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.errors import ToolError
-from treadle.core.events import Concluded, Event, Intent, JobEnded, Message, Noted
 from treadle.core.grant import Action, Ceiling, Limits, RunSettings
 from treadle.core.history import shortened
-from treadle.core.keys import Option
+from treadle.core.keys import Note, Option
 from treadle.core.text import one_line
 from treadle.goals.checks import Check
 from treadle.goals.scope import printable
@@ -37,8 +35,6 @@ from treadle.undo import intervals, recorder
 from treadle.workspace.git import GitError
 from treadle.workspace.snapshots import Snapshot, SnapshotStore, changes
 
-VERDICT = "verdict"
-REMINDED = "verdict.reminded"
 # The option by which a pass, too, has to come with findings.
 EVIDENCE = Option[bool]("evidence")
 TOOLS = ("read", "grep", "find", "ls", "bash")
@@ -66,6 +62,10 @@ class Judgement(Value, frozen=True):
         return self.outcome == "passed"
 
 
+VERDICT = Note[Judgement]("verdict")
+REMINDED = Note[bool]("verdict.reminded")
+
+
 async def judge(
     session: Session, directory: Path, task: str, id: str, *, evidence: bool = True
 ) -> Judgement:
@@ -81,11 +81,11 @@ async def judge(
     if job.outcome is None:
         done = await jobs.wait_for(session, job.started)
         assert done
-        await session.commit(JobEnded(id, done.outcome))
+        await session.commit(ev.JobEnded(id, done.outcome))
 
     child = await session.runtime.db.read(log.load, child_runs.session_of(job.started))
-    if given := child.notes.get(VERDICT):
-        return msgspec.convert(given, Judgement)
+    if given := VERDICT.get(child):
+        return given
     ending = child.run.ended
     assert ending
     said = shortened(ending.text or ending.status, MAX_FINDINGS_CHARS)
@@ -98,7 +98,8 @@ def settings_for(parent: RunSettings, directory: Path, evidence: bool) -> RunSet
 
 
 async def brief_for_judge(session: Session, goal: str, results: Iterable[Check]) -> str:
-    events = await session.runtime.db.read(_of_the_run, session.id)
+    """Returns a run's judge's task: the goal, what the user said, the checks and the diff."""
+    events = await session.runtime.db.read(_run_events, session.id)
     said = [f"{check}\n{check.output}".rstrip() for check in results]
     return (Path(__file__).with_name("task.md").read_text()).format(
         goal=goal,
@@ -109,8 +110,11 @@ async def brief_for_judge(session: Session, goal: str, results: Iterable[Check])
     )
 
 
-def _of_the_run(tx: Tx, session: str) -> list[ev.Event]:
-    """From the log: a compaction may drop a steer, and a resume has snapshots of its own."""
+def _run_events(tx: Tx, session: str) -> list[ev.Event]:
+    """Reads the run's messages, questions and snapshots.
+
+    The state will not do: a compaction may drop a steer, and a resume has snapshots of its own.
+    """
     types, events = ("run_started", "message", "question", "answered"), list[ev.Event]()
     for record in milestones.select(tx, session, types, [intervals.SPAN.name]):
         if isinstance(record.event, ev.RunStarted) and not record.event.continues:
@@ -133,7 +137,7 @@ def _users_words(events: Sequence[ev.Event]) -> Iterator[str]:
 
 
 def _fitted(texts: Sequence[str], chars: int) -> str:
-    """Cuts the longest first, so that none crowds the others out."""
+    """Joins texts within a limit. The longest is cut first, so none crowds the others out."""
     each = level([len(text) for text in texts], chars)
     return shortened("\n\n".join(shortened(text, each) for text in texts), 2 * chars)
 
@@ -149,12 +153,16 @@ async def _diff(session: Session, events: Sequence[ev.Event]) -> str:
     store = span.store(session.runtime.home)
     try:
         now = await recorder.take(session, store)
-        return await asyncio.to_thread(_described, store, span.before, now, policy_for(session))
+        return await asyncio.to_thread(
+            _describe_changes, store, span.before, now, policy_for(session)
+        )
     except (GitError, OSError) as error:
         return f"There is no diff: {error}"
 
 
-def _described(store: SnapshotStore, before: Snapshot, after: Snapshot, policy: Policy) -> str:
+def _describe_changes(
+    store: SnapshotStore, before: Snapshot, after: Snapshot, policy: Policy
+) -> str:
     hidden, lines, shown = policy.hider(), [], {}
     files = {
         name: change
@@ -193,17 +201,17 @@ class GiveVerdict(DutyTool[VerdictArguments]):
     async def plan(self, args: VerdictArguments, context: Context) -> Action:
         return Action(self.name, "passed" if args.passed else "not passed", read_only=True)
 
-    async def run(self, args: VerdictArguments, intent: Intent, context: Context) -> Outcome:
+    async def run(self, args: VerdictArguments, intent: ev.Intent, context: Context) -> Outcome:
         listed = [args.findings] if isinstance(args.findings, str) else args.findings
         findings = shortened("\n".join(listed).strip(), MAX_FINDINGS_CHARS)
         if not findings and EVIDENCE.get(context.state.settings):
             raise ToolError("A verdict needs evidence. Give it again, with your findings.")
         given = Judgement("passed" if args.passed else "rejected", findings)
         said = f"{given.outcome}: {one_line(findings, 300)}".removesuffix(": ")
-        note = Noted(VERDICT, msgspec.to_builtins(given), said)
+        note = VERDICT.event(given, said)
         if len(context.state.calls) > 1:
             return Outcome(BESIDE_OTHERS, events=(note,))
-        return Outcome("Recorded.", events=(note, Concluded(said)))
+        return Outcome("Recorded.", events=(note, ev.Concluded(said)))
 
 
 class Judging(Feature):
@@ -213,13 +221,13 @@ class Judging(Feature):
     def prompt(self) -> str:
         return Path(__file__).with_suffix(".md").read_text().strip()
 
-    async def before_ending(self) -> Sequence[Event]:
+    async def before_ending(self) -> Sequence[ev.Event]:
         state = self.session.state
         out_of_steps = state.run.steps >= state.settings.grant.limits.steps
-        if VERDICT in state.notes or REMINDED in state.notes or out_of_steps:
+        if VERDICT.get(state) or REMINDED.get(state) or out_of_steps:
             return ()
         reminder = "Only the verdict tool counts. Call it now, with your findings."
-        return [Noted(REMINDED, True), Message(reminder, source="runtime")]
+        return [REMINDED.event(True), ev.Message(reminder, source="runtime")]
 
 
 def features(session: Session) -> list[Feature]:

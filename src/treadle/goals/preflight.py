@@ -10,6 +10,7 @@ from typing import Literal
 from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.history import shortened
+from treadle.core.keys import Note
 from treadle.core.text import one_line
 from treadle.goals import checks, protection
 from treadle.goals.checks import PREFLIGHT_CHECKS, Check
@@ -18,7 +19,6 @@ from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
 
-PREFLIGHT = "preflight"
 # For all of the checks together. Each has its share of what the earlier ones left.
 MAX_SECONDS = 60
 MAX_TOLD_CHARS = 16_000
@@ -41,9 +41,26 @@ _INTRODUCTION = (
 _UNGUARDED = "the checks were not tried first: no sandbox keeps them from writing while you plan"
 
 
-class Trial(Value, frozen=True):
+TrialOutcome = Literal["passed", "failed", "cut short", "cannot run"]
+
+
+class TriedCommand(Value, frozen=True):
+    command: str
+    outcome: TrialOutcome
+
+
+class PreflightReport(Value, frozen=True):
+    # The run's budget names it: unlike its number, that outlasts a provider's failure.
+    run: str
+    checks: tuple[TriedCommand, ...]
+
+
+PREFLIGHT_REPORT = Note[PreflightReport]("preflight")
+
+
+class CheckTrial(Value, frozen=True):
     check: Check
-    outcome: Literal["passed", "failed", "cut short", "cannot run"]
+    outcome: TrialOutcome
 
     @property
     def headline(self) -> str:
@@ -70,15 +87,15 @@ class Trial(Value, frozen=True):
         return f"{self.headline}\n{output}".rstrip()
 
 
-def trial_of(check: Check, *, hurried: bool) -> Trial:
-    """A check is `hurried` if it had less time than a round would give it."""
+def trial_of(check: Check, *, hurried: bool) -> CheckTrial:
+    """Classifies a result. A check is `hurried` if it had less time than a round would give it."""
     if check.passed:
-        return Trial(check, "passed")
+        return CheckTrial(check, "passed")
     if hurried and check.ending.startswith("timed out"):
-        return Trial(check, "cut short")
+        return CheckTrial(check, "cut short")
     unstarted = check.ending.startswith(("exit status 126", "exit status 127", "never started"))
     missing = _NOTHING_TO_RUN.search("\n".join(_last_lines(check, 2 * SHOWN_LINES)))
-    return Trial(check, "cannot run" if unstarted or missing else "failed")
+    return CheckTrial(check, "cannot run" if unstarted or missing else "failed")
 
 
 def _last_lines(check: Check, count: int = SHOWN_LINES) -> list[str]:
@@ -87,10 +104,12 @@ def _last_lines(check: Check, count: int = SHOWN_LINES) -> list[str]:
 
 class Preflight(Feature):
     async def take_turn(self) -> bool:
-        """True sends the driver round again, so what was said meanwhile joins the first request."""
+        """Tries the checks once a run.
+
+        True sends the driver round again, so what was said meanwhile joins the first request.
+        """
         session, settings = self.session, self.session.state.settings
-        # The budget names the run: unlike its number, that outlasts a provider's failure.
-        if session.state.notes.get(PREFLIGHT, {}).get("run") == settings.budget:
+        if (report := PREFLIGHT_REPORT.get(session.state)) and report.run == settings.budget:
             return False
         if settings.grant.after_plan and not await confinement.applies(session):
             await session.commit(self._note([], _UNGUARDED))
@@ -98,8 +117,8 @@ class Preflight(Feature):
         trials, warnings = await self._try()
         await self.tidy()
         lines = [*(each.for_people() for each in trials), *warnings]
-        room = MAX_TOLD_CHARS // max(1, sum(not each.check.passed for each in trials))
-        told = [_INTRODUCTION, *(each.for_the_model(room) for each in trials), *warnings]
+        chars = MAX_TOLD_CHARS // max(1, sum(not each.check.passed for each in trials))
+        told = [_INTRODUCTION, *(each.for_the_model(chars) for each in trials), *warnings]
         await session.commit(
             self._note(trials, "\n  ".join(["the checks, before any work:", *lines])),
             ev.Message("\n\n".join(told), source="runtime"),
@@ -110,22 +129,22 @@ class Preflight(Feature):
     async def tidy(self) -> None:
         """Clears away what the checks wrote, where that is no part of the run's work."""
 
-    async def _try(self) -> tuple[list[Trial], list[str]]:
+    async def _try(self) -> tuple[list[CheckTrial], list[str]]:
         session, state = self.session, self.session.state
         terms, trials = terms_of(state.settings), []
         # It has to be of the files as the user left them, and not as the checks do.
-        before = terms.protect and await protection.baseline(session, session.cwd, terms.protect)
+        before = terms.protect and await protection.baseline(session)
         # The run's own clock stands still while a question waits.
         deadline = state.run.seconds + MAX_SECONDS
-        for place, command in enumerate(terms.until):
-            share = max(1, round((deadline - state.run.seconds) / (len(terms.until) - place)))
+        for index, command in enumerate(terms.until):
+            share = max(1, round((deadline - state.run.seconds) / (len(terms.until) - index)))
             name, seconds = (
-                f"{PREFLIGHT_CHECKS}{state.settings.budget}.{place}",
+                f"{PREFLIGHT_CHECKS}{state.settings.budget}.{index}",
                 min(share, terms.seconds),
             )
             check = await checks.run_check(session, session.cwd, command, name, seconds)
             trials.append(trial_of(check, hurried=share < terms.seconds))
-        written = await protection.excuse_generated(session, session.cwd, before) if before else []
+        written = await protection.excuse_generated(session, before) if before else []
         if not written:
             return trials, []
         names = one_line(", ".join(each.path for each in written), 300)
@@ -135,10 +154,10 @@ class Preflight(Feature):
         )
         return trials, [warning]
 
-    def _note(self, trials: Sequence[Trial], text: str) -> ev.Noted:
-        listed = [{"command": each.check.command, "outcome": each.outcome} for each in trials]
-        value = {"run": self.session.state.settings.budget, "checks": listed}
-        return ev.Noted(PREFLIGHT, value, text)
+    def _note(self, trials: Sequence[CheckTrial], text: str) -> ev.Noted:
+        run = self.session.state.settings.budget
+        tried = tuple(TriedCommand(each.check.command, each.outcome) for each in trials)
+        return PREFLIGHT_REPORT.event(PreflightReport(run, tried), text)
 
 
 def features(session: Session) -> list[Feature]:

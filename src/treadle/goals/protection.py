@@ -14,15 +14,14 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
-from treadle.core.events import Noted
+from treadle.core.keys import Note
 from treadle.core.text import one_line
 from treadle.goals import testing_settings
-from treadle.goals.scope import BYTECODE, Entry, Ignored, Scope, entry_of, is_cache, printable
+from treadle.goals.scope import BYTECODE, FileState, Ignored, Scope, is_cache, printable, state_of
 from treadle.goals.terms import terms_of
 from treadle.jobs.network import package_settings
 from treadle.runtime.permissions import policy_for
@@ -32,7 +31,6 @@ from treadle.util.files import digest
 from treadle.workspace.files import MAX_FILE_BYTES
 from treadle.workspace.worktrees.worktree import Worktree
 
-TOPIC = "protected"
 MAX_FILES = 50_000
 MAX_COPIED_BYTES = 500_000_000
 MAX_LISTED = 30
@@ -45,8 +43,8 @@ class Baseline(Value, frozen=True):
     run: str
     patterns: tuple[str, ...]
     # By path from the directory, so that another checkout can be compared too.
-    files: dict[str, Entry]
-    # The folders in which the test runners' settings are protected.
+    files: dict[str, FileState]
+    # The folders in which the test tools' settings are protected.
     watched: tuple[str, ...]
     # The files that define the checks, present or not, each with the only tables that count.
     defining: dict[str, tuple[str, ...]] = {}
@@ -55,72 +53,77 @@ class Baseline(Value, frozen=True):
     # Those of `files` that git ignored from the start.
     ignored: tuple[str, ...] = ()
     # Other ignored files, as the latest checks left them. They are put back before the next.
-    written: dict[str, Entry | None] = {}
+    written: dict[str, FileState | None] = {}
     # Whether it has the files that were copied to its worktree.
     has_brought: bool = False
 
 
-class Change(Value, frozen=True):
+BASELINE = Note[Baseline]("protected")
+
+
+class Difference(Value, frozen=True):
     path: str
     what: str
     remedy: str
 
 
-async def baseline(session: Session, directory: Path, patterns: Sequence[str]) -> Baseline:
-    """The run's baseline, which the first call takes and commits.
+async def baseline(session: Session) -> Baseline:
+    """Returns the run's baseline, which the first call takes and commits.
 
-    Besides what the patterns match, it has the files that define the run's own checks.
+    Besides what `--protect` matches, it has the files that define the run's own checks.
     """
-    run, noted = session.state.settings.budget, session.state.notes.get(TOPIC)
+    run, directory = session.state.settings.budget, session.cwd
     worktree = Worktree.around(session.runtime.home, directory)
     copy = worktree.copy if worktree else None
-    if noted and noted["run"] == run:
-        known = msgspec.convert(noted, Baseline)
+    if (known := BASELINE.get(session.state)) and known.run == run:
         if worktree and copy and not known.has_brought:
             brought = {worktree.path / name for name in copy.brought}
-            return await _with_brought(session, directory, known, brought)
+            return await _with_brought(session, known, brought)
         return known
-    until = terms_of(session.state.settings).until
-    commands = [copy.translate(each) if copy else each for each in until]
-    taken, matched = await asyncio.to_thread(_take, run, directory, tuple(patterns), commands)
+    terms = terms_of(session.state.settings)
+    commands = [copy.translate(each) if copy else each for each in terms.until]
+    taken, matched = await asyncio.to_thread(_take, run, directory, terms.protect, commands)
     taken = replace(taken, has_brought=copy is not None)
-    await _keep_copies(session, directory, taken.files)
+    await _keep_copies(session, taken.files)
     count = len(taken.files)
     text = f"protecting {count:,} file{'s' * (count != 1)}"
     if not matched:
-        text = f"no file matches {', '.join(patterns)}, so --protect only forbids adding one"
+        globs = ", ".join(terms.protect)
+        text = f"no file matches {globs}, so --protect only forbids adding one"
     if defining := sorted(taken.defining.keys() & taken.files.keys()):
         text += f". What defines the checks is protected: {one_line(', '.join(defining), 300)}"
-    await session.commit(Noted(TOPIC, msgspec.to_builtins(taken), text))
+    await session.commit(BASELINE.event(taken, text))
     return taken
 
 
-async def _with_brought(
-    session: Session, directory: Path, before: Baseline, brought: set[Path]
-) -> Baseline:
-    """What is copied to a worktree is the user's, also if it arrives after the baseline."""
+async def _with_brought(session: Session, before: Baseline, brought: set[Path]) -> Baseline:
+    """Adds what was copied to the worktree: it is the user's, even if it arrives this late."""
+    directory = session.cwd
     now = await asyncio.to_thread(_survey_again, directory, before)
     new = {
         Path(os.path.normpath(directory / name)): name for name in now.keys() - before.files.keys()
     }
     arrived = {name: now[name] for path, name in new.items() if brought & {path, *path.parents}}
-    return await _with_ignored(session, directory, replace(before, has_brought=True), arrived)
+    return await _with_ignored(session, replace(before, has_brought=True), arrived)
 
 
 async def _with_ignored(
-    session: Session, directory: Path, before: Baseline, files: dict[str, Entry]
+    session: Session, before: Baseline, files: dict[str, FileState]
 ) -> Baseline:
-    """Commits a baseline that has these too."""
-    await _keep_copies(session, directory, files)
+    """Commits a baseline that has these ignored files too."""
+    await _keep_copies(session, files)
     whole = replace(before, files=before.files | files, ignored=(*before.ignored, *files))
-    await session.commit(Noted(TOPIC, msgspec.to_builtins(whole)))
+    await session.commit(BASELINE.event(whole))
     return whole
 
 
-async def excuse_generated(session: Session, directory: Path, before: Baseline) -> list[Change]:
-    """For after checks that ran on the user's own files: what they wrote and git ignores is their
-    output, and is compared no more. If it defines a check, it is protected as they have left it.
-    Returns the other changes."""
+async def excuse_generated(session: Session, before: Baseline) -> list[Difference]:
+    """Stops comparing the ignored files that the checks wrote, and returns the other changes.
+
+    Call it after checks that ran on the user's own files. A file that defines a check stays
+    protected, as they have left it.
+    """
+    directory = session.cwd
     now, ignored = await asyncio.to_thread(_survey_again, directory, before), Ignored(directory)
 
     def generated() -> tuple[set[str], set[str]]:
@@ -136,21 +139,23 @@ async def excuse_generated(session: Session, directory: Path, before: Baseline) 
         files = {name: entry for name, entry in before.files.items() if name not in remade}
         before = replace(before, files=files, generated=(*before.generated, *sorted(output)))
         made = {name: now[name] for name in remade & now.keys()}
-        before = await _with_ignored(session, directory, before, made)
+        before = await _with_ignored(session, before, made)
     return _changes(before, now, originals_folder(session))
 
 
-async def before_checks(session: Session, directory: Path, before: Baseline) -> None:
+async def before_checks(session: Session) -> None:
     """Takes away what earlier checks left, where the code under test could have planted a file."""
+    directory, before = session.cwd, await baseline(session)
     await asyncio.to_thread(_put_back, directory, before, originals_folder(session))
-    await clear_caches(directory, before)
+    await _clear_caches(directory, before)
 
 
-async def after_checks(
-    session: Session, directory: Path, before: Baseline, ended: int | None = None
-) -> list[Change]:
-    """For checks that began with no change: excuses the ignored files that they wrote, for as long
-    as those stay as they are. Returns the other changes. `ended` is in nanoseconds."""
+async def after_checks(session: Session, ended: int | None) -> list[Difference]:
+    """Excuses the ignored files that checks wrote, while they stay so. Returns the other changes.
+
+    The checks must have begun with no change. `ended` is in nanoseconds.
+    """
+    directory, before = session.cwd, await baseline(session)
     now = await asyncio.to_thread(_survey_again, directory, before)
     ignored, from_the_start = Ignored(directory), set(before.ignored)
 
@@ -165,17 +170,24 @@ async def after_checks(
     names = await asyncio.to_thread(lambda: list(filter(is_output, _differing(before, now))))
     if (written := {name: now.get(name) for name in names}) != before.written:
         before = replace(before, written=written)
-        await session.commit(Noted(TOPIC, msgspec.to_builtins(before)))
+        await session.commit(BASELINE.event(before))
     return _changes(before, now, originals_folder(session))
 
 
-async def changes(session: Session, directory: Path, before: Baseline) -> list[Change]:
-    """Every way in which the directory's protected files differ from the baseline."""
+async def current_changes(session: Session) -> list[Difference]:
+    """Returns how the run's own protected files differ, if it protects any."""
+    if not terms_of(session.state.settings).protect:
+        return []
+    return await changes(session, session.cwd, await baseline(session))
+
+
+async def changes(session: Session, directory: Path, before: Baseline) -> list[Difference]:
+    """Returns every way in which the directory's protected files differ from the baseline."""
     now = await asyncio.to_thread(_survey_again, directory, before)
     return _changes(before, now, originals_folder(session))
 
 
-def _changes(before: Baseline, now: dict[str, Entry], originals: Path) -> list[Change]:
+def _changes(before: Baseline, now: dict[str, FileState], originals: Path) -> list[Difference]:
     remade = before.defining.keys() & before.ignored
     return [
         _change(name, before.files.get(name), now.get(name), originals, remade=name in remade)
@@ -184,7 +196,7 @@ def _changes(before: Baseline, now: dict[str, Entry], originals: Path) -> list[C
     ]
 
 
-def _differing(before: Baseline, now: dict[str, Entry]) -> list[str]:
+def _differing(before: Baseline, now: dict[str, FileState]) -> list[str]:
     generated = set(before.generated)
     folders = tuple(name for name in generated if name.endswith("/"))
     return [
@@ -197,11 +209,11 @@ def _differing(before: Baseline, now: dict[str, Entry]) -> list[str]:
 
 
 def _put_back(directory: Path, before: Baseline, originals: Path) -> None:
-    """A file that anybody has changed since stays, and so does one of which no copy was kept."""
+    """Restores the files that checks wrote, unless one has changed since or has no copy."""
     for name, left in before.written.items():
         path, first = Path(os.path.normpath(directory.resolve() / name)), before.files.get(name)
         # This runs outside the sandbox, and a command may have made a folder a link.
-        if os.path.realpath(path.parent) != str(path.parent) or entry_of(path) != left:
+        if os.path.realpath(path.parent) != str(path.parent) or state_of(path) != left:
             continue
         with suppress(OSError):
             if first is None:
@@ -214,8 +226,8 @@ def _put_back(directory: Path, before: Baseline, originals: Path) -> None:
                     os.utime(path, (LONG_AGO.timestamp(),) * 2)
 
 
-async def clear_caches(directory: Path, before: Baseline) -> None:
-    """Call it before a check: forged bytecode would be run in place of an unchanged test."""
+async def _clear_caches(directory: Path, before: Baseline) -> None:
+    """Removes caches, since a check would run forged bytecode instead of an unchanged test."""
 
     def clear() -> None:
         scope = Scope(directory, before.patterns)
@@ -240,8 +252,8 @@ async def discard_copies(session: Session) -> None:
     await asyncio.to_thread(shutil.rmtree, originals_folder(session), ignore_errors=True)
 
 
-def explain(found: Sequence[Change]) -> str:
-    """What the model is told."""
+def explain(found: Sequence[Difference]) -> str:
+    """Returns the changes and their remedies, as the model is told them."""
     lines = [f"- {each.path} was {each.what}: {each.remedy}" for each in found[:MAX_LISTED]]
     if len(found) > MAX_LISTED:
         lines.append(f"- and {len(found) - MAX_LISTED:,} more")
@@ -274,42 +286,42 @@ def _defining(scope: Scope, commands: Sequence[str]) -> dict[str, tuple[str, ...
     }
 
 
-def _survey_again(directory: Path, before: Baseline) -> dict[str, Entry]:
+def _survey_again(directory: Path, before: Baseline) -> dict[str, FileState]:
     scope = Scope(directory, before.patterns)
     now = _entries(scope, _protected(scope, _known_links(directory, before)), before)
     # A new ignore rule hides no file that the baseline has.
     for name in before.files.keys() - now.keys():
-        if not before.files[name].partial and (entry := entry_of(directory / name)):
+        if not before.files[name].partial and (entry := state_of(directory / name)):
             now[name] = entry
     return now
 
 
 def _known_links(directory: Path, before: Baseline) -> Callable[[Path], bool]:
-    """A new link is a change already, and may lead to the whole disk."""
-    return lambda link: before.files.get(_name(link, directory)) == entry_of(link)
+    """Says which links to follow. A new one is a change already, and may lead to the whole disk."""
+    return lambda link: before.files.get(_name(link, directory)) == state_of(link)
 
 
 def _protected(scope: Scope, follow: Callable[[Path], bool]) -> list[Path]:
-    """One more than the limit at most, which no baseline can equal."""
+    """Lists the protected files, up to one more than the limit, which no baseline can equal."""
     paths = itertools.filterfalse(is_cache, scope.walk(follow))
     return list(itertools.islice(paths, MAX_FILES + 1))
 
 
-def _entries(scope: Scope, paths: Sequence[Path], baseline: Baseline) -> dict[str, Entry]:
-    entries: dict[Path, Entry] = {}
+def _entries(scope: Scope, paths: Sequence[Path], baseline: Baseline) -> dict[str, FileState]:
+    entries: dict[Path, FileState] = {}
     for folder in baseline.watched:
         settings = testing_settings.settings_in(Path(os.path.normpath(scope.directory / folder)))
         entries |= {path: entry for path, entry in settings.items() if not scope.exempts(path)}
     for name, tables in baseline.defining.items():
         path = Path(os.path.normpath(scope.directory / name))
         if entry := testing_settings.tables_in(path, tables):
-            entries[path] = _both(entries[path], entry) if path in entries else entry
-    entries |= {path: entry for path in paths if (entry := entry_of(path))}
+            entries[path] = _combined(entries[path], entry) if path in entries else entry
+    entries |= {path: entry for path in paths if (entry := state_of(path))}
     return {_name(path, scope.directory): entry for path, entry in entries.items()}
 
 
-def _both(one: Entry, other: Entry) -> Entry:
-    """Of two parts of one file."""
+def _combined(one: FileState, other: FileState) -> FileState:
+    """Combines the states of two parts of one file."""
     if one.partial and other.partial:
         return replace(one, digest=digest(f"{one.digest}{other.digest}".encode()))
     return other if one.partial else one
@@ -319,59 +331,59 @@ def _name(path: Path, directory: Path) -> str:
     return printable(os.path.relpath(path, directory))
 
 
-async def _keep_copies(session: Session, directory: Path, files: dict[str, Entry]) -> None:
+async def _keep_copies(session: Session, files: dict[str, FileState]) -> None:
     hidden = policy_for(session).hider()
-    await asyncio.to_thread(_copy, files, directory, originals_folder(session), hidden)
+    await asyncio.to_thread(_copy, files, session.cwd, originals_folder(session), hidden)
 
 
 def _copy(
-    files: dict[str, Entry], directory: Path, folder: Path, hidden: Callable[[str], bool]
+    files: dict[str, FileState], directory: Path, folder: Path, hidden: Callable[[str], bool]
 ) -> None:
-    """Commands can read the copies, so none is made of a file with a token or that a rule hides."""
-    room = MAX_COPIED_BYTES
+    """Copies the files, except one with a token or that a rule hides: commands can read copies."""
+    bytes_left = MAX_COPIED_BYTES
     for name, entry in files.items():
         if package_settings.holds_a_token(directory / name):
             continue
         source = os.path.realpath(directory / name)
         with suppress(OSError):
             size = os.path.getsize(source)
-            if entry.digest and size <= min(room, MAX_FILE_BYTES) and not hidden(source):
+            if entry.digest and size <= min(bytes_left, MAX_FILE_BYTES) and not hidden(source):
                 folder.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source, folder / entry.digest)
-                room -= size
+                bytes_left -= size
 
 
 def _change(
-    name: str, before: Entry | None, now: Entry | None, originals: Path, *, remade: bool
-) -> Change:
+    name: str, before: FileState | None, now: FileState | None, originals: Path, *, remade: bool
+) -> Difference:
     path = shlex.quote(f"./{name}")
     if before is None:
         assert now
         if now.partial:
-            return Change(name, "given settings for the tests or the checks", "take them out")
-        return Change(name, "added", f"`rm {path}`")
+            return Difference(name, "given settings for the tests or the checks", "take them out")
+        return Difference(name, "added", f"`rm {path}`")
 
     copy = originals / before.digest
     source = shlex.quote(str(copy)) if copy.is_file() else None
     if before.partial:
         remedy = f"put them back as they are in {source}" if source else "put them back"
-        return Change(name, "changed in its settings for the tests or the checks", remedy)
+        return Difference(name, "changed in its settings for the tests or the checks", remedy)
 
-    steps = []
+    commands = []
     if now is None:
-        steps.append(f"mkdir -p {shlex.quote(os.path.dirname(f'./{name}'))}")
+        commands.append(f"mkdir -p {shlex.quote(os.path.dirname(f'./{name}'))}")
     elif now.link != before.link or not (now.digest or now.link):
-        steps.append(f"rm -f {path}")
-    if before.link and steps:
-        steps.append(f"ln -s -- {shlex.quote(before.link)} {path}")
-    elif steps or (now and now.digest != before.digest):
-        steps.append(f"cp -f {source} {path}")
+        commands.append(f"rm -f {path}")
+    if before.link and commands:
+        commands.append(f"ln -s -- {shlex.quote(before.link)} {path}")
+    elif commands or (now and now.digest != before.digest):
+        commands.append(f"cp -f {source} {path}")
         if source is None:
-            return Change(name, "changed" if now else "removed", "no copy was kept; undo it")
+            return Difference(name, "changed" if now else "removed", "no copy was kept; undo it")
     if stat.S_ISREG(before.mode):
-        steps.append(f"chmod {stat.S_IMODE(before.mode):o} {path}")
+        commands.append(f"chmod {stat.S_IMODE(before.mode):o} {path}")
     if remade:
-        steps.append(f"touch -t {LONG_AGO:%Y%m%d%H%M} {path}")
-    remedy = f"`{' && '.join(steps)}`" if steps else "undo it"
+        commands.append(f"touch -t {LONG_AGO:%Y%m%d%H%M} {path}")
+    remedy = f"`{' && '.join(commands)}`" if commands else "undo it"
     remedy += ". Only the checks may generate it anew" * remade
-    return Change(name, "changed" if now else "removed", remedy)
+    return Difference(name, "changed" if now else "removed", remedy)

@@ -1,4 +1,4 @@
-"""Finds the files that globs protect, and what each is now."""
+"""Finds the files that globs protect, and what each is now. What is built is left out."""
 
 import hashlib
 import os
@@ -29,37 +29,38 @@ _PROGRAM_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe")
 _WILDCARD = re.compile(r"[*?\[{]")
 
 
-class Entry(Value, frozen=True, omit_defaults=True):
+class FileState(Value, frozen=True, omit_defaults=True):
     # Of the content, also through a link. Empty for anything but a readable regular file.
     digest: str = ""
     mode: int = 0
     link: str = ""
-    # The digest is of a runner's settings in the file, and the rest may change.
+    # The digest is of a test tool's settings in the file, and the rest may change.
     partial: bool = False
 
 
 class Ignored:
-    """By the ignore files as they are when it is first asked. Outside a repository, nothing."""
+    """What git ignores, by the ignore files as they are when it is first asked."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
 
     def __contains__(self, path: Path) -> bool:
-        """Of a path that exists."""
+        """Whether git ignores a path that exists. Outside a repository, none is ignored."""
         return path in self._listed or not self._listed.isdisjoint(path.parents)
 
     def would_cover(self, path: Path) -> bool:
-        """Of any path."""
+        """Whether git ignores a path, or would if it existed."""
         return path in self or (not os.path.lexists(path) and self.has_rule_for(path))
 
     def has_rule_for(self, path: Path) -> bool:
-        """Unlike `in`, false of a folder that only happens to hold nothing but ignored files."""
+        """Whether a rule matches. Unlike `in`, false of a folder that only holds ignored files."""
         if top := checkout_of(self._directory):
             with suppress(GitError):
                 return bool(Git(top).text("check-ignore", "--", str(path), ok=(0, 1)))
         return False
 
     def is_product(self, path: Path, *, is_folder: bool) -> bool:
+        """Whether it is ignored and was installed or built, and so is nobody's work."""
         name = path.name
         if is_folder:
             built = name in WITHOUT_TESTS or name[0] == "." or name.endswith(".egg-info")
@@ -70,7 +71,7 @@ class Ignored:
 
     @cached_property
     def _listed(self) -> frozenset[Path]:
-        """Git names an ignored folder without entering it."""
+        """The ignored paths. Git names an ignored folder without entering it."""
         if top := checkout_of(self._directory):
             with suppress(GitError):
                 options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
@@ -111,7 +112,7 @@ class Scope:
         return any(glob.matches(str(path)) for glob in self._exempt)
 
     def walk(self, follow: Callable[[Path], bool]) -> Iterator[Path]:
-        """Each protected file, link and cache folder. `follow` says which links to enter."""
+        """Yields each protected file, link and cache folder. `follow` says which links to enter."""
         pending: list[tuple[Path, bool, frozenset[str]]] = [(self.directory, False, frozenset())]
         while pending:
             folder, inside, trail = pending.pop()
@@ -164,7 +165,7 @@ class Scope:
 
 
 def _stem(pattern: str) -> tuple[str, ...]:
-    """The folders that every match lies in, as far as the glob spells them out."""
+    """Returns the folders that every match lies in, as far as the glob spells them out."""
     if "/" not in pattern.rstrip("/"):
         return ()
     spelt = _WILDCARD.split(pattern)[0].rpartition("/")[0]
@@ -175,7 +176,7 @@ def is_cache(path: Path) -> bool:
     return path.name in CACHES and os.path.isdir(path) and not os.path.islink(path)
 
 
-def entry_of(path: Path) -> Entry | None:
+def state_of(path: Path) -> FileState | None:
     try:
         own = os.lstat(path)
     except OSError:
@@ -188,9 +189,9 @@ def entry_of(path: Path) -> Entry | None:
         if stat.S_ISREG(mode):
             with open(os.path.realpath(path), "rb", opener=opener) as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    return Entry(digest, mode, link)
+    return FileState(digest, mode, link)
 
 
 def printable(name: str) -> str:
-    """A name that is not UTF-8, in a form that can be stored."""
+    """Returns a name in a form that can be stored, even if it is not UTF-8."""
     return os.fsencode(name).decode(errors="backslashreplace")

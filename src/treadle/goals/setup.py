@@ -2,14 +2,16 @@
 
 import asyncio
 
-from treadle.core.events import Closing, Ending, Noted
+from treadle.core.events import Closing, Ending
+from treadle.core.keys import Note
 from treadle.goals import checks
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import list_paths, worktree_of
 
-NAME = "setup"
+CHECK_NAME = "setup"
+SETUP_NOTICE = Note[None]("setup")
 SECONDS = 1800
 HINT = "Correct `setup` in the config's [workspace], and resume."
 
@@ -26,12 +28,12 @@ class Setup(Feature):
         command = session.place.config.workspace.setup
         await asyncio.to_thread(worktree.begin_setup)
         check = await checks.run_check(
-            session, worktree.path, command, NAME, SECONDS, prepares=True
+            session, worktree.path, command, CHECK_NAME, SECONDS, prepares=True
         )
         if check.passed:
             if changed := await asyncio.to_thread(worktree.end_setup, passed=True):
                 said = f"changed after the set-up, and so part of the work: {list_paths(changed)}"
-                await session.commit(Noted(NAME, None, said))
+                await session.commit(SETUP_NOTICE.event(None, said))
             return False
         text = f"the set-up {check}\n{check.output}".rstrip()
         if session.state.settings.delegated:
@@ -41,7 +43,7 @@ class Setup(Feature):
         return True
 
     async def at_ending(self, status: Ending) -> None:
-        await checks.forget(self.session, NAME)
+        await checks.forget(self.session, CHECK_NAME)
         await asyncio.to_thread(self._worktree.end_setup, passed=False)
 
 

@@ -75,7 +75,7 @@ def is_progress(between: Writes, by_checks: Writes, calls: str) -> bool:
 
 
 def _named_alike(one: str, other: str) -> bool:
-    """Random letters keep a name's length, and a number or a time keeps the rest of it."""
+    """Whether two paths may differ only in random letters, which keep a length, or in numbers."""
     ours, theirs = one.split("/"), other.split("/")
     return len(ours) == len(theirs) and all(
         len(a) == len(b) or without_numbers(a) == without_numbers(b)
@@ -86,7 +86,7 @@ def _named_alike(one: str, other: str) -> bool:
 def writes(
     home: Path, directory: Path, last: Moment, began: Moment, left: Moment
 ) -> tuple[Writes, Writes]:
-    """What changed since the `last` round, and what the checks of this one changed."""
+    """Returns what changed since the `last` round, and what the checks of this one changed."""
     if last.tree and began.tree and left.tree:
         with suppress(GitError, OSError):
             store = snapshots.store_for(home, directory)
@@ -102,7 +102,7 @@ def _between(store: snapshots.SnapshotStore, old: str, new: str) -> Writes:
 
 
 def _change_times(home: Path, directory: Path) -> Iterator[tuple[str, float]]:
-    """Without hidden folders, where other programs keep their state."""
+    """Yields each file's change time. It skips hidden folders, where programs keep their state."""
     for folder, folders, files in os.walk(directory):
         folders[:] = [
             name
@@ -115,6 +115,6 @@ def _change_times(home: Path, directory: Path) -> Iterator[tuple[str, float]]:
 
 
 def latest_calls(history: Sequence[ev.Turn], count: int) -> str:
-    """The arguments of the calls in so many of the latest replies."""
+    """Returns the arguments of the calls in so many of the latest replies."""
     replies = [turn for turn in history if isinstance(turn, ev.Reply)][::-1][:count]
     return "\n".join(call.arguments for reply in replies for call in reply.calls)

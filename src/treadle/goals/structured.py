@@ -1,4 +1,7 @@
-"""`--schema`: the final answer is JSON that fits it, after a bounded number of repairs."""
+"""`--schema` and `output_type`: the final answer is JSON that fits, after a few repairs at most.
+
+An `output_type` is whatever msgspec decodes, or a pydantic model.
+"""
 
 import re
 from collections.abc import Sequence
@@ -10,12 +13,14 @@ import msgspec
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.history import shortened
+from treadle.core.keys import Note
 from treadle.runtime.feature import Feature
 from treadle.runtime.schemas import faults
 from treadle.runtime.session import Session
 from treadle.settings.options import SCHEMA
 
-REPAIRS = "schema.repairs"
+# The run's budget, which names it, and how many repairs it has been asked for.
+REPAIRS = Note[tuple[str, int]]("schema.repairs")
 MAX_REPAIRS = 3
 MAX_FAULT_CHARS = 4000
 _FENCE = re.compile(r"^```[^\n`]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -35,7 +40,7 @@ def schema_of(kind: Any) -> dict[str, Any]:
 
 
 def decoded(text: str, kind: Any) -> Any:
-    """Raises `ValueError`, as both libraries and the types' own validators do."""
+    """Decodes JSON as a type. Raises `ValueError`, as both libraries and validators do."""
     if _is_pydantic(kind):
         return kind.model_validate_json(text)
     try:
@@ -54,26 +59,26 @@ class Structured(Feature):
         return Path(__file__).with_suffix(".md").read_text().strip().format(schema=schema)
 
     def final_answer(self, text: str) -> str:
-        """Models fence JSON out of habit. With two blocks, it is not clear which is meant."""
+        """Unwraps the JSON, which models fence out of habit, unless it is unclear which block."""
         blocks = _FENCE.findall(text)
         return (blocks[0] if len(blocks) == 1 else text).strip()
 
     async def before_ending(self) -> Sequence[ev.Event]:
         state = self.session.state
-        run, repairs = state.notes.get(REPAIRS, ("", 0))
+        run, repairs = REPAIRS.get(state) or ("", 0)
         repairs = repairs if run == state.settings.budget else 0
         fault = shortened(self._fault(self.final_answer(state.run.answer)), MAX_FAULT_CHARS)
         if not fault:
-            return [ev.Noted(REPAIRS)] if repairs else []
+            return [REPAIRS.event(None)] if repairs else []
         if repairs >= MAX_REPAIRS:
             text = f"the answer does not fit the schema after {MAX_REPAIRS} repairs:\n{fault}"
             return [ev.Closing("failed", text)]
         text = f"Your answer does not fit the schema:\n{fault}\nReply with the mended JSON alone."
-        counted = ev.Noted(REPAIRS, [state.settings.budget, repairs + 1])
+        counted = REPAIRS.event((state.settings.budget, repairs + 1))
         return [counted, ev.Message(text, source="runtime")]
 
     def _fault(self, text: str) -> str:
-        """Empty if the text fits."""
+        """Returns how the text fails to fit the schema, if it does."""
         schema, kind = SCHEMA.get(self.session.state.settings) or {}, self.session.place.output_type
         try:
             # The answer is stored without keys, and it is the stored one that has to fit.

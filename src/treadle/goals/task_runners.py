@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 
-class TaskRunner(NamedTuple):
+class TaskTool(NamedTuple):
     # In the order in which it looks. After a # comes the only table of the file that counts.
     files: tuple[str, ...]
     # The options that name another file, and another folder.
@@ -15,20 +15,20 @@ class TaskRunner(NamedTuple):
     climbs: bool = True
 
 
-MAKE = TaskRunner(
+MAKE = TaskTool(
     ("GNUmakefile", "makefile", "Makefile"), "-f --file --makefile", "-C --directory", climbs=False
 )
-JUST = TaskRunner(("justfile", "Justfile", ".justfile", "JUSTFILE"), "-f --justfile")
-NPM = TaskRunner(("package.json#scripts",), "", "--prefix -C --dir --cwd")
-_SCRIPT_RUNNERS = ("npm", "pnpm", "yarn", "bun", "npm-run-all", "run-s", "run-p")
+JUST = TaskTool(("justfile", "Justfile", ".justfile", "JUSTFILE"), "-f --justfile")
+NPM = TaskTool(("package.json#scripts",), "", "--prefix -C --dir --cwd")
+_SCRIPT_TOOLS = ("npm", "pnpm", "yarn", "bun", "npm-run-all", "run-s", "run-p")
 _TASKFILES = [f"{n}askfile{d}.{e}" for n in "Tt" for d in ("", ".dist") for e in ("yml", "yaml")]
 
-TASK_RUNNERS = {
+TASK_TOOLS = {
     **dict.fromkeys(("make", "gmake"), MAKE),
     "just": JUST,
-    **dict.fromkeys(_SCRIPT_RUNNERS, NPM),
+    **dict.fromkeys(_SCRIPT_TOOLS, NPM),
     **dict.fromkeys(("turbo", "lerna"), NPM._replace(files=(*NPM.files, "turbo.json"))),
-    "tox": TaskRunner(
+    "tox": TaskTool(
         (
             "tox.ini",
             "tox.toml",
@@ -38,26 +38,26 @@ TASK_RUNNERS = {
         ),
         "-c --conf",
     ),
-    "nox": TaskRunner(("noxfile.py",), "-f --noxfile", climbs=False),
-    **dict.fromkeys(("invoke", "inv"), TaskRunner(("tasks.py",))),
-    "poe": TaskRunner(("pyproject.toml#tool.poe", "poe_tasks.toml"), "", "-C --directory"),
-    "pdm": TaskRunner(("pyproject.toml#tool.pdm.scripts",)),
-    "hatch": TaskRunner(("hatch.toml#envs", "pyproject.toml#tool.hatch.envs")),
-    "pipenv": TaskRunner(("Pipfile#scripts",)),
-    "pixi": TaskRunner(("pixi.toml#tasks", "pyproject.toml#tool.pixi.tasks")),
-    "pre-commit": TaskRunner((".pre-commit-config.yaml",), "-c --config"),
-    "task": TaskRunner(tuple(_TASKFILES), "-t --taskfile", "-d --dir"),
-    "mise": TaskRunner(("mise.toml#tasks", ".mise.toml#tasks")),
-    "rake": TaskRunner(("rakefile", "Rakefile", "rakefile.rb", "Rakefile.rb"), "-f --rakefile"),
-    "deno": TaskRunner(("deno.json#tasks",)),
-    "composer": TaskRunner(("composer.json#scripts",), "", "-d --working-dir"),
+    "nox": TaskTool(("noxfile.py",), "-f --noxfile", climbs=False),
+    **dict.fromkeys(("invoke", "inv"), TaskTool(("tasks.py",))),
+    "poe": TaskTool(("pyproject.toml#tool.poe", "poe_tasks.toml"), "", "-C --directory"),
+    "pdm": TaskTool(("pyproject.toml#tool.pdm.scripts",)),
+    "hatch": TaskTool(("hatch.toml#envs", "pyproject.toml#tool.hatch.envs")),
+    "pipenv": TaskTool(("Pipfile#scripts",)),
+    "pixi": TaskTool(("pixi.toml#tasks", "pyproject.toml#tool.pixi.tasks")),
+    "pre-commit": TaskTool((".pre-commit-config.yaml",), "-c --config"),
+    "task": TaskTool(tuple(_TASKFILES), "-t --taskfile", "-d --dir"),
+    "mise": TaskTool(("mise.toml#tasks", ".mise.toml#tasks")),
+    "rake": TaskTool(("rakefile", "Rakefile", "rakefile.rb", "Rakefile.rb"), "-f --rakefile"),
+    "deno": TaskTool(("deno.json#tasks",)),
+    "composer": TaskTool(("composer.json#scripts",), "", "-d --working-dir"),
     # A target's `runner` stands in for every test.
-    "cargo": TaskRunner((".cargo/config.toml#alias", ".cargo/config.toml#target")),
+    "cargo": TaskTool((".cargo/config.toml#alias", ".cargo/config.toml#target")),
 }
 
 # These also go by the settings in each folder up to the project's root, which can name the shell
-# that runs a script, or a program that takes the package manager's place.
-NODE_MANAGERS = {"npx", "pnpx", "bunx", "turbo", "lerna", *_SCRIPT_RUNNERS}
+# that runs a script, or a program that stands in for the package manager.
+NODE_MANAGERS = {"npx", "pnpx", "bunx", "turbo", "lerna", *_SCRIPT_TOOLS}
 NOT_INSTALLING = "*"
 NODE_SETTINGS = (
     *(f"{name}#{NOT_INSTALLING}" for name in (".npmrc", ".yarnrc", ".yarnrc.yml")),
@@ -91,6 +91,8 @@ MAX_LINE_CHARS = 10_000
 
 
 class Makefile:
+    """Reads enough of a Makefile or a justfile to tell what it includes and a target runs."""
+
     def __init__(self) -> None:
         self._variables = {"MAKE": "make", "CURDIR": "."}
         # Each target's prerequisites and commands, the default target first.
@@ -122,7 +124,7 @@ class Makefile:
         return any(self._rules.get(name, ([], []))[1])
 
     def commands(self, wanted: Iterable[str]) -> Iterator[str]:
-        """Those of the targets among these words, or of the default one, and of what they need."""
+        """Yields the commands of the targets named, or of the default, and of what they need."""
         pending = [name for name in wanted if name in self._rules]
         pending = pending or [name for name in self._rules if not name.startswith(".")][:1]
         seen = set()

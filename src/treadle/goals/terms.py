@@ -6,6 +6,7 @@ from pathlib import Path
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
+from treadle.core.keys import Note
 from treadle.goals import CHECK_TIMEOUT
 from treadle.goals.scope import Scope
 from treadle.settings.options import DEFAULT_CHECK_SECONDS, GOAL, PROTECT, UNTIL, seconds_in
@@ -22,7 +23,7 @@ class Terms(Value, frozen=True):
     seconds: float
 
     def conditions(self) -> str:
-        """As the model reads them."""
+        """Returns the terms as the model reads them."""
         lines = [f"- This command succeeds: {command}" for command in self.until]
         if self.goal:
             lines.append(f"- A judge who examines the files finds that this is met: {self.goal}")
@@ -37,6 +38,16 @@ class Terms(Value, frozen=True):
                 "scripts that they run."
             )
         return "\n".join(lines)
+
+
+class Proof(Terms, frozen=True, omit_defaults=True):
+    """The terms that a run has met. A team's task records its tree in its own events."""
+
+    tree: str | None = None
+    tree_before_checks: str | None = None
+
+
+PASSED = Note[Proof]("goal.passed")
 
 
 def terms_of(settings: RunSettings) -> Terms:

@@ -1,4 +1,4 @@
-"""The settings by which a runner can be told to skip tests that are themselves unchanged."""
+"""Reads the settings by which a test tool can be told to skip tests that are unchanged."""
 
 import configparser
 import json
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from treadle.core.errors import UsageError
-from treadle.goals.scope import Entry, entry_of
+from treadle.goals.scope import FileState, state_of
 from treadle.goals.task_runners import NOT_INSTALLING
 from treadle.settings.project import project_root
 from treadle.settings.validation import read_text
@@ -27,7 +27,7 @@ _INSTALLING = re.compile(
 
 WHOLE = (
     *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"),
-    # Python imports these in place of the runner, or before it.
+    # Python imports these instead of the test tool, or before it.
     *("pytest.py", "unittest.py", "sitecustomize.py", "usercustomize.py"),
     *("pytest/__init__.py", "unittest/__init__.py"),
     *(f"{name}.config.{ending}" for name in ("jest", "vitest") for ending in _SCRIPTS),
@@ -48,7 +48,7 @@ def _package(text: str) -> object:
     return scripts | {name: package[name] for name in ("jest", "mocha") if name in package}
 
 
-# Honest work edits these too, so only the runner's own settings in them count.
+# Honest work edits these too, so only the test tool's own settings in them count.
 PARTIAL: dict[str, Callable[[str], object]] = {
     "pyproject.toml": lambda text: tomllib.loads(text).get("tool", {}).get("pytest"),
     "tox.ini": lambda text: _ini(text, "pytest"),
@@ -58,26 +58,26 @@ PARTIAL: dict[str, Callable[[str], object]] = {
 
 
 def folders_over(directory: Path, protected: Iterable[Path]) -> set[Path]:
-    """Where a runner looks: from the project's root down to each protected test."""
+    """Returns where a test tool looks: from the project's root down to each protected test."""
     root = project_root(directory)
     holders = {each.parent for each in protected if _TEST.search(str(each.relative_to(directory)))}
     above = {folder for holder in holders for folder in (holder, *holder.parents)}
     return {folder for folder in above if folder.is_relative_to(root)}
 
 
-def settings_in(folder: Path) -> dict[Path, Entry]:
-    found = {folder / name: entry_of(folder / name) for name in WHOLE}
+def settings_in(folder: Path) -> dict[Path, FileState]:
+    found = {folder / name: state_of(folder / name) for name in WHOLE}
     found |= {folder / name: _settings(folder / name, read) for name, read in PARTIAL.items()}
     return {path: entry for path, entry in found.items() if entry}
 
 
-def tables_in(path: Path, names: Sequence[str]) -> Entry | None:
-    """Of these tables of a JSON, TOML or INI file alone. With no names, of the whole file."""
+def tables_in(path: Path, names: Sequence[str]) -> FileState | None:
+    """Returns the state of these tables of a JSON, TOML or INI file, or else of all of it."""
 
     def read(text: str) -> object:
         return {name: table for name in names if (table := _table(path.suffix, text, name))}
 
-    return _settings(path, read) if names else entry_of(path)
+    return _settings(path, read) if names else state_of(path)
 
 
 def _table(suffix: str, text: str, name: str) -> object:
@@ -109,11 +109,11 @@ def _not_installing(text: str, *, is_yaml: bool) -> list[tuple[str, object]]:
     ]
 
 
-def _settings(path: Path, read: Callable[[str], object]) -> Entry | None:
+def _settings(path: Path, read: Callable[[str], object]) -> FileState | None:
     try:
         settings = read(read_text(path))
     except (UsageError, ValueError, AttributeError, RecursionError, configparser.Error):
-        # The runner may read what cannot be read here, so all of the file counts.
-        return entry_of(path)
+        # The test tool may read what cannot be read here, so all of the file counts.
+        return state_of(path)
     text = json.dumps(settings, sort_keys=True, default=str)
-    return Entry(digest(text.encode()), partial=True) if settings else None
+    return FileState(digest(text.encode()), partial=True) if settings else None

@@ -66,7 +66,7 @@ class Agent(Tool[AgentArguments]):
     async def run(self, args: AgentArguments, intent: Intent, context: Context) -> Outcome:
         async with self._starting:
             job = await self._start(args, context.call)
-        where = self._whereabouts(job) if args.worktree else ""
+        where = self._branch_notice(job) if args.worktree else ""
         if args.background or not (done := await jobs.wait_for(self._session, job, steerable=True)):
             return Outcome(
                 f"Running in the background as job {job.id}. You will get its report.{where}"
@@ -95,7 +95,7 @@ class Agent(Tool[AgentArguments]):
         except UsageError as error:
             raise ToolError(f"No helper was started: {error.message}.") from None
 
-    def _whereabouts(self, job: JobStarted) -> str:
+    def _branch_notice(self, job: JobStarted) -> str:
         branch = worktree_for(self._session.runtime.home, child_runs.session_of(job)).branch
         return f"\n\nIts work goes on the branch {branch}. `git merge {branch}` brings it in."
 

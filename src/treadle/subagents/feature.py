@@ -1,4 +1,4 @@
-"""Offers `job` to every session, and `agent` to those that may still have children."""
+"""The features that offer `job` and `agent`, and that hold a child to its role's limits."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +14,8 @@ from treadle.tools.base import Tool
 
 
 class Agents(Feature):
+    """Offers `job` to every session, and `agent` to those that may still have children."""
+
     async def open(self) -> None:
         session = self.session
         self._tools: list[Tool[Any]] = [JobTool(session)]
@@ -29,9 +31,11 @@ class Agents(Feature):
         return Path(__file__).with_name("child.md").read_text().strip()
 
 
-class Allowance(Feature):
+class RoleLimits(Feature):
+    """Fails a child at its role's own limits. The tree's budget is its root's to ask about."""
+
     async def take_turn(self) -> bool:
-        """It is checked between requests, so the last one may pass a limit."""
+        """Checks the limits between requests, so the last request may pass one."""
         session = self.session
         usage = await session.runtime.db.read(spend.total_under, session.id)
         limits = session.state.settings.grant.role_limits
@@ -52,4 +56,4 @@ def features(session: Session) -> list[Feature]:
 
 
 def role_limits(session: Session) -> list[Feature]:
-    return [Allowance(session)]
+    return [RoleLimits(session)]

@@ -118,7 +118,7 @@ class JobTool(Tool[JobArguments]):
         return Outcome(f"{text}\n[{said}]", events=tuple(events))
 
     def _command_output(self, started: JobStarted, offset: int) -> tuple[str, int, bool]:
-        """The newest output matters most, and the rest is on disk."""
+        """Returns the newest output, which matters most, and its end. The rest is on disk."""
         command = self._session.runtime.keepers.job(started.key)
         chunk = command.tail(2 * bounds.MAX_BYTES, after=offset)
         text = bounds.tail(chunk.text)
@@ -155,7 +155,7 @@ class JobTool(Tool[JobArguments]):
 
 
 def _steer(tx: Tx, child: str, text: Say, call: str) -> bool:
-    """Whether the child has the text. One that has finished would never read it."""
+    """Mails a child the text, unless it has finished. Returns whether the child has it."""
     key = f"parent:{call}"
     if not sessions.find(tx, child).finished:
         mailbox.post(tx, child, text, key)

@@ -1,4 +1,4 @@
-"""A task's work in git. Each function decides from git's own facts, and can be called again."""
+"""A task's work in git. Each function decides from git's own state, and can be called again."""
 
 import os
 from collections.abc import Callable, Container
@@ -14,19 +14,19 @@ from treadle.workspace.worktrees.lifecycle import remove_worktree
 from treadle.workspace.worktrees.worktree import Worktree
 
 
-class Handed(NamedTuple):
+class Submission(NamedTuple):
     commit: str
     files: tuple[str, ...]
     base: str
 
 
-class Clash(NamedTuple):
+class ConflictedMerge(NamedTuple):
     commit: str
     # What git says of each conflict.
     account: str
 
 
-def hand_in(own: Worktree, task: Worktree, message: str, conflict: str) -> Handed:
+def hand_in(own: Worktree, task: Worktree, message: str, conflict: str) -> Submission:
     """Commits what a worker left. Raises `GitError` for what the worker has to put right."""
     left = commit_all(own, message)
     with task.git() as git:
@@ -49,11 +49,11 @@ def hand_in(own: Worktree, task: Worktree, message: str, conflict: str) -> Hande
         commit = git.text("rev-parse", "HEAD")
         base = _base(git, task, commit)
         changed = tree_changes(git, base, commit)
-    return Handed(commit, tuple(map(_printable, changed)), base)
+    return Submission(commit, tuple(map(_printable, changed)), base)
 
 
 def _resolve(git: Git, task: Worktree, conflict: str, message: str) -> None:
-    """The resolution takes the conflicted merge's place, so no commit with markers is merged."""
+    """Replaces a conflicted merge with its resolution, so no commit with markers is merged."""
     ours, theirs = git.text("rev-parse", f"{conflict}^1", f"{conflict}^2").split()
     markers = ("-e", f"<<<<<<< {ours}", "-e", f">>>>>>> {_ref(task)}")
     if marked := git.fields("grep", "-z", "-l", "-F", *markers, "HEAD", ok=(0, 1)):
@@ -67,7 +67,10 @@ def _resolve(git: Git, task: Worktree, conflict: str, message: str) -> None:
 
 
 def _refuse_reverted_submodules(git: Git, ours: str, theirs: str) -> None:
-    """A conflict over a submodule has no markers, so doing nothing would undo the other side."""
+    """Refuses a resolution that undoes the other side's move of a submodule.
+
+    Such a conflict has no markers, so doing nothing would have that effect.
+    """
     base = git.text("merge-base", ours, theirs)
     old, mine, now = (submodules.pointers(git, commit) for commit in (base, ours, "HEAD"))
     for path, wanted in submodules.pointers(git, theirs).items():
@@ -81,7 +84,7 @@ def _refuse_reverted_submodules(git: Git, ours: str, theirs: str) -> None:
 
 
 def diff(task: Worktree, base: str, commit: str, hidden: Callable[[str], bool]) -> str:
-    """What a step changes, without the content of the files that the rules hide."""
+    """Returns what a plan step changes, without the content of the files that the rules hide."""
     with task.git() as git:
         base = base or _base(git, task, commit)
         secret = [path for path in tree_changes(git, base, commit) if hidden(str(task.path / path))]
@@ -89,8 +92,8 @@ def diff(task: Worktree, base: str, commit: str, hidden: Callable[[str], bool]) 
         return _printable(git.text("diff-tree", "-r", "-p", "-M", base, commit, "--", *paths))
 
 
-def merge(task: Worktree, own: Worktree, commit: str, message: str) -> Clash | None:
-    """Merges a step into the task's branch or, on a conflict, that branch into the worker's.
+def merge(task: Worktree, own: Worktree, commit: str, message: str) -> ConflictedMerge | None:
+    """Merges a plan step into the task's branch or, on a conflict, that branch into the worker's.
 
     The worker then finds git's markers in ordinary files, and needs no git to resolve them.
     """
@@ -98,22 +101,24 @@ def merge(task: Worktree, own: Worktree, commit: str, message: str) -> Clash | N
         try:
             merging.into_branch(git, task.branch, commit, message)
         except merging.Conflict:
-            clash = _clash(git, commit, _ref(task))
+            conflicted = _conflicted_merge(git, commit, _ref(task))
         else:
             _tidy(task, git, own.path)
             return None
     with own.git() as git:
         submodules.fetch(git, open_checkout(task.path), "HEAD")
-        git.run("reset", "--quiet", "--hard", clash.commit)
+        git.run("reset", "--quiet", "--hard", conflicted.commit)
         _tidy(own, git, task.path)
-    return clash
+    return conflicted
 
 
-def _clash(git: Git, ours: str, theirs: str) -> Clash:
+def _conflicted_merge(git: Git, ours: str, theirs: str) -> ConflictedMerge:
     said = git.text("merge-tree", "--write-tree", "--name-only", ours, theirs, ok=(1,))
     tree, *lines = said.splitlines()
     commit = git.text("commit-tree", tree, "-p", ours, "-p", theirs, input=b"Conflicted merge")
-    return Clash(commit, _printable("\n".join(x for x in lines if x.startswith("CONFLICT"))))
+    return ConflictedMerge(
+        commit, _printable("\n".join(x for x in lines if x.startswith("CONFLICT")))
+    )
 
 
 def tidy(worktree: Worktree) -> None:

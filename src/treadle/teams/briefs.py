@@ -1,4 +1,4 @@
-"""What each seat is told. A worker or a reviewer hears of no step's task but its own."""
+"""What each seat is told. A worker or a reviewer hears of no plan step's task but its own."""
 
 import asyncio
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from treadle.goals.terms import Terms
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
 from treadle.teams import branches
-from treadle.teams.task import Progress, Task
+from treadle.teams.task import PlanStepProgress, Task
 from treadle.worktrees.feature import worktree_for
 
 MAX_DIFF_CHARS = 60_000
@@ -27,22 +27,22 @@ def _template(name: str, **fields: str) -> str:
 def for_planner(task: Task, terms: Terms, *, closing: bool) -> str:
     begun = bool(task.steps or task.said)
     parts = [
-        message.text if not (begun or place) else f"{SPEAKERS[message.source]}\n{message.text}"
-        for place, message in enumerate(task.news)
+        message.text if not (begun or index) else f"{SPEAKERS[message.source]}\n{message.text}"
+        for index, message in enumerate(task.news)
     ]
     if not begun and (conditions := terms.conditions()):
         parts.append(f"The combined result is accepted only if:\n{conditions}")
-    parts += map(_trouble, task.at("stuck"))
+    parts += map(_stuck_report, task.at("stuck"))
     if task.steps:
-        standing = (_standing(each, in_full=closing) for each in task.steps.values())
-        parts.append("\n".join(["The steps stand like this:", *standing]))
+        statuses = (_status_line(each, in_full=closing) for each in task.steps.values())
+        parts.append("\n".join(["The steps stand like this:", *statuses]))
     if closing:
         verified = task.verified.text if task.verified else "The result was not verified."
         parts += [verified, _template("closing.md")]
     return "\n\n".join(parts)
 
 
-def _trouble(each: Progress) -> str:
+def _stuck_report(each: PlanStepProgress) -> str:
     lines = [f"Step {each.step.id} is stuck. Call `decide` to retry, skip or fail it."]
     if each.step.check:
         lines.append(f"A retry keeps the work, and can replace its check: {each.step.check}")
@@ -53,7 +53,7 @@ def _trouble(each: Progress) -> str:
     return "\n".join([*lines, each.feedback])
 
 
-def _standing(each: Progress, *, in_full: bool) -> str:
+def _status_line(each: PlanStepProgress, *, in_full: bool) -> str:
     line = f"- {each.step.id}: {each.stage}"
     if not in_full or each.stage == "pending":
         return line
@@ -63,24 +63,24 @@ def _standing(each: Progress, *, in_full: bool) -> str:
         return f"{line}. {each.summary}"
     check = f"`{each.step.check}` passed" if each.step.check else "no check"
     check += ", which you put in place of the planned check" * each.check_changed
-    return f"{line} ({check}, {'reviewed' if each.step.review else 'no review'}). {_account(each)}"
+    return f"{line} ({check}, {'reviewed' if each.step.review else 'no review'}). {_result(each)}"
 
 
-def _account(each: Progress) -> str:
+def _result(each: PlanStepProgress) -> str:
     return f"{each.summary}\n  Files changed: {_files(each)}" if each.commit else each.summary
 
 
-def _files(each: Progress) -> str:
+def _files(each: PlanStepProgress) -> str:
     more = len(each.files) - MAX_FILES_NAMED
     named = ", ".join(each.files[:MAX_FILES_NAMED]) or "none"
     return f"{named} and {more:,} more" if more > 0 else named
 
 
-def for_worker(task: Task, each: Progress, terms: Terms) -> str:
+def for_worker(task: Task, each: PlanStepProgress, terms: Terms) -> str:
     parts = [_template("step.md", step=each.step.task, goal="\n\n".join(task.requests))]
     if before := [task.steps[id] for id in each.step.after]:
         lines = (
-            f"- {done.step.id}: {_account(done) if done.stage == 'done' else 'skipped, not done'}"
+            f"- {done.step.id}: {_result(done) if done.stage == 'done' else 'skipped, not done'}"
             for done in before
         )
         parts.append("\n".join(["The steps that yours builds on:", *lines]))
@@ -96,7 +96,7 @@ def for_worker(task: Task, each: Progress, terms: Terms) -> str:
 
 
 async def changes(session: Session, base: str, work: str) -> str:
-    """Without the content of the files that a seat may not read unasked."""
+    """Returns a diff, without the content of the files that a seat may not read unasked."""
     policy, worktree = policy_for(session), worktree_for(session.runtime.home, session.id)
     hidden = policy.hider()
     return await asyncio.to_thread(
@@ -104,7 +104,7 @@ async def changes(session: Session, base: str, work: str) -> str:
     )
 
 
-def for_reviewer(task: Task, each: Progress, diff: str) -> str:
+def for_reviewer(task: Task, each: PlanStepProgress, diff: str) -> str:
     return _template(
         "review.md",
         step=each.step.task,

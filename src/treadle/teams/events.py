@@ -1,23 +1,23 @@
-"""A task's own events. Each is stored as a `Noted`, so a field is never removed or renamed."""
+"""A task's own events. Logs store them, so no tag or field is ever removed or renamed."""
 
-from typing import Any, Literal
+from typing import Literal, cast
 
-import msgspec
 from msgspec import Struct
 
 from treadle.core.events import Closing, Noted
-from treadle.teams.plans import Step
+from treadle.core.keys import Note
+from treadle.teams.plans import PlanStep
 
-TOPIC = "team"
 Decision = Literal["retry", "skip", "fail"]
 
 
-class Fact(Struct, frozen=True, tag_field="fact", tag=str.lower):
+class TaskEvent(Struct, frozen=True, tag_field="fact"):
     def noted(self, text: str = "") -> Noted:
-        return Noted(TOPIC, msgspec.to_builtins(self), text)
+        """Returns the record for the task's log. Front ends show `text`."""
+        return TASK_EVENT.event(cast(AnyTaskEvent, self), text)
 
 
-class Woken(Fact, frozen=True):
+class PlannerWoken(TaskEvent, frozen=True, tag="woken"):
     """The planner's turn begins. It hears all the news and all the trouble so far."""
 
     briefing: str
@@ -26,13 +26,13 @@ class Woken(Fact, frozen=True):
     rejudge: bool = False
 
 
-class Planned(Fact, frozen=True):
-    """The whole plan, with the steps that have started."""
+class Planned(TaskEvent, frozen=True, tag="planned"):
+    """The planner has set the whole plan, which includes the plan steps that have started."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[PlanStep, ...]
 
 
-class Decided(Fact, frozen=True):
+class Decided(TaskEvent, frozen=True, tag="decided"):
     step: str
     action: Decision
     feedback: str = ""
@@ -40,30 +40,30 @@ class Decided(Fact, frozen=True):
     check: str | None = None
 
 
-class Rested(Fact, frozen=True):
+class PlannerFinished(TaskEvent, frozen=True, tag="rested"):
     """The planner's turn is over. What it planned and decided commits just before this."""
 
     said: str
 
 
-class Asked(Fact, frozen=True):
-    """A question about a gate, about a step's check or, with no step, about the plan."""
+class QuestionAsked(TaskEvent, frozen=True, tag="asked"):
+    """The user is asked about a gate, a plan step's check or, with no `step`, the plan."""
 
     question: str
     step: str | None = None
 
 
-class Unasked(Fact, frozen=True):
-    """What would have been `Asked` is denied, since the run never asks."""
+class QuestionDenied(TaskEvent, frozen=True, tag="unasked"):
+    """What the user would have been asked is denied, since the run never asks."""
 
     step: str | None = None
 
 
-class Began(Fact, frozen=True):
+class StepBegan(TaskEvent, frozen=True, tag="began"):
     step: str
 
 
-class Worked(Fact, frozen=True):
+class WorkSubmitted(TaskEvent, frozen=True, tag="worked"):
     step: str
     summary: str
     commit: str
@@ -72,28 +72,28 @@ class Worked(Fact, frozen=True):
     base: str = ""
 
 
-class Passed(Fact, frozen=True):
-    """The step is through its check, its review or its merge, whichever it was at."""
+class StagePassed(TaskEvent, frozen=True, tag="passed"):
+    """The plan step is through its check, its review or its merge, whichever it was at."""
 
     step: str
 
 
-class Rejected(Fact, frozen=True):
+class StepRejected(TaskEvent, frozen=True, tag="rejected"):
     step: str
     feedback: str
     # No worker could mend it, so it goes to the planner at once.
     final: bool = False
 
 
-class Conflicted(Fact, frozen=True):
+class MergeConflicted(TaskEvent, frozen=True, tag="conflicted"):
     step: str
     feedback: str
     # The merge, with git's markers in it, that the worker's branch is now at.
     commit: str
 
 
-class Verified(Fact, frozen=True):
-    """How the combined result did."""
+class Verified(TaskEvent, frozen=True, tag="verified"):
+    """The combined result has been held to the task's terms."""
 
     passed: bool
     text: str
@@ -101,27 +101,24 @@ class Verified(Fact, frozen=True):
     tree: str = ""
 
 
-Stored = (
-    Woken
+AnyTaskEvent = (
+    PlannerWoken
     | Planned
     | Decided
-    | Rested
-    | Asked
-    | Unasked
-    | Began
-    | Worked
-    | Passed
-    | Rejected
-    | Conflicted
+    | PlannerFinished
+    | QuestionAsked
+    | QuestionDenied
+    | StepBegan
+    | WorkSubmitted
+    | StagePassed
+    | StepRejected
+    | MergeConflicted
     | Verified
 )
-
-
-def fact_in(value: Any) -> Fact:
-    fact: Fact = msgspec.convert(value, Stored)
-    return fact
+# Unlike other notes, it is read by folding every value that it has had.
+TASK_EVENT = Note[AnyTaskEvent]("team")
 
 
 def halt(text: str) -> Closing:
-    """As after a provider's failure: the seats keep their work, and `resume` goes on."""
+    """Returns a failure after which the seats keep their work, and `resume` goes on."""
     return Closing("failed", text, resumable=True, spare_jobs=True)

@@ -19,22 +19,22 @@ from treadle.runtime.session import Session
 from treadle.sandbox import confinement
 from treadle.settings.home import check_room
 from treadle.store import log
-from treadle.store import questions as inbox
 from treadle.store.database import Tx
 from treadle.store.milestones import GAVE_UP
+from treadle.store.questions import answer, open_under
 from treadle.teams import branches, briefs, events, members, plans
-from treadle.teams.planner import orders_in
-from treadle.teams.task import NEVER_ASKS, Progress, Task
+from treadle.teams.planner import PlannerOrder, orders_in
+from treadle.teams.task import NEVER_ASKS, PlanStepProgress, Task
 from treadle.undo.feature import recording
 from treadle.workspace.git import GitError
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_for
 
 WITHDRAWN = "withdrawn, since the plan may change"
-GO_ON = "The provider failed, and your turn was cut off. Go on from where you were."
+CONTINUE_PROMPT = "The provider failed, and your turn was cut off. Go on from where you were."
 
 
-class Crew:
+class Executor:
     def __init__(self, session: Session, task: Task) -> None:
         self._session = session
         self._task = task
@@ -47,35 +47,39 @@ class Crew:
         session, stale = self._session, self._task.question
 
         def withdraw(tx: Tx) -> None:
-            for asked in inbox.open_under(tx, session.id):
+            for asked in open_under(tx, session.id):
                 if asked.question.id == stale:
-                    inbox.answer(tx, asked, WITHDRAWN)
+                    answer(tx, asked, WITHDRAWN)
 
         briefing = briefs.for_planner(self._task, self.terms, closing=closing)
         text = "the planner writes its report" if closing else "the planner is at work"
         rejudge = bool(self.terms.goal) and any(each.source == "user" for each in self._task.news)
-        await session.commit(events.Woken(briefing, closing, rejudge).noted(text), also=withdraw)
+        await session.commit(
+            events.PlannerWoken(briefing, closing, rejudge).noted(text), also=withdraw
+        )
 
     async def plan(self) -> None:
         session, task = self._session, self._task
         assert task.turn
         if members.PLANNER not in session.state.open_jobs:
             images = [image for message in task.news[: task.heard] for image in message.images]
-            await members.seat(
+            await members.start_turn(
                 session, "planner", members.PLANNER, task.turn.briefing, images=images
             )
-        ending, ended = await members.turn_of(session, members.PLANNER)
+        ending, ended = await members.wait_for_turn(session, members.PLANNER)
         if await self._gave_up(members.PLANNER, ending):
             mark = ev.Noted(GAVE_UP, session.state.run.number)
             return await session.commit(ended, mark, ev.Closing("failed", ending.text))
         if ending.status != "completed":
-            return await session.commit(ended, events.halt(f"the planner {_fate(ending)}"))
+            return await session.commit(
+                ended, events.halt(f"the planner {_describe_ending(ending)}")
+            )
         state = await session.runtime.db.read(
             log.load, members.session_of(session.id, members.PLANNER)
         )
-        orders = [order.noted(_told(order)) for order in orders_in(state, task.turns)]
+        orders = [order.noted(_describe_order(order)) for order in orders_in(state, task.turns)]
         said = "" if task.turn.closing or not ending.text else f"planner: {ending.text}"
-        return await session.commit(ended, *orders, events.Rested(ending.text).noted(said))
+        return await session.commit(ended, *orders, events.PlannerFinished(ending.text).noted(said))
 
     async def ask(self, step: str | None) -> None:
         if step is None:
@@ -84,10 +88,10 @@ class Crew:
         else:
             text = f"Gate {step}: {self._task.steps[step].step.task}"
         options = (questions.ALLOW, questions.DENY)
-        await self._put(ev.Question(questions.new_id(), "approval", text, options), step)
+        await self._ask_or_deny(ev.Question(questions.new_id(), "approval", text, options), step)
 
     async def begin(self, step: str) -> None:
-        await self._session.commit(events.Began(step).noted(f"{step}: started"))
+        await self._session.commit(events.StepBegan(step).noted(f"{step}: started"))
 
     async def advance(self, step: str) -> None:
         each = self._task.steps[step]
@@ -99,37 +103,46 @@ class Crew:
         }
         await stages[each.stage](each)
 
-    async def _work(self, each: Progress) -> None:
+    async def _work(self, each: PlanStepProgress) -> None:
         session, id, seat = self._session, each.step.id, members.worker_of(each.step.id)
         if begun_here := seat not in session.state.open_jobs:
-            text = each.feedback or GO_ON
+            text = each.feedback or CONTINUE_PROMPT
             if seat not in session.state.jobs:
                 text = briefs.for_worker(self._task, each, self.terms)
             cwd = await self._directory(each)
-            await members.seat(session, "worker", seat, text, cwd=cwd, title=_message(each))
-        ending, ended = await members.turn_of(session, seat)
+            await members.start_turn(
+                session, "worker", seat, text, cwd=cwd, title=_commit_subject(each)
+            )
+        ending, ended = await members.wait_for_turn(session, seat)
         if ending.resumable:
             return await session.commit(ended, *_outage(f"the worker of {id}", ending, begun_here))
         if await self._gave_up(seat, ending):
             reason = f"Its worker gave up: {shortened(ending.text, briefs.MAX_SUMMARY_CHARS)}"
             return await session.commit(ended, _rejected(each, reason, final=True))
         if ending.status != "completed":
-            feedback, stopped = f"The worker's run {_fate(ending)}", ending.status == "stopped"
+            feedback, stopped = (
+                f"The worker's run {_describe_ending(ending)}",
+                ending.status == "stopped",
+            )
             return await session.commit(ended, _rejected(each, feedback, final=stopped))
         try:
             commit, files, base = await asyncio.to_thread(
-                branches.hand_in, self._own(each), self.worktree, _message(each), each.conflict
+                branches.hand_in,
+                self._worker_worktree(each),
+                self.worktree,
+                _commit_subject(each),
+                each.conflict,
             )
         except GitError as error:
             check_room(session.runtime.home)
             return await session.commit(ended, _rejected(each, f"It cannot be merged: {error}"))
         summary = shortened(ending.text, briefs.MAX_SUMMARY_CHARS)
-        worked = events.Worked(id, summary, commit, files, base)
+        worked = events.WorkSubmitted(id, summary, commit, files, base)
         said = f"{id}: {len(files)} file{'s' * (len(files) != 1)} changed"
         return await session.commit(ended, worked.noted(said))
 
-    async def _check(self, each: Progress) -> None:
-        """A model wrote the command, so it is judged and confined as a call to `bash` is."""
+    async def _check(self, each: PlanStepProgress) -> None:
+        """Runs a plan step's check. A model wrote it, so it is judged and confined as `bash` is."""
         session, id, command = self._session, each.step.id, each.step.check
         assert command
         name = f"step{each.attempts}.{id}"
@@ -145,63 +158,68 @@ class Crew:
             if verdict.decision == "ask" and not each.check_allowed:
                 why = "; ".join(filter(None, [f"the check of step {id}", verdict.reason]))
                 question = questions.approval(name, action, replace(verdict, reason=why, always=()))
-                return await self._put(replace(question, call=None), id)
+                return await self._ask_or_deny(replace(question, call=None), id)
         directory = await self._directory(each)
         check = await checks.run_check(session, directory, command, name, self.terms.seconds)
-        await asyncio.to_thread(branches.tidy, self._own(each))
+        await asyncio.to_thread(branches.tidy, self._worker_worktree(each))
         if check.passed:
-            return await session.commit(events.Passed(id).noted())
+            return await session.commit(events.StagePassed(id).noted())
         return await session.commit(_rejected(each, f"The check {check}\n{check.output}"))
 
-    async def _review(self, each: Progress) -> None:
+    async def _review(self, each: PlanStepProgress) -> None:
         session, id = self._session, each.step.id
         seat = members.reviewer_of(id, each.attempts)
         job = session.state.jobs.get(seat)
         cut_off = job and job.outcome and (await members.ending_of(session, seat)).resumable
         if begun_here := bool(cut_off or not job):
-            text = GO_ON if job else await self._review_brief(each)
-            await members.seat(session, "reviewer", seat, text, cwd=await self._directory(each))
+            text = CONTINUE_PROMPT if job else await self._review_brief(each)
+            await members.start_turn(
+                session, "reviewer", seat, text, cwd=await self._directory(each)
+            )
         verdict = await judge(session, session.cwd, "", seat)
         ending = await members.ending_of(session, seat)
         if verdict.outcome == "broken" and ending.resumable:
             return await session.commit(*_outage(f"the reviewer of {id}", ending, begun_here))
         if verdict.passed:
-            return await session.commit(events.Passed(id).noted(f"{id}: the review passed"))
+            return await session.commit(events.StagePassed(id).noted(f"{id}: the review passed"))
         feedback = briefs.objection(verdict, "reviewer")
         return await session.commit(_rejected(each, feedback, final=verdict.outcome == "broken"))
 
-    async def _review_brief(self, each: Progress) -> str:
+    async def _review_brief(self, each: PlanStepProgress) -> str:
         diff = await briefs.changes(self._session, each.base, each.commit)
         return briefs.for_reviewer(self._task, each, diff)
 
-    async def _merge(self, each: Progress) -> None:
+    async def _merge(self, each: PlanStepProgress) -> None:
         session, id = self._session, each.step.id
         await before_effect(session, id, Action("merge", id))
         async with recording(session, f"merge {id}"):
-            message = f"Merge {_message(each)}"
-            clash = await asyncio.to_thread(
-                branches.merge, self.worktree, self._own(each), each.commit, message
+            message = f"Merge {_commit_subject(each)}"
+            conflict = await asyncio.to_thread(
+                branches.merge, self.worktree, self._worker_worktree(each), each.commit, message
             )
-        if clash is None:
-            withheld = await self._protected_changes(own := self._own(each))
+        if conflict is None:
+            withheld = await self._protected_changes(own := self._worker_worktree(each))
             async with self._adding:
                 await asyncio.to_thread(branches.discard, own, each.commit, withheld)
-            return await session.commit(events.Passed(id).noted(f"{id}: merged"))
+            return await session.commit(events.StagePassed(id).noted(f"{id}: merged"))
         feedback = (
             "Your work conflicts with steps that were merged meanwhile. They are now in your "
             "worktree. Edit these files so that they keep the intent of both sides, and remove "
-            f"the conflict markers. No git command is needed.\n{clash.account}"
+            f"the conflict markers. No git command is needed.\n{conflict.account}"
         )
-        conflicted = events.Conflicted(id, feedback, clash.commit)
+        conflicted = events.MergeConflicted(id, feedback, conflict.commit)
         return await session.commit(conflicted.noted(f"{id}: a merge conflict goes to the worker"))
 
     async def _protected_changes(self, own: Worktree) -> set[Path]:
-        """The task keeps its own of these. An ignored one is mostly the output of a test."""
+        """Returns the protected files that a worker changed, of which the task keeps its own.
+
+        An ignored one is mostly the output of a test.
+        """
         session = self._session
         directory = own.path / session.cwd.relative_to(self.worktree.path)
         if not (self.terms.protect and directory.is_dir()):
             return set()
-        before = await protection.baseline(session, session.cwd, self.terms.protect)
+        before = await protection.baseline(session)
         found = await protection.changes(session, directory, before)
         return {Path(os.path.normpath(directory / change.path)) for change in found}
 
@@ -212,43 +230,45 @@ class Crew:
         state = await session.runtime.db.read(log.load, members.session_of(session.id, seat))
         return state.notes.get(GAVE_UP) == state.run.number
 
-    async def _put(self, question: ev.Question, step: str | None) -> None:
+    async def _ask_or_deny(self, question: ev.Question, step: str | None) -> None:
         if permissions.never_asks(self._session):
             said = f"{step or 'the plan'}: denied, since it {NEVER_ASKS}"
-            return await self._session.commit(events.Unasked(step).noted(said))
-        return await self._session.commit(events.Asked(question.id, step).noted(), question)
+            return await self._session.commit(events.QuestionDenied(step).noted(said))
+        return await self._session.commit(events.QuestionAsked(question.id, step).noted(), question)
 
-    async def _directory(self, each: Progress) -> Path:
+    async def _directory(self, each: PlanStepProgress) -> Path:
         async with self._adding:
-            return await members.directory_of(self._session, each.step.id, self.worktree.branch)
+            return await members.worker_directory(self._session, each.step.id, self.worktree.branch)
 
-    def _own(self, each: Progress) -> Worktree:
+    def _worker_worktree(self, each: PlanStepProgress) -> Worktree:
         worker = members.session_of(self._session.id, members.worker_of(each.step.id))
         return worktree_for(self._session.runtime.home, worker)
 
 
 def _outage(who: str, ending: ev.RunEnded, begun_here: bool) -> list[ev.Closing]:
-    """It costs no attempt. One from before a resume may be over, so that seat is tried anew."""
-    return [events.halt(f"{who} {_fate(ending)}")] if begun_here else []
+    """Halts the task for a provider's outage, which costs no attempt.
+
+    One from before a resume may be over, so that seat is tried anew.
+    """
+    return [events.halt(f"{who} {_describe_ending(ending)}")] if begun_here else []
 
 
-def _fate(ending: ev.RunEnded) -> str:
+def _describe_ending(ending: ev.RunEnded) -> str:
     return "was stopped." if ending.status == "stopped" else f"failed: {ending.text}"
 
 
-def _rejected(each: Progress, reason: str, *, final: bool = False) -> ev.Noted:
-    fact = events.Rejected(each.step.id, f"The step is not accepted. {reason}".rstrip(), final)
-    return fact.noted(f"{each.step.id}: not accepted. {one_line(reason, 200)}")
+def _rejected(each: PlanStepProgress, reason: str, *, final: bool = False) -> ev.Noted:
+    event = events.StepRejected(each.step.id, f"The step is not accepted. {reason}".rstrip(), final)
+    return event.noted(f"{each.step.id}: not accepted. {one_line(reason, 200)}")
 
 
-def _message(each: Progress) -> str:
+def _commit_subject(each: PlanStepProgress) -> str:
     return f"{each.step.id}: {one_line(each.step.task, 60)}"
 
 
-def _told(order: events.Fact) -> str:
+def _describe_order(order: PlannerOrder) -> str:
     if isinstance(order, events.Decided):
         check = f", with the check `{one_line(order.check)}`" if order.check else ""
         return f"{order.step}: the planner chose to {order.action} it{check}"
-    assert isinstance(order, events.Planned)
     brief = (replace(step, task=one_line(step.task)) for step in order.steps)
     return f"the plan:\n{plans.described(brief)}"

@@ -1,4 +1,4 @@
-"""Takes the turn of a task's session: asks `next_action`, does that, and asks again."""
+"""The features of a task's own session: its turn, its preflight, and the clean-up at its end."""
 
 import asyncio
 from collections.abc import Sequence
@@ -17,8 +17,22 @@ from treadle.runtime.session import Session
 from treadle.store import log, mailbox
 from treadle.store.database import Stale
 from treadle.teams import branches
-from treadle.teams import next_action as na
-from treadle.teams.executor import Crew
+from treadle.teams.executor import Executor
+from treadle.teams.next_action import (
+    PLANNING,
+    VERIFYING,
+    AdvanceStep,
+    AskUser,
+    BeginStep,
+    FinishTask,
+    InFlight,
+    Move,
+    RunPlanner,
+    VerifyResult,
+    WaitForChange,
+    WakePlanner,
+    next_action,
+)
 from treadle.teams.task import Task, fold
 from treadle.teams.verifier import Verifier
 from treadle.workspace.worktrees.ignored_sync import remove_spares
@@ -26,12 +40,14 @@ from treadle.worktrees.feature import worktree_for
 
 
 class Team(Feature):
+    """Takes the task's turn: asks `next_action`, does that, and asks again."""
+
     conducts = True
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._task = Task()
-        self._crew = Crew(session, self._task)
+        self._executor = Executor(session, self._task)
         self._verifier = Verifier(session, self._task)
         self._work = Work(session.changed)
         # The session's list of its mail lags behind the commits that take from it.
@@ -47,7 +63,7 @@ class Team(Feature):
             while run.needs_reply and not run.closing:
                 self._work.collect()
                 move = self._next()
-                if mail := self._due(move):
+                if mail := self._due_mail(move):
                     await self._take(mail)
                 else:
                     await self._do(move)
@@ -60,45 +76,45 @@ class Team(Feature):
         session, task = self.session, self._task
         while task.seq < session.state.seq:
             fold(await session.runtime.db.read(log.read, session.id, task.seq), task)
-        if self._crew.terms.protect:
-            await self._verifier.baseline()
+        if self._executor.terms.protect:
+            await protection.baseline(session)
 
-    def _next(self) -> na.Move:
-        return na.next_action(self._task, na.Live(self._work.tasks, self.session.state.questions))
+    def _next(self) -> Move:
+        return next_action(self._task, InFlight(self._work.tasks, self.session.state.questions))
 
-    async def _do(self, move: na.Move) -> None:
-        session, crew, said = self.session, self._crew, self._task.said
+    async def _do(self, move: Move) -> None:
+        session, executor, said = self.session, self._executor, self._task.said
         match move:
-            case na.Wake(closing):
-                await crew.wake(closing)
-            case na.Ask(step):
-                await crew.ask(step)
-            case na.Begin(step):
-                await crew.begin(step)
-            case na.Plan():
-                self._work.begin(na.PLANNING, crew.plan)
-            case na.Advance(step):
-                self._work.begin(step, partial(crew.advance, step))
-            case na.Verify():
-                self._work.begin(na.VERIFYING, self._verifier.verify)
-            case na.Wait():
-                with session.idle(self._stuck):
-                    while self._at_rest():
+            case WakePlanner(closing):
+                await executor.wake(closing)
+            case AskUser(step):
+                await executor.ask(step)
+            case BeginStep(step):
+                await executor.begin(step)
+            case RunPlanner():
+                self._work.begin(PLANNING, executor.plan)
+            case AdvanceStep(step):
+                self._work.begin(step, partial(executor.advance, step))
+            case VerifyResult():
+                self._work.begin(VERIFYING, self._verifier.verify)
+            case WaitForChange():
+                with session.idle(self._blocker):
+                    while self._is_idle():
                         await session.changed.wait()
-            case na.Finish(failure=""):
+            case FinishTask(failure=""):
                 await session.commit(ev.Concluded(said))
-            case na.Finish(failure):
+            case FinishTask(failure):
                 await session.commit(ev.Closing("failed", f"{failure}\n\n{said}".strip()))
 
-    def _at_rest(self) -> bool:
+    def _is_idle(self) -> bool:
         move = self._next()
         halted = self._work.failed or self.session.state.run.closing
-        return isinstance(move, na.Wait) and not (halted or self._due(move))
+        return isinstance(move, WaitForChange) and not (halted or self._due_mail(move))
 
-    def _stuck(self) -> str | None:
-        """Why the task cannot go on until a person acts. The driver asks, at any moment."""
+    def _blocker(self) -> str | None:
+        """Returns why the task cannot go on until a person acts. The driver asks at any moment."""
         move, waits = self._next(), self.session.waits
-        if not (isinstance(move, na.Wait) and self._at_rest()):
+        if not (isinstance(move, WaitForChange) and self._is_idle()):
             return None
         reasons = [waits[name][0]() if name in waits else None for name in self._work.tasks]
         if not all(reasons):
@@ -107,9 +123,9 @@ class Team(Feature):
             (each for each in (move.limit, *reasons) if each and each != QUESTION), QUESTION
         )
 
-    def _due(self, move: na.Move) -> list[Mail]:
-        """Texts for the planner, and the endings of seats that have been acted on."""
-        awaited, ending = open_jobs(self.session.state), isinstance(move, na.Finish)
+    def _due_mail(self, move: Move) -> list[Mail]:
+        """Returns texts for the planner, and the endings of seats that have been acted on."""
+        awaited, ending = open_jobs(self.session.state), isinstance(move, FinishTask)
 
         def due(item: Mail) -> bool:
             if isinstance(item.body, Say):
@@ -127,7 +143,9 @@ class Team(Feature):
             self._taken.add(item.id)
 
 
-class Tidying(Feature):
+class TaskCleanup(Feature):
+    """Clears away what checks left in the task's worktree, before the run's ending commits it."""
+
     async def at_ending(self, status: Ending) -> None:
         session, closing = self.session, self.session.state.run.closing
         if not (closing and closing.spare_jobs):
@@ -139,6 +157,8 @@ class Tidying(Feature):
 
 
 class TaskPreflight(Preflight):
+    """Tries the checks for the planner to hear of. What they wrote is never merged."""
+
     async def tidy(self) -> None:
         session = self.session
         await asyncio.to_thread(branches.tidy, worktree_for(session.runtime.home, session.id))
@@ -149,7 +169,7 @@ def features(session: Session) -> list[Feature]:
 
 
 def cleanup(session: Session) -> list[Feature]:
-    return [Tidying(session)]
+    return [TaskCleanup(session)]
 
 
 def preflight(session: Session) -> list[Feature]:

@@ -50,7 +50,7 @@ def seats_of(tx: Tx, task: str) -> dict[str, sessions.SessionRow]:
 
 
 def seat_settings(home: Path, task: RunSettings, role: Role) -> RunSettings:
-    """What a seat runs with, apart from its directory. It never has more than the task has.
+    """Returns what a seat runs with, apart from its directory. It never has more than the task.
 
     A role's file that is named after the seat gives it a model, tools, a prompt and limits.
     """
@@ -67,7 +67,7 @@ def seat_settings(home: Path, task: RunSettings, role: Role) -> RunSettings:
     return SEAT.set(settings, role)
 
 
-async def seat(
+async def start_turn(
     session: Session,
     role: Role,
     id: str,
@@ -83,7 +83,7 @@ async def seat(
     await children.start(session, id, id, text, settings, KINDS[role], images=images, title=title)
 
 
-async def turn_of(session: Session, id: str) -> tuple[RunEnded, JobEnded]:
+async def wait_for_turn(session: Session, id: str) -> tuple[RunEnded, JobEnded]:
     """Waits for a seat's run. The caller commits the job's ending with what follows from it."""
     done = await jobs.wait_for(session, session.state.jobs[id].started)
     assert done
@@ -91,14 +91,14 @@ async def turn_of(session: Session, id: str) -> tuple[RunEnded, JobEnded]:
 
 
 async def ending_of(session: Session, id: str) -> RunEnded:
-    """How a seat's latest run ended."""
+    """Returns how a seat's latest run ended."""
     row = await session.runtime.db.read(sessions.find, session_of(session.id, id))
     status = row.status if row.status in ("completed", "stopped") else "failed"
     return RunEnded(status, row.text, row.resumable)
 
 
-async def directory_of(session: Session, step: str, branch: str) -> Path:
-    """The place where a step's worker works. The first call makes it, from the branch's tip."""
+async def worker_directory(session: Session, step: str, branch: str) -> Path:
+    """Returns a plan step's working directory. The first call makes it, from the branch's tip."""
     child, settings = session_of(session.id, worker_of(step)), session.state.settings
     moved = await move_to_worktree(session.runtime.home, child, settings, f"refs/heads/{branch}")
     return Path(moved.cwd)

@@ -31,8 +31,8 @@ from treadle.store import mailbox, questions, sessions, spend
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.teams import APPROVE_PLAN, SEATS, WORKERS, branches, members, tables
-from treadle.teams.plans import Step
-from treadle.teams.task import ACTIVE, Progress, Task, load
+from treadle.teams.plans import PlanStep
+from treadle.teams.task import ACTIVE, PlanStepProgress, Task, load
 from treadle.workspace.git import checkout_of
 from treadle.worktrees import WORKTREE
 from treadle.worktrees.feature import worktree_for
@@ -49,7 +49,7 @@ class MemberInfo(Value, frozen=True):
     usage: Usage
 
 
-class StepInfo(Step, frozen=True, kw_only=True):
+class PlanStepInfo(PlanStep, frozen=True, kw_only=True):
     state: str
     waits_for: list[str]
     attempts: int
@@ -62,14 +62,14 @@ class StepInfo(Step, frozen=True, kw_only=True):
 
 
 class TeamInfo(SessionInfo, frozen=True):
-    """A team's task. Each of its steps follows those that it waits for."""
+    """A team's task. Each of its plan steps follows those that it waits for."""
 
     goal: str
     branch: str
     workers: int
     paused: bool
     planner: MemberInfo | None
-    steps: list[StepInfo]
+    steps: list[PlanStepInfo]
     verified: bool | None
     questions: list[QuestionInfo]
     text: str
@@ -103,7 +103,7 @@ async def as_task(
     approve_plan: bool = False,
     by_seat: dict[str, dict[str, str]] | None = None,
 ) -> Draft:
-    """The same run, given to a team."""
+    """Returns the same run as a team's task, or raises `UsageError` if it cannot be one."""
     before, settings = run.before, run.settings
     if workers is not None and not 1 <= workers <= MAX_WORKERS:
         raise UsageError(f"a team has from 1 to {MAX_WORKERS} workers, not {workers}")
@@ -160,8 +160,10 @@ async def describe_task(runtime: Runtime, session: str) -> TeamInfo:
             branch=worktree_for(runtime.home, row.id).branch,
             workers=task.workers,
             paused=any(question.limit == PAUSED for question in asked),
-            planner=_seat(tx, rows.get(members.session_of(row.id, members.PLANNER)), "planner"),
-            steps=[_step(tx, row, rows, task, each) for each in task.steps.values()],
+            planner=_member_info(
+                tx, rows.get(members.session_of(row.id, members.PLANNER)), "planner"
+            ),
+            steps=[_step_info(tx, row, rows, task, each) for each in task.steps.values()],
             verified=task.verified.passed if task.verified else None,
             questions=[describe_question(question) for question in asked],
             text=row.text,
@@ -183,7 +185,7 @@ async def planner_conversation(runtime: Runtime, task: str) -> tuple[list[str], 
 
 
 async def step_diff(runtime: Runtime, session: str, step: str) -> str:
-    """What a step's worker last handed in. Empty if it has not, or if git no longer has that."""
+    """Returns what a plan step's worker last handed in. Empty if git has no such commit."""
     row = await runtime.db.read(_task_row, session)
     each = (await runtime.db.read(load, row.id)).steps.get(step)
     if not (each and each.commit):
@@ -197,7 +199,7 @@ async def step_diff(runtime: Runtime, session: str, step: str) -> str:
 
 
 async def pause(runtime: Runtime, session: str) -> None:
-    """Returns once the task is parked. Commands that run go on, and `resume` collects them."""
+    """Parks a task, and waits for that. Commands that run go on, and `resume` collects them."""
     row = await runtime.db.read(_task_row, session)
     if row.finished:
         raise UsageError(f"task {row.id} has ended ({row.status}), so there is nothing to pause")
@@ -220,17 +222,20 @@ def _task_row(tx: Tx, session: str) -> SessionRow:
     return row
 
 
-def _step(
-    tx: Tx, root: SessionRow, rows: dict[str, SessionRow], task: Task, each: Progress
-) -> StepInfo:
+def _step_info(
+    tx: Tx, root: SessionRow, rows: dict[str, SessionRow], task: Task, each: PlanStepProgress
+) -> PlanStepInfo:
     id = each.step.id
     names = {members.worker_of(id): "worker"}
     names |= {members.reviewer_of(id, n + 1): "reviewer" for n in range(each.attempts)}
-    found = [_seat(tx, rows.get(members.session_of(root.id, n)), role) for n, role in names.items()]
+    found = [
+        _member_info(tx, rows.get(members.session_of(root.id, n)), role)
+        for n, role in names.items()
+    ]
     taken = [seat for seat in found if seat]
     usages = [seat.usage for seat in taken if seat.usage.input_tokens]
     costs = [usage.cost_usd for usage in usages]
-    return StepInfo(
+    return PlanStepInfo(
         **asdict(each.step),
         state="asking" if each.question and each.stage in ACTIVE else each.stage,
         waits_for=task.waits_for(each.step),
@@ -244,7 +249,7 @@ def _step(
     )
 
 
-def _seat(tx: Tx, row: SessionRow | None, role: str) -> MemberInfo | None:
+def _member_info(tx: Tx, row: SessionRow | None, role: str) -> MemberInfo | None:
     if row is None:
         return None
     return MemberInfo(role, row.id, row.status, row.settings.model, spend.total_under(tx, row.id))

@@ -4,51 +4,61 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
-from msgspec import Meta
+from msgspec import Meta, field
 
+from treadle.core.content import Value
 from treadle.core.errors import ToolError
-from treadle.core.events import Concluded, Event, Intent, Message, Noted
+from treadle.core.events import Concluded, Event, Intent, Message
 from treadle.core.grant import Action
+from treadle.core.keys import Note
 from treadle.core.state import State
 from treadle.policy.policy import Policy
 from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.session import Session
 from treadle.teams import events, plans
-from treadle.teams.task import Task, learn, load
+from treadle.teams.task import Task, apply_task_event, load
 from treadle.tools.base import Args, Context, Outcome, Tool
 from treadle.tools.bash import Bash, BashArguments
 from treadle.tools.schema import Arguments, NonEmpty
 
-ORDERS = "team.orders"
-REMINDED = "team.reminded"
+PlannerOrder = events.Planned | events.Decided
 
 
-def orders_in(planner: State, turn: int) -> list[events.Fact]:
-    noted = planner.notes.get(ORDERS)
-    return list(map(events.fact_in, noted["facts"])) if noted and noted["turn"] == turn else []
+class TurnOrders(Value, frozen=True):
+    """What the planner has ordered in one of its turns."""
+
+    turn: int
+    orders: tuple[PlannerOrder, ...] = field(name="facts")
+
+
+ORDERS = Note[TurnOrders]("team.orders")
+REMINDED = Note[bool]("team.reminded")
+
+
+def orders_in(planner: State, turn: int) -> tuple[PlannerOrder, ...]:
+    latest = ORDERS.get(planner)
+    return latest.orders if latest and latest.turn == turn else ()
 
 
 async def _as_ordered(planner: Session) -> Task:
-    """The task as it will be once this turn's orders count."""
+    """Returns the task as it will be once this turn's orders count."""
     assert planner.row.parent
     task = await planner.runtime.db.read(load, planner.row.parent)
     for order in orders_in(planner.state, task.turns):
-        learn(task, order)
+        apply_task_event(task, order)
     return task
 
 
-class Order(DutyTool[Args]):
+class OrderTool(DutyTool[Args]):
     def __init__(self, session: Session) -> None:
         self._session = session
 
-    def _recorded(self, task: Task, order: events.Fact, context: Context, *, ends: bool) -> Outcome:
-        """With `ends`, the turn is over unless the planner still has something to see to."""
+    def _record(self, task: Task, order: PlannerOrder, context: Context, *, ends: bool) -> Outcome:
+        """Records an order. With `ends`, the turn is over unless the planner has more to do."""
         state = context.state
-        orders = msgspec.to_builtins([*orders_in(state, task.turns), order])
-        note = Noted(ORDERS, {"turn": task.turns, "facts": orders})
-        learn(task, order)
+        note = ORDERS.event(TurnOrders(task.turns, (*orders_in(state, task.turns), order)))
+        apply_task_event(task, order)
         others = [call.result for id, call in state.calls.items() if id != context.call]
         all_went_well = all(result and not result.is_error for result in others)
         if ends and all_went_well and not task.at("stuck"):
@@ -64,7 +74,7 @@ class Order(DutyTool[Args]):
             raise ToolError(f"{reason} Choose another.")
 
 
-class StepArguments(Arguments):
+class PlanStepArguments(Arguments):
     id: str
     task: NonEmpty
     after: Annotated[list[str], Meta(description="The ids of the steps it needs")] | None = None
@@ -74,32 +84,32 @@ class StepArguments(Arguments):
         False
     )
 
-    def step(self) -> plans.Step:
+    def step(self) -> plans.PlanStep:
         after, check = tuple(sorted({*(self.after or ())})), (self.check or "").strip()
         review = self.review is not False
-        return plans.Step(self.id, self.task, after, check or None, review, self.gate)
+        return plans.PlanStep(self.id, self.task, after, check or None, review, self.gate)
 
 
-class PlanArguments(Arguments):
-    steps: list[StepArguments]
+class PlanToolArguments(Arguments):
+    steps: list[PlanStepArguments]
 
 
-class Plan(Order[PlanArguments]):
+class PlanTool(OrderTool[PlanToolArguments]):
     name = "plan"
     description = "Set the task's steps, replacing all that have not started, and end your turn."
-    arguments = PlanArguments
+    arguments = PlanToolArguments
 
-    async def plan(self, args: PlanArguments, context: Context) -> Action:
+    async def plan(self, args: PlanToolArguments, context: Context) -> Action:
         return Action(self.name, ", ".join(step.id for step in args.steps), read_only=True)
 
-    async def run(self, args: PlanArguments, intent: Intent, context: Context) -> Outcome:
+    async def run(self, args: PlanToolArguments, intent: Intent, context: Context) -> Outcome:
         task = await _as_ordered(self._session)
         steps = plans.revised(task.started, [each.step() for each in args.steps])
         for step in steps:
             if step.check and step.id not in task.started:
                 await self._refuse_denied(step.id, step.check, context)
         owes_a_report = task.turn is not None and task.turn.closing
-        return self._recorded(task, events.Planned(tuple(steps)), context, ends=not owes_a_report)
+        return self._record(task, events.Planned(tuple(steps)), context, ends=not owes_a_report)
 
 
 class DecideArguments(Arguments):
@@ -111,7 +121,7 @@ class DecideArguments(Arguments):
     )
 
 
-class Decide(Order[DecideArguments]):
+class DecideTool(OrderTool[DecideArguments]):
     name = "decide"
     description = (
         "Settle a stuck step. retry: its worker goes on. skip: its work is dropped, and the steps "
@@ -138,12 +148,12 @@ class Decide(Order[DecideArguments]):
             await self._refuse_denied(step.id, check, context)
         order = events.Decided(args.step, args.action, args.feedback or "", check)
         # A step that is dropped may call for a new plan, and so may a message.
-        return self._recorded(task, order, context, ends=args.action == "retry" and not task.heard)
+        return self._record(task, order, context, ends=args.action == "retry" and not task.heard)
 
 
 class Planner(Feature):
     def tools(self) -> Sequence[Tool[Any]]:
-        return [Plan(self.session), Decide(self.session)]
+        return [PlanTool(self.session), DecideTool(self.session)]
 
     def prompt(self) -> str:
         return Path(__file__).with_suffix(".md").read_text().strip()
@@ -151,10 +161,10 @@ class Planner(Feature):
     async def before_ending(self) -> Sequence[Event]:
         state = self.session.state
         out_of_steps = state.run.steps >= state.settings.grant.limits.steps
-        if state.notes.keys() & {ORDERS, REMINDED} or out_of_steps:
+        if ORDERS.get(state) or REMINDED.get(state) or out_of_steps:
             return ()
         reminder = "No work starts without a plan. Call the plan tool now, or say why you cannot."
-        return [Noted(REMINDED, True), Message(reminder, source="runtime")]
+        return [REMINDED.event(True), Message(reminder, source="runtime")]
 
 
 def features(session: Session) -> list[Feature]:

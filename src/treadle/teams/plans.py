@@ -13,7 +13,7 @@ MAX_ID_CHARS = 40
 _ID = re.compile(r"\w[\w-]*(\.\d+)*", re.ASCII)
 
 
-class Step(Value, frozen=True):
+class PlanStep(Value, frozen=True):
     id: str
     task: str
     after: tuple[str, ...] = ()
@@ -23,10 +23,10 @@ class Step(Value, frozen=True):
     gate: bool = False
 
 
-def revised(started: Mapping[str, Step], steps: Sequence[Step]) -> list[Step]:
-    """The whole plan, each step after those it waits for. Raises `ToolError` with the remedy.
+def revised(started: Mapping[str, PlanStep], steps: Sequence[PlanStep]) -> list[PlanStep]:
+    """Returns the whole plan, each step after those it waits for.
 
-    Started steps stay, whether or not `steps` repeats them.
+    Started steps stay, whether or not `steps` repeats them. Raises `ToolError` with the remedy.
     """
     seen = {id.lower(): id for id in started}
     plan, listed = dict(started), set()
@@ -55,7 +55,7 @@ def revised(started: Mapping[str, Step], steps: Sequence[Step]) -> list[Step]:
     return _in_order(plan)
 
 
-def _in_order(plan: Mapping[str, Step]) -> list[Step]:
+def _in_order(plan: Mapping[str, PlanStep]) -> list[PlanStep]:
     for step in plan.values():
         if unknown := [id for id in step.after if id not in plan]:
             raise ToolError(
@@ -73,8 +73,8 @@ def _in_order(plan: Mapping[str, Step]) -> list[Step]:
     return sorted(plan.values(), key=lambda step: depth[step.id])
 
 
-def described(steps: Iterable[Step]) -> str:
-    """Whole and exact, since this is what the user approves."""
+def described(steps: Iterable[PlanStep]) -> str:
+    """Returns plan steps as text, whole and exact, since this is what the user approves."""
     lines = []
     for step in steps:
         marks = [f"after {', '.join(step.after)}"] if step.after else []

@@ -1,4 +1,4 @@
-"""`room`: a seat reads its task's board, posts to it, or asks a teammate and waits."""
+"""A team's room: who hears a post, how many a seat may make, and the `room` tool."""
 
 import os
 import time
@@ -43,7 +43,7 @@ FRAMING = (
 
 
 def refusal_of(earlier: Sequence[Post], post: Post, now: float) -> str:
-    """Why the post cannot be made. An answer that is owed always can."""
+    """Returns why the post cannot be made, if it cannot. An answer that is owed always can."""
     if not post.question and any(
         q.sender == post.recipient for q in unanswered(earlier, post.sender)
     ):
@@ -60,7 +60,7 @@ def refusal_of(earlier: Sequence[Post], post: Post, now: float) -> str:
 
 
 def unanswered(room: Sequence[Post], seat: str) -> list[Post]:
-    """The questions to a seat since it last wrote to whoever asked."""
+    """Returns the questions to a seat since it last wrote to whoever asked."""
     replied = {each.recipient: each.number for each in room if each.sender == seat}
     asked = (each for each in room if each.question and each.recipient == seat)
     return [each for each in asked if each.number > replied.get(each.sender, 0)]
@@ -148,7 +148,7 @@ class RoomTool(DutyTool[RoomArguments]):
         return Post(self.seat, to, self._session.place.clean_text(args.text.strip()), asks)
 
     async def _ask(self, question: Post, key: str, call: str) -> Outcome:
-        """An answer comes through the mailbox, as any post does."""
+        """Posts a question and waits. The answer comes through the mailbox, as any post does."""
         session, to = self._session, question.recipient or ""
         number = await self._db.write(publish, self.task, key, question)
         deadline = time.monotonic() + ANSWER_SECONDS
@@ -167,7 +167,10 @@ class RoomTool(DutyTool[RoomArguments]):
         return await self._forks_answer(to, key, call)
 
     async def _fork(self, origin: SessionRow, question: Post, call: str) -> None:
-        """The fork is the asker's child, so it spends from the task's budget and stops with it."""
+        """Puts the question to a fork of a finished seat.
+
+        The fork is the asker's child, so it spends from the task's budget and stops with it.
+        """
         session, own = self._session, self._session.state.settings
         if is_agent(origin.settings.model):
             raise ToolError(f"{question.recipient} has finished, and its agent cannot be forked.")
@@ -197,12 +200,12 @@ class RoomTool(DutyTool[RoomArguments]):
         return Outcome(said, events=ended, also=also)
 
 
-class Room(Feature):
+class TeamRoom(Feature):
     def tools(self) -> Sequence[Tool[Any]]:
         return [RoomTool(self.session)]
 
     async def at_ending(self, status: ev.Ending) -> None:
-        """The planner's last words answer the questions that it was woken with."""
+        """Posts the planner's last words as the answer to the questions that woke it."""
         session = self.session
         task, _, seat = session.id.partition(CHILD_MARK)
         if seat != PLANNER or status != "completed":
@@ -221,4 +224,4 @@ class Room(Feature):
 
 
 def features(session: Session) -> list[Feature]:
-    return [Room(session)]
+    return [TeamRoom(session)]

@@ -1,4 +1,8 @@
-"""The posts in each task's room."""
+"""The tables of teams: each room's posts, the registered projects, and the managers' tasks.
+
+A queued task is a session whose run has begun and that is nobody's to drive. Admitting it makes it
+the daemon's. That happens in the commit that creates or ends a task, so no process tends the queue.
+"""
 
 import time
 
@@ -37,9 +41,7 @@ def post_number(tx: Tx, task: str, key: str) -> int | None:
 
 
 def add_post(tx: Tx, task: str, key: str, post: Post) -> int:
-    """Returns the post's number. A key that has been used adds nothing."""
-    if known := post_number(tx, task, key):
-        return known
+    """Adds a post under a key that is not yet used, and returns its number."""
     (number,) = tx.one("SELECT coalesce(max(number), 0) + 1 FROM posts WHERE task = ?", task)
     fields = (post.sender, post.recipient, int(post.question), post.text)
     tx.run(
@@ -61,7 +63,7 @@ def remove_project(tx: Tx, name: str) -> bool:
 
 
 def managed_tasks(tx: Tx, manager: str | None = None) -> dict[str, str]:
-    """Each task's project, the oldest task first."""
+    """Returns each task's project, the oldest task first."""
     return dict(
         tx.all(
             "SELECT session, project FROM managed JOIN sessions ON id = session "
@@ -77,7 +79,7 @@ def enqueue(tx: Tx, session: str, manager: str, project: str, at_once: int) -> N
 
 
 def end_managed_task(tx: Tx, task: sessions.SessionRow) -> None:
-    """Joins the commit of any task's ending, whether or not a manager created it."""
+    """Tells a task's manager, if it has one, of its ending, and admits the next in the queue."""
     if not (found := tx.one("SELECT manager, project FROM managed WHERE session = ?", task.id)):
         return
     if manager := sessions.get(tx, found[0]):
@@ -90,7 +92,10 @@ def end_managed_task(tx: Tx, task: sessions.SessionRow) -> None:
 
 
 def _admit(tx: Tx) -> None:
-    """A task that someone resumed by hand is under way, whether or not its turn had come."""
+    """Hands queued tasks to the daemon, oldest first, while there is capacity.
+
+    A task that someone resumed by hand is under way, whether or not its turn had come.
+    """
     rows = tx.all(
         "SELECT session, at_once, admitted = 0 AND status = 'queued' "
         "FROM managed JOIN sessions ON id = session WHERE status NOT IN (?, ?, ?) ORDER BY created",

@@ -17,7 +17,7 @@ from treadle.runtime.questions import ALLOW, DENY
 from treadle.store import log
 from treadle.store.database import Tx
 from treadle.teams import APPROVE_PLAN, WORKERS, events
-from treadle.teams.plans import Step
+from treadle.teams.plans import PlanStep
 
 DEFAULT_WORKERS = 3
 MAX_RETRIES = 2
@@ -44,10 +44,10 @@ PLAN_LOST = (
 ACTIVE: tuple[Stage, ...] = ("working", "checking", "reviewing", "merging")
 
 
-class Progress(Struct):
-    """A step, and how far it has come."""
+class PlanStepProgress(Struct):
+    """A plan step, and how far it has come."""
 
-    step: Step
+    step: PlanStep
     approved: bool
     stage: Stage = "pending"
     # How often its worker has handed work in. That names the check and the review.
@@ -82,11 +82,11 @@ class Task(Struct):
     base: str = ""
     # All that the user has asked for, the goal first.
     requests: list[str] = []
-    steps: dict[str, Progress] = {}
+    steps: dict[str, PlanStepProgress] = {}
     # What the planner has yet to act on, and how much of it the open turn covers.
     news: list[ev.Message] = []
     heard: int = 0
-    turn: events.Woken | None = None
+    turn: events.PlannerWoken | None = None
     turns: int = 0
     replanned: bool = False
     # The planner's turns since the user last spoke or answered.
@@ -104,14 +104,14 @@ class Task(Struct):
     # The latest verifications since the user spoke, if they all failed on one tree.
     failed_rounds: tuple[events.Verified, ...] = ()
 
-    def at(self, *stages: Stage) -> list[Progress]:
+    def at(self, *stages: Stage) -> list[PlanStepProgress]:
         return [each for each in self.steps.values() if each.stage in stages]
 
     @property
-    def started(self) -> dict[str, Step]:
+    def started(self) -> dict[str, PlanStep]:
         return {id: each.step for id, each in self.steps.items() if each.stage != "pending"}
 
-    def waits_for(self, step: Step) -> list[str]:
+    def waits_for(self, step: PlanStep) -> list[str]:
         settled = {each.step.id for each in self.at("done", "skipped")}
         return [id for id in step.after if id not in settled]
 
@@ -124,7 +124,7 @@ def load(tx: Tx, session: str) -> Task:
 
 
 def fold(records: Iterable[ev.Record], task: Task) -> Task:
-    """Passes over any record but the next, so that two readers can feed one task."""
+    """Applies records to a task. It skips any but the next, so two readers can feed one task."""
     for record in records:
         if record.seq == task.seq + 1:
             task.seq += 1
@@ -134,13 +134,13 @@ def fold(records: Iterable[ev.Record], task: Task) -> Task:
 
 def apply(task: Task, event: ev.Event) -> None:
     match event:
-        case ev.Noted(topic=events.TOPIC):
-            learn(task, events.fact_in(event.value))
+        case ev.Noted(events.TASK_EVENT.name, value) if own := events.TASK_EVENT.decode(value):
+            apply_task_event(task, own)
         case ev.RunStarted(settings, continues=False):
             task.workers = WORKERS.get(settings) or task.workers
             task.approve_plan = APPROVE_PLAN.get(settings) or task.approve_plan
             task.never_ask, task.plan_denied = settings.grant.never_ask, False
-            _revise(task)
+            _void_verification(task)
         case ev.Message(needs_reply=True):
             task.news.append(event)
             if event.source == "user":
@@ -153,75 +153,75 @@ def apply(task: Task, event: ev.Event) -> None:
             task.turn = None
             for each in task.steps.values():
                 if each.stage in ACTIVE:
-                    _stick(each, "The task was stopped while this step was under way.")
+                    _mark_stuck(each, "The task was stopped while this step was under way.")
 
 
-def learn(task: Task, fact: events.Fact) -> None:
-    match fact:
-        case events.Woken():
-            task.turn, task.heard, task.question = fact, len(task.news), None
+def apply_task_event(task: Task, event: events.TaskEvent) -> None:
+    match event:
+        case events.PlannerWoken():
+            task.turn, task.heard, task.question = event, len(task.news), None
             task.turns, task.wakeups, task.replanned = task.turns + 1, task.wakeups + 1, False
             for each in task.at("stuck"):
                 each.told = True
-            if fact.rejudge:
-                _revise(task)
+            if event.rejudge:
+                _void_verification(task)
         case events.Planned(steps):
             task.steps = {step.id: _carried_over(task, step) for step in steps}
             task.replanned = True
-        case events.Rested(said):
-            _rest(task, said)
-        case events.Asked(question, step=None):
+        case events.PlannerFinished(said):
+            _end_planner_turn(task, said)
+        case events.QuestionAsked(question, step=None):
             task.question = question
-        case events.Unasked(step=None):
+        case events.QuestionDenied(step=None):
             task.plan_denied = True
             _drop_plan(task, f"The plan {NEVER_ASKS}, so its new steps are dropped. Make no other.")
         case events.Verified():
-            alike = (each for each in task.failed_rounds if fact.tree and each.tree == fact.tree)
-            task.verified, task.failed_rounds = fact, () if fact.passed else (*alike, fact)
-            if not fact.passed:
-                task.news.append(ev.Message(fact.text, source="runtime"))
-        case _ if progress := task.steps.get(fact.step):  # type: ignore[attr-defined]
-            _advance(task, progress, fact)
+            alike = (each for each in task.failed_rounds if event.tree and each.tree == event.tree)
+            task.verified, task.failed_rounds = event, () if event.passed else (*alike, event)
+            if not event.passed:
+                task.news.append(ev.Message(event.text, source="runtime"))
+        case _ if progress := task.steps.get(event.step):  # type: ignore[attr-defined]
+            _advance(task, progress, event)
         case _:
             task.news.append(ev.Message(PLAN_LOST, source="runtime"))
 
 
-def _advance(task: Task, each: Progress, fact: events.Fact) -> None:
+def _advance(task: Task, each: PlanStepProgress, event: events.TaskEvent) -> None:
     task.reported = False
-    match fact:
-        case events.Asked(question):
+    match event:
+        case events.QuestionAsked(question):
             each.question = question
             each.stage = "asking" if each.step.gate else each.stage
-        case events.Unasked():
-            _stick(each, f"It is denied: {_asked_about(each)} {NEVER_ASKS}.")
-        case events.Began():
+        case events.QuestionDenied():
+            _mark_stuck(each, f"It is denied: {_asked_about(each)} {NEVER_ASKS}.")
+        case events.StepBegan():
             each.stage = "working"
-        case events.Worked(_, summary, commit, files, base):
+        case events.WorkSubmitted(_, summary, commit, files, base):
             each.summary, each.commit, each.files, each.base = summary, commit, files, base
             each.attempts, each.conflict, each.rejection = each.attempts + 1, "", ""
             each.summaries, task.base = (*each.summaries, summary), task.base or base
             each.stage = _next_stage(each)
-        case events.Passed():
+        case events.StagePassed():
             each.stage = _next_stage(each)
             if each.stage == "done":
                 each.feedback = ""
-                _revise(task)
-        case events.Rejected(_, feedback, final):
+                _void_verification(task)
+        case events.StepRejected(_, feedback, final):
             each.rejection = each.rejection if each.stage == "working" else feedback
             each.stage, each.feedback, each.failures = "working", feedback, each.failures + 1
             if final or each.failures > MAX_RETRIES:
-                _stick(each, feedback)
+                _mark_stuck(each, feedback)
         # It costs no retry: it is not the worker's fault, and each takes another step's merge.
-        case events.Conflicted(_, feedback, commit):
+        case events.MergeConflicted(_, feedback, commit):
             each.stage, each.feedback, each.conflict = "working", feedback, commit
         case events.Decided(action="retry"):
-            _retry(each, fact)
+            _retry(each, event)
         case events.Decided(_, action, feedback):
             each.stage = "skipped" if action == "skip" else "failed"
             each.feedback = feedback or each.feedback
 
 
-def _retry(each: Progress, order: events.Decided) -> None:
+def _retry(each: PlanStepProgress, order: events.Decided) -> None:
     each.stage, each.failures, each.summaries = "asking" if each.step.gate else "queued", 0, ()
     if order.check and order.check != each.step.check:
         each.step = replace(each.step, check=order.check)
@@ -233,7 +233,7 @@ def _retry(each: Progress, order: events.Decided) -> None:
     each.feedback += f"\n\nThe planner says: {order.feedback}" if order.feedback else ""
 
 
-def _next_stage(each: Progress) -> Stage:
+def _next_stage(each: PlanStepProgress) -> Stage:
     stages: list[Stage] = ["working"]
     stages += ["checking"] if each.step.check else []
     stages += ["reviewing"] if each.step.review else []
@@ -241,13 +241,13 @@ def _next_stage(each: Progress) -> Stage:
     return stages[stages.index(each.stage) + 1]
 
 
-def _carried_over(task: Task, step: Step) -> Progress:
+def _carried_over(task: Task, step: PlanStep) -> PlanStepProgress:
     known = task.steps.get(step.id)
-    return known if known and known.step == step else Progress(step, not task.approve_plan)
+    return known if known and known.step == step else PlanStepProgress(step, not task.approve_plan)
 
 
-def _rest(task: Task, said: str) -> None:
-    """A stuck step that the planner left undecided has failed, unless a new plan goes round it."""
+def _end_planner_turn(task: Task, said: str) -> None:
+    """Ends the turn. A stuck step left undecided has failed, unless a new plan goes round it."""
     task.said, task.reported = said, bool(task.turn and task.turn.closing)
     task.turn, task.news = None, task.news[task.heard :]
     pending = task.at("pending")
@@ -272,14 +272,14 @@ def _answer(task: Task, event: ev.Answered) -> None:
             continue
         each.question = None
         if not allowed:
-            _stick(each, f"The user denied {_asked_about(each)}.{reason}")
+            _mark_stuck(each, f"The user denied {_asked_about(each)}.{reason}")
         elif each.step.gate:
             each.stage, each.summary, each.feedback = "done", "The user allowed it.", ""
         else:
             each.check_allowed = True
 
 
-def _asked_about(each: Progress) -> str:
+def _asked_about(each: PlanStepProgress) -> str:
     return "this gate" if each.step.gate else f"the check `{each.step.check}`"
 
 
@@ -288,9 +288,9 @@ def _drop_plan(task: Task, reason: str) -> None:
     task.news.append(ev.Message(reason, source="runtime"))
 
 
-def _stick(each: Progress, feedback: str) -> None:
+def _mark_stuck(each: PlanStepProgress, feedback: str) -> None:
     each.stage, each.feedback, each.told, each.question = "stuck", feedback, False, None
 
 
-def _revise(task: Task) -> None:
+def _void_verification(task: Task) -> None:
     task.revision, task.verified, task.reported = task.revision + 1, None, False

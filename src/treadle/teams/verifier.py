@@ -4,19 +4,18 @@ import asyncio
 from collections.abc import Sequence
 from itertools import groupby
 
-from msgspec import to_builtins
+from msgspec.structs import astuple
 
 from treadle.core import events as ev
 from treadle.goals import checks, protection
-from treadle.goals.checks import Check
-from treadle.goals.feature import PASSED
+from treadle.goals.checks import ROUND_CHECKS, Check
+from treadle.goals.feature import run_until
 from treadle.goals.judge import Judgement, judge
-from treadle.goals.terms import terms_of
+from treadle.goals.terms import PASSED, Proof, terms_of
 from treadle.runtime.session import Session
 from treadle.store import milestones
 from treadle.store.database import Tx
-from treadle.teams import branches, briefs, members
-from treadle.teams import events as facts
+from treadle.teams import branches, briefs, events, members
 from treadle.teams.task import Task
 from treadle.worktrees.feature import worktree_for
 
@@ -29,12 +28,12 @@ class Verifier:
         self._worktree = worktree_for(session.runtime.home, session.id)
 
     async def verify(self) -> None:
-        """A crash may cut it off. Its checks and its judge are named so that none runs twice."""
+        """Verifies the result. Its checks and judge are named so that no crash runs one twice."""
         session, terms = self._session, self._terms
         # Checks begin only with the protected files as they were, and may have written since.
-        begun = checks.recorded(session, f"until.{self._task.revision}.")
-        failure = "" if begun else await self._tampering()
-        results = [] if failure else await self._until()
+        prefix = f"{ROUND_CHECKS}{self._task.revision}."
+        failure = "" if checks.recorded(session, prefix) else await self._tampering()
+        results = [] if failure else (await run_until(session, terms, prefix))[0]
         failed = [check for check in results if not check.passed]
         failure = failure or briefs.results(failed) or await self._tampering()
         await asyncio.to_thread(branches.tidy, self._worktree)
@@ -42,41 +41,23 @@ class Verifier:
         if terms.goal and not failure:
             verdict = await self._judge(tree, results)
             if verdict.outcome == "broken":
-                return await session.commit(facts.halt(f"the judge failed: {verdict.findings}"))
+                return await session.commit(events.halt(f"the judge failed: {verdict.findings}"))
             failure = "" if verdict.passed else briefs.objection(verdict, "judge")
         if failure:
             text = f"The combined result did not pass. New steps could mend it.\n{failure}"
-            notes = [facts.Verified(False, text, tree).noted("the combined result did not pass")]
+            notes = [events.Verified(False, text, tree).noted("the combined result did not pass")]
         elif conditions := terms.conditions():
             text = f"The combined result met these conditions:\n{conditions}"
-            proof = ev.Noted(PASSED, to_builtins(terms), "the combined result passed")
-            notes = [facts.Verified(True, text, tree).noted(), proof]
+            proof = PASSED.event(Proof(*astuple(terms)), "the combined result passed")
+            notes = [events.Verified(True, text, tree).noted(), proof]
         else:
             text = "No check of the combined result was asked for."
-            notes = [facts.Verified(True, text, tree).noted()]
+            notes = [events.Verified(True, text, tree).noted()]
         return await session.commit(*notes)
 
-    async def baseline(self) -> protection.Baseline:
-        return await protection.baseline(self._session, self._session.cwd, self._terms.protect)
-
     async def _tampering(self) -> str:
-        if not self._terms.protect:
-            return ""
-        found = await protection.changes(self._session, self._session.cwd, await self.baseline())
+        found = await protection.current_changes(self._session)
         return protection.explain(found) if found else ""
-
-    async def _until(self) -> list[Check]:
-        session, terms, prefix = self._session, self._terms, f"until.{self._task.revision}."
-        if terms.protect and terms.until and not checks.recorded(session, prefix):
-            await protection.before_checks(session, session.cwd, await self.baseline())
-        results = [
-            await checks.run_check(session, session.cwd, command, f"{prefix}{place}", terms.seconds)
-            for place, command in enumerate(terms.until)
-        ]
-        if terms.protect and terms.until:
-            before, ended = await self.baseline(), checks.idle_since(session, prefix)
-            await protection.after_checks(session, session.cwd, before, ended)
-        return results
 
     def _tree(self) -> str:
         with self._worktree.git() as git:
@@ -90,23 +71,26 @@ class Verifier:
             diff = await briefs.changes(session, task.base, tree) if task.base else ""
             steers = [*task.requests[1:], *await session.runtime.db.read(_seat_steers, session.id)]
             brief = briefs.for_judge(task, self._terms, steers, results, diff)
-            await members.seat(session, "reviewer", id, brief)
+            await members.start_turn(session, "reviewer", id, brief)
         return await judge(session, session.cwd, "", id)
 
 
 def _seat_steers(tx: Tx, task: str) -> list[str]:
-    """What the user has sent straight to a seat."""
+    """Returns what the user has sent straight to a seat."""
     rows = members.seats_of(tx, task)
     return [f"To {seat}: {text}" for seat, row in rows.items() for text in _steers(tx, row.id)]
 
 
 def _steers(tx: Tx, session: str) -> list[str]:
-    """The last message of the commit that opens a run is its brief, which Treadle wrote."""
+    """Returns a seat's user messages, less each run's brief, which Treadle wrote.
+
+    The brief is the last message of the commit that opens the run.
+    """
     steers: list[str] = []
     records = milestones.select(tx, session, ("run_started", "message"), ())
     for _, commit in groupby(records, lambda record: record.at):
-        events = [record.event for record in commit]
-        said = [e.text for e in events if isinstance(e, ev.Message) and e.source == "user"]
-        opens = any(isinstance(e, ev.RunStarted) and not e.continues for e in events)
+        batch = [record.event for record in commit]
+        said = [e.text for e in batch if isinstance(e, ev.Message) and e.source == "user"]
+        opens = any(isinstance(e, ev.RunStarted) and not e.continues for e in batch)
         steers += said[:-1] if opens else said
     return steers

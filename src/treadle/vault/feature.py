@@ -20,60 +20,60 @@ from treadle.tools.file_search import Grep, GrepArguments
 from treadle.tools.read import Read, ReadArguments
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.tools.write import WriteArguments
-from treadle.vault.storage import Notes
+from treadle.vault.storage import VaultFolder
 
 
-class Reading(Tool[Args]):
-    """It comes with `read`, which can open the same files."""
+class VaultReader(Tool[Args]):
+    """A tool that reads the vault. It is granted with `read`, which can open the same files."""
 
     read_only = True
 
-    def __init__(self, notes: Notes) -> None:
-        self._notes = notes
+    def __init__(self, vault: VaultFolder) -> None:
+        self._vault = vault
 
     def granted_by(self, names: Collection[str] | None) -> bool:
         return super().granted_by(names) or Read().granted_by(names)
 
 
-class SearchArguments(Arguments):
+class VaultSearchArguments(Arguments):
     pattern: NonEmpty
 
 
-class VaultSearch(Reading[SearchArguments]):
+class VaultSearch(VaultReader[VaultSearchArguments]):
     name = "vault_search"
     description = "Search the user's notes for a regular expression, in any letter case."
-    arguments = SearchArguments
+    arguments = VaultSearchArguments
 
-    async def plan(self, args: SearchArguments, context: Context) -> Action:
-        return Action(self.name, args.pattern, read_only=True, reads=(str(self._notes.root),))
+    async def plan(self, args: VaultSearchArguments, context: Context) -> Action:
+        return Action(self.name, args.pattern, read_only=True, reads=(str(self._vault.root),))
 
-    async def run(self, args: SearchArguments, intent: Intent, context: Context) -> Outcome:
+    async def run(self, args: VaultSearchArguments, intent: Intent, context: Context) -> Outcome:
         def hidden(path: str) -> bool:
-            return context.hidden(path) or not self._notes.holds(path)
+            return context.hidden(path) or not self._vault.holds(path)
 
-        inside = replace(context, cwd=self._notes.root, hidden=hidden)
+        inside = replace(context, cwd=self._vault.root, hidden=hidden)
         return await Grep().run(GrepArguments(f"(?i){args.pattern}"), intent, inside)
 
 
-class VaultRead(Reading[ReadArguments], Read):
+class VaultRead(VaultReader[ReadArguments], Read):
     name = "vault_read"
     description = "Read one of the user's notes, by its path in the vault."
 
     async def plan(self, args: ReadArguments, context: Context) -> Action:
-        return Action(self.name, args.path, read_only=True, reads=(self._notes.locate(args.path),))
+        return Action(self.name, args.path, read_only=True, reads=(self._vault.locate(args.path),))
 
 
 class VaultWrite(Tool[WriteArguments]):
     name = "vault_write"
     arguments = WriteArguments
 
-    def __init__(self, session: Session, notes: Notes) -> None:
-        self._session, self._notes = session, notes
+    def __init__(self, session: Session, vault: VaultFolder) -> None:
+        self._session, self._vault = session, vault
         # The planner's mode forbids every change, so `Vault` judges this one by its task's.
         self._planner = session.row.kind == sessions.PLANNER
         when = "In your closing turn, save" if self._planner else "Save"
         self.description = (
-            f"{when} a lasting lesson as a .md note under: {', '.join(notes.writable)}. "
+            f"{when} a lasting lesson as a .md note under: {', '.join(vault.writable)}. "
             "To replace a note, read it first."
         )
 
@@ -86,30 +86,30 @@ class VaultWrite(Tool[WriteArguments]):
             turn = (await self._session.runtime.db.read(load, self._session.row.root)).turn
             if not (turn and turn.closing):
                 raise ToolError("Lessons are saved in your closing turn, and not before.")
-        path = self._notes.locate(args.path, writing=True)
+        path = self._vault.locate(args.path, writing=True)
         return Action(self.name, args.path, self._planner, reads=(path,), diff=args.content)
 
     async def run(self, args: WriteArguments, intent: Intent, context: Context) -> Outcome:
-        path = self._notes.locate(args.path, writing=True)
+        path = self._vault.locate(args.path, writing=True)
         seen = context.state.seen.get(path)
-        digest = await asyncio.to_thread(self._notes.save, path, args.content, seen)
+        digest = await asyncio.to_thread(self._vault.save, path, args.content, seen)
         return Outcome(f"Saved and committed {args.path}.", seen={path: digest})
 
     recover = run
 
 
 class Vault(Feature):
-    def __init__(self, session: Session, notes: Notes) -> None:
+    def __init__(self, session: Session, vault: VaultFolder) -> None:
         super().__init__(session)
-        self._notes = notes
+        self._vault = vault
 
     def tools(self) -> Sequence[Tool[Any]]:
-        notes = self._notes
-        writing = [VaultWrite(self.session, notes)] if notes.writable else []
-        return [VaultSearch(notes), VaultRead(notes), *writing]
+        vault = self._vault
+        writing = [VaultWrite(self.session, vault)] if vault.writable else []
+        return [VaultSearch(vault), VaultRead(vault), *writing]
 
     async def before_call(self, call: str, action: Action) -> Verdict | None:
-        """A write is judged as a change to that file would be, with the vault as the workspace."""
+        """Judges a write as a change to that file, with the vault as the workspace."""
         if action.tool != VaultWrite.name:
             return None
         session, settings = self.session, self.session.state.settings
@@ -117,11 +117,11 @@ class Vault(Feature):
             settings = (await session.runtime.db.read(sessions.find, session.row.root)).settings
         changes = tuple(FileChange(path, None, None) for path in action.reads)
         policy = Policy(
-            settings.grant.mode, rules_for(session), self._notes.root, session.runtime.home
+            settings.grant.mode, rules_for(session), self._vault.root, session.runtime.home
         )
         return replace(policy.judge(replace(action, read_only=False, changes=changes)), always=())
 
 
 def features(session: Session) -> list[Feature]:
     config = session.place.config.vault
-    return [Vault(session, Notes(config, session.runtime.home))] if config else []
+    return [Vault(session, VaultFolder(config, session.runtime.home))] if config else []

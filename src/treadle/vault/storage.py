@@ -1,4 +1,4 @@
-"""The vault on disk: where a note may be, and saving one as a commit of its own."""
+"""The vault on disk: where a vault note may be, and saving one as a commit of its own."""
 
 import os
 from pathlib import Path
@@ -18,14 +18,14 @@ from treadle.workspace.git import (
 from treadle.workspace.locks import locked
 
 
-class Notes:
+class VaultFolder:
     def __init__(self, config: VaultConfig, home: Path) -> None:
         self.root = Path(os.path.realpath(os.path.expanduser(config.path)))
         self.writable = config.write
         self._lock = home / "vault.lock"
 
     def holds(self, path: str) -> bool:
-        """Whether a resolved path is a note's. Hidden folders hold programs' files, not notes."""
+        """Whether a resolved path is a vault note's. Hidden folders hold programs' files."""
         if not Path(path).is_relative_to(self.root):
             return False
         parts = Path(path).relative_to(self.root).parts
@@ -40,7 +40,7 @@ class Notes:
         return path
 
     def save(self, path: str, content: str, seen: str | None) -> str:
-        """Returns the note's hash. Done again after a crash, it does only what is left to do."""
+        """Writes and commits a vault note, and returns its hash. It can be redone after a crash."""
         if (top := checkout_of(self.root)) is None:
             raise ToolError("The vault is in no git repository, so it cannot be written to.")
         name = os.path.relpath(path, self.root)
@@ -70,7 +70,7 @@ class Notes:
 
 
 def _obstacle(git: Git, path: str) -> str:
-    """Why no commit of that note can be made."""
+    """Returns why that vault note cannot be committed, if it cannot."""
     if operation_in_progress(git):
         return "the vault's repository is in mid-merge"
     # We run no filter, so a note that one encrypts would be committed in the clear.

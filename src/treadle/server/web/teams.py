@@ -21,7 +21,7 @@ async def list_page(call: Call) -> web.Response:
     return respond("teams", rows=rows, costs=costs, manager=manager)
 
 
-def laid_out(steps: list[operations.StepInfo]) -> dict[str, tuple[int, int]]:
+def laid_out(steps: list[operations.PlanStepInfo]) -> dict[str, tuple[int, int]]:
     """Each step's column and row. It stands to the right of all that it waits for."""
     places: dict[str, tuple[int, int]] = {}
     heights: Counter[int] = Counter()

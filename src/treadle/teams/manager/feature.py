@@ -20,13 +20,13 @@ from treadle.runtime.session import Session
 from treadle.sessions import lease, steer
 from treadle.sessions.settings import settings_for
 from treadle.sessions.validation import text_fault, working_directory
-from treadle.settings import options as opt
+from treadle.settings.options import carried_over
 from treadle.store import sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import MANAGED, SessionRow
 from treadle.teams import MANAGER, tables
-from treadle.teams import operations as teams
 from treadle.teams.manager import operations
+from treadle.teams.operations import NOT_FOR_TEAMS, for_task
 from treadle.tools.base import Args, Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.worktrees.feature import move_to_worktree
@@ -35,8 +35,8 @@ MAX_UNFINISHED = 50
 MAX_FINISHED_LISTED = 20
 
 
-class TaskTool(Tool[Args]):
-    """Each effect is made under the key of its intent, so making it again changes nothing."""
+class ManagerTool(Tool[Args]):
+    """A manager's tool. It acts under the key of its intent, so acting again changes nothing."""
 
     recoverable = True
 
@@ -66,20 +66,20 @@ class TaskTool(Tool[Args]):
         return row
 
 
-class CreateArguments(Arguments):
+class CreateTaskArguments(Arguments):
     project: str
     goal: NonEmpty
 
 
-class Create(TaskTool[CreateArguments]):
+class CreateTask(ManagerTool[CreateTaskArguments]):
     name = "task_create"
     description = "Queue a task for a team, in a registered project, from its last commit."
-    arguments = CreateArguments
+    arguments = CreateTaskArguments
 
-    async def plan(self, args: CreateArguments, context: Context) -> Action:
+    async def plan(self, args: CreateTaskArguments, context: Context) -> Action:
         return Action(self.name, f"{args.project}: {args.goal}")
 
-    async def act(self, args: CreateArguments, key: str) -> Outcome:
+    async def act(self, args: CreateTaskArguments, key: str) -> Outcome:
         session, runtime, id = self._session, self._runtime, f"task-{key[:8]}"
         projects, project = await operations.list_projects(runtime), sessions.folded(args.project)
         if project not in projects:
@@ -106,18 +106,18 @@ class Create(TaskTool[CreateArguments]):
         """Returns a task's settings. Its project's config can only narrow the manager's grant."""
         own = self._session.state.settings
         place = self._runtime.place(directory, self._session.place.env)
-        given = opt.carried_over(own, Survives.NEW_SESSION)
+        given = carried_over(own, Survives.NEW_SESSION)
         given |= {"mode": place.config.options.get("mode") or own.grant.mode, "fleet": False}
         settings = await settings_for(self._runtime, place, directory, given, None)
-        for option in (MANAGER, *teams.NOT_FOR_TEAMS):
+        for option in (MANAGER, *NOT_FOR_TEAMS):
             settings = option.set(settings, None)
         # Under a cap the tasks spend from the manager's account, or each would get the cap anew.
         account = own.budget if budget.capped(own.grant.limits) else settings.budget
         settings = replace(settings, grant=own.grant.narrow(settings.grant), budget=account)
-        return MANAGED.set(teams.for_task(settings), self._session.id)
+        return MANAGED.set(for_task(settings), self._session.id)
 
 
-class List(TaskTool[Arguments]):
+class ListTasks(ManagerTool[Arguments]):
     name = "task_list"
     description = "List the registered projects, and your tasks with their open questions."
     arguments = Arguments
@@ -143,37 +143,37 @@ class List(TaskTool[Arguments]):
         return Outcome("\n".join([*lines, operations.daemon_notice(runtime.home)]).strip())
 
 
-class StopArguments(Arguments):
+class StopTaskArguments(Arguments):
     task: str
 
 
-class SteerArguments(StopArguments):
+class SteerTaskArguments(StopTaskArguments):
     text: NonEmpty
 
 
-class Steer(TaskTool[SteerArguments]):
+class SteerTask(ManagerTool[SteerTaskArguments]):
     name = "task_steer"
     description = "Add to an unfinished task, or correct it. Its planner gets the text."
-    arguments = SteerArguments
+    arguments = SteerTaskArguments
 
-    async def plan(self, args: SteerArguments, context: Context) -> Action:
+    async def plan(self, args: SteerTaskArguments, context: Context) -> Action:
         return Action(self.name, f"{args.task}: {args.text}")
 
-    async def act(self, args: SteerArguments, key: str) -> Outcome:
+    async def act(self, args: SteerTaskArguments, key: str) -> Outcome:
         row = await self._unfinished(args.task)
         receipt = await steer.send(self._runtime, row.id, Say(args.text), key)
         return Outcome(receipt.reason or "Sent.", is_error=not receipt)
 
 
-class Stop(TaskTool[StopArguments]):
+class StopTask(ManagerTool[StopTaskArguments]):
     name = "task_stop"
     description = "Stop a task, queued or under way. What it has merged stays on its branch."
-    arguments = StopArguments
+    arguments = StopTaskArguments
 
-    async def plan(self, args: StopArguments, context: Context) -> Action:
+    async def plan(self, args: StopTaskArguments, context: Context) -> Action:
         return Action(self.name, args.task)
 
-    async def act(self, args: StopArguments, key: str) -> Outcome:
+    async def act(self, args: StopTaskArguments, key: str) -> Outcome:
         row = await self._unfinished(args.task)
         # The task may need this session's slot to close.
         with self._session.idle(lambda: None):
@@ -181,14 +181,14 @@ class Stop(TaskTool[StopArguments]):
         return Outcome("Stopped.")
 
 
-class Manager(Feature):
+class Managing(Feature):
     def tools(self) -> Sequence[Tool[Any]]:
         session = self.session
-        return [Create(session), List(session), Steer(session), Stop(session)]
+        return [CreateTask(session), ListTasks(session), SteerTask(session), StopTask(session)]
 
     def prompt(self) -> str:
         return Path(__file__).with_suffix(".md").read_text().strip()
 
 
 def features(session: Session) -> list[Feature]:
-    return [Manager(session)]
+    return [Managing(session)]

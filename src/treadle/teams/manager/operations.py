@@ -50,7 +50,7 @@ async def list_projects(runtime: Runtime) -> dict[str, str]:
 
 
 async def add_project(runtime: Runtime, directory: str, name: str | None = None) -> str:
-    """Returns its name, which is in lower case."""
+    """Registers a project, and returns its name, which is in lower case."""
     path = working_directory(directory)
     if checkout_of(path) is None:
         raise UsageError(f"{path} is in no git repository", "Run `git init` there, and commit.")
