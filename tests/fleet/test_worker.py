@@ -237,7 +237,7 @@ async def test_a_worker_becomes_the_version_that_is_installed_under_it(fleet, ru
     fleet.env["PYTHONPATH"] = str(package.parent)
     model.script(say("done"))
     worker = fleet.worker("a")
-    with (package / "cli/worker.py").open("a") as file:
+    with (package / "cli/daemon.py").open("a") as file:
         file.write("\nprint('the new version', flush=True)\n")
     await soon(lambda: worker.err.count('"working"') == 2)
     await fleet.submit(runtime, model, "s")

@@ -52,7 +52,7 @@ class User:
 
 @pytest.fixture
 def terminal(model, project, monkeypatch):
-    monkeypatch.setattr("treadle.tui.asking.READING_SECONDS", 0)
+    monkeypatch.setattr("treadle.tui.controller.READING_SECONDS", 0)
 
     @asynccontextmanager
     async def terminal(session="s", size=(80, 24), **options):

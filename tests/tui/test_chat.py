@@ -16,7 +16,7 @@ from treadle import slash
 from treadle.store import sessions
 from treadle.teams import operations
 from treadle.testing import bash, call, fail, say, think
-from treadle.tui import asking, transcript
+from treadle.tui import controller, transcript
 
 slow = pytest.mark.slow
 HOLD = "echo began; while [ ! -e go ]; do sleep 0.05; done"
@@ -434,8 +434,8 @@ async def test_the_picker_has_the_latest_sessions(terminal, model, run, runner):
 @pytest.mark.slow
 def test_enter_answers_only_once_the_question_could_be_read(monkeypatch):
     now = SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr(asking, "time", now)
-    asked = asking.Asking(SimpleNamespace(kind="ask", text="?", options=["yes"]), None, "", "")
+    monkeypatch.setattr(controller, "time", now)
+    asked = controller.Asking(SimpleNamespace(kind="ask", text="?", options=["yes"]), None, "", "")
     now.monotonic = lambda: 0.399
     assert asked.answer_for("") is None
     now.monotonic = lambda: 0.4

@@ -1,4 +1,7 @@
-"""Turns a transcript into the updates that an editor draws."""
+"""Turns a transcript into the updates that an editor draws, and a question into a request.
+
+Each option of a permission request has the answer that it gives as its id.
+"""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -7,11 +10,13 @@ from typing import Any
 
 from acp import schema
 
-from treadle.core.events import Record
-from treadle.core.text import one_line
+from treadle.core.events import Question, Record
+from treadle.core.grant import Action
+from treadle.core.text import one_line, visible
+from treadle.runtime.questions import ALLOW, ALWAYS, DENY, DONE, NOT_DONE, new_id
 from treadle.transcript import entries
 from treadle.transcript.markdown import fenced
-from treadle.transcript.projection import Projection
+from treadle.transcript.projection import Projection, paths_of
 
 MAX_TITLE_CHARS = 200
 # An update replaces a call's content, so each repeats this much of the output.
@@ -34,11 +39,26 @@ KINDS: dict[str, schema.ToolKind] = {
 HIDDEN = (
     # What is sent cannot be taken back.
     entries.StreamEnded,
-    # `asking` puts the open ones, and an answer names its own.
+    # The session puts the open ones, and an answer names its own.
     entries.QuestionPut,
     # An editor has no place for how the run stands.
     entries.ContextSize,
     entries.Queued,
+)
+
+CHECK = "Check for yourself whether it happened before you go on."
+
+_Choice = tuple[str, str, schema.PermissionOptionKind]
+_APPROVAL: tuple[_Choice, ...] = (
+    (ALLOW, "Allow", "allow_once"),
+    (ALWAYS, "Always allow", "allow_always"),
+    (DENY, "Deny", "reject_once"),
+)
+# An editor that approves by itself picks what allows, so that choice must state no fact.
+_UNKNOWN: tuple[_Choice, ...] = (
+    (CHECK, "Let the agent check", "allow_once"),
+    (DONE, "It happened", "reject_once"),
+    (NOT_DONE, "It did not happen", "reject_once"),
 )
 
 # One of the protocol's session updates, and one item of a tool call's content.
@@ -184,3 +204,33 @@ def progress(id: str, **fields: Any) -> Update:
 def _plan_entry(item: dict[str, Any]) -> schema.PlanEntry:
     status: Any = "completed" if item["status"] == "done" else item["status"]
     return schema.PlanEntry(content=item["text"], priority="medium", status=status)
+
+
+def permission_options(question: Question) -> list[schema.PermissionOption]:
+    choices = [choice for choice in _APPROVAL if choice[0] in question.options] or _UNKNOWN
+    return [schema.PermissionOption(option_id=id, name=name, kind=k) for id, name, k in choices]
+
+
+def permission_subject(question: Question, row: str | None, cwd: Path) -> schema.ToolCallUpdate:
+    """The whole question and its diff, on the call's row or else on a row of its own."""
+    action = question.action
+    content = [verbatim(visible(question.text))]
+    return schema.ToolCallUpdate(
+        tool_call_id=row or question.id,
+        title=one_line(question.text.partition("\n")[0], MAX_TITLE_CHARS),
+        kind=KINDS.get(action.tool if action else "", "other"),
+        content=content + diffs(action.diff if action else "", cwd),
+        locations=locations(paths_of(action)) if action else [],
+    )
+
+
+def confirmation(text: str, diff: str) -> Question:
+    """What a slash command asks. It is never stored."""
+    return Question(new_id(), "approval", text, (ALLOW, DENY), action=Action("", "", diff=diff))
+
+
+def in_words(question: Question) -> str:
+    """For a question that the next prompt answers."""
+    listed = "".join(f"\n- {option}" for option in question.options)
+    text = question.text if question.kind == "ask" else fenced(visible(question.text))
+    return f"\n\n{text}\n{listed}\n"

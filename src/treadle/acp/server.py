@@ -1,5 +1,6 @@
-"""The protocol's methods. An editor's session id is Treadle's."""
+"""Answers the protocol's methods. An editor's session id is Treadle's."""
 
+import base64
 import os
 import stat
 import sys
@@ -8,20 +9,22 @@ from contextlib import contextmanager, redirect_stdout
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any, cast
+from urllib.parse import unquote, urlsplit
 
 import acp
 from acp import schema
 from acp.stdio import stdio_streams
 
 from treadle import slash
-from treadle.acp import prompts
 from treadle.acp.session import Seat
 from treadle.client import queries
 from treadle.core.errors import TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.caller import Supplies
 from treadle.sessions.validation import new_id, working_directory
+from treadle.settings.mcp import McpServer
 from treadle.settings.options import Options
+from treadle.transcript.markdown import fenced
 
 INVALID_PARAMS, INTERNAL_ERROR = -32602, -32603
 MAX_LISTED = 200
@@ -97,7 +100,7 @@ class Server:
         self, session_id: str, prompt: Sequence[object], **_: Any
     ) -> schema.PromptResponse:
         with _as_protocol_errors():
-            reason = await self._open(session_id).prompt(*prompts.typed(prompt))
+            reason = await self._open(session_id).prompt(*_text_and_images(prompt))
         return schema.PromptResponse(stop_reason=reason)
 
     async def cancel(self, session_id: str, **_: Any) -> None:
@@ -117,7 +120,7 @@ class Server:
 
     async def _seat(self, id: str, cwd: str, servers: Sequence[object] | None) -> Seat:
         directory = working_directory(cwd)
-        supplies = Supplies(attended=True, mcp=prompts.servers(servers))
+        supplies = Supplies(attended=True, mcp=_mcp_servers(servers))
         if earlier := self._seats.get(id):
             await earlier.close()
         desk = slash.Desk(self._runtime, directory, id, self._options.copy(), supplies)
@@ -158,3 +161,49 @@ async def serve(runtime: Runtime, options: Options) -> None:
         await acp.run_agent(cast(acp.Agent, server), writer, reader)
     finally:
         await server.close()
+
+
+def _text_and_images(blocks: Sequence[object]) -> tuple[str, list[bytes]]:
+    """The text, with attached files after it, and the images."""
+    text, attached, images = "", "", []
+    for block in blocks:
+        match block:
+            case schema.TextContentBlock():
+                text += block.text
+            case schema.ImageContentBlock():
+                images.append(_decoded(block.data))
+            case schema.ResourceContentBlock():
+                text += f" {_name(block.uri)} "
+            case schema.EmbeddedResourceContentBlock(
+                resource=schema.TextResourceContents() as file
+            ):
+                text += f" {_name(file.uri)} "
+                attached += f"\n\n{_name(file.uri)}:\n{fenced(file.text)}"
+            case schema.EmbeddedResourceContentBlock():
+                text += f" {_name(block.resource.uri)} "
+            case _:
+                raise UsageError("a prompt can hold only text, images and files")
+    return text.strip() + attached, images
+
+
+def _name(uri: str) -> str:
+    return unquote(uri.removeprefix("file://")) if urlsplit(uri).scheme == "file" else uri
+
+
+def _decoded(data: str) -> bytes:
+    try:
+        return base64.b64decode(data)
+    except ValueError:
+        raise UsageError("an image of the prompt is not in base64") from None
+
+
+def _mcp_servers(given: Sequence[object] | None) -> dict[str, McpServer]:
+    found = {}
+    for each in given or ():
+        if isinstance(each, schema.McpServerStdio):
+            env = {variable.name: variable.value for variable in each.env}
+            found[each.name] = McpServer(each.command, tuple(each.args), env)
+        elif isinstance(each, schema.HttpMcpServer | schema.SseMcpServer):
+            headers = {header.name: header.value for header in each.headers}
+            found[each.name] = McpServer(url=each.url, headers=headers, transport=each.type)
+    return found

@@ -9,7 +9,7 @@ import acp
 from acp import schema
 
 from treadle import slash
-from treadle.acp import asking, drawing
+from treadle.acp import drawing
 from treadle.client import queries
 from treadle.client.session import Session
 from treadle.client.takeover import is_left_to_daemon, take_over
@@ -165,21 +165,23 @@ class Seat:
                         await self._session.answer(choice, question=question.id)
                         self._spawn(self._carry_on())
                 return
-        await self._send([drawing.says(asking.in_words(question))])
+        await self._send([drawing.says(drawing.in_words(question))])
         self._in_words.append(question.id)
         self._changed.fire()
 
     async def _choose(self, question: ev.Question, row: str | None) -> str | None:
-        subject = asking.subject(question, row, self.desk.cwd)
+        subject = drawing.permission_subject(question, row, self.desk.cwd)
         outcome = (
-            await self._editor.request_permission(self.id, subject, asking.options(question))
+            await self._editor.request_permission(
+                self.id, subject, drawing.permission_options(question)
+            )
         ).outcome
         if row is None:
             await self._send([drawing.progress(question.id, status="completed")])
         return outcome.option_id if isinstance(outcome, schema.AllowedOutcome) else None
 
     async def _confirm(self, text: str, diff: str) -> bool:
-        return await self._choose(asking.confirmation(text, diff), None) == ALLOW
+        return await self._choose(drawing.confirmation(text, diff), None) == ALLOW
 
     async def _commands(self) -> drawing.Update:
         offered = []

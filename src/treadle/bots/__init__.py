@@ -1,1 +1,1 @@
-"""Chat bots: what a message does, and what is sent back. Each service's adapter is in `server`."""
+"""Chat bots: what a message does, what is sent back, and an adapter for each service."""

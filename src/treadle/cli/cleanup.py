@@ -1,10 +1,11 @@
-"""`gc` and `delete`."""
+"""`gc`, `delete` and `store`: the upkeep of a home."""
 
 import asyncio
 import os
 import shutil
 from collections import Counter, defaultdict
 from dataclasses import replace
+from pathlib import Path
 
 import click
 
@@ -14,7 +15,7 @@ from treadle.cleanup.delete import delete as delete_planned
 from treadle.cleanup.gc import DEFAULT_DAYS, Report, collect, collect_without_room
 from treadle.cli.common import json_flag, print_json, warn, with_runtime
 from treadle.cli.questions import at_terminal
-from treadle.client.store import database_url
+from treadle.client.store import back_up, copy_to_postgres, database_url, repair_session
 from treadle.core.errors import StoreError, TreadleError
 from treadle.core.text import visible
 from treadle.runtime.runtime import Runtime
@@ -107,3 +108,53 @@ def _ask_to_drop(planned: Plan, *, asks: bool) -> None:
 
 def _several(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'es' if noun.endswith('x') else 's'}" if count != 1 else f"1 {noun}"
+
+
+@click.group()
+def store() -> None:
+    """Back the store up, repair a session, or move the store to PostgreSQL."""
+
+
+@store.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+@json_flag
+def backup(file: Path, force: bool, as_json: bool) -> None:
+    """Write the whole store to FILE, as of one moment, while runs go on.
+
+    FILE is a SQLite database, also of a store in PostgreSQL, and only you can read it.
+    """
+    made = back_up(os.environ, file, overwrite=force)
+    if as_json:
+        return print_json(made)
+    count = f"{made.sessions:,} session{'s' * (made.sessions != 1)}"
+    return click.echo(visible(f"Backed up {count} to {file} ({made.bytes:,} bytes)."))
+
+
+@store.command()
+@click.argument("session")
+@json_flag
+@with_runtime
+async def repair(runtime: Runtime, session: str, as_json: bool) -> None:
+    """Make a damaged session and its children usable again, with all that is intact.
+
+    Nothing runs. A run that is not over then waits for your answer.
+    """
+    done = await repair_session(runtime, session)
+    if as_json:
+        return print_json(done)
+    lines = [f"repaired {each.session}: {each.fault}" for each in done.repaired]
+    return click.echo(visible("\n".join(lines) or f"session {done.session} is intact"))
+
+
+@store.command()
+@json_flag
+def copy(as_json: bool) -> None:
+    """Copy this home's store into the empty database that TREADLE_DATABASE_URL names.
+
+    Every row is read back and compared. The home is left as it was.
+    """
+    done = copy_to_postgres(os.environ)
+    if as_json:
+        return print_json(done)
+    return click.echo(f"Copied and verified {done.rows:,} rows in {done.tables} tables.")

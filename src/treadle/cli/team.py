@@ -1,4 +1,4 @@
-"""`team run`, `team show`, `team room` and `team pause`."""
+"""`team` runs one task, and `manager`, `tasks` and `project` deal with many."""
 
 import asyncio
 import sys
@@ -6,8 +6,9 @@ from typing import Any, get_args
 
 import click
 
-from treadle.cli.common import aligned, json_flag, print_json, with_runtime
+from treadle.cli.common import aligned, json_flag, print_json, print_table, with_runtime
 from treadle.cli.foreground import Foreground
+from treadle.cli.interactive import tui
 from treadle.cli.options import (
     chosen_session,
     detach_flag,
@@ -18,10 +19,20 @@ from treadle.cli.options import (
     text_or_stdin,
 )
 from treadle.cli.progress import spent
+from treadle.cli.run import run
 from treadle.client.session import Session
 from treadle.core.text import dollars, one_line, plain, visible
 from treadle.runtime.runtime import Runtime
 from treadle.teams import operations
+from treadle.teams.manager.operations import (
+    MANAGER_OPTIONS,
+    MANAGER_SESSION,
+    add_project,
+    daemon_notice,
+    list_projects,
+    list_tasks,
+    remove_project,
+)
 from treadle.teams.members import Role
 from treadle.teams.operations import PlanStepInfo, TeamInfo
 from treadle.teams.task import DEFAULT_WORKERS
@@ -47,7 +58,7 @@ def team() -> None:
     """Have a planner, workers and reviewers do one large task."""
 
 
-@team.command()
+@team.command("run")
 @click.argument("goal_text", metavar="GOAL", callback=lambda _, __, text: text_or_stdin(text))
 @click.option(
     "--workers",
@@ -69,7 +80,7 @@ def team() -> None:
 @detach_flag
 @json_lines_flag
 @with_runtime
-async def run(
+async def run_team(
     runtime: Runtime,
     goal_text: str,
     workers: int | None,
@@ -182,3 +193,70 @@ def _cost(step: PlanStepInfo) -> str:
     if step.cost_usd is not None:
         return dollars(step.cost_usd)
     return f"{step.tokens:,} tokens" if step.tokens else ""
+
+
+@click.command()
+@click.argument("message", required=False)
+@run_flags
+@json_lines_flag
+@click.pass_context
+def manager(context: click.Context, /, message: str | None, as_json: bool, **values: Any) -> None:
+    """Talk to the manager, which creates and steers teams' tasks in your registered projects.
+
+    With no MESSAGE, it opens the terminal UI. The tasks run in the daemon: see `treadle serve`.
+    """
+    values |= {"session": MANAGER_SESSION, **MANAGER_OPTIONS}
+    values |= {"latest": False, "directory": None}
+    if message is None:
+        context.invoke(tui, **values)
+    else:
+        context.invoke(run, prompt=message, as_json=as_json, input=(), **values)
+
+
+@click.command()
+@json_flag
+@with_runtime
+async def tasks(runtime: Runtime, as_json: bool) -> None:
+    """List the tasks that the manager created, in the order of the queue."""
+    found = await list_tasks(runtime)
+    if as_json:
+        return print_json(found)
+    rows = [[each.id, each.project, each.status, each.title] for each in found]
+    print_table(["TASK", "PROJECT", "STATUS", "GOAL"], rows, "There are no tasks.")
+    held_up = any(each.status in ("queued", "interrupted") for each in found)
+    if held_up and (notice := daemon_notice(runtime.home)):
+        click.echo(notice, err=True)
+    return None
+
+
+@click.group()
+def project() -> None:
+    """Register the repositories in which the manager may create tasks."""
+
+
+@project.command()
+@click.argument("directory", metavar="[DIR]", default=".")
+@click.option("--name", metavar="NAME", help="By default, the directory's.")
+@with_runtime
+async def add(runtime: Runtime, directory: str, name: str | None) -> None:
+    """Register DIR, or this directory. That does not trust its config."""
+    click.echo(await add_project(runtime, directory, name))
+
+
+@project.command("list")
+@json_flag
+@with_runtime
+async def list_(runtime: Runtime, as_json: bool) -> None:
+    """List the registered projects."""
+    found = (await list_projects(runtime)).items()
+    if as_json:
+        return print_json([{"name": name, "path": path} for name, path in found])
+    return print_table(["PROJECT", "DIRECTORY"], list(found), "There are no projects.")
+
+
+@project.command()
+@click.argument("name")
+@with_runtime
+async def remove(runtime: Runtime, name: str) -> None:
+    """Forget a project. Its files and its tasks stay."""
+    await remove_project(runtime, name)

@@ -1,1 +1,1 @@
-"""The daemon's HTTP API, web page and chat adapters. Each route is a thin call of an operation."""
+"""The daemon's HTTP API and web page. Each route is a thin call of an operation."""

@@ -10,6 +10,7 @@ from functools import partial
 
 from aiohttp import web
 
+from treadle.bots.bridge import keep_chatting
 from treadle.cleanup.automatic import clean_up_periodically
 from treadle.core.errors import UsageError
 from treadle.daemon.discovery import Address, keep_rotating_log, published
@@ -18,7 +19,6 @@ from treadle.inbox.notifications import keep_announcing
 from treadle.loops.scheduler import keep_firing
 from treadle.runtime.runtime import Runtime
 from treadle.server.application import application
-from treadle.server.bots.bridge import keep_chatting
 from treadle.server.routing import Backend
 from treadle.server.web.access import TokenOrDevice
 

@@ -1,19 +1,28 @@
-"""The application: its look, and its life from the first frame to letting go."""
+"""The application and its terminal, from the first frame to letting go."""
 
 import asyncio
+import codecs
 import dataclasses
 import os
+import select
 import signal
+from contextlib import suppress
+from typing import Any, TextIO
 
+from textual import events
+from textual._xterm_parser import XTermParser
 from textual.app import App
+from textual.drivers.linux_driver import LinuxDriver
 from textual.theme import BUILTIN_THEMES
 
 from treadle import slash
 from treadle.tui.chat import Chat
-from treadle.tui.driver import Driver
 
 # Nobody is left to end a process that is slow to let go, and dying loses nothing.
 HANG_UP_SECONDS = 10
+PASTE_START, PASTE_END = b"\x1b[200~", b"\x1b[201~"
+POLL_SECONDS = 0.05
+READ_BYTES = 65_536
 
 
 class Terminal(App[int]):
@@ -25,7 +34,7 @@ class Terminal(App[int]):
 
     def __init__(self, desk: slash.Desk) -> None:
         # Without `ansi_color`, NO_COLOR turns the terminal's own colours into black on black.
-        super().__init__(Driver, ansi_color=True)
+        super().__init__(TerminalDriver, ansi_color=True)
         self.chat = Chat(desk)
         # The terminal's own colours, which suit it whether it is light or dark.
         self.register_theme(dataclasses.replace(BUILTIN_THEMES["ansi-dark"], name="treadle"))
@@ -53,3 +62,63 @@ async def run(desk: slash.Desk) -> int:
     # Ctrl-C is a key here. It is a signal only while the user's editor runs, and is the editor's.
     asyncio.get_running_loop().add_signal_handler(signal.SIGINT, lambda: None)
     return await app.run_async() or app.return_code or 0
+
+
+class TerminalDriver(LinuxDriver):
+    """Reads from and writes to a terminal that may go away at any moment.
+
+    Textual's own driver spins at the end of input, dies of a byte that is not UTF-8, and parses a
+    paste a character at a time, obeying the escape codes in it.
+    """
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._file: Any = _Forgiving(self._file)
+
+    def run_input_thread(self) -> None:
+        parser, unread = XTermParser(), b""
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        try:
+            while not self.exit_event.is_set():
+                typed, pasting, unread = (unread or self._read()).partition(PASTE_START)
+                for message in parser.feed(text) if (text := decode(typed)) else parser.tick():
+                    self.process_message(message)
+                if pasting:
+                    pasted, unread = self._rest_of_paste(unread)
+                    self.process_message(events.Paste(pasted.decode(errors="replace")))
+        except (EOFError, OSError):
+            # The system tells only the session's leader, which need not pass it on.
+            os.kill(os.getpid(), signal.SIGHUP)
+
+    def _rest_of_paste(self, begun: bytes) -> tuple[bytearray, bytes]:
+        """The paste, and what was read after it."""
+        data, searched = bytearray(begun), 0
+        while data.find(PASTE_END, searched) < 0 and not self.exit_event.is_set():
+            searched = max(0, len(data) - len(PASTE_END))
+            data += self._read()
+        pasted, _, after = data.partition(PASTE_END)
+        return pasted, bytes(after)
+
+    def _read(self) -> bytes:
+        """Nothing, if nothing comes soon."""
+        if not select.select([self.fileno], [], [], POLL_SECONDS)[0]:
+            return b""
+        if data := os.read(self.fileno, READ_BYTES):
+            return data
+        raise EOFError
+
+
+class _Forgiving:
+    """A failed write would end Textual's writer thread, whose full queue then blocks the loop."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self.fileno = file.fileno
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            self._file.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._file.flush()

@@ -12,9 +12,9 @@ from treadle.core.text import one_line
 from treadle.sessions.prompts import ImageSource
 from treadle.settings import options as opt
 from treadle.tui import completion
+from treadle.tui.composer import History
 from treadle.tui.controller import is_command
 from treadle.tui.conversation import Block
-from treadle.tui.history import History
 from treadle.tui.view import View
 
 QUIT_HINT = "ctrl+c again quits"

@@ -1,6 +1,7 @@
-"""Where the user types."""
+"""The box in which the user types, and what was typed there before."""
 
 import asyncio
+import json
 import os
 import shlex
 import tempfile
@@ -20,6 +21,9 @@ from treadle.tools.images import SUFFIXES
 MAX_INLINE_LINES = 12
 MAX_INLINE_CHARS = 2000
 NEWLINE_KEYS = ("shift+enter", "ctrl+j")
+# Of what was typed before.
+MAX_ENTRIES = 500
+MAX_ENTRY_CHARS = 20_000
 
 
 class Composer(TextArea):
@@ -142,3 +146,48 @@ def _dropped_image(text: str) -> str | None:
         if path.lower().endswith(SUFFIXES) and os.path.isabs(path) and os.path.isfile(path):
             return path
     return None
+
+
+class History:
+    """What was typed before, in any session. Several terminals may append to its file at once."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._entries: list[str] | None = None
+        # How far back the user has gone.
+        self._back = 0
+
+    def add(self, text: str, *, sent: bool) -> None:
+        """A long text that was sent is in the store already."""
+        entries, self._back = self._read(), 0
+        if (sent and len(text) > MAX_ENTRY_CHARS) or entries[-1:] == [text]:
+            return
+        entries.append(text)
+        overgrown = len(entries) > 2 * MAX_ENTRIES
+        if overgrown:
+            del entries[:-MAX_ENTRIES]
+        # A full disk is no reason to hold a message back.
+        with suppress(OSError), self._path.open("w" if overgrown else "a") as file:
+            file.writelines(json.dumps(each) + "\n" for each in (entries if overgrown else [text]))
+
+    def shows(self, text: str) -> bool:
+        return self._back > 0 and self._read()[-self._back] == text
+
+    def step(self, back: int, shown: str) -> str | None:
+        """The entry that replaces `shown`. None for a draft of the user's own, which stays."""
+        entries = [*self._read(), ""]
+        if not shown:
+            self._back = 0
+        if shown != entries[-1 - self._back] or not 0 <= self._back + back < len(entries):
+            return None
+        self._back += back
+        return entries[-1 - self._back]
+
+    def _read(self) -> list[str]:
+        if self._entries is None:
+            self._entries = []
+            with suppress(OSError):
+                for line in self._path.read_bytes().splitlines():
+                    with suppress(ValueError):
+                        self._entries.append(str(json.loads(line)))
+        return self._entries

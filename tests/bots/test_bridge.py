@@ -7,8 +7,8 @@ import sys
 import pytest
 from aiohttp import web
 
+from tests.bots.stand_ins import until
 from tests.harness import PATIENCE
-from tests.server.bots.stand_ins import until
 from tests.store.support import copies
 from treadle.bots import layout, tables
 from treadle.testing import bash, call, fail, say
@@ -279,7 +279,7 @@ async def test_a_wrong_secret_is_reported_without_itself(daemon, service, caplog
 async def test_a_missing_extra_is_named(daemon, service, caplog, monkeypatch):
     name = type(service).__name__.lower()
     await drained(service)
-    monkeypatch.delitem(sys.modules, f"treadle.server.bots.{name}")
+    monkeypatch.delitem(sys.modules, f"treadle.bots.{name}")
     monkeypatch.setitem(sys.modules, {"lark": "lark_oapi"}.get(name, name), None)
     await restart(daemon, service)
     await until(lambda: f"Install Treadle with its `{name}` extra" in reasons(caplog))

@@ -5,15 +5,14 @@ import logging
 
 import pytest
 
-from tests.server.bots import stand_ins
+from tests.bots import stand_ins
 from tests.server.conftest import Daemon
-from treadle.bots import outbox
-from treadle.server.bots import bridge
+from treadle.bots import bridge, outbox
 
 
 @pytest.fixture(params=["telegram", pytest.param("lark", marks=pytest.mark.slow)])
 async def service(request, monkeypatch, caplog):
-    adapter = importlib.import_module(f"treadle.server.bots.{request.param}")
+    adapter = importlib.import_module(f"treadle.bots.{request.param}")
     name = request.param.title()
     monkeypatch.setattr(getattr(adapter, name), "pace_seconds", 0)
     monkeypatch.setattr(bridge, "FIRST_RETRY_SECONDS", 0.02)
