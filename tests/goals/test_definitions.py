@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.goals.support import write
 from treadle.goals import definitions, protection
 from treadle.goals.scope import Ignored
-from treadle.goals.task_runners import Makefile
+from treadle.goals.task_tools import Makefile
 from treadle.testing import bash, call, say
 
 slow = pytest.mark.slow

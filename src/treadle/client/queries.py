@@ -50,10 +50,9 @@ async def roots(
     *,
     skip: int = 0,
     cwd: str | None = None,
-    kind: str | None = None,
 ) -> list[SessionRow]:
     """Lists the sessions that have no parent, the most recently active first."""
-    return await runtime.db.read(sessions.roots, cwd, limit, skip, kind)
+    return await runtime.db.read(sessions.roots, cwd, limit, skip)
 
 
 async def latest(runtime: Runtime, directory: str, *, prefer_unfinished: bool = False) -> str:

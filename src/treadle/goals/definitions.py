@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.core.errors import UsageError
-from treadle.goals import task_runners
+from treadle.goals import task_tools
 from treadle.goals.scope import VENDORED, Ignored, Scope
-from treadle.goals.task_runners import Makefile
+from treadle.goals.task_tools import Makefile
 from treadle.policy import shell
 from treadle.policy.commands import SHELLS, Command, Word, after_options, has_flag
 from treadle.settings.project import levels, project_root
@@ -40,7 +40,7 @@ Definitions = dict[Path, set[str]]
 
 
 def find(directory: Path, commands: Iterable[str], ignored: Ignored) -> Definitions:
-    """Returns the files that define the commands, and absent ones that would if added."""
+    """Returns the files that define the commands, and absent ones that would do so."""
     finder = _Finder(directory, ignored)
     for command in commands:
         finder.line(command, directory, typed=True)
@@ -54,7 +54,7 @@ class _Finder:
         self._read: set[tuple[str, Path]] = set()
 
     def line(self, text: str, cwd: Path, *, typed: bool = False) -> None:
-        """Follows a command line. It is `typed` if the user wrote it as the check, not in a file."""
+        """Follows a command line. It is `typed` if the user wrote it as the check itself."""
         if (text, cwd) in self._read or len(self._read) >= MAX_LINES:
             return
         self._read.add((text, cwd))
@@ -83,14 +83,14 @@ class _Finder:
         program = os.path.basename(name.text).casefold()
         if "/" in name.text:
             self._script(name, cwd, decides)
-        if program in task_runners.NODE_MANAGERS:
+        if program in task_tools.NODE_MANAGERS:
             self._node_settings(
-                levels(_directory_after(cwd, arguments, task_runners.NPM.folder_options))
+                levels(_directory_after(cwd, arguments, task_tools.NPM.folder_options))
             )
-        if tool := task_runners.TASK_TOOLS.get(program):
+        if tool := task_tools.TASK_TOOLS.get(program):
             self._tasks(tool, arguments, cwd)
-        if program in task_runners.LAUNCHERS:
-            self._launch(task_runners.LAUNCHERS[program], arguments, cwd, decides)
+        if program in task_tools.LAUNCHERS:
+            self._launch(task_tools.LAUNCHERS[program], arguments, cwd, decides)
         elif program in (*SHELLS, "source", "."):
             for script in after_options(arguments, "-o -O")[:1]:
                 self._script(script, cwd, decides, in_shell=True)
@@ -98,13 +98,13 @@ class _Finder:
             self._interpret(arguments, cwd)
 
     def _launch(self, verbs: Sequence[str], words: list[Word], cwd: Path, decides: bool) -> None:
-        rest = after_options(words, task_runners.LAUNCHER_VALUE_OPTIONS)
+        rest = after_options(words, task_tools.LAUNCHER_VALUE_OPTIONS)
         if verbs:
             if not (rest and rest[0].text in verbs):
                 return
-            rest = after_options(rest[1:], task_runners.LAUNCHER_VALUE_OPTIONS)
+            rest = after_options(rest[1:], task_tools.LAUNCHER_VALUE_OPTIONS)
         cwd = _directory_after(
-            cwd, words[: len(words) - len(rest)], task_runners.LAUNCHER_FOLDER_OPTIONS
+            cwd, words[: len(words) - len(rest)], task_tools.LAUNCHER_FOLDER_OPTIONS
         )
         if rest and rest[0].text.endswith((".py", ".js", ".ts")):
             self._interpret(rest, cwd)
@@ -139,19 +139,19 @@ class _Finder:
             if in_shell or path.suffix == ".sh" or _SHELL_SCRIPT.match(text):
                 self.line(_OWN_FOLDER.sub(lambda _: str(path.parent), text), cwd)
 
-    def _tasks(self, tool: task_runners.TaskTool, words: list[Word], cwd: Path) -> None:
+    def _tasks(self, tool: task_tools.TaskTool, words: list[Word], cwd: Path) -> None:
         if Word("--") in words:
             words = words[: words.index(Word("--"))]
         cwd = _directory_after(cwd, words, tool.folder_options)
         names = _values(words, tool.file_options)
         files = self._look_up(tool._replace(files=tuple(names)) if names else tool, cwd)
         wanted = [word.text for word in words]
-        if tool in (task_runners.MAKE, task_runners.JUST) and files:
+        if tool in (task_tools.MAKE, task_tools.JUST) and files:
             self._makefiles(files if names else files[:1], wanted, cwd, tool)
         elif "package.json" in (path.name for path in files):
             self._packages(files[0].parent, wanted)
 
-    def _look_up(self, tool: task_runners.TaskTool, cwd: Path) -> list[Path]:
+    def _look_up(self, tool: task_tools.TaskTool, cwd: Path) -> list[Path]:
         """Adds the tool's files and all that could come before them. Returns those that exist."""
         candidates: list[tuple[Path, str]] = []
         for folder in levels(cwd)[::-1] if tool.climbs else [cwd]:
@@ -165,13 +165,13 @@ class _Finder:
         return []
 
     def _makefiles(
-        self, paths: list[Path], targets: list[str], cwd: Path, tool: task_runners.TaskTool
+        self, paths: list[Path], targets: list[str], cwd: Path, tool: task_tools.TaskTool
     ) -> None:
         makefile, included = Makefile(), dict[Path, str]()
-        folder = cwd if tool is task_runners.MAKE else paths[0].parent
+        folder = cwd if tool is task_tools.MAKE else paths[0].parent
 
         def read(path: Path) -> None:
-            start = folder if tool is task_runners.MAKE else path.parent
+            start = folder if tool is task_tools.MAKE else path.parent
             for name in makefile.read(_text(path)):
                 names = glob.glob(name, root_dir=start) if glob.has_magic(name) else [name]
                 for each in (Path(os.path.normpath(start / each)) for each in names):
@@ -201,7 +201,7 @@ class _Finder:
 
     def _node_settings(self, folders: Iterable[Path]) -> None:
         for folder in folders:
-            for name, _, table in (each.partition("#") for each in task_runners.NODE_SETTINGS):
+            for name, _, table in (each.partition("#") for each in task_tools.NODE_SETTINGS):
                 self._add(folder / name, table)
 
     def _add(self, path: Path, table: str = "") -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from treadle.core.errors import UsageError
 from treadle.goals.scope import FileState, state_of
-from treadle.goals.task_runners import NOT_INSTALLING
+from treadle.goals.task_tools import NOT_INSTALLING
 from treadle.settings.project import project_root
 from treadle.settings.validation import read_text
 from treadle.util.files import digest

@@ -160,7 +160,7 @@ def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, Repor
                 if not parked:
                     add("recovered", "went on after its runner was lost")
                 parked = False
-            case ev.Noted(milestones.GAVE_UP):
+            case ev.Noted(milestones.GAVE_UP.name):
                 gave_up = True
             case ev.Noted(value=proof):
                 terms = proof or {}

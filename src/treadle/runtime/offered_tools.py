@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from treadle.core.errors import ToolError
-from treadle.core.events import Closing, Intent, Noted
+from treadle.core.events import Closing, Intent
 from treadle.core.grant import Action
 from treadle.core.live import Notice
 from treadle.runtime.feature import DutyTool, Feature
@@ -72,7 +72,7 @@ class GiveUp(DutyTool[GiveUpArguments]):
     async def run(self, args: GiveUpArguments, intent: Intent, context: Context) -> Outcome:
         if context.steered.is_set():
             raise ToolError("A new message follows. Read it, and give up only if that still holds.")
-        events = (Noted(GAVE_UP, context.state.run.number), Closing("failed", args.reason.strip()))
+        events = (GAVE_UP.event(context.state.run.number), Closing("failed", args.reason.strip()))
         return Outcome("The run ends as failed.", events=events)
 
 

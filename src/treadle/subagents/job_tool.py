@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from treadle.core.errors import ToolError
-from treadle.core.events import Event, Intent, JobEnded, JobStarted, Noted
+from treadle.core.events import Event, Intent, JobEnded, JobStarted
 from treadle.core.grant import Action
 from treadle.core.mail import JobDone, Say
 from treadle.core.state import Job
@@ -17,7 +17,7 @@ from treadle.store.database import Tx
 from treadle.subagents.agent_tool import check_width
 from treadle.tools import bounds
 from treadle.tools.base import Context, Outcome, Tool
-from treadle.tools.bash import MAX_AWAITED_SECONDS
+from treadle.tools.bash import JOB_OFFSET, MAX_AWAITED_SECONDS
 from treadle.tools.schema import Arguments
 
 WAIT_SECONDS = 600.0
@@ -99,8 +99,8 @@ class JobTool(Tool[JobArguments]):
 
     async def _output(self, job: Job, done: JobDone | None) -> Outcome:
         # Kept by call, so that the answer to a follow-up is read from its beginning.
-        id, topic = job.started.id, f"job.{job.started.call}.offset"
-        offset = self._session.state.notes.get(topic, 0)
+        id, seen = job.started.id, JOB_OFFSET.about(job.started.call)
+        offset = seen.get(self._session.state) or 0
         outcome = done.outcome if done else job.outcome
         if job.started.kind == "command":
             text, reached, more = self._command_output(job.started, offset)
@@ -111,7 +111,7 @@ class JobTool(Tool[JobArguments]):
         )
         if more:
             said += ". There is more output: call again"
-        events: list[Event] = [Noted(topic, reached)] if reached != offset else []
+        events: list[Event] = [seen.event(reached)] if reached != offset else []
         if done:
             events.append(JobEnded(id, done.outcome))
         text = text.removesuffix("\n") or "[no new output]"

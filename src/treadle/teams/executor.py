@@ -68,7 +68,7 @@ class Executor:
             )
         ending, ended = await members.wait_for_turn(session, members.PLANNER)
         if await self._gave_up(members.PLANNER, ending):
-            mark = ev.Noted(GAVE_UP, session.state.run.number)
+            mark = GAVE_UP.event(session.state.run.number)
             return await session.commit(ended, mark, ev.Closing("failed", ending.text))
         if ending.status != "completed":
             return await session.commit(
@@ -228,7 +228,7 @@ class Executor:
             return False
         session = self._session
         state = await session.runtime.db.read(log.load, members.session_of(session.id, seat))
-        return state.notes.get(GAVE_UP) == state.run.number
+        return GAVE_UP.get(state) == state.run.number
 
     async def _ask_or_deny(self, question: ev.Question, step: str | None) -> None:
         if permissions.never_asks(self._session):

@@ -9,8 +9,9 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from treadle.core.errors import ToolError, UnknownOutcome
-from treadle.core.events import Intent, JobStarted, Noted
+from treadle.core.events import Intent, JobStarted
 from treadle.core.grant import Action
+from treadle.core.keys import Note
 from treadle.jobs.job import Exit, Job, Launch, settle
 from treadle.tools import bounds
 from treadle.tools.base import Context, Outcome, Tool
@@ -21,6 +22,8 @@ STEER_AFTER_SECONDS = 2.0
 READY_SECONDS = 60.0
 # A longer timeout was probably meant as milliseconds, so a call does not wait for it.
 MAX_AWAITED_SECONDS = 3600
+# How much of a job's output the model has seen, by the call that started the job.
+JOB_OFFSET = Note[int]("job.{}.offset")
 # macOS allows a program 1 MiB of arguments and variables.
 MAX_COMMAND_BYTES = 800_000
 # Linux refuses one argument of 128 KiB, and a character has up to four bytes.
@@ -210,7 +213,7 @@ def _as_job(
         promise += f". timeout counts seconds, so it may run for {args.timeout / 3600:.1f} hours"
     text, shown = report(job, f"{said} in the background as job {call}{promise}")
     started = JobStarted(call, "command", args.command, intent.key, call, intent.home, service)
-    return Outcome(text, is_error, events=(started, Noted(f"job.{call}.offset", shown)))
+    return Outcome(text, is_error, events=(started, JOB_OFFSET.about(call).event(shown)))
 
 
 def report(job: Job, said: str) -> tuple[str, int]:
