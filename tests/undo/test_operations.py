@@ -79,7 +79,7 @@ async def test_undo_reaches_back_across_a_compaction(run, undo, runner, model, p
 async def test_the_todo_list_goes_back_and_facts_about_the_world_stay(run, undo, runner, model):
     model.script(say("done"))
     await run()
-    notes = [Noted(todo.TOPIC, ["later"]), Noted("kernel", "alive")]
+    notes = [Noted(todo.TODO.name, ["later"]), Noted("kernel", "alive")]
     await runner._runtime.db.write(
         lambda tx: log.append(tx, sessions.acquire(tx, "s", None), notes)
     )

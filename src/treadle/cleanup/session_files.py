@@ -21,8 +21,9 @@ from treadle.kernel.process import kernel_folder
 from treadle.loops.tables import unstarted_firings
 from treadle.runtime import restored_store
 from treadle.sessions.lease import is_in_mid_undo
-from treadle.store import jobs, log, milestones, named_jobs, sessions
+from treadle.store import jobs, log, named_jobs, sessions
 from treadle.store.database import Tx
+from treadle.store.events import select_events
 from treadle.store.sessions import SessionRow
 from treadle.undo import intervals
 from treadle.util.files import is_folder, remove_trees
@@ -45,7 +46,7 @@ def keys_in(note: object) -> set[str]:
 def own_events(tx: Tx, session: str, types: Iterable[str]) -> list[ev.Event]:
     """Reads a session's events, without those that a fork has copied from its origin."""
     found: list[ev.Event] = []
-    for record in milestones.select(tx, session, ("forked", *types), ()):
+    for record in select_events(tx, session, ("forked", *types), ()):
         if isinstance(record.event, ev.Forked):
             found.clear()
         else:
@@ -66,12 +67,12 @@ def job_keys(tx: Tx, keepers: Keepers, row: SessionRow) -> set[str]:
 
 def kernel_key(tx: Tx, session: str) -> str | None:
     """Returns the job key of its latest kernel."""
-    notes = [record.event for record in milestones.select(tx, session, (), [KERNEL.name])]
+    notes = [record.event for record in select_events(tx, session, (), [KERNEL.name])]
     return next(iter(keys_in(getattr(notes[-1], "value", None))), None) if notes else None
 
 
 def input_ids(tx: Tx, row: SessionRow) -> set[str]:
-    notes = (record.event for record in milestones.select(tx, row.id, (), [ANNOUNCED_INPUT.name]))
+    notes = (record.event for record in select_events(tx, row.id, (), [ANNOUNCED_INPUT.name]))
     given = [
         row.settings.options.get(INPUT.name),
         *(getattr(note, "value", None) for note in notes),

@@ -10,8 +10,9 @@ from treadle.core.mail import Say
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.steer import KEY_PREFIX
 from treadle.sessions.validation import working_directory
-from treadle.store import events, jobs, log, mailbox, questions, sessions, spend, stats
+from treadle.store import jobs, log, mailbox, questions, sessions, spend, stats
 from treadle.store.database import Tx
+from treadle.store.events import select_events
 from treadle.store.questions import Asked as Asked
 from treadle.store.sessions import SessionRow as SessionRow
 
@@ -84,13 +85,13 @@ def _last_used(tx: Tx, row: SessionRow) -> float:
         return 0
     if row.settings.options.get("manager"):
         # The ending of each of its tasks wakes it.
-        said = (r for r in events.select(tx, row.id, ["message"], []) if _is_users(r.event))
+        said = (r for r in select_events(tx, row.id, ["message"], []) if _is_users(r.event))
         return max((record.at for record in said), default=0)
     if not spend.loop_of(row.settings.budget):
         return row.updated
     # A loop may fire in a conversation of the user's.
     end = row.seq
-    for record in events.select(tx, row.id, ["run_started"], [])[::-1] if row.run > 1 else ():
+    for record in select_events(tx, row.id, ["run_started"], [])[::-1] if row.run > 1 else ():
         if isinstance(record.event, RunStarted) and not spend.loop_of(record.event.settings.budget):
             return log.time_of(tx, row.id, end)
         end = (record.seq or 1) - 1

@@ -9,7 +9,6 @@ import zlib
 from contextlib import suppress
 
 from acp import schema
-from msgspec import to_builtins
 from msgspec.structs import replace
 
 from treadle.core import events as ev
@@ -150,13 +149,13 @@ class AgentTurn:
 
     def _plan(self, entries: list[schema.PlanEntry]) -> ev.Noted:
         items = [
-            todo.Item(
+            todo.TodoItem(
                 self._session.place.clean_text(entry.content)[: todo.MAX_ITEM_CHARS],
                 "done" if entry.status == "completed" else entry.status,
             )
             for entry in entries[: todo.MAX_ITEMS]
         ]
-        return todo.TODO.event(items or None, todo.checklist(to_builtins(items)))
+        return todo.TODO.event(items or None, todo.checklist(items))
 
     async def _decide(self, update: schema.ToolCallUpdate) -> bool:
         call = self._call_of(update)

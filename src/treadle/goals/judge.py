@@ -26,8 +26,9 @@ from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
 from treadle.sessions import children
-from treadle.store import log, milestones
+from treadle.store import log
 from treadle.store.database import Tx
+from treadle.store.events import select_events
 from treadle.store.sessions import JUDGE
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments
@@ -116,7 +117,7 @@ def _run_events(tx: Tx, session: str) -> list[ev.Event]:
     The state will not do: a compaction may drop a steer, and a resume has snapshots of its own.
     """
     types, events = ("run_started", "message", "question", "answered"), list[ev.Event]()
-    for record in milestones.select(tx, session, types, [intervals.SPAN.name]):
+    for record in select_events(tx, session, types, [intervals.SPAN.name]):
         if isinstance(record.event, ev.RunStarted) and not record.event.continues:
             events.clear()
         events.append(record.event)

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.errors import TreadleError
 from treadle.core.grant import Action, Verdict
+from treadle.core.keys import Note
 from treadle.core.live import Notice
 from treadle.core.text import one_line
 from treadle.hooks import delivery
@@ -31,7 +32,7 @@ from treadle.tools.base import Outcome
 from treadle.undo.feature import recording
 
 # The number of the latest run whose `run_start` hooks have finished.
-STARTED = "hooks.started"
+STARTED = Note[int]("hooks.started")
 
 Payload = dict[str, Any]
 
@@ -56,10 +57,10 @@ class Hooks(Feature):
         for question in state.questions.values():
             self._tell_of(question)
         hooks = self._hooks("run_start")
-        if hooks and self._is_main and state.notes.get(STARTED) != state.run.number:
+        if hooks and self._is_main and STARTED.get(state) != state.run.number:
             for hook in hooks:
                 self._warn_of(hook, await self._consult(hook, "", {}))
-            await self.session.commit(ev.Noted(STARTED, state.run.number))
+            await self.session.commit(STARTED.event(state.run.number))
 
     async def before_call(self, call: str, action: Action) -> Verdict | None:
         verdict = None

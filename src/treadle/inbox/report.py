@@ -6,18 +6,25 @@ from collections.abc import Sequence
 from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.text import dollars, one_line
+from treadle.goals.terms import PASSED
 from treadle.inbox.items import InboxItem, open_items
 from treadle.loops import tables
 from treadle.loops.queries import FiringSummary, summarize
 from treadle.loops.schedule import iso
+from treadle.runtime.offered_tools import GAVE_UP
 from treadle.runtime.outages import WAITING
 from treadle.runtime.runtime import Runtime
-from treadle.store import findings, milestones, questions, sessions
+from treadle.store import findings, questions, sessions
 from treadle.store.database import Tx
+from treadle.store.events import select_events
 from treadle.store.sessions import SessionRow
 
 MAX_TEXT_CHARS = 300
 MAX_REASON_CHARS = 2000
+
+# The events that a report is made from.
+_TYPES = ("run_started", "run_ended", "parked", "resumed")
+_TOPICS = (PASSED.name, GAVE_UP.name)
 
 
 class ReportEntry(Value, frozen=True):
@@ -101,7 +108,7 @@ def _report(tx: Tx, since: float) -> MorningReport:
     clauses = "WHERE parent IS NULL AND kind != ? AND (updated >= ? OR obstacle IS NOT NULL)"
     for row in sessions.select(tx, clauses, sessions.CONSULT, since):
         # What a fork copied from its origin happened before the fork was made.
-        for section, entry in _entries(row, milestones.of_session(tx, row.id)):
+        for section, entry in _entries(row, select_events(tx, row.id, _TYPES, _TOPICS)):
             only_counted = section == "completed" and row.id in earlier and row.run == 1
             if entry.at >= max(since, row.created) and not only_counted:
                 entries[section].append(entry)
@@ -160,7 +167,7 @@ def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, Repor
                 if not parked:
                     add("recovered", "went on after its runner was lost")
                 parked = False
-            case ev.Noted(milestones.GAVE_UP.name):
+            case ev.Noted(GAVE_UP.name):
                 gave_up = True
             case ev.Noted(value=proof):
                 terms = proof or {}

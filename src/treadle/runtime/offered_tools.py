@@ -8,12 +8,12 @@ from typing import Any
 from treadle.core.errors import ToolError
 from treadle.core.events import Closing, Intent
 from treadle.core.grant import Action
+from treadle.core.keys import Note
 from treadle.core.live import Notice
 from treadle.runtime.feature import DutyTool, Feature
 from treadle.runtime.session import Session
 from treadle.settings import plugins
 from treadle.settings.options import has_goals
-from treadle.store.milestones import GAVE_UP
 from treadle.store.sessions import JUDGE, WORKER
 from treadle.tools.apply_patch import ApplyPatch
 from treadle.tools.ask import Ask
@@ -30,6 +30,9 @@ from treadle.tools.write import Write
 BASIC_TOOLS: Sequence[Tool[Any]] = (Read(), Write(), Edit(), Bash(), Grep(), Find(), Ls(), Ask())
 # The names of the models that were trained on `apply_patch`, whoever serves them.
 PATCHING_MODELS = re.compile(r"\b(gpt-(4\.1|[5-9]|oss)|codex)", re.IGNORECASE)
+
+# The number of the run whose model has given up.
+GAVE_UP = Note[int]("gave_up")
 
 
 class PatchAsEdit(ApplyPatch):

@@ -27,8 +27,9 @@ from treadle.models.retries import MAX_DELAY_SECONDS, MAX_WAIT_SECONDS, Outage
 from treadle.runtime.concurrency import Signal
 from treadle.runtime.session import Session
 from treadle.settings.options import provider_of
-from treadle.store import alerts, milestones, sessions
+from treadle.store import alerts, sessions
 from treadle.store.database import Tx
+from treadle.store.events import select_events
 from treadle.util.backoff import jittered
 
 T = TypeVar("T")
@@ -151,7 +152,7 @@ async def can_pass(session: Session, error: ModelError, wait: Wait) -> bool:
 def _has_answered(tx: Tx, ids: set[str], address: tuple[str, str | None]) -> bool:
     for id in ids:
         in_use = None
-        for record in milestones.select(tx, id, ("run_started", "settings_changed", "reply"), ()):
+        for record in select_events(tx, id, ("run_started", "settings_changed", "reply"), ()):
             match record.event:
                 case ev.RunStarted(settings) | ev.SettingsChanged(settings):
                     in_use = (provider_of(settings.model), settings.base_url)

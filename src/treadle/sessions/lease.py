@@ -10,9 +10,9 @@ from treadle.core.errors import UsageError
 from treadle.core.events import Event, Message, Noted, RunStarted
 from treadle.runtime import repair
 from treadle.runtime.runtime import Runtime
-from treadle.store import events as rows
 from treadle.store import log, sessions
 from treadle.store.database import Tx
+from treadle.store.events import select_events
 from treadle.store.sessions import Lease
 
 # The topic of the note that an undo sets before it touches a file, and forgets in its last commit.
@@ -31,7 +31,7 @@ def take(tx: Tx, id: str, holder: str) -> Lease:
 
 def is_in_mid_undo(tx: Tx, id: str) -> bool:
     row = sessions.find(tx, id)
-    notes = rows.select(tx, id, (), [UNDOING], after=row.run_seq) if row.finished else []
+    notes = select_events(tx, id, (), [UNDOING], after=row.run_seq) if row.finished else []
     return any(isinstance(last.event, Noted) and last.event.value for last in notes[-1:])
 
 

@@ -74,7 +74,7 @@ def _from(tx: Tx, session: str, after: int, limit: int) -> Iterator[Found]:
         after = row[0]
 
 
-def select(
+def select_events(
     tx: Tx, session: str, types: Sequence[str], topics: Sequence[str], after: int = 0
 ) -> list[ev.Record]:
     """The intact events of these types and notes of these topics, without decoding the rest."""

@@ -6,8 +6,8 @@ import msgspec
 
 from treadle.core.content import Value
 from treadle.core.events import JobEnded, JobStarted
-from treadle.store import events
 from treadle.store.database import GARBLED, Tx
+from treadle.store.events import select_events
 from treadle.store.sessions import root_of, within
 
 _decoder = msgspec.json.Decoder(JobStarted)
@@ -53,5 +53,5 @@ def _started(tx: Tx, session: str, id: str, body: bytes) -> JobStarted | None:
     """The log has it too, so a row that cannot be read is read from there."""
     with suppress(*GARBLED, TypeError):
         return _decoder.decode(body)
-    logged = (record.event for record in events.select(tx, session, ["job_started"], [])[::-1])
+    logged = (record.event for record in select_events(tx, session, ["job_started"], [])[::-1])
     return next((each for each in logged if isinstance(each, JobStarted) and each.id == id), None)

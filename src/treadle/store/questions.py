@@ -5,8 +5,9 @@ import msgspec
 from treadle.core.content import Value
 from treadle.core.events import Question
 from treadle.core.mail import Answer
-from treadle.store import checksums, events, mailbox
+from treadle.store import checksums, mailbox
 from treadle.store.database import Tx
+from treadle.store.events import select_events
 from treadle.store.sessions import root_of, within
 
 _decoder = msgspec.json.Decoder(Question)
@@ -57,7 +58,7 @@ def _select(tx: Tx, clause: str, *parameters: object) -> list[Asked]:
         if checksums.holds(checksum, session, id, body):
             found.append(Asked(session, at, _decoder.decode(body)))
             continue
-        for record in events.select(tx, session, ["question"], []):
+        for record in select_events(tx, session, ["question"], []):
             if isinstance(record.event, Question) and record.event.id == id:
                 found.append(Asked(session, record.at, record.event))
     return found

@@ -10,8 +10,8 @@ from treadle.core.errors import NotFound, SessionBusy, UsageError
 from treadle.core.events import RunStarted, SettingsChanged, Status
 from treadle.core.grant import Grant, RunSettings
 from treadle.core.keys import Option
-from treadle.store import events
 from treadle.store.database import GARBLED, Tx
+from treadle.store.events import select_events
 
 # Joins a parent's id and a job's into a child's. No name that a user gives has it.
 CHILD_MARK = "~"
@@ -110,7 +110,7 @@ def settings_in(column: Any) -> RunSettings | None:
 
 def _logged_settings(tx: Tx, id: str) -> RunSettings:
     """For a row whose own are damaged. If the log's are too, they allow nothing."""
-    for record in reversed(events.select(tx, id, ["run_started", "settings_changed"], [])):
+    for record in reversed(select_events(tx, id, ["run_started", "settings_changed"], [])):
         if isinstance(record.event, RunStarted | SettingsChanged):
             return record.event.settings
     (cwd,) = tx.one("SELECT cwd FROM sessions WHERE id = ?", id)

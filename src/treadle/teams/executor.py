@@ -15,12 +15,12 @@ from treadle.goals.judge import judge
 from treadle.goals.terms import terms_of
 from treadle.runtime import permissions, questions
 from treadle.runtime.effects import before_effect
+from treadle.runtime.offered_tools import GAVE_UP
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
 from treadle.settings.home import check_room
 from treadle.store import log
 from treadle.store.database import Tx
-from treadle.store.milestones import GAVE_UP
 from treadle.store.questions import answer, open_under
 from treadle.teams import branches, briefs, events, members, plans
 from treadle.teams.planner import PlannerOrder, orders_in

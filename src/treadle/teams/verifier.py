@@ -13,8 +13,8 @@ from treadle.goals.feature import run_until
 from treadle.goals.judge import Judgement, judge
 from treadle.goals.terms import PASSED, Proof, terms_of
 from treadle.runtime.session import Session
-from treadle.store import milestones
 from treadle.store.database import Tx
+from treadle.store.events import select_events
 from treadle.teams import branches, briefs, events, members
 from treadle.teams.task import Task
 from treadle.worktrees.feature import worktree_for
@@ -87,7 +87,7 @@ def _steers(tx: Tx, session: str) -> list[str]:
     The brief is the last message of the commit that opens the run.
     """
     steers: list[str] = []
-    records = milestones.select(tx, session, ("run_started", "message"), ())
+    records = select_events(tx, session, ("run_started", "message"), ())
     for _, commit in groupby(records, lambda record: record.at):
         batch = [record.event for record in commit]
         said = [e.text for e in batch if isinstance(e, ev.Message) and e.source == "user"]

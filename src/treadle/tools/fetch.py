@@ -14,8 +14,9 @@ from urllib.parse import urljoin
 from msgspec import Meta
 
 from treadle.core.errors import ToolError
-from treadle.core.events import Intent, Noted
+from treadle.core.events import Intent
 from treadle.core.grant import Action
+from treadle.core.keys import Note
 from treadle.tools import bounds, web
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
@@ -30,7 +31,8 @@ MAX_ERROR_BYTES = 2000
 # Converting takes time by the tag, not by the byte.
 MAX_TAGS = 50_000
 MAX_PRIVATE_HOSTS = 50
-PRIVATE_HOSTS = "fetch.private"
+# The names that have turned out to lead to a private address.
+PRIVATE_HOSTS = Note[list[str]]("fetch.private")
 ACCEPT = "text/markdown, text/html;q=0.9, */*;q=0.8"
 HTML = ("text/html", "application/xhtml+xml")
 UNSEEN_TAGS = ("script", "style", "template", "svg")
@@ -65,8 +67,8 @@ class Fetch(Tool[FetchArguments]):
                 )
             except web.PrivateAddress as address:
                 said = f"Not fetched: {url.host} ({address}) {PRIVATE}. Try again to ask the user."
-                hosts = [*_private_hosts(context), url.raw_host][-MAX_PRIVATE_HOSTS:]
-                return Outcome(said, is_error=True, events=(Noted(PRIVATE_HOSTS, hosts),))
+                hosts = [*_private_hosts(context), url.raw_host or ""][-MAX_PRIVATE_HOSTS:]
+                return Outcome(said, is_error=True, events=(PRIVATE_HOSTS.event(hosts),))
             if not got.location:
                 return _page(await asyncio.to_thread(_as_text, got, str(url)), got, args.offset)
             target = _parsed(got.location, base=str(url))
@@ -98,7 +100,7 @@ def _server(url: "URL") -> tuple[str | None, int | None]:
 
 
 def _private_hosts(context: Context) -> list[str]:
-    return list(context.state.notes.get(PRIVATE_HOSTS, ()))
+    return PRIVATE_HOSTS.get(context.state) or []
 
 
 def _as_text(got: web.Response, url: str) -> str:

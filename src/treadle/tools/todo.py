@@ -1,38 +1,47 @@
 """`todo`: the model's plan, kept as a note that front ends draw and that outlasts compaction."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
 import msgspec
 
+from treadle.core.content import Value
 from treadle.core.errors import ToolError
-from treadle.core.events import Intent, Noted
+from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.core.keys import Note, Survives
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
 
-TOPIC = "todo"
 MAX_ITEMS = 50
 MAX_ITEM_CHARS = 200
 MARKS = {"pending": "[ ]", "in_progress": "[>]", "done": "[x]"}
 
 
-class Item(Arguments):
-    text: NonEmpty
-    status: Literal["pending", "in_progress", "done"] = "pending"
+TodoStatus = Literal["pending", "in_progress", "done"]
+
+
+class TodoItem(Value, frozen=True):
+    # It can be empty, once it has been cleaned.
+    text: str
+    status: TodoStatus
 
 
 # It describes the conversation, so it follows that into a fork, and back with an undo.
-TODO = Note[list[Item]](TOPIC, Survives.FORK)
+TODO = Note[list[TodoItem]]("todo", Survives.FORK)
+
+
+class ItemArguments(Arguments):
+    text: NonEmpty
+    status: TodoStatus = "pending"
 
 
 class TodoArguments(Arguments):
-    items: Annotated[list[Item], msgspec.Meta(max_length=MAX_ITEMS)]
+    items: Annotated[list[ItemArguments], msgspec.Meta(max_length=MAX_ITEMS)]
 
 
-def checklist(items: Sequence[Mapping[str, str]]) -> str:
-    return "\n".join(f"{MARKS[item['status']]} {item['text']}" for item in items)
+def checklist(items: Sequence[TodoItem]) -> str:
+    return "\n".join(f"{MARKS[item.status]} {item.text}" for item in items)
 
 
 class Todo(Tool[TodoArguments]):
@@ -40,14 +49,11 @@ class Todo(Tool[TodoArguments]):
     description = "Replace your to-do list. Keep one for work of many steps; the user sees it."
     arguments = TodoArguments
     read_only = True
+    concurrent = False
 
     def __init__(self, clean: Callable[[str], str]) -> None:
         """`clean` makes a text fit to be stored."""
         self._clean = clean
-
-    @property
-    def concurrent(self) -> bool:
-        return False
 
     async def plan(self, args: TodoArguments, context: Context) -> Action:
         if any(len(item.text) > MAX_ITEM_CHARS for item in args.items):
@@ -56,12 +62,11 @@ class Todo(Tool[TodoArguments]):
 
     async def run(self, args: TodoArguments, intent: Intent, context: Context) -> Outcome:
         items = [
-            {"text": " ".join(self._clean(item.text).split()), "status": item.status}
-            for item in args.items
+            TodoItem(" ".join(self._clean(item.text).split()), item.status) for item in args.items
         ]
-        noted = Noted(TOPIC, items or None, checklist(items))
+        noted = TODO.event(items or None, checklist(items))
         return Outcome(f"Saved: {_progress(args.items)}.", events=(noted,))
 
 
-def _progress(items: Sequence[Item]) -> str:
+def _progress(items: Sequence[ItemArguments]) -> str:
     return f"{sum(item.status == 'done' for item in items)} of {len(items)} done"

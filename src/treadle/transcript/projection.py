@@ -192,7 +192,7 @@ def outcome(ended: ev.RunEnded) -> entries.RunOutcome:
 def _notices(record: ev.Record) -> Iterator[Entry]:
     """What features and the runtime have to tell the user."""
     match record.event:
-        case ev.Noted(todo.TOPIC, items, text):
+        case ev.Noted(todo.TODO.name, items, text):
             yield entries.Checklist(text, items=items or [])
         case ev.Noted(text=text) if text:
             yield Remark(text) if record.seq else entries.Ticker(text)

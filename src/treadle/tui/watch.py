@@ -123,6 +123,6 @@ class Watch:
     async def _recall_todo(self) -> None:
         """The list may be older than the page that was read."""
         if self.conversation.after and self.conversation.todo is None:
-            items = await queries.note(self._runtime, self.id, todo.TOPIC)
+            items = await queries.note(self._runtime, self.id, todo.TODO.name)
             if self.conversation.todo is None:
                 self.conversation.todo = items

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.grant import RunSettings
 from treadle.runtime.runtime import Runtime
-from treadle.store import milestones
 from treadle.store.database import Tx
+from treadle.store.events import select_events
 from treadle.store.sessions import SessionRow
 from treadle.undo import attribution, intervals
 from treadle.undo.intervals import Interval, Span, UndoRecord, WorkspaceWatch
@@ -50,7 +50,7 @@ def _fork_point(tx: Tx, session: str, at: int) -> ForkPoint | None:
     """Finds the worktree's commit and files at that event, or None if the log does not say."""
     span, first, latest = None, None, None
     edits: list[Interval] = []
-    for record in milestones.select(tx, session, ["run_ended", "forked"], [*intervals.TOPICS]):
+    for record in select_events(tx, session, ["run_ended", "forked"], [*intervals.TOPICS]):
         later = (record.seq or 0) > at
         if later and latest:
             break

@@ -15,8 +15,8 @@ from msgspec import Struct
 from treadle.core.events import Event, Forked, Noted
 from treadle.core.keys import Note
 from treadle.sessions import lease
-from treadle.store import milestones
 from treadle.store.database import Tx
+from treadle.store.events import select_events
 from treadle.workspace.snapshots import Snapshot, SnapshotStore
 from treadle.workspace.snapshots.relocation import current_store
 
@@ -147,7 +147,7 @@ def decode(event: Event) -> Event | Span | Interval | WorkspaceWatch | UndoRecor
 def read_recording(tx: Tx, session: str) -> Recording:
     """Reads a session's notes, without those that a fork has copied from its origin."""
     found, span = Recording(), None
-    for record in milestones.select(tx, session, ["forked"], [*TOPICS]):
+    for record in select_events(tx, session, ["forked"], [*TOPICS]):
         match note := decode(record.event):
             case Forked():
                 found, span = Recording(), None

@@ -11,8 +11,9 @@ from treadle.core import events as ev
 from treadle.core.grant import Action
 from treadle.core.keys import NOTES, Survives
 from treadle.core.state import State, apply
-from treadle.store import log, milestones, sessions
+from treadle.store import log, sessions
 from treadle.store.database import Tx
+from treadle.store.events import select_events
 from treadle.store.sessions import SessionRow
 from treadle.undo import intervals
 from treadle.undo.intervals import (
@@ -190,7 +191,7 @@ def _of_children(tx: Tx, row: SessionRow) -> list[tuple[float, RecordedInterval 
     found: list[tuple[float, RecordedInterval | RunEffect]] = []
     for child in sessions.tree(tx, row.id):
         if child.id != row.id and child.settings.cwd == row.settings.cwd:
-            for record in milestones.select(tx, child.id, ["intent"], []):
+            for record in select_events(tx, child.id, ["intent"], []):
                 assert isinstance(record.event, ev.Intent)
                 found.append((record.at, RunEffect(0, "", record.event.action)))
             recorded = intervals.read_recording(tx, child.id).intervals

@@ -104,7 +104,7 @@ class TodoList(Feature):
         return [todo.Todo(self.session.place.clean_text)]
 
     def summary(self) -> str:
-        items = self.session.state.notes.get(todo.TOPIC)
+        items = todo.TODO.get(self.session.state)
         return f"Your to-do list:\n{todo.checklist(items)}" if items else ""
 
 
