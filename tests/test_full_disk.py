@@ -118,10 +118,10 @@ async def test_a_task_whose_git_finds_no_room_goes_on(
 async def test_an_accepted_delivery_waits_for_room(daemon, model, project, home, monkeypatch):
     def look(home):
         looked.append(home)
-        check_room(home)
+        check_disk_space(home)
 
-    looked, check_room = [], firing.check_room
-    monkeypatch.setattr(firing, "check_room", look)
+    looked, check_disk_space = [], firing.check_disk_space
+    monkeypatch.setattr(firing, "check_disk_space", look)
     monkeypatch.setattr(scheduler, "RETRY_SECONDS", 0.05)
     model.script(say("done"))
     options = {"model": model.name, "base_url": model.url}

@@ -15,7 +15,8 @@ from treadle.core.errors import TreadleError
 from treadle.export.exporter import export, share
 from treadle.export.redaction import Redactor
 from treadle.runtime.secrets import Secrets
-from treadle.store import checksums, events
+from treadle.store import events
+from treadle.store.database import row_checksum
 from treadle.testing import call, say
 
 BODY = "Ab3" * 14
@@ -149,7 +150,7 @@ async def test_the_users_own_instructions_stay_at_home(runtime, run, model, home
 async def test_a_replay_shortens_a_long_pause(results_of, runner, home, monkeypatch):
     await results_of(call("ls"))
     for seq, body in sql(home, "SELECT seq, body FROM events"):
-        checksum = checksums.of_row("s", events.place(seq, seq * 3600), body)
+        checksum = row_checksum("s", events.checksum_key(seq, seq * 3600), body)
         sql(home, f"UPDATE events SET at = seq * 3600, checksum = {checksum} WHERE seq = {seq}")
     pauses = []
     clock = SimpleNamespace(

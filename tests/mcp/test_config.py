@@ -6,7 +6,7 @@ import pytest
 
 from tests.mcp.support import SMALL
 from treadle.core.errors import UsageError
-from treadle.mcp.config_file import add_server, remove_server
+from treadle.settings.config_edit import add_server, remove_server
 from treadle.settings.mcp import McpServer, read_mcp_json
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from treadle.core.grant import Grant, RunSettings
 from treadle.runtime.offered_tools import ExtraTools
-from treadle.settings.search import SearchConfig
+from treadle.settings.tables import SearchConfig
 from treadle.testing import say
 
 

@@ -11,7 +11,7 @@ from keyring.backends import fail
 
 from treadle.core.errors import ModelError, UsageError
 from treadle.models.keys import Key
-from treadle.settings.default_model import save_choice
+from treadle.settings.config_edit import save_default_model
 from treadle.testing import bash, say
 
 KEY = "sk-a-key-for-the-test"
@@ -89,7 +89,7 @@ async def test_a_variable_beats_the_keyring_and_a_missing_entry_is_named(ring):
 )
 def test_a_choice_leaves_the_rest_of_the_config_as_it_was(configure, home, before):
     configure(before)
-    save_choice(home, "openai/x", "openai", {"keyring": True})
+    save_default_model(home, "openai/x", "openai", {"keyring": True})
     text = (home / "config.toml").read_text()
     saved = tomllib.loads(text)
     assert (saved["model"], saved["mode"]) == ("openai/x", "ask")
@@ -99,9 +99,9 @@ def test_a_choice_leaves_the_rest_of_the_config_as_it_was(configure, home, befor
 
 
 def test_a_config_that_cannot_take_the_choice_is_left_alone(configure, home):
-    configure(before := "[Providers.openai]\nmax_retries = 1\n")
+    configure(before := "[providers.openai]\nKeyring = false\n")
     with pytest.raises(UsageError, match="cannot change"):
-        save_choice(home, "openai/x", "openai", {"keyring": True})
+        save_default_model(home, "openai/x", "openai", {"keyring": True})
     assert (home / "config.toml").read_text() == before
 
 

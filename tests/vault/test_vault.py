@@ -3,7 +3,7 @@ import pytest
 from tests.settings.support import put
 from tests.teams.scene import git, make_repository, plan, seat_of, step
 from treadle.core.errors import ToolError
-from treadle.settings.teamwork import VaultConfig
+from treadle.settings.tables import VaultConfig
 from treadle.testing import call, say
 from treadle.util.files import digest
 from treadle.vault.storage import VaultFolder

@@ -15,7 +15,7 @@ from treadle.bots.tables import Peer
 from treadle.core.errors import TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.settings import config
-from treadle.settings.chat import ChatConfig, ServiceConfig
+from treadle.settings.tables import ChatConfig, ServiceConfig
 from treadle.util.backoff import next_wait
 
 CONFIG_SECONDS = 5.0

@@ -13,7 +13,7 @@ from lark_oapi.api.im.v1 import CreateMessageRequest, CreateMessageRequestBody
 from lark_oapi.ws import client as sdk
 
 from treadle.bots.service import Hear, Part, Throttled, Undeliverable, Update
-from treadle.settings.chat import LarkConfig
+from treadle.settings.tables import LarkConfig
 
 REPLY_SECONDS = 30
 # The codes that blame a message or its recipient, but for "too often" and "still being sent".

@@ -13,7 +13,7 @@ from telegram.warnings import PTBDeprecationWarning
 
 from treadle.bots.service import Hear, Part, Throttled, Undeliverable, Update
 from treadle.core.errors import UsageError
-from treadle.settings.chat import TelegramConfig
+from treadle.settings.tables import TelegramConfig
 
 POLL = timedelta(seconds=25)
 # Telegram may have taken a message whose reply times out, and would then show it twice.

@@ -21,7 +21,7 @@ from treadle.jobs.client import KEY, Keepers
 from treadle.jobs.folder import SEAL, TICKET
 from treadle.runtime import restored_store
 from treadle.runtime.runtime import Runtime
-from treadle.store import log, sessions, without_room
+from treadle.store import log, sessions, sqlite
 from treadle.store.database import Tx
 from treadle.workspace import git_state, snapshots
 from treadle.workspace.worktrees.worktree import Worktree
@@ -179,7 +179,7 @@ def collect_without_room(home: Path, older_than: float, dry_run: bool) -> Report
     """Frees files on a disk so full that the store cannot be opened."""
     keepers = Keepers(home / "jobs")
     collection = Collection(keepers, older_than, dry_run)
-    with without_room.view(home) as tx:
+    with sqlite.view_on_full_disk(home) as tx:
         needed = session_files.find_needs(tx, keepers, collection.before)
     collection.free_files(needed)
     return collection.report

@@ -24,7 +24,8 @@ from treadle.runtime.runtime import Runtime
 from treadle.sandbox.allowed_hosts import TOKENS
 from treadle.sessions import steer
 from treadle.sessions.validation import working_directory
-from treadle.settings import initial
+from treadle.settings import config_edit
+from treadle.settings.config import project_config
 from treadle.worktrees.feature import BRANCH
 
 
@@ -66,14 +67,14 @@ async def init(
 
     tried = await _try(runtime, root, proposal, asks=asks, yes=yes)
     proposal = proposal._replace(hosts=tuple(dict.fromkeys([*proposal.hosts, *tried.allowed])))
-    path, written, trusted = initial.config_file(root), False, False
+    path, written, trusted = project_config(root), False, False
     if tried.outcome in ("not run", "cannot run"):
         _say(tried.trouble, "Nothing was written. Try another check or set-up: --until, --setup.")
     else:
-        text = initial.updated(root, *proposal)
+        text = config_edit.project_config_with(root, *proposal)
         _say("", *text.splitlines(), "")
         if written := yes or (asks and _confirm(f"Write this to {path}?")):
-            trusted = initial.write(runtime.home, root, text)
+            trusted = config_edit.write_project_config(runtime.home, root, text)
             _say(f"Wrote {path}. Every run now has that check, so start them in {root}.")
         else:
             _say("Nothing was written." + ("" if asks else " --yes writes it."))

@@ -9,7 +9,6 @@ from treadle.cli.common import json_flag, print_json, print_table, with_runtime
 from treadle.core.errors import TreadleError, UsageError
 from treadle.core.text import plain, visible
 from treadle.mcp.catalog import Json
-from treadle.mcp.config_file import add_server, remove_server
 from treadle.mcp.pool import Pool, definition_of, try_servers
 from treadle.mcp.server import Server
 from treadle.mcp.tools import tools_of, unpack
@@ -17,6 +16,7 @@ from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.validation import working_directory
 from treadle.settings.config import FILE_NAME
+from treadle.settings.config_edit import add_server, remove_server
 from treadle.settings.project import PROJECT_FOLDER, project_root
 from treadle.settings.validation import suggestion
 

@@ -10,7 +10,7 @@ from treadle.core.mail import Say
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.steer import KEY_PREFIX
 from treadle.sessions.validation import working_directory
-from treadle.store import jobs, log, mailbox, questions, sessions, spend, stats
+from treadle.store import jobs, log, mailbox, questions, sessions, spend
 from treadle.store.database import Tx
 from treadle.store.events import select_events
 from treadle.store.questions import Asked as Asked
@@ -174,7 +174,7 @@ async def note(runtime: Runtime, id: str, topic: str) -> Any:
 
 async def costs(runtime: Runtime, rows: Iterable[SessionRow]) -> dict[str, float | None]:
     """Sums what each root has spent. None is an unknown price, and a free session is absent."""
-    return await runtime.db.read(stats.costs, [row.id for row in rows])
+    return await runtime.db.read(spend.costs, [row.id for row in rows])
 
 
 async def root_titles(runtime: Runtime, ids: Iterable[str]) -> dict[str, str]:

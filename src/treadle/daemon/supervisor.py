@@ -23,7 +23,7 @@ from treadle.sessions.resume import place_to_resume, resume, take_up, wanting
 from treadle.sessions.start import start
 from treadle.sessions.variables import Shells
 from treadle.settings import options as opt
-from treadle.settings.home import check_room
+from treadle.settings.home import check_disk_space
 from treadle.store import alerts, mailbox, questions, sessions
 from treadle.store.database import Tx
 from treadle.util.backoff import next_wait
@@ -184,7 +184,7 @@ class Supervisor:
 
     async def _retry_later(self, id: str, error: Exception, *, may_alert: bool = False) -> None:
         try:
-            check_room(self._runtime.home)
+            check_disk_space(self._runtime.home)
         except StoreError as full:
             error = full if isinstance(error, OSError) else error
         reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"

@@ -17,8 +17,8 @@ import msgspec
 from treadle.jobs.job import Job, Launch
 from treadle.jobs.launcher import serving
 from treadle.runtime.environment import Place
-from treadle.settings.hooks import Target
 from treadle.settings.options import seconds_in
+from treadle.settings.tables import Target
 from treadle.tools import bounds
 from treadle.util.urls import proxy_for
 from treadle.workspace.worktrees.worktree import copy_around

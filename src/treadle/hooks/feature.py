@@ -26,7 +26,7 @@ from treadle.runtime.effects import named_job
 from treadle.runtime.feature import Feature
 from treadle.runtime.result import describe_question
 from treadle.runtime.session import Session
-from treadle.settings.hooks import Hook, Point
+from treadle.settings.tables import Hook, Point
 from treadle.store.sessions import CONSULT
 from treadle.tools.base import Outcome
 from treadle.undo.feature import recording

@@ -14,7 +14,7 @@ from treadle.loops import findings
 from treadle.runtime.effects import named_job
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
-from treadle.settings.hooks import Target
+from treadle.settings.tables import Target
 from treadle.store import spend
 from treadle.store.database import Tx
 from treadle.store.findings import new_alert

@@ -10,8 +10,8 @@ from treadle.hooks import delivery
 from treadle.jobs.client import Keepers
 from treadle.runtime.environment import Place
 from treadle.runtime.jobs import ELSEWHERE, LOST
-from treadle.settings.hooks import Target
 from treadle.settings.options import DEFAULT_CHECK_SECONDS
+from treadle.settings.tables import Target
 from treadle.tools.bash import UNATTENDED
 
 MAX_OUTPUT_BYTES = 32_000

@@ -24,7 +24,7 @@ from treadle.sessions.caller import Supplies
 from treadle.sessions.steer import HOLDER_SECONDS
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
-from treadle.settings.home import check_room
+from treadle.settings.home import check_disk_space
 from treadle.store import sessions
 from treadle.store.database import Tx
 from treadle.store.findings import latest, new_alert
@@ -39,7 +39,7 @@ async def start_firing_run(runtime: Runtime, firing: Firing, supplies: Supplies)
     try:
         return await _advance(runtime, firing, supplies)
     except Exception as error:
-        check_room(runtime.home)
+        check_disk_space(runtime.home)
         reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
         await _end(runtime, firing, "failed", runtime.place(None).clean_text(reason))
         return None

@@ -12,8 +12,7 @@ from urllib.parse import urlsplit
 from treadle.core.errors import UsageError
 from treadle.core.hosts import Host
 from treadle.sessions.validation import check_text
-from treadle.settings import initial
-from treadle.settings.config import read_layer
+from treadle.settings.config import project_config, read_layer
 from treadle.settings.validation import read_text, read_toml
 from treadle.workspace.disposable import is_venv
 from treadle.workspace.git import checkout_of
@@ -56,14 +55,14 @@ def root_to_set_up(home: Path, folder: Path) -> Path:
     root = checkout_of(folder)
     if root is None:
         raise UsageError(f"{folder} is in no git repository", "Run `git init`, and commit.")
-    if initial.config_file(root).parent.resolve() == home.resolve():
+    if project_config(root).parent.resolve() == home.resolve():
         raise UsageError(f"{root} holds Treadle's home", "Run it in a project's own repository.")
     return root
 
 
 def proposal_for(root: Path, folder: Path, until: str | None, setup: str | None) -> SetupProposal:
     """Proposes a config. The flags beat the project's config, which beats its other files."""
-    found, path = propose(folder), initial.config_file(root)
+    found, path = propose(folder), project_config(root)
     if folder != root and (until or found.check):
         # The config is the whole project's, and its commands start at the top.
         enter = f"cd {shlex.quote(str(folder.relative_to(root)))} && "

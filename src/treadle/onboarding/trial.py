@@ -21,7 +21,7 @@ from treadle.sessions.settings import new_budget
 from treadle.sessions.start import begin
 from treadle.sessions.validation import new_id
 from treadle.settings import options as opt
-from treadle.settings.workspace import WorkspaceConfig
+from treadle.settings.tables import WorkspaceConfig
 from treadle.store import log
 from treadle.workspace.git import GitError
 from treadle.workspace.worktrees.lifecycle import destroy_worktree

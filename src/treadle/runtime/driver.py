@@ -29,7 +29,7 @@ from treadle.runtime import (
 from treadle.runtime.concurrency import Work
 from treadle.runtime.result import Result
 from treadle.runtime.session import Session
-from treadle.settings.home import check_room
+from treadle.settings.home import check_disk_space
 from treadle.store import mailbox
 from treadle.store.database import Stale, Tx
 from treadle.store.sessions import Lease
@@ -115,7 +115,7 @@ class Driver:
         except Exception as error:
             if self.session.state.run.closing or isinstance(error, StoreError | SessionBusy):
                 raise
-            check_room(self.session.runtime.home)
+            check_disk_space(self.session.runtime.home)
             # The next version, or the folder's return, mends what either has caused.
             if self.session.runtime.is_outdated():
                 return self.let_go() if self._pausing else self.pause()

@@ -7,8 +7,8 @@ from treadle.core.content import Usage
 from treadle.core.text import dollars
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
-from treadle.store.stats import Grouping as Grouping
-from treadle.store.stats import Totals, grouped, known_cost_by_loop, overall
+from treadle.store.spend import Grouping as Grouping
+from treadle.store.spend import Totals, grouped, known_cost_by_loop, overall
 
 
 async def stats(

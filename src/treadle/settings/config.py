@@ -4,28 +4,32 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from msgspec import Meta
 
 from treadle.core.content import Value
-from treadle.core.errors import UsageError
 from treadle.core.grant import DEFAULT_MAX_STEPS, Rules
 from treadle.core.provider import ProviderConfig
 from treadle.settings import trust
 from treadle.settings.acp import AcpAgent
-from treadle.settings.budget import BudgetConfig
-from treadle.settings.chat import ChatConfig
-from treadle.settings.hooks import Hook, Target
 from treadle.settings.mcp import McpServer, read_mcp_json
-from treadle.settings.options import Count, Options, from_environment, merged, seconds_in
+from treadle.settings.options import Options, from_environment, merged, seconds_in
 from treadle.settings.project import MCP_FILE, PROJECT_FOLDER, project_root
-from treadle.settings.sandbox import SandboxConfig
-from treadle.settings.search import SearchConfig
-from treadle.settings.teamwork import QueueConfig, VaultConfig
+from treadle.settings.tables import (
+    AgentLimits,
+    BudgetConfig,
+    ChatConfig,
+    Hook,
+    KernelLimits,
+    QueueConfig,
+    SandboxConfig,
+    SearchConfig,
+    Target,
+    VaultConfig,
+    WorkspaceConfig,
+)
 from treadle.settings.validation import checked, read_toml, respelt
-from treadle.settings.workspace import WorkspaceConfig
 
 FILE_NAME = "config.toml"
 # A later file adds to these lists, and replaces any other.
@@ -35,16 +39,6 @@ SECRET_KEY = re.compile(r"\.(headers|env)\.|\.(key_command|client_secret)$|^(hoo
 URL_SECRET = re.compile(r"(?<=//)[^/]*(?=@)|(?<=\?).+")
 
 Table = dict[str, Any]
-
-
-class AgentLimits(Value, frozen=True):
-    depth: Annotated[int, Meta(ge=0, le=8)] = 1
-    width: Count = 20
-
-
-class KernelLimits(Value, frozen=True):
-    memory_mb: Annotated[int, Meta(ge=200, le=10**9)] = 8192
-    idle_timeout: Annotated[float, Meta(ge=1, le=10**6)] = 300.0
 
 
 class ConfigFile(Options, total=False):
@@ -108,16 +102,17 @@ def read_layer(path: Path) -> Table:
     data = {"mcp": read_mcp_json(path)} if path.name == MCP_FILE else read_toml(path)
     table: Table = respelt(data, ConfigFile, str(path))
     if (timeout := checked(table, ConfigFile, str(path)).get("timeout")) is not None:
-        try:
-            seconds_in(timeout)
-        except UsageError as error:
-            raise UsageError(f"{path}: timeout: {error.message}", error.hint) from None
+        seconds_in(timeout, f"{path}: timeout: ")
     return table
+
+
+def project_config(root: Path) -> Path:
+    return root / PROJECT_FOLDER / FILE_NAME
 
 
 def project_files(home: Path, root: Path) -> list[Path]:
     """Weakest first. In the user's own directory, `.treadle` is the home and not a project's."""
-    present = filter(os.path.exists, (root / MCP_FILE, root / PROJECT_FOLDER / FILE_NAME))
+    present = filter(os.path.exists, (root / MCP_FILE, project_config(root)))
     return [path for path in present if path.parent.resolve() != home.resolve()]
 
 

@@ -10,8 +10,9 @@ import tomlkit
 from treadle.core.errors import UsageError
 from treadle.settings import config
 from treadle.settings.config import Table
+from treadle.settings.config_edit import editable, spelling_in
 from treadle.settings.options import Options
-from treadle.settings.validation import checked, read_text
+from treadle.settings.validation import checked
 from treadle.util.files import replace_file
 
 # No other table is exported: a secret can stand anywhere in a server's or a hook's command or URL.
@@ -56,7 +57,7 @@ def planned(home: Path, source: Path) -> Import:
     path, before = home / config.FILE_NAME, _own(home)
     after = config.overlay(before, config.read_layer(source), "")
     checked(after, config.ConfigFile, f"{path} with {source}")
-    document = tomlkit.parse(read_text(path) if path.exists() else "")
+    document = editable(path)
     _update(document, before, after)
     old, new = dict(config.leaves(before)), dict(config.leaves(after))
     changes = {
@@ -92,7 +93,7 @@ def _shown(name: str, values: Table) -> Any:
 def _update(document: MutableMapping[str, Any], before: Table, after: Table) -> None:
     """Touches only what differs, under the spelling that the file already uses."""
     for key in [*after, *(before.keys() - after.keys())]:
-        own = _as_spelt(key, document) if key in before and key not in document else key
+        own = spelling_in(document, key) if key in before and key not in document else key
         old, new = before.get(key), after.get(key)
         if new is None:
             document.pop(own, None)
@@ -102,7 +103,3 @@ def _update(document: MutableMapping[str, Any], before: Table, after: Table) -> 
             document[own].extend(new[len(old) :])
         elif old != new:
             document[own] = new
-
-
-def _as_spelt(key: str, document: MutableMapping[str, Any]) -> str:
-    return next(each for each in document if each.strip().casefold().replace("-", "_") == key)

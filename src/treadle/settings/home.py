@@ -27,7 +27,7 @@ def prepare(home: Path) -> Path:
     return home
 
 
-def check_room(home: Path) -> None:
+def check_disk_space(home: Path) -> None:
     """Raises if the home's disk is full, so that work which failed there is only interrupted.
 
     The work's own error cannot tell: git and other programs often leave the cause out.

@@ -189,11 +189,13 @@ def limits_from(options: LimitOptions, otherwise: Limits) -> Limits:
     )
 
 
-def seconds_in(duration: float | str) -> float:
+def seconds_in(duration: float | str, where: str = "") -> float:
+    """Reads a number of seconds, or a duration such as "1h 30m". An error begins with `where`."""
     text = f"{duration:f}" if isinstance(duration, int | float) else duration.strip().lower()
     seconds = sum(float(number) * _UNITS[unit] for number, unit in _DURATION.findall(text))
     if _DURATION.sub("", text) or seconds <= 0:
-        raise UsageError(f"{duration!r} is not a duration", "Write it as 90s, 15m, 2h or 1d.")
+        hint = "Write it as 90s, 15m, 2h or 1d."
+        raise UsageError(f"{where}{duration!r} is not a duration", hint)
     return seconds
 
 

@@ -151,10 +151,7 @@ def settings_in(fields: Mapping[str, Any], source: str) -> dict[str, Any]:
     scalars = {key: fields[key] for key in _SCALARS if fields.get(key)}
     values: dict[str, Any] = dict(checked(scalars, opt.Options, source))
     if values.get("timeout") is not None:
-        try:
-            values["timeout"] = opt.seconds_in(values["timeout"])
-        except UsageError as error:
-            raise UsageError(f"{source}: timeout: {error.message}", error.hint) from None
+        values["timeout"] = opt.seconds_in(values["timeout"], f"{source}: timeout: ")
     values |= {key: _names(key, fields[key], source) for key in _LISTS if key in fields}
     return values | ({"prompt": fields["prompt"]} if "prompt" in fields else {})
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from treadle.core.errors import UsageError
 from treadle.settings.options import Options, seconds_in
-from treadle.settings.validation import checked, read_text, read_toml
+from treadle.settings.validation import checked, folded_key, read_text, read_toml
 
 
 class SpecFile(Options, total=False):
@@ -37,16 +37,13 @@ def spec_from(table: dict[str, Any], path: Path) -> Spec:
 
     table = {
         key: read_schema(beside(value))
-        if key.strip().casefold() == "schema" and isinstance(value, str)
+        if folded_key(key) == "schema" and isinstance(value, str)
         else value
         for key, value in table.items()
     }
     values: dict[str, Any] = dict(checked(table, SpecFile, str(path)))
     for name in values.keys() & {"timeout", "check_timeout"}:
-        try:
-            seconds_in(values[name])
-        except UsageError as error:
-            raise UsageError(f"{path}: {name}: {error.message}", error.hint) from None
+        seconds_in(values[name], f"{path}: {name}: ")
     if names := values.get("input"):
         names = [names] if isinstance(names, str) else names
         values["input"] = [name if name == "-" else str(beside(name)) for name in names]

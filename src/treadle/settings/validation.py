@@ -64,6 +64,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Choose from {', '.join(names)}."
 
 
+def folded_key(key: object) -> str:
+    """Returns the form in which keys are compared: in any letter case, and with - for _."""
+    return str(key).strip().casefold().replace("-", "_")
+
+
 _describe = cache(inspect.type_info)
 
 
@@ -113,11 +118,7 @@ def _respell_table(
 def _spelling(word: object, known: Collection[str], complaint: str) -> str:
     if isinstance(word, str) and word in known:
         return word
-
-    def plain(text: object) -> str:
-        return str(text).strip().casefold().replace("-", "_")
-
-    names = {plain(name): name for name in known}
-    if plain(word) not in names:
+    names = {folded_key(name): name for name in known}
+    if folded_key(word) not in names:
         raise UsageError(complaint, suggestion(str(word), names.values()))
-    return names[plain(word)]
+    return names[folded_key(word)]

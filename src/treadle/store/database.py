@@ -1,6 +1,7 @@
-"""What the rest of Treadle needs from a database."""
+"""What the rest of Treadle needs from a database, and the checksums that find damaged rows."""
 
 import asyncio
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -107,3 +108,20 @@ class Database(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+
+def session_checksum(session: str) -> int:
+    return zlib.crc32(session.encode())
+
+
+def row_checksum(session: str, key: object, body: bytes) -> int:
+    """Computes what tells a damaged row from an intact one.
+
+    The session's part is added, so that a fork can move a checksum without reading the body.
+    """
+    return session_checksum(session) + zlib.crc32(body, zlib.crc32(str(key).encode()))
+
+
+def is_intact(checksum: object, session: str, key: object, body: object) -> bool:
+    """Whether a row matches its checksum. Damage can also change the type of a value."""
+    return isinstance(body, bytes) and checksum == row_checksum(session, key, body)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from treadle.core import events as ev
-from treadle.store import checksums, contents
-from treadle.store.database import GARBLED, Tx
+from treadle.store import contents
+from treadle.store.database import GARBLED, Tx, is_intact, row_checksum
 
 PAGE = 500
 # A page ends with the event that brings it to this size.
@@ -31,7 +31,7 @@ class Found(NamedTuple):
         return bool(self.fault) and isinstance(event, ev.Noted)
 
 
-def place(seq: int, at: float) -> str:
+def checksum_key(seq: int, at: float) -> str:
     """The sum makes a float of any number, and a plain zero of -0.0, as the databases do."""
     return f"{seq} {at + 0.0!r}"
 
@@ -39,7 +39,7 @@ def place(seq: int, at: float) -> str:
 def insert(tx: Tx, session: str, record: ev.Record) -> None:
     assert record.seq is not None
     body = contents.put(tx, session, record.seq, ev.encode_event(record.event))
-    checksum = checksums.of_row(session, place(record.seq, record.at), body)
+    checksum = row_checksum(session, checksum_key(record.seq, record.at), body)
     tx.run(
         "INSERT INTO events VALUES (?, ?, ?, ?, ?)", session, record.seq, record.at, body, checksum
     )
@@ -105,7 +105,7 @@ def _lost(session: str, seq: int, at: float, fault: str, type: str = "") -> Foun
 
 
 def _sealed(session: str, seq: Any, at: Any, body: Any, checksum: Any) -> bool:
-    return isinstance(at, float) and checksums.holds(checksum, session, place(seq, at), body)
+    return isinstance(at, float) and is_intact(checksum, session, checksum_key(seq, at), body)
 
 
 def _decoded(tx: Tx, session: str, seq: int, at: float, body: bytes, checksum: int) -> Found:

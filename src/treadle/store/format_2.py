@@ -12,8 +12,13 @@ import msgspec
 
 from treadle.core import events as ev
 from treadle.core import mail
-from treadle.store import checksums, contents, events, log
-from treadle.store.database import GARBLED, SessionDamaged, Tx
+from treadle.store import contents, events, log
+from treadle.store.database import (
+    GARBLED,
+    SessionDamaged,
+    Tx,
+    row_checksum,
+)
 
 
 def fill(tx: Tx) -> None:
@@ -43,7 +48,7 @@ def _seal_log(tx: Tx, session: str) -> None:
             body = contents.put(tx, session, seq, body)
             tx.run(
                 "UPDATE events SET body = ?, checksum = ? WHERE session = ? AND seq = ?",
-                *(body, checksums.of_row(session, events.place(seq, at), body), session, seq),
+                *(body, row_checksum(session, events.checksum_key(seq, at), body), session, seq),
             )
 
 
@@ -60,7 +65,7 @@ def _seal(tx: Tx, table: str, place: str, decode: Callable[[bytes], Any]) -> Non
     for (id,) in tx.all(f"SELECT id FROM {table} WHERE body IS NOT NULL"):
         row = tx.one(f"SELECT session, {place}, body FROM {table} WHERE id = ?", id)
         if row and _read(row[2], decode):
-            tx.run(f"UPDATE {table} SET checksum = ? WHERE id = ?", checksums.of_row(*row), id)
+            tx.run(f"UPDATE {table} SET checksum = ? WHERE id = ?", row_checksum(*row), id)
 
 
 def _read(body: object, decode: Callable[[bytes], Any]) -> Any:

@@ -13,7 +13,6 @@ from treadle.core.mail import Say
 from treadle.core.state import State, apply
 from treadle.store import (
     alerts,
-    checksums,
     contents,
     jobs,
     mailbox,
@@ -23,7 +22,14 @@ from treadle.store import (
     spend,
 )
 from treadle.store import events as rows
-from treadle.store.database import GARBLED, SessionDamaged, Tx
+from treadle.store.database import (
+    GARBLED,
+    SessionDamaged,
+    Tx,
+    is_intact,
+    row_checksum,
+    session_checksum,
+)
 from treadle.store.sessions import Lease
 
 PAGE = rows.PAGE
@@ -139,14 +145,14 @@ def _checkpoint(tx: Tx, session: str) -> State | None:
     except GARBLED:
         return None
     # A state that has gained or lost a field, at any depth, encodes to other bytes.
-    intact = checksums.holds(row[0], session, FOLD_VERSION, msgspec.json.encode(state))
+    intact = is_intact(row[0], session, FOLD_VERSION, msgspec.json.encode(state))
     return state if intact else None
 
 
 def save_checkpoint(tx: Tx, session: str) -> None:
     state = _fold_from_checkpoint(tx, session)
     body = msgspec.json.encode(state)
-    checksum = checksums.of_row(session, FOLD_VERSION, body)
+    checksum = row_checksum(session, FOLD_VERSION, body)
     body = contents.put(tx, session, state.seq, body)
     tx.run("DELETE FROM checkpoints WHERE session = ?", session)
     tx.run("INSERT INTO checkpoints VALUES (?, ?, ?, ?)", session, state.seq, checksum, body)
@@ -155,7 +161,7 @@ def save_checkpoint(tx: Tx, session: str) -> None:
 def copy(tx: Tx, origin: sessions.SessionRow, id: str, kind: str, last: int) -> None:
     """Makes a session of another's events up to `last`. The same transaction appends `Forked`."""
     sessions.create(tx, id, kind, origin.title, origin.id)
-    moved = checksums.of_session(id) - checksums.of_session(origin.id)
+    moved = session_checksum(id) - session_checksum(origin.id)
     for table, columns in (("events", "seq, at, body"), ("checkpoints", "seq, body")):
         tx.run(
             f"INSERT INTO {table} (session, checksum, {columns}) "

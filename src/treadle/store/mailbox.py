@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from treadle.core.mail import Body, JobDone, Mail, Say
-from treadle.store import checksums
-from treadle.store.database import Stale, Tx
+from treadle.store.database import Stale, Tx, is_intact, row_checksum
 from treadle.store.sessions import DAEMON
 
 LOST = "A message for this session was lost to damage in the store. Tell the user so."
@@ -33,7 +32,7 @@ def post(tx: Tx, session: str, body: Body, key: str | None = None) -> bool:
             body.type,
             time.time(),
             encoded,
-            checksums.of_row(session, key, encoded),
+            row_checksum(session, key, encoded),
         )
         == 1
     )
@@ -54,7 +53,7 @@ def rewrite(tx: Tx, session: str, item: Mail) -> None:
     body = msgspec.json.encode(item.body)
     tx.run(
         "UPDATE mailbox SET type = ?, body = ?, checksum = ? WHERE id = ?",
-        *(item.body.type, body, checksums.of_row(session, item.key, body), item.id),
+        *(item.body.type, body, row_checksum(session, item.key, body), item.id),
     )
 
 
@@ -64,7 +63,7 @@ def _pending(tx: Tx, session: str) -> Iterator[tuple[Mail, bool]]:
         "WHERE session = ? AND state = 'pending' ORDER BY id",
         session,
     ):
-        intact = checksums.holds(checksum, session, key, body)
+        intact = is_intact(checksum, session, key, body)
         yield Mail(id, key, at, _decoder.decode(body) if intact else _stand_in(str(key))), intact
 
 

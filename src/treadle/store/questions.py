@@ -5,8 +5,8 @@ import msgspec
 from treadle.core.content import Value
 from treadle.core.events import Question
 from treadle.core.mail import Answer
-from treadle.store import checksums, mailbox
-from treadle.store.database import Tx
+from treadle.store import mailbox
+from treadle.store.database import Tx, is_intact, row_checksum
 from treadle.store.events import select_events
 from treadle.store.sessions import root_of, within
 
@@ -28,7 +28,7 @@ def add(tx: Tx, session: str, at: float, question: Question) -> None:
         root_of(session),
         at,
         body,
-        checksums.of_row(session, question.id, body),
+        row_checksum(session, question.id, body),
     )
 
 
@@ -46,7 +46,7 @@ def intact_ids(tx: Tx, session: str) -> set[str]:
     """Of the session's own questions, those whose rows are as they were written."""
     query = "SELECT id, body, checksum FROM questions WHERE root = ? AND session = ?"
     rows = tx.all(query, root_of(session), session)
-    return {id for id, body, checksum in rows if checksums.holds(checksum, session, id, body)}
+    return {id for id, body, checksum in rows if is_intact(checksum, session, id, body)}
 
 
 def _select(tx: Tx, clause: str, *parameters: object) -> list[Asked]:
@@ -55,7 +55,7 @@ def _select(tx: Tx, clause: str, *parameters: object) -> list[Asked]:
     for id, session, at, body, checksum in tx.all(
         f"SELECT id, session, at, body, checksum FROM questions {clause} ORDER BY at", *parameters
     ):
-        if checksums.holds(checksum, session, id, body):
+        if is_intact(checksum, session, id, body):
             found.append(Asked(session, at, _decoder.decode(body)))
             continue
         for record in select_events(tx, session, ["question"], []):

@@ -2,6 +2,7 @@
 
 import os
 import time
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -12,6 +13,8 @@ from treadle.store.sessions import CHILD_MARK
 
 # The budget of a loop's run is named loop/NAME/FIRING, so that a prefix sums the loop's.
 LOOPS = "loop/"
+
+Grouping = Literal["day", "model", "project"]
 
 
 class Charge(Value, frozen=True):
@@ -64,10 +67,10 @@ def daily_cap_of(tx: Tx, loop: str) -> float | None:
 
 def add(tx: Tx, charge: Charge) -> None:
     usage = charge.usage
-    place = (charge.budget, charge.session, today(), charge.model, charge.project)
+    key = (charge.budget, charge.session, today(), charge.model, charge.project)
     tokens = (usage.input_tokens, usage.cached_tokens, usage.cache_write_tokens)
     cost = (usage.cost_usd or 0.0, int(usage.cost_usd is None), int(usage.estimated))
-    tx.run(_ADD, *place, 1, *tokens, usage.output_tokens, *cost)
+    tx.run(_ADD, *key, 1, *tokens, usage.output_tokens, *cost)
 
 
 def total(tx: Tx, budget: str) -> Usage:
@@ -145,3 +148,65 @@ def reserving(tx: Tx, prefix: str) -> list[str]:
     """The budgets whose names begin so and that have a reservation."""
     sql = "SELECT DISTINCT budget FROM reservations WHERE substr(budget, 1, ?) = ?"
     return [budget for (budget,) in tx.all(sql, len(prefix), prefix)]
+
+
+class Totals(Value, frozen=True):
+    # The day, the model or the project.
+    name: str
+    requests: int
+    input_tokens: int
+    cached_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    # The requests whose price is unknown, and those whose counts are our estimate.
+    unpriced: int
+    estimated: int
+    # Of the other requests. None when there are none.
+    cost_usd: float | None
+    cache_hit_rate: float
+
+
+def overall(tx: Tx, first_day: str) -> Totals:
+    return _totals("total", *tx.one(f"SELECT {_SUMS} FROM spend WHERE day >= ?", first_day))
+
+
+def grouped(tx: Tx, by: Grouping, first_day: str) -> list[Totals]:
+    """Days come in order, and the others with the dearest first."""
+    order = {"day": "", "model": "sum(cost_usd) DESC,", "project": "sum(cost_usd) DESC,"}[by]
+    rows = tx.all(
+        f"SELECT {by}, {_SUMS} FROM spend WHERE day >= ? GROUP BY {by} ORDER BY {order} {by}",
+        first_day,
+    )
+    return [_totals(*row) for row in rows]
+
+
+def _totals(name: str, *sums: float) -> Totals:
+    by_column = dict(zip(_COUNTS, sums, strict=True))
+    known = by_column.pop("cost_usd")
+    counts = {column: int(count) for column, count in by_column.items()}
+    cost = known if counts["unpriced"] < counts["requests"] else None
+    rate = counts["cached_tokens"] / (counts["input_tokens"] or 1)
+    return Totals(name, **counts, cost_usd=cost, cache_hit_rate=rate)
+
+
+def costs(tx: Tx, roots: list[str]) -> dict[str, float | None]:
+    """With their descendants'. None if a price is unknown, and absent if nothing was spent."""
+    if not roots:
+        return {}
+    rows = tx.all(
+        "SELECT root, sum(cost_usd), sum(unpriced) FROM sessions JOIN spend ON session = id "
+        f"WHERE root IN ({', '.join('?' * len(roots))}) GROUP BY root",
+        *roots,
+    )
+    return {root: None if unpriced else cost for root, cost, unpriced in rows}
+
+
+def known_cost_by_loop(tx: Tx, first_day: str) -> dict[str, float]:
+    """The dearest first."""
+    totals: dict[str, float] = {}
+    for budget, cost in tx.all(
+        "SELECT budget, sum(cost_usd) FROM spend WHERE day >= ? GROUP BY budget", first_day
+    ):
+        if name := loop_of(budget):
+            totals[name] = totals.get(name, 0.0) + cost
+    return dict(sorted(totals.items(), key=lambda item: -item[1]))

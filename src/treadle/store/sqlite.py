@@ -13,7 +13,7 @@ from treadle.core.errors import StoreError
 from treadle.store.batching import Batching, Write
 from treadle.store.database import GARBLED, T, Tx
 from treadle.store.holders import RUNNERS, Holders
-from treadle.store.migrate import backups, migrate, shrink, version_of
+from treadle.store.migrate import Migrating, backups, migrate, scripts, shrink, version_of
 
 FILE_NAME = "store.db"
 BUSY_SECONDS = 60
@@ -211,3 +211,23 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def view_on_full_disk(home: Path) -> Iterator[Tx]:
+    """Reads a store on a disk so full that SQLite cannot make its WAL's index.
+
+    With nothing in the WAL, the file is the whole store, and no runner has written lately.
+    """
+    path, wal = home / FILE_NAME, home / f"{FILE_NAME}-wal"
+    full = StoreError(f"the disk of {home} is full", "Free a little room there, and try again.")
+    if wal.exists() and wal.stat().st_size:
+        raise full
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as connection:
+            connection.text_factory = lambda text: text.decode(errors="replace")
+            if connection.execute("PRAGMA user_version").fetchone() != (len(scripts()),):
+                raise full
+            yield Migrating(connection.execute)
+    except sqlite3.Error:
+        raise full from None

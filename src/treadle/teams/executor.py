@@ -18,7 +18,7 @@ from treadle.runtime.effects import before_effect
 from treadle.runtime.offered_tools import GAVE_UP
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
-from treadle.settings.home import check_room
+from treadle.settings.home import check_disk_space
 from treadle.store import log
 from treadle.store.database import Tx
 from treadle.store.questions import answer, open_under
@@ -134,7 +134,7 @@ class Executor:
                 each.conflict,
             )
         except GitError as error:
-            check_room(session.runtime.home)
+            check_disk_space(session.runtime.home)
             return await session.commit(ended, _rejected(each, f"It cannot be merged: {error}"))
         summary = shortened(ending.text, briefs.MAX_SUMMARY_CHARS)
         worked = events.WorkSubmitted(id, summary, commit, files, base)

@@ -10,7 +10,7 @@ from treadle.core.errors import ToolError
 from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.core.text import one_line
-from treadle.settings.search import SearchConfig
+from treadle.settings.tables import SearchConfig
 from treadle.tools import bounds, web
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty

@@ -13,7 +13,7 @@ from treadle.models.profiles import PROFILES
 from treadle.models.provider import EXAMPLE_URL, parse_base_url
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
-from treadle.settings.default_model import save_choice
+from treadle.settings.config_edit import save_default_model
 from treadle.tui.dialogs import Item, Picker, Prompt
 
 
@@ -41,7 +41,7 @@ async def choose_model(app: App[int], runtime: Runtime, place: Place) -> str | N
     if not (id := await app.push_screen_wait(Prompt(f"Which model of {name}?", usual))):
         return None
     model = f"{name}/{id}"
-    save_choice(runtime.home, model, name, settings)
+    save_default_model(runtime.home, model, name, settings)
     return model
 
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from treadle.core.errors import ToolError
-from treadle.settings.teamwork import VaultConfig
+from treadle.settings.tables import VaultConfig
 from treadle.util.files import digest
 from treadle.workspace import files, text
 from treadle.workspace.git import (

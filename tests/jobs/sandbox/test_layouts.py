@@ -16,7 +16,7 @@ from treadle.jobs.sandbox.bubblewrap import Bubblewrap, trial
 from treadle.jobs.sandbox.detection import detect
 from treadle.jobs.sandbox.layout import Layout, access, under
 from treadle.jobs.sandbox.seatbelt import Seatbelt
-from treadle.settings.sandbox import SandboxConfig
+from treadle.settings.tables import SandboxConfig
 from treadle.util import git_folders
 
 PATH = st.lists(st.sampled_from("ab"), min_size=1, max_size=4).map(lambda names: Path("/", *names))

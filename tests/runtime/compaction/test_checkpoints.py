@@ -3,7 +3,8 @@ import pytest
 from tests.runtime.compaction.support import Worker, reads, sql
 from treadle.core import state as st
 from treadle.runtime.compaction import compactor
-from treadle.store import checksums, log
+from treadle.store import log
+from treadle.store.database import row_checksum
 from treadle.testing import bash, call
 
 
@@ -31,7 +32,7 @@ async def test_a_checkpoint_that_is_damaged_or_of_another_shape_is_ignored(whole
     for damaged in (b"\xff", b"[]", body[:-9], body.replace(b"SUMMARY", b"GIBBERS")):
         sql(home, "UPDATE checkpoints SET body = ?", damaged)
         assert await load() == whole
-    checksum = checksums.of_row("s", log.FOLD_VERSION, older)
+    checksum = row_checksum("s", log.FOLD_VERSION, older)
     sql(home, "UPDATE checkpoints SET body = ?, checksum = ?", older, checksum)
     assert await load() == whole
 
