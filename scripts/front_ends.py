@@ -40,7 +40,7 @@ OPERATIONS = {
     "Undo": "undo.operations.undo",
     "Merge": "worktrees.merge.merge",
     "Fork": "sessions.fork.fork",
-    "Name a session": "sessions.fork.name",
+    "Name a session": "sessions.change.rename",
     "Export": "export.exporter.export",
     "Delete": "cleanup.delete.delete",
     "Start a team": "teams.operations.start",
@@ -53,7 +53,7 @@ OPERATIONS = {
 # These only pass a call on, so whoever names one names what it names.
 RELAYS = (
     *("client.", "daemon.supervisor.Supervisor.start", "daemon.supervisor.Supervisor.resume"),
-    *("sessions.start.start", "sessions.resume.carry_on", "inbox.items.answer"),
+    *("sessions.start.start", "sessions.resume.resume_if_unheld", "inbox.items.answer"),
 )
 # How the code spells an object of each class whose methods are operations.
 RECEIVERS = {

@@ -57,7 +57,7 @@ async def test_the_next_run_does_not_inherit_it(model, configure, daemon):
     await daemon.reaches("completed")
 
     def next_run(tx):
-        resume.go_on(tx, sessions.acquire(tx, "s", None), {})
+        resume.reopen_run(tx, sessions.acquire(tx, "s", None), {})
         return sessions.find(tx, "s")
 
     before = await daemon.runtime.db.read(sessions.find, "s")

@@ -3,7 +3,7 @@ import asyncio
 import treadle
 from tests.undo.support import Held, after, eventually, user_texts
 from treadle.daemon import supervisor
-from treadle.sessions.resume import take_up, wanting
+from treadle.sessions.resume import needs_resume, resume_detached
 from treadle.store import log, mailbox
 from treadle.testing import bash, call, fail, say
 
@@ -131,8 +131,8 @@ async def test_a_run_is_not_forgotten_just_after_its_obstacle_is_lifted(daemon, 
     async with treadle.Runner() as runner:
         runtime = runner._runtime
         await runtime.db.write(supervisor._record_obstacle, "s", "the disk is full", True)
-        row = await runtime.db.read(wanting, "s")
-        (await take_up(runtime, row, runtime.place(project))).let_go()
+        row = await runtime.db.read(needs_resume, "s")
+        (await resume_detached(runtime, row, runtime.place(project))).let_go()
     (project / "go").touch()
     await daemon.up()
     await daemon.reaches("completed")

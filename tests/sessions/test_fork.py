@@ -5,8 +5,9 @@ import pytest
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
 from treadle.core.state import NOT_INHERITED
-from treadle.sessions import fork
 from treadle.sessions import fork as branches
+from treadle.sessions.change import rename
+from treadle.sessions.queries import search_sessions
 from treadle.store import jobs, log, questions, sessions
 from treadle.testing import bash, call, say
 from treadle.undo import operations
@@ -84,14 +85,14 @@ async def test_a_name_finds_and_continues_its_session_and_is_unique(runtime, run
     model.respond(lambda request: say("ok"))
     await run()
     await run(session="other")
-    await branches.name(runtime, "s", "Old name")
-    await branches.name(runtime, "old NAME", "Größe  fix")
+    await rename(runtime, "s", "Old name")
+    await rename(runtime, "old NAME", "Größe  fix")
     assert (await run(session="grösse fix")).session == "s"
-    assert [hit.excerpt for hit in await branches.find(runtime, "GRÖSSE")] == ["Größe fix"]
-    assert not await branches.find(runtime, "old name")
+    assert [hit.excerpt for hit in await search_sessions(runtime, "GRÖSSE")] == ["Größe fix"]
+    assert not await search_sessions(runtime, "old name")
     for title in ("größe FIX", "s", " ", "a\x1bb", "x" * 81):
         with pytest.raises(UsageError):
-            await branches.name(runtime, "other", title)
+            await rename(runtime, "other", title)
 
 
 async def test_search_reads_turns_calls_children_and_forks(runtime, run, model):
@@ -101,7 +102,7 @@ async def test_search_reads_turns_calls_children_and_forks(runtime, run, model):
     await branches.fork(runtime, "s", 2, "early")
 
     async def found(text):
-        return [(hit.row.id, hit.session) for hit in await branches.find(runtime, text)]
+        return [(hit.row.id, hit.session) for hit in await search_sessions(runtime, text)]
 
     assert await found("über_DONE 100%") == [("s", "s")]
     assert await found("lexer.py") == await found("分析") == [("s", "s~c1")]
@@ -127,7 +128,7 @@ async def test_a_sessions_name_and_what_a_search_sees(results_of, runner):
     frame = len('{"path": "')
     await results_of(call("ls", path="x" * (200 - frame - 7) + " inside" + " beyond"))
     here = runner._runtime
-    assert await fork.find(here, "inside") and not await fork.find(here, "beyond")
-    assert (await fork.name(here, "s", "é" * 80)).title == "é" * 80
+    assert await search_sessions(here, "inside") and not await search_sessions(here, "beyond")
+    assert (await rename(here, "s", "é" * 80)).title == "é" * 80
     with pytest.raises(UsageError, match="1 to 80"):
-        await fork.name(here, "s", "é" * 81)
+        await rename(here, "s", "é" * 81)

@@ -156,7 +156,7 @@ FEATURES = (
 
 def features_of(session: Session) -> list[Feature]:
     place = session.place
-    lacks_variables = bool(place.environment and place.environment.unmatched)
+    lacks_variables = bool(place.variables and place.variables.unmatched)
     run = Run(session.row, session.state.settings, place.config, lacks_variables)
     names = (row.module for row in FEATURES if row.when(run))
     makers = [resolve_name(f"treadle.{name}" + ":features" * (":" not in name)) for name in names]

@@ -15,9 +15,15 @@ from treadle.client.session import Session
 from treadle.core.text import one_line
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import statistics
-from treadle.sessions.fork import Hit, find, lineage
-from treadle.sessions.fork import name as rename
-from treadle.sessions.queries import SessionInfo, describe_session, list_jobs
+from treadle.sessions.change import rename
+from treadle.sessions.fork import lineage
+from treadle.sessions.queries import (
+    SessionInfo,
+    SessionMatch,
+    describe_session,
+    list_jobs,
+    search_sessions,
+)
 from treadle.sessions.statistics import Grouping
 from treadle.sessions.steer import HOLDER_SECONDS
 
@@ -29,7 +35,7 @@ from treadle.sessions.steer import HOLDER_SECONDS
 @with_runtime
 async def sessions(runtime: Runtime, search: str | None, tree: bool, as_json: bool) -> None:
     """List the sessions, newest first."""
-    hits = {} if search is None else {h.row.id: h for h in await find(runtime, search)}
+    hits = {} if search is None else {h.row.id: h for h in await search_sessions(runtime, search)}
     rows = [hit.row for hit in hits.values()]
     if search is None:
         rows = await queries.roots(runtime)
@@ -60,7 +66,7 @@ def _title(row: queries.SessionRow) -> str:
 
 
 def _described(
-    row: queries.SessionRow, depth: int, hit: Hit | None, tree: bool
+    row: queries.SessionRow, depth: int, hit: SessionMatch | None, tree: bool
 ) -> dict[str, object]:
     described: dict[str, object] = msgspec.to_builtins(describe_session(row))
     if tree:

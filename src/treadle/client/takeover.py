@@ -5,7 +5,7 @@ from treadle.daemon.discovery import address_of
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.caller import Supplies
-from treadle.sessions.resume import carry_on
+from treadle.sessions.resume import resume_if_unheld
 from treadle.store import mailbox, questions, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
@@ -26,7 +26,7 @@ async def take_over(runtime: Runtime, row: SessionRow, supplies: Supplies) -> Dr
     asked = await runtime.db.read(questions.open_under, row.id)
     if is_left_to_daemon(runtime, row) or any(each.question.limit == PAUSED for each in asked):
         return None
-    return await carry_on(runtime, row, supplies)
+    return await resume_if_unheld(runtime, row, supplies)
 
 
 def give_to_daemon(tx: Tx, session: str) -> bool:

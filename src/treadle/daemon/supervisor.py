@@ -19,7 +19,7 @@ from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import lease
 from treadle.sessions.caller import Supplies
-from treadle.sessions.resume import place_to_resume, resume, take_up, wanting
+from treadle.sessions.resume import environment_to_resume, needs_resume, resume, resume_detached
 from treadle.sessions.start import start
 from treadle.sessions.variables import Shells
 from treadle.settings import options as opt
@@ -84,7 +84,7 @@ class Supervisor:
 
     def _may_lack_secrets(self, id: str) -> bool:
         driver = self._runtime.drivers.get(id)
-        kept = driver.session.place.environment if driver else None
+        kept = driver.session.place.variables if driver else None
         return kept is None or bool(kept.unmatched)
 
     async def keep_waking(self) -> None:
@@ -161,11 +161,11 @@ class Supervisor:
     async def _take(self, id: str) -> Driver | None:
         """Unlike `resume`, waking never retries a limit, or a failure that nobody has answered."""
         runtime = self._runtime
-        if not (row := await runtime.db.read(wanting, id)):
+        if not (row := await runtime.db.read(needs_resume, id)):
             return None
         supplies = Supplies(detached=True)
-        place = await place_to_resume(runtime, row, {}, supplies)
-        return await take_up(runtime, row, place)
+        place = await environment_to_resume(runtime, row, {}, supplies)
+        return await resume_detached(runtime, row, place)
 
     async def _wait_for_run(self, driver: Driver) -> bool:
         """Says whether the run got as far as it can."""

@@ -17,7 +17,7 @@ from treadle.runtime import outages
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.lease import append
-from treadle.sessions.resume import take_up, wanting
+from treadle.sessions.resume import needs_resume, resume_detached
 from treadle.store import alerts, log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import TEAM, Lease, SessionRow
@@ -34,7 +34,7 @@ REMOTE_DOWN = "fleet.remote_down"
 
 async def take_over(runtime: Runtime, id: str) -> Driver | None:
     """None means that there is nothing to do here. `SessionBusy` means: look again."""
-    if not (row := await runtime.db.read(wanting, id)):
+    if not (row := await runtime.db.read(needs_resume, id)):
         return None
     workspace, settings = Workspace.of(row.settings), row.settings
     closing = None
@@ -62,7 +62,7 @@ async def take_over(runtime: Runtime, id: str) -> Driver | None:
         if closing:
             log.append(tx, lease, [place.clean(closing)])
 
-    return await take_up(runtime, row, place, record_arrival)
+    return await resume_detached(runtime, row, place, record_arrival)
 
 
 async def _wait_for_remote(runtime: Runtime, row: SessionRow, error: GitError) -> bool:

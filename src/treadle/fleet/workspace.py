@@ -13,7 +13,7 @@ from treadle.core.grant import RunSettings
 from treadle.core.keys import Option
 from treadle.kernel import INPUT
 from treadle.runtime.lifecycle import Draft
-from treadle.runtime.resources import Resources
+from treadle.runtime.resources import SharedResources
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
 from treadle.workspace import remote_clones
@@ -44,7 +44,7 @@ class Workspace(Value, frozen=True):
         assert workspace
         return workspace
 
-    def is_in(self, runtime: Resources) -> bool:
+    def is_in(self, runtime: SharedResources) -> bool:
         return self.home == runtime.keepers.home and Path(self.top, ".git").exists()
 
 

@@ -22,7 +22,7 @@ from treadle.goals.scope import printable
 from treadle.policy.policy import Policy
 from treadle.runtime import child_runs, jobs
 from treadle.runtime.compaction.choice import level
-from treadle.runtime.feature import DutyTool, Feature
+from treadle.runtime.feature import Feature, ReportingTool
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
 from treadle.sessions import children
@@ -194,7 +194,7 @@ class VerdictArguments(Arguments):
     ] = ""
 
 
-class GiveVerdict(DutyTool[VerdictArguments]):
+class GiveVerdict(ReportingTool[VerdictArguments]):
     name = "verdict"
     description = "Give your verdict, once you have examined the work. It ends your turn."
     arguments = VerdictArguments

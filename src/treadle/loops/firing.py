@@ -99,7 +99,7 @@ async def _pre_check(
         # After a crash, the attempts that were made are collected and not made again.
         if not keepers.job(key).state().claimed:
             await outages.clock.wait(Signal(), delay)
-    unmatched = place.environment.unmatched.keys() if place.environment else set()
+    unmatched = place.variables.unmatched.keys() if place.variables else set()
     if checked.outcome != "yes" and (lacking := unmatched - place.models.secret_names):
         await runtime.db.write(_report_lacking, firing, ", ".join(sorted(lacking)))
     elif not unmatched or checked.outcome == "yes":

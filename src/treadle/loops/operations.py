@@ -41,7 +41,7 @@ async def add(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) ->
     """Returns the loop as it is stored."""
     loop = await validated(runtime, loop, supplies)
     place = (supplies or Supplies()).place(runtime, Path(loop.cwd))
-    record = replace(await variables.captured(place), loop=loop.name)
+    record = replace(await variables.capture(place), loop=loop.name)
 
     def work(tx: Tx) -> None:
         tables.add_loop(tx, _first_row(loop))

@@ -56,7 +56,7 @@ class ProposeLoopTool(Tool[ProposalArguments]):
 
         def add(tx: Tx) -> None:
             tables.add_loop(tx, definition.to_row(loop, time.time()))
-            if kept := self._session.place.environment:
+            if kept := self._session.place.variables:
                 path = variables.path_of_loop(self._session.runtime.home, loop.name)
                 variables.save(path, replace(kept.record, loop=loop.name))
 

@@ -10,7 +10,7 @@ from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.core.text import one_line
 from treadle.loops import FiringContext, findings, tables
-from treadle.runtime.feature import DutyTool
+from treadle.runtime.feature import ReportingTool
 from treadle.runtime.session import Session
 from treadle.store.findings import Finding, latest, new_id
 from treadle.tools.base import Context, Outcome
@@ -24,7 +24,7 @@ MAX_FINDING_CHARS = 4000
 MAX_FINDINGS_A_RUN = 50
 
 
-class LoopTool(DutyTool[Args]):
+class LoopTool(ReportingTool[Args]):
     def __init__(self, session: Session, duty: FiringContext) -> None:
         self._session, self._duty = session, duty
 

@@ -11,7 +11,7 @@ from treadle.core.errors import TreadleError
 from treadle.mcp.server import Server
 from treadle.mcp.tools import tools_of
 from treadle.runtime.environment import Place
-from treadle.runtime.resources import Resources
+from treadle.runtime.resources import SharedResources
 from treadle.runtime.runtime import Runtime
 from treadle.settings.mcp import McpServer
 from treadle.settings.project import project_root
@@ -25,7 +25,7 @@ def definition_of(name: str, place: Place, cwd: Path) -> McpServer:
 
 
 class Pool:
-    def __init__(self, runtime: Resources) -> None:
+    def __init__(self, runtime: SharedResources) -> None:
         self._home = runtime.home
         self._servers: dict[str, Server] = {}
         self._users: Counter[str] = Counter()

@@ -18,7 +18,7 @@ from treadle.store import questions as stored_questions
 
 def lacking(session: Session) -> list[str]:
     """Their names. What a child lacks, its root has to ask about."""
-    kept = session.place.environment
+    kept = session.place.variables
     if not (kept and kept.unmatched):
         return []
     names = kept.unmatched.keys() & (_needed(session) | kept.needed)
@@ -40,14 +40,14 @@ def _needed(session: Session) -> set[str]:
 def _given_to_commands(session: Session, closed: Collection[str] = ()) -> set[str]:
     """Of those that are not in the environment now, so it goes by their names."""
     place = session.place
-    assert place.environment
-    names = place.environment.unmatched.keys() - {*closed, *place.models.secret_names}
+    assert place.variables
+    names = place.variables.unmatched.keys() - {*closed, *place.models.secret_names}
     return {name for name in names if not any(fnmatchcase(name, each) for each in place.withheld)}
 
 
 def _text_for(session: Session, names: list[str]) -> str:
-    assert session.place.environment
-    offered = session.place.environment.unmatched
+    assert session.place.variables
+    offered = session.place.variables.unmatched
     faults = ", ".join(f"{name} is {'different' if offered[name] else 'gone'}" for name in names)
     return (
         f"The run's credentials are not those that it began with: {faults}.\n"
@@ -75,7 +75,7 @@ async def withdraw(session: Session, asked: ev.Question) -> None:
 
 
 def _stands(session: Session, asked: ev.Question) -> bool:
-    if kept := session.place.environment:
+    if kept := session.place.variables:
         # A child may have been the one to need them.
         named = re.findall(r"(\S+) is (?:different|gone)", asked.text)
         kept.needed |= kept.unmatched.keys() & named
@@ -85,14 +85,14 @@ def _stands(session: Session, asked: ev.Question) -> bool:
 
 async def accept(session: Session, asked: ev.Question) -> None:
     """Takes the values that are on offer, if they are what the question spoke of."""
-    runtime, place, kept = session.runtime, session.place, session.place.environment
+    runtime, place, kept = session.runtime, session.place, session.place.variables
     if not (kept and _stands(session, asked)):
         return
     names = lacking(session)
     env = {name: value for name, value in place.env.items() if name not in names}
     env |= {name: value for name in names if (value := kept.unmatched[name])}
 
-    def store() -> variables.Record:
+    def store() -> variables.StoredVariables:
         record = kept.record.with_secrets(names, env)
         variables.save(variables.path_of(runtime.home, session.row.root), record)
         variables.pass_to_loop(runtime.home, record, names, env)
@@ -106,7 +106,7 @@ async def accept(session: Session, asked: ev.Question) -> None:
 
 async def note_refusal(session: Session) -> None:
     """The provider will not take the model's key, so whoever resumes the run may bring another."""
-    if kept := session.place.environment:
+    if kept := session.place.variables:
         names = session.place.models.key_names(session.state.settings.model)
         kept.record = replace(kept.record, refused=tuple({*kept.record.refused, *names}))
         path = variables.path_of(session.runtime.home, session.row.root)
@@ -117,7 +117,7 @@ class UnconfinedCommands(Feature):
     """A command that leaves the sandbox gets every credential, so the run parks before it."""
 
     async def before_effect(self, call: str, action: Action) -> None:
-        session, kept = self.session, self.session.place.environment
+        session, kept = self.session, self.session.place.variables
         if kept and action.command is not None and not action.confined:
             kept.needed |= _given_to_commands(session)
             await session.wait_while(lambda: CREDENTIALS if lacking(session) else None)

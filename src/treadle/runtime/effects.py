@@ -2,7 +2,7 @@
 
 from treadle.core.grant import Action
 from treadle.jobs.job import Job
-from treadle.runtime.resources import Resources
+from treadle.runtime.resources import SharedResources
 from treadle.runtime.session import Session
 from treadle.store import named_jobs
 
@@ -16,7 +16,9 @@ async def before_effect(session: Session, name: str, action: Action) -> None:
         await feature.before_effect(name, action)
 
 
-async def named_job(runtime: Resources, key: str, session: str = named_jobs.NO_SESSION) -> Job:
+async def named_job(
+    runtime: SharedResources, key: str, session: str = named_jobs.NO_SESSION
+) -> Job:
     """The job of a key that is worked out anew after a crash, and that must still run only once.
 
     It is reserved the first time. The store remembers that, whatever becomes of its folder.

@@ -12,7 +12,7 @@ from treadle.core import events as ev
 from treadle.core.grant import Action
 from treadle.models.catalog import Models
 from treadle.runtime.secrets import Secrets
-from treadle.runtime.variables import RunEnvironment
+from treadle.runtime.variables import RestoredVariables
 from treadle.settings.config import Config
 from treadle.tools.base import Tool
 
@@ -34,7 +34,7 @@ class Place(Struct, frozen=True, dict=True):
     # Patterns of the variables that commands do not get. A session sets them from its settings.
     withheld: tuple[str, ...] = ()
     # What is stored of `env`, and what could not be restored. A fleet's run has none.
-    environment: RunEnvironment | None = None
+    variables: RestoredVariables | None = None
 
     @cached_property
     def command_env(self) -> dict[str, str]:

@@ -18,7 +18,7 @@ class Feature(FeatureHooks):
         self.session = session
 
 
-class DutyTool(Tool[Args]):
+class ReportingTool(Tool[Args]):
     """What a session does its duty with, such as giving a verdict. No grant withholds it.
 
     Its only effects are commits, so it needs no intent. It still runs alone, and in its turn.

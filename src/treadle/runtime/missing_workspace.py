@@ -14,7 +14,7 @@ LOOK_SECONDS = 1.0
 
 def fault_of(session: Session) -> str | None:
     """A fleet's run has no record, since its worker makes the workspace."""
-    if (kept := session.place.environment) is None:
+    if (kept := session.place.variables) is None:
         return None
     if fault := kept.record.workspace_fault:
         return fault

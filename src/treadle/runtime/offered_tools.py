@@ -10,7 +10,7 @@ from treadle.core.events import Closing, Intent
 from treadle.core.grant import Action
 from treadle.core.keys import Note
 from treadle.core.live import Notice
-from treadle.runtime.feature import DutyTool, Feature
+from treadle.runtime.feature import Feature, ReportingTool
 from treadle.runtime.session import Session
 from treadle.settings import plugins
 from treadle.settings.options import has_goals
@@ -60,7 +60,7 @@ class GiveUpArguments(Arguments):
     reason: NonEmpty
 
 
-class GiveUp(DutyTool[GiveUpArguments]):
+class GiveUp(ReportingTool[GiveUpArguments]):
     """Ends the run as failed. No request and no check follows."""
 
     name = "give_up"

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from treadle.core.errors import ToolError
 from treadle.core.events import Intent, SettingsChanged
 from treadle.core.grant import Action, RunSettings, Verdict
-from treadle.runtime.feature import DutyTool, Feature
+from treadle.runtime.feature import Feature, ReportingTool
 from treadle.settings.options import PLAN
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
@@ -35,7 +35,7 @@ class PlanArguments(Arguments):
     plan: NonEmpty
 
 
-class SubmitPlan(DutyTool[PlanArguments]):
+class SubmitPlan(ReportingTool[PlanArguments]):
     name = "submit_plan"
     description = "In plan mode only: put your whole plan to the user, to accept or change."
     arguments = PlanArguments

@@ -9,7 +9,7 @@ from treadle.core.grant import allows
 from treadle.core.live import Notice
 from treadle.runtime.feature import Feature
 from treadle.runtime.permissions import policy_for
-from treadle.runtime.resources import Resources
+from treadle.runtime.resources import SharedResources
 from treadle.runtime.session import Session
 from treadle.settings.config import untrusted_notice
 from treadle.settings.instructions import read_instructions
@@ -24,7 +24,7 @@ LEFT_OUT = "Left out: {}"
 class Said(set[tuple[str, str]]):
     """What each session's user has been told, so that a chat does not repeat it at every turn."""
 
-    def __init__(self, runtime: Resources) -> None:
+    def __init__(self, runtime: SharedResources) -> None:
         super().__init__()
 
     async def close(self) -> None:

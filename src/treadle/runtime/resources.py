@@ -28,7 +28,7 @@ T = TypeVar("T")
 RELEASE_RETRY_SECONDS = 0.25
 
 
-class Resources(ABC):
+class SharedResources(ABC):
     def __init__(self, home: Path, db: Database, env: Mapping[str, str], capacity: int) -> None:
         self.home = home
         self.db = db

@@ -15,9 +15,6 @@ from treadle.store import mailbox, sessions, spend
 from treadle.store.database import Database, Tx
 from treadle.store.sessions import Lease, SessionRow
 
-# Takes a session's lease for this runner, and leaves the session with an unfinished run.
-Claim = Callable[[Tx], Lease | None]
-
 
 class Runtime(SessionRunner):
     def __init__(
@@ -36,7 +33,7 @@ class Runtime(SessionRunner):
     ) -> None:
         super().__init__(home, db, env, capacity)
         self.features = features
-        # Asked of a root session. If not, this runner can commit a claim, but lets go at once.
+        # Asked of a root session. If not, this runner can start a run, but lets go at once.
         self.may_drive = may_drive
         self._take_lease = take_lease
         self.lifecycle = lifecycle(self)
@@ -56,21 +53,33 @@ class Runtime(SessionRunner):
     def drives(self, session: str) -> bool:
         return session in self.drivers
 
-    async def drive(self, claim: Claim, place: Place, *, resumed: bool) -> Driver | None:
-        """Commits `claim` and drives the session that it leased, if any."""
+    async def drive(
+        self,
+        place: Place,
+        find: Callable[[Tx], SessionRow | None],
+        begin: Callable[[Tx, Lease, SessionRow], object] = lambda tx, lease, row: None,
+    ) -> Driver | None:
+        """Takes a session's lease and drives its run. Every start and every resume comes here.
 
-        def claimed(tx: Tx) -> tuple[SessionRow, Lease] | None:
-            if (lease := claim(tx)) is None:
+        `find` returns the session, which it may have made, or None if there is nothing to do. Then
+        `begin` is given that and the lease, and leaves a run unfinished. All this is one commit.
+        """
+
+        def lease_and_begin(tx: Tx) -> tuple[SessionRow, Lease, bool] | None:
+            if (before := find(tx)) is None:
                 return None
-            row = sessions.find(tx, lease.session)
+            lease = self._take_lease(tx, before.id, self.db.holder)
+            begin(tx, lease, before)
+            row = sessions.find(tx, before.id)
             # A run that is only being stopped makes no request, and still reports what it spent.
             spend.settle_orphans(tx, row.settings.budget)
-            return row, lease
+            return row, lease, row.run == before.run
 
         async def take() -> Driver | None:
-            if (taken := await self.db.write(claimed)) is None:
+            if (taken := await self.db.write(lease_and_begin)) is None:
                 return None
-            driver = Driver(Session(self, *taken, place), resumed=resumed)
+            row, lease, resumed = taken
+            driver = Driver(Session(self, row, lease, place), resumed=resumed)
             self.drivers[driver.session.id] = driver
             self._tasks.add(driver.task)
             driver.task.add_done_callback(lambda _: self._forget(driver))
@@ -84,16 +93,15 @@ class Runtime(SessionRunner):
     async def adopt(self, id: str, place: Place) -> Driver | None:
         if (driver := self.drivers.get(id)) and not driver.session.result:
             return driver
-        holder = self.db.holder
 
-        def claim(tx: Tx) -> Lease | None:
-            if sessions.find(tx, id).finished:
+        def unfinished(tx: Tx) -> SessionRow | None:
+            if (row := sessions.find(tx, id)).finished:
                 return None
-            if not self.may_drive(sessions.find(tx, sessions.root_of(id))):
+            if not self.may_drive(sessions.find(tx, row.root)):
                 raise SessionBusy(f"session {id} is for another kind of runner to drive")
-            return self._take_lease(tx, id, holder)
+            return row
 
-        return await self.drive(claim, place, resumed=True)
+        return await self.drive(place, unfinished)
 
     async def pause_children(self, parent: str) -> None:
         prefix = parent + sessions.CHILD_MARK

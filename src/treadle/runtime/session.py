@@ -22,7 +22,7 @@ from treadle.runtime.environment import Place
 from treadle.runtime.feature_hooks import FeatureHooks
 from treadle.runtime.feature_set import Equipment
 from treadle.runtime.lifecycle import Lifecycle
-from treadle.runtime.resources import Resources
+from treadle.runtime.resources import SharedResources
 from treadle.runtime.result import Result, result_of
 from treadle.store import log, mailbox, sessions
 from treadle.store.database import Stale, Tx
@@ -48,7 +48,7 @@ class DrivenSession(Protocol):
     async def left(self) -> None: ...
 
 
-class SessionRunner(Resources):
+class SessionRunner(SharedResources):
     """What a session needs of the runner that holds it. `Runtime` provides it."""
 
     drivers: Mapping[str, DrivenSession]

@@ -29,7 +29,7 @@ UNGUESSABLE_CHARS = 32
 NO_KEY = "-"
 
 
-class Record(Value, frozen=True):
+class StoredVariables(Value, frozen=True):
     values: dict[str, str]
     fingerprints: dict[str, str]
     # Those of the secrets that a sandbox withholds. The rest only look random.
@@ -42,10 +42,10 @@ class Record(Value, frozen=True):
     workspace: str = ""
     identity: str = ""
 
-    def bound_to(self, workspace: str) -> "Record":
+    def bound_to(self, workspace: str) -> "StoredVariables":
         return replace(self, workspace=workspace, identity=folder_identity(workspace) or "")
 
-    def with_secrets(self, names: Collection[str], env: Env) -> "Record":
+    def with_secrets(self, names: Collection[str], env: Env) -> "StoredVariables":
         """From now on these are as they are in `env`, which may lack them."""
         others = {name: mark for name, mark in self.fingerprints.items() if name not in names}
         new = {name: fingerprint(env[name]) for name in names if name in env}
@@ -62,10 +62,12 @@ class Record(Value, frozen=True):
         return None
 
 
-class RunEnvironment:
+class RestoredVariables:
     """A record as this process has restored it. A session shares it with its children."""
 
-    def __init__(self, record: Record, unmatched: dict[str, str | None] | None = None) -> None:
+    def __init__(
+        self, record: StoredVariables, unmatched: dict[str, str | None] | None = None
+    ) -> None:
         self.record = record
         # The secrets that were not found as they had been, each with the value that is on offer.
         self.unmatched = unmatched or {}
@@ -81,9 +83,9 @@ def path_of_loop(home: Path, name: str) -> Path:
     return home / FOLDER / "loops" / f"{name}.json"
 
 
-def load(path: Path) -> Record | None:
+def load(path: Path) -> StoredVariables | None:
     try:
-        return msgspec.convert(json.loads(path.read_bytes()), Record)
+        return msgspec.convert(json.loads(path.read_bytes()), StoredVariables)
     except FileNotFoundError:
         return None
     except (OSError, ValueError, msgspec.ValidationError):
@@ -93,19 +95,19 @@ def load(path: Path) -> Record | None:
         ) from None
 
 
-def save(path: Path, record: Record) -> None:
+def save(path: Path, record: StoredVariables) -> None:
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     # Unlike msgspec, this keeps the bytes of a value that is not UTF-8.
     write_whole(path, json.dumps(msgspec.structs.asdict(record)), PRIVATE)
 
 
-def pass_to_loop(home: Path, record: Record, names: Collection[str], env: Env) -> None:
+def pass_to_loop(home: Path, record: StoredVariables, names: Collection[str], env: Env) -> None:
     """New secrets that the user has given one of a loop's runs hold for its later runs too."""
     if record.loop and (theirs := load(path := path_of_loop(home, record.loop))):
         save(path, theirs.with_secrets(names, env))
 
 
-def capture(env: Env, keys: Collection[str], mask: Callable[[str], str]) -> Record:
+def capture(env: Env, keys: Collection[str], mask: Callable[[str], str]) -> StoredVariables:
     """`keys` are secret whatever they hold, and so is a value that `mask` would change."""
     own = {name: value for name, value in env.items() if not of_the_process(name)}
 
@@ -115,12 +117,12 @@ def capture(env: Env, keys: Collection[str], mask: Callable[[str], str]) -> Reco
 
     secret = {name for name, value in own.items() if value.strip() and is_secret(name, value)}
     values = {name: value for name, value in own.items() if name not in {*secret, *keys}}
-    return Record(values, {}, tuple(credentials(own))).with_secrets(secret, own)
+    return StoredVariables(values, {}, tuple(credentials(own))).with_secrets(secret, own)
 
 
 def restore(
-    record: Record, sources: Sequence[Env], keys: Collection[str]
-) -> tuple[dict[str, str], RunEnvironment]:
+    record: StoredVariables, sources: Sequence[Env], keys: Collection[str]
+) -> tuple[dict[str, str], RestoredVariables]:
     """The first of `sources` is the present process. Any of them may have a secret.
 
     A variable that the run did not have stays out, unless it is among the providers' `keys`.
@@ -141,7 +143,7 @@ def restore(
     env |= {name: present[name] for name in added}
     renewed = {name for name in (*added, *record.refused) if not of_the_process(name)}
     record = replace(record.with_secrets(renewed, env), refused=())
-    return env, RunEnvironment(record, unmatched)
+    return env, RestoredVariables(record, unmatched)
 
 
 def _values_of(name: str, sources: Iterable[Env]) -> list[str]:

@@ -10,7 +10,7 @@ from treadle.core.events import Noted, Question
 from treadle.core.grant import Rule
 from treadle.core.live import Notice
 from treadle.runtime import child_runs, permissions, questions
-from treadle.runtime.resources import Resources
+from treadle.runtime.resources import SharedResources
 from treadle.runtime.session import Session
 from treadle.store import questions as inbox
 from treadle.store.database import Tx
@@ -23,7 +23,7 @@ TOKENS = "registry tokens"
 class _Noting:
     """Sessions of one tree add to the same note, so they take turns."""
 
-    def __init__(self, runtime: Resources) -> None:
+    def __init__(self, runtime: SharedResources) -> None:
         self.lock = asyncio.Lock()
 
     async def close(self) -> None:

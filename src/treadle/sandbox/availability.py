@@ -20,7 +20,7 @@ from treadle.runtime import child_runs, permissions, questions
 from treadle.runtime.environment import Place
 from treadle.runtime.feature import Feature
 from treadle.runtime.questions import ALLOW, ALWAYS, DENY, NO_SANDBOX
-from treadle.runtime.resources import Resources
+from treadle.runtime.resources import SharedResources
 from treadle.runtime.session import Session
 from treadle.settings import permissions as stored
 from treadle.settings.options import UNTIL
@@ -44,7 +44,7 @@ WAYS_OUT = (
 class Sandboxes:
     """What a runner knows of this machine's sandbox, and the quarters of its open sessions."""
 
-    def __init__(self, runtime: Resources) -> None:
+    def __init__(self, runtime: SharedResources) -> None:
         self.found: Backend | Missing | None = None
         self.warned = False
         self._runtime = runtime
@@ -90,7 +90,9 @@ class Sandboxes:
         """Holders stay, for the commands that outlive this runner."""
 
 
-async def undecided(runtime: Resources, place: Place, settings: RunSettings) -> Missing | None:
+async def undecided(
+    runtime: SharedResources, place: Place, settings: RunSettings
+) -> Missing | None:
     """Why such a run has no sandbox, if neither its settings nor `always` say what to do then."""
     config, grant = place.config.sandbox, settings.grant
     is_strict = config.required or settings.grant.offline

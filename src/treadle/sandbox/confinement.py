@@ -46,7 +46,7 @@ def may_leave(session: Session) -> bool:
 
 def closed_credentials(session: Session) -> set[str]:
     """The names of the run's stored credentials that the sandbox keeps from its commands."""
-    kept, found = session.place.environment, session.runtime.shared(Sandboxes).found
+    kept, found = session.place.variables, session.runtime.shared(Sandboxes).found
     if kept is None or not wanted(session) or isinstance(found, Missing):
         return set()
     return set(kept.record.credentials).difference(credentials.allowed(session))

@@ -13,10 +13,12 @@ from treadle.runtime import budget, settings_change
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import lease
-from treadle.sessions.steer import HOLDER_SECONDS, place_of
+from treadle.sessions.fork import check_unused
+from treadle.sessions.steer import HOLDER_SECONDS, environment_of
 from treadle.settings.acp import is_agent
-from treadle.store import mailbox, sessions
+from treadle.store import mailbox, search, sessions
 from treadle.store.database import Tx
+from treadle.store.sessions import SessionRow
 
 # How long the caller waits to see a live run take the change. It is stored either way.
 PATIENCE_SECONDS = 2.0
@@ -41,7 +43,9 @@ async def adjust(
     if change.model or change.tier or is_agent(wanted.model):
         # Limits and goals ended with their run.
         bare = replace(wanted, grant=replace(wanted.grant, limits=Limits()), options={})
-        await budget.check_model(place or place_of(runtime, row), bare if row.finished else wanted)
+        await budget.check_model(
+            place or environment_of(runtime, row), bare if row.finished else wanted
+        )
     key = f"change:{mailbox.new_key()}"
     await runtime.db.write(_post, row.id, change, key)
 
@@ -70,3 +74,21 @@ def _post(tx: Tx, id: str, change: Change, key: str) -> None:
                 lease.append(tx, id, event)
             settings_change.pass_down(tx, id, item.body)
             mailbox.take(tx, [item])
+
+
+async def rename(runtime: Runtime, session: str, title: str) -> SessionRow:
+    """The id stays, because children, jobs and scripts refer to it."""
+    title = " ".join(title.split())
+    if not 0 < len(title) <= sessions.TITLE_LENGTH or not title.isprintable():
+        raise UsageError(f"a name has from 1 to {sessions.TITLE_LENGTH} printable characters")
+
+    def set_name(tx: Tx) -> SessionRow:
+        id = sessions.find(tx, session).id
+        if (root := sessions.root_of(id)) != id:
+            raise UsageError(f"{id} is a child session", f"Name its root, {root}.")
+        if (taken := sessions.called(tx, title)) and taken.id != id:
+            check_unused(tx, title)
+        search.set_name(tx, id, title)
+        return sessions.find(tx, id)
+
+    return await runtime.db.write(set_name)

@@ -27,15 +27,15 @@ async def compact(
         raise UsageError(f"the focus is over {MAX_FOCUS_CHARS:,} characters", "Shorten it.")
     row = await runtime.db.read(sessions.find, session)
     place = runtime.place(working_directory(row.settings.cwd))
-    focus, holder = place.clean_text(focus).strip(), runtime.db.holder
+    focus = place.clean_text(focus).strip()
 
-    def claim(tx: Tx) -> Lease | None:
+    def take_or_ask(tx: Tx) -> Lease | None:
         if sessions.find(tx, row.id).held:
             mailbox.post(tx, row.id, Compact(focus))
             return None
-        return take(tx, row.id, holder)
+        return take(tx, row.id, runtime.db.holder)
 
-    if (lease := await runtime.db.write(claim)) is None:
+    if (lease := await runtime.db.write(take_or_ask)) is None:
         return "requested"
     held = Session(runtime, row, lease, place)
     work = asyncio.create_task(_compact_held(held, focus))

@@ -9,12 +9,11 @@ from treadle.runtime.driver import Driver
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import children
-from treadle.sessions.lease import take
 from treadle.sessions.settings import new_budget
 from treadle.sessions.validation import check_text, new_id, working_directory
 from treadle.store import log, questions, sessions
 from treadle.store.database import Tx
-from treadle.store.sessions import Lease
+from treadle.store.sessions import SessionRow
 
 FRAMING = ev.Message(
     "The user has a side question about the work so far. Answer only that, briefly. "
@@ -30,17 +29,16 @@ async def consult(runtime: Runtime, session: str, question: str) -> Result:
     place = runtime.place(working_directory(origin.settings.cwd), attended=True)
     place.models.open(origin.settings.model, origin.settings.base_url)
     settings = replace(children.consulted(origin.settings), budget=new_budget())
-    id, holder, asked = f"consult-{new_id()}", runtime.db.holder, place.clean(ev.Message(question))
+    id, asked = f"consult-{new_id()}", place.clean(ev.Message(question))
+    opening = [ev.Forked(origin.id), ev.RunStarted(settings), FRAMING, asked]
 
-    def claim(tx: Tx) -> Lease:
+    def copy(tx: Tx) -> SessionRow:
         _clear_abandoned(tx)
         now = sessions.find(tx, origin.id)
         log.copy(tx, now, id, sessions.CONSULT, now.seq)
-        lease = take(tx, id, holder)
-        log.append(tx, lease, [ev.Forked(origin.id), ev.RunStarted(settings), FRAMING, asked])
-        return lease
+        return sessions.find(tx, id)
 
-    driver = await runtime.drive(claim, place, resumed=False)
+    driver = await runtime.drive(place, copy, lambda tx, lease, _: log.append(tx, lease, opening))
     assert driver
     try:
         await _deny_approvals(runtime, driver)

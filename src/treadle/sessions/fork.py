@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -17,20 +16,9 @@ from treadle.runtime.runtime import Runtime
 from treadle.sessions import lease
 from treadle.sessions.settings import new_budget
 from treadle.sessions.validation import checked_id
-from treadle.store import log, search, sessions
+from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
-
-MAX_QUERY_CHARS = 1000
-EXCERPT_CHARS = 80
-
-
-class Hit(NamedTuple):
-    row: SessionRow
-    # The session, perhaps a child of `row`, and the event that matched. Event 0 is its name.
-    session: str
-    seq: int
-    excerpt: str
 
 
 async def fork(
@@ -87,52 +75,6 @@ def _notes_to_keep(state: State) -> tuple[str, ...]:
         return False
 
     return tuple(filter(is_kept, state.notes))
-
-
-async def name(runtime: Runtime, session: str, title: str) -> SessionRow:
-    """The id stays, because children, jobs and scripts refer to it."""
-    title = " ".join(title.split())
-    if not 0 < len(title) <= sessions.TITLE_LENGTH or not title.isprintable():
-        raise UsageError(f"a name has from 1 to {sessions.TITLE_LENGTH} printable characters")
-
-    def rename(tx: Tx) -> SessionRow:
-        id = sessions.find(tx, session).id
-        if (root := sessions.root_of(id)) != id:
-            raise UsageError(f"{id} is a child session", f"Name its root, {root}.")
-        if (taken := sessions.called(tx, title)) and taken.id != id:
-            check_unused(tx, title)
-        search.set_name(tx, id, title)
-        return sessions.find(tx, id)
-
-    return await runtime.db.write(rename)
-
-
-async def find(runtime: Runtime, text: str) -> list[Hit]:
-    """The root sessions in which one turn, or the name, holds every word. The newest is first."""
-    words = sessions.folded(text).split()
-    if not 0 < len(words) <= search.MAX_WORDS or len(text) > MAX_QUERY_CHARS:
-        raise UsageError(
-            f"a search has from 1 to {search.MAX_WORDS} words, "
-            f"in at most {MAX_QUERY_CHARS:,} characters"
-        )
-
-    def look(tx: Tx) -> list[Hit]:
-        # A root sorts before its children, so its own match is the one that stands.
-        found = sorted(search.matches(tx, words).items(), reverse=True)
-        places = {sessions.root_of(session): (session, seq) for session, seq in found}
-        rows = [row for row in sessions.roots(tx) if row.id in places] if places else []
-        return [_hit(tx, row, *places[row.id], words[0]) for row in rows]
-
-    return await runtime.db.read(look)
-
-
-def _hit(tx: Tx, row: SessionRow, session: str, seq: int, word: str) -> Hit:
-    if seq == search.NAME:
-        return Hit(row, session, seq, sessions.find(tx, session).title)
-    found = log.read_to_show(tx, session, seq - 1, 1)
-    text = " ".join(search.text_of(found[0].event).split()) if found else ""
-    start = max(0, text.casefold().find(word) - EXCERPT_CHARS // 4)
-    return Hit(row, session, seq, "…" * (start > 0) + text[start : start + EXCERPT_CHARS])
 
 
 def lineage(rows: Sequence[SessionRow]) -> list[tuple[int, SessionRow]]:

@@ -1,6 +1,6 @@
 """Takes a session's lease, which gives one writer at a time the right to add to its log.
 
-Nothing else takes one: the runtime is given `take`, for the runs that it adopts.
+Nothing else takes one: the runtime is given `take`, for the runs that it drives.
 """
 
 from collections.abc import AsyncIterator, Callable

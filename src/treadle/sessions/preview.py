@@ -20,7 +20,7 @@ from treadle.store.sessions import Lease, SessionRow
 UNBORN = "(preview)"
 
 
-class Rehearsal(Session):
+class PreviewSession(Session):
     """Its features open as they would for a run, and nothing is stored or shown."""
 
     async def commit(self, *events: Event, also: Callable[[Tx], object] | None = None) -> None:
@@ -31,7 +31,7 @@ class Rehearsal(Session):
         pass
 
 
-async def previewed(
+async def preview_session(
     runtime: Runtime, row: SessionRow | None, settings: RunSettings, place: Place
 ) -> Session:
     """Returns the session as it runs, or else a preview of its next run, with its tools built."""
@@ -42,7 +42,7 @@ async def previewed(
     # Hooks add nothing that the model sees, and opening them runs commands.
     place = replace(place, config=replace(place.config, hooks=()))
     shape = row or await runtime.db.write(_unborn, settings)
-    session = Rehearsal(runtime, shape, Lease(UNBORN, 0), place)
+    session = PreviewSession(runtime, shape, Lease(UNBORN, 0), place)
     if row:
         session.state = await runtime.db.read(log.load, row.id)
     if not session.state.unfinished:

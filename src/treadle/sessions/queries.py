@@ -1,14 +1,28 @@
 """Sessions and jobs as `--json`, the API and the library give them."""
 
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from treadle.core.content import Value
+from treadle.core.errors import UsageError
 from treadle.core.events import Status
 from treadle.core.grant import Mode
 from treadle.runtime import child_runs
 from treadle.runtime.runtime import Runtime
-from treadle.store import jobs, sessions
+from treadle.store import jobs, log, search, sessions
+from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
+
+MAX_QUERY_CHARS = 1000
+EXCERPT_CHARS = 80
+
+
+class SessionMatch(NamedTuple):
+    row: SessionRow
+    # The session, perhaps a child of `row`, and the event that matched. Event 0 is its name.
+    session: str
+    seq: int
+    excerpt: str
 
 
 class SessionInfo(Value, frozen=True):
@@ -76,9 +90,9 @@ async def _describe_job(runtime: Runtime, row: jobs.JobRow) -> JobInfo:
         status: str = found.status if found else "lost"
     else:
         command = runtime.keepers.job(job.key)
-        facts, output = command.state(), str(command.output_path)
-        runs = not facts.gone and (job.service or facts.exit is None)
-        status = "running" if runs else str(facts.exit or "lost")
+        state, output = command.state(), str(command.output_path)
+        runs = not state.gone and (job.service or state.exit is None)
+        status = "running" if runs else str(state.exit or "lost")
     return JobInfo(
         session=row.session,
         id=job.id,
@@ -90,3 +104,31 @@ async def _describe_job(runtime: Runtime, row: jobs.JobRow) -> JobInfo:
         output=output,
         child=child,
     )
+
+
+async def search_sessions(runtime: Runtime, text: str) -> list[SessionMatch]:
+    """The root sessions in which one turn, or the name, holds every word. The newest is first."""
+    words = sessions.folded(text).split()
+    if not 0 < len(words) <= search.MAX_WORDS or len(text) > MAX_QUERY_CHARS:
+        raise UsageError(
+            f"a search has from 1 to {search.MAX_WORDS} words, "
+            f"in at most {MAX_QUERY_CHARS:,} characters"
+        )
+
+    def look(tx: Tx) -> list[SessionMatch]:
+        # A root sorts before its children, so its own match is the one that stands.
+        found = sorted(search.matches(tx, words).items(), reverse=True)
+        first = {sessions.root_of(session): (session, seq) for session, seq in found}
+        rows = [row for row in sessions.roots(tx) if row.id in first] if first else []
+        return [_match(tx, row, *first[row.id], words[0]) for row in rows]
+
+    return await runtime.db.read(look)
+
+
+def _match(tx: Tx, row: SessionRow, session: str, seq: int, word: str) -> SessionMatch:
+    if seq == search.NAME:
+        return SessionMatch(row, session, seq, sessions.find(tx, session).title)
+    found = log.read_to_show(tx, session, seq - 1, 1)
+    text = " ".join(search.text_of(found[0].event).split()) if found else ""
+    start = max(0, text.casefold().find(word) - EXCERPT_CHARS // 4)
+    return SessionMatch(row, session, seq, "…" * (start > 0) + text[start : start + EXCERPT_CHARS])

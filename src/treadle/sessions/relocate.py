@@ -9,10 +9,11 @@ from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.state import MOVED
-from treadle.runtime import variables as environment
+from treadle.runtime import variables
 from treadle.runtime.runtime import Runtime
-from treadle.sessions import lease, variables
+from treadle.sessions import lease
 from treadle.sessions.validation import working_directory
+from treadle.sessions.variables import stored_for
 from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
@@ -27,7 +28,7 @@ async def follow(runtime: Runtime, session: str, directory: str) -> SessionRow:
     if row.parent or row.fleet:
         raise UsageError(f"{row.id} is a child's or the fleet's session", "Leave out -C.")
     old, new = Path(row.settings.project), working_directory(directory)
-    record = variables.record_of(home, row)
+    record = stored_for(home, row)
     is_lost = not old.is_dir() or bool(record and record.workspace_fault)
     if not is_lost and new == old:
         return row
@@ -46,7 +47,7 @@ async def follow(runtime: Runtime, session: str, directory: str) -> SessionRow:
     if record:
         values = {name: _moved(value, old, new) for name, value in record.values.items()}
         record = replace(record, values=values).bound_to(str(new))
-        environment.save(environment.path_of(home, row.id), record)
+        variables.save(variables.path_of(home, row.id), record)
     if new != old:
         await runtime.db.write(_record_move, row.id, old, new)
     return await runtime.db.read(sessions.find, row.id)

@@ -17,10 +17,9 @@ from treadle.runtime.environment import Place
 from treadle.runtime.questions import RETRY
 from treadle.runtime.repair import DAMAGE
 from treadle.runtime.runtime import Runtime
-from treadle.runtime.variables import Record, pass_to_loop
+from treadle.runtime.variables import StoredVariables, pass_to_loop
 from treadle.sessions import variables
 from treadle.sessions.caller import Supplies
-from treadle.sessions.lease import take
 from treadle.sessions.settings import check_models, new_budget
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
@@ -35,24 +34,19 @@ async def resume(
     """None means that the run is over and nothing is left to do."""
     if row.parent:
         raise UsageError(f"{row.id} is a child session", f"Resume its root, {row.root}.")
-    if not await runtime.db.read(_has_work, row.id):
+    if not await runtime.db.read(_with_work, row.id):
         return None
-    place = await place_to_resume(runtime, row, limits, supplies)
-    holder = runtime.db.holder
+    place = await environment_to_resume(runtime, row, limits, supplies)
 
-    def claim(tx: Tx) -> Lease | None:
-        if not _has_work(tx, row.id):
-            return None
-        lease = take(tx, row.id, holder)
+    def begin(tx: Tx, lease: Lease, now: SessionRow) -> None:
         sessions.set_detached(tx, row.id, supplies.detached)
         alerts.resolve(tx, row.id, "obstacle")
-        go_on(tx, lease, limits)
-        return lease
+        reopen_run(tx, lease, limits)
 
-    return await runtime.drive(claim, place, resumed=not row.finished)
+    return await runtime.drive(place, lambda tx: _with_work(tx, row.id), begin)
 
 
-async def carry_on(runtime: Runtime, row: SessionRow, supplies: Supplies) -> Driver | None:
+async def resume_if_unheld(runtime: Runtime, row: SessionRow, supplies: Supplies) -> Driver | None:
     """Resumes a run if no runner holds it. A detached run stays so, for when this process ends."""
     if row.detached:
         supplies = supplies._replace(detached=True)
@@ -61,78 +55,73 @@ async def carry_on(runtime: Runtime, row: SessionRow, supplies: Supplies) -> Dri
     return None
 
 
-async def take_up(
+async def resume_detached(
     runtime: Runtime,
     row: SessionRow,
     place: Place,
     also: Callable[[Tx, Lease, SessionRow], None] | None = None,
 ) -> Driver | None:
-    """Drives the session if it still wants that. `also` is given the row as the claim found it."""
-    holder = runtime.db.holder
+    """Drives the session if it still `needs_resume`. `also` is given the row as that found it."""
 
-    def claim(tx: Tx) -> Lease | None:
-        if not (now := wanting(tx, row.id)):
-            return None
-        lease = take(tx, row.id, holder)
+    def begin(tx: Tx, lease: Lease, now: SessionRow) -> None:
         sessions.set_obstacle(tx, row.id, None)
         alerts.resolve(tx, row.id, "obstacle")
         if now.finished:
-            go_on(tx, lease, {})
+            reopen_run(tx, lease, {})
         elif now.obstacle and now.status == "waiting":
             # Only the obstacle marked it as due. If this runner dies, it must count as abandoned.
             log.append(tx, lease, [ev.Resumed()])
         if also:
             also(tx, lease, now)
-        return lease
 
-    return await runtime.drive(claim, place, resumed=not row.finished)
+    return await runtime.drive(place, lambda tx: needs_resume(tx, row.id), begin)
 
 
-def wanting(tx: Tx, id: str) -> SessionRow | None:
+def needs_resume(tx: Tx, id: str) -> SessionRow | None:
     """The session, if it is detached and has a run to carry on or a message to start one."""
     row = sessions.find(tx, id)
     if row.held:
         raise SessionBusy(f"session {id} has a runner")
     if not row.detached:
         return None
-    if not row.finished:
-        return row
     # What was sent before a stop waits for the next run, and does not undo the stop.
-    stop = mailbox.last_stop(tx, id)
-    bodies = [item.body for item in mailbox.pending(tx, id) if item.id > stop]
-    return row if any(isinstance(body, Say) and body.needs_reply for body in bodies) else None
+    return row if not row.finished or _has_unread(tx, id, mailbox.last_stop(tx, id)) else None
 
 
-async def place_to_resume(
+async def environment_to_resume(
     runtime: Runtime, row: SessionRow, limits: opt.LimitOptions, supplies: Supplies
 ) -> Place:
     """Raises `UsageError` if the session lacks something that it needs to go on."""
     if row.fleet:
         return runtime.place(None)
-    record, project = variables.record_of(runtime.home, row), row.settings.project
-    if fault := (record or Record({}, {}, workspace=project)).workspace_fault:
+    record, project = variables.stored_for(runtime.home, row), row.settings.project
+    if fault := (record or StoredVariables({}, {}, workspace=project)).workspace_fault:
         raise missing_workspace.error_for(fault, row.id)
     directory = working_directory(project)
     if record:
-        place = await variables.restored(runtime, record, directory, supplies, row.id)
+        place = await variables.restore(runtime, record, directory, supplies, row.id)
     else:
-        place = await variables.bound(supplies.place(runtime, directory), project)
+        place = await variables.bind_to_workspace(supplies.place(runtime, directory), project)
     await check_models(place, _with_limits(row.settings, limits))
     await _check_tools(runtime, row, place)
     if not row.held:
-        await asyncio.to_thread(variables.keep, runtime.home, row.id, place)
+        await asyncio.to_thread(variables.save, runtime.home, row.id, place)
         if record and record.refused:
             await asyncio.to_thread(pass_to_loop, runtime.home, record, record.refused, place.env)
     return place
 
 
-def _has_work(tx: Tx, id: str) -> bool:
+def _with_work(tx: Tx, id: str) -> SessionRow | None:
     row = sessions.find(tx, id)
-    unread = any(isinstance(m.body, Say) and m.body.needs_reply for m in mailbox.pending(tx, id))
-    return not row.finished or row.resumable or unread
+    return row if not row.finished or row.resumable or _has_unread(tx, id) else None
 
 
-def go_on(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
+def _has_unread(tx: Tx, id: str, after: int = 0) -> bool:
+    bodies = (item.body for item in mailbox.pending(tx, id) if item.id > after)
+    return any(isinstance(body, Say) and body.needs_reply for body in bodies)
+
+
+def reopen_run(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
     row = sessions.find(tx, lease.session)
     settings = _with_limits(row.settings, limits)
     if row.resumable:

@@ -13,7 +13,7 @@ from treadle.core.errors import SessionBusy
 from treadle.runtime.driver import Driver
 from treadle.runtime.lifecycle import Draft
 from treadle.runtime.runtime import Runtime
-from treadle.sessions import lease, variables
+from treadle.sessions import variables
 from treadle.sessions.caller import Supplies
 from treadle.sessions.prompts import ImageSource, expand, images_from
 from treadle.sessions.settings import on_fleet, settings_for
@@ -21,7 +21,7 @@ from treadle.sessions.validation import check_text, checked_id, working_director
 from treadle.settings import options as opt
 from treadle.store import log, mailbox, sessions
 from treadle.store.database import Tx
-from treadle.store.sessions import Lease
+from treadle.store.sessions import Lease, SessionRow
 
 
 async def start(
@@ -70,9 +70,11 @@ async def begin(
     """`also` joins the commit that starts the run, and may refuse it."""
     id, for_fleet = run.id, run.on_fleet
     settings = await runtime.lifecycle.prepare_run(run)
-    place = run.place if for_fleet else await variables.bound(run.place, settings.project)
+    place = (
+        run.place if for_fleet else await variables.bind_to_workspace(run.place, settings.project)
+    )
 
-    def claim(tx: Tx) -> Lease:
+    def find_or_create(tx: Tx) -> SessionRow:
         also(tx)
         row = sessions.get(tx, id)
         if row is None:
@@ -82,17 +84,18 @@ async def begin(
                 f"session {id} has an unfinished run ({row.status})",
                 f"Carry it on with `treadle resume {id}`, or end it with `treadle stop {id}`.",
             )
-        taken = lease.take(tx, id, runtime.db.holder)
+        return row or sessions.find(tx, id)
+
+    def open_run(tx: Tx, lease: Lease, row: SessionRow) -> None:
         sessions.set_detached(tx, id, run.detached)
         if for_fleet:
             sessions.set_fleet(tx, id)
         for say in run.mail:
             mailbox.post(tx, id, say)
-        log.open_run(tx, taken, ev.RunStarted(settings), run.message)
+        log.open_run(tx, lease, ev.RunStarted(settings), run.message)
         if not for_fleet:
-            variables.keep(runtime.home, id, place)
-        return taken
+            variables.save(runtime.home, id, place)
 
-    driver = await runtime.drive(claim, place, resumed=False)
+    driver = await runtime.drive(place, find_or_create, open_run)
     assert driver
     return driver

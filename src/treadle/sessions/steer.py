@@ -15,7 +15,6 @@ from treadle.runtime.result import Result, result_of
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import variables
 from treadle.sessions.caller import Supplies
-from treadle.sessions.lease import take
 from treadle.sessions.validation import check_text, text_fault
 from treadle.store import jobs, log, mailbox, questions, sessions
 from treadle.store.database import Tx
@@ -52,7 +51,7 @@ async def send(runtime: Runtime, session: str, say: Say, key: str | None) -> Rec
         row = await runtime.db.read(sessions.find, session)
     except UsageError as error:
         return Receipt(False, key, error.message)
-    say = place_of(runtime, row).clean(say)
+    say = environment_of(runtime, row).clean(say)
 
     def post(tx: Tx) -> str:
         if state := mailbox.state_of(tx, row.id, KEY_PREFIX + key):
@@ -94,7 +93,7 @@ def withdraw(tx: Tx, session: str, key: str) -> bool:
 async def answer(runtime: Runtime, session: str, text: str, question: str | None) -> Asked:
     check_text(text, "answer")
     row = await runtime.db.read(sessions.find, session)
-    text = place_of(runtime, row).clean_text(text)
+    text = environment_of(runtime, row).clean_text(text)
 
     def settle(tx: Tx) -> Asked:
         asked = _choose(questions.open_under(tx, row.id), row.id, question)
@@ -134,9 +133,9 @@ async def stop(
     If no runner holds it, this one does the work. None means that a later run has begun.
     """
     row = await runtime.db.read(sessions.find, session)
-    id, run, place = row.id, run or row.run, place_of(runtime, row)
+    id, run, place = row.id, run or row.run, environment_of(runtime, row)
     await runtime.db.write(_post_stop, id, run, spare_jobs)
-    place = await _own_place(runtime, row) or place
+    place = await _restored_environment(runtime, row) or place
     while not (row := await runtime.db.read(sessions.find, id)).finished and row.run == run:
         with suppress(SessionBusy):
             if driver := await runtime.adopt(id, place):
@@ -165,17 +164,15 @@ def _post_stop(tx: Tx, id: str, run: int, spare_jobs: bool) -> None:
 
 async def _stop_spared_jobs(runtime: Runtime, id: str, run: int, place: Place) -> None:
     """Jobs outlive a run that failed or was interrupted. A short run of its own ends them."""
-    holder = runtime.db.holder
 
-    def claim(tx: Tx) -> Lease | None:
+    def with_open_jobs(tx: Tx) -> SessionRow | None:
         row = sessions.find(tx, id)
-        if row.run != run or all(job.outcome for job in jobs.under(tx, id)):
-            return None
-        lease = take(tx, id, holder)
-        log.append(tx, lease, [ev.RunStarted(row.settings, continues=True), ev.Closing("stopped")])
-        return lease
+        return None if row.run != run or all(job.outcome for job in jobs.under(tx, id)) else row
 
-    if driver := await runtime.drive(claim, place, resumed=False):
+    def close(tx: Tx, lease: Lease, row: SessionRow) -> None:
+        log.append(tx, lease, [ev.RunStarted(row.settings, continues=True), ev.Closing("stopped")])
+
+    if driver := await runtime.drive(place, with_open_jobs, close):
         await driver.left()
 
 
@@ -184,19 +181,19 @@ async def unattended_notice(runtime: Runtime, session: str) -> str:
     from treadle.runtime.cost_caps import cost_notice
 
     row = await runtime.db.read(sessions.find, session)
-    return await cost_notice(place_of(runtime, row), row.settings)
+    return await cost_notice(environment_of(runtime, row), row.settings)
 
 
-async def _own_place(runtime: Runtime, row: SessionRow) -> Place | None:
+async def _restored_environment(runtime: Runtime, row: SessionRow) -> Place | None:
     """With the run's environment, for the hooks of its ending. Nothing here may hold up a stop."""
     with suppress(UsageError):
-        if not row.held and (record := variables.record_of(runtime.home, row)):
+        if not row.held and (record := variables.stored_for(runtime.home, row)):
             directory = Path(row.settings.cwd)
-            return await variables.restored(runtime, record, directory, Supplies(), row.id)
+            return await variables.restore(runtime, record, directory, Supplies(), row.id)
     return None
 
 
-def place_of(runtime: Runtime, row: SessionRow) -> Place:
+def environment_of(runtime: Runtime, row: SessionRow) -> Place:
     if driver := runtime.drivers.get(row.id):
         return driver.session.place
     try:

@@ -10,7 +10,7 @@ from treadle.core.variables import Env
 from treadle.runtime import variables
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
-from treadle.runtime.variables import Record, RunEnvironment
+from treadle.runtime.variables import RestoredVariables, StoredVariables
 from treadle.sessions.caller import Supplies
 from treadle.store import sessions
 from treadle.store.sessions import SessionRow
@@ -54,7 +54,7 @@ class Shells:
         self._copies.clear()
 
 
-def record_of(home: Path, row: SessionRow) -> Record | None:
+def stored_for(home: Path, row: SessionRow) -> StoredVariables | None:
     """A manager's task or a fork that has none yet takes that of the session that it came from."""
     if own := variables.load(variables.path_of(home, row.id)):
         return own
@@ -64,14 +64,18 @@ def record_of(home: Path, row: SessionRow) -> Record | None:
     return None
 
 
-async def captured(place: Place) -> Record:
+async def capture(place: Place) -> StoredVariables:
     """In a thread, since a fingerprint is slow on purpose."""
     keys = place.models.secret_names
     return await asyncio.to_thread(variables.capture, place.env, keys, place.clean_text)
 
 
-async def restored(
-    runtime: Runtime, record: Record, directory: Path, supplies: Supplies, session: str = ""
+async def restore(
+    runtime: Runtime,
+    record: StoredVariables,
+    directory: Path,
+    supplies: Supplies,
+    session: str = "",
 ) -> Place:
     shells = runtime.shared(Shells)
     present = supplies.env
@@ -85,7 +89,7 @@ async def restored(
     keys = runtime.place(directory, present).models.secret_names
     env, kept = await asyncio.to_thread(variables.restore, record, sources, keys)
     place = supplies._replace(env=present if env == present else env).place(runtime, directory)
-    return replace(place, environment=kept)
+    return replace(place, variables=kept)
 
 
 async def for_new_run(
@@ -96,19 +100,19 @@ async def for_new_run(
     if supplies.loop:
         record = variables.load(variables.path_of_loop(runtime.home, supplies.loop))
     elif before and not (supplies.from_a_shell or before.fleet):
-        record = record_of(runtime.home, before)
+        record = stored_for(runtime.home, before)
     if record is None:
         return supplies.place(runtime, directory)
-    return await restored(runtime, record, directory, supplies, before.id if before else "")
+    return await restore(runtime, record, directory, supplies, before.id if before else "")
 
 
-async def bound(place: Place, workspace: str) -> Place:
+async def bind_to_workspace(place: Place, workspace: str) -> Place:
     """The place with the record that a run which begins in it is to have."""
-    kept = place.environment or RunEnvironment(await captured(place))
-    kept = RunEnvironment(kept.record.bound_to(workspace), kept.unmatched)
-    return replace(place, environment=kept)
+    kept = place.variables or RestoredVariables(await capture(place))
+    kept = RestoredVariables(kept.record.bound_to(workspace), kept.unmatched)
+    return replace(place, variables=kept)
 
 
-def keep(home: Path, session: str, place: Place) -> None:
-    if place.environment:
-        variables.save(variables.path_of(home, session), place.environment.record)
+def save(home: Path, session: str, place: Place) -> None:
+    if place.variables:
+        variables.save(variables.path_of(home, session), place.variables.record)

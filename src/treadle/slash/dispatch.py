@@ -110,7 +110,7 @@ async def _steer(
     # The run may have lost its runner, or ended just before the text was stored.
     row = await desk.row()
     if not row.parent and (row.finished or row.status == "interrupted"):
-        await resume.carry_on(desk.runtime, row, desk.supplies)
+        await resume.resume_if_unheld(desk.runtime, row, desk.supplies)
     return Outcome(key=receipt.key)
 
 

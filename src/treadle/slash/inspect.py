@@ -5,7 +5,7 @@ from treadle.core.text import one_line
 from treadle.onboarding.doctor import run_checks
 from treadle.runtime import context
 from treadle.runtime.session import Session as HeldSession
-from treadle.sessions.preview import previewed
+from treadle.sessions.preview import preview_session
 from treadle.settings.config import untrusted_notice
 from treadle.settings.skills import list_skills
 from treadle.settings.templates import list_templates
@@ -65,6 +65,6 @@ async def doctor(desk: Desk, arguments: str) -> Outcome:
 
 
 async def _previewed(desk: Desk) -> HeldSession:
-    return await previewed(
+    return await preview_session(
         desk.runtime, await desk.stored(), await desk.next_settings(), desk.place()
     )

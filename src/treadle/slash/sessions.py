@@ -10,7 +10,7 @@ from treadle.core.errors import UsageError
 from treadle.core.text import one_line
 from treadle.export import exporter
 from treadle.sessions import statistics
-from treadle.sessions.fork import name as rename
+from treadle.sessions.change import rename
 from treadle.slash import instruction_edits
 from treadle.slash.context import Desk, Outcome
 from treadle.slash.table import one_of

@@ -194,7 +194,7 @@ async def step_diff(runtime: Runtime, session: str, step: str) -> str:
     hidden = Policy(grant.mode, grant.rules, worktree.path, runtime.home).hider()
     with suppress(TreadleError, OSError):
         diff = await asyncio.to_thread(branches.diff, worktree, each.base, each.commit, hidden)
-        return steer.place_of(runtime, row).clean_text(diff)
+        return steer.environment_of(runtime, row).clean_text(diff)
     return ""
 
 
@@ -208,7 +208,7 @@ async def pause(runtime: Runtime, session: str) -> None:
     while not (row.finished or row.status == "limit"):
         # If no runner holds it, this one does the work.
         with suppress(SessionBusy):
-            driver = await runtime.adopt(row.id, steer.place_of(runtime, row))
+            driver = await runtime.adopt(row.id, steer.environment_of(runtime, row))
             if driver and driver.error:
                 raise driver.error
         await runtime.store_changed.wait(steer.HOLDER_SECONDS)

@@ -13,7 +13,7 @@ from treadle.core.grant import Action
 from treadle.core.keys import Note
 from treadle.core.state import State
 from treadle.policy.policy import Policy
-from treadle.runtime.feature import DutyTool, Feature
+from treadle.runtime.feature import Feature, ReportingTool
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.session import Session
 from treadle.teams import events, plans
@@ -50,7 +50,7 @@ async def _as_ordered(planner: Session) -> Task:
     return task
 
 
-class OrderTool(DutyTool[Args]):
+class OrderTool(ReportingTool[Args]):
     def __init__(self, session: Session) -> None:
         self._session = session
 

@@ -15,7 +15,7 @@ from treadle.core.grant import Action
 from treadle.core.history import shortened
 from treadle.core.mail import Say
 from treadle.runtime import jobs
-from treadle.runtime.feature import DutyTool, Feature
+from treadle.runtime.feature import Feature, ReportingTool
 from treadle.runtime.session import Session
 from treadle.sessions import children, lease
 from treadle.settings.acp import is_agent
@@ -98,7 +98,7 @@ class RoomArguments(Arguments):
     to: Annotated[str, Meta(description="A seat, such as planner or worker.STEP")] | None = None
 
 
-class RoomTool(DutyTool[RoomArguments]):
+class RoomTool(ReportingTool[RoomArguments]):
     name = "room"
     description = (
         "Your team's board. read: the seats and the posts. post: tell everyone, or one seat, what "

@@ -13,7 +13,7 @@ from treadle.core.events import JobStarted
 from treadle.core.text import one_line, plain
 from treadle.runtime import child_runs
 from treadle.runtime.runtime import Runtime
-from treadle.sessions.steer import place_of
+from treadle.sessions.steer import environment_of
 from treadle.tui.dialogs import FRAME_LINES, Item, Picker, Prompt
 from treadle.tui.status import duration
 
@@ -86,7 +86,7 @@ class Output(Prompt):
     def __init__(self, runtime: Runtime, row: queries.SessionRow, job: JobStarted) -> None:
         super().__init__(one_line(job.label))
         self._job = runtime.keepers.job(job.key)
-        self._clean = place_of(runtime, row).clean_text
+        self._clean = environment_of(runtime, row).clean_text
         self._complaint = ""
 
     def on_mount(self) -> None:

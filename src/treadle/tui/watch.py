@@ -12,7 +12,7 @@ from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import steer
 from treadle.sessions.caller import Supplies
-from treadle.sessions.resume import carry_on
+from treadle.sessions.resume import resume_if_unheld
 from treadle.tools import todo
 from treadle.tui.conversation import Block, Conversation
 
@@ -73,7 +73,7 @@ class Watch:
 
     async def resume(self) -> None:
         self.fault = None
-        self._driver = await carry_on(self._runtime, self.standing.row, self._supplies)
+        self._driver = await resume_if_unheld(self._runtime, self.standing.row, self._supplies)
         self.look_again()
 
     async def _follow(self, on_record: Callable[[], None]) -> None:

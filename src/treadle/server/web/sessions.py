@@ -13,7 +13,7 @@ from treadle.server.events import Seq, last_seen, stream
 from treadle.server.routing import Call
 from treadle.server.sessions import Empty
 from treadle.server.web.rendering import Effect, change, fragment, page, respond, updates
-from treadle.sessions import fork
+from treadle.sessions.queries import search_sessions
 from treadle.teams.manager.operations import MANAGER_SESSION, list_projects, list_tasks
 from treadle.transcript.projection import Projection
 
@@ -28,7 +28,7 @@ Skip = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 async def list_page(call: Call, q: str = "", skip: Skip = 0) -> web.Response:
     excerpts = {}
     if q.strip():
-        hits = (await fork.find(call.runtime, q))[skip : skip + LIST_PAGE + 1]
+        hits = (await search_sessions(call.runtime, q))[skip : skip + LIST_PAGE + 1]
         rows, excerpts = [hit.row for hit in hits], {hit.row.id: hit.excerpt for hit in hits}
     else:
         rows = await queries.roots(call.runtime, LIST_PAGE + 1, skip=skip)
