@@ -4,7 +4,7 @@ from pathlib import Path
 
 from treadle.models.profiles import PROFILES
 from treadle.testing import Request, ScriptedModel, Turn, call, say
-from treadle.testing.turns import Usage
+from treadle.testing.turns import TokenCounts
 
 ASKS_FOR_A_SUMMARY = "The context is being compacted."
 STEP_TOKENS = 2000
@@ -38,6 +38,6 @@ def unanswered(request: Request) -> str:
     return "\n".join(reversed(texts))
 
 
-def bills(model: ScriptedModel) -> list[Usage]:
+def bills(model: ScriptedModel) -> list[TokenCounts]:
     """The tokens of every request that was answered, summaries and side questions included."""
     return [request.outcome.usage for request in model.requests if request.outcome.usage]

@@ -187,7 +187,7 @@ TIMES = ["1", "0", "9" * 9, ".", "ms", "s", "h", "D", " ", "-", ":", "T", "Z", "
 @given(made_of(*TIMES, most=6) | st.floats() | st.integers() | st.just(10**400))
 def test_any_duration_is_positive_and_finite_or_refused(duration):
     with suppress(UsageError):
-        checked = options.given({"timeout": duration}, "the test")
+        checked = options.validate_options({"timeout": duration}, "the test")
         assert 0 < options.limits_from(checked, Limits()).seconds < math.inf
 
 

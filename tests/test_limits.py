@@ -124,7 +124,7 @@ def test_the_search_for_denied_files_goes_as_far_as_it_says(project, monkeypatch
 
 
 def described(size):
-    return len(documents.Document({"description": "x" * size}, "").description) == size
+    return len(documents.MarkdownFile({"description": "x" * size}, "").description) == size
 
 
 def retold(size):

@@ -12,7 +12,7 @@ from bench.install import BenchError
 from bench.place import Command, fresh_place
 from bench.table import Row
 from treadle.testing import Request, ScriptedModel, Turn, say
-from treadle.testing.turns import Usage
+from treadle.testing.turns import TokenCounts
 
 MODEL = billing.default_model("openai")
 TOLERANCE = 0.02
@@ -28,7 +28,7 @@ async def measure(quick: bool) -> list[Row]:
     ]
 
 
-async def _session(python: Path, steps: int) -> list[Usage]:
+async def _session(python: Path, steps: int) -> list[TokenCounts]:
     done = 0
 
     def reply(request: Request) -> Turn:
@@ -51,7 +51,7 @@ async def _session(python: Path, steps: int) -> list[Usage]:
     return bills
 
 
-def _dollars(bills: list[Usage]) -> float:
+def _dollars(bills: list[TokenCounts]) -> float:
     provider, model = MODEL.split("/")
     counts = (
         genai_prices.Usage(
@@ -66,5 +66,5 @@ def _dollars(bills: list[Usage]) -> float:
     return float(sum(price.total_price for price in prices))
 
 
-def _largest(bills: list[Usage]) -> int:
+def _largest(bills: list[TokenCounts]) -> int:
     return max(bill.input_tokens for bill in bills)

@@ -115,7 +115,7 @@ async def leaked(values, model, home, runner):
 
 def every_other_place(monkeypatch):
     """One in each place of the table, and in each to which a variable moves one."""
-    places = " ".join(kind.places for kind in credential_files.KINDS)
+    places = " ".join(kind.paths for kind in credential_files.KINDS)
     starts = [place.partition("/")[0] for place in places.split()]
     starts += [place for folder in credential_files.FOLDERS.values() for place in folder]
     for start in starts:

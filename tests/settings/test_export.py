@@ -30,7 +30,7 @@ mcp.a = { command = "a", args = ["--token", "SECRET"] }
 acp.b = { command = "b", env = { K = "SECRET" } }
 providers.c = { key_env = "C_KEY", key_command = "echo SECRET", headers = { K = "SECRET" } }
 """)
-    text, left_out = export.exported(home)
+    text, left_out = export.export_config(home)
     assert tomllib.loads(text) == {"think": "low", "providers": {"c": {"key_env": "C_KEY"}}}
     assert "SECRET" not in text
     assert {"mcp", "base_url", "providers.c.headers.K"} < set(left_out)
@@ -40,26 +40,26 @@ providers.c = { key_env = "C_KEY", key_command = "echo SECRET", headers = { K = 
 def test_an_import_keeps_comments_and_denials_and_a_backup(home, project, saved):
     put(home / "config.toml", saved(OWN))
     source = put(project / "theirs.toml", saved(THEIRS))
-    wanted = export.planned(home, source)
+    wanted = export.plan_import(home, source)
     assert wanted.changes["max_steps"] == (5, 7)
-    assert export.carry_out(wanted).read_bytes() == saved(OWN)
+    assert export.apply_import(wanted).read_bytes() == saved(OWN)
     text, loaded = wanted.path.read_text(), config.load(home, project)
     assert all(kept in text for kept in ("# Mine.", "Max-Steps = 7  # few", "# keys"))
     assert loaded.options == {"max_steps": 7, "think": "low"}
     assert loaded.permissions.deny == ("read(.env)", "fetch")
-    assert not export.planned(home, source).changes
+    assert not export.plan_import(home, source).changes
 
 
 def test_an_imported_server_replaces_the_whole_of_one(home, project, configure):
     configure('[mcp.a]\nurl = "https://one.invalid"\nheaders = { K = "SECRET" }\n')
-    wanted = export.planned(home, put(project / "f", 'mcp.a.url = "https://two.invalid"'))
+    wanted = export.plan_import(home, put(project / "f", 'mcp.a.url = "https://two.invalid"'))
     assert wanted.changes["mcp.a.headers.K"] == ("(hidden)", None)
     assert "SECRET" not in wanted.text
 
 
 def test_a_faulty_file_is_refused(home, project):
     with pytest.raises(UsageError, match="begin with /"):
-        export.planned(home, put(project / "f", 'vault.path = "notes"'))
+        export.plan_import(home, put(project / "f", 'vault.path = "notes"'))
 
 
 def test_the_commands_ask_first_and_name_each_source(home, project, monkeypatch):

@@ -25,7 +25,7 @@ TEXTS = st.lists(PIECES, max_size=4).map("".join)
 def test_any_json_comes_back_as_it_was(value):
     with closing(sqlite3.connect(":memory:")) as store:
         migrate.migrate(store, Path("unused"))
-        tx, body = migrate.Migrating(store.execute), msgspec.json.encode(value)
+        tx, body = migrate.BareTx(store.execute), msgspec.json.encode(value)
         kept = contents.put(tx, "s", 1, body)
         assert b"x" * 4096 not in kept
         assert contents.expanded(tx, kept) == (body, True)

@@ -163,7 +163,7 @@ def recorded(tmp_path_factory):
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(data=st.data())
 def test_any_log_with_any_events_lost_is_repaired_and_keeps_its_results(recorded, data):
-    tx = migrate.Migrating(recorded.execute)
+    tx = migrate.BareTx(recorded.execute)
     row = data.draw(st.sampled_from(sessions.select(tx, "ORDER BY seq DESC, id")))
     before = log.read(tx, row.id, limit=row.seq)
     lost = data.draw(st.sets(st.integers(1, row.seq), min_size=1, max_size=3))

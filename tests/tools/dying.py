@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from tests.tools.caller import Caller, edits
-from treadle.tools.edit import Edit
+from treadle.tools.edit import EditTool
 
 # Made twice, this edit would show. It also shortens the file, so a torn write shows too.
 BEFORE, AFTER = "count: a, and a long tail\n", "count: aa\n"
@@ -35,4 +35,4 @@ def die_at(fatal):
 
 if __name__ == "__main__":
     die_at(int(sys.argv[2]))
-    asyncio.run(Caller(Path(sys.argv[1]))(Edit(), **ARGUMENTS))
+    asyncio.run(Caller(Path(sys.argv[1]))(EditTool(), **ARGUMENTS))

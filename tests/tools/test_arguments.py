@@ -4,9 +4,9 @@ import pytest
 from tests.tools.caller import Caller
 from treadle.core.errors import ToolError
 from treadle.tools.ask import Ask
-from treadle.tools.edit import Edit
+from treadle.tools.edit import EditTool
 from treadle.tools.read import Read
-from treadle.tools.write import Write
+from treadle.tools.write import WriteTool
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_a_quoted_number_and_a_null_are_accepted():
 
 
 def test_the_file_tools_add_little_to_each_request():
-    assert len(msgspec.json.encode([Read().spec, Write().spec, Edit().spec])) < 1500
+    assert len(msgspec.json.encode([Read().spec, WriteTool().spec, EditTool().spec])) < 1500
 
 
 async def test_ask_plans_a_question_and_runs_alone(project):

@@ -6,11 +6,11 @@ from tests.settings.support import put
 from tests.tools.caller import Caller, edits
 from treadle.core.errors import ToolError
 from treadle.testing import call
-from treadle.tools.edit import Edit
+from treadle.tools.edit import EditTool
 
 
 async def edit(project, *pairs, path="file"):
-    return await Caller(project)(Edit(), path=path, edits=edits(*pairs))
+    return await Caller(project)(EditTool(), path=path, edits=edits(*pairs))
 
 
 @pytest.mark.parametrize(

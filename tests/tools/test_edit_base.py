@@ -17,9 +17,9 @@ from tests.tools.caller import Caller, edits
 from tests.tools.dying import AFTER, ARGUMENTS, BEFORE
 from treadle.core.errors import ToolError, UnknownOutcome
 from treadle.tools.base import Outcome
-from treadle.tools.edit import Edit
-from treadle.tools.edit_base import ChangingTool, Revision
-from treadle.tools.write import Write
+from treadle.tools.edit import EditTool
+from treadle.tools.edit_base import FileChangingTool, Revision
+from treadle.tools.write import WriteTool
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def file(project):
 
 @pytest.fixture
 async def call(file):
-    return await Caller(file.parent).plan(Edit(), **ARGUMENTS)
+    return await Caller(file.parent).plan(EditTool(), **ARGUMENTS)
 
 
 async def deaths(project, linked):
@@ -42,7 +42,7 @@ async def deaths(project, linked):
         file.write_text(BEFORE)
         if linked:
             os.link(file, project / f"link-{step}")
-        call = await Caller(folder).plan(Edit(), **ARGUMENTS)
+        call = await Caller(folder).plan(EditTool(), **ARGUMENTS)
         command = [sys.executable, "-m", "tests.tools.dying", folder, str(step)]
         status = subprocess.run(command, cwd=Path(__file__).parents[2]).returncode
         if status == 0:
@@ -56,7 +56,7 @@ async def test_a_change_killed_at_any_step_is_finished_exactly_once(project):
     found = set()
     async for file, call in deaths(project, linked=False):
         found.add(file.read_text())
-        assert (await Edit().recover(*call)).text == "Edited file."
+        assert (await EditTool().recover(*call)).text == "Edited file."
         assert file.read_text() == AFTER
         assert os.listdir(file.parent) == ["file"]
     assert found == {BEFORE, AFTER}
@@ -66,7 +66,7 @@ async def test_a_killed_change_that_is_aborted_says_what_is_on_disk(project):
     said = set()
     async for file, call in deaths(project, linked=False):
         content = file.read_text()
-        outcome = await Edit().abort(*call)
+        outcome = await EditTool().abort(*call)
         said.add((content, outcome.text, outcome.is_error))
         assert file.read_text() == content
         assert os.listdir(file.parent) == ["file"]
@@ -81,13 +81,13 @@ async def test_a_hard_linked_file_killed_half_written_asks_and_keeps_a_backup(pr
     torn = 0
     async for file, call in deaths(project, linked=True):
         if file.read_text() in (BEFORE, AFTER):
-            await Edit().recover(*call)
+            await EditTool().recover(*call)
             assert (file.read_text(), file.stat().st_nlink) == (AFTER, 2)
             assert os.listdir(file.parent) == ["file"]
             continue
         torn += 1
         with pytest.raises(UnknownOutcome) as unknown:
-            await Edit().recover(*call)
+            await EditTool().recover(*call)
         (backup,) = file.parent.glob(".treadle-*")
         assert str(backup) in str(unknown.value)
         assert backup.read_text() == BEFORE
@@ -104,41 +104,43 @@ async def test_a_file_that_matches_neither_hash_is_left_to_the_user(file, call, 
         "pipe": lambda: os.mkfifo(file),
     }[state]()
     with pytest.raises(UnknownOutcome, match=str(file)):
-        await Edit().recover(*call)
-    assert "may or may not" in (await Edit().abort(*call)).text
+        await EditTool().recover(*call)
+    assert "may or may not" in (await EditTool().abort(*call)).text
     assert file.read_text() == "theirs" if state == "changed" else not file.is_file()
 
 
 async def test_recovering_a_new_file_creates_it_once(project):
-    call = await Caller(project).plan(Write(), path="a/b", content="new")
-    assert (await Write().abort(*call)).is_error
+    call = await Caller(project).plan(WriteTool(), path="a/b", content="new")
+    assert (await WriteTool().abort(*call)).is_error
     assert os.listdir(project) == []
-    assert (await Write().recover(*call)).text == "Created a/b."
+    assert (await WriteTool().recover(*call)).text == "Created a/b."
     inode = (project / "a/b").stat().st_ino
-    assert (await Write().recover(*call)).text == "Created a/b."
+    assert (await WriteTool().recover(*call)).text == "Created a/b."
     assert ((project / "a/b").read_text(), (project / "a/b").stat().st_ino) == ("new", inode)
 
 
 async def test_a_file_that_changes_after_the_plan_is_not_written(file, call):
     file.write_text(BEFORE + "theirs\n")
     with pytest.raises(ToolError, match="changed just before"):
-        await Edit().run(*call)
+        await EditTool().run(*call)
     assert file.read_text() == BEFORE + "theirs\n"
 
 
 async def test_a_folder_swapped_for_a_link_after_the_plan_is_not_followed(project, tmp_path):
-    call = await Caller(project).plan(Write(), path="sub/new", content="x")
+    call = await Caller(project).plan(WriteTool(), path="sub/new", content="x")
     (project / "sub").symlink_to(tmp_path)
     with pytest.raises(ToolError, match="changed just before"):
-        await Write().run(*call)
+        await WriteTool().run(*call)
     assert not (tmp_path / "new").exists()
 
 
 async def test_sessions_that_race_for_one_file_lose_no_reported_edit(file):
     file.write_text("abcdef")
     caller = Caller(file.parent)
-    calls = [await caller.plan(Edit(), path="file", edits=edits((c, "X"))) for c in "abcdef"]
-    results = await asyncio.gather(*(Edit().run(*call) for call in calls), return_exceptions=True)
+    calls = [await caller.plan(EditTool(), path="file", edits=edits((c, "X"))) for c in "abcdef"]
+    results = await asyncio.gather(
+        *(EditTool().run(*call) for call in calls), return_exceptions=True
+    )
     assert sum(isinstance(result, Outcome) for result in results) == 1
     assert file.read_text().count("X") == 1
 
@@ -146,7 +148,7 @@ async def test_sessions_that_race_for_one_file_lose_no_reported_edit(file):
 async def test_a_cancelled_change_ends_before_the_runner_lets_go(file, call, monkeypatch):
     began, go_on = threading.Event(), threading.Event()
     monkeypatch.setattr(os, "fsync", lambda descriptor: (began.set(), go_on.wait()))
-    task = asyncio.create_task(Edit().run(*call))
+    task = asyncio.create_task(EditTool().run(*call))
     await asyncio.to_thread(began.wait)
     task.cancel()
     done, _ = await asyncio.wait([task], timeout=0.02)
@@ -165,7 +167,7 @@ async def test_a_write_that_does_not_fit_keeps_the_old_content(file, tmp_path, l
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
         with pytest.raises(ToolError, match="Cannot write file: File too large"):
-            await Caller(file.parent)(Write(), path="file", content="x" * 2000)
+            await Caller(file.parent)(WriteTool(), path="file", content="x" * 2000)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert file.read_text() == BEFORE
@@ -179,12 +181,12 @@ async def test_a_file_that_cannot_be_replaced_is_overwritten(file, call, monkeyp
 
     monkeypatch.setattr(os, step, refuse)
     inode = file.stat().st_ino
-    await Edit().run(*call)
+    await EditTool().run(*call)
     assert (file.read_text(), file.stat().st_ino) == (AFTER, inode)
     assert os.listdir(file.parent) == ["file"]
 
 
-class Move(ChangingTool):
+class Move(FileChangingTool):
     name = "move"
     arguments = dict
 

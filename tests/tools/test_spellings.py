@@ -18,20 +18,31 @@ from treadle.testing import bash, call, say
 from treadle.tools import spellings
 from treadle.tools.apply_patch import ApplyPatch
 from treadle.tools.bash import Bash
-from treadle.tools.edit import Edit
+from treadle.tools.edit import EditTool
 from treadle.tools.fetch import Fetch
 from treadle.tools.file_search import Find, Grep, Ls
 from treadle.tools.read import Read
 from treadle.tools.spellings import canonical
 from treadle.tools.todo import Todo
-from treadle.tools.write import Write
+from treadle.tools.write import WriteTool
 
 
 class Confined(Bash):
     arguments = SandboxedArguments
 
 
-OURS = (Read(), Write(), Edit(), ApplyPatch(), Confined(), Grep(), Find(), Ls(), Todo(str), Fetch())
+OURS = (
+    Read(),
+    WriteTool(),
+    EditTool(),
+    ApplyPatch(),
+    Confined(),
+    Grep(),
+    Find(),
+    Ls(),
+    Todo(str),
+    Fetch(),
+)
 TOOLS = {tool.name: tool for tool in (*OURS, Agent.__new__(Agent))}
 EDIT = {"path": "a", "edits": [{"old_text": "x", "new_text": "y"}]}
 PATCH = "*** Begin Patch\n*** Delete File: a\n*** End Patch"

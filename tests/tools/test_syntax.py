@@ -10,8 +10,8 @@ from tests.tools.caller import Caller, edits
 from treadle.testing import call, say
 from treadle.tools import syntax
 from treadle.tools.apply_patch import ApplyPatch
-from treadle.tools.edit import Edit
-from treadle.tools.write import Write
+from treadle.tools.edit import EditTool
+from treadle.tools.write import WriteTool
 
 
 def said(name, after, before=None):
@@ -103,10 +103,10 @@ def test_a_change_that_changes_nothing_is_never_blamed(ending, text):
 
 async def test_each_tool_makes_the_change_and_says_so(project):
     call = Caller(project)
-    assert (await call(Write(), path="a.py", content="x = 1\n")).text == "Created a.py."
+    assert (await call(WriteTool(), path="a.py", content="x = 1\n")).text == "Created a.py."
     outcomes = [
-        await call(Edit(), path="a.py", edits=edits(("1", "(1"))),
-        await call(Write(), path="b.json", content="{"),
+        await call(EditTool(), path="a.py", edits=edits(("1", "(1"))),
+        await call(WriteTool(), path="b.json", content="{"),
         await call(ApplyPatch(), input="*** Begin Patch\n*** Add File: c.toml\n+[\n*** End Patch"),
     ]
     assert all("syntax error at line 1" in each.text and not each.is_error for each in outcomes)

@@ -10,7 +10,7 @@ from keyring.backend import KeyringBackend
 from keyring.backends import fail
 
 from treadle.core.errors import ModelError, UsageError
-from treadle.models.keys import Key
+from treadle.models.keys import ApiKey
 from treadle.settings.config_edit import save_default_model
 from treadle.testing import bash, say
 
@@ -73,10 +73,10 @@ async def test_with_no_keyring_nothing_is_saved_and_the_variable_is_named(termin
 
 async def test_a_variable_beats_the_keyring_and_a_missing_entry_is_named(ring):
     with pytest.raises(ModelError, match="the keyring has no key for acme"):
-        await Key({}, ("ACME",), None, "acme").get()
+        await ApiKey({}, ("ACME",), None, "acme").get()
     ring.kept["treadle", "acme"] = KEY
-    assert await Key({}, ("ACME",), None, "acme").get() == KEY
-    assert await Key({"ACME": "other"}, ("ACME",), None, "acme").get() == "other"
+    assert await ApiKey({}, ("ACME",), None, "acme").get() == KEY
+    assert await ApiKey({"ACME": "other"}, ("ACME",), None, "acme").get() == "other"
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ class Runner:
         With `queue=False`, a full runner raises `AtCapacity`.
         With an `output_type`, the result's `value` is one of that type.
         """
-        runtime, given = self._runtime, opt.given(options, "start()")
+        runtime, given = self._runtime, opt.validate_options(options, "start()")
         if output_type is not None:
             from treadle.goals.structured import schema_of
 
@@ -119,7 +119,7 @@ class Runner:
             task,
             session,
             cwd,
-            opt.given(options, "start_team()"),
+            opt.validate_options(options, "start_team()"),
             Supplies(attended=attended),
             workers=workers,
             approve_plan=approve_plan,

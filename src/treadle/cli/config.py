@@ -71,9 +71,9 @@ async def config(runtime: Runtime, as_json: bool) -> None:
 @with_runtime
 async def export(runtime: Runtime) -> None:
     """Print the home's settings as TOML, without anything that could hold a secret."""
-    from treadle.settings.export import exported
+    from treadle.settings.export import export_config
 
-    text, left_out = exported(runtime.home)
+    text, left_out = export_config(runtime.home)
     click.echo(text, nl=False)
     if left_out:
         click.echo(f"left out: {visible(', '.join(left_out))}", err=True)
@@ -85,9 +85,9 @@ async def export(runtime: Runtime) -> None:
 @with_runtime
 async def import_(runtime: Runtime, file: Path, yes: bool) -> int:
     """Show what FILE would change in the home's config, then back that up and change it."""
-    from treadle.settings.export import carry_out, planned
+    from treadle.settings.export import apply_import, plan_import
 
-    wanted = planned(runtime.home, file)
+    wanted = plan_import(runtime.home, file)
     for name, pair in wanted.changes.items():
         old, new = ("(unset)" if v is None else msgspec.json.encode(v).decode() for v in pair)
         click.echo(visible(f"{name}: {old} → {new}"))
@@ -97,7 +97,7 @@ async def import_(runtime: Runtime, file: Path, yes: bool) -> int:
     if not (yes or (at_terminal() and click.confirm("Change these? Settings can run commands"))):
         click.echo("Nothing was changed. --yes makes these changes.", err=True)
         return 1
-    if backup := carry_out(wanted):
+    if backup := apply_import(wanted):
         click.echo(f"The old config is in {visible(str(backup))}", err=True)
     return 0
 

@@ -26,7 +26,7 @@ from treadle.loops.operations import SandboxUndecided
 from treadle.runtime.questions import NO_SANDBOX
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
-from treadle.settings.options import given, merged
+from treadle.settings.options import merged, validate_options
 from treadle.settings.permissions import remember
 
 # These flags are named after fields of `Loop`. An empty value unsets one.
@@ -95,7 +95,7 @@ def _defined(runtime: Runtime, name: str, values: dict[str, Any], before: Loop |
         trigger=trigger,
         prompt=(spec.prompt or base.prompt) if prompt is None else prompt,
         cwd=directory or spec.cwd or base.cwd,
-        options=dict(merged(given(base.options, f"the loop {name}"), spec.options)),
+        options=dict(merged(validate_options(base.options, f"the loop {name}"), spec.options)),
         **({"session": spec.session or base.session} | own),
     )
 

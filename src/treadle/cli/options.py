@@ -13,7 +13,13 @@ from treadle.core.errors import UsageError
 from treadle.core.grant import DEFAULT_MAX_STEPS, UNATTENDED_COST_USD, Mode, Think, Tier
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.validation import MAX_TEXT_BYTES
-from treadle.settings.options import DEFAULT_CHECK_SECONDS, NO_CAP, Options, given, merged
+from treadle.settings.options import (
+    DEFAULT_CHECK_SECONDS,
+    NO_CAP,
+    Options,
+    merged,
+    validate_options,
+)
 from treadle.settings.spec import Spec, read_schema, read_spec
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -165,7 +171,9 @@ run_flags = flags(
 
 def options_from(values: dict[str, Any]) -> Options:
     """The options that flags set. A repeatable flag that was left out is an empty tuple."""
-    return given({name: value for name, value in values.items() if value != ()}, "the flags")
+    return validate_options(
+        {name: value for name, value in values.items() if value != ()}, "the flags"
+    )
 
 
 def spec_under(path: str | None, values: dict[str, Any]) -> Spec:

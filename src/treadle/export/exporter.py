@@ -95,7 +95,7 @@ async def export(runtime: Runtime, session: str, format: Format = "jsonl") -> Ex
         rows = sorted(sessions.tree(tx, sessions.find(tx, session).id), key=lambda row: row.depth)
         return [(row, salvage.length(tx, row)) for row in rows]
 
-    def page(id: str, after: int) -> list[events.Found]:
+    def page(id: str, after: int) -> list[events.StoredEvent]:
         # A log only grows, so its pages need not be of one view, and other readers get their turn.
         reading = runtime.db.read(events.page, id, after)
         return asyncio.run_coroutine_threadsafe(reading, loop).result()

@@ -16,7 +16,7 @@ from treadle.goals import task_tools
 from treadle.goals.scope import VENDORED, Ignored, Scope
 from treadle.goals.task_tools import Makefile
 from treadle.policy import shell
-from treadle.policy.commands import SHELLS, Command, Word, after_options, has_flag
+from treadle.policy.commands import SHELLS, ShellCommand, Word, after_options, has_flag
 from treadle.settings.project import levels, project_root
 from treadle.settings.validation import MAX_FILE_BYTES
 
@@ -64,7 +64,7 @@ class _Finder:
         for command in line.commands:
             self._command(command, cwd, typed and not any(command is each for each in examined))
 
-    def _command(self, command: Command, cwd: Path, decides: bool) -> None:
+    def _command(self, command: ShellCommand, cwd: Path, decides: bool) -> None:
         """Follows a command. It `decides` if the user named it, and its status is the check's."""
         if not command.inner:
             self._run(command.words[command.assignments :], Path(command.cwd or cwd), decides)

@@ -29,7 +29,7 @@ MAX_REPLY_BYTES = 10_000
 FEED = ("/bin/sh", "-c", 'exec <"$0" && command -p rm -f "$0" && exec "$@"')
 
 
-class Reply(NamedTuple):
+class HookReply(NamedTuple):
     outcome: Literal["ok", "refused", "failed"]
     # The end of what the command printed, or of the webhook's response.
     text: str
@@ -64,14 +64,14 @@ async def send(
         Path(file.name).unlink(missing_ok=True)
 
 
-async def reply_of(job: Job) -> Reply:
+async def reply_of(job: Job) -> HookReply:
     ending = await job.wait()
     text = bounds.tail(job.tail(2 * MAX_REPLY_BYTES).text, MAX_REPLY_BYTES).strip()
     if ending is None:
-        return Reply("failed", text, "lost: nothing recorded how it ended")
+        return HookReply("failed", text, "lost: nothing recorded how it ended")
     text = f"{text}\n{job.damage()}".strip()
     refused = ending.how == "exited" and ending.code == REFUSING_STATUS
-    return Reply("ok" if ending.ok else "refused" if refused else "failed", text, str(ending))
+    return HookReply("ok" if ending.ok else "refused" if refused else "failed", text, str(ending))
 
 
 def _program(

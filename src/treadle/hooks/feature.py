@@ -20,7 +20,7 @@ from treadle.core.keys import Note
 from treadle.core.live import Notice
 from treadle.core.text import one_line
 from treadle.hooks import delivery
-from treadle.hooks.delivery import Reply
+from treadle.hooks.delivery import HookReply
 from treadle.jobs.job import Job
 from treadle.runtime.effects import named_job
 from treadle.runtime.feature import Feature
@@ -134,9 +134,11 @@ class Hooks(Feature):
     def _notify(self, point: Point, occasion: object, facts: Payload) -> None:
         """Fires the hooks beside the run."""
 
-        async def watch(hook: Hook, sending: asyncio.Task[Job | Reply]) -> None:
+        async def watch(hook: Hook, sending: asyncio.Task[Job | HookReply]) -> None:
             sent = await asyncio.shield(sending)
-            self._warn_of(hook, sent if isinstance(sent, Reply) else await delivery.reply_of(sent))
+            self._warn_of(
+                hook, sent if isinstance(sent, HookReply) else await delivery.reply_of(sent)
+            )
 
         for hook in self._hooks(point):
             sending = asyncio.create_task(self._send(hook, occasion, facts))
@@ -145,13 +147,13 @@ class Hooks(Feature):
 
     async def _consult(
         self, hook: Hook, occasion: object, facts: Payload, action: Action | None = None
-    ) -> Reply:
+    ) -> HookReply:
         files = [change.path for change in action.changes if change.after] if action else []
         key = self._key(hook, occasion)
         # It may write, as a formatter does. A webhook cannot.
         async with recording(self.session, key, key) if hook.command else nullcontext():
             sent = await self._send(hook, occasion, facts, files)
-            if isinstance(sent, Reply):
+            if isinstance(sent, HookReply):
                 return sent
             self._awaited[sent.key] = sent
             reply = await delivery.reply_of(sent)
@@ -166,7 +168,7 @@ class Hooks(Feature):
 
     async def _send(
         self, hook: Hook, occasion: object, facts: Payload, files: Sequence[str] = ()
-    ) -> Job | Reply:
+    ) -> Job | HookReply:
         """The job, or the failure to start one."""
         session, run, key = self.session, self.session.state.run, self._key(hook, occasion)
         where = {"session": session.id, "run": run.number, "cwd": run.settings.cwd}
@@ -178,16 +180,16 @@ class Hooks(Feature):
                 job, hook, payload, session.place, session.cwd, files, guards=guards
             )
         except (OSError, TreadleError) as error:
-            return Reply("failed", "", f"never started: {error}")
+            return HookReply("failed", "", f"never started: {error}")
         return job
 
-    def _warn_of(self, hook: Hook, reply: Reply) -> None:
+    def _warn_of(self, hook: Hook, reply: HookReply) -> None:
         if reply.outcome != "ok":
             text = f"At {hook.on}, {_failure(hook, reply)}"
             self.session.show(Notice(self.session.place.clean_text(text)))
 
 
-def _failure(hook: Hook, reply: Reply) -> str:
+def _failure(hook: Hook, reply: HookReply) -> str:
     said = f"the hook `{one_line(hook.label)}` failed: {reply.ending}"
     return f"{said}: {one_line(reply.text[-300:], 300)}" if reply.text else said
 

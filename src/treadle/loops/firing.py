@@ -167,7 +167,7 @@ async def _start(
         tables.update_firing(tx, firing.id, outcome="running", session=id, data="")
         _resolve_offline(tx, firing)
 
-    options = opt.given(loop.options, f"the loop {loop.name}")
+    options = opt.validate_options(loop.options, f"the loop {loop.name}")
     cwd = None if loop.session else Path(loop.cwd)
     run = await start.draft(runtime, Message(text), id, cwd, options, supplies)
     title, settings = f"{loop.name}: {loop.prompt}", _settings(run.settings, loop, firing)

@@ -89,7 +89,7 @@ async def validated(runtime: Runtime, loop: Loop, supplies: Supplies | None = No
         raise UsageError(f"{before.id} is a child session", f"Name its root, {before.root}.")
     cwd = working_directory(before.settings.project if before else loop.cwd)
     place = runtime.place(cwd, supplies.env if supplies else None)
-    options = opt.given(loop.options, f"the loop {loop.name}")
+    options = opt.validate_options(loop.options, f"the loop {loop.name}")
     if not before:
         # The daemon's environment is not this one.
         options = opt.merged(opt.from_environment(place.env), options)
@@ -110,7 +110,10 @@ async def loop_notice(runtime: Runtime, loop: Loop, env: Mapping[str, str] | Non
     """Returns what to tell the owner of a loop, whose runs are unattended. It may be empty."""
     try:
         before = await runtime.db.read(sessions.find, loop.session) if loop.session else None
-        place, given = runtime.place(Path(loop.cwd), env), opt.given(loop.options, "the loop")
+        place, given = (
+            runtime.place(Path(loop.cwd), env),
+            opt.validate_options(loop.options, "the loop"),
+        )
         settings = await settings_for(runtime, place, Path(loop.cwd), given, before)
     except UsageError:
         # Such a loop cannot run, and its firings say why.

@@ -1,6 +1,7 @@
 """The Model Context Protocol client.
 
-The SDK takes about a second to import, so only `link`, `transports` and `oauth` do, on first use.
+The SDK takes about a second to import, so only `connection`, `transports` and `oauth` import it,
+and they are loaded on first use.
 """
 
 from treadle.core.keys import Note, Survives

@@ -30,7 +30,7 @@ from treadle.core.text import one_line
 from treadle.mcp import catalog
 from treadle.mcp.catalog import Catalog, Json, Notification, RemoteTool, parameters_from
 from treadle.mcp.oauth import auth_for
-from treadle.mcp.transports import reach
+from treadle.mcp.transports import open_transport
 from treadle.settings.mcp import McpServer
 
 MAX_PAGES = 100
@@ -54,7 +54,7 @@ for _logger in ("mcp", "client"):
 warnings.filterwarnings("ignore", category=errors.MCPDeprecationWarning)
 
 
-class Owner(Protocol):
+class ConnectionOwner(Protocol):
     """What a connection needs of the `Server` that starts it."""
 
     name: str
@@ -68,10 +68,10 @@ class Owner(Protocol):
     def notify(self, notification: Notification) -> None: ...
 
 
-class Link:
+class McpConnection:
     """One task enters and leaves the SDK's contexts, as it demands. Any task may send requests."""
 
-    def __init__(self, server: Owner) -> None:
+    def __init__(self, server: ConnectionOwner) -> None:
         self.catalog = Catalog()
         # Why it is of no more use.
         self.failure: ToolError | None = None
@@ -179,7 +179,7 @@ class Link:
         server, definition = self._server, self._server.definition
         self._auth = auth_for(definition, server.home, server.ask)
         client = Client(
-            reach(definition, server.env, self._auth, self._stderr, self._ended.set),
+            open_transport(definition, server.env, self._auth, self._stderr, self._ended.set),
             client_info=types.Implementation(name="treadle", version=version("treadle")),
             mode="legacy" if definition.transport == "sse" else "auto",
             message_handler=self._heard,

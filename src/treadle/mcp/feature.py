@@ -15,7 +15,7 @@ from treadle.core.live import Notice
 from treadle.mcp import LOADED
 from treadle.mcp.catalog import Catalog, prefix_of
 from treadle.mcp.pool import Pool
-from treadle.mcp.search_tool import Lookup, too_many
+from treadle.mcp.search_tool import McpSearch, too_many
 from treadle.mcp.server import Server
 from treadle.mcp.tools import tools_of
 from treadle.runtime.feature import Feature
@@ -45,7 +45,7 @@ class Mcp(Feature):
             servers = await asyncio.gather(*(self._start(name, held) for name in names))
             self._held = held.pop_all()
         self._servers = [server for server in servers if server]
-        self._take_stock()
+        self._rebuild_tools()
         for pattern in self.session.state.settings.grant.tools or ():
             if pattern.startswith("mcp__") and not any(
                 t.granted_by([pattern]) for t in self._tools
@@ -61,7 +61,7 @@ class Mcp(Feature):
             return self._tools
         loaded = dict.fromkeys([*(LOADED.get(state) or ()), *self._called()])
         self._unloaded = granted.keys() - loaded
-        return [Lookup(granted), *(granted[name] for name in loaded if name in granted)]
+        return [McpSearch(granted), *(granted[name] for name in loaded if name in granted)]
 
     def prompt(self) -> str:
         return "\n\n".join(
@@ -74,7 +74,7 @@ class Mcp(Feature):
         for server in self._servers:
             await server.catch_up()
         if self._catalogs != [server.catalog for server in self._servers]:
-            self._take_stock()
+            self._rebuild_tools()
             self.session.equipment.rebuild()
 
     async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
@@ -117,7 +117,7 @@ class Mcp(Feature):
             slow.cancel()
         return server
 
-    def _take_stock(self) -> None:
+    def _rebuild_tools(self) -> None:
         self._catalogs = [server.catalog for server in self._servers]
         self._tools = []
         for tools, warnings in map(tools_of, self._servers):

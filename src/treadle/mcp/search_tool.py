@@ -29,13 +29,13 @@ def too_many(tools: Collection[Tool[Any]]) -> bool:
     return len(tools) > MAX_SENT_TOOLS or size > MAX_SENT_BYTES
 
 
-class LookupArgs(Value, frozen=True):
+class McpSearchArguments(Value, frozen=True):
     query: str
 
 
-class Lookup(Tool[LookupArgs]):
+class McpSearch(Tool[McpSearchArguments]):
     name = "mcp_search"
-    arguments = LookupArgs
+    arguments = McpSearchArguments
     read_only = True
 
     def __init__(self, tools: Mapping[str, Tool[Any]]) -> None:
@@ -54,10 +54,10 @@ class Lookup(Tool[LookupArgs]):
         """Each call adds to what the one before it loaded."""
         return False
 
-    async def plan(self, args: LookupArgs, context: Context) -> Action:
+    async def plan(self, args: McpSearchArguments, context: Context) -> Action:
         return Action(self.name, args.query, read_only=True)
 
-    async def run(self, args: LookupArgs, intent: Intent, context: Context) -> Outcome:
+    async def run(self, args: McpSearchArguments, intent: Intent, context: Context) -> Outcome:
         named = [word for word in re.findall(r"[\w-]+", args.query) if word in self._tools]
         if not (found := named[:MAX_LOADED] or self._best(args.query)):
             raise ToolError("No tool matches. Try other words.")

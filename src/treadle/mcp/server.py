@@ -25,7 +25,7 @@ from treadle.settings.mcp import McpServer
 if TYPE_CHECKING:
     from mcp.client.oauth import AuthorizationHandler
 
-    from treadle.mcp.connection import Link
+    from treadle.mcp.connection import McpConnection
     from treadle.mcp.oauth import OpenUrl
 
 T = TypeVar("T")
@@ -51,8 +51,8 @@ class Server:
         self.ask: AuthorizationHandler | None = None
         # As of the last connection that started.
         self.catalog = Catalog()
-        self._link: Link | None = None
-        self._links: set[Link] = set()
+        self._link: McpConnection | None = None
+        self._links: set[McpConnection] = set()
         self._rest_until = 0.0
         self._stale = False
         self._listeners: list[Listener] = []
@@ -68,7 +68,7 @@ class Server:
     def clean(self, text: str) -> str:
         return redact(text, self._secrets)
 
-    async def link(self) -> "Link":
+    async def link(self) -> "McpConnection":
         """Callers share one start, which goes on if they are cancelled. Raises `Unavailable`."""
         if self._link is None:
             await asyncio.to_thread(import_module, "treadle.mcp.connection")
@@ -79,7 +79,7 @@ class Server:
         self.catalog = link.catalog
         return link
 
-    async def request(self, send: Callable[["Link"], Awaitable[T]]) -> T:
+    async def request(self, send: Callable[["McpConnection"], Awaitable[T]]) -> T:
         """A request that met a dead connection never arrived, so a new one takes it."""
         try:
             return await send(await self.link())
@@ -136,14 +136,14 @@ class Server:
         if self._links:
             await asyncio.wait([link.task for link in self._links])
 
-    def _start(self) -> "Link":
-        from treadle.mcp.connection import Link
+    def _start(self) -> "McpConnection":
+        from treadle.mcp.connection import McpConnection
 
         def ended(_: object) -> None:
             self._links.discard(link)
             if isinstance(link.failure, TimedOut):
                 self._rest_until = time.monotonic() + HUNG_REST_SECONDS
 
-        self._links.add(link := Link(self))
+        self._links.add(link := McpConnection(self))
         link.task.add_done_callback(ended)
         return link

@@ -20,7 +20,7 @@ from treadle.tools.bounds import head
 from treadle.tools.images import SIGNATURE, BadImage, prepare
 
 if TYPE_CHECKING:
-    from treadle.mcp.connection import Link
+    from treadle.mcp.connection import McpConnection
 
 Args = TypeVar("Args")
 MAX_DESCRIPTION_CHARS = 4000
@@ -93,7 +93,7 @@ class ResourceArgs(Value, frozen=True):
     uri: str = ""
 
 
-class Resources(ServerTool[ResourceArgs]):
+class ResourcesTool(ServerTool[ResourceArgs]):
     """It bears its server's prefix, so grants and rules for the server cover it."""
 
     arguments = ResourceArgs
@@ -117,7 +117,7 @@ class Resources(ServerTool[ResourceArgs]):
         return outcome_of({"content": blocks}, self.server.clean)
 
 
-async def _listing(link: "Link") -> str:
+async def _listing(link: "McpConnection") -> str:
     items = await link.listed("resources")
     # Many servers have resources, and do not know the request for templates.
     with suppress(ToolError):
@@ -131,7 +131,7 @@ async def _listing(link: "Link") -> str:
 
 def tools_of(server: Server) -> tuple[list[Tool[Any]], list[str]]:
     """The server's tools in a fixed order, and a warning for each that cannot be offered."""
-    tools: list[Tool[Any]] = [Resources(server)] if server.catalog.has_resources else []
+    tools: list[Tool[Any]] = [ResourcesTool(server)] if server.catalog.has_resources else []
     tools += [Remote(server, tool) for tool in server.catalog.tools]
     by_name = {tool.name: tool for tool in tools}
     warnings = [

@@ -19,7 +19,7 @@ STDERR_KEPT_BYTES = 4000
 MAX_EVENT_BYTES = 32_000_000
 
 
-def reach(
+def open_transport(
     server: McpServer,
     env: Mapping[str, str],
     auth: httpx2.Auth | None,

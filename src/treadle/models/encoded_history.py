@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from treadle.core.content import Image, Opaque, Part, Text, Thinking, ToolCall
 from treadle.core.events import Message, Reply, ToolResult, Turn
 from treadle.models import think_tags
-from treadle.models.apis.base import Inputs, Outcome, WireApi
+from treadle.models.apis.base import CallResult, Inputs, WireApi
 from treadle.models.codec import Json, encode, json_object
 from treadle.models.request import Request
 
@@ -194,7 +194,7 @@ class EncodedHistory:
         for turn in turns:
             if isinstance(turn, ToolResult):
                 call, text = self._calls[turn.call], _plain(turn.text)
-                inputs.outcomes.append(Outcome(call, text, turn.is_error, turn.images))
+                inputs.outcomes.append(CallResult(call, text, turn.is_error, turn.images))
             elif isinstance(turn, Message):
                 text = _plain(turn.text)
                 if turn.source == "runtime":

@@ -15,7 +15,7 @@ MIN_SECRET_CHARS = 7
 KEYRING_SERVICE = "treadle"
 
 
-class Key:
+class ApiKey:
     def __init__(
         self,
         env: Mapping[str, str],

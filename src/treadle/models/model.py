@@ -17,8 +17,8 @@ from treadle.models.errors import WrongServer, tidy
 from treadle.models.model_info import ModelInfo, look_up
 from treadle.models.provider import Provider, endpoint
 from treadle.models.request import Request
-from treadle.models.retries import retried
-from treadle.models.transport import Route, Transport
+from treadle.models.retries import with_retries
+from treadle.models.transport import Endpoint, Transport
 from treadle.util.urls import proxy_secrets
 
 
@@ -35,7 +35,7 @@ class Model:
         self._provider = provider
         self._transport = transport
         self._api = provider.api(id, provider.profile.quirks)
-        self._route = Route(endpoint(base_url, self._api), proxy, provider.stall_timeout)
+        self._route = Endpoint(endpoint(base_url, self._api), proxy, provider.stall_timeout)
         self._gate = provider.gate(base_url.netloc)
         self._history = EncodedHistory(self.name, self._api)
         config = provider.config.models.get(id, ModelConfig())
@@ -63,7 +63,7 @@ class Model:
         limits = filter(None, [request.max_output, self._config.max_output])
         pieces = self._history.body(replace(request, max_output=min(limits, default=None)))
         body = b"".join(pieces)
-        reply = await retried(
+        reply = await with_retries(
             lambda: self._attempt(body, request.cache_key, show),
             lambda error: self._for_the_user(error, request),
             self._gate,

@@ -22,7 +22,7 @@ _TO_XHIGH: tuple[Think, ...] = (*LOW_TO_HIGH, "xhigh")
 _TO_MAX: tuple[Think, ...] = (*_TO_XHIGH, "max")
 
 
-class Family(Value, frozen=True):
+class ModelFamily(Value, frozen=True):
     # The reasoning levels that it takes, weakest first. With none, the API's usual ones are sent.
     levels: tuple[Think, ...] = ()
     max_output: int | None = None
@@ -37,46 +37,46 @@ class Family(Value, frozen=True):
 
 
 # The first pattern that is found in a name decides. The last of a vendor's covers its next models.
-FAMILIES: dict[str, Family] = {
-    r"claude-[a-z]+-4[-.]5": Family(max_output=64_000, thinks="budget"),
-    r"claude-[a-z]+-4[-.]6": Family(("off", *LOW_TO_HIGH, "max"), 128_000, "adaptive"),
-    r"claude-[a-z]+-4[-.][7-9]": Family(("off", *_TO_MAX), 128_000, "adaptive"),
-    r"claude-(3|[a-z]+-4)": Family(max_output=32_000, thinks="budget"),
-    r"claude-sonnet-5[-.]5": Family(_TO_MAX, 128_000, "unasked", "between_tools"),
-    r"claude-(haiku-5[-.]5|(sonnet|opus)-5(?![-.]\d\b))": Family(
+FAMILIES: dict[str, ModelFamily] = {
+    r"claude-[a-z]+-4[-.]5": ModelFamily(max_output=64_000, thinks="budget"),
+    r"claude-[a-z]+-4[-.]6": ModelFamily(("off", *LOW_TO_HIGH, "max"), 128_000, "adaptive"),
+    r"claude-[a-z]+-4[-.][7-9]": ModelFamily(("off", *_TO_MAX), 128_000, "adaptive"),
+    r"claude-(3|[a-z]+-4)": ModelFamily(max_output=32_000, thinks="budget"),
+    r"claude-sonnet-5[-.]5": ModelFamily(_TO_MAX, 128_000, "unasked", "between_tools"),
+    r"claude-(haiku-5[-.]5|(sonnet|opus)-5(?![-.]\d\b))": ModelFamily(
         ("off", *_TO_MAX), 128_000, "unasked"
     ),
-    r"claude-[a-z]+-(\d|latest)": Family(_TO_MAX, 128_000, "unasked"),
-    r"gpt-oss": Family(LOW_TO_HIGH, 65_536, sees_images=False),
-    r"gpt-4o": Family(max_output=16_384, thinks="never"),
-    r"gpt-[34]": Family(thinks="never"),
-    r"gpt-5\.\d-pro": Family(("medium", "high", "xhigh"), 128_000),
-    r"gpt-5(-mini|-nano)?(-\d|$)": Family(("minimal", *LOW_TO_HIGH), 128_000),
-    r"gpt-5\.1": Family(("off", *LOW_TO_HIGH), 128_000),
-    r"gpt-5\.[2-5]": Family(("off", *_TO_XHIGH), 128_000),
-    r"gpt-(5\.6-(luna|sol|terra)|6-(luna|sol)|6\.1-terra)": Family(("off", *_TO_MAX), 128_000),
-    r"gpt-(5\.6|[6-9])": Family(_TO_MAX, 128_000),
-    r"gemini-2\.5-pro": Family(LEVELS[1:], 65_536, "budget"),
-    r"gemini-[12]": Family(thinks="budget"),
-    r"gemini-3(\.[1-6])?-flash": Family(("minimal", *LOW_TO_HIGH), 65_536),
-    r"gemini-4-(hydrogen|neon)": Family(_TO_XHIGH, 65_536),
-    r"gemini-": Family(LOW_TO_HIGH, 65_536),
-    r"grok-4\.3": Family(("off", *_TO_XHIGH)),
-    r"grok-(4\.[5-9]|[5-9])": Family(_TO_XHIGH, 500_000),
-    r"deepseek-v4-pro": Family(max_output=384_000, sees_images=False),
-    r"deepseek-(v4|flash)": Family(max_output=384_000),
-    r"mistral-(medium|small)-latest": Family(("off", "high"), 262_144, context_window=262_144),
-    r"mistral-large-(4|latest)": Family(LOW_TO_HIGH, 262_144),
+    r"claude-[a-z]+-(\d|latest)": ModelFamily(_TO_MAX, 128_000, "unasked"),
+    r"gpt-oss": ModelFamily(LOW_TO_HIGH, 65_536, sees_images=False),
+    r"gpt-4o": ModelFamily(max_output=16_384, thinks="never"),
+    r"gpt-[34]": ModelFamily(thinks="never"),
+    r"gpt-5\.\d-pro": ModelFamily(("medium", "high", "xhigh"), 128_000),
+    r"gpt-5(-mini|-nano)?(-\d|$)": ModelFamily(("minimal", *LOW_TO_HIGH), 128_000),
+    r"gpt-5\.1": ModelFamily(("off", *LOW_TO_HIGH), 128_000),
+    r"gpt-5\.[2-5]": ModelFamily(("off", *_TO_XHIGH), 128_000),
+    r"gpt-(5\.6-(luna|sol|terra)|6-(luna|sol)|6\.1-terra)": ModelFamily(("off", *_TO_MAX), 128_000),
+    r"gpt-(5\.6|[6-9])": ModelFamily(_TO_MAX, 128_000),
+    r"gemini-2\.5-pro": ModelFamily(LEVELS[1:], 65_536, "budget"),
+    r"gemini-[12]": ModelFamily(thinks="budget"),
+    r"gemini-3(\.[1-6])?-flash": ModelFamily(("minimal", *LOW_TO_HIGH), 65_536),
+    r"gemini-4-(hydrogen|neon)": ModelFamily(_TO_XHIGH, 65_536),
+    r"gemini-": ModelFamily(LOW_TO_HIGH, 65_536),
+    r"grok-4\.3": ModelFamily(("off", *_TO_XHIGH)),
+    r"grok-(4\.[5-9]|[5-9])": ModelFamily(_TO_XHIGH, 500_000),
+    r"deepseek-v4-pro": ModelFamily(max_output=384_000, sees_images=False),
+    r"deepseek-(v4|flash)": ModelFamily(max_output=384_000),
+    r"mistral-(medium|small)-latest": ModelFamily(("off", "high"), 262_144, context_window=262_144),
+    r"mistral-large-(4|latest)": ModelFamily(LOW_TO_HIGH, 262_144),
 }
 
 
-def family_of(model: str) -> Family:
+def family_of(model: str) -> ModelFamily:
     name = model.lower()
     for pattern, family in FAMILIES.items():
         # Compiling them all would slow each start. Each begins with four plain characters.
         if pattern[:4] in name and re.search(pattern, name):
             return family
-    return Family()
+    return ModelFamily()
 
 
 def nearest(level: Think, accepted: Sequence[Think]) -> Think:

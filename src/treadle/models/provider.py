@@ -8,7 +8,7 @@ from treadle.core.errors import ModelError, UsageError
 from treadle.core.provider import ProviderConfig
 from treadle.models.apis import APIS
 from treadle.models.apis.base import WireApi
-from treadle.models.keys import MIN_SECRET_CHARS, Key
+from treadle.models.keys import MIN_SECRET_CHARS, ApiKey
 from treadle.models.profiles import PROFILES, Profile
 from treadle.models.retries import Gate
 from treadle.util.urls import http_url, sendable
@@ -34,7 +34,7 @@ class Provider:
         )
         self.stall_timeout = config.stall_timeout or profile.stall_timeout
         key_envs = (config.key_env,) if config.key_env else profile.key_envs
-        self.key = Key(env, key_envs, config.key_command, name if config.keyring else None)
+        self.key = ApiKey(env, key_envs, config.key_command, name if config.keyring else None)
         self._max_requests = config.max_requests or max_requests
         self._gates: dict[str, Gate] = {}
 

@@ -80,7 +80,7 @@ class Outage(ModelError):
     keyless = False
 
 
-async def retried(
+async def with_retries(
     attempt: Callable[[], Awaitable[Reply]],
     explained: Callable[[ModelError], ModelError],
     gate: Gate,

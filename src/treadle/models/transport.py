@@ -26,7 +26,7 @@ HINTS = {
 }
 
 
-class Route(Value, frozen=True):
+class Endpoint(Value, frozen=True):
     url: str
     proxy: str | None
     stall_timeout: float
@@ -41,7 +41,7 @@ class Transport:
 
     async def post(
         self,
-        route: Route,
+        route: Endpoint,
         headers: dict[str, str],
         body: bytes,
         parser: StreamParser,

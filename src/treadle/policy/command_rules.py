@@ -8,8 +8,8 @@ from itertools import islice
 
 from treadle.core.grant import Action, Mode, Rule, Verdict
 from treadle.policy import paths
-from treadle.policy.commands import Command
-from treadle.policy.credential_guard import Closed
+from treadle.policy.commands import ShellCommand
+from treadle.policy.credential_guard import CredentialGuard
 from treadle.policy.dangerous_commands import danger_of
 from treadle.policy.paths import FileRules
 from treadle.policy.rules import (
@@ -22,14 +22,14 @@ from treadle.policy.rules import (
     matches,
     named,
 )
-from treadle.policy.shell import Line, parse, path_of
+from treadle.policy.shell import ShellLine, parse, path_of
 
 MAX_GLOB_MATCHES = 1000
 
 
 class CommandRules:
     def __init__(
-        self, mode: Mode, files: FileRules, closed: Closed, is_cache: Callable[[str], bool]
+        self, mode: Mode, files: FileRules, closed: CredentialGuard, is_cache: Callable[[str], bool]
     ) -> None:
         self._mode, self._rules, self._cwd = mode, files.rules, files.cwd
         self._files, self._closed, self._is_cache = files, closed, is_cache
@@ -72,12 +72,12 @@ class CommandRules:
             elif not action.confined:
                 yield from self._environments([target.text])
 
-    def _may_concern(self, line: Line) -> bool:
+    def _may_concern(self, line: ShellLine) -> bool:
         """Whether computed code could redirect past a path rule that the sandbox does not keep."""
         kinds = (("ask", False), ("ask", True), ("deny", True))
         return line.computes_code and any(self._files.by_decision(*kind) for kind in kinds)
 
-    def _arguments(self, command: Command, *, confined: bool) -> Iterator[Verdict]:
+    def _arguments(self, command: ShellCommand, *, confined: bool) -> Iterator[Verdict]:
         """Any argument may be a file that the command reads."""
         if command.program in ("echo", "printf"):
             return
@@ -88,7 +88,9 @@ class CommandRules:
             for path in _existing((path for path, _ in given if path), expand=not confined):
                 yield from self._files.denials(os.path.realpath(path), writing=False)
 
-    def _credentials(self, command: Command, allows: list[Rule], kind: str) -> Iterator[Verdict]:
+    def _credentials(
+        self, command: ShellCommand, allows: list[Rule], kind: str
+    ) -> Iterator[Verdict]:
         """With no sandbox, only a rule that spells a credential file out lets a command name it."""
         patterns = [rule.pattern or "" for rule in allows if matches(rule.pattern, command.text)]
         for word in command.arguments:
@@ -104,7 +106,7 @@ class CommandRules:
             yield Verdict("ask", self._files.guard(path, writing=False))
 
     def _dangers(
-        self, command: Command, allows: list[Rule], kind: str, *, confined: bool
+        self, command: ShellCommand, allows: list[Rule], kind: str, *, confined: bool
     ) -> Iterator[Verdict]:
         """Only a rule that spells a danger out allows it, and some dangers have no spelling."""
         danger = danger_of(command, self._cwd, self._is_cache, confined=confined)
@@ -116,7 +118,7 @@ class CommandRules:
                 yield _ask_about(command, danger.reason, kind)
 
     def _restrictions(
-        self, command: Command, denies: list[Rule], asks: list[Rule]
+        self, command: ShellCommand, denies: list[Rule], asks: list[Rule]
     ) -> Iterator[Verdict]:
         words = command.essence
         essence = [word.text for word in words]
@@ -158,7 +160,7 @@ def _existing(given: Iterable[str], *, expand: bool) -> Iterator[str]:
             yield from islice(glob.iglob(path), MAX_GLOB_MATCHES)
 
 
-def _is_covered(command: Command, allows: list[Rule]) -> bool:
+def _is_covered(command: ShellCommand, allows: list[Rule]) -> bool:
     """A rule for a wrapper covers only those commands inside it that the rule names."""
     patterns = [rule.pattern for rule in allows if matches(rule.pattern, command.text)]
     if None in patterns or exactly(command.text) in patterns:
@@ -170,6 +172,6 @@ def _is_covered(command: Command, allows: list[Rule]) -> bool:
     )
 
 
-def _ask_about(command: Command, reason: str, tool: str) -> Verdict:
+def _ask_about(command: ShellCommand, reason: str, tool: str) -> Verdict:
     """A rule cannot name a here-document, so one for `python -` would allow any program."""
     return Verdict("ask", reason) if command.stdin else ask(reason, tool, exactly(command.text))

@@ -21,17 +21,17 @@ class Word(NamedTuple):
 
 
 @dataclass
-class Command:
+class ShellCommand:
     # With any assignments that come first.
     words: list[Word]
     # The folder that it runs in, where that is known.
     cwd: str | None
     assignments: int = 0
     # The commands whose output it is given, through a pipe or a substitution.
-    sources: list["Command"] = field(default_factory=list)
+    sources: list["ShellCommand"] = field(default_factory=list)
     # The text of its here-document or here-string.
     stdin: Word | None = None
-    inner: list["Command"] = field(default_factory=list)
+    inner: list["ShellCommand"] = field(default_factory=list)
 
     @property
     def program(self) -> str:
@@ -64,7 +64,7 @@ class Command:
         plain = self.program in SHELLS or WRAPPERS.get(self.program, Wrapper()).plain
         return plain and bool(self.inner) and self.text.partition(" ")[0] == self.program
 
-    def tree(self) -> list["Command"]:
+    def tree(self) -> list["ShellCommand"]:
         return [self, *(each for inner in self.inner for each in inner.tree())]
 
 
@@ -123,7 +123,7 @@ def has_flag(words: Sequence[Word], letters: str, *long: str) -> str:
     return ""
 
 
-def wrapped(command: Command) -> list[list[Word]]:
+def wrapped(command: ShellCommand) -> list[list[Word]]:
     """The words of each command that this one starts."""
     program, arguments = command.program, command.arguments
     if program == "find":
@@ -142,7 +142,7 @@ def wrapped(command: Command) -> list[list[Word]]:
     return [[*rest, Word("", known=False)] if program == "xargs" else rest]
 
 
-def script_of(command: Command) -> Word | None:
+def script_of(command: ShellCommand) -> Word | None:
     """The shell code that a command is handed as text."""
     program, arguments = command.program, command.arguments
     if program == "eval":

@@ -1,6 +1,6 @@
 """Where programs keep their user's credentials. The package managers' are in `managers.py`.
 
-A place begins with `~`, with a variable that moves it, or with one of the `FOLDERS`. A folder is
+A path begins with `~`, with a variable that moves it, or with one of the `FOLDERS`. A folder is
 closed whole, unless other programs or the user's skills live in it.
 """
 
@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
-# Both where the variable points and the usual places: a tool may not know the variable.
+# Both where the variable points and the usual paths: a tool may not know the variable.
 FOLDERS = {
     "config": ("$XDG_CONFIG_HOME", "~/.config"),
     "data": ("$XDG_DATA_HOME", "~/.local/share"),
@@ -22,68 +22,68 @@ FOLDERS = {
 }
 
 
-class Kind(NamedTuple):
+class CredentialKind(NamedTuple):
     # It reads well after "holds".
     what: str
-    places: str
+    paths: str
     # Which of its values are masked: those named as secret, those that look random too, or none.
     masks: Literal["named", "random", "none"] = "named"
 
 
 KINDS = (
-    Kind("ssh keys", "~/.ssh"),
-    Kind("GnuPG keys", "~/.gnupg $GNUPGHOME", "none"),
-    Kind(
+    CredentialKind("ssh keys", "~/.ssh"),
+    CredentialKind("GnuPG keys", "~/.gnupg $GNUPGHOME", "none"),
+    CredentialKind(
         "AWS credentials",
         "~/.aws $AWS_SHARED_CREDENTIALS_FILE $AWS_CONFIG_FILE $AWS_WEB_IDENTITY_TOKEN_FILE "
         "$AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE ~/.s3cfg ~/.boto ~/.passwd-s3fs ~/.awsvault",
     ),
-    Kind(
+    CredentialKind(
         "Google Cloud credentials",
         "$config/gcloud $CLOUDSDK_CONFIG $GOOGLE_APPLICATION_CREDENTIALS "
         "$CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE $CLOUDSDK_AUTH_ACCESS_TOKEN_FILE ~/.gsutil "
         "$config/configstore/firebase-tools.json",
     ),
-    Kind(
+    CredentialKind(
         "Azure credentials",
         "~/.azure $AZURE_CONFIG_DIR $AZURE_FEDERATED_TOKEN_FILE $AZURE_CLIENT_CERTIFICATE_PATH",
     ),
-    Kind(
+    CredentialKind(
         "the logins of a hosting service",
         "~/.oci $config/doctl $mac/doctl $config/hcloud ~/.fly/config.yml ~/.cloudflared "
         "$config/.wrangler/config ~/.wrangler/config $data/com.vercel.cli $mac/com.vercel.cli "
         "$config/netlify ~/.databrickscfg $config/rclone $RCLONE_CONFIG $config/stripe "
         "~/.sentryclirc ~/.kaggle",
     ),
-    Kind(
+    CredentialKind(
         "Kubernetes credentials",
         "~/.kube $KUBECONFIG $config/helm/registry $config/helm/repositories.yaml "
         "$HELM_REGISTRY_CONFIG $config/argocd",
     ),
-    Kind(
+    CredentialKind(
         "the logins of container registries",
         "~/.docker/config.json $DOCKER_CONFIG/config.json ~/.docker/key.pem "
         "$DOCKER_CERT_PATH/key.pem ~/.dockercfg $config/containers/auth.json "
         "$XDG_RUNTIME_DIR/containers/auth.json $REGISTRY_AUTH_FILE",
     ),
-    Kind(
+    CredentialKind(
         "database passwords",
         "~/.pgpass $PGPASSFILE ~/.pg_service.conf $PGSERVICEFILE ~/.postgresql/postgresql.key "
         "~/.my.cnf ~/.mylogin.cnf ~/.dbt/profiles.yml ~/.snowsql/config",
     ),
-    Kind(
+    CredentialKind(
         "the logins of git hosts",
         "~/.git-credentials $config/git/credentials $config/gh $GH_CONFIG_DIR $config/hub "
         "$config/glab-cli $mac/glab-cli $GLAB_CONFIG_DIR ~/.subversion/auth",
     ),
-    Kind(
+    CredentialKind(
         "Terraform's or Pulumi's tokens",
         "~/.terraform.d/credentials.tfrc.json ~/.terraformrc ~/.tofurc $TF_CLI_CONFIG_FILE "
         "~/.pulumi/credentials.json",
     ),
-    Kind("a token for Vault", "~/.vault-token"),
-    Kind("Hugging Face tokens", "$hf/token $hf/stored_tokens $HF_TOKEN_PATH"),
-    Kind(
+    CredentialKind("a token for Vault", "~/.vault-token"),
+    CredentialKind("Hugging Face tokens", "$hf/token $hf/stored_tokens $HF_TOKEN_PATH"),
+    CredentialKind(
         "another agent's login",
         "$claude/.credentials.json ~/.claude.json $CLAUDE_CONFIG_DIR/.claude.json $codex/auth.json "
         "~/.gemini/oauth_creds.json ~/.gemini/.env ~/.qwen/oauth_creds.json ~/.pi/agent/auth.json "
@@ -91,8 +91,10 @@ KINDS = (
         "$config/goose/secrets.yaml ~/.aider.conf.yml ~/.mcp-auth",
         "random",
     ),
-    Kind("keys that decrypt secrets", "$config/sops/age $mac/sops/age $SOPS_AGE_KEY_FILE"),
-    Kind(
+    CredentialKind(
+        "keys that decrypt secrets", "$config/sops/age $mac/sops/age $SOPS_AGE_KEY_FILE"
+    ),
+    CredentialKind(
         "stored passwords",
         "$data/keyrings ~/.gnome2/keyrings $data/kwalletd $data/python_keyring ~/.password-store "
         "$PASSWORD_STORE_DIR $data/gopass $config/op ~/.op $config/1Password $config/Bitwarden "
@@ -100,7 +102,7 @@ KINDS = (
         "~/.authinfo ~/.authinfo.gpg",
         "none",
     ),
-    Kind(
+    CredentialKind(
         "a browser's cookies and passwords",
         "~/.mozilla $config/mozilla ~/.thunderbird $config/google-chrome $config/chromium "
         "$config/BraveSoftware $config/microsoft-edge $config/vivaldi $config/opera "
@@ -110,7 +112,7 @@ KINDS = (
         "~/Library/Safari ~/Library/Cookies",
         "none",
     ),
-    Kind(
+    CredentialKind(
         "a history of commands, with any password that was typed",
         "~/.bash_history $zsh/.zsh_history $zsh/.zhistory ~/.histfile $HISTFILE ~/.bash_sessions "
         "$zsh/.zsh_sessions $data/fish/fish_history $data/atuin ~/.python_history "
@@ -130,19 +132,19 @@ GIT_FILES = "~/.gitconfig $config/git/config $GIT_CONFIG_GLOBAL $GIT_CONFIG_SYST
 def with_both(env: Mapping[str, str], other: Mapping[str, str]) -> dict[str, str]:
     """`env`, in which a variable of the table also lists where the other one points."""
     differing = (name for name, value in other.items() if env.get(name, value) != value)
-    moved = [name for name in differing if any(f"${name}" in kind.places for kind in KINDS)]
+    moved = [name for name in differing if any(f"${name}" in kind.paths for kind in KINDS)]
     return {**env, **{name: env[name] + os.pathsep + other[name] for name in moved}}
 
 
-def expanded(places: str, env: Mapping[str, str]) -> Iterator[str]:
-    """The paths that the places stand for. They are not resolved, and need not exist."""
-    return _expanded(places.split(), env)
+def expanded(paths: str, env: Mapping[str, str]) -> Iterator[str]:
+    """The paths that the paths stand for. They are not resolved, and need not exist."""
+    return _expanded(paths.split(), env)
 
 
-def _expanded(places: Iterable[str], env: Mapping[str, str]) -> Iterator[str]:
+def _expanded(paths: Iterable[str], env: Mapping[str, str]) -> Iterator[str]:
     home = env.get("HOME") or os.path.expanduser("~")
-    for place in places:
-        first, slash, rest = place.replace("%20", " ").partition("/")
+    for path in paths:
+        first, slash, rest = path.replace("%20", " ").partition("/")
         starts: Iterable[str]
         if first == "~":
             # They differ where a program gives its runs an environment of their own.

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from treadle.policy import credential_files, paths
-from treadle.policy.credential_files import KINDS, Kind
+from treadle.policy.credential_files import KINDS, CredentialKind
 from treadle.policy.paths import READERS, PathRule
 from treadle.settings.project import project_root
 
@@ -18,14 +18,14 @@ MAX_ENTRIES = 200
 # A link that the user makes is followed this much later. The usual places are closed at once.
 FRESH_SECONDS = 2
 SHARED = ("config", "data", "state", "cache", "mac")
-TOKENS = Kind("a package manager's tokens (a command sees the file without them)", "")
+TOKENS = CredentialKind("a package manager's tokens (a command sees the file without them)", "")
 # What a folder of keys may link to among the user's dotfiles.
 _HARMLESS = re.compile(r"config|known_hosts|allowed_signers|.*\.(pub|conf)")
 
 Environment = Mapping[str, str]
 
 
-class Places:
+class CredentialPaths:
     """The places of one environment, as the disk is now. Each path is resolved."""
 
     def __init__(self, env: Environment, cwd: Path) -> None:
@@ -34,18 +34,18 @@ class Places:
         shared = (*credential_files.expanded(folders, env), "/tmp", os.devnull)
         self._shared = set(map(os.path.realpath, shared))
         self._broad = self._shared | {self._cwd, str(project_root(cwd))}
-        self.existing: dict[str, Kind] = {}
-        self._absent: dict[str, Kind] = {}
+        self.existing: dict[str, CredentialKind] = {}
+        self._absent: dict[str, CredentialKind] = {}
         for kind in KINDS:
-            for place in credential_files.expanded(kind.places, env):
-                path = os.path.join(self._cwd, place)
+            for listed in credential_files.expanded(kind.paths, env):
+                path = os.path.join(self._cwd, listed)
                 if not os.access(path, os.F_OK):
                     self._absent[path] = kind
                     continue
                 for found in filter(self._may_close, _with_links(os.path.realpath(path))):
                     self.existing[found] = kind
 
-    def around(self, path: str) -> tuple[str, Kind] | None:
+    def around(self, path: str) -> tuple[str, CredentialKind] | None:
         """The place that the path is in. A workspace inside one is the user's own choice."""
         folded = f"{path}/".casefold()
         for start in self._starts if folded.startswith(self._starts) else ():
@@ -67,7 +67,7 @@ class Places:
         return path not in self._broad and not any(paths.inside(at, path) for at in self._shared)
 
     @cached_property
-    def _kinds(self) -> dict[str, Kind]:
+    def _kinds(self) -> dict[str, CredentialKind]:
         """By how the paths in each place begin, in any letter case."""
         real, kinds = lru_cache(None)(os.path.realpath), {}
         for path, kind in self._absent.items():
@@ -87,13 +87,13 @@ class Places:
         return {f"{os.path.realpath(path)}/".casefold() for path in present}
 
 
-class Closed:
+class CredentialGuard:
     def __init__(self, env: Environment, cwd: Path, allow: Sequence[str]) -> None:
         self._env, self._cwd, self._allow = env, cwd, allow
 
     def why(self, path: str) -> str:
         """What the model is told of a closed path. It is empty for any other."""
-        found = self._places.around(path)
+        found = self._paths.around(path)
         if not found or self.is_opened(path):
             return ""
         holder = "it" if found[0] == path else found[0]
@@ -102,15 +102,15 @@ class Closed:
     @property
     def clues(self) -> tuple[str, ...]:
         """Every closed path begins with one of these."""
-        return self._places.starts
+        return self._paths.starts
 
     def is_opened(self, path: str) -> bool:
         return any(rule.covers(path) for rule in self._explicit)
 
     def for_commands(self) -> tuple[list[Path], list[Path]]:
         """The paths to hide, and those inside them that can be read all the same."""
-        self._places = Places(self._env, self._cwd)
-        hidden = [path for path in self._places.existing if not self.is_opened(path)]
+        self._paths = CredentialPaths(self._env, self._cwd)
+        hidden = [path for path in self._paths.existing if not self.is_opened(path)]
         inside = (each for top in hidden for each in files_in(top)) if self._explicit else ()
         bases = (base for rule in self._explicit for base in rule.bases)
         named = [base for base in bases if any(paths.inside(base, top) for top in hidden)]
@@ -118,18 +118,18 @@ class Closed:
         return [*map(Path, hidden)], [*map(Path, opened)]
 
     @property
-    def existing(self) -> dict[str, Kind]:
-        return self._places.existing
+    def existing(self) -> dict[str, CredentialKind]:
+        return self._paths.existing
 
     @cached_property
-    def _places(self) -> Places:
+    def _paths(self) -> CredentialPaths:
         return _recent(tuple(self._env.items()), self._cwd, time.monotonic() // FRESH_SECONDS)
 
     @cached_property
     def _explicit(self) -> list[PathRule]:
         """The rules that spell out more than a folder which holds all sorts of things."""
         rules = paths.path_rules(self._allow, READERS, self._cwd, restricts=False)
-        return [rule for rule in rules if not any(map(self._places.is_broad, rule.bases))]
+        return [rule for rule in rules if not any(map(self._paths.is_broad, rule.bases))]
 
 
 def remedy(path: str, cwd: Path) -> str:
@@ -149,8 +149,8 @@ def files_in(top: str) -> list[str]:
 
 
 @lru_cache(16)
-def _recent(env: tuple[tuple[str, str], ...], cwd: Path, occasion: float) -> Places:
-    return Places(dict(env), cwd)
+def _recent(env: tuple[tuple[str, str], ...], cwd: Path, occasion: float) -> CredentialPaths:
+    return CredentialPaths(dict(env), cwd)
 
 
 def _with_links(path: str) -> Iterator[str]:

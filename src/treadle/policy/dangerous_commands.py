@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treadle.core.grant import PUBLISHES
-from treadle.policy.commands import SHELLS, Command, Word, after_options, has_flag
+from treadle.policy.commands import SHELLS, ShellCommand, Word, after_options, has_flag
 from treadle.policy.paths import inside
 from treadle.policy.shell import path_of
 
@@ -51,7 +51,7 @@ class Danger(NamedTuple):
 
 
 def danger_of(
-    command: Command, workspace: Path, is_cache: Callable[[str], bool], *, confined: bool
+    command: ShellCommand, workspace: Path, is_cache: Callable[[str], bool], *, confined: bool
 ) -> Danger | None:
     program, words = command.program, command.essence
     if program in ELEVATORS:
@@ -116,7 +116,7 @@ def _is_scratch(path: str) -> bool:
     return inside(path, os.path.realpath("/tmp")) and not on_the_machine
 
 
-def _deleted(command: Command) -> list[Word]:
+def _deleted(command: ShellCommand) -> list[Word]:
     arguments = command.arguments
     if command.program in DELETERS:
         return [word for word in arguments if not word.text.startswith("-")]
@@ -128,7 +128,7 @@ def _deleted(command: Command) -> list[Word]:
     return paths[: next(tests, None)] or [Word(".")]
 
 
-def _runs_its_input(command: Command) -> bool:
+def _runs_its_input(command: ShellCommand) -> bool:
     if command.program in {*SHELLS, "source", ".", "eval"}:
         return True
     script = after_options(command.arguments, "")[:1]
@@ -136,7 +136,7 @@ def _runs_its_input(command: Command) -> bool:
     return reads_code and bool(INTERPRETERS.fullmatch(command.program))
 
 
-def _is_fed_a_download(command: Command) -> bool:
+def _is_fed_a_download(command: ShellCommand) -> bool:
     pending, seen = list(command.sources), set()
     while pending:
         source = pending.pop()

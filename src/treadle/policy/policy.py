@@ -18,7 +18,7 @@ from treadle.policy.paths import READERS, WRITERS, FileRules
 from treadle.policy.rules import ALLOW, ask, asked_by, denied_by, exactly, matches, named, strictest
 
 if TYPE_CHECKING:
-    from treadle.policy.credential_guard import Closed
+    from treadle.policy.credential_guard import CredentialGuard
 
 # It changes nothing here, but a URL can carry data away.
 FETCH = "fetch"
@@ -91,10 +91,10 @@ class Policy:
         return why and f"{why}. {remedy(path, self.cwd)}"
 
     @cached_property
-    def closed(self) -> "Closed":
-        from treadle.policy.credential_guard import Closed
+    def closed(self) -> "CredentialGuard":
+        from treadle.policy.credential_guard import CredentialGuard
 
-        return Closed(self._env, self.cwd, self.rules.allow)
+        return CredentialGuard(self._env, self.cwd, self.rules.allow)
 
     def _refusal(self, action: Action) -> str:
         """No mode opens a credential file to the file tools."""

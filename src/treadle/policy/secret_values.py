@@ -40,7 +40,7 @@ _SURE = re.compile(r"(?i)pass|pwd|secret|token|api.?key")
 _RANDOM = re.compile(r"(?s)(?=.*\d)(?=.*[A-Za-z]).{12,}")
 
 
-class Found(NamedTuple):
+class SecretValue(NamedTuple):
     name: str
     value: str
     start: int
@@ -50,7 +50,7 @@ class Found(NamedTuple):
         return bool(_RANDOM.fullmatch(self.value))
 
 
-def find(file_name: str, text: str) -> Iterator[Found]:
+def find(file_name: str, text: str) -> Iterator[SecretValue]:
     for pattern in (*_ASSIGNMENTS, *([_NETRC] if "netrc" in file_name else [])):
         for found in _values(pattern, text):
             name = _GIT_NAMES.get(found.name.lower(), _CAMEL.sub("_", found.name).lower())
@@ -71,11 +71,11 @@ def without_secrets(text: str, mask: str = "") -> str:
     return "".join([*pieces, text[done:]])
 
 
-def _values(pattern: re.Pattern[str], text: str) -> Iterator[Found]:
+def _values(pattern: re.Pattern[str], text: str) -> Iterator[SecretValue]:
     """Those that are written out, and not taken from a variable or a command."""
     for match in islice(pattern.finditer(text), MAX_MATCHES):
         groups = match.groupdict()
         kind = next(kind for kind in ("double", "single", "bare") if groups.get(kind) is not None)
         value = match[kind].rstrip(",;})") if kind == "bare" else match[kind]
         if value and not re.match(r"\$[{(A-Za-z_]|[`({\[]", value):
-            yield Found(groups.get("name") or "password", value, match.start(kind))
+            yield SecretValue(groups.get("name") or "password", value, match.start(kind))

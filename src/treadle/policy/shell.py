@@ -13,7 +13,7 @@ from typing import NamedTuple
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Tree
 
-from treadle.policy.commands import Command, Unclear, Word, after_options, script_of, wrapped
+from treadle.policy.commands import ShellCommand, Unclear, Word, after_options, script_of, wrapped
 
 MAX_DEPTH = 100
 MAX_NODES = 5000
@@ -44,9 +44,9 @@ class Redirection(NamedTuple):
 
 
 @dataclass
-class Line:
+class ShellLine:
     # Those that wrappers start are in their `inner`.
-    commands: list[Command] = field(default_factory=list)
+    commands: list[ShellCommand] = field(default_factory=list)
     redirections: list[Redirection] = field(default_factory=list)
     # Why these may not be all.
     unclear: str = ""
@@ -60,12 +60,12 @@ class Line:
     nodes: int = 0
 
     @property
-    def every_command(self) -> list[Command]:
+    def every_command(self) -> list[ShellCommand]:
         return [each for command in self.commands for each in command.tree()]
 
 
-def parse(text: str, cwd: str) -> Line:
-    line = Line()
+def parse(text: str, cwd: str) -> ShellLine:
+    line = ShellLine()
     _Reader(line, line.commands, cwd).read(text, [], 0)
     return line
 
@@ -94,10 +94,10 @@ def _tree_of(source: bytes) -> Tree:
 
 
 class _Reader:
-    def __init__(self, line: Line, commands: list[Command], cwd: str | None) -> None:
+    def __init__(self, line: ShellLine, commands: list[ShellCommand], cwd: str | None) -> None:
         self._line, self._commands, self._cwd = line, commands, cwd
 
-    def read(self, text: str, piped: list[Command], depth: int) -> None:
+    def read(self, text: str, piped: list[ShellCommand], depth: int) -> None:
         self._source = text.encode()
         # The tree owns the nodes, and lives until they have been visited.
         tree = _tree_of(self._source)
@@ -119,7 +119,9 @@ class _Reader:
         self._line.unclear = self._line.unclear or reason
         self._line.computes_code |= code
 
-    def _visit(self, node: Node, piped: list[Command], trailing: list[Node], depth: int) -> None:
+    def _visit(
+        self, node: Node, piped: list[ShellCommand], trailing: list[Node], depth: int
+    ) -> None:
         """`trailing` are redirections of the node's last command, which hang above it."""
         kind, children, cwd = node.type, node.named_children, self._cwd
         if depth > MAX_DEPTH:
@@ -135,7 +137,9 @@ class _Reader:
             name = _text(children[0])
             self._assign(name, [_word(each) for each in node.children_by_field_name("value")])
             if name.isupper():
-                self._commands.append(Command([Word(f"{name}=", known=False)], cwd, assignments=1))
+                self._commands.append(
+                    ShellCommand([Word(f"{name}=", known=False)], cwd, assignments=1)
+                )
 
         began, hands_on = len(self._commands), kind in ("list", "pipeline", "negated_command")
         for child in children:
@@ -186,7 +190,9 @@ class _Reader:
         spans = zip(edges[::2], edges[1::2], strict=True)
         return [self._source[start:end].decode(errors="replace") for start, end in spans]
 
-    def _simple(self, node: Node, piped: list[Command], trailing: list[Node], depth: int) -> None:
+    def _simple(
+        self, node: Node, piped: list[ShellCommand], trailing: list[Node], depth: int
+    ) -> None:
         parts = [node] if node.type == "variable_assignment" else [*node.children]
         redirects = [part for part in parts if part.type.endswith("_redirect")] + trailing
         parts = [part for part in parts if part not in redirects]
@@ -214,11 +220,11 @@ class _Reader:
         for redirect in later:
             self._visit(redirect, [command], [], depth + 1)
 
-    def _command(self, words: list[Word], sources: list[Command]) -> Command:
+    def _command(self, words: list[Word], sources: list[ShellCommand]) -> ShellCommand:
         named = (n for n, word in enumerate(words) if not ASSIGNMENT.match(word.text))
-        return Command(words, self._cwd, next(named, len(words)), sources)
+        return ShellCommand(words, self._cwd, next(named, len(words)), sources)
 
-    def _follow(self, command: Command, depth: int) -> None:
+    def _follow(self, command: ShellCommand, depth: int) -> None:
         """Finds what the command runs in its turn, and where it leaves the shell."""
         if depth > MAX_DEPTH:
             return self._doubt("it is nested too deeply")
@@ -251,7 +257,7 @@ class _Reader:
         values = self._line.values.setdefault(name, [])
         values += [word.text for word in words if word.known and word.text not in values]
 
-    def _guess(self, command: Command, name: Word, depth: int) -> None:
+    def _guess(self, command: ShellCommand, name: Word, depth: int) -> None:
         """Adds what `$TOOL` stands for where the line says, so that the guards see through it."""
         found = VARIABLE.fullmatch(name.text)
         for value in self._line.values.get(found[1] or found[2], ()) if found else ():
@@ -259,7 +265,7 @@ class _Reader:
             if self._line.nodes > MAX_NODES:
                 return self._doubt("it is too long")
             if words := [*map(Word, value.split()), *command.arguments]:
-                command.inner.append(inner := Command(words, self._cwd, 0, command.sources))
+                command.inner.append(inner := ShellCommand(words, self._cwd, 0, command.sources))
                 inner.stdin = command.stdin
                 self._follow(inner, depth + 1)
         return None

@@ -19,15 +19,24 @@ from treadle.tools.apply_patch import ApplyPatch
 from treadle.tools.ask import Ask
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bash import Bash
-from treadle.tools.edit import Edit
+from treadle.tools.edit import EditTool
 from treadle.tools.fetch import Fetch
 from treadle.tools.file_search import Find, Grep, Ls
 from treadle.tools.read import Read
 from treadle.tools.schema import Arguments, NonEmpty
-from treadle.tools.write import Write
+from treadle.tools.write import WriteTool
 
 # The order in which a model sees them. The sandbox puts its own `bash` in the place of this one.
-BASIC_TOOLS: Sequence[Tool[Any]] = (Read(), Write(), Edit(), Bash(), Grep(), Find(), Ls(), Ask())
+BASIC_TOOLS: Sequence[Tool[Any]] = (
+    Read(),
+    WriteTool(),
+    EditTool(),
+    Bash(),
+    Grep(),
+    Find(),
+    Ls(),
+    Ask(),
+)
 # The names of the models that were trained on `apply_patch`, whoever serves them.
 PATCHING_MODELS = re.compile(r"\b(gpt-(4\.1|[5-9]|oss)|codex)", re.IGNORECASE)
 
@@ -37,7 +46,7 @@ GAVE_UP = Note[int]("gave_up")
 
 class PatchAsEdit(ApplyPatch):
     def granted_by(self, names: Collection[str] | None) -> bool:
-        return names is None or self.name in names or Edit.name in names
+        return names is None or self.name in names or EditTool.name in names
 
 
 class PatchByName(ApplyPatch):
@@ -45,7 +54,7 @@ class PatchByName(ApplyPatch):
         return names is not None and self.name in names
 
 
-class WithheldEdit(Edit):
+class WithheldEdit(EditTool):
     def granted_by(self, names: Collection[str] | None) -> bool:
         return False
 

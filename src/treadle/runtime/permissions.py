@@ -23,7 +23,7 @@ from treadle.store import questions as inbox
 from treadle.store.database import Tx
 
 if TYPE_CHECKING:
-    from treadle.policy.credential_guard import Closed
+    from treadle.policy.credential_guard import CredentialGuard
 
 MISSPELT = "misspelt_rules"
 
@@ -52,7 +52,7 @@ def policy_for(session: Session, also_allow: Sequence[str] = ()) -> Policy:
     return Policy(mode, rules, session.cwd, home, session.temp, is_cache, env)
 
 
-def closed_for(session: Session) -> "Closed":
+def closed_for(session: Session) -> "CredentialGuard":
     return policy_for(session).closed
 
 

@@ -38,7 +38,7 @@ async def answer_item(call: Call, id: str, body: ItemAnswer) -> Answered:
 
 async def claim_item(call: Call, id: str, body: Claim) -> Started:
     """Starts a session from a finding, and gives the session's id."""
-    options, supplies = opt.given(body.options, "options"), Supplies(detached=True)
+    options, supplies = opt.validate_options(body.options, "options"), Supplies(detached=True)
     driver = await items.claim(call.runtime, id, options, supplies, body.instruction)
     return await started(call, driver.session.id)
 

@@ -45,7 +45,9 @@ class NewSession(Body, frozen=True):
 
     def all_options(self) -> opt.Options:
         named = {"model": self.model, "base_url": self.base_url, "mode": self.mode}
-        return opt.merged(opt.given(self.options, "options"), opt.given(named, "the body"))
+        return opt.merged(
+            opt.validate_options(self.options, "options"), opt.validate_options(named, "the body")
+        )
 
 
 class NewRun(NewSession, frozen=True, kw_only=True):

@@ -25,7 +25,7 @@ _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _UNQUOTED = re.compile(r"^([\w-]+): +([^\s|>\"'].*)$", re.MULTILINE)
 
 
-class Document(NamedTuple):
+class MarkdownFile(NamedTuple):
     # The front matter. Keys are in lower case without - and _, and every scalar is a string.
     fields: dict[str, Any]
     body: str
@@ -49,14 +49,14 @@ class Named(Protocol):
 N = TypeVar("N", bound=Named)
 
 
-class Found(NamedTuple, Generic[N]):
+class Discovered(NamedTuple, Generic[N]):
     # By name in lower case, and in that order.
     items: dict[str, N]
     # Why each file that could not be used was left out.
     problems: list[str]
 
 
-def collect(paths: Iterable[Path], read: Callable[[Path], N]) -> Found[N]:
+def collect(paths: Iterable[Path], read: Callable[[Path], N]) -> Discovered[N]:
     """Of two with one name, the later wins. A broken file costs only itself."""
     items, problems = {}, []
     for path in paths:
@@ -65,7 +65,7 @@ def collect(paths: Iterable[Path], read: Callable[[Path], N]) -> Found[N]:
             items[item.name.casefold()] = item
         except UsageError as error:
             problems.append(f"{error.message}. {error.hint}".strip())
-    return Found(dict(sorted(items.items())), problems)
+    return Discovered(dict(sorted(items.items())), problems)
 
 
 def folders(home: Path, cwd: Path, own: str, *others: str) -> tuple[list[Path], list[Path]]:
@@ -106,7 +106,7 @@ def read_markdown(path: Path) -> str:
     return read_text(path)
 
 
-def read_document(path: Path) -> Document:
+def read_document(path: Path) -> MarkdownFile:
     try:
         return _parse(read_markdown(path))
     except ValueError as error:
@@ -114,9 +114,9 @@ def read_document(path: Path) -> Document:
 
 
 @lru_cache(maxsize=512)
-def _parse(text: str) -> Document:
+def _parse(text: str) -> MarkdownFile:
     if not (opening := _OPENING.match(text)):
-        return Document({}, text.strip())
+        return MarkdownFile({}, text.strip())
     closing = _CLOSING.search(text, opening.end(), opening.end() + MAX_FRONT_MATTER_CHARS)
     if not closing:
         raise ValueError(f"no --- ends the front matter in {MAX_FRONT_MATTER_CHARS:,} characters")
@@ -131,7 +131,7 @@ def _parse(text: str) -> Document:
         )
         fields = _yaml(quoted)
     plain = {re.sub("[-_]", "", key.lower()): value for key, value in fields.items()}
-    return Document(plain, text[closing.end() :].strip())
+    return MarkdownFile(plain, text[closing.end() :].strip())
 
 
 def _yaml(text: str) -> dict[str, Any]:

@@ -22,14 +22,14 @@ EXPORTED = Options.__optional_keys__ | {
 }
 
 
-class Import(NamedTuple):
+class ConfigImport(NamedTuple):
     path: Path
     text: str
     # Each setting's name, with its old value and its new. None stands for no value.
     changes: dict[str, tuple[Any, Any]]
 
 
-def exported(home: Path) -> tuple[str, list[str]]:
+def export_config(home: Path) -> tuple[str, list[str]]:
     """The home's config as TOML, with the names of what is left out. Comments are, too."""
     table = _own(home)
     left_out = [key for key in table if key not in EXPORTED]
@@ -52,7 +52,7 @@ def exported(home: Path) -> tuple[str, list[str]]:
     return tomlkit.dumps(shared), left_out
 
 
-def planned(home: Path, source: Path) -> Import:
+def plan_import(home: Path, source: Path) -> ConfigImport:
     """What laying a file over the home's config would do. It merges as a project's file does."""
     path, before = home / config.FILE_NAME, _own(home)
     after = config.overlay(before, config.read_layer(source), "")
@@ -65,10 +65,10 @@ def planned(home: Path, source: Path) -> Import:
         for name in sorted(old.keys() | new.keys())
         if old.get(name) != new.get(name)
     }
-    return Import(path, tomlkit.dumps(document), changes)
+    return ConfigImport(path, tomlkit.dumps(document), changes)
 
 
-def carry_out(wanted: Import) -> Path | None:
+def apply_import(wanted: ConfigImport) -> Path | None:
     """Returns the copy that it made of the old file, if there was one."""
     path, backup = wanted.path, None
     if path.exists():

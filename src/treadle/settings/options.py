@@ -92,14 +92,14 @@ DEFAULT_CHECK_SECONDS = 1800
 _VARIABLES = {"TREADLE_MODEL": "model", "TREADLE_BASE_URL": "base_url"}
 
 
-def given(values: Mapping[str, Any], source: str) -> Options:
+def validate_options(values: Mapping[str, Any], source: str) -> Options:
     """Checked options, without those that are None."""
     return checked({k: v for k, v in values.items() if v is not None}, Options, source)
 
 
 def from_environment(env: Mapping[str, str]) -> Options:
     values = {option: env.get(name, "").strip() or None for name, option in _VARIABLES.items()}
-    return given(values, "the environment")
+    return validate_options(values, "the environment")
 
 
 def options_of(settings: RunSettings) -> Options:

@@ -27,7 +27,7 @@ class Plugin:
     commands: Sequence[Any] = ()
 
 
-class Loaded(NamedTuple):
+class LoadedPlugins(NamedTuple):
     """What the plug-ins add up to."""
 
     tools: list[Any]
@@ -36,8 +36,8 @@ class Loaded(NamedTuple):
     warnings: list[str]
 
 
-def load(names: Sequence[str]) -> Loaded:
-    total = Loaded([], {}, [], [])
+def load(names: Sequence[str]) -> LoadedPlugins:
+    total = LoadedPlugins([], {}, [], [])
     for name in dict.fromkeys(names):
         try:
             plugin = _imported(name)
@@ -63,7 +63,7 @@ def providers(
 
 
 @cache
-def _imported(name: str) -> Loaded:
+def _imported(name: str) -> LoadedPlugins:
     # This import and the scan of installed packages are slow, so only a named plug-in pays.
     from importlib.metadata import entry_points
 
@@ -79,4 +79,4 @@ def _imported(name: str) -> Loaded:
         raise UsageError(f"{point.value} is not a treadle.Plugin")
     tables = {name: dict(table) for name, table in plugin.providers.items()}
     configs = checked(tables, dict[str, ProviderConfig], "its providers")
-    return Loaded(list(plugin.tools), configs, list(plugin.commands), [])
+    return LoadedPlugins(list(plugin.tools), configs, list(plugin.commands), [])

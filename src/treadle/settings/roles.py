@@ -26,7 +26,7 @@ from treadle.core.grant import (
 )
 from treadle.settings import options as opt
 from treadle.settings import trust
-from treadle.settings.documents import Found, collect, folders, markdown_in, read_document
+from treadle.settings.documents import Discovered, collect, folders, markdown_in, read_document
 from treadle.settings.project import project_root
 from treadle.settings.validation import checked, suggestion
 
@@ -77,7 +77,7 @@ class Role(NamedTuple):
         return {key: value for key in SETTINGS if (value := getattr(self, key)) not in (None, "")}
 
 
-def list_roles(home: Path, cwd: Path, denied: Denied = lambda path: False) -> Found[Role]:
+def list_roles(home: Path, cwd: Path, denied: Denied = lambda path: False) -> Discovered[Role]:
     """A caller that shows them to a model says what is `denied`."""
     users, projects = folders(home, cwd, "agents", ".claude/agents")
     own, theirs = markdown_in(users), markdown_in(projects)
@@ -156,7 +156,7 @@ def settings_in(fields: Mapping[str, Any], source: str) -> dict[str, Any]:
     return values | ({"prompt": fields["prompt"]} if "prompt" in fields else {})
 
 
-def role_named(roles: Found[Role], name: str) -> Role:
+def role_named(roles: Discovered[Role], name: str) -> Role:
     if role := roles.items.get(name.strip().casefold()):
         return role
     hint = suggestion(name, roles.items) if roles.items else "Roles are .treadle/agents/NAME.md."

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from treadle.core.errors import UsageError
-from treadle.settings.documents import Found, N, collect, entries, file_named
+from treadle.settings.documents import Discovered, N, collect, entries, file_named
 from treadle.settings.skills import FILE_NAME, FOLDER, Skill, read_skill
 from treadle.settings.validation import suggestion
 
@@ -24,7 +24,7 @@ NAME = re.compile(r"\w[\w-]{0,63}")
 def add(home: Path, url: str, name: str | None = None, *, replace: bool = False) -> Skill:
     """Nothing from the repository runs. `name` chooses among several skills."""
     with staging(home / FOLDER, "skill") as scratch:
-        skill = chosen(_skills_in(cloned(url, scratch)), "skill", FILE_NAME, url, name)
+        skill = choose_one(_skills_in(clone_into(url, scratch)), "skill", FILE_NAME, url, name)
         if not NAME.fullmatch(skill.name):
             hint = "A name is up to 64 letters, digits and hyphens."
             raise UsageError(f"{skill.name!r} cannot name a skill", hint)
@@ -68,7 +68,7 @@ def move_in(staged: Path, scratch: Path, name: str, *, replace: bool) -> Path:
     return staged.rename(target)
 
 
-def cloned(url: str, scratch: Path, unnamed: str = "skill") -> Path:
+def clone_into(url: str, scratch: Path, unnamed: str = "skill") -> Path:
     # What has no name of its own is called after its folder.
     last = url.rstrip("/").rpartition("/")[2].removesuffix(".git")
     clone = scratch / (last if NAME.fullmatch(last) else unnamed)
@@ -81,12 +81,12 @@ def cloned(url: str, scratch: Path, unnamed: str = "skill") -> Path:
     return clone
 
 
-def _skills_in(clone: Path) -> Found[Skill]:
+def _skills_in(clone: Path) -> Discovered[Skill]:
     files = (path for path in sorted(clone.rglob("*")) if path.name.lower() == FILE_NAME.lower())
     return collect(files, read_skill)
 
 
-def chosen(found: Found[N], kind: str, file_name: str, source: str, name: str | None) -> N:
+def choose_one(found: Discovered[N], kind: str, file_name: str, source: str, name: str | None) -> N:
     """The one that `name` names, or else the only one."""
     items = found.items
     if not items:

@@ -4,7 +4,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treadle.core.errors import UsageError
-from treadle.settings.documents import Found, collect, entries, file_named, folders, read_document
+from treadle.settings.documents import (
+    Discovered,
+    collect,
+    entries,
+    file_named,
+    folders,
+    read_document,
+)
 
 FOLDER = "skills"
 FILE_NAME = "SKILL.md"
@@ -19,7 +26,7 @@ class Skill(NamedTuple):
     manual: bool
 
 
-def list_skills(home: Path, cwd: Path) -> Found[Skill]:
+def list_skills(home: Path, cwd: Path) -> Discovered[Skill]:
     users, projects = folders(home, cwd, FOLDER, ".claude/skills", ".agents/skills")
     files = (file_named(each, FILE_NAME) for folder in users + projects for each in entries(folder))
     return collect(filter(None, files), read_skill)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from treadle.settings.documents import (
     MAX_DESCRIPTION_CHARS,
-    Found,
+    Discovered,
     collect,
     folders,
     markdown_in,
@@ -34,7 +34,7 @@ class Template(NamedTuple):
         return _PLACEHOLDER.sub(lambda found: values.get(found[1], ""), self.body)
 
 
-def list_templates(home: Path, cwd: Path) -> Found[Template]:
+def list_templates(home: Path, cwd: Path) -> Discovered[Template]:
     users, projects = folders(home, cwd, "prompts", ".claude/commands")
     return collect(markdown_in(users + projects), _read)
 

@@ -25,7 +25,7 @@ def back_up(home: Path, url: str, target: Path, overwrite: bool) -> int:
     try:
         with new_database(target, overwrite) as copy:
             _fill(copy, store, url)
-            _hold_back(copy)
+            _mark_unfinished(copy)
             (count,) = copy.execute("SELECT count(*) FROM sessions WHERE parent IS NULL").fetchone()
     except (sqlite3.Error, OSError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
@@ -45,7 +45,7 @@ def _fill(copy: sqlite3.Connection, store: Path, url: str) -> None:
         return source.backup(copy)
 
 
-def _hold_back(copy: sqlite3.Connection) -> None:
+def _mark_unfinished(copy: sqlite3.Connection) -> None:
     """A run goes on after its backup, so a restored one may lack steps that have taken effect."""
     copy.execute("UPDATE sessions SET holder = NULL")
     copy.execute(

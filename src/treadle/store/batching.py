@@ -24,24 +24,24 @@ CROWD = 3
 GATHER_SECONDS = 0.005
 
 
-class Write(NamedTuple):
+class PendingWrite(NamedTuple):
     work: Callable[[Tx], Any]
     future: asyncio.Future[Any]
 
 
-class Batching(Database):
+class BatchingDatabase(Database):
     def __init__(self, readers: int) -> None:
         self._loop = asyncio.get_running_loop()
         self._reads = ThreadPoolExecutor(readers, thread_name_prefix="treadle-read")
         # What one pass of the event loop asks for goes to the thread together. None ends it.
-        self._gathered: list[Write | None] = []
-        self._writes: queue.SimpleQueue[list[Write | None]] = queue.SimpleQueue()
+        self._gathered: list[PendingWrite | None] = []
+        self._writes: queue.SimpleQueue[list[PendingWrite | None]] = queue.SimpleQueue()
         self._closed = False
         self._thread = threading.Thread(target=self._serve, name="treadle-write", daemon=True)
         self._thread.start()
 
     @abstractmethod
-    def _attempt(self, batch: list[Write]) -> list[Any]:
+    def _attempt(self, batch: list[PendingWrite]) -> list[Any]:
         """Commits the writes, and returns the result or the exception of each."""
 
     @abstractmethod
@@ -59,7 +59,7 @@ class Batching(Database):
     ) -> asyncio.Future[T]:
         self._check_open()
         future: asyncio.Future[T] = self._loop.create_future()
-        self._gather(Write(lambda tx: work(tx, *args, **kwargs), future))
+        self._gather(PendingWrite(lambda tx: work(tx, *args, **kwargs), future))
         return future
 
     async def read(
@@ -76,10 +76,10 @@ class Batching(Database):
             return
         self._closed = True
         self._gather(None)
-        await self._loop.run_in_executor(self._reads, self._shut)
+        await self._loop.run_in_executor(self._reads, self._shut_down)
         self._reads.shutdown(wait=False)
 
-    def _gather(self, write: Write | None) -> None:
+    def _gather(self, write: PendingWrite | None) -> None:
         if not self._gathered:
             self._loop.call_soon(self._hand_over)
         self._gathered.append(write)
@@ -92,14 +92,14 @@ class Batching(Database):
         if self._closed:
             raise StoreError("the runner is closed", "Use it inside its `async with` block.")
 
-    def _shut(self) -> None:
+    def _shut_down(self) -> None:
         self._thread.join()
         self._disconnect()
 
     def _serve(self) -> None:
         closing = crowded = False
         while not closing:
-            waiting: list[Write | None] = []
+            waiting: list[PendingWrite | None] = []
             with suppress(queue.Empty):
                 waiting += self._writes.get(timeout=WATCH_SECONDS)
                 if crowded:
@@ -117,7 +117,7 @@ class Batching(Database):
                     return
                 self._loop.call_soon_threadsafe(self._report, batch, outcomes, changed)
 
-    def _report(self, batch: list[Write], outcomes: list[Any], changed: bool) -> None:
+    def _report(self, batch: list[PendingWrite], outcomes: list[Any], changed: bool) -> None:
         for write, outcome in zip(batch, outcomes, strict=True):
             if write.future.cancelled():
                 continue

@@ -17,7 +17,7 @@ LOST = "lost"
 PARTLY_LOST = "\n[A text or an image of this was lost to damage in the store.]"
 
 
-class Found(NamedTuple):
+class StoredEvent(NamedTuple):
     """What a log has at one place."""
 
     # Without a fault, the event that was written. With one, what is left of it, or a `LOST` note.
@@ -45,7 +45,7 @@ def insert(tx: Tx, session: str, record: ev.Record) -> None:
     )
 
 
-def page(tx: Tx, session: str, after: int, limit: int | None = None) -> list[Found]:
+def page(tx: Tx, session: str, after: int, limit: int | None = None) -> list[StoredEvent]:
     """With no limit, as many as are cheap to hold. It is empty only at the end of the rows."""
     found, size = [], 0
     for each in _from(tx, session, after, PAGE if limit is None else limit):
@@ -56,7 +56,7 @@ def page(tx: Tx, session: str, after: int, limit: int | None = None) -> list[Fou
     return found
 
 
-def _from(tx: Tx, session: str, after: int, limit: int) -> Iterator[Found]:
+def _from(tx: Tx, session: str, after: int, limit: int) -> Iterator[StoredEvent]:
     rows = tx.all(
         "SELECT seq, at, body, checksum FROM events WHERE session = ? AND seq > ? "
         "ORDER BY seq LIMIT ?",
@@ -95,20 +95,20 @@ def select_events(
     return [each.record for each in found if not each.lost]
 
 
-def missing(session: str, seq: int, at: float) -> Found:
+def missing(session: str, seq: int, at: float) -> StoredEvent:
     return _lost(session, seq, at, f"event {seq} is missing")
 
 
-def _lost(session: str, seq: int, at: float, fault: str, type: str = "") -> Found:
+def _lost(session: str, seq: int, at: float, fault: str, type: str = "") -> StoredEvent:
     note = ev.Noted(LOST, type or None, f"The record is damaged here: {fault}.")
-    return Found(ev.Record(session, seq, at, note), fault)
+    return StoredEvent(ev.Record(session, seq, at, note), fault)
 
 
 def _sealed(session: str, seq: Any, at: Any, body: Any, checksum: Any) -> bool:
     return isinstance(at, float) and is_intact(checksum, session, checksum_key(seq, at), body)
 
 
-def _decoded(tx: Tx, session: str, seq: int, at: float, body: bytes, checksum: int) -> Found:
+def _decoded(tx: Tx, session: str, seq: int, at: float, body: bytes, checksum: int) -> StoredEvent:
     if not _sealed(session, seq, at, body, checksum):
         fault = f"event {seq} is not as it was written"
         return _lost(session, seq, _time_before(tx, session, seq), fault, _type_in(body))
@@ -118,10 +118,10 @@ def _decoded(tx: Tx, session: str, seq: int, at: float, body: bytes, checksum: i
     except GARBLED:
         return _lost(session, seq, at, f"event {seq} cannot be read", _type_in(body))
     if whole:
-        return Found(ev.Record(session, seq, at, event), size=len(body))
+        return StoredEvent(ev.Record(session, seq, at, event), size=len(body))
     fault = f"a large content of event {seq} is not as it was written"
     if rest := _without_lost_contents(event):
-        return Found(ev.Record(session, seq, at, rest), fault, len(body))
+        return StoredEvent(ev.Record(session, seq, at, rest), fault, len(body))
     return _lost(session, seq, at, fault, event.type)
 
 

@@ -13,7 +13,7 @@ from treadle.store.database import Tx
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
-class Migrating(Tx):
+class BareTx(Tx):
     """A transaction on a bare connection, to which no runner is known."""
 
     def __init__(self, execute: Callable[[str, tuple[object, ...]], Any]) -> None:
@@ -73,7 +73,7 @@ def migrate(connection: sqlite3.Connection, path: Path) -> int:
     due = ";".join(step.read_text() for step in steps[version:])
     # Closing the connection, as a crash does, takes all of it back.
     connection.executescript(f"BEGIN IMMEDIATE; {due}; PRAGMA user_version = {len(steps)}")
-    fill(Migrating(connection.execute), version)
+    fill(BareTx(connection.execute), version)
     connection.commit()
     if version:
         shrink(connection)

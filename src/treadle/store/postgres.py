@@ -18,11 +18,11 @@ from psycopg.errors import DeadlockDetected, SerializationFailure
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from treadle.core.errors import StoreError
-from treadle.store.batching import Batching, Write
+from treadle.store.batching import BatchingDatabase, PendingWrite
 from treadle.store.database import GARBLED, T, Tx
 from treadle.store.holders import RUNNERS, Holders
 from treadle.store.postgres_presence import ALIVE, RETRY_SECONDS, Presence
-from treadle.store.postgres_schema import Connection, Server, configure, execute
+from treadle.store.postgres_schema import Connection, PostgresServer, configure, execute
 
 READERS = 3
 # How long a transaction waits for a server that is away.
@@ -82,10 +82,10 @@ class _Transaction(Tx):
         return execute(self._connection, sql, parameters)
 
 
-class Postgres(Batching):
+class Postgres(BatchingDatabase):
     def __init__(self, url: str, home: Path) -> None:
         self.traffic = Traffic()
-        self._server = Server(url)
+        self._server = PostgresServer(url)
         self._holders = Holders(home / RUNNERS)
         with self._server.explained():
             connection = self._server.connect()
@@ -134,7 +134,7 @@ class Postgres(Batching):
 
         return self._persist(attempt)
 
-    def _attempt(self, batch: list[Write]) -> list[Any]:
+    def _attempt(self, batch: list[PendingWrite]) -> list[Any]:
         self._serial += 1
         self._sent = None
         try:
@@ -149,7 +149,9 @@ class Postgres(Batching):
         self._presence.committed.set()
         return outcomes
 
-    def _commit(self, batch: list[Write], connection: Connection, conflicts: int) -> list[Any]:
+    def _commit(
+        self, batch: list[PendingWrite], connection: Connection, conflicts: int
+    ) -> list[Any]:
         # Shared locks wait only for an exclusive one. The view is taken after the lock is granted.
         mode = "ROW SHARE" if conflicts < MAX_CONFLICTS else "EXCLUSIVE"
         connection.execute(f"BEGIN ISOLATION LEVEL SERIALIZABLE; LOCK format IN {mode} MODE")

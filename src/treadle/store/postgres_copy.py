@@ -10,7 +10,7 @@ from treadle.core.errors import SessionBusy, StoreError, UsageError
 from treadle.store import migrate
 from treadle.store.database import URL_VARIABLE
 from treadle.store.holders import RUNNERS, Holders
-from treadle.store.postgres_schema import Connection, Server, storable
+from treadle.store.postgres_schema import Connection, PostgresServer, storable
 from treadle.store.sqlite import BUSY_SECONDS, FILE_NAME
 
 _TABLES = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
@@ -18,7 +18,7 @@ _TABLES = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE
 
 def copy_store(home: Path, url: str) -> dict[str, int]:
     """Returns each table's number of rows."""
-    server, path = Server(url), home / FILE_NAME
+    server, path = PostgresServer(url), home / FILE_NAME
     if not path.exists():
         raise UsageError(f"there is no {path} to copy", "TREADLE_HOME names the home.")
     try:
@@ -36,7 +36,7 @@ def copy_store(home: Path, url: str) -> dict[str, int]:
 
 def dump(url: str, target: sqlite3.Connection) -> None:
     """Fills an empty SQLite database from one view of the store."""
-    server = Server(url)
+    server = PostgresServer(url)
     with server.explained(), server.connect() as source:
         version = server.migrate(source)
         schema = ";".join(step.read_text() for step in migrate.scripts())

@@ -11,7 +11,7 @@ import psycopg
 
 from treadle.store.batching import WATCH_SECONDS
 from treadle.store.holders import Holders
-from treadle.store.postgres_schema import Connection, Server
+from treadle.store.postgres_schema import Connection, PostgresServer
 
 BEAT_SECONDS = 1
 # How long after its last beat a runner counts as alive, without its connection and with it.
@@ -47,7 +47,7 @@ DELETE FROM receipts WHERE at < now() - interval '30 days'
 
 
 class Presence:
-    def __init__(self, server: Server, connection: Connection, holders: Holders) -> None:
+    def __init__(self, server: PostgresServer, connection: Connection, holders: Holders) -> None:
         self.id = holders.mine
         # Set when this process has committed, and when another may have.
         self.committed = threading.Event()
@@ -58,8 +58,10 @@ class Presence:
         connection.execute(_FORGET)
         # A death on this machine is certain, so nobody has to wait for its beats to stop.
         connection.execute("DELETE FROM runners WHERE id = ANY(%s)", [holders.cleared])
-        self._arrive()
-        self._thread = threading.Thread(target=self._stay, name="treadle-presence", daemon=True)
+        self._register()
+        self._thread = threading.Thread(
+            target=self._keep_connected, name="treadle-presence", daemon=True
+        )
         self._thread.start()
 
     def close(self) -> None:
@@ -69,25 +71,25 @@ class Presence:
         with suppress(psycopg.Error), self._connection as connection:
             connection.execute("DELETE FROM runners WHERE id = %s", [self.id])
             connection.execute("DELETE FROM receipts WHERE runner = %s", [self.id])
-            self._tell()
+            self._notify_others()
 
-    def _arrive(self) -> None:
+    def _register(self) -> None:
         self._connection.execute(_ARRIVE)
         self._connection.execute(_BEAT, [self.id])
 
-    def _stay(self) -> None:
+    def _keep_connected(self) -> None:
         while not self._leaving.is_set():
             try:
                 if self._connection.closed:
                     self._connection = self._server.connect()
-                    self._arrive()
+                    self._register()
                     self.heard.set()
-                self._attend()
+                self._listen_and_beat()
             except psycopg.Error:
                 self._connection.close()
                 self._leaving.wait(RETRY_SECONDS)
 
-    def _attend(self) -> None:
+    def _listen_and_beat(self) -> None:
         beaten = looked = time.monotonic()
         while not self._leaving.is_set():
             senders = {
@@ -100,9 +102,9 @@ class Presence:
             if now > beaten + BEAT_SECONDS:
                 beaten = now
                 self._connection.execute(_BEAT, [self.id])
-            self._tell()
+            self._notify_others()
 
-    def _tell(self) -> None:
+    def _notify_others(self) -> None:
         """One notice stands for all commits since the last.
 
         It is no part of them, because transactions that notify commit one at a time.

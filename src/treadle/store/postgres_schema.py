@@ -51,7 +51,7 @@ CREATE UNLOGGED TABLE boots (started TIMESTAMPTZ PRIMARY KEY, reached TIMESTAMPT
 _MIGRATION_LOCK = int.from_bytes(b"treadle")
 
 
-class Server:
+class PostgresServer:
     """A database's address. Only `conninfo` has the password."""
 
     def __init__(self, url: str) -> None:
@@ -109,7 +109,7 @@ class Server:
                 connection.execute("LOCK format IN EXCLUSIVE MODE")
                 connection.execute(_translated(step.read_text()))
                 connection.execute("UPDATE format SET version = version + 1")
-            migrate.fill(migrate.Migrating(partial(execute, connection)), version)
+            migrate.fill(migrate.BareTx(partial(execute, connection)), version)
         return len(steps)
 
 

@@ -15,7 +15,7 @@ from treadle.core.content import Text, ToolCall
 from treadle.core.state import State, apply
 from treadle.store import events, log
 from treadle.store.database import Tx
-from treadle.store.events import LOST, Found
+from treadle.store.events import LOST, StoredEvent
 from treadle.store.sessions import SessionRow
 
 LOST_RESULT = "This result was lost to damage in the store. The call may have taken effect."
@@ -28,7 +28,7 @@ MAX_MISSING_AT_END = 1000
 BETWEEN_STEPS = ev.Message | ev.PromptChanged | ev.Reply | ev.Rewound
 
 # Returns the page of the log that follows an event's number.
-Pages = Callable[[int], list[Found]]
+Pages = Callable[[int], list[StoredEvent]]
 
 
 def length(tx: Tx, row: SessionRow) -> int:
@@ -43,9 +43,9 @@ def length(tx: Tx, row: SessionRow) -> int:
     return max(intact, min(row.seq, intact + MAX_MISSING_AT_END), 1)
 
 
-def salvaged(row: SessionRow, last: int, pages: Pages, state: State) -> Iterator[Found]:
+def salvaged(row: SessionRow, last: int, pages: Pages, state: State) -> Iterator[StoredEvent]:
     """Events 1 to `last`, each folded into `state`. An intact log comes back as it is."""
-    source, ahead = _everything(row, last, pages), deque[Found]()
+    source, ahead = _everything(row, last, pages), deque[StoredEvent]()
     damaged = False
     while found := (ahead.popleft() if ahead else next(source, None)):
         damaged = damaged or bool(found.fault)
@@ -74,7 +74,7 @@ def well_paired(state: State) -> bool:
     return due == [id for id, call in state.calls.items() if not call.inner]
 
 
-def _everything(row: SessionRow, last: int, pages: Pages) -> Iterator[Found]:
+def _everything(row: SessionRow, last: int, pages: Pages) -> Iterator[StoredEvent]:
     seq, at = 0, row.created
     while seq < last:
         for found in (pages(seq) or [events.missing(row.id, seq + 1, at)])[: last - seq]:
@@ -82,11 +82,11 @@ def _everything(row: SessionRow, last: int, pages: Pages) -> Iterator[Found]:
             yield found
 
 
-def _with(found: Found, event: ev.Event) -> Found:
+def _with(found: StoredEvent, event: ev.Event) -> StoredEvent:
     return found._replace(record=replace(found.record, event=event))
 
 
-def _rest_of_step(ahead: deque[Found], source: Iterator[Found]) -> list[ev.Event]:
+def _rest_of_step(ahead: deque[StoredEvent], source: Iterator[StoredEvent]) -> list[ev.Event]:
     """The intact events that follow, up to and including the first that begins something new."""
     step: list[ev.Event] = []
     place = 0
@@ -106,7 +106,7 @@ def _is_boundary(event: ev.Event) -> bool:
 
 
 def _stand_in(
-    found: Found, state: State, step: Sequence[ev.Event], row: SessionRow, is_last: bool
+    found: StoredEvent, state: State, step: Sequence[ev.Event], row: SessionRow, is_last: bool
 ) -> ev.Event:
     note = found.record.event
     assert isinstance(note, ev.Noted)

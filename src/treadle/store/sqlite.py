@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from treadle.core.errors import StoreError
-from treadle.store.batching import Batching, Write
+from treadle.store.batching import BatchingDatabase, PendingWrite
 from treadle.store.database import GARBLED, T, Tx
 from treadle.store.holders import RUNNERS, Holders
-from treadle.store.migrate import Migrating, backups, migrate, scripts, shrink, version_of
+from treadle.store.migrate import BareTx, backups, migrate, scripts, shrink, version_of
 
 FILE_NAME = "store.db"
 BUSY_SECONDS = 60
@@ -39,7 +39,7 @@ class _Transaction(Tx):
         self.rung = True
 
 
-class Sqlite(Batching):
+class Sqlite(BatchingDatabase):
     def __init__(self, home: Path) -> None:
         self.path = home / FILE_NAME
         self._holders = Holders(home / RUNNERS)
@@ -106,7 +106,7 @@ class Sqlite(Batching):
         connection.text_factory = lambda text: text.decode(errors="replace")
         return _Transaction(connection, self._holders)
 
-    def _attempt(self, batch: list[Write]) -> list[Any]:
+    def _attempt(self, batch: list[PendingWrite]) -> list[Any]:
         try:
             with self._explained():
                 return self._commit(batch)
@@ -115,7 +115,7 @@ class Sqlite(Batching):
                 self._writer.connection.rollback()
             return [error] * len(batch)
 
-    def _commit(self, batch: list[Write]) -> list[Any]:
+    def _commit(self, batch: list[PendingWrite]) -> list[Any]:
         tx = self._writer
         # A savepoint copies each page that its write touches, and few batches hold a failure.
         self._begin()
@@ -134,7 +134,7 @@ class Sqlite(Batching):
         self._writer.run("BEGIN IMMEDIATE")
         version_of(self._writer.connection, self.path, self._format)
 
-    def _in_savepoint(self, write: Write) -> Any:
+    def _in_savepoint(self, write: PendingWrite) -> Any:
         tx = self._writer
         tx.run("SAVEPOINT work")
         try:
@@ -228,6 +228,6 @@ def view_on_full_disk(home: Path) -> Iterator[Tx]:
             connection.text_factory = lambda text: text.decode(errors="replace")
             if connection.execute("PRAGMA user_version").fetchone() != (len(scripts()),):
                 raise full
-            yield Migrating(connection.execute)
+            yield BareTx(connection.execute)
     except sqlite3.Error:
         raise full from None

@@ -23,7 +23,7 @@ class Piece(NamedTuple):
     signed_text: str = ""
 
 
-class Block(msgspec.Struct, frozen=True, gc=False):
+class PromptBlock(msgspec.Struct, frozen=True, gc=False):
     """A piece, with what identifies the prompt up to it. Cache marks identify nothing."""
 
     path: str
@@ -38,7 +38,7 @@ class Block(msgspec.Struct, frozen=True, gc=False):
     plain_digest: bytes
 
 
-def chain(pieces: Iterable[Piece]) -> Iterator[Block]:
+def chain(pieces: Iterable[Piece]) -> Iterator[PromptBlock]:
     whole, plain, end = hashlib.sha1(), hashlib.sha1(), 0
     for path, role, content, signature, text in pieces:
         data = msgspec.json.encode((role, content))
@@ -50,7 +50,7 @@ def chain(pieces: Iterable[Piece]) -> Iterator[Block]:
         whole.update(data)
         if signature is None:
             plain.update(data)
-        yield Block(path, role, marked, signature, text, end, whole.digest(), plain.digest())
+        yield PromptBlock(path, role, marked, signature, text, end, whole.digest(), plain.digest())
 
 
 def _unmarked(content: Json) -> Json:

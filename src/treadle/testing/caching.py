@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from treadle.testing.blocks import Block
+from treadle.testing.blocks import PromptBlock
 from treadle.testing.request import Request
 
 # Anthropic looks this many blocks back from a mark, and OpenAI at this many of a history's inputs.
@@ -32,17 +32,17 @@ class Entries:
         self._minimum = request.traits.min_cached
         self._settings = msgspec.json.encode([request.body.get(it) for it in MESSAGE_SETTINGS])
 
-    def find(self, block: Block) -> int:
+    def find(self, block: PromptBlock) -> int:
         """The tokens that were stored up to this block, or 0."""
         return min(self._stored.get(self._key(block), 0), self._tokens)
 
-    def store(self, block: Block) -> int:
+    def store(self, block: PromptBlock) -> int:
         tokens = self._tokens * block.end // self._blocks[-1].end
         if tokens >= self._minimum:
             self._stored.setdefault(self._key(block), tokens)
         return self.find(block)
 
-    def _key(self, block: Block) -> bytes:
+    def _key(self, block: PromptBlock) -> bytes:
         return block.digest if block.role in ("tools", "system") else block.digest + self._settings
 
 
@@ -86,7 +86,9 @@ def _at_breakpoints(entries: Entries, request: Request) -> Cached:
     return _read_and_write(entries, marked + inputs[-LOOK_BACK_INPUTS:], marked + inputs[-1:])
 
 
-def _read_and_write(entries: Entries, sought: Sequence[Block], marked: Sequence[Block]) -> Cached:
+def _read_and_write(
+    entries: Entries, sought: Sequence[PromptBlock], marked: Sequence[PromptBlock]
+) -> Cached:
     read = max(map(entries.find, sought), default=0)
     return Cached(read, max([read, *map(entries.store, marked)]) - read)
 

@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from treadle.testing.blocks import Block
+from treadle.testing.blocks import PromptBlock
 from treadle.testing.traits import Traits, traits_of
-from treadle.testing.turns import Call, Usage
+from treadle.testing.turns import Call, TokenCounts
 
 
 class Refusal(Exception):
@@ -42,11 +42,11 @@ class Message:
 
 
 @dataclass
-class Outcome:
+class RequestOutcome:
     """What became of a request: why it was refused, or else the tokens that were reported."""
 
     refusal: str | None = None
-    usage: Usage | None = None
+    usage: TokenCounts | None = None
     # The reasoning that was ignored, by its place, as signed for another "model" or "prefix".
     dropped: dict[str, str] = field(default_factory=dict)
 
@@ -62,8 +62,8 @@ class Request:
     system: str = field(repr=False)
     tools: list[str]
     messages: list[Message]
-    blocks: Sequence[Block] = field(default=(), repr=False)
-    outcome: Outcome = field(default_factory=Outcome, compare=False)
+    blocks: Sequence[PromptBlock] = field(default=(), repr=False)
+    outcome: RequestOutcome = field(default_factory=RequestOutcome, compare=False)
 
     def extends(self, earlier: "Request") -> bool:
         """Whether this begins with the tools, system prompt and messages of `earlier`."""

@@ -19,7 +19,7 @@ from treadle.testing.request import Refusal, Request, check_history, json_object
 from treadle.testing.script import Entry, Responder, Script
 from treadle.testing.signatures import sign
 from treadle.testing.stream import frames_of, id_of, tokens_sent, tokens_written
-from treadle.testing.turns import Failure, Turn, Usage
+from treadle.testing.turns import Failure, TokenCounts, Turn
 
 BACKLOG = 1024
 SHUTDOWN_SECONDS = 0.01
@@ -122,7 +122,9 @@ class ScriptedModel:
     def _reply(self, api: Api, request: Request, turn: Turn, raw: bytes) -> list[bytes]:
         tokens = tokens_sent(request, raw)
         cached = self._cache.use(request, tokens)
-        request.outcome.usage = usage = turn.usage or Usage(tokens, tokens_written(turn), *cached)
+        request.outcome.usage = usage = turn.usage or TokenCounts(
+            tokens, tokens_written(turn), *cached
+        )
         turn = self._shown(api, request, turn)
         signature = sign(request, turn.reasoning if api.signs_text else "") if turn.signed else ""
         return frames_of(api, turn, Envelope(id_of(raw), usage, signature, request))

@@ -7,7 +7,7 @@ import msgspec
 
 from treadle.testing.apis.base import Api, CutPoint, Envelope, Json
 from treadle.testing.request import Request
-from treadle.testing.turns import Turn, Usage
+from treadle.testing.turns import TokenCounts, Turn
 
 BYTES_PER_TOKEN = 4
 MAX_IMAGE_TOKENS = 1600
@@ -36,7 +36,7 @@ def id_of(raw: bytes) -> str:
 
 def encode(api: Api, turn: Turn, raw: bytes) -> list[bytes]:
     """The events of a reply to a request that has not been read, so with no signature or cache."""
-    usage = turn.usage or Usage(tokens_in(raw), tokens_written(turn), cached_tokens=0)
+    usage = turn.usage or TokenCounts(tokens_in(raw), tokens_written(turn), cached_tokens=0)
     return frames_of(api, turn, Envelope(id_of(raw), usage))
 
 

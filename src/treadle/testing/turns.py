@@ -18,7 +18,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Usage:
+class TokenCounts:
     input_tokens: int
     output_tokens: int
     cached_tokens: int
@@ -32,7 +32,7 @@ class Turn:
     text: str = ""
     reasoning: str = ""
     calls: tuple[Call, ...] = ()
-    usage: Usage | None = None
+    usage: TokenCounts | None = None
     finish: str | None = None
     delay: float = 0
     cut: Literal["cleanly", "abruptly"] | None = None
@@ -55,7 +55,7 @@ class Turn:
 
     def with_usage(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> "Turn":
         """Report these counts. The input includes the cached tokens."""
-        return replace(self, usage=Usage(input_tokens, output_tokens, cached_tokens))
+        return replace(self, usage=TokenCounts(input_tokens, output_tokens, cached_tokens))
 
     def with_finish(self, reason: str) -> "Turn":
         """End for this reason. "stop" and "length" are put into each API's own words."""

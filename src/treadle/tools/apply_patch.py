@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from treadle.core.errors import ToolError
 from treadle.core.grant import Action, FileChange
 from treadle.tools.base import Context, Outcome
-from treadle.tools.edit_base import ChangingTool, Revision
+from treadle.tools.edit_base import FileChangingTool, Revision
 from treadle.tools.paths import expanded, locate
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.workspace import files, patch, text
@@ -20,7 +20,7 @@ class PatchArguments(Arguments):
     input: NonEmpty
 
 
-class ApplyPatch(ChangingTool[PatchArguments]):
+class ApplyPatch(FileChangingTool[PatchArguments]):
     name = "apply_patch"
     description = (
         "Change files. If any hunk fails, nothing is changed. Give enough context to match one "

@@ -8,7 +8,7 @@ from msgspec import Meta
 from treadle.core.errors import ToolError
 from treadle.core.grant import FileChange
 from treadle.tools.base import Context, Outcome
-from treadle.tools.edit_base import ChangingTool, Revision
+from treadle.tools.edit_base import FileChangingTool, Revision
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.workspace import text
 
@@ -24,7 +24,7 @@ class EditArguments(Arguments):
     edits: Annotated[list[Replacement], Meta(min_length=1)]
 
 
-class Edit(ChangingTool[EditArguments]):
+class EditTool(FileChangingTool[EditArguments]):
     name = "edit"
     description = (
         "Replace text in a file. Each old_text must match exactly one place (unless replace_all) "

@@ -38,7 +38,7 @@ class Revision(NamedTuple):
     like: str | None = None
 
 
-class ChangingTool(Tool[Args]):
+class FileChangingTool(Tool[Args]):
     @abstractmethod
     def revisions(self, args: Args, context: Context) -> Sequence[Revision]:
         """One for each file, in the order of writing. It must not depend on what is on disk."""
@@ -219,10 +219,10 @@ async def _checked(apply: Callable[[], Applied]) -> Outcome:
             outcome, edited = apply()
         return replace(outcome, text="\n".join([outcome.text, *syntax.errors_left(edited)]))
 
-    return await _to_the_end(work)
+    return await _uncancellable(work)
 
 
-async def _to_the_end(work: Callable[[], Outcome]) -> Outcome:
+async def _uncancellable(work: Callable[[], Outcome]) -> Outcome:
     """Holds a cancellation back until the work is done, so the next runner finds a still disk."""
     future = asyncio.get_running_loop().run_in_executor(None, work)
     cancelled = None

@@ -103,7 +103,7 @@ def _private_hosts(context: Context) -> list[str]:
     return PRIVATE_HOSTS.get(context.state) or []
 
 
-def _as_text(got: web.Response, url: str) -> str:
+def _as_text(got: web.Download, url: str) -> str:
     if got.media_type in HTML:
         if surplus := next(islice(re.finditer(rb"<[a-zA-Z]", got.body), MAX_TAGS, None), None):
             text = _markdown(got._replace(body=got.body[: surplus.start()]), url)
@@ -117,7 +117,7 @@ def _as_text(got: web.Response, url: str) -> str:
         raise ToolError(f"{url} is in an unknown encoding, {got.charset}.") from None
 
 
-def _markdown(got: web.Response, url: str) -> str:
+def _markdown(got: web.Download, url: str) -> str:
     from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 
@@ -139,7 +139,7 @@ def _markdown(got: web.Response, url: str) -> str:
         return soup.get_text("\n", strip=True)
 
 
-def _page(text: str, got: web.Response, offset: int) -> Outcome:
+def _page(text: str, got: web.Download, offset: int) -> Outcome:
     if got.status >= 300:
         return Outcome(f"HTTP {got.status}\n{bounds.head(text, MAX_ERROR_BYTES)}", is_error=True)
     if offset and offset >= len(text):

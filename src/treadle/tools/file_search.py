@@ -22,7 +22,7 @@ MAX_LINE_CHARS = 400
 MAX_CONTEXT_LINES = 100
 
 
-def look(tool: str, context: Context, path: str | None, pattern: str = "") -> Action:
+def _search_action(tool: str, context: Context, path: str | None, pattern: str = "") -> Action:
     summary = " in ".join(part for part in (pattern, path) if part) or "."
     return Action(
         tool, summary, read_only=True, reads=(locate(context, path or ".", reading=True),)
@@ -65,7 +65,7 @@ class Ls(Tool[LsArguments]):
     read_only = True
 
     async def plan(self, args: LsArguments, context: Context) -> Action:
-        return look(self.name, context, args.path)
+        return _search_action(self.name, context, args.path)
 
     async def run(self, args: LsArguments, intent: Intent, context: Context) -> Outcome:
         (folder,) = intent.action.reads
@@ -99,7 +99,7 @@ class Find(Tool[FindArguments]):
     read_only = True
 
     async def plan(self, args: FindArguments, context: Context) -> Action:
-        return look(self.name, context, args.path, args.pattern)
+        return _search_action(self.name, context, args.path, args.pattern)
 
     async def run(self, args: FindArguments, intent: Intent, context: Context) -> Outcome:
         (root,) = intent.action.reads
@@ -136,7 +136,7 @@ class Grep(Tool[GrepArguments]):
     read_only = True
 
     async def plan(self, args: GrepArguments, context: Context) -> Action:
-        return look(self.name, context, args.path, args.pattern)
+        return _search_action(self.name, context, args.path, args.pattern)
 
     async def run(self, args: GrepArguments, intent: Intent, context: Context) -> Outcome:
         (root,) = intent.action.reads

@@ -51,7 +51,7 @@ COMMENT = re.compile(rf"{_STRING}|//.*|(?s:/\*.*?(?:\*/|\Z))")
 TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])")
 
 
-class Fault(NamedTuple):
+class SyntaxFault(NamedTuple):
     message: str
     line: int
 
@@ -77,7 +77,7 @@ def errors_left(files: Iterable[Edited]) -> list[str]:
     return said
 
 
-def _new_fault(file: Edited) -> Fault | None:
+def _new_fault(file: Edited) -> SyntaxFault | None:
     check = CHECKS.get(os.path.splitext(file.path)[1].lower())
     sizes = (len(data or b"") for data in (file.before, file.after))
     if not check or not file.after or max(sizes) > MAX_FILE_BYTES or text.is_binary(file.after):
@@ -102,12 +102,12 @@ def _line(source: str, number: int) -> str:
     return "".join(source.split("\n")[number - 1 : number])[:MAX_LINE_CHARS]
 
 
-def _gist(fault: Fault, source: str) -> tuple[str, str]:
+def _gist(fault: SyntaxFault, source: str) -> tuple[str, str]:
     """What stays the same when lines are added above it."""
     return re.sub(r"\d+", "", fault.message), _line(source, fault.line).strip()
 
 
-def _python(source: str, path: str, old: str) -> Fault | None:
+def _python(source: str, path: str, old: str) -> SyntaxFault | None:
     import ast
 
     # Bytes that are not UTF-8 may be letters in the file's own encoding.
@@ -119,7 +119,7 @@ def _python(source: str, path: str, old: str) -> Fault | None:
         compile(source, "<edited>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except SyntaxError as error:
         if error.lineno and not _may_be_newer(error.msg, source, error.lineno):
-            return Fault(error.msg, error.lineno)
+            return SyntaxFault(error.msg, error.lineno)
     return None
 
 
@@ -145,7 +145,7 @@ def _has_newer_f_string(line: str) -> bool:
     return bool(F_STRING.search(line) and (goes_on if not closed else requoted))
 
 
-def _json(source: str, path: str, old: str) -> Fault | None:
+def _json(source: str, path: str, old: str) -> SyntaxFault | None:
     if not (fault := _strict_json(source)):
         return None
     bare = _blanked(COMMENT, source)
@@ -160,11 +160,11 @@ def _json(source: str, path: str, old: str) -> Fault | None:
     return _strict_json(_blanked(TRAILING_COMMA, bare))
 
 
-def _strict_json(source: str) -> Fault | None:
+def _strict_json(source: str) -> SyntaxFault | None:
     try:
         json.loads(source if source.strip() else "0", parse_int=str)
     except json.JSONDecodeError as error:
-        return Fault(error.msg.removesuffix(" at"), error.lineno)
+        return SyntaxFault(error.msg.removesuffix(" at"), error.lineno)
     return None
 
 
@@ -173,7 +173,7 @@ def _blanked(pattern: re.Pattern[str], source: str) -> str:
     return pattern.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), source)
 
 
-def _toml(source: str, path: str, old: str) -> Fault | None:
+def _toml(source: str, path: str, old: str) -> SyntaxFault | None:
     import tomllib
 
     if any(line.count(".") > MAX_DOTS for line in source.split("\n")):
@@ -187,8 +187,8 @@ def _toml(source: str, path: str, old: str) -> Fault | None:
         # TOML 1.1 has inline tables over several lines, more escapes, and times without seconds.
         newer = r"=\s*\{[^}]*$|,\s*\}|\\[ex]|\d\d:\d\d"
         if path.endswith("/pyproject.toml") or not re.search(newer, _line(source, number)):
-            return Fault(message, number)
-        return None if _is_newer_toml(source) else Fault(message, number)
+            return SyntaxFault(message, number)
+        return None if _is_newer_toml(source) else SyntaxFault(message, number)
     return None
 
 
@@ -205,7 +205,7 @@ def _is_newer_toml(source: str) -> bool:
     return True
 
 
-def _yaml(source: str, path: str, old: str) -> Fault | None:
+def _yaml(source: str, path: str, old: str) -> SyntaxFault | None:
     import yaml
 
     deadline = time.monotonic() + MAX_SECONDS
@@ -224,14 +224,16 @@ def _yaml(source: str, path: str, old: str) -> Fault | None:
         # YAML 1.2 allows more in an anchor's name, and JSON's escapes.
         in_name = re.search("an (anchor|alias)", message)
         newer = in_name and re.match(r"[&*]\w", _line(source, number)[mark.column :])
-        return None if newer or "Unicode character escape" in message else Fault(message, number)
+        return (
+            None if newer or "Unicode character escape" in message else SyntaxFault(message, number)
+        )
     except yaml.YAMLError:
         pass
     return None
 
 
 # Each takes the source, its path and what the file held before.
-CHECKS: dict[str, Callable[[str, str, str], Fault | None]] = {
+CHECKS: dict[str, Callable[[str, str, str], SyntaxFault | None]] = {
     ".py": _python,
     ".pyi": _python,
     ".json": _json,

@@ -21,7 +21,7 @@ class PrivateAddress(ToolError):
     """The host leads to a private address, and no connection to it was made."""
 
 
-class Response(NamedTuple):
+class Download(NamedTuple):
     status: int
     location: str | None
     media_type: str
@@ -50,7 +50,7 @@ def is_private(host: str) -> bool:
 
 async def get(
     url: str, env: Mapping[str, str], *, private: bool, headers: Mapping[str, str]
-) -> Response:
+) -> Download:
     """Follows no redirect. Unless `private`, each address is checked as it is connected to."""
     from treadle.util import http
 
@@ -84,12 +84,12 @@ async def get(
         raise ToolError(f"The request to {parts.netloc} failed: {error}") from None
 
 
-def _response(status: int, headers: Mapping[str, str], body: bytes) -> Response:
+def _response(status: int, headers: Mapping[str, str], body: bytes) -> Download:
     from email.message import Message
 
     kind = Message()
     kind["Content-Type"] = headers.get("content-type") or "application/octet-stream"
-    return Response(
+    return Download(
         status,
         headers.get("location") if 300 <= status < 400 else None,
         kind.get_content_type(),

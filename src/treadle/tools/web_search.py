@@ -23,7 +23,7 @@ class SearchArguments(Arguments):
     query: NonEmpty
 
 
-class Hit(Value, frozen=True):
+class WebResult(Value, frozen=True):
     url: str | None = None
     title: str | None = None
     # The snippet, as SearXNG and as Brave name it.
@@ -31,10 +31,10 @@ class Hit(Value, frozen=True):
     description: str | None = None
 
 
-class Hits(Value, frozen=True):
-    results: list[Hit] = []
+class WebResults(Value, frozen=True):
+    results: list[WebResult] = []
     # Brave's results are one level down.
-    web: "Hits | None" = None
+    web: "WebResults | None" = None
 
 
 class Search(Tool[SearchArguments]):
@@ -65,13 +65,13 @@ class Search(Tool[SearchArguments]):
             why = f": {hint}" if got.status in (401, 403, 422) else ""
             raise ToolError(f"The search service answered HTTP {got.status}{why}.")
         try:
-            hits = msgspec.json.decode(got.body, type=Hits)
+            hits = msgspec.json.decode(got.body, type=WebResults)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise ToolError(f"The search service's answer cannot be read: {error}") from None
         found = [_shown(hit) for hit in (hits.web or hits).results if hit.url]
         return Outcome(bounds.head("\n\n".join(found[:MAX_RESULTS])) or "No results.")
 
 
-def _shown(hit: Hit) -> str:
+def _shown(hit: WebResult) -> str:
     snippet = html.unescape(hit.description) if hit.description else hit.content or ""
     return f"{one_line(hit.title or '', 200)}\n{hit.url}\n{one_line(snippet, MAX_SNIPPET_CHARS)}"

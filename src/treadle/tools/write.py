@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from treadle.core.errors import ToolError
 from treadle.core.grant import FileChange
 from treadle.tools.base import Context, Outcome
-from treadle.tools.edit_base import ChangingTool, Revision
+from treadle.tools.edit_base import FileChangingTool, Revision
 from treadle.tools.paths import locate
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.util.files import digest
@@ -17,7 +17,7 @@ class WriteArguments(Arguments):
     content: str
 
 
-class Write(ChangingTool[WriteArguments]):
+class WriteTool(FileChangingTool[WriteArguments]):
     name = "write"
     description = "Create a file, with its folders, or replace all of one. Not for small edits."
     arguments = WriteArguments

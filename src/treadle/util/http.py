@@ -158,12 +158,12 @@ class Client:
         finally:
             response.transfer.cancel()
             # The pool lets go of the handle in a callback of its own, which runs before this one.
-            response.transfer.add_done_callback(lambda _: self._put_by(curl))
+            response.transfer.add_done_callback(lambda _: self._keep_for_reuse(curl))
 
     async def close(self) -> None:
         await self._pool.aclose()
 
-    def _put_by(self, curl: pycurl.Curl) -> None:
+    def _keep_for_reuse(self, curl: pycurl.Curl) -> None:
         curl.setopt(pycurl.POSTFIELDS, b"")
         self._spare.append(curl)
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from treadle.core import events as ev
 from treadle.store import log
-from treadle.store.migrate import Migrating
+from treadle.store.migrate import BareTx
 from treadle.testing import call, say
 
 ASKED = "The context is being compacted."
@@ -43,6 +43,6 @@ def sql(home, statement, *parameters):
 
 def compactions(home, session="s"):
     with closing(sqlite3.connect(home / "store.db")) as store:
-        records = log.read(Migrating(store.execute), session, limit=100_000)
+        records = log.read(BareTx(store.execute), session, limit=100_000)
     events = (record.event for record in records)
     return [event for event in events if isinstance(event, ev.Compacted)]

@@ -10,9 +10,9 @@ from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.loops import schedule
 from treadle.loops.recipes.plan import Level, Source
-from treadle.settings.documents import Found, collect, entries, file_named, read_markdown
+from treadle.settings.documents import Discovered, collect, entries, file_named, read_markdown
 from treadle.settings.options import Options, seconds_in
-from treadle.settings.skill_install import NAME, chosen, cloned, move_in, staging
+from treadle.settings.skill_install import NAME, choose_one, clone_into, move_in, staging
 from treadle.settings.validation import checked, read_toml, suggestion
 
 FILE_NAME = "recipe.toml"
@@ -88,7 +88,7 @@ def _playbook(folder: Path, name: str) -> str:
     return text
 
 
-def list_recipes(home: Path) -> Found[Recipe]:
+def list_recipes(home: Path) -> Discovered[Recipe]:
     """One in the home hides the shipped one of its name, even while it is broken."""
     files = (file_named(folder, FILE_NAME) for folder in folders(home).values())
     return collect(filter(None, files), read_recipe)
@@ -115,9 +115,9 @@ def install(home: Path, source: str, name: str | None = None, *, replace: bool =
     with staging(home / FOLDER, "recipe") as scratch:
         top = Path(source).resolve()
         if not top.is_dir() or top.suffix == ".git":
-            top = cloned(source, scratch, "recipe")
+            top = clone_into(source, scratch, "recipe")
         files = (path for path in sorted(top.rglob("*")) if path.name.lower() == FILE_NAME)
-        recipe = chosen(collect(files, read_recipe), "recipe", FILE_NAME, source, name)
+        recipe = choose_one(collect(files, read_recipe), "recipe", FILE_NAME, source, name)
         copy = scratch / ".copy" / recipe.name
         shutil.copytree(recipe.folder, copy, ignore=_left_behind)
         if linked := [n for n in (FILE_NAME, *recipe.terms.playbooks) if not file_named(copy, n)]:

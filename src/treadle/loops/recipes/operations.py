@@ -73,7 +73,9 @@ async def preview(
         prompt=recipe.playbook,
         cwd=str(cwd),
         trigger=catalog.timing(timed.every, timed.cron, zone),
-        options=dict(opt.merged(terms.options, opt.given(request.options, "the options"))),
+        options=dict(
+            opt.merged(terms.options, opt.validate_options(request.options, "the options"))
+        ),
         verify=terms.verify,
         daily_cost=request.daily_cost,
         labels={"recipe": recipe.name, "level": level},

@@ -43,7 +43,7 @@ OPENAI_TIERS = {"standard": "default", "flex": "flex", "priority": "priority"}
 _MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
-class Outcome(Value, frozen=True):
+class CallResult(Value, frozen=True):
     """A tool's result, with the call as it stands on the wire."""
 
     call: ToolCall
@@ -55,7 +55,7 @@ class Outcome(Value, frozen=True):
 class Inputs(Value, frozen=True):
     """Everything between two replies: the results of the calls, then what was said."""
 
-    outcomes: list[Outcome]
+    outcomes: list[CallResult]
     said: list[str | Image]
 
     def said_with_tool_images(self) -> list[str | Image]:

@@ -9,8 +9,8 @@ from treadle.core.grant import Think
 from treadle.models.apis.base import (
     THINKING_BUDGETS,
     UNSIGNED,
+    CallResult,
     Inputs,
-    Outcome,
     Show,
     Stop,
     StreamParser,
@@ -156,7 +156,7 @@ def _named(call: ToolCall) -> Json:
     return present(id=(call.native or {}).get("has_id") and call.wire_id, name=call.name)
 
 
-def _response(outcome: Outcome) -> Json:
+def _response(outcome: CallResult) -> Json:
     response = {"error" if outcome.is_error else "output": outcome.text}
     return {"functionResponse": _named(outcome.call) | {"response": response}}
 

@@ -6,8 +6,8 @@ from treadle.core.content import Image, Opaque, Part, Text, Thinking, ToolCall, 
 from treadle.core.grant import Think
 from treadle.models.apis.base import (
     THINKING_BUDGETS,
+    CallResult,
     Inputs,
-    Outcome,
     Show,
     Stop,
     StreamParser,
@@ -181,7 +181,7 @@ def _reply_block(part: Part) -> Json | None:
     return None
 
 
-def _result(outcome: Outcome) -> Json:
+def _result(outcome: CallResult) -> Json:
     blocks = [_block(outcome.text), *map(_block, outcome.images)]
     return present(
         type="tool_result",

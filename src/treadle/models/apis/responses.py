@@ -6,8 +6,8 @@ from treadle.core.content import Image, Opaque, Part, Text, Thinking, ToolCall, 
 from treadle.models.apis.base import (
     MAX_CACHE_KEY_CHARS,
     OPENAI_TIERS,
+    CallResult,
     Inputs,
-    Outcome,
     Show,
     StreamParser,
     WireApi,
@@ -163,7 +163,7 @@ def _item(part: Part, linked: bool) -> Json:
     return native
 
 
-def _output(outcome: Outcome) -> Json:
+def _output(outcome: CallResult) -> Json:
     pieces = [_input(outcome.text), *map(_input, outcome.images)]
     output = pieces if outcome.images else outcome.text
     return {"type": "function_call_output", "call_id": outcome.call.wire_id, "output": output}

@@ -154,7 +154,9 @@ async def _start(runtime: Runtime, body: Opening) -> Effect:
         return there
     cwd = absolute(body.cwd)
     chosen = {"model": body.model.strip(), "mode": body.mode, "worktree": body.worktree}
-    options = opt.given({name: value for name, value in chosen.items() if value}, "the form")
+    options = opt.validate_options(
+        {name: value for name, value in chosen.items() if value}, "the form"
+    )
     if body.kind == "team":
         plan = body.approve_plan
         await operations.start(runtime, body.text, id, cwd, options, DETACHED, approve_plan=plan)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from treadle.testing.blocks import Json as Json
 from treadle.testing.blocks import Piece
 from treadle.testing.request import HistoryWording, Message, Request
-from treadle.testing.turns import Turn, Usage
+from treadle.testing.turns import TokenCounts, Turn
 
 MODEL = "scripted"
 
@@ -20,7 +20,7 @@ class CutPoint:
 Event = Json | CutPoint
 
 
-class Prompt(NamedTuple):
+class ParsedPrompt(NamedTuple):
     system: str
     tools: list[str]
     messages: list[Message]
@@ -31,7 +31,7 @@ class Envelope:
     """What a provider adds to a turn."""
 
     id: str
-    usage: Usage
+    usage: TokenCounts
     signature: str = ""
     request: Request | None = None
 
@@ -53,7 +53,7 @@ class Envelope:
 class Api:
     name: str
     path_endings: tuple[str, ...]
-    read: Callable[[Json], Prompt]
+    read: Callable[[Json], ParsedPrompt]
     pieces: Callable[[Json], Iterable[Piece]]
     check: Callable[[Request], None]
     # What the client sees of a turn, from a model that thinks by default.

@@ -9,7 +9,7 @@ from treadle.testing.apis.base import (
     Envelope,
     Event,
     Json,
-    Prompt,
+    ParsedPrompt,
     image_of,
     in_halves,
     parts_of,
@@ -18,13 +18,13 @@ from treadle.testing.apis.base import (
 from treadle.testing.blocks import Piece, listed
 from treadle.testing.request import HistoryWording, Message, Refusal
 from treadle.testing.rules import compatibles
-from treadle.testing.turns import REFUSED, Call, Turn, Usage
+from treadle.testing.turns import REFUSED, Call, TokenCounts, Turn
 
 MAX_BYTES = 512 * 2**20
 OWN_PIECES = ("role", "content", "reasoning_details")
 
 
-def read(body: Json) -> Prompt:
+def read(body: Json) -> ParsedPrompt:
     system: list[Json] = []
     messages = []
     for message in body["messages"]:
@@ -33,7 +33,7 @@ def read(body: Json) -> Prompt:
         else:
             messages.append(_message(message))
     tools = [tool["function"]["name"] for tool in body.get("tools", [])]
-    return Prompt(text_of(system), tools, messages)
+    return ParsedPrompt(text_of(system), tools, messages)
 
 
 def _message(message: Json) -> Message:
@@ -84,7 +84,7 @@ def stream(turn: Turn, envelope: Envelope) -> Iterator[Event]:
     yield _chunk(choices=[], usage=_tokens(envelope.usage))
 
 
-def _tokens(usage: Usage) -> Json:
+def _tokens(usage: TokenCounts) -> Json:
     return {
         "prompt_tokens": usage.input_tokens,
         "completion_tokens": usage.output_tokens,

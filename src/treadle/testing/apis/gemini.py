@@ -12,7 +12,7 @@ from treadle.testing.apis.base import (
     Envelope,
     Event,
     Json,
-    Prompt,
+    ParsedPrompt,
     image_of,
     in_halves,
     text_of,
@@ -36,7 +36,7 @@ ERROR_STATUSES = {
 }
 
 
-def read(body: Json) -> Prompt:
+def read(body: Json) -> ParsedPrompt:
     messages: list[Message] = []
     called: Counter[str] = Counter()
     answered: Counter[str] = Counter()
@@ -48,7 +48,9 @@ def read(body: Json) -> Prompt:
     tools = [
         each["name"] for tool in body.get("tools", []) for each in tool["functionDeclarations"]
     ]
-    return Prompt(text_of(body.get("systemInstruction", {}).get("parts", [])), tools, messages)
+    return ParsedPrompt(
+        text_of(body.get("systemInstruction", {}).get("parts", [])), tools, messages
+    )
 
 
 def _reply(parts: list[Json], called: Counter[str]) -> Message:

@@ -11,7 +11,7 @@ from treadle.testing.apis.base import (
     Envelope,
     Event,
     Json,
-    Prompt,
+    ParsedPrompt,
     image_of,
     in_halves,
     parts_of,
@@ -36,10 +36,10 @@ ERROR_TYPES = {
 }
 
 
-def read(body: Json) -> Prompt:
+def read(body: Json) -> ParsedPrompt:
     messages = [each for message in body["messages"] for each in _messages(message)]
     tools = [tool["name"] for tool in body.get("tools", [])]
-    return Prompt(text_of(parts_of(body.get("system"))), tools, messages)
+    return ParsedPrompt(text_of(parts_of(body.get("system"))), tools, messages)
 
 
 def _messages(message: Json) -> Iterator[Message]:

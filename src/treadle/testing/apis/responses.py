@@ -10,7 +10,7 @@ from treadle.testing.apis.base import (
     Envelope,
     Event,
     Json,
-    Prompt,
+    ParsedPrompt,
     image_of,
     in_halves,
     parts_of,
@@ -26,7 +26,7 @@ INCOMPLETE_REASONS = {"length": "max_output_tokens", REFUSED: "content_filter"}
 ItemStream = Generator[Event, None, Json]
 
 
-def read(body: Json) -> Prompt:
+def read(body: Json) -> ParsedPrompt:
     system = list(parts_of(body.get("instructions")))
     messages = []
     for from_model, run in groupby(_items(body), openai.from_model):
@@ -38,7 +38,7 @@ def read(body: Json) -> Prompt:
                 system += parts_of(item["content"])
             else:
                 messages.append(_input(item))
-    return Prompt(text_of(system), [tool["name"] for tool in body.get("tools", [])], messages)
+    return ParsedPrompt(text_of(system), [tool["name"] for tool in body.get("tools", [])], messages)
 
 
 def _items(body: Json) -> list[Json]:
