@@ -54,7 +54,7 @@ class Keepers:
         return Job(self.folder / key, self._launcher, self._bell)
 
     def linked_job(self, link: Path) -> Job | None:
-        """The job whose key a symbolic link holds, or None if there is no link."""
+        """Returns the job whose key a symbolic link holds, or None if there is no link."""
         with suppress(FileNotFoundError):
             return self.job(os.readlink(link))
         return None

@@ -46,7 +46,7 @@ def _keep_next(receipt: int, adopts: bool) -> None:
 
 
 def _read(count: int) -> bytes:
-    """Unbuffered, because what follows belongs to the next keeper."""
+    """Reads so many bytes of the input, unbuffered: what follows belongs to the next keeper."""
     data = b""
     while len(data) < count:
         if not (more := os.read(0, count - len(data))):

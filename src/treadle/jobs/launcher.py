@@ -24,7 +24,7 @@ LOADER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 
 def serving(module: str, *libraries: str) -> list[str]:
-    """The command that calls a module's `serve`, with the standard library and these."""
+    """Builds the command that calls a module's `serve`, with the standard library and these."""
     specs = filter(None, map(find_spec, libraries))
     folders = [Path(__file__).parents[1], *(Path(each.origin or "").parents[1] for each in specs)]
     program = BOOTSTRAP.format(module)
@@ -45,7 +45,7 @@ class Launch(Struct, frozen=True):
     command: str = ""
 
     def __repr__(self) -> str:
-        """Without the environment, which may hold secrets."""
+        """Leaves out the environment, which may hold secrets."""
         return f"Launch({self.argv!r}, {self.cwd!r})"
 
 

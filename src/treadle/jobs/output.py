@@ -115,7 +115,7 @@ def read(folder: str, offset: int, max_bytes: int) -> tuple[int, bytes]:
 
 
 def _gap(folder: str, descriptor: int) -> tuple[int, int]:
-    """How many bytes are left out, and the size of the line that says so."""
+    """Returns how many bytes are left out, and the size of the line that says so."""
     prefix = _gap_prefix(folder)
     line = os.pread(descriptor, MAX_GAP_LINE, HEAD_BYTES)
     count, end, _ = line.removeprefix(prefix).partition(b"]\n")

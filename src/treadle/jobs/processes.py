@@ -93,7 +93,7 @@ def _holds(pid: int, lock: str) -> bool:
 
 
 def _possible_children() -> list[int]:
-    """Every process, if the kernel was built without the list of children."""
+    """Lists our children, or every process if the kernel was built without that list."""
     with suppress(FileNotFoundError), open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:
         return [int(pid) for pid in file.read().split()]
     return _all_pids()

@@ -1,6 +1,6 @@
 """How a worktree's confined commands reach git: they can move its branch, and nothing else.
 
-Bubblewrap mounts `workspace.private_git` over the repository's git folder. Seatbelt has no mounts,
+Bubblewrap mounts the private git folder over the repository's git folder. Seatbelt has no mounts,
 so it opens just the paths that a commit to that branch writes.
 """
 

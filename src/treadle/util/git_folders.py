@@ -48,7 +48,7 @@ def is_repository(folder: Path) -> bool:
 
 
 def control_files(folder: Path) -> Iterator[Path]:
-    """Those of the repository, of its worktrees and of its submodules."""
+    """Yields the `CONTROLS` of a repository, of its worktrees and of its submodules."""
     if (folder / "objects").is_dir():
         # Only what exists can be mounted read-only.
         with suppress(OSError):

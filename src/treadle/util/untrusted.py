@@ -30,7 +30,7 @@ def read_regular(path: str | Path) -> bytes:
 
 
 class UntrustedFolder(Struct, frozen=True):
-    """Names are relative to `top`, which commands cannot replace. Only regular files count."""
+    """The regular files under `top`, which commands cannot replace, by relative names."""
 
     top: Path
 
@@ -59,7 +59,7 @@ class UntrustedFolder(Struct, frozen=True):
         return None
 
     def write(self, name: str, data: bytes, modified: int | None = None) -> os.stat_result:
-        """The file appears whole. `modified` is its time, in nanoseconds."""
+        """Replaces a file whole. `modified` is its time, in nanoseconds."""
         above, last = os.path.split(name)
         # Git passes over a name that ends like this.
         draft = f"{os.urandom(8).hex()}.lock"
@@ -79,7 +79,7 @@ class UntrustedFolder(Struct, frozen=True):
         return status
 
     def remove(self, name: str, keep: int | None = None) -> None:
-        """With `keep`, the folders that this empties go too, apart from that many outermost."""
+        """Removes a file. With `keep`, also emptied folders, apart from that many outermost."""
         parts = name.split("/")
         with suppress(OSError):
             with self.entered("/".join(parts[:-1])) as folder:
@@ -93,7 +93,7 @@ class UntrustedFolder(Struct, frozen=True):
             pass
 
     def drop_links(self) -> None:
-        """Those at the top, where a mount that is made on one would land elsewhere."""
+        """Removes the links at the top, where a mount that is made on one would land elsewhere."""
         for entry in list(os.scandir(self.top)):
             if entry.is_symlink():
                 self.remove(entry.name)

@@ -83,7 +83,7 @@ def check_size(path: str, size: int) -> None:
 
 
 def version(data: bytes | None) -> str | None:
-    """A file's hash as a `FileChange` has it."""
+    """Returns a file's hash as a `FileChange` has it."""
     return None if data is None else digest(data)
 
 

@@ -174,7 +174,7 @@ def _sandbox(inquiry: Inquiry, scratch: str) -> Iterator[str]:
 
 
 def _hosts_serving(protocol: str, index: str) -> tuple[list[Host], bool]:
-    """The index's own host and those of its files, and whether it could be asked."""
+    """Finds the index's own host and those of its files, and says whether it could be asked."""
     try:
         own = _host(index)
     except ValueError:
@@ -194,7 +194,7 @@ def _hosts_serving(protocol: str, index: str) -> tuple[list[Host], bool]:
 
 
 def _some_file(protocol: str, index: str, visits: "_Visits") -> str | None:
-    """Where the index says that a package's file is. Its own installer is on every mirror."""
+    """Asks the index where some package's file is. Its own installer is on every mirror."""
     if protocol == "npm":
         return visits.link(f"{index}npm", r'"tarball"\s*:\s*"([^"]+)')
     if protocol == "cargo":

@@ -104,7 +104,7 @@ def answers(watcher: socket.socket) -> Iterator[tuple[int, bool]]:
 
 
 def served_ports() -> set[int]:
-    """The ports at which something listens on the machine's own `localhost`."""
+    """Lists the ports at which something listens on the machine's own `localhost`."""
     rows = (row for row in _rows(Path("/proc/self")) if row[3] == LISTENING)
     return {_port(row[1]) for row in rows if row[1].partition(":")[0] in _REACHED}
 

@@ -156,7 +156,7 @@ def basic(user: str, password: str) -> str:
 
 
 def credentials_in(url: SplitResult) -> str:
-    """As the value of a header, or nothing."""
+    """Returns a URL's login as the value of a header, or "" if it has none."""
     return basic(unquote(url.username), unquote(url.password or "")) if url.username else ""
 
 

@@ -179,7 +179,7 @@ def _unlisted(layout: Layout, plan: list[tuple[Path, str]]) -> Iterator[str]:
 
 
 def _plan(layout: Layout) -> list[tuple[Path, str]]:
-    """The mounts to make, outermost first, without those that would change nothing."""
+    """Lists the mounts to make, outermost first, without those that would change nothing."""
     replaced = tuple(path.resolve() for path in REPLACED)
     layered = (*layout.discarded, *(layer.path for layer in layout.layers))
     needed = [
@@ -201,7 +201,7 @@ def _plan(layout: Layout) -> list[tuple[Path, str]]:
 
 
 def _sockets() -> set[Path]:
-    """The Unix sockets that are bound to a path in the runner's network, wherever they are."""
+    """Finds the Unix sockets that are bound to a path in the runner's network."""
     with suppress(OSError):
         rows = (line.split(None, 7) for line in Path("/proc/net/unix").read_bytes().splitlines())
         names = {os.fsdecode(row[7]) for row in rows if row[7:] and row[7].startswith(b"/")}

@@ -250,7 +250,7 @@ class Overlays:
         self._failed = False
 
     def merged(self, upper: Path) -> Path | None:
-        """Where the holder has the overlay with this upper folder, if it has."""
+        """Returns where the holder has the overlay with this upper folder, if it has."""
         path = self._pointer.resolve() / upper.name / "merged"
         return path if path.is_dir() else None
 

@@ -8,8 +8,6 @@ from pathlib import Path
 
 from treadle.util.files import digest, write_whole
 from treadle.workspace.folder_scan import folder_identity
-from treadle.workspace.git_state import disk
-from treadle.workspace.git_state.archive import archive_of
 from treadle.workspace.snapshots.store import SnapshotStore, possible_stores, store_at, store_for
 
 FOLDER = "moves"
@@ -51,6 +49,9 @@ def _forwarding(home: Path, folder: str, identity: str) -> Path:
 
 def _move_history(source: SnapshotStore, target: SnapshotStore) -> None:
     """Copies the records of git's state, with the new paths of git's folders but the same ids."""
+    from treadle.workspace.git_state import disk
+    from treadle.workspace.git_state.archive import archive_of
+
     old, new, moved = archive_of(source), archive_of(target), dict[str, str]()
     for path in (old.path / "states").glob("[!.]*"):
         state = old.load(path.name)
