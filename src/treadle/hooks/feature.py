@@ -5,7 +5,6 @@ again therefore finds the job that was started before, and fires nothing twice.
 """
 
 import asyncio
-import hashlib
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -30,6 +29,7 @@ from treadle.settings.tables import Hook, Point
 from treadle.store.sessions import CONSULT
 from treadle.tools.base import Outcome
 from treadle.undo.feature import recording
+from treadle.util.files import digest
 
 # The number of the latest run whose `run_start` hooks have finished.
 STARTED = Note[int]("hooks.started")
@@ -66,7 +66,7 @@ class Hooks(Feature):
         verdict = None
         for hook in self._hooks("before_call", action.tool):
             # A verdict holds for one action: if a file has changed since, the hook is asked anew.
-            reply = await self._consult(hook, (call, action), self._facts(call, action), action)
+            reply = await self._consult(hook, (call, action), self._fields_of(call, action), action)
             if reply.outcome == "refused":
                 return Verdict("deny", f"a hook refused it: {reply.text.rstrip('.') or hook.label}")
             if reply.outcome == "failed":
@@ -77,7 +77,7 @@ class Hooks(Feature):
         said = [outcome.text]
         for hook in self._hooks("after_call", action.tool):
             result = {"result": outcome.text, "is_error": outcome.is_error, "diff": outcome.diff}
-            reply = await self._consult(hook, call, self._facts(call, action) | result, action)
+            reply = await self._consult(hook, call, self._fields_of(call, action) | result, action)
             if reply.outcome != "ok":
                 said.append(f"[The hook `{one_line(hook.label)}`: {reply.ending}]\n{reply.text}")
             elif reply.text:
@@ -114,7 +114,7 @@ class Hooks(Feature):
         hooks = self.session.place.config.hooks
         return [hook for hook in hooks if hook.on == point and hook.matches(tool)]
 
-    def _facts(self, call: str, action: Action) -> Payload:
+    def _fields_of(self, call: str, action: Action) -> Payload:
         made = self.session.state.calls.get(call)
         arguments = msgspec.json.decode((made.call.arguments.strip() if made else "") or "{}")
         return {
@@ -131,7 +131,7 @@ class Hooks(Feature):
         described = msgspec.to_builtins(describe_question(question))
         self._notify("question", question.id, {"question": described})
 
-    def _notify(self, point: Point, occasion: object, facts: Payload) -> None:
+    def _notify(self, point: Point, occasion: object, fields: Payload) -> None:
         """Fires the hooks beside the run."""
 
         async def watch(hook: Hook, sending: asyncio.Task[Job | HookReply]) -> None:
@@ -141,18 +141,18 @@ class Hooks(Feature):
             )
 
         for hook in self._hooks(point):
-            sending = asyncio.create_task(self._send(hook, occasion, facts))
+            sending = asyncio.create_task(self._send(hook, occasion, fields))
             self._sending.append(sending)
             self._watching.append(asyncio.create_task(watch(hook, sending)))
 
     async def _consult(
-        self, hook: Hook, occasion: object, facts: Payload, action: Action | None = None
+        self, hook: Hook, occasion: object, fields: Payload, action: Action | None = None
     ) -> HookReply:
         files = [change.path for change in action.changes if change.after] if action else []
         key = self._key(hook, occasion)
         # It may write, as a formatter does. A webhook cannot.
         async with recording(self.session, key, key) if hook.command else nullcontext():
-            sent = await self._send(hook, occasion, facts, files)
+            sent = await self._send(hook, occasion, fields, files)
             if isinstance(sent, HookReply):
                 return sent
             self._awaited[sent.key] = sent
@@ -164,15 +164,15 @@ class Hooks(Feature):
         run = self.session.state.run
         # The budget's name is random, so a session that reuses a deleted one's id has other keys.
         identity = (self.session.id, run.number, run.settings.budget, hook, occasion)
-        return f"hook-{hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:32]}"
+        return f"hook-{digest(msgspec.json.encode(identity))}"
 
     async def _send(
-        self, hook: Hook, occasion: object, facts: Payload, files: Sequence[str] = ()
+        self, hook: Hook, occasion: object, fields: Payload, files: Sequence[str] = ()
     ) -> Job | HookReply:
-        """The job, or the failure to start one."""
+        """Starts the hook's job, and returns it or the failure to start it."""
         session, run, key = self.session, self.session.state.run, self._key(hook, occasion)
         where = {"session": session.id, "run": run.number, "cwd": run.settings.cwd}
-        payload = {"event": hook.on, "id": key, **where, **facts}
+        payload = {"event": hook.on, "id": key, **where, **fields}
         try:
             job = await named_job(session.runtime, key, session.id)
             guards = hook.on == "before_call"

@@ -3,12 +3,12 @@
 Its tools get names and schemas that every provider accepts.
 """
 
-import hashlib
 import re
 from typing import Any
 
 from treadle.core.content import Value
 from treadle.core.errors import ToolError
+from treadle.util.files import digest
 
 Json = dict[str, Any]
 
@@ -67,22 +67,22 @@ class TimedOut(Unanswered):
 
 
 def prefix_of(server: str) -> str:
-    """No server's prefix begins another's, so a rule for one never covers another."""
+    """The prefix of a server's tools. None begins another, so a rule never covers two servers."""
     legal = re.sub("_+", "_", _ILLEGAL.sub("_", server)).strip("_")
     return f"mcp__{_fitted(server, legal, MAX_SERVER_CHARS)}__"
 
 
 def name_of(server: str, tool: str) -> str:
-    """It depends on nothing else, so a resumed call finds the tool that it began with."""
+    """Our name for a tool. It depends on nothing else, so a resumed call finds the same tool."""
     prefix = prefix_of(server)
     return prefix + _fitted(tool, _ILLEGAL.sub("_", tool), MAX_NAME_CHARS - len(prefix))
 
 
-def _fitted(name: str, legal: str, room: int) -> str:
-    if legal == name and 0 < len(name) <= room:
+def _fitted(name: str, legal: str, width: int) -> str:
+    if legal == name and 0 < len(name) <= width:
         return name
-    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
-    return f"{legal[: room - len(digest) - 1]}-{digest}"
+    mark = digest(name.encode(errors="replace"), 8)
+    return f"{legal[: width - len(mark) - 1]}-{mark}"
 
 
 def parameters_from(schema: Json) -> Json:
@@ -123,6 +123,6 @@ def _fields(schema: Json, root: Json, depth: int) -> tuple[Json, set[str]]:
 
 
 def _target(reference: str, root: Any) -> Any:
-    for step in reference.removeprefix("#/").split("/"):
-        root = root[step]
+    for key in reference.removeprefix("#/").split("/"):
+        root = root[key]
     return root

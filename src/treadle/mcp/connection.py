@@ -69,7 +69,10 @@ class ConnectionOwner(Protocol):
 
 
 class McpConnection:
-    """One task enters and leaves the SDK's contexts, as it demands. Any task may send requests."""
+    """A connection to a server, on which any task may send requests.
+
+    One task enters and leaves the SDK's contexts, as it demands.
+    """
 
     def __init__(self, server: ConnectionOwner) -> None:
         self.catalog = Catalog()
@@ -95,7 +98,7 @@ class McpConnection:
             raise catalog.Unavailable(self.failure.message, self.failure.hint)
 
     def end(self) -> None:
-        """A server that has started gets a moment to hear that its session is over."""
+        """Ends the connection. A server that has started gets a moment to hear of it."""
         if self.alive:
             self._ended.set()
             grace = CLOSE_SECONDS if self._started.is_set() else 0
@@ -198,7 +201,7 @@ class McpConnection:
             group.cancel_scope.cancel()
 
     async def _adapt_tools(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
-        """It comes before the SDK's check, which refuses a whole list over one tool."""
+        """Adapts the listed tools before the SDK's check, which refuses a whole list over one."""
         result = await call_next(message)
         if message.method != "tools/list":
             return result
@@ -228,15 +231,15 @@ class McpConnection:
                 self.end()
             raise explained from None
         finally:
-            await self._note_tokens()
+            await self._mask_tokens()
 
-    async def _note_tokens(self) -> None:
+    async def _mask_tokens(self) -> None:
         with suppress(OAuthError):
             if self._auth and (tokens := await self._auth.get_tokens()):
                 self._server.keep_secret(tokens.access_token, tokens.refresh_token)
 
     def _explained(self, error: BaseException) -> ToolError:
-        """Whatever is not known to have been refused or answered counts as unanswered."""
+        """Turns an error into ours. What is not known to be refused or answered is unanswered."""
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         text = one_line(self._server.clean(str(error) or repr(error)), MAX_REASON_CHARS)

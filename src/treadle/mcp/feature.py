@@ -78,7 +78,7 @@ class Mcp(Feature):
             self.session.equipment.rebuild()
 
     async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
-        """Any tool can come upon a server's token."""
+        """Masks the servers' tokens in the result, since any tool can come upon one."""
         for server in self._servers:
             outcome = replace(outcome, text=server.clean(outcome.text))
         return outcome

@@ -20,7 +20,7 @@ async def sign_in(
     connect: Callable[[oauth.AuthorizationHandler], Awaitable[None]],
     open_url: OpenUrl | None,
 ) -> None:
-    """`connect` tries the server once, and gives a refusal to the handler."""
+    """Signs the user in. `connect` tries the server once, and gives a refusal to the handler."""
     asked = False
 
     async def ask(auth: oauth.UserAuth, challenge: oauth.Challenge | None) -> None:
@@ -58,7 +58,7 @@ def _explaining() -> Iterator[None]:
 def auth_for(
     server: McpServer, home: Path, ask: oauth.AuthorizationHandler | None = None
 ) -> oauth.UserAuth | None:
-    """None for a command, and for a server to which the user sends credentials of their own."""
+    """Sets OAuth up for a server. None for a command, or where the user sends own credentials."""
     if not server.url or "authorization" in map(str.lower, server.headers):
         return None
     client, as_itself = _client(server), server.grant_type == "client_credentials"
@@ -81,7 +81,7 @@ def auth_for(
 
 
 def _client(server: McpServer) -> oauth.RegisteredClient | None:
-    """The one that the user has registered, if any."""
+    """The client that the user has registered, if any."""
     if not (server.issuer and server.client_id):
         return None
     return oauth.RegisteredClient(

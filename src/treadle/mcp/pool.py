@@ -34,7 +34,7 @@ class Pool:
 
     @contextmanager
     def use(self, name: str, place: Place, cwd: Path) -> Iterator[Server]:
-        """One of `place.config.mcp`, which is not closed before the block ends."""
+        """Yields one of the configured servers, which is not closed before the block ends."""
         definition = definition_of(name, place, cwd)
         key = repr((name, definition, sorted(place.command_env.items())))
         if timer := self._idle.pop(key, None):
@@ -57,7 +57,7 @@ class Pool:
         await asyncio.gather(*self._closing)
 
     def _retire_versions_of(self, name: str, definition: McpServer) -> None:
-        """An idle server whose definition was edited may hold a port that the new one needs."""
+        """Closes idle servers of an earlier definition, which may hold a port that this needs."""
         for key in list(self._idle):
             old = self._servers[key]
             if (old.name, old.definition.cwd) == (name, definition.cwd):

@@ -37,6 +37,8 @@ class McpSearch(Tool[McpSearchArguments]):
     name = "mcp_search"
     arguments = McpSearchArguments
     read_only = True
+    # Each call adds to what the one before it loaded.
+    concurrent = False
 
     def __init__(self, tools: Mapping[str, Tool[Any]]) -> None:
         self._tools = tools
@@ -46,13 +48,8 @@ class McpSearch(Tool[McpSearchArguments]):
         )
 
     def granted_by(self, names: Collection[str] | None) -> bool:
-        """It finds only tools that are granted."""
+        """Always true, since it finds only tools that are granted."""
         return True
-
-    @property
-    def concurrent(self) -> bool:
-        """Each call adds to what the one before it loaded."""
-        return False
 
     async def plan(self, args: McpSearchArguments, context: Context) -> Action:
         return Action(self.name, args.query, read_only=True)
@@ -67,7 +64,10 @@ class McpSearch(Tool[McpSearchArguments]):
         return Outcome(text, events=(LOADED.event(loaded[-MAX_LOADED:]),))
 
     def _best(self, query: str) -> list[str]:
-        """A word counts for more in a name, and for less the more tools have it."""
+        """Ranks the tools.
+
+        A word counts for more in a name, and for less the more tools have it.
+        """
         scores = dict.fromkeys(self._tools, 0.0)
         for word in set(re.findall(r"[^\W_]+", query.lower())):
             hits = {
@@ -82,13 +82,13 @@ class McpSearch(Tool[McpSearchArguments]):
 
 
 def _index(names: Sequence[str]) -> str:
-    """Each server gets an equal share of the room."""
+    """Lists the tools' names by server, and gives each server an equal share of the space."""
     servers: dict[str, list[str]] = {}
     for name in names:
         _, server, tool = name.split("__", 2)
         servers.setdefault(server, []).append(tool)
-    room = MAX_INDEX_BYTES // len(servers)
+    share = MAX_INDEX_BYTES // len(servers)
     return "\n".join(
-        f"mcp__{server}__: " + ", ".join(head("\n".join(tools), room).split())
+        f"mcp__{server}__: " + ", ".join(head("\n".join(tools), share).split())
         for server, tools in servers.items()
     )

@@ -69,7 +69,10 @@ class Server:
         return redact(text, self._secrets)
 
     async def link(self) -> "McpConnection":
-        """Callers share one start, which goes on if they are cancelled. Raises `Unavailable`."""
+        """Returns a live connection, or raises `Unavailable`.
+
+        Callers share one start, which goes on if they are cancelled.
+        """
         if self._link is None:
             await asyncio.to_thread(import_module, "treadle.mcp.connection")
         if self._link is None or not (self._link.alive or time.monotonic() < self._rest_until):
@@ -80,7 +83,7 @@ class Server:
         return link
 
     async def request(self, send: Callable[["McpConnection"], Awaitable[T]]) -> T:
-        """A request that met a dead connection never arrived, so a new one takes it."""
+        """Sends a request. One that met a dead connection never arrived, so a new one takes it."""
         try:
             return await send(await self.link())
         except Disconnected:

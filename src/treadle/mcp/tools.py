@@ -94,7 +94,7 @@ class ResourceArgs(Value, frozen=True):
 
 
 class ResourcesTool(ServerTool[ResourceArgs]):
-    """It bears its server's prefix, so grants and rules for the server cover it."""
+    """Reads a server's resources. It bears the server's prefix, so its grants and rules apply."""
 
     arguments = ResourceArgs
     read_only = True
@@ -142,7 +142,7 @@ def tools_of(server: Server) -> tuple[list[Tool[Any]], list[str]]:
 
 
 def outcome_of(result: Json, clean: Callable[[str], str]) -> Outcome:
-    """`clean` comes before the cut, which could otherwise leave half a secret."""
+    """Turns a result into an outcome. It cleans before it cuts, so no half of a secret is left."""
     blocks = result.get("content", [])
     text, images = unpack(blocks)
     if "structuredContent" in result and not any(block["type"] == "text" for block in blocks):

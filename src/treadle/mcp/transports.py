@@ -15,7 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 from treadle.settings.mcp import McpServer
 
 STDERR_KEPT_BYTES = 4000
-# Room for several images in one result.
+# Enough for several images in one result.
 MAX_EVENT_BYTES = 32_000_000
 
 
@@ -69,7 +69,7 @@ async def _http(url: str, server: McpServer, auth: httpx2.Auth | None) -> AsyncI
 
 @asynccontextmanager
 async def _watched(transport: Any, ended: Callable[[], None]) -> AsyncIterator[Any]:
-    """A death between calls must be noticed, or the next call would look cut off by it."""
+    """Calls `ended` when the server dies, or the next call would look cut off by that death."""
     send, receive = anyio.create_memory_object_stream[Any]()
 
     async def relay() -> None:

@@ -37,7 +37,7 @@ class ProviderRow(Value, frozen=True):
 
 
 class Models:
-    """Its models share connections and, provider by provider, a limit and a back-off."""
+    """Opens models by name. They share connections and, by provider, a limit and a back-off."""
 
     def __init__(
         self,
@@ -110,7 +110,7 @@ class Models:
 
     @cached_property
     def _secret_sources(self) -> tuple[set[str], list[Provider]]:
-        """Every tool result is searched for keys, so those that cannot change are found once."""
+        """The keys that cannot change, found once, and the providers whose keys can."""
         providers = self._providers.values()
         values = {self._env.get(name, "").strip() for name in self.secret_names}
         fixed = {value for value in values if len(value) >= MIN_SECRET_CHARS}

@@ -22,7 +22,7 @@ def encode(value: object) -> bytes:
 
 
 def decode(text: str) -> Any:
-    """Only the slower decoder accepts half a surrogate pair, whose other half may come next."""
+    """Decodes JSON, even with half a surrogate pair, whose other half may come next."""
     try:
         return msgspec.json.decode(text)
     except msgspec.DecodeError:

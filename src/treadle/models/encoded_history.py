@@ -71,7 +71,7 @@ class EncodedHistory:
     def images_to_keep(self, history: list[Turn]) -> int | None:
         """How many of the newest images may stay, if the provider would not take them all.
 
-        Half of the room is left free, as each change to the history costs its cache.
+        Half of the space is left free, as each change to the history costs its cache.
         """
         if not (images := self.images(history)):
             return None
@@ -80,12 +80,12 @@ class EncodedHistory:
         sizes = [len(image.data) * 4 // 3 for image in reversed(images)]
         unseen = len(images) - len(self._images)
         text_bytes = sum(map(len, self._blocks)) - sum(sizes[unseen:])
-        room = quirks.max_request_bytes - text_bytes - SPARE_BYTES
+        space = quirks.max_request_bytes - text_bytes - SPARE_BYTES
         totals = list(accumulate(sizes))
-        fit = min(most, bisect(totals, room))
+        fit = min(most, bisect(totals, space))
         if fit == len(images):
             return None
-        return min(fit, max(unseen, min(most // 2, bisect(totals, room // 2))))
+        return min(fit, max(unseen, min(most // 2, bisect(totals, space // 2))))
 
     def _frame(self, bare: Request) -> tuple[bytes, bytes]:
         """What stands before the history, and after it. It seldom changes."""
@@ -104,7 +104,7 @@ class EncodedHistory:
         self._calls: dict[str, ToolCall] = {}
 
     def _catch_up(self, history: list[Turn]) -> list[Turn]:
-        """Keep everything up to the latest reply, and return the turns after it."""
+        """Keeps everything up to the latest reply, and returns the turns after it."""
         if history is not self._source:
             shared = all(map(operator.is_, self._kept, history))
             if not shared or len(history) < len(self._kept):
@@ -136,7 +136,10 @@ class EncodedHistory:
         return [] if isinstance(last, Reply) and self._is_paused(last) else [GO_ON]
 
     def _is_paused(self, reply: Reply) -> bool:
-        """A history may end with a reply only if its model paused it in a server-side tool."""
+        """Whether its model paused it in a server-side tool.
+
+        Only such a reply may end a history.
+        """
         in_a_tool = any(isinstance(part, Opaque) for part in reply.parts)
         return reply.stop == "pause" and reply.model == self._model and in_a_tool
 

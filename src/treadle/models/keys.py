@@ -66,7 +66,7 @@ class ApiKey:
         return self._value
 
     def expire(self, value: str) -> None:
-        """Have the key fetched again, unless another request has already replaced this value."""
+        """Has the key fetched again, unless another request has already replaced this value."""
         if self.fetched and value == self._value:
             self._value = ""
 
@@ -98,7 +98,7 @@ class ApiKey:
 
 
 def keep_in_keyring(account: str, value: str) -> None:
-    """Blocks while the system asks the user to unlock the keyring."""
+    """Stores a key. It blocks while the system asks the user to unlock the keyring."""
     import keyring
 
     if not _well_formed(value):

@@ -48,7 +48,10 @@ class Model:
         return self._config.price is not None
 
     async def info(self) -> ModelInfo:
-        """For a built-in hosted provider, the first call in a process loads the price table."""
+        """Returns its limits and price.
+
+        For a hosted provider, the first call loads the price table.
+        """
         return await asyncio.shield(self._seek_info())
 
     def estimate_input(self, request: Request) -> int:
@@ -59,7 +62,7 @@ class Model:
         return self._history.images_to_keep(history)
 
     async def complete(self, request: Request, show: Show) -> Reply:
-        """One whole reply, after as many attempts as it is worth. Raises `ModelError`."""
+        """Asks for one whole reply, in as many attempts as it is worth. Raises `ModelError`."""
         limits = filter(None, [request.max_output, self._config.max_output])
         pieces = self._history.body(replace(request, max_output=min(limits, default=None)))
         body = b"".join(pieces)

@@ -98,7 +98,7 @@ class ModelInfo(Value, frozen=True):
         return self.pricing is not None
 
     def cost(self, usage: Usage) -> float | None:
-        """In US dollars, or None when the price is unknown."""
+        """Prices the usage in US dollars. None means that the price is unknown."""
         return self.pricing(_consistent(usage)) if self.pricing else None
 
 

@@ -43,13 +43,16 @@ class Provider:
         return not (self.key.available or self.profile.key_optional)
 
     def gate(self, host: str) -> Gate:
-        """`--base-url` can point one provider at several servers, and each has its own limits."""
+        """Returns one server's gate.
+
+        `--base-url` can point a provider at several, each with limits.
+        """
         if host not in self._gates:
             self._gates[host] = Gate(self._max_requests)
         return self._gates[host]
 
     def check(self) -> None:
-        """Refuse a key or a header that cannot be sent."""
+        """Refuses a key or a header that cannot be sent."""
         self.key.check()
         for name, value in self.headers("key").items():
             if not (_HEADER_NAME.fullmatch(name) and value.isprintable()):

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from itertools import count
 
 from treadle.core.errors import ModelError
 from treadle.core.events import Reply
@@ -36,7 +35,7 @@ class Gate:
         self.reached = False
 
     def close_for(self, seconds: float, reason: str) -> None:
-        """Let no request start for this long."""
+        """Lets no request start for this long."""
         if (until := time.monotonic() + seconds) > self._opens_at:
             self._opens_at, self.reason = until, reason
 
@@ -51,7 +50,10 @@ class Gate:
 
     @asynccontextmanager
     async def passage(self, show: Show, overall: asyncio.Semaphore) -> AsyncIterator[None]:
-        """A turn to send. A request that waits out a back-off holds no place in `overall`."""
+        """Waits for a turn to send.
+
+        A request that waits out a back-off holds no slot of `overall`.
+        """
         while True:
             if (seconds := self.closed_for()) > 0:
                 if seconds >= NOTICEABLE_SECONDS:
@@ -105,9 +107,9 @@ async def with_retries(
         outage = _outage(ModelError("transient", gate.reason, retry_after=closed))
         outage.resets = True
         raise outage
-    attempts = count(1)
+    number = 0
     while True:
-        number = next(attempts)
+        number += 1
         try:
             return await attempt()
         except ModelError as error:
@@ -147,7 +149,7 @@ def _resets(error: ModelError) -> bool:
 
 
 class Retries:
-    """The patience of one request."""
+    """Counts one request's retries, and says how long to wait before each."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

@@ -16,33 +16,33 @@ class Splitter:
     """Tells reasoning from text as it streams. It holds back what may be part of a tag."""
 
     def __init__(self) -> None:
-        self._place: Literal["before", "inside", "after", "past"] = "before"
+        self._stage: Literal["before", "inside", "after", "past"] = "before"
         self._held = ""
 
     def feed(self, text: str) -> Iterator[Piece]:
         text, self._held = self._held + text, ""
-        if self._place == "before":
+        if self._stage == "before":
             start = text.lstrip()
             if start.startswith(OPEN):
-                self._place, text = "inside", start.removeprefix(OPEN)
+                self._stage, text = "inside", start.removeprefix(OPEN)
             elif OPEN.startswith(start):
                 self._held = text
             else:
-                self._place = "past"
-        if self._place == "inside":
+                self._stage = "past"
+        if self._stage == "inside":
             thought, closed, text = text.partition(CLOSE)
             if closed:
-                self._place = "after"
+                self._stage = "after"
             elif (at := thought.rfind("<")) >= 0 and CLOSE.startswith(thought[at:]):
                 thought, self._held = thought[:at], thought[at:]
             yield "thinking", thought
-        if self._place == "after" and (text := text.lstrip()):
-            self._place = "past"
-        if self._place == "past":
+        if self._stage == "after" and (text := text.lstrip()):
+            self._stage = "past"
+        if self._stage == "past":
             yield "text", text
 
     def close(self) -> Piece:
-        return "thinking" if self._place == "inside" else "text", self._held
+        return "thinking" if self._stage == "inside" else "text", self._held
 
 
 def split(parts: Sequence[Part]) -> Sequence[Part]:

@@ -47,7 +47,7 @@ class Transport:
         parser: StreamParser,
         on_response: Callable[[], None],
     ) -> None:
-        """Send the body and feed the response to the parser. Any failure is a `ModelError`."""
+        """Sends the body and feeds the response to the parser. Any failure is a `ModelError`."""
         from treadle.util.http import Client, HttpError
 
         self._client = self._client or Client(self._max_requests)

@@ -78,7 +78,7 @@ class CommandRules:
         return line.computes_code and any(self._files.by_decision(*kind) for kind in kinds)
 
     def _arguments(self, command: ShellCommand, *, confined: bool) -> Iterator[Verdict]:
-        """Any argument may be a file that the command reads."""
+        """Objects to the arguments that name a guarded or denied file, since any may be read."""
         if command.program in ("echo", "printf"):
             return
         given = [(path_of(word, command.cwd), word.text) for word in command.arguments]
@@ -91,7 +91,7 @@ class CommandRules:
     def _credentials(
         self, command: ShellCommand, allows: list[Rule], kind: str
     ) -> Iterator[Verdict]:
-        """With no sandbox, only a rule that spells a credential file out lets a command name it."""
+        """Asks about an argument that names a credential file, unless a rule spells it out."""
         patterns = [rule.pattern or "" for rule in allows if matches(rule.pattern, command.text)]
         for word in command.arguments:
             given = filter(None, [path_of(word, command.cwd)])
@@ -101,14 +101,14 @@ class CommandRules:
                         yield _ask_about(command, why, kind)
 
     def _environments(self, given: Iterable[str]) -> Iterator[Verdict]:
-        """These show by their spelling, even where the process is given as `$PPID` or `*`."""
+        """Asks about each process's environment, even where the process is `$PPID` or `*`."""
         for path in filter(paths.ENVIRONMENT.fullmatch, map(os.path.normpath, given)):
             yield Verdict("ask", self._files.guard(path, writing=False))
 
     def _dangers(
         self, command: ShellCommand, allows: list[Rule], kind: str, *, confined: bool
     ) -> Iterator[Verdict]:
-        """Only a rule that spells a danger out allows it, and some dangers have no spelling."""
+        """Asks about a dangerous command, unless a rule spells the danger out. Not all can be."""
         danger = danger_of(command, self._cwd, self._is_cache, confined=confined)
         if danger and danger.sign is None:
             yield Verdict("ask", danger.reason)
@@ -133,7 +133,10 @@ class CommandRules:
                 yield self._doubt(f"once expanded, it may match the rule {rule}", rule in denies)
 
     def _doubt(self, reason: str, may_be_denied: bool) -> Verdict:
-        """`full` cannot ask, and a deny still has to bind."""
+        """Asks about what cannot be checked.
+
+        `full` cannot ask, so it denies where a deny may bind.
+        """
         return Verdict("deny" if self._mode == "full" and may_be_denied else "ask", reason)
 
     def _redirection(
@@ -152,7 +155,10 @@ class CommandRules:
 
 
 def _existing(given: Iterable[str], *, expand: bool) -> Iterator[str]:
-    """Under a sandbox `wc *` may run, because it fails on the denied files alone."""
+    """Yields the paths that exist, and with `expand` the matches of globs.
+
+    Under a sandbox `wc *` may run, because it fails on the denied files alone.
+    """
     for path in given:
         if os.path.exists(path):
             yield path
@@ -161,7 +167,10 @@ def _existing(given: Iterable[str], *, expand: bool) -> Iterator[str]:
 
 
 def _is_covered(command: ShellCommand, allows: list[Rule]) -> bool:
-    """A rule for a wrapper covers only those commands inside it that the rule names."""
+    """Whether the rules allow a command.
+
+    One for a wrapper covers only the commands that it names.
+    """
     patterns = [rule.pattern for rule in allows if matches(rule.pattern, command.text)]
     if None in patterns or exactly(command.text) in patterns:
         return True
@@ -173,5 +182,8 @@ def _is_covered(command: ShellCommand, allows: list[Rule]) -> bool:
 
 
 def _ask_about(command: ShellCommand, reason: str, tool: str) -> Verdict:
-    """A rule cannot name a here-document, so one for `python -` would allow any program."""
+    """Asks about a command.
+
+    With a here-document it offers no rule, which would allow any program.
+    """
     return Verdict("ask", reason) if command.stdin else ask(reason, tool, exactly(command.text))

@@ -60,7 +60,7 @@ class ShellCommand:
 
     @property
     def only_wraps(self) -> bool:
-        """It adds nothing to the commands inside it that a rule would have to allow."""
+        """Whether it adds nothing to the commands inside it that a rule would have to allow."""
         plain = self.program in SHELLS or WRAPPERS.get(self.program, Wrapper()).plain
         return plain and bool(self.inner) and self.text.partition(" ")[0] == self.program
 

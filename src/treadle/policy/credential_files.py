@@ -130,14 +130,14 @@ GIT_FILES = "~/.gitconfig $config/git/config $GIT_CONFIG_GLOBAL $GIT_CONFIG_SYST
 
 
 def with_both(env: Mapping[str, str], other: Mapping[str, str]) -> dict[str, str]:
-    """`env`, in which a variable of the table also lists where the other one points."""
+    """Returns `env`, in which a variable of the table also lists where the other one points."""
     differing = (name for name, value in other.items() if env.get(name, value) != value)
     moved = [name for name in differing if any(f"${name}" in kind.paths for kind in KINDS)]
     return {**env, **{name: env[name] + os.pathsep + other[name] for name in moved}}
 
 
 def expanded(paths: str, env: Mapping[str, str]) -> Iterator[str]:
-    """The paths that the paths stand for. They are not resolved, and need not exist."""
+    """Yields the real names of the table's paths. They are not resolved, and need not exist."""
     return _expanded(paths.split(), env)
 
 

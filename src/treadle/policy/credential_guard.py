@@ -15,7 +15,7 @@ from treadle.policy.paths import READERS, PathRule
 from treadle.settings.project import project_root
 
 MAX_ENTRIES = 200
-# A link that the user makes is followed this much later. The usual places are closed at once.
+# A link that the user makes is followed this much later. The usual paths are closed at once.
 FRESH_SECONDS = 2
 SHARED = ("config", "data", "state", "cache", "mac")
 TOKENS = CredentialKind("a package manager's tokens (a command sees the file without them)", "")
@@ -26,7 +26,7 @@ Environment = Mapping[str, str]
 
 
 class CredentialPaths:
-    """The places of one environment, as the disk is now. Each path is resolved."""
+    """Where one environment's credential files are, as the disk is now. Each path is resolved."""
 
     def __init__(self, env: Environment, cwd: Path) -> None:
         self._env, self._cwd = env, os.path.realpath(cwd)
@@ -46,7 +46,10 @@ class CredentialPaths:
                     self.existing[found] = kind
 
     def around(self, path: str) -> tuple[str, CredentialKind] | None:
-        """The place that the path is in. A workspace inside one is the user's own choice."""
+        """Finds the credential path that holds this one.
+
+        A workspace in one is the user's choice.
+        """
         folded = f"{path}/".casefold()
         for start in self._starts if folded.startswith(self._starts) else ():
             holds_workspace = f"{self._cwd}/".casefold().startswith(start)
@@ -63,12 +66,15 @@ class CredentialPaths:
         return any(paths.inside(each, base) for each in self._broad)
 
     def _may_close(self, path: str) -> bool:
-        """A variable can point anywhere, as HISTFILE=/dev/null does."""
+        """Whether a path is narrow enough to close.
+
+        A variable can point anywhere, even /dev/null.
+        """
         return path not in self._broad and not any(paths.inside(at, path) for at in self._shared)
 
     @cached_property
     def _kinds(self) -> dict[str, CredentialKind]:
-        """By how the paths in each place begin, in any letter case."""
+        """Each kind, by how its paths begin, in any letter case."""
         real, kinds = lru_cache(None)(os.path.realpath), {}
         for path, kind in self._absent.items():
             folder, name = os.path.split(path)
@@ -101,7 +107,7 @@ class CredentialGuard:
 
     @property
     def clues(self) -> tuple[str, ...]:
-        """Every closed path begins with one of these."""
+        """The beginnings of all closed paths."""
         return self._paths.starts
 
     def is_opened(self, path: str) -> bool:
@@ -154,7 +160,7 @@ def _recent(env: tuple[tuple[str, str], ...], cwd: Path, occasion: float) -> Cre
 
 
 def _with_links(path: str) -> Iterator[str]:
-    """A key that is kept elsewhere, and linked into its folder, is closed where it is."""
+    """Yields a folder and the keys that are linked into it, which are closed where they are."""
     yield path
     for entry in _entries(path):
         if entry.is_symlink() and os.path.isfile(entry) and not _HARMLESS.fullmatch(entry.name):

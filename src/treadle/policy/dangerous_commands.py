@@ -84,34 +84,34 @@ def danger_of(
 
 
 def _publishing(words: list[str]) -> str | None:
-    """The word that publishes, if any. Options can take values, so its place is not fixed."""
+    """The word that publishes, if any. Options can take values, so its position is not fixed."""
     program, *rest = words
     if RUNNERS.fullmatch(program):
         return _publishing_within(rest)
     own = rest[: rest.index("--")] if "--" in rest else rest
     if program not in PUBLISHING or {"--dry-run", "--help", "-h"} & set(own):
         return None
-    for place, word in enumerate(own):
+    for index, word in enumerate(own):
         if word in PUBLISHING[program].split():
             return word
         if word in RUNNING:
-            return _publishing_within(rest[place + 1 :])
-        if word in HARMLESS and not words[place].startswith("-") and program not in BUILDERS:
+            return _publishing_within(rest[index + 1 :])
+        if word in HARMLESS and not words[index].startswith("-") and program not in BUILDERS:
             break
     return None
 
 
 def _publishing_within(words: list[str]) -> str | None:
-    """For the words of a command that runs another, such as `npx lerna@8 publish`."""
-    for place, word in enumerate(words):
+    """Finds it among the words of a command that runs another, such as `npx lerna@8 publish`."""
+    for index, word in enumerate(words):
         name = re.sub(r"(?<=.)(@|==).*", "", word).replace("@changesets/cli", "changeset")
         if (name := os.path.basename(name)) in PUBLISHING:
-            return _publishing([name, *words[place + 1 :]])
+            return _publishing([name, *words[index + 1 :]])
     return None
 
 
 def _is_scratch(path: str) -> bool:
-    """A sandbox has a /tmp of its own, but may show things from the machine's inside it."""
+    """Whether a path is only in the sandbox's own /tmp, which may also show the machine's files."""
     on_the_machine = os.path.lexists(path) or any(glob.iglob(path))
     return inside(path, os.path.realpath("/tmp")) and not on_the_machine
 

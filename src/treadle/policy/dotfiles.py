@@ -24,7 +24,7 @@ UNSIGNED = ("commit.gpgSign", "tag.gpgSign", "tag.forceSignAnnotated")
 
 
 def git_configs(env: Mapping[str, str], folders: Iterable[Path]) -> dict[Path, str]:
-    """The user's, those of the repositories around the folders, and all that they include."""
+    """Reads git's configs: the user's, the repositories' around the folders, and their includes."""
     gits = filter(None, map(git_folders.git_folder, set(map(project_root, folders))))
     own = [at / "config" for git in gits for at in (git, *git.glob("modules/*"))]
     pending: list[str | Path] = [*expanded(GIT_FILES, env), *own]
@@ -43,27 +43,27 @@ def git_configs(env: Mapping[str, str], folders: Iterable[Path]) -> dict[Path, s
 
 
 def shell_files(env: Mapping[str, str]) -> dict[Path, str]:
-    """With the files of the home that they source, as people do with their tokens."""
+    """Reads the shell's start-up files, and those of the home that they source for tokens."""
     files, home = package_settings.read(expanded(SHELL_FILES, env)), env.get("HOME", "")
     sourced = (home + name for text in files.values() for name in _SOURCED.findall(text))
     return files | package_settings.read(sourced)
 
 
 def cleaned(files: Mapping[Path, str]) -> dict[Path, str]:
-    """Those that hold a secret, as they are without it."""
+    """Returns the files that hold a secret, as they are without it."""
     texts = {path: without_secrets(text) for path, text in files.items()}
     return {path: text for path, text in texts.items() if text != files[path]}
 
 
 def masked(path: str, text: str, env: Mapping[str, str], cwd: Path) -> str:
-    """For a file that is shown before a run has learnt its secrets. Any other stays as it is."""
+    """Masks the secrets in one of these files, for a run that has not learnt them yet."""
     is_mixed = Path(path) in git_configs(env, [cwd]) | shell_files(env)
     is_mixed = is_mixed or path.endswith(package_settings.PROJECT_FILES)
     return without_secrets(text, REDACTED) if is_mixed else text
 
 
 def git_variables(env: Mapping[str, str]) -> dict[str, str]:
-    """Those that configure git, without their secrets. Git fails if one of them is missing."""
+    """The variables that configure git, without their secrets. Git fails if one is missing."""
     return {name: without_secrets(env[name]) for name in filter(_GIT_VARIABLE.fullmatch, env)}
 
 

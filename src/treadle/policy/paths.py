@@ -1,4 +1,4 @@
-"""Path patterns, and the places that are guarded without any rule. Every path is resolved."""
+"""Path patterns, and the paths that are guarded without any rule. Every path is resolved."""
 
 import os
 import re
@@ -31,7 +31,7 @@ def inside(path: str, folder: str | Path) -> bool:
 
 
 class PathRule:
-    """A pattern covers what it matches and everything below that.
+    """A rule's path pattern, which covers what it matches and everything below that.
 
     One that restricts is read widely: in any letter case, through the links that it names and, if
     it has no slash, outside the project too. One that allows is read narrowly.
@@ -85,7 +85,7 @@ class PathRule:
 
 
 class FileRules:
-    """What the rules and the guarded places say about reading or changing one file."""
+    """What the rules and the guarded paths say about reading or changing one file."""
 
     def __init__(self, rules: Rules, cwd: Path, home: Path, temp: Path | None) -> None:
         self.rules, self.cwd, self.home, self.temp = rules, cwd, home, temp
@@ -95,7 +95,7 @@ class FileRules:
         return next(self._all_covering(decision, path, writing), None)
 
     def _all_covering(self, decision: str, path: str, writing: bool) -> Iterator[PathRule]:
-        """A rule knows the session's temporary folder by the name that commands have for it."""
+        """Yields the rules that cover a path. They name the temporary folder as commands do."""
         for rule in self.by_decision(decision, writing):
             if rule.covers(temp_folders.spelt(self.temp, path) if self.temp else path):
                 yield rule
@@ -134,7 +134,7 @@ class FileRules:
         return guard(path, self.cwd, self.home, writing=writing)
 
     def guarded(self, path: str, *, writing: bool) -> Iterator[Verdict]:
-        """Only a rule that points into a guarded place opens it."""
+        """Asks about a guarded path, unless an allow rule points into the guarded folder."""
         if reason := self.guard(path, writing=writing):
             rules = (rule for rule in self.by_decision("allow", writing) if rule.covers(path))
             if not any(self.guard(base, writing=writing) for r in rules for base in r.bases):

@@ -84,7 +84,10 @@ class Policy:
         return self.judge(Action("read", path, read_only=True, reads=(path,))).decision == "ask"
 
     def why_closed(self, path: str) -> str:
-        """With what the user can do about it. It is empty unless the path is closed."""
+        """Says why a path is closed, and what the user can do about it.
+
+        It is empty for any other.
+        """
         from treadle.policy.credential_guard import remedy
 
         why = self.closed.why(path)
@@ -97,7 +100,10 @@ class Policy:
         return CredentialGuard(self._env, self.cwd, self.rules.allow)
 
     def _refusal(self, action: Action) -> str:
-        """No mode opens a credential file to the file tools."""
+        """Says why the action touches a closed file, if it does.
+
+        No mode opens one to file tools.
+        """
         touched = (*action.reads, *(change.path for change in action.changes))
         return next(filter(None, map(self.why_closed, touched)), "")
 

@@ -63,7 +63,7 @@ def find(file_name: str, text: str) -> Iterator[SecretValue]:
 
 @lru_cache(64)
 def without_secrets(text: str, mask: str = "") -> str:
-    """Only the values go, so the file keeps its syntax."""
+    """Replaces each secret with the mask. Only the values go, so the file keeps its syntax."""
     pieces, done = [], 0
     for found in sorted(find("", text), key=lambda found: found.start):
         pieces += [text[done : found.start], mask] if found.start >= done else []
@@ -72,7 +72,7 @@ def without_secrets(text: str, mask: str = "") -> str:
 
 
 def _values(pattern: re.Pattern[str], text: str) -> Iterator[SecretValue]:
-    """Those that are written out, and not taken from a variable or a command."""
+    """Yields the values that are written out, and not taken from a variable or a command."""
     for match in islice(pattern.finditer(text), MAX_MATCHES):
         groups = match.groupdict()
         kind = next(kind for kind in ("double", "single", "bare") if groups.get(kind) is not None)

@@ -86,7 +86,7 @@ def _language() -> Language:
 
 
 def _tree_of(source: bytes) -> Tree:
-    """The grammar reads a safe text of the same length, and the nodes then read the real one."""
+    """Parses a line. The grammar reads a safe text of equal length, and the nodes the real one."""
     shared = bytearray(UNSAFE_IN_RANGE.sub(lambda found: found[1] + b"x" * len(found[2]), source))
     tree = Parser(_language()).parse(shared)
     shared[:] = source
@@ -122,7 +122,7 @@ class _Reader:
     def _visit(
         self, node: Node, piped: list[ShellCommand], trailing: list[Node], depth: int
     ) -> None:
-        """`trailing` are redirections of the node's last command, which hang above it."""
+        """Reads a node. `trailing` are redirections of its last command, which hang above it."""
         kind, children, cwd = node.type, node.named_children, self._cwd
         if depth > MAX_DEPTH:
             return self._doubt("it is nested too deeply")
@@ -177,7 +177,7 @@ class _Reader:
                 self._doubt("it is not clear where a command ends")
 
     def _is_whole_line(self, end: Node) -> bool:
-        """The grammar ends a here-document at any line that begins with its word."""
+        """Whether a here-document's end is alone on its line. The grammar checks only the start."""
         before = self._source[: end.start_byte].rpartition(b"\n")[2]
         if end.parent and any(child.type == "<<-" for child in end.parent.children):
             before = before.lstrip(b"\t")
@@ -286,7 +286,7 @@ def _text(node: Node) -> str:
 
 
 def _is_computed(name: Word) -> bool:
-    """`"$VENV/bin/python"` names a program, and `$PYTHON` and `gi?` do not."""
+    """Whether a program's name is computed: `$PYTHON` and `gi?` are, and `"$X/python"` is not."""
     last = os.path.basename(name.text)
     if name.known:
         return last != "[" and bool(re.search(r"[*?\[]", last))
@@ -314,7 +314,7 @@ def _word(node: Node) -> Word:
 
 
 def _stray_arguments(redirect: Node) -> list[Node]:
-    """In `git >log push`, the grammar gives `push` to the redirection."""
+    """Finds the arguments that the grammar gives to a redirection, as `push` in `git >log push`."""
     closes = any(child.type in (">&-", "<&-") for child in redirect.children)
     strays = redirect.children_by_field_name("destination")[0 if closes else 1 :]
     for nested in redirect.children_by_field_name("redirect"):

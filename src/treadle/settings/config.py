@@ -111,7 +111,10 @@ def project_config(root: Path) -> Path:
 
 
 def project_files(home: Path, root: Path) -> list[Path]:
-    """Weakest first. In the user's own directory, `.treadle` is the home and not a project's."""
+    """Lists the project's config files, weakest first.
+
+    In the user's own directory, `.treadle` is the home and not a project's.
+    """
     present = filter(os.path.exists, (root / MCP_FILE, project_config(root)))
     return [path for path in present if path.parent.resolve() != home.resolve()]
 
@@ -138,7 +141,7 @@ def effective(config: Config, env: Mapping[str, str]) -> dict[str, tuple[Any, st
 
 
 def untrusted_notice(config: Config) -> str:
-    """Empty if nothing was left out."""
+    """Says what an untrusted project's config has lost, if anything."""
     if not config.left_out:
         return ""
     return (
@@ -147,13 +150,13 @@ def untrusted_notice(config: Config) -> str:
     )
 
 
-def leaves(table: Table, place: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(table: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each value that is not a table, by its dotted name."""
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from leaves(value, f"{place}{key}.")
+            yield from leaves(value, f"{prefix}{key}.")
         else:
-            yield place + key, value
+            yield prefix + key, value
 
 
 def _restrictions(path: Path) -> tuple[Table, list[str]]:
@@ -187,8 +190,8 @@ def overlay(below: Any, above: Any, name: str) -> Any:
     # Half of one service and half of another would send the first's secrets to the second.
     whole = name in ("search", "notify", "vault") or name.startswith(("mcp.", "acp.", "chat."))
     if isinstance(below, dict) and isinstance(above, dict) and not whole:
-        place = f"{name}." if name else ""
-        return below | {key: overlay(below.get(key), above[key], place + key) for key in above}
+        prefix = f"{name}." if name else ""
+        return below | {key: overlay(below.get(key), above[key], prefix + key) for key in above}
     return above
 
 

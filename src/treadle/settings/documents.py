@@ -15,6 +15,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from treadle.core.errors import UsageError
 from treadle.settings.project import PROJECT_FOLDER, levels
 from treadle.settings.validation import read_text
+from treadle.util.files import list_folder
 
 MAX_FRONT_MATTER_CHARS = 20_000
 # The Agent Skills specification's limit, which serves roles and templates too.
@@ -57,7 +58,7 @@ class Discovered(NamedTuple, Generic[N]):
 
 
 def collect(paths: Iterable[Path], read: Callable[[Path], N]) -> Discovered[N]:
-    """Of two with one name, the later wins. A broken file costs only itself."""
+    """Reads the files. Of two with one name, the later wins. A broken file costs only itself."""
     items, problems = {}, []
     for path in paths:
         try:
@@ -78,10 +79,11 @@ def folders(home: Path, cwd: Path, own: str, *others: str) -> tuple[list[Path], 
 
 
 def entries(folder: Path) -> list[Path]:
-    try:
-        return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
-    except OSError:
-        return []
+    return [folder / name for name in _names_in(folder) if not name.startswith(".")]
+
+
+def _names_in(folder: Path) -> list[str]:
+    return sorted(entry.name for entry in list_folder(folder))
 
 
 def markdown_in(folders: Iterable[Path]) -> list[Path]:
@@ -90,10 +92,7 @@ def markdown_in(folders: Iterable[Path]) -> list[Path]:
 
 def file_named(folder: Path, *names: str) -> Path | None:
     """The first of the names that is there, in any letter case, as on macOS and Windows."""
-    try:
-        present = sorted(os.listdir(folder))
-    except OSError:
-        return None
+    present = _names_in(folder)
     matches = (folder / each for name in names for each in present if each.lower() == name.lower())
     return next(matches, None)
 

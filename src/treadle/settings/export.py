@@ -34,15 +34,15 @@ def export_config(home: Path) -> tuple[str, list[str]]:
     table = _own(home)
     left_out = [key for key in table if key not in EXPORTED]
 
-    def public(table: Table, place: str) -> Table:
+    def public(table: Table, prefix: str) -> Table:
         kept: Table = {}
         for key, value in table.items():
             if isinstance(value, dict):
-                kept |= {key: inner} if (inner := public(value, f"{place}{key}.")) else {}
-            elif config.masked(place + key, value) == value:
+                kept |= {key: inner} if (inner := public(value, f"{prefix}{key}.")) else {}
+            elif config.masked(prefix + key, value) == value:
                 kept[key] = value
             else:
-                left_out.append(place + key)
+                left_out.append(prefix + key)
         return kept
 
     shared = public({key: table[key] for key in table if key in EXPORTED}, "")
@@ -53,7 +53,7 @@ def export_config(home: Path) -> tuple[str, list[str]]:
 
 
 def plan_import(home: Path, source: Path) -> ConfigImport:
-    """What laying a file over the home's config would do. It merges as a project's file does."""
+    """Works out what laying a file over the home's config would do, as a project's file is laid."""
     path, before = home / config.FILE_NAME, _own(home)
     after = config.overlay(before, config.read_layer(source), "")
     checked(after, config.ConfigFile, f"{path} with {source}")
@@ -69,7 +69,7 @@ def plan_import(home: Path, source: Path) -> ConfigImport:
 
 
 def apply_import(wanted: ConfigImport) -> Path | None:
-    """Returns the copy that it made of the old file, if there was one."""
+    """Writes the new config. Returns the copy that it made of the old file, if there was one."""
     path, backup = wanted.path, None
     if path.exists():
         backup = path.with_name(f"{config.FILE_NAME}.{time.time_ns()}.backup")
@@ -91,7 +91,7 @@ def _shown(name: str, values: Table) -> Any:
 
 
 def _update(document: MutableMapping[str, Any], before: Table, after: Table) -> None:
-    """Touches only what differs, under the spelling that the file already uses."""
+    """Changes what differs in the document, under the spelling that it already uses."""
     for key in [*after, *(before.keys() - after.keys())]:
         own = spelling_in(document, key) if key in before and key not in document else key
         old, new = before.get(key), after.get(key)

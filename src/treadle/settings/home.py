@@ -33,4 +33,4 @@ def check_disk_space(home: Path) -> None:
     The work's own error cannot tell: git and other programs often leave the cause out.
     """
     if home.is_dir() and shutil.disk_usage(home).free < MIN_FREE_BYTES:
-        raise StoreError(f"the disk of {home} is full", "Make room there, then resume.")
+        raise StoreError(f"the disk of {home} is full", "Free some space there, then resume.")

@@ -52,7 +52,7 @@ class McpServer(Value, frozen=True):
     def resolved(
         self, root: Path, env: Mapping[str, str], without_keys: Mapping[str, str]
     ) -> "McpServer":
-        """Ready to connect to, with each `${NAME}` filled in. Only `self.env` can name a key."""
+        """Checks the definition, and fills in each `${NAME}`. Only `self.env` can name a key."""
         if bool(self.command) == bool(self.url):
             raise UsageError("it needs either a command or a url")
         if self.client_id and not self.issuer:

@@ -93,7 +93,7 @@ _VARIABLES = {"TREADLE_MODEL": "model", "TREADLE_BASE_URL": "base_url"}
 
 
 def validate_options(values: Mapping[str, Any], source: str) -> Options:
-    """Checked options, without those that are None."""
+    """Checks the options, and drops those that are None."""
     return checked({k: v for k, v in values.items() if v is not None}, Options, source)
 
 
@@ -131,7 +131,7 @@ def carried_over(settings: RunSettings, event: Survives = Survives.NEXT_RUN) -> 
 
 
 def merged(*layers: Options) -> Options:
-    """Later layers win. A URL, window or tier set beside one model is not used for another."""
+    """Merges options, later over earlier. A URL, window or tier stays with its own model."""
     result = Options()
     for layer in layers:
         before, after = result.get("model"), layer.get("model")
@@ -200,7 +200,10 @@ def seconds_in(duration: float | str, where: str = "") -> float:
 
 
 def with_model(settings: RunSettings, model: str) -> RunSettings:
-    """The URL and the tier belong to the provider, and the window to the model."""
+    """Changes the model.
+
+    The URL and the tier go with the provider, and the window with the model.
+    """
     if model == settings.model:
         return settings
     if provider_of(model) != provider_of(settings.model):

@@ -1,7 +1,5 @@
 """The allow rules that the answer `always` has stored: a file for each project, in the home."""
 
-import hashlib
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,12 +7,12 @@ from treadle.core.errors import UsageError
 from treadle.core.grant import Rule
 from treadle.settings.project import project_root
 from treadle.settings.validation import read_text
+from treadle.util.files import digest
 
 
 def file_for(home: Path, cwd: Path) -> Path:
     root = project_root(cwd)
-    digest = hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
-    return home / "permissions" / f"{root.name[:40]}-{digest}.txt"
+    return home / "permissions" / f"{root.name[:40]}-{digest(root, 16)}.txt"
 
 
 def remembered(home: Path, cwd: Path) -> tuple[str, ...]:
@@ -29,7 +27,7 @@ def remembered(home: Path, cwd: Path) -> tuple[str, ...]:
 
 
 def remember(home: Path, cwd: Path, rules: Iterable[str]) -> None:
-    """Appends, so that runners which store rules at the same moment lose none."""
+    """Stores allow rules. It appends, so that runners which store rules at once lose none."""
     path, known = file_for(home, cwd), remembered(home, cwd)
     if new := [rule for rule in rules if rule not in known]:
         path.parent.mkdir(exist_ok=True)

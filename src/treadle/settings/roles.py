@@ -73,12 +73,12 @@ class Role(NamedTuple):
     sources: Mapping[str, Path] = {}
 
     def settings(self) -> dict[str, Any]:
-        """Those that it sets."""
+        """The settings that the role gives a value."""
         return {key: value for key in SETTINGS if (value := getattr(self, key)) not in (None, "")}
 
 
 def list_roles(home: Path, cwd: Path, denied: Denied = lambda path: False) -> Discovered[Role]:
-    """A caller that shows them to a model says what is `denied`."""
+    """Finds the user's and the project's roles. To show them to a model, say what is `denied`."""
     users, projects = folders(home, cwd, "agents", ".claude/agents")
     own, theirs = markdown_in(users), markdown_in(projects)
     root = project_root(cwd)
@@ -100,7 +100,10 @@ def list_roles(home: Path, cwd: Path, denied: Denied = lambda path: False) -> Di
 
 
 def _over(below: Role, above: Role) -> Role:
-    """Key by key. Over a trusted role, an untrusted one can only take away."""
+    """Lays one role over another, key by key.
+
+    Over a trusted one, an untrusted can only take away.
+    """
     values = above.settings()
     if below.trusted and not above.trusted:
         values = {key: _lesser(key, getattr(below, key), value) for key, value in values.items()}
@@ -164,9 +167,10 @@ def role_named(roles: Discovered[Role], name: str) -> Role:
 
 
 def with_role(settings: RunSettings, role: Role, *, may_widen: bool = False) -> RunSettings:
-    """The grant only narrows, unless the role is trusted and the caller lets it widen.
+    """Applies a role.
 
-    An untrusted role's model counts only if its provider is the one already in use.
+    The grant only narrows, unless the role is trusted and `may_widen` is set. An untrusted role's
+    model counts only if its provider is the one already in use.
     """
     grant = settings.grant
     own: Any = {key: value for key, value in role.settings().items() if key in _LIMITS}

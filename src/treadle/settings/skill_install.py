@@ -1,6 +1,6 @@
 """Installs skills into the home from git repositories, and removes them.
 
-Recipes are installed by the same steps.
+Recipes are installed by the same functions.
 """
 
 import os
@@ -22,7 +22,7 @@ NAME = re.compile(r"\w[\w-]{0,63}")
 
 
 def add(home: Path, url: str, name: str | None = None, *, replace: bool = False) -> Skill:
-    """Nothing from the repository runs. `name` chooses among several skills."""
+    """Installs a skill from a repository, of which nothing runs. `name` chooses among several."""
     with staging(home / FOLDER, "skill") as scratch:
         skill = choose_one(_skills_in(clone_into(url, scratch)), "skill", FILE_NAME, url, name)
         if not NAME.fullmatch(skill.name):
@@ -33,7 +33,7 @@ def add(home: Path, url: str, name: str | None = None, *, replace: bool = False)
 
 
 def remove(home: Path, name: str) -> Path:
-    """`name` is the skill's or its folder's. Of a link, only the link is removed."""
+    """Removes a skill, by its name or its folder's. Of a link, only the link is removed."""
     present = entries(home / FOLDER)
     skills = collect(filter(None, (file_named(each, FILE_NAME) for each in present)), read_skill)
     known = {key: skill.path.parent for key, skill in skills.items.items()}
@@ -87,7 +87,7 @@ def _skills_in(clone: Path) -> Discovered[Skill]:
 
 
 def choose_one(found: Discovered[N], kind: str, file_name: str, source: str, name: str | None) -> N:
-    """The one that `name` names, or else the only one."""
+    """Returns the one that `name` names, or else the only one."""
     items = found.items
     if not items:
         raise UsageError(f"{source} has no usable {file_name}", "\n  ".join(found.problems))

@@ -33,7 +33,10 @@ def list_skills(home: Path, cwd: Path) -> Discovered[Skill]:
 
 
 def read_skill(path: Path) -> Skill:
-    """As the specification advises clients, a name that breaks its rules is still accepted."""
+    """Reads a `SKILL.md`.
+
+    As the specification advises, a name that breaks its rules is accepted.
+    """
     document = read_document(path)
     if not document.description:
         raise UsageError(f"{path} has no description", "Add `description:` to its front matter.")

@@ -28,7 +28,7 @@ def read_spec(path: Path) -> Spec:
 
 
 def spec_from(table: dict[str, Any], path: Path) -> Spec:
-    """A spec that is a table of the file at `path`. Its `schema` is a path, or the schema."""
+    """Reads a spec from a table of the file at `path`. Its `schema` is a path, or the schema."""
 
     def beside(name: str) -> Path:
         if "\0" in name:

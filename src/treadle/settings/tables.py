@@ -10,6 +10,7 @@ from msgspec import Meta
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.settings.options import Count, Dollars, seconds_in
+from treadle.util.urls import http_url
 
 BRAVE_URL = "https://api.search.brave.com/res/v1/web/search"
 TELEGRAM_VARIABLE = "TELEGRAM_BOT_TOKEN"
@@ -118,7 +119,10 @@ class Target(Value, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str:
-        """Only a webhook's host is shown, because its path is often its password."""
+        """Its name in messages.
+
+        Of a webhook it is only the host: the path is often its password.
+        """
         return self.command or urlsplit(self.url or "").netloc
 
 
@@ -142,9 +146,7 @@ class Hook(Target, frozen=True, kw_only=True):
 
 
 def _check_url(text: str) -> None:
-    url = urlsplit(text)
-    one_word = text.isprintable() and " " not in text
-    if not (url.scheme in ("http", "https") and url.hostname and url.port != 0 and one_word):
+    if (url := http_url(text)) is None or text != text.strip():
         raise ValueError("the `url` has to be one word that begins with http:// or https://")
     if "@" in url.netloc:
         raise ValueError("the `url` cannot hold a user name or password")
@@ -202,7 +204,7 @@ class ChatConfig(Value, frozen=True):
 
     @property
     def services(self) -> dict[str, ServiceConfig]:
-        """Those that are configured, by the name of the table, the adapter and the extra."""
+        """The configured services, by the name of the table, the adapter and the extra."""
         tables = {"telegram": self.telegram, "lark": self.lark}
         return {name: table for name, table in tables.items() if table}
 

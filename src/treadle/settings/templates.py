@@ -26,7 +26,7 @@ class Template(NamedTuple):
     body: str
 
     def filled(self, arguments: str) -> str:
-        """Arguments that the body has no place for come after it."""
+        """Puts the arguments into the body, or after it if it has no placeholder."""
         if not _PLACEHOLDER.search(self.body):
             return f"{self.body}\n\n{arguments}".strip()
         words = {str(n): "".join(word) for n, word in enumerate(_WORD.findall(arguments), 1)}

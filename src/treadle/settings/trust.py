@@ -9,8 +9,9 @@ from pathlib import Path
 import msgspec
 
 from treadle.core.errors import UsageError
+from treadle.core.text import path_text
 from treadle.settings.project import MCP_FILE, PROJECT_FOLDER, repository
-from treadle.util.files import write_whole
+from treadle.util.files import digest, write_whole
 
 COVERED = (PROJECT_FOLDER, MCP_FILE, ".claude/agents")
 # Treadle only shows these to the model, and what the model then does is judged call by call.
@@ -32,7 +33,8 @@ def fingerprint(home: Path, root: Path) -> Fingerprint:
                 f"{root / PROJECT_FOLDER} has over {MAX_ENTRIES:,} files, too many to check",
                 "Move what Treadle does not run to another folder.",
             )
-        return {_name(path, root): _hash(path) for path in entries if _counts(path)}
+        files = filter(_counts, entries)
+        return {path_text(str(path.relative_to(root))): _hash(path) for path in files}
     except OSError as error:
         raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
 
@@ -72,7 +74,7 @@ def revoke(home: Path, root: Path) -> bool:
 
 
 def _record(home: Path, root: Path) -> Path:
-    return home / "trust" / f"{hashlib.sha256(bytes(repository(root))).hexdigest()}.json"
+    return home / "trust" / f"{digest(repository(root), 64)}.json"
 
 
 def _recorded(home: Path, root: Path) -> dict[str, Fingerprint]:
@@ -83,7 +85,7 @@ def _recorded(home: Path, root: Path) -> dict[str, Fingerprint]:
 
 
 def _walk(path: Path, skipped: set[Path]) -> Iterator[Path]:
-    """Links are followed, since a program would follow them."""
+    """Yields a path and all below it. It follows links, since a program would follow them."""
     if path in skipped:
         return
     yield path
@@ -100,10 +102,6 @@ def _counts(path: Path) -> bool:
         with path.open("rb") as file:
             return file.read(8)[4:] != bytes(4)
     return True
-
-
-def _name(path: Path, root: Path) -> str:
-    return bytes(path.relative_to(root)).decode(errors="backslashreplace")
 
 
 def _hash(path: Path) -> str:

@@ -45,7 +45,10 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def checked(data: Any, kind: type[T], source: str) -> T:
-    """`data` as a `kind`. Keys and choices may be in any letter case; an unknown one is refused."""
+    """Converts `data` to a `kind`.
+
+    Keys and choices may be in any case; an unknown one is refused.
+    """
     try:
         return msgspec.convert(respelt(data, kind, source), kind, strict=False)
     except msgspec.ValidationError as error:
@@ -53,7 +56,7 @@ def checked(data: Any, kind: type[T], source: str) -> T:
 
 
 def respelt(data: Any, kind: Any, source: str) -> Any:
-    """`data` with its keys and choices spelt as `kind` spells them."""
+    """Returns `data` with its keys and choices spelt as `kind` spells them."""
     return _respell(data, _describe(kind), source, "")
 
 
@@ -72,29 +75,30 @@ def folded_key(key: object) -> str:
 _describe = cache(inspect.type_info)
 
 
-def _respell(data: Any, kind: inspect.Type, source: str, place: str) -> Any:
+def _respell(data: Any, kind: inspect.Type, source: str, prefix: str) -> Any:
     match kind, data:
         case inspect.Metadata(type=inner), _:
-            return _respell(data, inner, source, place)
+            return _respell(data, inner, source, prefix)
         case inspect.UnionType(types=kinds), _:
             # Beside a choice of words, msgspec would no longer read "2" as a number.
             if isinstance(data, str) and _is_number_or_word(kinds):
                 with suppress(ValueError):
                     return float(data)
             for each in kinds:
-                data = _respell(data, each, source, place)
+                data = _respell(data, each, source, prefix)
             return data
         case ((inspect.StructType(fields=fields) | inspect.TypedDictType(fields=fields)), dict()):
-            return _respell_table(data, fields, source, place)
+            return _respell_table(data, fields, source, prefix)
         case inspect.DictType(value_type=inner), dict():
             return {
-                key: _respell(value, inner, source, f"{place}{key}.") for key, value in data.items()
+                key: _respell(value, inner, source, f"{prefix}{key}.")
+                for key, value in data.items()
             }
         case inspect.CollectionType(item_type=inner), list():
-            return [_respell(item, inner, source, place) for item in data]
+            return [_respell(item, inner, source, prefix) for item in data]
         case inspect.LiteralType(values=values), str():
             choices = [*map(str, values)]
-            return _spelling(data, choices, f"{source}: {place[:-1]} cannot be {data!r}")
+            return _spelling(data, choices, f"{source}: {prefix[:-1]} cannot be {data!r}")
     return data
 
 
@@ -103,15 +107,15 @@ def _is_number_or_word(kinds: Iterable[inspect.Type]) -> bool:
 
 
 def _respell_table(
-    data: dict[str, Any], fields: Iterable[inspect.Field], source: str, place: str
+    data: dict[str, Any], fields: Iterable[inspect.Field], source: str, prefix: str
 ) -> dict[str, Any]:
     kinds = {field.encode_name: field.type for field in fields}
     table = {}
     for key, value in data.items():
-        name = _spelling(key, kinds, f"{source}: there is no setting {place}{key}")
+        name = _spelling(key, kinds, f"{source}: there is no setting {prefix}{key}")
         if name in table:
-            raise UsageError(f"{source}: {place}{name} is set twice", "Keep one of the two.")
-        table[name] = _respell(value, kinds[name], source, f"{place}{name}.")
+            raise UsageError(f"{source}: {prefix}{name} is set twice", "Keep one of the two.")
+        table[name] = _respell(value, kinds[name], source, f"{prefix}{name}.")
     return table
 
 

@@ -51,7 +51,7 @@ def cause_of(finding: findings.Finding) -> str:
 
 
 def run_started(tx: Tx, id: str, started: RunStarted) -> None:
-    """A loop's next firing in the same conversation does not see to the one that failed."""
+    """Resolves a failure's alert, unless the new run is only a loop's next firing."""
     if started.continues or not spend.loop_of(started.settings.budget):
         resolve(tx, id, "failed")
 

@@ -12,7 +12,7 @@ from treadle.store.sqlite import BUSY_SECONDS, FILE_NAME
 
 
 def back_up(home: Path, url: str, target: Path, overwrite: bool) -> int:
-    """Of the database at `url`, if there is one. Returns the number of root sessions."""
+    """Copies the database at `url`, or else the home's. Returns the number of root sessions."""
     store = home / FILE_NAME
     if os.path.realpath(target).removesuffix("-wal").removesuffix("-shm") == str(store.resolve()):
         raise UsageError(f"{target} is part of the store itself", "Choose another file.")
@@ -31,7 +31,7 @@ def back_up(home: Path, url: str, target: Path, overwrite: bool) -> int:
         reason = error.strerror if isinstance(error, OSError) else error
         raise StoreError(
             f"cannot back the store up to {target}: {reason}",
-            "See that its folder exists, has room and may be written to. Nothing was replaced.",
+            "See that its folder exists, has space and may be written to. Nothing was replaced.",
         ) from None
     return int(count)
 
@@ -46,7 +46,7 @@ def _fill(copy: sqlite3.Connection, store: Path, url: str) -> None:
 
 
 def _mark_unfinished(copy: sqlite3.Connection) -> None:
-    """A run goes on after its backup, so a restored one may lack steps that have taken effect."""
+    """Marks the runs under way: once restored, they may lack calls that have taken effect."""
     copy.execute("UPDATE sessions SET holder = NULL")
     copy.execute(
         "UPDATE sessions SET backed_up = 1 WHERE parent IS NULL "

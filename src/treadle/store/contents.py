@@ -71,17 +71,17 @@ def _stored(tx: Tx, digest: str) -> object:
 def expanded(tx: Tx, body: bytes) -> tuple[bytes, bool]:
     """The JSON that `put` was given, and whether it is whole. A damaged value is left empty."""
     pieces, whole = _REFERENCE.split(body), True
-    for place in range(1, len(pieces), 2):
-        digest = pieces[place].decode()
+    for index in range(1, len(pieces), 2):
+        digest = pieces[index].decode()
         value = _stored(tx, digest)
         if not isinstance(value, bytes) or hashlib.sha256(value).hexdigest() != digest:
-            value, whole = b"[]" if pieces[place - 1].endswith(b'"tools":') else b'""', False
-        pieces[place] = value
+            value, whole = b"[]" if pieces[index - 1].endswith(b'"tools":') else b'""', False
+        pieces[index] = value
     return b"".join(pieces), whole
 
 
 def share(tx: Tx, origin: str, session: str, last: int) -> None:
-    """For a session that has a copy of another's events up to `last`."""
+    """Gives a session the contents of another's events up to `last`, which it has copied."""
     tx.run(
         "INSERT INTO content_uses SELECT ?, digest, seq FROM content_uses "
         "WHERE session = ? AND seq <= ?",

@@ -23,7 +23,7 @@ GARBLED = (msgspec.DecodeError, UnicodeDecodeError)
 
 @contextmanager
 def needing_postgres() -> Iterator[None]:
-    """Goes around the import of a module that uses psycopg."""
+    """Explains a missing driver. It goes around the import of a module that uses psycopg."""
     try:
         yield
     except ImportError as error:
@@ -53,6 +53,8 @@ class SessionDamaged(StoreError):
 class Tx(ABC):
     """One transaction. Statements mark their parameters with `?`."""
 
+    rung = False
+
     @abstractmethod
     def run(self, sql: str, *parameters: object) -> int:
         """Returns the number of rows that changed."""
@@ -68,9 +70,9 @@ class Tx(ABC):
     def alive(self, holder: str | None) -> bool:
         """Whether the runner with this id still exists."""
 
-    @abstractmethod
     def ring(self) -> None:
-        """Tells this process's runner too, once the transaction is committed."""
+        """Wakes this process's runner too, once the transaction is committed."""
+        self.rung = True
 
 
 class Database(ABC):
@@ -100,7 +102,7 @@ class Database(ABC):
 
     @abstractmethod
     async def check(self) -> str:
-        """A few words on its health, or a `StoreError`."""
+        """Describes the database's health in a few words, or raises `StoreError`."""
 
     @abstractmethod
     async def wipe(self) -> None:

@@ -18,7 +18,7 @@ PARTLY_LOST = "\n[A text or an image of this was lost to damage in the store.]"
 
 
 class StoredEvent(NamedTuple):
-    """What a log has at one place."""
+    """What a log has at one number."""
 
     # Without a fault, the event that was written. With one, what is left of it, or a `LOST` note.
     record: ev.Record
@@ -32,7 +32,10 @@ class StoredEvent(NamedTuple):
 
 
 def checksum_key(seq: int, at: float) -> str:
-    """The sum makes a float of any number, and a plain zero of -0.0, as the databases do."""
+    """Spells the number and the time that an event's checksum covers.
+
+    The sum makes a float of any number, and a plain zero of -0.0, as the databases do.
+    """
     return f"{seq} {at + 0.0!r}"
 
 
@@ -46,7 +49,10 @@ def insert(tx: Tx, session: str, record: ev.Record) -> None:
 
 
 def page(tx: Tx, session: str, after: int, limit: int | None = None) -> list[StoredEvent]:
-    """With no limit, as many as are cheap to hold. It is empty only at the end of the rows."""
+    """Reads the events after a number: with no limit, as many as are cheap to hold.
+
+    It is empty only at the end of the rows.
+    """
     found, size = [], 0
     for each in _from(tx, session, after, PAGE if limit is None else limit):
         found.append(each)
@@ -77,7 +83,7 @@ def _from(tx: Tx, session: str, after: int, limit: int) -> Iterator[StoredEvent]
 def select_events(
     tx: Tx, session: str, types: Sequence[str], topics: Sequence[str], after: int = 0
 ) -> list[ev.Record]:
-    """The intact events of these types and notes of these topics, without decoding the rest."""
+    """Reads the intact events of these types and notes of these topics, and decodes no others."""
     # An event's encoding begins with its type, and a note's goes on with its topic.
     beginnings = [
         *(f'{{"type":"{name}"'.encode() for name in types),
@@ -126,7 +132,7 @@ def _decoded(tx: Tx, session: str, seq: int, at: float, body: bytes, checksum: i
 
 
 def _time_before(tx: Tx, session: str, seq: int) -> float:
-    """A damaged row's own time can be any number."""
+    """Finds a time for a damaged row, whose own can be any number."""
     rows = tx.all(
         "SELECT seq, at, body, checksum FROM events WHERE session = ? AND seq < ? "
         "ORDER BY seq DESC LIMIT 1",
@@ -146,7 +152,10 @@ def _type_in(body: object) -> str:
 
 
 def _without_lost_contents(event: ev.Event) -> ev.Event | None:
-    """Sessions share contents, so each goes on without a damaged one wherever that is safe."""
+    """Returns the event without its damaged contents, where that is safe.
+
+    Sessions share contents, so each has to go on without a damaged one wherever it can.
+    """
     if isinstance(event, ev.ContextStarted):
         # No model has this name, so the next request starts a context anew.
         return ev.ContextStarted(model="", sections=event.sections)

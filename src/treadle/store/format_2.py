@@ -53,7 +53,7 @@ def _seal_log(tx: Tx, session: str) -> None:
 
 
 def _rows(tx: Tx, session: str) -> Iterator[Any]:
-    """Any row can hold images, so each is fetched alone."""
+    """Yields a log's rows. Any can hold images, so each is fetched alone."""
     query = "SELECT seq, at, body FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT 1"
     row = tx.one(query, session, 0)
     while row:
@@ -61,15 +61,18 @@ def _rows(tx: Tx, session: str) -> Iterator[Any]:
         row = tx.one(query, session, row[0])
 
 
-def _seal(tx: Tx, table: str, place: str, decode: Callable[[bytes], Any]) -> None:
+def _seal(tx: Tx, table: str, column: str, decode: Callable[[bytes], Any]) -> None:
     for (id,) in tx.all(f"SELECT id FROM {table} WHERE body IS NOT NULL"):
-        row = tx.one(f"SELECT session, {place}, body FROM {table} WHERE id = ?", id)
+        row = tx.one(f"SELECT session, {column}, body FROM {table} WHERE id = ?", id)
         if row and _read(row[2], decode):
             tx.run(f"UPDATE {table} SET checksum = ? WHERE id = ?", row_checksum(*row), id)
 
 
 def _read(body: object, decode: Callable[[bytes], Any]) -> Any:
-    """None unless it decodes whole. A decoder passes over a field whose name is damaged."""
+    """Decodes a body, or gives None unless it is whole.
+
+    A decoder passes over a field whose name is damaged.
+    """
     if not isinstance(body, bytes):
         return None
     try:

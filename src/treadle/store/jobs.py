@@ -50,7 +50,7 @@ def _select(tx: Tx, condition: str, *parameters: object) -> list[JobRow]:
 
 
 def _started(tx: Tx, session: str, id: str, body: bytes) -> JobStarted | None:
-    """The log has it too, so a row that cannot be read is read from there."""
+    """Decodes a job's row, or reads the job from the log if the row is damaged."""
     with suppress(*GARBLED, TypeError):
         return _decoder.decode(body)
     logged = (record.event for record in select_events(tx, session, ["job_started"], [])[::-1])

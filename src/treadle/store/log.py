@@ -60,7 +60,7 @@ def append(tx: Tx, lease: Lease, events: Sequence[ev.Event]) -> list[ev.Record]:
 
 
 def append_after_gap(tx: Tx, lease: Lease, events: Sequence[ev.Event]) -> None:
-    """For a run that no runner has been driving: the time since its last event must not count."""
+    """Appends to a run that no runner has been driving, so that the idle time does not count."""
     (status,) = tx.one("SELECT status FROM sessions WHERE id = ?", lease.session)
     append(tx, lease, [ev.Resumed(), *events] if status == "running" else events)
 
@@ -78,7 +78,10 @@ def open_run(
 
 
 def read(tx: Tx, session: str, after: int = 0, limit: int | None = None) -> list[ev.Record]:
-    """With no limit, one page: read on until it is empty. Raises `SessionDamaged` at a gap."""
+    """Reads the events after a number, and raises `SessionDamaged` at a gap.
+
+    With no limit it gives one page: read on until that is empty.
+    """
     found = rows.page(tx, session, after, limit)
     if lost := next((each for each in found if each.lost), None):
         raise SessionDamaged(session, lost.fault)
@@ -86,12 +89,12 @@ def read(tx: Tx, session: str, after: int = 0, limit: int | None = None) -> list
 
 
 def read_to_show(tx: Tx, session: str, after: int = 0, limit: int | None = None) -> list[ev.Record]:
-    """As `read`, with a note in place of each damaged event. It is not fit to be folded."""
+    """Reads as `read` does, with a note for each damaged event. It is not fit to be folded."""
     return [each.record for each in rows.page(tx, session, after, limit)]
 
 
 def page_ending_at(tx: Tx, session: str, last: int) -> list[ev.Record]:
-    """As `read_to_show`. It begins with a message or a reply, so no result lacks its call."""
+    """Reads a page to show. It begins with a message or a reply, so no result lacks its call."""
     page: list[ev.Record] = []
     while last > 0:
         after = max(0, last - SHOWN_PAGE)
@@ -193,7 +196,7 @@ def restore(tx: Tx, records: Iterable[ev.Record]) -> None:
 
 
 def describe_copy(tx: Tx, id: str, state: State) -> None:
-    """Has the row of a copied log say how its last run stands."""
+    """Sets the status of a copied session's row from its last run."""
     ended = state.run.ended or ev.RunEnded("stopped")
     _update(tx, id, run=state.run.number, run_seq=state.seq, status=ended.status, text=ended.text)
 

@@ -19,27 +19,19 @@ def new_key() -> str:
 
 
 def post(tx: Tx, session: str, body: Body, key: str | None = None) -> bool:
-    """Returns False when the key has been used: the first message stands."""
+    """Adds a message. Returns False when the key has been used: the first message stands."""
     tx.ring()
     key, encoded = key or new_key(), msgspec.json.encode(body)
-    return (
-        tx.run(
-            "INSERT INTO mailbox (session, key, type, at, body, checksum) "
-            "VALUES (?, ?, ?, ?, ?, ?) "
-            "ON CONFLICT (session, key) DO NOTHING",
-            session,
-            key,
-            body.type,
-            time.time(),
-            encoded,
-            row_checksum(session, key, encoded),
-        )
-        == 1
+    added = tx.run(
+        "INSERT INTO mailbox (session, key, type, at, body, checksum) VALUES (?, ?, ?, ?, ?, ?) "
+        "ON CONFLICT (session, key) DO NOTHING",
+        *(session, key, body.type, time.time(), encoded, row_checksum(session, key, encoded)),
     )
+    return added == 1
 
 
 def pending(tx: Tx, session: str) -> list[Mail]:
-    """In place of a damaged message is one that says so."""
+    """Lists the messages that wait. A damaged one is replaced by one that says so."""
     return [item for item, _ in _pending(tx, session)]
 
 
@@ -140,15 +132,11 @@ def take(tx: Tx, mail: Iterable[Mail]) -> None:
 def withdraw(tx: Tx, session: str, key: str) -> bool:
     """Takes a text back, and says whether that was in time."""
     tx.ring()
-    return (
-        tx.run(
-            "UPDATE mailbox SET state = 'withdrawn', body = NULL "
-            "WHERE session = ? AND key = ? AND type = 'say' AND state = 'pending'",
-            session,
-            key,
-        )
-        == 1
+    query = (
+        "UPDATE mailbox SET state = 'withdrawn', body = NULL "
+        "WHERE session = ? AND key = ? AND type = 'say' AND state = 'pending'"
     )
+    return tx.run(query, session, key) == 1
 
 
 def state_of(tx: Tx, session: str, key: str) -> str | None:

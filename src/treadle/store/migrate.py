@@ -28,9 +28,6 @@ class BareTx(Tx):
     def alive(self, holder: str | None) -> bool:
         return False
 
-    def ring(self) -> None:
-        """Nobody listens yet."""
-
 
 def fill(tx: Tx, version: int) -> None:
     """Does what SQL cannot for a store that had this version, after all the scripts."""
@@ -59,10 +56,10 @@ def readable(store: str, version: int, known: int) -> int:
 
 def migrate(connection: sqlite3.Connection, path: Path) -> int:
     """Brings the store to the latest version, and returns it. One process at a time may call it."""
-    steps = scripts()
-    version = version_of(connection, path, len(steps))
+    known = scripts()
+    version = version_of(connection, path, len(known))
     connection.execute("PRAGMA journal_mode = WAL")
-    if version == len(steps):
+    if version == len(known):
         return version
     if version:
         target = path.with_name(f"{path.name}.format-{version}.backup")
@@ -70,14 +67,14 @@ def migrate(connection: sqlite3.Connection, path: Path) -> int:
             cut_short.unlink()
         with new_database(target, overwrite=True) as copy:
             connection.backup(copy)
-    due = ";".join(step.read_text() for step in steps[version:])
+    due = ";".join(script.read_text() for script in known[version:])
     # Closing the connection, as a crash does, takes all of it back.
-    connection.executescript(f"BEGIN IMMEDIATE; {due}; PRAGMA user_version = {len(steps)}")
+    connection.executescript(f"BEGIN IMMEDIATE; {due}; PRAGMA user_version = {len(known)}")
     fill(BareTx(connection.execute), version)
     connection.commit()
     if version:
         shrink(connection)
-    return len(steps)
+    return len(known)
 
 
 def backups(path: Path) -> list[Path]:
@@ -87,7 +84,7 @@ def backups(path: Path) -> list[Path]:
 
 def shrink(connection: sqlite3.Connection) -> bool:
     """Drops the free pages and empties the WAL. False if a reader kept it from the latter."""
-    # It needs room for a second copy. Without that, free pages stay, and hold only zeros.
+    # It needs space for a second copy. Without that, free pages stay, and hold only zeros.
     with suppress(sqlite3.DatabaseError):
         connection.execute("VACUUM")
     return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
@@ -95,7 +92,7 @@ def shrink(connection: sqlite3.Connection) -> bool:
 
 @contextmanager
 def new_database(target: Path, overwrite: bool) -> Iterator[sqlite3.Connection]:
-    """A single file for the owner only. It appears whole and on the disk, or not at all."""
+    """Makes a SQLite file for the owner only. It appears whole and on the disk, or not at all."""
     import tempfile
 
     descriptor, unfinished = tempfile.mkstemp(".partial", f"{target.name}.", target.parent)

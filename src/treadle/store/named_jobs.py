@@ -34,7 +34,7 @@ def of(tx: Tx, session: str) -> set[str]:
 
 
 def expire(tx: Tx, before: float) -> None:
-    """Forgets those of no session that were added before that time."""
+    """Forgets the jobs of no session that were added before that time."""
     query = "DELETE FROM mailbox WHERE session = ? AND type = ? AND at < ?"
     tx.run(query, NO_SESSION, _TYPE, before)
 

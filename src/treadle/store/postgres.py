@@ -55,31 +55,24 @@ class Traffic:
 
 class _Transaction(Tx):
     def __init__(self, connection: Connection, holder: str, traffic: Traffic) -> None:
-        self.rung = False
         self._connection = connection
         self._traffic = traffic
         self._living = {None: False, holder: True}
 
     def run(self, sql: str, *parameters: object) -> int:
-        rows = self._execute(sql, parameters).rowcount
+        rows = execute(self._connection, sql, parameters).rowcount
         encoded = (each.encode() if isinstance(each, str) else each for each in parameters)
         self._traffic.rows += rows
         self._traffic.bytes += sum(len(each) for each in encoded if isinstance(each, bytes))
         return rows
 
     def all(self, sql: str, *parameters: object) -> list[Any]:
-        return self._execute(sql, parameters).fetchall()
+        return execute(self._connection, sql, parameters).fetchall()
 
     def alive(self, holder: str | None) -> bool:
         if holder not in self._living:
             self._living[holder] = self.one(ALIVE, holder) is not None
         return self._living[holder]
-
-    def ring(self) -> None:
-        self.rung = True
-
-    def _execute(self, sql: str, parameters: tuple[object, ...]) -> psycopg.Cursor[Any]:
-        return execute(self._connection, sql, parameters)
 
 
 class Postgres(BatchingDatabase):
@@ -122,7 +115,10 @@ class Postgres(BatchingDatabase):
         return f"{self._server.name}, PostgreSQL {version}"
 
     async def wipe(self) -> None:
-        """Frees the space. Only the server's administrator can reach its WAL and its backups."""
+        """Frees the space of deleted rows.
+
+        Only the administrator can reach the WAL and the backups.
+        """
         await asyncio.to_thread(self._persist, lambda connection, _: connection.execute("VACUUM"))
 
     def _view(self, work: Callable[[Tx], T]) -> T:

@@ -17,7 +17,7 @@ _TABLES = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE
 
 
 def copy_store(home: Path, url: str) -> dict[str, int]:
-    """Returns each table's number of rows."""
+    """Copies the home's store into PostgreSQL, and returns each table's number of rows."""
     server, path = PostgresServer(url), home / FILE_NAME
     if not path.exists():
         raise UsageError(f"there is no {path} to copy", "TREADLE_HOME names the home.")
@@ -39,7 +39,7 @@ def dump(url: str, target: sqlite3.Connection) -> None:
     server = PostgresServer(url)
     with server.explained(), server.connect() as source:
         version = server.migrate(source)
-        schema = ";".join(step.read_text() for step in migrate.scripts())
+        schema = ";".join(script.read_text() for script in migrate.scripts())
         target.executescript(f"{schema}; PRAGMA user_version = {version}")
         source.execute("SET idle_in_transaction_session_timeout = 0")
         source.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")

@@ -105,7 +105,7 @@ class Presence:
             self._notify_others()
 
     def _notify_others(self) -> None:
-        """One notice stands for all commits since the last.
+        """Sends one notice for all commits since the last.
 
         It is no part of them, because transactions that notify commit one at a time.
         """

@@ -97,20 +97,20 @@ class PostgresServer:
 
     def migrate(self, connection: Connection) -> int:
         """Brings the store to the latest version in one transaction, and returns that version."""
-        steps = migrate.scripts()
+        scripts = migrate.scripts()
         if connection.info.parameter_status("server_encoding") != "UTF8":
             raise StoreError(f"{self.name} is not in UTF-8", "Make one with `createdb -E UTF8`.")
         with connection.transaction():
             connection.execute("SELECT pg_advisory_xact_lock(%s)", [_MIGRATION_LOCK])
             if connection.execute("SELECT to_regclass('format')").fetchone() == (None,):
                 connection.execute(_OWN_TABLES)
-            version = self.version(connection, len(steps))
-            for step in steps[version:]:
+            version = self.version(connection, len(scripts))
+            for script in scripts[version:]:
                 connection.execute("LOCK format IN EXCLUSIVE MODE")
-                connection.execute(_translated(step.read_text()))
+                connection.execute(_translated(script.read_text()))
                 connection.execute("UPDATE format SET version = version + 1")
             migrate.fill(migrate.BareTx(partial(execute, connection)), version)
-        return len(steps)
+        return len(scripts)
 
 
 def configure(connection: Connection) -> None:
@@ -127,7 +127,7 @@ def execute(
 
 
 def storable(value: object) -> object:
-    """PostgreSQL's text cannot hold NUL. Events and mail are bytes, and stay exact."""
+    """Converts a parameter for PostgreSQL, whose text cannot hold NUL. Bytes stay exact."""
     if isinstance(value, str):
         return value.replace("\0", "\N{REPLACEMENT CHARACTER}")
     return int(value) if isinstance(value, bool) else value

@@ -43,14 +43,14 @@ def all_open(tx: Tx) -> list[Asked]:
 
 
 def intact_ids(tx: Tx, session: str) -> set[str]:
-    """Of the session's own questions, those whose rows are as they were written."""
+    """The ids of the session's own questions whose rows are as they were written."""
     query = "SELECT id, body, checksum FROM questions WHERE root = ? AND session = ?"
     rows = tx.all(query, root_of(session), session)
     return {id for id, body, checksum in rows if is_intact(checksum, session, id, body)}
 
 
 def _select(tx: Tx, clause: str, *parameters: object) -> list[Asked]:
-    """The log has each question too, so a damaged row is read from there."""
+    """Reads questions, oldest first. One whose row is damaged is read from the log."""
     found = []
     for id, session, at, body, checksum in tx.all(
         f"SELECT id, session, at, body, checksum FROM questions {clause} ORDER BY at", *parameters

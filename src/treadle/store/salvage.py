@@ -1,6 +1,6 @@
-"""Makes of a damaged log one that folds, with every event that is intact in its place.
+"""Repairs a damaged log so that it folds, with every intact event at its own number.
 
-A stand-in takes the place of each other event. What it is follows from the events around it, and it
+A stand-in replaces each other event. What it is follows from the events around it, and it
 never says that something did not happen.
 """
 
@@ -89,15 +89,15 @@ def _with(found: StoredEvent, event: ev.Event) -> StoredEvent:
 def _rest_of_step(ahead: deque[StoredEvent], source: Iterator[StoredEvent]) -> list[ev.Event]:
     """The intact events that follow, up to and including the first that begins something new."""
     step: list[ev.Event] = []
-    place = 0
+    index = 0
     while not (step and _is_boundary(step[-1])):
-        if place == len(ahead):
+        if index == len(ahead):
             if (found := next(source, None)) is None:
                 break
             ahead.append(found)
-        if not ahead[place].lost:
-            step.append(ahead[place].record.event)
-        place += 1
+        if not ahead[index].lost:
+            step.append(ahead[index].record.event)
+        index += 1
     return step
 
 
@@ -146,7 +146,7 @@ def _calls_named_in(step: Sequence[ev.Event]) -> list[ToolCall]:
 
 
 def _applied(state: State, record: ev.Record, careful: bool) -> bool:
-    """After damage, an event that counts places in the history may count the wrong ones."""
+    """Folds an event in if it fits. After damage, its indexes into the history may be wrong."""
     event = record.event
     if careful and state.calls and isinstance(event, BETWEEN_STEPS):
         return False

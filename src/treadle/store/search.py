@@ -44,7 +44,7 @@ def set_name(tx: Tx, session: str, title: str) -> None:
 
 
 def matches(tx: Tx, words: list[str]) -> dict[str, int]:
-    """For each session, the first event that holds all of these folded words."""
+    """Finds, for each session, the first event that holds all of these folded words."""
     escapes = str.maketrans({mark: f"!{mark}" for mark in "!%_"})
     holds_all = " AND ".join(["text LIKE ? ESCAPE '!'"] * len(words))
     patterns = [f"%{word.translate(escapes)}%" for word in words]

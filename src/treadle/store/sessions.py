@@ -49,7 +49,7 @@ class SessionRow(Value, frozen=True):
     # The daemon carries it on. If it cannot, or the provider is down, `obstacle` says why.
     detached: bool = False
     obstacle: str | None = None
-    # It is detached for good, and workers carry it on in the daemon's place.
+    # It is detached for good, and fleet workers carry it on in the daemon's place.
     fleet: bool = False
 
     @property
@@ -109,7 +109,7 @@ def settings_in(column: Any) -> RunSettings | None:
 
 
 def _logged_settings(tx: Tx, id: str) -> RunSettings:
-    """For a row whose own are damaged. If the log's are too, they allow nothing."""
+    """Reads a damaged row's settings from the log. If those are damaged too, they allow nothing."""
     for record in reversed(select_events(tx, id, ["run_started", "settings_changed"], [])):
         if isinstance(record.event, RunStarted | SettingsChanged):
             return record.event.settings
@@ -168,7 +168,7 @@ def tree(tx: Tx, top: str) -> list[SessionRow]:
 
 
 def create(tx: Tx, id: str, kind: str, title: str, origin: str | None = None) -> None:
-    """The same transaction has to start the session's first run."""
+    """Adds a session's row. The same transaction has to start its first run."""
     now = time.time()
     tx.run(
         "INSERT INTO sessions (id, kind, parent, root, origin, title, created, updated) "
@@ -185,7 +185,7 @@ def create(tx: Tx, id: str, kind: str, title: str, origin: str | None = None) ->
 
 
 def acquire(tx: Tx, id: str, holder: str | None) -> Lease:
-    """With no holder, the lease lasts for this transaction."""
+    """Takes the session's lease. With no holder, it lasts for this transaction."""
     current, epoch = tx.one("SELECT holder, epoch FROM sessions WHERE id = ?", id)
     if tx.alive(current):
         raise SessionBusy(
@@ -214,7 +214,7 @@ def set_detached(tx: Tx, id: str, detached: bool = True) -> None:
 
 
 def set_fleet(tx: Tx, id: str) -> None:
-    """From now on, only workers drive this root session and its descendants."""
+    """From now on, only fleet workers drive this root session and its descendants."""
     tx.ring()
     tx.run("UPDATE sessions SET detached = ? WHERE id = ?", FLEET, id)
 
@@ -246,7 +246,7 @@ def parked_with_work(tx: Tx) -> list[str]:
 
 
 def count_by_status(tx: Tx) -> dict[str, int]:
-    """Of the sessions that `roots` lists."""
+    """Counts the sessions that `roots` lists."""
     counts: dict[str, int] = {}
     for status, holder, count in tx.all(
         "SELECT status, holder, count(*) FROM sessions WHERE parent IS NULL AND kind != ? "

@@ -1,4 +1,4 @@
-"""What has been spent from each budget, and what is reserved for requests in flight."""
+"""What has been spent from each budget, what is reserved for requests in flight, and the sums."""
 
 import os
 import time
@@ -74,7 +74,7 @@ def add(tx: Tx, charge: Charge) -> None:
 
 
 def total(tx: Tx, budget: str) -> Usage:
-    """The cost is unknown if that of any request is."""
+    """Sums what has been spent from a budget. The cost is unknown if that of any request is."""
     return _sum(tx, "budget = ?", budget)
 
 
@@ -110,7 +110,7 @@ def release(tx: Tx, id: str) -> None:
 
 
 def settle_at_estimate(tx: Tx, id: str) -> None:
-    """For a request that was cut off: the provider may have billed all that it had written."""
+    """Charges a request that was cut off: the provider may have billed all that it had written."""
     if row := tx.one("SELECT body FROM reservations WHERE id = ?", id):
         most = msgspec.json.decode(row[0], type=Charge)
         add(tx, replace(most, usage=replace(most.so_far or most.usage, estimated=True)))
@@ -125,7 +125,7 @@ def settle_orphans(tx: Tx, budget: str) -> None:
 
 
 def forget(tx: Tx, session: str) -> None:
-    """What a deleted session spent or had reserved still counts, under a name that none has."""
+    """Moves what a deleted session spent or had reserved to a name that no session has."""
     mark = b'"session":%b,' % msgspec.json.encode(session)
     for id, body in tx.all("SELECT id, body FROM reservations"):
         if mark in body:
@@ -171,7 +171,7 @@ def overall(tx: Tx, first_day: str) -> Totals:
 
 
 def grouped(tx: Tx, by: Grouping, first_day: str) -> list[Totals]:
-    """Days come in order, and the others with the dearest first."""
+    """Sums the spend by day, model or project. Days come in order, and the others dearest first."""
     order = {"day": "", "model": "sum(cost_usd) DESC,", "project": "sum(cost_usd) DESC,"}[by]
     rows = tx.all(
         f"SELECT {by}, {_SUMS} FROM spend WHERE day >= ? GROUP BY {by} ORDER BY {order} {by}",
@@ -190,7 +190,10 @@ def _totals(name: str, *sums: float) -> Totals:
 
 
 def costs(tx: Tx, roots: list[str]) -> dict[str, float | None]:
-    """With their descendants'. None if a price is unknown, and absent if nothing was spent."""
+    """Sums the cost of each root with its descendants.
+
+    It is None if a price is unknown, and absent if nothing was spent.
+    """
     if not roots:
         return {}
     rows = tx.all(
@@ -202,7 +205,7 @@ def costs(tx: Tx, roots: list[str]) -> dict[str, float | None]:
 
 
 def known_cost_by_loop(tx: Tx, first_day: str) -> dict[str, float]:
-    """The dearest first."""
+    """Sums each loop's cost, the dearest first."""
     totals: dict[str, float] = {}
     for budget, cost in tx.all(
         "SELECT budget, sum(cost_usd) FROM spend WHERE day >= ? GROUP BY budget", first_day

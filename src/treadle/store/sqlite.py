@@ -23,7 +23,6 @@ _FAULTS = (sqlite3.Error, *GARBLED)
 class _Transaction(Tx):
     def __init__(self, connection: sqlite3.Connection, holders: Holders) -> None:
         self.connection = connection
-        self.rung = False
         self._holders = holders
 
     def run(self, sql: str, *parameters: object) -> int:
@@ -34,9 +33,6 @@ class _Transaction(Tx):
 
     def alive(self, holder: str | None) -> bool:
         return holder is not None and self._holders.alive(holder)
-
-    def ring(self) -> None:
-        self.rung = True
 
 
 class Sqlite(BatchingDatabase):
@@ -175,7 +171,7 @@ class Sqlite(BatchingDatabase):
             )
         return StoreError(
             f"cannot use {self.path}: {error}",
-            "See that its disk has room and that you may write there, then resume. "
+            "See that its disk has free space and that you may write there, then resume. "
             "What was committed is safe.",
         )
 
@@ -204,7 +200,7 @@ def _forget_deleted(store: sqlite3.Connection, backup: Path) -> None:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """SQLite does not wait for another process that is switching a new file to WAL."""
+    """Locks the home: SQLite does not wait for a process that is switching a new file to WAL."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -220,7 +216,7 @@ def view_on_full_disk(home: Path) -> Iterator[Tx]:
     With nothing in the WAL, the file is the whole store, and no runner has written lately.
     """
     path, wal = home / FILE_NAME, home / f"{FILE_NAME}-wal"
-    full = StoreError(f"the disk of {home} is full", "Free a little room there, and try again.")
+    full = StoreError(f"the disk of {home} is full", "Free a little space there, and try again.")
     if wal.exists() and wal.stat().st_size:
         raise full
     try:

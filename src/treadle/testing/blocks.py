@@ -14,7 +14,7 @@ NESTED = ("content", "output")
 
 
 class Piece(NamedTuple):
-    """A tool, or a part of the system prompt or of a message. `path` is its place in the body."""
+    """A tool, or a part of the system prompt or of a message. `path` locates it in the body."""
 
     path: str
     role: str

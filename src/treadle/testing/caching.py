@@ -68,7 +68,7 @@ def _rule_for(request: Request) -> Callable[[Entries, Request], Cached]:
 
 
 def _at_marks(entries: Entries, request: Request) -> Cached:
-    """Anthropic stores a prefix only at a mark, and finds one only shortly before a mark."""
+    """Caches as Anthropic does: stores a prefix at a mark, and finds one only just before one."""
     blocks = request.blocks
     marks = [index for index, block in enumerate(blocks) if block.marked]
     if request.body.get("cache_control"):
@@ -78,7 +78,7 @@ def _at_marks(entries: Entries, request: Request) -> Cached:
 
 
 def _at_breakpoints(entries: Entries, request: Request) -> Cached:
-    """From GPT-5.6 on, OpenAI stores the whole prompt, and the prefixes that are marked."""
+    """Caches as OpenAI does from GPT-5.6 on: the whole prompt, and the prefixes that are marked."""
     marked = [block for block in request.blocks if block.marked]
     if (request.body.get("prompt_cache_options") or {}).get("mode") == "explicit":
         return _read_and_write(entries, marked, marked)
@@ -94,7 +94,7 @@ def _read_and_write(
 
 
 def _common_prefix(entries: Entries, request: Request) -> Cached:
-    """The others find any prefix that they have seen, and charge nothing for storing it."""
+    """Caches as the others do: finds any prefix that was seen, and charges nothing to store it."""
     for block in reversed(request.blocks):
         if found := entries.find(block):
             return Cached(found - found % GRANULARITY)

@@ -11,12 +11,12 @@ def images_in(request: Request) -> list[bytes]:
 
 
 def encoded_size(image: bytes) -> int:
-    """Its length in base64."""
+    """The image's length in base64."""
     return (len(image) + 2) // 3 * 4
 
 
 def longest_side(image: bytes) -> float:
-    """In pixels. Bytes that only stand for an image in a test have no size."""
+    """The image's longest side in pixels. Bytes that only stand for an image have no size."""
     from PIL import Image
 
     try:

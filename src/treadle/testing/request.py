@@ -47,7 +47,7 @@ class RequestOutcome:
 
     refusal: str | None = None
     usage: TokenCounts | None = None
-    # The reasoning that was ignored, by its place, as signed for another "model" or "prefix".
+    # The reasoning that was ignored, by its path, as signed for another "model" or "prefix".
     dropped: dict[str, str] = field(default_factory=dict)
 
 
@@ -70,7 +70,7 @@ class Request:
         return self.difference(earlier) is None
 
     def difference(self, earlier: "Request") -> str | None:
-        """The place in `earlier` of the first block that this changes or lacks, if any."""
+        """The path in `earlier` of the first block that this changes or lacks, if any."""
         for index, block in enumerate(earlier.blocks):
             if index == len(self.blocks) or self.blocks[index].digest != block.digest:
                 return block.path
@@ -93,7 +93,7 @@ class Request:
 
     @property
     def step(self) -> int:
-        """How many replies the history holds, which is this request's place in a script."""
+        """How many replies the history holds, which is this request's position in a script."""
         return sum(message.role == "assistant" for message in self.messages)
 
     @property

@@ -18,7 +18,7 @@ def tokens_in(data: bytes) -> int:
 
 
 def tokens_sent(request: Request, raw: bytes) -> int:
-    """Providers bill an image by its area, up to a bound, and not by its bytes."""
+    """Counts a request's tokens. Providers bill an image by its area, up to a bound."""
     encoded = [len(image) * 4 // 3 for message in request.messages for image in message.images]
     excess = sum(max(0, size // BYTES_PER_TOKEN - MAX_IMAGE_TOKENS) for size in encoded)
     return tokens_in(raw) - excess
@@ -30,7 +30,7 @@ def tokens_written(turn: Turn) -> int:
 
 
 def id_of(raw: bytes) -> str:
-    """Ids come from the request: the same when it is repeated, and new in every other turn."""
+    """Makes an id from the request: the same when it is repeated, and new in every other turn."""
     return f"{zlib.crc32(raw):08x}"
 
 

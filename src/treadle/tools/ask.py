@@ -19,10 +19,7 @@ class Ask(Tool[AskArguments]):
     )
     arguments = AskArguments
     read_only = True
-
-    @property
-    def concurrent(self) -> bool:
-        return False
+    concurrent = False
 
     async def plan(self, args: AskArguments, context: Context) -> Action:
         options = tuple(args.options or ())

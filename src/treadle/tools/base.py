@@ -125,7 +125,7 @@ class Tool(ABC, Generic[Args]):
 
     @abstractmethod
     async def run(self, args: Args, intent: Intent, context: Context) -> Outcome:
-        """Does it. Cancellation means that the runner lets go, not that the effect should stop."""
+        """Does the call. Cancellation means that the runner lets go, not that the effect stops."""
 
     async def recover(self, args: Args, intent: Intent, context: Context) -> Outcome:
         """Finishes a call whose effect may have begun, and never repeats the effect."""

@@ -101,10 +101,10 @@ class Bash(Tool[BashArguments]):
 
     async def run(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
         job = context.keepers.job(intent.key)
-        facts = job.state()
-        if settle(facts) == "start":
+        state = job.state()
+        if settle(state) == "start":
             await job.start(await self.launch(args, intent, context))
-        elif not facts.claimed and intent.home != context.keepers.home:
+        elif not state.claimed and intent.home != context.keepers.home:
             raise UnknownOutcome("it was started from another home, whose record is not here")
 
         if args.ready:
@@ -128,16 +128,16 @@ class Bash(Tool[BashArguments]):
     async def abort(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
         job = context.keepers.job(intent.key)
         # With no record here, it may have run, and may still.
-        if not ((facts := job.state()).claimed or facts.reserved):
+        if not ((state := job.state()).claimed or state.reserved):
             return await super().abort(args, intent, context)
         await job.stop()
-        facts = job.state()
-        if not facts.gone:
-            said = f"{facts.exit or 'not stopped'}; some of its processes cannot be killed"
-        elif facts.exit is None:
+        state = job.state()
+        if not state.gone:
+            said = f"{state.exit or 'not stopped'}; some of its processes cannot be killed"
+        elif state.exit is None:
             said = "it no longer runs, and its keeper recorded no ending: it may have finished"
         else:
-            return _result(job, facts.exit)
+            return _result(job, state.exit)
         return Outcome(report(job, said)[0], is_error=True)
 
     async def _serve(
@@ -162,7 +162,7 @@ class Bash(Tool[BashArguments]):
         return _as_job(job, said, args, intent, context, service=True, is_error=not printed)
 
     async def _interruption(self, job: Job, patience: float | None, context: Context) -> None:
-        """Returns when the call should wait no longer. Ages count from the claim."""
+        """Returns when the call should wait no longer. Ages count from the keeper's claim."""
 
         async def steer() -> None:
             await asyncio.sleep(self.steer_after_seconds - job.age())
@@ -184,12 +184,12 @@ async def _first(*waits: Coroutine[Any, Any, Any], timeout: float | None = None)
 
 def _ending(job: Job) -> Exit | None:
     """How the command ended, or None while it runs."""
-    facts = job.state()
-    if not facts.claimed:
+    state = job.state()
+    if not state.claimed:
         raise UnknownOutcome("it may have run, but its record in the home is gone")
-    if settle(facts) == "ask":
+    if settle(state) == "ask":
         raise UnknownOutcome("it began, but its keeper was gone before it recorded an ending")
-    return facts.exit
+    return state.exit
 
 
 def _result(job: Job, ending: Exit) -> Outcome:

@@ -41,7 +41,7 @@ class Revision(NamedTuple):
 class FileChangingTool(Tool[Args]):
     @abstractmethod
     def revisions(self, args: Args, context: Context) -> Sequence[Revision]:
-        """One for each file, in the order of writing. It must not depend on what is on disk."""
+        """Lists each file's revision, in the order of writing. It must not depend on the disk."""
 
     @abstractmethod
     def report(self, args: Args, changes: Sequence[FileChange], context: Context) -> Outcome:
@@ -143,7 +143,7 @@ class FileChangingTool(Tool[Args]):
 def _keeping_secrets(
     revision: Revision, mask: Callable[[str], str], old: bytes | None
 ) -> bytes | None:
-    """The model has seen masks where the file has secrets, and writes what it has seen."""
+    """Revises a file, and restores the secrets that the model has seen and written as masks."""
 
     def texts() -> tuple[str, str]:
         text = (old or b"").decode(errors="replace")

@@ -80,7 +80,7 @@ class Fetch(Tool[FetchArguments]):
 
 
 def _parsed(text: str, base: str = "") -> "URL":
-    """In the one spelling that rules, the user and the connection all see."""
+    """Parses a URL into the one spelling that rules, the user and the connection all see."""
     from yarl import URL
 
     with suppress(ValueError):

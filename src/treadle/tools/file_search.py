@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from treadle.core.events import Intent
 from treadle.core.grant import Action
+from treadle.core.text import path_text
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bounds import head
 from treadle.tools.paths import locate, spelt
@@ -36,21 +37,21 @@ def relative(context: Context, path: str, folder: str) -> str:
 
 def printable(name: str) -> str:
     """A file's name as one line of valid text."""
-    return os.fsencode(name).decode(errors="backslashreplace").replace("\n", "\\n")
+    return path_text(name).replace("\n", "\\n")
 
 
 def listing(
     rows: Sequence[str], *, empty: str, rest: str, caveat: str = "", limit: int = 0
 ) -> Outcome:
-    """As many rows as fit. `rest` says how to get those that do not."""
+    """Shows as many rows as fit. `rest` says how to get those that do not."""
     kept = head("".join(f"{row}\n" for row in rows[: limit or None]))
     shown = kept.count("\n")
-    notes = [caveat] if caveat else []
+    remarks = [caveat] if caveat else []
     if shown < len(rows):
-        notes.insert(0, f"Only {shown} of {len(rows)} are shown. {rest}")
+        remarks.insert(0, f"Only {shown} of {len(rows)} are shown. {rest}")
     elif not rows and not caveat:
-        notes.append(empty)
-    return Outcome(kept + "\n".join(f"[{note}]" for note in notes))
+        remarks.append(empty)
+    return Outcome(kept + "\n".join(f"[{remark}]" for remark in remarks))
 
 
 class LsArguments(Arguments):
@@ -160,7 +161,7 @@ class Grep(Tool[GrepArguments]):
             for hit in found.hits
         ]
         # The limit counts matches, and each comes with its context.
-        matches = [place for place, hit in enumerate(found.hits) if hit.matches]
+        matches = [index for index, hit in enumerate(found.hits) if hit.matches]
         limit = 0
         if 0 < args.limit < len(matches):
             last = found.hits[matches[args.limit - 1]]

@@ -122,9 +122,9 @@ def _arguments_of(function: Callable[..., Any]) -> type[Arguments]:
 
 def _described(hint: Any) -> Any:
     """Reads the string in `Annotated[int, "how many"]` as a description."""
-    for note in getattr(hint, "__metadata__", ()):
-        if isinstance(note, str):
-            return Annotated[hint, msgspec.Meta(description=note)]
+    for annotation in getattr(hint, "__metadata__", ()):
+        if isinstance(annotation, str):
+            return Annotated[hint, msgspec.Meta(description=annotation)]
     return hint
 
 

@@ -1,6 +1,6 @@
-"""Every image comes in through here, and leaves in a form that every provider accepts.
+"""Turns an image into a form that every provider accepts.
 
-That happens before it is stored, so the bytes of a history never change afterwards.
+That happens to each before it is stored, so the bytes of a history never change afterwards.
 """
 
 import io
@@ -37,7 +37,7 @@ _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, LookupError, TypeError, s
 
 
 class BadImage(TreadleError):
-    """The message is a clause that begins with "it"."""
+    """An image cannot be used. The message is a clause that begins with "it"."""
 
 
 class Prepared(NamedTuple):
@@ -47,7 +47,10 @@ class Prepared(NamedTuple):
 
 
 def prepare(data: bytes) -> Prepared:
-    """The bytes decide the type: a provider refuses a whole request over a mislabelled image."""
+    """Checks an image, and scales and encodes it to fit every provider.
+
+    The bytes decide the type: a provider refuses a whole request over a mislabelled image.
+    """
     if not (signature := SIGNATURE.match(data)):
         raise BadImage("it is not a png, jpeg, gif or webp image")
     if len(data) > MAX_FILE_BYTES:
@@ -64,7 +67,7 @@ def prepare(data: bytes) -> Prepared:
 
 
 def _without_bad_extras(png: bytes) -> bytes:
-    """Viewers pass over an optional chunk, such as a colour profile, whose checksum is wrong."""
+    """Drops each optional chunk with a wrong checksum, such as a colour profile, as viewers do."""
     kept, at = [png[:8]], 8
     while at + 12 <= len(png):
         chunk = png[at : at + 12 + int.from_bytes(png[at : at + 4])]
@@ -97,7 +100,7 @@ def _fitted(kind: str, data: bytes) -> Prepared:
 
 
 def _opened(kind: str, data: bytes) -> "Picture":
-    """`PIL.Image.open` would print a warning of its own for a large image."""
+    """Opens an image without `PIL.Image.open`, which would print a warning for a large one."""
     from PIL import GifImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
     readers: dict[str, Callable[[io.BytesIO], Picture]] = {
@@ -110,7 +113,7 @@ def _opened(kind: str, data: bytes) -> "Picture":
 
 
 def _in_full_colour(picture: "Picture") -> "Picture":
-    """With a palette, scaling would drop pixels in place of blending them."""
+    """Converts to RGB or RGBA. With a palette, scaling would drop pixels and not blend them."""
     if picture.mode.startswith("I"):
         # Converting 16 bits a pixel clips them.
         picture = picture.point(lambda value: value / 256)
@@ -119,7 +122,10 @@ def _in_full_colour(picture: "Picture") -> "Picture":
 
 
 def _encoded(picture: "Picture", lossless: bool) -> Image:
-    """PNG keeps small text sharp, so what was not a JPEG becomes one only if it must."""
+    """Encodes a picture.
+
+    PNG keeps small text sharp, so a lossless one is JPEG only if it must be.
+    """
     from PIL.Image import new
 
     picture.info.clear()

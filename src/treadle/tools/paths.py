@@ -11,13 +11,13 @@ _TMPDIR = re.compile(r"^\$(TMPDIR|\{TMPDIR\})(?=/|$)")
 
 
 def expanded(context: Context, path: str) -> str:
-    """With a leading `~` or `$TMPDIR` replaced."""
+    """Replaces a leading `~` or `$TMPDIR`."""
     temp = str(context.temp or context.env.get("TMPDIR") or "/tmp")
     return os.path.expanduser(_TMPDIR.sub(lambda _: temp, path))
 
 
 def locate(context: Context, path: str, *, reading: bool = False) -> str:
-    """The resolved path. It need not exist.
+    """Resolves a path, which need not exist.
 
     The user may point the model to a file in the machine's /tmp. So that one is read where the
     session has none of the name, and from then on it is also the one to change.

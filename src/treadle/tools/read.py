@@ -92,24 +92,24 @@ def _page(args: ReadArguments, file: BinaryIO, size: int) -> str:
     # A CRLF is shown as one byte, so a full page can take more than MAX_BYTES of the file.
     rest = text.shown(file.read(2 * MAX_BYTES), from_start=position == 0)
     page = head(rest, max_lines=min(args.limit or MAX_LINES, MAX_LINES))
-    notes = []
+    remarks = []
     if text.UNDECODED in page:
-        notes.append(text.UNDECODED_NOTE)
+        remarks.append(text.UNDECODED_NOTE)
     if page != rest and page.endswith("\n"):
         following = first + page.count("\n")
-        notes.append(
+        remarks.append(
             f"Lines {first}-{following - 1} of a file of {size:,} bytes. "
             f"Continue with offset={following}."
         )
     elif page != rest:
         # An undecoded byte counts as one, so that the command skips nothing.
         end = position + len(page.replace(text.UNDECODED, "?").encode())
-        notes.append(
+        remarks.append(
             f"Line {first} is cut. For more of it, use bash: "
             f"tail -c +{end + 1} {_for_shell(args.path)} | head -c {MAX_BYTES}. "
             f"For the next line, use offset={first + 1}."
         )
-    return f"{page}\n[{' '.join(notes)}]" if notes else page
+    return f"{page}\n[{' '.join(remarks)}]" if remarks else page
 
 
 def _for_shell(path: str) -> str:

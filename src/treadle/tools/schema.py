@@ -18,7 +18,7 @@ class Arguments(msgspec.Struct, forbid_unknown_fields=True):
 
 @lru_cache
 def parameters_of(arguments: type) -> dict[str, Any]:
-    """Every session's tools share the result, so nobody may change it."""
+    """Returns the schema that the model is sent. All sessions share it, so nobody may change it."""
     accepted = accepted_by(arguments)
     listed = {
         name: each for name, each in accepted["properties"].items() if not each.get("unlisted")

@@ -54,15 +54,15 @@ def _milliseconds(time: Any, others: Fields) -> Fields:
 
 
 def _folder(folder: Any, others: Fields) -> Fields:
-    """As a `cd`, which the rules and whoever approves the command can see."""
+    """Turns a working directory into a `cd`, which the rules and whoever approves can see."""
     command = others["command"]
     if folder in ("", ".", "./"):
         return {}
     start, rest = re.findall(r"^((?:~|\$TMPDIR)(?:/|$))?(.*)", folder, re.DOTALL)[0]
-    place = (start or "./" * rest.startswith("-")) + (rest and shlex.quote(rest))
+    target = (start or "./" * rest.startswith("-")) + (rest and shlex.quote(rest))
     # After a `cd` that fails, `&&` holds back only the first of several commands.
     several = re.search(r"[;\n#]|\|\||(?<![&>])&(?!&)", command)
-    return {"command": f"cd {place} {'|| exit;' if several else '&&'} {command}"}
+    return {"command": f"cd {target} {'|| exit;' if several else '&&'} {command}"}
 
 
 def _any_case(wanted: Any, others: Fields) -> Fields:
@@ -252,7 +252,10 @@ def canonical(call: ToolCall, tools: Mapping[str, Tool[Any]], cwd: str) -> ToolC
 
 
 def _decoded(text: str) -> Any:
-    """JSON, even inside a JSON string or with raw line breaks in its strings; or else the text."""
+    """Decodes JSON, even inside a JSON string or with raw line breaks.
+
+    Other text stays as it is.
+    """
     value: Any = text
     with suppress(ValueError, RecursionError):
         while isinstance(value, str):
@@ -297,7 +300,7 @@ def _with_command_line(given: Fields, cwd: str) -> Fields:
 
 
 def _with_edits(given: Fields, schema: Fields) -> Fields:
-    """Most agents take one replacement, with its arguments beside the path."""
+    """Moves a replacement that stands beside the path, as most agents take it, into `edits`."""
     known = {*schema["items"]["properties"], *ARGUMENTS["edit.edits"]}
     single = {key: value for key, value in given.items() if _snake_case(key) in known}
     rest = {key: value for key, value in given.items() if key not in single}

@@ -103,7 +103,7 @@ def _line(source: str, number: int) -> str:
 
 
 def _gist(fault: SyntaxFault, source: str) -> tuple[str, str]:
-    """What stays the same when lines are added above it."""
+    """What stays the same of a fault when lines are added above it."""
     return re.sub(r"\d+", "", fault.message), _line(source, fault.line).strip()
 
 
@@ -169,7 +169,7 @@ def _strict_json(source: str) -> SyntaxFault | None:
 
 
 def _blanked(pattern: re.Pattern[str], source: str) -> str:
-    """Without what the pattern finds outside strings, and with every line where it was."""
+    """Removes what the pattern finds outside strings, and leaves every line where it was."""
     return pattern.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), source)
 
 
@@ -181,8 +181,8 @@ def _toml(source: str, path: str, old: str) -> SyntaxFault | None:
     try:
         tomllib.loads(source)
     except tomllib.TOMLDecodeError as error:
-        message, _, place = str(error).rpartition(" (at ")
-        numbered = re.match(r"line (\d+)", place)
+        message, _, position = str(error).rpartition(" (at ")
+        numbered = re.match(r"line (\d+)", position)
         number = int(numbered[1]) if numbered else source.rstrip("\n").count("\n") + 1
         # TOML 1.1 has inline tables over several lines, more escapes, and times without seconds.
         newer = r"=\s*\{[^}]*$|,\s*\}|\\[ex]|\d\d:\d\d"

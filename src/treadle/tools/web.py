@@ -51,7 +51,7 @@ def is_private(host: str) -> bool:
 async def get(
     url: str, env: Mapping[str, str], *, private: bool, headers: Mapping[str, str]
 ) -> Download:
-    """Follows no redirect. Unless `private`, each address is checked as it is connected to."""
+    """Gets a URL, and follows no redirect. Unless `private`, it connects to no private address."""
     from treadle.util import http
 
     parts, refused = urlsplit(url), []
@@ -105,7 +105,7 @@ async def _look_up(host: str) -> list[str]:
 
 
 async def _check_by_name(host: str) -> None:
-    """A proxy makes the connection itself, so our own look-up is all that can be checked."""
+    """Refuses a name with a private address. Behind a proxy, only our look-up can be checked."""
     with suppress(socket.gaierror):
         if address := next(filter(is_private, await _look_up(host)), None):
             raise PrivateAddress(address)

@@ -1,1 +1,1 @@
-"""Plumbing that every layer shares: whole writes, back-off, and the HTTP client."""
+"""Plumbing that every layer shares: files, git's folders, back-off, URLs and the HTTP client."""

@@ -17,5 +17,5 @@ def nth_wait(number: int, first: float, longest: float) -> float:
 
 
 def jittered(seconds: float) -> float:
-    """A little less, so that those who failed together do not all come back together."""
+    """Shortens a wait at random, so that those who failed together do not come back together."""
     return seconds * random.uniform(0.75, 1)

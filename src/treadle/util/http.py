@@ -107,7 +107,10 @@ class Response:
 
 
 def _up_to(limit: int, body: asyncio.StreamReader) -> Callable[[bytes], int]:
-    """Ends the transfer from within, since one read of a packed body can unpack to gigabytes."""
+    """Makes a callback that passes the body on, and ends the transfer at the limit.
+
+    It has to end it from within, since one read of a packed body can unpack to gigabytes.
+    """
 
     def write(piece: bytes) -> int:
         nonlocal limit
@@ -225,7 +228,7 @@ async def request(
 
 
 def _authorities(*, prefer_file: bool) -> dict[int, bytes]:
-    """Python's own, which SSL_CERT_FILE and SSL_CERT_DIR replace."""
+    """Finds Python's certificate authorities, which SSL_CERT_FILE and SSL_CERT_DIR replace."""
     file, folder, *_ = ssl.get_default_verify_paths()
     # Given a folder, libcurl parses the file again for each connection.
     if prefer_file and file and "SSL_CERT_DIR" not in os.environ:

@@ -87,7 +87,7 @@ class StreamParser(ABC):
 
     @abstractmethod
     def take(self, event: Json) -> None:
-        """Add one event to the reply."""
+        """Adds one event to the reply."""
 
     @abstractmethod
     def parts(self) -> Sequence[Part]:
@@ -157,7 +157,7 @@ class WireApi(ABC):
 
     @property
     def default_max_output(self) -> int | None:
-        """Given where the API demands a limit."""
+        """The output limit to send where the API demands one."""
         return None
 
     def level(self, asked: Think | None, usual: Sequence[Think] = LEVELS) -> Think | None:

@@ -105,7 +105,7 @@ class ChatParser(StreamParser):
         self.show("thinking", text)
 
     def _add_detail(self, detail: Json) -> None:
-        """OpenRouter streams a signed block in pieces, and wants it back in one."""
+        """Joins the pieces in which OpenRouter streams a signed block. It wants it back in one."""
         last = self._details[-1] if self._details else {}
         continues = all(last.get(field) == detail.get(field) for field in ("type", "index"))
         if not (last and continues) or "data" in detail:
@@ -222,7 +222,10 @@ class ChatApi(WireApi):
         return self._marked(messages, last)
 
     def _marked(self, messages: list[Json], last: bool) -> list[Json]:
-        """Only a part can bear a cache mark, and a message keeps that form once the mark moves."""
+        """Adds the cache mark.
+
+        Only a part can bear one, and a message keeps that form afterwards.
+        """
         if not self.model.startswith(self.quirks.marks_cache_for):
             return messages
         for message in messages:
@@ -240,7 +243,7 @@ def _call(call: ToolCall) -> Json:
 
 
 def _reasoning(thinking: Thinking, text: str) -> Json:
-    """Reasoning goes back in the field that it came in."""
+    """Writes reasoning back into the field that it came in."""
     match thinking.native:
         case {"details": details}:
             return {"reasoning_details": details}

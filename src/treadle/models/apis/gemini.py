@@ -60,7 +60,7 @@ class GeminiParser(StreamParser):
         return [_part(part) for part in self._parts]
 
     def _add(self, part: Json) -> None:
-        """Pieces of text join up. A signature ends its part, so that no two share one."""
+        """Adds a part, and joins pieces of text. A signature ends its part, so no two share one."""
         if "text" not in part:
             self._parts.append(part)
             return
@@ -152,7 +152,7 @@ def _reply_part(part: Part) -> Json | None:
 
 
 def _named(call: ToolCall) -> Json:
-    """Only a call that came with an id goes back with one, as Vertex knows no such field."""
+    """Names a call. It has an id only if it came with one, as Vertex knows no such field."""
     return present(id=(call.native or {}).get("has_id") and call.wire_id, name=call.name)
 
 

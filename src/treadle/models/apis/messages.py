@@ -31,7 +31,7 @@ STOPS: dict[str, Stop] = {
     "pause_turn": "pause",
 }
 DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
-# Without this `display`, Claude's notes between its calls come as thinking with no text.
+# Without this `display`, Claude's remarks between its calls come as thinking with no text.
 ADAPTIVE = {"type": "adaptive", "display": "summarized"}
 
 
@@ -76,7 +76,10 @@ class MessagesParser(StreamParser):
         self.show("text", fields.get("text", ""))
 
     def _count(self, usage: Json | None) -> None:
-        """Counts are running totals, and one that is left out stands as it was."""
+        """Updates the usage.
+
+        Counts are running totals, and one that is left out stands as it was.
+        """
         self._counts |= present(**usage or {})
         read = count(self._counts, "cache_read_input_tokens")
         written = count(self._counts, "cache_creation_input_tokens")

@@ -24,7 +24,7 @@ MIN_OUTPUT_TOKENS = 16
 
 
 class ResponsesParser(StreamParser):
-    """Deltas are only shown. The reply is made of the items as each is when done."""
+    """Builds the reply from the items as each is when done. Deltas are only shown."""
 
     def __init__(self, show: Show) -> None:
         super().__init__(show)
@@ -144,7 +144,7 @@ class ResponsesApi(WireApi):
 
 
 def _replayable(thinking: Thinking) -> bool:
-    """With nothing stored on the server, an id alone refers to nothing."""
+    """Whether reasoning can be sent back. With nothing on the server, an id alone is of no use."""
     return bool((thinking.native or {}).keys() & {"encrypted_content", "content"})
 
 

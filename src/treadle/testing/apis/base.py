@@ -14,7 +14,7 @@ MODEL = "scripted"
 
 
 class CutPoint:
-    """A place in a stream where a part is half sent. A cut stream ends at the last one."""
+    """A point in a stream where a part is half sent. A cut stream ends at the last one."""
 
 
 Event = Json | CutPoint

@@ -76,7 +76,7 @@ def _inputs(parts: list[Json], answered: Counter[str]) -> Iterator[Message]:
 
 
 def _id(function: Json, seen: Counter[str]) -> str:
-    """Ids are optional: without them, a function's nth result answers its nth call."""
+    """The id of a call or result. Without ids, a function's nth result answers its nth call."""
     name = function["name"]
     seen[name] += 1
     return function.get("id") or f"{name}#{seen[name]}"

@@ -44,7 +44,7 @@ def _with(content: Json, field: str) -> list[Json]:
 
 
 def _thinking(request: Request) -> Json:
-    """Google takes a field's name in either of its spellings."""
+    """Reads the thinking config, whose fields Google takes in either spelling."""
     config = request.body.get("generationConfig", {}).get("thinkingConfig", {})
     return {name.replace("_", "").lower(): value for name, value in config.items()}
 
@@ -67,7 +67,7 @@ def _check_settings(request: Request) -> None:
 
 
 def _check_signatures(contents: list[Json]) -> None:
-    """Since the user last spoke, the first call of each reply must be signed."""
+    """Refuses a reply since the user last spoke whose first call is not signed."""
     for content in reversed(contents):
         if content.get("role") != "model" and not _with(content, "functionResponse"):
             return

@@ -103,7 +103,7 @@ def _check_ids(items: list[Json]) -> None:
 
 
 def _check_reasoning(items: list[Json], *, stored: bool) -> None:
-    """Reasoning and the items of its reply come back together, unless those have lost their ids."""
+    """Refuses reasoning that comes back apart from its reply's items, unless those have no ids."""
     reasoned = False
     for item, following in pairwise([*items, {}]):
         kind, id = item.get("type", "message"), item.get("id") or ""
