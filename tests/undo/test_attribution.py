@@ -302,3 +302,93 @@ def test_at_a_terminal_undo_shows_the_doubtful_files_and_asks(agent, model):
     asked = agent.cli("undo", stdin=b"y\n")
     assert "began (it changed" in asked.out and "Take these back too?" in asked.out
     assert asked.code == 0 and texts(agent.project) == {}
+
+
+@slow
+@pytest.mark.parametrize(
+    "adds",
+    [
+        bash("echo same > f; git add f; git commit -qm run"),
+        call("write", path="f", content="same\n"),
+    ],
+)
+async def test_a_file_that_the_users_other_branch_tracks_too_stays(play, undo, project, adds):
+    commit(project, {"a": "main\n"})
+    git(project, "checkout", "-qb", "other")
+    commit(project, {"f": "same\n", "b": ""})
+    git(project, "checkout", "-q", "main")
+    await play(adds, bash("touch made"))
+    git(project, "checkout", "-qf", "other")
+    with pytest.raises(Doubtful) as raised:
+        await undo()
+    assert "f" in raised.value.doubts and "made" not in raised.value.doubts
+    await undo(keep_edits=True)
+    assert git(project, "status", "--short", "--branch") == "## other"
+    assert texts(project)["f"] == "same\n" and git(project, "rev-list", "--count", "main") == "1"
+
+
+@slow
+async def test_a_switch_of_branch_that_brings_no_file_raises_no_doubt(play, undo, project):
+    commit(project, {"a": "main\n"})
+    await play(bash("touch f; git add f; git commit -qm run"), bash("git checkout -qb runs"))
+    await undo()
+    assert git(project, "status", "--short", "--branch") == "## main"
+    await play(bash("echo run > a"))
+    git(project, "checkout", "-qb", "mine")
+    await undo()
+    assert texts(project) == {"a": "main\n"}
+
+
+@slow
+async def test_an_exempt_folder_that_a_command_deleted_is_named(play, undo, project):
+    ours = {".venv/pyvenv.cfg": "", "node_modules/x/a.js": "", "__pycache__/a.pyc": ""}
+    commit(project, {".gitignore": ".venv\n.tox\n.next\n"})
+    write(project, {**ours, ".next/page": ""})
+    await play(
+        bash("mkdir .tox; touch .tox/log"),
+        bash("rm -r .venv .tox __pycache__ node_modules"),
+        bash("echo > .gitignore"),
+    )
+    assert set((await undo()).not_covered) == {".venv/", "node_modules/"}
+
+
+@slow
+@pytest.mark.parametrize("mode", ["auto", "full"])
+@pytest.mark.parametrize("work", ["true", "echo 1 > a; git commit -qam two; touch c"])
+async def test_undo_puts_a_worktree_back_on_its_branch(play, undo, project, home, mode, work):
+    commit(project, {"a": "0\n"})
+    await play(bash("touch b; git add b; git commit -qm one"), worktree=True, mode=mode)
+    await play(bash("git checkout -qb side"), bash(work), mode=mode)
+    tree = home / "worktrees/s/work"
+
+    def seen():
+        return git(tree, "status", "--short", "--branch"), git(tree, "rev-parse", "HEAD")
+
+    left, tip = seen(), git(project, "rev-parse", "treadle/s")
+    assert "treadle/s" not in left[0]
+    await undo()
+    assert seen() == ("## treadle/s", tip)
+    await undo(redo=True)
+    assert seen() == left
+    await undo()
+    await play(bash("touch d; git add d; git commit -qm three"), mode=mode)
+    assert git(project, "log", "--format=%s", "main..treadle/s").split() == ["three", "one"]
+
+
+@slow
+async def test_a_worktree_that_the_user_took_off_its_branch_stays_there(play, undo, project, home):
+    commit(project, {"a": "0\n"})
+    await play(bash("git checkout -q --detach; touch b"), worktree=True)
+    git(tree := home / "worktrees/s/work", "checkout", "-qb", "mine")
+    await undo()
+    assert git(tree, "status", "--short", "--branch") == "## mine"
+
+
+@slow
+async def test_the_runs_branch_that_the_user_merged_and_left_keeps_its_files(play, undo, project):
+    commit(project, {"a": ""})
+    await play(bash("git checkout -qb runs; touch f; git add f; git commit -qm run"))
+    git(project, "checkout", "-q", "main")
+    git(project, "merge", "-q", "runs")
+    await undo(keep_edits=True)
+    assert git(project, "status", "--short", "--branch") == "## main" and "f" in texts(project)

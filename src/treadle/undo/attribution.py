@@ -17,12 +17,15 @@ from treadle.store.sessions import SessionRow
 from treadle.undo import evidence
 from treadle.undo.intervals import Interval, RecordedInterval, read_recording, unquoted
 from treadle.workspace import git_state
+from treadle.workspace.disposable import PYTHON_CACHES
 from treadle.workspace.git import GitError, checkout_of
 from treadle.workspace.snapshots import SnapshotStore, changes
 from treadle.workspace.snapshots.changes import PathChange
+from treadle.workspace.snapshots.store import folders_above
 
 C = TypeVar("C")
 CHANGED_LATER = "it changed again after the run's command had ended"
+EXEMPT = "it was deleted, and undo keeps no copy of dependencies, caches or build products"
 
 
 class Delta(NamedTuple, Generic[C]):
@@ -100,7 +103,7 @@ def attribute(
 
     Unless `strict`, an interval whose snapshots are gone is only listed as not covered.
     """
-    found = Attribution()
+    found, made_exempt = Attribution(), set[str]()
     for seq, span, interval in recorded:
         where = f"the step before event {seq}" if span.has_intervals else f"run {span.run}"
         if not (interval.before.files and interval.after.files):
@@ -114,6 +117,9 @@ def attribute(
         try:
             _add_files(found, home, store, interval, [] if interval.exact else beside)
             _add_git(found, home, store, interval, beside)
+            found.not_covered |= dict.fromkeys(
+                _deleted_exempt(store, interval, made_exempt), EXEMPT
+            )
         except (GitError, OSError) as error:
             if strict:
                 raise
@@ -176,6 +182,29 @@ def _add_files(
     for path, change in changed.items():
         doubt = doubts.get(path, interval.doubt)
         _interleave(found.files[path], Delta(change, doubt, began))
+
+
+def _deleted_exempt(store: SnapshotStore, interval: Interval, made: set[str]) -> list[str]:
+    """Lists the exempt folders that the interval deleted, except those that the runs had `made`.
+
+    It adds those that the interval made. Python's caches come back by themselves, so none is named.
+    """
+    before, after = interval.before.files, interval.after.files
+    if interval.exact or interval.prepares or not (before and after) or before == after:
+        return []
+    old, new = store.metadata(before), store.metadata(after)
+    listed = (*new.disposable, *new.skipped, *new.large)
+
+    def is_there(folder: str) -> bool:
+        """A folder that has only stopped being exempt has its files in the snapshot."""
+        if any(path.startswith(folder) or path in folders_above(folder) for path in listed):
+            return True
+        trees, inside = filter(None, (new.tree, new.private_tree)), f":(literal){folder}"
+        return any(store.git.fields("ls-tree", "-z", tree, "--", inside) for tree in trees)
+
+    gone = set(old.disposable).difference(new.disposable, made)
+    made.update(set(new.disposable).difference(old.disposable))
+    return [each for each in gone if Path(each).name not in PYTHON_CACHES and not is_there(each)]
 
 
 def _since(chain: list[Delta[PathChange]], moment: float) -> list[Delta[PathChange]]:

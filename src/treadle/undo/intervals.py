@@ -48,6 +48,8 @@ class Point(Struct, frozen=True, omit_defaults=True):
     git: str | None = None
     # In a worktree, where its branch stood.
     commit: str = ""
+    # In a worktree that is off its branch, what HEAD held.
+    head: str = ""
 
     def same_as(self, other: "Point") -> bool:
         return (self.files, self.git) == (other.files, other.git)

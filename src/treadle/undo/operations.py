@@ -35,13 +35,22 @@ from treadle.undo.intervals import (
     unquoted,
 )
 from treadle.undo.plan import Changes
+from treadle.undo.switched_branch import doubt_tracked_files
 from treadle.undo.timeline import RecordedRun, Timeline
 from treadle.workspace import git_state, snapshots
 from treadle.workspace.git import GitError
 from treadle.workspace.locks import interruptible
 from treadle.workspace.snapshots import SnapshotStore, restore
 from treadle.workspace.snapshots.changes import PathChange
-from treadle.workspace.worktrees.commits import branch_tip, commit_all, reset_branch
+from treadle.workspace.snapshots.restore import join_consecutive
+from treadle.workspace.worktrees.commits import (
+    branch_tip,
+    commit_all,
+    move_head,
+    reset_branch,
+    stray_head,
+)
+from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_of
 from treadle.worktrees.merge import refuse_unless_idle
 
@@ -130,7 +139,7 @@ async def _undo(
         attributed = await asyncio.to_thread(_redo_changes, home, line, strict=not cut_off)
     else:
         attributed = await _changes_of(runtime, row, line, runs, strict=not cut_off)
-    note, found = await interruptible(partial(_prepare, home, row, runs, attributed, note))
+    note, found = await interruptible(partial(_prepare, home, row, line, runs, attributed, note))
     await db.write(lambda tx: log.append(tx, lease, [UNDOING.event(note)]))
     note = await asyncio.to_thread(_apply, home, row, line, found, note)
 
@@ -240,6 +249,7 @@ def _point(
 def _prepare(
     home: Path,
     row: SessionRow,
+    line: Timeline,
     runs: Sequence[RecordedRun],
     attributed: Attribution,
     note: UndoRecord,
@@ -250,6 +260,8 @@ def _prepare(
         if not store.folder.is_dir():
             raise UsageError(f"{store.folder} is gone, so its files cannot be restored")
         before = _point(home, row, store, [f"{store.top}/{path}" for path in attributed.files])
+        if not note.redo:
+            doubt_tracked_files(attributed, line.points, note.before or before)
     found = plan.plan(runs, attributed, note)
     paths = tuple(sorted({*note.paths, *map(quoted, found.files)}))
     return replace(note, paths=paths, before=note.before or before), found
@@ -269,19 +281,36 @@ def _apply(
             raise UsageError(f"cannot restore a file: {error}", hint) from None
         found.git = {name: each for name, each in found.git.items() if name not in found.edited}
     if (worktree := worktree_of(home, row)) and worktree.ready:
-        subject = f"{'Redo' if note.redo else 'Undo'}: {row.title}"
-        # A merge commits what is left, and says so if it cannot.
-        with suppress(GitError):
-            made = [each for run in found.runs for each in run.intervals]
-            did = [line.undos[-1].did] if note.redo else made
-            first = next((each for each in did if each and each.interval.before.commit), None)
-            if first and line.moved_by_others < first.seq:
-                reset_branch(worktree, line.commit, first.interval.before.commit)
-            commit_all(worktree, subject)
+        _restore_worktree(home, worktree, row.title, line, found, redo=note.redo)
     if not store:
         return note
     paths = [f"{store.top}/{unquoted(path)}" for path in note.paths]
     return replace(note, after=_point(home, row, store, paths))
+
+
+def _restore_worktree(
+    home: Path, worktree: Worktree, title: str, line: Timeline, found: Changes, *, redo: bool
+) -> None:
+    """Takes back what the runs did to a worktree's HEAD and branch, and commits what differs."""
+    moves = join_consecutive((m.before, m.after) for run in found.runs for m in run.head_moves)
+    wanted, left = (moves[-1][::-1] if redo else moves[-1]) if moves else ("", "")
+    # Any other HEAD is the user's choice. An undo that was cut off may have left it on the branch.
+    moves_head = bool(moves) and stray_head(home, worktree.path) in (left, wanted, "")
+    made = [each for run in found.runs for each in run.intervals]
+    did = [line.undos[-1].did] if redo else made
+    first = next((each for each in did if each and each.interval.before.commit), None)
+    try:
+        if moves_head:
+            move_head(worktree, "")
+        if first and line.moved_by_others < first.seq:
+            reset_branch(worktree, line.commit, first.interval.before.commit)
+        if moves_head and wanted:
+            move_head(worktree, wanted)
+    except GitError as error:
+        found.not_covered["HEAD"] = error.message
+    # A merge commits what is left, and says so if it cannot.
+    with suppress(GitError):
+        commit_all(worktree, f"{'Redo' if redo else 'Undo'}: {title}")
 
 
 async def _refuse_if_shared(runtime: Runtime, row: SessionRow) -> None:

@@ -153,19 +153,20 @@ class Recorder:
         await self.follow_branch(ending=True)
 
     async def follow_branch(self, *, ending: bool = False) -> None:
-        """Records the tip of a worktree's branch, which the run's commits have just reached."""
+        """Records a worktree's branch and HEAD, which the run's commits have just reached."""
         if not self._session.state.settings.checkout:
             return
         from treadle.workspace.worktrees.commits import is_run_commit
 
         async with self._lock:
-            watch, commit = self._watch, await self._tip()
-            if not (watch and self._store) or commit == (last := watch.point.commit):
+            watch, (commit, head) = self._watch, await self._position()
+            if not (watch and self._store):
                 return
-            session = self._session
-            is_own = partial(is_run_commit, session.cwd, session.id, last, commit)
-            if not ending or await asyncio.to_thread(is_own):
-                await self._commit(replace(watch, point=replace(watch.point, commit=commit)))
+            session, last = self._session, watch.point
+            point = replace(last, commit=commit, head=last.head if ending else head)
+            is_own = partial(is_run_commit, session.cwd, session.id, last.commit, commit)
+            if point != last and (not ending or await asyncio.to_thread(is_own)):
+                await self._commit(replace(watch, point=point))
 
     @property
     def _span(self) -> Span | None:
@@ -202,7 +203,7 @@ class Recorder:
             said = f"no snapshot, so undo cannot restore files: {error}"
             await session.commit(SPAN.event(span, one_line(said, MAX_NOTICE_CHARS)))
             return None
-        point = Point(began, files, await self._git_state(store), await self._tip())
+        point = Point(began, files, await self._git_state(store), *await self._position())
         span = replace(span, top=str(store.top), folder=str(store.folder), before=files)
         span = replace(span, identity=folder_identity(span.folder) or "")
         # Only a job that an earlier run left going, in this folder, has anything to answer for.
@@ -272,15 +273,18 @@ class Recorder:
         began = time.time()
         if only is not None:
             return Point(began, await self._files(store, only))
-        parts = self._files(store), self._git_state(store), self._tip()
-        return Point(began, *await asyncio.gather(*parts))
+        parts = self._files(store), self._git_state(store), self._position()
+        files, git, position = await asyncio.gather(*parts)
+        return Point(began, files, git, *position)
 
-    async def _tip(self) -> str:
+    async def _position(self) -> tuple[str, str]:
+        """Returns `Point.commit` and `Point.head`."""
         if not self._session.state.settings.checkout:
-            return ""
-        from treadle.workspace.worktrees.commits import branch_tip
+            return "", ""
+        from treadle.workspace.worktrees.commits import branch_tip, stray_head
 
-        return await asyncio.to_thread(branch_tip, self._session.runtime.home, self._session.cwd)
+        where = self._session.runtime.home, self._session.cwd
+        return await asyncio.to_thread(lambda: (branch_tip(*where), stray_head(*where)))
 
     async def _files(
         self, store: SnapshotStore, only: Sequence[str] | None = None

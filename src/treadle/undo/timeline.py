@@ -35,6 +35,14 @@ class RunEffect(NamedTuple):
     action: Action
 
 
+class HeadMove(NamedTuple):
+    """A run moved its worktree's HEAD. The values are those of `Point.head`."""
+
+    seq: int
+    before: str
+    after: str
+
+
 class RecordedRun(Struct):
     """A run, together with those that carried it on after a provider's failure. Or a part of it."""
 
@@ -48,6 +56,7 @@ class RecordedRun(Struct):
     # These two have its children's too.
     intervals: list[RecordedInterval] = []
     effects: list[RunEffect] = []
+    head_moves: list[HeadMove] = []
     # It is only what came after `start`, in a run that began earlier.
     partial: bool = False
     # It was parked, or no runner held it for a while.
@@ -64,6 +73,7 @@ class RecordedRun(Struct):
                 self,
                 intervals=[each for each in self.intervals if (each.seq > seq) == later],
                 effects=[each for each in self.effects if (each.seq > seq) == later],
+                head_moves=[each for each in self.head_moves if (each.seq > seq) == later],
             )
 
         return replace(part(False), last=seq), replace(part(True), start=seq, partial=True)
@@ -90,6 +100,8 @@ class Timeline(Struct):
     restorations: list[RecordedInterval] = []
     span: Span | None = None
     watch: WorkspaceWatch | None = None
+    # The point of every watch, oldest first.
+    points: list[Point] = []
     # Where a worktree's branch was last seen, and the last event to find it moved by someone else.
     commit: str = ""
     moved_by_others: int = 0
@@ -159,6 +171,9 @@ def _apply_to_run(line: Timeline, run: RecordedRun, record: ev.Record, event: ob
             if point.commit != line.commit and not ours:
                 line.moved_by_others = record.seq
             line.commit = point.commit
+            line.points.append(point)
+            if last and ours and point.head != last.point.head:
+                run.head_moves.append(HeadMove(record.seq, last.point.head, point.head))
         case ev.Parked() | ev.Resumed():
             run.had_a_gap = True
         case ev.RunEnded():

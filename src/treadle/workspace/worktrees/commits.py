@@ -132,6 +132,29 @@ def branch_tip(home: Path, folder: Path) -> str:
     return ""
 
 
+def stray_head(home: Path, folder: Path) -> str:
+    """Returns what HEAD holds if the worktree around the folder is off its branch, or else ""."""
+    with suppress(OSError, ValueError):
+        if (worktree := Worktree.around(home, folder)) and (private := worktree.private_git):
+            head = (private.real_own / "HEAD").read_text().strip()
+            # The second is all that a repository with reftable keeps in the file.
+            return "" if head in (f"ref: {worktree.ref}", "ref: refs/heads/.invalid") else head
+    return ""
+
+
+def move_head(worktree: Worktree, head: str) -> None:
+    """Sets HEAD to a value of `stray_head`, and the index to its commit. No file changes."""
+    head = head or f"ref: {worktree.ref}"
+    with worktree.git() as git:
+        if operation_in_progress(git):
+            raise GitError(f"{worktree.path} is in the middle of a merge or a rebase")
+        if head.startswith("ref: "):
+            git.run("symbolic-ref", "-m", "treadle undo", "HEAD", head.removeprefix("ref: "))
+        else:
+            git.run("update-ref", "-m", "treadle undo", "--no-deref", "HEAD", head)
+        git.run("reset", "--quiet", "--mixed")
+
+
 def is_run_commit(folder: Path, session: str, old: str, new: str) -> bool:
     """Whether all that leads from `old` to `new` is the commit that ends a run of that session."""
     with suppress(GitError, OSError):
