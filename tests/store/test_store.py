@@ -76,7 +76,7 @@ def test_a_full_disk_loses_nothing_and_repeats_nothing(agent, model, size):
     model.script(*(bash(f"echo {n} >> effects") for n in range(8)), say("done"))
     settings = ["--model", model.name, "--base-url", model.url, "--session", "s", "--mode", "full"]
     full = agent.cli(agent.write("cramped.py", CRAMPED), size, "run", *settings, "go")
-    assert full.code == 1 and "disk has room" in full.err
+    assert full.code == 1 and "disk has free space" in full.err
     assert agent.finish("go").text == "done"
     assert agent.read("effects").split() == list("01234567")
 

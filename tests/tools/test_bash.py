@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.jobs.support import GATE, open_keepers, until
+from tests.undo.support import set_bash
 from treadle import testing
 from treadle.core.errors import ToolError, UnknownOutcome
 from treadle.core.events import Intent, JobStarted, Noted
@@ -112,8 +113,8 @@ async def test_a_command_that_cannot_run_is_refused(bash, arguments, cause):
         await bash(**arguments)
 
 
-async def test_a_timeout_kills_and_never_backgrounds(bash):
-    bash.tool = Bash(foreground_seconds=0)
+async def test_a_timeout_kills_and_never_backgrounds(bash, monkeypatch):
+    set_bash(monkeypatch, foreground_seconds=0)
     outcome = await bash("sleep 300 & wait", timeout=0.1)
     assert outcome == Outcome("[timed out after 0.1 s]", is_error=True)
 
@@ -137,28 +138,28 @@ async def test_a_background_command_is_a_job_that_takes_input(bash):
     assert (await bash("head -1", "recover", background=True)).events[0] == started
 
 
-async def test_a_slow_command_moves_to_the_background_and_goes_on(bash, project):
-    bash.tool = Bash(foreground_seconds=0.05)
+async def test_a_slow_command_moves_to_the_background_and_goes_on(bash, monkeypatch, project):
+    set_bash(monkeypatch, foreground_seconds=0.05)
     outcome = await bash(GATE)
     assert "job c1" in outcome.text and not outcome.events[0].service
     (project / "go").touch()
     assert (await bash.job.wait()).ok
 
 
-async def test_a_timeout_that_was_meant_as_milliseconds_does_not_hold_the_call(bash):
-    bash.tool = Bash(foreground_seconds=0.05)
+async def test_a_timeout_that_was_meant_as_milliseconds_does_not_hold_the_call(bash, monkeypatch):
+    set_bash(monkeypatch, foreground_seconds=0.05)
     outcome = await bash(GATE, timeout=120_000)
     assert "job c1" in outcome.text and "33.3 hours" in outcome.text
 
 
-async def test_a_steer_lets_a_young_command_finish(bash):
-    bash.tool = Bash(steer_after_seconds=300)
+async def test_a_steer_lets_a_young_command_finish(bash, monkeypatch):
+    set_bash(monkeypatch, steer_after_seconds=300)
     bash.context.steered.set()
     assert await bash("sleep 0.1; echo done") == Outcome("done\n")
 
 
-async def test_a_steer_backgrounds_a_command_by_its_age_before_the_resume(bash):
-    bash.tool = Bash(steer_after_seconds=300, foreground_seconds=900)
+async def test_a_steer_backgrounds_a_command_by_its_age_before_the_resume(bash, monkeypatch):
+    set_bash(monkeypatch, steer_after_seconds=300, foreground_seconds=900)
     command = "echo began; sleep 900"
     await bash.cut_off(command)
     lock = bash.job.output_path.with_name("keeper.lock")
@@ -184,19 +185,19 @@ async def test_ready_waits_for_the_text(bash, command):
 
 
 @pytest.mark.parametrize("limit", ["ready_seconds", "steer_after_seconds"])
-async def test_ready_text_that_never_appears_is_reported(bash, limit):
-    bash.tool = Bash(**{"ready_seconds": 300, "steer_after_seconds": 300, limit: 0.05})
+async def test_ready_text_that_never_appears_is_reported(bash, monkeypatch, limit):
+    set_bash(monkeypatch, **{"ready_seconds": 300, "steer_after_seconds": 300, limit: 0.05})
     bash.context.steered.set()
     outcome = await bash("sleep 300", ready="listening")
     assert "Not ready: 'listening' has not appeared" in outcome.text and outcome.is_error
     assert outcome.events[0].service
 
 
-async def test_ready_text_printed_while_no_runner_lived_is_found(bash):
+async def test_ready_text_printed_while_no_runner_lived_is_found(bash, monkeypatch):
     command = "seq 2000000; echo listening; sleep 300"
     await bash(command, background=True)
     await bash.job.wait_printed("listening")
-    bash.tool = Bash(ready_seconds=0)
+    set_bash(monkeypatch, ready_seconds=0)
     assert "[Ready" in (await bash(command, "recover", ready="listening")).text
 
 

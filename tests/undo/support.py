@@ -3,10 +3,8 @@
 import asyncio
 import threading
 import time
-from functools import partialmethod
 
 from tests.harness import PATIENCE
-from treadle.tools.bash import Bash
 
 
 class Held:
@@ -50,7 +48,8 @@ async def events(run, type):
 
 def set_bash(monkeypatch, **waits):
     """Gives every session's `bash` these waits."""
-    monkeypatch.setattr(Bash, "__init__", partialmethod(Bash.__init__, **waits))
+    for name, seconds in waits.items():
+        monkeypatch.setattr(f"treadle.tools.bash.{name.upper()}", seconds)
 
 
 def after(file, command="true"):

@@ -5,7 +5,6 @@ the same key again gets the first answer.
 """
 
 import json
-import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,6 +19,7 @@ from treadle.runtime.environment import Place
 from treadle.settings.options import seconds_in
 from treadle.settings.tables import Target
 from treadle.tools import bounds
+from treadle.tools.bash import find_shell
 from treadle.util.urls import proxy_for
 from treadle.workspace.worktrees.worktree import copy_around
 
@@ -78,8 +78,7 @@ def _program(
     target: Target, key: str, env: Mapping[str, str], arguments: Sequence[str]
 ) -> tuple[Sequence[str], Mapping[str, str]]:
     if target.command:
-        shell = shutil.which("bash", path=env.get("PATH")) or "/bin/sh"
-        return (shell, "-c", "--", target.command, "hook", *arguments), env
+        return (find_shell(env), "-c", "--", target.command, "hook", *arguments), env
     from treadle.hooks import webhook
 
     usual = {"Content-Type": "application/json", "Idempotency-Key": key}

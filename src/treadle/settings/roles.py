@@ -129,23 +129,6 @@ def _lesser(key: str, ours: Any, theirs: Any) -> Any:
     return ours
 
 
-def seat_role(
-    home: Path, cwd: Path, name: str, given: Mapping[str, Any], denied: Denied = lambda path: False
-) -> Role | None:
-    """The role of a team's seat, under what the task itself was `given` for that seat."""
-    roles = list_roles(home, cwd, denied)
-    for problem in roles.problems:
-        # Going on without it would drop its limits in silence.
-        if re.search(rf"/{name}\.md\b", problem, re.IGNORECASE):
-            raise UsageError(problem)
-    role = roles.items.get(name)
-    if not given:
-        return role
-    role = role or Role(name, "", cwd, "", trusted=True)
-    values = settings_in(given, f"the seat {name}")
-    return role._replace(**values, trusted=role.trusted or "model" in values)
-
-
 def settings_in(fields: Mapping[str, Any], source: str) -> dict[str, Any]:
     """A role's settings from their text."""
     if unknown := fields.keys() - {*SETTINGS}:

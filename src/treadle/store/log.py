@@ -32,7 +32,6 @@ from treadle.store.database import (
 )
 from treadle.store.sessions import Lease
 
-PAGE = rows.PAGE
 _OWN_TABLES = (
     *("events", "damaged_events", "checkpoints", "said", "mailbox", "questions", "jobs"),
     *("managed", "chat_peers"),

@@ -1,12 +1,14 @@
 """The seats of a team: what each is called, what it may do, and how it is given a turn."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from treadle.core.content import Image
+from treadle.core.errors import UsageError
 from treadle.core.events import JobEnded, RunEnded
 from treadle.core.grant import Ceiling, RunSettings
 from treadle.goals import judge
@@ -14,8 +16,8 @@ from treadle.policy.policy import Policy
 from treadle.runtime import jobs
 from treadle.runtime.session import Session
 from treadle.sessions import children
+from treadle.settings import roles
 from treadle.settings.options import ROLE_PROMPT
-from treadle.settings.roles import seat_role, with_role
 from treadle.store import sessions
 from treadle.store.database import Tx
 from treadle.teams import SEAT, SEATS
@@ -57,14 +59,31 @@ def seat_settings(home: Path, task: RunSettings, role: Role) -> RunSettings:
     settings = ROLE_PROMPT.set(children.inherited(task), ROLE_PROMPT.get(task))
     given = (SEATS.get(task) or {}).get(role, {})
     policy = Policy(task.grant.mode, task.grant.rules, Path(task.project), home)
-    if found := seat_role(home, policy.cwd, role, given, policy.hider()):
-        settings = with_role(settings, found)
+    if found := _seat_role(home, policy.cwd, role, given, policy.hider()):
+        settings = roles.with_role(settings, found)
     if role == "reviewer":
         judging = judge.settings_for(settings, Path(settings.cwd), evidence=False)
         settings = replace(judging, options=settings.options | judging.options)
     if role == "planner":
         settings = settings.narrow(Ceiling("read-only"))
     return SEAT.set(settings, role)
+
+
+def _seat_role(
+    home: Path, cwd: Path, name: str, given: Mapping[str, Any], denied: roles.Denied
+) -> roles.Role | None:
+    """The role of a team's seat, under what the task itself was `given` for that seat."""
+    found = roles.list_roles(home, cwd, denied)
+    for problem in found.problems:
+        # Going on without it would drop its limits in silence.
+        if re.search(rf"/{name}\.md\b", problem, re.IGNORECASE):
+            raise UsageError(problem)
+    role = found.items.get(name)
+    if not given:
+        return role
+    role = role or roles.Role(name, "", cwd, "", trusted=True)
+    values = roles.settings_in(given, f"the seat {name}")
+    return role._replace(**values, trusted=role.trusted or "model" in values)
 
 
 async def start_turn(

@@ -7,12 +7,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from treadle.core.errors import ToolError
-from treadle.core.grant import Action, FileChange
-from treadle.tools.base import Context, Outcome
-from treadle.tools.edit_base import FileChangingTool, Revision
+from treadle.core.grant import Action
+from treadle.tools.base import Context
+from treadle.tools.edit_base import FileChangingTool, Revision, refuse_binary
 from treadle.tools.paths import expanded, locate
 from treadle.tools.schema import Arguments, NonEmpty
-from treadle.workspace import files, patch, text
+from treadle.workspace import files, patch
 from treadle.workspace.patch import Section
 
 
@@ -58,23 +58,6 @@ class ApplyPatch(FileChangingTool[PatchArguments]):
                 revisions.append(Revision(first.path, partial(_revised, [first, *rest])))
         return revisions
 
-    def report(
-        self, args: PatchArguments, changes: Sequence[FileChange], context: Context
-    ) -> Outcome:
-        lines, seen = [], {}
-        for revision, change in zip(self.revisions(args, context), changes, strict=True):
-            verb = "Deleted" if not change.after else "Edited" if change.before else "Created"
-            lines.append(f"{verb} {revision.path}.")
-            if (
-                context.state.seen.get(change.path, change.before) != change.before
-                and change.before
-            ):
-                # The other change is still unseen, so `write` has to go on refusing to lose it.
-                lines[-1] += " It had also changed since you last saw it."
-            elif change.after:
-                seen[change.path] = change.after
-        return Outcome("\n".join(lines), seen=seen)
-
 
 def _moved(section: Section, source: str, there: bytes | None) -> bytes | None:
     if there is not None:
@@ -88,8 +71,8 @@ def _revised(sections: Sequence[Section], data: bytes | None) -> bytes | None:
             raise ToolError(f"{section.path} already exists. Update it, or delete it first.")
         if section.verb != "Add" and data is None:
             raise ToolError(f"{section.path} does not exist.")
-        if data and section.hunks and text.is_binary(data):
-            raise ToolError(f"{section.path} is binary, or text in UTF-16. Change it with bash.")
+        if data and section.hunks:
+            refuse_binary(section.path, data)
         try:
             data = None if section.verb == "Delete" else patch.apply(data or b"", section.hunks)
         except ToolError as error:

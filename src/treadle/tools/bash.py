@@ -40,10 +40,14 @@ UNATTENDED = {
 }
 
 
+def find_shell(env: Mapping[str, str]) -> str:
+    return shutil.which("bash", path=env.get("PATH")) or "/bin/sh"
+
+
 def shell_launch(
     command: str, cwd: Path, env: Mapping[str, str], timeout: float | None, stdin: bool = False
 ) -> Launch:
-    shell = shutil.which("bash", path=env.get("PATH")) or "/bin/sh"
+    shell = find_shell(env)
     # After `--`, a command that begins with a dash is not an option of the shell.
     argv = [shell, "-c", "--", command]
     if len(command.encode(errors="replace")) > 4 * PIECE_CHARS:
@@ -70,17 +74,6 @@ class Bash(Tool[BashArguments]):
     )
     arguments = BashArguments
     recoverable = True
-
-    def __init__(
-        self,
-        *,
-        foreground_seconds: float = FOREGROUND_SECONDS,
-        steer_after_seconds: float = STEER_AFTER_SECONDS,
-        ready_seconds: float = READY_SECONDS,
-    ) -> None:
-        self.foreground_seconds = foreground_seconds
-        self.steer_after_seconds = steer_after_seconds
-        self.ready_seconds = ready_seconds
 
     async def plan(self, args: BashArguments, context: Context) -> Action:
         if "\0" in args.command:
@@ -111,7 +104,7 @@ class Bash(Tool[BashArguments]):
             return await self._serve(args.ready, job, args, intent, context)
         if not args.background:
             awaited = args.timeout is not None and args.timeout <= MAX_AWAITED_SECONDS
-            patience = None if awaited else self.foreground_seconds
+            patience = None if awaited else FOREGROUND_SECONDS
             await _first(job.wait(context.show), self._interruption(job, patience, context))
         ending = _ending(job)
         # A command that was asked for as a job is one, however quickly it ends.
@@ -146,7 +139,7 @@ class Bash(Tool[BashArguments]):
         """Waits for a service to print that it is ready."""
         showing = asyncio.create_task(job.wait(context.show))
         try:
-            interruption = self._interruption(job, self.ready_seconds, context)
+            interruption = self._interruption(job, READY_SECONDS, context)
             printed = await _first(job.wait_printed(ready), interruption)
         finally:
             showing.cancel()
@@ -165,7 +158,7 @@ class Bash(Tool[BashArguments]):
         """Returns when the call should wait no longer. Ages count from the keeper's claim."""
 
         async def steer() -> None:
-            await asyncio.sleep(self.steer_after_seconds - job.age())
+            await asyncio.sleep(STEER_AFTER_SECONDS - job.age())
             await context.steered.wait()
 
         await _first(steer(), timeout=None if patience is None else patience - job.age())

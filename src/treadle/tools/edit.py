@@ -6,9 +6,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from treadle.core.errors import ToolError
-from treadle.core.grant import FileChange
-from treadle.tools.base import Context, Outcome
-from treadle.tools.edit_base import FileChangingTool, Revision
+from treadle.tools.base import Context
+from treadle.tools.edit_base import FileChangingTool, Revision, refuse_binary
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.workspace import text
 
@@ -37,8 +36,7 @@ class EditTool(FileChangingTool[EditArguments]):
         def revise(old: bytes | None) -> bytes:
             if old is None:
                 raise ToolError(f"{args.path} does not exist. To create it, use write.")
-            if text.is_binary(old):
-                raise ToolError(f"{args.path} is binary, or text in UTF-16. Change it with bash.")
+            refuse_binary(args.path, old)
             try:
                 pairs = [(edit.old_text, edit.new_text) for edit in args.edits]
                 everywhere = {edit.old_text for edit in args.edits if edit.replace_all}
@@ -50,13 +48,3 @@ class EditTool(FileChangingTool[EditArguments]):
             return new
 
         return [Revision(args.path, revise)]
-
-    def report(
-        self, args: EditArguments, changes: Sequence[FileChange], context: Context
-    ) -> Outcome:
-        (change,) = changes
-        assert change.after
-        if context.state.seen.get(change.path, change.before) != change.before:
-            # The other change is still unseen, so `write` has to go on refusing to lose it.
-            return Outcome(f"Edited {args.path}. It had also changed since you last saw it.")
-        return Outcome(f"Edited {args.path}.", seen={change.path: change.after})

@@ -22,6 +22,7 @@ from treadle.tools import syntax
 from treadle.tools.base import Args, Context, Outcome, Tool
 from treadle.tools.paths import locate
 from treadle.workspace import diff, files
+from treadle.workspace.text import is_binary
 
 # Held from checking a file to saving it, so that two sessions of one runner lose no change.
 _APPLYING = threading.Lock()
@@ -43,9 +44,19 @@ class FileChangingTool(Tool[Args]):
     def revisions(self, args: Args, context: Context) -> Sequence[Revision]:
         """Lists each file's revision, in the order of writing. It must not depend on the disk."""
 
-    @abstractmethod
     def report(self, args: Args, changes: Sequence[FileChange], context: Context) -> Outcome:
         """What the model is told once every change has landed, and what it has now seen."""
+        lines, seen = [], {}
+        for revision, change in zip(self.revisions(args, context), changes, strict=True):
+            verb = "Deleted" if not change.after else "Edited" if change.before else "Created"
+            lines.append(f"{verb} {revision.path}.")
+            last_seen = context.state.seen.get(change.path, change.before)
+            if change.before and last_seen != change.before:
+                # The other change is still unseen, so `write` has to go on refusing to lose it.
+                lines[-1] += " It had also changed since you last saw it."
+            elif change.after:
+                seen[change.path] = change.after
+        return Outcome("\n".join(lines), seen=seen)
 
     async def plan(self, args: Args, context: Context) -> Action:
         return await asyncio.to_thread(self._plan, args, context)
@@ -138,6 +149,11 @@ class FileChangingTool(Tool[Args]):
             for (name, _, like), change, _, after in pending
         ]
         return replace(self.report(args, changes, context), diff="".join(diffs)), edited
+
+
+def refuse_binary(name: str, data: bytes) -> None:
+    if is_binary(data):
+        raise ToolError(f"{name} is binary, or text in UTF-16. Change it with bash.")
 
 
 def _keeping_secrets(
