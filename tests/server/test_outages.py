@@ -386,7 +386,7 @@ def test_no_jump_of_the_clock_ends_a_wait_or_stretches_a_delay(unattended, jumps
     for epoch, jump in enumerate(jumps):
         now += jump
         before = wait
-        wait = outages.extended(wait, error, outages.Wait("down", unattended, now, epoch))
+        wait = outages.extended(wait, error, outages.OutageWait("down", unattended, now, epoch))
         assert wait.waited <= (before.waited + before.delay if before else 0)
         if (wait := outages.delayed(wait, error)) is None:
             return

@@ -68,7 +68,7 @@ class Run(NamedTuple):
 
 
 class Row(NamedTuple):
-    # `module` or `module:function`. The function, by default `features`, is given the session.
+    # `module:Class`, or a function that returns a list of features, by default `module:features`.
     module: str
     when: Callable[[Run], object] = lambda run: True
     # The names of its tools that `--tools` accepts.
@@ -76,48 +76,56 @@ class Row(NamedTuple):
 
 
 FEATURES = (
-    Row("runtime.offered_tools:basic", tools=[tool.name for tool in BASIC_TOOLS]),
-    Row("runtime.changed_credentials", lambda run: run.lacks_variables),
+    Row("runtime.offered_tools:BasicTools", tools=[tool.name for tool in BASIC_TOOLS]),
+    Row("runtime.changed_credentials:UnconfinedCommands", lambda run: run.lacks_variables),
     Row("teams.feature:cleanup", lambda run: run.row.kind == TEAM),
     Row("goals.feature:stop_checks", lambda run: run.has_model and has_goals(run.settings)),
     # Its question comes before the set-up and the checks.
-    Row("sandbox.availability", lambda run: run.has_files),
+    Row("sandbox.availability:NoSandbox", lambda run: run.has_files),
     # It has to account for what it made before the worktree is committed.
     Row("goals.setup", lambda run: run.in_worktree and run.config.workspace.setup),
     # The first to open, since the others read the directory that it may have to make again.
     Row("worktrees.feature", lambda run: run.in_worktree),
     # The others find a command's commits in the repository.
-    Row("sandbox.worktree_git", lambda run: run.in_worktree),
+    Row("sandbox.worktree_git:Publishing", lambda run: run.in_worktree),
     Row("undo.feature", lambda run: run.has_files and run.row.kind != WORKER),
     # It goes by the snapshot that has just been taken. A worktree holds only copies.
     Row("undo.protection:large_files", lambda run: run.in_checkout and run.row.kind != WORKER),
     Row("undo.protection:git_objects", lambda run: run.in_checkout),
-    Row("runtime.cost_caps", lambda run: run.row.detached and not run.settings.delegated),
+    Row(
+        "runtime.cost_caps:DefaultCostLimit",
+        lambda run: run.row.detached and not run.settings.delegated,
+    ),
     Row(
         "subagents.feature:role_limits",
         lambda run: run.settings.delegated and run.settings.grant.role_limits,
     ),
-    Row("runtime.weak_replies", lambda run: run.has_model),
+    Row("runtime.weak_replies:RefusedCalls", lambda run: run.has_model),
+    Row("runtime.weak_replies:Circling", lambda run: run.has_model),
     Row("subagents.feature", lambda run: run.works, tools=("job", "agent")),
-    Row("runtime.compaction.feature", tools=("todo", "history")),
-    Row("runtime.prompt_context"),
-    Row("runtime.masking"),
-    Row("runtime.permissions"),
-    Row("runtime.restored_store", lambda run: run.has_files),
+    Row("runtime.compaction.feature:TodoList", tools=("todo",)),
+    Row("runtime.compaction.feature:CompactionFeature", tools=("history",)),
+    Row("runtime.prompt_context:InstructionFiles"),
+    Row("runtime.prompt_context:Skills"),
+    Row("runtime.prompt_context:RolePrompt"),
+    Row("runtime.masking:Masking"),
+    Row("runtime.permissions:RuleSpelling"),
+    Row("runtime.plan_mode:PlanMode"),
+    Row("runtime.restored_store:RestoredStore", lambda run: run.has_files),
     Row("cleanup.feature", lambda run: not run.row.parent),
-    Row("sandbox.feature"),
+    Row("sandbox.feature:Sandbox"),
     # After the sandbox, since it tells the model what that withholds.
-    Row("sandbox.credentials"),
-    Row("runtime.fetch_guard", lambda run: run.has_model),
+    Row("sandbox.credentials:Credentials"),
+    Row("runtime.fetch_guard:UnnamedSites", lambda run: run.has_model),
     Row(
-        "runtime.offered_tools",
+        "runtime.offered_tools:ExtraTools",
         lambda run: run.works,
         tools=("give_up", "fetch", "search", "apply_patch"),
     ),
     Row("kernel.feature", lambda run: run.works, tools=("python",)),
     Row("mcp.feature", lambda run: run.works and run.config.mcp),
     Row("hooks.feature", lambda run: run.config.hooks),
-    Row("runtime.offered_tools:from_plugins", lambda run: run.works and run.config.plugins),
+    Row("runtime.offered_tools:PluginTools", lambda run: run.works and run.config.plugins),
     Row(
         "loops.propose_tool",
         lambda run: run.row.kind == "chat" and not FIRING.get(run.settings),
@@ -160,7 +168,8 @@ def features_of(session: Session) -> list[Feature]:
     run = Run(session.row, session.state.settings, place.config, lacks_variables)
     names = (row.module for row in FEATURES if row.when(run))
     makers = [resolve_name(f"treadle.{name}" + ":features" * (":" not in name)) for name in names]
-    return [feature for make in makers for feature in make(session)]
+    made = [make(session) for make in makers]
+    return [one for each in made for one in (each if isinstance(each, list) else [each])]
 
 
 class Registry:

@@ -20,7 +20,7 @@ from treadle.core.events import Noted, Record, Reply
 from treadle.core.text import plain
 from treadle.goals import has_preflight
 from treadle.goals.preflight import PREFLIGHT_REPORT
-from treadle.runtime.questions import ALLOW, ALWAYS, NO_SANDBOX
+from treadle.runtime.questions import NO_SANDBOX_ANSWER
 from treadle.runtime.runtime import Runtime
 from treadle.sandbox import availability
 from treadle.worktrees.feature import worktree_of
@@ -98,8 +98,8 @@ def _shows_readiness(record: Record) -> bool:
 
 
 def _lets_it_go_on(note: Noted) -> bool:
-    allowed = note.topic == NO_SANDBOX and note.value["answer"] in (ALLOW, ALWAYS)
-    return allowed or note.topic == availability.WARNED
+    given = NO_SANDBOX_ANSWER.decode(note.value) if note.topic == NO_SANDBOX_ANSWER.name else None
+    return given.allows if given else note.topic == availability.WARNED.name
 
 
 def _is_driven(row: SessionRow) -> bool:

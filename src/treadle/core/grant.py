@@ -213,6 +213,9 @@ class RunSettings(Value, frozen=True):
     def narrow(self, ceiling: Grant) -> "RunSettings":
         return replace(self, grant=self.grant.narrow(ceiling))
 
+    def with_limits(self, limits: Limits) -> "RunSettings":
+        return replace(self, grant=replace(self.grant, limits=limits))
+
     @property
     def project(self) -> str:
         """The directory that the user knows the session by."""

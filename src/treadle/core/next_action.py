@@ -23,12 +23,10 @@ QUESTION = "question"
 # The option that asks a run to park, and the name of the limit that it then parks on.
 PAUSED = "paused"
 IS_PAUSED = Option[bool](PAUSED)
-# The note of a wait for the provider, and why an unattended run is stuck while it lasts.
+# Why an unattended run is stuck while it waits for its provider, and the topic of that wait's note.
 OUTAGE = "outage"
 # The name of the limit that a run parks on when a secret is not what the run began with.
 CREDENTIALS = "credentials"
-# The note of a run that is parked because its directory is gone.
-WORKSPACE = "workspace.gone"
 
 
 class Live(Value, frozen=True):

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from treadle.core import events as ev
 from treadle.core.errors import NotFound, SessionBusy, StoreError, TreadleError, UsageError
-from treadle.core.next_action import CREDENTIALS, WORKSPACE
+from treadle.core.next_action import CREDENTIALS
 from treadle.core.variables import Env
+from treadle.runtime import missing_workspace
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import lease
@@ -177,7 +178,7 @@ class Supervisor:
             return False
         status = driver.result().status
         logger.info("run left", extra={"session": id, "status": status})
-        if status == "waiting" and WORKSPACE in driver.session.state.notes:
+        if status == "waiting" and missing_workspace.GONE.get(driver.session.state):
             self._retries[id] = _Retry(time.monotonic() + FIRST_RETRY_SECONDS, 0, "")
             return False
         return status != "interrupted"

@@ -121,7 +121,3 @@ class UnconfinedCommands(Feature):
         if kept and action.command is not None and not action.confined:
             kept.needed |= _given_to_commands(session)
             await session.wait_while(lambda: CREDENTIALS if lacking(session) else None)
-
-
-def features(session: Session) -> list[Feature]:
-    return [UnconfinedCommands(session)]

@@ -14,7 +14,6 @@ from treadle.core.grant import UNATTENDED_COST_USD, RunSettings
 from treadle.core.keys import Option
 from treadle.runtime.environment import Place
 from treadle.runtime.feature import Feature
-from treadle.runtime.session import Session
 from treadle.settings.acp import is_agent
 from treadle.settings.options import NO_CAP, with_model
 from treadle.store import spend
@@ -90,8 +89,9 @@ class DefaultCostLimit(Feature):
             wanted = is_open and not (limits.uncapped or limits.most_usd)
             # The settings can change while the price table loads.
             if wanted and await _is_priced(session.place, settings) and state.settings is settings:
-                limits = replace(limits, default_cost_usd=UNATTENDED_COST_USD)
-                limited = replace(settings, grant=replace(settings.grant, limits=limits))
+                limited = settings.with_limits(
+                    replace(limits, default_cost_usd=UNATTENDED_COST_USD)
+                )
                 await session.commit(SettingsChanged(limited, _said(UNATTENDED_COST_USD)))
             self._considered = settings
 
@@ -128,7 +128,3 @@ async def _is_priced(place: Place, settings: RunSettings) -> bool | None:
         if (await model.info()).priced:
             return True
     return False
-
-
-def features(session: Session) -> list[Feature]:
-    return [DefaultCostLimit(session)]

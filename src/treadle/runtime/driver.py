@@ -147,8 +147,8 @@ class Driver:
                 return await self._pause()
             if gone and not isinstance(step, na.Done):
                 return await self._await_workspace(gone)
-            if na.WORKSPACE in state.notes:
-                return await session.commit(ev.Noted(na.WORKSPACE))
+            if missing_workspace.GONE.get(state):
+                return await session.commit(missing_workspace.GONE.event(None))
             if outdated := changed_credentials.outdated_question(session):
                 return await changed_credentials.withdraw(session, outdated)
         if not isinstance(step, na.Take | na.AskLimit) and (state.run.closing or not lacking):

@@ -1,16 +1,16 @@
 """What a run does when its provider gives no reply: ask differently, ask another, wait or fail."""
 
-import msgspec
 from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.errors import ModelError
 from treadle.core.grant import RunSettings
+from treadle.core.keys import Note
 from treadle.core.state import State
 from treadle.models.retries import Outage
 from treadle.runtime import changed_credentials, outages
-from treadle.runtime.outages import Wait
+from treadle.runtime.outages import OutageWait
 from treadle.runtime.session import Session
 from treadle.settings.options import with_model
 
@@ -18,7 +18,6 @@ from treadle.settings.options import with_model
 FALLBACK_AFTER_SECONDS = 30
 # and does not wait longer than this for a reset.
 FALLBACK_PATIENCE_SECONDS = 300
-FIRST_CHOICE = "first_choice"
 # The settings that go with a choice of model.
 CHOICE = ("model", "base_url", "tier", "context_window", "fallbacks")
 
@@ -31,6 +30,9 @@ class FirstChoice(Value, frozen=True):
     reached: str
     # One of the models that it has left behind may come back.
     hopeful: bool
+
+
+FIRST_CHOICE = Note[FirstChoice]("first_choice")
 
 
 async def remedy(session: Session, error: ModelError) -> None:
@@ -62,7 +64,7 @@ async def _do_without(session: Session, error: ModelError) -> None:
     if again and (longer := outages.delayed(wait, None)):
         chosen = {name: getattr(again.settings, name) for name in CHOICE}
         back = ev.SettingsChanged(replace(state.settings, **chosen))
-        return await outages.record(session, longer, back, ev.Noted(FIRST_CHOICE))
+        return await outages.record(session, longer, back, FIRST_CHOICE.event(None))
     if passes and (longer := outages.delayed(wait, error)):
         return await outages.record(session, longer)
     if error.fault in ("auth", "quota"):
@@ -72,7 +74,7 @@ async def _do_without(session: Session, error: ModelError) -> None:
     return await session.commit(replace(closing, resumable=True))
 
 
-def _calls_for_fallback(error: ModelError, wait: Wait, passes: bool) -> bool:
+def _calls_for_fallback(error: ModelError, wait: OutageWait, passes: bool) -> bool:
     if not (passes and isinstance(error, Outage)):
         return error.fault != "auth"
     if (error.retry_after or 0) > FALLBACK_PATIENCE_SECONDS:
@@ -81,7 +83,7 @@ def _calls_for_fallback(error: ModelError, wait: Wait, passes: bool) -> bool:
     return spent or (not error.resets and wait.waited >= FALLBACK_AFTER_SECONDS)
 
 
-async def _fall_back(session: Session, error: ModelError, wait: Wait, passes: bool) -> None:
+async def _fall_back(session: Session, error: ModelError, wait: OutageWait, passes: bool) -> None:
     settings, before = session.state.settings, _first_choice(session.state)
     fallback, *rest = settings.fallbacks
     hopeful = passes or bool(before and before.hopeful)
@@ -89,17 +91,14 @@ async def _fall_back(session: Session, error: ModelError, wait: Wait, passes: bo
     changed = replace(with_model(settings, fallback), fallbacks=tuple(rest))
     events = (
         ev.SettingsChanged(changed, f"{error.message}; going on with {fallback}"),
-        ev.Noted(FIRST_CHOICE, msgspec.to_builtins(first)),
+        FIRST_CHOICE.event(first),
     )
     # During a wait, the fallback is asked even if its provider has told everyone to hold back.
-    if outages.wait_in(session.state) or error.retry_after:
+    if outages.WAIT.get(session.state) or error.retry_after:
         return await outages.record(session, wait, *events)
     return await session.commit(*events)
 
 
 def _first_choice(state: State) -> FirstChoice | None:
-    if not (note := state.notes.get(FIRST_CHOICE)):
-        return None
-    first, settings = msgspec.convert(note, FirstChoice), state.settings
-    stands = (first.reached, first.settings.budget) == (settings.model, settings.budget)
-    return first if stands else None
+    first, now = FIRST_CHOICE.get(state), (state.settings.model, state.settings.budget)
+    return first if first and (first.reached, first.settings.budget) == now else None

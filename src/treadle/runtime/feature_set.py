@@ -22,8 +22,9 @@ READ_ONLY = "This session is read-only: find out and report, and change nothing.
 
 
 @cache
-def _base_prompt() -> str:
-    return Path(__file__).with_name("prompt.md").read_text().strip()
+def read_prompt(module_file: str, name: str) -> str:
+    """Returns the text of a Markdown file that lies beside a module."""
+    return Path(module_file).with_name(name).read_text().strip()
 
 
 class Equipment:
@@ -103,7 +104,7 @@ class Equipment:
         }
         self.concurrent = frozenset(name for name, tool in self.offered.items() if tool.concurrent)
         sections = [
-            _base_prompt(),
+            read_prompt(__file__, "prompt.md"),
             f"The working directory is {settings.cwd}.",
             # A worktree's branch is the run's own, and its feature says so.
             "" if settings.checkout else "Do not commit unless asked to.",

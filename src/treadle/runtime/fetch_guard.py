@@ -18,7 +18,6 @@ from treadle.core.grant import Action, Verdict
 from treadle.policy.policy import FETCH
 from treadle.runtime import permissions
 from treadle.runtime.feature import Feature
-from treadle.runtime.session import Session
 from treadle.store import log, sessions
 from treadle.store.database import Tx
 
@@ -97,7 +96,3 @@ class UnnamedSites(Feature):
         if verdict.decision != "ask":
             return None
         return None if await session.runtime.db.read(is_named, session.row.root, url) else verdict
-
-
-def features(session: Session) -> list[Feature]:
-    return [UnnamedSites(session)]

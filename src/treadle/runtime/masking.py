@@ -104,7 +104,3 @@ def _save(path: str, text: str) -> None:
     if os.path.realpath(path) != path:
         raise ToolError(f"{path} is a link.")
     files.save(path, text.encode(), os.urandom(16).hex())
-
-
-def features(session: Session) -> list[Feature]:
-    return [Masking(session)]

@@ -4,12 +4,14 @@ from functools import partial
 
 from treadle.core import events as ev
 from treadle.core.errors import UsageError
-from treadle.core.next_action import WORKSPACE
+from treadle.core.keys import Note
 from treadle.runtime.session import Session
 from treadle.store import alerts, sessions
 from treadle.store.database import Tx
 
 LOOK_SECONDS = 1.0
+# Set while the run is parked for this reason.
+GONE = Note[bool]("workspace.gone")
 
 
 def fault_of(session: Session) -> str | None:
@@ -34,8 +36,8 @@ async def park(session: Session, fault: str, *, stays: bool) -> None:
     """Records that the run waits for its folder. Unless it `stays`, it then leaves the runner."""
     state, row, reason = session.state, session.row, str(error_for(fault, session.row.root))
     events: list[ev.Event] = []
-    if state.run.parked != "waiting" or WORKSPACE not in state.notes:
-        events = [ev.Noted(WORKSPACE, True, "" if row.parent else reason), ev.Parked("waiting")]
+    if state.run.parked != "waiting" or not GONE.get(state):
+        events = [GONE.event(True, "" if row.parent else reason), ev.Parked("waiting")]
     if not stays:
         report = None if row.parent else partial(_report, id=session.id, reason=reason)
         await session.leave(*events, also=report)

@@ -11,7 +11,6 @@ from treadle.core.grant import Action
 from treadle.core.keys import Note
 from treadle.core.live import Notice
 from treadle.runtime.feature import Feature, ReportingTool
-from treadle.runtime.session import Session
 from treadle.settings import plugins
 from treadle.settings.options import has_goals
 from treadle.store.sessions import JUDGE, WORKER
@@ -143,15 +142,3 @@ class PluginTools(Feature):
 
     def tools(self) -> Sequence[Tool[Any]]:
         return self._tools
-
-
-def features(session: Session) -> list[Feature]:
-    return [ExtraTools(session)]
-
-
-def basic(session: Session) -> list[Feature]:
-    return [BasicTools(session)]
-
-
-def from_plugins(session: Session) -> list[Feature]:
-    return [PluginTools(session)]

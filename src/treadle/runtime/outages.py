@@ -13,12 +13,12 @@ from contextlib import ExitStack
 from itertools import count
 from typing import TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.errors import ModelError
+from treadle.core.keys import Note
 from treadle.core.live import Retrying
 from treadle.core.mail import Change, Compact
 from treadle.core.next_action import OUTAGE
@@ -66,7 +66,7 @@ class Clock:
 clock = Clock()
 
 
-class Wait(Value, frozen=True):
+class OutageWait(Value, frozen=True):
     """The note of an outage, as of the latest attempt."""
 
     reason: str
@@ -83,17 +83,15 @@ class Wait(Value, frozen=True):
     replies: int = 0
 
 
-def wait_in(state: State) -> Wait | None:
-    note = state.notes.get(OUTAGE)
-    return msgspec.convert(note, Wait) if note else None
+WAIT = Note[OutageWait](OUTAGE)
 
 
 def patience(session: Session) -> float:
     """How long a request may retry by itself."""
-    return 0 if OUTAGE in session.state.notes else QUICK_SECONDS
+    return 0 if WAIT.get(session.state) else QUICK_SECONDS
 
 
-def extended(before: Wait | None, error: ModelError, now: Wait) -> Wait:
+def extended(before: OutageWait | None, error: ModelError, now: OutageWait) -> OutageWait:
     """The wait once another attempt has failed, with no delay yet. `now` is a wait begun anew."""
     waited, attempts = (error.took, error.attempts) if isinstance(error, Outage) else (0.0, 1)
     excused = 0.0
@@ -114,7 +112,7 @@ def is_offline(output: str) -> bool:
     return bool(re.search(_OFFLINE, output, re.IGNORECASE))
 
 
-def delayed(wait: Wait, error: ModelError | None) -> Wait | None:
+def delayed(wait: OutageWait, error: ModelError | None) -> OutageWait | None:
     """The wait with its next delay, or None if it has gone on for as long as it may."""
     stated = error.retry_after if error else None
     if stated and isinstance(error, Outage) and error.resets:
@@ -129,14 +127,14 @@ def delayed(wait: Wait, error: ModelError | None) -> Wait | None:
     return replace(wait, delay=delay) if left > 0 else None
 
 
-async def wait_after(session: Session, error: ModelError) -> Wait:
+async def wait_after(session: Session, error: ModelError) -> OutageWait:
     root = await session.runtime.db.read(sessions.find, session.row.root)
     reason, state = session.place.clean_text(error.message), session.state
-    now = Wait(reason, root.detached, clock.now(), session.epoch, replies=state.reply_count)
-    return extended(wait_in(state), error, now)
+    now = OutageWait(reason, root.detached, clock.now(), session.epoch, replies=state.reply_count)
+    return extended(WAIT.get(state), error, now)
 
 
-async def can_pass(session: Session, error: ModelError, wait: Wait) -> bool:
+async def can_pass(session: Session, error: ModelError, wait: OutageWait) -> bool:
     """Somebody who is there would rather hear at once of a wrong address, or of a missing key."""
     if not isinstance(error, Outage):
         return False
@@ -161,30 +159,30 @@ def _has_answered(tx: Tx, ids: set[str], address: tuple[str, str | None]) -> boo
     return False
 
 
-async def record(session: Session, wait: Wait, *events: ev.Event) -> None:
+async def record(session: Session, wait: OutageWait, *events: ev.Event) -> None:
     """Commits the wait together with `events`. A listing has the reason from the sessions' rows."""
     said = f"{WAITING}: {wait.reason}"
-    before = wait_in(session.state)
+    before = WAIT.get(session.state)
     text = said if wait.delay and not (before and before.delay) else ""
 
     def mark(tx: Tx) -> None:
         for id in {session.id, session.row.root}:
             sessions.set_obstacle(tx, id, said)
 
-    await session.commit(ev.Noted(OUTAGE, msgspec.to_builtins(wait), text), *events, also=mark)
+    await session.commit(WAIT.event(wait, text), *events, also=mark)
     if wait.delay:
         session.show(Retrying(wait.attempts, wait.delay, wait.reason))
 
 
 def is_over(state: State) -> bool:
-    note = state.notes.get(OUTAGE)
-    return bool(note and (state.run.closing or note["replies"] != state.reply_count))
+    wait = WAIT.get(state)
+    return bool(wait and (state.run.closing or wait.replies != state.reply_count))
 
 
 async def end(session: Session) -> None:
     root = session.row.root
     above = session.runtime.drivers.get(root) if session.row.parent else None
-    root_waits = above is not None and OUTAGE in above.session.state.notes
+    root_waits = above is not None and WAIT.get(above.session.state)
 
     def unmark(tx: Tx) -> None:
         sessions.set_obstacle(tx, session.id, None)
@@ -193,12 +191,12 @@ async def end(session: Session) -> None:
             sessions.set_obstacle(tx, root, None)
             alerts.resolve(tx, root, "outage")
 
-    wait = wait_in(session.state)
+    wait = WAIT.get(session.state)
     text = "the provider is back" if wait and wait.delay and not session.state.run.closing else ""
-    await session.commit(ev.Noted(OUTAGE, None, text), also=unmark)
+    await session.commit(WAIT.event(None, text), also=unmark)
 
 
-def given_up(error: ModelError, wait: Wait) -> ModelError:
+def given_up(error: ModelError, wait: OutageWait) -> ModelError:
     minutes = round(wait.waited / 60)
     span = f"{minutes // 60} hours" if minutes >= 120 else f"{minutes} minutes"
     message = f"{error.message} (still so after {span})" if minutes > 1 else error.message
@@ -210,16 +208,16 @@ async def take_step(session: Session, ask: Callable[[], Awaitable[None]]) -> Non
     state = session.state
 
     async def failed() -> bool:
-        before = state.notes.get(OUTAGE)
+        before = WAIT.get(state)
         await ask()
-        return state.notes.get(OUTAGE, before) is not before
+        return WAIT.get(state) not in (None, before)
 
     def has_news() -> bool:
         mail = (isinstance(item.body, Change | Compact) for item in session.mail)
         return session.steered.is_set() or any(mail) or state.settings is not settings
 
     # After a take-over or a steer the first attempt comes at once.
-    untried = OUTAGE in state.notes
+    untried = WAIT.get(state)
     if not (untried or await failed()):
         return
     with session.idle(lambda: _stuck(state)):
@@ -236,7 +234,7 @@ async def outlast(session: Session, send: Callable[[float], Awaitable[T]]) -> T:
     state = session.state
 
     def has_news() -> bool:
-        return OUTAGE not in state.notes or state.settings is not settings
+        return not WAIT.get(state) or state.settings is not settings
 
     with ExitStack() as waiting:
         for attempt in count():
@@ -252,24 +250,24 @@ async def outlast(session: Session, send: Callable[[float], Awaitable[T]]) -> T:
             if not attempt:
                 waiting.enter_context(session.idle(lambda: _stuck(state)))
             # Requests that fail side by side share one wait.
-            before = wait_in(state)
+            before = WAIT.get(state)
             if not before or not before.at <= wait.at < before.at + before.delay:
                 await record(session, wait)
             settings = state.settings
             await _rest(session, has_news)
-    if OUTAGE in state.notes:
+    if WAIT.get(state):
         await end(session)
     return answer
 
 
 def _stuck(state: State) -> str | None:
-    note = state.notes.get(OUTAGE)
-    return OUTAGE if note and note["unattended"] else None
+    wait = WAIT.get(state)
+    return OUTAGE if wait and wait.unattended else None
 
 
 async def _rest(session: Session, has_news: Callable[[], bool]) -> bool:
     """Waits until the next attempt is due. False means that news came first."""
-    if (wait := wait_in(session.state)) is None:
+    if (wait := WAIT.get(session.state)) is None:
         return True
     alert_due = wait.unattended
     while not has_news():

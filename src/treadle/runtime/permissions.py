@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from treadle.core.errors import SessionBusy, StoreError, ToolError, UsageError
-from treadle.core.events import Noted
-from treadle.core.grant import Action, Rule, Rules, Verdict
+from treadle.core.grant import Action, Ceiling, Rule, Rules, Verdict
+from treadle.core.keys import Note
 from treadle.policy.paths import READERS, WRITERS
 from treadle.policy.policy import Policy
 from treadle.policy.rules import UNSANDBOXED, strictest
 from treadle.runtime import questions
 from treadle.runtime.feature import Feature
-from treadle.runtime.plan_mode import SUBMIT_PLAN, PlanMode
+from treadle.runtime.plan_mode import SUBMIT_PLAN
 from treadle.runtime.session import Session
 from treadle.settings import permissions as stored
 from treadle.store import questions as inbox
@@ -25,16 +25,13 @@ from treadle.store.database import Tx
 if TYPE_CHECKING:
     from treadle.policy.credential_guard import CredentialGuard
 
-MISSPELT = "misspelt_rules"
+MISSPELT = Note[list[str]]("misspelt_rules")
 
 
 def rules_for(session: Session) -> Rules:
     """The recorded rules. Today's config can tighten them, and never loosens them."""
-    recorded, today = session.state.settings.grant.rules, session.place.config.permissions
-    if recorded == today:
-        return recorded
-    ask, deny = dict.fromkeys(recorded.ask + today.ask), dict.fromkeys(recorded.deny + today.deny)
-    return Rules(recorded.allow, tuple(ask), tuple(deny))
+    grant, today = session.state.settings.grant, session.place.config.permissions
+    return grant.rules if grant.rules == today else grant.narrow(Ceiling(rules=today)).rules
 
 
 def policy_for(session: Session, also_allow: Sequence[str] = ()) -> Policy:
@@ -153,9 +150,5 @@ class RuleSpelling(Feature):
             for name in sorted(named - known)
             if "*" not in name and (near := get_close_matches(name, known, n=1, cutoff=0.7))
         ]
-        if doubts and doubts != session.state.notes.get(MISSPELT):
-            await session.commit(Noted(MISSPELT, doubts, "\n".join(doubts)))
-
-
-def features(session: Session) -> list[Feature]:
-    return [RuleSpelling(session), PlanMode(session)]
+        if doubts and doubts != MISSPELT.get(session.state):
+            await session.commit(MISSPELT.event(doubts, "\n".join(doubts)))

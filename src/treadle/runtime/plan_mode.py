@@ -5,7 +5,6 @@ Its only fact is `Grant.after_plan`. To switch it on at any point, commit
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from treadle.core.errors import ToolError
 from treadle.core.events import Intent, SettingsChanged
 from treadle.core.grant import Action, RunSettings, Verdict
 from treadle.runtime.feature import Feature, ReportingTool
+from treadle.runtime.feature_set import read_prompt
 from treadle.settings.options import PLAN
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
@@ -31,21 +31,21 @@ def accepted(settings: RunSettings) -> RunSettings:
     return PLAN.set(replace(settings, grant=grant), None)
 
 
-class PlanArguments(Arguments):
+class SubmitPlanArguments(Arguments):
     plan: NonEmpty
 
 
-class SubmitPlan(ReportingTool[PlanArguments]):
+class SubmitPlan(ReportingTool[SubmitPlanArguments]):
     name = "submit_plan"
     description = "In plan mode only: put your whole plan to the user, to accept or change."
-    arguments = PlanArguments
+    arguments = SubmitPlanArguments
 
-    async def plan(self, args: PlanArguments, context: Context) -> Action:
+    async def plan(self, args: SubmitPlanArguments, context: Context) -> Action:
         if not context.state.settings.grant.after_plan:
             raise ToolError("This is not plan mode, so no plan is needed. Go on with the task.")
         return Action(self.name, args.plan, read_only=True)
 
-    async def run(self, args: PlanArguments, intent: Intent, context: Context) -> Outcome:
+    async def run(self, args: SubmitPlanArguments, intent: Intent, context: Context) -> Outcome:
         settings = accepted(context.state.settings)
         change = SettingsChanged(settings, f"plan accepted; the mode is {settings.grant.mode}")
         return Outcome("The user accepted the plan. Carry it out.", events=(change,))
@@ -73,7 +73,7 @@ class PlanMode(Feature):
         return [SUBMIT_PLAN] if by_default or self._owes_a_plan else []
 
     def prompt(self) -> str:
-        return Path(__file__).with_suffix(".md").read_text().strip() if self._owes_a_plan else ""
+        return read_prompt(__file__, "plan_mode.md") if self._owes_a_plan else ""
 
     async def before_call(self, call: str, action: Action) -> Verdict | None:
         grant = self.session.state.settings.grant

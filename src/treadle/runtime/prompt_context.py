@@ -1,13 +1,12 @@
 """Puts instructions, the list of skills and the role into the prompt, and says what is left out."""
 
 from collections.abc import Iterable
-from functools import cache
 from os.path import realpath
-from pathlib import Path
 
 from treadle.core.grant import allows
 from treadle.core.live import Notice
 from treadle.runtime.feature import Feature
+from treadle.runtime.feature_set import read_prompt
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.resources import SharedResources
 from treadle.runtime.session import Session
@@ -21,17 +20,12 @@ MAX_SKILL_LIST_CHARS = 30_000
 LEFT_OUT = "Left out: {}"
 
 
-class Said(set[tuple[str, str]]):
+def _told(runtime: SharedResources) -> set[tuple[str, str]]:
     """What each session's user has been told, so that a chat does not repeat it at every turn."""
-
-    def __init__(self, runtime: SharedResources) -> None:
-        super().__init__()
-
-    async def close(self) -> None:
-        self.clear()
+    return set()
 
 
-class Instructions(Feature):
+class InstructionFiles(Feature):
     """The files are read when a runner takes the session, and at a reload."""
 
     async def open(self) -> None:
@@ -70,7 +64,7 @@ def _say(session: Session, *texts: str) -> None:
     if session.state.settings.delegated:
         return
     for text in filter(None, texts):
-        if (session.id, text) not in (said := session.runtime.shared(Said)):
+        if (session.id, text) not in (said := session.runtime.shared(_told)):
             said.add((session.id, text))
             session.show(Notice(text))
 
@@ -88,13 +82,4 @@ def _skill_lines(skills: Iterable[Skill]) -> tuple[list[str], list[str]]:
 
 
 def _section(preface: str, parts: list[str]) -> str:
-    return "\n".join([_preface(preface), *parts]) if parts else ""
-
-
-@cache
-def _preface(name: str) -> str:
-    return Path(__file__).with_name(name).read_text().strip()
-
-
-def features(session: Session) -> list[Feature]:
-    return [Instructions(session), Skills(session), RolePrompt(session)]
+    return "\n".join([read_prompt(__file__, preface), *parts]) if parts else ""

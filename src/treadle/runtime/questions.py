@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.circles import CIRCLES
+from treadle.core.content import Value
 from treadle.core.grant import Action, Limits, Verdict
+from treadle.core.keys import Note
 from treadle.core.mail import Answer
 from treadle.core.next_action import MAX_WAKEUPS, PAUSED
 from treadle.core.state import OpenCall, State
@@ -20,10 +22,10 @@ DONE, NOT_DONE = "done", "not-done"
 RETRY = "retry"
 # Stands for the tool in a question about hosts, and in the rules that `always` stores for one.
 NETWORK = "network"
-# The rule that lets commands run where no sandbox works, and the topic of the answer about that.
+# The rule that lets commands run where no sandbox works.
 NO_SANDBOX = "no_sandbox"
-# Begins the topic under which the answer to such a question waits, if no call asked it.
-ANSWER = "answer."
+# Where the answer to a question about hosts waits, if no call asked it.
+HOSTS_ANSWER = Note[str]("answer.{}")
 
 LIMIT_FLAGS = {
     "steps": "--max-steps",
@@ -33,6 +35,21 @@ LIMIT_FLAGS = {
 }
 SHORTHANDS = {"y": (ALLOW, DONE), "yes": (ALLOW, DONE), "a": (ALWAYS,)}
 SHORTHANDS |= {"n": (DENY, NOT_DONE), "no": (DENY, NOT_DONE)}
+
+
+class NoSandboxAnswer(Value, frozen=True, omit_defaults=True):
+    # The budget of the run in which it was given.
+    run: str
+    answer: str
+    # The rest of the tree has been told.
+    shared: bool = False
+
+    @property
+    def allows(self) -> bool:
+        return self.answer in (ALLOW, ALWAYS)
+
+
+NO_SANDBOX_ANSWER = Note[NoSandboxAnswer](NO_SANDBOX)
 
 
 def new_id() -> str:
@@ -175,9 +192,11 @@ def events_for(answer: Answer, state: State) -> list[ev.Event]:
         return []
     events: list[ev.Event] = [ev.Answered(answer.question, answer.answer)]
     if question.call is None and hosts_in(question):
-        events.append(ev.Noted(ANSWER + question.id, answer.answer))
+        events.append(HOSTS_ANSWER.about(question.id).event(answer.answer))
     elif is_about_no_sandbox(question):
-        events.append(ev.Noted(NO_SANDBOX, {"run": state.settings.budget, "answer": answer.answer}))
+        events.append(
+            NO_SANDBOX_ANSWER.event(NoSandboxAnswer(state.settings.budget, answer.answer))
+        )
     elif question.limit and answer.answer == DENY:
         events.append(ev.Closing("stopped"))
     elif question.limit == CIRCLES and answer.answer not in (ALLOW, RETRY):
@@ -187,9 +206,8 @@ def events_for(answer: Answer, state: State) -> list[ev.Event]:
         events.append(ev.SettingsChanged(waiver.set(state.settings, state.settings.budget)))
     elif question.limit in LIMIT_FLAGS and answer.answer == ALLOW:
         assert question.limit
-        grant = state.settings.grant
-        field = _field_of(question.limit, grant.limits)
-        doubled = {field: 2 * getattr(grant.limits, field)}
-        grant = replace(grant, limits=replace(grant.limits, **doubled))
-        events.append(ev.SettingsChanged(replace(state.settings, grant=grant)))
+        limits = state.settings.grant.limits
+        field = _field_of(question.limit, limits)
+        doubled = replace(limits, **{field: 2 * getattr(limits, field)})
+        events.append(ev.SettingsChanged(state.settings.with_limits(doubled)))
     return events

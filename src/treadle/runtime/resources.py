@@ -77,7 +77,7 @@ class SharedResources(ABC):
         return Place(loaded, env, self._models[key], self._secrets[sources], extra_tools, attended)
 
     def shared(self, make: Callable[[Self], T]) -> T:
-        """What a feature keeps for all sessions. It is made once, and needs an async `close`."""
+        """Returns what a feature keeps for all sessions: made once, and closed if it can be."""
         if make not in self._shared:
             self._shared[make] = make(self)
         return self._shared[make]  # type: ignore[no-any-return]
@@ -135,5 +135,6 @@ class SharedResources(ABC):
         self._closing = True
         while self._tasks:
             await asyncio.wait(self._tasks)
-        for closeable in (*self._shared.values(), *self._models.values(), self.keepers, self.db):
+        shared = [each for each in self._shared.values() if hasattr(each, "close")]
+        for closeable in (*shared, *self._models.values(), self.keepers, self.db):
             await closeable.close()

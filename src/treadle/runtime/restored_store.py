@@ -14,13 +14,15 @@ import msgspec
 
 from treadle.core import events as ev
 from treadle.core.grant import Action, Verdict
+from treadle.core.keys import Note
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.store import log
 from treadle.store.database import Tx
 
 FOLDER = ".intents"
-TOPIC = "lost_intents"
+# The digests of the actions that were begun in what the store has lost.
+LOST_ACTIONS = Note[list[str]]("lost_intents")
 RESTORED = "the store is older than this session's work, as after a restore from a backup"
 
 
@@ -75,7 +77,7 @@ class RestoredStore(Feature):
             self._unheard = True
             actions = sorted({*self._lost_actions(), *(each.action for each in lost)})
             if actions != self._lost_actions():
-                await session.commit(ev.Noted(TOPIC, actions, RESTORED))
+                await session.commit(LOST_ACTIONS.event(actions, RESTORED))
 
     async def before_call(self, call: str, action: Action) -> Verdict | None:
         if action.read_only or not (lost := self._lost_actions()):
@@ -87,7 +89,7 @@ class RestoredStore(Feature):
     async def at_ending(self, status: ev.Ending) -> None:
         closing = self.session.state.run.closing
         if self._lost_actions() and not (closing and closing.resumable):
-            await self.session.commit(ev.Noted(TOPIC))
+            await self.session.commit(LOST_ACTIONS.event(None))
 
     def observe(self, record: ev.Record) -> None:
         if isinstance(intent := record.event, ev.Intent):
@@ -101,8 +103,4 @@ class RestoredStore(Feature):
                     file.write(line.encode())
 
     def _lost_actions(self) -> list[str]:
-        return list(self.session.state.notes.get(TOPIC, ()))
-
-
-def features(session: Session) -> list[Feature]:
-    return [RestoredStore(session)]
+        return LOST_ACTIONS.get(self.session.state) or []

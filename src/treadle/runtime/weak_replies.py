@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 from treadle.core import events as ev
 from treadle.core.circles import LAPS_UNTIL_PARKED, Circle
+from treadle.core.content import Value
 from treadle.core.grant import Action, Verdict
 from treadle.core.history import shortened
+from treadle.core.keys import Note
 from treadle.core.mail import Say
 from treadle.core.next_action import open_jobs
 from treadle.core.state import State
@@ -24,7 +26,6 @@ from treadle.settings.options import SCHEMA
 from treadle.store import mailbox
 from treadle.store.database import Stale, Tx
 
-STREAK = "weak_replies"
 MAX_QUOTED_CHARS = 1000
 # What these record is the session's product, so no words have to follow them.
 REPORTING_TOOLS = ("verdict", "plan", "decide")
@@ -36,12 +37,22 @@ STOCK_REFUSAL = (
     r"(?:help|assist|comply|continue) with (?:that|this)(?: request)?\.?"
     r"(?:\s+(?:Is there (?:anything|something) else|How else can|Let me know if)[^.?\n]*[.?])?"
 )
-CIRCLE_TOLD = "circles.told"
+# The run and the first step of the circle that the model has been told of.
+CIRCLE_TOLD = Note[tuple[int, int]]("circles.told")
 MAX_NAMED_CALLS = 4
 CIRCLE_ADVICE = (
     "Doing so again will not change them, and will halt the run. Try another way, or say what "
     "blocks you. If you are waiting for something, run one command that ends when it has happened."
 )
+
+
+class Streak(Value, frozen=True):
+    # The run and the reply that it has reached.
+    at: tuple[int, int]
+    counts: dict[str, int]
+
+
+STREAK = Note[Streak]("weak_replies")
 
 
 class Weakness(NamedTuple):
@@ -93,7 +104,7 @@ CUT_THOUGHT = Weakness(
 )
 
 
-class Refusals(Feature):
+class RefusedCalls(Feature):
     """A provider's refusal can come after whole calls, which an older log may still hold."""
 
     async def before_call(self, call: str, action: Action) -> Verdict | None:
@@ -120,10 +131,10 @@ class Circling(Feature):
         # A child at its step limit is about to report, and can make no more calls.
         if state.run.steps >= state.settings.grant.limits.steps:
             return False
-        which, what = [state.run.number, circle.start], self._described(circle)
-        if state.notes.get(CIRCLE_TOLD) != which:
+        which, what = (state.run.number, circle.start), self._described(circle)
+        if CIRCLE_TOLD.get(state) != which:
             notice = ev.Message(f"You have made {what}. {CIRCLE_ADVICE}", source="runtime")
-            await session.commit(ev.Noted(CIRCLE_TOLD, which), notice)
+            await session.commit(CIRCLE_TOLD.event(which), notice)
             return False
         if circle.laps < LAPS_UNTIL_PARKED:
             return False
@@ -150,10 +161,6 @@ class Circling(Feature):
         named = ", ".join(one_line(f"{call.name} {call.arguments}") for call in calls)
         said = f"the same calls {circle.laps} times in a row, with the same results"
         return f"{said}: {named}" if named else said
-
-
-def features(session: Session) -> list[Feature]:
-    return [Refusals(session), Circling(session)]
 
 
 async def send_back(session: Session) -> bool:
@@ -225,8 +232,8 @@ def _says_nothing_new(turn: ev.Turn) -> bool:
 
 def _streak(state: State) -> dict[str, int]:
     """The weak replies that came straight before the latest one, by kind."""
-    noted = state.notes.get(STREAK, {})
-    return noted["counts"] if noted.get("at") == [state.run.number, state.reply_count - 1] else {}
+    noted = STREAK.get(state)
+    return noted.counts if noted and noted.at == (state.run.number, state.reply_count - 1) else {}
 
 
 def _retry_or_fail(session: Session, weakness: Weakness) -> Sequence[ev.Event]:
@@ -234,8 +241,8 @@ def _retry_or_fail(session: Session, weakness: Weakness) -> Sequence[ev.Event]:
     counts = _streak(state)
     count = counts.get(weakness.name, 0) + 1
     if count <= weakness.retries:
-        streak = {"at": [run.number, state.reply_count], "counts": counts | {weakness.name: count}}
-        return [ev.Noted(STREAK, streak), ev.Message(weakness.notice, source="runtime")]
+        streak = Streak((run.number, state.reply_count), counts | {weakness.name: count})
+        return [STREAK.event(streak), ev.Message(weakness.notice, source="runtime")]
 
     said = run.answer if weakness is CUT_ANSWER else shortened(run.answer, MAX_QUOTED_CHARS)
     text = f"{weakness.cause}, {count} times." + (f" It said:\n{said}" if said.strip() else "")

@@ -5,9 +5,11 @@ An answer is noted in the root's log, so it holds for every child and seat of th
 
 import asyncio
 
+from treadle.core.content import Value
 from treadle.core.errors import ToolError
-from treadle.core.events import Noted, Question
+from treadle.core.events import Question
 from treadle.core.grant import Rule
+from treadle.core.keys import Note
 from treadle.core.live import Notice
 from treadle.runtime import child_runs, permissions, questions
 from treadle.runtime.resources import SharedResources
@@ -15,19 +17,22 @@ from treadle.runtime.session import Session
 from treadle.store import questions as inbox
 from treadle.store.database import Tx
 
-ANSWERS = "network.answers"
 # Asked for, allowed and remembered as a host is.
 TOKENS = "registry tokens"
 
 
-class _Noting:
+class HostAnswers(Value, frozen=True):
+    # The budget names the run: a child has its root's, and it outlasts a provider's failure.
+    run: str
+    hosts: dict[str, bool]
+
+
+ANSWERS = Note[HostAnswers]("network.answers")
+
+
+def _answers_lock(runtime: SharedResources) -> asyncio.Lock:
     """Sessions of one tree add to the same note, so they take turns."""
-
-    def __init__(self, runtime: SharedResources) -> None:
-        self.lock = asyncio.Lock()
-
-    async def close(self) -> None:
-        pass
+    return asyncio.Lock()
 
 
 def allowed(session: Session) -> list[str]:
@@ -52,10 +57,9 @@ async def record(session: Session, question: Question, answer: str) -> None:
             if (others := questions.hosts_in(asked.question)) and set(others) <= set(hosts):
                 inbox.answer(tx, asked, questions.ALLOW if given else answer)
 
-    async with session.runtime.shared(_Noting).lock:
+    async with session.runtime.shared(_answers_lock):
         answers = _answers(session) | dict.fromkeys(hosts, given)
-        # The budget names the run: a child has its root's, and it outlasts a provider's failure.
-        note = Noted(ANSWERS, {"run": session.state.settings.budget, "hosts": answers})
+        note = ANSWERS.event(HostAnswers(session.state.settings.budget, answers))
         await child_runs.root_session(session).commit(note, also=settle)
     if answer == questions.ALWAYS:
         try:
@@ -65,6 +69,6 @@ async def record(session: Session, question: Question, answer: str) -> None:
 
 
 def _answers(session: Session) -> dict[str, bool]:
-    notes = (each.state.notes.get(ANSWERS) for each in (session, child_runs.root_session(session)))
-    current = (note for note in notes if note and note["run"] == session.state.settings.budget)
-    return {host: given for note in current for host, given in note["hosts"].items()}
+    notes = (ANSWERS.get(each.state) for each in (session, child_runs.root_session(session)))
+    current = (note for note in notes if note and note.run == session.state.settings.budget)
+    return {host: given for note in current for host, given in note.hosts.items()}

@@ -8,9 +8,12 @@ import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from treadle.core.errors import ToolError
-from treadle.core.events import Closing, Noted
+from treadle.core.events import Closing
 from treadle.core.grant import Action, RunSettings, Verdict
+from treadle.core.keys import Note
 from treadle.core.live import Notice
 from treadle.core.next_action import QUESTION
 from treadle.jobs.sandbox import session_resources
@@ -19,7 +22,13 @@ from treadle.jobs.sandbox.session_resources import SessionResources
 from treadle.runtime import child_runs, permissions, questions
 from treadle.runtime.environment import Place
 from treadle.runtime.feature import Feature
-from treadle.runtime.questions import ALLOW, ALWAYS, DENY, NO_SANDBOX
+from treadle.runtime.questions import (
+    ALWAYS,
+    DENY,
+    NO_SANDBOX,
+    NO_SANDBOX_ANSWER,
+    NoSandboxAnswer,
+)
 from treadle.runtime.resources import SharedResources
 from treadle.runtime.session import Session
 from treadle.settings import permissions as stored
@@ -34,7 +43,7 @@ if TYPE_CHECKING:
 # Agrees for a whole machine, such as a container that is the sandbox itself.
 VARIABLE = "TREADLE_ALLOW_NO_SANDBOX"
 # Holds the run that has been told that it will run no commands.
-WARNED = "no_sandbox.warned"
+WARNED = Note[str]("no_sandbox.warned")
 WAYS_OUT = (
     "`treadle doctor` says how to get one. To do without, answer `always` when a run asks, "
     f'or put "{NO_SANDBOX}" in `allow` under [permissions] in the config.'
@@ -42,13 +51,16 @@ WAYS_OUT = (
 
 
 class Sandboxes:
-    """What a runner knows of this machine's sandbox, and the quarters of its open sessions."""
+    """What a runner knows of this machine's sandbox, and the resources of its open sessions.
+
+    Their holders stay when the runner closes, for the commands that outlive it.
+    """
 
     def __init__(self, runtime: SharedResources) -> None:
         self.found: Backend | Missing | None = None
         self.warned = False
         self._runtime = runtime
-        self._quarters: dict[str, SessionResources] = {}
+        self._resources: dict[str, SessionResources] = {}
         self._layers: dict[str, CacheLayers] = {}
         self._lock = asyncio.Lock()
 
@@ -59,12 +71,12 @@ class Sandboxes:
                 self.found = await asyncio.to_thread(detect)
             return self.found
 
-    def quarters(self, session: str) -> SessionResources:
-        if session not in self._quarters:
-            self._quarters[session] = SessionResources(
+    def resources_of(self, session: str) -> SessionResources:
+        if session not in self._resources:
+            self._resources[session] = SessionResources(
                 self._runtime.home, session, self._runtime.keepers
             )
-        return self._quarters[session]
+        return self._resources[session]
 
     def layers(self, session: str) -> "CacheLayers":
         from treadle.jobs.sandbox.cache_layers import CacheLayers
@@ -74,20 +86,17 @@ class Sandboxes:
         return self._layers[session]
 
     def _layers_folder(self, session: str) -> Path:
-        return self.quarters(session).temp.with_name("caches")
+        return self.resources_of(session).temp.with_name("caches")
 
     async def release(self, session: str) -> None:
         """Ends the session's holders."""
         if self._layers_folder(session).exists():
             await self.layers(session).release()
-        await self.quarters(session).release()
+        await self.resources_of(session).release()
 
     def forget(self, session: str) -> None:
         self._layers.pop(session, None)
-        self._quarters.pop(session, None)
-
-    async def close(self) -> None:
-        """Holders stay, for the commands that outlive this runner."""
+        self._resources.pop(session, None)
 
 
 async def undecided(
@@ -115,37 +124,35 @@ async def objection(session: Session) -> str:
             return f"{lack}, commands need the user's approval, and this run never asks"
         await _ask(session, missing)
     await _share(session)
-    if (answer := _answer(session)) in (ALLOW, ALWAYS):
+    if (given := _answer(session)) and given.allows:
         return ""
-    reason = "" if answer == DENY else f". Their reason: {answer}"
+    reason = f". Their reason: {given.answer}" if given and given.answer != DENY else ""
     return f"{lack}, and the user has denied commands without one{reason}"
 
 
-def _answer(session: Session) -> str | None:
-    """An approval lasts for the session, and a denial for the run."""
+def _answer(session: Session) -> NoSandboxAnswer | None:
+    """The answer that holds. An approval lasts for the session, and a denial for the run."""
     for each in (session, child_runs.root_session(session)):
-        note = each.state.notes.get(NO_SANDBOX)
-        if note and (
-            note["answer"] in (ALLOW, ALWAYS) or note["run"] == session.state.settings.budget
-        ):
-            return str(note["answer"])
+        given = NO_SANDBOX_ANSWER.get(each.state)
+        if given and (given.allows or given.run == session.state.settings.budget):
+            return given
     return None
 
 
 async def _ask(session: Session, missing: Missing) -> None:
     state = session.state
-    before = state.notes.get(NO_SANDBOX)
+    before = NO_SANDBOX_ANSWER.get(state)
     if not any(map(questions.is_about_no_sandbox, state.questions.values())):
         await session.commit(questions.about_no_sandbox(missing.reason))
-    await session.wait_while(lambda: QUESTION if state.notes.get(NO_SANDBOX) == before else None)
+    await session.wait_while(lambda: QUESTION if NO_SANDBOX_ANSWER.get(state) == before else None)
 
 
 async def _share(session: Session) -> None:
     """Takes a new answer to the root, to the tree's other open questions, and to the project."""
-    note = session.state.notes.get(NO_SANDBOX)
-    if not note or note.get("shared"):
+    note = NO_SANDBOX_ANSWER.get(session.state)
+    if not note or note.shared:
         return
-    if note["answer"] == ALWAYS:
+    if note.answer == ALWAYS:
         try:
             await permissions.remember(session, [NO_SANDBOX])
         except ToolError as error:
@@ -154,10 +161,10 @@ async def _share(session: Session) -> None:
     def settle(tx: Tx) -> None:
         for asked in inbox.open_under(tx, session.row.root):
             if questions.is_about_no_sandbox(asked.question):
-                inbox.answer(tx, asked, note["answer"])
+                inbox.answer(tx, asked, note.answer)
 
     for each in dict.fromkeys([child_runs.root_session(session), session]):
-        await each.commit(Noted(NO_SANDBOX, note | {"shared": True}), also=settle)
+        await each.commit(NO_SANDBOX_ANSWER.event(replace(note, shared=True)), also=settle)
 
 
 class NoSandbox(Feature):
@@ -170,8 +177,8 @@ class NoSandbox(Feature):
         if self._needs_commands() or not permissions.never_asks(session):
             await session.commit(Closing("failed", f"{why}\n  {WAYS_OUT}"))
             return True
-        if session.state.notes.get(WARNED) != settings.budget:
-            await session.commit(Noted(WARNED, settings.budget, f"WARNING: {why}. {WAYS_OUT}"))
+        if WARNED.get(session.state) != settings.budget:
+            await session.commit(WARNED.event(settings.budget, f"WARNING: {why}. {WAYS_OUT}"))
         return False
 
     def _needs_commands(self) -> bool:
@@ -187,7 +194,3 @@ class NoSandbox(Feature):
         if action.confined or (action.command is None and action.tool != "python"):
             return None
         return Verdict("deny", why) if (why := await objection(self.session)) else None
-
-
-def features(session: Session) -> list[Feature]:
-    return [NoSandbox(session)]

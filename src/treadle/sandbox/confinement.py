@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.core.errors import ToolError
+from treadle.core.keys import Note
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox import temp_folders
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
@@ -26,7 +27,7 @@ from treadle.workspace.worktrees.working_copy import ENVIRONMENTS, WorkingCopy
 from treadle.workspace.worktrees.worktree import Worktree
 
 # The keys of the jobs whose output files a result has named.
-OUTPUTS = "sandbox.outputs"
+OUTPUTS = Note[list[str]]("sandbox.outputs")
 PROJECT_CONTROLS = (PROJECT_FOLDER, ".mcp.json")
 
 
@@ -96,7 +97,7 @@ async def enclose(
     it would miss later changes.
     """
     sandboxes = session.runtime.shared(Sandboxes)
-    backend, own = await sandboxes.find(), sandboxes.quarters(session.id)
+    backend, own = await sandboxes.find(), sandboxes.resources_of(session.id)
     if isinstance(backend, Missing):
         raise ToolError(f"This command was allowed only in a sandbox, and {backend} Nothing ran.")
     own.prepare()
@@ -128,7 +129,7 @@ async def enclose(
 
 def share_temp(session: Session) -> Path:
     """Readies the session's temporary folder for the file tools."""
-    own, cwd = session.runtime.shared(Sandboxes).quarters(session.id), session.cwd.resolve()
+    own, cwd = session.runtime.shared(Sandboxes).resources_of(session.id), session.cwd.resolve()
     own.prepare()
     root, launch = project_root(cwd), Launch(("sh",), cwd, session.command_env())
     kept = [own.temp, root, Path(session.state.settings.project), *_listed(session, ())]
@@ -146,9 +147,8 @@ async def refusal(session: Session, directory: Path, command: str, output: str) 
 
     def explain() -> str:
         launch = Launch(("sh",), directory, session.command_env(directory))
-        _, layout = _restricted(
-            session, launch, session.runtime.shared(Sandboxes).quarters(session.id).temp, ()
-        )
+        temp = session.runtime.shared(Sandboxes).resources_of(session.id).temp
+        _, layout = _restricted(session, launch, temp, ())
         cwd = directory.resolve()
         return refusals.explain(
             layout, cwd, project_root(cwd), command, lines, may_leave=may_leave(session)
@@ -240,7 +240,7 @@ def _listed(session: Session, hidden: tuple[Path, ...]) -> list[Path]:
 
 
 def _outputs(session: Session) -> list[Path]:
-    keys = session.state.notes.get(OUTPUTS, ())
+    keys = OUTPUTS.get(session.state) or ()
     return [session.runtime.keepers.job(key).output_path for key in keys]
 
 

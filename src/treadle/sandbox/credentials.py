@@ -17,9 +17,8 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from treadle.core.credentials import credentials
-from treadle.core.events import Noted
 from treadle.core.grant import Action, Verdict
-from treadle.core.keys import Option
+from treadle.core.keys import Note, Option
 from treadle.jobs.job import Launch
 from treadle.jobs.network import package_settings
 from treadle.jobs.sandbox.layout import Layer, Layout, access, under
@@ -34,7 +33,8 @@ from treadle.settings.project import project_root
 from treadle.tools.base import Outcome
 from treadle.util.files import write_whole
 
-WITHHELD = "credentials.withheld"
+# The names that the user has been told a check does not get.
+WITHHELD = Note[list[str]]("credentials.withheld")
 # A file that the user writes is masked this much later.
 LOOK_SECONDS = 5
 MAX_MASKED_BYTES = 128_000
@@ -105,12 +105,12 @@ class Credentials(Feature):
         # A check that lacks a variable may skip its tests, and never say which it missed.
         if action.tool == "check" and session.temp:
             names = withheld(session)
-            if names and names != session.state.notes.get(WITHHELD):
+            if names and names != WITHHELD.get(session.state):
                 text = (
                     f"checks and commands do not get {_listed(names)}. "
                     f"To give one: {_how_to_give(['NAME'])}"
                 )
-                await session.commit(Noted(WITHHELD, names, text))
+                await session.commit(WITHHELD.event(names, text))
 
     async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
         """A command outside the sandbox can log in, and print what it was given."""
@@ -119,7 +119,6 @@ class Credentials(Feature):
         return outcome
 
     def restrict(self, launch: Launch, layout: Layout) -> tuple[Launch, Layout]:
-
         hidden, opened = permissions.closed_for(self.session).for_commands()
         readable = [path for path in opened if not under(path, layout.hidden)]
         return launch, replace(
@@ -127,34 +126,25 @@ class Credentials(Feature):
         )
 
     async def _learn(self, *named: str) -> None:
-
-        reading, settings = (
-            self._reading,
-            [path for path in named if path.endswith(package_settings.PROJECT_FILES)],
-        )
+        reading = self._reading
+        settings = [path for path in named if path.endswith(package_settings.PROJECT_FILES)]
         async with reading.lock:
             if settings or time.monotonic() >= reading.due:
                 await asyncio.to_thread(self._read_all, settings)
                 reading.due = time.monotonic() + LOOK_SECONDS
 
     def _read_all(self, named: list[str]) -> None:
-
         session, env = self.session, self.session.place.env
         for top, kind in permissions.closed_for(session).existing.items():
             for path in files_in(top) if kind.masks != "none" else ():
                 self._read(path, only_random=kind.masks == "random")
         folders = [session.cwd, Path(session.state.settings.project)]
         settings = [*dotfiles.git_configs(env, folders), *dotfiles.shell_files(env)]
-        for each in (
-            *named,
-            *package_settings.user_files(env),
-            *registry_tokens.found_in(folders),
-            *settings,
-        ):
+        managers = [*package_settings.user_files(env), *registry_tokens.found_in(folders)]
+        for each in (*named, *managers, *settings):
             self._read(str(each))
 
     def _read(self, path: str, *, only_random: bool = False) -> None:
-
         secrets, stamps = self.session.place.secrets, self._reading.stamps
         with suppress(OSError):
             status = os.stat(path)
@@ -175,7 +165,6 @@ class Credentials(Feature):
 
 def remark(session: Session, output: str, *, failed: bool) -> str:
     """For under a confined command's output, if that tells of a credential that it did not get."""
-
     words = set(re.findall(r"\w+", output.upper())) if failed else set()
     if names := [name for name in withheld(session) if name.upper() in words]:
         return (
@@ -199,11 +188,6 @@ def allowed(session: Session) -> list[str]:
 def withheld(session: Session) -> list[str]:
     """The names of those that a confined command does not get."""
     return _unnamed(session.place.command_env, allowed(session))
-
-
-def _without_credentials(env: Mapping[str, str], kept: Collection[str]) -> dict[str, str]:
-    dropped = set(_unnamed(env, kept))
-    return {name: value for name, value in env.items() if name not in dropped}
 
 
 def _listed(names: list[str]) -> str:
@@ -249,7 +233,8 @@ def withhold(
         env |= dotfiles.git_variables(env) | named
     if layout.offline:
         env = {name: value for name, value in env.items() if not name.lower().endswith("_proxy")}
-    env = _without_credentials(env, kept)
+    for name in _unnamed(env, kept):
+        del env[name]
     if dotfiles.signs(env, configs):
         env |= dotfiles.unsigned(env)
 
@@ -278,7 +263,3 @@ def _copy(text: str, original: Path, folder: Path) -> Path:
     copy = folder / f"{hashlib.sha256(bytes(original)).hexdigest()[:16]}-{original.name}"
     write_whole(copy, text, 0o400, sync=False)
     return copy
-
-
-def features(session: Session) -> list[Feature]:
-    return [Credentials(session)]

@@ -2,15 +2,13 @@
 
 import asyncio
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
 from msgspec.structs import replace
 
 from treadle.core.errors import ToolError
-from treadle.core.events import Ending, Intent, Noted, Question
+from treadle.core.events import Ending, Intent, Question
 from treadle.core.grant import Action
 from treadle.core.live import Notice
 from treadle.core.next_action import open_jobs
@@ -19,6 +17,7 @@ from treadle.jobs.job import Launch
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import Missing
 from treadle.runtime.feature import Feature
+from treadle.runtime.feature_set import read_prompt
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement, network
 from treadle.sandbox.availability import Sandboxes
@@ -39,11 +38,6 @@ DISCARDED = (
     "when it ends."
 )
 REDIRECTS = " pytest, ruff and cargo can run: what they write goes there, and is thrown away."
-
-
-@cache
-def _prompt() -> str:
-    return Path(__file__).with_name("sandbox.md").read_text().strip()
 
 
 class SandboxedArguments(BashArguments):
@@ -77,22 +71,21 @@ class SandboxedBash(Bash):
     async def launch(self, args: BashArguments, intent: Intent, context: Context) -> Launch:
         launch = await super().launch(args, intent, context)
         # What was allowed decides, even if the mode has changed since.
-        return (
-            await confinement.enclose(self._session, launch) if intent.action.confined else launch
-        )
+        if intent.action.confined:
+            return await confinement.enclose(self._session, launch)
+        return launch
 
     async def run(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
         outcome = await super().run(args, intent, context)
         if str(context.keepers.job(intent.key).output_path) in outcome.text:
-            keys = [*context.state.notes.get(OUTPUTS, ()), intent.key][-MAX_READABLE_OUTPUTS:]
-            outcome = replace(outcome, events=(*outcome.events, Noted(OUTPUTS, keys)))
-        if intent.action.confined and (
-            note := await confinement.refusal(
-                self._session, context.cwd, args.command, outcome.text
-            )
-        ):
-            outcome = replace(outcome, text=f"{outcome.text.rstrip()}\n{note}")
-        if intent.action.confined and git_folders.undo_redirection(project_root(context.cwd)):
+            keys = [*(OUTPUTS.get(context.state) or ()), intent.key][-MAX_READABLE_OUTPUTS:]
+            outcome = replace(outcome, events=(*outcome.events, OUTPUTS.event(keys)))
+        if not intent.action.confined:
+            return outcome
+        cwd = context.cwd
+        if remark := await confinement.refusal(self._session, cwd, args.command, outcome.text):
+            outcome = replace(outcome, text=f"{outcome.text.rstrip()}\n{remark}")
+        if git_folders.undo_redirection(project_root(cwd)):
             outcome = replace(outcome, text=f"{outcome.text}\n{REDIRECTED}", is_error=True)
         return outcome
 
@@ -106,10 +99,8 @@ class Sandbox(Feature):
 
     @property
     def active(self) -> bool:
-        found = self._sandboxes.found
-        return confinement.wanted(self.session) and not (
-            found is None or isinstance(found, Missing)
-        )
+        works = not isinstance(self._sandboxes.found, Missing | None)
+        return works and confinement.wanted(self.session)
 
     async def open(self) -> None:
         if confinement.wanted(self.session):
@@ -135,7 +126,7 @@ class Sandbox(Feature):
             writes = "$TMPDIR"
             more = DISCARDED if isinstance(self._sandboxes.found, Bubblewrap) else REDIRECTS
         more += MAY_LEAVE if confinement.may_leave(self.session) else ""
-        return _prompt().format(writes=writes, network=reach, more=more)
+        return read_prompt(__file__, "sandbox.md").format(writes=writes, network=reach, more=more)
 
     async def before_effect(self, call: str, action: Action) -> None:
         session, settings = self.session, self.session.state.settings
@@ -179,7 +170,3 @@ class Sandbox(Feature):
 
     async def close(self) -> None:
         self._sandboxes.forget(self.session.id)
-
-
-def features(session: Session) -> list[Feature]:
-    return [Sandbox(session)]

@@ -48,8 +48,8 @@ async def refused_to(
     """The hosts that a command was refused, and `TOKENS` if a registry missed one."""
     if network.offline(session):
         return []
-    quarters = session.runtime.shared(Sandboxes).quarters(session.id)
-    hosts = [] if network.networked(session) else await quarters.refused(job, flush=failed)
+    resources = session.runtime.shared(Sandboxes).resources_of(session.id)
+    hosts = [] if network.networked(session) else await resources.refused(job, flush=failed)
     # What a command fails on is likely to be the last that it tried.
     refused = [str(host) for host in hosts[-MAX_HOSTS:]]
     if package_settings.wants_a_token(output) and not registry_tokens.given(session):
@@ -105,12 +105,13 @@ async def ask(session: Session, question: ev.Question) -> str:
 
     The caller keeps the question in the log first, and passes the same one after a crash.
     """
-    state, topic = session.state, questions.ANSWER + question.id
-    if topic not in state.notes and question.id not in state.questions:
+    state, note = session.state, questions.HOSTS_ANSWER.about(question.id)
+    if note.get(state) is None and question.id not in state.questions:
         await session.commit(question)
-    await session.wait_while(lambda: None if topic in state.notes else QUESTION)
-    await allowed_hosts.record(session, question, state.notes[topic])
-    return _reason(state.notes[topic])
+    await session.wait_while(lambda: QUESTION if note.get(state) is None else None)
+    answer = note.get(state) or questions.DENY
+    await allowed_hosts.record(session, question, answer)
+    return _reason(answer)
 
 
 def withdrawal(session: Session, question: ev.Question) -> list[ev.Event]:

@@ -14,7 +14,6 @@ from treadle.core.errors import ToolError
 from treadle.core.grant import Action
 from treadle.jobs.sandbox.layout import Layer, Layout, original_of
 from treadle.runtime.feature import Feature
-from treadle.runtime.session import Session
 from treadle.tools.base import Outcome
 from treadle.util import git_folders
 from treadle.workspace.git import GitError
@@ -118,7 +117,3 @@ class Publishing(Feature):
         if (action.confined or self.session.state.jobs) and (remark := await self._publish()):
             return replace(outcome, text=f"{outcome.text.rstrip()}\n[{remark}]")
         return outcome
-
-
-def features(session: Session) -> list[Feature]:
-    return [Publishing(session)]

@@ -42,7 +42,7 @@ async def adjust(
     # Tightening a mode must not depend on this process having the model's key.
     if change.model or change.tier or is_agent(wanted.model):
         # Limits and goals ended with their run.
-        bare = replace(wanted, grant=replace(wanted.grant, limits=Limits()), options={})
+        bare = replace(wanted.with_limits(Limits()), options={})
         await budget.check_model(
             place or environment_of(runtime, row), bare if row.finished else wanted
         )

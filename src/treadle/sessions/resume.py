@@ -128,9 +128,8 @@ def reopen_run(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
         log.open_run(tx, lease, ev.RunStarted(settings, continues=True))
     elif row.finished:
         # A new run gets the default anew, and only if it is unattended too.
-        fresh = replace(settings.grant.limits, default_cost_usd=None)
-        grant = replace(settings.grant, limits=fresh)
-        log.open_run(tx, lease, ev.RunStarted(replace(settings, grant=grant, budget=new_budget())))
+        fresh = settings.with_limits(replace(settings.grant.limits, default_cost_usd=None))
+        log.open_run(tx, lease, ev.RunStarted(replace(fresh, budget=new_budget())))
     elif settings != row.settings:
         log.append_after_gap(tx, lease, [ev.SettingsChanged(settings)])
     for asked in questions.open_under(tx, row.id):
@@ -140,8 +139,7 @@ def reopen_run(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
 
 
 def _with_limits(settings: RunSettings, given: opt.LimitOptions) -> RunSettings:
-    limits = opt.limits_from(given, settings.grant.limits)
-    return replace(settings, grant=replace(settings.grant, limits=limits))
+    return settings.with_limits(opt.limits_from(given, settings.grant.limits))
 
 
 async def _check_tools(runtime: Runtime, row: SessionRow, place: Place) -> None:

@@ -10,7 +10,7 @@ from treadle.core.mail import Compact
 from treadle.core.next_action import OUTAGE
 from treadle.runtime.compaction import sizes
 from treadle.runtime.compaction.compactor import Cause, Compactor, room_in
-from treadle.runtime.compaction.history import History
+from treadle.runtime.compaction.history import HistoryTool
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.store import mailbox
@@ -26,14 +26,14 @@ REGROWTH_SHARE = 0.4
 MAX_OVERFLOWS = 3
 
 
-class Compaction(Feature):
+class CompactionFeature(Feature):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._retry_at = 0.0
 
     def tools(self) -> Sequence[Tool[Any]]:
         # The first compaction changes the cached prefix anyway.
-        return [History(self.session)] if self.session.state.compacted else []
+        return [HistoryTool(self.session)] if self.session.state.compacted else []
 
     def observe(self, record: ev.Record) -> None:
         if isinstance(record.event, ev.Compacted):
@@ -110,7 +110,3 @@ class TodoList(Feature):
 
 async def compact(session: Session, cause: Cause, focus: str = "") -> ev.Compacted | None:
     return await Compactor(session, cause, await sizes.window_of(session), focus).run()
-
-
-def features(session: Session) -> list[Feature]:
-    return [TodoList(session), Compaction(session)]

@@ -27,7 +27,7 @@ class HistoryArguments(Arguments):
     offset: Annotated[int, Meta(ge=0)] = 0
 
 
-class History(Tool[HistoryArguments]):
+class HistoryTool(Tool[HistoryArguments]):
     name = "history"
     description = (
         "Search this session's full record for turns that hold every word of query, "

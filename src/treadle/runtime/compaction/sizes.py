@@ -7,14 +7,15 @@ from itertools import takewhile
 import msgspec
 
 from treadle.core import events as ev
+from treadle.core.content import Value
 from treadle.core.errors import ModelError
+from treadle.core.keys import Note
 from treadle.core.state import State
 from treadle.models.encoded_history import BYTES_PER_TOKEN, TOKENS_PER_IMAGE
 from treadle.runtime.session import Session
 
 # What an API wraps a turn in.
 TOKENS_PER_TURN = 15
-WINDOW_TOPIC = "compaction.window"
 # An overflow that names no limit never teaches a smaller window than this.
 LEAST_WINDOW = 4096
 
@@ -23,6 +24,16 @@ _STATED_WINDOW = re.compile(
     r"|token limit:|tokens >) \(?(\d[\d,]{3,11})",
     re.IGNORECASE,
 )
+# What was learned holds until the model, its address or the window that was given changes.
+Setup = tuple[str, str | None, int | None]
+
+
+class LearnedWindow(Value, frozen=True, rename={"setup": "for"}):
+    setup: Setup
+    tokens: int
+
+
+WINDOW = Note[LearnedWindow]("compaction.window")
 
 
 def tokens_in(text: str) -> int:
@@ -57,8 +68,8 @@ def next_request(session: Session) -> int:
 async def window_of(session: Session) -> int | None:
     state = session.state
     told = state.settings.context_window or (await session.model.info()).context_window
-    note = state.notes.get(WINDOW_TOPIC)
-    learned = note["tokens"] if note and note["for"] == _setup(state) else None
+    note = WINDOW.get(state)
+    learned = note.tokens if note and note.setup == _setup(state) else None
     return min(filter(None, [told, learned]), default=None)
 
 
@@ -76,10 +87,8 @@ async def learn_window(session: Session, error: ModelError) -> None:
     tokens = named or max(next_request(session), LEAST_WINDOW)
     known = await window_of(session)
     if known is None or tokens < known:
-        note = {"for": _setup(session.state), "tokens": tokens}
-        await session.commit(ev.Noted(WINDOW_TOPIC, note))
+        await session.commit(WINDOW.event(LearnedWindow(_setup(session.state), tokens)))
 
 
-def _setup(state: State) -> list[object]:
-    """What was learned holds until one of these changes."""
-    return [state.settings.model, state.settings.base_url, state.settings.context_window]
+def _setup(state: State) -> Setup:
+    return state.settings.model, state.settings.base_url, state.settings.context_window
