@@ -79,3 +79,17 @@ def test_restrictions_that_an_older_log_has_as_options_still_bind():
         skills=(),
         mcp_servers=("docs",),
     )
+
+
+def test_a_ceiling_cannot_lift_the_default_cost_limit():
+    lifted = Limits(uncapped=True)
+    assert not Grant().narrow(Ceiling(limits=lifted)).limits.uncapped
+    assert Grant(limits=lifted).narrow(Ceiling()).limits.uncapped
+
+
+def test_an_older_childs_role_with_no_cost_limit_can_be_stored_again():
+    options = {"role_limits": {"max_steps": 2, "max_cost": "none"}}
+    stored = {"cwd": "/", "model": "a/b", "delegated": True, "options": options}
+    settings = msgspec.json.decode(msgspec.json.encode(stored), type=RunSettings)
+    again = msgspec.json.decode(msgspec.json.encode(settings), type=RunSettings)
+    assert again.grant.role_limits == Limits(2)

@@ -41,13 +41,14 @@ class Limits(Value, frozen=True):
         return self.cost_usd or self.default_cost_usd
 
     def lowest(self, other: "Limits") -> "Limits":
+        """Returns these limits, lowered to the other's. That cannot lift the default cap."""
         return Limits(
             min(self.steps, other.steps),
             least(self.tokens, other.tokens),
             least(self.cost_usd, other.cost_usd),
             least(self.seconds, other.seconds),
             least(self.default_cost_usd, other.default_cost_usd),
-            self.uncapped or other.uncapped,
+            self.uncapped,
         )
 
 
@@ -230,8 +231,10 @@ def _move_into_grant(settings: RunSettings) -> None:
     options = dict(settings.options)
     offline, withheld, never_ask, scope, own = (options.pop(key, None) for key in _FORMER_OPTIONS)
     scope, own = scope or {}, own or {}
-    steps = own.get("max_steps", NO_STEP_LIMIT)
-    limits = Limits(steps, own.get("max_tokens"), own.get("max_cost"), own.get("timeout"))
+    steps, cost = own.get("max_steps", NO_STEP_LIMIT), own.get("max_cost")
+    limits = Limits(
+        steps, own.get("max_tokens"), None if cost == "none" else cost, own.get("timeout")
+    )
     ceiling = Ceiling(
         never_ask=bool(never_ask),
         role_limits=limits if own and settings.delegated else None,
