@@ -28,7 +28,7 @@ CHANGED_LATER = "it changed again after the run's command had ended"
 EXEMPT = "it was deleted, and undo keeps no copy of dependencies, caches or build products"
 
 
-class Delta(NamedTuple, Generic[C]):
+class RunDelta(NamedTuple, Generic[C]):
     """What one interval changed in one file or part of git."""
 
     change: C
@@ -53,8 +53,8 @@ class Attribution:
     """The deltas of some runs, oldest first, by path or by the name of a part of git."""
 
     store: SnapshotStore | None = None
-    files: dict[str, list[Delta[PathChange]]] = field(default_factory=lambda: defaultdict(list))
-    git: dict[str, list[Delta[git_state.GitChange]]] = field(
+    files: dict[str, list[RunDelta[PathChange]]] = field(default_factory=lambda: defaultdict(list))
+    git: dict[str, list[RunDelta[git_state.GitChange]]] = field(
         default_factory=lambda: defaultdict(list)
     )
     not_covered: dict[str, str] = field(default_factory=dict)
@@ -181,7 +181,7 @@ def _add_files(
                 changed[path] = PathChange(edits[0].change.before, edits[0].change.before)
     for path, change in changed.items():
         doubt = doubts.get(path, interval.doubt)
-        _interleave(found.files[path], Delta(change, doubt, began))
+        _interleave(found.files[path], RunDelta(change, doubt, began))
 
 
 def _deleted_exempt(store: SnapshotStore, interval: Interval, made: set[str]) -> list[str]:
@@ -207,13 +207,13 @@ def _deleted_exempt(store: SnapshotStore, interval: Interval, made: set[str]) ->
     return [each for each in gone if Path(each).name not in PYTHON_CACHES and not is_there(each)]
 
 
-def _since(chain: list[Delta[PathChange]], moment: float) -> list[Delta[PathChange]]:
+def _since(chain: list[RunDelta[PathChange]], moment: float) -> list[RunDelta[PathChange]]:
     """Returns the last deltas, which file tools made inside an interval that began then."""
     count = next((n for n, delta in enumerate(reversed(chain)) if delta.at <= moment), len(chain))
     return chain[len(chain) - count :]
 
 
-def _interleave(chain: list[Delta[PathChange]], whole: Delta[PathChange]) -> None:
+def _interleave(chain: list[RunDelta[PathChange]], whole: RunDelta[PathChange]) -> None:
     """Adds what is left of an interval's change, around the file tools' deltas inside it."""
     edits, now = _since(chain, whole.at), whole.change.before
     del chain[len(chain) - len(edits) :]
@@ -257,4 +257,4 @@ def _add_git(
         for name in names:
             doubts[name] = doubts[name] or evidence.BESIDE_A_SESSION.format(other.session)
     for name, change in changed.items():
-        found.git[name].append(Delta(change, doubts[name], interval.before.at))
+        found.git[name].append(RunDelta(change, doubts[name], interval.before.at))

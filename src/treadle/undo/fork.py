@@ -20,7 +20,7 @@ from treadle.workspace.worktrees.commits import commit_all
 from treadle.worktrees.feature import fork_worktree, worktree_for
 
 
-class ForkPoint(NamedTuple):
+class ForkBase(NamedTuple):
     commit: str
     span: Span | None = None
     # What leads from that commit's files to the event's.
@@ -32,7 +32,7 @@ async def prepare_fork(
 ) -> RunSettings:
     """Has the fork of a worktree session begin with the files as of event `at`, or the latest."""
     home = runtime.home
-    start = await runtime.db.read(_fork_point, origin.id, at) if at else None
+    start = await runtime.db.read(_fork_base, origin.id, at) if at else None
     if not (start and start.span):
         return await fork_worktree(home, origin, id, settings, start.commit if start else None)
     store = start.span.store(home)
@@ -46,7 +46,7 @@ async def prepare_fork(
     return settings
 
 
-def _fork_point(tx: Tx, session: str, at: int) -> ForkPoint | None:
+def _fork_base(tx: Tx, session: str, at: int) -> ForkBase | None:
     """Finds the worktree's commit and files at that event, or None if the log does not say."""
     span, first, latest = None, None, None
     edits: list[Interval] = []
@@ -70,8 +70,8 @@ def _fork_point(tx: Tx, session: str, at: int) -> ForkPoint | None:
             case UndoRecord():
                 latest = event.after or latest
     if first and latest and first.commit:
-        return ForkPoint(first.commit, span, (Interval(first, latest), *edits))
-    return ForkPoint(latest.commit) if latest and latest.commit else None
+        return ForkBase(first.commit, span, (Interval(first, latest), *edits))
+    return ForkBase(latest.commit) if latest and latest.commit else None
 
 
 def _changes_since(store: SnapshotStore, since: Sequence[Interval]) -> dict[str, PathChange]:

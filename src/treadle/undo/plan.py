@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from treadle.core.errors import TreadleError
-from treadle.undo.attribution import Attribution, Delta
+from treadle.undo.attribution import Attribution, RunDelta
 from treadle.undo.intervals import UndoRequest
 from treadle.undo.timeline import RecordedRun
 from treadle.workspace import git_state
@@ -117,7 +117,7 @@ def plan(runs: Sequence[RecordedRun], attributed: Attribution, request: UndoRequ
 def _plan_files(
     found: Changes,
     store: SnapshotStore,
-    chains: Mapping[str, list[Delta[PathChange]]],
+    chains: Mapping[str, list[RunDelta[PathChange]]],
     yes: bool,
 ) -> None:
     for path, chain in sorted(chains.items()):
@@ -151,7 +151,7 @@ def _on_disk(top: Path, path: str, made: Sequence[PathChange]) -> PathVersion | 
 def _plan_git(
     found: Changes,
     store: SnapshotStore,
-    chains: Mapping[str, list[Delta[git_state.GitChange]]],
+    chains: Mapping[str, list[RunDelta[git_state.GitChange]]],
     yes: bool,
 ) -> None:
     for name, chain in sorted(chains.items()):
@@ -174,11 +174,11 @@ def _only_restores(change: git_state.GitChange) -> bool:
     return bool(change.before and change.before.item.kind in ("objects", "reflog"))
 
 
-def _changes(chain: Sequence[Delta[C]], *, certain: bool = False) -> list[C]:
+def _changes(chain: Sequence[RunDelta[C]], *, certain: bool = False) -> list[C]:
     return [each.change for each in chain if not (certain and each.doubt)]
 
 
-def _doubt(name: str, chain: Sequence[Delta[C]]) -> dict[str, str]:
+def _doubt(name: str, chain: Sequence[RunDelta[C]]) -> dict[str, str]:
     return next(({name: each.doubt} for each in chain if each.doubt), {})
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from treadle.undo.attribution import Attribution, Delta
+from treadle.undo.attribution import Attribution, RunDelta
 from treadle.undo.intervals import Point
 from treadle.workspace.git import Git, GitError, open_checkout, uncommitted_paths
 from treadle.workspace.git_state import GitChange
@@ -57,14 +57,14 @@ def _recorded_head(store: SnapshotStore, state: str, git_dir: Path) -> str | Non
     return None
 
 
-def _values_of(chains: Iterable[list[Delta[GitChange]]], ref: Path) -> list[object]:
+def _values_of(chains: Iterable[list[RunDelta[GitChange]]], ref: Path) -> list[object]:
     """Lists what the runs themselves moved a ref to, in order."""
     versions = (delta.change.after for chain in chains for delta in chain)
     return [v.value for v in versions if v and Path(v.item.folder, v.item.name) == ref]
 
 
 def _doubt_files(
-    chains: dict[str, list[Delta[PathChange]]], git: Git, was_elsewhere: Callable[[float], bool]
+    chains: dict[str, list[RunDelta[PathChange]]], git: Git, was_elsewhere: Callable[[float], bool]
 ) -> set[str]:
     """Doubts each file's deltas that lead to the version in HEAD, and returns those files."""
     entries = (line.split("\t", 1) for line in git.fields("ls-tree", "-z", "-r", "HEAD"))
