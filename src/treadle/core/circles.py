@@ -40,7 +40,7 @@ _NOISE = (
 )
 
 
-class Step(Value, frozen=True):
+class StepChecksums(Value, frozen=True):
     """Checksums of one reply's calls and of their results."""
 
     calls: int
@@ -48,7 +48,7 @@ class Step(Value, frozen=True):
     # Of the results without their noise. Only a step whose calls are a repeat is worth the work.
     gist: int | None = None
 
-    def matches(self, other: "Step") -> bool:
+    def matches(self, other: "StepChecksums") -> bool:
         alike = self.results == other.results or (self.gist is not None and self.gist == other.gist)
         return self.calls == other.calls and alike
 
@@ -64,7 +64,7 @@ class Repeats(Value, frozen=True):
     # The run's steps that made calls.
     count: int = 0
     # The latest first.
-    recent: tuple[Step, ...] = ()
+    recent: tuple[StepChecksums, ...] = ()
     # How many steps in a row have matched the one before them, the one two before, and so on.
     streaks: tuple[int, ...] = ()
 
@@ -77,7 +77,7 @@ class Repeats(Value, frozen=True):
         gist = gists.get(got)
         if gists and gist is None:
             gist = _checksum([*map(without_noise, texts), *images])
-        step = Step(asked, got, gist)
+        step = StepChecksums(asked, got, gist)
         streaks = tuple(
             streak + 1 if step.matches(earlier) else 0
             for earlier, streak in zip(self.recent, (*self.streaks, 0), strict=False)
@@ -88,7 +88,7 @@ class Repeats(Value, frozen=True):
         return Repeats(self.count)
 
     def circle(self) -> Circle | None:
-        """The shortest that has been gone round often enough to tell the model."""
+        """Returns the shortest circle that has been gone round often enough to tell the model."""
         for steps, streak in enumerate(self.streaks, 1):
             if (laps := streak // steps + 1) >= LAPS_UNTIL_TOLD:
                 return Circle(steps, laps, self.count - streak - steps)
@@ -102,7 +102,7 @@ def waits_for_job(calls: Sequence[ToolCall], *, services_only: bool) -> bool:
 
 
 def _arguments(call: ToolCall) -> str | bytes:
-    """Spacing and the order of keys do not count."""
+    """Returns a call's arguments in a form where spacing and the order of keys do not count."""
     with suppress(ValueError, RecursionError):
         return msgspec.json.encode(msgspec.json.decode(call.arguments), order="sorted")
     return call.arguments
@@ -117,7 +117,7 @@ def _checksum(parts: Sequence[str | bytes]) -> int:
 
 
 def without_noise(output: str) -> str:
-    """Counts, sizes and percentages stay, since they are how progress shows."""
+    """Blanks times, ids and the like. Counts and sizes stay, since they show progress."""
     return re.sub(rf"\b(?:{'|'.join(_NOISE)})", "#", output)
 
 

@@ -71,7 +71,7 @@ def narration(parts: Sequence[Part]) -> list[Thinking]:
 
 
 def _is_claudes(thinking: Thinking) -> bool:
-    """Only Claude signs readable thinking, whether it is asked directly or through OpenRouter."""
+    """Whether it is signed and readable, which only Claude's is, even through OpenRouter."""
     native = thinking.native or {}
     return any(each.get("signature") for each in (native, *native.get("details", ())))
 
@@ -90,7 +90,10 @@ class ToolSpec(Value, frozen=True):
 
 
 class Usage(Value, frozen=True):
-    """Input includes tokens read from and written to the cache; output includes reasoning."""
+    """Tokens and their cost.
+
+    Input includes tokens read from and written to the cache; output includes reasoning.
+    """
 
     input_tokens: int = 0
     cached_tokens: int = 0

@@ -75,5 +75,5 @@ def plain_names(env: Mapping[str, str], folders: Iterable[str] = ()) -> set[str]
 
 
 def _is_path(value: str) -> bool:
-    """Base64 can begin with a slash, but has no dot and no folder of this kind."""
+    """Whether it is a path. Base64 can begin with a slash, but has no dot and no such folder."""
     return bool(re.fullmatch(r"(~|\.\.?)/\S+|/\S*\.\S*|/(home|Users|etc|run|var|tmp)/\S*", value))

@@ -12,7 +12,7 @@ class TreadleError(Exception):
         self.hint = hint
 
     def __str__(self) -> str:
-        """The stop keeps the two apart wherever this is put on one line."""
+        """The message and the hint, with a stop that keeps them apart when on one line."""
         stop = "" if self.message.endswith((".", "?", "!", ":", "…")) else "."
         return f"{self.message}{stop}\n  {self.hint}" if self.hint else self.message
 

@@ -75,7 +75,7 @@ class Reply(Event, frozen=True, tag="reply"):
 
     @property
     def calls(self) -> list[ToolCall]:
-        """As they are judged, run and shown."""
+        """Its calls in our spelling, as they are judged, run and shown."""
         calls = [part for part in self.parts if isinstance(part, ToolCall)]
         if self.canonical is msgspec.UNSET:
             return calls
@@ -84,7 +84,7 @@ class Reply(Event, frozen=True, tag="reply"):
 
 
 class Intent(Event, frozen=True, tag="intent"):
-    """Committed before an effect. With no result after it, the effect may have happened."""
+    """An effect is about to begin. With no result after this, it may have happened."""
 
     call: str
     action: Action
@@ -139,7 +139,7 @@ class Concluded(Event, frozen=True, tag="concluded"):
 
 
 class ImagesDropped(Event, frozen=True, tag="images_dropped"):
-    """The provider does not take the history's images, so a note stands in for them from here."""
+    """The provider does not take the history's images, so a remark stands in for them."""
 
     reason: str
     # This many of the newest stay.
@@ -156,11 +156,11 @@ class Compacted(Event, frozen=True, tag="compacted"):
     """The history becomes its `pinned` turns, then `text`, then its turns from `start` on."""
 
     cause: Literal["full", "overflow", "asked"]
-    # The summary and the runtime's own facts, as the model reads them.
+    # The summary and the runtime's own account, as the model reads them.
     text: str
     # The part of the text that a model wrote.
     summary: str
-    # These three count places in the history as it stood.
+    # These three are indexes into the history as it stood.
     pinned: tuple[int, ...]
     start: int
     # The turns that are too long to keep whole, with the characters that each may keep.
@@ -203,14 +203,14 @@ class JobStarted(Event, frozen=True, tag="job_started"):
 
 
 class JobEnded(Event, frozen=True, tag="job_ended"):
-    """Committed with the result or message that tells the model, so it hears exactly once."""
+    """A job has ended. It is committed with the text that tells the model, which so hears once."""
 
     id: str
     outcome: str
 
 
 class Noted(Event, frozen=True, tag="noted"):
-    """A feature's own fact. The state keeps each topic's latest value; None forgets the topic."""
+    """Sets a feature's `Note`. The state keeps each topic's latest value, and None forgets it."""
 
     topic: str
     value: Any = None
@@ -282,7 +282,7 @@ class Foreign(Event, frozen=True, tag="foreign"):
 
 
 class Record(Value, frozen=True):
-    """An event with its place. `seq` is None for what is only shown live."""
+    """An event with its session, number and time. `seq` is None for what is only shown live."""
 
     session: str
     seq: int | None
@@ -297,8 +297,8 @@ class Record(Value, frozen=True):
         """The record as one flat object, as `--json` prints it."""
         event = self.event
         fields = event.fields if isinstance(event, Foreign) else msgspec.to_builtins(event)
-        place = {"session": self.session, "seq": self.seq, "at": self.at}
-        return {"type": self.type, **place, **fields}
+        position = {"session": self.session, "seq": self.seq, "at": self.at}
+        return {"type": self.type, **position, **fields}
 
 
 Turn = Message | Reply | ToolResult
@@ -340,7 +340,7 @@ def encode_event(event: Event) -> bytes:
 
 
 def decode_event(body: bytes) -> Event:
-    """Raises `msgspec.DecodeError` for anything but a well-formed event."""
+    """Decodes a stored event. Raises `msgspec.DecodeError` unless it is well formed."""
     try:
         return _decoder.decode(body)
     except msgspec.ValidationError:

@@ -26,7 +26,7 @@ _RULE = re.compile(r"([\w*.-]+)\s*(?:\((.+)\))?")
 
 
 class Limits(Value, frozen=True):
-    """Each covers one whole run, across its resumes."""
+    """How much a run may use. Each limit covers the whole run, across its resumes."""
 
     steps: int = DEFAULT_MAX_STEPS
     tokens: int | None = None
@@ -184,7 +184,7 @@ def _union(*lists: Sequence[str]) -> tuple[str, ...]:
 
 
 class RunSettings(Value, frozen=True):
-    """Recorded when a run starts, so that any runner resumes it in the same way."""
+    """All that a run was started with. It is recorded, so any runner resumes it in the same way."""
 
     cwd: str
     model: str
@@ -202,7 +202,7 @@ class RunSettings(Value, frozen=True):
     extra_tools: tuple[str, ...] = ()
     # What features were asked to do. Each is read through its `Option`.
     options: dict[str, Any] = {}
-    # Set when `cwd` is in one of Treadle's worktrees: the same place in the user's own checkout.
+    # Set when `cwd` is in one of Treadle's worktrees: the same directory in the user's checkout.
     checkout: str | None = None
     # The provider's service tier. None leaves it to the account's default.
     tier: Tier | None = None

@@ -7,20 +7,20 @@ from treadle.core.content import Opaque, Thinking, is_bound, unsigned
 
 
 def without_images(history: list[ev.Turn], event: ev.ImagesDropped) -> list[ev.Turn]:
-    turns, room = [], event.kept
+    turns, left = [], event.kept
     for turn in reversed(history):
         if not isinstance(turn, ev.Reply):
-            if (excess := len(turn.images) - room) > 0:
-                which = f"The first {excess} of these images were" if room else "The image was"
+            if (excess := len(turn.images) - left) > 0:
+                which = f"The first {excess} of these images were" if left else "The image was"
                 text = f"{turn.text}\n[{which} left out: {event.reason}]"
                 turn = replace(turn, images=turn.images[excess:], text=text)
-            room -= len(turn.images)
+            left -= len(turn.images)
         turns.append(turn)
     return turns[::-1]
 
 
 def without_reasoning(turn: ev.Turn) -> ev.Turn:
-    """The turn itself, if it has neither reasoning nor a signature."""
+    """Drops a turn's reasoning and signatures. Returns the turn itself if it has none."""
     if not isinstance(turn, ev.Reply):
         return turn
     parts = tuple(unsigned(part) for part in turn.parts if not isinstance(part, Thinking | Opaque))
@@ -28,7 +28,7 @@ def without_reasoning(turn: ev.Turn) -> ev.Turn:
 
 
 def without_bound_reasoning(turn: ev.Turn) -> ev.Turn:
-    """The turn itself, if it has none."""
+    """Drops the reasoning that `is_bound`. Returns the turn itself if it has none."""
     if not isinstance(turn, ev.Reply):
         return turn
     parts = tuple(part for part in turn.parts if not is_bound(part))
@@ -36,22 +36,24 @@ def without_bound_reasoning(turn: ev.Turn) -> ev.Turn:
 
 
 def compacted_history(history: list[ev.Turn], event: ev.Compacted) -> list[ev.Turn]:
-    def kept(place: int) -> ev.Turn:
-        turn = history[place]
-        if place not in event.cuts or isinstance(turn, ev.Reply):
+    def kept(index: int) -> ev.Turn:
+        turn = history[index]
+        if index not in event.cuts or isinstance(turn, ev.Reply):
             return turn
-        text = shortened(turn.text, event.cuts[place])
-        note = "\n[The image was left out to fit the context.]" if turn.images else ""
-        return replace(turn, text=text + note, images=())
+        text = shortened(turn.text, event.cuts[index])
+        remark = "\n[The image was left out to fit the context.]" if turn.images else ""
+        return replace(turn, text=text + remark, images=())
 
     summary = ev.Message(event.text, source="runtime", needs_reply=False)
     return [*map(kept, event.pinned), summary, *map(kept, range(event.start, len(history)))]
 
 
 def shortened(text: str, length: int) -> str:
-    """Both ends of a text, `length` characters in all, around a note of what is missing."""
+    """Keeps both ends of a text, `length` characters in all, and says how much is missing."""
     half = length // 2
-    note = f"\n[{len(text) - 2 * half:,} characters were left out to fit the context.]\n"
+    remark = f"\n[{len(text) - 2 * half:,} characters were left out to fit the context.]\n"
     return (
-        text if len(text) <= length + len(note) else text[:half] + note + text[len(text) - half :]
+        text
+        if len(text) <= length + len(remark)
+        else text[:half] + remark + text[len(text) - half :]
     )

@@ -39,7 +39,7 @@ class Survives(Flag):
 
 
 class Key(Generic[T]):
-    """Write one as `Option[int]("workers")`: the type in brackets also checks what is read."""
+    """A typed name. Write one as `Option[int]("workers")`: the type also checks what is read."""
 
     def __init__(self, name: str, survives: Survives, declared: dict[str, Any]) -> None:
         if name in declared:
@@ -76,7 +76,7 @@ class Option(Key[T]):
 
 
 class Note(Key[T]):
-    """A fact that a feature keeps in the log, as the latest `Noted` event of one topic."""
+    """A value that a feature keeps in the log, as the latest `Noted` event of one topic."""
 
     def __init__(self, topic: str, survives: Survives = Survives.UNDO) -> None:
         super().__init__(topic, survives, NOTES)

@@ -42,31 +42,34 @@ class Masks:
     def __init__(self) -> None:
         self._distinct: frozenset[str] = frozenset()
         # For a short or common value: the patterns of what comes before it and after it.
-        self._in_place: dict[str, frozenset[re.Pattern[str]]] = {}
+        self._in_context: dict[str, frozenset[re.Pattern[str]]] = {}
 
     def add_variables(self, variables: Mapping[str, str], folders: Iterable[str] = ()) -> None:
-        """A password that is also the name of a user, a database or one of `folders` is common."""
+        """Learns the secrets among these variables.
+
+        A password that is also the name of a user, a database or one of `folders` is common.
+        """
         common = plain_names(variables, folders)
         for name, value in variables.items():
             for secret in secrets_in(name, value):
                 if is_distinct(secret) and secret not in common:
                     self.add(secret)
                 else:
-                    self._add_in_place(secret, _own_places(secret, name, value))
+                    self._add_in_context(secret, _own_contexts(secret, name, value))
 
     def add_after(self, before: str, secret: str) -> None:
-        """If it is short or common, it is masked only where that text comes before it."""
+        """Learns a secret. A short or common one is masked only where `before` comes before it."""
         if is_distinct(secret):
             self.add(secret)
         elif before.strip():
-            self._add_in_place(secret, [rf"({re.escape(before)}){re.escape(secret)}(?![\w-])"])
+            self._add_in_context(secret, [rf"({re.escape(before)}){re.escape(secret)}(?![\w-])"])
 
-    def _add_in_place(self, secret: str, shapes: Iterable[str]) -> None:
-        patterns = self._in_place.get(secret, frozenset()).union(map(re.compile, shapes))
-        self._in_place = self._in_place | {secret: patterns}
+    def _add_in_context(self, secret: str, shapes: Iterable[str]) -> None:
+        patterns = self._in_context.get(secret, frozenset()).union(map(re.compile, shapes))
+        self._in_context = self._in_context | {secret: patterns}
 
     def add(self, secret: str) -> None:
-        """Each line counts alone, since a file is read and shown by lines."""
+        """Learns a secret, line by line, since a file is read and shown by lines."""
         lines = (line.strip() for line in secret.replace("\\n", "\n").splitlines())
         forms = {line for line in lines if is_distinct(line) and not line.startswith("-----")}
         if "\n" not in secret.replace("\\n", "\n"):
@@ -76,7 +79,7 @@ class Masks:
         self._distinct = self._distinct.union(filter(is_distinct, forms))
 
     def apply(self, text: str, also: Iterable[str] = ()) -> str:
-        """It may be called from a thread: the collections are replaced, and never changed."""
+        """Masks every secret. It is safe in a thread: collections are replaced, never changed."""
         secrets = self._distinct.union(also)
         # Colour can stand inside a secret, as where grep has matched a part of it.
         if "\x1b[" in text and (plain := _COLOUR.sub("", text)) != text:
@@ -85,13 +88,13 @@ class Masks:
         for secret in secrets:
             if len(secret) > PIECE_CHARS:
                 text = _without_pieces(text, secret)
-        for secret, patterns in self._in_place.items():
+        for secret, patterns in self._in_context.items():
             for pattern in patterns if secret in text else ():
                 text = pattern.sub(rf"\1{REDACTED}", text)
         return text
 
 
-def _own_places(secret: str, name: str, value: str) -> list[str]:
+def _own_contexts(secret: str, name: str, value: str) -> list[str]:
     """The patterns of its assignment, its URLs or its connection string."""
     word = re.escape(secret)
     if users := users_of(secret, value):
@@ -107,7 +110,7 @@ def _own_places(secret: str, name: str, value: str) -> list[str]:
 
 
 def _without_pieces(text: str, secret: str) -> str:
-    """Every URL of one site begins alike, so of a URL only the end counts."""
+    """Masks a secret's cut-off ends. Every URL of a site begins alike, so only its end counts."""
     if secret[:PIECE_CHARS] in text and "://" not in secret:
         text = _without_beginnings(text, secret, REDACTED)
     if secret[-PIECE_CHARS:] in text:
@@ -123,7 +126,7 @@ def _without_beginnings(text: str, secret: str, mask: str) -> str:
 
 
 def adds_a_mask(new: str, old: str) -> bool:
-    """Whether a line has one, and is not among those that `old` had."""
+    """Whether `new` has a masked line that `old` did not have."""
     return REDACTED in new and bool(_masked_lines(new) - _masked_lines(old))
 
 
@@ -141,15 +144,15 @@ def unmasked(new: str, old: str, old_masked: str) -> str | None:
         if REDACTED in shown:
             originals[shown.strip()].append(line.strip())
     lines = new.split("\n")
-    places = defaultdict(list)
-    for place, line in enumerate(lines):
+    indexes = defaultdict(list)
+    for index, line in enumerate(lines):
         if REDACTED in line:
-            places[line.strip()].append(place)
-    for shown, wanted in places.items():
+            indexes[line.strip()].append(index)
+    for shown, wanted in indexes.items():
         known = originals.get(shown, [])
         # Lines that look alike are told apart by their order, if they are all still there.
         if len(set(known)) != 1 and len(known) != len(wanted):
             return None
-        for number, place in enumerate(wanted):
-            lines[place] = lines[place].replace(shown, known[number % len(known)])
+        for number, index in enumerate(wanted):
+            lines[index] = lines[index].replace(shown, known[number % len(known)])
     return "\n".join(lines)

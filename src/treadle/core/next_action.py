@@ -16,7 +16,7 @@ from treadle.core.state import Job, OpenCall, State
 GATHER_SECONDS = 1.0
 MAX_WAKEUPS = 20
 
-# Names the work that is not a call: a request to the model, or the steps before an ending.
+# Names the work that is not a call: a request to the model, or what comes before an ending.
 TURN = "turn"
 # Why something is stuck, when the reason is not the name of a limit.
 QUESTION = "question"
@@ -105,10 +105,12 @@ class Done(Value, frozen=True):
     pass
 
 
-Step = Take | Deliver | AskModel | RunCalls | AskLimit | Wait | Park | Fail | Finish | Close | Done
+Decision = (
+    Take | Deliver | AskModel | RunCalls | AskLimit | Wait | Park | Fail | Finish | Close | Done
+)
 
 
-def next_action(state: State, mail: Sequence[Mail], live: Live) -> Step:
+def next_action(state: State, mail: Sequence[Mail], live: Live) -> Decision:
     run = state.run
     if run.ended:
         return Done()
@@ -124,12 +126,12 @@ def next_action(state: State, mail: Sequence[Mail], live: Live) -> Step:
     if live.lacks_credentials:
         return Park(CREDENTIALS) if run.settings.delegated else AskLimit(CREDENTIALS)
 
-    step = _work(state, mail, live)
-    if isinstance(step, Park) and step.status == "limit" and not run.settings.delegated:
-        return AskLimit(step.reason)
-    if isinstance(step, AskModel | RunCalls | Wait):
-        return _in_time(step, state, live.now)
-    return step
+    decision = _work(state, mail, live)
+    if isinstance(decision, Park) and decision.status == "limit" and not run.settings.delegated:
+        return AskLimit(decision.reason)
+    if isinstance(decision, AskModel | RunCalls | Wait):
+        return _in_time(decision, state, live.now)
+    return decision
 
 
 def open_limit(state: State) -> str | None:
@@ -151,7 +153,7 @@ def _is_due(item: Mail, live: Live) -> bool:
     return isinstance(item.body, Answer | Stop)
 
 
-def _work(state: State, mail: Sequence[Mail], live: Live) -> Step:
+def _work(state: State, mail: Sequence[Mail], live: Live) -> Decision:
     run, limits = state.run, state.settings.grant.limits
     wrapped_up = run.settings.delegated and run.steps > limits.steps
     if wrapped_up and (run.needs_reply or _awaited(state, mail)):
@@ -180,7 +182,7 @@ def _work(state: State, mail: Sequence[Mail], live: Live) -> Step:
     return Deliver(texts[:1]) if texts else Finish()
 
 
-def _reply(state: State) -> Step:
+def _reply(state: State) -> Decision:
     run = state.run
     if run.steps >= run.settings.grant.limits.steps:
         return AskModel(wrap_up=True) if run.settings.delegated else AskLimit("steps")
@@ -190,7 +192,7 @@ def _reply(state: State) -> Step:
 
 
 def _ready_calls(state: State, live: Live) -> list[str]:
-    """Neighbouring concurrent calls run together; any other runs alone, and in its turn."""
+    """The calls to begin. Concurrent neighbours run together, and any other alone, in its turn."""
     batch: list[OpenCall] = []
     for call in state.calls.values():
         if call.result:
@@ -207,7 +209,7 @@ def _ready_calls(state: State, live: Live) -> list[str]:
     ]
 
 
-def _wait_for(reasons: Sequence[str | None]) -> Step:
+def _wait_for(reasons: Sequence[str | None]) -> Decision:
     """Waits while anything can still make progress."""
     if not all(reasons):
         return Wait()
@@ -215,15 +217,17 @@ def _wait_for(reasons: Sequence[str | None]) -> Step:
     return Park(next(limits, OUTAGE if OUTAGE in reasons else QUESTION))
 
 
-def _in_time(step: Step, state: State, now: float) -> Step:
+def _in_time(decision: Decision, state: State, now: float) -> Decision:
     run = state.run
     allowed = run.settings.grant.limits.seconds
     if allowed is None or run.settings.delegated:
-        return step
+        return decision
     deadline = (now if run.parked else state.at) + allowed - run.seconds
     if now >= deadline:
         return AskLimit("seconds")
-    return Wait(min(deadline, step.until or deadline)) if isinstance(step, Wait) else step
+    return (
+        Wait(min(deadline, decision.until or deadline)) if isinstance(decision, Wait) else decision
+    )
 
 
 def _awaited(state: State, mail: Sequence[Mail]) -> list[Job]:

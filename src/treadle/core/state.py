@@ -156,7 +156,7 @@ def apply(state: State, record: ev.Record) -> None:
 
 
 def _apply_to_run(state: State, event: ev.Event) -> None:
-    """The course of a run, from its start to its ending."""
+    """Folds the events of a run's course, from its start to its ending."""
     match event:
         case ev.RunStarted():
             _start_run(state, event)
@@ -179,7 +179,7 @@ def _apply_to_run(state: State, event: ev.Event) -> None:
 
 
 def _apply_to_work(state: State, event: ev.Event) -> None:
-    """What a call can set going: questions, jobs, and the calls of its own code."""
+    """Folds what a call can set going: questions, jobs, and the calls of its own code."""
     match event:
         case ev.Question():
             _open_question(state, event)
@@ -347,8 +347,8 @@ def _close_question(state: State, event: ev.Answered) -> None:
 
 def _compact(state: State, event: ev.Compacted) -> None:
     run = state.run
-    places = [*event.pinned, -1, *range(event.start, len(state.history))]
-    run.request_at = places.index(run.request_at) if run.request_at in places else None
+    indexes = [*event.pinned, -1, *range(event.start, len(state.history))]
+    run.request_at = indexes.index(run.request_at) if run.request_at in indexes else None
     run.overflows += event.cause == "overflow"
     state.history = compacted_history(state.history, event)
     state.compacted, state.context, state.billed = event, None, 0

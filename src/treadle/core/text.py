@@ -12,7 +12,7 @@ _ACTIVE = re.compile(
 
 
 def visible(text: str) -> str:
-    """Every character that a terminal would obey is spelt out, so nothing can be hidden."""
+    """Spells out every character that a terminal would obey, so that nothing can be hidden."""
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -27,7 +27,7 @@ def one_line(text: str, width: int = 100) -> str:
 
 
 def dollars(cost: float | None) -> str:
-    """To the cent, or below a dollar to a hundredth of one. Nothing that was spent reads as 0."""
+    """Formats a cost to the cent, or finer below a dollar. Nothing that was spent reads as 0."""
     if cost is None:
         return "cost unknown"
     if 0 < cost < 0.0001:

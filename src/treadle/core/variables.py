@@ -54,7 +54,7 @@ def is_random(text: str) -> bool:
 
 
 def _are_paths(value: str) -> bool:
-    """Base64 can begin with a slash too, but its first part is no short word."""
+    """Whether it holds paths. Base64 can begin with a slash too, but not with a short word."""
     begins_so = re.match(r":?(~|\.\.?|/[A-Za-z][a-z0-9._-]{1,15})/", value)
     return bool(begins_so) and "://" not in value and not value.endswith("=")
 

@@ -2,7 +2,7 @@
 
 Under a cap, the most that a request can cost is reserved in the store before it is sent. Requests
 that run side by side therefore cannot overshoot together. A request gets its model's full output
-limit if there is room, but one that others may run beside takes only a share of the room.
+limit if there is headroom, but one that others may run beside takes only a share of that.
 """
 
 import asyncio
@@ -35,20 +35,20 @@ USUAL_OUTPUT = 16_000
 USUAL_OUTPUT_SECONDS = 60
 # No reply is longer, whatever the model.
 LONGEST_OUTPUT = 1_000_000
-# The free room is divided by this, plus the number of requests in flight.
+# The free headroom is divided by this, plus the number of requests in flight.
 SHARES = 4
-# With room for less than this, the budget counts as spent.
+# With headroom for less than this, the budget counts as spent.
 LEAST_OUTPUT = 64
-# With room for less than this, a request waits for other reservations to settle.
+# With headroom for less than this, a request waits for other reservations to settle.
 SCANT_OUTPUT = 4000
 # Another process's settlements and a raised limit are noticed this late at most.
 RECHECK_SECONDS = 0.5
 
 
-class Room(NamedTuple):
+class Headroom(NamedTuple):
     # The output that was reserved, or 0.
     output: int
-    # The limit that leaves no room even once the others have settled.
+    # The limit that leaves no headroom even once the others have settled.
     spent: str | None = None
 
 
@@ -130,7 +130,7 @@ async def complete(
 
 
 async def _root_settings(session: Session) -> RunSettings:
-    """A resume may have changed the root's limits since this child began."""
+    """The root's settings as they are now: a resume may have changed its limits."""
     if not session.state.settings.delegated:
         return session.state.settings
     root = await session.runtime.db.read(sessions.find, session.row.root)
@@ -144,7 +144,7 @@ def _full_output(request: Request, info: ModelInfo) -> int:
 
 
 def _within_window(output: int, usage: Usage, info: ModelInfo) -> int:
-    """Some providers refuse a limit that the window has no room for. The input is an estimate."""
+    """Lowers an output limit to what the window has left, since some providers refuse more."""
     if info.context_window is None:
         return output
     return min(output, max(info.context_window - 2 * usage.input_tokens, USUAL_OUTPUT))
@@ -163,7 +163,7 @@ def _reservation(granted: spend.Charge, info: ModelInfo, written: int) -> spend.
 
 
 async def _count_on(db: Database, id: str, granted: spend.Charge, info: ModelInfo) -> None:
-    """A request that is cut off counts as all that it had time to write, and no more."""
+    """Raises a reservation's estimate each minute, to what the model has had time to write."""
     for written in range(USUAL_OUTPUT, granted.usage.output_tokens, USUAL_OUTPUT):
         await asyncio.sleep(USUAL_OUTPUT_SECONDS)
         # The request's own commit reports a store that fails.
@@ -177,19 +177,19 @@ async def _reserve(session: Session, model: Model, wanted: spend.Charge, id: str
     # Nothing else spends from this budget before the reply has come.
     alone = not (state.settings.delegated or state.calls or state.open_jobs)
 
-    async def attempt() -> Room:
+    async def attempt() -> Headroom:
         root, daily = await _root_settings(session), session.place.config.budget.daily_cost
         await check_priced(model, root.grant.limits)
         return await db.write(_reserve_what_fits, id, db.holder, wanted, root, daily, info, alone)
 
-    room = await attempt()
-    if not room.output:
-        with session.idle(lambda: room.spent):
-            while not room.output:
+    headroom = await attempt()
+    if not headroom.output:
+        with session.idle(lambda: headroom.spent):
+            while not headroom.output:
                 await session.runtime.budget_changed.wait(RECHECK_SECONDS)
-                room = await attempt()
+                headroom = await attempt()
                 session.changed.fire()
-    return room.output
+    return headroom.output
 
 
 def _reserve_what_fits(
@@ -201,7 +201,7 @@ def _reserve_what_fits(
     daily: float | None,
     info: ModelInfo,
     alone: bool = False,
-) -> Room:
+) -> Headroom:
     limits, shared = root.grant.limits, cost_caps.caps_on(tx, root, daily)
     spend.settle_orphans(tx, wanted.budget)
     others = spend.reserved(tx, wanted.budget)
@@ -223,16 +223,16 @@ def _reserve_what_fits(
         least = most(min(full, LEAST_OUTPUT))
         reached = (cap.limit for cap in shared if cap.exceeded([least]))
         if limit := _exceeded(limits, [spent, least]) or next(reached, None):
-            return Room(0, limit)
+            return Headroom(0, limit)
         output = _largest(min(full, USUAL_OUTPUT), is_too_much)
         # A model whose limit is not known might refuse more than the usual.
         if info.max_output:
             output = max(output, _largest(full, partial(is_too_much, sharing=True)))
         if (others or any(cap.reserved for cap in shared)) and output < min(full, SCANT_OUTPUT):
-            return Room(0)
+            return Headroom(0)
     granted = replace(wanted, usage=replace(wanted.usage, output_tokens=output))
     spend.reserve(tx, id, holder, _reservation(granted, info, USUAL_OUTPUT))
-    return Room(output)
+    return Headroom(output)
 
 
 def _largest(most: int, is_too_much: Callable[[int], bool]) -> int:

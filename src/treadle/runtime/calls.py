@@ -29,7 +29,7 @@ TWINS = {"edit": "apply_patch", "apply_patch": "edit"}
 
 
 async def perform(session: Session, call: OpenCall, tool: Tool[Any] | None = None) -> None:
-    """`tool` stands in for the offered tool of the call's name."""
+    """Takes a call one stage on. `tool` stands in for the offered tool of the call's name."""
     try:
         outcome = await _advance(session, call, tool)
     except UnknownOutcome as unknown:
@@ -162,7 +162,7 @@ def _why_not(session: Session, name: str) -> str:
 
 
 async def permit(session: Session, call: OpenCall, action: Action) -> ev.Question | None:
-    """None lets the action run. A denial is raised."""
+    """Returns the question to ask first, or None if the action may run. A denial is raised."""
     id = call.call.id
     verdict = await permissions.verdict_on(session, id, action)
     if verdict.decision == "deny":

@@ -17,7 +17,7 @@ from treadle.store import questions as stored_questions
 
 
 def lacking(session: Session) -> list[str]:
-    """Their names. What a child lacks, its root has to ask about."""
+    """Names the secrets that the run needs and lacks. What a child lacks, its root asks about."""
     kept = session.place.variables
     if not (kept and kept.unmatched):
         return []
@@ -38,7 +38,7 @@ def _needed(session: Session) -> set[str]:
 
 
 def _given_to_commands(session: Session, closed: Collection[str] = ()) -> set[str]:
-    """Of those that are not in the environment now, so it goes by their names."""
+    """Names the lacking secrets that commands would get. Their values are not here to go by."""
     place = session.place
     assert place.variables
     names = place.variables.unmatched.keys() - {*closed, *place.models.secret_names}
@@ -62,7 +62,7 @@ def question(session: Session) -> ev.Question:
 
 
 def outdated_question(session: Session) -> ev.Question | None:
-    """An open one that this process would not ask, as when it has what was missing."""
+    """Finds an open question that this process would not ask, as when it has what was missing."""
     for asked in session.state.questions.values():
         if asked.limit == CREDENTIALS and not _stands(session, asked):
             return asked
@@ -104,8 +104,8 @@ async def accept(session: Session, asked: ev.Question) -> None:
     await session.renew(replace(place, env=env, models=fresh.models, secrets=fresh.secrets))
 
 
-async def note_refusal(session: Session) -> None:
-    """The provider will not take the model's key, so whoever resumes the run may bring another."""
+async def record_refusal(session: Session) -> None:
+    """Records that the provider refused the model's key, so that a resume may bring another."""
     if kept := session.place.variables:
         names = session.place.models.key_names(session.state.settings.model)
         kept.record = replace(kept.record, refused=tuple({*kept.record.refused, *names}))
@@ -114,7 +114,7 @@ async def note_refusal(session: Session) -> None:
 
 
 class UnconfinedCommands(Feature):
-    """A command that leaves the sandbox gets every credential, so the run parks before it."""
+    """Parks the run before a command that leaves the sandbox, if that would lack a credential."""
 
     async def before_effect(self, call: str, action: Action) -> None:
         session, kept = self.session, self.session.place.variables

@@ -19,7 +19,7 @@ def session_of(job: ev.JobStarted) -> str:
 
 
 def root_session(session: Session) -> Session:
-    """A child that is driven without its root has only its own log."""
+    """Returns the root of the session's tree, or the session itself if that is not held here."""
     driver = session.runtime.drivers.get(session.row.root)
     held = driver and driver.session.state.unfinished and not driver.session.result
     return driver.session if driver and held else session
@@ -45,7 +45,7 @@ async def keep_driven(session: Session, job: ev.JobStarted) -> None:
 
 
 def post_stop(tx: Tx, top: str) -> None:
-    """Tells a whole tree at once, so that no part of it resumes its work before it hears."""
+    """Posts a stop to a whole tree at once, so that no part resumes its work before it hears."""
     for row in sessions.tree(tx, top):
         if not row.finished:
             mailbox.post(tx, row.id, Stop(row.run), f"stop:{row.run}")

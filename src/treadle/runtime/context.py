@@ -54,7 +54,7 @@ async def update(session: Session) -> None:
 
 
 async def keep(session: Session) -> None:
-    """Sees to a context for a request beside the steps, and adds nothing to the history."""
+    """Ensures a context for a request beside the steps, and adds nothing to the history."""
     state = session.state
     if not (state.context and state.context.model == state.settings.model):
         started = await _new_context(session)
@@ -73,7 +73,7 @@ async def shown(session: Session) -> str:
 
 
 def _suits(context: ev.ContextStarted, session: Session) -> bool:
-    """A tool that takes other arguments than the listed one of its name is a new tool."""
+    """Whether the context has the run's model and tools. Other arguments make a new tool."""
     listed = {spec.name: encode(spec.parameters) for spec in context.tools}
     return context.model == session.state.settings.model and all(
         listed.get(spec.name) == encode(spec.parameters) for spec in session.equipment.specs

@@ -37,7 +37,7 @@ class Cap(NamedTuple):
     reserved: list[Usage]
 
     def exceeded(self, usages: list[Usage]) -> bool:
-        """What has no price, or is free, is never held back."""
+        """Whether these pass the cap. What has no price, or is free, is never held back."""
         cost = sum(each.cost_usd or 0 for each in usages)
         return bool(usages[-1].cost_usd) and cost > self.left
 
@@ -47,7 +47,7 @@ def may_apply(root: RunSettings, daily: float | None) -> bool:
 
 
 def caps_on(tx: Tx, root: RunSettings, daily: float | None) -> list[Cap]:
-    """A loop's cap is read each time, so raising it frees a run that is parked on it."""
+    """Reads the daily caps that apply. A loop's is read each time, so raising it frees a run."""
     wanted = {DAILY: ("", daily)}
     if name := spend.loop_of(root.budget):
         wanted[LOOP_DAILY] = (spend.loop_prefix(name), spend.daily_cap_of(tx, name))
@@ -73,11 +73,11 @@ class DefaultCostLimit(Feature):
     _considered: RunSettings | None = None
 
     async def open(self) -> None:
-        """It does not wait for a turn, since the run's children may be spending already."""
+        """Sets the limit before any turn, since the run's children may be spending already."""
         await self._apply()
 
     async def take_turn(self) -> bool:
-        """The run may have moved to a model that has a price."""
+        """Looks again, since the run may have moved to a model that has a price."""
         await self._apply()
         return False
 
@@ -117,7 +117,7 @@ def _said(dollars: float, condition: str = "") -> str:
 
 
 async def _is_priced(place: Place, settings: RunSettings) -> bool | None:
-    """None where the model cannot be opened, as when only the workers have its key."""
+    """Whether a model of the run has a price. None if it cannot be opened, as for want of a key."""
     if is_agent(settings.model):
         return False
     for name in (settings.model, *settings.fallbacks):

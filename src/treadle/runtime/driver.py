@@ -49,7 +49,7 @@ class Driver:
         self._letting_go = False
         self._pausing = False
         self._parked_for: str | None = None
-        # Its place in the queue is that of its arrival.
+        # Its position in the queue is that of its arrival.
         session.runtime.slots.ask(session.changed)
         self.task = asyncio.create_task(self._hold())
 
@@ -83,7 +83,7 @@ class Driver:
         return bool(self._parent if self.session.row.parent else self.session.place.attended)
 
     def report_to(self, parent: Session | None, job: str) -> None:
-        """While a parent watches, a parked child waits in the runner for its answer."""
+        """Sets the parent that watches. Meanwhile a parked child waits in the runner."""
         self._tell_parent(None)
         self._parent = (parent, job) if parent else None
         self.session.changed.fire()
@@ -95,7 +95,7 @@ class Driver:
             if self._resumed and not session.state.run.parked:
                 await session.commit(ev.Resumed())
             while not (session.result or self._letting_go):
-                await self._guarded_step()
+                await self._guarded_advance()
         except TreadleError as error:
             self.error = error
         except Exception as error:
@@ -104,12 +104,12 @@ class Driver:
         finally:
             await self._wind_down()
 
-    async def _guarded_step(self) -> None:
-        """A fault in a feature or a set-up ends the run. The store's or the disk's cannot."""
+    async def _guarded_advance(self) -> None:
+        """Advances, and ends the run at a feature's fault. The store's or the disk's cannot."""
         try:
             self._work.collect()
             self._watchers.collect()
-            await self._step()
+            await self._advance()
         except Stale:
             self.session.mail_is_stale = True
         except Exception as error:
@@ -126,7 +126,7 @@ class Driver:
             await self.session.commit(fallbacks.provider_failure(text, self.session.state))
         return None
 
-    async def _step(self) -> None:
+    async def _advance(self) -> None:
         session, state = self.session, self.session.state
         if session.mail_is_stale:
             return await session.fetch_mail()
@@ -141,27 +141,27 @@ class Driver:
         if not (session.equipment.ready or self._work.tasks or held_back):
             self._work.begin(na.TURN, session.equipment.open)
         session.equipment.follow_settings()
-        step = na.next_action(state, session.mail, self._live(lacking))
-        if not isinstance(step, na.Take):
+        decision = na.next_action(state, session.mail, self._live(lacking))
+        if not isinstance(decision, na.Take):
             if self._pausing:
                 return await self._pause()
-            if gone and not isinstance(step, na.Done):
+            if gone and not isinstance(decision, na.Done):
                 return await self._await_workspace(gone)
             if missing_workspace.GONE.get(state):
                 return await session.commit(missing_workspace.GONE.event(None))
             if outdated := changed_credentials.outdated_question(session):
                 return await changed_credentials.withdraw(session, outdated)
-        if not isinstance(step, na.Take | na.AskLimit) and (state.run.closing or not lacking):
+        if not isinstance(decision, na.Take | na.AskLimit) and (state.run.closing or not lacking):
             self._watch_jobs()
-        self._parked_for = step.reason if isinstance(step, na.Park) else None
+        self._parked_for = decision.reason if isinstance(decision, na.Park) else None
         self._tell_parent(self._parked_for)
-        if await self._acquire_slot(step):
-            await self._do(step)
+        if await self._acquire_slot(decision):
+            await self._do(decision)
         return None
 
-    async def _do(self, step: na.Step) -> None:
+    async def _do(self, decision: na.Decision) -> None:
         session, state = self.session, self.session.state
-        match step:
+        match decision:
             case na.Take(Mail(body=Change() as change) as item):
                 await settings_change.apply(session, item, change)
             case na.Take(item):
@@ -180,7 +180,7 @@ class Driver:
             case na.Wait(until):
                 await session.changed.wait(None if until is None else until - time.time())
             case na.Park():
-                await self._park(step)
+                await self._park(decision)
             case na.Fail(text):
                 await session.commit(ev.Closing("failed", text))
             case na.Finish():
@@ -202,20 +202,20 @@ class Driver:
         about = (session.stuck_jobs, equipment.concurrent, equipment.conducted, lacks_credentials)
         return na.Live(time.time(), working, *about)
 
-    async def _acquire_slot(self, step: na.Step) -> bool:
-        """Keeps the slot and the recorded status in line with the step. False: decide again."""
+    async def _acquire_slot(self, decision: na.Decision) -> bool:
+        """Keeps the slot and the recorded status in line with the decision. False: decide again."""
         session, slots = self.session, self.session.runtime.slots
         parked = session.state.run.parked
-        if isinstance(step, na.AskModel | na.RunCalls | na.Finish):
+        if isinstance(decision, na.AskModel | na.RunCalls | na.Finish):
             if not slots.ask(session.changed):
                 await (session.changed.wait() if parked == "queued" else self._mark("queued"))
                 return False
-        elif isinstance(step, na.Wait | na.Park):
+        elif isinstance(decision, na.Wait | na.Park):
             # A session that only waits gives way, or a full runner could never run its children.
             if all(name in session.waits for name in self._work.tasks):
                 slots.give_up(session.changed)
             unmoved = na.open_limit(session.state) or not session.equipment.ready
-            if isinstance(step, na.Park) or unmoved:
+            if isinstance(decision, na.Park) or unmoved:
                 return True
         else:
             return True
@@ -265,7 +265,7 @@ class Driver:
                     await session.runtime.db.write(child_runs.post_stop, child)
 
     async def _halt_at(self, limit: str) -> None:
-        """A limit parks the whole tree. Calls that could not be picked up again finish first."""
+        """Parks the whole tree at a limit. Calls that could not be picked up again finish first."""
         session = self.session
         if self._inner_call_must_finish():
             return await session.changed.wait()
@@ -311,7 +311,7 @@ class Driver:
             self.let_go()
 
     def _inner_call_must_finish(self) -> bool:
-        """Dropping the call around it would leave its outcome unknown."""
+        """Whether dropping the call around an inner call would leave that one's outcome unknown."""
         known = self.session.equipment.known
         return any(
             call.inner
@@ -337,18 +337,18 @@ class Driver:
         self._watched.clear()
         await self.session.settled()
 
-    async def _park(self, step: na.Park) -> None:
+    async def _park(self, decision: na.Park) -> None:
         session = self.session
-        recorded = session.state.run.parked == step.status
-        if self._is_watched or step.reason == na.OUTAGE:
-            return await (session.changed.wait() if recorded else self._mark(step.status))
+        recorded = session.state.run.parked == decision.status
+        if self._is_watched or decision.reason == na.OUTAGE:
+            return await (session.changed.wait() if recorded else self._mark(decision.status))
 
         def no_answer_on_its_way(tx: Tx) -> None:
             if driven.intersection(mailbox.awaiting_answer_delivery(tx, session.id)):
                 raise Stale
 
         driven = set(session.runtime.drivers)
-        events = [] if recorded else [ev.Parked(step.status)]
+        events = [] if recorded else [ev.Parked(decision.status)]
         return await session.leave(*events, also=no_answer_on_its_way)
 
     def _watch_jobs(self) -> None:

@@ -44,7 +44,7 @@ async def close(session: Session) -> None:
 
 
 async def _regardless(session: Session, work: Awaitable[None]) -> None:
-    """A feature that keeps failing would otherwise leave a run that nothing can end."""
+    """Awaits the work and only shows its failure, or a feature could keep a run from ending."""
     try:
         await work
     except (StoreError, SessionBusy, Stale):
@@ -54,7 +54,7 @@ async def _regardless(session: Session, work: Awaitable[None]) -> None:
 
 
 async def _abort(session: Session, id: str) -> None:
-    """A call that waits on a child of its own needs no intent, so the jobs show that it began."""
+    """Gives an open call its result. One that waits on its own child has a job, and no intent."""
     state = session.state
     own = [job.started for job in open_jobs(state).values() if job.started.call == id]
     if not own or state.calls[id].intent:

@@ -38,7 +38,7 @@ class Place(Struct, frozen=True, dict=True):
 
     @cached_property
     def command_env(self) -> dict[str, str]:
-        """The environment without any key, under whatever name."""
+        """The variables without any key, under whatever name."""
         secrets = self.models.secrets()
         unmistakable = [secret for secret in secrets if len(secret) >= UNMISTAKABLE_CHARS]
         return {

@@ -46,13 +46,13 @@ async def remedy(session: Session, error: ModelError) -> None:
 
 
 def provider_failure(text: str, state: State) -> ev.Closing:
-    """A root keeps its jobs, for `resume` to collect. A child's failure goes to its parent."""
+    """Closes a failed run. A root keeps its jobs for `resume`, and a child's parent is told."""
     resumable = not state.settings.delegated
     return ev.Closing("failed", text, resumable=resumable, spare_jobs=resumable)
 
 
 async def _do_without(session: Session, error: ModelError) -> None:
-    """The model cannot be had. The next fallback takes over, or else the run waits if it may."""
+    """Turns to the next fallback, or else has the run wait for its provider if it may."""
     state, first = session.state, _first_choice(session.state)
     wait = await outages.wait_after(session, error)
     passes = await outages.can_pass(session, error, wait)
@@ -68,7 +68,7 @@ async def _do_without(session: Session, error: ModelError) -> None:
     if passes and (longer := outages.delayed(wait, error)):
         return await outages.record(session, longer)
     if error.fault in ("auth", "quota"):
-        await changed_credentials.note_refusal(session)
+        await changed_credentials.record_refusal(session)
     closing = provider_failure(str(outages.given_up(error, wait) if passes else error), state)
     # This tells a child's parent that the fault lay with the provider, and not with the work.
     return await session.commit(replace(closing, resumable=True))

@@ -11,7 +11,7 @@ class Feature(FeatureHooks):
     """Takes part in one session's run, by overriding some of `FeatureHooks`.
 
     A feature is made anew each time a runner takes a session, so it keeps nothing that matters in
-    memory: its facts are `Noted` events, which it finds again in `session.state.notes`.
+    memory. What must last is a `Note` in the log.
     """
 
     def __init__(self, session: Session) -> None:
@@ -19,7 +19,7 @@ class Feature(FeatureHooks):
 
 
 class ReportingTool(Tool[Args]):
-    """What a session does its duty with, such as giving a verdict. No grant withholds it.
+    """A tool with which a session reports its work, as in a verdict. No grant withholds it.
 
     Its only effects are commits, so it needs no intent. It still runs alone, and in its turn.
     """

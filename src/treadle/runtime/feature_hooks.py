@@ -26,7 +26,7 @@ class FeatureHooks:
         """Called before anything else, also when the run is only being stopped."""
 
     def tools(self) -> Sequence[Tool[Any]]:
-        """One with the name of an earlier feature's tool takes its place."""
+        """The tools that it adds. One with the name of an earlier feature's replaces that."""
         return ()
 
     def prompt(self) -> str:
@@ -48,35 +48,35 @@ class FeatureHooks:
         """Called at a safe point, when the model is about to be asked."""
 
     async def after_overflow(self, error: ModelError) -> bool:
-        """The request was too long. True says that it is shorter now, and worth sending again."""
+        """Called when a request was too long. True says that it is now worth sending again."""
         return False
 
     async def before_call(self, call: str, action: Action) -> Verdict | None:
-        """The strictest verdict stands. Called again after an approval or a crash."""
+        """Judges a call, and again after an approval or a crash. The strictest verdict stands."""
         return None
 
     async def before_effect(self, call: str, action: Action) -> None:
-        """The call is allowed, is not read-only, and its intent is about to be committed."""
+        """Called when a call that is not read-only is allowed, before its intent is committed."""
 
     async def effect_begins(self, intent: Intent) -> None:
-        """The last thing before the intent's commit. Called again before a call is recovered."""
+        """Called last before the intent's commit, and again before a call is recovered."""
 
     async def effect_ends(self, intent: Intent) -> None:
-        """The tool has returned, failed or been aborted. It may be called more than once."""
+        """Called, perhaps more than once, when the tool has returned, failed or been aborted."""
 
     def restrict(self, launch: "Launch", layout: "Layout") -> tuple["Launch", "Layout"]:
         """Called in a thread, to narrow what a command that is about to be confined can reach."""
         return launch, layout
 
     async def ask_after_call(self, call: OpenCall, outcome: Outcome) -> Outcome | Question:
-        """Comes before `after_call`. Once a question is answered, the call is recovered."""
+        """May ask a question before `after_call`. Once that is answered, the call is recovered."""
         return outcome
 
     async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
         return outcome
 
     async def before_ending(self) -> Sequence[Event]:
-        """The model has finished. A `Message` among these sends it back; `Closing` ends the run."""
+        """Called when the model has finished. A `Message` sends it back; `Closing` ends the run."""
         return ()
 
     def final_answer(self, text: str) -> str:
@@ -84,10 +84,10 @@ class FeatureHooks:
         return text
 
     async def at_ending(self, status: Ending) -> None:
-        """Nothing of the run is at work any more, and its ending is about to be committed."""
+        """Called when nothing of the run is at work any more, before its ending is committed."""
 
     def observe(self, record: Record) -> None:
         """Called with each event that is committed while the feature is open."""
 
     async def close(self) -> None:
-        """The runner lets go of the session, whether or not its run has ended."""
+        """Called when the runner lets go of the session, whether or not its run has ended."""

@@ -72,7 +72,7 @@ class Equipment:
         return self._using[point]
 
     async def open(self) -> None:
-        """Goes on from wherever an earlier call was cancelled."""
+        """Opens the features, going on from wherever an earlier call was cancelled."""
         if self._unopened is None:
             self._unopened = list(self._make())
         while self._unopened:
@@ -92,7 +92,7 @@ class Equipment:
             self.rebuild()
 
     def rebuild(self) -> None:
-        """A feature calls this when its tools or its prompt have changed."""
+        """Gathers the tools and the prompt anew. A feature calls this when its own have changed."""
         settings = self._made_for = self._state().settings
         grant, extra = settings.grant, self._extra_tools
         self.known = {tool.name: tool for feature in self.features for tool in feature.tools()}

@@ -39,12 +39,12 @@ class Feed:
         self._changed.fire()
 
     def nudge(self) -> None:
-        """The store may have events that were not offered."""
+        """Has the reader look in the store, for events that were not offered."""
         self._behind = True
         self._changed.fire()
 
     def end(self) -> None:
-        """The reader gets what has happened so far, and then no more."""
+        """Ends the feed, once the reader has had what has happened so far."""
         self._ended = True
         self._changed.fire()
 

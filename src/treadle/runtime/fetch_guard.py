@@ -40,7 +40,7 @@ def is_long(url: str) -> bool:
 
 
 def is_named(tx: Tx, root: str, url: str) -> bool:
-    """By the user, or by a page or a search that any session of the tree has read."""
+    """Whether the user, or a page or a search that the tree has read, has named the site."""
     host = re.escape((urlsplit(url).hostname or "").removeprefix("www."))
     site = re.compile(rf"(?<![\w.@-])(?:www\.)?{host}(?!\.?[\w-])", re.IGNORECASE)
     link = unquote(url)

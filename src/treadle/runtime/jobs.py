@@ -59,7 +59,7 @@ def ending_of(session: Session, job: ev.JobStarted) -> JobDone | None:
 async def wait_for(
     session: Session, job: ev.JobStarted, *, seconds: float | None = None, steerable: bool = False
 ) -> JobDone | None:
-    """The ending of an open job. Whoever tells the model of it commits `JobEnded`."""
+    """Waits for an open job's ending. Whoever tells the model of it commits `JobEnded`."""
     deadline = None if seconds is None else time.monotonic() + seconds
     with session.idle(lambda: session.stuck_jobs.get(job.id)):
         while not (done := ending_of(session, job)):

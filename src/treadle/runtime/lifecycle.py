@@ -53,7 +53,7 @@ class Lifecycle(Protocol):
         """Mends what names a workspace by its old path. Returns the session's new directory."""
 
     async def on_stop(self, id: str) -> None:
-        """The user has stopped the session, and its run has ended."""
+        """Called when the user has stopped the session, and its run has ended."""
 
     async def on_undo(
         self, row: SessionRow, then: State, calls: Sequence[tuple[str, str]], *, redo: bool

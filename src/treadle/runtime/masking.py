@@ -70,8 +70,8 @@ class Masking(Feature):
             self._before[call] = {path: _text_of(path) for path in files if files[path]}
 
     async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
-        """A script, or a cell that uses `tools.read`, can write a mask that no call shows."""
-        notes = []
+        """Puts back the secrets that a script or a cell has written a mask over."""
+        remarks = []
         for path, old in self._before.pop(call, {}).items():
             if not adds_a_mask(new := _text_of(path), old):
                 continue
@@ -79,8 +79,8 @@ class Masking(Feature):
                 mended = unmasked(new, old, masked)
                 with suppress(OSError, ToolError):
                     await asyncio.to_thread(_save, path, old if mended is None else mended)
-                    notes.append((LOST if mended is None else MENDED).format(path))
-        return replace(outcome, text="\n".join([outcome.text, *notes])) if notes else outcome
+                    remarks.append((LOST if mended is None else MENDED).format(path))
+        return replace(outcome, text="\n".join([outcome.text, *remarks])) if remarks else outcome
 
     def _paths_in(self, code: str) -> list[str]:
         words = list(dict.fromkeys(_WORD.findall(code)))[:MAX_WORDS]
@@ -89,7 +89,7 @@ class Masking(Feature):
 
 
 def _text_of(path: str) -> str:
-    """Nothing, unless it is a small file of text."""
+    """Reads a small file of text. Any other file gives nothing."""
     with suppress(OSError, UnicodeError):
         if os.path.isfile(path) and os.path.getsize(path) <= MAX_FILE_BYTES:
             with open(path, "rb") as file:

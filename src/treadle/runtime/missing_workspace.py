@@ -15,7 +15,7 @@ GONE = Note[bool]("workspace.gone")
 
 
 def fault_of(session: Session) -> str | None:
-    """A fleet's run has no record, since its worker makes the workspace."""
+    """Why the run cannot work in its directory, if it cannot. A fleet worker makes its own."""
     if (kept := session.place.variables) is None:
         return None
     if fault := kept.record.workspace_fault:
@@ -54,7 +54,7 @@ def _report(tx: Tx, id: str, reason: str) -> None:
 
 
 async def wait_for(session: Session) -> None:
-    """The driver looks before it begins a call, and the call looks again as it goes."""
+    """Holds a call up while the workspace is gone. The driver has looked only before it began."""
     if not session.state.run.closing and fault_of(session):
         with session.idle(lambda: None):
             while fault_of(session):

@@ -25,7 +25,7 @@ from treadle.tools.read import Read
 from treadle.tools.schema import Arguments, NonEmpty
 from treadle.tools.write import WriteTool
 
-# The order in which a model sees them. The sandbox puts its own `bash` in the place of this one.
+# The order in which a model sees them. The sandbox puts its own `bash` in place of this one.
 BASIC_TOOLS: Sequence[Tool[Any]] = (
     Read(),
     WriteTool(),
@@ -114,7 +114,7 @@ class ExtraTools(Feature):
         return tools
 
     def _give_up(self) -> Sequence[Tool[Any]]:
-        """No list of tools withholds it from a model that a check would send back to work."""
+        """Chooses `give_up`. No list of tools withholds it where a check sends the model back."""
         session = self.session
         # A judge that finds no way gives a verdict instead.
         if session.row.kind == JUDGE:

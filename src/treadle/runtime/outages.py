@@ -135,7 +135,7 @@ async def wait_after(session: Session, error: ModelError) -> OutageWait:
 
 
 async def can_pass(session: Session, error: ModelError, wait: OutageWait) -> bool:
-    """Somebody who is there would rather hear at once of a wrong address, or of a missing key."""
+    """Whether to wait. A user who is there would rather hear of a wrong address or key at once."""
     if not isinstance(error, Outage):
         return False
     if wait.unattended or not (error.unreached or error.keyless):

@@ -54,7 +54,7 @@ def closed_for(session: Session) -> "CredentialGuard":
 
 
 def _is_cache(session: Session, path: str) -> bool:
-    """Not if the sandbox lets commands write to any part of the cache itself."""
+    """Whether the path is in a package cache, no part of which the sandbox lets commands write."""
     from treadle.jobs.sandbox import caches
 
     listed = (Path(each).expanduser() for each in session.place.config.sandbox.writable)
@@ -71,7 +71,7 @@ def _is_cache(session: Session, path: str) -> bool:
 
 
 async def verdict_on(session: Session, call: str, action: Action) -> Verdict:
-    """The strictest stands. A check that fails asks, and never allows."""
+    """Returns the strictest verdict of the rules and the features. A check that fails asks."""
     checks: list[Callable[[str, Action], Awaitable[Verdict | None]]]
     checks = [partial(_by_the_rules, session)]
     checks += [feature.before_call for feature in session.equipment.using("before_call")]
@@ -114,7 +114,7 @@ def remembered(session: Session) -> tuple[str, ...]:
 
 
 async def _by_the_rules(session: Session, call: str, action: Action) -> Verdict | None:
-    """The stored rules are read whenever they could matter, so a new one holds at once."""
+    """Judges by the rules. Stored ones are read when they matter, so a new one holds at once."""
     verdict = policy_for(session).judge(action)
     if verdict.decision == "ask" and (known := remembered(session)):
         return policy_for(session, known).judge(action)
@@ -138,7 +138,7 @@ async def remember(session: Session, rules: Sequence[str]) -> None:
 
 class RuleSpelling(Feature):
     async def before_request(self) -> None:
-        """A rule for a misspelt tool would do nothing, in silence."""
+        """Warns of a rule for a misspelt tool, which would do nothing in silence."""
         session = self.session
         if session.state.run.steps or session.state.settings.delegated:
             return

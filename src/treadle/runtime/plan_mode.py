@@ -1,6 +1,6 @@
 """Plan mode: a run is read-only until the user accepts its plan.
 
-Its only fact is `Grant.after_plan`. To switch it on at any point, commit
+Its only state is `Grant.after_plan`. To switch it on at any point, commit
 `SettingsChanged(planning(settings))`.
 """
 
@@ -67,7 +67,7 @@ class PlanMode(Feature):
         return settings.grant.after_plan is not None and not settings.delegated
 
     def tools(self) -> Sequence[Tool[Any]]:
-        """The default tools have it from the start, since plan mode can begin at any step."""
+        """Offers `submit_plan`, by default from the start: plan mode can begin at any step."""
         settings = self.session.state.settings
         by_default = settings.grant.tools is None and not settings.delegated
         return [SUBMIT_PLAN] if by_default or self._owes_a_plan else []
@@ -84,7 +84,7 @@ class PlanMode(Feature):
         return None
 
     def _an_ancestor_plans(self) -> bool:
-        """A child may have begun before plan mode did."""
+        """Whether an ancestor is in plan mode, which may have begun after this child did."""
         session = self.session
         while parent := session.runtime.drivers.get(session.row.parent or ""):
             session = parent.session

@@ -26,7 +26,7 @@ def _told(runtime: SharedResources) -> set[tuple[str, str]]:
 
 
 class InstructionFiles(Feature):
-    """The files are read when a runner takes the session, and at a reload."""
+    """Quotes the instruction files, as read when a runner takes the session or at a reload."""
 
     async def open(self) -> None:
         session = self.session

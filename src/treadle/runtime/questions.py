@@ -113,7 +113,7 @@ def host_rules(hosts: Sequence[str]) -> list[str]:
 
 
 def hosts_in(question: ev.Question | None) -> list[str]:
-    """What `about_hosts` asked for. Nothing, for any other question."""
+    """The hosts that `about_hosts` asked for. Any other question has none."""
     action = question.action if question else None
     if not (question and action and action.tool == NETWORK):
         return []
@@ -162,7 +162,7 @@ def about_circles(what: str) -> ev.Question:
 
 
 def approved(call: OpenCall, action: Action) -> bool:
-    """An approval covers what was shown. The hashes in an action stand for its diff."""
+    """Whether the user has approved this very action. Its hashes stand for its diff."""
     shown = call.question.action if call.question else None
     same = shown is not None and replace(shown, diff="") == replace(action, diff="")
     return same and call.answer in (ALLOW, ALWAYS)

@@ -28,7 +28,7 @@ NOTICE = (
 
 
 async def load(db: Database, lease: Lease) -> State:
-    """The state that the lease's holder can act on. A session that needs it is repaired first."""
+    """Loads the state that the lease's holder can act on, after any repair that it needs."""
     try:
         if state := await db.read(_load_if_sound, lease.session):
             return state
@@ -39,7 +39,7 @@ async def load(db: Database, lease: Lease) -> State:
 
 
 def _load_if_sound(tx: Tx, session: str) -> State | None:
-    """None if it comes from a backup."""
+    """Loads the state, or raises `SessionDamaged`. None means that it comes from a backup."""
     state = log.load(tx, session)
     if faults := _faults_beside_log(tx, session, state):
         raise SessionDamaged(session, faults[0])
@@ -103,7 +103,7 @@ def _unlisted(tx: Tx, session: str, state: State) -> list[ev.Question]:
 
 
 def repair(tx: Tx, lease: Lease) -> list[str]:
-    """Returns what was wrong."""
+    """Mends a session's log, row, questions and mail. Returns what was wrong."""
     session, state = lease.session, State()
     row = sessions.find(tx, session)
     last = salvage.length(tx, row)
@@ -151,7 +151,7 @@ def _set_aside(tx: Tx, session: str, condition: str, seq: int) -> None:
 
 
 def _mend_settings(tx: Tx, lease: Lease, row: SessionRow, state: State, trust_row: bool) -> None:
-    """The row and the log each have the latest settings, so either mends the other."""
+    """Mends the settings of the row from the log's, or those of the log from the row's."""
     if _settings_in_row(tx, row.id) != _as_stored(state.settings):
         settings = row.settings if trust_row else state.settings
         log.append_after_gap(tx, lease, [ev.SettingsChanged(settings)])
@@ -168,7 +168,7 @@ def _mend_questions(tx: Tx, session: str, state: State) -> None:
 
 
 def _is_in_doubt(call: OpenCall, waiting: set[str]) -> bool:
-    """Only a question that was put after the damage, and is still open, shows where a call is."""
+    """Whether a call may have run. Only an open question from after the damage says it has not."""
     return call.result is None and not (call.question and call.question.id in waiting)
 
 

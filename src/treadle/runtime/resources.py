@@ -58,9 +58,9 @@ class SharedResources(ABC):
         extra_tools: Sequence[Tool[Any]] = (),
         attended: bool = False,
     ) -> Place:
-        """The config is read anew for each run. Runs that agree on it share their providers.
+        """Builds an environment, with the directory's config read anew, or with no config.
 
-        With no directory, no config is read.
+        Runs that agree on the config share their providers.
         """
         loaded = config.load(self.home, cwd) if cwd else config.Config({}, {})
         providers = plugins.providers(loaded.plugins, loaded.providers)
@@ -83,7 +83,7 @@ class SharedResources(ABC):
         return self._shared[make]  # type: ignore[no-any-return]
 
     async def release_when_possible(self, lease: Lease) -> None:
-        """Until then no runner, not even this one, can resume the session. Closing frees it too."""
+        """Frees a lease once the store works again. Until then no runner can resume the session."""
         while not self._closing:
             with suppress(StoreError):
                 await self.db.write(sessions.release, lease)
@@ -92,7 +92,7 @@ class SharedResources(ABC):
         return None
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """A short task that `close` waits for."""
+        """Starts a short task that `close` waits for."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

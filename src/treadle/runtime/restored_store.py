@@ -53,7 +53,7 @@ def _action_digest(action: Action) -> str:
 
 
 def _lost(tx: Tx, session: str, listed: list[Listed]) -> list[Listed]:
-    """The last of the list, back to the latest that the log has."""
+    """The intents at the end of the list that the log does not have."""
     lost = []
     for each in reversed(listed):
         found = log.read(tx, session, each.seq - 1, 1)

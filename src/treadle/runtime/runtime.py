@@ -133,7 +133,7 @@ class Runtime(SessionRunner):
             self._mail_check = self.spawn(self._check_mail())
 
     async def _check_mail(self) -> None:
-        """One query serves every session that this runner holds."""
+        """Tells each session that this runner holds of new mail, with one query for all."""
         while self._mail_unchecked:
             self._mail_unchecked = False
             # Each driver meets a broken store for itself, and reports it.

@@ -51,7 +51,7 @@ def faults(schema: Schema, value: Any) -> list[str]:
 
 
 def _both_ends(message: str) -> str:
-    """A message quotes the whole value, and then says what is wrong with it."""
+    """Keeps both ends of a message, which quotes the whole value and then says what is wrong."""
     return message if len(message) <= 400 else f"{message[:100]} … {message[-300:]}"
 
 

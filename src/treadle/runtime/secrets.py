@@ -1,4 +1,4 @@
-"""Finds the secrets of an environment and of a project's `.env` files, for them to be masked."""
+"""Finds the secrets among the variables and in a project's `.env` files, for them to be masked."""
 
 import io
 import logging
@@ -27,7 +27,7 @@ _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z\d]{20})[\w+=-]{24,}", 
 
 
 class Secrets(Masks):
-    """The files are looked at again for each text, so a value is known once it is written."""
+    """Masks that look at the `.env` files again for each text, and so know a new value at once."""
 
     def __init__(self, env: Mapping[str, str], folders: Iterable[Path] = ()) -> None:
         super().__init__()
@@ -40,14 +40,14 @@ class Secrets(Masks):
             self.watch([f"{folder}/.env", *(entry.path for entry in _entries(str(folder)))])
 
     def watch(self, paths: Iterable[str]) -> None:
-        """Takes in those that are `.env` files by their names."""
+        """Watches those of the paths that are `.env` files by their names."""
         self.files = dict.fromkeys(filter(is_env_file, paths)) | self.files
 
     def search_is_due(self, top: Path) -> bool:
         return time.monotonic() >= self._searched.get(top, -SEARCH_SECONDS) + SEARCH_SECONDS
 
     def search(self, top: Path) -> None:
-        """Level by level, so what it misses lies deep in a large tree."""
+        """Looks for `.env` files level by level, so what it misses lies deep in a large tree."""
         folders, left = deque([str(top)]), MAX_ENTRIES_SEARCHED
         while folders and left > 0:
             entries = list(_entries(folders.popleft()))

@@ -131,7 +131,7 @@ class Session:
         return self._models[name, base_url]
 
     async def renew(self, place: Place) -> None:
-        """Lets go of all that was made from the old place. No work may be in flight."""
+        """Takes a new environment, and drops all that was made from the old. No work may run."""
         await self.equipment.close()
         self.place = replace(place, withheld=self.place.withheld)
         self.equipment, self._models = self._new_equipment(), {}

@@ -53,7 +53,7 @@ def described(settings: RunSettings) -> dict[str, str]:
 
 
 def pass_down(tx: Tx, top: str, change: Change) -> None:
-    """Joins the transaction that changes `top`. Its descendants never have more than it has.
+    """Posts a change of `top` to its descendants, in the same commit, so they never have more.
 
     Plan mode needs no word to them: they look up to their ancestors at each call.
     """
@@ -89,7 +89,7 @@ async def apply(session: Session, item: Mail, change: Change) -> None:
 
 
 async def _reload(session: Session) -> None:
-    """Features are made anew, as they are when another runner takes the session."""
+    """Reads the config again and makes the features anew, as another runner would."""
     runtime, place = session.runtime, session.place
     env = None if place.env is runtime.env else place.env
     try:

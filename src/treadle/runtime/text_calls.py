@@ -12,7 +12,7 @@ import msgspec
 
 
 class Form(NamedTuple):
-    """`opening` reaches as far as the tool's name, which is its only group."""
+    """How one family of models writes a call. The only group of `opening` is the tool's name."""
 
     opening: str
     closing: str
@@ -73,7 +73,7 @@ INTENT = r"(?i)\b(?:I'll|I will|I need to|I'm going to|let me|let's) (?!show|exp
 
 
 def is_call(text: str, tools: Collection[str], *, wants_json: bool = False) -> bool:
-    """With `wants_json`, a reply that is JSON is an answer, whatever it holds."""
+    """Whether the text is a call. With `wants_json`, any reply that is JSON is an answer."""
     text = text.replace("\r\n", "\n").replace(WIDE_BAR, "|").strip("\ufeff \t\n")
     fences = list(re.finditer(FENCE, text))
     if fences and fences[-1].end() == len(text):

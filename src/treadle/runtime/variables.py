@@ -1,4 +1,4 @@
-"""The record of the environment that a run or a loop began with, and what it gives back.
+"""The record of the variables that a run or a loop began with, and what it gives back.
 
 It is a file in the home and no event, since it describes this machine and must stay out of
 exports, hooks and the API. Of a secret it holds only a fingerprint.
@@ -46,7 +46,7 @@ class StoredVariables(Value, frozen=True):
         return replace(self, workspace=workspace, identity=folder_identity(workspace) or "")
 
     def with_secrets(self, names: Collection[str], env: Env) -> "StoredVariables":
-        """From now on these are as they are in `env`, which may lack them."""
+        """Returns a copy in which these secrets are as in `env`, which may lack them."""
         others = {name: mark for name, mark in self.fingerprints.items() if name not in names}
         new = {name: fingerprint(env[name]) for name in names if name in env}
         return replace(self, fingerprints=others | new)
@@ -63,7 +63,7 @@ class StoredVariables(Value, frozen=True):
 
 
 class RestoredVariables:
-    """A record as this process has restored it. A session shares it with its children."""
+    """Stored variables as this process has restored them. Children share their root's."""
 
     def __init__(
         self, record: StoredVariables, unmatched: dict[str, str | None] | None = None
@@ -102,13 +102,13 @@ def save(path: Path, record: StoredVariables) -> None:
 
 
 def pass_to_loop(home: Path, record: StoredVariables, names: Collection[str], env: Env) -> None:
-    """New secrets that the user has given one of a loop's runs hold for its later runs too."""
+    """Gives a loop's later runs the new secrets that the user has given one of its runs."""
     if record.loop and (theirs := load(path := path_of_loop(home, record.loop))):
         save(path, theirs.with_secrets(names, env))
 
 
 def capture(env: Env, keys: Collection[str], mask: Callable[[str], str]) -> StoredVariables:
-    """`keys` are secret whatever they hold, and so is a value that `mask` would change."""
+    """Makes variables fit to store. `keys` are secret, as is a value that `mask` would change."""
     own = {name: value for name, value in env.items() if not of_the_process(name)}
 
     def is_secret(name: str, value: str) -> bool:
@@ -123,7 +123,7 @@ def capture(env: Env, keys: Collection[str], mask: Callable[[str], str]) -> Stor
 def restore(
     record: StoredVariables, sources: Sequence[Env], keys: Collection[str]
 ) -> tuple[dict[str, str], RestoredVariables]:
-    """The first of `sources` is the present process. Any of them may have a secret.
+    """Rebuilds the variables, with each secret from any of `sources`. The first is this process.
 
     A variable that the run did not have stays out, unless it is among the providers' `keys`.
     """

@@ -105,7 +105,7 @@ CUT_THOUGHT = Weakness(
 
 
 class RefusedCalls(Feature):
-    """A provider's refusal can come after whole calls, which an older log may still hold."""
+    """Denies the calls of a reply that ended as a refusal, which an older log may still hold."""
 
     async def before_call(self, call: str, action: Action) -> Verdict | None:
         if _was_refused(self.session.state):
@@ -145,7 +145,7 @@ class Circling(Feature):
         return True
 
     def _unless_steered(self, tx: Tx) -> None:
-        """A message answers the question only if it comes after it, so this one has to be read."""
+        """Refuses the commit if a message waits: only one after the question answers it."""
         waiting = (item.body for item in mailbox.pending(tx, self.session.id))
         if any(isinstance(body, Say) and body.urgent for body in waiting):
             raise Stale
@@ -164,7 +164,7 @@ class Circling(Feature):
 
 
 async def send_back(session: Session) -> bool:
-    """For a model that has stopped. True says that it is asked again, or that the run fails."""
+    """Asks a model again after a weak reply, or fails the run. Says whether it did either."""
     weakness, running = _weakness(session), open_jobs(session.state).values()
     # Silence is one way to wait for a job.
     if weakness is EMPTY and not all(job.started.service for job in running):

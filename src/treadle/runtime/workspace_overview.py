@@ -1,7 +1,7 @@
 """What a model would spend its first calls on: the system, git's state, the top of the tree.
 
-Any of it can hang, on a network drive for one. So each fact is found by a thread of its own that
-nothing waits for at exit, and a fact that is late is left out.
+Any of it can hang, on a network drive for one. So each detail is found by a thread of its own
+that nothing waits for at exit, and a detail that is late is left out.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ from treadle.workspace.git import Git, checkout_of, open_checkout
 MAX_SECONDS = 1.0
 GIT_SECONDS = 0.9
 # Only `git status` grows with the repository. It is waited for this long, or on a busy machine
-# for so many times as long as the other facts took.
+# for so many times as long as the other details took.
 STATUS_SECONDS = 0.03
 STATUS_FACTOR = 4
 # Sessions share a description for so many times as long as it took to make.
@@ -85,15 +85,17 @@ def _gather(policy: Policy, path: str) -> str:
     taken = time.monotonic() - began
     wait([status], min(MAX_SECONDS, max(STATUS_SECONDS, STATUS_FACTOR * taken)) - taken)
 
-    found = [fact.result() if fact.done() else "" for fact in (status, *quick)]
+    found = [detail.result() if detail.done() else "" for detail in (status, *quick)]
     changes, branch, subjects, entries, system, programs = found
-    facts = {
+    details = {
         "System": system,
         "Installed": programs,
         "Git": "; ".join(filter(None, (branch, changes))),
         "Last commits": subjects,
     }
-    text = "\n".join([HEADING, *(f"{name}: {fact}" for name, fact in facts.items() if fact)])
+    text = "\n".join(
+        [HEADING, *(f"{name}: {detail}" for name, detail in details.items() if detail)]
+    )
     if entries:
         text += "\nFiles here: "
         text += _as_many_as_fit(entries.split("\n"), MAX_BYTES - len(text.encode()))
@@ -101,15 +103,15 @@ def _gather(policy: Policy, path: str) -> str:
 
 
 def _in_thread(find: Callable[[], str]) -> "Future[str]":
-    """A fact that cannot be found is empty. No waiter can cancel it for the others."""
+    """Finds a detail in a thread, or else an empty one. No waiter can cancel it for the others."""
     future: Future[str] = Future()
     future.set_running_or_notify_cancel()
 
     def work() -> None:
-        fact = ""
+        detail = ""
         with suppress(Exception):
-            fact = find()
-        future.set_result(fact)
+            detail = find()
+        future.set_result(detail)
 
     threading.Thread(target=work, name="treadle-overview", daemon=True).start()
     return future
@@ -182,7 +184,7 @@ def _subjects(policy: Policy) -> str:
 
 
 def _entries(policy: Policy) -> str:
-    """One on each line, with those that begin with a dot last."""
+    """Lists the directory, a name on each line, with those that begin with a dot last."""
     folder, hidden = os.path.realpath(policy.cwd), policy.hider()
     if policy.judge(Action("ls", ".", read_only=True, reads=(folder,))).decision != "allow":
         return ""

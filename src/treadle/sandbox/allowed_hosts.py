@@ -1,6 +1,6 @@
 """What the user has said about hosts: in the config, with `always`, and for one run.
 
-An answer is noted in the root's log, so it holds for every child and seat of the run.
+An answer is noted in the root's log, so it holds for every child and team member of the run.
 """
 
 import asyncio
@@ -31,12 +31,12 @@ ANSWERS = Note[HostAnswers]("network.answers")
 
 
 def _answers_lock(runtime: SharedResources) -> asyncio.Lock:
-    """Sessions of one tree add to the same note, so they take turns."""
+    """Makes the lock by which the sessions of one tree take turns to add to the same note."""
     return asyncio.Lock()
 
 
 def allowed(session: Session) -> list[str]:
-    """Host patterns as they were written, and `TOKENS`."""
+    """Lists the allowed host patterns as they were written, and `TOKENS` if those are allowed."""
     config = session.place.config.sandbox
     rules = map(Rule.parse, permissions.remembered(session))
     always = [rule.pattern for rule in rules if rule.tool == questions.NETWORK and rule.pattern]
@@ -49,7 +49,7 @@ def denied(session: Session) -> list[str]:
 
 
 async def record(session: Session, question: Question, answer: str) -> None:
-    """Also answers the tree's other open questions about the same hosts. It can be repeated."""
+    """Notes an answer, and gives it to the tree's other questions about those hosts. Repeatable."""
     hosts, given = questions.hosts_in(question), answer in (questions.ALLOW, questions.ALWAYS)
 
     def settle(tx: Tx) -> None:

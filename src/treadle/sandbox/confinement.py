@@ -158,7 +158,7 @@ async def refusal(session: Session, directory: Path, command: str, output: str) 
 
 
 def _worktree_for(session: Session, folder: Path) -> Worktree | None:
-    """The one that a command in `folder` may commit in."""
+    """The worktree that a command in `folder` may commit in."""
     home = session.runtime.home
     return Worktree.around(home, folder.resolve()) or Worktree.around(home, session.cwd.resolve())
 
@@ -245,7 +245,7 @@ def _outputs(session: Session) -> list[Path]:
 
 
 def _outermost(folders: tuple[Path, ...], but: tuple[Path, ...]) -> tuple[Path, ...]:
-    """Those that exist, and lie neither in another nor in one of `but`."""
+    """The folders that exist, and lie neither in another nor in one of `but`."""
     outer = [each for each in folders if set(folders).isdisjoint(each.parents)]
     return tuple(each for each in outer if each.is_dir() and each.name and not under(each, but))
 

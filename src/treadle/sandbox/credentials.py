@@ -73,7 +73,7 @@ class Credentials(Feature):
         self._signs: bool | None = None
 
     async def open(self) -> None:
-        """Output can come with no call before it: from before a crash, or from the set-up."""
+        """Learns the secrets if output may come with no call: from before a crash, or a set-up."""
         state = self.session.state
         if state.calls or state.open_jobs or self.session.place.config.workspace.setup:
             await self._learn()
@@ -90,7 +90,7 @@ class Credentials(Feature):
         return " ".join(filter(None, parts))
 
     async def before_request(self) -> None:
-        """The sandbox may have been found only now, after a change of mode."""
+        """Renews the prompt, since the sandbox may have been found only after a change of mode."""
         if (prompt := self.prompt()) and prompt not in self.session.equipment.sections:
             self.session.equipment.rebuild()
 
@@ -113,7 +113,7 @@ class Credentials(Feature):
                 await session.commit(WITHHELD.event(names, text))
 
     async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
-        """A command outside the sandbox can log in, and print what it was given."""
+        """Learns again after a command outside the sandbox, which may log in and print a token."""
         if not (action.read_only or action.changes or action.confined):
             await self._learn()
         return outcome
@@ -164,7 +164,7 @@ class Credentials(Feature):
 
 
 def remark(session: Session, output: str, *, failed: bool) -> str:
-    """For under a confined command's output, if that tells of a credential that it did not get."""
+    """What to add to a confined command's output, if that tells of a credential that it lacked."""
     words = set(re.findall(r"\w+", output.upper())) if failed else set()
     if names := [name for name in withheld(session) if name.upper() in words]:
         return (
@@ -186,7 +186,7 @@ def allowed(session: Session) -> list[str]:
 
 
 def withheld(session: Session) -> list[str]:
-    """The names of those that a confined command does not get."""
+    """The names of the credentials that a confined command does not get."""
     return _unnamed(session.place.command_env, allowed(session))
 
 
@@ -253,13 +253,13 @@ def withhold(
 
 
 def _outside(files: dict[Path, str], folders: list[Path]) -> dict[Path, str]:
-    """The project's own are for its commands to use and to change. The masks cover those."""
+    """Leaves out the project's own files, which its commands may change. The masks cover those."""
     roots = tuple(map(project_root, folders))
     return {at: text for at, text in files.items() if ".git" in at.parts or not under(at, roots)}
 
 
 def _copy(text: str, original: Path, folder: Path) -> Path:
-    """Written anew each time, and whole: commands of one session can start at once."""
+    """Writes a cleaned copy anew, and whole, since commands of one session can start at once."""
     copy = folder / f"{hashlib.sha256(bytes(original)).hexdigest()[:16]}-{original.name}"
     write_whole(copy, text, 0o400, sync=False)
     return copy

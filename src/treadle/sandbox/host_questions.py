@@ -77,7 +77,7 @@ async def after_call(session: Session, call: OpenCall, outcome: Outcome) -> Outc
 
 
 async def after_job(session: Session, job: Job, output: str) -> str:
-    """The output of a background job that has failed."""
+    """Adds to the output of a failed background job what the sandbox refused it."""
     if not confinement.wanted(session):
         return output
     return explained(session, output, await refused_to(session, job, output, failed=True))
@@ -86,7 +86,7 @@ async def after_job(session: Session, job: Job, output: str) -> str:
 def question_for(
     session: Session, refused: Sequence[str], command: str, call: str | None = None
 ) -> ev.Question | None:
-    """For a command that has failed. With no call, it is a check."""
+    """Asks for the hosts that a failed command was refused. With no call, it was a check."""
     if not refused or permissions.never_asks(session):
         return None
     settled = {*now_allowed(session, refused), *allowed_hosts.denied(session)}
@@ -155,7 +155,7 @@ def explained(
 
 
 def _likely_cause(session: Session, output: str) -> str:
-    """For a failure that the proxy did not see. It is too unsure to park a run on."""
+    """Guesses at a failure that the proxy did not see. It is too unsure to park a run on."""
     if UNROUTED.search(output) and not network.networked(session):
         return OFFLINE if network.offline(session) else NO_ROUTE
     unsure = package_settings.may_want_a_token(output) and not registry_tokens.given(session)

@@ -50,7 +50,7 @@ def networked(session: Session) -> bool:
 
 
 def described(session: Session) -> str:
-    """As the model reads it, after "Commands have". Answers do not change it, for the cache."""
+    """Words the reach to follow "Commands have". Answers do not change it, for the cache."""
     if networked(session):
         return "network access"
     if offline(session):

@@ -34,7 +34,7 @@ MACHINES = (
     "The sandbox has a /tmp of its own, and {path} is in the machine's. The read tool can read it."
 )
 PROTECTED = "The sandbox keeps {path} from being changed."
-OUTSIDE = "The sandbox refused a write{to}. Write in {places} instead."
+OUTSIDE = "The sandbox refused a write{to}. Write in {folders} instead."
 IN_HOME = "A tool that insists on the home can be run with HOME=$TMPDIR."
 LEAVE = "If the task needs it, run the command again with `unsandboxed`, which asks the user."
 WRITABLE = "The user can open a folder for good with `writable` under [sandbox] in the config."
@@ -52,7 +52,7 @@ def complaints(output: str) -> list[str]:
 def explain(
     layout: Layout, cwd: Path, worktree: Path, command: str, lines: list[str], *, may_leave: bool
 ) -> str:
-    """A note for under the output, or nothing if the complaints are not about the sandbox."""
+    """A remark for under the output, or nothing if the complaints are not about the sandbox."""
     grants = layout.grants()
     way_out = LEAVE if may_leave else STAY
     for path in _paths("\n".join([*lines, command]), cwd):
@@ -77,8 +77,8 @@ def explain(
     if not (closed or any("read-only" in each.lower() or "EROFS" in each for each in lines)):
         return ""
     writes_here = access(cwd, grants) == "write"
-    places = "the working directory or $TMPDIR" if writes_here else "$TMPDIR"
-    said = OUTSIDE.format(to=f" to {closed[0]}" if closed else "", places=places)
+    folders = "the working directory or $TMPDIR" if writes_here else "$TMPDIR"
+    said = OUTSIDE.format(to=f" to {closed[0]}" if closed else "", folders=folders)
     if closed and closed[0].parent == Path.home().resolve() and closed[0].name.startswith("."):
         said += f" {IN_HOME}"
     return f"[{said} {way_out}{f' {WRITABLE}' if writes_here else ''}]"

@@ -28,7 +28,7 @@ SEARCH_SECONDS = 60
 
 
 def given(session: Session) -> bool:
-    """Whether the user has allowed them: to the run, or to the call at work, which publishes."""
+    """Whether the user has allowed the tokens: to the run, or to the call that now publishes."""
     call = session.state.calls.get(current_work.get())
     if call and call.question and call.answer in (questions.ALLOW, questions.ALWAYS):
         said = call.question.text.removeprefix(f"Allow {call.question.action}")
@@ -38,7 +38,7 @@ def given(session: Session) -> bool:
 
 
 def exist(env: Mapping[str, str], directory: Path) -> bool:
-    """Whether a command that runs there is kept from any."""
+    """Whether a command that runs there is kept from any token."""
     files = package_settings.PackageSettings(env).files | _project_files([directory], object())
     return (
         bool(cleaned(files))
@@ -71,7 +71,7 @@ def _occasion() -> object:
 
 
 def _project_files(directories: list[Path], occasion: object) -> dict[Path, str]:
-    """What takes time to find out is found out once for each `occasion`."""
+    """Reads the projects' settings. What is slow to find out is found once for each `occasion`."""
     folders = {each for directory in directories for each in (directory, project_root(directory))}
     files = package_settings.read(
         folder / name for folder in folders for name in package_settings.PROJECT_FILES

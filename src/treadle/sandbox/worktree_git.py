@@ -91,7 +91,7 @@ async def publish(home: Path, directory: Path) -> str:
 
 
 class Publishing(Feature):
-    """It comes before every feature that looks at the repository."""
+    """Takes commands' commits to the repository, before any other feature looks at it."""
 
     async def _publish(self) -> str:
         return await publish(self.session.runtime.home, self.session.cwd)

@@ -23,12 +23,12 @@ class Supplies(NamedTuple):
     mcp: Mapping[str, McpServer] = {}
     # The daemon carries the run on from here.
     detached: bool = False
-    # The loop whose stored environment a new run is to have.
+    # The loop whose stored variables a new run is to have.
     loop: str = ""
 
     @property
     def from_a_shell(self) -> bool:
-        """False when the daemon acts by itself, or for the web page or a chat."""
+        """Whether the user's shell is behind it, and not the daemon, the web page or a chat."""
         return self.env is not None or not self.detached
 
     def place(self, runtime: Runtime, directory: Path) -> Place:

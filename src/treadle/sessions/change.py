@@ -33,7 +33,7 @@ class Adjusted(NamedTuple):
 async def adjust(
     runtime: Runtime, session: str, change: Change, place: Place | None = None
 ) -> Adjusted:
-    """A request in flight finishes as it began. The session's next run keeps the change too."""
+    """Changes the settings, for the next run too. A request in flight finishes as it began."""
     row = await runtime.db.read(sessions.find, session)
     wanted = settings_change.changed(row.settings, change)
     widens = change.mode and strictest(change.mode, row.settings.grant.mode) != change.mode
@@ -77,7 +77,7 @@ def _post(tx: Tx, id: str, change: Change, key: str) -> None:
 
 
 async def rename(runtime: Runtime, session: str, title: str) -> SessionRow:
-    """The id stays, because children, jobs and scripts refer to it."""
+    """Gives a session a name. Its id stays, because children, jobs and scripts refer to it."""
     title = " ".join(title.split())
     if not 0 < len(title) <= sessions.TITLE_LENGTH or not title.isprintable():
         raise UsageError(f"a name has from 1 to {sessions.TITLE_LENGTH} printable characters")

@@ -22,7 +22,7 @@ MAX_FOCUS_CHARS = 2000
 async def compact(
     runtime: Runtime, session: str, focus: str = ""
 ) -> ev.Compacted | Literal["requested", "unchanged"]:
-    """A session that a runner holds is only asked: it compacts before its next request."""
+    """Compacts a session. One that a runner holds is asked to, before its next request."""
     if len(focus) > MAX_FOCUS_CHARS:
         raise UsageError(f"the focus is over {MAX_FOCUS_CHARS:,} characters", "Shorten it.")
     row = await runtime.db.read(sessions.find, session)
@@ -63,12 +63,12 @@ async def _compact_held(session: Session, focus: str) -> ev.Compacted | None:
 
 
 def _refuse_if_spent(session: Session) -> None:
-    """A request waits for room in the budget, and with no driver nothing would end that wait."""
+    """Raises if the summary waits for budget, since with no driver nothing would end that wait."""
     for waits in session.waits.values():
         for stuck in waits:
             if limit := stuck():
                 raise UsageError(
-                    f"the budget of session {session.id} has no room for a summary",
+                    f"the budget of session {session.id} has too little left for a summary",
                     f"Go on with a higher {LIMIT_FLAGS.get(limit, 'daily cap')}: "
                     "it then compacts when it has to.",
                 )

@@ -50,7 +50,7 @@ async def consult(runtime: Runtime, session: str, question: str) -> Result:
 
 
 async def _deny_approvals(runtime: Runtime, driver: Driver) -> None:
-    """Returns when the fork has ended. No listing shows it, so nobody else could answer."""
+    """Denies the fork's questions until it ends. No listing shows it, so nobody else could."""
     row = driver.session.row
 
     def deny(tx: Tx) -> None:
@@ -64,7 +64,7 @@ async def _deny_approvals(runtime: Runtime, driver: Driver) -> None:
 
 
 def _clear_abandoned(tx: Tx) -> None:
-    """A process that is killed during a side question leaves its fork behind."""
+    """Deletes the forks that were left by processes killed during a side question."""
     for row in sessions.select(tx, "WHERE kind = ? AND parent IS NULL", sessions.CONSULT):
         if row.status == "interrupted":
             log.delete(tx, row.id)

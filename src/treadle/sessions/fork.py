@@ -1,4 +1,4 @@
-"""Forking sessions, naming them and finding them."""
+"""Forks sessions, and orders them by what they were forked from."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from treadle.store.sessions import SessionRow
 async def fork(
     runtime: Runtime, session: str, at: int | None = None, id: str | None = None
 ) -> SessionRow:
-    """A new session with the events up to and including `at`, and the origin's latest grant."""
+    """Makes a session of the events up to and including `at`, with the origin's latest grant."""
     new = checked_id(id)
 
     def check(tx: Tx) -> SessionRow:

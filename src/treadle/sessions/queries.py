@@ -1,4 +1,4 @@
-"""Sessions and jobs as `--json`, the API and the library give them."""
+"""Describes sessions and jobs as `--json`, the API and the library give them, and searches them."""
 
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -74,7 +74,7 @@ def describe_session(row: SessionRow) -> SessionInfo:
 
 
 async def list_jobs(runtime: Runtime, session: str | None) -> list[JobInfo]:
-    """All of one session's jobs or, with none named, those of any session that are still open."""
+    """Lists one session's jobs or, with none named, those of any session that are still open."""
     if session is None:
         rows = await runtime.db.read(jobs.all_open)
     else:
@@ -107,7 +107,7 @@ async def _describe_job(runtime: Runtime, row: jobs.JobRow) -> JobInfo:
 
 
 async def search_sessions(runtime: Runtime, text: str) -> list[SessionMatch]:
-    """The root sessions in which one turn, or the name, holds every word. The newest is first."""
+    """Finds the root sessions in which one turn, or the name, holds every word. Newest first."""
     words = sessions.folded(text).split()
     if not 0 < len(words) <= search.MAX_WORDS or len(text) > MAX_QUERY_CHARS:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""Has a session follow its workspace to another place."""
+"""Has a session follow its workspace to another directory."""
 
 import asyncio
 from pathlib import Path
@@ -23,7 +23,7 @@ from treadle.workspace.worktrees.working_copy import translate
 
 
 async def follow(runtime: Runtime, session: str, directory: str) -> SessionRow:
-    """`directory` is where the workspace is now. The log changes last, so this can be repeated."""
+    """Moves a session to its moved workspace. The log changes last, so it can be repeated."""
     home, row = runtime.home, await runtime.db.read(sessions.find, session)
     if row.parent or row.fleet:
         raise UsageError(f"{row.id} is a child's or the fleet's session", "Leave out -C.")
@@ -69,7 +69,7 @@ def _record_move(tx: Tx, id: str, old: Path, new: Path) -> None:
         if (settings := settings_of(row.settings)) == row.settings:
             continue
         events: list[ev.Event] = [ev.SettingsChanged(settings, MOVED)]
-        # A write that was cut off would otherwise be finished in the old place.
+        # A write that was cut off would otherwise be finished in the old directory.
         for call in log.load(tx, row.id).calls.values():
             if (intent := call.intent) and intent.action.changes and not call.result:
                 changes = tuple(replace(c, path=moved(c.path)) for c in intent.action.changes)

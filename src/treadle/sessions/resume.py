@@ -1,4 +1,4 @@
-"""Carrying on a run with its recorded settings."""
+"""Resumes a run with its recorded settings."""
 
 import asyncio
 from collections.abc import Callable
@@ -31,7 +31,7 @@ from treadle.store.sessions import Lease, SessionRow
 async def resume(
     runtime: Runtime, row: SessionRow, limits: opt.LimitOptions, supplies: Supplies
 ) -> Driver | None:
-    """None means that the run is over and nothing is left to do."""
+    """Drives a session's run on, with any new limits. None means that nothing is left to do."""
     if row.parent:
         raise UsageError(f"{row.id} is a child session", f"Resume its root, {row.root}.")
     if not await runtime.db.read(_with_work, row.id):
@@ -78,7 +78,7 @@ async def resume_detached(
 
 
 def needs_resume(tx: Tx, id: str) -> SessionRow | None:
-    """The session, if it is detached and has a run to carry on or a message to start one."""
+    """Returns the session if it is detached, with a run to carry on or a message to start one."""
     row = sessions.find(tx, id)
     if row.held:
         raise SessionBusy(f"session {id} has a runner")
@@ -91,7 +91,7 @@ def needs_resume(tx: Tx, id: str) -> SessionRow | None:
 async def environment_to_resume(
     runtime: Runtime, row: SessionRow, limits: opt.LimitOptions, supplies: Supplies
 ) -> Place:
-    """Raises `UsageError` if the session lacks something that it needs to go on."""
+    """Restores the run's environment. Raises `UsageError` if it lacks something that it needs."""
     if row.fleet:
         return runtime.place(None)
     record, project = variables.stored_for(runtime.home, row), row.settings.project
@@ -122,6 +122,7 @@ def _has_unread(tx: Tx, id: str, after: int = 0) -> bool:
 
 
 def reopen_run(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
+    """Opens a run if the last has ended, applies `limits`, and has each limit tried again."""
     row = sessions.find(tx, lease.session)
     settings = _with_limits(row.settings, limits)
     if row.resumable:
@@ -143,7 +144,7 @@ def _with_limits(settings: RunSettings, given: opt.LimitOptions) -> RunSettings:
 
 
 async def _check_tools(runtime: Runtime, row: SessionRow, place: Place) -> None:
-    """A run goes on without its program's tools, unless that would lose a call to one."""
+    """Refuses to go on without the program's tools, if that would lose a call to one."""
     missing = set(row.settings.extra_tools) - {tool.name for tool in place.extra_tools}
     if not missing:
         return

@@ -46,7 +46,7 @@ async def draft(
     supplies: Supplies,
     images: Sequence[ImageSource] = (),
 ) -> Draft:
-    """A string is expanded as typed text is. A `Message` is taken as it is."""
+    """Works out a run. A string is expanded as typed text is, and a `Message` is taken as it is."""
     typed = prompt if isinstance(prompt, str) else prompt.text
     check_text(typed, "prompt")
     before = await runtime.db.read(sessions.called, session) if session else None
@@ -67,7 +67,7 @@ async def draft(
 async def begin(
     runtime: Runtime, run: Draft, also: Callable[[Tx], object] = lambda tx: None
 ) -> Driver:
-    """`also` joins the commit that starts the run, and may refuse it."""
+    """Stores the run and drives it. `also` joins that commit, and may refuse it."""
     id, for_fleet = run.id, run.on_fleet
     settings = await runtime.lifecycle.prepare_run(run)
     place = (

@@ -32,7 +32,7 @@ async def count_by_status(runtime: Runtime) -> dict[str, int]:
 
 
 def cells(used: Usage | Totals) -> list[str]:
-    """Input, its cached share, output and cost. A `+` marks a cost that leaves something out."""
+    """Formats input, its cached share, output and cost. A `+` marks a cost that is incomplete."""
     partial = isinstance(used, Totals) and used.unpriced > 0 and used.cost_usd is not None
     hits = f"{used.cached_tokens / (used.input_tokens or 1):.0%}"
     cost = dollars(used.cost_usd) + "+" * partial if used.input_tokens else "none"

@@ -30,7 +30,7 @@ KEY_PREFIX = "text:"
 
 
 class Receipt(Value, frozen=True):
-    """An accepted message is stored, and reaches the model once."""
+    """What became of a message. An accepted one is stored, and reaches the model once."""
 
     accepted: bool
     # It names the message, to send it again safely or to take it back.
@@ -70,7 +70,7 @@ async def send(runtime: Runtime, session: str, say: Say, key: str | None) -> Rec
 
 
 def use_key(tx: Tx, session: str, key: str) -> bool:
-    """For what is sent with a key and is no mail. False means that the key has been used."""
+    """Marks a key as used, for what is sent with one and is no mail. False if it already was."""
     if not mailbox.post(tx, session, Say(""), KEY_PREFIX + key):
         return False
     mailbox.take(tx, [m for m in mailbox.pending(tx, session) if m.key == KEY_PREFIX + key])
@@ -163,7 +163,7 @@ def _post_stop(tx: Tx, id: str, run: int, spare_jobs: bool) -> None:
 
 
 async def _stop_spared_jobs(runtime: Runtime, id: str, run: int, place: Place) -> None:
-    """Jobs outlive a run that failed or was interrupted. A short run of its own ends them."""
+    """Ends the jobs that outlived a failed or interrupted run, in a short run of their own."""
 
     def with_open_jobs(tx: Tx) -> SessionRow | None:
         row = sessions.find(tx, id)
@@ -185,7 +185,7 @@ async def unattended_notice(runtime: Runtime, session: str) -> str:
 
 
 async def _restored_environment(runtime: Runtime, row: SessionRow) -> Place | None:
-    """With the run's environment, for the hooks of its ending. Nothing here may hold up a stop."""
+    """The run's own environment, for the hooks of its ending. No fault may hold up a stop."""
     with suppress(UsageError):
         if not row.held and (record := variables.stored_for(runtime.home, row)):
             directory = Path(row.settings.cwd)
@@ -194,6 +194,7 @@ async def _restored_environment(runtime: Runtime, row: SessionRow) -> Place | No
 
 
 def environment_of(runtime: Runtime, row: SessionRow) -> Place:
+    """The environment of the session's driver here, or else this process's in its directory."""
     if driver := runtime.drivers.get(row.id):
         return driver.session.place
     try:

@@ -1,4 +1,4 @@
-"""Gives a run the environment that it began with, whichever process carries it on."""
+"""Gives a run the variables that it began with, whichever process carries it on."""
 
 import asyncio
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ from treadle.store.sessions import SessionRow
 
 
 class Shells:
-    """The environments that were sent to this process, secrets and all. They stay in memory."""
+    """The variables that shells have sent to this process, secrets and all. They stay in memory."""
 
     def __init__(self, runtime: Runtime) -> None:
         self.by_session: dict[str, Env] = {}
@@ -29,7 +29,7 @@ class Shells:
         return [*reversed(self._copies.values())]
 
     def add(self, env: Env, session: str | None = None) -> bool:
-        """Says whether it is new."""
+        """Remembers a shell's variables, and says whether they are new."""
         key = frozenset(env.items())
         is_new = key not in self._copies
         self._copies[key] = copy = self._copies.pop(key, env)
@@ -38,7 +38,7 @@ class Shells:
         return is_new
 
     def dump(self) -> list[tuple[Env, list[str]]]:
-        """Each environment with its sessions, for the version that takes over."""
+        """Each shell's variables with its sessions, for the version that takes over."""
         users: dict[int, list[str]] = {}
         for session, env in self.by_session.items():
             users.setdefault(id(env), []).append(session)
@@ -55,7 +55,7 @@ class Shells:
 
 
 def stored_for(home: Path, row: SessionRow) -> StoredVariables | None:
-    """A manager's task or a fork that has none yet takes that of the session that it came from."""
+    """Loads a session's variables. A manager's task or a fork with none yet has its origin's."""
     if own := variables.load(variables.path_of(home, row.id)):
         return own
     for source in filter(None, (sessions.MANAGED.get(row.settings), row.origin)):
@@ -65,7 +65,7 @@ def stored_for(home: Path, row: SessionRow) -> StoredVariables | None:
 
 
 async def capture(place: Place) -> StoredVariables:
-    """In a thread, since a fingerprint is slow on purpose."""
+    """Makes the variables fit to store, in a thread, since a fingerprint is slow on purpose."""
     keys = place.models.secret_names
     return await asyncio.to_thread(variables.capture, place.env, keys, place.clean_text)
 
@@ -77,6 +77,7 @@ async def restore(
     supplies: Supplies,
     session: str = "",
 ) -> Place:
+    """Builds an environment from stored variables, with the secrets that any known shell has."""
     shells = runtime.shared(Shells)
     present = supplies.env
     if present is None:
@@ -95,7 +96,10 @@ async def restore(
 async def for_new_run(
     runtime: Runtime, directory: Path, supplies: Supplies, before: SessionRow | None
 ) -> Place:
-    """A firing has its loop's environment, and a run that no shell begins has its session's."""
+    """Returns a new run's environment.
+
+    A firing has its loop's environment, and a run that no shell begins has its session's.
+    """
     record = None
     if supplies.loop:
         record = variables.load(variables.path_of_loop(runtime.home, supplies.loop))
@@ -107,7 +111,7 @@ async def for_new_run(
 
 
 async def bind_to_workspace(place: Place, workspace: str) -> Place:
-    """The place with the record that a run which begins in it is to have."""
+    """Adds to the environment the variables to store for a run that begins in `workspace`."""
     kept = place.variables or RestoredVariables(await capture(place))
     kept = RestoredVariables(kept.record.bound_to(workspace), kept.unmatched)
     return replace(place, variables=kept)

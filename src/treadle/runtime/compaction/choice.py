@@ -8,7 +8,7 @@ from treadle.core import events as ev
 from treadle.core.state import State
 from treadle.runtime.compaction.sizes import TOKENS_PER_TURN, tokens_in, total, weight
 
-# Shares of the room, which is the window less the system prompt and the tools.
+# Shares of the space, which is the window less the system prompt and the tools.
 RECENT_SHARE = 0.25
 OLDER_REQUESTS_SHARE = 0.1
 # The request and the latest step may take this much before they are cut.
@@ -19,7 +19,7 @@ LEAST_CUT_TOKENS = 40
 
 
 class Choice(NamedTuple):
-    """The first three are those of `Compacted`."""
+    """What a compaction keeps and drops. The first three fields are those of `Compacted`."""
 
     pinned: tuple[int, ...]
     start: int
@@ -28,13 +28,13 @@ class Choice(NamedTuple):
     dropped: list[ev.Turn]
 
 
-def choose(state: State, room: int) -> Choice:
-    history, most = state.history, int(room * KEPT_SHARE)
+def choose(state: State, space: int) -> Choice:
+    history, most = state.history, int(space * KEPT_SHARE)
     summary_at = len(state.compacted.pinned) if state.compacted else -1
-    base = min(room, total(history))
+    base = min(space, total(history))
     recent = min(int(base * RECENT_SHARE), MAX_RECENT_TOKENS)
     start = _start_of_recent(state, summary_at + 1, recent, most // 2)
-    pinned = _requests(state, start, int(room * OLDER_REQUESTS_SHARE))
+    pinned = _requests(state, start, int(space * OLDER_REQUESTS_SHARE))
     cuts = _cuts({at: history[at] for at in (*pinned, *range(start, len(history)))}, most)
     dropped = [history[at] for at in range(start) if at != summary_at and at not in pinned]
     return Choice(pinned, start, cuts, dropped)

@@ -21,7 +21,7 @@ SUMMARY_SHARE = 0.1
 LEAST_SUMMARY_TOKENS = 200
 MAX_SUMMARY_TOKENS = 6000
 # However much of the window the system prompt and the tools take, the history gets this.
-LEAST_ROOM = 1000
+LEAST_SPACE = 1000
 UNKNOWN_WINDOW = 1_000_000
 # Shares of the window for a digest of the history: each is tried if the one before overflows.
 DIGEST_SHARES = (0.6, 0.25, 0.1, 0.03)
@@ -29,12 +29,12 @@ DIGEST_SYSTEM = "You are a coding agent. The user's message holds a record of yo
 REMEMBERED_JOBS = 100
 
 
-def room_in(window: int, overhead: int) -> int:
-    return max(window - overhead, LEAST_ROOM)
+def space_in(window: int, overhead: int) -> int:
+    return max(window - overhead, LEAST_SPACE)
 
 
 class Compactor:
-    """Nothing may add to the history between its making and the end of `run`."""
+    """Makes one compaction. Nothing may add to the history from its making to the end of `run`."""
 
     def __init__(self, session: Session, cause: Cause, window: int | None, focus: str = "") -> None:
         state = session.state
@@ -44,17 +44,17 @@ class Compactor:
         self._weight = sizes.total(state.history)
         # Billed tokens for each estimated one. Some text is much denser than the estimate.
         self._scale = max(1.0, (self._size - self._overhead) / max(self._weight, 1))
-        room = int(room_in(self._window, self._overhead) / self._scale)
+        space = int(space_in(self._window, self._overhead) / self._scale)
         if cause == "overflow":
             # Whatever the window is said to be, this was too much; and so was each earlier try.
-            room = min(room, self._weight) // 3**state.run.overflows
-        self._choice = choose(state, room)
-        share = int(room * SUMMARY_SHARE)
+            space = min(space, self._weight) // 3**state.run.overflows
+        self._choice = choose(state, space)
+        share = int(space * SUMMARY_SHARE)
         self._summary_tokens = min(max(share, LEAST_SUMMARY_TOKENS), MAX_SUMMARY_TOKENS)
         self._earlier = state.compacted.summary if state.compacted else ""
 
     async def run(self) -> ev.Compacted | None:
-        """None means that nothing made the history shorter. Raises `ModelError`."""
+        """Compacts, or returns None if nothing made the history shorter. Raises `ModelError`."""
         if not self._event(""):
             return None
         if not self._choice.dropped:
@@ -75,7 +75,7 @@ class Compactor:
         return event
 
     async def _summarise(self) -> None:
-        """A summary is committed with its cost, so a crash never pays for a used one twice."""
+        """Asks for a summary, and commits it with its cost, so a crash never pays for it twice."""
         session = self._session
 
         def record(reply: ev.Reply) -> list[ev.Event]:
@@ -120,7 +120,7 @@ class Compactor:
         """The compaction with this summary, if it would make the history shorter."""
         session, (pinned, start, cuts, _) = self._session, self._choice
         summary = session.place.clean_text(summary)
-        parts = [texts.OPENING, summary, texts.facts(session, self._summary_tokens)]
+        parts = [texts.OPENING, summary, texts.account(session, self._summary_tokens)]
         text = "\n\n".join(filter(None, parts))
         event = ev.Compacted(self._cause, text, summary, pinned, start, cuts)
         weight = sizes.total(compacted_history(session.state.history, event))

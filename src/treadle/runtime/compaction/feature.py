@@ -9,7 +9,7 @@ from treadle.core.live import Notice
 from treadle.core.mail import Compact
 from treadle.core.next_action import OUTAGE
 from treadle.runtime.compaction import sizes
-from treadle.runtime.compaction.compactor import Cause, Compactor, room_in
+from treadle.runtime.compaction.compactor import Cause, Compactor, space_in
 from treadle.runtime.compaction.history import HistoryTool
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
@@ -17,7 +17,7 @@ from treadle.store import mailbox
 from treadle.tools import todo
 from treadle.tools.base import Tool
 
-# The history is compacted once it takes this share of its room.
+# The history is compacted once it takes this share of its space.
 FULL_SHARE = 0.8
 # After a try that failed, the history grows by this share before the next.
 RETRY_SHARE = 0.1
@@ -56,18 +56,18 @@ class CompactionFeature(Feature):
             await session.commit(also=lambda tx: mailbox.take(tx, asked))
         # With no bill there has been no reply since the start, or since the last compaction.
         elif session.state.billed and (limit := await self._limit()):
-            size, (full, room) = sizes.next_request(session), limit
+            size, (full, space) = sizes.next_request(session), limit
             if size > max(full, self._retry_at):
-                self._retry_at = size + room * RETRY_SHARE
+                self._retry_at = size + space * RETRY_SHARE
                 await self._try("full")
 
     async def _limit(self) -> tuple[float, int] | None:
-        """The size of request past which the history is compacted, and the history's room."""
+        """The size of request past which the history is compacted, and the history's space."""
         session, overhead = self.session, sizes.overhead(self.session)
         limits = []
         if window := await sizes.window_of(session):
-            room = room_in(window, overhead)
-            limits.append((overhead + room * FULL_SHARE, room))
+            space = space_in(window, overhead)
+            limits.append((overhead + space * FULL_SHARE, space))
         if step := await sizes.price_step_of(session):
             # Nothing of the user's is cut to save money, so a compaction may end near the step.
             last = session.state.compacted
@@ -91,7 +91,7 @@ class CompactionFeature(Feature):
         )
 
     async def _try(self, cause: Cause, focus: str = "") -> None:
-        """The run goes on either way: a fault that lasts meets the next request too."""
+        """Tries to compact. The run goes on either way: a lasting fault meets the next request."""
         try:
             if not await compact(self.session, cause, focus) and cause == "asked":
                 self.session.show(Notice("not compacted: it would be no shorter"))

@@ -80,7 +80,7 @@ class HistoryTool(Tool[HistoryArguments]):
         return "\n".join(lines) or "No turn holds all of these words."
 
     async def _turns(self) -> AsyncIterator[tuple[int, str]]:
-        """Without this tool's own calls and results, which would match every later search."""
+        """Yields each turn, but for this tool's own, which would match every later search."""
         session, after = self._session, 0
         own: set[str] = set()
         while page := await session.runtime.db.read(log.read, session.id, after):

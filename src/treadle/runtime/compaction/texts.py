@@ -46,7 +46,7 @@ def digest(turns: Sequence[ev.Turn], earlier: str, tokens: int) -> str:
     return f"{opening}\n{body}".strip()
 
 
-def facts(session: Session, tokens: int) -> str:
+def account(session: Session, tokens: int) -> str:
     """What the runtime knows for certain, and so does not leave to a model's summary."""
     state, equipment = session.state, session.equipment
     read = (path for path in state.seen if path not in state.changed)
@@ -74,7 +74,7 @@ def _files(heading: str, paths: Iterable[str], cwd: Path, tokens: int) -> str:
 
 
 def _jobs(state: State) -> str:
-    """An ending that still waits in the mailbox is not here: it is told once, when delivered."""
+    """Lists the jobs. An ending that waits in the mailbox is left out, to be told only once."""
     ended = [id for id, job in state.jobs.items() if job.outcome][-LISTED_ENDINGS:]
     jobs = [state.jobs[id] for id in (*ended, *state.open_jobs)]
     lines = [f"{j.started.id} [{j.outcome or 'running'}] {label_of(j.started)}" for j in jobs]
