@@ -26,6 +26,19 @@ async def test_a_body_that_breaks_off_is_an_error(site):
         await body_of(site.page("/", "half", **{"Content-Length": "8"}))
 
 
+async def test_a_body_of_which_only_a_part_is_unpacked_is_an_error(site):
+    url = site.page("/", gzip.compress(b"a") + gzip.compress(b"b"), **{"Content-Encoding": "gzip"})
+    with pytest.raises(http.HttpError):
+        await body_of(url, limit=10)
+
+
+async def test_a_trailer_does_not_replace_a_header(site):
+    headers = {"Location": "/a", "Transfer-Encoding": "chunked"}
+    async with http.request(site.page("/", b"0\r\nLocation: /b\r\n\r\n", **headers), {}) as got:
+        await got.read_all()
+        assert got.head()[1]["location"] == "/a"
+
+
 @pytest.mark.parametrize("check", ["may_connect", "may_send"])
 async def test_nothing_is_sent_unless_the_caller_agrees(site, check):
     url = site.page("/", "page")

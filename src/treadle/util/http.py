@@ -8,8 +8,10 @@ import errno
 import os
 import socket
 import ssl
+import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -45,16 +47,35 @@ class HttpError(OSError):
         self.cause = cause
 
 
+class _Body(asyncio.StreamReader):
+    """A response's body, up to a limit."""
+
+    def __init__(self, limit: int | None) -> None:
+        super().__init__()
+        self._left = sys.maxsize if limit is None else limit
+        self.is_cut = False
+
+    def take(self, piece: bytes) -> int:
+        """Adds a piece, and returns how much of it fits. With less than all, libcurl stops.
+
+        It has to stop from within, since one read of a packed body can unpack to gigabytes.
+        """
+        self.feed_data(kept := piece[: self._left])
+        self._left -= len(kept)
+        self.is_cut |= len(kept) < len(piece)
+        return len(kept)
+
+
 class Response:
     """A response as it arrives. Its status and head are known once a read has returned."""
 
     def __init__(self, curl: pycurl.Curl, pool: pycurl.AsyncCurlMulti, limit: int | None) -> None:
         self._curl = curl
         self._lines: list[bytes] = []
-        self._body = body = asyncio.StreamReader()
+        self._body = body = _Body(limit)
         # A callback that held `self` would make a cycle, which keeps the request's body alive.
         curl.setopt(pycurl.HEADERFUNCTION, self._lines.append)
-        curl.setopt(pycurl.WRITEFUNCTION, body.feed_data if limit is None else _up_to(limit, body))
+        curl.setopt(pycurl.WRITEFUNCTION, body.take)
         self.transfer = pool.add_handle(curl)
         self.transfer.add_done_callback(lambda _: body.feed_eof())
 
@@ -67,7 +88,8 @@ class Response:
         # A proxy's answer to CONNECT, or an interim response, comes before the real one.
         text = b"".join(self._lines).decode(errors="replace")
         first, *lines = text.rpartition("\nHTTP/")[2].split("\n")
-        fields = (line.partition(":") for line in lines)
+        # What follows the blank line are trailers, which must not pass for headers.
+        fields = (line.partition(":") for line in takewhile(str.strip, lines))
         headers = {name.lower(): value.strip() for name, colon, value in fields if colon}
         return "".join(first.split(None, 2)[2:]).strip(), headers
 
@@ -86,8 +108,7 @@ class Response:
         try:
             self.transfer.result()
         except pycurl.error as error:
-            # This one only says that the body has reached its limit.
-            if error.args[0] != pycurl.E_WRITE_ERROR:
+            if not self._body.is_cut:
                 raise self._explain(*error.args) from None
 
     def _explain(self, code: int, message: str) -> HttpError:
@@ -104,21 +125,6 @@ class Response:
         if info(pycurl.OS_ERRNO) == errno.ECONNREFUSED:
             message = f"{message.partition(' after ')[0]}: nothing is listening there"
         return HttpError("unreachable", message)
-
-
-def _up_to(limit: int, body: asyncio.StreamReader) -> Callable[[bytes], int]:
-    """Makes a callback that passes the body on, and ends the transfer at the limit.
-
-    It has to end it from within, since one read of a packed body can unpack to gigabytes.
-    """
-
-    def write(piece: bytes) -> int:
-        nonlocal limit
-        body.feed_data(kept := piece[:limit])
-        limit -= len(kept)
-        return len(kept)
-
-    return write
 
 
 class Client:
