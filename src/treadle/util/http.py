@@ -121,7 +121,7 @@ class Response:
             peer = f"{info(pycurl.PRIMARY_IP)}:{info(pycurl.PRIMARY_PORT)}"
             return HttpError("hung up", f"{peer} hung up with no answer")
         if info(pycurl.REQUEST_SIZE):
-            return HttpError("broken", f"the connection broke ({message})")
+            return HttpError("broken", f"the connection broke ({message or f'error {code}'})")
         if info(pycurl.OS_ERRNO) == errno.ECONNREFUSED:
             message = f"{message.partition(' after ')[0]}: nothing is listening there"
         return HttpError("unreachable", message)
