@@ -57,8 +57,7 @@ def _text_for(session: Session, names: list[str]) -> str:
 
 
 def question(session: Session) -> ev.Question:
-    text, options = _text_for(session, lacking(session)), (questions.ALLOW, questions.DENY)
-    return ev.Question(questions.new_id(), "limit", text, options, limit=CREDENTIALS)
+    return questions.about_limit(CREDENTIALS, _text_for(session, lacking(session)))
 
 
 def outdated_question(session: Session) -> ev.Question | None:

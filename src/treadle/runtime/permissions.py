@@ -19,8 +19,6 @@ from treadle.runtime.feature import Feature
 from treadle.runtime.plan_mode import SUBMIT_PLAN
 from treadle.runtime.session import Session
 from treadle.settings import permissions as stored
-from treadle.store import questions as inbox
-from treadle.store.database import Tx
 
 if TYPE_CHECKING:
     from treadle.policy.credential_guard import CredentialGuard
@@ -58,9 +56,7 @@ def _is_cache(session: Session, path: str) -> bool:
     from treadle.jobs.sandbox import caches
 
     listed = (Path(each).expanduser() for each in session.place.config.sandbox.writable)
-    written = [
-        each.resolve() for each in (session.cwd, Path(session.state.settings.project), *listed)
-    ]
+    written = [each.resolve() for each in (session.cwd, session.project, *listed)]
     return any(
         Path(path).is_relative_to(cache.path)
         and not any(
@@ -109,8 +105,7 @@ def never_asks(session: Session) -> bool:
 
 def remembered(session: Session) -> tuple[str, ...]:
     """What `always` has allowed in the user's project, and so in each worktree of it."""
-    home, project = session.runtime.home, Path(session.state.settings.project)
-    return stored.remembered(home, project)
+    return stored.remembered(session.runtime.home, session.project)
 
 
 async def _by_the_rules(session: Session, call: str, action: Action) -> Verdict | None:
@@ -124,16 +119,11 @@ async def _by_the_rules(session: Session, call: str, action: Action) -> Verdict 
 async def remember(session: Session, rules: Sequence[str]) -> None:
     """Stores the rules, and settles the tree's open questions that offer the same ones."""
     try:
-        stored.remember(session.runtime.home, Path(session.state.settings.project), rules)
+        stored.remember(session.runtime.home, session.project, rules)
     except (OSError, UsageError) as error:
         raise ToolError(f"The rule could not be stored, so nothing ran: {error}") from None
-
-    def settle(tx: Tx) -> None:
-        for asked in inbox.open_under(tx, session.row.root):
-            if questions.offers(asked.question, rules):
-                inbox.answer(tx, asked, questions.ALLOW)
-
-    await session.runtime.db.write(settle)
+    alike = partial(questions.offers, rules=rules)
+    await session.runtime.db.write(questions.answer_all, session.row.root, questions.ALLOW, alike)
 
 
 class RuleSpelling(Feature):

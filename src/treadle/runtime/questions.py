@@ -1,7 +1,7 @@
 """How each kind of question is put, and what its answer means."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -14,6 +14,8 @@ from treadle.core.mail import Answer
 from treadle.core.next_action import MAX_WAKEUPS, PAUSED
 from treadle.core.state import OpenCall, State
 from treadle.runtime import cost_caps
+from treadle.store import questions as stored
+from treadle.store.database import Tx
 from treadle.tools.base import Outcome
 
 ALLOW, ALWAYS, DENY = "allow", "always", "deny"
@@ -54,6 +56,17 @@ NO_SANDBOX_ANSWER = Note[NoSandboxAnswer](NO_SANDBOX)
 
 def new_id() -> str:
     return f"q{os.urandom(4).hex()}"
+
+
+def answer_all(tx: Tx, top: str, answer: str, which: Callable[[ev.Question], object]) -> None:
+    """Gives one answer to those of a tree's open questions that `which` accepts."""
+    for asked in stored.open_under(tx, top):
+        if which(asked.question):
+            stored.answer(tx, asked, answer)
+
+
+def about_limit(name: str, text: str) -> ev.Question:
+    return ev.Question(new_id(), "limit", text, (ALLOW, DENY), limit=name)
 
 
 def approval(call: str, action: Action, verdict: Verdict) -> ev.Question:
@@ -147,7 +160,7 @@ def limit_reached(name: str, limits: Limits) -> ev.Question:
         value = getattr(limits, name)
         shown = f"{value:g}" if isinstance(value, float) else value
         text = f"The run has reached its limit ({LIMIT_FLAGS[name]} {shown}). Allow twice as much?"
-    return ev.Question(new_id(), "limit", text, (ALLOW, DENY), limit=name)
+    return about_limit(name, text)
 
 
 def _field_of(limit: str, limits: Limits) -> str:
@@ -157,8 +170,7 @@ def _field_of(limit: str, limits: Limits) -> str:
 
 def about_circles(what: str) -> ev.Question:
     text = f"The model goes round in circles. It has made {what}\n"
-    text += "Go on? You can also tell it what to do instead."
-    return ev.Question(new_id(), "limit", text, (ALLOW, DENY), limit=CIRCLES)
+    return about_limit(CIRCLES, f"{text}Go on? You can also tell it what to do instead.")
 
 
 def approved(call: OpenCall, action: Action) -> bool:

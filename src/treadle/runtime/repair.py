@@ -13,7 +13,7 @@ from treadle.core.grant import Action, RunSettings
 from treadle.core.mail import Answer, Say
 from treadle.core.next_action import open_limit
 from treadle.core.state import OpenCall, State
-from treadle.runtime.questions import ALLOW, DENY, new_id, unknown_outcome
+from treadle.runtime.questions import about_limit, new_id, unknown_outcome
 from treadle.store import events, log, mailbox, questions, salvage, sessions
 from treadle.store.database import Database, SessionDamaged, Tx
 from treadle.store.sessions import Lease, SessionRow
@@ -195,9 +195,7 @@ def _whether_to_go_on(state: State, reason: str) -> list[ev.Event]:
     if state.settings.delegated:
         # Only a root can park on a limit.
         return [ev.Question(new_id(), "ask", text, ("go on",))]
-    if open_limit(state) == DAMAGE:
-        return []
-    return [ev.Question(new_id(), "limit", text, (ALLOW, DENY), limit=DAMAGE)]
+    return [] if open_limit(state) == DAMAGE else [about_limit(DAMAGE, text)]
 
 
 def _action_of(call: OpenCall) -> Action:

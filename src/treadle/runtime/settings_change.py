@@ -1,7 +1,5 @@
 """What a `Change` does to a run's settings, and to the runs below it."""
 
-from pathlib import Path
-
 from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
@@ -93,7 +91,7 @@ async def _reload(session: Session) -> None:
     runtime, place = session.runtime, session.place
     env = None if place.env is runtime.env else place.env
     try:
-        fresh = runtime.place(Path(session.state.settings.project), env)
+        fresh = runtime.place(session.project, env)
         place = replace(place, config=fresh.config, models=fresh.models)
     except UsageError as error:
         session.show(Notice(f"the config stays as it was: {error}"))

@@ -14,7 +14,6 @@ from treadle.core.live import Notice
 from treadle.runtime import child_runs, permissions, questions
 from treadle.runtime.resources import SharedResources
 from treadle.runtime.session import Session
-from treadle.store import questions as inbox
 from treadle.store.database import Tx
 
 # Asked for, allowed and remembered as a host is.
@@ -52,10 +51,11 @@ async def record(session: Session, question: Question, answer: str) -> None:
     """Notes an answer, and gives it to the tree's other questions about those hosts. Repeatable."""
     hosts, given = questions.hosts_in(question), answer in (questions.ALLOW, questions.ALWAYS)
 
+    def is_covered(other: Question) -> bool:
+        return bool(others := questions.hosts_in(other)) and set(others) <= set(hosts)
+
     def settle(tx: Tx) -> None:
-        for asked in inbox.open_under(tx, session.row.root):
-            if (others := questions.hosts_in(asked.question)) and set(others) <= set(hosts):
-                inbox.answer(tx, asked, questions.ALLOW if given else answer)
+        questions.answer_all(tx, session.row.root, questions.ALLOW if given else answer, is_covered)
 
     async with session.runtime.shared(_answers_lock):
         answers = _answers(session) | dict.fromkeys(hosts, given)

@@ -33,7 +33,6 @@ from treadle.runtime.resources import SharedResources
 from treadle.runtime.session import Session
 from treadle.settings import permissions as stored
 from treadle.settings.options import UNTIL
-from treadle.store import questions as inbox
 from treadle.store.database import Tx
 from treadle.store.sessions import TEAM
 
@@ -159,9 +158,7 @@ async def _share(session: Session) -> None:
             session.show(Notice(f"it is allowed for this session only. {error}"))
 
     def settle(tx: Tx) -> None:
-        for asked in inbox.open_under(tx, session.row.root):
-            if questions.is_about_no_sandbox(asked.question):
-                inbox.answer(tx, asked, note.answer)
+        questions.answer_all(tx, session.row.root, note.answer, questions.is_about_no_sandbox)
 
     for each in dict.fromkeys([child_runs.root_session(session), session]):
         await each.commit(NO_SANDBOX_ANSWER.event(replace(note, shared=True)), also=settle)

@@ -132,7 +132,7 @@ def share_temp(session: Session) -> Path:
     own, cwd = session.runtime.shared(Sandboxes).resources_of(session.id), session.cwd.resolve()
     own.prepare()
     root, launch = project_root(cwd), Launch(("sh",), cwd, session.command_env())
-    kept = [own.temp, root, Path(session.state.settings.project), *_listed(session, ())]
+    kept = [own.temp, root, session.project, *_listed(session, ())]
     kept += [*filter(None, [git_folders.git_folder(root)]), *_installations(launch, cwd)]
     temp_folders.keep(own.temp, (*_resolved(kept), *kept))
     return own.temp

@@ -138,7 +138,7 @@ class Credentials(Feature):
         for top, kind in permissions.closed_for(session).existing.items():
             for path in files_in(top) if kind.masks != "none" else ():
                 self._read(path, only_random=kind.masks == "random")
-        folders = [session.cwd, Path(session.state.settings.project)]
+        folders = [session.cwd, session.project]
         settings = [*dotfiles.git_configs(env, folders), *dotfiles.shell_files(env)]
         managers = [*package_settings.user_files(env), *registry_tokens.found_in(folders)]
         for each in (*named, *managers, *settings):
@@ -216,7 +216,7 @@ def withhold(
 
     Each file with a token is hidden. With `mounts`, a copy without it takes its place.
     """
-    project, env = Path(session.state.settings.project), dict(launch.env)
+    project, env = session.project, dict(launch.env)
     folders, closed = [Path(launch.cwd), project], permissions.closed_for(session)
     settings = registry_tokens.files_for(launch, user_files, project)
     configs = dotfiles.git_configs(env, folders)

@@ -100,9 +100,13 @@ def _hosts(session: Session) -> tuple[str, ...]:
 
 def _untrusted(session: Session) -> list[Path]:
     """The folders that hold what was cloned, or what a command can have written."""
-    settings, home = session.state.settings, session.runtime.home
     listed = [Path(path).expanduser() for path in session.place.config.sandbox.writable]
-    paths = [home, project_root(Path(settings.project)), project_root(session.cwd), *listed]
+    paths = [
+        session.runtime.home,
+        project_root(session.project),
+        project_root(session.cwd),
+        *listed,
+    ]
     resolved = {Path(os.path.realpath(path)) for path in paths}
     return sorted(path for path in resolved if resolved.isdisjoint(path.parents))
 

@@ -43,9 +43,8 @@ async def adjust(
     if change.model or change.tier or is_agent(wanted.model):
         # Limits and goals ended with their run.
         bare = replace(wanted.with_limits(Limits()), options={})
-        await budget.check_model(
-            place or environment_of(runtime, row), bare if row.finished else wanted
-        )
+        place = place or environment_of(runtime, row)
+        await budget.check_model(place, bare if row.finished else wanted)
     key = f"change:{mailbox.new_key()}"
     await runtime.db.write(_post, row.id, change, key)
 

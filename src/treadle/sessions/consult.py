@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.runtime.driver import Driver
+from treadle.runtime.questions import answer_all
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import children
 from treadle.sessions.settings import new_budget
 from treadle.sessions.validation import check_text, new_id, working_directory
-from treadle.store import log, questions, sessions
+from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 
@@ -52,15 +53,10 @@ async def consult(runtime: Runtime, session: str, question: str) -> Result:
 async def _deny_approvals(runtime: Runtime, driver: Driver) -> None:
     """Denies the fork's questions until it ends. No listing shows it, so nobody else could."""
     row = driver.session.row
-
-    def deny(tx: Tx) -> None:
-        for asked in questions.open_under(tx, row.id):
-            questions.answer(tx, asked, NO_APPROVALS)
-
     async with aclosing(runtime.follow(row.id, row.seq, driver.task)) as records:
         async for record in records:
             if isinstance(record.event, ev.Question):
-                await runtime.db.write(deny)
+                await runtime.db.write(answer_all, row.id, NO_APPROVALS, lambda _: True)
 
 
 def _clear_abandoned(tx: Tx) -> None:

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.errors import SessionBusy, UsageError
-from treadle.core.grant import RunSettings
 from treadle.core.state import MOVED
 from treadle.runtime import variables
 from treadle.runtime.runtime import Runtime
@@ -61,12 +60,10 @@ def _record_move(tx: Tx, id: str, old: Path, new: Path) -> None:
     def moved(path: str) -> str:
         return str(new / Path(path).relative_to(old)) if Path(path).is_relative_to(old) else path
 
-    def settings_of(before: RunSettings) -> RunSettings:
-        checkout = before.checkout and moved(before.checkout)
-        return replace(before, cwd=moved(before.cwd), checkout=checkout)
-
     for row in sessions.tree(tx, id):
-        if (settings := settings_of(row.settings)) == row.settings:
+        checkout = row.settings.checkout and moved(row.settings.checkout)
+        settings = replace(row.settings, cwd=moved(row.settings.cwd), checkout=checkout)
+        if settings == row.settings:
             continue
         events: list[ev.Event] = [ev.SettingsChanged(settings, MOVED)]
         # A write that was cut off would otherwise be finished in the old directory.

@@ -14,7 +14,7 @@ from treadle.core.next_action import CREDENTIALS
 from treadle.runtime import missing_workspace
 from treadle.runtime.driver import Driver
 from treadle.runtime.environment import Place
-from treadle.runtime.questions import RETRY
+from treadle.runtime.questions import RETRY, answer_all
 from treadle.runtime.repair import DAMAGE
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.variables import StoredVariables, pass_to_loop
@@ -23,7 +23,7 @@ from treadle.sessions.caller import Supplies
 from treadle.sessions.settings import check_models, new_budget
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
-from treadle.store import alerts, log, mailbox, questions, sessions
+from treadle.store import alerts, log, mailbox, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
 
@@ -133,10 +133,8 @@ def reopen_run(tx: Tx, lease: Lease, limits: opt.LimitOptions) -> None:
         log.open_run(tx, lease, ev.RunStarted(replace(fresh, budget=new_budget())))
     elif settings != row.settings:
         log.append_after_gap(tx, lease, [ev.SettingsChanged(settings)])
-    for asked in questions.open_under(tx, row.id):
-        # The driver itself withdraws the one about credentials, if it has them.
-        if asked.question.limit not in (None, CREDENTIALS, DAMAGE):
-            questions.answer(tx, asked, RETRY)
+    # The driver itself withdraws the one about credentials, if it has them.
+    answer_all(tx, row.id, RETRY, lambda asked: asked.limit not in (None, CREDENTIALS, DAMAGE))
 
 
 def _with_limits(settings: RunSettings, given: opt.LimitOptions) -> RunSettings:

@@ -10,7 +10,7 @@ from treadle.core.errors import SessionBusy, Settled, UsageError
 from treadle.core.mail import Say, Stop
 from treadle.runtime import child_runs
 from treadle.runtime.environment import Place
-from treadle.runtime.questions import RETRY, option_meant
+from treadle.runtime.questions import RETRY, answer_all, option_meant
 from treadle.runtime.result import Result, result_of
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import variables
@@ -60,9 +60,8 @@ async def send(runtime: Runtime, session: str, say: Say, key: str | None) -> Rec
             return f"the session already has {MAX_UNREAD:,} unread messages"
         mailbox.post(tx, row.id, say, KEY_PREFIX + key)
         # A word from the user is what a run that went round in circles has parked for.
-        for asked in questions.open_under(tx, row.id) if say.urgent else ():
-            if asked.question.limit == CIRCLES:
-                questions.answer(tx, asked, RETRY)
+        if say.urgent:
+            answer_all(tx, row.id, RETRY, lambda asked: asked.limit == CIRCLES)
         return ""
 
     reason = await runtime.db.write(post)
