@@ -12,7 +12,7 @@ import aiohttp
 from mcp.client.oauth import authorize_in_browser
 
 from treadle.mcp.oauth import auth_for
-from treadle.mcp.server import Server
+from treadle.mcp.server import ServerHandle
 from treadle.settings.mcp import McpServer
 
 
@@ -39,7 +39,7 @@ async def main(url, home):
     if table := table_for(os.environ["MCP_CONFORMANCE_SCENARIO"], home):
         found = await auth_for(McpServer(url=url), home).discover()
         table["issuer"] = found.authorization_server.issuer
-    server = Server("suite", McpServer(url=url, **table).resolved(home, {}, {}), {}, home)
+    server = ServerHandle("suite", McpServer(url=url, **table).resolved(home, {}, {}), {}, home)
     server.ask = partial(authorize_in_browser, open_url=browse)
     try:
         link = await server.link()

@@ -11,7 +11,7 @@ from yarl import URL
 from tests.mcp import small_server
 from tests.mcp.support import notices
 from treadle.core.errors import UsageError
-from treadle.mcp.server import Server
+from treadle.mcp.server import ServerHandle
 from treadle.settings.mcp import McpServer
 from treadle.testing import call, say
 
@@ -89,7 +89,7 @@ async def test_signing_in_refreshing_and_signing_out(site, home, model, start):
     model.script(call("mcp__s__act"), say("done"))
     assert "treadle mcp login s" in await notices(await start(session="a"))
 
-    await Server("s", McpServer(url=site.url), {}, home).sign_in(browse)
+    await ServerHandle("s", McpServer(url=site.url), {}, home).sign_in(browse)
     assert [path.stat().st_mode & 0o777 for path in (home / "mcp").iterdir()] == [0o600]
     site.token = "expired"
     await (await start(session="b")).wait()
@@ -105,7 +105,7 @@ async def test_a_client_that_acts_as_itself_opens_no_browser(site, home):
 
     server = McpServer(url=site.url, grant_type="client_credentials")
     with pytest.raises(UsageError, match="nobody has to sign in"):
-        await Server("s", server, {}, home).sign_in(browse)
+        await ServerHandle("s", server, {}, home).sign_in(browse)
 
 
 def as_itself(site, proof):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import until
-from treadle.mcp.server import Server
+from treadle.mcp.server import ServerHandle
 from treadle.settings.mcp import McpServer
 from treadle.testing import call, say
 
@@ -82,7 +82,7 @@ async def test_the_filesystem_server(configure, model, run, project):
 
 @pytest.mark.filterwarnings("ignore:resources/subscribe")
 async def test_a_watcher_hears_of_a_changed_resource(home):
-    server, heard = Server("e", McpServer(NODE, (EVERYTHING,)), {}, home), asyncio.Queue()
+    server, heard = ServerHandle("e", McpServer(NODE, (EVERYTHING,)), {}, home), asyncio.Queue()
     uri = "demo://resource/dynamic/text/1"
     watching = asyncio.create_task(server.watch(heard.put_nowait, [uri]))
     await server.request(lambda link: link.call("toggle-subscriber-updates", {}, print))

@@ -10,7 +10,7 @@ from treadle.core.errors import TreadleError, UsageError
 from treadle.core.text import plain, visible
 from treadle.mcp.catalog import Json
 from treadle.mcp.pool import Pool, definition_of, try_servers
-from treadle.mcp.server import Server
+from treadle.mcp.server import ServerHandle
 from treadle.mcp.tools import tools_of, unpack
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
@@ -97,7 +97,7 @@ async def login(runtime: Runtime, name: str) -> None:
     """Sign in to a server, in the browser."""
     place = _place(runtime, name)
     definition = definition_of(name, place, working_directory("."))
-    await Server(name, definition, place.command_env, runtime.home).sign_in()
+    await ServerHandle(name, definition, place.command_env, runtime.home).sign_in()
     _tell(f"Signed in to {name}.")
 
 
@@ -153,17 +153,17 @@ async def prompt(runtime: Runtime, server: str, name: str, arguments: tuple[str,
         click.echo(plain(used.clean(text)))
 
 
-Lister = Callable[[Server], Awaitable[list[Json]]]
+Lister = Callable[[ServerHandle], Awaitable[list[Json]]]
 
 
-async def _tools(server: Server) -> list[Json]:
+async def _tools(server: ServerHandle) -> list[Json]:
     found, warnings = tools_of(server)
     for warning in warnings:
         _tell(warning)
     return [{"name": t.name, "read_only": t.read_only, "description": t.description} for t in found]
 
 
-async def _prompts(server: Server) -> list[Json]:
+async def _prompts(server: ServerHandle) -> list[Json]:
     if not server.catalog.has_prompts:
         return []
     return [

@@ -55,7 +55,7 @@ warnings.filterwarnings("ignore", category=errors.MCPDeprecationWarning)
 
 
 class ConnectionOwner(Protocol):
-    """What a connection needs of the `Server` that starts it."""
+    """What a connection needs of the `ServerHandle` that starts it."""
 
     name: str
     definition: McpServer

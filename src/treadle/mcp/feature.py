@@ -16,7 +16,7 @@ from treadle.mcp import LOADED
 from treadle.mcp.catalog import Catalog, prefix_of
 from treadle.mcp.pool import Pool
 from treadle.mcp.search_tool import McpSearch, too_many
-from treadle.mcp.server import Server
+from treadle.mcp.server import ServerHandle
 from treadle.mcp.tools import tools_of
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
@@ -30,7 +30,7 @@ class Mcp(Feature):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._held = ExitStack()
-        self._servers: list[Server] = []
+        self._servers: list[ServerHandle] = []
         # The catalogs that `_tools` was made from.
         self._catalogs: list[Catalog] = []
         self._tools: list[Tool[Any]] = []
@@ -101,7 +101,7 @@ class Mcp(Feature):
             granted is None or any(n.startswith(prefix) or fnmatchcase(prefix, n) for n in granted)
         )
 
-    async def _start(self, name: str, held: ExitStack) -> Server | None:
+    async def _start(self, name: str, held: ExitStack) -> ServerHandle | None:
         session = self.session
         slow = asyncio.get_running_loop().call_later(
             SLOW_SECONDS, self._warn, f"Waiting for MCP server {name} to start."

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from treadle.core.errors import TreadleError
-from treadle.mcp.server import Server
+from treadle.mcp.server import ServerHandle
 from treadle.mcp.tools import tools_of
 from treadle.runtime.environment import Place
 from treadle.runtime.resources import SharedResources
@@ -27,13 +27,13 @@ def definition_of(name: str, place: Place, cwd: Path) -> McpServer:
 class Pool:
     def __init__(self, runtime: SharedResources) -> None:
         self._home = runtime.home
-        self._servers: dict[str, Server] = {}
+        self._servers: dict[str, ServerHandle] = {}
         self._users: Counter[str] = Counter()
         self._idle: dict[str, asyncio.TimerHandle] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
     @contextmanager
-    def use(self, name: str, place: Place, cwd: Path) -> Iterator[Server]:
+    def use(self, name: str, place: Place, cwd: Path) -> Iterator[ServerHandle]:
         """Yields one of the configured servers, which is not closed before the block ends."""
         definition = definition_of(name, place, cwd)
         key = repr((name, definition, sorted(place.command_env.items())))
@@ -41,7 +41,7 @@ class Pool:
             timer.cancel()
         if key not in self._servers:
             self._retire_versions_of(name, definition)
-            self._servers[key] = Server(name, definition, place.command_env, self._home)
+            self._servers[key] = ServerHandle(name, definition, place.command_env, self._home)
         self._users[key] += 1
         try:
             yield self._servers[key]

@@ -64,10 +64,7 @@ class McpSearch(Tool[McpSearchArguments]):
         return Outcome(text, events=(LOADED.event(loaded[-MAX_LOADED:]),))
 
     def _best(self, query: str) -> list[str]:
-        """Ranks the tools.
-
-        A word counts for more in a name, and for less the more tools have it.
-        """
+        """Ranks the tools. A word counts more in a name, and less the more tools have it."""
         scores = dict.fromkeys(self._tools, 0.0)
         for word in set(re.findall(r"[^\W_]+", query.lower())):
             hits = {

@@ -39,7 +39,7 @@ SECRET_NAME = re.compile("(key|token|secret|password|authorization|cookie)$", re
 MIN_CONFIGURED_SECRET_CHARS = 16
 
 
-class Server:
+class ServerHandle:
     def __init__(
         self, name: str, definition: McpServer, env: Mapping[str, str], home: Path
     ) -> None:

@@ -14,7 +14,7 @@ from treadle.core.events import Intent
 from treadle.core.grant import Action
 from treadle.core.text import one_line
 from treadle.mcp.catalog import Json, RemoteTool, TimedOut, Unanswered, Unavailable, name_of
-from treadle.mcp.server import Server
+from treadle.mcp.server import ServerHandle
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bounds import head
 from treadle.tools.images import SIGNATURE, BadImage, prepare
@@ -28,7 +28,7 @@ MAX_IMAGES = 8
 
 
 class ServerTool(Tool[Args]):
-    def __init__(self, server: Server, name: str) -> None:
+    def __init__(self, server: ServerHandle, name: str) -> None:
         self.server = server
         self.name = name_of(server.name, name)
 
@@ -42,7 +42,7 @@ class ServerTool(Tool[Args]):
 class Remote(ServerTool[Json]):
     arguments = Json
 
-    def __init__(self, server: Server, tool: RemoteTool) -> None:
+    def __init__(self, server: ServerHandle, tool: RemoteTool) -> None:
         super().__init__(server, tool.name)
         self.description = tool.description[:MAX_DESCRIPTION_CHARS]
         self.read_only = tool.annotations.read_only_hint
@@ -99,7 +99,7 @@ class ResourcesTool(ServerTool[ResourceArgs]):
     arguments = ResourceArgs
     read_only = True
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: ServerHandle) -> None:
         super().__init__(server, "read_resource")
         self.description = f"Read a resource of {server.name}, or with no uri list them."
 
@@ -129,7 +129,7 @@ async def _listing(link: "McpConnection") -> str:
     )
 
 
-def tools_of(server: Server) -> tuple[list[Tool[Any]], list[str]]:
+def tools_of(server: ServerHandle) -> tuple[list[Tool[Any]], list[str]]:
     """The server's tools in a fixed order, and a warning for each that cannot be offered."""
     tools: list[Tool[Any]] = [ResourcesTool(server)] if server.catalog.has_resources else []
     tools += [Remote(server, tool) for tool in server.catalog.tools]

@@ -136,10 +136,7 @@ class EncodedHistory:
         return [] if isinstance(last, Reply) and self._is_paused(last) else [GO_ON]
 
     def _is_paused(self, reply: Reply) -> bool:
-        """Whether its model paused it in a server-side tool.
-
-        Only such a reply may end a history.
-        """
+        """Whether it paused in a server-side tool. No other reply may end a history."""
         in_a_tool = any(isinstance(part, Opaque) for part in reply.parts)
         return reply.stop == "pause" and reply.model == self._model and in_a_tool
 

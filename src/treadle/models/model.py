@@ -48,10 +48,7 @@ class Model:
         return self._config.price is not None
 
     async def info(self) -> ModelInfo:
-        """Returns its limits and price.
-
-        For a hosted provider, the first call loads the price table.
-        """
+        """Returns its limits and price. The first call may load the price table."""
         return await asyncio.shield(self._seek_info())
 
     def estimate_input(self, request: Request) -> int:

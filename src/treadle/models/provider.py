@@ -43,10 +43,7 @@ class Provider:
         return not (self.key.available or self.profile.key_optional)
 
     def gate(self, host: str) -> Gate:
-        """Returns one server's gate.
-
-        `--base-url` can point a provider at several, each with limits.
-        """
+        """Returns a server's gate. `--base-url` can name several, each with its own limits."""
         if host not in self._gates:
             self._gates[host] = Gate(self._max_requests)
         return self._gates[host]

@@ -50,10 +50,7 @@ class Gate:
 
     @asynccontextmanager
     async def passage(self, show: Show, overall: asyncio.Semaphore) -> AsyncIterator[None]:
-        """Waits for a turn to send.
-
-        A request that waits out a back-off holds no slot of `overall`.
-        """
+        """Waits for a turn to send. During a back-off it holds no slot of `overall`."""
         while True:
             if (seconds := self.closed_for()) > 0:
                 if seconds >= NOTICEABLE_SECONDS:

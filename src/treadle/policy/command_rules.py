@@ -133,10 +133,7 @@ class CommandRules:
                 yield self._doubt(f"once expanded, it may match the rule {rule}", rule in denies)
 
     def _doubt(self, reason: str, may_be_denied: bool) -> Verdict:
-        """Asks about what cannot be checked.
-
-        `full` cannot ask, so it denies where a deny may bind.
-        """
+        """Asks about what is unclear. `full` cannot ask, so it denies if a deny may bind."""
         return Verdict("deny" if self._mode == "full" and may_be_denied else "ask", reason)
 
     def _redirection(
@@ -167,10 +164,7 @@ def _existing(given: Iterable[str], *, expand: bool) -> Iterator[str]:
 
 
 def _is_covered(command: ShellCommand, allows: list[Rule]) -> bool:
-    """Whether the rules allow a command.
-
-    One for a wrapper covers only the commands that it names.
-    """
+    """Whether the rules allow a command. A wrapper's covers only the commands it names."""
     patterns = [rule.pattern for rule in allows if matches(rule.pattern, command.text)]
     if None in patterns or exactly(command.text) in patterns:
         return True
@@ -182,8 +176,5 @@ def _is_covered(command: ShellCommand, allows: list[Rule]) -> bool:
 
 
 def _ask_about(command: ShellCommand, reason: str, tool: str) -> Verdict:
-    """Asks about a command.
-
-    With a here-document it offers no rule, which would allow any program.
-    """
+    """Asks about a command. No rule is offered for a here-document: it would allow any."""
     return Verdict("ask", reason) if command.stdin else ask(reason, tool, exactly(command.text))

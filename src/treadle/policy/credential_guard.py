@@ -46,10 +46,7 @@ class CredentialPaths:
                     self.existing[found] = kind
 
     def around(self, path: str) -> tuple[str, CredentialKind] | None:
-        """Finds the credential path that holds this one.
-
-        A workspace in one is the user's choice.
-        """
+        """Finds the credential path around this one. A workspace in one is exempt."""
         folded = f"{path}/".casefold()
         for start in self._starts if folded.startswith(self._starts) else ():
             holds_workspace = f"{self._cwd}/".casefold().startswith(start)
@@ -66,10 +63,7 @@ class CredentialPaths:
         return any(paths.inside(each, base) for each in self._broad)
 
     def _may_close(self, path: str) -> bool:
-        """Whether a path is narrow enough to close.
-
-        A variable can point anywhere, even /dev/null.
-        """
+        """Whether a path is narrow enough to close. A variable can name even /dev/null."""
         return path not in self._broad and not any(paths.inside(at, path) for at in self._shared)
 
     @cached_property

@@ -84,10 +84,7 @@ class Policy:
         return self.judge(Action("read", path, read_only=True, reads=(path,))).decision == "ask"
 
     def why_closed(self, path: str) -> str:
-        """Says why a path is closed, and what the user can do about it.
-
-        It is empty for any other.
-        """
+        """Says why a path is closed, if it is, and what the user can do about it."""
         from treadle.policy.credential_guard import remedy
 
         why = self.closed.why(path)
@@ -100,10 +97,7 @@ class Policy:
         return CredentialGuard(self._env, self.cwd, self.rules.allow)
 
     def _refusal(self, action: Action) -> str:
-        """Says why the action touches a closed file, if it does.
-
-        No mode opens one to file tools.
-        """
+        """Says why a file of the action is closed, if one is. No mode opens it."""
         touched = (*action.reads, *(change.path for change in action.changes))
         return next(filter(None, map(self.why_closed, touched)), "")
 

@@ -46,10 +46,7 @@ def named(rules: Rules, decision: str, *tools: str) -> list[Rule]:
 
 
 def strictest(verdicts: Iterable[Verdict]) -> Verdict:
-    """Combines verdicts into the strictest.
-
-    Rules are offered only if they would settle every question.
-    """
+    """Returns the strictest verdict. It offers rules only if they settle every question."""
     verdicts = [ALLOW, *verdicts]
     worst = max(verdicts, key=lambda each: (STRICTNESS[each.decision], bool(each.reason)))
     offers = [each.always for each in verdicts if each.decision != "allow"]

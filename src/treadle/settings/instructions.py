@@ -12,13 +12,13 @@ FILE_NAMES = ("AGENTS.md", "CLAUDE.md")
 MAX_FILE_CHARS = 40_000
 
 
-class InstructionFiles(NamedTuple):
+class Instructions(NamedTuple):
     texts: dict[Path, str]
     problems: list[str]
 
 
-def read_instructions(home: Path, cwd: Path) -> InstructionFiles:
-    found = InstructionFiles({}, [])
+def read_instructions(home: Path, cwd: Path) -> Instructions:
+    found = Instructions({}, [])
     for folder in dict.fromkeys([home, *levels(cwd)]):
         if not (path := file_named(folder, *FILE_NAMES)):
             continue

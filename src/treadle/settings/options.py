@@ -200,10 +200,7 @@ def seconds_in(duration: float | str, where: str = "") -> float:
 
 
 def with_model(settings: RunSettings, model: str) -> RunSettings:
-    """Changes the model.
-
-    The URL and the tier go with the provider, and the window with the model.
-    """
+    """Changes the model. The URL and tier go with the provider, the window with the model."""
     if model == settings.model:
         return settings
     if provider_of(model) != provider_of(settings.model):

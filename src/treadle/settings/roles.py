@@ -100,10 +100,7 @@ def list_roles(home: Path, cwd: Path, denied: Denied = lambda path: False) -> Di
 
 
 def _over(below: Role, above: Role) -> Role:
-    """Lays one role over another, key by key.
-
-    Over a trusted one, an untrusted can only take away.
-    """
+    """Lays a role over another, key by key. An untrusted one only narrows a trusted one."""
     values = above.settings()
     if below.trusted and not above.trusted:
         values = {key: _lesser(key, getattr(below, key), value) for key, value in values.items()}

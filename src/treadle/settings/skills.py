@@ -33,10 +33,7 @@ def list_skills(home: Path, cwd: Path) -> Discovered[Skill]:
 
 
 def read_skill(path: Path) -> Skill:
-    """Reads a `SKILL.md`.
-
-    As the specification advises, a name that breaks its rules is accepted.
-    """
+    """Reads a `SKILL.md`. As the specification advises, it accepts an irregular name."""
     document = read_document(path)
     if not document.description:
         raise UsageError(f"{path} has no description", "Add `description:` to its front matter.")

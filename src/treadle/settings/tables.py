@@ -119,10 +119,7 @@ class Target(Value, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str:
-        """Its name in messages.
-
-        Of a webhook it is only the host: the path is often its password.
-        """
+        """Its name in messages: of a webhook only the host, as the path may be a password."""
         return self.command or urlsplit(self.url or "").netloc
 
 

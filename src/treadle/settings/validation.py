@@ -45,10 +45,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def checked(data: Any, kind: type[T], source: str) -> T:
-    """Converts `data` to a `kind`.
-
-    Keys and choices may be in any case; an unknown one is refused.
-    """
+    """Converts `data` to a `kind`. Keys and choices are in any case, and must be known."""
     try:
         return msgspec.convert(respelt(data, kind, source), kind, strict=False)
     except msgspec.ValidationError as error:

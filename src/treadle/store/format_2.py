@@ -13,12 +13,7 @@ import msgspec
 from treadle.core import events as ev
 from treadle.core import mail
 from treadle.store import contents, events, log
-from treadle.store.database import (
-    GARBLED,
-    SessionDamaged,
-    Tx,
-    row_checksum,
-)
+from treadle.store.database import GARBLED, SessionDamaged, Tx, row_checksum
 
 
 def fill(tx: Tx) -> None:
@@ -69,10 +64,7 @@ def _seal(tx: Tx, table: str, column: str, decode: Callable[[bytes], Any]) -> No
 
 
 def _read(body: object, decode: Callable[[bytes], Any]) -> Any:
-    """Decodes a body, or gives None unless it is whole.
-
-    A decoder passes over a field whose name is damaged.
-    """
+    """Decodes a body whole, or gives None. A decoder would skip a field with a damaged name."""
     if not isinstance(body, bytes):
         return None
     try:

@@ -11,16 +11,7 @@ from treadle.core.errors import SessionBusy
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
 from treadle.core.state import State, apply
-from treadle.store import (
-    alerts,
-    contents,
-    jobs,
-    mailbox,
-    questions,
-    search,
-    sessions,
-    spend,
-)
+from treadle.store import alerts, contents, jobs, mailbox, questions, search, sessions, spend
 from treadle.store import events as rows
 from treadle.store.database import (
     GARBLED,

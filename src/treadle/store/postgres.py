@@ -115,10 +115,7 @@ class Postgres(BatchingDatabase):
         return f"{self._server.name}, PostgreSQL {version}"
 
     async def wipe(self) -> None:
-        """Frees the space of deleted rows.
-
-        Only the administrator can reach the WAL and the backups.
-        """
+        """Frees deleted rows' space. Only the administrator can reach the WAL and backups."""
         await asyncio.to_thread(self._persist, lambda connection, _: connection.execute("VACUUM"))
 
     def _view(self, work: Callable[[Tx], T]) -> T:

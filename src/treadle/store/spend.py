@@ -190,10 +190,7 @@ def _totals(name: str, *sums: float) -> Totals:
 
 
 def costs(tx: Tx, roots: list[str]) -> dict[str, float | None]:
-    """Sums the cost of each root with its descendants.
-
-    It is None if a price is unknown, and absent if nothing was spent.
-    """
+    """Sums each root's tree. An unknown price gives None, and a tree with no spend is absent."""
     if not roots:
         return {}
     rows = tx.all(

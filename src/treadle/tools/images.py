@@ -122,10 +122,7 @@ def _in_full_colour(picture: "Picture") -> "Picture":
 
 
 def _encoded(picture: "Picture", lossless: bool) -> Image:
-    """Encodes a picture.
-
-    PNG keeps small text sharp, so a lossless one is JPEG only if it must be.
-    """
+    """Encodes a picture: a lossless one as PNG if that fits, to keep small text sharp."""
     from PIL.Image import new
 
     picture.info.clear()

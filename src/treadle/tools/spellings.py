@@ -252,10 +252,7 @@ def canonical(call: ToolCall, tools: Mapping[str, Tool[Any]], cwd: str) -> ToolC
 
 
 def _decoded(text: str) -> Any:
-    """Decodes JSON, even inside a JSON string or with raw line breaks.
-
-    Other text stays as it is.
-    """
+    """Decodes JSON, even inside a JSON string or with raw line breaks. Other text stays."""
     value: Any = text
     with suppress(ValueError, RecursionError):
         while isinstance(value, str):

@@ -222,10 +222,7 @@ class ChatApi(WireApi):
         return self._marked(messages, last)
 
     def _marked(self, messages: list[Json], last: bool) -> list[Json]:
-        """Adds the cache mark.
-
-        Only a part can bear one, and a message keeps that form afterwards.
-        """
+        """Adds the cache mark, which needs a part. A message keeps that form afterwards."""
         if not self.model.startswith(self.quirks.marks_cache_for):
             return messages
         for message in messages:

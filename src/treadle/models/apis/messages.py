@@ -76,10 +76,7 @@ class MessagesParser(StreamParser):
         self.show("text", fields.get("text", ""))
 
     def _count(self, usage: Json | None) -> None:
-        """Updates the usage.
-
-        Counts are running totals, and one that is left out stands as it was.
-        """
+        """Updates the usage from running totals. A count that is left out stands."""
         self._counts |= present(**usage or {})
         read = count(self._counts, "cache_read_input_tokens")
         written = count(self._counts, "cache_creation_input_tokens")
