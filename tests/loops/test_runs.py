@@ -4,14 +4,21 @@ import re
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from tests.harness import together
 from treadle.core.errors import Settled
+from treadle.core.events import Message
+from treadle.core.grant import Ceiling
 from treadle.inbox import items
 from treadle.inbox.report import report
 from treadle.loops import operations, queries
+from treadle.sessions import start
+from treadle.sessions.caller import Supplies
+from treadle.sessions.resume import resume
 from treadle.slash import loops as slash
 from treadle.slash.context import Desk
+from treadle.store import sessions
 from treadle.testing import bash, call, say
 
 PRICE = "providers.openai-chat.models.scripted.price = {input = 1, output = 1}\n"
@@ -219,3 +226,53 @@ async def test_a_loops_command_ends_as_a_failure(add, fire, shorten):
     await add(when="sleep 600")
     fired = await fire()
     assert fired.outcome == "failed" and "timed out" in fired.text
+
+
+async def test_a_proposal_and_show_tell_of_every_restriction_and_edits_keep_them(
+    runtime, model, project
+):
+    ceiling = Ceiling(
+        offline=True, withheld=("GH_*",), lasting_deny=("read(a)",), skills=(), mcp_servers=("m",)
+    )
+    model.script(call("loop", name="nightly", schedule="2h", prompt="tidy up"), say("done"))
+    options = {"model": model.name, "base_url": model.url}
+    run = await start.draft(runtime, Message("go"), "s", project, options, Supplies())
+    await (await start.begin(runtime, run._replace(settings=run.settings.narrow(ceiling)))).left()
+    (asked,) = await items.items(runtime)
+    assert (
+        '"offline":true,"withheld":["GH_*"],"deny":["read(a)"],"skills":"none","mcp_servers":["m"]'
+    ) in asked.text
+    await items.answer(runtime, asked.id, "allow")
+    row = await runtime.db.read(sessions.find, "s")
+    await (await resume(runtime, row, {}, Supplies())).left()
+
+    await operations.reword(runtime, "nightly", "tidy more", None)
+    # A program that knows nothing of these fields sends a whole definition.
+    loop = await operations.definition_of(runtime, "nightly")
+    edited = await operations.edit(runtime, replace(loop, skills=None, mcp_servers=None))
+    assert (edited.prompt, edited.ceiling) == ("tidy more", ceiling)
+    shown = (await queries.status(runtime, "nightly")).description().splitlines()
+    assert {"offline: True", "withheld: ('GH_*',)", "deny: ('read(a)',)"} <= set(shown)
+    assert {"skills: none", "mcp_servers: ('m',)"} <= set(shown)
+
+
+@pytest.mark.parametrize("offline", [True, False])
+async def test_a_claim_says_when_its_session_is_offline(
+    runtime, model, add, fire, project, offline
+):
+    await add(offline=offline)
+    model.script(call("report", key="k", text="t"), say("done"))
+    await fire()
+    (item,) = await items.items(runtime)
+    outcome = await slash.inbox(Desk(runtime, project), f"claim {item.id}")
+    assert ("has no network" in outcome.text) == offline
+
+
+@pytest.mark.slow
+def test_the_command_line_says_that_a_claim_is_offline(agent, model):
+    model.script(call("report", key="k", text="t"), say("done"))
+    flags = ["-m", model.name, "--base-url", model.url, "--every", "1h", "--offline"]
+    agent.cli("loop", "add", "ci", *flags, "look")
+    agent.cli("loop", "run", "ci")
+    (item,) = agent.cli("inbox", "--json").json
+    assert agent.cli("inbox", "claim", item["id"]).err.count("has no network") == 1

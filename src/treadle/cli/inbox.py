@@ -41,6 +41,8 @@ async def claim(runtime: Runtime, id: str, instruction: str, as_json: bool, **va
     """Start a session that deals with a finding."""
     foreground = Foreground(runtime, as_json)
     driver = await items.claim(runtime, id, options_from(values), foreground.supplies, instruction)
+    if notice := items.offline_notice(driver):
+        click.echo(notice, err=True)
     return await foreground.watch_new(driver)
 
 
@@ -49,7 +51,7 @@ async def claim(runtime: Runtime, id: str, instruction: str, as_json: bool, **va
 @with_runtime
 async def resume(runtime: Runtime, id: str) -> int:
     """Carry on a run that has failed, unattended as it was."""
-    row = await items.resume(runtime, id)
+    row = await items.resume_failed(runtime, id)
     return await report_handed_over(runtime, row.id, "fleet" if row.fleet else "daemon", False)
 
 

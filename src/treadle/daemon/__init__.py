@@ -1,1 +1,1 @@
-"""The work that goes on while nobody is there: finding the daemon, and handing runs to it."""
+"""The daemon: finding it, handing runs to it, resuming detached runs, and upgrading it."""

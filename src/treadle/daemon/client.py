@@ -32,7 +32,7 @@ SERVE = (sys.executable, "-P", "-m", "treadle", "serve")
 async def start(
     runtime: Runtime, prompt: str, session: str | None, cwd: str | None, options: opt.Options
 ) -> str:
-    """Returns the session's id once the run is stored."""
+    """Has the daemon start a run. Returns the session's id once the run is stored."""
     check_text(prompt, "prompt")
     before = await runtime.db.read(sessions.called, session) if session else None
     directory = working_directory(cwd or (before.settings.project if before else "."))
@@ -46,7 +46,10 @@ async def start(
 
 
 def _with_whole_paths(options: opt.Options) -> opt.Options:
-    """The daemon has neither this process's directory nor its standard input."""
+    """Makes the paths of `--input` absolute.
+
+    The daemon has neither this process's directory nor its standard input.
+    """
     if not (names := options.get("input")):
         return options
     names = [names] if isinstance(names, str) else names
@@ -56,7 +59,7 @@ def _with_whole_paths(options: opt.Options) -> opt.Options:
 
 
 async def hand_over(runtime: Runtime, session: str, limits: opt.LimitOptions | None = None) -> str:
-    """Has the daemon resume a session, with this runner's environment. Returns its id.
+    """Has the daemon resume a session, with this runner's variables. Returns its id.
 
     If this runner drives it, that ends as soon as no call would be left with an unknown outcome.
     """
@@ -86,13 +89,13 @@ async def offer_environment(runtime: Runtime) -> None:
 
 
 def _put_in_line(tx: Tx, id: str) -> None:
-    """Otherwise the log would say that the run had lost its runner."""
+    """Marks a paused run as queued. Otherwise the log would say that it had lost its runner."""
     if sessions.find(tx, id).status == "interrupted":
         lease.append(tx, id, Parked("queued"))
 
 
 async def ensure_daemon(home: Path, env: Mapping[str, str]) -> Address:
-    """The address of the home's daemon, which is started if none runs."""
+    """Returns the address of the home's daemon, which is started if none runs."""
     deadline, attempts, child = time.monotonic() + START_SECONDS, 0, None
     while not (address := address_of(home)):
         ended = child is None or child.poll() is not None

@@ -1,4 +1,4 @@
-"""The home's one daemon, as seen from its files: its lock, its address and its token."""
+"""The files of the home's one daemon: its lock, its address, its token and its log."""
 
 import asyncio
 import fcntl
@@ -38,7 +38,10 @@ class Address(Value, frozen=True):
 
 @contextmanager
 def sole_daemon(home: Path, inherited: int | None = None) -> Iterator[int]:
-    """Gives the lock's descriptor. `inherited` is that of the version which this one replaces."""
+    """Holds the daemon's lock, and gives its descriptor.
+
+    `inherited` is the descriptor of the version which this one replaces.
+    """
     (home / LOCK_FILE).touch(0o600)
     with open(home / LOCK_FILE if inherited is None else inherited, "rb") as file:
         os.set_inheritable(file.fileno(), False)
@@ -54,7 +57,10 @@ def sole_daemon(home: Path, inherited: int | None = None) -> Iterator[int]:
 
 @contextmanager
 def published(home: Path, address: Address) -> Iterator[None]:
-    """The file is locked before it has its name, so a locked one never holds a stale port."""
+    """Publishes the daemon's address for as long as the block lasts.
+
+    The file is locked before it has its name, so a locked one never holds a stale port.
+    """
     with _drafted(home, msgspec.json.encode(address)) as (draft, descriptor):
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         draft.rename(home / ADDRESS_FILE)
@@ -65,7 +71,7 @@ def published(home: Path, address: Address) -> Iterator[None]:
 
 
 def address_of(home: Path) -> Address | None:
-    """Where the daemon listens, or None if none does."""
+    """Returns where the daemon listens, or None if none does."""
     with suppress(FileNotFoundError), (home / ADDRESS_FILE).open("rb") as file:
         if not _lock(file.fileno(), fcntl.LOCK_SH):
             return msgspec.json.decode(file.read(), type=Address)
@@ -73,7 +79,7 @@ def address_of(home: Path) -> Address | None:
 
 
 def token_of(home: Path) -> str:
-    """The API's token, which is made on first use."""
+    """Returns the API's token, which is made on first use."""
     path = home / TOKEN_FILE
     if not path.exists():
         fresh = secrets.token_urlsafe(32).encode()
@@ -108,7 +114,10 @@ def _lock(descriptor: int, kind: int) -> bool:
 
 
 def end_daemon(home: Path) -> bool:
-    """Returns when the daemon has let go of its sessions, and says whether there was one."""
+    """Ends the daemon, and waits until it has let go of its sessions.
+
+    Says whether there was one.
+    """
     if not (address := address_of(home)):
         return False
     with suppress(ProcessLookupError):
@@ -131,7 +140,10 @@ async def keep_rotating_log(home: Path) -> None:
 
 
 def _rotate(path: Path) -> None:
-    """The log is the process's own output, so that a crash is in it too. One older file is kept."""
+    """Begins a new log once this one is too large. One older file is kept.
+
+    The log is the process's own output, so that a crash is in it too.
+    """
     if (status := path.stat()).st_size < MAX_LOG_BYTES:
         return
     ours = [each for each in (1, 2) if os.path.samestat(os.fstat(each), status)]

@@ -94,6 +94,6 @@ def _launchd(user: Path, command: Sequence[str], variables: Mapping[str, str], h
 
 
 def remove(unit: Unit) -> None:
-    """Also removes the link that `systemctl enable` made."""
+    """Removes the unit, and the link that `systemctl enable` made."""
     (unit.path.parent / "default.target.wants" / unit.path.name).unlink(missing_ok=True)
     unit.path.unlink()

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from treadle.core import events as ev
 from treadle.core.errors import NotFound, SessionBusy, StoreError, TreadleError, UsageError
+from treadle.core.keys import Note
 from treadle.core.next_action import CREDENTIALS
 from treadle.core.variables import Env
 from treadle.runtime import missing_workspace
@@ -33,6 +34,8 @@ from treadle.util.backoff import next_wait
 FIRST_RETRY_SECONDS = 1.0
 LAST_RETRY_SECONDS = 60.0
 
+OBSTACLE = Note[None]("daemon")
+
 logger = logging.getLogger(__name__)
 
 
@@ -43,7 +46,10 @@ class _Retry(NamedTuple):
 
 
 class Supervisor:
-    """Drives runs in this process. A new session that is given no `env` has the process's own."""
+    """Starts and resumes detached runs in this process.
+
+    A new session that is given no `env` has the process's own variables.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -56,19 +62,19 @@ class Supervisor:
     async def start(
         self, prompt: str, session: str | None, cwd: str, options: opt.Options, env: Env | None
     ) -> str:
-        """Returns the session's id once the run is stored."""
+        """Starts a detached run. Returns the session's id once the run is stored."""
         supplies = Supplies(env=env, detached=True)
         driver = await start(self._runtime, prompt, session, cwd, options, supplies)
         await self.adopt(driver, env)
         return driver.session.id
 
     async def adopt(self, driver: Driver, env: Env | None) -> None:
-        """Sees out a run that has just begun here with that environment."""
+        """Supervises a run that has just begun here with those variables."""
         self._follow(driver)
         await self.offer_environment(env, driver.session.id)
 
     async def resume(self, session: str, limits: opt.LimitOptions, env: Env | None) -> None:
-        """As `treadle resume`, and from now on the session is carried on unattended."""
+        """Resumes a session as `treadle resume` does, and carries it on unattended from now on."""
         row = await self._runtime.db.read(sessions.find, session)
         supplies = Supplies(env=env, detached=True)
         if driver := await resume(self._runtime, row, limits, supplies):
@@ -76,7 +82,7 @@ class Supervisor:
         await self.offer_environment(env, row.id)
 
     async def offer_environment(self, env: Env | None, session: str | None = None) -> None:
-        """Remembers a shell's environment, which may have a secret that some run waits for."""
+        """Remembers a shell's variables, which may have a secret that some run waits for."""
         if env is not None and self._shells.add(env, session):
             # One that is being taken up just now has not seen it either.
             self._may_have_secrets.update(filter(self._may_lack_secrets, self._tasks))
@@ -89,7 +95,7 @@ class Supervisor:
         return kept is None or bool(kept.unmatched)
 
     async def keep_waking(self) -> None:
-        """Runs until it is cancelled."""
+        """Resumes each session that falls due, until it is cancelled."""
         for id in await self._runtime.db.read(sessions.parked_with_work):
             self._retries[id] = _Retry(0, 0, "")
         self._may_have_secrets.update(await self._runtime.db.read(lacking_credentials))
@@ -160,7 +166,10 @@ class Supervisor:
             await self._retry_later(id, error, may_alert=True)
 
     async def _take(self, id: str) -> Driver | None:
-        """Unlike `resume`, waking never retries a limit, or a failure that nobody has answered."""
+        """Takes the session's lease and drives it, if it has work.
+
+        Unlike `resume`, this never retries a limit, or a failure that nobody has answered.
+        """
         runtime = self._runtime
         if not (row := await runtime.db.read(needs_resume, id)):
             return None
@@ -169,7 +178,7 @@ class Supervisor:
         return await resume_detached(runtime, row, place)
 
     async def _wait_for_run(self, driver: Driver) -> bool:
-        """Says whether the run got as far as it can."""
+        """Waits until the driver leaves, and says whether the run got as far as it can."""
         id = driver.session.id
         logger.info("run taken up", extra={"session": id})
         await driver.left()
@@ -204,7 +213,7 @@ class Supervisor:
 
 
 def due(tx: Tx, carrier: int) -> dict[str, list[int]]:
-    """The daemon's or the fleet's sessions that need waking, each with the mail that wakes it."""
+    """Returns the daemon's or the fleet's sessions that need waking, each with its new mail."""
     return {id: [] for id in sessions.abandoned(tx, carrier)} | mailbox.unnoticed(tx, carrier)
 
 
@@ -222,6 +231,6 @@ def _record_obstacle(tx: Tx, id: str, reason: str, is_news: bool) -> None:
     if row.obstacle == reason or not row.detached:
         return
     parking = [ev.Parked("waiting")] if row.status == "interrupted" else []
-    news = [ev.Noted("daemon", text=f"the daemon cannot go on: {reason}")] if is_news else []
+    news = [OBSTACLE.event(None, f"the daemon cannot go on: {reason}")] if is_news else []
     lease.append(tx, id, *parking, *news)
     sessions.set_obstacle(tx, id, reason)

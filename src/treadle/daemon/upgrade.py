@@ -53,12 +53,15 @@ class Installation:
         self._outdated = False
 
     def pin(self) -> None:
-        """From now on a module that is imported late is still of this version."""
+        """Keeps the sources in memory, so that a module imported late is of this version."""
         sources = {path: Path(path).read_bytes() for path in self._files if path.endswith(".py")}
         sys.meta_path.insert(0, _OldModules(self._files, sources))
 
     def is_outdated(self) -> bool:
-        """Cheap enough for each step: an installer changes one of the marks first."""
+        """Whether another version has been installed.
+
+        It is cheap enough for each step: an installer changes one of the marks first.
+        """
         if not self._outdated and (marks := _marks()) != self._marks:
             self._marks = marks
             self._look()
@@ -87,7 +90,7 @@ class Installation:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def ready_to_hand_over(self, runtime: Runtime, module: str) -> None:
-        """As `replaced`, and then waits until no call would be left with an unknown outcome."""
+        """Waits for a new version, and until no call would be left with an unknown outcome."""
         await self.replaced(runtime, module)
         for driver in runtime.drivers.values():
             driver.pause()
@@ -96,7 +99,7 @@ class Installation:
 
 
 async def unless_ended(work: Coroutine[Any, Any, None], ended: asyncio.Event) -> None:
-    """Returns when the work is done, or the process has been told to end."""
+    """Does the work, unless the process is told to end first."""
     tasks = [asyncio.create_task(work), asyncio.create_task(ended.wait())]
     done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     for task in tasks:
@@ -105,7 +108,7 @@ async def unless_ended(work: Coroutine[Any, Any, None], ended: asyncio.Event) ->
 
 
 async def _trial(module: str) -> str | None:
-    """Why the version that is installed cannot take over yet."""
+    """Tries the version that is installed. Returns why it cannot take over yet, or None."""
     while True:
         before = await asyncio.to_thread(_everything)
         await asyncio.sleep(QUIET_SECONDS)
@@ -130,7 +133,10 @@ def _alert(tx: Tx, fault: str) -> None:
 
 
 def become_new_version(passed_on: dict[str, Any]) -> NoReturn:
-    """`passed_on` may hold secrets, so it goes in a file that has no name."""
+    """Replaces this process with the version that is installed.
+
+    `passed_on` may hold secrets, so it goes in a file that has no name.
+    """
     logger.info("handing over to the new version")
     with tempfile.TemporaryFile() as on_disk:
         descriptor = os.memfd_create("handover") if sys.platform == "linux" else on_disk.fileno()
@@ -143,7 +149,7 @@ def become_new_version(passed_on: dict[str, Any]) -> NoReturn:
 
 
 def handed_over() -> dict[str, Any]:
-    """What the version before this one has passed on, if it has just become this process."""
+    """Returns what the version before has passed on, if it has just become this process."""
     if descriptor := os.environ.pop(HANDOVER_VARIABLE, ""):
         with suppress(OSError, ValueError), open(int(descriptor)) as file:
             return dict(json.load(file))
@@ -198,7 +204,7 @@ def _paths() -> Iterator[str]:
 
 
 def _libraries() -> set[str]:
-    """Each has its version in its name."""
+    """Returns the installed libraries. Each has its version in its name."""
     return {path.name for path in _LIBRARIES.glob("*.dist-info")}
 
 

@@ -1,1 +1,1 @@
-"""The fleet's worker. The store says which sessions have work, and Temporal says who does it."""
+"""Runs sessions on many machines. The store says which have work, and Temporal says who does it."""

@@ -49,7 +49,7 @@ class _Relayed(NamedTuple):
 
 
 async def keep_relaying(runtime: Runtime, client: Client) -> None:
-    """Runs until it is cancelled."""
+    """Starts a workflow for each session that has work, until it is cancelled."""
     told: dict[str, _Relayed] = {}
     while True:
         try:
@@ -76,7 +76,7 @@ async def keep_relaying(runtime: Runtime, client: Client) -> None:
 def _chosen(
     due: dict[str, list[int]], fresh: Iterable[str], told: dict[str, _Relayed], capacity: int
 ) -> list[str]:
-    """All that are under way, and no more new ones than there is capacity for here."""
+    """Chooses all sessions that are under way, and as many new ones as there is capacity for."""
     now = time.monotonic()
     ready = {id for id in due if id not in told or told[id].again_at <= now}
     new = [id for id in fresh if id in ready and not due[id]]
@@ -100,7 +100,7 @@ async def _tell(runtime: Runtime, client: Client, id: str) -> None:
 
 
 def _fresh(tx: Tx) -> list[str]:
-    """The sessions that nobody has held since they were submitted, the oldest first."""
+    """Returns the sessions that nobody has held since they were submitted, the oldest first."""
     rows = tx.all(
         "SELECT id FROM sessions WHERE status IN ('running', 'queued') AND detached = ? "
         "AND epoch <= ? ORDER BY created",

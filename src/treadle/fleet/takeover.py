@@ -8,8 +8,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.core import events as ev
+from treadle.core.content import Value
 from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.grant import RunSettings
+from treadle.core.keys import Note
 from treadle.core.state import MOVED
 from treadle.fleet.workspace import WORKSPACE, Workspace
 from treadle.fleet.workspace_sync import SNAPSHOT, is_out_of_reach
@@ -29,11 +31,22 @@ from treadle.worktrees.feature import move_to_worktree, worktree_for
 # A clone that fails is tried again after each of these pauses. Then the run fails or, if the
 # remote is only out of reach, waits.
 CLONE_PAUSES = (1.0, 4.0)
-REMOTE_DOWN = "fleet.remote_down"
+
+
+class RemoteOutage(Value, frozen=True):
+    at: float
+    # The note's own position in the log.
+    seq: int
+
+
+REMOTE_DOWN = Note[RemoteOutage]("fleet.remote_down")
 
 
 async def take_over(runtime: Runtime, id: str) -> Driver | None:
-    """None means that there is nothing to do here. `SessionBusy` means: look again."""
+    """Fetches the session's workspace if need be, and drives the session here.
+
+    None means that there is nothing to do here. `SessionBusy` means: look again.
+    """
     if not (row := await runtime.db.read(needs_resume, id)):
         return None
     workspace, settings = Workspace.of(row.settings), row.settings
@@ -41,7 +54,7 @@ async def take_over(runtime: Runtime, id: str) -> Driver | None:
     try:
         if not workspace.is_in(runtime):
             if not workspace.home or await runtime.db.read(_can_move, row):
-                settings = await _cloned(runtime, row)
+                settings = await _clone(runtime, row)
             elif "stop" not in (await runtime.db.read(unread_mail, id)).values():
                 reason = "it has worktrees on another machine, and waits for a worker there"
                 await runtime.db.write(sessions.set_obstacle, id, reason)
@@ -66,51 +79,58 @@ async def take_over(runtime: Runtime, id: str) -> Driver | None:
 
 
 async def _wait_for_remote(runtime: Runtime, row: SessionRow, error: GitError) -> bool:
-    """Whether the remote is only out of reach. If so, the relay has the session tried again."""
+    """Records that the remote is only out of reach, if so, and says whether to wait for it.
+
+    The relay then has the session tried again.
+    """
     said = runtime.place(None).clean_text(error.message)
     if not is_out_of_reach(error):
         return False
     if "stop" in (await runtime.db.read(unread_mail, row.id)).values():
         return False
-    since = (await runtime.db.read(log.load, row.id)).notes.get(REMOTE_DOWN)
+    since = REMOTE_DOWN.get(await runtime.db.read(log.load, row.id))
     now = outages.clock.now()
     # Any later event shows that a worker has had the session since, so this is another outage.
-    if not since or since["seq"] != row.seq:
-        text = f"waiting for the git remote: {said}"
-        note = ev.Noted(REMOTE_DOWN, {"at": now}, text)
-        await runtime.db.write(_record_outage, row.id, note)
+    if not since or since.seq != row.seq:
+        await runtime.db.write(_record_outage, row.id, now, said)
         return True
-    if now - since["at"] >= outages.ALERT_SECONDS:
+    if now - since.at >= outages.ALERT_SECONDS:
         text = f"The run is waiting for its git remote, and goes on when that is back: {said}"
         await runtime.db.write(alerts.file, row.id, "obstacle", text)
-    return bool(now - since["at"] < outages.UNATTENDED_SECONDS)
+    return now - since.at < outages.UNATTENDED_SECONDS
 
 
-def _record_outage(tx: Tx, id: str, note: ev.Noted) -> None:
-    """The note holds its own place in the log."""
+def _record_outage(tx: Tx, id: str, now: float, reason: str) -> None:
     if not sessions.find(tx, id).finished:
         append(tx, id, ev.Parked("queued"))
-    append(tx, id, replace(note, value=note.value | {"seq": sessions.find(tx, id).seq + 1}))
+    outage = RemoteOutage(now, sessions.find(tx, id).seq + 1)
+    append(tx, id, REMOTE_DOWN.event(outage, f"waiting for the git remote: {reason}"))
 
 
 def _can_move(tx: Tx, row: SessionRow) -> bool:
-    """Only the root's own checkout is pushed, and not the worktrees that were made from it."""
+    """Whether another machine can go on with the session.
+
+    Only the root's own checkout is pushed, and not the worktrees that were made from it.
+    """
     top = Workspace.of(row.settings).top
     at_work = [each for each in sessions.tree(tx, row.id) if not each.finished]
     return row.kind != TEAM and all(Path(e.settings.cwd).is_relative_to(top) for e in at_work)
 
 
-async def _cloned(runtime: Runtime, row: SessionRow) -> RunSettings:
-    """Each arrival has a new folder: a worker that lost the session may still write to its own."""
+async def _clone(runtime: Runtime, row: SessionRow) -> RunSettings:
+    """Clones the workspace, and returns settings that lead there.
+
+    Each arrival has a new folder: a worker that lost the session may still write to its own.
+    """
     old = Workspace.of(row.settings)
     top = Worktree.named(runtime.home, f"{row.id}@{os.urandom(4).hex()}").path
-    notes = (await runtime.db.read(log.load, row.id)).notes
-    source = notes.get(SNAPSHOT, {"commit": old.start})
+    last = SNAPSHOT.get(await runtime.db.read(log.load, row.id))
+    commit, ref = (last.commit, last.ref) if last else (old.start, None)
     # A team's own worktree takes the session's branch.
     branch = "start" if row.kind == TEAM else BRANCHES + row.id
     for pause in (*CLONE_PAUSES, None):
         try:
-            await asyncio.to_thread(remote_clones.clone, top, old.remote, branch, **source)
+            await asyncio.to_thread(remote_clones.clone, top, old.remote, branch, commit, ref)
             break
         except GitError:
             if pause is None:
@@ -145,13 +165,13 @@ async def remove_clone(runtime: Runtime, id: str) -> None:
     shared = all(Path(child.settings.cwd).is_relative_to(workspace.top) for child in children)
     if root.status == "completed" and root.kind != TEAM and shared and workspace.is_in(runtime):
         folder = Path(workspace.top).parent
-        # It is gone in one step, so that nobody takes half of it for the workspace.
+        # It is gone at once, so that nobody takes half of it for the workspace.
         doomed = folder.rename(folder.with_name(f"{folder.name}.gone"))
         await asyncio.to_thread(shutil.rmtree, doomed, ignore_errors=True)
 
 
 def unread_mail(tx: Tx, root: str) -> dict[int, str]:
-    """The type of each piece of mail that waits in a tree, by its id."""
+    """Returns the type of each piece of mail that waits in a tree, by its id."""
     return dict(
         tx.all(
             "SELECT mailbox.id, type FROM sessions JOIN mailbox ON session = sessions.id "

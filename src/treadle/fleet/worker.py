@@ -1,4 +1,4 @@
-"""The worker: it drives the sessions that Temporal hands it, until it is told to drain."""
+"""The fleet worker: it drives the sessions that Temporal hands it, until it is told to drain."""
 
 import asyncio
 import logging
@@ -41,7 +41,10 @@ logger = logging.getLogger(__name__)
 async def work(
     runtime: Runtime, queues: Sequence[str], ended: asyncio.Event, drain_seconds: float
 ) -> None:
-    """Returns after `ended` is set, once the sessions can go on elsewhere or the time is up."""
+    """Drives the sessions of these queues until `ended` is set.
+
+    It then returns once the sessions can go on elsewhere, or the time is up.
+    """
     client = await _connect(runtime)
     make_worker(runtime, ended)
     drives, named = DriveActivity(runtime, ended), set(map(named_queue, queues))
@@ -108,7 +111,10 @@ async def _connect(runtime: Runtime) -> Client:
 
 
 class DriveActivity:
-    """The activity. Temporal may give up on one whose session goes on here all the same."""
+    """The Temporal activity that drives a session.
+
+    Temporal may give up on one whose session goes on here all the same.
+    """
 
     def __init__(self, runtime: Runtime, draining: asyncio.Event) -> None:
         self._runtime = runtime
@@ -122,7 +128,7 @@ class DriveActivity:
         if id not in self._tasks:
             self._tasks[id] = asyncio.create_task(self._drive_until_idle(id))
         task = self._tasks[id]
-        # A session that waits for its provider stays here, and gives up its place in Temporal.
+        # A session that waits for its provider stays here, and gives up its slot in Temporal.
         while not (task.done() or self._awaits_provider(id)):
             activity.heartbeat(self._elsewhere.get(id, self._runtime.keepers.home))
             await asyncio.wait([task], timeout=BEAT.total_seconds())
@@ -137,7 +143,10 @@ class DriveActivity:
         return bool(driver and driver.awaits_provider)
 
     async def _drive_until_idle(self, id: str) -> None:
-        """No error leaves it, as Temporal would record the text. The relay has it tried again."""
+        """Drives the session for as long as it has work.
+
+        No error leaves it, as Temporal would record the text. The relay has it tried again.
+        """
         try:
             while await self._drive_once(id):
                 pass
@@ -153,7 +162,7 @@ class DriveActivity:
             self._elsewhere.pop(id, None)
 
     async def _drive_once(self, id: str) -> bool:
-        """Says whether to drive it again.
+        """Drives the session until its driver leaves, and says whether to drive it again.
 
         A child may take an answer just as its root parks, which leaves no mail to wake the tree.
         """
@@ -210,7 +219,7 @@ def _has_effects(state: State) -> bool:
 
 
 def _answers_taken_below(tx: Tx, root: str) -> int:
-    """How many answers the root's descendants have taken from their mailboxes."""
+    """Counts the answers that the root's descendants have taken from their mailboxes."""
     (count,) = tx.one(
         "SELECT count(*) FROM sessions JOIN mailbox ON session = sessions.id "
         "WHERE root = ? AND session != root AND type = 'answer' AND state = 'delivered'",

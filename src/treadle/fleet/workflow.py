@@ -35,7 +35,7 @@ def named_queue(name: str) -> str:
 
 
 def begun_queue(name: str) -> str:
-    """A session that is under way does not wait behind those that have not begun."""
+    """Names the queue of sessions under way, which do not wait behind those that have not begun."""
     return f"treadle/begun/{name}"
 
 

@@ -25,7 +25,10 @@ QUEUE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
 class Workspace(Value, frozen=True):
-    """It is recorded among a root session's settings, and again each time that it moves."""
+    """Where a fleet session's files come from, and which machine has them.
+
+    It is recorded among a root session's settings, and again each time that it moves.
+    """
 
     remote: str
     start: str
@@ -81,7 +84,7 @@ async def prepare_run(run: Draft) -> RunSettings:
 
 
 async def remove_left_clones(runtime: Runtime, before: float, dry_run: bool) -> list[Path]:
-    """This home's clones of the sessions that moved away, and were last used before that time."""
+    """Removes this home's clones of sessions that moved away, and were last used before then."""
     query = "WHERE detached = ? AND updated < ?"
     rows = await runtime.db.read(sessions.select, query, sessions.FLEET, before)
     left = {Path(top) for row in rows for top in Workspace.of(row.settings).former}

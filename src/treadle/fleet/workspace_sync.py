@@ -1,13 +1,15 @@
-"""A fleet session's workspace: pushing it after each change, so that any machine can go on."""
+"""Pushes a fleet session's workspace after each change, so that any machine can go on."""
 
 import asyncio
 import re
 from contextlib import suppress
 from pathlib import Path
 
+from treadle.core.content import Value
 from treadle.core.errors import StoreError
-from treadle.core.events import Ending, Noted
+from treadle.core.events import Ending
 from treadle.core.grant import Action, Verdict
+from treadle.core.keys import Note
 from treadle.fleet.workspace import Workspace
 from treadle.models.retries import Outage
 from treadle.runtime import outages
@@ -18,8 +20,18 @@ from treadle.workspace import remote_clones
 from treadle.workspace.git import GitError
 from treadle.workspace.worktrees.worktree import BRANCHES
 
-SNAPSHOT = "fleet.snapshot"
 _UNREACHABLE = r"failed to connect|connection (refused|reset|timed out)|returned error: (429|5\d\d)"
+
+
+class PushedSnapshot(Value, frozen=True):
+    """The latest state of the workspace that the remote has."""
+
+    ref: str
+    commit: str
+
+
+SNAPSHOT = Note[PushedSnapshot]("fleet.snapshot")
+BRANCH = Note[str]("fleet.branch")
 
 
 def is_out_of_reach(error: GitError) -> bool:
@@ -28,7 +40,10 @@ def is_out_of_reach(error: GitError) -> bool:
 
 
 class WorkspaceSync(Feature):
-    """Each session of a tree has one. They all record through their root's."""
+    """Pushes the workspace after each effect, and its branch when the run ends.
+
+    Each session of a tree has one. They all record through their root's.
+    """
 
     def __init__(self, session: Session, draining: asyncio.Event) -> None:
         super().__init__(session)
@@ -102,25 +117,24 @@ class WorkspaceSync(Feature):
         refspec = f"{commit}^:refs/heads/{branch}"
         await asyncio.to_thread(remote_clones.push, Path(workspace.top), workspace.remote, refspec)
         said = f"the work is on the branch {branch} of {workspace.remote}"
-        await session.commit(Noted("fleet.branch", branch, said))
+        await session.commit(BRANCH.event(branch, said))
 
     async def _save(self, message: str | None = None) -> str:
         session, workspace = self.session, self._workspace
         async with self._saving:
-            top, last = Path(workspace.top), session.state.notes.get(SNAPSHOT, {})
-            commit = await asyncio.to_thread(
-                remote_clones.snapshot, top, last.get("commit"), message
-            )
-            if commit == last.get("commit"):
+            top, last = Path(workspace.top), SNAPSHOT.get(session.state)
+            before = last.commit if last else None
+            commit = await asyncio.to_thread(remote_clones.snapshot, top, before, message)
+            if commit == before:
                 return commit
             # A worker that has lost its lease can then write only to a ref that nobody reads.
             ref = f"refs/treadle/{session.id}/{session.epoch}"
             await asyncio.to_thread(remote_clones.push, top, workspace.remote, f"+{commit}:{ref}")
-            await session.commit(Noted(SNAPSHOT, {"ref": ref, "commit": commit}))
-            if last and last["ref"] != ref:
+            await session.commit(SNAPSHOT.event(PushedSnapshot(ref, commit)))
+            if last and last.ref != ref:
                 # The new snapshot descends from the old. A remote may forbid deleting a ref.
                 with suppress(GitError):
                     await asyncio.to_thread(
-                        remote_clones.push, top, workspace.remote, f":{last['ref']}"
+                        remote_clones.push, top, workspace.remote, f":{last.ref}"
                     )
             return commit

@@ -14,7 +14,7 @@ from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import start, steer
 from treadle.sessions.caller import Supplies
-from treadle.sessions.resume import resume as resume_session
+from treadle.sessions.resume import resume
 from treadle.settings import options as opt
 from treadle.store import alerts, mailbox, questions, sessions
 from treadle.store.database import Tx
@@ -23,6 +23,7 @@ from treadle.store.questions import Asked
 
 MAX_REASON_CHARS = 2000
 TRY_AGAIN = "The last run failed, and the user asks you to try again. It ended with:\n{text}"
+OFFLINE = "This session has no network, since the finding came from an offline run."
 
 
 class InboxItem(Value, frozen=True):
@@ -41,13 +42,13 @@ class InboxItem(Value, frozen=True):
     evidence: str = ""
     # "verified" or "unverified", where its loop has a checker.
     checked: str = ""
-    # It tells of a run that has failed, which `resume` carries on.
+    # It tells of a run that has failed, which `resume_failed` carries on.
     resumable: bool = False
 
     @property
     def heading(self) -> str:
-        facts = (self.id, self.kind, self.loop or self.session, self.key, self.checked, self.cwd)
-        return " · ".join(filter(None, facts))
+        fields = (self.id, self.kind, self.loop or self.session, self.key, self.checked, self.cwd)
+        return " · ".join(filter(None, fields))
 
     @property
     def details(self) -> str:
@@ -90,7 +91,7 @@ def _from_finding(finding: Finding) -> InboxItem:
 
 
 def _lookup(tx: Tx, typed: str) -> Asked | Finding:
-    """Any unique beginning of an id will do."""
+    """Finds an open item by any unique beginning of its id."""
     prefix = typed.encode(errors="replace").decode().strip().lower()
     found = select(tx, "WHERE substr(id, 1, ?) = ?", len(prefix), prefix)
     matches: list[Asked | Finding] = [each for each in found if each.state == "open"]
@@ -130,7 +131,10 @@ async def answer(runtime: Runtime, id: str, text: str) -> Asked:
 
 
 async def dismiss(runtime: Runtime, id: str, reason: str = "") -> InboxItem:
-    """The loop's next run is told the reason. Raises `Settled` for whoever comes second."""
+    """Puts a finding away, and keeps the reason for the loop's next run.
+
+    Raises `Settled` for whoever comes second.
+    """
     if len(reason) > MAX_REASON_CHARS:
         raise UsageError(f"the reason is over {MAX_REASON_CHARS:,} characters")
     reason = runtime.place(None).clean_text(reason).replace("\0", "").strip()
@@ -170,7 +174,7 @@ async def prepare_resume(runtime: Runtime, id: str) -> str:
     return await runtime.db.write(work)
 
 
-async def resume(runtime: Runtime, id: str) -> sessions.SessionRow:
+async def resume_failed(runtime: Runtime, id: str) -> sessions.SessionRow:
     """Hands a failed run back to the daemon or the fleet."""
     from treadle.daemon import client
 
@@ -178,7 +182,7 @@ async def resume(runtime: Runtime, id: str) -> sessions.SessionRow:
     # Whoever carries it on may have seen to it already.
     with suppress(SessionBusy):
         if row.fleet:
-            await resume_session(runtime, row, {}, Supplies(detached=True))
+            await resume(runtime, row, {}, Supplies(detached=True))
         else:
             await client.hand_over(runtime, row.id)
     return row
@@ -203,6 +207,11 @@ async def claim(
     settings = settings.narrow(finder.settings.grant.lasting) if finder else settings
     run = run._replace(title=finding.text, settings=settings)
     return await start.begin(runtime, run, lambda tx: _settle(tx, finding, "claimed", run.id))
+
+
+def offline_notice(claimed: Driver) -> str:
+    """Returns the line that tells the user that a claim's session is offline, if it is."""
+    return OFFLINE if claimed.session.row.settings.grant.offline else ""
 
 
 def _context(tx: Tx, id: str) -> tuple[Finding, Loop | None, str]:

@@ -80,7 +80,7 @@ def _alert_undelivered(tx: Tx, reason: str) -> None:
 
 
 def _reserve(tx: Tx, item: str, home: str) -> bool:
-    """Whether this home is the one to announce the item, and has yet to."""
+    """Takes the item's announcement for this home. Says whether it has that still to send."""
     tx.run("INSERT INTO announcements VALUES (?, ?, 0) ON CONFLICT DO NOTHING", item, home)
     sql = "SELECT 1 FROM announcements WHERE item = ? AND home = ? AND sent = 0"
     return tx.one(sql, item, home) is not None
@@ -92,7 +92,7 @@ def _mark_announced(tx: Tx, item: str) -> None:
 
 
 def _unannounced(tx: Tx, home: str) -> list[str]:
-    """The ids of the open questions and findings that this home may have to announce.
+    """Returns the ids of the open questions and findings that this home may have to announce.
 
     A question in a session that another runner holds is before somebody's eyes already.
     """

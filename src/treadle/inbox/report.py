@@ -1,4 +1,4 @@
-"""The morning page. It is made from the logs and the loops' records, with no model."""
+"""The morning report. It is made from the logs and the loops' records, with no model."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -78,7 +78,7 @@ class MorningReport(Value, frozen=True):
     delayed: list[ReportEntry]
 
     def sections(self) -> dict[str, list[str]]:
-        """Plain lines under their headings, without the empty sections."""
+        """Returns plain lines under their headings, without the empty sections."""
         parts: dict[str, Sequence[object]] = {
             "Gave up": [each for each in self.failed if each.gave_up],
             "Waiting for you": [f"{i.heading}: {one_line(i.text)}" for i in self.waiting],
@@ -130,14 +130,14 @@ def _report(tx: Tx, since: float) -> MorningReport:
 
 
 def _earlier_runs(fires: list[FiringSummary]) -> set[str | None]:
-    """Each loop's completed runs but the latest. A night of them would bury all else."""
+    """Returns each loop's completed runs but the latest. A night of them would bury all else."""
     done = [each for each in fires if each.outcome == "completed"]
     latest = {each.loop: each.session for each in done}
     return {each.session for each in done} - set(latest.values())
 
 
 def _stranded(tx: Tx, row: SessionRow) -> str:
-    """Why a run does not go on, if the inbox does not show it."""
+    """Says why a run does not go on, if the inbox does not show it."""
     if row.status == "interrupted":
         return f"its runner is gone: treadle resume {row.id}"
     if row.status not in ("waiting", "limit") or row.held or questions.open_under(tx, row.id):

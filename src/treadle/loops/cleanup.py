@@ -40,7 +40,7 @@ class WorktreeCleanup(Feature):
             self.session.show(Notice(f"the worktree's copies were not removed: {error}"))
 
     async def take_turn(self) -> bool:
-        """A message that came as the run was ending has kept it going."""
+        """Brings the copies back, if a late message has kept the ending run going."""
         if self._dropped:
             await WorktreeFeature(self.session, self._worktree).open()
             self._dropped = False
@@ -48,7 +48,10 @@ class WorktreeCleanup(Feature):
 
 
 def _drop(worktree: Worktree, publishes: bool) -> None:
-    """A recipe's work is its pull request, so nobody merges its branch."""
+    """Removes a worktree's copies, unless it has work to merge.
+
+    A recipe's work is its pull request, so nobody merges its branch.
+    """
     if not (worktree.ready and (copy := worktree.copy)):
         return
     if not publishes:

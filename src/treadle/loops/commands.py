@@ -1,4 +1,4 @@
-"""A loop's own commands. Each is a keeper's job, so no crash repeats one."""
+"""Runs a loop's `--when` and `--afterwards` commands. Each is a job, so no crash repeats one."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -79,7 +79,7 @@ class Loop(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
     deny: tuple[str, ...] = ()
     # The ref that a run's worktree starts from. `when` may move it.
     start: str = "HEAD"
-    # Whoever made the loop, such as a recipe, may keep facts of its own here.
+    # Whoever made the loop, such as a recipe, may keep data of its own here.
     labels: dict[str, str] = {}
     # The only skills and MCP servers that its runs have. None is all of them.
     skills: Names = None
@@ -96,19 +96,28 @@ class Loop(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
         )
 
     @property
+    def restrictions(self) -> dict[str, object]:
+        """Those of the fields behind `ceiling` that are set. An empty list of names allows none."""
+        denied = {"offline": self.offline, "withheld": self.withheld, "deny": self.deny}
+        allowed = {"skills": self.skills, "mcp_servers": self.mcp_servers}
+        return {name: value for name, value in denied.items() if value} | {
+            name: names or "none" for name, names in allowed.items() if names is not None
+        }
+
+    @property
     def queues(self) -> bool:
         usual = "queue" if isinstance(self.trigger, Webhook | McpWatch) else "skip"
         return (self.overlap or usual) == "queue"
 
 
-def publishes(duty: FiringContext) -> bool:
+def publishes(firing: FiringContext) -> bool:
     """Whether a run's last command is a recipe's, which holds the forge's credentials."""
-    return f" -P -m {MODULE} finish " in (duty.afterwards or "")
+    return f" -P -m {MODULE} finish " in (firing.afterwards or "")
 
 
-def acts(duty: FiringContext) -> bool:
+def acts(firing: FiringContext) -> bool:
     """Whether a run is a recipe's at the level `act`, which may use the forge itself."""
-    return publishes(duty) and '"level":"act"' in (duty.afterwards or "")
+    return publishes(firing) and '"level":"act"' in (firing.afterwards or "")
 
 
 def trigger_from(
@@ -160,12 +169,12 @@ def parse_trigger(text: str, env: Mapping[str, str], before: Trigger | None = No
 
 
 def session_name(loop: str, firing: str) -> str:
-    """The name of a firing's own session."""
+    """Returns the name of a firing's own session."""
     return f"{loop}-{firing[:8]}"
 
 
 def checked(loop: Loop) -> Loop:
-    """The loop with its name in lower case, if it makes sense."""
+    """Returns the loop with its name in lower case, or raises `UsageError` if it makes no sense."""
     try:
         loop = msgspec.json.decode(msgspec.json.encode(loop), type=Loop)
         Rules(deny=loop.deny)

@@ -1,4 +1,4 @@
-"""A loop's run: its condition before the first reply, then its checker and its last command."""
+"""The feature of a loop's run: its condition first, and at the end its checker and last command."""
 
 import time
 from collections.abc import Sequence
@@ -6,7 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from treadle.core import events as ev
+from treadle.core.content import Value
+from treadle.core.keys import Note
 from treadle.core.text import one_line
 from treadle.goals.judge import judge
 from treadle.loops import FIRING, FiringContext, briefing, commands, findings, queue
@@ -19,41 +23,52 @@ from treadle.store.findings import Check, Finding
 from treadle.tools.base import Tool
 from treadle.worktrees.feature import worktree_of
 
+
+class AfterwardsJob(Value, frozen=True, omit_defaults=True):
+    """The job that runs a loop's `--afterwards` command."""
+
+    firing: str
+    key: str
+    home: str
+    done: bool = False
+
+
 # The notes' values name their firing, since one conversation can hold many.
-MET = "loop.met"
-AFTER = "loop.after"
+MET = Note[str]("loop.met")
+AFTER = Note[AfterwardsJob]("loop.after")
+CHECKED = Note[None]("loop.checked")
 SHOWN = ("id", "key", "text", "evidence", "checked")
 
 
 class LoopRun(Feature):
-    def __init__(self, session: Session, duty: FiringContext) -> None:
+    def __init__(self, session: Session, firing: FiringContext) -> None:
         super().__init__(session)
-        self._duty = duty
+        self._firing = firing
 
     def tools(self) -> Sequence[Tool[Any]]:
-        return [ReportTool(self.session, self._duty), NoteTool(self.session, self._duty)]
+        return [ReportTool(self.session, self._firing), NoteTool(self.session, self._firing)]
 
     def prompt(self) -> str:
         return briefing.template("feature")
 
     async def take_turn(self) -> bool:
-        session, duty, state = self.session, self._duty, self.session.state
-        if not duty.condition or state.notes.get(MET) == duty.firing:
+        session, firing, state = self.session, self._firing, self.session.state
+        if not firing.condition or MET.get(state) == firing.id:
             return False
         asked = "" if state.run.request_at is None else state.history[state.run.request_at].text
         task = briefing.template("condition").format(
-            condition=duty.condition, context=briefing.as_data("The task and its inputs", asked)
+            condition=firing.condition, context=briefing.as_data("The task and its inputs", asked)
         )
-        verdict = await judge(session, session.cwd, task, f"condition.{duty.firing[:8]}")
+        verdict = await judge(session, session.cwd, task, f"condition.{firing.id[:8]}")
         if verdict.passed:
             seen = briefing.as_data("The loop's condition holds. What was seen", verdict.findings)
-            met = ev.Noted(MET, duty.firing, "the condition holds")
+            met = MET.event(firing.id, "the condition holds")
             await session.commit(met, ev.Message(seen, source="runtime"))
         elif verdict.outcome == "rejected":
             text = session.place.clean_text(f"the condition does not hold: {verdict.findings}")
             await session.commit(
                 ev.Closing("stopped", text),
-                also=lambda tx: queue.end_firing(tx, duty.firing, "quiet", text, time.time()),
+                also=lambda tx: queue.end_firing(tx, firing.id, "quiet", text, time.time()),
             )
         else:
             text = f"the condition could not be examined: {verdict.findings}"
@@ -64,10 +79,10 @@ class LoopRun(Feature):
         for finding in await self._findings():
             if finding.checked == "pending":
                 await self._verify(finding)
-        return await self._run_after(self._duty.afterwards) if self._duty.afterwards else ()
+        return await self._run_after(self._firing.afterwards) if self._firing.afterwards else ()
 
     async def _findings(self) -> list[Finding]:
-        found = await self.session.runtime.db.read(findings.of_firing, self._duty.firing)
+        found = await self.session.runtime.db.read(findings.of_firing, self._firing.id)
         return [each for each in found if each.state in ("held", "open")]
 
     async def _verify(self, finding: Finding) -> None:
@@ -86,50 +101,53 @@ class LoopRun(Feature):
             reason=session.place.clean_text(verdict.findings),
         )
         said = f"{finding.key}: {checked or 'dropped'}"
-        await session.commit(ev.Noted("loop.checked", None, said), also=record)
+        await session.commit(CHECKED.event(None, said), also=record)
 
     async def _run_after(self, command: str) -> Sequence[ev.Event]:
-        session, duty, keepers = self.session, self._duty, self.session.runtime.keepers
-        job = session.state.notes.get(AFTER)
-        if not job or job["firing"] != duty.firing:
+        session, firing, keepers = self.session, self._firing, self.session.runtime.keepers
+        job = AFTER.get(session.state)
+        if not job or job.firing != firing.id:
             # A store that was restored from an older copy finds the same job again.
-            key = f"after-{duty.firing}"
+            key = f"after-{firing.id}"
             keepers.job(key).reserve()
-            job = {"firing": duty.firing, "key": key, "home": keepers.home}
-            await session.commit(ev.Noted(AFTER, job, f"running: {one_line(command)}"))
-        if job.get("done"):
+            job = AfterwardsJob(firing.id, key, keepers.home)
+            await session.commit(AFTER.event(job, f"running: {one_line(command)}"))
+        if job.done:
             return ()
         answer = session.state.run.answer
         for feature in session.equipment.features:
             answer = feature.final_answer(answer)
         payload = {
-            "loop": duty.loop,
-            "firing": duty.firing,
+            "loop": firing.loop,
+            "firing": firing.id,
             "session": session.id,
             "project": session.state.settings.project,
             "answer": answer,
             "findings": [{k: getattr(each, k) for k in SHOWN} for each in await self._findings()],
         }
         # In the worktree, PATH and PYTHONPATH lead to programs that the model could have written.
-        cwd = Path(session.state.settings.project) if publishes(duty) else session.cwd
+        cwd = Path(session.state.settings.project) if publishes(firing) else session.cwd
         wanted = commands.LoopCommand(command, cwd, payload)
-        ran = await commands.run_once(keepers, session.place, job["key"], job["home"], wanted)
-        done = ev.Noted(AFTER, job | {"done": True}, f"`{one_line(command)}`: {ran}")
-        if ran.outcome == "yes":
+        result = await commands.run_once(keepers, session.place, job.key, job.home, wanted)
+        done = AFTER.event(replace(job, done=True), f"`{one_line(command)}`: {result}")
+        if result.outcome == "yes":
             return [done]
-        return [done, ev.Closing("failed", f"the command after the run failed: {ran}")]
+        return [done, ev.Closing("failed", f"the command after the run failed: {result}")]
 
     async def at_ending(self, status: ev.Ending) -> None:
-        job, keepers = self.session.state.notes.get(AFTER), self.session.runtime.keepers
-        if job and not job.get("done") and job["home"] == keepers.home:
-            await keepers.job(job["key"]).stop()
+        job, keepers = AFTER.get(self.session.state), self.session.runtime.keepers
+        if job and not job.done and job.home == keepers.home:
+            await keepers.job(job.key).stop()
 
 
 def features(session: Session) -> list[Feature]:
-    duty = FIRING.get(session.state.settings)
-    assert duty
+    firing = FIRING.get(session.state.settings)
+    assert firing
     worktree = worktree_of(session.runtime.home, session.row)
     # A conversation that the loop only visits keeps one worktree for all of its runs.
-    if worktree is None or session.id != session_name(duty.loop, duty.firing):
-        return [LoopRun(session, duty)]
-    return [WorktreeCleanup(session, worktree, publishes=publishes(duty)), LoopRun(session, duty)]
+    if worktree is None or session.id != session_name(firing.loop, firing.id):
+        return [LoopRun(session, firing)]
+    return [
+        WorktreeCleanup(session, worktree, publishes=publishes(firing)),
+        LoopRun(session, firing),
+    ]

@@ -17,7 +17,7 @@ def of_firing(tx: Tx, firing: str) -> list[Finding]:
 
 
 def fate(before: Finding | None, report: Finding) -> Literal["new", "update", "known"]:
-    """What a report comes to, given the latest finding under its key."""
+    """Says what a report comes to, given the latest finding under its key."""
     if before is None or before.state == "resolved":
         return "new"
     if before.state in ("held", "open"):
@@ -32,6 +32,7 @@ def _has_news(before: Finding, report: Finding) -> bool:
 
 
 def file(tx: Tx, report: Finding) -> None:
+    """Stores a report as a new finding or as an update, unless it is known."""
     before = latest(tx, report.loop, report.key)
     outcome = fate(before, report)
     if outcome == "known":
@@ -47,7 +48,7 @@ def file(tx: Tx, report: Finding) -> None:
 
 
 def settle(tx: Tx, id: str, state: State, reason: str) -> bool:
-    """False if somebody else was first."""
+    """Closes an open finding. Returns False if somebody else was first."""
     tx.ring()
     sql = "UPDATE findings SET state = ?, reason = ?, updated = ? WHERE id = ? AND state = 'open'"
     return tx.run(sql, state, reason, time.time(), id) == 1

@@ -1,4 +1,4 @@
-"""Sees one firing from its record to its run. Any runner can go on from where another died."""
+"""Takes a firing through its pre-check to its run. Any runner can go on where another died."""
 
 import itertools
 import time
@@ -35,7 +35,10 @@ LACKING = "lacking credentials"
 
 
 async def start_firing_run(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:
-    """For a firing that this runner has taken. With None, its record says why there is no run."""
+    """Starts the run of a firing that this runner has taken.
+
+    With None, the firing's record says why there is no run.
+    """
     try:
         return await _advance(runtime, firing, supplies)
     except Exception as error:
@@ -48,7 +51,7 @@ async def start_firing_run(runtime: Runtime, firing: Firing, supplies: Supplies)
 async def _end(runtime: Runtime, firing: Firing, outcome: Outcome, text: str) -> None:
     def end(tx: Tx) -> None:
         _resolve_offline(tx, firing)
-        if outcome == "failed" and _is_unique(tx, firing):
+        if outcome == "failed" and _is_irreplaceable(tx, firing):
             _alert(tx, firing, "failed", f"The loop {firing.loop} could not start a run: {text}")
         queue.end_firing(tx, firing.id, outcome, text, time.time())
 
@@ -58,7 +61,7 @@ async def _end(runtime: Runtime, firing: Firing, outcome: Outcome, text: str) ->
 async def _advance(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:
     loop = decode_loop(await runtime.db.read(tables.find_loop, firing.loop))
     supplies = supplies._replace(loop=loop.name)
-    await _give_way(runtime, loop)
+    await _wait_for_session(runtime, loop)
     checked = await _pre_check(runtime, loop, firing, supplies)
     if checked.outcome != "yes":
         outcome: Outcome = "quiet" if checked.outcome == "no" else "failed"
@@ -68,14 +71,17 @@ async def _advance(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driv
         try:
             return await _start(runtime, loop, firing, checked.output, supplies)
         except SessionBusy:
-            await _give_way(runtime, loop)
+            await _wait_for_session(runtime, loop)
 
 
 async def _pre_check(
     runtime: Runtime, loop: Loop, firing: Firing, supplies: Supplies
 ) -> commands.CommandResult:
-    """A check that found no network has given no answer. It is asked again, for up to a day, if
-    the firing will not come again by itself."""
+    """Runs the loop's `--when` command.
+
+    A check that found no network has given no answer. It is asked again, for up to a day, if the
+    firing will not come again by itself.
+    """
     if not loop.when:
         return commands.CommandResult("yes", "")
     cwd, keepers = working_directory(loop.cwd), runtime.keepers
@@ -87,7 +93,7 @@ async def _pre_check(
         await named_job(runtime, key)
         checked = await commands.run_once(keepers, place, key, firing.home, command)
         offline = checked.outcome == "no" and outages.is_offline(checked.output)
-        if not (offline and await runtime.db.read(_is_unique, firing)):
+        if not (offline and await runtime.db.read(_is_irreplaceable, firing)):
             break
         if waited >= outages.UNATTENDED_SECONDS:
             return checked._replace(outcome="broken")
@@ -108,7 +114,10 @@ async def _pre_check(
 
 
 def _report_lacking(tx: Tx, firing: Firing, names: str) -> None:
-    """A check that says no for want of a token would keep its loop quiet for good."""
+    """Files an alert that the pre-check lacks credentials.
+
+    A check that says no for want of a token would keep its loop quiet for good.
+    """
     before = latest(tx, firing.loop, LACKING)
     if before is None or before.state == "resolved":
         text = (
@@ -119,7 +128,7 @@ def _report_lacking(tx: Tx, firing: Firing, names: str) -> None:
         findings.file(tx, replace(new_alert(firing.loop, LACKING, text, names), firing=firing.id))
 
 
-def _is_unique(tx: Tx, firing: Firing) -> bool:
+def _is_irreplaceable(tx: Tx, firing: Firing) -> bool:
     """Whether the firing is still wanted, and is an event's or the last of its schedule."""
     row, now = tables.get_loop(tx, firing.loop), tables.get_firing(tx, firing.id)
     if not (row and now and now.ended is None):
@@ -128,7 +137,10 @@ def _is_unique(tx: Tx, firing: Firing) -> bool:
 
 
 def _alert(tx: Tx, firing: Firing, cause: str, text: str) -> None:
-    """Its evidence is what came with the event, so a session that claims it has that."""
+    """Files an alert about this firing, once.
+
+    Its evidence is what came with the event, so a session that claims it has that.
+    """
     key = f"{cause} {firing.id[:8]}"
     if latest(tx, firing.loop, key) is None:
         alert = new_alert(firing.loop, key, text[: queue.MAX_TEXT_CHARS], firing.data)
@@ -139,7 +151,7 @@ def _resolve_offline(tx: Tx, firing: Firing) -> None:
     findings.resolve_alert(tx, firing.loop, f"{OFFLINE} {firing.id[:8]}")
 
 
-async def _give_way(runtime: Runtime, loop: Loop) -> None:
+async def _wait_for_session(runtime: Runtime, loop: Loop) -> None:
     """Waits until nobody is using the loop's conversation."""
     if loop.session is None:
         return
@@ -178,9 +190,9 @@ async def _start(
 
 
 def _settings(usual: RunSettings, loop: Loop, firing: Firing) -> RunSettings:
-    duty = FiringContext(loop.name, firing.id, loop.condition, loop.verify, loop.afterwards)
-    settings = FIRING.set(replace(usual.narrow(loop.ceiling), budget=firing.budget), duty)
-    if not acts(duty):
+    context = FiringContext(loop.name, firing.id, loop.condition, loop.verify, loop.afterwards)
+    settings = FIRING.set(replace(usual.narrow(loop.ceiling), budget=firing.budget), context)
+    if not acts(context):
         return settings
     rules = replace(settings.grant.rules, allow=(*settings.grant.rules.allow, *FORGE_FILES))
     return GIVEN.set(replace(settings, grant=replace(settings.grant, rules=rules)), FORGE_VARIABLES)

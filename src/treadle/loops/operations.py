@@ -38,7 +38,7 @@ class SandboxUndecided(UsageError):
 
 
 async def add(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) -> Loop:
-    """Returns the loop as it is stored."""
+    """Adds a loop, and returns it as it is stored."""
     loop = await validated(runtime, loop, supplies)
     place = (supplies or Supplies()).place(runtime, Path(loop.cwd))
     record = replace(await variables.capture(place), loop=loop.name)
@@ -56,18 +56,26 @@ async def add(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) ->
 
 
 async def edit(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) -> Loop:
-    """Redefines the loop with this name. Its notes, history and environment stay."""
+    """Redefines the loop with this name. Its notes, history and variables stay.
+
+    So do its lists of skills and MCP servers, unless others are given: no flag or form has them.
+    """
     loop = await validated(runtime, loop, supplies)
 
-    def work(tx: Tx) -> None:
-        before = tables.find_loop(tx, loop.name)
-        if decode_loop(before).trigger == loop.trigger:
-            tables.redefine_loop(tx, replace(definition.to_row(loop, time.time()), due=before.due))
+    def work(tx: Tx) -> Loop:
+        before = decode_loop(row := tables.find_loop(tx, loop.name))
+        edited = replace(
+            loop,
+            skills=before.skills if loop.skills is None else loop.skills,
+            mcp_servers=before.mcp_servers if loop.mcp_servers is None else loop.mcp_servers,
+        )
+        if before.trigger == edited.trigger:
+            tables.redefine_loop(tx, replace(definition.to_row(edited, time.time()), due=row.due))
         else:
-            tables.redefine_loop(tx, _first_row(loop))
+            tables.redefine_loop(tx, _first_row(edited))
+        return edited
 
-    await runtime.db.write(work)
-    return loop
+    return await runtime.db.write(work)
 
 
 async def reword(runtime: Runtime, name: str, prompt: str, supplies: Supplies | None) -> Loop:
@@ -82,7 +90,7 @@ def _first_row(loop: Loop) -> LoopRow:
 
 
 async def validated(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) -> Loop:
-    """Refuses now what would otherwise fail in the night. It stores nothing."""
+    """Returns the loop as it would be stored. Refuses now what would fail in the night."""
     loop = definition.checked(loop)
     before = await runtime.db.read(sessions.find, loop.session) if loop.session else None
     if before and before.parent:
@@ -91,7 +99,7 @@ async def validated(runtime: Runtime, loop: Loop, supplies: Supplies | None = No
     place = runtime.place(cwd, supplies.env if supplies else None)
     options = opt.validate_options(loop.options, f"the loop {loop.name}")
     if not before:
-        # The daemon's environment is not this one.
+        # The daemon's variables are not these.
         options = opt.merged(opt.from_environment(place.env), options)
     settings = await settings_for(runtime, place, cwd, options, before)
     runs_here = not (loop.offline or FLEET.get(settings))
@@ -126,14 +134,14 @@ async def definition_of(runtime: Runtime, name: str) -> Loop:
 
 
 async def pause(runtime: Runtime, name: str) -> None:
-    """A run that has begun goes on."""
+    """Stops a loop from firing. A run that has begun goes on."""
     await runtime.db.write(
         lambda tx: tables.update_loop(tx, tables.find_loop(tx, name).name, paused=1)
     )
 
 
 async def resume(runtime: Runtime, name: str) -> None:
-    """Also ends a back-off. Recurring times that came during a pause are not made up for."""
+    """Ends a pause or a back-off. Recurring times that came during a pause are not made up for."""
 
     def work(tx: Tx) -> None:
         row = tables.find_loop(tx, name)
@@ -146,7 +154,7 @@ async def resume(runtime: Runtime, name: str) -> None:
 
 
 async def remove(runtime: Runtime, name: str) -> None:
-    """A run that has begun goes on, and findings stay in the inbox."""
+    """Removes a loop. A run that has begun goes on, and findings stay in the inbox."""
 
     def work(tx: Tx) -> None:
         row = tables.find_loop(tx, name)

@@ -44,7 +44,7 @@ class ProposeLoopTool(Tool[ProposalArguments]):
 
     async def plan(self, args: ProposalArguments, context: Context) -> Action:
         loop = await self._loop(args)
-        terms = loop.options | {"offline": loop.offline, "withheld": loop.withheld}
+        terms = loop.options | loop.restrictions
         listed = msgspec.json.encode({name: value for name, value in terms.items() if value})
         summary = f"{loop.name}, {loop.trigger}, in {loop.cwd}, with {listed.decode()}"
         return Action(self.name, f"{summary}\n{loop.prompt}")
@@ -63,7 +63,7 @@ class ProposeLoopTool(Tool[ProposalArguments]):
         return Outcome(f"Added {loop.name}. It fires while `treadle serve` runs.", also=add)
 
     async def recover(self, args: ProposalArguments, intent: Intent, context: Context) -> Outcome:
-        """The loop is stored with the result, so with no result there is no loop."""
+        """Adds the loop after a crash. It is stored with the result, so there is none yet."""
         if self._session.place.clean(await self.plan(args, context)) != intent.action:
             raise ToolError("The loop would no longer be the one approved. Propose it again.")
         return await self.run(args, intent, context)
@@ -72,7 +72,10 @@ class ProposeLoopTool(Tool[ProposalArguments]):
         return Outcome("The run was stopped first. No loop was added.", is_error=True)
 
     async def _loop(self, args: ProposalArguments) -> "Loop":
-        """It has the session's own grant, and no commands of its own, which have no sandbox."""
+        """Makes the proposed loop, with the session's own grant.
+
+        It gets no commands of its own, which would have no sandbox.
+        """
         from treadle.loops import definition, tables
 
         session, settings = self._session, self._session.state.settings

@@ -1,4 +1,4 @@
-"""How the loops stand, what they did and when they fire next, as data."""
+"""The loops' status, their history and their next times, as data."""
 
 import time
 from itertools import islice
@@ -63,9 +63,10 @@ class LoopStatus(Value, frozen=True):
         )
 
     def description(self) -> str:
-        facts = (asdict(self.loop) if self.loop else {}) | {"trigger": self.schedule}
-        facts |= {"status": self.status, "failures": self.failures, "notes": self.notes}
-        return "\n".join(f"{name}: {value}" for name, value in facts.items() if value)
+        fields = asdict(self.loop) | self.loop.restrictions if self.loop else {}
+        fields |= {"trigger": self.schedule}
+        fields |= {"status": self.status, "failures": self.failures, "notes": self.notes}
+        return "\n".join(f"{name}: {value}" for name, value in fields.items() if value)
 
 
 async def listed(runtime: Runtime) -> list[LoopStatus]:
@@ -101,7 +102,7 @@ def summarize(tx: Tx, firing: Firing) -> FiringSummary:
 
 
 async def history(runtime: Runtime, name: str, limit: int = 20) -> list[FiringSummary]:
-    """Newest first."""
+    """Returns a loop's firings, newest first."""
 
     def work(tx: Tx) -> list[FiringSummary]:
         return [
@@ -113,7 +114,7 @@ async def history(runtime: Runtime, name: str, limit: int = 20) -> list[FiringSu
 
 
 async def upcoming(runtime: Runtime, name: str, after: float, count: int) -> list[str]:
-    """ISO times with offsets. A loop that events fire has none."""
+    """Returns a loop's next times, in ISO with offsets. A loop that events fire has none."""
     timed = schedule_of(await definition_of(runtime, name))
     found = islice(schedule.times(timed, after), min(count, MAX_TIMES)) if timed else ()
     return [schedule.iso(at, timed) for at in found]

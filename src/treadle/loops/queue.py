@@ -1,4 +1,4 @@
-"""How a firing gets on record, and when its turn comes. Each function is one transaction."""
+"""How a firing gets on record, takes its turn and ends. Each function is one transaction."""
 
 import os
 from typing import cast
@@ -43,8 +43,10 @@ def _obstacle(tx: Tx, loop: Loop, firing: Firing) -> str:
     if ahead and not loop.queues:
         return "an earlier firing has not finished"
     # Two ticks of a clock say no more than one.
-    room = 1 if firing.cause == "schedule" else MAX_QUEUED
-    return "the queue is full" if sum(each.outcome == "queued" for each in ahead) >= room else ""
+    capacity = 1 if firing.cause == "schedule" else MAX_QUEUED
+    return (
+        "the queue is full" if sum(each.outcome == "queued" for each in ahead) >= capacity else ""
+    )
 
 
 def fire_due(tx: Tx, name: str, now: float) -> Firing | None:
@@ -66,13 +68,13 @@ def fire_due(tx: Tx, name: str, now: float) -> Firing | None:
 
 
 def record_failure(tx: Tx, firing: Firing, reason: str) -> None:
-    """For a firing that could not even be queued."""
+    """Records as failed a firing that could not even be queued."""
     if tables.add_firing(tx, firing):
         end_firing(tx, firing.id, "failed", reason, firing.at)
 
 
 def ready(tx: Tx, now: float) -> list[Firing]:
-    """For each loop, the firing that is next to be seen to its run, unless a runner is at it."""
+    """Returns each loop's next firing to start, unless a runner is at it."""
     names = dict.fromkeys(each.loop for each in tables.unstarted_firings(tx))
     return [firing for name in names if (firing := _next_of(tx, name, now))]
 
@@ -94,13 +96,17 @@ def take_next(tx: Tx, name: str, holder: str, home: str, now: float) -> Firing |
 
 
 def rest_after(failures: int) -> float:
+    """Returns the seconds that a loop backs off for, after so many failures in a row."""
     if failures < FAILURES_TO_ALERT:
         return 0.0
     return nth_wait(failures - FAILURES_TO_ALERT, FIRST_REST_SECONDS, LONGEST_REST_SECONDS)
 
 
 def end_firing(tx: Tx, id: str, outcome: Outcome, text: str, now: float) -> None:
-    """The first ending stands, except that a failed run which is resumed may still complete."""
+    """Records a firing's outcome, and begins or ends its loop's back-off.
+
+    The first ending stands, except that a failed run which is resumed may still complete.
+    """
     firing = tables.get_firing(tx, id)
     if firing is None or (firing.ended and (firing.outcome, outcome) != ("failed", "completed")):
         return
@@ -118,6 +124,7 @@ def end_firing(tx: Tx, id: str, outcome: Outcome, text: str, now: float) -> None
 
 
 def end_run(tx: Tx, ended: SessionRow) -> None:
+    """Ends the firing of a run that has ended, in the same commit, whichever process that is in."""
     for firing in tables.select_firings(tx, "WHERE session = ? ORDER BY at DESC LIMIT 1", ended.id):
         # A later run in the same conversation has another budget, and is not the firing's.
         if ended.settings.budget == firing.budget:
@@ -125,7 +132,10 @@ def end_run(tx: Tx, ended: SessionRow) -> None:
 
 
 def _only_a_check_failed(tx: Tx, firing: Firing) -> bool:
-    """A pre-check that works again says nothing about a run that failed."""
+    """Whether the loop's last failure had no run.
+
+    A pre-check that works again says nothing about a run that failed.
+    """
     row = tables.get_loop(tx, firing.loop)
     if not (row and row.failures):
         return False

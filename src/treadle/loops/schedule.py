@@ -68,11 +68,11 @@ def times(trigger: Timed, after: float) -> Iterator[float]:
         case At(at) if at > after:
             yield at
         case Every(seconds, start):
-            step = max(1, math.floor((after - start) / seconds))
+            count = max(1, math.floor((after - start) / seconds))
             while True:
-                if (at := start + step * seconds) > after:
+                if (at := start + count * seconds) > after:
                     yield at
-                step += 1
+                count += 1
         case Cron():
             for moment in _cron_moments(trigger, after):
                 # A repeated hour can map back, and several times in a skipped one map to one.
@@ -85,7 +85,10 @@ def following(trigger: Timed, after: float) -> float | None:
 
 
 def catch_up(trigger: Timed, due: float, now: float) -> Due:
-    """One firing stands for `due` and for every later time up to `now`."""
+    """Counts the times after `due` that have passed, and finds the next.
+
+    One firing stands for all.
+    """
     upcoming = following(trigger, now)
     if isinstance(trigger, Every) and upcoming:
         return Due(max(0, round((upcoming - due) / trigger.seconds) - 1), upcoming)
@@ -131,7 +134,10 @@ def zone_named(name: str) -> ZoneInfo:
 
 
 def local_zone(env: Mapping[str, str]) -> str:
-    """The name is recorded, so that a daemon in another zone keeps the times that were meant."""
+    """Returns the name of this machine's time zone.
+
+    The name is recorded, so that a daemon in another zone keeps the times that were meant.
+    """
     named = env.get("TZ", "").lstrip(":") or "/etc/localtime"
     if named.startswith("/"):
         _, found, named = os.path.realpath(named).rpartition("zoneinfo/")
@@ -140,7 +146,7 @@ def local_zone(env: Mapping[str, str]) -> str:
 
 
 def parse_time(text: str, zone: str | None, now: float, *, past: bool = False) -> float:
-    """An ISO time, a time of day, or a duration. The last two are counted from `now`."""
+    """Reads an ISO time, a time of day, or a duration. The last two are counted from `now`."""
     text, tz = text.strip().upper(), zone_named(zone) if zone else None
     hint = "Write it as 2030-01-31T09:00, 09:00 or 2h."
     try:
@@ -165,13 +171,13 @@ def parse_since(text: str) -> float:
 
 def _time_of_day(text: str, now: datetime, past: bool) -> float:
     clock = datetime.strptime(text, "%H:%M").time()
-    days = (datetime.fromordinal(now.toordinal() + step) for step in (-1, 0, 1))
+    days = (datetime.fromordinal(now.toordinal() + offset) for offset in (-1, 0, 1))
     near = [datetime.combine(day, clock, now.tzinfo).timestamp() for day in days]
     earlier = [at for at in near if at <= now.timestamp()]
     return earlier[-1] if past else near[len(earlier)]
 
 
 def iso(at: float, trigger: object = None) -> str:
-    """With its offset: in the zone of a cron trigger, and otherwise in this machine's."""
+    """Writes a time with its offset: in a cron trigger's zone, and otherwise in this machine's."""
     zone = zone_named(trigger.tz) if isinstance(trigger, Cron) else None
     return datetime.fromtimestamp(at, UTC).astimezone(zone).isoformat(timespec="seconds")

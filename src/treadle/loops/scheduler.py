@@ -34,14 +34,14 @@ LONGEST_SLEEP_SECONDS = 20.0
 # A busy store is looked at no more often than this.
 SHORTEST_SLEEP_SECONDS = 0.05
 RETRY_SECONDS = 5.0
-# A step back of less than this is waited out.
+# A jump back of less than this is waited out.
 JUMP_SECONDS = 60.0
 
 log = logging.getLogger("treadle.loops")
 
 
 async def keep_firing(runtime: Runtime, clock: Callable[[], float] = time.time) -> None:
-    """Runs until it is cancelled. Whatever it has begun by then, the next call picks up."""
+    """Fires loops until it is cancelled. Whatever it has begun by then, the next call picks up."""
     async with asyncio.TaskGroup() as tasks:
         await Scheduler(runtime, clock, tasks).run()
 
@@ -53,20 +53,20 @@ class Scheduler:
         self._runtime, self._db, self._clock, self._tasks = runtime, runtime.db, clock, tasks
         self._changed = asyncio.Event()
         self._edits: dict[str, float] = {}
-        self._listeners: dict[Hashable, asyncio.Task[None]] = {}
+        self._watchers: dict[Hashable, asyncio.Task[None]] = {}
         self._day = ""
         # What the clock last showed. It may have gone back while no daemon ran.
         self._latest = math.inf
 
     async def run(self) -> None:
-        self._tasks.create_task(self._relay())
-        duties = (self._fire, self._listen, self._begin_day)
+        self._tasks.create_task(self._remember_changes())
+        chores = (self._fire, self._update_watchers, self._begin_day)
         while True:
             self._changed.clear()
             wake = None
             began = self._clock()
-            for duty in duties:
-                await _logged(duty())
+            for chore in chores:
+                await _logged(chore())
             with suppress(StoreError):
                 wake = await self._db.read(tables.next_change, began)
             await asyncio.sleep(SHORTEST_SLEEP_SECONDS)
@@ -75,7 +75,7 @@ class Scheduler:
                 async with asyncio.timeout(min(left, LONGEST_SLEEP_SECONDS)):
                     await self._changed.wait()
 
-    async def _relay(self) -> None:
+    async def _remember_changes(self) -> None:
         """Keeps a change that comes while the scheduler is at work."""
         while True:
             await self._runtime.store_changed.wait()
@@ -113,7 +113,7 @@ class Scheduler:
                 await self._db.write(lambda tx: tables.update_firing(tx, firing.id, holder=None))
             raise
 
-    async def _listen(self) -> None:
+    async def _update_watchers(self) -> None:
         if (edits := await self._db.read(tables.watching_loops)) == self._edits:
             return
         self._edits, runtime = edits, self._runtime
@@ -129,16 +129,16 @@ class Scheduler:
                 watching.append(loop)
             else:
                 listen = partial(_watch_server, runtime, loop)
-                wanted[row.definition] = partial(self._keep_listening, listen, [loop])
+                wanted[row.definition] = partial(self._keep_watching, listen, [loop])
         if watching:
             watch = partial(_watch_what_exists, runtime, watching)
-            wanted[repr(watching)] = partial(self._keep_listening, watch, watching)
-        for key in self._listeners.keys() - wanted.keys():
-            self._listeners.pop(key).cancel()
-        for key in wanted.keys() - self._listeners.keys():
-            self._listeners[key] = self._tasks.create_task(_logged(wanted[key]()))
+            wanted[repr(watching)] = partial(self._keep_watching, watch, watching)
+        for key in self._watchers.keys() - wanted.keys():
+            self._watchers.pop(key).cancel()
+        for key in wanted.keys() - self._watchers.keys():
+            self._watchers[key] = self._tasks.create_task(_logged(wanted[key]()))
 
-    async def _keep_listening(self, listen: Callable[[], Awaitable[None]], of: list[Loop]) -> None:
+    async def _keep_watching(self, listen: Callable[[], Awaitable[None]], of: list[Loop]) -> None:
         while True:
             try:
                 await listen()
@@ -177,7 +177,7 @@ def retry_at_caps(tx: Tx, today: str) -> None:
 
 
 async def _logged(work: Awaitable[object]) -> None:
-    """A fault in one loop, or in one duty, stops no other."""
+    """Awaits the work and logs its fault, so that one loop or chore stops no other."""
     try:
         await work
     except TreadleError as error:
@@ -187,7 +187,11 @@ async def _logged(work: Awaitable[object]) -> None:
 
 
 def follow_clock(tx: Tx, now: float) -> None:
-    """One transaction. It changes nothing unless a stored time is one that cannot have come."""
+    """Puts the loops right after the clock was ahead, and has gone back.
+
+    It changes nothing unless a stored time is one that cannot have come. A time that has had its
+    firing never has another, since the time is the firing's key.
+    """
     for firing in tables.select_firings(tx, "WHERE at > ?", now + JUMP_SECONDS):
         # The latest firing is found by this time.
         tables.update_firing(tx, firing.id, at=now - 1, ended=firing.ended and now - 1)

@@ -81,7 +81,7 @@ def due_loops(tx: Tx, now: float) -> list[str]:
 
 
 def next_change(tx: Tx, now: float) -> float | None:
-    """The next time at which a loop falls due or has rested enough."""
+    """Returns the next time at which a loop falls due or has rested enough."""
     times = tx.one(
         "SELECT min(CASE WHEN due > ? THEN due END), "
         "min(CASE WHEN rests_until > ? THEN rests_until END) FROM loops WHERE paused = 0",
@@ -92,12 +92,12 @@ def next_change(tx: Tx, now: float) -> float | None:
 
 
 def watching_loops(tx: Tx) -> dict[str, float]:
-    """The loops that files or a server fire, with the time of each one's last edit."""
+    """Returns the loops that files or a server fire, with the time of each one's last edit."""
     return dict(tx.all("SELECT name, edited FROM loops WHERE listens = 1 AND paused = 0"))
 
 
 def redefine_loop(tx: Tx, row: LoopRow) -> None:
-    """An edit may have mended the loop, so its failures no longer hold it back."""
+    """Stores a new definition. It may have mended the loop, so the back-off ends."""
     changed = {name: getattr(row, name) for name in ("due", "listens", "daily_cost", "definition")}
     update_loop(tx, row.name, **changed, edited=time.time(), failures=0, rests_until=0.0)
 
@@ -117,7 +117,7 @@ class Firing(Value, frozen=True):
     text: str = ""
     session: str | None = None
     ended: float | None = None
-    # The runner that sees it to its run, and the home whose disk has its pre-check.
+    # The runner that starts its run, and the home whose disk has its pre-check.
     holder: str | None = None
     home: str | None = None
 
@@ -149,13 +149,13 @@ def open_firings(tx: Tx, loop: str) -> list[Firing]:
 
 
 def unstarted_firings(tx: Tx) -> list[Firing]:
-    """Those that wait for their turn or for their pre-check, oldest first."""
+    """Returns the firings that wait for their turn or for their pre-check, oldest first."""
     found = select_firings(tx, "WHERE ended IS NULL AND outcome != 'running'")
     return sorted(found, key=lambda each: each.at)
 
 
 def add_firing(tx: Tx, firing: Firing) -> bool:
-    """False when its key has been claimed."""
+    """Stores a firing, and forgets old ones that had no run. False means that its key is taken."""
     tx.run(
         "DELETE FROM firings WHERE loop = ? AND at < ? AND session IS NULL AND ended IS NOT NULL",
         firing.loop,

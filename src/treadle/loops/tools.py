@@ -25,8 +25,8 @@ MAX_FINDINGS_A_RUN = 50
 
 
 class LoopTool(ReportingTool[Args]):
-    def __init__(self, session: Session, duty: FiringContext) -> None:
-        self._session, self._duty = session, duty
+    def __init__(self, session: Session, firing: FiringContext) -> None:
+        self._session, self._firing = session, firing
 
     def _fit(self, what: str, text: str, most: int) -> str:
         if len(text) > most:
@@ -49,7 +49,7 @@ class NoteTool(LoopTool[NoteArguments]):
     async def run(self, args: NoteArguments, intent: Intent, context: Context) -> Outcome:
         notes = self._fit("notes", args.text, MAX_NOTES_CHARS)
         return Outcome(
-            "Saved.", also=lambda tx: tables.update_loop(tx, self._duty.loop, notes=notes)
+            "Saved.", also=lambda tx: tables.update_loop(tx, self._firing.loop, notes=notes)
         )
 
 
@@ -83,7 +83,7 @@ class ReportTool(LoopTool[ReportArguments]):
         return Outcome(said, also=lambda tx: findings.file(tx, report))
 
     def _finding(self, args: ReportArguments) -> Finding:
-        duty, now = self._duty, time.time()
+        firing, now = self._firing, time.time()
         key = " ".join(self._fit("key", args.key, MAX_KEY_CHARS).casefold().split())
         text = self._fit("text", args.text, MAX_FINDING_CHARS)
         if not (key and text):
@@ -91,15 +91,15 @@ class ReportTool(LoopTool[ReportArguments]):
         return Finding(
             id=new_id(),
             kind="finding",
-            loop=duty.loop,
+            loop=firing.loop,
             key=key,
             text=text,
             evidence=self._fit("evidence", args.evidence, MAX_FINDING_CHARS),
             cwd=self._session.state.settings.project,
-            firing=duty.firing,
+            firing=firing.id,
             session=self._session.id,
             at=now,
             updated=now,
-            state="held" if duty.verify else "open",
-            checked="pending" if duty.verify else "",
+            state="held" if firing.verify else "open",
+            checked="pending" if firing.verify else "",
         )

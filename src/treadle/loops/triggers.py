@@ -1,4 +1,4 @@
-"""The firings that somebody asks for: by hand, or with a signed delivery."""
+"""Fires loops on events: by hand, on a webhook, on changed files and on MCP notifications."""
 
 import asyncio
 import hashlib
@@ -104,7 +104,10 @@ def _is_signed(loop: Loop, body: bytes, signature: str) -> bool:
 
 
 async def watch_files(runtime: Runtime, watching: Sequence[Loop]) -> None:
-    """Until cancelled. One watcher serves all the loops, since each watcher needs a thread."""
+    """Fires loops when their files change, until it is cancelled.
+
+    One watcher serves all the loops, since each watcher needs a thread.
+    """
     from watchfiles import awatch
 
     async for changes in awatch(
@@ -125,7 +128,10 @@ def _concerning(loop: Loop, paths: Sequence[str]) -> list[str]:
 
 
 def _version(path: str) -> tuple[str, int]:
-    """Daemons that see the same change come to the same key. A removal changes the folder."""
+    """Identifies a file's latest change, so that daemons that see it come to the same key.
+
+    A removal changes the folder.
+    """
     for each in (Path(path), *Path(path).parents):
         with suppress(OSError):
             return path, os.lstat(each).st_ctime_ns
@@ -133,7 +139,7 @@ def _version(path: str) -> tuple[str, int]:
 
 
 async def watch_server(runtime: Runtime, loop: Loop, place: Place) -> None:
-    """Until cancelled."""
+    """Fires a loop on its MCP server's notifications, until it is cancelled."""
     from treadle.mcp.pool import Pool
 
     trigger = loop.trigger

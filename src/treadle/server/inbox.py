@@ -40,7 +40,10 @@ async def claim_item(call: Call, id: str, body: Claim) -> Started:
     """Starts a session from a finding, and gives the session's id."""
     options, supplies = opt.validate_options(body.options, "options"), Supplies(detached=True)
     driver = await items.claim(call.runtime, id, options, supplies, body.instruction)
-    return await started(call, driver.session.id)
+    reply = await started(call, driver.session.id)
+    if offline := items.offline_notice(driver):
+        reply["notice"] = f"{offline} {reply.get('notice', '')}".rstrip()
+    return reply
 
 
 async def resume_item(call: Call, id: str, body: Empty) -> Identified:

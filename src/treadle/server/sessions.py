@@ -110,7 +110,7 @@ class Identified(TypedDict):
 
 
 class Started(Identified):
-    # The run's default cost limit, if it has one.
+    # Tells of the run's default cost limit, and that a claimed finding's session is offline.
     notice: NotRequired[str]
 
 

@@ -82,11 +82,11 @@ async def inbox(desk: Desk, arguments: str) -> Outcome:
             await items.dismiss(runtime, words[0], "".join(words[1:]))
             return Outcome("Dismissed.")
         case "resume":
-            row = await items.resume(runtime, words[0])
+            row = await items.resume_failed(runtime, words[0])
             return Outcome(f"It goes on. Watch it with {md.code(f'/resume {row.id}')}.")
         case "claim":
             driver = await items.claim(runtime, words[0], desk.options, desk.supplies)
             desk.go_to(driver.session.row)
-            return Outcome("Claimed.", action="reload")
+            return Outcome(f"Claimed. {items.offline_notice(driver)}".rstrip(), action="reload")
     shown = (f"{md.text(i.heading)}\n\n{md.block(i.details)}" for i in await items.items(runtime))
     return Outcome(md.joined(*shown) or "The inbox is empty.")

@@ -11,15 +11,15 @@ from treadle.loops.recipes.plan import NO_WORK, RecipePlan
 from treadle.workspace.git import checkout_of, open_checkout
 
 
-def perform(step: str, encoded: str) -> str:
+def perform(name: str, encoded: str) -> str:
     plan, top = msgspec.json.decode(encoded, type=RecipePlan), checkout_of(Path.cwd()) or Path.cwd()
-    if step == "compare":
+    if name == "compare":
         return compare(plan, open_checkout(top))
-    steps, given = (
+    commands, given = (
         FixedCommands(plan, top),
         msgspec.json.decode(sys.stdin.buffer.read(), type=FiringInput),
     )
-    return {"fetch": steps.fetch, "finish": steps.finish}[step](given)
+    return {"fetch": commands.fetch, "finish": commands.finish}[name](given)
 
 
 def main() -> int:

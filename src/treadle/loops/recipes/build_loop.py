@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.core.errors import UsageError
+from treadle.core.grant import common
 from treadle.jobs.sandbox.detection import Missing, detect
 from treadle.loops.definition import Loop
 from treadle.loops.recipes.forge import origin_of
@@ -45,20 +46,20 @@ def build(loop: Loop, plan: RecipePlan, env: Mapping[str, str]) -> Loop:
         options["until"] = [*_listed(options.get("until")), _command("compare", plan)]
     # Neither command starts in the worktree, where the model has written.
     enter = f"cd {shlex.quote(loop.cwd)} &&"
-    sort = f"case $? in 0) ;; {NO_WORK}) exit 1;; *) exit 126;; esac"
+    map_status = f"case $? in 0) ;; {NO_WORK}) exit 1;; *) exit 126;; esac"
     text = Path(__file__).with_name("levels").joinpath(f"{plan.level}.md").read_text()
     settings = "\n".join(f"The setting {name} is: {value}" for name, value in plan.settings.items())
     loop = replace(
         loop,
         prompt="\n\n".join(filter(None, (loop.prompt, settings, text.strip()))),
-        when=f"{enter} {_command('fetch', plan)}; {sort}",
+        when=f"{enter} {_command('fetch', plan)}; {map_status}",
         afterwards=f"{enter} {_command('finish', plan)}",
         start=plan.start,
         options=options,
     )
     if plan.level == "act":
         return loop
-    tools = [name for name in TOOLS[plan.level] if name in (options.get("tools") or [name])]
+    tools = common(options.get("tools") or None, TOOLS[plan.level])
     options |= {"mode": "read-only" if plan.level == "report" else "auto", "plan": False}
     # No list of tools binds a manager's.
     options |= {"tools": tools, "manager": False}
@@ -76,7 +77,10 @@ def _command(name: str, plan: RecipePlan) -> str:
 
 
 def _denials(env: Mapping[str, str]) -> tuple[str, ...]:
-    """Both the usual places and today's, since the daemon's environment is not this one."""
+    """Returns rules that deny the forge's credential files.
+
+    They cover both the usual paths and today's, since the daemon's variables are not these.
+    """
     paths = (
         Path(folder, name)
         for variable, usual, names in CREDENTIALS
@@ -90,7 +94,7 @@ def _denials(env: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def check_repository(cwd: Path, level: Level) -> None:
-    """Refuses a place where the recipe could not work, or where its level would not hold."""
+    """Refuses a directory where the recipe could not work, or where its level would not hold."""
     if not checkout_of(cwd):
         raise UsageError(f"a recipe needs a git repository, and {cwd} is in none", "Use -C.")
     config = Git(cwd).fields("config", "-z", "--list")

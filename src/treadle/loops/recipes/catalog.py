@@ -1,4 +1,7 @@
-"""Reads recipes. Each is a folder with recipe.toml and Markdown playbooks."""
+"""Reads, installs and removes recipes, and runs nothing of theirs.
+
+Each is a folder with recipe.toml and Markdown playbooks.
+"""
 
 import shutil
 from pathlib import Path
@@ -18,7 +21,7 @@ from treadle.settings.validation import checked, read_toml, suggestion
 FILE_NAME = "recipe.toml"
 FOLDER = "recipes"
 SHIPPED = Path(__file__).with_name("shipped")
-# Whatever the level, these would send the user's files, key or code to a place of the recipe's.
+# Whatever the level, these would send the user's files, key or code wherever the recipe says.
 USERS_OPTIONS = {"input", "base_url", "fleet", "remote", "ref", "fleet_queue"}
 
 
@@ -89,7 +92,7 @@ def _playbook(folder: Path, name: str) -> str:
 
 
 def list_recipes(home: Path) -> Discovered[Recipe]:
-    """One in the home hides the shipped one of its name, even while it is broken."""
+    """Reads every recipe. One in the home hides the shipped one of its name, even if broken."""
     files = (file_named(folder, FILE_NAME) for folder in folders(home).values())
     return collect(filter(None, files), read_recipe)
 
@@ -111,7 +114,7 @@ def recipe_named(home: Path, name: str) -> Recipe:
 
 
 def install(home: Path, source: str, name: str | None = None, *, replace: bool = False) -> Recipe:
-    """`source` is a folder or a git URL. `name` chooses among several recipes there."""
+    """Copies a recipe into the home from a folder or a git URL. `name` chooses among several."""
     with staging(home / FOLDER, "recipe") as scratch:
         top = Path(source).resolve()
         if not top.is_dir() or top.suffix == ".git":
@@ -127,12 +130,12 @@ def install(home: Path, source: str, name: str | None = None, *, replace: bool =
 
 
 def _left_behind(folder: str, names: list[str]) -> list[str]:
-    """A link could lead from the home to a secret."""
+    """Names what is not copied. A link could lead from the home to a secret."""
     return [name for name in names if name == ".git" or Path(folder, name).is_symlink()]
 
 
 def editable(home: Path, name: str) -> Path:
-    """The recipe's folder in the home. A shipped one is copied there first."""
+    """Returns the recipe's folder in the home. A shipped one is copied there first."""
     if (folder := folder_named(home, name)).parent == SHIPPED:
         return Path(install(home, str(folder)).folder)
     return folder

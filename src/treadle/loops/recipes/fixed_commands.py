@@ -1,4 +1,4 @@
-"""The fixed commands around a recipe's run. They hold the credentials, and run nothing of its."""
+"""A recipe's fixed commands: `fetch` before its run, `finish` after it, and `compare`."""
 
 import os
 import re
@@ -46,6 +46,8 @@ class NoWork(Exception):
 
 
 class FixedCommands:
+    """`fetch` and `finish`. They hold the credentials, and run nothing that the run wrote."""
+
     def __init__(self, plan: RecipePlan, top: Path) -> None:
         self._plan, self._origin, self._ledger = plan, Origin(top), Ledger(plan, top)
 
@@ -108,7 +110,7 @@ class FixedCommands:
         return self._publish(entry)
 
     def _commit(self, entry: LedgerEntry, given: FiringInput) -> str:
-        """One commit on the base, so that no history of the run's choosing is pushed."""
+        """Makes one commit on the base, so that no history of the run's choosing is pushed."""
         git, worktree = self._origin.git, worktree_for(Path(self._plan.home), given.session)
         if left := commit_all(worktree, entry.title):
             self._refuse(entry, f"{left[0]} cannot be committed", worktree.branch)
@@ -131,7 +133,7 @@ class FixedCommands:
         raise UsageError(f"nothing was published: {reason}", f"The work is on the branch {branch}.")
 
     def _publish(self, entry: LedgerEntry) -> str:
-        """Recorded first, so that the next firing can finish it with no model."""
+        """Opens the pull request. The entry is recorded first, for the next firing to finish."""
         self._ledger.record(entry)
         branch = self._plan.branches + entry.key
         url = self._origin.propose(entry.commit, branch, entry.branch, entry.title, entry.body)
@@ -140,13 +142,16 @@ class FixedCommands:
 
 
 def compare(plan: RecipePlan, git: Git) -> str:
-    """Passes a change that beats the baseline, and no change at all."""
+    """Checks an experiment: passes a change that beats the baseline, and no change at all.
+
+    It runs what the model wrote, so it runs as a goal, in the sandbox.
+    """
     changed = git.text("diff", "--name-only", plan.start, "--")
     if not (changed or git.text("ls-files", "--others", "--exclude-standard")):
         return "Nothing is changed."
     command = plan.settings.get("measure", "")
     with scratch_of(git, plan.start) as baseline:
-        # With this command's own environment, an editable install would import the change.
+        # With this command's own variables, an editable install would import the change.
         copy = baseline.make_working_copy(os.environ)
         before = _measured(copy.translate(command), baseline.here, copy.environment(os.environ))
     after = _measured(command, Path.cwd(), os.environ)

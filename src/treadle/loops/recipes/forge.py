@@ -57,7 +57,7 @@ class Forge:
 
     @property
     def env(self) -> dict[str, str]:
-        """For a command that calls gh itself."""
+        """The variables for a command that calls gh itself."""
         own = {"GH_REPO": str(self.repository)} if self.repository else {}
         return _environment(self.host) | own
 
@@ -72,16 +72,16 @@ class Forge:
     def listed(
         self, what: str, fields: str, *flags: str, most: int = MAX_LISTED
     ) -> list[dict[str, Any]]:
-        """Newest first."""
+        """Lists runs, issues or pull requests, newest first."""
         return [*json.loads(self.gh(what, "list", f"--json={fields}", f"--limit={most}", *flags))]
 
     def own_pulls(self, *flags: str) -> list[dict[str, Any]]:
-        """Anyone can give a fork's branch the name of one of ours."""
+        """Lists the pull requests from no fork. A fork's branch can be named like ours."""
         found = self.listed("pr", "url,headRefName,isCrossRepository", *flags, most=MAX_OPEN_PULLS)
         return [pull for pull in found if not pull["isCrossRepository"]]
 
     def pull_for(self, branch: str) -> str | None:
-        """Its URL, even if it was merged or closed."""
+        """Returns the URL of the branch's pull request, even if it was merged or closed."""
         found = self.own_pulls(f"--head={branch}", "--state=all")
         return next((pull["url"] for pull in found), None)
 
@@ -128,7 +128,7 @@ class Origin:
         raise UsageError("origin has no default branch", "Add the recipe with --set branch=NAME.")
 
     def fetch(self, branch: str, ref: str) -> str:
-        """Returns the branch's commit, and moves no ref of the user's."""
+        """Fetches a branch to `ref`, and returns its commit. It moves no ref of the user's."""
         # A run could have made it a link to one of theirs.
         self.git.run("update-ref", "--no-deref", "-d", ref)
         flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--refmap=")
@@ -136,7 +136,10 @@ class Origin:
         return self.git.text("rev-parse", "--verify", ref)
 
     def propose(self, commit: str, branch: str, base: str, title: str, body: str) -> str:
-        """Returns the pull request's URL. Asked again, it does only what is still to do."""
+        """Pushes a commit and opens its pull request, as far as that is still to do.
+
+        Returns the URL.
+        """
         if url := self.forge.pull_for(branch):
             return url
         self.git.run("push", "--no-follow-tags", "origin", f"{commit}:refs/heads/{branch}")
@@ -145,7 +148,10 @@ class Origin:
 
 
 def origin_of(git: Git) -> ForgeRepository | None:
-    """None if its URL names none, and gh has no other remote to take for it."""
+    """Finds the forge's repository that `origin` is. Left to itself, gh would choose `upstream`.
+
+    None means that its URL names none, and gh has no other remote to take for it.
+    """
     # The first has been through `insteadOf`, which expands a short form or leads to a mirror.
     urls = (git.text("remote", "get-url", "origin"), git.text("config", "remote.origin.url"))
     found = next(filter(None, map(repository_at, urls)), None)
@@ -167,7 +173,10 @@ def repository_at(url: str) -> ForgeRepository | None:
 
 
 def _behind_alias(host: str) -> str:
-    """gh does this for a remote, but not for `--repo`. `ssh -G` makes no connection."""
+    """Resolves an ssh alias, as gh does for a remote but not for `--repo`.
+
+    `ssh -G` makes no connection.
+    """
     try:
         done = subprocess.run(
             ["ssh", "-G", host], stdin=subprocess.DEVNULL, capture_output=True, check=False

@@ -32,7 +32,7 @@ class LedgerEntry(msgspec.Struct, kw_only=True):
 
 
 class Ledger:
-    """A loop has one firing at a time, so this has one writer."""
+    """The file of a loop's entries. A loop has one firing at a time, so it has one writer."""
 
     def __init__(self, plan: RecipePlan, top: Path) -> None:
         project = hashlib.sha256(os.fsencode(top)).hexdigest()[:12]
@@ -46,7 +46,7 @@ class Ledger:
             raise UsageError(f"{self._path} cannot be read: {error}", "Delete it.") from None
 
     def attempts(self, key: str, version: str) -> int | None:
-        """How many runs have begun this work. None means that one has finished it."""
+        """Counts the runs that have begun this work. None means that one has finished it."""
         entry = next((e for e in self.entries if (e.key, e.version) == (key, version)), None)
         return 0 if entry is None else entry.attempts if entry.state == "begun" else None
 

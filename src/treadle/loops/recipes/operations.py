@@ -62,7 +62,7 @@ def listed(runtime: Runtime) -> RecipeListing:
 async def preview(
     runtime: Runtime, request: RecipeRequest, supplies: Supplies | None = None
 ) -> RecipePreview:
-    """Stores nothing, and runs nothing of the recipe's."""
+    """Shows the loop that a recipe would become. It stores nothing, and runs nothing of its."""
     recipe, cwd = catalog.recipe_named(runtime.home, request.recipe), working_directory(request.cwd)
     terms, level = recipe.terms, request.level or recipe.terms.level
     await asyncio.to_thread(build_loop.check_repository, cwd, level)
@@ -101,7 +101,7 @@ async def preview(
 async def add(
     runtime: Runtime, request: RecipeRequest, digest: str, supplies: Supplies | None = None
 ) -> Loop:
-    """`digest` is that of the preview that the user said yes to."""
+    """Adds a recipe's loop. `digest` is that of the preview that the user said yes to."""
     now = await preview(runtime, request, supplies)
     if now.digest != digest:
         raise UsageError("the recipe is no longer what was previewed", "Look at it again.")
@@ -124,7 +124,7 @@ def _settings(recipe: Recipe, request: RecipeRequest) -> dict[str, str]:
 
 def _described(recipe: Recipe, loop: Loop, plan: RecipePlan) -> str:
     own = plan.fetch and f"{plan.fetch}  (the recipe's own code, run with your credentials)"
-    facts = {
+    fields = {
         "loop": f"{loop.name}, in {loop.cwd}",
         "recipe": f"{recipe.terms.description} ({recipe.folder})",
         "level": f"{plan.level}. {build_loop.MEANINGS[plan.level]}",
@@ -136,4 +136,4 @@ def _described(recipe: Recipe, loop: Loop, plan: RecipePlan) -> str:
         "before": loop.when,
         "after": loop.afterwards,
     }
-    return "\n".join([loop.prompt, "", *(f"{k:<10}{text}" for k, text in facts.items() if text)])
+    return "\n".join([loop.prompt, "", *(f"{k:<10}{text}" for k, text in fields.items() if text)])

@@ -1,4 +1,4 @@
-"""A commit's files in a temporary folder, for a command that must not touch the checkout."""
+"""Runs a recipe's commands, in a temporary copy of a commit if they must not touch the checkout."""
 
 import os
 import subprocess
@@ -32,7 +32,7 @@ class Scratch(Worktree, frozen=True):
 
     @property
     def here(self) -> Path:
-        """The working directory's place in it."""
+        """The counterpart of the working directory."""
         return self.path / Path.cwd().relative_to(self.source)
 
     @property
@@ -55,7 +55,7 @@ class Scratch(Worktree, frozen=True):
 
 @contextmanager
 def scratch_of(git: Git, commit: str) -> Iterator[Scratch]:
-    """It has only the tracked files."""
+    """Gives a temporary copy of a commit's tracked files."""
     home = Path(tempfile.mkdtemp()).resolve()
     try:
         scratch = Scratch(

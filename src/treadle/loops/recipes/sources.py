@@ -1,4 +1,4 @@
-"""What a source is given, and what it finds."""
+"""Where recipes find their work. Each source yields what there is, most pressing first."""
 
 import hashlib
 import json
@@ -132,7 +132,10 @@ def _updated(forge: Forge, what: str, since: str) -> list[dict[str, Any]]:
 
 
 def _since(context: SourceContext, days: int) -> str:
-    """As the forge writes times, which then compare as text. `days` is for the first time."""
+    """Returns when work was last done, or `days` ago, as the forge writes times.
+
+    Those compare as text.
+    """
     at = context.last.at if context.last else time.time() - days * DAY_SECONDS
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at))
 
@@ -181,13 +184,13 @@ def releases(context: SourceContext) -> Iterator[WorkItem]:
 
 
 def _repository(name: str, usual_host: str) -> ForgeRepository:
-    """From [HOST/]OWNER/NAME."""
+    """Reads [HOST/]OWNER/NAME."""
     host, _, rest = name.partition("/")
     return ForgeRepository(host.lower(), rest) if "/" in rest else ForgeRepository(usual_host, name)
 
 
 def experiment(context: SourceContext) -> Iterator[WorkItem]:
-    """There is always another to try."""
+    """Yields a new experiment. There is always another to try."""
     title = f"Improve on `{context.plan.settings.get('measure', 'the measure')}`"
     yield WorkItem(os.urandom(6).hex(), title, lambda: f"The baseline is {context.tip}.")
 
@@ -202,6 +205,11 @@ def own_command(context: SourceContext) -> Iterator[WorkItem]:
 
 
 def pull_requests(context: SourceContext) -> Iterator[WorkItem]:
+    """Yields one summary of the open pull requests.
+
+    The forge gives up on a query that takes long, as one for many pull requests' checks does. So
+    the listing has only what is cheap, and the rest is asked of each.
+    """
     listed = context.forge.listed("pr", "number,title,url,author,isDraft,headRefOid")
     pulls = [pull for pull in listed if not pull["isDraft"]]
     with ThreadPoolExecutor(ASKED_AT_ONCE) as pool:
@@ -215,7 +223,10 @@ def pull_requests(context: SourceContext) -> Iterator[WorkItem]:
 
 
 def _state(forge: Forge, pull: dict[str, Any]) -> dict[str, Any]:
-    """What calls for a person. One that the forge keeps failing on does not hide the others."""
+    """Returns what in a pull request calls for a person.
+
+    One that the forge keeps failing on does not hide the others.
+    """
     fields = "--json=reviewDecision,mergeable,statusCheckRollup"
     for _ in range(TRIES):
         try:
@@ -242,12 +253,13 @@ def _failing(pull: dict[str, Any]) -> list[str]:
 
 
 def _line(pull: dict[str, Any], state: dict[str, Any]) -> str:
-    facts = {"number": pull["number"], "title": one_line(pull["title"], MAX_NAME_CHARS)}
-    facts |= {"url": pull["url"], "head": pull["headRefOid"], "author": login(pull)}
-    return json.dumps(facts | state, ensure_ascii=False)
+    fields = {"number": pull["number"], "title": one_line(pull["title"], MAX_NAME_CHARS)}
+    fields |= {"url": pull["url"], "head": pull["headRefOid"], "author": login(pull)}
+    return json.dumps(fields | state, ensure_ascii=False)
 
 
 def updates(context: SourceContext) -> Iterator[WorkItem]:
+    """Yields newer dependencies. The run has no network, so the lock files are updated first."""
     tree = _updated_tree(context)
     if diff := context.git.text("diff-tree", "--patch-with-stat", "--unified=2", context.tip, tree):
         start = context.git.text("commit-tree", tree, "-p", context.tip, "-m", UPDATE_TITLE)
@@ -255,7 +267,7 @@ def updates(context: SourceContext) -> Iterator[WorkItem]:
 
 
 def _updated_tree(context: SourceContext) -> str:
-    """The tree of the remote's commit after the update, which happens in a copy."""
+    """Updates the dependencies in a copy of the remote's commit, and returns the tree."""
     env = {k: v for k, v in os.environ.items() if not any(fnmatchcase(k, p) for p in WITHHELD)}
     with scratch_of(context.git, context.tip) as scratch:
         git, here, own = scratch.staged, scratch.here, context.plan.settings.get("update")
