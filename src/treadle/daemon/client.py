@@ -19,7 +19,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.sessions import lease
 from treadle.sessions.validation import check_text, working_directory
 from treadle.settings import options as opt
-from treadle.store import sessions
+from treadle.store import log, sessions
 from treadle.store.database import Tx
 
 START_SECONDS = 60
@@ -69,7 +69,7 @@ async def hand_over(runtime: Runtime, session: str, limits: opt.LimitOptions | N
         await ensure_daemon(runtime.home, runtime.env)
         driver.pause()
         await driver.left()
-        await runtime.db.write(_put_in_line, row.id)
+        await runtime.db.write(_put_in_line, row.id, runtime.db.holder)
     await runtime.pause_children(row.id)
     try:
         await _post(runtime, f"/api/sessions/{row.id}/resume", {"limits": limits or {}})
@@ -88,10 +88,12 @@ async def offer_environment(runtime: Runtime) -> None:
             await _post(runtime, "/api/environment", {})
 
 
-def _put_in_line(tx: Tx, id: str) -> None:
+def _put_in_line(tx: Tx, id: str, holder: str) -> None:
     """Marks a paused run as queued. Otherwise the log would say that it had lost its runner."""
     if sessions.find(tx, id).status == "interrupted":
-        lease.append(tx, id, Parked("queued"))
+        # `lease.append` would first record a resumption, which reads as a recovery.
+        log.append(tx, taken := lease.take(tx, id, holder), [Parked("queued")])
+        sessions.release(tx, taken)
 
 
 async def ensure_daemon(home: Path, env: Mapping[str, str]) -> Address:

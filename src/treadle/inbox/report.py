@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.text import dollars, one_line
-from treadle.goals.terms import PASSED
+from treadle.goals.terms import PASSED, Proof
 from treadle.inbox.items import InboxItem, open_items
 from treadle.loops import tables
 from treadle.loops.queries import FiringSummary, summarize
@@ -169,11 +169,8 @@ def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, Repor
                 parked = False
             case ev.Noted(GAVE_UP.name):
                 gave_up = True
-            case ev.Noted(value=proof):
-                terms = proof or {}
-                judged = [f"a judge: {terms['goal']}"] if terms.get("goal") else []
-                kept = [f"unchanged: {glob}" for glob in terms.get("protect") or ()]
-                checks = (*(terms.get("until") or ()), *judged, *kept)
+            case ev.Noted(PASSED.name, value):
+                checks = _checks(proof) if (proof := PASSED.decode(value)) else ()
             case ev.RunEnded("completed", text):
                 add("completed", text, checks)
             case ev.RunEnded("failed", text) if gave_up:
@@ -184,6 +181,11 @@ def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, Repor
             case ev.RunEnded("failed", text):
                 add("failed", text)
     return found
+
+
+def _checks(proof: Proof) -> tuple[str, ...]:
+    judged = [f"a judge: {proof.goal}"] if proof.goal else []
+    return (*proof.until, *judged, *(f"unchanged: {glob}" for glob in proof.protect))
 
 
 def _tallies(tx: Tx, fires: list[FiringSummary], since: float) -> list[LoopTally]:
