@@ -1,6 +1,7 @@
 import pytest
 
 from tests.settings.support import put
+from tests.teams.conftest import begin, task, team  # noqa: F401
 from tests.teams.scene import git, make_repository, plan, seat_of, step
 from treadle.core.errors import ToolError
 from treadle.settings.tables import VaultConfig
@@ -83,7 +84,7 @@ async def test_the_mode_binds_a_write(vault, run, model, mode, status):
 
 
 @pytest.mark.slow
-async def test_the_planner_saves_only_in_its_closing_turn(vault, team, task, model):
+async def test_the_planner_saves_only_in_its_closing_turn(vault, team, task, model):  # noqa: F811
     def reply(request):
         if seat_of(request) != "planner":
             return say("done")

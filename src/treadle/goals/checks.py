@@ -4,6 +4,7 @@ The caller names each occasion, and calls `forget` when the run ends or the resu
 """
 
 import asyncio
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -115,7 +116,7 @@ async def _attempt(
         writable = [directory] if prepares else _writable(session, directory)
         await job.start(await confine(session, launch, writable, scratch_home=not prepares))
     if not job.state().claimed:
-        return _lost(check)
+        return replace(check, ending=LOST)
     result = await _collect(job, check, seconds)
     if not await applies(session):
         return result
@@ -180,6 +181,11 @@ def recorded(session: Session, prefix: str = "") -> dict[str, Check]:
     return {name: check for name in names if (check := CHECK.about(name).get(state))}
 
 
+def report(results: Iterable[Check]) -> str:
+    """Returns the checks' results and output, as a model is told them."""
+    return "\n\n".join(f"The check {check}\n{check.output}".rstrip() for check in results)
+
+
 def refused_hosts(check: Check) -> tuple[str, ...]:
     """Returns the hosts that a failed check could not reach, as `[sandbox] hosts` lists them."""
     return tuple(each for each in check.refused if each != TOKENS)
@@ -219,13 +225,9 @@ async def _collect(job: Job, check: Check, seconds: float) -> Check:
     if chunk.start or output != chunk.text:
         output = f"[The end of its output. Run it yourself for the rest.]\n{output}"
     if ending is None:
-        return replace(_lost(check), output=output)
+        return replace(check, ending=LOST, output=output)
     said = f"timed out after {seconds:g} s" if ending.how == "timed-out" else str(ending)
     return replace(check, ending=said, passed=ending.ok, output=output)
-
-
-def _lost(check: Check) -> Check:
-    return replace(check, ending=LOST)
 
 
 def _writable(session: Session, directory: Path) -> list[Path]:

@@ -182,7 +182,7 @@ class Goal(Feature):
         prefix = f"{ROUND_CHECKS}{round.number}."
         results, found = await run_until(self.session, self._terms, prefix)
         failed = [check for check in results if not check.passed]
-        text = "\n\n".join(f"The check {check}\n{check.output}".rstrip() for check in failed)
+        text = checks.report(failed)
         return RoundFailure("; ".join(map(str, failed)), text) if failed else _differing(found)
 
     async def _judge(self, round: Round) -> RoundFailure | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from treadle.core.history import shortened
-from treadle.goals.checks import Check
+from treadle.goals.checks import Check, report
 from treadle.goals.judge import Judgement
 from treadle.goals.terms import Terms
 from treadle.runtime.permissions import policy_for
@@ -126,13 +126,9 @@ def for_judge(
         goal=terms.goal,
         request=task.requests[0],
         steers="\n\n".join(steers) or "Nothing.",
-        checks=results(checks) or "There are none.",
+        checks=report(checks) or "There are none.",
         diff=shortened(diff, MAX_DIFF_CHARS) or "Nothing.",
     )
-
-
-def results(checks: Sequence[Check]) -> str:
-    return "\n\n".join(f"The check {check}\n{check.output}" for check in checks)
 
 
 def objection(verdict: Judgement, who: str) -> str:

@@ -164,7 +164,7 @@ class Executor:
         await asyncio.to_thread(branches.tidy, self._worker_worktree(each))
         if check.passed:
             return await session.commit(events.StagePassed(id).noted())
-        return await session.commit(_rejected(each, f"The check {check}\n{check.output}"))
+        return await session.commit(_rejected(each, checks.report([check])))
 
     async def _review(self, each: PlanStepProgress) -> None:
         session, id = self._session, each.step.id

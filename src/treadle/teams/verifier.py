@@ -35,7 +35,7 @@ class Verifier:
         failure = "" if checks.recorded(session, prefix) else await self._tampering()
         results = [] if failure else (await run_until(session, terms, prefix))[0]
         failed = [check for check in results if not check.passed]
-        failure = failure or briefs.results(failed) or await self._tampering()
+        failure = failure or checks.report(failed) or await self._tampering()
         await asyncio.to_thread(branches.tidy, self._worktree)
         tree = await asyncio.to_thread(self._tree)
         if terms.goal and not failure:
