@@ -11,7 +11,7 @@ from acp import schema
 from treadle import slash
 from treadle.acp import drawing
 from treadle.client import queries
-from treadle.client.session import Session
+from treadle.client.session import Session, interrupt
 from treadle.client.takeover import is_left_to_daemon, take_over
 from treadle.core import events as ev
 from treadle.core.errors import Settled, TreadleError, UsageError
@@ -75,8 +75,7 @@ class Seat:
 
     async def cancel(self) -> None:
         self._cancels += 1
-        if (row := await self.desk.stored()) and not row.finished:
-            await steer.stop(self._runtime, self.id, run=row.run, spare_jobs=True)
+        await interrupt(self._runtime, await self.desk.stored())
         self._changed.fire()
 
     async def set_mode(self, mode: str) -> None:

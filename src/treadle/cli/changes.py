@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 
 import click
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from treadle.cli.common import json_flag, print_json, print_json_with_text, with_runtime
+from treadle.cli.common import json_flag, print_json, print_json_with_text, tell, with_runtime
 from treadle.cli.progress import DIFF_COLOURS
 from treadle.cli.questions import at_terminal
 from treadle.client import queries
@@ -46,7 +46,7 @@ async def diff(
     if as_json:
         return print_json_with_text(asdict(listed), "patch", _patch_text(found))
     if not found.files:
-        click.echo("no changes", err=True)
+        tell("no changes")
     elif names:
         for each in listed.files:
             click.echo(f"{each.change:<8}{one_line(each.path, sys.maxsize)}")
@@ -58,9 +58,9 @@ async def diff(
         sys.stdout.buffer.flush()
     if not names:
         _list("ignored, so not shown:", (p for p, c in found.files.items() if c.private))
-    _list("git:", listed.git)
-    _list("perhaps not the run's:", listed.doubtful)
-    return _list("not covered:", listed.not_covered)
+    for heading, items in replace(listed, files=[]).sections().items():
+        _list(heading, items)
+    return None
 
 
 @click.command()
@@ -112,16 +112,12 @@ async def undo(
     if as_json:
         return print_json(done)
     _list(f"{done.status}:", done.titles)
-    _list("files:", done.files)
-    _list("git:", done.git)
-    _list("kept as you edited them:", done.kept)
-    _list("not covered:", done.not_covered)
+    for heading, items in done.sections().items():
+        _list(heading, items)
     if done.status == "undone":
-        _list("whatever else these did is not reversed:", done.commands)
-        click.echo(f"`treadle undo {id} --redo` brings it all back, until the next run.", err=True)
-    if done.recoverable:
-        how = f"`treadle undo {id} --recover FOLDER` writes out what was removed or overwritten."
-        click.echo(how, err=True)
+        tell(f"`treadle undo {id} --redo` brings it all back, until the next run.")
+    if hint := done.recovery_hint(id):
+        tell(hint)
     return None
 
 
@@ -144,7 +140,7 @@ def _recovered(paths: list[Path], as_json: bool) -> None:
     elif paths:
         _list("recovered:", paths)
     else:
-        click.echo("there is nothing to recover", err=True)
+        tell("there is nothing to recover")
 
 
 @click.command()
@@ -160,7 +156,7 @@ async def merge(runtime: Runtime, session: str | None, as_json: bool) -> None:
     if as_json:
         return print_json(done)
     if not done.files:
-        click.echo(f"{done.branch} has no changes to bring in", err=True)
+        tell(f"{done.branch} has no changes to bring in")
     _list(f"merged {done.branch} into {done.into}:", done.files)
     return _list("still only in the worktree:", done.left)
 
@@ -183,4 +179,4 @@ def _list(heading: str, lines: Iterable[object], most: int = MAX_LINES_LISTED) -
     if (more := len(listed) - most) > 0:
         listed[most:] = [f"and {more:,} more, which --json lists"]
     shown = (f"  {one_line(path_text(str(line)), MAX_LINE_WIDTH)}" for line in listed)
-    click.echo("\n".join([visible(heading), *shown]), err=True)
+    tell("\n".join([visible(heading), *shown]))

@@ -17,7 +17,7 @@ from treadle.cli.common import json_flag, print_json, warn, with_runtime
 from treadle.cli.questions import at_terminal
 from treadle.client.store import back_up, copy_to_postgres, database_url, repair_session
 from treadle.core.errors import StoreError, TreadleError
-from treadle.core.text import visible
+from treadle.core.text import counted, visible
 from treadle.runtime.runtime import Runtime
 from treadle.settings.home import MIN_FREE_BYTES, home_path
 from treadle.settings.options import seconds_in
@@ -45,14 +45,14 @@ def gc(older_than: str, dry_run: bool, as_json: bool) -> None:
         if dry_run or item.kind == "worktree":
             click.echo(visible(f"{item.kind} {item.name}"))
     for reason, count in Counter(report.kept.values()).items():
-        click.echo(f"kept {_several(count, 'old job')}: {reason}")
+        click.echo(f"kept {counted(count, 'old job')}: {reason}")
     kinds = defaultdict[str, Counter[str]](Counter)
     for each in report.also_kept:
         kinds[each.reason][each.kind] += 1
     for reason, kept in kinds.items():
-        things = ("snapshots" if k == "snapshot" else _several(n, k) for k, n in kept.items())
+        things = ("snapshots" if k == "snapshot" else counted(n, k) for k, n in kept.items())
         click.echo(visible(f"kept {', '.join(things)}: {reason}"))
-    said = ", ".join(_several(count, kind) for kind, count in counts.items()) or "nothing"
+    said = ", ".join(counted(count, kind) for kind, count in counts.items()) or "nothing"
     size = f" ({report.job_bytes / 1e6:,.1f} MB of job output)" if counts["job"] else ""
     return click.echo(f"{'would free' if dry_run else 'freed'} {said}{size}")
 
@@ -95,7 +95,7 @@ async def delete(runtime: Runtime, session: str, yes: bool, as_json: bool) -> No
         return print_json(deleted)
     for each in deleted.dropped:
         click.echo(visible(f"dropped {each}"))
-    below = f" and {_several(len(deleted.children), 'child session')}" if deleted.children else ""
+    below = f" and {counted(len(deleted.children), 'child session')}" if deleted.children else ""
     return click.echo(visible(f"deleted {deleted.session}{below}"))
 
 
@@ -104,10 +104,6 @@ def _ask_to_drop(planned: Plan, *, asks: bool) -> None:
     if not (asks and click.confirm(visible(f"{said}. Go on?"), err=True)):
         hint = f"Nothing was deleted. `treadle diff {id}` shows the work, and --yes drops it."
         raise TreadleError(said, hint)
-
-
-def _several(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'es' if noun.endswith('x') else 's'}" if count != 1 else f"1 {noun}"
 
 
 @click.group()
@@ -127,7 +123,7 @@ def backup(file: Path, force: bool, as_json: bool) -> None:
     made = back_up(os.environ, file, overwrite=force)
     if as_json:
         return print_json(made)
-    count = f"{made.sessions:,} session{'s' * (made.sessions != 1)}"
+    count = counted(made.sessions, "session")
     return click.echo(visible(f"Backed up {count} to {file} ({made.bytes:,} bytes)."))
 
 

@@ -54,8 +54,13 @@ def on_signals(handle: Callable[[signal.Signals], object]) -> None:
             asyncio.get_running_loop().add_signal_handler(number, handle, number)
 
 
+def tell(*lines: str) -> None:
+    """Prints to standard error, with nothing that a terminal would obey."""
+    click.echo(visible("\n".join(lines)), err=True)
+
+
 def warn(text: str) -> None:
-    click.echo(f"warning: {visible(text)}", err=True)
+    tell(f"warning: {text}")
 
 
 def print_json(value: object) -> None:

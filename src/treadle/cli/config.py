@@ -6,7 +6,15 @@ from pathlib import Path
 import click
 import msgspec
 
-from treadle.cli.common import group_or, json_flag, print_json, print_table, warn, with_runtime
+from treadle.cli.common import (
+    group_or,
+    json_flag,
+    print_json,
+    print_table,
+    tell,
+    warn,
+    with_runtime,
+)
 from treadle.cli.questions import at_terminal
 from treadle.core.text import one_line, visible
 from treadle.models.catalog import ProviderRow
@@ -64,7 +72,7 @@ async def config(runtime: Runtime, as_json: bool) -> None:
         )
     rows = [[key, msgspec.json.encode(v).decode(), source] for key, (v, source) in values.items()]
     print_table(["SETTING", "VALUE", "FROM"], rows, empty="")
-    return click.echo(f"\nChange them in {visible(str(runtime.home / FILE_NAME))}", err=True)
+    return tell(f"\nChange them in {runtime.home / FILE_NAME}")
 
 
 @config.command()
@@ -76,7 +84,7 @@ async def export(runtime: Runtime) -> None:
     text, left_out = export_config(runtime.home)
     click.echo(text, nl=False)
     if left_out:
-        click.echo(f"left out: {visible(', '.join(left_out))}", err=True)
+        tell(f"left out: {', '.join(left_out)}")
 
 
 @config.command("import")
@@ -92,13 +100,13 @@ async def import_(runtime: Runtime, file: Path, yes: bool) -> int:
         old, new = ("(unset)" if v is None else msgspec.json.encode(v).decode() for v in pair)
         click.echo(visible(f"{name}: {old} → {new}"))
     if not wanted.changes:
-        click.echo("Nothing would change.", err=True)
+        tell("Nothing would change.")
         return 0
     if not (yes or (at_terminal() and click.confirm("Change these? Settings can run commands"))):
-        click.echo("Nothing was changed. --yes makes these changes.", err=True)
+        tell("Nothing was changed. --yes makes these changes.")
         return 1
     if backup := apply_import(wanted):
-        click.echo(f"The old config is in {visible(str(backup))}", err=True)
+        tell(f"The old config is in {backup}")
     return 0
 
 

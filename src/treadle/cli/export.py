@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, get_args
 
 import click
 
-from treadle.cli.common import json_events_flag, json_flag, print_json, with_runtime
+from treadle.cli.common import json_events_flag, json_flag, print_json, tell, with_runtime
 from treadle.cli.options import options_from
 from treadle.cli.progress import Progress
 from treadle.cli.sessions import announce, new_id_flag
@@ -58,12 +58,12 @@ async def export(
         sys.stdout.buffer.writelines(made.chunks())
         sys.stdout.buffer.flush()
     for id, fault in made.damage.items():
-        click.echo(visible(f"session {id} is damaged: {fault}. The rest is exported."), err=True)
+        tell(f"session {id} is damaged: {fault}. The rest is exported.")
     if made.redactions:
-        click.echo(f"secrets redacted: {made.redactions}", err=True)
+        tell(f"secrets redacted: {made.redactions}")
     if gist:
         if not (yes or _agrees_to_share(made)):
-            click.echo("nothing was shared", err=True)
+            tell("nothing was shared")
             return 1
         click.echo(visible(await exporter.share(runtime, made)))
     return 0

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from treadle.cli.common import on_signals, print_json, warn
+from treadle.cli.common import on_signals, print_json, tell, warn
 from treadle.cli.progress import Progress
 from treadle.cli.questions import ask_all, at_terminal
 from treadle.client.session import Run, Session, run_of
@@ -116,18 +116,46 @@ def _let_go(runtime: Runtime) -> None:
         driver.let_go()
 
 
+async def see_off(runtime: Runtime, id: str, as_json: bool, *, resumed: bool = False) -> int:
+    """Stays with a detached run until it is ready to be left, and returns the exit code.
+
+    That is 0 unless the run has failed or asked before it was ready.
+    """
+    from treadle.client.readiness import wait_until_ready
+
+    progress = Progress(sys.stderr, id)
+
+    async def ask() -> bool:
+        return at_terminal() and not as_json and await ask_all(runtime, id, progress)
+
+    try:
+        ready = await wait_until_ready(runtime, id, progress.draw, ask, resumed=resumed)
+    except asyncio.CancelledError:
+        progress.line(f"the run goes on in the daemon. To end it: treadle stop {id}")
+        raise
+    result = await Session(runtime, id).result()
+    if ready or result.status in ("completed", "queued", "running", "interrupted"):
+        return await report_handed_over(runtime, id, "daemon", as_json)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print(plain(id), flush=True)
+        progress.closing(result)
+    return EXIT_CODES[result.status]
+
+
 async def report_handed_over(runtime: Runtime, id: str, to: str, as_json: bool) -> int:
     from treadle.client.store import database_url
 
     if to == "fleet" and not database_url(runtime.env):
         warn("TREADLE_DATABASE_URL is not set, so only a worker in this home can take the run")
     if notice := await unattended_notice(runtime, id):
-        click.echo(notice, err=True)
+        tell(notice)
     if as_json:
         print_json((await Session(runtime, id).result()).to_dict())
     else:
         click.echo(id)
-        click.echo(f"handed to the {to} · watch it with: treadle show {id} --follow", err=True)
+        tell(f"handed to the {to} · watch it with: treadle show {id} --follow")
     return 0
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from treadle.cli.common import group_or, json_flag, print_json, with_runtime
+from treadle.cli.common import group_or, json_flag, print_json, tell, with_runtime
 from treadle.cli.foreground import Foreground, report_handed_over
 from treadle.cli.options import json_lines_flag, options_from, run_flags
 from treadle.core.text import plain, visible
@@ -28,7 +28,7 @@ async def inbox(runtime: Runtime, as_json: bool) -> None:
         click.secho(visible(item.heading), bold=True)
         click.echo(textwrap.indent(plain(item.details), "  ") + "\n")
     hint = "treadle inbox answer ID ANSWER | claim ID | resume ID | dismiss ID [REASON]"
-    return click.echo(hint if found else "The inbox is empty.", err=True)
+    return tell(hint if found else "The inbox is empty.")
 
 
 @inbox.command()
@@ -61,7 +61,7 @@ async def resume(runtime: Runtime, id: str) -> int:
 @with_runtime
 async def dismiss(runtime: Runtime, id: str, reason: tuple[str, ...]) -> None:
     """Put a finding away until its evidence changes. The loop is told the REASON."""
-    click.echo(f"dismissed {(await items.dismiss(runtime, id, ' '.join(reason))).id}", err=True)
+    tell(f"dismissed {(await items.dismiss(runtime, id, ' '.join(reason))).id}")
 
 
 @inbox.command()
@@ -72,7 +72,7 @@ async def answer(runtime: Runtime, id: str, answer: str) -> None:
     """Answer a question. The daemon, or `treadle resume`, then carries its session on."""
     asked = await items.answer(runtime, id, answer)
     said = verdict_in(answer, asked.question)
-    click.echo(f"{said}: {asked.question.id} in session {asked.session}", err=True)
+    tell(f"{said}: {asked.question.id} in session {asked.session}")
 
 
 @click.command()

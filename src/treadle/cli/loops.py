@@ -6,7 +6,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from treadle.cli.common import json_flag, print_json, print_table, with_runtime
+from treadle.cli.common import json_flag, print_json, print_table, tell, with_runtime
 from treadle.cli.foreground import Foreground
 from treadle.cli.options import (
     flags,
@@ -115,11 +115,11 @@ async def _agreed(runtime: Runtime, loop: Loop) -> Loop:
 
 async def confirm(runtime: Runtime, stored: Loop, as_json: bool) -> None:
     if stored.condition:
-        click.echo("--condition pays for a model at each firing. --when is free.", err=True)
+        tell("--condition pays for a model at each firing. --when is free.")
     if notice := await operations.loop_notice(runtime, stored):
-        click.echo(notice, err=True)
+        tell(notice)
     if not address_of(runtime.home):
-        click.echo("It fires once `treadle serve` runs.", err=True)
+        tell("It fires once `treadle serve` runs.")
     if as_json:
         return print_json(stored)
     upcoming = await queries.upcoming(runtime, stored.name, time.time(), 1)

@@ -1,17 +1,15 @@
 """`mcp`: list, add and remove servers, sign in to them, and see what they offer."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
 import click
 
-from treadle.cli.common import json_flag, print_json, print_table, with_runtime
-from treadle.core.errors import TreadleError, UsageError
-from treadle.core.text import plain, visible
-from treadle.mcp.catalog import Json
-from treadle.mcp.pool import Pool, definition_of, try_servers
+from treadle.cli.common import json_flag, print_json, print_table, tell, with_runtime
+from treadle.core.errors import UsageError
+from treadle.core.text import plain
+from treadle.mcp.listing import McpListing
+from treadle.mcp.pool import definition_of
 from treadle.mcp.server import ServerHandle
-from treadle.mcp.tools import tools_of, unpack
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.validation import working_directory
@@ -33,14 +31,14 @@ def mcp() -> None:
 @with_runtime
 async def list_servers(runtime: Runtime, as_json: bool) -> None:
     """Start each server, and say whether it works."""
-    rows = await try_servers(runtime, _place(runtime), working_directory("."), _tell)
+    rows = await _listing(runtime).servers()
     if as_json:
         return print_json(rows)
-    table = [[row["name"], row["status"], row["tools"]] for row in rows]
+    table = [[row.name, row.status, row.tools] for row in rows]
     print_table(["SERVER", "STATUS", "TOOLS"], table, empty=f"No servers. {NO_SERVERS}")
     for row in rows:
-        if row["problem"]:
-            _tell(f"{row['name']}: {row['problem']}")
+        if row.problem:
+            tell(f"{row.name}: {row.problem}")
     return None
 
 
@@ -74,7 +72,7 @@ async def add(
     folder = project_root(working_directory(".")) / PROJECT_FOLDER if project else runtime.home
     add_server(folder / FILE_NAME, name, {key: value for key, value in table.items() if value})
     then = "Run `treadle trust` to use it." if project else "`treadle mcp list` tries it."
-    _tell(f"Added {name} to {folder / FILE_NAME}. {then}")
+    tell(f"Added {name} to {folder / FILE_NAME}. {then}")
 
 
 @mcp.command()
@@ -84,7 +82,7 @@ async def remove(runtime: Runtime, name: str) -> None:
     """Remove a server from the project's config, or else from the home's."""
     for folder in (project_root(working_directory(".")) / PROJECT_FOLDER, runtime.home):
         if remove_server(folder / FILE_NAME, name):
-            return _tell(f"Removed {name} from {folder / FILE_NAME}.")
+            return tell(f"Removed {name} from {folder / FILE_NAME}.")
     raise UsageError(
         f"no {FILE_NAME} has a server named {name!r}", "If it is in .mcp.json, remove it there."
     )
@@ -98,7 +96,7 @@ async def login(runtime: Runtime, name: str) -> None:
     place = _place(runtime, name)
     definition = definition_of(name, place, working_directory("."))
     await ServerHandle(name, definition, place.command_env, runtime.home).sign_in()
-    _tell(f"Signed in to {name}.")
+    tell(f"Signed in to {name}.")
 
 
 @mcp.command()
@@ -110,7 +108,7 @@ async def logout(runtime: Runtime, name: str) -> None:
 
     definition = definition_of(name, _place(runtime, name), working_directory("."))
     await sign_out(definition, runtime.home)
-    _tell(f"Signed out of {name}.")
+    tell(f"Signed out of {name}.")
 
 
 @mcp.command()
@@ -119,10 +117,10 @@ async def logout(runtime: Runtime, name: str) -> None:
 @with_runtime
 async def tools(runtime: Runtime, server: str | None, as_json: bool) -> None:
     """List tools, by the names that --tools and rules use."""
-    rows = await _from_each(runtime, server, _tools)
+    rows = await _listing(runtime, server).tools(server)
     if as_json:
         return print_json(rows)
-    table = [[row["name"], "yes" if row["read_only"] else "", row["description"]] for row in rows]
+    table = [[row.name, "yes" if row.read_only else "", row.description] for row in rows]
     return print_table(["TOOL", "READ-ONLY", "DESCRIPTION"], table, empty="No tools.")
 
 
@@ -132,10 +130,10 @@ async def tools(runtime: Runtime, server: str | None, as_json: bool) -> None:
 @with_runtime
 async def prompts(runtime: Runtime, server: str | None, as_json: bool) -> None:
     """List the servers' prompts."""
-    rows = await _from_each(runtime, server, _prompts)
+    rows = await _listing(runtime, server).prompts(server)
     if as_json:
         return print_json(rows)
-    table = [[r["server"], r["name"], " ".join(r["arguments"]), r["description"]] for r in rows]
+    table = [[r.server, r.name, " ".join(r.arguments), r.description] for r in rows]
     return print_table(["SERVER", "PROMPT", "ARGUMENTS", "DESCRIPTION"], table, empty="No prompts.")
 
 
@@ -146,56 +144,12 @@ async def prompts(runtime: Runtime, server: str | None, as_json: bool) -> None:
 @with_runtime
 async def prompt(runtime: Runtime, server: str, name: str, arguments: tuple[str, ...]) -> None:
     """Print a server's prompt, to pipe into `treadle run -`."""
-    values = _pairs(arguments, "=")
-    with runtime.shared(Pool).use(server, _place(runtime, server), working_directory(".")) as used:
-        result = await used.request(lambda link: link.prompt(name, values))
-        text, _ = unpack(message["content"] for message in result["messages"])
-        click.echo(plain(used.clean(text)))
+    text = await _listing(runtime, server).prompt_text(server, name, _pairs(arguments, "="))
+    click.echo(plain(text))
 
 
-Lister = Callable[[ServerHandle], Awaitable[list[Json]]]
-
-
-async def _tools(server: ServerHandle) -> list[Json]:
-    found, warnings = tools_of(server)
-    for warning in warnings:
-        _tell(warning)
-    return [{"name": t.name, "read_only": t.read_only, "description": t.description} for t in found]
-
-
-async def _prompts(server: ServerHandle) -> list[Json]:
-    if not server.catalog.has_prompts:
-        return []
-    return [
-        {
-            "name": item["name"],
-            "arguments": [argument["name"] for argument in item.get("arguments", ())],
-            "description": item.get("description", ""),
-        }
-        for item in await server.request(lambda link: link.listed("prompts"))
-    ]
-
-
-async def _from_server(runtime: Runtime, place: Place, name: str, lister: Lister) -> list[Json]:
-    with runtime.shared(Pool).use(name, place, working_directory(".")) as server:
-        await server.link()
-        return [{"server": name} | row for row in await lister(server)]
-
-
-async def _from_each(runtime: Runtime, only: str | None, lister: Lister) -> list[Json]:
-    place = _place(runtime, only)
-    if only:
-        return await _from_server(runtime, place, only, lister)
-
-    async def or_warn(name: str) -> list[Json]:
-        try:
-            return await _from_server(runtime, place, name, lister)
-        except TreadleError as error:
-            _tell(place.clean_text(f"{name}: {error}"))
-            return []
-
-    names = [name for name, server in sorted(place.config.mcp.items()) if server.enabled]
-    return [row for rows in await asyncio.gather(*map(or_warn, names)) for row in rows]
+def _listing(runtime: Runtime, server: str | None = None) -> McpListing:
+    return McpListing(runtime, _place(runtime, server), working_directory("."), tell)
 
 
 def _place(runtime: Runtime, name: str | None = None) -> Place:
@@ -211,7 +165,3 @@ def _pairs(items: Sequence[str], separator: str) -> dict[str, str]:
     if not all(key.strip() and found for key, found, _ in pairs):
         raise UsageError(f"each value must be written as NAME{separator}VALUE")
     return {key.strip(): value.strip() for key, _, value in pairs}
-
-
-def _tell(text: str) -> None:
-    click.echo(visible(text), err=True)

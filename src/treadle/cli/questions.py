@@ -7,6 +7,7 @@ import termios
 
 from treadle.cli.progress import Progress
 from treadle.client import queries
+from treadle.client.session import Session
 from treadle.core.errors import UsageError
 from treadle.core.events import Question
 from treadle.runtime.questions import ALWAYS
@@ -45,8 +46,9 @@ async def ask_all(runtime: Runtime, session: str, progress: Progress) -> bool:
         if line == "":
             return False
         if line and line.strip():
+            answer = _meaning(line, question)
             try:
-                await steer.answer(runtime, session, _meaning(line, question), question.id)
+                await Session(runtime, session).answer(answer, question=question.id)
             except UsageError as error:
                 progress.line(error.message, fg="red")
     return True

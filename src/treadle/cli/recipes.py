@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import click
 
-from treadle.cli.common import json_flag, print_json, print_table, warn, with_runtime
+from treadle.cli.common import json_flag, print_json, print_table, tell, warn, with_runtime
 from treadle.cli.loops import confirm
 from treadle.cli.options import options_from, run_flags
 from treadle.cli.questions import at_terminal
@@ -87,7 +87,7 @@ async def add(runtime: Runtime, pairs: list[str], yes: bool, as_json: bool, **va
     own = {field: values.pop(field) for field in FIELDS}
     request = operations.RecipeRequest(**own, settings=settings, options=dict(options_from(values)))
     shown = await operations.preview(runtime, request)
-    click.echo(visible(shown.text), err=True)
+    tell(shown.text)
     if not (yes or at_terminal()):
         raise UsageError("nothing was added", "If you agree to the above, give --yes.")
     if not (yes or click.confirm("Add this loop?", err=True)):
@@ -107,7 +107,7 @@ def edit(name: str, file: str | None) -> None:
     if at_terminal():
         click.edit(filename=str(folder / file if file else _file_in(folder)))
     edited = catalog.recipe_named(home, name)
-    click.echo(f"`treadle recipe add {edited.name} --force` gives a loop your changes.", err=True)
+    tell(f"`treadle recipe add {edited.name} --force` gives a loop your changes.")
 
 
 @recipe.command()

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from treadle.cli.common import with_runtime
-from treadle.cli.foreground import Foreground, report_handed_over
+from treadle.cli.foreground import Foreground, report_handed_over, see_off
 from treadle.cli.options import (
     chosen_session,
     detach_flag,
@@ -75,7 +75,6 @@ async def run(
         session = given.session
     session = await chosen_session(runtime, session, latest, directory)
     if detach:
-        from treadle.cli.detach import see_off
         from treadle.daemon import client
 
         id = await client.start(runtime, prompt, session, directory, options)
@@ -110,7 +109,6 @@ async def resume(
 
         await relocate.follow(runtime, session, directory)
     if detach:
-        from treadle.cli.detach import see_off
         from treadle.daemon import client
 
         id = await client.hand_over(runtime, session, options_from(limits))

@@ -8,11 +8,18 @@ from typing import get_args
 import click
 import msgspec
 
-from treadle.cli.common import json_events_flag, json_flag, print_json, print_table, with_runtime
+from treadle.cli.common import (
+    json_events_flag,
+    json_flag,
+    print_json,
+    print_table,
+    tell,
+    with_runtime,
+)
 from treadle.cli.progress import Progress
 from treadle.client import queries
 from treadle.client.session import Session
-from treadle.core.text import one_line
+from treadle.core.text import duration, one_line
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import statistics
 from treadle.sessions.change import rename
@@ -49,7 +56,7 @@ async def sessions(runtime: Runtime, search: str | None, tree: bool, as_json: bo
             [
                 f"{'│ ' * (depth - 1)}└ {row.id}" if depth else row.id,
                 row.status,
-                ago(row.updated),
+                _ago(row.updated),
                 row.settings.project.rpartition("/")[2],
                 hits[row.id].excerpt if hits else _title(row),
             ]
@@ -76,12 +83,9 @@ def _described(
     return described
 
 
-def ago(at: float) -> str:
+def _ago(at: float) -> str:
     seconds = time.time() - at
-    for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
-        if seconds >= size:
-            return f"{seconds // size:.0f}{unit} ago"
-    return "now"
+    return f"{duration(seconds)} ago" if seconds >= 60 else "now"
 
 
 @click.command()
@@ -178,12 +182,12 @@ async def stats(runtime: Runtime, by: Grouping | None, days: int | None, as_json
     if as_json:
         return print_json({"total": total, **{f"by_{key}": rows for key, rows in groups.items()}})
     if not total.requests:
-        return click.echo("No model has been asked in this time.", err=True)
+        return tell("No model has been asked in this time.")
     header = ["REQUESTS", "INPUT", "CACHED", "OUTPUT", "COST"]
     for number, (grouping, rows) in enumerate(groups.items()):
         click.echo(nl=number > 0)
         table = [[row.name, f"{row.requests:,}", *statistics.cells(row)] for row in (*rows, total)]
         print_table([grouping.upper(), *header], table, "")
     if total.unpriced:
-        click.echo(f"\nThe costs leave out {total.unpriced:,} requests of unknown price.", err=True)
+        tell(f"\nThe costs leave out {total.unpriced:,} requests of unknown price.")
     return None

@@ -5,13 +5,14 @@ import sys
 
 import click
 
-from treadle.cli.common import json_flag, print_json, with_runtime
+from treadle.cli.common import json_flag, print_json, tell, with_runtime
 from treadle.cli.foreground import exit_code, print_answer
 from treadle.cli.options import text_or_stdin
 from treadle.cli.progress import Progress
 from treadle.client import queries
-from treadle.client.session import Session
+from treadle.client.session import Session, send_or_raise
 from treadle.core.errors import UsageError
+from treadle.core.mail import Say
 from treadle.runtime.questions import verdict_in
 from treadle.runtime.runtime import Runtime
 
@@ -42,11 +43,8 @@ async def send(runtime: Runtime, session: str, text: str, after: bool, key: str 
 
     A live run reads it at its next safe point. Otherwise it waits for `resume` or the next run.
     """
-    row = await queries.find(runtime, session)
-    receipt = await Session(runtime, row.id).send(text_or_stdin(text), after=after, key=key)
-    if not receipt.accepted:
-        raise UsageError(f"not sent: {receipt.reason}")
-    await _say_what_follows(runtime, row.id, "stored")
+    await send_or_raise(runtime, session, Say(text_or_stdin(text), after=after), key)
+    await _say_what_follows(runtime, session, "stored")
 
 
 async def _say_what_follows(runtime: Runtime, session: str, done: str) -> None:
@@ -56,7 +54,7 @@ async def _say_what_follows(runtime: Runtime, session: str, done: str) -> None:
 
         done += "" if address_of(runtime.home) else " · it goes on once `treadle serve` runs"
     tended = row.held or row.detached
-    click.echo(done if tended else f"{done} · go on with: treadle resume {row.id}", err=True)
+    tell(done if tended else f"{done} · go on with: treadle resume {row.id}")
 
 
 @click.command()
@@ -70,14 +68,14 @@ async def stop(runtime: Runtime, session: str | None, everything: bool) -> None:
     rows = [await queries.find(runtime, session)] if session else await queries.busy(runtime)
     for row in rows:
         if row.fleet and not row.finished:
-            click.echo(f"{row.id}: waiting for a worker to end it", err=True)
+            tell(f"{row.id}: waiting for a worker to end it")
     results = await asyncio.gather(*(Session(runtime, row.id).stop() for row in rows))
     for row, result in zip(rows, results, strict=True):
         status = result.status if result else "stopped"
         unchanged = row.finished and row.status == status
-        click.echo(f"{row.id}: {'had already ' if unchanged else ''}{status}", err=True)
+        tell(f"{row.id}: {'had already ' if unchanged else ''}{status}")
     if not rows:
-        click.echo("nothing is running", err=True)
+        tell("nothing is running")
 
 
 @click.command()
@@ -110,4 +108,4 @@ async def compact(runtime: Runtime, session: str, focus: str, as_json: bool) -> 
     FOCUS says what the summary must keep. The full log stays, and the model can search it.
     """
     done = await Session(runtime, session).compact(focus)
-    return print_json(done) if as_json else click.echo(str(done), err=True)
+    return print_json(done) if as_json else tell(str(done))

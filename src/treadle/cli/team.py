@@ -6,8 +6,8 @@ from typing import Any, get_args
 
 import click
 
-from treadle.cli.common import aligned, json_flag, print_json, print_table, with_runtime
-from treadle.cli.foreground import Foreground
+from treadle.cli.common import aligned, json_flag, print_json, print_table, tell, with_runtime
+from treadle.cli.foreground import Foreground, see_off
 from treadle.cli.interactive import tui
 from treadle.cli.options import (
     chosen_session,
@@ -111,7 +111,6 @@ async def run_team(
         by_seat=by_seat,
     )
     if detach and not driver.session.row.fleet:
-        from treadle.cli.detach import see_off
         from treadle.daemon import client
 
         id = await client.hand_over(runtime, driver.session.id)
@@ -146,7 +145,7 @@ async def show(runtime: Runtime, session: str, as_json: bool) -> None:
 async def pause(runtime: Runtime, session: str) -> None:
     """Park a task with all its seats, losing no work. `treadle resume` goes on."""
     await Session(runtime, session).pause()
-    click.echo(f"paused · go on with: treadle resume {session}", err=True)
+    tell(f"paused · go on with: treadle resume {session}")
 
 
 @team.command()
@@ -161,7 +160,7 @@ async def room(runtime: Runtime, session: str, as_json: bool) -> None:
     for post in posts:
         click.secho(f"{post.sender} → {post.recipient or 'everyone'}", bold=True)
         click.echo("  " + visible(post.text).replace("\n", "\n  "))
-    return None if posts else click.echo("Nobody has posted.", err=True)
+    return None if posts else tell("Nobody has posted.")
 
 
 def _runs(graph: TeamInfo) -> bool:
@@ -225,7 +224,7 @@ async def tasks(runtime: Runtime, as_json: bool) -> None:
     print_table(["TASK", "PROJECT", "STATUS", "GOAL"], rows, "There are no tasks.")
     held_up = any(each.status in ("queued", "interrupted") for each in found)
     if held_up and (notice := daemon_notice(runtime.home)):
-        click.echo(notice, err=True)
+        tell(notice)
     return None
 
 

@@ -5,7 +5,15 @@ from urllib.parse import urlsplit
 import click
 import msgspec
 
-from treadle.cli.common import group_or, json_flag, print_json, print_table, warn, with_runtime
+from treadle.cli.common import (
+    group_or,
+    json_flag,
+    print_json,
+    print_table,
+    tell,
+    warn,
+    with_runtime,
+)
 from treadle.core.errors import UsageError
 from treadle.daemon.client import ensure_daemon
 from treadle.daemon.devices import CODE_SECONDS, listed, new_code, revoke_all
@@ -30,7 +38,7 @@ async def web(runtime: Runtime, no_open: bool) -> None:
     address = await ensure_daemon(runtime.home, runtime.env)
     link = f"{address.url}/pair?now=true#{await new_code(runtime)}"
     click.echo(link)
-    click.echo(TERMS, err=True)
+    tell(TERMS)
     if not no_open:
         webbrowser.open(link)
 

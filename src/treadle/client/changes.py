@@ -1,6 +1,6 @@
 """What a diff and an undo give. Paths count from the top of the checkout."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import asdict
@@ -46,6 +46,15 @@ class ChangeList(Value, frozen=True):
     # The calls that may have done more than change the workspace's files.
     commands: list[str]
 
+    def sections(self) -> dict[str, Sequence[object]]:
+        """Gives the account that a person reads, as lists under their headings."""
+        return {
+            "files:": self.files,
+            "git:": self.git,
+            "perhaps not the run's:": self.doubtful,
+            "not covered:": self.not_covered,
+        }
+
 
 class Diff(ChangeList, frozen=True):
     """What some runs changed."""
@@ -65,6 +74,21 @@ class Undone(ChangeList, frozen=True):
     prompt: str
     # Whether files were removed or overwritten, which `treadle undo --recover` writes out.
     recoverable: bool
+
+    def sections(self) -> dict[str, Sequence[object]]:
+        irreversible = self.commands if self.status == "undone" else ()
+        return {
+            "files:": self.files,
+            "git:": self.git,
+            "kept as you edited them:": self.kept,
+            "not covered:": self.not_covered,
+            "whatever else these did is not reversed:": irreversible,
+        }
+
+    def recovery_hint(self, session: str) -> str:
+        """Says how to get back what was removed or overwritten. It is empty if nothing was."""
+        command = f"`treadle undo {session} --recover FOLDER`"
+        return f"{command} writes out what was removed or overwritten." if self.recoverable else ""
 
 
 def caveats(reasons: Mapping[str, str]) -> list[Caveat]:

@@ -15,6 +15,7 @@ from treadle.store.database import Tx
 from treadle.store.events import select_events
 from treadle.store.questions import Asked as Asked
 from treadle.store.sessions import SessionRow as SessionRow
+from treadle.teams import MANAGER
 
 MAX_LISTED = 1_000_000
 
@@ -83,7 +84,7 @@ def _last_used(tx: Tx, row: SessionRow) -> float:
     """When the user's latest run in the session was last at work. 0 if it never had one."""
     if row.kind == "trial" or sessions.MANAGED.get(row.settings) is not None:
         return 0
-    if row.settings.options.get("manager"):
+    if MANAGER.get(row.settings):
         # The ending of each of its tasks wakes it.
         said = (r for r in select_events(tx, row.id, ["message"], []) if _is_users(r.event))
         return max((record.at for record in said), default=0)

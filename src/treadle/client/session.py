@@ -244,3 +244,17 @@ async def resume_run(
         return run_of(driver, after=row.seq)
     result = await runtime.db.read(result_of, row.id)
     return Run(runtime, result, row.run, row.seq, supplies.output_type)
+
+
+async def send_or_raise(runtime: Runtime, session: str, say: Say, key: str | None) -> str:
+    """Stores a message and returns its key. One that is refused raises `UsageError`."""
+    row = await runtime.db.read(sessions.find, session)
+    if not (receipt := await steer.send(runtime, row.id, say, key)):
+        raise UsageError(f"not sent: {receipt.reason}")
+    return receipt.key
+
+
+async def interrupt(runtime: Runtime, row: sessions.SessionRow | None) -> None:
+    """Ends the run that the user is watching, if it is unfinished. A root's jobs go on."""
+    if row and not row.finished:
+        await steer.stop(runtime, row.id, run=row.run, spare_jobs=not row.parent)

@@ -38,3 +38,16 @@ def dollars(cost: float | None) -> str:
 def path_text(path: str) -> str:
     """Spells out the bytes of a file's name that are not UTF-8, which JSON could not hold."""
     return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def counted(count: int, noun: str) -> str:
+    """Puts a number before its noun, as in "1 job" and "1,200 jobs"."""
+    return f"{count:,} {noun}{'es' if noun.endswith('x') else 's'}" if count != 1 else f"1 {noun}"
+
+
+def duration(seconds: float) -> str:
+    """Gives a length of time in its largest unit, as in 40s or 3h."""
+    for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds >= size:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{max(0, int(seconds))}s"

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from treadle.core.content import Image
 from treadle.core.events import Record
-from treadle.core.text import one_line, plain
+from treadle.core.text import counted, one_line, plain
 from treadle.export.jsonl import Outline
 from treadle.sessions.queries import timestamp
 from treadle.transcript import entries, html, markdown
@@ -88,8 +88,7 @@ def _call(made: entries.CallMade, ended: entries.CallEnded) -> Passage:
 
 
 def _subtitle(outline: Outline) -> str:
-    steps = f"{outline.steps:,} step{'s' * (outline.steps != 1)}"
-    return f"Session {outline.id} · {timestamp(outline.began)} · {steps}"
+    return f"Session {outline.id} · {timestamp(outline.began)} · {counted(outline.steps, 'step')}"
 
 
 class HtmlWriter:

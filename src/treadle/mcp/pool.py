@@ -2,17 +2,13 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from treadle.core.errors import TreadleError
 from treadle.mcp.server import ServerHandle
-from treadle.mcp.tools import tools_of
 from treadle.runtime.environment import Place
 from treadle.runtime.resources import SharedResources
-from treadle.runtime.runtime import Runtime
 from treadle.settings.mcp import McpServer
 from treadle.settings.project import project_root
 
@@ -69,25 +65,3 @@ class Pool:
         del self._users[key]
         self._closing.add(task := asyncio.create_task(self._servers.pop(key).close()))
         task.add_done_callback(self._closing.discard)
-
-
-async def try_servers(
-    runtime: Runtime, place: Place, cwd: Path, warn: Callable[[str], None]
-) -> list[dict[str, Any]]:
-    """Starts each of a project's servers, and gives a row that says how it went."""
-
-    async def examine(name: str) -> dict[str, Any]:
-        row = {"name": name, "status": "disabled", "tools": 0, "problem": None}
-        if not place.config.mcp[name].enabled:
-            return row
-        try:
-            with runtime.shared(Pool).use(name, place, cwd) as server:
-                await server.link()
-                tools, warnings = tools_of(server)
-        except TreadleError as error:
-            return row | {"status": "failed", "problem": place.clean_text(str(error))}
-        for warning in warnings:
-            warn(warning)
-        return row | {"status": "ready", "tools": len(tools)}
-
-    return await asyncio.gather(*map(examine, sorted(place.config.mcp)))

@@ -4,19 +4,24 @@ It is an ordinary session in a fresh worktree, so it meets the sandbox as a nigh
 """
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from treadle.core import events as ev
+from treadle.goals.preflight import PREFLIGHT_REPORT
+from treadle.goals.setup import HINT
 from treadle.onboarding.proposal import SetupProposal
-from treadle.runtime import variables
+from treadle.runtime import questions, variables
 from treadle.runtime.driver import Driver
 from treadle.runtime.feature import Feature
 from treadle.runtime.lifecycle import Draft
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
+from treadle.sandbox.allowed_hosts import TOKENS
 from treadle.sessions.settings import new_budget
 from treadle.sessions.start import begin
 from treadle.sessions.validation import new_id
@@ -25,9 +30,17 @@ from treadle.settings.tables import WorkspaceConfig
 from treadle.store import log
 from treadle.workspace.git import GitError
 from treadle.workspace.worktrees.lifecycle import destroy_worktree
-from treadle.worktrees.feature import worktree_for
+from treadle.worktrees.feature import BRANCH, worktree_for
 
 KIND = "trial"
+
+
+class TrialResult(NamedTuple):
+    # One of a check's outcomes before the first request, or "not run".
+    outcome: str
+    # The hosts that the user allowed meanwhile.
+    allowed: list[str]
+    trouble: str
 
 
 class TrialFeature(Feature):
@@ -65,6 +78,39 @@ async def start(runtime: Runtime, root: Path, proposal: SetupProposal) -> Driver
         kind=KIND,
     )
     return await begin(runtime, run)
+
+
+async def follow(
+    runtime: Runtime,
+    driver: Driver,
+    show: Callable[[ev.Record], None],
+    settle: Callable[[ev.Question], Awaitable[None]],
+) -> TrialResult:
+    """Shows a trial's progress, has its questions settled, and says how it went."""
+    outcome = "not run"
+    wanted: list[str] = []
+    allowed: list[str] = []
+    async with aclosing(runtime.follow(driver.session.id, 0, driver.task)) as records:
+        async for record in records:
+            match event := record.event:
+                case ev.Question():
+                    wanted = [host for host in questions.hosts_in(event) if host != TOKENS]
+                    await settle(event)
+                case ev.Answered(answer=questions.ALLOW | questions.ALWAYS):
+                    allowed += wanted
+                case ev.Noted(PREFLIGHT_REPORT.name, value):
+                    report = PREFLIGHT_REPORT.decode(value)
+                    outcome = report.checks[0].outcome if report else outcome
+                case ev.Message() | ev.Noted(BRANCH.name):
+                    # No model reads the one, and the other is about to be deleted.
+                    continue
+            show(record)
+    await driver.left()
+    return TrialResult(outcome, allowed, driver.result().text.removesuffix(f"\n  {HINT}"))
+
+
+def asks_for_tokens(question: ev.Question) -> bool:
+    return TOKENS in questions.hosts_in(question)
 
 
 async def delete(runtime: Runtime, id: str) -> None:

@@ -11,7 +11,6 @@ from aiohttp import web
 
 from treadle.client import queries
 from treadle.core.errors import UsageError
-from treadle.core.events import Record
 from treadle.server.routing import Call, Refused, Route
 
 EVENT_STREAM = "text/event-stream"
@@ -85,15 +84,16 @@ async def follow_events(
         async with aclosing(call.runtime.follow(row.id, after, until)) as records:
             async for record in records:
                 if record.session == row.id and record.seq:
-                    yield b"id: %d\n" % record.seq + _data(record)
+                    yield event_frame(record.to_dict(), record.seq)
                 elif live:
-                    yield _data(record)
+                    yield event_frame(record.to_dict())
 
     return await stream(call, frames())
 
 
-def _data(record: Record) -> bytes:
-    return b"data: " + msgspec.json.encode(record.to_dict()) + b"\n\n"
+def event_frame(data: object, seq: int | None = None) -> bytes:
+    """Encodes one server-sent event. A client that reconnects names the last `seq` that it had."""
+    return (b"id: %d\n" % seq if seq else b"") + b"data: " + msgspec.json.encode(data) + b"\n\n"
 
 
 ROUTES = [Route("GET", "/api/sessions/{id}/events", follow_events, media=EVENT_STREAM)]

@@ -9,9 +9,10 @@ from treadle.cleanup import delete
 from treadle.client import queries
 from treadle.client.changes import Diff, Undone
 from treadle.client.queries import MAX_LISTED
-from treadle.client.session import Compaction
+from treadle.client.session import Compaction, send_or_raise
 from treadle.core.errors import UsageError
 from treadle.core.grant import Mode
+from treadle.core.mail import Say
 from treadle.runtime.result import ResultInfo, describe_result
 from treadle.server.events import Seq
 from treadle.server.routing import Body, Call, Route
@@ -153,11 +154,8 @@ async def get_result(call: Call, id: str) -> ResultInfo:
 
 async def send_message(call: Call, id: str, body: NewMessage) -> Stored:
     """Stores a message. Those with one `key` land once. With `after`, it waits for the work."""
-    row = await queries.find(call.runtime, id)
-    receipt = await call.session(row.id).send(body.text, after=body.after, key=body.key)
-    if not receipt:
-        raise UsageError(f"not sent: {receipt.reason}")
-    return {"key": receipt.key}
+    say = Say(body.text, after=body.after)
+    return {"key": await send_or_raise(call.runtime, id, say, body.key)}
 
 
 async def answer_question(call: Call, id: str, body: NewAnswer) -> Answered:

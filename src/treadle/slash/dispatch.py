@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from treadle.client.queries import SessionRow
+from treadle.client.session import send_or_raise
 from treadle.core.errors import UsageError
 from treadle.core.mail import Say
 from treadle.sessions import resume, start, steer
@@ -21,6 +22,10 @@ from treadle.transcript import markdown as md
 
 # A path, such as /etc/hosts, does not match.
 _COMMAND = re.compile(r"/([\w.-]+)(?:\s+(.*))?", re.DOTALL)
+
+
+def is_command(text: str) -> bool:
+    return text.lstrip().startswith(("/", "!"))
 
 
 async def submit(
@@ -105,13 +110,12 @@ async def _steer(
     cwd = Path(row.settings.cwd)
     message = expand(text, desk.home, cwd, row.settings.grant)
     said = Say(message.text, message.images + images_from(images, cwd), after)
-    if not (receipt := await steer.send(desk.runtime, row.id, said, key)):
-        raise UsageError(f"cannot send this: {receipt.reason}")
+    key = await send_or_raise(desk.runtime, row.id, said, key)
     # The run may have lost its runner, or ended just before the text was stored.
     row = await desk.row()
     if not row.parent and (row.finished or row.status == "interrupted"):
         await resume.resume_if_unheld(desk.runtime, row, desk.supplies)
-    return Outcome(key=receipt.key)
+    return Outcome(key=key)
 
 
 async def completions(desk: Desk) -> list[tuple[str, str]]:

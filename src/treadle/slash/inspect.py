@@ -38,12 +38,12 @@ async def mcp(desk: Desk, arguments: str) -> Outcome:
     untrusted = md.text(untrusted_notice(place.config))
     if not place.config.mcp:
         return Outcome(md.joined("No servers. Add one with `treadle mcp add`.", untrusted))
-    from treadle.mcp.pool import try_servers
+    from treadle.mcp.listing import McpListing
 
     problems: list[str] = []
-    found = await try_servers(desk.runtime, place, await desk.workspace(), problems.append)
-    problems += [f"{row['name']}: {row['problem']}" for row in found if row["problem"]]
-    rows = [(row["name"], row["status"], row["tools"]) for row in found]
+    found = await McpListing(desk.runtime, place, await desk.workspace(), problems.append).servers()
+    problems += [f"{row.name}: {row.problem}" for row in found if row.problem]
+    rows = [(row.name, row.status, row.tools) for row in found]
     table = md.table(["Server", "Status", "Tools"], rows)
     return Outcome(md.joined(table, md.listed("Problems:", problems), untrusted))
 

@@ -11,7 +11,6 @@ from treadle.core.text import one_line
 from treadle.export import exporter
 from treadle.sessions import statistics
 from treadle.sessions.change import rename
-from treadle.slash import instruction_edits
 from treadle.slash.context import Desk, Outcome
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md
@@ -73,7 +72,7 @@ async def export(desk: Desk, arguments: str) -> Outcome:
     made, path = await exporter.export(desk.runtime, id, format), files.resolve(desk.cwd, typed)
     if Path(path).is_file() and not await desk.confirm(f"Overwrite {path}?", ""):
         return Outcome("Nothing was written.")
-    instruction_edits.write(path, made.content)
+    files.save_for_user(path, made.content)
     return Outcome(f"Wrote {md.code(path)}. Secrets redacted: {made.redactions}.")
 
 

@@ -18,6 +18,7 @@ from treadle.undo.timeline import RecordedRun
 from treadle.workspace.diff import MAX_DIFF_CHARS
 from treadle.workspace.worktrees.merging import Conflict
 
+MAX_LINE_CHARS = 200
 LEAVE = "Leave those as they are, and do the rest?"
 
 
@@ -28,10 +29,9 @@ async def diff(desk: Desk, arguments: str) -> Outcome:
     patch = desk.place().clean_text(found.patch)
     cut = f"The diff is cut short. `treadle diff {session.id}` shows it all."
     text = md.joined(
-        _files(found) or "No changes.",
-        md.listed("Perhaps not the run's:", map(str, found.doubtful)),
-        _not_covered(found),
-        cut * (len(patch) > MAX_DIFF_CHARS),
+        "" if found.files or found.git else "No changes.",
+        *_sections(found),
+        cut if len(patch) > MAX_DIFF_CHARS else "",
     )
     return Outcome(text, diff=patch[:MAX_DIFF_CHARS])
 
@@ -90,25 +90,14 @@ async def _take_back(desk: Desk, **request: Any) -> Outcome:
     session = await desk.handle()
     if not (done := await _asking(desk, session, request)):
         return Outcome("Nothing was changed.")
-    redo, titles = done.status == "redone", map(one_line, done.titles)
-    recover = f"`treadle undo {session.id} --recover FOLDER`"
-    commands = () if redo else map(one_line, done.commands)
-    text = md.joined(
-        md.listed("Redone:" if redo else "Undone (`/undo redo` brings it back):", titles),
-        _files(done),
-        md.listed("Kept as you edited them:", done.kept),
-        _not_covered(done),
-        md.listed("Whatever else these did is not reversed:", commands),
-        f"{recover} writes out what was removed or overwritten." * done.recoverable,
-    )
+    heading = "Redone:" if done.status == "redone" else "Undone (`/undo redo` brings it back):"
+    titles = md.listed(heading, map(one_line, done.titles))
+    text = md.joined(titles, *_sections(done), done.recovery_hint(session.id))
     return Outcome(text, draft=done.prompt, action="reload")
 
 
-def _files(found: ChangeList) -> str:
-    return md.joined(
-        md.listed("Files:", map(str, found.files)), md.listed("Git:", map(str, found.git))
-    )
-
-
-def _not_covered(found: ChangeList) -> str:
-    return md.listed("Not covered:", map(str, found.not_covered))
+def _sections(found: ChangeList) -> list[str]:
+    return [
+        md.listed(heading.capitalize(), (one_line(str(item), MAX_LINE_CHARS) for item in items))
+        for heading, items in found.sections().items()
+    ]

@@ -12,6 +12,7 @@ import msgspec
 
 from treadle.core.content import Image, Value
 from treadle.core.events import Ending, Question
+from treadle.core.text import counted
 
 Tone = Literal["faint", "note", "warning", "error"]
 DiffKind = Literal["added", "removed", "same", "heading"]
@@ -205,7 +206,7 @@ def naming_images(entry: UserText | RuntimeText) -> str:
 
 
 def more_lines(count: int) -> str:
-    return f"… {count:,} more line{'s' * (count > 1)}"
+    return f"… {counted(count, 'more line')}"
 
 
 def diff_kinds(lines: Iterable[str]) -> Iterator[tuple[DiffKind, str]]:

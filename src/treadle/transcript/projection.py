@@ -14,7 +14,7 @@ from treadle.core import live
 from treadle.core.content import Thinking, ToolCall, narration
 from treadle.core.grant import Action, RunSettings
 from treadle.core.next_action import OUTAGE
-from treadle.core.text import one_line
+from treadle.core.text import counted, one_line
 from treadle.runtime.child_runs import session_of
 from treadle.tools import todo
 from treadle.transcript import entries
@@ -171,7 +171,7 @@ def _course(event: ev.Event, memory: _Memory) -> Iterator[Entry]:
         case ev.Forked(origin):
             yield entries.ForkPoint(f"forked from {one_line(origin)}", "faint", origin=origin)
         case ev.Rewound(to, runs, redo):
-            text = f"{'redid' if redo else 'undid'} {runs} run{'s' * (runs != 1)}"
+            text = f"{'redid' if redo else 'undid'} {counted(runs, 'run')}"
             yield entries.Undone(text, "faint", to=to)
             yield entries.ContextSize(event.billed)
 

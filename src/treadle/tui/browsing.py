@@ -10,12 +10,11 @@ from textual.binding import Binding
 from treadle.client import queries
 from treadle.core.errors import TreadleError
 from treadle.core.events import JobStarted
-from treadle.core.text import one_line, plain
+from treadle.core.text import duration, one_line, plain
 from treadle.runtime import child_runs
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.steer import environment_of
 from treadle.tui.dialogs import FRAME_LINES, Item, Picker, Prompt
-from treadle.tui.status import duration
 
 MAX_SESSIONS = 2000
 TAIL_BYTES = 16_000

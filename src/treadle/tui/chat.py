@@ -11,9 +11,9 @@ from treadle.core.errors import TreadleError, UsageError
 from treadle.core.text import one_line
 from treadle.sessions.prompts import ImageSource
 from treadle.settings import options as opt
+from treadle.slash import is_command
 from treadle.tui import completion
 from treadle.tui.composer import History
-from treadle.tui.controller import is_command
 from treadle.tui.conversation import Block
 from treadle.tui.view import View
 

@@ -11,16 +11,16 @@ from uuid import uuid4
 from treadle import slash
 from treadle.client import queries
 from treadle.client.queries import Asked
-from treadle.client.session import Session
+from treadle.client.session import Session, interrupt, send_or_raise
 from treadle.core.errors import TreadleError, UsageError
 from treadle.core.events import Question
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
 from treadle.runtime.environment import Place
 from treadle.runtime.questions import ALLOW, ALWAYS, DENY, DONE, NOT_DONE, SHORTHANDS
-from treadle.sessions import steer
 from treadle.sessions.prompts import ImageSource, images_from
 from treadle.sessions.validation import new_id
+from treadle.slash import is_command
 from treadle.tui.conversation import Block
 from treadle.tui.watch import Watch
 
@@ -87,10 +87,6 @@ class Asking:
             if short or (word == str(number) and word not in self.answers):
                 return answer
         return typed
-
-
-def is_command(text: str) -> bool:
-    return text.lstrip().startswith(("/", "!"))
 
 
 class Seat:
@@ -178,8 +174,10 @@ class Seat:
     async def submit(self, text: str, images: Sequence[ImageSource], after: bool) -> slash.Outcome:
         self._typed[key := uuid4().hex] = text
         if self.child and not is_command(text):
+            if not self.unfinished:
+                raise UsageError("this sub-agent has finished", "Esc goes back to its parent.")
             say = Say(text, images_from(images, self.desk.cwd), after)
-            await self._steer_child(self.child, say, key)
+            await send_or_raise(self.runtime, self.child, say, key)
             return slash.Outcome()
         if is_command(text) and self.watch:
             # A command may take long, and must not hold a steer back.
@@ -202,14 +200,7 @@ class Seat:
         """It waits its turn, so that it also stops a run that is only just starting."""
         async with self._in_order:
             row = self.watch.standing.row if self.child and self.watch else await self.desk.stored()
-        if row and not row.finished:
-            await steer.stop(self.runtime, row.id, run=row.run, spare_jobs=not row.parent)
-
-    async def _steer_child(self, child: str, say: Say, key: str) -> None:
-        if not self.unfinished:
-            raise UsageError("this sub-agent has finished", "Esc goes back to its parent.")
-        if not (receipt := await steer.send(self.runtime, child, say, key)):
-            raise UsageError(f"cannot send this: {receipt.reason}")
+        await interrupt(self.runtime, row)
 
     async def _answer(self, asked: Asked, text: str) -> None:
         await Session(self.runtime, asked.session).answer(text, question=asked.question.id)

@@ -8,7 +8,7 @@ from rich.text import Text
 from treadle.client.queries import SessionStatus
 from treadle.core.content import Usage
 from treadle.core.grant import RunSettings
-from treadle.core.text import dollars, one_line
+from treadle.core.text import counted, dollars, duration, one_line
 from treadle.settings.options import PLAN
 from treadle.tui.watch import Watch
 
@@ -73,7 +73,7 @@ def activity(watch: Watch | None, busy: str, since: float) -> Text | None:
         elif watch.fault or row.resumable or (row.finished and watch.standing.queued):
             hints += ["enter goes on"] * (not row.parent)
         hints += ["↑ takes back"] * bool(watch.standing.queued)
-        hints += [f"{jobs} job{'s' * (jobs > 1)} (ctrl+t)"] * bool(jobs)
+        hints += [f"{counted(jobs, 'job')} (ctrl+t)"] * bool(jobs)
     if not busy:
         return Text(" · ".join(hints), "dim") if hints else None
     seconds = time.monotonic() - since
@@ -119,10 +119,3 @@ def _count(tokens: int) -> str:
     if tokens >= 999_500:
         return f"{tokens / 1e6:.3g}M"
     return f"{tokens / 1000:.3g}k" if tokens >= 1000 else str(tokens)
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
-        if seconds >= size:
-            return f"{seconds // size:.0f}{unit}"
-    return f"{max(0, int(seconds))}s"

@@ -212,3 +212,12 @@ def _write_all(descriptor: int, data: bytes) -> None:
     offset = 0
     while offset < len(data):
         offset += os.pwrite(descriptor, memoryview(data)[offset:], offset)
+
+
+def save_for_user(path: str, data: bytes | None) -> None:
+    """Writes or deletes a file at the user's own wish, with the checks that a tool makes."""
+    with explained("write", path):
+        if os.path.lexists(path):
+            inspect(path)
+            check_writable(path)
+        save(path, data, os.urandom(8).hex())

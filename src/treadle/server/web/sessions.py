@@ -9,7 +9,7 @@ from aiohttp import web
 
 from treadle import slash
 from treadle.client import queries
-from treadle.server.events import Seq, last_seen, stream
+from treadle.server.events import Seq, event_frame, last_seen, stream
 from treadle.server.routing import Call
 from treadle.server.sessions import Empty
 from treadle.server.web.rendering import Effect, change, fragment, page, respond, updates
@@ -84,8 +84,7 @@ async def follow(call: Call, id: str, after: Seq = 0) -> web.StreamResponse:
         async with aclosing(call.runtime.follow(row.id, after)) as records:
             async for record in records:
                 for told in updates(projection, record) if record.session == row.id else ():
-                    place = b"id: %d\n" % told["seq"] if "seq" in told else b""
-                    yield place + b"data: " + msgspec.json.encode(told) + b"\n\n"
+                    yield event_frame(told, told.get("seq"))
 
     return await stream(call, frames())
 

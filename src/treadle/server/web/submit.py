@@ -118,7 +118,7 @@ async def say(call: Call, id: str, body: Typed) -> Effect:
 
 async def _say(runtime: Runtime, send: Send, id: str, typed: Typed) -> Effect:
     row, desks = await queries.find(runtime, id), runtime.shared(Sends).desks
-    is_command = typed.text.lstrip().startswith(("/", "!"))
+    is_command = slash.is_command(typed.text)
     if is_command and not await steer.reserve_key(runtime, row.id, f"command:{send.key}"):
         raise Settled("this command was begun before the daemon restarted", "It is not run again.")
     desk = desks.pop(row.id, None) or slash.Desk(runtime, Path(), supplies=DETACHED)
