@@ -14,6 +14,7 @@ from treadle.core.events import Question, Record
 from treadle.core.grant import Action
 from treadle.core.text import one_line, visible
 from treadle.runtime.questions import ALLOW, ALWAYS, DENY, DONE, NOT_DONE, new_id
+from treadle.tools.todo import TodoItem
 from treadle.transcript import entries
 from treadle.transcript.markdown import fenced
 from treadle.transcript.projection import Projection, paths_of
@@ -201,9 +202,9 @@ def progress(id: str, **fields: Any) -> Update:
     return schema.ToolCallProgress(session_update="tool_call_update", tool_call_id=id, **fields)
 
 
-def _plan_entry(item: dict[str, Any]) -> schema.PlanEntry:
-    status: Any = "completed" if item["status"] == "done" else item["status"]
-    return schema.PlanEntry(content=item["text"], priority="medium", status=status)
+def _plan_entry(item: TodoItem) -> schema.PlanEntry:
+    status: Any = "completed" if item.status == "done" else item.status
+    return schema.PlanEntry(content=item.text, priority="medium", status=status)
 
 
 def permission_options(question: Question) -> list[schema.PermissionOption]:

@@ -1,11 +1,12 @@
 """What front ends read of sessions in order to choose one and to draw it."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from treadle.core.content import Usage
 from treadle.core.errors import UsageError
 from treadle.core.events import Message, Record, RunStarted
+from treadle.core.keys import Note
 from treadle.core.mail import Say
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.steer import KEY_PREFIX
@@ -16,6 +17,8 @@ from treadle.store.events import select_events
 from treadle.store.questions import Asked as Asked
 from treadle.store.sessions import SessionRow as SessionRow
 from treadle.teams import MANAGER
+
+T = TypeVar("T")
 
 MAX_LISTED = 1_000_000
 
@@ -168,9 +171,9 @@ async def records_until(runtime: Runtime, id: str, last: int) -> list[Record]:
     return await runtime.db.read(log.page_ending_at, id, last)
 
 
-async def note(runtime: Runtime, id: str, topic: str) -> Any:
+async def note(runtime: Runtime, id: str, key: Note[T]) -> T | None:
     """Reads the present value of one of a session's notes."""
-    return (await runtime.db.read(log.load, id)).notes.get(topic)
+    return key.get(await runtime.db.read(log.load, id))
 
 
 async def costs(runtime: Runtime, rows: Iterable[SessionRow]) -> dict[str, float | None]:

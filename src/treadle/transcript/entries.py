@@ -13,6 +13,7 @@ import msgspec
 from treadle.core.content import Image, Value
 from treadle.core.events import Ending, Question
 from treadle.core.text import counted
+from treadle.tools.todo import TodoItem
 
 Tone = Literal["faint", "note", "warning", "error"]
 DiffKind = Literal["added", "removed", "same", "heading"]
@@ -142,7 +143,7 @@ class AnswerGiven(Remark, frozen=True):
 class Checklist(Remark, frozen=True, kw_only=True):
     """The whole to-do list. Its text can be empty."""
 
-    items: list[dict[str, str]]
+    items: list[TodoItem]
 
 
 class Queued(Remark, frozen=True):

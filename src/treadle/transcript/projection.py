@@ -5,6 +5,7 @@ It knows no feature. A feature has its say through the `text` of a note, or a li
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ from treadle.core.grant import Action, RunSettings
 from treadle.core.next_action import OUTAGE
 from treadle.core.text import counted, one_line
 from treadle.runtime.child_runs import session_of
-from treadle.tools import todo
+from treadle.tools.todo import TODO
 from treadle.transcript import entries
 from treadle.transcript.entries import Entry, Remark
 
@@ -192,8 +193,10 @@ def outcome(ended: ev.RunEnded) -> entries.RunOutcome:
 def _notices(record: ev.Record) -> Iterator[Entry]:
     """What features and the runtime have to tell the user."""
     match record.event:
-        case ev.Noted(todo.TODO.name, items, text):
-            yield entries.Checklist(text, items=items or [])
+        case ev.Noted(TODO.name, items, text):
+            # An imported log can hold anything.
+            with suppress(msgspec.ValidationError):
+                yield entries.Checklist(text, items=TODO.decode(items) or [])
         case ev.Noted(text=text) if text:
             yield Remark(text) if record.seq else entries.Ticker(text)
         case live.Notice(text) if text:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from treadle.core.events import Record
+from treadle.tools.todo import TodoItem
 from treadle.transcript import entries
 from treadle.transcript.markdown import fenced
 from treadle.transcript.projection import Projection
@@ -57,7 +58,7 @@ class Conversation:
     after: int = 0
     blocks: list[Block] = field(default_factory=list)
     # None until the log has said anything about it.
-    todo: list[dict[str, str]] | None = None
+    todo: list[TodoItem] | None = None
     context_tokens: int = 0
     _projection: Projection = field(default_factory=Projection)
     _streaming: dict[Kind, Block] = field(default_factory=dict)

@@ -10,6 +10,7 @@ from treadle.core.content import Usage
 from treadle.core.grant import RunSettings
 from treadle.core.text import counted, dollars, duration, one_line
 from treadle.settings.options import PLAN
+from treadle.tools.todo import TodoItem
 from treadle.tui.watch import Watch
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -21,16 +22,16 @@ MAX_CHARS = 300
 ITEM_LOOKS = {"pending": ("□", "dim"), "in_progress": ("▶", "cyan"), "done": ("✓", "dim")}
 
 
-def todo_lines(items: Sequence[dict[str, str]]) -> list[Text]:
+def todo_lines(items: Sequence[TodoItem]) -> list[Text]:
     """The part of the list where the work is. A finished list takes no room."""
-    left = [place for place, item in enumerate(items) if item["status"] != "done"]
+    left = [place for place, item in enumerate(items) if item.status != "done"]
     if not left:
         return []
     first = max(0, min(left[0] - 1, len(items) - SHOWN_ITEMS))
     lines = []
     for item in items[first : first + SHOWN_ITEMS]:
-        mark, style = ITEM_LOOKS[item["status"]]
-        lines.append(Text(f"{mark} {one_line(item['text'], MAX_CHARS)}", style))
+        mark, style = ITEM_LOOKS[item.status]
+        lines.append(Text(f"{mark} {one_line(item.text, MAX_CHARS)}", style))
     if len(items) > SHOWN_ITEMS:
         lines.append(Text(f"  {len(items) - len(left)} of {len(items)} done", "dim"))
     return lines

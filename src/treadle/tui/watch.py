@@ -13,7 +13,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.sessions import steer
 from treadle.sessions.caller import Supplies
 from treadle.sessions.resume import resume_if_unheld
-from treadle.tools import todo
+from treadle.tools.todo import TODO
 from treadle.tui.conversation import Block, Conversation
 
 # However fast events come, the tables are read no more often than this.
@@ -123,6 +123,6 @@ class Watch:
     async def _recall_todo(self) -> None:
         """The list may be older than the page that was read."""
         if self.conversation.after and self.conversation.todo is None:
-            items = await queries.note(self._runtime, self.id, todo.TODO.name)
+            items = await queries.note(self._runtime, self.id, TODO)
             if self.conversation.todo is None:
                 self.conversation.todo = items
