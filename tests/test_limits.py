@@ -33,7 +33,7 @@ from treadle.teams import plans
 from treadle.testing import bash, call, say
 from treadle.tools import bash as bash_tool
 from treadle.tools import todo
-from treadle.tui.composer import History
+from treadle.tui.composer import InputHistory
 from treadle.workspace import globs
 
 slow = pytest.mark.slow
@@ -142,7 +142,7 @@ def exported(size):
 
 def remembered(size):
     path = Path.home() / f"history{size}"
-    History(path).add("x" * size, sent=True)
+    InputHistory(path).add("x" * size, sent=True)
     return path.exists()
 
 

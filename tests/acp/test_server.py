@@ -17,7 +17,7 @@ from tests.server.conftest import Daemon
 from tests.teams.scene import Team, make_repository, step
 from treadle import slash
 from treadle.acp.drawing import words
-from treadle.acp.server import Server
+from treadle.acp.server import EditorServer
 from treadle.app.wiring import open_runtime
 from treadle.sessions.caller import Supplies
 from treadle.settings.plugins import GROUP
@@ -79,7 +79,7 @@ def connect(model, project):
         ours, theirs = memory_transport_pair()
         usual = {"model": model.name, "base_url": model.url, "mode": "full"}
         async with open_runtime() as runtime:
-            server, editor = Server(runtime, usual | options), Editor(project)
+            server, editor = EditorServer(runtime, usual | options), Editor(project)
             serving = asyncio.create_task(acp.run_agent(server, ours))
             connection = acp.connect_to_agent(editor, theirs)
             try:

@@ -19,7 +19,7 @@ class User:
         self.pilot = pilot
         self.app = pilot.app
         self.chat = pilot.app.chat
-        self.desk = self.chat.seat.desk
+        self.desk = self.chat.controller.desk
 
     @property
     def screen(self):

@@ -86,8 +86,8 @@ async def test_a_draft_from_before_a_question_is_no_answer_to_it(terminal, model
         typed.set()
         await user.sees("Allow once")
         user.press("enter")
-        await user.until(lambda: user.chat.seat.watch.standing.queued)
-        assert user.chat.seat.asking
+        await user.until(lambda: user.chat.controller.watch.status.queued)
+        assert user.chat.controller.asking
     assert not (project / "made").exists()
 
 
@@ -119,7 +119,7 @@ async def test_a_sub_agent_is_opened_steered_and_asks_its_parent_s_user(terminal
         user.press("enter")
         await user.sees("esc goes back", "CHILD", "Allow once")
         user.send("be brief", "tab")
-        await user.until(lambda: user.chat.seat.watch.standing.queued)
+        await user.until(lambda: user.chat.controller.watch.status.queued)
         model.script(lambda request: say(f"heard {request.last}"), when="CHILD")
         user.press("enter")
         await user.sees("heard be brief")
@@ -435,7 +435,9 @@ async def test_the_picker_has_the_latest_sessions(terminal, model, run, runner):
 def test_enter_answers_only_once_the_question_could_be_read(monkeypatch):
     now = SimpleNamespace(monotonic=lambda: 0)
     monkeypatch.setattr(controller, "time", now)
-    asked = controller.Asking(SimpleNamespace(kind="ask", text="?", options=["yes"]), None, "", "")
+    asked = controller.OpenQuestion(
+        SimpleNamespace(kind="ask", text="?", options=["yes"]), None, "", ""
+    )
     now.monotonic = lambda: 0.399
     assert asked.answer_for("") is None
     now.monotonic = lambda: 0.4

@@ -42,7 +42,7 @@ HIDDEN = (
     entries.StreamEnded,
     # The session puts the open ones, and an answer names its own.
     entries.QuestionPut,
-    # An editor has no place for how the run stands.
+    # An editor has nowhere to show how the run stands.
     entries.ContextSize,
     entries.Queued,
 )
@@ -76,7 +76,7 @@ def says(text: str) -> Update:
 
 
 def aside(text: str) -> Update:
-    """The runtime's own words, set apart from the model's."""
+    """Sends the runtime's own words, set apart from the model's."""
     return says(f"\n\n{fenced(text)}\n\n")
 
 
@@ -93,7 +93,7 @@ def locations(paths: Iterable[str]) -> list[schema.ToolCallLocation]:
 
 
 def diffs(unified: str, cwd: Path) -> list[Content]:
-    """The protocol wants the old and the new text, which the log has for each hunk."""
+    """Gives each hunk of a diff as its old and new text, as the protocol wants it."""
     found: list[Content] = []
     lines, names = iter(unified.split("\n")), ["", ""]
     for line in lines:
@@ -169,8 +169,8 @@ class Drawing:
             case entries.CallMade(call, tool, summary, arguments):
                 yield self._row(call, tool, summary, raw_input=arguments)
             case entries.CallRunning(call, tool, summary, paths):
-                places = locations(paths) or None
-                yield self._row(call, tool, summary, status="in_progress", locations=places)
+                located = locations(paths) or None
+                yield self._row(call, tool, summary, status="in_progress", locations=located)
             case entries.CallPrinted(call, text) if call in self._rows:
                 self._rows[call] = (self._rows[call] + text)[-LIVE_OUTPUT_CHARS:]
                 yield progress(call, content=[verbatim(self._rows[call])])
@@ -213,7 +213,7 @@ def permission_options(question: Question) -> list[schema.PermissionOption]:
 
 
 def permission_subject(question: Question, row: str | None, cwd: Path) -> schema.ToolCallUpdate:
-    """The whole question and its diff, on the call's row or else on a row of its own."""
+    """Puts the whole question and its diff on the call's row, or else on a row of its own."""
     action = question.action
     content = [verbatim(visible(question.text))]
     return schema.ToolCallUpdate(
@@ -226,12 +226,12 @@ def permission_subject(question: Question, row: str | None, cwd: Path) -> schema
 
 
 def confirmation(text: str, diff: str) -> Question:
-    """What a slash command asks. It is never stored."""
+    """Makes the question that a slash command asks. It is never stored."""
     return Question(new_id(), "approval", text, (ALLOW, DENY), action=Action("", "", diff=diff))
 
 
 def in_words(question: Question) -> str:
-    """For a question that the next prompt answers."""
+    """Words a question that the next prompt answers."""
     listed = "".join(f"\n- {option}" for option in question.options)
     text = question.text if question.kind == "ask" else fenced(visible(question.text))
     return f"\n\n{text}\n{listed}\n"

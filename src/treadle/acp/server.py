@@ -16,7 +16,7 @@ from acp import schema
 from acp.stdio import stdio_streams
 
 from treadle import slash
-from treadle.acp.session import Seat
+from treadle.acp.session import EditorSession
 from treadle.client import queries
 from treadle.core.errors import TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
@@ -36,10 +36,10 @@ MODES = {
 }
 
 
-class Server:
+class EditorServer:
     def __init__(self, runtime: Runtime, options: Options) -> None:
         self._runtime, self._options = runtime, options
-        self._seats: dict[str, Seat] = {}
+        self._sessions: dict[str, EditorSession] = {}
 
     def on_connect(self, editor: acp.Client) -> None:
         self._editor = editor
@@ -63,10 +63,10 @@ class Server:
         self, cwd: str, mcp_servers: Sequence[object] | None = None, **_: Any
     ) -> schema.NewSessionResponse:
         with _as_protocol_errors():
-            seat = await self._seat(new_id(), cwd, mcp_servers)
-            modes = await _modes(seat)
-        seat.open()
-        return schema.NewSessionResponse(session_id=seat.id, modes=modes)
+            session = await self._attach(new_id(), cwd, mcp_servers)
+            modes = await _modes(session)
+        session.open()
+        return schema.NewSessionResponse(session_id=session.id, modes=modes)
 
     async def load_session(
         self, session_id: str, mcp_servers: Sequence[object] | None = None, **_: Any
@@ -75,10 +75,10 @@ class Server:
             row = await queries.find(self._runtime, session_id)
             if row.id != session_id:
                 raise UsageError(f"there is no session {session_id}", f"Did you mean {row.id}?")
-            seat = await self._seat(row.id, row.settings.cwd, mcp_servers)
-            await seat.replay()
-            modes = await _modes(seat)
-        seat.open()
+            session = await self._attach(row.id, row.settings.cwd, mcp_servers)
+            await session.replay()
+            modes = await _modes(session)
+        session.open()
         return schema.LoadSessionResponse(modes=modes)
 
     async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
@@ -104,8 +104,8 @@ class Server:
         return schema.PromptResponse(stop_reason=reason)
 
     async def cancel(self, session_id: str, **_: Any) -> None:
-        if seat := self._seats.get(session_id):
-            await seat.cancel()
+        if session := self._sessions.get(session_id):
+            await session.cancel()
 
     async def set_session_mode(
         self, session_id: str, mode_id: str, **_: Any
@@ -115,27 +115,27 @@ class Server:
         return schema.SetSessionModeResponse()
 
     async def close(self) -> None:
-        for seat in self._seats.values():
-            await seat.close()
+        for session in self._sessions.values():
+            await session.close()
 
-    async def _seat(self, id: str, cwd: str, servers: Sequence[object] | None) -> Seat:
+    async def _attach(self, id: str, cwd: str, servers: Sequence[object] | None) -> EditorSession:
         directory = working_directory(cwd)
         supplies = Supplies(attended=True, mcp=_mcp_servers(servers))
-        if earlier := self._seats.get(id):
+        if earlier := self._sessions.get(id):
             await earlier.close()
         desk = slash.Desk(self._runtime, directory, id, self._options.copy(), supplies)
-        self._seats[id] = Seat(self._editor, desk)
-        return self._seats[id]
+        self._sessions[id] = EditorSession(self._editor, desk)
+        return self._sessions[id]
 
-    def _open(self, id: str) -> Seat:
-        if id not in self._seats:
+    def _open(self, id: str) -> EditorSession:
+        if id not in self._sessions:
             raise UsageError(f"session {id} is not open", "Create or load it first.")
-        return self._seats[id]
+        return self._sessions[id]
 
 
-async def _modes(seat: Seat) -> schema.SessionModeState:
+async def _modes(session: EditorSession) -> schema.SessionModeState:
     modes = [schema.SessionMode(id=id, name=id, description=text) for id, text in MODES.items()]
-    return schema.SessionModeState(current_mode_id=await seat.mode(), available_modes=modes)
+    return schema.SessionModeState(current_mode_id=await session.mode(), available_modes=modes)
 
 
 @contextmanager
@@ -148,7 +148,7 @@ def _as_protocol_errors() -> Iterator[None]:
 
 
 async def serve(runtime: Runtime, options: Options) -> None:
-    """Until the editor closes standard input."""
+    """Speaks the protocol until the editor closes standard input."""
     if not {stat.S_IFMT(os.fstat(fd).st_mode) for fd in (0, 1)} <= {stat.S_IFIFO, stat.S_IFSOCK}:
         raise UsageError("treadle acp talks to an editor over pipes", "Have the editor start it.")
     # Whatever a plug-in or a library prints must not land among the protocol's messages.
@@ -156,7 +156,7 @@ async def serve(runtime: Runtime, options: Options) -> None:
     os.dup2(sys.stderr.fileno(), 1)
     with redirect_stdout(protocol):
         reader, writer = await stdio_streams()
-    server = Server(runtime, options)
+    server = EditorServer(runtime, options)
     try:
         await acp.run_agent(cast(acp.Agent, server), writer, reader)
     finally:
@@ -164,7 +164,7 @@ async def serve(runtime: Runtime, options: Options) -> None:
 
 
 def _text_and_images(blocks: Sequence[object]) -> tuple[str, list[bytes]]:
-    """The text, with attached files after it, and the images."""
+    """Reads a prompt's text, with attached files after it, and its images."""
     text, attached, images = "", "", []
     for block in blocks:
         match block:

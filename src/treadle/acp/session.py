@@ -25,7 +25,7 @@ NOT_OFFERED = ("new", "resume", "quit")
 EDITORS_BUSINESS = "Use the editor to open or close a session."
 
 
-class Seat:
+class EditorSession:
     def __init__(self, editor: acp.Client, desk: slash.Desk) -> None:
         assert desk.session
         self.id, self.desk = desk.session, desk
@@ -66,7 +66,7 @@ class Seat:
         await self._review_questions()
         if self._in_words and not text.startswith("/"):
             await self._session.answer(text, question=self._in_words[0])
-            await self._carry_on()
+            await self._take_over()
         else:
             await self._submit(text, images)
         if self._cancels != cancels:
@@ -107,7 +107,7 @@ class Seat:
             await self._send(self._drawing.mode(await self.mode()))
 
     async def _end_of_turn(self, cancels: int) -> schema.StopReason:
-        """The turn lasts until the editor has seen the run end, or a question that needs words."""
+        """Waits until the editor has seen the run end, or a question that needs words."""
         while (row := await self.desk.stored()) and not self._watching.done():
             if self._in_words and self._cancels == cancels:
                 return "end_turn"
@@ -121,12 +121,12 @@ class Seat:
         assert request
         await asyncio.wait([request])
         await self._send([await self._commands()])
-        self._spawn(self._carry_on())
+        self._spawn(self._take_over())
         async with aclosing(self._runtime.follow(self.id, self._seen)) as records:
             async for record in records:
                 await self._pass_on(record)
 
-    async def _carry_on(self) -> None:
+    async def _take_over(self) -> None:
         if row := await self.desk.stored():
             await take_over(self._runtime, row, self.desk.supplies)
         await self._review_questions()
@@ -142,7 +142,7 @@ class Seat:
             self._changed.fire()
 
     async def _review_questions(self) -> None:
-        """Any front end may answer, so the store says which questions are open."""
+        """Puts new questions to the editor, and withdraws those answered at any front end."""
         found = await queries.open_questions(self._runtime, self.id)
         open = {asked.question.id: asked for asked in found}
         self._in_words = [id for id in self._in_words if id in open]
@@ -162,7 +162,7 @@ class Seat:
                 with suppress(Settled):
                     if choice is not None:
                         await self._session.answer(choice, question=question.id)
-                        self._spawn(self._carry_on())
+                        self._spawn(self._take_over())
                 return
         await self._send([drawing.says(drawing.in_words(question))])
         self._in_words.append(question.id)

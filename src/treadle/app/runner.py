@@ -1,4 +1,4 @@
-"""The library's way in."""
+"""`Runner` and `run`, with which a program starts and resumes sessions."""
 
 import asyncio
 import os
@@ -142,11 +142,11 @@ class Runner:
         return await resume_run(self._runtime, session, given, supplies)
 
     def session(self, id: str) -> Session:
-        """A handle on a session, by its id or a unique beginning of it."""
+        """Gives a handle on a session, by its id or a unique beginning of it."""
         return Session(self._runtime, id)
 
     async def sessions(self) -> list[dict[str, Any]]:
-        """The root sessions, newest first, as `treadle sessions --json` lists them."""
+        """Lists the root sessions, newest first, as `treadle sessions --json` does."""
         return [asdict(describe_session(row)) for row in await queries.roots(self._runtime)]
 
 

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from treadle.bots.inbound import Hearing
-from treadle.bots.outbox import tell
+from treadle.bots.inbound import UpdateHandler
+from treadle.bots.outbox import keep_sending
 from treadle.bots.service import Service, Throttled
 from treadle.bots.tables import Peer
 from treadle.core.errors import TreadleError, UsageError
@@ -27,13 +27,15 @@ logger = logging.getLogger(__name__)
 
 
 async def keep_chatting(runtime: Runtime) -> None:
-    """Runs until it is cancelled. A change to `[chat]` starts the bridges afresh."""
+    """Keeps the bridges up until it is cancelled. A change to `[chat]` starts them afresh."""
     chat = ChatConfig()
     while True:
         chat = _configured(runtime, chat)
         async with asyncio.TaskGroup() as group:
             bridges = [
-                group.create_task(_keep(runtime, name, table, partial(_run, runtime, name, table)))
+                group.create_task(
+                    _keep_retrying(runtime, name, table, partial(_run_bridge, runtime, name, table))
+                )
                 for name, table in chat.services.items()
             ]
             while _configured(runtime, chat) == chat:
@@ -43,13 +45,13 @@ async def keep_chatting(runtime: Runtime) -> None:
 
 
 def _configured(runtime: Runtime, last: ChatConfig) -> ChatConfig:
-    """A file that is half edited changes nothing."""
+    """Reads `[chat]` again. A file that is half edited changes nothing."""
     with suppress(UsageError):
         return config.load(runtime.home, runtime.home).chat
     return last
 
 
-async def _run(runtime: Runtime, name: str, table: ServiceConfig) -> None:
+async def _run_bridge(runtime: Runtime, name: str, table: ServiceConfig) -> None:
     if not (secret := runtime.env.get(table.key_env, "").strip()):
         raise UsageError(f"{table.key_env} is not set", "Set it, and start the daemon again.")
     try:
@@ -62,12 +64,15 @@ async def _run(runtime: Runtime, name: str, table: ServiceConfig) -> None:
     service: Service
     async with adapter.connect(table, secret) as service, asyncio.TaskGroup() as group:
         logger.info("chat started", extra={"service": name, "allowed": len(peers)})
-        hear = Hearing(runtime, peers, service.max_units).hear
-        for half in (partial(service.listen, hear), partial(tell, runtime, service, peers)):
-            group.create_task(_keep(runtime, name, table, half))
+        handle = UpdateHandler(runtime, peers, service.max_units).handle
+        for half in (
+            partial(service.listen, handle),
+            partial(keep_sending, runtime, service, peers),
+        ):
+            group.create_task(_keep_retrying(runtime, name, table, half))
 
 
-async def _keep(
+async def _keep_retrying(
     runtime: Runtime, name: str, table: ServiceConfig, work: Callable[[], Awaitable[None]]
 ) -> None:
     pause, last_reason = 0.0, ""

@@ -10,7 +10,7 @@ import logging
 from contextlib import suppress
 
 from treadle.bots import layout, tables
-from treadle.bots.service import Update
+from treadle.bots.service import ChatUpdate
 from treadle.bots.tables import Peer
 from treadle.client.takeover import give_to_daemon
 from treadle.core.circles import CIRCLES
@@ -38,14 +38,14 @@ HELP = """Write to {session}, and its answers come here. So does every open ques
 logger = logging.getLogger(__name__)
 
 
-class Hearing:
+class UpdateHandler:
     def __init__(self, runtime: Runtime, peers: list[Peer], max_units: int) -> None:
         self._runtime = runtime
         self._peers = {peer.id: peer for peer in peers}
         self._max_units = max_units
         self._one_at_a_time = asyncio.Lock()
 
-    async def hear(self, update: Update) -> None:
+    async def handle(self, update: ChatUpdate) -> None:
         if (peer := self._peers.get(update.sender)) is None:
             logger.info("chat sender is not allowed", extra={"sender": update.sender})
             return
@@ -66,8 +66,8 @@ class Hearing:
                 reply = "Treadle failed on this message. The daemon's log has the cause."
             await db.write(tables.post, peer, key, self._runtime.place(None).clean_text(reply))
 
-    async def _act(self, peer: Peer, update: Update, key: str) -> str:
-        """Returns the reply, which may be empty."""
+    async def _act(self, peer: Peer, update: ChatUpdate, key: str) -> str:
+        """Does what an update asks, and returns the reply, which may be empty."""
         runtime = self._runtime
         session = await runtime.db.write(_session_of, peer)
         if update.pressed is not None:
@@ -125,7 +125,7 @@ class Hearing:
         await start.begin(self._runtime, run, also=record)
 
     async def _question(self, id: str, session: str) -> items.InboxItem:
-        """Only a whole id will do: a beginning could name a question that has not been shown."""
+        """Finds a question by its whole id. A beginning could name one that was never shown."""
         with suppress(UsageError):
             if (item := await items.item(self._runtime, id)).id == id.lower():
                 return item
@@ -152,7 +152,7 @@ def _session_of(tx: Tx, peer: Peer) -> str:
 
 
 def _choose(tx: Tx, peer: Peer, name: str) -> str:
-    """What the session said before it was chosen is not sent."""
+    """Has a peer follow a session. What that said before is not sent."""
     manager = MANAGER_SESSION
     row = sessions.called(tx, manager) if name in ("", manager) else sessions.find(tx, name)
     if row and row.parent:

@@ -12,7 +12,7 @@ import lark_oapi as lark
 from lark_oapi.api.im.v1 import CreateMessageRequest, CreateMessageRequestBody
 from lark_oapi.ws import client as sdk
 
-from treadle.bots.service import Hear, Part, Throttled, Undeliverable, Update
+from treadle.bots.service import ChatUpdate, Handler, Part, Throttled, Undeliverable
 from treadle.settings.tables import LarkConfig
 
 REPLY_SECONDS = 30
@@ -38,13 +38,13 @@ class Lark:
         builder = lark.Client.builder().app_id(app_id).app_secret(secret).domain(url)
         self._messages = builder.timeout(REPLY_SECONDS).log_level(QUIET).build().im.v1.message
 
-    async def listen(self, hear: Hear) -> None:
+    async def listen(self, handle: Handler) -> None:
         ours = asyncio.get_running_loop()
 
-        def pass_on(update: Update | None) -> dict[str, Any]:
-            """The SDK acknowledges when this returns, and asks for a repeat if it raises."""
+        def pass_on(update: ChatUpdate | None) -> dict[str, Any]:
+            """Hands an update over. The SDK acknowledges on a return, and repeats on an error."""
             if update:
-                asyncio.run_coroutine_threadsafe(hear(update), ours).result(REPLY_SECONDS)
+                asyncio.run_coroutine_threadsafe(handle(update), ours).result(REPLY_SECONDS)
             # A press needs a reply, and an empty one leaves the card as it is.
             return {}
 
@@ -72,21 +72,21 @@ class Lark:
         raise (Undeliverable if final else ConnectionError)(f"{reply.code}: {reply.msg}")
 
 
-def _message(event: Any) -> Update | None:
+def _message(event: Any) -> ChatUpdate | None:
     message = event.message
     if message.chat_type != "p2p":
         return None
     text = json.loads(message.content)["text"] if message.message_type == "text" else ""
-    return Update(message.message_id, event.sender.sender_id.open_id, text)
+    return ChatUpdate(message.message_id, event.sender.sender_id.open_id, text)
 
 
-def _press(data: Any) -> Update:
+def _press(data: Any) -> ChatUpdate:
     pressed = str((data.event.action.value or {}).get("data", ""))
-    return Update(data.header.event_id, data.event.operator.open_id, pressed=pressed)
+    return ChatUpdate(data.header.event_id, data.event.operator.open_id, pressed=pressed)
 
 
 def _card(part: Part) -> dict[str, Any]:
-    """A text message would have its tags and links read as markup. `plain_text` has none."""
+    """Makes a card of plain text, since a text message's tags and links are read as markup."""
     buttons = [
         {
             "tag": "button",
@@ -112,7 +112,7 @@ async def _stay_connected(make_client: Callable[[], Any]) -> None:
 
 
 async def _in_own_thread(work: Coroutine[Any, Any, None]) -> None:
-    """The SDK's coroutines block, so they get an event loop of their own."""
+    """Runs the SDK's coroutines, which block, on an event loop of their own."""
     loop = asyncio.new_event_loop()
 
     def run() -> None:

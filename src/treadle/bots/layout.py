@@ -14,7 +14,7 @@ CUT = "\n[Cut here. `treadle show` has the rest.]"
 
 
 def pieces(text: str, max_units: int) -> list[str]:
-    """They join to give the text. A piece ends with a line if one ends in its second half."""
+    """Splits a text to fit. A piece ends with a line if one ends in its second half."""
     found, at = [], 0
     while at < len(text):
         units = text[at : at + max_units].encode("utf-16-le")[: 2 * max_units]
@@ -41,7 +41,7 @@ def fits(item: InboxItem, max_units: int) -> bool:
 
 
 def of_question(item: InboxItem, max_units: int) -> list[Part]:
-    """The buttons are on the last part, so nobody has them who has not had all the rest."""
+    """Lays a question out with its buttons last, so nobody has them without all the rest."""
     buttons = [
         Button(one_line(option, MAX_LABEL_CHARS) or "(empty)", f"{item.id}:{number}")
         for number, option in enumerate(item.options[:MAX_BUTTONS])

@@ -9,7 +9,7 @@ import logging
 
 from treadle.bots import layout, tables
 from treadle.bots.service import Part, Service, Undeliverable
-from treadle.bots.tables import Following, Letter, Peer
+from treadle.bots.tables import Following, Outgoing, Peer
 from treadle.core.errors import Settled
 from treadle.core.events import RunEnded
 from treadle.inbox import items
@@ -24,43 +24,43 @@ LOOK_SECONDS = 1.0
 logger = logging.getLogger(__name__)
 
 
-async def tell(runtime: Runtime, service: Service, peers: list[Peer]) -> None:
-    """Runs until it fails."""
+async def keep_sending(runtime: Runtime, service: Service, peers: list[Peer]) -> None:
+    """Fills the outbox and sends from it, until that fails."""
     while True:
         idle = True
         for peer in peers:
             if await runtime.db.read(_has_news, peer):
                 await runtime.db.write(_collect, peer)
                 idle = False
-            if letter := await runtime.db.read(tables.next_letter, peer):
-                await _send_part(runtime, service, peer, letter)
+            if outgoing := await runtime.db.read(tables.next_outgoing, peer):
+                await _send_part(runtime, service, peer, outgoing)
                 idle = False
         if idle:
             await runtime.store_changed.wait(LOOK_SECONDS)
 
 
-async def _send_part(runtime: Runtime, service: Service, peer: Peer, letter: Letter) -> None:
-    left = (await _parts(runtime, letter, service.max_units))[letter.parts_sent :]
+async def _send_part(runtime: Runtime, service: Service, peer: Peer, outgoing: Outgoing) -> None:
+    left = (await _parts(runtime, outgoing, service.max_units))[outgoing.parts_sent :]
     if not left:
-        return await runtime.db.write(tables.finish, letter)
-    key = hashlib.sha256(ascii((peer, letter.key, letter.parts_sent)).encode()).hexdigest()[:32]
+        return await runtime.db.write(tables.finish, outgoing)
+    key = hashlib.sha256(ascii((peer, outgoing.key, outgoing.parts_sent)).encode()).hexdigest()[:32]
     record = tables.count_part if len(left) > 1 else tables.finish
     try:
         await service.send(peer.id, left[0], key)
     except Undeliverable as error:
         # The rest goes with it, or buttons could follow a gap.
         record = tables.finish
-        facts = {"service": peer.service, "peer": peer.id, "reason": str(error)}
-        logger.warning("chat message refused", extra=facts)
-    await runtime.db.write(record, letter)
+        fields = {"service": peer.service, "peer": peer.id, "reason": str(error)}
+        logger.warning("chat message refused", extra=fields)
+    await runtime.db.write(record, outgoing)
     return await asyncio.sleep(service.pace_seconds)
 
 
-async def _parts(runtime: Runtime, letter: Letter, max_units: int) -> list[Part]:
-    if letter.text is not None:
-        return layout.of_text(runtime.place(None).clean_text(letter.text), max_units)
+async def _parts(runtime: Runtime, outgoing: Outgoing, max_units: int) -> list[Part]:
+    if outgoing.text is not None:
+        return layout.of_text(runtime.place(None).clean_text(outgoing.text), max_units)
     try:
-        return layout.of_question(await items.item(runtime, letter.key), max_units)
+        return layout.of_question(await items.item(runtime, outgoing.key), max_units)
     except Settled:
         return []
 
@@ -75,7 +75,7 @@ def _has_news(tx: Tx, peer: Peer) -> bool:
 
 
 def _is_gone(tx: Tx, following: Following) -> bool:
-    """The session has been deleted, and another may take its name."""
+    """Says whether the session has been deleted, in which case another may take its name."""
     row = sessions.get(tx, following.session)
     return (row.seq if row else 0) < following.seq
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple, Protocol
 
 
-class Update(NamedTuple):
+class ChatUpdate(NamedTuple):
     """A message in a private chat, or the press of a button."""
 
     # The same each time that the service delivers it.
@@ -39,19 +39,19 @@ class Undeliverable(Exception):
     """The service refuses this message, and would refuse it again."""
 
 
-Hear = Callable[[Update], Coroutine[Any, Any, None]]
+Handler = Callable[[ChatUpdate], Coroutine[Any, Any, None]]
 
 
 class Service(Protocol):
-    """Any exception but `Undeliverable` means that the call is worth making again."""
+    """A chat service. Any exception but `Undeliverable` makes a call worth repeating."""
 
     # The length of a message, in UTF-16 units.
     max_units: int
     # The least time between two messages.
     pace_seconds: float
 
-    async def listen(self, hear: Hear) -> None:
-        """Runs until it fails. It acknowledges an update only once `hear` has returned."""
+    async def listen(self, handle: Handler) -> None:
+        """Passes updates on until it fails, and acknowledges each only once it is handled."""
 
     async def send(self, peer: str, part: Part, key: str) -> None:
-        """`key` is the same for each attempt at one message."""
+        """Sends one message. `key` is the same for each attempt at it."""

@@ -16,7 +16,7 @@ class Following(NamedTuple):
     seq: int
 
 
-class Letter(NamedTuple):
+class Outgoing(NamedTuple):
     id: int
     key: str
     # None for an item of the inbox, whose id is the key.
@@ -35,7 +35,7 @@ def follow(tx: Tx, peer: Peer, session: str, seq: int) -> None:
 
 
 def post(tx: Tx, peer: Peer, key: str, text: str | None) -> None:
-    """The first letter with a key stands. An empty text only uses up the key."""
+    """Adds to the outbox, unless the key is used. An empty text only uses up the key."""
     tx.ring()
     tx.run(
         "INSERT INTO chat_outbox (service, peer, key, text, done) VALUES (?, ?, ?, ?, ?) "
@@ -53,7 +53,7 @@ def is_used(tx: Tx, peer: Peer, key: str) -> bool:
 
 
 def unposted_items(tx: Tx, peer: Peer) -> list[str]:
-    """The open questions, and the alerts of runs."""
+    """Lists the open questions and the alerts of runs that the peer has not been sent."""
     rows = tx.all(
         "SELECT id FROM (SELECT id, at FROM questions UNION ALL "
         "SELECT id, at FROM findings WHERE state = 'open' AND loop = '') AS items "
@@ -64,18 +64,20 @@ def unposted_items(tx: Tx, peer: Peer) -> list[str]:
     return [id for (id,) in rows]
 
 
-def next_letter(tx: Tx, peer: Peer) -> Letter | None:
+def next_outgoing(tx: Tx, peer: Peer) -> Outgoing | None:
     row = tx.one(
         "SELECT id, key, text, parts_sent FROM chat_outbox "
         "WHERE service = ? AND peer = ? AND done = 0 ORDER BY id LIMIT 1",
         *peer,
     )
-    return Letter(*row) if row else None
+    return Outgoing(*row) if row else None
 
 
-def count_part(tx: Tx, letter: Letter) -> None:
-    tx.run("UPDATE chat_outbox SET parts_sent = ? WHERE id = ?", letter.parts_sent + 1, letter.id)
+def count_part(tx: Tx, outgoing: Outgoing) -> None:
+    tx.run(
+        "UPDATE chat_outbox SET parts_sent = ? WHERE id = ?", outgoing.parts_sent + 1, outgoing.id
+    )
 
 
-def finish(tx: Tx, letter: Letter) -> None:
-    tx.run("UPDATE chat_outbox SET done = 1, text = '' WHERE id = ?", letter.id)
+def finish(tx: Tx, outgoing: Outgoing) -> None:
+    tx.run("UPDATE chat_outbox SET done = 1, text = '' WHERE id = ?", outgoing.id)

@@ -11,7 +11,7 @@ from telegram.constants import ChatType, MessageLimit
 from telegram.error import BadRequest, Forbidden, RetryAfter, TelegramError
 from telegram.warnings import PTBDeprecationWarning
 
-from treadle.bots.service import Hear, Part, Throttled, Undeliverable, Update
+from treadle.bots.service import ChatUpdate, Handler, Part, Throttled, Undeliverable
 from treadle.core.errors import UsageError
 from treadle.settings.tables import TelegramConfig
 
@@ -40,7 +40,7 @@ class Telegram:
     def __init__(self, bot: telegram.Bot) -> None:
         self._bot = bot
 
-    async def listen(self, hear: Hear) -> None:
+    async def listen(self, handle: Handler) -> None:
         offset, kinds = None, ["message", "callback_query"]
         while True:
             with _throttling():
@@ -48,17 +48,17 @@ class Telegram:
             # The next request acknowledges these. After an idle week, ids may begin lower.
             offset = updates[-1].update_id + 1 if updates else None
             for update in updates:
-                await self._pass_on(update, hear)
+                await self._pass_on(update, handle)
 
-    async def _pass_on(self, update: telegram.Update, hear: Hear) -> None:
+    async def _pass_on(self, update: telegram.Update, handle: Handler) -> None:
         chat, user = update.effective_chat, update.effective_user
         if not (chat and user and chat.type == ChatType.PRIVATE):
             return
         if message := update.message:
             key = f"{self._bot.id}:{chat.id}:{message.message_id}"
-            await hear(Update(key, str(user.id), message.text or ""))
+            await handle(ChatUpdate(key, str(user.id), message.text or ""))
         elif query := update.callback_query:
-            await hear(Update(query.id, str(user.id), pressed=query.data or ""))
+            await handle(ChatUpdate(query.id, str(user.id), pressed=query.data or ""))
             # This only ends the button's spinner, and is refused for an old press.
             with suppress(TelegramError):
                 await query.answer()

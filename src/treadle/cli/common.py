@@ -37,7 +37,7 @@ def with_runtime(command: Callable[..., Awaitable[int | None]]) -> Callable[...,
 
 
 def group_or(command: Callable[..., None]) -> click.Group:
-    """A group that is itself a command when no subcommand follows."""
+    """Makes a group that is itself a command when no subcommand follows."""
 
     @functools.wraps(command)
     def call(**arguments: Any) -> None:
@@ -69,7 +69,7 @@ def print_json(value: object) -> None:
 
 
 def print_json_with_text(fields: dict[str, Any], name: str, pieces: Iterable[str]) -> None:
-    """As `print_json`, with one more field, whose text is never all in memory."""
+    """Prints JSON with one more field, whose text is never all in memory."""
     rest = iter(pieces)
     # Whatever makes the text fails, if at all, before anything is printed.
     start = msgspec.json.encode(fields | {name: next(rest, "")})

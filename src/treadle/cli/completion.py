@@ -30,7 +30,7 @@ def completion(context: click.Context, shell: str) -> None:
 
 
 def offer_sessions(command: click.Command) -> None:
-    """Every parameter called `session` completes, so that no command has to ask for it."""
+    """Makes every parameter called `session` complete, so that no command has to ask."""
     for parameter in command.params:
         if parameter.name == "session":
             parameter.type = Sessions()

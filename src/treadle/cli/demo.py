@@ -134,7 +134,7 @@ def make_project(folder: Path, files: dict[str, str]) -> Path:
 
 
 def demo_environment(folder: Path, model: ScriptedModel) -> dict[str, str]:
-    """None of the user's keys, settings or sessions are within its reach."""
+    """Gives variables that keep the user's keys, settings and sessions out of reach."""
     kept = ("PATH", "LANG", "LC_ALL", "TERM", "NO_COLOR", "PYTHONPATH", "LD_LIBRARY_PATH")
     return {name: os.environ[name] for name in kept if name in os.environ} | {
         "HOME": str(folder),

@@ -125,7 +125,7 @@ async def replay(runtime: Runtime, session: str, speed: float | None, as_json: b
 
 
 async def play_back(runtime: Runtime, id: str, speed: float) -> AsyncIterator[Record]:
-    """The events of a session and its children, paced as they happened. Speed 0 never pauses."""
+    """Yields a session's and its children's events at their pace. Speed 0 never pauses."""
     now = asyncio.get_running_loop().create_future()
     now.set_result(None)
     before = None

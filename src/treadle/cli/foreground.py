@@ -22,7 +22,7 @@ EXIT_CODES = {"completed": 0, "failed": 1, "waiting": 3, "limit": 4, "stopped": 
 
 
 class Foreground:
-    """It is made before the run starts, so that a signal that comes meanwhile reaches the run."""
+    """Watches one run. Make it before the run starts, so that an early signal reaches that."""
 
     def __init__(self, runtime: Runtime, as_json: bool) -> None:
         self._runtime, self._as_json = runtime, as_json
@@ -30,14 +30,14 @@ class Foreground:
         self.supplies = Supplies(attended=at_terminal() and not as_json)
 
     async def watch_new(self, driver: Driver) -> int:
-        """As `watch`, for a run that has just begun. One for the fleet is only reported."""
+        """Watches a run that has just begun. One for the fleet is only reported."""
         if not driver.session.row.fleet:
             return await self.watch(run_of(driver))
         await driver.left()
         return await report_handed_over(self._runtime, driver.session.id, "fleet", self._as_json)
 
     async def watch(self, run: Run) -> int:
-        """Returns the exit code."""
+        """Shows the run until it ends or parks, and returns the exit code."""
         progress = Progress(sys.stderr, run.session.id)
         self._signals.apply_to(run, progress)
         await self._follow(run, progress)
@@ -62,7 +62,7 @@ class Foreground:
                 attended = attended and await self._ask(run, progress)
 
     async def _ask(self, run: Run, progress: Progress) -> bool:
-        """Unless every question gets its answer, it lets go of the run and returns False."""
+        """Puts the open questions. Unless all get answers, it lets go and returns False."""
         asking = asyncio.create_task(ask_all(self._runtime, run.session.id, progress))
         over = asyncio.create_task(run.wait())
         await asyncio.wait([asking, over], return_when=asyncio.FIRST_COMPLETED)
@@ -73,7 +73,7 @@ class Foreground:
 
 
 class Signals:
-    """Ctrl-C stops the run, and a second one lets go of it, as SIGTERM and SIGHUP do."""
+    """Has Ctrl-C stop the run, and a second one let go of it, as SIGTERM and SIGHUP do."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -88,7 +88,7 @@ class Signals:
         self._act()
 
     async def settled(self) -> None:
-        """A stop may have jobs left to end, or may have come just as the run parked."""
+        """Waits for a stop, which may have jobs left to end, or have come as the run parked."""
         if self._stopping:
             await asyncio.wait([self._stopping])
             if not self._stopping.cancelled():

@@ -1,4 +1,4 @@
-"""`loop`."""
+"""`loop`: adds, lists, fires and removes loops."""
 
 import time
 from typing import Any

@@ -71,7 +71,7 @@ GC_THRESHOLDS = (20_000, 10, 1)
 
 class Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """With no command, the arguments are those of `tui`."""
+        """Gives the arguments to `tui` when they name no command."""
         own = {name for option in self.get_params(ctx) for name in option.opts}
         commandless = not args or (args[0].startswith("-") and args[0] not in own)
         wanted = commandless and not ctx.resilient_parsing

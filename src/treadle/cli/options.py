@@ -26,7 +26,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def flags(*options: Callable[[Any], Any]) -> Callable[[F], F]:
-    """Several options as one decorator, listed in this order."""
+    """Joins several options into one decorator, listed in this order."""
     return lambda command: functools.reduce(lambda so_far, add: add(so_far), options[::-1], command)
 
 
@@ -170,14 +170,14 @@ run_flags = flags(
 
 
 def options_from(values: dict[str, Any]) -> Options:
-    """The options that flags set. A repeatable flag that was left out is an empty tuple."""
+    """Gives the options that flags set. A repeatable flag that was left out is an empty tuple."""
     return validate_options(
         {name: value for name, value in values.items() if value != ()}, "the flags"
     )
 
 
 def spec_under(path: str | None, values: dict[str, Any]) -> Spec:
-    """The file that --spec names, if it does, with the flags' options laid over its own."""
+    """Reads the file that --spec names, if any, and lays the flags' options over its own."""
     spec = Spec(Options()) if path is None else read_spec(Path(path))
     return spec._replace(options=merged(spec.options, options_from(values)))
 

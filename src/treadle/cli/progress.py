@@ -36,7 +36,7 @@ HIDDEN = (
 
 class Progress:
     def __init__(self, out: TextIO, root: str, *, draws_questions: bool = False) -> None:
-        """By default a question is left to whoever asks it, or else to `closing`."""
+        """Leaves a question to whoever asks it, or to `closing`, unless `draws_questions`."""
         self._out = out
         self._root = root
         self._draws_questions = draws_questions
@@ -60,7 +60,7 @@ class Progress:
                 self._draw(entry, record.session)
 
     def _draw_own(self, entry: entries.Entry) -> None:
-        """Only the root's words are shown, and not those of its children."""
+        """Draws an entry of the root, whose words are shown where a child's are not."""
         root = self._root
         match entry:
             case entries.UserText():
@@ -75,7 +75,7 @@ class Progress:
                 self.last_text = text
             case entries.RunOutcome():
                 self._outcome = entry
-            case entries.ModeInUse(begins_run=True) | entries.ForkPoint() | entries.Undone():
+            case entries.ModeInUse(begins_run=True) | entries.ForkPoint() | entries.UndoMark():
                 if self._outcome:
                     self._draw(self._outcome, root)
                 self._outcome = None
@@ -119,7 +119,7 @@ class Progress:
         self._write((click.style(text, fg, **style) if self._colour else text) + "\n")
 
     def question(self, question: Question, session: str = "") -> None:
-        """Whole and exact: this is what the user approves."""
+        """Prints a question whole and exact: this is what the user approves."""
         if question.action:
             self._diff(visible(question.action.diff), session, None)
         self.line(visible(f"? {question.text}"), session, "yellow", bold=True)
@@ -191,7 +191,7 @@ class Progress:
             self.line(entries.more_lines(len(lines) - most), session, dim=True)
 
     def _tick(self, text: str) -> None:
-        """A line that the next one replaces. Only a terminal gets it, between lines."""
+        """Prints a line that the next one replaces. Only a terminal gets it, between lines."""
         if self._terminal and not self._mid_line:
             # Wide characters take two cells, and a line that wraps cannot be erased.
             columns = shutil.get_terminal_size().columns - 4

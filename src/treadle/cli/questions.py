@@ -24,7 +24,7 @@ MAX_LINE_BYTES = 65_536
 
 
 def at_terminal() -> bool:
-    """A process in the background would be suspended if it read its terminal."""
+    """Says whether a person can be asked. In the background, reading would suspend us."""
     try:
         return sys.stderr.isatty() and os.tcgetpgrp(0) == os.getpgrp()
     except OSError:
@@ -32,7 +32,7 @@ def at_terminal() -> bool:
 
 
 async def ask_all(runtime: Runtime, session: str, progress: Progress) -> bool:
-    """Returns when no question is open, or with False when the input has ended."""
+    """Asks until no question is open. Returns False if the input ends first."""
     while open_now := await queries.open_questions(runtime, session):
         asked = open_now[0]
         question = asked.question
@@ -69,7 +69,7 @@ def _meaning(line: str, question: Question) -> str:
 
 
 async def _line_while_open(runtime: Runtime, session: str, question: Question) -> str | None:
-    """None means that the question was settled from somewhere else."""
+    """Reads a line, or returns None if the question is settled from somewhere else."""
     loop, lines = asyncio.get_running_loop(), []
 
     def read() -> None:

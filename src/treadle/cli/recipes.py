@@ -1,4 +1,4 @@
-"""`recipe`."""
+"""`recipe`: lists and installs recipes, and makes loops of them."""
 
 import os
 from pathlib import Path

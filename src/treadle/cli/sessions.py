@@ -46,9 +46,9 @@ async def sessions(runtime: Runtime, search: str | None, tree: bool, as_json: bo
     rows = [hit.row for hit in hits.values()]
     if search is None:
         rows = await queries.roots(runtime)
-    placed = lineage(rows) if tree else [(0, row) for row in rows]
+    nested = lineage(rows) if tree else [(0, row) for row in rows]
     if as_json:
-        return print_json([_described(row, depth, hits.get(row.id), tree) for depth, row in placed])
+        return print_json([_described(row, depth, hits.get(row.id), tree) for depth, row in nested])
     none_yet = 'There are no sessions yet. Start one with: treadle run "…"'
     return print_table(
         ["SESSION", "STATUS", "ACTIVE", "PROJECT", "MATCH" if hits else "TITLE"],
@@ -60,7 +60,7 @@ async def sessions(runtime: Runtime, search: str | None, tree: bool, as_json: bo
                 row.settings.project.rpartition("/")[2],
                 hits[row.id].excerpt if hits else _title(row),
             ]
-            for depth, row in placed
+            for depth, row in nested
         ],
         empty=none_yet if search is None else "No session holds those words.",
     )

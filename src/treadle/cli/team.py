@@ -168,7 +168,7 @@ def _runs(graph: TeamInfo) -> bool:
 
 
 def drawn(graph: TeamInfo) -> str:
-    """Each step is indented one place further than the last of those that it comes after."""
+    """Draws a task, with each plan step indented further than those that it comes after."""
     status = "paused" if graph.paused else graph.status
     lines = [click.style(f"{graph.id} · {status} · {one_line(graph.title)}", bold=True)]
     depth: dict[str, int] = {}

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from treadle.undo.plan import Changes
 
 
-class FileChange(Value, frozen=True):
+class ChangedFile(Value, frozen=True):
     path: str
     change: str
 
@@ -20,7 +20,7 @@ class FileChange(Value, frozen=True):
         return f"{self.change} {self.path}"
 
 
-class GitChange(Value, frozen=True):
+class ChangedRef(Value, frozen=True):
     name: str
     change: str
 
@@ -38,8 +38,8 @@ class Caveat(Value, frozen=True):
 
 class ChangeList(Value, frozen=True):
     runs: list[int]
-    files: list[FileChange]
-    git: list[GitChange]
+    files: list[ChangedFile]
+    git: list[ChangedRef]
     # What may be somebody else's, and what the snapshots do not cover.
     doubtful: list[Caveat]
     not_covered: list[Caveat]
@@ -98,8 +98,8 @@ def caveats(reasons: Mapping[str, str]) -> list[Caveat]:
 def describe_changes(found: "Changes") -> ChangeList:
     return ChangeList(
         runs=[run.number for run in found.runs],
-        files=[FileChange(path_text(path), each.kind) for path, each in found.files.items()],
-        git=[GitChange(path_text(name), each.kind) for name, each in found.git.items()],
+        files=[ChangedFile(path_text(path), each.kind) for path, each in found.files.items()],
+        git=[ChangedRef(path_text(name), each.kind) for name, each in found.git.items()],
         doubtful=caveats(found.doubtful),
         not_covered=caveats(found.not_covered),
         commands=found.commands,

@@ -1,4 +1,7 @@
-"""What front ends read of sessions in order to choose one and to draw it."""
+"""What front ends read of sessions in order to choose one and to draw it.
+
+`SessionRow` and `Asked` are frozen values, which front ends take from here and not from the store.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
@@ -84,7 +87,7 @@ async def latest(runtime: Runtime, directory: str, *, prefer_unfinished: bool = 
 
 
 def _last_used(tx: Tx, row: SessionRow) -> float:
-    """When the user's latest run in the session was last at work. 0 if it never had one."""
+    """Gives the time when the user's latest run in the session last worked, or 0."""
     if row.kind == "trial" or sessions.MANAGED.get(row.settings) is not None:
         return 0
     if MANAGER.get(row.settings):

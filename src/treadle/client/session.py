@@ -197,7 +197,7 @@ class Run:
             self._run = stopped
 
     async def wait(self) -> Result:
-        """How the run ended or parked. A failure is a result too."""
+        """Waits for the run to end or park. A failure is a result too."""
         if isinstance(run := self._run, Result):
             return self._typed(run)
         await run.left()

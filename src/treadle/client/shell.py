@@ -61,7 +61,7 @@ async def run_shell(
 async def _end(
     runtime: Runtime, session: str | None, preface: list[Say], place: Place, job: Job, command: str
 ) -> str:
-    """No run owns what the shell leaves behind, so that is stopped too."""
+    """Stops the command and what it left behind, which no run owns, and tells the session."""
     await job.stop()
     ending = job.state().exit
     said = "" if ending and ending.ok else str(ending or "its ending is not known")

@@ -19,14 +19,14 @@ class Backup(Value, frozen=True):
     bytes: int
 
 
-class Fault(Value, frozen=True):
+class RepairedFault(Value, frozen=True):
     session: str
     fault: str
 
 
 class Repair(Value, frozen=True):
     session: str
-    repaired: list[Fault]
+    repaired: list[RepairedFault]
 
 
 class Copy(Value, frozen=True):
@@ -49,7 +49,7 @@ async def repair_session(runtime: Runtime, session: str) -> Repair:
     """Makes a damaged session and its children usable again."""
     id = (await runtime.db.read(sessions.find, session)).id
     faults = await runtime.db.write(repair_tree, id)
-    return Repair(id, [Fault(each, fault) for each in faults for fault in faults[each]])
+    return Repair(id, [RepairedFault(each, fault) for each in faults for fault in faults[each]])
 
 
 def copy_to_postgres(env: Mapping[str, str]) -> Copy:

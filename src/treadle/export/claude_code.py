@@ -86,7 +86,7 @@ def read(lines: Sequence[JsonLine]) -> ImportedLog:
 def _gathered(
     turns: Iterable[tuple[str, JsonLine, ClaudeTurn]],
 ) -> tuple[dict[str, list[ContentBlock]], dict[str, tuple[MessageContent, bool]]]:
-    """Each message's blocks, which are spread over several lines, and each call's result."""
+    """Collects each message's blocks, which span several lines, and each call's result."""
     replies: dict[str, list[ContentBlock]] = defaultdict(list)
     results = {}
     for id, line, turn in turns:

@@ -30,14 +30,14 @@ CHUNK_BYTES = 1 << 20
 
 class FormatWriter(Protocol):
     def body(self, records: Iterable[ev.Record]) -> Iterator[bytes]:
-        """One session's events."""
+        """Encodes one session's events."""
 
     def frame(self, outlines: Sequence[Outline]) -> list[bytes]:
-        """What stands before each session's body, and after the last."""
+        """Gives what stands before each session's body, and after the last."""
 
 
 class Export:
-    """The bodies wait in a temporary file, since what stands before them depends on them."""
+    """An exported file. Its bodies wait on disk, since what precedes them depends on them."""
 
     def __init__(self, filename: str, writer: FormatWriter, redactor: Redactor) -> None:
         self.filename = filename
@@ -55,7 +55,7 @@ class Export:
 
     @property
     def content(self) -> bytes:
-        """All of it at once. `chunks` needs less memory."""
+        """Gives all of it at once. `chunks` needs less memory."""
         return b"".join(self.chunks())
 
     def chunks(self) -> Iterator[bytes]:
@@ -89,7 +89,7 @@ class Export:
 
 
 async def export(runtime: Runtime, session: str, format: Format = "jsonl") -> Export:
-    """A damaged event has a stand-in, so the file can always be imported."""
+    """Exports a session. A damaged event has a stand-in, so the file can always be imported."""
 
     def read(tx: Tx) -> list[tuple[SessionRow, int]]:
         rows = sorted(sessions.tree(tx, sessions.find(tx, session).id), key=lambda row: row.depth)
@@ -110,7 +110,7 @@ async def export(runtime: Runtime, session: str, format: Format = "jsonl") -> Ex
 
 
 def _mask_for(runtime: Runtime, cwd: Path) -> Callable[[str], str]:
-    """A log can be older than the masking of a secret, so the project is searched again."""
+    """Searches the project for secrets again, since a log can be older than their masking."""
     try:
         place = runtime.place(cwd)
     except (UsageError, OSError):
@@ -121,7 +121,7 @@ def _mask_for(runtime: Runtime, cwd: Path) -> Callable[[str], str]:
 
 
 def _shared(event: ev.Event) -> ev.Event:
-    """The system prompt holds the user's own instructions, and an import has no use for it."""
+    """Drops the system prompt, which holds the user's instructions and serves no import."""
     if isinstance(event, ev.ContextStarted):
         return replace(event, system="", tools=())
     return replace(event, context=None) if isinstance(event, ev.Rewound) else event

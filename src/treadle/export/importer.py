@@ -146,7 +146,7 @@ def _check_next(state: State, line: int, record: ev.Record) -> None:
 
 
 async def _settings(runtime: Runtime, place: Place, cwd: Path, given: opt.Options) -> RunSettings:
-    """What a new session would get here. With no model or key yet, it can still be read."""
+    """Gives what a new session would get here. With no model or key, it can still be read."""
     try:
         return await settings_for(runtime, place, cwd, given, None)
     except UsageError:
@@ -158,7 +158,7 @@ async def _settings(runtime: Runtime, place: Place, cwd: Path, given: opt.Option
 
 
 def _adopted(event: ev.Event, place: Place, settings: RunSettings) -> ev.Event:
-    """Nothing can ever go back to the file's settings or system prompt: they are not stored."""
+    """Replaces the file's settings and system prompt, so that nothing can go back to them."""
     if isinstance(event, ev.RunStarted | ev.SettingsChanged):
         return replace(event, settings=settings)
     if isinstance(event, ev.ContextStarted):

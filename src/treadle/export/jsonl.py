@@ -48,7 +48,7 @@ class JsonLine(NamedTuple):
 
 
 def read_lines(file: IO[bytes]) -> Iterator[JsonLine]:
-    """From the file's beginning. It leaves the file open."""
+    """Reads the lines from the file's beginning, and leaves it open."""
     file.seek(0)
     encoding = json.detect_encoding(file.read(4))
     file.seek(0)
@@ -139,7 +139,7 @@ class JsonlReader:
         self._images: dict[str, tuple[int, int]] = {}
 
     def records(self, lines: Iterator[JsonLine]) -> Iterator[tuple[int, ev.Record]]:
-        """Each with the number of its line. `lines` begins with the header."""
+        """Yields each record with the number of its line. `lines` begins with the header."""
         counts, line = {each.id: 0 for each in self.listed}, next(lines)
         for line in lines:
             record = _record(self._with_images(line))

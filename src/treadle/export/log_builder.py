@@ -94,7 +94,7 @@ class LogBuilder:
         content: MessageContent,
         results: Mapping[str, tuple[MessageContent, bool]],
     ) -> None:
-        """`results` has each call's content and whether it is an error, by the agent's id."""
+        """Adds a reply. `results` has each call's content and error flag, by the agent's id."""
         parts = [part for block in blocks(content) if (part := self._part(block))]
         if not parts:
             return
@@ -110,7 +110,7 @@ class LogBuilder:
             self._add(ev.ToolResult(call.id, text, is_error, images))
 
     def summarise(self, summary: MessageContent, kept_from: int) -> None:
-        """A summary replaces the turns before `kept_from`, which is an earlier value of `turns`."""
+        """Replaces the turns before `kept_from`, an earlier value of `turns`, with a summary."""
         text = _text_and_images(summary)[0]
         kept_from = max(kept_from, self._summarised or 0)
         start = kept_from if self._summarised is None else kept_from - self._summarised + 1

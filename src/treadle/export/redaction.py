@@ -76,7 +76,7 @@ class Redactor:
         return cleaned
 
     def event(self, event: ev.Event) -> ev.Event:
-        """Every string in it is searched, so a new type of event needs nothing here."""
+        """Redacts every string in an event, so a new type of event needs nothing here."""
         fields = event.fields if isinstance(event, ev.Foreign) else event
         # Images stay bytes, and so are left alone.
         plain = msgspec.to_builtins(fields, builtin_types=[bytes])

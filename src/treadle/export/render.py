@@ -42,7 +42,7 @@ class Passage(NamedTuple):
 
 
 def _passages(records: Iterable[Record]) -> Iterator[tuple[int | None, Passage]]:
-    """Each with its event's number. A call and its result are one passage."""
+    """Yields each passage with its event's number. A call and its result are one passage."""
     projection = Projection()
     waiting: dict[str, tuple[int | None, entries.CallMade]] = {}
     for record in records:
@@ -170,7 +170,7 @@ _viewer = MarkdownIt("commonmark").enable("table")
 
 
 def _quoted(text: str) -> str:
-    """A quote ends whatever the text leaves open. What a viewer would run or load is fenced."""
+    """Quotes a text, which ends what it leaves open. What would run or load is fenced."""
     quote = "\n".join(f"> {line}" for line in plain(text).strip("\n").split("\n"))
     tokens = (each for token in _viewer.parse(quote) for each in (token, *(token.children or ())))
     active = "![" in text or any(token.type.startswith("html") for token in tokens)

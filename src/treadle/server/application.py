@@ -15,7 +15,7 @@ from treadle.server.routing import Backend, Call, Failure, Route, as_json, statu
 from treadle.server.web import ROUTES as PAGES
 from treadle.sessions.validation import MAX_TEXT_BYTES
 
-# Room for the longest prompt, of which JSON may spell each byte in six, and an environment.
+# Enough for the longest prompt, of which JSON may spell each byte in six, and an environment.
 MAX_BODY_BYTES = 7 * MAX_TEXT_BYTES
 HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
@@ -104,10 +104,10 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 
 def _record(backend: Backend, request: web.Request, status: int, seconds: float) -> None:
-    """By the route and never the path, which can hold a secret and has no end of values."""
+    """Counts and logs a request by its route. A path can hold a secret, and has no end."""
     resource = request.match_info.route.resource
     method, route = (request.method, resource.canonical) if resource else ("", "")
     backend.served[method, route, status] += 1
     level = logging.DEBUG if method == "GET" and status < 400 else logging.INFO
-    facts = {"method": method, "route": route, "status": status, "ms": round(seconds * 1000, 1)}
-    logger.log(level, "request", extra=facts)
+    fields = {"method": method, "route": route, "status": status, "ms": round(seconds * 1000, 1)}
+    logger.log(level, "request", extra=fields)

@@ -13,7 +13,7 @@ LOOPBACK_NAMES = frozenset({"localhost", "127.0.0.1", "::1"})
 
 
 def check_addressing(request: web.Request, hosts: frozenset[str]) -> None:
-    """A page elsewhere can have its own name resolve to this machine, or post to it by ours."""
+    """Refuses other hosts and origins: a page elsewhere can resolve, or post, to this machine."""
     own_address = (request.get_extra_info("sockname") or ("",))[0]
     target = _parsed(f"http://{request.headers.get('Host', '')}")
     if not target.host or target.host not in {*LOOPBACK_NAMES, own_address, *hosts}:

@@ -56,7 +56,7 @@ async def stream(call: Call, frames: AsyncGenerator[bytes, None]) -> web.StreamR
 
 
 def last_seen(request: web.Request, otherwise: int) -> int:
-    """Where a client that reconnects left off."""
+    """Reads where a client that reconnects left off."""
     try:
         seen: int = msgspec.convert(
             request.headers.get("Last-Event-ID") or otherwise, Seq, strict=False

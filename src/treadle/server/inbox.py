@@ -8,7 +8,7 @@ from treadle.inbox.items import InboxItem
 from treadle.inbox.report import MorningReport
 from treadle.loops.schedule import parse_since
 from treadle.server.routing import Body, Call, Route
-from treadle.server.sessions import Answered, Empty, Flags, Identified, Started, Text, started
+from treadle.server.sessions import AnswerReceipt, Empty, Flags, Identified, Started, Text, started
 from treadle.sessions.caller import Supplies
 from treadle.settings import options as opt
 
@@ -31,7 +31,7 @@ async def list_inbox(call: Call) -> list[InboxItem]:
     return await items.items(call.runtime)
 
 
-async def answer_item(call: Call, id: str, body: ItemAnswer) -> Answered:
+async def answer_item(call: Call, id: str, body: ItemAnswer) -> AnswerReceipt:
     """Settles a question."""
     return {"question": (await items.answer(call.runtime, id, body.answer)).question.id}
 

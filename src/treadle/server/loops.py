@@ -16,7 +16,7 @@ from treadle.sessions.caller import Supplies
 MAX_HISTORY = 1000
 
 
-class Run(TypedDict):
+class LoopRun(TypedDict):
     """The session that was started, or else the record of why none was."""
 
     session: str | None
@@ -38,7 +38,7 @@ async def list_loops(call: Call) -> list[LoopStatus]:
 
 async def add_loop(call: Call, body: Loop) -> Loop:
     """Adds a loop. Only this reply shows a webhook's secret."""
-    return await operations.add(call.runtime, _placed(body))
+    return await operations.add(call.runtime, _with_absolute_cwd(body))
 
 
 async def get_loop(call: Call, name: str) -> LoopStatus:
@@ -54,11 +54,11 @@ async def edit_loop(call: Call, name: str, body: Loop) -> LoopStatus:
     if body.trigger == Webhook(queries.HIDDEN):
         kept = before.trigger if isinstance(before.trigger, Webhook) else Webhook()
         body = replace(body, trigger=kept)
-    await operations.edit(call.runtime, _placed(body))
+    await operations.edit(call.runtime, _with_absolute_cwd(body))
     return await get_loop(call, name)
 
 
-def _placed(loop: Loop) -> Loop:
+def _with_absolute_cwd(loop: Loop) -> Loop:
     if not (loop.session or loop.cwd.startswith(("/", "~"))):
         raise UsageError("the loop's cwd must be an absolute path")
     return loop
@@ -89,7 +89,7 @@ async def resume_loop(call: Call, name: str, body: Empty) -> LoopStatus:
     return await get_loop(call, name)
 
 
-async def run_loop(call: Call, name: str, body: Empty) -> Run:
+async def run_loop(call: Call, name: str, body: Empty) -> LoopRun:
     """Fires it once, now, and replies after the pre-check."""
     began = await triggers.run_now(call.runtime, name, Supplies(detached=True))
     if isinstance(began, FiringSummary):

@@ -49,18 +49,18 @@ async def get_metrics(call: Call) -> web.Response:
 
 class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        facts = {
+        fields = {
             name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS
         }
         if record.exc_info:
-            facts["traceback"] = self.formatException(record.exc_info)
+            fields["traceback"] = self.formatException(record.exc_info)
         level, event = record.levelname.lower(), record.getMessage()
-        line = {"at": timestamp(record.created), "level": level, "event": event, **facts}
+        line = {"at": timestamp(record.created), "level": level, "event": event, **fields}
         return json.dumps(line, default=str)
 
 
 def log_as_json(level: str) -> None:
-    """Libraries are heard from warnings up, since their other lines can hold URLs with keys."""
+    """Sets the log up. Libraries log from warnings up, as their other lines can hold keys."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_JsonLines())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

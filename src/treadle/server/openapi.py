@@ -46,9 +46,9 @@ def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
         "operationId": route.handler.__name__,
         "description": inspect.getdoc(route.handler) or "",
         "parameters": [
-            {"name": name, "in": place, "required": required, "schema": schemas[kind]}
-            for name, place, kind, required in route.parameters
-            if place != "body"
+            {"name": name, "in": location, "required": required, "schema": schemas[kind]}
+            for name, location, kind, required in route.parameters
+            if location != "body"
         ],
         "responses": responses,
     }

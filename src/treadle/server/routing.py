@@ -99,7 +99,7 @@ class Call(NamedTuple):
 
 class Parameter(NamedTuple):
     name: str
-    place: str
+    location: str
     type: Any
     required: bool
 
@@ -125,11 +125,11 @@ class Route:
     def parameters(self) -> list[Parameter]:
         _, *taken = inspect.signature(self.handler).parameters.values()
         return [
-            Parameter(p.name, self._place_of(p.name), self.hints[p.name], p.default is p.empty)
+            Parameter(p.name, self._location_of(p.name), self.hints[p.name], p.default is p.empty)
             for p in taken
         ]
 
-    def _place_of(self, name: str) -> str:
+    def _location_of(self, name: str) -> str:
         return "body" if name == "body" else "path" if f"{{{name}}}" in self.path else "query"
 
     async def respond(self, call: Call) -> web.StreamResponse:
@@ -139,16 +139,16 @@ class Route:
 
 
 async def _argument(request: web.Request, parameter: Parameter) -> Any:
-    name, place, kind, required = parameter
+    name, location, kind, required = parameter
     try:
-        if place == "body":
+        if location == "body":
             return msgspec.json.decode(await request.read() or b"{}", type=kind)
-        text = (request.match_info if place == "path" else request.query).get(name)
+        text = (request.match_info if location == "path" else request.query).get(name)
         if text is None and required:
             raise UsageError(f"the query needs `{name}`")
         return text if text is None else msgspec.convert(text, kind, strict=False)
     except (msgspec.DecodeError, UnicodeError, RecursionError, web.RequestPayloadError) as error:
-        what = "the body" if place == "body" else f"`{name}`"
+        what = "the body" if location == "body" else f"`{name}`"
         raise UsageError(f"cannot use {what}: {error}", "/openapi.json describes it.") from None
 
 

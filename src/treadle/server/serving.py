@@ -62,7 +62,7 @@ async def serving(
 
 @asynccontextmanager
 async def listening(backend: Backend, host: str, port: int | None) -> AsyncIterator[Address]:
-    """The HTTP side alone. With no port it takes the default, or any if that one is in use."""
+    """Serves HTTP alone. With no port it takes the default, or any if that one is in use."""
     runner = web.AppRunner(application(backend), access_log=None, shutdown_timeout=SHUTDOWN_SECONDS)
     with _bound(host, port) as listener:
         await runner.setup()
@@ -88,7 +88,7 @@ def _bound(host: str, port: int | None) -> socket.socket:
 
 
 async def _persist(chore: Callable[[], Awaitable[object]]) -> None:
-    """Nobody is there to start a chore again after a fault, such as a full disk."""
+    """Starts a chore again after a fault, such as a full disk, since nobody else will."""
     while True:
         try:
             await chore()

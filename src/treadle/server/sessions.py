@@ -115,11 +115,11 @@ class Started(Identified):
     notice: NotRequired[str]
 
 
-class Stored(TypedDict):
+class MessageReceipt(TypedDict):
     key: str
 
 
-class Answered(TypedDict):
+class AnswerReceipt(TypedDict):
     question: str
 
 
@@ -152,13 +152,13 @@ async def get_result(call: Call, id: str) -> ResultInfo:
     return describe_result(await call.session(id).result())
 
 
-async def send_message(call: Call, id: str, body: NewMessage) -> Stored:
+async def send_message(call: Call, id: str, body: NewMessage) -> MessageReceipt:
     """Stores a message. Those with one `key` land once. With `after`, it waits for the work."""
     say = Say(body.text, after=body.after)
     return {"key": await send_or_raise(call.runtime, id, say, body.key)}
 
 
-async def answer_question(call: Call, id: str, body: NewAnswer) -> Answered:
+async def answer_question(call: Call, id: str, body: NewAnswer) -> AnswerReceipt:
     """Settles a question of the session or of a child. With several open, name one."""
     return {"question": (await call.session(id).answer(body.answer, question=body.question)).id}
 

@@ -26,7 +26,7 @@ async def _decline(question: str, diff: str) -> bool:
 
 @dataclass
 class Desk:
-    """A front end's seat. Commands change `session`, `cwd` and `options`."""
+    """What a command knows of its front end. Commands change `session`, `cwd` and `options`."""
 
     runtime: Runtime
     cwd: Path
@@ -55,21 +55,21 @@ class Desk:
         return self.runtime.place(self.cwd, supplies.env, supplies.extra_tools)
 
     def go_to(self, row: SessionRow) -> None:
-        """The session keeps its own model and mode."""
+        """Moves to a session, which keeps its own model and mode."""
         self.session, self.cwd = row.id, Path(row.settings.project)
         self.preface, self._given = [], self.options.copy()
 
     def choose(self, options: Options) -> None:
-        """For options that the session, if there is one, already has."""
+        """Remembers options that the session, if there is one, already has."""
         self.options, self._given = self.options | options, self._given | options
 
     def forget_plan(self) -> None:
-        """Once a session has it: one plan was asked for, not one in each session."""
+        """Drops plan mode once a session has it: one plan was asked for, not one a session."""
         self.options = self.options.copy()
         self.options.pop("plan", None)
 
     async def stored(self) -> SessionRow | None:
-        """A session may have its name before its first prompt."""
+        """Reads the session's row. There is none before its first prompt, even with a name."""
         return await queries.get(self.runtime, self.session) if self.session else None
 
     async def row(self) -> SessionRow:
@@ -81,13 +81,16 @@ class Desk:
         return Session(self.runtime, (await self.row()).id)
 
     async def workspace(self) -> Path:
-        """Where the session's files are, which may be a worktree."""
+        """Gives the directory of the session's files, which may be a worktree."""
         row = await self.stored()
         return working_directory(row.settings.cwd if row else self.cwd)
 
     def next_options(self, row: SessionRow | None) -> Options:
-        """An option that sessions keep is given once. From then on the session's own value wins,
-        since an accepted plan, a fallback or another front end may have changed it."""
+        """Gives the next run's options.
+
+        An option that sessions keep is given once. From then on the session's own value wins,
+        since an accepted plan, a fallback or another front end may have changed it.
+        """
         if row is None:
             return self.options
         # What the session has left unset must not come back from the config or the environment.
@@ -112,7 +115,7 @@ class Desk:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SlashResult:
     # Markdown.
     text: str = ""
     diff: str = ""

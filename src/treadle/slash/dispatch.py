@@ -16,7 +16,7 @@ from treadle.sessions.prompts import ImageSource, expand, images_from
 from treadle.settings.options import Options
 from treadle.settings.skills import list_skills
 from treadle.settings.templates import list_templates
-from treadle.slash.context import Desk, Outcome
+from treadle.slash.context import Desk, SlashResult
 from treadle.slash.table import COMMANDS
 from treadle.transcript import markdown as md
 
@@ -35,7 +35,7 @@ async def submit(
     images: Sequence[ImageSource] = (),
     after: bool = False,
     key: str | None = None,
-) -> Outcome:
+) -> SlashResult:
     """Runs a command, or else steers the session's unfinished run or starts its next one."""
     if typed := _COMMAND.fullmatch(text.strip()):
         name = typed[1].casefold()
@@ -49,7 +49,7 @@ async def submit(
     return await say(desk, text, images=images, after=after, key=key)
 
 
-async def _shell(desk: Desk, command: str) -> Outcome:
+async def _shell(desk: Desk, command: str) -> SlashResult:
     from treadle.client.shell import run_shell
 
     place = desk.place()
@@ -62,7 +62,7 @@ async def _shell(desk: Desk, command: str) -> Outcome:
         preface=desk.preface,
         show=desk.show,
     )
-    return Outcome(md.block(f"$ {place.clean_text(command)}\n{output}"))
+    return SlashResult(md.block(f"$ {place.clean_text(command)}\n{output}"))
 
 
 def _hint(name: str, known: list[str]) -> str:
@@ -78,14 +78,14 @@ async def say(
     after: bool = False,
     key: str | None = None,
     once: Options | None = None,
-) -> Outcome:
-    """`once` are options for the run that this starts, if it starts one."""
+) -> SlashResult:
+    """Steers the unfinished run, or else starts one, with the further options `once`."""
     row = await desk.stored()
     if row and not row.finished:
         return await _steer(desk, row, text, images, after, key)
     runtime = desk.runtime
     if row and key and await steer.is_key_used(runtime, row.id, key):
-        return Outcome()
+        return SlashResult()
     if row and row.parent:
         raise UsageError(f"{row.id} is a child session that has ended", f"Go on in {row.root}.")
     cwd, options = None if row else desk.cwd, desk.next_options(row) | (once or Options())
@@ -96,7 +96,7 @@ async def say(
         driver = await start.begin(runtime, run._replace(mail=() if row else desk.preface))
     desk.forget_plan()
     desk.go_to(driver.session.row)
-    return Outcome()
+    return SlashResult()
 
 
 async def _steer(
@@ -106,7 +106,7 @@ async def _steer(
     images: Sequence[ImageSource],
     after: bool,
     key: str | None,
-) -> Outcome:
+) -> SlashResult:
     cwd = Path(row.settings.cwd)
     message = expand(text, desk.home, cwd, row.settings.grant)
     said = Say(message.text, message.images + images_from(images, cwd), after)
@@ -115,11 +115,11 @@ async def _steer(
     row = await desk.row()
     if not row.parent and (row.finished or row.status == "interrupted"):
         await resume.resume_if_unheld(desk.runtime, row, desk.supplies)
-    return Outcome(key=key)
+    return SlashResult(key=key)
 
 
 async def completions(desk: Desk) -> list[tuple[str, str]]:
-    """Commands, templates and skills, without the slash. Of two with one name, the first wins."""
+    """Lists commands, templates and skills by name. Of two with one name, the first wins."""
     found = {command.name: command.summary for command in COMMANDS.values()}
     for name, template in list_templates(desk.home, desk.cwd).items.items():
         found.setdefault(name, template.description)

@@ -7,19 +7,19 @@ from treadle.core.mail import Change
 from treadle.goals.terms import check_terms, terms_of
 from treadle.sessions.change import adjust
 from treadle.settings.options import settings_from
-from treadle.slash.context import Desk, Outcome
+from treadle.slash.context import Desk, SlashResult
 from treadle.slash.dispatch import say
 from treadle.transcript import markdown as md
 
 
-async def goal(desk: Desk, arguments: str) -> Outcome:
+async def goal(desk: Desk, arguments: str) -> SlashResult:
     row = await desk.stored()
     running = row if row and not row.finished else None
     if not arguments:
         settings = running.settings if running else settings_from(desk.options, "", "")
         conditions = terms_of(settings).conditions()
         lines = (line.removeprefix("- ") for line in conditions.splitlines())
-        return Outcome(md.listed("The run completes only when:", lines) or "There is no goal.")
+        return SlashResult(md.listed("The run completes only when:", lines) or "There is no goal.")
     terms: Any
     if arguments.casefold() == "off":
         if running:
@@ -27,7 +27,7 @@ async def goal(desk: Desk, arguments: str) -> Outcome:
             await adjust(desk.runtime, running.id, off)
         terms = {k: v for k, v in desk.options.items() if k not in ("goal", "until")}
         desk.options = terms
-        return Outcome("The goal is dropped.")
+        return SlashResult("The goal is dropped.")
     if arguments.startswith("!"):
         command = arguments[1:].strip()
         terms, prompt = {"until": [command]}, f"Make this command succeed: {command}"
@@ -39,12 +39,12 @@ async def goal(desk: Desk, arguments: str) -> Outcome:
     return await say(desk, prompt, once=terms)
 
 
-async def compact(desk: Desk, arguments: str) -> Outcome:
-    return Outcome(f"{await (await desk.handle()).compact(arguments)}.".capitalize())
+async def compact(desk: Desk, arguments: str) -> SlashResult:
+    return SlashResult(f"{await (await desk.handle()).compact(arguments)}.".capitalize())
 
 
-async def btw(desk: Desk, arguments: str) -> Outcome:
-    return Outcome(md.paragraphs(await side_answer(desk, arguments)))
+async def btw(desk: Desk, arguments: str) -> SlashResult:
+    return SlashResult(md.paragraphs(await side_answer(desk, arguments)))
 
 
 async def side_answer(desk: Desk, question: str) -> str:

@@ -9,35 +9,35 @@ from treadle.sessions.preview import preview_session
 from treadle.settings.config import untrusted_notice
 from treadle.settings.skills import list_skills
 from treadle.settings.templates import list_templates
-from treadle.slash.context import Desk, Outcome
+from treadle.slash.context import Desk, SlashResult
 from treadle.transcript import markdown as md
 
 
-async def jobs(desk: Desk, arguments: str) -> Outcome:
+async def jobs(desk: Desk, arguments: str) -> SlashResult:
     row = await desk.stored()
     found = await Session(desk.runtime, row.id).jobs() if row else []
     rows = [
         (job.child or job.id, job.kind, job.status, one_line(job.label))
         for job in found[-md.MAX_LISTED :]
     ]
-    return Outcome(md.table(["Job", "Kind", "Status", "What"], rows) if rows else "No jobs.")
+    return SlashResult(md.table(["Job", "Kind", "Status", "What"], rows) if rows else "No jobs.")
 
 
-async def tools(desk: Desk, arguments: str) -> Outcome:
+async def tools(desk: Desk, arguments: str) -> SlashResult:
     offered = (await _previewed(desk)).equipment.offered
     rows = [(name, one_line(tool.description.partition(". ")[0])) for name, tool in offered.items()]
-    return Outcome(md.table(["Tool", "What it does"], rows) if rows else "No tools.")
+    return SlashResult(md.table(["Tool", "What it does"], rows) if rows else "No tools.")
 
 
-async def system(desk: Desk, arguments: str) -> Outcome:
-    return Outcome(md.block(await context.shown(await _previewed(desk))))
+async def system(desk: Desk, arguments: str) -> SlashResult:
+    return SlashResult(md.block(await context.shown(await _previewed(desk))))
 
 
-async def mcp(desk: Desk, arguments: str) -> Outcome:
+async def mcp(desk: Desk, arguments: str) -> SlashResult:
     place = desk.place()
     untrusted = md.text(untrusted_notice(place.config))
     if not place.config.mcp:
-        return Outcome(md.joined("No servers. Add one with `treadle mcp add`.", untrusted))
+        return SlashResult(md.joined("No servers. Add one with `treadle mcp add`.", untrusted))
     from treadle.mcp.listing import McpListing
 
     problems: list[str] = []
@@ -45,21 +45,21 @@ async def mcp(desk: Desk, arguments: str) -> Outcome:
     problems += [f"{row.name}: {row.problem}" for row in found if row.problem]
     rows = [(row.name, row.status, row.tools) for row in found]
     table = md.table(["Server", "Status", "Tools"], rows)
-    return Outcome(md.joined(table, md.listed("Problems:", problems), untrusted))
+    return SlashResult(md.joined(table, md.listed("Problems:", problems), untrusted))
 
 
-async def skills(desk: Desk, arguments: str) -> Outcome:
+async def skills(desk: Desk, arguments: str) -> SlashResult:
     skills, broken = list_skills(desk.home, desk.cwd)
     templates, unread = list_templates(desk.home, desk.cwd)
     rows = [(f"/{name}", "skill", one_line(s.description)) for name, s in skills.items()]
     rows += [(f"/{name}", "template", one_line(t.description)) for name, t in templates.items()]
     none = "No skills. `/create-skill` drafts one, and `treadle skills add URL` installs one."
     table = md.table(["Name", "Kind", "Description"], rows) if rows else none
-    return Outcome(md.joined(table, md.listed("Left out:", [*broken, *unread])))
+    return SlashResult(md.joined(table, md.listed("Left out:", [*broken, *unread])))
 
 
-async def doctor(desk: Desk, arguments: str) -> Outcome:
-    return Outcome(
+async def doctor(desk: Desk, arguments: str) -> SlashResult:
+    return SlashResult(
         md.table(["Check", "Status", "Detail"], await run_checks(desk.runtime, desk.cwd))
     )
 

@@ -9,26 +9,26 @@ from treadle.client import lessons
 from treadle.client.lessons import Lesson
 from treadle.core.errors import TreadleError, UsageError
 from treadle.settings import skills
-from treadle.slash.context import Desk, Outcome
+from treadle.slash.context import Desk, SlashResult
 from treadle.slash.goals import side_answer
 from treadle.slash.project import refresh
 from treadle.slash.table import COMMANDS
 from treadle.transcript import markdown as md
 
 
-async def learn(desk: Desk, arguments: str) -> Outcome:
+async def learn(desk: Desk, arguments: str) -> SlashResult:
     if arguments.casefold() == "undo":
         undone = lessons.undo(desk.home, desk.cwd)
         said = f"Took back the change to {md.code(undone.path)}. {await refresh(desk)}"
-        return Outcome(said, diff=undone.diff)
+        return SlashResult(said, diff=undone.diff)
     focus = f"The user wants lessons about this: {arguments}" if arguments else ""
     lesson = await _proposed(desk, "learn.md", focus)
     if not lesson.text.strip():
-        return Outcome("The model found nothing worth keeping.")
+        return SlashResult("The model found nothing worth keeping.")
     return await _offer(desk, lesson)
 
 
-async def create_skill(desk: Desk, arguments: str) -> Outcome:
+async def create_skill(desk: Desk, arguments: str) -> SlashResult:
     name, *rest = arguments.split(maxsplit=1)
     name, purpose = lessons.skill_name(name, COMMANDS), "".join(rest)
     if taken := skills.list_skills(desk.home, await desk.workspace()).items.get(name):
@@ -53,13 +53,13 @@ async def _proposed(desk: Desk, prompt: str, request: str) -> Lesson:
         raise TreadleError("the model's proposal cannot be read", "Try again.") from None
 
 
-async def _offer(desk: Desk, lesson: Lesson) -> Outcome:
+async def _offer(desk: Desk, lesson: Lesson) -> SlashResult:
     target = lessons.target_of(lesson, desk.home, await desk.workspace(), COMMANDS)
     amendment = lessons.amendment_for(lesson, target, desk.place().clean_text)
     if amendment.before == amendment.after:
-        return Outcome(f"{md.code(amendment.path)} says that already.")
+        return SlashResult(f"{md.code(amendment.path)} says that already.")
     if not await desk.confirm(f"Save this in {amendment.path}?", amendment.diff):
-        return Outcome("Nothing was saved.")
+        return SlashResult("Nothing was saved.")
     lessons.save(desk.home, desk.cwd, amendment)
     saved = f"Saved in {md.code(amendment.path)}. `/learn undo` takes it back."
-    return Outcome(f"{saved} {await refresh(desk)}", diff=amendment.diff)
+    return SlashResult(f"{saved} {await refresh(desk)}", diff=amendment.diff)

@@ -7,7 +7,7 @@ from treadle.daemon.discovery import address_of
 from treadle.inbox import items
 from treadle.loops import operations, queries, triggers
 from treadle.loops.definition import Loop, parse_trigger
-from treadle.slash.context import Desk, Outcome
+from treadle.slash.context import Desk, SlashResult
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md
 
@@ -27,7 +27,7 @@ INBOX_FORMS = {
 
 
 def _parsed(command: str, forms: dict[str, str], arguments: str) -> tuple[str, list[str]]:
-    """The verb and its words. The last takes the rest of the line."""
+    """Splits a line into its verb and words. The last word takes the rest of the line."""
     typed, *rest = arguments.split(None, 1) or ["list"]
     form = forms[verb := one_of(typed, forms)].split()
     words = "".join(rest).split(None, len(form) - 1)
@@ -36,57 +36,57 @@ def _parsed(command: str, forms: dict[str, str], arguments: str) -> tuple[str, l
     return verb, words
 
 
-async def loop(desk: Desk, arguments: str) -> Outcome:
+async def loop(desk: Desk, arguments: str) -> SlashResult:
     runtime, (verb, words) = desk.runtime, _parsed("loop", LOOP_FORMS, arguments)
     match verb:
         case "list":
             rows = [each.cells() for each in await queries.listed(runtime)]
             none = f"There are no loops. Add one with {md.code('/loop add ' + LOOP_FORMS['add'])}."
-            return Outcome(md.table(queries.HEADS, rows) if rows else none)
+            return SlashResult(md.table(queries.HEADS, rows) if rows else none)
         case "add":
             return await _add(desk, *words)
         case "edit":
             await operations.reword(runtime, words[0], words[1], desk.supplies)
         case "show":
-            return Outcome(md.block((await queries.status(runtime, words[0])).description()))
+            return SlashResult(md.block((await queries.status(runtime, words[0])).description()))
         case "history":
             rows = [each.cells() for each in await queries.history(runtime, words[0])]
-            return Outcome(md.table(queries.FIRED_HEADS, rows) if rows else "It has not fired.")
+            return SlashResult(md.table(queries.FIRED_HEADS, rows) if rows else "It has not fired.")
         case "run":
             going = await triggers.run_now(runtime, words[0], desk.supplies)
             if isinstance(going, queries.FiringSummary):
-                return Outcome(md.text(f"{going.outcome}, with no model call: {going.text}"))
-            return Outcome(f"It runs. Watch it with {md.code(f'/resume {going.session.id}')}.")
+                return SlashResult(md.text(f"{going.outcome}, with no model call: {going.text}"))
+            return SlashResult(f"It runs. Watch it with {md.code(f'/resume {going.session.id}')}.")
         case _:
             await getattr(operations, verb)(runtime, words[0])
-    return Outcome("Done.")
+    return SlashResult("Done.")
 
 
-async def _add(desk: Desk, name: str, interval: str, prompt: str) -> Outcome:
+async def _add(desk: Desk, name: str, interval: str, prompt: str) -> SlashResult:
     options: Any = desk.next_options(await desk.stored())
     trigger = parse_trigger(interval, desk.runtime.env)
     wanted = Loop(name=name, prompt=prompt, cwd=str(desk.cwd), trigger=trigger, options=options)
     added = await operations.add(desk.runtime, wanted, desk.supplies)
     idle = "" if address_of(desk.home) else " It fires once `treadle serve` runs."
     notice = md.text(await operations.loop_notice(desk.runtime, added, desk.supplies.env))
-    return Outcome(f"Added {md.code(added.name)}, {added.trigger}.{idle} {notice}".rstrip())
+    return SlashResult(f"Added {md.code(added.name)}, {added.trigger}.{idle} {notice}".rstrip())
 
 
-async def inbox(desk: Desk, arguments: str) -> Outcome:
+async def inbox(desk: Desk, arguments: str) -> SlashResult:
     runtime, (verb, words) = desk.runtime, _parsed("inbox", INBOX_FORMS, arguments)
     match verb:
         case "answer":
             asked = await items.answer(runtime, words[0], words[1])
-            return Outcome(f"Answered, in session {md.code(asked.session)}.")
+            return SlashResult(f"Answered, in session {md.code(asked.session)}.")
         case "dismiss":
             await items.dismiss(runtime, words[0], "".join(words[1:]))
-            return Outcome("Dismissed.")
+            return SlashResult("Dismissed.")
         case "resume":
             row = await items.resume_failed(runtime, words[0])
-            return Outcome(f"It goes on. Watch it with {md.code(f'/resume {row.id}')}.")
+            return SlashResult(f"It goes on. Watch it with {md.code(f'/resume {row.id}')}.")
         case "claim":
             driver = await items.claim(runtime, words[0], desk.options, desk.supplies)
             desk.go_to(driver.session.row)
-            return Outcome(f"Claimed. {items.offline_notice(driver)}".rstrip(), action="reload")
+            return SlashResult(f"Claimed. {items.offline_notice(driver)}".rstrip(), action="reload")
     shown = (f"{md.text(i.heading)}\n\n{md.block(i.details)}" for i in await items.items(runtime))
-    return Outcome(md.joined(*shown) or "The inbox is empty.")
+    return SlashResult(md.joined(*shown) or "The inbox is empty.")

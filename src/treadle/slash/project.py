@@ -8,12 +8,12 @@ from treadle.settings.config import untrusted_notice
 from treadle.settings.instructions import read_instructions
 from treadle.settings.project import project_root
 from treadle.settings.skills import list_skills
-from treadle.slash.context import Desk, Outcome
+from treadle.slash.context import Desk, SlashResult
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md
 
 
-async def reload(desk: Desk, arguments: str) -> Outcome:
+async def reload(desk: Desk, arguments: str) -> SlashResult:
     workspace = await desk.workspace()
     texts, unread = read_instructions(desk.home, workspace)
     skills, broken = list_skills(desk.home, workspace)
@@ -22,7 +22,7 @@ async def reload(desk: Desk, arguments: str) -> Outcome:
         md.listed("Left out:", [*unread, *broken]),
         md.text(untrusted_notice(desk.place().config)),
     )
-    return Outcome(text)
+    return SlashResult(text)
 
 
 async def refresh(desk: Desk) -> str:
@@ -35,22 +35,22 @@ async def refresh(desk: Desk) -> str:
     return "The run reads the files again before its next step."
 
 
-async def trust(desk: Desk, arguments: str) -> Outcome:
+async def trust(desk: Desk, arguments: str) -> SlashResult:
     root = project_root(desk.cwd)
     if arguments:
         one_of(arguments, ["revoke"])
         trusted.revoke(desk.home, root)
-        return Outcome(f"{md.code(root)} is not trusted. {await refresh(desk)}")
+        return SlashResult(f"{md.code(root)} is not trusted. {await refresh(desk)}")
     review = TrustReview(desk.home, root)
     if not review.files:
-        return Outcome(f"{md.code(root)} has nothing that needs trust.")
+        return SlashResult(f"{md.code(root)} has nothing that needs trust.")
     said = f"{md.code(root)} is trusted until these files change."
     if trusted.is_trusted(desk.home, root):
-        return Outcome(md.joined(said, md.block("\n".join(review.lines()))))
+        return SlashResult(md.joined(said, md.block("\n".join(review.lines()))))
     question = "\n".join([*review.lines(), "", "Trust all this? It can run commands as you."])
     if not await desk.confirm(question, ""):
-        return Outcome(f"{md.code(root)} is not trusted.")
+        return SlashResult(f"{md.code(root)} is not trusted.")
     trusted.grant(desk.home, root, review.files)
     if not trusted.is_trusted(desk.home, root):
-        return Outcome("The files changed while you were asked, so they are not trusted.")
-    return Outcome(f"{said} {await refresh(desk)}")
+        return SlashResult("The files changed while you were asked, so they are not trusted.")
+    return SlashResult(f"{said} {await refresh(desk)}")

@@ -11,50 +11,52 @@ from treadle.core.text import one_line
 from treadle.export import exporter
 from treadle.sessions import statistics
 from treadle.sessions.change import rename
-from treadle.slash.context import Desk, Outcome
+from treadle.slash.context import Desk, SlashResult
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md
 from treadle.workspace import files
 
 
-async def fork(desk: Desk, arguments: str) -> Outcome:
+async def fork(desk: Desk, arguments: str) -> SlashResult:
     session = await desk.handle()
     forked = await session.fork(id=arguments or None)
     desk.go_to(row := await queries.find(desk.runtime, forked.id))
     back = md.code(f"/resume {session.id}")
-    return Outcome(f"This is the fork {md.code(row.id)}. It shares the files. {back} goes back.")
+    return SlashResult(
+        f"This is the fork {md.code(row.id)}. It shares the files. {back} goes back."
+    )
 
 
-async def delete(desk: Desk, arguments: str) -> Outcome:
+async def delete(desk: Desk, arguments: str) -> SlashResult:
     planned = await plan(desk.runtime, arguments)
     id, here = planned.rows[0].id, await desk.stored()
     if here and here.root == id:
         raise UsageError("this is the session that you are in", "Leave it with /new first.")
     loss = f" This would drop {', and '.join(planned.unmerged)}." if planned.unmerged else ""
     if not await desk.confirm(f"Delete the session {id} for good?{loss}", ""):
-        return Outcome("Nothing was deleted.")
+        return SlashResult("Nothing was deleted.")
     await delete_planned(desk.runtime, planned)
-    return Outcome(f"Deleted {md.code(id)}.")
+    return SlashResult(f"Deleted {md.code(id)}.")
 
 
-async def tree(desk: Desk, arguments: str) -> Outcome:
+async def tree(desk: Desk, arguments: str) -> SlashResult:
     here = await desk.row()
     lines = [
         f"{'*' if row.id == here.id else ' '} {'  ' * depth}{row.id}  {row.status}  "
         + one_line(row.title, 50)
         for depth, row in await queries.family(desk.runtime, here.root)
     ]
-    return Outcome(md.joined(md.block("\n".join(lines)), "`/resume SESSION` goes to one."))
+    return SlashResult(md.joined(md.block("\n".join(lines)), "`/resume SESSION` goes to one."))
 
 
-async def name(desk: Desk, arguments: str) -> Outcome:
+async def name(desk: Desk, arguments: str) -> SlashResult:
     row = await desk.row()
     if arguments:
         row = await rename(desk.runtime, row.id, arguments)
-    return Outcome(f"Session {md.code(row.id)} is called {md.code(row.title)}.")
+    return SlashResult(f"Session {md.code(row.id)} is called {md.code(row.title)}.")
 
 
-async def stats(desk: Desk, arguments: str) -> Outcome:
+async def stats(desk: Desk, arguments: str) -> SlashResult:
     rows = []
     if row := await desk.stored():
         here = await queries.status(desk.runtime, row.id)
@@ -62,26 +64,26 @@ async def stats(desk: Desk, arguments: str) -> Outcome:
     for label, days in (("Today", 1), ("30 days", 30), ("All time", None)):
         total, _ = await statistics.stats(desk.runtime, (), days)
         rows.append([label, *statistics.cells(total)])
-    return Outcome(md.table(["When", "Input", "Cached", "Output", "Cost"], rows))
+    return SlashResult(md.table(["When", "Input", "Cached", "Output", "Cost"], rows))
 
 
-async def export(desk: Desk, arguments: str) -> Outcome:
+async def export(desk: Desk, arguments: str) -> SlashResult:
     id = (await desk.row()).id
     typed = arguments.strip("\"'") or f"{id}.html"
     format = one_of(Path(typed).suffix[1:] or typed, get_args(exporter.Format))
     made, path = await exporter.export(desk.runtime, id, format), files.resolve(desk.cwd, typed)
     if Path(path).is_file() and not await desk.confirm(f"Overwrite {path}?", ""):
-        return Outcome("Nothing was written.")
+        return SlashResult("Nothing was written.")
     files.save_for_user(path, made.content)
-    return Outcome(f"Wrote {md.code(path)}. Secrets redacted: {made.redactions}.")
+    return SlashResult(f"Wrote {md.code(path)}. Secrets redacted: {made.redactions}.")
 
 
-async def share(desk: Desk, arguments: str) -> Outcome:
+async def share(desk: Desk, arguments: str) -> SlashResult:
     made = await exporter.export(desk.runtime, (await desk.row()).id, "md")
     question = (
         f"Upload this session ({len(made.content):,} bytes) to GitHub as a secret gist? "
         "Anyone with the link can read its code and output."
     )
     if not await desk.confirm(question, ""):
-        return Outcome("Nothing was shared.")
-    return Outcome(f"Shared at {md.code(await exporter.share(desk.runtime, made))}.")
+        return SlashResult("Nothing was shared.")
+    return SlashResult(f"Shared at {md.code(await exporter.share(desk.runtime, made))}.")

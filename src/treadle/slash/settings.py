@@ -11,7 +11,7 @@ from treadle.runtime.plan_mode import planning
 from treadle.runtime.settings_change import changed, described
 from treadle.sessions.change import adjust
 from treadle.settings.options import PLAN
-from treadle.slash.context import Desk, Outcome
+from treadle.slash.context import Desk, SlashResult
 from treadle.slash.dispatch import say
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md
@@ -20,13 +20,13 @@ NOT_YET = "The run has not taken the change yet. It is stored, and comes before 
 TIER_PRICES = "Costs are shown at standard prices, unless the config gives the model a `price`."
 
 
-async def model(desk: Desk, arguments: str) -> Outcome:
+async def model(desk: Desk, arguments: str) -> SlashResult:
     if not arguments:
         ready = [row for row in desk.place().models.usable() if row.key_set]
         names = md.listed("Your keys reach:", (name for row in ready for name in row.models))
         with suppress(UsageError):
-            return Outcome(md.joined(_stated("model", await _now(desk)), names))
-        return Outcome(md.joined("No model is chosen.", names))
+            return SlashResult(md.joined(_stated("model", await _now(desk)), names))
+        return SlashResult(md.joined("No model is chosen.", names))
     name, *url = arguments.split(maxsplit=1)
     change = Change(model=name, base_url=url[0] if url else None)
     try:
@@ -39,35 +39,35 @@ async def model(desk: Desk, arguments: str) -> Outcome:
     return await _apply(desk, change, kept, _stated("model", after))
 
 
-async def think(desk: Desk, arguments: str) -> Outcome:
+async def think(desk: Desk, arguments: str) -> SlashResult:
     return await _choose(desk, "think", arguments, (*get_args(Think), "default"))
 
 
-async def tier(desk: Desk, arguments: str) -> Outcome:
+async def tier(desk: Desk, arguments: str) -> SlashResult:
     outcome = await _choose(desk, "tier", arguments, (*get_args(Tier), "default"))
-    return Outcome(md.joined(outcome.text, TIER_PRICES))
+    return SlashResult(md.joined(outcome.text, TIER_PRICES))
 
 
-async def mode(desk: Desk, arguments: str) -> Outcome:
+async def mode(desk: Desk, arguments: str) -> SlashResult:
     if arguments.casefold() == "plan":
         return await plan(desk, "")
     return await _choose(desk, "mode", arguments, get_args(Mode))
 
 
-async def plan(desk: Desk, arguments: str) -> Outcome:
+async def plan(desk: Desk, arguments: str) -> SlashResult:
     on = arguments.casefold() != "off"
     said = "Plan mode: nothing changes until you accept a plan." if on else "Plan mode is off."
     outcome = await _apply(desk, Change(plan=on), {"plan": on}, said)
     if await desk.stored():
         desk.forget_plan()
     if on and arguments and arguments.casefold() != "on":
-        return Outcome(outcome.text, key=(await say(desk, arguments)).key)
+        return SlashResult(outcome.text, key=(await say(desk, arguments)).key)
     return outcome
 
 
-async def _choose(desk: Desk, name: str, typed: str, choices: tuple[str, ...]) -> Outcome:
+async def _choose(desk: Desk, name: str, typed: str, choices: tuple[str, ...]) -> SlashResult:
     if not typed:
-        return Outcome(f"{_stated(name, await _now(desk))} Choose from {', '.join(choices)}.")
+        return SlashResult(f"{_stated(name, await _now(desk))} Choose from {', '.join(choices)}.")
     value = one_of(typed, choices)
     options = {name: None if value == "default" else value}
     if name == "mode":
@@ -75,15 +75,15 @@ async def _choose(desk: Desk, name: str, typed: str, choices: tuple[str, ...]) -
     return await _apply(desk, Change(**{name: value}), options, f"{name.title()}: `{value}`.")
 
 
-async def _apply(desk: Desk, change: Change, options: Any, said: str) -> Outcome:
-    """The session gets the change now, and the desk keeps it for the sessions after /new."""
+async def _apply(desk: Desk, change: Change, options: Any, said: str) -> SlashResult:
+    """Changes the session's settings now, and keeps the change for the sessions after /new."""
     if row := await desk.stored():
         if not (await adjust(desk.runtime, row.id, change, desk.place())).taken:
             said = md.joined(said, NOT_YET)
         if row.parent:
-            return Outcome(said)
+            return SlashResult(said)
     desk.choose(options)
-    return Outcome(said)
+    return SlashResult(said)
 
 
 async def _now(desk: Desk) -> RunSettings:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from treadle.core.errors import UsageError
 from treadle.settings.validation import suggestion
-from treadle.slash.context import Desk, Outcome
+from treadle.slash.context import Desk, SlashResult
 
 
 class Command(NamedTuple):
@@ -20,18 +20,18 @@ class Command(NamedTuple):
     def usage(self) -> str:
         return f"/{self.name} {self.arguments}".strip()
 
-    async def run(self, desk: Desk, arguments: str) -> Outcome:
+    async def run(self, desk: Desk, arguments: str) -> SlashResult:
         needed = self.arguments and not self.arguments.startswith("[")
         if (arguments and not self.arguments) or (needed and not arguments):
             raise UsageError(f"write it as {self.usage}", f"{self.summary}.")
         module, function = self.handler.split(".")
         handler = getattr(import_module(f"{__package__}.{module}"), function)
-        outcome: Outcome = await handler(desk, arguments)
+        outcome: SlashResult = await handler(desk, arguments)
         return outcome
 
 
 def one_of(typed: str, choices: Iterable[str]) -> Any:
-    """The choice that was typed, in any letter case."""
+    """Finds the choice that was typed, in any letter case."""
     if (word := typed.casefold().replace("_", "-")) in (choices := list(choices)):
         return word
     raise UsageError(f"{typed[:80]!r} is not one of the choices", suggestion(word[:80], choices))

@@ -9,7 +9,7 @@ from treadle.client.session import Session
 from treadle.core.errors import UsageError
 from treadle.core.text import one_line
 from treadle.goals.scope import printable
-from treadle.slash.context import Desk, Outcome
+from treadle.slash.context import Desk, SlashResult
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md
 from treadle.undo.operations import undoable_runs
@@ -22,7 +22,7 @@ MAX_LINE_CHARS = 200
 LEAVE = "Leave those as they are, and do the rest?"
 
 
-async def diff(desk: Desk, arguments: str) -> Outcome:
+async def diff(desk: Desk, arguments: str) -> SlashResult:
     last = bool(arguments and one_of(arguments, ["last"]))
     session = await desk.handle()
     found = await session.diff(last=last)
@@ -33,19 +33,19 @@ async def diff(desk: Desk, arguments: str) -> Outcome:
         *_sections(found),
         cut if len(patch) > MAX_DIFF_CHARS else "",
     )
-    return Outcome(text, diff=patch[:MAX_DIFF_CHARS])
+    return SlashResult(text, diff=patch[:MAX_DIFF_CHARS])
 
 
-async def undo(desk: Desk, arguments: str) -> Outcome:
+async def undo(desk: Desk, arguments: str) -> SlashResult:
     return await _take_back(desk, redo=bool(arguments and one_of(arguments, ["redo"])))
 
 
-async def rewind(desk: Desk, arguments: str) -> Outcome:
+async def rewind(desk: Desk, arguments: str) -> SlashResult:
     runs = await undoable_runs(desk.runtime, await desk.row())
     if not runs:
-        return Outcome("There is no run to take back.")
+        return SlashResult("There is no run to take back.")
     if not arguments:
-        return Outcome(_choices(runs))
+        return SlashResult(_choices(runs))
     if step := re.fullmatch(r"(?i)to\s+([0-9]{1,12})", arguments):
         return await _take_back(desk, to=int(step[1]))
     numbers = [str(run.number) for run in runs]
@@ -86,14 +86,14 @@ async def _asking(desk: Desk, session: Session, request: dict[str, Any]) -> Undo
             request["keep_edits"] = True
 
 
-async def _take_back(desk: Desk, **request: Any) -> Outcome:
+async def _take_back(desk: Desk, **request: Any) -> SlashResult:
     session = await desk.handle()
     if not (done := await _asking(desk, session, request)):
-        return Outcome("Nothing was changed.")
+        return SlashResult("Nothing was changed.")
     heading = "Redone:" if done.status == "redone" else "Undone (`/undo redo` brings it back):"
     titles = md.listed(heading, map(one_line, done.titles))
     text = md.joined(titles, *_sections(done), done.recovery_hint(session.id))
-    return Outcome(text, draft=done.prompt, action="reload")
+    return SlashResult(text, draft=done.prompt, action="reload")
 
 
 def _sections(found: ChangeList) -> list[str]:

@@ -18,7 +18,7 @@ from treadle.tools.todo import TodoItem
 Tone = Literal["faint", "note", "warning", "error"]
 DiffKind = Literal["added", "removed", "same", "heading"]
 
-# What these return is the model's to read. Where room is short, only their errors are shown.
+# What these return is the model's to read. Where space is short, only their errors are shown.
 QUIET_TOOLS = ("read", "grep", "find", "ls", "edit", "write", "ask", "todo", "fetch", "search")
 HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 _SIGNS: dict[str, DiffKind] = {"+": "added", "-": "removed"}
@@ -81,7 +81,7 @@ class CallMade(Value, frozen=True):
 
     @property
     def spelt_out(self) -> str:
-        """The arguments, with code and commands in their own lines and not in JSON's escapes."""
+        """Gives the arguments, with code and commands in lines and not in JSON's escapes."""
         return "\n".join(
             f"{name}: {value if isinstance(value, str) else msgspec.json.encode(value).decode()}"
             for name, value in self.arguments.items()
@@ -89,7 +89,7 @@ class CallMade(Value, frozen=True):
 
 
 class CallRunning(Value, frozen=True):
-    """It may come twice for one call, or not at all."""
+    """A call has begun. This may come twice for one call, or not at all."""
 
     call: str
     tool: str
@@ -98,7 +98,7 @@ class CallRunning(Value, frozen=True):
 
 
 class CallPrinted(Value, frozen=True):
-    """Live only."""
+    """A piece of a running call's output. Live only."""
 
     call: str
     text: str
@@ -137,7 +137,7 @@ class QuestionPut(Remark, frozen=True, kw_only=True):
 
 
 class AnswerGiven(Remark, frozen=True):
-    """It names its question, so it reads well where that is no longer shown."""
+    """An answer. It names its question, so it reads well where that is no longer shown."""
 
 
 class Checklist(Remark, frozen=True, kw_only=True):
@@ -154,7 +154,7 @@ class ForkPoint(Remark, frozen=True, kw_only=True):
     origin: str
 
 
-class Undone(Remark, frozen=True, kw_only=True):
+class UndoMark(Remark, frozen=True, kw_only=True):
     """The conversation is again as it was after event `to`."""
 
     to: int
@@ -170,7 +170,7 @@ class RunOutcome(Remark, frozen=True, kw_only=True):
 
     @property
     def message(self) -> str:
-        """For a reader who is told nothing else of the run."""
+        """Words the ending for a reader who is told nothing else of the run."""
         if self.answer.strip():
             return self.answer
         return f"The run has {self.status}.\n{self.reason}".strip()
@@ -196,13 +196,13 @@ Entry = (
     | Checklist
     | Queued
     | ForkPoint
-    | Undone
+    | UndoMark
     | RunOutcome
 )
 
 
 def naming_images(entry: UserText | RuntimeText) -> str:
-    """The text with a line for each image, for a renderer that shows none."""
+    """Gives the text with a line for each image, for a renderer that shows none."""
     return entry.text + "".join(f"\n[{image.media_type}]" for image in entry.images)
 
 
@@ -211,7 +211,7 @@ def more_lines(count: int) -> str:
 
 
 def diff_kinds(lines: Iterable[str]) -> Iterator[tuple[DiffKind, str]]:
-    """A unified diff's lines. Only a hunk's counts tell the removal of `-- x` from a heading."""
+    """Classifies a diff's lines. Only a hunk's counts tell the removal of `-- x` from a heading."""
     owed = 0
     for line in lines:
         if hunk := HUNK.match(line):

@@ -11,12 +11,12 @@ _ACTIVE = re.compile(r"[\\`*_\[\]<>|~&#!$]|^[-+=]|(?<=\d)[.)](?= |$)|:(?=//)|(?<
 
 
 def text(words: object) -> str:
-    """One line, with nothing in it that Markdown would obey."""
+    """Makes one line, with nothing in it that Markdown would obey."""
     return _ACTIVE.sub(r"\\\g<0>", visible(" ".join(str(words).split())))
 
 
 def paragraphs(words: str) -> str:
-    """Prose is left for the front end to wrap. Anything indented keeps its shape."""
+    """Escapes prose for the front end to wrap. Anything indented keeps its shape."""
     if re.search(r"^(?:[ \t]+\S|```)", words, re.MULTILINE):
         return block(words)
     parts = re.split(r"\n\s*\n", plain(words).strip())
@@ -24,7 +24,7 @@ def paragraphs(words: str) -> str:
 
 
 def code(words: object) -> str:
-    """For use outside tables, where a bar would end the cell."""
+    """Makes inline code, for use outside tables, where a bar would end the cell."""
     line = visible(" ".join(str(words).split()))
     ticks = _longer_fence(line, 1)
     return f"{ticks} {line} {ticks}" if "`" in line else f"`{line or ' '}`"
@@ -45,7 +45,7 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def listed(heading: str, items: Iterable[str]) -> str:
-    """Nothing at all, if there are no items."""
+    """Makes a list under a heading, or nothing at all if there are no items."""
     lines = [f"- {text(item)}" for item in items]
     if (more := len(lines) - MAX_LISTED) > 0:
         lines[MAX_LISTED:] = [f"- and {more:,} more"]

@@ -63,7 +63,7 @@ class Projection:
         self._in_outage: set[str] = set()
 
     def add(self, record: ev.Record) -> list[Entry]:
-        """The entries that this record adds to the transcript of its session."""
+        """Returns the entries that this record adds to the transcript of its session."""
         session, event = record.session, record.event
         match event:
             case ev.JobStarted(kind="agent"):
@@ -79,7 +79,7 @@ class Projection:
 
 
 def _conversation(event: ev.Event, memory: _Memory) -> Iterator[Entry]:
-    """What is said, called and asked."""
+    """Yields what is said, called and asked."""
     match event:
         case ev.Message(text, images, source):
             yield (entries.UserText if source == "user" else entries.RuntimeText)(text, images)
@@ -130,7 +130,7 @@ def _reply(reply: ev.Reply, memory: _Memory) -> Iterator[Entry]:
 
 
 def _call_made(call: ToolCall, memory: _Memory, *, inner: bool) -> entries.CallMade:
-    """Its summary is its first text, which is its command, path or task, and any short others."""
+    """Sums a call up by its first text (its command, path or task) and any short others."""
     try:
         arguments = msgspec.json.decode(call.arguments, type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -146,7 +146,7 @@ def paths_of(action: Action) -> tuple[str, ...]:
 
 
 def _course(event: ev.Event, memory: _Memory) -> Iterator[Entry]:
-    """How runs begin and end, and what becomes of their history."""
+    """Yields how runs begin and end, and what becomes of their history."""
     match event:
         case ev.RunStarted(settings):
             memory.setup, memory.last_text = _setup(settings), ""
@@ -173,12 +173,12 @@ def _course(event: ev.Event, memory: _Memory) -> Iterator[Entry]:
             yield entries.ForkPoint(f"forked from {one_line(origin)}", "faint", origin=origin)
         case ev.Rewound(to, runs, redo):
             text = f"{'redid' if redo else 'undid'} {counted(runs, 'run')}"
-            yield entries.Undone(text, "faint", to=to)
+            yield entries.UndoMark(text, "faint", to=to)
             yield entries.ContextSize(event.billed)
 
 
 def outcome(ended: ev.RunEnded) -> entries.RunOutcome:
-    """An ending's entry, also for a front end that shows nothing else of a run."""
+    """Makes an ending's entry, also for a front end that shows nothing else of a run."""
     answer, reason = (ended.text, "") if ended.status == "completed" else ("", ended.text)
     return entries.RunOutcome(
         f"{ended.status}: {reason}" if reason.strip() else ended.status,
@@ -191,7 +191,7 @@ def outcome(ended: ev.RunEnded) -> entries.RunOutcome:
 
 
 def _notices(record: ev.Record) -> Iterator[Entry]:
-    """What features and the runtime have to tell the user."""
+    """Yields what features and the runtime have to tell the user."""
     match record.event:
         case ev.Noted(TODO.name, items, text):
             # An imported log can hold anything.

@@ -26,7 +26,7 @@ READ_BYTES = 65_536
 
 
 class Terminal(App[int]):
-    """Its result is the process's exit code."""
+    """The application. Its result is the process's exit code."""
 
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
@@ -46,7 +46,7 @@ class Terminal(App[int]):
 
 
 async def run(desk: slash.Desk) -> int:
-    """Returns the exit code. Closing the runtime afterwards lets go of unfinished runs."""
+    """Runs the UI and returns the exit code. Closing the runtime then lets go of its runs."""
     app = Terminal(desk)
 
     def leave(number: signal.Signals) -> None:
@@ -91,7 +91,7 @@ class TerminalDriver(LinuxDriver):
             os.kill(os.getpid(), signal.SIGHUP)
 
     def _rest_of_paste(self, begun: bytes) -> tuple[bytearray, bytes]:
-        """The paste, and what was read after it."""
+        """Reads to the end of a paste, and returns it with what was read after it."""
         data, searched = bytearray(begun), 0
         while data.find(PASTE_END, searched) < 0 and not self.exit_event.is_set():
             searched = max(0, len(data) - len(PASTE_END))
@@ -100,7 +100,7 @@ class TerminalDriver(LinuxDriver):
         return pasted, bytes(after)
 
     def _read(self) -> bytes:
-        """Nothing, if nothing comes soon."""
+        """Reads what has been typed, or nothing if nothing comes soon."""
         if not select.select([self.fileno], [], [], POLL_SECONDS)[0]:
             return b""
         if data := os.read(self.fileno, READ_BYTES):
@@ -109,7 +109,7 @@ class TerminalDriver(LinuxDriver):
 
 
 class _Forgiving:
-    """A failed write would end Textual's writer thread, whose full queue then blocks the loop."""
+    """Ignores a failed write, which would end Textual's writer and so block the loop."""
 
     def __init__(self, file: TextIO) -> None:
         self._file = file

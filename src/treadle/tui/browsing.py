@@ -14,7 +14,7 @@ from treadle.core.text import duration, one_line, plain
 from treadle.runtime import child_runs
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.steer import environment_of
-from treadle.tui.dialogs import FRAME_LINES, Item, Picker, Prompt
+from treadle.tui.dialogs import FRAME_LINES, Choice, InputScreen, Picker
 
 MAX_SESSIONS = 2000
 TAIL_BYTES = 16_000
@@ -30,10 +30,10 @@ BADGES = {
 
 
 async def pick_session(app: App[int], runtime: Runtime, cwd: Path) -> str | None:
-    """This directory's sessions come first."""
+    """Lets the user choose a session. This directory's come first."""
     rows = await queries.roots(runtime, MAX_SESSIONS)
     rows.sort(key=lambda row: row.settings.project != str(cwd))
-    items = [Item(row.id, _session_label(row, cwd)) for row in rows]
+    items = [Choice(row.id, _session_label(row, cwd)) for row in rows]
     return await app.push_screen_wait(Picker("Sessions", items))
 
 
@@ -57,26 +57,26 @@ async def pick_job(app: App[int], runtime: Runtime, root: str) -> str | None:
     """Shows a command until the user leaves it. For a sub-agent, returns its session."""
     rows = (await queries.all_jobs(runtime, root))[::-1]
     items = [
-        Item(
-            str(place),
+        Choice(
+            str(index),
             Text.assemble(
                 _badge(row.outcome or "running"),
                 (f"{row.started.kind:<8}{row.started.id}  ", "dim"),
                 one_line(row.started.label),
             ),
         )
-        for place, row in enumerate(rows)
+        for index, row in enumerate(rows)
     ]
     if (chosen := await app.push_screen_wait(Picker("Jobs and sub-agents", items))) is None:
         return None
     job = rows[int(chosen)].started
     if job.kind == "agent":
         return child_runs.session_of(job)
-    await app.push_screen_wait(Output(runtime, await queries.find(runtime, root), job))
+    await app.push_screen_wait(JobOutput(runtime, await queries.find(runtime, root), job))
     return None
 
 
-class Output(Prompt):
+class JobOutput(InputScreen):
     """The end of what a command has printed. A line that is typed goes to its input."""
 
     BINDINGS = [Binding("ctrl+c", "stop", priority=True)]

@@ -13,7 +13,7 @@ from treadle.sessions.prompts import ImageSource
 from treadle.settings import options as opt
 from treadle.slash import is_command
 from treadle.tui import completion
-from treadle.tui.composer import History
+from treadle.tui.composer import InputHistory
 from treadle.tui.conversation import Block
 from treadle.tui.view import View
 
@@ -42,13 +42,13 @@ ACTIONS = {
 class Chat(View):
     def __init__(self, desk: slash.Desk) -> None:
         super().__init__(desk)
-        self._history = History(desk.runtime.home / "history.jsonl")
+        self._history = InputHistory(desk.runtime.home / "history.jsonl")
         self.composer.keys = ACTIONS
         # The word that suggestions were last sought for, and the word that those on show are for.
         self._suggested_for = self._offered_for = ""
 
     async def on_mount(self) -> None:
-        await self.open(self.seat.desk.session)
+        await self.open(self.controller.desk.session)
         self.attempt(self._check_model)
 
     def on_unmount(self) -> None:
@@ -73,16 +73,16 @@ class Chat(View):
 
     def action_tab(self) -> None:
         typing_a_word = completion.word_in(self.composer.before_cursor)
-        if not self._complete() and not typing_a_word and self.seat.unfinished:
+        if not self._complete() and not typing_a_word and self.controller.unfinished:
             self._send(after=True)
 
     def action_arrow(self, by: int) -> None:
-        composer, watch = self.composer, self.seat.watch
+        composer, watch = self.composer, self.controller.watch
         if self.suggestions:
             self.suggested = (self.suggested + by) % len(self.suggestions)
-        elif (asking := self.seat.asking) and asking.answers and not composer.text:
+        elif (asking := self.controller.asking) and asking.answers and not composer.text:
             asking.highlighted = (asking.highlighted + by) % len(asking.answers)
-        elif by < 0 and not composer.text and watch and watch.standing.queued:
+        elif by < 0 and not composer.text and watch and watch.status.queued:
             self.attempt(self._take_back)
         elif composer.at_edge(by) and (text := self._history.step(-by, composer.draft)) is not None:
             composer.draft = text
@@ -93,8 +93,8 @@ class Chat(View):
     def action_escape(self) -> None:
         if self.suggestions:
             self._offer([])
-        elif self.seat.child and not self.busy:
-            self.attempt(lambda: self.open(self.seat.desk.session))
+        elif self.controller.child and not self.busy:
+            self.attempt(lambda: self.open(self.controller.desk.session))
         else:
             self._stop()
 
@@ -142,7 +142,7 @@ class Chat(View):
 
     def _send(self, after: bool) -> None:
         text, images = self.composer.draft, self.composer.images
-        asking, watch = self.seat.asking, self.seat.watch
+        asking, watch = self.controller.asking, self.controller.watch
         meant = self.composer.begun_at
         if asking and not after and not is_command(text) and (not text or asking.predates(meant)):
             if (answer := asking.answer_for(text)) is None:
@@ -151,14 +151,14 @@ class Chat(View):
         elif text.strip():
             self._remember(text, sent=True)
             self._hand_over(text, lambda: self._submit(text, images, after))
-        elif watch and not self.seat.child and not watch.standing.row.held:
+        elif watch and not self.controller.child and not watch.status.row.held:
             self.attempt(watch.resume)
         self.transcript.follow()
 
     def _remember(self, text: str, *, sent: bool) -> None:
         if text.strip():
             with suppress(TreadleError):
-                self._history.add(self.seat.place.clean_text(text), sent=sent)
+                self._history.add(self.controller.place.clean_text(text), sent=sent)
 
     def _hand_over(self, text: str, work: Callable[[], Awaitable[object]]) -> None:
         """Empties the composer. A text that is refused comes back to it."""
@@ -176,12 +176,12 @@ class Chat(View):
         self.attempt(kept_on_failure, stoppable=is_command(text))
 
     async def _submit(self, text: str, images: list[ImageSource], after: bool) -> None:
-        seat, before = self.seat, self.seat.desk.session
+        controller, before = self.controller, self.controller.desk.session
         with self.waiting_for(one_line(text, 40) if is_command(text) else ""), self._output(text):
-            outcome = await seat.submit(text, images, after)
-        moved = seat.desk.session != before
+            outcome = await controller.submit(text, images, after)
+        moved = controller.desk.session != before
         if moved or outcome.action == "reload":
-            await self.open(seat.desk.session)
+            await self.open(controller.desk.session)
         # A command belongs to the session in which it was typed.
         if (outcome.text or outcome.diff) and not moved and not text.lstrip().startswith("!"):
             self.transcript.add(Block("user", text))
@@ -208,7 +208,7 @@ class Chat(View):
             self.transcript.changed()
 
         if text.lstrip().startswith("!"):
-            self.seat.desk.show = show
+            self.controller.desk.show = show
             self.transcript.add(block)
         try:
             yield
@@ -216,24 +216,24 @@ class Chat(View):
             conversation.blocks = [each for each in conversation.blocks if each is not block]
 
     def _stop(self) -> None:
-        """A command that the user typed is given up first, and the run only after it."""
+        """Gives up the command that the user typed or, if there is none, stops the run."""
         if self.workers.cancel_group(self, self.STOPPABLE):
             self.transcript.add(Block("note", "the command was cancelled"))
         else:
             self.attempt(self._stop_run)
 
     async def _stop_run(self) -> None:
-        with self.waiting_for("stopping" if self.seat.unfinished else ""):
-            await self.seat.stop()
+        with self.waiting_for("stopping" if self.controller.unfinished else ""):
+            await self.controller.stop()
 
     async def _take_back(self) -> None:
-        if say := await self.seat.take_back():
+        if say := await self.controller.take_back():
             labels = [self.composer.attach(image.data, image.media_type) for image in say.images]
             parts = [say.text, *labels, self.composer.draft]
             self.composer.draft = "\n".join(filter(None, parts))
 
     async def _suggest(self, word: str) -> None:
-        self._offer(await completion.suggest(self.seat.desk, word) if word else [], word)
+        self._offer(await completion.suggest(self.controller.desk, word) if word else [], word)
 
     def _offer(self, suggestions: list[completion.Suggestion], word: str = "") -> None:
         if not word:
@@ -259,36 +259,38 @@ class Chat(View):
     async def _pick_session(self) -> None:
         from treadle.tui.browsing import pick_session
 
-        if chosen := await pick_session(self.app, self.seat.runtime, self.seat.desk.cwd):
-            await slash.submit(self.seat.desk, f"/resume {chosen}")
-            await self.open(self.seat.desk.session)
+        if chosen := await pick_session(
+            self.app, self.controller.runtime, self.controller.desk.cwd
+        ):
+            await slash.submit(self.controller.desk, f"/resume {chosen}")
+            await self.open(self.controller.desk.session)
 
     async def _pick_job(self) -> None:
         from treadle.tui.browsing import pick_job
 
-        if not (watch := self.seat.watch):
+        if not (watch := self.controller.watch):
             self.flash("there are no jobs yet")
-        elif child := await pick_job(self.app, self.seat.runtime, watch.standing.row.root):
+        elif child := await pick_job(self.app, self.controller.runtime, watch.status.row.root):
             await self.open(child)
 
     async def _check_model(self) -> None:
         try:
-            await self.seat.preview()
+            await self.controller.preview()
         except UsageError:
-            place, desk = self.seat.place, self.seat.desk
+            place, desk = self.controller.place, self.controller.desk
             options = opt.merged(
                 place.config.options, opt.from_environment(place.env), desk.options
             )
             has_key = any(row.key_set for row in place.models.usable())
-            if self.seat.watch or options.get("model") or has_key:
+            if self.controller.watch or options.get("model") or has_key:
                 raise
             await self._choose_model()
 
     async def _choose_model(self) -> None:
         from treadle.tui.welcome import choose_model
 
-        desk = self.seat.desk
-        if model := await choose_model(self.app, desk.runtime, self.seat.place):
+        desk = self.controller.desk
+        if model := await choose_model(self.app, desk.runtime, self.controller.place):
             desk.options = opt.merged(desk.options, {"model": model})
             self.transcript.add(Block("note", f"{model} is now the default model"))
-            await self.seat.preview()
+            await self.controller.preview()

@@ -22,7 +22,7 @@ class Suggestion(NamedTuple):
 
 
 def word_in(before_cursor: str) -> str:
-    """What could be completed, or ""."""
+    """Gives the word at the cursor that could be completed, if there is one."""
     found = _WORD.search(before_cursor)
     return found[0] if found else ""
 

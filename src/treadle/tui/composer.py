@@ -27,7 +27,7 @@ MAX_ENTRY_CHARS = 20_000
 
 
 class Composer(TextArea):
-    """A large paste or an image shows as a label, and deleting the label removes it."""
+    """The text box. A large paste or an image is a label, and deleting that removes it."""
 
     def __init__(self) -> None:
         super().__init__(compact=True, highlight_cursor_line=False)
@@ -53,7 +53,7 @@ class Composer(TextArea):
 
     @property
     def lasting_draft(self) -> str:
-        """For another process, to which a label means nothing."""
+        """Gives the draft for another process, to which a label means nothing."""
         text = self.draft
         for label, source in self._images.items():
             if isinstance(source, str):
@@ -66,7 +66,7 @@ class Composer(TextArea):
         return [source for label, source in self._images.items() if label in draft]
 
     def attach(self, image: ImageSource, name: str) -> str:
-        """Returns the label that stands for it."""
+        """Attaches an image, and returns the label that stands for it."""
         label = f"[image {len(self._images) + 1}: {one_line(name)}]"
         self._images[label] = image
         return label
@@ -94,7 +94,7 @@ class Composer(TextArea):
         return super().edit(edit)
 
     async def on_key(self, event: events.Key) -> None:
-        """A binding would act out of turn, so that a fast Enter could split a message."""
+        """Handles a key in turn. With a binding, a fast Enter could split a message."""
         if event.key in NEWLINE_KEYS:
             self.replace("\n", *self.selection, maintain_selection_offset=False)
         elif not (
@@ -105,7 +105,7 @@ class Composer(TextArea):
         event.stop()
 
     async def edit_outside(self) -> None:
-        """The run goes on meanwhile, with nothing drawn over the user's editor."""
+        """Opens the draft in the user's editor. The run goes on, with nothing drawn."""
         editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "message.md")
@@ -136,7 +136,7 @@ class Composer(TextArea):
 
 
 def _dropped_image(text: str) -> str | None:
-    """A terminal pastes the path of a file that is dropped on it, quoted for a shell or not."""
+    """Finds an image in a paste. A terminal pastes a dropped file's path, quoted or not."""
     if len(text) > MAX_INLINE_CHARS:
         return None
     readings = [text.strip()]
@@ -148,7 +148,7 @@ def _dropped_image(text: str) -> str | None:
     return None
 
 
-class History:
+class InputHistory:
     """What was typed before, in any session. Several terminals may append to its file at once."""
 
     def __init__(self, path: Path) -> None:
@@ -158,7 +158,7 @@ class History:
         self._back = 0
 
     def add(self, text: str, *, sent: bool) -> None:
-        """A long text that was sent is in the store already."""
+        """Remembers a text, but not a long one that was sent, which the store has already."""
         entries, self._back = self._read(), 0
         if (sent and len(text) > MAX_ENTRY_CHARS) or entries[-1:] == [text]:
             return
@@ -174,7 +174,7 @@ class History:
         return self._back > 0 and self._read()[-self._back] == text
 
     def step(self, back: int, shown: str) -> str | None:
-        """The entry that replaces `shown`. None for a draft of the user's own, which stays."""
+        """Gives the entry that replaces `shown`, or None to keep a draft of the user's own."""
         entries = [*self._read(), ""]
         if not shown:
             self._back = 0

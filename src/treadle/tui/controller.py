@@ -1,4 +1,4 @@
-"""What the user is looking at and can do to it, apart from how it is drawn."""
+"""Holds what the user is looking at and can do to it, apart from how it is drawn."""
 
 import asyncio
 import time
@@ -40,7 +40,7 @@ PROMPTS = {
 }
 
 
-class Asking:
+class OpenQuestion:
     """An open question, with the answers that it offers and the one that is highlighted."""
 
     def __init__(
@@ -73,11 +73,11 @@ class Asking:
         return f"Choose with ↑ ↓ and Enter, {PROMPTS.get(self._look, '')}".rstrip(", ")
 
     def predates(self, draft_begun_at: float) -> bool:
-        """A draft that was begun before the question appeared is a steer, and no answer."""
+        """Says whether the question came before the draft, which otherwise is a steer."""
         return self._shown_at <= draft_begun_at
 
     def answer_for(self, typed: str) -> str | None:
-        """What Enter means with this text in the composer. None is no answer."""
+        """Gives the answer that Enter means with this text in the composer, if any."""
         word = typed.strip().casefold()
         if not word:
             read = time.monotonic() - self._shown_at >= READING_SECONDS
@@ -89,7 +89,7 @@ class Asking:
         return typed
 
 
-class Seat:
+class SessionController:
     def __init__(self, desk: slash.Desk, changed: Callable[[], None]) -> None:
         self.desk = desk
         desk.confirm = self._confirm
@@ -99,15 +99,15 @@ class Seat:
         self.window: int | None = None
         self._changed = changed
         self._next_settings: RunSettings | None = None
-        self._asked: Asking | None = None
-        self._confirming: list[Asking] = []
+        self._asked: OpenQuestion | None = None
+        self._confirming: list[OpenQuestion] = []
         self._in_order = asyncio.Lock()
         # Each steer as it was typed, by its key. The stored one has its `@files` filled in.
         self._typed: dict[str, str] = {}
 
     @property
     def watch(self) -> Watch | None:
-        """None before the first prompt."""
+        """The session that is being looked at, or None before the first prompt."""
         return self.opened if self.opened and self.opened.begun else None
 
     @property
@@ -117,37 +117,37 @@ class Seat:
     @property
     def child(self) -> str | None:
         """The sub-agent that is being looked at."""
-        row = self.watch.standing.row if self.watch else None
+        row = self.watch.status.row if self.watch else None
         return row.id if row and row.parent and row.id != self.desk.session else None
 
     @property
     def unfinished(self) -> bool:
-        return bool(self.watch and not self.watch.standing.row.finished)
+        return bool(self.watch and not self.watch.status.row.finished)
 
     @property
     def settings(self) -> RunSettings | None:
-        """Those of the run that is going on, or else of the next."""
-        row = self.watch.standing.row if self.watch else None
+        """The settings of the run that is going on, or else of the next."""
+        row = self.watch.status.row if self.watch else None
         if row and (row.parent or not row.finished or not self._next_settings):
             return row.settings
         return self._next_settings
 
     @property
-    def asking(self) -> Asking | None:
+    def asking(self) -> OpenQuestion | None:
         if self._confirming:
             return self._confirming[0]
-        if not (self.watch and self.watch.standing.questions):
+        if not (self.watch and self.watch.status.questions):
             return None
-        asked = self.watch.standing.questions[0]
+        asked = self.watch.status.questions[0]
         if self._asked is None or self._asked.question.id != asked.question.id:
             action = asked.question.action
             asker = asked.session.removeprefix(self.watch.id)[1:]
             settle = partial(self._answer, asked)
-            self._asked = Asking(asked.question, settle, action.diff if action else "", asker)
+            self._asked = OpenQuestion(asked.question, settle, action.diff if action else "", asker)
         return self._asked
 
     async def open(self, session: str | None) -> Watch:
-        """With no session, it names the one that the first prompt will create."""
+        """Watches a session. With none, it names the one that the first prompt will create."""
         name = session or new_id()
         row = await queries.find_exact(self.runtime, name)
         watch = Watch(self.runtime, row.id if row else name, self.desk.supplies)
@@ -159,11 +159,11 @@ class Seat:
         return watch
 
     async def preview(self) -> None:
-        """Raises whatever would keep the next run from starting."""
+        """Works out the next run's settings, and raises whatever would keep it from starting."""
         self._next_settings = await self.desk.next_settings()
 
     async def find_window(self) -> None:
-        """This may load the price table, so it waits until there is something to measure."""
+        """Finds the context window. That may load prices, so only once there is a context."""
         if (settings := self.settings) and self.watch and self.watch.conversation.context_tokens:
             self.window = settings.context_window
             with suppress(TreadleError):
@@ -171,14 +171,16 @@ class Seat:
                 info = await model.info()
                 self.window = self.window or info.price_step or info.context_window
 
-    async def submit(self, text: str, images: Sequence[ImageSource], after: bool) -> slash.Outcome:
+    async def submit(
+        self, text: str, images: Sequence[ImageSource], after: bool
+    ) -> slash.SlashResult:
         self._typed[key := uuid4().hex] = text
         if self.child and not is_command(text):
             if not self.unfinished:
                 raise UsageError("this sub-agent has finished", "Esc goes back to its parent.")
             say = Say(text, images_from(images, self.desk.cwd), after)
             await send_or_raise(self.runtime, self.child, say, key)
-            return slash.Outcome()
+            return slash.SlashResult()
         if is_command(text) and self.watch:
             # A command may take long, and must not hold a steer back.
             return await slash.submit(self.desk, text, images=images, after=after, key=key)
@@ -186,20 +188,21 @@ class Seat:
             return await slash.submit(self.desk, text, images=images, after=after, key=key)
 
     async def take_back(self) -> Say | None:
-        """The latest message that the model has not had, which it then never gets.
+        """Withdraws the latest message that the model has not had, and returns it.
 
-        One that was typed here comes back as it was typed, so its text names its images."""
-        if not (self.watch and self.watch.standing.queued):
+        One that was typed here comes back as it was typed, so its text names its images.
+        """
+        if not (self.watch and self.watch.status.queued):
             return None
-        key, say = self.watch.standing.queued.popitem()
+        key, say = self.watch.status.queued.popitem()
         if not await Session(self.runtime, self.watch.id).withdraw(key):
             raise UsageError("too late: the model has that message")
         return Say(self._typed.pop(key)) if key in self._typed else say
 
     async def stop(self) -> None:
-        """It waits its turn, so that it also stops a run that is only just starting."""
+        """Stops the run. It waits its turn, so that it also stops one that is just starting."""
         async with self._in_order:
-            row = self.watch.standing.row if self.child and self.watch else await self.desk.stored()
+            row = self.watch.status.row if self.child and self.watch else await self.desk.stored()
         await interrupt(self.runtime, row)
 
     async def _answer(self, asked: Asked, text: str) -> None:
@@ -213,7 +216,7 @@ class Seat:
                 agreed.set_result(answer == ALLOW)
 
         question = Question(new_id(), "approval", text, (ALLOW, DENY))
-        asking = Asking(question, settle, diff, "", look="confirmation")
+        asking = OpenQuestion(question, settle, diff, "", look="confirmation")
         self._confirming.append(asking)
         self._changed()
         try:

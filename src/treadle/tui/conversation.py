@@ -14,7 +14,7 @@ HIDDEN = (
     # The status line shows these.
     entries.ModeInUse,
     entries.Queued,
-    # `asking` puts the open ones, and an answer names its own.
+    # The controller puts the open ones, and an answer names its own.
     entries.QuestionPut,
 )
 
@@ -47,7 +47,7 @@ class Block:
     opened: bool = False
 
     def append(self, printed: str) -> None:
-        """Of output that is still coming, only the end is kept."""
+        """Adds output that is still coming, of which only the end is kept."""
         self.text = (self.text + printed)[-MAX_LIVE_CHARS:]
 
 
@@ -87,9 +87,9 @@ class Conversation:
 
     def keep_last(self, count: int) -> None:
         """Forgets older blocks. The store gives them again to a reader who scrolls back."""
-        for place in range(len(self.blocks) - count, 0, -1):
-            if seq := self.blocks[place].seq:
-                del self.blocks[:place]
+        for index in range(len(self.blocks) - count, 0, -1):
+            if seq := self.blocks[index].seq:
+                del self.blocks[:index]
                 self.after = seq - 1
                 return
 
@@ -126,7 +126,7 @@ class Conversation:
                 self.context_tokens = tokens
             case entries.Checklist(items=items):
                 self.todo = items
-            case entries.Undone(text, to=to):
+            case entries.UndoMark(text, to=to):
                 # What still stands is read again from the store, like any earlier page.
                 self.blocks, self.after = [Block("note", text)], to
             case entries.RunOutcome(status="completed"):
@@ -141,7 +141,7 @@ class Conversation:
         self.blocks.append(block)
 
     def _add_childs(self, made: entries.CallMade) -> None:
-        """A child's calls are the output of the call that waits for it."""
+        """Shows a child's call as output of the call that waits for that child."""
         parent, call = made.under or ("", "")
         row = self._calls.get(call) if parent == self.session else None
         if row and row.progress == "running":

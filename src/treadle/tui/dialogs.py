@@ -17,13 +17,13 @@ FRAME_LINES = 6
 MAX_LINE_CHARS = 4096
 
 
-class Item(NamedTuple):
+class Choice(NamedTuple):
     value: str
     # Safe for a terminal. A search looks at all of it, even what does not fit.
     label: Text
 
 
-class Line(Input):
+class LineInput(Input):
     def _on_paste(self, event: events.Paste) -> None:
         """Takes the first line that has anything on it. One that is too long is refused whole."""
         event.prevent_default()
@@ -35,8 +35,8 @@ class Line(Input):
             self.replace(plain(line).replace("\t", " "), *self.selection)
 
 
-class Prompt(Screen[str | None]):
-    """Esc gives None."""
+class InputScreen(Screen[str | None]):
+    """Asks for one line. Esc gives None."""
 
     BINDINGS = [Binding("escape,ctrl+c", "dismiss", priority=True)]
     HINT = "enter accepts · esc goes back"
@@ -44,7 +44,7 @@ class Prompt(Screen[str | None]):
     def __init__(self, title: str, value: str = "", *, secret: bool = False) -> None:
         super().__init__()
         self._heading = Static(Text(plain(title), "bold"), classes="heading")
-        self.input = Line(plain(value), password=secret, compact=True)
+        self.input = LineInput(plain(value), password=secret, compact=True)
         self.input.cursor_blink = False
         self.body = Static(classes="body")
 
@@ -59,17 +59,17 @@ class Prompt(Screen[str | None]):
         return self.input.value.strip()
 
 
-class Picker(Prompt):
+class Picker(InputScreen):
     BINDINGS = [Binding("up", "move(-1)"), Binding("down", "move(1)")]
     HINT = "type to search · ↑ ↓ and enter choose · esc goes back"
 
-    def __init__(self, title: str, items: Sequence[Item]) -> None:
+    def __init__(self, title: str, items: Sequence[Choice]) -> None:
         super().__init__(title)
         self._items = items
         self._highlighted = 0
 
     @property
-    def matches(self) -> list[Item]:
+    def matches(self) -> list[Choice]:
         words = self.input.value.casefold().split()
         return [
             item
@@ -83,13 +83,13 @@ class Picker(Prompt):
     def action_move(self, by: int) -> None:
         matches = self.matches
         self._highlighted = (self._highlighted + by) % max(1, len(matches))
-        room = max(1, self.size.height - FRAME_LINES)
-        first = max(0, self._highlighted - room + 1)
+        space = max(1, self.size.height - FRAME_LINES)
+        first = max(0, self._highlighted - space + 1)
         lines = [
             Text.assemble(("▸ ", "cyan"), item.label, style="bold")
-            if place == self._highlighted
+            if index == self._highlighted
             else Text.assemble("  ", item.label)
-            for place, item in enumerate(matches[first : first + room], first)
+            for index, item in enumerate(matches[first : first + space], first)
         ]
         self.body.update(Text("\n").join(lines) or Text("  nothing matches", "dim"))
 

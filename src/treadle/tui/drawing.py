@@ -46,9 +46,9 @@ class BlockDrawing:
     def lines(self, all_opened: bool) -> list[Strip]:
         block = self._block
         opened = block.opened != all_opened
-        facts = (block.text, block.summary, block.progress, opened)
-        if facts != self._drawn_from:
-            self._drawn_from, self._lines = facts, self._draw(opened)
+        source = (block.text, block.summary, block.progress, opened)
+        if source != self._drawn_from:
+            self._drawn_from, self._lines = source, self._draw(opened)
         return self._lines
 
     def _draw(self, opened: bool) -> list[Strip]:
@@ -118,7 +118,7 @@ def _output(block: Block, width: int, opened: bool) -> list[Strip]:
 
 
 def _question(block: Block, width: int) -> list[Strip]:
-    """Whole and exact, whatever its length: this is what the user approves."""
+    """Draws a question whole and exact, however long: this is what the user approves."""
     diff = _diff(visible(block.diff.replace("\r\n", "\n")).splitlines(), width)
     text = wrapped(visible(block.text), "bold", width - 2)
     return [*diff, *([BLANK] if diff else []), *_in_margin(text, "┃ ", "yellow")]
@@ -133,12 +133,12 @@ def _diff(lines: list[str], width: int, margin: str = "") -> list[Strip]:
 
 
 def _gist(diff: list[str]) -> list[str]:
-    """The changed lines and their neighbours. The row names the file already."""
-    body = diff[next((place for place, line in enumerate(diff) if line.startswith("@@")), -1) + 1 :]
+    """Keeps the changed lines and their neighbours. The row names the file already."""
+    body = diff[next((index for index, line in enumerate(diff) if line.startswith("@@")), -1) + 1 :]
     return [
         line
-        for place, line in enumerate(body)
-        if any(near[:1] != " " for near in body[max(0, place - 1) : place + 2])
+        for index, line in enumerate(body)
+        if any(near[:1] != " " for near in body[max(0, index - 1) : index + 2])
     ]
 
 
@@ -153,7 +153,7 @@ def _in_margin(lines: list[Strip], margin: str, style: str = "dim") -> list[Stri
 
 
 def _folded(lines: list[str], most: int, opened: bool) -> tuple[list[str], int]:
-    """The lines to show, and the number of those that are missing or cut."""
+    """Gives the lines to show, and the number of those that are missing or cut."""
     if opened:
         return lines, 0
     shown = [line[:FOLDED_LINE_CHARS] for line in lines[: most + (len(lines) == most + 1)]]

@@ -30,7 +30,7 @@ BLANK = Strip([])
 
 
 def rendered(content: RenderableType, width: int) -> list[Strip]:
-    """Markdown can spell a control character as an entity, so what comes out is made safe too."""
+    """Renders to safe lines, since Markdown can spell a control character as an entity."""
     options = _console.options.update(width=max(width, 1), height=None)
     return [
         Strip(Segment(visible(text), style) for text, style, _ in line)
@@ -39,12 +39,12 @@ def rendered(content: RenderableType, width: int) -> list[Strip]:
 
 
 def wrapped(text: str, style: str, width: int, first: str = "", rest: str = "") -> list[Strip]:
-    """Safe text, with `first` before its first line and `rest` before each other."""
+    """Wraps safe text, with `first` before its first line and `rest` before each other."""
     lines = [strip for line in text.split("\n") for strip in _line(line, style, width - len(first))]
     if not first:
         return lines
     margins = [_line(margin, style, width)[0] for margin in (first, rest or " " * len(first))]
-    return [Strip.join([margins[place > 0], line]) for place, line in enumerate(lines)]
+    return [Strip.join([margins[index > 0], line]) for index, line in enumerate(lines)]
 
 
 def clipped(text: Text, width: int) -> Strip:

@@ -29,7 +29,7 @@ class _Heading(markdown.Heading):
 
 
 class _Code(markdown.CodeBlock):
-    """With no margin or background, so that it copies cleanly."""
+    """A block of code with no margin or background, so that it copies cleanly."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         code = str(self.text).rstrip()
@@ -50,7 +50,7 @@ class _Block(markdown.Markdown):
         # A link shows its address, and is never something that a click opens.
         super().__init__("", hyperlinks=False)
         self.parsed = _parser.parse(source)
-        # An entity can spell a control character, which takes room once it is made visible.
+        # An entity can spell a control character, which takes space once it is made visible.
         for token in self.parsed:
             for child in token.children or ():
                 child.content = visible(child.content)
@@ -91,5 +91,5 @@ def _drawn(block: str, width: int) -> list[Strip]:
     if len(block) > MAX_BLOCK_CHARS:
         return wrapped(block.rstrip(), "", width)
     lines = rendered(_Block(block), width)
-    filled = [place for place, line in enumerate(lines) if line.text.strip()]
+    filled = [index for index, line in enumerate(lines) if line.text.strip()]
     return lines[filled[0] : filled[-1] + 1] if filled else []

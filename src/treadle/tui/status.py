@@ -23,8 +23,8 @@ ITEM_LOOKS = {"pending": ("□", "dim"), "in_progress": ("▶", "cyan"), "done":
 
 
 def todo_lines(items: Sequence[TodoItem]) -> list[Text]:
-    """The part of the list where the work is. A finished list takes no room."""
-    left = [place for place, item in enumerate(items) if item.status != "done"]
+    """Draws the part of the to-do list where the work is, and nothing of a finished one."""
+    left = [index for index, item in enumerate(items) if item.status != "done"]
     if not left:
         return []
     first = max(0, min(left[0] - 1, len(items) - SHOWN_ITEMS))
@@ -37,8 +37,8 @@ def todo_lines(items: Sequence[TodoItem]) -> list[Text]:
     return lines
 
 
-def queued_lines(standing: SessionStatus) -> list[Text]:
-    says = list(standing.queued.values())
+def queued_lines(status: SessionStatus) -> list[Text]:
+    says = list(status.queued.values())
     lines = [
         Text.assemble(
             ("↳ follow-up " if say.after else "↳ steer ", "magenta"), one_line(say.text, MAX_CHARS)
@@ -54,26 +54,26 @@ def choice_lines(choices: Sequence[tuple[str, str]], highlighted: int) -> list[T
     first = max(0, highlighted - SHOWN_CHOICES + 1)
     width = min(24, max((len(name) for name, _ in choices), default=0))
     lines = []
-    for place, (name, summary) in enumerate(choices[first : first + SHOWN_CHOICES], first):
-        mark, style = ("▸ ", "bold cyan") if place == highlighted else ("  ", "")
+    for index, (name, summary) in enumerate(choices[first : first + SHOWN_CHOICES], first):
+        mark, style = ("▸ ", "bold cyan") if index == highlighted else ("  ", "")
         name = mark + one_line(name, MAX_CHARS).ljust(width)
         lines.append(Text.assemble((name, style), (f"  {one_line(summary, MAX_CHARS)}", "dim")))
     return lines
 
 
 def activity(watch: Watch | None, busy: str, since: float) -> Text | None:
-    """`busy` names what the terminal itself is waiting for."""
+    """Draws the spinner and its hints. `busy` names what the terminal itself waits for."""
     hints = ["esc cancels"] if busy.startswith(("/", "!")) else []
     if watch:
-        row, jobs = watch.standing.row, len(watch.standing.jobs)
+        row, jobs = watch.status.row, len(watch.status.jobs)
         if row.status in ("running", "queued"):
             hints += ["in another process"] * watch.elsewhere
             hints += ["ctrl+c stops" if row.parent else "esc stops"] * (not busy)
             usual = "working" if row.status == "running" else "queued"
             busy = busy or (row.obstacle or usual).partition(":")[0]
-        elif watch.fault or row.resumable or (row.finished and watch.standing.queued):
+        elif watch.fault or row.resumable or (row.finished and watch.status.queued):
             hints += ["enter goes on"] * (not row.parent)
-        hints += ["↑ takes back"] * bool(watch.standing.queued)
+        hints += ["↑ takes back"] * bool(watch.status.queued)
         hints += [f"{counted(jobs, 'job')} (ctrl+t)"] * bool(jobs)
     if not busy:
         return Text(" · ".join(hints), "dim") if hints else None
@@ -86,18 +86,18 @@ def activity(watch: Watch | None, busy: str, since: float) -> Text | None:
 def status_line(
     settings: RunSettings | None, window: int | None, watch: Watch | None, width: int
 ) -> Text:
-    """The model's name gives way when there is no room for everything."""
+    """Draws the model, the mode and the figures. The model's name gives way to the rest."""
     if settings is None:
         return Text("no model · F2 sets one up", "yellow")
     mode = "plan" if settings.grant.after_plan or PLAN.get(settings) else None
     rest = Text.assemble(" · ", (mode or settings.grant.mode, _mode_style(settings, mode)))
     figures = (
-        _figures(watch.conversation.context_tokens, window, watch.standing.spent) if watch else ""
+        _figures(watch.conversation.context_tokens, window, watch.status.spent) if watch else ""
     )
     name = one_line(settings.model) + (f" ({settings.think})" if settings.think else "")
-    room = width - rest.cell_len - len(figures) - 2
-    line = Text(name if len(name) <= room else name.partition("/")[2])
-    line.truncate(max(room, 8), overflow="ellipsis")
+    space = width - rest.cell_len - len(figures) - 2
+    line = Text(name if len(name) <= space else name.partition("/")[2])
+    line.truncate(max(space, 8), overflow="ellipsis")
     line.append(rest).stylize("dim", 0, len(line) - len(rest) + 3)
     return line.append(figures.rjust(width - line.cell_len), "dim")
 

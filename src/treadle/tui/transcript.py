@@ -53,7 +53,7 @@ class Transcript(Widget):
         self.changed()
 
     def changed(self) -> None:
-        """Any number of changes share one frame."""
+        """Asks for a frame, which any number of changes share."""
         if not self._frame_due:
             self._frame_due = True
             self.set_timer(FRAME_SECONDS, self.redraw)
@@ -140,7 +140,7 @@ class Transcript(Widget):
 
 
 def _highlighted(line: Strip, start: int, end: int) -> Strip:
-    """A selection counts characters, and a strip counts cells."""
+    """Reverses a span of a line. A selection counts characters, and a strip cells."""
     text = line.text
     left, right = cell_len(text[:start]), cell_len(text if end < 0 else text[:end])
     selected = line.crop(left, right).apply_style(Style(reverse=True))

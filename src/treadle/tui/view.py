@@ -1,4 +1,4 @@
-"""The main screen's parts, and what each shows of the seat."""
+"""Draws the main screen's parts from the controller's state."""
 
 import asyncio
 import time
@@ -20,7 +20,7 @@ from treadle.core.text import one_line
 from treadle.tui import status
 from treadle.tui.completion import Suggestion
 from treadle.tui.composer import Composer
-from treadle.tui.controller import Seat
+from treadle.tui.controller import SessionController
 from treadle.tui.conversation import Block
 from treadle.tui.transcript import Transcript
 
@@ -44,10 +44,10 @@ class View(Screen[None]):
 
     def __init__(self, desk: slash.Desk) -> None:
         super().__init__()
-        self.seat = Seat(desk, self.draw)
+        self.controller = SessionController(desk, self.draw)
         self.transcript = Transcript()
         self.composer = Composer()
-        self.board = Lines(id="board")
+        self.panel = Lines(id="panel")
         self.status = Lines(id="status")
         self.suggestions: list[Suggestion] = []
         self.suggested = 0
@@ -62,7 +62,7 @@ class View(Screen[None]):
 
     def compose(self) -> ComposeResult:
         prompt = Static("❯", id="prompt")  # noqa: RUF001
-        yield from (self.transcript, self.board, Horizontal(prompt, self.composer), self.status)
+        yield from (self.transcript, self.panel, Horizontal(prompt, self.composer), self.status)
 
     def on_resize(self) -> None:
         self.draw()
@@ -71,7 +71,7 @@ class View(Screen[None]):
         self.draw()
 
     def on_transcript_reached_top(self) -> None:
-        if watch := self.seat.watch:
+        if watch := self.controller.watch:
             self.attempt(watch.load_earlier, "earlier")
 
     def attempt(
@@ -84,8 +84,8 @@ class View(Screen[None]):
                 await work()
             except (TreadleError, OSError) as error:
                 self.transcript.add(Block("error", str(error)))
-            if self.seat.opened:
-                self.seat.opened.look_again()
+            if self.controller.opened:
+                self.controller.opened.look_again()
             self.transcript.changed()
             self.draw()
 
@@ -105,7 +105,7 @@ class View(Screen[None]):
                 self.busy.remove(each)
 
     def flash(self, text: str) -> None:
-        """Takes the status line's place for a moment."""
+        """Shows a text instead of the status line for a moment."""
         self._flash = (text, time.monotonic() + FLASH_SECONDS)
         self.set_timer(FLASH_SECONDS, self.draw)
         self.draw()
@@ -117,74 +117,74 @@ class View(Screen[None]):
 
     async def open(self, session: str | None) -> None:
         async with self._opening:
-            watch = await self.seat.open(session)
+            watch = await self.controller.open(session)
             if not watch.begun:
                 watch.conversation.blocks.append(self._greeting())
             self.transcript.show(watch.conversation)
-            self.attempt(lambda: watch.run(self.transcript.changed, self._on_standing), "watch")
+            self.attempt(lambda: watch.run(self.transcript.changed, self._on_status), "watch")
             self.draw()
 
     def draw(self) -> None:
-        asking = self.seat.asking
+        asking = self.controller.asking
         if self.transcript.question is not (block := asking.block if asking else None):
             self.transcript.question = block
             self.transcript.redraw()
             if block:
                 self.app.bell()
         self.composer.placeholder = self._placeholder()
-        self.board.show(self._board())
-        seat, width = self.seat, self.size.width - 2
-        line = status.status_line(seat.settings, seat.window, seat.watch, width)
+        self.panel.show(self._panel())
+        controller, width = self.controller, self.size.width - 2
+        line = status.status_line(controller.settings, controller.window, controller.watch, width)
         self.status.show([Text(self.flashing, "yellow") if self.flashing else line])
 
-    def _on_standing(self) -> None:
-        if not self.seat.watch:
+    def _on_status(self) -> None:
+        if not self.controller.watch:
             return
-        row, spent = self.seat.watch.standing.row, self.seat.watch.standing.spent
+        row, spent = self.controller.watch.status.row, self.controller.watch.status.spent
         point = (row.id, row.run, row.finished, row.settings, bool(spent.tokens))
         if point != self._settled_at:
             self._settled_at = point
             self.attempt(self.learn_settings, "settings")
-        if self.seat.watch.fault:
+        if self.controller.watch.fault:
             self.transcript.changed()
         self.draw()
 
     async def learn_settings(self) -> None:
         # Whatever is wrong is reported when the next prompt is sent.
         with suppress(TreadleError):
-            await self.seat.preview()
-        await self.seat.find_window()
+            await self.controller.preview()
+        await self.controller.find_window()
 
-    def _board(self) -> list[Text]:
-        seat, watch = self.seat, self.seat.watch
+    def _panel(self) -> list[Text]:
+        controller, watch = self.controller, self.controller.watch
         if self.suggestions:
             return status.choice_lines(self.suggestions, self.suggested)
         lines = []
-        if seat.child and watch:
-            name = seat.child.removeprefix(watch.standing.row.root)[1:]
-            title = f"sub-agent {name} · {watch.standing.row.status} · esc goes back"
+        if controller.child and watch:
+            name = controller.child.removeprefix(watch.status.row.root)[1:]
+            title = f"sub-agent {name} · {watch.status.row.status} · esc goes back"
             lines.append(Text(one_line(title), "magenta"))
         if not self.transcript.following:
             lines.append(Text("↓ more below (pagedown)", "dim"))
-        if asking := seat.asking:
+        if asking := controller.asking:
             if self.transcript.question_overflows():
                 lines.append(Text("↑ the question begins above (pageup)", "yellow"))
             labels = [(f"{number}. {label}", "") for number, label in enumerate(asking.labels, 1)]
             return lines + status.choice_lines(labels, asking.highlighted)
         if watch:
             lines += status.todo_lines(watch.conversation.todo or ())
-            lines += status.queued_lines(watch.standing)
+            lines += status.queued_lines(watch.status)
         return lines + self._activity()
 
     def _activity(self) -> list[Text]:
-        moving = bool(self.busy) or self.seat.unfinished
+        moving = bool(self.busy) or self.controller.unfinished
         if moving and not self._moving:
             self._since = time.monotonic()
         self._moving = moving
         if moving and self._clock is None:
             self._clock = self.set_timer(status.SPINNER_SECONDS, self._tick)
         busy = self.busy[-1] if self.busy else ""
-        line = status.activity(self.seat.watch, busy, self._since)
+        line = status.activity(self.controller.watch, busy, self._since)
         return [line] if line else []
 
     def _tick(self) -> None:
@@ -192,16 +192,16 @@ class View(Screen[None]):
         self.draw()
 
     def _placeholder(self) -> str:
-        if asking := self.seat.asking:
+        if asking := self.controller.asking:
             return asking.prompt
-        if self.seat.unfinished:
+        if self.controller.unfinished:
             return "Enter steers now · Tab queues a follow-up"
-        if self.seat.child:
+        if self.controller.child:
             return "This sub-agent has finished"
         return "Ask anything · / commands · @ files · ! shell · F1 keys"
 
     def _greeting(self) -> Block:
-        cwd, home = self.seat.desk.cwd, Path.home()
+        cwd, home = self.controller.desk.cwd, Path.home()
         return Block(
             "greeting", str("~" / cwd.relative_to(home) if cwd.is_relative_to(home) else cwd)
         )

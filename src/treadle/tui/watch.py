@@ -21,10 +21,10 @@ LEAST_SECONDS = 0.05
 
 
 class Watch:
-    """It can begin before its session does, so that nothing of the first run is missed."""
+    """Follows a session. It can begin first, so that nothing of the first run is missed."""
 
     # Only once the session has `begun`.
-    standing: queries.SessionStatus
+    status: queries.SessionStatus
 
     def __init__(self, runtime: Runtime, session: str, supplies: Supplies) -> None:
         self.id = session
@@ -41,22 +41,22 @@ class Watch:
 
     async def open(self) -> None:
         """Reads only the end of the log."""
-        if await self._read_standing():
-            self._seq = self.standing.row.seq
+        if await self._read_status():
+            self._seq = self.status.row.seq
             page = await queries.records_until(self._runtime, self.id, self._seq)
             self.conversation = Conversation.of(self.id, page)
 
     @property
     def elsewhere(self) -> bool:
-        row = self.standing.row
+        row = self.status.row
         return row.held and row.root not in self._runtime.drivers and self._driver is None
 
-    async def run(self, on_record: Callable[[], None], on_standing: Callable[[], None]) -> None:
-        """Until it is cancelled."""
+    async def run(self, on_record: Callable[[], None], on_status: Callable[[], None]) -> None:
+        """Keeps the conversation and the status current, until it is cancelled."""
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._follow(on_record))
-                group.create_task(self._keep_standing(on_standing))
+                group.create_task(self._poll_status(on_status))
                 group.create_task(self._recall_todo())
         except* TreadleError as errors:
             raise errors.exceptions[0] from None
@@ -73,7 +73,7 @@ class Watch:
 
     async def resume(self) -> None:
         self.fault = None
-        self._driver = await resume_if_unheld(self._runtime, self.standing.row, self._supplies)
+        self._driver = await resume_if_unheld(self._runtime, self.status.row, self._supplies)
         self.look_again()
 
     async def _follow(self, on_record: Callable[[], None]) -> None:
@@ -85,32 +85,32 @@ class Watch:
                     self._seq = record.seq if record.session == self.id else self._seq
                     self.look_again()
 
-    async def _keep_standing(self, on_standing: Callable[[], None]) -> None:
+    async def _poll_status(self, on_status: Callable[[], None]) -> None:
         while True:
             self._stale = False
             try:
-                if await self._read_standing():
+                if await self._read_status():
                     await self._keep_driven()
             except TreadleError as error:
                 if str(error) != str(self.fault):
                     self.conversation.blocks.append(Block("error", str(error)))
                 self.fault = error
-            on_standing()
+            on_status()
             await asyncio.sleep(LEAST_SECONDS)
             if not self._stale:
                 await self._woken.wait(steer.HOLDER_SECONDS)
 
-    async def _read_standing(self) -> bool:
+    async def _read_status(self) -> bool:
         if not await queries.get(self._runtime, self.id):
             return False
-        self.standing, self.begun = await queries.status(self._runtime, self.id), True
-        if self.standing.row.seq > self._seq:
+        self.status, self.begun = await queries.status(self._runtime, self.id), True
+        if self.status.row.seq > self._seq:
             self._runtime.nudge(self.id)
         return True
 
     async def _keep_driven(self) -> None:
         """Takes over an unfinished run that no process holds."""
-        row, before = self.standing.row, self._driver
+        row, before = self.status.row, self._driver
         self._driver = self._runtime.drivers.get(self.id)
         if self._driver or row.parent:
             self.fault = None
@@ -121,7 +121,7 @@ class Watch:
             self.look_again()
 
     async def _recall_todo(self) -> None:
-        """The list may be older than the page that was read."""
+        """Reads the to-do list, which may be older than the page that was read."""
         if self.conversation.after and self.conversation.todo is None:
             items = await queries.note(self._runtime, self.id, TODO)
             if self.conversation.todo is None:

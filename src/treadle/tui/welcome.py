@@ -14,31 +14,31 @@ from treadle.models.provider import EXAMPLE_URL, parse_base_url
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
 from treadle.settings.config_edit import save_default_model
-from treadle.tui.dialogs import Item, Picker, Prompt
+from treadle.tui.dialogs import Choice, InputScreen, Picker
 
 
 async def choose_model(app: App[int], runtime: Runtime, place: Place) -> str | None:
     """Saves the choice in the home's config and returns the model. None if the user backs out."""
     rows = {row.provider: row for row in place.models.usable()}
-    items = [Item(name, _label(row)) for name, row in rows.items()]
+    items = [Choice(name, _label(row)) for name, row in rows.items()]
     name = await app.push_screen_wait(Picker("Where does your model run?", items))
     if name is None:
         return None
     row = rows[name]
     settings: dict[str, str | bool] = {}
     if not row.base_url:
-        if not (url := await app.push_screen_wait(Prompt("The server's URL", EXAMPLE_URL))):
+        if not (url := await app.push_screen_wait(InputScreen("The server's URL", EXAMPLE_URL))):
             return None
         parse_base_url(url)
         settings["base_url"] = url
     if _takes_key(row):
         title = f"Paste your {name} API key. It is kept in the system's keyring."
-        if not (key := await app.push_screen_wait(Prompt(title, secret=True))):
+        if not (key := await app.push_screen_wait(InputScreen(title, secret=True))):
             return None
         await _keep(row, key)
         settings["keyring"] = True
     usual = (row.default or "").partition("/")[2]
-    if not (id := await app.push_screen_wait(Prompt(f"Which model of {name}?", usual))):
+    if not (id := await app.push_screen_wait(InputScreen(f"Which model of {name}?", usual))):
         return None
     model = f"{name}/{id}"
     save_default_model(runtime.home, model, name, settings)

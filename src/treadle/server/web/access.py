@@ -21,7 +21,7 @@ FILES = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "imag
 
 
 def cookie_name(home: Path) -> str:
-    """Daemons on one host share their cookies, whatever their ports."""
+    """Names this home's cookie. Daemons on one host share cookies, whatever their ports."""
     return f"treadle-{hashlib.sha256(bytes(home)).hexdigest()[:8]}"
 
 
@@ -53,7 +53,7 @@ class Pairing(Body, frozen=True):
 
 
 async def pairing_page(call: Call, now: bool = False) -> web.Response:
-    """The code is in the link's fragment, which neither a link preview nor a proxy is sent."""
+    """Signs in with the code in the link's fragment, which no preview or proxy is sent."""
     return respond("pair", now=now, bare=True)
 
 

@@ -21,7 +21,7 @@ UPCOMING = 5
 HISTORY = 50
 
 
-class Edit(Body, frozen=True):
+class LoopEdit(Body, frozen=True):
     prompt: str
     # Empty keeps the trigger as it is.
     times: str = ""
@@ -68,7 +68,7 @@ async def add(call: Call, body: NewLoop) -> Effect:
     return Effect(go=f"/loops/{(await operations.add(call.runtime, loop)).name}")
 
 
-async def edit(call: Call, name: str, body: Edit) -> Effect:
+async def edit(call: Call, name: str, body: LoopEdit) -> Effect:
     loop = await operations.definition_of(call.runtime, name)
     trigger = parse_trigger(body.times, call.runtime.env, loop.trigger)
     edited = msgspec.structs.replace(loop, prompt=body.prompt, trigger=trigger)

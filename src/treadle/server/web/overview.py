@@ -73,7 +73,7 @@ async def settings_page(call: Call, cwd: str = "") -> web.Response:
 
 
 async def doctor_page(call: Call, cwd: str = "") -> web.Response:
-    """Apart from the settings, since it reads the whole store."""
+    """Shows the doctor's checks, apart from the settings since they read the whole store."""
     return respond("doctor", findings=await doctor.run_checks(call.runtime, _folder(call, cwd)))
 
 

@@ -51,7 +51,7 @@ class Effect(TypedDict, total=False):
 
 
 def page(path: str, handler: Handler, *, public: bool = False) -> Route:
-    """A page does its own authentication, so that a refusal is a page too."""
+    """Makes a page's route. It does its own authentication, so that a refusal is a page too."""
 
     @wraps(handler)
     async def show(call: Call, **arguments: Any) -> Any:
@@ -81,7 +81,7 @@ def respond(template: str, /, **values: Any) -> web.Response:
 
 
 def fragment(macro: str, *arguments: Any) -> str:
-    """One of the macros in parts.html."""
+    """Renders one of the macros in parts.html."""
     text = getattr(_environment().get_template("parts.html").module, macro)(*arguments)
     return str(text).strip().encode(errors="replace").decode()
 
@@ -93,7 +93,7 @@ def _entries(records: Iterable[Record]) -> Iterator[entries.Entry]:
 
 
 def updates(projection: Projection, record: Record) -> Iterator[dict[str, Any]]:
-    """What the script of a session's page is told of a record."""
+    """Yields what the script of a session's page is told of a record."""
     shown = [entry for entry in projection.add(record) if not isinstance(entry, HIDDEN)]
     for entry in shown:
         match entry:

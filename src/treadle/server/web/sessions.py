@@ -44,14 +44,14 @@ async def new_page(call: Call, kind: str = "chat") -> web.Response:
 
 
 async def known_folders(call: Call) -> list[str]:
-    """Where the user has worked lately, and then the registered projects."""
+    """Lists where the user has worked lately, and then the registered projects."""
     rows = await queries.roots(call.runtime, LIST_PAGE)
     registered = await list_projects(call.runtime)
     return list(dict.fromkeys([*(row.settings.project for row in rows), *registered.values()]))
 
 
 async def session_page(call: Call, id: str, before: Seq | None = None) -> web.Response:
-    """The events before `before`, by default the latest. With 0, all but the conversation."""
+    """Shows the events before `before`, by default the latest. With 0, no conversation."""
     runtime, now = call.runtime, await queries.status(call.runtime, id)
     row = now.row
     last = row.seq if before is None else min(row.seq, max(before - 1, 0))

@@ -94,7 +94,7 @@ class Typed(Body, frozen=True):
     after: bool = False
 
 
-class Opening(Body, frozen=True):
+class NewSessionForm(Body, frozen=True):
     key: Key
     text: str
     cwd: str
@@ -138,12 +138,12 @@ async def _say(runtime: Runtime, send: Send, id: str, typed: Typed) -> Effect:
     return Effect(html=fragment("outcome", outcome), draft=outcome.draft)
 
 
-async def open_session(call: Call, body: Opening) -> Effect:
+async def open_session(call: Call, body: NewSessionForm) -> Effect:
     return await call.runtime.shared(Sends).once(body.key, lambda _: _start(call.runtime, body))
 
 
-async def _start(runtime: Runtime, body: Opening) -> Effect:
-    """The key names the session, so a repeat finds it there."""
+async def _start(runtime: Runtime, body: NewSessionForm) -> Effect:
+    """Starts a session. The key names it, so a repeat finds it there."""
     id = hashlib.sha256(body.key.encode()).hexdigest()[:12]
     id = MANAGER_SESSION if body.kind == "manager" else id
     there = Effect(go=f"/{'teams' if body.kind == 'team' else 'sessions'}/{id}")

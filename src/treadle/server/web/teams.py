@@ -22,14 +22,14 @@ async def list_page(call: Call) -> web.Response:
 
 
 def laid_out(steps: list[operations.PlanStepInfo]) -> dict[str, tuple[int, int]]:
-    """Each step's column and row. It stands to the right of all that it waits for."""
-    places: dict[str, tuple[int, int]] = {}
+    """Gives each plan step's column and row, to the right of all that it waits for."""
+    positions: dict[str, tuple[int, int]] = {}
     heights: Counter[int] = Counter()
     for step in steps:
-        column = max((places[id][0] + 1 for id in step.after if id in places), default=0)
-        places[step.id] = column, heights[column]
+        column = max((positions[id][0] + 1 for id in step.after if id in positions), default=0)
+        positions[step.id] = column, heights[column]
         heights[column] += 1
-    return places
+    return positions
 
 
 async def task_page(call: Call, id: str) -> web.Response:
@@ -39,7 +39,7 @@ async def task_page(call: Call, id: str) -> web.Response:
     return respond(
         "team",
         task=task,
-        places=laid_out(task.steps),
+        positions=laid_out(task.steps),
         room=await operations.list_posts(call.runtime, id),
         asked=now.questions,
         told=told,
