@@ -17,14 +17,13 @@ from treadle.core.grant import Action, Verdict
 from treadle.runtime import variables
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
-from treadle.settings.options import FIELDS, Options, carried_over, options_of, seconds_in
+from treadle.settings.options import FIELDS, Options, carried_over, options_of
 from treadle.store.database import Tx
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments
 
 if TYPE_CHECKING:
     from treadle.loops.definition import Loop
-    from treadle.loops.schedule import Timed
 
 
 class ProposalArguments(Arguments):
@@ -87,7 +86,7 @@ class ProposeLoopTool(Tool[ProposalArguments]):
                 name=args.name,
                 prompt=session.place.clean_text(args.prompt),
                 cwd=settings.project,
-                trigger=self._trigger(args.schedule),
+                trigger=definition.parse_trigger(args.schedule, session.place.env),
                 options={
                     k: v for k in Options.__annotations__ if (v := options.get(k)) is not None
                 },
@@ -103,13 +102,6 @@ class ProposeLoopTool(Tool[ProposalArguments]):
         if await session.runtime.db.read(tables.get_loop, loop.name):
             raise ToolError(f"There is a loop {loop.name} already. Choose another name.")
         return loop
-
-    def _trigger(self, text: str) -> "Timed":
-        from treadle.loops import schedule
-
-        if len(text.split()) > 3 or text.startswith("@"):
-            return schedule.Cron(text, schedule.local_zone(self._session.place.env))
-        return schedule.Every(seconds_in(text))
 
 
 class LoopProposals(Feature):

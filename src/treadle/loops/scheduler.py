@@ -7,7 +7,6 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -23,7 +22,6 @@ from treadle.loops.tables import Firing, LoopRow
 from treadle.runtime.cost_caps import CAPS
 from treadle.runtime.questions import RETRY
 from treadle.runtime.runtime import Runtime
-from treadle.sessions import variables
 from treadle.sessions.caller import Supplies
 from treadle.sessions.validation import working_directory
 from treadle.store import questions, spend
@@ -128,10 +126,10 @@ class Scheduler:
             if isinstance(loop.trigger, FileWatch):
                 watching.append(loop)
             else:
-                listen = partial(_watch_server, runtime, loop)
+                listen = partial(triggers.watch_server, runtime, loop)
                 wanted[row.definition] = partial(self._keep_watching, listen, [loop])
         if watching:
-            watch = partial(_watch_what_exists, runtime, watching)
+            watch = partial(triggers.watch_files, runtime, watching)
             wanted[repr(watching)] = partial(self._keep_watching, watch, watching)
         for key in self._watchers.keys() - wanted.keys():
             self._watchers.pop(key).cancel()
@@ -156,16 +154,6 @@ class Scheduler:
         if (today := spend.today()) != self._day:
             await self._db.write(retry_at_caps, today)
             self._day = today
-
-
-async def _watch_server(runtime: Runtime, loop: Loop) -> None:
-    supplies = Supplies(detached=True, loop=loop.name)
-    place = await variables.for_new_run(runtime, Path(loop.cwd), supplies, None)
-    await triggers.watch_server(runtime, loop, place)
-
-
-async def _watch_what_exists(runtime: Runtime, watching: list[Loop]) -> None:
-    await triggers.watch_files(runtime, [loop for loop in watching if Path(loop.cwd).is_dir()])
 
 
 def retry_at_caps(tx: Tx, today: str) -> None:

@@ -21,8 +21,8 @@ from treadle.loops.queries import FiringSummary, summarize
 from treadle.loops.tables import Cause, Firing
 from treadle.mcp.catalog import Notification
 from treadle.runtime.driver import Driver
-from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import variables
 from treadle.sessions.caller import Supplies
 from treadle.sessions.validation import new_id
 from treadle.store.database import Tx
@@ -110,6 +110,7 @@ async def watch_files(runtime: Runtime, watching: Sequence[Loop]) -> None:
     """
     from watchfiles import awatch
 
+    watching = [loop for loop in watching if Path(loop.cwd).is_dir()]
     async for changes in awatch(
         *{loop.cwd for loop in watching}, step=STILL_MILLISECONDS, ignore_permission_denied=True
     ):
@@ -138,10 +139,12 @@ def _version(path: str) -> tuple[str, int]:
     return path, 0
 
 
-async def watch_server(runtime: Runtime, loop: Loop, place: Place) -> None:
+async def watch_server(runtime: Runtime, loop: Loop) -> None:
     """Fires a loop on its MCP server's notifications, until it is cancelled."""
     from treadle.mcp.pool import Pool
 
+    supplies = Supplies(detached=True, loop=loop.name)
+    place = await variables.for_new_run(runtime, Path(loop.cwd), supplies, None)
     trigger = loop.trigger
     assert isinstance(trigger, McpWatch)
     if trigger.server not in place.config.mcp:
