@@ -18,7 +18,7 @@ from treadle.store import sessions
 from treadle.store.database import Tx
 from treadle.undo import intervals
 from treadle.workspace import git_state, snapshots
-from treadle.workspace.git import GitError, current_branch
+from treadle.workspace.git import GitError
 from treadle.workspace.snapshots.store import possible_stores
 from treadle.workspace.worktrees.lifecycle import destroy_worktree
 from treadle.workspace.worktrees.worktree import Worktree
@@ -66,7 +66,7 @@ def typed_in(home: Path, messages: Collection[str]) -> list[str]:
 def is_on_its_branch(worktree: Worktree) -> bool:
     """Whether the worktree is on its own branch, the only one that a merge has looked at."""
     with suppress(GitError, OSError), worktree.git() as git:
-        return current_branch(git) == worktree.branch
+        return git.current_branch() == worktree.branch
     return not worktree.path.exists()
 
 

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from treadle.core.errors import TreadleError
 from treadle.testing import Request, ScriptedModel, Turn, bash, call, say
-from treadle.workspace.git import DEFAULT_AUTHOR, open_checkout, uncommitted_paths
+from treadle.workspace.git import DEFAULT_AUTHOR, open_checkout
 
 PRICES = "def total(prices, discount):\n    return sum(prices) + discount\n"
 TEST = """\
@@ -102,7 +102,7 @@ def team() -> None:
             {
                 "the command that the kill cut into ran once": effects.read_text() == "baked\n",
                 "the task completed, with everyone's work": status == 0 and poster == MENU,
-                "your checkout is as it was": untouched and not uncommitted_paths(git),
+                "your checkout is as it was": untouched and not git.uncommitted_paths(),
             }
         )
 

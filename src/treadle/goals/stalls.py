@@ -16,7 +16,7 @@ from treadle.core.content import Value
 from treadle.core.text import one_line
 from treadle.goals.scope import CACHES, VENDORED
 from treadle.workspace import snapshots
-from treadle.workspace.git import GitError, tree_changes
+from treadle.workspace.git import GitError
 
 STALL_ROUNDS = 3
 REMEMBERED_ROUNDS = 10
@@ -97,7 +97,7 @@ def writes(
 
 
 def _between(store: snapshots.SnapshotStore, old: str, new: str) -> Writes:
-    changes = tree_changes(store.git, old, new)
+    changes = store.git.tree_changes(old, new)
     return Writes(changes, {path for path, (before, _) in changes.items() if before is None})
 
 

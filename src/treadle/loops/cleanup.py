@@ -13,7 +13,7 @@ from treadle.core.live import Notice
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.workspace.disposable import CACHE_TAG, holds_dependencies
-from treadle.workspace.git import GitError, commit_id
+from treadle.workspace.git import GitError
 from treadle.workspace.worktrees.lifecycle import drop_copies, is_merged
 from treadle.workspace.worktrees.working_copy import RECORD
 from treadle.workspace.worktrees.worktree import Worktree
@@ -56,7 +56,7 @@ def _drop(worktree: Worktree, publishes: bool) -> None:
         return
     if not publishes:
         with worktree.git() as git:
-            idle = commit_id(git, f"refs/heads/{worktree.branch}") == copy.start
+            idle = git.commit_id(f"refs/heads/{worktree.branch}") == copy.start
         if not (idle or is_merged(worktree)):
             return
         since = (worktree.folder / RECORD).stat().st_mtime_ns

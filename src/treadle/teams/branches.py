@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.workspace.git import Git, GitError, commit_id, is_ancestor, open_checkout, tree_changes
+from treadle.workspace.git import Git, GitError, open_checkout
 from treadle.workspace.worktrees import merging, submodules
 from treadle.workspace.worktrees.commits import commit_all
 from treadle.workspace.worktrees.ignored_sync import copy_changes_to_parent, keep_spares
@@ -48,7 +48,7 @@ def hand_in(own: Worktree, task: Worktree, message: str, conflict: str) -> Submi
             _resolve(git, task, conflict, message)
         commit = git.text("rev-parse", "HEAD")
         base = _base(git, task, commit)
-        changed = tree_changes(git, base, commit)
+        changed = git.tree_changes(base, commit)
     return Submission(commit, tuple(map(_printable, changed)), base)
 
 
@@ -60,7 +60,7 @@ def _resolve(git: Git, task: Worktree, conflict: str, message: str) -> None:
         names = ", ".join(_printable(path.removeprefix("HEAD:")) for path in marked)
         raise GitError(f"the markers of a merge conflict are still in {names}", "Resolve them.")
     _refuse_reverted_submodules(git, ours, theirs)
-    if is_ancestor(git, conflict, "HEAD"):
+    if git.is_ancestor(conflict, "HEAD"):
         parents = ("-p", ours, "-p", theirs)
         clean = git.text("commit-tree", "HEAD^{tree}", *parents, input=message.encode())
         git.run("update-ref", "HEAD", clean)
@@ -76,7 +76,7 @@ def _refuse_reverted_submodules(git: Git, ours: str, theirs: str) -> None:
     for path, wanted in submodules.pointers(git, theirs).items():
         both_moved = old.get(path) not in (wanted, mine.get(path))
         inner = submodules.opened(git, path) if both_moved and path in now else None
-        if inner and not is_ancestor(inner, wanted, now[path]):
+        if inner and not inner.is_ancestor(wanted, now[path]):
             raise GitError(
                 f"the submodule {_printable(path)} lacks the commit that another step moved it to",
                 f"Run `git merge {wanted}` inside it.",
@@ -87,7 +87,7 @@ def diff(task: Worktree, base: str, commit: str, hidden: Callable[[str], bool]) 
     """Returns what a plan step changes, without the content of the files that the rules hide."""
     with task.git() as git:
         base = base or _base(git, task, commit)
-        secret = [path for path in tree_changes(git, base, commit) if hidden(str(task.path / path))]
+        secret = [path for path in git.tree_changes(base, commit) if hidden(str(task.path / path))]
         paths = (".", *(f":(exclude,literal){path}" for path in secret))
         return _printable(git.text("diff-tree", "-r", "-p", "-M", base, commit, "--", *paths))
 
@@ -147,7 +147,7 @@ def discard(own: Worktree, commit: str, withheld: Container[Path] = ()) -> None:
     if any(other.ready and other.origin == own.path for other in others):
         return
     with suppress(GitError), own.git(own.origin) as git:
-        if commit_id(git, _ref(own)) == commit:
+        if git.commit_id(_ref(own)) == commit:
             keep_spares(own, task)
             remove_worktree(own, git, commit)
 

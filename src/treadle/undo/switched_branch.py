@@ -7,7 +7,7 @@ from pathlib import Path
 
 from treadle.undo.attribution import Attribution, RunDelta
 from treadle.undo.intervals import Point
-from treadle.workspace.git import Git, GitError, open_checkout, uncommitted_paths
+from treadle.workspace.git import Git, GitError, open_checkout
 from treadle.workspace.git_state import GitChange
 from treadle.workspace.git_state.archive import archive_of
 from treadle.workspace.git_state.contents import Contents
@@ -69,7 +69,7 @@ def _doubt_files(
     """Doubts each file's deltas that lead to the version in HEAD, and returns those files."""
     entries = (line.split("\t", 1) for line in git.fields("ls-tree", "-z", "-r", "HEAD"))
     committed = {path: about.split()[2] for about, path in entries if path in chains}
-    changed, doubted = set(uncommitted_paths(git)), set[str]()
+    changed, doubted = set(git.uncommitted_paths()), set[str]()
     for path, id in committed.items():
         chain = chains[path]
         for count, (change, _, at) in enumerate(chain, 1):

@@ -7,14 +7,7 @@ from treadle.core.errors import ToolError
 from treadle.settings.tables import VaultConfig
 from treadle.util.files import digest
 from treadle.workspace import files, text
-from treadle.workspace.git import (
-    Git,
-    GitError,
-    checkout_of,
-    filtered_paths,
-    open_checkout,
-    operation_in_progress,
-)
+from treadle.workspace.git import Git, GitError, checkout_of, open_checkout
 from treadle.workspace.locks import locked
 
 
@@ -71,10 +64,10 @@ class VaultFolder:
 
 def _obstacle(git: Git, path: str) -> str:
     """Returns why that vault note cannot be committed, if it cannot."""
-    if operation_in_progress(git):
+    if git.operation_in_progress():
         return "the vault's repository is in mid-merge"
     # We run no filter, so a note that one encrypts would be committed in the clear.
-    if filtered_paths(git, [path]):
+    if git.filtered_paths([path]):
         return "it needs one of git's filters"
     return "git ignores it" if git.text("check-ignore", "--", path, ok=(0, 1)) else ""
 

@@ -77,7 +77,6 @@ class Git(Struct, frozen=True):
                 # Ctrl-C is ours to handle, and must not cut git off in mid-write.
                 start_new_session=True,
                 timeout=seconds,
-                check=False,
             )
         except FileNotFoundError:
             raise GitError("git is not installed", "Install git 2.38 or newer.") from None
@@ -103,32 +102,97 @@ class Git(Struct, frozen=True):
     def update_index(self, paths: Iterable[str], *options: str) -> None:
         self.run("update-index", "-z", *options, "--stdin", input=nul_joined(paths))
 
+    def tree_changes(self, old: str, new: str) -> dict[str, tuple[Blob | None, Blob | None]]:
+        """Compares two trees or commits. Returns what each path that differs is in both."""
+        fields = self.fields("diff-tree", "-z", "-r", "--no-renames", old, new)
+        changes = {}
+        for line, path in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, new_mode, old_id, new_id, kind = line.removeprefix(":").split()
+            before = None if kind == "A" else Blob(old_mode, old_id)
+            changes[path] = before, None if kind == "D" else Blob(new_mode, new_id)
+        return changes
+
+    def edited_tree(self, tree: str | None, edits: Mapping[str, Blob | None]) -> str:
+        """Writes that tree, or an empty one, with files put in or taken out, and returns its id."""
+        gone = nul_joined(f"0 {tree}\t{path}" for path, blob in edits.items() if tree and not blob)
+        put = nul_joined(f"{blob.mode} {blob.id}\t{path}" for path, blob in edits.items() if blob)
+        with tempfile.TemporaryDirectory() as scratch:
+            git = self.with_env(GIT_INDEX_FILE=f"{scratch}/index")
+            git.run("read-tree", tree or "--empty")
+            git.run("update-index", "-z", "--index-info", input=gone + put)
+            return git.text("write-tree")
+
+    def commit_id(self, name: str) -> str | None:
+        commit = f"{name}^{{commit}}"
+        return self.text("rev-parse", "--quiet", "--verify", commit, ok=(0, 1)) or None
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return self.run("merge-base", "--is-ancestor", older, newer, ok=(0, 1)).returncode == 0
+
+    def current_branch(self) -> str | None:
+        ref = self.text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1))
+        return ref.removeprefix("refs/heads/") or None
+
+    def uncommitted_paths(self) -> list[str]:
+        """Lists what is not committed. A repository within is a folder, with "/" at its end."""
+        options = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=dirty")
+        return [line[3:] for line in self.fields("status", *options)]
+
+    def untracked_paths(self) -> list[str]:
+        """Lists the files, and the repositories within, that are neither tracked nor ignored."""
+        listed = self.fields("ls-files", "-z", "--others", "--exclude-standard")
+        return [path.rstrip("/") for path in listed]
+
+    def ignored_paths(self, paths: Iterable[str]) -> list[str]:
+        """Picks those of the paths that an ignore rule covers, whether or not they are tracked."""
+        # With "./" before it, no name is taken for a pathspec's magic.
+        asked = nul_joined(f"./{path}" for path in paths)
+        checking = ("check-ignore", "--no-index", "-z", "--stdin")
+        return [path[2:] for path in self.fields(*checking, input=asked, ok=(0, 1))]
+
+    def notice_every_file(self) -> None:
+        """Clears the index's marks that make git pass over a file's changes."""
+        tagged = [(line[0], line[2:]) for line in self.fields("ls-files", "-z", "-v")]
+        marked = {
+            "--no-assume-unchanged": [path for tag, path in tagged if tag in "hs"],
+            # A sparse checkout marks the files that it leaves out.
+            "--no-skip-worktree": [
+                path for tag, path in tagged if tag in "Ss" and os.path.lexists(self.folder / path)
+            ],
+        }
+        for option, paths in marked.items():
+            if paths:
+                self.update_index(paths, option)
+
+    def list_checkouts(self) -> list[Path]:
+        """Lists every checkout of the repository, this one included."""
+        found = [self.folder]
+        for entry in self.text("worktree", "list", "--porcelain", "-z").split("\0\0"):
+            path, *details = entry.split("\0")
+            # For a submodule or a bare repository, git lists the git folder.
+            if details and os.path.exists(f"{path.removeprefix('worktree ')}/.git"):
+                found.append(Path(path.removeprefix("worktree ")))
+        return list(dict.fromkeys(path.resolve() for path in found))
+
+    def operation_in_progress(self) -> bool:
+        """Whether a merge, a rebase or the like is under way."""
+        folder = Path(self.text("rev-parse", "--absolute-git-dir"))
+        is_marked = any((folder / name).exists() for name in UNDER_WAY)
+        return is_marked or bool(self.text("ls-files", "-u"))
+
+    def filtered_paths(self, paths: Collection[str]) -> set[str]:
+        """Picks the paths that only a program such as git-lfs can convert for a commit."""
+        names = {key.rpartition(".")[0] for key in self.config if key.startswith("filter.")}
+        if not names:
+            return set()
+        found = self.fields("check-attr", "-z", "--stdin", "filter", input=nul_joined(paths))
+        filters = zip(found[::3], found[2::3], strict=True)
+        return {path for path, name in filters if f"filter.{name}" in names}
+
 
 def nul_joined(fields: Iterable[str]) -> bytes:
     """Builds the input of a command that was given `-z`."""
     return os.fsencode("".join(f"{each}\0" for each in fields))
-
-
-def tree_changes(git: Git, old: str, new: str) -> dict[str, tuple[Blob | None, Blob | None]]:
-    """Compares two trees or commits. Returns what each path that differs is in both."""
-    fields = git.fields("diff-tree", "-z", "-r", "--no-renames", old, new)
-    changes = {}
-    for line, path in zip(fields[::2], fields[1::2], strict=True):
-        old_mode, new_mode, old_id, new_id, kind = line.removeprefix(":").split()
-        before = None if kind == "A" else Blob(old_mode, old_id)
-        changes[path] = before, None if kind == "D" else Blob(new_mode, new_id)
-    return changes
-
-
-def edited_tree(git: Git, tree: str | None, edits: Mapping[str, Blob | None]) -> str:
-    """Writes that tree, or an empty one, with files put in or taken out, and returns its id."""
-    with tempfile.TemporaryDirectory() as scratch:
-        git = git.with_env(GIT_INDEX_FILE=f"{scratch}/index")
-        git.run("read-tree", tree or "--empty")
-        gone = nul_joined(f"0 {tree}\t{path}" for path, blob in edits.items() if tree and not blob)
-        put = nul_joined(f"{blob.mode} {blob.id}\t{path}" for path, blob in edits.items() if blob)
-        git.run("update-index", "-z", "--index-info", input=gone + put)
-        return git.text("write-tree")
 
 
 def checkout_of(folder: Path) -> Path | None:
@@ -147,80 +211,6 @@ def open_checkout(top: Path, *locks: int, seconds: float | None = None) -> Git:
             config[key] = DISARMED[section][name]
     config |= {key: value for key, value in DEFAULT_AUTHOR.items() if key not in keys}
     return replace(git, config=config)
-
-
-def commit_id(git: Git, name: str) -> str | None:
-    return git.text("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}", ok=(0, 1)) or None
-
-
-def is_ancestor(git: Git, older: str, newer: str) -> bool:
-    return git.run("merge-base", "--is-ancestor", older, newer, ok=(0, 1)).returncode == 0
-
-
-def current_branch(git: Git) -> str | None:
-    return (
-        git.text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)).removeprefix("refs/heads/") or None
-    )
-
-
-def uncommitted_paths(git: Git) -> list[str]:
-    """Lists what is not committed. A repository within is a folder, with "/" at its end."""
-    options = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules=dirty")
-    return [line[3:] for line in git.fields("status", *options)]
-
-
-def untracked_paths(git: Git) -> list[str]:
-    """Lists the files, and the repositories within, that are neither tracked nor ignored."""
-    return [p.rstrip("/") for p in git.fields("ls-files", "-z", "--others", "--exclude-standard")]
-
-
-def ignored_paths(git: Git, paths: Iterable[str]) -> list[str]:
-    """Picks those of the paths that an ignore rule covers, whether or not they are tracked."""
-    # With "./" before it, no name is taken for a pathspec's magic.
-    asked = nul_joined(f"./{path}" for path in paths)
-    checking = ("check-ignore", "--no-index", "-z", "--stdin")
-    return [path[2:] for path in git.fields(*checking, input=asked, ok=(0, 1))]
-
-
-def notice_every_file(git: Git) -> None:
-    """Clears the index's marks that make git pass over a file's changes."""
-    tagged = [(line[0], line[2:]) for line in git.fields("ls-files", "-z", "-v")]
-    marked = {
-        "--no-assume-unchanged": [path for tag, path in tagged if tag in "hs"],
-        # A sparse checkout marks the files that it leaves out.
-        "--no-skip-worktree": [
-            path for tag, path in tagged if tag in "Ss" and os.path.lexists(git.folder / path)
-        ],
-    }
-    for option, paths in marked.items():
-        if paths:
-            git.update_index(paths, option)
-
-
-def list_checkouts(git: Git) -> list[Path]:
-    """Lists every checkout of the repository, this one included."""
-    found = [git.folder]
-    for entry in git.text("worktree", "list", "--porcelain", "-z").split("\0\0"):
-        path, *details = entry.split("\0")
-        # For a submodule or a bare repository, git lists the git folder.
-        if details and os.path.exists(f"{path.removeprefix('worktree ')}/.git"):
-            found.append(Path(path.removeprefix("worktree ")))
-    return list(dict.fromkeys(path.resolve() for path in found))
-
-
-def operation_in_progress(git: Git) -> bool:
-    """Whether a merge, a rebase or the like is under way."""
-    folder = Path(git.text("rev-parse", "--absolute-git-dir"))
-    return any((folder / name).exists() for name in UNDER_WAY) or bool(git.text("ls-files", "-u"))
-
-
-def filtered_paths(git: Git, paths: Collection[str]) -> set[str]:
-    """Picks the paths that only a program such as git-lfs can convert for a commit."""
-    names = {key.rpartition(".")[0] for key in git.config if key.startswith("filter.")}
-    if not names:
-        return set()
-    found = git.fields("check-attr", "-z", "--stdin", "filter", input=nul_joined(paths))
-    return {p for p, name in zip(found[::3], found[2::3], strict=True) if f"filter.{name}" in names}
 
 
 def matches_id(file: FileIO | BufferedRandom, name: str, id: str) -> bool:

@@ -10,14 +10,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from treadle.workspace.git import (
-    DEFAULT_AUTHOR,
-    Git,
-    GitError,
-    checkout_of,
-    commit_id,
-    open_checkout,
-)
+from treadle.workspace.git import DEFAULT_AUTHOR, Git, GitError, checkout_of, open_checkout
 from treadle.workspace.locks import locked
 from treadle.workspace.worktrees import submodules
 
@@ -42,7 +35,7 @@ def locate(directory: Path, remote: str, ref: str | None) -> tuple[str, str, str
     tips = {name: id for id, name in map(str.split, listed.decode(errors="replace").splitlines())}
     names = [f"refs/heads/{ref}", f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"{ref}"]
     commit = next((tips[name] for name in names if ref and name in tips), None)
-    if commit is None and top and (commit := commit_id(git, ref or "HEAD")):
+    if commit is None and top and (commit := git.commit_id(ref or "HEAD")):
         known = "".join(f"^{id}\n" for id in tips.values()).encode()
         # A tip that is newer than the last fetch is not here, so the tracking refs count too.
         walk = ("rev-list", "-1", "--ignore-missing", "--stdin", commit)

@@ -12,7 +12,7 @@ from treadle.sessions import relocate
 from treadle.sessions.validation import working_directory
 from treadle.store import sessions
 from treadle.store.sessions import SessionRow
-from treadle.workspace.git import checkout_of, commit_id, open_checkout
+from treadle.workspace.git import checkout_of, open_checkout
 from treadle.workspace.worktrees import merging, submodules
 from treadle.workspace.worktrees.commits import commit_all
 from treadle.workspace.worktrees.lifecycle import prune_worktrees
@@ -57,7 +57,7 @@ def _merge(worktree: Worktree, into: Path, title: str) -> Merged:
     branch = worktree.branch
     left = commit_all(worktree, title or branch) if worktree.ready else []
     with worktree.git(into) as git:
-        if not commit_id(git, f"refs/heads/{branch}"):
+        if not git.commit_id(f"refs/heads/{branch}"):
             return _merged(branch, into, [], left)
         own = open_checkout(worktree.path, *git.locks) if worktree.ready else None
         # A parent's next commit would take in a submodule that stayed behind, and undo the move.

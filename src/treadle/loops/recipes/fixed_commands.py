@@ -17,7 +17,7 @@ from treadle.loops.recipes.ledger import Ledger, LedgerEntry
 from treadle.loops.recipes.plan import RecipePlan
 from treadle.loops.recipes.scratch import scratch_of, shell
 from treadle.loops.recipes.sources import SOURCES, SourceContext, WorkItem
-from treadle.workspace.git import Git, edited_tree, tree_changes
+from treadle.workspace.git import Git
 from treadle.workspace.worktrees import ignored
 from treadle.workspace.worktrees.commits import commit_all
 from treadle.workspace.worktrees.working_copy import WorkingCopy
@@ -117,9 +117,9 @@ class FixedCommands:
         tree = git.text("rev-parse", "--verify", f"refs/heads/{worktree.branch}^{{tree}}")
         # The run may have committed such a file as .env, on a branch or under a tag that keeps it.
         brought = set((worktree.copy or WorkingCopy()).brought)
-        changes = tree_changes(git, entry.base, tree)
+        changes = git.tree_changes(entry.base, tree)
         if copies := {p: old for p, (old, _) in changes.items() if ignored.within(p, brought)}:
-            tree = edited_tree(git, tree, copies)
+            tree = git.edited_tree(tree, copies)
         changed = [path for path in changes if path not in copies]
         risky = [path for path in changed if f"{path.lower()}/".startswith(AUTOMATION)]
         if risky and self._plan.level != "act":

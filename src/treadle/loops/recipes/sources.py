@@ -18,7 +18,7 @@ from treadle.loops.recipes.forge import GITHUB, RED, Forge, ForgeError, ForgeRep
 from treadle.loops.recipes.ledger import LedgerEntry
 from treadle.loops.recipes.plan import WITHHELD, RecipePlan, Source
 from treadle.loops.recipes.scratch import scratch_of, shell
-from treadle.workspace.git import Git, commit_id, nul_joined
+from treadle.workspace.git import Git, nul_joined
 from treadle.workspace.worktrees import ignored
 from treadle.workspace.worktrees.working_copy import WorkingCopy
 
@@ -111,7 +111,7 @@ def issues(context: SourceContext) -> Iterator[WorkItem]:
 def activity(context: SourceContext) -> Iterator[WorkItem]:
     since = _since(context, days=1)
     # A commit can be much older than its merge, so a time serves only for the first digest.
-    seen = context.last and commit_id(context.git, context.last.base)
+    seen = context.last and context.git.commit_id(context.last.base)
     parts = {"Commits": _log(context, f"^{seen}" if seen else f"--since={since}", context.tip)}
     for what, heading in (("pr", "Pull requests"), ("issue", "Issues")):
         found = _updated(context.forge, what, since)

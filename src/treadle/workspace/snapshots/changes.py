@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.workspace.git import Blob, edited_tree, ignored_paths, tree_changes
+from treadle.workspace.git import Blob
 from treadle.workspace.snapshots.large_files import NO_COPY
 from treadle.workspace.snapshots.store import (
     EXECUTABLE,
@@ -109,7 +109,7 @@ def _differing(
     remoded = {path for path, _ in old.modes.items() ^ new.modes.items() if path[-1] != "/"}
     private_trees = (old.private_tree or EMPTY_TREE, new.private_tree or EMPTY_TREE)
     for private, trees in ((False, (old_tree, new_tree)), (True, private_trees)):
-        blobs = tree_changes(store.git, *trees) if trees[0] != trees[1] else {}
+        blobs = store.git.tree_changes(*trees) if trees[0] != trees[1] else {}
         same = _lookup(store, trees[1], remoded - blobs.keys())
         for path, pair in (blobs | {path: (blob, blob) for path, blob in same.items()}).items():
             for side, meta, blob in zip((was, now), (old, new), pair, strict=True):
@@ -199,7 +199,7 @@ def _ignored_in(store: SnapshotStore, snapshot: Snapshot, paths: list[str]) -> l
         for name, content in rules.items():
             Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
             Path(scratch, name).write_bytes(content)
-        found = ignored_paths(store.git_in(Path(scratch)), paths)
+        found = store.git_in(Path(scratch)).ignored_paths(paths)
     return [os.path.normpath(path) for path in found]
 
 
@@ -223,7 +223,7 @@ def patch_lines(
     }
     before = {path: change.before.blob for path, change in changes.items() if change.before}
     after = {path: change.after.blob for path, change in changes.items() if change.after}
-    trees = (edited_tree(store.git, None, side) for side in (before, after))
+    trees = (store.git.edited_tree(None, side) for side in (before, after))
     with tempfile.NamedTemporaryFile() as file:
         options = ["-p", "-M", f"--output={file.name}", *["--binary"] * binary]
         store.git.run("diff-tree", *options, *trees)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from treadle.util.files import write_whole
 from treadle.util.git_folders import gitdir_target
-from treadle.workspace.git import Git, GitError, ignored_paths
+from treadle.workspace.git import Git, GitError
 from treadle.workspace.snapshots.store import SnapshotStore, folders_above
 
 # Up to this, copying the packs whole is quicker than picking objects out of them.
@@ -76,7 +76,7 @@ class UsersIndex:
             rules.flush()
             git = self._store.git_in(self._store.top)
             git = replace(git, config={**git.config, "core.excludesFile": rules.name})
-            found = set(ignored_paths(git, paths))
+            found = set(git.ignored_paths(paths))
         return found and found - self.tracked
 
     def seed(self, index: Path, stale: Callable[[], list[str]]) -> tuple[dict[str, int], int]:

@@ -9,17 +9,7 @@ from pathlib import Path
 
 from treadle.workspace import disposable
 from treadle.workspace.disposable import holds_dependencies, is_cache
-from treadle.workspace.git import (
-    Git,
-    GitError,
-    commit_id,
-    current_branch,
-    filtered_paths,
-    notice_every_file,
-    open_checkout,
-    operation_in_progress,
-    uncommitted_paths,
-)
+from treadle.workspace.git import Git, GitError, open_checkout
 from treadle.workspace.worktrees import ignored, submodules
 from treadle.workspace.worktrees.working_copy import WorkingCopy
 from treadle.workspace.worktrees.worktree import Worktree
@@ -39,16 +29,16 @@ BY_PRODUCT = re.compile(
 def commit_all(worktree: Worktree, message: str) -> list[str]:
     """Commits what is left to the branch. Returns the paths that it could not commit."""
     with worktree.git() as git:
-        if current_branch(git) != worktree.branch or operation_in_progress(git):
+        if git.current_branch() != worktree.branch or git.operation_in_progress():
             raise GitError(
                 f"{worktree.path} is off its branch {worktree.branch}, or in mid-merge",
                 "Put that right there with git.",
             )
         # A check sees the files, so the commit must have them as they are.
-        notice_every_file(git)
+        git.notice_every_file()
         worktree.copied_files.uncommit(git)
         paths = uncommitted_work(worktree, git)
-        left = {path for path in paths if path.endswith("/")} | filtered_paths(git, paths)
+        left = {path for path in paths if path.endswith("/")} | git.filtered_paths(paths)
         left |= submodules.left_behind(git, (worktree.copy or WorkingCopy()).start)
         submodules.add_all(git, but=[*left, *worktree.copied_files.untracked(git)])
         if git.run("diff-index", "--quiet", "--cached", "HEAD", ok=(0, 1)).returncode:
@@ -63,7 +53,7 @@ def _submodules_with_work(worktree: Worktree, git: Git) -> list[str]:
 def uncommitted_work(worktree: Worktree, git: Git) -> list[str]:
     """Lists the paths that are not committed, apart from the files that were copied in."""
     copied = worktree.copied_files
-    return [path for path in uncommitted_paths(git) if path not in copied]
+    return [path for path in git.uncommitted_paths() if path not in copied]
 
 
 def holds_work(worktree: Worktree, origin: Git) -> bool:
@@ -128,7 +118,7 @@ def branch_tip(home: Path, folder: Path) -> str:
     """Returns the commit on the branch of the worktree around the folder, or ""."""
     with suppress(GitError, OSError):
         if (worktree := Worktree.around(home, folder)) and worktree.origin:
-            return commit_id(Git(worktree.origin), worktree.ref) or ""
+            return Git(worktree.origin).commit_id(worktree.ref) or ""
     return ""
 
 
@@ -146,7 +136,7 @@ def move_head(worktree: Worktree, head: str) -> None:
     """Sets HEAD to a value of `stray_head`, and the index to its commit. No file changes."""
     head = head or f"ref: {worktree.ref}"
     with worktree.git() as git:
-        if operation_in_progress(git):
+        if git.operation_in_progress():
             raise GitError(f"{worktree.path} is in the middle of a merge or a rebase")
         if head.startswith("ref: "):
             git.run("symbolic-ref", "-m", "treadle undo", "HEAD", head.removeprefix("ref: "))
@@ -171,10 +161,10 @@ def reset_branch(worktree: Worktree, old: str, new: str) -> None:
     """
     assert worktree.origin
     origin, branch = Git(worktree.origin), worktree.ref
-    if commit_id(origin, branch) != old or not commit_id(origin, new):
+    if origin.commit_id(branch) != old or not origin.commit_id(new):
         return
     dropped = ("rev-list", "--count", old, f"^{new}")
     if origin.text(*dropped) == origin.text(*dropped, "--not", "HEAD", "--remotes"):
         with worktree.git() as git:
-            if current_branch(git) == worktree.branch and not operation_in_progress(git):
+            if git.current_branch() == worktree.branch and not git.operation_in_progress():
                 git.run("reset", "--quiet", "--mixed", new)

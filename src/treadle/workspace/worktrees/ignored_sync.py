@@ -22,7 +22,7 @@ from msgspec.structs import replace
 
 from treadle.util.files import is_folder, list_folder, remove_trees, write_whole
 from treadle.workspace.disposable import CACHES, holds_dependencies, is_cache
-from treadle.workspace.git import Git, is_ancestor, open_checkout
+from treadle.workspace.git import Git, open_checkout
 from treadle.workspace.locks import locked
 from treadle.workspace.worktrees import copying, ignored, submodules
 from treadle.workspace.worktrees.working_copy import ENVIRONMENTS
@@ -255,7 +255,7 @@ def _contested(git: Git, parent: Worktree, changed: set[str]) -> set[str]:
     with suppress(FileNotFoundError):
         authors = json.loads((parent.folder / AUTHORS).read_text())
     head = git.text("rev-parse", "HEAD")
-    is_known = cache(lambda commit: is_ancestor(git, commit, head))
+    is_known = cache(lambda commit: git.is_ancestor(commit, head))
     for name in changed:
         authors[name] = [*(each for each in authors.get(name, ()) if not is_known(each)), head]
     write_whole(parent.folder / AUTHORS, json.dumps(authors))

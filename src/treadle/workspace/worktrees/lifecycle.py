@@ -8,15 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.util.files import remove_trees, write_whole
-from treadle.workspace.git import (
-    Git,
-    GitError,
-    checkout_of,
-    commit_id,
-    current_branch,
-    is_ancestor,
-    open_checkout,
-)
+from treadle.workspace.git import Git, GitError, checkout_of, open_checkout
 from treadle.workspace.locks import locked
 from treadle.workspace.worktrees import private_git, working_copy
 from treadle.workspace.worktrees.commits import holds_work, ignored_results
@@ -47,14 +39,14 @@ def _reserve_branch(worktree: Worktree, git: Git) -> None:
         raise GitError(f"{worktree.branch} cannot name a branch", another)
     if worktree.path.exists():
         raise GitError(f"{worktree.path} is a worktree of {worktree.origin}", another)
-    if commit_id(git, worktree.ref):
+    if git.commit_id(worktree.ref):
         raise GitError(f"there is already a branch {worktree.branch}", another)
     write_whole(worktree.folder / "origin", json.dumps(str(git.folder)))
 
 
 def _check_out(worktree: Worktree, git: Git, start: str) -> None:
-    if not commit_id(git, worktree.ref):
-        if not (commit := commit_id(git, start)):
+    if not git.commit_id(worktree.ref):
+        if not (commit := git.commit_id(start)):
             raise GitError(f"{git.folder} has no commit to start from", "Make a first commit.")
         git.run("branch", "--no-track", worktree.branch, commit)
     if not (worktree.folder / "ready").exists():
@@ -111,7 +103,7 @@ def destroy_worktree(worktree: Worktree) -> None:
 def is_merged(worktree: Worktree) -> bool:
     """Whether git can vouch that the checkout it was made from has all of its branch."""
     with suppress(GitError, OSError), worktree.git(worktree.origin) as origin:
-        return is_ancestor(origin, worktree.ref, "HEAD")
+        return origin.is_ancestor(worktree.ref, "HEAD")
     return False
 
 
@@ -138,14 +130,14 @@ def _remove_if_merged(worktree: Worktree, dry_run: bool) -> bool:
         return False
     with worktree.git(worktree.origin) as origin:
         own = open_checkout(worktree.path, *origin.locks)
-        tip = commit_id(own, "HEAD")
-        if not tip or current_branch(own) != worktree.branch:
+        tip = own.commit_id("HEAD")
+        if not tip or own.current_branch() != worktree.branch:
             return False
         holders = origin.text(
             "for-each-ref", "--format=%(refname)", "--contains", tip, "refs/heads"
         )
         elsewhere = any(not ref.startswith(f"refs/heads/{BRANCHES}") for ref in holders.split())
-        if not (elsewhere or is_ancestor(origin, tip, "HEAD")):
+        if not (elsewhere or origin.is_ancestor(tip, "HEAD")):
             return False
         return (
             not holds_work(worktree, origin) if dry_run else remove_worktree(worktree, origin, tip)

@@ -4,17 +4,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 
 from treadle.core.errors import TreadleError
-from treadle.workspace.git import (
-    SUBMODULE,
-    Blob,
-    Git,
-    GitError,
-    edited_tree,
-    filtered_paths,
-    is_ancestor,
-    operation_in_progress,
-    tree_changes,
-)
+from treadle.workspace.git import SUBMODULE, Blob, Git, GitError
 from treadle.workspace.snapshots.restore import obstructed
 from treadle.workspace.snapshots.store import status_of
 from treadle.workspace.worktrees import submodules
@@ -35,9 +25,9 @@ class Conflict(TreadleError):
 
 def merge_commit(git: Git, ours: str, theirs: str, message: str) -> str:
     """Returns the id of a commit that has both. No ref moves. Raises `Conflict`."""
-    if is_ancestor(git, theirs, ours):
+    if git.is_ancestor(theirs, ours):
         return git.text("rev-parse", ours)
-    if is_ancestor(git, ours, theirs):
+    if git.is_ancestor(ours, theirs):
         return git.text("rev-parse", theirs)
     merging = ("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs)
     done = git.run(*merging, ok=(0, 1))
@@ -63,13 +53,13 @@ def into_checkout(git: Git, theirs: str, message: str, source: Git | None = None
     the way, so a second call finishes one that was cut off. The submodules get the commits that
     were made in those of `source`, and stay checked out as they are.
     """
-    if operation_in_progress(git):
+    if git.operation_in_progress():
         raise GitError(f"{git.folder} is in a merge or a rebase", "Finish that, or abort it.")
     old = git.text("rev-parse", "HEAD")
     if (new := merge_commit(git, old, theirs, message)) == old:
         return []
-    changes = tree_changes(git, old, new)
-    if special := filtered_paths(git, changes):
+    changes = git.tree_changes(old, new)
+    if special := git.filtered_paths(changes):
         raise Conflict(
             "these files need one of git's filters", special, f"Run `git merge {theirs}`."
         )
@@ -89,7 +79,7 @@ def into_checkout(git: Git, theirs: str, message: str, source: Git | None = None
     git.run("update-index", "-q", "--ignore-submodules", "--refresh", ok=(0, 1))
     # From the index, and not from HEAD, so that what is already done is no change at all.
     staged = git.text("write-tree")
-    merged = edited_tree(git, staged, {path: blob for path, (_, blob) in changes.items()})
+    merged = git.edited_tree(staged, {path: blob for path, (_, blob) in changes.items()})
     git.run("read-tree", "-m", "-u", staged, merged)
     git.run("update-ref", "-m", f"merge {theirs}", "HEAD", new, old)
     return list(changes)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from treadle.util.files import digest, remove_trees
 from treadle.workspace.disposable import holds_dependencies, is_venv
-from treadle.workspace.git import Git, list_checkouts, open_checkout
+from treadle.workspace.git import Git, open_checkout
 from treadle.workspace.locks import locked
 from treadle.workspace.worktrees import copying, ignored, python_env, submodules
 from treadle.workspace.worktrees.copying import Survey
@@ -110,7 +110,7 @@ class _Populator:
         while (between := Worktree.around(self.home, self.user)) and (origin := between.origin):
             self.user = origin
         self.git = open_checkout(self.source, lock)
-        everywhere = list_checkouts(self.git)
+        everywhere = self.git.list_checkouts()
         users = [each for each in everywhere if not Worktree.around(self.home, each)]
         # A repository of dotfiles has a whole home in it, which is no project to copy or to hide.
         self.checkouts = [each for each in users if not Path.home().resolve().is_relative_to(each)]

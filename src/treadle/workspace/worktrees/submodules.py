@@ -9,15 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.util.files import remove_trees
-from treadle.workspace.git import (
-    SUBMODULE,
-    Git,
-    GitError,
-    commit_id,
-    nul_joined,
-    open_checkout,
-    uncommitted_paths,
-)
+from treadle.workspace.git import SUBMODULE, Git, GitError, nul_joined, open_checkout
 
 # These keep the commits that were fetched from a worktree, which no branch has yet.
 REFS = "refs/treadle/"
@@ -69,7 +61,7 @@ def left_behind(git: Git, start: str) -> set[str]:
     """
     moved = pointers(git, start).items() - pointers(git, "HEAD").items()
     inner = ((path, commit, opened(git, path)) for path, commit in moved)
-    return {at for at, commit, own in inner if own and commit_id(own, "HEAD") == commit}
+    return {at for at, commit, own in inner if own and own.commit_id("HEAD") == commit}
 
 
 def opened(git: Git, path: str) -> Git | None:
@@ -127,7 +119,7 @@ def with_inner(git: Git) -> Iterator[Git]:
 def fetch(git: Git, source: Git, commit: str) -> None:
     """Gives the submodules the commits that `commit` of `source` points to. No file changes."""
     for ours, theirs, wanted in _pairs(git, source, commit):
-        if ours and not commit_id(ours, wanted):
+        if ours and not ours.commit_id(wanted):
             config = {**ours.config, "core.alternateRefsCommand": "true"}
             local = replace(ours, config=config).with_env(GIT_ALLOW_PROTOCOL="file")
             options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
@@ -147,7 +139,7 @@ def _pairs(git: Git | None, source: Git, commit: str) -> Iterator[tuple[Git | No
     """Yields each moved submodule in both checkouts, inner first, if `source` has its commit."""
     known = pointers(git, "HEAD") if git else {}
     for path, wanted in pointers(source, commit).items() - known.items():
-        if (theirs := opened(source, path)) and commit_id(theirs, wanted):
+        if (theirs := opened(source, path)) and theirs.commit_id(wanted):
             ours = git and opened(git, path)
             yield from _pairs(ours, theirs, wanted)
             yield ours, theirs, wanted
@@ -156,7 +148,7 @@ def _pairs(git: Git | None, source: Git, commit: str) -> Iterator[tuple[Git | No
 def are_untouched(git: Git) -> bool:
     """Whether each submodule is at the commit that HEAD points to, and has no changes."""
     return all(
-        commit_id(own, "HEAD") == commit and not uncommitted_paths(own)
+        own.commit_id("HEAD") == commit and not own.uncommitted_paths()
         for outer in with_inner(git)
         for path, commit in pointers(outer, "HEAD").items()
         if (own := opened(outer, path))
@@ -170,7 +162,7 @@ def update(git: Git, source: Path | None = None) -> None:
         if theirs and (theirs / ".git").exists() and not (git.folder / path / ".git").exists():
             _clone(git, theirs, path, commit, "--dissociate")
         if own := opened(git, path):
-            if commit_id(own, "HEAD") != commit:
+            if own.commit_id("HEAD") != commit:
                 own.run("checkout", "--quiet", "--force", "--detach", commit)
             update(own, theirs)
 
@@ -202,9 +194,9 @@ def holding_work(git: Git, source: Path) -> Iterator[str]:
             yield from [path] * os.path.exists(git.folder / path / ".git")
         else:
             theirs = source / path
-            head = commit_id(own, "HEAD") or "HEAD"
-            is_theirs = (theirs / ".git").exists() and commit_id(Git(theirs), head)
+            head = own.commit_id("HEAD") or "HEAD"
+            is_theirs = (theirs / ".git").exists() and Git(theirs).commit_id(head)
             unpushed = ("rev-list", "-1", "--ignore-missing", head, "--not", "--remotes")
-            if uncommitted_paths(own) or (not is_theirs and own.text(*unpushed)):
+            if own.uncommitted_paths() or (not is_theirs and own.text(*unpushed)):
                 yield path
             yield from (f"{path}/{inner}" for inner in holding_work(own, theirs))

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from treadle.util.files import write_whole
 from treadle.workspace.disposable import holds_dependencies
-from treadle.workspace.git import Git, commit_id, untracked_paths
+from treadle.workspace.git import Git
 
 RECORD = "copy.json"
 # The folder, beside the checkout, for the copies of environments that live outside the project.
@@ -137,7 +137,7 @@ class CopiedFiles:
 
     def untracked(self, git: Git) -> list[str]:
         """Lists those that git does not ignore, as after an edit of `.gitignore`, by folder."""
-        paths = untracked_paths(git) if self._entries else []
+        paths = git.untracked_paths() if self._entries else []
         entries = {path: entry for path in paths if (entry := self._entry_of(path))}
         mixed = {entry for path, entry in entries.items() if path not in self}
         return sorted({p if e in mixed else e for p, e in entries.items() if p in self})
@@ -149,7 +149,7 @@ class CopiedFiles:
         """
         if not self._entries:
             return
-        theirs = commit_id(Git(self._source), "HEAD") if self._source.is_dir() else None
+        theirs = Git(self._source).commit_id("HEAD") if self._source.is_dir() else None
         others = (self._start, *filter(None, [theirs]), "--remotes")
         added = ("-z", "--diff-filter=A", "--no-renames", "--name-only")
         # No path begins with a slash, so that marks each commit's parents.

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from treadle.util.files import write_whole
 from treadle.util.git_folders import gitdir_target, worktree_git_folder
-from treadle.workspace.git import Git, commit_id, open_checkout, untracked_paths
+from treadle.workspace.git import Git, open_checkout
 from treadle.workspace.locks import locked
 from treadle.workspace.worktrees import ignored, private_git, working_copy
 from treadle.workspace.worktrees.private_git import PrivateGit
@@ -139,7 +139,7 @@ class Worktree(Struct, frozen=True):
 
 
 def _untracked(git: Git) -> set[str]:
-    return {*ignored.status(git)[0], *untracked_paths(git)}
+    return {*ignored.status(git)[0], *git.untracked_paths()}
 
 
 def copy_around(home: Path, directory: Path) -> WorkingCopy:
@@ -158,7 +158,7 @@ def was_made_from(top: Path, worktree: Worktree) -> bool:
     """Whether the checkout at `top` is the one that the worktree was made from."""
     with worktree.git(top) as git:
         if not worktree.ready:
-            return bool(commit_id(git, worktree.ref))
+            return bool(git.commit_id(worktree.ref))
         listed = git.text("worktree", "list", "--porcelain").splitlines()
         return top != worktree.path and f"worktree {worktree.path}" in listed
 
