@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.errors import ToolError
-from treadle.core.grant import Action, Ceiling, Limits, RunSettings
+from treadle.core.grant import Ceiling, Limits, RunSettings
 from treadle.core.history import shortened
 from treadle.core.keys import Note, Option
 from treadle.core.text import one_line
@@ -199,8 +199,8 @@ class GiveVerdict(ReportingTool[VerdictArguments]):
     description = "Give your verdict, once you have examined the work. It ends your turn."
     arguments = VerdictArguments
 
-    async def plan(self, args: VerdictArguments, context: Context) -> Action:
-        return Action(self.name, "passed" if args.passed else "not passed", read_only=True)
+    def summary(self, args: VerdictArguments) -> str:
+        return "passed" if args.passed else "not passed"
 
     async def run(self, args: VerdictArguments, intent: ev.Intent, context: Context) -> Outcome:
         listed = [args.findings] if isinstance(args.findings, str) else args.findings

@@ -8,7 +8,7 @@ import msgspec
 from treadle.core.content import Value
 from treadle.core.errors import ToolError, UsageError
 from treadle.core.events import Intent, JobEnded, JobStarted
-from treadle.core.grant import Action, Ceiling, RunSettings
+from treadle.core.grant import Ceiling, RunSettings
 from treadle.core.next_action import open_jobs
 from treadle.kernel import INPUT, RETURNS
 from treadle.runtime import budget, child_runs, jobs
@@ -36,9 +36,6 @@ class CellAgentTool(Tool[CellAgentArguments]):
     def __init__(self, session: Session) -> None:
         self._session = session
         self._starting = asyncio.Lock()
-
-    async def plan(self, args: CellAgentArguments, context: Context) -> Action:
-        return Action(self.name, args.task, read_only=True)
 
     async def run(self, args: CellAgentArguments, intent: Intent, context: Context) -> Outcome:
         session = self._session

@@ -21,7 +21,7 @@ from treadle.kernel import (
     VARIABLES,
     Input,
 )
-from treadle.runtime.feature import Feature
+from treadle.runtime.feature import Feature, SessionTool
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
 from treadle.sandbox.availability import Sandboxes
@@ -51,7 +51,7 @@ class PythonArguments(Arguments):
     timeout: Annotated[float, Meta(description=f"Seconds, default {USUAL_SECONDS:g}")] | None = None
 
 
-class PythonTool(Tool[PythonArguments]):
+class PythonTool(SessionTool[PythonArguments]):
     name = TOOL
     description = (
         "Run a cell in a Python interpreter that keeps its variables. Returns the output, the last "
@@ -59,9 +59,6 @@ class PythonTool(Tool[PythonArguments]):
     )
     arguments = PythonArguments
     recoverable = True
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
 
     @cached_property
     def cells(self) -> "CellExecutor":

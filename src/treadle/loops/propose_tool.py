@@ -15,7 +15,7 @@ from treadle.core.errors import ToolError, UsageError
 from treadle.core.events import Intent
 from treadle.core.grant import Action, Verdict
 from treadle.runtime import variables
-from treadle.runtime.feature import Feature
+from treadle.runtime.feature import Feature, SessionTool
 from treadle.runtime.session import Session
 from treadle.settings.options import FIELDS, Options, carried_over, options_of
 from treadle.store.database import Tx
@@ -32,14 +32,11 @@ class ProposalArguments(Arguments):
     prompt: str
 
 
-class ProposeLoopTool(Tool[ProposalArguments]):
+class ProposeLoopTool(SessionTool[ProposalArguments]):
     name = "loop"
     description = "Propose a recurring run."
     arguments = ProposalArguments
     recoverable = True
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
 
     async def plan(self, args: ProposalArguments, context: Context) -> Action:
         loop = await self._loop(args)

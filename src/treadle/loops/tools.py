@@ -7,7 +7,6 @@ from msgspec import Meta
 
 from treadle.core.errors import ToolError
 from treadle.core.events import Intent
-from treadle.core.grant import Action
 from treadle.core.text import one_line
 from treadle.loops import FiringContext, findings, tables
 from treadle.runtime.feature import ReportingTool
@@ -43,8 +42,8 @@ class NoteTool(LoopTool[NoteArguments]):
     description = "Replace the notes that this loop's next run starts with."
     arguments = NoteArguments
 
-    async def plan(self, args: NoteArguments, context: Context) -> Action:
-        return Action(self.name, one_line(args.text), read_only=True)
+    def summary(self, args: NoteArguments) -> str:
+        return one_line(args.text)
 
     async def run(self, args: NoteArguments, intent: Intent, context: Context) -> Outcome:
         notes = self._fit("notes", args.text, MAX_NOTES_CHARS)
@@ -66,8 +65,8 @@ class ReportTool(LoopTool[ReportArguments]):
     description = "File a finding in the user's inbox."
     arguments = ReportArguments
 
-    async def plan(self, args: ReportArguments, context: Context) -> Action:
-        return Action(self.name, one_line(f"{args.key}: {args.text}"), read_only=True)
+    def summary(self, args: ReportArguments) -> str:
+        return one_line(f"{args.key}: {args.text}")
 
     async def run(self, args: ReportArguments, intent: Intent, context: Context) -> Outcome:
         db, report = self._session.runtime.db, self._finding(args)

@@ -9,7 +9,6 @@ import msgspec
 from treadle.core.content import Value
 from treadle.core.errors import ToolError
 from treadle.core.events import Intent
-from treadle.core.grant import Action
 from treadle.core.text import one_line
 from treadle.mcp import LOADED
 from treadle.tools.base import Context, Outcome, Tool
@@ -50,9 +49,6 @@ class McpSearch(Tool[McpSearchArguments]):
     def granted_by(self, names: Collection[str] | None) -> bool:
         """Always true, since it finds only tools that are granted."""
         return True
-
-    async def plan(self, args: McpSearchArguments, context: Context) -> Action:
-        return Action(self.name, args.query, read_only=True)
 
     async def run(self, args: McpSearchArguments, intent: Intent, context: Context) -> Outcome:
         named = [word for word in re.findall(r"[\w-]+", args.query) if word in self._tools]

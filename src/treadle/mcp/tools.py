@@ -103,9 +103,6 @@ class ResourcesTool(ServerTool[ResourceArgs]):
         super().__init__(server, "read_resource")
         self.description = f"Read a resource of {server.name}, or with no uri list them."
 
-    async def plan(self, args: ResourceArgs, context: Context) -> Action:
-        return Action(self.name, args.uri, read_only=True)
-
     async def run(self, args: ResourceArgs, intent: Intent, context: Context) -> Outcome:
         try:
             if args.uri:

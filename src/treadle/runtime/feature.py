@@ -18,6 +18,13 @@ class Feature(FeatureHooks):
         self.session = session
 
 
+class SessionTool(Tool[Args]):
+    """A tool that is made for one session."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+
 class ReportingTool(Tool[Args]):
     """A tool with which a session reports its work, as in a verdict. No grant withholds it.
 

@@ -10,13 +10,13 @@ from treadle.core.grant import Action
 from treadle.core.mail import JobDone, Say
 from treadle.core.state import Job
 from treadle.runtime import child_runs, jobs
-from treadle.runtime.session import Session
+from treadle.runtime.feature import SessionTool
 from treadle.sessions import children
 from treadle.store import mailbox, sessions
 from treadle.store.database import Tx
 from treadle.subagents.agent_tool import check_width
 from treadle.tools import bounds
-from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.base import Context, Outcome
 from treadle.tools.bash import JOB_OFFSET, MAX_AWAITED_SECONDS
 from treadle.tools.schema import Arguments
 
@@ -31,7 +31,7 @@ class JobArguments(Arguments):
     timeout: Annotated[float, Meta(description="Seconds to wait")] | None = None
 
 
-class JobTool(Tool[JobArguments]):
+class JobTool(SessionTool[JobArguments]):
     name = "job"
     description = (
         "Manage background commands and helpers. output gives what is new. send writes a line to "
@@ -40,9 +40,6 @@ class JobTool(Tool[JobArguments]):
     arguments = JobArguments
     recoverable = True
     suits_read_only = True
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
 
     async def plan(self, args: JobArguments, context: Context) -> Action:
         if args.action == "list":

@@ -9,11 +9,10 @@ from msgspec import Meta, field
 from treadle.core.content import Value
 from treadle.core.errors import ToolError
 from treadle.core.events import Concluded, Event, Intent, Message
-from treadle.core.grant import Action
 from treadle.core.keys import Note
 from treadle.core.state import State
 from treadle.policy.policy import Policy
-from treadle.runtime.feature import Feature, ReportingTool
+from treadle.runtime.feature import Feature, ReportingTool, SessionTool
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.session import Session
 from treadle.teams import events, plans
@@ -50,10 +49,7 @@ async def _as_ordered(planner: Session) -> Task:
     return task
 
 
-class OrderTool(ReportingTool[Args]):
-    def __init__(self, session: Session) -> None:
-        self._session = session
-
+class OrderTool(SessionTool[Args], ReportingTool[Args]):
     def _record(self, task: Task, order: PlannerOrder, context: Context, *, ends: bool) -> Outcome:
         """Records an order. With `ends`, the turn is over unless the planner has more to do."""
         state = context.state
@@ -99,8 +95,8 @@ class PlanTool(OrderTool[PlanToolArguments]):
     description = "Set the task's steps, replacing all that have not started, and end your turn."
     arguments = PlanToolArguments
 
-    async def plan(self, args: PlanToolArguments, context: Context) -> Action:
-        return Action(self.name, ", ".join(step.id for step in args.steps), read_only=True)
+    def summary(self, args: PlanToolArguments) -> str:
+        return ", ".join(step.id for step in args.steps)
 
     async def run(self, args: PlanToolArguments, intent: Intent, context: Context) -> Outcome:
         task = await _as_ordered(self._session)
@@ -129,8 +125,8 @@ class DecideTool(OrderTool[DecideArguments]):
     )
     arguments = DecideArguments
 
-    async def plan(self, args: DecideArguments, context: Context) -> Action:
-        return Action(self.name, f"{args.action} {args.step}", read_only=True)
+    def summary(self, args: DecideArguments) -> str:
+        return f"{args.action} {args.step}"
 
     async def run(self, args: DecideArguments, intent: Intent, context: Context) -> Outcome:
         task = await _as_ordered(self._session)

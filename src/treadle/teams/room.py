@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.errors import ToolError
-from treadle.core.grant import Action
 from treadle.core.history import shortened
 from treadle.core.mail import Say
 from treadle.runtime import jobs
@@ -112,9 +111,8 @@ class RoomTool(ReportingTool[RoomArguments]):
         self._session, self._db = session, session.runtime.db
         self.task, _, self.seat = session.id.partition(CHILD_MARK)
 
-    async def plan(self, args: RoomArguments, context: Context) -> Action:
-        summary = " ".join(filter(None, [args.action, args.to, args.text]))
-        return Action(self.name, summary, read_only=True)
+    def summary(self, args: RoomArguments) -> str:
+        return " ".join(filter(None, [args.action, args.to, args.text]))
 
     async def run(self, args: RoomArguments, intent: ev.Intent, context: Context) -> Outcome:
         seats = await self._db.read(seats_of, self.task)

@@ -73,6 +73,8 @@ class Tool(ABC, Generic[Args]):
     read_only = False
     # Cancelling a call loses nothing, because `recover` picks it up. A limit cuts only these off.
     recoverable = False
+    # Running a call again repeats no effect, so that is how it is recovered.
+    idempotent = False
 
     UNSURE = "The run was stopped during this call. It may or may not have taken effect."
 
@@ -119,9 +121,14 @@ class Tool(ABC, Generic[Args]):
             return ""
         return f"Its arguments are: {signature(accepted_by(arguments)) or 'none'}."
 
-    @abstractmethod
+    def summary(self, args: Args) -> str:
+        """Returns what rules and people see of a call: by default, its first argument."""
+        assert isinstance(args, Struct)
+        return str(next(iter(msgspec.structs.astuple(args)), ""))
+
     async def plan(self, args: Args, context: Context) -> Action:
         """Says what the call would do, and does none of it."""
+        return Action(self.name, self.summary(args), self.read_only)
 
     @abstractmethod
     async def run(self, args: Args, intent: Intent, context: Context) -> Outcome:
@@ -129,6 +136,8 @@ class Tool(ABC, Generic[Args]):
 
     async def recover(self, args: Args, intent: Intent, context: Context) -> Outcome:
         """Finishes a call whose effect may have begun, and never repeats the effect."""
+        if self.idempotent:
+            return await self.run(args, intent, context)
         raise UnknownOutcome("it was cut off while it ran")
 
     async def abort(self, args: Args, intent: Intent, context: Context) -> Outcome:

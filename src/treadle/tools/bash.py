@@ -74,6 +74,8 @@ class Bash(Tool[BashArguments]):
     )
     arguments = BashArguments
     recoverable = True
+    # A second `run` finds the job that the first one started.
+    idempotent = True
 
     async def plan(self, args: BashArguments, context: Context) -> Action:
         if "\0" in args.command:
@@ -114,9 +116,6 @@ class Bash(Tool[BashArguments]):
             said = f"{ending}; what it left running goes on until this run ends,"
             return _as_job(job, said, args, intent, context, service=True, is_error=not ending.ok)
         return _result(job, ending)
-
-    async def recover(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
-        return await self.run(args, intent, context)
 
     async def abort(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
         job = context.keepers.job(intent.key)

@@ -15,7 +15,6 @@ import msgspec
 
 from treadle.core.errors import ToolError, UsageError
 from treadle.core.events import Intent
-from treadle.core.grant import Action
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bounds import head
 from treadle.tools.schema import Arguments
@@ -44,7 +43,7 @@ class FunctionTool(Tool[Arguments], Generic[P, R]):
             )
         self.description = inspect.getdoc(function) or ""
         self.read_only = read_only
-        self.idempotent = idempotent
+        self.idempotent = idempotent or read_only
         self._function = function
         try:
             self.arguments = _arguments_of(function)
@@ -58,9 +57,8 @@ class FunctionTool(Tool[Arguments], Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
 
-    async def plan(self, args: Arguments, context: Context) -> Action:
-        summary = msgspec.json.encode(args, order="deterministic").decode()
-        return Action(self.name, summary, read_only=self.read_only)
+    def summary(self, args: Arguments) -> str:
+        return msgspec.json.encode(args, order="deterministic").decode()
 
     async def run(self, args: Arguments, intent: Intent, context: Context) -> Outcome:
         given = msgspec.structs.asdict(args)
@@ -72,11 +70,6 @@ class FunctionTool(Tool[Arguments], Generic[P, R]):
         except (Exception, SystemExit) as error:
             return Outcome(_bounded(f"{type(error).__name__}: {error}"), is_error=True)
         return Outcome(_bounded(_as_text(value)))
-
-    async def recover(self, args: Arguments, intent: Intent, context: Context) -> Outcome:
-        if self.idempotent or self.read_only:
-            return await self.run(args, intent, context)
-        return await super().recover(args, intent, context)
 
 
 class _Decorator(Protocol):

@@ -8,7 +8,6 @@ import msgspec
 from treadle.core.content import Value
 from treadle.core.errors import ToolError
 from treadle.core.events import Intent
-from treadle.core.grant import Action
 from treadle.core.text import one_line
 from treadle.settings.tables import SearchConfig
 from treadle.tools import bounds, web
@@ -46,9 +45,6 @@ class Search(Tool[SearchArguments]):
     def __init__(self, config: SearchConfig, key: str) -> None:
         self._config = config
         self._key = key
-
-    async def plan(self, args: SearchArguments, context: Context) -> Action:
-        return Action(self.name, args.query, read_only=True)
 
     async def run(self, args: SearchArguments, intent: Intent, context: Context) -> Outcome:
         config, headers = self._config, {"Accept": "application/json"}

@@ -66,6 +66,7 @@ class VaultRead(VaultReader[ReadArguments], Read):
 class VaultWrite(Tool[WriteArguments]):
     name = "vault_write"
     arguments = WriteArguments
+    idempotent = True
 
     def __init__(self, session: Session, vault: VaultFolder) -> None:
         self._session, self._vault = session, vault
@@ -94,8 +95,6 @@ class VaultWrite(Tool[WriteArguments]):
         seen = context.state.seen.get(path)
         digest = await asyncio.to_thread(self._vault.save, path, args.content, seen)
         return Outcome(f"Saved and committed {args.path}.", seen={path: digest})
-
-    recover = run
 
 
 class Vault(Feature):

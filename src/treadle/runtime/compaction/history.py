@@ -10,9 +10,9 @@ from treadle.core import events as ev
 from treadle.core.errors import ToolError
 from treadle.core.grant import Action
 from treadle.runtime.compaction.texts import plain
-from treadle.runtime.session import Session
+from treadle.runtime.feature import SessionTool
 from treadle.store import log
-from treadle.tools.base import Context, Outcome, Tool
+from treadle.tools.base import Context, Outcome
 from treadle.tools.schema import Arguments
 
 MAX_MATCHES = 15
@@ -27,7 +27,7 @@ class HistoryArguments(Arguments):
     offset: Annotated[int, Meta(ge=0)] = 0
 
 
-class HistoryTool(Tool[HistoryArguments]):
+class HistoryTool(SessionTool[HistoryArguments]):
     name = "history"
     description = (
         "Search this session's full record for turns that hold every word of query, "
@@ -35,9 +35,6 @@ class HistoryTool(Tool[HistoryArguments]):
     )
     arguments = HistoryArguments
     read_only = True
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
 
     async def plan(self, args: HistoryArguments, context: Context) -> Action:
         if not args.event and not args.query.strip():

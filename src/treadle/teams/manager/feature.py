@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from treadle.core import events as ev
 from treadle.core.errors import ToolError, UsageError
-from treadle.core.grant import Action, RunSettings
+from treadle.core.grant import RunSettings
 from treadle.core.keys import Survives
 from treadle.core.mail import Say
 from treadle.core.text import one_line
@@ -39,6 +39,7 @@ class ManagerTool(Tool[Args]):
     """A manager's tool. It acts under the key of its intent, so acting again changes nothing."""
 
     recoverable = True
+    idempotent = True
 
     def __init__(self, session: Session) -> None:
         self._session, self._runtime = session, Runtime.of(session)
@@ -54,8 +55,6 @@ class ManagerTool(Tool[Args]):
             return await self.act(args, intent.key)
         except UsageError as error:
             raise ToolError(str(error)) from None
-
-    recover = run
 
     async def _unfinished(self, id: str) -> SessionRow:
         if id not in await self._runtime.db.read(tables.managed_tasks, self._session.id):
@@ -76,8 +75,8 @@ class CreateTask(ManagerTool[CreateTaskArguments]):
     description = "Queue a task for a team, in a registered project, from its last commit."
     arguments = CreateTaskArguments
 
-    async def plan(self, args: CreateTaskArguments, context: Context) -> Action:
-        return Action(self.name, f"{args.project}: {args.goal}")
+    def summary(self, args: CreateTaskArguments) -> str:
+        return f"{args.project}: {args.goal}"
 
     async def act(self, args: CreateTaskArguments, key: str) -> Outcome:
         session, runtime, id = self._session, self._runtime, f"task-{key[:8]}"
@@ -123,9 +122,6 @@ class ListTasks(ManagerTool[Arguments]):
     arguments = Arguments
     read_only = True
 
-    async def plan(self, args: Arguments, context: Context) -> Action:
-        return Action(self.name, "", read_only=True)
-
     async def act(self, args: Arguments, key: str) -> Outcome:
         runtime = self._runtime
         lines = [
@@ -156,8 +152,8 @@ class SteerTask(ManagerTool[SteerTaskArguments]):
     description = "Add to an unfinished task, or correct it. Its planner gets the text."
     arguments = SteerTaskArguments
 
-    async def plan(self, args: SteerTaskArguments, context: Context) -> Action:
-        return Action(self.name, f"{args.task}: {args.text}")
+    def summary(self, args: SteerTaskArguments) -> str:
+        return f"{args.task}: {args.text}"
 
     async def act(self, args: SteerTaskArguments, key: str) -> Outcome:
         row = await self._unfinished(args.task)
@@ -169,9 +165,6 @@ class StopTask(ManagerTool[StopTaskArguments]):
     name = "task_stop"
     description = "Stop a task, queued or under way. What it has merged stays on its branch."
     arguments = StopTaskArguments
-
-    async def plan(self, args: StopTaskArguments, context: Context) -> Action:
-        return Action(self.name, args.task)
 
     async def act(self, args: StopTaskArguments, key: str) -> Outcome:
         row = await self._unfinished(args.task)
