@@ -171,20 +171,16 @@ def _conclude(request: Request) -> Turn:
 
 
 def _kill_at(effects: Path, agent: subprocess.Popen[bytes]) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
     try:
-        _await_effect(effects, agent)
+        while not effects.exists():
+            if agent.poll() is not None or time.monotonic() > deadline:
+                raise TreadleError("the demo's command never began", "Run `treadle doctor`.")
+            time.sleep(0.05)
     finally:
         agent.kill()
         agent.wait()
     narrate(f"kill -9 {agent.pid}: the agent is dead, in the middle of that command.")
-
-
-def _await_effect(effects: Path, agent: subprocess.Popen[bytes]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not effects.exists():
-        if agent.poll() is not None or time.monotonic() > deadline:
-            raise TreadleError("the demo's command never began", "Run `treadle doctor`.")
-        time.sleep(0.05)
 
 
 def _verify(project: Path, model: ScriptedModel, status: int) -> None:

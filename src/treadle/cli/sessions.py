@@ -120,9 +120,8 @@ async def jobs(runtime: Runtime, session: str | None, as_json: bool) -> None:
     found = await list_jobs(runtime, session)
     if as_json:
         return print_json(found)
-    columns = ("session", "id", "kind", "status", "label")
-    rows = [[getattr(job, column) for column in columns] for job in found]
-    return print_table([column.upper() for column in columns], rows, empty="There are no jobs.")
+    rows = [[job.session, job.id, job.kind, job.status, job.label] for job in found]
+    return print_table(["SESSION", "ID", "KIND", "STATUS", "LABEL"], rows, "There are no jobs.")
 
 
 new_id_flag = click.option("--session", "id", metavar="ID", help="The new session's id.")

@@ -16,7 +16,7 @@ from treadle.sessions.caller import Supplies
 MAX_HISTORY = 1000
 
 
-class LoopRun(TypedDict):
+class FiringReceipt(TypedDict):
     """The session that was started, or else the record of why none was."""
 
     session: str | None
@@ -89,7 +89,7 @@ async def resume_loop(call: Call, name: str, body: Empty) -> LoopStatus:
     return await get_loop(call, name)
 
 
-async def run_loop(call: Call, name: str, body: Empty) -> LoopRun:
+async def run_loop(call: Call, name: str, body: Empty) -> FiringReceipt:
     """Fires it once, now, and replies after the pre-check."""
     began = await triggers.run_now(call.runtime, name, Supplies(detached=True))
     if isinstance(began, FiringSummary):

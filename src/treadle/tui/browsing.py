@@ -14,7 +14,7 @@ from treadle.core.text import duration, one_line, plain
 from treadle.runtime import child_runs
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.steer import environment_of
-from treadle.tui.dialogs import FRAME_LINES, Choice, InputScreen, Picker
+from treadle.tui.dialogs import FRAME_LINES, InputScreen, Picker, PickerItem
 
 MAX_SESSIONS = 2000
 TAIL_BYTES = 16_000
@@ -33,7 +33,7 @@ async def pick_session(app: App[int], runtime: Runtime, cwd: Path) -> str | None
     """Lets the user choose a session. This directory's come first."""
     rows = await queries.roots(runtime, MAX_SESSIONS)
     rows.sort(key=lambda row: row.settings.project != str(cwd))
-    items = [Choice(row.id, _session_label(row, cwd)) for row in rows]
+    items = [PickerItem(row.id, _session_label(row, cwd)) for row in rows]
     return await app.push_screen_wait(Picker("Sessions", items))
 
 
@@ -57,7 +57,7 @@ async def pick_job(app: App[int], runtime: Runtime, root: str) -> str | None:
     """Shows a command until the user leaves it. For a sub-agent, returns its session."""
     rows = (await queries.all_jobs(runtime, root))[::-1]
     items = [
-        Choice(
+        PickerItem(
             str(index),
             Text.assemble(
                 _badge(row.outcome or "running"),

@@ -277,10 +277,8 @@ class Chat(View):
         try:
             await self.controller.preview()
         except UsageError:
-            place, desk = self.controller.place, self.controller.desk
-            options = opt.merged(
-                place.config.options, opt.from_environment(place.env), desk.options
-            )
+            place, given = self.controller.place, self.controller.desk.options
+            options = opt.merged(place.config.options, opt.from_environment(place.env), given)
             has_key = any(row.key_set for row in place.models.usable())
             if self.controller.watch or options.get("model") or has_key:
                 raise

@@ -17,7 +17,7 @@ FRAME_LINES = 6
 MAX_LINE_CHARS = 4096
 
 
-class Choice(NamedTuple):
+class PickerItem(NamedTuple):
     value: str
     # Safe for a terminal. A search looks at all of it, even what does not fit.
     label: Text
@@ -63,13 +63,13 @@ class Picker(InputScreen):
     BINDINGS = [Binding("up", "move(-1)"), Binding("down", "move(1)")]
     HINT = "type to search · ↑ ↓ and enter choose · esc goes back"
 
-    def __init__(self, title: str, items: Sequence[Choice]) -> None:
+    def __init__(self, title: str, items: Sequence[PickerItem]) -> None:
         super().__init__(title)
         self._items = items
         self._highlighted = 0
 
     @property
-    def matches(self) -> list[Choice]:
+    def matches(self) -> list[PickerItem]:
         words = self.input.value.casefold().split()
         return [
             item
