@@ -20,7 +20,6 @@ from treadle.runtime.effects import before_effect
 from treadle.runtime.jobs import LOST
 from treadle.runtime.session import Session
 from treadle.sandbox import host_questions, network, worktree_git
-from treadle.sandbox.allowed_hosts import TOKENS
 from treadle.sandbox.confinement import applies, confine, refusal
 from treadle.settings.options import DEFAULT_CHECK_SECONDS
 from treadle.settings.project import project_root
@@ -83,7 +82,7 @@ async def run_check(
         key, home = session.runtime.keepers.reserve(), session.runtime.keepers.home
         check = Check(command, key, home, granted=granted, direct=direct)
         doing = "setting up" if prepares else "checking"
-        await _note(session, name, check, f"{doing}: {one_line(command)}")
+        await session.commit(CHECK.about(name).event(check, f"{doing}: {one_line(command)}"))
         return check
 
     check = recorded(session, name).get(name) or await begin(())
@@ -91,7 +90,7 @@ async def run_check(
         # A check may write, as a formatter does, and undo has to cover that.
         async with recording(session, f"check {name}", check.key, prepares=prepares):
             result = await _attempt(session, directory, check, seconds, prepares)
-        reason = await _ask_about_hosts(session, name, check, result.refused)
+        reason = await _ask_about_hosts(session, name, replace(check, refused=result.refused))
         opened = host_questions.now_allowed(session, result.refused)
         if set(opened) - set(check.granted):
             check = await begin((*check.granted, *opened))
@@ -105,8 +104,7 @@ async def run_check(
 async def _attempt(
     session: Session, directory: Path, check: Check, seconds: float, prepares: bool
 ) -> Check:
-    keepers = session.runtime.keepers
-    job = keepers.job(check.key)
+    job = session.runtime.keepers.job(check.key)
     if settle(job.state()) == "start":
         command = await asyncio.to_thread(
             _prepare_command, session, directory, check.command, prepares
@@ -150,13 +148,11 @@ def _prepare_command(session: Session, directory: Path, command: str, prepares: 
     return copy.command(command, env.get("HOME", "").rstrip("/"))
 
 
-async def _ask_about_hosts(
-    session: Session, name: str, check: Check, refused: tuple[str, ...]
-) -> str:
+async def _ask_about_hosts(session: Session, name: str, check: Check) -> str:
     """Waits for any answer that is due, and returns the user's reason for a denial."""
-    question = check.question or host_questions.question_for(session, refused, check.command)
+    question = check.question or host_questions.question_for(session, check.refused, check.command)
     if question and not check.question:
-        await _note(session, name, replace(check, refused=refused, question=question), "")
+        await session.commit(CHECK.about(name).event(replace(check, question=question)))
     return await host_questions.ask(session, question) if question else ""
 
 
@@ -170,7 +166,7 @@ async def _record(session: Session, name: str, directory: Path, check: Check, re
         output = f"{output.rstrip()}\n{remark}" if remark else output
     check = replace(check, output=session.place.clean_text(output), question=None)
     why = f" (the sandbox kept it from {', '.join(check.refused)})" if check.refused else ""
-    await _note(session, name, check, f"{check}{why}")
+    await session.commit(CHECK.about(name).event(check, f"{check}{why}"))
     return check
 
 
@@ -186,11 +182,6 @@ def report(results: Iterable[Check]) -> str:
     return "\n\n".join(f"The check {check}\n{check.output}".rstrip() for check in results)
 
 
-def refused_hosts(check: Check) -> tuple[str, ...]:
-    """Returns the hosts that a failed check could not reach, as `[sandbox] hosts` lists them."""
-    return tuple(each for each in check.refused if each != TOKENS)
-
-
 def idle_since(session: Session, prefix: str) -> int | None:
     """Returns when the last of the checks ended, in nanoseconds on the file system's clock.
 
@@ -200,9 +191,8 @@ def idle_since(session: Session, prefix: str) -> int | None:
     begun = [job for job in jobs if job.state().claimed]
     if not all(job.state().exit for job in begun):
         return None
-    return max(
-        (job.output_path.with_name(STATUS).stat().st_mtime_ns for job in begun), default=None
-    )
+    times = (job.output_path.with_name(STATUS).stat().st_mtime_ns for job in begun)
+    return max(times, default=None)
 
 
 async def forget(session: Session, prefix: str = "") -> None:
@@ -234,7 +224,3 @@ def _writable(session: Session, directory: Path) -> list[Path]:
     """Returns the directory if the sandbox has to be told of it, as of a team worker's."""
     may_write = session.state.settings.grant.mode != "read-only"
     return [directory] if may_write and not directory.is_relative_to(session.cwd) else []
-
-
-async def _note(session: Session, name: str, check: Check, text: str) -> None:
-    await session.commit(CHECK.about(name).event(check, text))

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from treadle.core.errors import UsageError
 from treadle.goals import task_tools
-from treadle.goals.scope import VENDORED, Ignored, Scope
-from treadle.goals.task_tools import Makefile
+from treadle.goals.scope import VENDORED, Ignored, Scope, joined
+from treadle.goals.task_tools import JUST, LAUNCHERS, MAKE, NPM, Makefile, TaskTool
 from treadle.policy import shell
 from treadle.policy.commands import SHELLS, ShellCommand, Word, after_options, has_flag
 from treadle.settings.project import levels, project_root
@@ -84,13 +84,11 @@ class _Finder:
         if "/" in name.text:
             self._script(name, cwd, decides)
         if program in task_tools.NODE_MANAGERS:
-            self._node_settings(
-                levels(_directory_after(cwd, arguments, task_tools.NPM.folder_options))
-            )
+            self._node_settings(levels(_directory_after(cwd, arguments, NPM.folder_options)))
         if tool := task_tools.TASK_TOOLS.get(program):
             self._tasks(tool, arguments, cwd)
-        if program in task_tools.LAUNCHERS:
-            self._launch(task_tools.LAUNCHERS[program], arguments, cwd, decides)
+        if program in LAUNCHERS:
+            self._launch(LAUNCHERS[program], arguments, cwd, decides)
         elif program in (*SHELLS, "source", "."):
             for script in after_options(arguments, "-o -O")[:1]:
                 self._script(script, cwd, decides, in_shell=True)
@@ -103,9 +101,8 @@ class _Finder:
             if not (rest and rest[0].text in verbs):
                 return
             rest = after_options(rest[1:], task_tools.LAUNCHER_VALUE_OPTIONS)
-        cwd = _directory_after(
-            cwd, words[: len(words) - len(rest)], task_tools.LAUNCHER_FOLDER_OPTIONS
-        )
+        options = words[: len(words) - len(rest)]
+        cwd = _directory_after(cwd, options, task_tools.LAUNCHER_FOLDER_OPTIONS)
         if rest and rest[0].text.endswith((".py", ".js", ".ts")):
             self._interpret(rest, cwd)
         else:
@@ -139,24 +136,24 @@ class _Finder:
             if in_shell or path.suffix == ".sh" or _SHELL_SCRIPT.match(text):
                 self.line(_OWN_FOLDER.sub(lambda _: str(path.parent), text), cwd)
 
-    def _tasks(self, tool: task_tools.TaskTool, words: list[Word], cwd: Path) -> None:
+    def _tasks(self, tool: TaskTool, words: list[Word], cwd: Path) -> None:
         if Word("--") in words:
             words = words[: words.index(Word("--"))]
         cwd = _directory_after(cwd, words, tool.folder_options)
         names = _values(words, tool.file_options)
         files = self._look_up(tool._replace(files=tuple(names)) if names else tool, cwd)
         wanted = [word.text for word in words]
-        if tool in (task_tools.MAKE, task_tools.JUST) and files:
+        if tool in (MAKE, JUST) and files:
             self._makefiles(files if names else files[:1], wanted, cwd, tool)
         elif "package.json" in (path.name for path in files):
             self._packages(files[0].parent, wanted)
 
-    def _look_up(self, tool: task_tools.TaskTool, cwd: Path) -> list[Path]:
+    def _look_up(self, tool: TaskTool, cwd: Path) -> list[Path]:
         """Adds the tool's files and all that could come before them. Returns those that exist."""
         candidates: list[tuple[Path, str]] = []
         for folder in levels(cwd)[::-1] if tool.climbs else [cwd]:
             entries = (each.partition("#") for each in tool.files)
-            here = [(Path(os.path.normpath(folder / name)), table) for name, _, table in entries]
+            here = [(joined(folder, name), table) for name, _, table in entries]
             candidates += here
             if existing := [path for path, _ in here if os.path.isfile(path)]:
                 for path, table in candidates:
@@ -164,17 +161,15 @@ class _Finder:
                 return existing
         return []
 
-    def _makefiles(
-        self, paths: list[Path], targets: list[str], cwd: Path, tool: task_tools.TaskTool
-    ) -> None:
+    def _makefiles(self, paths: list[Path], targets: list[str], cwd: Path, tool: TaskTool) -> None:
         makefile, included = Makefile(), dict[Path, str]()
-        folder = cwd if tool is task_tools.MAKE else paths[0].parent
+        folder = cwd if tool is MAKE else paths[0].parent
 
         def read(path: Path) -> None:
-            start = folder if tool is task_tools.MAKE else path.parent
+            start = folder if tool is MAKE else path.parent
             for name in makefile.read(_text(path)):
                 names = glob.glob(name, root_dir=start) if glob.has_magic(name) else [name]
-                for each in (Path(os.path.normpath(start / each)) for each in names):
+                for each in (joined(start, each) for each in names):
                     # A compiler writes these.
                     if each not in included and each.suffix != ".d" and len(included) < MAX_LINES:
                         included[each] = name
@@ -227,7 +222,7 @@ def _values(words: Sequence[Word], options: str) -> list[str]:
 
 
 def _directory_after(cwd: Path, words: Sequence[Word], options: str) -> Path:
-    return Path(os.path.normpath(cwd.joinpath(*_values(words, options))))
+    return joined(cwd, *_values(words, options))
 
 
 def _members(folder: Path) -> list[Path]:

@@ -16,7 +16,6 @@ from msgspec.structs import asdict, replace
 
 from treadle.core import events as ev
 from treadle.core.content import Value
-from treadle.core.events import Ending
 from treadle.core.keys import Note
 from treadle.core.live import Notice
 from treadle.core.next_action import open_jobs
@@ -102,15 +101,12 @@ class Goal(Feature):
 
     async def at_ending(self, status: ev.Ending) -> None:
         closing = self.session.state.run.closing
-        if closing is None:
-            # The round stays: a crash may yet come before the ending is committed.
-            return await protection.discard_copies(self.session)
-        if self._progress.round:
+        # A completed round stays: a crash may yet come before the ending is committed.
+        if closing and self._progress.round:
             await self.session.commit(self._note(None))
         # The user may need the copies to restore what the model would not.
-        if not (closing.resumable or await self._tampering()):
+        if closing is None or not (closing.resumable or await self._tampering()):
             await protection.discard_copies(self.session)
-        return None
 
     @property
     def _progress(self) -> GoalProgress:
@@ -240,7 +236,7 @@ class Goal(Feature):
 class StopChecks(Feature):
     """Ends the checks of a run that ends early, before its files are committed or snapshotted."""
 
-    async def at_ending(self, status: Ending) -> None:
+    async def at_ending(self, status: ev.Ending) -> None:
         await checks.forget(self.session, PREFLIGHT_CHECKS)
         # A completed round keeps its checks: a crash may yet come before the ending is committed.
         if self.session.state.run.closing:

@@ -16,9 +16,8 @@ from treadle.core.errors import ToolError
 from treadle.core.grant import Ceiling, Limits, RunSettings
 from treadle.core.history import shortened
 from treadle.core.keys import Note, Option
-from treadle.core.text import one_line
+from treadle.core.text import one_line, path_text
 from treadle.goals.checks import Check
-from treadle.goals.scope import printable
 from treadle.policy.policy import Policy
 from treadle.runtime import child_runs, jobs
 from treadle.runtime.compaction.choice import level
@@ -152,11 +151,10 @@ async def _diff(session: Session, events: Sequence[ev.Event]) -> str:
     if span.before is None:
         return "There is no diff: the files have no snapshot."
     store = span.store(session.runtime.home)
+    policy = policy_for(session)
     try:
         now = await recorder.take(session, store)
-        return await asyncio.to_thread(
-            _describe_changes, store, span.before, now, policy_for(session)
-        )
+        return await asyncio.to_thread(_describe_changes, store, span.before, now, policy)
     except (GitError, OSError) as error:
         return f"There is no diff: {error}"
 
@@ -178,7 +176,7 @@ def _describe_changes(
             why = " (too large to show)"
         else:
             shown[name] = change
-        lines.append(f"{change.kind}: {one_line(printable(name), 200)}{why}")
+        lines.append(f"{change.kind}: {one_line(path_text(name), 200)}{why}")
     if len(files) > MAX_FILES:
         lines.append(f"and {len(files) - MAX_FILES:,} more")
     patch = changes.patch(store, shown).decode(errors="replace").replace("\0", "\ufffd")

@@ -18,6 +18,7 @@ from treadle.goals.terms import terms_of
 from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
+from treadle.sandbox.allowed_hosts import TOKENS
 
 # For all of the checks together. Each has its share of what the earlier ones left.
 MAX_SECONDS = 60
@@ -39,7 +40,6 @@ _INTRODUCTION = (
     "that counts: one that passes already does not show that the task is done."
 )
 _UNGUARDED = "the checks were not tried first: no sandbox keeps them from writing while you plan"
-
 
 TrialOutcome = Literal["passed", "failed", "cut short", "cannot run"]
 
@@ -77,7 +77,8 @@ class CheckTrial(Value, frozen=True):
         shown = [one_line(line, 200) for line in lines]
         if lines and (refusal := _REFUSAL.fullmatch(lines[-1])):
             shown[-1] = f"WARNING: {one_line(refusal[1], len(refusal[1]))}"
-        if hosts := checks.refused_hosts(self.check) if not self.check.passed else ():
+        hosts = [each for each in self.check.refused if each != TOKENS]
+        if hosts and not self.check.passed:
             warning = f"WARNING: the sandbox kept it from reaching {', '.join(hosts)}"
             shown.append(one_line(warning, 200))
         return "\n    ".join([self.headline, *shown])
@@ -138,10 +139,8 @@ class Preflight(Feature):
         deadline = state.run.seconds + MAX_SECONDS
         for index, command in enumerate(terms.until):
             share = max(1, round((deadline - state.run.seconds) / (len(terms.until) - index)))
-            name, seconds = (
-                f"{PREFLIGHT_CHECKS}{state.settings.budget}.{index}",
-                min(share, terms.seconds),
-            )
+            name = f"{PREFLIGHT_CHECKS}{state.settings.budget}.{index}"
+            seconds = min(share, terms.seconds)
             check = await checks.run_check(session, session.cwd, command, name, seconds)
             trials.append(trial_of(check, hurried=share < terms.seconds))
         written = await protection.excuse_generated(session, before) if before else []

@@ -19,15 +19,16 @@ from msgspec.structs import replace
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.keys import Note
-from treadle.core.text import one_line
+from treadle.core.text import counted, one_line, path_text
 from treadle.goals import testing_settings
-from treadle.goals.scope import BYTECODE, FileState, Ignored, Scope, is_cache, printable, state_of
+from treadle.goals.scope import FileState, Ignored, Scope, is_cache, joined, state_of
 from treadle.goals.terms import terms_of
 from treadle.jobs.network import package_settings
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
 from treadle.sandbox.confinement import originals_folder
 from treadle.util.files import digest
+from treadle.workspace.disposable import BYTECODE
 from treadle.workspace.files import MAX_FILE_BYTES
 from treadle.workspace.worktrees.worktree import Worktree
 
@@ -85,8 +86,7 @@ async def baseline(session: Session) -> Baseline:
     taken, matched = await asyncio.to_thread(_take, run, directory, terms.protect, commands)
     taken = replace(taken, has_brought=copy is not None)
     await _keep_copies(session, taken.files)
-    count = len(taken.files)
-    text = f"protecting {count:,} file{'s' * (count != 1)}"
+    text = f"protecting {counted(len(taken.files), 'file')}"
     if not matched:
         globs = ", ".join(terms.protect)
         text = f"no file matches {globs}, so --protect only forbids adding one"
@@ -100,9 +100,7 @@ async def _with_brought(session: Session, before: Baseline, brought: set[Path]) 
     """Adds what was copied to the worktree: it is the user's, even if it arrives this late."""
     directory = session.cwd
     now = await asyncio.to_thread(_survey_again, directory, before)
-    new = {
-        Path(os.path.normpath(directory / name)): name for name in now.keys() - before.files.keys()
-    }
+    new = {joined(directory, name): name for name in now.keys() - before.files.keys()}
     arrived = {name: now[name] for path, name in new.items() if brought & {path, *path.parents}}
     return await _with_ignored(session, replace(before, has_brought=True), arrived)
 
@@ -147,7 +145,7 @@ async def before_checks(session: Session) -> None:
     """Takes away what earlier checks left, where the code under test could have planted a file."""
     directory, before = session.cwd, await baseline(session)
     await asyncio.to_thread(_put_back, directory, before, originals_folder(session))
-    await _clear_caches(directory, before)
+    await asyncio.to_thread(_clear_caches, directory, before)
 
 
 async def after_checks(session: Session, ended: int | None) -> list[Difference]:
@@ -211,7 +209,7 @@ def _differing(before: Baseline, now: dict[str, FileState]) -> list[str]:
 def _put_back(directory: Path, before: Baseline, originals: Path) -> None:
     """Restores the files that checks wrote, unless one has changed since or has no copy."""
     for name, left in before.written.items():
-        path, first = Path(os.path.normpath(directory.resolve() / name)), before.files.get(name)
+        path, first = joined(directory.resolve(), name), before.files.get(name)
         # This runs outside the sandbox, and a command may have made a folder a link.
         if os.path.realpath(path.parent) != str(path.parent) or state_of(path) != left:
             continue
@@ -226,10 +224,9 @@ def _put_back(directory: Path, before: Baseline, originals: Path) -> None:
                     os.utime(path, (LONG_AGO.timestamp(),) * 2)
 
 
-async def _clear_caches(directory: Path, before: Baseline) -> None:
+def _clear_caches(directory: Path, before: Baseline) -> None:
     """Removes caches, since a check would run forged bytecode instead of an unchanged test."""
-
-    def clear() -> None:
+    try:
         scope = Scope(directory, before.patterns)
         covered = filter(is_cache, scope.walk(_known_links(directory, before)))
         folders = {*before.watched, *map(os.path.dirname, before.files)}
@@ -238,9 +235,6 @@ async def _clear_caches(directory: Path, before: Baseline) -> None:
                 shutil.rmtree(cache)
             elif cache.is_symlink() and _name(cache, directory) not in before.files:
                 cache.unlink()
-
-    try:
-        await asyncio.to_thread(clear)
     except OSError as error:
         raise UsageError(
             f"cannot remove a cache beside the protected files: {error}",
@@ -271,7 +265,7 @@ def _take(
     watched = tuple(sorted(_name(folder, directory) for folder in folders))
     taken = Baseline(run, patterns, {}, watched, _defining(scope, commands) if commands else {})
     files = _entries(scope, paths, taken)
-    ignored = (name for name in files if Path(os.path.normpath(directory / name)) in scope.ignored)
+    ignored = (name for name in files if joined(directory, name) in scope.ignored)
     return replace(taken, files=files, ignored=tuple(ignored)), len(paths)
 
 
@@ -310,10 +304,10 @@ def _protected(scope: Scope, follow: Callable[[Path], bool]) -> list[Path]:
 def _entries(scope: Scope, paths: Sequence[Path], baseline: Baseline) -> dict[str, FileState]:
     entries: dict[Path, FileState] = {}
     for folder in baseline.watched:
-        settings = testing_settings.settings_in(Path(os.path.normpath(scope.directory / folder)))
+        settings = testing_settings.settings_in(joined(scope.directory, folder))
         entries |= {path: entry for path, entry in settings.items() if not scope.exempts(path)}
     for name, tables in baseline.defining.items():
-        path = Path(os.path.normpath(scope.directory / name))
+        path = joined(scope.directory, name)
         if entry := testing_settings.tables_in(path, tables):
             entries[path] = _combined(entries[path], entry) if path in entries else entry
     entries |= {path: entry for path in paths if (entry := state_of(path))}
@@ -328,7 +322,7 @@ def _combined(one: FileState, other: FileState) -> FileState:
 
 
 def _name(path: Path, directory: Path) -> str:
-    return printable(os.path.relpath(path, directory))
+    return path_text(os.path.relpath(path, directory))
 
 
 async def _keep_copies(session: Session, files: dict[str, FileState]) -> None:

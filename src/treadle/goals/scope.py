@@ -11,17 +11,15 @@ from pathlib import Path
 
 from treadle.core.content import Value
 from treadle.core.errors import ToolError, UsageError
+from treadle.core.text import path_text
 from treadle.util.untrusted import open_regular
-from treadle.workspace import disposable
-from treadle.workspace.disposable import WITHOUT_TESTS
+from treadle.workspace.disposable import PYTHON_CACHES, WITHOUT_TESTS
 from treadle.workspace.files import opener
 from treadle.workspace.git import Git, GitError, checkout_of
 from treadle.workspace.globs import Glob
 
 # Entered only where a glob names or covers them: an install adds other people's tests there.
 VENDORED = frozenset({".git", ".venv", "venv", ".tox", ".nox", "node_modules"})
-# Running the checks writes these. They are not compared, so they must not be left for a check.
-BYTECODE, CACHES = disposable.BYTECODE, disposable.PYTHON_CACHES
 # A shared library or bytecode is not among them: Python would import it in place of a test.
 _OBJECT_SUFFIXES = frozenset({".o", ".obj", ".a", ".d", ".gcda", ".gcno", ".tsbuildinfo"})
 _PROGRAM_SUFFIXES = frozenset({"", ".out", ".test"})
@@ -129,7 +127,7 @@ class Scope:
                     continue
                 covered = inside or any(glob.matches(entry.path) for glob in self._wanted)
                 is_folder, is_link = os.path.isdir(entry), entry.is_symlink()
-                is_cache = is_folder and not is_link and entry.name in CACHES
+                is_cache = is_folder and not is_link and entry.name in PYTHON_CACHES
                 if covered and not is_cache and self._is_product(Path(entry), is_folder):
                     continue
                 if covered and (is_cache or is_link or not is_folder):
@@ -172,8 +170,14 @@ def _stem(pattern: str) -> tuple[str, ...]:
     return tuple(part for part in spelt.split("/") if part not in ("", "."))
 
 
+def joined(directory: Path, *names: str) -> Path:
+    """Joins paths and takes out each `..`, without following a link."""
+    return Path(os.path.normpath(directory.joinpath(*names)))
+
+
 def is_cache(path: Path) -> bool:
-    return path.name in CACHES and os.path.isdir(path) and not os.path.islink(path)
+    """Whether checks write this folder. It is not compared, so it must not be left for a check."""
+    return path.name in PYTHON_CACHES and os.path.isdir(path) and not os.path.islink(path)
 
 
 def state_of(path: Path) -> FileState | None:
@@ -181,7 +185,7 @@ def state_of(path: Path) -> FileState | None:
         own = os.lstat(path)
     except OSError:
         return None
-    link = printable(os.readlink(path)) if stat.S_ISLNK(own.st_mode) else ""
+    link = path_text(os.readlink(path)) if stat.S_ISLNK(own.st_mode) else ""
     digest, mode = "", 0
     with suppress(OSError):
         mode = os.stat(path).st_mode
@@ -190,8 +194,3 @@ def state_of(path: Path) -> FileState | None:
             with open(os.path.realpath(path), "rb", opener=opener) as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
     return FileState(digest, mode, link)
-
-
-def printable(name: str) -> str:
-    """Returns a name in a form that can be stored, even if it is not UTF-8."""
-    return os.fsencode(name).decode(errors="backslashreplace")

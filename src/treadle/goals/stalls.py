@@ -14,8 +14,9 @@ from treadle.core import events as ev
 from treadle.core.circles import without_numbers
 from treadle.core.content import Value
 from treadle.core.text import one_line
-from treadle.goals.scope import CACHES, VENDORED
+from treadle.goals.scope import VENDORED
 from treadle.workspace import snapshots
+from treadle.workspace.disposable import PYTHON_CACHES
 from treadle.workspace.git import GitError
 
 STALL_ROUNDS = 3
@@ -103,12 +104,10 @@ def _between(store: snapshots.SnapshotStore, old: str, new: str) -> Writes:
 
 def _change_times(home: Path, directory: Path) -> Iterator[tuple[str, float]]:
     """Yields each file's change time. It skips hidden folders, where programs keep their state."""
+    skipped = VENDORED | PYTHON_CACHES
     for folder, folders, files in os.walk(directory):
-        folders[:] = [
-            name
-            for name in folders
-            if not (name[0] == "." or name in VENDORED | CACHES or Path(folder, name) == home)
-        ]
+        visible = (name for name in folders if name[0] != "." and name not in skipped)
+        folders[:] = [name for name in visible if Path(folder, name) != home]
         for path in (os.path.join(folder, name) for name in files):
             with suppress(OSError):
                 yield os.path.relpath(path, directory), os.lstat(path).st_ctime

@@ -21,6 +21,7 @@ MAKE = TaskTool(
 JUST = TaskTool(("justfile", "Justfile", ".justfile", "JUSTFILE"), "-f --justfile")
 NPM = TaskTool(("package.json#scripts",), "", "--prefix -C --dir --cwd")
 _SCRIPT_TOOLS = ("npm", "pnpm", "yarn", "bun", "npm-run-all", "run-s", "run-p")
+_TOX_TABLES = ("setup.cfg#tox:tox", "setup.cfg#testenv", "pyproject.toml#tool.tox")
 _TASKFILES = [f"{n}askfile{d}.{e}" for n in "Tt" for d in ("", ".dist") for e in ("yml", "yaml")]
 
 TASK_TOOLS = {
@@ -28,16 +29,7 @@ TASK_TOOLS = {
     "just": JUST,
     **dict.fromkeys(_SCRIPT_TOOLS, NPM),
     **dict.fromkeys(("turbo", "lerna"), NPM._replace(files=(*NPM.files, "turbo.json"))),
-    "tox": TaskTool(
-        (
-            "tox.ini",
-            "tox.toml",
-            "setup.cfg#tox:tox",
-            "setup.cfg#testenv",
-            "pyproject.toml#tool.tox",
-        ),
-        "-c --conf",
-    ),
+    "tox": TaskTool(("tox.ini", "tox.toml", *_TOX_TABLES), "-c --conf"),
     "nox": TaskTool(("noxfile.py",), "-f --noxfile", climbs=False),
     **dict.fromkeys(("invoke", "inv"), TaskTool(("tasks.py",))),
     "poe": TaskTool(("pyproject.toml#tool.poe", "poe_tasks.toml"), "", "-C --directory"),

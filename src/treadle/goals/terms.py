@@ -60,13 +60,11 @@ def terms_of(settings: RunSettings) -> Terms:
 def check_terms(settings: RunSettings) -> None:
     """Refuses what no run could meet, or would meet by doing nothing."""
     terms = terms_of(settings)
-    texts = {"until": terms.until, "goal": _listed(GOAL.get(settings))}
-    for name, each in (*texts.items(), ("protect", terms.protect)):
-        if not all(text.strip() for text in each):
+    given = {"until": terms.until, "goal": _listed(GOAL.get(settings)), "protect": terms.protect}
+    for name, texts in given.items():
+        if not all(text.strip() for text in texts):
             raise UsageError(f"--{name} is empty", "Is a shell variable in it unset?")
-        if not all(
-            text == text.encode(errors="replace").decode().replace("\0", "") for text in each
-        ):
+        if any("\0" in text or text != text.encode(errors="replace").decode() for text in texts):
             raise UsageError(f"--{name} has a NUL, or is not UTF-8 text")
     if len(terms.conditions()) > MAX_TERMS_CHARS:
         raise UsageError(

@@ -36,10 +36,10 @@ WHOLE = (
 )
 
 
-def _ini(text: str, section: str) -> object:
+def _ini(text: str) -> dict[str, dict[str, str]]:
     parser = configparser.RawConfigParser(strict=False)
     parser.read_string(text)
-    return dict(parser[section]) if section in parser else None
+    return {name: dict(section) for name, section in parser.items()}
 
 
 def _package(text: str) -> object:
@@ -51,8 +51,8 @@ def _package(text: str) -> object:
 # Honest work edits these too, so only the test tool's own settings in them count.
 PARTIAL: dict[str, Callable[[str], object]] = {
     "pyproject.toml": lambda text: tomllib.loads(text).get("tool", {}).get("pytest"),
-    "tox.ini": lambda text: _ini(text, "pytest"),
-    "setup.cfg": lambda text: _ini(text, "tool:pytest"),
+    "tox.ini": lambda text: _ini(text).get("pytest"),
+    "setup.cfg": lambda text: _ini(text).get("tool:pytest"),
     "package.json": _package,
 }
 
@@ -84,9 +84,7 @@ def _table(suffix: str, text: str, name: str) -> object:
     if name == NOT_INSTALLING:
         return _not_installing(text, is_yaml=suffix in (".yml", ".yaml"))
     if suffix == ".cfg":
-        parser = configparser.RawConfigParser(strict=False)
-        parser.read_string(text)
-        return {each: dict(parser[each]) for each in parser if each.startswith(name)}
+        return {each: section for each, section in _ini(text).items() if each.startswith(name)}
     table = json.loads(text) if suffix == ".json" else tomllib.loads(text)
     for key in name.split("."):
         table = table.get(key, {})

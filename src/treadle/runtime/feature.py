@@ -32,10 +32,7 @@ class ReportingTool(Tool[Args]):
     """
 
     read_only = True
-
-    @property
-    def concurrent(self) -> bool:
-        return False
+    concurrent = False
 
     def granted_by(self, names: Collection[str] | None) -> bool:
         return True

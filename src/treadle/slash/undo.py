@@ -7,8 +7,7 @@ from typing import Any
 from treadle.client.changes import ChangeList, Undone, caveats
 from treadle.client.session import Session
 from treadle.core.errors import UsageError
-from treadle.core.text import one_line
-from treadle.goals.scope import printable
+from treadle.core.text import one_line, path_text
 from treadle.slash.context import Desk, SlashResult
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md
@@ -72,7 +71,7 @@ async def _asking(desk: Desk, session: Session, request: dict[str, Any]) -> Undo
         try:
             return await session.undo(**request)
         except Doubtful as error:
-            shown = "\n".join(printable(str(each)) for each in caveats(error.doubts))
+            shown = "\n".join(path_text(str(each)) for each in caveats(error.doubts))
             # Yes is what Enter says, so the choice that loses nothing comes first.
             if await desk.confirm(f"{error.message}:\n{shown}\n{LEAVE}", ""):
                 request["keep_edits"] = True

@@ -52,8 +52,7 @@ class Agent(Tool[AgentArguments]):
         self._session = session
         self._starting = asyncio.Lock()
         self._roles = list_roles(session.runtime.home, session.cwd, policy_for(session).hider())
-        listed = [f"- {role.name}: {role.description}" for role in self._roles.items.values()]
-        if listed:
+        if listed := [f"- {role.name}: {role.description}" for role in self._roles.items.values()]:
             self.description = "\n".join([f"{self.description} Roles:", *listed[:MAX_ROLES_LISTED]])
 
     async def plan(self, args: AgentArguments, context: Context) -> Action:

@@ -103,9 +103,8 @@ class JobTool(SessionTool[JobArguments]):
             text, reached, more = self._command_output(job.started, offset)
         else:
             text, reached, more = await self._answer(job.started, offset, ended=bool(outcome))
-        said = (
-            f"Job {id} ended: {outcome}" if outcome else f"Job {id} is {self._status(job.started)}"
-        )
+        status = f"ended: {outcome}" if outcome else f"is {self._status(job.started)}"
+        said = f"Job {id} {status}"
         if more:
             said += ". There is more output: call again"
         events: list[Event] = [seen.event(reached)] if reached != offset else []

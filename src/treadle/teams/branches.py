@@ -116,9 +116,8 @@ def _conflicted_merge(git: Git, ours: str, theirs: str) -> ConflictedMerge:
     said = git.text("merge-tree", "--write-tree", "--name-only", ours, theirs, ok=(1,))
     tree, *lines = said.splitlines()
     commit = git.text("commit-tree", tree, "-p", ours, "-p", theirs, input=b"Conflicted merge")
-    return ConflictedMerge(
-        commit, _printable("\n".join(x for x in lines if x.startswith("CONFLICT")))
-    )
+    account = "\n".join(line for line in lines if line.startswith("CONFLICT"))
+    return ConflictedMerge(commit, _printable(account))
 
 
 def tidy(worktree: Worktree) -> None:

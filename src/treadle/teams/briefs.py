@@ -105,13 +105,12 @@ async def changes(session: Session, base: str, work: str) -> str:
 
 
 def for_reviewer(task: Task, each: PlanStepProgress, diff: str) -> str:
+    check = each.step.check
     return _template(
         "review.md",
         step=each.step.task,
         goal="\n\n".join(task.requests),
-        check=f"This check has passed: {each.step.check}"
-        if each.step.check
-        else "It has no check.",
+        check=f"This check has passed: {check}" if check else "It has no check.",
         report=each.summary,
         files=_files(each),
         diff=shortened(diff, MAX_DIFF_CHARS),

@@ -1,7 +1,6 @@
 """Carries out a task's moves. A crash may cut any of them off, and it is then made again."""
 
 import asyncio
-import os
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,9 +8,10 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.grant import Action, Verdict
 from treadle.core.history import shortened
-from treadle.core.text import one_line
+from treadle.core.text import counted, one_line
 from treadle.goals import checks, protection
 from treadle.goals.judge import judge
+from treadle.goals.scope import joined
 from treadle.goals.terms import terms_of
 from treadle.runtime import permissions, questions
 from treadle.runtime.effects import before_effect
@@ -23,6 +23,7 @@ from treadle.store import log
 from treadle.store.database import Tx
 from treadle.store.questions import answer, open_under
 from treadle.teams import branches, briefs, events, members, plans
+from treadle.teams.members import PLANNER, start_turn
 from treadle.teams.planner import PlannerOrder, orders_in
 from treadle.teams.task import NEVER_ASKS, PlanStepProgress, Task
 from treadle.undo.feature import recording
@@ -54,29 +55,23 @@ class Executor:
         briefing = briefs.for_planner(self._task, self.terms, closing=closing)
         text = "the planner writes its report" if closing else "the planner is at work"
         rejudge = bool(self.terms.goal) and any(each.source == "user" for each in self._task.news)
-        await session.commit(
-            events.PlannerWoken(briefing, closing, rejudge).noted(text), also=withdraw
-        )
+        woken = events.PlannerWoken(briefing, closing, rejudge)
+        await session.commit(woken.noted(text), also=withdraw)
 
     async def plan(self) -> None:
         session, task = self._session, self._task
         assert task.turn
-        if members.PLANNER not in session.state.open_jobs:
+        if PLANNER not in session.state.open_jobs:
             images = [image for message in task.news[: task.heard] for image in message.images]
-            await members.start_turn(
-                session, "planner", members.PLANNER, task.turn.briefing, images=images
-            )
-        ending, ended = await members.wait_for_turn(session, members.PLANNER)
-        if await self._gave_up(members.PLANNER, ending):
+            await start_turn(session, "planner", PLANNER, task.turn.briefing, images=images)
+        ending, ended = await members.wait_for_turn(session, PLANNER)
+        if await self._gave_up(PLANNER, ending):
             mark = GAVE_UP.event(session.state.run.number)
             return await session.commit(ended, mark, ev.Closing("failed", ending.text))
         if ending.status != "completed":
-            return await session.commit(
-                ended, events.halt(f"the planner {_describe_ending(ending)}")
-            )
-        state = await session.runtime.db.read(
-            log.load, members.session_of(session.id, members.PLANNER)
-        )
+            halt = events.halt(f"the planner {_describe_ending(ending)}")
+            return await session.commit(ended, halt)
+        state = await session.runtime.db.read(log.load, members.session_of(session.id, PLANNER))
         orders = [order.noted(_describe_order(order)) for order in orders_in(state, task.turns)]
         said = "" if task.turn.closing or not ending.text else f"planner: {ending.text}"
         return await session.commit(ended, *orders, events.PlannerFinished(ending.text).noted(said))
@@ -110,9 +105,7 @@ class Executor:
             if seat not in session.state.jobs:
                 text = briefs.for_worker(self._task, each, self.terms)
             cwd = await self._directory(each)
-            await members.start_turn(
-                session, "worker", seat, text, cwd=cwd, title=_commit_subject(each)
-            )
+            await start_turn(session, "worker", seat, text, cwd=cwd, title=_commit_subject(each))
         ending, ended = await members.wait_for_turn(session, seat)
         if ending.resumable:
             return await session.commit(ended, *_outage(f"the worker of {id}", ending, begun_here))
@@ -120,25 +113,20 @@ class Executor:
             reason = f"Its worker gave up: {shortened(ending.text, briefs.MAX_SUMMARY_CHARS)}"
             return await session.commit(ended, _rejected(each, reason, final=True))
         if ending.status != "completed":
-            feedback, stopped = (
-                f"The worker's run {_describe_ending(ending)}",
-                ending.status == "stopped",
-            )
+            feedback = f"The worker's run {_describe_ending(ending)}"
+            stopped = ending.status == "stopped"
             return await session.commit(ended, _rejected(each, feedback, final=stopped))
+        own = self._worker_worktree(each)
         try:
             commit, files, base = await asyncio.to_thread(
-                branches.hand_in,
-                self._worker_worktree(each),
-                self.worktree,
-                _commit_subject(each),
-                each.conflict,
+                branches.hand_in, own, self.worktree, _commit_subject(each), each.conflict
             )
         except GitError as error:
             check_disk_space(session.runtime.home)
             return await session.commit(ended, _rejected(each, f"It cannot be merged: {error}"))
         summary = shortened(ending.text, briefs.MAX_SUMMARY_CHARS)
         worked = events.WorkSubmitted(id, summary, commit, files, base)
-        said = f"{id}: {len(files)} file{'s' * (len(files) != 1)} changed"
+        said = f"{id}: {counted(len(files), 'file')} changed"
         return await session.commit(ended, worked.noted(said))
 
     async def _check(self, each: PlanStepProgress) -> None:
@@ -172,10 +160,11 @@ class Executor:
         job = session.state.jobs.get(seat)
         cut_off = job and job.outcome and (await members.ending_of(session, seat)).resumable
         if begun_here := bool(cut_off or not job):
-            text = CONTINUE_PROMPT if job else await self._review_brief(each)
-            await members.start_turn(
-                session, "reviewer", seat, text, cwd=await self._directory(each)
-            )
+            text = CONTINUE_PROMPT
+            if not job:
+                diff = await briefs.changes(session, each.base, each.commit)
+                text = briefs.for_reviewer(self._task, each, diff)
+            await start_turn(session, "reviewer", seat, text, cwd=await self._directory(each))
         verdict = await judge(session, session.cwd, "", seat)
         ending = await members.ending_of(session, seat)
         if verdict.outcome == "broken" and ending.resumable:
@@ -185,20 +174,17 @@ class Executor:
         feedback = briefs.objection(verdict, "reviewer")
         return await session.commit(_rejected(each, feedback, final=verdict.outcome == "broken"))
 
-    async def _review_brief(self, each: PlanStepProgress) -> str:
-        diff = await briefs.changes(self._session, each.base, each.commit)
-        return briefs.for_reviewer(self._task, each, diff)
-
     async def _merge(self, each: PlanStepProgress) -> None:
         session, id = self._session, each.step.id
+        own = self._worker_worktree(each)
         await before_effect(session, id, Action("merge", id))
         async with recording(session, f"merge {id}"):
             message = f"Merge {_commit_subject(each)}"
             conflict = await asyncio.to_thread(
-                branches.merge, self.worktree, self._worker_worktree(each), each.commit, message
+                branches.merge, self.worktree, own, each.commit, message
             )
         if conflict is None:
-            withheld = await self._protected_changes(own := self._worker_worktree(each))
+            withheld = await self._protected_changes(own)
             async with self._adding:
                 await asyncio.to_thread(branches.discard, own, each.commit, withheld)
             return await session.commit(events.StagePassed(id).noted(f"{id}: merged"))
@@ -221,7 +207,7 @@ class Executor:
             return set()
         before = await protection.baseline(session)
         found = await protection.changes(session, directory, before)
-        return {Path(os.path.normpath(directory / change.path)) for change in found}
+        return {joined(directory, change.path) for change in found}
 
     async def _gave_up(self, seat: str, ending: ev.RunEnded) -> bool:
         if ending.status != "failed":

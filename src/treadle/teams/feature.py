@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 
 from treadle.core import events as ev
-from treadle.core.events import Ending
 from treadle.core.mail import JobDone, Mail, Say
 from treadle.core.next_action import QUESTION, open_jobs
 from treadle.goals import checks, protection
@@ -34,7 +33,7 @@ from treadle.teams.next_action import (
     next_action,
 )
 from treadle.teams.task import Task, fold
-from treadle.teams.verifier import Verifier
+from treadle.teams.verifier import verify
 from treadle.workspace.worktrees.ignored_sync import remove_spares
 from treadle.worktrees.feature import worktree_for
 
@@ -48,7 +47,6 @@ class Team(Feature):
         super().__init__(session)
         self._task = Task()
         self._executor = Executor(session, self._task)
-        self._verifier = Verifier(session, self._task)
         self._work = Work(session.changed)
         # The session's list of its mail lags behind the commits that take from it.
         self._taken: set[int] = set()
@@ -96,7 +94,7 @@ class Team(Feature):
             case AdvanceStep(step):
                 self._work.begin(step, partial(executor.advance, step))
             case VerifyResult():
-                self._work.begin(VERIFYING, self._verifier.verify)
+                self._work.begin(VERIFYING, partial(verify, session, self._task))
             case WaitForChange():
                 with session.idle(self._blocker):
                     while self._is_idle():
@@ -119,9 +117,8 @@ class Team(Feature):
         reasons = [waits[name][0]() if name in waits else None for name in self._work.tasks]
         if not all(reasons):
             return None
-        return next(
-            (each for each in (move.limit, *reasons) if each and each != QUESTION), QUESTION
-        )
+        limits = (each for each in (move.limit, *reasons) if each and each != QUESTION)
+        return next(limits, QUESTION)
 
     def _due_mail(self, move: Move) -> list[Mail]:
         """Returns texts for the planner, and the endings of seats that have been acted on."""
@@ -146,7 +143,7 @@ class Team(Feature):
 class TaskCleanup(Feature):
     """Clears away what checks left in the task's worktree, before the run's ending commits it."""
 
-    async def at_ending(self, status: Ending) -> None:
+    async def at_ending(self, status: ev.Ending) -> None:
         session, closing = self.session, self.session.state.run.closing
         if not (closing and closing.spare_jobs):
             await checks.forget(session)

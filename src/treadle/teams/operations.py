@@ -152,18 +152,17 @@ async def describe_task(runtime: Runtime, session: str) -> TeamInfo:
 
     def read(tx: Tx) -> TeamInfo:
         row = _task_row(tx, session)
-        task, rows = load(tx, row.id), {each.id: each for each in sessions.tree(tx, row.id)}
+        task, seats = load(tx, row.id), members.seats_of(tx, row.id)
         asked = [each.question for each in questions.open_under(tx, row.id)]
+        planner = seats.get(members.PLANNER)
         return TeamInfo(
             **asdict(describe_session(row)),
             goal=next(iter(task.requests), ""),
             branch=worktree_for(runtime.home, row.id).branch,
             workers=task.workers,
             paused=any(question.limit == PAUSED for question in asked),
-            planner=_member_info(
-                tx, rows.get(members.session_of(row.id, members.PLANNER)), "planner"
-            ),
-            steps=[_step_info(tx, row, rows, task, each) for each in task.steps.values()],
+            planner=_member_info(tx, planner, "planner") if planner else None,
+            steps=[_step_info(tx, seats, task, each) for each in task.steps.values()],
             verified=task.verified.passed if task.verified else None,
             questions=[describe_question(question) for question in asked],
             text=row.text,
@@ -223,16 +222,12 @@ def _task_row(tx: Tx, session: str) -> SessionRow:
 
 
 def _step_info(
-    tx: Tx, root: SessionRow, rows: dict[str, SessionRow], task: Task, each: PlanStepProgress
+    tx: Tx, seats: dict[str, SessionRow], task: Task, each: PlanStepProgress
 ) -> PlanStepInfo:
     id = each.step.id
     names = {members.worker_of(id): "worker"}
     names |= {members.reviewer_of(id, n + 1): "reviewer" for n in range(each.attempts)}
-    found = [
-        _member_info(tx, rows.get(members.session_of(root.id, n)), role)
-        for n, role in names.items()
-    ]
-    taken = [seat for seat in found if seat]
+    taken = [_member_info(tx, seats[name], role) for name, role in names.items() if name in seats]
     usages = [seat.usage for seat in taken if seat.usage.input_tokens]
     costs = [usage.cost_usd for usage in usages]
     return PlanStepInfo(
@@ -249,7 +244,5 @@ def _step_info(
     )
 
 
-def _member_info(tx: Tx, row: SessionRow | None, role: str) -> MemberInfo | None:
-    if row is None:
-        return None
+def _member_info(tx: Tx, row: SessionRow, role: str) -> MemberInfo:
     return MemberInfo(role, row.id, row.status, row.settings.model, spend.total_under(tx, row.id))

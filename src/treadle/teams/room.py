@@ -43,14 +43,11 @@ FRAMING = (
 
 def refusal_of(earlier: Sequence[Post], post: Post, now: float) -> str:
     """Returns why the post cannot be made, if it cannot. An answer that is owed always can."""
-    if not post.question and any(
-        q.sender == post.recipient for q in unanswered(earlier, post.sender)
-    ):
+    owed_to = {question.sender for question in unanswered(earlier, post.sender)}
+    if not post.question and post.recipient in owed_to:
         return ""
-    if (
-        sum(each.sender == post.sender and each.at > now - 60 for each in earlier)
-        >= MAX_POSTS_A_MINUTE
-    ):
+    recent = [each for each in earlier if each.sender == post.sender and each.at > now - 60]
+    if len(recent) >= MAX_POSTS_A_MINUTE:
         return f"A seat makes at most {MAX_POSTS_A_MINUTE} posts a minute."
     pair = {post.sender, post.recipient}
     if post.recipient and sum({e.sender, e.recipient} == pair for e in earlier) >= MAX_EXCHANGES:
@@ -136,9 +133,8 @@ class RoomTool(ReportingTool[RoomArguments]):
         wanted, asks = (args.to or "").strip().casefold(), args.action == "ask"
         to = others.get(wanted) or others.get(f"worker.{wanted}")
         if to is None and (wanted or asks):
-            raise ToolError(
-                f"`to` has to name one of: {', '.join(others.values()) or 'nobody yet'}."
-            )
+            known = ", ".join(others.values()) or "nobody yet"
+            raise ToolError(f"`to` has to name one of: {known}.")
         if asks and to == PLANNER and self.seat.startswith("judge."):
             raise ToolError("The planner is not woken while the result is judged.")
         if not args.text.strip():

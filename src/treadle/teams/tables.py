@@ -64,13 +64,12 @@ def remove_project(tx: Tx, name: str) -> bool:
 
 def managed_tasks(tx: Tx, manager: str | None = None) -> dict[str, str]:
     """Returns each task's project, the oldest task first."""
-    return dict(
-        tx.all(
-            "SELECT session, project FROM managed JOIN sessions ON id = session "
-            "WHERE manager = coalesce(?, manager) ORDER BY created",
-            manager,
-        )
+    rows = tx.all(
+        "SELECT session, project FROM managed JOIN sessions ON id = session "
+        "WHERE manager = coalesce(?, manager) ORDER BY created",
+        manager,
     )
+    return dict(rows)
 
 
 def enqueue(tx: Tx, session: str, manager: str, project: str, at_once: int) -> None:

@@ -17,62 +17,58 @@ from treadle.store.database import Tx
 from treadle.store.events import select_events
 from treadle.teams import branches, briefs, events, members
 from treadle.teams.task import Task
+from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_for
 
 
-class Verifier:
-    def __init__(self, session: Session, task: Task) -> None:
-        self._session = session
-        self._task = task
-        self._terms = terms_of(session.state.settings)
-        self._worktree = worktree_for(session.runtime.home, session.id)
+async def verify(session: Session, task: Task) -> None:
+    """Verifies the result. Its checks and judge are named so that no crash runs one twice."""
+    terms = terms_of(session.state.settings)
+    # Checks begin only with the protected files as they were, and may have written since.
+    prefix = f"{ROUND_CHECKS}{task.revision}."
+    failure = "" if checks.recorded(session, prefix) else await _tampering(session)
+    results = [] if failure else (await run_until(session, terms, prefix))[0]
+    failed = [check for check in results if not check.passed]
+    failure = failure or checks.report(failed) or await _tampering(session)
+    tree = await asyncio.to_thread(_tidied_tree, worktree_for(session.runtime.home, session.id))
+    if terms.goal and not failure:
+        verdict = await _judge(session, task, tree, results)
+        if verdict.outcome == "broken":
+            return await session.commit(events.halt(f"the judge failed: {verdict.findings}"))
+        failure = "" if verdict.passed else briefs.objection(verdict, "judge")
+    if failure:
+        text = f"The combined result did not pass. New steps could mend it.\n{failure}"
+        notes = [events.Verified(False, text, tree).noted("the combined result did not pass")]
+    elif conditions := terms.conditions():
+        text = f"The combined result met these conditions:\n{conditions}"
+        proof = PASSED.event(Proof(*astuple(terms)), "the combined result passed")
+        notes = [events.Verified(True, text, tree).noted(), proof]
+    else:
+        text = "No check of the combined result was asked for."
+        notes = [events.Verified(True, text, tree).noted()]
+    return await session.commit(*notes)
 
-    async def verify(self) -> None:
-        """Verifies the result. Its checks and judge are named so that no crash runs one twice."""
-        session, terms = self._session, self._terms
-        # Checks begin only with the protected files as they were, and may have written since.
-        prefix = f"{ROUND_CHECKS}{self._task.revision}."
-        failure = "" if checks.recorded(session, prefix) else await self._tampering()
-        results = [] if failure else (await run_until(session, terms, prefix))[0]
-        failed = [check for check in results if not check.passed]
-        failure = failure or checks.report(failed) or await self._tampering()
-        await asyncio.to_thread(branches.tidy, self._worktree)
-        tree = await asyncio.to_thread(self._tree)
-        if terms.goal and not failure:
-            verdict = await self._judge(tree, results)
-            if verdict.outcome == "broken":
-                return await session.commit(events.halt(f"the judge failed: {verdict.findings}"))
-            failure = "" if verdict.passed else briefs.objection(verdict, "judge")
-        if failure:
-            text = f"The combined result did not pass. New steps could mend it.\n{failure}"
-            notes = [events.Verified(False, text, tree).noted("the combined result did not pass")]
-        elif conditions := terms.conditions():
-            text = f"The combined result met these conditions:\n{conditions}"
-            proof = PASSED.event(Proof(*astuple(terms)), "the combined result passed")
-            notes = [events.Verified(True, text, tree).noted(), proof]
-        else:
-            text = "No check of the combined result was asked for."
-            notes = [events.Verified(True, text, tree).noted()]
-        return await session.commit(*notes)
 
-    async def _tampering(self) -> str:
-        found = await protection.current_changes(self._session)
-        return protection.explain(found) if found else ""
+async def _tampering(session: Session) -> str:
+    found = await protection.current_changes(session)
+    return protection.explain(found) if found else ""
 
-    def _tree(self) -> str:
-        with self._worktree.git() as git:
-            return git.text("rev-parse", f"refs/heads/{self._worktree.branch}^{{tree}}")
 
-    async def _judge(self, tree: str, results: Sequence[Check]) -> Judgement:
-        session, task = self._session, self._task
-        # A judge that could not work has given no verdict, so a resume asks another.
-        id = f"judge.{task.revision}.{session.state.run.number}"
-        if id not in session.state.jobs:
-            diff = await briefs.changes(session, task.base, tree) if task.base else ""
-            steers = [*task.requests[1:], *await session.runtime.db.read(_seat_steers, session.id)]
-            brief = briefs.for_judge(task, self._terms, steers, results, diff)
-            await members.start_turn(session, "reviewer", id, brief)
-        return await judge(session, session.cwd, "", id)
+def _tidied_tree(worktree: Worktree) -> str:
+    branches.tidy(worktree)
+    with worktree.git() as git:
+        return git.text("rev-parse", f"refs/heads/{worktree.branch}^{{tree}}")
+
+
+async def _judge(session: Session, task: Task, tree: str, results: Sequence[Check]) -> Judgement:
+    # A judge that could not work has given no verdict, so a resume asks another.
+    id = f"judge.{task.revision}.{session.state.run.number}"
+    if id not in session.state.jobs:
+        diff = await briefs.changes(session, task.base, tree) if task.base else ""
+        steers = [*task.requests[1:], *await session.runtime.db.read(_seat_steers, session.id)]
+        brief = briefs.for_judge(task, terms_of(session.state.settings), steers, results, diff)
+        await members.start_turn(session, "reviewer", id, brief)
+    return await judge(session, session.cwd, "", id)
 
 
 def _seat_steers(tx: Tx, task: str) -> list[str]:

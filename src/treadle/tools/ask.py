@@ -22,10 +22,8 @@ class Ask(Tool[AskArguments]):
     concurrent = False
 
     async def plan(self, args: AskArguments, context: Context) -> Action:
-        options = tuple(args.options or ())
-        return Action(
-            self.name, args.question, read_only=True, question=args.question, options=options
-        )
+        question, options = args.question, tuple(args.options or ())
+        return Action(self.name, question, read_only=True, question=question, options=options)
 
     async def run(self, args: AskArguments, intent: Intent, context: Context) -> Outcome:
         raise AssertionError("an action with a question is answered, never run")

@@ -111,15 +111,12 @@ class Tool(ABC, Generic[Args]):
             return msgspec.json.decode(arguments.strip() or "{}", type=self.arguments, strict=False)
         except msgspec.ValidationError as error:
             said = f"Wrong arguments for {self.name}: {error}. Nothing ran."
-            raise ToolError(f"{said} {self._usage()}".strip()) from None
+            fields: type = self.arguments
+            if self._has_fields:
+                said += f" Its arguments are: {signature(accepted_by(fields)) or 'none'}."
+            raise ToolError(said) from None
         except (msgspec.DecodeError, RecursionError) as error:
             raise ToolError(f"The arguments are not valid JSON: {error}. Nothing ran.") from None
-
-    def _usage(self) -> str:
-        arguments: type = self.arguments
-        if not self._has_fields:
-            return ""
-        return f"Its arguments are: {signature(accepted_by(arguments)) or 'none'}."
 
     def summary(self, args: Args) -> str:
         """Returns what rules and people see of a call: by default, its first argument."""

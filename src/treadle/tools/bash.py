@@ -111,10 +111,10 @@ class Bash(Tool[BashArguments]):
         ending = _ending(job)
         # A command that was asked for as a job is one, however quickly it ends.
         if ending is None or (args.background and ending.how != "unstarted"):
-            return _as_job(job, "Running", args, intent, context)
+            return _as_job(job, "Running", args, intent, service=False, is_error=False)
         if ending.leftovers and not job.state().gone:
             said = f"{ending}; what it left running goes on until this run ends,"
-            return _as_job(job, said, args, intent, context, service=True, is_error=not ending.ok)
+            return _as_job(job, said, args, intent, service=True, is_error=not ending.ok)
         return _result(job, ending)
 
     async def abort(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
@@ -151,7 +151,7 @@ class Bash(Tool[BashArguments]):
         said = "Ready, and running"
         if not printed:
             said = f"Not ready: {ready!r} has not appeared after {job.age():.0f} s. Still running"
-        return _as_job(job, said, args, intent, context, service=True, is_error=not printed)
+        return _as_job(job, said, args, intent, service=True, is_error=not printed)
 
     async def _interruption(self, job: Job, patience: float | None, context: Context) -> None:
         """Returns when the call should wait no longer. Ages count from the keeper's claim."""
@@ -190,16 +190,9 @@ def _result(job: Job, ending: Exit) -> Outcome:
 
 
 def _as_job(
-    job: Job,
-    said: str,
-    args: BashArguments,
-    intent: Intent,
-    context: Context,
-    *,
-    service: bool = False,
-    is_error: bool = False,
+    job: Job, said: str, args: BashArguments, intent: Intent, *, service: bool, is_error: bool
 ) -> Outcome:
-    call = context.call
+    call = intent.call
     promise = "" if service else ". You will be told when it ends"
     if args.timeout and args.timeout > MAX_AWAITED_SECONDS:
         promise += f". timeout counts seconds, so it may run for {args.timeout / 3600:.1f} hours"

@@ -235,11 +235,7 @@ async def _checked(apply: Callable[[], Applied]) -> Outcome:
             outcome, edited = apply()
         return replace(outcome, text="\n".join([outcome.text, *syntax.errors_left(edited)]))
 
-    return await _uncancellable(work)
-
-
-async def _uncancellable(work: Callable[[], Outcome]) -> Outcome:
-    """Holds a cancellation back until the work is done, so the next runner finds a still disk."""
+    # A cancellation is held back until the work is done, so the next runner finds a still disk.
     future = asyncio.get_running_loop().run_in_executor(None, work)
     cancelled = None
     while not future.done():

@@ -33,7 +33,7 @@ MAX_TAGS = 50_000
 MAX_PRIVATE_HOSTS = 50
 # The names that have turned out to lead to a private address.
 PRIVATE_HOSTS = Note[list[str]]("fetch.private")
-ACCEPT = "text/markdown, text/html;q=0.9, */*;q=0.8"
+HEADERS = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
 HTML = ("text/html", "application/xhtml+xml")
 UNSEEN_TAGS = ("script", "style", "template", "svg")
 PRIVATE = "is on this machine or a private network"
@@ -62,9 +62,7 @@ class Fetch(Tool[FetchArguments]):
         private = unasked or intent.action.caution.endswith(PRIVATE)
         for _ in range(MAX_REDIRECTS + 1):
             try:
-                got = await web.get(
-                    str(url), context.env, private=private, headers={"Accept": ACCEPT}
-                )
+                got = await web.get(str(url), context.env, private=private, headers=HEADERS)
             except web.PrivateAddress as address:
                 said = f"Not fetched: {url.host} ({address}) {PRIVATE}. Try again to ask the user."
                 hosts = [*_private_hosts(context), url.raw_host or ""][-MAX_PRIVATE_HOSTS:]

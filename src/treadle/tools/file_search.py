@@ -25,14 +25,13 @@ MAX_CONTEXT_LINES = 100
 
 def _search_action(tool: str, context: Context, path: str | None, pattern: str = "") -> Action:
     summary = " in ".join(part for part in (pattern, path) if part) or "."
-    return Action(
-        tool, summary, read_only=True, reads=(locate(context, path or ".", reading=True),)
-    )
+    root = locate(context, path or ".", reading=True)
+    return Action(tool, summary, read_only=True, reads=(root,))
 
 
-def relative(context: Context, path: str, folder: str) -> str:
-    """The path from `folder`, or the whole of it if it lies outside."""
-    return spelt(context, path).removeprefix(os.path.join(folder, ""))
+def _relative(context: Context, path: str, folder: str) -> str:
+    """The path from `folder`, or the whole of it if it lies outside, ready to be shown."""
+    return printable(spelt(context, path).removeprefix(os.path.join(folder, "")))
 
 
 def printable(name: str) -> str:
@@ -112,7 +111,7 @@ class Find(Tool[FindArguments]):
 
         with files.explained("search", args.path or "."):
             found = await search.names(root, wanted, context.env)
-        rows = [printable(relative(context, hit.path, cwd)) for hit in found.hits]
+        rows = [_relative(context, hit.path, cwd) for hit in found.hits]
         empty = "No files match. Ignored files are not listed."
         rest = "Narrow the search."
         return listing(rows, empty=empty, rest=rest, caveat=found.caveat, limit=args.limit)
@@ -156,10 +155,7 @@ class Grep(Tool[GrepArguments]):
             found = await search.lines(
                 root, args.pattern, wanted, context.env, around, count=args.output != "lines"
             )
-        rows = [
-            _row(printable(relative(context, hit.path, cwd)), hit, args.output)
-            for hit in found.hits
-        ]
+        rows = [_row(_relative(context, hit.path, cwd), hit, args.output) for hit in found.hits]
         # The limit counts matches, and each comes with its context.
         matches = [index for index, hit in enumerate(found.hits) if hit.matches]
         limit = 0
@@ -167,9 +163,8 @@ class Grep(Tool[GrepArguments]):
             last = found.hits[matches[args.limit - 1]]
             limit = bisect_left(found.hits, (last.path, last.line + around + 1))
         empty = "No matches. Ignored and binary files are not searched."
-        return listing(
-            rows, empty=empty, rest="Narrow the search.", caveat=found.caveat, limit=limit
-        )
+        rest = "Narrow the search."
+        return listing(rows, empty=empty, rest=rest, caveat=found.caveat, limit=limit)
 
 
 def _row(name: str, hit: search.Hit, output: str) -> str:

@@ -108,9 +108,8 @@ def _arguments_of(function: Callable[..., Any]) -> type[Arguments]:
             # It may not be JSON, so the argument is left out and Python supplies it.
             default = msgspec.UNSET
         fields.append((name, _described(hints.get(name, Any)), default))
-    return typing.cast(
-        type[Arguments], msgspec.defstruct("Call", fields, bases=(Arguments,), kw_only=True)
-    )
+    arguments = msgspec.defstruct("Call", fields, bases=(Arguments,), kw_only=True)
+    return typing.cast(type[Arguments], arguments)
 
 
 def _described(hint: Any) -> Any:

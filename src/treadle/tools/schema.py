@@ -20,9 +20,8 @@ class Arguments(msgspec.Struct, forbid_unknown_fields=True):
 def parameters_of(arguments: type) -> dict[str, Any]:
     """Returns the schema that the model is sent. All sessions share it, so nobody may change it."""
     accepted = accepted_by(arguments)
-    listed = {
-        name: each for name, each in accepted["properties"].items() if not each.get("unlisted")
-    }
+    fields = accepted["properties"]
+    listed = {name: each for name, each in fields.items() if not each.get("unlisted")}
     return accepted | {"properties": listed}
 
 

@@ -120,19 +120,16 @@ _REMARKS = _each("description explanation task_progress", _ignored)
 _OFF: Meaning = {False: {}}
 _ON: Meaning = {True: {}}
 _FILE_TYPES = {
-    "py": "py,pyi",
-    "python": "py,pyi",
+    **dict.fromkeys(("py", "python"), "py,pyi"),
     **dict.fromkeys(("md", "markdown"), "md,markdown"),
     **{name: name for name in ("css", "html", "php", "sh", "sql", "swift", "toml", "xml")},
+    **{name: name for name in ("go", "java", "json")},
     "c": "c,h",
     "cpp": "cpp,cc,cxx,hpp,hh,h",
     "ruby": "rb",
     "js": "js,jsx,cjs,mjs,vue",
     "ts": "ts,tsx,cts,mts",
     "rust": "rs",
-    "go": "go",
-    "java": "java",
-    "json": "json",
     "yaml": "yaml,yml",
 }
 

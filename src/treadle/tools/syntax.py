@@ -186,9 +186,8 @@ def _toml(source: str, path: str, old: str) -> SyntaxFault | None:
         number = int(numbered[1]) if numbered else source.rstrip("\n").count("\n") + 1
         # TOML 1.1 has inline tables over several lines, more escapes, and times without seconds.
         newer = r"=\s*\{[^}]*$|,\s*\}|\\[ex]|\d\d:\d\d"
-        if path.endswith("/pyproject.toml") or not re.search(newer, _line(source, number)):
-            return SyntaxFault(message, number)
-        return None if _is_newer_toml(source) else SyntaxFault(message, number)
+        suspected = not path.endswith("/pyproject.toml") and re.search(newer, _line(source, number))
+        return None if suspected and _is_newer_toml(source) else SyntaxFault(message, number)
     return None
 
 
@@ -224,9 +223,8 @@ def _yaml(source: str, path: str, old: str) -> SyntaxFault | None:
         # YAML 1.2 allows more in an anchor's name, and JSON's escapes.
         in_name = re.search("an (anchor|alias)", message)
         newer = in_name and re.match(r"[&*]\w", _line(source, number)[mark.column :])
-        return (
-            None if newer or "Unicode character escape" in message else SyntaxFault(message, number)
-        )
+        if not (newer or "Unicode character escape" in message):
+            return SyntaxFault(message, number)
     except yaml.YAMLError:
         pass
     return None

@@ -17,7 +17,6 @@ MAX_ITEMS = 50
 MAX_ITEM_CHARS = 200
 MARKS = {"pending": "[ ]", "in_progress": "[>]", "done": "[x]"}
 
-
 TodoStatus = Literal["pending", "in_progress", "done"]
 
 

@@ -33,6 +33,7 @@ from treadle.worktrees.feature import move_to_worktree
 
 MAX_UNFINISHED = 50
 MAX_FINISHED_LISTED = 20
+HOW_TO_ADD = "The user adds one with `treadle project add DIR`"
 
 
 class ManagerTool(Tool[Args]):
@@ -82,7 +83,7 @@ class CreateTask(ManagerTool[CreateTaskArguments]):
         session, runtime, id = self._session, self._runtime, f"task-{key[:8]}"
         projects, project = await operations.list_projects(runtime), sessions.folded(args.project)
         if project not in projects:
-            known = ", ".join(projects) or "none. The user adds one with `treadle project add DIR`"
+            known = ", ".join(projects) or f"none. {HOW_TO_ADD}"
             raise ToolError(f"There is no project {args.project!r}. The projects: {known}.")
         if fault := text_fault(args.goal):
             raise ToolError(f"That goal cannot be used: {fault}.")
@@ -124,18 +125,14 @@ class ListTasks(ManagerTool[Arguments]):
 
     async def act(self, args: Arguments, key: str) -> Outcome:
         runtime = self._runtime
-        lines = [
-            f"Project {name}: {at}"
-            for name, at in (await operations.list_projects(runtime)).items()
-        ]
+        projects = await operations.list_projects(runtime)
+        lines = [f"Project {name}: {path}" for name, path in projects.items()]
         tasks = await operations.list_tasks(runtime, self._session.id)
         ended = [each for each in tasks if each.status in sessions.ENDINGS]
         for each in [*ended[-MAX_FINISHED_LISTED:], *(t for t in tasks if t not in ended)]:
             lines.append(f"Task {each.id} in {each.project}, {each.status}: {each.title}")
             lines += [f"  It asks the user: {one_line(q.text, 300)}" for q in each.questions]
-        lines = lines or [
-            "There are no projects. The user adds one with `treadle project add DIR`."
-        ]
+        lines = lines or [f"There are no projects. {HOW_TO_ADD}."]
         return Outcome("\n".join([*lines, operations.daemon_notice(runtime.home)]).strip())
 
 
