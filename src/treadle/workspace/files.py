@@ -17,11 +17,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from treadle.core.errors import ToolError
-from treadle.util.files import digest
+from treadle.util.files import PRIVATE, digest
 
 # A larger file is never held in memory: it can be read in parts, and not changed.
 MAX_FILE_BYTES = 16_000_000
-PRIVATE = 0o600
 # The owner cannot be given (EINVAL in a user namespace), or the file is a mount point (EBUSY).
 IRREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.EBUSY)
 

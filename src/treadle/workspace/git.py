@@ -89,6 +89,9 @@ class Git(Struct, frozen=True):
     def with_env(self, **variables: str) -> "Git":
         return replace(self, env={**self.env, **variables})
 
+    def with_config(self, settings: Mapping[str, str]) -> "Git":
+        return replace(self, config={**self.config, **settings})
+
     def text(self, *args: str, input: bytes = b"", ok: Sequence[int] = (0,)) -> str:
         return os.fsdecode(self.run(*args, input=input, ok=ok).stdout).removesuffix("\n")
 
@@ -210,7 +213,7 @@ def open_checkout(top: Path, *locks: int, seconds: float | None = None) -> Git:
         if name in DISARMED.get(section, ()):
             config[key] = DISARMED[section][name]
     config |= {key: value for key, value in DEFAULT_AUTHOR.items() if key not in keys}
-    return replace(git, config=config)
+    return git.with_config(config)
 
 
 def matches_id(file: FileIO | BufferedRandom, name: str, id: str) -> bool:

@@ -86,6 +86,6 @@ def _is_suspended(pid: str) -> bool:
             state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2]
         else:
             asking = ["ps", "-o", "stat=", "-p", pid]
-            state = subprocess.run(asking, capture_output=True, check=False).stdout
+            state = subprocess.run(asking, capture_output=True).stdout
         return state.lstrip().startswith(b"T")
     return False

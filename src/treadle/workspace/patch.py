@@ -9,12 +9,9 @@ from msgspec import Struct
 from treadle.core.errors import ToolError
 from treadle.workspace import text
 
-BEGIN, END, END_OF_FILE, MOVE = (
-    "*** Begin Patch",
-    "*** End Patch",
-    "*** End of File",
-    "*** Move to:",
-)
+BEGIN, END = "*** Begin Patch", "*** End Patch"
+END_OF_FILE = "*** End of File"
+MOVE = "*** Move to:"
 SECTION = re.compile(r"\*\*\* (Add|Update|Delete) File:\s*(\S.*)")
 # What a unified diff has after its `@@`. The numbers are not to be trusted.
 LINE_NUMBERS = re.compile(r"^-\d+(,\d+)? \+\d+(,\d+)? @@")

@@ -95,9 +95,8 @@ def snapshot(top: Path, before: str | None, message: str | None = None) -> str:
         if before and last == [head, tree]:
             return before
         parents = ["-p", head, *(["-p", before] if before else [])]
-        return replace(git, config=DEFAULT_AUTHOR).text(
-            "commit-tree", *parents, "-m", "Snapshot", tree
-        )
+        as_treadle = replace(git, config=DEFAULT_AUTHOR)
+        return as_treadle.text("commit-tree", *parents, "-m", "Snapshot", tree)
 
 
 def push(top: Path, remote: str, refspec: str) -> None:

@@ -61,7 +61,7 @@ class Archive(Struct, frozen=True):
     def keep(self, content: bytes, *, sync: bool = True) -> str:
         path = self.path / "contents" / digest(content)
         # A power cut can leave a file that was not synced short.
-        if disk.size_of(path) != len(content):
+        if not path.exists() or path.lstat().st_size != len(content):
             disk.write(path, content, sync=sync)
         return path.name
 

@@ -18,8 +18,6 @@ from treadle.workspace.folder_scan import stamp_of
 from treadle.workspace.git import CHUNK_BYTES
 from treadle.workspace.git_state import disk, objects, scan
 from treadle.workspace.git_state.archive import FOLDER, Archive, File, Repository, archive_of
-from treadle.workspace.git_state.disk import is_gits_own
-from treadle.workspace.git_state.objects import BUNDLE_FROM_OBJECTS, unpack_bundle, write_bundle
 from treadle.workspace.git_state.scan import Listing, Searched
 from treadle.workspace.locks import raise_if_cancelled
 from treadle.workspace.snapshots import SnapshotStore, is_too_wide
@@ -121,9 +119,8 @@ def read_cache(archive: Archive) -> LastCapture:
         return LastCapture()
     if archive.guarded.exists():
         return cache
-    return LastCapture(
-        confined=cache.confined, seen={folder: FolderState() for folder in cache.seen}
-    )
+    unknown = {folder: FolderState() for folder in cache.seen}
+    return LastCapture(confined=cache.confined, seen=unknown)
 
 
 @lru_cache(maxsize=4)
@@ -138,9 +135,8 @@ def _folders(store: SnapshotStore, searched: Searched) -> list[str]:
 
 def _record(store: SnapshotStore, old: LastCapture, confined: bool, thorough: bool) -> LastCapture:
     archive = archive_of(store)
-    searched = (
-        {} if is_too_wide(store.folder) else scan.search(store.folder, store.home, old.searched)
-    )
+    is_searched = not is_too_wide(store.folder)
+    searched = scan.search(store.folder, store.home, old.searched) if is_searched else {}
     trusted = {f: s.fanout for f, s in old.seen.items() if not thorough and _seems_whole(f, s)}
     found = scan.scan([*old.seen, *_folders(store, searched)], trusted)
     # A process that started before a pack was there can write to it, whatever later ones can.
@@ -200,11 +196,8 @@ class FolderCopier:
 
     def __init__(self, archive: Archive, folder: str, was: FolderState | None) -> None:
         self._archive, self._folder = archive, folder
-        self._pool, self._was, self._is_new = (
-            archive.pool(folder),
-            was or FolderState(),
-            was is None,
-        )
+        self._pool = archive.pool(folder)
+        self._was, self._is_new = was or FolderState(), was is None
         self.seen = FolderState()
 
     def _fits(self, size: int) -> bool:
@@ -229,7 +222,7 @@ class FolderCopier:
             status, path = listing[name], Path(self._folder, name)
             copied += (size := status.st_size)
             is_over = size > MAX_FILE_BYTES or total + copied > MAX_COPY_BYTES
-            if (is_over and not is_gits_own(name)) or not self._fits(size):
+            if (is_over and not disk.GITS_OWN.fullmatch(name)) or not self._fits(size):
                 self.seen.files[name] = "", File(status.st_mode)
                 self.seen.exposed.append(name)
                 continue
@@ -253,14 +246,14 @@ class FolderCopier:
         new: dict[str, Listing] = {}
         has_pool = self._pool.exists()
         if has_pool and not was.objects:
-            unpack_bundle(self._pool)
+            objects.unpack_bundle(self._pool)
         for name, status in listing.items():
             seen.objects[name] = mark = stamp_of(status)
             if mark and was.objects.get(name) == mark and name not in exposed:
                 seen.damaged += [name] * (name in damaged)
                 continue
             if name in was.objects and objects.is_loose(name):
-                unpack_bundle(self._pool)
+                objects.unpack_bundle(self._pool)
             if not stat.S_ISREG(status.st_mode):
                 seen.damaged.append(name)
             elif has_pool and os.path.lexists(f"{self._pool}/{name}"):
@@ -304,8 +297,9 @@ class FolderCopier:
         small = {n: s.st_size for n, s in listing.items() if s.st_size <= CHUNK_BYTES}
         # Git reads a sparse index only with its trees at hand.
         may_bundle = fits and self._is_new and "info/sparse-checkout" not in self.seen.files
-        if may_bundle and len(small) >= BUNDLE_FROM_OBJECTS and objects.is_loose(min(small)):
-            write_bundle(self._pool, self._folder, small)
+        are_many = len(small) >= objects.BUNDLE_FROM_OBJECTS
+        if may_bundle and are_many and objects.is_loose(min(small)):
+            objects.write_bundle(self._pool, self._folder, small)
             listing = {name: status for name, status in listing.items() if name not in small}
         for name, status in listing.items():
             raise_if_cancelled()

@@ -61,7 +61,7 @@ def between(store: SnapshotStore, before: str, after: str) -> dict[str, GitChang
     first, second = archive.load(before), archive.load(after)
     for folder in sorted(first.keys() | second.keys()):
         # One that turns up outside the workspace was not made by a command in it.
-        is_foreign = folder not in first and not _could_make(store, folder, [*first])
+        is_foreign = not any(Path(folder).is_relative_to(at) for at in (str(store.folder), *first))
         if first.get(folder) == second.get(folder) or is_foreign:
             continue
         old, new = (Contents(archive, folder, each.get(folder)) for each in (first, second))
@@ -72,10 +72,6 @@ def between(store: SnapshotStore, before: str, after: str) -> dict[str, GitChang
                 change = GitChange(_version(item, was, old), _version(item, now, new))
                 changes[_label(store, item, was or now)] = change
     return changes
-
-
-def _could_make(store: SnapshotStore, folder: str, known: list[str]) -> bool:
-    return any(Path(folder).is_relative_to(each) for each in (str(store.folder), *known))
 
 
 def _version(item: GitItem, value: Any, contents: Contents) -> ItemVersion | None:
@@ -203,8 +199,7 @@ class Update(NamedTuple):
 
 def by_folder(changes: Mapping[str, GitChange]) -> dict[str, list[Update]]:
     found: dict[str, list[Update]] = {}
-    for label, change in changes.items():
-        before, after = change.before, change.after
+    for label, (before, after) in changes.items():
         if known := before or after:
             values = (before and before.value, after and after.value)
             update = Update(label, known.item, *values, known.checked_out)
@@ -261,22 +256,19 @@ def _has_moved_on(now: Contents, update: Update) -> bool:
     if update.item.kind in ("damage", "reflog"):
         return False
     if update.item.kind == "objects":
-        return any(
-            not (now.pool / name).exists() for name in {*(update.after or ())} - {*now.objects}
-        )
+        missing = set(update.after or ()).difference(now.objects)
+        return any(not (now.pool / name).exists() for name in missing)
     value = now.value(*update.item[1:])
     if update.item.kind == "reftable" and value:
         # An attempt that was cut off leaves some tables of each.
         return not set(value) <= {*(update.before or ()), *(update.after or ())}
     if update.item.kind == "file" and value != update.after:
-        if any(
-            file and not file.digest and stat.S_ISREG(file.mode) for file in (value, update.after)
-        ):
+        files = filter(None, (value, update.after))
+        if any(stat.S_ISREG(file.mode) and not file.digest for file in files):
             return True
         # To reopen a file that `chmod` closed is the first step of applying.
-        if value and value.digest in (
-            file.digest for file in (update.before, update.after) if file
-        ):
+        digests = [file.digest for file in (update.before, update.after) if file]
+        if value and value.digest in digests:
             return False
     return value not in (update.before, update.after)
 

@@ -37,9 +37,8 @@ class Contents:
         return bool(file and file.digest and stat.S_ISREG(file.mode) and not name.endswith(".lock"))
 
     def text(self, name: str) -> str:
-        return (
-            os.fsdecode(self.archive.content(self.files[name])) if self._is_readable(name) else ""
-        )
+        content = self.archive.content(self.files[name]) if self._is_readable(name) else b""
+        return os.fsdecode(content)
 
     @cached_property
     def ids(self) -> set[str]:

@@ -26,19 +26,13 @@ T = TypeVar("T")
 DRAFT = "treadle-draft.lock"
 # Linux's request for a copy that shares its blocks until one of the two is written.
 FICLONE = 0x40049409
+# The names that git writes. Other programs keep data of any size in a git folder too.
 GITS_OWN = re.compile(r"[^/]+|(refs|logs|reftable|worktrees|info|rebase-\w+|sequencer)/.*")
 # Without these, git does not take a folder for a repository, even if they are empty.
 NEEDED_FOLDERS = ("objects", "refs")
 # Our locks are links to this, so that one that a crash left can be told from git's.
 OUR_LOCK = "held-by-treadle-undo"
 LOCK_SECONDS, RETRY_SECONDS = 2.0, 0.05
-
-
-def size_of(path: str | Path) -> int | None:
-    try:
-        return os.lstat(path).st_size
-    except OSError:
-        return None
 
 
 def replacing(
@@ -91,11 +85,6 @@ def from_json(content: bytes, kind: type[T]) -> T:
         raise ValueError(error) from None
 
 
-def is_gits_own(name: str) -> bool:
-    """Whether git wrote it. Other programs keep data of any size in a git folder too."""
-    return bool(GITS_OWN.fullmatch(name))
-
-
 def make_way(folder: str, name: str) -> Path:
     """Makes the folders above a path, removes empty ones at it, and returns it."""
     path = Path(folder, name)
@@ -130,7 +119,7 @@ def restore_access(folder: str, name: str = "") -> None:
     """Gives the owner back the access to a git folder that `chmod` took away."""
     with suppress(OSError):
         mode = os.lstat(path := os.path.join(folder, name) if name else folder).st_mode
-        needed = stat.S_IRUSR | (stat.S_IWUSR if is_gits_own(name) else 0)
+        needed = stat.S_IRUSR | (stat.S_IWUSR if GITS_OWN.fullmatch(name) else 0)
         needed = stat.S_IRWXU if stat.S_ISDIR(mode) else needed
         if mode & needed != needed and not stat.S_ISLNK(mode):
             os.chmod(path, stat.S_IMODE(mode) | needed)

@@ -11,7 +11,6 @@ from pathlib import Path
 from treadle.util.untrusted import READING, open_regular, read_regular
 from treadle.workspace.git import CHUNK_BYTES, HASHES, matches_id
 from treadle.workspace.git_state import disk
-from treadle.workspace.git_state.disk import make_way
 from treadle.workspace.locks import raise_if_cancelled
 
 INDEX_MAGIC = b"\xfftOc"
@@ -63,10 +62,10 @@ def ids_in(folder: str | Path, names: Iterable[str]) -> set[str]:
     """Lists the ids in those files. A pack counts only with its index, which git needs."""
     ids, names = set(), set(names)
     for name in names:
-        if not is_packed(name):
-            ids.add(
-                name if name.startswith("lfs/") else name.removeprefix("objects/").replace("/", "")
-            )
+        if name.startswith("lfs/"):
+            ids.add(name)
+        elif not is_packed(name):
+            ids.add(name.removeprefix("objects/").replace("/", ""))
         elif name.endswith(".idx") and f"{name.removesuffix('idx')}pack" in names:
             with suppress(OSError):
                 ids.update(_listed(read_regular(Path(folder, name)), name))
@@ -103,7 +102,7 @@ def put_back(pool: Path, folder: str, names: Sequence[str]) -> list[str]:
             continue
         if is_sound(pool, name):
             # Never a link, through which the next command could reach the kept file.
-            disk.copy(pool / name, make_way(folder, name), 0o444)
+            disk.copy(pool / name, disk.make_way(folder, name), 0o444)
         else:
             failed.append(name)
     for path in (each for found in DERIVED for each in Path(folder, "objects").glob(found)):
@@ -117,8 +116,8 @@ def set_aside(folder: str, names: Iterable[str]) -> None:
     for name in names:
         stem = name.rpartition(".")[0]
         for each in (f"{stem}.idx", f"{stem}.pack") if name.endswith((".idx", ".pack")) else [name]:
-            if os.path.lexists(path := make_way(folder, each)):
-                path.replace(make_way(folder, f"lost-found/damaged/{each}"))
+            if os.path.lexists(path := disk.make_way(folder, each)):
+                path.replace(disk.make_way(folder, f"lost-found/damaged/{each}"))
 
 
 def write_bundle(pool: Path, folder: str, sizes: Mapping[str, int]) -> None:

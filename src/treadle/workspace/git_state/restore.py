@@ -26,15 +26,6 @@ from treadle.workspace.git_state.changes import (
     removes_repository,
 )
 from treadle.workspace.git_state.contents import Contents
-from treadle.workspace.git_state.disk import (
-    git_lock,
-    is_our_lock,
-    make_way,
-    remove_in,
-    restore_access,
-    write_in,
-)
-from treadle.workspace.git_state.objects import unpack_bundle
 from treadle.workspace.git_state.refs import STASH, LogEntry
 from treadle.workspace.snapshots import SnapshotStore
 
@@ -79,16 +70,16 @@ def _now(store: SnapshotStore, folder: str) -> Contents:
     """Records a git folder and returns it, so that whatever is replaced stays recoverable."""
     archive = archive_of(store)
     state = archive.load(record_locked(store).id)
-    unpack_bundle(archive.pool(folder))
+    objects.unpack_bundle(archive.pool(folder))
     return Contents(archive, folder, state.get(folder))
 
 
 def _apply(store: SnapshotStore, folder: str, updates: list[Update]) -> set[str]:
-    restore_access(folder)
+    disk.restore_access(folder)
     now = _now(store, folder)
     for name in now.files:
-        if name.endswith(".lock") and is_our_lock(Path(folder, name)):
-            remove_in(folder, name)
+        if name.endswith(".lock") and disk.is_our_lock(Path(folder, name)):
+            disk.remove_in(folder, name)
     left = in_conflict(now, updates)
     wanted = [update for update in updates if update.label not in left]
     if removes_repository(updates):
@@ -101,7 +92,7 @@ def _apply(store: SnapshotStore, folder: str, updates: list[Update]) -> set[str]
     rewritten = {"packed-refs", *(s.item.name for s in of_kind(wanted, "ref") if s.after)}
     for update in files:
         if not update.after and update.item.name not in rewritten:
-            remove_in(folder, update.item.name)
+            disk.remove_in(folder, update.item.name)
     if not removes_repository(updates):
         left |= _put_objects_back(now, updates)
     for update in files:
@@ -115,7 +106,7 @@ def _apply(store: SnapshotStore, folder: str, updates: list[Update]) -> set[str]
     if of_kind(wanted, "objects") or of_kind(wanted, "damage"):
         forget_lost_commits(_now(store, folder))
     for name in {update.item.name for update in of_kind(wanted, "index")}:
-        with git_lock(folder, name):
+        with disk.git_lock(folder, name):
             _write_index(_now(store, folder), name, of_kind(wanted, "index"))
     return left
 
@@ -130,7 +121,7 @@ def _remove_repository(now: Contents) -> None:
 
 
 def _write_file(now: Contents, name: str, file: File) -> None:
-    path = make_way(now.folder, name)
+    path = disk.make_way(now.folder, name)
     if stat.S_ISDIR(file.mode):
         if not is_folder(path):
             path.unlink(missing_ok=True)
@@ -148,11 +139,11 @@ def _write_file(now: Contents, name: str, file: File) -> None:
 
 def _write_tables(now: Contents, update: Update) -> None:
     tables, listing = dict(update.after or ()), f"{update.item.name}/tables.list"
-    with git_lock(now.folder, listing):
+    with disk.git_lock(now.folder, listing):
         for name in sorted(tables, key=lambda name: name == listing):
             _write_file(now, name, tables[name])
         for name in dict(update.before or ()).keys() - tables.keys():
-            remove_in(now.folder, name)
+            disk.remove_in(now.folder, name)
 
 
 def _put_objects_back(now: Contents, updates: list[Update]) -> set[str]:
@@ -170,9 +161,8 @@ def _put_objects_back(now: Contents, updates: list[Update]) -> set[str]:
     failed = set(objects.put_back(now.pool, now.folder, [*now.damaged, *names]))
     damaged = {name for update in of_kind(updates, "damage") for name in update.before or ()}
     objects.set_aside(now.folder, failed & damaged - lost)
-    return {
-        update.label for update in of_kind(updates, "objects") if failed & {*(update.after or ())}
-    }
+    restorations = of_kind(updates, "objects")
+    return {update.label for update in restorations if failed.intersection(update.after or ())}
 
 
 def _ids_needed(updates: list[Update]) -> Iterator[str]:
@@ -196,10 +186,10 @@ def _write_index(now: Contents, name: str, updates: list[Update]) -> None:
     if entries == current.entries:
         return
     if not entries:
-        remove_in(now.folder, name)
+        disk.remove_in(now.folder, name)
         return
     digits = len(next(iter(entries.values()))[0].id)
-    path_of_index = make_way(now.folder, name)
+    path_of_index = disk.make_way(now.folder, name)
     written = path_of_index.lstat().st_mtime_ns if current.entries else time.time_ns()
     with disk.replacing(path_of_index, 0o666) as file:
         file.write(index.content_of(index.Index(entries, statuses), digits))
@@ -218,19 +208,19 @@ def write_refs(now: Contents, updates: list[Update], left: list[Update]) -> None
     packed, is_sound = now.packed
     gone = {name for name, value in moves.items() if not value}
     if gone & packed.keys() or (not is_sound and of_kind(updates, "file")):
-        with git_lock(now.folder, "packed-refs"):
+        with disk.git_lock(now.folder, "packed-refs"):
             packed, _ = refs.packed_in(os.fsdecode(read_regular(Path(now.folder, "packed-refs"))))
             text = refs.packed_text({name: id for name, id in packed.items() if name not in gone})
             if text:
-                write_in(now.folder, "packed-refs", os.fsencode(text))
+                disk.write_in(now.folder, "packed-refs", os.fsencode(text))
             else:
-                remove_in(now.folder, "packed-refs")
+                disk.remove_in(now.folder, "packed-refs")
     logs: dict[str, list[LogEntry]] = {}
     for update in of_kind(updates, "reflog"):
         logs.setdefault(update.item.name, []).extend(update.after or ())
     for name in gone:
-        remove_in(now.folder, refs.log_name(name))
-        remove_in(now.folder, name)
+        disk.remove_in(now.folder, refs.log_name(name))
+        disk.remove_in(now.folder, name)
     for name in sorted((moves.keys() | logs.keys()) - gone):
         if value := moves.get(name, now.ref(name)):
             _write_ref(now, name, value, logs.get(name, []))
@@ -240,7 +230,7 @@ def _write_ref(now: Contents, name: str, value: str, lost: list[LogEntry]) -> No
     was, log = now.ref(name), now.log(name)
     if value == was and not lost:
         return
-    with git_lock(now.folder, name):
+    with disk.git_lock(now.folder, name):
         _check_unchanged(now, name)
         merged = refs.with_entries(log, lost)
         is_new = merged and merged[-1].id != value and not value.startswith("ref: ")
@@ -251,7 +241,7 @@ def _write_ref(now: Contents, name: str, value: str, lost: list[LogEntry]) -> No
         if name != STASH and merged != log:
             _write_log(now, name, merged)
         if value != was:
-            write_in(now.folder, name, os.fsencode(f"{value}\n"))
+            disk.write_in(now.folder, name, os.fsencode(f"{value}\n"))
 
 
 def forget_lost_commits(now: Contents) -> None:
@@ -261,17 +251,14 @@ def forget_lost_commits(now: Contents) -> None:
     for name in sorted(name for name in now.ref_names - {STASH} if now.ref(name)):
         log = now.log(name)
         if len(kept := [entry for entry in log if entry.id in now.ids]) < len(log):
-            with git_lock(now.folder, name):
+            with disk.git_lock(now.folder, name):
                 _write_log(now, name, refs.chained(kept))
 
 
 def _check_unchanged(now: Contents, name: str) -> None:
     path = Path(now.folder, name)
-    if (
-        path.is_file()
-        and not path.is_symlink()
-        and os.fsdecode(read_regular(path)) != now.text(name)
-    ):
+    is_regular = path.is_file() and not path.is_symlink()
+    if is_regular and os.fsdecode(read_regular(path)) != now.text(name):
         raise GitError(f"another git has just changed {path}", "Undo again.")
 
 
@@ -280,8 +267,8 @@ def _write_log(now: Contents, ref: str, log: list[LogEntry]) -> None:
     # The log of a ref `a/b` that is gone would stand in the way of that of `a`.
     for other in now.files:
         if other.startswith(f"{name}/") or name.startswith(f"{other}/"):
-            remove_in(now.folder, other)
-    write_in(now.folder, name, os.fsencode(refs.log_text(log)))
+            disk.remove_in(now.folder, other)
+    disk.write_in(now.folder, name, os.fsencode(refs.log_text(log)))
 
 
 def _write_stash(now: Contents, updates: list[Update]) -> str | None:
@@ -290,6 +277,6 @@ def _write_stash(now: Contents, updates: list[Update]) -> str | None:
     kept = [entry for entry in now.stash if entry not in dropped]
     if not (stash := refs.with_entries(kept, [update.after for update in updates if update.after])):
         return None
-    with git_lock(now.folder, STASH):
+    with disk.git_lock(now.folder, STASH):
         _write_log(now, STASH, refs.chained(stash))
     return stash[-1].id

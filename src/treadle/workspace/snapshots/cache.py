@@ -16,11 +16,9 @@ from msgspec.structs import asdict, replace
 from treadle.workspace.folder_scan import Listing
 from treadle.workspace.git import Git
 from treadle.workspace.locks import LockHeld, locked
-from treadle.workspace.snapshots.store import CONFIG, Metadata, SnapshotStore
+from treadle.workspace.snapshots.store import Metadata, SnapshotStore
 
 PATIENCE_SECONDS = 2.0
-# For a clean-up of the store to end.
-MAX_WAIT_SECONDS = 30.0
 # With these, git streams every file into one pack instead of making and syncing an object for each.
 PACKING = {"core.bigFileThreshold": "1", "pack.compression": "1"}
 PACK_FROM_FILES = 500
@@ -72,8 +70,8 @@ class StoreIndex:
     def _update(self, paths: Collection[str], *options: str) -> None:
         # Git would take the shared part of any other index for one that is no longer used.
         usual = SPLITTING if self.path.name == "index" else {}
-        config = CONFIG | (PACKING if len(paths) > PACK_FROM_FILES else usual)
-        git, self.changed = replace(self._git, config=config), True
+        self.changed = True
+        git = self._git.with_config(PACKING if len(paths) > PACK_FROM_FILES else usual)
         git.update_index(paths, *options)
 
     def tree(self) -> str:
@@ -124,19 +122,10 @@ class SnapshotCache:
 
 
 @contextmanager
-def in_use(
-    store: SnapshotStore, *, alone: bool = False, seconds: float = MAX_WAIT_SECONDS
-) -> Iterator[int]:
-    """Locks the store: shared while adding to it, and `alone` while freeing."""
-    with locked(store.path / "in-use", shared=not alone, seconds=seconds) as lock:
-        yield lock
-
-
-@contextmanager
 def cache_of(store: SnapshotStore) -> Iterator[SnapshotCache]:
     """Locks and yields the first of the store's caches that is free."""
     with ExitStack() as stack:
-        using = stack.enter_context(in_use(store))
+        using = stack.enter_context(store.in_use())
         store.create()
         for number in count():
             # Once the next one is there, turning to it costs little.

@@ -12,7 +12,7 @@ from treadle.util.files import write_whole
 from treadle.workspace.git import GitError
 from treadle.workspace.locks import raise_if_cancelled
 from treadle.workspace.snapshots import large_files, limits
-from treadle.workspace.snapshots.cache import StoreIndex, cache_of, in_use
+from treadle.workspace.snapshots.cache import StoreIndex, cache_of
 from treadle.workspace.snapshots.incremental import (
     IncrementalSnapshot,
     PathFilter,
@@ -41,7 +41,7 @@ def take(
     Files that are ignored or `hidden` are private: kept, but not in `Snapshot.tree`. `rules` is any
     text that changes when `hidden` does. What is `left_out` is not recorded at all. With `only`,
     just those files are recorded, and only they are compared with another snapshot.
-    Call it through `git.interruptible`.
+    Call it through `locks.interruptible`.
     """
     if only is not None:
         return _take_only(store, only, hidden, left_out)
@@ -98,11 +98,10 @@ def why_no_copy(store: SnapshotStore, path: Path) -> str:
 def _take_only(
     store: SnapshotStore, wanted: Iterable[str | Path], hidden: PathFilter, left_out: PathFilter
 ) -> Snapshot:
-    inside = (
-        store.top / path for path in wanted if (store.top / path).is_relative_to(store.folder)
-    )
+    absolute = (store.top / path for path in wanted)
+    inside = (path for path in absolute if path.is_relative_to(store.folder))
     paths = sorted({str(path.relative_to(store.top)) for path in inside if not left_out(str(path))})
-    with in_use(store):
+    with store.in_use():
         store.create()
         meta, theirs = Metadata(only=paths), UsersIndex(store)
         found = {path: status for path in paths if (status := status_of(store.top, path))}

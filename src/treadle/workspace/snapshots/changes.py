@@ -69,7 +69,7 @@ def between(
     old, new = store.metadata(before), store.metadata(after)
     if before == after:
         return {}, {}
-    was, now = _differing(store, (before.tree, old), (after.tree, new))
+    was, now = _differing(store, (before.tree, after.tree), old, new)
     paths = {path for path in was.keys() | now.keys() if was.get(path) != now.get(path)}
     for only in (old.only, new.only):
         paths &= paths if only is None else set(only)
@@ -101,14 +101,13 @@ def between(
 
 
 def _differing(
-    store: SnapshotStore, before: tuple[str, Metadata], after: tuple[str, Metadata]
+    store: SnapshotStore, public_trees: tuple[str, str], old: Metadata, new: Metadata
 ) -> tuple[dict[str, PathVersion], dict[str, PathVersion]]:
     """Returns each side's versions of the paths that may differ."""
-    (old_tree, old), (new_tree, new) = before, after
     was, now = _large(old), _large(new)
     remoded = {path for path, _ in old.modes.items() ^ new.modes.items() if path[-1] != "/"}
     private_trees = (old.private_tree or EMPTY_TREE, new.private_tree or EMPTY_TREE)
-    for private, trees in ((False, (old_tree, new_tree)), (True, private_trees)):
+    for private, trees in ((False, public_trees), (True, private_trees)):
         blobs = store.git.tree_changes(*trees) if trees[0] != trees[1] else {}
         same = _lookup(store, trees[1], remoded - blobs.keys())
         for path, pair in (blobs | {path: (blob, blob) for path, blob in same.items()}).items():
@@ -128,9 +127,8 @@ def _large(meta: Metadata) -> dict[str, PathVersion]:
 def _entry(blob: Blob, path: str, meta: Metadata, private: bool = False) -> PathVersion:
     if blob.mode in (LINK, FOLDER):
         return PathVersion(blob, 0, private)
-    return PathVersion(
-        blob, meta.modes.get(path, meta.usual_mode(blob.mode == EXECUTABLE)), private
-    )
+    mode = meta.modes.get(path, meta.usual_mode(blob.mode == EXECUTABLE))
+    return PathVersion(blob, mode, private)
 
 
 def _vanished(

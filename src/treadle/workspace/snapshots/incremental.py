@@ -11,7 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.workspace import disposable
-from treadle.workspace.disposable import holds_dependencies
 from treadle.workspace.folder_scan import Listing, files_only_in, listing_of, names_in, stamp_of
 from treadle.workspace.locks import raise_if_cancelled
 from treadle.workspace.snapshots import large_files, limits
@@ -65,9 +64,8 @@ class IncrementalSnapshot:
             doubted = self._doubted()
             stale = {path for each in asked for path in each.result()}
             new, gone = self._differences(was)
-            if not resort and any(
-                p.endswith(".gitignore") for p in (*new, *gone, *stale, *doubted)
-            ):
+            touched = (*new, *gone, *stale, *doubted)
+            if not resort and any(path.endswith(".gitignore") for path in touched):
                 self._walk(resort := True)
                 new, gone = self._differences(was)
             found = self._statuses(new)
@@ -202,18 +200,16 @@ class IncrementalSnapshot:
     def _shed(self, found: Statuses, was: dict[str, Listing]) -> None:
         """Drops the heaviest folders from the new files until they fit, and marks heavy files."""
         seen = self._seen
-        allowed = min(
-            limits.MAX_BYTES, max(large_files.free_bytes(self._store), limits.MAX_FILE_BYTES)
-        )
+        room = max(large_files.free_bytes(self._store), limits.MAX_FILE_BYTES)
+        allowed = min(limits.MAX_BYTES, room)
         if len(found) <= limits.MAX_FILES and sum(s.st_size for s in found.values()) <= allowed:
             return
+        tracked = self._theirs.tracked
         sizes = {
             path: status.st_size
             for path, status in found.items()
-            if status.st_size <= limits.MAX_COPIED_FILE_BYTES and path not in self._theirs.tracked
+            if status.st_size <= limits.MAX_COPIED_FILE_BYTES and path not in tracked
         }
-
-        tracked = self._theirs.tracked
         counts = Counter(folder for path in tracked for folder in folders_above(path))
 
         def may_go(folder: str) -> bool:
@@ -231,9 +227,8 @@ class IncrementalSnapshot:
 
     def _only_tracked(self, folder: str, listing: Listing) -> Listing:
         names = names_in(listing.files) if folder in self._seen.tracked_folders else ()
-        return listing._replace(
-            files="/".join(n for n in names if folder + n in self._theirs.tracked)
-        )
+        tracked = (name for name in names if folder + name in self._theirs.tracked)
+        return listing._replace(files="/".join(tracked))
 
     def _sort(self, new: Collection[str], resort: bool) -> None:
         """Finds which files are private."""
@@ -318,9 +313,10 @@ class IncrementalSnapshot:
         meta.set_modes((path, each.mode) for path, each in seen.items())
 
     def _why_heavy(self, path: str, folder: LargeEntry) -> str:
-        if any(holds_dependencies(self._store.top / each) for each in (*folders_above(path), path)):
+        chain = (*folders_above(path), path)
+        if any(disposable.holds_dependencies(self._store.top / each) for each in chain):
             return limits.BUILT
-        for each in (*folders_above(path), path) if folder.private else ():
+        for each in chain if folder.private else ():
             outer, _, name = each[:-1].rpartition("/")
             beside = self._seen.folders.get(outer and f"{outer}/")
             if beside and disposable.is_likely_built(name, names_in(beside.files)):

@@ -8,7 +8,7 @@ from pathlib import Path
 from treadle.workspace.git import GitError
 from treadle.workspace.locks import LockHeld
 from treadle.workspace.snapshots import large_files
-from treadle.workspace.snapshots.cache import forget_all, in_use
+from treadle.workspace.snapshots.cache import forget_all
 from treadle.workspace.snapshots.store import Metadata, Snapshot, SnapshotStore
 
 PATIENCE_SECONDS = 10.0
@@ -21,7 +21,7 @@ def drop(
     if not store.path.exists():
         return
     names = _names(snapshots) - _names(keep)
-    with in_use(store, alone=True, seconds=PATIENCE_SECONDS):
+    with store.in_use(alone=True, seconds=PATIENCE_SECONDS):
         records = _all_metadata(store)
         # A record that names no tree may serve several.
         going = {name for name, meta in records.items() if name in names and meta.tree}
@@ -39,7 +39,7 @@ def prune(
     count, kept = 0, _names(keep)
     for path in sorted(home.glob("snapshots/*/refs")):
         store = SnapshotStore(path.parent, path.parent, path.parent)
-        with suppress(LockHeld), in_use(store, alone=True, seconds=PATIENCE_SECONDS):
+        with suppress(LockHeld), store.in_use(alone=True, seconds=PATIENCE_SECONDS):
             records = _all_metadata(store)
             trees = _older(store.path / "refs/snapshots", before) - kept
             going = (_older(store.path / "facts", before) & records.keys()) - kept

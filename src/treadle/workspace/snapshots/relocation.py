@@ -34,6 +34,7 @@ def move(home: Path, old: Path, identity: str, new: Path) -> None:
         # Its paths count from the top of the checkout, so the folder must lie as deep in that.
         if old.relative_to(source.top) != new.relative_to(target.top):
             return
+        target.create()
         with target.locked():
             for name in _CONTENTS:
                 _link_tree(source.path / name, target.path / name)

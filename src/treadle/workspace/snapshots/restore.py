@@ -33,6 +33,7 @@ DRAFT = ".treadle-restoring"
 FILES_READ_TOGETHER = 32
 # `git merge-file` exits with the number of conflicts, or with 255 for a binary file.
 ANY_STATUS = range(256)
+CONFLICT: Literal["conflict"] = "conflict"
 T = TypeVar("T")
 
 
@@ -182,9 +183,6 @@ def _put(path: Path, entry: PathVersion, content: Iterable[bytes]) -> None:
             file.writelines(content)
             file.flush()
             os.fchmod(file.fileno(), entry.mode)
-
-
-CONFLICT: Literal["conflict"] = "conflict"
 
 
 def join_consecutive(changes: Iterable[tuple[T, T]]) -> list[tuple[T, T]]:

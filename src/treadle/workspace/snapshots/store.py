@@ -8,8 +8,8 @@ tree, of the private files, and holds what git cannot: modes, large files and em
 import json
 import os
 import stat
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ from treadle.workspace.locks import locked
 LINK, EXECUTABLE, PLAIN, FOLDER = "120000", "100755", "100644", "040000"
 # These outrank any .gitattributes, so bytes are stored as they are.
 ATTRIBUTES = "* -text -eol -filter -ident -working-tree-encoding !diff\n"
+# For a clean-up of the store to end.
+MAX_WAIT_SECONDS = 30.0
 CONFIG = {
     "core.looseCompression": "1",
     "core.fsync": "loose-object",
@@ -96,18 +98,22 @@ class SnapshotStore(Struct, frozen=True):
     def git_in(self, folder: Path) -> Git:
         return replace(self.git, folder=folder).with_env(GIT_WORK_TREE=str(folder))
 
-    @contextmanager
-    def locked(self, seconds: float = float("inf")) -> Iterator[Git]:
-        """Locks the store, and makes it if need be. Taking a snapshot does not hold this lock."""
-        with locked(self.path / "lock", seconds=seconds) as lock:
-            if not (self.path / "info/attributes").exists():
-                _create(self, lock)
-            yield replace(self.git_in(self.top), locks=(lock,))
+    def locked(self) -> AbstractContextManager[int]:
+        """Locks the store, to make or fill it. Taking a snapshot does not hold this lock."""
+        return locked(self.path / "lock")
+
+    def in_use(
+        self, *, alone: bool = False, seconds: float = MAX_WAIT_SECONDS
+    ) -> AbstractContextManager[int]:
+        """Locks the store: shared while adding to it, and `alone` while freeing."""
+        return locked(self.path / "in-use", shared=not alone, seconds=seconds)
 
     def create(self) -> None:
-        if not (self.path / "info/attributes").exists():
-            with self.locked():
-                pass
+        """Makes the store, unless it is there."""
+        if not (written_last := self.path / "info/attributes").exists():
+            with self.locked() as lock:
+                if not written_last.exists():
+                    _create(self, lock)
 
     def metadata(self, snapshot: Snapshot) -> Metadata:
         if not self.holds(snapshot):

@@ -1,6 +1,5 @@
 """What a snapshot learns from the user's repository: what is tracked, ignored and hashed."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Callable, Collection, Iterable
@@ -10,9 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from msgspec.structs import replace
-
-from treadle.util.files import write_whole
+from treadle.util.files import digest, write_whole
 from treadle.util.git_folders import gitdir_target
 from treadle.workspace.git import Git, GitError
 from treadle.workspace.snapshots.store import SnapshotStore, folders_above
@@ -45,7 +42,7 @@ class UsersIndex:
         return self._git.run("ls-files", "-z", ok=(0, 128)).stdout if self.path.is_file() else b""
 
     def tracked_digest(self) -> str:
-        return hashlib.sha256(self._listing).hexdigest()
+        return digest(self._listing, 64)
 
     def tracked_folders(self) -> list[str]:
         parents = {path.rpartition("/")[0] for path in self.tracked}
@@ -74,8 +71,7 @@ class UsersIndex:
                 with suppress(OSError):
                     rules.write(file.read_bytes().removeprefix(b"\xef\xbb\xbf") + b"\n")
             rules.flush()
-            git = self._store.git_in(self._store.top)
-            git = replace(git, config={**git.config, "core.excludesFile": rules.name})
+            git = self._store.git_in(self._store.top).with_config({"core.excludesFile": rules.name})
             found = set(git.ignored_paths(paths))
         return found and found - self.tracked
 

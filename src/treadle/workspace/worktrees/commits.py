@@ -43,11 +43,7 @@ def commit_all(worktree: Worktree, message: str) -> list[str]:
         submodules.add_all(git, but=[*left, *worktree.copied_files.untracked(git)])
         if git.run("diff-index", "--quiet", "--cached", "HEAD", ok=(0, 1)).returncode:
             git.run("commit", "--quiet", "--file=-", input=message.replace("\0", "").encode())
-        return sorted({*left, *_submodules_with_work(worktree, git)})
-
-
-def _submodules_with_work(worktree: Worktree, git: Git) -> list[str]:
-    return list(submodules.holding_work(git, worktree.origin or worktree.path))
+        return sorted({*left, *submodules.holding_work(git, worktree.origin or worktree.path)})
 
 
 def uncommitted_work(worktree: Worktree, git: Git) -> list[str]:
@@ -58,7 +54,8 @@ def uncommitted_work(worktree: Worktree, git: Git) -> list[str]:
 
 def holds_work(worktree: Worktree, origin: Git) -> bool:
     own = open_checkout(worktree.path, *origin.locks)
-    return bool(uncommitted_work(worktree, own) or _submodules_with_work(worktree, own))
+    inner = submodules.holding_work(own, worktree.origin or worktree.path)
+    return bool(uncommitted_work(worktree, own)) or any(inner)
 
 
 def ignored_sources(worktree: Worktree, written: Iterable[str]) -> list[str]:
@@ -74,11 +71,8 @@ def ignored_sources(worktree: Worktree, written: Iterable[str]) -> list[str]:
 
 def made_and_ignored(worktree: Worktree) -> list[str]:
     """Lists the new ignored files and folders with source in them. Most are build products."""
-    return [
-        str(path.relative_to(worktree.path))
-        for path in _new_ignored(worktree)
-        if _holds_source(path)
-    ]
+    sources = filter(_holds_source, _new_ignored(worktree))
+    return [str(path.relative_to(worktree.path)) for path in sources]
 
 
 def ignored_results(worktree: Worktree) -> list[str]:

@@ -1,7 +1,7 @@
 """What a checkout has beside its tracked files, and which of it a worktree gets."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 
 from treadle.workspace.disposable import USELESS, holds_dependencies
@@ -30,13 +30,12 @@ def status(git: Git) -> tuple[list[str], list[str]]:
             uncommitted.append(path)
     # Such a folder ignores itself from within, so git lists each thing in it.
     folders = {os.path.dirname(path) for path in ignored if path.endswith("/.gitignore")}
-    ignored |= {path for path in folders if not git.text("ls-files", "--", f":(literal){path}")} - {
-        path for path in folders for other in uncommitted if within(other, {path})
-    }
-    wanted = (path for path in ignored if os.path.basename(path) not in USELESS)
-    return sorted(
-        path for path in wanted if not within(os.path.dirname(path), ignored)
-    ), uncommitted
+    for path in folders:
+        has_work = any(within(other, {path}) for other in uncommitted)
+        if not (has_work or git.text("ls-files", "--", f":(literal){path}")):
+            ignored.add(path)
+    wanted = [path for path in outermost(ignored) if os.path.basename(path) not in USELESS]
+    return wanted, uncommitted
 
 
 def included(git: Git, patterns: Path) -> list[str]:
@@ -44,11 +43,14 @@ def included(git: Git, patterns: Path) -> list[str]:
     if not patterns.is_file():
         return []
     listing = ("ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}")
-    found = {path.rstrip("/") for path in git.fields(*listing, "--directory")}
-    return sorted(path for path in found if not within(os.path.dirname(path), found))
+    return outermost({path.rstrip("/") for path in git.fields(*listing, "--directory")})
 
 
-def within(path: str, entries: set[str] | frozenset[str]) -> bool:
+def outermost(paths: set[str]) -> list[str]:
+    return sorted(path for path in paths if not within(os.path.dirname(path), paths))
+
+
+def within(path: str, entries: Container[str]) -> bool:
     """Whether the path is one of the entries, or lies in one."""
     while path and path != "/":
         if path in entries:

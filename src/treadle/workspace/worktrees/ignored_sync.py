@@ -46,6 +46,10 @@ class Fingerprint(NamedTuple):
     # The same only while nothing writes to it.
     identity: str
 
+    @property
+    def signature(self) -> str:
+        return f"{self.shape} {self.identity}"
+
 
 def _ignored_entries(worktree: Worktree) -> list[Path]:
     """Lists its ignored files and folders, those of its submodules, and its environments."""
@@ -170,11 +174,7 @@ def part_signatures(worktree: Worktree) -> dict[str, str]:
     """Signs each part as it is now, in a worktree that was made from another."""
     if not worktree.source.is_relative_to(worktree.folder.parent):
         return {}
-    return {name: _signature(stamp) for name, stamp in _all_fingerprints(worktree).items()}
-
-
-def _signature(stamp: Fingerprint) -> str:
-    return f"{stamp.shape} {stamp.identity}"
+    return {name: stamp.signature for name, stamp in _all_fingerprints(worktree).items()}
 
 
 def _all_fingerprints(worktree: Worktree) -> dict[str, Fingerprint]:
@@ -194,7 +194,7 @@ def copy_changes_to_parent(own: Worktree, parent: Worktree, withheld: Container[
         if not (own.ready and (copy := own.copy)) or done.exists():
             return
         now = _all_fingerprints(own)
-        changed = {name for name in now if _signature(now[name]) != copy.installed.get(name)}
+        changed = {name for name in now if now[name].signature != copy.installed.get(name)}
         changed |= {name for name in copy.installed.keys() - now if _is_gone(own, parent, name)}
         changed -= _tracked(parent) if changed else set()
         if changed := {name for name in changed if own.folder / name not in withheld}:
@@ -221,7 +221,9 @@ def _apply(
     own: Worktree, parent: Worktree, changed: set[str], now: dict[str, Fingerprint], lock: int
 ) -> None:
     folders = [entry for entry in _ignored_entries(own) if holds_dependencies(entry)]
-    _record_brought(parent, (at.relative_to(own.path) for at in folders if own.path in at.parents))
+    if copy := parent.copy:
+        brought = (str(at.relative_to(own.path)) for at in folders if own.path in at.parents)
+        parent.record(replace(copy, brought=tuple(sorted({*copy.brought, *brought}))))
     tops = {str(folder.relative_to(own.folder)) for folder in folders}
     installed = {name for name in changed if ignored.within(name, tops)}
     contested = _contested(open_checkout(own.path), parent, changed)
@@ -242,11 +244,6 @@ def _apply(
     remove_trees(*(staged / at for at in rivals if not _same(staged / at, parent.folder / at)))
     leaving = (changed | _other_versions(parent, arriving)) - arriving
     _swap_parts(leaving, arriving, staged, parent.folder)
-
-
-def _record_brought(parent: Worktree, folders: Iterable[Path]) -> None:
-    if copy := parent.copy:
-        parent.record(replace(copy, brought=tuple(sorted({*copy.brought, *map(str, folders)}))))
 
 
 def _contested(git: Git, parent: Worktree, changed: set[str]) -> set[str]:

@@ -133,12 +133,11 @@ def _remove_if_merged(worktree: Worktree, dry_run: bool) -> bool:
         tip = own.commit_id("HEAD")
         if not tip or own.current_branch() != worktree.branch:
             return False
-        holders = origin.text(
-            "for-each-ref", "--format=%(refname)", "--contains", tip, "refs/heads"
-        )
-        elsewhere = any(not ref.startswith(f"refs/heads/{BRANCHES}") for ref in holders.split())
+        listing = ("for-each-ref", "--format=%(refname)", "--contains", tip, "refs/heads")
+        holders = origin.text(*listing).split()
+        elsewhere = any(not ref.startswith(f"refs/heads/{BRANCHES}") for ref in holders)
         if not (elsewhere or origin.is_ancestor(tip, "HEAD")):
             return False
-        return (
-            not holds_work(worktree, origin) if dry_run else remove_worktree(worktree, origin, tip)
-        )
+        if dry_run:
+            return not holds_work(worktree, origin)
+        return remove_worktree(worktree, origin, tip)

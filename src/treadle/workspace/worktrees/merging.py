@@ -60,9 +60,8 @@ def into_checkout(git: Git, theirs: str, message: str, source: Git | None = None
         return []
     changes = git.tree_changes(old, new)
     if special := git.filtered_paths(changes):
-        raise Conflict(
-            "these files need one of git's filters", special, f"Run `git merge {theirs}`."
-        )
+        hint = f"Run `git merge {theirs}`."
+        raise Conflict("these files need one of git's filters", special, hint)
     done = _check_files(git, changes)
     if source:
         if stranded := submodules.stranded(git, source, new):

@@ -20,7 +20,6 @@ from treadle.workspace.locks import locked
 from treadle.workspace.worktrees import copying, ignored, python_env, submodules
 from treadle.workspace.worktrees.copying import Survey
 from treadle.workspace.worktrees.ignored_sync import part_signatures, reuse_spares
-from treadle.workspace.worktrees.python_env import find_sources
 from treadle.workspace.worktrees.working_copy import ENVIRONMENTS, WorkingCopy, translate
 from treadle.workspace.worktrees.worktree import OWN_NAMES, Worktree
 
@@ -60,9 +59,8 @@ def populate(
             plan = _Populator(worktree, cwd, env, denied, lock)
             if plan.parent:
                 stack.enter_context(locked(plan.parent.copy_lock))
-            worktree.record(
-                copy := _with_sources(plan.carry_out(show, commands), worktree, cwd, env)
-            )
+            copy = _with_sources(plan.carry_out(show, commands), worktree, cwd, env)
+            worktree.record(copy)
         return copy
 
 
@@ -78,15 +76,13 @@ def _with_sources(
 ) -> WorkingCopy:
     projects = list(dict.fromkeys([worktree.path, cwd]))
     folders = [each for project in projects for each in project.iterdir()]
-    folders += [
-        *(worktree.path / path for path in copy.brought),
-        *worktree.folder.glob(f"{ENVIRONMENTS}/*/*"),
-    ]
-    found = find_sources(projects, copy.moves, env, filter(is_venv, folders))
+    folders += [worktree.path / path for path in copy.brought]
+    folders += worktree.folder.glob(f"{ENVIRONMENTS}/*/*")
+    sources, links = python_env.find_sources(projects, copy.moves, env, filter(is_venv, folders))
     return replace(
         copy,
-        python_path=tuple(dict.fromkeys([*copy.python_path, *found.folders])),
-        brought=tuple(dict.fromkeys([*copy.brought, *found.links])),
+        python_path=tuple(dict.fromkeys([*copy.python_path, *sources])),
+        brought=tuple(dict.fromkeys([*copy.brought, *links])),
     )
 
 
@@ -200,13 +196,10 @@ class _Populator:
             return {path: own / path.parent.name / path.name for path in real}
         linked = [path for path in entries if path.is_symlink()]
         named = [*python_env.named_venvs(self.env), *known, *linked]
+        denied = (path for path, why in self.skip.items() if why == DENIED)
+        closed = (str(self.source), str(self.home), *denied)
         targets = {}
         for spelt, path in ((each, Path(os.path.realpath(each))) for each in named):
-            closed = (
-                str(self.source),
-                str(self.home),
-                *(p for p in self.skip if self.skip[p] == DENIED),
-            )
             if holds_dependencies(path) and not any(map(path.is_relative_to, closed)):
                 targets[path] = own / digest(path, 8) / path.name
                 if spelt not in linked:

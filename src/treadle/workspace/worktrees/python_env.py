@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from treadle.workspace.disposable import is_venv
@@ -42,17 +41,16 @@ def managed_venv(project: Path, env: Mapping[str, str]) -> Path | None:
     if (project / "pyproject.toml").is_file():
         caches = (Path(env.get("XDG_CACHE_HOME") or home / ".cache"), home / "Library/Caches")
         folders = [cache / "pypoetry/virtualenvs" for cache in caches]
-        folders += [Path(env[name]) for name in ["POETRY_VIRTUALENVS_PATH"] if env.get(name)]
-        folders += [
-            Path(env[name], "virtualenvs") for name in ["POETRY_CACHE_DIR"] if env.get(name)
-        ]
+        if named := env.get("POETRY_VIRTUALENVS_PATH"):
+            folders.append(Path(named))
+        if named := env.get("POETRY_CACHE_DIR"):
+            folders.append(Path(named, "virtualenvs"))
         found += (each for at in folders for each in at.glob(f"*-{folder_mark(project)}-py*"))
     if (project / "Pipfile").is_file():
         data = Path(env.get("XDG_DATA_HOME") or home / ".local/share")
         folders = [Path(env.get("WORKON_HOME") or data / "virtualenvs"), home / ".virtualenvs"]
-        found += (
-            each for at in folders for each in at.glob(f"*-{folder_mark(project / 'Pipfile')}*")
-        )
+        mark = folder_mark(project / "Pipfile")
+        found += (each for at in folders for each in at.glob(f"*-{mark}*"))
     return max(filter(is_venv, found), key=os.path.getmtime, default=None)
 
 
@@ -101,21 +99,16 @@ def _text(file: Path) -> str:
     return ""
 
 
-class ImportSources(NamedTuple):
-    folders: list[str]
-    # The links that were made in them to compiled modules, from the top of the worktree.
-    links: list[str]
-
-
 def find_sources(
     projects: Sequence[Path],
     moves: Mapping[str, str],
     env: Mapping[str, str],
     venvs: Iterable[Path],
-) -> ImportSources:
+) -> tuple[list[str], list[str]]:
     """Finds the source folders that must lead PYTHONPATH, or Python would import other code.
 
-    `projects` begins with the top of the worktree, and `venvs` are its own.
+    `projects` begins with the top of the worktree, and `venvs` are its own. Returns the folders,
+    and the links that were made in them to compiled modules, from that top.
     """
     top = projects[0]
 
@@ -144,9 +137,7 @@ def find_sources(
     if not (folders or is_installed):
         # The check may name a Python that we know nothing of.
         folders = [folder for project in projects for folder in _importable(project)]
-    return ImportSources(
-        list(dict.fromkeys(map(str, folders))), [str(link.relative_to(top)) for link in links]
-    )
+    return list(map(str, folders)), [str(link.relative_to(top)) for link in links]
 
 
 def _packages(project: Path) -> Iterator[tuple[Path, Path]]:
@@ -155,12 +146,9 @@ def _packages(project: Path) -> Iterator[tuple[Path, Path]]:
         return
     for folder in (project / name for name in SOURCE_FOLDERS):
         plain = [each.parent for each in folder.glob("*/__init__.py")]
-        spaced = (each.parent for each in folder.glob("*/*/__init__.py"))
-        for path in (
-            *plain,
-            *(each for each in spaced if each.parent not in plain),
-            *folder.glob("*.py"),
-        ):
+        nested = (each.parent for each in folder.glob("*/*/__init__.py"))
+        spaced = (each for each in nested if each.parent not in plain)
+        for path in (*plain, *spaced, *folder.glob("*.py")):
             first = (name := path.relative_to(folder)).parts[0].removesuffix(".py")
             if first.isidentifier() and first not in (*NO_PACKAGES, *SOURCE_FOLDERS):
                 yield folder, name
@@ -176,9 +164,8 @@ def _importable(project: Path) -> list[Path]:
         return []
     paths = [folder / name for name in found[folder]]
     is_native = any(any(at.rglob(f"*.{suffix}")) for at in paths for suffix in NATIVE_SUFFIXES)
-    shadows = any(
-        name.parts[0].removesuffix(".py") in sys.stdlib_module_names for name in found[folder]
-    )
+    modules = (name.parts[0].removesuffix(".py") for name in found[folder])
+    shadows = not sys.stdlib_module_names.isdisjoint(modules)
     return [] if is_native or shadows else [folder]
 
 

@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from treadle.util.files import remove_trees
 from treadle.workspace.git import SUBMODULE, Git, GitError, nul_joined, open_checkout
 
@@ -120,8 +118,8 @@ def fetch(git: Git, source: Git, commit: str) -> None:
     """Gives the submodules the commits that `commit` of `source` points to. No file changes."""
     for ours, theirs, wanted in _pairs(git, source, commit):
         if ours and not ours.commit_id(wanted):
-            config = {**ours.config, "core.alternateRefsCommand": "true"}
-            local = replace(ours, config=config).with_env(GIT_ALLOW_PROTOCOL="file")
+            config = {"core.alternateRefsCommand": "true"}
+            local = ours.with_config(config).with_env(GIT_ALLOW_PROTOCOL="file")
             options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
             local.run("fetch", *options, str(theirs.folder), f"{wanted}:{REFS}{wanted}")
 

@@ -12,7 +12,6 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.util.files import write_whole
 from treadle.workspace.disposable import holds_dependencies
 from treadle.workspace.git import Git
 
@@ -95,10 +94,6 @@ def _pattern(paths: tuple[str, ...]) -> re.Pattern[str]:
 
 def _search_path(folders: Iterable[str]) -> str:
     return os.pathsep.join(filter(None, folders))
-
-
-def write(folder: Path, copy: WorkingCopy) -> None:
-    write_whole(folder / RECORD, json.dumps(msgspec.to_builtins(copy)))
 
 
 def read(folder: Path) -> WorkingCopy | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
 from treadle.util.files import write_whole
@@ -105,7 +105,7 @@ class Worktree(Struct, frozen=True):
         return PrivateGit(self.folder / private_git.NAME, self.ref, own) if own else None
 
     def record(self, copy: WorkingCopy) -> None:
-        working_copy.write(self.folder, copy)
+        write_whole(self.folder / working_copy.RECORD, json.dumps(to_builtins(copy)))
 
     def record_fork_of(self, other: "Worktree") -> None:
         write_whole(self.folder / "forked", other.folder.name)
@@ -123,8 +123,7 @@ class Worktree(Struct, frozen=True):
             if not path.exists():
                 return []
             known = {*copy.brought, *_untracked(git).difference(json.loads(path.read_text()))}
-            brought = sorted(at for at in known if not ignored.within(os.path.dirname(at), known))
-            self.record(replace(copy, brought=tuple(brought), set_up=passed))
+            self.record(replace(copy, brought=tuple(ignored.outermost(known)), set_up=passed))
             path.unlink()
             options = ("-z", "--name-only", "--no-ext-diff", "--ignore-submodules=dirty")
             return git.fields("diff", *options, "HEAD")
