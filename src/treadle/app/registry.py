@@ -6,6 +6,7 @@ for the options and notes that it declares.
 
 import asyncio
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple
@@ -18,7 +19,6 @@ from treadle.goals import has_preflight
 from treadle.jobs.job import Job
 from treadle.kernel import INPUT
 from treadle.loops import FIRING
-from treadle.mcp import LOADED  # noqa: F401
 from treadle.runtime.environment import Place
 from treadle.runtime.feature import Feature
 from treadle.runtime.lifecycle import Draft
@@ -33,11 +33,11 @@ from treadle.store import spend
 from treadle.store.database import Tx
 from treadle.store.sessions import CONSULT, JUDGE, PLANNER, TEAM, WORKER, SessionRow
 from treadle.teams import MANAGER, SEAT
-from treadle.tools.todo import TODO  # noqa: F401
+from treadle.tools.todo import Todo
 from treadle.worktrees import WORKTREE
 
 
-class Run(NamedTuple):
+class RunShape(NamedTuple):
     """What decides whether a run has a feature."""
 
     row: SessionRow
@@ -68,9 +68,9 @@ class Run(NamedTuple):
 
 
 class Row(NamedTuple):
-    # `module:Class`, or a function that returns a list of features, by default `module:features`.
-    module: str
-    when: Callable[[Run], object] = lambda run: True
+    # `module:name` of the feature's class, or of a function that returns a list of features.
+    maker: str
+    when: Callable[[RunShape], object] = lambda run: True
     # The names of its tools that `--tools` accepts.
     tools: Sequence[str] = ()
 
@@ -103,7 +103,7 @@ FEATURES = (
     Row("runtime.weak_replies:RefusedCalls", lambda run: run.has_model),
     Row("runtime.weak_replies:Circling", lambda run: run.has_model),
     Row("subagents.feature", lambda run: run.works, tools=("job", "agent")),
-    Row("runtime.compaction.feature:TodoList", tools=("todo",)),
+    Row("runtime.compaction.feature:TodoList", tools=(Todo.name,)),
     Row("runtime.compaction.feature:CompactionFeature", tools=("history",)),
     Row("runtime.prompt_context:InstructionFiles"),
     Row("runtime.prompt_context:Skills"),
@@ -161,12 +161,16 @@ FEATURES = (
     Row("teams.feature", lambda run: run.row.kind == TEAM),
 )
 
+# A process has to know every key in order to fork or undo, even of features that it never opens.
+for _row in FEATURES:
+    import_module(f"treadle.{_row.maker.partition('.')[0]}")
+
 
 def features_of(session: Session) -> list[Feature]:
     place = session.place
     lacks_variables = bool(place.variables and place.variables.unmatched)
-    run = Run(session.row, session.state.settings, place.config, lacks_variables)
-    names = (row.module for row in FEATURES if row.when(run))
+    run = RunShape(session.row, session.state.settings, place.config, lacks_variables)
+    names = (row.maker for row in FEATURES if row.when(run))
     makers = [resolve_name(f"treadle.{name}" + ":features" * (":" not in name)) for name in names]
     made = [make(session) for make in makers]
     return [one for each in made for one in (each if isinstance(each, list) else [each])]
