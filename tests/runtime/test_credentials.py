@@ -117,7 +117,7 @@ def every_other_place(monkeypatch):
     """One in each place of the table, and in each to which a variable moves one."""
     places = " ".join(kind.paths for kind in credential_files.KINDS)
     starts = [place.partition("/")[0] for place in places.split()]
-    starts += [place for folder in credential_files.FOLDERS.values() for place in folder]
+    starts += [place for each in credential_files.FOLDERS.values() for place in each.split()]
     for start in starts:
         if start.isupper():
             monkeypatch.setenv(start[1:], str(Path.home() / "moved" / start[1:].lower()))

@@ -36,14 +36,11 @@ class CommandRules:
 
     def objections(self, action: Action, text: str) -> Iterator[Verdict]:
         line = parse(text, str(self._cwd))
-        names = (action.tool, UNSANDBOXED) if action.caution else (action.tool,)
-        denies, asks = named(self._rules, "deny", *names), named(self._rules, "ask", *names)
-        allows = named(self._rules, "allow", action.tool)
-        escapes = [
-            rule for rule in named(self._rules, "allow", UNSANDBOXED) if rule.tool == UNSANDBOXED
-        ]
-        allows += escapes
         kind = UNSANDBOXED if action.caution else action.tool
+        denies = named(self._rules, "deny", action.tool, kind)
+        asks = named(self._rules, "ask", action.tool, kind)
+        escapes = [rule for rule in map(Rule.parse, self._rules.allow) if rule.tool == UNSANDBOXED]
+        allows = named(self._rules, "allow", action.tool) + escapes
 
         yield from (denied_by(rule) for rule in denies if matches(rule.pattern, text.strip()))
         yield from (asked_by(rule) for rule in asks if matches(rule.pattern, text.strip()))

@@ -1,4 +1,4 @@
-"""Where programs keep their user's credentials. The package managers' are in `managers.py`.
+"""Where programs keep their user's credentials. `package_settings` has the package managers'.
 
 A path begins with `~`, with a variable that moves it, or with one of the `FOLDERS`. A folder is
 closed whole, unless other programs or the user's skills live in it.
@@ -10,15 +10,15 @@ from typing import Literal, NamedTuple
 
 # Both where the variable points and the usual paths: a tool may not know the variable.
 FOLDERS = {
-    "config": ("$XDG_CONFIG_HOME", "~/.config"),
-    "data": ("$XDG_DATA_HOME", "~/.local/share"),
-    "state": ("$XDG_STATE_HOME", "~/.local/state"),
-    "cache": ("$XDG_CACHE_HOME", "~/.cache"),
-    "mac": ("~/Library/Application Support",),
-    "claude": ("$CLAUDE_CONFIG_DIR", "~/.claude"),
-    "codex": ("$CODEX_HOME", "~/.codex"),
-    "hf": ("$HF_HOME", "$cache/huggingface", "~/.huggingface"),
-    "zsh": ("$ZDOTDIR", "~"),
+    "config": "$XDG_CONFIG_HOME ~/.config",
+    "data": "$XDG_DATA_HOME ~/.local/share",
+    "state": "$XDG_STATE_HOME ~/.local/state",
+    "cache": "$XDG_CACHE_HOME ~/.cache",
+    "mac": "~/Library/Application%20Support",
+    "claude": "$CLAUDE_CONFIG_DIR ~/.claude",
+    "codex": "$CODEX_HOME ~/.codex",
+    "hf": "$HF_HOME $cache/huggingface ~/.huggingface",
+    "zsh": "$ZDOTDIR ~",
 }
 
 
@@ -138,19 +138,15 @@ def with_both(env: Mapping[str, str], other: Mapping[str, str]) -> dict[str, str
 
 def expanded(paths: str, env: Mapping[str, str]) -> Iterator[str]:
     """Yields the real names of the table's paths. They are not resolved, and need not exist."""
-    return _expanded(paths.split(), env)
-
-
-def _expanded(paths: Iterable[str], env: Mapping[str, str]) -> Iterator[str]:
     home = env.get("HOME") or os.path.expanduser("~")
-    for path in paths:
+    for path in paths.split():
         first, slash, rest = path.replace("%20", " ").partition("/")
         starts: Iterable[str]
         if first == "~":
             # They differ where a program gives its runs an environment of their own.
             starts = dict.fromkeys([home, os.path.expanduser("~")])
         elif first[1:] in FOLDERS:
-            starts = _expanded(FOLDERS[first[1:]], env)
+            starts = expanded(FOLDERS[first[1:]], env)
         else:
             # KUBECONFIG is a list, and a service manager leaves `~` as it is.
             values = filter(None, env.get(first[1:], "").split(os.pathsep))

@@ -22,13 +22,11 @@ TOKENS = CredentialKind("a package manager's tokens (a command sees the file wit
 # What a folder of keys may link to among the user's dotfiles.
 _HARMLESS = re.compile(r"config|known_hosts|allowed_signers|.*\.(pub|conf)")
 
-Environment = Mapping[str, str]
-
 
 class CredentialPaths:
     """Where one environment's credential files are, as the disk is now. Each path is resolved."""
 
-    def __init__(self, env: Environment, cwd: Path) -> None:
+    def __init__(self, env: Mapping[str, str], cwd: Path) -> None:
         self._env, self._cwd = env, os.path.realpath(cwd)
         folders = " ".join(["~", *(f"${name}" for name in SHARED)])
         shared = (*credential_files.expanded(folders, env), "/tmp", os.devnull)
@@ -88,7 +86,7 @@ class CredentialPaths:
 
 
 class CredentialGuard:
-    def __init__(self, env: Environment, cwd: Path, allow: Sequence[str]) -> None:
+    def __init__(self, env: Mapping[str, str], cwd: Path, allow: Sequence[str]) -> None:
         self._env, self._cwd, self._allow = env, cwd, allow
 
     def why(self, path: str) -> str:

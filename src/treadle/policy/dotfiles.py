@@ -30,9 +30,8 @@ def git_configs(env: Mapping[str, str], folders: Iterable[Path]) -> dict[Path, s
     pending: list[str | Path] = [*expanded(GIT_FILES, env), *own]
     files: dict[Path, str] = {}
     for _ in range(MAX_INCLUDES):
-        new = {
-            path: text for path, text in package_settings.read(pending).items() if path not in files
-        }
+        texts = package_settings.read(pending)
+        new = {path: text for path, text in texts.items() if path not in files}
         files |= new
         pending = [
             path.parent / re.sub("^~(?=/)", lambda _: env.get("HOME", "~"), name.strip())

@@ -91,10 +91,7 @@ class FileRules:
         self.rules, self.cwd, self.home, self.temp = rules, cwd, home, temp
         self._path_rules: dict[tuple[str, bool], list[PathRule]] = {}
 
-    def covering(self, decision: str, path: str, *, writing: bool) -> PathRule | None:
-        return next(self._all_covering(decision, path, writing), None)
-
-    def _all_covering(self, decision: str, path: str, writing: bool) -> Iterator[PathRule]:
+    def covering(self, decision: str, path: str, *, writing: bool) -> Iterator[PathRule]:
         """Yields the rules that cover a path. They name the temporary folder as commands do."""
         for rule in self.by_decision(decision, writing):
             if rule.covers(temp_folders.spelt(self.temp, path) if self.temp else path):
@@ -102,17 +99,14 @@ class FileRules:
 
     def by_decision(self, decision: str, writing: bool) -> list[PathRule]:
         if (decision, writing) not in self._path_rules:
-            self._path_rules[decision, writing] = path_rules(
-                getattr(self.rules, decision),
-                WRITERS if writing else READERS,
-                self.cwd,
-                restricts=decision != "allow",
-            )
+            texts, tools = getattr(self.rules, decision), WRITERS if writing else READERS
+            parsed = path_rules(texts, tools, self.cwd, restricts=decision != "allow")
+            self._path_rules[decision, writing] = parsed
         return self._path_rules[decision, writing]
 
     def is_allowed(self, path: str, tool: str = "write") -> bool:
         by_name = any(rule.pattern is None for rule in named(self.rules, "allow", tool))
-        return by_name or self.covering("allow", path, writing=True) is not None
+        return by_name or any(self.covering("allow", path, writing=True))
 
     def objections(self, path: str, *, writing: bool) -> Iterator[Verdict]:
         yield from self.denials(path, writing=writing)
@@ -122,16 +116,35 @@ class FileRules:
     def denials(self, path: str, *, writing: bool) -> Iterator[Verdict]:
         # Changing a file shows what was in it, so what cannot be read cannot be changed.
         for kind in {False, writing}:
-            if found := self.covering("deny", path, writing=kind):
-                yield denied_by(found.rule)
+            yield from (denied_by(each.rule) for each in self.covering("deny", path, writing=kind))
 
     def asks(self, path: str, writing: bool) -> list[Verdict]:
-        return [asked_by(each.rule) for each in self._all_covering("ask", path, writing)]
+        return [asked_by(each.rule) for each in self.covering("ask", path, writing=writing)]
 
     def guard(self, path: str, *, writing: bool) -> str:
+        """Says why touching this path needs a question, if it does."""
         if self.temp and inside(path, self.temp):
             return ""
-        return guard(path, self.cwd, self.home, writing=writing)
+        home, folded = self.home.resolve(), path.casefold()
+
+        def under(folder: Path) -> bool:
+            return inside(folded, os.path.realpath(folder).casefold())
+
+        works_there = self.cwd != home and inside(str(self.cwd), home) and inside(path, self.cwd)
+        is_open = not writing and any(inside(path, home / name) for name in OPEN_IN_HOME)
+        if under(home) and not (works_there or is_open):
+            return f"{path} is in Treadle's home"
+        if ENVIRONMENT.fullmatch(path):
+            return f"{path} is a process's environment, which can hold keys"
+        if not writing:
+            return ""
+        root = project_root(self.cwd)
+        names = folded.removeprefix(str(root).casefold()).split("/")
+        if ".git" in names or any(under(root / ".git" / name) for name in ("", "hooks", "config")):
+            return f"{path} is git's own, and can make it run programs"
+        if PROJECT_FOLDER in names or under(root / PROJECT_FOLDER):
+            return f"{path} is among the project's settings for Treadle"
+        return ""
 
     def guarded(self, path: str, *, writing: bool) -> Iterator[Verdict]:
         """Asks about a guarded path, unless an allow rule points into the guarded folder."""
@@ -186,30 +199,6 @@ def pattern_for(path: str, cwd: Path) -> str:
     return re.sub(r"[*?\[]", r"[\g<0>]", spelt).replace("{", "?")
 
 
-def guard(path: str, cwd: Path, home: Path, *, writing: bool) -> str:
-    """Why touching this path needs a question, if it does."""
-    home, folded = home.resolve(), path.casefold()
-
-    def under(folder: Path) -> bool:
-        return inside(folded, os.path.realpath(folder).casefold())
-
-    works_there = cwd != home and inside(str(cwd), home) and inside(path, cwd)
-    is_open = not writing and any(inside(path, home / name) for name in OPEN_IN_HOME)
-    if under(home) and not (works_there or is_open):
-        return f"{path} is in Treadle's home"
-    if ENVIRONMENT.fullmatch(path):
-        return f"{path} is a process's environment, which can hold keys"
-    if not writing:
-        return ""
-    root = project_root(cwd)
-    names = folded.removeprefix(str(root).casefold()).split("/")
-    if ".git" in names or any(under(root / ".git" / name) for name in ("", "hooks", "config")):
-        return f"{path} is git's own, and can make it run programs"
-    if PROJECT_FOLDER in names or under(root / PROJECT_FOLDER):
-        return f"{path} is among the project's settings for Treadle"
-    return ""
-
-
 def denied(rules: Rules, cwd: Path) -> tuple[list[str], list[str]]:
     """The existing paths that must not be read, and those that must not be written.
 
@@ -217,11 +206,8 @@ def denied(rules: Rules, cwd: Path) -> tuple[list[str], list[str]]:
     goes level by level, so what it misses lies deep in a very large tree. A folder is listed again
     only when it has changed.
     """
-    with_pattern = [text for text in rules.deny if Rule.parse(text).pattern]
-    unreadable, unwritable = (
-        _existing(path_rules(with_pattern, tools, cwd)) for tools in (READERS, WRITERS)
-    )
-    return unreadable, unwritable
+    texts = [text for text in rules.deny if Rule.parse(text).pattern]
+    return _existing(path_rules(texts, READERS, cwd)), _existing(path_rules(texts, WRITERS, cwd))
 
 
 def _existing(rules: list[PathRule]) -> list[str]:

@@ -46,8 +46,10 @@ class Policy:
         self._files = FileRules(rules, cwd, home, temp)
 
     def judge(self, action: Action) -> Verdict:
-        if refusal := self._refusal(action):
-            return Verdict("deny", refusal)
+        # No mode opens a closed file.
+        for path in (*action.reads, *(change.path for change in action.changes)):
+            if why := self.why_closed(path):
+                return Verdict("deny", why)
         if self.mode == "full" and not self.rules.deny:
             return ALLOW
         if self.mode == "read-only" and not (action.read_only or action.confined):
@@ -60,7 +62,7 @@ class Policy:
         that searches, whatever it would take a question of its own to read."""
 
         def hidden(path: str) -> bool:
-            is_denied = self._files.covering("deny", path, writing=False) is not None
+            is_denied = any(self._files.covering("deny", path, writing=False))
             return is_denied or bool(self.closed.why(path))
 
         if action is None:
@@ -71,11 +73,12 @@ class Policy:
             return hidden
         approved = {each.reason for path in action.reads for each in self._files.asks(path, False)}
         in_home = any(self._files.guard(path, writing=False) for path in action.reads)
+        home = self.home.resolve()
 
         def unasked(path: str) -> bool:
             if any(each.reason not in approved for each in self._files.asks(path, False)):
                 return True
-            near_home = paths.inside(path, self._real_home) and not in_home
+            near_home = paths.inside(path, home) and not in_home
             return near_home and any(self._files.guarded(path, writing=False))
 
         return lambda path: hidden(path) or unasked(path)
@@ -96,15 +99,6 @@ class Policy:
 
         return CredentialGuard(self._env, self.cwd, self.rules.allow)
 
-    def _refusal(self, action: Action) -> str:
-        """Says why a file of the action is closed, if one is. No mode opens it."""
-        touched = (*action.reads, *(change.path for change in action.changes))
-        return next(filter(None, map(self.why_closed, touched)), "")
-
-    @cached_property
-    def _real_home(self) -> Path:
-        return self.home.resolve()
-
     def _objections(self, action: Action) -> Iterator[Verdict]:
         if action.command is not None:
             # The parser is loaded only when there is a command to judge.
@@ -116,23 +110,19 @@ class Policy:
         yield from self._call(action)
         for path in action.reads:
             yield from self._files.objections(path, writing=False)
-        for change in action.changes:
-            yield from self._files.objections(change.path, writing=True)
-            if not self._files.is_allowed(change.path, action.tool):
-                outside = not (
-                    paths.inside(change.path, self.cwd) or self._is_temporary(change.path)
-                )
+        for path in (change.path for change in action.changes):
+            yield from self._files.objections(path, writing=True)
+            if not self._files.is_allowed(path, action.tool):
+                is_temporary = self.temp and temp_folders.holds(self.temp, path)
+                outside = not (paths.inside(path, self.cwd) or is_temporary)
                 if outside or self.mode == "ask":
-                    reason = f"{change.path} is outside the workspace" if outside else ""
-                    spelt = temp_folders.spelt(self.temp, change.path) if self.temp else change.path
+                    reason = f"{path} is outside the workspace" if outside else ""
+                    spelt = temp_folders.spelt(self.temp, path) if self.temp else path
                     yield ask(reason, "write", paths.pattern_for(spelt, self.cwd))
         if action.tool in (*READERS, *WRITERS):
             # A link with a denied name is denied, wherever it leads.
             typed = os.path.normpath(self.cwd / os.path.expanduser(action.summary))
             yield from self._files.denials(typed, writing=bool(action.changes))
-
-    def _is_temporary(self, path: str) -> bool:
-        return self.temp is not None and temp_folders.holds(self.temp, path)
 
     def _call(self, action: Action) -> Iterator[Verdict]:
         tool, summary = action.tool, action.summary
@@ -141,13 +131,9 @@ class Policy:
 
         def matching(decision: str) -> list[Rule]:
             for_tool = named(self.rules, decision, tool)
-            by_path = (*READERS, *WRITERS)
-            return [
-                r
-                for r in for_tool
-                if r.tool not in by_path
-                and any(matches(r.pattern, text) for text in {summary, action.summary})
-            ]
+            rules = [rule for rule in for_tool if rule.tool not in (*READERS, *WRITERS)]
+            texts = {summary, action.summary}
+            return [rule for rule in rules if any(matches(rule.pattern, text) for text in texts)]
 
         yield from map(denied_by, matching("deny"))
         yield from map(asked_by, matching("ask"))
@@ -157,9 +143,8 @@ class Policy:
         if action.caution:
             # The rule has to name the site, or else the tool, with no wildcard.
             start = exactly(site[0]) if site else ""
-            if not any(
-                r.tool == tool.lower() and (r.pattern or "").startswith(start) for r in allowed
-            ):
+            patterns = [rule.pattern or "" for rule in allowed if rule.tool == tool.lower()]
+            if not any(pattern.startswith(start) for pattern in patterns):
                 yield ask(action.caution, tool, narrow)
         elif site and self.mode in ("ask", "read-only") and not allowed:
             yield ask(f"it sends this URL to {site[1]}", tool, narrow)

@@ -6,7 +6,6 @@ The grammar is not bash itself. Wherever the two are known to differ, the line i
 import os
 import re
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from tree_sitter import Language, Node, Parser, Tree
 
 from treadle.policy.commands import ShellCommand, Unclear, Word, after_options, script_of, wrapped
 
+BASH = Language(tree_sitter_bash.language())
 MAX_DEPTH = 100
 MAX_NODES = 5000
 SUBSHELLS = {"subshell", "command_substitution", "process_substitution"}
@@ -80,15 +80,10 @@ def path_of(word: Word, cwd: str | None) -> str | None:
     return text if os.path.isabs(text) else cwd and os.path.join(cwd, text)
 
 
-@cache
-def _language() -> Language:
-    return Language(tree_sitter_bash.language())
-
-
 def _tree_of(source: bytes) -> Tree:
     """Parses a line. The grammar reads a safe text of equal length, and the nodes the real one."""
     shared = bytearray(UNSAFE_IN_RANGE.sub(lambda found: found[1] + b"x" * len(found[2]), source))
-    tree = Parser(_language()).parse(shared)
+    tree = Parser(BASH).parse(shared)
     shared[:] = source
     return tree
 
@@ -137,9 +132,8 @@ class _Reader:
             name = _text(children[0])
             self._assign(name, [_word(each) for each in node.children_by_field_name("value")])
             if name.isupper():
-                self._commands.append(
-                    ShellCommand([Word(f"{name}=", known=False)], cwd, assignments=1)
-                )
+                assignment = Word(f"{name}=", known=False)
+                self._commands.append(ShellCommand([assignment], cwd, assignments=1))
 
         began, hands_on = len(self._commands), kind in ("list", "pipeline", "negated_command")
         for child in children:
