@@ -19,12 +19,7 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.cleanup import session_files
-from treadle.cleanup.remove_files import (
-    SessionFiles,
-    is_on_its_branch,
-    remove_session_files,
-    typed_in,
-)
+from treadle.cleanup.remove_files import SessionFiles, remove_session_files, typed_in
 from treadle.core import events as ev
 from treadle.core.content import Value
 from treadle.core.errors import NotFound, SessionBusy, StoreError, UsageError
@@ -72,17 +67,15 @@ class Deleted(Value, frozen=True):
 
 async def plan(runtime: Runtime, session: str) -> Plan:
     """Works out what would go, and changes nothing. Raises `UsageError` if it may not go."""
-    rows, found, undoing = await runtime.db.read(_survey, runtime, session)
-    held = [Worktree.named(runtime.home, name) for name in found.worktrees]
+    planned = await runtime.db.read(_survey, runtime, session)
+    held = [Worktree.named(runtime.home, name) for name in planned.traces.worktrees]
     unmerged = await asyncio.to_thread(lambda: [said for each in held if (said := _unmerged(each))])
-    return Plan(rows, found, [*unmerged, *undoing])
+    return replace(planned, unmerged=[*unmerged, *planned.unmerged])
 
 
 async def delete(runtime: Runtime, planned: Plan, *, expired: bool = False) -> Deleted:
     """Carries out a plan. An `expired` session leaves its settled findings and shared files."""
-    found = planned.traces
-    if expired:
-        found = replace(found, thorough=False)
+    found = replace(planned.traces, thorough=not expired)
     async with _locked(runtime.home) as folder:
         note = folder / os.urandom(8).hex()
         await asyncio.to_thread(_write, note, found)
@@ -141,9 +134,7 @@ def _write(note: Path, found: SessionFiles) -> None:
         raise StoreError(f"cannot write to {note.parent}: {error.strerror}", hint) from None
 
 
-def _survey(
-    tx: Tx, runtime: Runtime, session: str
-) -> tuple[list[SessionRow], SessionFiles, list[str]]:
+def _survey(tx: Tx, runtime: Runtime, session: str) -> Plan:
     root, keepers, home = sessions.find(tx, session), runtime.keepers, runtime.home.resolve()
     if root.parent:
         raise UsageError(f"{root.id} is a child session", f"It goes with its root, {root.root}.")
@@ -177,10 +168,8 @@ def _survey(
         worktrees=[each.folder.name for each in held],
         typed=typed_in(home, typed),
     )
-    undoing = [
-        f"the undo of {row.id} that was cut off" for row in rows if is_in_mid_undo(tx, row.id)
-    ]
-    return rows, found, undoing
+    undoing = [row.id for row in rows if is_in_mid_undo(tx, row.id)]
+    return Plan(rows, found, [f"the undo of {id} that was cut off" for id in undoing])
 
 
 def _possible_stores(tx: Tx, home: Path, row: SessionRow) -> set[Path]:
@@ -207,9 +196,8 @@ def _jobs_about(tx: Tx, runtime: Runtime, session: str) -> set[str]:
     items += (each.id for each in findings.select(tx, "WHERE session = ?", session))
     keys = {f"notify-{id}" for id in items}
     for firing in tables.select_firings(tx, "WHERE session = ?", session):
-        keys.update(
-            [firing.id], (job.name for job in runtime.keepers.folder.glob(f"{firing.id}-*"))
-        )
+        keys.add(firing.id)
+        keys.update(job.name for job in runtime.keepers.folder.glob(f"{firing.id}-*"))
     return keys
 
 
@@ -274,9 +262,16 @@ def _unmerged(worktree: Worktree) -> str:
         results = ignored_results(worktree) if worktree.path.exists() else []
     except (GitError, OSError):
         return f"whatever is in {worktree.path}, which git cannot read"
-    if worktree.origin and is_merged(worktree) and is_on_its_branch(worktree):
+    if worktree.origin and is_merged(worktree) and _is_on_its_branch(worktree):
         return f"the ignored files in {worktree.path}, such as {results[0]}" if results else ""
     return f"the unmerged commits in {worktree.path}"
+
+
+def _is_on_its_branch(worktree: Worktree) -> bool:
+    """Whether the worktree is on its own branch, the only one that a merge has looked at."""
+    with suppress(GitError, OSError), worktree.git() as git:
+        return git.current_branch() == worktree.branch
+    return not worktree.path.exists()
 
 
 def _delete_rows(tx: Tx, runtime: Runtime, planned: Plan, expired: bool) -> None:

@@ -23,6 +23,7 @@ from treadle.runtime import restored_store
 from treadle.runtime.runtime import Runtime
 from treadle.store import log, sessions, sqlite
 from treadle.store.database import Tx
+from treadle.util.files import is_folder, remove_trees
 from treadle.workspace import git_state, snapshots
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.merge import remove_merged_worktrees
@@ -101,7 +102,10 @@ class Collection:
     def _free(self, kind: Kind, path: Path, name: str = "") -> None:
         with self.attempt(kind, path):
             if not self.report.dry_run:
-                session_files.remove_path(path)
+                if is_folder(path):
+                    remove_trees(path)
+                else:
+                    path.unlink(missing_ok=True)
                 if path.exists():
                     raise OSError("some of its files cannot be removed")
             self.report.freed.append(Freed(kind, name or str(path)))

@@ -12,11 +12,13 @@ from treadle.cleanup import session_files
 from treadle.core.content import Value
 from treadle.core.errors import StoreError
 from treadle.daemon.discovery import LOG_FILE
+from treadle.jobs.folder import use_up_ticket
 from treadle.runtime import restored_store, variables
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
 from treadle.store.database import Tx
 from treadle.undo import intervals
+from treadle.util.files import remove_trees
 from treadle.workspace import git_state, snapshots
 from treadle.workspace.git import GitError
 from treadle.workspace.snapshots.store import possible_stores
@@ -63,13 +65,6 @@ def typed_in(home: Path, messages: Collection[str]) -> list[str]:
     return sorted(each for each in entries if any(became(each, said) for said in messages))
 
 
-def is_on_its_branch(worktree: Worktree) -> bool:
-    """Whether the worktree is on its own branch, the only one that a merge has looked at."""
-    with suppress(GitError, OSError), worktree.git() as git:
-        return git.current_branch() == worktree.branch
-    return not worktree.path.exists()
-
-
 async def remove_session_files(
     runtime: Runtime, found: SessionFiles, *, id_is_taken: bool = False
 ) -> None:
@@ -90,12 +85,13 @@ async def remove_session_files(
     ]
 
     def remove_own() -> None:
-        session_files.remove_jobs(keepers, keys)
+        for key in keys:
+            use_up_ticket(str(keepers.folder / key))
+        remove_trees(*(keepers.folder / key for key in keys))
         for name in [] if id_is_taken else found.worktrees:
             _remove_worktree(Worktree.named(home, name))
             paths.append(home / "worktrees" / name)
-        for path in paths:
-            session_files.remove_path(path)
+        remove_trees(*paths)
 
     await asyncio.to_thread(remove_own)
     if found.thorough:
@@ -134,8 +130,7 @@ async def _remove_shared(runtime: Runtime, found: SessionFiles) -> None:
     def work() -> None:
         for path in {home / "inputs" / id for id in found.inputs} - needed.paths.keys():
             path.unlink(missing_ok=True)
-        for path in stores.keys() - named - written:
-            session_files.remove_path(path)
+        remove_trees(*(stores.keys() - named - written))
         for path in stores.keys() & named - written:
             store = snapshots.SnapshotStore(path, path, path)
             snapshots.drop(store, stores[path].snapshots, keep=needed.snapshots)

@@ -13,7 +13,6 @@ import msgspec
 from treadle.core import events as ev
 from treadle.core.errors import StoreError
 from treadle.jobs.client import Keepers
-from treadle.jobs.folder import use_up_ticket
 from treadle.jobs.sandbox.cache_layers import POINTER
 from treadle.jobs.sandbox.session_resources import SessionResources
 from treadle.kernel import ANNOUNCED_INPUT, INPUT, KERNEL
@@ -26,7 +25,6 @@ from treadle.store.database import Tx
 from treadle.store.events import select_events
 from treadle.store.sessions import SessionRow
 from treadle.undo import intervals
-from treadle.util.files import is_folder, remove_trees
 from treadle.workspace.snapshots import Snapshot
 
 # A feature keeps the keys of its jobs in its notes, in a form of its own.
@@ -73,10 +71,8 @@ def kernel_key(tx: Tx, session: str) -> str | None:
 
 def input_ids(tx: Tx, row: SessionRow) -> set[str]:
     notes = (record.event for record in select_events(tx, row.id, (), [ANNOUNCED_INPUT.name]))
-    given = [
-        row.settings.options.get(INPUT.name),
-        *(getattr(note, "value", None) for note in notes),
-    ]
+    given = [getattr(note, "value", None) for note in notes]
+    given.append(row.settings.options.get(INPUT.name))
     ids = {str(each.get("id")) for each in given if isinstance(each, dict)}
     return {id for id in ids if re.fullmatch(r"[0-9a-f]{64}", id)}
 
@@ -99,25 +95,11 @@ def holder_keys(sandbox: Path) -> Iterator[str]:
                 yield key
 
 
-def remove_jobs(keepers: Keepers, keys: Iterable[str]) -> None:
-    folders = [keepers.folder / key for key in keys]
-    for folder in folders:
-        use_up_ticket(str(folder))
-    remove_trees(*folders)
-
-
-def remove_path(path: Path) -> None:
-    if is_folder(path):
-        remove_trees(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
 @dataclass
 class Needs:
-    # The keys of jobs.
     """What the sessions of a home still rely on, however old it is."""
 
+    # The keys of jobs.
     keys: set[str] = field(default_factory=set)
     # When the earliest unfinished run began. No log names its hooks' jobs.
     since: float = float("inf")
@@ -148,6 +130,7 @@ def can_go_on(row: SessionRow) -> bool:
 def find_needs(tx: Tx, keepers: Keepers, before: float) -> Needs:
     """Finds what must stay, also of any session used since `before`. With 0, each keeps all."""
     needs = Needs()
+    home = keepers.folder.parent.resolve()
     rows = sessions.select(tx, "WHERE kind != ? OR holder IS NOT NULL", sessions.CONSULT)
     open_jobs = jobs.all_open(tx)
     needs.keys.update(job.started.key for job in open_jobs)
@@ -161,10 +144,10 @@ def find_needs(tx: Tx, keepers: Keepers, before: float) -> Needs:
         # A backup of any age can be restored.
         needs.paths[intent_list(keepers, row).resolve()] = ""
         if reason or row.root in recent:
-            needs.paths |= dict.fromkeys(_folders(keepers, row), reason)
+            needs.paths[kernel_folder(keepers, row)] = reason
+            needs.paths[home / "originals" / row.root] = reason
         if row.root in busy or row.root in recent:
-            sandbox = sandbox_folder(keepers, row.id)
-            needs.paths[sandbox] = reason if row.root in busy else ""
+            needs.paths[sandbox_folder(keepers, row.id)] = reason if row.root in busy else ""
         try:
             _add_logged(tx, keepers, needs, row, reason, before)
             if can_go_on(row):
@@ -174,7 +157,7 @@ def find_needs(tx: Tx, keepers: Keepers, before: float) -> Needs:
             needs.keys |= job_keys(tx, keepers, row) if can_go_on(row) else set()
             if reason or row.root in recent:
                 with suppress(StoreError, msgspec.ValidationError):
-                    needs.keep_snapshots(tx, keepers.folder.parent.resolve(), row.id)
+                    needs.keep_snapshots(tx, home, row.id)
     return needs
 
 
@@ -182,11 +165,6 @@ def _why(row: SessionRow) -> str:
     if row.finished and row.resumable:
         return f"session {row.root} failed and can be resumed; `treadle delete` frees it"
     return f"session {row.root} has an unfinished run"
-
-
-def _folders(keepers: Keepers, row: SessionRow) -> list[Path]:
-    originals = keepers.folder.parent.resolve() / "originals" / row.root
-    return [kernel_folder(keepers, row), originals]
 
 
 def _add_logged(
@@ -197,8 +175,7 @@ def _add_logged(
     if key and not keepers.job(key).state().gone:
         needs.paths[kernel] = f"the kernel of session {row.id} still runs"
     if kernel in needs.paths and (home / "inputs").exists():
-        ids = input_ids(tx, row)
-        for path in (home / "inputs" / id for id in ids):
+        for path in (home / "inputs" / id for id in input_ids(tx, row)):
             needs.paths[path] = needs.paths.get(path) or needs.paths[kernel]
     if is_in_mid_undo(tx, row.id):
         reason = f"an undo of session {row.id} was cut off; `treadle undo {row.id}` finishes it"
