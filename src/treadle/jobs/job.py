@@ -178,14 +178,11 @@ class Job:
                     if text:
                         show(text)
                 if settle(state) != "watch":
-                    return self.with_damage(state.exit)
+                    break
                 await listener.change()
-
-    def with_damage(self, ending: Exit | None) -> Exit | None:
-        """Adds any damage to the output to the ending's details."""
-        if ending and (damage := self.damage()):
-            return replace(ending, detail=f"{ending.detail} {damage}".strip())
-        return ending
+        if state.exit and (damage := self.damage()):
+            return replace(state.exit, detail=f"{state.exit.detail} {damage}".strip())
+        return state.exit
 
     async def wait_gone(self) -> None:
         """Returns when nothing of the job runs, not even what an exited shell left behind."""

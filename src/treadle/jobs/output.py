@@ -96,11 +96,8 @@ def read(folder: str, offset: int, max_bytes: int) -> tuple[int, bytes]:
 
     A negative offset counts from the end.
     """
-    try:
-        descriptor = os.open(f"{folder}/{OUTPUT}", os.O_RDONLY)
-    except FileNotFoundError:
-        return max(offset, 0), b""
-    try:
+    with suppress(FileNotFoundError), open(f"{folder}/{OUTPUT}", "rb", buffering=0) as file:
+        descriptor = file.fileno()
         dropped, gap_size = _gap(folder, descriptor)
         tail_start = HEAD_BYTES + dropped if dropped else 0
         if offset < 0:
@@ -110,8 +107,7 @@ def read(folder: str, offset: int, max_bytes: int) -> tuple[int, bytes]:
             return offset, os.pread(descriptor, min(max_bytes, HEAD_BYTES - offset), offset)
         offset = max(offset, tail_start)
         return offset, os.pread(descriptor, max_bytes, offset - dropped + gap_size)
-    finally:
-        os.close(descriptor)
+    return max(offset, 0), b""
 
 
 def _gap(folder: str, descriptor: int) -> tuple[int, int]:

@@ -180,15 +180,13 @@ def _hosts_serving(protocol: str, index: str) -> tuple[list[Host], bool]:
     except ValueError:
         return [], True
     hosts, visits = [own], _Visits(index)
-    try:
+    answered = False
+    with suppress(OSError, ValueError):
         if file := _some_file(protocol, index, visits):
             hosts += [*visits.hosts, _host(file)]
             # A redirect that ends in an error may have led to a page for signing in.
             if protocol != "cargo" and visits.fetch(file, 0):
                 hosts += visits.hosts
-    except (OSError, ValueError):
-        answered = False
-    else:
         answered = True
     return [each for each in hosts if _is_here(own) or not _is_here(each)], answered
 

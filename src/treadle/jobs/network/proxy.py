@@ -215,12 +215,15 @@ def serve() -> None:
 
 def _addresses(host: Host, *, optional: bool) -> list[str]:
     """Looks a host up. That is `optional` behind a proxy, where outside names may be unknown."""
+    if host.is_local or host.name.endswith(f".{LOCALHOST}"):
+        return [*ADDRESSES.values()]
     try:
-        return relay.addresses_of(host)
+        found = socket.getaddrinfo(host.name, host.port, type=socket.SOCK_STREAM)
     except OSError:
         if optional:
             return []
         raise
+    return [str(address[0]) for *_, address in found]
 
 
 def _is_far(address: str) -> bool:

@@ -77,13 +77,6 @@ def is_this_machine(address: str) -> bool:
     return parsed.is_loopback or parsed.is_unspecified
 
 
-def addresses_of(host: Host) -> list[str]:
-    if host.is_local or host.name.endswith(".localhost"):
-        return ["127.0.0.1", "::1"]
-    found = socket.getaddrinfo(host.name, host.port, type=socket.SOCK_STREAM)
-    return [str(address[0]) for *_, address in found]
-
-
 def first_open(
     addresses: list[str], port: int, connect: Callable[[str, int], socket.socket] | None = None
 ) -> socket.socket:
@@ -163,11 +156,6 @@ def credentials_in(url: SplitResult) -> str:
 def _both_ways(
     client: socket.socket, server: socket.socket, send: Callable[[], None], *, until_both: bool
 ) -> None:
-    def hang_up() -> None:
-        for each in (client, server):
-            with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-
     def sending() -> None:
         try:
             send()
@@ -186,7 +174,9 @@ def _both_ways(
         client.shutdown(socket.SHUT_WR)
         if until_both:
             sender.join()
-    hang_up()
+    for each in (client, server):
+        with suppress(OSError):
+            each.shutdown(socket.SHUT_RDWR)
     sender.join()
 
 

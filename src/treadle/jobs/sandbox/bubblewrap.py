@@ -136,9 +136,8 @@ def _mounts(layout: Layout, modes: bool) -> Iterator[str]:
             yield from ("--tmpfs", str(at))
             sealed.append(at)
         else:
-            yield from _mount(
-                path, kind, str(at), layout.temp if kind == "temp" else stores.get(path)
-            )
+            store = layout.temp if kind == "temp" else stores.get(path)
+            yield from _mount(path, kind, str(at), store)
     if modes:
         yield from _unlisted(layout, plan)
     # Last, because deeper mounts need their mount points made first.

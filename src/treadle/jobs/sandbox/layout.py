@@ -69,9 +69,8 @@ class Layout(Struct, frozen=True):
         """Lists each path's access, outermost first. For one path, the stricter comes later."""
         writable = [path for path in self.writable if not under(path, self.protected)]
         grants = [(path, "write") for path in writable]
-        grants += [
-            (path, "read") for path in (*self.readable, *self.writable) if path not in writable
-        ]
+        readable = [path for path in (*self.readable, *self.writable) if path not in writable]
+        grants += [(path, "read") for path in readable]
         grants += [(path, "discard") for path in self.discarded]
         grants += [(layer.path, "layer") for layer in self.layers]
         grants += [(path, "hide") for path in self.hidden]
