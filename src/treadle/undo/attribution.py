@@ -52,6 +52,7 @@ class Neighbour(NamedTuple):
 class Attribution:
     """The deltas of some runs, oldest first, by path or by the name of a part of git."""
 
+    home: Path
     store: SnapshotStore | None = None
     files: dict[str, list[RunDelta[PathChange]]] = field(default_factory=lambda: defaultdict(list))
     git: dict[str, list[RunDelta[git_state.GitChange]]] = field(
@@ -87,23 +88,18 @@ def neighbours(tx: Tx, keepers: Keepers, row: SessionRow, since: float) -> list[
 
 def _ended(keepers: Keepers, row: SessionRow, key: str) -> float:
     ended = evidence.ended_at(keepers, key)
-    return (
-        ended if ended < math.inf or row.held or evidence.is_running(keepers, key) else row.updated
-    )
+    is_believable = ended < math.inf or row.held or evidence.is_running(keepers, key)
+    return ended if is_believable else row.updated
 
 
 def attribute(
-    home: Path,
-    recorded: Sequence[RecordedInterval],
-    others: Sequence[Neighbour] = (),
-    *,
-    strict: bool,
+    home: Path, recorded: Sequence[RecordedInterval], others: Sequence[Neighbour], *, strict: bool
 ) -> Attribution:
     """Turns intervals into deltas, and marks those that may be somebody else's.
 
     Unless `strict`, an interval whose snapshots are gone is only listed as not covered.
     """
-    found, made_exempt = Attribution(), set[str]()
+    found, made_exempt = Attribution(home), set[str]()
     for seq, span, interval in recorded:
         where = f"the step before event {seq}" if span.has_intervals else f"run {span.run}"
         if not (interval.before.files and interval.after.files):
@@ -115,11 +111,10 @@ def attribute(
         found.store = store
         beside = [o for o in others if o.began < interval.after.at and interval.before.at < o.ended]
         try:
-            _add_files(found, home, store, interval, [] if interval.exact else beside)
-            _add_git(found, home, store, interval, beside)
-            found.not_covered |= dict.fromkeys(
-                _deleted_exempt(store, interval, made_exempt), EXEMPT
-            )
+            _add_files(found, store, interval, [] if interval.exact else beside)
+            _add_git(found, store, interval, beside)
+            deleted = _deleted_exempt(store, interval, made_exempt)
+            found.not_covered |= dict.fromkeys(deleted, EXEMPT)
         except (GitError, OSError) as error:
             if strict:
                 raise
@@ -153,11 +148,7 @@ def _git_changes(store: SnapshotStore, interval: Interval) -> dict[str, git_stat
 
 
 def _add_files(
-    found: Attribution,
-    home: Path,
-    store: SnapshotStore,
-    interval: Interval,
-    beside: Sequence[Neighbour],
+    found: Attribution, store: SnapshotStore, interval: Interval, beside: Sequence[Neighbour]
 ) -> None:
     """Adds an interval's files, less what a neighbour's file tool is known to have written."""
     changed, unknown = file_changes(store, interval)
@@ -166,7 +157,7 @@ def _add_files(
         found.folder_modes = store.metadata(snapshot).modes | found.folder_modes
     doubts = dict.fromkeys(changed, interval.doubt)
     for other in beside if changed else ():
-        theirs = _their_files(home, store, other)
+        theirs = _their_files(found.home, store, other)
         for path in list(changed) if theirs is None else changed.keys() & theirs.keys():
             doubts[path] = doubts[path] or evidence.BESIDE_A_SESSION.format(other.session)
             by_file_tool = other.recorded and other.recorded.interval.exact
@@ -239,21 +230,17 @@ def _their_files(
 
 
 def _add_git(
-    found: Attribution,
-    home: Path,
-    store: SnapshotStore,
-    interval: Interval,
-    beside: Sequence[Neighbour],
+    found: Attribution, store: SnapshotStore, interval: Interval, beside: Sequence[Neighbour]
 ) -> None:
     if interval.prepares:
         return
     changed = _git_changes(store, interval)
     doubts = dict.fromkeys(changed, interval.doubt)
     for other in beside if changed else ():
-        names = changed.keys() & doubts.keys()
+        names = set(changed)
         with suppress(GitError, OSError):
             if recorded := other.recorded:
-                names &= _git_changes(recorded.span.store(home), recorded.interval).keys()
+                names &= _git_changes(recorded.span.store(found.home), recorded.interval).keys()
         for name in names:
             doubts[name] = doubts[name] or evidence.BESIDE_A_SESSION.format(other.session)
     for name, change in changed.items():

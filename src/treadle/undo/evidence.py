@@ -9,6 +9,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from treadle.jobs import folder
 from treadle.jobs.client import Keepers
 from treadle.undo.intervals import Interval, PendingEdit, Point, WorkspaceWatch, quoted, unquoted
@@ -46,22 +48,17 @@ def interval_until(
     `now` must be the files as they are.
     """
     keys = [*watch.effects.values(), *watch.jobs]
-    if not keys or (now.files and now.same_as(watch.point)):
+    is_unchanged = now.files and (now.files, now.git) == (watch.point.files, watch.point.git)
+    if not keys or is_unchanged:
         return None
     if watch.effects and watched:
         return Interval(watch.point, now, prepares=watch.prepares)
     end = max(ended_at(keepers, key) for key in keys)
     if end < watch.point.at:
         return None
-    paths, names = _changed_after(store, watch.point, now, end)
-    return Interval(
-        watch.point,
-        now,
-        prepares=watch.prepares,
-        doubt=UNWATCHED if watch.effects else BESIDE_A_JOB,
-        later_files=tuple(map(quoted, paths)),
-        later_git=tuple(map(quoted, names)),
-    )
+    doubt = UNWATCHED if watch.effects else BESIDE_A_JOB
+    interval = Interval(watch.point, now, prepares=watch.prepares, doubt=doubt)
+    return _note_later_changes(store, interval, end) if end < math.inf else interval
 
 
 def edit_until(edit: PendingEdit, now: Point, *, watched: bool) -> Interval:
@@ -79,19 +76,18 @@ def _digest(path: str) -> str | None:
     return None
 
 
-def _changed_after(
-    store: SnapshotStore, before: Point, after: Point, moment: float
-) -> tuple[list[str], list[str]]:
-    """Lists the changed files, and parts of git, that were last written after that moment."""
-    paths, names = list[str](), list[str]()
+def _note_later_changes(store: SnapshotStore, interval: Interval, moment: float) -> Interval:
+    """Adds the changed files, and parts of git, that were last written after that moment."""
+    before, after = interval.before, interval.after
+    files, git = list[str](), list[str]()
     with suppress(GitError, OSError):
-        if moment < math.inf and before.files and after.files:
-            files = changes.between(store, before.files, after.files)[0]
-            paths = [path for path in files if _ctime(store.top / path) > moment]
-        if moment < math.inf and before.git is not None and after.git is not None:
+        if before.files and after.files:
+            paths = changes.between(store, before.files, after.files)[0]
+            files = [quoted(path) for path in paths if _ctime(store.top / path) > moment]
+        if before.git is not None and after.git is not None:
             moves = git_state.between(store, before.git, after.git).items()
-            names = [name for name, change in moves if _git_ctime(store, change) > moment]
-    return paths, names
+            git = [quoted(name) for name, change in moves if _git_ctime(store, change) > moment]
+    return replace(interval, later_files=tuple(files), later_git=tuple(git))
 
 
 def _git_ctime(store: SnapshotStore, change: git_state.GitChange) -> float:

@@ -42,9 +42,8 @@ async def recording(
 
 
 def _undo_feature(session: Session) -> "UndoFeature | None":
-    return next(
-        (each for each in session.equipment.features if isinstance(each, UndoFeature)), None
-    )
+    features = session.equipment.features
+    return next((each for each in features if isinstance(each, UndoFeature)), None)
 
 
 class UndoFeature(Feature):

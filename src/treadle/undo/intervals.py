@@ -51,9 +51,6 @@ class Point(Struct, frozen=True, omit_defaults=True):
     # In a worktree that is off its branch, what HEAD held.
     head: str = ""
 
-    def same_as(self, other: "Point") -> bool:
-        return (self.files, self.git) == (other.files, other.git)
-
 
 class Interval(Struct, frozen=True, omit_defaults=True):
     """The time between two points, in which something of the run was at work."""

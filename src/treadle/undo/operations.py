@@ -21,19 +21,9 @@ from treadle.sessions.lease import held
 from treadle.store import jobs, log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
-from treadle.undo import attribution, evidence, plan, timeline
+from treadle.undo import attribution, evidence, intervals, plan, timeline
 from treadle.undo.attribution import Attribution
-from treadle.undo.intervals import (
-    UNDOING,
-    WATCH,
-    Interval,
-    Point,
-    RecordedInterval,
-    UndoRecord,
-    UndoRequest,
-    quoted,
-    unquoted,
-)
+from treadle.undo.intervals import Interval, Point, RecordedInterval, UndoRecord, UndoRequest
 from treadle.undo.plan import Changes
 from treadle.undo.switched_branch import doubt_tracked_files
 from treadle.undo.timeline import RecordedRun, Timeline
@@ -43,13 +33,7 @@ from treadle.workspace.locks import interruptible
 from treadle.workspace.snapshots import SnapshotStore, restore
 from treadle.workspace.snapshots.changes import PathChange
 from treadle.workspace.snapshots.restore import join_consecutive
-from treadle.workspace.worktrees.commits import (
-    branch_tip,
-    commit_all,
-    move_head,
-    reset_branch,
-    stray_head,
-)
+from treadle.workspace.worktrees import commits
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_of
 from treadle.worktrees.merge import refuse_unless_idle
@@ -130,7 +114,7 @@ async def _undo(
 ) -> tuple[UndoRequest, Changes]:
     db, home = runtime.db, runtime.home
     note = UndoRecord(**asdict(request))
-    if cut_off := UNDOING.get(await db.read(log.load, row.id)):
+    if cut_off := intervals.UNDOING.get(await db.read(log.load, row.id)):
         # There is no way back from here, so what was edited in the meantime is kept.
         note = replace(cut_off, keep_edits=True)
     line = await db.read(timeline.read, row)
@@ -139,18 +123,18 @@ async def _undo(
         attributed = await asyncio.to_thread(_redo_changes, home, line, strict=not cut_off)
     else:
         attributed = await _changes_of(runtime, row, line, runs, strict=not cut_off)
-    note, found = await interruptible(partial(_prepare, home, row, line, runs, attributed, note))
-    await db.write(lambda tx: log.append(tx, lease, [UNDOING.event(note)]))
+    note, found = await interruptible(partial(_prepare, row, line, runs, attributed, note))
+    await db.write(lambda tx: log.append(tx, lease, [intervals.UNDOING.event(note)]))
     note = await asyncio.to_thread(_apply, home, row, line, found, note)
 
     now, then = await db.read(log.load, row.id), await db.read(timeline.state_at, row.id, to)
     calls = [(each.call, each.action.tool) for run in runs for each in run.effects if each.call]
     events = [
-        UNDOING.event(note),
+        intervals.UNDOING.event(note),
         *timeline.rewind_events(now, then, to, len(runs), note.redo),
         *await runtime.lifecycle.on_undo(row, then, calls, redo=note.redo),
-        WATCH.event(None),
-        UNDOING.event(None),
+        intervals.WATCH.event(None),
+        intervals.UNDOING.event(None),
     ]
     await db.write(lambda tx: log.append(tx, lease, events))
     return note, found
@@ -189,16 +173,15 @@ def _target(
 async def _changes_of(
     runtime: Runtime, row: SessionRow, line: Timeline, runs: Sequence[RecordedRun], *, strict: bool
 ) -> Attribution:
+    home = runtime.home
     recorded = [each for run in runs for each in run.intervals]
     if runs:
         recorded = await interruptible(partial(_until_now, runtime, row, line, recorded))
-    since = min((each.interval.before.at for each in recorded), default=None)
-    others = []
-    if since is not None:
-        others = await runtime.db.read(attribution.neighbours, runtime.keepers, row, since)
-    return await asyncio.to_thread(
-        attribution.attribute, runtime.home, recorded, others, strict=strict
-    )
+    if not recorded:
+        return Attribution(home)
+    since = min(each.interval.before.at for each in recorded)
+    others = await runtime.db.read(attribution.neighbours, runtime.keepers, row, since)
+    return await asyncio.to_thread(attribution.attribute, home, recorded, others, strict=strict)
 
 
 def _until_now(
@@ -214,7 +197,7 @@ def _until_now(
         return [*earlier, last._replace(interval=interval)]
     found: list[Interval | None] = []
     for edit in watch.edits.values() if watch else ():
-        now = _point(home, row, store, map(unquoted, edit.files))
+        now = _point(home, row, store, map(intervals.unquoted, edit.files))
         found.append(evidence.edit_until(edit, now, watched=False))
     if watch and (watch.effects or watch.jobs):
         now, watched = _point(home, row, store), row.held and row.status == "running"
@@ -226,13 +209,13 @@ def _redo_changes(home: Path, line: Timeline, *, strict: bool) -> Attribution:
     """Returns what a redo takes back: the undo's changes or, if unrecorded, the runs' reversed."""
     last = line.undos[-1]
     if last.did:
-        return attribution.attribute(home, [last.did], strict=strict)
+        return attribution.attribute(home, [last.did], (), strict=strict)
     made = [each for run in last.taken for each in run.intervals if not each.span.has_intervals]
     backwards = [
         each._replace(interval=Interval(each.interval.after, each.interval.before, exact=True))
         for each in reversed(made)
     ]
-    return attribution.attribute(home, backwards, strict=strict)
+    return attribution.attribute(home, backwards, (), strict=strict)
 
 
 def _point(
@@ -242,28 +225,23 @@ def _point(
     began, grant = time.time(), row.settings.grant
     hidden = Policy(grant.mode, grant.rules, store.folder, home).hider()
     files = snapshots.take(store, hidden, rules=repr(grant.rules), only=only)
-    commit = branch_tip(home, store.folder) if row.settings.checkout else ""
+    commit = commits.branch_tip(home, store.folder) if row.settings.checkout else ""
     return Point(began, files, git_state.record(store, True), commit)
 
 
 def _prepare(
-    home: Path,
-    row: SessionRow,
-    line: Timeline,
-    runs: Sequence[RecordedRun],
-    attributed: Attribution,
-    note: UndoRecord,
+    row: SessionRow, line: Timeline, runs: list[RecordedRun], deltas: Attribution, note: UndoRecord
 ) -> tuple[UndoRecord, Changes]:
     """Keeps a copy of all that the undo may change, and works out the change."""
     before = None
-    if store := attributed.store:
+    if store := deltas.store:
         if not store.folder.is_dir():
             raise UsageError(f"{store.folder} is gone, so its files cannot be restored")
-        before = _point(home, row, store, [f"{store.top}/{path}" for path in attributed.files])
+        before = _point(deltas.home, row, store, [f"{store.top}/{path}" for path in deltas.files])
         if not note.redo:
-            doubt_tracked_files(attributed, line.points, note.before or before)
-    found = plan.plan(runs, attributed, note)
-    paths = tuple(sorted({*note.paths, *map(quoted, found.files)}))
+            doubt_tracked_files(deltas, line.points, note.before or before)
+    found = plan.plan(runs, deltas, note)
+    paths = tuple(sorted({*note.paths, *map(intervals.quoted, found.files)}))
     return replace(note, paths=paths, before=note.before or before), found
 
 
@@ -284,7 +262,7 @@ def _apply(
         _restore_worktree(home, worktree, row.title, line, found, redo=note.redo)
     if not store:
         return note
-    paths = [f"{store.top}/{unquoted(path)}" for path in note.paths]
+    paths = [f"{store.top}/{intervals.unquoted(path)}" for path in note.paths]
     return replace(note, after=_point(home, row, store, paths))
 
 
@@ -295,22 +273,22 @@ def _restore_worktree(
     moves = join_consecutive((m.before, m.after) for run in found.runs for m in run.head_moves)
     wanted, left = (moves[-1][::-1] if redo else moves[-1]) if moves else ("", "")
     # Any other HEAD is the user's choice. An undo that was cut off may have left it on the branch.
-    moves_head = bool(moves) and stray_head(home, worktree.path) in (left, wanted, "")
+    moves_head = bool(moves) and commits.stray_head(home, worktree.path) in (left, wanted, "")
     made = [each for run in found.runs for each in run.intervals]
     did = [line.undos[-1].did] if redo else made
     first = next((each for each in did if each and each.interval.before.commit), None)
     try:
         if moves_head:
-            move_head(worktree, "")
+            commits.move_head(worktree, "")
         if first and line.moved_by_others < first.seq:
-            reset_branch(worktree, line.commit, first.interval.before.commit)
+            commits.reset_branch(worktree, line.commit, first.interval.before.commit)
         if moves_head and wanted:
-            move_head(worktree, wanted)
+            commits.move_head(worktree, wanted)
     except GitError as error:
         found.not_covered["HEAD"] = error.message
     # A merge commits what is left, and says so if it cannot.
     with suppress(GitError):
-        commit_all(worktree, f"{'Redo' if redo else 'Undo'}: {title}")
+        commits.commit_all(worktree, f"{'Redo' if redo else 'Undo'}: {title}")
 
 
 async def _refuse_if_shared(runtime: Runtime, row: SessionRow) -> None:

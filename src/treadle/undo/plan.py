@@ -101,8 +101,8 @@ def plan(runs: Sequence[RecordedRun], attributed: Attribution, request: UndoRequ
     """
     found = _new_changes(runs, attributed)
     if store := found.store:
-        _plan_files(found, store, attributed.files, request.yes)
-        _plan_git(found, store, attributed.git, request.yes)
+        _plan_files(found, store, attributed, request.yes)
+        _plan_git(found, store, attributed, request.yes)
     if found.doubtful and not (request.yes or request.keep_edits):
         raise Doubtful(found.doubtful)
     if found.edited and not request.keep_edits:
@@ -114,13 +114,8 @@ def plan(runs: Sequence[RecordedRun], attributed: Attribution, request: UndoRequ
     return found
 
 
-def _plan_files(
-    found: Changes,
-    store: SnapshotStore,
-    chains: Mapping[str, list[RunDelta[PathChange]]],
-    yes: bool,
-) -> None:
-    for path, chain in sorted(chains.items()):
+def _plan_files(found: Changes, store: SnapshotStore, attributed: Attribution, yes: bool) -> None:
+    for path, chain in sorted(attributed.files.items()):
         now = _on_disk(store.top, path, _changes(chain))
         wanted = revert_changes(store, now, _changes(chain))
         if doubt := _doubt(path, chain):
@@ -148,19 +143,14 @@ def _on_disk(top: Path, path: str, made: Sequence[PathChange]) -> PathVersion | 
     return restore.on_disk(top, path)
 
 
-def _plan_git(
-    found: Changes,
-    store: SnapshotStore,
-    chains: Mapping[str, list[RunDelta[git_state.GitChange]]],
-    yes: bool,
-) -> None:
-    for name, chain in sorted(chains.items()):
-        parts, certain = (
-            join_consecutive(_changes(chain)),
-            join_consecutive(_changes(chain, certain=True)),
-        )
+def _plan_git(found: Changes, store: SnapshotStore, attributed: Attribution, yes: bool) -> None:
+    for name, chain in sorted(attributed.git.items()):
+        parts = join_consecutive(_changes(chain))
+        certain = join_consecutive(_changes(chain, certain=True))
         # To put back lost objects or reflog entries takes nothing from anybody.
-        if parts != certain and not _only_restores(chain[0].change):
+        was = chain[0].change.before
+        only_restores = was and was.item.kind in ("objects", "reflog")
+        if parts != certain and not only_restores:
             found.doubtful |= _doubt(name, chain)
             parts = parts if yes else certain
         if len(parts) > 1:
@@ -168,10 +158,6 @@ def _plan_git(
         elif parts:
             found.git[name] = git_state.GitChange(*parts[0]).reversed()
     found.edited |= git_state.conflicts(store, found.git)
-
-
-def _only_restores(change: git_state.GitChange) -> bool:
-    return bool(change.before and change.before.item.kind in ("objects", "reflog"))
 
 
 def _changes(chain: Sequence[RunDelta[C]], *, certain: bool = False) -> list[C]:

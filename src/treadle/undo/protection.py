@@ -167,9 +167,8 @@ class LargeFiles(Protection):
             return outcome
         from treadle.sandbox import refusals
 
-        if lines := refusals.complaints(outcome.text):
-            lines = [line for line in lines if not refusals.UNREADABLE.search(line)]
-        if lines:
+        complaints = refusals.complaints(outcome.text)
+        if lines := [line for line in complaints if not refusals.UNREADABLE.search(line)]:
             said = "\n".join([*lines, action.command or ""])
             for path, why in (await asyncio.to_thread(self._guarded)).items():
                 if os.path.basename(path) in said:

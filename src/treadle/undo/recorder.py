@@ -21,18 +21,8 @@ from treadle.runtime import missing_workspace
 from treadle.runtime.permissions import policy_for, rules_for
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
-from treadle.undo import evidence
-from treadle.undo.intervals import (
-    INTERVAL,
-    SPAN,
-    WATCH,
-    PendingEdit,
-    Point,
-    Span,
-    WorkspaceWatch,
-    quoted,
-    unquoted,
-)
+from treadle.undo import evidence, intervals
+from treadle.undo.intervals import INTERVAL, SPAN, WATCH, PendingEdit, Point, Span, WorkspaceWatch
 from treadle.workspace import git_state, snapshots
 from treadle.workspace.folder_scan import folder_identity
 from treadle.workspace.git import GitError
@@ -107,9 +97,8 @@ class Recorder:
             if not self._resumed:
                 await self._end_whole_run_span()
                 calls = self._session.state.calls.items()
-                await self._end_unwatched(
-                    [effect_name(self._session, id) for id, c in calls if c.intent and not c.result]
-                )
+                begun = [id for id, call in calls if call.intent and not call.result]
+                await self._end_unwatched([effect_name(self._session, id) for id in begun])
                 self._resumed = True
 
     async def begin(
@@ -128,8 +117,9 @@ class Recorder:
                 return
             if files:
                 point = await self._point(store, [each.path for each in files])
-                edit = PendingEdit(point, {quoted(each.path): each.after for each in files})
-                await self._commit(replace(watch, edits=watch.edits | {name: edit}))
+                wanted = {intervals.quoted(each.path): each.after for each in files}
+                edits = watch.edits | {name: PendingEdit(point, wanted)}
+                await self._commit(replace(watch, edits=edits))
                 return
             watch, events = await self._advance(store, watch, first)
             effects = watch.effects | {name: key}
@@ -193,11 +183,10 @@ class Recorder:
 
     async def _start_span(self) -> Point | None:
         session, began = self._session, time.time()
+        home = session.runtime.home
         span = Span(session.state.run.number, has_intervals=True)
         try:
-            store = await interruptible(
-                partial(snapshots.store_for, session.runtime.home, session.cwd)
-            )
+            store = await interruptible(partial(snapshots.store_for, home, session.cwd))
             files = await take(session, store)
         except (GitError, OSError) as error:
             said = f"no snapshot, so undo cannot restore files: {error}"
@@ -220,9 +209,8 @@ class Recorder:
             ended, anew = replace(span, after=point.files), replace(span, has_intervals=True)
             state = self._session.state
             jobs = tuple(state.jobs[id].started for id in state.open_jobs)
-            watch = WorkspaceWatch(
-                point, jobs=tuple(job.key for job in jobs if job.kind == "command")
-            )
+            commands = tuple(job.key for job in jobs if job.kind == "command")
+            watch = WorkspaceWatch(point, jobs=commands)
             await self._commit(watch, SPAN.event(ended), SPAN.event(anew))
 
     async def _end_unwatched(self, still_open: Sequence[str]) -> None:
@@ -240,7 +228,7 @@ class Recorder:
     ) -> None:
         edits = dict(watch.edits)
         edit = edits.pop(name)
-        now = await self._point(store, list(map(unquoted, edit.files)))
+        now = await self._point(store, list(map(intervals.unquoted, edit.files)))
         interval = evidence.edit_until(edit, now, watched=watched)
         await self._commit(replace(watch, edits=edits), INTERVAL.event(interval))
 

@@ -16,14 +16,7 @@ from treadle.store.database import Tx
 from treadle.store.events import select_events
 from treadle.store.sessions import SessionRow
 from treadle.undo import intervals
-from treadle.undo.intervals import (
-    Interval,
-    Point,
-    RecordedInterval,
-    Span,
-    UndoRecord,
-    WorkspaceWatch,
-)
+from treadle.undo.intervals import Interval, Point, RecordedInterval, Span, WorkspaceWatch
 
 TAKEN_BACK = "The user took the session back to before this call had a result."
 ONLY_ITS_ENDS = "the run was parked or cut off, and only its start and its end are recorded"
@@ -131,7 +124,9 @@ def read(tx: Tx, row: SessionRow) -> Timeline:
             case ev.Forked():
                 # The runs so far, with their snapshots and notes, are the origin's.
                 line = Timeline(forked=seq)
-            case UndoRecord(before=Point() as before, after=Point() as after) if line.span:
+            case intervals.UndoRecord(before=Point() as before, after=Point() as after) if (
+                line.span
+            ):
                 did = RecordedInterval(seq, line.span, Interval(before, after, exact=True))
                 line.restorations.append(did)
                 if before.commit != line.commit:
@@ -192,9 +187,8 @@ def _add_whole_run(run: RecordedRun, span: Span, record: ev.Record) -> None:
     assert record.seq
     if run.intervals and run.intervals[-1].span.run == span.run:
         run.intervals.pop()
-    interval = Interval(Point(run.began, span.before), Point(record.at, span.after))
-    if run.had_a_gap:
-        interval = replace(interval, doubt=ONLY_ITS_ENDS)
+    doubt = ONLY_ITS_ENDS if run.had_a_gap else ""
+    interval = Interval(Point(run.began, span.before), Point(record.at, span.after), doubt=doubt)
     _add(run, RecordedInterval(record.seq, span, interval))
 
 

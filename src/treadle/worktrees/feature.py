@@ -17,6 +17,7 @@ from treadle.core.keys import Note
 from treadle.core.text import one_line
 from treadle.policy import paths
 from treadle.runtime.feature import Feature
+from treadle.runtime.feature_set import read_prompt
 from treadle.runtime.lifecycle import Draft
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.session import Session
@@ -24,7 +25,7 @@ from treadle.settings.options import UNTIL
 from treadle.store.sessions import CHILD_MARK, SessionRow
 from treadle.util.files import write_whole
 from treadle.workspace.git import GitError, checkout_of
-from treadle.workspace.worktrees.commits import commit_all
+from treadle.workspace.worktrees import commits
 from treadle.workspace.worktrees.lifecycle import create_worktree, is_merged
 from treadle.workspace.worktrees.private_git import KEPT
 from treadle.workspace.worktrees.working_copy import WorkingCopy, moved_copy
@@ -167,7 +168,7 @@ class WorktreeFeature(Feature):
             task.cancel()
 
     def prompt(self) -> str:
-        text = Path(__file__).with_name("worktree.md").read_text().strip()
+        text = read_prompt(__file__, "worktree.md")
         missing = list_paths((self._worktree.copy or WorkingCopy()).left_out)
         missing = f" These were left out: {missing}." if missing else ""
         return text.format(branch=self._worktree.branch, missing=missing)
@@ -177,15 +178,13 @@ class WorktreeFeature(Feature):
 
         A check could pass on an ignored file that the merge then lacks.
         """
-        from treadle.workspace.worktrees.commits import force_add, ignored_sources
-
         session, top = self.session, self._worktree.path
         written = [path for path in session.state.changed if paths.inside(path, top)]
-        if not (found := await asyncio.to_thread(ignored_sources, self._worktree, written)):
+        if not (found := await asyncio.to_thread(commits.ignored_sources, self._worktree, written)):
             return ()
         told = IGNORED.get(session.state) or []
         if set(found) <= set(told):
-            await asyncio.to_thread(force_add, self._worktree, found)
+            await asyncio.to_thread(commits.force_add, self._worktree, found)
             return ()
         copies = [path for path in found if path in self._worktree.copied_files]
         lines = [COPIES.format(list_paths(copies))] if copies else []
@@ -194,8 +193,6 @@ class WorktreeFeature(Feature):
         return [IGNORED.event([*{*told, *found}]), Message(" ".join(lines), source="runtime")]
 
     async def at_ending(self, status: Ending) -> None:
-        from treadle.workspace.worktrees.commits import made_and_ignored
-
         session, branch = self.session, self._worktree.branch
         run = session.state.run
         message = f"{session.row.title}\n\nRun {run.number} of session {session.id}: {status}."
@@ -204,13 +201,13 @@ class WorktreeFeature(Feature):
         if not session.row.parent or session.row.kind == "agent":
             text += f": `treadle merge {session.id}` brings it in"
         try:
-            if left := await asyncio.to_thread(commit_all, self._worktree, message):
+            if left := await asyncio.to_thread(commits.commit_all, self._worktree, message):
                 text += f". Left uncommitted in {self._worktree.path}: {', '.join(left)}"
             elif await asyncio.to_thread(is_merged, self._worktree):
                 text = f"the branch {branch} has nothing to merge"
             if copies := await asyncio.to_thread(self._untracked_copies):
                 text += f". Not committed, since copied or set up: {list_paths(copies)}"
-            if made := await asyncio.to_thread(made_and_ignored, self._worktree):
+            if made := await asyncio.to_thread(commits.made_and_ignored, self._worktree):
                 text += f". Not committed, since git ignores it: {list_paths(made)}"
         except (GitError, OSError) as error:
             text = f"the work was not committed: {error}"

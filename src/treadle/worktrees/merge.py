@@ -38,10 +38,7 @@ def refuse_unless_idle(row: SessionRow) -> None:
 
 
 async def merge(runtime: Runtime, session: str) -> Merged:
-    """Merges a session's branch.
-
-    Raises `Conflict`, having changed nothing, if files are in the way.
-    """
+    """Merges a session's branch. Files in the way raise `Conflict`, and nothing is changed."""
     row = await _follow_to_here(runtime, await runtime.db.read(sessions.find, session))
     worktree = worktree_of(runtime.home, row)
     if not (worktree and worktree.origin):
@@ -95,8 +92,7 @@ async def _follow_to_here(runtime: Runtime, row: SessionRow) -> SessionRow:
     if Path(row.settings.project).is_dir() and (not worktree.ready or is_linked(worktree)):
         return row
     here = checkout_of(working_directory("."))
-    is_theirs = here is not None and await asyncio.to_thread(was_made_from, here, worktree)
-    if is_theirs:
+    if here is not None and await asyncio.to_thread(was_made_from, here, worktree):
         return await relocate.follow(runtime, row.id, str(here))
     if is_linked(worktree):
         return row
