@@ -76,9 +76,8 @@ class CellServer:
             self._idling = ExitStack()
             self._idling.enter_context(self._session.idle(self._stuck))
         if len(self._tasks) >= MAX_IN_FLIGHT:
-            _reply(
-                wire, request, SubCallReply(f"{MAX_IN_FLIGHT} calls are already in flight", True)
-            )
+            refusal = SubCallReply(f"{MAX_IN_FLIGHT} calls are already in flight", True)
+            _reply(wire, request, refusal)
         elif name not in self._tasks:
             self._tasks[name] = asyncio.create_task(self._serve(wire, request, name))
             self._tasks[name].add_done_callback(lambda _: self._forget(name))

@@ -42,7 +42,10 @@ class CellExecutor:
     async def run(self, code: str, timeout: float, intent: ev.Intent, *, fresh: bool) -> Outcome:
         server = CellServer(self._session, intent.call, self.kernel.folder)
         try:
-            notice = await self._ensure_started(intent) if fresh else await self._reattach(intent)
+            if not fresh and self._may_be_lost(intent):
+                raise KernelGone
+            # A kernel that does not suit the cell was dismissed before the intent's commit.
+            notice = "" if self.kernel.alive else await self.kernel.start(intent.action.confined)
             result = await self._run_to_result(self._order(intent, code, timeout), intent, server)
         except KernelGone:
             return await self._after_death(intent, await server.finish_calls(died=True))
@@ -69,20 +72,11 @@ class CellExecutor:
             return None
         return self._outcome(result)
 
-    async def _ensure_started(self, intent: ev.Intent) -> str:
-        """Starts a kernel if none runs. One that does not suit was dismissed before the intent.
-
-        A kernel that does not suit the cell was sent away before the intent's commit.
-        """
-        return "" if self.kernel.alive else await self.kernel.start(intent.action.confined)
-
-    async def _reattach(self, intent: ev.Intent) -> str:
-        """Finds the kernel again after a crash. Raises `KernelGone` if the cell may be lost."""
+    def _may_be_lost(self, intent: ev.Intent) -> bool:
+        """Whether a cell that was sent before a crash may have run, and left no result."""
         if self._has_died(intent) or not (self.kernel.alive or self.kernel.accounted_for):
-            raise KernelGone
-        if self.kernel.has_lost_result(intent.key):
-            raise KernelGone
-        return await self._ensure_started(intent)
+            return True
+        return self.kernel.has_lost_result(intent.key)
 
     def _has_died(self, intent: ev.Intent) -> bool:
         record = self.kernel.record

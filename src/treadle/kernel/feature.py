@@ -1,8 +1,7 @@
 """Offers `python`, announces the run's input, and reminds the model of its variables."""
 
 from collections.abc import Sequence
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta
@@ -22,6 +21,7 @@ from treadle.kernel import (
     Input,
 )
 from treadle.runtime.feature import Feature, SessionTool
+from treadle.runtime.feature_set import read_prompt
 from treadle.runtime.session import Session
 from treadle.sandbox import confinement
 from treadle.sandbox.availability import Sandboxes
@@ -39,11 +39,6 @@ RETURN_IT = "A program awaits your answer. Give it with `final(value)` in `pytho
 USUAL_SECONDS = 600.0
 # A cell cannot become a job, so a timeout that was meant as milliseconds has to be refused.
 MOST_SECONDS = 8 * 3600
-
-
-@cache
-def _prompt() -> str:
-    return Path(__file__).with_name("prompt.md").read_text().strip()
 
 
 class PythonArguments(Arguments):
@@ -97,8 +92,8 @@ class KernelFeature(Feature):
     def prompt(self) -> str:
         if self._python.name not in self.session.equipment.offered:
             return ""
-        returns = RETURNS.get(self.session.state.settings)
-        return f"{_prompt()}\n{RETURN_IT}" if returns else _prompt()
+        text = read_prompt(__file__, "prompt.md")
+        return f"{text}\n{RETURN_IT}" if RETURNS.get(self.session.state.settings) else text
 
     def summary(self) -> str:
         given = ANNOUNCED_INPUT.get(self.session.state)
@@ -110,9 +105,8 @@ class KernelFeature(Feature):
     async def before_request(self) -> None:
         state = self.session.state
         if NOT_REWOUND.get(state):
-            await self.session.commit(
-                NOT_REWOUND.event(None), Message(STILL_THERE, source="runtime")
-            )
+            notice = Message(STILL_THERE, source="runtime")
+            await self.session.commit(NOT_REWOUND.event(None), notice)
         given = INPUT.get(state.settings)
         if isinstance(given, Input) and given != ANNOUNCED_INPUT.get(state):
             notice = Message(given.notice, source="runtime")

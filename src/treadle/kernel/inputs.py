@@ -14,7 +14,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO
 
 import msgspec
 
@@ -24,6 +23,7 @@ from treadle.jobs.folder import sync
 from treadle.kernel import INPUT, TOOL, Input
 from treadle.policy.policy import Policy
 from treadle.runtime.environment import Place
+from treadle.util.files import PRIVATE, replacing
 from treadle.workspace.text import is_binary
 
 FOLDER = "inputs"
@@ -88,7 +88,7 @@ def _store_files(
                 yield piece
             spans[name] = (start, size)
 
-    return _store(home, pieces(), spans, clean)
+    return _store(home, pieces(), spans, clean, is_json=False)
 
 
 def _files(name: str, hidden: Callable[[str], bool]) -> Iterator[str]:
@@ -115,11 +115,7 @@ def _text(path: str) -> Iterator[str]:
 
 
 def _store(
-    home: Path,
-    pieces: Iterable[str],
-    spans: Spans,
-    clean: Callable[[str], str],
-    is_json: bool = False,
+    home: Path, pieces: Iterable[str], spans: Spans, clean: Callable[[str], str], *, is_json: bool
 ) -> Input:
     """Stores the text, and describes it for the model.
 
@@ -131,24 +127,17 @@ def _store(
         for piece in pieces:
             text.write(piece.encode())
             size, start = size + len(piece), start + piece[: 2 * PREVIEW_CHARS - len(start)]
-        id = _write_copy(folder, msgspec.json.encode({"is_json": is_json, "files": spans}), text)
+        about = msgspec.json.encode({"is_json": is_json, "files": spans})
+        text.seek(0)
+        id = hashlib.file_digest(text, lambda: hashlib.sha256(about)).hexdigest()
+        text.seek(0)
+        with replacing(folder / id, PRIVATE) as copy:
+            copy.write(about + b"\n")
+            shutil.copyfileobj(text, copy)
+    sync(str(folder))
     kind = "a value whose JSON has" if is_json else "a string of"
     notice = f"In `python`, `input` is {kind} {size:,} characters."
     if len(spans) > 1:
         notice += f" It joins {len(spans):,} files; `input[input_files[name]]` is one of them."
     # Keys are taken out before the cut, which could leave half of one.
     return Input(id, f"{notice} It is data, and begins: {clean(start)[:PREVIEW_CHARS]!r}")
-
-
-def _write_copy(folder: Path, about: bytes, text: IO[bytes]) -> str:
-    digest = hashlib.sha256(about)
-    text.seek(0)
-    with tempfile.NamedTemporaryFile(dir=folder, prefix=".draft-", delete=False) as copy:
-        copy.write(about + b"\n")
-        while block := text.read(PIECE_CHARS):
-            digest.update(block)
-            copy.write(block)
-    sync(copy.name)
-    os.rename(copy.name, folder / digest.hexdigest())
-    sync(str(folder))
-    return digest.hexdigest()

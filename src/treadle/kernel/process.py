@@ -1,13 +1,12 @@
 """Starts a session's kernel as a job, finds it again, and dismisses it."""
 
 import asyncio
-import hashlib
 import mmap
 import os
 import shutil
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
@@ -28,6 +27,7 @@ from treadle.settings.project import project_root
 from treadle.store import log, sessions
 from treadle.store.sessions import SessionRow
 from treadle.tools.bash import UNATTENDED
+from treadle.util.files import digest
 
 FOLDER = "kernels"
 # How long a kernel has to save itself when it is sent away.
@@ -47,7 +47,7 @@ main(*arguments)"""
 
 def kernel_folder(keepers: Keepers, row: SessionRow) -> Path:
     identity = msgspec.json.encode([keepers.home, row.id, row.created])
-    return keepers.folder.parent.resolve() / FOLDER / hashlib.sha256(identity).hexdigest()[:16]
+    return keepers.folder.parent.resolve() / FOLDER / digest(identity, 16)
 
 
 class KernelProcess:
@@ -113,13 +113,12 @@ class KernelProcess:
             said = "[This is a new kernel. The old one's variables were cleared away.]"
         elif before and before.sandbox and not confined:
             # Loading a save runs code, and this one was written by code that had less.
-            await asyncio.to_thread(_remove, self.folder)
+            await asyncio.to_thread(shutil.rmtree, self.folder)
             said = "[This is a new kernel. Variables do not leave the sandbox, so none are back.]"
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         key = f"kernel-{os.urandom(12).hex()}"
-        record = KernelRecord(
-            key, self.folder.name, self._sandbox(confined), str(session.cwd), after
-        )
+        sandbox = self._sandbox(confined)
+        record = KernelRecord(key, self.folder.name, sandbox, str(session.cwd), after)
         session.runtime.keepers.job(key).reserve()
         await session.commit(KERNEL.event(record))
         launch = self._launch(key)
@@ -162,7 +161,7 @@ class KernelProcess:
         session = self._session
         mode, config = session.state.settings.grant.mode, session.place.config.sandbox
         reach = [mode, config, network.networked(session), rules_for(session)]
-        return hashlib.sha256(msgspec.json.encode(reach)).hexdigest()[:16]
+        return digest(msgspec.json.encode(reach), 16)
 
     def _launch(self, key: str) -> Launch:
         cwd, place = self._session.cwd, self._session.place
@@ -194,12 +193,9 @@ async def _dismiss(job: Job, folder: Path) -> None:
     if _is_running(job):
         with suppress(KernelGone, TimeoutError):
             async with asyncio.timeout(SAVE_SECONDS):
-                wire = await Wire.connect(folder, job)
-                try:
+                with closing(await Wire.connect(folder, job)) as wire:
                     wire.send("quit")
                     await job.wait()
-                finally:
-                    wire.close()
     await job.stop()
 
 
@@ -219,11 +215,6 @@ def _has_run_a_cell(state: State) -> bool:
 def _is_running(job: Job) -> bool:
     status = job.state()
     return not status.gone and status.exit is None
-
-
-def _remove(folder: Path) -> None:
-    if folder.exists():
-        shutil.rmtree(folder)
 
 
 def _find_python(cwd: Path, env: Mapping[str, str]) -> Path:

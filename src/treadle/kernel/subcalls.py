@@ -1,7 +1,6 @@
 """Answers one request of a cell. What the log already holds is never asked for again."""
 
 import asyncio
-import hashlib
 import re
 from functools import lru_cache
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
-from msgspec.structs import asdict
 
 from treadle.core import events as ev
 from treadle.core.content import ToolCall
@@ -23,6 +21,7 @@ from treadle.runtime.session import Session
 from treadle.settings.options import with_model
 from treadle.tools.base import Tool
 from treadle.tools.schema import NonEmpty
+from treadle.util.files import digest
 
 SYSTEM = "A program asks you this, and reads your answer. Give only what it asks for."
 SCHEMA_ATTEMPTS = 3
@@ -72,7 +71,7 @@ class SubCalls:
 
     async def answer(self, request: CellRequest, id: str) -> SubCallReply:
         session = self._session
-        key = f"{hashlib.sha256(request.body).hexdigest()[:24]}#{request.occurrence}"
+        key = f"{digest(bytes(request.body), 24)}#{request.occurrence}"
         match body := _decoder.decode(request.body):
             case LlmCall():
                 return await self._ask_model(body, key)
@@ -80,28 +79,25 @@ class SubCalls:
                 answer = await self._earlier_answer(key) or await self._ask_agent(body, key, id)
                 return SubCallReply(answer.text, answer.is_error, is_json=True)
             case CallTool():
-                written = ToolCall(body.name, bytes(body.arguments).decode(), id)
-                if (call := session.equipment.canonical_call(written)).name == TOOL:
-                    raise ToolError("a cell cannot run another cell")
-                answer = self._own_answer(key) or await self._perform(
-                    self._refuse_secrets(call), key
-                )
+                answer = await self._call_tool(body, key, id)
                 return SubCallReply(answer.text, answer.is_error)
             case GetInput():
                 announced = ANNOUNCED_INPUT.get(session.state)
                 wanted = (session.runtime.home, announced.id if announced else "", self._folder)
                 return SubCallReply(await asyncio.to_thread(inputs.copy_to_kernel, *wanted))
 
-    def _refuse_secrets(self, call: ToolCall) -> ToolCall:
-        """Returns the call, unless it holds a secret.
-
-        A call runs as it is logged, so masking it would write the mask in the secret's place.
-        """
+    async def _call_tool(self, body: CallTool, key: str, id: str) -> ev.SubAnswer:
         session = self._session
+        written = ToolCall(body.name, bytes(body.arguments).decode(), id)
+        if (call := session.equipment.canonical_call(written)).name == TOOL:
+            raise ToolError("a cell cannot run another cell")
+        if answer := self._own_answer(key):
+            return answer
+        # A call runs as it is logged, so masking it would write the mask in the secret's place.
         is_new = call.id not in session.state.calls
         if is_new and session.place.clean_text(call.arguments) != call.arguments:
             raise ToolError(HOLDS_A_SECRET)
-        return call
+        return await self._perform(call, key)
 
     def _own_answer(self, key: str) -> ev.SubAnswer | None:
         return self._session.state.sub_answers.get(self._call, {}).get(key)
@@ -160,9 +156,7 @@ class SubCalls:
             given = await asyncio.to_thread(inputs.store_value, session.runtime.home, body.data)
             given = Input(given.id, session.place.clean_text(given.notice))
         task = session.place.clean_text(body.task)
-        arguments = CellAgentArguments(
-            task, body.model, body.read_only, asdict(given) if given else None
-        )
+        arguments = CellAgentArguments(task, body.model, body.read_only, given)
         call = ToolCall(CellAgentTool.name, msgspec.json.encode(arguments).decode(), id)
         return await self._perform(call, key, self._agent_tool)
 

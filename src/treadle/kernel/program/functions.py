@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import threading
 from collections.abc import Callable, Iterable
-from itertools import repeat
 from queue import SimpleQueue
 from typing import Any
 
@@ -62,7 +61,7 @@ class Functions:
     ) -> list[Any]:
         """A child for each task and its item of `data`. One task alone serves all the items."""
         items = None if data is None else list(_several(data))
-        listed = list(repeat(tasks, len(items or ())) if isinstance(tasks, str) else tasks)
+        listed = [tasks] * len(items or ()) if isinstance(tasks, str) else list(tasks)
         if items is None:
             items = [None for _ in _several(tasks if isinstance(tasks, str) else listed)]
         if len(items) != len(listed):

@@ -66,12 +66,9 @@ def short_traceback(error: BaseException) -> str:
     """Formats the frames in cells, and the one that raised unless it is the kernel's own."""
     frames = traceback.extract_tb(error.__traceback__)
     shown = [frame for frame in frames if frame.filename.startswith(CELL_FILE)]
-    here = os.path.dirname(__file__)
-    if (
-        shown
-        and frames[-1] is not shown[-1]
-        and not any(frame.filename.startswith(here) for frame in frames[frames.index(shown[-1]) :])
-    ):
+    below = frames[frames.index(shown[-1]) :] if shown else []
+    is_own = any(frame.filename.startswith(os.path.dirname(__file__)) for frame in below)
+    if shown and frames[-1] is not shown[-1] and not is_own:
         shown.append(frames[-1])
     lines = [f"{each.filename}, line {each.lineno}: {(each.line or '')[:200]}\n" for each in shown]
     said = "".join(traceback.format_exception_only(type(error), error))
