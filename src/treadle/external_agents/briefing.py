@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterator, Sequence
 
-from acp import schema
+from acp.schema import ImageContentBlock, TextContentBlock
 
 from treadle.core import events as ev
 from treadle.core.history import shortened
@@ -14,7 +14,7 @@ MAX_PAST_CHARS = 200_000
 MAX_CALL_CHARS = 2000
 PAST = "This has happened in the conversation so far. None of it needs doing again."
 
-Block = schema.TextContentBlock | schema.ImageContentBlock
+Block = TextContentBlock | ImageContentBlock
 
 
 def preface(session: Session) -> str:
@@ -44,16 +44,11 @@ def blocks(preface: str, turns: Sequence[ev.Turn], *, images: bool) -> list[Bloc
     texts += [m.text if m.source == "user" else f"[From Treadle] {m.text}" for m in latest]
     if pictures and not images:
         texts.append("[An image was left out, because you take none.]")
-    return [
-        schema.TextContentBlock(type="text", text="\n\n".join(filter(None, texts))),
-        *(
-            schema.ImageContentBlock(
-                type="image", data=base64.b64encode(each.data).decode(), mime_type=each.media_type
-            )
-            for each in pictures
-            if images
-        ),
-    ]
+    found: list[Block] = [TextContentBlock(type="text", text="\n\n".join(filter(None, texts)))]
+    for each in pictures if images else ():
+        data = base64.b64encode(each.data).decode()
+        found.append(ImageContentBlock(type="image", data=data, mime_type=each.media_type))
+    return found
 
 
 def _as_text(turns: Sequence[ev.Turn]) -> Iterator[str]:

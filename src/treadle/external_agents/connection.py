@@ -36,7 +36,7 @@ class AgentConnection:
     def __init__(self, model: str) -> None:
         self.session: str | None = None
         self.takes_images = False
-        # Updates, `Permission`s, and last the finished task of the prompt.
+        # Updates, `PermissionRequest`s, and last the finished task of the prompt.
         self.inbox: asyncio.Queue[object] = asyncio.Queue()
         self._model = model
         self._prompting: asyncio.Task[schema.PromptResponse] | None = None

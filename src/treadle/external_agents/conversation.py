@@ -5,8 +5,6 @@ committed before the prompt is sent, and cleared with the last reply. A turn tha
 cut off. It goes on unasked only if all it was doing was waiting for a permission.
 """
 
-from collections.abc import Iterator
-
 from msgspec.structs import replace
 
 from treadle.core import events as ev
@@ -15,8 +13,8 @@ from treadle.core.grant import Action
 from treadle.core.keys import Note
 from treadle.runtime import questions
 from treadle.runtime.session import Session
-from treadle.store import log
 from treadle.store.database import Tx
+from treadle.store.events import select_events
 
 CUT_OFF = "the agent's turn was cut off"
 
@@ -65,34 +63,26 @@ async def ask(session: Session, known: AgentConversation, question: ev.Question)
 def answer_to(tx: Tx, known: AgentConversation) -> str:
     """Finds the answer to the open question. One that a closing run dropped counts as denied."""
     assert known.question
-    for event in _events(tx, known.session, known.asked_after):
-        if isinstance(event, ev.Answered) and event.question == known.question.id:
-            return event.answer
+    for record in select_events(tx, known.session, ["answered"], [], known.asked_after):
+        if isinstance(record.event, ev.Answered) and record.event.question == known.question.id:
+            return record.event.answer
     return questions.DENY
 
 
 def _rewritten(tx: Tx, known: AgentConversation) -> bool:
     """Whether the agent remembers a history that is no longer ours, and needs a new session."""
-    since = _events(tx, known.session, known.told_after)
-    return any(isinstance(event, ev.Rewound | ev.Compacted) for event in since)
-
-
-def _events(tx: Tx, session: str, after: int) -> Iterator[ev.Event]:
-    while page := log.read(tx, session, after):
-        yield from (record.event for record in page)
-        after += len(page)
+    return bool(select_events(tx, known.session, ["rewound", "compacted"], [], known.told_after))
 
 
 async def recover_turn(session: Session) -> bool:
     """Tells the history what became of a turn that was cut off. False: a person must say first."""
     known = current(session)
-    rewritten = known.theirs is not None and await session.runtime.db.read(_rewritten, known)
-    if rewritten:
+    if known.theirs is not None and await session.runtime.db.read(_rewritten, known):
         known = replace(known, theirs=None)
         await session.commit(CONVERSATION.event(known))
     if known.question:
         answer = await session.runtime.db.read(answer_to, known)
-        await session.commit(*_answered(session, known, known.question, answer))
+        await session.commit(*_answered(session, known, answer))
         known = current(session)
     if known.open:
         what = "; ".join(known.running) or "its work on the last message"
@@ -101,10 +91,9 @@ async def recover_turn(session: Session) -> bool:
     return not known.open
 
 
-def _answered(
-    session: Session, known: AgentConversation, question: ev.Question, answer: str
-) -> list[ev.Event]:
-    assert question.action
+def _answered(session: Session, known: AgentConversation, answer: str) -> list[ev.Event]:
+    question = known.question
+    assert question and question.action
     if question.kind == "unknown-outcome":
         said = (
             f"Your last turn was cut off. Asked whether this happened ({question.action.summary}), "

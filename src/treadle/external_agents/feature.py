@@ -18,9 +18,7 @@ if TYPE_CHECKING:
 
 
 class ExternalAgent(Feature):
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._connection: AgentConnection | None = None
+    _connection: "AgentConnection | None" = None
 
     async def take_turn(self) -> bool:
         session = self.session
@@ -36,15 +34,13 @@ class ExternalAgent(Feature):
         agent = acp.agent_for(settings, config.acp, sandbox_required=config.sandbox.required)
         if not await conversation.recover_turn(session):
             return True
-        known = conversation.current(session)
-        if self._connection and not (
-            self._connection.alive and self._connection.session == known.theirs
-        ):
+        theirs = conversation.current(session).theirs
+        if self._connection and not (self._connection.alive and self._connection.session == theirs):
             await self.close()
         if self._connection is None:
             self._connection = AgentConnection(settings.model)
             place = replace(session.place, env=session.pointed(session.place.env))
-            await self._connection.open(agent, place, session.cwd, known.theirs)
+            await self._connection.open(agent, place, session.cwd, theirs)
         await AgentTurn(session, self._connection).take()
         return True
 

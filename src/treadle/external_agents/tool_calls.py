@@ -100,13 +100,13 @@ class ReportedCall:
     def _paths(self) -> tuple[str, ...]:
         named = [each.path for each in self._call.locations or ()]
         named += [value for key in PATH_KEYS if isinstance(value := self._input.get(key), str)]
-        resolved = [self._resolved(path) for path in named] + [each[0] for each in self._edits]
-        return tuple(dict.fromkeys(resolved))
+        resolved = [files.resolve(self._cwd, path) for path in named]
+        return tuple(dict.fromkeys(resolved + [each[0] for each in self._edits]))
 
     @property
     def _edits(self) -> list[tuple[str, bytes | None, bytes | None]]:
         return [
-            (self._resolved(each.path), _encoded(each.old_text), _encoded(each.new_text))
+            (files.resolve(self._cwd, each.path), _encoded(each.old_text), _encoded(each.new_text))
             for each in self._call.content or ()
             if isinstance(each, schema.FileEditToolCallContent)
         ]
@@ -126,9 +126,6 @@ class ReportedCall:
         if texts or (raw := self._call.raw_output) is None:
             return "\n".join(texts)
         return raw if isinstance(raw, str) else msgspec.json.encode(raw).decode()
-
-    def _resolved(self, path: str) -> str:
-        return files.resolve(self._cwd, path)
 
     def _named(self, path: str) -> str:
         return os.path.relpath(path, self._cwd) if Path(path).is_relative_to(self._cwd) else path

@@ -52,15 +52,12 @@ class AgentTurn:
 
     async def take(self) -> None:
         async with recording(self._session, "a turn"):
-            await self._take()
-
-    async def _take(self) -> None:
-        await self._send()
-        try:
-            await self._conclude(await self._follow())
-        except asyncio.CancelledError:
-            await self._cancel()
-            raise
+            await self._send()
+            try:
+                await self._conclude(await self._follow())
+            except asyncio.CancelledError:
+                await self._cancel()
+                raise
 
     async def _send(self) -> None:
         session, known, history = self._session, self._known, self._session.state.history

@@ -17,7 +17,7 @@ from treadle.jobs.job import Job, Launch
 from treadle.jobs.launcher import serving
 from treadle.runtime.environment import Place
 from treadle.settings.options import seconds_in
-from treadle.settings.tables import Target
+from treadle.settings.tables import Hook, Target
 from treadle.tools import bounds
 from treadle.tools.bash import find_shell
 from treadle.util.urls import proxy_for
@@ -44,17 +44,14 @@ async def send(
     place: Place,
     cwd: Path,
     arguments: Sequence[str] = (),
-    *,
-    guards: bool = False,
 ) -> None:
-    """Starts the job, if it is still reserved. From then on it needs this process no more.
-
-    One that `guards` keeps the user's own programs, since a model can change a worktree's.
-    """
+    """Starts the job, if it is still reserved. From then on it needs this process no more."""
     if not job.state().reserved:
         return
     jobs = job.output_path.parents[1]
     usual = place.command_env
+    # A guard keeps the user's own programs, since a model can change a worktree's.
+    guards = isinstance(target, Hook) and target.on == "before_call"
     pointed = usual if guards else copy_around(jobs.parent, cwd).environment(usual)
     argv, env = _program(target, job.key, pointed, arguments)
     with tempfile.NamedTemporaryFile(dir=jobs, prefix=f".input-{job.key}-", delete=False) as file:

@@ -136,9 +136,8 @@ class Hooks(Feature):
 
         async def watch(hook: Hook, sending: asyncio.Task[Job | HookReply]) -> None:
             sent = await asyncio.shield(sending)
-            self._warn_of(
-                hook, sent if isinstance(sent, HookReply) else await delivery.reply_of(sent)
-            )
+            reply = sent if isinstance(sent, HookReply) else await delivery.reply_of(sent)
+            self._warn_of(hook, reply)
 
         for hook in self._hooks(point):
             sending = asyncio.create_task(self._send(hook, occasion, fields))
@@ -175,10 +174,7 @@ class Hooks(Feature):
         payload = {"event": hook.on, "id": key, **where, **fields}
         try:
             job = await named_job(session.runtime, key, session.id)
-            guards = hook.on == "before_call"
-            await delivery.send(
-                job, hook, payload, session.place, session.cwd, files, guards=guards
-            )
+            await delivery.send(job, hook, payload, session.place, session.cwd, files)
         except (OSError, TreadleError) as error:
             return HookReply("failed", "", f"never started: {error}")
         return job

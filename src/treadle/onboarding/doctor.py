@@ -5,6 +5,7 @@ import os
 import platform
 import shutil
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -113,16 +114,13 @@ async def _sandbox(runtime: Runtime, cwd: Path) -> str:
     return f"{found.name} confined a command"
 
 
-def _program(name: str, otherwise: str) -> Callable[[Runtime, Path], Awaitable[str]]:
-    async def check(runtime: Runtime, cwd: Path) -> str:
-        if path := shutil.which(name, path=runtime.env.get("PATH")):
-            return path
-        raise Advisory(f"not installed, so {otherwise}")
-
-    return check
+async def _program(name: str, otherwise: str, runtime: Runtime, cwd: Path) -> str:
+    if path := shutil.which(name, path=runtime.env.get("PATH")):
+        return path
+    raise Advisory(f"not installed, so {otherwise}")
 
 
-CHECKS = {
+CHECKS: dict[str, Callable[[Runtime, Path], Awaitable[str]]] = {
     "python": _python,
     "home": _home,
     "store": _store,
@@ -131,6 +129,6 @@ CHECKS = {
     "model": _model,
     "keeper": _keeper,
     "sandbox": _sandbox,
-    "git": _program("git", "search needs ripgrep"),
-    "ripgrep": _program("rg", "search uses git grep, which is slower"),
+    "git": partial(_program, "git", "search needs ripgrep"),
+    "ripgrep": partial(_program, "rg", "search uses git grep, which is slower"),
 }

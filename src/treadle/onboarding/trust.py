@@ -1,7 +1,6 @@
 """Describes what trusting a project would enable."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 
 from treadle.core.text import visible
@@ -25,11 +24,10 @@ class TrustReview:
 
     def lines(self) -> list[str]:
         """Returns the review as text. No name or value can pass for a line of its own."""
-        return [visible(line).replace("\n", "\\n") for line in self._lines()]
-
-    def _lines(self) -> Iterator[str]:
+        lines = []
         for name in sorted({*self.files, *self.changed}):
             change = "  (changed)" if name in self.files else "  (removed)"
-            yield name + (change if name in self.changed else "")
+            lines.append(name + (change if name in self.changed else ""))
             for key, value in self.settings.get(name, {}).items():
-                yield f"  {key} = {json.dumps(value, ensure_ascii=False)}"
+                lines.append(f"  {key} = {json.dumps(value, ensure_ascii=False)}")
+        return [visible(line).replace("\n", "\\n") for line in lines]
