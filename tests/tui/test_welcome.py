@@ -98,6 +98,17 @@ def test_a_choice_leaves_the_rest_of_the_config_as_it_was(configure, home, befor
     assert "base_url" not in saved
 
 
+@pytest.mark.parametrize("table", ["Providers.openai", "PROVIDERS.OpenAI"])
+def test_a_choice_joins_a_providers_table_in_any_letter_case(configure, home, table):
+    configure(f"[{table}]\nmax_retries = 1\n")
+    save_default_model(home, "openai/x", "openai", {"keyring": True})
+    outer, name = table.split(".")
+    assert tomllib.loads((home / "config.toml").read_text()) == {
+        "model": "openai/x",
+        outer: {name: {"max_retries": 1, "keyring": True}},
+    }
+
+
 def test_a_config_that_cannot_take_the_choice_is_left_alone(configure, home):
     configure(before := "[providers.openai]\nKeyring = false\n")
     with pytest.raises(UsageError, match="cannot change"):

@@ -25,7 +25,7 @@ def editable(path: Path) -> tomlkit.TOMLDocument:
 
 def spelling_in(table: Iterable[str], key: str) -> str:
     """Returns the key as the table spells it, or as it is if the table lacks it."""
-    return next((each for each in table if folded_key(each) == key), key)
+    return next((each for each in table if folded_key(each) == folded_key(key)), key)
 
 
 def save_default_model(home: Path, model: str, provider: str, settings: Mapping[str, Any]) -> None:
@@ -41,7 +41,7 @@ def save_default_model(home: Path, model: str, provider: str, settings: Mapping[
     if settings:
         key = spelling_in(document, "providers")
         providers = document.setdefault(key, tomlkit.table(is_super_table=True))
-        providers.setdefault(provider, {}).update(settings)
+        providers.setdefault(spelling_in(providers, provider), {}).update(settings)
     try:
         _write(path, tomlkit.dumps(document), check=read_layer)
     except UsageError:
