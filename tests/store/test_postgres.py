@@ -207,7 +207,10 @@ async def test_a_running_or_altered_home_is_not_copied(stores, home, database_ur
 
 
 async def test_the_fifth_attempt_has_the_others_wait(stores, url):
+    attempts = []
+
     def contested(tx):
+        attempts.append(tx)
         with psycopg.connect(url, options="-c lock_timeout=50") as rival:
             try:
                 rival.execute("LOCK format IN ROW SHARE MODE NOWAIT")
@@ -216,7 +219,8 @@ async def test_the_fifth_attempt_has_the_others_wait(stores, url):
                 rival.rollback()
         return count(tx)
 
-    assert await stores[0].write(contested) == stores[0].traffic.conflicts == 4
+    assert await stores[0].write(contested) == 4
+    assert len(attempts) == 5
 
 
 async def test_a_commit_with_no_notice_is_found(stores, monkeypatch):

@@ -47,9 +47,8 @@ class Mcp(Feature):
         self._servers = [server for server in servers if server]
         self._rebuild_tools()
         for pattern in self.session.state.settings.grant.tools or ():
-            if pattern.startswith("mcp__") and not any(
-                t.granted_by([pattern]) for t in self._tools
-            ):
+            matched = any(tool.granted_by([pattern]) for tool in self._tools)
+            if pattern.startswith("mcp__") and not matched:
                 self._warn(f"No MCP tool matches {pattern}. `treadle mcp tools` lists them.")
 
     def tools(self) -> Sequence[Tool[Any]]:

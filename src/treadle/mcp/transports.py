@@ -2,9 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
-from typing import Any, TextIO
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Any
 
 import anyio
 import httpx2  # noqa: TID251 (the SDK takes no other client)
@@ -47,9 +47,23 @@ def open_transport(
 
 @asynccontextmanager
 async def _stdio(process: StdioServerParameters, stderr: bytearray) -> AsyncIterator[Any]:
-    with _keeping_tail(stderr) as pipe:
-        async with stdio_client(process, pipe) as streams:
-            yield streams
+    """Runs a server. Its stderr is always drained, so that it fills neither a pipe nor a disk."""
+    loop, (source, sink) = asyncio.get_running_loop(), os.pipe()
+    os.set_blocking(source, False)
+
+    def drain() -> None:
+        with suppress(BlockingIOError):
+            stderr[:] = (stderr + os.read(source, 1 << 16))[-STDERR_KEPT_BYTES:]
+
+    loop.add_reader(source, drain)
+    with open(sink, "w") as pipe:
+        try:
+            async with stdio_client(process, pipe) as streams:
+                yield streams
+        finally:
+            drain()
+            loop.remove_reader(source)
+            os.close(source)
 
 
 @asynccontextmanager
@@ -84,23 +98,3 @@ async def _watched(transport: Any, ended: Callable[[], None]) -> AsyncIterator[A
             group.start_soon(relay)
             yield receive, write
             group.cancel_scope.cancel()
-
-
-@contextmanager
-def _keeping_tail(tail: bytearray) -> Iterator[TextIO]:
-    """A pipe that is always drained, so that a talkative server fills neither it nor a disk."""
-    loop, (source, sink) = asyncio.get_running_loop(), os.pipe()
-    os.set_blocking(source, False)
-
-    def drain() -> None:
-        with suppress(BlockingIOError):
-            tail[:] = (tail + os.read(source, 1 << 16))[-STDERR_KEPT_BYTES:]
-
-    loop.add_reader(source, drain)
-    with open(sink, "w") as pipe:
-        try:
-            yield pipe
-        finally:
-            drain()
-            loop.remove_reader(source)
-            os.close(source)

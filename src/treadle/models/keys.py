@@ -73,9 +73,7 @@ class ApiKey:
     async def _fetch(self) -> str:
         if self._account:
             return await asyncio.to_thread(_from_keyring, self._account)
-        return await self._run(self.command or "")
-
-    async def _run(self, command: str) -> str:
+        command = self.command or ""
         process = await asyncio.create_subprocess_shell(
             command, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, env=self._env, process_group=0
         )

@@ -36,7 +36,7 @@ class Model:
         self._transport = transport
         self._api = provider.api(id, provider.profile.quirks)
         self._route = Endpoint(endpoint(base_url, self._api), proxy, provider.stall_timeout)
-        self._gate = provider.gate(base_url.netloc)
+        self._gate = provider.gates[base_url.netloc]
         self._history = EncodedHistory(self.name, self._api)
         config = provider.config.models.get(id, ModelConfig())
         self._config = replace(config, max_output=config.max_output or self._api.default_max_output)

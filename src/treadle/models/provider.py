@@ -1,6 +1,7 @@
 """A provider: its profile, with the user's config over it, and what its models share."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from urllib.parse import SplitResult
 
@@ -35,18 +36,9 @@ class Provider:
         self.stall_timeout = config.stall_timeout or profile.stall_timeout
         key_envs = (config.key_env,) if config.key_env else profile.key_envs
         self.key = ApiKey(env, key_envs, config.key_command, name if config.keyring else None)
-        self._max_requests = config.max_requests or max_requests
-        self._gates: dict[str, Gate] = {}
-
-    @property
-    def lacks_key(self) -> bool:
-        return not (self.key.available or self.profile.key_optional)
-
-    def gate(self, host: str) -> Gate:
-        """Returns a server's gate. `--base-url` can name several, each with its own limits."""
-        if host not in self._gates:
-            self._gates[host] = Gate(self._max_requests)
-        return self._gates[host]
+        self.lacks_key = not (self.key.available or profile.key_optional)
+        # By host, since `--base-url` can name several servers, each with its own limits.
+        self.gates = defaultdict[str, Gate](lambda: Gate(config.max_requests or max_requests))
 
     def check(self) -> None:
         """Refuses a key or a header that cannot be sent."""

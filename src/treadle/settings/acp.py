@@ -6,11 +6,7 @@ from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
 from treadle.settings.mcp import Seconds
-from treadle.settings.options import (
-    GOAL,
-    PLAN,
-    provider_of,
-)
+from treadle.settings.options import GOAL, PLAN, provider_of
 from treadle.settings.validation import suggestion
 
 PROVIDER = "acp"

@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, TypedDict, cast, get_args
 
 import msgspec
 
@@ -41,25 +42,6 @@ URL_SECRET = re.compile(r"(?<=//)[^/]*(?=@)|(?<=\?).+")
 Table = dict[str, Any]
 
 
-class ConfigFile(Options, total=False):
-    providers: dict[str, ProviderConfig]
-    agents: AgentLimits
-    kernel: KernelLimits
-    permissions: Rules
-    sandbox: SandboxConfig
-    workspace: WorkspaceConfig
-    mcp: dict[str, McpServer]
-    acp: dict[str, AcpAgent]
-    hooks: tuple[Hook, ...]
-    search: SearchConfig
-    notify: Target
-    budget: BudgetConfig
-    vault: VaultConfig
-    queue: QueueConfig
-    chat: ChatConfig
-    plugins: tuple[str, ...]
-
-
 class Config(Value, frozen=True):
     options: Options
     # Each value that a file sets, by its dotted name, with the file.
@@ -82,6 +64,16 @@ class Config(Value, frozen=True):
     plugins: tuple[str, ...] = ()
     # The names of what the project sets to no effect, because it is not trusted.
     left_out: tuple[str, ...] = ()
+
+
+# TOML has no null: of a table's `X | None`, a file can give only the `X`.
+_TABLES = {
+    name: get_args(kind)[0] if isinstance(kind, UnionType) else kind
+    for name, kind in Config.__annotations__.items()
+    if name not in ("options", "origins", "left_out")
+}
+# What a file may set. It is a dict, so that what the file leaves out stays out.
+ConfigFile = cast(Any, TypedDict)("ConfigFile", Options.__annotations__ | _TABLES, total=False)
 
 
 def load(home: Path, cwd: Path) -> Config:

@@ -69,11 +69,9 @@ def _imported(name: str) -> LoadedPlugins:
 
     installed = {point.name.casefold(): point for point in entry_points(group=GROUP)}
     if (point := installed.get(name.strip().casefold())) is None:
-        install = "Install it in the same Python environment as Treadle."
-        raise UsageError(
-            "it is not installed",
-            f"{install} {suggestion(name, installed)}" if installed else install,
-        )
+        guess = f" {suggestion(name, installed)}" if installed else ""
+        hint = f"Install it in the same Python environment as Treadle.{guess}"
+        raise UsageError("it is not installed", hint)
     plugin = point.load()
     if not isinstance(plugin, Plugin):
         raise UsageError(f"{point.value} is not a treadle.Plugin")

@@ -105,14 +105,12 @@ def _over(below: Role, above: Role) -> Role:
     if below.trusted and not above.trusted:
         values = {key: _lesser(key, getattr(below, key), value) for key, value in values.items()}
         values = {key: value for key, value in values.items() if value != getattr(below, key)}
-        return below._replace(
-            **values, sources={**below.sources, **dict.fromkeys(values, above.path)}
-        )
+        sources = {**below.sources, **dict.fromkeys(values, above.path)}
+        return below._replace(**values, sources=sources)
     kept = {key: value for key, value in below.settings().items() if key not in values}
     sources = {key: below.sources.get(key, below.path) for key in kept}
-    return above._replace(
-        **kept, description=above.description or below.description, sources=sources
-    )
+    description = above.description or below.description
+    return above._replace(**kept, description=description, sources=sources)
 
 
 def _lesser(key: str, ours: Any, theirs: Any) -> Any:

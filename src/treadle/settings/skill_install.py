@@ -24,7 +24,9 @@ NAME = re.compile(r"\w[\w-]{0,63}")
 def add(home: Path, url: str, name: str | None = None, *, replace: bool = False) -> Skill:
     """Installs a skill from a repository, of which nothing runs. `name` chooses among several."""
     with staging(home / FOLDER, "skill") as scratch:
-        skill = choose_one(_skills_in(clone_into(url, scratch)), "skill", FILE_NAME, url, name)
+        paths = sorted(clone_into(url, scratch).rglob("*"))
+        files = (path for path in paths if path.name.lower() == FILE_NAME.lower())
+        skill = choose_one(collect(files, read_skill), "skill", FILE_NAME, url, name)
         if not NAME.fullmatch(skill.name):
             hint = "A name is up to 64 letters, digits and hyphens."
             raise UsageError(f"{skill.name!r} cannot name a skill", hint)
@@ -79,11 +81,6 @@ def clone_into(url: str, scratch: Path, unnamed: str = "skill") -> Path:
         raise UsageError("git could not clone it", done.stderr.decode(errors="replace").strip())
     shutil.rmtree(clone / ".git")
     return clone
-
-
-def _skills_in(clone: Path) -> Discovered[Skill]:
-    files = (path for path in sorted(clone.rglob("*")) if path.name.lower() == FILE_NAME.lower())
-    return collect(files, read_skill)
 
 
 def choose_one(found: Discovered[N], kind: str, file_name: str, source: str, name: str | None) -> N:

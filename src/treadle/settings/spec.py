@@ -24,11 +24,7 @@ class Spec(NamedTuple):
 
 
 def read_spec(path: Path) -> Spec:
-    return spec_from(read_toml(path), path)
-
-
-def spec_from(table: dict[str, Any], path: Path) -> Spec:
-    """Reads a spec from a table of the file at `path`. Its `schema` is a path, or the schema."""
+    """Reads a spec. Its `schema` is a path, or the schema."""
 
     def beside(name: str) -> Path:
         if "\0" in name:
@@ -39,7 +35,7 @@ def spec_from(table: dict[str, Any], path: Path) -> Spec:
         key: read_schema(beside(value))
         if folded_key(key) == "schema" and isinstance(value, str)
         else value
-        for key, value in table.items()
+        for key, value in read_toml(path).items()
     }
     values: dict[str, Any] = dict(checked(table, SpecFile, str(path)))
     for name in values.keys() & {"timeout", "check_timeout"}:

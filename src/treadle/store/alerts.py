@@ -35,13 +35,8 @@ def file(tx: Tx, id: str, cause: Cause, text: str) -> None:
 
 
 def resolve(tx: Tx, id: str, cause: Cause | None = None) -> None:
-    if tx.run(
-        "UPDATE findings SET state = 'resolved' "
-        "WHERE loop = ? AND session = ? AND key LIKE ? AND state != 'resolved'",
-        NO_LOOP,
-        id,
-        f"{cause or ''}%",
-    ):
+    clause = "WHERE loop = ? AND session = ? AND key LIKE ? AND state != 'resolved'"
+    if tx.run(f"UPDATE findings SET state = 'resolved' {clause}", NO_LOOP, id, f"{cause or ''}%"):
         tx.ring()
 
 

@@ -53,12 +53,8 @@ def _keep(tx: Tx, session: str, seq: int, value: bytes) -> bytes:
     digest = hashlib.sha256(value).hexdigest()
     # A copy that is damaged is replaced, for every session that shares it.
     if _stored(tx, digest) != value:
-        tx.run(
-            "INSERT INTO contents VALUES (?, ?) "
-            "ON CONFLICT (digest) DO UPDATE SET body = excluded.body",
-            digest,
-            value,
-        )
+        replacing = "ON CONFLICT (digest) DO UPDATE SET body = excluded.body"
+        tx.run(f"INSERT INTO contents VALUES (?, ?) {replacing}", digest, value)
     tx.run("INSERT INTO content_uses VALUES (?, ?, ?) ON CONFLICT DO NOTHING", session, digest, seq)
     return b'"\\/contents/%b"' % digest.encode()
 
@@ -82,13 +78,8 @@ def expanded(tx: Tx, body: bytes) -> tuple[bytes, bool]:
 
 def share(tx: Tx, origin: str, session: str, last: int) -> None:
     """Gives a session the contents of another's events up to `last`, which it has copied."""
-    tx.run(
-        "INSERT INTO content_uses SELECT ?, digest, seq FROM content_uses "
-        "WHERE session = ? AND seq <= ?",
-        session,
-        origin,
-        last,
-    )
+    uses = "SELECT ?, digest, seq FROM content_uses WHERE session = ? AND seq <= ?"
+    tx.run(f"INSERT INTO content_uses {uses}", session, origin, last)
 
 
 def release(tx: Tx, session: str) -> None:

@@ -1,11 +1,15 @@
-"""What the rest of Treadle needs from a database, and the checksums that find damaged rows."""
+"""What both engines share: transactions, batched writes, and checksums that find damaged rows."""
 
 import asyncio
+import queue
+import threading
+import time
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 
@@ -19,6 +23,12 @@ URL_VARIABLE = "TREADLE_DATABASE_URL"
 SECRET_VARIABLES = (URL_VARIABLE, "PGPASSWORD")
 # A database checks its own structure, and not the bytes of a value.
 GARBLED = (msgspec.DecodeError, UnicodeDecodeError)
+
+WATCH_SECONDS = 0.04
+# After a commit of this many writes, more are likely on their way. The next commit waits this long
+# for them, so that they share its sync. A session that works alone never waits.
+CROWD = 3
+GATHER_SECONDS = 0.005
 
 
 @contextmanager
@@ -75,30 +85,35 @@ class Tx(ABC):
         self.rung = True
 
 
+class PendingWrite(NamedTuple):
+    work: Callable[[Tx], Any]
+    future: asyncio.Future[Any]
+
+
 class Database(ABC):
+    """Drives either engine from an event loop.
+
+    One thread writes. It commits everything that is waiting in one transaction, so a thousand
+    sessions pay for one sync, and in between it looks whether another process has committed.
+    """
+
     # Called on the event loop after another process commits, or a transaction here rings.
     on_change: Callable[[], None] | None = None
+
+    def __init__(self, readers: int) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._reads = ThreadPoolExecutor(readers, thread_name_prefix="treadle-read")
+        # What one pass of the event loop asks for goes to the thread together. None ends it.
+        self._gathered: list[PendingWrite | None] = []
+        self._writes: queue.SimpleQueue[list[PendingWrite | None]] = queue.SimpleQueue()
+        self._closed = False
+        self._thread = threading.Thread(target=self._serve, name="treadle-write", daemon=True)
+        self._thread.start()
 
     @property
     @abstractmethod
     def holder(self) -> str:
         """This runner's id. It counts as alive until the database is closed."""
-
-    @abstractmethod
-    def write(
-        self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
-    ) -> asyncio.Future[T]:
-        """Commits all of `work` or none. Writes finish in the order in which they were asked for.
-
-        Cancelling the future does not take the write back. `work` may run more than once, so it
-        changes nothing outside its transaction.
-        """
-
-    @abstractmethod
-    async def read(
-        self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        """Runs `work` on one consistent view."""
 
     @abstractmethod
     async def check(self) -> str:
@@ -109,7 +124,97 @@ class Database(ABC):
         """Gives up the space of deleted rows, so that the files no longer hold them."""
 
     @abstractmethod
-    async def close(self) -> None: ...
+    def _attempt(self, batch: list[PendingWrite]) -> list[Any]:
+        """Commits the writes, and returns the result or the exception of each."""
+
+    @abstractmethod
+    def _view(self, work: Callable[[Tx], T]) -> T: ...
+
+    @abstractmethod
+    def _changed(self) -> bool:
+        """Whether `on_change` has become due since the last call."""
+
+    @abstractmethod
+    def _disconnect(self) -> None: ...
+
+    def write(
+        self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
+        """Commits all of `work` or none. Writes finish in the order in which they were asked for.
+
+        Cancelling the future does not take the write back. `work` may run more than once, so it
+        changes nothing outside its transaction.
+        """
+        self._check_open()
+        future: asyncio.Future[T] = self._loop.create_future()
+        self._gather(PendingWrite(lambda tx: work(tx, *args, **kwargs), future))
+        return future
+
+    async def read(
+        self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Runs `work` on one consistent view."""
+        self._check_open()
+        return await self._loop.run_in_executor(
+            self._reads, self._view, lambda tx: work(tx, *args, **kwargs)
+        )
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._gather(None)
+        await self._loop.run_in_executor(self._reads, self._shut_down)
+        self._reads.shutdown(wait=False)
+
+    def _gather(self, write: PendingWrite | None) -> None:
+        if not self._gathered:
+            self._loop.call_soon(self._hand_over)
+        self._gathered.append(write)
+
+    def _hand_over(self) -> None:
+        self._writes.put(self._gathered)
+        self._gathered = []
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise StoreError("the runner is closed", "Use it inside its `async with` block.")
+
+    def _shut_down(self) -> None:
+        self._thread.join()
+        self._disconnect()
+
+    def _serve(self) -> None:
+        closing = crowded = False
+        while not closing:
+            waiting: list[PendingWrite | None] = []
+            with suppress(queue.Empty):
+                waiting += self._writes.get(timeout=WATCH_SECONDS)
+                if crowded:
+                    time.sleep(GATHER_SECONDS)
+                while True:
+                    waiting += self._writes.get_nowait()
+            closing = None in waiting
+            batch = [write for write in waiting if write]
+            crowded = len(batch) >= CROWD
+            outcomes = self._attempt(batch) if batch else []
+            changed = self._changed()
+            if batch or changed:
+                # A loop that ended without closing its runner has nobody left to tell.
+                if self._loop.is_closed():
+                    return
+                self._loop.call_soon_threadsafe(self._report, batch, outcomes, changed)
+
+    def _report(self, batch: list[PendingWrite], outcomes: list[Any], changed: bool) -> None:
+        for write, outcome in zip(batch, outcomes, strict=True):
+            if write.future.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                write.future.set_exception(outcome)
+            else:
+                write.future.set_result(outcome)
+        if changed and self.on_change:
+            self.on_change()
 
 
 def session_checksum(session: str) -> int:

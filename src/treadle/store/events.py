@@ -15,6 +15,7 @@ PAGE_BYTES = 2_000_000
 # The topic of the note that stands where an event is missing or damaged.
 LOST = "lost"
 PARTLY_LOST = "\n[A text or an image of this was lost to damage in the store.]"
+_ROWS = "SELECT seq, at, body, checksum FROM events WHERE session = ?"
 
 
 class StoredEvent(NamedTuple):
@@ -27,8 +28,7 @@ class StoredEvent(NamedTuple):
 
     @property
     def lost(self) -> bool:
-        event = self.record.event
-        return bool(self.fault) and isinstance(event, ev.Noted)
+        return bool(self.fault) and isinstance(self.record.event, ev.Noted)
 
 
 def checksum_key(seq: int, at: float) -> str:
@@ -63,14 +63,7 @@ def page(tx: Tx, session: str, after: int, limit: int | None = None) -> list[Sto
 
 
 def _from(tx: Tx, session: str, after: int, limit: int) -> Iterator[StoredEvent]:
-    rows = tx.all(
-        "SELECT seq, at, body, checksum FROM events WHERE session = ? AND seq > ? "
-        "ORDER BY seq LIMIT ?",
-        session,
-        after,
-        limit,
-    )
-    for row in rows:
+    for row in tx.all(f"{_ROWS} AND seq > ? ORDER BY seq LIMIT ?", session, after, limit):
         if _sealed(session, *row):
             yield from (missing(session, seq, row[1]) for seq in range(after + 1, row[0]))
         elif row[0] != after + 1:
@@ -90,13 +83,7 @@ def select_events(
         *(f'{{"type":"noted","topic":"{name}"'.encode() for name in topics),
     ]
     wanted = " OR ".join(f"substr(body, 1, {len(each)}) = ?" for each in beginnings)
-    rows = tx.all(
-        "SELECT seq, at, body, checksum FROM events "
-        f"WHERE session = ? AND seq > ? AND ({wanted}) ORDER BY seq",
-        session,
-        after,
-        *beginnings,
-    )
+    rows = tx.all(f"{_ROWS} AND seq > ? AND ({wanted}) ORDER BY seq", session, after, *beginnings)
     found = (_decoded(tx, session, *row) for row in rows)
     return [each.record for each in found if not each.lost]
 
@@ -133,14 +120,9 @@ def _decoded(tx: Tx, session: str, seq: int, at: float, body: bytes, checksum: i
 
 def _time_before(tx: Tx, session: str, seq: int) -> float:
     """Finds a time for a damaged row, whose own can be any number."""
-    rows = tx.all(
-        "SELECT seq, at, body, checksum FROM events WHERE session = ? AND seq < ? "
-        "ORDER BY seq DESC LIMIT 1",
-        session,
-        seq,
-    )
-    if rows and _sealed(session, *rows[0]):
-        return float(rows[0][1])
+    before = tx.one(f"{_ROWS} AND seq < ? ORDER BY seq DESC LIMIT 1", session, seq)
+    if before and _sealed(session, *before):
+        return float(before[1])
     row = tx.one("SELECT created FROM sessions WHERE id = ?", session)
     return float(row[0]) if row else 0.0
 

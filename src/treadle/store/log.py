@@ -43,7 +43,7 @@ def append(tx: Tx, lease: Lease, events: Sequence[ev.Event]) -> list[ev.Record]:
     at = time.time()
     records = [ev.Record(session, seq, at, event) for seq, event in enumerate(events, row[0] + 1)]
     for record in records:
-        _insert(tx, session, record)
+        _insert(tx, record)
         _project(tx, record)
     _update(tx, session, seq=row[0] + len(records), updated=at)
     return records
@@ -175,7 +175,7 @@ def restore(tx: Tx, records: Iterable[ev.Record]) -> None:
     """
     last, compacted = {}, set()
     for record in records:
-        _insert(tx, record.session, record)
+        _insert(tx, record)
         last[record.session] = record.seq
         if isinstance(record.event, ev.Compacted):
             compacted.add(record.session)
@@ -220,10 +220,10 @@ def delete(tx: Tx, id: str) -> None:
     tx.run("UPDATE findings SET session = NULL WHERE session = ?", id)
 
 
-def _insert(tx: Tx, session: str, record: ev.Record) -> None:
+def _insert(tx: Tx, record: ev.Record) -> None:
     assert record.seq is not None
-    rows.insert(tx, session, record)
-    search.add(tx, session, record.seq, search.text_of(record.event))
+    rows.insert(tx, record.session, record)
+    search.add(tx, record.session, record.seq, search.text_of(record.event))
 
 
 def _project(tx: Tx, record: ev.Record) -> None:

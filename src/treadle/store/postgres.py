@@ -9,7 +9,6 @@ import logging
 import random
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,7 @@ from psycopg.errors import DeadlockDetected, SerializationFailure
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from treadle.core.errors import StoreError
-from treadle.store.batching import BatchingDatabase, PendingWrite
-from treadle.store.database import GARBLED, T, Tx
+from treadle.store.database import GARBLED, Database, PendingWrite, T, Tx
 from treadle.store.holders import RUNNERS, Holders
 from treadle.store.postgres_presence import ALIVE, RETRY_SECONDS, Presence
 from treadle.store.postgres_schema import Connection, PostgresServer, configure, execute
@@ -41,30 +39,13 @@ DO UPDATE SET serial = excluded.serial, at = excluded.at WHERE receipts.serial <
 logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 
-@dataclass
-class Traffic:
-    """What this process has asked of the server. Rows and bytes include attempts that failed."""
-
-    writes: int = 0
-    commits: int = 0
-    conflicts: int = 0
-    rows: int = 0
-    # Of the texts and bodies in statements that change rows.
-    bytes: int = 0
-
-
 class _Transaction(Tx):
-    def __init__(self, connection: Connection, holder: str, traffic: Traffic) -> None:
+    def __init__(self, connection: Connection, holder: str) -> None:
         self._connection = connection
-        self._traffic = traffic
         self._living = {None: False, holder: True}
 
     def run(self, sql: str, *parameters: object) -> int:
-        rows = execute(self._connection, sql, parameters).rowcount
-        encoded = (each.encode() if isinstance(each, str) else each for each in parameters)
-        self._traffic.rows += rows
-        self._traffic.bytes += sum(len(each) for each in encoded if isinstance(each, bytes))
-        return rows
+        return execute(self._connection, sql, parameters).rowcount
 
     def all(self, sql: str, *parameters: object) -> list[Any]:
         return execute(self._connection, sql, parameters).fetchall()
@@ -75,9 +56,8 @@ class _Transaction(Tx):
         return self._living[holder]
 
 
-class Postgres(BatchingDatabase):
+class Postgres(Database):
     def __init__(self, url: str, home: Path) -> None:
-        self.traffic = Traffic()
         self._server = PostgresServer(url)
         self._holders = Holders(home / RUNNERS)
         with self._server.explained():
@@ -121,7 +101,7 @@ class Postgres(BatchingDatabase):
     def _view(self, work: Callable[[Tx], T]) -> T:
         def attempt(connection: Connection, _: int) -> T:
             connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            result = work(_Transaction(connection, self.holder, self.traffic))
+            result = work(_Transaction(connection, self.holder))
             connection.commit()
             return result
 
@@ -137,8 +117,6 @@ class Postgres(BatchingDatabase):
                 return [error] * len(batch)
             doubt = "The last write may have been committed. Resume when the server is back."
             return [StoreError(error.message, doubt)] * len(batch)
-        self.traffic.writes += len(batch)
-        self.traffic.commits += 1
         self._presence.committed.set()
         return outcomes
 
@@ -154,7 +132,7 @@ class Postgres(BatchingDatabase):
             return self._sent
         self._sent = None
         self._server.version(connection, self._format)
-        tx = _Transaction(connection, self.holder, self.traffic)
+        tx = _Transaction(connection, self.holder)
         outcomes: list[Any] = []
         for write in batch:
             connection.execute("RELEASE work; SAVEPOINT work" if outcomes else "SAVEPOINT work")
@@ -188,7 +166,6 @@ class Postgres(BatchingDatabase):
                             lost = connection.closed
                 except _CONFLICTS:
                     conflicts += 1
-                    self.traffic.conflicts += 1
                     time.sleep(random.uniform(0, CONFLICT_PAUSE_SECONDS))
                 except psycopg.Error as error:
                     if not lost or isinstance(error, PoolClosed) or time.monotonic() > deadline:

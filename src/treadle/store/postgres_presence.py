@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psycopg
 
-from treadle.store.batching import WATCH_SECONDS
+from treadle.store.database import WATCH_SECONDS
 from treadle.store.holders import Holders
 from treadle.store.postgres_schema import Connection, PostgresServer
 

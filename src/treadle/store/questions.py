@@ -21,15 +21,9 @@ class Asked(Value, frozen=True):
 
 def add(tx: Tx, session: str, at: float, question: Question) -> None:
     body = msgspec.json.encode(question)
-    tx.run(
-        "INSERT INTO questions VALUES (?, ?, ?, ?, ?, ?)",
-        question.id,
-        session,
-        root_of(session),
-        at,
-        body,
-        row_checksum(session, question.id, body),
-    )
+    checksum = row_checksum(session, question.id, body)
+    query = "INSERT INTO questions VALUES (?, ?, ?, ?, ?, ?)"
+    tx.run(query, question.id, session, root_of(session), at, body, checksum)
 
 
 def open_under(tx: Tx, top: str) -> list[Asked]:

@@ -28,13 +28,8 @@ def add(tx: Tx, session: str, seq: int, text: str) -> None:
 
 
 def copy(tx: Tx, origin: str, session: str, last: int) -> None:
-    tx.run(
-        "INSERT INTO said SELECT ?, seq, text FROM said WHERE session = ? AND seq > ? AND seq <= ?",
-        session,
-        origin,
-        NAME,
-        last,
-    )
+    said = "SELECT ?, seq, text FROM said WHERE session = ? AND seq > ? AND seq <= ?"
+    tx.run(f"INSERT INTO said {said}", session, origin, NAME, last)
 
 
 def set_name(tx: Tx, session: str, title: str) -> None:

@@ -170,17 +170,12 @@ def tree(tx: Tx, top: str) -> list[SessionRow]:
 def create(tx: Tx, id: str, kind: str, title: str, origin: str | None = None) -> None:
     """Adds a session's row. The same transaction has to start its first run."""
     now = time.time()
+    parent = id.rpartition(CHILD_MARK)[0] or None
+    title = " ".join(title[: 10 * TITLE_LENGTH].split())[:TITLE_LENGTH]
     tx.run(
         "INSERT INTO sessions (id, kind, parent, root, origin, title, created, updated) "
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        id,
-        kind,
-        id.rpartition(CHILD_MARK)[0] or None,
-        root_of(id),
-        origin,
-        " ".join(title[: 10 * TITLE_LENGTH].split())[:TITLE_LENGTH],
-        now,
-        now,
+        *(id, kind, parent, root_of(id), origin, title, now, now),
     )
 
 

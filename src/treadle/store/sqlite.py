@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from treadle.core.errors import StoreError
-from treadle.store.batching import BatchingDatabase, PendingWrite
-from treadle.store.database import GARBLED, T, Tx
+from treadle.store.database import GARBLED, Database, PendingWrite, T, Tx
 from treadle.store.holders import RUNNERS, Holders
 from treadle.store.migrate import BareTx, backups, migrate, scripts, shrink, version_of
 
@@ -20,22 +19,17 @@ BUSY_SECONDS = 60
 _FAULTS = (sqlite3.Error, *GARBLED)
 
 
-class _Transaction(Tx):
+class _Transaction(BareTx):
     def __init__(self, connection: sqlite3.Connection, holders: Holders) -> None:
+        super().__init__(connection.execute)
         self.connection = connection
         self._holders = holders
-
-    def run(self, sql: str, *parameters: object) -> int:
-        return self.connection.execute(sql, parameters).rowcount
-
-    def all(self, sql: str, *parameters: object) -> list[Any]:
-        return self.connection.execute(sql, parameters).fetchall()
 
     def alive(self, holder: str | None) -> bool:
         return holder is not None and self._holders.alive(holder)
 
 
-class Sqlite(BatchingDatabase):
+class Sqlite(Database):
     def __init__(self, home: Path) -> None:
         self.path = home / FILE_NAME
         self._holders = Holders(home / RUNNERS)

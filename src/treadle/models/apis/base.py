@@ -95,7 +95,8 @@ class StreamParser(ABC):
 
     def whole(self) -> bool:
         """Whether the stream may end here."""
-        return self.done
+        # A gateway may close a stream that it lost with a last event of its own.
+        return self.stop is not None
 
     def feed(self, piece: bytes) -> None:
         for data in self._events.feed(piece):

@@ -173,10 +173,8 @@ class ChatApi(WireApi):
 
     def options(self, request: Request) -> Json:
         tools = [{"type": "function", "function": tool} for tool in request.tools]
-        level, key_field = (
-            self.level(request.think, self.quirks.levels),
-            self.quirks.cache_key_field,
-        )
+        level = self.level(request.think, self.quirks.levels)
+        key_field = self.quirks.cache_key_field
         return present(
             model=self.model,
             stream=True,

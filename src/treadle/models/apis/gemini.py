@@ -53,9 +53,6 @@ class GeminiParser(StreamParser):
                 self.stop = STOPS.get(reason, "refusal")
                 self.refusal = candidate.get("finishMessage") or ""
 
-    def whole(self) -> bool:
-        return self.stop is not None
-
     def parts(self) -> list[Part]:
         return [_part(part) for part in self._parts]
 
@@ -100,17 +97,14 @@ class GeminiApi(WireApi):
             for each in request.tools
         ]
         forbidden = {"functionCallingConfig": {"mode": "NONE"}}
+        thinking = request.think and self._thinking(request.think)
+        generation = present(maxOutputTokens=request.max_output, thinkingConfig=thinking)
         return present(
             systemInstruction={"parts": [{"text": request.system}]} if request.system else None,
             tools=[{"functionDeclarations": tools}] if tools else None,
             serviceTier=request.tier,
             toolConfig=forbidden if tools and not request.use_tools else None,
-        ) | {
-            "generationConfig": present(
-                maxOutputTokens=request.max_output,
-                thinkingConfig=request.think and self._thinking(request.think),
-            )
-        }
+        ) | {"generationConfig": generation}
 
     def reply(self, parts: Sequence[Part]) -> list[Json]:
         written = list(filter(None, map(_reply_part, parts)))

@@ -64,10 +64,6 @@ class MessagesParser(StreamParser):
             case "message_stop":
                 self.done = True
 
-    def whole(self) -> bool:
-        # A gateway may close a stream that it lost with a `message_stop` of its own.
-        return self.stop is not None
-
     def parts(self) -> list[Part]:
         return [_part(block, self._deltas[index]) for index, block in self._blocks.items()]
 

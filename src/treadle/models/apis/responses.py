@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import asdict
+
 from treadle.core.content import Image, Opaque, Part, Text, Thinking, ToolCall, Usage
 from treadle.models.apis.base import (
     MAX_CACHE_KEY_CHARS,
@@ -50,6 +52,7 @@ class ResponsesParser(StreamParser):
 
     def _end(self, response: Json, ending: str) -> None:
         self.done = True
+        self.stop = self.stop or "end"
         # An item that the token limit cut short may be listed here alone.
         output = response.get("output") or []
         self._items += output[len(self._items) :]
@@ -98,20 +101,9 @@ class ResponsesApi(WireApi):
 
     def options(self, request: Request) -> Json:
         # Strict is the default here, and it forbids optional arguments.
-        tools = [
-            {
-                "type": "function",
-                "name": tool.name,
-                "description": tool.description,
-                "parameters": tool.parameters,
-                "strict": False,
-            }
-            for tool in request.tools
-        ]
+        tools = [{"type": "function", **asdict(tool), "strict": False} for tool in request.tools]
         level = self.level(request.think)
-        reasoning = level and present(
-            effort=effort(level), summary=None if level == "off" else "auto"
-        )
+        summary = None if level == "off" else "auto"
         return present(
             model=self.model,
             stream=True,
@@ -119,7 +111,7 @@ class ResponsesApi(WireApi):
             instructions=request.system,
             tools=tools,
             include=None if self.family.thinks == "never" else ["reasoning.encrypted_content"],
-            reasoning=reasoning,
+            reasoning=level and present(effort=effort(level), summary=summary),
             service_tier=request.tier and OPENAI_TIERS[request.tier],
             prompt_cache_key=request.cache_key[:MAX_CACHE_KEY_CHARS],
             tool_choice="none" if tools and not request.use_tools else None,
