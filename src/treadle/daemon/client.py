@@ -123,38 +123,32 @@ def _spawn(home: Path, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
 
 
 async def _post(runtime: Runtime, path: str, body: dict[str, Any]) -> Any:
+    from treadle.util import http
+
     env = {_valid(name): _valid(value) for name, value in runtime.env.items()}
     try:
         content = msgspec.json.encode({**body, "env": env})
     except UnicodeError:
         raise UsageError("one of the options is not valid UTF-8") from None
-    address = await ensure_daemon(runtime.home, runtime.env)
+    home = runtime.home
+    address = await ensure_daemon(home, runtime.env)
     try:
-        status, reply = await _exchange(runtime.home, address, path, content)
+        async with http.request(
+            address.url + path,
+            {"Authorization": f"Bearer {token_of(home)}", "Content-Type": "application/json"},
+            content,
+            stall_seconds=REPLY_SECONDS,
+            # A daemon that still lives had the port when we connected, so no stranger is listening.
+            may_send=lambda: address_of(home) == address,
+        ) as response:
+            status, reply = response.status, msgspec.json.decode(await response.read_all())
     except (OSError, msgspec.DecodeError) as error:
-        raise TreadleError(
-            f"the daemon at {address.url} did not answer: {error}",
-            "`treadle sessions` shows whether it took the run.",
-        ) from None
+        hint = "`treadle sessions` shows whether it took the run."
+        raise TreadleError(f"the daemon at {address.url} did not answer: {error}", hint) from None
     if status >= 400:
         kind = SessionBusy if status == 409 else UsageError if status < 500 else TreadleError
         raise kind(reply["error"], reply["hint"])
     return reply
-
-
-async def _exchange(home: Path, address: Address, path: str, content: bytes) -> tuple[int, Any]:
-    from treadle.util import http
-
-    async with http.request(
-        address.url + path,
-        {"Authorization": f"Bearer {token_of(home)}", "Content-Type": "application/json"},
-        content,
-        stall_seconds=REPLY_SECONDS,
-        # A daemon that still lives had the port when we connected, so no stranger is listening.
-        may_send=lambda: address_of(home) == address,
-    ) as response:
-        reply = await response.read_all()
-        return response.status, msgspec.json.decode(reply)
 
 
 def _valid(text: str) -> str:

@@ -114,10 +114,7 @@ def _lock(descriptor: int, kind: int) -> bool:
 
 
 def end_daemon(home: Path) -> bool:
-    """Ends the daemon, and waits until it has let go of its sessions.
-
-    Says whether there was one.
-    """
+    """Ends the daemon, waits until it has let go of its sessions, and says if there was one."""
     if not (address := address_of(home)):
         return False
     with suppress(ProcessLookupError):

@@ -63,10 +63,7 @@ def _systemd(config: Path, command: Sequence[str], variables: Mapping[str, str])
             f"systemctl --user enable --now {SYSTEMD_NAME}",
             "loginctl enable-linger    # keeps it running while you are logged out",
         ],
-        [
-            f"systemctl --user stop {SYSTEMD_NAME}",
-            "systemctl --user daemon-reload",
-        ],
+        [f"systemctl --user stop {SYSTEMD_NAME}", "systemctl --user daemon-reload"],
     )
 
 

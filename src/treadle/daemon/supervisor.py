@@ -40,9 +40,9 @@ logger = logging.getLogger(__name__)
 
 
 class _Retry(NamedTuple):
-    at: float
-    pause: float
-    reason: str
+    at: float = 0
+    pause: float = 0
+    reason: str = ""
 
 
 class Supervisor:
@@ -97,7 +97,7 @@ class Supervisor:
     async def keep_waking(self) -> None:
         """Resumes each session that falls due, until it is cancelled."""
         for id in await self._runtime.db.read(sessions.parked_with_work):
-            self._retries[id] = _Retry(0, 0, "")
+            self._retries[id] = _Retry()
         self._may_have_secrets.update(await self._runtime.db.read(lacking_credentials))
         try:
             while True:
@@ -129,9 +129,8 @@ class Supervisor:
         busy.update(self._tasks)
         now = time.monotonic()
         later = {id: retry.at - now for id, retry in self._retries.items() if retry.at > now}
-        for id in (
-            (found.keys() | self._retries.keys() | self._may_have_secrets) - later.keys() - busy
-        ):
+        wanted = found.keys() | self._retries.keys() | self._may_have_secrets
+        for id in wanted - later.keys() - busy:
             self._may_have_secrets.discard(id)
             self._track(id, asyncio.create_task(self._wake(id, found.get(id, ()))))
         # A terminal that is killed while it holds a run changes nothing in the store.
@@ -170,12 +169,10 @@ class Supervisor:
 
         Unlike `resume`, this never retries a limit, or a failure that nobody has answered.
         """
-        runtime = self._runtime
-        if not (row := await runtime.db.read(needs_resume, id)):
+        if not (row := await self._runtime.db.read(needs_resume, id)):
             return None
-        supplies = Supplies(detached=True)
-        place = await environment_to_resume(runtime, row, {}, supplies)
-        return await resume_detached(runtime, row, place)
+        place = await environment_to_resume(self._runtime, row, {}, Supplies(detached=True))
+        return await resume_detached(self._runtime, row, place)
 
     async def _wait_for_run(self, driver: Driver) -> bool:
         """Waits until the driver leaves, and says whether the run got as far as it can."""
@@ -188,7 +185,7 @@ class Supervisor:
         status = driver.result().status
         logger.info("run left", extra={"session": id, "status": status})
         if status == "waiting" and missing_workspace.GONE.get(driver.session.state):
-            self._retries[id] = _Retry(time.monotonic() + FIRST_RETRY_SECONDS, 0, "")
+            self._retries[id] = _Retry(time.monotonic() + FIRST_RETRY_SECONDS)
             return False
         return status != "interrupted"
 
@@ -198,7 +195,7 @@ class Supervisor:
         except StoreError as full:
             error = full if isinstance(error, OSError) else error
         reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
-        last = self._retries.get(id, _Retry(0, 0, ""))
+        last = self._retries.get(id, _Retry())
         pause = next_wait(last.pause, FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS)
         self._retries[id] = _Retry(time.monotonic() + pause, pause, reason)
         if is_news := reason != last.reason:

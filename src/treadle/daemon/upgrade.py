@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
@@ -194,13 +194,11 @@ def _marks() -> tuple[Stamp, ...]:
 
 
 def _files() -> dict[str, Stamp]:
-    return {path: _stamp(path) for path in _paths()}
-
-
-def _paths() -> Iterator[str]:
+    paths = []
     for folder, inner, names in os.walk(_PACKAGE):
         inner[:] = [name for name in inner if name != "__pycache__"]
-        yield from (f"{folder}/{name}" for name in names if not name.startswith("."))
+        paths += [f"{folder}/{name}" for name in names if not name.startswith(".")]
+    return {path: _stamp(path) for path in paths}
 
 
 def _libraries() -> set[str]:

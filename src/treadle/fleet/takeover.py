@@ -172,10 +172,8 @@ async def remove_clone(runtime: Runtime, id: str) -> None:
 
 def unread_mail(tx: Tx, root: str) -> dict[int, str]:
     """Returns the type of each piece of mail that waits in a tree, by its id."""
-    return dict(
-        tx.all(
-            "SELECT mailbox.id, type FROM sessions JOIN mailbox ON session = sessions.id "
-            "WHERE root = ? AND state = 'pending'",
-            root,
-        )
+    sql = (
+        "SELECT mailbox.id, type FROM sessions JOIN mailbox ON session = sessions.id "
+        "WHERE root = ? AND state = 'pending'"
     )
+    return dict(tx.all(sql, root))

@@ -105,9 +105,8 @@ async def _connect(runtime: Runtime) -> Client:
         config["target_host"] = address
         return await Client.connect(**config)
     except (RuntimeError, ValueError) as error:
-        raise UsageError(
-            f"cannot reach Temporal at {address}: {error}", f"Start it, or correct {ADDRESS}."
-        ) from None
+        hint = f"Start it, or correct {ADDRESS}."
+        raise UsageError(f"cannot reach Temporal at {address}: {error}", hint) from None
 
 
 class DriveActivity:

@@ -63,7 +63,6 @@ class SessionWorkflow:
                 return
             except ActivityError as error:
                 # A heartbeat names the home that has the session. With none, any machine will do.
-                beats = (
-                    error.cause.last_heartbeat_details if isinstance(error.cause, TimedOut) else ()
-                )
+                cause = error.cause
+                beats = cause.last_heartbeat_details if isinstance(cause, TimedOut) else ()
                 home, shared = beats[0] if beats else "", begun_queue(wanted.queue)

@@ -56,9 +56,8 @@ WORKSPACE = Option[Workspace]("workspace")
 
 def checked_queue(name: str) -> str:
     if not QUEUE.fullmatch(name):
-        raise UsageError(
-            f"{name!r} cannot name a queue", "Use up to 64 letters, digits, dots, - and _."
-        )
+        hint = "Use up to 64 letters, digits, dots, - and _."
+        raise UsageError(f"{name!r} cannot name a queue", hint)
     return name
 
 

@@ -62,10 +62,8 @@ async def items(runtime: Runtime) -> list[InboxItem]:
 
 def open_items(tx: Tx) -> list[InboxItem]:
     found = select(tx, "WHERE state = 'open' ORDER BY kind, at")
-    return [
-        *(_from_question(tx, each) for each in questions.all_open(tx)),
-        *map(_from_finding, found),
-    ]
+    asked = [_from_question(tx, each) for each in questions.all_open(tx)]
+    return [*asked, *map(_from_finding, found)]
 
 
 def _from_question(tx: Tx, asked: Asked) -> InboxItem:

@@ -100,10 +100,8 @@ async def report(runtime: Runtime, since: float) -> MorningReport:
 
 def _report(tx: Tx, since: float) -> MorningReport:
     entries: defaultdict[str, list[ReportEntry]] = defaultdict(list)
-    fires = [
-        summarize(tx, each)
-        for each in tables.select_firings(tx, "WHERE at >= ? ORDER BY at", since)
-    ]
+    firings = tables.select_firings(tx, "WHERE at >= ? ORDER BY at", since)
+    fires = [summarize(tx, each) for each in firings]
     earlier = _earlier_runs(fires)
     clauses = "WHERE parent IS NULL AND kind != ? AND (updated >= ? OR obstacle IS NOT NULL)"
     for row in sessions.select(tx, clauses, sessions.CONSULT, since):
@@ -124,9 +122,8 @@ def _report(tx: Tx, since: float) -> MorningReport:
     sections = ("delayed", "interrupted", "completed", "failed", "recovered")
     ordered = {name: sorted(entries[name], key=lambda entry: entry.at) for name in sections}
     missed = [each for each in fires if each.missed]
-    return MorningReport(
-        since, open_items(tx), missed=missed, loops=_tallies(tx, fires, since), **ordered
-    )
+    tallies = _tallies(tx, fires, since)
+    return MorningReport(since, open_items(tx), missed=missed, loops=tallies, **ordered)
 
 
 def _earlier_runs(fires: list[FiringSummary]) -> set[str | None]:
@@ -175,9 +172,8 @@ def _entries(row: SessionRow, records: list[ev.Record]) -> list[tuple[str, Repor
                 add("completed", text, checks)
             case ev.RunEnded("failed", text) if gave_up:
                 reason = one_line(text, MAX_REASON_CHARS)
-                found.append(
-                    ("failed", ReportEntry(record.at, row.id, row.title, reason, gave_up=True))
-                )
+                entry = ReportEntry(record.at, row.id, row.title, reason, gave_up=True)
+                found.append(("failed", entry))
             case ev.RunEnded("failed", text):
                 add("failed", text)
     return found

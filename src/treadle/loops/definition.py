@@ -100,9 +100,8 @@ class Loop(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """Those of the fields behind `ceiling` that are set. An empty list of names allows none."""
         denied = {"offline": self.offline, "withheld": self.withheld, "deny": self.deny}
         allowed = {"skills": self.skills, "mcp_servers": self.mcp_servers}
-        return {name: value for name, value in denied.items() if value} | {
-            name: names or "none" for name, names in allowed.items() if names is not None
-        }
+        lists = {name: names or "none" for name, names in allowed.items() if names is not None}
+        return {name: value for name, value in denied.items() if value} | lists
 
     @property
     def queues(self) -> bool:

@@ -35,10 +35,7 @@ LACKING = "lacking credentials"
 
 
 async def start_firing_run(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:
-    """Starts the run of a firing that this runner has taken.
-
-    With None, the firing's record says why there is no run.
-    """
+    """Starts the run of a firing that this runner has taken. With None, its record says why not."""
     try:
         return await _advance(runtime, firing, supplies)
     except Exception as error:

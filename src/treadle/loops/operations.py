@@ -118,10 +118,8 @@ async def loop_notice(runtime: Runtime, loop: Loop, env: Mapping[str, str] | Non
     """Returns what to tell the owner of a loop, whose runs are unattended. It may be empty."""
     try:
         before = await runtime.db.read(sessions.find, loop.session) if loop.session else None
-        place, given = (
-            runtime.place(Path(loop.cwd), env),
-            opt.validate_options(loop.options, "the loop"),
-        )
+        place = runtime.place(Path(loop.cwd), env)
+        given = opt.validate_options(loop.options, "the loop")
         settings = await settings_for(runtime, place, Path(loop.cwd), given, before)
     except UsageError:
         # Such a loop cannot run, and its firings say why.
@@ -146,9 +144,8 @@ async def resume(runtime: Runtime, name: str) -> None:
     def work(tx: Tx) -> None:
         row = tables.find_loop(tx, name)
         later = definition.to_row(decode_loop(row), time.time()).due if row.paused else None
-        tables.update_loop(
-            tx, row.name, paused=0, failures=0, rests_until=0.0, due=later or row.due
-        )
+        due = later or row.due
+        tables.update_loop(tx, row.name, paused=0, failures=0, rests_until=0.0, due=due)
 
     await runtime.db.write(work)
 

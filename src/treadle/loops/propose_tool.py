@@ -78,15 +78,14 @@ class ProposeLoopTool(SessionTool[ProposalArguments]):
         grant = settings.grant
         fields = {name: value for name, value in options_of(settings).items() if name in FIELDS}
         options = fields | carried_over(settings) | {"worktree": bool(settings.checkout) or None}
+        options = {k: v for k in Options.__annotations__ if (v := options.get(k)) is not None}
         try:
             proposed = definition.Loop(
                 name=args.name,
                 prompt=session.place.clean_text(args.prompt),
                 cwd=settings.project,
                 trigger=definition.parse_trigger(args.schedule, session.place.env),
-                options={
-                    k: v for k in Options.__annotations__ if (v := options.get(k)) is not None
-                },
+                options=options,
                 offline=grant.offline,
                 withheld=grant.withheld,
                 deny=grant.lasting_deny,

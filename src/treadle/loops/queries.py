@@ -54,13 +54,8 @@ class LoopStatus(Value, frozen=True):
 
     def cells(self) -> tuple[object, ...]:
         upcoming = schedule.iso(self.next) if self.next else ""
-        return (
-            self.name,
-            self.status,
-            self.schedule,
-            upcoming,
-            self.last.outcome if self.last else "",
-        )
+        last = self.last.outcome if self.last else ""
+        return self.name, self.status, self.schedule, upcoming, last
 
     def description(self) -> str:
         fields = asdict(self.loop) | self.loop.restrictions if self.loop else {}
@@ -105,10 +100,8 @@ async def history(runtime: Runtime, name: str, limit: int = 20) -> list[FiringSu
     """Returns a loop's firings, newest first."""
 
     def work(tx: Tx) -> list[FiringSummary]:
-        return [
-            summarize(tx, each)
-            for each in tables.latest_firings(tx, tables.find_loop(tx, name).name, limit)
-        ]
+        firings = tables.latest_firings(tx, tables.find_loop(tx, name).name, limit)
+        return [summarize(tx, each) for each in firings]
 
     return await runtime.db.read(work)
 

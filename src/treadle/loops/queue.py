@@ -44,9 +44,8 @@ def _obstacle(tx: Tx, loop: Loop, firing: Firing) -> str:
         return "an earlier firing has not finished"
     # Two ticks of a clock say no more than one.
     capacity = 1 if firing.cause == "schedule" else MAX_QUEUED
-    return (
-        "the queue is full" if sum(each.outcome == "queued" for each in ahead) >= capacity else ""
-    )
+    queued = sum(each.outcome == "queued" for each in ahead)
+    return "the queue is full" if queued >= capacity else ""
 
 
 def fire_due(tx: Tx, name: str, now: float) -> Firing | None:
@@ -58,13 +57,13 @@ def fire_due(tx: Tx, name: str, now: float) -> Firing | None:
     try:
         loop = decode_loop(row)
         timed = schedule_of(loop)
-        due = schedule.catch_up(timed, row.due, now) if timed else schedule.Due(0, None)
+        missed, due = schedule.catch_up(timed, row.due, now) if timed else (0, None)
     except TreadleError as error:
         tables.update_loop(tx, name, due=now + FIRST_REST_SECONDS)
         record_failure(tx, firing, str(error))
         return None
-    tables.update_loop(tx, name, due=due.next)
-    return enqueue(tx, loop, replace(firing, missed=due.missed))
+    tables.update_loop(tx, name, due=due)
+    return enqueue(tx, loop, replace(firing, missed=missed))
 
 
 def record_failure(tx: Tx, firing: Firing, reason: str) -> None:
@@ -153,6 +152,5 @@ def _count_failure(tx: Tx, firing: Firing, text: str, now: float) -> None:
         said = f"The loop {row.name} has failed {failures} times in a row, and backs off: {text}"
         # The firing's id is its evidence, so the dismissal of one streak does not hide the next.
         alert = new_alert(row.name, findings.ALERT_KEY, said, f"firing {firing.id}")
-        findings.file(
-            tx, replace(alert, firing=firing.id, session=firing.session, at=now, updated=now)
-        )
+        alert = replace(alert, firing=firing.id, session=firing.session, at=now, updated=now)
+        findings.file(tx, alert)

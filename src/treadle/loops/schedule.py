@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import NamedTuple
+from itertools import islice, takewhile
 from zoneinfo import ZoneInfo, available_timezones
 
 import msgspec
@@ -58,11 +58,6 @@ class At(Value, frozen=True, tag="at"):
 Timed = Every | Cron | At
 
 
-class Due(NamedTuple):
-    missed: int
-    next: float | None
-
-
 def times(trigger: Timed, after: float) -> Iterator[float]:
     match trigger:
         case At(at) if at > after:
@@ -84,20 +79,13 @@ def following(trigger: Timed, after: float) -> float | None:
     return next(times(trigger, after), None)
 
 
-def catch_up(trigger: Timed, due: float, now: float) -> Due:
-    """Counts the times after `due` that have passed, and finds the next.
-
-    One firing stands for all.
-    """
+def catch_up(trigger: Timed, due: float, now: float) -> tuple[int, float | None]:
+    """Counts the times after `due` that have passed, and finds the next."""
     upcoming = following(trigger, now)
     if isinstance(trigger, Every) and upcoming:
-        return Due(max(0, round((upcoming - due) / trigger.seconds) - 1), upcoming)
-    missed = 0
-    for at in times(trigger, due):
-        if at > now or missed == MAX_COUNTED:
-            break
-        missed += 1
-    return Due(missed, upcoming)
+        return max(0, round((upcoming - due) / trigger.seconds) - 1), upcoming
+    passed = takewhile(lambda at: at <= now, times(trigger, due))
+    return len(list(islice(passed, MAX_COUNTED))), upcoming
 
 
 def _cron_moments(cron: Cron, after: float) -> Iterator[datetime]:

@@ -4,10 +4,8 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
-from functools import partial
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -16,9 +14,8 @@ from treadle.core.errors import StoreError, TreadleError
 from treadle.loops import queue, schedule, tables, triggers
 from treadle.loops.definition import FileWatch, Loop, decode_loop
 from treadle.loops.firing import start_firing_run
-from treadle.loops.queue import FIRST_REST_SECONDS
 from treadle.loops.schedule import Cron, Every
-from treadle.loops.tables import Firing, LoopRow
+from treadle.loops.tables import LoopRow
 from treadle.runtime.cost_caps import CAPS
 from treadle.runtime.questions import RETRY
 from treadle.runtime.runtime import Runtime
@@ -49,7 +46,6 @@ class Scheduler:
         self, runtime: Runtime, clock: Callable[[], float], tasks: asyncio.TaskGroup
     ) -> None:
         self._runtime, self._db, self._clock, self._tasks = runtime, runtime.db, clock, tasks
-        self._changed = asyncio.Event()
         self._edits: dict[str, float] = {}
         self._watchers: dict[Hashable, asyncio.Task[None]] = {}
         self._day = ""
@@ -57,27 +53,20 @@ class Scheduler:
         self._latest = math.inf
 
     async def run(self) -> None:
-        self._tasks.create_task(self._remember_changes())
-        chores = (self._fire, self._update_watchers, self._begin_day)
         while True:
-            self._changed.clear()
+            # It listens before we look, so a change during the look is not missed.
+            changed = self._tasks.create_task(self._runtime.store_changed.wait())
+            await asyncio.sleep(0)
             wake = None
             began = self._clock()
-            for chore in chores:
+            for chore in (self._fire, self._update_watchers, self._begin_day):
                 await _logged(chore())
             with suppress(StoreError):
                 wake = await self._db.read(tables.next_change, began)
             await asyncio.sleep(SHORTEST_SLEEP_SECONDS)
             left = LONGEST_SLEEP_SECONDS if wake is None else wake - self._clock()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(left, LONGEST_SLEEP_SECONDS)):
-                    await self._changed.wait()
-
-    async def _remember_changes(self) -> None:
-        """Keeps a change that comes while the scheduler is at work."""
-        while True:
-            await self._runtime.store_changed.wait()
-            self._changed.set()
+            await asyncio.wait([changed], timeout=min(left, LONGEST_SLEEP_SECONDS))
+            changed.cancel()
 
     async def _fire(self) -> None:
         if self._runtime.is_outdated():
@@ -90,14 +79,12 @@ class Scheduler:
         due = await db.read(tables.due_loops, now)
         await asyncio.gather(*(_logged(db.write(queue.fire_due, name, now)) for name in due))
         for waiting in await db.read(queue.ready, now):
-            self._tasks.create_task(_logged(self._take(waiting.loop, now)))
+            self._tasks.create_task(_logged(self._start_next_run(waiting.loop, now)))
 
-    async def _take(self, name: str, now: float) -> None:
+    async def _start_next_run(self, name: str, now: float) -> None:
         db, home = self._db, self._runtime.keepers.home
-        if firing := await db.write(queue.take_next, name, db.holder, home, now):
-            await self._start_run(firing)
-
-    async def _start_run(self, firing: Firing) -> None:
+        if not (firing := await db.write(queue.take_next, name, db.holder, home, now)):
+            return
         log.info("the loop %s fires (%s)", firing.loop, firing.cause)
         try:
             while True:
@@ -108,16 +95,17 @@ class Scheduler:
                 await asyncio.sleep(RETRY_SECONDS)
         except asyncio.CancelledError:
             with suppress(StoreError):
-                await self._db.write(lambda tx: tables.update_firing(tx, firing.id, holder=None))
+                await db.write(lambda tx: tables.update_firing(tx, firing.id, holder=None))
             raise
 
     async def _update_watchers(self) -> None:
-        if (edits := await self._db.read(tables.watching_loops)) == self._edits:
+        rows = await self._db.read(tables.select_loops, "WHERE listens = 1 AND paused = 0")
+        if (edits := {row.name: row.edited for row in rows}) == self._edits:
             return
-        self._edits, runtime = edits, self._runtime
-        wanted: dict[Hashable, Callable[[], Coroutine[Any, Any, None]]] = {}
+        self._edits = edits
+        wanted: dict[Hashable, list[Loop]] = {}
         watching = []
-        for row in await self._db.read(tables.select_loops, "WHERE listens = 1 AND paused = 0"):
+        for row in rows:
             try:
                 working_directory((loop := decode_loop(row)).cwd)
             except TreadleError as error:
@@ -126,23 +114,24 @@ class Scheduler:
             if isinstance(loop.trigger, FileWatch):
                 watching.append(loop)
             else:
-                listen = partial(triggers.watch_server, runtime, loop)
-                wanted[row.definition] = partial(self._keep_watching, listen, [loop])
+                wanted[row.definition] = [loop]
         if watching:
-            watch = partial(triggers.watch_files, runtime, watching)
-            wanted[repr(watching)] = partial(self._keep_watching, watch, watching)
+            wanted[repr(watching)] = watching
         for key in self._watchers.keys() - wanted.keys():
             self._watchers.pop(key).cancel()
         for key in wanted.keys() - self._watchers.keys():
-            self._watchers[key] = self._tasks.create_task(_logged(wanted[key]()))
+            self._watchers[key] = self._tasks.create_task(_logged(self._keep_watching(wanted[key])))
 
-    async def _keep_watching(self, listen: Callable[[], Awaitable[None]], of: list[Loop]) -> None:
+    async def _keep_watching(self, loops: list[Loop]) -> None:
         while True:
             try:
-                await listen()
+                if isinstance(loops[0].trigger, FileWatch):
+                    await triggers.watch_files(self._runtime, loops)
+                else:
+                    await triggers.watch_server(self._runtime, loops[0])
             except Exception as error:
-                await self._record_watch_failure([loop.name for loop in of], error)
-            await asyncio.sleep(FIRST_REST_SECONDS)
+                await self._record_watch_failure([loop.name for loop in loops], error)
+            await asyncio.sleep(queue.FIRST_REST_SECONDS)
 
     async def _record_watch_failure(self, names: list[str], error: Exception) -> None:
         now, reason = self._clock(), f"cannot listen for the loop's events: {error}"

@@ -57,10 +57,8 @@ def find_loop(tx: Tx, name: str) -> LoopRow:
 def add_loop(tx: Tx, row: LoopRow) -> None:
     marks = ", ".join("?" * len(_LOOP_FIELDS))
     if not tx.run(f"INSERT INTO loops VALUES ({marks}) ON CONFLICT DO NOTHING", *astuple(row)):
-        raise UsageError(
-            f"there is a loop {row.name} already",
-            f"Change it with `treadle loop edit {row.name}`, or choose another name.",
-        )
+        hint = f"Change it with `treadle loop edit {row.name}`, or choose another name."
+        raise UsageError(f"there is a loop {row.name} already", hint)
     tx.ring()
 
 
@@ -89,11 +87,6 @@ def next_change(tx: Tx, now: float) -> float | None:
         now,
     )
     return min(filter(None, times), default=None)
-
-
-def watching_loops(tx: Tx) -> dict[str, float]:
-    """Returns the loops that files or a server fire, with the time of each one's last edit."""
-    return dict(tx.all("SELECT name, edited FROM loops WHERE listens = 1 AND paused = 0"))
 
 
 def redefine_loop(tx: Tx, row: LoopRow) -> None:
@@ -143,9 +136,8 @@ def latest_firings(tx: Tx, loop: str, limit: int) -> list[Firing]:
 
 
 def open_firings(tx: Tx, loop: str) -> list[Firing]:
-    return sorted(
-        select_firings(tx, "WHERE loop = ? AND ended IS NULL", loop), key=lambda each: each.at
-    )
+    found = select_firings(tx, "WHERE loop = ? AND ended IS NULL", loop)
+    return sorted(found, key=lambda each: each.at)
 
 
 def unstarted_firings(tx: Tx) -> list[Firing]:

@@ -47,9 +47,8 @@ class NoteTool(LoopTool[NoteArguments]):
 
     async def run(self, args: NoteArguments, intent: Intent, context: Context) -> Outcome:
         notes = self._fit("notes", args.text, MAX_NOTES_CHARS)
-        return Outcome(
-            "Saved.", also=lambda tx: tables.update_loop(tx, self._firing.loop, notes=notes)
-        )
+        loop = self._firing.loop
+        return Outcome("Saved.", also=lambda tx: tables.update_loop(tx, loop, notes=notes))
 
 
 class ReportArguments(Arguments):

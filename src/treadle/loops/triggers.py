@@ -55,9 +55,8 @@ async def run_now(
             if begun.outcome != "queued":
                 raise _busy(begun)
         firing = queue.new_firing(row.name, "manual", new_id(), now)
-        tables.add_firing(
-            tx, firing := replace(firing, outcome="checking", holder=holder, home=home)
-        )
+        firing = replace(firing, outcome="checking", holder=holder, home=home)
+        tables.add_firing(tx, firing)
         return firing
 
     firing = await runtime.db.write(take)

@@ -15,10 +15,8 @@ def perform(name: str, encoded: str) -> str:
     plan, top = msgspec.json.decode(encoded, type=RecipePlan), checkout_of(Path.cwd()) or Path.cwd()
     if name == "compare":
         return compare(plan, open_checkout(top))
-    commands, given = (
-        FixedCommands(plan, top),
-        msgspec.json.decode(sys.stdin.buffer.read(), type=FiringInput),
-    )
+    commands = FixedCommands(plan, top)
+    given = msgspec.json.decode(sys.stdin.buffer.read(), type=FiringInput)
     return {"fetch": commands.fetch, "finish": commands.finish}[name](given)
 
 

@@ -87,9 +87,8 @@ def _denials(env: Mapping[str, str]) -> tuple[str, ...]:
         for folder in (usual, env.get(variable) or usual)
         for name in names
     )
-    short = (
-        Path("~", p.relative_to(Path.home())) if Path.home() in p.parents else p for p in paths
-    )
+    home = Path.home()
+    short = (Path("~", path.relative_to(home)) if home in path.parents else path for path in paths)
     return tuple(dict.fromkeys(f"read({path})" for path in short))
 
 

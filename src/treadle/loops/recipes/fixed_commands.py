@@ -62,18 +62,17 @@ class FixedCommands:
         work, attempts = self._choose(context)
         title, whole = one_line(work.title, MAX_TITLE_CHARS), work.brief().encode(errors="replace")
         origin.git.run("update-ref", "--no-deref", plan.start, work.start or tip)
-        ledger.record(
-            LedgerEntry(
-                key=work.key,
-                version=work.version,
-                title=title,
-                firing=given.firing,
-                at=now,
-                attempts=attempts + 1,
-                branch=branch,
-                base=tip,
-            )
+        entry = LedgerEntry(
+            key=work.key,
+            version=work.version,
+            title=title,
+            firing=given.firing,
+            at=now,
+            attempts=attempts + 1,
+            branch=branch,
+            base=tip,
         )
+        ledger.record(entry)
         cut = "\n[The rest is left out.]" if len(whole) > MAX_BRIEF_BYTES else ""
         brief = whole[:MAX_BRIEF_BYTES].decode(errors="ignore") + cut
         named = f"origin is {origin.forge.repository}\n" if origin.forge.repository else ""
@@ -147,7 +146,7 @@ def compare(plan: RecipePlan, git: Git) -> str:
     It runs what the model wrote, so it runs as a goal, in the sandbox.
     """
     changed = git.text("diff", "--name-only", plan.start, "--")
-    if not (changed or git.text("ls-files", "--others", "--exclude-standard")):
+    if not (changed or git.untracked_paths()):
         return "Nothing is changed."
     command = plan.settings.get("measure", "")
     with scratch_of(git, plan.start) as baseline:

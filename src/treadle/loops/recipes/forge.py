@@ -98,17 +98,15 @@ def _environment(host: str | None) -> dict[str, str]:
     return env | {"GH_HOST": host} if host else env
 
 
-def _gh(arguments: Sequence[str], env: dict[str, str], input: str = "") -> str:
+def _gh(args: Sequence[str], env: dict[str, str], input: str = "") -> str:
     env = env | {"GH_PROMPT_DISABLED": "1", "NO_COLOR": "1", "CLICOLOR_FORCE": "0"}
     try:
-        done = subprocess.run(
-            ["gh", *arguments], input=input.encode(), capture_output=True, env=env, check=False
-        )
+        done = subprocess.run(["gh", *args], input=input.encode(), capture_output=True, env=env)
     except FileNotFoundError:
         raise ForgeError("gh is not installed", "Install it, and run `gh auth login`.") from None
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip()
-        raise ForgeError(f"gh {' '.join(arguments[:2])} failed: {reason}")
+        raise ForgeError(f"gh {' '.join(args[:2])} failed: {reason}")
     return done.stdout.decode(errors="replace")
 
 
@@ -136,10 +134,7 @@ class Origin:
         return self.git.text("rev-parse", "--verify", ref)
 
     def propose(self, commit: str, branch: str, base: str, title: str, body: str) -> str:
-        """Pushes a commit and opens its pull request, as far as that is still to do.
-
-        Returns the URL.
-        """
+        """Pushes a commit and opens its pull request, unless that is done. Returns the URL."""
         if url := self.forge.pull_for(branch):
             return url
         self.git.run("push", "--no-follow-tags", "origin", f"{commit}:refs/heads/{branch}")
@@ -173,14 +168,10 @@ def repository_at(url: str) -> ForgeRepository | None:
 
 
 def _behind_alias(host: str) -> str:
-    """Resolves an ssh alias, as gh does for a remote but not for `--repo`.
-
-    `ssh -G` makes no connection.
-    """
+    """Resolves an ssh alias, as gh does for a remote but not for `--repo`."""
     try:
-        done = subprocess.run(
-            ["ssh", "-G", host], stdin=subprocess.DEVNULL, capture_output=True, check=False
-        )
+        # `ssh -G` makes no connection.
+        done = subprocess.run(["ssh", "-G", host], stdin=subprocess.DEVNULL, capture_output=True)
     except OSError:
         return host
     found = re.search(r"^hostname (\S+)", done.stdout.decode(errors="replace"), re.MULTILINE)

@@ -1,7 +1,5 @@
 """What a recipe's loop has worked on. It lies in the home, out of a run's reach."""
 
-import hashlib
-import os
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +7,7 @@ import msgspec
 
 from treadle.core.errors import UsageError
 from treadle.loops.recipes.plan import RecipePlan
-from treadle.util.files import write_whole
+from treadle.util.files import digest, write_whole
 
 MAX_ENTRIES = 1000
 
@@ -35,8 +33,7 @@ class Ledger:
     """The file of a loop's entries. A loop has one firing at a time, so it has one writer."""
 
     def __init__(self, plan: RecipePlan, top: Path) -> None:
-        project = hashlib.sha256(os.fsencode(top)).hexdigest()[:12]
-        self._path = Path(plan.home, "ledgers", f"{plan.loop}-{project}", "work.json")
+        self._path = Path(plan.home, "ledgers", f"{plan.loop}-{digest(top, 12)}", "work.json")
         self.entries: list[LedgerEntry] = []
         try:
             self.entries = msgspec.json.decode(self._path.read_bytes(), type=list[LedgerEntry])
@@ -56,4 +53,4 @@ class Ledger:
     def record(self, entry: LedgerEntry) -> None:
         others = [each for each in self.entries if each.key != entry.key]
         self.entries = [*others, entry][-MAX_ENTRIES:]
-        write_whole(self._path, msgspec.json.encode(self.entries).decode())
+        write_whole(self._path, msgspec.json.encode(self.entries))

@@ -68,14 +68,13 @@ async def preview(
     await asyncio.to_thread(build_loop.check_repository, cwd, level)
     zone = schedule.zone_named(request.zone or schedule.local_zone(runtime.env)).key
     timed = request if request.every or request.cron else terms
+    given = opt.validate_options(request.options, "the options")
     bare = Loop(
         name=request.name or recipe.name,
         prompt=recipe.playbook,
         cwd=str(cwd),
         trigger=catalog.timing(timed.every, timed.cron, zone),
-        options=dict(
-            opt.merged(terms.options, opt.validate_options(request.options, "the options"))
-        ),
+        options=dict(opt.merged(terms.options, given)),
         verify=terms.verify,
         daily_cost=request.daily_cost,
         labels={"recipe": recipe.name, "level": level},

@@ -13,10 +13,10 @@ Source = Literal[
 MODULE = "treadle.loops.recipes"
 # What `fetch` exits with when there is no work. A crash exits with 1, and must not pass for that.
 NO_WORK = 3
-# The variables that can hold a forge's credentials, or lead to them.
 # What the level `act` has even in a sandbox.
 FORGE_VARIABLES = ["GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"]
 FORGE_FILES = ("read(~/.config/gh)",)
+# The variables that can hold a forge's credentials, or lead to them.
 WITHHELD = (
     *("GH_*", "GITHUB_*", "GITLAB_*", "*TOKEN*", "*SECRET*", "*PASSWORD*", "*_PAT"),
     *("SSH_*", "*ASKPASS", "GIT_SSH*", "GIT_CONFIG_*_[0-9]*", "GIT_CONFIG_COUNT"),

@@ -58,9 +58,8 @@ def scratch_of(git: Git, commit: str) -> Iterator[Scratch]:
     """Gives a temporary copy of a commit's tracked files."""
     home = Path(tempfile.mkdtemp()).resolve()
     try:
-        scratch = Scratch(
-            Worktree.named(home, "scratch").folder, git, git.text("rev-parse", commit)
-        )
+        folder = Worktree.named(home, "scratch").folder
+        scratch = Scratch(folder, git, git.text("rev-parse", commit))
         scratch.here.mkdir(parents=True)
         scratch.staged.run("read-tree", "--reset", "-u", commit)
         yield scratch
@@ -78,7 +77,6 @@ def shell(command: str, cwd: Path, env: Mapping[str, str]) -> str:
         capture_output=True,
         text=True,
         errors="replace",
-        check=False,
     )
     if done.returncode:
         raise UsageError(f"`{command}` exited with {done.returncode}", done.stderr[-1000:].strip())

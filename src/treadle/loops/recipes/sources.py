@@ -18,7 +18,7 @@ from treadle.loops.recipes.forge import GITHUB, RED, Forge, ForgeError, ForgeRep
 from treadle.loops.recipes.ledger import LedgerEntry
 from treadle.loops.recipes.plan import WITHHELD, RecipePlan, Source
 from treadle.loops.recipes.scratch import scratch_of, shell
-from treadle.workspace.git import Git, nul_joined
+from treadle.workspace.git import Git
 from treadle.workspace.worktrees import ignored
 from treadle.workspace.worktrees.working_copy import WorkingCopy
 
@@ -132,10 +132,7 @@ def _updated(forge: Forge, what: str, since: str) -> list[dict[str, Any]]:
 
 
 def _since(context: SourceContext, days: int) -> str:
-    """Returns when work was last done, or `days` ago, as the forge writes times.
-
-    Those compare as text.
-    """
+    """Returns when work was last done, or `days` ago, in the forge's form, which sorts as text."""
     at = context.last.at if context.last else time.time() - days * DAY_SECONDS
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at))
 
@@ -281,8 +278,7 @@ def _updated_tree(context: SourceContext) -> str:
         git.run("add", "--update")
         new = git.fields("ls-files", "-z", "-o", "--exclude-standard", "--", str(here / "vendor"))
         brought = set(copy.brought)
-        vendored = nul_joined(path for path in new if not ignored.within(path, brought))
-        git.run("update-index", "-z", "--add", "--stdin", input=vendored)
+        git.update_index((path for path in new if not ignored.within(path, brought)), "--add")
         return git.text("write-tree")
 
 
