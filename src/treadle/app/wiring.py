@@ -29,7 +29,6 @@ async def open_runtime(
         env,
         capacity,
         features=registry.features_of,
-        may_drive=lambda root: not root.fleet,
         closed_credentials=registry.closed_credentials,
         explain_failed_job=registry.explain_failed_job,
         take_lease=lease.take,

@@ -52,8 +52,6 @@ def shortened(text: str, length: int) -> str:
     """Keeps both ends of a text, `length` characters in all, and says how much is missing."""
     half = length // 2
     remark = f"\n[{len(text) - 2 * half:,} characters were left out to fit the context.]\n"
-    return (
-        text
-        if len(text) <= length + len(remark)
-        else text[:half] + remark + text[len(text) - half :]
-    )
+    if len(text) <= length + len(remark):
+        return text
+    return text[:half] + remark + text[len(text) - half :]

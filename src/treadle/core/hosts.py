@@ -6,6 +6,7 @@ The proxy imports this, so it needs nothing but the standard library.
 import ipaddress
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 LOCALHOST = "localhost"
@@ -62,11 +63,8 @@ class Host(NamedTuple):
 
 def _normal(name: str) -> str | None:
     """In lower case and in ASCII. The loopback's usual addresses are `localhost`."""
-    try:
+    with suppress(ValueError):
         address = str(ipaddress.ip_address(name.removeprefix("[").removesuffix("]")))
-    except ValueError:
-        pass
-    else:
         return LOCALHOST if address in ("127.0.0.1", "::1") else None if "%" in address else address
     try:
         name = name.removesuffix(".").encode("idna").decode().lower()

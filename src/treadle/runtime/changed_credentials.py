@@ -28,11 +28,10 @@ def lacking(session: Session) -> list[str]:
 
 
 def _needed(session: Session) -> set[str]:
-    place, settings = session.place, session.state.settings
-    names = {place.config.search.key_env} if place.config.search else set()
+    config, settings = session.place.config, session.state.settings
+    names = {config.search.key_env} if config.search else set()
     for model in (settings.model, *settings.fallbacks):
-        names.update(place.models.key_names(model))
-    config = place.config
+        names.update(session.place.models.key_names(model))
     names.update(re.findall(r"\$\{?(\w+)", repr([config.mcp, config.acp, config.hooks])))
     return names | _given_to_commands(session, session.runtime.closed_credentials(session))
 

@@ -89,9 +89,8 @@ class DefaultCostLimit(Feature):
             wanted = is_open and not (limits.uncapped or limits.most_usd)
             # The settings can change while the price table loads.
             if wanted and await _is_priced(session.place, settings) and state.settings is settings:
-                limited = settings.with_limits(
-                    replace(limits, default_cost_usd=UNATTENDED_COST_USD)
-                )
+                limits = replace(limits, default_cost_usd=UNATTENDED_COST_USD)
+                limited = settings.with_limits(limits)
                 await session.commit(SettingsChanged(limited, _said(UNATTENDED_COST_USD)))
             self._considered = settings
 

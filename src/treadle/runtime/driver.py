@@ -208,7 +208,8 @@ class Driver:
         parked = session.state.run.parked
         if isinstance(decision, na.AskModel | na.RunCalls | na.Finish):
             if not slots.ask(session.changed):
-                await (session.changed.wait() if parked == "queued" else self._mark("queued"))
+                queued = ev.Parked("queued")
+                await (session.changed.wait() if parked == "queued" else session.commit(queued))
                 return False
         elif isinstance(decision, na.Wait | na.Park):
             # A session that only waits gives way, or a full runner could never run its children.
@@ -222,9 +223,6 @@ class Driver:
         if parked:
             await session.commit(ev.Resumed())
         return not parked
-
-    async def _mark(self, status: ev.Pause) -> None:
-        await self.session.commit(ev.Parked(status))
 
     async def _take(self, item: Mail) -> None:
         state, body = self.session.state, item.body
@@ -339,16 +337,15 @@ class Driver:
 
     async def _park(self, decision: na.Park) -> None:
         session = self.session
-        recorded = session.state.run.parked == decision.status
+        events = [] if session.state.run.parked == decision.status else [ev.Parked(decision.status)]
         if self._is_watched or decision.reason == na.OUTAGE:
-            return await (session.changed.wait() if recorded else self._mark(decision.status))
+            return await (session.commit(*events) if events else session.changed.wait())
 
         def no_answer_on_its_way(tx: Tx) -> None:
             if driven.intersection(mailbox.awaiting_answer_delivery(tx, session.id)):
                 raise Stale
 
         driven = set(session.runtime.drivers)
-        events = [] if recorded else [ev.Parked(decision.status)]
         return await session.leave(*events, also=no_answer_on_its_way)
 
     def _watch_jobs(self) -> None:

@@ -23,7 +23,7 @@ async def finish(session: Session) -> None:
             await session.commit(*events)
         if run.needs_reply or run.closing:
             return
-    if not _has_texts(session):
+    if not any(isinstance(item.body, Say) for item in session.mail):
         await jobs.stop_all(session, services_only=True)
         answer = run.answer
         for feature in session.equipment.features:
@@ -62,10 +62,6 @@ async def _abort(session: Session, id: str) -> None:
     done = await jobs.stop(session, own[0])
     result = ev.ToolResult(id, jobs.report(own[0], done), is_error=done.failed)
     return await session.commit(ev.JobEnded(own[0].id, done.outcome), result)
-
-
-def _has_texts(session: Session) -> bool:
-    return any(isinstance(item.body, Say) for item in session.mail)
 
 
 async def _end(session: Session, ending: ev.RunEnded) -> None:

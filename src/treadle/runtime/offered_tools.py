@@ -26,19 +26,11 @@ from treadle.tools.schema import Arguments, NonEmpty
 from treadle.tools.write import WriteTool
 
 # The order in which a model sees them. The sandbox puts its own `bash` in place of this one.
-BASIC_TOOLS: Sequence[Tool[Any]] = (
-    Read(),
-    WriteTool(),
-    EditTool(),
-    Bash(),
-    Grep(),
-    Find(),
-    Ls(),
-    Ask(),
-)
+BASIC_TOOLS = (Read(), WriteTool(), EditTool(), Bash(), Grep(), Find(), Ls(), Ask())
 # The names of the models that were trained on `apply_patch`, whoever serves them.
 PATCHING_MODELS = re.compile(r"\b(gpt-(4\.1|[5-9]|oss)|codex)", re.IGNORECASE)
 
+NOT_A_TOOL = "A plug-in's tool, {!r}, was left out: it is not decorated with @treadle.tool."
 # The number of the run whose model has given up.
 GAVE_UP = Note[int]("gave_up")
 
@@ -131,11 +123,7 @@ class PluginTools(Feature):
     async def open(self) -> None:
         loaded = await asyncio.to_thread(plugins.load, self.session.place.config.plugins)
         self._tools = [each for each in loaded.tools if isinstance(each, Tool)]
-        unfit = [
-            f"A plug-in's tool, {each!r}, was left out: it is not decorated with @treadle.tool."
-            for each in loaded.tools
-            if not isinstance(each, Tool)
-        ]
+        unfit = [NOT_A_TOOL.format(each) for each in loaded.tools if not isinstance(each, Tool)]
         if not self.session.row.parent:
             for warning in (*loaded.warnings, *unfit):
                 self.session.show(Notice(self.session.place.clean_text(warning)))

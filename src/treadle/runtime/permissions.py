@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -19,9 +18,6 @@ from treadle.runtime.feature import Feature
 from treadle.runtime.plan_mode import SUBMIT_PLAN
 from treadle.runtime.session import Session
 from treadle.settings import permissions as stored
-
-if TYPE_CHECKING:
-    from treadle.policy.credential_guard import CredentialGuard
 
 MISSPELT = Note[list[str]]("misspelt_rules")
 
@@ -45,10 +41,6 @@ def policy_for(session: Session, also_allow: Sequence[str] = ()) -> Policy:
         # A worktree has its own copy of a key that the project ignores.
         env = with_both(env, session.command_env())
     return Policy(mode, rules, session.cwd, home, session.temp, is_cache, env)
-
-
-def closed_for(session: Session) -> "CredentialGuard":
-    return policy_for(session).closed
 
 
 def _is_cache(session: Session, path: str) -> bool:

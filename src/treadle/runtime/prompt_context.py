@@ -74,10 +74,8 @@ def _skill_lines(skills: Iterable[Skill]) -> tuple[list[str], list[str]]:
     size = 0
     for count, line in enumerate(listed):
         if (size := size + len(line)) > MAX_SKILL_LIST_CHARS:
-            over = (
-                f"{len(listed) - count} skills, past {MAX_SKILL_LIST_CHARS:,} characters of list."
-            )
-            return listed[:count], [f"{over} /NAME still loads one."]
+            over = f"{len(listed) - count} skills, past {MAX_SKILL_LIST_CHARS:,} characters of list"
+            return listed[:count], [f"{over}. /NAME still loads one."]
     return listed, []
 
 

@@ -69,7 +69,7 @@ def about_limit(name: str, text: str) -> ev.Question:
     return ev.Question(new_id(), "limit", text, (ALLOW, DENY), limit=name)
 
 
-def approval(call: str, action: Action, verdict: Verdict) -> ev.Question:
+def approval(call: str | None, action: Action, verdict: Verdict) -> ev.Question:
     text = f"Allow {action}" + (f"\n({verdict.reason})" if verdict.reason else "")
     if not verdict.always:
         return ev.Question(new_id(), "approval", text, (ALLOW, DENY), call, action)
@@ -103,9 +103,8 @@ def _offer(rules: Sequence[str]) -> str:
 
 
 def about_hosts(call: str | None, wanted: Sequence[str], reason: str) -> ev.Question:
-    action = Action(NETWORK, ", ".join(wanted))
-    text = f"Allow {action}\n({reason})" + _offer(host_rules(wanted))
-    return ev.Question(new_id(), "approval", text, (ALLOW, ALWAYS, DENY), call, action)
+    verdict = Verdict("ask", reason, tuple(host_rules(wanted)))
+    return approval(call, Action(NETWORK, ", ".join(wanted)), verdict)
 
 
 def about_no_sandbox(reason: str) -> ev.Question:
@@ -206,9 +205,8 @@ def events_for(answer: Answer, state: State) -> list[ev.Event]:
     if question.call is None and hosts_in(question):
         events.append(HOSTS_ANSWER.about(question.id).event(answer.answer))
     elif is_about_no_sandbox(question):
-        events.append(
-            NO_SANDBOX_ANSWER.event(NoSandboxAnswer(state.settings.budget, answer.answer))
-        )
+        given = NoSandboxAnswer(state.settings.budget, answer.answer)
+        events.append(NO_SANDBOX_ANSWER.event(given))
     elif question.limit and answer.answer == DENY:
         events.append(ev.Closing("stopped"))
     elif question.limit == CIRCLES and answer.answer not in (ALLOW, RETRY):

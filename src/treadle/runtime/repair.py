@@ -16,7 +16,7 @@ from treadle.core.state import OpenCall, State
 from treadle.runtime.questions import about_limit, new_id, unknown_outcome
 from treadle.store import events, log, mailbox, questions, salvage, sessions
 from treadle.store.database import Database, SessionDamaged, Tx
-from treadle.store.sessions import Lease, SessionRow
+from treadle.store.sessions import Lease
 
 # The name of the limit that a run parks on, when no one call is in doubt.
 DAMAGE = "damage"
@@ -78,18 +78,15 @@ def faults_of(tx: Tx, session: str) -> list[str]:
 def _faults_beside_log(tx: Tx, session: str, state: State) -> list[str]:
     faults = [f"its message {item.key!r} is damaged" for item in mailbox.damaged(tx, session)]
     faults += [f"its question {each.id} is lost" for each in _unlisted(tx, session, state)]
-    if _settings_in_row(tx, session) != _as_stored(state.settings):
+    if _row_differs(tx, session, state.settings):
         faults.append("its row has other settings than its log")
     return faults
 
 
-def _as_stored(settings: RunSettings) -> RunSettings:
-    return msgspec.json.decode(msgspec.json.encode(settings), type=RunSettings)
-
-
-def _settings_in_row(tx: Tx, session: str) -> RunSettings | None:
+def _row_differs(tx: Tx, session: str, settings: RunSettings) -> bool:
     (body,) = tx.one("SELECT settings FROM sessions WHERE id = ?", session)
-    return sessions.settings_in(body)
+    as_stored = msgspec.json.decode(msgspec.json.encode(settings), type=RunSettings)
+    return sessions.settings_in(body) != as_stored
 
 
 def _unlisted(tx: Tx, session: str, state: State) -> list[ev.Question]:
@@ -127,7 +124,10 @@ def repair(tx: Tx, lease: Lease) -> list[str]:
 
     log_damaged, lost_mail = bool(faults), mailbox.damaged(tx, session)
     faults += _faults_beside_log(tx, session, state)
-    _mend_settings(tx, lease, row, state, trust_row=log_damaged)
+    if _row_differs(tx, session, state.settings):
+        # The row is mended from the log, unless it is the log that is damaged.
+        settings = row.settings if log_damaged else state.settings
+        log.append_after_gap(tx, lease, [ev.SettingsChanged(settings)])
     _mend_questions(tx, session, state)
     for item in lost_mail:
         mailbox.rewrite(tx, session, item)
@@ -148,13 +148,6 @@ def _set_aside(tx: Tx, session: str, condition: str, seq: int) -> None:
     rows = f"FROM events WHERE session = ? AND {condition}"
     tx.run(f"INSERT INTO damaged_events SELECT session, seq, body {rows}", session, seq)
     tx.run(f"DELETE {rows}", session, seq)
-
-
-def _mend_settings(tx: Tx, lease: Lease, row: SessionRow, state: State, trust_row: bool) -> None:
-    """Mends the settings of the row from the log's, or those of the log from the row's."""
-    if _settings_in_row(tx, row.id) != _as_stored(state.settings):
-        settings = row.settings if trust_row else state.settings
-        log.append_after_gap(tx, lease, [ev.SettingsChanged(settings)])
 
 
 def _mend_questions(tx: Tx, session: str, state: State) -> None:
@@ -181,7 +174,8 @@ def _questions(tx: Tx, state: State, doubted: list[OpenCall], fault: str) -> lis
         if each.question and each.answer is None:
             questions.remove(tx, each.question.id)
             added.append(ev.Answered(each.question.id, "withdrawn"))
-        action = each.intent.action if each.intent else _action_of(each)
+        as_written = Action(each.call.name, each.call.arguments[:MAX_SHOWN_CHARS])
+        action = each.intent.action if each.intent else as_written
         reason = f"the session's record is damaged: {fault}"
         added.append(unknown_outcome(ev.Intent(each.call.id, action, "", ""), reason))
     return added or _whether_to_go_on(state, fault)
@@ -196,7 +190,3 @@ def _whether_to_go_on(state: State, reason: str) -> list[ev.Event]:
         # Only a root can park on a limit.
         return [ev.Question(new_id(), "ask", text, ("go on",))]
     return [] if open_limit(state) == DAMAGE else [about_limit(DAMAGE, text)]
-
-
-def _action_of(call: OpenCall) -> Action:
-    return Action(call.call.name, call.call.arguments[:MAX_SHOWN_CHARS])

@@ -1,8 +1,7 @@
 """What the sessions of one process share: the store, the keepers, the models and the feeds."""
 
 import asyncio
-from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -28,7 +27,7 @@ T = TypeVar("T")
 RELEASE_RETRY_SECONDS = 0.25
 
 
-class SharedResources(ABC):
+class SharedResources:
     def __init__(self, home: Path, db: Database, env: Mapping[str, str], capacity: int) -> None:
         self.home = home
         self.db = db
@@ -46,10 +45,6 @@ class SharedResources(ABC):
         self._shared: dict[Callable[..., Any], Any] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closing = False
-
-    @abstractmethod
-    def drives(self, session: str) -> bool:
-        """Whether this process commits that session's events, and so publishes them itself."""
 
     def place(
         self,
@@ -106,30 +101,6 @@ class SharedResources(ABC):
         """Has its followers look in the store, for events that no driver of ours committed."""
         for feed in self._feeds.get(sessions.root_of(session), ()):
             feed.nudge()
-
-    async def follow(
-        self, top: str, after: int, until: asyncio.Future[Any] | None = None
-    ) -> AsyncGenerator[Record, None]:
-        """The events of a session after `after`, and those of its descendants since then."""
-        feed, root = Feed(self.db, top, after), sessions.root_of(top)
-
-        def end(_: object) -> None:
-            if not self.drives(root):
-                feed.nudge()
-            feed.end()
-
-        self._feeds.setdefault(root, set()).add(feed)
-        if until:
-            until.add_done_callback(end)
-        try:
-            async for record in feed.records():
-                yield record
-        finally:
-            if until:
-                until.remove_done_callback(end)
-            self._feeds[root].discard(feed)
-            if not self._feeds[root]:
-                del self._feeds[root]
 
     async def close(self) -> None:
         self._closing = True

@@ -1,14 +1,17 @@
 """Drives many sessions on one event loop: takes their leases, and brings them their mail."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from treadle.core.errors import SessionBusy, StoreError
+from treadle.core.events import Record
 from treadle.jobs.job import Job
 from treadle.runtime.driver import Driver
 from treadle.runtime.environment import Place
+from treadle.runtime.feed import Feed
 from treadle.runtime.lifecycle import Lifecycle
 from treadle.runtime.session import FeatureSource, Session, SessionRunner
 from treadle.store import mailbox, sessions, spend
@@ -25,7 +28,6 @@ class Runtime(SessionRunner):
         capacity: int,
         *,
         features: FeatureSource,
-        may_drive: Callable[[SessionRow], bool],
         take_lease: Callable[[Tx, str, str], Lease],
         lifecycle: Callable[["Runtime"], Lifecycle],
         closed_credentials: Callable[[Session], Collection[str]],
@@ -34,7 +36,7 @@ class Runtime(SessionRunner):
         super().__init__(home, db, env, capacity)
         self.features = features
         # Asked of a root session. If not, this runner can start a run, but lets go at once.
-        self.may_drive = may_drive
+        self.may_drive: Callable[[SessionRow], bool] = lambda root: not root.fleet
         self._take_lease = take_lease
         self.lifecycle = lifecycle(self)
         self.closed_credentials = closed_credentials
@@ -49,9 +51,6 @@ class Runtime(SessionRunner):
         """A session's whole runtime, for the few that start or steer other sessions from it."""
         assert isinstance(session.runtime, Runtime)
         return session.runtime
-
-    def drives(self, session: str) -> bool:
-        return session in self.drivers
 
     async def drive(
         self,
@@ -109,6 +108,30 @@ class Runtime(SessionRunner):
             for driver in below:
                 driver.pause()
             await asyncio.wait([driver.task for driver in below])
+
+    async def follow(
+        self, top: str, after: int, until: asyncio.Future[Any] | None = None
+    ) -> AsyncGenerator[Record, None]:
+        """The events of a session after `after`, and those of its descendants since then."""
+        feed, root = Feed(self.db, top, after), sessions.root_of(top)
+
+        def end(_: object) -> None:
+            if root not in self.drivers:
+                feed.nudge()
+            feed.end()
+
+        self._feeds.setdefault(root, set()).add(feed)
+        if until:
+            until.add_done_callback(end)
+        try:
+            async for record in feed.records():
+                yield record
+        finally:
+            if until:
+                until.remove_done_callback(end)
+            self._feeds[root].discard(feed)
+            if not self._feeds[root]:
+                del self._feeds[root]
 
     async def close(self) -> None:
         """Lets go of every session. Their commands go on."""

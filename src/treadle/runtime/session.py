@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -48,7 +48,7 @@ class DrivenSession(Protocol):
     async def left(self) -> None: ...
 
 
-class SessionRunner(SharedResources):
+class SessionRunner(SharedResources, ABC):
     """What a session needs of the runner that holds it. `Runtime` provides it."""
 
     drivers: Mapping[str, DrivenSession]

@@ -7,8 +7,8 @@ exports, hooks and the API. Of a secret it holds only a fingerprint.
 import hashlib
 import json
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -25,6 +25,7 @@ FOLDER = "environments"
 # The cost of scrypt, as a power of two. A long random key cannot be guessed at any speed.
 SLOW, QUICK = 13, 4
 UNGUESSABLE_CHARS = 32
+_SALT = os.urandom(16).hex()
 # Stands for a provider's key that cannot be had, so that the run keeps its model and can park.
 NO_KEY = "-"
 
@@ -62,17 +63,14 @@ class StoredVariables(Value, frozen=True):
         return None
 
 
-class RestoredVariables:
+class RestoredVariables(msgspec.Struct, eq=False):
     """Stored variables as this process has restored them. Children share their root's."""
 
-    def __init__(
-        self, record: StoredVariables, unmatched: dict[str, str | None] | None = None
-    ) -> None:
-        self.record = record
-        # The secrets that were not found as they had been, each with the value that is on offer.
-        self.unmatched = unmatched or {}
-        # Those of them that a child, or a command that leaves the sandbox, has turned out to need.
-        self.needed: set[str] = set()
+    record: StoredVariables
+    # The secrets that were not found as they had been, each with the value that is on offer.
+    unmatched: dict[str, str | None] = {}
+    # Those of them that a child, or a command that leaves the sandbox, has turned out to need.
+    needed: set[str] = set()
 
 
 def path_of(home: Path, session: str) -> Path:
@@ -130,7 +128,7 @@ def restore(
     present = sources[0]
     env, unmatched = joined(record.values, present, os.path.isdir), {}
     for name, mark in record.fingerprints.items():
-        offered = _values_of(name, sources)
+        offered = dict.fromkeys(each[name] for each in sources if each.get(name, "").strip())
         same = next((value for value in offered if matches(mark, value)), None)
         if name in record.refused:
             same = next((value for value in offered if value != same), same)
@@ -146,24 +144,15 @@ def restore(
     return env, RestoredVariables(record, unmatched)
 
 
-def _values_of(name: str, sources: Iterable[Env]) -> list[str]:
-    return list(dict.fromkeys(env[name] for env in sources if env.get(name, "").strip()))
-
-
 def fingerprint(value: str) -> str:
     is_long = len(value) >= UNGUESSABLE_CHARS and value.isascii() and ":" not in value
-    return _fingerprint(value, QUICK if is_long and is_random(value) else SLOW, _salt())
+    return _fingerprint(value, QUICK if is_long and is_random(value) else SLOW, _SALT)
 
 
 def matches(mark: str, value: str) -> bool:
     cost, _, rest = mark.partition(":")
     known = cost in (str(SLOW), str(QUICK))
     return known and mark == _fingerprint(value, int(cost), rest.partition(":")[0])
-
-
-@cache
-def _salt() -> str:
-    return os.urandom(16).hex()
 
 
 @lru_cache(1024)

@@ -6,6 +6,7 @@ good reply ends the streak. The counts are a note in the log, but the fold count
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from treadle.core import events as ev
@@ -151,13 +152,10 @@ class Circling(Feature):
             raise Stale
 
     def _described(self, circle: Circle) -> str:
-        replies: list[ev.Reply] = []
-        for turn in reversed(self.session.state.history):
-            if isinstance(turn, ev.Reply) and turn.calls:
-                replies.insert(0, turn)
-            if len(replies) == circle.steps:
-                break
-        calls = [call for reply in replies for call in reply.calls][:MAX_NAMED_CALLS]
+        turns = reversed(self.session.state.history)
+        replies = (turn for turn in turns if isinstance(turn, ev.Reply) and turn.calls)
+        lap = list(islice(replies, circle.steps))[::-1]
+        calls = [call for reply in lap for call in reply.calls][:MAX_NAMED_CALLS]
         named = ", ".join(one_line(f"{call.name} {call.arguments}") for call in calls)
         said = f"the same calls {circle.laps} times in a row, with the same results"
         return f"{said}: {named}" if named else said

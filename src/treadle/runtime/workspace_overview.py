@@ -93,9 +93,7 @@ def _gather(policy: Policy, path: str) -> str:
         "Git": "; ".join(filter(None, (branch, changes))),
         "Last commits": subjects,
     }
-    text = "\n".join(
-        [HEADING, *(f"{name}: {detail}" for name, detail in details.items() if detail)]
-    )
+    text = HEADING + "".join(f"\n{name}: {detail}" for name, detail in details.items() if detail)
     if entries:
         text += "\nFiles here: "
         text += _as_many_as_fit(entries.split("\n"), MAX_BYTES - len(text.encode()))

@@ -22,13 +22,7 @@ from treadle.jobs.sandbox.session_resources import SessionResources
 from treadle.runtime import child_runs, permissions, questions
 from treadle.runtime.environment import Place
 from treadle.runtime.feature import Feature
-from treadle.runtime.questions import (
-    ALWAYS,
-    DENY,
-    NO_SANDBOX,
-    NO_SANDBOX_ANSWER,
-    NoSandboxAnswer,
-)
+from treadle.runtime.questions import ALWAYS, DENY, NO_SANDBOX, NO_SANDBOX_ANSWER, NoSandboxAnswer
 from treadle.runtime.resources import SharedResources
 from treadle.runtime.session import Session
 from treadle.settings import permissions as stored
@@ -58,7 +52,7 @@ class Sandboxes:
     def __init__(self, runtime: SharedResources) -> None:
         self.found: Backend | Missing | None = None
         self.warned = False
-        self._runtime = runtime
+        self._home, self._keepers = runtime.home, runtime.keepers
         self._resources: dict[str, SessionResources] = {}
         self._layers: dict[str, CacheLayers] = {}
         self._lock = asyncio.Lock()
@@ -66,22 +60,20 @@ class Sandboxes:
     async def find(self) -> Backend | Missing:
         async with self._lock:
             if self.found is None:
-                await asyncio.to_thread(session_resources.sweep, self._runtime.home)
+                await asyncio.to_thread(session_resources.sweep, self._home)
                 self.found = await asyncio.to_thread(detect)
             return self.found
 
     def resources_of(self, session: str) -> SessionResources:
         if session not in self._resources:
-            self._resources[session] = SessionResources(
-                self._runtime.home, session, self._runtime.keepers
-            )
+            self._resources[session] = SessionResources(self._home, session, self._keepers)
         return self._resources[session]
 
     def layers(self, session: str) -> "CacheLayers":
         from treadle.jobs.sandbox.cache_layers import CacheLayers
 
         if session not in self._layers:
-            self._layers[session] = CacheLayers(self._layers_folder(session), self._runtime.keepers)
+            self._layers[session] = CacheLayers(self._layers_folder(session), self._keepers)
         return self._layers[session]
 
     def _layers_folder(self, session: str) -> Path:
@@ -103,8 +95,7 @@ async def undecided(
 ) -> Missing | None:
     """Why such a run has no sandbox, if neither its settings nor `always` say what to do then."""
     config, grant = place.config.sandbox, settings.grant
-    is_strict = config.required or settings.grant.offline
-    if grant.mode != "auto" or not config.enabled or is_strict:
+    if grant.mode != "auto" or not config.enabled or config.required or grant.offline:
         return None
     if not isinstance(found := await runtime.shared(Sandboxes).find(), Missing):
         return None

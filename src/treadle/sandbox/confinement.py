@@ -117,9 +117,8 @@ async def enclose(
         from treadle.jobs.sandbox.throwaway_writes import arrange
 
         launch, layout = await asyncio.to_thread(arrange, backend, launch, layout, project[1])
-    launch, layout = await sandboxes.layers(session.id).lay(
-        backend, launch, layout, project, holder
-    )
+    caches = sandboxes.layers(session.id)
+    launch, layout = await caches.lay(backend, launch, layout, project, holder)
     if not isinstance(backend, Bubblewrap):
         return backend.wrap(launch, layout)
     if scratch_home and os.path.isabs(user := launch.env.get("HOME", "")):
@@ -210,7 +209,9 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
 
     # The home is hidden, but not the worktree in it that the command works in.
     readable = [top for top in (root, own_root) if Worktree.around(home, top)]
-    readable += [*_outputs(session), home / "skills", originals_folder(session)]
+    outputs = OUTPUTS.get(session.state) or ()
+    readable += [session.runtime.keepers.job(key).output_path for key in outputs]
+    readable += [home / "skills", originals_folder(session)]
     if worktree:
         readable += [*map(Path, copy.readable), *git, *environments]
         readable.append(Path(__file__).parents[1] / "kernel/program")
@@ -237,11 +238,6 @@ def _listed(session: Session, hidden: tuple[Path, ...]) -> list[Path]:
     # One inside the workspace is writable already, and a command could make it a link.
     listed = [path for path in listed if not path.is_relative_to(session.cwd.resolve())]
     return [path for path in _resolved(listed) if not under(path, hidden)]
-
-
-def _outputs(session: Session) -> list[Path]:
-    keys = OUTPUTS.get(session.state) or ()
-    return [session.runtime.keepers.job(key).output_path for key in keys]
 
 
 def _outermost(folders: tuple[Path, ...], but: tuple[Path, ...]) -> tuple[Path, ...]:

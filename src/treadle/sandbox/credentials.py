@@ -5,7 +5,6 @@ commands need are shown without them. `policy/credential_guard.py` keeps the fil
 """
 
 import asyncio
-import hashlib
 import os
 import re
 import time
@@ -24,14 +23,14 @@ from treadle.jobs.network import package_settings
 from treadle.jobs.sandbox.layout import Layer, Layout, access, under
 from treadle.policy import dotfiles, secret_values
 from treadle.policy.credential_guard import files_in, remedy
-from treadle.runtime import permissions
 from treadle.runtime.feature import Feature
+from treadle.runtime.permissions import policy_for
 from treadle.runtime.secrets import Secrets
 from treadle.runtime.session import Session
 from treadle.sandbox import registry_tokens
 from treadle.settings.project import project_root
 from treadle.tools.base import Outcome
-from treadle.util.files import write_whole
+from treadle.util.files import digest, write_whole
 
 # The names that the user has been told a check does not get.
 WITHHELD = Note[list[str]]("credentials.withheld")
@@ -106,10 +105,8 @@ class Credentials(Feature):
         if action.tool == "check" and session.temp:
             names = withheld(session)
             if names and names != WITHHELD.get(session.state):
-                text = (
-                    f"checks and commands do not get {_listed(names)}. "
-                    f"To give one: {_how_to_give(['NAME'])}"
-                )
+                how = _how_to_give(["NAME"])
+                text = f"checks and commands do not get {_listed(names)}. To give one: {how}"
                 await session.commit(WITHHELD.event(names, text))
 
     async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
@@ -119,7 +116,7 @@ class Credentials(Feature):
         return outcome
 
     def restrict(self, launch: Launch, layout: Layout) -> tuple[Launch, Layout]:
-        hidden, opened = permissions.closed_for(self.session).for_commands()
+        hidden, opened = policy_for(self.session).closed.for_commands()
         readable = [path for path in opened if not under(path, layout.hidden)]
         return launch, replace(
             layout, hidden=(*layout.hidden, *hidden), readable=(*layout.readable, *readable)
@@ -135,7 +132,7 @@ class Credentials(Feature):
 
     def _read_all(self, named: list[str]) -> None:
         session, env = self.session, self.session.place.env
-        for top, kind in permissions.closed_for(session).existing.items():
+        for top, kind in policy_for(session).closed.existing.items():
             for path in files_in(top) if kind.masks != "none" else ():
                 self._read(path, only_random=kind.masks == "random")
         folders = [session.cwd, session.project]
@@ -172,7 +169,7 @@ def remark(session: Session, output: str, *, failed: bool) -> str:
             f"The user can give it with {_how_to_give(names)}.]"
         )
     if lines := "\n".join(filter(_REFUSED.search, output.splitlines())):
-        closed = permissions.closed_for(session)
+        closed = policy_for(session).closed
         for path, kind in closed.existing.items():
             if path in lines and closed.why(path):
                 opening = remedy(path, session.cwd)
@@ -217,7 +214,7 @@ def withhold(
     Each file with a token is hidden. With `mounts`, a copy without it takes its place.
     """
     project, env = session.project, dict(launch.env)
-    folders, closed = [Path(launch.cwd), project], permissions.closed_for(session)
+    folders, closed = [Path(launch.cwd), project], policy_for(session).closed
     settings = registry_tokens.files_for(launch, user_files, project)
     configs = dotfiles.git_configs(env, folders)
     kept = set(allowed(session))
@@ -260,6 +257,6 @@ def _outside(files: dict[Path, str], folders: list[Path]) -> dict[Path, str]:
 
 def _copy(text: str, original: Path, folder: Path) -> Path:
     """Writes a cleaned copy anew, and whole, since commands of one session can start at once."""
-    copy = folder / f"{hashlib.sha256(bytes(original)).hexdigest()[:16]}-{original.name}"
+    copy = folder / f"{digest(original, 16)}-{original.name}"
     write_whole(copy, text, 0o400, sync=False)
     return copy

@@ -30,6 +30,7 @@ from treadle.util import git_folders
 # Each costs a mount in every later command.
 MAX_READABLE_OUTPUTS = 10
 UNSHARED = "sandbox/unshared"
+ASKS_TO_LEAVE = "Ask the user to run it outside the sandbox"
 OUTSIDE = "it would run outside the sandbox"
 REDIRECTED = "[Removed .git/commondir, which would have given git another config and other hooks]"
 MAY_LEAVE = " Set `unsandboxed` only for a command that needs more."
@@ -41,9 +42,7 @@ REDIRECTS = " pytest, ruff and cargo can run: what they write goes there, and is
 
 
 class SandboxedArguments(BashArguments):
-    unsandboxed: Annotated[bool, Meta(description="Ask the user to run it outside the sandbox")] = (
-        False
-    )
+    unsandboxed: Annotated[bool, Meta(description=ASKS_TO_LEAVE)] = False
 
 
 class SandboxedBash(Bash):

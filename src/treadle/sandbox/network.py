@@ -101,13 +101,8 @@ def _hosts(session: Session) -> tuple[str, ...]:
 def _untrusted(session: Session) -> list[Path]:
     """The folders that hold what was cloned, or what a command can have written."""
     listed = [Path(path).expanduser() for path in session.place.config.sandbox.writable]
-    paths = [
-        session.runtime.home,
-        project_root(session.project),
-        project_root(session.cwd),
-        *listed,
-    ]
-    resolved = {Path(os.path.realpath(path)) for path in paths}
+    roots = map(project_root, (session.project, session.cwd))
+    resolved = {Path(os.path.realpath(path)) for path in (session.runtime.home, *roots, *listed)}
     return sorted(path for path in resolved if resolved.isdisjoint(path.parents))
 
 

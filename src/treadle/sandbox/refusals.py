@@ -59,7 +59,7 @@ def explain(
         if os.path.exists(path) and path.is_socket() and access(path, grants) != "write":
             return f"[{SOCKET.format(path=path)} {way_out}]"
         if access(path, grants) == "hide" and not under(path, (layout.temp,)):
-            top = max((each for each in layout.hidden if under(path, (each,))), key=_depth)
+            top = next(each for each in (path, *path.parents) if each in layout.hidden)
             if tops := [each for each in layout.checkouts if top in (each, each / ".git/index")]:
                 return f"[{CHECKOUT.format(path=tops[0], worktree=worktree)}]"
             if os.path.lexists(path):
@@ -93,7 +93,3 @@ def _paths(text: str, cwd: Path) -> Iterator[Path]:
         is_program = os.path.isfile(path) and os.access(path, os.X_OK)
         if ("/" in word or os.path.lexists(path)) and not is_program:
             yield Path(os.path.realpath(path))
-
-
-def _depth(path: Path) -> int:
-    return len(path.parts)

@@ -40,10 +40,9 @@ def given(session: Session) -> bool:
 def exist(env: Mapping[str, str], directory: Path) -> bool:
     """Whether a command that runs there is kept from any token."""
     files = package_settings.PackageSettings(env).files | _project_files([directory], object())
-    return (
-        bool(cleaned(files))
-        or package_settings.variables_without_tokens(env, files.values()) != env
-    )
+    if cleaned(files):
+        return True
+    return package_settings.variables_without_tokens(env, files.values()) != env
 
 
 def files_for(launch: Launch, user_files: dict[Path, str], project: Path) -> dict[Path, str]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -106,18 +106,13 @@ def _mentioned(prompt: str, cwd: Path) -> dict[str, str]:
     """The name that was typed for each file, by its resolved path."""
     found: dict[str, str] = {}
     for quoted, bare in [*dict.fromkeys(_MENTION.findall(_CODE.sub(" ", prompt)))][:MAX_LOOKUPS]:
-        for name in _readings(quoted or bare.replace("\\ ", " ")):
+        word = quoted or bare.replace("\\ ", " ")
+        for name in dict.fromkeys([word, word.rstrip(_PUNCTUATION).removesuffix("'s")]):
             with suppress(ToolError):
                 if os.path.isfile(path := files.resolve(cwd, name)):
                     found.setdefault(path, name)
                     break
     return found
-
-
-def _readings(word: str) -> Iterator[str]:
-    yield word
-    if (bare := word.rstrip(_PUNCTUATION).removesuffix("'s")) != word:
-        yield bare
 
 
 def _contents(path: str) -> bytes:

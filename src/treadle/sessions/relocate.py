@@ -44,16 +44,13 @@ async def follow(runtime: Runtime, session: str, directory: str) -> SessionRow:
         identity = record.identity if record else folder_identity(str(new))
         await asyncio.to_thread(relocation.move, home, old, identity or "", new)
     if record:
-        values = {name: _moved(value, old, new) for name, value in record.values.items()}
+        moves = {str(old): str(new)}
+        values = {name: translate(value, moves) for name, value in record.values.items()}
         record = replace(record, values=values).bound_to(str(new))
         variables.save(variables.path_of(home, row.id), record)
     if new != old:
         await runtime.db.write(_record_move, row.id, old, new)
     return await runtime.db.read(sessions.find, row.id)
-
-
-def _moved(text: str, old: Path, new: Path) -> str:
-    return translate(text, {str(old): str(new)})
 
 
 def _record_move(tx: Tx, id: str, old: Path, new: Path) -> None:

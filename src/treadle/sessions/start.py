@@ -68,11 +68,10 @@ async def begin(
     runtime: Runtime, run: Draft, also: Callable[[Tx], object] = lambda tx: None
 ) -> Driver:
     """Stores the run and drives it. `also` joins that commit, and may refuse it."""
-    id, for_fleet = run.id, run.on_fleet
+    id, place = run.id, run.place
     settings = await runtime.lifecycle.prepare_run(run)
-    place = (
-        run.place if for_fleet else await variables.bind_to_workspace(run.place, settings.project)
-    )
+    if not run.on_fleet:
+        place = await variables.bind_to_workspace(place, settings.project)
 
     def find_or_create(tx: Tx) -> SessionRow:
         also(tx)
@@ -88,12 +87,12 @@ async def begin(
 
     def open_run(tx: Tx, lease: Lease, row: SessionRow) -> None:
         sessions.set_detached(tx, id, run.detached)
-        if for_fleet:
+        if run.on_fleet:
             sessions.set_fleet(tx, id)
         for say in run.mail:
             mailbox.post(tx, id, say)
         log.open_run(tx, lease, ev.RunStarted(settings), run.message)
-        if not for_fleet:
+        if not run.on_fleet:
             variables.save(runtime.home, id, place)
 
     driver = await runtime.drive(place, find_or_create, open_run)

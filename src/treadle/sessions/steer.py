@@ -9,6 +9,7 @@ from treadle.core.content import Value
 from treadle.core.errors import SessionBusy, Settled, UsageError
 from treadle.core.mail import Say, Stop
 from treadle.runtime import child_runs
+from treadle.runtime.cost_caps import cost_notice
 from treadle.runtime.environment import Place
 from treadle.runtime.questions import RETRY, answer_all, option_meant
 from treadle.runtime.result import Result, result_of
@@ -177,8 +178,6 @@ async def _stop_spared_jobs(runtime: Runtime, id: str, run: int, place: Place) -
 
 async def unattended_notice(runtime: Runtime, session: str) -> str:
     """What to tell whoever has just handed a run to the daemon or the fleet. It may be empty."""
-    from treadle.runtime.cost_caps import cost_notice
-
     row = await runtime.db.read(sessions.find, session)
     return await cost_notice(environment_of(runtime, row), row.settings)
 

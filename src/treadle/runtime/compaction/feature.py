@@ -27,9 +27,7 @@ MAX_OVERFLOWS = 3
 
 
 class CompactionFeature(Feature):
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._retry_at = 0.0
+    _retry_at = 0.0
 
     def tools(self) -> Sequence[Tool[Any]]:
         # The first compaction changes the cached prefix anyway.
@@ -46,10 +44,9 @@ class CompactionFeature(Feature):
     async def before_request(self) -> None:
         session = self.session
         if (kept := session.model.images_to_keep(session.state.history)) is not None:
-            excess = (
-                f"only the newest {kept} fit in a request" if kept else "none fits in a request"
-            )
-            await session.commit(ev.ImagesDropped(f"{excess} to {session.model.name}", kept))
+            fit = f"only the newest {kept} fit" if kept else "none fits"
+            reason = f"{fit} in a request to {session.model.name}"
+            await session.commit(ev.ImagesDropped(reason, kept))
         if asked := [item for item in session.mail if isinstance(item.body, Compact)]:
             focuses = [item.body.focus for item in asked if isinstance(item.body, Compact)]
             await self._try("asked", " ".join(focuses).strip())
