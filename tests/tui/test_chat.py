@@ -435,9 +435,8 @@ async def test_the_picker_has_the_latest_sessions(terminal, model, run, runner):
 def test_enter_answers_only_once_the_question_could_be_read(monkeypatch):
     now = SimpleNamespace(monotonic=lambda: 0)
     monkeypatch.setattr(controller, "time", now)
-    asked = controller.OpenQuestion(
-        SimpleNamespace(kind="ask", text="?", options=["yes"]), None, "", ""
-    )
+    question = SimpleNamespace(kind="ask", text="?", options=["yes"], action=None)
+    asked = controller.OpenQuestion(question, None)
     now.monotonic = lambda: 0.399
     assert asked.answer_for("") is None
     now.monotonic = lambda: 0.4

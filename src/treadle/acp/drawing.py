@@ -11,9 +11,8 @@ from typing import Any
 from acp import schema
 
 from treadle.core.events import Question, Record
-from treadle.core.grant import Action
 from treadle.core.text import one_line, visible
-from treadle.runtime.questions import ALLOW, ALWAYS, DENY, DONE, NOT_DONE, new_id
+from treadle.runtime.questions import ALLOW, ALWAYS, DENY, DONE, NOT_DONE
 from treadle.tools.todo import TodoItem
 from treadle.transcript import entries
 from treadle.transcript.markdown import fenced
@@ -223,11 +222,6 @@ def permission_subject(question: Question, row: str | None, cwd: Path) -> schema
         content=content + diffs(action.diff if action else "", cwd),
         locations=locations(paths_of(action)) if action else [],
     )
-
-
-def confirmation(text: str, diff: str) -> Question:
-    """Makes the question that a slash command asks. It is never stored."""
-    return Question(new_id(), "approval", text, (ALLOW, DENY), action=Action("", "", diff=diff))
 
 
 def in_words(question: Question) -> str:

@@ -111,7 +111,7 @@ class EditorServer:
         self, session_id: str, mode_id: str, **_: Any
     ) -> schema.SetSessionModeResponse:
         with _as_protocol_errors():
-            await self._open(session_id).set_mode(mode_id)
+            await slash.submit(self._open(session_id).desk, f"/mode {mode_id}")
         return schema.SetSessionModeResponse()
 
     async def close(self) -> None:
@@ -174,13 +174,10 @@ def _text_and_images(blocks: Sequence[object]) -> tuple[str, list[bytes]]:
                 images.append(_decoded(block.data))
             case schema.ResourceContentBlock():
                 text += f" {_name(block.uri)} "
-            case schema.EmbeddedResourceContentBlock(
-                resource=schema.TextResourceContents() as file
-            ):
+            case schema.EmbeddedResourceContentBlock(resource=file):
                 text += f" {_name(file.uri)} "
-                attached += f"\n\n{_name(file.uri)}:\n{fenced(file.text)}"
-            case schema.EmbeddedResourceContentBlock():
-                text += f" {_name(block.resource.uri)} "
+                if isinstance(file, schema.TextResourceContents):
+                    attached += f"\n\n{_name(file.uri)}:\n{fenced(file.text)}"
             case _:
                 raise UsageError("a prompt can hold only text, images and files")
     return text.strip() + attached, images

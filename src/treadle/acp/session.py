@@ -19,7 +19,8 @@ from treadle.runtime.concurrency import Signal
 from treadle.runtime.questions import ALLOW
 from treadle.sessions import steer
 from treadle.settings.options import PLAN
-from treadle.transcript.markdown import fenced
+from treadle.slash.context import confirmation
+from treadle.transcript.markdown import fenced, joined
 
 NOT_OFFERED = ("new", "resume", "quit")
 EDITORS_BUSINESS = "Use the editor to open or close a session."
@@ -78,9 +79,6 @@ class EditorSession:
         await interrupt(self._runtime, await self.desk.stored())
         self._changed.fire()
 
-    async def set_mode(self, mode: str) -> None:
-        await slash.submit(self.desk, f"/mode {mode}")
-
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
@@ -102,7 +100,7 @@ class EditorSession:
             said.append(f"This thread stays with session {self.id}. {EDITORS_BUSINESS}")
             self.desk.session = self.id
         if any(said):
-            await self._send([drawing.says("\n\n".join(filter(None, said)))])
+            await self._send([drawing.says(joined(*said))])
         if command:
             await self._send(self._drawing.mode(await self.mode()))
 
@@ -170,29 +168,23 @@ class EditorSession:
 
     async def _choose(self, question: ev.Question, row: str | None) -> str | None:
         subject = drawing.permission_subject(question, row, self.desk.cwd)
-        outcome = (
-            await self._editor.request_permission(
-                self.id, subject, drawing.permission_options(question)
-            )
-        ).outcome
+        options = drawing.permission_options(question)
+        outcome = (await self._editor.request_permission(self.id, subject, options)).outcome
         if row is None:
             await self._send([drawing.progress(question.id, status="completed")])
         return outcome.option_id if isinstance(outcome, schema.AllowedOutcome) else None
 
     async def _confirm(self, text: str, diff: str) -> bool:
-        return await self._choose(drawing.confirmation(text, diff), None) == ALLOW
+        return await self._choose(confirmation(text, diff), None) == ALLOW
 
     async def _commands(self) -> drawing.Update:
         offered = []
         for name, summary in await slash.completions(self.desk):
             hint = slash.COMMANDS[name].arguments if name in slash.COMMANDS else "[TEXT]"
-            takes = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint=hint))
+            hinted = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint=hint))
+            takes = hinted if hint else None
             if name not in NOT_OFFERED:
-                offered.append(
-                    schema.AvailableCommand(
-                        name=name, description=summary, input=takes if hint else None
-                    )
-                )
+                offered.append(schema.AvailableCommand(name=name, description=summary, input=takes))
         return schema.AvailableCommandsUpdate(
             session_update="available_commands_update", available_commands=offered
         )

@@ -4,7 +4,6 @@ A part is recorded after it is sent. A crash between the two repeats that one pa
 """
 
 import asyncio
-import hashlib
 import logging
 
 from treadle.bots import layout, tables
@@ -17,6 +16,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.store import alerts, findings, log, sessions
 from treadle.store.database import Tx
 from treadle.transcript.projection import outcome
+from treadle.util.files import digest
 
 # Not every commit of this process is announced, so the store is also looked at this often.
 LOOK_SECONDS = 1.0
@@ -43,7 +43,7 @@ async def _send_part(runtime: Runtime, service: Service, peer: Peer, outgoing: O
     left = (await _parts(runtime, outgoing, service.max_units))[outgoing.parts_sent :]
     if not left:
         return await runtime.db.write(tables.finish, outgoing)
-    key = hashlib.sha256(ascii((peer, outgoing.key, outgoing.parts_sent)).encode()).hexdigest()[:32]
+    key = digest(ascii((peer, outgoing.key, outgoing.parts_sent)))
     record = tables.count_part if len(left) > 1 else tables.finish
     try:
         await service.send(peer.id, left[0], key)

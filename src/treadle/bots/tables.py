@@ -74,9 +74,8 @@ def next_outgoing(tx: Tx, peer: Peer) -> Outgoing | None:
 
 
 def count_part(tx: Tx, outgoing: Outgoing) -> None:
-    tx.run(
-        "UPDATE chat_outbox SET parts_sent = ? WHERE id = ?", outgoing.parts_sent + 1, outgoing.id
-    )
+    sent = outgoing.parts_sent + 1
+    tx.run("UPDATE chat_outbox SET parts_sent = ? WHERE id = ?", sent, outgoing.id)
 
 
 def finish(tx: Tx, outgoing: Outgoing) -> None:

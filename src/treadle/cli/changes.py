@@ -4,6 +4,7 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 from msgspec.structs import asdict, replace
@@ -84,20 +85,13 @@ async def diff(
 @json_flag
 @with_runtime
 async def undo(
-    runtime: Runtime,
-    session: str | None,
-    runs: int | None,
-    to: int | None,
-    redo: bool,
-    keep_edits: bool,
-    yes: bool,
-    recover: Path | None,
-    as_json: bool,
+    runtime: Runtime, session: str | None, recover: Path | None, as_json: bool, **request: Any
 ) -> None:
     """Take back a session's last run: what it did to files and to git, and its conversation.
 
     With no SESSION, this directory's latest. Each further undo goes one run further back.
     """
+    runs, to, redo = request["runs"], request["to"], request["redo"]
     if runs and redo:
         raise click.UsageError("--redo takes back one undo, whatever its runs: leave out --runs.")
     if sum((bool(runs), to is not None, redo, recover is not None)) > 1:
@@ -105,10 +99,7 @@ async def undo(
     id = await _chosen(runtime, session)
     if recover is not None:
         return _recovered(await operations.recover(runtime, id, recover), as_json)
-    take_back = partial(
-        Session(runtime, id).undo, runs=runs, to=to, redo=redo, keep_edits=keep_edits, yes=yes
-    )
-    done = await _undo_asking(take_back)
+    done = await _undo_asking(partial(Session(runtime, id).undo, **request))
     if as_json:
         return print_json(done)
     _list(f"{done.status}:", done.titles)
@@ -179,4 +170,4 @@ def _list(heading: str, lines: Iterable[object], most: int = MAX_LINES_LISTED) -
     if (more := len(listed) - most) > 0:
         listed[most:] = [f"and {more:,} more, which --json lists"]
     shown = (f"  {one_line(path_text(str(line)), MAX_LINE_WIDTH)}" for line in listed)
-    tell("\n".join([visible(heading), *shown]))
+    tell(heading, *shown)

@@ -10,8 +10,8 @@ from pathlib import Path
 import click
 
 from treadle.app.wiring import open_runtime
-from treadle.cleanup.delete import Plan, finish_interrupted, plan
 from treadle.cleanup.delete import delete as delete_planned
+from treadle.cleanup.delete import finish_interrupted, plan
 from treadle.cleanup.gc import DEFAULT_DAYS, Report, collect, collect_without_room
 from treadle.cli.common import json_flag, print_json, warn, with_runtime
 from treadle.cli.questions import at_terminal
@@ -89,7 +89,10 @@ async def delete(runtime: Runtime, session: str, yes: bool, as_json: bool) -> No
     if deleted is None:
         planned = await plan(runtime, session)
         if planned.unmerged and not yes:
-            _ask_to_drop(planned, asks=at_terminal() and not as_json)
+            id, asks = planned.rows[0].id, at_terminal() and not as_json
+            if not (asks and click.confirm(visible(f"{planned.loss}. Go on?"), err=True)):
+                way_on = f"`treadle diff {id}` shows the work, and --yes drops it."
+                raise TreadleError(planned.loss, f"Nothing was deleted. {way_on}")
         deleted = await delete_planned(runtime, planned)
     if as_json:
         return print_json(deleted)
@@ -97,13 +100,6 @@ async def delete(runtime: Runtime, session: str, yes: bool, as_json: bool) -> No
         click.echo(visible(f"dropped {each}"))
     below = f" and {counted(len(deleted.children), 'child session')}" if deleted.children else ""
     return click.echo(visible(f"deleted {deleted.session}{below}"))
-
-
-def _ask_to_drop(planned: Plan, *, asks: bool) -> None:
-    id, said = planned.rows[0].id, planned.loss
-    if not (asks and click.confirm(visible(f"{said}. Go on?"), err=True)):
-        hint = f"Nothing was deleted. `treadle diff {id}` shows the work, and --yes drops it."
-        raise TreadleError(said, hint)
 
 
 @click.group()

@@ -19,6 +19,11 @@ json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 json_events_flag = click.option("--json", "as_json", is_flag=True, help="Print one event a line.")
 
 
+def choice(words: Iterable[str]) -> click.Choice[str]:
+    """Makes the type of a parameter that takes one of these words, in any letter case."""
+    return click.Choice(list(words), case_sensitive=False)
+
+
 def with_runtime(command: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
     """Calls an async command with an open runtime first. It may return an exit code."""
 

@@ -67,9 +67,7 @@ async def config(runtime: Runtime, as_json: bool) -> None:
     if notice := untrusted_notice(place.config):
         warn(notice)
     if as_json:
-        return print_json(
-            {key: {"value": v, "source": source} for key, (v, source) in values.items()}
-        )
+        return print_json({key: {"value": v, "source": at} for key, (v, at) in values.items()})
     rows = [[key, msgspec.json.encode(v).decode(), source] for key, (v, source) in values.items()]
     print_table(["SETTING", "VALUE", "FROM"], rows, empty="")
     return tell(f"\nChange them in {runtime.home / FILE_NAME}")

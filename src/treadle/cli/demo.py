@@ -14,6 +14,7 @@ from typing import TextIO
 import click
 from msgspec.structs import replace
 
+from treadle.cli.common import group_or
 from treadle.core.errors import TreadleError
 from treadle.testing import Request, ScriptedModel, Turn, bash, call, say
 from treadle.workspace.git import DEFAULT_AUTHOR, open_checkout
@@ -52,12 +53,9 @@ TEAM_WORK = {
 }
 
 
-@click.group(invoke_without_command=True)
-@click.pass_context
-def demo(context: click.Context) -> None:
+@group_or
+def demo() -> None:
     """Watch a run survive kill -9. It needs no key and no network."""
-    if context.invoked_subcommand:
-        return
     with tempfile.TemporaryDirectory(prefix="treadle-demo-") as folder, ScriptedModel() as model:
         project = make_project(Path(folder), {"prices.py": PRICES, "test_prices.py": TEST})
         env = demo_environment(Path(folder), model)

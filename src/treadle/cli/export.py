@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, get_args
 
 import click
 
-from treadle.cli.common import json_events_flag, json_flag, print_json, tell, with_runtime
+from treadle.cli.common import choice, json_events_flag, json_flag, print_json, tell, with_runtime
 from treadle.cli.options import options_from
 from treadle.cli.progress import Progress
 from treadle.cli.sessions import announce, new_id_flag
@@ -37,7 +37,7 @@ FORMATS: dict[str, exporter.Format] = {
 @click.option(
     "--format",
     "chosen",
-    type=click.Choice(list(FORMATS), case_sensitive=False),
+    type=choice(FORMATS),
     help="By default, what the file's name ends with, or else jsonl. For a gist, markdown.",
 )
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="A file.")
@@ -85,7 +85,7 @@ def _agrees_to_share(made: exporter.Export) -> bool:
 @click.option("-C", "cwd", default=".", metavar="DIR", help="Where the session works from now on.")
 @click.option("-m", "--model", metavar="PROVIDER/NAME", help="The model that it goes on with.")
 @click.option("--base-url", metavar="URL", help="That model's server.")
-@click.option("--mode", type=click.Choice(get_args(Mode), case_sensitive=False), help="Its mode.")
+@click.option("--mode", type=choice(get_args(Mode)), help="Its mode.")
 @json_flag
 @with_runtime
 async def import_(

@@ -77,14 +77,13 @@ class Signals:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._run: Run | None = None
-        self._progress: Progress | None = None
+        self._watched: tuple[Run, Progress] | None = None
         self.received: list[signal.Signals] = []
         self._stopping: asyncio.Task[None] | None = None
         on_signals(self._receive)
 
-    def apply_to(self, run: Run, progress: Progress | None = None) -> None:
-        self._run, self._progress = run, progress
+    def apply_to(self, run: Run, progress: Progress) -> None:
+        self._watched = run, progress
         self._act()
 
     async def settled(self) -> None:
@@ -99,12 +98,12 @@ class Signals:
         self._act()
 
     def _act(self) -> None:
-        if self._run is None or not self.received:
+        if self._watched is None or not self.received:
             return
         if self.received == [signal.SIGINT]:
-            if self._progress:
-                self._progress.stopping()
-            self._stopping = asyncio.create_task(self._run.stop())
+            run, progress = self._watched
+            progress.stopping()
+            self._stopping = asyncio.create_task(run.stop())
         else:
             if self._stopping:
                 self._stopping.cancel()

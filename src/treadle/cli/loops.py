@@ -6,7 +6,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from treadle.cli.common import json_flag, print_json, print_table, tell, with_runtime
+from treadle.cli.common import choice, json_flag, print_json, print_table, tell, with_runtime
 from treadle.cli.foreground import Foreground
 from treadle.cli.options import (
     flags,
@@ -56,7 +56,7 @@ loop_flags = flags(
     click.option("--verify/--no-verify", default=None, help="Have a checker test each finding."),
     click.option(
         "--overlap",
-        type=click.Choice(["skip", "queue"], case_sensitive=False),
+        type=choice(["skip", "queue"]),
         help="What a firing does while an earlier one is unfinished.",
     ),
     click.option("--team/--no-team", default=None, help="Give each run to a team."),
@@ -134,10 +134,8 @@ async def confirm(runtime: Runtime, stored: Loop, as_json: bool) -> None:
 @with_runtime
 async def add(runtime: Runtime, name: str, as_json: bool, **values: Any) -> None:
     """Add a loop that works on PROMPT each time it fires."""
-    stored = await operations.add(
-        runtime, await _agreed(runtime, _defined(runtime, name, values, None))
-    )
-    await confirm(runtime, stored, as_json)
+    wanted = await _agreed(runtime, _defined(runtime, name, values, None))
+    await confirm(runtime, await operations.add(runtime, wanted), as_json)
 
 
 @loop.command()
@@ -147,8 +145,7 @@ async def edit(runtime: Runtime, name: str, as_json: bool, **values: Any) -> Non
     """Change what is given, and keep the rest. An empty value unsets a command or a condition."""
     before = await operations.definition_of(runtime, name)
     changed = await _agreed(runtime, _defined(runtime, name, values, before))
-    stored = await operations.edit(runtime, changed)
-    await confirm(runtime, stored, as_json)
+    await confirm(runtime, await operations.edit(runtime, changed), as_json)
 
 
 @loop.command("list")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from treadle.cli.common import choice
 from treadle.client import queries
 from treadle.core.errors import UsageError
 from treadle.core.grant import DEFAULT_MAX_STEPS, UNATTENDED_COST_USD, Mode, Think, Tier
@@ -129,9 +130,7 @@ run_flags = flags(
         help="A model that takes over after repeated faults. Repeatable.",
     ),
     click.option(
-        "--mode",
-        type=click.Choice(get_args(Mode), case_sensitive=False),
-        help="What runs without asking (default auto).",
+        "--mode", type=choice(get_args(Mode)), help="What runs without asking (default auto)."
     ),
     click.option(
         "--plan", is_flag=True, default=None, help="Stay read-only until you accept a plan."
@@ -147,16 +146,8 @@ run_flags = flags(
     ),
     click.option("--role", metavar="NAME", help="Take a prompt and settings from a role's file."),
     click.option("--tools", metavar="NAMES", callback=_comma_list, help="Such as read,bash."),
-    click.option(
-        "--think",
-        type=click.Choice(get_args(Think), case_sensitive=False),
-        help="How much the model reasons.",
-    ),
-    click.option(
-        "--tier",
-        type=click.Choice(get_args(Tier), case_sensitive=False),
-        help="The provider's service tier.",
-    ),
+    click.option("--think", type=choice(get_args(Think)), help="How much the model reasons."),
+    click.option("--tier", type=choice(get_args(Tier)), help="The provider's service tier."),
     click.option(
         "--context-window",
         type=click.IntRange(min=1),
@@ -169,11 +160,13 @@ run_flags = flags(
 )
 
 
+start_flags = flags(session_flags, run_flags, detach_flag, json_lines_flag)
+
+
 def options_from(values: dict[str, Any]) -> Options:
     """Gives the options that flags set. A repeatable flag that was left out is an empty tuple."""
-    return validate_options(
-        {name: value for name, value in values.items() if value != ()}, "the flags"
-    )
+    given = {name: value for name, value in values.items() if value != ()}
+    return validate_options(given, "the flags")
 
 
 def spec_under(path: str | None, values: dict[str, Any]) -> Spec:

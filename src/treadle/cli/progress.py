@@ -215,9 +215,9 @@ class Progress:
 
 
 def spent(usage: Usage) -> str:
-    cached = (
-        f" ({usage.cached_tokens / usage.input_tokens:.0%} cached)" if usage.input_tokens else ""
-    )
+    cached = ""
+    if usage.input_tokens:
+        cached = f" ({usage.cached_tokens / usage.input_tokens:.0%} cached)"
     cost = dollars(usage.cost_usd)
     about = "about " if usage.estimated else ""
     return f"{about}{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out · {cost}"

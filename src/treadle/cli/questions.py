@@ -54,13 +54,10 @@ async def ask_all(runtime: Runtime, session: str, progress: Progress) -> bool:
     return True
 
 
-def _offers_always(question: Question) -> bool:
-    return question.kind == "approval" and ALWAYS in question.options
-
-
 def _prompt(question: Question) -> str:
-    prompt = PROMPTS[question.kind]
-    return prompt.replace("y, ", "y, a for always, ") if _offers_always(question) else prompt
+    if question.kind == "approval" and ALWAYS in question.options:
+        return "y, a for always, n, or a reason to deny"
+    return PROMPTS[question.kind]
 
 
 def _meaning(line: str, question: Question) -> str:

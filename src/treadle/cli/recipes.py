@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import click
 
-from treadle.cli.common import json_flag, print_json, print_table, tell, warn, with_runtime
+from treadle.cli.common import choice, json_flag, print_json, print_table, tell, warn, with_runtime
 from treadle.cli.loops import confirm
 from treadle.cli.options import options_from, run_flags
 from treadle.cli.questions import at_terminal
@@ -64,9 +64,7 @@ def _file_in(folder: Path) -> Path:
 @click.argument("recipe")
 @click.option("--name", metavar="NAME", help="Name the loop this (default: as the recipe).")
 @click.option(
-    "--level",
-    type=click.Choice(get_args(Level), case_sensitive=False),
-    help="What the runs may do (default: the recipe's).",
+    "--level", type=choice(get_args(Level)), help="What the runs may do (default: the recipe's)."
 )
 @click.option("--set", "pairs", multiple=True, metavar="KEY=VALUE", help="Change a setting.")
 @click.option("--every", metavar="DURATION", help="Fire at this interval instead.")

@@ -12,10 +12,9 @@ from treadle.cli.options import (
     json_lines_flag,
     limit_flags,
     options_from,
-    run_flags,
-    session_flags,
     spec_flag,
     spec_under,
+    start_flags,
     text_or_stdin,
 )
 from treadle.client import queries
@@ -44,10 +43,7 @@ def _prompt(context: click.Context, argument: click.Parameter, text: str | None)
     help="Text for the python tool, however large: a file, a directory or -. Repeatable.",
 )
 @spec_flag
-@session_flags
-@run_flags
-@detach_flag
-@json_lines_flag
+@start_flags
 @with_runtime
 async def run(
     runtime: Runtime,

@@ -9,6 +9,7 @@ import click
 import msgspec
 
 from treadle.cli.common import (
+    choice,
     json_events_flag,
     json_flag,
     print_json,
@@ -24,13 +25,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.sessions import statistics
 from treadle.sessions.change import rename
 from treadle.sessions.fork import lineage
-from treadle.sessions.queries import (
-    SessionInfo,
-    SessionMatch,
-    describe_session,
-    list_jobs,
-    search_sessions,
-)
+from treadle.sessions.queries import SessionInfo, describe_session, list_jobs, search_sessions
 from treadle.sessions.statistics import Grouping
 from treadle.sessions.steer import HOLDER_SECONDS
 
@@ -47,8 +42,17 @@ async def sessions(runtime: Runtime, search: str | None, tree: bool, as_json: bo
     if search is None:
         rows = await queries.roots(runtime)
     nested = lineage(rows) if tree else [(0, row) for row in rows]
+
+    def described(depth: int, row: queries.SessionRow) -> dict[str, object]:
+        fields: dict[str, object] = msgspec.to_builtins(describe_session(row))
+        if tree:
+            fields |= {"origin": row.origin, "depth": depth}
+        if hit := hits.get(row.id):
+            fields["match"] = {"session": hit.session, "seq": hit.seq, "text": hit.excerpt}
+        return fields
+
     if as_json:
-        return print_json([_described(row, depth, hits.get(row.id), tree) for depth, row in nested])
+        return print_json([described(depth, row) for depth, row in nested])
     none_yet = 'There are no sessions yet. Start one with: treadle run "…"'
     return print_table(
         ["SESSION", "STATUS", "ACTIVE", "PROJECT", "MATCH" if hits else "TITLE"],
@@ -70,17 +74,6 @@ def _title(row: queries.SessionRow) -> str:
     if row.obstacle and (row.held or row.detached):
         return f"{row.title} ({one_line(row.obstacle, 200)})"
     return row.title
-
-
-def _described(
-    row: queries.SessionRow, depth: int, hit: SessionMatch | None, tree: bool
-) -> dict[str, object]:
-    described: dict[str, object] = msgspec.to_builtins(describe_session(row))
-    if tree:
-        described |= {"origin": row.origin, "depth": depth}
-    if hit:
-        described["match"] = {"session": hit.session, "seq": hit.seq, "text": hit.excerpt}
-    return described
 
 
 def _ago(at: float) -> str:
@@ -171,7 +164,7 @@ async def name(runtime: Runtime, session: str, title: str, as_json: bool) -> Non
 
 
 @click.command()
-@click.option("--by", type=click.Choice(get_args(Grouping), case_sensitive=False), help="One only.")
+@click.option("--by", type=choice(get_args(Grouping)), help="One only.")
 @click.option("--days", type=click.IntRange(1, 36_500), metavar="N", help="Only the last N days.")
 @json_flag
 @with_runtime

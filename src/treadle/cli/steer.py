@@ -91,9 +91,8 @@ async def consult(runtime: Runtime, session: str, question: str, as_json: bool) 
     elif result.status == "completed":
         print_answer(result)
     else:
-        Progress(sys.stderr, result.session).line(
-            f"error: {result.text or result.status}", fg="red"
-        )
+        progress = Progress(sys.stderr, result.session)
+        progress.line(f"error: {result.text or result.status}", fg="red")
     return exit_code(result, [])
 
 

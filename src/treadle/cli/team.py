@@ -11,11 +11,10 @@ from treadle.cli.foreground import Foreground, see_off
 from treadle.cli.interactive import tui
 from treadle.cli.options import (
     chosen_session,
-    detach_flag,
     json_lines_flag,
     options_from,
     run_flags,
-    session_flags,
+    start_flags,
     text_or_stdin,
 )
 from treadle.cli.progress import spent
@@ -75,10 +74,7 @@ def team() -> None:
     callback=_by_seat,
     help="Override a role's setting, as in worker.max_steps=40. Repeatable.",
 )
-@session_flags
-@run_flags
-@detach_flag
-@json_lines_flag
+@start_flags
 @with_runtime
 async def run_team(
     runtime: Runtime,

@@ -3,7 +3,7 @@
 from urllib.parse import urlsplit
 
 import click
-import msgspec
+from msgspec.structs import asdict
 
 from treadle.cli.common import (
     group_or,
@@ -80,9 +80,7 @@ def _origin(url: str) -> str:
 async def devices(runtime: Runtime, as_json: bool) -> None:
     """List the browsers that are signed in, or revoke them."""
     rows = [
-        msgspec.structs.asdict(each)
-        | {"created": timestamp(each.created)}
-        | {"seen": timestamp(each.seen)}
+        asdict(each) | {"created": timestamp(each.created), "seen": timestamp(each.seen)}
         for each in await listed(runtime)
     ]
     if as_json:

@@ -53,11 +53,7 @@ async def get(runtime: Runtime, id: str) -> SessionRow | None:
 
 
 async def roots(
-    runtime: Runtime,
-    limit: int = MAX_LISTED,
-    *,
-    skip: int = 0,
-    cwd: str | None = None,
+    runtime: Runtime, limit: int = MAX_LISTED, *, skip: int = 0, cwd: str | None = None
 ) -> list[SessionRow]:
     """Lists the sessions that have no parent, the most recently active first."""
     return await runtime.db.read(sessions.roots, cwd, limit, skip)
@@ -92,7 +88,8 @@ def _last_used(tx: Tx, row: SessionRow) -> float:
         return 0
     if MANAGER.get(row.settings):
         # The ending of each of its tasks wakes it.
-        said = (r for r in select_events(tx, row.id, ["message"], []) if _is_users(r.event))
+        messages = select_events(tx, row.id, ["message"], [])
+        said = (r for r in messages if isinstance(r.event, Message) and r.event.source == "user")
         return max((record.at for record in said), default=0)
     if not spend.loop_of(row.settings.budget):
         return row.updated
@@ -103,10 +100,6 @@ def _last_used(tx: Tx, row: SessionRow) -> float:
             return log.time_of(tx, row.id, end)
         end = (record.seq or 1) - 1
     return 0
-
-
-def _is_users(event: object) -> bool:
-    return isinstance(event, Message) and event.source == "user"
 
 
 async def busy(runtime: Runtime) -> list[SessionRow]:

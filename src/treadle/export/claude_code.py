@@ -11,8 +11,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from treadle.export.jsonl import DamagedLine, JsonLine
-from treadle.export.log_builder import ContentBlock, ImportedLog, LogBuilder, MessageContent, blocks
+from treadle.export.jsonl import DamagedLine, JsonLine, SessionFile
+from treadle.export.log_builder import ContentBlock, LogBuilder, MessageContent, blocks
 
 SPEAKERS = ("user", "assistant")
 
@@ -51,7 +51,7 @@ def recognises(lines: Sequence[JsonLine]) -> bool:
     return any(line.fields.get("type") in SPEAKERS and "uuid" in line.fields for line in lines)
 
 
-def read(lines: Sequence[JsonLine]) -> ImportedLog:
+def read(lines: Sequence[JsonLine]) -> SessionFile:
     nodes = [(line, line.read(ClaudeNode)) for line in lines]
     for line, node in nodes:
         role = node.message.get("role") if isinstance(node.message, dict) else None

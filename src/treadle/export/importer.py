@@ -4,10 +4,10 @@ import asyncio
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 from msgspec.structs import replace
 
@@ -16,7 +16,7 @@ from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
 from treadle.core.state import State, apply
 from treadle.export import claude_code, jsonl, pi
-from treadle.export.jsonl import DamagedLine, JsonLine, ListedSession, read_lines
+from treadle.export.jsonl import DamagedLine, JsonLine, SessionFile, read_lines
 from treadle.runtime.environment import Place
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.fork import check_unused, detach
@@ -32,13 +32,6 @@ from treadle.store.sessions import SessionRow
 MARK_WITHIN_BYTES = 1_000_000
 # Of another agent's file, which is read whole. Ours are read line by line, and have no limit.
 MAX_FILE_BYTES = 256_000_000
-
-
-class SessionFile(NamedTuple):
-    # The root is first, and parents come early.
-    sessions: list[ListedSession]
-    # Goes through the file anew, and gives each record with the number of its line.
-    records: Callable[[], Iterator[tuple[int, ev.Record]]]
 
 
 async def import_session(
@@ -105,16 +98,13 @@ def _read(file: IO[bytes], temporary: Callable[[], IO[bytes]]) -> SessionFile:
 
 def _of_another_agent(lines: list[JsonLine]) -> SessionFile:
     if lines and lines[0].fields.get("type") == "session":
-        read = pi.read(lines)
-    elif claude_code.recognises(lines):
-        read = claude_code.read(lines)
-    else:
-        raise UsageError(
-            "it is not a session of Treadle, pi or Claude Code" if lines else "it is empty",
-            "`treadle export SESSION` writes one.",
-        )
-    listed = ListedSession("", read.title, len(read.records))
-    return SessionFile([listed], lambda: zip(read.lines, read.records, strict=True))
+        return pi.read(lines)
+    if claude_code.recognises(lines):
+        return claude_code.read(lines)
+    raise UsageError(
+        "it is not a session of Treadle, pi or Claude Code" if lines else "it is empty",
+        "`treadle export SESSION` writes one.",
+    )
 
 
 def _check(found: SessionFile) -> None:

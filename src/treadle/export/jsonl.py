@@ -9,7 +9,7 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import IO, Annotated, Any, NamedTuple, TypeVar
@@ -74,9 +74,8 @@ def _line(number: int, text: bytes) -> JsonLine:
         return JsonLine(number, msgspec.json.decode(text, type=dict[str, Any]))
     try:
         # JavaScript cuts text between the halves of a character, and only `json` reads those.
-        whole = json.dumps(json.loads(text.decode().rstrip("\n")), ensure_ascii=False).encode(
-            errors="replace"
-        )
+        value = json.loads(text.decode().rstrip("\n"))
+        whole = json.dumps(value, ensure_ascii=False).encode(errors="replace")
         return JsonLine(number, msgspec.json.decode(whole, type=dict[str, Any]))
     except json.JSONDecodeError as error:
         raise DamagedLine(number, f"it is not JSON (column {error.colno}: {error.msg})") from None
@@ -99,6 +98,15 @@ class ListedSession(Struct):
     title: str
     # With this count, a file that was cut between two lines is known to be cut.
     events: Annotated[int, Meta(ge=1)]
+
+
+class SessionFile(NamedTuple):
+    """A file to import, whichever agent wrote it."""
+
+    # The root is first, and parents come early.
+    sessions: list[ListedSession]
+    # Goes through the file anew, and gives each record with the number of its line.
+    records: Callable[[], Iterator[tuple[int, ev.Record]]]
 
 
 class Header(Struct, tag=TYPE):
@@ -144,13 +152,11 @@ class JsonlReader:
         for line in lines:
             record = _record(self._with_images(line))
             if (earlier := counts.get(record.session)) is None:
-                raise DamagedLine(
-                    line.number, f"the first line lists no session {record.session!r}"
-                )
+                fault = f"the first line lists no session {record.session!r}"
+                raise DamagedLine(line.number, fault)
             if record.seq != earlier + 1:
-                raise DamagedLine(
-                    line.number, f"it is event {record.seq}, and {earlier + 1} is due"
-                )
+                fault = f"it is event {record.seq}, and {earlier + 1} is due"
+                raise DamagedLine(line.number, fault)
             counts[record.session] += 1
             yield line.number, record
         for each in self.listed:
@@ -200,9 +206,8 @@ def _header(line: JsonLine) -> Header:
     known = {header.sessions[0].id}
     for child in header.sessions[1:]:
         if child.id in known or child.id.rpartition(CHILD_MARK)[0] not in known:
-            raise DamagedLine(
-                line.number, f"{child.id} is repeated, or is no child of those before it"
-            )
+            fault = f"{child.id} is repeated, or is no child of those before it"
+            raise DamagedLine(line.number, fault)
         known.add(child.id)
     return header
 

@@ -1,8 +1,8 @@
 """Builds a log from another agent's turns. Whatever they are, each call gets one result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field
@@ -11,6 +11,7 @@ from treadle.core import events as ev
 from treadle.core.content import Image, Part, Text, Thinking, ToolCall
 from treadle.core.errors import UsageError
 from treadle.core.grant import RunSettings
+from treadle.export.jsonl import ListedSession, SessionFile
 from treadle.tools.images import BadImage, prepare
 
 NO_RESULT = "The imported session has no result for this call. It may or may not have run."
@@ -52,20 +53,11 @@ def blocks(content: MessageContent) -> list[ContentBlock]:
     return [ContentBlock("text", content)] if isinstance(content, str) else content or []
 
 
-class ImportedLog(NamedTuple):
-    """Another agent's session, as our events."""
-
-    title: str
-    records: list[ev.Record]
-    # The line of each record.
-    lines: Sequence[int]
-
-
 class LogBuilder:
     def __init__(self, agent: str) -> None:
         self._agent = agent
-        self._records: list[ev.Record] = []
-        self._lines: list[int] = []
+        # Each with the number of its line.
+        self._records: list[tuple[int, ev.Record]] = []
         self._line, self._at = 1, 0.0
         self._calls = 0
         self._request = ""
@@ -117,11 +109,12 @@ class LogBuilder:
         self._summarised = kept_from
         self._add(ev.Compacted("full", SUMMARY + text, text, (), start))
 
-    def finish(self, title: str) -> ImportedLog:
+    def finish(self, title: str) -> SessionFile:
         if not self._records:
             raise UsageError(f"this session of {self._agent} holds no conversation")
         self._end_run()
-        return ImportedLog(title or self._request, self._records, self._lines)
+        listed = ListedSession("", title or self._request, len(self._records))
+        return SessionFile([listed], lambda: iter(self._records))
 
     def _part(self, block: ContentBlock) -> Part | None:
         if block.type in ("toolCall", "tool_use"):
@@ -138,8 +131,8 @@ class LogBuilder:
 
     def _add(self, event: ev.Event) -> None:
         for each in [event] if self._records else [ev.RunStarted(UNSET), event]:
-            self._records.append(ev.Record("", len(self._records) + 1, self._at, each))
-            self._lines.append(self._line)
+            record = ev.Record("", len(self._records) + 1, self._at, each)
+            self._records.append((self._line, record))
         self.turns += isinstance(event, ev.Turn)
 
 

@@ -6,8 +6,8 @@ from datetime import datetime
 from msgspec import Struct
 
 from treadle.core.errors import UsageError
-from treadle.export.jsonl import DamagedLine, JsonLine
-from treadle.export.log_builder import ImportedLog, LogBuilder, MessageContent
+from treadle.export.jsonl import DamagedLine, JsonLine, SessionFile
+from treadle.export.log_builder import LogBuilder, MessageContent
 
 NEWEST_VERSION = 3
 
@@ -52,7 +52,7 @@ class PiEntry(Struct, rename="camel"):
 Branch = list[tuple[int, PiEntry]]
 
 
-def read(lines: Sequence[JsonLine]) -> ImportedLog:
+def read(lines: Sequence[JsonLine]) -> SessionFile:
     version = lines[0].read(PiHeader).version
     if version > NEWEST_VERSION:
         raise UsageError(

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import cache
 from typing import Any
 
@@ -44,7 +44,7 @@ def _document() -> dict[str, Any]:
     return openapi.document(ROUTES)
 
 
-def application(backend: Backend, routes: Sequence[Route] = ROUTES) -> web.Application:
+def application(backend: Backend) -> web.Application:
     @web.middleware
     async def around(request: web.Request, handler: Handler) -> web.StreamResponse:
         began = time.monotonic()
@@ -54,7 +54,7 @@ def application(backend: Backend, routes: Sequence[Route] = ROUTES) -> web.Appli
 
     app = web.Application(middlewares=[around], client_max_size=MAX_BODY_BYTES)
     app.on_response_prepare.append(_add_headers)
-    for route in routes:
+    for route in ROUTES:
         app.router.add_route(route.method, route.path, _handler_of(backend, route))
     return app
 

@@ -57,10 +57,9 @@ async def stream(call: Call, frames: AsyncGenerator[bytes, None]) -> web.StreamR
 
 def last_seen(request: web.Request, otherwise: int) -> int:
     """Reads where a client that reconnects left off."""
+    given = request.headers.get("Last-Event-ID") or otherwise
     try:
-        seen: int = msgspec.convert(
-            request.headers.get("Last-Event-ID") or otherwise, Seq, strict=False
-        )
+        seen: int = msgspec.convert(given, Seq, strict=False)
     except (msgspec.ValidationError, UnicodeError):
         raise UsageError("Last-Event-ID must be the `seq` of an event") from None
     return seen

@@ -49,9 +49,7 @@ async def get_metrics(call: Call) -> web.Response:
 
 class _JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        fields = {
-            name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS
-        }
+        fields = {key: value for key, value in vars(record).items() if key not in _STANDARD_FIELDS}
         if record.exc_info:
             fields["traceback"] = self.formatException(record.exc_info)
         level, event = record.levelname.lower(), record.getMessage()

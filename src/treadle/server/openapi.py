@@ -15,7 +15,8 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
     routes = [route for route in routes if route.documented]
     taken = [parameter.type for route in routes for parameter in route.parameters]
     kinds = [Failure, *taken, *(route.hints["return"] for route in routes if route.media == JSON)]
-    found, components = msgspec.json.schema_components(kinds, ref_template=_REFERENCE)
+    reference = "#/components/schemas/{name}"
+    found, components = msgspec.json.schema_components(kinds, ref_template=reference)
     schemas = dict(zip(kinds, found, strict=True))
     paths: dict[str, dict[str, Any]] = {}
     for route in routes:
@@ -30,9 +31,6 @@ def document(routes: Sequence[Route]) -> dict[str, Any]:
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
-
-
-_REFERENCE = "#/components/schemas/{name}"
 
 
 def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:

@@ -9,15 +9,22 @@ from treadle.client import queries
 from treadle.client.queries import SessionRow
 from treadle.client.session import Session
 from treadle.core.errors import UsageError
-from treadle.core.grant import RunSettings
+from treadle.core.events import Question
+from treadle.core.grant import Action, RunSettings
 from treadle.core.keys import Survives, surviving
 from treadle.core.mail import Say
 from treadle.runtime.environment import Place
+from treadle.runtime.questions import ALLOW, DENY, new_id
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.caller import Supplies
 from treadle.sessions.settings import settings_for
 from treadle.sessions.validation import working_directory
 from treadle.settings.options import FIELDS, PLAN, Options, carried_over, merged
+
+
+def confirmation(text: str, diff: str) -> Question:
+    """Makes the question that a command asks through `confirm`. It is never stored."""
+    return Question(new_id(), "approval", text, (ALLOW, DENY), action=Action("", "", diff=diff))
 
 
 async def _decline(question: str, diff: str) -> bool:
@@ -51,8 +58,7 @@ class Desk:
         return self.runtime.home
 
     def place(self) -> Place:
-        supplies = self.supplies
-        return self.runtime.place(self.cwd, supplies.env, supplies.extra_tools)
+        return self.runtime.place(self.cwd, self.supplies.env, self.supplies.extra_tools)
 
     def go_to(self, row: SessionRow) -> None:
         """Moves to a session, which keeps its own model and mode."""

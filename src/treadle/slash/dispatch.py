@@ -7,7 +7,6 @@ from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
-from treadle.client.queries import SessionRow
 from treadle.client.session import send_or_raise
 from treadle.core.errors import UsageError
 from treadle.core.mail import Say
@@ -43,7 +42,9 @@ async def submit(
             return await COMMANDS[name].run(desk, typed[2] or "")
         known = [each for each, _ in await completions(desk)]
         if name not in known and not os.path.exists(f"/{typed[1]}"):
-            raise UsageError(f"there is no command /{typed[1][:80]}", _hint(name, known))
+            near = get_close_matches(name[:80], known, n=1)
+            hint = f"Did you mean /{near[0]}?" if near else "/help lists them."
+            raise UsageError(f"there is no command /{typed[1][:80]}", hint)
     if text.startswith("!"):
         return await _shell(desk, text[1:].strip())
     return await say(desk, text, images=images, after=after, key=key)
@@ -65,11 +66,6 @@ async def _shell(desk: Desk, command: str) -> SlashResult:
     return SlashResult(md.block(f"$ {place.clean_text(command)}\n{output}"))
 
 
-def _hint(name: str, known: list[str]) -> str:
-    near = get_close_matches(name[:80], known, n=1)
-    return f"Did you mean /{near[0]}?" if near else "/help lists them."
-
-
 async def say(
     desk: Desk,
     text: str,
@@ -82,7 +78,10 @@ async def say(
     """Steers the unfinished run, or else starts one, with the further options `once`."""
     row = await desk.stored()
     if row and not row.finished:
-        return await _steer(desk, row, text, images, after, key)
+        workspace = Path(row.settings.cwd)
+        message = expand(text, desk.home, workspace, row.settings.grant)
+        said = Say(message.text, message.images + images_from(images, workspace), after)
+        return await _steer(desk, row.id, said, key)
     runtime = desk.runtime
     if row and key and await steer.is_key_used(runtime, row.id, key):
         return SlashResult()
@@ -99,18 +98,8 @@ async def say(
     return SlashResult()
 
 
-async def _steer(
-    desk: Desk,
-    row: SessionRow,
-    text: str,
-    images: Sequence[ImageSource],
-    after: bool,
-    key: str | None,
-) -> SlashResult:
-    cwd = Path(row.settings.cwd)
-    message = expand(text, desk.home, cwd, row.settings.grant)
-    said = Say(message.text, message.images + images_from(images, cwd), after)
-    key = await send_or_raise(desk.runtime, row.id, said, key)
+async def _steer(desk: Desk, session: str, said: Say, key: str | None) -> SlashResult:
+    key = await send_or_raise(desk.runtime, session, said, key)
     # The run may have lost its runner, or ended just before the text was stored.
     row = await desk.row()
     if not row.parent and (row.finished or row.status == "interrupted"):

@@ -59,12 +59,10 @@ async def skills(desk: Desk, arguments: str) -> SlashResult:
 
 
 async def doctor(desk: Desk, arguments: str) -> SlashResult:
-    return SlashResult(
-        md.table(["Check", "Status", "Detail"], await run_checks(desk.runtime, desk.cwd))
-    )
+    findings = await run_checks(desk.runtime, desk.cwd)
+    return SlashResult(md.table(["Check", "Status", "Detail"], findings))
 
 
 async def _previewed(desk: Desk) -> HeldSession:
-    return await preview_session(
-        desk.runtime, await desk.stored(), await desk.next_settings(), desk.place()
-    )
+    row = await desk.stored()
+    return await preview_session(desk.runtime, row, await desk.next_settings(), desk.place())

@@ -20,11 +20,9 @@ from treadle.workspace import files
 async def fork(desk: Desk, arguments: str) -> SlashResult:
     session = await desk.handle()
     forked = await session.fork(id=arguments or None)
-    desk.go_to(row := await queries.find(desk.runtime, forked.id))
-    back = md.code(f"/resume {session.id}")
-    return SlashResult(
-        f"This is the fork {md.code(row.id)}. It shares the files. {back} goes back."
-    )
+    desk.go_to(await queries.find(desk.runtime, forked.id))
+    here, back = md.code(forked.id), md.code(f"/resume {session.id}")
+    return SlashResult(f"This is the fork {here}. It shares the files. {back} goes back.")
 
 
 async def delete(desk: Desk, arguments: str) -> SlashResult:

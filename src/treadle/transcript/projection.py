@@ -117,9 +117,8 @@ def _reply(reply: ev.Reply, memory: _Memory) -> Iterator[Entry]:
     thought = "\n\n".join(part.text for part in thinking if part not in narrated)
     if thought.strip():
         all_seen = streamed["thinking"] == "".join(part.text for part in thinking)
-        yield entries.Thought(
-            thought, "" if all_seen else thought.removeprefix(streamed["thinking"])
-        )
+        rest = "" if all_seen else thought.removeprefix(streamed["thinking"])
+        yield entries.Thought(thought, rest)
     if (text := reply.text).strip():
         memory.last_text = text
         yield entries.ModelText(text, text.removeprefix(streamed["text"]), reply.model)

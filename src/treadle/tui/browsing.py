@@ -56,17 +56,7 @@ def _badge(status: str) -> tuple[str, str]:
 async def pick_job(app: App[int], runtime: Runtime, root: str) -> str | None:
     """Shows a command until the user leaves it. For a sub-agent, returns its session."""
     rows = (await queries.all_jobs(runtime, root))[::-1]
-    items = [
-        PickerItem(
-            str(index),
-            Text.assemble(
-                _badge(row.outcome or "running"),
-                (f"{row.started.kind:<8}{row.started.id}  ", "dim"),
-                one_line(row.started.label),
-            ),
-        )
-        for index, row in enumerate(rows)
-    ]
+    items = [PickerItem(str(n), _job_label(row.started, row.outcome)) for n, row in enumerate(rows)]
     if (chosen := await app.push_screen_wait(Picker("Jobs and sub-agents", items))) is None:
         return None
     job = rows[int(chosen)].started
@@ -74,6 +64,11 @@ async def pick_job(app: App[int], runtime: Runtime, root: str) -> str | None:
         return child_runs.session_of(job)
     await app.push_screen_wait(JobOutput(runtime, await queries.find(runtime, root), job))
     return None
+
+
+def _job_label(job: JobStarted, outcome: str | None) -> Text:
+    name = f"{job.kind:<8}{job.id}  "
+    return Text.assemble(_badge(outcome or "running"), (name, "dim"), one_line(job.label))
 
 
 class JobOutput(InputScreen):

@@ -48,7 +48,7 @@ class Chat(View):
         self._suggested_for = self._offered_for = ""
 
     async def on_mount(self) -> None:
-        await self.open(self.controller.desk.session)
+        await self.open(self.desk.session)
         self.attempt(self._check_model)
 
     def on_unmount(self) -> None:
@@ -94,7 +94,7 @@ class Chat(View):
         if self.suggestions:
             self._offer([])
         elif self.controller.child and not self.busy:
-            self.attempt(lambda: self.open(self.controller.desk.session))
+            self.attempt(lambda: self.open(self.desk.session))
         else:
             self._stop()
 
@@ -158,7 +158,7 @@ class Chat(View):
     def _remember(self, text: str, *, sent: bool) -> None:
         if text.strip():
             with suppress(TreadleError):
-                self._history.add(self.controller.place.clean_text(text), sent=sent)
+                self._history.add(self.desk.place().clean_text(text), sent=sent)
 
     def _hand_over(self, text: str, work: Callable[[], Awaitable[object]]) -> None:
         """Empties the composer. A text that is refused comes back to it."""
@@ -176,12 +176,12 @@ class Chat(View):
         self.attempt(kept_on_failure, stoppable=is_command(text))
 
     async def _submit(self, text: str, images: list[ImageSource], after: bool) -> None:
-        controller, before = self.controller, self.controller.desk.session
+        before = self.desk.session
         with self.waiting_for(one_line(text, 40) if is_command(text) else ""), self._output(text):
-            outcome = await controller.submit(text, images, after)
-        moved = controller.desk.session != before
+            outcome = await self.controller.submit(text, images, after)
+        moved = self.desk.session != before
         if moved or outcome.action == "reload":
-            await self.open(controller.desk.session)
+            await self.open(self.desk.session)
         # A command belongs to the session in which it was typed.
         if (outcome.text or outcome.diff) and not moved and not text.lstrip().startswith("!"):
             self.transcript.add(Block("user", text))
@@ -208,7 +208,7 @@ class Chat(View):
             self.transcript.changed()
 
         if text.lstrip().startswith("!"):
-            self.controller.desk.show = show
+            self.desk.show = show
             self.transcript.add(block)
         try:
             yield
@@ -233,7 +233,7 @@ class Chat(View):
             self.composer.draft = "\n".join(filter(None, parts))
 
     async def _suggest(self, word: str) -> None:
-        self._offer(await completion.suggest(self.controller.desk, word) if word else [], word)
+        self._offer(await completion.suggest(self.desk, word) if word else [], word)
 
     def _offer(self, suggestions: list[completion.Suggestion], word: str = "") -> None:
         if not word:
@@ -259,25 +259,23 @@ class Chat(View):
     async def _pick_session(self) -> None:
         from treadle.tui.browsing import pick_session
 
-        if chosen := await pick_session(
-            self.app, self.controller.runtime, self.controller.desk.cwd
-        ):
-            await slash.submit(self.controller.desk, f"/resume {chosen}")
-            await self.open(self.controller.desk.session)
+        if chosen := await pick_session(self.app, self.desk.runtime, self.desk.cwd):
+            await slash.submit(self.desk, f"/resume {chosen}")
+            await self.open(self.desk.session)
 
     async def _pick_job(self) -> None:
         from treadle.tui.browsing import pick_job
 
         if not (watch := self.controller.watch):
             self.flash("there are no jobs yet")
-        elif child := await pick_job(self.app, self.controller.runtime, watch.status.row.root):
+        elif child := await pick_job(self.app, self.desk.runtime, watch.status.row.root):
             await self.open(child)
 
     async def _check_model(self) -> None:
         try:
             await self.controller.preview()
         except UsageError:
-            place, given = self.controller.place, self.controller.desk.options
+            place, given = self.desk.place(), self.desk.options
             options = opt.merged(place.config.options, opt.from_environment(place.env), given)
             has_key = any(row.key_set for row in place.models.usable())
             if self.controller.watch or options.get("model") or has_key:
@@ -287,8 +285,7 @@ class Chat(View):
     async def _choose_model(self) -> None:
         from treadle.tui.welcome import choose_model
 
-        desk = self.controller.desk
-        if model := await choose_model(self.app, desk.runtime, self.controller.place):
-            desk.options = opt.merged(desk.options, {"model": model})
+        if model := await choose_model(self.app, self.desk.runtime, self.desk.place()):
+            self.desk.options = opt.merged(self.desk.options, {"model": model})
             self.transcript.add(Block("note", f"{model} is now the default model"))
             await self.controller.preview()

@@ -50,7 +50,6 @@ async def _files(desk: slash.Desk, typed: str) -> list[Suggestion]:
         return not os.path.basename(name).casefold().startswith(typed), len(name), name
 
     found = await search.names(str(desk.cwd), wanted, desk.runtime.env)
-    names = heapq.nsmallest(
-        MAX_SUGGESTIONS, (h.path.removeprefix(folder) for h in found.hits), rank
-    )
+    paths = (hit.path.removeprefix(folder) for hit in found.hits)
+    names = heapq.nsmallest(MAX_SUGGESTIONS, paths, rank)
     return [Suggestion(f'@"{name}"' if " " in name else f"@{name}") for name in names]

@@ -81,12 +81,9 @@ class Composer(TextArea):
 
     def at_edge(self, direction: int) -> bool:
         """Whether the cursor is on the first line (-1) or the last (1)."""
-        find = (
-            self.navigator.is_first_wrapped_line
-            if direction < 0
-            else self.navigator.is_last_wrapped_line
-        )
-        return find(self.cursor_location)
+        if direction < 0:
+            return self.navigator.is_first_wrapped_line(self.cursor_location)
+        return self.navigator.is_last_wrapped_line(self.cursor_location)
 
     def edit(self, edit: Edit) -> EditResult:
         if not self.text:

@@ -10,17 +10,16 @@ from uuid import uuid4
 
 from treadle import slash
 from treadle.client import queries
-from treadle.client.queries import Asked
 from treadle.client.session import Session, interrupt, send_or_raise
 from treadle.core.errors import TreadleError, UsageError
 from treadle.core.events import Question
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
-from treadle.runtime.environment import Place
 from treadle.runtime.questions import ALLOW, ALWAYS, DENY, DONE, NOT_DONE, SHORTHANDS
 from treadle.sessions.prompts import ImageSource, images_from
 from treadle.sessions.validation import new_id
-from treadle.slash import is_command
+from treadle.slash import SlashResult, is_command
+from treadle.slash.context import confirmation
 from treadle.tui.conversation import Block
 from treadle.tui.watch import Watch
 
@@ -40,22 +39,18 @@ PROMPTS = {
 }
 
 
+Settle = Callable[[str], Awaitable[object]]
+
+
 class OpenQuestion:
     """An open question, with the answers that it offers and the one that is highlighted."""
 
-    def __init__(
-        self,
-        question: Question,
-        settle: Callable[[str], Awaitable[object]],
-        diff: str,
-        asker: str,
-        look: str = "",
-    ) -> None:
+    def __init__(self, question: Question, settle: Settle, asker: str = "", look: str = "") -> None:
         self._look = look or question.kind
         self.question = question
         self.settle = settle
         text = f"Sub-agent {asker} asks:\n{question.text}" if asker else question.text
-        self.block = Block("question", text, diff=diff)
+        self.block = Block("question", text, diff=question.action.diff if question.action else "")
         unknown = question.kind == "unknown-outcome"
         self.answers = [*question.options, *([CHECK] if unknown else [])]
         # Nobody should vouch for an effect by pressing Enter out of habit.
@@ -111,10 +106,6 @@ class SessionController:
         return self.opened if self.opened and self.opened.begun else None
 
     @property
-    def place(self) -> Place:
-        return self.desk.place()
-
-    @property
     def child(self) -> str | None:
         """The sub-agent that is being looked at."""
         row = self.watch.status.row if self.watch else None
@@ -140,10 +131,10 @@ class SessionController:
             return None
         asked = self.watch.status.questions[0]
         if self._asked is None or self._asked.question.id != asked.question.id:
-            action = asked.question.action
             asker = asked.session.removeprefix(self.watch.id)[1:]
-            settle = partial(self._answer, asked)
-            self._asked = OpenQuestion(asked.question, settle, action.diff if action else "", asker)
+            session = Session(self.runtime, asked.session)
+            settle = partial(session.answer, question=asked.question.id)
+            self._asked = OpenQuestion(asked.question, settle, asker)
         return self._asked
 
     async def open(self, session: str | None) -> Watch:
@@ -167,20 +158,18 @@ class SessionController:
         if (settings := self.settings) and self.watch and self.watch.conversation.context_tokens:
             self.window = settings.context_window
             with suppress(TreadleError):
-                model = self.place.models.open(settings.model, settings.base_url)
+                model = self.desk.place().models.open(settings.model, settings.base_url)
                 info = await model.info()
                 self.window = self.window or info.price_step or info.context_window
 
-    async def submit(
-        self, text: str, images: Sequence[ImageSource], after: bool
-    ) -> slash.SlashResult:
+    async def submit(self, text: str, images: Sequence[ImageSource], after: bool) -> SlashResult:
         self._typed[key := uuid4().hex] = text
         if self.child and not is_command(text):
             if not self.unfinished:
                 raise UsageError("this sub-agent has finished", "Esc goes back to its parent.")
             say = Say(text, images_from(images, self.desk.cwd), after)
             await send_or_raise(self.runtime, self.child, say, key)
-            return slash.SlashResult()
+            return SlashResult()
         if is_command(text) and self.watch:
             # A command may take long, and must not hold a steer back.
             return await slash.submit(self.desk, text, images=images, after=after, key=key)
@@ -205,9 +194,6 @@ class SessionController:
             row = self.watch.status.row if self.child and self.watch else await self.desk.stored()
         await interrupt(self.runtime, row)
 
-    async def _answer(self, asked: Asked, text: str) -> None:
-        await Session(self.runtime, asked.session).answer(text, question=asked.question.id)
-
     async def _confirm(self, text: str, diff: str) -> bool:
         agreed = asyncio.get_running_loop().create_future()
 
@@ -215,8 +201,7 @@ class SessionController:
             if not agreed.done():
                 agreed.set_result(answer == ALLOW)
 
-        question = Question(new_id(), "approval", text, (ALLOW, DENY))
-        asking = OpenQuestion(question, settle, diff, "", look="confirmation")
+        asking = OpenQuestion(confirmation(text, diff), settle, look="confirmation")
         self._confirming.append(asking)
         self._changed()
         try:

@@ -90,17 +90,17 @@ def _call(block: Block, width: int, opened: bool) -> list[Strip]:
     title = Text.assemble(MARKS[block.progress], " ", (one_line(block.tool), "bold"), " ", summary)
     changes = plain(block.diff).splitlines()
     if changes:
-        for sign, count in _counts(changes).items():
-            title.append(f" {sign}{count}", DIFF_STYLES[sign])
+        signs = [line[:1] for kind, line in diff_kinds(changes) if kind != "heading"]
+        for sign in "+-":
+            title.append(f" {sign}{signs.count(sign)}", DIFF_STYLES[sign])
     lines = [clipped(title, width)]
     if opened and (title.cell_len > width or "\n" in block.summary):
         lines += wrapped(visible(block.summary), "", width, "    ")
     if changes:
         shown, hidden = _folded(changes if opened else _gist(changes), FOLDED_LINES, opened)
         return lines + _diff(shown, width, MARGIN) + _more(hidden, MARGIN, width)
-    if block.text.strip() and (
-        opened or block.progress == "failed" or block.tool not in QUIET_TOOLS
-    ):
+    is_wanted = opened or block.progress == "failed" or block.tool not in QUIET_TOOLS
+    if is_wanted and block.text.strip():
         lines += _output(block, width, opened)
     return lines
 
@@ -140,11 +140,6 @@ def _gist(diff: list[str]) -> list[str]:
         for index, line in enumerate(body)
         if any(near[:1] != " " for near in body[max(0, index - 1) : index + 2])
     ]
-
-
-def _counts(diff: list[str]) -> dict[str, int]:
-    signs = [line[:1] for kind, line in diff_kinds(diff) if kind != "heading"]
-    return {sign: signs.count(sign) for sign in "+-"}
 
 
 def _in_margin(lines: list[Strip], margin: str, style: str = "dim") -> list[Strip]:

@@ -38,12 +38,12 @@ def rendered(content: RenderableType, width: int) -> list[Strip]:
     ]
 
 
-def wrapped(text: str, style: str, width: int, first: str = "", rest: str = "") -> list[Strip]:
-    """Wraps safe text, with `first` before its first line and `rest` before each other."""
+def wrapped(text: str, style: str, width: int, first: str = "") -> list[Strip]:
+    """Wraps safe text, with `first` before its first line and the others indented to match."""
     lines = [strip for line in text.split("\n") for strip in _line(line, style, width - len(first))]
     if not first:
         return lines
-    margins = [_line(margin, style, width)[0] for margin in (first, rest or " " * len(first))]
+    margins = [_line(margin, style, width)[0] for margin in (first, " " * len(first))]
     return [Strip.join([margins[index > 0], line]) for index, line in enumerate(lines)]
 
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from treadle.client.queries import SessionStatus
-from treadle.core.content import Usage
 from treadle.core.grant import RunSettings
 from treadle.core.text import counted, dollars, duration, one_line
 from treadle.settings.options import PLAN
@@ -19,6 +18,7 @@ SHOWN_ITEMS = 4
 SHOWN_QUEUED = 3
 SHOWN_CHOICES = 6
 MAX_CHARS = 300
+MODE_STYLES = {"plan": "cyan", "full": "yellow"}
 ITEM_LOOKS = {"pending": ("□", "dim"), "in_progress": ("▶", "cyan"), "done": ("✓", "dim")}
 
 
@@ -89,11 +89,9 @@ def status_line(
     """Draws the model, the mode and the figures. The model's name gives way to the rest."""
     if settings is None:
         return Text("no model · F2 sets one up", "yellow")
-    mode = "plan" if settings.grant.after_plan or PLAN.get(settings) else None
-    rest = Text.assemble(" · ", (mode or settings.grant.mode, _mode_style(settings, mode)))
-    figures = (
-        _figures(watch.conversation.context_tokens, window, watch.status.spent) if watch else ""
-    )
+    mode = "plan" if settings.grant.after_plan or PLAN.get(settings) else settings.grant.mode
+    rest = Text.assemble(" · ", (mode, MODE_STYLES.get(mode, "dim")))
+    figures = _figures(watch, window) if watch else ""
     name = one_line(settings.model) + (f" ({settings.think})" if settings.think else "")
     space = width - rest.cell_len - len(figures) - 2
     line = Text(name if len(name) <= space else name.partition("/")[2])
@@ -102,11 +100,8 @@ def status_line(
     return line.append(figures.rjust(width - line.cell_len), "dim")
 
 
-def _mode_style(settings: RunSettings, plan: str | None) -> str:
-    return "cyan" if plan else "yellow" if settings.grant.mode == "full" else "dim"
-
-
-def _figures(tokens: int, window: int | None, spent: Usage) -> str:
+def _figures(watch: Watch, window: int | None) -> str:
+    tokens, spent = watch.conversation.context_tokens, watch.status.spent
     if not spent.input_tokens:
         return ""
     context = f"{tokens / window:.0%} of {_count(window)}" if window else _count(tokens)

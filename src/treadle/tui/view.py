@@ -44,6 +44,7 @@ class View(Screen[None]):
 
     def __init__(self, desk: slash.Desk) -> None:
         super().__init__()
+        self.desk = desk
         self.controller = SessionController(desk, self.draw)
         self.transcript = Transcript()
         self.composer = Composer()
@@ -201,7 +202,6 @@ class View(Screen[None]):
         return "Ask anything · / commands · @ files · ! shell · F1 keys"
 
     def _greeting(self) -> Block:
-        cwd, home = self.controller.desk.cwd, Path.home()
-        return Block(
-            "greeting", str("~" / cwd.relative_to(home) if cwd.is_relative_to(home) else cwd)
-        )
+        cwd, home = self.desk.cwd, Path.home()
+        shown = "~" / cwd.relative_to(home) if cwd.is_relative_to(home) else cwd
+        return Block("greeting", str(shown))

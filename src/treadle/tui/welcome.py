@@ -35,7 +35,11 @@ async def choose_model(app: App[int], runtime: Runtime, place: Place) -> str | N
         title = f"Paste your {name} API key. It is kept in the system's keyring."
         if not (key := await app.push_screen_wait(InputScreen(title, secret=True))):
             return None
-        await _keep(row, key)
+        try:
+            await asyncio.to_thread(keep_in_keyring, name, key)
+        except UsageError as error:
+            otherwise = f"Nothing was saved. Set {row.key_source}, and start Treadle again."
+            raise UsageError(error.message, error.hint or otherwise) from None
         settings["keyring"] = True
     usual = (row.default or "").partition("/")[2]
     if not (id := await app.push_screen_wait(InputScreen(f"Which model of {name}?", usual))):
@@ -57,11 +61,3 @@ def _label(row: ProviderRow) -> Text:
     else:
         need = "needs an API key" if _takes_key(row) else row.base_url or "any compatible server"
     return Text.assemble(f"{one_line(row.provider):<14}", (one_line(need), "dim"))
-
-
-async def _keep(row: ProviderRow, key: str) -> None:
-    try:
-        await asyncio.to_thread(keep_in_keyring, row.provider, key)
-    except UsageError as error:
-        otherwise = f"Nothing was saved. Set {row.key_source}, and start Treadle again."
-        raise UsageError(error.message, error.hint or otherwise) from None

@@ -2,8 +2,5 @@
 
 from treadle.server.web import access, loops, overview, sessions, submit, teams
 
-ROUTES = [
-    route
-    for module in (access, loops, overview, submit, sessions, teams)
-    for route in module.ROUTES
-]
+_MODULES = (access, loops, overview, submit, sessions, teams)
+ROUTES = [route for module in _MODULES for route in module.ROUTES]

@@ -1,6 +1,5 @@
 """Which browsers are the user's: pairing, cookies, and the files that anyone may load."""
 
-import hashlib
 from pathlib import Path
 
 from aiohttp import web
@@ -12,6 +11,7 @@ from treadle.server.auth import BearerToken
 from treadle.server.routing import Body, Call, Refused, Route, as_json
 from treadle.server.sessions import Empty
 from treadle.server.web.rendering import FOLDER, Effect, change, page, respond
+from treadle.util.files import digest
 
 PROOF_HEADER = "X-Treadle-Proof"
 # The longest that browsers keep one.
@@ -22,7 +22,7 @@ FILES = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "imag
 
 def cookie_name(home: Path) -> str:
     """Names this home's cookie. Daemons on one host share cookies, whatever their ports."""
-    return f"treadle-{hashlib.sha256(bytes(home)).hexdigest()[:8]}"
+    return f"treadle-{digest(home, 8)}"
 
 
 class TokenOrDevice:

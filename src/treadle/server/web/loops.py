@@ -86,9 +86,8 @@ async def use_recipe(call: Call, name: str, body: RecipeForm) -> Effect:
         raise UsageError(f"cannot use the form: {error}") from None
     if body.digest:
         return Effect(go=f"/loops/{(await recipes.add(call.runtime, request, body.digest)).name}")
-    return Effect(
-        html=fragment("preview", name, body, await recipes.preview(call.runtime, request))
-    )
+    shown = await recipes.preview(call.runtime, request)
+    return Effect(html=fragment("preview", name, body, shown))
 
 
 ROUTES = [

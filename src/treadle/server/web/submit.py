@@ -5,7 +5,6 @@ question that the task puts. After a restart, the key in the session's mailbox d
 """
 
 import asyncio
-import hashlib
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +24,7 @@ from treadle.sessions.start import start
 from treadle.settings import options as opt
 from treadle.teams import operations
 from treadle.teams.manager.operations import MANAGER_OPTIONS, MANAGER_SESSION
+from treadle.util.files import digest
 
 CONFIRM_SECONDS = 600
 # Of finished sends, and of the desks that hold what was chosen for a session's next run.
@@ -144,8 +144,7 @@ async def open_session(call: Call, body: NewSessionForm) -> Effect:
 
 async def _start(runtime: Runtime, body: NewSessionForm) -> Effect:
     """Starts a session. The key names it, so a repeat finds it there."""
-    id = hashlib.sha256(body.key.encode()).hexdigest()[:12]
-    id = MANAGER_SESSION if body.kind == "manager" else id
+    id = MANAGER_SESSION if body.kind == "manager" else digest(body.key.encode(), 12)
     there = Effect(go=f"/{'teams' if body.kind == 'team' else 'sessions'}/{id}")
     if await queries.get(runtime, id):
         if body.kind == "manager":
@@ -154,9 +153,8 @@ async def _start(runtime: Runtime, body: NewSessionForm) -> Effect:
         return there
     cwd = absolute(body.cwd)
     chosen = {"model": body.model.strip(), "mode": body.mode, "worktree": body.worktree}
-    options = opt.validate_options(
-        {name: value for name, value in chosen.items() if value}, "the form"
-    )
+    given = {name: value for name, value in chosen.items() if value}
+    options = opt.validate_options(given, "the form")
     if body.kind == "team":
         plan = body.approve_plan
         await operations.start(runtime, body.text, id, cwd, options, DETACHED, approve_plan=plan)
