@@ -78,31 +78,31 @@ class Row(NamedTuple):
 FEATURES = (
     Row("runtime.offered_tools:BasicTools", tools=[tool.name for tool in BASIC_TOOLS]),
     Row("runtime.changed_credentials:UnconfinedCommands", lambda run: run.lacks_variables),
-    Row("teams.feature:cleanup", lambda run: run.row.kind == TEAM),
-    Row("goals.feature:stop_checks", lambda run: run.has_model and has_goals(run.settings)),
+    Row("teams.feature:TaskCleanup", lambda run: run.row.kind == TEAM),
+    Row("goals.feature:StopChecks", lambda run: run.has_model and has_goals(run.settings)),
     # Its question comes before the set-up and the checks.
     Row("sandbox.availability:NoSandbox", lambda run: run.has_files),
     # It has to account for what it made before the worktree is committed.
-    Row("goals.setup", lambda run: run.in_worktree and run.config.workspace.setup),
+    Row("goals.setup:features", lambda run: run.in_worktree and run.config.workspace.setup),
     # The first to open, since the others read the directory that it may have to make again.
-    Row("worktrees.feature", lambda run: run.in_worktree),
+    Row("worktrees.feature:features", lambda run: run.in_worktree),
     # The others find a command's commits in the repository.
     Row("sandbox.worktree_git:Publishing", lambda run: run.in_worktree),
-    Row("undo.feature", lambda run: run.has_files and run.row.kind != WORKER),
+    Row("undo.feature:UndoFeature", lambda run: run.has_files and run.row.kind != WORKER),
     # It goes by the snapshot that has just been taken. A worktree holds only copies.
-    Row("undo.protection:large_files", lambda run: run.in_checkout and run.row.kind != WORKER),
-    Row("undo.protection:git_objects", lambda run: run.in_checkout),
+    Row("undo.protection:LargeFiles", lambda run: run.in_checkout and run.row.kind != WORKER),
+    Row("undo.protection:GitObjects", lambda run: run.in_checkout),
     Row(
         "runtime.cost_caps:DefaultCostLimit",
         lambda run: run.row.detached and not run.settings.delegated,
     ),
     Row(
-        "subagents.feature:role_limits",
+        "subagents.feature:RoleLimits",
         lambda run: run.settings.delegated and run.settings.grant.role_limits,
     ),
     Row("runtime.weak_replies:RefusedCalls", lambda run: run.has_model),
     Row("runtime.weak_replies:Circling", lambda run: run.has_model),
-    Row("subagents.feature", lambda run: run.works, tools=("job", "agent")),
+    Row("subagents.feature:Agents", lambda run: run.works, tools=("job", "agent")),
     Row("runtime.compaction.feature:TodoList", tools=(Todo.name,)),
     Row("runtime.compaction.feature:CompactionFeature", tools=("history",)),
     Row("runtime.prompt_context:InstructionFiles"),
@@ -112,7 +112,7 @@ FEATURES = (
     Row("runtime.permissions:RuleSpelling"),
     Row("runtime.plan_mode:PlanMode"),
     Row("runtime.restored_store:RestoredStore", lambda run: run.has_files),
-    Row("cleanup.feature", lambda run: not run.row.parent),
+    Row("cleanup.feature:DailyCleanup", lambda run: not run.row.parent),
     Row("sandbox.feature:Sandbox"),
     # After the sandbox, since it tells the model what that withholds.
     Row("sandbox.credentials:Credentials"),
@@ -122,43 +122,43 @@ FEATURES = (
         lambda run: run.works,
         tools=("give_up", "fetch", "search", "apply_patch"),
     ),
-    Row("kernel.feature", lambda run: run.works, tools=("python",)),
-    Row("mcp.feature", lambda run: run.works and run.config.mcp),
-    Row("hooks.feature", lambda run: run.config.hooks),
+    Row("kernel.feature:KernelFeature", lambda run: run.works, tools=("python",)),
+    Row("mcp.feature:Mcp", lambda run: run.works and run.config.mcp),
+    Row("hooks.feature:Hooks", lambda run: run.config.hooks),
     Row("runtime.offered_tools:PluginTools", lambda run: run.works and run.config.plugins),
     Row(
-        "loops.propose_tool",
+        "loops.propose_tool:LoopProposals",
         lambda run: run.row.kind == "chat" and not FIRING.get(run.settings),
         tools=("loop",),
     ),
-    Row("teams.planner", lambda run: run.row.kind == PLANNER),
-    Row("teams.room", lambda run: SEAT.get(run.settings)),
+    Row("teams.planner:Planner", lambda run: run.row.kind == PLANNER),
+    Row("teams.room:TeamRoom", lambda run: SEAT.get(run.settings)),
     Row(
-        "vault.feature",
+        "vault.feature:features",
         lambda run: run.works and run.config.vault,
         tools=("vault_search", "vault_read", "vault_write"),
     ),
-    Row("teams.manager.feature", lambda run: run.works and MANAGER.get(run.settings)),
-    Row("goals.judge", lambda run: run.row.kind == JUDGE),
-    Row("goals.structured", lambda run: SCHEMA.get(run.settings) is not None),
+    Row("teams.manager.feature:Managing", lambda run: run.works and MANAGER.get(run.settings)),
+    Row("goals.judge:Judging", lambda run: run.row.kind == JUDGE),
+    Row("goals.structured:Structured", lambda run: SCHEMA.get(run.settings) is not None),
     # The last to be asked before an ending, so that no other feature works after a pass.
     # A team's task verifies its goals itself.
-    Row("goals.feature", lambda run: run.has_model and has_goals(run.settings)),
+    Row("goals.feature:Goal", lambda run: run.has_model and has_goals(run.settings)),
     # It examines and publishes what has passed.
-    Row("loops.feature", lambda run: run.has_files and FIRING.get(run.settings)),
+    Row("loops.feature:features", lambda run: run.has_files and FIRING.get(run.settings)),
     # After a loop's condition, which may find that there is no work.
-    Row("goals.preflight", lambda run: run.has_model and has_preflight(run.settings)),
+    Row("goals.preflight:Preflight", lambda run: run.has_model and has_preflight(run.settings)),
     Row(
-        "teams.feature:preflight",
+        "teams.feature:TaskPreflight",
         lambda run: run.row.kind == TEAM and has_preflight(run.settings),
     ),
     # These stand in for the model, so every other feature has its turn first.
-    Row("onboarding.trial", lambda run: run.row.kind == "trial"),
+    Row("onboarding.trial:TrialFeature", lambda run: run.row.kind == "trial"),
     Row(
-        "external_agents.feature",
+        "external_agents.feature:ExternalAgent",
         lambda run: run.has_model and (run.config.acp or is_agent(run.settings.model)),
     ),
-    Row("teams.feature", lambda run: run.row.kind == TEAM),
+    Row("teams.feature:Team", lambda run: run.row.kind == TEAM),
 )
 
 # A process has to know every key in order to fork or undo, even of features that it never opens.
@@ -170,9 +170,7 @@ def features_of(session: Session) -> list[Feature]:
     place = session.place
     lacks_variables = bool(place.variables and place.variables.unmatched)
     run = RunShape(session.row, session.state.settings, place.config, lacks_variables)
-    names = (row.maker for row in FEATURES if row.when(run))
-    makers = [resolve_name(f"treadle.{name}" + ":features" * (":" not in name)) for name in names]
-    made = [make(session) for make in makers]
+    made = [resolve_name(f"treadle.{row.maker}")(session) for row in FEATURES if row.when(run)]
     return [one for each in made for one in (each if isinstance(each, list) else [each])]
 
 

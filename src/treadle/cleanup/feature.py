@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.runtime.feature import Feature
-from treadle.runtime.session import Session
 
 # Its modification time is that of the latest clean-up.
 STAMP = "cleaned"
@@ -37,7 +36,3 @@ class DailyCleanup(Feature):
                 mark_cleaned(runtime.home)
                 env = {**runtime.env, "TREADLE_HOME": str(runtime.home)}
                 subprocess.call(DETACHED, env=env, cwd="/", start_new_session=True)
-
-
-def features(session: Session) -> list[Feature]:
-    return [DailyCleanup(session)]

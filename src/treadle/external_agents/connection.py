@@ -1,7 +1,6 @@
 """Starts another agent's process, and keeps one session open in it."""
 
 import asyncio
-import os
 import signal
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
@@ -16,6 +15,7 @@ from pydantic import ValidationError
 
 from treadle.core.errors import TreadleError, UsageError
 from treadle.external_agents.briefing import Block
+from treadle.jobs.processes import signal_group
 from treadle.runtime.environment import Place
 from treadle.settings.acp import AcpAgent
 from treadle.settings.mcp import McpServer
@@ -132,7 +132,7 @@ class AgentConnection:
                 *guard_line, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True
             )
             self._exits.push_async_callback(guard.communicate)
-            self._exits.callback(_signal_group, guard.pid, signal.SIGKILL)
+            self._exits.callback(signal_group, guard.pid, signal.SIGKILL)
         finally:
             self._exits.push_async_callback(self._end, asyncio.create_task(self._keep_stderr()))
         self._agent = acp.connect_to_agent(cast(acp.Client, self), process.stdin, process.stdout)
@@ -164,13 +164,8 @@ class AgentConnection:
         assert self._process.stdin
         self._process.stdin.close()
         for number in (signal.SIGTERM, signal.SIGKILL):
-            _signal_group(self._process.pid, number)
+            signal_group(self._process.pid, number)
             with suppress(TimeoutError):
                 async with asyncio.timeout(GRACE_SECONDS):
                     await self._process.wait()
         reading.cancel()
-
-
-def _signal_group(leader: int, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, number)

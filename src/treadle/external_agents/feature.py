@@ -10,7 +10,6 @@ from treadle.core.events import Ending
 from treadle.external_agents import conversation
 from treadle.external_agents.conversation import CONVERSATION
 from treadle.runtime.feature import Feature
-from treadle.runtime.session import Session
 from treadle.settings import acp
 
 if TYPE_CHECKING:
@@ -54,7 +53,3 @@ class ExternalAgent(Feature):
         if self._connection:
             await self._connection.close()
         self._connection = None
-
-
-def features(session: Session) -> list[Feature]:
-    return [ExternalAgent(session)]

@@ -276,11 +276,3 @@ def _written_since(directory: Path, since: int, home: Path) -> bool:
                 if os.lstat(os.path.join(folder, name)).st_ctime_ns > since:
                     return True
     return False
-
-
-def features(session: Session) -> list[Feature]:
-    return [Goal(session)]
-
-
-def stop_checks(session: Session) -> list[Feature]:
-    return [StopChecks(session)]

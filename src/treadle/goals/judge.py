@@ -227,7 +227,3 @@ class Judging(Feature):
             return ()
         reminder = "Only the verdict tool counts. Call it now, with your findings."
         return [REMINDED.event(True), ev.Message(reminder, source="runtime")]
-
-
-def features(session: Session) -> list[Feature]:
-    return [Judging(session)]

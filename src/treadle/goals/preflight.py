@@ -16,7 +16,6 @@ from treadle.goals import checks, protection
 from treadle.goals.checks import PREFLIGHT_CHECKS, Check
 from treadle.goals.terms import terms_of
 from treadle.runtime.feature import Feature
-from treadle.runtime.session import Session
 from treadle.sandbox import confinement
 from treadle.sandbox.allowed_hosts import TOKENS
 
@@ -157,7 +156,3 @@ class Preflight(Feature):
         run = self.session.state.settings.budget
         tried = tuple(TriedCommand(each.check.command, each.outcome) for each in trials)
         return PREFLIGHT_REPORT.event(PreflightReport(run, tried), text)
-
-
-def features(session: Session) -> list[Feature]:
-    return [Preflight(session)]

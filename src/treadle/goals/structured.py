@@ -16,7 +16,6 @@ from treadle.core.history import shortened
 from treadle.core.keys import Note
 from treadle.runtime.feature import Feature
 from treadle.runtime.schemas import faults
-from treadle.runtime.session import Session
 from treadle.settings.options import SCHEMA
 
 # The run's budget, which names it, and how many repairs it has been asked for.
@@ -94,7 +93,3 @@ class Structured(Feature):
         except ValueError as error:
             return str(error) or repr(error)
         return ""
-
-
-def features(session: Session) -> list[Feature]:
-    return [Structured(session)]

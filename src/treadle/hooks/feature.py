@@ -194,7 +194,3 @@ async def _all(tasks: Sequence[asyncio.Task[Any]]) -> None:
     """Waits for the tasks. Cancelling this leaves them running."""
     if tasks:
         await asyncio.wait(tasks)
-
-
-def features(session: Session) -> list[Feature]:
-    return [Hooks(session)]

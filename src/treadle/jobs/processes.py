@@ -45,18 +45,18 @@ class Family:
                     self.code = os.waitstatus_to_exitcode(ended[1])
         except ChildProcessError:
             # Once the shell's group is seen empty its id is free, and is never used again here.
-            self.alive = self.alive and not self.adopts and _signal_group(self.shell, 0)
+            self.alive = self.alive and not self.adopts and signal_group(self.shell, 0)
 
     def terminate(self) -> None:
         """Asks each process group once. One that is left when its parent ends is asked then."""
         for group in self._groups() - self._asked:
             self._asked.add(group)
-            _signal_group(group, signal.SIGTERM)
-            _signal_group(group, signal.SIGCONT)
+            signal_group(group, signal.SIGTERM)
+            signal_group(group, signal.SIGCONT)
 
     def kill(self) -> None:
         for group in self._groups():
-            _signal_group(group, signal.SIGKILL)
+            signal_group(group, signal.SIGKILL)
 
     def _groups(self) -> set[int]:
         """The groups of the keeper's children. A child that is not reaped keeps its id taken."""
@@ -103,7 +103,7 @@ def _all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def _signal_group(group: int, number: int) -> bool:
+def signal_group(group: int, number: int) -> bool:
     try:
         os.killpg(group, number)
     except (ProcessLookupError, PermissionError):

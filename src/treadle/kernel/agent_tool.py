@@ -1,6 +1,7 @@
 """Runs a cell's `agent()` as an ordinary child session, whose answer comes back as JSON."""
 
 import asyncio
+from typing import Any
 
 import msgspec
 
@@ -9,7 +10,7 @@ from treadle.core.errors import ToolError, UsageError
 from treadle.core.events import Intent, JobEnded, JobStarted
 from treadle.core.grant import Ceiling, RunSettings
 from treadle.core.next_action import open_jobs
-from treadle.kernel import INPUT, RETURNS, Input
+from treadle.kernel import INPUT, RETURNS
 from treadle.runtime import budget, child_runs, jobs
 from treadle.runtime.session import Session
 from treadle.sessions import children
@@ -22,7 +23,7 @@ class CellAgentArguments(Value, frozen=True):
     task: str
     model: str | None
     read_only: bool
-    input: Input | None
+    input: dict[str, Any] | None
 
 
 class CellAgentTool(Tool[CellAgentArguments]):
@@ -72,7 +73,7 @@ class CellAgentTool(Tool[CellAgentArguments]):
 
     async def _settings(self, args: CellAgentArguments) -> RunSettings:
         settings = children.inherited(self._session.state.settings)
-        settings = RETURNS.set(INPUT.set(settings, args.input), True)
+        settings = RETURNS.set(INPUT.set(settings, INPUT.decode(args.input)), True)
         if args.read_only:
             settings = settings.narrow(Ceiling("read-only"))
         if args.model:

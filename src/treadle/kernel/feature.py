@@ -126,7 +126,3 @@ class KernelFeature(Feature):
     async def close(self) -> None:
         if KERNEL.get(self.session.state):
             self._python.cells.kernel.disconnect()
-
-
-def features(session: Session) -> list[Feature]:
-    return [KernelFeature(session)]

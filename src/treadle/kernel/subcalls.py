@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 from treadle.core import events as ev
 from treadle.core.content import ToolCall
 from treadle.core.errors import ToolError
-from treadle.kernel import ANNOUNCED_INPUT, TOOL, Input, inputs
+from treadle.kernel import ANNOUNCED_INPUT, TOOL, inputs
 from treadle.kernel.agent_tool import CellAgentArguments, CellAgentTool
 from treadle.kernel.wire import CellRequest
 from treadle.models.request import Request
@@ -153,8 +153,8 @@ class SubCalls:
         if CellAgentTool.name not in session.equipment.offered:
             raise ToolError("this session may start no agent: see [agents] depth, and --tools")
         if bytes(body.data) != b"null":
-            given = await asyncio.to_thread(inputs.store_value, session.runtime.home, body.data)
-            given = Input(given.id, session.place.clean_text(given.notice))
+            stored = await asyncio.to_thread(inputs.store_value, session.runtime.home, body.data)
+            given = {"id": stored.id, "notice": session.place.clean_text(stored.notice)}
         task = session.place.clean_text(body.task)
         arguments = CellAgentArguments(task, body.model, body.read_only, given)
         call = ToolCall(CellAgentTool.name, msgspec.json.encode(arguments).decode(), id)

@@ -13,7 +13,6 @@ from treadle.core.content import Value
 from treadle.core.errors import StoreError, ToolError, UsageError
 from treadle.core.grant import Ceiling, Names, Rules
 from treadle.loops import FiringContext, schedule
-from treadle.loops.recipes.plan import MODULE
 from treadle.loops.schedule import At, Cron, Every
 from treadle.loops.tables import LoopRow
 from treadle.settings.options import Dollars, seconds_in
@@ -22,6 +21,8 @@ from treadle.workspace.globs import Glob
 NAME = re.compile(r"[a-z0-9_][a-z0-9._-]{0,47}")
 MAX_PROMPT_CHARS = 200_000
 MAX_COMMAND_CHARS = 20_000
+# A recipe's fixed commands run this module. Stored loops hold its name.
+RECIPE_MODULE = "treadle.loops.recipes"
 
 
 class FileWatch(Value, frozen=True, tag="watch"):
@@ -111,7 +112,7 @@ class Loop(Value, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 def publishes(firing: FiringContext) -> bool:
     """Whether a run's last command is a recipe's, which holds the forge's credentials."""
-    return f" -P -m {MODULE} finish " in (firing.afterwards or "")
+    return f" -P -m {RECIPE_MODULE} finish " in (firing.afterwards or "")
 
 
 def acts(firing: FiringContext) -> bool:

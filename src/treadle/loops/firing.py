@@ -11,7 +11,6 @@ from treadle.core.events import Message
 from treadle.core.grant import RunSettings
 from treadle.loops import FIRING, FiringContext, briefing, commands, findings, queue, tables
 from treadle.loops.definition import Loop, acts, decode_loop, session_name
-from treadle.loops.recipes.plan import FORGE_FILES, FORGE_VARIABLES
 from treadle.loops.tables import Firing, Outcome
 from treadle.runtime import outages
 from treadle.runtime.concurrency import Signal
@@ -32,6 +31,9 @@ from treadle.teams import operations
 
 OFFLINE = "offline"
 LACKING = "lacking credentials"
+# What a recipe at the level `act` has even in a sandbox.
+FORGE_VARIABLES = ["GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"]
+FORGE_FILES = ("read(~/.config/gh)",)
 
 
 async def start_firing_run(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:

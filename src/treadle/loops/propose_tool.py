@@ -16,7 +16,6 @@ from treadle.core.events import Intent
 from treadle.core.grant import Action, Verdict
 from treadle.runtime import variables
 from treadle.runtime.feature import Feature, SessionTool
-from treadle.runtime.session import Session
 from treadle.settings.options import FIELDS, Options, carried_over, options_of
 from treadle.store.database import Tx
 from treadle.tools.base import Context, Outcome, Tool
@@ -108,7 +107,3 @@ class LoopProposals(Feature):
         if action.tool != ProposeLoopTool.name:
             return None
         return Verdict("ask", "a loop goes on running and spending after this session")
-
-
-def features(session: Session) -> list[Feature]:
-    return [LoopProposals(session)]

@@ -129,7 +129,3 @@ class Mcp(Feature):
 
     def _warn(self, text: str) -> None:
         self.session.show(Notice(self.session.place.clean_text(text)))
-
-
-def features(session: Session) -> list[Feature]:
-    return [Mcp(session)]

@@ -20,7 +20,6 @@ from treadle.runtime.driver import Driver
 from treadle.runtime.feature import Feature
 from treadle.runtime.lifecycle import Draft
 from treadle.runtime.runtime import Runtime
-from treadle.runtime.session import Session
 from treadle.sandbox.allowed_hosts import TOKENS
 from treadle.sessions.settings import new_budget
 from treadle.sessions.start import begin
@@ -119,7 +118,3 @@ async def delete(runtime: Runtime, id: str) -> None:
         await asyncio.to_thread(destroy_worktree, worktree_for(runtime.home, id))
         await runtime.db.write(log.delete, id)
         variables.path_of(runtime.home, id).unlink(missing_ok=True)
-
-
-def features(session: Session) -> list[Feature]:
-    return [TrialFeature(session)]

@@ -14,7 +14,7 @@ from treadle.jobs.job import Launch
 from treadle.jobs.sandbox import temp_folders
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import Missing
-from treadle.jobs.sandbox.layout import Layout, under
+from treadle.jobs.sandbox.layout import Layout
 from treadle.policy import paths
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.session import Session
@@ -23,6 +23,7 @@ from treadle.sandbox.availability import Sandboxes, objection
 from treadle.sandbox.network import connect, networked, offline
 from treadle.settings.project import PROJECT_FOLDER, project_root
 from treadle.util import git_folders
+from treadle.util.files import under
 from treadle.workspace.worktrees.working_copy import ENVIRONMENTS, WorkingCopy
 from treadle.workspace.worktrees.worktree import Worktree
 

@@ -20,7 +20,7 @@ from treadle.core.grant import Action, Verdict
 from treadle.core.keys import Note, Option
 from treadle.jobs.job import Launch
 from treadle.jobs.network import package_settings
-from treadle.jobs.sandbox.layout import Layer, Layout, access, under
+from treadle.jobs.sandbox.layout import Layer, Layout, access
 from treadle.policy import dotfiles, secret_values
 from treadle.policy.credential_guard import files_in, remedy
 from treadle.runtime.feature import Feature
@@ -30,7 +30,7 @@ from treadle.runtime.session import Session
 from treadle.sandbox import registry_tokens
 from treadle.settings.project import project_root
 from treadle.tools.base import Outcome
-from treadle.util.files import digest, write_whole
+from treadle.util.files import digest, under, write_whole
 
 # The names that the user has been told a check does not get.
 WITHHELD = Note[list[str]]("credentials.withheld")

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from treadle.jobs.sandbox import temp_folders
-from treadle.jobs.sandbox.layout import Layout, access, under
+from treadle.jobs.sandbox.layout import Layout, access
+from treadle.util.files import under
 
 # As C, Go, Node and Rust word them. Seatbelt says "not permitted" whatever it refuses.
 UNWRITABLE = re.compile(r"read-only file system|\bEROFS\b|resource busy|\bEBUSY\b", re.IGNORECASE)

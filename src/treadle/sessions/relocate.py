@@ -16,8 +16,8 @@ from treadle.sessions.variables import stored_for
 from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
+from treadle.workspace import relocation
 from treadle.workspace.folder_scan import folder_identity
-from treadle.workspace.snapshots import relocation
 from treadle.workspace.worktrees.working_copy import translate
 
 

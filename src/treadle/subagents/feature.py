@@ -6,7 +6,6 @@ from typing import Any
 
 from treadle.core.events import Closing
 from treadle.runtime.feature import Feature
-from treadle.runtime.session import Session
 from treadle.store import spend
 from treadle.subagents.agent_tool import Agent
 from treadle.subagents.job_tool import JobTool
@@ -49,11 +48,3 @@ class RoleLimits(Feature):
                 await session.commit(Closing("failed", f"It reached its role's {name}, {most:g}."))
                 return True
         return False
-
-
-def features(session: Session) -> list[Feature]:
-    return [Agents(session)]
-
-
-def role_limits(session: Session) -> list[Feature]:
-    return [RoleLimits(session)]

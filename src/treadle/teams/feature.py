@@ -159,15 +159,3 @@ class TaskPreflight(Preflight):
     async def tidy(self) -> None:
         session = self.session
         await asyncio.to_thread(branches.tidy, worktree_for(session.runtime.home, session.id))
-
-
-def features(session: Session) -> list[Feature]:
-    return [Team(session)]
-
-
-def cleanup(session: Session) -> list[Feature]:
-    return [TaskCleanup(session)]
-
-
-def preflight(session: Session) -> list[Feature]:
-    return [TaskPreflight(session)]

@@ -161,7 +161,3 @@ class Planner(Feature):
             return ()
         reminder = "No work starts without a plan. Call the plan tool now, or say why you cannot."
         return [REMINDED.event(True), Message(reminder, source="runtime")]
-
-
-def features(session: Session) -> list[Feature]:
-    return [Planner(session)]

@@ -215,7 +215,3 @@ class TeamRoom(Feature):
                         publish(tx, task, f"answer:{each.number}", reply)
 
         await session.commit(also=answer)
-
-
-def features(session: Session) -> list[Feature]:
-    return [TeamRoom(session)]

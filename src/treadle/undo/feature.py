@@ -88,7 +88,3 @@ class UndoFeature(Feature):
 
     async def at_ending(self, status: ev.Ending) -> None:
         await self._own.finish()
-
-
-def features(session: Session) -> list[Feature]:
-    return [UndoFeature(session)]

@@ -17,8 +17,8 @@ from treadle.core.keys import Note
 from treadle.sessions import lease
 from treadle.store.database import Tx
 from treadle.store.events import select_events
+from treadle.workspace.relocation import current_store
 from treadle.workspace.snapshots import Snapshot, SnapshotStore
-from treadle.workspace.snapshots.relocation import current_store
 
 
 class Span(Struct, frozen=True):

@@ -203,11 +203,3 @@ class GitObjects(Protection):
         if self._found:
             with suppress(GitError, OSError):
                 await asyncio.to_thread(git_state.repair_objects, self._store())
-
-
-def large_files(session: Session) -> list[Feature]:
-    return [LargeFiles(session)]
-
-
-def git_objects(session: Session) -> list[Feature]:
-    return [GitObjects(session)]

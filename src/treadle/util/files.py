@@ -103,3 +103,9 @@ def list_folder(folder: str | Path) -> list[os.DirEntry[str]]:
             return list(found)
     except OSError:
         return []
+
+
+def under(path: Path, folders: tuple[Path, ...]) -> bool:
+    """Whether the path is one of the folders, or lies in one."""
+    # As text, since each command asks this hundreds of times and `is_relative_to` is slow.
+    return f"{path}/".startswith(tuple(f"{folder}/".replace("//", "/") for folder in folders))

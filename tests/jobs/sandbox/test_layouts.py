@@ -14,10 +14,11 @@ from treadle.jobs.job import Launch
 from treadle.jobs.sandbox import session_resources, temp_folders
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap, trial
 from treadle.jobs.sandbox.detection import detect
-from treadle.jobs.sandbox.layout import Layout, access, under
+from treadle.jobs.sandbox.layout import Layout, access
 from treadle.jobs.sandbox.seatbelt import Seatbelt
 from treadle.settings.tables import SandboxConfig
 from treadle.util import git_folders
+from treadle.util.files import under
 
 PATH = st.lists(st.sampled_from("ab"), min_size=1, max_size=4).map(lambda names: Path("/", *names))
 PATHS = st.lists(PATH, max_size=3).map(tuple)

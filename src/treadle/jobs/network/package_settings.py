@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from treadle.jobs.sandbox.layout import under
-from treadle.util.files import digest
+from treadle.util.files import digest, under
 
 MAX_FILE_BYTES = 1 << 20
 # A project's, which git often ignores for the token in them.

@@ -11,7 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.jobs.launcher import Launch
-from treadle.jobs.sandbox.layout import Layout, access, original_of, under
+from treadle.jobs.sandbox.layout import Layout, access, original_of
+from treadle.util.files import under
 
 TMP = Path("/tmp")
 # A socket can be connected to on a read-only mount, so the places that hold them are replaced.

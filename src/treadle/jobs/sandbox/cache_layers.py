@@ -22,8 +22,8 @@ from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.cache_mirror import Budget, Mirror
 from treadle.jobs.sandbox.caches import GENERAL, PNPM, UV, Cache
 from treadle.jobs.sandbox.detection import Backend
-from treadle.jobs.sandbox.layout import Layer, Layout, access, original_of, under
-from treadle.util.files import digest, remove_trees
+from treadle.jobs.sandbox.layout import Layer, Layout, access, original_of
+from treadle.util.files import digest, remove_trees, under
 
 # For the mirror of a cache that the project or the command uses, of ~/.cache, and of any other.
 WANTED = Budget(entries=200_000, bytes=256_000_000)

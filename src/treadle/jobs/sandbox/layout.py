@@ -7,6 +7,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.util.files import under
+
 # Where the sandbox shows, read-only, a folder that a mirror is mounted over.
 ORIGINALS = Path("/run/originals")
 # Each takes three of the 9,000 arguments that bubblewrap accepts.
@@ -95,8 +97,3 @@ def access(path: Path, grants: list[tuple[Path, str]]) -> str:
 
 def original_of(path: Path) -> Path:
     return ORIGINALS / path.relative_to("/")
-
-
-def under(path: Path, folders: tuple[Path, ...]) -> bool:
-    # As text, since each command asks this hundreds of times and `is_relative_to` is slow.
-    return f"{path}/".startswith(tuple(f"{folder}/".replace("//", "/") for folder in folders))

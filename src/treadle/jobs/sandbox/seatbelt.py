@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from treadle.jobs.launcher import Launch
 from treadle.jobs.sandbox import temp_folders
 from treadle.jobs.sandbox.bubblewrap import trial
-from treadle.jobs.sandbox.layout import Layout, access, under
+from treadle.jobs.sandbox.layout import Layout, access
+from treadle.util.files import under
 
 PROGRAM = "/usr/bin/sandbox-exec"
 RUFF_CONFIGS = (".ruff.toml", "ruff.toml", "pyproject.toml")

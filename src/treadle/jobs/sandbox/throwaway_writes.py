@@ -15,7 +15,8 @@ from msgspec.structs import replace
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
 from treadle.jobs.sandbox.detection import SYSTEM_PATH, Backend
-from treadle.jobs.sandbox.layout import Layer, Layout, original_of, under
+from treadle.jobs.sandbox.layout import Layer, Layout, original_of
+from treadle.util.files import under
 
 # What is copied for one command, at most.
 MAX_ENTRIES = 5000

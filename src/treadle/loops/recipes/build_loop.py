@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from treadle.core.errors import UsageError
 from treadle.core.grant import common
 from treadle.jobs.sandbox.detection import Missing, detect
-from treadle.loops.definition import Loop
+from treadle.loops.definition import RECIPE_MODULE, Loop
 from treadle.loops.recipes.forge import origin_of
-from treadle.loops.recipes.plan import MODULE, NO_WORK, WITHHELD, Level, RecipePlan
+from treadle.loops.recipes.plan import NO_WORK, WITHHELD, Level, RecipePlan
 from treadle.workspace.git import Git, checkout_of
 
 # Where gh and git keep credentials: a variable, what stands in for it, and the paths under that.
@@ -72,7 +72,7 @@ def _listed(value: str | list[str] | None) -> list[str]:
 
 def _command(name: str, plan: RecipePlan) -> str:
     # -P keeps the working directory's files from being imported.
-    argv = (sys.executable, "-P", "-m", MODULE, name)
+    argv = (sys.executable, "-P", "-m", RECIPE_MODULE, name)
     return shlex.join([*argv, msgspec.json.encode(plan).decode()])
 
 

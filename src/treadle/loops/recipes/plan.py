@@ -9,13 +9,8 @@ Level = Literal["report", "propose", "act"]
 Source = Literal[
     "red-ci", "issues", "pull-requests", "updates", "activity", "commits", "releases", "experiment"
 ]
-# The fixed commands run this module.
-MODULE = "treadle.loops.recipes"
 # What `fetch` exits with when there is no work. A crash exits with 1, and must not pass for that.
 NO_WORK = 3
-# What the level `act` has even in a sandbox.
-FORGE_VARIABLES = ["GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"]
-FORGE_FILES = ("read(~/.config/gh)",)
 # The variables that can hold a forge's credentials, or lead to them.
 WITHHELD = (
     *("GH_*", "GITHUB_*", "GITLAB_*", "*TOKEN*", "*SECRET*", "*PASSWORD*", "*_PAT"),

@@ -178,7 +178,3 @@ class Managing(Feature):
 
     def prompt(self) -> str:
         return Path(__file__).with_suffix(".md").read_text().strip()
-
-
-def features(session: Session) -> list[Feature]:
-    return [Managing(session)]
