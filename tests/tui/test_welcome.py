@@ -109,6 +109,13 @@ def test_a_choice_joins_a_providers_table_in_any_letter_case(configure, home, ta
     }
 
 
+def test_a_choice_joins_a_providers_table_under_its_other_name(configure, home):
+    configure("[providers.gemini]\nmax_retries = 1\n")
+    save_default_model(home, "google/x", "google", {"keyring": True})
+    saved = tomllib.loads((home / "config.toml").read_text())
+    assert saved["providers"] == {"gemini": {"max_retries": 1, "keyring": True}}
+
+
 def test_a_config_that_cannot_take_the_choice_is_left_alone(configure, home):
     configure(before := "[providers.openai]\nKeyring = false\n")
     with pytest.raises(UsageError, match="cannot change"):

@@ -1,5 +1,6 @@
 """A provider as the user describes it in the config."""
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -42,3 +43,9 @@ class ProviderConfig(Value, frozen=True, forbid_unknown_fields=True):
     stall_timeout: Annotated[float, Meta(gt=0)] | None = None
     max_retries: Annotated[int, Meta(ge=0)] | None = None
     models: dict[str, ModelConfig] = {}
+
+
+def provider_key(name: str) -> str:
+    """Returns one spelling for `llama.cpp` and `LlamaCpp`, and for `gemini` and `google`."""
+    key = re.sub(r"[-_.]", "", name.lower())
+    return "google" if key == "gemini" else key

@@ -1,13 +1,12 @@
 """The providers that one runner can reach, and the way from a model's name to a `Model`."""
 
-import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from functools import cached_property
 
 from treadle.core.content import Value
 from treadle.core.errors import UsageError
-from treadle.core.provider import ProviderConfig
+from treadle.core.provider import ProviderConfig, provider_key
 from treadle.models.keys import MIN_SECRET_CHARS
 from treadle.models.model import Model
 from treadle.models.profiles import PROFILES
@@ -16,8 +15,6 @@ from treadle.models.transport import Transport
 from treadle.util.urls import is_loopback, proxy_for
 
 DEFAULT_MAX_REQUESTS = 256
-
-_ALIASES = {"gemini": "google"}
 
 
 class ProviderRow(Value, frozen=True):
@@ -50,11 +47,13 @@ class Models:
         """`other_keys` names the variables of other services, to be kept as secret as these."""
         self._env = env
         self._transport = Transport(max_requests)
-        built_in = {_spelling(name): name for name in PROFILES}
+        built_in = {provider_key(name): name for name in PROFILES}
         configs = dict.fromkeys(PROFILES, ProviderConfig())
-        configs |= {built_in.get(_spelling(name), name): each for name, each in providers.items()}
+        configs |= {
+            built_in.get(provider_key(name), name): each for name, each in providers.items()
+        }
         self._providers = {
-            _spelling(name): Provider(name, config, env, max_requests)
+            provider_key(name): Provider(name, config, env, max_requests)
             for name, config in configs.items()
         }
         # The environment variables that hold keys, which commands must not inherit.
@@ -97,7 +96,7 @@ class Models:
 
     def key_names(self, model: str) -> tuple[str, ...]:
         """The variables that the model's key would be taken from."""
-        provider = self._providers.get(_spelling(model.strip().partition("/")[0]))
+        provider = self._providers.get(provider_key(model.strip().partition("/")[0]))
         return provider.key.names if provider and not provider.key.command else ()
 
     def usable(self) -> list[ProviderRow]:
@@ -122,11 +121,11 @@ class Models:
 
     def _find(self, name: str) -> tuple[Provider, str]:
         prefix, slash, id = name.strip().partition("/")
-        provider = self._providers.get(_spelling(prefix))
+        provider = self._providers.get(provider_key(prefix))
         if provider and id and id.isprintable():
             return provider, id
         if slash and not provider:
-            near = get_close_matches(_spelling(prefix), self._providers, n=1)
+            near = get_close_matches(provider_key(prefix), self._providers, n=1)
             guess = f"Did you mean {self._providers[near[0]].name}? " if near else ""
             raise UsageError(
                 f"there is no provider named {prefix!r}", f"{guess}`treadle models` lists them all."
@@ -153,8 +152,3 @@ class Models:
             default=next(iter(provider.models), None),
             models=provider.models,
         )
-
-
-def _spelling(name: str) -> str:
-    """One spelling for `llama.cpp`, `llama-cpp` and `LlamaCpp`."""
-    return _ALIASES.get(name.lower()) or re.sub(r"[-_.]", "", name.lower())

@@ -10,6 +10,7 @@ from typing import Any
 import tomlkit
 
 from treadle.core.errors import UsageError
+from treadle.core.provider import provider_key
 from treadle.settings import trust
 from treadle.settings.config import FILE_NAME, Table, project_config, read_layer
 from treadle.settings.validation import folded_key, read_text, read_toml
@@ -41,7 +42,8 @@ def save_default_model(home: Path, model: str, provider: str, settings: Mapping[
     if settings:
         key = spelling_in(document, "providers")
         providers = document.setdefault(key, tomlkit.table(is_super_table=True))
-        providers.setdefault(spelling_in(providers, provider), {}).update(settings)
+        same = (name for name in providers if provider_key(name) == provider_key(provider))
+        providers.setdefault(next(same, provider), {}).update(settings)
     try:
         _write(path, tomlkit.dumps(document), check=read_layer)
     except UsageError:
