@@ -16,7 +16,7 @@ import treadle
 from tests.harness import WIDE, Agent, refusals_of
 from tests.servers import PostgresServer
 from treadle.export.importer import import_session
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.store import log
 from treadle.testing import ScriptedModel, say
 
@@ -88,9 +88,9 @@ def home(tmp_path, monkeypatch, request, dead_end):
 
 async def _stop_jobs(folder, keys):
     """Commands outlive their agent by design, and must not outlive their test."""
-    keepers = Keepers(folder)
-    await asyncio.gather(*(keepers.job(key).stop() for key in keys), return_exceptions=True)
-    await keepers.close()
+    job_client = JobClient(folder)
+    await asyncio.gather(*(job_client.job(key).stop() for key in keys), return_exceptions=True)
+    await job_client.close()
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from tests.undo.support import after, eventually
 from treadle.loops import firing, scheduler
 from treadle.loops.definition import Loop, Webhook
 from treadle.loops.operations import add
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.teams import branches, operations
 from treadle.testing import bash, say
 
@@ -108,7 +108,9 @@ async def test_a_task_whose_git_finds_no_room_goes_on(
     make_repository(project)
     Team(model).steps = [step("a")]
     options = {"model": model.name, "base_url": model.url, "mode": "full"}
-    await operations.start(daemon.runtime, "go", "s", project, options, Supplies(detached=True))
+    await operations.start(
+        daemon.runtime, "go", "s", project, options, CallerResources(detached=True)
+    )
     await held_up(daemon)
     ballast.close()
     await daemon.reaches("completed")

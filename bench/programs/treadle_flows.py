@@ -21,13 +21,13 @@ async def agree(question: str, diff: str) -> bool:
 
 
 class User:
-    def __init__(self, desk: slash.Desk) -> None:
-        self.desk = desk
+    def __init__(self, context: slash.CommandContext) -> None:
+        self.context = context
         self.failures: list[str] = []
 
     async def type(self, line: str) -> None:
         try:
-            await slash.submit(self.desk, line)
+            await slash.submit(self.context, line)
         except TreadleError as error:
             self.failures.append(f"{line}: {error}")
 
@@ -35,7 +35,7 @@ class User:
         """A run. Halfway through, the model waits while these lines are typed."""
         await self.type(f"Next task: {'wait' if meanwhile else 'read'}")
         if meanwhile:
-            while not WAITING.exists() and not (await self.desk.row()).finished:
+            while not WAITING.exists() and not (await self.context.row()).finished:
                 await asyncio.sleep(0.01)
             if WAITING.exists():
                 for line in meanwhile:
@@ -45,13 +45,13 @@ class User:
 
     async def settle(self) -> None:
         """Waits for the run's ending, and accepts its plan on the way."""
-        runtime, session = self.desk.runtime, (await self.desk.row()).id
+        runtime, session = self.context.runtime, (await self.context.row()).id
         if driver := runtime.drivers.get(session):
             await driver.left()
-        if (await self.desk.row()).status == "waiting":
+        if (await self.context.row()).status == "waiting":
             await steer.answer(runtime, session, "allow", None)
-            await (await runtime.adopt(session, self.desk.place())).left()
-        if (status := (await self.desk.row()).status) != "completed":
+            await (await runtime.adopt(session, self.context.environment())).left()
+        if (status := (await self.context.row()).status) != "completed":
             self.failures.append(f"a run ended as {status}")
 
     async def work(self) -> None:
@@ -79,9 +79,9 @@ class User:
 async def main(url: str, model: str) -> None:
     INSTRUCTIONS.write_text("Read the files in order.\n")
     async with open_runtime() as runtime:
-        desk = slash.Desk(runtime, Path.cwd(), confirm=agree)
-        desk.choose({"model": model, "base_url": url})
-        await (user := User(desk)).work()
+        context = slash.CommandContext(runtime, Path.cwd(), confirm=agree)
+        context.choose({"model": model, "base_url": url})
+        await (user := User(context)).work()
     sys.exit("\n".join(user.failures) or None)
 
 

@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.jobs.job import Launch
 
 # It prints, so that the keeper has output to sync.
@@ -21,7 +21,7 @@ PAUSE_SECONDS = 0.02
 
 
 async def main(count: str) -> list[tuple[float, float]]:
-    keepers = Keepers(Path.home() / "jobs")
+    job_client = JobClient(Path.home() / "jobs")
     pairs = []
     for number in range(int(count)):
         await asyncio.sleep(PAUSE_SECONDS)
@@ -31,13 +31,13 @@ async def main(count: str) -> list[tuple[float, float]]:
 
         await asyncio.sleep(PAUSE_SECONDS)
         began = time.perf_counter()
-        job = keepers.job(f"job{number}")
+        job = job_client.job(f"job{number}")
         await job.start(Launch(COMMAND, ".", os.environ))
         ending = await job.wait()
         pairs.append((bare, time.perf_counter() - began))
         if ending is None or ending.code != 0:
             raise RuntimeError(ending)
-    await keepers.close()
+    await job_client.close()
     return pairs
 
 

@@ -19,7 +19,7 @@ from treadle import slash
 from treadle.acp.drawing import words
 from treadle.acp.server import EditorServer
 from treadle.app.wiring import open_runtime
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.settings.plugins import GROUP
 from treadle.teams import operations
 from treadle.testing import bash, call, say, think
@@ -195,17 +195,17 @@ async def test_a_paused_team_that_is_loaded_goes_on_only_when_told(connect, mode
     team, runtime = Team(model), runner._runtime
     team.steps, team.work["one"] = [step("one")], [bash("sleep 600")]
     options = {"model": model.name, "base_url": model.url, "mode": "full"}
-    desk = slash.Desk(runtime, project, None, options, Supplies())
-    await slash.submit(desk, "/team build it")
+    context = slash.CommandContext(runtime, project, None, options, CallerResources())
+    await slash.submit(context, "/team build it")
     await until(lambda: model.requests)
-    await operations.pause(runtime, desk.session)
+    await operations.pause(runtime, context.session)
     await until(lambda: not runtime.drivers)
     async with connect() as editor:
-        await editor.load(desk.session)
+        await editor.load(context.session)
         await until(lambda: editor.asked)
-        assert not (await desk.row()).held
+        assert not (await context.row()).held
         editor.choices.put_nowait("Allow")
-        while (await desk.row()).status == "limit":
+        while (await context.row()).status == "limit":
             await asyncio.sleep(0.02)
 
 

@@ -53,7 +53,7 @@ async def test_gc_frees_only_what_is_old_and_a_dry_run_nothing(runtime, run, mod
     await run()
     await runtime.db.write(lambda tx: log.copy(tx, sessions.find(tx, "s"), "c", "consult", 1))
     assert [item.kind for item in (await collect(runtime, 3600, dry_run=True)).freed] == ["consult"]
-    (job,) = (runtime.keepers.job(path.name) for path in runtime.keepers.folder.glob("[!.]*"))
+    (job,) = (runtime.job_client.job(path.name) for path in runtime.job_client.folder.glob("[!.]*"))
     await job.wait_gone()
     planned = await collect(runtime, ANY_AGE, dry_run=True)
     assert [item.kind for item in planned.freed] == ["job", "snapshot", "consult"]
@@ -73,13 +73,13 @@ async def test_gc_keeps_jobs_that_run_or_whose_result_is_not_recorded(
     (driver,) = runtime.drivers.values()
     driver.let_go()
     await driver.left()
-    (key,) = (path.name for path in runtime.keepers.folder.glob("[!.]*"))
+    (key,) = (path.name for path in runtime.job_client.folder.glob("[!.]*"))
     assert (await collect(runtime, ANY_AGE)).kept == {key: "it still runs"}
 
     (project / "go").touch()
-    hook = runtime.keepers.job("hook-1")
+    hook = runtime.job_client.job("hook-1")
     await hook.start(Launch(["/bin/sh", "-c", ":"], "/", {}))
-    await asyncio.gather(hook.wait_gone(), runtime.keepers.job(key).wait_gone())
+    await asyncio.gather(hook.wait_gone(), runtime.job_client.job(key).wait_gone())
     report = await collect(runtime, ANY_AGE)
     assert (set(report.kept), report.freed) == ({key, "hook-1"}, [])
     assert (await (await runner.resume("s")).wait()).status == "completed"

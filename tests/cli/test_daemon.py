@@ -18,7 +18,7 @@ from treadle.cli.daemon import service
 from treadle.daemon import client, service_units
 from treadle.daemon.discovery import address_of, end_daemon
 from treadle.inbox.report import report
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.store import sessions
 from treadle.testing import bash, say
 
@@ -95,7 +95,7 @@ async def test_steering_a_detached_run_leaves_it_detached(start, runner, model, 
     await runtime.db.write(sessions.set_detached, "s")
     runtime.drivers["s"].let_go()
     assert (await run.wait()).status == "interrupted"
-    await slash.submit(slash.Desk(runtime, project, "s", {}, Supplies()), "faster")
+    await slash.submit(slash.CommandContext(runtime, project, "s", {}, CallerResources()), "faster")
     row = await runtime.db.read(sessions.find, "s")
     assert row.held and row.detached
 

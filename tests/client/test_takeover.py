@@ -7,7 +7,7 @@ import pytest
 from treadle.client import queries
 from treadle.client.takeover import take_over
 from treadle.daemon.discovery import Address, published
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.store import sessions
 from treadle.testing import call, say
 
@@ -20,6 +20,6 @@ async def test_a_detached_run_is_taken_over_only_while_no_daemon_runs(run, runne
     await runtime.db.write(sessions.set_detached, "s")
     row = await queries.find(runtime, "s")
     with published(runtime.home, Address("127.0.0.1", 0, os.getpid())):
-        assert await take_over(runtime, row, Supplies()) is None
-    await (await take_over(runtime, row, Supplies())).left()
+        assert await take_over(runtime, row, CallerResources()) is None
+    await (await take_over(runtime, row, CallerResources())).left()
     assert (await runner.session("s").result()).text == "done"

@@ -20,7 +20,7 @@ import tempfile
 from pathlib import Path
 
 from tests.harness import Agent, Process, until
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 
 
 @functools.cache
@@ -122,9 +122,9 @@ class Forked(Agent):
             asyncio.run(self._stop_jobs(keys))
 
     async def _stop_jobs(self, keys):
-        keepers = Keepers(self.home / "jobs")
-        await asyncio.gather(*(keepers.job(key).stop() for key in keys))
-        await keepers.close()
+        job_client = JobClient(self.home / "jobs")
+        await asyncio.gather(*(job_client.job(key).stop() for key in keys))
+        await job_client.close()
 
 
 def crashes(model, parent, act, *, prepare=None, first=0, stride=1):

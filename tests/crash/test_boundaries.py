@@ -25,7 +25,7 @@ from treadle.cli.main import main
 from treadle.tools.bash import Bash
 
 Bash.recover = lambda self, args, intent, context: self.run(
-    args, replace(intent, key=context.keepers.reserve()), context
+    args, replace(intent, key=context.job_client.reserve()), context
 )
 main()
 """

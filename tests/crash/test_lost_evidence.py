@@ -57,8 +57,8 @@ def test_a_stop_does_not_say_that_it_never_started(agent, model):
 
 @pytest.mark.parametrize("copying", ["cp -a", "cp -R"])
 async def test_a_ticket_that_comes_back_from_a_copy_proves_nothing(home, project, copying):
-    async with open_keepers(home / "jobs") as keepers:
-        job = keepers.job(keepers.reserve())
+    async with open_keepers(home / "jobs") as job_client:
+        job = job_client.job(job_client.reserve())
         assert settle(job.state()) == "start"
         subprocess.run(f"{copying} jobs copy", shell=True, cwd=home, check=True)
         await job.start(shell("sleep 0.02", project))

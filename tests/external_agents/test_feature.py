@@ -224,7 +224,7 @@ async def test_an_idle_turn_that_is_let_go_goes_on_unasked(other, runner, projec
 async def test_undo_reverts_its_files_and_gives_it_a_new_session(other, run, runner, project):
     other.script([EFFECT, DONE], [DONE])
     await run("one", **OTHER)
-    await slash.submit(slash.Desk(runner._runtime, project, "s"), "/undo")
+    await slash.submit(slash.CommandContext(runner._runtime, project, "s"), "/undo")
     assert not (project / "effects").exists()
     await run("one", **OTHER)
     assert (other.prompts, len(other.heard("session/new"))) == (["one", "one"], 2)

@@ -13,7 +13,7 @@ from tests.harness import Process, until
 from tests.servers import CACHE, free_port
 from treadle.app.wiring import open_runtime
 from treadle.sessions import start
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 
 TREADLE = [sys.executable, "-m", "treadle"]
 
@@ -100,8 +100,8 @@ class Fleet:
 
     async def submit(self, runtime, model, id, prompt="go", **options):
         usual = {"model": model.name, "base_url": model.url, "mode": "full", "fleet": True}
-        supplies = Supplies()
-        driver = await start.start(runtime, prompt, id, self.project, usual | options, supplies)
+        caller = CallerResources()
+        driver = await start.start(runtime, prompt, id, self.project, usual | options, caller)
         await driver.left()
 
     def file(self, id, path):

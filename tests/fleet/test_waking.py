@@ -50,7 +50,7 @@ async def test_an_answer_that_a_child_takes_as_its_root_parks_is_acted_on(
         monkeypatch.setattr(runtime, "pause_children", pause_children)
         await pause_children(root)
         await steer.answer(runtime, root, "allow", None)
-        child = await runtime.adopt("s~c1", runtime.place(None))
+        child = await runtime.adopt("s~c1", runtime.environment(None))
         child.pause()
         await child.left()
 

@@ -157,7 +157,7 @@ class Scenes:
             async with open_runtime() as runtime:
                 await devices.pair(runtime, await devices.new_code(runtime), "A phone", "")
                 await devices.new_code(runtime)
-                await runtime.db.write(write, runtime.keepers.home)
+                await runtime.db.write(write, runtime.job_client.home)
 
         asyncio.run(store())
 

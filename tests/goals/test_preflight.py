@@ -14,7 +14,7 @@ from treadle.loops import triggers
 from treadle.loops.definition import Loop
 from treadle.loops.operations import add
 from treadle.loops.schedule import Every
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.teams import operations
 from treadle.testing import bash, fail, say
 
@@ -128,7 +128,9 @@ async def test_a_planner_hears_it_and_what_it_wrote_is_not_merged(runner, model,
     team.steps = [step("a")]
     check = "test -e a.txt || { touch litter; echo spoilt > shared.txt; echo no $((1+1)); false; }"
     options = {"model": model.name, "base_url": model.url, "mode": "auto", "until": check}
-    driver = await operations.start(runner._runtime, "the goal", "s", project, options, Supplies())
+    driver = await operations.start(
+        runner._runtime, "the goal", "s", project, options, CallerResources()
+    )
     assert (await run_of(driver).wait()).status == "completed"
     assert "no 2" in team.briefings()[0]
     assert files(project) == {"a.txt": "a", "shared.txt": "base"}
@@ -186,5 +188,7 @@ async def test_a_teams_check_may_write_an_ignored_file_once_it_gets_further(runn
     team.steps = [step("a")]
     options = {"model": model.name, "base_url": model.url, "mode": "auto", "protect": ["tests"]}
     options["until"] = "test -e a.txt && mkdir -p tests && touch tests/out.log"
-    driver = await operations.start(runner._runtime, "the goal", "s", project, options, Supplies())
+    driver = await operations.start(
+        runner._runtime, "the goal", "s", project, options, CallerResources()
+    )
     assert (await run_of(driver).wait()).status == "completed"

@@ -5,15 +5,15 @@ from treadle.jobs import wakeup_reader
 
 
 @pytest.fixture
-async def keepers(home):
-    async with open_keepers(home / "jobs") as keepers:
-        yield keepers
+async def job_client(home):
+    async with open_keepers(home / "jobs") as job_client:
+        yield job_client
 
 
 @pytest.fixture
-def start(keepers, project):
+def start(job_client, project):
     async def start(command, key="one", **options):
-        job = keepers.job(key)
+        job = job_client.job(key)
         await job.start(shell(command, project, **options))
         return job
 

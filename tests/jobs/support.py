@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.jobs.job import Launch
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs a subreaper or /proc")
@@ -20,12 +20,12 @@ GATE = "until [ -e go ]; do sleep 0.02; done"
 @asynccontextmanager
 async def open_keepers(folder):
     """On leaving, no command of the folder runs."""
-    keepers = Keepers(folder)
+    job_client = JobClient(folder)
     try:
-        yield keepers
+        yield job_client
     finally:
-        await asyncio.gather(*(keepers.job(job.name).stop() for job in folder.glob("[!.]*")))
-        await keepers.close()
+        await asyncio.gather(*(job_client.job(job.name).stop() for job in folder.glob("[!.]*")))
+        await job_client.close()
 
 
 def shell(command, cwd, **options):

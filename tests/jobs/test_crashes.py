@@ -10,7 +10,7 @@ import pytest
 
 from tests.jobs.support import GATE, linux_only, pid_in, runs, shell, until
 from treadle.jobs import job as job_module
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.jobs.job import JobState
 
 pytestmark = pytest.mark.usefixtures("quick_recheck")
@@ -20,18 +20,18 @@ STARTER = """
 import asyncio, os, sys
 from pathlib import Path
 from treadle.jobs.job import Launch
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 
 async def main(folder, count, command, timeout=None):
-    keepers = Keepers(Path(folder))
-    print(keepers.home, flush=True)
+    job_client = JobClient(Path(folder))
+    print(job_client.home, flush=True)
     input()
     for key in map(str, range(int(count))):
-        job = keepers.job(key)
+        job = job_client.job(key)
         launch = Launch(["bash", "-c", command, key], ".", os.environ, timeout and float(timeout))
         await job.start(launch)
         assert (await job.wait()).ok
-    await keepers.close()
+    await job_client.close()
 
 asyncio.run(main(*sys.argv[1:]))
 """
@@ -39,10 +39,10 @@ EFFECT = 'echo "$0" >> effects; echo "result $0"'
 
 
 @pytest.fixture
-def starter(keepers, project):
+def starter(job_client, project):
     async def starter(*arguments):
         return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-c", STARTER, keepers.folder, *map(str, arguments)),
+            *(sys.executable, "-c", STARTER, job_client.folder, *map(str, arguments)),
             cwd=project,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
@@ -69,7 +69,7 @@ async def test_of_racing_starters_one_wins_each_job(starter, project):
 @pytest.mark.parametrize("kills", [5, pytest.param(150, marks=pytest.mark.slow)])
 @pytest.mark.timeout(600)
 async def test_killing_the_starter_at_random_gives_each_effect_once(
-    starter, keepers, project, kills
+    starter, job_client, project, kills
 ):
     chance = random.Random(kills)
     for _ in range(kills):
@@ -90,20 +90,20 @@ async def test_killing_the_starter_at_random_gives_each_effect_once(
     await last.communicate(b"\n")
     assert last.returncode == 0
     assert effects(project) == list(range(count))
-    assert all(keepers.job(str(n)).tail(99).text == f"result {n}\n" for n in range(count))
+    assert all(job_client.job(str(n)).tail(99).text == f"result {n}\n" for n in range(count))
 
 
 @pytest.mark.slow
-async def test_the_deadline_holds_with_no_agent_alive(starter, keepers, project):
+async def test_the_deadline_holds_with_no_agent_alive(starter, job_client, project):
     agent = await starter(1, "echo $$ > pid; sleep 300", 1)
     agent.stdin.write(b"\n")
     pid = await pid_in(project / "pid")
     os.killpg(agent.pid, signal.SIGKILL)
     await agent.communicate()
     await until(lambda: not runs(pid))
-    assert str(await keepers.job("0").wait()) == "timed out after 1 s"
+    assert str(await job_client.job("0").wait()) == "timed out after 1 s"
     # The dead agent's bell is cleared away, and only this one's is left.
-    await until(lambda: len(os.listdir(keepers.folder / ".bells")) == 1)
+    await until(lambda: len(os.listdir(job_client.folder / ".bells")) == 1)
 
 
 async def test_a_command_whose_keeper_is_killed_is_waited_for_and_then_lost(start, project):
@@ -128,18 +128,20 @@ async def test_a_command_whose_keeper_is_killed_can_be_stopped(start, project):
     await until(lambda: not runs(pid))
 
 
-async def test_no_process_id_is_stored_so_a_reused_one_is_never_trusted(start, keepers, project):
+async def test_no_process_id_is_stored_so_a_reused_one_is_never_trusted(start, job_client, project):
     job = await start("echo $$ $PPID > pids; kill -KILL $PPID")
     assert await job.wait() is None
-    stored = b"".join(path.read_bytes() for path in keepers.folder.rglob("*") if path.is_file())
+    stored = b"".join(path.read_bytes() for path in job_client.folder.rglob("*") if path.is_file())
     assert stored.strip() == b""
     await job.stop()
     assert job.state() == JobState(claimed=True)
 
 
 @pytest.mark.parametrize("status", [None, b"", b"exited\t1", b"\0\0\0\0", b"odd\t0\t0\t\n"])
-async def test_what_a_power_cut_leaves_is_lost_and_never_run_again(keepers, start, project, status):
-    folder = keepers.job("one").output_path.parent
+async def test_what_a_power_cut_leaves_is_lost_and_never_run_again(
+    job_client, start, project, status
+):
+    folder = job_client.job("one").output_path.parent
     folder.mkdir()
     if status is not None:
         (folder / "status").write_bytes(status)
@@ -149,9 +151,9 @@ async def test_what_a_power_cut_leaves_is_lost_and_never_run_again(keepers, star
     assert effects(project) == []
 
 
-async def test_a_stop_that_races_a_start_tells_the_truth(keepers, start, project):
+async def test_a_stop_that_races_a_start_tells_the_truth(job_client, start, project):
     await (await start("true")).wait()
-    other, chance = Keepers(keepers.folder), random.Random(0)
+    other, chance = JobClient(job_client.folder), random.Random(0)
     endings = {}
     for n in range(40):
         starting = asyncio.create_task(start(f"echo {n} >> effects; sleep 300", key=str(n)))
@@ -165,19 +167,21 @@ async def test_a_stop_that_races_a_start_tells_the_truth(keepers, start, project
     assert all(endings[n] == "stopped" for n in effects(project))
 
 
-async def test_a_helper_that_never_answers_ends_in_a_clear_refusal(keepers, project, monkeypatch):
+async def test_a_helper_that_never_answers_ends_in_a_clear_refusal(
+    job_client, project, monkeypatch
+):
     monkeypatch.setattr(sys, "executable", "false")
     monkeypatch.setattr(job_module, "REPEAT_SECONDS", 0)
     monkeypatch.setattr(job_module, "MAX_REQUESTS", 3)
-    job = keepers.job("one")
+    job = job_client.job("one")
     await job.start(shell("true", project))
     assert str(await job.wait()) == "never started: no keeper answered"
 
 
 @pytest.mark.slow
-async def test_without_a_subreaper_the_shells_group_is_still_kept(keepers, project):
+async def test_without_a_subreaper_the_shells_group_is_still_kept(job_client, project):
     """The way of macOS, which any system can take."""
-    job = keepers.job("one")
+    job = job_client.job("one")
     keep = (
         "import os, sys; from treadle.jobs.keeper import Keeper;"
         "Keeper(sys.argv[1], None, False, adopts=False)"

@@ -11,7 +11,7 @@ import pytest
 from tests.jobs.support import GATE, linux_only, pid_in, ps, runs, shell, until
 from treadle.core.errors import StoreError, ToolError
 from treadle.jobs import wakeup_reader
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.jobs.job import Exit, JobState, Launch, settle
 
 
@@ -55,8 +55,8 @@ async def test_the_real_ending_and_output_are_recorded(start, command, said, pri
     assert job.tail(100).text == printed
 
 
-async def test_what_cannot_start_says_why(keepers, project):
-    gone, missing = keepers.job("gone"), keepers.job("missing")
+async def test_what_cannot_start_says_why(job_client, project):
+    gone, missing = job_client.job("gone"), job_client.job("missing")
     await gone.start(shell("true", project / "gone"))
     await missing.start(Launch(["no-such-program"], project, {}))
     assert str(await gone.wait()) == f"never started: No such file or directory: {project}/gone"
@@ -76,13 +76,13 @@ async def test_output_is_shown_as_it_comes_in_whole_characters(start, project):
     assert job.tail(2) == ("\ufffd", 3, 4)
 
 
-async def test_cancelling_a_wait_and_closing_leave_the_command_running(start, keepers, project):
+async def test_cancelling_a_wait_and_closing_leave_the_command_running(start, job_client, project):
     job = await start(f"{GATE}; echo done")
     waiting = asyncio.create_task(job.wait())
     await asyncio.sleep(0)
     waiting.cancel()
     await asyncio.wait([waiting])
-    await keepers.close()
+    await job_client.close()
     assert waiting.cancelled()
     assert job.state() == JobState(claimed=True, alive=True, held=True)
     (project / "go").touch()
@@ -126,9 +126,9 @@ async def test_leftovers_run_past_the_status_and_the_deadline_until_stopped(star
     assert str(await job.wait()) == "exit status 2"
 
 
-async def test_a_stop_before_the_start_wins_for_good(keepers, start, project):
-    keepers.job("one").reserve()
-    await keepers.job("one").stop()
+async def test_a_stop_before_the_start_wins_for_good(job_client, start, project):
+    job_client.job("one").reserve()
+    await job_client.job("one").stop()
     job = await start("touch effect")
     assert str(await job.wait()) == "never started: it was stopped first"
     assert not (project / "effect").exists()
@@ -152,13 +152,13 @@ async def test_input_that_nobody_reads_never_blocks(start):
         job.send("x" * 5_000_000)
 
 
-async def test_files_are_private_and_hold_no_environment(keepers, start, monkeypatch):
+async def test_files_are_private_and_hold_no_environment(job_client, start, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2")
     job = await start('echo "${#TOKEN}"; sleep 300', stdin=True)
     assert await job.wait_printed("7")
-    paths = [path for path in keepers.folder.rglob("*") if not path.is_symlink()]
+    paths = [path for path in job_client.folder.rglob("*") if not path.is_symlink()]
     assert job.output_path in paths
-    for path in [keepers.folder, *paths]:
+    for path in [job_client.folder, *paths]:
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
         assert not path.is_file() or b"hunter2" not in path.read_bytes()
 
@@ -200,7 +200,7 @@ async def test_a_dead_helper_is_replaced(start, project):
     assert (await first.wait()).ok
 
 
-async def test_closing_leaves_no_process_of_the_helper(start, keepers, project):
+async def test_closing_leaves_no_process_of_the_helper(start, job_client, project):
     job = await start(f"echo $PPID > keeper; {GATE}")
     helper = ps("ppid", await pid_in(project / "keeper"))
 
@@ -212,27 +212,27 @@ async def test_closing_leaves_no_process_of_the_helper(start, keepers, project):
     await until(lambda: len(children()) == 2)
     processes = [helper, *children()]
     await job.stop()
-    await keepers.close()
+    await job_client.close()
     await until(lambda: not any(map(runs, processes)))
 
 
-async def test_a_home_keeps_its_name_until_its_claims_are_lost(keepers, tmp_path):
-    name = keepers.home
-    assert Keepers(keepers.folder).home == name
-    keepers.folder.rename(tmp_path / "elsewhere")
-    assert keepers.home != name
+async def test_a_home_keeps_its_name_until_its_claims_are_lost(job_client, tmp_path):
+    name = job_client.home
+    assert JobClient(job_client.folder).home == name
+    job_client.folder.rename(tmp_path / "elsewhere")
+    assert job_client.home != name
 
 
 @pytest.mark.parametrize("key", ["", "..", "../x", "a/b", ".home", "a b"])
-async def test_a_key_cannot_name_another_path(keepers, key):
+async def test_a_key_cannot_name_another_path(job_client, key):
     with pytest.raises(StoreError, match="not the key of a job"):
-        keepers.job(key)
+        job_client.job(key)
 
 
 async def test_a_home_that_cannot_be_made_is_a_clear_error(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(StoreError, match="cannot write to"):
-        Keepers(tmp_path / "file" / "jobs").job("one")
+        JobClient(tmp_path / "file" / "jobs").job("one")
 
 
 @linux_only

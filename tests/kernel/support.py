@@ -1,6 +1,6 @@
 import asyncio
 
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.testing import call, say
 
 
@@ -10,8 +10,8 @@ def cell(code, **arguments):
 
 def kernels(home):
     """The jobs of the kernels that still run."""
-    keepers = Keepers(home / "jobs")
-    jobs = (keepers.job(path.name) for path in home.glob("jobs/kernel-*"))
+    job_client = JobClient(home / "jobs")
+    jobs = (job_client.job(path.name) for path in home.glob("jobs/kernel-*"))
     return [job for job in jobs if not job.state().gone]
 
 

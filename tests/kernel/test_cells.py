@@ -153,7 +153,7 @@ async def test_the_summary_names_the_variables(model, start, runner):
     model.script(cell("rows = [1, 2]"), say("done").with_delay(60))
     await start()
     await eventually(lambda: len(model.requests) == 2)
-    features = runner._runtime.drivers["s"].session.equipment.features
+    features = runner._runtime.drivers["s"].session.feature_set.features
     assert any("rows: list[2]" in feature.summary() for feature in features)
 
 

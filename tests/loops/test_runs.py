@@ -14,10 +14,10 @@ from treadle.inbox import items
 from treadle.inbox.report import report
 from treadle.loops import operations, queries
 from treadle.sessions import start
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.resume import resume
 from treadle.slash import loops as slash
-from treadle.slash.context import Desk
+from treadle.slash.context import CommandContext
 from treadle.store import sessions
 from treadle.testing import bash, call, say
 
@@ -152,10 +152,10 @@ async def test_a_proposed_loop_needs_approval_in_any_mode(runtime, runner, model
     (question,) = (await run(tools=["read", "loop"])).questions
     assert "every 2h" in question.text and "tidy up" in question.text
     assert not await queries.listed(runtime)
-    await slash.inbox(Desk(runtime, project), f"answer {question.id} allow")
+    await slash.inbox(CommandContext(runtime, project), f"answer {question.id} allow")
     await (await runner.resume("s")).wait()
     assert (await operations.definition_of(runtime, "nightly")).options["tools"] == ["read", "loop"]
-    assert "nightly" in (await slash.loop(Desk(runtime, project), "")).text
+    assert "nightly" in (await slash.loop(CommandContext(runtime, project), "")).text
 
 
 async def test_the_report_says_which_checks_passed(runtime, model, run):
@@ -236,7 +236,7 @@ async def test_a_proposal_and_show_tell_of_every_restriction_and_edits_keep_them
     )
     model.script(call("loop", name="nightly", schedule="2h", prompt="tidy up"), say("done"))
     options = {"model": model.name, "base_url": model.url}
-    run = await start.draft(runtime, Message("go"), "s", project, options, Supplies())
+    run = await start.draft(runtime, Message("go"), "s", project, options, CallerResources())
     await (await start.begin(runtime, run._replace(settings=run.settings.narrow(ceiling)))).left()
     (asked,) = await items.items(runtime)
     assert (
@@ -244,7 +244,7 @@ async def test_a_proposal_and_show_tell_of_every_restriction_and_edits_keep_them
     ) in asked.text
     await items.answer(runtime, asked.id, "allow")
     row = await runtime.db.read(sessions.find, "s")
-    await (await resume(runtime, row, {}, Supplies())).left()
+    await (await resume(runtime, row, {}, CallerResources())).left()
 
     await operations.reword(runtime, "nightly", "tidy more", None)
     # A program that knows nothing of these fields sends a whole definition.
@@ -264,7 +264,7 @@ async def test_a_claim_says_when_its_session_is_offline(
     model.script(call("report", key="k", text="t"), say("done"))
     await fire()
     (item,) = await items.items(runtime)
-    outcome = await slash.inbox(Desk(runtime, project), f"claim {item.id}")
+    outcome = await slash.inbox(CommandContext(runtime, project), f"claim {item.id}")
     assert ("has no network" in outcome.text) == offline
 
 

@@ -86,7 +86,7 @@ async def test_each_item_is_announced_once(runtime, model, add, fire, configure,
         await fire()
         await asyncio.gather(notifications.announce(runtime), notifications.announce(runtime))
     (item,) = await items.items(runtime)
-    await runtime.keepers.job(f"notify-{item.id}").wait()
+    await runtime.job_client.job(f"notify-{item.id}").wait()
     assert [json.loads(line)["key"] for line in (home / "told").read_text().splitlines()] == ["k"]
 
 
@@ -120,10 +120,10 @@ async def test_a_finding_is_claimed_from_the_terminal_ui(runtime, model, add, fi
     model.script(call("report", key="k", text="the tap drips"), say("done"))
     await fire()
     (item,) = await items.items(runtime)
-    desk = slash.Desk(runtime, project)
-    await slash.submit(desk, f"/inbox claim {item.id}")
+    context = slash.CommandContext(runtime, project)
+    await slash.submit(context, f"/inbox claim {item.id}")
     await eventually(lambda: any("the tap drips" in request.first for request in model.requests))
-    assert (await desk.row()).title == "the tap drips"
+    assert (await context.row()).title == "the tap drips"
     assert await items.items(runtime) == []
 
 

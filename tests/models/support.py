@@ -14,7 +14,7 @@ from treadle.core.live import Fragment, Retrying
 from treadle.models.apis import APIS
 from treadle.models.encoded_history import EncodedHistory
 from treadle.models.profiles import Quirks
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 
 BASH = ToolSpec("bash", "Run.", {"type": "object", "properties": {"command": {"type": "string"}}})
 
@@ -27,7 +27,7 @@ class Talk:
 
     async def step(self, **options):
         """Ask for a reply, and answer each of its calls."""
-        request = Request("Be brief.", [BASH], self.history, **options)
+        request = ModelRequest("Be brief.", [BASH], self.history, **options)
         reply = await self.model.complete(request, self.shown.append)
         parts = [
             replace(part, id=f"c{len(self.history)}.{n}") if isinstance(part, ToolCall) else part
@@ -58,7 +58,7 @@ def transcript(api, model="m", quirks=None):
 
 
 def body(api, history, *, model="m", quirks=None, **options):
-    request = Request("Be brief.", [BASH], history, **options)
+    request = ModelRequest("Be brief.", [BASH], history, **options)
     return json.loads(b"".join(transcript(api, model, quirks).body(request)).decode())
 
 

@@ -13,7 +13,7 @@ from treadle.core.events import Message, Reply, ToolResult
 from treadle.models import encoded_history as module
 from treadle.models.apis import APIS
 from treadle.models.profiles import PROFILES
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 from treadle.testing import say, think
 
 PICTURE = Image("image/png", b"\x89PNG")
@@ -44,7 +44,7 @@ def histories(draw):
 
 
 def request(history, **options):
-    return Request("Be brief.", [BASH], history, **options)
+    return ModelRequest("Be brief.", [BASH], history, **options)
 
 
 def steps(number):

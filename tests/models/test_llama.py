@@ -16,7 +16,7 @@ from treadle.core.errors import ModelError
 from treadle.core.events import Message, Reply, ToolResult
 from treadle.core.live import Fragment
 from treadle.models.catalog import Models
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 
 pytestmark = pytest.mark.llama
 
@@ -60,7 +60,7 @@ async def ask(request, url):
     model = models.open(f"{request.param}/smol", url)
 
     async def ask(*history, tools=(), max_output=MAX_OUTPUT, show=lambda event: None):
-        asked = Request("Be brief.", tools, list(history), max_output=max_output)
+        asked = ModelRequest("Be brief.", tools, list(history), max_output=max_output)
         return await model.complete(asked, show)
 
     yield ask

@@ -8,7 +8,7 @@ import pytest
 from tests.harness import until
 from tests.network.conftest import get, query, start
 from treadle.core.grant import Ceiling
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.jobs.sandbox.seatbelt import Seatbelt
 from treadle.jobs.sandbox.session_resources import Access, SessionResources
 from treadle.sandbox.feature import Sandbox
@@ -113,8 +113,8 @@ async def test_an_offline_run_reaches_nothing_and_asks_nothing(
 
 @slow
 async def test_on_a_shared_loopback_the_proxy_wants_its_password(home, serve):
-    site, keepers = serve(), Keepers(home / "jobs")
-    own = SessionResources(home, "s", keepers)
+    site, job_client = serve(), JobClient(home / "jobs")
+    own = SessionResources(home, "s", job_client)
     own.prepare()
     await own.holder(Seatbelt(), Access((site.host,)))
 
@@ -124,4 +124,4 @@ async def test_on_a_shared_loopback_the_proxy_wants_its_password(home, serve):
     assert through(own.proxy_url) == "hello"
     assert through(own.proxy_url.partition("@")[2]) == "Password needed\n"
     await own.release()
-    await keepers.close()
+    await job_client.close()

@@ -29,7 +29,9 @@ async def test_apply_patch_stands_in_for_edit(run, model, name, granted, offered
 @pytest.mark.parametrize(("offline", "offered"), [(False, {"fetch", "search"}), (True, set())])
 def test_an_offline_run_has_no_web_tool(offline, offered):
     state = SimpleNamespace(settings=RunSettings("/", "a/b", grant=Grant(offline=offline)))
-    place = SimpleNamespace(config=SimpleNamespace(search=SearchConfig("brave")), env={})
-    session = SimpleNamespace(state=state, place=place, row=SimpleNamespace(kind="chat"))
+    environment = SimpleNamespace(config=SimpleNamespace(search=SearchConfig("brave")), env={})
+    session = SimpleNamespace(
+        state=state, environment=environment, row=SimpleNamespace(kind="chat")
+    )
     tools = ExtraTools(session).tools()
     assert {tool.name for tool in tools} - {"apply_patch", "give_up"} == offered

@@ -18,7 +18,7 @@ from treadle.core.content import Text
 from treadle.core.events import SettingsChanged
 from treadle.core.grant import Ceiling
 from treadle.core.live import Notice
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox import bubblewrap, detection, session_resources
 from treadle.jobs.sandbox.detection import Missing, detect
@@ -151,9 +151,9 @@ async def test_a_timeout_ends_even_a_detached_process(run, model, home):
     model.script(scripted("setsid sleep 600 & sleep 600", timeout=1), say("done"))
     await run(mode="auto")
     assert "timed out" in model.last_tool_result
-    keepers = Keepers(home / "jobs")
+    job_client = JobClient(home / "jobs")
     (folder,) = home.glob("jobs/*/status")
-    assert not keepers.job(folder.parent.name).state().exit.leftovers
+    assert not job_client.job(folder.parent.name).state().exit.leftovers
 
 
 async def test_git_commits_but_its_controls_and_the_projects_stay(sh, project):
@@ -237,11 +237,11 @@ def test_a_resumed_run_rejoins_its_network_and_a_stop_ends_the_holder(agent, mod
 @slow
 async def test_a_holder_stays_while_used_then_leaves_and_is_replaced(home, monkeypatch):
     monkeypatch.setattr(session_resources, "IDLE_SECONDS", 2)
-    keepers, backend = Keepers(home / "jobs"), detection.detect()
-    own = session_resources.SessionResources(home, "s", keepers)
+    job_client, backend = JobClient(home / "jobs"), detection.detect()
+    own = session_resources.SessionResources(home, "s", job_client)
     own.prepare()
     pid = await own.holder(backend)
-    held, user = keepers.job(holders(home)[0].name), keepers.job("user")
+    held, user = job_client.job(holders(home)[0].name), job_client.job("user")
     await user.start(backend.wrap(Launch(("/bin/sleep", "7"), "/", {}), Layout(own.temp), pid))
     assert (await user.wait()).ok
     assert held.state().alive
@@ -249,7 +249,7 @@ async def test_a_holder_stays_while_used_then_leaves_and_is_replaced(home, monke
     assert await own.holder(backend) != pid
     assert len(holders(home)) == 1
     await own.release()
-    await keepers.close()
+    await job_client.close()
 
 
 def test_a_link_to_programs_survives_in_a_replaced_folder(tmp_path, project, monkeypatch):
@@ -333,7 +333,7 @@ async def test_confine_opens_a_folder_in_the_home(run, model, home, project, mon
     async def before_ending(self):
         (own := home / "kernel").mkdir()
         launch = Launch(("/bin/touch", f"{own}/a", "b"), project, {})
-        job = self.session.runtime.keepers.job("other")
+        job = self.session.runtime.job_client.job("other")
         await job.start(await confinement.confine(self.session, launch, [own]))
         await job.wait()
 

@@ -63,7 +63,9 @@ async def test_it_gives_the_system_git_the_tree_and_the_programs(held, repositor
     (repository / ".new").touch()
     tool = program(repository.parent / "bin/gradle", "")
     session = await held()
-    session.place = replace(session.place, env={"PATH": f"{tool.parent}:{os.environ['PATH']}"})
+    session.environment = replace(
+        session.environment, env={"PATH": f"{tool.parent}:{os.environ['PATH']}"}
+    )
     text = await workspace_overview.describe(session)
     assert f"{os.uname().machine}; the shell is bash" in text
     assert 'on branch "trunk"; 1 changed, 1 untracked' in text

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.sandbox.files import contents
 from tests.workspace.support import write
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.jobs.job import Launch
 from treadle.jobs.sandbox import cache_layers, cache_mirror, caches, detection
 from treadle.jobs.sandbox.cache_mirror import Budget, Mirror
@@ -109,18 +109,18 @@ async def test_a_cache_that_takes_no_overlay_is_mirrored(cache, results, monkeyp
 @pytest.mark.parametrize("way", ["overlays"], indirect=True)
 async def test_the_holder_stays_while_used_and_then_leaves(way, cache, home, monkeypatch):
     monkeypatch.setattr(cache_layers, "HOLDER_IDLE_SECONDS", 1)
-    keepers, backend = Keepers(home / "jobs"), detection.detect()
+    job_client, backend = JobClient(home / "jobs"), detection.detect()
     (temp := home / "sandbox/s/tmp").mkdir(parents=True)
-    own = cache_layers.CacheLayers(temp.with_name("caches"), keepers)
+    own = cache_layers.CacheLayers(temp.with_name("caches"), job_client)
     launch = Launch(("/bin/sleep", "4"), "/", os.environ)
     launch, layout = await own.lay(backend, launch, Layout(temp), (temp,), None)
-    holder, user = keepers.job(next(home.glob("jobs/overlays-*")).name), keepers.job("user")
+    holder, user = job_client.job(next(home.glob("jobs/overlays-*")).name), job_client.job("user")
     await user.start(backend.wrap(launch, layout, None))
     assert (await user.wait()).ok
     assert holder.state().alive
     await asyncio.wait_for(holder.wait_gone(), 30)
     await own.release()
-    await keepers.close()
+    await job_client.close()
 
 
 def places(project, **variables):

@@ -89,7 +89,7 @@ async def test_what_a_child_spends_parks_the_tree(spender, model, daemon):
 async def test_without_the_models_key_the_notice_says_what_it_depends_on(daemon, project):
     settings = RunSettings(str(project), "anthropic/any")
     assert "if its model's price is known" in await cost_notice(
-        daemon.runtime.place(None), settings
+        daemon.runtime.environment(None), settings
     )
 
 

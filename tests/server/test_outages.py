@@ -22,7 +22,7 @@ from treadle.loops.operations import add
 from treadle.loops.schedule import Every
 from treadle.models import retries
 from treadle.runtime import outages
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.store import log, mailbox, sessions
 from treadle.teams import operations
 from treadle.testing import ScriptedModel, bash, call, fail, say
@@ -200,7 +200,7 @@ async def test_a_team_takes_an_outage_for_no_failed_attempt(daemon, model, proje
     model.respond(lambda r: down(r) if seat_of(r) == seat else team._reply(r))
     options = {"model": model.name, "base_url": model.url}
     await operations.start(
-        daemon.runtime, "the goal", "s", project, options, Supplies(detached=True)
+        daemon.runtime, "the goal", "s", project, options, CallerResources(detached=True)
     )
     await waits(daemon)
     provider.back()

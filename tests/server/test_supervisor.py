@@ -132,7 +132,7 @@ async def test_a_run_is_not_forgotten_just_after_its_obstacle_is_lifted(daemon, 
         runtime = runner._runtime
         await runtime.db.write(supervisor._record_obstacle, "s", "the disk is full", True)
         row = await runtime.db.read(needs_resume, "s")
-        (await resume_detached(runtime, row, runtime.place(project))).let_go()
+        (await resume_detached(runtime, row, runtime.environment(project))).let_go()
     (project / "go").touch()
     await daemon.up()
     await daemon.reaches("completed")

@@ -12,7 +12,7 @@ from treadle.loops import operations as loops
 from treadle.loops import triggers
 from treadle.loops.definition import Loop
 from treadle.loops.schedule import Every
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.fork import fork
 from treadle.sessions.start import begin, draft
 from treadle.store import sessions
@@ -58,7 +58,9 @@ class Origin:
     async def run(self, *turns, team=False, **options):
         if not team:
             self.reply(*turns)
-        run = await draft(self.runtime, "go", "s", self.project, self.options | options, Supplies())
+        run = await draft(
+            self.runtime, "go", "s", self.project, self.options | options, CallerResources()
+        )
         run = run._replace(settings=run.settings.narrow(self.ceiling))
         run = await as_task(self.runtime, run) if team else run
         result = await run_of(await begin(self.runtime, run)).wait()

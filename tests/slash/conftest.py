@@ -9,10 +9,12 @@ from treadle.store import log
 
 
 class User:
-    """Types at a desk, and answers `agrees` to every confirmation."""
+    """Types at a front end, and answers `agrees` to every confirmation."""
 
     def __init__(self, runtime, project, **options):
-        self.desk = slash.Desk(runtime, project, options=options, confirm=self._confirm)
+        self.context = slash.CommandContext(
+            runtime, project, options=options, confirm=self._confirm
+        )
         self.agrees = True
         self.asked = []
 
@@ -21,20 +23,20 @@ class User:
         return self.agrees() if callable(self.agrees) else self.agrees
 
     async def type(self, text, **how):
-        return await slash.submit(self.desk, text, **how)
+        return await slash.submit(self.context, text, **how)
 
     async def chat(self, text):
         await self.type(text)
         return await self.settled()
 
     async def settled(self):
-        if driver := self.desk.runtime.drivers.get(self.desk.session):
+        if driver := self.context.runtime.drivers.get(self.context.session):
             await asyncio.wait_for(driver.left(), 30)
             assert not driver.error
-        return await self.desk.row()
+        return await self.context.row()
 
     async def events(self, kind):
-        records = await self.desk.runtime.db.read(log.read, self.desk.session)
+        records = await self.context.runtime.db.read(log.read, self.context.session)
         return [record.event for record in records if record.type == kind]
 
     async def until(self, condition):

@@ -32,7 +32,7 @@ async def test_system_and_tools_show_what_is_sent_and_run_no_hook(user, model, p
     assert before.text == (await user.type("/system")).text == f"````text\n{request.system}\n````"
     listed = [line.split()[1] for line in tools.text.splitlines()[2:]]
     assert listed == [name.replace("_", r"\_") for name in request.tools]
-    assert (await user.desk.row()).seq == row.seq and (project / "../fired").read_text() == "x\n"
+    assert (await user.context.row()).seq == row.seq and (project / "../fired").read_text() == "x\n"
 
 
 async def test_trust_is_given_to_what_was_shown(user, project):
@@ -41,13 +41,13 @@ async def test_trust_is_given_to_what_was_shown(user, project):
     for agrees in (False, lambda: file.write_text('think = "high"\n')):
         user.agrees = agrees
         assert "not trusted" in (await user.type("/trust")).text
-        assert (await user.desk.next_settings()).think is None
+        assert (await user.context.next_settings()).think is None
     user.agrees = True
     await user.type("/trust")
     assert 'think = "high"' in user.asked[-1][0]
-    assert (await user.desk.next_settings()).think == "high"
+    assert (await user.context.next_settings()).think == "high"
     await user.type("/trust revoke")
-    assert (await user.desk.next_settings()).think is None
+    assert (await user.context.next_settings()).think is None
 
 
 @pytest.mark.slow
@@ -67,7 +67,7 @@ async def test_a_side_answer_is_text_and_stays_off_the_record(user, model):
     model.script(say("done"), say("[click](http://127.0.0.1) <b>"))
     row = await user.chat("go")
     assert (await user.type("/btw why?")).text.startswith(r"\[click\]")
-    assert (await user.desk.row()).seq == row.seq
+    assert (await user.context.row()).seq == row.seq
 
 
 @pytest.mark.slow
@@ -132,7 +132,7 @@ async def test_fork_name_tree_and_stats(user, model):
 async def test_export_and_share_ask_first(user, model, project, tmp_path):
     (gh := tmp_path / "gh").write_text(f"#!/bin/sh\ncat > {tmp_path}/gist; echo the-address\n")
     gh.chmod(0o755)
-    user.desk.runtime.env["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
+    user.context.runtime.env["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
     model.script(say("the answer"))
     await user.chat("go")
     (project / "notes.md").write_text("mine")

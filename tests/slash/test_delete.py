@@ -7,7 +7,7 @@ from treadle.testing import say
 
 async def test_delete_takes_another_session_and_asks_first(user, model):
     model.script(say("done"))
-    id, db = (await user.chat("go")).id, user.desk.runtime.db
+    id, db = (await user.chat("go")).id, user.context.runtime.db
     with pytest.raises(UsageError, match="you are in"):
         await user.type(f"/delete {id}")
     await user.type("/new")

@@ -35,7 +35,7 @@ async def test_with_no_session_every_command_answers_or_says_what_to_do(user, mo
             assert error.hint, name
         else:
             assert outcome.text or outcome.action or name == "new"
-    assert user.desk.session is None and not model.requests
+    assert user.context.session is None and not model.requests
 
 
 @pytest.mark.slow
@@ -71,7 +71,7 @@ async def test_text_steers_an_unfinished_run_with_templates_expanded(user, model
     gate.open()
     assert (await user.settled()).run == 1
     assert model.requests[-1].last == "Also do this"
-    assert ("also", "Also do $1") in await slash.completions(user.desk)
+    assert ("also", "Also do $1") in await slash.completions(user.context)
 
 
 @pytest.mark.slow
@@ -79,7 +79,7 @@ async def test_text_for_an_interrupted_run_resumes_it(user, model, gate):
     model.script(bash(gate.command), say("done"))
     await user.type("go")
     await user.until(gate.reached)
-    user.desk.runtime.drivers[user.desk.session].let_go()
+    user.context.runtime.drivers[user.context.session].let_go()
     assert (await user.settled()).status == "interrupted"
     gate.open()
     assert (await user.chat("carry on")).status == "completed"
@@ -89,10 +89,10 @@ async def test_text_for_an_interrupted_run_resumes_it(user, model, gate):
 async def test_a_users_command_joins_the_conversation_and_asks_no_model(user, model):
     model.script(say("one"), say("two"))
     outcome = await user.type("!echo before $TREADLE_API_KEY; exit 3")
-    assert "before\n[exit" in outcome.text and user.desk.session is None
+    assert "before\n[exit" in outcome.text and user.context.session is None
     assert (await user.chat("first")).title == "first"
     await user.type("!echo be''tween")
-    assert len(model.requests) == 1 and (await user.desk.row()).status == "completed"
+    assert len(model.requests) == 1 and (await user.context.row()).status == "completed"
     await user.chat("second")
     seen = model.requests[-1].text
     assert seen.count("before\n") == seen.count("between") == 1
@@ -114,14 +114,14 @@ async def test_a_users_command_during_a_run_waits_for_a_safe_point(user, model, 
 async def test_a_users_command_is_bounded_and_stops_when_cancelled(user, project):
     assert len((await user.type("!seq 300000")).text) < 60_000
     shown = []
-    user.desk.show = shown.append
+    user.context.show = shown.append
     typing = asyncio.create_task(user.type("!echo be''gan; sleep 300"))
     await user.until(lambda: shown)
     typing.cancel()
     await asyncio.wait([typing])
-    keepers = user.desk.runtime.keepers
-    assert all(keepers.job(job.name).state().gone for job in keepers.folder.glob("user-*"))
-    assert "began\n[stopped" in user.desk.preface[-1].text
+    job_client = user.context.runtime.job_client
+    assert all(job_client.job(job.name).state().gone for job in job_client.folder.glob("user-*"))
+    assert "began\n[stopped" in user.context.preface[-1].text
 
 
 def _leaves(markdown):

@@ -17,7 +17,7 @@ async def test_a_run_in_another_runner_takes_a_new_model_and_keeps_it(user, othe
     model.script(bash(gate.command), say("done"), say("again"))
     await user.type("go")
     await user.until(gate.reached)
-    await other.type(f"/resume {user.desk.session}")
+    await other.type(f"/resume {user.context.session}")
     await other.type("/model openai-chat/second")
     await other.type("/think HIGH")
     gate.open()
@@ -42,7 +42,7 @@ async def test_a_choice_beats_the_config_and_lasts_into_a_new_session(user, mode
 
 async def test_a_choice_that_cannot_work_changes_nothing(user, model):
     model.script(say("ok"))
-    before, options = (await user.chat("go")).settings, dict(user.desk.options)
+    before, options = (await user.chat("go")).settings, dict(user.context.options)
     for typed, said in {
         "/model anthropic/claude": "no API key",
         "/model nowhere/x": "no provider",
@@ -51,7 +51,7 @@ async def test_a_choice_that_cannot_work_changes_nothing(user, model):
     }.items():
         with pytest.raises(UsageError, match=said):
             await user.type(typed)
-    assert (await user.desk.row()).settings == before and user.desk.options == options
+    assert (await user.context.row()).settings == before and user.context.options == options
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ async def test_the_tier_is_sent_as_each_api_names_it(user, model, provider, tier
     await user.chat("two")
     assert [each.body.get(field) for each in model.requests] == [None, value]
     await user.type(f"/model ollama/other {model.url}")
-    assert (await user.desk.next_settings()).tier is None
+    assert (await user.context.next_settings()).tier is None
 
 
 async def test_a_parked_run_is_tightened_and_an_approval_no_longer_helps(user, model, project):
@@ -80,10 +80,10 @@ async def test_a_parked_run_is_tightened_and_an_approval_no_longer_helps(user, m
     await user.type("/mode ask")
     assert (await user.chat("go")).status == "waiting"
     await user.type("/mode read-only")
-    row = await user.desk.row()
+    row = await user.context.row()
     assert (row.status, row.settings.grant.mode) == ("waiting", "read-only")
-    await steer.answer(user.desk.runtime, row.id, "allow", None)
-    await (await user.desk.runtime.adopt(row.id, user.desk.place())).left()
+    await steer.answer(user.context.runtime, row.id, "allow", None)
+    await (await user.context.runtime.adopt(row.id, user.context.environment())).left()
     assert not (project / "a").exists() and len(model.requests) == 2
 
 
@@ -92,9 +92,11 @@ async def test_a_change_that_a_dead_runner_left_unread_is_not_lost(user, model, 
     model.script(bash(gate.command), call("write", path="a", content="x"), say("done"))
     await user.type("go")
     await user.until(gate.reached)
-    user.desk.runtime.drivers[user.desk.session].let_go()
+    user.context.runtime.drivers[user.context.session].let_go()
     await user.settled()
-    await user.desk.runtime.db.write(mailbox.post, user.desk.session, Change(mode="read-only"))
+    await user.context.runtime.db.write(
+        mailbox.post, user.context.session, Change(mode="read-only")
+    )
     gate.open()
     assert (await user.chat("on")).status == "completed"
     assert not (project / "a").exists()
@@ -124,7 +126,7 @@ async def test_a_child_cannot_be_given_more_than_it_has(user, model):
     model.script(call("agent", task="the child's task", read_only=True), say("ok"), when="parent")
     model.script(say("ok"), when="child's")
     row = await user.chat("parent")
-    child = (await user.desk.runtime.db.read(sessions.tree, row.id))[1]
+    child = (await user.context.runtime.db.read(sessions.tree, row.id))[1]
     await user.type(f"/resume {child.id}")
     for typed in ("/mode full", "/plan off"):
         with pytest.raises(UsageError, match="only be tightened"):
@@ -135,8 +137,10 @@ async def test_an_accepted_plan_is_not_asked_for_again(user, model):
     model.script(call("submit_plan", plan="do it"), say("done"), say("next"))
     assert (await user.chat("/plan tidy up")).status == "waiting"
     assert "plan, then full" in (await user.type("/mode")).text
-    await steer.answer(user.desk.runtime, user.desk.session, "allow", None)
-    await (await user.desk.runtime.adopt(user.desk.session, user.desk.place())).left()
+    await steer.answer(user.context.runtime, user.context.session, "allow", None)
+    await (
+        await user.context.runtime.adopt(user.context.session, user.context.environment())
+    ).left()
     await user.chat("more")
     first, second, third = model.requests
     assert "You are in plan mode" in first.system
@@ -151,7 +155,7 @@ async def test_a_change_that_races_the_ending_is_never_left_in_the_mailbox(user,
         await user.type(f"/think {level}")
         row = await user.settled()
         assert (row.status, row.settings.think) == ("completed", level)
-        assert not await user.desk.runtime.db.read(mailbox.pending, row.id)
+        assert not await user.context.runtime.db.read(mailbox.pending, row.id)
 
 
 @pytest.mark.slow
@@ -160,18 +164,18 @@ async def test_a_child_that_starts_just_after_a_tightening_is_bound_too(user, mo
     model.respond(lambda request: say("ok"), when="child's")
     await user.type("parent")
     await user.until(gate.reached)
-    session = user.desk.runtime.drivers[user.desk.session].session
+    session = user.context.runtime.drivers[user.context.session].session
     stale = children.inherited(session.state.settings)
     await user.type("/mode ask")
     job = await children.start(session, "late", "c1", "the child's task", stale)
-    child = await user.desk.runtime.db.read(sessions.find, child_runs.session_of(job))
+    child = await user.context.runtime.db.read(sessions.find, child_runs.session_of(job))
     assert (stale.grant.mode, child.settings.grant.mode) == ("full", "ask")
 
 
 async def test_a_cost_limit_is_not_trusted_to_standard_prices_at_priority(user, model):
     await user.type(f"/model openai/gpt-4o {model.url}")
     await user.type("/tier priority")
-    user.desk.options["max_cost"] = 1
+    user.context.options["max_cost"] = 1
     with pytest.raises(UsageError, match="priority tier"):
         await user.type("go")
 
@@ -189,7 +193,7 @@ async def test_another_agent_is_a_model_but_cannot_be_made_read_only(user, model
 async def test_a_change_reaches_a_real_process_and_outlives_it(agent, other, model, gate, project):
     model.script(bash(gate.command), call("write", path="a", content="x"), say("done"))
     process = await asyncio.to_thread(lambda: agent.start("go").when(exists="began"))
-    assert (await adjust(other.desk.runtime, "s", Change(mode="read-only"))).taken
+    assert (await adjust(other.context.runtime, "s", Change(mode="read-only"))).taken
     await asyncio.to_thread(process.kill_when, exists="began")
     gate.open()
     assert (await asyncio.to_thread(agent.resume)).status == "completed"

@@ -2,7 +2,7 @@ import pytest
 
 from tests.teams.scene import Team, make_repository
 from treadle.client.session import run_of
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.teams import operations
 
 
@@ -19,7 +19,9 @@ def begin(runner, model, project):
         own = {"workers": workers, "approve_plan": approve_plan}
         runtime = runner._runtime
         return run_of(
-            await operations.start(runtime, text, "s", cwd, usual | options, Supplies(), **own)
+            await operations.start(
+                runtime, text, "s", cwd, usual | options, CallerResources(), **own
+            )
         )
 
     return begin

@@ -9,7 +9,7 @@ from treadle.core.errors import UsageError
 from treadle.inbox.report import report
 from treadle.jobs.sandbox.detection import Missing, detect
 from treadle.sessions import start
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.teams import operations
 from treadle.testing import bash, call, fail, say
 from treadle.worktrees import merge
@@ -392,7 +392,7 @@ def test_a_loop_starts_a_team(team, agent, model, project):
 async def test_only_the_workers_of_a_fleet_need_the_seats_keys(team, runner, project, model):
     async def task(seat, **options):
         options |= {"model": model.name, "base_url": model.url}
-        run = await start.draft(runner._runtime, "goal", "s", project, options, Supplies())
+        run = await start.draft(runner._runtime, "goal", "s", project, options, CallerResources())
         return await operations.as_task(runner._runtime, run, by_seat={"worker": seat})
 
     keyless = {"model": "anthropic/any"}

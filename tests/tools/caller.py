@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from treadle.core.events import Intent
 from treadle.core.state import State
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.tools.base import Context
 
 
@@ -20,7 +20,7 @@ class Caller:
             state=State(),
             cwd=cwd,
             env=os.environ,
-            keepers=Keepers(cwd.parent / "jobs"),
+            job_client=JobClient(cwd.parent / "jobs"),
             show=lambda text: None,
             steered=asyncio.Event(),
             **fields,

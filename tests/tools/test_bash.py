@@ -25,19 +25,19 @@ from treadle.tools.bash import Bash
 class Call:
     """One call of the tool, which a test may run, recover and abort."""
 
-    def __init__(self, keepers, project):
+    def __init__(self, job_client, project):
         self.tool = Bash()
         self.shown = []
-        self.job = keepers.job("key")
+        self.job = job_client.job("key")
         self.job.reserve()
-        self.home = keepers.home
+        self.home = job_client.home
         self.context = Context(
             session="session",
             call="c1",
             state=State(),
             cwd=project,
             env=dict(os.environ),
-            keepers=keepers,
+            job_client=job_client,
             show=self.shown.append,
             steered=asyncio.Event(),
         )
@@ -61,8 +61,8 @@ class Call:
 @pytest.fixture
 async def bash(home, project, monkeypatch):
     monkeypatch.setattr(wakeup_reader, "RECHECK_SECONDS", 0.05)
-    async with open_keepers(home / "jobs") as keepers:
-        yield Call(keepers, project)
+    async with open_keepers(home / "jobs") as job_client:
+        yield Call(job_client, project)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from textual import events
 from tests.harness import PATIENCE
 from treadle import slash
 from treadle.app.wiring import open_runtime
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.tui.app import Terminal
 
 
@@ -19,7 +19,7 @@ class User:
         self.pilot = pilot
         self.app = pilot.app
         self.chat = pilot.app.chat
-        self.desk = self.chat.controller.desk
+        self.context = self.chat.controller.context
 
     @property
     def screen(self):
@@ -59,8 +59,10 @@ def terminal(model, project, monkeypatch):
         usual = {"model": model.name, "base_url": model.url, "mode": "full"}
         options = {name: value for name, value in (usual | options).items() if value}
         async with open_runtime() as runtime:
-            desk = slash.Desk(runtime, project, session, options, Supplies(attended=True))
-            async with Terminal(desk).run_test(size=size) as pilot:
+            context = slash.CommandContext(
+                runtime, project, session, options, CallerResources(attended=True)
+            )
+            async with Terminal(context).run_test(size=size) as pilot:
                 yield User(pilot)
 
     return terminal

@@ -135,7 +135,7 @@ async def test_it_follows_another_runner_and_takes_over_from_it(terminal, model,
     async with terminal() as user:
         await user.sees("in another process", "○ bash")
         run._runtime.drivers["s"].let_go()
-        await user.until(lambda: "s" in user.desk.runtime.drivers)
+        await user.until(lambda: "s" in user.context.runtime.drivers)
         (project / "go").touch()
         await user.idle("finished")
     assert (project / "effects").read_text() == "once\n"
@@ -150,7 +150,7 @@ async def test_a_detached_run_that_was_looked_at_ends_without_the_terminal(
     await runtime.db.write(sessions.set_detached, "s")
     runtime.drivers["s"].let_go()
     async with terminal() as user:
-        await user.until(lambda: "s" in user.desk.runtime.drivers)
+        await user.until(lambda: "s" in user.context.runtime.drivers)
     (project / "go").touch()
     agent.spawn("serve", "--port=0")
     until(lambda: len(model.requests) == 2)
@@ -177,12 +177,12 @@ async def test_looking_at_a_paused_team_leaves_it_paused(terminal, model, projec
     async with terminal() as user:
         user.send("/team build it")
         await user.sees("one: started")
-        task = user.desk.session
-        await operations.pause(user.desk.runtime, task)
+        task = user.context.session
+        await operations.pause(user.context.runtime, task)
     async with terminal(task) as user:
         await user.sees("The run is paused")
         await user.pilot.pause(0.5)
-        assert not user.desk.runtime.drivers
+        assert not user.context.runtime.drivers
         user.press("enter")
         await user.sees("working")
 
@@ -244,7 +244,7 @@ async def test_a_message_is_taken_back_as_typed_and_with_its_images(terminal, mo
         user.press("up")
         await user.until(lambda: user.chat.composer.text == "see @notes.txt now")
         user.press("ctrl+c")
-        await slash.submit(user.desk, "from elsewhere", images=[PNG])
+        await slash.submit(user.context, "from elsewhere", images=[PNG])
         await user.sees("steer from elsewhere")
         user.press("up")
         await user.sees("[image 1: image/png]")
@@ -392,13 +392,13 @@ async def test_undo_takes_the_run_off_the_screen_and_new_starts_afresh(terminal,
         user.press("ctrl+c")
         user.send("/new")
         await user.until(lambda: "first answer" not in user.screen)
-        assert user.desk.session != "s"
+        assert user.context.session != "s"
 
 
 @slow
 async def test_a_command_s_confirmation_is_asked_in_place(terminal):
     async with terminal() as user:
-        agreed = asyncio.create_task(user.desk.confirm("Apply this?", "+a lesson"))
+        agreed = asyncio.create_task(user.context.confirm("Apply this?", "+a lesson"))
         await user.sees("+a lesson", "Apply this?", "1. Yes")
         user.send("n")
         assert await agreed is False

@@ -20,7 +20,7 @@ from treadle.acp.session import EditorSession
 from treadle.client import queries
 from treadle.core.errors import TreadleError, UsageError
 from treadle.runtime.runtime import Runtime
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.validation import new_id, working_directory
 from treadle.settings.mcp import McpServer
 from treadle.settings.options import Options
@@ -111,7 +111,7 @@ class EditorServer:
         self, session_id: str, mode_id: str, **_: Any
     ) -> schema.SetSessionModeResponse:
         with _as_protocol_errors():
-            await slash.submit(self._open(session_id).desk, f"/mode {mode_id}")
+            await slash.submit(self._open(session_id).context, f"/mode {mode_id}")
         return schema.SetSessionModeResponse()
 
     async def close(self) -> None:
@@ -120,11 +120,11 @@ class EditorServer:
 
     async def _attach(self, id: str, cwd: str, servers: Sequence[object] | None) -> EditorSession:
         directory = working_directory(cwd)
-        supplies = Supplies(attended=True, mcp=_mcp_servers(servers))
+        caller = CallerResources(attended=True, mcp=_mcp_servers(servers))
         if earlier := self._sessions.get(id):
             await earlier.close()
-        desk = slash.Desk(self._runtime, directory, id, self._options.copy(), supplies)
-        self._sessions[id] = EditorSession(self._editor, desk)
+        context = slash.CommandContext(self._runtime, directory, id, self._options.copy(), caller)
+        self._sessions[id] = EditorSession(self._editor, context)
         return self._sessions[id]
 
     def _open(self, id: str) -> EditorSession:

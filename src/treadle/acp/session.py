@@ -27,13 +27,13 @@ EDITORS_BUSINESS = "Use the editor to open or close a session."
 
 
 class EditorSession:
-    def __init__(self, editor: acp.Client, desk: slash.Desk) -> None:
-        assert desk.session
-        self.id, self.desk = desk.session, desk
-        desk.confirm = self._confirm
-        self._editor, self._runtime = editor, desk.runtime
-        self._session = Session(desk.runtime, self.id)
-        self._drawing = drawing.Drawing(desk.cwd)
+    def __init__(self, editor: acp.Client, context: slash.CommandContext) -> None:
+        assert context.session
+        self.id, self.context = context.session, context
+        context.confirm = self._confirm
+        self._editor, self._runtime = editor, context.runtime
+        self._session = Session(context.runtime, self.id)
+        self._drawing = drawing.Drawing(context.cwd)
         # The last event that the editor has been sent.
         self._seen = 0
         self._cancels = 0
@@ -45,10 +45,10 @@ class EditorSession:
 
     async def mode(self) -> str:
         try:
-            settings = await self.desk.next_settings()
+            settings = await self.context.next_settings()
         except UsageError:
             # What is wrong, such as a missing model, is reported when a prompt is sent.
-            return self.desk.options.get("mode") or "auto"
+            return self.context.options.get("mode") or "auto"
         # A plan reaches the grant only once its run has begun.
         return "read-only" if PLAN.get(settings) else settings.grant.mode
 
@@ -76,7 +76,7 @@ class EditorSession:
 
     async def cancel(self) -> None:
         self._cancels += 1
-        await interrupt(self._runtime, await self.desk.stored())
+        await interrupt(self._runtime, await self.context.stored())
         self._changed.fire()
 
     async def close(self) -> None:
@@ -91,14 +91,14 @@ class EditorSession:
         command = name in slash.COMMANDS or text.startswith("!")
         self._drawing.echoes += not command
         try:
-            outcome = await slash.submit(self.desk, text, images=images)
+            outcome = await slash.submit(self.context, text, images=images)
         except TreadleError:
             self._drawing.echoes -= not command
             raise
         said = [outcome.text, outcome.diff and fenced(outcome.diff, "diff")]
-        if self.desk.session != self.id:
+        if self.context.session != self.id:
             said.append(f"This thread stays with session {self.id}. {EDITORS_BUSINESS}")
-            self.desk.session = self.id
+            self.context.session = self.id
         if any(said):
             await self._send([drawing.says(joined(*said))])
         if command:
@@ -106,7 +106,7 @@ class EditorSession:
 
     async def _end_of_turn(self, cancels: int) -> schema.StopReason:
         """Waits until the editor has seen the run end, or a question that needs words."""
-        while (row := await self.desk.stored()) and not self._watching.done():
+        while (row := await self.context.stored()) and not self._watching.done():
             if self._in_words and self._cancels == cancels:
                 return "end_turn"
             goes_on = row.held or (row.status != "limit" and is_left_to_daemon(self._runtime, row))
@@ -125,8 +125,8 @@ class EditorSession:
                 await self._pass_on(record)
 
     async def _take_over(self) -> None:
-        if row := await self.desk.stored():
-            await take_over(self._runtime, row, self.desk.supplies)
+        if row := await self.context.stored():
+            await take_over(self._runtime, row, self.context.caller)
         await self._review_questions()
 
     async def _pass_on(self, record: ev.Record) -> None:
@@ -167,7 +167,7 @@ class EditorSession:
         self._changed.fire()
 
     async def _choose(self, question: ev.Question, row: str | None) -> str | None:
-        subject = drawing.permission_subject(question, row, self.desk.cwd)
+        subject = drawing.permission_subject(question, row, self.context.cwd)
         options = drawing.permission_options(question)
         outcome = (await self._editor.request_permission(self.id, subject, options)).outcome
         if row is None:
@@ -179,7 +179,7 @@ class EditorSession:
 
     async def _commands(self) -> drawing.Update:
         offered = []
-        for name, summary in await slash.completions(self.desk):
+        for name, summary in await slash.completions(self.context):
             hint = slash.COMMANDS[name].arguments if name in slash.COMMANDS else "[TEXT]"
             hinted = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint=hint))
             takes = hinted if hint else None

@@ -19,7 +19,7 @@ from treadle.goals import has_preflight
 from treadle.jobs.job import Job
 from treadle.kernel import INPUT
 from treadle.loops import FIRING
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.feature import Feature
 from treadle.runtime.lifecycle import Draft
 from treadle.runtime.offered_tools import BASIC_TOOLS
@@ -167,9 +167,9 @@ for _row in FEATURES:
 
 
 def features_of(session: Session) -> list[Feature]:
-    place = session.place
-    lacks_variables = bool(place.variables and place.variables.unmatched)
-    run = RunShape(session.row, session.state.settings, place.config, lacks_variables)
+    environment = session.environment
+    lacks_variables = bool(environment.variables and environment.variables.unmatched)
+    run = RunShape(session.row, session.state.settings, environment.config, lacks_variables)
     made = [resolve_name(f"treadle.{row.maker}")(session) for row in FEATURES if row.when(run)]
     return [one for each in made for one in (each if isinstance(each, list) else [each])]
 
@@ -180,11 +180,17 @@ class Registry:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
-    def check_options(self, settings: RunSettings, tools: Sequence[str], place: Place) -> None:
+    def check_options(
+        self, settings: RunSettings, tools: Sequence[str], environment: RunEnvironment
+    ) -> None:
         known = {*settings.extra_tools, *(name for row in FEATURES for name in row.tools)}
         for name in tools:
             # The tools of servers and plug-ins are not known until a run has opened them.
-            if name not in known and not name.startswith("mcp__") and not place.config.plugins:
+            if (
+                name not in known
+                and not name.startswith("mcp__")
+                and not environment.config.plugins
+            ):
                 raise UsageError(f"there is no tool named {name!r}", suggestion(name, known))
         if any(option.get(settings) is not None for option in (UNTIL, GOAL, PROTECT)):
             from treadle.goals.terms import check_terms
@@ -204,7 +210,7 @@ class Registry:
             from treadle.kernel.inputs import attach_input
 
             run = run._replace(
-                settings=await attach_input(run.settings, run.place, self._runtime.home)
+                settings=await attach_input(run.settings, run.environment, self._runtime.home)
             )
         if WORKTREE.get(run.settings) or (run.before and run.before.settings.checkout):
             from treadle.worktrees.feature import prepare_run

@@ -14,7 +14,7 @@ from treadle.client.session import Run, Session, resume_run, run_of
 from treadle.core.errors import AtCapacity, UsageError
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.queries import describe_session
 from treadle.sessions.start import start
 from treadle.settings import options as opt
@@ -88,10 +88,10 @@ class Runner:
             given["schema"] = schema_of(output_type)
         if not queue and self._starting >= runtime.slots.free:
             raise AtCapacity(f"the runner is at its capacity of {runtime.slots.capacity}")
-        supplies = Supplies(_checked(extra_tools), attended=attended, output_type=output_type)
+        caller = CallerResources(_checked(extra_tools), attended=attended, output_type=output_type)
         self._starting += 1
         try:
-            driver = await start(runtime, prompt, session, cwd, given, supplies, images)
+            driver = await start(runtime, prompt, session, cwd, given, caller, images)
         finally:
             self._starting -= 1
         return run_of(driver)
@@ -120,7 +120,7 @@ class Runner:
             session,
             cwd,
             opt.validate_options(options, "start_team()"),
-            Supplies(attended=attended),
+            CallerResources(attended=attended),
             workers=workers,
             approve_plan=approve_plan,
             by_seat=seats,
@@ -138,8 +138,8 @@ class Runner:
     ) -> Run:
         """Carries a run on with its recorded settings. A finished one gives its result again."""
         given = checked(limits, opt.LimitOptions, "resume()")
-        supplies = Supplies(_checked(extra_tools), attended=attended, output_type=output_type)
-        return await resume_run(self._runtime, session, given, supplies)
+        caller = CallerResources(_checked(extra_tools), attended=attended, output_type=output_type)
+        return await resume_run(self._runtime, session, given, caller)
 
     def session(self, id: str) -> Session:
         """Gives a handle on a session, by its id or a unique beginning of it."""

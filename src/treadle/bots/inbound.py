@@ -22,7 +22,7 @@ from treadle.runtime import child_runs
 from treadle.runtime.questions import DENY
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import start, steer
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.store import questions, sessions
 from treadle.store.database import Tx
 from treadle.teams.manager.operations import MANAGER_OPTIONS, MANAGER_SESSION
@@ -64,7 +64,9 @@ class UpdateHandler:
                 # It must not hold up the updates behind it.
                 logger.exception("chat update failed")
                 reply = "Treadle failed on this message. The daemon's log has the cause."
-            await db.write(tables.post, peer, key, self._runtime.place(None).clean_text(reply))
+            await db.write(
+                tables.post, peer, key, self._runtime.environment(None).clean_text(reply)
+            )
 
     async def _act(self, peer: Peer, update: ChatUpdate, key: str) -> str:
         """Does what an update asks, and returns the reply, which may be empty."""
@@ -99,7 +101,7 @@ class UpdateHandler:
 
     async def _say(self, peer: Peer, session: str, text: str, key: str) -> str:
         runtime = self._runtime
-        if not await runtime.db.read(sessions.called, session):
+        if not await runtime.db.read(sessions.by_id_or_name, session):
             if session != MANAGER_SESSION:
                 return f"Not sent: {session} is gone. /use chooses another."
             await self._start_manager(peer, session, Message(text), key)
@@ -120,8 +122,8 @@ class UpdateHandler:
 
         # A session may change what is in its directory unasked, and nobody has chosen one.
         (cwd := self._runtime.home / MANAGER_FOLDER).mkdir(exist_ok=True)
-        options, supplies = MANAGER_OPTIONS, Supplies(detached=True)
-        run = await start.draft(self._runtime, first, session, cwd, options, supplies)
+        options, caller = MANAGER_OPTIONS, CallerResources(detached=True)
+        run = await start.draft(self._runtime, first, session, cwd, options, caller)
         await start.begin(self._runtime, run, also=record)
 
     async def _question(self, id: str, session: str) -> items.InboxItem:
@@ -154,7 +156,7 @@ def _session_of(tx: Tx, peer: Peer) -> str:
 def _choose(tx: Tx, peer: Peer, name: str) -> str:
     """Has a peer follow a session. What that said before is not sent."""
     manager = MANAGER_SESSION
-    row = sessions.called(tx, manager) if name in ("", manager) else sessions.find(tx, name)
+    row = sessions.by_id_or_name(tx, manager) if name in ("", manager) else sessions.find(tx, name)
     if row and row.parent:
         raise UsageError(f"{row.id} is a child session", f"Talk to its root, {row.root}.")
     session, now = row.id if row else manager, tables.following(tx, peer)
@@ -165,7 +167,7 @@ def _choose(tx: Tx, peer: Peer, name: str) -> str:
 
 def _post_stop(tx: Tx, session: str, key: str) -> int | None:
     """Returns the run that is told to stop. With a key that has been used, there is none."""
-    row = sessions.called(tx, session)
+    row = sessions.by_id_or_name(tx, session)
     if row and steer.use_key(tx, row.id, key) and not row.finished:
         child_runs.post_stop(tx, row.id)
         return row.run

@@ -58,7 +58,7 @@ async def _send_part(runtime: Runtime, service: Service, peer: Peer, outgoing: O
 
 async def _parts(runtime: Runtime, outgoing: Outgoing, max_units: int) -> list[Part]:
     if outgoing.text is not None:
-        return layout.of_text(runtime.place(None).clean_text(outgoing.text), max_units)
+        return layout.of_text(runtime.environment(None).clean_text(outgoing.text), max_units)
     try:
         return layout.of_question(await items.item(runtime, outgoing.key), max_units)
     except Settled:

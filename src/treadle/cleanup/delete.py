@@ -135,7 +135,7 @@ def _write(note: Path, found: SessionFiles) -> None:
 
 
 def _survey(tx: Tx, runtime: Runtime, session: str) -> Plan:
-    root, keepers, home = sessions.find(tx, session), runtime.keepers, runtime.home.resolve()
+    root, job_client, home = sessions.find(tx, session), runtime.job_client, runtime.home.resolve()
     if root.parent:
         raise UsageError(f"{root.id} is a child session", f"It goes with its root, {root.root}.")
     rows = sorted(sessions.tree(tx, root.id), key=lambda row: row.depth)
@@ -145,7 +145,7 @@ def _survey(tx: Tx, runtime: Runtime, session: str) -> Plan:
     stores = defaultdict[str, intervals.SnapshotRefs](lambda: intervals.SnapshotRefs(set(), set()))
     own_stores = {snapshots.store_at(home, each.path, each.path).path.name for each in held}
     for row in rows:
-        keys |= session_files.job_keys(tx, keepers, row) | _jobs_about(tx, runtime, row.id)
+        keys |= session_files.job_keys(tx, job_client, row) | _jobs_about(tx, runtime, row.id)
         inputs |= session_files.input_ids(tx, row)
         for store, named in intervals.snapshot_refs(tx, home, row.id).items():
             stores[store.path.name].snapshots.update(named.snapshots)
@@ -160,8 +160,8 @@ def _survey(tx: Tx, runtime: Runtime, session: str) -> Plan:
         sessions=[row.id for row in rows],
         created=root.created,
         jobs=sorted(filter(KEY.fullmatch, keys)),
-        kernels=[kernel_folder(keepers, row).name for row in rows],
-        intent_lists=[session_files.intent_list(keepers, row).name for row in rows],
+        kernels=[kernel_folder(job_client, row).name for row in rows],
+        intent_lists=[session_files.intent_list(job_client, row).name for row in rows],
         own_stores=sorted(own_stores),
         inputs=sorted(inputs),
         stores=dict(stores),
@@ -197,7 +197,7 @@ def _jobs_about(tx: Tx, runtime: Runtime, session: str) -> set[str]:
     keys = {f"notify-{id}" for id in items}
     for firing in tables.select_firings(tx, "WHERE session = ?", session):
         keys.add(firing.id)
-        keys.update(job.name for job in runtime.keepers.folder.glob(f"{firing.id}-*"))
+        keys.update(job.name for job in runtime.job_client.folder.glob(f"{firing.id}-*"))
     return keys
 
 
@@ -237,9 +237,9 @@ def _runs_a_command(tx: Tx, runtime: Runtime, rows: Sequence[SessionRow]) -> boo
     """Whether a command of theirs runs. An idle kernel or a sandbox's holder is none."""
     keys = {job.started.key for job in jobs.under(tx, rows[0].id) if job.outcome is None}
     for row in (row for row in rows if not row.finished):
-        keys |= session_files.job_keys(tx, runtime.keepers, row)
+        keys |= session_files.job_keys(tx, runtime.job_client, row)
     commands = (key for key in keys if re.fullmatch(r"(after-)?[0-9a-f]{32}", key))
-    return any(not runtime.keepers.job(key).state().gone for key in commands)
+    return any(not runtime.job_client.job(key).state().gone for key in commands)
 
 
 def _is_damaged(tx: Tx, rows: Sequence[SessionRow]) -> bool:

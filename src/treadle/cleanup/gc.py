@@ -17,7 +17,7 @@ from treadle.cleanup.session_files import Needs
 from treadle.core.content import Value
 from treadle.core.errors import TreadleError
 from treadle.fleet.workspace import remove_left_clones
-from treadle.jobs.client import KEY, Keepers
+from treadle.jobs.client import KEY, JobClient
 from treadle.jobs.folder import SEAL, TICKET
 from treadle.runtime import restored_store
 from treadle.runtime.runtime import Runtime
@@ -77,11 +77,11 @@ class Report:
 class Collection:
     """One clean-up. What is old is listed first, so the log that is then read names all of it."""
 
-    def __init__(self, keepers: Keepers, older_than: float, dry_run: bool) -> None:
+    def __init__(self, job_client: JobClient, older_than: float, dry_run: bool) -> None:
         self.report = Report(dry_run, [], 0, {}, [])
         self.before = time.time() - older_than
-        self._keepers, self._home = keepers, keepers.folder.parent.resolve()
-        self._jobs = _old_jobs(keepers, self.before)
+        self._job_client, self._home = job_client, job_client.folder.parent.resolve()
+        self._jobs = _old_jobs(job_client, self.before)
 
     def free_files(self, needed: Needs) -> None:
         """Frees all that takes no write to the store."""
@@ -118,7 +118,7 @@ class Collection:
             elif unlogged or not needed.keys.isdisjoint([key, _ATTEMPT.sub("", key)]):
                 self.report.kept[key] = "an unfinished run may need its result"
             else:
-                self._free("job", self._keepers.folder / key, key)
+                self._free("job", self._job_client.folder / key, key)
                 self.report.job_bytes += size
 
     def _free_folders(self, needed: Needs) -> None:
@@ -156,15 +156,15 @@ class Collection:
 
     def _runs(self, key: str) -> bool:
         with suppress(OSError):
-            return not self._keepers.job(key).state().gone
+            return not self._job_client.job(key).state().gone
         return True
 
 
 async def collect(runtime: Runtime, older_than: float, dry_run: bool = False) -> Report:
     """Frees what has been unused for `older_than` seconds."""
-    collection = await asyncio.to_thread(Collection, runtime.keepers, older_than, dry_run)
+    collection = await asyncio.to_thread(Collection, runtime.job_client, older_than, dry_run)
     report, before = collection.report, collection.before
-    needed = await runtime.db.read(session_files.find_needs, runtime.keepers, before)
+    needed = await runtime.db.read(session_files.find_needs, runtime.job_client, before)
     await asyncio.to_thread(collection.free_files, needed)
     with collection.attempt("worktree", runtime.home / "worktrees"):
         removed = await remove_merged_worktrees(runtime, before, dry_run)
@@ -179,20 +179,20 @@ async def collect(runtime: Runtime, older_than: float, dry_run: bool = False) ->
     return report
 
 
-def collect_without_room(home: Path, older_than: float, dry_run: bool) -> Report:
+def collect_on_full_disk(home: Path, older_than: float, dry_run: bool) -> Report:
     """Frees files on a disk so full that the store cannot be opened."""
-    keepers = Keepers(home / "jobs")
-    collection = Collection(keepers, older_than, dry_run)
+    job_client = JobClient(home / "jobs")
+    collection = Collection(job_client, older_than, dry_run)
     with sqlite.view_on_full_disk(home) as tx:
-        needed = session_files.find_needs(tx, keepers, collection.before)
+        needed = session_files.find_needs(tx, job_client, collection.before)
     collection.free_files(needed)
     return collection.report
 
 
-def _old_jobs(keepers: Keepers, before: float) -> dict[str, tuple[float, int]]:
+def _old_jobs(job_client: JobClient, before: float) -> dict[str, tuple[float, int]]:
     """Returns, for each old job's key, when it last wrote and how many bytes it holds."""
     found = {}
-    for folder in keepers.folder.glob("[!.]*"):
+    for folder in job_client.folder.glob("[!.]*"):
         with suppress(OSError):
             files = [path.lstat() for path in folder.iterdir()]
             wrote = max(status.st_mtime for status in (folder.stat(), *files))

@@ -69,14 +69,18 @@ async def remove_session_files(
     runtime: Runtime, found: SessionFiles, *, id_is_taken: bool = False
 ) -> None:
     """Stops its jobs and removes its files. With `id_is_taken`, a newer session has its id."""
-    keepers, home = runtime.keepers, runtime.home.resolve()
+    job_client, home = runtime.job_client, runtime.home.resolve()
     ids = [] if id_is_taken else found.sessions
-    sandboxes = [session_files.sandbox_folder(keepers, id) for id in ids]
+    sandboxes = [session_files.sandbox_folder(job_client, id) for id in ids]
     keys = [*found.jobs, *(key for each in sandboxes for key in session_files.holder_keys(each))]
-    await asyncio.gather(*(job.stop() for job in map(keepers.job, keys) if not job.state().gone))
+    await asyncio.gather(*(job.stop() for job in map(job_client.job, keys) if not job.state().gone))
     paths = [
-        *(path for path in keepers.folder.glob(".input-*") if path.name[7:].startswith((*keys,))),
-        *(keepers.folder / restored_store.FOLDER / name for name in found.intent_lists),
+        *(
+            path
+            for path in job_client.folder.glob(".input-*")
+            if path.name[7:].startswith((*keys,))
+        ),
+        *(job_client.folder / restored_store.FOLDER / name for name in found.intent_lists),
         *(home / "kernels" / name for name in found.kernels),
         *(home / "originals" / id for id in ids[:1]),
         *(variables.path_of(home, id) for id in ids),
@@ -86,8 +90,8 @@ async def remove_session_files(
 
     def remove_own() -> None:
         for key in keys:
-            use_up_ticket(str(keepers.folder / key))
-        remove_trees(*(keepers.folder / key for key in keys))
+            use_up_ticket(str(job_client.folder / key))
+        remove_trees(*(job_client.folder / key for key in keys))
         for name in [] if id_is_taken else found.worktrees:
             _remove_worktree(Worktree.named(home, name))
             paths.append(home / "worktrees" / name)
@@ -124,7 +128,7 @@ async def _remove_shared(runtime: Runtime, found: SessionFiles) -> None:
     stores = {path: own for path, own in stores.items() if path.exists()}
     if not (stores or found.inputs):
         return
-    needed = await runtime.db.read(session_files.find_needs, runtime.keepers, 0)
+    needed = await runtime.db.read(session_files.find_needs, runtime.job_client, 0)
     named, written = await runtime.db.read(_stores_in_use, home)
 
     def work() -> None:

@@ -12,7 +12,7 @@ import msgspec
 
 from treadle.core import events as ev
 from treadle.core.errors import StoreError
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.jobs.sandbox.cache_layers import POINTER
 from treadle.jobs.sandbox.session_resources import SessionResources
 from treadle.kernel import ANNOUNCED_INPUT, INPUT, KERNEL
@@ -52,9 +52,9 @@ def own_events(tx: Tx, session: str, types: Iterable[str]) -> list[ev.Event]:
     return found
 
 
-def job_keys(tx: Tx, keepers: Keepers, row: SessionRow) -> set[str]:
+def job_keys(tx: Tx, job_client: JobClient, row: SessionRow) -> set[str]:
     keys = named_jobs.of(tx, row.id)
-    keys.update(each.key for each in restored_store.read_list(intent_list(keepers, row)))
+    keys.update(each.key for each in restored_store.read_list(intent_list(job_client, row)))
     for event in own_events(tx, row.id, ("intent", "noted")):
         if isinstance(event, ev.Intent):
             keys.add(event.key)
@@ -77,12 +77,12 @@ def input_ids(tx: Tx, row: SessionRow) -> set[str]:
     return {id for id in ids if re.fullmatch(r"[0-9a-f]{64}", id)}
 
 
-def intent_list(keepers: Keepers, row: SessionRow) -> Path:
-    return restored_store.list_path(keepers.folder, row.id, row.created)
+def intent_list(job_client: JobClient, row: SessionRow) -> Path:
+    return restored_store.list_path(job_client.folder, row.id, row.created)
 
 
-def sandbox_folder(keepers: Keepers, session: str) -> Path:
-    return SessionResources(keepers.folder.parent, session, keepers).temp.parent
+def sandbox_folder(job_client: JobClient, session: str) -> Path:
+    return SessionResources(job_client.folder.parent, session, job_client).temp.parent
 
 
 def holder_keys(sandbox: Path) -> Iterator[str]:
@@ -127,10 +127,10 @@ def can_go_on(row: SessionRow) -> bool:
     return row.held or (row.resumable and not row.parent) or not row.finished
 
 
-def find_needs(tx: Tx, keepers: Keepers, before: float) -> Needs:
+def find_needs(tx: Tx, job_client: JobClient, before: float) -> Needs:
     """Finds what must stay, also of any session used since `before`. With 0, each keeps all."""
     needs = Needs()
-    home = keepers.folder.parent.resolve()
+    home = job_client.folder.parent.resolve()
     rows = sessions.select(tx, "WHERE kind != ? OR holder IS NOT NULL", sessions.CONSULT)
     open_jobs = jobs.all_open(tx)
     needs.keys.update(job.started.key for job in open_jobs)
@@ -142,19 +142,19 @@ def find_needs(tx: Tx, keepers: Keepers, before: float) -> Needs:
     for row in rows:
         reason = reasons.get(row.root, "")
         # A backup of any age can be restored.
-        needs.paths[intent_list(keepers, row).resolve()] = ""
+        needs.paths[intent_list(job_client, row).resolve()] = ""
         if reason or row.root in recent:
-            needs.paths[kernel_folder(keepers, row)] = reason
+            needs.paths[kernel_folder(job_client, row)] = reason
             needs.paths[home / "originals" / row.root] = reason
         if row.root in busy or row.root in recent:
-            needs.paths[sandbox_folder(keepers, row.id)] = reason if row.root in busy else ""
+            needs.paths[sandbox_folder(job_client, row.id)] = reason if row.root in busy else ""
         try:
-            _add_logged(tx, keepers, needs, row, reason, before)
+            _add_logged(tx, job_client, needs, row, reason, before)
             if can_go_on(row):
                 _add_state(tx, needs, row)
         except (StoreError, msgspec.ValidationError) as error:
             needs.damaged[row.id] = getattr(error, "message", str(error))
-            needs.keys |= job_keys(tx, keepers, row) if can_go_on(row) else set()
+            needs.keys |= job_keys(tx, job_client, row) if can_go_on(row) else set()
             if reason or row.root in recent:
                 with suppress(StoreError, msgspec.ValidationError):
                     needs.keep_snapshots(tx, home, row.id)
@@ -168,11 +168,11 @@ def _why(row: SessionRow) -> str:
 
 
 def _add_logged(
-    tx: Tx, keepers: Keepers, needs: Needs, row: SessionRow, reason: str, before: float
+    tx: Tx, job_client: JobClient, needs: Needs, row: SessionRow, reason: str, before: float
 ) -> None:
-    home, kernel = keepers.folder.parent.resolve(), kernel_folder(keepers, row)
+    home, kernel = job_client.folder.parent.resolve(), kernel_folder(job_client, row)
     key = kernel_key(tx, row.id) if kernel.exists() else None
-    if key and not keepers.job(key).state().gone:
+    if key and not job_client.job(key).state().gone:
         needs.paths[kernel] = f"the kernel of session {row.id} still runs"
     if kernel in needs.paths and (home / "inputs").exists():
         for path in (home / "inputs" / id for id in input_ids(tx, row)):

@@ -12,7 +12,7 @@ import click
 from treadle.app.wiring import open_runtime
 from treadle.cleanup.delete import delete as delete_planned
 from treadle.cleanup.delete import finish_interrupted, plan
-from treadle.cleanup.gc import DEFAULT_DAYS, Report, collect, collect_without_room
+from treadle.cleanup.gc import DEFAULT_DAYS, Report, collect, collect_on_full_disk
 from treadle.cli.common import json_flag, print_json, warn, with_runtime
 from treadle.cli.questions import at_terminal
 from treadle.client.store import back_up, copy_to_postgres, database_url, repair_session
@@ -68,7 +68,7 @@ def _collect(seconds: float, dry_run: bool) -> Report:
     except StoreError:
         if database_url(os.environ) or shutil.disk_usage(home).free >= MIN_FREE_BYTES:
             raise
-    first = collect_without_room(home, seconds, dry_run)
+    first = collect_on_full_disk(home, seconds, dry_run)
     try:
         rest = asyncio.run(with_store())
     except StoreError:

@@ -38,7 +38,7 @@ STATUS_COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 @with_runtime
 async def models(runtime: Runtime, as_json: bool) -> None:
     """List the providers, and what each still needs."""
-    rows = runtime.place(working_directory(".")).models.usable()
+    rows = runtime.environment(working_directory(".")).models.usable()
     rows.sort(key=lambda row: (not row.key_set, not row.usable))
     if as_json:
         return print_json(rows)
@@ -58,13 +58,13 @@ def _readiness(row: ProviderRow) -> str:
 async def config(runtime: Runtime, as_json: bool) -> None:
     """Show the settings that apply in this directory, and where each comes from."""
     directory = working_directory(".")
-    place = runtime.place(directory)
-    values = effective(place.config, place.env)
+    environment = runtime.environment(directory)
+    values = effective(environment.config, environment.env)
     for name, role in list_roles(runtime.home, directory).items.items():
         for key, value in role.settings().items():
             shown = one_line(value, 60) if key == "prompt" else value
             values[f"roles.{name}.{key}"] = shown, str(role.sources.get(key, role.path))
-    if notice := untrusted_notice(place.config):
+    if notice := untrusted_notice(environment.config):
         warn(notice)
     if as_json:
         return print_json({key: {"value": v, "source": at} for key, (v, at) in values.items()})

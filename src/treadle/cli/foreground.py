@@ -15,7 +15,7 @@ from treadle.core.text import plain
 from treadle.runtime.driver import Driver
 from treadle.runtime.result import Result
 from treadle.runtime.runtime import Runtime
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.steer import unattended_notice
 
 EXIT_CODES = {"completed": 0, "failed": 1, "waiting": 3, "limit": 4, "stopped": 130}
@@ -27,7 +27,7 @@ class Foreground:
     def __init__(self, runtime: Runtime, as_json: bool) -> None:
         self._runtime, self._as_json = runtime, as_json
         self._signals = Signals(runtime)
-        self.supplies = Supplies(attended=at_terminal() and not as_json)
+        self.caller = CallerResources(attended=at_terminal() and not as_json)
 
     async def watch_new(self, driver: Driver) -> int:
         """Watches a run that has just begun. One for the fleet is only reported."""
@@ -52,7 +52,7 @@ class Foreground:
 
     async def _follow(self, run: Run, progress: Progress) -> None:
         # A run that was parked already has no new event to announce its question.
-        attended = self.supplies.attended and await self._ask(run, progress)
+        attended = self.caller.attended and await self._ask(run, progress)
         async for record in run:
             if self._as_json:
                 print_json(record.to_dict())

@@ -40,7 +40,7 @@ async def inbox(runtime: Runtime, as_json: bool) -> None:
 async def claim(runtime: Runtime, id: str, instruction: str, as_json: bool, **values: Any) -> int:
     """Start a session that deals with a finding."""
     foreground = Foreground(runtime, as_json)
-    driver = await items.claim(runtime, id, options_from(values), foreground.supplies, instruction)
+    driver = await items.claim(runtime, id, options_from(values), foreground.caller, instruction)
     if notice := items.offline_notice(driver):
         click.echo(notice, err=True)
     return await foreground.watch_new(driver)

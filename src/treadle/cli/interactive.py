@@ -13,7 +13,7 @@ from treadle.cli.questions import at_terminal
 from treadle.client import queries
 from treadle.core.errors import UsageError
 from treadle.runtime.runtime import Runtime
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.validation import checked_id, working_directory
 from treadle.settings.options import Options
 
@@ -56,12 +56,12 @@ async def _open(runtime: Runtime, session: str | None, directory: str, options: 
 
     gc.freeze()
     gc.enable()
-    supplies = Supplies(attended=True)
-    desk = slash.Desk(runtime, working_directory(directory), session, options, supplies)
-    code = await app.run(desk)
-    if row := await desk.stored():
+    caller = CallerResources(attended=True)
+    context = slash.CommandContext(runtime, working_directory(directory), session, options, caller)
+    code = await app.run(context)
+    if row := await context.stored():
         going_on = "" if row.finished else "The run is unfinished. "
-        if desk.detach and not row.finished and (row.id in runtime.drivers or not row.held):
+        if context.detach and not row.finished and (row.id in runtime.drivers or not row.held):
             from treadle.daemon.client import hand_over
             from treadle.sessions.steer import unattended_notice
 

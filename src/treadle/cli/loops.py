@@ -206,7 +206,7 @@ async def next_(runtime: Runtime, name: str, after: str | None, count: int, as_j
 async def run(runtime: Runtime, name: str, as_json: bool) -> int:
     """Fire a loop once, now, in the foreground."""
     foreground = Foreground(runtime, as_json)
-    going = await triggers.run_now(runtime, name, foreground.supplies)
+    going = await triggers.run_now(runtime, name, foreground.caller)
     if not isinstance(going, queries.FiringSummary):
         code = await foreground.watch_new(going)
         (last,) = await queries.history(runtime, name, 1)

@@ -10,7 +10,7 @@ from treadle.core.text import plain
 from treadle.mcp.listing import McpListing
 from treadle.mcp.pool import definition_of
 from treadle.mcp.server import ServerHandle
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.validation import working_directory
 from treadle.settings.config import FILE_NAME
@@ -93,9 +93,9 @@ async def remove(runtime: Runtime, name: str) -> None:
 @with_runtime
 async def login(runtime: Runtime, name: str) -> None:
     """Sign in to a server, in the browser."""
-    place = _place(runtime, name)
-    definition = definition_of(name, place, working_directory("."))
-    await ServerHandle(name, definition, place.command_env, runtime.home).sign_in()
+    environment = _environment(runtime, name)
+    definition = definition_of(name, environment, working_directory("."))
+    await ServerHandle(name, definition, environment.command_env, runtime.home).sign_in()
     tell(f"Signed in to {name}.")
 
 
@@ -106,7 +106,7 @@ async def logout(runtime: Runtime, name: str) -> None:
     """Forget a server's tokens, and revoke them where it allows."""
     from treadle.mcp.oauth import sign_out
 
-    definition = definition_of(name, _place(runtime, name), working_directory("."))
+    definition = definition_of(name, _environment(runtime, name), working_directory("."))
     await sign_out(definition, runtime.home)
     tell(f"Signed out of {name}.")
 
@@ -149,15 +149,15 @@ async def prompt(runtime: Runtime, server: str, name: str, arguments: tuple[str,
 
 
 def _listing(runtime: Runtime, server: str | None = None) -> McpListing:
-    return McpListing(runtime, _place(runtime, server), working_directory("."), tell)
+    return McpListing(runtime, _environment(runtime, server), working_directory("."), tell)
 
 
-def _place(runtime: Runtime, name: str | None = None) -> Place:
-    place = runtime.place(working_directory("."))
-    if name is not None and name not in (known := place.config.mcp):
+def _environment(runtime: Runtime, name: str | None = None) -> RunEnvironment:
+    environment = runtime.environment(working_directory("."))
+    if name is not None and name not in (known := environment.config.mcp):
         hint = suggestion(name, known) if known else NO_SERVERS
         raise UsageError(f"there is no MCP server named {name!r}", hint)
-    return place
+    return environment
 
 
 def _pairs(items: Sequence[str], separator: str) -> dict[str, str]:

@@ -76,7 +76,7 @@ async def run(
         id = await client.start(runtime, prompt, session, directory, options)
         return await see_off(runtime, id, as_json)
     foreground = Foreground(runtime, as_json)
-    driver = await start.start(runtime, prompt, session, directory, options, foreground.supplies)
+    driver = await start.start(runtime, prompt, session, directory, options, foreground.caller)
     return await foreground.watch_new(driver)
 
 
@@ -110,7 +110,7 @@ async def resume(
         id = await client.hand_over(runtime, session, options_from(limits))
         return await see_off(runtime, id, as_json, resumed=True)
     foreground = Foreground(runtime, as_json)
-    going = await resume_run(runtime, session, options_from(limits), foreground.supplies)
+    going = await resume_run(runtime, session, options_from(limits), foreground.caller)
     row = await queries.find(runtime, session)
     if row.fleet and not row.finished:
         await going.wait()

@@ -101,7 +101,7 @@ async def run_team(
         session,
         directory,
         options_from(values),
-        foreground.supplies,
+        foreground.caller,
         workers=workers,
         approve_plan=approve_plan,
         by_seat=by_seat,

@@ -45,7 +45,7 @@ async def find(runtime: Runtime, name: str) -> SessionRow:
 
 async def find_exact(runtime: Runtime, name: str) -> SessionRow | None:
     """Finds the session with this whole id or name, which may be still to come."""
-    return await runtime.db.read(sessions.called, name)
+    return await runtime.db.read(sessions.by_id_or_name, name)
 
 
 async def get(runtime: Runtime, id: str) -> SessionRow | None:

@@ -34,11 +34,13 @@ async def wait_until_ready(
     """Returns False if the run ends, parks or stalls first. `ask` says whether all is answered."""
     row = await queries.find(runtime, id)
     own = worktree_of(runtime.home, row)
-    place = runtime.place(Path(row.settings.project))
-    undecided = not row.fleet and bool(await availability.undecided(runtime, place, row.settings))
+    environment = runtime.environment(Path(row.settings.project))
+    undecided = not row.fleet and bool(
+        await availability.undecided(runtime, environment, row.settings)
+    )
     if not undecided and (resumed or not (own or has_preflight(row.settings))):
         return True
-    has_setup = bool(place.config.workspace.setup)
+    has_setup = bool(environment.config.workspace.setup)
     # What a resumed run did before is no news, and does not show that it has been asked.
     old = row.seq if resumed else 0
     seq, deadline = row.run_seq, time.monotonic() + PATIENCE_SECONDS

@@ -18,7 +18,7 @@ from treadle.runtime.driver import Driver
 from treadle.runtime.result import Result, result_of
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import steer
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.queries import JobInfo, SessionInfo, describe_session, list_jobs
 from treadle.sessions.resume import resume
 from treadle.sessions.steer import Receipt
@@ -232,18 +232,18 @@ class Run:
 def run_of(driver: Driver, after: int | None = None) -> Run:
     session = driver.session
     after = session.row.run_seq - 1 if after is None else after
-    return Run(Runtime.of(session), driver, session.row.run, after, session.place.output_type)
+    return Run(Runtime.of(session), driver, session.row.run, after, session.environment.output_type)
 
 
 async def resume_run(
-    runtime: Runtime, session: str, limits: LimitOptions, supplies: Supplies
+    runtime: Runtime, session: str, limits: LimitOptions, caller: CallerResources
 ) -> Run:
     """Carries the session's run on. One that is over gives its result again."""
     row = await runtime.db.read(sessions.find, session)
-    if driver := await resume(runtime, row, limits, supplies):
+    if driver := await resume(runtime, row, limits, caller):
         return run_of(driver, after=row.seq)
     result = await runtime.db.read(result_of, row.id)
-    return Run(runtime, result, row.run, row.seq, supplies.output_type)
+    return Run(runtime, result, row.run, row.seq, caller.output_type)
 
 
 async def send_or_raise(runtime: Runtime, session: str, say: Say, key: str | None) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from treadle.core.errors import UsageError
 from treadle.core.mail import Say
 from treadle.jobs.job import Job
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import lease
 from treadle.store import mailbox, named_jobs, sessions
@@ -23,7 +23,7 @@ MAX_SECONDS = 3600.0
 
 async def run_shell(
     runtime: Runtime,
-    place: Place,
+    environment: RunEnvironment,
     directory: Path,
     command: str,
     *,
@@ -40,26 +40,31 @@ async def run_shell(
         raise UsageError("write it as !COMMAND, such as !git status")
     if "\0" in command or len(command.encode(errors="replace")) > MAX_COMMAND_BYTES:
         raise UsageError(f"a command has up to {MAX_COMMAND_BYTES:,} bytes, and no NUL")
-    env = copy_around(runtime.home, directory).environment(place.command_env)
+    env = copy_around(runtime.home, directory).environment(environment.command_env)
     launch = shell_launch(command, directory, env, MAX_SECONDS)
-    job = runtime.keepers.job(f"user-{os.urandom(12).hex()}")
+    job = runtime.job_client.job(f"user-{os.urandom(12).hex()}")
 
     def pass_on(text: str) -> None:
         if show:
-            show(place.clean_text(text))
+            show(environment.clean_text(text))
 
     try:
         job.reserve()
         await job.start(launch)
         await job.wait(pass_on)
     finally:
-        ending = runtime.spawn(_end(runtime, session, preface, place, job, command))
+        ending = runtime.spawn(_end(runtime, session, preface, environment, job, command))
         output = await asyncio.shield(ending)
     return output
 
 
 async def _end(
-    runtime: Runtime, session: str | None, preface: list[Say], place: Place, job: Job, command: str
+    runtime: Runtime,
+    session: str | None,
+    preface: list[Say],
+    environment: RunEnvironment,
+    job: Job,
+    command: str,
 ) -> str:
     """Stops the command and what it left behind, which no run owns, and tells the session."""
     await job.stop()
@@ -67,8 +72,8 @@ async def _end(
     said = "" if ending and ending.ok else str(ending or "its ending is not known")
     if ending and ending.ok and ending.leftovers:
         said = "what it left running was stopped"
-    output = place.clean_text(report(job, said)[0] or "[no output]")
-    told = f"The user ran this command themselves.\n$ {place.clean_text(command)}\n{output}"
+    output = environment.clean_text(report(job, said)[0] or "[no output]")
+    told = f"The user ran this command themselves.\n$ {environment.clean_text(command)}\n{output}"
     # The conversation has all that is kept of it, unless the report points to the file.
     if str(job.output_path) not in output:
         remove_trees(job.output_path.parent)

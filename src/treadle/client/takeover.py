@@ -4,7 +4,7 @@ from treadle.core.next_action import PAUSED
 from treadle.daemon.discovery import address_of
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.resume import resume_if_unheld
 from treadle.store import mailbox, questions, sessions
 from treadle.store.database import Tx
@@ -16,7 +16,7 @@ def is_left_to_daemon(runtime: Runtime, row: SessionRow) -> bool:
     return row.detached and not (row.fleet or row.obstacle) and bool(address_of(runtime.home))
 
 
-async def take_over(runtime: Runtime, row: SessionRow, supplies: Supplies) -> Driver | None:
+async def take_over(runtime: Runtime, row: SessionRow, caller: CallerResources) -> Driver | None:
     """Drives an unfinished run in this process, unless somebody else will or nobody should.
 
     Looking at a run neither ends its pause, nor jumps its queue, nor takes it from the fleet.
@@ -26,12 +26,12 @@ async def take_over(runtime: Runtime, row: SessionRow, supplies: Supplies) -> Dr
     asked = await runtime.db.read(questions.open_under, row.id)
     if is_left_to_daemon(runtime, row) or any(each.question.limit == PAUSED for each in asked):
         return None
-    return await resume_if_unheld(runtime, row, supplies)
+    return await resume_if_unheld(runtime, row, caller)
 
 
 def give_to_daemon(tx: Tx, session: str) -> bool:
     """Makes a session with mail and no runner the daemon's, for a user who cannot resume it."""
-    row = sessions.called(tx, session)
+    row = sessions.by_id_or_name(tx, session)
     if not row or row.held or row.detached:
         return False
     has_mail = mailbox.pending_ids(tx, row.id) or mailbox.awaiting_answer_delivery(tx, row.id)

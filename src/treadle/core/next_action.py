@@ -10,7 +10,7 @@ from typing import Literal
 from treadle.core.content import Value
 from treadle.core.keys import Option
 from treadle.core.mail import Answer, Change, JobDone, Mail, Say, Stop
-from treadle.core.state import Job, OpenCall, State
+from treadle.core.state import OpenCall, StartedJob, State
 
 # Job endings that come within this time of the first make one notice.
 GATHER_SECONDS = 1.0
@@ -142,7 +142,7 @@ def open_limit(state: State) -> str | None:
     return None
 
 
-def open_jobs(state: State) -> dict[str, Job]:
+def open_jobs(state: State) -> dict[str, StartedJob]:
     """The jobs whose ending the model has not been told, by key."""
     return {state.jobs[id].started.key: state.jobs[id] for id in state.open_jobs}
 
@@ -230,7 +230,7 @@ def _in_time(decision: Decision, state: State, now: float) -> Decision:
     )
 
 
-def _awaited(state: State, mail: Sequence[Mail]) -> list[Job]:
+def _awaited(state: State, mail: Sequence[Mail]) -> list[StartedJob]:
     """The unfinished jobs that hold the run open."""
     ended = {item.body.key for item in mail if isinstance(item.body, JobDone)}
     unfinished = (job for key, job in open_jobs(state).items() if key not in ended)

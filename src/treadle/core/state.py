@@ -43,7 +43,7 @@ class OpenCall(Struct):
     inner: ev.InnerCall | None = None
 
 
-class Job(Struct):
+class StartedJob(Struct):
     started: ev.JobStarted
     # The number of the reply that started it. Children of one reply report together.
     step: int
@@ -92,7 +92,7 @@ class State(Struct):
     call_count: int = 0
     reply_count: int = 0
     questions: dict[str, ev.Question] = {}
-    jobs: dict[str, Job] = {}
+    jobs: dict[str, StartedJob] = {}
     # The ids of the jobs whose ending the model has not been told.
     open_jobs: list[str] = []
     # Files by resolved path, the latest last, with the hash that the model knows or wrote.
@@ -186,7 +186,7 @@ def _apply_to_work(state: State, event: ev.Event) -> None:
         case ev.Answered():
             _close_question(state, event)
         case ev.JobStarted():
-            state.jobs[event.id] = Job(event, state.reply_count)
+            state.jobs[event.id] = StartedJob(event, state.reply_count)
             state.open_jobs.append(event.id)
         case ev.JobEnded() if event.id in state.open_jobs:
             _end_job(state, event)

@@ -34,7 +34,7 @@ async def start(
 ) -> str:
     """Has the daemon start a run. Returns the session's id once the run is stored."""
     check_text(prompt, "prompt")
-    before = await runtime.db.read(sessions.called, session) if session else None
+    before = await runtime.db.read(sessions.by_id_or_name, session) if session else None
     directory = working_directory(cwd or (before.settings.project if before else "."))
     body = {
         "prompt": _valid(prompt),

@@ -20,7 +20,7 @@ from treadle.runtime import missing_workspace
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import lease
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.resume import environment_to_resume, needs_resume, resume, resume_detached
 from treadle.sessions.start import start
 from treadle.sessions.variables import Shells
@@ -63,8 +63,8 @@ class Supervisor:
         self, prompt: str, session: str | None, cwd: str, options: opt.Options, env: Env | None
     ) -> str:
         """Starts a detached run. Returns the session's id once the run is stored."""
-        supplies = Supplies(env=env, detached=True)
-        driver = await start(self._runtime, prompt, session, cwd, options, supplies)
+        caller = CallerResources(env=env, detached=True)
+        driver = await start(self._runtime, prompt, session, cwd, options, caller)
         await self.adopt(driver, env)
         return driver.session.id
 
@@ -76,8 +76,8 @@ class Supervisor:
     async def resume(self, session: str, limits: opt.LimitOptions, env: Env | None) -> None:
         """Resumes a session as `treadle resume` does, and carries it on unattended from now on."""
         row = await self._runtime.db.read(sessions.find, session)
-        supplies = Supplies(env=env, detached=True)
-        if driver := await resume(self._runtime, row, limits, supplies):
+        caller = CallerResources(env=env, detached=True)
+        if driver := await resume(self._runtime, row, limits, caller):
             self._follow(driver)
         await self.offer_environment(env, row.id)
 
@@ -91,7 +91,7 @@ class Supervisor:
 
     def _may_lack_secrets(self, id: str) -> bool:
         driver = self._runtime.drivers.get(id)
-        kept = driver.session.place.variables if driver else None
+        kept = driver.session.environment.variables if driver else None
         return kept is None or bool(kept.unmatched)
 
     async def keep_waking(self) -> None:
@@ -171,8 +171,10 @@ class Supervisor:
         """
         if not (row := await self._runtime.db.read(needs_resume, id)):
             return None
-        place = await environment_to_resume(self._runtime, row, {}, Supplies(detached=True))
-        return await resume_detached(self._runtime, row, place)
+        environment = await environment_to_resume(
+            self._runtime, row, {}, CallerResources(detached=True)
+        )
+        return await resume_detached(self._runtime, row, environment)
 
     async def _wait_for_run(self, driver: Driver) -> bool:
         """Waits until the driver leaves, and says whether the run got as far as it can."""

@@ -86,7 +86,7 @@ class Installation:
             if failures == TRIALS_TO_ALERT:
                 logger.error("the new version does not start", extra={"reason": fault})
                 with suppress(StoreError):
-                    await runtime.db.write(_alert, runtime.place(None).clean_text(fault))
+                    await runtime.db.write(_alert, runtime.environment(None).clean_text(fault))
             await asyncio.sleep(RETRY_SECONDS)
 
     async def ready_to_hand_over(self, runtime: Runtime, module: str) -> None:

@@ -112,12 +112,12 @@ async def export(runtime: Runtime, session: str, format: Format = "jsonl") -> Ex
 def _mask_for(runtime: Runtime, cwd: Path) -> Callable[[str], str]:
     """Searches the project for secrets again, since a log can be older than their masking."""
     try:
-        place = runtime.place(cwd)
+        environment = runtime.environment(cwd)
     except (UsageError, OSError):
         # The project may be gone, or its config broken. The home's providers still count.
-        place = runtime.place(runtime.home)
-    place.secrets.search(project_root(cwd))
-    return place.clean_text
+        environment = runtime.environment(runtime.home)
+    environment.secrets.search(project_root(cwd))
+    return environment.clean_text
 
 
 def _shared(event: ev.Event) -> ev.Event:

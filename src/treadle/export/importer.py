@@ -17,7 +17,7 @@ from treadle.core.grant import RunSettings
 from treadle.core.state import State, apply
 from treadle.export import claude_code, jsonl, pi
 from treadle.export.jsonl import DamagedLine, JsonLine, SessionFile, read_lines
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.fork import check_unused, detach
 from treadle.sessions.settings import settings_for
@@ -44,8 +44,8 @@ async def import_session(
 ) -> SessionRow:
     """Stores all of the file or none of it. `source` is what to call the file."""
     new, directory = checked_id(id), working_directory(cwd)
-    place = runtime.place(directory)
-    source = place.clean_text(source)
+    environment = runtime.environment(directory)
+    source = environment.clean_text(source)
     with ExitStack() as scratch:
 
         def temporary() -> IO[bytes]:
@@ -55,18 +55,18 @@ async def import_session(
             found = await asyncio.to_thread(_read, file, temporary)
         except UsageError as error:
             raise UsageError(f"cannot import {source}: {error.message}", error.hint) from None
-        settings = await _settings(runtime, place, directory, options or opt.Options())
+        settings = await _settings(runtime, environment, directory, options or opt.Options())
         ids = {each.id: new + each.id.removeprefix(found.sessions[0].id) for each in found.sessions}
 
         def adopted(record: ev.Record) -> ev.Record:
-            event = _adopted(record.event, place, settings)
+            event = _adopted(record.event, environment, settings)
             return replace(record, session=ids[record.session], event=event)
 
         def store(tx: Tx) -> SessionRow:
             check_unused(tx, new)
             for each in found.sessions:
                 kind = "chat" if ids[each.id] == new else "agent"
-                sessions.create(tx, ids[each.id], kind, place.clean_text(each.title))
+                sessions.create(tx, ids[each.id], kind, environment.clean_text(each.title))
             log.restore(tx, (adopted(record) for _, record in found.records()))
             for own in ids.values():
                 detach(tx, own, source, settings)
@@ -135,19 +135,21 @@ def _check_next(state: State, line: int, record: ev.Record) -> None:
         raise DamagedLine(line, "it parts a call from its result")
 
 
-async def _settings(runtime: Runtime, place: Place, cwd: Path, given: opt.Options) -> RunSettings:
+async def _settings(
+    runtime: Runtime, environment: RunEnvironment, cwd: Path, given: opt.Options
+) -> RunSettings:
     """Gives what a new session would get here. With no model or key, it can still be read."""
     try:
-        return await settings_for(runtime, place, cwd, given, None)
+        return await settings_for(runtime, environment, cwd, given, None)
     except UsageError:
         if "model" in given:
             raise
-    options = opt.merged(place.config.options, opt.from_environment(place.env), given)
+    options = opt.merged(environment.config.options, opt.from_environment(environment.env), given)
     settings = opt.settings_from(options, str(cwd), options.get("model") or "")
-    return replace(settings, grant=replace(settings.grant, rules=place.config.permissions))
+    return replace(settings, grant=replace(settings.grant, rules=environment.config.permissions))
 
 
-def _adopted(event: ev.Event, place: Place, settings: RunSettings) -> ev.Event:
+def _adopted(event: ev.Event, environment: RunEnvironment, settings: RunSettings) -> ev.Event:
     """Replaces the file's settings and system prompt, so that nothing can go back to them."""
     if isinstance(event, ev.RunStarted | ev.SettingsChanged):
         return replace(event, settings=settings)
@@ -156,4 +158,4 @@ def _adopted(event: ev.Event, place: Place, settings: RunSettings) -> ev.Event:
         return ev.ContextStarted(model="", sections=event.sections)
     if isinstance(event, ev.Rewound):
         return replace(event, context=None)
-    return place.clean(event)
+    return environment.clean(event)

@@ -19,7 +19,7 @@ Block = TextContentBlock | ImageContentBlock
 
 def preface(session: Session) -> str:
     """Joins the features' prompts, except those that speak of tools: the agent has its own."""
-    prompts = (feature.prompt() for feature in session.equipment.features if not feature.tools())
+    prompts = (feature.prompt() for feature in session.feature_set.features if not feature.tools())
     return "\n\n".join(filter(None, prompts))
 
 

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from treadle.core.errors import TreadleError, UsageError
 from treadle.external_agents.briefing import Block
 from treadle.jobs.processes import signal_group
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.settings.acp import AcpAgent
 from treadle.settings.mcp import McpServer
 from treadle.settings.project import project_root
@@ -51,10 +51,12 @@ class AgentConnection:
     def _in_turn(self) -> bool:
         return self._prompting is not None and not self._prompting.done()
 
-    async def open(self, agent: AcpAgent, place: Place, cwd: Path, earlier: str | None) -> None:
+    async def open(
+        self, agent: AcpAgent, environment: RunEnvironment, cwd: Path, earlier: str | None
+    ) -> None:
         """Starts the agent, in its `earlier` session if it can load that, or else in a new one."""
         try:
-            await self._spawn(agent, place, cwd)
+            await self._spawn(agent, environment, cwd)
             async with asyncio.timeout(agent.start_timeout):
                 self.session = await self._open_session(str(cwd), earlier)
         except TimeoutError:
@@ -112,10 +114,10 @@ class AgentConnection:
             return schema.RequestPermissionResponse(outcome=outcome)
         return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
 
-    async def _spawn(self, agent: AcpAgent, place: Place, cwd: Path) -> None:
+    async def _spawn(self, agent: AcpAgent, environment: RunEnvironment, cwd: Path) -> None:
         # Its command line and variables are filled in as those of an MCP server are.
         written = McpServer(agent.command, agent.args, agent.env)
-        line = written.resolved(project_root(cwd), place.env, place.command_env)
+        line = written.resolved(project_root(cwd), environment.env, environment.command_env)
         self._process = process = await asyncio.create_subprocess_exec(
             line.command or "",
             *line.args,
@@ -123,7 +125,7 @@ class AgentConnection:
             stdout=PIPE,
             stderr=PIPE,
             cwd=cwd,
-            env=place.command_env | line.env,
+            env=environment.command_env | line.env,
             start_new_session=True,
         )
         guard_line = ("/bin/sh", "-c", GUARD, str(process.pid))

@@ -55,7 +55,7 @@ def current(session: Session) -> AgentConversation:
 
 async def ask(session: Session, known: AgentConversation, question: ev.Question) -> None:
     """Asks the user. The question names no call: none of the agent's is ever open in the log."""
-    question = session.place.clean(replace(question, call=None))
+    question = session.environment.clean(replace(question, call=None))
     waiting = replace(known, question=question, asked_after=session.state.seq)
     await session.commit(CONVERSATION.event(waiting), question)
 

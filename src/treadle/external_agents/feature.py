@@ -21,7 +21,7 @@ class ExternalAgent(Feature):
 
     async def take_turn(self) -> bool:
         session = self.session
-        settings, config = session.state.settings, session.place.config
+        settings, config = session.state.settings, session.environment.config
         if not acp.is_agent(settings.model):
             return False
         # The protocol's package is slow to import, and a config that names an agent may not use it.
@@ -38,8 +38,8 @@ class ExternalAgent(Feature):
             await self.close()
         if self._connection is None:
             self._connection = AgentConnection(settings.model)
-            place = replace(session.place, env=session.pointed(session.place.env))
-            await self._connection.open(agent, place, session.cwd, theirs)
+            environment = replace(session.environment, env=session.pointed(session.environment.env))
+            await self._connection.open(agent, environment, session.cwd, theirs)
         await AgentTurn(session, self._connection).take()
         return True
 

@@ -12,7 +12,7 @@ from treadle.core import events as ev
 from treadle.core.content import ToolCall
 from treadle.core.grant import Action, FileChange
 from treadle.core.history import shortened
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.workspace import diff, files
 
 MAX_OUTPUT_CHARS = 50_000
@@ -27,12 +27,12 @@ Update = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
 class ReportedCall:
     """A call of the agent's, as its updates describe it. Each replaces the fields that it has."""
 
-    def __init__(self, cwd: Path, place: Place) -> None:
+    def __init__(self, cwd: Path, environment: RunEnvironment) -> None:
         self.id = f"a{os.urandom(4).hex()}"
         self.announced = False
         # Why it was refused, if it was.
         self.refusal = ""
-        self._cwd, self._place = cwd, place
+        self._cwd, self._environment = cwd, environment
         self._call = schema.ToolCallUpdate(tool_call_id=self.id)
 
     def update(self, update: Update) -> None:
@@ -79,7 +79,7 @@ class ReportedCall:
         return Action(OTHER, summary, read_only=harmless, reads=paths, caution=UNCLEAR)
 
     def logged(self) -> tuple[ToolCall, ev.ToolResult]:
-        action, clean = self.action, self._place.clean_text
+        action, clean = self.action, self._environment.clean_text
         first = {"bash": "command", "read": "path", "edit": "path", "fetch": "url"}
         arguments = {first.get(action.tool, "summary"): clean(action.summary)}
         call = ToolCall(action.tool, msgspec.json.encode(arguments).decode(), self.id)

@@ -97,17 +97,19 @@ class AgentTurn:
         return item
 
     def _stream(self, fragment: live.Fragment) -> None:
-        fragment = self._session.place.clean(fragment)
+        fragment = self._session.environment.clean(fragment)
         self._said[fragment.kind] += fragment.text
         self._session.show(fragment)
 
     def _call_of(self, update: Update) -> ReportedCall:
         session = self._session
-        call = self._calls.setdefault(update.tool_call_id, ReportedCall(session.cwd, session.place))
+        call = self._calls.setdefault(
+            update.tool_call_id, ReportedCall(session.cwd, session.environment)
+        )
         call.update(update)
         if call.begun and not call.announced:
             call.announced, action = True, call.action
-            summary = session.place.clean_text(action.summary)
+            summary = session.environment.clean_text(action.summary)
             session.show(live.CallStarted(call.id, action.tool, summary))
         return call
 
@@ -124,7 +126,9 @@ class AgentTurn:
 
     def _running(self) -> tuple[str, ...]:
         actions = (call.action for call in self._calls.values() if call.begun and not call.refusal)
-        return tuple(self._session.place.clean_text(str(a)) for a in actions if not a.read_only)
+        return tuple(
+            self._session.environment.clean_text(str(a)) for a in actions if not a.read_only
+        )
 
     async def _commit(self, *events: ev.Event) -> None:
         """Commits the events, and the conversation's note if the log's is out of date."""
@@ -147,7 +151,7 @@ class AgentTurn:
     def _plan(self, entries: list[schema.PlanEntry]) -> ev.Noted:
         items = [
             todo.TodoItem(
-                self._session.place.clean_text(entry.content)[: todo.MAX_ITEM_CHARS],
+                self._session.environment.clean_text(entry.content)[: todo.MAX_ITEM_CHARS],
                 "done" if entry.status == "completed" else entry.status,
             )
             for entry in entries[: todo.MAX_ITEMS]
@@ -165,7 +169,7 @@ class AgentTurn:
 
     async def _permit(self, call: ReportedCall) -> None:
         """Checks a call against the grant, as one of our own. A denial raises `ToolError`."""
-        session, action = self._session, self._session.place.clean(call.action)
+        session, action = self._session, self._session.environment.clean(call.action)
         if action.command is not None and await confinement.applies(session):
             action = replace(action, caution=OUTSIDE)
         judged = OpenCall(ToolCall(action.tool, "", call.id))
@@ -203,7 +207,7 @@ class AgentTurn:
             await self._connection.close()
             if isinstance(error, ConnectionError) or self._running():
                 # The turn stays open, so the next one begins with the question.
-                return session.show(live.Notice(session.place.clean_text(str(failure))))
+                return session.show(live.Notice(session.environment.clean_text(str(failure))))
             # A prompt that led to nothing is sent again on `resume`.
             known = known.at_rest() if self._logged else self._before
             await session.commit(CONVERSATION.event(known))

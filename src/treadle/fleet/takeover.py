@@ -61,11 +61,14 @@ async def take_over(runtime: Runtime, id: str) -> Driver | None:
                 return None
             else:
                 closing = ev.Closing("stopped")
-        place = runtime.place(None if closing else Path(settings.cwd))
+        environment = runtime.environment(None if closing else Path(settings.cwd))
     except UsageError as error:
         if isinstance(error, GitError) and await _wait_for_remote(runtime, row, error):
             raise
-        place, closing = runtime.place(None), ev.Closing("failed", str(error), resumable=True)
+        environment, closing = (
+            runtime.environment(None),
+            ev.Closing("failed", str(error), resumable=True),
+        )
 
     def record_arrival(tx: Tx, lease: Lease, found: SessionRow) -> None:
         if found.seq != row.seq:
@@ -73,9 +76,9 @@ async def take_over(runtime: Runtime, id: str) -> Driver | None:
         if settings is not row.settings:
             _record_move(tx, lease, workspace, Workspace.of(settings), settings.cwd)
         if closing:
-            log.append(tx, lease, [place.clean(closing)])
+            log.append(tx, lease, [environment.clean(closing)])
 
-    return await resume_detached(runtime, row, place, record_arrival)
+    return await resume_detached(runtime, row, environment, record_arrival)
 
 
 async def _wait_for_remote(runtime: Runtime, row: SessionRow, error: GitError) -> bool:
@@ -83,7 +86,7 @@ async def _wait_for_remote(runtime: Runtime, row: SessionRow, error: GitError) -
 
     The relay then has the session tried again.
     """
-    said = runtime.place(None).clean_text(error.message)
+    said = runtime.environment(None).clean_text(error.message)
     if not is_out_of_reach(error):
         return False
     if "stop" in (await runtime.db.read(unread_mail, row.id)).values():
@@ -144,7 +147,7 @@ async def _clone(runtime: Runtime, row: SessionRow) -> RunSettings:
         await asyncio.to_thread(shutil.rmtree, task.folder, ignore_errors=True)
         settings, top = await move_to_worktree(runtime.home, row.id, settings), task.path
     former = (*old.former, old.top) if old.top else ()
-    new = replace(old, home=runtime.keepers.home, top=str(top), former=former)
+    new = replace(old, home=runtime.job_client.home, top=str(top), former=former)
     return WORKSPACE.set(settings, new)
 
 

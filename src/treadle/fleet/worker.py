@@ -62,7 +62,7 @@ async def work(
             max_heartbeat_throttle_interval=BEAT,
             graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
         )
-        for queue in {*named, *map(begun_queue, queues), home_queue(runtime.keepers.home)}
+        for queue in {*named, *map(begun_queue, queues), home_queue(runtime.job_client.home)}
     ]
     async with asyncio.TaskGroup() as tasks:
         for worker in workers:
@@ -129,7 +129,7 @@ class DriveActivity:
         task = self._tasks[id]
         # A session that waits for its provider stays here, and gives up its slot in Temporal.
         while not (task.done() or self._awaits_provider(id)):
-            activity.heartbeat(self._elsewhere.get(id, self._runtime.keepers.home))
+            activity.heartbeat(self._elsewhere.get(id, self._runtime.job_client.home))
             await asyncio.wait([task], timeout=BEAT.total_seconds())
 
     async def drained(self, seconds: float) -> None:
@@ -151,7 +151,7 @@ class DriveActivity:
                 pass
         except Exception as error:
             reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
-            reason = self._runtime.place(None).clean_text(reason)
+            reason = self._runtime.environment(None).clean_text(reason)
             logger.warning("cannot go on", extra={"session": id, "reason": reason})
             if not isinstance(error, SessionBusy):
                 with suppress(StoreError):

@@ -48,7 +48,7 @@ class Workspace(Value, frozen=True):
         return workspace
 
     def is_in(self, runtime: SharedResources) -> bool:
-        return self.home == runtime.keepers.home and Path(self.top, ".git").exists()
+        return self.home == runtime.job_client.home and Path(self.top, ".git").exists()
 
 
 WORKSPACE = Option[Workspace]("workspace")

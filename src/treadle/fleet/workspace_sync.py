@@ -54,7 +54,7 @@ class WorkspaceSync(Feature):
     @property
     def _root(self) -> "WorkspaceSync":
         driver = self.session.runtime.drivers.get(self.session.row.root)
-        for feature in driver.session.equipment.features if driver else ():
+        for feature in driver.session.feature_set.features if driver else ():
             if isinstance(feature, WorkspaceSync):
                 return feature
         raise StoreError(f"this worker has let go of session {self.session.row.root}")

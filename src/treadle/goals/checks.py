@@ -79,7 +79,7 @@ async def run_check(
     async def begin(granted: tuple[str, ...], direct: bool = False) -> Check:
         if not prepares:
             await before_effect(session, name, Action("check", command, command=command))
-        key, home = session.runtime.keepers.reserve(), session.runtime.keepers.home
+        key, home = session.runtime.job_client.reserve(), session.runtime.job_client.home
         check = Check(command, key, home, granted=granted, direct=direct)
         doing = "setting up" if prepares else "checking"
         await session.commit(CHECK.about(name).event(check, f"{doing}: {one_line(command)}"))
@@ -104,7 +104,7 @@ async def run_check(
 async def _attempt(
     session: Session, directory: Path, check: Check, seconds: float, prepares: bool
 ) -> Check:
-    job = session.runtime.keepers.job(check.key)
+    job = session.runtime.job_client.job(check.key)
     if settle(job.state()) == "start":
         command = await asyncio.to_thread(
             _prepare_command, session, directory, check.command, prepares
@@ -136,7 +136,10 @@ async def _proxy_may_be_why(session: Session, directory: Path, check: Check) -> 
 
 def _prepare_command(session: Session, directory: Path, command: str, prepares: bool) -> str:
     """Makes sure that the command runs that directory's code as it is now. Returns its text."""
-    env, worktree = session.place.command_env, Worktree.around(session.runtime.home, directory)
+    env, worktree = (
+        session.environment.command_env,
+        Worktree.around(session.runtime.home, directory),
+    )
     if session.state.settings.grant.mode != "read-only":
         remove_stale_bytecode(directory)
     if not (worktree and (copy := worktree.copy)):
@@ -164,7 +167,7 @@ async def _record(session: Session, name: str, directory: Path, check: Check, re
         remark = remark or (network.MOCKS_ADVICE if check.direct else "")
         output = host_questions.explained(session, output, check.refused, reason)
         output = f"{output.rstrip()}\n{remark}" if remark else output
-    check = replace(check, output=session.place.clean_text(output), question=None)
+    check = replace(check, output=session.environment.clean_text(output), question=None)
     why = f" (the sandbox kept it from {', '.join(check.refused)})" if check.refused else ""
     await session.commit(CHECK.about(name).event(check, f"{check}{why}"))
     return check
@@ -187,7 +190,7 @@ def idle_since(session: Session, prefix: str) -> int | None:
 
     None if one runs or was lost, or if none has begun.
     """
-    jobs = [session.runtime.keepers.job(each.key) for each in recorded(session, prefix).values()]
+    jobs = [session.runtime.job_client.job(each.key) for each in recorded(session, prefix).values()]
     begun = [job for job in jobs if job.state().claimed]
     if not all(job.state().exit for job in begun):
         return None
@@ -197,9 +200,11 @@ def idle_since(session: Session, prefix: str) -> int | None:
 
 async def forget(session: Session, prefix: str = "") -> None:
     """Stops those of the checks that still run, and frees their names."""
-    keepers, checks = session.runtime.keepers, recorded(session, prefix)
-    unfinished = [each for each in checks.values() if not each.ending and each.home == keepers.home]
-    await asyncio.gather(*(keepers.job(check.key).stop() for check in unfinished))
+    job_client, checks = session.runtime.job_client, recorded(session, prefix)
+    unfinished = [
+        each for each in checks.values() if not each.ending and each.home == job_client.home
+    ]
+    await asyncio.gather(*(job_client.job(check.key).stop() for check in unfinished))
     asked = [each.question for each in checks.values() if each.question]
     if checks:
         withdrawn = [event for each in asked for event in host_questions.withdrawal(session, each)]

@@ -162,7 +162,7 @@ async def _diff(session: Session, events: Sequence[ev.Event]) -> str:
 def _describe_changes(
     store: SnapshotStore, before: Snapshot, after: Snapshot, policy: Policy
 ) -> str:
-    hidden, lines, shown = policy.hider(), [], {}
+    hidden, lines, shown = policy.denied_path_filter(), [], {}
     files = {
         name: change
         for name, change in changes.between(store, before, after)[0].items()

@@ -326,7 +326,7 @@ def _name(path: Path, directory: Path) -> str:
 
 
 async def _keep_copies(session: Session, files: dict[str, FileState]) -> None:
-    hidden = policy_for(session).hider()
+    hidden = policy_for(session).denied_path_filter()
     await asyncio.to_thread(_copy, files, session.cwd, originals_folder(session), hidden)
 
 

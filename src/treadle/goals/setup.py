@@ -25,7 +25,7 @@ class Setup(Feature):
         session, worktree = self.session, self._worktree
         if session.state.run.steps or (worktree.copy and worktree.copy.set_up):
             return False
-        command = session.place.config.workspace.setup
+        command = session.environment.config.workspace.setup
         await asyncio.to_thread(worktree.begin_setup)
         check = await checks.run_check(
             session, worktree.path, command, CHECK_NAME, SECONDS, prepares=True

@@ -78,10 +78,13 @@ class Structured(Feature):
 
     def _fault(self, text: str) -> str:
         """Returns how the text fails to fit the schema, if it does."""
-        schema, kind = SCHEMA.get(self.session.state.settings) or {}, self.session.place.output_type
+        schema, kind = (
+            SCHEMA.get(self.session.state.settings) or {},
+            self.session.environment.output_type,
+        )
         try:
             # The answer is stored without keys, and it is the stored one that has to fit.
-            text = self.session.place.clean_text(text)
+            text = self.session.environment.clean_text(text)
             if found := faults(schema, msgspec.json.decode(text)):
                 return "\n".join(found)
             if kind is not None:

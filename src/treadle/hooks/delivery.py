@@ -15,7 +15,7 @@ import msgspec
 
 from treadle.jobs.job import Job, Launch
 from treadle.jobs.launcher import serving
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.settings.options import seconds_in
 from treadle.settings.tables import Hook, Target
 from treadle.tools import bounds
@@ -41,7 +41,7 @@ async def send(
     job: Job,
     target: Target,
     payload: Mapping[str, Any],
-    place: Place,
+    environment: RunEnvironment,
     cwd: Path,
     arguments: Sequence[str] = (),
 ) -> None:
@@ -49,13 +49,13 @@ async def send(
     if not job.state().reserved:
         return
     jobs = job.output_path.parents[1]
-    usual = place.command_env
+    usual = environment.command_env
     # A guard keeps the user's own programs, since a model can change a worktree's.
     guards = isinstance(target, Hook) and target.on == "before_call"
     pointed = usual if guards else copy_around(jobs.parent, cwd).environment(usual)
     argv, env = _program(target, job.key, pointed, arguments)
     with tempfile.NamedTemporaryFile(dir=jobs, prefix=f".input-{job.key}-", delete=False) as file:
-        file.write(place.clean_text(msgspec.json.encode(payload).decode()).encode() + b"\n")
+        file.write(environment.clean_text(msgspec.json.encode(payload).decode()).encode() + b"\n")
     await job.start(Launch((*FEED, file.name, *argv), cwd, env, seconds_in(target.timeout)))
     if job.state().exit:
         Path(file.name).unlink(missing_ok=True)

@@ -111,7 +111,7 @@ class Hooks(Feature):
         await _all(self._watching)
 
     def _hooks(self, point: Point, tool: str = "") -> list[Hook]:
-        hooks = self.session.place.config.hooks
+        hooks = self.session.environment.config.hooks
         return [hook for hook in hooks if hook.on == point and hook.matches(tool)]
 
     def _fields_of(self, call: str, action: Action) -> Payload:
@@ -174,7 +174,7 @@ class Hooks(Feature):
         payload = {"event": hook.on, "id": key, **where, **fields}
         try:
             job = await named_job(session.runtime, key, session.id)
-            await delivery.send(job, hook, payload, session.place, session.cwd, files)
+            await delivery.send(job, hook, payload, session.environment, session.cwd, files)
         except (OSError, TreadleError) as error:
             return HookReply("failed", "", f"never started: {error}")
         return job
@@ -182,7 +182,7 @@ class Hooks(Feature):
     def _warn_of(self, hook: Hook, reply: HookReply) -> None:
         if reply.outcome != "ok":
             text = f"At {hook.on}, {_failure(hook, reply)}"
-            self.session.show(Notice(self.session.place.clean_text(text)))
+            self.session.show(Notice(self.session.environment.clean_text(text)))
 
 
 def _failure(hook: Hook, reply: HookReply) -> str:

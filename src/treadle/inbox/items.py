@@ -13,7 +13,7 @@ from treadle.loops.definition import Loop, decode_loop
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import start, steer
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.resume import resume
 from treadle.settings import options as opt
 from treadle.store import alerts, mailbox, questions, sessions
@@ -135,7 +135,7 @@ async def dismiss(runtime: Runtime, id: str, reason: str = "") -> InboxItem:
     """
     if len(reason) > MAX_REASON_CHARS:
         raise UsageError(f"the reason is over {MAX_REASON_CHARS:,} characters")
-    reason = runtime.place(None).clean_text(reason).replace("\0", "").strip()
+    reason = runtime.environment(None).clean_text(reason).replace("\0", "").strip()
 
     def work(tx: Tx) -> InboxItem:
         _settle(tx, finding := _finding(tx, id), "dismissed", reason)
@@ -180,7 +180,7 @@ async def resume_failed(runtime: Runtime, id: str) -> sessions.SessionRow:
     # Whoever carries it on may have seen to it already.
     with suppress(SessionBusy):
         if row.fleet:
-            await resume(runtime, row, {}, Supplies(detached=True))
+            await resume(runtime, row, {}, CallerResources(detached=True))
         else:
             await client.hand_over(runtime, row.id)
     return row
@@ -190,7 +190,7 @@ async def claim(
     runtime: Runtime,
     id: str,
     options: opt.Options | None = None,
-    supplies: Supplies | None = None,
+    caller: CallerResources | None = None,
     instruction: str = "",
 ) -> Driver:
     """Starts a session from a finding. The claim and the session are one commit."""
@@ -198,7 +198,7 @@ async def claim(
     kept: Any = surviving(loop.options if loop else {}, Survives.NEW_SESSION)
     prompt = Message(briefing.for_claim(finding, loop, answered, instruction))
     cwd, given = finding.cwd or (loop.cwd if loop else None), opt.merged(kept, options or {})
-    run = await start.draft(runtime, prompt, None, cwd, given, supplies or Supplies())
+    run = await start.draft(runtime, prompt, None, cwd, given, caller or CallerResources())
     # Its prompt was written under these restrictions, perhaps from a stranger's text.
     finder = await runtime.db.read(sessions.get, finding.session or "")
     settings = run.settings.narrow(loop.ceiling) if loop else run.settings

@@ -12,7 +12,7 @@ from treadle.hooks import delivery
 from treadle.inbox.items import MAX_REASON_CHARS, item
 from treadle.loops import findings
 from treadle.runtime.effects import named_job
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
 from treadle.settings.tables import Target
 from treadle.store import spend
@@ -47,25 +47,27 @@ async def announce(runtime: Runtime) -> bool:
 
     A crash neither loses nor repeats one.
     """
-    place = runtime.place(runtime.home)
-    if (target := place.config.notify) is None:
+    environment = runtime.environment(runtime.home)
+    if (target := environment.config.notify) is None:
         return False
-    ids = await runtime.db.read(_unannounced, runtime.keepers.home)
+    ids = await runtime.db.read(_unannounced, runtime.job_client.home)
     for id in ids:
-        await _announce(runtime, place, target, id)
+        await _announce(runtime, environment, target, id)
     return bool(ids)
 
 
-async def _announce(runtime: Runtime, place: Place, target: Target, id: str) -> None:
+async def _announce(runtime: Runtime, environment: RunEnvironment, target: Target, id: str) -> None:
     db = runtime.db
-    if not await db.write(_reserve, id, runtime.keepers.home):
+    if not await db.write(_reserve, id, runtime.job_client.home):
         return
     with suppress(Settled):
         payload = msgspec.to_builtins(await item(runtime, id))
         job = await named_job(runtime, f"notify-{id}")
-        await delivery.send(job, target, payload, place, runtime.home)
+        await delivery.send(job, target, payload, environment, runtime.home)
         if (reply := await delivery.reply_of(job)).outcome != "ok":
-            said = place.clean_text(one_line(f"{reply.ending} {reply.text}", MAX_REASON_CHARS))
+            said = environment.clean_text(
+                one_line(f"{reply.ending} {reply.text}", MAX_REASON_CHARS)
+            )
             await db.write(_alert_undelivered, said)
     await db.write(_mark_announced, id)
 

@@ -15,7 +15,7 @@ HOME_ID = ".home"
 KEY = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 
 
-class Keepers:
+class JobClient:
     """The jobs of one home. It holds two descriptors and one helper process, however many."""
 
     def __init__(self, folder: Path) -> None:

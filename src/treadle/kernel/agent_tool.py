@@ -65,7 +65,7 @@ class CellAgentTool(Tool[CellAgentArguments]):
         session = self._session
         started = (job.started for job in open_jobs(session.state).values())
         running = [j for j in started if j.kind == "agent" and not jobs.ending_of(session, j)]
-        return running if len(running) >= session.place.config.agents.width else []
+        return running if len(running) >= session.environment.config.agents.width else []
 
     def _stuck(self) -> str | None:
         reasons = [self._session.stuck_jobs.get(job.id) for job in self._blocking_children()]

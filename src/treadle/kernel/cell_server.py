@@ -110,7 +110,9 @@ class CellServer:
             self._failure = error
             return wire.close()
         except Exception as error:
-            reply = SubCallReply(self._session.place.clean_text(str(error) or repr(error)), True)
+            reply = SubCallReply(
+                self._session.environment.clean_text(str(error) or repr(error)), True
+            )
         return _reply(wire, request, reply)
 
     async def _show_progress(self) -> None:

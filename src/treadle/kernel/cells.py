@@ -80,7 +80,7 @@ class CellExecutor:
 
     def _has_died(self, intent: ev.Intent) -> bool:
         record = self.kernel.record
-        elsewhere = intent.home != self._session.runtime.keepers.home
+        elsewhere = intent.home != self._session.runtime.job_client.home
         return elsewhere or (record is not None and record.after == intent.key)
 
     async def _run_to_result(
@@ -131,7 +131,7 @@ class CellExecutor:
         return cell | {"input": given and given.id, "run": self._session.state.run.number}
 
     def _outcome(self, result: CellResult, before: str = "", after: str = "") -> Outcome:
-        clean = self._session.place.clean_text
+        clean = self._session.environment.clean_text
         events: list[ev.Event] = []
         if result.variables is not None:
             variables = clean(result.variables)[-MAX_VARIABLES_CHARS:]

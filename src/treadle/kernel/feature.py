@@ -90,7 +90,7 @@ class KernelFeature(Feature):
         return (self._python,)
 
     def prompt(self) -> str:
-        if self._python.name not in self.session.equipment.offered:
+        if self._python.name not in self.session.feature_set.offered:
             return ""
         text = read_prompt(__file__, "prompt.md")
         return f"{text}\n{RETURN_IT}" if RETURNS.get(self.session.state.settings) else text

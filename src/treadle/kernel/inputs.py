@@ -22,7 +22,7 @@ from treadle.core.grant import RunSettings
 from treadle.jobs.folder import sync
 from treadle.kernel import INPUT, TOOL, Input
 from treadle.policy.policy import Policy
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.util.files import PRIVATE, replacing
 from treadle.workspace.text import is_binary
 
@@ -35,16 +35,18 @@ PREVIEW_CHARS = 600
 Spans = dict[str, tuple[int, int]]
 
 
-async def attach_input(settings: RunSettings, place: Place, home: Path) -> RunSettings:
+async def attach_input(
+    settings: RunSettings, environment: RunEnvironment, home: Path
+) -> RunSettings:
     """Copies the input, and returns the settings with that copy instead of its paths."""
     grant, names = settings.grant, INPUT.get(settings)
     assert names and not isinstance(names, Input)
     names = [names] if isinstance(names, str) else names
     if grant.tools is not None and TOOL not in grant.tools:
         raise UsageError("an input is read with the python tool", "Add python to --tools.")
-    hidden = Policy(grant.mode, grant.rules, Path(settings.cwd), home).hider()
+    hidden = Policy(grant.mode, grant.rules, Path(settings.cwd), home).denied_path_filter()
     try:
-        stored = await asyncio.to_thread(_store_files, home, names, hidden, place.clean_text)
+        stored = await asyncio.to_thread(_store_files, home, names, hidden, environment.clean_text)
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot use the input: {error}") from None
     return INPUT.set(settings, stored)

@@ -14,7 +14,7 @@ import msgspec
 from treadle.core.errors import ToolError
 from treadle.core.events import Reply, ToolResult
 from treadle.core.state import State
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.jobs.job import Job, Launch
 from treadle.kernel import KERNEL, TOOL, KernelRecord
 from treadle.kernel.program.saves import SAVE
@@ -45,15 +45,15 @@ arguments, sys.argv[1:] = sys.argv[1:], []
 main(*arguments)"""
 
 
-def kernel_folder(keepers: Keepers, row: SessionRow) -> Path:
-    identity = msgspec.json.encode([keepers.home, row.id, row.created])
-    return keepers.folder.parent.resolve() / FOLDER / digest(identity, 16)
+def kernel_folder(job_client: JobClient, row: SessionRow) -> Path:
+    identity = msgspec.json.encode([job_client.home, row.id, row.created])
+    return job_client.folder.parent.resolve() / FOLDER / digest(identity, 16)
 
 
 class KernelProcess:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.folder = kernel_folder(session.runtime.keepers, session.row)
+        self.folder = kernel_folder(session.runtime.job_client, session.row)
         self._wire: Wire | None = None
 
     @property
@@ -62,7 +62,7 @@ class KernelProcess:
 
     @property
     def job(self) -> Job | None:
-        return self._session.runtime.keepers.job(record.key) if (record := self.record) else None
+        return self._session.runtime.job_client.job(record.key) if (record := self.record) else None
 
     @property
     def alive(self) -> bool:
@@ -119,13 +119,13 @@ class KernelProcess:
         key = f"kernel-{os.urandom(12).hex()}"
         sandbox = self._sandbox(confined)
         record = KernelRecord(key, self.folder.name, sandbox, str(session.cwd), after)
-        session.runtime.keepers.job(key).reserve()
+        session.runtime.job_client.job(key).reserve()
         await session.commit(KERNEL.event(record))
         launch = self._launch(key)
         if confined:
             # What was allowed decides, even if the mode has changed since.
             launch = await confinement.enclose(session, launch, [self.folder], lasts=True)
-        await session.runtime.keepers.job(key).start(launch)
+        await session.runtime.job_client.job(key).start(launch)
         try:
             await self.connect()
         except KernelGone:
@@ -159,14 +159,14 @@ class KernelProcess:
         if not confined:
             return ""
         session = self._session
-        mode, config = session.state.settings.grant.mode, session.place.config.sandbox
+        mode, config = session.state.settings.grant.mode, session.environment.config.sandbox
         reach = [mode, config, network.networked(session), rules_for(session)]
         return digest(msgspec.json.encode(reach), 16)
 
     def _launch(self, key: str) -> Launch:
-        cwd, place = self._session.cwd, self._session.place
+        cwd, environment = self._session.cwd, self._session.environment
         variables = self._session.command_env()
-        python, config = _find_python(cwd, variables), place.config.kernel
+        python, config = _find_python(cwd, variables), environment.config.kernel
         own = (Path(__file__).with_name("program"), self.folder, key)
         argv = (python, "-c", BOOTSTRAP, *own, config.memory_mb, config.idle_timeout)
         env = {**variables, **UNATTENDED, "PWD": str(cwd), "MPLBACKEND": "agg"}
@@ -175,17 +175,17 @@ class KernelProcess:
 
 async def idle_kernel(runtime: Runtime, row: SessionRow) -> Job | None:
     """Returns the kernel that a finished session keeps running for its next run."""
-    if (folder := kernel_folder(runtime.keepers, row)).exists():
+    if (folder := kernel_folder(runtime.job_client, row)).exists():
         state = await runtime.db.read(log.load, row.id)
         if not state.unfinished and (record := _record(state, folder)):
-            return job if _is_running(job := runtime.keepers.job(record.key)) else None
+            return job if _is_running(job := runtime.job_client.job(record.key)) else None
     return None
 
 
 async def dismiss_idle(runtime: Runtime, top: str) -> None:
     row = await runtime.db.read(sessions.find, top)
     if job := await idle_kernel(runtime, row):
-        await _dismiss(job, kernel_folder(runtime.keepers, row))
+        await _dismiss(job, kernel_folder(runtime.job_client, row))
 
 
 async def _dismiss(job: Job, folder: Path) -> None:

@@ -24,7 +24,7 @@ async def rewind(
     first_cell = next((id for id, tool in calls if tool == TOOL), None)
     if first_cell is None:
         return []
-    folder, replaced = process.kernel_folder(runtime.keepers, row), f"undone-{first_cell}"
+    folder, replaced = process.kernel_folder(runtime.job_client, row), f"undone-{first_cell}"
     wanted = folder / (replaced if redo else before_cell(first_cell))
     if not wanted.is_file():
         return [NOT_REWOUND.event(NOT_REWOUND.get(then) if redo else True)]

@@ -15,7 +15,7 @@ from treadle.core.errors import ToolError
 from treadle.kernel import ANNOUNCED_INPUT, TOOL, inputs
 from treadle.kernel.agent_tool import CellAgentArguments, CellAgentTool
 from treadle.kernel.wire import CellRequest
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 from treadle.runtime import budget, calls, outages
 from treadle.runtime.session import Session
 from treadle.settings.options import with_model
@@ -89,13 +89,13 @@ class SubCalls:
     async def _call_tool(self, body: CallTool, key: str, id: str) -> ev.SubAnswer:
         session = self._session
         written = ToolCall(body.name, bytes(body.arguments).decode(), id)
-        if (call := session.equipment.canonical_call(written)).name == TOOL:
+        if (call := session.feature_set.canonical_call(written)).name == TOOL:
             raise ToolError("a cell cannot run another cell")
         if answer := self._own_answer(key):
             return answer
         # A call runs as it is logged, so masking it would write the mask in the secret's place.
         is_new = call.id not in session.state.calls
-        if is_new and session.place.clean_text(call.arguments) != call.arguments:
+        if is_new and session.environment.clean_text(call.arguments) != call.arguments:
             raise ToolError(HOLDS_A_SECRET)
         return await self._perform(call, key)
 
@@ -137,8 +137,8 @@ class SubCalls:
         async def send(patience: float) -> None:
             settings = with_model(session.state.settings, name or session.state.settings.model)
             model = session.open_model(settings.model, settings.base_url)
-            masked = [session.place.clean(turn) for turn in history]
-            request = Request(SYSTEM, (), masked, patience=patience)
+            masked = [session.environment.clean(turn) for turn in history]
+            request = ModelRequest(SYSTEM, (), masked, patience=patience)
             await budget.complete(session, model, request, record)
 
         if not await self._earlier_answer(key):
@@ -150,12 +150,12 @@ class SubCalls:
 
     async def _ask_agent(self, body: AgentCall, key: str, id: str) -> ev.SubAnswer:
         session, given = self._session, None
-        if CellAgentTool.name not in session.equipment.offered:
+        if CellAgentTool.name not in session.feature_set.offered:
             raise ToolError("this session may start no agent: see [agents] depth, and --tools")
         if bytes(body.data) != b"null":
             stored = await asyncio.to_thread(inputs.store_value, session.runtime.home, body.data)
-            given = {"id": stored.id, "notice": session.place.clean_text(stored.notice)}
-        task = session.place.clean_text(body.task)
+            given = {"id": stored.id, "notice": session.environment.clean_text(stored.notice)}
+        task = session.environment.clean_text(body.task)
         arguments = CellAgentArguments(task, body.model, body.read_only, given)
         call = ToolCall(CellAgentTool.name, msgspec.json.encode(arguments).decode(), id)
         return await self._perform(call, key, self._agent_tool)

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import replace
 
 from treadle.hooks import delivery
-from treadle.jobs.client import Keepers
-from treadle.runtime.environment import Place
+from treadle.jobs.client import JobClient
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.jobs import ELSEWHERE, LOST
 from treadle.settings.options import DEFAULT_CHECK_SECONDS
 from treadle.settings.tables import Target
@@ -37,20 +37,24 @@ class CommandResult(NamedTuple):
 
 
 async def run_once(
-    keepers: Keepers, place: Place, key: str, home: str | None, command: LoopCommand
+    job_client: JobClient,
+    environment: RunEnvironment,
+    key: str,
+    home: str | None,
+    command: LoopCommand,
 ) -> CommandResult:
     """Starts the command, watches it again, or collects it. `home` is where `key` was reserved."""
-    job = keepers.job(key)
-    if home != keepers.home and not job.state().claimed:
+    job = job_client.job(key)
+    if home != job_client.home and not job.state().claimed:
         return CommandResult("broken", ELSEWHERE)
-    unrestricted = replace(place, env={**place.env, **UNATTENDED}, withheld=())
+    unrestricted = replace(environment, env={**environment.env, **UNATTENDED}, withheld=())
     target = Target(command=command.line, timeout=DEFAULT_CHECK_SECONDS)
     await delivery.send(job, target, command.payload, unrestricted, command.cwd)
     ending = await job.wait()
     await job.stop()
     chunk = job.tail(MAX_OUTPUT_BYTES)
     cut = "[Only the end of the output is shown.]\n" if chunk.start else ""
-    output = cut + place.clean_text(f"{chunk.text}\n{job.damage()}").strip()
+    output = cut + environment.clean_text(f"{chunk.text}\n{job.damage()}").strip()
     if ending is None:
         return CommandResult("broken", LOST, output)
     answered = ending.how == "exited" and (ending.code or 0) >= 0 and ending.code not in NOT_RUN

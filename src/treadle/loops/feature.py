@@ -65,7 +65,9 @@ class LoopRun(Feature):
             met = MET.event(firing.id, "the condition holds")
             await session.commit(met, ev.Message(seen, source="runtime"))
         elif verdict.outcome == "rejected":
-            text = session.place.clean_text(f"the condition does not hold: {verdict.findings}")
+            text = session.environment.clean_text(
+                f"the condition does not hold: {verdict.findings}"
+            )
             await session.commit(
                 ev.Closing("stopped", text),
                 also=lambda tx: queue.end_firing(tx, firing.id, "quiet", text, time.time()),
@@ -98,24 +100,24 @@ class LoopRun(Feature):
             id=finding.id,
             state="dropped" if dropped else "open",
             checked=checked,
-            reason=session.place.clean_text(verdict.findings),
+            reason=session.environment.clean_text(verdict.findings),
         )
         said = f"{finding.key}: {checked or 'dropped'}"
         await session.commit(CHECKED.event(None, said), also=record)
 
     async def _run_after(self, command: str) -> Sequence[ev.Event]:
-        session, firing, keepers = self.session, self._firing, self.session.runtime.keepers
+        session, firing, job_client = self.session, self._firing, self.session.runtime.job_client
         job = AFTER.get(session.state)
         if not job or job.firing != firing.id:
             # A store that was restored from an older copy finds the same job again.
             key = f"after-{firing.id}"
-            keepers.job(key).reserve()
-            job = AfterwardsJob(firing.id, key, keepers.home)
+            job_client.job(key).reserve()
+            job = AfterwardsJob(firing.id, key, job_client.home)
             await session.commit(AFTER.event(job, f"running: {one_line(command)}"))
         if job.done:
             return ()
         answer = session.state.run.answer
-        for feature in session.equipment.features:
+        for feature in session.feature_set.features:
             answer = feature.final_answer(answer)
         payload = {
             "loop": firing.loop,
@@ -128,16 +130,16 @@ class LoopRun(Feature):
         # In the worktree, PATH and PYTHONPATH lead to programs that the model could have written.
         cwd = Path(session.state.settings.project) if publishes(firing) else session.cwd
         wanted = commands.LoopCommand(command, cwd, payload)
-        result = await commands.run_once(keepers, session.place, job.key, job.home, wanted)
+        result = await commands.run_once(job_client, session.environment, job.key, job.home, wanted)
         done = AFTER.event(replace(job, done=True), f"`{one_line(command)}`: {result}")
         if result.outcome == "yes":
             return [done]
         return [done, ev.Closing("failed", f"the command after the run failed: {result}")]
 
     async def at_ending(self, status: ev.Ending) -> None:
-        job, keepers = AFTER.get(self.session.state), self.session.runtime.keepers
-        if job and not job.done and job.home == keepers.home:
-            await keepers.job(job.key).stop()
+        job, job_client = AFTER.get(self.session.state), self.session.runtime.job_client
+        if job and not job.done and job.home == job_client.home:
+            await job_client.job(job.key).stop()
 
 
 def features(session: Session) -> list[Feature]:

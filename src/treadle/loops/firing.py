@@ -19,7 +19,7 @@ from treadle.runtime.effects import named_job
 from treadle.runtime.runtime import Runtime
 from treadle.sandbox.credentials import GIVEN
 from treadle.sessions import start, variables
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.steer import HOLDER_SECONDS
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
@@ -36,14 +36,16 @@ FORGE_VARIABLES = ["GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_EN
 FORGE_FILES = ("read(~/.config/gh)",)
 
 
-async def start_firing_run(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:
+async def start_firing_run(
+    runtime: Runtime, firing: Firing, caller: CallerResources
+) -> Driver | None:
     """Starts the run of a firing that this runner has taken. With None, its record says why not."""
     try:
-        return await _advance(runtime, firing, supplies)
+        return await _advance(runtime, firing, caller)
     except Exception as error:
         check_disk_space(runtime.home)
         reason = str(error) if isinstance(error, TreadleError) else f"Treadle failed: {error!r}"
-        await _end(runtime, firing, "failed", runtime.place(None).clean_text(reason))
+        await _end(runtime, firing, "failed", runtime.environment(None).clean_text(reason))
         return None
 
 
@@ -57,24 +59,24 @@ async def _end(runtime: Runtime, firing: Firing, outcome: Outcome, text: str) ->
     await runtime.db.write(end)
 
 
-async def _advance(runtime: Runtime, firing: Firing, supplies: Supplies) -> Driver | None:
+async def _advance(runtime: Runtime, firing: Firing, caller: CallerResources) -> Driver | None:
     loop = decode_loop(await runtime.db.read(tables.find_loop, firing.loop))
-    supplies = supplies._replace(loop=loop.name)
+    caller = caller._replace(loop=loop.name)
     await _wait_for_session(runtime, loop)
-    checked = await _pre_check(runtime, loop, firing, supplies)
+    checked = await _pre_check(runtime, loop, firing, caller)
     if checked.outcome != "yes":
         outcome: Outcome = "quiet" if checked.outcome == "no" else "failed"
         await _end(runtime, firing, outcome, f"the pre-check ended: {checked}")
         return None
     while True:
         try:
-            return await _start(runtime, loop, firing, checked.output, supplies)
+            return await _start(runtime, loop, firing, checked.output, caller)
         except SessionBusy:
             await _wait_for_session(runtime, loop)
 
 
 async def _pre_check(
-    runtime: Runtime, loop: Loop, firing: Firing, supplies: Supplies
+    runtime: Runtime, loop: Loop, firing: Firing, caller: CallerResources
 ) -> commands.CommandResult:
     """Runs the loop's `--when` command.
 
@@ -83,14 +85,14 @@ async def _pre_check(
     """
     if not loop.when:
         return commands.CommandResult("yes", "")
-    cwd, keepers = working_directory(loop.cwd), runtime.keepers
+    cwd, job_client = working_directory(loop.cwd), runtime.job_client
     payload = {"loop": loop.name, "firing": firing.id, "cause": firing.cause}
     command = commands.LoopCommand(loop.when, cwd, payload | {"data": firing.data})
-    place = await variables.for_new_run(runtime, cwd, supplies, None)
+    environment = await variables.for_new_run(runtime, cwd, caller, None)
     key, waited = firing.id, 0.0
     for attempt in itertools.count(2):
         await named_job(runtime, key)
-        checked = await commands.run_once(keepers, place, key, firing.home, command)
+        checked = await commands.run_once(job_client, environment, key, firing.home, command)
         offline = checked.outcome == "no" and outages.is_offline(checked.output)
         if not (offline and await runtime.db.read(_is_irreplaceable, firing)):
             break
@@ -102,10 +104,10 @@ async def _pre_check(
         key, delay = f"{firing.id}-{attempt}", outages.delay_after(waited)
         waited += delay
         # After a crash, the attempts that were made are collected and not made again.
-        if not keepers.job(key).state().claimed:
+        if not job_client.job(key).state().claimed:
             await outages.clock.wait(Signal(), delay)
-    unmatched = place.variables.unmatched.keys() if place.variables else set()
-    if checked.outcome != "yes" and (lacking := unmatched - place.models.secret_names):
+    unmatched = environment.variables.unmatched.keys() if environment.variables else set()
+    if checked.outcome != "yes" and (lacking := unmatched - environment.models.secret_names):
         await runtime.db.write(_report_lacking, firing, ", ".join(sorted(lacking)))
     elif not unmatched or checked.outcome == "yes":
         await runtime.db.write(findings.resolve_alert, firing.loop, LACKING)
@@ -164,7 +166,7 @@ def _in_use(tx: Tx, session: str) -> bool:
 
 
 async def _start(
-    runtime: Runtime, loop: Loop, firing: Firing, checked: str, supplies: Supplies
+    runtime: Runtime, loop: Loop, firing: Firing, checked: str, caller: CallerResources
 ) -> Driver:
     id = loop.session or session_name(loop.name, firing.id)
     text = await runtime.db.read(briefing.for_run, loop, firing, checked)
@@ -180,7 +182,7 @@ async def _start(
 
     options = opt.validate_options(loop.options, f"the loop {loop.name}")
     cwd = None if loop.session else Path(loop.cwd)
-    run = await start.draft(runtime, Message(text), id, cwd, options, supplies)
+    run = await start.draft(runtime, Message(text), id, cwd, options, caller)
     title, settings = f"{loop.name}: {loop.prompt}", _settings(run.settings, loop, firing)
     run = run._replace(kind=tables.SESSION_KIND, title=title, settings=settings, base=loop.start)
     if loop.team:

@@ -12,12 +12,12 @@ from treadle.loops import definition, queue, tables
 from treadle.loops.definition import Loop, McpWatch, decode_loop, schedule_of
 from treadle.loops.tables import LoopRow
 from treadle.runtime import budget
-from treadle.runtime import variables as environment
 from treadle.runtime.cost_caps import cost_notice
 from treadle.runtime.runtime import Runtime
+from treadle.runtime.variables import path_of_loop, save
 from treadle.sandbox import availability
 from treadle.sessions import variables
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.settings import FLEET, settings_for
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
@@ -37,15 +37,15 @@ class SandboxUndecided(UsageError):
         self.project = project
 
 
-async def add(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) -> Loop:
+async def add(runtime: Runtime, loop: Loop, caller: CallerResources | None = None) -> Loop:
     """Adds a loop, and returns it as it is stored."""
-    loop = await validated(runtime, loop, supplies)
-    place = (supplies or Supplies()).place(runtime, Path(loop.cwd))
-    record = replace(await variables.capture(place), loop=loop.name)
+    loop = await validated(runtime, loop, caller)
+    environment = (caller or CallerResources()).environment(runtime, Path(loop.cwd))
+    record = replace(await variables.capture(environment), loop=loop.name)
 
     def work(tx: Tx) -> None:
         tables.add_loop(tx, _first_row(loop))
-        environment.save(environment.path_of_loop(runtime.home, loop.name), record)
+        save(path_of_loop(runtime.home, loop.name), record)
 
     if record.fingerprints:
         from treadle.daemon.client import offer_environment
@@ -55,12 +55,12 @@ async def add(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) ->
     return loop
 
 
-async def edit(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) -> Loop:
+async def edit(runtime: Runtime, loop: Loop, caller: CallerResources | None = None) -> Loop:
     """Redefines the loop with this name. Its notes, history and variables stay.
 
     So do its lists of skills and MCP servers, unless others are given: no flag or form has them.
     """
-    loop = await validated(runtime, loop, supplies)
+    loop = await validated(runtime, loop, caller)
 
     def work(tx: Tx) -> Loop:
         before = decode_loop(row := tables.find_loop(tx, loop.name))
@@ -78,8 +78,8 @@ async def edit(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) -
     return await runtime.db.write(work)
 
 
-async def reword(runtime: Runtime, name: str, prompt: str, supplies: Supplies | None) -> Loop:
-    return await edit(runtime, replace(await definition_of(runtime, name), prompt=prompt), supplies)
+async def reword(runtime: Runtime, name: str, prompt: str, caller: CallerResources | None) -> Loop:
+    return await edit(runtime, replace(await definition_of(runtime, name), prompt=prompt), caller)
 
 
 def _first_row(loop: Loop) -> LoopRow:
@@ -89,26 +89,26 @@ def _first_row(loop: Loop) -> LoopRow:
     return row
 
 
-async def validated(runtime: Runtime, loop: Loop, supplies: Supplies | None = None) -> Loop:
+async def validated(runtime: Runtime, loop: Loop, caller: CallerResources | None = None) -> Loop:
     """Returns the loop as it would be stored. Refuses now what would fail in the night."""
     loop = definition.checked(loop)
     before = await runtime.db.read(sessions.find, loop.session) if loop.session else None
     if before and before.parent:
         raise UsageError(f"{before.id} is a child session", f"Name its root, {before.root}.")
     cwd = working_directory(before.settings.project if before else loop.cwd)
-    place = runtime.place(cwd, supplies.env if supplies else None)
+    environment = runtime.environment(cwd, caller.env if caller else None)
     options = opt.validate_options(loop.options, f"the loop {loop.name}")
     if not before:
         # The daemon's variables are not these.
-        options = opt.merged(opt.from_environment(place.env), options)
-    settings = await settings_for(runtime, place, cwd, options, before)
+        options = opt.merged(opt.from_environment(environment.env), options)
+    settings = await settings_for(runtime, environment, cwd, options, before)
     runs_here = not (loop.offline or FLEET.get(settings))
-    if runs_here and (missing := await availability.undecided(runtime, place, settings)):
+    if runs_here and (missing := await availability.undecided(runtime, environment, settings)):
         raise SandboxUndecided(missing.reason, Path(settings.project))
     if loop.daily_cost:
         grant = replace(settings.grant, limits=Limits(cost_usd=loop.daily_cost))
-        await budget.check_model(place, replace(settings, grant=grant))
-    if isinstance(loop.trigger, McpWatch) and loop.trigger.server not in place.config.mcp:
+        await budget.check_model(environment, replace(settings, grant=grant))
+    if isinstance(loop.trigger, McpWatch) and loop.trigger.server not in environment.config.mcp:
         hint = "`treadle mcp list` shows them."
         raise UsageError(f"there is no MCP server {loop.trigger.server!r}", hint)
     return replace(loop, cwd=str(cwd), options=dict(options), session=before.id if before else None)
@@ -118,13 +118,13 @@ async def loop_notice(runtime: Runtime, loop: Loop, env: Mapping[str, str] | Non
     """Returns what to tell the owner of a loop, whose runs are unattended. It may be empty."""
     try:
         before = await runtime.db.read(sessions.find, loop.session) if loop.session else None
-        place = runtime.place(Path(loop.cwd), env)
+        environment = runtime.environment(Path(loop.cwd), env)
         given = opt.validate_options(loop.options, "the loop")
-        settings = await settings_for(runtime, place, Path(loop.cwd), given, before)
+        settings = await settings_for(runtime, environment, Path(loop.cwd), given, before)
     except UsageError:
         # Such a loop cannot run, and its firings say why.
         return ""
-    return await cost_notice(place, settings)
+    return await cost_notice(environment, settings)
 
 
 async def definition_of(runtime: Runtime, name: str) -> Loop:
@@ -159,6 +159,6 @@ async def remove(runtime: Runtime, name: str) -> None:
             if firing.outcome != "running":
                 queue.end_firing(tx, firing.id, "skipped", "the loop was removed", time.time())
         tables.delete_loop(tx, row.name)
-        environment.path_of_loop(runtime.home, row.name).unlink(missing_ok=True)
+        path_of_loop(runtime.home, row.name).unlink(missing_ok=True)
 
     await runtime.db.write(work)

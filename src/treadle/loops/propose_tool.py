@@ -51,7 +51,7 @@ class ProposeLoopTool(SessionTool[ProposalArguments]):
 
         def add(tx: Tx) -> None:
             tables.add_loop(tx, definition.to_row(loop, time.time()))
-            if kept := self._session.place.variables:
+            if kept := self._session.environment.variables:
                 path = variables.path_of_loop(self._session.runtime.home, loop.name)
                 variables.save(path, replace(kept.record, loop=loop.name))
 
@@ -59,7 +59,7 @@ class ProposeLoopTool(SessionTool[ProposalArguments]):
 
     async def recover(self, args: ProposalArguments, intent: Intent, context: Context) -> Outcome:
         """Adds the loop after a crash. It is stored with the result, so there is none yet."""
-        if self._session.place.clean(await self.plan(args, context)) != intent.action:
+        if self._session.environment.clean(await self.plan(args, context)) != intent.action:
             raise ToolError("The loop would no longer be the one approved. Propose it again.")
         return await self.run(args, intent, context)
 
@@ -81,9 +81,9 @@ class ProposeLoopTool(SessionTool[ProposalArguments]):
         try:
             proposed = definition.Loop(
                 name=args.name,
-                prompt=session.place.clean_text(args.prompt),
+                prompt=session.environment.clean_text(args.prompt),
                 cwd=settings.project,
-                trigger=definition.parse_trigger(args.schedule, session.place.env),
+                trigger=definition.parse_trigger(args.schedule, session.environment.env),
                 options=options,
                 offline=grant.offline,
                 withheld=grant.withheld,

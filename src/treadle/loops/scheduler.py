@@ -19,7 +19,7 @@ from treadle.loops.tables import LoopRow
 from treadle.runtime.cost_caps import CAPS
 from treadle.runtime.questions import RETRY
 from treadle.runtime.runtime import Runtime
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.validation import working_directory
 from treadle.store import questions, spend
 from treadle.store.database import Tx
@@ -82,7 +82,7 @@ class Scheduler:
             self._tasks.create_task(_logged(self._start_next_run(waiting.loop, now)))
 
     async def _start_next_run(self, name: str, now: float) -> None:
-        db, home = self._db, self._runtime.keepers.home
+        db, home = self._db, self._runtime.job_client.home
         if not (firing := await db.write(queue.take_next, name, db.holder, home, now)):
             return
         log.info("the loop %s fires (%s)", firing.loop, firing.cause)
@@ -90,7 +90,7 @@ class Scheduler:
             while True:
                 # While this runner lives, no other takes the firing.
                 with suppress(StoreError):
-                    await start_firing_run(self._runtime, firing, Supplies(detached=True))
+                    await start_firing_run(self._runtime, firing, CallerResources(detached=True))
                     return
                 await asyncio.sleep(RETRY_SECONDS)
         except asyncio.CancelledError:

@@ -30,7 +30,7 @@ class LoopTool(ReportingTool[Args]):
     def _fit(self, what: str, text: str, most: int) -> str:
         if len(text) > most:
             raise ToolError(f"Keep the {what} to {most:,} characters. Nothing was stored.")
-        return self._session.place.clean_text(text).replace("\0", "").strip()
+        return self._session.environment.clean_text(text).replace("\0", "").strip()
 
 
 class NoteArguments(Arguments):

@@ -23,7 +23,7 @@ from treadle.mcp.catalog import Notification
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import variables
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.validation import new_id
 from treadle.store.database import Tx
 from treadle.workspace.globs import Glob
@@ -41,10 +41,10 @@ class BadSignature(UsageError):
 
 
 async def run_now(
-    runtime: Runtime, name: str, supplies: Supplies | None = None
+    runtime: Runtime, name: str, caller: CallerResources | None = None
 ) -> Driver | FiringSummary:
     """Fires once in this runner, even if the loop is paused. A record means that no run began."""
-    holder, home = runtime.db.holder, runtime.keepers.home
+    holder, home = runtime.db.holder, runtime.job_client.home
 
     def take(tx: Tx) -> Firing:
         row, now = tables.find_loop(tx, name), time.time()
@@ -60,7 +60,7 @@ async def run_now(
         return firing
 
     firing = await runtime.db.write(take)
-    driver = await start_firing_run(runtime, firing, supplies or Supplies())
+    driver = await start_firing_run(runtime, firing, caller or CallerResources())
     return driver or await runtime.db.read(
         lambda tx: summarize(tx, tables.get_firing(tx, firing.id) or firing)
     )
@@ -89,7 +89,7 @@ async def fire_webhook(
         raise BadSignature("the signature does not fit a webhook of this name", hint)
     delivery = next(filter(None, map(said.get, DELIVERY_HEADERS)), "")
     key = hashlib.sha256(delivery.encode(errors="replace") or body).hexdigest()
-    text = runtime.place(None).clean_text(body.decode(errors="replace"))
+    text = runtime.environment(None).clean_text(body.decode(errors="replace"))
     firing = queue.new_firing(loop.name, "webhook", key, time.time(), text)
     landed = await runtime.db.write(queue.enqueue, loop, firing)
     return "duplicate" if landed is None else "skipped" if landed.ended else "queued"
@@ -142,11 +142,11 @@ async def watch_server(runtime: Runtime, loop: Loop) -> None:
     """Fires a loop on its MCP server's notifications, until it is cancelled."""
     from treadle.mcp.pool import Pool
 
-    supplies = Supplies(detached=True, loop=loop.name)
-    place = await variables.for_new_run(runtime, Path(loop.cwd), supplies, None)
+    caller = CallerResources(detached=True, loop=loop.name)
+    environment = await variables.for_new_run(runtime, Path(loop.cwd), caller, None)
     trigger = loop.trigger
     assert isinstance(trigger, McpWatch)
-    if trigger.server not in place.config.mcp:
+    if trigger.server not in environment.config.mcp:
         raise UsageError(f"there is no MCP server {trigger.server!r} in {loop.cwd}")
 
     def heard(notification: Notification) -> None:
@@ -155,7 +155,7 @@ async def watch_server(runtime: Runtime, loop: Loop) -> None:
             # A notification has no id, so the same words within one second are one firing.
             runtime.spawn(_fire(runtime, loop, "mcp", f"{int(time.time())} {text}", text))
 
-    with runtime.shared(Pool).use(trigger.server, place, Path(loop.cwd)) as server:
+    with runtime.shared(Pool).use(trigger.server, environment, Path(loop.cwd)) as server:
         await server.watch(heard, trigger.resources)
 
 
@@ -167,7 +167,7 @@ def _counts(trigger: McpWatch, notification: Notification) -> bool:
 
 async def _fire(runtime: Runtime, loop: Loop, cause: Cause, identity: str, data: str) -> None:
     key = hashlib.sha256(identity.encode(errors="replace")).hexdigest()
-    data = runtime.place(None).clean_text(data)
+    data = runtime.environment(None).clean_text(data)
     firing = queue.new_firing(loop.name, cause, key, time.time(), data)
     # The loop may have been removed this moment.
     with suppress(UsageError):

@@ -39,7 +39,7 @@ class Mcp(Feature):
     async def open(self) -> None:
         if self.session.state.run.closing:
             return
-        names = [name for name in sorted(self.session.place.config.mcp) if self._wanted(name)]
+        names = [name for name in sorted(self.session.environment.config.mcp) if self._wanted(name)]
         # `close` is not called for a feature whose opening was cancelled.
         with ExitStack() as held:
             servers = await asyncio.gather(*(self._start(name, held) for name in names))
@@ -74,7 +74,7 @@ class Mcp(Feature):
             await server.catch_up()
         if self._catalogs != [server.catalog for server in self._servers]:
             self._rebuild_tools()
-            self.session.equipment.rebuild()
+            self.session.feature_set.rebuild()
 
     async def after_call(self, call: str, action: Action, outcome: Outcome) -> Outcome:
         """Masks the servers' tokens in the result, since any tool can come upon one."""
@@ -87,7 +87,7 @@ class Mcp(Feature):
         # A model that knows a tool's name may call it without looking it up.
         guessed = isinstance(event, Reply) and self._unloaded.intersection(self._called())
         if guessed or (isinstance(event, Noted) and event.topic == LOADED.name):
-            self.session.equipment.rebuild()
+            self.session.feature_set.rebuild()
 
     async def close(self) -> None:
         self._held.close()
@@ -96,7 +96,7 @@ class Mcp(Feature):
         if not allows(self.session.state.settings.grant.mcp_servers, name):
             return False
         granted, prefix = self.session.state.settings.grant.tools, prefix_of(name)
-        return self.session.place.config.mcp[name].enabled and (
+        return self.session.environment.config.mcp[name].enabled and (
             granted is None or any(n.startswith(prefix) or fnmatchcase(prefix, n) for n in granted)
         )
 
@@ -107,7 +107,7 @@ class Mcp(Feature):
         )
         try:
             pool = session.runtime.shared(Pool)
-            server = held.enter_context(pool.use(name, session.place, session.cwd))
+            server = held.enter_context(pool.use(name, session.environment, session.cwd))
             await server.link()
         except TreadleError as error:
             self._warn(f"MCP server {name} is left out: {error}")
@@ -128,4 +128,4 @@ class Mcp(Feature):
         return [each.call.name for each in self.session.state.calls.values()]
 
     def _warn(self, text: str) -> None:
-        self.session.show(Notice(self.session.place.clean_text(text)))
+        self.session.show(Notice(self.session.environment.clean_text(text)))

@@ -10,7 +10,7 @@ from treadle.core.errors import TreadleError
 from treadle.mcp.pool import Pool
 from treadle.mcp.server import ServerHandle
 from treadle.mcp.tools import tools_of, unpack
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
 
 T = TypeVar("T")
@@ -40,13 +40,13 @@ class PromptInfo(Value, frozen=True):
 
 class McpListing(NamedTuple):
     runtime: Runtime
-    place: Place
+    environment: RunEnvironment
     cwd: Path
     # It is told of each tool that is left out, and of each server that is passed over.
     warn: Callable[[str], None]
 
     async def servers(self) -> list[ServerInfo]:
-        return await asyncio.gather(*map(self._try, sorted(self.place.config.mcp)))
+        return await asyncio.gather(*map(self._try, sorted(self.environment.config.mcp)))
 
     async def tools(self, only: str | None) -> list[McpToolInfo]:
         return await self._from_each(only, self._tools)
@@ -55,18 +55,18 @@ class McpListing(NamedTuple):
         return await self._from_each(only, _prompts)
 
     async def prompt_text(self, server: str, name: str, arguments: dict[str, str]) -> str:
-        with self.runtime.shared(Pool).use(server, self.place, self.cwd) as used:
+        with self.runtime.shared(Pool).use(server, self.environment, self.cwd) as used:
             result = await used.request(lambda link: link.prompt(name, arguments))
             text, _ = unpack(message["content"] for message in result["messages"])
             return used.clean(text)
 
     async def _try(self, name: str) -> ServerInfo:
-        if not self.place.config.mcp[name].enabled:
+        if not self.environment.config.mcp[name].enabled:
             return ServerInfo(name, "disabled")
         try:
             return ServerInfo(name, "ready", len(await self._from(name, self._tools)))
         except TreadleError as error:
-            return ServerInfo(name, "failed", problem=self.place.clean_text(str(error)))
+            return ServerInfo(name, "failed", problem=self.environment.clean_text(str(error)))
 
     async def _tools(self, server: ServerHandle) -> list[McpToolInfo]:
         found, warnings = tools_of(server)
@@ -75,7 +75,7 @@ class McpListing(NamedTuple):
         return [McpToolInfo(server.name, t.name, t.read_only, t.description) for t in found]
 
     async def _from(self, name: str, lister: Lister[T]) -> list[T]:
-        with self.runtime.shared(Pool).use(name, self.place, self.cwd) as server:
+        with self.runtime.shared(Pool).use(name, self.environment, self.cwd) as server:
             await server.link()
             return await lister(server)
 
@@ -84,12 +84,14 @@ class McpListing(NamedTuple):
             try:
                 return await self._from(name, lister)
             except TreadleError as error:
-                self.warn(self.place.clean_text(f"{name}: {error}"))
+                self.warn(self.environment.clean_text(f"{name}: {error}"))
                 return []
 
         if only:
             return await self._from(only, lister)
-        names = [name for name, server in sorted(self.place.config.mcp.items()) if server.enabled]
+        names = [
+            name for name, server in sorted(self.environment.config.mcp.items()) if server.enabled
+        ]
         return [row for rows in await asyncio.gather(*map(or_warn, names)) for row in rows]
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from treadle.mcp.server import ServerHandle
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.resources import SharedResources
 from treadle.settings.mcp import McpServer
 from treadle.settings.project import project_root
@@ -16,8 +16,10 @@ from treadle.settings.project import project_root
 IDLE_SECONDS = 300
 
 
-def definition_of(name: str, place: Place, cwd: Path) -> McpServer:
-    return place.config.mcp[name].resolved(project_root(cwd), place.env, place.command_env)
+def definition_of(name: str, environment: RunEnvironment, cwd: Path) -> McpServer:
+    return environment.config.mcp[name].resolved(
+        project_root(cwd), environment.env, environment.command_env
+    )
 
 
 class Pool:
@@ -29,15 +31,15 @@ class Pool:
         self._closing: set[asyncio.Task[None]] = set()
 
     @contextmanager
-    def use(self, name: str, place: Place, cwd: Path) -> Iterator[ServerHandle]:
+    def use(self, name: str, environment: RunEnvironment, cwd: Path) -> Iterator[ServerHandle]:
         """Yields one of the configured servers, which is not closed before the block ends."""
-        definition = definition_of(name, place, cwd)
-        key = repr((name, definition, sorted(place.command_env.items())))
+        definition = definition_of(name, environment, cwd)
+        key = repr((name, definition, sorted(environment.command_env.items())))
         if timer := self._idle.pop(key, None):
             timer.cancel()
         if key not in self._servers:
             self._retire_versions_of(name, definition)
-            self._servers[key] = ServerHandle(name, definition, place.command_env, self._home)
+            self._servers[key] = ServerHandle(name, definition, environment.command_env, self._home)
         self._users[key] += 1
         try:
             yield self._servers[key]

@@ -19,7 +19,7 @@ from treadle.core.events import Message, Reply, ToolResult, Turn
 from treadle.models import think_tags
 from treadle.models.apis.base import CallResult, Inputs, WireApi
 from treadle.models.codec import Json, encode, json_object
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_IMAGE = 1600
@@ -44,10 +44,10 @@ class EncodedHistory:
         self._api = api
         self._legal_id = re.compile(api.quirks.call_id or api.call_id)
         self._source: list[Turn] | None = None
-        self._framed: tuple[Request, bytes, bytes] | None = None
+        self._framed: tuple[ModelRequest, bytes, bytes] | None = None
         self._forget()
 
-    def body(self, request: Request) -> list[bytes]:
+    def body(self, request: ModelRequest) -> list[bytes]:
         """The request's JSON, in pieces. The options may change, so they come last."""
         rest = self._catch_up(request.history) or self._prompting()
         opening, options = self._frame(replace(request, history=[]))
@@ -57,7 +57,7 @@ class EncodedHistory:
         pieces[-1] += options
         return pieces
 
-    def estimate(self, request: Request) -> int:
+    def estimate(self, request: ModelRequest) -> int:
         """About how many tokens the request is. An image counts as an image, not as its bytes."""
         size = sum(map(len, self.body(request)))
         images = self.images(request.history)
@@ -87,7 +87,7 @@ class EncodedHistory:
             return None
         return min(fit, max(unseen, min(most // 2, bisect(totals, space // 2))))
 
-    def _frame(self, bare: Request) -> tuple[bytes, bytes]:
+    def _frame(self, bare: ModelRequest) -> tuple[bytes, bytes]:
         """What stands before the history, and after it. It seldom changes."""
         if self._framed is None or self._framed[0] != bare:
             opening, options = self._api.opening(bare.system), self._api.options(bare)

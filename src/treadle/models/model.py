@@ -16,7 +16,7 @@ from treadle.models.encoded_history import BYTES_PER_TOKEN, EncodedHistory
 from treadle.models.errors import WrongServer, tidy
 from treadle.models.model_info import ModelInfo, look_up
 from treadle.models.provider import Provider, endpoint
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 from treadle.models.retries import with_retries
 from treadle.models.transport import Endpoint, Transport
 from treadle.util.urls import proxy_secrets
@@ -51,14 +51,14 @@ class Model:
         """Returns its limits and price. The first call may load the price table."""
         return await asyncio.shield(self._seek_info())
 
-    def estimate_input(self, request: Request) -> int:
+    def estimate_input(self, request: ModelRequest) -> int:
         return self._history.estimate(request)
 
     def images_to_keep(self, history: list[Turn]) -> int | None:
         """How many of the newest images may stay, if the provider would not take them all."""
         return self._history.images_to_keep(history)
 
-    async def complete(self, request: Request, show: Show) -> Reply:
+    async def complete(self, request: ModelRequest, show: Show) -> Reply:
         """Asks for one whole reply, in as many attempts as it is worth. Raises `ModelError`."""
         limits = filter(None, [request.max_output, self._config.max_output])
         pieces = self._history.body(replace(request, max_output=min(limits, default=None)))
@@ -112,7 +112,7 @@ class Model:
                 self._info.set_result(look_up(*query))
         return self._info
 
-    async def _settled_usage(self, request: Request, reply: Reply) -> Usage:
+    async def _settled_usage(self, request: ModelRequest, reply: Reply) -> Usage:
         usage = reply.usage
         if not usage.tokens:
             written = len(encode(reply.parts)) // BYTES_PER_TOKEN
@@ -121,7 +121,7 @@ class Model:
             return usage
         return replace(usage, cost_usd=(await self.info()).cost(usage))
 
-    def _for_the_user(self, error: ModelError, request: Request) -> ModelError:
+    def _for_the_user(self, error: ModelError, request: ModelRequest) -> ModelError:
         """The error with the model's name and a next step, and without any secret."""
         fault = error.fault
         # Too many bytes: dropping the images mends that if there are any, and otherwise compaction.

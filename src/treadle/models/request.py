@@ -10,7 +10,7 @@ from treadle.core.events import Turn
 from treadle.core.grant import Think
 
 
-class Request(Struct, frozen=True):
+class ModelRequest(Struct, frozen=True):
     system: str
     tools: Sequence[ToolSpec]
     # A list may grow between requests and change in no other way. A rewrite is a new list.

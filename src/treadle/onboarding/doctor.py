@@ -89,13 +89,13 @@ async def _project(runtime: Runtime, cwd: Path) -> str:
 
 async def _model(runtime: Runtime, cwd: Path) -> str:
     try:
-        return (await settings_for(runtime, runtime.place(cwd), cwd, Options(), None)).model
+        return (await settings_for(runtime, runtime.environment(cwd), cwd, Options(), None)).model
     except TreadleError as error:
         raise Advisory(str(error)) from None
 
 
 async def _keeper(runtime: Runtime, cwd: Path) -> str:
-    job = runtime.keepers.job(f"doctor-{os.urandom(8).hex()}")
+    job = runtime.job_client.job(f"doctor-{os.urandom(8).hex()}")
     await job.start(Launch(("/bin/sh", "-c", "true"), cwd, {}))
     ending = await job.wait()
     await job.wait_gone()

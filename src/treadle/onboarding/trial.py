@@ -51,11 +51,13 @@ class TrialFeature(Feature):
 
 async def start(runtime: Runtime, root: Path, proposal: SetupProposal) -> Driver:
     """Starts a trial. Nothing of the config takes part but its sandbox and its rules."""
-    place = runtime.place(root, attended=True)
+    environment = runtime.environment(root, attended=True)
     config = replace(
-        place.config,
+        environment.config,
         workspace=WorkspaceConfig(proposal.setup),
-        sandbox=replace(place.config.sandbox, hosts=(*place.config.sandbox.hosts, *proposal.hosts)),
+        sandbox=replace(
+            environment.config.sandbox, hosts=(*environment.config.sandbox.hosts, *proposal.hosts)
+        ),
         mcp={},
         hooks=(),
         plugins=(),
@@ -70,7 +72,7 @@ async def start(runtime: Runtime, root: Path, proposal: SetupProposal) -> Driver
         given=options,
         settings=replace(settings, grant=grant, budget=new_budget()),
         message=ev.Message("Try the project's check."),
-        place=replace(place, config=config),
+        environment=replace(environment, config=config),
         detached=False,
         on_fleet=False,
         title="treadle init",

@@ -57,7 +57,7 @@ class Policy:
         verdict = strictest(self._objections(action))
         return ALLOW if self.mode == "full" and verdict.decision == "ask" else verdict
 
-    def hider(self, action: Action | None = None) -> Callable[[str], bool]:
+    def denied_path_filter(self, action: Action | None = None) -> Callable[[str], bool]:
         """Which files' content is held back: what is denied or closed and, from an allowed action
         that searches, whatever it would take a question of its own to read."""
 

@@ -22,9 +22,9 @@ from treadle.core.grant import Limits, RunSettings
 from treadle.models.apis.base import Show
 from treadle.models.model import Model
 from treadle.models.model_info import ModelInfo
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 from treadle.runtime import cost_caps
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.session import Session
 from treadle.settings import acp
 from treadle.store import sessions, spend
@@ -64,12 +64,14 @@ async def check_priced(model: Model, limits: Limits) -> None:
         )
 
 
-async def check_model(place: Place, settings: RunSettings) -> None:
+async def check_model(environment: RunEnvironment, settings: RunSettings) -> None:
     """Refuses a model that cannot be used, or that cannot be held to the run's grant."""
     if acp.is_agent(settings.model):
-        acp.agent_for(settings, place.config.acp, sandbox_required=place.config.sandbox.required)
+        acp.agent_for(
+            settings, environment.config.acp, sandbox_required=environment.config.sandbox.required
+        )
     else:
-        model = place.models.open(settings.model, settings.base_url)
+        model = environment.models.open(settings.model, settings.base_url)
         await check_priced(model, settings.grant.limits)
         has_cost_limit = settings.grant.limits.cost_usd is not None
         if has_cost_limit and settings.tier == "priority" and not model.has_own_price:
@@ -83,14 +85,14 @@ async def check_model(place: Place, settings: RunSettings) -> None:
 async def complete(
     session: Session,
     model: Model,
-    request: Request,
+    request: ModelRequest,
     record: Callable[[Reply], Sequence[Event]],
     show: Show = lambda event: None,
 ) -> Reply:
     """Asks the model, then commits its cost together with the events that `record` makes."""
     db, settings = session.runtime.db, session.state.settings
     charge = spend.Charge(settings.budget, session.id, settings.project, model.name, Usage())
-    root, daily = await _root_settings(session), session.place.config.budget.daily_cost
+    root, daily = await _root_settings(session), session.environment.config.budget.daily_cost
     shared = (
         await db.write(cost_caps.caps_on, root, daily) if cost_caps.may_apply(root, daily) else []
     )
@@ -137,7 +139,7 @@ async def _root_settings(session: Session) -> RunSettings:
     return root.settings
 
 
-def _full_output(request: Request, info: ModelInfo) -> int:
+def _full_output(request: ModelRequest, info: ModelInfo) -> int:
     """The most that the model can write, if the budget sets it no limit."""
     most = info.max_output or info.context_window or LONGEST_OUTPUT
     return min(most, request.max_output or most)
@@ -178,7 +180,7 @@ async def _reserve(session: Session, model: Model, wanted: spend.Charge, id: str
     alone = not (state.settings.delegated or state.calls or state.open_jobs)
 
     async def attempt() -> Headroom:
-        root, daily = await _root_settings(session), session.place.config.budget.daily_cost
+        root, daily = await _root_settings(session), session.environment.config.budget.daily_cost
         await check_priced(model, root.grant.limits)
         return await db.write(_reserve_what_fits, id, db.holder, wanted, root, daily, info, alone)
 

@@ -34,7 +34,7 @@ async def perform(session: Session, call: OpenCall, tool: Tool[Any] | None = Non
         outcome = await _advance(session, call, tool)
     except UnknownOutcome as unknown:
         assert call.intent
-        moved = call.intent.home != session.runtime.keepers.home
+        moved = call.intent.home != session.runtime.job_client.home
         reason = f"{unknown.message.rstrip('.')}. {MAY_YET_RUN}" if moved else unknown.message
         outcome = questions.unknown_outcome(call.intent, reason)
     except (StoreError, SessionBusy):
@@ -64,7 +64,7 @@ async def perform_inner(session: Session, call: OpenCall, tool: Tool[Any] | None
 
 async def abort(session: Session, call: OpenCall) -> None:
     """Gives a call of a run that ends early its result, and starts nothing."""
-    tool = session.equipment.known.get(call.call.name)
+    tool = session.feature_set.known.get(call.call.name)
     intent = call.intent
     if intent is None:
         # Its intent was lost to damage, if it is in doubt without one.
@@ -84,7 +84,7 @@ async def abort(session: Session, call: OpenCall) -> None:
 
 def context_for(session: Session, call: str, allowed: Action | None = None) -> Context:
     def show(text: str) -> None:
-        session.show(CallOutput(call, session.place.clean_text(text)))
+        session.show(CallOutput(call, session.environment.clean_text(text)))
 
     policy = permissions.policy_for(session)
     return Context(
@@ -93,14 +93,14 @@ def context_for(session: Session, call: str, allowed: Action | None = None) -> C
         state=session.state,
         cwd=session.cwd,
         env=session.command_env(),
-        keepers=session.runtime.keepers,
+        job_client=session.runtime.job_client,
         show=show,
         steered=session.steered,
-        hidden=policy.hider(allowed),
+        hidden=policy.denied_path_filter(allowed),
         why_closed=policy.why_closed,
         guarded=policy.asks_to_read,
         temp=session.temp,
-        mask=session.place.clean_text,
+        mask=session.environment.clean_text,
     )
 
 
@@ -114,7 +114,7 @@ async def _advance(
         return await _recover(session, call, call.intent)
     if call.cut_off:
         raise ToolError(CUT_OFF)
-    if (tool := tool or session.equipment.offered.get(name)) is None:
+    if (tool := tool or session.feature_set.offered.get(name)) is None:
         raise ToolError(_why_not(session, name))
 
     await missing_workspace.wait_for(session)
@@ -128,9 +128,9 @@ async def _advance(
     if not action.read_only:
         await effects.before_effect(session, id, action)
         await missing_workspace.wait_for(session)
-        intent = replace(intent, home=context.keepers.home)
+        intent = replace(intent, home=context.job_client.home)
         if isinstance(tool, Bash):
-            context.keepers.job(intent.key).reserve()
+            context.job_client.job(intent.key).reserve()
         await _effect_begins(session, intent)
         await session.commit(intent)
     _announce(session, intent)
@@ -140,17 +140,17 @@ async def _advance(
 
 def _why_not(session: Session, name: str) -> str:
     """For a call of a tool that is not offered: the reason, and what to do instead."""
-    equipment, settings = session.equipment, session.state.settings
-    tool, grant = equipment.known.get(name), settings.grant
-    tools = f"The tools that you can use are: {', '.join(equipment.offered) or 'none'}."
+    feature_set, settings = session.feature_set, session.state.settings
+    tool, grant = feature_set.known.get(name), settings.grant
+    tools = f"The tools that you can use are: {', '.join(feature_set.offered) or 'none'}."
     if tool is None:
         return f"There is no tool named {name!r} in this session. {tools}"
-    if (twin := TWINS.get(name)) in equipment.offered:
+    if (twin := TWINS.get(name)) in feature_set.offered:
         return f"{name} is not available here. Nothing ran. Use {twin}."
-    granted = tool.granted_by(grant.tools) or tool in session.place.extra_tools
+    granted = tool.granted_by(grant.tools) or tool in session.environment.extra_tools
     if not granted or grant.mode != "read-only":
         return f"Denied: this run was not given {name}. Nothing ran. {tools}"
-    if grant.after_plan and "submit_plan" in equipment.offered:
+    if grant.after_plan and "submit_plan" in feature_set.offered:
         return (
             f"Denied: in plan mode the session is read-only, so {name} cannot be used until the "
             "user accepts a plan. Nothing ran. Finish looking, then call submit_plan."
@@ -179,7 +179,7 @@ async def permit(session: Session, call: OpenCall, action: Action) -> ev.Questio
 
 
 async def _recover(session: Session, call: OpenCall, intent: ev.Intent) -> Outcome | ev.Question:
-    tool: Tool[Any] | None = session.equipment.known.get(call.call.name)
+    tool: Tool[Any] | None = session.feature_set.known.get(call.call.name)
     if tool is None:
         raise UnknownOutcome("it was cut off, and its tool is not available here")
     if _began_elsewhere(session, intent):
@@ -192,22 +192,22 @@ async def _recover(session: Session, call: OpenCall, intent: ev.Intent) -> Outco
 
 
 def _began_elsewhere(session: Session, intent: ev.Intent) -> bool:
-    return bool(intent.action.changes) and intent.home != session.runtime.keepers.home
+    return bool(intent.action.changes) and intent.home != session.runtime.job_client.home
 
 
 async def _effect_begins(session: Session, intent: ev.Intent) -> None:
-    for feature in session.equipment.using("effect_begins"):
+    for feature in session.feature_set.using("effect_begins"):
         await feature.effect_begins(intent)
 
 
 async def _effect_ends(session: Session, call: OpenCall) -> None:
     if call.intent:
-        for feature in session.equipment.using("effect_ends"):
+        for feature in session.feature_set.using("effect_ends"):
             await feature.effect_ends(call.intent)
 
 
 def _announce(session: Session, intent: ev.Intent) -> None:
-    summary = session.place.clean_text(intent.action.summary)
+    summary = session.environment.clean_text(intent.action.summary)
     session.show(CallStarted(intent.call, intent.action.tool, summary))
 
 
@@ -215,14 +215,14 @@ async def _reviewed(
     session: Session, call: OpenCall, intent: ev.Intent, outcome: Outcome
 ) -> Outcome | ev.Question:
     """The outcome as the features leave it, or the question that one of them has first."""
-    if getattr(session.equipment.known.get(call.call.name), "recoverable", False):
+    if getattr(session.feature_set.known.get(call.call.name), "recoverable", False):
         await missing_workspace.wait_for(session)
     await _effect_ends(session, call)
-    for feature in session.equipment.using("ask_after_call"):
+    for feature in session.feature_set.using("ask_after_call"):
         if isinstance(told := await feature.ask_after_call(call, outcome), ev.Question):
             return told
         outcome = told
-    for feature in session.equipment.using("after_call"):
+    for feature in session.feature_set.using("after_call"):
         outcome = await feature.after_call(intent.call, intent.action, outcome)
     return outcome
 

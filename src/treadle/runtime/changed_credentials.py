@@ -18,7 +18,7 @@ from treadle.store import questions as stored_questions
 
 def lacking(session: Session) -> list[str]:
     """Names the secrets that the run needs and lacks. What a child lacks, its root asks about."""
-    kept = session.place.variables
+    kept = session.environment.variables
     if not (kept and kept.unmatched):
         return []
     names = kept.unmatched.keys() & (_needed(session) | kept.needed)
@@ -28,25 +28,27 @@ def lacking(session: Session) -> list[str]:
 
 
 def _needed(session: Session) -> set[str]:
-    config, settings = session.place.config, session.state.settings
+    config, settings = session.environment.config, session.state.settings
     names = {config.search.key_env} if config.search else set()
     for model in (settings.model, *settings.fallbacks):
-        names.update(session.place.models.key_names(model))
+        names.update(session.environment.models.key_names(model))
     names.update(re.findall(r"\$\{?(\w+)", repr([config.mcp, config.acp, config.hooks])))
     return names | _given_to_commands(session, session.runtime.closed_credentials(session))
 
 
 def _given_to_commands(session: Session, closed: Collection[str] = ()) -> set[str]:
     """Names the lacking secrets that commands would get. Their values are not here to go by."""
-    place = session.place
-    assert place.variables
-    names = place.variables.unmatched.keys() - {*closed, *place.models.secret_names}
-    return {name for name in names if not any(fnmatchcase(name, each) for each in place.withheld)}
+    environment = session.environment
+    assert environment.variables
+    names = environment.variables.unmatched.keys() - {*closed, *environment.models.secret_names}
+    return {
+        name for name in names if not any(fnmatchcase(name, each) for each in environment.withheld)
+    }
 
 
 def _text_for(session: Session, names: list[str]) -> str:
-    assert session.place.variables
-    offered = session.place.variables.unmatched
+    assert session.environment.variables
+    offered = session.environment.variables.unmatched
     faults = ", ".join(f"{name} is {'different' if offered[name] else 'gone'}" for name in names)
     return (
         f"The run's credentials are not those that it began with: {faults}.\n"
@@ -73,7 +75,7 @@ async def withdraw(session: Session, asked: ev.Question) -> None:
 
 
 def _stands(session: Session, asked: ev.Question) -> bool:
-    if kept := session.place.variables:
+    if kept := session.environment.variables:
         # A child may have been the one to need them.
         named = re.findall(r"(\S+) is (?:different|gone)", asked.text)
         kept.needed |= kept.unmatched.keys() & named
@@ -83,11 +85,11 @@ def _stands(session: Session, asked: ev.Question) -> bool:
 
 async def accept(session: Session, asked: ev.Question) -> None:
     """Takes the values that are on offer, if they are what the question spoke of."""
-    runtime, place, kept = session.runtime, session.place, session.place.variables
+    runtime, environment, kept = session.runtime, session.environment, session.environment.variables
     if not (kept and _stands(session, asked)):
         return
     names = lacking(session)
-    env = {name: value for name, value in place.env.items() if name not in names}
+    env = {name: value for name, value in environment.env.items() if name not in names}
     env |= {name: value for name in names if (value := kept.unmatched[name])}
 
     def store() -> variables.StoredVariables:
@@ -98,14 +100,14 @@ async def accept(session: Session, asked: ev.Question) -> None:
 
     kept.record = await asyncio.to_thread(store)
     kept.unmatched = {name: value for name, value in kept.unmatched.items() if name not in names}
-    fresh = runtime.place(session.project, env)
-    await session.renew(replace(place, env=env, models=fresh.models, secrets=fresh.secrets))
+    fresh = runtime.environment(session.project, env)
+    await session.renew(replace(environment, env=env, models=fresh.models, secrets=fresh.secrets))
 
 
 async def record_refusal(session: Session) -> None:
     """Records that the provider refused the model's key, so that a resume may bring another."""
-    if kept := session.place.variables:
-        names = session.place.models.key_names(session.state.settings.model)
+    if kept := session.environment.variables:
+        names = session.environment.models.key_names(session.state.settings.model)
         kept.record = replace(kept.record, refused=tuple({*kept.record.refused, *names}))
         path = variables.path_of(session.runtime.home, session.row.root)
         await asyncio.to_thread(variables.save, path, kept.record)
@@ -115,7 +117,7 @@ class UnconfinedCommands(Feature):
     """Parks the run before a command that leaves the sandbox, if that would lack a credential."""
 
     async def before_effect(self, call: str, action: Action) -> None:
-        session, kept = self.session, self.session.place.variables
+        session, kept = self.session, self.session.environment.variables
         if kept and action.command is not None and not action.confined:
             kept.needed |= _given_to_commands(session)
             await session.wait_while(lambda: CREDENTIALS if lacking(session) else None)

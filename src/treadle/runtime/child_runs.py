@@ -29,7 +29,7 @@ async def keep_driven(session: Session, job: ev.JobStarted) -> None:
     runtime, child = session.runtime, session_of(job)
     while True:
         try:
-            driver = await runtime.adopt(child, session.place)
+            driver = await runtime.adopt(child, session.environment)
         except SessionBusy:
             await asyncio.sleep(ELSEWHERE_SECONDS)
             continue
@@ -59,6 +59,6 @@ def post_ending(tx: Tx, session: Session, ending: ev.RunEnded) -> None:
     if ending.status == "completed" and run.steps > run.settings.grant.limits.steps:
         outcome = "wrapped up at its step limit"
     # One character more than a report holds shows that there is more.
-    text = session.place.clean_text(ending.text)[: REPORT_BYTES + 1]
+    text = session.environment.clean_text(ending.text)[: REPORT_BYTES + 1]
     done = JobDone(key, outcome, ending.status != "completed", text)
     mailbox.post(tx, session.row.parent, done, f"job:{key}")

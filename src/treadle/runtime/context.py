@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.content import ToolSpec
 from treadle.models.codec import encode
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 from treadle.runtime import workspace_overview
 from treadle.runtime.session import Session
 from treadle.store.sessions import CONSULT
@@ -24,23 +24,23 @@ WITHDRAWN = "The parts of your instructions that begin like this no longer hold:
 ADDED = "This holds from now on:"
 
 
-def request_for(session: Session) -> Request:
+def request_for(session: Session) -> ModelRequest:
     state, context = session.state, session.state.context
     assert context
     think, tier = state.settings.think, state.settings.tier
-    return Request(
+    return ModelRequest(
         context.system, context.tools, state.history, think, cache_key=context.cache_key, tier=tier
     )
 
 
 async def update(session: Session) -> None:
     """Brings the model up to date, at a safe point before a step."""
-    equipment, state = session.equipment, session.state
-    equipment.follow_date()
-    equipment.follow_settings()
+    feature_set, state = session.feature_set, session.state
+    feature_set.follow_date()
+    feature_set.follow_settings()
     # The settings can change again during the commit.
-    while not (state.context and equipment.told):
-        rebuilt = equipment.sections
+    while not (state.context and feature_set.told):
+        rebuilt = feature_set.sections
         if state.context and _suits(state.context, session):
             events = _notice(session, state.context)
         else:
@@ -49,8 +49,8 @@ async def update(session: Session) -> None:
             events = [*(_notice(session, started) if state.sections else ()), started]
         if events:
             await session.commit(*events)
-        equipment.follow_settings()
-        equipment.told = equipment.sections is rebuilt
+        feature_set.follow_settings()
+        feature_set.told = feature_set.sections is rebuilt
 
 
 async def keep(session: Session) -> None:
@@ -60,7 +60,7 @@ async def keep(session: Session) -> None:
         started = await _new_context(session)
         # What earlier notices said is still in the history, until the next step corrects it.
         await session.commit(replace(started, sections=state.sections or started.sections))
-        session.equipment.told = False
+        session.feature_set.told = False
 
 
 async def shown(session: Session) -> str:
@@ -76,30 +76,30 @@ def _suits(context: ev.ContextStarted, session: Session) -> bool:
     """Whether the context has the run's model and tools. Other arguments make a new tool."""
     listed = {spec.name: encode(spec.parameters) for spec in context.tools}
     return context.model == session.state.settings.model and all(
-        listed.get(spec.name) == encode(spec.parameters) for spec in session.equipment.specs
+        listed.get(spec.name) == encode(spec.parameters) for spec in session.feature_set.specs
     )
 
 
 async def _new_context(session: Session) -> ev.ContextStarted:
     found = await workspace_overview.describe(session)
-    session.equipment.follow_settings()
-    specs, model = session.equipment.specs, session.state.settings.model
+    session.feature_set.follow_settings()
+    specs, model = session.feature_set.specs, session.state.settings.model
     sections = _sections(session, specs)
-    system = "\n\n".join(filter(None, [*sections.values(), session.place.clean_text(found)]))
+    system = "\n\n".join(filter(None, [*sections.values(), session.environment.clean_text(found)]))
     return ev.ContextStarted(model, system, specs, session.id, _openings(sections))
 
 
 def _sections(session: Session, listed: Sequence[ToolSpec]) -> dict[str, str]:
     """What holds now for a model that is sent these tools, by digest."""
-    equipment = session.equipment
-    texts = list(equipment.sections)
+    feature_set = session.feature_set
+    texts = list(feature_set.sections)
     for spec in listed:
-        tool = equipment.offered.get(spec.name)
+        tool = feature_set.offered.get(spec.name)
         if tool and tool.spec.description != spec.description:
             texts.append(f"The tool `{spec.name}` is now described so: {tool.spec.description}")
-    if refused := [spec.name for spec in listed if spec.name not in equipment.offered]:
+    if refused := [spec.name for spec in listed if spec.name not in feature_set.offered]:
         texts.append(f"For now, these tools will refuse your calls: {', '.join(refused)}.")
-    cleaned = map(session.place.clean_text, texts)
+    cleaned = map(session.environment.clean_text, texts)
     return {hashlib.sha256(text.encode()).hexdigest()[:16]: text for text in cleaned}
 
 

@@ -12,7 +12,7 @@ from treadle.core.errors import UsageError
 from treadle.core.events import SettingsChanged
 from treadle.core.grant import UNATTENDED_COST_USD, RunSettings
 from treadle.core.keys import Option
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.feature import Feature
 from treadle.settings.acp import is_agent
 from treadle.settings.options import NO_CAP, with_model
@@ -88,21 +88,25 @@ class DefaultCostLimit(Feature):
             is_open = state.unfinished and not state.run.closing
             wanted = is_open and not (limits.uncapped or limits.most_usd)
             # The settings can change while the price table loads.
-            if wanted and await _is_priced(session.place, settings) and state.settings is settings:
+            if (
+                wanted
+                and await _is_priced(session.environment, settings)
+                and state.settings is settings
+            ):
                 limits = replace(limits, default_cost_usd=UNATTENDED_COST_USD)
                 limited = settings.with_limits(limits)
                 await session.commit(SettingsChanged(limited, _said(UNATTENDED_COST_USD)))
             self._considered = settings
 
 
-async def cost_notice(place: Place, settings: RunSettings) -> str:
+async def cost_notice(environment: RunEnvironment, settings: RunSettings) -> str:
     """What to tell whoever leaves this run unattended. Empty if the default does not apply."""
     limits = settings.grant.limits
     if limits.uncapped or limits.cost_usd:
         return ""
     if limits.default_cost_usd:
         return _said(limits.default_cost_usd)
-    priced = await _is_priced(place, settings)
+    priced = await _is_priced(environment, settings)
     if priced is None:
         return _said(UNATTENDED_COST_USD, " if its model's price is known")
     return _said(UNATTENDED_COST_USD) if priced else ""
@@ -115,13 +119,13 @@ def _said(dollars: float, condition: str = "") -> str:
     )
 
 
-async def _is_priced(place: Place, settings: RunSettings) -> bool | None:
+async def _is_priced(environment: RunEnvironment, settings: RunSettings) -> bool | None:
     """Whether a model of the run has a price. None if it cannot be opened, as for want of a key."""
     if is_agent(settings.model):
         return False
     for name in (settings.model, *settings.fallbacks):
         try:
-            model = place.models.open(name, with_model(settings, name).base_url)
+            model = environment.models.open(name, with_model(settings, name).base_url)
         except UsageError:
             return None
         if (await model.info()).priced:

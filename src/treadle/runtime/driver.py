@@ -80,7 +80,7 @@ class Driver:
     @property
     def _is_watched(self) -> bool:
         """Whether the session stays in the runner while it is parked."""
-        return bool(self._parent if self.session.row.parent else self.session.place.attended)
+        return bool(self._parent if self.session.row.parent else self.session.environment.attended)
 
     def report_to(self, parent: Session | None, job: str) -> None:
         """Sets the parent that watches. Meanwhile a parked child waits in the runner."""
@@ -138,9 +138,9 @@ class Driver:
         gone = None if state.run.closing else missing_workspace.fault_of(session)
         lacking = bool(changed_credentials.lacking(session))
         held_back = state.run.closing or self._pausing or gone or lacking
-        if not (session.equipment.ready or self._work.tasks or held_back):
-            self._work.begin(na.TURN, session.equipment.open)
-        session.equipment.follow_settings()
+        if not (session.feature_set.ready or self._work.tasks or held_back):
+            self._work.begin(na.TURN, session.feature_set.open)
+        session.feature_set.follow_settings()
         decision = na.next_action(state, session.mail, self._live(lacking))
         if not isinstance(decision, na.Take):
             if self._pausing:
@@ -198,8 +198,13 @@ class Driver:
             # An attempt during an outage may itself get stuck, as on a limit.
             first = min(reasons, key=lambda reason: reason == na.OUTAGE, default=None)
             working[name] = first if all(reasons) else None
-        equipment = session.equipment
-        about = (session.stuck_jobs, equipment.concurrent, equipment.conducted, lacks_credentials)
+        feature_set = session.feature_set
+        about = (
+            session.stuck_jobs,
+            feature_set.concurrent,
+            feature_set.conducted,
+            lacks_credentials,
+        )
         return na.Live(time.time(), working, *about)
 
     async def _acquire_slot(self, decision: na.Decision) -> bool:
@@ -215,7 +220,7 @@ class Driver:
             # A session that only waits gives way, or a full runner could never run its children.
             if all(name in session.waits for name in self._work.tasks):
                 slots.give_up(session.changed)
-            unmoved = na.open_limit(session.state) or not session.equipment.ready
+            unmoved = na.open_limit(session.state) or not session.feature_set.ready
             if isinstance(decision, na.Park) or unmoved:
                 return True
         else:
@@ -310,7 +315,7 @@ class Driver:
 
     def _inner_call_must_finish(self) -> bool:
         """Whether dropping the call around an inner call would leave that one's outcome unknown."""
-        known = self.session.equipment.known
+        known = self.session.feature_set.known
         return any(
             call.inner
             and call.inner.outer in self._work.tasks
@@ -322,7 +327,7 @@ class Driver:
         )
 
     def _recoverable_work(self) -> list[str]:
-        calls, known = self.session.state.calls, self.session.equipment.known
+        calls, known = self.session.state.calls, self.session.feature_set.known
         return [
             name
             for name in self._work.tasks
@@ -374,4 +379,4 @@ class Driver:
         session.runtime.slots.give_up(session.changed)
         if not session.result:
             await session.let_go()
-        await session.equipment.close()
+        await session.feature_set.close()

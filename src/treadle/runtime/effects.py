@@ -12,7 +12,7 @@ async def before_effect(session: Session, name: str, action: Action) -> None:
 
     `name` is the id of the call or, where there is none, the caller's name for the occasion.
     """
-    for feature in session.equipment.using("before_effect"):
+    for feature in session.feature_set.using("before_effect"):
         await feature.before_effect(name, action)
 
 
@@ -23,7 +23,7 @@ async def named_job(
 
     It is reserved the first time. The store remembers that, whatever becomes of its folder.
     """
-    job = runtime.keepers.job(key)
+    job = runtime.job_client.job(key)
     if not await runtime.db.read(named_jobs.has, session, key):
         job.reserve()
         await runtime.db.write(named_jobs.add, session, key)

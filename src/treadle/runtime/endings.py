@@ -18,7 +18,7 @@ async def finish(session: Session) -> None:
     run = session.state.run
     if await weak_replies.send_back(session):
         return
-    for feature in session.equipment.features:
+    for feature in session.feature_set.features:
         if events := await feature.before_ending():
             await session.commit(*events)
         if run.needs_reply or run.closing:
@@ -26,7 +26,7 @@ async def finish(session: Session) -> None:
     if not any(isinstance(item.body, Say) for item in session.mail):
         await jobs.stop_all(session, services_only=True)
         answer = run.answer
-        for feature in session.equipment.features:
+        for feature in session.feature_set.features:
             answer = feature.final_answer(answer)
         await _end(session, ev.RunEnded("completed", answer))
 
@@ -34,9 +34,9 @@ async def finish(session: Session) -> None:
 async def close(session: Session) -> None:
     state, closing = session.state, session.state.run.closing
     assert closing
-    await _regardless(session, session.equipment.open())
-    if not session.equipment.ready:
-        session.equipment.rebuild()
+    await _regardless(session, session.feature_set.open())
+    if not session.feature_set.ready:
+        session.feature_set.rebuild()
     unsettled = [call for call in state.calls.values() if call.result is None]
     await asyncio.gather(*(_abort(session, call.call.id) for call in unsettled))
     await jobs.stop_all(session, services_only=closing.spare_jobs)
@@ -50,7 +50,7 @@ async def _regardless(session: Session, work: Awaitable[None]) -> None:
     except (StoreError, SessionBusy, Stale):
         raise
     except Exception as error:
-        session.show(Notice(session.place.clean_text(f"while the run was ending: {error}")))
+        session.show(Notice(session.environment.clean_text(f"while the run was ending: {error}")))
 
 
 async def _abort(session: Session, id: str) -> None:
@@ -66,7 +66,7 @@ async def _abort(session: Session, id: str) -> None:
 
 async def _end(session: Session, ending: ev.RunEnded) -> None:
     completes = ending.status == "completed"
-    for feature in session.equipment.features:
+    for feature in session.feature_set.features:
         work = feature.at_ending(ending.status)
         await (work if completes else _regardless(session, work))
     if completes and not all(isinstance(item.body, JobDone | Compact) for item in session.mail):

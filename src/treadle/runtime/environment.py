@@ -21,7 +21,7 @@ E = TypeVar("E")
 UNMISTAKABLE_CHARS = 20
 
 
-class Place(Struct, frozen=True, dict=True):
+class RunEnvironment(Struct, frozen=True, dict=True):
     config: Config
     env: Mapping[str, str]
     models: Models

@@ -27,7 +27,7 @@ def read_prompt(module_file: str, name: str) -> str:
     return Path(module_file).with_name(name).read_text().strip()
 
 
-class Equipment:
+class FeatureSet:
     def __init__(
         self,
         make: Callable[[], Sequence[FeatureHooks]],

@@ -30,14 +30,14 @@ async def watch(session: Session, job: ev.JobStarted) -> None:
     if job.kind == "agent":
         await child_runs.keep_driven(session, job)
     else:
-        done = session.place.clean(await _command_ending(session, job))
+        done = session.environment.clean(await _command_ending(session, job))
         await session.runtime.db.write(mailbox.post, session.id, done, f"job:{job.key}")
 
 
 async def _command_ending(session: Session, started: ev.JobStarted) -> JobDone:
-    job = session.runtime.keepers.job(started.key)
+    job = session.runtime.job_client.job(started.key)
     if not job.state().claimed:
-        here = started.home == session.runtime.keepers.home
+        here = started.home == session.runtime.job_client.home
         return JobDone(started.key, GONE if here else ELSEWHERE, failed=True)
     ending = await job.wait()
     if started.service:
@@ -73,8 +73,8 @@ async def wait_for(
 async def stop(session: Session, job: ev.JobStarted) -> JobDone:
     if job.kind == "agent":
         await session.runtime.db.write(child_runs.post_stop, child_runs.session_of(job))
-    elif job.home == session.runtime.keepers.home:
-        command = session.runtime.keepers.job(job.key)
+    elif job.home == session.runtime.job_client.home:
+        command = session.runtime.job_client.job(job.key)
         await command.stop()
         if not command.state().gone:
             return JobDone(job.key, "not stopped: some of its processes cannot be killed", True)
@@ -85,13 +85,13 @@ async def stop(session: Session, job: ev.JobStarted) -> JobDone:
 
 async def stop_all(session: Session, *, services_only: bool) -> None:
     """Stops open jobs, and what finished ones left running. The model will be told."""
-    state, keepers = session.state, session.runtime.keepers
+    state, job_client = session.state, session.runtime.job_client
     jobs = [job.started for job in open_jobs(state).values()]
     jobs = [job for job in jobs if job.service or not services_only]
     finished = [
-        keepers.job(job.started.key)
+        job_client.job(job.started.key)
         for job in state.jobs.values()
-        if job.outcome and job.started.kind == "command" and job.started.home == keepers.home
+        if job.outcome and job.started.kind == "command" and job.started.home == job_client.home
     ]
     await asyncio.gather(*(job.stop() for job in finished if not job.state().gone))
     if endings := await asyncio.gather(*(stop(session, job) for job in jobs)):

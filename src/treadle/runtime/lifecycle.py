@@ -11,7 +11,7 @@ from treadle.core import events as ev
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
 from treadle.core.state import State
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.settings.options import Options
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
@@ -26,7 +26,7 @@ class Draft(NamedTuple):
     given: Options
     settings: RunSettings
     message: ev.Message
-    place: Place
+    environment: RunEnvironment
     detached: bool
     on_fleet: bool
     # These three describe a new session. `base` is the commit that its worktree starts from.
@@ -38,7 +38,9 @@ class Draft(NamedTuple):
 
 
 class Lifecycle(Protocol):
-    def check_options(self, settings: RunSettings, tools: Sequence[str], place: Place) -> None:
+    def check_options(
+        self, settings: RunSettings, tools: Sequence[str], environment: RunEnvironment
+    ) -> None:
         """Raises `UsageError` if no run could use these settings, or the tools that were named."""
 
     async def prepare_run(self, run: Draft) -> RunSettings:

@@ -37,7 +37,7 @@ _ASSIGNED = re.compile(rf"(?m)^\s*(export )?\w+ ?=.*{re.escape(REDACTED)}")
 class Masking(Feature):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._secrets = session.place.secrets
+        self._secrets = session.environment.secrets
         # Calls that run side by side all wait for the search, and keep their order.
         self._searching = asyncio.Lock()
         # By call: the `.env` files as they were before its effect.
@@ -55,7 +55,7 @@ class Masking(Feature):
         secrets.refresh()
         if REDACTED in code:
             for path in named:
-                if (text := _text_of(path)) != self.session.place.clean_text(text):
+                if (text := _text_of(path)) != self.session.environment.clean_text(text):
                     return Verdict("deny", WOULD_OVERWRITE.format(path))
         # The real value may have been moved away first, so that there is nothing to put back.
         added = "\n".join(line[1:] for line in action.diff.split("\n") if line.startswith("+"))
@@ -75,7 +75,7 @@ class Masking(Feature):
         for path, old in self._before.pop(call, {}).items():
             if not adds_a_mask(new := _text_of(path), old):
                 continue
-            if (masked := self.session.place.clean_text(old)) != old:
+            if (masked := self.session.environment.clean_text(old)) != old:
                 mended = unmasked(new, old, masked)
                 with suppress(OSError, ToolError):
                     await asyncio.to_thread(_save, path, old if mended is None else mended)

@@ -16,12 +16,12 @@ GONE = Note[bool]("workspace.gone")
 
 def fault_of(session: Session) -> str | None:
     """Why the run cannot work in its directory, if it cannot. A fleet worker makes its own."""
-    if (kept := session.place.variables) is None:
+    if (kept := session.environment.variables) is None:
         return None
     if fault := kept.record.workspace_fault:
         return fault
     # Opening the features makes a worktree again from its branch.
-    is_open = session.state.settings.checkout and session.equipment.ready
+    is_open = session.state.settings.checkout and session.feature_set.ready
     if is_open and not session.row.parent and not session.cwd.is_dir():
         return f"cannot work in {session.cwd}: it is gone"
     return None

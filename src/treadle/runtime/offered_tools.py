@@ -94,15 +94,15 @@ class BasicTools(Feature):
 
 class ExtraTools(Feature):
     def tools(self) -> Sequence[Tool[Any]]:
-        settings, place = self.session.state.settings, self.session.place
+        settings, environment = self.session.state.settings, self.session.environment
         patches = PATCHING_MODELS.search(settings.model.partition("/")[2])
         tools = [*self._give_up(), *(FOR_PATCHING_MODELS if patches else FOR_OTHER_MODELS)]
         if not settings.grant.offline:
             tools.append(FETCH)
-            if search := place.config.search:
+            if search := environment.config.search:
                 from treadle.tools.web_search import Search
 
-                tools.append(Search(search, place.env.get(search.key_env, "").strip()))
+                tools.append(Search(search, environment.env.get(search.key_env, "").strip()))
         return tools
 
     def _give_up(self) -> Sequence[Tool[Any]]:
@@ -121,12 +121,12 @@ class PluginTools(Feature):
     _tools: Sequence[Tool[Any]] = ()
 
     async def open(self) -> None:
-        loaded = await asyncio.to_thread(plugins.load, self.session.place.config.plugins)
+        loaded = await asyncio.to_thread(plugins.load, self.session.environment.config.plugins)
         self._tools = [each for each in loaded.tools if isinstance(each, Tool)]
         unfit = [NOT_A_TOOL.format(each) for each in loaded.tools if not isinstance(each, Tool)]
         if not self.session.row.parent:
             for warning in (*loaded.warnings, *unfit):
-                self.session.show(Notice(self.session.place.clean_text(warning)))
+                self.session.show(Notice(self.session.environment.clean_text(warning)))
 
     def tools(self) -> Sequence[Tool[Any]]:
         return self._tools

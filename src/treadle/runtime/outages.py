@@ -129,7 +129,7 @@ def delayed(wait: OutageWait, error: ModelError | None) -> OutageWait | None:
 
 async def wait_after(session: Session, error: ModelError) -> OutageWait:
     root = await session.runtime.db.read(sessions.find, session.row.root)
-    reason, state = session.place.clean_text(error.message), session.state
+    reason, state = session.environment.clean_text(error.message), session.state
     now = OutageWait(reason, root.detached, clock.now(), session.epoch, replies=state.reply_count)
     return extended(WAIT.get(state), error, now)
 

@@ -24,7 +24,7 @@ MISSPELT = Note[list[str]]("misspelt_rules")
 
 def rules_for(session: Session) -> Rules:
     """The recorded rules. Today's config can tighten them, and never loosens them."""
-    grant, today = session.state.settings.grant, session.place.config.permissions
+    grant, today = session.state.settings.grant, session.environment.config.permissions
     return grant.rules if grant.rules == today else grant.narrow(Ceiling(rules=today)).rules
 
 
@@ -34,7 +34,7 @@ def policy_for(session: Session, also_allow: Sequence[str] = ()) -> Policy:
         rules = replace(rules, allow=(*rules.allow, *also_allow))
     mode = session.state.settings.grant.mode
     home, is_cache = session.runtime.home, partial(_is_cache, session)
-    env = session.place.env
+    env = session.environment.env
     if session.state.settings.checkout:
         from treadle.policy.credential_files import with_both
 
@@ -47,7 +47,7 @@ def _is_cache(session: Session, path: str) -> bool:
     """Whether the path is in a package cache, no part of which the sandbox lets commands write."""
     from treadle.jobs.sandbox import caches
 
-    listed = (Path(each).expanduser() for each in session.place.config.sandbox.writable)
+    listed = (Path(each).expanduser() for each in session.environment.config.sandbox.writable)
     written = [each.resolve() for each in (session.cwd, session.project, *listed)]
     return any(
         Path(path).is_relative_to(cache.path)
@@ -62,7 +62,7 @@ async def verdict_on(session: Session, call: str, action: Action) -> Verdict:
     """Returns the strictest verdict of the rules and the features. A check that fails asks."""
     checks: list[Callable[[str, Action], Awaitable[Verdict | None]]]
     checks = [partial(_by_the_rules, session)]
-    checks += [feature.before_call for feature in session.equipment.using("before_call")]
+    checks += [feature.before_call for feature in session.feature_set.using("before_call")]
     verdicts = []
     for check in checks:
         try:
@@ -126,7 +126,7 @@ class RuleSpelling(Feature):
             return
         rules = rules_for(session)
         named = {Rule.parse(text).tool for text in (*rules.allow, *rules.ask, *rules.deny)}
-        known = {*map(str.lower, session.equipment.known), *READERS, *WRITERS, UNSANDBOXED}
+        known = {*map(str.lower, session.feature_set.known), *READERS, *WRITERS, UNSANDBOXED}
         doubts = [
             f"a rule names {name}, which is no tool here. Did you mean {near[0]}?"
             for name in sorted(named - known)

@@ -31,11 +31,11 @@ class InstructionFiles(Feature):
     async def open(self) -> None:
         session = self.session
         texts, unread = read_instructions(session.runtime.home, session.cwd)
-        denied = policy_for(session).hider()
+        denied = policy_for(session).denied_path_filter()
         texts = {path: text for path, text in texts.items() if not denied(realpath(path))}
         quoted = [f'<instructions from="{path}">\n{texts[path]}\n</instructions>' for path in texts]
         self._section = _section("instructions.md", quoted)
-        _say(session, untrusted_notice(session.place.config), *map(LEFT_OUT.format, unread))
+        _say(session, untrusted_notice(session.environment.config), *map(LEFT_OUT.format, unread))
 
     def prompt(self) -> str:
         return self._section
@@ -46,13 +46,13 @@ class Skills(Feature):
         session = self.session
         skills, broken = list_skills(session.runtime.home, session.cwd)
         skills = {n: s for n, s in skills.items() if allows(session.state.settings.grant.skills, n)}
-        denied = policy_for(session).hider()
+        denied = policy_for(session).denied_path_filter()
         lines, surplus = _skill_lines(s for s in skills.values() if not denied(realpath(s.path)))
         self._section = _section("skills.md", lines)
         _say(session, *map(LEFT_OUT.format, (*broken, *surplus)))
 
     def prompt(self) -> str:
-        return self._section if "read" in self.session.equipment.offered else ""
+        return self._section if "read" in self.session.feature_set.offered else ""
 
 
 class RolePrompt(Feature):

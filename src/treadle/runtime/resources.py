@@ -10,10 +10,10 @@ import msgspec
 
 from treadle.core.errors import StoreError
 from treadle.core.events import Record
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.models.catalog import Models
 from treadle.runtime.concurrency import Signal, Slots
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.feed import Feed
 from treadle.runtime.secrets import Secrets
 from treadle.settings import config, plugins
@@ -34,7 +34,7 @@ class SharedResources:
         self.env = env
         # Whether another version has been installed under this process, which then hands over.
         self.is_outdated: Callable[[], bool] = lambda: False
-        self.keepers = Keepers(home / "jobs")
+        self.job_client = JobClient(home / "jobs")
         self.slots = Slots(capacity)
         # Fires when another process has committed, or mail has been posted.
         self.store_changed = Signal()
@@ -46,13 +46,13 @@ class SharedResources:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closing = False
 
-    def place(
+    def environment(
         self,
         cwd: Path | None,
         env: Mapping[str, str] | None = None,
         extra_tools: Sequence[Tool[Any]] = (),
         attended: bool = False,
-    ) -> Place:
+    ) -> RunEnvironment:
         """Builds an environment, with the directory's config read anew, or with no config.
 
         Runs that agree on the config share their providers.
@@ -69,7 +69,9 @@ class SharedResources:
             self._models[key] = Models(providers, env, other_keys=other_keys)
         if (sources := (cwd, *env.items())) not in self._secrets:
             self._secrets[sources] = Secrets(env, levels(cwd) if cwd else ())
-        return Place(loaded, env, self._models[key], self._secrets[sources], extra_tools, attended)
+        return RunEnvironment(
+            loaded, env, self._models[key], self._secrets[sources], extra_tools, attended
+        )
 
     def shared(self, make: Callable[[Self], T]) -> T:
         """Returns what a feature keeps for all sessions: made once, and closed if it can be."""
@@ -107,5 +109,5 @@ class SharedResources:
         while self._tasks:
             await asyncio.wait(self._tasks)
         shared = [each for each in self._shared.values() if hasattr(each, "close")]
-        for closeable in (*shared, *self._models.values(), self.keepers, self.db):
+        for closeable in (*shared, *self._models.values(), self.job_client, self.db):
             await closeable.close()

@@ -66,7 +66,7 @@ def _lost(tx: Tx, session: str, listed: list[Listed]) -> list[Listed]:
 class RestoredStore(Feature):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._path = list_path(session.runtime.keepers.folder, session.id, session.row.created)
+        self._path = list_path(session.runtime.job_client.folder, session.id, session.row.created)
         # Whether no effect has been allowed since the loss.
         self._unheard = False
 

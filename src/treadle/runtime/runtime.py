@@ -10,7 +10,7 @@ from treadle.core.errors import SessionBusy, StoreError
 from treadle.core.events import Record
 from treadle.jobs.job import Job
 from treadle.runtime.driver import Driver
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.feed import Feed
 from treadle.runtime.lifecycle import Lifecycle
 from treadle.runtime.session import FeatureSource, Session, SessionRunner
@@ -54,7 +54,7 @@ class Runtime(SessionRunner):
 
     async def drive(
         self,
-        place: Place,
+        environment: RunEnvironment,
         find: Callable[[Tx], SessionRow | None],
         begin: Callable[[Tx, Lease, SessionRow], object] = lambda tx, lease, row: None,
     ) -> Driver | None:
@@ -78,7 +78,7 @@ class Runtime(SessionRunner):
             if (taken := await self.db.write(lease_and_begin)) is None:
                 return None
             row, lease, resumed = taken
-            driver = Driver(Session(self, row, lease, place), resumed=resumed)
+            driver = Driver(Session(self, row, lease, environment), resumed=resumed)
             self.drivers[driver.session.id] = driver
             self._tasks.add(driver.task)
             driver.task.add_done_callback(lambda _: self._forget(driver))
@@ -89,7 +89,7 @@ class Runtime(SessionRunner):
         # A lease that was taken must get its driver, whatever becomes of the caller.
         return await asyncio.shield(self.spawn(take()))
 
-    async def adopt(self, id: str, place: Place) -> Driver | None:
+    async def adopt(self, id: str, environment: RunEnvironment) -> Driver | None:
         if (driver := self.drivers.get(id)) and not driver.session.result:
             return driver
 
@@ -100,7 +100,7 @@ class Runtime(SessionRunner):
                 raise SessionBusy(f"session {id} is for another kind of runner to drive")
             return row
 
-        return await self.drive(place, unfinished)
+        return await self.drive(environment, unfinished)
 
     async def pause_children(self, parent: str) -> None:
         prefix = parent + sessions.CHILD_MARK

@@ -18,9 +18,9 @@ from treadle.core.state import State, apply
 from treadle.jobs.job import Job
 from treadle.models.model import Model
 from treadle.runtime.concurrency import Signal, current_work
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.feature_hooks import FeatureHooks
-from treadle.runtime.feature_set import Equipment
+from treadle.runtime.feature_set import FeatureSet
 from treadle.runtime.lifecycle import Lifecycle
 from treadle.runtime.resources import SharedResources
 from treadle.runtime.result import Result, result_of
@@ -61,7 +61,7 @@ class SessionRunner(SharedResources, ABC):
     explain_failed_job: Callable[["Session", Job, str], Awaitable[str]]
 
     @abstractmethod
-    async def adopt(self, id: str, place: Place) -> DrivenSession | None:
+    async def adopt(self, id: str, environment: RunEnvironment) -> DrivenSession | None:
         """Drives a session's unfinished run, if it has one."""
 
     @abstractmethod
@@ -70,15 +70,17 @@ class SessionRunner(SharedResources, ABC):
 
 
 class Session:
-    def __init__(self, runtime: SessionRunner, row: SessionRow, lease: Lease, place: Place) -> None:
+    def __init__(
+        self, runtime: SessionRunner, row: SessionRow, lease: Lease, environment: RunEnvironment
+    ) -> None:
         self.runtime = runtime
         self.id = row.id
         # As it was when the lease was taken.
         self.row = row
         withheld = row.settings.grant.withheld
-        self.place = replace(place, withheld=withheld) if withheld else place
+        self.environment = replace(environment, withheld=withheld) if withheld else environment
         self.state = State()
-        self.equipment = self._new_equipment()
+        self.feature_set = self._new_feature_set()
         self.mail: list[Mail] = []
         self.mail_is_stale = True
         # Fires when the state, the mail or the work in flight has changed.
@@ -115,7 +117,7 @@ class Session:
 
     def command_env(self, directory: Path | None = None) -> Mapping[str, str]:
         """The variables of a command that runs there. In a worktree, they point at it."""
-        return self.pointed(self.place.command_env, directory)
+        return self.pointed(self.environment.command_env, directory)
 
     def pointed(self, env: Mapping[str, str], directory: Path | None = None) -> Mapping[str, str]:
         """`env`, with its paths into the user's checkout leading to the session's worktree."""
@@ -127,18 +129,18 @@ class Session:
 
     def open_model(self, name: str, base_url: str | None) -> Model:
         if (name, base_url) not in self._models:
-            self._models[name, base_url] = self.place.models.open(name, base_url)
+            self._models[name, base_url] = self.environment.models.open(name, base_url)
         return self._models[name, base_url]
 
-    async def renew(self, place: Place) -> None:
+    async def renew(self, environment: RunEnvironment) -> None:
         """Takes a new environment, and drops all that was made from the old. No work may run."""
-        await self.equipment.close()
-        self.place = replace(place, withheld=self.place.withheld)
-        self.equipment, self._models = self._new_equipment(), {}
+        await self.feature_set.close()
+        self.environment = replace(environment, withheld=self.environment.withheld)
+        self.feature_set, self._models = self._new_feature_set(), {}
 
-    def _new_equipment(self) -> Equipment:
-        return Equipment(
-            lambda: self.runtime.features(self), lambda: self.state, self.place.extra_tools
+    def _new_feature_set(self) -> FeatureSet:
+        return FeatureSet(
+            lambda: self.runtime.features(self), lambda: self.state, self.environment.extra_tools
         )
 
     async def commit(self, *events: Event, also: Callable[[Tx], object] | None = None) -> None:
@@ -146,7 +148,9 @@ class Session:
 
         Once called, it happens even if the caller is cancelled.
         """
-        cleaned = [self.place.clean(event) for event in self.equipment.with_canonical_calls(events)]
+        cleaned = [
+            self.environment.clean(event) for event in self.feature_set.with_canonical_calls(events)
+        ]
 
         def work(tx: Tx) -> tuple[list[Record], set[int]]:
             if also:
@@ -157,7 +161,7 @@ class Session:
 
     async def leave(self, *events: Event, also: Callable[[Tx], object] | None = None) -> None:
         """Commits the last events and frees the lease. Raises `Stale` if there is new mail."""
-        cleaned = [self.place.clean(event) for event in events]
+        cleaned = [self.environment.clean(event) for event in events]
         known = {item.id for item in self.mail}
 
         def work(tx: Tx) -> tuple[list[Record], Result]:
@@ -255,7 +259,7 @@ class Session:
             apply(self.state, record)
             self.runtime.publish(position, record)
         for record in records:
-            for feature in self.equipment.using("observe"):
+            for feature in self.feature_set.using("observe"):
                 feature.observe(record)
         self.compare_mail(pending)
         self.changed.fire()

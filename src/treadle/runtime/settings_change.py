@@ -88,11 +88,11 @@ async def apply(session: Session, item: Mail, change: Change) -> None:
 
 async def _reload(session: Session) -> None:
     """Reads the config again and makes the features anew, as another runner would."""
-    runtime, place = session.runtime, session.place
-    env = None if place.env is runtime.env else place.env
+    runtime, environment = session.runtime, session.environment
+    env = None if environment.env is runtime.env else environment.env
     try:
-        fresh = runtime.place(session.project, env)
-        place = replace(place, config=fresh.config, models=fresh.models)
+        fresh = runtime.environment(session.project, env)
+        environment = replace(environment, config=fresh.config, models=fresh.models)
     except UsageError as error:
         session.show(Notice(f"the config stays as it was: {error}"))
-    await session.renew(place)
+    await session.renew(environment)

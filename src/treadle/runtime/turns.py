@@ -7,7 +7,7 @@ from treadle.core.content import ToolCall
 from treadle.core.errors import ModelError
 from treadle.core.history import without_reasoning
 from treadle.core.state import State
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 from treadle.runtime import budget, context, fallbacks, outages, weak_replies
 from treadle.runtime.session import Session
 
@@ -22,10 +22,10 @@ async def ask_model(session: Session, wrap_up: bool) -> None:
     state = session.state
     if wrap_up and state.history[-1] != WRAP_UP:
         await session.commit(WRAP_UP)
-    for feature in session.equipment.using("take_turn"):
+    for feature in session.feature_set.using("take_turn"):
         if await feature.take_turn():
             return
-    for feature in session.equipment.using("before_request"):
+    for feature in session.feature_set.using("before_request"):
         await feature.before_request()
     await context.update(session)
     try:
@@ -37,7 +37,7 @@ async def ask_model(session: Session, wrap_up: bool) -> None:
         await weak_replies.send_back(session)
 
 
-async def _ask(session: Session, request: Request) -> None:
+async def _ask(session: Session, request: ModelRequest) -> None:
     """Commits a reply, or else mends the history for the driver to ask again."""
     state = session.state
     request = replace(request, patience=outages.patience(session))
@@ -47,7 +47,7 @@ async def _ask(session: Session, request: Request) -> None:
         )
     except ModelError as error:
         if error.fault == "overflow":
-            for feature in session.equipment.features:
+            for feature in session.feature_set.features:
                 if await feature.after_overflow(error):
                     return
         if error.fault == "binding" and any(without_reasoning(t) is not t for t in state.history):

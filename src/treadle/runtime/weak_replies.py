@@ -205,7 +205,7 @@ def _weakness_of(answer: str, session: Session) -> Weakness | None:
     from treadle.runtime.text_calls import is_call
 
     wants_json = SCHEMA.get(session.state.settings) is not None
-    return TEXT_CALL if is_call(answer, session.equipment.known, wants_json=wants_json) else None
+    return TEXT_CALL if is_call(answer, session.feature_set.known, wants_json=wants_json) else None
 
 
 def _standing_answer(state: State) -> str | None:

@@ -63,7 +63,7 @@ async def describe(session: Session) -> str:
         if key not in _shared:
             _shared[key] = _in_thread(partial(_describe_for_all, key, policy, path))
         text = _shared[key]
-    return session.place.clean_text(await asyncio.wrap_future(text))
+    return session.environment.clean_text(await asyncio.wrap_future(text))
 
 
 def _describe_for_all(key: Hashable, policy: Policy, path: str) -> str:
@@ -141,7 +141,7 @@ def _installed(names: Iterable[str], path: str) -> list[str]:
 
 def _checkout(policy: Policy) -> Path | None:
     top = checkout_of(policy.cwd)
-    if top and policy.hider()(str(top / ".git")):
+    if top and policy.denied_path_filter()(str(top / ".git")):
         raise PermissionError(top)
     return top
 
@@ -171,7 +171,7 @@ def _subjects(policy: Policy) -> str:
     options = (f"--max-count={SUBJECTS}", "--no-commit-header", "--encoding=UTF-8", "--format=%s")
     done = Git(top, NO_FETCH).run("rev-list", *options, "HEAD", "--", seconds=GIT_SECONDS)
     lines = done.stdout.decode(errors="replace").split("\n")
-    hidden = policy.hider()
+    hidden = policy.denied_path_filter()
 
     def names_a_hidden_file(subject: str) -> bool:
         words = re.findall(r"[\w./-]*\w", subject[: 2 * SUBJECT_BYTES])
@@ -183,7 +183,7 @@ def _subjects(policy: Policy) -> str:
 
 def _entries(policy: Policy) -> str:
     """Lists the directory, a name on each line, with those that begin with a dot last."""
-    folder, hidden = os.path.realpath(policy.cwd), policy.hider()
+    folder, hidden = os.path.realpath(policy.cwd), policy.denied_path_filter()
     if policy.judge(Action("ls", ".", read_only=True, reads=(folder,))).decision != "allow":
         return ""
     with os.scandir(folder) as listed:

@@ -36,7 +36,7 @@ def _answers_lock(runtime: SharedResources) -> asyncio.Lock:
 
 def allowed(session: Session) -> list[str]:
     """Lists the allowed host patterns as they were written, and `TOKENS` if those are allowed."""
-    config = session.place.config.sandbox
+    config = session.environment.config.sandbox
     rules = map(Rule.parse, permissions.remembered(session))
     always = [rule.pattern for rule in rules if rule.tool == questions.NETWORK and rule.pattern]
     answered = [host for host, given in _answers(session).items() if given]

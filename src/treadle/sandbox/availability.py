@@ -20,7 +20,7 @@ from treadle.jobs.sandbox import session_resources
 from treadle.jobs.sandbox.detection import Backend, Missing, detect
 from treadle.jobs.sandbox.session_resources import SessionResources
 from treadle.runtime import child_runs, permissions, questions
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.feature import Feature
 from treadle.runtime.questions import ALWAYS, DENY, NO_SANDBOX, NO_SANDBOX_ANSWER, NoSandboxAnswer
 from treadle.runtime.resources import SharedResources
@@ -52,7 +52,7 @@ class Sandboxes:
     def __init__(self, runtime: SharedResources) -> None:
         self.found: Backend | Missing | None = None
         self.warned = False
-        self._home, self._keepers = runtime.home, runtime.keepers
+        self._home, self._job_client = runtime.home, runtime.job_client
         self._resources: dict[str, SessionResources] = {}
         self._layers: dict[str, CacheLayers] = {}
         self._lock = asyncio.Lock()
@@ -66,14 +66,14 @@ class Sandboxes:
 
     def resources_of(self, session: str) -> SessionResources:
         if session not in self._resources:
-            self._resources[session] = SessionResources(self._home, session, self._keepers)
+            self._resources[session] = SessionResources(self._home, session, self._job_client)
         return self._resources[session]
 
     def layers(self, session: str) -> "CacheLayers":
         from treadle.jobs.sandbox.cache_layers import CacheLayers
 
         if session not in self._layers:
-            self._layers[session] = CacheLayers(self._layers_folder(session), self._keepers)
+            self._layers[session] = CacheLayers(self._layers_folder(session), self._job_client)
         return self._layers[session]
 
     def _layers_folder(self, session: str) -> Path:
@@ -91,21 +91,21 @@ class Sandboxes:
 
 
 async def undecided(
-    runtime: SharedResources, place: Place, settings: RunSettings
+    runtime: SharedResources, environment: RunEnvironment, settings: RunSettings
 ) -> Missing | None:
     """Why such a run has no sandbox, if neither its settings nor `always` say what to do then."""
-    config, grant = place.config.sandbox, settings.grant
+    config, grant = environment.config.sandbox, settings.grant
     if grant.mode != "auto" or not config.enabled or config.required or grant.offline:
         return None
     if not isinstance(found := await runtime.shared(Sandboxes).find(), Missing):
         return None
     rules = (*grant.rules.allow, *stored.remembered(runtime.home, Path(settings.project)))
-    return None if NO_SANDBOX in rules or place.env.get(VARIABLE) == "1" else found
+    return None if NO_SANDBOX in rules or environment.env.get(VARIABLE) == "1" else found
 
 
 async def objection(session: Session) -> str:
     """Why no command may run, or nothing if one may. It waits for the user's answer."""
-    missing = await undecided(session.runtime, session.place, session.state.settings)
+    missing = await undecided(session.runtime, session.environment, session.state.settings)
     if missing is None:
         return ""
     lack = f"no sandbox works here ({missing.reason})"
@@ -171,11 +171,11 @@ class NoSandbox(Feature):
 
     def _needs_commands(self) -> bool:
         session, settings = self.session, self.session.state.settings
-        sets_up = settings.checkout and session.place.config.workspace.setup
+        sets_up = settings.checkout and session.environment.config.workspace.setup
         return bool(session.row.kind == TEAM or UNTIL.get(settings) or sets_up)
 
     def _is_left_with_commands(self) -> bool:
-        offered = self.session.equipment.offered
+        offered = self.session.feature_set.offered
         return self.session.row.detached and ("bash" in offered or "python" in offered)
 
     async def before_call(self, call: str, action: Action) -> Verdict | None:

@@ -39,7 +39,7 @@ def originals_folder(session: Session) -> Path:
 
 def wanted(session: Session) -> bool:
     by_mode = session.state.settings.grant.mode in ("auto", "read-only")
-    return offline(session) or (by_mode and session.place.config.sandbox.enabled)
+    return offline(session) or (by_mode and session.environment.config.sandbox.enabled)
 
 
 def may_leave(session: Session) -> bool:
@@ -48,7 +48,7 @@ def may_leave(session: Session) -> bool:
 
 def closed_credentials(session: Session) -> set[str]:
     """The names of the run's stored credentials that the sandbox keeps from its commands."""
-    kept, found = session.place.variables, session.runtime.shared(Sandboxes).found
+    kept, found = session.environment.variables, session.runtime.shared(Sandboxes).found
     if kept is None or not wanted(session) or isinstance(found, Missing):
         return set()
     return set(kept.record.credentials).difference(credentials.allowed(session))
@@ -59,7 +59,9 @@ async def applies(session: Session) -> bool:
     if not wanted(session):
         return False
     found = await session.runtime.shared(Sandboxes).find()
-    if isinstance(found, Missing) and (offline(session) or session.place.config.sandbox.required):
+    if isinstance(found, Missing) and (
+        offline(session) or session.environment.config.sandbox.required
+    ):
         raise ToolError(f"This run requires a sandbox, and {found} Nothing ran.")
     return not isinstance(found, Missing)
 
@@ -167,7 +169,7 @@ def _restricted(
     session: Session, launch: Launch, temp: Path, extra: Iterable[Path]
 ) -> tuple[Launch, Layout]:
     layout = _layout(session, launch, temp, extra)
-    for feature in session.equipment.using("restrict"):
+    for feature in session.feature_set.using("restrict"):
         launch, layout = feature.restrict(launch, layout)
     return launch, layout
 
@@ -211,7 +213,7 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
     # The home is hidden, but not the worktree in it that the command works in.
     readable = [top for top in (root, own_root) if Worktree.around(home, top)]
     outputs = OUTPUTS.get(session.state) or ()
-    readable += [session.runtime.keepers.job(key).output_path for key in outputs]
+    readable += [session.runtime.job_client.job(key).output_path for key in outputs]
     readable += [home / "skills", originals_folder(session)]
     if worktree:
         readable += [*map(Path, copy.readable), *git, *environments]
@@ -235,7 +237,7 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
 
 def _listed(session: Session, hidden: tuple[Path, ...]) -> list[Path]:
     """The config's `writable`, which opens nothing that is hidden."""
-    listed = [Path(path).expanduser() for path in session.place.config.sandbox.writable]
+    listed = [Path(path).expanduser() for path in session.environment.config.sandbox.writable]
     # One inside the workspace is writable already, and a command could make it a link.
     listed = [path for path in listed if not path.is_relative_to(session.cwd.resolve())]
     return [path for path in _resolved(listed) if not under(path, hidden)]

@@ -68,13 +68,13 @@ _readings: WeakKeyDictionary[Secrets, _Reading] = WeakKeyDictionary()
 class Credentials(Feature):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._reading = _readings.setdefault(session.place.secrets, _Reading())
+        self._reading = _readings.setdefault(session.environment.secrets, _Reading())
         self._signs: bool | None = None
 
     async def open(self) -> None:
         """Learns the secrets if output may come with no call: from before a crash, or a set-up."""
         state = self.session.state
-        if state.calls or state.open_jobs or self.session.place.config.workspace.setup:
+        if state.calls or state.open_jobs or self.session.environment.config.workspace.setup:
             await self._learn()
 
     def prompt(self) -> str:
@@ -82,7 +82,7 @@ class Credentials(Feature):
         if session.temp is None:
             return ""
         if self._signs is None:
-            env = session.place.command_env
+            env = session.environment.command_env
             self._signs = dotfiles.signs(env, dotfiles.git_configs(env, [session.cwd]))
         names = withheld(session)
         parts = (CLOSED.format(_listed(names)) if names else "", UNSIGNED if self._signs else "")
@@ -90,8 +90,8 @@ class Credentials(Feature):
 
     async def before_request(self) -> None:
         """Renews the prompt, since the sandbox may have been found only after a change of mode."""
-        if (prompt := self.prompt()) and prompt not in self.session.equipment.sections:
-            self.session.equipment.rebuild()
+        if (prompt := self.prompt()) and prompt not in self.session.feature_set.sections:
+            self.session.feature_set.rebuild()
 
     async def before_call(self, call: str, action: Action) -> Verdict | None:
         if action.reads or action.changes:
@@ -131,7 +131,7 @@ class Credentials(Feature):
                 reading.due = time.monotonic() + LOOK_SECONDS
 
     def _read_all(self, named: list[str]) -> None:
-        session, env = self.session, self.session.place.env
+        session, env = self.session, self.session.environment.env
         for top, kind in policy_for(session).closed.existing.items():
             for path in files_in(top) if kind.masks != "none" else ():
                 self._read(path, only_random=kind.masks == "random")
@@ -142,7 +142,7 @@ class Credentials(Feature):
             self._read(str(each))
 
     def _read(self, path: str, *, only_random: bool = False) -> None:
-        secrets, stamps = self.session.place.secrets, self._reading.stamps
+        secrets, stamps = self.session.environment.secrets, self._reading.stamps
         with suppress(OSError):
             status = os.stat(path)
             stamp = (status.st_size, status.st_ctime_ns)
@@ -179,12 +179,12 @@ def remark(session: Session, output: str, *, failed: bool) -> str:
 
 def allowed(session: Session) -> list[str]:
     """The names of the credentials that confined commands get. Any other command gets all."""
-    return [*session.place.config.sandbox.env, *(GIVEN.get(session.state.settings) or ())]
+    return [*session.environment.config.sandbox.env, *(GIVEN.get(session.state.settings) or ())]
 
 
 def withheld(session: Session) -> list[str]:
     """The names of the credentials that a confined command does not get."""
-    return _unnamed(session.place.command_env, allowed(session))
+    return _unnamed(session.environment.command_env, allowed(session))
 
 
 def _listed(names: list[str]) -> str:

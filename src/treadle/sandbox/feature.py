@@ -76,7 +76,7 @@ class SandboxedBash(Bash):
 
     async def run(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
         outcome = await super().run(args, intent, context)
-        if str(context.keepers.job(intent.key).output_path) in outcome.text:
+        if str(context.job_client.job(intent.key).output_path) in outcome.text:
             keys = [*(OUTPUTS.get(context.state) or ()), intent.key][-MAX_READABLE_OUTPUTS:]
             outcome = replace(outcome, events=(*outcome.events, OUTPUTS.event(keys)))
         if not intent.action.confined:
@@ -155,9 +155,9 @@ class Sandbox(Feature):
             if not self._sandboxes.warned:
                 self._sandboxes.warned = True
                 self.session.show(Notice(str(found)))
-        elif (prompt := self.prompt()) and prompt not in self.session.equipment.sections:
+        elif (prompt := self.prompt()) and prompt not in self.session.feature_set.sections:
             # The mode changed before the sandbox had been tried.
-            self.session.equipment.rebuild()
+            self.session.feature_set.rebuild()
 
     async def at_ending(self, status: Ending) -> None:
         if self.active and self.session.state.jobs:

@@ -61,7 +61,7 @@ async def refused_to(
 
 async def after_call(session: Session, call: OpenCall, outcome: Outcome) -> Outcome | ev.Question:
     assert call.intent
-    job = session.runtime.keepers.job(call.intent.key)
+    job = session.runtime.job_client.job(call.intent.key)
     if not job.state().claimed:
         return outcome
     refused, reason = await refused_to(session, job, outcome.text, failed=outcome.is_error), ""
@@ -97,7 +97,7 @@ def question_for(
         f"`{one_line(command, MAX_COMMAND_CHARS)}` failed after the sandbox kept it from this. "
         f"{questions.ALLOW} holds for this run{then}"
     )
-    return questions.about_hosts(call, wanted, session.place.clean_text(reason))
+    return questions.about_hosts(call, wanted, session.environment.clean_text(reason))
 
 
 async def ask(session: Session, question: ev.Question) -> str:

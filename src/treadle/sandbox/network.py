@@ -46,7 +46,7 @@ def offline(session: Session) -> bool:
 
 
 def networked(session: Session) -> bool:
-    return session.place.config.sandbox.network and not offline(session)
+    return session.environment.config.sandbox.network and not offline(session)
 
 
 def described(session: Session) -> str:
@@ -55,7 +55,7 @@ def described(session: Session) -> str:
         return "network access"
     if offline(session):
         return "only a loopback"
-    config = session.place.config.sandbox
+    config = session.environment.config.sandbox
     reached = ", ".join([*(["package indexes"] if config.indexes else []), *config.hosts])
     return f"a proxy to {reached or 'allowed hosts'} (failing on another host asks the user)"
 
@@ -64,7 +64,10 @@ async def connect(
     session: Session, backend: Backend, own: SessionResources, launch: Launch, layout: Layout
 ) -> tuple[Launch, Layout, int | None]:
     """Readies a command's network. The number is the process whose network it is to join."""
-    settings, private = PackageSettings(session.place.command_env), isinstance(backend, Bubblewrap)
+    settings, private = (
+        PackageSettings(session.environment.command_env),
+        isinstance(backend, Bubblewrap),
+    )
     launch, layout = await asyncio.to_thread(
         credentials.withhold, session, launch, layout, settings.files, own.settings, private
     )
@@ -77,7 +80,7 @@ async def connect(
 
     untrusted = _untrusted(session)
     upstream = settings.proxy(tuple(untrusted))
-    env = dict(session.place.command_env)
+    env = dict(session.environment.command_env)
     if upstream and not any(map(env.get, PROXY_VARIABLES)):
         env |= dict.fromkeys(PROXY_VARIABLES, upstream)
     access = Access(_hosts(session), _inquiry(session, backend, settings, untrusted), env)
@@ -100,7 +103,7 @@ def _hosts(session: Session) -> tuple[str, ...]:
 
 def _untrusted(session: Session) -> list[Path]:
     """The folders that hold what was cloned, or what a command can have written."""
-    listed = [Path(path).expanduser() for path in session.place.config.sandbox.writable]
+    listed = [Path(path).expanduser() for path in session.environment.config.sandbox.writable]
     roots = map(project_root, (session.project, session.cwd))
     resolved = {Path(os.path.realpath(path)) for path in (session.runtime.home, *roots, *listed)}
     return sorted(path for path in resolved if resolved.isdisjoint(path.parents))
@@ -109,7 +112,7 @@ def _untrusted(session: Session) -> list[Path]:
 def _inquiry(
     session: Session, backend: Backend, settings: PackageSettings, untrusted: list[Path]
 ) -> "Inquiry | None":
-    if not session.place.config.sandbox.indexes:
+    if not session.environment.config.sandbox.indexes:
         return None
     hidden = list(map(str, untrusted))
     return {

@@ -11,7 +11,7 @@ from aiohttp import web
 from treadle.core.errors import TreadleError
 from treadle.server import events, inbox, loops, monitoring, openapi, sessions
 from treadle.server.auth import check_addressing
-from treadle.server.routing import Backend, Call, Failure, Route, as_json, status_of
+from treadle.server.routing import Backend, ErrorBody, HttpCall, Route, as_json, status_of
 from treadle.server.web import ROUTES as PAGES
 from treadle.sessions.validation import MAX_TEXT_BYTES
 
@@ -23,7 +23,7 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 logger = logging.getLogger(__name__)
 
 
-async def get_openapi(call: Call) -> dict[str, Any]:
+async def get_openapi(call: HttpCall) -> dict[str, Any]:
     """This document."""
     return _document()
 
@@ -65,7 +65,7 @@ def _handler_of(backend: Backend, route: Route) -> Handler:
             await backend.authenticate(request)
         if (request.content_length or 0) > MAX_BODY_BYTES:
             raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, request.content_length or 0)
-        return await route.respond(Call(backend, request))
+        return await route.respond(HttpCall(backend, request))
 
     return handle
 
@@ -92,7 +92,7 @@ async def _guarded(backend: Backend, request: web.Request, handler: Handler) -> 
 
 def _failure(status: int, *words: str) -> web.Response:
     error, hint, *_ = (text.encode(errors="replace").decode() for text in (*words, ""))
-    response = as_json(Failure(error, hint), status)
+    response = as_json(ErrorBody(error, hint), status)
     if status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     return response

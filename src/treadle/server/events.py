@@ -11,7 +11,7 @@ from aiohttp import web
 
 from treadle.client import queries
 from treadle.core.errors import UsageError
-from treadle.server.routing import Call, Refused, Route
+from treadle.server.routing import HttpCall, Refused, Route
 
 EVENT_STREAM = "text/event-stream"
 KEEP_ALIVE_SECONDS = 15.0
@@ -21,7 +21,7 @@ RECHECK_SECONDS = 1.0
 Seq = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
-async def stream(call: Call, frames: AsyncGenerator[bytes, None]) -> web.StreamResponse:
+async def stream(call: HttpCall, frames: AsyncGenerator[bytes, None]) -> web.StreamResponse:
     """Sends the frames, with a comment now and then so that no proxy takes the line for dead."""
     response = web.StreamResponse(headers={"Content-Type": EVENT_STREAM, "X-Accel-Buffering": "no"})
     await response.prepare(call.request)
@@ -66,7 +66,7 @@ def last_seen(request: web.Request, otherwise: int) -> int:
 
 
 async def follow_events(
-    call: Call, id: str, after: Seq = 0, follow: bool = True, live: bool = False
+    call: HttpCall, id: str, after: Seq = 0, follow: bool = True, live: bool = False
 ) -> web.StreamResponse:
     """The session's events after `Last-Event-ID`, or else `after`, each with its `seq` as the id.
 

@@ -7,9 +7,9 @@ from treadle.inbox import items, report
 from treadle.inbox.items import InboxItem
 from treadle.inbox.report import MorningReport
 from treadle.loops.schedule import parse_since
-from treadle.server.routing import Body, Call, Route
+from treadle.server.routing import Body, HttpCall, Route
 from treadle.server.sessions import AnswerReceipt, Empty, Flags, Identified, Started, Text, started
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.settings import options as opt
 
 
@@ -26,27 +26,27 @@ class Dismissal(Body, frozen=True):
     reason: str = ""
 
 
-async def list_inbox(call: Call) -> list[InboxItem]:
+async def list_inbox(call: HttpCall) -> list[InboxItem]:
     """The open questions, and then the open findings."""
     return await items.items(call.runtime)
 
 
-async def answer_item(call: Call, id: str, body: ItemAnswer) -> AnswerReceipt:
+async def answer_item(call: HttpCall, id: str, body: ItemAnswer) -> AnswerReceipt:
     """Settles a question."""
     return {"question": (await items.answer(call.runtime, id, body.answer)).question.id}
 
 
-async def claim_item(call: Call, id: str, body: Claim) -> Started:
+async def claim_item(call: HttpCall, id: str, body: Claim) -> Started:
     """Starts a session from a finding, and gives the session's id."""
-    options, supplies = opt.validate_options(body.options, "options"), Supplies(detached=True)
-    driver = await items.claim(call.runtime, id, options, supplies, body.instruction)
+    options, caller = opt.validate_options(body.options, "options"), CallerResources(detached=True)
+    driver = await items.claim(call.runtime, id, options, caller, body.instruction)
     reply = await started(call, driver.session.id)
     if offline := items.offline_notice(driver):
         reply["notice"] = f"{offline} {reply.get('notice', '')}".rstrip()
     return reply
 
 
-async def resume_item(call: Call, id: str, body: Empty) -> Identified:
+async def resume_item(call: HttpCall, id: str, body: Empty) -> Identified:
     """Carries on the failed run that an alert tells of, and gives the session's id."""
     session = await items.prepare_resume(call.runtime, id)
     # The daemon may have seen to it already.
@@ -55,12 +55,12 @@ async def resume_item(call: Call, id: str, body: Empty) -> Identified:
     return {"id": session}
 
 
-async def dismiss_item(call: Call, id: str, body: Dismissal) -> InboxItem:
+async def dismiss_item(call: HttpCall, id: str, body: Dismissal) -> InboxItem:
     """Dismisses a finding. Its loop's next run is told the reason."""
     return await items.dismiss(call.runtime, id, body.reason)
 
 
-async def get_report(call: Call, since: str = "1d") -> MorningReport:
+async def get_report(call: HttpCall, since: str = "1d") -> MorningReport:
     """What happened `since` a duration ago, a time of day or an ISO time."""
     return await report.report(call.runtime, parse_since(since))
 

@@ -9,9 +9,9 @@ from treadle.core.errors import UsageError
 from treadle.loops import operations, queries, triggers
 from treadle.loops.definition import Loop, Webhook
 from treadle.loops.queries import FiringSummary, LoopStatus
-from treadle.server.routing import Call, Refused, Route
+from treadle.server.routing import HttpCall, Refused, Route
 from treadle.server.sessions import Empty
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 
 MAX_HISTORY = 1000
 
@@ -31,22 +31,22 @@ class Delivery(TypedDict):
     outcome: Literal["queued", "skipped", "duplicate"]
 
 
-async def list_loops(call: Call) -> list[LoopStatus]:
+async def list_loops(call: HttpCall) -> list[LoopStatus]:
     """Every loop, with its next firing and its last."""
     return await queries.listed(call.runtime)
 
 
-async def add_loop(call: Call, body: Loop) -> Loop:
+async def add_loop(call: HttpCall, body: Loop) -> Loop:
     """Adds a loop. Only this reply shows a webhook's secret."""
     return await operations.add(call.runtime, _with_absolute_cwd(body))
 
 
-async def get_loop(call: Call, name: str) -> LoopStatus:
+async def get_loop(call: HttpCall, name: str) -> LoopStatus:
     """One loop, with its notes."""
     return await queries.status(call.runtime, name)
 
 
-async def edit_loop(call: Call, name: str, body: Loop) -> LoopStatus:
+async def edit_loop(call: HttpCall, name: str, body: Loop) -> LoopStatus:
     """Replaces a loop's definition. A webhook keeps its secret if that is sent back as hidden."""
     before = await operations.definition_of(call.runtime, name)
     if body.name != before.name:
@@ -64,40 +64,40 @@ def _with_absolute_cwd(loop: Loop) -> Loop:
     return loop
 
 
-async def remove_loop(call: Call, name: str) -> Removed:
+async def remove_loop(call: HttpCall, name: str) -> Removed:
     """Removes a loop. A run that has begun goes on, and findings stay in the inbox."""
     await operations.remove(call.runtime, name)
     return {"name": name}
 
 
 async def get_history(
-    call: Call, name: str, limit: Annotated[int, Meta(ge=1, le=MAX_HISTORY)] = 20
+    call: HttpCall, name: str, limit: Annotated[int, Meta(ge=1, le=MAX_HISTORY)] = 20
 ) -> list[FiringSummary]:
     """A loop's firings, newest first."""
     return await queries.history(call.runtime, name, limit)
 
 
-async def pause_loop(call: Call, name: str, body: Empty) -> LoopStatus:
+async def pause_loop(call: HttpCall, name: str, body: Empty) -> LoopStatus:
     """Stops it from firing."""
     await operations.pause(call.runtime, name)
     return await get_loop(call, name)
 
 
-async def resume_loop(call: Call, name: str, body: Empty) -> LoopStatus:
+async def resume_loop(call: HttpCall, name: str, body: Empty) -> LoopStatus:
     """Ends a pause or a back-off."""
     await operations.resume(call.runtime, name)
     return await get_loop(call, name)
 
 
-async def run_loop(call: Call, name: str, body: Empty) -> FiringReceipt:
+async def run_loop(call: HttpCall, name: str, body: Empty) -> FiringReceipt:
     """Fires it once, now, and replies after the pre-check."""
-    began = await triggers.run_now(call.runtime, name, Supplies(detached=True))
+    began = await triggers.run_now(call.runtime, name, CallerResources(detached=True))
     if isinstance(began, FiringSummary):
         return {"session": None, "firing": began}
     return {"session": began.session.id, "firing": None}
 
 
-async def deliver_webhook(call: Call, name: str) -> Delivery:
+async def deliver_webhook(call: HttpCall, name: str) -> Delivery:
     """Fires a webhook loop. `X-Hub-Signature-256` takes the place of the token."""
     body, headers = await call.request.read(), call.request.headers
     try:

@@ -8,7 +8,7 @@ from typing import Literal, TypedDict
 
 from aiohttp import web
 
-from treadle.server.routing import Call, Route
+from treadle.server.routing import HttpCall, Route
 from treadle.sessions.queries import timestamp
 from treadle.sessions.statistics import count_by_status
 
@@ -19,12 +19,12 @@ class Health(TypedDict):
     status: Literal["ok"]
 
 
-async def get_health(call: Call) -> Health:
+async def get_health(call: HttpCall) -> Health:
     """Replies for as long as the daemon serves."""
     return {"status": "ok"}
 
 
-async def get_metrics(call: Call) -> web.Response:
+async def get_metrics(call: HttpCall) -> web.Response:
     """Metrics in Prometheus's text format."""
     from prometheus_client import ProcessCollector, generate_latest
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily

@@ -8,13 +8,13 @@ from typing import Any
 
 import msgspec
 
-from treadle.server.routing import JSON, Failure, Route
+from treadle.server.routing import JSON, ErrorBody, Route
 
 
 def document(routes: Sequence[Route]) -> dict[str, Any]:
     routes = [route for route in routes if route.documented]
     taken = [parameter.type for route in routes for parameter in route.parameters]
-    kinds = [Failure, *taken, *(route.hints["return"] for route in routes if route.media == JSON)]
+    kinds = [ErrorBody, *taken, *(route.hints["return"] for route in routes if route.media == JSON)]
     reference = "#/components/schemas/{name}"
     found, components = msgspec.json.schema_components(kinds, ref_template=reference)
     schemas = dict(zip(kinds, found, strict=True))
@@ -39,7 +39,7 @@ def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
 
     given = schemas[route.hints["return"]] if route.media == JSON else {}
     responses = {str(route.status): response(route.status, route.media, given)}
-    responses |= {str(code): response(code, JSON, schemas[Failure]) for code in _failures(route)}
+    responses |= {str(code): response(code, JSON, schemas[ErrorBody]) for code in _failures(route)}
     operation: dict[str, Any] = {
         "operationId": route.handler.__name__,
         "description": inspect.getdoc(route.handler) or "",

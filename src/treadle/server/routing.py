@@ -36,7 +36,7 @@ class Body(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A request's JSON. A misspelt field is refused, since it may have been meant to restrict."""
 
 
-class Failure(msgspec.Struct, frozen=True):
+class ErrorBody(msgspec.Struct, frozen=True):
     """What went wrong and, where there is one, the next step."""
 
     error: str
@@ -85,7 +85,7 @@ class Backend:
     served: Counter[tuple[str, str, int]] = field(default_factory=Counter)
 
 
-class Call(NamedTuple):
+class HttpCall(NamedTuple):
     backend: Backend
     request: web.Request
 
@@ -132,7 +132,7 @@ class Route:
     def _location_of(self, name: str) -> str:
         return "body" if name == "body" else "path" if f"{{{name}}}" in self.path else "query"
 
-    async def respond(self, call: Call) -> web.StreamResponse:
+    async def respond(self, call: HttpCall) -> web.StreamResponse:
         given = {p.name: await _argument(call.request, p) for p in self.parameters}
         reply = await self.handler(call, **{k: v for k, v in given.items() if v is not None})
         return reply if isinstance(reply, web.StreamResponse) else as_json(reply, self.status)

@@ -15,9 +15,9 @@ from treadle.core.grant import Mode
 from treadle.core.mail import Say
 from treadle.runtime.result import ResultInfo, describe_result
 from treadle.server.events import Seq
-from treadle.server.routing import Body, Call, Route
+from treadle.server.routing import Body, HttpCall, Route
 from treadle.sessions import steer
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.queries import JobInfo, SessionInfo, describe_session
 from treadle.settings import options as opt
 from treadle.settings.validation import checked
@@ -123,60 +123,60 @@ class AnswerReceipt(TypedDict):
     question: str
 
 
-async def start_run(call: Call, body: NewRun) -> Started:
+async def start_run(call: HttpCall, body: NewRun) -> Started:
     """Starts a run. The session `id` is created or, if it has finished, continued."""
     options = body.all_options()
     id = await call.backend.supervisor.start(body.prompt, body.id, body.cwd, options, body.env)
     return await started(call, id)
 
 
-async def started(call: Call, id: str) -> Started:
+async def started(call: HttpCall, id: str) -> Started:
     notice = await steer.unattended_notice(call.runtime, id)
     return {"id": id, "notice": notice} if notice else {"id": id}
 
 
 async def list_sessions(
-    call: Call, limit: Annotated[int, Meta(ge=1, le=MAX_LISTED)] = MAX_LISTED
+    call: HttpCall, limit: Annotated[int, Meta(ge=1, le=MAX_LISTED)] = MAX_LISTED
 ) -> list[SessionInfo]:
     """The root sessions, the most recently active first."""
     return [describe_session(row) for row in await queries.roots(call.runtime, limit)]
 
 
-async def get_session(call: Call, id: str) -> SessionInfo:
+async def get_session(call: HttpCall, id: str) -> SessionInfo:
     """One session. Here and below, a name or a unique beginning of the id will do."""
     return await call.session(id).info()
 
 
-async def get_result(call: Call, id: str) -> ResultInfo:
+async def get_result(call: HttpCall, id: str) -> ResultInfo:
     """How the latest run stands: its answer, its usage and its open questions."""
     return describe_result(await call.session(id).result())
 
 
-async def send_message(call: Call, id: str, body: NewMessage) -> MessageReceipt:
+async def send_message(call: HttpCall, id: str, body: NewMessage) -> MessageReceipt:
     """Stores a message. Those with one `key` land once. With `after`, it waits for the work."""
     say = Say(body.text, after=body.after)
     return {"key": await send_or_raise(call.runtime, id, say, body.key)}
 
 
-async def answer_question(call: Call, id: str, body: NewAnswer) -> AnswerReceipt:
+async def answer_question(call: HttpCall, id: str, body: NewAnswer) -> AnswerReceipt:
     """Settles a question of the session or of a child. With several open, name one."""
     return {"question": (await call.session(id).answer(body.answer, question=body.question)).id}
 
 
-async def stop_run(call: Call, id: str, body: Empty) -> SessionInfo:
+async def stop_run(call: HttpCall, id: str, body: Empty) -> SessionInfo:
     """Ends the current run with its children and jobs, and replies when they have ended."""
     await call.session(id).stop()
     return await get_session(call, id)
 
 
-async def resume_run(call: Call, id: str, body: Resumption) -> SessionInfo:
+async def resume_run(call: HttpCall, id: str, body: Resumption) -> SessionInfo:
     """As `treadle resume`, with higher `limits` if given. The session becomes the daemon's."""
     limits = checked(body.limits, opt.LimitOptions, "limits")
     await call.backend.supervisor.resume(id, limits, body.env)
     return await get_session(call, id)
 
 
-async def delete_session(call: Call, id: str, yes: bool = False) -> delete.Deleted:
+async def delete_session(call: HttpCall, id: str, yes: bool = False) -> delete.Deleted:
     """As `treadle delete`. Without `yes`, it refuses to drop unmerged work."""
     planned = await delete.plan(call.runtime, id)
     if planned.unmerged and not yes:
@@ -184,37 +184,37 @@ async def delete_session(call: Call, id: str, yes: bool = False) -> delete.Delet
     return await delete.delete(call.runtime, planned)
 
 
-async def list_jobs(call: Call, id: str) -> list[JobInfo]:
+async def list_jobs(call: HttpCall, id: str) -> list[JobInfo]:
     """The session's background commands and children."""
     return await call.session(id).jobs()
 
 
-async def get_diff(call: Call, id: str, last: bool = False) -> Diff:
+async def get_diff(call: HttpCall, id: str, last: bool = False) -> Diff:
     """What the session changed in the files, or only its `last` run."""
     return await call.session(id).diff(last=last)
 
 
-async def undo_runs(call: Call, id: str, body: Undo) -> Undone:
+async def undo_runs(call: HttpCall, id: str, body: Undo) -> Undone:
     """As `treadle undo`. A later edit or a doubtful change in its way gives 409."""
     return await call.session(id).undo(**asdict(body))
 
 
-async def merge_worktree(call: Call, id: str, body: Empty) -> Merged:
+async def merge_worktree(call: HttpCall, id: str, body: Empty) -> Merged:
     """As `treadle merge`. A conflict gives 409, and changes nothing."""
     return await call.session(id).merge()
 
 
-async def fork_session(call: Call, id: str, body: NewFork) -> SessionInfo:
+async def fork_session(call: HttpCall, id: str, body: NewFork) -> SessionInfo:
     """Starts a new session from a copy of the conversation, up to the event `at`."""
     return await (await call.session(id).fork(at=body.at, id=body.id)).info()
 
 
-async def compact_session(call: Call, id: str, body: Focus) -> Compaction:
+async def compact_session(call: HttpCall, id: str, body: Focus) -> Compaction:
     """Replaces the older turns with a summary, which keeps what `focus` names."""
     return await call.session(id).compact(body.focus)
 
 
-async def start_team(call: Call, body: NewTeam) -> Started:
+async def start_team(call: HttpCall, body: NewTeam) -> Started:
     """As `treadle team run`, in the daemon. The task is a session, so the other routes take it."""
     if (goal := body.goal or body.prompt) is None or (body.goal and body.prompt):
         raise UsageError("the body needs either `goal` or `prompt`")
@@ -224,7 +224,7 @@ async def start_team(call: Call, body: NewTeam) -> Started:
         body.id,
         body.cwd,
         body.all_options(),
-        Supplies(env=body.env, detached=True),
+        CallerResources(env=body.env, detached=True),
         workers=body.workers,
         approve_plan=body.approve_plan,
         by_seat=body.seats,
@@ -233,18 +233,18 @@ async def start_team(call: Call, body: NewTeam) -> Started:
     return await started(call, driver.session.id)
 
 
-async def get_team(call: Call, id: str) -> TeamInfo:
+async def get_team(call: HttpCall, id: str) -> TeamInfo:
     """A team's task, with the state and the cost of each step."""
     return await call.session(id).team()
 
 
-async def pause_team(call: Call, id: str, body: Empty) -> SessionInfo:
+async def pause_team(call: HttpCall, id: str, body: Empty) -> SessionInfo:
     """Parks a task with all its seats. Resuming its session goes on from there."""
     await call.session(id).pause()
     return await get_session(call, id)
 
 
-async def offer_environment(call: Call, body: Shell) -> Empty:
+async def offer_environment(call: HttpCall, body: Shell) -> Empty:
     """Lends the daemon a shell's secrets, for the runs and loops that began with them."""
     await call.backend.supervisor.offer_environment(body.env)
     return Empty()

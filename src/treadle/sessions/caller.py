@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
 from treadle.settings.mcp import McpServer
 from treadle.tools.base import Tool
 
 
-class Supplies(NamedTuple):
+class CallerResources(NamedTuple):
     """What the caller gives a run, and has to give again to resume it."""
 
     extra_tools: Sequence[Tool[Any]] = ()
@@ -31,7 +31,7 @@ class Supplies(NamedTuple):
         """Whether the user's shell is behind it, and not the daemon, the web page or a chat."""
         return self.env is not None or not self.detached
 
-    def place(self, runtime: Runtime, directory: Path) -> Place:
-        place = runtime.place(directory, self.env, self.extra_tools, self.attended)
-        config = replace(place.config, mcp={**self.mcp, **place.config.mcp})
-        return replace(place, config=config, output_type=self.output_type)
+    def environment(self, runtime: Runtime, directory: Path) -> RunEnvironment:
+        environment = runtime.environment(directory, self.env, self.extra_tools, self.attended)
+        config = replace(environment.config, mcp={**self.mcp, **environment.config.mcp})
+        return replace(environment, config=config, output_type=self.output_type)

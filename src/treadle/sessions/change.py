@@ -10,7 +10,7 @@ from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.grant import Limits, RunSettings, strictest
 from treadle.core.mail import Change
 from treadle.runtime import budget, settings_change
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import lease
 from treadle.sessions.fork import check_unused
@@ -31,7 +31,7 @@ class Adjusted(NamedTuple):
 
 
 async def adjust(
-    runtime: Runtime, session: str, change: Change, place: Place | None = None
+    runtime: Runtime, session: str, change: Change, environment: RunEnvironment | None = None
 ) -> Adjusted:
     """Changes the settings, for the next run too. A request in flight finishes as it began."""
     row = await runtime.db.read(sessions.find, session)
@@ -43,8 +43,8 @@ async def adjust(
     if change.model or change.tier or is_agent(wanted.model):
         # Limits and goals ended with their run.
         bare = replace(wanted.with_limits(Limits()), options={})
-        place = place or environment_of(runtime, row)
-        await budget.check_model(place, bare if row.finished else wanted)
+        environment = environment or environment_of(runtime, row)
+        await budget.check_model(environment, bare if row.finished else wanted)
     key = f"change:{mailbox.new_key()}"
     await runtime.db.write(_post, row.id, change, key)
 
@@ -85,7 +85,7 @@ async def rename(runtime: Runtime, session: str, title: str) -> SessionRow:
         id = sessions.find(tx, session).id
         if (root := sessions.root_of(id)) != id:
             raise UsageError(f"{id} is a child session", f"Name its root, {root}.")
-        if (taken := sessions.called(tx, title)) and taken.id != id:
+        if (taken := sessions.by_id_or_name(tx, title)) and taken.id != id:
             check_unused(tx, title)
         search.set_name(tx, id, title)
         return sessions.find(tx, id)

@@ -48,8 +48,8 @@ async def start(
     """
     child = f"{session.id}{sessions.CHILD_MARK}{id}"
     row = await session.runtime.db.read(sessions.get, child)
-    task = session.place.clean_text(task)
-    title = session.place.clean_text(title) or task
+    task = session.environment.clean_text(task)
+    title = session.environment.clean_text(title) or task
     key = f"{child}#{row.run + 1 if row else 1}"
     job = ev.JobStarted(id, "agent", title[:1000], key, call, service=service)
 

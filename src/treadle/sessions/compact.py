@@ -26,8 +26,8 @@ async def compact(
     if len(focus) > MAX_FOCUS_CHARS:
         raise UsageError(f"the focus is over {MAX_FOCUS_CHARS:,} characters", "Shorten it.")
     row = await runtime.db.read(sessions.find, session)
-    place = runtime.place(working_directory(row.settings.cwd))
-    focus = place.clean_text(focus).strip()
+    environment = runtime.environment(working_directory(row.settings.cwd))
+    focus = environment.clean_text(focus).strip()
 
     def take_or_ask(tx: Tx) -> Lease | None:
         if sessions.find(tx, row.id).held:
@@ -37,7 +37,7 @@ async def compact(
 
     if (lease := await runtime.db.write(take_or_ask)) is None:
         return "requested"
-    held = Session(runtime, row, lease, place)
+    held = Session(runtime, row, lease, environment)
     work = asyncio.create_task(_compact_held(held, focus))
     work.add_done_callback(lambda _: held.changed.fire())
     try:
@@ -50,7 +50,7 @@ async def compact(
         await asyncio.wait([work])
         await held.settled()
         await held.let_go()
-        await held.equipment.close()
+        await held.feature_set.close()
 
 
 async def _compact_held(session: Session, focus: str) -> ev.Compacted | None:
@@ -58,7 +58,7 @@ async def _compact_held(session: Session, focus: str) -> ev.Compacted | None:
     if state.unfinished and not state.run.parked:
         # The time since the crash must not count.
         await session.commit(ev.Resumed())
-    await session.equipment.open()
+    await session.feature_set.open()
     return await feature.compact(session, "asked", focus)
 
 

@@ -27,10 +27,10 @@ NO_APPROVALS = "nobody is asked for approval during a side question"
 async def consult(runtime: Runtime, session: str, question: str) -> Result:
     check_text(question, "question")
     origin = await runtime.db.read(sessions.find, session)
-    place = runtime.place(working_directory(origin.settings.cwd), attended=True)
-    place.models.open(origin.settings.model, origin.settings.base_url)
+    environment = runtime.environment(working_directory(origin.settings.cwd), attended=True)
+    environment.models.open(origin.settings.model, origin.settings.base_url)
     settings = replace(children.consulted(origin.settings), budget=new_budget())
-    id, asked = f"consult-{new_id()}", place.clean(ev.Message(question))
+    id, asked = f"consult-{new_id()}", environment.clean(ev.Message(question))
     opening = [ev.Forked(origin.id), ev.RunStarted(settings), FRAMING, asked]
 
     def copy(tx: Tx) -> SessionRow:
@@ -39,7 +39,9 @@ async def consult(runtime: Runtime, session: str, question: str) -> Result:
         log.copy(tx, now, id, sessions.CONSULT, now.seq)
         return sessions.find(tx, id)
 
-    driver = await runtime.drive(place, copy, lambda tx, lease, _: log.append(tx, lease, opening))
+    driver = await runtime.drive(
+        environment, copy, lambda tx, lease, _: log.append(tx, lease, opening)
+    )
     assert driver
     try:
         await _deny_approvals(runtime, driver)

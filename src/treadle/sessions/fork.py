@@ -54,7 +54,7 @@ async def fork(
 
 
 def check_unused(tx: Tx, id: str) -> None:
-    if taken := sessions.called(tx, id):
+    if taken := sessions.by_id_or_name(tx, id):
         raise UsageError(f"{id!r} already means the session {taken.id}", "Choose another name.")
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from treadle.core.events import Event, Record, RunStarted
 from treadle.core.grant import RunSettings
 from treadle.core.state import apply
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
 from treadle.sessions import lease
@@ -32,25 +32,25 @@ class PreviewSession(Session):
 
 
 async def preview_session(
-    runtime: Runtime, row: SessionRow | None, settings: RunSettings, place: Place
+    runtime: Runtime, row: SessionRow | None, settings: RunSettings, environment: RunEnvironment
 ) -> Session:
     """Returns the session as it runs, or else a preview of its next run, with its tools built."""
-    if row and (driver := runtime.drivers.get(row.id)) and driver.session.equipment.ready:
+    if row and (driver := runtime.drivers.get(row.id)) and driver.session.feature_set.ready:
         return driver.session
     if row:
         settings = replace(settings, cwd=row.settings.cwd, checkout=row.settings.checkout)
     # Hooks add nothing that the model sees, and opening them runs commands.
-    place = replace(place, config=replace(place.config, hooks=()))
+    environment = replace(environment, config=replace(environment.config, hooks=()))
     shape = row or await runtime.db.write(_unborn, settings)
-    session = PreviewSession(runtime, shape, Lease(UNBORN, 0), place)
+    session = PreviewSession(runtime, shape, Lease(UNBORN, 0), environment)
     if row:
         session.state = await runtime.db.read(log.load, row.id)
     if not session.state.unfinished:
         await session.commit(RunStarted(settings))
     try:
-        await session.equipment.open()
+        await session.feature_set.open()
     finally:
-        await session.equipment.close()
+        await session.feature_set.close()
     return session
 
 

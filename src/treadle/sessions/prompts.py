@@ -79,7 +79,7 @@ def images_from(sources: Sequence[ImageSource], cwd: Path) -> tuple[Image, ...]:
 
 
 def _check_readable(path: Path, policy: Policy) -> None:
-    if policy.hider()(os.path.realpath(path)):
+    if policy.denied_path_filter()(os.path.realpath(path)):
         raise UsageError(f"a deny rule forbids reading {path}")
 
 

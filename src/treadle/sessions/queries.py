@@ -89,7 +89,7 @@ async def _describe_job(runtime: Runtime, row: jobs.JobRow) -> JobInfo:
         found = await runtime.db.read(sessions.get, child)
         status: str = found.status if found else "lost"
     else:
-        command = runtime.keepers.job(job.key)
+        command = runtime.job_client.job(job.key)
         state, output = command.state(), str(command.output_path)
         runs = not state.gone and (job.service or state.exit is None)
         status = "running" if runs else str(state.exit or "lost")

@@ -13,13 +13,13 @@ from treadle.core.mail import Say
 from treadle.core.next_action import CREDENTIALS
 from treadle.runtime import missing_workspace
 from treadle.runtime.driver import Driver
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.questions import RETRY, answer_all
 from treadle.runtime.repair import DAMAGE
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.variables import StoredVariables, pass_to_loop
 from treadle.sessions import variables
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.settings import check_models, new_budget
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
@@ -29,36 +29,38 @@ from treadle.store.sessions import Lease, SessionRow
 
 
 async def resume(
-    runtime: Runtime, row: SessionRow, limits: opt.LimitOptions, supplies: Supplies
+    runtime: Runtime, row: SessionRow, limits: opt.LimitOptions, caller: CallerResources
 ) -> Driver | None:
     """Drives a session's run on, with any new limits. None means that nothing is left to do."""
     if row.parent:
         raise UsageError(f"{row.id} is a child session", f"Resume its root, {row.root}.")
     if not await runtime.db.read(_with_work, row.id):
         return None
-    place = await environment_to_resume(runtime, row, limits, supplies)
+    environment = await environment_to_resume(runtime, row, limits, caller)
 
     def begin(tx: Tx, lease: Lease, now: SessionRow) -> None:
-        sessions.set_detached(tx, row.id, supplies.detached)
+        sessions.set_detached(tx, row.id, caller.detached)
         alerts.resolve(tx, row.id, "obstacle")
         reopen_run(tx, lease, limits)
 
-    return await runtime.drive(place, lambda tx: _with_work(tx, row.id), begin)
+    return await runtime.drive(environment, lambda tx: _with_work(tx, row.id), begin)
 
 
-async def resume_if_unheld(runtime: Runtime, row: SessionRow, supplies: Supplies) -> Driver | None:
+async def resume_if_unheld(
+    runtime: Runtime, row: SessionRow, caller: CallerResources
+) -> Driver | None:
     """Resumes a run if no runner holds it. A detached run stays so, for when this process ends."""
     if row.detached:
-        supplies = supplies._replace(detached=True)
+        caller = caller._replace(detached=True)
     with suppress(SessionBusy):
-        return await resume(runtime, row, {}, supplies)
+        return await resume(runtime, row, {}, caller)
     return None
 
 
 async def resume_detached(
     runtime: Runtime,
     row: SessionRow,
-    place: Place,
+    environment: RunEnvironment,
     also: Callable[[Tx, Lease, SessionRow], None] | None = None,
 ) -> Driver | None:
     """Drives the session if it still `needs_resume`. `also` is given the row as that found it."""
@@ -74,7 +76,7 @@ async def resume_detached(
         if also:
             also(tx, lease, now)
 
-    return await runtime.drive(place, lambda tx: needs_resume(tx, row.id), begin)
+    return await runtime.drive(environment, lambda tx: needs_resume(tx, row.id), begin)
 
 
 def needs_resume(tx: Tx, id: str) -> SessionRow | None:
@@ -89,26 +91,30 @@ def needs_resume(tx: Tx, id: str) -> SessionRow | None:
 
 
 async def environment_to_resume(
-    runtime: Runtime, row: SessionRow, limits: opt.LimitOptions, supplies: Supplies
-) -> Place:
+    runtime: Runtime, row: SessionRow, limits: opt.LimitOptions, caller: CallerResources
+) -> RunEnvironment:
     """Restores the run's environment. Raises `UsageError` if it lacks something that it needs."""
     if row.fleet:
-        return runtime.place(None)
+        return runtime.environment(None)
     record, project = variables.stored_for(runtime.home, row), row.settings.project
     if fault := (record or StoredVariables({}, {}, workspace=project)).workspace_fault:
         raise missing_workspace.error_for(fault, row.id)
     directory = working_directory(project)
     if record:
-        place = await variables.restore(runtime, record, directory, supplies, row.id)
+        environment = await variables.restore(runtime, record, directory, caller, row.id)
     else:
-        place = await variables.bind_to_workspace(supplies.place(runtime, directory), project)
-    await check_models(place, _with_limits(row.settings, limits))
-    await _check_tools(runtime, row, place)
+        environment = await variables.bind_to_workspace(
+            caller.environment(runtime, directory), project
+        )
+    await check_models(environment, _with_limits(row.settings, limits))
+    await _check_tools(runtime, row, environment)
     if not row.held:
-        await asyncio.to_thread(variables.save, runtime.home, row.id, place)
+        await asyncio.to_thread(variables.save, runtime.home, row.id, environment)
         if record and record.refused:
-            await asyncio.to_thread(pass_to_loop, runtime.home, record, record.refused, place.env)
-    return place
+            await asyncio.to_thread(
+                pass_to_loop, runtime.home, record, record.refused, environment.env
+            )
+    return environment
 
 
 def _with_work(tx: Tx, id: str) -> SessionRow | None:
@@ -141,9 +147,9 @@ def _with_limits(settings: RunSettings, given: opt.LimitOptions) -> RunSettings:
     return settings.with_limits(opt.limits_from(given, settings.grant.limits))
 
 
-async def _check_tools(runtime: Runtime, row: SessionRow, place: Place) -> None:
+async def _check_tools(runtime: Runtime, row: SessionRow, environment: RunEnvironment) -> None:
     """Refuses to go on without the program's tools, if that would lose a call to one."""
-    missing = set(row.settings.extra_tools) - {tool.name for tool in place.extra_tools}
+    missing = set(row.settings.extra_tools) - {tool.name for tool in environment.extra_tools}
     if not missing:
         return
     for call in (await runtime.db.read(log.load, row.id)).calls.values():

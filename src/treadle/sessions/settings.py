@@ -11,7 +11,7 @@ from treadle.core.grant import RunSettings
 from treadle.core.keys import Option
 from treadle.policy.policy import Policy
 from treadle.runtime import budget
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
 from treadle.settings import options as opt
 from treadle.settings.options import with_model
@@ -23,36 +23,42 @@ FLEET = Option[bool]("fleet")
 
 
 async def settings_for(
-    runtime: Runtime, place: Place, cwd: Path, given: opt.Options, before: SessionRow | None
+    runtime: Runtime,
+    environment: RunEnvironment,
+    cwd: Path,
+    given: opt.Options,
+    before: SessionRow | None,
 ) -> RunSettings:
     """Returns the checked settings of a session's first run, or of the one after `before`.
 
     `given` beats the environment, which beats the session's last run, which beats the config.
     """
     home, last = runtime.home, opt.carried_over(before.settings) if before else opt.Options()
-    options = opt.merged(place.config.options, last, opt.from_environment(place.env), given)
+    options = opt.merged(
+        environment.config.options, last, opt.from_environment(environment.env), given
+    )
     # A session that goes on has the role's settings already, with whatever flags overrode them.
     name = given.get("role") if before else options.get("role")
-    denied = Policy("auto", place.config.permissions, cwd, home).hider()
+    denied = Policy("auto", environment.config.permissions, cwd, home).denied_path_filter()
     role = _under_flags(role_named(list_roles(home, cwd, denied), name), given) if name else None
     model = options.get("model") or (role.model if role and role.trusted else None)
-    settings = opt.settings_from(options, str(cwd), model or place.models.default())
+    settings = opt.settings_from(options, str(cwd), model or environment.models.default())
     if role:
         settings = with_role(settings, role, may_widen=True)
         flagged = {key: options.get(key) for key in given.keys() & {"base_url", "context_window"}}
         settings = replace(settings, **flagged)
-    extra = tuple(tool.name for tool in place.extra_tools)
-    grant = replace(settings.grant, rules=place.config.permissions)
+    extra = tuple(tool.name for tool in environment.extra_tools)
+    grant = replace(settings.grant, rules=environment.config.permissions)
     if before:
         lasting = before.settings.grant.lasting
         # Only a role sets these two, and a new one takes the place of the last.
         grant = grant.narrow(replace(lasting, skills=None, mcp_servers=None) if role else lasting)
     settings = replace(settings, grant=grant, budget=new_budget(), extra_tools=extra)
-    named = given.get("tools") or place.config.options.get("tools") or ()
-    runtime.lifecycle.check_options(settings, named, place)
+    named = given.get("tools") or environment.config.options.get("tools") or ()
+    runtime.lifecycle.check_options(settings, named, environment)
     # It is the workers that need the keys.
     if not on_fleet(settings, given, before):
-        await check_models(place, settings)
+        await check_models(environment, settings)
     return settings
 
 
@@ -73,9 +79,9 @@ def on_fleet(settings: RunSettings, given: opt.Options, before: SessionRow | Non
     return wanted
 
 
-async def check_models(place: Place, settings: RunSettings) -> None:
+async def check_models(environment: RunEnvironment, settings: RunSettings) -> None:
     for name in (settings.model, *settings.fallbacks):
-        await budget.check_model(place, with_model(settings, name))
+        await budget.check_model(environment, with_model(settings, name))
 
 
 def new_budget() -> str:

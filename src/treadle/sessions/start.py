@@ -14,7 +14,7 @@ from treadle.runtime.driver import Driver
 from treadle.runtime.lifecycle import Draft
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import variables
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.prompts import ImageSource, expand, images_from
 from treadle.sessions.settings import on_fleet, settings_for
 from treadle.sessions.validation import check_text, checked_id, working_directory
@@ -30,10 +30,10 @@ async def start(
     session: str | None,
     cwd: str | os.PathLike[str] | None,
     options: opt.Options,
-    supplies: Supplies,
+    caller: CallerResources,
     images: Sequence[ImageSource] = (),
 ) -> Driver:
-    run = await draft(runtime, prompt, session, cwd, options, supplies, images)
+    run = await draft(runtime, prompt, session, cwd, options, caller, images)
     return await begin(runtime, run)
 
 
@@ -43,41 +43,43 @@ async def draft(
     session: str | None,
     cwd: str | os.PathLike[str] | None,
     options: opt.Options,
-    supplies: Supplies,
+    caller: CallerResources,
     images: Sequence[ImageSource] = (),
 ) -> Draft:
     """Works out a run. A string is expanded as typed text is, and a `Message` is taken as it is."""
     typed = prompt if isinstance(prompt, str) else prompt.text
     check_text(typed, "prompt")
-    before = await runtime.db.read(sessions.called, session) if session else None
+    before = await runtime.db.read(sessions.by_id_or_name, session) if session else None
     id = before.id if before and not before.parent else checked_id(session)
     # A fleet session may have been submitted from another machine's directory.
     usual = before.settings.project if before and not before.fleet else "."
     directory = working_directory(cwd or usual)
-    place = await variables.for_new_run(runtime, directory, supplies, before)
-    settings = await settings_for(runtime, place, directory, options, before)
+    environment = await variables.for_new_run(runtime, directory, caller, before)
+    settings = await settings_for(runtime, environment, directory, options, before)
     if isinstance(prompt, str):
         prompt = expand(prompt, runtime.home, directory, settings.grant)
         check_text(prompt.text, "prompt once it is expanded")
-    message = place.clean(replace(prompt, images=prompt.images + images_from(images, directory)))
+    message = environment.clean(
+        replace(prompt, images=prompt.images + images_from(images, directory))
+    )
     fleet = on_fleet(settings, options, before)
-    return Draft(id, before, options, settings, message, place, supplies.detached, fleet, typed)
+    return Draft(id, before, options, settings, message, environment, caller.detached, fleet, typed)
 
 
 async def begin(
     runtime: Runtime, run: Draft, also: Callable[[Tx], object] = lambda tx: None
 ) -> Driver:
     """Stores the run and drives it. `also` joins that commit, and may refuse it."""
-    id, place = run.id, run.place
+    id, environment = run.id, run.environment
     settings = await runtime.lifecycle.prepare_run(run)
     if not run.on_fleet:
-        place = await variables.bind_to_workspace(place, settings.project)
+        environment = await variables.bind_to_workspace(environment, settings.project)
 
     def find_or_create(tx: Tx) -> SessionRow:
         also(tx)
         row = sessions.get(tx, id)
         if row is None:
-            sessions.create(tx, id, run.kind, run.place.clean_text(run.title))
+            sessions.create(tx, id, run.kind, run.environment.clean_text(run.title))
         elif not row.finished:
             raise SessionBusy(
                 f"session {id} has an unfinished run ({row.status})",
@@ -93,8 +95,8 @@ async def begin(
             mailbox.post(tx, id, say)
         log.open_run(tx, lease, ev.RunStarted(settings), run.message)
         if not run.on_fleet:
-            variables.save(runtime.home, id, place)
+            variables.save(runtime.home, id, environment)
 
-    driver = await runtime.drive(place, find_or_create, open_run)
+    driver = await runtime.drive(environment, find_or_create, open_run)
     assert driver
     return driver

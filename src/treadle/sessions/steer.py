@@ -10,12 +10,12 @@ from treadle.core.errors import SessionBusy, Settled, UsageError
 from treadle.core.mail import Say, Stop
 from treadle.runtime import child_runs
 from treadle.runtime.cost_caps import cost_notice
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.questions import RETRY, answer_all, option_meant
 from treadle.runtime.result import Result, result_of
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import variables
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.validation import check_text, text_fault
 from treadle.store import jobs, log, mailbox, questions, sessions
 from treadle.store.database import Tx
@@ -133,12 +133,12 @@ async def stop(
     If no runner holds it, this one does the work. None means that a later run has begun.
     """
     row = await runtime.db.read(sessions.find, session)
-    id, run, place = row.id, run or row.run, environment_of(runtime, row)
+    id, run, environment = row.id, run or row.run, environment_of(runtime, row)
     await runtime.db.write(_post_stop, id, run, spare_jobs)
-    place = await _restored_environment(runtime, row) or place
+    environment = await _restored_environment(runtime, row) or environment
     while not (row := await runtime.db.read(sessions.find, id)).finished and row.run == run:
         with suppress(SessionBusy):
-            if driver := await runtime.adopt(id, place):
+            if driver := await runtime.adopt(id, environment):
                 await driver.left()
                 if driver.error:
                     raise driver.error
@@ -147,7 +147,7 @@ async def stop(
     if row.run != run:
         return None
     if not spare_jobs:
-        await _stop_spared_jobs(runtime, id, run, place)
+        await _stop_spared_jobs(runtime, id, run, environment)
         await runtime.lifecycle.on_stop(id)
     return await runtime.db.read(result_of, id)
 
@@ -162,7 +162,9 @@ def _post_stop(tx: Tx, id: str, run: int, spare_jobs: bool) -> None:
         mailbox.post(tx, id, Stop(run, spare_jobs=True))
 
 
-async def _stop_spared_jobs(runtime: Runtime, id: str, run: int, place: Place) -> None:
+async def _stop_spared_jobs(
+    runtime: Runtime, id: str, run: int, environment: RunEnvironment
+) -> None:
     """Ends the jobs that outlived a failed or interrupted run, in a short run of their own."""
 
     def with_open_jobs(tx: Tx) -> SessionRow | None:
@@ -172,7 +174,7 @@ async def _stop_spared_jobs(runtime: Runtime, id: str, run: int, place: Place) -
     def close(tx: Tx, lease: Lease, row: SessionRow) -> None:
         log.append(tx, lease, [ev.RunStarted(row.settings, continues=True), ev.Closing("stopped")])
 
-    if driver := await runtime.drive(place, with_open_jobs, close):
+    if driver := await runtime.drive(environment, with_open_jobs, close):
         await driver.left()
 
 
@@ -182,21 +184,21 @@ async def unattended_notice(runtime: Runtime, session: str) -> str:
     return await cost_notice(environment_of(runtime, row), row.settings)
 
 
-async def _restored_environment(runtime: Runtime, row: SessionRow) -> Place | None:
+async def _restored_environment(runtime: Runtime, row: SessionRow) -> RunEnvironment | None:
     """The run's own environment, for the hooks of its ending. No fault may hold up a stop."""
     with suppress(UsageError):
         if not row.held and (record := variables.stored_for(runtime.home, row)):
             directory = Path(row.settings.cwd)
-            return await variables.restore(runtime, record, directory, Supplies(), row.id)
+            return await variables.restore(runtime, record, directory, CallerResources(), row.id)
     return None
 
 
-def environment_of(runtime: Runtime, row: SessionRow) -> Place:
+def environment_of(runtime: Runtime, row: SessionRow) -> RunEnvironment:
     """The environment of the session's driver here, or else this process's in its directory."""
     if driver := runtime.drivers.get(row.id):
-        return driver.session.place
+        return driver.session.environment
     try:
-        return runtime.place(Path(row.settings.cwd))
+        return runtime.environment(Path(row.settings.cwd))
     except UsageError:
         # A mistake in a config file must not stand between a user and a running agent.
-        return runtime.place(None)
+        return runtime.environment(None)

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from treadle.core.variables import Env
 from treadle.runtime import variables
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
 from treadle.runtime.variables import RestoredVariables, StoredVariables
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.store import sessions
 from treadle.store.sessions import SessionRow
 
@@ -64,59 +64,61 @@ def stored_for(home: Path, row: SessionRow) -> StoredVariables | None:
     return None
 
 
-async def capture(place: Place) -> StoredVariables:
+async def capture(environment: RunEnvironment) -> StoredVariables:
     """Makes the variables fit to store, in a thread, since a fingerprint is slow on purpose."""
-    keys = place.models.secret_names
-    return await asyncio.to_thread(variables.capture, place.env, keys, place.clean_text)
+    keys = environment.models.secret_names
+    return await asyncio.to_thread(variables.capture, environment.env, keys, environment.clean_text)
 
 
 async def restore(
     runtime: Runtime,
     record: StoredVariables,
     directory: Path,
-    supplies: Supplies,
+    caller: CallerResources,
     session: str = "",
-) -> Place:
+) -> RunEnvironment:
     """Builds an environment from stored variables, with the secrets that any known shell has."""
     shells = runtime.shared(Shells)
-    present = supplies.env
+    present = caller.env
     if present is None:
         present = shells.by_session.get(session, runtime.env)
     sources = [present, *shells.latest_first, runtime.env]
-    if record.refused and supplies.from_a_shell:
+    if record.refused and caller.from_a_shell:
         # The user has chosen this shell's key, even if it is the one that was refused.
         chosen = {name: present[name] for name in record.refused if name in present}
         sources = [{**each, **chosen} for each in sources]
-    keys = runtime.place(directory, present).models.secret_names
+    keys = runtime.environment(directory, present).models.secret_names
     env, kept = await asyncio.to_thread(variables.restore, record, sources, keys)
-    place = supplies._replace(env=present if env == present else env).place(runtime, directory)
-    return replace(place, variables=kept)
+    environment = caller._replace(env=present if env == present else env).environment(
+        runtime, directory
+    )
+    return replace(environment, variables=kept)
 
 
 async def for_new_run(
-    runtime: Runtime, directory: Path, supplies: Supplies, before: SessionRow | None
-) -> Place:
+    runtime: Runtime, directory: Path, caller: CallerResources, before: SessionRow | None
+) -> RunEnvironment:
     """Returns a new run's environment.
 
     A firing has its loop's environment, and a run that no shell begins has its session's.
     """
     record = None
-    if supplies.loop:
-        record = variables.load(variables.path_of_loop(runtime.home, supplies.loop))
-    elif before and not (supplies.from_a_shell or before.fleet):
+    if caller.loop:
+        record = variables.load(variables.path_of_loop(runtime.home, caller.loop))
+    elif before and not (caller.from_a_shell or before.fleet):
         record = stored_for(runtime.home, before)
     if record is None:
-        return supplies.place(runtime, directory)
-    return await restore(runtime, record, directory, supplies, before.id if before else "")
+        return caller.environment(runtime, directory)
+    return await restore(runtime, record, directory, caller, before.id if before else "")
 
 
-async def bind_to_workspace(place: Place, workspace: str) -> Place:
+async def bind_to_workspace(environment: RunEnvironment, workspace: str) -> RunEnvironment:
     """Adds to the environment the variables to store for a run that begins in `workspace`."""
-    kept = place.variables or RestoredVariables(await capture(place))
+    kept = environment.variables or RestoredVariables(await capture(environment))
     kept = RestoredVariables(kept.record.bound_to(workspace), kept.unmatched)
-    return replace(place, variables=kept)
+    return replace(environment, variables=kept)
 
 
-def save(home: Path, session: str, place: Place) -> None:
-    if place.variables:
-        variables.save(variables.path_of(home, session), place.variables.record)
+def save(home: Path, session: str, environment: RunEnvironment) -> None:
+    if environment.variables:
+        variables.save(variables.path_of(home, session), environment.variables.record)

@@ -1,7 +1,15 @@
 """What a user types at any front end: a prompt, a `/command` or a `!command`."""
 
-from treadle.slash.context import Desk, SlashResult
+from treadle.slash.context import CommandContext, SlashResult
 from treadle.slash.dispatch import completions, is_command, submit
 from treadle.slash.table import COMMANDS, Command
 
-__all__ = ["COMMANDS", "Command", "Desk", "SlashResult", "completions", "is_command", "submit"]
+__all__ = [
+    "COMMANDS",
+    "Command",
+    "CommandContext",
+    "SlashResult",
+    "completions",
+    "is_command",
+    "submit",
+]

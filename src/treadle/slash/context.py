@@ -13,10 +13,10 @@ from treadle.core.events import Question
 from treadle.core.grant import Action, RunSettings
 from treadle.core.keys import Survives, surviving
 from treadle.core.mail import Say
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.questions import ALLOW, DENY, new_id
 from treadle.runtime.runtime import Runtime
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.settings import settings_for
 from treadle.sessions.validation import working_directory
 from treadle.settings.options import FIELDS, PLAN, Options, carried_over, merged
@@ -32,7 +32,7 @@ async def _decline(question: str, diff: str) -> bool:
 
 
 @dataclass
-class Desk:
+class CommandContext:
     """What a command knows of its front end. Commands change `session`, `cwd` and `options`."""
 
     runtime: Runtime
@@ -41,7 +41,7 @@ class Desk:
     session: str | None = None
     # What the next run starts with.
     options: Options = field(default_factory=Options)
-    supplies: Supplies = field(default_factory=Supplies)
+    caller: CallerResources = field(default_factory=CallerResources)
     # Takes a question, as plain text, and a diff that may be empty.
     confirm: Callable[[str, str], Awaitable[bool]] = _decline
     # Gets the output of a `!command` as it comes.
@@ -57,8 +57,8 @@ class Desk:
     def home(self) -> Path:
         return self.runtime.home
 
-    def place(self) -> Place:
-        return self.runtime.place(self.cwd, self.supplies.env, self.supplies.extra_tools)
+    def environment(self) -> RunEnvironment:
+        return self.runtime.environment(self.cwd, self.caller.env, self.caller.extra_tools)
 
     def go_to(self, row: SessionRow) -> None:
         """Moves to a session, which keeps its own model and mode."""
@@ -117,7 +117,9 @@ class Desk:
         row = await self.stored()
         if row and not row.finished:
             return row.settings
-        return await settings_for(self.runtime, self.place(), self.cwd, self.next_options(row), row)
+        return await settings_for(
+            self.runtime, self.environment(), self.cwd, self.next_options(row), row
+        )
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from treadle.sessions.prompts import ImageSource, expand, images_from
 from treadle.settings.options import Options
 from treadle.settings.skills import list_skills
 from treadle.settings.templates import list_templates
-from treadle.slash.context import Desk, SlashResult
+from treadle.slash.context import CommandContext, SlashResult
 from treadle.slash.table import COMMANDS
 from treadle.transcript import markdown as md
 
@@ -28,7 +28,7 @@ def is_command(text: str) -> bool:
 
 
 async def submit(
-    desk: Desk,
+    context: CommandContext,
     text: str,
     *,
     images: Sequence[ImageSource] = (),
@@ -39,35 +39,35 @@ async def submit(
     if typed := _COMMAND.fullmatch(text.strip()):
         name = typed[1].casefold()
         if name in COMMANDS:
-            return await COMMANDS[name].run(desk, typed[2] or "")
-        known = [each for each, _ in await completions(desk)]
+            return await COMMANDS[name].run(context, typed[2] or "")
+        known = [each for each, _ in await completions(context)]
         if name not in known and not os.path.exists(f"/{typed[1]}"):
             near = get_close_matches(name[:80], known, n=1)
             hint = f"Did you mean /{near[0]}?" if near else "/help lists them."
             raise UsageError(f"there is no command /{typed[1][:80]}", hint)
     if text.startswith("!"):
-        return await _shell(desk, text[1:].strip())
-    return await say(desk, text, images=images, after=after, key=key)
+        return await _shell(context, text[1:].strip())
+    return await say(context, text, images=images, after=after, key=key)
 
 
-async def _shell(desk: Desk, command: str) -> SlashResult:
+async def _shell(context: CommandContext, command: str) -> SlashResult:
     from treadle.client.shell import run_shell
 
-    place = desk.place()
+    environment = context.environment()
     output = await run_shell(
-        desk.runtime,
-        place,
-        await desk.workspace(),
+        context.runtime,
+        environment,
+        await context.workspace(),
         command,
-        session=desk.session,
-        preface=desk.preface,
-        show=desk.show,
+        session=context.session,
+        preface=context.preface,
+        show=context.show,
     )
-    return SlashResult(md.block(f"$ {place.clean_text(command)}\n{output}"))
+    return SlashResult(md.block(f"$ {environment.clean_text(command)}\n{output}"))
 
 
 async def say(
-    desk: Desk,
+    context: CommandContext,
     text: str,
     *,
     images: Sequence[ImageSource] = (),
@@ -76,42 +76,42 @@ async def say(
     once: Options | None = None,
 ) -> SlashResult:
     """Steers the unfinished run, or else starts one, with the further options `once`."""
-    row = await desk.stored()
+    row = await context.stored()
     if row and not row.finished:
         workspace = Path(row.settings.cwd)
-        message = expand(text, desk.home, workspace, row.settings.grant)
+        message = expand(text, context.home, workspace, row.settings.grant)
         said = Say(message.text, message.images + images_from(images, workspace), after)
-        return await _steer(desk, row.id, said, key)
-    runtime = desk.runtime
+        return await _steer(context, row.id, said, key)
+    runtime = context.runtime
     if row and key and await steer.is_key_used(runtime, row.id, key):
         return SlashResult()
     if row and row.parent:
         raise UsageError(f"{row.id} is a child session that has ended", f"Go on in {row.root}.")
-    cwd, options = None if row else desk.cwd, desk.next_options(row) | (once or Options())
-    run = await start.draft(runtime, text, desk.session, cwd, options, desk.supplies, images)
+    cwd, options = None if row else context.cwd, context.next_options(row) | (once or Options())
+    run = await start.draft(runtime, text, context.session, cwd, options, context.caller, images)
     if row and key:
         driver = await start.begin(runtime, run, partial(steer.use_key, session=row.id, key=key))
     else:
-        driver = await start.begin(runtime, run._replace(mail=() if row else desk.preface))
-    desk.forget_plan()
-    desk.go_to(driver.session.row)
+        driver = await start.begin(runtime, run._replace(mail=() if row else context.preface))
+    context.forget_plan()
+    context.go_to(driver.session.row)
     return SlashResult()
 
 
-async def _steer(desk: Desk, session: str, said: Say, key: str | None) -> SlashResult:
-    key = await send_or_raise(desk.runtime, session, said, key)
+async def _steer(context: CommandContext, session: str, said: Say, key: str | None) -> SlashResult:
+    key = await send_or_raise(context.runtime, session, said, key)
     # The run may have lost its runner, or ended just before the text was stored.
-    row = await desk.row()
+    row = await context.row()
     if not row.parent and (row.finished or row.status == "interrupted"):
-        await resume.resume_if_unheld(desk.runtime, row, desk.supplies)
+        await resume.resume_if_unheld(context.runtime, row, context.caller)
     return SlashResult(key=key)
 
 
-async def completions(desk: Desk) -> list[tuple[str, str]]:
+async def completions(context: CommandContext) -> list[tuple[str, str]]:
     """Lists commands, templates and skills by name. Of two with one name, the first wins."""
     found = {command.name: command.summary for command in COMMANDS.values()}
-    for name, template in list_templates(desk.home, desk.cwd).items.items():
+    for name, template in list_templates(context.home, context.cwd).items.items():
         found.setdefault(name, template.description)
-    for name, skill in list_skills(desk.home, desk.cwd).items.items():
+    for name, skill in list_skills(context.home, context.cwd).items.items():
         found.setdefault(name, skill.description)
     return list(found.items())

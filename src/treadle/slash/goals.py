@@ -7,16 +7,16 @@ from treadle.core.mail import Change
 from treadle.goals.terms import check_terms, terms_of
 from treadle.sessions.change import adjust
 from treadle.settings.options import settings_from
-from treadle.slash.context import Desk, SlashResult
+from treadle.slash.context import CommandContext, SlashResult
 from treadle.slash.dispatch import say
 from treadle.transcript import markdown as md
 
 
-async def goal(desk: Desk, arguments: str) -> SlashResult:
-    row = await desk.stored()
+async def goal(context: CommandContext, arguments: str) -> SlashResult:
+    row = await context.stored()
     running = row if row and not row.finished else None
     if not arguments:
-        settings = running.settings if running else settings_from(desk.options, "", "")
+        settings = running.settings if running else settings_from(context.options, "", "")
         conditions = terms_of(settings).conditions()
         lines = (line.removeprefix("- ") for line in conditions.splitlines())
         return SlashResult(md.listed("The run completes only when:", lines) or "There is no goal.")
@@ -24,31 +24,31 @@ async def goal(desk: Desk, arguments: str) -> SlashResult:
     if arguments.casefold() == "off":
         if running:
             off = Change(options={"goal": None, "until": None}, reload=True)
-            await adjust(desk.runtime, running.id, off)
-        terms = {k: v for k, v in desk.options.items() if k not in ("goal", "until")}
-        desk.options = terms
+            await adjust(context.runtime, running.id, off)
+        terms = {k: v for k, v in context.options.items() if k not in ("goal", "until")}
+        context.options = terms
         return SlashResult("The goal is dropped.")
     if arguments.startswith("!"):
         command = arguments[1:].strip()
         terms, prompt = {"until": [command]}, f"Make this command succeed: {command}"
     else:
         terms, prompt = {"goal": arguments}, f"Reach this goal: {arguments}"
-    check_terms(settings_from(terms, str(desk.cwd), ""))
+    check_terms(settings_from(terms, str(context.cwd), ""))
     if running:
-        await adjust(desk.runtime, running.id, Change(options=terms, reload=True))
-    return await say(desk, prompt, once=terms)
+        await adjust(context.runtime, running.id, Change(options=terms, reload=True))
+    return await say(context, prompt, once=terms)
 
 
-async def compact(desk: Desk, arguments: str) -> SlashResult:
-    return SlashResult(f"{await (await desk.handle()).compact(arguments)}.".capitalize())
+async def compact(context: CommandContext, arguments: str) -> SlashResult:
+    return SlashResult(f"{await (await context.handle()).compact(arguments)}.".capitalize())
 
 
-async def btw(desk: Desk, arguments: str) -> SlashResult:
-    return SlashResult(md.paragraphs(await side_answer(desk, arguments)))
+async def btw(context: CommandContext, arguments: str) -> SlashResult:
+    return SlashResult(md.paragraphs(await side_answer(context, arguments)))
 
 
-async def side_answer(desk: Desk, question: str) -> str:
-    result = await (await desk.handle()).consult(question)
+async def side_answer(context: CommandContext, question: str) -> str:
+    result = await (await context.handle()).consult(question)
     if result.status != "completed":
         raise TreadleError(f"the model gave no answer: {result.text or result.status}")
     return result.text

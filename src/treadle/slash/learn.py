@@ -9,42 +9,42 @@ from treadle.client import lessons
 from treadle.client.lessons import Lesson
 from treadle.core.errors import TreadleError, UsageError
 from treadle.settings import skills
-from treadle.slash.context import Desk, SlashResult
+from treadle.slash.context import CommandContext, SlashResult
 from treadle.slash.goals import side_answer
 from treadle.slash.project import refresh
 from treadle.slash.table import COMMANDS
 from treadle.transcript import markdown as md
 
 
-async def learn(desk: Desk, arguments: str) -> SlashResult:
+async def learn(context: CommandContext, arguments: str) -> SlashResult:
     if arguments.casefold() == "undo":
-        undone = lessons.undo(desk.home, desk.cwd)
-        said = f"Took back the change to {md.code(undone.path)}. {await refresh(desk)}"
+        undone = lessons.undo(context.home, context.cwd)
+        said = f"Took back the change to {md.code(undone.path)}. {await refresh(context)}"
         return SlashResult(said, diff=undone.diff)
     focus = f"The user wants lessons about this: {arguments}" if arguments else ""
-    lesson = await _proposed(desk, "learn.md", focus)
+    lesson = await _proposed(context, "learn.md", focus)
     if not lesson.text.strip():
         return SlashResult("The model found nothing worth keeping.")
-    return await _offer(desk, lesson)
+    return await _offer(context, lesson)
 
 
-async def create_skill(desk: Desk, arguments: str) -> SlashResult:
+async def create_skill(context: CommandContext, arguments: str) -> SlashResult:
     name, *rest = arguments.split(maxsplit=1)
     name, purpose = lessons.skill_name(name, COMMANDS), "".join(rest)
-    if taken := skills.list_skills(desk.home, await desk.workspace()).items.get(name):
+    if taken := skills.list_skills(context.home, await context.workspace()).items.get(name):
         raise UsageError(f"there is already a skill {name}", f"Edit {taken.path}, or use /learn.")
-    if await desk.stored():
-        draft = await _proposed(desk, "create_skill.md", f"Its name is {name}. {purpose}")
+    if await context.stored():
+        draft = await _proposed(context, "create_skill.md", f"Its name is {name}. {purpose}")
     elif purpose:
         draft = Lesson(purpose, description=purpose)
     else:
         raise UsageError("there is no session to draft it from", f"Write /create-skill {name} …")
-    return await _offer(desk, Lesson(draft.text, name, draft.description or purpose))
+    return await _offer(context, Lesson(draft.text, name, draft.description or purpose))
 
 
-async def _proposed(desk: Desk, prompt: str, request: str) -> Lesson:
+async def _proposed(context: CommandContext, prompt: str, request: str) -> Lesson:
     question = f"{Path(__file__).with_name(prompt).read_text()}\n{request}".strip()
-    answer = await side_answer(desk, question)
+    answer = await side_answer(context, question)
     try:
         # Models put a fence or a sentence around it.
         found, _ = json.JSONDecoder(strict=False).raw_decode(answer, answer.index("{"))
@@ -53,13 +53,13 @@ async def _proposed(desk: Desk, prompt: str, request: str) -> Lesson:
         raise TreadleError("the model's proposal cannot be read", "Try again.") from None
 
 
-async def _offer(desk: Desk, lesson: Lesson) -> SlashResult:
-    target = lessons.target_of(lesson, desk.home, await desk.workspace(), COMMANDS)
-    amendment = lessons.amendment_for(lesson, target, desk.place().clean_text)
+async def _offer(context: CommandContext, lesson: Lesson) -> SlashResult:
+    target = lessons.target_of(lesson, context.home, await context.workspace(), COMMANDS)
+    amendment = lessons.amendment_for(lesson, target, context.environment().clean_text)
     if amendment.before == amendment.after:
         return SlashResult(f"{md.code(amendment.path)} says that already.")
-    if not await desk.confirm(f"Save this in {amendment.path}?", amendment.diff):
+    if not await context.confirm(f"Save this in {amendment.path}?", amendment.diff):
         return SlashResult("Nothing was saved.")
-    lessons.save(desk.home, desk.cwd, amendment)
+    lessons.save(context.home, context.cwd, amendment)
     saved = f"Saved in {md.code(amendment.path)}. `/learn undo` takes it back."
-    return SlashResult(f"{saved} {await refresh(desk)}", diff=amendment.diff)
+    return SlashResult(f"{saved} {await refresh(context)}", diff=amendment.diff)

@@ -7,7 +7,7 @@ from treadle.daemon.discovery import address_of
 from treadle.inbox import items
 from treadle.loops import operations, queries, triggers
 from treadle.loops.definition import Loop, parse_trigger
-from treadle.slash.context import Desk, SlashResult
+from treadle.slash.context import CommandContext, SlashResult
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md
 
@@ -36,24 +36,24 @@ def _parsed(command: str, forms: dict[str, str], arguments: str) -> tuple[str, l
     return verb, words
 
 
-async def loop(desk: Desk, arguments: str) -> SlashResult:
-    runtime, (verb, words) = desk.runtime, _parsed("loop", LOOP_FORMS, arguments)
+async def loop(context: CommandContext, arguments: str) -> SlashResult:
+    runtime, (verb, words) = context.runtime, _parsed("loop", LOOP_FORMS, arguments)
     match verb:
         case "list":
             rows = [each.cells() for each in await queries.listed(runtime)]
             none = f"There are no loops. Add one with {md.code('/loop add ' + LOOP_FORMS['add'])}."
             return SlashResult(md.table(queries.HEADS, rows) if rows else none)
         case "add":
-            return await _add(desk, *words)
+            return await _add(context, *words)
         case "edit":
-            await operations.reword(runtime, words[0], words[1], desk.supplies)
+            await operations.reword(runtime, words[0], words[1], context.caller)
         case "show":
             return SlashResult(md.block((await queries.status(runtime, words[0])).description()))
         case "history":
             rows = [each.cells() for each in await queries.history(runtime, words[0])]
             return SlashResult(md.table(queries.FIRED_HEADS, rows) if rows else "It has not fired.")
         case "run":
-            going = await triggers.run_now(runtime, words[0], desk.supplies)
+            going = await triggers.run_now(runtime, words[0], context.caller)
             if isinstance(going, queries.FiringSummary):
                 return SlashResult(md.text(f"{going.outcome}, with no model call: {going.text}"))
             return SlashResult(f"It runs. Watch it with {md.code(f'/resume {going.session.id}')}.")
@@ -62,18 +62,18 @@ async def loop(desk: Desk, arguments: str) -> SlashResult:
     return SlashResult("Done.")
 
 
-async def _add(desk: Desk, name: str, interval: str, prompt: str) -> SlashResult:
-    options: Any = desk.next_options(await desk.stored())
-    trigger = parse_trigger(interval, desk.runtime.env)
-    wanted = Loop(name=name, prompt=prompt, cwd=str(desk.cwd), trigger=trigger, options=options)
-    added = await operations.add(desk.runtime, wanted, desk.supplies)
-    idle = "" if address_of(desk.home) else " It fires once `treadle serve` runs."
-    notice = md.text(await operations.loop_notice(desk.runtime, added, desk.supplies.env))
+async def _add(context: CommandContext, name: str, interval: str, prompt: str) -> SlashResult:
+    options: Any = context.next_options(await context.stored())
+    trigger = parse_trigger(interval, context.runtime.env)
+    wanted = Loop(name=name, prompt=prompt, cwd=str(context.cwd), trigger=trigger, options=options)
+    added = await operations.add(context.runtime, wanted, context.caller)
+    idle = "" if address_of(context.home) else " It fires once `treadle serve` runs."
+    notice = md.text(await operations.loop_notice(context.runtime, added, context.caller.env))
     return SlashResult(f"Added {md.code(added.name)}, {added.trigger}.{idle} {notice}".rstrip())
 
 
-async def inbox(desk: Desk, arguments: str) -> SlashResult:
-    runtime, (verb, words) = desk.runtime, _parsed("inbox", INBOX_FORMS, arguments)
+async def inbox(context: CommandContext, arguments: str) -> SlashResult:
+    runtime, (verb, words) = context.runtime, _parsed("inbox", INBOX_FORMS, arguments)
     match verb:
         case "answer":
             asked = await items.answer(runtime, words[0], words[1])
@@ -85,8 +85,8 @@ async def inbox(desk: Desk, arguments: str) -> SlashResult:
             row = await items.resume_failed(runtime, words[0])
             return SlashResult(f"It goes on. Watch it with {md.code(f'/resume {row.id}')}.")
         case "claim":
-            driver = await items.claim(runtime, words[0], desk.options, desk.supplies)
-            desk.go_to(driver.session.row)
+            driver = await items.claim(runtime, words[0], context.options, context.caller)
+            context.go_to(driver.session.row)
             return SlashResult(f"Claimed. {items.offline_notice(driver)}".rstrip(), action="reload")
     shown = (f"{md.text(i.heading)}\n\n{md.block(i.details)}" for i in await items.items(runtime))
     return SlashResult(md.joined(*shown) or "The inbox is empty.")

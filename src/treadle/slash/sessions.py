@@ -11,77 +11,80 @@ from treadle.core.text import one_line
 from treadle.export import exporter
 from treadle.sessions import statistics
 from treadle.sessions.change import rename
-from treadle.slash.context import Desk, SlashResult
+from treadle.slash.context import CommandContext, SlashResult
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md
 from treadle.workspace import files
 
 
-async def fork(desk: Desk, arguments: str) -> SlashResult:
-    session = await desk.handle()
+async def fork(context: CommandContext, arguments: str) -> SlashResult:
+    session = await context.handle()
     forked = await session.fork(id=arguments or None)
-    desk.go_to(await queries.find(desk.runtime, forked.id))
+    context.go_to(await queries.find(context.runtime, forked.id))
     here, back = md.code(forked.id), md.code(f"/resume {session.id}")
     return SlashResult(f"This is the fork {here}. It shares the files. {back} goes back.")
 
 
-async def delete(desk: Desk, arguments: str) -> SlashResult:
-    planned = await plan(desk.runtime, arguments)
-    id, here = planned.rows[0].id, await desk.stored()
+async def delete(context: CommandContext, arguments: str) -> SlashResult:
+    planned = await plan(context.runtime, arguments)
+    id, here = planned.rows[0].id, await context.stored()
     if here and here.root == id:
         raise UsageError("this is the session that you are in", "Leave it with /new first.")
     loss = f" This would drop {', and '.join(planned.unmerged)}." if planned.unmerged else ""
-    if not await desk.confirm(f"Delete the session {id} for good?{loss}", ""):
+    if not await context.confirm(f"Delete the session {id} for good?{loss}", ""):
         return SlashResult("Nothing was deleted.")
-    await delete_planned(desk.runtime, planned)
+    await delete_planned(context.runtime, planned)
     return SlashResult(f"Deleted {md.code(id)}.")
 
 
-async def tree(desk: Desk, arguments: str) -> SlashResult:
-    here = await desk.row()
+async def tree(context: CommandContext, arguments: str) -> SlashResult:
+    here = await context.row()
     lines = [
         f"{'*' if row.id == here.id else ' '} {'  ' * depth}{row.id}  {row.status}  "
         + one_line(row.title, 50)
-        for depth, row in await queries.family(desk.runtime, here.root)
+        for depth, row in await queries.family(context.runtime, here.root)
     ]
     return SlashResult(md.joined(md.block("\n".join(lines)), "`/resume SESSION` goes to one."))
 
 
-async def name(desk: Desk, arguments: str) -> SlashResult:
-    row = await desk.row()
+async def name(context: CommandContext, arguments: str) -> SlashResult:
+    row = await context.row()
     if arguments:
-        row = await rename(desk.runtime, row.id, arguments)
+        row = await rename(context.runtime, row.id, arguments)
     return SlashResult(f"Session {md.code(row.id)} is called {md.code(row.title)}.")
 
 
-async def stats(desk: Desk, arguments: str) -> SlashResult:
+async def stats(context: CommandContext, arguments: str) -> SlashResult:
     rows = []
-    if row := await desk.stored():
-        here = await queries.status(desk.runtime, row.id)
+    if row := await context.stored():
+        here = await queries.status(context.runtime, row.id)
         rows.append(["This session", *statistics.cells(here.spent)])
     for label, days in (("Today", 1), ("30 days", 30), ("All time", None)):
-        total, _ = await statistics.stats(desk.runtime, (), days)
+        total, _ = await statistics.stats(context.runtime, (), days)
         rows.append([label, *statistics.cells(total)])
     return SlashResult(md.table(["When", "Input", "Cached", "Output", "Cost"], rows))
 
 
-async def export(desk: Desk, arguments: str) -> SlashResult:
-    id = (await desk.row()).id
+async def export(context: CommandContext, arguments: str) -> SlashResult:
+    id = (await context.row()).id
     typed = arguments.strip("\"'") or f"{id}.html"
     format = one_of(Path(typed).suffix[1:] or typed, get_args(exporter.Format))
-    made, path = await exporter.export(desk.runtime, id, format), files.resolve(desk.cwd, typed)
-    if Path(path).is_file() and not await desk.confirm(f"Overwrite {path}?", ""):
+    made, path = (
+        await exporter.export(context.runtime, id, format),
+        files.resolve(context.cwd, typed),
+    )
+    if Path(path).is_file() and not await context.confirm(f"Overwrite {path}?", ""):
         return SlashResult("Nothing was written.")
     files.save_for_user(path, made.content)
     return SlashResult(f"Wrote {md.code(path)}. Secrets redacted: {made.redactions}.")
 
 
-async def share(desk: Desk, arguments: str) -> SlashResult:
-    made = await exporter.export(desk.runtime, (await desk.row()).id, "md")
+async def share(context: CommandContext, arguments: str) -> SlashResult:
+    made = await exporter.export(context.runtime, (await context.row()).id, "md")
     question = (
         f"Upload this session ({len(made.content):,} bytes) to GitHub as a secret gist? "
         "Anyone with the link can read its code and output."
     )
-    if not await desk.confirm(question, ""):
+    if not await context.confirm(question, ""):
         return SlashResult("Nothing was shared.")
-    return SlashResult(f"Shared at {md.code(await exporter.share(desk.runtime, made))}.")
+    return SlashResult(f"Shared at {md.code(await exporter.share(context.runtime, made))}.")

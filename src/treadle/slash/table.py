@@ -1,4 +1,4 @@
-"""Every slash command. To add one, add a row here and an `async def (desk, arguments)`."""
+"""Every slash command. To add one, add a row here and an `async def (context, arguments)`."""
 
 from collections.abc import Iterable, Mapping
 from importlib import import_module
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from treadle.core.errors import UsageError
 from treadle.settings.validation import suggestion
-from treadle.slash.context import Desk, SlashResult
+from treadle.slash.context import CommandContext, SlashResult
 
 
 class Command(NamedTuple):
@@ -20,13 +20,13 @@ class Command(NamedTuple):
     def usage(self) -> str:
         return f"/{self.name} {self.arguments}".strip()
 
-    async def run(self, desk: Desk, arguments: str) -> SlashResult:
+    async def run(self, context: CommandContext, arguments: str) -> SlashResult:
         needed = self.arguments and not self.arguments.startswith("[")
         if (arguments and not self.arguments) or (needed and not arguments):
             raise UsageError(f"write it as {self.usage}", f"{self.summary}.")
         module, function = self.handler.split(".")
         handler = getattr(import_module(f"{__package__}.{module}"), function)
-        outcome: SlashResult = await handler(desk, arguments)
+        outcome: SlashResult = await handler(context, arguments)
         return outcome
 
 

@@ -8,7 +8,7 @@ from treadle.client.changes import ChangeList, Undone, caveats
 from treadle.client.session import Session
 from treadle.core.errors import UsageError
 from treadle.core.text import one_line, path_text
-from treadle.slash.context import Desk, SlashResult
+from treadle.slash.context import CommandContext, SlashResult
 from treadle.slash.table import one_of
 from treadle.transcript import markdown as md
 from treadle.undo.operations import undoable_runs
@@ -21,11 +21,11 @@ MAX_LINE_CHARS = 200
 LEAVE = "Leave those as they are, and do the rest?"
 
 
-async def diff(desk: Desk, arguments: str) -> SlashResult:
+async def diff(context: CommandContext, arguments: str) -> SlashResult:
     last = bool(arguments and one_of(arguments, ["last"]))
-    session = await desk.handle()
+    session = await context.handle()
     found = await session.diff(last=last)
-    patch = desk.place().clean_text(found.patch)
+    patch = context.environment().clean_text(found.patch)
     cut = f"The diff is cut short. `treadle diff {session.id}` shows it all."
     text = md.joined(
         "" if found.files or found.git else "No changes.",
@@ -35,22 +35,22 @@ async def diff(desk: Desk, arguments: str) -> SlashResult:
     return SlashResult(text, diff=patch[:MAX_DIFF_CHARS])
 
 
-async def undo(desk: Desk, arguments: str) -> SlashResult:
-    return await _take_back(desk, redo=bool(arguments and one_of(arguments, ["redo"])))
+async def undo(context: CommandContext, arguments: str) -> SlashResult:
+    return await _take_back(context, redo=bool(arguments and one_of(arguments, ["redo"])))
 
 
-async def rewind(desk: Desk, arguments: str) -> SlashResult:
-    runs = await undoable_runs(desk.runtime, await desk.row())
+async def rewind(context: CommandContext, arguments: str) -> SlashResult:
+    runs = await undoable_runs(context.runtime, await context.row())
     if not runs:
         return SlashResult("There is no run to take back.")
     if not arguments:
         return SlashResult(_choices(runs))
     if step := re.fullmatch(r"(?i)to\s+([0-9]{1,12})", arguments):
-        return await _take_back(desk, to=int(step[1]))
+        return await _take_back(context, to=int(step[1]))
     numbers = [str(run.number) for run in runs]
     if arguments not in numbers:
         raise UsageError(f"there is no run {arguments[:80]!r} to go back to", "/rewind lists them.")
-    return await _take_back(desk, runs=len(runs) - numbers.index(arguments))
+    return await _take_back(context, runs=len(runs) - numbers.index(arguments))
 
 
 def _choices(runs: Sequence[RecordedRun]) -> str:
@@ -65,7 +65,9 @@ def _choices(runs: Sequence[RecordedRun]) -> str:
     )
 
 
-async def _asking(desk: Desk, session: Session, request: dict[str, Any]) -> Undone | None:
+async def _asking(
+    context: CommandContext, session: Session, request: dict[str, Any]
+) -> Undone | None:
     """Makes the undo, asking about whatever is in its way. None if the user says no."""
     while True:
         try:
@@ -73,21 +75,21 @@ async def _asking(desk: Desk, session: Session, request: dict[str, Any]) -> Undo
         except Doubtful as error:
             shown = "\n".join(path_text(str(each)) for each in caveats(error.doubts))
             # Yes is what Enter says, so the choice that loses nothing comes first.
-            if await desk.confirm(f"{error.message}:\n{shown}\n{LEAVE}", ""):
+            if await context.confirm(f"{error.message}:\n{shown}\n{LEAVE}", ""):
                 request["keep_edits"] = True
-            elif await desk.confirm("Take them back too?", ""):
+            elif await context.confirm("Take them back too?", ""):
                 request["yes"] = True
             else:
                 return None
         except Conflict as conflict:
-            if not await desk.confirm(f"{conflict.message}\n{LEAVE}", ""):
+            if not await context.confirm(f"{conflict.message}\n{LEAVE}", ""):
                 return None
             request["keep_edits"] = True
 
 
-async def _take_back(desk: Desk, **request: Any) -> SlashResult:
-    session = await desk.handle()
-    if not (done := await _asking(desk, session, request)):
+async def _take_back(context: CommandContext, **request: Any) -> SlashResult:
+    session = await context.handle()
+    if not (done := await _asking(context, session, request)):
         return SlashResult("Nothing was changed.")
     heading = "Redone:" if done.status == "redone" else "Undone (`/undo redo` brings it back):"
     titles = md.listed(heading, map(one_line, done.titles))

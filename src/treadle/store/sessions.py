@@ -126,7 +126,7 @@ def folded(text: str) -> str:
     return " ".join(text.encode(errors="replace").decode().replace("\0", " ").casefold().split())
 
 
-def called(tx: Tx, name: str) -> SessionRow | None:
+def by_id_or_name(tx: Tx, name: str) -> SessionRow | None:
     """The session with this id, or else with this name."""
     by_id = get(tx, name.encode(errors="replace").decode())
     return by_id or next(iter(select(tx, "WHERE name = ?", folded(name))), None)
@@ -135,7 +135,7 @@ def called(tx: Tx, name: str) -> SessionRow | None:
 def find(tx: Tx, prefix: str) -> SessionRow:
     """The session with this id or name, or else the only one whose id begins so."""
     prefix = prefix.encode(errors="replace").decode()
-    if exact := called(tx, prefix):
+    if exact := by_id_or_name(tx, prefix):
         return exact
     matches = [
         row

@@ -51,7 +51,9 @@ class Agent(Tool[AgentArguments]):
     def __init__(self, session: Session) -> None:
         self._session = session
         self._starting = asyncio.Lock()
-        self._roles = list_roles(session.runtime.home, session.cwd, policy_for(session).hider())
+        self._roles = list_roles(
+            session.runtime.home, session.cwd, policy_for(session).denied_path_filter()
+        )
         if listed := [f"- {role.name}: {role.description}" for role in self._roles.items.values()]:
             self.description = "\n".join([f"{self.description} Roles:", *listed[:MAX_ROLES_LISTED]])
 
@@ -111,14 +113,14 @@ class Agent(Tool[AgentArguments]):
             settings = with_model(settings, args.model)
         if args.model or args.role:
             try:
-                await budget.check_model(self._session.place, settings)
+                await budget.check_model(self._session.environment, settings)
             except UsageError as error:
                 raise ToolError(f"That model cannot be used: {error.message}.") from None
         return settings
 
 
 def check_width(session: Session) -> None:
-    width = session.place.config.agents.width
+    width = session.environment.config.agents.width
     running = [job for job in open_jobs(session.state).values() if job.started.kind == "agent"]
     if len(running) >= width:
         raise ToolError(f"{width} helpers are already running, which is the limit. Wait for one.")

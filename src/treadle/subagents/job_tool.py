@@ -8,7 +8,7 @@ from treadle.core.errors import ToolError
 from treadle.core.events import Event, Intent, JobEnded, JobStarted
 from treadle.core.grant import Action
 from treadle.core.mail import JobDone, Say
-from treadle.core.state import Job
+from treadle.core.state import StartedJob
 from treadle.runtime import child_runs, jobs
 from treadle.runtime.feature import SessionTool
 from treadle.sessions import children
@@ -71,7 +71,7 @@ class JobTool(SessionTool[JobArguments]):
             done = jobs.ending_of(session, job.started)
         return await self._output(job, done)
 
-    def _job(self, args: JobArguments) -> Job:
+    def _job(self, args: JobArguments) -> StartedJob:
         state = self._session.state
         if args.id is None and len(state.open_jobs) == 1:
             return state.jobs[state.open_jobs[0]]
@@ -94,7 +94,7 @@ class JobTool(SessionTool[JobArguments]):
     def _status(self, job: JobStarted) -> str:
         return "waiting for the user" if job.id in self._session.stuck_jobs else "running"
 
-    async def _output(self, job: Job, done: JobDone | None) -> Outcome:
+    async def _output(self, job: StartedJob, done: JobDone | None) -> Outcome:
         # Kept by call, so that the answer to a follow-up is read from its beginning.
         id, seen = job.started.id, JOB_OFFSET.about(job.started.call)
         offset = seen.get(self._session.state) or 0
@@ -115,7 +115,7 @@ class JobTool(SessionTool[JobArguments]):
 
     def _command_output(self, started: JobStarted, offset: int) -> tuple[str, int, bool]:
         """Returns the newest output, which matters most, and its end. The rest is on disk."""
-        command = self._session.runtime.keepers.job(started.key)
+        command = self._session.runtime.job_client.job(started.key)
         chunk = command.tail(2 * bounds.MAX_BYTES, after=offset)
         text = bounds.tail(chunk.text)
         if chunk.start > offset or text != chunk.text:
@@ -133,11 +133,11 @@ class JobTool(SessionTool[JobArguments]):
     async def _send(self, job: JobStarted, text: str, call: str) -> Outcome:
         session = self._session
         if job.kind == "command":
-            session.runtime.keepers.job(job.key).send(text.removesuffix("\n") + "\n")
+            session.runtime.job_client.job(job.key).send(text.removesuffix("\n") + "\n")
             return Outcome(f"Sent to job {job.id}.")
 
         child = child_runs.session_of(job)
-        steer = session.place.clean(Say(text))
+        steer = session.environment.clean(Say(text))
         if job.call == call or await session.runtime.db.write(_steer, child, steer, call):
             return Outcome(f"Sent to job {job.id}. You will get its report.")
         if job.id in session.state.open_jobs:

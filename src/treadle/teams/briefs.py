@@ -98,7 +98,7 @@ def for_worker(task: Task, each: PlanStepProgress, terms: Terms) -> str:
 async def changes(session: Session, base: str, work: str) -> str:
     """Returns a diff, without the content of the files that a seat may not read unasked."""
     policy, worktree = policy_for(session), worktree_for(session.runtime.home, session.id)
-    hidden = policy.hider()
+    hidden = policy.denied_path_filter()
     return await asyncio.to_thread(
         branches.diff, worktree, base, work, lambda path: hidden(path) or policy.asks_to_read(path)
     )

@@ -59,7 +59,7 @@ def seat_settings(home: Path, task: RunSettings, role: Role) -> RunSettings:
     settings = ROLE_PROMPT.set(children.inherited(task), ROLE_PROMPT.get(task))
     given = (SEATS.get(task) or {}).get(role, {})
     policy = Policy(task.grant.mode, task.grant.rules, Path(task.project), home)
-    if found := _seat_role(home, policy.cwd, role, given, policy.hider()):
+    if found := _seat_role(home, policy.cwd, role, given, policy.denied_path_filter()):
         settings = roles.with_role(settings, found)
     if role == "reviewer":
         judging = judge.settings_for(settings, Path(settings.cwd), evidence=False)

@@ -22,7 +22,7 @@ from treadle.runtime.lifecycle import Draft
 from treadle.runtime.result import QuestionInfo, describe_question
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import steer
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.queries import SessionInfo, describe_session
 from treadle.sessions.start import begin, draft
 from treadle.settings.options import PLAN, SCHEMA, Options
@@ -82,14 +82,14 @@ async def start(
     session: str | None,
     cwd: str | os.PathLike[str] | None,
     options: Options,
-    supplies: Supplies,
+    caller: CallerResources,
     *,
     workers: int | None = None,
     approve_plan: bool = False,
     by_seat: dict[str, dict[str, Any]] | None = None,
 ) -> Driver:
     """Starts a team's task. A finished one that `session` names takes the goal as an addition."""
-    run = await draft(runtime, goal, session, cwd, options, supplies)
+    run = await draft(runtime, goal, session, cwd, options, caller)
     # A role's settings are read from text, as in its file.
     texts = {seat: {k: str(v) for k, v in own.items()} for seat, own in (by_seat or {}).items()}
     task = await as_task(runtime, run, workers, approve_plan, texts)
@@ -135,7 +135,7 @@ async def _check_seats(home: Path, task: Draft) -> None:
         try:
             settings = members.seat_settings(home, task.settings, role)
             if not task.on_fleet:
-                await budget.check_model(task.place, settings)
+                await budget.check_model(task.environment, settings)
         except UsageError as error:
             other = f"A role named {role} can give that seat another model."
             hint = f"{error.hint} {other}" if error.hint else other
@@ -190,7 +190,7 @@ async def step_diff(runtime: Runtime, session: str, step: str) -> str:
     if not (each and each.commit):
         return ""
     worktree, grant = worktree_for(runtime.home, row.id), row.settings.grant
-    hidden = Policy(grant.mode, grant.rules, worktree.path, runtime.home).hider()
+    hidden = Policy(grant.mode, grant.rules, worktree.path, runtime.home).denied_path_filter()
     with suppress(TreadleError, OSError):
         diff = await asyncio.to_thread(branches.diff, worktree, each.base, each.commit, hidden)
         return steer.environment_of(runtime, row).clean_text(diff)

@@ -139,7 +139,7 @@ class RoomTool(ReportingTool[RoomArguments]):
             raise ToolError("The planner is not woken while the result is judged.")
         if not args.text.strip():
             raise ToolError("There is no text.")
-        return Post(self.seat, to, self._session.place.clean_text(args.text.strip()), asks)
+        return Post(self.seat, to, self._session.environment.clean_text(args.text.strip()), asks)
 
     async def _ask(self, question: Post, key: str, call: str) -> Outcome:
         """Posts a question and waits. The answer comes through the mailbox, as any post does."""

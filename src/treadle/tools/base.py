@@ -20,7 +20,7 @@ from treadle.core.errors import ToolError, UnknownOutcome
 from treadle.core.events import Event, Intent
 from treadle.core.grant import Action
 from treadle.core.state import State
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.tools.schema import accepted_by, parameters_of, signature
 
 Args = TypeVar("Args")
@@ -36,7 +36,7 @@ class Context(Struct, frozen=True):
     cwd: Path
     # The environment for commands, without the providers' keys.
     env: Mapping[str, str]
-    keepers: Keepers
+    job_client: JobClient
     # Shows output to whoever watches, before the call has a result.
     show: Callable[[str], None]
     # Set while a message waits for the model. A call that only waits should then return.

@@ -95,11 +95,11 @@ class Bash(Tool[BashArguments]):
         return shell_launch(args.command, context.cwd, context.env, args.timeout, stdin)
 
     async def run(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
-        job = context.keepers.job(intent.key)
+        job = context.job_client.job(intent.key)
         state = job.state()
         if settle(state) == "start":
             await job.start(await self.launch(args, intent, context))
-        elif not state.claimed and intent.home != context.keepers.home:
+        elif not state.claimed and intent.home != context.job_client.home:
             raise UnknownOutcome("it was started from another home, whose record is not here")
 
         if args.ready:
@@ -118,7 +118,7 @@ class Bash(Tool[BashArguments]):
         return _result(job, ending)
 
     async def abort(self, args: BashArguments, intent: Intent, context: Context) -> Outcome:
-        job = context.keepers.job(intent.key)
+        job = context.job_client.job(intent.key)
         # With no record here, it may have run, and may still.
         if not ((state := job.state()).claimed or state.reserved):
             return await super().abort(args, intent, context)

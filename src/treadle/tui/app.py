@@ -32,10 +32,10 @@ class Terminal(App[int]):
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = "Composer, Input"
 
-    def __init__(self, desk: slash.Desk) -> None:
+    def __init__(self, context: slash.CommandContext) -> None:
         # Without `ansi_color`, NO_COLOR turns the terminal's own colours into black on black.
         super().__init__(TerminalDriver, ansi_color=True)
-        self.chat = Chat(desk)
+        self.chat = Chat(context)
         # The terminal's own colours, which suit it whether it is light or dark.
         self.register_theme(dataclasses.replace(BUILTIN_THEMES["ansi-dark"], name="treadle"))
         self.theme = "treadle"
@@ -45,9 +45,9 @@ class Terminal(App[int]):
         return self.chat
 
 
-async def run(desk: slash.Desk) -> int:
+async def run(context: slash.CommandContext) -> int:
     """Runs the UI and returns the exit code. Closing the runtime then lets go of its runs."""
-    app = Terminal(desk)
+    app = Terminal(context)
 
     def leave(number: signal.Signals) -> None:
         if number == signal.SIGHUP:

@@ -79,7 +79,7 @@ class JobOutput(InputScreen):
 
     def __init__(self, runtime: Runtime, row: queries.SessionRow, job: JobStarted) -> None:
         super().__init__(one_line(job.label))
-        self._job = runtime.keepers.job(job.key)
+        self._job = runtime.job_client.job(job.key)
         self._clean = environment_of(runtime, row).clean_text
         self._complaint = ""
 

@@ -40,15 +40,15 @@ ACTIONS = {
 
 
 class Chat(View):
-    def __init__(self, desk: slash.Desk) -> None:
-        super().__init__(desk)
-        self._history = InputHistory(desk.runtime.home / "history.jsonl")
+    def __init__(self, context: slash.CommandContext) -> None:
+        super().__init__(context)
+        self._history = InputHistory(context.runtime.home / "history.jsonl")
         self.composer.keys = ACTIONS
         # The word that suggestions were last sought for, and the word that those on show are for.
         self._suggested_for = self._offered_for = ""
 
     async def on_mount(self) -> None:
-        await self.open(self.desk.session)
+        await self.open(self.context.session)
         self.attempt(self._check_model)
 
     def on_unmount(self) -> None:
@@ -94,7 +94,7 @@ class Chat(View):
         if self.suggestions:
             self._offer([])
         elif self.controller.child and not self.busy:
-            self.attempt(lambda: self.open(self.desk.session))
+            self.attempt(lambda: self.open(self.context.session))
         else:
             self._stop()
 
@@ -158,7 +158,7 @@ class Chat(View):
     def _remember(self, text: str, *, sent: bool) -> None:
         if text.strip():
             with suppress(TreadleError):
-                self._history.add(self.desk.place().clean_text(text), sent=sent)
+                self._history.add(self.context.environment().clean_text(text), sent=sent)
 
     def _hand_over(self, text: str, work: Callable[[], Awaitable[object]]) -> None:
         """Empties the composer. A text that is refused comes back to it."""
@@ -176,12 +176,12 @@ class Chat(View):
         self.attempt(kept_on_failure, stoppable=is_command(text))
 
     async def _submit(self, text: str, images: list[ImageSource], after: bool) -> None:
-        before = self.desk.session
+        before = self.context.session
         with self.waiting_for(one_line(text, 40) if is_command(text) else ""), self._output(text):
             outcome = await self.controller.submit(text, images, after)
-        moved = self.desk.session != before
+        moved = self.context.session != before
         if moved or outcome.action == "reload":
-            await self.open(self.desk.session)
+            await self.open(self.context.session)
         # A command belongs to the session in which it was typed.
         if (outcome.text or outcome.diff) and not moved and not text.lstrip().startswith("!"):
             self.transcript.add(Block("user", text))
@@ -208,7 +208,7 @@ class Chat(View):
             self.transcript.changed()
 
         if text.lstrip().startswith("!"):
-            self.desk.show = show
+            self.context.show = show
             self.transcript.add(block)
         try:
             yield
@@ -233,7 +233,7 @@ class Chat(View):
             self.composer.draft = "\n".join(filter(None, parts))
 
     async def _suggest(self, word: str) -> None:
-        self._offer(await completion.suggest(self.desk, word) if word else [], word)
+        self._offer(await completion.suggest(self.context, word) if word else [], word)
 
     def _offer(self, suggestions: list[completion.Suggestion], word: str = "") -> None:
         if not word:
@@ -259,25 +259,27 @@ class Chat(View):
     async def _pick_session(self) -> None:
         from treadle.tui.browsing import pick_session
 
-        if chosen := await pick_session(self.app, self.desk.runtime, self.desk.cwd):
-            await slash.submit(self.desk, f"/resume {chosen}")
-            await self.open(self.desk.session)
+        if chosen := await pick_session(self.app, self.context.runtime, self.context.cwd):
+            await slash.submit(self.context, f"/resume {chosen}")
+            await self.open(self.context.session)
 
     async def _pick_job(self) -> None:
         from treadle.tui.browsing import pick_job
 
         if not (watch := self.controller.watch):
             self.flash("there are no jobs yet")
-        elif child := await pick_job(self.app, self.desk.runtime, watch.status.row.root):
+        elif child := await pick_job(self.app, self.context.runtime, watch.status.row.root):
             await self.open(child)
 
     async def _check_model(self) -> None:
         try:
             await self.controller.preview()
         except UsageError:
-            place, given = self.desk.place(), self.desk.options
-            options = opt.merged(place.config.options, opt.from_environment(place.env), given)
-            has_key = any(row.key_set for row in place.models.usable())
+            environment, given = self.context.environment(), self.context.options
+            options = opt.merged(
+                environment.config.options, opt.from_environment(environment.env), given
+            )
+            has_key = any(row.key_set for row in environment.models.usable())
             if self.controller.watch or options.get("model") or has_key:
                 raise
             await self._choose_model()
@@ -285,7 +287,7 @@ class Chat(View):
     async def _choose_model(self) -> None:
         from treadle.tui.welcome import choose_model
 
-        if model := await choose_model(self.app, self.desk.runtime, self.desk.place()):
-            self.desk.options = opt.merged(self.desk.options, {"model": model})
+        if model := await choose_model(self.app, self.context.runtime, self.context.environment()):
+            self.context.options = opt.merged(self.context.options, {"model": model})
             self.transcript.add(Block("note", f"{model} is now the default model"))
             await self.controller.preview()

@@ -27,21 +27,21 @@ def word_in(before_cursor: str) -> str:
     return found[0] if found else ""
 
 
-async def suggest(desk: slash.Desk, word: str) -> list[Suggestion]:
+async def suggest(context: slash.CommandContext, word: str) -> list[Suggestion]:
     # Whatever is wrong is reported when the text is sent.
     with suppress(TreadleError, OSError):
-        return await (_commands if word.startswith("/") else _files)(desk, word[1:].casefold())
+        return await (_commands if word.startswith("/") else _files)(context, word[1:].casefold())
     return []
 
 
-async def _commands(desk: slash.Desk, typed: str) -> list[Suggestion]:
-    known = [(name.lstrip("/"), summary) for name, summary in await slash.completions(desk)]
+async def _commands(context: slash.CommandContext, typed: str) -> list[Suggestion]:
+    known = [(name.lstrip("/"), summary) for name, summary in await slash.completions(context)]
     known.sort(key=lambda each: (each[0] != typed, not each[0].startswith(typed)))
     return [Suggestion(f"/{name}", summary) for name, summary in known if typed in name.casefold()]
 
 
-async def _files(desk: slash.Desk, typed: str) -> list[Suggestion]:
-    folder = os.path.join(desk.cwd, "")
+async def _files(context: slash.CommandContext, typed: str) -> list[Suggestion]:
+    folder = os.path.join(context.cwd, "")
 
     def wanted(path: str) -> bool:
         return typed in path.removeprefix(folder).casefold() and visible(path) == path
@@ -49,7 +49,7 @@ async def _files(desk: slash.Desk, typed: str) -> list[Suggestion]:
     def rank(name: str) -> tuple[bool, int, str]:
         return not os.path.basename(name).casefold().startswith(typed), len(name), name
 
-    found = await search.names(str(desk.cwd), wanted, desk.runtime.env)
+    found = await search.names(str(context.cwd), wanted, context.runtime.env)
     paths = (hit.path.removeprefix(folder) for hit in found.hits)
     names = heapq.nsmallest(MAX_SUGGESTIONS, paths, rank)
     return [Suggestion(f'@"{name}"' if " " in name else f"@{name}") for name in names]

@@ -85,11 +85,11 @@ class OpenQuestion:
 
 
 class SessionController:
-    def __init__(self, desk: slash.Desk, changed: Callable[[], None]) -> None:
-        self.desk = desk
-        desk.confirm = self._confirm
-        self.runtime = desk.runtime
-        # The desk's session, or one of its descendants.
+    def __init__(self, context: slash.CommandContext, changed: Callable[[], None]) -> None:
+        self.context = context
+        context.confirm = self._confirm
+        self.runtime = context.runtime
+        # The context's session, or one of its descendants.
         self.opened: Watch | None = None
         self.window: int | None = None
         self._changed = changed
@@ -109,7 +109,7 @@ class SessionController:
     def child(self) -> str | None:
         """The sub-agent that is being looked at."""
         row = self.watch.status.row if self.watch else None
-        return row.id if row and row.parent and row.id != self.desk.session else None
+        return row.id if row and row.parent and row.id != self.context.session else None
 
     @property
     def unfinished(self) -> bool:
@@ -141,24 +141,24 @@ class SessionController:
         """Watches a session. With none, it names the one that the first prompt will create."""
         name = session or new_id()
         row = await queries.find_exact(self.runtime, name)
-        watch = Watch(self.runtime, row.id if row else name, self.desk.supplies)
+        watch = Watch(self.runtime, row.id if row else name, self.context.caller)
         await watch.open()
         if not (row and row.parent):
-            self.desk.session = watch.id
-            self.desk.cwd = Path(row.settings.project) if row else self.desk.cwd
+            self.context.session = watch.id
+            self.context.cwd = Path(row.settings.project) if row else self.context.cwd
         self.opened = watch
         return watch
 
     async def preview(self) -> None:
         """Works out the next run's settings, and raises whatever would keep it from starting."""
-        self._next_settings = await self.desk.next_settings()
+        self._next_settings = await self.context.next_settings()
 
     async def find_window(self) -> None:
         """Finds the context window. That may load prices, so only once there is a context."""
         if (settings := self.settings) and self.watch and self.watch.conversation.context_tokens:
             self.window = settings.context_window
             with suppress(TreadleError):
-                model = self.desk.place().models.open(settings.model, settings.base_url)
+                model = self.context.environment().models.open(settings.model, settings.base_url)
                 info = await model.info()
                 self.window = self.window or info.price_step or info.context_window
 
@@ -167,14 +167,14 @@ class SessionController:
         if self.child and not is_command(text):
             if not self.unfinished:
                 raise UsageError("this sub-agent has finished", "Esc goes back to its parent.")
-            say = Say(text, images_from(images, self.desk.cwd), after)
+            say = Say(text, images_from(images, self.context.cwd), after)
             await send_or_raise(self.runtime, self.child, say, key)
             return SlashResult()
         if is_command(text) and self.watch:
             # A command may take long, and must not hold a steer back.
-            return await slash.submit(self.desk, text, images=images, after=after, key=key)
+            return await slash.submit(self.context, text, images=images, after=after, key=key)
         async with self._in_order:
-            return await slash.submit(self.desk, text, images=images, after=after, key=key)
+            return await slash.submit(self.context, text, images=images, after=after, key=key)
 
     async def take_back(self) -> Say | None:
         """Withdraws the latest message that the model has not had, and returns it.
@@ -191,7 +191,9 @@ class SessionController:
     async def stop(self) -> None:
         """Stops the run. It waits its turn, so that it also stops one that is just starting."""
         async with self._in_order:
-            row = self.watch.status.row if self.child and self.watch else await self.desk.stored()
+            row = (
+                self.watch.status.row if self.child and self.watch else await self.context.stored()
+            )
         await interrupt(self.runtime, row)
 
     async def _confirm(self, text: str, diff: str) -> bool:

@@ -42,10 +42,10 @@ class Lines(Static):
 class View(Screen[None]):
     STOPPABLE = "commands"
 
-    def __init__(self, desk: slash.Desk) -> None:
+    def __init__(self, context: slash.CommandContext) -> None:
         super().__init__()
-        self.desk = desk
-        self.controller = SessionController(desk, self.draw)
+        self.context = context
+        self.controller = SessionController(context, self.draw)
         self.transcript = Transcript()
         self.composer = Composer()
         self.panel = Lines(id="panel")
@@ -202,6 +202,6 @@ class View(Screen[None]):
         return "Ask anything · / commands · @ files · ! shell · F1 keys"
 
     def _greeting(self) -> Block:
-        cwd, home = self.desk.cwd, Path.home()
+        cwd, home = self.context.cwd, Path.home()
         shown = "~" / cwd.relative_to(home) if cwd.is_relative_to(home) else cwd
         return Block("greeting", str(shown))

@@ -11,7 +11,7 @@ from treadle.runtime.concurrency import Signal
 from treadle.runtime.driver import Driver
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import steer
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.resume import resume_if_unheld
 from treadle.tools.todo import TODO
 from treadle.tui.conversation import Block, Conversation
@@ -26,14 +26,14 @@ class Watch:
     # Only once the session has `begun`.
     status: queries.SessionStatus
 
-    def __init__(self, runtime: Runtime, session: str, supplies: Supplies) -> None:
+    def __init__(self, runtime: Runtime, session: str, caller: CallerResources) -> None:
         self.id = session
         self.begun = False
         self.conversation = Conversation(session)
         # Why this process could not drive the run. It tries again only when it is asked to.
         self.fault: TreadleError | None = None
         self._runtime = runtime
-        self._supplies = supplies
+        self._caller = caller
         self._driver: Driver | None = None
         self._seq = 0
         self._stale = False
@@ -73,7 +73,7 @@ class Watch:
 
     async def resume(self) -> None:
         self.fault = None
-        self._driver = await resume_if_unheld(self._runtime, self.status.row, self._supplies)
+        self._driver = await resume_if_unheld(self._runtime, self.status.row, self._caller)
         self.look_again()
 
     async def _follow(self, on_record: Callable[[], None]) -> None:
@@ -116,7 +116,7 @@ class Watch:
             self.fault = None
         elif before and before.error:
             raise before.error
-        elif not self.fault and (driver := await take_over(self._runtime, row, self._supplies)):
+        elif not self.fault and (driver := await take_over(self._runtime, row, self._caller)):
             self._driver = driver
             self.look_again()
 

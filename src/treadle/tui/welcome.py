@@ -11,15 +11,15 @@ from treadle.models.catalog import ProviderRow
 from treadle.models.keys import keep_in_keyring
 from treadle.models.profiles import PROFILES
 from treadle.models.provider import EXAMPLE_URL, parse_base_url
-from treadle.runtime.environment import Place
+from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.runtime import Runtime
 from treadle.settings.config_edit import save_default_model
 from treadle.tui.dialogs import InputScreen, Picker, PickerItem
 
 
-async def choose_model(app: App[int], runtime: Runtime, place: Place) -> str | None:
+async def choose_model(app: App[int], runtime: Runtime, environment: RunEnvironment) -> str | None:
     """Saves the choice in the home's config and returns the model. None if the user backs out."""
-    rows = {row.provider: row for row in place.models.usable()}
+    rows = {row.provider: row for row in environment.models.usable()}
     items = [PickerItem(name, _label(row)) for name, row in rows.items()]
     name = await app.push_screen_wait(Picker("Where does your model run?", items))
     if name is None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from treadle.core.errors import UsageError
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.store import sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
@@ -62,7 +62,7 @@ class Attribution:
     folder_modes: dict[str, int] = field(default_factory=dict)
 
 
-def neighbours(tx: Tx, keepers: Keepers, row: SessionRow, since: float) -> list[Neighbour]:
+def neighbours(tx: Tx, job_client: JobClient, row: SessionRow, since: float) -> list[Neighbour]:
     """Finds when other sessions have worked in this one's checkout since that time."""
     cwd = Path(row.settings.cwd)
     top, found = checkout_of(cwd) or cwd, list[Neighbour]()
@@ -81,14 +81,14 @@ def neighbours(tx: Tx, keepers: Keepers, row: SessionRow, since: float) -> list[
                 for each in recording.intervals
             ]
             if (watch := recording.watch) and (keys := [*watch.effects.values(), *watch.jobs]):
-                ended = max(_ended(keepers, other, key) for key in keys)
+                ended = max(_ended(job_client, other, key) for key in keys)
                 found += [Neighbour(other.id, watch.point.at, ended)] * theirs.is_relative_to(top)
     return [each for each in found if each.ended >= since]
 
 
-def _ended(keepers: Keepers, row: SessionRow, key: str) -> float:
-    ended = evidence.ended_at(keepers, key)
-    is_believable = ended < math.inf or row.held or evidence.is_running(keepers, key)
+def _ended(job_client: JobClient, row: SessionRow, key: str) -> float:
+    ended = evidence.ended_at(job_client, key)
+    is_believable = ended < math.inf or row.held or evidence.is_running(job_client, key)
     return ended if is_believable else row.updated
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.jobs import folder
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.undo.intervals import Interval, PendingEdit, Point, WorkspaceWatch, quoted, unquoted
 from treadle.util.files import digest
 from treadle.workspace import git_state
@@ -24,24 +24,24 @@ UNWATCHED = "it changed while the run was cut off or parked in the middle of a c
 BESIDE_A_SESSION = "it changed while session {} was at work here too"
 
 
-def ended_at(keepers: Keepers, key: str) -> float:
+def ended_at(job_client: JobClient, key: str) -> float:
     """Returns when the job's last process ended, by the disk's clock, or infinity if unknown."""
-    state = keepers.job(key).state() if key else None
+    state = job_client.job(key).state() if key else None
     if state and state.reserved:
         return -math.inf
     if state and state.exit and not state.exit.leftovers:
         with suppress(OSError):
-            return (keepers.folder / key / folder.STATUS).stat().st_mtime
+            return (job_client.folder / key / folder.STATUS).stat().st_mtime
     return math.inf
 
 
-def is_running(keepers: Keepers, key: str) -> bool:
-    state = keepers.job(key).state() if key else None
+def is_running(job_client: JobClient, key: str) -> bool:
+    state = job_client.job(key).state() if key else None
     return bool(state and not state.gone and (not state.exit or state.exit.leftovers))
 
 
 def interval_until(
-    store: SnapshotStore, keepers: Keepers, watch: WorkspaceWatch, now: Point, *, watched: bool
+    store: SnapshotStore, job_client: JobClient, watch: WorkspaceWatch, now: Point, *, watched: bool
 ) -> Interval | None:
     """Returns the interval from the watch's point until `now`, or None if it is not the run's.
 
@@ -53,7 +53,7 @@ def interval_until(
         return None
     if watch.effects and watched:
         return Interval(watch.point, now, prepares=watch.prepares)
-    end = max(ended_at(keepers, key) for key in keys)
+    end = max(ended_at(job_client, key) for key in keys)
     if end < watch.point.at:
         return None
     doubt = UNWATCHED if watch.effects else BESIDE_A_JOB

@@ -31,7 +31,7 @@ async def recording(
     feature = _undo_feature(session)
     if feature and feature.records:
         await feature.recorder.begin(effect_name(session, name), key, prepares=prepares)
-    guards = [each for each in session.equipment.features if isinstance(each, LargeFiles)]
+    guards = [each for each in session.feature_set.features if isinstance(each, LargeFiles)]
     for guard in guards:
         await guard.begin(name)
     yield
@@ -42,7 +42,7 @@ async def recording(
 
 
 def _undo_feature(session: Session) -> "UndoFeature | None":
-    features = session.equipment.features
+    features = session.feature_set.features
     return next((each for each in features if isinstance(each, UndoFeature)), None)
 
 

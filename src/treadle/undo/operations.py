@@ -180,7 +180,7 @@ async def _changes_of(
     if not recorded:
         return Attribution(home)
     since = min(each.interval.before.at for each in recorded)
-    others = await runtime.db.read(attribution.neighbours, runtime.keepers, row, since)
+    others = await runtime.db.read(attribution.neighbours, runtime.job_client, row, since)
     return await asyncio.to_thread(attribution.attribute, home, recorded, others, strict=strict)
 
 
@@ -201,7 +201,9 @@ def _until_now(
         found.append(evidence.edit_until(edit, now, watched=False))
     if watch and (watch.effects or watch.jobs):
         now, watched = _point(home, row, store), row.held and row.status == "running"
-        found.append(evidence.interval_until(store, runtime.keepers, watch, now, watched=watched))
+        found.append(
+            evidence.interval_until(store, runtime.job_client, watch, now, watched=watched)
+        )
     return [*recorded, *(RecordedInterval(row.seq, span, each) for each in found if each)]
 
 
@@ -223,7 +225,7 @@ def _point(
 ) -> Point:
     """Records the workspace as it is now, or `only` those files."""
     began, grant = time.time(), row.settings.grant
-    hidden = Policy(grant.mode, grant.rules, store.folder, home).hider()
+    hidden = Policy(grant.mode, grant.rules, store.folder, home).denied_path_filter()
     files = snapshots.take(store, hidden, rules=repr(grant.rules), only=only)
     commit = commits.branch_tip(home, store.folder) if row.settings.checkout else ""
     return Point(began, files, git_state.record(store, True), commit)

@@ -41,7 +41,7 @@ async def take(
     work = partial(
         snapshots.take,
         store,
-        policy_for(session).hider(),
+        policy_for(session).denied_path_filter(),
         rules=repr(rules_for(session)),
         left_out=_own_output(),
         only=only,
@@ -246,16 +246,18 @@ class Recorder:
         self, store: SnapshotStore, watch: WorkspaceWatch, now: Point | None = None
     ) -> tuple[WorkspaceWatch, list[Event]]:
         """Moves the watch to a new point. Returns it, with the interval that this ends."""
-        jobs, keepers = self._running(watch.jobs), self._session.runtime.keepers
+        jobs, job_client = self._running(watch.jobs), self._session.runtime.job_client
         now = now or await self._point(store)
         interval = await asyncio.to_thread(
-            evidence.interval_until, store, keepers, watch, now, watched=self._watched
+            evidence.interval_until, store, job_client, watch, now, watched=self._watched
         )
         self._watched = not (watch.effects and self._session.state.run.parked)
         return replace(watch, point=now, jobs=jobs), [INTERVAL.event(interval)] if interval else []
 
     def _running(self, keys: Iterable[str]) -> tuple[str, ...]:
-        return tuple(key for key in keys if evidence.is_running(self._session.runtime.keepers, key))
+        return tuple(
+            key for key in keys if evidence.is_running(self._session.runtime.job_client, key)
+        )
 
     async def _point(self, store: SnapshotStore, only: Sequence[str] | None = None) -> Point:
         began = time.time()

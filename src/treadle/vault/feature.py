@@ -122,5 +122,5 @@ class Vault(Feature):
 
 
 def features(session: Session) -> list[Feature]:
-    config = session.place.config.vault
+    config = session.environment.config.vault
     return [Vault(session, VaultFolder(config, session.runtime.home))] if config else []

@@ -133,7 +133,9 @@ class WorktreeFeature(Feature):
         if self.session.state.run.closing or not worktree.ready:
             return
         if worktree.copy:
-            await asyncio.to_thread(refresh, worktree, self.session.cwd, self.session.place.env)
+            await asyncio.to_thread(
+                refresh, worktree, self.session.cwd, self.session.environment.env
+            )
         elif text := _describe_copy(await self._populate()):
             await self.session.commit(COPIED.event(None, text))
 
@@ -153,7 +155,7 @@ class WorktreeFeature(Feature):
             source = worktree.source / session.cwd.relative_to(worktree.path)
             denied, _ = paths.denied(rules_for(session), source)
             checks = str(UNTIL.get(session.state.settings) or "")
-            env = session.place.command_env
+            env = session.environment.command_env
             return populate(worktree, session.cwd, env, denied, progress, checks)
 
         task, pause = asyncio.create_task(asyncio.to_thread(work)), FIRST_PROGRESS_SECONDS

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.jobs.job import Job, Launch
 from treadle.jobs.sandbox import caches
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
@@ -44,9 +44,9 @@ POINTER = "overlays"
 
 
 class CacheLayers:
-    def __init__(self, folder: Path, keepers: Keepers) -> None:
+    def __init__(self, folder: Path, job_client: JobClient) -> None:
         self._folder = folder
-        self._overlays = Overlays(self._folder, keepers)
+        self._overlays = Overlays(self._folder, job_client)
         self._lock = asyncio.Lock()
         self._projects: dict[tuple[Path, ...], tuple[list[Cache], set[str]]] = {}
         # What each mirror was last brought up to date with.
@@ -243,10 +243,10 @@ class Overlays:
     job that no log names holds them in a mount namespace, and each command starts from there.
     """
 
-    def __init__(self, folder: Path, keepers: Keepers) -> None:
+    def __init__(self, folder: Path, job_client: JobClient) -> None:
         self._folder = folder
         self._pointer = folder / POINTER
-        self._keepers = keepers
+        self._job_client = job_client
         self._failed = False
 
     def merged(self, upper: Path) -> Path | None:
@@ -265,7 +265,7 @@ class Overlays:
         # A command can enter only namespaces that belong to the user namespace that it joins.
         owner = f"owner-{os.stat(f'/proc/{network}/ns/user').st_ino if network else 0}"
         if (
-            (job := self._keepers.linked_job(self._pointer))
+            (job := self._job_client.linked_job(self._pointer))
             and job.state().alive
             and (self._pointer / owner).exists()
         ):
@@ -276,7 +276,7 @@ class Overlays:
         if self._failed:
             return None
         await self.release()
-        job = self._keepers.job(f"overlays-{os.urandom(12).hex()}")
+        job = self._job_client.job(f"overlays-{os.urandom(12).hex()}")
         self._pointer.symlink_to(job.key)
         (folder := self._folder / job.key).mkdir()
         (folder / "lease").mkdir()
@@ -299,7 +299,7 @@ class Overlays:
 
     async def release(self) -> None:
         """Ends the holder. What commands have written stays in the upper folders."""
-        if job := self._keepers.linked_job(self._pointer):
+        if job := self._job_client.linked_job(self._pointer):
             await job.stop()
             remove_trees(self._folder / job.key, job.output_path.parent)
             self._pointer.unlink(missing_ok=True)

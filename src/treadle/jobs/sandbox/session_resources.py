@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from treadle.core.errors import ToolError
-from treadle.jobs.client import Keepers
+from treadle.jobs.client import JobClient
 from treadle.jobs.job import Job, Launch
 from treadle.jobs.launcher import serving
 from treadle.jobs.sandbox.bubblewrap import Bubblewrap
@@ -54,7 +54,7 @@ CLOSED = Access()
 
 
 class SessionResources:
-    def __init__(self, home: Path, session: str, keepers: Keepers) -> None:
+    def __init__(self, home: Path, session: str, job_client: JobClient) -> None:
         self._folder = home.resolve() / FOLDER / digest(session.encode(), 16)
         self.temp = self._folder / "tmp"
         # Copies of the package managers' settings, without their tokens.
@@ -64,7 +64,7 @@ class SessionResources:
         self._refusals = self._folder / "refused"
         # A link to the holder's folder, which is named for its job's key.
         self._pointer = self._folder / "holder"
-        self._keepers = keepers
+        self._job_client = job_client
         self._lock = asyncio.Lock()
 
     def prepare(self) -> None:
@@ -74,7 +74,7 @@ class SessionResources:
     async def holder(self, backend: Backend, access: Access = CLOSED) -> int:
         """Returns a process in the session's network, which stays for at least `IDLE_SECONDS`."""
         async with self._lock:
-            if (job := self._keepers.linked_job(self._pointer)) and _is_proxy(job):
+            if (job := self._job_client.linked_job(self._pointer)) and _is_proxy(job):
                 with suppress(FileNotFoundError):
                     (self._pointer / "wanted").touch()
                     if pid := await self._grant(job, access):
@@ -89,7 +89,7 @@ class SessionResources:
     async def refused(self, command: Job, *, flush: bool) -> list["Host"]:
         """Lists the hosts it was refused. Without `flush`, its last instant may be missing."""
         began = time.time() - command.age()
-        if flush and (job := self._keepers.linked_job(self._pointer)):
+        if flush and (job := self._job_client.linked_job(self._pointer)):
             await _order(job, {}, FLUSH_SECONDS)
         if not self._refusals.exists():
             return []
@@ -98,7 +98,7 @@ class SessionResources:
         return Refusals(self._refusals).of(command.key, began)
 
     async def _start(self, backend: Backend, env: Mapping[str, str]) -> Job:
-        job = self._keepers.job(f"sandbox-{os.urandom(12).hex()}")
+        job = self._job_client.job(f"sandbox-{os.urandom(12).hex()}")
         self._pointer.symlink_to(job.key)
         (folder := self._folder / job.key).mkdir()
         (folder / "wanted").touch()
@@ -123,7 +123,7 @@ class SessionResources:
 
     async def release(self) -> None:
         """Ends the holder. Commands that still run keep the network that they are in."""
-        if job := self._keepers.linked_job(self._pointer):
+        if job := self._job_client.linked_job(self._pointer):
             await job.stop()
             for folder in (self._folder / job.key, job.output_path.parent, self._refusals):
                 shutil.rmtree(folder, ignore_errors=True)

@@ -15,7 +15,7 @@ from treadle.loops.recipes import build_loop, catalog
 from treadle.loops.recipes.catalog import Recipe as Recipe
 from treadle.loops.recipes.plan import Level, RecipePlan
 from treadle.runtime.runtime import Runtime
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
 from treadle.settings.validation import suggestion
@@ -60,7 +60,7 @@ def listed(runtime: Runtime) -> RecipeListing:
 
 
 async def preview(
-    runtime: Runtime, request: RecipeRequest, supplies: Supplies | None = None
+    runtime: Runtime, request: RecipeRequest, caller: CallerResources | None = None
 ) -> RecipePreview:
     """Shows the loop that a recipe would become. It stores nothing, and runs nothing of its."""
     recipe, cwd = catalog.recipe_named(runtime.home, request.recipe), working_directory(request.cwd)
@@ -90,7 +90,7 @@ async def preview(
         max_open=terms.max_open,
         settings=_settings(recipe, request),
     )
-    loop = await operations.validated(runtime, build_loop.build(bare, plan, runtime.env), supplies)
+    loop = await operations.validated(runtime, build_loop.build(bare, plan, runtime.env), caller)
     # An interval starts when it is made, which is no part of what the user agrees to.
     agreed = msgspec.to_builtins(loop) | {"trigger": str(loop.trigger)}
     digest = hashlib.sha256(msgspec.json.encode(agreed, order="sorted")).hexdigest()
@@ -98,15 +98,15 @@ async def preview(
 
 
 async def add(
-    runtime: Runtime, request: RecipeRequest, digest: str, supplies: Supplies | None = None
+    runtime: Runtime, request: RecipeRequest, digest: str, caller: CallerResources | None = None
 ) -> Loop:
     """Adds a recipe's loop. `digest` is that of the preview that the user said yes to."""
-    now = await preview(runtime, request, supplies)
+    now = await preview(runtime, request, caller)
     if now.digest != digest:
         raise UsageError("the recipe is no longer what was previewed", "Look at it again.")
     before = await runtime.db.read(tables.get_loop, now.loop.name)
     store = operations.edit if before and request.replace else operations.add
-    return await store(runtime, now.loop, supplies)
+    return await store(runtime, now.loop, caller)
 
 
 def _settings(recipe: Recipe, request: RecipeRequest) -> dict[str, str]:

@@ -18,7 +18,7 @@ from treadle.models.codec import Json, decode, encode, well_formed
 from treadle.models.errors import stream_error
 from treadle.models.model_info import LEVELS, family_of, nearest
 from treadle.models.profiles import Quirks
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 from treadle.models.sse import EventReader
 
 Show = Callable[[Event], None]
@@ -172,7 +172,7 @@ class WireApi(ABC):
         """The endpoint's path and any query, given the base URL's path."""
 
     @abstractmethod
-    def options(self, request: Request) -> Json:
+    def options(self, request: ModelRequest) -> Json:
         """The body without its history."""
 
     @abstractmethod

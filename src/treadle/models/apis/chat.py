@@ -20,7 +20,7 @@ from treadle.models.apis.base import (
 )
 from treadle.models.codec import Json, encode, json_object, present
 from treadle.models.errors import stream_error
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
@@ -171,7 +171,7 @@ class ChatApi(WireApi):
     def path(self, base: str) -> str:
         return f"{base}/chat/completions"
 
-    def options(self, request: Request) -> Json:
+    def options(self, request: ModelRequest) -> Json:
         tools = [{"type": "function", "function": tool} for tool in request.tools]
         level = self.level(request.think, self.quirks.levels)
         key_field = self.quirks.cache_key_field

@@ -20,7 +20,7 @@ from treadle.models.apis.base import (
 )
 from treadle.models.codec import Json, encode, json_object, present
 from treadle.models.model_info import LOW_TO_HIGH
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 
 SIGNATURE = "thoughtSignature"
 # Every other reason names a filter.
@@ -90,7 +90,7 @@ class GeminiApi(WireApi):
         model = quote(self.model.removeprefix("models/"), safe="")
         return f"{base or '/v1beta'}/models/{model}:streamGenerateContent?alt=sse"
 
-    def options(self, request: Request) -> Json:
+    def options(self, request: ModelRequest) -> Json:
         tools = [
             {"name": each.name, "description": each.description}
             | {"parametersJsonSchema": each.parameters}

@@ -16,7 +16,7 @@ from treadle.models.apis.base import (
     count,
 )
 from treadle.models.codec import Json, encode, json_object, present
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 
 # For a model other than Claude, whose window may have to hold both the input and this.
 DEFAULT_MAX_OUTPUT = 32_000
@@ -114,7 +114,7 @@ class MessagesApi(WireApi):
         # Anthropic's own SDK takes a base URL without the version, so gateways publish it so.
         return f"{base.removesuffix('/v1')}/v1/messages"
 
-    def options(self, request: Request) -> Json:
+    def options(self, request: ModelRequest) -> Json:
         max_output = request.max_output or self.default_max_output
         tools = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}

@@ -19,7 +19,7 @@ from treadle.models.apis.base import (
 from treadle.models.codec import Json, present
 from treadle.models.errors import stream_error
 from treadle.models.profiles import effort
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 
 # The API refuses a smaller output limit.
 MIN_OUTPUT_TOKENS = 16
@@ -99,7 +99,7 @@ class ResponsesApi(WireApi):
     def path(self, base: str) -> str:
         return f"{base}/responses"
 
-    def options(self, request: Request) -> Json:
+    def options(self, request: ModelRequest) -> Json:
         # Strict is the default here, and it forbids optional arguments.
         tools = [{"type": "function", **asdict(tool), "strict": False} for tool in request.tools]
         level = self.level(request.think)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from treadle.core import events as ev
 from treadle.core.errors import ModelError
 from treadle.core.history import compacted_history
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 from treadle.models.retries import MAX_DELAY_SECONDS
 from treadle.runtime import budget, context
 from treadle.runtime.compaction import sizes, texts
@@ -99,7 +99,7 @@ class Compactor:
                 if _is_summary(reply) or not request.tools:
                     return
 
-    def _requests(self) -> Iterator[Request]:
+    def _requests(self) -> Iterator[ModelRequest]:
         session, state = self._session, self._session.state
         words = texts.instruction(self._summary_tokens, self._focus)
         asked = ev.Message(words, source="runtime")
@@ -114,12 +114,12 @@ class Compactor:
         for share in DIGEST_SHARES:
             tokens = int(min(self._window, self._size) * share / self._scale)
             digest = texts.digest(older, self._earlier, max(tokens, LEAST_SUMMARY_TOKENS))
-            yield Request(DIGEST_SYSTEM, (), [ev.Message(digest), asked], state.settings.think)
+            yield ModelRequest(DIGEST_SYSTEM, (), [ev.Message(digest), asked], state.settings.think)
 
     def _event(self, summary: str) -> ev.Compacted | None:
         """The compaction with this summary, if it would make the history shorter."""
         session, (pinned, start, cuts, _) = self._session, self._choice
-        summary = session.place.clean_text(summary)
+        summary = session.environment.clean_text(summary)
         parts = [texts.OPENING, summary, texts.account(session, self._summary_tokens)]
         text = "\n\n".join(filter(None, parts))
         event = ev.Compacted(self._cause, text, summary, pinned, start, cuts)
@@ -133,12 +133,12 @@ class Compactor:
 
     def _spent_jobs(self) -> tuple[str, ...]:
         """Old jobs, but for those that left a process for the end of the run to stop."""
-        keepers = self._session.runtime.keepers
+        job_client = self._session.runtime.job_client
         finished = [job.started for job in self._session.state.jobs.values() if job.outcome]
         return tuple(
             job.id
             for job in finished[:-REMEMBERED_JOBS]
-            if job.home != keepers.home or keepers.job(job.key).state().gone
+            if job.home != job_client.home or job_client.job(job.key).state().gone
         )
 
 

@@ -36,7 +36,7 @@ class CompactionFeature(Feature):
     def observe(self, record: ev.Record) -> None:
         if isinstance(record.event, ev.Compacted):
             self._retry_at = 0
-            self.session.equipment.rebuild()
+            self.session.feature_set.rebuild()
         elif isinstance(record.event, ev.Noted) and record.event.topic == OUTAGE:
             # A try that an outage has spoilt is made again once that has passed.
             self._retry_at = self._retry_at if record.event.value else 0
@@ -98,7 +98,7 @@ class CompactionFeature(Feature):
 
 class TodoList(Feature):
     def tools(self) -> Sequence[Tool[Any]]:
-        return [todo.Todo(self.session.place.clean_text)]
+        return [todo.Todo(self.session.environment.clean_text)]
 
     def summary(self) -> str:
         items = todo.TODO.get(self.session.state)

@@ -53,7 +53,7 @@ def total(turns: Sequence[ev.Turn]) -> int:
 
 def overhead(session: Session) -> int:
     """The system prompt and the tools, which no compaction can shorten."""
-    return session.equipment.size // BYTES_PER_TOKEN
+    return session.feature_set.size // BYTES_PER_TOKEN
 
 
 def next_request(session: Session) -> int:

@@ -48,14 +48,14 @@ def digest(turns: Sequence[ev.Turn], earlier: str, tokens: int) -> str:
 
 def account(session: Session, tokens: int) -> str:
     """What the runtime knows for certain, and so does not leave to a model's summary."""
-    state, equipment = session.state, session.equipment
+    state, feature_set = session.state, session.feature_set
     read = (path for path in state.seen if path not in state.changed)
     granted = state.settings.grant.tools
     parts = [
         _files("Files you changed", state.changed, session.cwd, tokens // 3),
         _files("Files you read", read, session.cwd, tokens // 6),
         _jobs(state),
-        *(feature.summary() for feature in equipment.features),
+        *(feature.summary() for feature in feature_set.features),
         SEARCHABLE if granted is None or "history" in granted else "",
     ]
     return "\n\n".join(filter(None, parts))

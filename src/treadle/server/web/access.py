@@ -8,7 +8,7 @@ from treadle.core.errors import NotFound
 from treadle.daemon import devices
 from treadle.runtime.runtime import Runtime
 from treadle.server.auth import BearerToken
-from treadle.server.routing import Body, Call, Refused, Route, as_json
+from treadle.server.routing import Body, HttpCall, Refused, Route, as_json
 from treadle.server.sessions import Empty
 from treadle.server.web.rendering import FOLDER, Effect, change, page, respond
 from treadle.util.files import digest
@@ -43,7 +43,7 @@ class TokenOrDevice:
         return None
 
 
-def cookie_of(call: Call) -> str:
+def cookie_of(call: HttpCall) -> str:
     return call.request.cookies.get(cookie_name(call.runtime.home), "")
 
 
@@ -52,12 +52,12 @@ class Pairing(Body, frozen=True):
     name: str = ""
 
 
-async def pairing_page(call: Call, now: bool = False) -> web.Response:
+async def pairing_page(call: HttpCall, now: bool = False) -> web.Response:
     """Signs in with the code in the link's fragment, which no preview or proxy is sent."""
     return respond("pair", now=now, bare=True)
 
 
-async def pair(call: Call, body: Pairing) -> web.Response:
+async def pair(call: HttpCall, body: Pairing) -> web.Response:
     made = await devices.pair(call.runtime, body.code, body.name, cookie_of(call))
     if made is None:
         raise Refused(401, "this link has been used, or is too old", HOW_TO_PAIR)
@@ -75,12 +75,12 @@ async def pair(call: Call, body: Pairing) -> web.Response:
     return response
 
 
-async def revoke(call: Call, id: str, body: Empty) -> Effect:
+async def revoke(call: HttpCall, id: str, body: Empty) -> Effect:
     await devices.revoke(call.runtime, id)
     return Effect(go="/settings")
 
 
-async def static_file(call: Call, name: str) -> web.StreamResponse:
+async def static_file(call: HttpCall, name: str) -> web.StreamResponse:
     if name not in FILES:
         raise NotFound("there is no such file")
     headers = {"Content-Type": f"{FILES[name]}; charset=utf-8", "Cache-Control": "no-cache"}

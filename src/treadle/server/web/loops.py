@@ -12,7 +12,7 @@ from treadle.loops import operations, queries
 from treadle.loops.definition import Loop, parse_trigger
 from treadle.loops.recipes import operations as recipes
 from treadle.loops.recipes.plan import Level
-from treadle.server.routing import Body, Call
+from treadle.server.routing import Body, HttpCall
 from treadle.server.web.rendering import Effect, change, fragment, page, respond
 from treadle.server.web.sessions import known_folders
 from treadle.server.web.submit import absolute
@@ -43,7 +43,7 @@ class RecipeForm(Body, frozen=True):
     digest: str = ""
 
 
-async def list_page(call: Call) -> web.Response:
+async def list_page(call: HttpCall) -> web.Response:
     return respond(
         "loops",
         loops=await queries.listed(call.runtime),
@@ -53,7 +53,7 @@ async def list_page(call: Call) -> web.Response:
     )
 
 
-async def loop_page(call: Call, name: str) -> web.Response:
+async def loop_page(call: HttpCall, name: str) -> web.Response:
     each = await queries.status(call.runtime, name)
     times = await queries.upcoming(call.runtime, name, time.time(), UPCOMING) if each.next else []
     upcoming = [datetime.fromisoformat(at).timestamp() for at in times]
@@ -62,20 +62,20 @@ async def loop_page(call: Call, name: str) -> web.Response:
     return respond("loop", each=each, upcoming=upcoming, history=history, notice=notice)
 
 
-async def add(call: Call, body: NewLoop) -> Effect:
+async def add(call: HttpCall, body: NewLoop) -> Effect:
     trigger = parse_trigger(body.times, call.runtime.env)
     loop = Loop(name=body.name, prompt=body.prompt, cwd=absolute(body.cwd), trigger=trigger)
     return Effect(go=f"/loops/{(await operations.add(call.runtime, loop)).name}")
 
 
-async def edit(call: Call, name: str, body: LoopEdit) -> Effect:
+async def edit(call: HttpCall, name: str, body: LoopEdit) -> Effect:
     loop = await operations.definition_of(call.runtime, name)
     trigger = parse_trigger(body.times, call.runtime.env, loop.trigger)
     edited = msgspec.structs.replace(loop, prompt=body.prompt, trigger=trigger)
     return Effect(go=f"/loops/{(await operations.edit(call.runtime, edited)).name}")
 
 
-async def use_recipe(call: Call, name: str, body: RecipeForm) -> Effect:
+async def use_recipe(call: HttpCall, name: str, body: RecipeForm) -> Effect:
     """Shows all that the recipe would do and, given that preview's digest, adds it."""
     pairs = [line.partition("=") for line in body.settings.splitlines() if line.strip()]
     fields: dict[str, Any] = {"recipe": name, "cwd": absolute(body.cwd), "level": body.level}

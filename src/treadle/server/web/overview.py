@@ -12,7 +12,7 @@ from treadle.daemon import devices
 from treadle.inbox import report
 from treadle.loops.schedule import parse_since
 from treadle.onboarding import doctor
-from treadle.server.routing import Call
+from treadle.server.routing import HttpCall
 from treadle.server.web.access import cookie_of
 from treadle.server.web.rendering import page, respond
 from treadle.server.web.sessions import known_folders
@@ -28,7 +28,7 @@ Days = Annotated[int, msgspec.Meta(ge=1, le=366)]
 MAX_SHOWN = 30
 
 
-async def inbox_page(call: Call, since: str = "1d") -> web.Response:
+async def inbox_page(call: HttpCall, since: str = "1d") -> web.Response:
     found = await report.report(call.runtime, parse_since(since))
     items = found.waiting[:MAX_SHOWN]
 
@@ -36,7 +36,7 @@ async def inbox_page(call: Call, since: str = "1d") -> web.Response:
     return respond("inbox", report=found, items=items, titles=titles, since=since, most=MAX_SHOWN)
 
 
-async def spend_page(call: Call, days: Days = 30) -> web.Response:
+async def spend_page(call: HttpCall, days: Days = 30) -> web.Response:
     total, parts = await statistics.stats(call.runtime, ["day", "model", "project"], days)
     calendar = [(date.today() - timedelta(ago)).isoformat() for ago in reversed(range(days))]
     costs = {by: {each.name: each.cost_usd for each in found} for by, found in parts.items()}
@@ -51,33 +51,33 @@ async def spend_page(call: Call, days: Days = 30) -> web.Response:
     )
 
 
-async def settings_page(call: Call, cwd: str = "") -> web.Response:
+async def settings_page(call: HttpCall, cwd: str = "") -> web.Response:
     runtime = call.runtime
     folder = _folder(call, cwd)
-    place = runtime.place(folder)
-    values = effective(place.config, place.env)
+    environment = runtime.environment(folder)
+    values = effective(environment.config, environment.env)
     return respond(
         "settings",
         cwd=cwd,
         folders=await known_folders(call),
         values={key: (msgspec.json.encode(v).decode(), at) for key, (v, at) in values.items()},
-        notice=untrusted_notice(place.config),
+        notice=untrusted_notice(environment.config),
         projects=await list_projects(runtime),
         roles=list_roles(runtime.home, folder).items,
         skills=list_skills(runtime.home, folder).items,
         # A server's arguments and address may hold a key.
-        servers={name: each.command or "remote" for name, each in place.config.mcp.items()},
+        servers={name: each.command or "remote" for name, each in environment.config.mcp.items()},
         devices=await devices.listed(runtime),
         own=await devices.recognise(runtime, cookie_of(call)),
     )
 
 
-async def doctor_page(call: Call, cwd: str = "") -> web.Response:
+async def doctor_page(call: HttpCall, cwd: str = "") -> web.Response:
     """Shows the doctor's checks, apart from the settings since they read the whole store."""
     return respond("doctor", findings=await doctor.run_checks(call.runtime, _folder(call, cwd)))
 
 
-def _folder(call: Call, cwd: str) -> Path:
+def _folder(call: HttpCall, cwd: str) -> Path:
     return working_directory(cwd) if cwd else call.runtime.home
 
 

@@ -11,7 +11,7 @@ from aiohttp import web
 from treadle.core.errors import TreadleError
 from treadle.core.events import Record
 from treadle.core.text import dollars, one_line, plain, visible
-from treadle.server.routing import Call, Route, status_of
+from treadle.server.routing import HttpCall, Route, status_of
 from treadle.transcript import entries
 from treadle.transcript.projection import Projection
 
@@ -54,7 +54,7 @@ def page(path: str, handler: Handler, *, public: bool = False) -> Route:
     """Makes a page's route. It does its own authentication, so that a refusal is a page too."""
 
     @wraps(handler)
-    async def show(call: Call, **arguments: Any) -> Any:
+    async def show(call: HttpCall, **arguments: Any) -> Any:
         try:
             if not public:
                 await call.backend.authenticate(call.request)

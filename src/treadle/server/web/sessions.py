@@ -10,7 +10,7 @@ from aiohttp import web
 from treadle import slash
 from treadle.client import queries
 from treadle.server.events import Seq, event_frame, last_seen, stream
-from treadle.server.routing import Call
+from treadle.server.routing import HttpCall
 from treadle.server.sessions import Empty
 from treadle.server.web.rendering import Effect, change, fragment, page, respond, updates
 from treadle.sessions.queries import search_sessions
@@ -25,7 +25,7 @@ SHOWN_TASKS = 5
 Skip = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
-async def list_page(call: Call, q: str = "", skip: Skip = 0) -> web.Response:
+async def list_page(call: HttpCall, q: str = "", skip: Skip = 0) -> web.Response:
     excerpts = {}
     if q.strip():
         hits = (await search_sessions(call.runtime, q))[skip : skip + LIST_PAGE + 1]
@@ -38,19 +38,19 @@ async def list_page(call: Call, q: str = "", skip: Skip = 0) -> web.Response:
     return respond("sessions", q=q, following=following, **shown)
 
 
-async def new_page(call: Call, kind: str = "chat") -> web.Response:
+async def new_page(call: HttpCall, kind: str = "chat") -> web.Response:
     projects = await list_projects(call.runtime)
     return respond("new", kind=kind, folders=await known_folders(call), projects=projects)
 
 
-async def known_folders(call: Call) -> list[str]:
+async def known_folders(call: HttpCall) -> list[str]:
     """Lists where the user has worked lately, and then the registered projects."""
     rows = await queries.roots(call.runtime, LIST_PAGE)
     registered = await list_projects(call.runtime)
     return list(dict.fromkeys([*(row.settings.project for row in rows), *registered.values()]))
 
 
-async def session_page(call: Call, id: str, before: Seq | None = None) -> web.Response:
+async def session_page(call: HttpCall, id: str, before: Seq | None = None) -> web.Response:
     """Shows the events before `before`, by default the latest. With 0, no conversation."""
     runtime, now = call.runtime, await queries.status(call.runtime, id)
     row = now.row
@@ -75,7 +75,7 @@ async def session_page(call: Call, id: str, before: Seq | None = None) -> web.Re
     )
 
 
-async def follow(call: Call, id: str, after: Seq = 0) -> web.StreamResponse:
+async def follow(call: HttpCall, id: str, after: Seq = 0) -> web.StreamResponse:
     row = await queries.find(call.runtime, id)
     after = min(last_seen(call.request, after), row.seq)
 
@@ -89,7 +89,7 @@ async def follow(call: Call, id: str, after: Seq = 0) -> web.StreamResponse:
     return await stream(call, frames())
 
 
-async def merge(call: Call, id: str, body: Empty) -> Effect:
+async def merge(call: HttpCall, id: str, body: Empty) -> Effect:
     return Effect(html=fragment("merged", await call.session(id).merge()))
 
 

@@ -16,10 +16,10 @@ from treadle import slash
 from treadle.client import queries
 from treadle.core.errors import Settled, UsageError
 from treadle.runtime.runtime import Runtime
-from treadle.server.routing import Body, Call
+from treadle.server.routing import Body, HttpCall
 from treadle.server.web.rendering import Effect, change, fragment
 from treadle.sessions import steer
-from treadle.sessions.caller import Supplies
+from treadle.sessions.caller import CallerResources
 from treadle.sessions.start import start
 from treadle.settings import options as opt
 from treadle.teams import operations
@@ -29,7 +29,7 @@ from treadle.util.files import digest
 CONFIRM_SECONDS = 600
 # Of finished sends, and of the desks that hold what was chosen for a session's next run.
 MAX_REMEMBERED = 200
-DETACHED = Supplies(detached=True)
+DETACHED = CallerResources(detached=True)
 
 Key = Annotated[str, Meta(pattern=r"\A[\w-]{8,100}\Z")]
 
@@ -66,7 +66,7 @@ class Send:
 class Sends:
     def __init__(self, runtime: Runtime) -> None:
         self.by_key: dict[str, Send] = {}
-        self.desks: dict[str, slash.Desk] = {}
+        self.contexts: dict[str, slash.CommandContext] = {}
 
     async def once(self, key: str, work: Callable[[Send], Coroutine[Any, Any, Effect]]) -> Effect:
         if key not in self.by_key:
@@ -78,8 +78,8 @@ class Sends:
     def _forget_old(self) -> None:
         for key in [key for key, each in self.by_key.items() if each.task.done()][:-MAX_REMEMBERED]:
             del self.by_key[key]
-        for id in list(self.desks)[:-MAX_REMEMBERED]:
-            del self.desks[id]
+        for id in list(self.contexts)[:-MAX_REMEMBERED]:
+            del self.contexts[id]
 
     async def close(self) -> None:
         tasks = [send.task for send in self.by_key.values()]
@@ -111,34 +111,34 @@ class Confirmation(Body, frozen=True):
     answer: Literal["yes", "no"]
 
 
-async def say(call: Call, id: str, body: Typed) -> Effect:
+async def say(call: HttpCall, id: str, body: Typed) -> Effect:
     sends = call.runtime.shared(Sends)
     return await sends.once(body.key, lambda send: _say(call.runtime, send, id, body))
 
 
 async def _say(runtime: Runtime, send: Send, id: str, typed: Typed) -> Effect:
-    row, desks = await queries.find(runtime, id), runtime.shared(Sends).desks
+    row, contexts = await queries.find(runtime, id), runtime.shared(Sends).contexts
     is_command = slash.is_command(typed.text)
     if is_command and not await steer.reserve_key(runtime, row.id, f"command:{send.key}"):
         raise Settled("this command was begun before the daemon restarted", "It is not run again.")
-    desk = desks.pop(row.id, None) or slash.Desk(runtime, Path(), supplies=DETACHED)
-    if desk.session != row.id:
-        desk.go_to(row)
-    desk.confirm = send.confirm
+    context = contexts.pop(row.id, None) or slash.CommandContext(runtime, Path(), caller=DETACHED)
+    if context.session != row.id:
+        context.go_to(row)
+    context.confirm = send.confirm
     try:
-        outcome = await slash.submit(desk, typed.text, after=typed.after, key=send.key)
+        outcome = await slash.submit(context, typed.text, after=typed.after, key=send.key)
     finally:
-        desks[desk.session or row.id] = desk
+        contexts[context.session or row.id] = context
         # A command may have written to the log with no driver to tell the streams.
         runtime.nudge(row.root)
     if outcome.action in ("pick", "quit"):
         return Effect(go="/sessions")
-    if desk.session != row.id:
-        return Effect(go=f"/sessions/{desk.session}" if desk.session else "/new")
+    if context.session != row.id:
+        return Effect(go=f"/sessions/{context.session}" if context.session else "/new")
     return Effect(html=fragment("outcome", outcome), draft=outcome.draft)
 
 
-async def open_session(call: Call, body: NewSessionForm) -> Effect:
+async def open_session(call: HttpCall, body: NewSessionForm) -> Effect:
     return await call.runtime.shared(Sends).once(body.key, lambda _: _start(call.runtime, body))
 
 
@@ -171,7 +171,7 @@ def absolute(folder: str) -> str:
     return folder
 
 
-async def confirm(call: Call, body: Confirmation) -> Effect:
+async def confirm(call: HttpCall, body: Confirmation) -> Effect:
     if not (send := call.runtime.shared(Sends).by_key.get(body.key)):
         raise Settled("nothing waits for this answer any more", "Give the command again.")
     send.answer(body.number, body.answer == "yes")

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from treadle.client import queries
 from treadle.core.errors import NotFound
-from treadle.server.routing import Call
+from treadle.server.routing import HttpCall
 from treadle.server.web.rendering import page, respond
 from treadle.server.web.sessions import LIST_PAGE
 from treadle.teams import operations
@@ -14,7 +14,7 @@ from treadle.teams.manager.operations import MANAGER_SESSION
 from treadle.workspace.diff import MAX_DIFF_CHARS
 
 
-async def list_page(call: Call) -> web.Response:
+async def list_page(call: HttpCall) -> web.Response:
     rows = await operations.recent_tasks(call.runtime, LIST_PAGE)
     costs = await queries.costs(call.runtime, rows)
     manager = await queries.get(call.runtime, MANAGER_SESSION)
@@ -32,7 +32,7 @@ def laid_out(steps: list[operations.PlanStepInfo]) -> dict[str, tuple[int, int]]
     return positions
 
 
-async def task_page(call: Call, id: str) -> web.Response:
+async def task_page(call: HttpCall, id: str) -> web.Response:
     task = await call.session(id).team()
     now = await queries.status(call.runtime, task.id)
     told, said = await operations.planner_conversation(call.runtime, task.id)
@@ -48,7 +48,7 @@ async def task_page(call: Call, id: str) -> web.Response:
     )
 
 
-async def step_page(call: Call, id: str, step: str) -> web.Response:
+async def step_page(call: HttpCall, id: str, step: str) -> web.Response:
     task = await call.session(id).team()
     if not (found := next((each for each in task.steps if each.id == step), None)):
         raise NotFound(f"the plan has no step {step[:80]!r}")

@@ -92,12 +92,12 @@ class CreateTask(ManagerTool[CreateTaskArguments]):
             raise ToolError(f"{MAX_UNFINISHED} tasks are unfinished, which is the limit.")
         settings = await self._settings(working_directory(projects[project]))
         settings = await move_to_worktree(runtime.home, id, settings)
-        goal = session.place.clean_text(args.goal)
+        goal = session.environment.clean_text(args.goal)
 
         def create(tx: Tx) -> None:
             sessions.create(tx, id, sessions.TEAM, goal)
             lease.append(tx, id, ev.RunStarted(settings), ev.Message(goal), ev.Parked("queued"))
-            tables.enqueue(tx, id, session.id, project, session.place.config.queue.tasks)
+            tables.enqueue(tx, id, session.id, project, session.environment.config.queue.tasks)
 
         said = f"Task {id} is queued. {operations.daemon_notice(runtime.home)}"
         return Outcome(said.strip(), also=create)
@@ -105,10 +105,10 @@ class CreateTask(ManagerTool[CreateTaskArguments]):
     async def _settings(self, directory: Path) -> RunSettings:
         """Returns a task's settings. Its project's config can only narrow the manager's grant."""
         own = self._session.state.settings
-        place = self._runtime.place(directory, self._session.place.env)
+        environment = self._runtime.environment(directory, self._session.environment.env)
         given = carried_over(own, Survives.NEW_SESSION)
-        given |= {"mode": place.config.options.get("mode") or own.grant.mode, "fleet": False}
-        settings = await settings_for(self._runtime, place, directory, given, None)
+        given |= {"mode": environment.config.options.get("mode") or own.grant.mode, "fleet": False}
+        settings = await settings_for(self._runtime, environment, directory, given, None)
         for option in (MANAGER, *NOT_FOR_TEAMS):
             settings = option.set(settings, None)
         # Under a cap the tasks spend from the manager's account, or each would get the cap anew.
