@@ -6,7 +6,7 @@ from fractions import Fraction
 import pytest
 
 from bench.install import BenchError
-from bench.place import Command, RunEnvironment
+from bench.place import Command, Place
 from bench.reading import read_for
 from bench.table import Row
 
@@ -31,14 +31,14 @@ if os.fork() == 0:
     while time.process_time() < 0.3:
         pass
 """
-    used = await RunEnvironment(tmp_path).run(python(code))
+    used = await Place(tmp_path).run(python(code))
     assert used.cpu_seconds >= 0.29
     assert used.peak_mb >= 60
 
 
 async def test_a_contestant_that_fails_gives_its_output_and_no_figure(tmp_path):
     with pytest.raises(BenchError, match="exited with 1:\nno luck"):
-        await RunEnvironment(tmp_path).run(python("raise SystemExit('no luck')"))
+        await Place(tmp_path).run(python("raise SystemExit('no luck')"))
 
 
 async def test_only_requests_that_carry_the_reads_count_as_steps():

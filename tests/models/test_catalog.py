@@ -221,13 +221,13 @@ PROBE = """
 import asyncio, sys
 from treadle.core.events import Message
 from treadle.models.catalog import Models
-from treadle.models.request import Request
+from treadle.models.request import ModelRequest
 
 async def main():
     models = Models({}, {})
     models.open("anthropic/claude-haiku-4-5", sys.argv[1])
     assert "pycurl" not in sys.modules
-    await models.open("ollama/m", sys.argv[1]).complete(Request("", [], [Message("go")]), id)
+    await models.open("ollama/m", sys.argv[1]).complete(ModelRequest("", [], [Message("go")]), id)
     await models.close()
     assert "genai_prices" not in sys.modules
 
