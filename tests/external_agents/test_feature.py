@@ -9,6 +9,7 @@ import pytest
 
 import treadle
 from tests.harness import until
+from tests.store.support import flip, of_type
 from tests.undo.support import eventually
 from treadle import slash
 from treadle.core import events as ev
@@ -228,6 +229,21 @@ async def test_undo_reverts_its_files_and_gives_it_a_new_session(other, run, run
     assert not (project / "effects").exists()
     await run("one", **OTHER)
     assert (other.prompts, len(other.heard("session/new"))) == (["one", "one"], 2)
+
+
+@pytest.mark.slow
+async def test_a_damaged_compaction_is_not_taken_for_none(other, run, runner, model):
+    other.script([{"say": "word " * 30_000}], [DONE])
+    model.respond(lambda request: say("ours"))
+    await run("one", **OTHER)
+    for prompt in ("two", "three", "four"):
+        await run(prompt)
+    assert (await runner.session("s").compact()).status == "compacted"
+    # The session still loads, from the checkpoint that follows this event.
+    flip(runner._runtime, "events", of_type("compacted"))
+    result = await run("five", **OTHER)
+    assert result.status == "failed" and "treadle store repair s" in result.text
+    assert other.prompts == ["one"]
 
 
 @pytest.mark.slow

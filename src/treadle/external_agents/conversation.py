@@ -5,6 +5,8 @@ committed before the prompt is sent, and cleared with the last reply. A turn tha
 cut off. It goes on unasked only if all it was doing was waiting for a permission.
 """
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from treadle.core import events as ev
@@ -13,8 +15,8 @@ from treadle.core.grant import Action
 from treadle.core.keys import Note
 from treadle.runtime import questions
 from treadle.runtime.session import Session
+from treadle.store import log
 from treadle.store.database import Tx
-from treadle.store.events import select_events
 
 CUT_OFF = "the agent's turn was cut off"
 
@@ -63,15 +65,23 @@ async def ask(session: Session, known: AgentConversation, question: ev.Question)
 def answer_to(tx: Tx, known: AgentConversation) -> str:
     """Finds the answer to the open question. One that a closing run dropped counts as denied."""
     assert known.question
-    for record in select_events(tx, known.session, ["answered"], [], known.asked_after):
-        if isinstance(record.event, ev.Answered) and record.event.question == known.question.id:
-            return record.event.answer
+    for event in _events(tx, known.session, known.asked_after):
+        if isinstance(event, ev.Answered) and event.question == known.question.id:
+            return event.answer
     return questions.DENY
 
 
 def _rewritten(tx: Tx, known: AgentConversation) -> bool:
     """Whether the agent remembers a history that is no longer ours, and needs a new session."""
-    return bool(select_events(tx, known.session, ["rewound", "compacted"], [], known.told_after))
+    since = _events(tx, known.session, known.told_after)
+    return any(isinstance(event, ev.Rewound | ev.Compacted) for event in since)
+
+
+def _events(tx: Tx, session: str, after: int) -> Iterator[ev.Event]:
+    """Raises at a damaged event, since what is not found here counts as not having happened."""
+    while page := log.read(tx, session, after):
+        yield from (record.event for record in page)
+        after += len(page)
 
 
 async def recover_turn(session: Session) -> bool:
