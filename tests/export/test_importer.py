@@ -279,6 +279,16 @@ def test_any_changed_field_is_read_or_refused(lines, data):
         assert isinstance(next(found.records())[1].event, ev.RunStarted)
 
 
+@pytest.mark.parametrize(
+    "options", [{"role_scope": "x"}, {"role_limits": {"max_tokens": "x"}}, {"withheld": [1]}]
+)
+async def test_an_older_restriction_of_the_wrong_type_is_damage(lines, take_in, options):
+    at = next(n for n, line in enumerate(lines) if line["type"] == "run_started")
+    lines[at]["settings"] |= {"options": options, "delegated": True}
+    with pytest.raises(UsageError, match=f"line {at + 1} is damaged"):
+        await take_in(lines)
+
+
 async def test_a_notice_between_a_call_and_its_result_is_damage(lines, take_in):
     at = next(n for n, line in enumerate(lines) if line["type"] == "job_started")
     place = {name: lines[at][name] for name in ("session", "seq", "at")}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
+from msgspec import convert
 from msgspec.structs import force_setattr, replace
 
 from treadle.core.content import Value
@@ -230,16 +231,16 @@ _FORMER_OPTIONS = ("offline", "withheld", "never_ask", "role_scope", "role_limit
 def _move_into_grant(settings: RunSettings) -> None:
     options = dict(settings.options)
     offline, withheld, never_ask, scope, own = (options.pop(key, None) for key in _FORMER_OPTIONS)
-    scope, own = scope or {}, own or {}
-    steps, cost = own.get("max_steps", NO_STEP_LIMIT), own.get("max_cost")
-    limits = Limits(
-        steps, own.get("max_tokens"), None if cost == "none" else cost, own.get("timeout")
-    )
+    # An imported file can hold anything, so each value is checked as it is converted.
+    scope, own = convert((scope or {}, own or {}), tuple[dict[str, Names], dict[str, Any]])
+    cost = None if own.get("max_cost") == "none" else own.get("max_cost")
+    given = own.get("max_steps", NO_STEP_LIMIT), own.get("max_tokens"), cost, own.get("timeout")
+    limits = Limits(*convert(given, tuple[int, int | None, float | None, float | None]))
     ceiling = Ceiling(
         never_ask=bool(never_ask),
         role_limits=limits if own and settings.delegated else None,
         offline=bool(offline),
-        withheld=tuple(withheld or ()),
+        withheld=convert(withheld or (), tuple[str, ...]),
         # They do not say which of a loop's deny rules were its own.
         lasting_deny=settings.grant.rules.deny if offline else (),
         skills=scope.get("skills"),
