@@ -47,7 +47,8 @@ async def test_its_feature_is_one_package_and_one_row(run, runner, model, tmp_pa
     (folder / "__init__.py").write_text(package)
     (folder / "feature.py").write_text(feature)
     monkeypatch.setattr(treadle, "__path__", [*treadle.__path__, str(folder.parent)])
-    monkeypatch.setattr(registry, "FEATURES", (*registry.FEATURES, *eval(row, vars(registry))))
+    exec(row, table := {"Row": registry.Row})
+    monkeypatch.setattr(registry, "FEATURES", (*registry.FEATURES, *table["FEATURES"]))
     marks = call("bookmark", path="a.py") + call("bookmark", path="b.py")
     model.script(marks, say("Done."))
 
