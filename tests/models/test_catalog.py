@@ -30,7 +30,7 @@ def test_the_default_follows_the_key_that_is_set(catalog):
 
 
 def test_the_list_says_what_is_usable(catalog):
-    rows = {row.provider: row for row in catalog(env={"XAI_API_KEY": KEY}).usable()}
+    rows = {row.provider: row for row in catalog(env={"XAI_API_KEY": KEY}).provider_rows()}
     assert {name for name in rows if rows[name].usable} == {"xai", "ollama", "vllm", "llama.cpp"}
     assert rows["google"].key_source == "GEMINI_API_KEY or GOOGLE_API_KEY"
     assert KEY not in repr(rows)
@@ -206,7 +206,7 @@ async def test_a_listed_model_has_its_price_and_an_unlisted_one_has_none(scripte
 
 async def test_every_suggested_model_has_a_price(catalog, scripted):
     models = catalog()
-    for name in (name for row in models.usable() for name in row.models):
+    for name in (name for row in models.provider_rows() for name in row.models):
         info = await models.open(name, scripted.url).info()
         assert info.cost(Usage(1000, 900, 100, cache_write_tokens=900)) > 0, name
 

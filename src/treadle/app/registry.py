@@ -101,7 +101,7 @@ FEATURES = (
         lambda run: run.settings.delegated and run.settings.grant.role_limits,
     ),
     Row("runtime.weak_replies:RefusedCalls", lambda run: run.has_model),
-    Row("runtime.weak_replies:Circling", lambda run: run.has_model),
+    Row("runtime.circling:Circling", lambda run: run.has_model),
     Row("subagents.feature:Agents", lambda run: run.works, tools=("job", "agent")),
     Row("runtime.compaction.feature:TodoList", tools=(Todo.name,)),
     Row("runtime.compaction.feature:CompactionFeature", tools=("history",)),

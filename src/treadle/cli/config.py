@@ -38,7 +38,7 @@ STATUS_COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 @with_runtime
 async def models(runtime: Runtime, as_json: bool) -> None:
     """List the providers, and what each still needs."""
-    rows = runtime.environment(working_directory(".")).models.usable()
+    rows = runtime.environment(working_directory(".")).models.provider_rows()
     rows.sort(key=lambda row: (not row.key_set, not row.usable))
     if as_json:
         return print_json(rows)

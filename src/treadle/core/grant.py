@@ -42,7 +42,7 @@ class Limits(Value, frozen=True):
         return self.cost_usd or self.default_cost_usd
 
     def lowest(self, other: "Limits") -> "Limits":
-        """Returns these limits, lowered to the other's. That cannot lift the default cap."""
+        """Returns the lower of each pair of limits. The other's `uncapped` is ignored."""
         return Limits(
             min(self.steps, other.steps),
             least(self.tokens, other.tokens),

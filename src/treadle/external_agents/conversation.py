@@ -85,7 +85,7 @@ def _events(tx: Tx, session: str, after: int) -> Iterator[ev.Event]:
 
 
 async def recover_turn(session: Session) -> bool:
-    """Tells the history what became of a turn that was cut off. False: a person must say first."""
+    """Records what became of a turn that was cut off. Returns False if the user is asked first."""
     known = current(session)
     if known.theirs is not None and await session.runtime.db.read(_rewritten, known):
         known = replace(known, theirs=None)

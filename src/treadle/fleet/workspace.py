@@ -1,4 +1,4 @@
-"""A fleet session's workspace as its log records it: where it comes from, is, and has been."""
+"""Records where a fleet session's files come from and are, and removes abandoned clones."""
 
 import asyncio
 import re

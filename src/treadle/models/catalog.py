@@ -1,4 +1,4 @@
-"""The providers that one runner can reach, and the way from a model's name to a `Model`."""
+"""Lists the providers that one runner can reach, and opens a `Model` by its name."""
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
@@ -44,7 +44,7 @@ class Models:
         max_requests: int = DEFAULT_MAX_REQUESTS,
         other_keys: Iterable[str] = (),
     ) -> None:
-        """`other_keys` names the variables of other services, to be kept as secret as these."""
+        """Sets up the providers. `other_keys` names more variables to keep as secret as theirs."""
         self._env = env
         self._transport = Transport(max_requests)
         built_in = {provider_key(name): name for name in PROFILES}
@@ -65,7 +65,7 @@ class Models:
 
     def default(self) -> str:
         """The first model of the first provider that has a key, or else that needs none."""
-        rows = sorted(self.usable(), key=lambda row: not row.key_set)
+        rows = sorted(self.provider_rows(), key=lambda row: not row.key_set)
         for row in rows:
             if row.default and (row.key_set or row.usable):
                 return row.default
@@ -77,7 +77,7 @@ class Models:
         )
 
     def open(self, name: str, base_url: str | None = None) -> Model:
-        """A model for one session to talk to. Nothing is sent yet."""
+        """Returns a model for one session to talk to. Nothing is sent yet."""
         provider, id = self._find(name)
         base_url = base_url or provider.base_url
         if not base_url:
@@ -99,7 +99,7 @@ class Models:
         provider = self._providers.get(provider_key(model.strip().partition("/")[0]))
         return provider.key.names if provider and not provider.key.command else ()
 
-    def usable(self) -> list[ProviderRow]:
+    def provider_rows(self) -> list[ProviderRow]:
         return [self._row(provider) for provider in self._providers.values()]
 
     def secrets(self) -> set[str]:

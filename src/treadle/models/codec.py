@@ -1,4 +1,4 @@
-"""JSON for the wire, which has to be valid UTF-8 whatever the text holds."""
+"""Encodes and decodes the providers' JSON, as valid UTF-8 whatever the text holds."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""Whether a failed request is sent again, how soon, and which other requests wait with it."""
+"""Retries a failed request, and holds back the provider's other requests where it must."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""Where programs keep their user's credentials. `package_settings` has the package managers'.
+"""Lists where programs keep credentials. `package_settings` has the package managers'.
 
 A path begins with `~`, with a variable that moves it, or with one of the `FOLDERS`. A folder is
 closed whole, unless other programs or the user's skills live in it.
@@ -129,8 +129,8 @@ SHELL_FILES = (
 GIT_FILES = "~/.gitconfig $config/git/config $GIT_CONFIG_GLOBAL $GIT_CONFIG_SYSTEM"
 
 
-def with_both(env: Mapping[str, str], other: Mapping[str, str]) -> dict[str, str]:
-    """Returns `env`, in which a variable of the table also lists where the other one points."""
+def with_paths_of(env: Mapping[str, str], other: Mapping[str, str]) -> dict[str, str]:
+    """Returns `env`, with each credential variable also listing its path in `other`."""
     differing = (name for name, value in other.items() if env.get(name, value) != value)
     moved = [name for name in differing if any(f"${name}" in kind.paths for kind in KINDS)]
     return {**env, **{name: env[name] + os.pathsep + other[name] for name in moved}}

@@ -1,4 +1,4 @@
-"""The two ways to a run's one ending: the model has finished, or the run is closing early."""
+"""Ends a run: `finish` when the model has finished, and `close` when it is ended early."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -44,7 +44,7 @@ async def close(session: Session) -> None:
 
 
 async def _regardless(session: Session, work: Awaitable[None]) -> None:
-    """Awaits the work and only shows its failure, or a feature could keep a run from ending."""
+    """Awaits the work and only shows its failure, so that no feature keeps a run from ending."""
     try:
         await work
     except (StoreError, SessionBusy, Stale):

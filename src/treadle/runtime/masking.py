@@ -1,6 +1,7 @@
 """Learns of a call's secrets before its result is masked, and keeps commands from writing a mask.
 
-The file tools put the real values back themselves, in `tools/edit_base.py`.
+`RunEnvironment.clean` masks each event as it is committed, with `core/masks.py`. The file tools put
+the real values back themselves, in `tools/edit_base.py`.
 """
 
 import asyncio

@@ -36,10 +36,10 @@ def policy_for(session: Session, also_allow: Sequence[str] = ()) -> Policy:
     home, is_cache = session.runtime.home, partial(_is_cache, session)
     env = session.environment.env
     if session.state.settings.checkout:
-        from treadle.policy.credential_files import with_both
+        from treadle.policy.credential_files import with_paths_of
 
         # A worktree has its own copy of a key that the project ignores.
-        env = with_both(env, session.command_env())
+        env = with_paths_of(env, session.command_env())
     return Policy(mode, rules, session.cwd, home, session.temp, is_cache, env)
 
 

@@ -73,7 +73,7 @@ async def confine(
     *,
     scratch_home: bool = False,
 ) -> Launch:
-    """The launch inside the session's sandbox, or unchanged where none applies.
+    """Returns the launch inside the session's sandbox, or unchanged where none applies.
 
     Start it at once. `extra_writable` folders must exist, and may lie inside Treadle's home. They
     are really written, even in `read-only`. With `scratch_home`, it can add files to the user's

@@ -22,7 +22,7 @@ TIER_PRICES = "Costs are shown at standard prices, unless the config gives the m
 
 async def model(context: CommandContext, arguments: str) -> SlashResult:
     if not arguments:
-        ready = [row for row in context.environment().models.usable() if row.key_set]
+        ready = [row for row in context.environment().models.provider_rows() if row.key_set]
         names = md.listed("Your keys reach:", (name for row in ready for name in row.models))
         with suppress(UsageError):
             return SlashResult(md.joined(_stated("model", await _now(context)), names))

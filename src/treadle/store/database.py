@@ -1,4 +1,4 @@
-"""What both engines share: transactions, batched writes, and checksums that find damaged rows."""
+"""The base of the SQLite and PostgreSQL stores: transactions, batched writes and checksums."""
 
 import asyncio
 import queue
@@ -67,7 +67,7 @@ class Tx(ABC):
 
     @abstractmethod
     def run(self, sql: str, *parameters: object) -> int:
-        """Returns the number of rows that changed."""
+        """Runs a statement, and returns the number of rows that changed."""
 
     @abstractmethod
     def all(self, sql: str, *parameters: object) -> list[Any]: ...

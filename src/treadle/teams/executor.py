@@ -1,4 +1,7 @@
-"""Carries out a task's moves. A crash may cut any of them off, and it is then made again."""
+"""Carries out a task's moves: starts its seats, and checks, reviews and merges each plan step.
+
+A crash may cut any move off, and it is then made again.
+"""
 
 import asyncio
 from pathlib import Path

@@ -17,6 +17,7 @@ from treadle.store import log, mailbox
 from treadle.store.database import Stale
 from treadle.teams import branches
 from treadle.teams.executor import Executor
+from treadle.teams.final_checks import verify
 from treadle.teams.next_action import (
     PLANNING,
     VERIFYING,
@@ -33,7 +34,6 @@ from treadle.teams.next_action import (
     next_action,
 )
 from treadle.teams.task import Task, fold
-from treadle.teams.verifier import verify
 from treadle.workspace.worktrees.ignored_sync import remove_spares
 from treadle.worktrees.feature import worktree_for
 

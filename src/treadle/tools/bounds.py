@@ -1,4 +1,4 @@
-"""How much of a tool's output the model is sent."""
+"""Cuts a tool's output down to what the model is sent."""
 
 MAX_LINES = 2000
 MAX_BYTES = 50_000

@@ -279,7 +279,7 @@ class Chat(View):
             options = opt.merged(
                 environment.config.options, opt.from_environment(environment.env), given
             )
-            has_key = any(row.key_set for row in environment.models.usable())
+            has_key = any(row.key_set for row in environment.models.provider_rows())
             if self.controller.watch or options.get("model") or has_key:
                 raise
             await self._choose_model()

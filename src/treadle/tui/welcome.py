@@ -19,7 +19,7 @@ from treadle.tui.dialogs import InputScreen, Picker, PickerItem
 
 async def choose_model(app: App[int], runtime: Runtime, environment: RunEnvironment) -> str | None:
     """Saves the choice in the home's config and returns the model. None if the user backs out."""
-    rows = {row.provider: row for row in environment.models.usable()}
+    rows = {row.provider: row for row in environment.models.provider_rows()}
     items = [PickerItem(name, _label(row)) for name, row in rows.items()]
     name = await app.push_screen_wait(Picker("Where does your model run?", items))
     if name is None:

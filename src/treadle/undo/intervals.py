@@ -22,7 +22,7 @@ from treadle.workspace.snapshots import Snapshot, SnapshotStore
 
 
 class Span(Struct, frozen=True):
-    """Where a run works, and the files before its first effect. With no `before`, none is kept."""
+    """A run's workspace, with its snapshot from before the first effect, if one is kept."""
 
     run: int
     top: str = ""

@@ -77,17 +77,17 @@ class SessionResources:
             if (job := self._job_client.linked_job(self._pointer)) and _is_proxy(job):
                 with suppress(FileNotFoundError):
                     (self._pointer / "wanted").touch()
-                    if pid := await self._grant(job, access):
+                    if pid := await self._allow(job, access):
                         return pid
             await self.release()
             job = await self._start(backend, access.env)
-            if pid := await self._grant(job, access):
+            if pid := await self._allow(job, access):
                 return pid
             said = job.tail(500).text.strip() or job.state().exit
             raise ToolError(f"The sandbox could not start: {said}. Nothing ran.")
 
     async def refused(self, command: Job, *, flush: bool) -> list["Host"]:
-        """Lists the hosts it was refused. Without `flush`, its last instant may be missing."""
+        """Lists the hosts that a command was refused. Without `flush`, the last may be missing."""
         began = time.time() - command.age()
         if flush and (job := self._job_client.linked_job(self._pointer)):
             await _order(job, {}, FLUSH_SECONDS)
@@ -114,7 +114,7 @@ class SessionResources:
             job.send(json.dumps(start | {"private": isinstance(backend, Bubblewrap)}) + "\n")
         return job
 
-    async def _grant(self, job: Job, access: Access) -> int | None:
+    async def _allow(self, job: Job, access: Access) -> int | None:
         order = {"hosts": access.hosts, "indexes": access.indexes}
         if not (answer := await _order(job, order, ORDER_SECONDS)):
             return None

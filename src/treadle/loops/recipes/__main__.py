@@ -1,4 +1,4 @@
-"""`python -m treadle.loops.recipes fetch|finish|compare PLAN`, as a recipe's loop runs it."""
+"""Runs a recipe's fixed command: `python -m treadle.loops.recipes fetch|finish|compare PLAN`."""
 
 import sys
 from pathlib import Path

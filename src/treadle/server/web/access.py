@@ -10,7 +10,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.server.auth import BearerToken
 from treadle.server.routing import Body, HttpCall, Refused, Route, as_json
 from treadle.server.sessions import Empty
-from treadle.server.web.rendering import FOLDER, Effect, change, page, respond
+from treadle.server.web.rendering import FOLDER, PageUpdate, change, page, respond
 from treadle.util.files import digest
 
 PROOF_HEADER = "X-Treadle-Proof"
@@ -61,7 +61,7 @@ async def pair(call: HttpCall, body: Pairing) -> web.Response:
     made = await devices.pair(call.runtime, body.code, body.name, cookie_of(call))
     if made is None:
         raise Refused(401, "this link has been used, or is too old", HOW_TO_PAIR)
-    response = as_json(Effect(go="/", proof=made.proof))
+    response = as_json(PageUpdate(go="/", proof=made.proof))
     response.set_cookie(
         cookie_name(call.runtime.home),
         made.cookie,
@@ -75,9 +75,9 @@ async def pair(call: HttpCall, body: Pairing) -> web.Response:
     return response
 
 
-async def revoke(call: HttpCall, id: str, body: Empty) -> Effect:
+async def revoke(call: HttpCall, id: str, body: Empty) -> PageUpdate:
     await devices.revoke(call.runtime, id)
-    return Effect(go="/settings")
+    return PageUpdate(go="/settings")
 
 
 async def static_file(call: HttpCall, name: str) -> web.StreamResponse:

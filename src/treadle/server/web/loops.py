@@ -13,7 +13,7 @@ from treadle.loops.definition import Loop, parse_trigger
 from treadle.loops.recipes import operations as recipes
 from treadle.loops.recipes.plan import Level
 from treadle.server.routing import Body, HttpCall
-from treadle.server.web.rendering import Effect, change, fragment, page, respond
+from treadle.server.web.rendering import PageUpdate, change, fragment, page, respond
 from treadle.server.web.sessions import known_folders
 from treadle.server.web.submit import absolute
 
@@ -62,20 +62,20 @@ async def loop_page(call: HttpCall, name: str) -> web.Response:
     return respond("loop", each=each, upcoming=upcoming, history=history, notice=notice)
 
 
-async def add(call: HttpCall, body: NewLoop) -> Effect:
+async def add(call: HttpCall, body: NewLoop) -> PageUpdate:
     trigger = parse_trigger(body.times, call.runtime.env)
     loop = Loop(name=body.name, prompt=body.prompt, cwd=absolute(body.cwd), trigger=trigger)
-    return Effect(go=f"/loops/{(await operations.add(call.runtime, loop)).name}")
+    return PageUpdate(go=f"/loops/{(await operations.add(call.runtime, loop)).name}")
 
 
-async def edit(call: HttpCall, name: str, body: LoopEdit) -> Effect:
+async def edit(call: HttpCall, name: str, body: LoopEdit) -> PageUpdate:
     loop = await operations.definition_of(call.runtime, name)
     trigger = parse_trigger(body.times, call.runtime.env, loop.trigger)
     edited = msgspec.structs.replace(loop, prompt=body.prompt, trigger=trigger)
-    return Effect(go=f"/loops/{(await operations.edit(call.runtime, edited)).name}")
+    return PageUpdate(go=f"/loops/{(await operations.edit(call.runtime, edited)).name}")
 
 
-async def use_recipe(call: HttpCall, name: str, body: RecipeForm) -> Effect:
+async def use_recipe(call: HttpCall, name: str, body: RecipeForm) -> PageUpdate:
     """Shows all that the recipe would do and, given that preview's digest, adds it."""
     pairs = [line.partition("=") for line in body.settings.splitlines() if line.strip()]
     fields: dict[str, Any] = {"recipe": name, "cwd": absolute(body.cwd), "level": body.level}
@@ -85,9 +85,11 @@ async def use_recipe(call: HttpCall, name: str, body: RecipeForm) -> Effect:
     except msgspec.ValidationError as error:
         raise UsageError(f"cannot use the form: {error}") from None
     if body.digest:
-        return Effect(go=f"/loops/{(await recipes.add(call.runtime, request, body.digest)).name}")
+        return PageUpdate(
+            go=f"/loops/{(await recipes.add(call.runtime, request, body.digest)).name}"
+        )
     shown = await recipes.preview(call.runtime, request)
-    return Effect(html=fragment("preview", name, body, shown))
+    return PageUpdate(html=fragment("preview", name, body, shown))
 
 
 ROUTES = [

@@ -1,4 +1,4 @@
-"""Templates, the routes that serve them, and the headers that keep what they show inert."""
+"""Renders the page's templates, and serves them with headers that keep their content inert."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from datetime import datetime
@@ -40,7 +40,7 @@ HIDDEN = (
 Handler = Callable[..., Awaitable[Any]]
 
 
-class Effect(TypedDict, total=False):
+class PageUpdate(TypedDict, total=False):
     """What the script does after a change. With nothing here, it only refreshes the page."""
 
     go: str

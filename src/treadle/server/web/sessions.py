@@ -12,7 +12,7 @@ from treadle.client import queries
 from treadle.server.events import Seq, event_frame, last_seen, stream
 from treadle.server.routing import HttpCall
 from treadle.server.sessions import Empty
-from treadle.server.web.rendering import Effect, change, fragment, page, respond, updates
+from treadle.server.web.rendering import PageUpdate, change, fragment, page, respond, updates
 from treadle.sessions.queries import search_sessions
 from treadle.teams.manager.operations import MANAGER_SESSION, list_projects, list_tasks
 from treadle.transcript.projection import Projection
@@ -89,8 +89,8 @@ async def follow(call: HttpCall, id: str, after: Seq = 0) -> web.StreamResponse:
     return await stream(call, frames())
 
 
-async def merge(call: HttpCall, id: str, body: Empty) -> Effect:
-    return Effect(html=fragment("merged", await call.session(id).merge()))
+async def merge(call: HttpCall, id: str, body: Empty) -> PageUpdate:
+    return PageUpdate(html=fragment("merged", await call.session(id).merge()))
 
 
 ROUTES = [

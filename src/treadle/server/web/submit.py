@@ -17,7 +17,7 @@ from treadle.client import queries
 from treadle.core.errors import Settled, UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.server.routing import Body, HttpCall
-from treadle.server.web.rendering import Effect, change, fragment
+from treadle.server.web.rendering import PageUpdate, change, fragment
 from treadle.sessions import steer
 from treadle.sessions.caller import CallerResources
 from treadle.sessions.start import start
@@ -37,16 +37,16 @@ Key = Annotated[str, Meta(pattern=r"\A[\w-]{8,100}\Z")]
 class Send:
     def __init__(self, key: str) -> None:
         self.key = key
-        self.task: asyncio.Task[Effect]
+        self.task: asyncio.Task[PageUpdate]
         # How many questions it has put, and the open one.
         self._number = 0
-        self._question: asyncio.Future[Effect] = asyncio.Future()
+        self._question: asyncio.Future[PageUpdate] = asyncio.Future()
         self._answer: asyncio.Future[bool] = asyncio.Future()
 
     async def confirm(self, question: str, diff: str) -> bool:
         self._number, self._answer = self._number + 1, asyncio.Future()
         html = fragment("confirmation", self.key, self._number, question, diff)
-        self._question.set_result(Effect(html=html))
+        self._question.set_result(PageUpdate(html=html))
         with suppress(TimeoutError):
             return await asyncio.wait_for(self._answer, CONFIRM_SECONDS)
         self._question = asyncio.Future()
@@ -57,7 +57,7 @@ class Send:
             self._question = asyncio.Future()
             self._answer.set_result(yes)
 
-    async def effect(self) -> Effect:
+    async def page_update(self) -> PageUpdate:
         question = self._question
         await asyncio.wait([self.task, question], return_when=asyncio.FIRST_COMPLETED)
         return self.task.result() if self.task.done() else question.result()
@@ -68,12 +68,14 @@ class Sends:
         self.by_key: dict[str, Send] = {}
         self.contexts: dict[str, slash.CommandContext] = {}
 
-    async def once(self, key: str, work: Callable[[Send], Coroutine[Any, Any, Effect]]) -> Effect:
+    async def once(
+        self, key: str, work: Callable[[Send], Coroutine[Any, Any, PageUpdate]]
+    ) -> PageUpdate:
         if key not in self.by_key:
             self._forget_old()
             send = self.by_key[key] = Send(key)
             send.task = asyncio.create_task(work(send))
-        return await self.by_key[key].effect()
+        return await self.by_key[key].page_update()
 
     def _forget_old(self) -> None:
         for key in [key for key, each in self.by_key.items() if each.task.done()][:-MAX_REMEMBERED]:
@@ -111,12 +113,12 @@ class Confirmation(Body, frozen=True):
     answer: Literal["yes", "no"]
 
 
-async def say(call: HttpCall, id: str, body: Typed) -> Effect:
+async def say(call: HttpCall, id: str, body: Typed) -> PageUpdate:
     sends = call.runtime.shared(Sends)
     return await sends.once(body.key, lambda send: _say(call.runtime, send, id, body))
 
 
-async def _say(runtime: Runtime, send: Send, id: str, typed: Typed) -> Effect:
+async def _say(runtime: Runtime, send: Send, id: str, typed: Typed) -> PageUpdate:
     row, contexts = await queries.find(runtime, id), runtime.shared(Sends).contexts
     is_command = slash.is_command(typed.text)
     if is_command and not await steer.reserve_key(runtime, row.id, f"command:{send.key}"):
@@ -132,20 +134,20 @@ async def _say(runtime: Runtime, send: Send, id: str, typed: Typed) -> Effect:
         # A command may have written to the log with no driver to tell the streams.
         runtime.nudge(row.root)
     if outcome.action in ("pick", "quit"):
-        return Effect(go="/sessions")
+        return PageUpdate(go="/sessions")
     if context.session != row.id:
-        return Effect(go=f"/sessions/{context.session}" if context.session else "/new")
-    return Effect(html=fragment("outcome", outcome), draft=outcome.draft)
+        return PageUpdate(go=f"/sessions/{context.session}" if context.session else "/new")
+    return PageUpdate(html=fragment("outcome", outcome), draft=outcome.draft)
 
 
-async def open_session(call: HttpCall, body: NewSessionForm) -> Effect:
+async def open_session(call: HttpCall, body: NewSessionForm) -> PageUpdate:
     return await call.runtime.shared(Sends).once(body.key, lambda _: _start(call.runtime, body))
 
 
-async def _start(runtime: Runtime, body: NewSessionForm) -> Effect:
+async def _start(runtime: Runtime, body: NewSessionForm) -> PageUpdate:
     """Starts a session. The key names it, so a repeat finds it there."""
     id = MANAGER_SESSION if body.kind == "manager" else digest(body.key.encode(), 12)
-    there = Effect(go=f"/{'teams' if body.kind == 'team' else 'sessions'}/{id}")
+    there = PageUpdate(go=f"/{'teams' if body.kind == 'team' else 'sessions'}/{id}")
     if await queries.get(runtime, id):
         if body.kind == "manager":
             # Its name is fixed, so this may be another text, which must not be dropped unsaid.
@@ -171,11 +173,11 @@ def absolute(folder: str) -> str:
     return folder
 
 
-async def confirm(call: HttpCall, body: Confirmation) -> Effect:
+async def confirm(call: HttpCall, body: Confirmation) -> PageUpdate:
     if not (send := call.runtime.shared(Sends).by_key.get(body.key)):
         raise Settled("nothing waits for this answer any more", "Give the command again.")
     send.answer(body.number, body.answer == "yes")
-    return await send.effect()
+    return await send.page_update()
 
 
 ROUTES = [

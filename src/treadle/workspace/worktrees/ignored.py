@@ -1,4 +1,4 @@
-"""What a checkout has beside its tracked files, and which of it a worktree gets."""
+"""Chooses the ignored files, such as `node_modules`, that `populate.py` copies to a worktree."""
 
 import os
 from collections.abc import Container, Iterator, Mapping
