@@ -11,7 +11,7 @@ from tests.frozen import stored
 from tests.frozen.command import cli, cli_json, cli_lines
 from tests.frozen.test_homes import in_store
 from treadle.runtime import repair
-from treadle.store import sessions
+from treadle.store import log, sessions
 from treadle.testing import say
 
 pytestmark = pytest.mark.parametrize("root", ["001"], indirect=True)
@@ -53,6 +53,18 @@ def test_a_log_that_was_damaged_before_stays_so_and_stops_nothing(root, model, p
     (question,) = cli_lines("resume", "build", code=3)[-1]["questions"]
     assert question["kind"] == "unknown-outcome"
     assert (project / "effects").read_text() == "built 42\n"
+
+
+def test_restrictions_that_format_1_held_as_options_are_no_damage(root):
+    held = '"offline":true,"withheld":["GH_*"],"role_scope":{"skills":[]},"role_limits":{}'
+    change = ('"options":{}', f'"options":{{{held}}}')
+    alter(root, *change)
+    with closing(sqlite3.connect(root / stored.STORE)) as store, store:
+        query = "UPDATE sessions SET settings = CAST(replace(settings, ?, ?) AS BLOB) WHERE id = ?"
+        store.execute(query, [*change, "build"])
+    assert in_store(faults) == set()
+    grant = in_store(lambda tx: log.load(tx, "build")).settings.grant
+    assert (grant.offline, grant.withheld, grant.skills) == (True, ("GH_*",), ())
 
 
 @pytest.mark.slow

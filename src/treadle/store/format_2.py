@@ -78,5 +78,7 @@ def _read(body: object, decode: Callable[[bytes], Any]) -> Any:
 
 def _has_fields(known: Any, stored: Any) -> bool:
     if isinstance(stored, dict):
-        return all(name in known and _has_fields(known[name], stored[name]) for name in stored)
+        # A run's options can have any name, and decoding moves some of them into its grant.
+        fields = stored.keys() - {"options"} if "grant" in stored else stored
+        return all(name in known and _has_fields(known[name], stored[name]) for name in fields)
     return not isinstance(stored, list) or all(map(_has_fields, known, stored))
