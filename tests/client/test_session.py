@@ -1,9 +1,13 @@
 """The library's operations on a session's work, in the default mode."""
 
+import shutil
+from functools import partial
+
 import pytest
 
 import treadle
 from tests.teams.scene import Team, git, make_repository, step
+from treadle.store import sessions
 from treadle.testing import bash, call, say
 
 slow = pytest.mark.slow
@@ -79,9 +83,111 @@ async def test_a_teams_work_is_merged(runner, model, project):
     usual = {"cwd": project, "model": model.name, "base_url": model.url}
     with pytest.raises(treadle.UsageError, match="no seat 'cook'"):
         await runner.start_team("build", seats={"cook": {"max_steps": 4}}, **usual)
+    with pytest.raises(treadle.UsageError, match="no setting max_step") as refused:
+        await runner.start_team("build", seats={"worker": {"max_step": 4}}, **usual)
+    assert refused.value.hint == "Did you mean max_steps?"
     run = await runner.start_team("build", workers=2, seats={"worker": {"max_steps": 4}}, **usual)
     assert (await run.wait()).text == "The report."
     team = await run.session.team()
     assert (team.workers, [each.state for each in team.steps]) == (2, ["done", "done"])
     assert (await run.session.merge()).files == ["a.txt", "b.txt"]
     assert git(project, "ls-files").split() == ["a.txt", "b.txt", "shared.txt"]
+
+
+async def test_arguments_of_the_wrong_kind_are_refused(run, runner, model, project):
+    model.script(write("a"), say("done"))
+    await run(mode="auto")
+    session = runner.session("s")
+    usual = {"model": model.name, "base_url": model.url}
+    start, team = partial(runner.start, "x", **usual), partial(runner.start_team, "x", **usual)
+    for operation, name, values in [
+        (session.undo, "to", [-1, "x", True]),
+        (session.undo, "runs", [0, "x"]),
+        (session.undo, "yes", ["no"]),
+        (session.fork, "at", [2.5, "x"]),
+        (session.fork, "id", [3]),
+        (session.compact, "focus", [None, 3]),
+        (session.diff, "last", ["no"]),
+        (session.send, "text", [3]),
+        (session.withdraw, "key", [None]),
+        (session.answer, "answer", [1]),
+        (session.consult, "question", [None]),
+        (runner.resume, "session", [3]),
+        (runner.session, "id", [3]),
+        (team, "workers", ["2"]),
+        (team, "seats", [{"worker": 3}, [1]]),
+        (start, "session", [3]),
+        (start, "extra_tools", [None]),
+        (treadle.Runner, "capacity", ["2"]),
+        (treadle.Runner, "home", [3]),
+        (treadle.Runner, "env", [{"A": 1}]),
+    ]:
+        for value in values:
+            with pytest.raises(treadle.UsageError, match=f"cannot use `{name}`"):
+                await operation(**{name: value})
+    for wrong in ({"cwd": 3}, {"images": None}, {"images": [3]}):
+        with pytest.raises(treadle.UsageError, match=r"path|list"):
+            await start(**wrong)
+    assert (project / "a").exists() and len(await runner.sessions()) == 1
+
+
+@slow
+@pytest.mark.parametrize("worktree", [False, True])
+@pytest.mark.parametrize("changed", [[], ["a"]])
+async def test_nothing_is_undone_once_the_project_is_gone(
+    run, runner, model, project, worktree, changed
+):
+    make_repository(project)
+    model.script(*map(write, changed), say("done"))
+    await run(mode="auto", worktree=worktree)
+    session = runner.session("s")
+    shutil.rmtree(project)
+    for operation in [session.undo] if worktree else [session.undo, session.diff]:
+        with pytest.raises(treadle.UsageError, match=f"{project} is gone"):
+            await operation()
+    if worktree:
+        assert [each.path for each in (await session.diff()).files] == changed
+
+
+@slow
+async def test_a_damaged_session_is_not_copied(run, runner, runtime, model, project):
+    make_repository(project)
+    model.script(write("a"), say("done"))
+    await run(mode="auto", worktree=True)
+    await runtime.db.write(lambda tx: tx.run("UPDATE events SET at = 0 WHERE seq = 4"))
+    session = runner.session("s")
+    for operation in (session.fork, partial(session.fork, at=4), partial(session.consult, "Why?")):
+        with pytest.raises(treadle.StoreError, match=r"(?s)session s is damaged.*repair s`"):
+            await operation()
+    assert git(project, "branch", "--list", "treadle/*").split() == ["+", "treadle/s"]
+    assert (await session.fork(at=3, id="before")).id == "before"
+
+
+@slow
+async def test_a_merge_names_the_lock_in_its_way(run, runner, model, project):
+    make_repository(project)
+    model.script(write("a"), say("done"))
+    await run(mode="auto", worktree=True)
+    (lock := project / ".git/index.lock").touch()
+    with pytest.raises(treadle.UsageError, match=f"another git holds {lock}") as refused:
+        await runner.session("s").merge()
+    assert "remove the file" in refused.value.hint and not (project / "a").exists()
+    lock.unlink()
+    (project / "shared.txt").write_text("mine\n")
+    assert (await runner.session("s").merge()).files == ["a"]
+
+
+@slow
+async def test_a_roles_limits_are_for_one_run(run, runner, runtime, model, project):
+    (project / ".treadle/agents").mkdir(parents=True)
+    (project / ".treadle/agents/brief.md").write_text("---\nmax_steps: 7\n---\nBe brief.")
+    model.respond(lambda request: say("done"))
+
+    async def steps(session, **options):
+        await run(mode="auto", session=session, **options)
+        return (await runtime.db.read(sessions.find, session)).settings.grant.limits.steps
+
+    assert await steps("s", role="brief") == 7
+    await runner.session("s").fork(id="f")
+    assert await steps("s") == await steps("f") == await steps("plain") != 7
+    assert await steps("f", role="brief") == 7

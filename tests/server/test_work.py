@@ -62,6 +62,16 @@ async def test_what_cannot_be_done_is_refused(daemon, model, project):
 
 
 @slow
+async def test_a_damaged_session_is_a_conflict(daemon, runtime, model):
+    model.script(write("a"), say("done"))
+    await finish(daemon)
+    await runtime.db.write(lambda tx: tx.run("UPDATE events SET at = 0 WHERE seq = 2"))
+    assert await refusal(daemon, f"{S}/diff", method="GET") == 409
+    for action in ("undo", "fork", "compact"):
+        assert await refusal(daemon, f"{S}/{action}") == 409
+
+
+@slow
 async def test_a_merge_waits_for_the_run_and_stops_at_a_conflict(daemon, model, project):
     make_repository(project)
     model.script(write("a") + bash("sleep 300", background=True), call("ask", question="Go on?"))

@@ -17,6 +17,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.sessions.caller import CallerResources
 from treadle.sessions.queries import describe_session
 from treadle.sessions.start import start
+from treadle.sessions.validation import check_argument, checks_arguments
 from treadle.settings import options as opt
 from treadle.settings.validation import checked
 from treadle.tools.base import Tool
@@ -38,6 +39,10 @@ class Runner:
         env: Mapping[str, str] | None = None,
         capacity: int = DEFAULT_CAPACITY,
     ) -> None:
+        if not isinstance(home, os.PathLike):
+            check_argument("home", home, str | None)
+        check_argument("env", env, Mapping[str, str] | None)
+        check_argument("capacity", capacity, int)
         if capacity < 1:
             raise UsageError(f"the capacity must be at least 1, not {capacity}")
         self._arguments = (home, env, capacity)
@@ -59,6 +64,7 @@ class Runner:
             raise UsageError("the runner is not open", "Use it in an `async with` block.")
         return self._opened
 
+    @checks_arguments
     async def start(
         self,
         prompt: str,
@@ -96,6 +102,7 @@ class Runner:
             self._starting -= 1
         return run_of(driver)
 
+    @checks_arguments
     async def start_team(
         self,
         task: str,
@@ -127,6 +134,7 @@ class Runner:
         )
         return run_of(driver)
 
+    @checks_arguments
     async def resume(
         self,
         session: str,
@@ -151,6 +159,7 @@ class Runner:
 
 
 def _checked(tools: Sequence[Tool[Any]]) -> Sequence[Tool[Any]]:
+    check_argument("extra_tools", tools, Sequence[Any])
     for tool in tools:
         if not isinstance(tool, Tool):
             raise UsageError(f"{tool!r} is not a tool", "Decorate the function with @treadle.tool.")

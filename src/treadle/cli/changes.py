@@ -66,10 +66,10 @@ async def diff(
 
 @click.command()
 @session_argument
-@click.option("--runs", type=click.IntRange(min=1), metavar="N", help="Take back this many runs.")
+@click.option("--runs", type=int, metavar="N", help="Take back this many runs.")
 @click.option(
     "--to",
-    type=click.IntRange(min=0),
+    type=int,
     metavar="EVENT",
     help="Go back to this step: the last event to keep, by its `seq` in `treadle show --json`.",
 )
@@ -94,7 +94,7 @@ async def undo(
     runs, to, redo = request["runs"], request["to"], request["redo"]
     if runs and redo:
         raise click.UsageError("--redo takes back one undo, whatever its runs: leave out --runs.")
-    if sum((bool(runs), to is not None, redo, recover is not None)) > 1:
+    if sum((runs is not None, to is not None, redo, recover is not None)) > 1:
         raise click.UsageError("Give only one of --runs, --to, --redo and --recover.")
     id = await _chosen(runtime, session)
     if recover is not None:

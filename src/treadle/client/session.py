@@ -6,8 +6,9 @@ An operation's feature is imported when it is first used, so that a plain run pa
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+from msgspec import Meta
 from msgspec.structs import replace
 
 from treadle.core.content import Value
@@ -22,6 +23,7 @@ from treadle.sessions.caller import CallerResources
 from treadle.sessions.queries import JobInfo, SessionInfo, describe_session, list_jobs
 from treadle.sessions.resume import resume
 from treadle.sessions.steer import Receipt
+from treadle.sessions.validation import Seq, check_argument, checks_arguments
 from treadle.settings.options import LimitOptions
 from treadle.store import sessions
 
@@ -50,6 +52,7 @@ class Session:
     """Any session of the home, whichever process runs it, or none."""
 
     def __init__(self, runtime: Runtime, id: str) -> None:
+        check_argument("id", id, str)
         self._runtime = runtime
         self.id = id
 
@@ -65,6 +68,7 @@ class Session:
         """Lists the background commands and the children, also those that have ended."""
         return await list_jobs(self._runtime, self.id)
 
+    @checks_arguments
     async def send(self, text: str, *, after: bool = False, key: str | None = None) -> Receipt:
         """Stores a message for the next safe point or, with `after`, for when the work is done.
 
@@ -72,10 +76,12 @@ class Session:
         """
         return await steer.send(self._runtime, self.id, Say(text, after=after), key)
 
+    @checks_arguments
     async def withdraw(self, key: str) -> bool:
         """Takes a message back. False means that it has been read."""
         return await self._runtime.db.write(steer.withdraw, self.id, key)
 
+    @checks_arguments
     async def answer(self, answer: str, *, question: str | None = None) -> Question:
         """Settles a question of the session or of a child. With several open, name one."""
         return (await steer.answer(self._runtime, self.id, answer, question)).question
@@ -87,12 +93,14 @@ class Session:
         """
         return await steer.stop(self._runtime, self.id)
 
+    @checks_arguments
     async def consult(self, question: str) -> Result:
         """Has a read-only copy of the session answer. The session itself is not changed."""
         from treadle.sessions.consult import consult
 
         return await consult(self._runtime, self.id, question)
 
+    @checks_arguments
     async def compact(self, focus: str = "") -> Compaction:
         """Replaces the older turns with a summary, which keeps what `focus` names."""
         from treadle.sessions.compact import compact
@@ -101,12 +109,14 @@ class Session:
             return Compaction(done)
         return Compaction("compacted", done.tokens_before, done.tokens_after)
 
+    @checks_arguments
     async def fork(self, *, at: int | None = None, id: str | None = None) -> "Session":
         """Starts a new session from a copy of the conversation, up to the event `at`."""
         from treadle.sessions.fork import fork
 
         return Session(self._runtime, (await fork(self._runtime, self.id, at, id)).id)
 
+    @checks_arguments
     async def diff(self, *, last: bool = False) -> "Diff":
         """Gives what the runs that stand have changed in the files, or only the `last` of them."""
         from treadle.client.changes import describe_diff
@@ -115,11 +125,12 @@ class Session:
         found = await diff(self._runtime, self.id, 1 if last else None)
         return await asyncio.to_thread(describe_diff, found)
 
+    @checks_arguments
     async def undo(
         self,
         *,
-        runs: int | None = None,
-        to: int | None = None,
+        runs: Annotated[int, Meta(ge=1)] | None = None,
+        to: Seq | None = None,
         redo: bool = False,
         keep_edits: bool = False,
         yes: bool = False,

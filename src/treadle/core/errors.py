@@ -41,6 +41,19 @@ class StoreError(TreadleError):
     """The store cannot be read or written. What was committed is still there."""
 
 
+class SessionDamaged(StoreError):
+    """One session's rows are not as they were written. No other session is concerned."""
+
+    def __init__(self, session: str, fault: str) -> None:
+        super().__init__(
+            f"session {session} is damaged: {fault}",
+            f"`treadle store repair {session}` keeps all that is intact, and runs nothing. "
+            "`treadle export` works as it is.",
+        )
+        self.session = session
+        self.fault = fault
+
+
 class ToolError(TreadleError):
     """A call failed in a way that the model can act on. The text becomes the call's result."""
 

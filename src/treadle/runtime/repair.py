@@ -9,13 +9,14 @@ from functools import partial
 import msgspec
 
 from treadle.core import events as ev
+from treadle.core.errors import SessionDamaged
 from treadle.core.grant import Action, RunSettings
 from treadle.core.mail import Answer, Say
 from treadle.core.next_action import open_limit
 from treadle.core.state import OpenCall, State
 from treadle.runtime.questions import about_limit, new_id, unknown_outcome
 from treadle.store import events, log, mailbox, questions, salvage, sessions
-from treadle.store.database import Database, SessionDamaged, Tx
+from treadle.store.database import Database, Tx
 from treadle.store.sessions import Lease
 
 # The name of the limit that a run parks on, when no one call is in doubt.

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from typing import Annotated
 
 import msgspec
 from aiohttp import web
@@ -12,13 +11,12 @@ from aiohttp import web
 from treadle.client import queries
 from treadle.core.errors import UsageError
 from treadle.server.routing import HttpCall, Refused, Route
+from treadle.sessions.validation import Seq
 
 EVENT_STREAM = "text/event-stream"
 KEEP_ALIVE_SECONDS = 15.0
 # For this long at most, a stream still writes to a device that has been revoked.
 RECHECK_SECONDS = 1.0
-
-Seq = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
 async def stream(call: HttpCall, frames: AsyncGenerator[bytes, None]) -> web.StreamResponse:

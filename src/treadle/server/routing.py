@@ -20,6 +20,7 @@ from treadle.core.errors import (
     ModelError,
     NotFound,
     SessionBusy,
+    SessionDamaged,
     Settled,
     TreadleError,
     UsageError,
@@ -34,6 +35,13 @@ JSON = "application/json"
 
 class Body(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A request's JSON. A misspelt field is refused, since it may have been meant to restrict."""
+
+
+def body_of(name: str, method: Callable[..., Any]) -> Any:
+    """Makes the `Body` whose fields are a method's parameters, with their types and defaults."""
+    _, *parameters = inspect.signature(method).parameters.values()
+    fields = [(each.name, each.annotation, each.default) for each in parameters]
+    return msgspec.defstruct(name, fields, bases=(Body,), frozen=True)
 
 
 class ErrorBody(msgspec.Struct, frozen=True):
@@ -55,6 +63,7 @@ class Refused(TreadleError):
 _STATUSES: list[tuple[type[TreadleError], int]] = [
     (NotFound, 404),
     (SessionBusy, 409),
+    (SessionDamaged, 409),
     (Settled, 409),
     (Conflict, 409),
     (Doubtful, 409),

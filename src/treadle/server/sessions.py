@@ -9,13 +9,12 @@ from treadle.cleanup import delete
 from treadle.client import queries
 from treadle.client.changes import Diff, Undone
 from treadle.client.queries import MAX_LISTED
-from treadle.client.session import Compaction, send_or_raise
+from treadle.client.session import Compaction, Session, send_or_raise
 from treadle.core.errors import UsageError
 from treadle.core.grant import Mode
 from treadle.core.mail import Say
 from treadle.runtime.result import ResultInfo, describe_result
-from treadle.server.events import Seq
-from treadle.server.routing import Body, HttpCall, Route
+from treadle.server.routing import Body, HttpCall, Route, body_of
 from treadle.sessions import steer
 from treadle.sessions.caller import CallerResources
 from treadle.sessions.queries import JobInfo, SessionInfo, describe_session
@@ -65,21 +64,9 @@ class NewTeam(NewSession, frozen=True):
     seats: dict[str, dict[str, Any]] = {}
 
 
-class NewFork(Body, frozen=True):
-    at: int | None = None
-    id: str | None = None
-
-
-class Focus(Body, frozen=True):
-    focus: str = ""
-
-
-class Undo(Body, frozen=True):
-    runs: Annotated[int, Meta(ge=1)] | None = None
-    to: Seq | None = None
-    redo: bool = False
-    keep_edits: bool = False
-    yes: bool = False
+NewFork: Any = body_of("NewFork", Session.fork)
+Focus: Any = body_of("Focus", Session.compact)
+Undo: Any = body_of("Undo", Session.undo)
 
 
 class Resumption(Body, frozen=True):
@@ -206,12 +193,12 @@ async def merge_worktree(call: HttpCall, id: str, body: Empty) -> Merged:
 
 async def fork_session(call: HttpCall, id: str, body: NewFork) -> SessionInfo:
     """Starts a new session from a copy of the conversation, up to the event `at`."""
-    return await (await call.session(id).fork(at=body.at, id=body.id)).info()
+    return await (await call.session(id).fork(**asdict(body))).info()
 
 
 async def compact_session(call: HttpCall, id: str, body: Focus) -> Compaction:
     """Replaces the older turns with a summary, which keeps what `focus` names."""
-    return await call.session(id).compact(body.focus)
+    return await call.session(id).compact(**asdict(body))
 
 
 async def start_team(call: HttpCall, body: NewTeam) -> Started:

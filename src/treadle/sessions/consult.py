@@ -27,6 +27,8 @@ NO_APPROVALS = "nobody is asked for approval during a side question"
 async def consult(runtime: Runtime, session: str, question: str) -> Result:
     check_text(question, "question")
     origin = await runtime.db.read(sessions.find, session)
+    # The driver would repair a damaged copy, and answer from what is left without saying so.
+    await runtime.db.read(log.load, origin.id)
     environment = runtime.environment(working_directory(origin.settings.cwd), attended=True)
     environment.models.open(origin.settings.model, origin.settings.base_url)
     settings = replace(children.consulted(origin.settings), budget=new_budget())

@@ -38,6 +38,8 @@ async def fork(
         return origin
 
     origin = await runtime.db.read(check)
+    # Damage that was found in the copy would be reported under the copy's id.
+    await runtime.db.read(log.load, origin.id, at)
     last, options = origin.settings, surviving(origin.settings.options, Survives.FORK)
     settings = replace(
         last, cwd=last.project, checkout=None, delegated=False, extra_tools=(), options=options

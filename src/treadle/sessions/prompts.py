@@ -65,13 +65,15 @@ def expand(prompt: str, home: Path, cwd: Path, grant: Grant) -> Message:
 
 def images_from(sources: Sequence[ImageSource], cwd: Path) -> tuple[Image, ...]:
     """Images that a program or a front end supplies, as their bytes or by their paths."""
-    if isinstance(sources, str | bytes | os.PathLike) or len(sources) > MAX_ATTACHED:
+    if not isinstance(sources, list | tuple) or len(sources) > MAX_ATTACHED:
         raise UsageError(f"give the images as a list of at most {MAX_ATTACHED}")
     images = []
     for number, source in enumerate(sources, 1):
         try:
-            if not isinstance(source, bytes):
+            if isinstance(source, str | os.PathLike):
                 source = _contents(files.resolve(cwd, os.fspath(source)))
+            elif not isinstance(source, bytes):
+                raise UsageError("it is neither a path nor bytes")
             images.append(prepare(source).image)
         except (UsageError, ToolError, BadImage) as error:
             raise UsageError(f"cannot use image {number}: {error.message}") from None

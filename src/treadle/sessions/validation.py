@@ -1,13 +1,45 @@
-"""Checks on what any front end is given: a text, a session's name or a directory."""
+"""Checks on what any front end is given: arguments, a text, a session's name or a directory."""
 
+import inspect
 import os
 import re
+from collections.abc import Awaitable, Callable
+from functools import wraps
 from pathlib import Path
+from typing import Annotated, Any, TypeVar, cast
+
+import msgspec
 
 from treadle.core.errors import UsageError
 
 MAX_TEXT_BYTES = 2_000_000
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,63}")
+Seq = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+Operation = TypeVar("Operation", bound=Callable[..., Awaitable[Any]])
+# msgspec cannot describe a path or a tool, so each of these is checked where it is read.
+_CHECKED_LATER = ("self", "cwd", "images", "extra_tools")
+
+
+def checks_arguments(operation: Operation) -> Operation:
+    """Makes a method raise `UsageError` for an argument that does not fit its annotation."""
+    signature = inspect.signature(operation)
+
+    @wraps(operation)
+    async def checking(*args: Any, **kwargs: Any) -> Any:
+        for name, value in signature.bind(*args, **kwargs).arguments.items():
+            parameter = signature.parameters[name]
+            if name not in _CHECKED_LATER and parameter.kind is not parameter.VAR_KEYWORD:
+                check_argument(name, value, parameter.annotation)
+        return await operation(*args, **kwargs)
+
+    return cast(Operation, checking)
+
+
+def check_argument(name: str, value: object, kind: Any) -> None:
+    try:
+        msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"cannot use `{name}`: {error}") from None
 
 
 def text_fault(text: str) -> str | None:
@@ -38,6 +70,8 @@ def checked_id(wanted: str | None) -> str:
 
 
 def working_directory(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"cannot work in {path!r}: it is not a path")
     try:
         directory = Path(path).expanduser().resolve(strict=True)
         str(directory).encode()

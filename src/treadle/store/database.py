@@ -47,19 +47,6 @@ class Stale(Exception):
     """The mailbox changed after a decision was made on it. Nothing was written: decide again."""
 
 
-class SessionDamaged(StoreError):
-    """One session's rows are not as they were written. No other session is concerned."""
-
-    def __init__(self, session: str, fault: str) -> None:
-        super().__init__(
-            f"session {session} is damaged: {fault}",
-            f"`treadle store repair {session}` keeps all that is intact, and runs nothing. "
-            "`treadle export` works as it is.",
-        )
-        self.session = session
-        self.fault = fault
-
-
 class Tx(ABC):
     """One transaction. Statements mark their parameters with `?`."""
 

@@ -12,8 +12,9 @@ import msgspec
 
 from treadle.core import events as ev
 from treadle.core import mail
+from treadle.core.errors import SessionDamaged
 from treadle.store import contents, events, log
-from treadle.store.database import GARBLED, SessionDamaged, Tx, row_checksum
+from treadle.store.database import GARBLED, Tx, row_checksum
 
 
 def fill(tx: Tx) -> None:

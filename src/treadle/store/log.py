@@ -7,20 +7,13 @@ from contextlib import suppress
 import msgspec
 
 from treadle.core import events as ev
-from treadle.core.errors import SessionBusy
+from treadle.core.errors import SessionBusy, SessionDamaged
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
 from treadle.core.state import State, apply
 from treadle.store import alerts, contents, jobs, mailbox, questions, search, sessions, spend
 from treadle.store import events as rows
-from treadle.store.database import (
-    GARBLED,
-    SessionDamaged,
-    Tx,
-    is_intact,
-    row_checksum,
-    session_checksum,
-)
+from treadle.store.database import GARBLED, Tx, is_intact, row_checksum, session_checksum
 from treadle.store.sessions import Lease
 
 _OWN_TABLES = (
@@ -108,18 +101,20 @@ def last_before(tx: Tx, session: str, at: float) -> int:
     return int(row[0]) if row else 0
 
 
-def load(tx: Tx, session: str) -> State:
-    state = _fold_from_checkpoint(tx, session)
+def load(tx: Tx, session: str, until: int | None = None) -> State:
+    """Folds the log, or its events up to `until`. Raises `SessionDamaged` if one is not intact."""
+    state = _fold_from_checkpoint(tx, session, until)
     # Without its last events a log could hide an intent, and an effect would be repeated.
     (last,) = tx.one("SELECT seq FROM sessions WHERE id = ?", session)
-    if state.seq != last:
+    if state.seq != (until or last):
         raise SessionDamaged(session, f"the log ends at event {state.seq}, not {last}")
     return state
 
 
-def _fold_from_checkpoint(tx: Tx, session: str) -> State:
-    state = _checkpoint(tx, session) or State()
-    while page := read(tx, session, state.seq):
+def _fold_from_checkpoint(tx: Tx, session: str, until: int | None = None) -> State:
+    saved = _checkpoint(tx, session)
+    state = saved if saved and saved.seq <= (until or saved.seq) else State()
+    while page := read(tx, session, state.seq, until - state.seq if until else None):
         for record in page:
             try:
                 apply(state, record)

@@ -132,13 +132,14 @@ def for_task(settings: RunSettings, approve_plan: bool = False) -> RunSettings:
 
 async def _check_seats(home: Path, task: Draft) -> None:
     for role in get_args(members.Role):
+        advice = ""
         try:
             settings = members.seat_settings(home, task.settings, role)
             if not task.on_fleet:
+                advice = f"A role named {role} can give that seat another model."
                 await budget.check_model(task.environment, settings)
         except UsageError as error:
-            other = f"A role named {role} can give that seat another model."
-            hint = f"{error.hint} {other}" if error.hint else other
+            hint = f"{error.hint} {advice}".strip()
             raise UsageError(f"the {role} cannot work: {error.message}", hint) from None
 
 

@@ -46,6 +46,8 @@ async def diff(runtime: Runtime, session: str, last: int | None = None) -> Chang
     """
     row = await runtime.db.read(sessions.find, session)
     await _refuse_if_shared(runtime, row)
+    if not ((worktree := worktree_of(runtime.home, row)) and worktree.ready):
+        _refuse_without_project(runtime.home, row)
     line = await runtime.db.read(timeline.read, row)
     runs = line.in_effect[-last:] if last else line.in_effect
     attributed = await _changes_of(runtime, row, line, runs, strict=True)
@@ -60,6 +62,7 @@ async def undo(runtime: Runtime, session: str, request: UndoRequest) -> tuple[Un
     """
     row = await runtime.db.read(sessions.find, session)
     await _refuse_if_shared(runtime, row)
+    _refuse_without_project(runtime.home, row)
 
     def check(tx: Tx) -> None:
         refuse_unless_idle(sessions.find(tx, row.id))
@@ -224,6 +227,7 @@ def _point(
     home: Path, row: SessionRow, store: SnapshotStore, only: Iterable[str] | None = None
 ) -> Point:
     """Records the workspace as it is now, or `only` those files."""
+    _refuse_if_gone(store.folder)
     began, grant = time.time(), row.settings.grant
     hidden = Policy(grant.mode, grant.rules, store.folder, home).denied_path_filter()
     files = snapshots.take(store, hidden, rules=repr(grant.rules), only=only)
@@ -237,8 +241,6 @@ def _prepare(
     """Keeps a copy of all that the undo may change, and works out the change."""
     before = None
     if store := deltas.store:
-        if not store.folder.is_dir():
-            raise UsageError(f"{store.folder} is gone, so its files cannot be restored")
         before = _point(deltas.home, row, store, [f"{store.top}/{path}" for path in deltas.files])
         if not note.redo:
             doubt_tracked_files(deltas, line.points, note.before or before)
@@ -291,6 +293,21 @@ def _restore_worktree(
     # A merge commits what is left, and says so if it cannot.
     with suppress(GitError):
         commits.commit_all(worktree, f"{'Redo' if redo else 'Undo'}: {title}")
+
+
+def _refuse_without_project(home: Path, row: SessionRow) -> None:
+    # A fleet session may have been submitted from another machine's directory.
+    if not row.fleet:
+        worktree = None if row.parent else worktree_of(home, row)
+        _refuse_if_gone((worktree and worktree.origin) or Path(row.settings.project))
+
+
+def _refuse_if_gone(folder: Path) -> None:
+    if not folder.is_dir():
+        raise UsageError(
+            f"{folder} is gone, so its files cannot be compared or restored",
+            "If it was moved, put it back and try again.",
+        )
 
 
 async def _refuse_if_shared(runtime: Runtime, row: SessionRow) -> None:

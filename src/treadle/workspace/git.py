@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import subprocess
 import tempfile
 import zlib
@@ -83,7 +84,11 @@ class Git(Struct, frozen=True):
         except subprocess.TimeoutExpired:
             raise GitError(f"git {args[0]} took over {seconds:g} s in {self.folder}") from None
         if done.returncode not in ok:
-            raise GitError(f"git {args[0]} failed: {done.stderr.decode(errors='replace').strip()}")
+            said = done.stderr.decode(errors="replace").strip() or f"exit status {done.returncode}"
+            if lock := re.search(r"Unable to create '(.+\.lock)': File exists", said):
+                hint = "Let that git finish, or remove the file if none is running, and try again."
+                raise GitError(f"git {args[0]} failed: another git holds {lock[1]}", hint)
+            raise GitError(f"git {args[0]} failed: {said}")
         return done
 
     def with_env(self, **variables: str) -> "Git":

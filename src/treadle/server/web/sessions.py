@@ -9,11 +9,12 @@ from aiohttp import web
 
 from treadle import slash
 from treadle.client import queries
-from treadle.server.events import Seq, event_frame, last_seen, stream
+from treadle.server.events import event_frame, last_seen, stream
 from treadle.server.routing import HttpCall
 from treadle.server.sessions import Empty
 from treadle.server.web.rendering import PageUpdate, change, fragment, page, respond, updates
 from treadle.sessions.queries import search_sessions
+from treadle.sessions.validation import Seq
 from treadle.teams.manager.operations import MANAGER_SESSION, list_projects, list_tasks
 from treadle.transcript.projection import Projection
 

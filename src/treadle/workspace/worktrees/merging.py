@@ -75,7 +75,8 @@ def into_checkout(git: Git, theirs: str, message: str, source: Git | None = None
     gone = {path for path in done if not changes[path][1]}
     git.update_index(gone, "--force-remove")
     git.update_index({*done} - gone, "--add", "--replace")
-    git.run("update-index", "-q", "--ignore-submodules", "--refresh", ok=(0, 1))
+    # With `-q`, git would not say that the index is locked.
+    git.run("update-index", "--ignore-submodules", "--refresh", ok=(0, 1))
     # From the index, and not from HEAD, so that what is already done is no change at all.
     staged = git.text("write-tree")
     merged = git.edited_tree(staged, {path: blob for path, (_, blob) in changes.items()})
