@@ -49,6 +49,8 @@ EVENTS = [
     ev.Closing("failed", text("the reason")),
     ev.RunEnded("failed", text("the reason")),
     ev.Forked(text("the origin")),
+    ev.RunStarted(SETTINGS),
+    ev.Message(text("a whim")),
     ev.Rewound(3, 1, False, 1, (), {}, {}, 0, None),
     ev.Foreign({"type": "new"}),
 ]

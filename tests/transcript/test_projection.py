@@ -107,3 +107,33 @@ def test_a_run_that_waits_for_its_provider_is_not_said_to_wait_for_a_runner():
 def test_a_call_is_summed_up_by_its_texts(arguments, summary):
     (made,) = project(records([ev.Reply("m", (ToolCall("t", arguments),))]), entries.CallMade)
     assert made.summary == summary
+
+
+def rewound(to, runs, redo=False):
+    return ev.Rewound(to, runs, redo, 0, (), {}, {}, 0, None)
+
+
+def test_an_undo_and_a_redo_name_their_runs():
+    started = ev.RunStarted(SETTINGS)
+    runs = started, ev.Message("a"), started, ev.Message("b"), ev.Message("a steer")
+    undos = rewound(2, 1), rewound(0, 1), rewound(6, 1, True), rewound(5, 1, True), rewound(0, 2)
+    assert texts(*runs, *undos) == [
+        "undid 1 run: “b”",
+        "undid 1 run: “a”",
+        "redid 1 run: “a”",
+        "redid 1 run: “b”",
+        "undid 2 runs: “a”, “b”",
+    ]
+    assert texts(*runs, rewound(4, 1)) == ["undid 1 run: the end of “b”"]
+
+
+def test_a_reader_who_joined_late_is_not_given_a_wrong_name():
+    late = ev.Message("a steer"), ev.RunStarted(SETTINGS), ev.Message("b")
+    assert texts(*late, rewound(0, 2)) == ["undid 2 runs"]
+    assert texts(*late, rewound(9, 1, True)) == ["redid 1 run"]
+
+
+def test_only_the_message_that_repeats_a_preflight_is_left_out():
+    same, other = (ev.Message(text, source="runtime") for text in ("same", "other"))
+    tried, untried = (ev.Noted("preflight", {"checks": checks}) for checks in ([{}], []))
+    assert texts(tried, same, other, untried, other, kinds=entries.RuntimeText) == ["other"] * 2

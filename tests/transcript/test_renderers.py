@@ -125,7 +125,8 @@ def test_what_happened_is_shown_in_the_same_words(renderer):
     for words in (
         *("the prompt", "a reminder", "the words", "the result", "an inner result", "an item"),
         *("may it", "answered: it may", "a note", "a change", "too large", "earlier reasoning"),
-        *("about 900 tokens to 90", "the report", "the reason", "forked from", "undid 1 run"),
+        *("about 900 tokens to 90", "the report", "the reason", "forked from"),
+        "undid 1 run: “a whim",
     ):
         assert words in shown
     assert "system prompt" not in shown
@@ -172,6 +173,21 @@ def test_the_terminal_ui_shows_a_childs_calls_under_the_call_that_waits_for_it()
     for record in (*records(own), *records(childs, "s~child"), *records(childs, "s~other")):
         shown.apply(record)
     assert [(block.tool, block.text) for block in shown.blocks] == [("agent", "read a.py\n")]
+
+
+def test_the_terminal_ui_shows_an_approval_between_the_call_and_its_output():
+    shown = conversation.Conversation("s")
+    for record in records(
+        [
+            ev.Reply("m", (ToolCall("bash", '{"command": "date"}', "c1"),)),
+            ev.Question("q", "approval", "May it?", call="c1"),
+            ev.Answered("q", "allow"),
+            ev.ToolResult("c1", "noon"),
+        ]
+    ):
+        shown.apply(record)
+    drawn = [line.text for each in shown.blocks for line in BlockDrawing(each, 80).lines(False)]
+    assert drawn == ["● bash date", "  · answered: allow (May it?)", "  │ noon"]
 
 
 def test_the_command_line_shows_a_childs_work_and_not_its_words():

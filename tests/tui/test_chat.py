@@ -388,7 +388,7 @@ async def test_undo_takes_the_run_off_the_screen_and_new_starts_afresh(terminal,
             await user.idle(f"{text} answer")
         user.send("/undo")
         await user.until(lambda: "second answer" not in user.screen)
-        await user.sees("first answer", "undid 1 run")
+        await user.sees("first answer", "undid 1 run: “second” (no longer shown)")
         user.press("ctrl+c")
         user.send("/new")
         await user.until(lambda: "first answer" not in user.screen)

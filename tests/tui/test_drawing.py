@@ -136,7 +136,8 @@ def test_an_undo_leaves_what_stands_to_be_read_again():
     shown = fold(
         ev.Message("kept"), ev.Message("undone"), ev.Rewound(1, 1, False, 1, (), {}, {}, 0, None)
     )
-    assert ([block.text for block in shown.blocks], shown.after) == (["undid 1 run"], 1)
+    assert [block.text for block in shown.blocks] == ["undid 1 run (no longer shown)"]
+    assert shown.after == 1
 
 
 def test_the_manual_lists_the_keys_that_f1_does():

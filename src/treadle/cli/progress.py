@@ -12,6 +12,7 @@ from treadle.core.events import Ending, Question, Record
 from treadle.core.text import dollars, one_line, plain, visible
 from treadle.runtime.questions import LIMIT_FLAGS
 from treadle.runtime.result import Result
+from treadle.tools.todo import Todo
 from treadle.transcript import entries
 from treadle.transcript.projection import Projection
 
@@ -57,6 +58,7 @@ class Progress:
             if record.session == self._root:
                 self._draw_own(entry)
             else:
+                self._announce_made(*self._projection.started_by(record.session))
                 self._draw(entry, record.session)
 
     def _draw_own(self, entry: entries.Entry) -> None:
@@ -100,8 +102,14 @@ class Progress:
             case entries.CallEnded():
                 self._result(session, entry)
             case entries.QuestionPut(question=question):
+                if question.kind == "ask" and question.call:
+                    self._announce_made(session, question.call)
                 if self._draws_questions:
                     self.question(question, session)
+            case entries.Checklist(text) if text:
+                todos = (key for key, made in self._calls.items() if made.tool == Todo.name)
+                self._announce_made(*next((key for key in todos if key[0] == session), ("", "")))
+                self.line(text, session)
             case entries.RunOutcome(status="completed"):
                 # The answer, or the result of the child's call, says so.
                 pass
@@ -163,9 +171,14 @@ class Progress:
             title = f"• {one_line(call.tool)} {one_line(call.summary, 160)}"
             self.line(title.rstrip(), session, "cyan")
 
+    def _announce_made(self, session: str, call: str) -> None:
+        """Announces a call ahead of what it causes. The log has no start of one that only reads."""
+        if made := self._calls.get((session, call)):
+            self._announce(session, made)
+
     def _result(self, session: str, result: entries.CallEnded) -> None:
-        if call := self._calls.pop((session, result.call), None):
-            self._announce(session, call)
+        self._announce_made(session, result.call)
+        self._calls.pop((session, result.call), None)
         tool = self._announced.pop((session, result.call), "")
         if result.diff:
             self._diff(result.diff, session, SHOWN_DIFF_LINES)
@@ -175,6 +188,8 @@ class Progress:
             for line in shown:
                 colour = "red" if result.is_error else None
                 self.line(f"  {line[:200]}".rstrip(), session, colour, dim=True)
+        if result.is_error:
+            self.line(f"  ✗ {one_line(tool) or 'the call'} failed", session, "red")
 
     def _diff(self, diff: str, session: str, most: int | None) -> None:
         lines = diff.removesuffix("\n").split("\n") if diff else []

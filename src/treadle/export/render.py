@@ -83,7 +83,7 @@ def _passage(entry: entries.Entry) -> Passage | None:
 
 def _call(made: entries.CallMade, ended: entries.CallEnded) -> Passage:
     texts = [ended.text] if ended.diff else [made.spelt_out, ended.text]
-    label = f"{made.tool} {made.summary}"
+    label = f"{'✗ ' if ended.is_error else ''}{made.tool} {made.summary}"
     return Passage("error" if ended.is_error else "call", label, texts, ended.diff, ended.images)
 
 

@@ -169,7 +169,9 @@ async def _record(session: Session, name: str, directory: Path, check: Check, re
         output = f"{output.rstrip()}\n{remark}" if remark else output
     check = replace(check, output=session.environment.clean_text(output), question=None)
     why = f" (the sandbox kept it from {', '.join(check.refused)})" if check.refused else ""
-    await session.commit(CHECK.about(name).event(check, f"{check}{why}"))
+    # A preflight reports all of its results together.
+    text = "" if name.startswith(PREFLIGHT_CHECKS) else f"{check}{why}"
+    await session.commit(CHECK.about(name).event(check, text))
     return check
 
 

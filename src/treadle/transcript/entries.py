@@ -76,8 +76,6 @@ class CallMade(Value, frozen=True):
     arguments: dict[str, Any]
     # Made by the code of another call, and not by a reply.
     inner: bool = False
-    # In a child: the session and the call that started the child.
-    under: tuple[str, str] | None = None
 
     @property
     def spelt_out(self) -> str:
@@ -136,8 +134,11 @@ class QuestionPut(Remark, frozen=True, kw_only=True):
     question: Question
 
 
-class AnswerGiven(Remark, frozen=True):
+class AnswerGiven(Remark, frozen=True, kw_only=True):
     """An answer. It names its question, so it reads well where that is no longer shown."""
+
+    # The call that has waited for it, if that is known.
+    call: str | None
 
 
 class Checklist(Remark, frozen=True, kw_only=True):
@@ -158,6 +159,7 @@ class UndoMark(Remark, frozen=True, kw_only=True):
     """The conversation is again as it was after event `to`."""
 
     to: int
+    redo: bool
 
 
 class RunOutcome(Remark, frozen=True, kw_only=True):

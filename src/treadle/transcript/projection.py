@@ -1,6 +1,6 @@
 """Turns records into entries, and holds the wording of every remark.
 
-It knows no feature. A feature has its say through the `text` of a note, or a live `Notice`.
+A feature has its say through the `text` of a note, or a live `Notice`.
 """
 
 from collections import defaultdict
@@ -22,6 +22,9 @@ from treadle.transcript import entries
 from treadle.transcript.entries import Entry, Remark
 
 MAX_LINE_CHARS = 200
+MAX_PROMPT_CHARS = 40
+# The note that reports a preflight. The message after it tells the model the same.
+PREFLIGHT_TOPIC = "preflight"
 SILENT = (
     # The model is sent these, and the user has no use for them.
     ev.ContextStarted,
@@ -45,9 +48,13 @@ class _Memory:
         self.streamed = {"text": "", "thinking": ""}
         self.last_text = ""
         self.setup = ""
-        # The first line of each open question.
-        self.questions: dict[str, str] = {}
-        self.under: tuple[str, str] | None = None
+        # The first line of each open question, and its call.
+        self.questions: dict[str, tuple[str, str | None]] = {}
+        self.under = "", ""
+        self.repeated_at: int | None = None
+        # The prompts of the runs in effect, by their first events, and the same before each undo.
+        self.prompts: dict[int, str] = {}
+        self.before_undos: list[dict[int, str]] = []
 
     def end_stream(self) -> entries.StreamEnded:
         self.streamed = {"text": "", "thinking": ""}
@@ -65,17 +72,30 @@ class Projection:
     def add(self, record: ev.Record) -> list[Entry]:
         """Returns the entries that this record adds to the transcript of its session."""
         session, event = record.session, record.event
+        memory, seq = self._sessions[session], record.seq or 0
         match event:
             case ev.JobStarted(kind="agent"):
                 self._sessions[session_of(event)].under = session, event.call
+            case ev.RunStarted(continues=False):
+                memory.prompts[seq] = ""
+            case ev.Message(text, source="user") if memory.prompts:
+                run = next(reversed(memory.prompts))
+                memory.prompts[run] = memory.prompts[run] or one_line(text, MAX_PROMPT_CHARS)
+            case ev.Noted(topic, {"checks": [_, *_]}) if topic == PREFLIGHT_TOPIC:
+                memory.repeated_at = seq + 1
+            case ev.Message(source="runtime") if seq == memory.repeated_at:
+                return []
             case ev.Noted(topic, value) if topic == OUTAGE:
                 (self._in_outage.add if value else self._in_outage.discard)(session)
             case ev.Parked("queued") if not self._in_outage:
                 return [entries.Queued("queued: waiting for a runner", "faint")]
         if isinstance(event, SILENT):
             return []
-        memory = self._sessions[session]
         return [*_conversation(event, memory)] or [*_course(event, memory)] or [*_notices(record)]
+
+    def started_by(self, child: str) -> tuple[str, str]:
+        """Returns the session and the call that started a child. Both are empty if unknown."""
+        return self._sessions[child].under
 
 
 def _conversation(event: ev.Event, memory: _Memory) -> Iterator[Entry]:
@@ -91,7 +111,7 @@ def _conversation(event: ev.Event, memory: _Memory) -> Iterator[Entry]:
         case ev.Concluded(text, is_json) if text.strip() and text != memory.last_text:
             yield entries.ModelText(text, text, is_json=is_json)
         case ev.InnerCall(call=call):
-            yield _call_made(call, memory, inner=True)
+            yield _call_made(call, inner=True)
         case live.CallStarted(call, tool, summary):
             yield entries.CallRunning(call, tool, summary)
         case ev.Intent(call, action):
@@ -101,13 +121,15 @@ def _conversation(event: ev.Event, memory: _Memory) -> Iterator[Entry]:
         case ev.ToolResult(call, text, is_error, images, diff):
             yield entries.CallEnded(call, text, is_error, diff, images)
         case ev.Question(id, text=text):
-            memory.questions[id] = line = _first_line(text)
+            line = _first_line(text)
+            memory.questions[id] = line, event.call
             detail = text * (line != text)
             yield entries.QuestionPut(f"asked: {line}", "faint", detail, question=event)
         case ev.Answered(id, answer):
-            line, asked = _first_line(answer), memory.questions.pop(id, "")
+            line = _first_line(answer)
+            asked, about = memory.questions.pop(id, ("", None))
             text = f"answered: {line} ({asked})" if asked else f"answered: {line}"
-            yield entries.AnswerGiven(text, "faint", answer * (line != answer))
+            yield entries.AnswerGiven(text, "faint", answer * (line != answer), call=about)
 
 
 def _reply(reply: ev.Reply, memory: _Memory) -> Iterator[Entry]:
@@ -124,11 +146,11 @@ def _reply(reply: ev.Reply, memory: _Memory) -> Iterator[Entry]:
         yield entries.ModelText(text, text.removeprefix(streamed["text"]), reply.model)
     for words in (part.text.strip() for part in narrated):
         yield entries.ModelText(words, words, reply.model)
-    yield from (_call_made(call, memory, inner=False) for call in reply.calls)
+    yield from (_call_made(call, inner=False) for call in reply.calls)
     yield entries.ContextSize(reply.usage.tokens)
 
 
-def _call_made(call: ToolCall, memory: _Memory, *, inner: bool) -> entries.CallMade:
+def _call_made(call: ToolCall, *, inner: bool) -> entries.CallMade:
     """Sums a call up by its first text (its command, path or task) and any short others."""
     try:
         arguments = msgspec.json.decode(call.arguments, type=dict[str, Any])
@@ -137,7 +159,7 @@ def _call_made(call: ToolCall, memory: _Memory, *, inner: bool) -> entries.CallM
     texts = [value for value in arguments.values() if isinstance(value, str)]
     short = [text for text in texts[1:] if "\n" not in text and len(text) <= MAX_LINE_CHARS]
     summary = " · ".join(texts[:1] + short)
-    return entries.CallMade(call.id, call.name, summary, arguments, inner, memory.under)
+    return entries.CallMade(call.id, call.name, summary, arguments, inner)
 
 
 def paths_of(action: Action) -> tuple[str, ...]:
@@ -170,10 +192,27 @@ def _course(event: ev.Event, memory: _Memory) -> Iterator[Entry]:
             yield entries.ContextSize(after)
         case ev.Forked(origin):
             yield entries.ForkPoint(f"forked from {one_line(origin)}", "faint", origin=origin)
-        case ev.Rewound(to, runs, redo):
-            text = f"{'redid' if redo else 'undid'} {counted(runs, 'run')}"
-            yield entries.UndoMark(text, "faint", to=to)
+        case ev.Rewound():
+            yield _undo_mark(event, memory)
             yield entries.ContextSize(event.billed)
+
+
+def _undo_mark(event: ev.Rewound, memory: _Memory) -> entries.UndoMark:
+    """Names the runs by their prompts, unless the reader has joined too late to know them all."""
+    if event.redo:
+        prompts = memory.prompts = memory.before_undos.pop() if memory.before_undos else {}
+    else:
+        memory.before_undos.append(prompts := memory.prompts)
+        memory.prompts = {seq: prompt for seq, prompt in prompts.items() if seq <= event.to}
+    names = [
+        f"the end of “{prompt}”" if seq <= event.to and not event.redo else f"“{prompt}”"
+        for seq, prompt in list(prompts.items())[-event.runs :]
+        if prompt
+    ]
+    text = f"{'redid' if event.redo else 'undid'} {counted(event.runs, 'run')}"
+    if names and len(names) == event.runs:
+        text += f": {', '.join(names)}"
+    return entries.UndoMark(text, "faint", to=event.to, redo=event.redo)
 
 
 def outcome(ended: ev.RunEnded) -> entries.RunOutcome:

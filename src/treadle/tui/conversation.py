@@ -41,6 +41,8 @@ class Block:
     tool: str = ""
     summary: str = ""
     diff: str = ""
+    # What the user answered while the call waited.
+    answers: tuple[str, ...] = ()
     progress: Literal["waiting", "running", "done", "failed"] = "done"
     # Set on the first block of a message or a reply, where a page may begin.
     seq: int | None = None
@@ -78,7 +80,7 @@ class Conversation:
             if record.session == self.session:
                 self._add(entry, record.seq)
             elif isinstance(entry, entries.CallMade):
-                self._add_childs(entry)
+                self._add_childs(record.session, entry)
 
     def prepend(self, page: list[Record]) -> None:
         earlier = Conversation.of(self.session, page)
@@ -122,11 +124,15 @@ class Conversation:
             case entries.CallEnded(call, text) if row := self._calls.pop(call, None):
                 row.text, row.diff = text, entry.diff
                 row.progress = "failed" if entry.is_error else "done"
+            case entries.AnswerGiven(text, call=str(call)) if row := self._calls.get(call):
+                row.answers += (text,)
             case entries.ContextSize(tokens):
                 self.context_tokens = tokens
             case entries.Checklist(items=items):
                 self.todo = items
-            case entries.UndoMark(text, to=to):
+            case entries.UndoMark(text, to=to, redo=redo):
+                # Or else it would seem to speak of the run above it.
+                text += "" if redo else " (no longer shown)"
                 # What still stands is read again from the store, like any earlier page.
                 self.blocks, self.after = [Block("note", text)], to
             case entries.RunOutcome(status="completed"):
@@ -140,9 +146,9 @@ class Conversation:
             block.seq = self._last_turn = seq
         self.blocks.append(block)
 
-    def _add_childs(self, made: entries.CallMade) -> None:
+    def _add_childs(self, child: str, made: entries.CallMade) -> None:
         """Shows a child's call as output of the call that waits for that child."""
-        parent, call = made.under or ("", "")
+        parent, call = self._projection.started_by(child)
         row = self._calls.get(call) if parent == self.session else None
         if row and row.progress == "running":
             row.append(f"{made.tool} {made.summary}\n")

@@ -46,7 +46,7 @@ class BlockDrawing:
     def lines(self, all_opened: bool) -> list[Strip]:
         block = self._block
         opened = block.opened != all_opened
-        source = (block.text, block.summary, block.progress, opened)
+        source = (block.text, block.summary, block.answers, block.progress, opened)
         if source != self._drawn_from:
             self._drawn_from, self._lines = source, self._draw(opened)
         return self._lines
@@ -96,6 +96,8 @@ def _call(block: Block, width: int, opened: bool) -> list[Strip]:
     lines = [clipped(title, width)]
     if opened and (title.cell_len > width or "\n" in block.summary):
         lines += wrapped(visible(block.summary), "", width, "    ")
+    for answer in block.answers:
+        lines += wrapped(plain(answer), "dim", width, "  · ")
     if changes:
         shown, hidden = _folded(changes if opened else _gist(changes), FOLDED_LINES, opened)
         return lines + _diff(shown, width, MARGIN) + _more(hidden, MARGIN, width)

@@ -58,10 +58,11 @@ def test_approve_a_diff_then_undo_merge_fork_and_search(page, model, project):
     assert model.last_tool_result.endswith(MARKUP)
 
     page.goto(session)
+    sees(page, re.compile(r"asked: .*answered: allow.*@@", re.DOTALL), ".call")
     press(page, "Diff")
     sees(page, f"+{MARKUP}", "#notices")
     press(page, "Undo")
-    sees(page, "undid 1 run", "#log")
+    sees(page, "undid 1 run: “needle", "#log")
     expect(page.get_by_label("Message")).to_have_value(f"needle {MARKUP}")
     send(page, "/undo redo")
     sees(page, "Redone", "#notices")

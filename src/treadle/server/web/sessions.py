@@ -79,9 +79,13 @@ async def session_page(call: HttpCall, id: str, before: Seq | None = None) -> we
 async def follow(call: HttpCall, id: str, after: Seq = 0) -> web.StreamResponse:
     row = await queries.find(call.runtime, id)
     after = min(last_seen(call.request, after), row.seq)
+    first = max(0, after - HISTORY_PAGE)
 
     async def frames() -> AsyncGenerator[bytes, None]:
         projection = Projection()
+        # An answer names a question, and an undo a run, that came before the stream.
+        for record in await queries.records(call.runtime, row.id, first, after - first):
+            projection.add(record)
         async with aclosing(call.runtime.follow(row.id, after)) as records:
             async for record in records:
                 for told in updates(projection, record) if record.session == row.id else ():

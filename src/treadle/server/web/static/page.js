@@ -19,16 +19,16 @@ function parse(html) {
   return template.content;
 }
 
-/** Puts times in the reader's zone, and each result under its call. */
+/** Puts times in the reader's zone, and each question, answer and result under its call. */
 function dress(root) {
   const style = { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" };
   for (const time of $$("time", root)) {
     time.textContent = new Date(time.dateTime).toLocaleString([], style);
   }
-  for (const result of $$(":not(.call) > [data-result]", root)) {
-    const call = callOf(result.dataset.result);
-    if (call) $(".output", call)?.remove();
-    call?.append(result);
+  for (const part of $$(":not(.call) > [data-of]", root)) {
+    const call = callOf(part.dataset.of);
+    if (call && part.matches(".result")) $(".output", call)?.remove();
+    call?.append(part);
   }
 }
 
