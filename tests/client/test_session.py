@@ -142,11 +142,9 @@ async def test_nothing_is_undone_once_the_project_is_gone(
     await run(mode="auto", worktree=worktree)
     session = runner.session("s")
     shutil.rmtree(project)
-    for operation in [session.undo] if worktree else [session.undo, session.diff]:
-        with pytest.raises(treadle.UsageError, match=f"{project} is gone"):
-            await operation()
-    if worktree:
-        assert [each.path for each in (await session.diff()).files] == changed
+    with pytest.raises(treadle.UsageError, match=f"{project} is gone"):
+        await session.undo()
+    assert [each.path for each in (await session.diff()).files] == changed
 
 
 @slow

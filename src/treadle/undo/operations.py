@@ -46,8 +46,6 @@ async def diff(runtime: Runtime, session: str, last: int | None = None) -> Chang
     """
     row = await runtime.db.read(sessions.find, session)
     await _refuse_if_shared(runtime, row)
-    if not ((worktree := worktree_of(runtime.home, row)) and worktree.ready):
-        _refuse_without_project(runtime.home, row)
     line = await runtime.db.read(timeline.read, row)
     runs = line.in_effect[-last:] if last else line.in_effect
     attributed = await _changes_of(runtime, row, line, runs, strict=True)
