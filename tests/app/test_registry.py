@@ -16,7 +16,7 @@ main()
 """
 OPTIONAL_AREAS = {
     "acp",
-    "extensions",
+    "external_agents",
     "fleet",
     "goals",
     "kernel",
@@ -24,6 +24,7 @@ OPTIONAL_AREAS = {
     "server",
     "teams",
     "tui",
+    "worktrees",
 }
 OPTIONAL_MODULES = {
     "treadle.daemon.client",

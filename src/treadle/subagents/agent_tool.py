@@ -19,7 +19,6 @@ from treadle.settings.roles import list_roles, role_named, with_role
 from treadle.store.sessions import CHILD_MARK
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.schema import Arguments, NonEmpty
-from treadle.worktrees.feature import move_to_worktree, worktree_for
 
 # Names such as c7 are the ids of calls.
 NAME = re.compile(r"(?!c\d+$)[A-Za-z][A-Za-z0-9_-]{0,31}")
@@ -89,6 +88,8 @@ class Agent(Tool[AgentArguments]):
         return await children.start(session, id, call, args.task, settings)
 
     async def _in_worktree(self, child: str, settings: RunSettings) -> RunSettings:
+        from treadle.worktrees.feature import move_to_worktree
+
         if self._session.state.settings.grant.mode == "read-only":
             raise ToolError("A read-only session cannot make a worktree. Leave that out.")
         try:
@@ -97,6 +98,8 @@ class Agent(Tool[AgentArguments]):
             raise ToolError(f"No helper was started: {error.message}.") from None
 
     def _branch_notice(self, job: JobStarted) -> str:
+        from treadle.worktrees.feature import worktree_for
+
         branch = worktree_for(self._session.runtime.home, child_runs.session_of(job)).branch
         return f"\n\nIts work goes on the branch {branch}. `git merge {branch}` brings it in."
 
