@@ -33,7 +33,7 @@ def test_all_of_these_on_a_disk_of_their_own(request):
     again = [*disk.UNSHARE, sys.executable, "-m", "pytest", "-p", "no:cacheprovider", __file__]
     env = os.environ | {INSIDE: "1"}
     done = subprocess.run(again, cwd=request.config.rootpath, env=env, capture_output=True)
-    assert done.returncode == 0 and b"5 passed" in done.stdout, done.stdout.decode()
+    assert done.returncode == 0 and b"6 passed" in done.stdout, done.stdout.decode()
 
 
 @pytest.fixture
@@ -68,6 +68,15 @@ async def test_a_command_that_ends_on_a_full_disk_keeps_its_status(daemon, model
         (project / "go").touch()
         await daemon.reaches("completed")
     assert "exit status 7" in model.last_tool_result
+
+
+async def test_a_run_that_cannot_be_stored_is_refused_whole(daemon, model, home, caplog):
+    model.script(say("done"))
+    with disk.filled(home), pytest.raises(AssertionError, match="No space left"):
+        await daemon.start()
+    assert "request failed" not in caplog.text
+    await daemon.start()
+    await daemon.reaches("completed")
 
 
 async def test_a_run_that_could_not_even_free_its_lease_goes_on(daemon, model, project, home):

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from treadle.core.content import Value
 from treadle.core.credentials import credentials
-from treadle.core.errors import UsageError
+from treadle.core.errors import StoreError, UsageError
 from treadle.core.variables import Env, is_random, joined, may_be_secret, of_the_process
 from treadle.util.files import PRIVATE, write_whole
 from treadle.workspace.folder_scan import folder_identity
@@ -94,9 +94,13 @@ def load(path: Path) -> StoredVariables | None:
 
 
 def save(path: Path, record: StoredVariables) -> None:
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    # Unlike msgspec, this keeps the bytes of a value that is not UTF-8.
-    write_whole(path, json.dumps(msgspec.structs.asdict(record)), PRIVATE)
+    try:
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        # Unlike msgspec, this keeps the bytes of a value that is not UTF-8.
+        write_whole(path, json.dumps(msgspec.structs.asdict(record)), PRIVATE)
+    except OSError as error:
+        hint = "If the disk is full, free some space there and try again."
+        raise StoreError(f"cannot write {path}: {error.strerror}", hint) from None
 
 
 def pass_to_loop(home: Path, record: StoredVariables, names: Collection[str], env: Env) -> None:

@@ -14,6 +14,7 @@ from treadle.server.auth import check_addressing
 from treadle.server.routing import Backend, ErrorBody, HttpCall, Route, as_json, status_of
 from treadle.server.web import ROUTES as PAGES
 from treadle.sessions.validation import MAX_TEXT_BYTES
+from treadle.settings.home import check_disk_space
 
 # Enough for the longest prompt, of which JSON may spell each byte in six, and an environment.
 MAX_BODY_BYTES = 7 * MAX_TEXT_BYTES
@@ -73,7 +74,11 @@ def _handler_of(backend: Backend, route: Route) -> Handler:
 async def _guarded(backend: Backend, request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         check_addressing(request, backend.hosts)
-        return await handler(request)
+        try:
+            return await handler(request)
+        except OSError:
+            check_disk_space(backend.runtime.home)
+            raise
     except TreadleError as error:
         return _failure(status_of(error), error.message, error.hint)
     except web.HTTPRequestEntityTooLarge:
