@@ -38,7 +38,7 @@ OPERATIONS = {
     "Compact": "sessions.compact.compact",
     "Diff": "undo.operations.diff",
     "Undo": "undo.operations.undo",
-    "Merge": "worktrees.merge.merge",
+    "Merge": "work.merge.merge",
     "Fork": "sessions.fork.fork",
     "Name a session": "sessions.change.rename",
     "Export": "export.exporter.export",

@@ -25,8 +25,8 @@ from treadle.store import log, sessions, sqlite
 from treadle.store.database import Tx
 from treadle.util.files import is_folder, remove_trees
 from treadle.workspace import git_state, snapshots
+from treadle.workspace.worktrees.lifecycle import prune_worktrees
 from treadle.workspace.worktrees.worktree import Worktree
-from treadle.worktrees.merge import remove_merged_worktrees
 
 DEFAULT_DAYS = 14
 # No log names these jobs, so their age says whether an unfinished run has started them.
@@ -226,3 +226,15 @@ async def _clear_consults(runtime: Runtime, dry_run: bool) -> list[str]:
 
     ids = await runtime.db.read(left)
     return await runtime.db.write(clear) if ids and not dry_run else ids
+
+
+async def remove_merged_worktrees(
+    runtime: Runtime, before: float, dry_run: bool = False
+) -> list[Path]:
+    """Removes merged worktrees, except unfinished sessions' and those used since `before`."""
+    rows = await runtime.db.read(sessions.select, "")
+    active = [row for row in rows if row.held or not row.finished or row.updated >= before]
+    around = (Worktree.around(runtime.home, Path(row.settings.cwd)) for row in active)
+    in_use = set(filter(None, around))
+    removed = await asyncio.to_thread(prune_worktrees, runtime.home, before, in_use, dry_run)
+    return [each.path for each in removed]

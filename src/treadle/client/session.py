@@ -30,7 +30,8 @@ from treadle.store import sessions
 if TYPE_CHECKING:
     from treadle.client.changes import Diff, Undone
     from treadle.teams.operations import TeamInfo
-    from treadle.worktrees.merge import Merged
+    from treadle.work.merge import Merged
+    from treadle.work.state import Work
 
 
 class Compaction(Value, frozen=True, omit_defaults=True):
@@ -151,9 +152,15 @@ class Session:
         request, done = await undo(self._runtime, self.id, request)
         return describe_undo(done, redo=request.redo)
 
+    async def work(self) -> "Work":
+        """Says whether the work is unchecked, failed, verified, merged or discarded."""
+        from treadle.work.state import describe_work
+
+        return await describe_work(self._runtime, self.id)
+
     async def merge(self) -> "Merged":
         """Brings the worktree's work into the checkout. A `Conflict` has changed nothing."""
-        from treadle.worktrees.merge import merge
+        from treadle.work.merge import merge
 
         return await merge(self._runtime, self.id)
 

@@ -22,7 +22,7 @@ from treadle.settings import options as opt
 from treadle.settings.validation import checked
 from treadle.teams import operations as teams
 from treadle.teams.operations import TeamInfo
-from treadle.worktrees.merge import Merged
+from treadle.work.merge import Merged
 
 Text = Annotated[str, Meta(min_length=1)]
 Flags = Annotated[

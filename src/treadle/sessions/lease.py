@@ -6,14 +6,14 @@ Nothing else takes one: the runtime is given `take`, for the runs that it drives
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from treadle.core.errors import UsageError
+from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.events import Event, Message, Noted, RunStarted
 from treadle.runtime import repair
 from treadle.runtime.runtime import Runtime
 from treadle.store import log, sessions
 from treadle.store.database import Tx
 from treadle.store.events import select_events
-from treadle.store.sessions import Lease
+from treadle.store.sessions import Lease, SessionRow
 
 # The topic of the note that an undo sets before it touches a file, and forgets in its last commit.
 UNDOING = "undoing"
@@ -33,6 +33,14 @@ def is_in_mid_undo(tx: Tx, id: str) -> bool:
     row = sessions.find(tx, id)
     notes = select_events(tx, id, (), [UNDOING], after=row.run_seq) if row.finished else []
     return any(isinstance(last.event, Noted) and last.event.value for last in notes[-1:])
+
+
+def refuse_unless_idle(row: SessionRow) -> None:
+    if row.held or not row.finished:
+        raise SessionBusy(
+            f"session {row.id} has an unfinished run ({row.status})",
+            f"Let it finish, or end it with `treadle stop {row.id}`.",
+        )
 
 
 @asynccontextmanager

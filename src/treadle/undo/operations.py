@@ -17,7 +17,7 @@ from msgspec.structs import asdict, replace
 from treadle.core.errors import SessionBusy, UsageError
 from treadle.policy.policy import Policy
 from treadle.runtime.runtime import Runtime
-from treadle.sessions.lease import held
+from treadle.sessions.lease import held, refuse_unless_idle
 from treadle.store import jobs, log, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import Lease, SessionRow
@@ -36,7 +36,6 @@ from treadle.workspace.snapshots.restore import join_consecutive
 from treadle.workspace.worktrees import commits
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_of
-from treadle.worktrees.merge import refuse_unless_idle
 
 
 async def diff(runtime: Runtime, session: str, last: int | None = None) -> Changes:

@@ -1,4 +1,4 @@
-"""Runs a session in a git worktree of its own, and merges its work."""
+"""Runs a session in a git worktree of its own."""
 
 from treadle.core.keys import Option, Survives
 

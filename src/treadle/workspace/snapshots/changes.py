@@ -214,6 +214,14 @@ def patch_lines(
 
     With `binary`, `git apply` can make every file from it.
     """
+    with tempfile.NamedTemporaryFile() as file:
+        options = ["-p", "-M", f"--output={file.name}", *["--binary"] * binary]
+        store.git.run("diff-tree", *options, *public_trees(store, changes))
+        yield from file
+
+
+def public_trees(store: SnapshotStore, changes: Mapping[str, PathChange]) -> tuple[str, str]:
+    """Writes two trees with just the files that a patch shows, as they were and as they are."""
     changes = {
         path: change
         for path, change in changes.items()
@@ -221,8 +229,4 @@ def patch_lines(
     }
     before = {path: change.before.blob for path, change in changes.items() if change.before}
     after = {path: change.after.blob for path, change in changes.items() if change.after}
-    trees = (store.git.edited_tree(None, side) for side in (before, after))
-    with tempfile.NamedTemporaryFile() as file:
-        options = ["-p", "-M", f"--output={file.name}", *["--binary"] * binary]
-        store.git.run("diff-tree", *options, *trees)
-        yield from file
+    return store.git.edited_tree(None, before), store.git.edited_tree(None, after)

@@ -23,16 +23,23 @@ class Conflict(TreadleError):
         super().__init__("\n    ".join(lines), hint)
 
 
+def merged_tree(git: Git, ours: str, theirs: str) -> tuple[str, tuple[str, ...]]:
+    """Returns the tree that merging two commits gives, and the paths that conflict in it."""
+    merging = ("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs)
+    done = git.run(*merging, ok=(0, 1))
+    tree, *paths = done.stdout.decode(errors="surrogateescape").split("\0")[:-1] or [""]
+    # Some conflicts, as between two renames of one folder, are of no one file.
+    return tree, tuple(paths or ["."]) if done.returncode else ()
+
+
 def merge_commit(git: Git, ours: str, theirs: str, message: str) -> str:
     """Returns the id of a commit that has both. No ref moves. Raises `Conflict`."""
     if git.is_ancestor(theirs, ours):
         return git.text("rev-parse", ours)
     if git.is_ancestor(ours, theirs):
         return git.text("rev-parse", theirs)
-    merging = ("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs)
-    done = git.run(*merging, ok=(0, 1))
-    tree, *paths = done.stdout.decode(errors="surrogateescape").split("\0")[:-1] or [""]
-    if done.returncode:
+    tree, paths = merged_tree(git, ours, theirs)
+    if paths:
         hint = f"Nothing was changed. To settle it by hand, run `git merge {theirs}`."
         raise Conflict("both sides changed these files", paths, hint)
     return git.text("commit-tree", tree, "-p", ours, "-p", theirs, input=message.encode())

@@ -1,21 +1,21 @@
-"""Brings a session's worktree into the checkout that it was made from, and clears merged ones."""
+"""Brings a session's worktree into the checkout that it was made from."""
 
 import asyncio
 from pathlib import Path
 from typing import Literal
 
 from treadle.core.content import Value
-from treadle.core.errors import SessionBusy, UsageError
+from treadle.core.errors import UsageError
 from treadle.core.text import path_text
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import relocate
+from treadle.sessions.lease import refuse_unless_idle
 from treadle.sessions.validation import working_directory
 from treadle.store import sessions
 from treadle.store.sessions import SessionRow
 from treadle.workspace.git import checkout_of, open_checkout
 from treadle.workspace.worktrees import merging, submodules
 from treadle.workspace.worktrees.commits import commit_all
-from treadle.workspace.worktrees.lifecycle import prune_worktrees
 from treadle.workspace.worktrees.worktree import Worktree, is_linked, was_made_from
 from treadle.worktrees.feature import worktree_of
 
@@ -27,14 +27,6 @@ class Merged(Value, frozen=True):
     files: list[str]
     # Still only in the worktree, since they could not be committed.
     left: list[str]
-
-
-def refuse_unless_idle(row: SessionRow) -> None:
-    if row.held or not row.finished:
-        raise SessionBusy(
-            f"session {row.id} has an unfinished run ({row.status})",
-            f"Let it finish, or end it with `treadle stop {row.id}`.",
-        )
 
 
 async def merge(runtime: Runtime, session: str) -> Merged:
@@ -70,18 +62,6 @@ def _merge(worktree: Worktree, into: Path, title: str) -> Merged:
 def _merged(branch: str, into: Path, files: list[str], left: list[str]) -> Merged:
     files, left = sorted(map(path_text, files)), sorted(map(path_text, left))
     return Merged("merged" if files else "unchanged", branch, str(into), files, left)
-
-
-async def remove_merged_worktrees(
-    runtime: Runtime, before: float, dry_run: bool = False
-) -> list[Path]:
-    """Removes merged worktrees, except unfinished sessions' and those used since `before`."""
-    rows = await runtime.db.read(sessions.select, "")
-    active = [row for row in rows if row.held or not row.finished or row.updated >= before]
-    around = (Worktree.around(runtime.home, Path(row.settings.cwd)) for row in active)
-    in_use = set(filter(None, around))
-    removed = await asyncio.to_thread(prune_worktrees, runtime.home, before, in_use, dry_run)
-    return [each.path for each in removed]
 
 
 async def _follow_to_here(runtime: Runtime, row: SessionRow) -> SessionRow:

@@ -3,12 +3,13 @@ import math
 import pytest
 
 from tests.workspace.support import commit, git, picture, write
+from treadle.cleanup.gc import remove_merged_worktrees
 from treadle.core.errors import UsageError
 from treadle.jobs.sandbox import detection
 from treadle.testing import bash, call, say
 from treadle.undo import operations
 from treadle.undo.intervals import UndoRequest
-from treadle.worktrees import merge
+from treadle.work import merge
 
 sandboxed = pytest.mark.skipif(
     isinstance(detection.detect(), detection.Missing), reason="needs a sandbox that works"
@@ -31,10 +32,10 @@ async def test_a_session_stays_in_its_worktree_until_merged(
     await run(cwd=project / "sub")
     assert picture(project) == was and not git(project, "status", "--porcelain")
     assert (await runner.sessions())[0]["cwd"] == str(project / "sub")
-    assert await merge.remove_merged_worktrees(runtime, math.inf) == []
+    assert await remove_merged_worktrees(runtime, math.inf) == []
     assert (await merge.merge(runtime, "s")).files == ["sub/one", "sub/two"]
 
-    assert len(await merge.remove_merged_worktrees(runtime, math.inf)) == 1
+    assert len(await remove_merged_worktrees(runtime, math.inf)) == 1
     assert (await merge.merge(runtime, "s")).files == []
     await run(cwd=None)
     assert git(project, "diff", "--name-only", "main", "treadle/s") == "sub/three"
