@@ -37,6 +37,8 @@ OPERATIONS = {
     "List jobs": "sessions.queries.list_jobs",
     "Compact": "sessions.compact.compact",
     "Diff": "undo.operations.diff",
+    "Show the work's state": "work.state.describe_work",
+    "Discard": "work.discard.discard",
     "Undo": "undo.operations.undo",
     "Merge": "work.merge.merge",
     "Fork": "sessions.fork.fork",

@@ -66,6 +66,12 @@ class RunShape(NamedTuple):
     def in_checkout(self) -> bool:
         return self.has_files and not self.settings.checkout
 
+    @property
+    def leaves_work(self) -> bool:
+        """Whether it ends with a branch or a verdict. A team's seats leave theirs to the task."""
+        is_own = self.has_files and self.row.kind not in (PLANNER, WORKER, JUDGE)
+        return is_own and (self.in_worktree or has_goals(self.settings))
+
 
 class Row(NamedTuple):
     # `module:name` of the feature's class, or of a function that returns a list of features.
@@ -159,6 +165,8 @@ FEATURES = (
         lambda run: run.has_model and (run.config.acp or is_agent(run.settings.model)),
     ),
     Row("teams.feature:Team", lambda run: run.row.kind == TEAM),
+    # It goes by the commit that the worktree has made of the run's work.
+    Row("work.feature:WorkFeature", lambda run: run.leaves_work),
 )
 
 # A process has to know every key in order to fork or undo, even of features that it never opens.

@@ -24,9 +24,12 @@ from treadle.runtime.runtime import Runtime
 from treadle.store import log, sessions, sqlite
 from treadle.store.database import Tx
 from treadle.util.files import is_folder, remove_trees
+from treadle.work.discard import remove_if_discarded
 from treadle.workspace import git_state, snapshots
+from treadle.workspace.git import GitError
 from treadle.workspace.worktrees.lifecycle import prune_worktrees
 from treadle.workspace.worktrees.worktree import Worktree
+from treadle.worktrees.feature import worktree_for
 
 DEFAULT_DAYS = 14
 # No log names these jobs, so their age says whether an unfinished run has started them.
@@ -231,10 +234,16 @@ async def _clear_consults(runtime: Runtime, dry_run: bool) -> list[str]:
 async def remove_merged_worktrees(
     runtime: Runtime, before: float, dry_run: bool = False
 ) -> list[Path]:
-    """Removes merged worktrees, except unfinished sessions' and those used since `before`."""
+    """Removes merged and discarded worktrees, unless they are in use or were since `before`."""
     rows = await runtime.db.read(sessions.select, "")
     active = [row for row in rows if row.held or not row.finished or row.updated >= before]
     around = (Worktree.around(runtime.home, Path(row.settings.cwd)) for row in active)
     in_use = set(filter(None, around))
     removed = await asyncio.to_thread(prune_worktrees, runtime.home, before, in_use, dry_run)
-    return [each.path for each in removed]
+    paths = [each.path for each in removed]
+    for row in rows:
+        if row.settings.checkout and worktree_for(runtime.home, row.id) not in (*in_use, *removed):
+            # What git cannot vouch for stays.
+            with suppress(GitError):
+                paths += filter(None, [await remove_if_discarded(runtime, row, dry_run)])
+    return paths

@@ -13,14 +13,14 @@ from treadle.cli.common import json_flag, print_json, print_json_with_text, tell
 from treadle.cli.progress import DIFF_COLOURS
 from treadle.cli.questions import at_terminal
 from treadle.client import queries
-from treadle.client.changes import Undone, caveats, describe_changes
+from treadle.client.changes import Undone, caveats
+from treadle.client.diff import find_diff
 from treadle.client.session import Session
 from treadle.core.text import one_line, path_text, visible
 from treadle.runtime.runtime import Runtime
 from treadle.transcript.entries import diff_kinds
 from treadle.undo import operations
-from treadle.undo.plan import Changes, Doubtful
-from treadle.workspace.snapshots.changes import patch_lines
+from treadle.undo.plan import Doubtful
 
 MAX_LINES_LISTED = 50
 MAX_LINE_WIDTH = 200
@@ -39,29 +39,47 @@ async def diff(
 ) -> None:
     """Show what a session changed in the files, by any tool or command.
 
-    With no SESSION, this directory's latest. In a pipe, it is a patch for `git apply`.
+    With no SESSION, this directory's latest. For a session with a branch, it is exactly what a
+    merge would bring. In a pipe, it is a patch for `git apply`.
     """
     # `Session.diff` would hold all of the patch in memory, and only as text.
-    found = await operations.diff(runtime, await _chosen(runtime, session), 1 if last else None)
-    listed = describe_changes(found)
+    found = await find_diff(runtime, await _chosen(runtime, session), last=last)
+    listed, text = found.listed, (line.decode(errors="replace") for line in found.patch())
     if as_json:
-        return print_json_with_text(asdict(listed), "patch", _patch_text(found))
-    if not found.files:
+        return print_json_with_text(asdict(listed) | {"work": found.work}, "patch", text)
+    if not listed.files:
         tell("no changes")
     elif names:
         for each in listed.files:
             click.echo(f"{each.change:<8}{one_line(each.path, sys.maxsize)}")
     elif sys.stdout.isatty():
-        for kind, line in diff_kinds(line.rstrip("\r\n") for line in _patch_text(found)):
+        for kind, line in diff_kinds(line.rstrip("\r\n") for line in text):
             click.secho(visible(line), fg=DIFF_COLOURS.get(kind))
     else:
-        sys.stdout.buffer.writelines(_patch(found, binary=True))
+        sys.stdout.buffer.writelines(found.patch(binary=True))
         sys.stdout.buffer.flush()
     if not names:
-        _list("ignored, so not shown:", (p for p, c in found.files.items() if c.private))
-    for heading, items in replace(listed, files=[]).sections().items():
+        _list("ignored, so not shown:", found.private)
+    for heading, items in (replace(listed, files=[]).sections() | found.work.sections()).items():
         _list(heading, items)
+    if found.work.state != "empty":
+        tell(str(found.work))
     return None
+
+
+@click.command()
+@session_argument
+@json_flag
+@with_runtime
+async def discard(runtime: Runtime, session: str | None, as_json: bool) -> None:
+    """Mark the work on a session's branch as not wanted.
+
+    With no SESSION, this directory's latest. The branch stays until `treadle gc` removes it.
+    """
+    work = await Session(runtime, await _chosen(runtime, session)).discard()
+    if as_json:
+        return print_json(work)
+    return tell(f"discarded: the branch {work.branch} stays until `treadle gc` removes it")
 
 
 @click.command()
@@ -154,14 +172,6 @@ async def merge(runtime: Runtime, session: str | None, as_json: bool) -> None:
 
 async def _chosen(runtime: Runtime, session: str | None) -> str:
     return await queries.latest(runtime, ".") if session is None else session
-
-
-def _patch(found: Changes, binary: bool = False) -> Iterable[bytes]:
-    return patch_lines(found.store, found.files, binary=binary) if found.store else ()
-
-
-def _patch_text(found: Changes) -> Iterable[str]:
-    return (line.decode(errors="replace") for line in _patch(found))
 
 
 def _list(heading: str, lines: Iterable[object], most: int = MAX_LINES_LISTED) -> None:

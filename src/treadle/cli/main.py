@@ -30,6 +30,7 @@ COMMANDS = {
     "jobs": "sessions",
     "diff": "changes",
     "undo": "changes",
+    "discard": "changes",
     "merge": "changes",
     "fork": "sessions",
     "name": "sessions",

@@ -43,8 +43,11 @@ async def sessions(runtime: Runtime, search: str | None, tree: bool, as_json: bo
         rows = await queries.roots(runtime)
     nested = lineage(rows) if tree else [(0, row) for row in rows]
 
+    marks = await queries.marks(runtime, rows)
+
     def described(depth: int, row: queries.SessionRow) -> dict[str, object]:
         fields: dict[str, object] = msgspec.to_builtins(describe_session(row))
+        fields["work"] = marks.get(row.id)
         if tree:
             fields |= {"origin": row.origin, "depth": depth}
         if hit := hits.get(row.id):
@@ -55,11 +58,12 @@ async def sessions(runtime: Runtime, search: str | None, tree: bool, as_json: bo
         return print_json([described(depth, row) for depth, row in nested])
     none_yet = 'There are no sessions yet. Start one with: treadle run "…"'
     return print_table(
-        ["SESSION", "STATUS", "ACTIVE", "PROJECT", "MATCH" if hits else "TITLE"],
+        ["SESSION", "STATUS", "WORK", "ACTIVE", "PROJECT", "MATCH" if hits else "TITLE"],
         [
             [
                 f"{'│ ' * (depth - 1)}└ {row.id}" if depth else row.id,
                 row.status,
+                marks.get(row.id, ""),
                 _ago(row.updated),
                 row.settings.project.rpartition("/")[2],
                 hits[row.id].excerpt if hits else _title(row),
@@ -101,6 +105,8 @@ async def show(runtime: Runtime, session: str, follow: bool, as_json: bool) -> N
         elif record.session == id:
             print_json(record.to_dict())
     if not as_json:
+        if (work := await Session(runtime, id).work()).state != "empty":
+            progress.line(str(work))
         progress.closing(await Session(runtime, id).result())
 
 

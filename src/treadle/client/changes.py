@@ -56,12 +56,6 @@ class ChangeList(Value, frozen=True):
         }
 
 
-class Diff(ChangeList, frozen=True):
-    """What some runs changed."""
-
-    patch: str
-
-
 class Undone(ChangeList, frozen=True):
     """What an undo, or a redo, has changed."""
 
@@ -104,10 +98,6 @@ def describe_changes(found: "Changes") -> ChangeList:
         not_covered=caveats(found.not_covered),
         commands=found.commands,
     )
-
-
-def describe_diff(found: "Changes") -> Diff:
-    return Diff(**asdict(describe_changes(found)), patch=found.patch().decode(errors="replace"))
 
 
 def describe_undo(done: "Changes", *, redo: bool) -> Undone:

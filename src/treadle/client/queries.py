@@ -3,7 +3,7 @@
 `SessionRow` and `Asked` are frozen values, which front ends take from here and not from the store.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from treadle.core.content import Usage
@@ -175,6 +175,13 @@ async def note(runtime: Runtime, id: str, key: Note[T]) -> T | None:
 async def costs(runtime: Runtime, rows: Iterable[SessionRow]) -> dict[str, float | None]:
     """Sums what each root has spent. None is an unknown price, and a free session is absent."""
     return await runtime.db.read(spend.costs, [row.id for row in rows])
+
+
+async def marks(runtime: Runtime, rows: Sequence[SessionRow]) -> dict[str, str]:
+    """Gives a listing words such as "verified", "merged" or "fork, undone", where any apply."""
+    from treadle.work.marks import read_marks
+
+    return await runtime.db.read(read_marks, rows)
 
 
 async def root_titles(runtime: Runtime, ids: Iterable[str]) -> dict[str, str]:

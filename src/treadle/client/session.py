@@ -28,7 +28,8 @@ from treadle.settings.options import LimitOptions
 from treadle.store import sessions
 
 if TYPE_CHECKING:
-    from treadle.client.changes import Diff, Undone
+    from treadle.client.changes import Undone
+    from treadle.client.diff import Diff
     from treadle.teams.operations import TeamInfo
     from treadle.work.merge import Merged
     from treadle.work.state import Work
@@ -119,12 +120,14 @@ class Session:
 
     @checks_arguments
     async def diff(self, *, last: bool = False) -> "Diff":
-        """Gives what the runs that stand have changed in the files, or only the `last` of them."""
-        from treadle.client.changes import describe_diff
-        from treadle.undo.operations import diff
+        """Gives what the runs that stand have changed in the files, or only the `last` of them.
 
-        found = await diff(self._runtime, self.id, 1 if last else None)
-        return await asyncio.to_thread(describe_diff, found)
+        For a session with a branch, the whole diff is what a merge would bring.
+        """
+        from treadle.client.diff import find_diff
+
+        found = await find_diff(self._runtime, self.id, last=last)
+        return await asyncio.to_thread(found.whole)
 
     @checks_arguments
     async def undo(
@@ -163,6 +166,13 @@ class Session:
         from treadle.work.merge import merge
 
         return await merge(self._runtime, self.id)
+
+    @checks_arguments
+    async def discard(self, *, expect: str | None = None) -> "Work":
+        """Marks the branch's work as not wanted. `expect` is the `version` that you looked at."""
+        from treadle.work.discard import discard
+
+        return await discard(self._runtime, self.id, expect)
 
     async def team(self) -> "TeamInfo":
         """Describes a team's task, with the state and the cost of each step."""

@@ -56,6 +56,8 @@ class GoalProgress(Value, frozen=True):
     run: str
     round: Round | None = None
     failures: Failures = Failures()
+    # Why the latest of them failed, in a line.
+    headline: str = ""
 
 
 PROGRESS = Note[GoalProgress]("goal")
@@ -213,7 +215,7 @@ class Goal(Feature):
         left = Moment(tree, time.time())
         moved = await self._made_progress(Moment(round.tree, round.began), left)
         failures = self._progress.failures.after(attempt, left, state.reply_count, moved=moved)
-        progress = GoalProgress(state.settings.budget, None, failures)
+        progress = GoalProgress(state.settings.budget, None, failures, failure.headline)
         note = PROGRESS.event(progress, f"round {failures.count} failed: {failure.headline}")
         if not failures.stalled:
             told = ev.Message(f"The work is not done. {failure.text}", source="runtime")

@@ -7,7 +7,8 @@ from msgspec.structs import asdict
 
 from treadle.cleanup import delete
 from treadle.client import queries
-from treadle.client.changes import Diff, Undone
+from treadle.client.changes import Undone
+from treadle.client.diff import Diff
 from treadle.client.queries import MAX_LISTED
 from treadle.client.session import Compaction, Session, send_or_raise
 from treadle.core.errors import UsageError
@@ -23,6 +24,7 @@ from treadle.settings.validation import checked
 from treadle.teams import operations as teams
 from treadle.teams.operations import TeamInfo
 from treadle.work.merge import Merged
+from treadle.work.state import Work
 
 Text = Annotated[str, Meta(min_length=1)]
 Flags = Annotated[
@@ -65,6 +67,7 @@ class NewTeam(NewSession, frozen=True):
 
 
 NewFork: Any = body_of("NewFork", Session.fork)
+Discard: Any = body_of("Discard", Session.discard)
 Focus: Any = body_of("Focus", Session.compact)
 Undo: Any = body_of("Undo", Session.undo)
 
@@ -177,8 +180,18 @@ async def list_jobs(call: HttpCall, id: str) -> list[JobInfo]:
 
 
 async def get_diff(call: HttpCall, id: str, last: bool = False) -> Diff:
-    """What the session changed in the files, or only its `last` run."""
+    """What the session changed, or only its `last` run. For a branch, what a merge brings."""
     return await call.session(id).diff(last=last)
+
+
+async def get_work(call: HttpCall, id: str) -> Work:
+    """Whether the work is unchecked, failed, verified, merged or discarded, and its checks."""
+    return await call.session(id).work()
+
+
+async def discard_work(call: HttpCall, id: str, body: Discard) -> Work:
+    """As `treadle discard`. If `expect` is no longer the work's `version`, it gives 409."""
+    return await call.session(id).discard(**asdict(body))
 
 
 async def undo_runs(call: HttpCall, id: str, body: Undo) -> Undone:
@@ -250,6 +263,8 @@ ROUTES = [
     Route("POST", "/api/sessions/{id}/resume", resume_run),
     Route("GET", "/api/sessions/{id}/jobs", list_jobs),
     Route("GET", "/api/sessions/{id}/diff", get_diff),
+    Route("GET", "/api/sessions/{id}/work", get_work),
+    Route("POST", "/api/sessions/{id}/discard", discard_work),
     Route("POST", "/api/sessions/{id}/undo", undo_runs),
     Route("POST", "/api/sessions/{id}/merge", merge_worktree),
     Route("POST", "/api/sessions/{id}/fork", fork_session, status=201),

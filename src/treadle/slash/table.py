@@ -50,6 +50,7 @@ _ROWS = (
     Command("compact", "[FOCUS]", "Replace older turns with a summary", "goals.compact"),
     Command("btw", "QUESTION", "Ask a side question, off the record", "goals.btw"),
     Command("diff", "[last]", "Show what the session changed", "undo.diff"),
+    Command("discard", "", "Mark the branch's work as not wanted", "undo.discard"),
     Command("undo", "[redo]", "Take back the last run and its changes", "undo.undo"),
     Command("rewind", "[RUN | to EVENT]", "List the steps, or go back to one", "undo.rewind"),
     Command("fork", "[ID]", "Go on in a copy of this session", "sessions.fork"),

@@ -1,4 +1,4 @@
-"""What the runs changed, and taking them back: /diff, /undo and /rewind."""
+"""What the runs changed, and taking them back: /diff, /discard, /undo and /rewind."""
 
 import re
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from treadle.transcript import markdown as md
 from treadle.undo.operations import undoable_runs
 from treadle.undo.plan import Doubtful
 from treadle.undo.timeline import RecordedRun
+from treadle.work.state import Work
 from treadle.workspace.diff import MAX_DIFF_CHARS
 from treadle.workspace.worktrees.merging import Conflict
 
@@ -30,9 +31,20 @@ async def diff(context: CommandContext, arguments: str) -> SlashResult:
     text = md.joined(
         "" if found.files or found.git else "No changes.",
         *_sections(found),
+        *_sections(found.work),
+        md.text(f"The work is {found.work.text}.") if found.work.state != "empty" else "",
         cut if len(patch) > MAX_DIFF_CHARS else "",
     )
     return SlashResult(text, diff=patch[:MAX_DIFF_CHARS])
+
+
+async def discard(context: CommandContext, arguments: str) -> SlashResult:
+    session = await context.handle()
+    work = await session.work()
+    if work.branch and not await context.confirm(f"Discard the work on {work.branch}?", ""):
+        return SlashResult("Nothing was changed.")
+    await session.discard(expect=work.version)
+    return SlashResult("Discarded.")
 
 
 async def undo(context: CommandContext, arguments: str) -> SlashResult:
@@ -97,7 +109,7 @@ async def _take_back(context: CommandContext, **request: Any) -> SlashResult:
     return SlashResult(text, draft=done.prompt, action="reload")
 
 
-def _sections(found: ChangeList) -> list[str]:
+def _sections(found: ChangeList | Work) -> list[str]:
     return [
         md.listed(heading.capitalize(), (one_line(str(item), MAX_LINE_CHARS) for item in items))
         for heading, items in found.sections().items()

@@ -76,16 +76,45 @@ def _from(tx: Tx, session: str, after: int, limit: int) -> Iterator[StoredEvent]
 def select_events(
     tx: Tx, session: str, types: Sequence[str], topics: Sequence[str], after: int = 0
 ) -> list[ev.Record]:
-    """Reads the intact events of these types and notes of these topics, and decodes no others."""
-    # An event's encoding begins with its type, and a note's goes on with its topic.
-    beginnings = [
-        *(f'{{"type":"{name}"'.encode() for name in types),
-        *(f'{{"type":"noted","topic":"{name}"'.encode() for name in topics),
-    ]
-    wanted = " OR ".join(f"substr(body, 1, {len(each)}) = ?" for each in beginnings)
+    """Reads the intact events of these types and notes of these topics, and decodes no others.
+
+    A topic that ends in a dot stands for all that begin with it.
+    """
+    wanted, beginnings = _wanted(types, topics)
     rows = tx.all(f"{_ROWS} AND seq > ? AND ({wanted}) ORDER BY seq", session, after, *beginnings)
     found = (_decoded(tx, session, *row) for row in rows)
     return [each.record for each in found if not each.lost]
+
+
+def select_latest(
+    tx: Tx, sessions: Sequence[str], types: Sequence[str], topics: Sequence[str], count: int
+) -> dict[str, list[ev.Record]]:
+    """As `select_events`, for many sessions at once, among the last `count` events of each."""
+    wanted, beginnings = _wanted(types, topics)
+    found: dict[str, list[ev.Record]] = {}
+    for first in range(0, len(sessions), PAGE):
+        ids = sessions[first : first + PAGE]
+        # A cross join keeps SQLite to this order, in which it reads only the end of each log.
+        query = (
+            "SELECT s.id, e.seq, e.at, e.body, e.checksum FROM sessions s CROSS JOIN events e "
+            f"WHERE s.id IN ({', '.join('?' * len(ids))}) AND e.session = s.id "
+            f"AND e.seq > s.seq - ? AND ({wanted}) ORDER BY s.id, e.seq"
+        )
+        for session, *row in tx.all(query, *ids, count, *beginnings):
+            if not (event := _decoded(tx, session, *row)).lost:
+                found.setdefault(session, []).append(event.record)
+    return found
+
+
+def _wanted(types: Sequence[str], topics: Sequence[str]) -> tuple[str, list[bytes]]:
+    """Returns a condition that picks events by how they begin, and its parameters."""
+    # An event's encoding begins with its type, and a note's goes on with its topic.
+    names = (name if name.endswith(".") else f'{name}"' for name in topics)
+    beginnings = [
+        *(f'{{"type":"{name}"'.encode() for name in types),
+        *(f'{{"type":"noted","topic":"{name}'.encode() for name in names),
+    ]
+    return " OR ".join(f"substr(body, 1, {len(each)}) = ?" for each in beginnings), beginnings
 
 
 def missing(session: str, seq: int, at: float) -> StoredEvent:

@@ -82,6 +82,11 @@ async def undoable_runs(runtime: Runtime, row: SessionRow) -> Sequence[RecordedR
     return (await runtime.db.read(timeline.read, row)).in_effect
 
 
+def present_tree(home: Path, row: SessionRow) -> str:
+    """Returns the tree of the files where a session works, as a check would find them now."""
+    return _snapshot(home, row, snapshots.store_for(home, Path(row.settings.cwd))).tree
+
+
 async def recover(runtime: Runtime, session: str, folder: Path) -> list[Path]:
     """Writes out what the session's undos removed or overwrote, in a folder for each undo."""
     row = await runtime.db.read(sessions.find, session)
@@ -224,12 +229,18 @@ def _point(
     home: Path, row: SessionRow, store: SnapshotStore, only: Iterable[str] | None = None
 ) -> Point:
     """Records the workspace as it is now, or `only` those files."""
-    _refuse_if_gone(store.folder)
-    began, grant = time.time(), row.settings.grant
-    hidden = Policy(grant.mode, grant.rules, store.folder, home).denied_path_filter()
-    files = snapshots.take(store, hidden, rules=repr(grant.rules), only=only)
+    began, files = time.time(), _snapshot(home, row, store, only)
     commit = commits.branch_tip(home, store.folder) if row.settings.checkout else ""
     return Point(began, files, git_state.record(store, True), commit)
+
+
+def _snapshot(
+    home: Path, row: SessionRow, store: SnapshotStore, only: Iterable[str] | None = None
+) -> snapshots.Snapshot:
+    _refuse_if_gone(store.folder)
+    grant = row.settings.grant
+    hidden = Policy(grant.mode, grant.rules, store.folder, home).denied_path_filter()
+    return snapshots.take(store, hidden, rules=repr(grant.rules), only=only)
 
 
 def _prepare(

@@ -5,6 +5,8 @@ from typing import Literal
 from treadle.core.content import Value
 from treadle.core.keys import Note, Survives
 
+WorkState = Literal["empty", "unchecked", "failed", "verified", "merged", "discarded"]
+
 
 class CheckResult(Value, frozen=True):
     command: str
@@ -18,6 +20,7 @@ class CheckResult(Value, frozen=True):
 class Checked(Value, frozen=True):
     """What the checks said of one tree of the work, at a run's end or in a merge."""
 
+    # Empty if they were of files that the work no longer has, or never had.
     tree: str
     passed: bool
     results: tuple[CheckResult, ...] = ()
@@ -49,3 +52,5 @@ class PullRequest(Value, frozen=True):
 CHECKED = Note[Checked]("work.checked", Survives.FORK | Survives.UNDO)
 DISPOSAL = Note[Disposal]("work.disposal")
 PULL_REQUEST = Note[PullRequest]("work.pull_request")
+# The state as a run left it, which is for listings alone.
+STATE = Note[WorkState]("work.state")

@@ -1,20 +1,26 @@
 """The state of a session's work, which every front end shows in the same words."""
 
 import asyncio
-from typing import Literal
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from treadle.core.content import Value
-from treadle.core.errors import Settled
+from treadle.core.errors import Settled, UsageError
 from treadle.core.events import Status
+from treadle.core.text import path_text
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
+from treadle.store.sessions import SessionRow
+from treadle.undo import operations
 from treadle.util.files import digest
-from treadle.work import CheckResult
+from treadle.work import CheckResult, Disposal, WorkState
 from treadle.work.history import History, read_history
-from treadle.work.trees import branch_of, work_tree
-from treadle.workspace.git import Git
-
-WorkState = Literal["empty", "unchecked", "failed", "verified", "merged", "discarded"]
+from treadle.work.strays import find_strays
+from treadle.work.trees import branch_of, inspect_branch
 
 
 class Work(Value, frozen=True):
@@ -36,9 +42,23 @@ class Work(Value, frozen=True):
     results: list[CheckResult]
     # New files that look like no part of the work.
     strays: list[str]
+    # The files at which a merge would stop.
+    conflicts: list[str]
     pull_request: str | None
-    # It changes whenever the work, its state or its target does. An action takes it as `expect`.
+    # It changes whenever the work or its target does. An action takes it as `expect`.
     version: str
+
+    def __str__(self) -> str:
+        return f"the work is {self.text}"
+
+    def sections(self) -> dict[str, Sequence[object]]:
+        """Gives what to know before a merge, as lists under their headings."""
+        if self.state in ("merged", "discarded"):
+            return {}
+        return {
+            "new, and perhaps stray:": self.strays,
+            "a merge would conflict in:": self.conflicts,
+        }
 
     def require(self, expect: str | None) -> None:
         """Raises `Settled` unless this is the work that the user was shown."""
@@ -49,37 +69,76 @@ class Work(Value, frozen=True):
             )
 
 
+class WorkFacts(NamedTuple):
+    """What git says of the work. The defaults are for work that it cannot find."""
+
+    tree: str = ""
+    target: str | None = None
+    is_empty: bool = False
+    disposal: Disposal | None = None
+    strays: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()
+
+
+def state_of(history: History, facts: WorkFacts) -> tuple[WorkState, str]:
+    """Returns the state, and the line that gives it with its reason."""
+    if disposal := facts.disposal:
+        return disposal.state, f"merged into {disposal.into}" if disposal.into else disposal.state
+    if facts.is_empty:
+        return "empty", "empty, since it was undone" if history.undone else "empty"
+    if verdict := history.verdict_on(facts.tree):
+        if verdict.passed:
+            return "verified", f"verified, on tree {facts.tree[:12]}"
+        return "failed", f"failed: {verdict.reason}"
+    if history.run_status == "failed":
+        return "failed", "failed: its run ended in a failure"
+    if history.run_status == "stopped":
+        return "unchecked", "unchecked, and its run was stopped"
+    if history.has_passed:
+        return "unchecked", "unchecked: it is not the tree that passed"
+    return "unchecked", "unchecked"
+
+
+def inspect_work(home: Path, row: SessionRow, history: History) -> WorkFacts:
+    """Asks git about a session's branch or, without one, about the files where it works."""
+    # The repository may have been moved or deleted, and what the log says still holds.
+    with suppress(UsageError, OSError):
+        if not (worktree := branch_of(home, row)):
+            return WorkFacts(operations.present_tree(home, row) if history.verdicts else "")
+        branch = inspect_branch(worktree, history.disposals)
+        if not (changes := branch.changes):
+            return WorkFacts("", branch.target, True, branch.disposal)
+        strays = tuple(find_strays(changes.git, changes.old, changes.new))
+        is_empty = changes.old == changes.new
+        return WorkFacts(
+            branch.tree, branch.target, is_empty, branch.disposal, strays, changes.conflicts
+        )
+    return WorkFacts(disposal=history.disposals[-1] if history.disposals else None)
+
+
 async def describe_work(runtime: Runtime, session: str) -> Work:
     row = await runtime.db.read(sessions.find, session)
     history = await runtime.db.read(read_history, row.id)
-    worktree = branch_of(runtime.home, row)
-    tree = await asyncio.to_thread(work_tree, worktree) if worktree else ""
-    target = Git(worktree.origin).current_branch() if worktree and worktree.origin else None
-    state, text = state_of(history, tree)
+    facts = await asyncio.to_thread(inspect_work, runtime.home, row, history)
+    if not (worktree := branch_of(runtime.home, row)):
+        runs = await operations.undoable_runs(runtime, row)
+        facts = facts._replace(is_empty=not any(run.intervals for run in runs))
+    history = history if row.finished else replace(history, run_status=row.status)
+    state, text = state_of(history, facts)
+    verdict = history.verdict_on(facts.tree) or next(reversed(history.verdicts), None)
     return Work(
         session=row.id,
         state=state,
         text=text,
-        tree=tree,
+        tree=facts.tree,
         branch=worktree.branch if worktree else None,
-        target=history.disposals[-1].into if state == "merged" else target,
-        run_status=history.ending.status if history.ending else row.status,
+        target=(facts.disposal and facts.disposal.into) or facts.target,
+        run_status=history.run_status or row.status,
         undone=history.undone,
         checks=list(history.terms.until) if history.terms else [],
-        results=list(history.verdicts[-1].results) if history.verdicts else [],
-        strays=[],
+        results=list(verdict.results) if verdict else [],
+        strays=list(facts.strays),
+        conflicts=[path_text(path) for path in facts.conflicts],
         pull_request=history.pull_request.url if history.pull_request else None,
-        version=digest(f"{tree} {state} {target} {row.run}", 16),
+        version=digest(f"{facts.tree} {facts.target} {row.run} {facts.disposal is None}", 16),
     )
-
-
-def state_of(history: History, tree: str) -> tuple[WorkState, str]:
-    for last in history.disposals[-1:]:
-        if tree in ("", last.tree):
-            return last.state, f"merged into {last.into}" if last.into else last.state
-    for verdict in reversed(history.verdicts):
-        if verdict.tree == tree:
-            if verdict.passed:
-                return "verified", f"verified, on tree {tree[:12]}"
-            return "failed", f"failed: {verdict.reason}"
-    return "unchecked", "unchecked"

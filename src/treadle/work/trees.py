@@ -8,6 +8,7 @@ import asyncio
 import os
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ from treadle.workspace.worktrees import commits, merging, submodules
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_of
 
+EPOCH = "@0 +0000"
+
 
 class Comparison(NamedTuple):
     """Two trees, and the `git` that has them."""
@@ -32,6 +35,18 @@ class Comparison(NamedTuple):
     new: str
     # A merge would stop at these. The trees are then those of the branch's start and of its end.
     conflicts: tuple[str, ...] = ()
+
+
+class Branch(NamedTuple):
+    """How a session's branch stands to the checkout that it was made from."""
+
+    tree: str
+    # The branch that is checked out there.
+    target: str | None
+    # What a merge would bring or, once it is merged, has brought. None if the branch is gone.
+    changes: Comparison | None
+    # What became of this tree, also if the user merged it with git.
+    disposal: Disposal | None
 
 
 def branch_of(home: Path, row: SessionRow) -> Worktree | None:
@@ -53,9 +68,24 @@ def work_tree(worktree: Worktree) -> str:
         with tempfile.TemporaryDirectory() as scratch:
             index = git.text("rev-parse", "--path-format=absolute", "--git-path", "index")
             trial = git.with_env(GIT_INDEX_FILE=shutil.copy2(index, os.path.join(scratch, "index")))
-            left = {path for path in paths if path.endswith("/")} | git.filtered_paths(paths)
+            left = commits.uncommittable(worktree, git, paths)
             submodules.add_all(trial, but=[*left, *worktree.copied_files.untracked(git)])
             return trial.text("write-tree")
+
+
+def left_uncommitted(worktree: Worktree) -> list[str]:
+    """Lists what the worktree has and a merge cannot bring, apart from ignored files."""
+    if not worktree.ready:
+        return []
+    with worktree.git() as git:
+        left = commits.uncommittable(worktree, git, commits.uncommitted_work(worktree, git))
+        return sorted({*left, *submodules.holding_work(git, worktree.origin or worktree.path)})
+
+
+def is_all_committed(worktree: Worktree) -> bool:
+    """Whether the branch has all that a check sees in the worktree, apart from ignored files."""
+    with worktree.git() as git:
+        return git.current_branch() == worktree.branch and not commits.holds_work(worktree, git)
 
 
 async def compare(runtime: Runtime, session: str) -> Comparison | None:
@@ -63,7 +93,7 @@ async def compare(runtime: Runtime, session: str) -> Comparison | None:
     row = await runtime.db.read(sessions.find, session)
     if worktree := branch_of(runtime.home, row):
         history = await runtime.db.read(read_history, row.id)
-        return await asyncio.to_thread(_compare_branch, worktree, history.disposals)
+        return (await asyncio.to_thread(inspect_branch, worktree, history.disposals)).changes
     found = await operations.diff(runtime, row.id)
     if not found.store:
         return None
@@ -71,17 +101,48 @@ async def compare(runtime: Runtime, session: str) -> Comparison | None:
     return Comparison(found.store.git, old, new)
 
 
-def _compare_branch(worktree: Worktree, disposals: list[Disposal]) -> Comparison | None:
+def inspect_branch(worktree: Worktree, disposals: Sequence[Disposal]) -> Branch:
     assert worktree.origin
     tree, git = work_tree(worktree), open_checkout(worktree.origin)
-    last = disposals[-1] if disposals else None
-    if last and last.after and tree in ("", last.tree):
-        return Comparison(git, _tree_of(git, last.before), _tree_of(git, last.after))
+    target = git.current_branch()
+    last = next((each for each in disposals[-1:] if tree in ("", each.tree)), None)
+    landed = last and _what_landed(git, last)
+    if last and landed and (not tree or _still_has(git, last)):
+        return Branch(tree, target, landed, last)
     if not tree:
+        return Branch(tree, target, None, last)
+    coming = _what_would_come(git, worktree, tree)
+    if coming.old != coming.new:
+        # The user has taken a merge back if their branch has neither its commit nor its changes.
+        return Branch(tree, target, coming, None if landed else last)
+    if last and landed:
+        return Branch(tree, target, landed, last)
+    start = worktree.copy and git.commit_id(worktree.copy.start)
+    if start and (began := _tree_of(git, start)) != tree:
+        by_hand = Disposal("merged", tree, target or "HEAD")
+        return Branch(tree, target, Comparison(git, began, tree), by_hand)
+    return Branch(tree, target, coming, last)
+
+
+def _what_landed(git: Git, merge: Disposal) -> Comparison | None:
+    """Returns the changes of a merge, for as long as git has its commits."""
+    if not all(commit and git.commit_id(commit) for commit in (merge.before, merge.after)):
         return None
+    return Comparison(git, _tree_of(git, merge.before), _tree_of(git, merge.after))
+
+
+def _still_has(git: Git, merge: Disposal) -> bool:
+    """Whether the branch that got a merge has its commit. One that was deleted is trusted to."""
+    tip = git.commit_id(f"refs/heads/{merge.into}")
+    return not tip or git.is_ancestor(merge.after, tip)
+
+
+def _what_would_come(git: Git, worktree: Worktree, tree: str) -> Comparison:
     tip = git.text("rev-parse", worktree.ref)
     if tree != _tree_of(git, tip):
-        tip = git.text("commit-tree", tree, "-p", tip, "-m", "Uncommitted work")
+        # With a fixed date, looking again makes no further object.
+        dated = git.with_env(GIT_AUTHOR_DATE=EPOCH, GIT_COMMITTER_DATE=EPOCH)
+        tip = dated.text("commit-tree", tree, "-p", tip, "-m", "Uncommitted work")
     merged, conflicts = merging.merged_tree(git, "HEAD", tip)
     if conflicts:
         return Comparison(git, _tree_of(git, git.text("merge-base", "HEAD", tip)), tree, conflicts)

@@ -6,7 +6,7 @@ import re
 import subprocess
 import tempfile
 import zlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from io import BufferedRandom, FileIO
 from pathlib import Path
@@ -119,6 +119,13 @@ class Git(Struct, frozen=True):
             before = None if kind == "A" else Blob(old_mode, old_id)
             changes[path] = before, None if kind == "D" else Blob(new_mode, new_id)
         return changes
+
+    def patch_lines(self, old: str, new: str, *, binary: bool = False) -> Iterator[bytes]:
+        """Yields the patch between two trees. With `binary`, `git apply` can make every file."""
+        with tempfile.NamedTemporaryFile() as file:
+            options = ["-p", "-M", f"--output={file.name}", *["--binary"] * binary]
+            self.run("diff-tree", *options, old, new)
+            yield from file
 
     def edited_tree(self, tree: str | None, edits: Mapping[str, Blob | None]) -> str:
         """Writes that tree, or an empty one, with files put in or taken out, and returns its id."""

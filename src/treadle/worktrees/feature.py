@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,15 +15,15 @@ from treadle.core.errors import UsageError
 from treadle.core.events import Ending, Event, Message
 from treadle.core.grant import Action, RunSettings, Verdict
 from treadle.core.keys import Note
-from treadle.core.text import one_line
+from treadle.core.text import one_line, path_text
 from treadle.policy import paths
 from treadle.runtime.feature import Feature
 from treadle.runtime.feature_set import read_prompt
 from treadle.runtime.lifecycle import Draft
 from treadle.runtime.permissions import rules_for
 from treadle.runtime.session import Session
-from treadle.settings.options import UNTIL
-from treadle.store.sessions import CHILD_MARK, SessionRow
+from treadle.settings.options import SCHEMA, UNTIL
+from treadle.store.sessions import CHILD_MARK, JUDGE, WORKER, SessionRow
 from treadle.util.files import write_whole
 from treadle.workspace.git import GitError, checkout_of
 from treadle.workspace.worktrees import commits
@@ -30,6 +31,7 @@ from treadle.workspace.worktrees.lifecycle import create_worktree, is_merged
 from treadle.workspace.worktrees.private_git import KEPT
 from treadle.workspace.worktrees.working_copy import WorkingCopy, moved_copy
 from treadle.workspace.worktrees.worktree import Worktree, copy_around, repair_links, was_made_from
+from treadle.worktrees.message import from_answer, from_paths
 
 # The branch that has a run's work. Its text says what was committed, and what was not.
 BRANCH = Note[str]("worktree")
@@ -44,6 +46,9 @@ COPIES = (
     "You edited these ignored files, which are never committed: {}. "
     "If the work needs that change, make it in what they are generated from."
 )
+ENDED = {"failed": "failed", "stopped": "was stopped"}
+# How many of the log's subjects show the model its style.
+SUBJECTS = 6
 FIRST_PROGRESS_SECONDS = 1.0
 LAST_PROGRESS_SECONDS = 10.0
 MAX_NAMED = 8
@@ -121,6 +126,7 @@ class WorktreeFeature(Feature):
     def __init__(self, session: Session, worktree: Worktree) -> None:
         super().__init__(session)
         self._worktree = worktree
+        self._subjects: list[str] = []
 
     async def open(self) -> None:
         from treadle.workspace.worktrees.populate import refresh
@@ -138,6 +144,7 @@ class WorktreeFeature(Feature):
             )
         elif text := _describe_copy(await self._populate()):
             await self.session.commit(COPIED.event(None, text))
+        self._subjects = await asyncio.to_thread(commits.latest_subjects, worktree, SUBJECTS)
 
     async def _populate(self) -> WorkingCopy:
         from treadle.workspace.worktrees.populate import populate
@@ -173,7 +180,13 @@ class WorktreeFeature(Feature):
         text = read_prompt(__file__, "worktree.md")
         missing = list_paths((self._worktree.copy or WorkingCopy()).left_out)
         missing = f" These were left out: {missing}." if missing else ""
-        return text.format(branch=self._worktree.branch, missing=missing)
+        text = text.format(branch=self._worktree.branch, missing=missing)
+        session = self.session
+        # A worker's commit is named after its step, and a schema leaves no room for a message.
+        if session.row.kind in (WORKER, JUDGE) or SCHEMA.get(session.state.settings) is not None:
+            return text
+        subjects = "\n".join(f"> {one_line(path_text(each), 100)}" for each in self._subjects)
+        return f"{text}\n{read_prompt(__file__, 'commit.md').format(subjects=subjects)}"
 
     async def before_ending(self) -> Sequence[Event]:
         """Tells the model of ignored sources that it wrote, and then adds those that it keeps.
@@ -196,8 +209,7 @@ class WorktreeFeature(Feature):
 
     async def at_ending(self, status: Ending) -> None:
         session, branch = self.session, self._worktree.branch
-        run = session.state.run
-        message = f"{session.row.title}\n\nRun {run.number} of session {session.id}: {status}."
+        message = partial(self._commit_message, status)
         text = f"the work is on the branch {branch}"
         # Any other child's work is its parent's to accept.
         if not session.row.parent or session.row.kind == "agent":
@@ -219,6 +231,14 @@ class WorktreeFeature(Feature):
                 listed = list_paths([f"{name} at {id[:12]}" for name, id in kept])
                 text += f". Not on that branch, and kept under {KEPT}: {listed}"
         await session.commit(BRANCH.event(branch, text))
+
+    def _commit_message(self, status: Ending, files: list[str]) -> str:
+        session, by_files = self.session, from_paths([path_text(path) for path in files])
+        if status == "completed":
+            text = from_answer(session.environment.clean_text(session.state.run.answer)) or by_files
+        else:
+            text = f"{commits.UNFINISHED}{by_files}\n\nThe run {ENDED[status]} before it was done."
+        return f"{text}\n\n{commits.SESSION_TRAILER}{session.id}"
 
     def _untracked_copies(self) -> list[str]:
         """Lists the copied files that could be taken for work: not ignored, or edited."""

@@ -214,10 +214,7 @@ def patch_lines(
 
     With `binary`, `git apply` can make every file from it.
     """
-    with tempfile.NamedTemporaryFile() as file:
-        options = ["-p", "-M", f"--output={file.name}", *["--binary"] * binary]
-        store.git.run("diff-tree", *options, *public_trees(store, changes))
-        yield from file
+    return store.git.patch_lines(*public_trees(store, changes), binary=binary)
 
 
 def public_trees(store: SnapshotStore, changes: Mapping[str, PathChange]) -> tuple[str, str]:

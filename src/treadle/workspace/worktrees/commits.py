@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -14,6 +14,9 @@ from treadle.workspace.worktrees import ignored, submodules
 from treadle.workspace.worktrees.working_copy import WorkingCopy
 from treadle.workspace.worktrees.worktree import Worktree
 
+# The last line of the commit that ends a run begins so, and the subject of a cut-off run's so.
+SESSION_TRAILER = "Treadle-Session: "
+UNFINISHED = "WIP: "
 # Only code counts. Any other ignored file, such as a `.env` or a log, is meant to stay out.
 SOURCE = re.compile(
     r".*\.(c|cc|cpp|h|hpp|cs|css|ex|go|html|java|[cm]?js|jsx|kt|php|py[ix]?|rb|rs|scala|sh|sql"
@@ -26,8 +29,11 @@ BY_PRODUCT = re.compile(
 )
 
 
-def commit_all(worktree: Worktree, message: str) -> list[str]:
-    """Commits what is left to the branch. Returns the paths that it could not commit."""
+def commit_all(worktree: Worktree, message: str | Callable[[list[str]], str]) -> list[str]:
+    """Commits what is left to the branch. Returns the paths that it could not commit.
+
+    The message may be a function of the paths that are committed.
+    """
     with worktree.git() as git:
         if git.current_branch() != worktree.branch or git.operation_in_progress():
             raise GitError(
@@ -37,12 +43,12 @@ def commit_all(worktree: Worktree, message: str) -> list[str]:
         # A check sees the files, so the commit must have them as they are.
         git.notice_every_file()
         worktree.copied_files.uncommit(git)
-        paths = uncommitted_work(worktree, git)
-        left = {path for path in paths if path.endswith("/")} | git.filtered_paths(paths)
-        left |= submodules.left_behind(git, (worktree.copy or WorkingCopy()).start)
+        left = uncommittable(worktree, git, uncommitted_work(worktree, git))
         submodules.add_all(git, but=[*left, *worktree.copied_files.untracked(git)])
-        if git.run("diff-index", "--quiet", "--cached", "HEAD", ok=(0, 1)).returncode:
-            git.run("commit", "--quiet", "--file=-", input=message.replace("\0", "").encode())
+        if staged := git.fields("diff-index", "-z", "--name-only", "--cached", "HEAD"):
+            text = message if isinstance(message, str) else message(staged)
+            data = text.replace("\0", "").encode(errors="replace")
+            git.run("commit", "--quiet", "--cleanup=whitespace", "--file=-", input=data)
         return sorted({*left, *submodules.holding_work(git, worktree.origin or worktree.path)})
 
 
@@ -50,6 +56,12 @@ def uncommitted_work(worktree: Worktree, git: Git) -> list[str]:
     """Lists the paths that are not committed, apart from the files that were copied in."""
     copied = worktree.copied_files
     return [path for path in git.uncommitted_paths() if path not in copied]
+
+
+def uncommittable(worktree: Worktree, git: Git, uncommitted: list[str]) -> set[str]:
+    """Picks the repositories within, the files that need a filter, and the submodules that lag."""
+    left = {path for path in uncommitted if path.endswith("/")} | git.filtered_paths(uncommitted)
+    return left | submodules.left_behind(git, (worktree.copy or WorkingCopy()).start)
 
 
 def holds_work(worktree: Worktree, origin: Git) -> bool:
@@ -108,6 +120,15 @@ def force_add(worktree: Worktree, paths: Iterable[str]) -> None:
         git.update_index((path for path in paths if path not in copied), "--add")
 
 
+def latest_subjects(worktree: Worktree, count: int) -> list[str]:
+    """Lists the subjects of the last commits before the worktree's start."""
+    start = (worktree.copy or WorkingCopy()).start
+    with suppress(GitError, OSError):
+        options = ("-z", f"-{count}", "--no-merges", "--no-show-signature", "--format=%s")
+        return Git(worktree.path).fields("log", *options, start, "--")
+    return []
+
+
 def branch_tip(home: Path, folder: Path) -> str:
     """Returns the commit on the branch of the worktree around the folder, or ""."""
     with suppress(GitError, OSError):
@@ -143,7 +164,7 @@ def is_run_commit(folder: Path, session: str, old: str, new: str) -> bool:
     """Whether all that leads from `old` to `new` is the commit that ends a run of that session."""
     with suppress(GitError, OSError):
         said = Git(folder).text("log", "-1", "--no-show-signature", "--format=%P%n%b", new)
-        return said.startswith(f"{old}\n") and f" of session {session}: " in said
+        return said.startswith(f"{old}\n") and f"\n{SESSION_TRAILER}{session}\n" in f"{said}\n"
     return False
 
 

@@ -1,0 +1,68 @@
+"""Finds what `diff` shows: for a branch, what a merge would bring, and else what the runs did."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import asdict, replace
+
+from treadle.client.changes import ChangedFile, ChangeList, caveats, describe_changes
+from treadle.core.text import path_text
+from treadle.runtime.runtime import Runtime
+from treadle.store import sessions
+from treadle.undo import operations
+from treadle.undo.plan import Changes
+from treadle.work.state import Work, describe_work
+from treadle.work.trees import Comparison, branch_of, compare, left_uncommitted
+from treadle.workspace.snapshots.changes import public_trees
+
+NOT_COMMITTED = "it cannot be committed, so a merge leaves it in the worktree"
+
+
+class Diff(ChangeList, frozen=True):
+    """What a session changed, and how that work stands."""
+
+    work: Work
+    patch: str
+
+
+class LazyDiff(NamedTuple):
+    """A diff whose patch, which may be huge, is still to be read."""
+
+    listed: ChangeList
+    work: Work
+    trees: Comparison | None
+    # The changed files that the patch leaves out, since they are ignored or a rule closes them.
+    private: list[str]
+
+    def patch(self, *, binary: bool = False) -> Iterator[bytes]:
+        if trees := self.trees:
+            yield from trees.git.patch_lines(trees.old, trees.new, binary=binary)
+
+    def whole(self) -> Diff:
+        patch = b"".join(self.patch()).decode(errors="replace")
+        return Diff(**asdict(self.listed), work=self.work, patch=patch)
+
+
+async def find_diff(runtime: Runtime, session: str, *, last: bool = False) -> LazyDiff:
+    row = await runtime.db.read(sessions.find, session)
+    work, worktree = await describe_work(runtime, row.id), branch_of(runtime.home, row)
+    # Without its repository, a branch has only the record of its runs.
+    if not last and worktree and worktree.origin and worktree.origin.is_dir():
+        trees = await compare(runtime, row.id)
+        runs = describe_changes(Changes(await operations.undoable_runs(runtime, row)))
+        files = await asyncio.to_thread(_files, trees) if trees else []
+        left = dict.fromkeys(await asyncio.to_thread(left_uncommitted, worktree), NOT_COMMITTED)
+        return LazyDiff(replace(runs, files=files, not_covered=caveats(left)), work, trees, [])
+    found, trees = await operations.diff(runtime, row.id, 1 if last else None), None
+    if store := found.store:
+        trees = Comparison(store.git, *await asyncio.to_thread(public_trees, store, found.files))
+    private = [path for path, change in found.files.items() if change.private]
+    return LazyDiff(describe_changes(found), work, trees, private)
+
+
+def _files(trees: Comparison) -> list[ChangedFile]:
+    return [
+        ChangedFile(path_text(path), "added" if not old else "changed" if new else "deleted")
+        for path, (old, new) in trees.git.tree_changes(trees.old, trees.new).items()
+    ]

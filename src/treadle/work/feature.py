@@ -1,0 +1,70 @@
+"""Records, as a run ends, what its checks said of the tree that it leaves."""
+
+import asyncio
+from contextlib import suppress
+
+from treadle.core.events import Ending, Event, Noted
+from treadle.core.text import one_line
+from treadle.goals.terms import PASSED, terms_of
+from treadle.runtime.feature import Feature
+from treadle.store.sessions import TEAM
+from treadle.undo.feature import tree_hash
+from treadle.work import CHECKED, STATE, Checked
+from treadle.work.history import last_round, read_history
+from treadle.work.state import inspect_work, state_of
+from treadle.work.trees import branch_of, is_all_committed, work_tree
+from treadle.workspace.git import GitError
+from treadle.worktrees.feature import list_paths
+
+
+class WorkFeature(Feature):
+    async def at_ending(self, status: Ending) -> None:
+        session, events = self.session, list[Event]()
+        # Work that git cannot read has no verdict, and so is unchecked.
+        with suppress(GitError, OSError):
+            if verdict := await self._verdict(status):
+                events.append(CHECKED.event(verdict))
+            events += await self._announcement(status, verdict)
+        if events:
+            await session.commit(*events)
+
+    async def _verdict(self, status: Ending) -> Checked | None:
+        session, terms = self.session, terms_of(self.session.state.settings)
+        if not (terms.until or terms.goal or terms.protect):
+            return None
+        round = await session.runtime.db.read(last_round, session.id, session.row.run_seq)
+        passed = status == "completed" and PASSED.get(session.state) is not None
+        if not (passed or round.failure):
+            return None
+        # Protected files alone say nothing of whether the code works.
+        is_proof = bool(terms.until or terms.goal) or not passed
+        tree = await self._tree_if_it_is(round.tree) if is_proof else ""
+        return Checked(tree, passed, round.results, "" if passed else one_line(round.failure, 300))
+
+    async def _tree_if_it_is(self, checked: str) -> str:
+        """Returns the work's tree if the files are those that were checked, or else ""."""
+        session = self.session
+        worktree = branch_of(session.runtime.home, session.row)
+        if session.row.kind == TEAM and worktree:
+            # A task's rounds name its branch's own trees.
+            return checked
+        # With no snapshot at all, as on a full disk, the round had no tree either.
+        if checked and checked != await tree_hash(session):
+            return ""
+        if not worktree:
+            return checked
+        whole = await asyncio.to_thread(is_all_committed, worktree)
+        return await asyncio.to_thread(work_tree, worktree) if whole else ""
+
+    async def _announcement(self, status: Ending, verdict: Checked | None) -> list[Noted]:
+        """Notes the state for listings, and says what the run's other lines have not."""
+        session = self.session
+        history = await session.runtime.db.read(read_history, session.id)
+        history.verdicts += [verdict] if verdict else []
+        history.run_status = status
+        facts = await asyncio.to_thread(inspect_work, session.runtime.home, session.row, history)
+        state, text = state_of(history, facts)
+        lines = [f"the work is {text}"] if state == "unchecked" and history.has_passed else []
+        if facts.strays and state not in ("merged", "discarded"):
+            lines.append(f"these new files look stray: {list_paths(facts.strays)}")
+        return [STATE.event(state, "\n".join(lines))]
