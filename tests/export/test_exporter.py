@@ -13,11 +13,11 @@ from treadle.core import events as ev
 from treadle.core.content import Thinking
 from treadle.core.errors import TreadleError
 from treadle.export.exporter import export, share
-from treadle.export.redaction import Redactor
 from treadle.runtime.secrets import Secrets
 from treadle.store import events
 from treadle.store.database import row_checksum
 from treadle.testing import call, say
+from treadle.util.redaction import Redactor
 
 BODY = "Ab3" * 14
 SECRETS = [

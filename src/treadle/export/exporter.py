@@ -16,12 +16,12 @@ from treadle.core.errors import TreadleError, UsageError
 from treadle.core.state import State
 from treadle.export import jsonl
 from treadle.export.jsonl import Outline
-from treadle.export.redaction import Redactor
 from treadle.runtime.runtime import Runtime
 from treadle.settings.project import project_root
 from treadle.store import events, salvage, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
+from treadle.util.redaction import Redactor
 
 Format = Literal["jsonl", "md", "html"]
 GIST_SECONDS = 120

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.loops.recipes.conftest import git
 from tests.loops.recipes.test_shipped import MEND, NOW, REPORT, told
 from treadle.core.errors import UsageError
-from treadle.loops.recipes.forge import repository_at
+from treadle.pull_requests.forge import repository_at
 from treadle.testing import say
 
 slow = pytest.mark.slow

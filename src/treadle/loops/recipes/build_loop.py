@@ -14,7 +14,7 @@ from treadle.core.errors import UsageError
 from treadle.core.grant import common
 from treadle.jobs.sandbox.detection import Missing, detect
 from treadle.loops.definition import RECIPE_MODULE, Loop
-from treadle.loops.recipes.forge import origin_of
+from treadle.loops.recipes.origin import origin_of
 from treadle.loops.recipes.plan import NO_WORK, WITHHELD, Level, RecipePlan
 from treadle.workspace.git import Git, checkout_of
 

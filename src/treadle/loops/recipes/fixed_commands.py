@@ -12,11 +12,12 @@ from treadle.core.content import Value
 from treadle.core.errors import UsageError
 from treadle.core.text import one_line
 from treadle.loops.commands import MAX_OUTPUT_BYTES
-from treadle.loops.recipes.forge import Origin
 from treadle.loops.recipes.ledger import Ledger, LedgerEntry
+from treadle.loops.recipes.origin import Origin
 from treadle.loops.recipes.plan import RecipePlan
 from treadle.loops.recipes.scratch import scratch_of, shell
 from treadle.loops.recipes.sources import SOURCES, SourceContext, WorkItem
+from treadle.pull_requests.forge import automation_among
 from treadle.workspace.git import Git
 from treadle.workspace.worktrees import ignored
 from treadle.workspace.worktrees.commits import commit_all
@@ -28,8 +29,6 @@ MAX_ATTEMPTS = 3
 MAX_BRIEF_BYTES = MAX_OUTPUT_BYTES - 1000
 MAX_TITLE_CHARS = 200
 MAX_BODY_CHARS = 60_000
-# The forge runs these with the repository's secrets as soon as they are pushed.
-AUTOMATION = (".github/workflows/", ".github/actions/")
 _NUMBER = re.compile(r"(?<![\w.])-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
@@ -120,7 +119,7 @@ class FixedCommands:
         if copies := {p: old for p, (old, _) in changes.items() if ignored.within(p, brought)}:
             tree = git.edited_tree(tree, copies)
         changed = [path for path in changes if path not in copies]
-        risky = [path for path in changed if f"{path.lower()}/".startswith(AUTOMATION)]
+        risky = automation_among(changed)
         if risky and self._plan.level != "act":
             self._refuse(entry, f"the forge would run {risky[0]} unreviewed", worktree.branch)
         if not changed:

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 from treadle.core.errors import UsageError
 from treadle.core.text import one_line
-from treadle.loops.recipes.forge import GITHUB, RED, Forge, ForgeError, ForgeRepository, login
 from treadle.loops.recipes.ledger import LedgerEntry
 from treadle.loops.recipes.plan import WITHHELD, RecipePlan, Source
 from treadle.loops.recipes.scratch import scratch_of, shell
+from treadle.pull_requests.forge import GITHUB, RED, Forge, ForgeError, ForgeRepository, login
 from treadle.workspace.git import Git
 from treadle.workspace.worktrees import ignored
 from treadle.workspace.worktrees.working_copy import WorkingCopy
