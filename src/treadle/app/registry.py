@@ -252,6 +252,11 @@ class Registry:
 
         return await rewind(self._runtime, row, then, calls, redo=redo)
 
+    def requeue(self, tx: Tx, row: SessionRow) -> bool:
+        from treadle.teams.tables import requeue
+
+        return requeue(tx, row)
+
     def on_ending(self, tx: Tx, row: SessionRow) -> None:
         if spend.loop_of(row.settings.budget):
             from treadle.loops import queue

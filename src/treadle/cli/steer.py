@@ -29,7 +29,7 @@ async def answer(runtime: Runtime, session: str, text: str, question: str | None
     unknown outcome takes done, not-done or any text, and nothing is run again.
     """
     settled = await Session(runtime, session).answer(text := text_or_stdin(text), question=question)
-    await _say_what_follows(runtime, session, verdict_in(text, settled))
+    await say_what_follows(runtime, session, verdict_in(text, settled))
 
 
 @click.command()
@@ -44,10 +44,10 @@ async def send(runtime: Runtime, session: str, text: str, after: bool, key: str 
     A live run reads it at its next safe point. Otherwise it waits for `resume` or the next run.
     """
     await send_or_raise(runtime, session, Say(text_or_stdin(text), after=after), key)
-    await _say_what_follows(runtime, session, "stored")
+    await say_what_follows(runtime, session, "stored")
 
 
-async def _say_what_follows(runtime: Runtime, session: str, done: str) -> None:
+async def say_what_follows(runtime: Runtime, session: str, done: str) -> None:
     row = await queries.find(runtime, (await queries.find(runtime, session)).root)
     if row.detached and not row.held:
         from treadle.daemon.discovery import address_of

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import textwrap
 from typing import Any, get_args
 
 import click
@@ -19,6 +20,7 @@ from treadle.cli.options import (
 )
 from treadle.cli.progress import spent
 from treadle.cli.run import run
+from treadle.cli.steer import say_what_follows
 from treadle.client.session import Session
 from treadle.core.text import dollars, one_line, plain, visible
 from treadle.runtime.runtime import Runtime
@@ -38,7 +40,7 @@ from treadle.teams.task import DEFAULT_WORKERS
 
 REDRAW_SECONDS = 0.5
 MARKS = {"pending": "○", "done": "✓", "skipped": "-", "failed": "✗", "stuck": "!", "asking": "?"}
-COLOURS = {"done": "green", "failed": "red", "stuck": "red", "asking": "yellow"}
+COLOURS = {"done": "green", "failed": "red", "stuck": "red", "asking": "yellow", "halted": "yellow"}
 
 
 def _by_seat(context: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> Any:
@@ -149,7 +151,7 @@ async def pause(runtime: Runtime, session: str) -> None:
 @json_flag
 @with_runtime
 async def room(runtime: Runtime, session: str, as_json: bool) -> None:
-    """Show what a task's seats have posted to each other."""
+    """Show what a task's seats, and you, have posted."""
     posts = await operations.list_posts(runtime, session)
     if as_json:
         return print_json(posts)
@@ -159,28 +161,89 @@ async def room(runtime: Runtime, session: str, as_json: bool) -> None:
     return None if posts else tell("Nobody has posted.")
 
 
+@team.command()
+@click.argument("session")
+@click.argument("text")
+@click.option("--to", metavar="SEAT", help="Only to this seat, such as planner or worker.STEP.")
+@click.option("--key", metavar="KEY", help="Posts with one key land once.")
+@with_runtime
+async def post(runtime: Runtime, session: str, text: str, to: str | None, key: str | None) -> None:
+    """Post to a task's room. The seats at work hear it, and so do the workers that begin later."""
+    made = await Session(runtime, session).post(text_or_stdin(text), to=to, key=key)
+    tell(f"posted to {made.recipient or 'everyone'}")
+
+
+@team.command()
+@click.argument("session")
+@click.argument("id", metavar="STEP")
+@json_flag
+@with_runtime
+async def step(runtime: Runtime, session: str, id: str, as_json: bool) -> None:
+    """Show each attempt at a step, with its check's output and its review."""
+    found = await Session(runtime, session).step(id)
+    if as_json:
+        return print_json(found)
+    click.secho(f"{found.id} · {found.shown_state} · {one_line(found.task)}", bold=True)
+    for number, verdicts in enumerate(found.verdicts, 1):
+        click.secho(f"attempt {number}", bold=True)
+        for each in verdicts:
+            about = filter(None, [f"{each.stage}: {each.outcome}", each.command, each.ending])
+            click.echo(f"  {one_line(' · '.join(about), 300)}")
+            if each.text.strip():
+                click.echo(textwrap.indent(plain(each.text).rstrip(), "    "))
+    return None
+
+
+feedback_flag = click.option(
+    "-m", "--message", "feedback", default="", metavar="TEXT", help="Advice, or your reason."
+)
+
+
+@team.command()
+@click.argument("session")
+@click.argument("id", metavar="STEP")
+@feedback_flag
+@with_runtime
+async def retry(runtime: Runtime, session: str, id: str, feedback: str) -> None:
+    """Give a stuck, failed or skipped step three more attempts. Its worker keeps its files."""
+    await Session(runtime, session).retry_step(id, feedback)
+    await say_what_follows(runtime, session, "stored")
+
+
+@team.command()
+@click.argument("session")
+@click.argument("id", metavar="STEP")
+@feedback_flag
+@with_runtime
+async def skip(runtime: Runtime, session: str, id: str, feedback: str) -> None:
+    """Leave out a step that is stuck, has failed or has not begun. The steps after it run."""
+    await Session(runtime, session).skip_step(id, feedback)
+    await say_what_follows(runtime, session, "stored")
+
+
 def _runs(graph: TeamInfo) -> bool:
     return graph.status in ("running", "queued")
 
 
 def drawn(graph: TeamInfo) -> str:
     """Draws a task, with each plan step indented further than those that it comes after."""
-    status = "paused" if graph.paused else graph.status
-    lines = [click.style(f"{graph.id} · {status} · {one_line(graph.title)}", bold=True)]
+    lines = [click.style(f"{graph.id} · {graph.shown_status} · {one_line(graph.title)}", bold=True)]
+    lines += [click.style(plain(graph.obstacle), "yellow")] if graph.obstacle else []
     depth: dict[str, int] = {}
     rows = []
     for step in graph.steps:
-        id, state = step.id, step.state
+        id, state = step.id, step.shown_state
         depth[id] = max((depth.get(each, 0) + 1 for each in step.after), default=0)
         name = f"{'  ' * depth[id]}{MARKS.get(state, '●')} {id}"
         name += f" ← {one_line(', '.join(step.after), 40)}" if step.after else ""
         tries = f" ({step.attempts} attempts)" if step.attempts > 1 else ""
         rows.append((name, state + tries, _cost(step), one_line(step.task, 50)))
     for line, step in zip(aligned(rows), graph.steps, strict=True):
-        lines.append(click.style(line, COLOURS.get(step.state)))
+        lines.append(click.style(line, COLOURS.get(step.shown_state)))
     lines += [] if rows else ["There is no plan yet."]
     lines += [f"? {each.id}  {one_line(each.text)}" for each in graph.questions]
     lines += ["", plain(graph.text).strip(), ""] if graph.text else []
+    lines += [f"go on with: treadle resume {graph.id}"] if graph.resumable else []
     return "\n".join([*lines, click.style(f"{graph.branch} · {spent(graph.usage)}", dim=True)])
 
 
@@ -216,7 +279,7 @@ async def tasks(runtime: Runtime, as_json: bool) -> None:
     found = await list_tasks(runtime)
     if as_json:
         return print_json(found)
-    rows = [[each.id, each.project, each.status, each.title] for each in found]
+    rows = [[each.id, each.project, each.shown_status, each.title] for each in found]
     print_table(["TASK", "PROJECT", "STATUS", "GOAL"], rows, "There are no tasks.")
     held_up = any(each.status in ("queued", "interrupted") for each in found)
     if held_up and (notice := daemon_notice(runtime.home)):

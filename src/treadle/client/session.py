@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from treadle.client.changes import Undone
     from treadle.client.diff import Diff
     from treadle.teams.operations import TeamInfo
+    from treadle.teams.steps import StepDetails
+    from treadle.teams.tables import Post
     from treadle.work.merge import Merged
     from treadle.work.state import Work
 
@@ -185,6 +187,37 @@ class Session:
         from treadle.teams.operations import pause
 
         await pause(self._runtime, self.id)
+
+    @checks_arguments
+    async def step(self, id: str) -> "StepDetails":
+        """Describes one step of a team's task, with the verdicts of each attempt."""
+        from treadle.teams.steps import describe_step
+
+        return await describe_step(self._runtime, self.id, id)
+
+    @checks_arguments
+    async def retry_step(self, id: str, feedback: str = "", *, expect: str | None = None) -> None:
+        """Has a stuck, failed or skipped step tried again. It waits for the task, as `send` does.
+
+        With `expect`, it raises `Settled` unless that is still the step's `version`.
+        """
+        from treadle.teams.steps import decide
+
+        await decide(self._runtime, self.id, id, "retry", feedback, expect)
+
+    @checks_arguments
+    async def skip_step(self, id: str, feedback: str = "", *, expect: str | None = None) -> None:
+        """As `retry_step`, but leaves out a step that is stuck, has failed or has not begun."""
+        from treadle.teams.steps import decide
+
+        await decide(self._runtime, self.id, id, "skip", feedback, expect)
+
+    @checks_arguments
+    async def post(self, text: str, *, to: str | None = None, key: str | None = None) -> "Post":
+        """Posts to a team's room, for everyone or for one seat. Posts with one key land once."""
+        from treadle.teams.room import post_as_user
+
+        return await post_as_user(self._runtime, self.id, text, to, key)
 
 
 class Run:

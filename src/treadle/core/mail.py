@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from treadle.core.content import Image, Value
-from treadle.core.events import Message
+from treadle.core.events import Event, Message, Noted
 from treadle.core.grant import Mode, Rules, Think, Tier
 
 
@@ -23,6 +23,8 @@ class Say(Posted, frozen=True, tag="say"):
     after: bool = False
     source: Literal["user", "runtime"] = "user"
     needs_reply: bool = True
+    # What the text tells of. They enter the log in the same commit.
+    notes: tuple[Noted, ...] = ()
 
     @property
     def urgent(self) -> bool:
@@ -31,6 +33,9 @@ class Say(Posted, frozen=True, tag="say"):
 
     def message(self) -> Message:
         return Message(self.text, self.images, self.source, self.needs_reply)
+
+    def events(self) -> tuple[Event, ...]:
+        return (*self.notes, self.message())
 
 
 class Answer(Posted, frozen=True, tag="answer"):

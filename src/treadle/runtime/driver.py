@@ -167,7 +167,8 @@ class Driver:
             case na.Take(item):
                 await self._take(item)
             case na.Deliver(mail):
-                texts = [item.body.message() for item in mail if isinstance(item.body, Say)]
+                said = (item.body for item in mail if isinstance(item.body, Say))
+                texts = [event for say in said for event in say.events()]
                 await self._consume(mail, [*jobs.told_endings(state, mail), *texts])
             case na.AskModel(wrap_up):
                 ask = partial(turns.ask_model, session, wrap_up)

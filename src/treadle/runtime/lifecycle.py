@@ -62,5 +62,8 @@ class Lifecycle(Protocol):
     ) -> Sequence[ev.Event]:
         """Takes back what these calls, each an id and a tool, left outside the workspace."""
 
+    def requeue(self, tx: Tx, row: SessionRow) -> bool:
+        """Puts a run that is being resumed back in its queue, if it left one. Nobody drives it."""
+
     def on_ending(self, tx: Tx, row: SessionRow) -> None:
         """Joins the commit of every ending, even that of a run whose features could not open."""

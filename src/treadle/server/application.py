@@ -9,7 +9,7 @@ from typing import Any
 from aiohttp import web
 
 from treadle.core.errors import TreadleError
-from treadle.server import events, inbox, loops, monitoring, openapi, sessions
+from treadle.server import events, inbox, loops, monitoring, openapi, sessions, teams
 from treadle.server.auth import check_addressing
 from treadle.server.routing import Backend, ErrorBody, HttpCall, Route, as_json, status_of
 from treadle.server.web import ROUTES as PAGES
@@ -34,6 +34,7 @@ ROUTES = [
     *monitoring.ROUTES,
     *sessions.ROUTES,
     *events.ROUTES,
+    *teams.ROUTES,
     *loops.ROUTES,
     *inbox.ROUTES,
     *PAGES,

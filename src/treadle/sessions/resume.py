@@ -36,6 +36,14 @@ async def resume(
         raise UsageError(f"{row.id} is a child session", f"Resume its root, {row.root}.")
     if not await runtime.db.read(_with_work, row.id):
         return None
+
+    def requeue(tx: Tx) -> bool:
+        if waits := runtime.lifecycle.requeue(tx, sessions.find(tx, row.id)):
+            reopen_run(tx, sessions.acquire(tx, row.id, None), limits)
+        return waits
+
+    if sessions.MANAGED.get(row.settings) and await runtime.db.write(requeue):
+        return None
     environment = await environment_to_resume(runtime, row, limits, caller)
 
     def begin(tx: Tx, lease: Lease, now: SessionRow) -> None:

@@ -56,7 +56,7 @@ def open_run(
     for item in mailbox.pending(tx, lease.session):
         if isinstance(item.body, Say) and not (item.body.after and started.continues):
             mailbox.take(tx, [item])
-            events.append(item.body.message())
+            events.extend(item.body.events())
     append(tx, lease, [*events, message] if message else events)
 
 

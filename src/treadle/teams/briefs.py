@@ -11,6 +11,7 @@ from treadle.goals.terms import Terms
 from treadle.runtime.permissions import policy_for
 from treadle.runtime.session import Session
 from treadle.teams import branches
+from treadle.teams.tables import USER, Post
 from treadle.teams.task import PlanStepProgress, Task
 from treadle.worktrees.feature import worktree_for
 
@@ -76,7 +77,7 @@ def _files(each: PlanStepProgress) -> str:
     return f"{named} and {more:,} more" if more > 0 else named
 
 
-def for_worker(task: Task, each: PlanStepProgress, terms: Terms) -> str:
+def for_worker(task: Task, each: PlanStepProgress, terms: Terms, room: Sequence[Post]) -> str:
     parts = [_template("step.md", step=each.step.task, goal="\n\n".join(task.requests))]
     if before := [task.steps[id] for id in each.step.after]:
         lines = (
@@ -92,6 +93,8 @@ def for_worker(task: Task, each: PlanStepProgress, terms: Terms) -> str:
         )
     if terms.protect:
         parts.append(f"These files must end as the task found them: {', '.join(terms.protect)}")
+    told = (post.text for post in room if (post.sender, post.recipient) == (USER, None))
+    parts += (f"The user has posted to the whole team:\n{text}" for text in told)
     return "\n\n".join(filter(None, [*parts, each.feedback]))
 
 

@@ -38,6 +38,7 @@ class Decided(TaskEvent, frozen=True, tag="decided"):
     feedback: str = ""
     # With "retry", the step's check from now on.
     check: str | None = None
+    by_user: bool = False
 
 
 class PlannerFinished(TaskEvent, frozen=True, tag="rested"):
@@ -117,6 +118,11 @@ AnyTaskEvent = (
 )
 # Unlike other notes, it is read by folding every value that it has had.
 TASK_EVENT = Note[AnyTaskEvent]("team")
+
+
+def decision_in(note: Noted) -> Decided | None:
+    event = TASK_EVENT.decode(note.value) if note.topic == TASK_EVENT.name else None
+    return event if isinstance(event, Decided) else None
 
 
 def halt(text: str) -> Closing:

@@ -25,7 +25,7 @@ from treadle.settings.home import check_disk_space
 from treadle.store import log
 from treadle.store.database import Tx
 from treadle.store.questions import answer, open_under
-from treadle.teams import branches, briefs, events, members, plans
+from treadle.teams import branches, briefs, events, members, plans, tables
 from treadle.teams.members import PLANNER, start_turn
 from treadle.teams.planner import PlannerOrder, orders_in
 from treadle.teams.task import NEVER_ASKS, PlanStepProgress, Task
@@ -35,6 +35,7 @@ from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_for
 
 WITHDRAWN = "withdrawn, since the plan may change"
+NOT_ACCEPTED = "The step is not accepted."
 CONTINUE_PROMPT = "The provider failed, and your turn was cut off. Go on from where you were."
 
 
@@ -75,9 +76,16 @@ class Executor:
             halt = events.halt(f"the planner {_describe_ending(ending)}")
             return await session.commit(ended, halt)
         state = await session.runtime.db.read(log.load, members.session_of(session.id, PLANNER))
-        orders = [order.noted(_describe_order(order)) for order in orders_in(state, task.turns)]
+        standing = filter(self._stands, orders_in(state, task.turns))
+        orders = [order.noted(_describe_order(order)) for order in standing]
         said = "" if task.turn.closing or not ending.text else f"planner: {ending.text}"
         return await session.commit(ended, *orders, events.PlannerFinished(ending.text).noted(said))
+
+    def _stands(self, order: PlannerOrder) -> bool:
+        """Whether an order still counts. The user may have decided during the planner's turn."""
+        if not isinstance(order, events.Decided):
+            return True
+        return (each := self._task.steps.get(order.step)) is None or each.takes(order)
 
     async def ask(self, step: str | None) -> None:
         if step is None:
@@ -106,7 +114,8 @@ class Executor:
         if begun_here := seat not in session.state.open_jobs:
             text = each.feedback or CONTINUE_PROMPT
             if seat not in session.state.jobs:
-                text = briefs.for_worker(self._task, each, self.terms)
+                room = await session.runtime.db.read(tables.posts_of, session.id)
+                text = briefs.for_worker(self._task, each, self.terms, room)
             cwd = await self._directory(each)
             await start_turn(session, "worker", seat, text, cwd=cwd, title=_commit_subject(each))
         ending, ended = await members.wait_for_turn(session, seat)
@@ -136,7 +145,7 @@ class Executor:
         """Runs a plan step's check. A model wrote it, so it is judged and confined as `bash` is."""
         session, id, command = self._session, each.step.id, each.step.check
         assert command
-        name = f"step{each.attempts}.{id}"
+        name = check_name(each)
         if name not in checks.recorded(session, name):
             confined = await confinement.applies(session)
             action = Action("bash", command, command=command, confined=confined)
@@ -234,6 +243,11 @@ class Executor:
         return worktree_for(self._session.runtime.home, worker)
 
 
+def check_name(each: PlanStepProgress) -> str:
+    """Names the check of a plan step's latest attempt."""
+    return f"step{each.attempts}.{each.step.id}"
+
+
 def _outage(who: str, ending: ev.RunEnded, begun_here: bool) -> list[ev.Closing]:
     """Halts the task for a provider's outage, which costs no attempt.
 
@@ -247,7 +261,7 @@ def _describe_ending(ending: ev.RunEnded) -> str:
 
 
 def _rejected(each: PlanStepProgress, reason: str, *, final: bool = False) -> ev.Noted:
-    event = events.StepRejected(each.step.id, f"The step is not accepted. {reason}".rstrip(), final)
+    event = events.StepRejected(each.step.id, f"{NOT_ACCEPTED} {reason}".rstrip(), final)
     return event.noted(f"{each.step.id}: not accepted. {one_line(reason, 200)}")
 
 

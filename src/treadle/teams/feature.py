@@ -15,7 +15,7 @@ from treadle.runtime.feature import Feature
 from treadle.runtime.session import Session
 from treadle.store import log, mailbox
 from treadle.store.database import Stale
-from treadle.teams import branches
+from treadle.teams import branches, events
 from treadle.teams.executor import Executor
 from treadle.teams.final_checks import verify
 from treadle.teams.next_action import (
@@ -133,11 +133,21 @@ class Team(Feature):
 
     async def _take(self, mail: Sequence[Mail]) -> None:
         for item in mail:
-            texts = [item.body.message()] if isinstance(item.body, Say) else []
+            texts = self._in_time(item.body) if isinstance(item.body, Say) else ()
             # Its sender may have taken it back.
             with suppress(Stale):
                 await self.session.commit(*texts, also=partial(mailbox.take, mail=[item]))
             self._taken.add(item.id)
+
+    def _in_time(self, say: Say) -> Sequence[ev.Event]:
+        """Returns a text's events, unless it brings a decision on a step that has moved on."""
+        for order in filter(None, map(events.decision_in, say.notes)):
+            each = self._task.steps.get(order.step)
+            if not (each and each.takes(order)):
+                now = each.stage if each else "out of the plan"
+                text = f"{order.step}: too late to {order.action} it, since it is {now}"
+                return [events.TASK_EVENT.event(None, text)]
+        return say.events()
 
 
 class TaskCleanup(Feature):

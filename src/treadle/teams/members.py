@@ -51,6 +51,12 @@ def seats_of(tx: Tx, task: str) -> dict[str, sessions.SessionRow]:
     return {row.id.partition(sessions.CHILD_MARK)[2]: row for row in rows}
 
 
+def listening_seats(tx: Tx, task: str) -> list[str]:
+    """Names the seats that the user can post to: the planner, and those at work."""
+    at_work = (name for name, row in seats_of(tx, task).items() if not row.finished)
+    return list(dict.fromkeys([PLANNER, *at_work]))
+
+
 def seat_settings(home: Path, task: RunSettings, role: Role) -> RunSettings:
     """Returns what a seat runs with, apart from its directory. It never has more than the task.
 

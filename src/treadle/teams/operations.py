@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
@@ -10,9 +11,9 @@ from msgspec.structs import asdict
 
 from treadle.core.content import Usage, Value
 from treadle.core.errors import SessionBusy, TreadleError, UsageError
-from treadle.core.events import Message, Status
+from treadle.core.events import Message, Question, Status
 from treadle.core.grant import RunSettings
-from treadle.core.mail import Change
+from treadle.core.mail import Change, Say
 from treadle.core.next_action import PAUSED
 from treadle.kernel import INPUT
 from treadle.policy.policy import Policy
@@ -30,7 +31,7 @@ from treadle.settings.validation import suggestion
 from treadle.store import mailbox, questions, sessions, spend
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
-from treadle.teams import APPROVE_PLAN, SEATS, WORKERS, branches, members, tables
+from treadle.teams import APPROVE_PLAN, SEATS, WORKERS, branches, events, members, tables
 from treadle.teams.plans import PlanStep
 from treadle.teams.task import ACTIVE, PlanStepProgress, Task, load
 from treadle.workspace.git import checkout_of
@@ -59,6 +60,17 @@ class PlanStepInfo(PlanStep, frozen=True, kw_only=True):
     seats: list[MemberInfo]
     tokens: int
     cost_usd: float | None
+    # It was under way when the task failed, was paused or was held up, and goes on with the task.
+    halted: bool
+    # What the user can decide on it, and the decision that the task has yet to take.
+    actions: list[str]
+    decided: str | None
+    # It changes whenever the step does. Retrying and skipping take it as `expect`.
+    version: str
+
+    @property
+    def shown_state(self) -> str:
+        return "halted" if self.halted else self.state
 
 
 class TeamInfo(SessionInfo, frozen=True):
@@ -74,6 +86,16 @@ class TeamInfo(SessionInfo, frozen=True):
     questions: list[QuestionInfo]
     text: str
     usage: Usage
+    # The number of its latest run.
+    run: int
+    # Nobody will carry it on until it is resumed.
+    resumable: bool
+    # The seats that the user can post to.
+    listening: list[str]
+
+    @property
+    def shown_status(self) -> str:
+        return "paused" if self.paused else self.status
 
 
 async def start(
@@ -152,7 +174,7 @@ async def describe_task(runtime: Runtime, session: str) -> TeamInfo:
     """Describes a task with its plan."""
 
     def read(tx: Tx) -> TeamInfo:
-        row = _task_row(tx, session)
+        row = task_row(tx, session)
         task, seats = load(tx, row.id), members.seats_of(tx, row.id)
         asked = [each.question for each in questions.open_under(tx, row.id)]
         planner = seats.get(members.PLANNER)
@@ -161,16 +183,47 @@ async def describe_task(runtime: Runtime, session: str) -> TeamInfo:
             goal=next(iter(task.requests), ""),
             branch=worktree_for(runtime.home, row.id).branch,
             workers=task.workers,
-            paused=any(question.limit == PAUSED for question in asked),
+            paused=is_paused(asked),
             planner=_member_info(tx, planner, "planner") if planner else None,
-            steps=[_step_info(tx, seats, task, each) for each in task.steps.values()],
+            steps=[step_info(tx, row, seats, task, each) for each in task.steps.values()],
             verified=task.verified.passed if task.verified else None,
             questions=[describe_question(question) for question in asked],
             text=row.text,
             usage=spend.total_under(tx, row.id),
+            run=row.run,
+            resumable=_needs_resume(tx, row, asked),
+            listening=members.listening_seats(tx, row.id),
         )
 
     return await runtime.db.read(read)
+
+
+def is_paused(asked: Iterable[Question]) -> bool:
+    """Whether a task with these open questions is paused."""
+    return any(question.limit == PAUSED for question in asked)
+
+
+async def paused_tasks(runtime: Runtime) -> set[str]:
+    asked = await runtime.db.read(questions.all_open)
+    return {each.session for each in asked if is_paused([each.question])}
+
+
+def _needs_resume(tx: Tx, row: SessionRow, asked: list[Question]) -> bool:
+    if is_paused(asked):
+        return True
+    if row.held or row.fleet:
+        return row.resumable
+    if row.finished:
+        return row.resumable or (not row.detached and bool(decisions_in_mail(tx, row.id)))
+    left = row.status in ("waiting", "limit") and not (row.detached or asked)
+    return left or row.status == "interrupted" or bool(row.obstacle)
+
+
+def decisions_in_mail(tx: Tx, task: str) -> dict[str, str]:
+    """Returns, by step, what the user has decided and the task has not yet taken."""
+    said = (item.body for item in mailbox.pending(tx, task) if isinstance(item.body, Say))
+    orders = (events.decision_in(note) for say in said for note in say.notes)
+    return {order.step: order.action for order in orders if order}
 
 
 async def list_posts(runtime: Runtime, task: str) -> list[tables.Post]:
@@ -186,7 +239,7 @@ async def planner_conversation(runtime: Runtime, task: str) -> tuple[list[str], 
 
 async def step_diff(runtime: Runtime, session: str, step: str) -> str:
     """Returns what a plan step's worker last handed in. Empty if git has no such commit."""
-    row = await runtime.db.read(_task_row, session)
+    row = await runtime.db.read(task_row, session)
     each = (await runtime.db.read(load, row.id)).steps.get(step)
     if not (each and each.commit):
         return ""
@@ -200,11 +253,16 @@ async def step_diff(runtime: Runtime, session: str, step: str) -> str:
 
 async def pause(runtime: Runtime, session: str) -> None:
     """Parks a task, and waits for that. Commands that run go on, and `resume` collects them."""
-    row = await runtime.db.read(_task_row, session)
+    row = await runtime.db.read(task_row, session)
     if row.finished:
         raise UsageError(f"task {row.id} has ended ({row.status}), so there is nothing to pause")
+
+    def ask(tx: Tx) -> None:
+        tables.stand_aside(tx, row.id)
+        mailbox.post(tx, row.id, Change(options={PAUSED: True}))
+
     if row.status != "limit":
-        await runtime.db.write(mailbox.post, row.id, Change(options={PAUSED: True}))
+        await runtime.db.write(ask)
     while not (row.finished or row.status == "limit"):
         # If no runner holds it, this one does the work.
         with suppress(SessionBusy):
@@ -215,15 +273,15 @@ async def pause(runtime: Runtime, session: str) -> None:
         row = await runtime.db.read(sessions.find, row.id)
 
 
-def _task_row(tx: Tx, session: str) -> SessionRow:
+def task_row(tx: Tx, session: str) -> SessionRow:
     row = sessions.find(tx, session)
     if row.kind != sessions.TEAM:
         raise UsageError(f"session {row.id} is not a team's task", f"See `treadle show {row.id}`.")
     return row
 
 
-def _step_info(
-    tx: Tx, seats: dict[str, SessionRow], task: Task, each: PlanStepProgress
+def step_info(
+    tx: Tx, row: SessionRow, seats: dict[str, SessionRow], task: Task, each: PlanStepProgress
 ) -> PlanStepInfo:
     id = each.step.id
     names = {members.worker_of(id): "worker"}
@@ -231,6 +289,8 @@ def _step_info(
     taken = [_member_info(tx, seats[name], role) for name, role in names.items() if name in seats]
     usages = [seat.usage for seat in taken if seat.usage.input_tokens]
     costs = [usage.cost_usd for usage in usages]
+    goes_on = row.status == "running" or (row.status == "waiting" and not row.obstacle)
+    decided = decisions_in_mail(tx, row.id).get(id) if each.actions else None
     return PlanStepInfo(
         **asdict(each.step),
         state="asking" if each.question and each.stage in ACTIVE else each.stage,
@@ -242,6 +302,10 @@ def _step_info(
         seats=taken,
         tokens=sum(usage.input_tokens + usage.output_tokens for usage in usages),
         cost_usd=sum(filter(None, costs), 0.0) if costs and None not in costs else None,
+        halted=each.stage in ACTIVE and not (goes_on or each.question),
+        actions=[] if decided else each.actions,
+        decided=decided,
+        version=each.version,
     )
 
 

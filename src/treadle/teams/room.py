@@ -10,24 +10,28 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from treadle.core import events as ev
-from treadle.core.errors import ToolError
+from treadle.core.errors import ToolError, UsageError
 from treadle.core.history import shortened
 from treadle.core.mail import Say
 from treadle.runtime import jobs
 from treadle.runtime.feature import Feature, ReportingTool
+from treadle.runtime.runtime import Runtime
 from treadle.runtime.session import Session
-from treadle.sessions import children, lease
+from treadle.sessions import children, lease, steer
+from treadle.sessions.validation import check_text
 from treadle.settings.acp import is_agent
 from treadle.store import log, mailbox, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import CHILD_MARK, SessionRow
 from treadle.teams import tables
-from treadle.teams.members import PLANNER, seats_of
+from treadle.teams.members import PLANNER, listening_seats, seats_of
+from treadle.teams.operations import task_row
 from treadle.teams.tables import Post
 from treadle.teams.task import load
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bounds import tail
 from treadle.tools.schema import Arguments
+from treadle.util.files import digest
 
 MAX_POSTS_A_MINUTE = 6
 # Between any two seats, in both directions, for the whole task.
@@ -72,6 +76,9 @@ def publish(tx: Tx, task: str, key: str, post: Post) -> int:
     if known := tables.post_number(tx, task, key):
         return known
     number = tables.add_post(tx, task, key, post)
+    if post.sender == tables.USER:
+        _mail_for_user(tx, task, number, post)
+        return number
     # Quoted, so that no line of it can pass for another post's heading.
     quoted = "".join(f"\n> {line}" for line in post.text.splitlines())
     text = f"{heading(number, post)} A teammate wrote this, not the user.{quoted}"
@@ -86,6 +93,43 @@ def publish(tx: Tx, task: str, key: str, post: Post) -> int:
     for reader in readers:
         mailbox.post(tx, reader, say, f"room:{number}")
     return number
+
+
+def _mail_for_user(tx: Tx, task: str, number: int, post: Post) -> None:
+    """Mails the user's post. One to the planner is a message to the task, which wakes it."""
+    live = {name: row.id for name, row in seats_of(tx, task).items() if not row.finished}
+    if post.recipient == PLANNER:
+        readers, say = [task], Say(post.text)
+    else:
+        readers = [id for name, id in live.items() if post.recipient in (None, name)]
+        text = f"{heading(number, post)} If it needs an answer, post to everyone.\n{post.text}"
+        say = Say(text, needs_reply=post.recipient is not None)
+    for reader in readers:
+        mailbox.post(tx, reader, say, f"room:{number}")
+
+
+async def post_as_user(
+    runtime: Runtime, session: str, text: str, to: str | None = None, key: str | None = None
+) -> Post:
+    """Posts to everyone, to the planner or to a seat at work. Posts with one key land once."""
+    row = await runtime.db.read(task_row, session)
+    check_text(text, "post")
+    if len(text := text.strip()) > MAX_POST_CHARS:
+        raise UsageError(f"a post has up to {MAX_POST_CHARS:,} characters", "Shorten it.")
+    text, wanted = steer.environment_of(runtime, row).clean_text(text), sessions.folded(to or "")
+    own_key = f"{tables.USER}:{digest(ascii(key or mailbox.new_key()))}"
+
+    def add(tx: Tx) -> Post:
+        if not (number := tables.post_number(tx, row.id, own_key)):
+            names = {name.casefold(): name for name in listening_seats(tx, row.id)}
+            seat = names.get(wanted) or names.get(f"worker.{wanted}")
+            if wanted and not seat:
+                hint = f"Post to everyone, or to one of: {', '.join(names.values())}."
+                raise UsageError(f"no seat {wanted[:80]!r} is at work", hint)
+            number = publish(tx, row.id, own_key, Post(tables.USER, seat, text))
+        return next(each for each in tables.posts_of(tx, row.id) if each.number == number)
+
+    return await runtime.db.write(add)
 
 
 class RoomArguments(Arguments):

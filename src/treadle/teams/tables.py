@@ -7,12 +7,18 @@ the daemon's. That happens in the commit that creates or ends a task, so no proc
 import time
 
 from treadle.core.content import Value
+from treadle.core.events import Parked
 from treadle.core.history import shortened
 from treadle.core.mail import Say
+from treadle.sessions import lease
 from treadle.store import mailbox, sessions
 from treadle.store.database import Tx
 
 MAX_REPORT_CHARS = 4000
+# The sender of a post that is no seat's.
+USER = "user"
+# The values of the column `admitted`. The last is of a task that was paused before its turn came.
+WAITS, ADMITTED, STANDS_ASIDE = 0, 1, -1
 
 
 class Post(Value, frozen=True):
@@ -90,19 +96,37 @@ def end_managed_task(tx: Tx, task: sessions.SessionRow) -> None:
     _admit(tx)
 
 
+def stand_aside(tx: Tx, session: str) -> None:
+    """Lets others pass a task that is being paused, if it still waits for its turn."""
+    if sessions.find(tx, session).status == "queued":
+        query = "UPDATE managed SET admitted = ? WHERE session = ? AND admitted = ?"
+        tx.run(query, STANDS_ASIDE, session, WAITS)
+
+
+def requeue(tx: Tx, row: sessions.SessionRow) -> bool:
+    """Gives a task that stood aside its place in the queue back. False for any other session."""
+    query = "UPDATE managed SET admitted = ? WHERE session = ? AND admitted = ?"
+    if row.status != "limit" or row.held or not tx.run(query, WAITS, row.id, STANDS_ASIDE):
+        return False
+    lease.append(tx, row.id, Parked("queued"))
+    _admit(tx)
+    return True
+
+
 def _admit(tx: Tx) -> None:
     """Hands queued tasks to the daemon, oldest first, while there is capacity.
 
     A task that someone resumed by hand is under way, whether or not its turn had come.
     """
     rows = tx.all(
-        "SELECT session, at_once, admitted = 0 AND status = 'queued' "
-        "FROM managed JOIN sessions ON id = session WHERE status NOT IN (?, ?, ?) ORDER BY created",
-        *sessions.ENDINGS,
+        "SELECT session, at_once, admitted = ? AND status = 'queued' "
+        "FROM managed JOIN sessions ON id = session WHERE status NOT IN (?, ?, ?) "
+        "AND NOT (admitted = ? AND status IN ('queued', 'limit')) ORDER BY created",
+        *(WAITS, *sessions.ENDINGS, STANDS_ASIDE),
     )
     waiting = [(session, at_once) for session, at_once, waits in rows if waits]
     for under_way, (session, at_once) in enumerate(waiting, len(rows) - len(waiting)):
         if under_way >= at_once:
             return
-        tx.run("UPDATE managed SET admitted = 1 WHERE session = ?", session)
+        tx.run("UPDATE managed SET admitted = ? WHERE session = ?", ADMITTED, session)
         sessions.set_detached(tx, session)

@@ -2,7 +2,7 @@
 
 pending -> working -> checking -> reviewing -> merging -> done
               ^__________|___________|___________|     a failure or a conflict
-a third failure -> stuck -> the planner decides: queued, skipped or failed
+a third failure -> stuck -> the planner or the user decides: queued, skipped or failed
 a gate: pending -> asking -> done, or stuck
 """
 
@@ -18,6 +18,7 @@ from treadle.store import log
 from treadle.store.database import Tx
 from treadle.teams import APPROVE_PLAN, WORKERS, events
 from treadle.teams.plans import PlanStep
+from treadle.util.files import digest
 
 DEFAULT_WORKERS = 3
 MAX_RETRIES = 2
@@ -71,6 +72,27 @@ class PlanStepProgress(Struct):
     check_changed: bool = False
     # The planner has been told that it is stuck.
     told: bool = False
+    # How many of the task's events have been about it.
+    changes: int = 0
+
+    @property
+    def version(self) -> str:
+        """Names the step as it stands, for an action that is meant for just that."""
+        return digest(f"{self.step} {self.stage} {self.changes}", 16)
+
+    @property
+    def actions(self) -> list[str]:
+        """What the user can decide on it now. A gate that was skipped has let its steps go."""
+        undecided = self.stage in ("stuck", "failed")
+        offered = {
+            "retry": undecided or (self.stage == "skipped" and not self.step.gate),
+            "skip": undecided or self.stage in ("pending", "queued"),
+        }
+        return [action for action, is_open in offered.items() if is_open]
+
+    def takes(self, order: events.Decided) -> bool:
+        """Whether a decision is in time. The planner's yields to one that the user made first."""
+        return order.action in self.actions if order.by_user else self.stage in ("stuck", "failed")
 
 
 class Task(Struct):
@@ -187,7 +209,9 @@ def apply_task_event(task: Task, event: events.TaskEvent) -> None:
 
 
 def _advance(task: Task, each: PlanStepProgress, event: events.TaskEvent) -> None:
-    task.reported = False
+    task.reported, each.changes = False, each.changes + 1
+    if isinstance(event, events.Decided) and event.by_user:
+        task.wakeups, task.failed_rounds = 0, ()
     match event:
         case events.QuestionAsked(question):
             each.question = question
@@ -214,6 +238,8 @@ def _advance(task: Task, each: PlanStepProgress, event: events.TaskEvent) -> Non
         # It costs no retry: it is not the worker's fault, and each takes another step's merge.
         case events.MergeConflicted(_, feedback, commit):
             each.stage, each.feedback, each.conflict = "working", feedback, commit
+        case events.Decided() if not each.takes(event):
+            pass
         case events.Decided(action="retry"):
             _retry(each, event)
         case events.Decided(_, action, feedback):
@@ -230,7 +256,8 @@ def _retry(each: PlanStepProgress, order: events.Decided) -> None:
             "\n\nThe planner has changed the check. Your files are as you left them, and are now "
             f"accepted only if this succeeds: {order.check}"
         )
-    each.feedback += f"\n\nThe planner says: {order.feedback}" if order.feedback else ""
+    who = "user" if order.by_user else "planner"
+    each.feedback += f"\n\nThe {who} says: {order.feedback}" if order.feedback else ""
 
 
 def _next_stage(each: PlanStepProgress) -> Stage:

@@ -130,7 +130,7 @@ class ListTasks(ManagerTool[Arguments]):
         tasks = await operations.list_tasks(runtime, self._session.id)
         ended = [each for each in tasks if each.status in sessions.ENDINGS]
         for each in [*ended[-MAX_FINISHED_LISTED:], *(t for t in tasks if t not in ended)]:
-            lines.append(f"Task {each.id} in {each.project}, {each.status}: {each.title}")
+            lines.append(f"Task {each.id} in {each.project}, {each.shown_status}: {each.title}")
             lines += [f"  It asks the user: {one_line(q.text, 300)}" for q in each.questions]
         lines = lines or [f"There are no projects. {HOW_TO_ADD}."]
         return Outcome("\n".join([*lines, operations.daemon_notice(runtime.home)]).strip())

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
-from treadle.core.errors import UsageError
+from treadle.core.errors import Settled, UsageError
 from treadle.daemon.discovery import address_of
 from treadle.runtime.result import QuestionInfo, describe_question
 from treadle.runtime.runtime import Runtime
@@ -14,6 +14,7 @@ from treadle.settings.options import Options
 from treadle.store import questions, sessions
 from treadle.store.database import Tx
 from treadle.teams import tables
+from treadle.teams.operations import is_paused
 from treadle.workspace.git import checkout_of
 
 # The usual manager's session, which exists from its first prompt.
@@ -26,6 +27,11 @@ NO_DAEMON = "No daemon runs, so no task moves until `treadle serve` or `treadle 
 class TaskInfo(SessionInfo, frozen=True):
     project: str
     questions: list[QuestionInfo]
+    paused: bool
+
+    @property
+    def shown_status(self) -> str:
+        return "paused" if self.paused else self.status
 
 
 def daemon_notice(home: Path) -> str:
@@ -36,9 +42,10 @@ async def list_tasks(runtime: Runtime, manager: str | None = None) -> list[TaskI
     """Lists the tasks of one manager, or of all, oldest first."""
 
     def described(tx: Tx, id: str, project: str) -> TaskInfo:
-        asked = [describe_question(each.question) for each in questions.open_under(tx, id)]
+        asked = [each.question for each in questions.open_under(tx, id)]
+        told = [describe_question(question) for question in asked]
         info = describe_session(sessions.find(tx, id))
-        return TaskInfo(**asdict(info), project=project, questions=asked)
+        return TaskInfo(**asdict(info), project=project, questions=told, paused=is_paused(asked))
 
     return await runtime.db.read(
         lambda tx: [described(tx, *each) for each in tables.managed_tasks(tx, manager).items()]
@@ -56,19 +63,27 @@ async def add_project(runtime: Runtime, directory: str, name: str | None = None)
         raise UsageError(f"{path} is in no git repository", "Run `git init` there, and commit.")
     chosen = (name or path.name).strip().casefold()
     if not NAME.fullmatch(chosen):
-        hint = "Give --name up to 64 letters, digits, dots, - and _."
+        hint = "Give it a name of up to 64 letters, digits, dots, - and _."
         raise UsageError(f"{chosen!r} cannot name a project", hint)
 
     def register(tx: Tx) -> None:
         if (known := tables.projects(tx).get(chosen)) is None:
             tables.add_project(tx, chosen, str(path))
         elif known != str(path):
-            raise UsageError(f"the project {chosen} is {known}", "Choose another --name.")
+            raise UsageError(f"the project {chosen} is {known}", "Give this one another name.")
 
     await runtime.db.write(register)
     return chosen
 
 
-async def remove_project(runtime: Runtime, name: str) -> None:
-    if not await runtime.db.write(tables.remove_project, sessions.folded(name)):
-        raise UsageError(f"there is no project {name!r}", "`treadle project list` lists them.")
+async def remove_project(runtime: Runtime, name: str, expect: str | None = None) -> None:
+    """Forgets a project. `expect` is the directory that the user was shown for it."""
+
+    def remove(tx: Tx) -> None:
+        if (path := tables.projects(tx).get(sessions.folded(name))) is None:
+            raise UsageError(f"there is no project {name!r}", "`treadle project list` lists them.")
+        if expect not in (None, path):
+            raise Settled(f"the project {name} is now {path}", "Nothing was removed.")
+        tables.remove_project(tx, sessions.folded(name))
+
+    await runtime.db.write(remove)
