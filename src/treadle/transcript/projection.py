@@ -93,6 +93,10 @@ class Projection:
             return []
         return [*_conversation(event, memory)] or [*_course(event, memory)] or [*_notices(record)]
 
+    def streamed(self, session: str) -> str:
+        """Returns the deltas so far of the text that is still coming."""
+        return self._sessions[session].streamed["text"]
+
     def started_by(self, child: str) -> tuple[str, str]:
         """Returns the session and the call that started a child. Both are empty if unknown."""
         return self._sessions[child].under

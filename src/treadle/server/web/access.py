@@ -17,7 +17,12 @@ PROOF_HEADER = "X-Treadle-Proof"
 # The longest that browsers keep one.
 COOKIE_SECONDS = 400 * 86_400
 HOW_TO_PAIR = "Run `treadle web` on the machine itself, or `treadle pair` for a phone."
-FILES = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
+MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+FILES = {
+    path.name: MEDIA_TYPES[path.suffix]
+    for path in (FOLDER / "static").iterdir()
+    if path.suffix in MEDIA_TYPES
+}
 
 
 def cookie_name(home: Path) -> str:

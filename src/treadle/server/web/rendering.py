@@ -1,5 +1,6 @@
 """Renders the page's templates, and serves them with headers that keep their content inert."""
 
+import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from datetime import datetime
 from functools import cache, wraps
@@ -14,6 +15,7 @@ from treadle.core.text import dollars, one_line, plain, visible
 from treadle.server.routing import HttpCall, Route, status_of
 from treadle.transcript import entries
 from treadle.transcript.projection import Projection
+from treadle.util.files import digest
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -36,6 +38,8 @@ HIDDEN = (
     # A call's row is there from when it is made, and looks no different while it runs.
     entries.CallRunning,
 )
+# A text that streams is drawn as Markdown again when it is this many times as long.
+REDRAW_GROWTH = 1.02
 
 Handler = Callable[..., Awaitable[Any]]
 
@@ -58,16 +62,28 @@ def page(path: str, handler: Handler, *, public: bool = False) -> Route:
         try:
             if not public:
                 await call.backend.authenticate(call.request)
-            return await handler(call, **arguments)
+            return _unless_unchanged(call.request, await handler(call, **arguments))
         except TreadleError as error:
-            status = status_of(error)
-            response = respond("failure", error=error, bare=status == 401)
-            response.set_status(status)
-            if status == 401:
-                response.headers["WWW-Authenticate"] = "Bearer"
-            return response
+            return failure_page(status_of(error), error.message, error.hint)
 
     return Route("GET", path, show, public=True, media=HTML, documented=False)
+
+
+def _unless_unchanged(request: web.Request, response: web.StreamResponse) -> web.StreamResponse:
+    """Spares a refresh the page that it has already, which can hold a long diff."""
+    if isinstance(response, web.Response) and isinstance(response.body, bytes):
+        version = response.headers["ETag"] = f'"{digest(response.body, 16)}"'
+        if request.headers.get("If-None-Match") == version:
+            return web.Response(status=304, headers={"ETag": version})
+    return response
+
+
+def failure_page(status: int, message: str, hint: str) -> web.Response:
+    response = respond("failure", status=status, message=message, hint=hint, bare=status == 401)
+    response.set_status(status)
+    if status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
 
 
 def change(path: str, handler: Handler, *, public: bool = False) -> Route:
@@ -98,7 +114,7 @@ def updates(projection: Projection, record: Record) -> Iterator[dict[str, Any]]:
     for entry in shown:
         match entry:
             case entries.Delta("text", text):
-                yield {"type": "fragment", "text": plain(text)}
+                yield _typed(projection.streamed(record.session), text)
             case entries.CallPrinted(call, text):
                 yield {"type": "output", "call": call, "text": plain(text)}
             case entries.Ticker(text):
@@ -109,6 +125,14 @@ def updates(projection: Projection, record: Record) -> Iterator[dict[str, Any]]:
                 yield {"type": "notice", "text": plain(text)}
     if record.seq:
         yield {"seq": record.seq, "html": "".join(fragment("entry", entry) for entry in shown)}
+
+
+def _typed(so_far: str, added: str) -> dict[str, str]:
+    """Renders a growing text anew whenever it has grown by a share, so the work stays linear."""
+    before, now = (int(math.log(len(so_far) - less + 1, REDRAW_GROWTH)) for less in (len(added), 0))
+    if now == before:
+        return {"type": "fragment", "text": plain(added)}
+    return {"type": "typing", "html": fragment("prose", so_far)}
 
 
 @cache
