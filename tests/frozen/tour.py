@@ -140,6 +140,9 @@ class Tour:
         self.use("undo", "good", "edited since")
         self.use("undo", "good --keep-edits", "keeping edits")
         self.use("merge", "aside")
+        self.model.script(bash("touch unwanted"), say("Made."), when="<unwanted>")
+        cli("run", *self.usual.split(), "--worktree", "--session", "unwanted", "<unwanted>")
+        self.use("discard", "unwanted")
         self.use("fork", "good")
         self.use("name", "good Good")
         self.use("import", f"{self.root / stored.EXPORT} --session back {self.usual}")
@@ -253,6 +256,8 @@ class Tour:
         body = {"cwd": str(self.project), **self.options}
         await self.ask(f"GET {one}/jobs", "talk")
         await self.ask(f"GET {one}/diff", "work")
+        await self.ask(f"GET {one}/work", "work")
+        await self.ask(f"POST {one}/discard", "unwanted", {})
         for action in ("fork", "merge", "compact"):
             await self.ask(f"POST {one}/{action}", "work", {})
         await self.ask(f"POST {one}/undo", "work", {"runs": 2})
