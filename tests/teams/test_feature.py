@@ -48,6 +48,8 @@ async def test_steps_build_on_each_other_and_end_on_the_tasks_branch(team, task,
     assert "<do a>" not in brief
     assert {"+a" in request.first for request in team.requests("reviewer")} == {True}
     assert len(team.briefings()) == 2
+    work = await runner.session("s").work()
+    assert (work.state, [each.passed for each in work.results]) == ("verified", [True])
     # A plan and a verdict each end their turn, so only the closing report takes another request.
     assert (len(team.requests("planner")), len(team.requests("reviewer"))) == (2, 1)
     (entry,) = (await report(runner._runtime, 0)).completed
@@ -130,10 +132,11 @@ async def test_a_failure_of_the_combined_result_goes_to_the_planner(team, task, 
 
 
 @slow
-async def test_a_task_whose_result_does_not_pass_has_failed(team, task):
+async def test_a_task_whose_result_does_not_pass_has_failed(team, task, runner):
     team.steps = [step("a", review=False)]
     result = await task(until="false")
     assert result.status == "failed" and "did not pass" in result.text
+    assert (await runner.session("s").work()).text == "failed: `false` failed"
 
 
 @slow
