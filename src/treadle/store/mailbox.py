@@ -143,3 +143,13 @@ def state_of(tx: Tx, session: str, key: str) -> str | None:
     """One of "pending", "delivered" and "withdrawn", or None if the key has not been used."""
     row = tx.one("SELECT state FROM mailbox WHERE session = ? AND key = ?", session, key)
     return str(row[0]) if row else None
+
+
+def latest_key(tx: Tx, session: str, prefix: str) -> str | None:
+    """Returns the last key with that beginning, of the messages that were not taken back."""
+    row = tx.one(
+        "SELECT key FROM mailbox WHERE session = ? AND substr(key, 1, ?) = ? "
+        "AND state != 'withdrawn' ORDER BY id DESC LIMIT 1",
+        *(session, len(prefix), prefix),
+    )
+    return str(row[0]) if row else None

@@ -1,0 +1,142 @@
+"""Merge, Pull request, Discard and Hand back, as the review page does them.
+
+A merge's checks can take minutes, which no phone's connection or proxy waits for. So an action is
+a task of the daemon, and the page shows how it is doing, also after a reload or on another device.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from treadle.core.errors import SessionBusy, TreadleError
+from treadle.core.text import duration
+from treadle.runtime.runtime import Runtime
+from treadle.server.routing import Body, HttpCall
+from treadle.server.web.rendering import PageUpdate, change
+from treadle.work.state import Work
+
+# A request waits this long, so that a quick action is over when the page next looks.
+QUICK_SECONDS = 0.5
+MAX_REMEMBERED = 200
+
+Kind = Literal["merge", "pr", "discard", "hand-back"]
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Action:
+    kind: Kind
+    # As it was when this began.
+    work: Work
+    began: float = field(default_factory=time.monotonic)
+    running: bool = True
+    # What it is doing, or what it has left to say.
+    news: str = ""
+    error: TreadleError | None = None
+
+    @property
+    def elapsed(self) -> str:
+        seconds = time.monotonic() - self.began
+        return duration(seconds) + (f" {seconds % 60:.0f}s" if 60 <= seconds < 3600 else "")
+
+
+class Actions:
+    """Each session's latest action. What came of one that worked is in the session's log."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.latest: dict[str, Action] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def start(self, action: Action, work: Callable[[Action], Awaitable[object]]) -> None:
+        id = action.work.session
+        if (last := self.latest.get(id)) and last.running:
+            raise SessionBusy("something else is being done with this work", "Wait for its end.")
+        for old in [id for id, each in self.latest.items() if not each.running][:-MAX_REMEMBERED]:
+            del self.latest[old]
+        self.latest[id] = action
+        self._tasks.add(task := asyncio.create_task(_carry_out(action, work)))
+        task.add_done_callback(self._tasks.discard)
+        await asyncio.wait([task], timeout=QUICK_SECONDS)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+async def _carry_out(action: Action, work: Callable[[Action], Awaitable[object]]) -> None:
+    try:
+        await work(action)
+    except TreadleError as error:
+        action.error = error
+    except Exception:
+        logger.exception("action failed")
+        action.error = TreadleError("Treadle itself failed", "The daemon's log has the details.")
+    finally:
+        action.running = False
+
+
+class Meant(Body, frozen=True):
+    # The `Work.version` that the page showed.
+    expect: str
+
+
+class MergeForm(Meant, frozen=True):
+    squash: bool = False
+    message: str = ""
+    force: bool = False
+
+
+class PullRequestForm(Meant, frozen=True):
+    draft: bool = False
+    follow: bool = False
+    force: bool = False
+
+
+async def _act(
+    call: HttpCall, id: str, kind: Kind, body: Meant, work: Callable[[Action], Awaitable[object]]
+) -> PageUpdate:
+    now = await call.session(id).work()
+    now.require(body.expect)
+    await call.runtime.shared(Actions).start(Action(kind, now), work)
+    return PageUpdate()
+
+
+async def merge(call: HttpCall, id: str, body: MergeForm) -> PageUpdate:
+    async def work(action: Action) -> None:
+        message = body.message.replace("\r\n", "\n").strip() or None
+        merged = await call.session(id).merge(
+            squash=body.squash, message=message, force=body.force, expect=body.expect
+        )
+        action.news = f"Still only in the worktree: {', '.join(merged.left)}" if merged.left else ""
+
+    return await _act(call, id, "merge", body, work)
+
+
+async def pull_request(call: HttpCall, id: str, body: PullRequestForm) -> PageUpdate:
+    async def work(action: Action) -> None:
+        await call.session(id).pull_request(
+            draft=body.draft, follow=body.follow, force=body.force, expect=body.expect
+        )
+
+    return await _act(call, id, "pr", body, work)
+
+
+async def discard(call: HttpCall, id: str, body: Meant) -> PageUpdate:
+    session = call.session(id)
+    return await _act(call, id, "discard", body, lambda _: session.discard(expect=body.expect))
+
+
+async def hand_back(call: HttpCall, id: str, body: Meant) -> PageUpdate:
+    return await _act(call, id, "hand-back", body, lambda _: call.session(id).hand_back())
+
+
+ROUTES = [
+    change("/sessions/{id}/changes/merge", merge),
+    change("/sessions/{id}/changes/pr", pull_request),
+    change("/sessions/{id}/changes/discard", discard),
+    change("/sessions/{id}/changes/hand-back", hand_back),
+]
