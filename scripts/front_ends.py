@@ -41,6 +41,7 @@ OPERATIONS = {
     "Discard": "work.discard.discard",
     "Undo": "undo.operations.undo",
     "Merge": "work.merge.merge",
+    "Hand back": "work.hand_back.hand_back",
     "Fork": "sessions.fork.fork",
     "Name a session": "sessions.change.rename",
     "Export": "export.exporter.export",

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from treadle.settings.plugins import Plugin
     from treadle.tools.function import tool
     from treadle.undo.plan import Doubtful
+    from treadle.work.refusals import Unproven
     from treadle.workspace.worktrees.merging import Conflict
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "StoreError",
     "ToolError",
     "TreadleError",
+    "Unproven",
     "Usage",
     "UsageError",
     "run",
@@ -59,6 +61,7 @@ _MODULES = {
     "settings.plugins": ("Plugin",),
     "tools.function": ("tool",),
     "undo.plan": ("Doubtful",),
+    "work.refusals": ("Unproven",),
     "workspace.worktrees.merging": ("Conflict",),
 }
 

@@ -80,10 +80,11 @@ async def test_a_merge_waits_for_the_run_and_stops_at_a_conflict(daemon, model, 
     assert [job["status"] for job in await daemon.get(f"{S}/jobs")] == ["running"]
     assert [await refusal(daemon, f"{S}/{action}") for action in ("merge", "undo")] == [409, 409]
     await daemon.post(f"{S}/stop")
-    (project / "a").write_text("mine\n")
     assert await refusal(daemon, f"{S}/merge") == 409
+    (project / "a").write_text("mine\n")
+    assert (await daemon.ask("POST", f"{S}/merge", {"force": True}))[0] == 409
     (project / "a").unlink()
-    merged = await daemon.post(f"{S}/merge")
+    merged = await daemon.post(f"{S}/merge", force=True)
     assert (merged["status"], merged["files"]) == ("merged", ["a"])
     assert git(project, "show", "HEAD:a") == "new"
     assert (await daemon.post(f"{S}/merge"))["status"] == "unchanged"

@@ -31,7 +31,7 @@ from treadle.settings.options import GOAL, PROTECT, SCHEMA, UNTIL, has_goals
 from treadle.settings.validation import suggestion
 from treadle.store import spend
 from treadle.store.database import Tx
-from treadle.store.sessions import CONSULT, JUDGE, PLANNER, TEAM, WORKER, SessionRow
+from treadle.store.sessions import CONSULT, JUDGE, MERGE_TRIAL, PLANNER, TEAM, WORKER, SessionRow
 from treadle.teams import MANAGER, SEAT
 from treadle.tools.todo import Todo
 from treadle.worktrees import WORKTREE
@@ -51,8 +51,8 @@ class RunShape(NamedTuple):
 
     @property
     def has_model(self) -> bool:
-        """A team's task has files and no model."""
-        return self.row.kind != TEAM
+        """A team's task and a merge's trial have files and no model."""
+        return self.row.kind not in (TEAM, MERGE_TRIAL)
 
     @property
     def works(self) -> bool:
@@ -69,7 +69,7 @@ class RunShape(NamedTuple):
     @property
     def leaves_work(self) -> bool:
         """Whether it ends with a branch or a verdict. A team's seats leave theirs to the task."""
-        is_own = self.has_files and self.row.kind not in (PLANNER, WORKER, JUDGE)
+        is_own = self.has_files and self.row.kind not in (PLANNER, WORKER, JUDGE, MERGE_TRIAL)
         return is_own and (self.in_worktree or has_goals(self.settings))
 
 
@@ -94,7 +94,10 @@ FEATURES = (
     Row("worktrees.feature:features", lambda run: run.in_worktree),
     # The others find a command's commits in the repository.
     Row("sandbox.worktree_git:Publishing", lambda run: run.in_worktree),
-    Row("undo.feature:UndoFeature", lambda run: run.has_files and run.row.kind != WORKER),
+    Row(
+        "undo.feature:UndoFeature",
+        lambda run: run.has_files and run.row.kind not in (WORKER, MERGE_TRIAL),
+    ),
     # It goes by the snapshot that has just been taken. A worktree holds only copies.
     Row("undo.protection:LargeFiles", lambda run: run.in_checkout and run.row.kind != WORKER),
     Row("undo.protection:GitObjects", lambda run: run.in_checkout),
@@ -118,7 +121,10 @@ FEATURES = (
     Row("runtime.permissions:RuleSpelling"),
     Row("runtime.plan_mode:PlanMode"),
     Row("runtime.restored_store:RestoredStore", lambda run: run.has_files),
-    Row("cleanup.feature:DailyCleanup", lambda run: not run.row.parent),
+    Row(
+        "cleanup.feature:DailyCleanup",
+        lambda run: not run.row.parent and run.row.kind != MERGE_TRIAL,
+    ),
     Row("sandbox.feature:Sandbox"),
     # After the sandbox, since it tells the model what that withholds.
     Row("sandbox.credentials:Credentials"),
@@ -159,6 +165,7 @@ FEATURES = (
         lambda run: run.row.kind == TEAM and has_preflight(run.settings),
     ),
     # These stand in for the model, so every other feature has its turn first.
+    Row("work.trial_feature:MergeTrial", lambda run: run.row.kind == MERGE_TRIAL),
     Row("onboarding.trial:TrialFeature", lambda run: run.row.kind == "trial"),
     Row(
         "external_agents.feature:ExternalAgent",
@@ -239,6 +246,11 @@ class Registry:
         from treadle.worktrees.feature import relink
 
         return await asyncio.to_thread(relink, self._runtime.home, row, old, new)
+
+    async def delete(self, id: str) -> None:
+        from treadle.cleanup.delete import delete_trial
+
+        await delete_trial(self._runtime, id)
 
     async def on_stop(self, id: str) -> None:
         from treadle.kernel.process import dismiss_idle

@@ -29,16 +29,18 @@ from treadle.kernel.process import kernel_folder
 from treadle.loops import tables
 from treadle.loops.definition import decode_loop
 from treadle.runtime.runtime import Runtime
+from treadle.sessions import steer
 from treadle.sessions.lease import is_in_mid_undo
 from treadle.store import findings, jobs, log, named_jobs, sessions, spend
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
 from treadle.undo import intervals
+from treadle.work import trial_id
 from treadle.workspace import snapshots
 from treadle.workspace.git import GitError
 from treadle.workspace.snapshots.store import possible_stores
 from treadle.workspace.worktrees.commits import holds_work, ignored_results
-from treadle.workspace.worktrees.lifecycle import is_merged
+from treadle.workspace.worktrees.lifecycle import is_merged, remove_trial_worktree
 from treadle.workspace.worktrees.worktree import Worktree
 from treadle.worktrees.feature import worktree_for
 
@@ -76,6 +78,9 @@ async def plan(runtime: Runtime, session: str) -> Plan:
 async def delete(runtime: Runtime, planned: Plan, *, expired: bool = False) -> Deleted:
     """Carries out a plan. An `expired` session leaves its settled findings and shared files."""
     found = replace(planned.traces, thorough=not expired)
+    for row in planned.rows:
+        if row.settings.checkout and not row.held and row.kind != sessions.MERGE_TRIAL:
+            await delete_trial(runtime, trial_id(row.id))
     async with _locked(runtime.home) as folder:
         note = folder / os.urandom(8).hex()
         await asyncio.to_thread(_write, note, found)
@@ -88,6 +93,17 @@ async def delete(runtime: Runtime, planned: Plan, *, expired: bool = False) -> D
         note.unlink()
     root, *children = planned.rows
     return Deleted(root.id, [row.id for row in children], planned.unmerged)
+
+
+async def delete_trial(runtime: Runtime, id: str) -> None:
+    """Stops a merge's trial and deletes it. Nothing in its worktree is anybody's work."""
+    if row := await runtime.db.read(sessions.get, id):
+        if not row.finished:
+            await steer.stop(runtime, id)
+        await delete(runtime, await runtime.db.read(_survey, runtime, id), expired=True)
+    # A crash can come between making the worktree and storing the session.
+    if (worktree := worktree_for(runtime.home, id)).folder.exists():
+        await asyncio.to_thread(remove_trial_worktree, worktree)
 
 
 async def finish_interrupted(runtime: Runtime) -> list[Deleted]:

@@ -24,6 +24,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.store import log, sessions, sqlite
 from treadle.store.database import Tx
 from treadle.util.files import is_folder, remove_trees
+from treadle.work import trial_id
 from treadle.work.discard import remove_if_discarded
 from treadle.workspace import git_state, snapshots
 from treadle.workspace.git import GitError
@@ -177,6 +178,8 @@ async def collect(runtime: Runtime, older_than: float, dry_run: bool = False) ->
     with collection.attempt("consult", "interrupted"):
         report.freed += (Freed("consult", id) for id in await _clear_consults(runtime, dry_run))
     if not dry_run:
+        with collection.attempt("leftover", "the trial of a merge"):
+            await _clear_merge_trials(runtime)
         with collection.attempt("leftover", runtime.home / delete.FOLDER):
             await delete.finish_interrupted(runtime)
     return report
@@ -215,6 +218,15 @@ def _kept_worktrees(home: Path, before: float, removed: list[Path]) -> list[Kept
     old = (Worktree(ready.parent) for ready in _older(home.resolve(), "worktrees/*/ready", before))
     reason = "it is in use, or has work that is not merged"
     return [Kept("worktree", str(each.path), reason) for each in old if each.path not in removed]
+
+
+async def _clear_merge_trials(runtime: Runtime) -> None:
+    """Deletes those of merges that were cut off. A merge that goes on holds its session."""
+    rows = await runtime.db.read(sessions.select, "")
+    in_use = {trial_id(row.id) for row in rows if row.held}
+    for row in rows:
+        if row.kind == sessions.MERGE_TRIAL and row.id not in in_use:
+            await delete.delete_trial(runtime, row.id)
 
 
 async def _clear_consults(runtime: Runtime, dry_run: bool) -> list[str]:

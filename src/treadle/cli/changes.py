@@ -1,4 +1,4 @@
-"""`diff`, `undo` and `merge`."""
+"""`diff`, `undo` and `discard`."""
 
 import sys
 from collections.abc import Awaitable, Callable, Iterable
@@ -43,7 +43,7 @@ async def diff(
     merge would bring. In a pipe, it is a patch for `git apply`.
     """
     # `Session.diff` would hold all of the patch in memory, and only as text.
-    found = await find_diff(runtime, await _chosen(runtime, session), last=last)
+    found = await find_diff(runtime, await chosen(runtime, session), last=last)
     listed, text = found.listed, (line.decode(errors="replace") for line in found.patch())
     if as_json:
         return print_json_with_text(asdict(listed) | {"work": found.work}, "patch", text)
@@ -59,9 +59,9 @@ async def diff(
         sys.stdout.buffer.writelines(found.patch(binary=True))
         sys.stdout.buffer.flush()
     if not names:
-        _list("ignored, so not shown:", found.private)
+        tell_list("ignored, so not shown:", found.private)
     for heading, items in (replace(listed, files=[]).sections() | found.work.sections()).items():
-        _list(heading, items)
+        tell_list(heading, items)
     if found.work.state != "empty":
         tell(str(found.work))
     return None
@@ -76,7 +76,7 @@ async def discard(runtime: Runtime, session: str | None, as_json: bool) -> None:
 
     With no SESSION, this directory's latest. The branch stays until `treadle gc` removes it.
     """
-    work = await Session(runtime, await _chosen(runtime, session)).discard()
+    work = await Session(runtime, await chosen(runtime, session)).discard()
     if as_json:
         return print_json(work)
     return tell(f"discarded: the branch {work.branch} stays until `treadle gc` removes it")
@@ -114,15 +114,15 @@ async def undo(
         raise click.UsageError("--redo takes back one undo, whatever its runs: leave out --runs.")
     if sum((runs is not None, to is not None, redo, recover is not None)) > 1:
         raise click.UsageError("Give only one of --runs, --to, --redo and --recover.")
-    id = await _chosen(runtime, session)
+    id = await chosen(runtime, session)
     if recover is not None:
         return _recovered(await operations.recover(runtime, id, recover), as_json)
     done = await _undo_asking(partial(Session(runtime, id).undo, **request))
     if as_json:
         return print_json(done)
-    _list(f"{done.status}:", done.titles)
+    tell_list(f"{done.status}:", done.titles)
     for heading, items in done.sections().items():
-        _list(heading, items)
+        tell_list(heading, items)
     if done.status == "undone":
         tell(f"`treadle undo {id} --redo` brings it all back, until the next run.")
     if hint := done.recovery_hint(id):
@@ -134,7 +134,7 @@ async def _undo_asking(take_back: Callable[..., Awaitable[Undone]]) -> Undone:
     try:
         return await take_back()
     except Doubtful as error:
-        _list("perhaps not the run's:", caveats(error.doubts), most=sys.maxsize)
+        tell_list("perhaps not the run's:", caveats(error.doubts), most=sys.maxsize)
         if not at_terminal():
             raise
     if click.confirm("Take these back too?", err=True):
@@ -147,34 +147,16 @@ def _recovered(paths: list[Path], as_json: bool) -> None:
     if as_json:
         print_json({"status": "recovered", "files": sorted(path_text(str(path)) for path in paths)})
     elif paths:
-        _list("recovered:", paths)
+        tell_list("recovered:", paths)
     else:
         tell("there is nothing to recover")
 
 
-@click.command()
-@session_argument
-@json_flag
-@with_runtime
-async def merge(runtime: Runtime, session: str | None, as_json: bool) -> None:
-    """Bring the work in a session's worktree into your checkout.
-
-    With no SESSION, this directory's latest. A conflict changes nothing, and names the files.
-    """
-    done = await Session(runtime, await _chosen(runtime, session)).merge()
-    if as_json:
-        return print_json(done)
-    if not done.files:
-        tell(f"{done.branch} has no changes to bring in")
-    _list(f"merged {done.branch} into {done.into}:", done.files)
-    return _list("still only in the worktree:", done.left)
-
-
-async def _chosen(runtime: Runtime, session: str | None) -> str:
+async def chosen(runtime: Runtime, session: str | None) -> str:
     return await queries.latest(runtime, ".") if session is None else session
 
 
-def _list(heading: str, lines: Iterable[object], most: int = MAX_LINES_LISTED) -> None:
+def tell_list(heading: str, lines: Iterable[object], most: int = MAX_LINES_LISTED) -> None:
     if not (listed := list(lines)):
         return
     if (more := len(listed) - most) > 0:

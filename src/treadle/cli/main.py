@@ -31,7 +31,7 @@ COMMANDS = {
     "diff": "changes",
     "undo": "changes",
     "discard": "changes",
-    "merge": "changes",
+    "merge": "merge",
     "fork": "sessions",
     "name": "sessions",
     "export": "export",

@@ -163,11 +163,30 @@ class Session:
 
         return await describe_work(self._runtime, self.id)
 
-    async def merge(self) -> "Merged":
-        """Brings the worktree's work into the checkout. A `Conflict` has changed nothing."""
-        from treadle.work.merge import merge
+    @checks_arguments
+    async def merge(
+        self,
+        *,
+        squash: bool = False,
+        message: str | None = None,
+        force: bool = False,
+        expect: str | None = None,
+    ) -> "Merged":
+        """Brings the branch's work into the checkout, once its checks pass on the merged tree.
 
-        return await merge(self._runtime, self.id)
+        `Conflict` and `Unproven` have changed nothing. `force` runs no check. `expect` is the
+        `version` of the work that you looked at.
+        """
+        from treadle.work.merge import merge
+        from treadle.work.request import MergeRequest
+
+        return await merge(self._runtime, self.id, MergeRequest(squash, message, force, expect))
+
+    async def hand_back(self) -> "Run":
+        """Starts a run that is to mend the conflict or failure for which a merge was refused."""
+        from treadle.work.hand_back import hand_back
+
+        return run_of(await hand_back(self._runtime, self.id, CallerResources()))
 
     @checks_arguments
     async def discard(self, *, expect: str | None = None) -> "Work":

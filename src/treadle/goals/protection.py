@@ -181,8 +181,12 @@ async def current_changes(session: Session) -> list[Difference]:
 
 async def changes(session: Session, directory: Path, before: Baseline) -> list[Difference]:
     """Returns every way in which the directory's protected files differ from the baseline."""
-    now = await asyncio.to_thread(_survey_again, directory, before)
-    return _changes(before, now, originals_folder(session))
+    return await asyncio.to_thread(differences, directory, before, originals_folder(session))
+
+
+def differences(directory: Path, before: Baseline, originals: Path) -> list[Difference]:
+    """As `changes`, with no session. The remedies name the copies in `originals`."""
+    return _changes(before, _survey_again(directory, before), originals)
 
 
 def _changes(before: Baseline, now: dict[str, FileState], originals: Path) -> list[Difference]:

@@ -103,8 +103,10 @@ def _report(tx: Tx, since: float) -> MorningReport:
     firings = tables.select_firings(tx, "WHERE at >= ? ORDER BY at", since)
     fires = [summarize(tx, each) for each in firings]
     earlier = _earlier_runs(fires)
-    clauses = "WHERE parent IS NULL AND kind != ? AND (updated >= ? OR obstacle IS NOT NULL)"
-    for row in sessions.select(tx, clauses, sessions.CONSULT, since):
+    clauses = (
+        "WHERE parent IS NULL AND kind NOT IN (?, ?) AND (updated >= ? OR obstacle IS NOT NULL)"
+    )
+    for row in sessions.select(tx, clauses, *sessions.UNLISTED, since):
         # What a fork copied from its origin happened before the fork was made.
         for section, entry in _entries(row, select_events(tx, row.id, _TYPES, _TOPICS)):
             only_counted = section == "completed" and row.id in earlier and row.run == 1

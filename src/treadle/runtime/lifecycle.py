@@ -54,6 +54,9 @@ class Lifecycle(Protocol):
     async def on_move(self, row: SessionRow, old: Path, new: Path) -> Path:
         """Mends what names a workspace by its old path. Returns the session's new directory."""
 
+    async def delete(self, id: str) -> None:
+        """Stops a merge's trial, if it is there, and deletes it with all that it has made."""
+
     async def on_stop(self, id: str) -> None:
         """Called when the user has stopped the session, and its run has ended."""
 

@@ -28,6 +28,7 @@ from treadle.core.errors import (
 from treadle.daemon.supervisor import Supervisor
 from treadle.runtime.runtime import Runtime
 from treadle.undo.plan import Doubtful
+from treadle.work.refusals import Unproven
 from treadle.workspace.worktrees.merging import Conflict
 
 JSON = "application/json"
@@ -66,6 +67,7 @@ _STATUSES: list[tuple[type[TreadleError], int]] = [
     (SessionDamaged, 409),
     (Settled, 409),
     (Conflict, 409),
+    (Unproven, 409),
     (Doubtful, 409),
     (UsageError, 400),
     (ModelError, 502),

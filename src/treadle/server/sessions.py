@@ -23,6 +23,7 @@ from treadle.settings import options as opt
 from treadle.settings.validation import checked
 from treadle.teams import operations as teams
 from treadle.teams.operations import TeamInfo
+from treadle.work.hand_back import hand_back
 from treadle.work.merge import Merged
 from treadle.work.state import Work
 
@@ -70,6 +71,7 @@ NewFork: Any = body_of("NewFork", Session.fork)
 Discard: Any = body_of("Discard", Session.discard)
 Focus: Any = body_of("Focus", Session.compact)
 Undo: Any = body_of("Undo", Session.undo)
+Merge: Any = body_of("Merge", Session.merge)
 
 
 class Resumption(Body, frozen=True):
@@ -199,9 +201,16 @@ async def undo_runs(call: HttpCall, id: str, body: Undo) -> Undone:
     return await call.session(id).undo(**asdict(body))
 
 
-async def merge_worktree(call: HttpCall, id: str, body: Empty) -> Merged:
-    """As `treadle merge`. A conflict gives 409, and changes nothing."""
-    return await call.session(id).merge()
+async def merge_worktree(call: HttpCall, id: str, body: Merge) -> Merged:
+    """As `treadle merge`. A conflict or unproven work gives 409, and changes nothing."""
+    return await call.session(id).merge(**asdict(body))
+
+
+async def hand_back_work(call: HttpCall, id: str, body: Shell) -> Started:
+    """Starts a run in the daemon that is to mend what the last merge was refused for."""
+    driver = await hand_back(call.runtime, id, CallerResources(env=body.env, detached=True))
+    await call.backend.supervisor.adopt(driver, body.env)
+    return await started(call, driver.session.id)
 
 
 async def fork_session(call: HttpCall, id: str, body: NewFork) -> SessionInfo:
@@ -267,6 +276,7 @@ ROUTES = [
     Route("POST", "/api/sessions/{id}/discard", discard_work),
     Route("POST", "/api/sessions/{id}/undo", undo_runs),
     Route("POST", "/api/sessions/{id}/merge", merge_worktree),
+    Route("POST", "/api/sessions/{id}/hand-back", hand_back_work, status=201),
     Route("POST", "/api/sessions/{id}/fork", fork_session, status=201),
     Route("POST", "/api/sessions/{id}/compact", compact_session),
     Route("POST", "/api/teams", start_team, status=201),

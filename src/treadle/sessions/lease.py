@@ -23,10 +23,14 @@ def take(tx: Tx, id: str, holder: str) -> Lease:
     """Takes the lease in order to ask a model. Raises `SessionBusy` if a living runner has it."""
     lease = sessions.acquire(tx, id, holder)
     # The model would be told of changes that are half gone.
+    refuse_in_mid_undo(tx, id)
+    return lease
+
+
+def refuse_in_mid_undo(tx: Tx, id: str) -> None:
     if is_in_mid_undo(tx, id):
         hint = f"`treadle undo {id}` finishes it."
         raise UsageError(f"an undo of session {id} was cut off", hint)
-    return lease
 
 
 def is_in_mid_undo(tx: Tx, id: str) -> bool:

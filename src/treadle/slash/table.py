@@ -53,6 +53,7 @@ _ROWS = (
     Command("discard", "", "Mark the branch's work as not wanted", "undo.discard"),
     Command("undo", "[redo]", "Take back the last run and its changes", "undo.undo"),
     Command("rewind", "[RUN | to EVENT]", "List the steps, or go back to one", "undo.rewind"),
+    Command("merge", "[squash] [force] [MESSAGE]", "Check the work and merge it", "merge.merge"),
     Command("fork", "[ID]", "Go on in a copy of this session", "sessions.fork"),
     Command("tree", "", "Show this session's forks and sub-agents", "sessions.tree"),
     Command("new", "", "Start a new session", "navigation.new"),

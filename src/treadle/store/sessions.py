@@ -17,6 +17,9 @@ from treadle.store.events import select_events
 CHILD_MARK = "~"
 # A session of this kind answers a side question, and no listing shows it.
 CONSULT = "consult"
+# Nor one of this kind, which has no model and tries a merge in a worktree that is thrown away.
+MERGE_TRIAL = "merge-trial"
+UNLISTED = (CONSULT, MERGE_TRIAL)
 # The kinds of a team's task, of its planner and its workers, and of a judge or a reviewer.
 TEAM, PLANNER, WORKER, JUDGE = "team", "planner", "worker", "judge"
 # The option that names the manager who created a task. Such a task queues with no runner.
@@ -140,7 +143,7 @@ def find(tx: Tx, prefix: str) -> SessionRow:
     matches = [
         row
         for row in select(tx, "WHERE substr(id, 1, ?) = ? ORDER BY id", len(prefix), prefix)
-        if prefix and row.kind != CONSULT and row.depth == prefix.count(CHILD_MARK)
+        if prefix and row.kind not in UNLISTED and row.depth == prefix.count(CHILD_MARK)
     ]
     if not matches:
         raise NotFound(f"there is no session {prefix!r}", "`treadle sessions` lists them.")
@@ -156,9 +159,9 @@ def roots(
     """The sessions that have no parent, the most recently active first."""
     return select(
         tx,
-        "WHERE parent IS NULL AND kind != ? AND cwd = coalesce(?, cwd) "
+        "WHERE parent IS NULL AND kind NOT IN (?, ?) AND cwd = coalesce(?, cwd) "
         "AND kind = coalesce(?, kind) ORDER BY updated DESC LIMIT ? OFFSET ?",
-        *(CONSULT, cwd, kind, limit, skip),
+        *(*UNLISTED, cwd, kind, limit, skip),
     )
 
 
@@ -244,9 +247,9 @@ def count_by_status(tx: Tx) -> dict[str, int]:
     """Counts the sessions that `roots` lists."""
     counts: dict[str, int] = {}
     for status, holder, count in tx.all(
-        "SELECT status, holder, count(*) FROM sessions WHERE parent IS NULL AND kind != ? "
+        "SELECT status, holder, count(*) FROM sessions WHERE parent IS NULL AND kind NOT IN (?, ?) "
         "GROUP BY status, holder",
-        CONSULT,
+        *UNLISTED,
     ):
         shown = _shown(status, tx.alive(holder))
         counts[shown] = counts.get(shown, 0) + count

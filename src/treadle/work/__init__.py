@@ -1,4 +1,8 @@
-"""A session's work: its state, what a merge would bring, and merging or discarding it."""
+"""A session's work: its state, what a merge would bring, and merging or discarding it.
+
+`proof.commit_to_push` gives a pull request the commit that a merge would make: proven, and put
+through the user's hooks, filters and signing.
+"""
 
 from typing import Literal
 
@@ -28,6 +32,8 @@ class Checked(Value, frozen=True):
     reason: str = ""
     # What they ran on, if it was the result of merging `tree` and not `tree` itself.
     merged_tree: str = ""
+    # They ran in a new worktree, with the user's own ignored files.
+    fresh: bool = False
 
 
 class Disposal(Value, frozen=True):
@@ -48,9 +54,36 @@ class PullRequest(Value, frozen=True):
     tree: str
 
 
+class Finished(Value, frozen=True):
+    """A commit that was made through the user's hooks, filters and signing, as the branch's tip."""
+
+    commit: str
+    # The message that the user asked for, if any.
+    asked: str | None = None
+
+
+class Refusal(Value, frozen=True):
+    """Why the latest merge or pull request was refused, in the words that the model is told."""
+
+    text: str
+    # Protected files differ, so a run that mends it must not take them as they are now.
+    protected: bool = False
+
+
+def trial_id(session: str) -> str:
+    """Returns the id of the unlisted session in which that one's merge is tried."""
+    from treadle.util.files import digest
+
+    return f"merge-trial-{digest(session, 12)}"
+
+
 # A verdict names its tree, so it is as true in a fork and after an undo.
 CHECKED = Note[Checked]("work.checked", Survives.FORK | Survives.UNDO)
 DISPOSAL = Note[Disposal]("work.disposal")
 PULL_REQUEST = Note[PullRequest]("work.pull_request")
 # The state as a run left it, which is for listings alone.
 STATE = Note[WorkState]("work.state")
+FINISHED = Note[Finished]("work.finished", Survives.FORK | Survives.UNDO)
+# A merge that is about to change the checkout. The next finds out from git whether it did.
+LANDING = Note[Disposal]("work.landing")
+REFUSAL = Note[Refusal]("work.refusal")

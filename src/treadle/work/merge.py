@@ -1,36 +1,65 @@
-"""Brings a session's worktree into the checkout that it was made from."""
+"""Brings a session's work into the checkout that its worktree was made from, once it is proven."""
 
 import asyncio
+import fcntl
+import os
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal
 
 from treadle.core.content import Value
-from treadle.core.errors import UsageError
+from treadle.core.errors import Settled, UsageError
 from treadle.core.text import path_text
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import relocate
-from treadle.sessions.lease import refuse_unless_idle
 from treadle.sessions.validation import working_directory
 from treadle.store import sessions
 from treadle.store.sessions import SessionRow
-from treadle.workspace.git import checkout_of, open_checkout
+from treadle.work import DISPOSAL, LANDING, Disposal
+from treadle.work.candidate import Candidate, tree_of
+from treadle.work.proof import Proof, Proven, Prover, proving
+from treadle.work.request import NOBODY, PLAIN, Audience, MergeRequest
+from treadle.work.trees import left_uncommitted
+from treadle.workspace.git import Git, checkout_of, open_checkout
 from treadle.workspace.worktrees import merging, submodules
-from treadle.workspace.worktrees.commits import commit_all
-from treadle.workspace.worktrees.worktree import Worktree, is_linked, was_made_from
+from treadle.workspace.worktrees.worktree import is_linked, was_made_from
 from treadle.worktrees.feature import worktree_of
+
+# How often the result is proven, if the user's branch keeps moving meanwhile.
+MAX_ATTEMPTS = 3
+LOCK_RETRY_SECONDS = 0.1
 
 
 class Merged(Value, frozen=True):
     status: Literal["merged", "unchanged"]
     branch: str
+    # The checkout's folder.
     into: str
     files: list[str]
     # Still only in the worktree, since they could not be committed.
     left: list[str]
+    # The branch that is checked out there, and the commit that it is at now.
+    target: str
+    commit: str
+    # None if there was nothing to merge.
+    proof: Proof | None = None
+    # The proof as one line.
+    text: str = ""
+    # What the commit went through.
+    hooks: list[str] = []
+    signed: bool = False
+
+    def __str__(self) -> str:
+        if self.status == "unchanged":
+            return f"{self.branch} has no changes to bring in"
+        return f"merged {self.branch} into {self.target}, as {self.commit[:12]}"
 
 
-async def merge(runtime: Runtime, session: str) -> Merged:
-    """Merges a session's branch. Files in the way raise `Conflict`, and nothing is changed."""
+async def merge(
+    runtime: Runtime, session: str, request: MergeRequest = PLAIN, to: Audience = NOBODY
+) -> Merged:
+    """Merges a session's branch. `Conflict` and `Unproven` have changed nothing of the user's."""
     row = await _follow_to_here(runtime, await runtime.db.read(sessions.find, session))
     worktree = worktree_of(runtime.home, row)
     if not (worktree and worktree.origin):
@@ -38,30 +67,130 @@ async def merge(runtime: Runtime, session: str) -> Merged:
             f"session {row.id} has no worktree of its own",
             f"It works in {row.settings.cwd}. `treadle diff {row.root}` shows the changes.",
         )
-    refuse_unless_idle(row)
-    return await asyncio.to_thread(_merge, worktree, worktree.origin, row.title)
+    async with _in_turn(worktree.origin, to), proving(runtime, row.id, request, to) as prover:
+        target = await asyncio.to_thread(_target, prover.git)
+        for _ in range(MAX_ATTEMPTS):
+            if merged := await _attempt(prover, target):
+                return merged
+            if await asyncio.to_thread(_target, prover.git) != target:
+                hint = "Nothing was changed. Merge again, on the branch that you want."
+                raise Settled(f"your checkout left {target} during the checks", hint)
+            prover.show(f"{target} has moved, so the merge begins again")
+    raise Settled(f"{target} keeps moving during the checks", "Nothing was changed. Merge again.")
 
 
-def _merge(worktree: Worktree, into: Path, title: str) -> Merged:
-    branch = worktree.branch
-    left = commit_all(worktree, title or branch) if worktree.ready else []
-    with worktree.git(into) as git:
-        if not git.commit_id(f"refs/heads/{branch}"):
-            return _merged(branch, into, [], left)
-        own = open_checkout(worktree.path, *git.locks) if worktree.ready else None
+@asynccontextmanager
+async def _in_turn(checkout: Path, to: Audience) -> AsyncIterator[None]:
+    """Waits for other merges into the checkout, each of which would void what this one proves."""
+    descriptor, told = os.open(checkout, os.O_RDONLY), False
+    try:
+        while True:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if to.show and not told:
+                    to.show("waiting for another merge into this checkout")
+                told = True
+                await asyncio.sleep(LOCK_RETRY_SECONDS)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+async def _attempt(prover: Prover, target: str) -> Merged | None:
+    """Proves the work on top of HEAD, and lands it. None if HEAD has moved meanwhile."""
+    git, worktree = prover.git, prover.worktree
+    head, tip = await asyncio.to_thread(_ends, prover)
+    found = await prover.candidate(head) if tip else None
+    if not found or (
+        not found.conflicts and found.tree == await asyncio.to_thread(tree_of, git, head)
+    ):
+        await _record_earlier_landing(prover, head)
+        left = _names(found.left if found else ())
+        return Merged("unchanged", worktree.branch, str(git.folder), [], left, target, head)
+    await prover.refuse_unfit(found)
+    # What is in the way shows now, and not after a long check.
+    await asyncio.to_thread(_make_way, prover, found)
+    proven = await prover.prove(found)
+    # From here on, an interruption waits for the end.
+    landing = asyncio.ensure_future(_land(prover, target, found, proven))
+    try:
+        return await asyncio.shield(landing)
+    except asyncio.CancelledError:
+        return await landing
+
+
+def _target(git: Git) -> str:
+    return git.current_branch() or "HEAD"
+
+
+def _ends(prover: Prover) -> tuple[str, str | None]:
+    """Returns HEAD and the session's tip, once any git that a crash left running has ended."""
+    with prover.worktree.git(prover.git.folder) as git:
+        return git.text("rev-parse", "HEAD"), git.commit_id(prover.worktree.ref)
+
+
+def _own_checkout(prover: Prover, git: Git) -> Git | None:
+    return open_checkout(prover.worktree.path, *git.locks) if prover.worktree.ready else None
+
+
+def _make_way(prover: Prover, found: Candidate) -> None:
+    with prover.worktree.git(prover.git.folder) as git:
+        own = _own_checkout(prover, git)
+        merging.make_way(git, found.onto, found.tree, own, converts=prover.is_users)
+
+
+async def _land(prover: Prover, target: str, found: Candidate, proven: Proven) -> Merged | None:
+    worktree = prover.worktree
+    tree = await asyncio.to_thread(tree_of, prover.git, worktree.ref)
+    disposal = Disposal("merged", tree, target, found.onto, proven.commit)
+    await prover.note(LANDING.event(disposal))
+    if (files := await asyncio.to_thread(_move_checkout, prover, disposal)) is None:
+        return None
+    await prover.note(DISPOSAL.event(disposal, f"merged into {target}: {proven.text}"))
+    left = await asyncio.to_thread(left_uncommitted, worktree) if found.left else []
+    return Merged(
+        "merged",
+        worktree.branch,
+        str(prover.git.folder),
+        _names(files),
+        _names(left),
+        target,
+        proven.commit,
+        proven.proof,
+        proven.text,
+        list(proven.hooks),
+        proven.signed,
+    )
+
+
+def _move_checkout(prover: Prover, merge: Disposal) -> list[str] | None:
+    with prover.worktree.git(prover.git.folder) as git:
+        if (_target(git), git.commit_id("HEAD")) != (merge.into, merge.before):
+            return None
         # A parent's next commit would take in a submodule that stayed behind, and undo the move.
-        follows = into.is_relative_to(worktree.folder.parent) and submodules.are_untouched(git)
-        files = merging.into_checkout(git, branch, f"Merge {branch}\n\n{title}", own)
+        follows = not prover.is_users and submodules.are_untouched(git)
+        own = _own_checkout(prover, git)
+        files = merging.into_checkout(git, merge.before, merge.after, own, converts=prover.is_users)
         if follows:
-            submodules.update(git, worktree.path)
-    # A submodule's commits are no longer only in the worktree.
-    left = left and commit_all(worktree, title or branch)
-    return _merged(branch, into, files, left)
+            submodules.update(git, prover.worktree.path)
+        return files
 
 
-def _merged(branch: str, into: Path, files: list[str], left: list[str]) -> Merged:
-    files, left = sorted(map(path_text, files)), sorted(map(path_text, left))
-    return Merged("merged" if files else "unchanged", branch, str(into), files, left)
+async def _record_earlier_landing(prover: Prover, head: str) -> None:
+    """Records a merge that had moved the user's branch when a crash came."""
+    evidence, git = await prover.evidence(), prover.git
+    if not (merge := evidence.landing) or merge in evidence.history.disposals:
+        return
+    if await asyncio.to_thread(
+        lambda: git.commit_id(merge.after) and git.is_ancestor(merge.after, head)
+    ):
+        await prover.note(DISPOSAL.event(merge, f"merged into {merge.into}"))
+
+
+def _names(paths: Iterable[str]) -> list[str]:
+    return sorted(map(path_text, paths))
 
 
 async def _follow_to_here(runtime: Runtime, row: SessionRow) -> SessionRow:

@@ -59,6 +59,8 @@ class Git(Struct, frozen=True):
     config: Mapping[str, str] = {}
     # Locks that git inherits, so that they last as long as it does, even if we are killed.
     locks: Sequence[int] = ()
+    # Whether it may ask at our terminal, as a signing program does for a passphrase.
+    prompts: bool = False
 
     def run(
         self, *args: str, input: bytes = b"", ok: Sequence[int] = (0,), seconds: float | None = None
@@ -76,7 +78,7 @@ class Git(Struct, frozen=True):
                 env=env | dict(self.env),
                 pass_fds=self.locks,
                 # Ctrl-C is ours to handle, and must not cut git off in mid-write.
-                start_new_session=True,
+                start_new_session=not self.prompts,
                 timeout=seconds,
             )
         except FileNotFoundError:

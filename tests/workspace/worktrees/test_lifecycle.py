@@ -22,7 +22,9 @@ def tree(home, project):
 
 
 def merge(project):
-    return merging.into_checkout(open_checkout(project), "treadle/s", "Merge")
+    user = open_checkout(project)
+    head = user.text("rev-parse", "HEAD")
+    return merging.into_checkout(user, head, merging.merge_commit(user, head, "treadle/s", "Merge"))
 
 
 def test_a_merge_keeps_what_is_staged_unstaged_and_untracked(tree, project):

@@ -21,11 +21,11 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.util.files import is_folder, list_folder, remove_trees, write_whole
-from treadle.workspace.disposable import CACHES, holds_dependencies, is_cache
+from treadle.workspace.disposable import CACHES, PYTHON_CACHES, holds_dependencies, is_cache
 from treadle.workspace.git import Git, open_checkout
 from treadle.workspace.locks import locked
 from treadle.workspace.worktrees import copying, ignored, submodules
-from treadle.workspace.worktrees.working_copy import ENVIRONMENTS
+from treadle.workspace.worktrees.working_copy import ENVIRONMENTS, WorkingCopy
 from treadle.workspace.worktrees.worktree import Worktree
 
 _NODE_PACKAGE = re.compile(r"/node_modules/(@[^/]+/)?[^.@/][^/]*$")
@@ -57,6 +57,27 @@ def _ignored_entries(worktree: Worktree) -> list[Path]:
     for git in submodules.with_inner(open_checkout(worktree.path)):
         found |= {git.folder / path for path in ignored.status(git)[0]}
     return sorted(path for path in found if path.parent.resolve() == path.parent)
+
+
+def touched_entries(worktree: Worktree) -> list[str]:
+    """Lists the ignored files and folders that were made, changed or removed since it got them.
+
+    It goes by the time of the last change to each inode, which no command can set back.
+    """
+    copy = worktree.copy or WorkingCopy()
+
+    def is_touched(path: str) -> bool:
+        if os.path.basename(path) in (*CACHES, *PYTHON_CACHES):
+            return False
+        try:
+            status = os.lstat(path)
+        except OSError:
+            return True
+        inner = list_folder(path) if stat.S_ISDIR(status.st_mode) else ()
+        return status.st_ctime_ns > copy.given_at or any(is_touched(each.path) for each in inner)
+
+    entries = {*_ignored_entries(worktree), *(worktree.path / path for path in copy.brought)}
+    return sorted(os.path.relpath(at, worktree.path) for at in entries if is_touched(str(at)))
 
 
 def _fingerprints(entry: Path, folder: Path) -> dict[str, Fingerprint]:

@@ -12,6 +12,7 @@ from treadle.workspace.git import Git, GitError, checkout_of, open_checkout
 from treadle.workspace.locks import locked
 from treadle.workspace.worktrees import private_git, working_copy
 from treadle.workspace.worktrees.commits import holds_work, ignored_results
+from treadle.workspace.worktrees.merging import has_all_of
 from treadle.workspace.worktrees.working_copy import ENVIRONMENTS, WorkingCopy
 from treadle.workspace.worktrees.worktree import BRANCHES, Worktree
 
@@ -100,10 +101,20 @@ def destroy_worktree(worktree: Worktree) -> None:
         remove_trees(worktree.folder)
 
 
+def remove_trial_worktree(worktree: Worktree) -> None:
+    """As `destroy_worktree`, for one that may be half made and whose branch is surely its own."""
+    if worktree.origin:
+        with suppress(GitError), worktree.git(worktree.origin) as origin:
+            remove_trees(worktree.path)
+            origin.run("worktree", "remove", "--force", "--force", str(worktree.path), ok=(0, 128))
+            origin.run("update-ref", "-d", worktree.ref)
+    remove_trees(worktree.folder)
+
+
 def is_merged(worktree: Worktree) -> bool:
     """Whether git can vouch that the checkout it was made from has all of its branch."""
     with suppress(GitError, OSError), worktree.git(worktree.origin) as origin:
-        return origin.is_ancestor(worktree.ref, "HEAD")
+        return has_all_of(origin, "HEAD", worktree.ref)
     return False
 
 
@@ -136,7 +147,7 @@ def _remove_if_merged(worktree: Worktree, dry_run: bool) -> bool:
         listing = ("for-each-ref", "--format=%(refname)", "--contains", tip, "refs/heads")
         holders = origin.text(*listing).split()
         elsewhere = any(not ref.startswith(f"refs/heads/{BRANCHES}") for ref in holders)
-        if not (elsewhere or origin.is_ancestor(tip, "HEAD")):
+        if not (elsewhere or has_all_of(origin, "HEAD", tip)):
             return False
         if dry_run:
             return not holds_work(worktree, origin)

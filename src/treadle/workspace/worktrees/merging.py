@@ -7,9 +7,11 @@ from treadle.core.errors import TreadleError
 from treadle.workspace.git import SUBMODULE, Blob, Git, GitError
 from treadle.workspace.snapshots.restore import obstructed
 from treadle.workspace.snapshots.store import status_of
-from treadle.workspace.worktrees import submodules
+from treadle.workspace.worktrees import filters, submodules
 
 MAX_PATHS_NAMED = 50
+
+Changes = Mapping[str, tuple[Blob | None, Blob | None]]
 
 
 class Conflict(TreadleError):
@@ -53,23 +55,22 @@ def into_branch(git: Git, branch: str, theirs: str, message: str) -> str:
     return new
 
 
-def into_checkout(git: Git, theirs: str, message: str, source: Git | None = None) -> list[str]:
-    """Merges into HEAD, and returns the paths that changed. Other uncommitted work stays as it is.
+def has_all_of(git: Git, ours: str, theirs: str) -> bool:
+    """Whether merging would change nothing, as after a merge, a squash or a cherry-pick."""
+    if git.is_ancestor(theirs, ours):
+        return True
+    return merged_tree(git, ours, theirs) == (git.text("rev-parse", f"{ours}^{{tree}}"), ())
 
-    The files come first and the branch last. A file that already has its merged content is not in
-    the way, so a second call finishes one that was cut off. The submodules get the commits that
-    were made in those of `source`, and stay checked out as they are.
+
+def make_way(git: Git, old: str, new: str, source: Git | None, *, converts: bool) -> list[str]:
+    """Raises unless the checkout can go from `old` to `new`. Returns the files that already have.
+
+    Its submodules get the commits that were made in those of `source`. No file changes.
     """
     if git.operation_in_progress():
         raise GitError(f"{git.folder} is in a merge or a rebase", "Finish that, or abort it.")
-    old = git.text("rev-parse", "HEAD")
-    if (new := merge_commit(git, old, theirs, message)) == old:
-        return []
     changes = git.tree_changes(old, new)
-    if special := git.filtered_paths(changes):
-        hint = f"Run `git merge {theirs}`."
-        raise Conflict("these files need one of git's filters", special, hint)
-    done = _check_files(git, changes)
+    done = _check_files(git, changes, _filtered(git, changes) if converts else {})
     if source:
         if stranded := submodules.stranded(git, source, new):
             raise Conflict(
@@ -79,20 +80,44 @@ def into_checkout(git: Git, theirs: str, message: str, source: Git | None = None
                 "and merge again.",
             )
         submodules.fetch(git, source, new)
+    return done
+
+
+def into_checkout(
+    git: Git, old: str, new: str, source: Git | None = None, *, converts: bool = True
+) -> list[str]:
+    """Moves HEAD from `old` to `new`, and returns the paths that changed. Uncommitted work stays.
+
+    The files come first and the branch last. A file that already has its merged content is not in
+    the way, so a second call finishes one that was cut off. Submodules stay checked out as they
+    are. Only the user's own checkout `converts` files with its filters.
+    """
+    done = set(make_way(git, old, new, source, converts=converts))
+    changes = git.tree_changes(old, new)
+    filtered = _filtered(git, changes) if converts else {}
     gone = {path for path in done if not changes[path][1]}
     git.update_index(gone, "--force-remove")
-    git.update_index({*done} - gone, "--add", "--replace")
+    git.update_index(done - gone - filtered.keys(), "--add", "--replace")
     # With `-q`, git would not say that the index is locked.
     git.run("update-index", "--ignore-submodules", "--refresh", ok=(0, 1))
+    filters.check_out(git, git, filtered)
     # From the index, and not from HEAD, so that what is already done is no change at all.
     staged = git.text("write-tree")
     merged = git.edited_tree(staged, {path: blob for path, (_, blob) in changes.items()})
     git.run("read-tree", "-m", "-u", staged, merged)
-    git.run("update-ref", "-m", f"merge {theirs}", "HEAD", new, old)
+    git.run("update-ref", "-m", "treadle merge", "HEAD", new, old)
     return list(changes)
 
 
-def _check_files(git: Git, changes: Mapping[str, tuple[Blob | None, Blob | None]]) -> list[str]:
+def _filtered(git: Git, changes: Changes) -> dict[str, Blob | None]:
+    """Picks the regular files that have a filter, each with what it becomes."""
+    plain = [
+        path for path, blobs in changes.items() if all(map(filters.is_file, filter(None, blobs)))
+    ]
+    return {path: changes[path][1] for path in git.filtered_paths(plain)}
+
+
+def _check_files(git: Git, changes: Changes, filtered: Iterable[str]) -> list[str]:
     """Raises if a file has the user's work. Returns those that have their new content already."""
     ids = {
         path: [blob and blob.id for blob in blobs]
@@ -103,6 +128,9 @@ def _check_files(git: Git, changes: Mapping[str, tuple[Blob | None, Blob | None]
         trial = git.with_env(GIT_INDEX_FILE=f"{scratch}/index")
         trial.update_index((path for path in ids if status_of(git.folder, path)), "--add")
         on_disk = _index(trial)
+    for path in filtered:
+        if on_disk.get(path) not in ids[path] and (blob := filters.clean(git, git.folder, path)):
+            on_disk[path] = blob.id
     staged = _index(git)
     going = {path for path, (_, new) in ids.items() if not new}
     blocked = [

@@ -7,6 +7,7 @@ crash it all begins again, and nothing that is in the worktree is ever overwritt
 import os
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -60,7 +61,7 @@ def populate(
             if plan.parent:
                 stack.enter_context(locked(plan.parent.copy_lock))
             copy = _with_sources(plan.carry_out(show, commands), worktree, cwd, env)
-            worktree.record(copy)
+            worktree.record(copy := replace(copy, given_at=time.time_ns()))
         return copy
 
 

@@ -46,6 +46,8 @@ class WorkingCopy(Struct, frozen=True):
     # A signature of each package and ignored file as it arrived.
     installed: dict[str, str] = {}
     set_up: bool = False
+    # When the last of them had arrived or been set up, in nanoseconds.
+    given_at: int = 0
 
     def translate(self, text: str) -> str:
         return translate(text, self.moves)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -123,7 +124,8 @@ class Worktree(Struct, frozen=True):
             if not path.exists():
                 return []
             known = {*copy.brought, *_untracked(git).difference(json.loads(path.read_text()))}
-            self.record(replace(copy, brought=tuple(ignored.outermost(known)), set_up=passed))
+            brought = tuple(ignored.outermost(known))
+            self.record(replace(copy, brought=brought, set_up=passed, given_at=time.time_ns()))
             path.unlink()
             options = ("-z", "--name-only", "--no-ext-diff", "--ignore-submodules=dirty")
             return git.fields("diff", *options, "HEAD")

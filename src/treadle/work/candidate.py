@@ -1,0 +1,128 @@
+"""Works out, among git's objects, the tree that a merge or a push would bring.
+
+No file or ref of the user's changes.
+"""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from treadle.goals.testing_settings import tables_in
+from treadle.work.commit_rules import HookFiles
+from treadle.workspace.git import Blob, Git, open_checkout
+from treadle.workspace.snapshots.store import status_of
+from treadle.workspace.worktrees import commits, filters, merging
+from treadle.workspace.worktrees.worktree import Worktree
+
+# The subject of the commit with which a conflict is handed back. It never reaches the user.
+CONFLICTED = "Merge with conflicts, to be resolved"
+
+
+class Candidate(NamedTuple):
+    # The session's branch, and its tree.
+    tip: str
+    work_tree: str
+    # What the new commit goes on top of.
+    onto: str
+    tree: str
+    conflicts: tuple[str, ...]
+    # The files that the user's filters have converted.
+    converted: dict[str, Blob | None]
+    # Those that stay in the worktree, since nothing can commit them.
+    left: list[str]
+
+
+def find_candidate(
+    worktree: Worktree, onto: str, left: list[str], finished: Sequence[str], *, converts: bool
+) -> Candidate:
+    """Merges the branch onto a commit. The `finished` commits have been through the filters."""
+    with worktree.git(worktree.origin) as git:
+        theirs = tip = git.text("rev-parse", worktree.ref)
+        work_tree = tree_of(git, tip)
+        converted = _converted(git, worktree, onto, finished) if converts and worktree.ready else {}
+        if cleaned := git.edited_tree(work_tree, converted) if converted else "":
+            theirs = git.text("commit-tree", cleaned, "-p", tip, "-m", "Filtered")
+        tree, conflicts = merging.merged_tree(git, onto, theirs)
+    left = [path for path in left if path not in converted]
+    return Candidate(tip, work_tree, onto, tree, conflicts, converted, left)
+
+
+def tree_of(git: Git, commit: str) -> str:
+    return git.text("rev-parse", f"{commit}^{{tree}}")
+
+
+def _converted(
+    user: Git, worktree: Worktree, onto: str, finished: Sequence[str]
+) -> dict[str, Blob | None]:
+    """Cleans the files that the user's attributes name, and those that the run's kept back."""
+    if not any(key.startswith("filter.") for key in user.config):
+        return {}
+    own, base = open_checkout(worktree.path), user.text("merge-base", onto, worktree.ref)
+    kept_back = own.filtered_paths(commits.uncommitted_work(worktree, own))
+    paths = kept_back | user.filtered_paths(user.tree_changes(base, worktree.ref))
+    stored = filters.stored_ids(user, [base, *filter(user.commit_id, finished)]) if paths else ()
+    converted: dict[str, Blob | None] = {}
+    for path in sorted(paths):
+        if not status_of(worktree.path, path):
+            converted[path] = None
+        elif blob := filters.clean(user, worktree.path, path):
+            # A worktree has files as they are stored, so one that was only moved is clean already.
+            as_it_is = own.text("hash-object", "--no-filters", "--", path)
+            converted[path] = blob._replace(id=as_it_is) if as_it_is in stored else blob
+    return converted
+
+
+def conflicted_commits(git: Git, found: Candidate) -> list[str]:
+    """Lists the branch's commits with which a conflict was handed back."""
+    options = ("--merges", "--fixed-strings", f"--grep={CONFLICTED}")
+    return git.text("rev-list", *options, f"{found.onto}..{found.tip}").split()
+
+
+def still_marked(git: Git, found: Candidate) -> list[str]:
+    """Lists the files in which the markers of such a conflict remain."""
+    sides = [
+        git.text("rev-parse", f"{each}^1", f"{each}^2") for each in conflicted_commits(git, found)
+    ]
+    markers = [
+        word
+        for ours, theirs in map(str.split, sides)
+        for word in ("-e", f"<<<<<<< {ours}", "-e", f">>>>>>> {theirs}")
+    ]
+    marked = git.fields("grep", "-z", "-l", "-F", *markers, found.tip, ok=(0, 1)) if sides else []
+    return [path.removeprefix(f"{found.tip}:") for path in marked]
+
+
+def with_users_hook_files(git: Git, tree: str, files: HookFiles) -> str:
+    """Returns the tree with all that steers the hooks as the user's checkout has it on disk."""
+    changes = git.tree_changes("HEAD", tree)
+    differing = {*changes, *(path for path in git.uncommitted_paths() if not path.endswith("/"))}
+    steering = {path: tables for path in differing if (tables := files.tables_of(path)) is not None}
+    held = [
+        path
+        for path, tables in steering.items()
+        if not tables or (path in changes and _tables_differ(git, path, changes[path][1], tables))
+    ]
+    if not held:
+        return tree
+    with tempfile.TemporaryDirectory() as scratch:
+        trial = git.with_env(GIT_INDEX_FILE=f"{scratch}/index")
+        present = [at for at in held if status_of(git.folder, at) and not _is_folder(git, at)]
+        trial.run("read-tree", "--empty")
+        trial.update_index(present, "--add")
+        on_disk = trial.tree_changes(git.edited_tree(None, {}), trial.text("write-tree"))
+    return git.edited_tree(tree, {path: on_disk.get(path, (None, None))[1] for path in held})
+
+
+def _is_folder(git: Git, path: str) -> bool:
+    return os.path.isdir(git.folder / path) and not os.path.islink(git.folder / path)
+
+
+def _tables_differ(git: Git, path: str, new: Blob | None, tables: set[str]) -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        theirs = Path(scratch, os.path.basename(path))
+        if new and filters.is_file(new):
+            theirs.write_bytes(git.run("cat-file", "blob", new.id).stdout)
+        states = (tables_in(each, sorted(tables)) for each in (git.folder / path, theirs))
+        return len({state and state.digest for state in states}) > 1

@@ -1,0 +1,108 @@
+"""Gives the reason for a refused merge to the session, as a new run with its latest terms."""
+
+import asyncio
+import glob
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.errors import Settled, UsageError
+from treadle.core.text import path_text
+from treadle.goals.protection import BASELINE
+from treadle.runtime.driver import Driver
+from treadle.runtime.feature_set import read_prompt
+from treadle.runtime.runtime import Runtime
+from treadle.sessions import lease, start
+from treadle.sessions.caller import CallerResources
+from treadle.settings.options import PROTECT, Options
+from treadle.store import sessions
+from treadle.store.database import Tx
+from treadle.work.candidate import CONFLICTED
+from treadle.work.evidence import read_evidence
+from treadle.work.trees import branch_of
+from treadle.work.trial import as_options
+from treadle.workspace.git import open_checkout
+from treadle.workspace.worktrees import merging, submodules
+from treadle.workspace.worktrees.commits import commit_all
+from treadle.workspace.worktrees.worktree import Worktree
+from treadle.worktrees.message import from_paths
+
+MERGED = "The user's branch has been merged into your files, so they are what a merge would give. "
+MARKED = (
+    "These files conflict: {}. Where git has left its markers, your side comes first. Resolve each "
+    "so that both changes hold, and remove the markers. No git command is needed. "
+)
+
+
+async def hand_back(runtime: Runtime, session: str, caller: CallerResources) -> Driver:
+    """Starts the run. Its worktree first gets the user's newer commits, conflicts and all."""
+    row = await runtime.db.read(sessions.find, session)
+    if row.parent:
+        raise UsageError(f"{row.id} is a child session that has ended", f"Go on in {row.root}.")
+    lease.refuse_unless_idle(row)
+    evidence = await runtime.db.read(read_evidence, row)
+    worktree, refusal = branch_of(runtime.home, row), evidence.refusal
+    if not (worktree and refusal):
+        raise Settled(
+            f"session {row.id} has no refused merge to hand back",
+            f"`treadle merge {row.id}` finds out whether anything is wrong.",
+        )
+    terms = evidence.history.terms
+    options = as_options(terms) if terms else Options()
+    # Whatever would keep the run from starting shows before its files change.
+    run = await start.draft(runtime, ev.Message(refusal.text), row.id, None, options, caller)
+
+    def is_unchanged(tx: Tx) -> None:
+        if sessions.find(tx, row.id).run != row.run:
+            raise Settled(f"session {row.id} has had another run meanwhile", "Nothing was done.")
+
+    conflicts = None
+    if not refusal.protected:
+        async with lease.held(runtime, row.id, is_unchanged):
+            conflicts = await asyncio.to_thread(_merge_users_branch, worktree)
+    merged = "" if conflicts is None else MERGED
+    if conflicts:
+        merged += MARKED.format(", ".join(map(path_text, conflicts)))
+        if terms and terms.protect:
+            # Both sides have rightly changed them, and the markers have to go.
+            names = (
+                os.path.relpath(worktree.path / at, Path(row.settings.cwd)) for at in conflicts
+            )
+            exempt = [f"!{glob.escape(name)}" for name in names if not name.startswith("..")]
+            run = run._replace(settings=PROTECT.set(run.settings, [*terms.protect, *exempt]))
+    text = read_prompt(__file__, "hand_back.md").format(reason=refusal.text, merged=merged)
+
+    def keep_baseline(tx: Tx) -> None:
+        is_unchanged(tx)
+        if refusal.protected and evidence.baseline:
+            kept = replace(evidence.baseline, run=run.settings.budget)
+            lease.append(tx, row.id, BASELINE.event(kept))
+
+    message = run.environment.clean(ev.Message(text))
+    return await start.begin(runtime, run._replace(message=message), keep_baseline)
+
+
+def _merge_users_branch(worktree: Worktree) -> tuple[str, ...] | None:
+    """Returns the paths that conflict, or None if the branch has all of the user's commits.
+
+    A conflict is committed with its markers, so that the model needs no git to resolve it, and the
+    worktree is never in mid-merge.
+    """
+    if not (worktree.ready and worktree.origin):
+        return None
+    commit_all(worktree, from_paths)
+    with worktree.git() as git:
+        user = open_checkout(worktree.origin)
+        ours, theirs = git.text("rev-parse", "HEAD"), user.text("rev-parse", "HEAD")
+        if git.is_ancestor(theirs, ours):
+            return None
+        tree, conflicts = merging.merged_tree(git, ours, theirs)
+        subject = CONFLICTED if conflicts else f"Merge {user.current_branch() or theirs}"
+        commit = git.text("commit-tree", tree, "-p", ours, "-p", theirs, "-m", subject)
+        follows = submodules.are_untouched(git)
+        merging.into_checkout(git, ours, commit, converts=False)
+        if follows:
+            submodules.update(git, worktree.origin)
+        return conflicts

@@ -1,0 +1,350 @@
+"""Turns a session's work into a commit that is proven and fit to push.
+
+Where the user has hooks, filters or signing, or asks for a squash, the work becomes one commit, and
+the session's branch moves to it. So the branch is merged as git understands it, a later run adds
+only what is new, and whoever comes after a crash finds the commit and makes no second one.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from treadle.core import events as ev
+from treadle.core.errors import Settled, UsageError
+from treadle.core.text import one_line, path_text
+from treadle.goals.terms import Terms
+from treadle.runtime.runtime import Runtime
+from treadle.sessions.lease import held, refuse_in_mid_undo, refuse_unless_idle
+from treadle.store import log, sessions
+from treadle.store.database import Tx
+from treadle.store.sessions import Lease, SessionRow
+from treadle.work import CHECKED, FINISHED, REFUSAL, Checked, Finished, Refusal, candidate, trial_id
+from treadle.work.candidate import Candidate
+from treadle.work.commit_rules import CommitRules, HookFiles, read_rules
+from treadle.work.evidence import Evidence, changed_ignored, has_passed, read_evidence, tampering
+from treadle.work.message import commit_message
+from treadle.work.refusals import CAN_BE_HANDED_BACK, BothChanged, Unproven, indented, ways_on
+from treadle.work.request import NOBODY, PLAIN, Audience, MergeRequest
+from treadle.work.state import describe_work
+from treadle.work.trees import branch_of, work_tree
+from treadle.work.trial import TrialFailed, run_trial
+from treadle.work.trial_feature import TrialOutcome, TrialPlan
+from treadle.workspace.git import GitError, open_checkout
+from treadle.workspace.worktrees import submodules
+from treadle.workspace.worktrees.commits import commit_all
+from treadle.workspace.worktrees.worktree import Worktree
+from treadle.worktrees.feature import list_paths
+from treadle.worktrees.message import from_paths
+
+SIGNING_SECONDS = 120
+# "checked" just now, or "verified" by an earlier pass of that very tree.
+Proof = Literal["checked", "verified", "unchecked", "forced"]
+
+
+class Proven(NamedTuple):
+    commit: str
+    tree: str
+    proof: Proof
+    # The proof as one line.
+    text: str
+    # The hooks that the commit went through just now.
+    hooks: tuple[str, ...] = ()
+    signed: bool = False
+
+
+class Prover:
+    """Proves one session's work while it holds that session's lease."""
+
+    def __init__(
+        self, runtime: Runtime, row: SessionRow, lease: Lease, request: MergeRequest, to: Audience
+    ) -> None:
+        worktree = branch_of(runtime.home, row)
+        assert worktree and worktree.origin
+        self.worktree, self.git = worktree, open_checkout(worktree.origin)
+        # A child's work goes into its parent's worktree, where a run may have written anything.
+        self.is_users = Worktree.around(runtime.home, worktree.origin) is None
+        self._runtime, self._row, self._lease = runtime, row, lease
+        self._request, self._audience = request, to
+
+    async def note(self, *events: ev.Event) -> None:
+        await self._runtime.db.write(lambda tx: log.append(tx, self._lease, events))
+        self._runtime.nudge(self._row.id)
+
+    def show(self, text: str) -> None:
+        record = ev.Record(self._row.id, None, time.time(), ev.Noted("work.progress", None, text))
+        self._runtime.publish(self._row.seq, record)
+        if self._audience.show:
+            self._audience.show(text)
+
+    async def evidence(self) -> Evidence:
+        return await self._runtime.db.read(read_evidence, self._row)
+
+    async def candidate(self, onto: str) -> Candidate:
+        """Commits what the worktree has left, and merges its branch onto that commit."""
+        worktree, finished = self.worktree, [e.commit for e in (await self.evidence()).finished]
+
+        def find() -> Candidate:
+            left = commit_all(worktree, from_paths) if worktree.ready else []
+            return candidate.find_candidate(worktree, onto, left, finished, converts=self.is_users)
+
+        return await asyncio.to_thread(find)
+
+    async def refuse_unfit(self, found: Candidate) -> None:
+        """Raises for all that is wrong with the work before any check is run."""
+        evidence, id, cwd = await self.evidence(), self._row.id, Path(self._row.settings.cwd)
+        if not self._request.force:
+            if differing := await asyncio.to_thread(
+                tampering, evidence, self.git, self.worktree, cwd, found
+            ):
+                listed = "\n".join(f"{each.path} was {each.what}" for each in differing)
+                message = indented("the work changes protected files", listed)
+                raise Unproven(message, ways_on(id), protected=True)
+            if (ending := evidence.history.ending) and ending.status != "completed":
+                how = "failed" if ending.status == "failed" else "was stopped"
+                raise Unproven(indented(f"the last run {how}", ending.text), ways_on(id))
+            if marked := await asyncio.to_thread(candidate.still_marked, self.git, found):
+                listed = "\n".join(map(path_text, marked))
+                raise Unproven(indented("a conflict's markers are still in", listed), ways_on(id))
+        if found.conflicts:
+            raise BothChanged(id, self.worktree.branch, map(path_text, found.conflicts))
+
+    async def prove(self, found: Candidate, also: Sequence[str] = ()) -> Proven:
+        """Returns a commit on top of `found.onto`. A new single one has `also` as parents too."""
+        evidence, request = await self.evidence(), self._request
+        rules = await asyncio.to_thread(read_rules, self.git) if self.is_users else CommitRules()
+        is_new = await asyncio.to_thread(self._needs_one_commit, found, rules, evidence.finished)
+        rules = rules if is_new else CommitRules()
+        terms = evidence.history.terms
+        terms = terms if terms and terms.until and not request.force else None
+        passed = bool(terms) and await asyncio.to_thread(has_passed, evidence, self.worktree, found)
+        message = request.message or await asyncio.to_thread(
+            commit_message, self.git, found.onto, found.tip
+        )
+        outcome = TrialOutcome(found.tree, message.replace("\0", "").strip())
+        if rules.hooks or (terms and not passed):
+            plan = await asyncio.to_thread(self._plan, found, rules, evidence, outcome.message)
+            outcome = await self._try(found, replace(plan, proven=found.tree * passed), terms)
+        if is_new:
+            commit = await self._finish(found, outcome, [found.onto, *also], rules)
+        else:
+            commit = await asyncio.to_thread(self._join, found, outcome.message, evidence.finished)
+        proof, text = _account(evidence, outcome, force=request.force)
+        return Proven(commit, outcome.tree, proof, text, rules.hooks, rules.signs)
+
+    def _needs_one_commit(
+        self, found: Candidate, rules: CommitRules, finished: Sequence[Finished]
+    ) -> bool:
+        git, request = self.git, self._request
+        own = git.text("rev-list", "--first-parent", f"{found.onto}..{found.tip}").split()
+        asked = {each.commit: each.asked for each in finished}
+        is_ahead = git.is_ancestor(found.onto, found.tip) and found.tree == found.work_tree
+        if is_ahead and asked.keys() >= set(own):
+            reworded = bool(own) and request.message not in (None, asked[found.tip])
+            return reworded or (request.squash and len(own) > 1)
+        wanted = request.squash or rules.hooks or rules.signs or found.converted
+        return bool(wanted or candidate.conflicted_commits(git, found))
+
+    def _plan(
+        self, found: Candidate, rules: CommitRules, evidence: Evidence, message: str
+    ) -> TrialPlan:
+        plan = TrialPlan(
+            found.onto,
+            found.tree,
+            message,
+            self.is_users,
+            hosts=evidence.hosts,
+            no_sandbox=evidence.no_sandbox,
+        )
+        if not rules.hooks:
+            return plan
+        files = HookFiles(self.git, rules)
+        outside = [rules.folder] * Path(rules.folder).is_absolute()
+        return replace(
+            plan,
+            hooks=rules.hooks,
+            hooks_folder=rules.folder,
+            hooks_tree=candidate.with_users_hook_files(self.git, found.tree, files),
+            readable=(*outside, *sorted(map(str, files.scripts))) if outside else (),
+            confines_hooks=not self._audience.attended,
+        )
+
+    async def _try(self, found: Candidate, plan: TrialPlan, terms: Terms | None) -> TrialOutcome:
+        """Runs the hooks and the checks, records the verdict, and raises unless all have passed."""
+        id = self._row.id
+        self.show("trying the result in a new worktree")
+        try:
+            outcome = await run_trial(
+                self._runtime, self._row, self.worktree, plan, terms, self.show
+            )
+        except TrialFailed as error:
+            heading, _, output = error.message.partition("\n")
+            raise Unproven(indented(heading, output), ways_on(id)) from None
+        if hook := outcome.failed_hook:
+            heading = f"your {hook.command} hook refused the commit ({hook.ending})"
+            hint = ways_on(id, force=False)
+            if plan.confines_hooks:
+                hint += " With nobody there, it ran in the sandbox. At a terminal, it does not."
+            raise Unproven(indented(heading, hook.output), hint)
+        failures = [
+            (f"`{one_line(each.command)}` failed on the merged tree ({each.ending})", each.output)
+            for each in outcome.results
+            if not each.passed
+        ]
+        if outcome.changed:
+            failures.append(("the checks changed protected files", "\n".join(outcome.changed)))
+        if outcome.results:
+            reason = "; ".join(heading for heading, _ in failures)
+            merged = "" if outcome.tree == found.work_tree else outcome.tree
+            verdict = Checked(found.work_tree, not failures, outcome.results, reason, merged, True)
+            await self.note(CHECKED.event(verdict, reason))
+        if failures:
+            message = "\n  ".join(indented(*each) for each in failures)
+            lacking = await asyncio.to_thread(self._what_the_trial_lacked, found)
+            raise Unproven("\n  ".join([message, *lacking]), ways_on(id))
+        return outcome
+
+    def _what_the_trial_lacked(self, found: Candidate) -> list[str]:
+        lines = []
+        if ignored := changed_ignored(self.worktree):
+            lines.append(
+                f"The run changed ignored files, which no merge brings: {list_paths(ignored)}."
+                " If the work needs a new dependency, install it in the checkout, or set `setup` in"
+                " the config's [workspace] to the command that does, and merge again."
+            )
+        if found.left:
+            lines.append(f"These have work that is not committed: {list_paths(found.left)}.")
+        return lines
+
+    def _join(self, found: Candidate, message: str, finished: Sequence[Finished]) -> str:
+        """Returns the branch's own tip, or a merge commit if it takes one or has a message."""
+        git, asked = self.git, self._request.message
+        has_message = asked is None or Finished(found.tip, asked) in finished
+        if has_message and git.is_ancestor(found.onto, found.tip):
+            return found.tip
+        parents = ("-p", found.onto, "-p", found.tip)
+        return git.text("commit-tree", found.tree, *parents, input=_encoded(message))
+
+    async def _finish(
+        self, found: Candidate, outcome: TrialOutcome, parents: list[str], rules: CommitRules
+    ) -> str:
+        """Makes the one commit, and moves the session's branch to it."""
+        commit = await asyncio.to_thread(self._commit, outcome, parents, rules)
+        notes = [FINISHED.event(Finished(commit, self._request.message))]
+        if outcome.results and outcome.tree != found.work_tree:
+            notes.append(CHECKED.event(Checked(outcome.tree, True, outcome.results, fresh=True)))
+        await self.note(*notes)
+        await asyncio.to_thread(self._adopt, found, commit)
+        return commit
+
+    def _commit(self, outcome: TrialOutcome, parents: list[str], rules: CommitRules) -> str:
+        options = [word for parent in parents for word in ("-p", parent)] + ["-S"] * rules.signs
+        git = replace(self.git, prompts=self._audience.prompts and rules.signs)
+        message = _encoded(outcome.message)
+        try:
+            done = git.run(
+                "commit-tree", outcome.tree, *options, input=message, seconds=SIGNING_SECONDS
+            )
+        except GitError as error:
+            if not rules.signs:
+                raise
+            hint = "Nothing was changed. Unlock your signing key, or merge at a terminal."
+            raise GitError(
+                indented("the commit could not be signed", error.message), hint
+            ) from None
+        return done.stdout.decode().strip()
+
+    def _adopt(self, found: Candidate, commit: str) -> None:
+        worktree = self.worktree
+        if work_tree(worktree) != found.work_tree:
+            raise Settled(
+                f"the files in {worktree.path} changed during the checks",
+                "Nothing was changed. Look at them, and try again.",
+            )
+        if not worktree.ready:
+            self.git.run("update-ref", worktree.ref, commit, found.tip)
+            return
+        with worktree.git() as git:
+            follows = submodules.are_untouched(git)
+            # One command, which goes on to its end even if we are killed.
+            git.run("reset", "--quiet", "--hard", commit)
+            if follows:
+                submodules.update(git, worktree.origin)
+
+
+def _encoded(message: str) -> bytes:
+    return f"{message}\n".encode(errors="replace")
+
+
+def _account(evidence: Evidence, outcome: TrialOutcome, *, force: bool) -> tuple[Proof, str]:
+    history = evidence.history
+    if force:
+        return "forced", "forced: no check was run"
+    if not (terms := history.terms) or not (terms.until or terms.goal):
+        return "unchecked", "unchecked: the session never had a check"
+    verdict = history.verdict_on(outcome.tree)
+    judged = bool(verdict and verdict.passed and not verdict.fresh)
+    goal = "" if judged or not terms.goal else ". No judge has seen this tree for the goal"
+    if outcome.results:
+        return "checked", f"the checks passed on tree {outcome.tree[:12]}{goal}"
+    if terms.until or judged:
+        return "verified", f"tree {outcome.tree[:12]} had passed already{goal}"
+    return "unchecked", f"unchecked: the session has a goal, and no command to run{goal}"
+
+
+@asynccontextmanager
+async def proving(
+    runtime: Runtime, session: str, request: MergeRequest, to: Audience
+) -> AsyncIterator[Prover]:
+    """Holds the session, records a refusal for `hand_back`, and leaves no trial behind."""
+    if request.message is not None and not request.message.replace("\0", "").strip():
+        raise UsageError("the commit's message is empty", "Leave it out, to get the session's.")
+
+    def check(tx: Tx) -> None:
+        refuse_unless_idle(sessions.find(tx, session))
+        refuse_in_mid_undo(tx, session)
+
+    async with held(runtime, session, check) as lease:
+        if request.expect is not None:
+            (await describe_work(runtime, session)).require(request.expect)
+        row = await runtime.db.read(sessions.find, session)
+        prover = await asyncio.to_thread(Prover, runtime, row, lease, request, to)
+        try:
+            yield prover
+        except CAN_BE_HANDED_BACK as error:
+            protected = isinstance(error, Unproven) and error.protected
+            text = f"refused: {one_line(error.message, 200)}"
+            await prover.note(REFUSAL.event(Refusal(error.message, protected), text))
+            raise
+        finally:
+            await runtime.lifecycle.delete(trial_id(session))
+
+
+async def commit_to_push(
+    runtime: Runtime,
+    session: str,
+    *,
+    pushed: str | None = None,
+    request: MergeRequest = PLAIN,
+    to: Audience = NOBODY,
+) -> Proven:
+    """Proves the work, and returns the tip of its branch once that is fit to push.
+
+    `pushed` is the commit that the remote has of this branch, if any, and stays in its history.
+    The user's checkout does not change. The caller must not hold the session. It raises
+    `Unproven`, which `hand_back` can then pass to the session.
+    """
+    row = await runtime.db.read(sessions.find, session)
+    if not branch_of(runtime.home, row):
+        raise UsageError(f"session {row.id} has no branch of its own")
+    async with proving(runtime, row.id, request, to) as prover:
+        git, ref = prover.git, prover.worktree.ref
+        base = await asyncio.to_thread(git.text, "merge-base", "HEAD", ref)
+        found = await prover.candidate(pushed or base)
+        await prover.refuse_unfit(found)
+        behind = pushed and not await asyncio.to_thread(git.is_ancestor, base, pushed)
+        return await prover.prove(found, [base] if behind else [])

@@ -1,0 +1,36 @@
+"""The errors with which a merge or a pull request is refused, having changed nothing."""
+
+from collections.abc import Iterable
+
+from treadle.core.errors import TreadleError
+from treadle.workspace.worktrees.merging import Conflict
+
+
+class Unproven(TreadleError):
+    """A check or a hook has failed, or the run did not complete. It can be handed back."""
+
+    def __init__(self, message: str, hint: str, *, protected: bool = False) -> None:
+        super().__init__(message, hint)
+        # Protected files are why.
+        self.protected = protected
+
+
+class BothChanged(Conflict):
+    """The session and the checkout's branch changed the same lines. It can be handed back."""
+
+    def __init__(self, session: str, branch: str, paths: Iterable[str]) -> None:
+        hint = f"{ways_on(session, force=False)} To settle it by hand, run `git merge {branch}`."
+        super().__init__("both sides changed these files", paths, hint)
+
+
+CAN_BE_HANDED_BACK = (Unproven, BothChanged)
+
+
+def ways_on(session: str, *, force: bool = True) -> str:
+    text = f"Nothing was changed. `treadle merge {session} --hand-back` has the session mend it"
+    return f"{text}, and --force takes it as it is." if force else f"{text}."
+
+
+def indented(heading: str, text: str) -> str:
+    """Puts a command's output, or a list, under the first line of an error."""
+    return "\n    ".join([f"{heading}:", *text.splitlines()]) if text.strip() else heading

@@ -1,0 +1,27 @@
+"""What the user asks of a merge, and who is there while it is made."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class MergeRequest(NamedTuple):
+    squash: bool = False
+    message: str | None = None
+    # No check runs, and no failed or stopped run is refused. The user's hooks still run.
+    force: bool = False
+    # The `version` of the work that the user was shown.
+    expect: str | None = None
+
+
+class Audience(NamedTuple):
+    """The defaults are for nobody: the daemon, a loop, a script or the library."""
+
+    # A person is at a terminal, so the hooks run unconfined, as for their own commits.
+    attended: bool = False
+    # The signing program may ask there for a passphrase.
+    prompts: bool = False
+    # Gets each line of progress. Whoever follows the session in this process sees them anyway.
+    show: Callable[[str], None] | None = None
+
+
+PLAIN, NOBODY = MergeRequest(), Audience()
