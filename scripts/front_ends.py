@@ -42,6 +42,7 @@ OPERATIONS = {
     "Undo": "undo.operations.undo",
     "Merge": "work.merge.merge",
     "Hand back": "work.hand_back.hand_back",
+    "Review": "review.operations.start",
     "Fork": "sessions.fork.fork",
     "Name a session": "sessions.change.rename",
     "Export": "export.exporter.export",

@@ -30,7 +30,7 @@ class EditorSession:
     def __init__(self, editor: acp.Client, context: slash.CommandContext) -> None:
         assert context.session
         self.id, self.context = context.session, context
-        context.confirm = self._confirm
+        context.confirm, context.stays = self._confirm, True
         self._editor, self._runtime = editor, context.runtime
         self._session = Session(context.runtime, self.id)
         self._drawing = drawing.Drawing(context.cwd)
@@ -88,7 +88,7 @@ class EditorSession:
         name = text.split()[0][1:].casefold() if text.startswith("/") else ""
         if name in NOT_OFFERED:
             raise UsageError(f"/{name} does not work in an editor", EDITORS_BUSINESS)
-        command = name in slash.COMMANDS or text.startswith("!")
+        command = bool(slash.command_named(self.context, name)) or text.startswith("!")
         self._drawing.echoes += not command
         try:
             outcome = await slash.submit(self.context, text, images=images)
@@ -180,7 +180,8 @@ class EditorSession:
     async def _commands(self) -> drawing.Update:
         offered = []
         for name, summary in await slash.completions(self.context):
-            hint = slash.COMMANDS[name].arguments if name in slash.COMMANDS else "[TEXT]"
+            command = slash.command_named(self.context, name)
+            hint = command.arguments if command else "[TEXT]"
             hinted = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint=hint))
             takes = hinted if hint else None
             if name not in NOT_OFFERED:

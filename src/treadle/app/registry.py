@@ -19,6 +19,7 @@ from treadle.goals import has_preflight
 from treadle.jobs.job import Job
 from treadle.kernel import INPUT
 from treadle.loops import FIRING
+from treadle.review import SUBJECT
 from treadle.runtime.environment import RunEnvironment
 from treadle.runtime.feature import Feature
 from treadle.runtime.lifecycle import Draft
@@ -31,7 +32,7 @@ from treadle.settings.options import GOAL, PROTECT, SCHEMA, UNTIL, has_goals
 from treadle.settings.validation import suggestion
 from treadle.store import spend
 from treadle.store.database import Tx
-from treadle.store.sessions import CONSULT, JUDGE, MERGE_TRIAL, PLANNER, TEAM, WORKER, SessionRow
+from treadle.store.sessions import CONSULT, JUDGE, MERGE_TRIAL, PLANNER, REVIEW, TEAM, WORKER, SessionRow
 from treadle.teams import MANAGER, SEAT
 from treadle.tools.todo import Todo
 from treadle.worktrees import WORKTREE
@@ -57,6 +58,10 @@ class RunShape(NamedTuple):
     @property
     def works(self) -> bool:
         return self.has_files and self.has_model
+
+    @property
+    def reviews(self) -> bool:
+        return self.row.kind == REVIEW
 
     @property
     def in_worktree(self) -> bool:
@@ -91,12 +96,13 @@ FEATURES = (
     # It has to account for what it made before the worktree is committed.
     Row("goals.setup:features", lambda run: run.in_worktree and run.config.workspace.setup),
     # The first to open, since the others read the directory that it may have to make again.
-    Row("worktrees.feature:features", lambda run: run.in_worktree),
+    Row("worktrees.feature:features", lambda run: run.in_worktree and not run.reviews),
+    Row("review.feature:Reviewing", lambda run: run.reviews),
     # The others find a command's commits in the repository.
     Row("sandbox.worktree_git:Publishing", lambda run: run.in_worktree),
     Row(
         "undo.feature:UndoFeature",
-        lambda run: run.has_files and run.row.kind not in (WORKER, MERGE_TRIAL),
+        lambda run: run.has_files and run.row.kind not in (WORKER, MERGE_TRIAL, REVIEW),
     ),
     # It goes by the snapshot that has just been taken. A worktree holds only copies.
     Row("undo.protection:LargeFiles", lambda run: run.in_checkout and run.row.kind != WORKER),
@@ -114,8 +120,9 @@ FEATURES = (
     Row("subagents.feature:Agents", lambda run: run.works, tools=("job", "agent")),
     Row("runtime.compaction.feature:TodoList", tools=(Todo.name,)),
     Row("runtime.compaction.feature:CompactionFeature", tools=("history",)),
-    Row("runtime.prompt_context:InstructionFiles"),
-    Row("runtime.prompt_context:Skills"),
+    # A review's files are those of the change, which has no say in how it is reviewed.
+    Row("runtime.prompt_context:InstructionFiles", lambda run: not run.reviews),
+    Row("runtime.prompt_context:Skills", lambda run: not run.reviews),
     Row("runtime.prompt_context:RolePrompt"),
     Row("runtime.masking:Masking"),
     Row("runtime.permissions:RuleSpelling"),
@@ -173,7 +180,7 @@ FEATURES = (
     ),
     Row("teams.feature:Team", lambda run: run.row.kind == TEAM),
     # It goes by the commit that the worktree has made of the run's work.
-    Row("work.feature:WorkFeature", lambda run: run.leaves_work),
+    Row("work.feature:WorkFeature", lambda run: run.leaves_work and not run.reviews),
 )
 
 # A process has to know every key in order to fork or undo, even of features that it never opens.
@@ -238,6 +245,10 @@ class Registry:
     ) -> RunSettings:
         if not origin.settings.checkout:
             return settings
+        if subject := SUBJECT.get(origin.settings):
+            from treadle.worktrees.feature import move_to_worktree
+
+            return await move_to_worktree(self._runtime.home, id, settings, subject.commit)
         from treadle.undo.fork import prepare_fork
 
         return await prepare_fork(self._runtime, origin, id, at, settings)

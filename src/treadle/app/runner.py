@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from msgspec.structs import asdict
 
@@ -21,6 +21,9 @@ from treadle.sessions.validation import check_argument, checks_arguments
 from treadle.settings import options as opt
 from treadle.settings.validation import checked
 from treadle.tools.base import Tool
+
+if TYPE_CHECKING:
+    from treadle.review.operations import Review
 
 PathLike = str | os.PathLike[str]
 
@@ -133,6 +136,35 @@ class Runner:
             by_seat=seats,
         )
         return run_of(driver)
+
+    @checks_arguments
+    async def review(
+        self,
+        of: str | None = None,
+        *,
+        base: str | None = None,
+        commit: str | None = None,
+        session: str | None = None,
+        cwd: PathLike | None = None,
+        **options: Unpack[opt.Options],
+    ) -> "Review":
+        """Reviews the uncommitted changes, or the session `of`, as `treadle review` does.
+
+        It returns when the review has ended or parked. `session` names the review's own session.
+        An `of` that is itself a review is carried on, or gives its result again.
+        """
+        from treadle.review import operations
+
+        runtime, given = self._runtime, opt.validate_options(options, "review()")
+        target, caller = operations.Target(of, base, commit), CallerResources()
+        if id := await operations.earlier_review(runtime, target):
+            run = await resume_run(runtime, id, given, caller)
+        else:
+            started = await operations.start(runtime, target, session, cwd, given, caller)
+            if isinstance(started, operations.Review):
+                return started
+            run = run_of(started)
+        return await operations.describe_review(runtime, (await run.wait()).session)
 
     @checks_arguments
     async def resume(

@@ -38,16 +38,23 @@ class Foreground:
 
     async def watch(self, run: Run) -> int:
         """Shows the run until it ends or parks, and returns the exit code."""
-        progress = Progress(sys.stderr, run.session.id)
-        self._signals.apply_to(run, progress)
-        await self._follow(run, progress)
-        await self._signals.settled()
-        result = await run.wait()
+        result, progress = await self.follow(run)
         if self._as_json:
             print_json(result.to_dict())
         else:
             print_answer(result, on_screen=progress.last_text)
             progress.closing(result)
+        return self.exit_code(result)
+
+    async def follow(self, run: Run) -> tuple[Result, Progress]:
+        """Shows the run until it ends or parks, and leaves the result for the caller to show."""
+        progress = Progress(sys.stderr, run.session.id)
+        self._signals.apply_to(run, progress)
+        await self._follow(run, progress)
+        await self._signals.settled()
+        return await run.wait(), progress
+
+    def exit_code(self, result: Result) -> int:
         return exit_code(result, self._signals.received)
 
     async def _follow(self, run: Run, progress: Progress) -> None:

@@ -32,6 +32,7 @@ COMMANDS = {
     "undo": "changes",
     "discard": "changes",
     "merge": "merge",
+    "review": "review",
     "fork": "sessions",
     "name": "sessions",
     "export": "export",

@@ -22,6 +22,7 @@ from treadle.sandbox import credentials
 from treadle.sandbox.availability import Sandboxes, objection
 from treadle.sandbox.network import connect, networked, offline
 from treadle.settings.project import PROJECT_FOLDER, project_root
+from treadle.store.sessions import REVIEW
 from treadle.util import git_folders
 from treadle.util.files import under
 from treadle.workspace.worktrees.working_copy import ENVIRONMENTS, WorkingCopy
@@ -196,6 +197,7 @@ def _layout(session: Session, launch: Launch, temp: Path, extra: Iterable[Path])
     writable, discarded = list(extra), []
     if session.state.settings.grant.mode == "read-only":
         discarded = [own_root, *git, *environments]
+        writable += [worktree.path] if worktree and session.row.kind == REVIEW else []
     else:
         # Where the command works in a worktree, the session itself may be in a hidden checkout.
         is_hidden = cwd != folder and under(cwd, checkouts) and not Worktree.around(home, cwd)

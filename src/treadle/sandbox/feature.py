@@ -23,6 +23,7 @@ from treadle.sandbox import confinement, network
 from treadle.sandbox.availability import Sandboxes
 from treadle.sandbox.confinement import OUTPUTS
 from treadle.settings.project import project_root
+from treadle.store.sessions import REVIEW
 from treadle.tools.base import Context, Outcome, Tool
 from treadle.tools.bash import Bash, BashArguments
 from treadle.util import git_folders
@@ -119,7 +120,7 @@ class Sandbox(Feature):
         if not (self.active and self._bash.granted_by(grant.tools)):
             return ""
         reach = network.described(self.session)
-        if grant.mode != "read-only":
+        if grant.mode != "read-only" or self.session.row.kind == REVIEW:
             writes, more = "the working directory and $TMPDIR", ""
         else:
             writes = "$TMPDIR"

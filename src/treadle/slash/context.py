@@ -50,6 +50,8 @@ class CommandContext:
     preface: list[Say] = field(default_factory=list, repr=False)
     # The session goes to the daemon when the front end has closed.
     detach: bool = False
+    # The front end shows this session alone, so a command waits for any other that it starts.
+    stays: bool = False
     # `options` as the session last got them.
     _given: Options = field(default_factory=Options, repr=False)
 

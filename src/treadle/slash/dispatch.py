@@ -16,7 +16,7 @@ from treadle.settings.options import Options
 from treadle.settings.skills import list_skills
 from treadle.settings.templates import list_templates
 from treadle.slash.context import CommandContext, SlashResult
-from treadle.slash.table import COMMANDS
+from treadle.slash.table import COMMANDS, RESERVED, Command
 from treadle.transcript import markdown as md
 
 # A path, such as /etc/hosts, does not match.
@@ -25,6 +25,12 @@ _COMMAND = re.compile(r"/([\w.-]+)(?:\s+(.*))?", re.DOTALL)
 
 def is_command(text: str) -> bool:
     return text.lstrip().startswith(("/", "!"))
+
+
+def command_named(context: CommandContext, name: str) -> Command | None:
+    """Finds the built-in command, unless a template or a skill has taken its place."""
+    command = COMMANDS.get(name)
+    return None if command and command.yields and name in _prompts(context) else command
 
 
 async def submit(
@@ -38,8 +44,8 @@ async def submit(
     """Runs a command, or else steers the session's unfinished run or starts its next one."""
     if typed := _COMMAND.fullmatch(text.strip()):
         name = typed[1].casefold()
-        if name in COMMANDS:
-            return await COMMANDS[name].run(context, typed[2] or "")
+        if command := command_named(context, name):
+            return await command.run(context, typed[2] or "")
         known = [each for each, _ in await completions(context)]
         if name not in known and not os.path.exists(f"/{typed[1]}"):
             near = get_close_matches(name[:80], known, n=1)
@@ -110,8 +116,14 @@ async def _steer(context: CommandContext, session: str, said: Say, key: str | No
 async def completions(context: CommandContext) -> list[tuple[str, str]]:
     """Lists commands, templates and skills by name. Of two with one name, the first wins."""
     found = {command.name: command.summary for command in COMMANDS.values()}
-    for name, template in list_templates(context.home, context.cwd).items.items():
-        found.setdefault(name, template.description)
+    found |= {name: about for name, about in _prompts(context).items() if name not in RESERVED}
+    return list(found.items())
+
+
+def _prompts(context: CommandContext) -> dict[str, str]:
+    """Describes the templates and the skills, by name."""
+    templates = list_templates(context.home, context.cwd).items
+    found = {name: template.description for name, template in templates.items()}
     for name, skill in list_skills(context.home, context.cwd).items.items():
         found.setdefault(name, skill.description)
-    return list(found.items())
+    return found

@@ -12,7 +12,7 @@ from treadle.settings import skills
 from treadle.slash.context import CommandContext, SlashResult
 from treadle.slash.goals import side_answer
 from treadle.slash.project import refresh
-from treadle.slash.table import COMMANDS
+from treadle.slash.table import RESERVED
 from treadle.transcript import markdown as md
 
 
@@ -30,7 +30,7 @@ async def learn(context: CommandContext, arguments: str) -> SlashResult:
 
 async def create_skill(context: CommandContext, arguments: str) -> SlashResult:
     name, *rest = arguments.split(maxsplit=1)
-    name, purpose = lessons.skill_name(name, COMMANDS), "".join(rest)
+    name, purpose = lessons.skill_name(name, RESERVED), "".join(rest)
     if taken := skills.list_skills(context.home, await context.workspace()).items.get(name):
         raise UsageError(f"there is already a skill {name}", f"Edit {taken.path}, or use /learn.")
     if await context.stored():
@@ -54,7 +54,7 @@ async def _proposed(context: CommandContext, prompt: str, request: str) -> Lesso
 
 
 async def _offer(context: CommandContext, lesson: Lesson) -> SlashResult:
-    target = lessons.target_of(lesson, context.home, await context.workspace(), COMMANDS)
+    target = lessons.target_of(lesson, context.home, await context.workspace(), RESERVED)
     amendment = lessons.amendment_for(lesson, target, context.environment().clean_text)
     if amendment.before == amendment.after:
         return SlashResult(f"{md.code(amendment.path)} says that already.")

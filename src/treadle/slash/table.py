@@ -15,6 +15,8 @@ class Command(NamedTuple):
     summary: str
     # `module.function` in this package. The module is imported when the command is first used.
     handler: str
+    # A template or a skill of the same name takes its place.
+    yields: bool = False
 
     @property
     def usage(self) -> str:
@@ -54,6 +56,13 @@ _ROWS = (
     Command("undo", "[redo]", "Take back the last run and its changes", "undo.undo"),
     Command("rewind", "[RUN | to EVENT]", "List the steps, or go back to one", "undo.rewind"),
     Command("merge", "[squash] [force] [MESSAGE]", "Check the work and merge it", "merge.merge"),
+    Command(
+        "review",
+        "[SESSION | --base REF | --commit SHA]",
+        "Have a read-only reviewer examine the changes",
+        "review.review",
+        yields=True,
+    ),
     Command("fork", "[ID]", "Go on in a copy of this session", "sessions.fork"),
     Command("tree", "", "Show this session's forks and sub-agents", "sessions.tree"),
     Command("new", "", "Start a new session", "navigation.new"),
@@ -79,3 +88,5 @@ _ROWS = (
     Command("quit", "[detach]", "Leave; with detach, the daemon carries on", "navigation.quit"),
 )
 COMMANDS: Mapping[str, Command] = {command.name: command for command in _ROWS}
+# The names by which no template or skill can be called.
+RESERVED = frozenset(command.name for command in _ROWS if not command.yields)

@@ -22,6 +22,8 @@ MERGE_TRIAL = "merge-trial"
 UNLISTED = (CONSULT, MERGE_TRIAL)
 # The kinds of a team's task, of its planner and its workers, and of a judge or a reviewer.
 TEAM, PLANNER, WORKER, JUDGE = "team", "planner", "worker", "judge"
+# The kind of `treadle review`'s session. Its worktree is a copy that is thrown away.
+REVIEW = "review"
 # The option that names the manager who created a task. Such a task queues with no runner.
 MANAGED = Option[str]("managed_by")
 # The values of the column `detached` that say who carries a root session on.
