@@ -122,6 +122,10 @@ class Tour:
         }.items():
             self.use("resume", session, situation)
         self.use("consult", "good Why?")
+        found = [{"file": "made", "line": 1, "severity": "high", "text": "Wrong."}]
+        self.model.script(call("submit_review", summary="Read.", findings=found), when="Review the")
+        self.use("review", f"{self.usual} --session reviewed", "with a grave finding")
+        self.use("review", "reviewed --fail-on never")
         self.use("manager", f"{self.usual} Hello")
         self.exits("send", "open Hello")
         self.exits("answer", "open a")

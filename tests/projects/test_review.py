@@ -20,16 +20,16 @@ def test_a_bug_fails_in_its_commit_and_passes_once_mended(agent, model, monkeypa
     path = agent.project / layout.bug.path
     path.write_text(path.read_text().replace(checkout.broken, checkout.sound))
 
-    def review(*target, findings=()):
+    def review(title, *target, findings=()):
         before, refs = checkout.state(), checkout.git("for-each-ref")
-        model.script(bash(f"{layout.check} && echo it passed''!"), submit(*findings))
+        model.script(bash(f"{layout.check} && echo it passed''!"), submit(*findings), when=title)
         flags = ("--model", model.name, "--base-url", model.url)
         done = agent.cli("review", *target, *flags, env=checkout.env)
         assert (checkout.changes_since(before), checkout.git("for-each-ref")) == ([], refs)
         assert len(checkout.git("worktree", "list").splitlines()) == 1
         return done.code
 
-    assert review("--commit", "HEAD", findings=[finding(layout.bug.path, 1)]) == 5
+    assert review("Review commit", "--commit", "HEAD", findings=[finding(layout.bug.path, 1)]) == 5
     assert SYMPTOM in model.last_tool_result
-    assert review() == 0
+    assert review("Review the uncommitted") == 0
     assert "it passed!" in model.last_tool_result

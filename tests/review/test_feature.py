@@ -124,7 +124,7 @@ def test_the_exit_code_says_whether_a_finding_is_grave_enough(agent):
     assert "\x1b" not in done.out
     again = agent.cli("review", "r", "--fail-on", "medium", "--json")
     assert again.code == 5
-    assert again.result["findings"][0]["line"] == 2
+    assert again.result.findings[0]["line"] == 2
     assert agent.cli("review", "--base", "nowhere").code == 2
 
 

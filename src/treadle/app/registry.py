@@ -32,7 +32,16 @@ from treadle.settings.options import GOAL, PROTECT, SCHEMA, UNTIL, has_goals
 from treadle.settings.validation import suggestion
 from treadle.store import spend
 from treadle.store.database import Tx
-from treadle.store.sessions import CONSULT, JUDGE, MERGE_TRIAL, PLANNER, REVIEW, TEAM, WORKER, SessionRow
+from treadle.store.sessions import (
+    CONSULT,
+    JUDGE,
+    MERGE_TRIAL,
+    PLANNER,
+    REVIEW,
+    TEAM,
+    WORKER,
+    SessionRow,
+)
 from treadle.teams import MANAGER, SEAT
 from treadle.tools.todo import Todo
 from treadle.worktrees import WORKTREE
@@ -74,7 +83,8 @@ class RunShape(NamedTuple):
     @property
     def leaves_work(self) -> bool:
         """Whether it ends with a branch or a verdict. A team's seats leave theirs to the task."""
-        is_own = self.has_files and self.row.kind not in (PLANNER, WORKER, JUDGE, MERGE_TRIAL)
+        others = (PLANNER, WORKER, JUDGE, MERGE_TRIAL, REVIEW)
+        is_own = self.has_files and self.row.kind not in others
         return is_own and (self.in_worktree or has_goals(self.settings))
 
 
@@ -180,7 +190,7 @@ FEATURES = (
     ),
     Row("teams.feature:Team", lambda run: run.row.kind == TEAM),
     # It goes by the commit that the worktree has made of the run's work.
-    Row("work.feature:WorkFeature", lambda run: run.leaves_work and not run.reviews),
+    Row("work.feature:WorkFeature", lambda run: run.leaves_work),
 )
 
 # A process has to know every key in order to fork or undo, even of features that it never opens.

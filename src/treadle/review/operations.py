@@ -116,7 +116,8 @@ async def start(
     settings = _restricted(run, author)
     directory = Path(settings.cwd)
     if (top := checkout_of(directory)) is None:
-        raise UsageError(f"a review needs a git repository, and {directory} is in none")
+        hint = "Start it in one, or make one with `git init`."
+        raise UsageError(f"a review needs a git repository, and {directory} is in none", hint)
     git = await asyncio.to_thread(open_checkout, top)
     policy = Policy("auto", settings.grant.rules, directory, runtime.home, env=run.environment.env)
     change = await _find_change(runtime, git, policy, target, author)
