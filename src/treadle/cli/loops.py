@@ -143,9 +143,9 @@ async def add(runtime: Runtime, name: str, as_json: bool, **values: Any) -> None
 @with_runtime
 async def edit(runtime: Runtime, name: str, as_json: bool, **values: Any) -> None:
     """Change what is given, and keep the rest. An empty value unsets a command or a condition."""
-    before = await operations.definition_of(runtime, name)
+    before, version = await operations.versioned(runtime, name)
     changed = await _agreed(runtime, _defined(runtime, name, values, before))
-    await confirm(runtime, await operations.edit(runtime, changed), as_json)
+    await confirm(runtime, await operations.edit(runtime, changed, expect=version), as_json)
 
 
 @loop.command("list")

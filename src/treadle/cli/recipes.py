@@ -62,7 +62,7 @@ def _file_in(folder: Path) -> Path:
 
 @recipe.command()
 @click.argument("recipe")
-@click.option("--name", metavar="NAME", help="Name the loop this (default: as the recipe).")
+@click.option("--name", metavar="NAME", help="Name the loop this (default: after the recipe).")
 @click.option(
     "--level", type=choice(get_args(Level)), help="What the runs may do (default: the recipe's)."
 )

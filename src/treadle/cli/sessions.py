@@ -20,6 +20,7 @@ from treadle.cli.common import (
 from treadle.cli.progress import Progress
 from treadle.client import queries
 from treadle.client.session import Session
+from treadle.core.errors import UsageError
 from treadle.core.text import duration, one_line
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import statistics
@@ -172,11 +173,20 @@ async def name(runtime: Runtime, session: str, title: str, as_json: bool) -> Non
 @click.command()
 @click.option("--by", type=choice(get_args(Grouping)), help="One only.")
 @click.option("--days", type=click.IntRange(1, 36_500), metavar="N", help="Only the last N days.")
+@click.option("--day", metavar="DAY", help="Only this day: 2030-01-31, today or yesterday.")
 @json_flag
 @with_runtime
-async def stats(runtime: Runtime, by: Grouping | None, days: int | None, as_json: bool) -> None:
+async def stats(
+    runtime: Runtime, by: Grouping | None, days: int | None, day: str | None, as_json: bool
+) -> None:
     """Show tokens, cache hits and cost by day, model and project."""
-    total, groups = await statistics.stats(runtime, [by] if by else get_args(Grouping), days)
+    if day is not None and days:
+        raise UsageError("--day and --days both name a time", "Give one of them.")
+    period = statistics.last_days(days)
+    if day is not None:
+        period = statistics.one_day(statistics.parse_day(day))
+    groupings = [by] if by else statistics.WHOLE_GROUPINGS
+    total, groups = await statistics.stats(runtime, groupings, period)
     if as_json:
         return print_json({"total": total, **{f"by_{key}": rows for key, rows in groups.items()}})
     if not total.requests:

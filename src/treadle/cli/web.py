@@ -1,7 +1,5 @@
 """`web`, `pair` and `devices`: signing browsers in to the daemon's page, and out again."""
 
-from urllib.parse import urlsplit
-
 import click
 from msgspec.structs import asdict
 
@@ -16,7 +14,7 @@ from treadle.cli.common import (
 )
 from treadle.core.errors import UsageError
 from treadle.daemon.client import ensure_daemon
-from treadle.daemon.devices import CODE_SECONDS, listed, new_code, revoke_all
+from treadle.daemon.devices import CODE_SECONDS, listed, new_code, origin_of, revoke_all
 from treadle.daemon.devices import revoke as revoke_device
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.queries import timestamp
@@ -51,7 +49,7 @@ async def pair(runtime: Runtime, url: str | None, as_json: bool) -> None:
     """Show a QR code that signs a phone in to the web page."""
     import segno
 
-    origin = _origin(url) if url else None
+    origin = origin_of(url) if url else None
     address = await ensure_daemon(runtime.home, runtime.env)
     link = f"{origin or address.url}/pair#{await new_code(runtime)}"
     if not origin and address.host in ("127.0.0.1", "::1"):
@@ -60,18 +58,6 @@ async def pair(runtime: Runtime, url: str | None, as_json: bool) -> None:
         return print_json({"url": link, "seconds": CODE_SECONDS})
     segno.make_qr(link).terminal(compact=True)
     return click.echo(f"{link}\n{TERMS} Whoever uses it can do all that you can.")
-
-
-def _origin(url: str) -> str:
-    refusal = UsageError(f"cannot use --url {url[:80]!r}", "Write it as https://HOST[:PORT].")
-    try:
-        parts = urlsplit(url.strip())
-    except ValueError:
-        raise refusal from None
-    is_plain = url.strip().isprintable() and len(url) < 300 and not parts.path.strip("/")
-    if parts.scheme not in ("http", "https") or not parts.hostname or not is_plain:
-        raise refusal
-    return f"{parts.scheme}://{parts.netloc}"
 
 
 @group_or

@@ -8,9 +8,10 @@ import hashlib
 import secrets
 import time
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from treadle.core.content import Value
-from treadle.core.errors import NotFound
+from treadle.core.errors import NotFound, UsageError
 from treadle.core.text import one_line
 from treadle.runtime.runtime import Runtime
 from treadle.store.database import Tx
@@ -34,6 +35,19 @@ class DeviceSecrets(NamedTuple):
 
 def _hash(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def origin_of(url: str) -> str:
+    """Checks the address at which a device is to reach the daemon."""
+    refusal = UsageError(f"cannot use the address {url[:80]!r}", "Write it as https://HOST[:PORT].")
+    try:
+        parts = urlsplit(url.strip())
+    except ValueError:
+        raise refusal from None
+    is_plain = url.strip().isprintable() and len(url) < 300 and not parts.path.strip("/")
+    if parts.scheme not in ("http", "https") or not parts.hostname or not is_plain:
+        raise refusal
+    return f"{parts.scheme}://{parts.netloc}"
 
 
 async def new_code(runtime: Runtime) -> str:

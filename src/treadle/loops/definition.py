@@ -18,7 +18,8 @@ from treadle.loops.tables import LoopRow
 from treadle.settings.options import Dollars, seconds_in
 from treadle.workspace.globs import Glob
 
-NAME = re.compile(r"[a-z0-9_][a-z0-9._-]{0,47}")
+MAX_NAME_CHARS = 48
+NAME = re.compile(rf"[a-z0-9_][a-z0-9._-]{{0,{MAX_NAME_CHARS - 1}}}")
 MAX_PROMPT_CHARS = 200_000
 MAX_COMMAND_CHARS = 20_000
 # A recipe's fixed commands run this module. Stored loops hold its name.
@@ -158,13 +159,21 @@ def trigger_from(
     raise UsageError("a loop needs one trigger", f"Give one of --{', --'.join(TRIGGER_KINDS)}.")
 
 
-def parse_trigger(text: str, env: Mapping[str, str], before: Trigger | None = None) -> Trigger:
-    """Reads a duration or a cron expression, for a front end that has one field for both."""
+def is_cron(times: str) -> bool:
+    """Tells a cron expression from a duration, for a front end that has one field for both."""
+    text = times.strip().lower().removeprefix("every ")
+    return text.startswith("@") or "*" in text or len(text.split()) >= schedule.CRON_FIELDS
+
+
+def parse_trigger(
+    text: str, env: Mapping[str, str], before: Trigger | None = None, tz: str | None = None
+) -> Trigger:
+    """Reads a duration, or a cron expression whose zone is `tz`."""
     text = text.strip().lower().removeprefix("every ")
     if not (text or before):
         raise UsageError("a loop needs its times", "Give a duration or a cron expression.")
-    if text.startswith("@") or "*" in text or len(text.split()) >= schedule.CRON_FIELDS:
-        return trigger_from(env, before, cron=text)
+    if is_cron(text):
+        return trigger_from(env, before, cron=text, tz=tz)
     return trigger_from(env, before, every=text)
 
 
@@ -181,7 +190,7 @@ def checked(loop: Loop) -> Loop:
     except (msgspec.ValidationError, ValueError) as error:
         raise UsageError(f"cannot use this loop: {error}") from None
     if not NAME.fullmatch(name := loop.name.strip().lower()):
-        hint = "Use up to 48 letters, digits, dots, - and _."
+        hint = f"Use up to {MAX_NAME_CHARS} letters, digits, dots, - and _."
         raise UsageError(f"{loop.name[:80]!r} cannot name a loop", hint)
     _check_text("prompt", loop.prompt, MAX_PROMPT_CHARS)
     for field in ("when", "afterwards", "condition"):

@@ -55,15 +55,18 @@ async def add(runtime: Runtime, loop: Loop, caller: CallerResources | None = Non
     return loop
 
 
-async def edit(runtime: Runtime, loop: Loop, caller: CallerResources | None = None) -> Loop:
+async def edit(
+    runtime: Runtime, loop: Loop, caller: CallerResources | None = None, expect: str | None = None
+) -> Loop:
     """Redefines the loop with this name. Its notes, history and variables stay.
 
     So do its lists of skills and MCP servers, unless others are given: no flag or form has them.
+    Here and below, `expect` is the version that the change was meant for.
     """
     loop = await validated(runtime, loop, caller)
 
     def work(tx: Tx) -> Loop:
-        before = decode_loop(row := tables.find_loop(tx, loop.name))
+        before = decode_loop(row := tables.find_loop(tx, loop.name, expect))
         edited = replace(
             loop,
             skills=before.skills if loop.skills is None else loop.skills,
@@ -79,7 +82,8 @@ async def edit(runtime: Runtime, loop: Loop, caller: CallerResources | None = No
 
 
 async def reword(runtime: Runtime, name: str, prompt: str, caller: CallerResources | None) -> Loop:
-    return await edit(runtime, replace(await definition_of(runtime, name), prompt=prompt), caller)
+    loop, version = await versioned(runtime, name)
+    return await edit(runtime, replace(loop, prompt=prompt), caller, version)
 
 
 def _first_row(loop: Loop) -> LoopRow:
@@ -131,18 +135,24 @@ async def definition_of(runtime: Runtime, name: str) -> Loop:
     return decode_loop(await runtime.db.read(tables.find_loop, name))
 
 
-async def pause(runtime: Runtime, name: str) -> None:
+async def versioned(runtime: Runtime, name: str) -> tuple[Loop, str]:
+    """Returns a loop with its version, for an edit that must overwrite no other."""
+    row = await runtime.db.read(tables.find_loop, name)
+    return decode_loop(row), row.version
+
+
+async def pause(runtime: Runtime, name: str, expect: str | None = None) -> None:
     """Stops a loop from firing. A run that has begun goes on."""
     await runtime.db.write(
-        lambda tx: tables.update_loop(tx, tables.find_loop(tx, name).name, paused=1)
+        lambda tx: tables.update_loop(tx, tables.find_loop(tx, name, expect).name, paused=1)
     )
 
 
-async def resume(runtime: Runtime, name: str) -> None:
+async def resume(runtime: Runtime, name: str, expect: str | None = None) -> None:
     """Ends a pause or a back-off. Recurring times that came during a pause are not made up for."""
 
     def work(tx: Tx) -> None:
-        row = tables.find_loop(tx, name)
+        row = tables.find_loop(tx, name, expect)
         later = definition.to_row(decode_loop(row), time.time()).due if row.paused else None
         due = later or row.due
         tables.update_loop(tx, row.name, paused=0, failures=0, rests_until=0.0, due=due)
@@ -150,11 +160,11 @@ async def resume(runtime: Runtime, name: str) -> None:
     await runtime.db.write(work)
 
 
-async def remove(runtime: Runtime, name: str) -> None:
+async def remove(runtime: Runtime, name: str, expect: str | None = None) -> None:
     """Removes a loop. A run that has begun goes on, and findings stay in the inbox."""
 
     def work(tx: Tx) -> None:
-        row = tables.find_loop(tx, name)
+        row = tables.find_loop(tx, name, expect)
         for firing in tables.open_firings(tx, row.name):
             if firing.outcome != "running":
                 queue.end_firing(tx, firing.id, "skipped", "the loop was removed", time.time())

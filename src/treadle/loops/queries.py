@@ -51,6 +51,8 @@ class LoopStatus(Value, frozen=True):
     last: FiringSummary | None
     # A webhook's secret is hidden here. `definition_of` has it.
     loop: Loop | None
+    # It changes with each edit. An action takes it as `expect`.
+    version: str
 
     def cells(self) -> tuple[object, ...]:
         upcoming = schedule.iso(self.next) if self.next else ""
@@ -78,13 +80,13 @@ def _status(tx: Tx, row: LoopRow) -> LoopStatus:
     try:
         loop = decode_loop(row)
     except StoreError as error:
-        return LoopStatus(row.name, "broken", error.message, None, *past, None)
+        return LoopStatus(row.name, "broken", error.message, None, *past, None, row.version)
     if isinstance(loop.trigger, Webhook):
         loop = replace(loop, trigger=Webhook(HIDDEN))
     word: Any = "backing-off" if row.rests_until > time.time() else "active"
     word = "paused" if row.paused else "done" if schedule_of(loop) and not row.due else word
     upcoming = max(row.due, row.rests_until) if row.due and not row.paused else None
-    return LoopStatus(row.name, word, str(loop.trigger), upcoming, *past, loop)
+    return LoopStatus(row.name, word, str(loop.trigger), upcoming, *past, loop, row.version)
 
 
 def summarize(tx: Tx, firing: Firing) -> FiringSummary:

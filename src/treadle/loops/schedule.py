@@ -167,5 +167,16 @@ def _time_of_day(text: str, now: datetime, past: bool) -> float:
 
 def iso(at: float, trigger: object = None) -> str:
     """Writes a time with its offset: in a cron trigger's zone, and otherwise in this machine's."""
+    return _local(at, trigger).isoformat(timespec="seconds")
+
+
+def in_words(at: float, trigger: object = None) -> str:
+    """As `iso`, but for a reader: with the weekday, and the name of the zone."""
+    moment = _local(at, trigger)
+    zone = trigger.tz if isinstance(trigger, Cron) else moment.tzname()
+    return f"{moment:%a} {moment.day} {moment:%b %Y, %H:%M} {zone}"
+
+
+def _local(at: float, trigger: object) -> datetime:
     zone = zone_named(trigger.tz) if isinstance(trigger, Cron) else None
-    return datetime.fromtimestamp(at, UTC).astimezone(zone).isoformat(timespec="seconds")
+    return datetime.fromtimestamp(at, UTC).astimezone(zone)

@@ -6,9 +6,10 @@ from typing import Literal
 from msgspec.structs import astuple
 
 from treadle.core.content import Value
-from treadle.core.errors import NotFound, UsageError
+from treadle.core.errors import NotFound, Settled, UsageError
 from treadle.store import spend
 from treadle.store.database import Tx
+from treadle.util.files import digest
 
 # The kind of a session that a firing made.
 SESSION_KIND = "loop"
@@ -34,6 +35,11 @@ class LoopRow(Value, frozen=True):
     daily_cost: float | None = None
     definition: bytes = b""
 
+    @property
+    def version(self) -> str:
+        """Changes with each edit, and differs from that of an earlier loop with this name."""
+        return digest(self.definition + repr(self.edited).encode(), 16)
+
 
 _LOOP_FIELDS = LoopRow.__struct_fields__
 
@@ -48,10 +54,14 @@ def get_loop(tx: Tx, name: str) -> LoopRow | None:
     return next(iter(select_loops(tx, "WHERE name = ?", plain)), None)
 
 
-def find_loop(tx: Tx, name: str) -> LoopRow:
-    if row := get_loop(tx, name):
-        return row
-    raise NotFound(f"there is no loop {name[:80]!r}", "`treadle loop list` lists them.")
+def find_loop(tx: Tx, name: str, expect: str | None = None) -> LoopRow:
+    """Finds a loop. With `expect`, it raises `Settled` unless that is still the loop's version."""
+    if (row := get_loop(tx, name)) is None:
+        raise NotFound(f"there is no loop {name[:80]!r}", "`treadle loop list` lists them.")
+    if expect not in (None, row.version):
+        hint = "Nothing was done. Look at it again."
+        raise Settled(f"the loop {row.name} has changed since you looked", hint)
+    return row
 
 
 def add_loop(tx: Tx, row: LoopRow) -> None:
@@ -59,7 +69,15 @@ def add_loop(tx: Tx, row: LoopRow) -> None:
     if not tx.run(f"INSERT INTO loops VALUES ({marks}) ON CONFLICT DO NOTHING", *astuple(row)):
         hint = f"Change it with `treadle loop edit {row.name}`, or choose another name."
         raise UsageError(f"there is a loop {row.name} already", hint)
+    _set_past_aside(tx, row.name)
     tx.ring()
+
+
+def _set_past_aside(tx: Tx, name: str) -> None:
+    """Renames what a removed loop left under this name, so that the new loop inherits nothing."""
+    former = name + spend.REMOVED
+    tx.run("UPDATE firings SET loop = ?, key = id WHERE loop = ?", former, name)
+    tx.run("UPDATE findings SET loop = ? WHERE loop = ?", former, name)
 
 
 def update_loop(tx: Tx, name: str, **columns: object) -> None:
@@ -116,7 +134,7 @@ class Firing(Value, frozen=True):
 
     @property
     def budget(self) -> str:
-        return spend.loop_prefix(self.loop) + self.id
+        return spend.loop_prefix(self.loop.removesuffix(spend.REMOVED)) + self.id
 
 
 _FIRING_FIELDS = Firing.__struct_fields__
@@ -129,6 +147,12 @@ def select_firings(tx: Tx, clauses: str, *parameters: object) -> list[Firing]:
 
 def get_firing(tx: Tx, id: str) -> Firing | None:
     return next(iter(select_firings(tx, "WHERE id = ?", id)), None)
+
+
+def loop_of_firing(tx: Tx, id: str, begun_as: str) -> str:
+    """Returns the name that a firing's loop has now, which changes if another loop takes it."""
+    firing = get_firing(tx, id)
+    return firing.loop if firing else begun_as
 
 
 def latest_firings(tx: Tx, loop: str, limit: int) -> list[Firing]:

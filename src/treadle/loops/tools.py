@@ -4,6 +4,7 @@ import time
 from typing import Annotated, TypeVar
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from treadle.core.errors import ToolError
 from treadle.core.events import Intent
@@ -11,6 +12,7 @@ from treadle.core.text import one_line
 from treadle.loops import FiringContext, findings, tables
 from treadle.runtime.feature import ReportingTool
 from treadle.runtime.session import Session
+from treadle.store.database import Tx
 from treadle.store.findings import Finding, latest, new_id
 from treadle.tools.base import Context, Outcome
 from treadle.tools.schema import Arguments
@@ -26,6 +28,9 @@ MAX_FINDINGS_A_RUN = 50
 class LoopTool(ReportingTool[Args]):
     def __init__(self, session: Session, firing: FiringContext) -> None:
         self._session, self._firing = session, firing
+
+    def _loop(self, tx: Tx) -> str:
+        return tables.loop_of_firing(tx, self._firing.id, self._firing.loop)
 
     def _fit(self, what: str, text: str, most: int) -> str:
         if len(text) > most:
@@ -47,8 +52,9 @@ class NoteTool(LoopTool[NoteArguments]):
 
     async def run(self, args: NoteArguments, intent: Intent, context: Context) -> Outcome:
         notes = self._fit("notes", args.text, MAX_NOTES_CHARS)
-        loop = self._firing.loop
-        return Outcome("Saved.", also=lambda tx: tables.update_loop(tx, loop, notes=notes))
+        return Outcome(
+            "Saved.", also=lambda tx: tables.update_loop(tx, self._loop(tx), notes=notes)
+        )
 
 
 class ReportArguments(Arguments):
@@ -72,13 +78,15 @@ class ReportTool(LoopTool[ReportArguments]):
         filed = {each.key for each in await db.read(findings.of_firing, report.firing)}
         if len(filed | {report.key}) > MAX_FINDINGS_A_RUN:
             raise ToolError(f"A run files {MAX_FINDINGS_A_RUN} findings at most. Note the rest.")
-        before = await db.read(latest, report.loop, report.key)
+        before = await db.read(lambda tx: latest(tx, self._loop(tx), report.key))
         fate = findings.fate(before, report)
         said = "Filed." if fate == "new" else "Updated the open finding."
         if before and fate == "known":
             reason = f" ({before.reason})" if before.reason and before.state != "claimed" else ""
             said = f"Not filed: it was {before.state}{reason}, and its evidence has not changed."
-        return Outcome(said, also=lambda tx: findings.file(tx, report))
+        return Outcome(
+            said, also=lambda tx: findings.file(tx, replace(report, loop=self._loop(tx)))
+        )
 
     def _finding(self, args: ReportArguments) -> Finding:
         firing, now = self._firing, time.time()

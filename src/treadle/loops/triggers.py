@@ -41,13 +41,13 @@ class BadSignature(UsageError):
 
 
 async def run_now(
-    runtime: Runtime, name: str, caller: CallerResources | None = None
+    runtime: Runtime, name: str, caller: CallerResources | None = None, expect: str | None = None
 ) -> Driver | FiringSummary:
     """Fires once in this runner, even if the loop is paused. A record means that no run began."""
     holder, home = runtime.db.holder, runtime.job_client.home
 
     def take(tx: Tx) -> Firing:
-        row, now = tables.find_loop(tx, name), time.time()
+        row, now = tables.find_loop(tx, name, expect), time.time()
         for begun in tables.open_firings(tx, row.name):
             if begun.outcome == "checking" and not tx.alive(begun.holder):
                 tables.update_firing(tx, begun.id, holder=holder)

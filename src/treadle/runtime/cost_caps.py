@@ -50,7 +50,7 @@ def caps_on(tx: Tx, root: RunSettings, daily: float | None) -> list[Cap]:
     """Reads the daily caps that apply. A loop's is read each time, so raising it frees a run."""
     wanted = {DAILY: ("", daily)}
     if name := spend.loop_of(root.budget):
-        wanted[LOOP_DAILY] = (spend.loop_prefix(name), spend.daily_cap_of(tx, name))
+        wanted[LOOP_DAILY] = (spend.loop_prefix(name), spend.daily_cap_of(tx, root.budget))
     caps = []
     for limit, (prefix, most) in wanted.items():
         if most is None or WAIVERS[limit].get(root) == root.budget:

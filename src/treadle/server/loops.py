@@ -9,8 +9,7 @@ from treadle.core.errors import UsageError
 from treadle.loops import operations, queries, triggers
 from treadle.loops.definition import Loop, Webhook
 from treadle.loops.queries import FiringSummary, LoopStatus
-from treadle.server.routing import HttpCall, Refused, Route
-from treadle.server.sessions import Empty
+from treadle.server.routing import Body, HttpCall, Refused, Route
 from treadle.sessions.caller import CallerResources
 
 MAX_HISTORY = 1000
@@ -21,6 +20,12 @@ class FiringReceipt(TypedDict):
 
     session: str | None
     firing: FiringSummary | None
+
+
+class Expected(Body, frozen=True):
+    expect: Annotated[str | None, Meta(description="The loop's `version`. Another gives 409.")] = (
+        None
+    )
 
 
 class Removed(TypedDict):
@@ -46,7 +51,7 @@ async def get_loop(call: HttpCall, name: str) -> LoopStatus:
     return await queries.status(call.runtime, name)
 
 
-async def edit_loop(call: HttpCall, name: str, body: Loop) -> LoopStatus:
+async def edit_loop(call: HttpCall, name: str, body: Loop, expect: str | None = None) -> LoopStatus:
     """Replaces a loop's definition. A webhook keeps its secret if that is sent back as hidden."""
     before = await operations.definition_of(call.runtime, name)
     if body.name != before.name:
@@ -54,7 +59,7 @@ async def edit_loop(call: HttpCall, name: str, body: Loop) -> LoopStatus:
     if body.trigger == Webhook(queries.HIDDEN):
         kept = before.trigger if isinstance(before.trigger, Webhook) else Webhook()
         body = replace(body, trigger=kept)
-    await operations.edit(call.runtime, _with_absolute_cwd(body))
+    await operations.edit(call.runtime, _with_absolute_cwd(body), expect=expect)
     return await get_loop(call, name)
 
 
@@ -64,9 +69,9 @@ def _with_absolute_cwd(loop: Loop) -> Loop:
     return loop
 
 
-async def remove_loop(call: HttpCall, name: str) -> Removed:
+async def remove_loop(call: HttpCall, name: str, expect: str | None = None) -> Removed:
     """Removes a loop. A run that has begun goes on, and findings stay in the inbox."""
-    await operations.remove(call.runtime, name)
+    await operations.remove(call.runtime, name, expect)
     return {"name": name}
 
 
@@ -77,21 +82,21 @@ async def get_history(
     return await queries.history(call.runtime, name, limit)
 
 
-async def pause_loop(call: HttpCall, name: str, body: Empty) -> LoopStatus:
+async def pause_loop(call: HttpCall, name: str, body: Expected) -> LoopStatus:
     """Stops it from firing."""
-    await operations.pause(call.runtime, name)
+    await operations.pause(call.runtime, name, body.expect)
     return await get_loop(call, name)
 
 
-async def resume_loop(call: HttpCall, name: str, body: Empty) -> LoopStatus:
+async def resume_loop(call: HttpCall, name: str, body: Expected) -> LoopStatus:
     """Ends a pause or a back-off."""
-    await operations.resume(call.runtime, name)
+    await operations.resume(call.runtime, name, body.expect)
     return await get_loop(call, name)
 
 
-async def run_loop(call: HttpCall, name: str, body: Empty) -> FiringReceipt:
+async def run_loop(call: HttpCall, name: str, body: Expected) -> FiringReceipt:
     """Fires it once, now, and replies after the pre-check."""
-    began = await triggers.run_now(call.runtime, name, CallerResources(detached=True))
+    began = await triggers.run_now(call.runtime, name, CallerResources(detached=True), body.expect)
     if isinstance(began, FiringSummary):
         return {"session": None, "firing": began}
     return {"session": began.session.id, "firing": None}

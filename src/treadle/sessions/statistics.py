@@ -1,29 +1,58 @@
 """Tokens, cache hits and cost."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, timedelta
 
 from treadle.core.content import Usage
+from treadle.core.errors import UsageError
 from treadle.core.text import dollars
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
 from treadle.store.spend import Grouping as Grouping
-from treadle.store.spend import Totals, grouped, known_cost_by_loop, overall
+from treadle.store.spend import Period as Period
+from treadle.store.spend import Totals as Totals
+from treadle.store.spend import costliest, grouped, overall
+
+# Each of these accounts for all that was spent.
+WHOLE_GROUPINGS: tuple[Grouping, ...] = ("day", "model", "project")
+
+
+def last_days(days: int | None) -> Period:
+    """The local days up to and including today. With None, all of them."""
+    return Period((date.today() - timedelta(days - 1)).isoformat()) if days else Period()
+
+
+def parse_day(text: str) -> date:
+    """Reads an ISO date, `today` or `yesterday`."""
+    if (ago := {"today": 0, "yesterday": 1}.get(text.strip().lower())) is not None:
+        return date.today() - timedelta(ago)
+    with suppress(ValueError):
+        if 1970 <= (day := date.fromisoformat(text.strip())).year < date.max.year:
+            return day
+    raise UsageError(f"{text[:80]!r} is not a day", "Write it as 2030-01-31, today or yesterday.")
+
+
+def one_day(day: date) -> Period:
+    return Period(day.isoformat(), day.isoformat())
 
 
 async def stats(
-    runtime: Runtime, groupings: Sequence[Grouping], days: int | None = None
+    runtime: Runtime, groupings: Sequence[Grouping], period: Period
 ) -> tuple[Totals, dict[Grouping, list[Totals]]]:
-    """The total, and its parts by each grouping. `days` are local ones, and include today."""
-    first = (date.today() - timedelta(days - 1)).isoformat() if days else ""
+    """The total, and its parts by each grouping."""
     return await runtime.db.read(
-        lambda tx: (overall(tx, first), {by: grouped(tx, by, first) for by in groupings})
+        lambda tx: (overall(tx, period), {by: grouped(tx, by, period) for by in groupings})
     )
 
 
-async def cost_by_loop(runtime: Runtime, first_day: str) -> dict[str, float]:
-    """Sums what each loop is known to have cost since that day, the dearest first."""
-    return await runtime.db.read(known_cost_by_loop, first_day)
+async def costly_sessions(
+    runtime: Runtime, period: Period, limit: int
+) -> list[tuple[sessions.SessionRow, Totals]]:
+    """Lists the root sessions that spent the most in that time, with their children."""
+    return await runtime.db.read(
+        lambda tx: [(sessions.find(tx, each.name), each) for each in costliest(tx, period, limit)]
+    )
 
 
 async def count_by_status(runtime: Runtime) -> dict[str, int]:

@@ -60,7 +60,7 @@ async def stats(context: CommandContext, arguments: str) -> SlashResult:
         here = await queries.status(context.runtime, row.id)
         rows.append(["This session", *statistics.cells(here.spent)])
     for label, days in (("Today", 1), ("30 days", 30), ("All time", None)):
-        total, _ = await statistics.stats(context.runtime, (), days)
+        total, _ = await statistics.stats(context.runtime, (), statistics.last_days(days))
         rows.append([label, *statistics.cells(total)])
     return SlashResult(md.table(["When", "Input", "Cached", "Output", "Cost"], rows))
 

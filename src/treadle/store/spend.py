@@ -2,7 +2,7 @@
 
 import os
 import time
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -13,8 +13,10 @@ from treadle.store.sessions import CHILD_MARK
 
 # The budget of a loop's run is named loop/NAME/FIRING, so that a prefix sums the loop's.
 LOOPS = "loop/"
+# It follows the name on a removed loop's firings and findings, once a new loop has that name.
+REMOVED = " (removed)"
 
-Grouping = Literal["day", "model", "project"]
+Grouping = Literal["day", "model", "project", "loop"]
 
 
 class Charge(Value, frozen=True):
@@ -45,6 +47,7 @@ _ADD = (
     + ", ".join(f"{name} = spend.{name} + excluded.{name}" for name in _COUNTS)
 )
 _SUMS = ", ".join(f"coalesce(sum({name}), 0)" for name in _COUNTS)
+_WITHIN = "day >= ? AND day <= ?"
 
 
 def today() -> str:
@@ -60,8 +63,15 @@ def loop_of(budget: str) -> str | None:
     return budget.split("/")[1] if budget.startswith(LOOPS) else None
 
 
-def daily_cap_of(tx: Tx, loop: str) -> float | None:
-    row = tx.one("SELECT daily_cost FROM loops WHERE name = ?", loop)
+def firing_of(budget: str) -> str:
+    return budget.rpartition("/")[2]
+
+
+def daily_cap_of(tx: Tx, budget: str) -> float | None:
+    """Returns the cap of the loop whose run has this budget. A removed loop has none."""
+    firing = tx.one("SELECT loop FROM firings WHERE id = ?", firing_of(budget))
+    name = firing[0] if firing else loop_of(budget)
+    row = tx.one("SELECT daily_cost FROM loops WHERE name = ?", name)
     return row[0] if row else None
 
 
@@ -141,7 +151,11 @@ def reserved(tx: Tx, budget: str) -> list[Usage]:
 def cost_today(tx: Tx, prefix: str) -> float:
     """What is known to have been spent today from the budgets whose names begin so."""
     sql = "SELECT coalesce(sum(cost_usd), 0) FROM spend WHERE day = ? AND substr(budget, 1, ?) = ?"
-    return float(tx.one(sql, today(), len(prefix), prefix)[0])
+    parameters: list[object] = [today(), len(prefix), prefix]
+    if name := loop_of(prefix):
+        sql += " AND substr(budget, ?) NOT IN (SELECT id FROM firings WHERE loop = ?)"
+        parameters += [len(prefix) + 1, name + REMOVED]
+    return float(tx.one(sql, *parameters)[0])
 
 
 def reserving(tx: Tx, prefix: str) -> list[str]:
@@ -151,7 +165,7 @@ def reserving(tx: Tx, prefix: str) -> list[str]:
 
 
 class Totals(Value, frozen=True):
-    # The day, the model or the project.
+    # The day, the model, the project, the loop or the session.
     name: str
     requests: int
     input_tokens: int
@@ -166,16 +180,47 @@ class Totals(Value, frozen=True):
     cache_hit_rate: float
 
 
-def overall(tx: Tx, first_day: str) -> Totals:
-    return _totals("total", *tx.one(f"SELECT {_SUMS} FROM spend WHERE day >= ?", first_day))
+class Period(NamedTuple):
+    """The days from the first to the last, each as `today` writes it."""
+
+    first: str = ""
+    last: str = "9999"
 
 
-def grouped(tx: Tx, by: Grouping, first_day: str) -> list[Totals]:
-    """Sums the spend by day, model or project. Days come in order, and the others dearest first."""
+def overall(tx: Tx, period: Period) -> Totals:
+    return _totals("total", *tx.one(f"SELECT {_SUMS} FROM spend WHERE {_WITHIN}", *period))
+
+
+def grouped(tx: Tx, by: Grouping, period: Period) -> list[Totals]:
+    """Sums the spend by one grouping. Days come in order, and the others dearest first."""
+    if by == "loop":
+        return _by_loop(tx, period)
     order = {"day": "", "model": "sum(cost_usd) DESC,", "project": "sum(cost_usd) DESC,"}[by]
     rows = tx.all(
-        f"SELECT {by}, {_SUMS} FROM spend WHERE day >= ? GROUP BY {by} ORDER BY {order} {by}",
-        first_day,
+        f"SELECT {by}, {_SUMS} FROM spend WHERE {_WITHIN} GROUP BY {by} ORDER BY {order} {by}",
+        *period,
+    )
+    return [_totals(*row) for row in rows]
+
+
+def _by_loop(tx: Tx, period: Period) -> list[Totals]:
+    removed = dict(tx.all("SELECT id, loop FROM firings WHERE loop LIKE ?", f"%{REMOVED}"))
+    rows = tx.all(f"SELECT budget, {_SUMS} FROM spend WHERE {_WITHIN} GROUP BY budget", *period)
+    by_name: dict[str, list[list[float]]] = {}
+    for budget, *sums in rows:
+        if name := loop_of(budget):
+            by_name.setdefault(removed.get(firing_of(budget), name), []).append(sums)
+    found = (_totals(name, *map(sum, zip(*each, strict=True))) for name, each in by_name.items())
+    return sorted(found, key=lambda each: (-(each.cost_usd or 0), each.name))
+
+
+def costliest(tx: Tx, period: Period, limit: int) -> list[Totals]:
+    """Sums the trees of the dearest root sessions. With no price, the most tokens come first."""
+    rows = tx.all(
+        f"SELECT root, {_SUMS} FROM spend JOIN sessions ON session = id WHERE {_WITHIN} "
+        "GROUP BY root ORDER BY sum(cost_usd) DESC, sum(input_tokens + output_tokens) DESC, root "
+        "LIMIT ?",
+        *(*period, limit),
     )
     return [_totals(*row) for row in rows]
 
@@ -199,14 +244,3 @@ def costs(tx: Tx, roots: list[str]) -> dict[str, float | None]:
         *roots,
     )
     return {root: None if unpriced else cost for root, cost, unpriced in rows}
-
-
-def known_cost_by_loop(tx: Tx, first_day: str) -> dict[str, float]:
-    """Sums each loop's cost, the dearest first."""
-    totals: dict[str, float] = {}
-    for budget, cost in tx.all(
-        "SELECT budget, sum(cost_usd) FROM spend WHERE day >= ? GROUP BY budget", first_day
-    ):
-        if name := loop_of(budget):
-            totals[name] = totals.get(name, 0.0) + cost
-    return dict(sorted(totals.items(), key=lambda item: -item[1]))

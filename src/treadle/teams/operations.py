@@ -1,6 +1,5 @@
 """A team's task, for every front end: starting one, how it stands, its room, and pausing it."""
 
-import asyncio
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,13 +9,12 @@ from typing import Any, get_args
 from msgspec.structs import asdict
 
 from treadle.core.content import Usage, Value
-from treadle.core.errors import SessionBusy, TreadleError, UsageError
+from treadle.core.errors import SessionBusy, UsageError
 from treadle.core.events import Message, Question, Status
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Change, Say
 from treadle.core.next_action import PAUSED
 from treadle.kernel import INPUT
-from treadle.policy.policy import Policy
 from treadle.runtime import budget
 from treadle.runtime.driver import Driver
 from treadle.runtime.lifecycle import Draft
@@ -31,7 +29,7 @@ from treadle.settings.validation import suggestion
 from treadle.store import mailbox, questions, sessions, spend
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
-from treadle.teams import APPROVE_PLAN, SEATS, WORKERS, branches, events, members, tables
+from treadle.teams import APPROVE_PLAN, SEATS, WORKERS, events, members, tables
 from treadle.teams.plans import PlanStep
 from treadle.teams.task import ACTIVE, PlanStepProgress, Task, load
 from treadle.workspace.git import checkout_of
@@ -67,6 +65,9 @@ class PlanStepInfo(PlanStep, frozen=True, kw_only=True):
     decided: str | None
     # It changes whenever the step does. Retrying and skipping take it as `expect`.
     version: str
+    # What its worker last handed in, and the commit that this started from.
+    commit: str
+    base: str
 
     @property
     def shown_state(self) -> str:
@@ -237,20 +238,6 @@ async def planner_conversation(runtime: Runtime, task: str) -> tuple[list[str], 
     return list(state.requests[1:]), state.said
 
 
-async def step_diff(runtime: Runtime, session: str, step: str) -> str:
-    """Returns what a plan step's worker last handed in. Empty if git has no such commit."""
-    row = await runtime.db.read(task_row, session)
-    each = (await runtime.db.read(load, row.id)).steps.get(step)
-    if not (each and each.commit):
-        return ""
-    worktree, grant = worktree_for(runtime.home, row.id), row.settings.grant
-    hidden = Policy(grant.mode, grant.rules, worktree.path, runtime.home).denied_path_filter()
-    with suppress(TreadleError, OSError):
-        diff = await asyncio.to_thread(branches.diff, worktree, each.base, each.commit, hidden)
-        return steer.environment_of(runtime, row).clean_text(diff)
-    return ""
-
-
 async def pause(runtime: Runtime, session: str) -> None:
     """Parks a task, and waits for that. Commands that run go on, and `resume` collects them."""
     row = await runtime.db.read(task_row, session)
@@ -306,6 +293,8 @@ def step_info(
         actions=[] if decided else each.actions,
         decided=decided,
         version=each.version,
+        commit=each.commit,
+        base=each.base,
     )
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.teams.scene import Team, git, make_repository, step
+from tests.teams.scene import Team, make_repository, step
 from treadle.testing import bash, call, say
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -157,16 +157,17 @@ def test_a_loop_is_written_run_edited_and_its_findings_settled(page, model, proj
     page.goto("/loops")
     page.locator("summary", has_text="Write a loop").press("Enter")
     for label, text in {"Name": "nightly", "Schedule": "1d", "Folder": project}.items():
-        page.get_by_label(label).first.fill(str(text))
-    page.get_by_label("Prompt").fill(f"</textarea>{MARKUP}")
+        page.get_by_label(label, exact=True).fill(str(text))
+    page.get_by_role("textbox", name="Prompt").fill(f"</textarea>{MARKUP}")
     press(page, "Add")
     sees(page, "Next firings")
     press(page, "Run now")
     sees(page, "Looked.")
-    sees(page, MARKUP, ".said")
+    sees(page, MARKUP, "#notes")
     press(page, "Pause")
     sees(page, "paused")
-    page.get_by_label("New schedule").fill("0 7 * * 1-5")
+    page.locator("summary", has_text="Edit").press("Enter")
+    page.get_by_role("textbox", name="Schedule").fill("0 7 * * 1-5")
     press(page, "Save")
     sees(page, "cron 0 7 * * 1-5")
 
@@ -175,18 +176,6 @@ def test_a_loop_is_written_run_edited_and_its_findings_settled(page, model, proj
     sees(page, "1 waiting")
     press(page, "Work on it")
     sees(page, "On it.")
-
-    page.goto("/loops")
-    recipe = page.locator("details", has_text="daily-digest")
-    recipe.locator("summary").press("Enter")
-    # The one level that needs no sandbox on the machine.
-    recipe.get_by_label("Level").select_option("act")
-    press(page, "Preview")
-    sees(page, "no remote named origin", "#toast")
-    git(project, "remote", "add", "origin", str(project))
-    press(page, "Preview")
-    press(page, "Add this loop")
-    page.wait_for_url("**/loops/daily-digest")
 
 
 def test_a_teams_plan_is_approved_and_a_step_shows_its_diff(page, model, project):
@@ -197,12 +186,12 @@ def test_a_teams_plan_is_approved_and_a_step_shows_its_diff(page, model, project
     sees(page, "The report.")
     expect(page.locator(".graph a.done")).to_have_count(2)
     page.locator(".graph a").first.press("Enter")
-    sees(page, "+one", ".diff")
-    assert "two.txt" not in page.locator(".diff").text_content()
+    sees(page, "one", ".file ins")
+    assert "two.txt" not in page.locator(".files").text_content()
     page.go_back()
     page.locator(".graph a").last.press("Enter")
-    sees(page, "+two", ".diff")
-    assert "one.txt" not in page.locator(".diff").text_content()
+    sees(page, "two", ".file ins")
+    assert "one.txt" not in page.locator(".files").text_content()
     press(page, "Reviewer", "link")
     sees(page, "verdict", "#log")
 

@@ -30,11 +30,11 @@ CREDENTIALS = (
 READING = ("read", "grep", "find", "ls", "bash", "job", "todo")
 TOOLS = {"report": READING, "propose": (*READING, "write", "edit")}
 MEANINGS = {
-    "report": "It reads and reports. No writing, no network and no forge credentials.",
-    "propose": "It edits a worktree, with no network and no forge credentials. "
+    "report": "The model reads and reports, with no writing, no network and no forge credentials.",
+    "propose": "The model edits a worktree, with no network and no forge credentials. "
     "A fixed command pushes the change and opens a pull request.",
-    "act": "It works in a worktree with your credentials and the network, and with no sandbox "
-    "unless you give --mode. A fixed command opens a pull request for what it leaves.",
+    "act": "The model works in a worktree with your credentials and the network, and with no "
+    "sandbox unless you choose a mode. A fixed command opens a pull request for what it leaves.",
 }
 _SECRET_IN_CONFIG = re.compile(r"https?://([^/\s@]*:[^/\s@]+|[^/\s@]{30,})@|\.extraheader\n")
 

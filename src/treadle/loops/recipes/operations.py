@@ -2,23 +2,30 @@
 
 import asyncio
 import hashlib
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from treadle.core.content import Value
-from treadle.core.errors import UsageError
+from treadle.core.errors import StoreError, UsageError
 from treadle.core.text import dollars
 from treadle.loops import definition, operations, schedule, tables
 from treadle.loops.definition import Loop
 from treadle.loops.recipes import build_loop, catalog
 from treadle.loops.recipes.catalog import Recipe as Recipe
 from treadle.loops.recipes.plan import Level, RecipePlan
+from treadle.loops.recipes.sources import UPDATERS
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.caller import CallerResources
 from treadle.sessions.validation import working_directory
 from treadle.settings import options as opt
 from treadle.settings.validation import suggestion
+from treadle.store.database import Tx
+from treadle.util.files import digest as short_digest
 
 
 class RecipeListing(Value, frozen=True):
@@ -52,6 +59,10 @@ class RecipePreview(Value, frozen=True):
     text: str
     # `add` takes it, to be sure of adding what was shown.
     digest: str
+    # What `text` begins with, by heading. What the level does not bind comes first.
+    facts: dict[str, str]
+    # The version of the loop that it would redefine.
+    replaces: str | None
 
 
 def listed(runtime: Runtime) -> RecipeListing:
@@ -70,7 +81,7 @@ async def preview(
     timed = request if request.every or request.cron else terms
     given = opt.validate_options(request.options, "the options")
     bare = Loop(
-        name=request.name or recipe.name,
+        name=request.name or await runtime.db.read(_usual_name, recipe.name, cwd),
         prompt=recipe.playbook,
         cwd=str(cwd),
         trigger=catalog.timing(timed.every, timed.cron, zone),
@@ -93,8 +104,24 @@ async def preview(
     loop = await operations.validated(runtime, build_loop.build(bare, plan, runtime.env), caller)
     # An interval starts when it is made, which is no part of what the user agrees to.
     agreed = msgspec.to_builtins(loop) | {"trigger": str(loop.trigger)}
+    before = await runtime.db.read(tables.get_loop, loop.name) if request.replace else None
+    agreed["replaces"] = replaces = before.version if before else None
     digest = hashlib.sha256(msgspec.json.encode(agreed, order="sorted")).hexdigest()
-    return RecipePreview(loop, level, _described(recipe, loop, plan), digest)
+    facts = _facts(recipe, loop, plan, bool(replaces))
+    return RecipePreview(loop, level, _as_text(facts, loop), digest, facts, replaces)
+
+
+def _usual_name(tx: Tx, recipe: str, cwd: Path) -> str:
+    """Names a project's loop after the recipe and, if another project has that name, the folder."""
+    folder = re.sub(r"[^a-z0-9._]+", "-", cwd.name.lower()).strip("-") or "project"
+    longer = f"{recipe}-{folder}"[: definition.MAX_NAME_CHARS - 7]
+    names = (recipe, longer, f"{longer}-{short_digest(cwd, 6)}")
+    rows = {name: row for name in names if (row := tables.get_loop(tx, name))}
+    for name, row in rows.items():
+        with suppress(StoreError):
+            if definition.decode_loop(row).cwd == str(cwd):
+                return name
+    return next((name for name in names if name not in rows), recipe)
 
 
 async def add(
@@ -104,9 +131,9 @@ async def add(
     now = await preview(runtime, request, caller)
     if now.digest != digest:
         raise UsageError("the recipe is no longer what was previewed", "Look at it again.")
-    before = await runtime.db.read(tables.get_loop, now.loop.name)
-    store = operations.edit if before and request.replace else operations.add
-    return await store(runtime, now.loop, caller)
+    if now.replaces:
+        return await operations.edit(runtime, now.loop, caller, now.replaces)
+    return await operations.add(runtime, now.loop, caller)
 
 
 def _settings(recipe: Recipe, request: RecipeRequest) -> dict[str, str]:
@@ -121,18 +148,45 @@ def _settings(recipe: Recipe, request: RecipeRequest) -> dict[str, str]:
     return {name: value for name, value in known.items() if value}
 
 
-def _described(recipe: Recipe, loop: Loop, plan: RecipePlan) -> str:
-    own = plan.fetch and f"{plan.fetch}  (the recipe's own code, run with your credentials)"
-    fields = {
-        "loop": f"{loop.name}, in {loop.cwd}",
-        "recipe": f"{recipe.terms.description} ({recipe.folder})",
+def _outside_sandbox(plan: RecipePlan, cwd: Path) -> str:
+    """Says what runs before each run that the level does not bind, if anything does."""
+    if plan.fetch:
+        return (
+            "Before each run, the recipe's own code runs with your credentials, the network and "
+            f"no sandbox: {plan.fetch}"
+        )
+    if plan.source != "updates":
+        return ""
+    # The remote's commit decides, and may have lock files that this checkout lacks.
+    here = [command for name, command in UPDATERS.items() if (cwd / name).exists()]
+    usual = f"the updater of each lock file ({' && '.join(here) or 'none is here now'})"
+    return (
+        "Before each run, the update runs with the network and no sandbox, so it can read your "
+        f"files. It is {plan.settings.get('update') or usual}"
+    )
+
+
+def _facts(recipe: Recipe, loop: Loop, plan: RecipePlan, replaces: bool) -> dict[str, str]:
+    facts = {
+        "warning": _outside_sandbox(plan, Path(loop.cwd)),
         "level": f"{plan.level}. {build_loop.MEANINGS[plan.level]}",
-        "fires": loop.trigger,
-        "fetches": own or plan.source,
+        "loop": f"{loop.name}, in {loop.cwd}" + ". It replaces the loop of that name" * replaces,
+        "recipe": f"{recipe.terms.description} ({recipe.folder})",
+        "fires": str(loop.trigger),
+        "fetches": plan.source,
         "settings": ", ".join(f"{name}={value}" for name, value in plan.settings.items()),
-        "options": ", ".join(f"{name}={value}" for name, value in loop.options.items()),
-        "daily cap": loop.daily_cost and dollars(loop.daily_cost),
-        "before": loop.when,
-        "after": loop.afterwards,
+        "options": ", ".join(f"{name}={_spelt(value)}" for name, value in loop.options.items()),
+        "daily cap": dollars(loop.daily_cost) if loop.daily_cost else "",
     }
-    return "\n".join([loop.prompt, "", *(f"{k:<10}{text}" for k, text in fields.items() if text)])
+    return {name: text for name, text in facts.items() if text}
+
+
+def _spelt(value: object) -> str:
+    """Writes an option's value as a config has it."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _as_text(facts: dict[str, str], loop: Loop) -> str:
+    commands = {"before": loop.when, "after": loop.afterwards}
+    lines = (f"{name:<10}{text}" for name, text in (facts | commands).items())
+    return "\n".join([*lines, "", loop.prompt])

@@ -1,46 +1,24 @@
-"""The pages of loops and recipes. The API pauses, resumes, fires and removes a loop."""
+"""The pages of loops. The API pauses, resumes, fires and removes one."""
 
 import time
-from datetime import datetime
-from typing import Any, get_args
+from itertools import islice
 
 import msgspec
 from aiohttp import web
 
 from treadle.core.errors import UsageError
-from treadle.loops import operations, queries
-from treadle.loops.definition import Loop, parse_trigger
+from treadle.loops import operations, queries, schedule
+from treadle.loops.definition import Loop, Webhook, schedule_of
 from treadle.loops.recipes import operations as recipes
-from treadle.loops.recipes.plan import Level
-from treadle.server.routing import Body, HttpCall
-from treadle.server.web.rendering import PageUpdate, change, fragment, page, respond
+from treadle.loops.recipes.build_loop import MEANINGS
+from treadle.server.routing import HttpCall
+from treadle.server.web import loop_form
+from treadle.server.web.loop_form import Values
+from treadle.server.web.rendering import PageUpdate, change, page, respond
 from treadle.server.web.sessions import known_folders
-from treadle.server.web.submit import absolute
 
 UPCOMING = 5
 HISTORY = 50
-
-
-class LoopEdit(Body, frozen=True):
-    prompt: str
-    # Empty keeps the trigger as it is.
-    times: str = ""
-
-
-class NewLoop(Body, frozen=True):
-    name: str
-    cwd: str
-    prompt: str
-    times: str
-
-
-class RecipeForm(Body, frozen=True):
-    cwd: str
-    level: str
-    # NAME=VALUE, one on each line.
-    settings: str = ""
-    # That of the preview that the user has seen.
-    digest: str = ""
 
 
 async def list_page(call: HttpCall) -> web.Response:
@@ -48,48 +26,58 @@ async def list_page(call: HttpCall) -> web.Response:
         "loops",
         loops=await queries.listed(call.runtime),
         listing=recipes.listed(call.runtime),
-        levels=get_args(Level),
         folders=await known_folders(call),
+        form=loop_form,
+        in_words=schedule.in_words,
     )
 
 
 async def loop_page(call: HttpCall, name: str) -> web.Response:
     each = await queries.status(call.runtime, name)
-    times = await queries.upcoming(call.runtime, name, time.time(), UPCOMING) if each.next else []
-    upcoming = [datetime.fromisoformat(at).timestamp() for at in times]
-    history = await queries.history(call.runtime, name, HISTORY)
-    notice = await operations.loop_notice(call.runtime, each.loop) if each.loop else ""
-    return respond("loop", each=each, upcoming=upcoming, history=history, notice=notice)
+    loop = each.loop
+    values = loop_form.values_of(loop) if loop else {}
+    timed = schedule_of(loop) if loop else None
+    later = (
+        islice(schedule.times(timed, max(each.next, time.time())), UPCOMING - 1)
+        if timed and each.next
+        else ()
+    )
+    return respond(
+        "loop",
+        each=each,
+        upcoming=[each.next, *later] if each.next else [],
+        history=await queries.history(call.runtime, name, HISTORY),
+        notice=await operations.loop_notice(call.runtime, loop) if loop else "",
+        folders=await known_folders(call),
+        form=loop_form,
+        values=values,
+        seen=msgspec.json.encode(loop_form.digests(values)).decode(),
+        meanings=MEANINGS,
+        in_words=schedule.in_words,
+    )
 
 
-async def add(call: HttpCall, body: NewLoop) -> PageUpdate:
-    trigger = parse_trigger(body.times, call.runtime.env)
-    loop = Loop(name=body.name, prompt=body.prompt, cwd=absolute(body.cwd), trigger=trigger)
-    return PageUpdate(go=f"/loops/{(await operations.add(call.runtime, loop)).name}")
+async def add(call: HttpCall, body: Values) -> PageUpdate:
+    loop = await operations.add(call.runtime, loop_form.new_loop(body, call.runtime.env))
+    return _stored(loop, None)
 
 
-async def edit(call: HttpCall, name: str, body: LoopEdit) -> PageUpdate:
-    loop = await operations.definition_of(call.runtime, name)
-    trigger = parse_trigger(body.times, call.runtime.env, loop.trigger)
-    edited = msgspec.structs.replace(loop, prompt=body.prompt, trigger=trigger)
-    return PageUpdate(go=f"/loops/{(await operations.edit(call.runtime, edited)).name}")
-
-
-async def use_recipe(call: HttpCall, name: str, body: RecipeForm) -> PageUpdate:
-    """Shows all that the recipe would do and, given that preview's digest, adds it."""
-    pairs = [line.partition("=") for line in body.settings.splitlines() if line.strip()]
-    fields: dict[str, Any] = {"recipe": name, "cwd": absolute(body.cwd), "level": body.level}
-    fields["settings"] = {setting: value for setting, _, value in pairs}
+async def edit(call: HttpCall, name: str, body: Values) -> PageUpdate:
+    """Saves the fields that the user changed, and keeps what others have changed meanwhile."""
     try:
-        request = msgspec.convert(fields, recipes.RecipeRequest)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"cannot use the form: {error}") from None
-    if body.digest:
-        return PageUpdate(
-            go=f"/loops/{(await recipes.add(call.runtime, request, body.digest)).name}"
-        )
-    shown = await recipes.preview(call.runtime, request)
-    return PageUpdate(html=fragment("preview", name, body, shown))
+        seen = msgspec.json.decode(str(body.pop("seen", "")), type=dict[str, str])
+    except msgspec.DecodeError:
+        raise UsageError("this form is out of date", "Load the page again.") from None
+    before, version = await operations.versioned(call.runtime, name)
+    wanted = loop_form.edited(before, body, seen, call.runtime.env)
+    return _stored(await operations.edit(call.runtime, wanted, expect=version), before)
+
+
+def _stored(loop: Loop, before: Loop | None) -> PageUpdate:
+    """Leads to the loop's page. A webhook's new secret is shown first, and never again."""
+    if isinstance(loop.trigger, Webhook) and not (before and before.trigger == loop.trigger):
+        return PageUpdate(html=respond("loop_secret", stored=loop).text or "")
+    return PageUpdate(go=f"/loops/{loop.name}")
 
 
 ROUTES = [
@@ -97,5 +85,4 @@ ROUTES = [
     page("/loops/{name}", loop_page),
     change("/loops", add),
     change("/loops/{name}", edit),
-    change("/recipes/{name}", use_recipe),
 ]

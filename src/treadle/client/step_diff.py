@@ -1,0 +1,48 @@
+"""What a team's step changed, in the files and hunks that a person reviews."""
+
+import asyncio
+from typing import NamedTuple
+
+from treadle.client.annotated_diff import AnnotatedFile, object_store
+from treadle.core.errors import TreadleError
+from treadle.core.text import path_text
+from treadle.policy.policy import Policy
+from treadle.runtime.runtime import Runtime
+from treadle.teams.operations import PlanStepInfo, task_row
+from treadle.work.generated import generated_files
+from treadle.work.hunks import read_diff
+from treadle.workspace.git import Git
+from treadle.worktrees.feature import worktree_for
+
+
+class StepDiff(NamedTuple):
+    files: list[AnnotatedFile]
+    # The changed files that a rule denies reading, or all of them if git has lost the commit.
+    not_shown: list[str]
+
+
+async def step_diff(runtime: Runtime, session: str, step: PlanStepInfo) -> StepDiff:
+    """Returns what the step's worker last handed in."""
+    if not (step.commit and step.files):
+        return StepDiff([], [])
+    row = await runtime.db.read(task_row, session)
+    worktree, grant = worktree_for(runtime.home, row.id), row.settings.grant
+    is_denied = Policy(grant.mode, grant.rules, worktree.path, runtime.home).denied_path_filter()
+
+    def read(git: Git) -> StepDiff:
+        base = step.base or git.text("merge-base", worktree.ref, step.commit)
+        changed = read_diff(git, base, step.commit)
+        hidden = {
+            each.path
+            for each in changed
+            if any(is_denied(str(worktree.path / path)) for path in (each.path, each.old_path))
+        }
+        shown = [each for each in changed if each.path not in hidden]
+        generated = generated_files(git, base, shown)
+        files = [AnnotatedFile(each, [], generated.get(each.path, "")) for each in shown]
+        return StepDiff(files, sorted(map(path_text, hidden)))
+
+    try:
+        return await asyncio.to_thread(read, await object_store(runtime, row.id))
+    except (TreadleError, OSError):
+        return StepDiff([], step.files)
