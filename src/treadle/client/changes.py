@@ -68,10 +68,16 @@ class Undone(ChangeList, frozen=True):
     prompt: str
     # Whether files were removed or overwritten, which `treadle undo --recover` writes out.
     recoverable: bool
+    # The branch that has this work by a merge, which no undo takes back.
+    merged_into: str | None = None
 
     def sections(self) -> dict[str, Sequence[object]]:
         irreversible = self.commands if self.status == "undone" else ()
+        stays = f"{self.merged_into} keeps the work: `git revert` takes it out there"
         return {
+            "only the session's worktree changed, and the merge stands:": (
+                [stays] if self.merged_into else ()
+            ),
             "files:": self.files,
             "git:": self.git,
             "kept as you edited them:": self.kept,

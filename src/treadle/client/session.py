@@ -150,12 +150,16 @@ class Session:
         from treadle.client.changes import describe_undo
         from treadle.undo.intervals import UndoRequest
         from treadle.undo.operations import undo
+        from treadle.work.merged import latest_merge
 
         if sum((runs is not None, to is not None, redo)) > 1:
             raise UsageError("an undo takes only one of runs, to and redo")
         request = UndoRequest(1 if runs is None else runs, redo, keep_edits, to, yes)
+        merge = await latest_merge(self._runtime, self.id)
         request, done = await undo(self._runtime, self.id, request)
-        return describe_undo(done, redo=request.redo)
+        undone = describe_undo(done, redo=request.redo)
+        stands = merge and not request.redo and done.runs[0].start < merge.seq
+        return replace(undone, merged_into=merge.into) if merge and stands else undone
 
     async def work(self) -> "Work":
         """Says whether the work is unchecked, failed, verified, merged or discarded."""
