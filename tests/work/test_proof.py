@@ -68,7 +68,7 @@ async def test_two_changes_that_pass_apart_and_fail_together_are_handed_back(nig
         ("touch made.gen", "test -e made.gen"),
         ("mkdir empty", "test -d empty"),
         (
-            "cd node_modules/x; cp -p index.js /tmp/t; echo ok > index.js; touch -r /tmp/t index.js",
+            "cd node_modules/x; cp -p *.js /tmp/t; echo ok > index.js; touch -r /tmp/t index.js",
             "grep ok node_modules/x/index.js",
         ),
     ],
