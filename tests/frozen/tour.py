@@ -135,6 +135,24 @@ class Tour:
         team.steps = [step("a")]
         self.use("team run", f"{self.usual} --session planned --approve-plan Plan", "waiting")
         self.use("team show", "planned", "waiting")
+        cli(
+            "team",
+            "run",
+            *self.usual.split(),
+            "--session",
+            "held",
+            "--approve-plan",
+            "Plan",
+            code=3,
+        )
+        cli("team", "pause", "held")
+        team.steps = [step(id) for id in "abc"]
+        team.work = {id: [call("give_up", reason="No idea.")] for id in "abc"}
+        cli("team", "run", *self.usual.split(), "--session", "stuck", "Plan", code=1)
+        self.use("team step", "stuck a")
+        self.exits("team retry", "stuck a")
+        self.exits("team skip", "stuck b")
+        self.exits("team post", "stuck Hello")
         self.model.respond(lambda request: say("Done."))
 
     def records(self):
@@ -220,7 +238,8 @@ class Tour:
 
     async def ask(self, route, name="", body=None, situation="usually", **options):
         method, path = route.split()
-        path = path.replace("{id}", name).replace("{name}", name)
+        name, _, step_id = name.partition("/")
+        path = path.replace("{id}", name).replace("{name}", name).replace("{step}", step_id)
         async with self.http.request(method, path, json=body, **options) as response:
             self.lines.add(f"status {route} ({situation}) {response.status}")
             text, place = await response.text(), f"reply {route}"
@@ -267,10 +286,16 @@ class Tour:
         await self.ask(f"POST {one}/undo", "work", {"runs": 2})
         await self.ask(f"POST {one}/undo", "planned", {}, "on an unfinished run")
         await self.ask("GET /api/teams/{id}", "team")
+        await self.ask("POST /api/teams/{id}/room", "stuck", {"text": "Hello"})
+        await self.ask("GET /api/teams/{id}/room", "stuck")
+        await self.ask("GET /api/teams/{id}/steps/{step}", "stuck/c")
         self.model.script(say("Too late.").with_delay(60), when="<slow>")
         await self.ask("POST /api/teams", body=body | {"goal": "<slow>", "id": "slow"})
         await self.ask("POST /api/teams/{id}/pause", "slow")
         await self.ask(f"POST {one}/stop", "slow")
+        await self.ask("POST /api/teams/{id}/steps/{step}/skip", "held/a", {})
+        await self.ask("POST /api/teams/{id}/steps/{step}/retry", "stuck/c", {})
+        await self.ask(f"POST {one}/stop", "stuck")
 
     async def inbox_routes(self, claimed, dismissed):
         await self.ask("GET /api/report", params={"since": "2020-01-01"})
