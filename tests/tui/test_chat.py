@@ -431,6 +431,13 @@ async def test_the_picker_has_the_latest_sessions(terminal, model, run, runner):
         await user.until(lambda: len(user.app.screen.matches) == 1)
 
 
+def test_a_word_that_is_typed_as_a_reason_never_allows():
+    options = ("allow", "always", "deny")
+    question = SimpleNamespace(kind="approval", text="?", options=options, action=None)
+    answers = map(controller.OpenQuestion(question, None).answer_for, ["Always", "a", "2", "why"])
+    assert list(answers) == ['"Always"', "always", "always", "why"]
+
+
 @pytest.mark.slow
 def test_enter_answers_only_once_the_question_could_be_read(monkeypatch):
     now = SimpleNamespace(monotonic=lambda: 0)

@@ -18,7 +18,9 @@ def test_git_can_apply_the_diff(project, before, after):
     assert (project / "file").read_bytes() == after
 
 
-def test_a_huge_diff_is_cut():
-    patch = diff.unified("file", b"a\nb\n" * 50_000, b"c\nb\n" * 50_000)
+def test_a_huge_diff_is_whole_until_it_is_shortened():
+    whole = diff.unified("file", b"a\nb\n" * 50_000, b"c\nb\n" * 50_000)
+    assert whole.count("\n+c") == 50_000
+    patch = diff.shortened(whole)
     assert len(patch) < diff.MAX_DIFF_CHARS + 100
     assert patch.endswith("[The rest of the diff is not shown.]\n")

@@ -86,16 +86,22 @@ class Session:
         return await self._runtime.db.write(steer.withdraw, self.id, key)
 
     @checks_arguments
-    async def answer(self, answer: str, *, question: str | None = None) -> Question:
-        """Settles a question of the session or of a child. With several open, name one."""
-        return (await steer.answer(self._runtime, self.id, answer, question)).question
+    async def answer(
+        self, answer: str, *, question: str | None = None, reason: str = ""
+    ) -> Question:
+        """Settles a question of the session or of a child. With several open, name one.
 
-    async def stop(self) -> Result | None:
+        A `reason` goes with denying an approval, and is never read as an answer.
+        """
+        return (await steer.answer(self._runtime, self.id, answer, question, reason)).question
+
+    @checks_arguments
+    async def stop(self, *, run: Annotated[int, Meta(ge=1)] | None = None) -> Result | None:
         """Ends the current run with its children and jobs, and returns when they have ended.
 
-        None means that a later run has begun since.
+        With `run`, it ends no other. None means that a later run has begun since.
         """
-        return await steer.stop(self._runtime, self.id)
+        return await steer.stop(self._runtime, self.id, run=run)
 
     @checks_arguments
     async def consult(self, question: str) -> Result:
@@ -140,12 +146,14 @@ class Session:
         redo: bool = False,
         keep_edits: bool = False,
         yes: bool = False,
+        run: int | None = None,
     ) -> "Undone":
         """Takes back the last run, several `runs`, all after the event `to`, or the last undo.
 
         Having changed nothing, it raises `Doubtful` if some changes may not be the run's, and
         `Conflict` if it would overwrite a later edit. `keep_edits` leaves both kinds alone, and
-        `yes` takes the doubtful ones back too.
+        `yes` takes the doubtful ones back too. With `run`, it raises `Settled` unless the last
+        run that stands has that number, so a repeat takes back nothing more.
         """
         from treadle.client.changes import describe_undo
         from treadle.undo.intervals import UndoRequest
@@ -156,7 +164,7 @@ class Session:
             raise UsageError("an undo takes only one of runs, to and redo")
         request = UndoRequest(1 if runs is None else runs, redo, keep_edits, to, yes)
         merge = await latest_merge(self._runtime, self.id)
-        request, done = await undo(self._runtime, self.id, request)
+        request, done = await undo(self._runtime, self.id, request, run)
         undone = describe_undo(done, redo=request.redo)
         stands = merge and not request.redo and done.runs[0].start < merge.seq
         return replace(undone, merged_into=merge.into) if merge and stands else undone

@@ -14,7 +14,7 @@ import msgspec
 
 from treadle.core.errors import SessionBusy, TreadleError, UsageError
 from treadle.core.events import Parked
-from treadle.daemon.discovery import LOG_FILE, Address, address_of, token_of
+from treadle.daemon.discovery import COMMAND_LINE_HEADER, LOG_FILE, Address, address_of, token_of
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import lease
 from treadle.sessions.validation import check_text, working_directory
@@ -135,7 +135,11 @@ async def _post(runtime: Runtime, path: str, body: dict[str, Any]) -> Any:
     try:
         async with http.request(
             address.url + path,
-            {"Authorization": f"Bearer {token_of(home)}", "Content-Type": "application/json"},
+            {
+                "Authorization": f"Bearer {token_of(home)}",
+                "Content-Type": "application/json",
+                COMMAND_LINE_HEADER: "1",
+            },
             content,
             stall_seconds=REPLY_SECONDS,
             # A daemon that still lives had the port when we connected, so no stranger is listening.

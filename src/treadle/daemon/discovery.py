@@ -18,6 +18,8 @@ from treadle.core.errors import TreadleError, UsageError
 LOCK_FILE = "daemon.lock"
 ADDRESS_FILE = "daemon.json"
 LOG_FILE = "daemon.log"
+# A request with this header comes from the command line, so its errors name flags and not fields.
+COMMAND_LINE_HEADER = "X-Treadle-Command-Line"
 TOKEN_FILE = "token"
 # Long enough for a daemon that was told to end to let go of its sessions.
 HANDOVER_SECONDS = 2.0

@@ -90,7 +90,9 @@ class ReportedCall:
             return call, ev.ToolResult(self.id, said, is_error=True)
         failed = self._call.status == "failed"
         text = shortened(clean(self._output), MAX_OUTPUT_CHARS) or str(self._call.status)
-        return call, ev.ToolResult(self.id, text, failed, diff="" if failed else self._diff)
+        return call, ev.ToolResult(
+            self.id, text, failed, diff="" if failed else diff.shortened(self._diff)
+        )
 
     @property
     def _input(self) -> dict[str, Any]:

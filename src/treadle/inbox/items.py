@@ -44,6 +44,8 @@ class InboxItem(Value, frozen=True):
     checked: str = ""
     # It tells of a run that has failed, which `resume_failed` carries on.
     resumable: bool = False
+    # Which limit a question of that kind is about.
+    limit: str | None = None
 
     @property
     def heading(self) -> str:
@@ -70,7 +72,7 @@ def _from_question(tx: Tx, asked: Asked) -> InboxItem:
     question, cwd = asked.question, sessions.find(tx, asked.session).settings.project
     diff = question.action.diff if question.action else ""
     about = (question.id, question.kind, question.text, asked.at, cwd, asked.session)
-    return InboxItem(*about, question.options, diff)
+    return InboxItem(*about, question.options, diff, limit=question.limit)
 
 
 def _from_finding(finding: Finding) -> InboxItem:
@@ -122,10 +124,10 @@ def _finding(tx: Tx, id: str) -> Finding:
     return found
 
 
-async def answer(runtime: Runtime, id: str, text: str) -> Asked:
+async def answer(runtime: Runtime, id: str, text: str, reason: str = "") -> Asked:
     if isinstance(found := await runtime.db.read(_lookup, id), Finding):
         raise UsageError(f"{found.id} is not a question", "Claim it or dismiss it.")
-    return await steer.answer(runtime, found.session, text, found.question.id)
+    return await steer.answer(runtime, found.session, text, found.question.id, reason)
 
 
 async def dismiss(runtime: Runtime, id: str, reason: str = "") -> InboxItem:
@@ -205,6 +207,21 @@ async def claim(
     settings = settings.narrow(finder.settings.grant.lasting) if finder else settings
     run = run._replace(title=finding.text, settings=settings)
     return await start.begin(runtime, run, lambda tx: _settle(tx, finding, "claimed", run.id))
+
+
+async def offline_claims(runtime: Runtime, shown: list[InboxItem]) -> set[str]:
+    """Returns the ids of the findings whose sessions would be offline, as `claim` makes them."""
+
+    def is_offline(tx: Tx, item: InboxItem) -> bool:
+        with suppress(UsageError):
+            finding, loop, _ = _context(tx, item.id)
+            finder = sessions.get(tx, finding.session or "")
+            return bool((loop and loop.offline) or (finder and finder.settings.grant.offline))
+        return False
+
+    return await runtime.db.read(
+        lambda tx: {it.id for it in shown if it.loop and is_offline(tx, it)}
+    )
 
 
 def offline_notice(claimed: Driver) -> str:

@@ -89,6 +89,12 @@ def option_meant(text: str, question: ev.Question) -> str | None:
     return None if question.kind == "ask" else next(meant, None)
 
 
+def denial(reason: str, question: ev.Question) -> str:
+    """The answer that denies with this reason. One that reads as an option is put in quotes."""
+    reason = reason.strip()
+    return f'"{reason}"' if option_meant(reason, question) else reason or DENY
+
+
 def verdict_in(answer: str, question: ev.Question) -> str:
     """What the answer did, for whoever gave it."""
     option = option_meant(answer, question)

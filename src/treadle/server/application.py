@@ -9,10 +9,13 @@ from typing import Any
 from aiohttp import web
 
 from treadle.core.errors import TreadleError
+from treadle.daemon.discovery import COMMAND_LINE_HEADER
 from treadle.server import events, inbox, loops, monitoring, openapi, sessions, teams
 from treadle.server.auth import check_addressing
 from treadle.server.routing import Backend, ErrorBody, HttpCall, Route, as_json, status_of
 from treadle.server.web import ROUTES as PAGES
+from treadle.server.web.rendering import HTML, failure_page
+from treadle.server.wording import without_flags
 from treadle.sessions.validation import MAX_TEXT_BYTES
 from treadle.settings.home import check_disk_space
 
@@ -39,6 +42,7 @@ ROUTES = [
     *inbox.ROUTES,
     *PAGES,
 ]
+_PAGE_PATHS = {route.path for route in PAGES if route.media == HTML}
 
 
 @cache
@@ -81,10 +85,17 @@ async def _guarded(backend: Backend, request: web.Request, handler: Handler) -> 
             check_disk_space(backend.runtime.home)
             raise
     except TreadleError as error:
-        return _failure(status_of(error), error.message, error.hint)
+        words = [error.message, error.hint]
+        if COMMAND_LINE_HEADER not in request.headers:
+            words = [without_flags(text) for text in words]
+        if _wants_a_page(request):
+            return failure_page(status_of(error), *words)
+        return _failure(status_of(error), *words)
     except web.HTTPRequestEntityTooLarge:
         return _failure(413, f"the body is over {MAX_BODY_BYTES:,} bytes")
     except web.HTTPError as error:
+        if _wants_a_page(request):
+            return failure_page(404, "there is no page at this address", "")
         response = _failure(error.status, error.reason.lower(), "/openapi.json lists the routes.")
         if "Allow" in error.headers:
             response.headers["Allow"] = error.headers["Allow"]
@@ -93,7 +104,15 @@ async def _guarded(backend: Backend, request: web.Request, handler: Handler) -> 
         raise
     except Exception:
         logger.exception("request failed")
-        return _failure(500, "Treadle itself failed", "The daemon's log has the details.")
+        fail = failure_page if _wants_a_page(request) else _failure
+        return fail(500, "Treadle itself failed", "The daemon's log has the details.")
+
+
+def _wants_a_page(request: web.Request) -> bool:
+    """Whether the address is a page's, or is none of the API's and a browser has opened it."""
+    if resource := request.match_info.route.resource:
+        return request.method == "GET" and resource.canonical in _PAGE_PATHS
+    return HTML in request.headers.get("Accept", "") and not request.path.startswith("/api/")
 
 
 def _failure(status: int, *words: str) -> web.Response:

@@ -8,13 +8,23 @@ from treadle.inbox.items import InboxItem
 from treadle.inbox.report import MorningReport
 from treadle.loops.schedule import parse_since
 from treadle.server.routing import Body, HttpCall, Route
-from treadle.server.sessions import AnswerReceipt, Empty, Flags, Identified, Started, Text, started
+from treadle.server.sessions import (
+    AnswerReceipt,
+    Empty,
+    Flags,
+    Identified,
+    Reason,
+    Started,
+    Text,
+    started,
+)
 from treadle.sessions.caller import CallerResources
 from treadle.settings import options as opt
 
 
 class ItemAnswer(Body, frozen=True):
     answer: Text
+    reason: Reason = ""
 
 
 class Claim(Body, frozen=True):
@@ -33,7 +43,8 @@ async def list_inbox(call: HttpCall) -> list[InboxItem]:
 
 async def answer_item(call: HttpCall, id: str, body: ItemAnswer) -> AnswerReceipt:
     """Settles a question."""
-    return {"question": (await items.answer(call.runtime, id, body.answer)).question.id}
+    asked = await items.answer(call.runtime, id, body.answer, body.reason)
+    return {"question": asked.question.id}
 
 
 async def claim_item(call: HttpCall, id: str, body: Claim) -> Started:

@@ -11,7 +11,7 @@ from treadle.client.changes import Undone
 from treadle.client.diff import Diff
 from treadle.client.queries import MAX_LISTED
 from treadle.client.session import Compaction, Session, send_or_raise
-from treadle.core.errors import UsageError
+from treadle.core.errors import Settled, UsageError
 from treadle.core.grant import Mode
 from treadle.core.mail import Say
 from treadle.runtime.result import ResultInfo, describe_result
@@ -31,6 +31,7 @@ Text = Annotated[str, Meta(min_length=1)]
 Flags = Annotated[
     dict[str, Any], Meta(description="Options of `treadle run`, spelt as in a config file.")
 ]
+Reason = Annotated[str, Meta(description="Goes with `deny`, and is never read as an answer.")]
 Environment = Annotated[
     dict[str, str] | None,
     Meta(description="Takes the place of the daemon's environment, and is never stored."),
@@ -74,7 +75,13 @@ Undo: Any = body_of("Undo", Session.undo)
 Merge: Any = body_of("Merge", Session.merge)
 
 
-class Resumption(Body, frozen=True):
+class ForRun(Body, frozen=True):
+    run: Annotated[
+        int | None, Meta(description="The session's `run` when you looked. If it has changed, 409.")
+    ] = None
+
+
+class Resumption(ForRun, frozen=True):
     limits: Flags = {}
     env: Environment = None
 
@@ -92,6 +99,7 @@ class NewMessage(Body, frozen=True):
 class NewAnswer(Body, frozen=True):
     answer: Text
     question: str | None = None
+    reason: Reason = ""
 
 
 class Empty(Body, frozen=True):
@@ -152,17 +160,28 @@ async def send_message(call: HttpCall, id: str, body: NewMessage) -> MessageRece
 
 async def answer_question(call: HttpCall, id: str, body: NewAnswer) -> AnswerReceipt:
     """Settles a question of the session or of a child. With several open, name one."""
-    return {"question": (await call.session(id).answer(body.answer, question=body.question)).id}
+    return {"question": (await call.session(id).answer(**asdict(body))).id}
 
 
-async def stop_run(call: HttpCall, id: str, body: Empty) -> SessionInfo:
+async def _require_run(call: HttpCall, id: str, body: ForRun) -> None:
+    row = await queries.find(call.runtime, id)
+    if body.run not in (None, row.run):
+        raise Settled(
+            f"this was meant for run {body.run}, and the session is at run {row.run}",
+            "Nothing was done.",
+        )
+
+
+async def stop_run(call: HttpCall, id: str, body: ForRun) -> SessionInfo:
     """Ends the current run with its children and jobs, and replies when they have ended."""
-    await call.session(id).stop()
+    await _require_run(call, id, body)
+    await call.session(id).stop(run=body.run)
     return await get_session(call, id)
 
 
 async def resume_run(call: HttpCall, id: str, body: Resumption) -> SessionInfo:
     """As `treadle resume`, with higher `limits` if given. The session becomes the daemon's."""
+    await _require_run(call, id, body)
     limits = checked(body.limits, opt.LimitOptions, "limits")
     await call.backend.supervisor.resume(id, limits, body.env)
     return await get_session(call, id)
@@ -247,8 +266,9 @@ async def get_team(call: HttpCall, id: str) -> TeamInfo:
     return await call.session(id).team()
 
 
-async def pause_team(call: HttpCall, id: str, body: Empty) -> SessionInfo:
+async def pause_team(call: HttpCall, id: str, body: ForRun) -> SessionInfo:
     """Parks a task with all its seats. Resuming its session goes on from there."""
+    await _require_run(call, id, body)
     await call.session(id).pause()
     return await get_session(call, id)
 

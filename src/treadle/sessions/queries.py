@@ -37,6 +37,8 @@ class SessionInfo(Value, frozen=True):
     obstacle: str | None
     created: str
     updated: str
+    # The number of its latest run, by which a stop can name it.
+    run: int
 
 
 class JobInfo(Value, frozen=True):
@@ -70,6 +72,7 @@ def describe_session(row: SessionRow) -> SessionInfo:
         obstacle=row.obstacle,
         created=timestamp(row.created),
         updated=timestamp(row.updated),
+        run=row.run,
     )
 
 

@@ -11,7 +11,7 @@ from treadle.core.mail import Say, Stop
 from treadle.runtime import child_runs
 from treadle.runtime.cost_caps import cost_notice
 from treadle.runtime.environment import RunEnvironment
-from treadle.runtime.questions import RETRY, answer_all, option_meant
+from treadle.runtime.questions import DENY, RETRY, answer_all, denial, option_meant
 from treadle.runtime.result import Result, result_of
 from treadle.runtime.runtime import Runtime
 from treadle.sessions import variables
@@ -90,14 +90,18 @@ def withdraw(tx: Tx, session: str, key: str) -> bool:
     return mailbox.withdraw(tx, sessions.find(tx, session).id, KEY_PREFIX + key)
 
 
-async def answer(runtime: Runtime, session: str, text: str, question: str | None) -> Asked:
+async def answer(
+    runtime: Runtime, session: str, text: str, question: str | None, reason: str = ""
+) -> Asked:
     check_text(text, "answer")
+    if reason.strip():
+        check_text(reason, "reason")
     row = await runtime.db.read(sessions.find, session)
-    text = environment_of(runtime, row).clean_text(text)
+    text, reason = map(environment_of(runtime, row).clean_text, (text, reason))
 
     def settle(tx: Tx) -> Asked:
         asked = _choose(questions.open_under(tx, row.id), row.id, question)
-        questions.answer(tx, asked, _as_meant(text, asked.question))
+        questions.answer(tx, asked, _as_meant(text, reason, asked.question))
         return asked
 
     return await runtime.db.write(settle)
@@ -117,7 +121,11 @@ def _choose(open: list[Asked], session: str, id: str | None) -> Asked:
     return matches[0]
 
 
-def _as_meant(text: str, question: ev.Question) -> str:
+def _as_meant(text: str, reason: str, question: ev.Question) -> str:
+    if reason.strip():
+        if question.kind != "approval" or option_meant(text, question) != DENY:
+            raise UsageError("a reason goes only with denying an approval", "Nothing was answered.")
+        return denial(reason, question)
     if option := option_meant(text, question):
         return option
     if question.kind == "limit" and question.limit != CIRCLES:

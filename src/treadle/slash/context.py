@@ -133,5 +133,7 @@ class SlashResult:
     key: str | None = None
     # Text to put in the composer.
     draft: str = ""
+    # The format of the export that was written, for a front end that can hand over a file.
+    exported: str = ""
     # "pick" asks for the session picker. "reload" means that the history has changed.
     action: Literal["quit", "pick", "reload"] | None = None

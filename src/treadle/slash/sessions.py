@@ -76,7 +76,8 @@ async def export(context: CommandContext, arguments: str) -> SlashResult:
     if Path(path).is_file() and not await context.confirm(f"Overwrite {path}?", ""):
         return SlashResult("Nothing was written.")
     files.save_for_user(path, made.content)
-    return SlashResult(f"Wrote {md.code(path)}. Secrets redacted: {made.redactions}.")
+    said = f"Wrote {md.code(path)}. Secrets redacted: {made.redactions}."
+    return SlashResult(said, exported=format)
 
 
 async def share(context: CommandContext, arguments: str) -> SlashResult:

@@ -48,7 +48,7 @@ async def discard(context: CommandContext, arguments: str) -> SlashResult:
 
 
 async def undo(context: CommandContext, arguments: str) -> SlashResult:
-    return await _take_back(context, redo=bool(arguments and one_of(arguments, ["redo"])))
+    return await take_back(context, redo=bool(arguments and one_of(arguments, ["redo"])))
 
 
 async def rewind(context: CommandContext, arguments: str) -> SlashResult:
@@ -58,11 +58,11 @@ async def rewind(context: CommandContext, arguments: str) -> SlashResult:
     if not arguments:
         return SlashResult(_choices(runs))
     if step := re.fullmatch(r"(?i)to\s+([0-9]{1,12})", arguments):
-        return await _take_back(context, to=int(step[1]))
+        return await take_back(context, to=int(step[1]))
     numbers = [str(run.number) for run in runs]
     if arguments not in numbers:
         raise UsageError(f"there is no run {arguments[:80]!r} to go back to", "/rewind lists them.")
-    return await _take_back(context, runs=len(runs) - numbers.index(arguments))
+    return await take_back(context, runs=len(runs) - numbers.index(arguments))
 
 
 def _choices(runs: Sequence[RecordedRun]) -> str:
@@ -99,8 +99,12 @@ async def _asking(
             request["keep_edits"] = True
 
 
-async def _take_back(context: CommandContext, **request: Any) -> SlashResult:
-    session = await context.handle()
+async def take_back(context: CommandContext, **request: Any) -> SlashResult:
+    """Makes an undo with the arguments of `Session.undo`, and gives the account of it."""
+    session, row = await context.handle(), await context.row()
+    # A question can stay open while another front end runs or undoes something.
+    if not request.get("redo") and (runs := await undoable_runs(context.runtime, row)):
+        request.setdefault("run", runs[-1].number)
     if not (done := await _asking(context, session, request)):
         return SlashResult("Nothing was changed.")
     heading = "Redone:" if done.status == "redone" else "Undone (`/undo redo` brings it back):"

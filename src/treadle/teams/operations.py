@@ -1,7 +1,7 @@
 """A team's task, for every front end: starting one, how it stands, its room, and pausing it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
@@ -87,8 +87,6 @@ class TeamInfo(SessionInfo, frozen=True):
     questions: list[QuestionInfo]
     text: str
     usage: Usage
-    # The number of its latest run.
-    run: int
     # Nobody will carry it on until it is resumed.
     resumable: bool
     # The seats that the user can post to.
@@ -110,9 +108,10 @@ async def start(
     workers: int | None = None,
     approve_plan: bool = False,
     by_seat: dict[str, dict[str, Any]] | None = None,
+    images: Sequence[bytes] = (),
 ) -> Driver:
     """Starts a team's task. A finished one that `session` names takes the goal as an addition."""
-    run = await draft(runtime, goal, session, cwd, options, caller)
+    run = await draft(runtime, goal, session, cwd, options, caller, images)
     # A role's settings are read from text, as in its file.
     texts = {seat: {k: str(v) for k, v in own.items()} for seat, own in (by_seat or {}).items()}
     task = await as_task(runtime, run, workers, approve_plan, texts)
@@ -191,7 +190,6 @@ async def describe_task(runtime: Runtime, session: str) -> TeamInfo:
             questions=[describe_question(question) for question in asked],
             text=row.text,
             usage=spend.total_under(tx, row.id),
-            run=row.run,
             resumable=_needs_resume(tx, row, asked),
             listening=members.listening_seats(tx, row.id),
         )

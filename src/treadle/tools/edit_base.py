@@ -137,7 +137,7 @@ class FileChangingTool(Tool[Args]):
                     with files.explained("write", name):
                         files.save(change.path, after, intent.key, like)
                 done.append(change)
-                diffs.append(diff.unified(name, before, after))
+                diffs.append(diff.shortened(diff.unified(name, before, after)))
         except ToolError as error:
             if not done:
                 raise

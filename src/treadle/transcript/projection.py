@@ -93,6 +93,9 @@ class Projection:
             return []
         return [*_conversation(event, memory)] or [*_course(event, memory)] or [*_notices(record)]
 
+    def is_in_outage(self, session: str) -> bool:
+        return session in self._in_outage
+
     def streamed(self, session: str) -> str:
         """Returns the deltas so far of the text that is still coming."""
         return self._sessions[session].streamed["text"]

@@ -15,7 +15,7 @@ from treadle.core.errors import TreadleError, UsageError
 from treadle.core.events import Question
 from treadle.core.grant import RunSettings
 from treadle.core.mail import Say
-from treadle.runtime.questions import ALLOW, ALWAYS, DENY, DONE, NOT_DONE, SHORTHANDS
+from treadle.runtime.questions import ALLOW, ALWAYS, DENY, DONE, NOT_DONE, SHORTHANDS, denial
 from treadle.sessions.prompts import ImageSource, images_from
 from treadle.sessions.validation import new_id
 from treadle.slash import SlashResult, is_command
@@ -81,7 +81,9 @@ class OpenQuestion:
             short = self.question.kind != "ask" and answer in SHORTHANDS.get(word, ())
             if short or (word == str(number) and word not in self.answers):
                 return answer
-        return typed
+        # The prompt asks for a reason to deny, so a word such as "Always" is one.
+        is_reason = self._look == "approval" and word != DENY
+        return denial(typed, self.question) if is_reason else typed
 
 
 class SessionController:

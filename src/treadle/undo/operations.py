@@ -14,7 +14,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from treadle.core.errors import SessionBusy, UsageError
+from treadle.core.errors import SessionBusy, Settled, UsageError
 from treadle.policy.policy import Policy
 from treadle.runtime.runtime import Runtime
 from treadle.sessions.lease import held, refuse_unless_idle
@@ -51,11 +51,14 @@ async def diff(runtime: Runtime, session: str, last: int | None = None) -> Chang
     return await asyncio.to_thread(plan.made_by, runs, attributed)
 
 
-async def undo(runtime: Runtime, session: str, request: UndoRequest) -> tuple[UndoRequest, Changes]:
+async def undo(
+    runtime: Runtime, session: str, request: UndoRequest, last_run: int | None = None
+) -> tuple[UndoRequest, Changes]:
     """Takes back runs, or finishes an undo that was cut off. Returns the request and its changes.
 
-    Having changed nothing, it raises `Doubtful` if some changes may not be the run's, and
-    `Conflict` if it would overwrite a later edit.
+    Having changed nothing, it raises `Doubtful` if some changes may not be the run's,
+    `Conflict` if it would overwrite a later edit, and `Settled` if `last_run` is no longer the
+    last that stands.
     """
     row = await runtime.db.read(sessions.find, session)
     await _refuse_if_shared(runtime, row)
@@ -71,10 +74,17 @@ async def undo(runtime: Runtime, session: str, request: UndoRequest) -> tuple[Un
 
     async def leased() -> tuple[UndoRequest, Changes]:
         async with held(runtime, row.id, check) as lease:
+            if last_run is not None:
+                _require_last(await undoable_runs(runtime, row), last_run)
             return await _undo(runtime, row, lease, request)
 
     # The lease must last as long as files are being written, whatever becomes of the caller.
     return await asyncio.shield(runtime.spawn(leased()))
+
+
+def _require_last(runs: Sequence[RecordedRun], number: int) -> None:
+    if not runs or runs[-1].number != number:
+        raise Settled(f"run {number} is not the last run that stands", "Nothing was undone.")
 
 
 async def undoable_runs(runtime: Runtime, row: SessionRow) -> Sequence[RecordedRun]:

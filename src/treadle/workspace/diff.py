@@ -1,4 +1,4 @@
-"""Unified diffs for people: bounded, and quick however large or repetitive the files are.
+"""Unified diffs for people, made quickly however large or repetitive the files are.
 
 `difflib` alone can take minutes. So one linear pass finds the hunks, by looking for the nearest
 place where the two sides agree again, and `difflib` only refines hunks of a modest size.
@@ -19,6 +19,7 @@ MAX_DIFF_CHARS = 50_000
 
 
 def unified(name: str, before: bytes | None, after: bytes | None) -> str:
+    """Returns the whole diff, since somebody may be asked to approve it."""
     if before == after:
         return ""
     if text.is_binary(before or b"") or text.is_binary(after or b""):
@@ -28,12 +29,15 @@ def unified(name: str, before: bytes | None, after: bytes | None) -> str:
     diff.write(f"--- {'/dev/null' if before is None else name}\n")
     diff.write(f"+++ {'/dev/null' if after is None else name}\n")
     for line in _lines(old, new):
-        left = MAX_DIFF_CHARS - diff.tell()
-        if len(line) > left:
-            diff.write(f"{line[: max(left, 0)]}\n[The rest of the diff is not shown.]\n")
-            break
         diff.write(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
     return diff.getvalue()
+
+
+def shortened(diff: str) -> str:
+    """Cuts the diff of a change that has been made, which every call's result keeps in the log."""
+    if len(diff) <= MAX_DIFF_CHARS:
+        return diff
+    return f"{diff[:MAX_DIFF_CHARS]}\n[The rest of the diff is not shown.]\n"
 
 
 def _lines(old: list[str], new: list[str]) -> Iterator[str]:

@@ -12,6 +12,7 @@ from treadle.daemon import devices
 from treadle.server import events
 from treadle.server.application import ROUTES
 from treadle.server.web.access import PROOF_HEADER
+from treadle.server.web.shells import Shells
 from treadle.store import log
 from treadle.testing import call, say
 
@@ -129,6 +130,7 @@ async def test_a_send_lands_once_even_across_a_restart(daemon, model, project):
     for body in (prompt, command):
         await asyncio.gather(daemon.post(path, **body), daemon.post(path, **body))
         await daemon.reaches("completed")
+    await daemon.runtime.shared(Shells).by_key["second-key"].task
     await daemon.down()
     await daemon.up()
     await daemon.post(path, **prompt)

@@ -4,43 +4,14 @@ import re
 
 import pytest
 
+from tests.server.web.user import MARKUP, begin, expect, press, sees, send
 from tests.teams.scene import Team, make_repository, step
 from treadle.testing import bash, call, say
 
-expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.browser
 
-MARKUP = '"><img src=//127.0.0.1:1/x id=injected>'
 
-
-def press(page, name, role="button"):
-    page.get_by_role(role, name=name, exact=role == "button").first.press("Enter")
-
-
-def sees(page, text, within="main"):
-    expect(page.locator(within).first).to_contain_text(text)
-    assert page.locator("#injected").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-
-
-def send(page, text):
-    expect(page.locator(".composer")).not_to_have_attribute("aria-busy", "true")
-    page.get_by_label("Message").fill(text)
-    page.keyboard.press("Enter")
-
-
-def begin(page, project, text, kind="chat", mode="", check=None):
-    page.goto(f"/new?kind={kind}")
-    page.get_by_label("What should be done?").fill(text)
-    page.get_by_label("Folder").fill(str(project))
-    page.locator("[name=mode]").select_option(mode)
-    if check:
-        page.get_by_label(check).press("Space")
-    press(page, "Start")
-    page.wait_for_url(re.compile("/(sessions|teams)/"))
-
-
-def test_approve_a_diff_then_undo_merge_fork_and_search(page, model, project):
+def test_approve_a_diff_then_undo_merge_fork_and_search(page, model, project, agent):
     make_repository(project)
     model.script(
         say(MARKUP) + call("write", path="new.txt", content=f"{MARKUP}\n"),
@@ -59,15 +30,16 @@ def test_approve_a_diff_then_undo_merge_fork_and_search(page, model, project):
 
     page.goto(session)
     sees(page, re.compile(r"asked: .*answered: allow.*@@", re.DOTALL), ".call")
-    press(page, "Diff")
+    send(page, "/diff")
     sees(page, f"+{MARKUP}", "#notices")
     press(page, "Undo")
+    press(page, "Yes")
     sees(page, "undid 1 run: “needle", "#log")
     expect(page.get_by_label("Message")).to_have_value(f"needle {MARKUP}")
     send(page, "/undo redo")
     sees(page, "Redone", "#notices")
-    press(page, "Merge")
-    sees(page, "Merged", "#notices")
+    agent.cli("merge", session.rpartition("/")[2])
+    sees(page, "merged into main", ".pinned")
     assert (project / "new.txt").read_text() == f"{MARKUP}\n"
     send(page, "/nonsense")
     sees(page, "there is no command /nonsense", "#toast")

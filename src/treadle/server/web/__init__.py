@@ -2,16 +2,31 @@
 
 from treadle.server.web import (
     access,
+    actions,
     changes,
+    inbox,
     loops,
-    overview,
     recipes,
     sessions,
     settings,
+    shells,
     spend,
     submit,
     teams,
 )
 
-_MODULES = (access, loops, overview, recipes, settings, spend, submit, sessions, changes, teams)
+_MODULES = (
+    access,
+    actions,
+    inbox,
+    shells,
+    loops,
+    recipes,
+    settings,
+    spend,
+    submit,
+    sessions,
+    changes,
+    teams,
+)
 ROUTES = [route for module in _MODULES for route in module.ROUTES]

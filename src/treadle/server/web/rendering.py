@@ -1,6 +1,7 @@
 """Renders the page's templates, and serves them with headers that keep their content inert."""
 
 import math
+import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from datetime import datetime
 from functools import cache, wraps
@@ -9,10 +10,13 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from aiohttp import web
 
-from treadle.core.errors import TreadleError
-from treadle.core.events import Record
+from treadle.core.circles import CIRCLES
+from treadle.core.events import Noted, Record
+from treadle.core.live import Retrying
+from treadle.core.next_action import OUTAGE
 from treadle.core.text import dollars, one_line, plain, visible
-from treadle.server.routing import HttpCall, Route, status_of
+from treadle.server.routing import HttpCall, Route
+from treadle.server.wording import without_flags
 from treadle.transcript import entries
 from treadle.transcript.projection import Projection
 from treadle.util.files import digest
@@ -55,18 +59,13 @@ class PageUpdate(TypedDict, total=False):
 
 
 def page(path: str, handler: Handler, *, public: bool = False) -> Route:
-    """Makes a page's route. It does its own authentication, so that a refusal is a page too."""
+    """Makes a page's route, whose failures are pages too."""
 
     @wraps(handler)
     async def show(call: HttpCall, **arguments: Any) -> Any:
-        try:
-            if not public:
-                await call.backend.authenticate(call.request)
-            return _unless_unchanged(call.request, await handler(call, **arguments))
-        except TreadleError as error:
-            return failure_page(status_of(error), error.message, error.hint)
+        return _unless_unchanged(call.request, await handler(call, **arguments))
 
-    return Route("GET", path, show, public=True, media=HTML, documented=False)
+    return Route("GET", path, show, public=public, media=HTML, documented=False)
 
 
 def _unless_unchanged(request: web.Request, response: web.StreamResponse) -> web.StreamResponse:
@@ -91,8 +90,11 @@ def change(path: str, handler: Handler, *, public: bool = False) -> Route:
 
 
 def respond(template: str, /, **values: Any) -> web.Response:
-    text = _environment().get_template(f"{template}.html").render(values)
-    body = text.encode(errors="replace")
+    return respond_with(_environment().get_template(f"{template}.html").render(values))
+
+
+def respond_with(html: str) -> web.Response:
+    body = html.encode(errors="replace")
     return web.Response(body=body, content_type=HTML, charset="utf-8", headers=HEADERS)
 
 
@@ -102,15 +104,24 @@ def fragment(macro: str, *arguments: Any) -> str:
     return str(text).strip().encode(errors="replace").decode()
 
 
-def _entries(records: Iterable[Record]) -> Iterator[entries.Entry]:
+def _shown(projection: Projection, record: Record) -> list[entries.Entry]:
+    found = [entry for entry in projection.add(record) if not isinstance(entry, HIDDEN)]
+    # A card at the end tells of a wait for the provider, for as long as it lasts.
+    if projection.is_in_outage(record.session):
+        event = record.event
+        if isinstance(event, Retrying) or (isinstance(event, Noted) and event.topic == OUTAGE):
+            return [entry for entry in found if not isinstance(entry, entries.Remark)]
+    return found
+
+
+def _steps(records: Iterable[Record]) -> Iterator[tuple[Record, list[entries.Entry]]]:
     projection = Projection()
-    found = (entry for record in records for entry in projection.add(record))
-    return (entry for entry in found if not isinstance(entry, HIDDEN))
+    return ((record, _shown(projection, record)) for record in records)
 
 
 def updates(projection: Projection, record: Record) -> Iterator[dict[str, Any]]:
     """Yields what the script of a session's page is told of a record."""
-    shown = [entry for entry in projection.add(record) if not isinstance(entry, HIDDEN)]
+    shown = _shown(projection, record)
     for entry in shown:
         match entry:
             case entries.Delta("text", text):
@@ -124,7 +135,7 @@ def updates(projection: Projection, record: Record) -> Iterator[dict[str, Any]]:
             case entries.Remark(text) if not record.seq:
                 yield {"type": "notice", "text": plain(text)}
     if record.seq:
-        yield {"seq": record.seq, "html": "".join(fragment("entry", entry) for entry in shown)}
+        yield {"seq": record.seq, "html": fragment("step", record, shown)}
 
 
 def _typed(so_far: str, added: str) -> dict[str, str]:
@@ -138,7 +149,7 @@ def _typed(so_far: str, added: str) -> dict[str, str]:
 @cache
 def _environment() -> "Environment":
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
-    from markupsafe import Markup
+    from markupsafe import Markup, escape
 
     from treadle.transcript import html as markup
 
@@ -161,7 +172,12 @@ def _environment() -> "Environment":
         "money": dollars,
         "moment": lambda at: datetime.fromtimestamp(at).astimezone(),
         "folder": lambda path: visible(Path(path).name or path),
-        "entries": _entries,
+        "steps": _steps,
+        "with_code": lambda text: Markup(re.sub(r"`(\w+)`", r"<code>\1</code>", escape(text))),
+        # A progress bar rewrites its line, and only its last state matters.
+        "last_states": lambda text: re.sub(r"(?m)^.*\r(?=[^\r\n])", "", text),
+        "without_flags": without_flags,
     }
+    environment.globals["CIRCLES"] = CIRCLES
     environment.tests["remark"] = lambda entry: isinstance(entry, entries.Remark)
     return environment

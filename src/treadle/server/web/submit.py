@@ -5,6 +5,7 @@ question that the task puts. After a restart, the key in the session's mailbox d
 """
 
 import asyncio
+import re
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from treadle.core.errors import Settled, UsageError
 from treadle.runtime.runtime import Runtime
 from treadle.server.routing import Body, HttpCall
 from treadle.server.web.rendering import PageUpdate, change, fragment
+from treadle.server.web.shells import Shells
 from treadle.sessions import steer
 from treadle.sessions.caller import CallerResources
 from treadle.sessions.start import start
@@ -29,9 +31,12 @@ from treadle.util.files import digest
 CONFIRM_SECONDS = 600
 # Of finished sends, and of the desks that hold what was chosen for a session's next run.
 MAX_REMEMBERED = 200
+# Of a new run's images together. In base64 they still fit a request's body.
+MAX_IMAGE_BYTES = 10_000_000
 DETACHED = CallerResources(detached=True)
 
 Key = Annotated[str, Meta(pattern=r"\A[\w-]{8,100}\Z")]
+Kind = Literal["chat", "team", "manager"]
 
 
 class Send:
@@ -100,7 +105,10 @@ class NewSessionForm(Body, frozen=True):
     key: Key
     text: str
     cwd: str
-    kind: Literal["chat", "team", "manager"] = "chat"
+    kind: Kind = "chat"
+    until: str = ""
+    max_cost: str = ""
+    images: list[bytes] = []
     model: str = ""
     mode: str = ""
     worktree: bool = False
@@ -126,6 +134,9 @@ async def _say(runtime: Runtime, send: Send, id: str, typed: Typed) -> PageUpdat
     context = contexts.pop(row.id, None) or slash.CommandContext(runtime, Path(), caller=DETACHED)
     if context.session != row.id:
         context.go_to(row)
+    if typed.text.startswith("!"):
+        contexts[row.id] = context
+        return runtime.shared(Shells).start(send.key, context, typed.text)
     context.confirm = send.confirm
     try:
         outcome = await slash.submit(context, typed.text, after=typed.after, key=send.key)
@@ -137,7 +148,7 @@ async def _say(runtime: Runtime, send: Send, id: str, typed: Typed) -> PageUpdat
         return PageUpdate(go="/sessions")
     if context.session != row.id:
         return PageUpdate(go=f"/sessions/{context.session}" if context.session else "/new")
-    return PageUpdate(html=fragment("outcome", outcome), draft=outcome.draft)
+    return PageUpdate(html=fragment("outcome", outcome, row.id), draft=outcome.draft)
 
 
 async def open_session(call: HttpCall, body: NewSessionForm) -> PageUpdate:
@@ -154,17 +165,41 @@ async def _start(runtime: Runtime, body: NewSessionForm) -> PageUpdate:
             raise Settled("the manager has been started already", "Open its chat from Teams.")
         return there
     cwd = absolute(body.cwd)
-    chosen = {"model": body.model.strip(), "mode": body.mode, "worktree": body.worktree}
+    chosen: dict[str, object] = {
+        "model": body.model.strip(),
+        "mode": body.mode,
+        "worktree": body.worktree,
+    }
+    chosen |= {"until": body.until.strip(), "max_cost": _cap(body.max_cost)}
     given = {name: value for name, value in chosen.items() if value}
     options = opt.validate_options(given, "the form")
     if body.kind == "team":
-        plan = body.approve_plan
-        await operations.start(runtime, body.text, id, cwd, options, DETACHED, approve_plan=plan)
+        await operations.start(
+            runtime,
+            body.text,
+            id,
+            cwd,
+            options,
+            DETACHED,
+            approve_plan=body.approve_plan,
+            images=body.images,
+        )
         return there
     if body.kind == "manager":
         options = opt.merged(options, MANAGER_OPTIONS)
-    await start(runtime, body.text, id, cwd, options, DETACHED)
+    await start(runtime, body.text, id, cwd, options, DETACHED, body.images)
     return there
+
+
+def _cap(typed: str) -> float | str:
+    """Reads dollars as a person types them. A phone's keypad may have only a decimal comma."""
+    if (text := typed.strip().casefold()) in ("", opt.NO_CAP):
+        return text
+    found = re.fullmatch(r"\$? *([0-9]*\.?[0-9]+|[0-9]+,[0-9]{1,2})", text)
+    if not (found and (dollars := float(found[1].replace(",", ".")))):
+        hint = f"Give dollars above zero, such as 2.50, or {opt.NO_CAP}."
+        raise UsageError(f"`max_cost` cannot be {typed[:40]!r}", hint)
+    return dollars
 
 
 def absolute(folder: str) -> str:

@@ -83,9 +83,14 @@ function follow() {
 /** Opens the page at the step that its address names, or else at the end. */
 function open() {
   const anchor = document.getElementById(`event-${log.dataset.at}`);
-  const step = anchor?.closest(".call") ?? anchor;
-  if (!step) return goToEnd();
+  if (!anchor) return goToEnd();
+  // An event that shows nothing stands for the step that it belongs to, which came before it.
+  let step = anchor.closest(".call") ?? anchor.nextElementSibling;
+  if (!step?.matches(".call, .entry")) step = anchor;
+  while (step.matches("span") && step.previousElementSibling) step = step.previousElementSibling;
   step.classList.add("sought");
+  // The browser scrolls to the anchor as well, once the page has loaded.
+  if (step.matches(".call")) $("summary", step).prepend(anchor);
   step.scrollIntoView({ block: "start" });
 }
 

@@ -31,6 +31,10 @@ async function bodyOf(form, submitter) {
   const body = Object.fromEntries(new FormData(form, submitter));
   for (const box of $$("[type=checkbox][name]", form)) body[box.name] = box.checked;
   for (const field of $$("[type=file][name]", form)) {
+    const most = Number(field.dataset.mostBytes ?? Infinity);
+    if ([...field.files].reduce((sum, file) => sum + file.size, 0) > most) {
+      throw new Error(`The files are over ${most / 1e6} MB together. Choose fewer or smaller ones.`);
+    }
     body[field.name] = await Promise.all([...field.files].map(inBase64));
   }
   return { ...body, ...JSON.parse(form.dataset.meant || "{}") };
@@ -127,6 +131,15 @@ document.addEventListener("submit", async (event) => {
     if (reply.html !== undefined) showNotice(reply.html, !clears);
   });
   refresh();
+});
+
+// A list that is opened with the pointer applies its choice at once. By keyboard, each arrow key
+// would load a page, so there the form's button does it.
+let byPointer = false;
+addEventListener("pointerdown", () => (byPointer = true));
+addEventListener("keydown", () => (byPointer = false));
+document.addEventListener("change", ({ target }) => {
+  if (byPointer && target.matches("[data-submits]")) target.form.requestSubmit();
 });
 
 document.addEventListener("click", ({ target }) => {

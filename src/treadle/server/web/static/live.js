@@ -125,5 +125,20 @@ export async function watch(region) {
   }
 }
 
+/** Follows a choice within a `data-in-place` part by changing only what differs. */
+document.addEventListener("click", async (event) => {
+  const link = event.target.closest("[data-in-place] .choices a");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  // Until it has come, the form would still be sent as the other choice.
+  const [region, address] = [link.closest("[data-in-place]"), link.href];
+  for (const form of $$("form", region)) form.ariaBusy = "true";
+  const text = await fetch(address).then((got) => got.text(), () => "");
+  const fresh = $("[data-in-place]", parse(text));
+  if (!fresh) return location.assign(address);
+  update(region, fresh);
+  for (const form of $$("form", region)) form.ariaBusy = null;
+  history.replaceState(null, "", address);
+});
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 setInterval(() => document.hidden || refresh(), REFRESH_MS);

@@ -17,7 +17,7 @@ function preparePairing(form) {
   if (form.dataset.now === "true") form.requestSubmit();
 }
 
-$$("[data-live]").forEach(track);
+$$("[data-live], [data-in-place]").forEach(track);
 $$("[data-watch]").forEach(watch);
 localizeTimes(document);
 restoreDrafts(document);
