@@ -1,26 +1,30 @@
 """A session's changes as a person reviews them: in hunks, each with the steps that wrote it."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.client.changes import Caveat
-from treadle.client.diff import LazyDiff, find_diff
+from treadle.client.changes import Caveat, caveats
+from treadle.client.diff import NOT_COMMITTED, find_diff
 from treadle.core.errors import NotFound
 from treadle.core.text import path_text
 from treadle.runtime.runtime import Runtime
 from treadle.store import sessions
 from treadle.store.events import select_events
+from treadle.store.sessions import SessionRow
 from treadle.undo.intervals import INTERVAL, SPAN, Span, decode
 from treadle.work import blame, comments
-from treadle.work.blame import Change, Step
+from treadle.work.blame import Step
 from treadle.work.comments import Reviewed
+from treadle.work.evidence import read_evidence
 from treadle.work.generated import generated_files
 from treadle.work.hunks import FileDiff, read_diff
-from treadle.work.state import Work
-from treadle.work.trees import branch_of
+from treadle.work.state import Work, describe_work
+from treadle.work.trees import Comparison, branch_of, compare, left_uncommitted
 from treadle.workspace.git import Git, GitError, open_checkout
+from treadle.workspace.worktrees.worktree import Worktree
 
 PRIVATE = "it is ignored, or a rule denies reading it"
 NOT_KEPT = "it is a folder, or too large for a snapshot"
@@ -38,12 +42,21 @@ class AnnotatedDiff(NamedTuple):
     work: Work
     # The log's length before any of this was read.
     seq: int
-    files: list[AnnotatedFile]
-    # All the changes, even if `files` has only those `since` the latest comments.
-    trees: Reviewed | None
-    since: bool
     has_comments: bool
     # The changes that have no diff, and those that may be somebody else's.
+    not_shown: list[Caveat]
+    doubtful: list[Caveat]
+    files: Sequence[AnnotatedFile] = ()
+    # All the changes, even if `files` has only those `since` the latest comments.
+    trees: Reviewed | None = None
+    since: bool = False
+
+
+class _Found(NamedTuple):
+    work: Work
+    trees: Comparison | None
+    # The trees of a session without a branch hold only the changed files.
+    whole: bool
     not_shown: list[Caveat]
     doubtful: list[Caveat]
 
@@ -52,49 +65,53 @@ async def annotated_diff(runtime: Runtime, session: str, *, since: bool = False)
     """With `since`, it has only what changed after the latest comments, if git can still tell."""
     row = await runtime.db.read(sessions.find, session)
     found, changes, reviewed = await asyncio.gather(
-        find_diff(runtime, row.id),
+        _find(runtime, row),
         runtime.db.read(blame.read_changes, row),
         comments.last_reviewed(runtime, row.id),
     )
-    whole = AnnotatedDiff(found.work, row.seq, [], None, False, bool(reviewed), [], [])
-    return await asyncio.to_thread(
-        _annotate, runtime.home, whole, found, changes, reviewed if since else None
-    )
-
-
-def _annotate(
-    home: Path,
-    result: AnnotatedDiff,
-    found: LazyDiff,
-    changes: list[Change],
-    since: Reviewed | None,
-) -> AnnotatedDiff:
-    result = result._replace(not_shown=found.listed.not_covered, doubtful=found.listed.doubtful)
+    result = AnnotatedDiff(found.work, row.seq, bool(reviewed), found.not_shown, found.doubtful)
     if not (trees := found.trees):
         return result
-    git, shown, base, not_shown = trees.git, trees, trees.old, []
-    # The trees of snapshots hold only the changed files.
-    if is_partial := "GIT_DIR" in git.env:
-        starts = (each.span.before.tree for each in changes if each.span and each.span.before)
-        base = next(starts, base)
-        in_trees = set(map(path_text, git.tree_changes(trees.old, trees.new)))
-        private = set(map(path_text, found.private))
-        left = (each.path for each in found.listed.files if each.path not in in_trees)
-        not_shown = [Caveat(path, PRIVATE if path in private else NOT_KEPT) for path in left]
-    if since:
-        # Nothing refers to the reviewed trees, so git may have pruned them.
-        with suppress(GitError):
-            shown = comments.since(since, trees, whole=not is_partial)
-    files = read_diff(git, shown.old, shown.new)
-    steps, generated = blame.steps_of(home, git, changes, files), generated_files(git, base, files)
-    return result._replace(
-        files=[
-            AnnotatedFile(it, steps.get(it.path, []), generated.get(it.path, "")) for it in files
-        ],
-        trees=Reviewed(trees.old, trees.new),
-        since=shown is not trees,
-        not_shown=[*not_shown, *result.not_shown],
-    )
+
+    def annotate() -> AnnotatedDiff:
+        git, shown, base = trees.git, trees, trees.old
+        if not found.whole:
+            starts = (each.span.before.tree for each in changes if each.span and each.span.before)
+            base = next(starts, base)
+        if since and reviewed:
+            # Nothing refers to the reviewed trees, so git may have pruned them.
+            with suppress(GitError):
+                shown = comments.since(reviewed, trees, whole=found.whole)
+        files = read_diff(git, shown.old, shown.new)
+        steps = blame.steps_of(runtime.home, git, changes, files)
+        kinds = generated_files(git, base, files)
+        listed = [AnnotatedFile(it, steps.get(it.path, []), kinds.get(it.path, "")) for it in files]
+        return result._replace(
+            files=listed, trees=Reviewed(trees.old, trees.new), since=shown is not trees
+        )
+
+    return await asyncio.to_thread(annotate)
+
+
+async def _find(runtime: Runtime, row: SessionRow) -> _Found:
+    """Reads the state before the changes. So its version is never newer than what is shown."""
+    if worktree := _reachable_branch(runtime.home, row):
+        work = await describe_work(runtime, row.id)
+        trees, left = await asyncio.gather(
+            compare(runtime, row.id), asyncio.to_thread(left_uncommitted, worktree)
+        )
+        return _Found(work, trees, True, caveats(dict.fromkeys(left, NOT_COMMITTED)), [])
+    found = await find_diff(runtime, row.id)
+    trees, listed, private = found.trees, found.listed, set(map(path_text, found.private))
+    shown = await asyncio.to_thread(trees.git.tree_changes, trees.old, trees.new) if trees else {}
+    missing = {each.path for each in listed.files}.difference(map(path_text, shown))
+    hidden = [Caveat(path, PRIVATE if path in private else NOT_KEPT) for path in sorted(missing)]
+    return _Found(found.work, trees, False, hidden + listed.not_covered, listed.doubtful)
+
+
+def _reachable_branch(home: Path, row: SessionRow) -> Worktree | None:
+    worktree = branch_of(home, row)
+    return worktree if worktree and worktree.origin and worktree.origin.is_dir() else None
 
 
 async def has_changed_files(runtime: Runtime, session: str, after: int) -> bool:
@@ -103,10 +120,17 @@ async def has_changed_files(runtime: Runtime, session: str, after: int) -> bool:
     return bool(found)
 
 
+async def standing_refusal(runtime: Runtime, session: str) -> str:
+    """Says why the last merge was refused, for as long as that can be handed back."""
+    row = await runtime.db.read(sessions.find, session)
+    refusal = (await runtime.db.read(read_evidence, row)).refusal
+    return refusal.text if refusal else ""
+
+
 async def object_store(runtime: Runtime, session: str) -> Git:
     """Returns a `Git` that has the files of the session's diff."""
     row = await runtime.db.read(sessions.find, session)
-    if (worktree := branch_of(runtime.home, row)) and worktree.origin and worktree.origin.is_dir():
+    if (worktree := _reachable_branch(runtime.home, row)) and worktree.origin:
         return await asyncio.to_thread(open_checkout, worktree.origin)
     for record in reversed(await runtime.db.read(select_events, row.id, [], [SPAN.name])):
         if isinstance(span := decode(record.event), Span) and span.before:

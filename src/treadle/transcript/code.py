@@ -81,6 +81,13 @@ def escaped(text: str) -> str:
     return text if text.isascii() and text.isprintable() else _UNSEEN.sub(_label, text)
 
 
+def escaped_lines(lines: list[str]) -> list[str]:
+    """As `escaped` for each, and much quicker."""
+    text = html.escape("\n".join(lines), quote=False)
+    is_plain = text.isascii() and text.replace("\n", "").replace("\t", "").isprintable()
+    return text.split("\n") if lines and is_plain else list(map(escaped, lines))
+
+
 def spelt(text: str) -> str:
     """As `escaped`, for plain text."""
     return _UNSEEN.sub(lambda found: f"<{_code(found[0])}>", text)

@@ -112,16 +112,19 @@ def steps_of(
 ) -> dict[str, list[list[Step]]]:
     """Returns, by path, the steps of each hunk. A file with no hunks has one list, of all."""
     edits = _edits(home, git, changes)
-    chains = {
-        file.path: sorted(e for path in {file.old_path, file.path} for e in edits.get(path, ()))
-        for file in files
-    }
+    chains = {file.path: _chain(file, edits) for file in files}
     found = {
         file.path: [list(dict.fromkeys(edit.step for edit in chains[file.path]))]
         for file in files
         if not file.hunks
     }
-    shown = [file for file in files if file.hunks and chains[file.path]]
+    shown = []
+    for file in files:
+        match chains[file.path] if file.hunks else []:
+            case [only] if (only.before, only.after) == (file.old, file.new):
+                found[file.path] = [[only.step]] * len(file.hunks)
+            case [_, *_]:
+                shown.append(file)
     histories = _histories(git, shown, chains)
     pairs = [Pair(a.content, b.content) for _, each in histories for a, b in pairwise(each)]
     differing = iter(diff_pairs([pair for pair in pairs if pair.old != pair.new], context=0))
@@ -129,6 +132,11 @@ def steps_of(
         diffs = [next(differing) if a.content != b.content else [] for a, b in pairwise(versions)]
         found[file.path] = blame(file.hunks, versions, diffs)
     return found
+
+
+def _chain(file: FileDiff, edits: Mapping[str, list[_Edit]]) -> list[_Edit]:
+    paths = dict.fromkeys((file.old_path, file.path))
+    return sorted((e for path in paths for e in edits.get(path, ())), key=lambda edit: edit.order)
 
 
 def _edits(home: Path, own: Git, changes: Sequence[Change]) -> dict[str, list[_Edit]]:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta
@@ -23,6 +23,7 @@ from treadle.runtime.runtime import Runtime
 from treadle.sessions import resume, steer
 from treadle.sessions.caller import CallerResources
 from treadle.sessions.start import begin, draft
+from treadle.settings.options import Options
 from treadle.store import mailbox, sessions
 from treadle.store.database import Tx
 from treadle.store.sessions import SessionRow
@@ -30,6 +31,7 @@ from treadle.teams.operations import as_task
 from treadle.util.files import digest
 from treadle.work.history import read_history
 from treadle.work.trees import Comparison
+from treadle.work.trial import as_options
 from treadle.workspace.git import checkout_of
 
 KEY_PREFIX = "comments:"
@@ -130,11 +132,8 @@ async def _start_run(
     caller: CallerResources,
     also: Callable[[Tx], object],
 ) -> None:
-    options: Any = {}
-    if terms := (await runtime.db.read(read_history, row.id)).terms:
-        given = {"until": list(terms.until), "goal": terms.goal, "protect": list(terms.protect)}
-        options = {name: value for name, value in given.items() if value}
-        options["check_timeout"] = terms.seconds
+    terms = (await runtime.db.read(read_history, row.id)).terms
+    options = as_options(terms) if terms else Options()
     run = await draft(runtime, message, row.id, None, options, caller)
     await begin(runtime, await as_task(runtime, run) if row.kind == sessions.TEAM else run, also)
 

@@ -4,10 +4,11 @@ import os
 import posixpath
 import re
 import tempfile
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 
-from treadle.work.hunks import FileDiff
-from treadle.workspace.git import Git, nul_joined
+from treadle.work.hunks import FileDiff, read_contents
+from treadle.workspace.git import Blob, Git, nul_joined
 
 LOCK_FILES = re.compile(
     r".+\.lock|.+\.lockfile|(package|pnpm)-lock\.(json|yaml)|npm-shrinkwrap\.json|go(\.work)?\.sum"
@@ -51,11 +52,18 @@ def _attribute(git: Git, tree: str, paths: Sequence[str]) -> dict[str, str]:
     names = [f"{folder}.gitattributes" for folder in {"", *folders} if "\n" not in folder]
     asked = os.fsencode("".join(f"{tree}:{name}\n" for name in names))
     answers = git.text("cat-file", "--batch-check=%(objectname) %(objecttype)", input=asked)
-    entries = [
-        f"100644 {answer.split()[0]}\t{name}"
+    blobs = {
+        name: Blob("100644", answer.split()[0])
         for name, answer in zip(names, answers.split("\n"), strict=True)
         if answer.endswith(" blob")
-    ]
+    }
+    contents, entries = read_contents(git, blobs.values()), []
+    for name, blob in blobs.items():
+        id, content = blob.id, contents[blob]
+        # Git skips a byte-order mark in a checkout's file, and not in the index.
+        if content.startswith(BOM_UTF8):
+            id = git.text("hash-object", "-w", "--stdin", input=content.removeprefix(BOM_UTF8))
+        entries.append(f"{blob.mode} {id}\t{name}")
     if not entries:
         return {}
     with tempfile.TemporaryDirectory() as scratch:

@@ -26,7 +26,7 @@ MAX_LOADED_BYTES = 64_000_000
 # Files are read and compared in batches of about this size.
 BATCH_BYTES = 32_000_000
 
-_HEADER = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@ ?(.*)", re.DOTALL)
+_HEADER = re.compile(r"-(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@ ?(.*)", re.DOTALL)
 
 
 class Hunk(Struct):
@@ -165,16 +165,17 @@ def diff_pairs(pairs: Sequence[Pair], context: int = CONTEXT) -> list[list[Hunk]
         git = Git(Path(scratch), env, {"core.attributesFile": os.devnull})
         options = ("--no-index", "--text", "--no-renames", "--no-prefix", f"-U{context}")
         output = git.run("diff", *options, "a", "b", ok=(0, 1)).stdout
-    hunks: list[Hunk] = []
-    for line in decoded(output).split("\n")[:-1]:
-        if line.startswith("diff "):
-            hunks = found[int(line.rpartition("/")[2])]
-        elif line.startswith("@@") and (header := _HEADER.match(line)):
+    # No line of a hunk can begin as a header does.
+    for section in f"\n{decoded(output)}".removesuffix("\n").split("\ndiff ")[1:]:
+        names, *texts = section.split("\n@@ ")
+        hunks = found[int(names.partition("\n")[0].rpartition("/")[2])]
+        for text in texts:
+            first, *lines = text.split("\n")
+            header = _HEADER.match(first)
+            assert header
             old, old_count, new, new_count = (int(each or 1) for each in header.groups()[:4])
             starts = old + (not old_count), new + (not new_count)
-            hunks.append(Hunk(*starts, old_count, new_count, header[5]))
-        elif hunks:
-            hunks[-1].lines.append(line)
+            hunks.append(Hunk(*starts, old_count, new_count, header[5], lines))
     return found
 
 

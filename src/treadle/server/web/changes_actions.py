@@ -6,6 +6,7 @@ a task of the daemon, and the page shows how it is doing, also after a reload or
 
 import asyncio
 import logging
+import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -15,7 +16,10 @@ from treadle.core.errors import SessionBusy, TreadleError
 from treadle.core.text import duration
 from treadle.runtime.runtime import Runtime
 from treadle.server.routing import Body, HttpCall
+from treadle.server.sessions import Shell, hand_back_work
 from treadle.server.web.rendering import PageUpdate, change
+from treadle.work.merge import merge as merge_work
+from treadle.work.request import Audience, MergeRequest
 from treadle.work.state import Work
 
 # A request waits this long, so that a quick action is over when the page next looks.
@@ -36,6 +40,15 @@ class Action:
     # What it is doing, or what it has left to say.
     news: str = ""
     error: TreadleError | None = None
+
+    def tell(self, news: str) -> None:
+        self.news = news
+
+    @property
+    def hint(self) -> str:
+        """The error's next step, without the command line's flags, for which there are controls."""
+        sentences = re.split(r"(?<=\.)\s+", self.error.hint if self.error else "")
+        return " ".join(each for each in sentences if not re.search(r"(^|\W)--[a-z]", each))
 
     @property
     def elapsed(self) -> str:
@@ -108,10 +121,10 @@ async def _act(
 async def merge(call: HttpCall, id: str, body: MergeForm) -> PageUpdate:
     async def work(action: Action) -> None:
         message = body.message.replace("\r\n", "\n").strip() or None
-        merged = await call.session(id).merge(
-            squash=body.squash, message=message, force=body.force, expect=body.expect
-        )
-        action.news = f"Still only in the worktree: {', '.join(merged.left)}" if merged.left else ""
+        request = MergeRequest(body.squash, message, body.force, body.expect)
+        merged = await merge_work(call.runtime, id, request, Audience(show=action.tell))
+        left = f". Still only in the worktree: {', '.join(merged.left)}" if merged.left else ""
+        action.tell(f"{merged}{'; ' * bool(merged.text)}{merged.text}{left}")
 
     return await _act(call, id, "merge", body, work)
 
@@ -131,7 +144,7 @@ async def discard(call: HttpCall, id: str, body: Meant) -> PageUpdate:
 
 
 async def hand_back(call: HttpCall, id: str, body: Meant) -> PageUpdate:
-    return await _act(call, id, "hand-back", body, lambda _: call.session(id).hand_back())
+    return await _act(call, id, "hand-back", body, lambda _: hand_back_work(call, id, Shell()))
 
 
 ROUTES = [

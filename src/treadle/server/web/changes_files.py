@@ -74,7 +74,7 @@ def file_views(files: Iterable[AnnotatedFile]) -> list[FileView]:
 
 
 def _view(diff: FileDiff, steps: list[list[Step]], generated: str) -> FileView:
-    added = (line for hunk in diff.hunks for line in hunk.lines if line[0] == "+")
+    added = "".join([line for hunk in diff.hunks for line in hunk.lines if line[0] == "+"])
     return FileView(
         diff=diff,
         anchor=f"file-{digest(os.fsencode(diff.path), 10)}",
@@ -84,7 +84,7 @@ def _view(diff: FileDiff, steps: list[list[Step]], generated: str) -> FileView:
         new="-".join(diff.new or ()),
         labels=list(_labels(diff)),
         generated=generated,
-        reorders=code.reorders(diff.path) or any(map(code.reorders, added)),
+        reorders=code.reorders(diff.path + added),
         image=IMAGES.get(os.path.splitext(diff.path)[1].lower(), "") if diff.binary else "",
         steps=Markup("" if diff.hunks else _links(steps[0] if steps else [])),
         body=Markup(_body(diff, steps)),
@@ -123,16 +123,17 @@ def tree_of(views: Sequence[FileView]) -> Folder:
 
 
 def _body(diff: FileDiff, steps: list[list[Step]]) -> str:
-    parts, shown, shift = [], 0, 0
+    rows, shown, shift = [], 0, 0
+    links = {each: _links(each) for each in set(map(tuple, steps))}
     for at, hunk in enumerate(diff.hunks):
-        links = _links(steps[at]) if at < len(steps) else ""
-        parts.append(_gap(shown + 1, hunk.new - 1, hunk.old - hunk.new, hunk, links))
-        parts.append(_rows(hunk))
+        own = links[tuple(steps[at])] if at < len(steps) else ""
+        rows.append(_gap(shown + 1, hunk.new - 1, hunk.old - hunk.new, hunk, own))
+        rows += _rows(hunk)
         shown = hunk.new + hunk.new_count - 1
         shift = hunk.old + hunk.old_count - 1 - shown
     if diff.hunks and shown < diff.length:
-        parts.append(_gap(shown + 1, diff.length, shift))
-    return "".join(parts)
+        rows.append(_gap(shown + 1, diff.length, shift))
+    return _in_blocks(rows)
 
 
 def _gap(first: int, last: int, shift: int, hunk: Hunk | None = None, links: str = "") -> str:
@@ -168,19 +169,24 @@ def _links(steps: Sequence[Step]) -> str:
     return f'<div class="steps">{more}{"".join(map(link, shown))}</div>' if steps else ""
 
 
-def _rows(hunk: Hunk) -> str:
-    rows = []
-    for sign, old, new, text in hunk.numbered():
-        text = code.escaped(text)
-        if sign == "+":
-            rows.append(f'<ins class="line" data-new="{new}"><code>{text}</code></ins>\n')
+def _rows(hunk: Hunk) -> list[str]:
+    rows, old, new = [], hunk.old, hunk.new
+    for line in code.escaped_lines(hunk.lines):
+        sign, text = line[0], line[1:]
+        if sign == " ":
+            row = f'<div class="line" data-old="{old}" data-new="{new}"><code>{text}</code></div>\n'
+            old, new = old + 1, new + 1
+        elif sign == "+":
+            row, new = f'<ins class="line" data-new="{new}"><code>{text}</code></ins>\n', new + 1
         elif sign == "-":
-            rows.append(f'<del class="line" data-old="{old}"><code>{text}</code></del>\n')
-        elif sign == " ":
-            numbers = f'data-old="{old}" data-new="{new}"'
-            rows.append(f'<div class="line" {numbers}><code>{text}</code></div>\n')
+            row, old = f'<del class="line" data-old="{old}"><code>{text}</code></del>\n', old + 1
         else:
-            rows.append('<div class="unended">No line break at the end of the file</div>\n')
+            row = '<div class="unended">No line break at the end of the file</div>\n'
+        rows.append(row)
+    return rows
+
+
+def _in_blocks(rows: list[str]) -> str:
     blocks = (rows[at : at + BLOCK_ROWS] for at in range(0, len(rows), BLOCK_ROWS))
     return "".join(f'<div class="rows r{(len(it) + 5) // 10}">{"".join(it)}</div>' for it in blocks)
 
@@ -218,7 +224,8 @@ async def more_lines(
 
     def render(git: Git) -> dict[str, str]:
         lines = [f" {line}" for line in hunks.lines_of(_read(git, [new])[new])[first - 1 : last]]
-        return {"html": _rows(Hunk(first + shift, first, len(lines), len(lines), "", lines))}
+        hunk = Hunk(first + shift, first, len(lines), len(lines), "", lines)
+        return {"html": _in_blocks(_rows(hunk))}
 
     return await asyncio.to_thread(render, await object_store(call.runtime, id))
 

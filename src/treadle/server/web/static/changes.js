@@ -4,6 +4,9 @@ import { listDrafts, startComment, stored } from "./changes_comments.js";
 import { expand } from "./changes_files.js";
 import { $, $$ } from "./dom.js";
 
+// A file's pinned header covers about this much.
+const HEADER_PX = 36;
+
 const files = $$(".file");
 const tree = $("#tree");
 const links = new Map($$("#tree a").map((link) => [link.hash.slice(1), link]));
@@ -109,19 +112,32 @@ function focusRow(row, extend = false, block = "nearest") {
   row.scrollIntoView({ block });
 }
 
-/** Finds the next or previous match from the focus, or else from the top of the screen. */
-function step(selector, by) {
-  const all = $$(`.file[open] ${selector}`);
-  const from = document.activeElement.closest(".files *");
-  if (from && isInView(from)) {
-    const side = by > 0 ? Node.DOCUMENT_POSITION_FOLLOWING : Node.DOCUMENT_POSITION_PRECEDING;
-    const at = all.indexOf(from);
-    if (at >= 0) return all[at + by];
-    return all[by > 0 ? "find" : "findLast"]((each) => from.compareDocumentPosition(each) & side);
+const isChange = (row) => row.matches("ins, del");
+const rowsOf = (file) => (file?.open ? $$(".line, .gap", file) : []);
+
+/** Finds the next or previous row that fits, from the focus or else from the top of the screen. */
+function step(by, fits) {
+  const focused = document.activeElement.closest(".file *");
+  const from = focused && isInView(focused) ? focused : null;
+  const start = files.indexOf(from?.closest(".file") ?? fileInView());
+  const side = by > 0 ? Node.DOCUMENT_POSITION_FOLLOWING : Node.DOCUMENT_POSITION_PRECEDING;
+  const isBeyond = (row) => {
+    if (from) return from.compareDocumentPosition(row) & side;
+    return by * (row.getBoundingClientRect().top - top() - HEADER_PX) > 0;
+  };
+  for (let at = start; files[at]; at += by) {
+    const rows = fits(rowsOf(files[at]));
+    const found = (by > 0 ? rows : rows.reverse()).find(isBeyond);
+    if (found) return found;
   }
-  const block = $$(".file[open] .rows").find((each) => each.getBoundingClientRect().bottom > top() + 60);
-  const later = all.slice(all.findIndex((each) => block?.compareDocumentPosition(each) & Node.DOCUMENT_POSITION_FOLLOWING));
-  return later.find((each) => each.getBoundingClientRect().top > top() + 40);
+  return null;
+}
+
+const lines = (rows) => rows.filter((row) => row.matches(".line"));
+
+function startsOfHunks(rows) {
+  const marks = rows.filter((row) => isChange(row) || row.matches(".gap"));
+  return marks.filter((row, at) => isChange(row) && !(at && isChange(marks[at - 1])));
 }
 
 function isInView(element) {
@@ -129,22 +145,17 @@ function isInView(element) {
   return box.bottom > 0 && box.top < innerHeight;
 }
 
-/** The bar above a row's hunk, or the one below it. */
-function gapNear(row, side) {
-  let at = row.closest(".rows");
-  while (at && !at.matches(".gap")) at = at[side];
-  return at;
+/** The bars above and below a row's hunk. */
+function gapsAround(row) {
+  const rows = rowsOf(row.closest(".file"));
+  const [at, isGap] = [rows.indexOf(row), (each) => each.matches(".gap")];
+  return [rows.slice(0, at).findLast(isGap), rows.slice(at).find(isGap)];
 }
 
-function nextHunk(by) {
-  const firsts = $$(".file[open] .gap").map((gap) => {
-    let block = gap.nextElementSibling;
-    while (block?.matches(".rows") && !$("ins, del", block)) block = block.nextElementSibling;
-    return block?.matches(".rows") ? $("ins, del", block) : null;
-  });
-  for (const row of firsts) row?.classList.add("first");
-  focusRow(step(".first", by), false, "center");
-}
+// The choice is shown for as long as something is being done with it.
+document.addEventListener("focusin", ({ target }) => {
+  if (!target.closest(".line, .comment")) for (const row of $$(".chosen")) row.classList.remove("chosen");
+});
 
 // Dialogs
 
@@ -204,14 +215,15 @@ function onKey({ key, shiftKey, target }) {
   const file = focused && isInView(focused) ? focused : fileInView();
   const following = (by) => files[files.indexOf(file) + by];
   const comment = () => (row ? startComment(file, choose(row, row.matches(".chosen"))) : file && startComment(file, []));
-  const line = (by) => () => focusRow(step(".line", by), shiftKey);
+  const line = (by) => () => focusRow(step(by, lines), shiftKey);
+  const hunk = (by) => () => focusRow(step(by, startsOfHunks), false, "center");
   const actions = {
     j: line(1),
     k: line(-1),
     n: () => goTo(focused || $("#bar").getBoundingClientRect().top < 1 ? following(1) : file),
     p: () => goTo(following(-1)),
-    "]": () => nextHunk(1),
-    "[": () => nextHunk(-1),
+    "]": hunk(1),
+    "[": hunk(-1),
     c: comment,
     v() {
       if (!file) return;
@@ -230,9 +242,9 @@ function onKey({ key, shiftKey, target }) {
       arrowdown: line(1),
       arrowup: line(-1),
       enter: comment,
-      s: () => $(".steps > a:last-child", gapNear(row, "previousElementSibling") ?? row)?.click(),
+      s: () => $(".steps > a:last-child", gapsAround(row)[0] ?? row)?.click(),
       e() {
-        const [above, below] = ["previousElementSibling", "nextElementSibling"].map((side) => gapNear(row, side));
+        const [above, below] = gapsAround(row);
         if (above) expand(above, "up");
         if (below) expand(below, "down");
       },

@@ -37,7 +37,7 @@ function nextBatch() {
     const isSmall = all.reduce((sum, each) => sum + each.childElementCount, 0) <= COLOURED_ROWS;
     const blocks = isSmall ? all : all.filter((each) => near.has(each));
     for (const each of blocks) asked.add(each);
-    const rows = blocks.flatMap((each) => $$(".line", each));
+    const rows = blocks.flatMap((each) => $$(":scope > .line", each));
     count += rows.length;
     batch.push({ file, rows, blocks });
   }

@@ -1,0 +1,158 @@
+"""How long the review page of 300 files and 20,000 changed lines takes to come, and to show.
+
+A scripted run makes the change in a worktree, a file a step. Each request is the first that a new
+daemon gets. Meanwhile a second client keeps asking for something small, to see if it has to wait.
+"""
+
+import asyncio
+import html
+import os
+import re
+import shutil
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import aiohttp
+
+from bench.install import BenchError
+from bench.place import Command, Place, fresh_place
+from bench.server import serve
+from bench.table import Row
+from treadle.daemon.client import ensure_daemon
+from treadle.daemon.discovery import end_daemon, token_of
+from treadle.testing import Turn, call, say
+from treadle.workspace.git import Git
+
+PAGE = "/sessions/s/changes"
+# Each file has this many functions, of which every other gets a line changed and one added.
+FUNCTIONS = 46
+ROUNDS = 5
+PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
+
+
+async def measure(quick: bool) -> list[Row]:
+    files, rounds = (10, 1) if quick else (300, ROUNDS)
+    with fresh_place() as place:
+        home, env = place.home / ".treadle", place.furnish(Command([]))
+        await _make_change(place, files)
+        cold, waits = [], []
+        try:
+            for _ in range(rounds):
+                await asyncio.to_thread(end_daemon, home)
+                url = (await ensure_daemon(home, env)).url
+                headers = {"Authorization": f"Bearer {token_of(home)}"}
+                seconds, wait, text = await _first_request(url, headers)
+                cold.append(seconds)
+                waits.append(wait)
+            lines = _count_lines(text, files)
+            rows = [
+                Row(
+                    f"Review page of {files} files and {lines:,} changed lines, first request",
+                    "s",
+                    statistics.median(cold),
+                    under=1,
+                ),
+                Row("Longest wait of another request meanwhile", "ms", statistics.median(waits)),
+            ]
+            return rows + await _in_chromium(url, headers, rounds)
+        finally:
+            await asyncio.to_thread(end_daemon, home)
+
+
+def _source(number: int, changed: bool) -> str:
+    def function(at: int) -> str:
+        body = f'    total = sum(each.size for each in items if each.kind == "{number}-{at}")\n'
+        if changed and at % 2:
+            body = body.replace("size", "weight") + f"    log.debug('{number} {at}: %s', total)\n"
+        head = f'def total_{at}(items: list[Item]) -> int:\n    """Adds up kind {at}."""\n'
+        return f"{head}{body}    return total\n\n\n"
+
+    return "".join(map(function, range(FUNCTIONS)))
+
+
+def _path(number: int) -> str:
+    return f"src/package_{number // 20}/module_{number}.py"
+
+
+async def _make_change(place: Place, files: int) -> None:
+    for number in range(files):
+        (file := place.work / _path(number)).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(_source(number, False))
+    identity = {"user.name": "Bench", "user.email": "bench@example.invalid"}
+    git = Git(place.work, {"GIT_CONFIG_GLOBAL": os.devnull}, identity)
+    for command in (("init",), ("add", "."), ("commit", "-qm", "Files")):
+        git.run(*command)
+    turns = (
+        call("read", path=path, limit=1) + call("write", path=path, content=_source(number, True))
+        for number, path in enumerate(map(_path, range(files)))
+    )
+
+    async def reply(body: bytes) -> Turn:
+        return next(turns, say("Weigh the items"))
+
+    async with serve(reply) as server:
+        flags = ["--model", "openai-chat/scripted", "--base-url", server.url, "--until", "true"]
+        flags += ["--session", "s", "--worktree", "--context-window", str(10**8)]
+        program = Path(sys.executable).with_name("treadle")
+        await place.run(Command([program, "run", *flags, "Weigh the items."]))
+
+
+async def _first_request(url: str, headers: dict[str, str]) -> tuple[float, float, str]:
+    """Returns its seconds, the milliseconds of the slowest request beside it, and the page."""
+    async with aiohttp.ClientSession(url, headers=headers) as http:
+
+        async def get(path: str) -> tuple[float, str]:
+            began = time.perf_counter()
+            async with http.get(path, raise_for_status=True) as response:
+                text = await response.text()
+            return time.perf_counter() - began, text
+
+        page, waits = asyncio.create_task(get(PAGE)), [0.0]
+        while not (await asyncio.wait([page], timeout=0.02))[0]:
+            waits.append((await get("/healthz"))[0])
+    return page.result()[0], 1000 * max(waits), page.result()[1]
+
+
+def _count_lines(page: str, files: int) -> int:
+    """Counts the changed lines, each of which has to be in the page, under a link to its step."""
+    shown = set(map(html.unescape, re.findall(r"<(?:ins|del) [^>]*><code>(.*)</code>", page)))
+    wanted = set[str]()
+    for number in range(files):
+        wanted |= set(_source(number, False).split("\n")) ^ set(_source(number, True).split("\n"))
+    if shown != wanted:
+        raise BenchError(f"the page lacks {len(wanted - shown)} of {len(wanted)} changed lines")
+    if len(steps := set(re.findall(r"#event-\d+", page))) != files:
+        raise BenchError(f"the page links to {len(steps)} of {files} steps")
+    return len(wanted)
+
+
+async def _in_chromium(url: str, headers: dict[str, str], rounds: int) -> list[Row]:
+    from playwright.async_api import async_playwright
+
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        raise BenchError("it needs Chromium")
+    shown, coloured, last = [], [], []
+    async with async_playwright() as driver:
+        quiet = ["--disable-background-networking", "--disable-component-update"]
+        browser = await driver.chromium.launch(executable_path=program, args=quiet)
+        for _ in range(rounds):
+            page = await browser.new_page(extra_http_headers=headers)
+            began = time.perf_counter()
+            await page.goto(url + PAGE)
+            await page.evaluate(PAINTED)
+            shown.append(time.perf_counter() - began)
+            await page.wait_for_function("() => document.querySelector('.line .w')")
+            coloured.append(time.perf_counter() - began)
+            began = time.perf_counter()
+            await page.evaluate("[...document.querySelectorAll('#tree a')].at(-1).click()")
+            await page.wait_for_function("() => document.querySelector('.file:last-child .w')")
+            last.append(time.perf_counter() - began)
+            await page.close()
+        await browser.close()
+    return [
+        Row("Until Chromium has loaded and drawn all of it", "s", statistics.median(shown)),
+        Row("Until its first screen has colours", "s", statistics.median(coloured)),
+        Row("A jump to its last file, until that has colours", "s", statistics.median(last)),
+    ]
