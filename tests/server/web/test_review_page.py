@@ -59,8 +59,9 @@ def test_all_of_a_long_diff_behind_a_lock_file_can_be_read(page, work, project, 
     git(project, "add", ".")
     git(project, "commit", "-qm", "Logo")
     work(
-        "seq -f 'package %g' 3000 > a.lock; seq -f 'a line of the long patch, number %g' 2100 > long;"
-        f" seq 6000 > huge; git mv logo.png icon.png; cp icon.png copy.png; echo '{MARKUP}' > '<b>';"
+        "seq -f 'package %g' 3000 > a.lock; seq 6000 > huge;"
+        " seq -f 'a line of the long patch, number %g' 2100 > long;"
+        f" git mv logo.png icon.png; cp icon.png copy.png; echo '{MARKUP}' > '<b>';"
         r" printf 'ok\342\200\256no\r\n' > sly.js; sed -i 's/= 50/= 5000/' values.py"
     )
     page.goto(PAGE)
@@ -148,15 +149,10 @@ def test_a_correction_is_unchecked_and_refused_until_it_is_mended(page, work, mo
     assert not (project / "answer.txt").exists()
 
 
-def test_a_slow_merge_shows_its_progress_and_a_refused_one_can_be_forced(
-    page, work, project, tmp_path
-):
+def test_a_slow_merge_shows_its_progress_and_can_be_forced_if_refused(page, work, project, home):
     # It passes in the worktree. With the user's newer commit, it waits and then fails.
-    work(
-        "echo new > new",
-        "--until",
-        f"[ ! -e users ] || ! until [ -e {project}/go ]; do sleep 0.1; done",
-    )
+    check = "[ ! -e users ] || { touch waits; while [ -e waits ]; do sleep 0.1; done; false; }"
+    work("echo new > new", "--until", check)
     (project / "users").write_text("theirs\n")
     git(project, "add", ".")
     git(project, "commit", "-qm", "Meanwhile")
@@ -166,7 +162,7 @@ def test_a_slow_merge_shows_its_progress_and_a_refused_one_can_be_forced(
     page.reload()
     sees(page, re.compile("Merging into main.*users", re.DOTALL), ".progress")
     expect(page.locator("#state button")).to_have_count(0)
-    (project / "go").touch()
+    until(lambda: list(home.glob("worktrees/**/waits")))[0].unlink()
     sees(page, "Not merged", ".refusal")
     button(page, "Merge").press("Enter")
     page.get_by_label("Force it").check()
