@@ -43,6 +43,7 @@ OPERATIONS = {
     "Merge": "work.merge.merge",
     "Hand back": "work.hand_back.hand_back",
     "Review": "review.operations.start",
+    "Open a pull request": "pull_requests.publish.publish",
     "Fork": "sessions.fork.fork",
     "Name a session": "sessions.change.rename",
     "Export": "export.exporter.export",

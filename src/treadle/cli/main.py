@@ -33,6 +33,7 @@ COMMANDS = {
     "discard": "changes",
     "merge": "merge",
     "review": "review",
+    "pr": "pr",
     "fork": "sessions",
     "name": "sessions",
     "export": "export",

@@ -30,6 +30,7 @@ from treadle.store import sessions
 if TYPE_CHECKING:
     from treadle.client.changes import Undone
     from treadle.client.diff import Diff
+    from treadle.pull_requests.publish import Published
     from treadle.teams.operations import TeamInfo
     from treadle.teams.steps import StepDetails
     from treadle.teams.tables import Post
@@ -199,6 +200,26 @@ class Session:
         from treadle.work.hand_back import hand_back
 
         return run_of(await hand_back(self._runtime, self.id, CallerResources()))
+
+    @checks_arguments
+    async def pull_request(
+        self,
+        *,
+        draft: bool = False,
+        follow: bool = False,
+        force: bool = False,
+        base: str | None = None,
+        expect: str | None = None,
+    ) -> "Published":
+        """Pushes the work and opens its pull request, or updates the one that it has.
+
+        With `follow`, the daemon gives the session that pull request's failed checks and comments.
+        """
+        from treadle.client.pull_request import pull_request
+        from treadle.pull_requests.publish import Request
+
+        request = Request(draft=draft, force=force, base=base, expect=expect)
+        return await pull_request(self._runtime, self.id, request, follow=follow)
 
     @checks_arguments
     async def discard(self, *, expect: str | None = None) -> "Work":

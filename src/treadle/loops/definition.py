@@ -24,6 +24,9 @@ MAX_PROMPT_CHARS = 200_000
 MAX_COMMAND_CHARS = 20_000
 # A recipe's fixed commands run this module. Stored loops hold its name.
 RECIPE_MODULE = "treadle.loops.recipes"
+# The label of a loop that follows its session's pull request. Its value is the URL.
+FOLLOWS = "follows"
+FORGE_VARIABLES = ["GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"]
 
 
 class FileWatch(Value, frozen=True, tag="watch"):

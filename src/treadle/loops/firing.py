@@ -10,7 +10,7 @@ from treadle.core.errors import SessionBusy, Settled, TreadleError
 from treadle.core.events import Message
 from treadle.core.grant import RunSettings
 from treadle.loops import FIRING, FiringContext, briefing, commands, findings, queue, tables
-from treadle.loops.definition import Loop, acts, decode_loop, session_name
+from treadle.loops.definition import FOLLOWS, FORGE_VARIABLES, Loop, acts, decode_loop, session_name
 from treadle.loops.tables import Firing, Outcome
 from treadle.runtime import outages
 from treadle.runtime.concurrency import Signal
@@ -31,8 +31,7 @@ from treadle.teams import operations
 
 OFFLINE = "offline"
 LACKING = "lacking credentials"
-# What a recipe at the level `act` has even in a sandbox.
-FORGE_VARIABLES = ["GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"]
+# What a recipe at the level `act` has even in a sandbox, with `FORGE_VARIABLES`.
 FORGE_FILES = ("read(~/.config/gh)",)
 
 
@@ -62,6 +61,13 @@ async def _end(runtime: Runtime, firing: Firing, outcome: Outcome, text: str) ->
 async def _advance(runtime: Runtime, firing: Firing, caller: CallerResources) -> Driver | None:
     loop = decode_loop(await runtime.db.read(tables.find_loop, firing.loop))
     caller = caller._replace(loop=loop.name)
+    if FOLLOWS in loop.labels:
+        from treadle.loops.follow import advance
+
+        if isinstance(begun := await advance(runtime, loop, firing, caller), Driver):
+            return begun
+        await _end(runtime, firing, "quiet", begun)
+        return None
     await _wait_for_session(runtime, loop)
     checked = await _pre_check(runtime, loop, firing, caller)
     if checked.outcome != "yes":

@@ -19,6 +19,11 @@ class Push(Value, frozen=True):
     # The tree of the work that it was made from, and that tree without the user's own commits.
     work: str
     public: str
+    # The session's branch at that time, and the last commits in it that were not the session's.
+    tip: str
+    starts: tuple[str, ...]
+    # The number of the session's latest run.
+    run: int = 0
     # The refusal that `--force` overrode.
     forced: str = ""
 
@@ -32,10 +37,29 @@ class Publication(Value, frozen=True):
     pushes: tuple[Push, ...] = ()
     # It may or may not have reached the remote.
     pending: Push | None = None
-    # The `public` tree that an earlier pull request of the session has brought into the base.
-    merged: str = ""
+    # What an earlier pull request of the session has brought into the base.
+    merged: Push | None = None
+    # The work's tree once it has taken in what others have pushed, which is no news to push.
+    taken_in: str = ""
+    # The commit whose receipt the description has.
+    described: str = ""
     number: int = 0
     url: str = ""
+
+    @property
+    def last(self) -> Push | None:
+        return self.pushes[-1] if self.pushes else self.merged
+
+    def has(self, work: str) -> bool:
+        """Whether the remote's branch has all of this tree of the work."""
+        return bool(work and self.pushes) and work in (self.pushes[-1].work, self.taken_in)
+
+    @property
+    def head(self) -> str:
+        """The branch as the pull request's repository names it, with its owner if in a fork."""
+        where = self.destination
+        is_fork = where.head_repository.lower() != where.repository.lower()
+        return f"{where.head_repository.split('/')[1]}:{self.branch}" if is_fork else self.branch
 
 
 PUBLICATION = Note[Publication]("pull_request.publication")

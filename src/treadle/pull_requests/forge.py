@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from treadle.core.errors import UsageError
+from treadle.core.errors import TreadleError, UsageError
 from treadle.core.text import one_line
 
 MAX_LISTED = 100
@@ -74,7 +74,7 @@ class ForgeError(UsageError):
         return int(found[1]) if found else None
 
 
-def is_outage(error: UsageError) -> bool:
+def is_outage(error: TreadleError) -> bool:
     """Whether gh or git failed in a way that passes by itself."""
     return bool(_OUTAGE.search(error.message))
 

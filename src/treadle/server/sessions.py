@@ -14,6 +14,7 @@ from treadle.client.session import Compaction, Session, send_or_raise
 from treadle.core.errors import Settled, UsageError
 from treadle.core.grant import Mode
 from treadle.core.mail import Say
+from treadle.pull_requests.publish import Published
 from treadle.runtime.result import ResultInfo, describe_result
 from treadle.server.routing import Body, HttpCall, Route, body_of
 from treadle.sessions import steer
@@ -73,6 +74,7 @@ Discard: Any = body_of("Discard", Session.discard)
 Focus: Any = body_of("Focus", Session.compact)
 Undo: Any = body_of("Undo", Session.undo)
 Merge: Any = body_of("Merge", Session.merge)
+NewPullRequest: Any = body_of("NewPullRequest", Session.pull_request)
 
 
 class ForRun(Body, frozen=True):
@@ -232,6 +234,11 @@ async def hand_back_work(call: HttpCall, id: str, body: Shell) -> Started:
     return await started(call, driver.session.id)
 
 
+async def open_pull_request(call: HttpCall, id: str, body: NewPullRequest) -> Published:
+    """As `treadle pr`. Work that has failed, or has changed since `expect`, gives 409."""
+    return await call.session(id).pull_request(**asdict(body))
+
+
 async def fork_session(call: HttpCall, id: str, body: NewFork) -> SessionInfo:
     """Starts a new session from a copy of the conversation, up to the event `at`."""
     return await (await call.session(id).fork(**asdict(body))).info()
@@ -297,6 +304,7 @@ ROUTES = [
     Route("POST", "/api/sessions/{id}/undo", undo_runs),
     Route("POST", "/api/sessions/{id}/merge", merge_worktree),
     Route("POST", "/api/sessions/{id}/hand-back", hand_back_work, status=201),
+    Route("POST", "/api/sessions/{id}/pr", open_pull_request),
     Route("POST", "/api/sessions/{id}/fork", fork_session, status=201),
     Route("POST", "/api/sessions/{id}/compact", compact_session),
     Route("POST", "/api/teams", start_team, status=201),

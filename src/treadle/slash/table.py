@@ -63,6 +63,7 @@ _ROWS = (
         "review.review",
         yields=True,
     ),
+    Command("pr", "[draft] [follow] [force]", "Open a pull request", "pull_request.pr"),
     Command("fork", "[ID]", "Go on in a copy of this session", "sessions.fork"),
     Command("tree", "", "Show this session's forks and sub-agents", "sessions.tree"),
     Command("new", "", "Start a new session", "navigation.new"),

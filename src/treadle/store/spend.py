@@ -94,6 +94,17 @@ def total_under(tx: Tx, top: str) -> Usage:
     return _sum(tx, "session = ? OR substr(session, 1, ?) = ?", top, len(below), below)
 
 
+def models_under(tx: Tx, top: str) -> list[str]:
+    """The models that a session and its descendants have asked, the most used first."""
+    below = top + CHILD_MARK
+    rows = tx.all(
+        "SELECT model FROM spend WHERE session = ? OR substr(session, 1, ?) = ? "
+        "GROUP BY model ORDER BY sum(requests) DESC, model",
+        *(top, len(below), below),
+    )
+    return [model for (model,) in rows]
+
+
 def _sum(tx: Tx, condition: str, *parameters: object) -> Usage:
     row = tx.one(f"SELECT {_SUMS} FROM spend WHERE {condition}", *parameters)
     requests, input_tokens, cached, written, output, cost, unpriced, estimated = row

@@ -63,7 +63,9 @@ def build(loop: Loop, plan: RecipePlan, env: Mapping[str, str]) -> Loop:
     options |= {"mode": "read-only" if plan.level == "report" else "auto", "plan": False}
     # No list of tools binds a manager's.
     options |= {"tools": tools, "manager": False}
-    return replace(loop, options=options, offline=True, withheld=WITHHELD, deny=_denials(env))
+    return replace(
+        loop, options=options, offline=True, withheld=WITHHELD, deny=credential_denials(env)
+    )
 
 
 def _listed(value: str | list[str] | None) -> list[str]:
@@ -76,7 +78,7 @@ def _command(name: str, plan: RecipePlan) -> str:
     return shlex.join([*argv, msgspec.json.encode(plan).decode()])
 
 
-def _denials(env: Mapping[str, str]) -> tuple[str, ...]:
+def credential_denials(env: Mapping[str, str]) -> tuple[str, ...]:
     """Returns rules that deny the forge's credential files.
 
     They cover both the usual paths and today's, since the daemon's variables are not these.

@@ -1,0 +1,340 @@
+"""Pushes a session's work and opens its pull request, or brings that up to date.
+
+Each step is on record before it is taken, and the remote says whether it was. So giving the command
+again finishes one that was cut off, and repeats nothing.
+"""
+
+import asyncio
+import itertools
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from treadle.core.content import Value
+from treadle.core.errors import UsageError
+from treadle.core.events import Event
+from treadle.core.text import counted, one_line, path_text
+from treadle.pull_requests import PUBLICATION, Destination, Publication, Push, records
+from treadle.pull_requests.commits import NextCommit, next_commit, tree_of
+from treadle.pull_requests.description import harmless, title_of, with_receipt
+from treadle.pull_requests.forge import Forge, ForgeRepository, automation_among
+from treadle.pull_requests.receipt import read_activity, redactor, write_receipt
+from treadle.pull_requests.remotes import Remote, choose_destination, reaching
+from treadle.runtime.environment import RunEnvironment
+from treadle.runtime.runtime import Runtime
+from treadle.sessions.lease import held, refuse_unless_idle
+from treadle.store import log, sessions
+from treadle.store.sessions import Lease, SessionRow
+from treadle.work import PULL_REQUEST, PullRequest
+from treadle.work.history import read_history
+from treadle.work.state import Work, describe_work
+from treadle.work.trees import branch_of
+from treadle.workspace.git import GitError, open_checkout
+from treadle.workspace.worktrees.commits import commit_all
+from treadle.workspace.worktrees.worktree import Worktree
+from treadle.worktrees.feature import list_paths
+
+MAX_NAMED = 5
+
+
+class Request(Value, frozen=True, kw_only=True):
+    draft: bool = False
+    force: bool = False
+    base: str | None = None
+    # The `version` of the work that the user looked at.
+    expect: str | None = None
+    # Nobody has looked at this work.
+    unattended: bool = False
+
+
+class Published(Value, frozen=True):
+    status: Literal["opened", "updated", "unchanged", "merged"]
+    url: str
+    number: int
+    # The branch on the remote, the one that it is to be merged into, and the last commit pushed.
+    branch: str
+    base: str
+    commit: str
+    # What the user would not expect.
+    notices: list[str]
+    # The loop that follows the pull request, if one was asked for.
+    loop: str | None = None
+
+    def __str__(self) -> str:
+        said = {"unchanged": "nothing new for", "merged": "already merged:"}
+        about = f"pull request #{self.number}, {self.branch} into {self.base}"
+        return f"{said.get(self.status, self.status)} {about}"
+
+
+async def publish(
+    runtime: Runtime, session: str, environment: RunEnvironment, request: Request
+) -> Published:
+    """Publishes the work, with the credentials that `environment` has."""
+    row = await runtime.db.read(sessions.find, session)
+    worktree = own_branch(runtime.home, row)
+    async with held(
+        runtime, row.id, lambda tx: refuse_unless_idle(sessions.find(tx, row.id))
+    ) as lease:
+        return await _Publisher(runtime, row, worktree, lease, environment, request).publish()
+
+
+def own_branch(home: Path, row: SessionRow) -> Worktree:
+    if worktree := branch_of(home, row):
+        return worktree
+    raise UsageError(
+        f"session {row.id} has no branch of its own to push",
+        f"It works in {row.settings.cwd}. Commit there with git, or start it with --worktree.",
+    )
+
+
+def forge_of(where: Destination, environment: RunEnvironment) -> Forge:
+    return Forge(ForgeRepository.parse(where.repository), environment.env)
+
+
+class _Publisher:
+    def __init__(
+        self,
+        runtime: Runtime,
+        row: SessionRow,
+        worktree: Worktree,
+        lease: Lease,
+        environment: RunEnvironment,
+        request: Request,
+    ) -> None:
+        assert worktree.origin
+        self._runtime, self._row, self._worktree, self._lease = runtime, row, worktree, lease
+        self._environment, self._request = environment, request
+        self._git = reaching(open_checkout(worktree.origin), environment.env)
+        self._redact = redactor(environment, [worktree.path, worktree.origin], runtime.home)
+        self._notices: list[str] = []
+        self._changed = False
+
+    async def publish(self) -> Published:
+        runtime, id = self._runtime, self._row.id
+        work = await describe_work(runtime, id)
+        work.require(self._request.expect)
+        publication, merged = await runtime.db.read(records.read_publication, id), None
+        if publication and not (publication.pushes or publication.pending):
+            publication, merged = None, publication.merged
+        pull = None
+        if publication:
+            publication = await self._settle(publication)
+            pull = await self._pull_of(publication)
+        if publication and pull and pull["merged"]:
+            merged = records.merged_push(publication, pull)
+            if merged is None or work.tree in ("", merged.work):
+                if work.state != "merged":
+                    await self._record(records.merged_note(publication, pull))
+                return self._result("merged", publication)
+            self._notices.append(f"{publication.url} is merged, so this is a new one.")
+            publication = None
+        elif publication and pull and pull["state"] == "closed":
+            if not self._request.force:
+                hint = "Nothing was pushed. Reopen it, or open a new one with --force."
+                raise UsageError(f"the pull request {publication.url} is closed", hint)
+            publication, merged = None, publication.merged
+        elif publication and pull:
+            # A person may have given it another base.
+            where = replace(publication.destination, base=pull["base"]["ref"])
+            publication = replace(publication, destination=where)
+        elif publication and not publication.pushes and self._request.base:
+            publication, merged = None, publication.merged
+        forced = self._admit(work, publication)
+        publication = publication or await asyncio.to_thread(self._choose_branch, merged)
+        if self._request.base not in (None, base := publication.destination.base):
+            raise UsageError(f"the pull request is for {base}", "Change its base on GitHub.")
+        publication = await self._push(publication, forced)
+        return await self._describe(publication, work)
+
+    async def _record(self, *events: Event) -> None:
+        await self._runtime.db.write(lambda tx: log.append(tx, self._lease, events))
+
+    def _forge(self, publication: Publication) -> Forge:
+        return forge_of(publication.destination, self._environment)
+
+    def _head_remote(self, where: Destination) -> Remote:
+        return Remote(self._git, where.head_remote, for_pushes=True)
+
+    async def _pull_of(self, publication: Publication) -> dict[str, Any] | None:
+        if not publication.number:
+            return None
+        return dict(
+            await asyncio.to_thread(self._forge(publication).get, f"pulls/{publication.number}")
+        )
+
+    async def _settle(self, publication: Publication) -> Publication:
+        """Finds out what a process that was cut off has done, and records it."""
+        if (pending := publication.pending) and await self._has_arrived(publication, pending):
+            publication = await self._pushed(publication, pending)
+        if not publication.number:
+            found = await asyncio.to_thread(self._forge(publication).pull_for, publication.head)
+            publication = await self._opened(publication, found) if found else publication
+        return publication
+
+    async def _has_arrived(self, publication: Publication, push: Push) -> bool:
+        git, remote = self._git, self._head_remote(publication.destination)
+        head = await asyncio.to_thread(remote.tip, publication.branch)
+        return bool(head and git.commit_id(push.commit) and git.is_ancestor(push.commit, head))
+
+    def _admit(self, work: Work, publication: Publication | None) -> str:
+        """Refuses work that is not fit to push. Returns the refusal that `--force` overrides."""
+        last = publication.pushes[-1] if publication and publication.pushes else None
+        if last and publication and publication.has(work.tree):
+            return last.forced
+        if work.state == "merged" or (work.state == "empty" and not last) or not work.tree:
+            hint = f"Its work is {work.text}."
+            raise UsageError(f"session {work.session} has nothing for a pull request", hint)
+        return refusal_of(work, force=self._request.force)
+
+    def _choose_branch(self, merged: Push | None) -> Publication:
+        """Finds a name on the remote that is free, or that the user has pushed this work to."""
+        git, worktree = self._git, self._worktree
+        where, notices = choose_destination(git, self._request.base)
+        self._notices += notices
+        for number in itertools.count(1):
+            name = worktree.branch + (f"-{number}" if number > 1 else "")
+            publication = Publication(where, name, merged=merged)
+            forge = self._forge(publication)
+            url, head = forge.pull_for(publication.head), self._head_remote(where).tip(name)
+            if not (url or head):
+                break
+            is_ours = head and git.is_ancestor(head, worktree.ref)
+            if head and is_ours and not git.is_ancestor(head, "HEAD") and not merged:
+                if not url or forge.get(f"pulls/{_number_in(url)}")["state"] == "open":
+                    break
+        return publication
+
+    async def _push(self, publication: Publication, forced: str) -> Publication:
+        worktree, remote = self._worktree, self._head_remote(publication.destination)
+        if worktree.ready:
+            left = await asyncio.to_thread(commit_all, worktree, self._row.title or worktree.branch)
+            self._notices += [f"Still only in the worktree: {list_paths(left)}"] if left else []
+        head = await asyncio.to_thread(remote.tip, publication.branch)
+        wanted = await asyncio.to_thread(self._plan, publication, head)
+        push, pending = replace(wanted.push, run=self._row.run, forced=forced), publication.pending
+        if wanted.tree == tree_of(self._git, wanted.parents[0]):
+            if head is None:
+                hint = f"{publication.destination.base} has all of it already."
+                raise UsageError(f"session {self._row.id} has nothing for a pull request", hint)
+            if publication.has(push.work):
+                return publication
+            return await self._pushed(publication, replace(push, commit=head))
+        if pending and self._still_fits(pending, wanted):
+            push = pending
+        else:
+            push = await self._commit(wanted, push)
+            publication = replace(publication, pending=push)
+            await self._record(PUBLICATION.event(publication))
+        try:
+            await asyncio.to_thread(remote.push, push.commit, publication.branch)
+        except GitError as error:
+            # The git of a process that was killed may have come first.
+            if not await self._has_arrived(publication, push):
+                raise GitError(self._redact(error.message), "Nothing was pushed.") from None
+        return await self._pushed(publication, push)
+
+    def _plan(self, publication: Publication, head: str | None) -> NextCommit:
+        where = publication.destination
+        if not (base := Remote(self._git, where.remote).tip(where.base)):
+            hint = "Push it, or name another with --base."
+            raise UsageError(f"{where.remote} has no branch {where.base}", hint)
+        if head is None:
+            # Somebody has deleted the branch, so it begins again.
+            publication = replace(publication, pushes=())
+        wanted = next_commit(self._git, self._worktree, publication, base, head)
+        if subjects := wanted.left_out:
+            named = "; ".join(one_line(path_text(each), 60) for each in subjects[:MAX_NAMED])
+            self._notices.append(
+                f"Left out {counted(len(subjects), 'commit')} of yours that {where.remote}'s "
+                f"{where.base} lacks: {named}{'; …' * (len(subjects) > MAX_NAMED)}"
+            )
+        risky = automation_among(self._git.tree_changes(wanted.parents[0], wanted.tree))
+        if risky and self._request.unattended:
+            raise UsageError(f"GitHub would run {path_text(risky[0])} unreviewed")
+        return wanted
+
+    def _still_fits(self, pending: Push, wanted: NextCommit) -> bool:
+        """Whether a commit that was made and not pushed is the one that would be made now."""
+        if pending.work != wanted.push.work or not self._git.commit_id(pending.commit):
+            return False
+        parents = self._git.text("rev-parse", f"{pending.commit}^@").split()
+        return tuple(parents) == wanted.parents and pending.public == wanted.push.public
+
+    async def _commit(self, wanted: NextCommit, push: Push) -> Push:
+        parents = (word for parent in wanted.parents for word in ("-p", parent))
+        message = self._redact(wanted.message).encode(errors="replace")
+        return replace(
+            push, commit=self._git.text("commit-tree", wanted.tree, *parents, input=message)
+        )
+
+    async def _pushed(self, publication: Publication, push: Push) -> Publication:
+        pushes = (*publication.pushes, push)
+        publication = replace(publication, pushes=pushes, pending=None, taken_in="")
+        where = f"{publication.destination.head_remote}'s {publication.branch}"
+        await self._note(publication, f"pushed {push.commit[:12]} to {where}")
+        return publication
+
+    async def _opened(self, publication: Publication, url: str) -> Publication:
+        publication = replace(publication, url=url, number=_number_in(url))
+        await self._note(publication, f"pull request: {url}")
+        return publication
+
+    async def _note(self, publication: Publication, text: str) -> None:
+        self._changed, last = True, publication.last
+        shown = PullRequest(publication.url, publication.number, last.work if last else "")
+        also = [PULL_REQUEST.event(shown)] if publication.url else []
+        await self._record(PUBLICATION.event(publication, text), *also)
+
+    async def _describe(self, publication: Publication, work: Work) -> Published:
+        """Opens the pull request, or renews its receipt."""
+        db, git, forge = self._runtime.db, self._git, self._forge(publication)
+        push, is_new = publication.pushes[-1], not publication.number
+        activity = await db.read(read_activity, self._row.id)
+        history = await db.read(read_history, self._row.id)
+        tree = tree_of(git, push.commit)
+        receipt = await asyncio.to_thread(
+            write_receipt, activity, history, push, tree, self._redact
+        )
+        if work.strays:
+            self._notices.append(f"These new files look stray: {list_paths(work.strays)}")
+        if is_new:
+            first = publication.pushes[0].commit
+            message = git.text("log", "-1", "--no-show-signature", "--format=%B", first)
+            subject, _, summary = self._redact(message).partition("\n")
+            body = with_receipt(harmless(summary), receipt)
+            assert body
+            about = (publication.head, publication.destination.base, title_of(subject), body)
+            url = await asyncio.to_thread(forge.open_once, *about, draft=self._request.draft)
+            publication = await self._opened(publication, url)
+        # It is read at the last moment, since GitHub cannot refuse a write that is stale.
+        before = ((await self._pull_of(publication)) or {})["body"] or ""
+        if (body := with_receipt(before, receipt)) is None:
+            self._notices.append("The description has no room for the new receipt.")
+        elif body != before:
+            await asyncio.to_thread(forge.set_description, publication.number, body)
+            self._changed = True
+        if publication.described != push.commit:
+            await self._record(PUBLICATION.event(replace(publication, described=push.commit)))
+        status: Any = "opened" if is_new else "updated" if self._changed else "unchanged"
+        return self._result(status, publication)
+
+    def _result(self, status: Any, publication: Publication) -> Published:
+        last, base = publication.last, publication.destination.base
+        about = (publication.url, publication.number, publication.branch, base)
+        return Published(status, *about, last.commit if last else "", self._notices)
+
+
+def refusal_of(work: Work, *, force: bool) -> str:
+    reason = ""
+    if work.state in ("failed", "discarded"):
+        reason = f"the work is {work.text}"
+    elif work.run_status in ("failed", "stopped"):
+        reason = f"its run {'was stopped' if work.run_status == 'stopped' else 'failed'}"
+    if reason and not force:
+        raise UsageError(reason, "Nothing was pushed. --force pushes it all the same.")
+    return reason
+
+
+def _number_in(url: str) -> int:
+    return int(url.rpartition("/")[2])

@@ -1,0 +1,24 @@
+"""/pr."""
+
+from treadle.slash.context import CommandContext, SlashResult
+from treadle.slash.table import one_of
+from treadle.transcript import markdown as md
+
+
+async def pr(context: CommandContext, arguments: str) -> SlashResult:
+    words = {one_of(word.lstrip("-"), ["draft", "follow", "force"]) for word in arguments.split()}
+    session = await context.handle()
+    work = await session.work()
+    doing = f"update {work.pull_request}" if work.pull_request else "open a pull request"
+    question = f"Push {work.branch} and {doing}? The work is {work.text}."
+    if work.branch and not await context.confirm(question, ""):
+        return SlashResult("Nothing was pushed.")
+    done = await session.pull_request(
+        draft="draft" in words,
+        follow="follow" in words,
+        force="force" in words,
+        expect=work.version,
+    )
+    said = str(done)
+    heading = f"{md.text(said[0].upper() + said[1:])}: {md.code(done.url)}"
+    return SlashResult(md.joined(heading, *map(md.text, done.notices)))
