@@ -267,9 +267,7 @@ class _Look(NamedTuple):
             )
         if others := feedback.ignored | feedback.unknown:
             names = one_line(", ".join(sorted(set(others.values()))), 200)
-            said = (
-                f"passed over {counted(len(others), 'comment')}, for want of write access: {names}"
-            )
+            said = f"passed over {counted(len(others), 'comment')} by {names}: no write access"
             await self.runtime.db.write(lease.append, self.row.id, SEEN.event([*others], said))
 
     async def _start_round(self, feedback: Feedback) -> Driver | str:

@@ -53,8 +53,8 @@ def next_commit(
                     "Nothing was pushed. Push those first, or name a branch that has them with "
                     "--base.",
                 )
-    tree, parents = public, (shared,) if head is None and not publication.merged else ()
-    if not parents:
+    tree, parents = public, tuple[str, ...]([shared])
+    if head or publication.merged:
         parent = head or base
         tree, conflicts = _merge(git, _common(git, worktree, publication, parent), parent, public)
         if conflicts:

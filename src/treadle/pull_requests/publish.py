@@ -114,32 +114,29 @@ class _Publisher:
         runtime, id = self._runtime, self._row.id
         work = await describe_work(runtime, id)
         work.require(self._request.expect)
-        publication, merged = await runtime.db.read(records.read_publication, id), None
-        if publication and not (publication.pushes or publication.pending):
-            publication, merged = None, publication.merged
-        pull = None
+        publication = await runtime.db.read(records.read_publication, id)
+        merged = publication.merged if publication else None
         if publication:
             publication = await self._settle(publication)
-            pull = await self._pull_of(publication)
-        if publication and pull and pull["merged"]:
-            merged = records.merged_push(publication, pull)
-            if merged is None or work.tree in ("", merged.work):
-                if work.state != "merged":
-                    await self._record(records.merged_note(publication, pull))
-                return self._result("merged", publication)
-            self._notices.append(f"{publication.url} is merged, so this is a new one.")
-            publication = None
-        elif publication and pull and pull["state"] == "closed":
-            if not self._request.force:
+        if publication and not (publication.pushes or publication.number):
+            # Nothing has reached the remote, and the user may since have chosen another.
+            where, _ = await asyncio.to_thread(choose_destination, self._git, self._request.base)
+            publication = publication if where == publication.destination else None
+        if publication and (pull := await self._pull_of(publication)):
+            if pull["merged"]:
+                merged = records.merged_push(publication, pull)
+                if merged is None or work.tree in ("", merged.work):
+                    if work.state != "merged":
+                        await self._record(records.merged_note(publication, pull))
+                    return self._result("merged", publication)
+                self._notices.append(f"{publication.url} is merged, so this is a new one.")
+            elif pull["state"] == "closed" and not self._request.force:
                 hint = "Nothing was pushed. Reopen it, or open a new one with --force."
                 raise UsageError(f"the pull request {publication.url} is closed", hint)
-            publication, merged = None, publication.merged
-        elif publication and pull:
             # A person may have given it another base.
             where = replace(publication.destination, base=pull["base"]["ref"])
-            publication = replace(publication, destination=where)
-        elif publication and not publication.pushes and self._request.base:
-            publication, merged = None, publication.merged
+            is_open = pull["state"] == "open"
+            publication = replace(publication, destination=where) if is_open else None
         forced = self._admit(work, publication)
         publication = publication or await asyncio.to_thread(self._choose_branch, merged)
         if self._request.base not in (None, base := publication.destination.base):
@@ -199,10 +196,11 @@ class _Publisher:
             url, head = forge.pull_for(publication.head), self._head_remote(where).tip(name)
             if not (url or head):
                 break
-            is_ours = head and git.is_ancestor(head, worktree.ref)
-            if head and is_ours and not git.is_ancestor(head, "HEAD") and not merged:
-                if not url or forge.get(f"pulls/{_number_in(url)}")["state"] == "open":
-                    break
+            if merged or not head or not git.is_ancestor(head, worktree.ref):
+                continue
+            is_open = not url or forge.get(f"pulls/{_number_in(url)}")["state"] == "open"
+            if is_open and not git.is_ancestor(head, "HEAD"):
+                break
         return publication
 
     async def _push(self, publication: Publication, forced: str) -> Publication:

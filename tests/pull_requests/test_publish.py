@@ -1,0 +1,270 @@
+import os
+import shutil
+
+import pytest
+
+from tests.pull_requests.conftest import CHECK, commit
+from tests.pull_requests.github import HOST, TOKEN, git
+from treadle import Conflict, TreadleError, UsageError
+from treadle.core.errors import Settled
+from treadle.testing import bash, call, say
+
+pytestmark = pytest.mark.slow
+
+
+def changes(github, branch="treadle/s", bare=None):
+    """The files that the pull request shows as changed."""
+    return git(bare or github.remote, "diff", "--name-only", f"main...{branch}").split()
+
+
+async def test_verified_work_gets_one_commit_and_one_pull_request(github, work, project):
+    session = await work(answer="Correct the answer\n\nIt was one short.")
+    done = await session.pull_request(draft=True)
+    (pull,) = github.pulls
+    assert (done.status, done.url, done.notices) == ("opened", pull["url"], [])
+    assert (pull["title"], pull["draft"], pull["baseRefName"]) == (
+        "Correct the answer",
+        True,
+        "main",
+    )
+    tree = git(github.remote, "rev-parse", "treadle/s^{tree}")
+    assert pull["body"].startswith("It was one short.\n")
+    assert f"**Verified** on tree `{tree}`\n  - `{CHECK}` passed" in pull["body"]
+    assert git(github.remote, "log", "--format=%s", "main..treadle/s") == "Correct the answer"
+    state = await session.work()
+    assert (state.state, state.tree, state.pull_request) == ("verified", tree, done.url)
+    assert not git(project, "status", "--porcelain")
+
+    github.requests.clear()
+    assert (await session.pull_request()).status == "unchanged"
+    assert github.pushes() == [done.commit]
+    assert all(request.startswith("GET") for request in github.requests)
+
+
+async def test_more_work_is_pushed_and_a_persons_edits_stay(github, work):
+    session = await work()
+    first = await session.pull_request()
+    (pull,) = github.pulls
+    pull["body"] = f"Mine, above.\n{pull['body']}\nMine, below.".replace("\n", "\r\n")
+    await work("echo 2 > other", "Count the other")
+    second = await session.pull_request()
+    assert (second.status, github.pushes()) == ("updated", [first.commit, second.commit])
+    assert git(github.remote, "log", "-1", "--format=%B", "treadle/s") == "Count the other"
+    assert pull["body"].startswith("Mine, above.\r\n") and pull["body"].endswith("\r\nMine, below.")
+    assert second.commit in pull["body"] and first.commit not in pull["body"]
+
+    await session.undo()
+    await session.pull_request()
+    assert changes(github) == ["answer"] and len(github.pushes()) == 3
+
+
+async def test_the_receipt_has_the_whole_tree_of_sessions_and_no_secret(
+    github, start, model, runner, project, configure, monkeypatch
+):
+    configure("[providers.openai-chat.models.scripted]\nprice = {input = 100, output = 100}\n")
+    outside = f"test -d {project} -a -d {os.environ['HOME']}/.config -a x != {TOKEN}"
+    model.script(call("bash", command=outside, unsandboxed=True), say("ok"), when="<child>")
+    answer = f"Correct the answer for @octocat\n\nSee {project}/answer, @org/team <!-- {TOKEN}"
+    model.script(bash("echo 42 > answer"), call("agent", task="<child>"), say(answer))
+    options = {"mode": "auto", "worktree": True, "until": CHECK, "protect": "other"}
+    assert (await (run := await start(**options)).wait()).status == "waiting"
+    await run.session.answer("allow")
+    result = await (await runner.resume("s")).wait()
+    assert result.status == "completed"
+    await run.session.pull_request()
+    (pull,) = github.pulls
+    assert "- Protected files: 1\n  - `other`" in pull["body"]
+    assert "- Approvals: 1\n  - allowed: `bash: test -d . -a -d ~/.config" in pull["body"]
+    assert "- Commands outside the sandbox: 1\n  - `test -d . " in pull["body"]
+    assert f"- Model: `{model.name}`" in pull["body"] and "with 1 child session" in pull["body"]
+    assert f"for {result.usage.tokens:,} tokens" in pull["body"] and "- Cost: $" in pull["body"]
+    message = git(github.remote, "log", "-1", "--format=%B", "treadle/s")
+    for leak in (TOKEN, str(project.parent)):
+        assert leak not in pull["body"] + message
+    assert "@octocat" not in pull["title"] and "@org" not in pull["body"]
+
+
+async def test_failed_work_is_refused_and_a_forced_push_says_so(github, start, model):
+    model.script(bash("echo 0 > answer"), call("give_up", reason="It cannot be done"))
+    await (run := await start(mode="auto", worktree=True, until=CHECK)).wait()
+    with pytest.raises(TreadleError, match="--force") as refusal:
+        await run.session.pull_request()
+    assert not isinstance(refusal.value, UsageError)
+    assert not github.pulls and not github.pushes()
+    await run.session.pull_request(force=True)
+    assert "**Forced**" in github.pulls[0]["body"] and "Verified" not in github.pulls[0]["body"]
+
+
+async def test_work_with_no_check_says_so_and_stale_work_is_refused(github, work):
+    session = await work(until=None)
+    seen = await session.work()
+    await work("echo 2 > other", until=None)
+    with pytest.raises(Settled):
+        await session.pull_request(expect=seen.version)
+    await session.pull_request(expect=(await session.work()).version)
+    assert "**Unchecked**: the session has no check" in github.pulls[0]["body"]
+
+
+async def test_the_users_unpushed_commits_stay_at_home(github, work, project):
+    commit(project, "Private notes", notes="mine\n")
+    session = await work()
+    git(project, "checkout", "-b", "another", "origin/main")
+    done = await session.pull_request()
+    assert "Left out 1 commit of yours" in done.notices[0] and "Private notes" in done.notices[0]
+    await work("echo 2 > other")
+    await session.pull_request()
+    assert changes(github) == ["answer", "other"]
+    assert "notes" not in git(github.remote, "rev-list", "--objects", "--all")
+    tree = git(github.remote, "rev-parse", "treadle/s^{tree}")
+    assert f"**Verified** on tree `{tree}`" in github.pulls[0]["body"]
+
+
+@pytest.mark.parametrize("needed", [{"answer": "40\n"}, {"notes": "mine\n"}])
+async def test_work_that_needs_unpushed_commits_waits_for_them(github, work, project, needed):
+    commit(project, "Private", **needed)
+    session = await work(until=f"test -e {next(iter(needed))}")
+    with pytest.raises(TreadleError, match="builds on commits of yours|test -e notes"):
+        await session.pull_request()
+    assert not github.pushes()
+    git(project, "push")
+    assert (await session.pull_request()).notices == []
+
+
+async def test_a_remote_that_is_ahead_gets_the_tree_that_passed(github, work, elsewhere, project):
+    session = await work()
+    elsewhere("main", "Move on", other="3\n")
+    await session.pull_request()
+    assert git(github.remote, "rev-parse", "treadle/s^{tree}") == (await session.work()).tree
+    assert changes(github) == ["answer"]
+    assert git(project, "rev-parse", "origin/main") == git(project, "rev-parse", "main")
+
+
+async def test_others_commits_are_never_overwritten(github, work, elsewhere, home):
+    session = await work()
+    await session.pull_request()
+    theirs = elsewhere("treadle/s", "Add a note", note="theirs\n")
+    await work("echo 2 > other")
+    await session.pull_request()
+    assert git(github.remote, "rev-parse", "treadle/s^") == theirs
+    assert changes(github) == ["answer", "note", "other"]
+
+    theirs = elsewhere("treadle/s", "Differ", answer="44\n")
+    await work("echo 45 > answer")
+    with pytest.raises(Conflict, match="git pull --no-rebase origin treadle/s"):
+        await session.pull_request(force=True)
+    assert git(github.remote, "rev-parse", "treadle/s") == theirs
+    git(
+        home / "worktrees/s/work",
+        "pull",
+        "--no-rebase",
+        "--no-edit",
+        "-Xours",
+        "origin",
+        "treadle/s",
+    )
+    await session.pull_request()
+    assert git(github.remote, "show", "treadle/s:answer") == "45"
+    assert changes(github) == ["answer", "note", "other"]
+
+
+async def test_a_merge_at_home_takes_nothing_out_of_the_pull_request(github, work, project):
+    session = await work()
+    await session.pull_request()
+    git(project, "merge", "--no-ff", "--no-edit", "treadle/s")
+    await work("echo 2 > other")
+    await session.pull_request()
+    assert changes(github) == ["answer", "other"]
+
+
+async def test_a_name_that_is_taken_is_left_alone(github, work, elsewhere):
+    theirs = elsewhere("treadle/s", "Another session", other="5\n")
+    assert (await (await work()).pull_request()).branch == "treadle/s-2"
+    assert github.pushes() == [theirs]
+
+
+async def test_a_branch_that_was_pushed_by_hand_is_used(github, work, project):
+    session = await work()
+    git(project, "push", "origin", "treadle/s")
+    done = await session.pull_request()
+    assert (done.branch, github.pushes()) == ("treadle/s", [done.commit])
+
+
+async def test_after_a_merge_later_work_gets_a_new_pull_request(github, work):
+    session = await work()
+    await session.pull_request()
+    github.close(merge=True)
+    assert (await session.pull_request()).status == "merged"
+    assert (await session.work()).text == "merged into main"
+    await work("echo 43 > answer", "Go one further")
+    done = await session.pull_request()
+    assert (done.status, done.number, done.branch) == ("opened", 2, "treadle/s-2")
+    assert git(github.remote, "log", "--format=%s", "main..treadle/s-2") == "Go one further"
+    assert git(github.remote, "rev-parse", "treadle/s-2^") == git(
+        github.remote, "rev-parse", "main"
+    )
+
+
+async def test_a_closed_pull_request_is_replaced_only_by_force(github, work):
+    session = await work()
+    await session.pull_request()
+    github.close(merge=False)
+    with pytest.raises(UsageError, match="is closed"):
+        await session.pull_request()
+    assert (await session.pull_request(force=True)).number == 2
+
+
+async def test_a_fork_reaches_its_parent_only_once_that_is_chosen(github, work, project):
+    github.host("them/project", project, "upstream")
+    git(project, "push", "upstream", "main")
+    done = await (await work()).pull_request()
+    assert "/me/project/" in done.url and "gh repo set-default" in done.notices[0]
+    git(project, "config", "remote.upstream.gh-resolved", "base")
+    session = await work(session="t")
+    assert (await session.pull_request()).url == f"https://{HOST}/them/project/pull/2"
+    assert (await session.pull_request()).status == "unchanged"
+    assert github.pulls[1]["head_repository"] == "me/project"
+    assert not github.pushes("treadle/t", "them/project")
+
+
+async def test_what_is_missing_is_named_and_nothing_is_pushed(
+    github, work, project, runtime, tmp_path, monkeypatch
+):
+    session = await work()
+
+    async def refused(words, **options):
+        with pytest.raises(UsageError, match=words):
+            await session.pull_request(**options)
+        assert not github.pushes()
+
+    await refused("origin has no branch nowhere", base="nowhere")
+    github.outage = 502
+    await refused("HTTP 502")
+    github.outage = None
+    (github.config / "hosts.yml").write_text(f"{HOST}:\n  user: me\n  oauth_token: expired\n")
+    await refused("gh auth login")
+    (github.config / "hosts.yml").unlink()
+    await refused("gh auth login")
+    (programs := tmp_path / "bin").mkdir()
+    (programs / "git").symlink_to(shutil.which("git"))
+    monkeypatch.setattr(runtime, "env", {**runtime.env, "PATH": str(programs)})
+    await refused("gh is not installed")
+    git(project, "remote", "set-url", "origin", github.remote)
+    await refused("names no repository")
+    git(project, "remote", "remove", "origin")
+    await refused("has no remote")
+
+
+async def test_a_session_with_no_branch_or_no_change_is_refused(github, work):
+    with pytest.raises(UsageError, match="nothing for a pull request"):
+        await (await work("true")).pull_request()
+    with pytest.raises(UsageError, match="--worktree"):
+        await (await work(session="t", worktree=False)).pull_request()
+
+
+async def test_a_push_that_the_remote_refused_is_made_later_with_the_same_commit(github, work):
+    session = await work()
+    (github.remote / "refuse-pre").touch()
+    with pytest.raises(UsageError, match="pre-receive hook declined"):
+        await session.pull_request()
+    (github.remote / "refuse-pre").unlink()
+    assert [(await session.pull_request()).commit] == github.pushes()
